@@ -1,0 +1,1 @@
+"""The generated stubs of the `statelatch.v1` contract."""

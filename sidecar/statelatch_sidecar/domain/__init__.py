@@ -1,0 +1,1 @@
+"""The words of Statelatch as data: sessions, commands, decisions and records."""

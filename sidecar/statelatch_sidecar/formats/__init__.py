@@ -1,0 +1,1 @@
+"""Tool calls and transcripts, as each vendor writes them."""

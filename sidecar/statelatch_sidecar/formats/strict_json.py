@@ -1,0 +1,101 @@
+"""JSON that means the same to every reader.
+
+What parsers disagree on (a repeated key, NaN, half a surrogate pair) is refused, so that the value
+which is checked is the value which runs. No error quotes the input, which may hold a secret.
+"""
+
+import json
+import math
+import re
+from decimal import Decimal
+from typing import Any, NoReturn
+
+from statelatch_sidecar.domain.limits import JSON_DEPTH
+
+# CEL cuts a string at NUL, and a lone surrogate has no UTF-8 form.
+_UNSAFE_CHARACTER = re.compile("[\0\ud800-\udfff]")
+_TOO_DEEP = f"it nests deeper than {JSON_DEPTH} levels"
+
+
+class JsonError(ValueError):
+    """Well-formed JSON that is ambiguous or past a limit. The message reads "it …"."""
+
+
+class JsonSyntaxError(JsonError):
+    """Text that is not one whole JSON value."""
+
+
+def parse_json(text: str, *, replace_unsafe: bool = False) -> Any:
+    """Parse one JSON value.
+
+    A number written with a point or an exponent comes back as a `Decimal` when it may be an
+    integer, so that `9007199254740993.0` keeps its last digit, and as a `float` otherwise.
+    With `replace_unsafe`, NUL and lone surrogates become U+FFFD instead of an error.
+    """
+    try:
+        value = _DECODER.decode(text)
+    except JsonError:
+        raise
+    except json.JSONDecodeError as error:
+        problem = error.msg.removesuffix(" at").removesuffix(" starting").lower()
+        raise JsonSyntaxError(f"it is not whole JSON ({problem} at offset {error.pos})") from None
+    except RecursionError:
+        raise JsonError(_TOO_DEEP) from None
+    except (ValueError, ArithmeticError):
+        raise JsonError("it holds a number that is out of range") from None
+    if "\\u" in text or text.count("{") + text.count("[") > JSON_DEPTH:
+        return _checked(value, JSON_DEPTH, replace_unsafe)
+    return value
+
+
+def plain(value: Any) -> Any:
+    """A parsed value with floats for its decimals, for use where no type says what they are."""
+    if isinstance(value, dict):
+        return {key: plain(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [plain(element) for element in value]
+    return float(value) if isinstance(value, Decimal) else value
+
+
+def safe_text(text: str) -> str:
+    """The text with U+FFFD for each NUL and lone surrogate."""
+    return _UNSAFE_CHARACTER.sub("\ufffd", text)
+
+
+def _checked(value: Any, depth_left: int, replace: bool) -> Any:
+    if isinstance(value, str):
+        if not replace and _UNSAFE_CHARACTER.search(value):
+            raise JsonError("it holds a NUL or half a surrogate pair")
+        return safe_text(value)
+    if not isinstance(value, dict | list):
+        return value
+    if depth_left == 0:
+        raise JsonError(_TOO_DEEP)
+    if isinstance(value, list):
+        return [_checked(element, depth_left - 1, replace) for element in value]
+    return _object(
+        [(_checked(k, 0, replace), _checked(v, depth_left - 1, replace)) for k, v in value.items()]
+    )
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) != len(pairs):
+        raise JsonError("it repeats a key in one object")
+    return members
+
+
+def _number(text: str) -> float | Decimal:
+    number = float(text)
+    if not math.isfinite(number):
+        _not_finite(text)
+    return Decimal(text) if number.is_integer() else number
+
+
+def _not_finite(_text: str) -> NoReturn:
+    raise JsonError("it holds a number that is not finite")
+
+
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_object, parse_float=_number, parse_constant=_not_finite
+)

@@ -1,0 +1,1 @@
+"""YAML and .proto in, a checked Policy out."""

@@ -1,0 +1,1 @@
+"""Messages that the policy loader needs. `make generate` writes their classes."""

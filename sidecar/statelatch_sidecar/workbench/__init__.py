@@ -1,0 +1,1 @@
+"""Tools for a policy's author: the engine with no server."""
