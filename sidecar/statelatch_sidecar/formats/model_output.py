@@ -1,0 +1,238 @@
+"""The one tool call in a model's raw output.
+
+Nothing is repaired or guessed: output that two readers could take for different calls is refused.
+Each error is a sentence for the model, and none quotes the output, which may hold a secret.
+"""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from statelatch_sidecar.formats.strict_json import JsonError, parse_json, safe_text
+
+_Envelope = dict[str, Any]
+
+_FENCES = ("```", "~~~")
+_OPENING_FENCE = re.compile(r"(`{3,}+|~{3,}+)[ \t]*+[\w-]*+\s*+")
+_ATTEMPT_AT_CALL = re.compile(r"""```|\{\s*+(?:["']|\w++\s*+:)|<(?:tool_call|function|invoke)""")
+
+_ACTION_KEYS = {
+    "action",
+    "params",
+    "parameters",
+    "confidence",
+    "intent",
+    "reasoning",
+    "risk_assessment",
+}
+# Vendors keep adding metadata, so their envelopes may hold any key but another envelope's.
+_CALL_KEYS = {
+    *("action", "name", "method"),
+    *("params", "parameters", "arguments", "args", "input"),
+    *("function", "function_call", "functionCall", "tool_calls"),
+}
+_ENVELOPE_KEYS = _CALL_KEYS | {"confidence", "risk_assessment", "content", "parts"}
+_GEMINI_METADATA = ("id", "willContinue", "will_continue")
+_MCP_KEYS = {"name", "arguments", "_meta", "task", "requestState", "inputResponses"}
+
+_CUT_OFF = "Your tool call was cut off; send it again in full."
+_MIXED = "Your output mixes the keys of different tool call formats; send one call in one format."
+_NO_CALL = "Your output is text with no tool call; call one of the allowed actions."
+_NOT_A_CALL = 'Your output is not a tool call; send one JSON object with "action" and "params".'
+_STRAY_KEY = "Your tool call has a key that its format lacks; put every parameter inside `{}`."
+
+
+@dataclass(frozen=True, slots=True)
+class ParsedCall:
+    action: str
+    params: Any
+    """As `parse_json` returns them, so not always an object."""
+    confidence: float | None = None
+
+
+class MalformedOutput(ValueError):
+    """An attempt at a tool call that is broken or ambiguous."""
+
+
+class FreeText(ValueError):
+    """Prose with no attempt at a tool call."""
+
+
+def parse_model_output(text: str) -> ParsedCall:
+    """Read exactly one tool call, bare or in one Markdown fence."""
+    text = text.strip().removeprefix("\ufeff").lstrip()
+    if not text:
+        raise MalformedOutput("Your output is empty; send one tool call.")
+    if text.startswith(_FENCES):
+        text = _unfenced(text)
+    elif not text.startswith("{"):
+        if _ATTEMPT_AT_CALL.search(text):
+            raise MalformedOutput(
+                "Your output must be one tool call as a JSON object, with nothing around it."
+            )
+        raise FreeText(_NO_CALL)
+    envelope = _envelope(_json(text, "Your output"))
+    return _message(envelope) if "role" in envelope else _call(envelope)
+
+
+def _unfenced(text: str) -> str:
+    first_line, _, rest = text.partition("\n")
+    body, _, last_line = rest.rpartition("\n")
+    opening = _OPENING_FENCE.fullmatch(first_line)
+    if not opening or last_line.strip() != opening[1]:
+        raise MalformedOutput(
+            "Your code fence must open and close on lines of its own, with nothing after it."
+        )
+    return body
+
+
+def _json(text: str, what: str) -> Any:
+    if safe_text(text) != text:
+        raise MalformedOutput(f"{what} cannot be read: it holds a NUL or half a surrogate pair.")
+    try:
+        return parse_json(text)
+    except JsonError as error:
+        raise MalformedOutput(f"{what} cannot be read: {error}.") from None
+
+
+def _envelope(value: Any) -> _Envelope:
+    """The object without its nulls, which SDKs write for every field that is not set."""
+    if not isinstance(value, dict):
+        raise MalformedOutput(_NOT_A_CALL)
+    return {key: member for key, member in value.items() if member is not None}
+
+
+def _message(message: _Envelope) -> ParsedCall:
+    if message["role"] not in ("assistant", "model"):
+        raise MalformedOutput("Your output is a message whose role is not the assistant's.")
+    _refuse_mixing(message, "content", "parts", "tool_calls", "function_call", "name")
+    # A vendor closes the JSON of a call that ran out of tokens, so it looks whole.
+    if message.get("stop_reason") in ("max_tokens", "model_context_window_exceeded", "refusal"):
+        raise MalformedOutput(_CUT_OFF)
+    _refuse_unfinished(message)
+    calls = _calls_in(message)
+    if not calls:
+        raise FreeText(_NO_CALL)
+    if len(calls) > 1:
+        raise MalformedOutput("Your output holds more than one tool call; send one at a time.")
+    return _call(calls[0])
+
+
+def _calls_in(message: _Envelope) -> list[_Envelope]:
+    blocks = _envelopes(message, "parts")
+    if not isinstance(message.get("content"), str):
+        blocks += _envelopes(message, "content")
+    calls = [block for block in blocks if block.keys() & _CALL_KEYS]
+    calls += _envelopes(message, "tool_calls")
+    if "function_call" in message:
+        calls.append(_envelope(message["function_call"]))
+    return calls
+
+
+def _envelopes(message: _Envelope, key: str) -> list[_Envelope]:
+    values = message.get(key, [])
+    if not isinstance(values, list):
+        raise MalformedOutput(f"Your message's `{key}` must be a list.")
+    return [_envelope(value) for value in values]
+
+
+def _call(envelope: _Envelope) -> ParsedCall:
+    match envelope:
+        case {"action": _}:
+            return _action(envelope)
+        case {"type": "function_call"}:
+            return _typed_item(envelope, "arguments")
+        case {"type": "tool_use"}:
+            return _typed_item(envelope, "input")
+        case {"function": _} if envelope.get("type", "function") == "function":
+            return _function(_unwrapped(envelope, "function"))
+        case {"functionCall": _}:
+            return _function(_unwrapped(envelope, "functionCall"), _GEMINI_METADATA)
+        case {"function_call": _}:
+            return _function(_unwrapped(envelope, "function_call"), _GEMINI_METADATA)
+        case {"method": "tools/call"}:
+            return _mcp_params(_unwrapped(envelope, "params", "method"))
+        case {"name": _, "_meta": _} | {"name": _, "arguments": dict(), "task": dict()}:
+            return _mcp_params(envelope)
+        # In a bare call, only `args` tells Gemini's `id` from a misplaced parameter.
+        case {"name": _, "args": _}:
+            return _function(envelope, _GEMINI_METADATA)
+        case {"name": _}:
+            return _function(envelope)
+    raise MalformedOutput(_NOT_A_CALL)
+
+
+def _action(envelope: _Envelope) -> ParsedCall:
+    if envelope.keys() - _ACTION_KEYS:
+        raise MalformedOutput(_STRAY_KEY.format("params"))
+    if "params" in envelope and "parameters" in envelope:
+        raise MalformedOutput("Your tool call has both `params` and `parameters`; send only one.")
+    params = envelope.get("params", envelope.get("parameters", {}))
+    return ParsedCall(_name(envelope, "action"), params, _confidence(envelope.get("confidence")))
+
+
+def _typed_item(item: _Envelope, params_key: str) -> ParsedCall:
+    """An OpenAI Responses `function_call` item or an Anthropic `tool_use` block."""
+    _refuse_mixing(item, "name", params_key)
+    _refuse_unfinished(item)
+    # Two namespaces may each have a tool of this name, and a policy knows only the name.
+    if item.get("namespace") or item.get("toolset_name"):
+        raise MalformedOutput("Your tool call has a namespace; call the action by its name alone.")
+    if params_key not in item and item.keys() - {"type", "id", "call_id", "status", "name"}:
+        raise MalformedOutput(_STRAY_KEY.format(params_key))
+    return ParsedCall(_name(item, "name"), _params(item, params_key))
+
+
+def _function(function: _Envelope, metadata: tuple[str, ...] = ()) -> ParsedCall:
+    """OpenAI's `{name, arguments}` or Gemini's `{name, args, id}`."""
+    if function.get("willContinue") or function.get("will_continue"):
+        raise MalformedOutput(_CUT_OFF)
+    params_key = "args" if "args" in function else "arguments"
+    _refuse_mixing(function, "name", params_key)
+    if function.keys() - {"name", params_key, *metadata}:
+        raise MalformedOutput(_STRAY_KEY.format(params_key))
+    return ParsedCall(_name(function, "name"), _params(function, params_key))
+
+
+def _mcp_params(params: _Envelope) -> ParsedCall:
+    if params.keys() - _MCP_KEYS:
+        raise MalformedOutput(_STRAY_KEY.format("arguments"))
+    return ParsedCall(_name(params, "name"), params.get("arguments", {}))
+
+
+def _unwrapped(wrapper: _Envelope, key: str, *other_keys: str) -> _Envelope:
+    _refuse_mixing(wrapper, key, *other_keys)
+    return _envelope(wrapper.get(key))
+
+
+def _refuse_mixing(envelope: _Envelope, *own_keys: str) -> None:
+    if (envelope.keys() & _ENVELOPE_KEYS).difference(own_keys):
+        raise MalformedOutput(_MIXED)
+
+
+def _refuse_unfinished(envelope: _Envelope) -> None:
+    if envelope.get("status", "completed") != "completed":
+        raise MalformedOutput(_CUT_OFF)
+
+
+def _name(envelope: _Envelope, key: str) -> str:
+    name = envelope.get(key)
+    if not isinstance(name, str) or not name:
+        raise MalformedOutput(f"Your tool call's `{key}` must be the name of an action.")
+    return name
+
+
+def _params(envelope: _Envelope, key: str) -> Any:
+    params = envelope.get(key, {})
+    if key == "arguments" and isinstance(params, str):
+        return _json(params, "Your tool call's `arguments` string")
+    return params
+
+
+def _confidence(value: Any) -> float | None:
+    if value is None:
+        return None
+    if type(value) not in (int, float, Decimal) or not 0 <= value <= 1:
+        raise MalformedOutput("Your tool call's `confidence` must be a number from 0 to 1.")
+    return float(value)
