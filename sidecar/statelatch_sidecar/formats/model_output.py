@@ -26,12 +26,12 @@ _ACTION_KEYS = {
     "reasoning",
     "risk_assessment",
 }
-# Vendors keep adding metadata, so their envelopes may hold any key but another envelope's.
 _CALL_KEYS = {
     *("action", "name", "method"),
     *("params", "parameters", "arguments", "args", "input"),
     *("function", "function_call", "functionCall", "tool_calls"),
 }
+# Vendors keep adding metadata, so their envelopes may hold any key but another envelope's.
 _ENVELOPE_KEYS = _CALL_KEYS | {"confidence", "risk_assessment", "content", "parts"}
 _GEMINI_METADATA = ("id", "willContinue", "will_continue")
 _MCP_KEYS = {"name", "arguments", "_meta", "task", "requestState", "inputResponses"}
