@@ -1,1 +1,1 @@
-"""The Statelatch sidecar. Its public surface is the gRPC contract, the policy file and the command."""
+"""The sidecar. Only its gRPC contract, policy file and command are public, not these modules."""

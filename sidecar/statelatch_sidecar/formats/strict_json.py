@@ -43,7 +43,8 @@ def parse_json(text: str, *, replace_unsafe: bool = False) -> Any:
         raise JsonError(_TOO_DEEP) from None
     except (ValueError, ArithmeticError):
         raise JsonError("it holds a number that is out of range") from None
-    if "\\u" in text or text.count("{") + text.count("[") > JSON_DEPTH:
+    may_be_unsafe = "\\u" in text or (not text.isascii() and _UNSAFE_CHARACTER.search(text))
+    if may_be_unsafe or text.count("{") + text.count("[") > JSON_DEPTH:
         return _checked(value, JSON_DEPTH, replace_unsafe)
     return value
 

@@ -1,0 +1,157 @@
+"""A decision, and all that can follow from it: a review, a grant, a settlement."""
+
+from enum import StrEnum, auto
+
+from statelatch_sidecar.domain.commands import Propose, Report, SendEvent
+from statelatch_sidecar.domain.values import Frozen, Json, Path, Secrets
+
+
+class Verdict(StrEnum):
+    ALLOW = auto()
+    DENY = auto()
+    REVIEW = auto()
+
+
+class Reason(StrEnum):
+    """`statelatch.v1.Reason` explains each."""
+
+    AGENT_PAUSED = "AGENT_PAUSED"
+    SESSION_HELD = "SESSION_HELD"
+    SESSION_FINISHED = "SESSION_FINISHED"
+    BUSY = "BUSY"
+    STALE_STATE = "STALE_STATE"
+    MALFORMED_OUTPUT = "MALFORMED_OUTPUT"
+    FREE_TEXT = "FREE_TEXT"
+    UNKNOWN_ACTION = "UNKNOWN_ACTION"
+    ACTION_NOT_ALLOWED = "ACTION_NOT_ALLOWED"
+    INVALID_PARAMS = "INVALID_PARAMS"
+    MISSING_FACT = "MISSING_FACT"
+    GUARD_FAILED = "GUARD_FAILED"
+    GUARD_ERROR = "GUARD_ERROR"
+    UNKNOWN_EVENT = "UNKNOWN_EVENT"
+    EVENT_NOT_ALLOWED = "EVENT_NOT_ALLOWED"
+    INVALID_DATA = "INVALID_DATA"
+    STEP_FAILED = "STEP_FAILED"
+    REVIEW_EXPIRED = "REVIEW_EXPIRED"
+    REVIEW_CANCELLED = "REVIEW_CANCELLED"
+
+
+class Effect(StrEnum):
+    DENY = auto()
+    REVIEW = auto()
+    HOLD = auto()
+    WARN = auto()
+
+
+class Outcome(StrEnum):
+    SUCCEEDED = auto()
+    FAILED = auto()
+    UNKNOWN = auto()
+
+
+class Finding(Frozen, frozen=True):
+    """A rule that was not met. Its texts never hold a secret."""
+
+    rule: str
+    message: str
+    field: str = ""
+    expected: str = ""
+    effect: Effect = Effect.DENY
+    shadow: bool = False
+
+
+class Shadow(Frozen, frozen=True):
+    """The verdict that shadow mode set aside."""
+
+    verdict: Verdict
+    reason: Reason
+
+
+class Decision(Frozen, frozen=True):
+    verdict: Verdict
+    state: str
+    fingerprint: str
+    reason: Reason | None = None
+    action: str = ""
+    message: str = ""
+    findings: tuple[Finding, ...] = ()
+    shadow: Shadow | None = None
+    held: bool = False
+    allowed_actions: tuple[str, ...] = ()
+    # The params as checked, or an event's data. None when they did not get that far.
+    params: Json = None
+    secrets: Secrets = ()
+    confidence: float | None = None
+    # The entity fields that its needs and guards read, as `entity.field`.
+    reads: tuple[str, ...] = ()
+
+
+class Fact(Frozen, frozen=True):
+    """A value that a review or a grant rests on: `name`, or the entry `name[key]`."""
+
+    name: str
+    value: Json = None
+    key: str | None = None
+    secrets: Secrets = ()
+    secret_key: bool = False
+
+
+class Review(Frozen, frozen=True):
+    expire_us: int
+    # What an approval rests on, and the action's lets, which help a person to read it.
+    facts: tuple[Fact, ...] = ()
+    lets: tuple[Fact, ...] = ()
+
+
+class Reservation(Frozen, frozen=True):
+    entity: str
+    path: Path
+    amount: int | float
+    secret: bool = False
+
+
+class Grant(Frozen, frozen=True):
+    """The terms on which a grant settles, whatever changes while it is open."""
+
+    policy_version: str
+    expire_us: int
+    action: str
+    lookup: bool = False
+    # The lets that its postconditions and steps use. One that failed to evaluate is left out.
+    lets: tuple[Fact, ...] = ()
+    reservations: tuple[Reservation, ...] = ()
+    # Issued in shadow mode, so its settlement never holds the session.
+    shadow: bool = False
+    # Issued in shadow mode where the state machine forbids it, so it cannot move the session.
+    stays: bool = False
+
+
+class Settlement(Frozen, frozen=True):
+    outcome: Outcome
+    # Why no step was applied.
+    findings: tuple[Finding, ...] = ()
+    # The parsed result, kept only where the raw one is withheld from readers.
+    result: Json = None
+    secrets: Secrets = ()
+
+
+class Ticket(Frozen, frozen=True):
+    """Where one decision stands. It is never stored: its records add up to it."""
+
+    request: Propose | SendEvent
+    decision: Decision
+    review: Review | None = None
+    grant: Grant | None = None
+    settlement: Settlement | None = None
+    # The report that settled it, and those that came after and differed.
+    report: Report | None = None
+    conflicts: tuple[Report, ...] = ()
+
+    @property
+    def open_grant(self) -> Grant | None:
+        return self.grant if self.settlement is None else None
+
+    @property
+    def settled(self) -> bool:
+        """Whether the outcome is final. An unknown one is not."""
+        return self.settlement is not None and self.settlement.outcome is not Outcome.UNKNOWN

@@ -1,0 +1,90 @@
+"""Entities as cells.
+
+A cell is a top-level field, or one entry of a top-level map. Cells are what is read, written,
+stored and diffed, so a decision's cost does not grow with the rest of its session.
+"""
+
+import hashlib
+from collections.abc import Iterable
+
+from statelatch_sidecar.domain.values import Frozen, Json, Path, Secrets, canonical
+
+_MODULUS = 1 << 256
+
+
+class Change(Frozen, frozen=True):
+    """One cell's write. A value of None is an absent cell."""
+
+    entity: str
+    field: str
+    version: int
+    cause: str
+    key: str | None = None
+    old: Json = None
+    new: Json = None
+    shared_key: str = ""
+    # What an absent cell reads as, for a field that cannot tell unset from zero.
+    zero: Json = None
+    secrets: Secrets = ()
+    secret_key: bool = False
+
+
+class Head(Frozen, frozen=True):
+    """What is known of an entity besides its value."""
+
+    name: str
+    shared_key: str = ""
+    version: int = 0
+    field_versions: dict[str, int] = {}
+    size_bytes: int = 0
+    # By decision, the numbers that it would get back on failure. Setting one removes it here.
+    reserved: dict[str, tuple[Path, ...]] = {}
+
+
+class Entity(Frozen, frozen=True):
+    head: Head
+    fields: dict[str, Json] = {}
+
+    def after(self, head: Head, changes: Iterable[Change]) -> "Entity":
+        fields = dict(self.fields)
+        copied: set[str] = set()
+        for change in changes:
+            if change.key is not None and change.field not in copied:
+                fields[change.field] = dict(fields.get(change.field, {}))
+                copied.add(change.field)
+            put_cell(fields, change.field, change.key, change.new)
+        return Entity(head, fields)
+
+
+def get_cell(fields: dict[str, Json], field: str, key: str | None) -> Json:
+    return fields.get(field) if key is None else fields.get(field, {}).get(key)
+
+
+def put_cell(fields: dict[str, Json], field: str, key: str | None, value: Json) -> None:
+    holder, name = (fields, field) if key is None else (fields.setdefault(field, {}), key)
+    if value is None:
+        holder.pop(name, None)
+    else:
+        holder[name] = value
+    if key is not None and not holder:
+        del fields[field]
+
+
+def cell_digest(salt: bytes, entity: str, field: str, key: str | None, value: Json) -> int:
+    if value is None:
+        return 0
+    return int.from_bytes(hashlib.sha256(salt + canonical([entity, field, key, value])).digest())
+
+
+def digest_after(salt: bytes, digest: bytes, changes: Iterable[Change]) -> bytes:
+    """The sum of a session's own cells' digests, moved on by some changes."""
+    total = int.from_bytes(digest)
+    for change in changes:
+        if not change.shared_key:
+            place = (salt, change.entity, change.field, change.key)
+            total += cell_digest(*place, change.new) - cell_digest(*place, change.old)
+    return (total % _MODULUS).to_bytes(32)
+
+
+def fingerprint(salt: bytes, digest: bytes, state: str) -> str:
+    return hashlib.sha256(salt + digest + state.encode()).hexdigest()

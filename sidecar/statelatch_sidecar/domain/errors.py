@@ -1,0 +1,34 @@
+"""Why a call fails. A denial is not among these: it is an answer."""
+
+from enum import Enum, auto
+
+
+class Cause(Enum):
+    """The names are those of `statelatch.v1.ErrorReason`."""
+
+    INVALID_REQUEST = auto()
+    BAD_TOKEN = auto()
+    ROLE_REQUIRED = auto()
+    SESSION_NOT_FOUND = auto()
+    DECISION_NOT_FOUND = auto()
+    RECORD_NOT_FOUND = auto()
+    SESSION_EXISTS = auto()
+    REQUEST_ID_REUSED = auto()
+    NO_GRANT = auto()
+    LEDGER_DIVERGED = auto()
+    OVERLOADED = auto()
+    STORE_FAILED = auto()
+    SHUTTING_DOWN = auto()
+    INTERNAL = auto()
+
+
+class CallError(Exception):
+    """A call that failed. Its text goes to the caller, so it quotes ids but never content."""
+
+    def __init__(self, cause: Cause, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+class StartError(Exception):
+    """A folder, address or ledger that cannot be used. Its text says why, and what to do."""

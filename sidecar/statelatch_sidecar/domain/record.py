@@ -1,0 +1,128 @@
+"""An entry of the ledger: a header that is kept for good, and a body that may be erased."""
+
+from enum import StrEnum, auto
+
+from msgspec.structs import replace
+
+from statelatch_sidecar.domain.commands import Command, Propose, Report, SendEvent
+from statelatch_sidecar.domain.decision import (
+    Decision,
+    Grant,
+    Outcome,
+    Reason,
+    Review,
+    Settlement,
+    Ticket,
+    Verdict,
+)
+from statelatch_sidecar.domain.entity import Change, Head
+from statelatch_sidecar.domain.session import Agent, Hold, Identity, Position, Standing, Status
+from statelatch_sidecar.domain.values import Frozen
+
+SIDECAR = "sidecar"
+
+
+class Kind(StrEnum):
+    """`statelatch.v1.RecordKind` explains each."""
+
+    POLICY = auto()
+    SESSION_OPENED = auto()
+    SESSION_CLOSED = auto()
+    DECISION = auto()
+    OUTCOME = auto()
+    EVENT = auto()
+    REVIEW = auto()
+    HOLD = auto()
+    RELEASE = auto()
+    ALERT = auto()
+
+
+class Source(StrEnum):
+    MODEL = auto()
+    TOOL = auto()
+    HOST = auto()
+    SIDECAR = auto()
+
+
+class PolicyText(Frozen, frozen=True):
+    """All that is needed to load a policy again."""
+
+    yaml: str
+    # By the name under which each is imported.
+    protos: dict[str, str] = {}
+    settings: dict[str, str] = {}
+
+
+class Header(Frozen, frozen=True):
+    """It holds names from the policy and ids from the host, never a user's or a model's words."""
+
+    kind: Kind
+    time_us: int
+    actor: str
+    source: Source
+    policy_version: str
+    session_id: str = ""
+    decision_id: str = ""
+    action: str = ""
+    verdict: Verdict | None = None
+    reason: Reason | None = None
+    outcome: Outcome | None = None
+    state_before: str = ""
+    state_after: str = ""
+    fingerprint_before: str = ""
+    fingerprint_after: str = ""
+    # The ledger fills in the rest when it seals the record.
+    chain: int = 0
+    sequence: int = 0
+    session_previous: Position | None = None
+    body_digest: str = ""
+    previous_hash: str = ""
+
+    @property
+    def position(self) -> Position:
+        return Position(self.chain, self.sequence)
+
+
+class Body(Frozen, frozen=True):
+    # What happened. Of the records that one command gives, only the first holds it.
+    command: Command | None = None
+    # The command's raw text may hold a secret.
+    withhold: bool = False
+    message: str = ""
+    policy: PolicyText | None = None
+    decision: Decision | None = None
+    review: Review | None = None
+    grant: Grant | None = None
+    settlement: Settlement | None = None
+    hold: Hold | None = None
+    # The version of each shared entity as the command found it.
+    shared_versions: dict[str, int] = {}
+
+    # What it did to the state. `State.apply` needs nothing else.
+    identity: Identity | None = None
+    status: Status | None = None
+    user_message: str | None = None
+    changes: tuple[Change, ...] = ()
+    heads: tuple[Head, ...] = ()
+    standing: Standing | None = None
+    agent: Agent | None = None
+
+
+class Record(Frozen, frozen=True):
+    header: Header
+    body: Body
+
+
+def ticket_after(ticket: Ticket | None, body: Body) -> Ticket | None:
+    """A decision's ticket, moved on by the body of one of its records."""
+    command = body.command
+    if ticket is None:
+        if isinstance(command, Propose | SendEvent) and body.decision:
+            return Ticket(command, body.decision, body.review, body.grant)
+        return None
+    if body.decision:
+        return replace(ticket, decision=body.decision, grant=body.grant)
+    report = command if isinstance(command, Report) else None
+    if body.settlement:
+        return replace(ticket, settlement=body.settlement, report=report)
+    return replace(ticket, conflicts=(*ticket.conflicts, report)) if report else ticket

@@ -1,0 +1,101 @@
+"""A session, and the limits that span sessions."""
+
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+from statelatch_sidecar.domain.entity import Entity
+from statelatch_sidecar.domain.values import Frozen
+
+
+class Position(NamedTuple):
+    """A record's place in the ledger."""
+
+    chain: int
+    sequence: int
+
+
+class HoldCause(StrEnum):
+    """`statelatch.v1.HoldCause` explains each."""
+
+    CORRECTIONS = auto()
+    BREAKER = auto()
+    GUARD = auto()
+    STEP = auto()
+    UNKNOWN_OUTCOME = auto()
+    BAD_RESULT = auto()
+
+
+class Hold(Frozen, frozen=True):
+    hold_id: str
+    cause: HoldCause
+    message: str
+    session_id: str
+    decision_id: str
+    time_us: int
+
+
+class Pending(Frozen, frozen=True):
+    """An open grant or review."""
+
+    decision_id: str
+    action: str
+    expire_us: int
+    lookup: bool = False
+    review: bool = False
+
+
+class Identity(Frozen, frozen=True):
+    """The part of a session that is fixed when it opens."""
+
+    session_id: str
+    salt: bytes
+    time_us: int
+    subject: str = ""
+    attributes: dict[str, str] = {}
+    shared_keys: dict[str, str] = {}
+
+
+class Status(Frozen, frozen=True):
+    """The part of a session that each record may change. It stays small."""
+
+    state: str
+    active_us: int
+    # The sum of its own cells' digests, from which the fingerprint is made.
+    digest: bytes = bytes(32)
+    closed: bool = False
+    pending: tuple[Pending, ...] = ()
+    holds: tuple[Hold, ...] = ()
+    successes: dict[str, int] = {}
+    corrections: int = 0
+    # The action behind each strike.
+    strikes: tuple[str, ...] = ()
+    # The last turns that were counted, so that neither is counted twice.
+    corrected_turn: str = ""
+    struck_turn: str = ""
+
+    @property
+    def due_us(self) -> int | None:
+        """When its next grant or review runs out."""
+        return min((pending.expire_us for pending in self.pending), default=None)
+
+
+class Session(Frozen, frozen=True):
+    identity: Identity
+    status: Status
+    entities: dict[str, Entity] = {}
+    user_messages: tuple[str, ...] = ()
+    last_record: Position | None = None
+
+
+class Standing(Frozen, frozen=True):
+    """A subject's strikes and holds, under `limits.scope: subject`."""
+
+    strikes: tuple[str, ...] = ()
+    holds: tuple[Hold, ...] = ()
+
+
+class Agent(Frozen, frozen=True):
+    """The breaker over all sessions."""
+
+    trips_us: tuple[int, ...] = ()
+    paused: bool = False

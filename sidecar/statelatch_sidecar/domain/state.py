@@ -1,0 +1,92 @@
+"""What the records add up to.
+
+`State.apply` is the only way in which state changes: in the server, in a replay, and when a ledger
+is verified. So no change can be missing from the ledger.
+"""
+
+from typing import Any, TypeAlias, cast
+
+from statelatch_sidecar.domain import limits
+from statelatch_sidecar.domain.decision import Ticket
+from statelatch_sidecar.domain.entity import Entity, Head
+from statelatch_sidecar.domain.record import Record, ticket_after
+from statelatch_sidecar.domain.session import Agent, Session, Standing
+
+# ("session", id), ("shared", entity, key), ("subject", subject), ("agent",) or ("ticket", id)
+Key: TypeAlias = tuple[str, ...]
+
+_CLEAN_STANDING = Standing()
+_CLEAN_AGENT = Agent()
+
+
+class NotLoaded(Exception):
+    """The state is a cache, and lacks this. Load it, then run the command again."""
+
+    def __init__(self, *keys: Key) -> None:
+        self.keys = keys
+
+
+class State:
+    """Everything, in memory. What it lacks does not exist."""
+
+    def __init__(self) -> None:
+        self.items: dict[Key, Any] = {}
+
+    def get(self, key: Key) -> Any:
+        return self.items.get(key)
+
+    def put(self, key: Key, value: object) -> None:
+        self.items[key] = value
+
+    def session(self, session_id: str) -> Session | None:
+        return cast(Session | None, self.get(("session", session_id)))
+
+    def ticket(self, decision_id: str) -> Ticket | None:
+        return cast(Ticket | None, self.get(("ticket", decision_id)))
+
+    def shared(self, name: str, key: str) -> Entity:
+        return self.get(("shared", name, key)) or Entity(Head(name, key))
+
+    def standing(self, subject: str) -> Standing:
+        return self.get(("subject", subject)) or _CLEAN_STANDING
+
+    def agent(self) -> Agent:
+        return self.get(("agent",)) or _CLEAN_AGENT
+
+    def apply(self, record: Record) -> None:
+        header, body = record.header, record.body
+        if body.agent:
+            self.put(("agent",), body.agent)
+        for head in body.heads:
+            if head.shared_key:
+                entity = _after(self.shared(head.name, head.shared_key), head, record)
+                self.put(("shared", head.name, head.shared_key), entity)
+        if body.status:
+            session = self._session_after(record)
+            self.put(("session", header.session_id), session)
+            if body.standing:
+                self.put(("subject", session.identity.subject), body.standing)
+        key = ("ticket", header.decision_id)
+        if header.decision_id and (ticket := ticket_after(self.items.get(key), body)):
+            self.put(key, ticket)
+
+    def _session_after(self, record: Record) -> Session:
+        header, body = record.header, record.body
+        assert body.status
+        session = self.session(header.session_id)
+        if session is None:
+            assert body.identity
+            session = Session(body.identity, body.status)
+        entities, messages = session.entities, session.user_messages
+        for head in body.heads:
+            if not head.shared_key:
+                entity = _after(entities.get(head.name) or Entity(head), head, record)
+                entities = {**entities, head.name: entity}
+        if body.user_message is not None:
+            messages = (*messages, body.user_message)[-limits.USER_MESSAGES :]
+        identity = body.identity or session.identity
+        return Session(identity, body.status, entities, messages, header.position)
+
+
+def _after(entity: Entity, head: Head, record: Record) -> Entity:
+    return entity.after(head, (c for c in record.body.changes if c.entity == head.name))

@@ -1,0 +1,46 @@
+"""JSON values as Statelatch stores them, and the marks that say which parts are secret."""
+
+from typing import Any, TypeAlias
+
+import msgspec
+
+Json: TypeAlias = Any
+Path: TypeAlias = tuple[str, ...]
+# Paths into a value that must not be shown. `EACH` stands for every element or map value, and
+# the empty path for the whole.
+Secrets: TypeAlias = tuple[Path, ...]
+
+EACH = "*"
+ALL_SECRET: Secrets = ((),)
+REDACTED = "[redacted]"
+
+encode = msgspec.json.Encoder().encode
+canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+class Frozen(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An immutable value whose field names are part of the ledger's format."""
+
+
+def masked(value: Json, secrets: Secrets, mark: str | None = REDACTED) -> Json:
+    """A copy of the value with the mark for each secret part. With no mark, those are left out."""
+    if not secrets or value is None:
+        return value
+    if () in secrets:
+        return mark
+    if isinstance(value, list):
+        elements = (masked(element, within(secrets, EACH), mark) for element in value)
+        return [element for element in elements if element is not None]
+    if isinstance(value, dict):
+        members = ((key, masked(value[key], within(secrets, key), mark)) for key in value)
+        return {key: member for key, member in members if member is not None}
+    return value
+
+
+def within(secrets: Secrets, member: str) -> Secrets:
+    """The secrets of one member of a value."""
+    return tuple(path[1:] for path in secrets if not path or path[0] in (member, EACH))
+
+
+def json_text(value: Json) -> str:
+    return encode(value).decode()
