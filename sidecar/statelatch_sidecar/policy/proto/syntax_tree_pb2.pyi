@@ -20,22 +20,6 @@ class Checked(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     @typing.final
-    class ReferencesEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.int
-        value: builtins.bytes
-        def __init__(
-            self,
-            *,
-            key: builtins.int = ...,
-            value: builtins.bytes = ...,
-        ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
-
-    @typing.final
     class TypesEntry(google.protobuf.message.Message):
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -53,12 +37,9 @@ class Checked(google.protobuf.message.Message):
         def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
-    REFERENCES_FIELD_NUMBER: builtins.int
     TYPES_FIELD_NUMBER: builtins.int
     ROOT_FIELD_NUMBER: builtins.int
     SOURCE_FIELD_NUMBER: builtins.int
-    @property
-    def references(self) -> google.protobuf.internal.containers.ScalarMap[builtins.int, builtins.bytes]: ...
     @property
     def types(self) -> google.protobuf.internal.containers.MessageMap[builtins.int, global___Type]: ...
     @property
@@ -68,13 +49,12 @@ class Checked(google.protobuf.message.Message):
     def __init__(
         self,
         *,
-        references: collections.abc.Mapping[builtins.int, builtins.bytes] | None = ...,
         types: collections.abc.Mapping[builtins.int, global___Type] | None = ...,
         root: global___Node | None = ...,
         source: global___Source | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["root", b"root", "source", b"source"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["references", b"references", "root", b"root", "source", b"source", "types", b"types"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["root", b"root", "source", b"source", "types", b"types"]) -> None: ...
 
 global___Checked = Checked
 
@@ -178,15 +158,21 @@ global___Node = Node
 class Literal(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    NUMBER_FIELD_NUMBER: builtins.int
     TEXT_FIELD_NUMBER: builtins.int
+    number: builtins.int
     text: builtins.str
     def __init__(
         self,
         *,
+        number: builtins.int | None = ...,
         text: builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_text", b"_text", "text", b"text"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_text", b"_text", "text", b"text"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_number", b"_number", "_text", b"_text", "number", b"number", "text", b"text"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_number", b"_number", "_text", b"_text", "number", b"number", "text", b"text"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_number", b"_number"]) -> typing.Literal["number"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_text", b"_text"]) -> typing.Literal["text"] | None: ...
 
 global___Literal = Literal

@@ -1,0 +1,139 @@
+"""Loading actions and events."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from statelatch_sidecar.domain.commands import USER_MESSAGE
+from statelatch_sidecar.domain.times import SECOND_US
+from statelatch_sidecar.policy import cel_types
+from statelatch_sidecar.policy.document import Node
+from statelatch_sidecar.policy.expressions import Expression
+from statelatch_sidecar.policy.model import Action, EntityType, Event, Rule, Step
+from statelatch_sidecar.policy.namespace import Namespace
+from statelatch_sidecar.policy.rules import RuleLoader, RuleText, is_shadow, read_rules
+from statelatch_sidecar.policy.shapes import Shape
+from statelatch_sidecar.policy.steps import StepLoader, secret_inputs
+
+DEFAULT_TIMEOUT_US = 300 * SECOND_US
+
+# The inputs that are known at each point in an action's life.
+_PROPOSED = ("params", "proposal", "now")
+_REPORTED = (*_PROPOSED, "result_text")
+_SUCCEEDED = (*_REPORTED, "result")
+_FAILED = (*_PROPOSED, "error")
+
+_ACTION_KEYS = """description lookup mode params unknown_fields result timeout let choices needs
+    guards reserve failed_when postconditions on_success on_failure"""
+
+
+@dataclass(frozen=True)
+class ActionLoader:
+    """What the rest of the policy gives each action and event."""
+
+    names: Namespace
+    entities: Mapping[str, EntityType | None]
+    states: Collection[str]
+    sources: Collection[str]
+    needs: list[RuleText]
+    guards: list[RuleText]
+    failed_when: Node
+    shadow: bool
+
+    def action(self, name: str, node: Node) -> Action:
+        part = node.fields(optional=_ACTION_KEYS)
+        types = self.names.compiler.types
+        params, result = types.arguments(part["params"]), types.result(part["result"])
+        names = self.names.nested(
+            name,
+            # A tool's own words may repeat what it was sent.
+            secret=("result_text", "error") if params.secrets or result.secrets else (),
+            params=params.cel_type,
+            proposal=types.built_in("Proposal").cel_type,
+            result=result.cel_type,
+            result_text=cel_types.STRING,
+            error=cel_types.STRING,
+        )
+        own_lets = [names.let(let) for let in names.add_lets(part["let"])]
+        rules, steps = (
+            RuleLoader(names, self.sources),
+            StepLoader(names, self.entities, self.states),
+        )
+
+        def conditions(section: str, policy_wide: list[RuleText]) -> tuple[Rule, ...]:
+            shared = [text for text in policy_wide if text.applies_to(name)]
+            return rules.rules(shared + read_rules(part[section], section), _PROPOSED)
+
+        lookup = part["lookup"].flag()
+        if lookup and part["reserve"]:
+            part["reserve"].key.fail("a lookup cannot `reserve`; remove this, or `lookup: true`")
+        reserve = steps.reservations(part["reserve"], _PROPOSED)
+        failure_test = part["failed_when"] or self.failed_when
+        failed_when = names.condition(failure_test, _REPORTED) if failure_test else None
+        postconditions = rules.rules(
+            read_rules(part["postconditions"], "postconditions"), _SUCCEEDED
+        )
+        on_success = steps.steps(part["on_success"], _SUCCEEDED, may_move=not lookup)
+        on_failure = steps.steps(part["on_failure"], _FAILED, may_move=not lookup)
+        settling = [failed_when, *_in_rules(postconditions), *_in_steps(on_success + on_failure)]
+        return Action(
+            name=name,
+            description=part["description"].text().strip()
+            or types.protos.comment(params.cel_type.name),
+            lookup=lookup,
+            shadow=is_shadow(part["mode"], self.shadow),
+            params=params,
+            drop_unknown=part["unknown_fields"].one_of(("deny", "drop"), "choice") == "drop",
+            result=result,
+            timeout_us=part["timeout"].duration_us(DEFAULT_TIMEOUT_US),
+            lets=_known_at_proposal({v.name: v.let for v in own_lets if v.let}),
+            choices=rules.choices(part["choices"], params),
+            needs=conditions("needs", self.needs),
+            guards=conditions("guards", self.guards),
+            reserve=reserve,
+            failed_when=failed_when,
+            postconditions=postconditions,
+            on_success=on_success,
+            on_failure=on_failure,
+            kept_lets=_known_at_proposal(
+                {n: let for used in settling if used for n, let in used.lets.items()}
+            ),
+            secret_inputs=secret_inputs(on_success + on_failure, reserve),
+        )
+
+    def event(self, name: str, node: Node) -> Event:
+        types = self.names.compiler.types
+        if name == USER_MESSAGE:
+            part = node.fields(optional="description let steps")
+            data: Shape = types.built_in("UserMessage")
+            states = None
+        else:
+            part = node.fields(optional="description let steps data states")
+            data = types.arguments(part["data"])
+            states = part["states"].some_of(self.states, "state") if part["states"] else None
+        names = self.names.nested(name, data=data.cel_type)
+        for let in names.add_lets(part["let"]):
+            names.let(let)
+        loader = StepLoader(names, self.entities, self.states)
+        steps = loader.steps(part["steps"], ("data", "now"), may_move=True)
+        description = part["description"].text().strip()
+        return Event(name, description, data, states, steps, secret_inputs(steps))
+
+
+def _known_at_proposal(lets: Mapping[str, Expression]) -> dict[str, Expression]:
+    return {name: let for name, let in sorted(lets.items()) if let.inputs <= set(_PROPOSED)}
+
+
+def _in_rules(rules: Iterable[Rule]) -> Iterator[Expression | None]:
+    for rule in rules:
+        yield from (rule.require, rule.when, rule.for_each.over if rule.for_each else None)
+        yield from rule.message.expressions if rule.message else ()
+
+
+def _in_steps(steps: Iterable[Step]) -> Iterator[Expression | None]:
+    for step in steps:
+        yield from (step.when, step.for_each.over if step.for_each else None)
+        for template in (step.hold, step.alert):
+            yield from template.expressions if template else ()
+        for write in step.writes:
+            yield write.value
+            yield from (part for part in write.target.parts if isinstance(part, Expression))

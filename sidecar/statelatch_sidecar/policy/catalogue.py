@@ -1,0 +1,153 @@
+"""From the type names in a policy to shapes."""
+
+import re
+from functools import cached_property
+
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
+
+from statelatch_sidecar.policy import scalars
+from statelatch_sidecar.policy.cel_types import CelType
+from statelatch_sidecar.policy.document import Node
+from statelatch_sidecar.policy.field_rules import FieldRules
+from statelatch_sidecar.policy.problems import suggest
+from statelatch_sidecar.policy.protos import Protos
+from statelatch_sidecar.policy.shapes import (
+    Field,
+    ListShape,
+    MapShape,
+    MessageShape,
+    Shape,
+    Untyped,
+)
+
+UNTYPED = Untyped()
+TEXT = scalars.Text()
+
+_SCALARS: dict[int, scalars.Scalar] = {
+    FieldDescriptor.CPPTYPE_BOOL: scalars.Boolean(),
+    FieldDescriptor.CPPTYPE_STRING: TEXT,
+    FieldDescriptor.CPPTYPE_INT32: scalars.Integer(32, signed=True),
+    FieldDescriptor.CPPTYPE_INT64: scalars.Integer(64, signed=True),
+    FieldDescriptor.CPPTYPE_UINT32: scalars.Integer(32, signed=False),
+    FieldDescriptor.CPPTYPE_UINT64: scalars.Integer(64, signed=False),
+    FieldDescriptor.CPPTYPE_FLOAT: scalars.Number(32),
+    FieldDescriptor.CPPTYPE_DOUBLE: scalars.Number(64),
+}
+_ELEMENTS: dict[str, Shape] = {
+    "json": UNTYPED,
+    "string": TEXT,
+    "bool": _SCALARS[FieldDescriptor.CPPTYPE_BOOL],
+    "int": _SCALARS[FieldDescriptor.CPPTYPE_INT64],
+    "double": _SCALARS[FieldDescriptor.CPPTYPE_DOUBLE],
+}
+_UNCHECKABLE = ("google/protobuf/struct.proto", "google/protobuf/any.proto")
+
+
+class Catalogue:
+    """Builds each shape once. A name that is wrong reads as untyped, so that it is one error."""
+
+    def __init__(self, protos: Protos) -> None:
+        self.protos = protos
+        self.rules = FieldRules()
+        self._messages: dict[str, MessageShape] = {}
+
+    def built_in(self, name: str) -> MessageShape:
+        name = f"statelatch.context.{name}"
+        return self._messages.get(name) or self.message(
+            self.protos.pool.FindMessageTypeByName(name)
+        )
+
+    def entity(self, node: Node) -> Shape:
+        return self._named(node, node.text(), {})
+
+    def arguments(self, node: Node) -> Shape:
+        """The type of `params` or `data`."""
+        if not node:
+            return self.built_in("Nothing")
+        return self._named(node, node.text(), {"json": UNTYPED})
+
+    def result(self, node: Node) -> Shape:
+        return self._listed(node, node.text().replace(" ", "") or "text", outermost=True)
+
+    def message(self, descriptor: Descriptor) -> MessageShape:
+        if descriptor.full_name not in self._messages:
+            shape = self._messages[descriptor.full_name] = MessageShape(descriptor)
+            shape.fields.update((field.name, self._field(field)) for field in descriptor.fields)
+            for name, problem in self.rules.problems(shape):
+                self.protos.problems.append(self.protos.problem(name, problem))
+        return self._messages[descriptor.full_name]
+
+    def find(self, name: str) -> MessageShape | None:
+        """The shape of a message that an expression can hold."""
+        descriptor = self.protos.messages.get(name)
+        return self.message(descriptor) if descriptor else self._messages.get(name)
+
+    def holds_secrets(self, cel_type: CelType) -> bool:
+        return any(shape.secrets for name in cel_type.names() if (shape := self.find(name)))
+
+    @cached_property
+    def secret_field_names(self) -> frozenset[str]:
+        fields = (field for message in self.protos.messages.values() for field in message.fields)
+        return frozenset(field.name for field in fields if field.GetOptions().debug_redact)
+
+    def _listed(self, node: Node, name: str, *, outermost: bool = False) -> Shape:
+        if inner := re.fullmatch("list<(.+)>", name):
+            return ListShape(self._listed(node, inner[1]))
+        return self._named(node, name, {"json": UNTYPED, "text": TEXT} if outermost else _ELEMENTS)
+
+    def _named(self, node: Node, name: str, others: dict[str, Shape]) -> Shape:
+        messages = self.protos.messages
+        if name in messages:
+            return self.message(messages[name])
+        # With protos that do not compile, every name would be reported as unknown.
+        if name and name not in others and (messages or not self.protos.problems):
+            unqualified = [full for full in messages if full.endswith(f".{name}")]
+            node.fail(
+                f"unknown type `{name}`; {suggest(name, unqualified or [*messages, *others])}"
+            )
+        return others.get(name, UNTYPED)
+
+    def _field(self, field: FieldDescriptor) -> Field:
+        oneof, message = field.containing_oneof, field.message_type
+        shape: Shape
+        if message and message.GetOptions().map_entry:
+            shape = MapShape(*map(self._single, message.fields))
+        else:
+            shape = ListShape(self._single(field)) if field.is_repeated else self._single(field)
+        rivals = [rival for rival in oneof.fields if rival is not field] if oneof else []
+        return Field(
+            descriptor=field,
+            name=field.name,
+            json_name=_json_name(field),
+            shape=shape,
+            # proto3 puts an `optional` field in a oneof of its own.
+            required=not field.is_repeated and oneof is None,
+            secret=field.GetOptions().debug_redact,
+            zero=None if field.has_presence else shape.zero,
+            rivals=tuple(map(_json_name, rivals)),
+        )
+
+    def _single(self, field: FieldDescriptor) -> Shape:
+        if field.enum_type:
+            return scalars.Enumeration(field.enum_type)
+        message = field.message_type
+        if message is None:
+            return _scalar(field)
+        if message.file.name in _UNCHECKABLE:
+            problem = f"{message.full_name} cannot be checked; declare a message, or use `json`"
+            self.protos.problems.append(self.protos.problem(field.full_name, problem))
+            return UNTYPED
+        if message.full_name in ("google.protobuf.Timestamp", "google.protobuf.Duration"):
+            return scalars.Time(message)
+        if message.file.name == "google/protobuf/wrappers.proto":
+            return scalars.Wrapper(message, _scalar(message.fields[0]))
+        return self.message(message)
+
+
+def _scalar(field: FieldDescriptor) -> scalars.Scalar:
+    return scalars.Bytes() if field.type == field.TYPE_BYTES else _SCALARS[field.cpp_type]
+
+
+def _json_name(field: FieldDescriptor) -> str:
+    camel_case = re.sub("_+(.?)", lambda match: match[1].upper(), field.name)
+    return field.name if field.json_name == camel_case else field.json_name

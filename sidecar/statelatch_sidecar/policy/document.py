@@ -1,0 +1,209 @@
+"""A YAML document as nodes that know their place.
+
+Reading a node never raises. A wrong one notes its problem and reads as empty, so that one pass
+finds everything that is wrong with a file.
+"""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
+
+from statelatch_sidecar.domain.limits import JSON_DEPTH
+from statelatch_sidecar.domain.times import SECOND_US
+from statelatch_sidecar.policy.problems import PolicyError, Problem, suggest
+
+_TAG = "tag:yaml.org,2002:"
+_NAME = re.compile(r"[A-Za-z_][\w.-]{0,127}", re.ASCII)
+_UNITS_US = {"ms": 1000, "s": SECOND_US, "m": 60 * SECOND_US}
+_UNITS_US |= {"h": 60 * _UNITS_US["m"], "d": 24 * 60 * _UNITS_US["m"]}
+_DURATION_PART = r"(\d{1,9})(ms|s|m|h|d)"
+_LONGEST_US = 3650 * _UNITS_US["d"]
+_QUOTE_IT = "put an expression in quotes when it starts with one of ! [ { * & ' \" or holds `: `"
+
+
+class Document:
+    def __init__(self, file: str, text: str) -> None:
+        self.file = file
+        self.text = text
+        self.problems: list[Problem] = []
+        try:
+            self.root = Node(self, YAML(typ="safe", pure=True).compose(text))
+        except MarkedYAMLError as error:
+            problem = f"not valid YAML: {error.problem}"
+            index = error.problem_mark.index
+            hint = "indent with spaces" if text[index : index + 1] == "\t" else _QUOTE_IT
+            raise PolicyError([self.problem(index, f"{problem}; {hint}")]) from None
+        except ReaderError as error:
+            problem = f"not valid YAML: it holds the control character U+{error.character:04X}"
+            raise PolicyError([self.problem(error.position, problem)]) from None
+        except RecursionError:
+            raise PolicyError([self.problem(0, "the file nests too deeply")]) from None
+
+    def problem(self, index: int, message: str) -> Problem:
+        line = self.text.count("\n", 0, index) + 1
+        return Problem(self.file, line, index - self.text.rfind("\n", 0, index), message)
+
+
+class Node:
+    """A value in the document, or the absence of one. An absent node stands at its parent."""
+
+    def __init__(self, document: Document, raw: Any, parent: "Node | None" = None) -> None:
+        self.document = document
+        self._raw = raw
+        self._start: int = raw.start_mark.index if raw else parent._start if parent else 0
+        self.key = self
+        # It serves several actions, so a problem in it says which one it arose for.
+        self.shared = False
+
+    def __bool__(self) -> bool:
+        """Whether the key is there, even with nothing after it."""
+        return self._raw is not None
+
+    @property
+    def is_mapping(self) -> bool:
+        return isinstance(self._raw, MappingNode)
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self._raw, SequenceNode)
+
+    @property
+    def _is_empty(self) -> bool:
+        return self._raw is None or self._raw.tag == _TAG + "null"
+
+    def fail(self, message: str, offset: int | None = None) -> None:
+        """Note a problem, at an offset into this scalar's text if one is given."""
+        index = self._start if offset is None else self._index_of(offset)
+        self.document.problems.append(self.document.problem(index, message))
+
+    def mapping(self) -> "dict[str, Node]":
+        if not self.is_mapping:
+            if not self._is_empty:
+                self.fail("expected a mapping of `key: value`")
+            return {}
+        members: dict[str, Node] = {}
+        for raw_key, raw_value in self._raw.value:
+            key, value = Node(self.document, raw_key), Node(self.document, raw_value)
+            value.key = key
+            if value._is_empty:
+                value._start = key._start
+            if (text := key.text()) in members:
+                key.fail(f"`{text}` is given twice; keep one")
+            elif text:
+                members[text] = value
+        return members
+
+    def fields(self, required: str = "", optional: str = "") -> "dict[str, Node]":
+        """A node for each of the space-separated keys, which are the only ones permitted."""
+        known = required.split() + optional.split()
+        members = self.mapping()
+        for name, value in members.items():
+            if name not in known:
+                value.key.fail(f"unknown key `{name}`; {suggest(name, known)}")
+        for name in required.split():
+            if name not in members and (self.is_mapping or self._is_empty):
+                self.fail(f"`{name}` is missing")
+        absent = Node(self.document, None, self)
+        return {name: members.get(name, absent) for name in known}
+
+    def named(self) -> "dict[str, Node]":
+        """A mapping whose keys are names that the author chose."""
+        return {name: value for name, value in self.mapping().items() if value.key.name()}
+
+    def items(self) -> "list[Node]":
+        if self.is_list:
+            return [Node(self.document, raw) for raw in self._raw.value]
+        if not self._is_empty:
+            self.fail("expected a list, as `[a, b]` or as lines that start with `- `")
+        return []
+
+    def text(self) -> str:
+        """A scalar as it is written, so that `true` and `1.0` can be expressions."""
+        if not self:
+            return ""
+        # YAML reads a leading `!` as a tag, which would silently drop a negation.
+        if re.match(r"(&\S+\s+)?!", self.document.text[self._start : self._start + 200]):
+            self.fail("YAML reads a leading `!` as a tag; put the expression in quotes")
+        elif not isinstance(self._raw, ScalarNode):
+            self.fail(f"expected text; {_QUOTE_IT}")
+        elif not self._raw.value.strip():
+            self.fail("expected text, but found nothing")
+        elif re.search("[\0\ud800-\udfff]", self._raw.value):
+            self.fail("text cannot hold a NUL or half a surrogate pair")
+        else:
+            return str(self._raw.value)
+        return ""
+
+    def name(self) -> str:
+        text = self.text()
+        if text and not _NAME.fullmatch(text):
+            self.fail(f"`{text}` cannot be a name; use ASCII letters, digits, `_`, `-` and `.`")
+            return ""
+        return text
+
+    def one_of(self, known: Collection[str], what: str, default: str = "") -> str:
+        text = self.text()
+        if text and text not in known:
+            self.fail(f"unknown {what} `{text}`; {suggest(text, known)}")
+            return default
+        return text or default
+
+    def some_of(self, known: Collection[str], what: str) -> tuple[str, ...]:
+        names = (item.one_of(known, what) for item in self.items())
+        return tuple(dict.fromkeys(filter(None, names)))
+
+    def flag(self) -> bool:
+        if self and self._raw.tag != _TAG + "bool":
+            self.fail("expected `true` or `false`")
+            return False
+        return bool(self) and self.text().lower() == "true"
+
+    def count(self, default: int, *, least: int = 0) -> int:
+        text = self.text()
+        if re.fullmatch("[0-9]{1,9}", text) and int(text) >= least:
+            return int(text)
+        if text:
+            self.fail(f"expected a whole number, {least} or more")
+        return default
+
+    def duration_us(self, default: int) -> int:
+        text = self.text().replace(" ", "")
+        if re.fullmatch(f"({_DURATION_PART})+", text):
+            total = sum(int(n) * _UNITS_US[unit] for n, unit in re.findall(_DURATION_PART, text))
+            if 0 < total <= _LONGEST_US:
+                return total
+        if text:
+            self.fail("expected a duration from 1ms to 3650d, such as `30s`, `5m` or `1h30m`")
+        return default
+
+    def value(self, depth_left: int = JSON_DEPTH) -> Any:
+        """The node as plain data. A date stays text."""
+        if depth_left == 0:
+            self.fail(f"the value nests deeper than {JSON_DEPTH} levels")
+            return None
+        if self.is_mapping:
+            return {key: node.value(depth_left - 1) for key, node in self.mapping().items()}
+        if self.is_list:
+            return [node.value(depth_left - 1) for node in self.items()]
+        if self._is_empty:
+            return None
+        if self._raw.tag.removeprefix(_TAG) in ("bool", "int", "float"):
+            return YAML(typ="safe", pure=True).load(self._raw.value)
+        return self.text() if self._raw.value.strip() else self._raw.value
+
+    def _index_of(self, offset: int) -> int:
+        """Follow the scalar's visible characters through its quotes, folds and indents."""
+        source, index = self.document.text, self._start
+        if self._raw.style in ("|", ">"):
+            index = source.find("\n", index)
+        elif self._raw.style:
+            index += 1
+        found = index
+        for character in "".join(self._raw.value[: offset + 1].split()):
+            if (at := source.find(character, index, self._raw.end_mark.index)) >= 0:
+                found, index = at, at + 1
+        return found

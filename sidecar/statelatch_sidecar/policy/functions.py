@@ -1,0 +1,99 @@
+"""The functions that Statelatch adds to CEL. Their errors never quote an argument."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime, tzinfo
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+import re2
+
+
+class Function(NamedTuple):
+    name: str
+    # Unique, unlike `name`: CEL cannot tell a list of ints from one of doubles as it runs.
+    overload: str
+    parameters: tuple[str, ...]
+    returns: str
+    run: Callable[..., Any]
+
+
+def exact_sum(numbers: list[float]) -> float:
+    """Add numbers as the decimals that they are written as, so that 0.1 and 0.2 make 0.3."""
+    try:
+        return float(sum(Fraction(repr(number)) for number in numbers))
+    except (ValueError, OverflowError):
+        raise ValueError("sum needs finite numbers") from None
+
+
+def _sum_ints(numbers: list[Any]) -> int | float:
+    # A list whose type is not known until now may turn out to hold doubles.
+    if any(type(number) is not int for number in numbers):
+        return exact_sum(numbers)
+    total: int = sum(numbers)
+    if not -(1 << 63) <= total < 1 << 63:
+        raise ValueError("integer overflow")
+    return total
+
+
+def zone(name: str) -> tzinfo:
+    try:
+        if re.fullmatch(r"[+-]\d\d:\d\d", name):
+            return datetime.strptime(name, "%z").tzinfo or UTC
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(
+            "unknown time zone; name one like America/New_York, or give an offset"
+        ) from None
+
+
+def _parse_time(text: str, *pattern_and_zone: str) -> datetime:
+    *pattern, zone_name = pattern_and_zone
+    local = zone(zone_name)
+    try:
+        time = datetime.strptime(text, pattern[0]) if pattern else datetime.fromisoformat(text)
+        return (time if time.tzinfo else time.replace(tzinfo=local)).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ValueError("parse_time was given text that is not such a time") from None
+
+
+def _format_time(time: datetime, pattern: str, zone_name: str) -> str:
+    return time.astimezone(zone(zone_name)).strftime(pattern)
+
+
+@lru_cache(maxsize=256)
+def regex(pattern: str) -> Any:
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.compile(pattern, options)
+    except re2.error:
+        raise ValueError("the pattern is not valid RE2") from None
+
+
+def _extract(text: str, pattern: str) -> str:
+    compiled = regex(pattern)
+    match = compiled.search(text)
+    return (match and match.group(1 if compiled.groups else 0)) or ""
+
+
+FUNCTIONS = (
+    Function("sum", "sum_ints", ("list<int>",), "int", _sum_ints),
+    Function("sum", "sum_doubles", ("list<double>",), "double", exact_sum),
+    Function("parse_time", "parse_iso_time", ("string",) * 2, "timestamp", _parse_time),
+    Function("parse_time", "parse_patterned_time", ("string",) * 3, "timestamp", _parse_time),
+    Function(
+        "format_time", "format_time", ("timestamp", "string", "string"), "string", _format_time
+    ),
+    Function("extract", "extract", ("string",) * 2, "string", _extract),
+)
+
+# The last argument of these is checked at load when it is a literal.
+LITERAL_CHECKS: dict[str, Callable[[str], object]] = {
+    "parse_time": zone,
+    "format_time": zone,
+    "extract": regex,
+    "matches": regex,
+}

@@ -1,0 +1,218 @@
+"""Loading a whole policy: every section checked, and every problem reported at once."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from statelatch_sidecar.domain.commands import USER_MESSAGE
+from statelatch_sidecar.domain.record import PolicyText
+from statelatch_sidecar.domain.times import SECOND_US
+from statelatch_sidecar.policy import cel_types
+from statelatch_sidecar.policy.actions import ActionLoader
+from statelatch_sidecar.policy.catalogue import Catalogue
+from statelatch_sidecar.policy.constants import load_constants, type_of
+from statelatch_sidecar.policy.document import Document, Node
+from statelatch_sidecar.policy.expressions import Expression, Origin, Variable
+from statelatch_sidecar.policy.model import (
+    ADMIN,
+    HOST,
+    ONCE,
+    EntityType,
+    Limits,
+    Policy,
+    Property,
+    StateType,
+)
+from statelatch_sidecar.policy.namespace import Compiler, Namespace
+from statelatch_sidecar.policy.problems import PolicyError
+from statelatch_sidecar.policy.protos import Protos
+from statelatch_sidecar.policy.rules import is_shadow, read_rules
+from statelatch_sidecar.policy.shapes import MessageShape
+from statelatch_sidecar.policy.sources import Sources, read_sources, version_of
+
+FORMAT = "1"
+
+_HOUR_US = 3600 * SECOND_US
+_REQUIRED = "statelatch name initial states actions"
+_OPTIONAL = """description mode protos constants entities let anytime needs guards failed_when
+    limits events exits properties"""
+
+
+def load_policy(path: Path, settings: Mapping[str, str] | None = None) -> Policy:
+    """Raises `PolicyError`, `SettingError` for a wrong setting, or `OSError`."""
+    return _load(read_sources(path, settings or {}))
+
+
+def load_stored_policy(text: PolicyText) -> Policy:
+    return _load(Sources(text, Document("policy.yaml", text.yaml), {}))
+
+
+def _load(sources: Sources) -> Policy:
+    document = sources.document
+    part = document.root.fields(_REQUIRED, _OPTIONAL)
+    if part["statelatch"].text() not in (FORMAT, ""):
+        problem = f"this release reads policy format {FORMAT}; write `statelatch: {FORMAT}`"
+        part["statelatch"].fail(f"{problem}, or upgrade Statelatch")
+    types = Catalogue(Protos(sources.text.protos, sources.paths))
+    actions, events = _actions_and_events(part)
+    writers = [*actions, *events]
+
+    names = _built_in_names(types, actions)
+    declared = {
+        n: node for n, node in part["constants"].mapping().items() if names.is_free(node.key)
+    }
+    constants = load_constants(declared, sources.text.settings)
+    for name, value in constants.items():
+        keys = tuple(value) if isinstance(value, dict) else None
+        names.variables[name] = Variable(name, Origin.CONSTANT, type_of(value), keys=keys)
+    entities = _entities(part["entities"], names, writers)
+    lets = names.add_lets(part["let"])
+    for node in (*lets.values(), part["failed_when"]):
+        node.shared = bool(node)
+
+    states = _states(part, actions)
+    loader = ActionLoader(
+        names=names,
+        entities=entities,
+        states=states,
+        sources=writers,
+        needs=read_rules(part["needs"], "needs", actions),
+        guards=read_rules(part["guards"], "guards", actions),
+        failed_when=part["failed_when"],
+        shadow=is_shadow(part["mode"]),
+    )
+    part["description"].text()
+    policy = Policy(
+        name=part["name"].text(),
+        version=version_of(sources.text),
+        text=sources.text,
+        shadow=loader.shadow,
+        constants=constants,
+        entities={name: entity for name, entity in entities.items() if entity},
+        initial=part["initial"].one_of(states, "state"),
+        states=states,
+        actions={name: loader.action(name, node) for name, node in actions.items()},
+        events={name: loader.event(name, node) for name, node in events.items()},
+        limits=_limits(part["limits"]),
+        exits=part["exits"].some_of(states, "state"),
+        properties=tuple(_property(n, actions, events, states) for n in part["properties"].items()),
+        types=types,
+        environment=names.compiler.running,
+    )
+    if problems := document.problems + types.protos.problems:
+        raise PolicyError(problems)
+    # A broken expression hides the lets in it, so this is told only of an otherwise sound policy.
+    for name, node in lets.items():
+        if node not in names.compiler.checked_lets:
+            node.key.fail(f"nothing uses the let `{name}`, so it cannot be checked; remove it")
+    if document.problems:
+        raise PolicyError(document.problems)
+    return policy
+
+
+def _actions_and_events(part: Mapping[str, Node]) -> tuple[dict[str, Node], dict[str, Node]]:
+    actions, events = part["actions"].named(), part["events"].named()
+    for name, node in [*actions.items(), *events.items()]:
+        if name in (HOST, ADMIN, ONCE):
+            node.key.fail(f"`{name}` has its own meaning in `writers`; choose another name")
+    events.setdefault(USER_MESSAGE, Node(part["actions"].document, None))
+    for name in actions.keys() & events.keys():
+        actions[name].key.fail(f"`{name}` is also an event; choose another name")
+    return actions, events
+
+
+def _built_in_names(types: Catalogue, actions: Collection[str]) -> Namespace:
+    session = types.built_in("Session").cel_type
+    variables = [
+        Variable("session", Origin.SESSION, session, keys=tuple(actions)),
+        Variable("now", Origin.INPUT, cel_types.TIMESTAMP),
+    ]
+    return Namespace(Compiler(types), {variable.name: variable for variable in variables}, {})
+
+
+def _entities(node: Node, names: Namespace, writers: list[str]) -> dict[str, EntityType | None]:
+    entities: dict[str, EntityType | None] = {}
+    before_entities = names.nested("")
+    for name, entry in node.mapping().items():
+        part = entry.fields("type", "shared_by writers")
+        shape = names.compiler.types.entity(part["type"])
+        shared_by = _shared_by(part["shared_by"], before_entities)
+        if not names.is_free(entry.key):
+            continue
+        names.variables[name] = Variable(name, Origin.ENTITY, shape.cel_type)
+        entities[name] = None
+        if isinstance(shape, MessageShape):
+            entities[name] = EntityType(
+                name, shape, shared_by, *_writers(part["writers"], shape, writers)
+            )
+    return entities
+
+
+def _shared_by(node: Node, names: Namespace) -> Expression | None:
+    if not node:
+        return None
+    key = names.expression(node, ())
+    if not {field for _, field in key.reads} <= {"id", "subject", "attributes"}:
+        node.fail("a key is fixed when a session opens; use its `id`, `subject` or `attributes`")
+    elif key.type not in (cel_types.STRING, cel_types.DYN):
+        node.fail(f"a key must be a string, but this is {key.type}")
+    return key
+
+
+def _writers(
+    node: Node, shape: MessageShape, known: list[str]
+) -> tuple[dict[str, tuple[str, ...]], frozenset[str]]:
+    writers, once = {}, set()
+    for entry in node.mapping().values():
+        field = entry.key.one_of(shape.fields, f"field of {shape.cel_type}")
+        items = entry.items() if entry.is_list else [entry]
+        listed = [item.one_of([*known, HOST, ADMIN, ONCE], "writer") for item in items]
+        if ONCE in listed:
+            once.add(field)
+        if listed != [ONCE]:
+            writers[field] = tuple(writer for writer in listed if writer not in (ONCE, ""))
+    return writers, frozenset(once)
+
+
+def _states(part: Mapping[str, Node], actions: Collection[str]) -> dict[str, StateType]:
+    anytime = part["anytime"].some_of(actions, "action")
+    states = {}
+    for name, node in part["states"].named().items():
+        state = node.fields(optional="description actions final")
+        state["description"].text()
+        own, final = state["actions"].some_of(actions, "action"), state["final"].flag()
+        if own and final:
+            state["actions"].key.fail("a final state permits no actions; remove them, or `final`")
+        states[name] = StateType(name, () if final else tuple(dict.fromkeys(own + anytime)), final)
+    return states
+
+
+def _limits(node: Node) -> Limits:
+    part = node.fields(optional="corrections strikes review_timeout scope agent")
+    agent = part["agent"].fields("trips window") if part["agent"] else None
+    return Limits(
+        corrections=part["corrections"].count(2),
+        strikes=part["strikes"].count(3, least=1),
+        review_timeout_us=part["review_timeout"].duration_us(_HOUR_US),
+        by_subject=part["scope"].one_of(("session", "subject"), "scope") == "subject",
+        agent_trips=agent["trips"].count(0, least=1) if agent else 0,
+        agent_window_us=agent["window"].duration_us(0) if agent else 0,
+    )
+
+
+def _property(
+    node: Node, actions: Collection[str], events: Collection[str], states: Collection[str]
+) -> Property:
+    part = node.fields("name", "action state only_after never_after at_most")
+    if bool(part["action"]) == bool(part["state"]):
+        node.fail("a property is about one `action` or one `state`")
+    if sum(bool(part[key]) for key in ("only_after", "never_after", "at_most")) != 1:
+        node.fail("a property makes one claim: `only_after`, `never_after` or `at_most`")
+    earlier = ([*actions, *events, *states], "action, event or state")
+    return Property(
+        name=part["name"].name(),
+        action=part["action"].one_of(actions, "action"),
+        state=part["state"].one_of(states, "state"),
+        only_after=part["only_after"].one_of(*earlier),
+        never_after=part["never_after"].one_of(*earlier),
+        at_most=part["at_most"].count(0) if part["at_most"] else None,
+    )

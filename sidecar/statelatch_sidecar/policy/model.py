@@ -1,0 +1,191 @@
+"""A policy that has been checked. Nothing in it can name something that does not exist."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from statelatch_sidecar.domain.decision import Effect
+from statelatch_sidecar.domain.record import PolicyText
+from statelatch_sidecar.policy.catalogue import Catalogue
+from statelatch_sidecar.policy.expressions import Expression
+from statelatch_sidecar.policy.shapes import Field, MessageShape, Shape
+from statelatch_sidecar.policy.templates import Template
+
+HOST = "host"
+ADMIN = "admin"
+ONCE = "once"
+
+
+@dataclass(frozen=True)
+class EntityType:
+    name: str
+    shape: MessageShape
+    shared_by: Expression | None
+    # By field. A field that is not here may be written by any step, and by `admin`.
+    writers: Mapping[str, tuple[str, ...]]
+    once: frozenset[str]
+
+    def permits(self, writer: str, field_name: str) -> bool:
+        writers = self.writers.get(field_name)
+        return writer != HOST if writers is None else writer in writers
+
+
+@dataclass(frozen=True)
+class Target:
+    """A place in an entity: fields, and the keys of maps."""
+
+    text: str
+    entity: EntityType
+    parts: tuple[Field | Expression, ...]
+    shape: Shape
+    secret: bool
+
+
+@dataclass(frozen=True)
+class Write:
+    target: Target
+    # None deletes.
+    value: Expression | None
+
+
+@dataclass(frozen=True)
+class Loop:
+    name: str
+    over: Expression
+
+
+@dataclass(frozen=True)
+class Step:
+    # Where the policy has it, as in `create_order.on_success[0]`.
+    cause: str
+    for_each: Loop | None
+    when: Expression | None
+    writes: tuple[Write, ...]
+    goto: str
+    hold: Template | None
+    alert: Template | None
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A need, a guard or a postcondition."""
+
+    name: str
+    require: Expression
+    for_each: Loop | None = None
+    when: Expression | None = None
+    message: Template | None = None
+    # The actions and events that supply what it asks for.
+    sources: tuple[str, ...] = ()
+    effect: Effect = Effect.DENY
+    strike: bool = False
+    shadow: bool = False
+
+
+@dataclass(frozen=True)
+class Choice:
+    param: str
+    fields: tuple[Field, ...]
+    values: Expression
+    sources: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Action:
+    name: str
+    description: str
+    lookup: bool
+    shadow: bool
+    params: Shape
+    drop_unknown: bool
+    result: Shape
+    timeout_us: int
+    lets: Mapping[str, Expression]
+    choices: tuple[Choice, ...]
+    needs: tuple[Rule, ...]
+    guards: tuple[Rule, ...]
+    reserve: tuple[Write, ...]
+    failed_when: Expression | None
+    postconditions: tuple[Rule, ...]
+    on_success: tuple[Step, ...]
+    on_failure: tuple[Step, ...]
+    # The lets that a grant stores, because its settlement uses them.
+    kept_lets: Mapping[str, Expression]
+    # The inputs (`params`, `result`) that a step copies into a secret field without their own
+    # type marking them. Readers of the ledger see none of such an input.
+    secret_inputs: frozenset[str]
+
+    @cached_property
+    def has_secrets(self) -> bool:
+        return bool(self.params.secrets or self.result.secrets or self.secret_inputs)
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    description: str
+    data: Shape
+    # None is every state.
+    states: tuple[str, ...] | None
+    steps: tuple[Step, ...]
+    secret_inputs: frozenset[str]
+
+
+@dataclass(frozen=True)
+class StateType:
+    name: str
+    # With those of `anytime`.
+    actions: tuple[str, ...]
+    final: bool = False
+
+
+@dataclass(frozen=True)
+class Limits:
+    corrections: int
+    strikes: int
+    review_timeout_us: int
+    by_subject: bool
+    # So many trips within the window pause the agent. Zero never does.
+    agent_trips: int
+    agent_window_us: int
+
+
+@dataclass(frozen=True)
+class Property:
+    """A claim about every path through the policy. Exactly one of the last three is set."""
+
+    name: str
+    action: str
+    state: str
+    only_after: str
+    never_after: str
+    at_most: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    name: str
+    version: str
+    text: PolicyText
+    shadow: bool
+    constants: Mapping[str, Any]
+    entities: Mapping[str, EntityType]
+    initial: str
+    states: Mapping[str, StateType]
+    actions: Mapping[str, Action]
+    events: Mapping[str, Event]
+    limits: Limits
+    exits: tuple[str, ...]
+    properties: tuple[Property, ...]
+    types: Catalogue = field(repr=False)
+    environment: Any = field(repr=False)
+
+    def state(self, name: str) -> StateType:
+        """A state that the policy no longer has permits nothing."""
+        return self.states.get(name) or StateType(name, ())
+
+    @cached_property
+    def has_secrets(self) -> bool:
+        """Whether free text, which no type describes, might hold a `debug_redact` value."""
+        return bool(self.types.secret_field_names)

@@ -1,0 +1,120 @@
+"""Loading an action's conditions: choices, needs, guards and postconditions."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from statelatch_sidecar.domain.decision import Effect
+from statelatch_sidecar.policy.catalogue import UNTYPED
+from statelatch_sidecar.policy.document import Node
+from statelatch_sidecar.policy.model import Choice, Rule
+from statelatch_sidecar.policy.namespace import Namespace
+from statelatch_sidecar.policy.problems import suggest
+from statelatch_sidecar.policy.scalars import Scalar
+from statelatch_sidecar.policy.shapes import Field, ListShape, MessageShape, Shape
+from statelatch_sidecar.policy.steps import load_loop
+from statelatch_sidecar.policy.templates import load_template
+
+_EXTRA_KEYS = {"needs": "from", "guards": "from else strike mode", "postconditions": ""}
+
+
+def is_shadow(mode: Node, default: bool = False) -> bool:
+    return mode.one_of(("enforce", "shadow"), "mode", "shadow" if default else "") == "shadow"
+
+
+@dataclass(frozen=True)
+class RuleText:
+    """A rule whose keys have been read, and whose expressions await an action."""
+
+    part: Mapping[str, Node]
+    # None is every action.
+    actions: tuple[str, ...] | None = None
+
+    def applies_to(self, action: str) -> bool:
+        return self.actions is None or action in self.actions
+
+
+def read_rules(node: Node, section: str, actions: Collection[str] | None = None) -> list[RuleText]:
+    """The rules of one action or, given the actions that they may name, of the whole policy."""
+    optional = (
+        f"for_each when message {_EXTRA_KEYS[section]} {'' if actions is None else 'actions'}"
+    )
+    texts = []
+    for item in node.items():
+        part = item.fields("name require", optional)
+        listed = part.get("actions")
+        if listed and not listed.items():
+            listed.fail("name at least one action, or remove `actions` for a rule on all of them")
+        for member in part.values():
+            member.shared = actions is not None
+        texts.append(RuleText(part, listed.some_of(actions or (), "action") if listed else None))
+    return texts
+
+
+@dataclass(frozen=True)
+class RuleLoader:
+    names: Namespace
+    # The actions and events that `from` may name.
+    sources: Collection[str]
+
+    def rules(self, texts: Iterable[RuleText], inputs: Collection[str]) -> tuple[Rule, ...]:
+        rules: dict[str, Rule] = {}
+        for text in texts:
+            rule = self._rule(text.part, inputs)
+            if rule.name and rule.name in rules:
+                problem = f"`{self.names.owner}` already has a rule `{rule.name}`; rename one"
+                text.part["name"].fail(problem)
+            rules[rule.name] = rule
+        return tuple(rules.values())
+
+    def choices(self, node: Node, params: Shape) -> tuple[Choice, ...]:
+        choices = []
+        for param, entry in node.mapping().items():
+            part = entry.fields("values", "from") if entry.is_mapping else {"values": entry}
+            values = self.names.expression(part["values"], ("now",))
+            sources = (
+                part["from"].some_of(self.sources, "action or event") if "from" in part else ()
+            )
+            if not (fields := _param_fields(entry.key, params)):
+                continue
+            leaf, element = _innermost(fields[-1].shape), values.type.element
+            if not isinstance(leaf, Scalar):
+                entry.key.fail(f"`{param}` is {leaf.cel_type}; name one of its fields")
+            elif element is None or not leaf.accepts(element):
+                expected = f"a list of {leaf.cel_type}, or a map with such keys"
+                part["values"].fail(f"expected {expected}, but this is {values.type}")
+            choices.append(Choice(param, fields, values, sources))
+        return tuple(choices)
+
+    def _rule(self, part: Mapping[str, Node], inputs: Collection[str]) -> Rule:
+        names = self.names
+        absent = Node(part["name"].document, None)
+        loop, elements = load_loop(part["for_each"], names, inputs)
+        return Rule(
+            name=part["name"].name(),
+            require=names.condition(part["require"], inputs, elements),
+            for_each=loop,
+            when=names.condition(part["when"], inputs, elements) if part["when"] else None,
+            message=load_template(part["message"], names, inputs, elements),
+            sources=part.get("from", absent).some_of(self.sources, "action or event"),
+            effect=Effect(part.get("else", absent).one_of(list(Effect), "effect", Effect.DENY)),
+            strike=part.get("strike", absent).flag(),
+            shadow=is_shadow(part.get("mode", absent)),
+        )
+
+
+def _param_fields(key: Node, shape: Shape) -> tuple[Field, ...]:
+    fields = []
+    for name in key.text().split("."):
+        shape = _innermost(shape)
+        known = shape.fields if isinstance(shape, MessageShape) else {}
+        if name not in known:
+            hint = "give the action typed `params`" if shape is UNTYPED else suggest(name, known)
+            key.fail(f"unknown param `{name}`; {hint}")
+            return ()
+        fields.append(known[name])
+        shape = known[name].shape
+    return tuple(fields)
+
+
+def _innermost(shape: Shape) -> Shape:
+    return shape.element if isinstance(shape, ListShape) else shape

@@ -1,0 +1,211 @@
+"""The shapes of single values."""
+
+import base64
+import math
+import re
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from google.protobuf.descriptor import Descriptor, EnumDescriptor
+from google.protobuf.message_factory import GetMessageClass
+
+from statelatch_sidecar.domain.values import Json
+from statelatch_sidecar.policy import cel_types
+from statelatch_sidecar.policy.cel_types import CelType
+from statelatch_sidecar.policy.problems import listing
+from statelatch_sidecar.policy.shapes import Reading, Shape, ShapeError
+
+
+class Scalar(Shape):
+    """A shape for which one check serves input and computed values alike."""
+
+    def read(self, value: Any, path: str, reading: Reading) -> Json:
+        try:
+            return self.accept(value, reading.lenient)
+        except ShapeError:
+            return reading.wrong(path, self, value)
+
+    def accept(self, value: Any, lenient: bool) -> Json:
+        return self.json(value)
+
+    def _require(self, fits: object) -> None:
+        if not fits:
+            raise ShapeError(self.expected)
+
+
+class Boolean(Scalar):
+    cel_type = cel_types.BOOL
+    expected = "true or false"
+    zero = False
+
+    def json(self, value: Any) -> Json:
+        self._require(isinstance(value, bool))
+        return value
+
+
+class Text(Scalar):
+    cel_type = cel_types.STRING
+    expected = "a string"
+    zero = ""
+
+    def json(self, value: Any) -> Json:
+        self._require(isinstance(value, str) and "\0" not in value)
+        return value
+
+
+class Bytes(Scalar):
+    cel_type = cel_types.BYTES
+    expected = "a string in base64"
+    zero = ""
+
+    def accept(self, value: Any, lenient: bool) -> Json:
+        self._require(isinstance(value, str))
+        try:
+            self.native(value)
+        except ValueError:
+            raise ShapeError(self.expected) from None
+        return value
+
+    def native(self, value: Json) -> Any:
+        return base64.b64decode(value, validate=True)
+
+    def json(self, value: Any) -> Json:
+        self._require(isinstance(value, bytes | bytearray))
+        return base64.b64encode(value).decode()
+
+
+class Integer(Scalar):
+    zero = 0
+
+    def __init__(self, bits: int, *, signed: bool) -> None:
+        self.cel_type = cel_types.INT if signed else cel_types.UINT
+        self.expected = f"an integer ({'' if signed else 'unsigned, '}{bits} bits)"
+        self.least = -(1 << bits - 1) if signed else 0
+        self.most = self.least + (1 << bits) - 1
+
+    def accept(self, value: Any, lenient: bool) -> Json:
+        # Protobuf's own JSON writes integers as strings, and a backend may answer in it.
+        if lenient and isinstance(value, str) and re.fullmatch("-?[0-9]{1,20}", value):
+            value = int(value)
+        return self.json(value)
+
+    def json(self, value: Any) -> Json:
+        self._require(type(value) in (int, float, Decimal) and self.least <= value <= self.most)
+        self._require(value == int(value))
+        return int(value)
+
+    def accepts(self, given: CelType) -> bool:
+        return given in (cel_types.INT, cel_types.UINT, cel_types.DYN)
+
+
+class Number(Scalar):
+    cel_type = cel_types.DOUBLE
+    zero = 0.0
+
+    def __init__(self, bits: int) -> None:
+        self.expected = f"a number that a {bits}-bit float can hold"
+        self.most = 3.4028234663852886e38 if bits == 32 else math.nextafter(math.inf, 0)
+
+    def accept(self, value: Any, lenient: bool) -> Json:
+        number = self.json(value)
+        if lenient or not isinstance(value, int):
+            return number
+        # Otherwise a guard would check one number and the tool would run with another.
+        self._require(number == value)
+        return value
+
+    def json(self, value: Any) -> Json:
+        self._require(type(value) in (int, float, Decimal) and abs(value) <= self.most)
+        return float(value)
+
+    def accepts(self, given: CelType) -> bool:
+        return given in (cel_types.DOUBLE, cel_types.INT, cel_types.UINT, cel_types.DYN)
+
+
+class Enumeration(Scalar):
+    cel_type = cel_types.INT
+
+    def __init__(self, descriptor: EnumDescriptor) -> None:
+        self.numbers = {value.name: value.number for value in descriptor.values}
+        self._names = {number: name for name, number in reversed(self.numbers.items())}
+        self.expected = f"a string: {listing(self.numbers, 'or')}"
+        self.zero = descriptor.values[0].name
+
+    def accept(self, value: Any, lenient: bool) -> Json:
+        self._require(lenient or isinstance(value, str))
+        return self.json(value)
+
+    def native(self, value: Json) -> Any:
+        return self.numbers[value]
+
+    def json(self, value: Any) -> Json:
+        name = self._names.get(value) if type(value) is int else value
+        self._require(isinstance(name, str) and name in self.numbers)
+        return name
+
+    def accepts(self, given: CelType) -> bool:
+        return given in (cel_types.INT, cel_types.STRING, cel_types.DYN)
+
+
+class Time(Scalar):
+    """`google.protobuf.Timestamp` and `Duration`, which JSON writes as strings."""
+
+    def __init__(self, descriptor: Descriptor) -> None:
+        self._message_class: Any = GetMessageClass(descriptor)
+        if descriptor.name == "Timestamp":
+            self.cel_type = cel_types.TIMESTAMP
+            self.expected = "a string with a time and its offset, as `2024-05-15T15:00:00Z`"
+            self.pattern = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-][012]\d:[0-5]\d)"
+        else:
+            self.cel_type = cel_types.DURATION
+            self.expected = "a string with seconds, as `90s`"
+            self.pattern = r"-?\d{1,11}(\.\d{1,9})?s"
+
+    def accept(self, value: Any, lenient: bool) -> Json:
+        self._require(isinstance(value, str) and re.fullmatch(self.pattern, value, re.ASCII))
+        self.json(value)
+        return value
+
+    def native(self, value: Json) -> Any:
+        message = self._message_class()
+        message.FromJsonString(value)
+        return message
+
+    def json(self, value: Any) -> Json:
+        message = self._message_class()
+        try:
+            if isinstance(value, str):
+                message.FromJsonString(value)
+            elif isinstance(value, datetime):
+                message.FromDatetime(value)
+            elif isinstance(value, timedelta):
+                message.FromTimedelta(value)
+            else:
+                message.CopyFrom(value)
+            return message.ToJsonString()
+        except (ValueError, TypeError, AttributeError):
+            raise ShapeError(self.expected) from None
+
+
+class Wrapper(Scalar):
+    """`google.protobuf.Int64Value` and its kin, which JSON writes as the value inside."""
+
+    def __init__(self, descriptor: Descriptor, inner: Scalar) -> None:
+        self._message_class: Any = GetMessageClass(descriptor)
+        self.inner = inner
+        self.cel_type = inner.cel_type
+        self.expected = inner.expected
+
+    def accept(self, value: Any, lenient: bool) -> Json:
+        return self.inner.accept(value, lenient)
+
+    def native(self, value: Json) -> Any:
+        return self._message_class(value=self.inner.native(value))
+
+    def json(self, value: Any) -> Json:
+        wrapped = isinstance(value, self._message_class)
+        return self.inner.json(value.value if wrapped else value)
+
+    def accepts(self, given: CelType) -> bool:
+        return self.inner.accepts(given)

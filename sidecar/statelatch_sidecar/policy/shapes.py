@@ -1,0 +1,304 @@
+"""Protobuf types as they look from JSON and from CEL.
+
+A value has three forms. *Input* is what a caller sent. *JSON* is what is stored and granted: names
+as declared, integers as numbers. *Native* is what Protobuf and CEL hold. Protobuf's own
+`json_format` is no substitute: it repairs input, drops zeros, and quotes values in its errors.
+
+This module has the protocol and the containers; `scalars` has the leaves.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+
+from statelatch_sidecar.domain import limits
+from statelatch_sidecar.domain.decision import Finding
+from statelatch_sidecar.domain.values import EACH, Json, Secrets
+from statelatch_sidecar.formats.strict_json import plain
+from statelatch_sidecar.policy import cel_types
+from statelatch_sidecar.policy.cel_types import CelType
+from statelatch_sidecar.policy.problems import closest, listing
+
+_JSON_TYPES: dict[type, str] = {
+    str: "a string",
+    bool: "a boolean",
+    int: "a number",
+    float: "a number",
+    Decimal: "a number",
+    list: "a list",
+    dict: "an object",
+    type(None): "null",
+}
+
+
+class ShapeError(Exception):
+    """A computed value that its field cannot hold. The text is what the field expects."""
+
+
+class Reading:
+    """One pass over some input, and what it found."""
+
+    def __init__(
+        self, what: str, *, lenient: bool = False, drop: bool = False, guarded: bool = False
+    ) -> None:
+        self.what = what
+        self.lenient = lenient
+        self.drop_unknown = drop or lenient
+        # The input may hold a secret anywhere, even in a key.
+        self.guarded = guarded
+        self.findings: list[Finding] = []
+
+    def fail(self, rule: str, path: str, expected: str, problem: str) -> None:
+        if len(self.findings) < limits.FINDINGS:
+            subject = f"`{path}`" if path else f"The {self.what}"
+            self.findings.append(Finding(rule, f"{subject} {problem}.", path, expected))
+
+    def wrong(self, path: str, shape: "Shape", value: object) -> None:
+        found = _JSON_TYPES.get(type(value), "")
+        contrast = "" if shape.expected.startswith(found) else f", not {found}"
+        problem = f"must be {shape.expected}{contrast}"
+        self.fail(f"{self.what}.type", path, shape.expected, problem)
+
+    def quote(self, key: str) -> str:
+        """A caller's key, if it is fit to repeat in a message."""
+        pattern = r"[A-Za-z_]{1,40}" if self.guarded else r"[\w#/.:@ -]{1,64}"
+        return key if re.fullmatch(pattern, key) else "…"
+
+
+class Shape(ABC):
+    cel_type: CelType
+    expected: str
+    # The JSON of an unset field, where unset and zero cannot be told apart.
+    zero: Json = None
+
+    @abstractmethod
+    def read(self, value: Any, path: str, reading: Reading) -> Json:
+        """Input to JSON. What does not fit is noted in `reading`."""
+
+    def native(self, value: Json) -> Any:
+        return value
+
+    @abstractmethod
+    def json(self, value: Any) -> Json:
+        """Native to JSON, or a `ShapeError`."""
+
+    def accepts(self, given: CelType) -> bool:
+        return given in (self.cel_type, cel_types.DYN)
+
+    def find_secrets(self, outer: tuple["Shape", ...]) -> Secrets:
+        return ()
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return self.find_secrets(())
+
+
+class Untyped(Shape):
+    """The type `json`."""
+
+    cel_type = cel_types.DYN
+    expected = "JSON"
+
+    def read(self, value: Any, path: str, reading: Reading) -> Json:
+        return plain(value)
+
+    def json(self, value: Any) -> Json:
+        return value
+
+    def accepts(self, given: CelType) -> bool:
+        return True
+
+
+class ListShape(Shape):
+    expected = "a list"
+
+    def __init__(self, element: Shape) -> None:
+        self.element = element
+        self.cel_type = cel_types.list_of(element.cel_type)
+        self.zero = []
+
+    def read(self, value: Any, path: str, reading: Reading) -> Json:
+        if not isinstance(value, list):
+            return reading.wrong(path, self, value)
+        return [self.element.read(v, f"{path}[{i}]", reading) for i, v in enumerate(value)]
+
+    def native(self, value: Json) -> Any:
+        return [self.element.native(element) for element in value]
+
+    def json(self, value: Any) -> Json:
+        if isinstance(value, str | bytes | Mapping) or not hasattr(value, "__len__"):
+            raise ShapeError(self.expected)
+        return [self.element.json(element) for element in value]
+
+    def accepts(self, given: CelType) -> bool:
+        if given.name == "list":
+            return self.element.accepts(given.parameters[0])
+        return given == cel_types.DYN
+
+    def find_secrets(self, outer: tuple[Shape, ...]) -> Secrets:
+        return tuple((EACH, *path) for path in self.element.find_secrets(outer))
+
+
+class MapShape(Shape):
+    expected = "an object"
+
+    def __init__(self, key: Shape, element: Shape) -> None:
+        self.key = key
+        self.element = element
+        self.cel_type = cel_types.map_of(key.cel_type, element.cel_type)
+        self.zero = {}
+
+    def key_text(self, key: Any) -> str:
+        value = self.key.json(key)
+        return value if isinstance(value, str) else str(value).lower()
+
+    def native_key(self, text: str) -> Any:
+        if self.key.cel_type == cel_types.STRING:
+            return text
+        if re.fullmatch("0|-?[1-9][0-9]{0,19}", text):
+            return int(text)
+        return {"true": True, "false": False}.get(text, text)
+
+    def read(self, value: Any, path: str, reading: Reading) -> Json:
+        if not isinstance(value, dict):
+            return reading.wrong(path, self, value)
+        entries = {}
+        for key, member in value.items():
+            place = f"{path}[{'…' if reading.guarded else reading.quote(key)}]"
+            self.key.read(self.native_key(key), f"{place} (its key)", reading)
+            if member is not None:
+                entries[key] = self.element.read(member, place, reading)
+        return entries
+
+    def native(self, value: Json) -> Any:
+        return {self.native_key(k): self.element.native(member) for k, member in value.items()}
+
+    def json(self, value: Any) -> Json:
+        if not isinstance(value, Mapping):
+            raise ShapeError(self.expected)
+        keys = sorted((self.key_text(key), key) for key in value)
+        return {text: self.element.json(value[key]) for text, key in keys}
+
+    def accepts(self, given: CelType) -> bool:
+        if given.name == "map":
+            key, element = given.parameters
+            return self.key.accepts(key) and self.element.accepts(element)
+        return given == cel_types.DYN
+
+    def find_secrets(self, outer: tuple[Shape, ...]) -> Secrets:
+        return tuple((EACH, *path) for path in self.element.find_secrets(outer))
+
+
+@dataclass(frozen=True)
+class Field:
+    descriptor: FieldDescriptor
+    # As in expressions and paths.
+    name: str
+    # As in JSON: the same, unless the field declares a `json_name` of its own.
+    json_name: str
+    shape: Shape
+    required: bool
+    secret: bool
+    zero: Json
+    # The JSON names of the other members of its oneof.
+    rivals: tuple[str, ...]
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return ((),) if self.secret else self.shape.secrets
+
+
+class MessageShape(Shape):
+    expected = "an object"
+
+    def __init__(self, descriptor: Descriptor) -> None:
+        self.descriptor = descriptor
+        self.cel_type = CelType(descriptor.full_name)
+        self.message_class: Any = GetMessageClass(descriptor)
+        # Filled in afterwards, because a message may contain itself.
+        self.fields: dict[str, Field] = {}
+
+    @cached_property
+    def by_json_name(self) -> dict[str, Field]:
+        return {field.json_name: field for field in self.fields.values()}
+
+    @cached_property
+    def _by_any_name(self) -> dict[str, Field]:
+        camel_case = {field.descriptor.json_name: field for field in self.fields.values()}
+        return camel_case | self.fields | self.by_json_name
+
+    def read(self, value: Any, path: str, reading: Reading) -> Json:
+        if not isinstance(value, dict):
+            return reading.wrong(path, self, value)
+        known = self._by_any_name if reading.lenient else self.by_json_name
+        prefix = f"{path}." if path else ""
+        members: dict[str, Json] = {}
+        for name, member in value.items():
+            field = known.get(name)
+            if field is None:
+                self._unknown(name, prefix, reading)
+            elif member is not None:
+                if clash := [n for n in (field.json_name, *field.rivals) if n in members]:
+                    problem = f"cannot be given together with `{clash[0]}`"
+                    reading.fail(f"{reading.what}.oneof", prefix + name, "only one", problem)
+                members[field.json_name] = field.shape.read(member, prefix + name, reading)
+        for name, field in () if reading.lenient else self.by_json_name.items():
+            if field.required and name not in members:
+                expected = field.shape.expected
+                problem = f"is required; it must be {expected}"
+                reading.fail(f"{reading.what}.required", prefix + name, expected, problem)
+        return members
+
+    def _unknown(self, name: str, prefix: str, reading: Reading) -> None:
+        if reading.drop_unknown or len(reading.findings) >= limits.FINDINGS:
+            return
+        expected = f"only {listing(self.by_json_name)}" if self.fields else "no fields"
+        match = closest(name, self.by_json_name)
+        problem = f"is not a field; send {f'`{match}` instead' if match else expected}"
+        reading.fail(f"{reading.what}.unknown", prefix + reading.quote(name), expected, problem)
+
+    def native(self, value: Json) -> Any:
+        known = self.by_json_name
+        members = {
+            field.name: field.shape.native(member)
+            for name, member in value.items()
+            if (field := known.get(name))
+        }
+        return self.message_class(**members)
+
+    def json(self, value: Any) -> Json:
+        if isinstance(value, dict):
+            reading = Reading("value", lenient=True)
+            members = self.read(value, "", reading)
+            value = None if reading.findings else self.native(members)
+        if not isinstance(value, Message) or value.DESCRIPTOR.full_name != self.cel_type.name:
+            raise ShapeError(f"a {self.cel_type}")
+        return {
+            field.json_name: field.shape.json(getattr(value, name))
+            for name, field in self.fields.items()
+            if field.zero is not None or value.HasField(name)
+        }
+
+    def with_zeros(self, members: Mapping[str, Json]) -> dict[str, Json]:
+        """Every field that has a value, if only its zero."""
+        values = ((name, members.get(name, f.zero)) for name, f in self.by_json_name.items())
+        return {name: value for name, value in values if value is not None}
+
+    def find_secrets(self, outer: tuple[Shape, ...]) -> Secrets:
+        if outer.count(self) > 1:
+            return ()
+        found = tuple(
+            (field.json_name, *path)
+            for field in self.fields.values()
+            for path in (((),) if field.secret else field.shape.find_secrets((*outer, self)))
+        )
+        # No finite list of paths covers a message within itself, so the inner one is secret whole.
+        return ((),) if found and self in outer else found

@@ -1,0 +1,120 @@
+"""Messages with expressions in braces: `{total_cents} cents is over the limit.`"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from google.protobuf.message import Message
+
+from statelatch_sidecar.domain.values import REDACTED
+from statelatch_sidecar.policy.document import Node
+from statelatch_sidecar.policy.expressions import (
+    EvaluationError,
+    Expression,
+    Reader,
+    Variable,
+    sorted_keys,
+)
+from statelatch_sidecar.policy.namespace import Namespace
+
+_LONGEST_VALUE = 400
+
+
+@dataclass(frozen=True)
+class Template:
+    parts: tuple[str | Expression, ...]
+
+    @property
+    def expressions(self) -> list[Expression]:
+        return [part for part in self.parts if isinstance(part, Expression)]
+
+    def render(self, reader: Reader) -> str:
+        """Values go in as text and are never expanded again. One that fails reads `?`."""
+        return "".join(p if isinstance(p, str) else _rendered(p, reader) for p in self.parts)
+
+
+def load_template(
+    node: Node,
+    names: Namespace,
+    inputs: Collection[str],
+    elements: Mapping[str, Variable] | None = None,
+) -> Template | None:
+    text = node.text().rstrip()
+    parts: list[str | Expression] = []
+    index = 0
+    while index < len(text):
+        end = index + 1
+        if text[index : index + 2] in ("{{", "}}"):
+            parts.append(text[index])
+            end += 1
+        elif text[index] != "{":
+            parts.append(text[index])
+        elif end := end_of_bracket(text, index):
+            value = names.expression(node, inputs, elements, slice(index + 1, end - 1))
+            hidden = value.secret or names.compiler.types.holds_secrets(value.type)
+            parts.append(REDACTED if hidden else value)
+        else:
+            node.fail("this `{` is never closed; write `{{` for the brace itself", index)
+            break
+        index = end
+    return Template(_joined(parts)) if text else None
+
+
+def end_of_bracket(text: str, start: int) -> int:
+    """The index just past the bracket that closes the one at `start`, or 0."""
+    depth, quote, escaped = 0, "", False
+    for index, character in enumerate(text[start:], start):
+        if escaped:
+            escaped = False
+        elif quote:
+            escaped, quote = character == "\\", "" if character == quote else quote
+        elif character in "'\"":
+            quote = character
+        elif character in "[{]}":
+            depth += 1 if character in "[{" else -1
+            if depth == 0:
+                return index + 1
+    return 0
+
+
+def in_words(value: Any) -> str:
+    """A value as one short line."""
+    text = " ".join(_spelled(value).split())
+    return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "…"
+
+
+def _spelled(value: Any) -> str:
+    match value:
+        case None:
+            return "nothing"
+        case bool():
+            return str(value).lower()
+        case float():
+            return f"{value:.15g}"
+        case list():
+            return ", ".join(map(_spelled, value)) or "none"
+        case dict():
+            return ", ".join(f"{k}: {_spelled(value[k])}" for k in sorted_keys(value)) or "none"
+        case datetime():
+            return value.isoformat().replace("+00:00", "Z")
+        case Message():
+            return f"a {value.DESCRIPTOR.name}"
+    return str(value)
+
+
+def _rendered(expression: Expression, reader: Reader) -> str:
+    try:
+        return in_words(expression.evaluate(reader))
+    except EvaluationError:
+        return "?"
+
+
+def _joined(parts: list[str | Expression]) -> tuple[str | Expression, ...]:
+    joined: list[str | Expression] = []
+    for part in parts:
+        if joined and isinstance(part, str) and isinstance(joined[-1], str):
+            joined[-1] += part
+        else:
+            joined.append(part)
+    return tuple(joined)
