@@ -1,0 +1,76 @@
+"""The end of a denial: the shortest legal way on, in words for the model."""
+
+from collections import deque
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+
+from statelatch_sidecar.engine.scope import Reads
+from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.policy.problems import listing
+
+WAIT_FOR_PERSON = "Make no more calls, and tell the user that a person will take over."
+
+
+def allowed_now(policy: Policy, state: str) -> str:
+    actions = policy.state(state).actions
+    return f"Allowed now: {listing(actions, most=40)}." if actions else "No action is allowed now."
+
+
+def way_to(policy: Policy, state: str, action: str) -> str:
+    route = _route(policy, state, action)
+    if route is None:
+        return "It cannot be reached from here."
+    return f"First {', then '.join(_doing(policy, name) for name in route)}."
+
+
+def way_to_supply(policy: Policy, state: str, sources: Collection[str]) -> str:
+    """How to get a fact that any one of some actions and events supplies."""
+    routes = {name: _route(policy, state, name) for name in sources}
+    at_once = [name for name, route in routes.items() if route == ()]
+    if at_once:
+        return f"First {' or '.join(_doing(policy, name) for name in at_once)}."
+    later = [(*route, name) for name, route in routes.items() if route]
+    if later:
+        return f"First {', then '.join(_doing(policy, name) for name in min(later, key=len))}."
+    return f"It comes from {listing(sources, 'or')}, which cannot be reached from here."
+
+
+def events_behind(policy: Policy, reads: Reads) -> list[str]:
+    """The events without which some fields cannot change, however the model tries."""
+    events = []
+    for name, field, _ in reads:
+        writers = (
+            policy.entities[name].writers.get(field or "", ()) if name in policy.entities else ()
+        )
+        if not any(writer in policy.actions for writer in writers):
+            events += [writer for writer in writers if writer in policy.events]
+    return sorted(set(events))
+
+
+def _doing(policy: Policy, name: str) -> str:
+    return f"call `{name}`" if name in policy.actions else f"wait for the host to confirm `{name}`"
+
+
+@lru_cache(maxsize=1024)
+def _route(policy: Policy, start: str, goal: str) -> tuple[str, ...] | None:
+    """The fewest actions and events that can lead to a state which permits the goal."""
+    seen = {start}
+    queue: deque[tuple[str, tuple[str, ...]]] = deque([(start, ())])
+    while queue:
+        state, route = queue.popleft()
+        for name, targets in _moves(policy, state):
+            if name == goal:
+                return route
+            queue += [(target, (*route, name)) for target in targets if target not in seen]
+            seen.update(targets)
+    return None
+
+
+def _moves(policy: Policy, state: str) -> Iterator[tuple[str, list[str]]]:
+    if policy.state(state).final:
+        return
+    for name in policy.state(state).actions:
+        yield name, [step.goto for step in policy.actions[name].on_success if step.goto]
+    for name, event in policy.events.items():
+        if event.states is None or state in event.states:
+            yield name, [step.goto for step in event.steps if step.goto]

@@ -1,0 +1,231 @@
+"""Writes to a session's entities, which apply together or not at all."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from statelatch_sidecar.domain import limits
+from statelatch_sidecar.domain.entity import Change, Head, get_cell, put_cell
+from statelatch_sidecar.domain.values import Json, Path, encode, within
+from statelatch_sidecar.engine.draft import Draft
+from statelatch_sidecar.policy.functions import exact_sum
+from statelatch_sidecar.policy.model import EntityType, Policy
+from statelatch_sidecar.policy.shapes import Field, MapShape, MessageShape, Reading, Shape
+
+
+class WriteError(Exception):
+    """A write that an entity cannot take. The text says why, and quotes no value."""
+
+
+@dataclass
+class _Touched:
+    """One entity, part of the way through an edit."""
+
+    base: Head
+    fields: dict[str, Json]
+    versions: dict[str, int]
+    reserved: dict[str, tuple[Path, ...]]
+    size_bytes: int
+    # By JSON name, the fields whose rules must be checked, and in a map the entries.
+    to_check: dict[str, set[str]] = field(default_factory=dict)
+    copied_maps: set[str] = field(default_factory=set)
+    changed: bool = False
+
+
+class Edit:
+    def __init__(self, draft: Draft, policy: Policy) -> None:
+        self.draft = draft
+        # A grant settles under the policy that issued it, which need not be the draft's.
+        self.policy = policy
+        self.state = draft.status.state
+        self._touched: dict[str, _Touched] = {}
+        self._changes: list[Change] = []
+
+    def fields(self, name: str) -> dict[str, Json]:
+        """An entity's value, with the writes so far."""
+        touched = self._touched.get(name)
+        return touched.fields if touched else self.draft.entity(name).fields
+
+    def set(self, entity: EntityType, path: Path, value: Json, cause: str) -> None:
+        """Write a value, or delete one with None. Reservations on it are no longer returned."""
+        reserved = self._touch(entity).reserved
+        for holder, paths in list(reserved.items()):
+            reserved[holder] = tuple(other for other in paths if other[: len(path)] != path)
+            if not reserved[holder]:
+                del reserved[holder]
+        if path:
+            self._write(entity, path, value, cause)
+            return
+        for name in entity.shape.by_json_name:
+            self._write(entity, (name,), (value or {}).get(name), cause)
+
+    def reserve(
+        self, entity: EntityType, path: Path, amount: float, holder: str, cause: str
+    ) -> None:
+        self._add(entity, path, amount, cause)
+        reserved = self._touch(entity).reserved
+        reserved[holder] = (*reserved.get(holder, ()), path)
+
+    def end_reservation(
+        self, entity: EntityType, path: Path, returned: float, holder: str, cause: str
+    ) -> None:
+        reserved = self._touch(entity).reserved
+        paths = list(reserved.pop(holder, ()))
+        if path in paths:
+            paths.remove(path)
+            if returned:
+                self._add(entity, path, -returned, cause)
+        if paths:
+            reserved[holder] = tuple(paths)
+
+    def check(self) -> None:
+        """Raise unless what was written obeys its field rules and the size limit."""
+        for name, touched in self._touched.items():
+            if touched.size_bytes > max(limits.ENTITY_BYTES, touched.base.size_bytes):
+                raise WriteError(f"`{name}` would grow past {limits.ENTITY_BYTES} bytes")
+            if touched.changed or touched.to_check:
+                for path, problem in self._broken_rules(self.policy.entities[name], touched):
+                    raise WriteError(f"`{path}` {problem}")
+
+    def commit(self) -> None:
+        heads = {}
+        for name, touched in self._touched.items():
+            base = touched.base
+            version = base.version + (touched.versions != base.field_versions)
+            head = Head(
+                name,
+                base.shared_key,
+                version,
+                touched.versions,
+                touched.size_bytes,
+                touched.reserved,
+            )
+            if head != base:
+                heads[name] = head
+        self.draft.write(heads, self._changes)
+        self.draft.move(self.state)
+
+    def _touch(self, entity: EntityType) -> _Touched:
+        if entity.name not in self._touched:
+            current = self.draft.entity(entity.name)
+            head = current.head
+            self._touched[entity.name] = _Touched(
+                head,
+                dict(current.fields),
+                dict(head.field_versions),
+                dict(head.reserved),
+                head.size_bytes,
+            )
+        return self._touched[entity.name]
+
+    def _add(self, entity: EntityType, path: Path, amount: float, cause: str) -> None:
+        value: Json = self.fields(entity.name)
+        shape: Shape = entity.shape
+        for name in path:
+            value, shape = (value or {}).get(name), _member(shape, name)
+        if value is None and amount < 0:
+            return  # Another member of its oneof has replaced the number.
+        numbers = [value or 0, amount]
+        total = exact_sum(numbers) if float in map(type, numbers) else sum(numbers)
+        self._write(entity, path, shape.json(total), cause)
+
+    def _write(self, entity: EntityType, path: Path, value: Json, cause: str) -> None:
+        top = entity.shape.by_json_name[path[0]]
+        touched = self._touch(entity)
+        checked = value is not None or len(path) > 1
+        keys = touched.to_check.setdefault(top.json_name, set()) if checked else set()
+        for key, new in _cells(top, touched.fields, path[1:], value):
+            keys.add(key or "")
+            self._put(entity, top, key, new, cause)
+        if value is not None:
+            for rival in top.rivals:
+                self._put(entity, entity.shape.by_json_name[rival], None, None, cause)
+            if top.name in entity.once:
+                touched.versions.setdefault(top.json_name, 1)
+
+    def _put(self, entity: EntityType, top: Field, key: str | None, new: Json, cause: str) -> None:
+        touched, name = self._touch(entity), top.json_name
+        zero = top.zero if key is None else None
+        old, new = get_cell(touched.fields, name, key), None if new == zero else new
+        if old == new:
+            return
+        if top.name in entity.once and name in touched.versions:
+            raise WriteError(f"`{entity.name}.{name}` may be written only once")
+        if key is not None and name not in touched.copied_maps:
+            touched.fields[name] = dict(touched.fields.get(name, {}))
+            touched.copied_maps.add(name)
+        put_cell(touched.fields, name, key, new)
+        touched.changed = True
+        touched.size_bytes += _size(key, new) - _size(key, old)
+        version = touched.versions[name] = touched.base.field_versions.get(name, 0) + 1
+        self._changes.append(
+            Change(
+                entity=entity.name,
+                field=name,
+                version=version,
+                cause=cause,
+                key=key,
+                old=old,
+                new=new,
+                shared_key=touched.base.shared_key,
+                zero=zero,
+                secrets=top.secrets if key is None else within(top.secrets, key),
+                secret_key=top.secret,
+            )
+        )
+
+    def _broken_rules(self, entity: EntityType, touched: _Touched) -> Iterator[tuple[str, str]]:
+        """Check only what was written, unless a rule spans the whole map or the whole entity."""
+        rules, shape = self.policy.types.rules, entity.shape
+        value = touched.fields
+        if rules.declared(shape.descriptor) is None:
+            value = {name: value[name] for name in touched.to_check if name in value}
+            for name, entries in value.items():
+                top = shape.by_json_name[name]
+                if isinstance(top.shape, MapShape) and rules.declared(top.descriptor) is None:
+                    value[name] = {k: entries[k] for k in touched.to_check[name] if k in entries}
+        reading = Reading("entity", guarded=self.policy.has_secrets)
+        for top_name, _, path, _, problem in rules.broken(
+            shape, shape.native(value), reading, entity.name
+        ):
+            top_field = shape.fields.get(top_name)
+            if top_field is None or top_field.json_name in touched.to_check:
+                yield path, problem
+
+
+def _cells(
+    top: Field, fields: dict[str, Json], path: Path, value: Json
+) -> list[tuple[str | None, Json]]:
+    """The key and new value of each cell that a write below a top-level field replaces."""
+    current = fields.get(top.json_name)
+    if not isinstance(top.shape, MapShape):
+        return [(None, _replaced(top.shape, current, path, value))]
+    entries = current or {}
+    if path:
+        return [(path[0], _replaced(top.shape.element, entries.get(path[0]), path[1:], value))]
+    return [(key, (value or {}).get(key)) for key in sorted({*entries, *(value or ())})]
+
+
+def _replaced(shape: Shape, current: Json, path: Path, value: Json) -> Json:
+    """A copy of `current` with `value` at `path`. What is missing on the way is created."""
+    if not path or (current is None and value is None):
+        return value
+    name = path[0]
+    members = dict(current or {})
+    members[name] = _replaced(_member(shape, name), members.get(name), path[1:], value)
+    members = {key: member for key, member in members.items() if member is not None}
+    if not isinstance(shape, MessageShape):
+        return members
+    for rival in shape.by_json_name[name].rivals if name in members else ():
+        members.pop(rival, None)
+    return shape.with_zeros(members)
+
+
+def _member(shape: Shape, name: str) -> Shape:
+    if isinstance(shape, MessageShape):
+        return shape.by_json_name[name].shape
+    assert isinstance(shape, MapShape)
+    return shape.element
+
+
+def _size(key: str | None, value: Json) -> int:
+    return 0 if value is None else len(encode((key, value)))
