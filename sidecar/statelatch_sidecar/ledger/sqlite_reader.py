@@ -1,0 +1,167 @@
+"""Reading a SQLite ledger."""
+
+import sqlite3
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import aiosqlite
+
+from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.domain.values import json_text
+from statelatch_sidecar.ledger.store import (
+    FORMAT_VERSION,
+    GENESIS,
+    Entry,
+    Row,
+    Selection,
+    SharedWrite,
+    StoreError,
+    Tip,
+)
+
+FILE_NAME = "ledger.db"
+APPLICATION_ID = int.from_bytes(b"Stlt")
+
+# SQLite lets any column hold any type, so a damaged one is cast and then fails its digest.
+_ENTRIES = """SELECT sequence, kind, session_id, decision_id, CAST(header AS BLOB),
+    CAST(hash AS BLOB), CAST(salt AS BLOB), CAST(body AS BLOB) FROM records"""
+_ROWS = "SELECT owner, part, CAST(value AS BLOB), sequence, due_us FROM state"
+_LISTED = "IN (SELECT value FROM json_each(?))"
+_NEXT = "sequence > :after AND sequence <= :until ORDER BY sequence LIMIT :most"
+
+
+class SqliteReader:
+    def __init__(self, path: Path, connection: aiosqlite.Connection) -> None:
+        self._path = path
+        self._connection = connection
+
+    @classmethod
+    async def open(cls, folder: Path) -> "SqliteReader":
+        """Read-only, so it is safe beside a running sidecar."""
+        path = folder / FILE_NAME
+        if not path.is_file():
+            raise StartError(
+                f"{folder} holds no ledger; name the data folder of `statelatch serve`"
+            )
+        try:
+            connection = await aiosqlite.connect(
+                f"{path.resolve().as_uri()}?mode=ro", uri=True, isolation_level=None
+            )
+        except sqlite3.Error as error:
+            raise StoreError(f"{path}: {error}") from None
+        connection.text_factory = lambda data: data.decode(errors="replace")
+        reader = cls(path, connection)
+        try:
+            await reader.check_format()
+        except BaseException:
+            await reader.close()
+            raise
+        return reader
+
+    async def check_format(self) -> None:
+        query = "SELECT * FROM pragma_application_id, pragma_user_version"
+        [(application, version)] = await self.fetch(query)
+        if application != APPLICATION_ID:
+            raise StartError(f"{self._path} is not a Statelatch ledger; choose another data folder")
+        if version != FORMAT_VERSION:
+            problem = f"has ledger format {version}, and this release reads {FORMAT_VERSION}"
+            raise StartError(f"{self._path} {problem}; use the release that wrote it")
+
+    async def fetch(self, query: str, parameters: Any = ()) -> list[Any]:
+        """One statement, run to its end in one hop: an open cursor would block checkpoints."""
+        try:
+            return list(await self._connection.execute_fetchall(query, parameters))
+        except sqlite3.Error as error:
+            raise StoreError(f"{self._path}: {error}") from None
+
+    async def tip(self) -> Tip:
+        query = "SELECT sequence, CAST(hash AS BLOB) FROM records ORDER BY sequence DESC LIMIT 1"
+        return next(map(Tip._make, await self.fetch(query)), GENESIS)
+
+    async def entry(self, sequence: int) -> Entry | None:
+        return next(iter(await self._entries("sequence = ?", sequence)), None)
+
+    async def entries(
+        self, after: int, until: int, selection: Selection, most: int, most_bytes: int
+    ) -> tuple[list[Entry], bool]:
+        parameters = {**selection._asdict(), "after": after, "until": until, "most": most + 1}
+        parameters["owners"] = json_text(selection.owners)
+        sizes = await self.fetch(_sizes_query(selection), parameters)
+        chosen: list[int] = []
+        for sequence, size_bytes in sizes[:most]:
+            most_bytes -= size_bytes
+            if chosen and most_bytes < 0:
+                break
+            chosen.append(sequence)
+        entries = await self._entries(f"sequence {_LISTED}", json_text(chosen)) if chosen else []
+        return entries, len(chosen) < len(sizes)
+
+    async def entries_of_decisions(self, decision_ids: Collection[str]) -> list[Entry]:
+        return await self._entries(f"decision_id {_LISTED}", json_text(list(decision_ids)))
+
+    async def policy_entries(self) -> list[Entry]:
+        return await self._entries("kind = 'policy'")
+
+    async def rows(self, owners: Collection[str]) -> list[Row]:
+        found = await self.fetch(f"{_ROWS} WHERE owner {_LISTED}", [json_text(list(owners))])
+        return list(map(Row._make, found))
+
+    async def owners_due(self, now_us: int, most: int) -> list[str]:
+        query = "SELECT owner FROM state WHERE due_us <= ? ORDER BY due_us LIMIT ?"
+        return [owner for (owner,) in await self.fetch(query, [now_us, most])]
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator["SqliteReader"]:
+        # Coroutines that share a connection share its transaction, so this has its own.
+        snapshot = await SqliteReader.open(self._path.parent)
+        try:
+            await snapshot.fetch("BEGIN")
+            yield snapshot
+        finally:
+            await snapshot.close()
+
+    def all_rows(self) -> AsyncIterator[Row]:
+        return self._scan(_ROWS, Row)
+
+    def all_shared_writes(self) -> AsyncIterator[SharedWrite]:
+        return self._scan("SELECT owner, sequence FROM shared_writes", SharedWrite)
+
+    async def strays(self) -> list[int]:
+        return [entry.sequence for entry in await self._entries("sequence < 1")]
+
+    async def damage(self) -> list[str]:
+        return [text for (text,) in await self.fetch("PRAGMA integrity_check(10)") if text != "ok"]
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def _entries(self, condition: str, *parameters: object) -> list[Entry]:
+        found = await self.fetch(f"{_ENTRIES} WHERE {condition} ORDER BY sequence", parameters)
+        return list(map(Entry._make, found))
+
+    async def _scan(self, query: str, kind: Any) -> AsyncIterator[Any]:
+        try:
+            async with self._connection.execute(query) as cursor:
+                while page := await cursor.fetchmany(500):
+                    for values in page:
+                        yield kind._make(values)
+        except sqlite3.Error as error:
+            raise StoreError(f"{self._path}: {error}") from None
+
+
+def _sizes_query(selection: Selection) -> str:
+    conditions = ["decision_id = :decision_id"] if selection.decision_id else []
+    if selection.owners:
+        conditions.append(
+            f"""sequence IN (
+                SELECT * FROM (SELECT sequence FROM records
+                    WHERE session_id = :session_id AND {_NEXT})
+                UNION SELECT * FROM (SELECT DISTINCT sequence FROM shared_writes
+                    WHERE owner IN (SELECT value FROM json_each(:owners)) AND {_NEXT}))"""
+        )
+    elif selection.session_id:
+        conditions.append("session_id = :session_id")
+    where = " AND ".join([*conditions, _NEXT])
+    return f"SELECT sequence, length(header) + length(body) FROM records WHERE {where}"

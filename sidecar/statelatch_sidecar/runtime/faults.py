@@ -1,0 +1,22 @@
+"""Turning an unexpected exception into an error that is safe to log and to send."""
+
+import logging
+import traceback
+
+from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.ledger.store import StoreError
+
+log = logging.getLogger("statelatch")
+
+
+def as_call_error(error: Exception) -> CallError:
+    if isinstance(error, CallError):
+        return error
+    if isinstance(error, StoreError):
+        log.error("the store failed: %s", error)
+        message = f"the store failed ({error}), and nothing was granted; repeat the call unchanged"
+        return CallError(Cause.STORE_FAILED, message)
+    # The exception's own text may quote a secret, so only its type and place are logged.
+    place = "".join(traceback.format_tb(error.__traceback__))
+    log.error("unexpected %s at:\n%s", type(error).__name__, place)
+    return CallError(Cause.INTERNAL, "the sidecar met a fault, and granted nothing; see its log")
