@@ -194,7 +194,7 @@ class DiffSessionRequest(google.protobuf.message.Message):
     """The `next_page_token` of the page before, with the other fields unchanged."""
     @property
     def start(self) -> global___Moment:
-        """Left out, before the first record, so that the changes spell out every value at `end`."""
+        """Left out, the differences are every field and entry that had been written by `end`."""
 
     @property
     def end(self) -> global___Moment:

@@ -1,0 +1,134 @@
+"""From a request to a command.
+
+What the host chose (ids, scores) is checked here, and a wrong one fails the call. What a model or
+a tool wrote goes to the engine unread, so that a wrong one is a record.
+"""
+
+import os
+import re
+from typing import Any
+
+from google.protobuf import any_pb2
+
+from statelatch.v1 import agent_service_pb2 as pb
+from statelatch_sidecar.domain import commands, limits
+from statelatch_sidecar.domain.commands import Packed, bounded
+from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.runtime.runtime import Runtime
+
+_CONTROL = re.compile("[\0-\x1f\x7f-\x9f]")
+
+
+def invalid(message: str) -> CallError:
+    return CallError(Cause.INVALID_REQUEST, message)
+
+
+def checked_id(name: str, value: str, *, required: bool = True) -> str:
+    if required and not value:
+        raise invalid(f"`{name}` is required")
+    if len(value.encode()) > limits.ID_BYTES or _CONTROL.search(value):
+        raise invalid(
+            f"`{name}` must be at most {limits.ID_BYTES} bytes, with no control character"
+        )
+    return value
+
+
+def open_session(request: pb.OpenSessionRequest, _runtime: Runtime) -> commands.Open:
+    attributes = dict(sorted(request.attributes.items()))
+    text = "".join((*attributes, *attributes.values()))
+    if len(text.encode()) > limits.ATTRIBUTES_BYTES or "\0" in text:
+        raise invalid(f"`attributes` must be at most {limits.ATTRIBUTES_BYTES} bytes, with no NUL")
+    return commands.Open(
+        session_id=checked_id("session_id", request.session_id),
+        salt=os.urandom(16),
+        subject=checked_id("subject", request.subject, required=False),
+        attributes=attributes,
+    )
+
+
+def get_session(request: pb.GetSessionRequest, _runtime: Runtime) -> commands.GetSession:
+    return commands.GetSession(checked_id("session_id", request.session_id))
+
+
+def close_session(request: pb.CloseSessionRequest, _runtime: Runtime) -> commands.Close:
+    return commands.Close(checked_id("session_id", request.session_id))
+
+
+def get_decision(request: pb.GetDecisionRequest, _runtime: Runtime) -> commands.GetDecision:
+    return commands.GetDecision(checked_id("decision_id", request.decision_id))
+
+
+def propose(request: pb.ProposeRequest, runtime: Runtime) -> commands.Propose:
+    session_id = checked_id("session_id", request.session_id)
+    request_id = checked_id("request_id", request.request_id, required=not request.validate_only)
+    if len(request.risk) > limits.RISK_KINDS:
+        raise invalid(f"`risk` may have at most {limits.RISK_KINDS} scores")
+    risk = {
+        checked_id("risk", kind): _score("risk", request.risk[kind])
+        for kind in sorted(request.risk)
+    }
+
+    call = request.call
+    content: dict[str, Any]
+    if request.HasField("model_output"):
+        content = bounded(limits.PROPOSAL_BYTES, model_output=request.model_output)
+    elif call.HasField("params"):
+        content = bounded(limits.PROPOSAL_BYTES, packed=_packed(call.params))
+    elif call.HasField("params_json"):
+        content = bounded(limits.PROPOSAL_BYTES, params_json=call.params_json)
+    else:
+        content = {}
+    return commands.Propose(
+        session_id=session_id,
+        decision_id="" if request.validate_only else runtime.decision_id(session_id, request_id),
+        request_id=request_id,
+        turn_id=checked_id("turn_id", request.turn_id, required=False),
+        # No action has a name this long, so the cut one is unknown too.
+        action=call.action[: limits.ID_BYTES],
+        confidence=_score("confidence", request.confidence)
+        if request.HasField("confidence")
+        else None,
+        risk=risk,
+        expected_fingerprint=checked_id(
+            "expected_fingerprint", request.expected_fingerprint, required=False
+        ),
+        validate_only=request.validate_only,
+        **content,
+    )
+
+
+def report(request: pb.ReportRequest, _runtime: Runtime) -> commands.Report:
+    decision_id = checked_id("decision_id", request.decision_id)
+    match request.WhichOneof("report"):
+        case "result_text":
+            content = bounded(limits.RESULT_BYTES, result_text=request.result_text)
+        case "result":
+            content = bounded(limits.RESULT_BYTES, packed=_packed(request.result))
+        case "error" | "unknown" as kind:
+            kept = getattr(request, kind).encode()[: limits.RESULT_BYTES]
+            content = {kind: kept.decode(errors="ignore")}
+        case _:
+            raise invalid("set one of `result_text`, `result`, `error` and `unknown`")
+    return commands.Report(decision_id, **content)
+
+
+def send_event(request: pb.SendEventRequest, runtime: Runtime) -> commands.SendEvent:
+    session_id = checked_id("session_id", request.session_id)
+    request_id = checked_id("request_id", request.request_id)
+    if request.HasField("data"):
+        content = bounded(limits.EVENT_BYTES, packed=_packed(request.data))
+    else:
+        content = bounded(limits.EVENT_BYTES, data_json=request.data_json)
+    decision_id = runtime.decision_id(session_id, request_id)
+    event = checked_id("event", request.event)
+    return commands.SendEvent(session_id, decision_id, event, request_id, **content)
+
+
+def _score(name: str, value: float) -> float:
+    if not 0 <= value <= 1:
+        raise invalid(f"`{name}` must be from 0 to 1")
+    return value
+
+
+def _packed(message: any_pb2.Any) -> Packed:
+    return Packed(message.TypeName(), message.value)

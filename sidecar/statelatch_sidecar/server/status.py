@@ -1,0 +1,47 @@
+"""A `CallError` as a gRPC status."""
+
+from typing import Any
+
+from google.rpc import error_details_pb2, status_pb2
+from grpc import StatusCode
+from grpc_status import rpc_status
+
+from statelatch_sidecar.domain.errors import CallError, Cause
+
+CODES = {
+    Cause.INVALID_REQUEST: StatusCode.INVALID_ARGUMENT,
+    Cause.BAD_TOKEN: StatusCode.UNAUTHENTICATED,
+    Cause.ROLE_REQUIRED: StatusCode.PERMISSION_DENIED,
+    Cause.SESSION_NOT_FOUND: StatusCode.NOT_FOUND,
+    Cause.DECISION_NOT_FOUND: StatusCode.NOT_FOUND,
+    Cause.RECORD_NOT_FOUND: StatusCode.NOT_FOUND,
+    Cause.SESSION_EXISTS: StatusCode.ALREADY_EXISTS,
+    Cause.REQUEST_ID_REUSED: StatusCode.ALREADY_EXISTS,
+    Cause.NO_GRANT: StatusCode.FAILED_PRECONDITION,
+    Cause.LEDGER_DIVERGED: StatusCode.FAILED_PRECONDITION,
+    Cause.OVERLOADED: StatusCode.RESOURCE_EXHAUSTED,
+    Cause.STORE_FAILED: StatusCode.UNAVAILABLE,
+    Cause.SHUTTING_DOWN: StatusCode.UNAVAILABLE,
+    Cause.INTERNAL: StatusCode.INTERNAL,
+}
+
+# Trailers over 8 KiB may be dropped, and the text is sent twice, percent-encoded once.
+_LONGEST_TEXT = 500
+
+
+def code_number(error: CallError) -> int:
+    number: int = CODES[error.cause].value[0]
+    return number
+
+
+async def abort(context: Any, error: CallError) -> Any:
+    status = status_pb2.Status(code=code_number(error), message=str(error)[:_LONGEST_TEXT])
+    status.details.add().Pack(
+        error_details_pb2.ErrorInfo(reason=error.cause.name, domain="statelatch")
+    )
+    trailers = (
+        *rpc_status.to_status(status).trailing_metadata,
+        ("statelatch-reason", error.cause.name),
+    )
+    # OpenTelemetry's interceptor records `abort_with_status` as a success, and this correctly.
+    await context.abort(CODES[error.cause], status.message, trailers)
