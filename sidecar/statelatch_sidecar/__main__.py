@@ -1,0 +1,5 @@
+import sys
+
+from statelatch_sidecar.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,66 @@
+"""The `statelatch` command. Each subcommand's module is imported only when it runs."""
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from statelatch_sidecar.cli.exits import FINDING, WRONG_CALL, Stop
+
+# Each is a module here, with `add_arguments` and `run`.
+COMMANDS = {
+    "serve": "run the sidecar",
+    "check": "report everything that is wrong with a policy",
+    "replay": "judge recorded conversations by a policy",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    options = _parser(arguments[0] if arguments else "").parse_args(arguments)
+    try:
+        status: int = options.run(options)
+        sys.stdout.flush()
+    except Stop as stop:
+        print(stop if stop.status == FINDING else f"statelatch: {stop}", file=sys.stderr)
+        return stop.status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        print(f"statelatch: {error.filename or 'error'}: {error.strerror}", file=sys.stderr)
+        return WRONG_CALL
+    return status
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print("statelatch", version("statelatch"))
+        parser.exit()
+
+
+def _parser(chosen: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="statelatch",
+        description="Decide which of a language model's actions may run, and keep the record.",
+        epilog="Exit status: 0 success, 1 a finding, 2 a wrong call.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the release")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, allow_abbrev=False)
+        if name == chosen:
+            module = importlib.import_module(f"statelatch_sidecar.cli.{name}")
+            subparser.description = module.__doc__
+            module.add_arguments(subparser)
+            subparser.set_defaults(run=module.run)
+    return parser

@@ -1,0 +1,98 @@
+"""Judging the calls of a recorded conversation, as if a sidecar had been there."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from statelatch_sidecar.domain import commands, limits
+from statelatch_sidecar.domain.decision import Decision, Finding
+from statelatch_sidecar.domain.session import Hold
+from statelatch_sidecar.domain.values import json_text
+from statelatch_sidecar.engine.decide import Reply
+from statelatch_sidecar.formats.transcripts import Conversation, ToolCall, UserTurn
+from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.workbench.desk import Desk
+
+
+class Judged(NamedTuple):
+    conversation: str
+    call_index: int
+    action: str
+    decision: Decision
+    # Why its recorded result could not be applied, if it could not.
+    result_findings: tuple[Finding, ...]
+    # The holds that would have stopped the session here, or at a user's turn since the last call.
+    holds: tuple[Hold, ...]
+
+
+def replay(
+    policy: Policy, conversation: Conversation, now_us: int, attributes: Mapping[str, str]
+) -> Iterator[Judged]:
+    """Each conversation is its own session and subject, and shares nothing with the others."""
+    session = _Session(policy, conversation.id, now_us, attributes)
+    indexes = itertools.count()
+    for step in conversation.steps:
+        if isinstance(step, UserTurn):
+            session.hear(step.text)
+        else:
+            yield session.judge(step, next(indexes))
+
+
+class _Session:
+    def __init__(
+        self, policy: Policy, name: str, now_us: int, attributes: Mapping[str, str]
+    ) -> None:
+        self._desk = Desk(policy, now_us)
+        self._name = name
+        self._holds: list[Hold] = []
+        self._desk.run(commands.Open(name, bytes(16), name, dict(attributes)))
+
+    def hear(self, text: str) -> None:
+        data = commands.bounded(limits.EVENT_BYTES, data_json=json_text({"text": text}))
+        self._run(
+            commands.SendEvent(self._name, self._desk.next_id(), commands.USER_MESSAGE, **data)
+        )
+
+    def judge(self, call: ToolCall, index: int) -> Judged:
+        decision_id = self._desk.next_id()
+        proposal = commands.Propose(
+            self._name,
+            decision_id,
+            turn_id=str(call.turn),
+            action=call.action,
+            recorded=True,
+            **commands.bounded(limits.PROPOSAL_BYTES, params_json=call.params_json),
+        )
+        ticket = self._run(proposal).ticket
+        assert ticket
+        findings: tuple[Finding, ...] = ()
+        if ticket.grant:
+            settled = self._run(_report(decision_id, call)).ticket
+            assert settled and settled.settlement
+            findings = settled.settlement.findings
+        holds, self._holds = tuple(self._holds), []
+        return Judged(self._name, index, call.action, ticket.decision, findings, holds)
+
+    def _run(self, command: commands.Command) -> Reply:
+        """Run a command, then note and drop any hold: the recording carried on."""
+        reply = self._desk.run(command)
+        if holds := reply.session.holds:
+            self._holds += holds
+            items, key = self._desk.state.items, ("session", self._name)
+            status = replace(items[key].status, holds=(), corrections=0, strikes=())
+            items[key] = replace(items[key], status=status)
+            items.pop(("subject", self._name), None)
+            items.pop(("agent",), None)
+        return reply
+
+
+def _report(decision_id: str, call: ToolCall) -> commands.Report:
+    if call.result is None:
+        return commands.Report(decision_id, unknown="The recording has no result.")
+    if call.failed:
+        return commands.Report(decision_id, error=call.result)
+    return commands.Report(
+        decision_id, **commands.bounded(limits.RESULT_BYTES, result_text=call.result)
+    )

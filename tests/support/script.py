@@ -1,0 +1,81 @@
+"""A session on the bare engine, driven in the words that a policy's author would use."""
+
+import json
+
+from statelatch_sidecar.domain import commands
+from statelatch_sidecar.domain.times import SECOND_US
+from statelatch_sidecar.workbench.desk import Desk
+
+START_US = 1_715_803_200 * SECOND_US  # 2024-05-15T20:00:00Z
+
+
+def as_text(value):
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+class Script:
+    def __init__(self, policy, subject="u1", *, desk=None, session_id="s1", attributes=None):
+        self.desk = desk or Desk(policy, START_US)
+        self.id = session_id
+        self.records = []
+        self.run(commands.Open(session_id, b"salt" * 4, subject, attributes or {}))
+
+    def another(self, session_id, subject="u1"):
+        """A second session in the same sidecar."""
+        return Script(None, subject, desk=self.desk, session_id=session_id)
+
+    def run(self, command):
+        self.reply = self.desk.run(command)
+        self.records += self.reply.records
+        return self.reply
+
+    def propose(self, action="", params=None, **options):
+        """The decision. Its id is `self.last_id`. Params are a value, or JSON text."""
+        self.last_id = options.pop("decision_id", None) or self.desk.next_id()
+        text = None if params is None else as_text(params)
+        command = commands.Propose(
+            self.id, self.last_id, action=action, params_json=text, **options
+        )
+        return self.run(command).ticket.decision
+
+    def report(self, result="", *, of=None, **other):
+        """Report on the last proposal, or on the decision id `of`. Gives the settlement."""
+        content = other or {"result_text": as_text(result)}
+        return self.run(commands.Report(of or self.last_id, **content)).ticket.settlement
+
+    def do(self, action, params=None, result="", **options):
+        decision = self.propose(action, params, **options)
+        assert decision.verdict == "allow", decision.message
+        settlement = self.report(result)
+        assert not settlement.findings, settlement.findings
+        return settlement
+
+    def event(self, name, data=None):
+        text = None if data is None else as_text(data)
+        command = commands.SendEvent(self.id, self.desk.next_id(), name, data_json=text)
+        return self.run(command).ticket.decision
+
+    def wait(self, seconds):
+        self.desk.now_us += int(seconds * SECOND_US)
+        self.run(commands.Expire(self.id))
+
+    def ticket(self, decision_id=None):
+        return self.desk.state.ticket(decision_id or self.last_id)
+
+    @property
+    def session(self):
+        return self.run(commands.GetSession(self.id)).session
+
+    @property
+    def state(self):
+        return self.session.status.state
+
+    @property
+    def holds(self):
+        return [hold.cause for hold in self.session.holds]
+
+    def entity(self, name):
+        return self.desk.policy.entities[name].shape.with_zeros(self.session.entity(name).fields)
+
+    def kinds(self):
+        return [record.header.kind for record in self.records]
