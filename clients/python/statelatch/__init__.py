@@ -1,0 +1,23 @@
+"""The client of a Statelatch sidecar: propose an action, run its grant, report the outcome.
+
+`Client` blocks, and `AsyncClient` is the same for asyncio. `statelatch.v1` holds the gRPC stubs.
+"""
+
+from statelatch._asyncio import AsyncClient, AsyncSession
+from statelatch._blocking import Client, Session
+from statelatch._decisions import Decision, Grant
+from statelatch._errors import NoEffect, ReportError, SidecarError
+from statelatch._running import Result
+
+__all__ = [
+    "AsyncClient",
+    "AsyncSession",
+    "Client",
+    "Decision",
+    "Grant",
+    "NoEffect",
+    "ReportError",
+    "Result",
+    "Session",
+    "SidecarError",
+]

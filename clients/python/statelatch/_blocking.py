@@ -1,0 +1,94 @@
+"""The blocking client: the asyncio session's coroutines, run over a link that blocks."""
+
+import functools
+import inspect
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+
+from statelatch._asyncio import AsyncSession, Options, Tool, get_decision, open_session
+from statelatch._decisions import Decision
+from statelatch._links import ASYNC_TOOL, BlockingLink, finish
+from statelatch._payloads import Payload
+from statelatch._running import Result
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Client:
+    """A connection to a sidecar, which threads may share.
+
+    `address` is `HOST:PORT` or `unix:PATH`: by default $STATELATCH_SIDECAR, or 127.0.0.1:7433.
+    `token` is by default the text of the file $STATELATCH_TOKEN_FILE; a local agent needs none.
+    `timeout_s` bounds each call to the sidecar, with its retries. It does not bound a tool.
+    """
+
+    def __init__(
+        self, address: str | None = None, *, token: str | None = None, timeout_s: float = 10
+    ) -> None:
+        self._link = BlockingLink(address, token, timeout_s)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Disconnect. Sessions stay open."""
+        self._link.close()
+
+    def open_session(
+        self, session_id: str, *, subject: str = "", attributes: Mapping[str, str] | None = None
+    ) -> "Session":
+        """Start a session, or take up the one that was opened with the same arguments."""
+        return Session(finish(open_session(self._link, session_id, subject, attributes)))
+
+    def get_decision(self, decision_id: str) -> Decision:
+        """A decision as it now stands. It carries no grant, which may have been run already."""
+        return finish(get_decision(self._link, decision_id))
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncSession, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Session", P], T]:
+    @functools.wraps(method)
+    def call(self: "Session", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return finish(method(self._session, *args, **kwargs))
+
+    return call
+
+
+class Session:
+    """One conversation or task. `Client.open_session` makes it."""
+
+    def __init__(self, session: AsyncSession) -> None:
+        self._session = session
+        self.session_id = session.session_id
+
+    def run(
+        self, action: str, params: Payload, tool: Tool[T], **options: Unpack[Options]
+    ) -> Result[T]:
+        """Propose an action and, if it is granted, call `tool(grant)` and report the outcome."""
+        _check_blocks(tool)
+        return finish(self._session.run(action, params, tool, **options))
+
+    def run_output(self, model_output: str, tool: Tool[T], **options: Unpack[Options]) -> Result[T]:
+        """As `run`, for a model's raw output. `grant.action` tells the tool what to do."""
+        _check_blocks(tool)
+        return finish(self._session.run_output(model_output, tool, **options))
+
+    propose = _blocking(AsyncSession.propose)
+    propose_output = _blocking(AsyncSession.propose_output)
+    report = _blocking(AsyncSession.report)
+    report_error = _blocking(AsyncSession.report_error)
+    report_unknown = _blocking(AsyncSession.report_unknown)
+    send_event = _blocking(AsyncSession.send_event)
+    user_message = _blocking(AsyncSession.user_message)
+    get = _blocking(AsyncSession.get)
+    close = _blocking(AsyncSession.close)
+
+
+def _check_blocks(tool: object) -> None:
+    if inspect.iscoroutinefunction(tool):
+        raise TypeError(ASYNC_TOOL)

@@ -1,0 +1,118 @@
+"""Decisions and grants, and the one place where a reply becomes a right to run."""
+
+import json
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
+
+from google.protobuf import any_pb2
+from google.protobuf.message import Message
+
+from statelatch.v1 import decision_pb2 as pb
+
+M = TypeVar("M", bound=Message)
+Verdict: TypeAlias = Literal["allow", "deny", "review"]
+Outcome: TypeAlias = Literal["succeeded", "failed", "unknown"]
+
+_VERDICTS: dict[int, Verdict] = {pb.VERDICT_ALLOW: "allow", pb.VERDICT_REVIEW: "review"}
+_REASONS = {number: name.removeprefix("REASON_") for name, number in pb.Reason.items() if number}
+OUTCOMES: dict[int, Outcome] = {
+    pb.OUTCOME_SUCCEEDED: "succeeded",
+    pb.OUTCOME_FAILED: "failed",
+    pb.OUTCOME_UNKNOWN: "unknown",
+}
+_NOT_GRANTED = "The action was not granted, and did not run."
+
+
+@dataclass(frozen=True)
+class Grant:
+    """The right to run `action` once, with `params`. `decision_id` is the idempotency key."""
+
+    decision_id: str
+    action: str
+    # Params may hold secrets, so they stay out of logs.
+    params: dict[str, Any] = field(repr=False)
+    expire_time: datetime
+    _packed: any_pb2.Any = field(repr=False)
+
+    def unpack(self, kind: type[M]) -> M:
+        """The params as the action's own message."""
+        params = kind()
+        if not self._packed.Unpack(params):
+            raise TypeError(f"the params of `{self.action}` are not a {kind.DESCRIPTOR.full_name}")
+        return params
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The verdict on a proposal or an event. Run an action only when `grant` is set."""
+
+    decision_id: str
+    action: str
+    verdict: Verdict
+    # A `Reason` without its prefix, such as `GUARD_FAILED`. Empty on an allow.
+    reason: str
+    # Ready to hand to the model.
+    message: str
+    findings: tuple[pb.Finding, ...]
+    grant: Grant | None
+    duplicate: bool
+    outcome: Outcome | None
+    state: str
+    fingerprint: str
+    allowed_actions: tuple[str, ...]
+    held: bool
+
+    def __bool__(self) -> NoReturn:
+        # Otherwise `if session.propose(...)` would pass every denial.
+        raise TypeError("a decision is neither true nor false; test its `grant` or its `verdict`")
+
+
+def without_grant(reply: pb.Decision) -> Decision:
+    """A verdict that this client does not know is a denial."""
+    verdict = _VERDICTS.get(reply.verdict, "deny")
+    return Decision(
+        decision_id=reply.decision_id,
+        action=reply.action,
+        verdict=verdict,
+        reason=_REASONS.get(reply.reason, ""),
+        message=reply.message or ("" if verdict == "allow" else _NOT_GRANTED),
+        findings=tuple(reply.findings),
+        grant=None,
+        duplicate=reply.duplicate,
+        outcome=OUTCOMES.get(reply.outcome),
+        state=reply.state,
+        fingerprint=reply.fingerprint,
+        allowed_actions=tuple(reply.allowed_actions),
+        held=reply.held,
+    )
+
+
+def on_proposal(reply: pb.Decision, *, own_request_id: bool) -> Decision:
+    """The decision, with its grant when nobody can have run that yet.
+
+    A request id made for this one call is known to nobody else, so its duplicate is the call's own
+    retry after a lost reply. The caller's id may have been answered, and run, anywhere.
+    """
+    decision = without_grant(reply)
+    if decision.verdict != "allow":
+        return decision
+    if reply.HasField("grant") and (own_request_id or not reply.duplicate):
+        return replace(decision, grant=_grant(reply), duplicate=False)
+    if reply.duplicate:
+        outcome = f"Its outcome: {decision.outcome or 'not reported yet'}."
+        return replace(
+            decision, message=f"This was granted before, and is not run again. {outcome}"
+        )
+    return replace(decision, verdict="deny", message=_NOT_GRANTED)
+
+
+def _grant(reply: pb.Decision) -> Grant:
+    grant = reply.grant
+    return Grant(
+        decision_id=reply.decision_id,
+        action=grant.action,
+        params=json.loads(grant.params_json),
+        expire_time=grant.expire_time.ToDatetime(UTC),
+        _packed=grant.params,
+    )

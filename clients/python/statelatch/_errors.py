@@ -1,0 +1,42 @@
+"""What a call can raise, and the one exception that a tool raises on purpose."""
+
+from typing import Any
+
+import grpc
+
+
+class NoEffect(Exception):
+    """A tool raises this when it failed and certainly changed nothing.
+
+    Its text goes to the ledger and to the model. A timeout is never `NoEffect`.
+    """
+
+
+class SidecarError(Exception):
+    """A call failed, and gave no right to run anything. A denial is not an error.
+
+    `reason` is an `ErrorReason` without its prefix, such as `SESSION_NOT_FOUND`. It is
+    `UNREACHABLE` when no answer came, and empty when gRPC itself refused the call.
+    """
+
+    def __init__(self, message: str, code: grpc.StatusCode, reason: str) -> None:
+        super().__init__(message, code, reason)
+        self.code, self.reason = code, reason
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class ReportError(Exception):
+    """The tool ran, but its outcome may not have reached the sidecar. Do not run it again.
+
+    `value` is what the tool returned, or the `NoEffect` that it raised. A later report on
+    `decision_id` settles the grant.
+    """
+
+    def __init__(self, message: str, decision_id: str, value: Any) -> None:
+        super().__init__(message, decision_id, value)
+        self.decision_id, self.value = decision_id, value
+
+    def __str__(self) -> str:
+        return str(self.args[0])

@@ -1,0 +1,171 @@
+"""The line to a sidecar, and all that differs between blocking and asyncio.
+
+The rest of the client is written once, as coroutines over a `Link`. Those of a `BlockingLink`
+never suspend, so `finish` runs them to their end with no event loop.
+"""
+
+import asyncio
+import inspect
+import os
+import random
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import grpc
+from google.protobuf.message import Message
+
+from statelatch._errors import SidecarError
+from statelatch.v1.agent_service_pb2_grpc import AgentServiceStub
+
+T = TypeVar("T")
+
+_DEFAULT_ADDRESS = "127.0.0.1:7433"
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 1.0
+_NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+_OPTIONS = (
+    # `https_proxy` is there for the agent's own traffic, and must not carry grants and tokens.
+    ("grpc.enable_http_proxy", 0),
+    # By default gRPC waits up to two minutes before it dials a restarted sidecar.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # A session's entities can add up to more than the default of 4 MiB.
+    ("grpc.max_receive_message_length", -1),
+)
+ASYNC_TOOL = "Client cannot await a tool; use AsyncClient, or a tool that blocks"
+
+
+class Link(ABC):
+    def __init__(self, address: str | None, token: str | None, timeout_s: float) -> None:
+        if not 0 < timeout_s < float("inf"):
+            raise ValueError(f"timeout_s must be a positive number of seconds, not {timeout_s}")
+        self._address = address or os.environ.get("STATELATCH_SIDECAR") or _DEFAULT_ADDRESS
+        self._metadata = _authorization(token)
+        self._timeout_s = timeout_s
+
+    async def call(self, method: str, request: Message) -> Any:
+        """Every call is safe to repeat, so the same request goes again until the deadline."""
+        deadline = time.monotonic() + self._timeout_s
+        pause_s = _FIRST_PAUSE_S
+        failure: SidecarError | None = None
+        while True:
+            try:
+                # The first attempt fails at once and so learns why; the rest wait for a connection.
+                return await self._send(
+                    method,
+                    request,
+                    timeout=deadline - time.monotonic(),
+                    metadata=self._metadata,
+                    wait_for_ready=failure is not None,
+                )
+            except grpc.RpcError as error:
+                if not failure or error.code() is not grpc.StatusCode.DEADLINE_EXCEEDED:
+                    failure = self._failure(method, error)
+            passing = failure.code is grpc.StatusCode.UNAVAILABLE or failure.reason == "OVERLOADED"
+            if not passing or time.monotonic() + pause_s >= deadline:
+                raise failure
+            await self._sleep(random.uniform(pause_s / 2, pause_s))
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+
+    def _failure(self, method: str, error: grpc.RpcError) -> SidecarError:
+        trailers: Any = error.trailing_metadata() or ()
+        code, reason = error.code(), dict(tuple(trailers)).get("statelatch-reason", "")
+        if reason or code not in _NO_ANSWER:
+            return SidecarError(f"{method} failed: {error.details()}", code, reason)
+        silence = f"no answer from a sidecar at {self._address} within {self._timeout_s:g} s"
+        advice = "check that `statelatch serve` is listening there"
+        message = f"{method} failed: {silence}; {advice} ({error.details()})"
+        return SidecarError(message, code, "UNREACHABLE")
+
+    @abstractmethod
+    async def resolve(self, returned: object) -> Any:
+        """The value of what a tool returned."""
+
+    @abstractmethod
+    async def shield(self, work: Coroutine[Any, Any, T]) -> T:
+        """Do the work to its end, even if the caller is cancelled."""
+
+    @abstractmethod
+    async def _send(self, method: str, request: Message, **options: Any) -> Any: ...
+
+    @abstractmethod
+    async def _sleep(self, seconds: float) -> None: ...
+
+
+class BlockingLink(Link):
+    def __init__(self, address: str | None, token: str | None, timeout_s: float) -> None:
+        super().__init__(address, token, timeout_s)
+        self._channel = grpc.insecure_channel(self._address, _OPTIONS)
+        self._stub = AgentServiceStub(self._channel)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    async def resolve(self, returned: object) -> Any:
+        if inspect.iscoroutine(returned):
+            returned.close()
+        if inspect.isawaitable(returned):
+            raise TypeError(ASYNC_TOOL)
+        return returned
+
+    async def shield(self, work: Coroutine[Any, Any, T]) -> T:
+        return await work
+
+    async def _send(self, method: str, request: Message, **options: Any) -> Any:
+        return getattr(self._stub, method)(request, **options)
+
+    async def _sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+class AsyncLink(Link):
+    def __init__(self, address: str | None, token: str | None, timeout_s: float) -> None:
+        super().__init__(address, token, timeout_s)
+        self._channel: grpc.aio.Channel | None = None
+        self._shielded: set[asyncio.Task[Any]] = set()
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._shielded, return_exceptions=True)
+        if self._channel:
+            await self._channel.close()
+
+    async def resolve(self, returned: object) -> Any:
+        return await returned if inspect.isawaitable(returned) else returned
+
+    async def shield(self, work: Coroutine[Any, Any, T]) -> T:
+        task = asyncio.create_task(work)
+        self._shielded.add(task)
+        task.add_done_callback(self._shielded.discard)
+        return await asyncio.shield(task)
+
+    async def _send(self, method: str, request: Message, **options: Any) -> Any:
+        # A channel belongs to the loop that makes it, and a client may be older than its loop.
+        if not self._channel:
+            self._channel = grpc.aio.insecure_channel(self._address, _OPTIONS)
+            self._stub = AgentServiceStub(self._channel)
+        return await getattr(self._stub, method)(request, **options)
+
+    async def _sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+
+def finish(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine whose link is a `BlockingLink`."""
+    try:
+        work.send(None)
+    except StopIteration as end:
+        return cast(T, end.value)
+    raise AssertionError("a blocking link never suspends")
+
+
+def _authorization(token: str | None) -> tuple[tuple[str, str], ...]:
+    if token is None:
+        if not (path := os.environ.get("STATELATCH_TOKEN_FILE")):
+            return ()
+        token = Path(path).read_text(encoding="utf-8-sig")
+    token = token.strip()
+    if not (token and token.isascii() and token.isprintable()):
+        raise ValueError("a token must be one line of ASCII text, as in admin.token")
+    return (("authorization", f"Bearer {token}"),)

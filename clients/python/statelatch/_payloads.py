@@ -1,0 +1,83 @@
+"""Params, event data and results, as the contract carries them."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from datetime import date, time
+from decimal import Decimal
+from typing import Any, TypeAlias
+from uuid import UUID
+
+from google.protobuf import any_pb2, text_format
+from google.protobuf.message import Message
+
+from statelatch.v1 import agent_service_pb2 as pb
+
+# A string is JSON text, as a model writes a call's arguments.
+Payload: TypeAlias = Mapping[str, Any] | Message | str | None
+
+# Over the 1 MiB that the sidecar keeps of a report, and under the 4 MiB that it receives. A longer
+# text is thus recorded as too long, where gRPC would refuse it and leave the outcome unknown.
+_REPORT_BYTES = 3 * 1024 * 1024
+
+
+def call(action: str, params: Payload) -> pb.Call:
+    if isinstance(params, Message):
+        return pb.Call(action=sendable(action), params=_packed(params))
+    return pb.Call(action=sendable(action), params_json=as_text({} if params is None else params))
+
+
+def event(name: str, data: Payload) -> pb.SendEventRequest:
+    if isinstance(data, Message):
+        return pb.SendEventRequest(event=name, data=_packed(data))
+    return pb.SendEventRequest(event=name, data_json=as_text({} if data is None else data))
+
+
+def result(value: object) -> pb.ReportRequest:
+    if isinstance(value, Message):
+        return pb.ReportRequest(result=_packed(value))
+    return pb.ReportRequest(result_text=_cut(as_text(value)))
+
+
+def error(text: str) -> pb.ReportRequest:
+    return pb.ReportRequest(error=_cut(sendable(text)))
+
+
+def unknown(text: str) -> pb.ReportRequest:
+    return pb.ReportRequest(unknown=_cut(sendable(text)))
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, Message):
+        return text_format.MessageToString(value, as_utf8=True, as_one_line=True)
+    if isinstance(value, str):
+        return sendable(value)
+    return sendable(json.dumps(value, ensure_ascii=False, default=_plain))
+
+
+def sendable(text: str) -> str:
+    """Protobuf cannot carry a lone surrogate, so it goes as its escape for the sidecar to judge."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Decimal | UUID):
+        return str(value)
+    raise TypeError(f"a value of type {type(value).__name__} has no JSON form")
+
+
+def _cut(text: str) -> str:
+    return text.encode()[:_REPORT_BYTES].decode(errors="ignore")
+
+
+def _packed(message: Message) -> any_pb2.Any:
+    # A repeated request must have the same bytes, whatever the order of its maps.
+    packed = any_pb2.Any()
+    packed.Pack(message, deterministic=True)
+    return packed

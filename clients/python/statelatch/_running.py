@@ -1,0 +1,104 @@
+"""Running a grant: call the tool at most once, and report what came of it."""
+
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from statelatch import _payloads as payloads
+from statelatch._decisions import OUTCOMES, Decision, Grant, Outcome
+from statelatch._errors import NoEffect, ReportError
+from statelatch._links import Link
+from statelatch.v1 import agent_service_pb2 as pb
+from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE, ENTITY_VIEW_UNSPECIFIED
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Result(Generic[T]):
+    """What came of a proposal, and of its tool if that ran."""
+
+    decision: Decision
+    # Ready to hand to the model: why the tool did not run, why it failed, or what it returned.
+    message: str
+    # What the tool returned. None when it did not run, or raised `NoEffect`.
+    value: T | None = None
+    # The sidecar's answer to the report. None when the tool did not run.
+    report: pb.ReportResponse | None = field(default=None, repr=False)
+
+    @property
+    def ran(self) -> bool:
+        """This call ran the tool."""
+        return self.report is not None
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """As the sidecar settled it. On a duplicate, that of the first run."""
+        return OUTCOMES.get(self.report.outcome) if self.report else self.decision.outcome
+
+    @property
+    def held(self) -> bool:
+        """The session waits for a person: stop, and tell the user."""
+        return self.report.session.HasField("hold") if self.report else self.decision.held
+
+
+async def run(link: Link, decision: Decision, tool: Callable[[Grant], object]) -> Result[Any]:
+    grant = decision.grant
+    if grant is None:
+        return Result(decision, decision.message)
+    try:
+        value = await link.resolve(tool(grant))
+    except NoEffect as failure:
+        text = str(failure) or "The action failed, and had no effect."
+        reply = await _deliver(link, grant, payloads.error(text), failure)
+        return Result(decision, _with_findings(text, reply), None, reply)
+    except BaseException as error:
+        await _report_unknown(link, grant, error)
+        raise
+
+    try:
+        request = payloads.result(value)
+    except Exception as error:
+        # The value may say that the action worked or that it did not; a later report can tell.
+        problem = f"`{grant.action}` ran, but its result cannot be serialised: {error}"
+        unreported = ReportError(problem, grant.decision_id, value)
+        await _report_unknown(link, grant, unreported)
+        raise unreported from error
+    text = request.result_text or payloads.as_text(value)
+    reply = await _deliver(link, grant, request, value)
+    return Result(decision, _with_findings(text, reply), value, reply)
+
+
+async def report(
+    link: Link, decision_id: str, request: pb.ReportRequest, *, entities: bool = False
+) -> pb.ReportResponse:
+    request.decision_id = decision_id
+    request.entity_view = ENTITY_VIEW_UNSPECIFIED if entities else ENTITY_VIEW_NONE
+    reply: pb.ReportResponse = await link.shield(link.call("Report", request))
+    return reply
+
+
+async def _deliver(
+    link: Link, grant: Grant, request: pb.ReportRequest, value: object
+) -> pb.ReportResponse:
+    try:
+        return await report(link, grant.decision_id, request)
+    except Exception as error:
+        problem = f"`{grant.action}` ran, but its report was not delivered: {error}"
+        raise ReportError(problem, grant.decision_id, value) from error
+
+
+async def _report_unknown(link: Link, grant: Grant, error: BaseException) -> None:
+    """A failure here must not hide `error`, and an unreported grant ends as unknown anyway."""
+    why = "".join(traceback.format_exception_only(error)).strip()
+    note = f"The outcome of `{grant.action}` (decision {grant.decision_id}) is unknown."
+    try:
+        await report(link, grant.decision_id, payloads.unknown(why))
+    except Exception as failure:
+        note += f" The sidecar was not told: {failure}"
+    error.add_note(note)
+
+
+def _with_findings(text: str, reply: pb.ReportResponse) -> str:
+    return "\n".join([text, *(finding.message for finding in reply.findings)])
