@@ -14,6 +14,12 @@ COMMANDS = {
     "serve": "run the sidecar",
     "check": "report everything that is wrong with a policy",
     "replay": "judge recorded conversations by a policy",
+    "verify": "check that the ledger is intact",
+    "watch": "print records as they are written",
+    "show": "show a session, or a decision with all that led to it",
+    "diff": "compare a session at two moments",
+    "blame": "show who last wrote each field, and why",
+    "export": "print records as JSON Lines",
 }
 
 

@@ -1,6 +1,18 @@
 """Text for a terminal."""
 
-from collections.abc import Sequence
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from enum import IntEnum
+
+
+class Colour(IntEnum):
+    BOLD = 1
+    DIM = 2
+    RED = 31
+    GREEN = 32
+    YELLOW = 33
 
 
 def count(number: int, noun: str) -> str:
@@ -10,6 +22,34 @@ def count(number: int, noun: str) -> str:
 def printable(text: str) -> str:
     """One line, in which a model's or a user's text cannot act on the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def literal(value: object) -> str:
+    """A value as JSON for a person. It has yet to be made `printable`."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def tinted(text: str, colour: Colour | None) -> str:
+    if colour is None or not sys.stdout.isatty() or os.environ.get("NO_COLOR"):
+        return text
+    return f"\x1b[{colour}m{text}\x1b[0m"
+
+
+def heading(title: str) -> str:
+    return tinted(printable(title), Colour.BOLD)
+
+
+def labelled(**values: str) -> Iterator[str]:
+    """An indented line for each value that is not empty, with the values aligned."""
+    shown = {label.replace("_", " "): value for label, value in values.items() if value}
+    width = max(map(len, shown), default=0)
+    return (f"  {label:{width}}  {printable(value)}" for label, value in shown.items())
+
+
+def section(title: str, lines: Iterable[str]) -> list[str]:
+    """Nothing, when there are no lines."""
+    body = list(lines)
+    return ["", heading(title), *body] if body else []
 
 
 def table(rows: Sequence[Sequence[str | int]]) -> str:

@@ -1,0 +1,110 @@
+"""Calling a running sidecar: where it is, the token to show it, and its errors in a line."""
+
+import argparse
+import re
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from statelatch_sidecar.cli.exits import Stop
+from statelatch_sidecar.cli.options import DEFAULT_ADDRESS, DEFAULT_DATA, variable
+from statelatch_sidecar.cli.text import printable
+
+_OPTIONS = (
+    # One record, fetched whole, may be of any size.
+    ("grpc.max_receive_message_length", -1),
+    # The token travels in plain text, so it goes to the address that was named and no other.
+    ("grpc.enable_http_proxy", 0),
+    # Despite its name, this is how long one attempt to connect may take.
+    ("grpc.min_reconnect_backoff_ms", 5_000),
+    ("grpc.max_reconnect_backoff_ms", 2_000),
+    # A stream has no deadline, nor has a long check, so pings find a sidecar that has vanished.
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+
+
+class Unavailable(Stop):
+    """The same call may succeed later."""
+
+
+def add_connection(parser: argparse.ArgumentParser, data_help: str) -> None:
+    group = parser.add_argument_group(
+        "connection", "Also STATELATCH_SIDECAR, STATELATCH_TOKEN_FILE and STATELATCH_DATA."
+    )
+    group.add_argument("--sidecar", metavar="ADDRESS", help="a sidecar, as HOST:PORT or unix:PATH")
+    group.add_argument(
+        "--token-file",
+        metavar="FILE",
+        help="the token to show it (default: admin.token in the data folder)",
+    )
+    group.add_argument("--data", metavar="FOLDER", help=f"{data_help} (default: {DEFAULT_DATA})")
+
+
+def data_folder(options: argparse.Namespace) -> Path:
+    return Path(options.data or variable("DATA", DEFAULT_DATA))
+
+
+class Connection:
+    """Make any service's stub on `channel`, and pass its methods to `call` or `stream`."""
+
+    def __init__(self, address: str, channel: grpc.aio.Channel, token_file: Path) -> None:
+        self.address = address
+        self.channel = channel
+        self._token_file = token_file
+        self._metadata = (("authorization", f"Bearer {_read_token(token_file)}"),)
+
+    async def call(self, method: Any, request: object) -> Any:
+        with self._explained():
+            return await method(request, metadata=self._metadata)
+
+    async def stream(self, method: Any, request: object) -> AsyncIterator[Any]:
+        with self._explained():
+            async for response in method(request, metadata=self._metadata):
+                yield response
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.aio.AioRpcError as error:
+            raise self._stop(error) from None
+
+    def _stop(self, error: grpc.aio.AioRpcError) -> Stop:
+        code, details = error.code(), printable(error.details() or "")
+        if code in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
+            refusal = f"the sidecar at {self.address} refuses the token in {self._token_file}"
+            return Stop(f"{refusal}; name its admin.token with --token-file")
+        if "statelatch-reason" in (error.trailing_metadata() or ()):
+            return Unavailable(details) if code is grpc.StatusCode.UNAVAILABLE else Stop(details)
+        if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+            advice = "start it with `statelatch serve`, or name another with --sidecar"
+            return Unavailable(f"no sidecar answers at {self.address}; {advice}")
+        advice = "check that it is a sidecar of this release"
+        return Stop(f"{self.address} answered {code.name} ({details}); {advice}")
+
+
+@asynccontextmanager
+async def connect(options: argparse.Namespace) -> AsyncIterator[Connection]:
+    address = options.sidecar or variable("SIDECAR", DEFAULT_ADDRESS)
+    if not re.fullmatch(r"unix:.+|[^/\s]+:[0-9]{1,5}", address):
+        raise Stop(f"`{printable(address)}` is not an address; write HOST:PORT or unix:PATH")
+    token_file = (
+        options.token_file or variable("TOKEN_FILE") or data_folder(options) / "admin.token"
+    )
+    async with grpc.aio.insecure_channel(address, options=_OPTIONS) as channel:
+        yield Connection(address, channel, Path(token_file))
+
+
+def _read_token(path: Path) -> str:
+    advice = "name the sidecar's admin.token with --token-file"
+    try:
+        token = path.read_text(encoding="utf-8-sig", errors="replace").strip()
+    except OSError as error:
+        raise Stop(f"cannot read a token from {path}: {error.strerror}; {advice}") from None
+    if not re.fullmatch("[ -~]{1,4096}", token):
+        raise Stop(f"{path} does not hold a token, which is one line of ASCII; {advice}")
+    return token

@@ -1,0 +1,130 @@
+"""Reading the ledger through `AuditService`, whether a sidecar answers or a folder does."""
+
+import argparse
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from typing import Any, Protocol
+
+from statelatch.v1 import audit_service_pb2 as pb
+from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
+from statelatch.v1.record_pb2 import LedgerRecord, RecordFilter
+from statelatch_sidecar.cli.connection import Connection, add_connection, connect, data_folder
+from statelatch_sidecar.cli.exits import FINDING, Stop
+from statelatch_sidecar.cli.options import variable
+from statelatch_sidecar.cli.records import Record
+
+
+class Damaged(Stop):
+    """The database file is there, and cannot be read."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, FINDING)
+
+
+class Audit(Protocol):
+    """Every failure is a `Stop`."""
+
+    name: str
+
+    async def call(self, rpc: str, request: object) -> Any: ...
+
+    def watch(self, request: pb.WatchRecordsRequest) -> AsyncIterator[pb.WatchRecordsResponse]: ...
+
+
+class Ledger:
+    def __init__(self, audit: Audit, *, reveal: bool) -> None:
+        self.audit = audit
+        self._reveal = reveal
+
+    async def record(self, sequence: int, chain: int = 0) -> Record:
+        request = pb.GetRecordRequest(chain=chain, sequence=sequence, reveal=self._reveal)
+        return Record.of((await self.audit.call("GetRecord", request)).record)
+
+    async def whole(self, page: Iterable[LedgerRecord]) -> list[Record]:
+        return [
+            await self.record(sent.sequence, sent.chain) if sent.body_omitted else Record.of(sent)
+            for sent in page
+        ]
+
+    async def records(self, wanted: RecordFilter) -> AsyncIterator[Record]:
+        request = pb.ListRecordsRequest(filter=wanted, page_size=1000, reveal=self._reveal)
+        async for page in self._pages("ListRecords", request):
+            for record in await self.whole(page.records):
+                yield record
+
+    async def diff(
+        self, session_id: str, start: pb.Moment | None, end: pb.Moment | None
+    ) -> pb.DiffSessionResponse:
+        """Every page in one. With no start, it holds each cell that was written by the end."""
+        await self.require(start)
+        await self.require(end)
+        request = pb.DiffSessionRequest(
+            session_id=session_id, start=start, end=end, reveal=self._reveal
+        )
+        whole = pb.DiffSessionResponse()
+        async for page in self._pages("DiffSession", request):
+            whole.MergeFrom(page)
+        return whole
+
+    async def require(self, moment: pb.Moment | None) -> None:
+        """A record that does not exist is a slip of the hand, and must not pass for "now"."""
+        if moment and moment.sequence:
+            await self.record(moment.sequence)
+
+    async def _pages(
+        self, rpc: str, request: pb.ListRecordsRequest | pb.DiffSessionRequest
+    ) -> AsyncIterator[Any]:
+        while True:
+            page = await self.audit.call(rpc, request)
+            yield page
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+
+def add_ledger(parser: argparse.ArgumentParser, *, reveal: bool) -> None:
+    if reveal:
+        parser.add_argument("--reveal", action="store_true", help="show `debug_redact` values")
+    parser.set_defaults(reveal=False)
+    add_connection(parser, "the data folder, which is read directly when no sidecar is named")
+
+
+def with_ledger(
+    command: Callable[[Ledger, argparse.Namespace], Awaitable[int]],
+) -> Callable[[argparse.Namespace], int]:
+    """Make a command's `run` of a coroutine that reads the ledger."""
+
+    async def opened(options: argparse.Namespace) -> int:
+        async with _open(options) as audit:
+            return await command(Ledger(audit, reveal=options.reveal), options)
+
+    return lambda options: asyncio.run(opened(options))
+
+
+class _Sidecar:
+    def __init__(self, connection: Connection) -> None:
+        self.name = connection.address
+        self._connection = connection
+        self._stub = AuditServiceStub(connection.channel)
+
+    async def call(self, rpc: str, request: object) -> Any:
+        return await self._connection.call(getattr(self._stub, rpc), request)
+
+    def watch(self, request: pb.WatchRecordsRequest) -> AsyncIterator[pb.WatchRecordsResponse]:
+        return self._connection.stream(self._stub.WatchRecords, request)
+
+
+@asynccontextmanager
+async def _open(options: argparse.Namespace) -> AsyncIterator[Audit]:
+    # A flag outranks a variable, so `--data` means that folder whatever the environment says.
+    implied = options.token_file or variable("SIDECAR") or variable("TOKEN_FILE")
+    if options.sidecar or (implied and not options.data):
+        async with connect(options) as connection:
+            yield _Sidecar(connection)
+    else:
+        # This brings in the whole engine, which a sidecar's client has no use for.
+        from statelatch_sidecar.cli.folder import open_folder
+
+        async with open_folder(data_folder(options)) as folder:
+            yield folder

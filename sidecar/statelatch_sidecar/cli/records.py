@@ -1,0 +1,88 @@
+"""A record as the commands hold it, which is also how they print it as JSON."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC
+from typing import Any, Self
+
+from statelatch.v1.decision_pb2 import Outcome, Reason, Verdict
+from statelatch.v1.record_pb2 import LedgerRecord, RecordKind, Source
+
+
+@dataclass(frozen=True)
+class Record:
+    """`statelatch.v1.LedgerRecord` explains each member."""
+
+    chain: int
+    sequence: int
+    time: str
+    kind: str
+    session_id: str
+    decision_id: str
+    action: str
+    verdict: str
+    reason: str
+    outcome: str
+    actor: str
+    source: str
+    policy_version: str
+    state_before: str
+    state_after: str
+    fingerprint_before: str
+    fingerprint_after: str
+    message: str
+    body: dict[str, Any]
+    header: str
+    hash: str
+    previous_hash: str
+
+    @classmethod
+    def of(cls, sent: LedgerRecord) -> Self:
+        return cls(
+            chain=sent.chain,
+            sequence=sent.sequence,
+            time=timestamp(sent.time),
+            kind=word(RecordKind, sent.kind),
+            session_id=sent.session_id,
+            decision_id=sent.decision_id,
+            action=sent.action,
+            verdict=word(Verdict, sent.verdict),
+            reason=word(Reason, sent.reason).upper(),
+            outcome=word(Outcome, sent.outcome),
+            actor=sent.actor,
+            source=word(Source, sent.source),
+            policy_version=sent.policy_version,
+            state_before=sent.state_before,
+            state_after=sent.state_after,
+            fingerprint_before=sent.fingerprint_before,
+            fingerprint_after=sent.fingerprint_after,
+            message=sent.message,
+            body=json.loads(sent.body_json or "{}"),
+            header=sent.header.decode(),
+            hash=sent.hash.hex(),
+            previous_hash=sent.previous_hash.hex(),
+        )
+
+    @property
+    def second(self) -> str:
+        """Its time, for a person."""
+        return f"{self.time.partition('.')[0]}Z"
+
+
+def timestamp(sent: Any) -> str:
+    """Of one width and zone, so that times compare as their texts do."""
+    text: str = sent.ToDatetime(UTC).isoformat(timespec="microseconds")
+    return text.replace("+00:00", "Z")
+
+
+def word(enum: Any, number: int) -> str:
+    """`allow` for VERDICT_ALLOW, nothing for unspecified, the number for a later release's."""
+    if number not in enum.values():
+        return str(number)
+    name: str = enum.Name(number).removeprefix(enum.Name(0).removesuffix("UNSPECIFIED"))
+    return name.lower() if number else ""
+
+
+def json_line(value: object) -> str:
+    """All ASCII, so it is as safe in a terminal as in a file. Integers keep every digit."""
+    return json.dumps(value, default=vars, separators=(",", ":"))

@@ -1,0 +1,36 @@
+"""Show a session, now or at a past moment, or one decision with all that led to it."""
+
+import argparse
+
+from statelatch.v1.record_pb2 import RecordFilter
+from statelatch_sidecar.cli.exits import SUCCESS, Stop
+from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
+from statelatch_sidecar.cli.records import json_line
+from statelatch_sidecar.cli.selection import moment, name
+from statelatch_sidecar.cli.show_decision import DecisionView
+from statelatch_sidecar.cli.show_session import SessionView
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("id", type=name, metavar="ID", help="a session's id, or a decision's")
+    parser.add_argument(
+        "--at",
+        type=moment,
+        metavar="MOMENT",
+        help="for a session: a record's number, or a time with its offset (default: now)",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_ledger(parser, reveal=True)
+
+
+@with_ledger
+async def run(ledger: Ledger, options: argparse.Namespace) -> int:
+    view: DecisionView | SessionView
+    if records := [found async for found in ledger.records(RecordFilter(decision_id=options.id))]:
+        if options.at:
+            raise Stop(f"`{options.id}` is a decision, and --at is for a session; leave it out")
+        view = await DecisionView.read(ledger, records)
+    else:
+        view = await SessionView.read(ledger, options.id, options.at)
+    print(json_line(view.as_json()) if options.json else "\n".join(view.lines()))
+    return SUCCESS

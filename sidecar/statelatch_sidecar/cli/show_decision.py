@@ -1,0 +1,123 @@
+"""One decision, with all that led to it and all that followed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+from statelatch.v1.audit_service_pb2 import Moment
+from statelatch.v1.record_pb2 import RecordFilter
+from statelatch_sidecar.cli import timeline
+from statelatch_sidecar.cli.cells import Cell, Change, cell_path
+from statelatch_sidecar.cli.ledger import Ledger
+from statelatch_sidecar.cli.records import Record
+from statelatch_sidecar.cli.text import heading, labelled, literal, printable, section
+
+
+@dataclass(frozen=True)
+class DecisionView:
+    record: Record
+    earlier: list[Record]
+    # By each name that it read, the cells as it found them. One that nothing had written has none.
+    reads: dict[str, list[Cell]]
+    followed: list[Record]
+
+    @classmethod
+    async def read(cls, ledger: Ledger, records: list[Record]) -> Self:
+        """From the records that carry the decision's id."""
+        record, *followed = records
+        earlier = []
+        async for found in ledger.records(RecordFilter(session_id=record.session_id)):
+            if found.sequence >= record.sequence:
+                break
+            earlier.append(found)
+        # The decision's own record already holds what it reserved.
+        before = Moment(sequence=record.sequence - 1)
+        cells = list(Cell.all_in(await ledger.diff(record.session_id, None, before)))
+        reads = {
+            name: [cell for cell in cells if cell.change.within(name)]
+            for name in record.body["decision"].get("reads", ())
+        }
+        return cls(record, earlier, reads, followed)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "decision_id": self.record.decision_id,
+            "record": self.record,
+            "reads": {name: [c.as_json() for c in cells] for name, cells in self.reads.items()},
+            "earlier": self.earlier,
+            "followed": self.followed,
+        }
+
+    def lines(self) -> Iterator[str]:
+        record = self.record
+        moved = "" if record.state_after == record.state_before else f" → {record.state_after}"
+        yield heading(f"Decision {record.decision_id}")
+        yield from labelled(
+            verdict=timeline.ruling(record),
+            message=record.message,
+            session=record.session_id,
+            state=record.state_before + moved,
+            when=f"{record.second}, record {record.sequence}",
+            who=f"{record.actor} (source: {record.source})",
+            policy=record.policy_version,
+        )
+        yield from section("Event" if record.kind == "event" else "Proposal", self._proposal())
+        yield from section("Findings", self._findings())
+        yield from section("Fields read, as they were then", self._reads())
+        yield from section("Values computed", self._lets())
+        yield from section("Fields written", self._writes())
+        yield from section("Earlier in the session", timeline.lines(self.earlier))
+        yield from section("What followed", self._followed())
+
+    def _proposal(self) -> Iterator[str]:
+        """What the sidecar made of it, and the raw text where that says more."""
+        command, decision = self.record.body["command"], self.record.body["decision"]
+        is_event = self.record.kind == "event"
+        name, content = ("event", "data") if is_event else ("action", "params")
+        sent = {
+            name: self.record.action or command.get(name),
+            content: decision.get("params", command.get(f"{content}_json")),
+            "model_output": command.get("model_output"),
+            "oversize_bytes": command.get("oversize_bytes"),
+            "confidence": decision.get("confidence"),
+            "risk": command.get("risk"),
+            "request_id": command.get("request_id"),
+            "turn_id": command.get("turn_id"),
+        }
+        return labelled(**{label: _plain(value) for label, value in sent.items()})
+
+    def _findings(self) -> Iterator[str]:
+        for finding in self.record.body["decision"].get("findings", ()):
+            effect = finding.get("effect", "deny") + ", shadow" * finding.get("shadow", False)
+            yield printable(f"  {finding['rule']} ({effect}): {finding['message']}")
+            if "expected" in finding:
+                place = f"{finding['field']}: " if "field" in finding else ""
+                yield printable(f"      {place}expected {finding['expected']}")
+
+    def _reads(self) -> Iterator[str]:
+        for name, cells in self.reads.items():
+            if not cells:
+                yield printable(f"  {name} had never been written")
+            for cell in cells:
+                yield printable(f"  {cell.change.path} {cell.change.left}")
+                yield printable(f"      {cell.origin(self.record.session_id)}")
+
+    def _lets(self) -> Iterator[str]:
+        body = self.record.body
+        for let in (body.get("review") or body.get("grant") or {}).get("lets", ()):
+            yield printable(f"  {cell_path(let['name'], let.get('key'))} = {literal(let['value'])}")
+
+    def _writes(self) -> Iterator[str]:
+        for change in Change.all_in(self.record):
+            for path, old, new in change.narrowed():
+                yield printable(f"  {path}: {timeline.transition(old, new)}")
+
+    def _followed(self) -> Iterator[str]:
+        yield from timeline.lines(self.followed, whole=True)
+        if not any(record.kind in ("outcome", "review") for record in self.followed):
+            for waiting in self.record.body.keys() & {"grant", "review"}:
+                yield f"  Its {waiting} is still open."
+
+
+def _plain(value: Any) -> str:
+    return "" if value is None else value if isinstance(value, str) else literal(value)

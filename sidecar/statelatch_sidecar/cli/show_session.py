@@ -1,0 +1,121 @@
+"""A session as it stood at one moment."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+from statelatch.v1.audit_service_pb2 import Moment
+from statelatch.v1.record_pb2 import RecordFilter
+from statelatch_sidecar.cli import timeline
+from statelatch_sidecar.cli.cells import Cell, Change
+from statelatch_sidecar.cli.exits import Stop
+from statelatch_sidecar.cli.ledger import Ledger
+from statelatch_sidecar.cli.records import Record, timestamp
+from statelatch_sidecar.cli.text import heading, labelled, literal, printable, section
+
+_LATEST_RECORDS = 10
+
+
+@dataclass(frozen=True)
+class SessionView:
+    # The session's own records up to the moment. The first opened it.
+    records: list[Record]
+    # The last record by then that concerns it, which may be another session's shared write.
+    sequence: int
+    values: list[Change]
+
+    @classmethod
+    async def read(cls, ledger: Ledger, session_id: str, at: Moment | None) -> Self:
+        await ledger.require(at)
+        wanted = RecordFilter(session_id=session_id, include_shared=True)
+        own, sequence = [], 0
+        async for record in ledger.records(wanted):
+            if record.session_id == session_id:
+                own.append(record)
+            if _by(at, record):
+                sequence = record.sequence
+        if not own:
+            advice = "`statelatch watch` prints the ids of both"
+            raise Stop(printable(f"the ledger has no session or decision `{session_id}`; {advice}"))
+        if sequence < own[0].sequence:
+            opened = f"record {own[0].sequence}, {own[0].time}"
+            raise Stop(printable(f"`{session_id}` was not open yet; it opened at {opened}"))
+        # Asked for by number, so that the entities fit the records while the session goes on.
+        cells = Cell.all_in(await ledger.diff(session_id, None, Moment(sequence=sequence)))
+        values = [cell.change for cell in cells if cell.change.new is not None]
+        return cls([record for record in own if record.sequence <= sequence], sequence, values)
+
+    @property
+    def holds(self) -> list[Record]:
+        """The record of each hold that arose in the session and is not lifted."""
+        latest = {r.body["hold"]["hold_id"]: r for r in self.records if "hold" in r.body}
+        return [record for record in latest.values() if record.kind == "hold"]
+
+    @property
+    def pending(self) -> list[Record]:
+        """The record of each grant or review that is open."""
+        turns = (r for r in self.records if r.kind in ("decision", "review", "outcome"))
+        latest = {record.decision_id: record for record in turns}
+        return [record for record in latest.values() if record.body.keys() & {"grant", "review"}]
+
+    @property
+    def closed(self) -> bool:
+        return any(record.kind == "session_closed" for record in self.records)
+
+    def as_json(self) -> dict[str, Any]:
+        first, last = self.records[0], self.records[-1]
+        entities: dict[str, Any] = {}
+        for cell in self.values:
+            entity = entities.setdefault(cell.entity, {"shared_key": cell.shared_key, "value": {}})
+            if cell.key is None:
+                entity["value"][cell.field] = cell.new
+            else:
+                entity["value"].setdefault(cell.field, {})[cell.key] = cell.new
+        return {
+            "session_id": first.session_id,
+            "sequence": self.sequence,
+            "subject": first.body["command"].get("subject", ""),
+            "attributes": first.body["command"].get("attributes", {}),
+            "state": last.state_after,
+            "fingerprint": last.fingerprint_after,
+            "closed": self.closed,
+            "policy_version": last.policy_version,
+            "create_time": first.time,
+            "last_active_time": last.time,
+            "holds": [record.body["hold"] for record in self.holds],
+            "open_decision_ids": [record.decision_id for record in self.pending],
+            "entities": entities,
+        }
+
+    def lines(self) -> Iterator[str]:
+        first, last = self.records[0], self.records[-1]
+        opening = first.body["command"]
+        yield heading(f"Session {first.session_id}, after record {self.sequence}")
+        yield from labelled(
+            subject=opening.get("subject", ""),
+            attributes=literal(opening["attributes"]) if "attributes" in opening else "",
+            state=last.state_after + ", held" * bool(self.holds) + ", closed" * self.closed,
+            fingerprint=last.fingerprint_after,
+            policy=last.policy_version,
+            opened=first.second,
+            last_active=last.second,
+        )
+        yield from section("Holds", timeline.lines(self.holds))
+        yield from section("Open grants and reviews", timeline.lines(self.pending))
+        yield from section("Entities", self._entities())
+        latest = self.records[-_LATEST_RECORDS:]
+        title = f"Its records (the last {len(latest)} of {len(self.records):,})"
+        yield from section(title, timeline.lines(latest))
+
+    def _entities(self) -> Iterator[str]:
+        for cell in self.values:
+            shared = f"  (shared by {cell.shared_key})" if cell.shared_key else ""
+            yield printable(f"  {cell.path} = {literal(cell.new)}{shared}")
+
+
+def _by(at: Moment | None, record: Record) -> bool:
+    if at is None:
+        return True
+    if at.HasField("time"):
+        return record.time <= timestamp(at.time)
+    return record.sequence <= at.sequence

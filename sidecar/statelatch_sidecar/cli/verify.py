@@ -1,0 +1,72 @@
+"""Check the ledger's hash chain, and the stored state against it. Safe beside a running sidecar.
+
+The exit status is 0 when the ledger is intact, and 1 when it is not or its file cannot be read.
+"""
+
+import argparse
+from collections.abc import Iterator
+
+from statelatch.v1 import audit_service_pb2 as pb
+from statelatch_sidecar.cli.exits import FINDING, SUCCESS
+from statelatch_sidecar.cli.ledger import Damaged, Ledger, add_ledger, with_ledger
+from statelatch_sidecar.cli.records import json_line
+from statelatch_sidecar.cli.text import count, printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--decisions",
+        action="store_true",
+        help="also derive every decision again from its recorded input and policy",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_ledger(parser, reveal=False)
+
+
+def run(options: argparse.Namespace) -> int:
+    try:
+        return _verify(options)
+    except Damaged as damage:
+        unread = pb.VerifyLedgerResponse(problems=[pb.LedgerProblem(message=str(damage))])
+        return _report(unread, options)
+
+
+@with_ledger
+async def _verify(ledger: Ledger, options: argparse.Namespace) -> int:
+    request = pb.VerifyLedgerRequest(decisions=options.decisions)
+    return _report(await ledger.audit.call("VerifyLedger", request), options)
+
+
+def _report(found: pb.VerifyLedgerResponse, options: argparse.Namespace) -> int:
+    print(_json(found) if options.json else "\n".join(_lines(found, options.decisions)))
+    return SUCCESS if found.intact else FINDING
+
+
+def _json(found: pb.VerifyLedgerResponse) -> str:
+    problems = [
+        {"chain": problem.chain, "sequence": problem.sequence, "message": problem.message}
+        for problem in found.problems
+    ]
+    return json_line(
+        {
+            "intact": found.intact,
+            "record_count": found.record_count,
+            "derived_count": found.derived_count,
+            "last_hash": found.last_hash.hex(),
+            "problems": problems,
+        }
+    )
+
+
+def _lines(found: pb.VerifyLedgerResponse, decisions: bool) -> Iterator[str]:
+    for problem in found.problems:
+        place = f"record {problem.sequence}: " if problem.sequence else ""
+        yield printable(place + problem.message)
+    checked = f"{count(found.record_count, 'record')} checked"
+    if decisions:
+        checked += f", {count(found.derived_count, 'command')} derived again"
+    if found.intact:
+        yield f"The ledger is intact: {checked}."
+        yield f"Last hash: {found.last_hash.hex()}"
+    else:
+        yield f"The ledger FAILED: {count(len(found.problems), 'problem')} listed, {checked}."
