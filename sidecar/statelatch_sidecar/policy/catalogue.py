@@ -101,10 +101,8 @@ class Catalogue:
             return self.message(messages[name])
         # With protos that do not compile, every name would be reported as unknown.
         if name and name not in others and (messages or not self.protos.problems):
-            unqualified = [full for full in messages if full.endswith(f".{name}")]
-            node.fail(
-                f"unknown type `{name}`; {suggest(name, unqualified or [*messages, *others])}"
-            )
+            meant = next((full for full in messages if full.endswith(f".{name}")), name)
+            node.fail(f"unknown type `{name}`; {suggest(meant, [*messages, *others])}")
         return others.get(name, UNTYPED)
 
     def _field(self, field: FieldDescriptor) -> Field:

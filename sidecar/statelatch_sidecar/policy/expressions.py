@@ -11,14 +11,15 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import partial
 from typing import Any, Protocol
 
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 from google.protobuf.descriptor_pool import DescriptorPool
 
-from statelatch_sidecar.policy.cel_types import CelType
-from statelatch_sidecar.policy.functions import FUNCTIONS
+from statelatch_sidecar.policy.cel_types import DYN, CelType
+from statelatch_sidecar.policy.functions import FUNCTIONS, for_cel
 
 READ = "_read"
 SORTED_KEYS = "_sorted_keys"
@@ -122,7 +123,7 @@ def running_environment(pool: DescriptorPool) -> cel.Env:
     ]
     overloads[SORTED_KEYS] = [
         _overload("keys_of_map", ("map<dyn, dyn>",), "list<dyn>", sorted_keys),
-        _overload("keys_of_list", ("list<dyn>",), "list<dyn>", list),
+        _overload("keys_of_list", ("list<dyn>",), "list<dyn>", partial(for_cel, kind=DYN)),
     ]
     return _environment(pool, dict.fromkeys(BOUND, "dyn"), overloads)
 
@@ -133,7 +134,7 @@ def sorted_keys(entries: Mapping[Any, Any]) -> list[Any]:
 
 def _read(site: int, key: Any = None) -> Any:
     sites, reader = _RUNNING.get()
-    return reader.read(sites[site], key)
+    return for_cel(reader.read(sites[site], key), sites[site].variable.type)
 
 
 def _overload(name: str, parameters: tuple[str, ...], returns: str, run: Any = None) -> Any:
@@ -160,5 +161,5 @@ def _environment(
 
 def _without_values(error: str) -> str:
     """CEL's errors read `CODE: what went wrong: the value`. Keep the words in the middle."""
-    words = re.match(r"(?:[A-Z_]+: )*([A-Za-z_ ,;/]*)", error)
-    return (words[1].strip(" ,;").lower() if words else "") or "an error"
+    words = re.match(r"(?:[A-Z_]+: )*([A-Za-z_ ,;/-]*)", error)
+    return (words[1].strip(" ,;-").lower() if words else "") or "an error"

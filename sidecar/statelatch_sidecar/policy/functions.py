@@ -2,13 +2,19 @@
 
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import re2
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.timestamp_pb2 import Timestamp
+from google.protobuf.wrappers_pb2 import UInt64Value
+
+from statelatch_sidecar.policy import cel_types
+from statelatch_sidecar.policy.cel_types import CelType
 
 
 class Function(NamedTuple):
@@ -18,6 +24,29 @@ class Function(NamedTuple):
     parameters: tuple[str, ...]
     returns: str
     run: Callable[..., Any]
+
+
+def for_cel(value: Any, kind: CelType) -> Any:
+    """A value as a function must return it: CEL takes times and unsigned numbers as messages."""
+    match value:
+        case datetime():
+            timestamp = Timestamp()
+            timestamp.FromDatetime(value)
+            return timestamp
+        case timedelta():
+            duration = Duration()
+            duration.FromTimedelta(value)
+            return duration
+        case int() if kind == cel_types.UINT:
+            return UInt64Value(value=value)
+        case list() | dict() if not kind.names().isdisjoint(
+            ("dyn", "timestamp", "duration", "uint")
+        ):
+            inner = kind.parameters[-1] if kind.parameters else kind
+            if isinstance(value, list):
+                return [for_cel(element, inner) for element in value]
+            return {key: for_cel(member, inner) for key, member in value.items()}
+    return value
 
 
 def exact_sum(numbers: list[float]) -> float:
@@ -49,12 +78,12 @@ def zone(name: str) -> tzinfo:
         ) from None
 
 
-def _parse_time(text: str, *pattern_and_zone: str) -> datetime:
+def _parse_time(text: str, *pattern_and_zone: str) -> Any:
     *pattern, zone_name = pattern_and_zone
     local = zone(zone_name)
     try:
         time = datetime.strptime(text, pattern[0]) if pattern else datetime.fromisoformat(text)
-        return (time if time.tzinfo else time.replace(tzinfo=local)).astimezone(UTC)
+        return for_cel(time if time.tzinfo else time.replace(tzinfo=local), cel_types.TIMESTAMP)
     except (ValueError, OverflowError):
         raise ValueError("parse_time was given text that is not such a time") from None
 

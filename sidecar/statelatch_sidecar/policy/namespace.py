@@ -194,6 +194,8 @@ class Namespace:
                 message, offset = f"unknown field `{match[1]}` in {match[2]}; {hint}", offset + 1
             elif match := re.match(r"undeclared reference to '([\w.]+)'", message):
                 message = self._unknown_name(match[1], text[offset : offset + 1] == "(", elements)
+                # CEL points at the last dot of a dotted name.
+                offset -= max(match[1].rfind("."), 0)
             elif match := re.match(
                 r"found no matching overload for '(.+)' applied to '(.*)'", message
             ):
