@@ -1,0 +1,121 @@
+"""A policy's files, however they were saved, and its version."""
+
+import shutil
+
+import pytest
+
+from statelatch_sidecar.policy.constants import SettingError
+from statelatch_sidecar.policy.loader import load_policy, load_stored_policy
+from statelatch_sidecar.policy.problems import PolicyError
+from tests.support.policies import EXAMPLES, ORDERING, example, write_policy
+from tests.support.script import Script
+
+ONE_ACTION = "initial: s\nstates: {s: {actions: [a]}}\nactions: {a: {params: %s}}\n"
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(ORDERING.parent, tmp_path / "订单 copy") / "policy.yaml"
+
+
+def test_the_ordering_example_is_the_designs_own(conversations):
+    for name in ("policy.yaml", "ordering.proto"):
+        original = conversations.parent / "ordering" / name
+        assert (ORDERING.parent / name).read_bytes() == original.read_bytes()
+
+
+@pytest.mark.parametrize("folder", sorted(path.parent for path in EXAMPLES.glob("*/policy.yaml")))
+def test_an_example_loads_again_from_its_stored_text(folder):
+    policy = example(folder.name)
+    assert load_stored_policy(policy.text).version == policy.version
+
+
+def test_crlf_and_a_bom_change_nothing(copy):
+    for file in (copy, copy.with_name("ordering.proto")):
+        file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n"))
+    assert load_policy(copy).version == example("ordering").version
+
+
+def test_chinese_text_reaches_the_model(tmp_path):
+    yaml = """
+        initial: s
+        states: {s: {actions: [a]}}
+        actions:
+          a:  # 下单
+            params: t.P
+            guards: [{name: g, require: params.city == "北京", message: "不送到{params.city}。"}]
+    """
+    policy = load_policy(
+        write_policy(tmp_path, yaml, "// 下订单。\nmessage P { string city = 1; }")
+    )
+    assert policy.actions["a"].description == "下订单。"
+    assert Script(policy).propose("a", {"city": "上海"}).message.startswith("不送到上海。")
+    assert Script(policy).propose("a", {"city": "北京"}).verdict == "allow"
+
+
+def test_another_encoding_is_named(copy):
+    copy.write_text(copy.read_text(), encoding="utf-16")
+    with pytest.raises(PolicyError, match=r"policy\.yaml:1:1: the file is not UTF-8"):
+        load_policy(copy)
+
+
+def test_the_version_covers_the_yaml_the_protos_and_the_settings(copy):
+    versions = {load_policy(copy).version, load_policy(copy, {"credit_limit_cents": "1"}).version}
+    for file, comment in ((copy, "# x\n"), (copy.with_name("ordering.proto"), "// x\n")):
+        file.write_text(file.read_text() + comment)
+        versions.add(load_policy(copy).version)
+    assert len(versions) == 4
+
+
+def test_an_imported_proto_is_stored_and_versioned_too(tmp_path):
+    money = tmp_path / "common" / "money.proto"
+    money.parent.mkdir()
+    money.write_text('syntax = "proto3"; package c; message Money { int64 cents = 1; }')
+    proto = 'import "common/money.proto";\nmessage P { c.Money price = 1; }'
+    policy = load_policy(write_policy(tmp_path, ONE_ACTION % "t.P", proto))
+    shutil.rmtree(money.parent)
+    stored = load_stored_policy(policy.text)
+    assert Script(stored).propose("a", {"price": {"cents": 5}}).verdict == "allow"
+
+
+def test_a_proto_may_lie_outside_the_policys_folder(tmp_path):
+    (tmp_path / "p.proto").write_text('syntax = "proto3"; message P { bool on = 1; }')
+    path = write_policy(tmp_path / "policy", ONE_ACTION % "P" + "protos: [../p.proto]")
+    assert Script(load_policy(path)).propose("a", {"on": False}).verdict == "allow"
+
+
+CONSTANTS = """
+    constants: {n: 1, rate: 0.5, code: "007", tiers: {a: 1}, names: [x], on: no, day: 2024-05-15}
+    initial: s
+    states: {s: }
+    actions: {}
+"""
+
+
+def test_yaml_words_and_dates_stay_text(tmp_path):
+    constants = load_policy(write_policy(tmp_path, CONSTANTS)).constants
+    assert (constants["on"], constants["day"]) == ("no", "2024-05-15")
+
+
+def test_a_setting_takes_the_type_of_its_constant(tmp_path):
+    settings = {"n": "2", "rate": "1", "code": "008", "tiers.a": "3", "names": "[y, z]"}
+    constants = load_policy(write_policy(tmp_path, CONSTANTS), settings).constants
+    values = [constants[name] for name in ("n", "rate", "code", "tiers", "names")]
+    assert repr(values) == "[2, 1.0, '008', {'a': 3}, ['y', 'z']]"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("rat", "1", "did you mean `rate`"),
+        ("n", "two", "expected int"),
+        ("n", "1,000", "expected int"),
+        ("n", "", "expected int"),
+        ("rate", ".nan", "expected double"),
+        ("tiers.b", "1", "unknown constant `b`"),
+        ("names", "[1]", "expected list<string>"),
+    ],
+)
+def test_a_setting_that_does_not_fit_is_refused(tmp_path, name, value, message):
+    with pytest.raises(SettingError, match=message):
+        load_policy(write_policy(tmp_path, CONSTANTS), {name: value})

@@ -1,0 +1,58 @@
+"""The product as a user installs it: away from the checkout, with only what it declares."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from statelatch.v1 import agent_service_pb2 as pb
+from tests.support.policies import ORDERING, ROOT
+from tests.support.sidecars import spawned
+
+PIP = [sys.executable, "-m", "pip", "--quiet"]
+
+
+def run(*command, cwd):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def from_wheel(folder):
+    run(*PIP, "wheel", "--no-deps", ROOT, cwd=folder)
+    return next(folder.glob("*.whl"))
+
+
+def from_git(folder):
+    if not (ROOT / ".git").exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("this copy is not a git checkout")
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """Shared, so that the dependencies are installed once."""
+    folder = tmp_path_factory.mktemp("environment")
+    run(sys.executable, "-m", "venv", "--without-pip", folder, cwd=folder)
+    return folder
+
+
+@pytest.mark.parametrize("source", [from_wheel, from_git])
+def test_serve_and_replay_run_once_installed(source, environment, tmp_path):
+    pip = [*PIP, "--python", environment]
+    run(*pip, "uninstall", "--yes", "statelatch", cwd=tmp_path)
+    run(*pip, "install", "--no-compile", source(tmp_path), cwd=tmp_path)
+    command = environment / "bin" / "statelatch"
+    policy = shutil.copytree(ORDERING.parent, tmp_path / "ordering") / "policy.yaml"
+
+    call = {"id": "c", "type": "function", "function": {"name": "mark_done", "arguments": "{}"}}
+    (tmp_path / "log.json").write_text(json.dumps([{"role": "assistant", "tool_calls": [call]}]))
+    line = run(command, "replay", policy, "log.json", "--json", cwd=tmp_path)
+    assert json.loads(line)["reason"] == "ACTION_NOT_ALLOWED"
+
+    with spawned(policy, tmp_path / "data", command=[command]) as sidecar:
+        opened = sidecar.agent.OpenSession(pb.OpenSessionRequest(session_id="s", subject="u"))
+    assert opened.session.state == "intent_collecting"
