@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from statelatch_sidecar.domain.record import Body, Header, Record
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.domain.values import encode
-from statelatch_sidecar.ledger.store import CHAIN, Entry, Tip
+from statelatch_sidecar.ledger.store import CHAIN, Entry, StoreError, Tip
 
 read_header = msgspec.json.Decoder(Header).decode
 read_body = msgspec.json.Decoder(Body).decode
@@ -32,7 +32,10 @@ def seal(record: Record, tip: Tip, session_previous: Position | None) -> tuple[R
 
 
 def unseal(entry: Entry) -> Record:
-    return Record(read_header(entry.header), read_body(entry.body))
+    try:
+        return Record(read_header(entry.header), read_body(entry.body))
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise StoreError(f"record {entry.sequence} is damaged; run `statelatch verify`") from None
 
 
 def hash_of(header: bytes) -> bytes:

@@ -47,8 +47,7 @@ async def compare(
         for change in written.changes if first < written.header.sequence <= last else ():
             cell = (change.entity, change.field, change.key or "")
             earlier = cells[cell][0] if cell in cells else change
-            secrets = tuple({*earlier.secrets, *change.secrets})
-            cells[cell] = (replace(change, old=earlier.old, secrets=secrets), written)
+            cells[cell] = (_spanning(earlier, change), written)
     differences = [cells[cell] for cell in sorted(cells)]
     if start:
         differences = [(c, written) for c, written in differences if c.old != c.new]
@@ -58,6 +57,13 @@ async def compare(
         return next((header for header in own if header.sequence <= sequence), None)
 
     return Comparison(latest(first), latest(last), differences, last)
+
+
+def _spanning(first: Change, last: Change) -> Change:
+    """Two writes of one cell as one. What either marks as secret stays so."""
+    secrets = tuple({*first.secrets, *last.secrets})
+    secret_key = first.secret_key or last.secret_key
+    return replace(last, old=first.old, secrets=secrets, secret_key=secret_key)
 
 
 async def _history(reader: Reader, session_id: str) -> list[Written]:

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from statelatch_sidecar.domain.decision import Ticket
+from statelatch_sidecar.domain.decision import Ticket, Verdict
 from statelatch_sidecar.domain.record import PolicyText, ticket_after
 from statelatch_sidecar.domain.state import Key
-from statelatch_sidecar.ledger.chain import read_body, read_header
+from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.rows import from_rows, owner_of
 from statelatch_sidecar.ledger.store import Entry, Reader, Row
 
@@ -30,13 +30,18 @@ def tickets_from(entries: Iterable[Entry]) -> dict[str, Ticket | None]:
     tickets: dict[str, Ticket | None] = {}
     for entry in entries:
         decision_id = entry.decision_id or ""
-        tickets[decision_id] = ticket_after(tickets.get(decision_id), read_body(entry.body))
+        tickets[decision_id] = ticket_after(tickets.get(decision_id), unseal(entry).body)
     return tickets
+
+
+def is_open(ticket: Ticket | None) -> bool:
+    """Whether its grant or review is open, so that any command of its session may end it."""
+    return ticket is not None and bool(
+        ticket.open_grant or ticket.decision.verdict is Verdict.REVIEW
+    )
 
 
 async def stored_policies(reader: Reader) -> list[tuple[str, PolicyText]]:
     """The version and text of each policy that has taken effect, in order."""
-    bodies = [(entry, read_body(entry.body)) for entry in await reader.policy_entries()]
-    return [
-        (read_header(e.header).policy_version, body.policy) for e, body in bodies if body.policy
-    ]
+    records = map(unseal, await reader.policy_entries())
+    return [(r.header.policy_version, r.body.policy) for r in records if r.body.policy]

@@ -34,6 +34,9 @@ def rows_of(record: Record, state: State) -> Iterator[Row]:
     """What a sealed record writes. `state` has applied it."""
     header, body = record.header, record.body
     sequence, own = header.sequence, owner_of(("session", header.session_id))
+    if body.policy:
+        # Nothing loads this row. With it every record writes one, so a cut tail always shows.
+        yield Row(owner_of(("policy",)), "version", encode(header.policy_version), sequence)
     if body.status:
         yield Row(own, "status", encode(body.status), sequence, body.status.due_us)
     if body.identity:

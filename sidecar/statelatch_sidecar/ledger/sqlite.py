@@ -9,7 +9,7 @@ import itertools
 import os
 import sqlite3
 from collections.abc import Collection, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ import aiosqlite
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.ledger.sqlite_reader import APPLICATION_ID, FILE_NAME, SqliteReader
-from statelatch_sidecar.ledger.store import FORMAT_VERSION, Entry, Row, SharedWrite, StoreError
+from statelatch_sidecar.ledger.store import FORMAT_VERSION, Entry, Row, SharedWrite, StoreError, Tip
 
 _SCHEMA = f"""
 BEGIN;
@@ -105,8 +105,6 @@ class SqliteStore:
         self, entries: Sequence[Entry], rows: Collection[Row], writes: Sequence[SharedWrite]
     ) -> None:
         try:
-            if self._writer.in_transaction:
-                await self._writer.rollback()
             await self._insert("INSERT INTO records", entries)
             await self._insert("REPLACE INTO state", [row for row in rows if row.value is not None])
             await self._insert("INSERT INTO shared_writes", writes)
@@ -116,9 +114,15 @@ class SqliteStore:
                 )
             await self._writer.commit()
         except sqlite3.Error as error:
-            with suppress(sqlite3.Error):
-                await self._writer.rollback()
             raise StoreError(str(error)) from None
+
+    async def recover(self) -> Tip:
+        # `own` shares the writer's transaction, so until this succeeds it sees what is not durable.
+        try:
+            await self._writer.rollback()
+        except sqlite3.Error as error:
+            raise StoreError(str(error)) from None
+        return await self.own.tip()
 
     async def close(self) -> None:
         await self._held.aclose()

@@ -111,6 +111,9 @@ class Store(Protocol):
     async def commit(
         self, entries: Sequence[Entry], rows: Collection[Row], writes: Sequence[SharedWrite]
     ) -> None:
-        """Store all of it durably, or none."""
+        """Store all of it durably, or none. After a failure, `recover` must come next."""
+
+    async def recover(self) -> Tip:
+        """Undo what a failed commit left half done, and give the tip that stands."""
 
     async def close(self) -> None: ...

@@ -12,7 +12,7 @@ from statelatch_sidecar.domain.session import Session
 from statelatch_sidecar.domain.state import State
 from statelatch_sidecar.ledger.chain import body_digest, hash_of, read_body, read_header
 from statelatch_sidecar.ledger.derivation import Derivation
-from statelatch_sidecar.ledger.loading import tickets_from
+from statelatch_sidecar.ledger.loading import is_open, tickets_from
 from statelatch_sidecar.ledger.rows import rows_of, shared_writes_of
 from statelatch_sidecar.ledger.store import (
     CHAIN,
@@ -77,10 +77,11 @@ class _Verifier:
                 record = self._check_link(entry)
                 self._state_known &= record is not None
                 if record and self._state_known:
-                    await self._apply(record)
-            # Tickets are most of the state, and are needed only to derive their own records.
-            for entry in entries:
-                self._state.items.pop(("ticket", entry.decision_id or ""), None)
+                    await self._check_effect(record)
+            # Tickets are most of the state. One that has ended is needed only for its own records.
+            for decision_id in {entry.decision_id for entry in entries if entry.decision_id}:
+                if not is_open(self._state.ticket(decision_id)):
+                    self._state.items.pop(("ticket", decision_id), None)
 
     async def check_state(self, snapshot: Snapshot) -> None:
         last = self.findings.tip.sequence
@@ -112,7 +113,7 @@ class _Verifier:
                 self.fail(sequence, "its body does not have the digest in its header")
                 return None
             record = Record(header, read_body(entry.body))
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, UnicodeDecodeError):
             self.fail(sequence, "it is not in the ledger's format")
             return None
 
@@ -124,6 +125,15 @@ class _Verifier:
             self.fail(sequence, f"it does not follow from record {before.sequence} as that now is")
             return None
         return record if follows else None
+
+    async def _check_effect(self, record: Record) -> None:
+        try:
+            await self._apply(record)
+        except Exception as error:
+            # A forged record can break any invariant. The error's text may quote a secret.
+            problem = f"it does not fit the records before it ({type(error).__name__})"
+            self.fail(record.header.sequence, problem)
+            self._state_known = False
 
     async def _apply(self, record: Record) -> None:
         sequence = record.header.sequence
@@ -179,16 +189,16 @@ class _Verifier:
             self._state.put(("ticket", decision_id), ticket)
 
     async def _compare_rows(self, snapshot: Snapshot) -> None:
-        last = self.findings.tip.sequence
+        last, tail_cut = self.findings.tip.sequence, False
         async for row in snapshot.all_rows():
             expected = self._rows.pop((row.owner, row.part), None)
-            name = _name(expected or row)
-            if isinstance(row.sequence, int) and row.sequence > last and expected is None:
-                self.fail(row.sequence, f"it is missing, though it wrote {name}")
-            elif expected is None:
-                self.fail(row.sequence, f"no record wrote {name}, which names this one")
+            if isinstance(row.sequence, int) and row.sequence > last and not tail_cut:
+                tail_cut = True
+                self.fail(last + 1, f"it is missing, yet {_name(row)} names record {row.sequence}")
+            if expected is None:
+                self.fail(row.sequence, f"no record wrote {_name(row)}, which names this one")
             elif _condensed(row) != expected:
-                self.fail(expected.sequence, f"{name} is not as this record left it")
+                self.fail(expected.sequence, f"{_name(row)} is not as this record left it")
         for row in self._rows.values():
             if row.value is not None:
                 self.fail(row.sequence, f"{_name(row)} is missing, though this record wrote it")

@@ -4,11 +4,12 @@ from collections import OrderedDict
 from typing import Any
 
 from statelatch_sidecar.domain.commands import Propose
-from statelatch_sidecar.domain.decision import Ticket, Verdict
+from statelatch_sidecar.domain.decision import Ticket
 from statelatch_sidecar.domain.entity import Entity
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.domain.session import Session
 from statelatch_sidecar.domain.state import Key, NotLoaded, State
+from statelatch_sidecar.ledger.loading import is_open
 
 BUDGET_BYTES = 48 * MIB
 
@@ -20,9 +21,8 @@ _EXPANSION = 5
 class Cache(State):
     """Holds None for what is known not to exist, and raises `NotLoaded` for the rest."""
 
-    def __init__(self, budget_bytes: int = BUDGET_BYTES) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._budget_bytes = budget_bytes
         self._weights: OrderedDict[Key, int] = OrderedDict()
         self._total_bytes = 0
         self._changed: set[Key] = set()
@@ -42,22 +42,16 @@ class Cache(State):
         for key in self._changed:
             self._total_bytes -= self._weights.pop(key, 0)
             value = self.items[key]
-            if key[0] == "ticket" and not _is_open(value):
+            if key[0] == "ticket" and not is_open(value):
                 del self.items[key]
             else:
                 self._weights[key] = _ITEM_BYTES + _EXPANSION * _size_bytes(value)
                 self._total_bytes += self._weights[key]
         self._changed.clear()
-        while self._total_bytes > self._budget_bytes:
+        while self._total_bytes > BUDGET_BYTES:
             key, weight = self._weights.popitem(last=False)
             self._total_bytes -= weight
             del self.items[key]
-
-
-def _is_open(ticket: Ticket | None) -> bool:
-    return ticket is not None and bool(
-        ticket.open_grant or ticket.decision.verdict is Verdict.REVIEW
-    )
 
 
 def _size_bytes(value: object) -> int:

@@ -144,17 +144,23 @@ class Runtime:
         except Exception as error:
             self._cache, self._tip = Cache(), None
             failure = as_call_error(error)
-            for job in jobs:
+        else:
+            for job, own in zip(jobs, answers, strict=True):
                 if not job.answers.done():
-                    job.answers.set_exception(CallError(failure.cause, str(failure)))
+                    job.answers.set_result(own)
             return
-        for job, own in zip(jobs, answers, strict=True):
-            if not job.answers.done():
-                job.answers.set_result(own)
+        for job in jobs:
+            if job.answers.done():
+                continue
+            if failure.cause is Cause.INTERNAL and len(jobs) > 1:
+                # One call met a fault. Alone, each of the others succeeds.
+                await self._run([job])
+            else:
+                job.answers.set_exception(CallError(failure.cause, str(failure)))
 
     async def _new_group(self) -> Group:
         if self._tip is None:
-            self._tip = await self.store.own.tip()
+            self._tip = await self.store.recover()
         return Group(self.store, self._cache, self._known, self._tip)
 
     async def _commit(self, group: Group) -> None:
