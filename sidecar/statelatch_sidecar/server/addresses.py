@@ -27,6 +27,8 @@ def check_free(address: str) -> None:
             _check_socket(Path(address.removeprefix("unix:").removeprefix("//")))
         else:
             _check_port(address)
+    except UnicodeError:
+        raise StartError(f"cannot listen on `{address}`; {_FORMS}") from None
     except OSError as error:
         reason = (error.strerror or str(error)).lower()
         advice = "stop what is using it, or choose another with --listen"

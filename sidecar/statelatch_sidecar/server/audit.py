@@ -56,11 +56,8 @@ class AuditReads:
         self, request: pb.DiffSessionRequest, caller: Caller
     ) -> pb.DiffSessionResponse:
         view = View(reveal=caller.may_reveal(request.reveal))
-        session_id, end, skipped = (
-            checked_id("session_id", request.session_id),
-            _moment(request.end),
-            0,
-        )
+        session_id = checked_id("session_id", request.session_id)
+        end, skipped = _moment(request.end), 0
         if request.page_token:
             # The token fixes the end, so that pages agree while the session goes on.
             token = re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", request.page_token)
@@ -71,15 +68,11 @@ class AuditReads:
 
         response = pb.DiffSessionResponse()
         if before := found.before:
-            response.state_before, response.fingerprint_before = (
-                before.state_after,
-                before.fingerprint_after,
-            )
+            response.state_before = before.state_after
+            response.fingerprint_before = before.fingerprint_after
         if after := found.after:
-            response.state_after, response.fingerprint_after = (
-                after.state_after,
-                after.fingerprint_after,
-            )
+            response.state_after = after.state_after
+            response.fingerprint_after = after.fingerprint_after
         size_bytes = 0
         for index, (change, written) in enumerate(found.differences[skipped:], skipped):
             if size_bytes > MIB:

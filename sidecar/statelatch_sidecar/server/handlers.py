@@ -4,17 +4,21 @@ A method takes a request and a `Caller`. It is found by its RPC's name in snake 
 the contract can be served without the check of the role, or be left out.
 """
 
+import asyncio
 import re
 from collections.abc import AsyncIterator
+from contextlib import aclosing
 from typing import Any
 
 import grpc
-from google.protobuf.descriptor import ServiceDescriptor
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.server.access import Access, Caller, Role
-from statelatch_sidecar.server.status import abort
+from statelatch_sidecar.server.requests import invalid
+from statelatch_sidecar.server.status import abort, note_abandoned
 
 
 def method_name(rpc: str) -> str:
@@ -28,45 +32,59 @@ def add_service(
     access: Access,
     role: Role,
 ) -> None:
-    def admit(context: Any) -> Caller:
-        caller = access.identify(context)
-        caller.require(role)
-        return caller
-
-    def unary(method: Any) -> Any:
-        async def handle(request: Any, context: Any) -> Any:
-            try:
-                return await method(request, admit(context))
-            except Exception as error:
-                failure = as_call_error(error)
-            # Outside the `except`, so that no tracer finds the first exception and its text.
-            return await abort(context, failure)
-
-        return handle
-
-    def streaming(method: Any) -> Any:
-        async def handle(request: Any, context: Any) -> AsyncIterator[Any]:
-            try:
-                async for response in method(request, admit(context)):
-                    yield response
-                return
-            except Exception as error:
-                failure = as_call_error(error)
-            await abort(context, failure)
-
-        return handle
-
-    handlers = {}
-    for rpc in descriptor.methods:
-        method = getattr(service, method_name(rpc.name))
-        codecs = (
-            GetMessageClass(rpc.input_type).FromString,
-            GetMessageClass(rpc.output_type).SerializeToString,
-        )
-        if rpc.server_streaming:
-            handlers[rpc.name] = grpc.unary_stream_rpc_method_handler(streaming(method), *codecs)
-        else:
-            handlers[rpc.name] = grpc.unary_unary_rpc_method_handler(unary(method), *codecs)
+    handlers = {
+        rpc.name: _handler(rpc, getattr(service, method_name(rpc.name)), access, role)
+        for rpc in descriptor.methods
+    }
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(descriptor.full_name, handlers)]
     )
+
+
+def _handler(rpc: MethodDescriptor, method: Any, access: Access, role: Role) -> Any:
+    parse = GetMessageClass(rpc.input_type).FromString
+
+    def admit(data: bytes, context: Any) -> tuple[Any, Caller]:
+        caller = access.identify(context)
+        caller.require(role)
+        # Left to gRPC, bytes that do not parse would end as UNKNOWN, with a traceback in the log.
+        try:
+            return parse(data), caller
+        except DecodeError:
+            expected = f"a whole {rpc.input_type.full_name}, with its text in UTF-8"
+            raise invalid(f"the request is not {expected}") from None
+
+    async def unary(data: bytes, context: Any) -> Any:
+        try:
+            return await method(*admit(data, context))
+        except asyncio.CancelledError:
+            note_abandoned(context)
+            raise
+        except Exception as error:
+            failure = as_call_error(error)
+        # Outside the `except`, so that no tracer finds the first exception and its text.
+        return await abort(context, failure)
+
+    async def streaming(data: bytes, context: Any) -> AsyncIterator[None]:
+        try:
+            async with aclosing(method(*admit(data, context))) as responses:
+                async for response in responses:
+                    await context.write(response)
+            return
+        except asyncio.CancelledError:
+            note_abandoned(context)
+            raise
+        except grpc.aio.InternalError:
+            # What `write` raises when the caller has gone.
+            note_abandoned(context)
+            return
+        except Exception as error:
+            failure = as_call_error(error)
+        # OpenTelemetry's interceptor needs a generator. This one never pauses at a `yield`: gRPC
+        # would drop it there when a stalled caller leaves, and its span could not end properly.
+        yield await abort(context, failure)
+
+    serialize = GetMessageClass(rpc.output_type).SerializeToString
+    if rpc.server_streaming:
+        return grpc.unary_stream_rpc_method_handler(streaming, response_serializer=serialize)
+    return grpc.unary_unary_rpc_method_handler(unary, response_serializer=serialize)

@@ -26,6 +26,10 @@ from statelatch_sidecar.server.handlers import add_service
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
 
+_SERVICES = (
+    (agent_service_pb2.DESCRIPTOR.services_by_name["AgentService"], AgentService, Role.AGENT),
+    (audit_service_pb2.DESCRIPTOR.services_by_name["AuditService"], AuditService, Role.AUDITOR),
+)
 _OPTIONS = (
     # Otherwise two sidecars would silently share one port.
     ("grpc.so_reuseport", 0),
@@ -54,29 +58,17 @@ async def serving(
     traces: "TracerProvider | None" = None,
 ) -> AsyncIterator[Sidecar]:
     """Serve until the block ends, then drain. Raises `StartError`."""
+    for address in listen:
+        addresses.check_free(address)
     async with AsyncExitStack() as running:
         store = await SqliteStore.open(data)
         running.push_async_callback(store.close)
-        for address in listen:
-            addresses.check_free(address)
         runtime, access = Runtime(store, policy, clock), Access(data)
 
         server = grpc.aio.server(options=_OPTIONS, interceptors=tracing.interceptors(traces))
-        services = [
-            (
-                agent_service_pb2.DESCRIPTOR.services_by_name["AgentService"],
-                AgentService,
-                Role.AGENT,
-            ),
-            (
-                audit_service_pb2.DESCRIPTOR.services_by_name["AuditService"],
-                AuditService,
-                Role.AUDITOR,
-            ),
-        ]
-        for descriptor, service, role in services:
+        for descriptor, service, role in _SERVICES:
             add_service(server, descriptor, service(runtime), access, role)
-        names = [descriptor.full_name for descriptor, _, _ in services]
+        names = [descriptor.full_name for descriptor, _, _ in _SERVICES]
         health_service = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
         for name in names:

@@ -45,3 +45,10 @@ async def abort(context: Any, error: CallError) -> Any:
     )
     # OpenTelemetry's interceptor records `abort_with_status` as a success, and this correctly.
     await context.abort(CODES[error.cause], status.message, trailers)
+
+
+def note_abandoned(context: Any) -> None:
+    """The caller has gone and gets no status. Without one, its span would show a success."""
+    remaining_s = context.time_remaining()
+    overdue = remaining_s is not None and remaining_s <= 0
+    context.set_code(StatusCode.DEADLINE_EXCEEDED if overdue else StatusCode.CANCELLED)
