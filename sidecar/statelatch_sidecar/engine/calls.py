@@ -74,7 +74,7 @@ def _parse(policy: Policy, command: Propose, call: Call) -> Any:
     if command.packed:
         if call.action is None:
             raise InputError("it is packed for an action that the policy lacks")
-        return unpack(command.packed, call.action.params)
+        return unpack(command.packed, call.action.params, lenient=call.action.drop_unknown)
     # Some models send "" for no params. Where there are any, that is a call cut short.
     if command.params_json is None or (command.params_json == "" and _takes_none(call.action)):
         return {}

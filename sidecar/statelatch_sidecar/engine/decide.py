@@ -61,9 +61,13 @@ def decide(policies: Policies, state: State, command: Command, actor: str, now_u
     # What is overdue ends first, so that no answer depends on how promptly a timer fires.
     draft = Draft(policy, state, session, now_us)
     due_us = session.status.due_us
-    if due_us is not None and due_us <= now_us:
+    # So does a review whose subject was held in another session, which could not reach it.
+    overtaken = draft.holds and draft.reviews
+    if overtaken or (due_us is not None and due_us <= now_us):
         draft.begin(commands.Expire(session_id), SIDECAR, Source.SIDECAR)
         outcomes.expire(draft)
+        if draft.holds:
+            draft.cancel_reviews("was held")
     return _run(policies, draft, command, actor)
 
 

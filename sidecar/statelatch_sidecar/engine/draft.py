@@ -59,6 +59,10 @@ class Draft:
         return (*self.status.holds, *others)
 
     @property
+    def reviews(self) -> tuple[Pending, ...]:
+        return tuple(pending for pending in self.status.pending if pending.review)
+
+    @property
     def strikes(self) -> tuple[str, ...]:
         return self.standing.strikes if self.policy.limits.by_subject else self.status.strikes
 
@@ -169,9 +173,12 @@ class Draft:
             self._append(notice, decision_id, action, {"message": message, "hold": hold})
         if moved or self.status.closed or self.holds:
             why = "was held" if self.holds else "changed state" if moved else "was closed"
-            for pending in [pending for pending in self.status.pending if pending.review]:
-                message = f"The review ended because the session {why}."
-                self.end_review(pending.decision_id, Reason.REVIEW_CANCELLED, message)
+            self.cancel_reviews(why)
+
+    def cancel_reviews(self, why: str) -> None:
+        message = f"The review ended because the session {why}."
+        for review in self.reviews:
+            self.end_review(review.decision_id, Reason.REVIEW_CANCELLED, message)
 
     def end_review(self, decision_id: str, reason: Reason, message: str) -> None:
         ticket = self.ticket(decision_id)

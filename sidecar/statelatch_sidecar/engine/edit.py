@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.entity import Change, Head, get_cell, put_cell
 from statelatch_sidecar.domain.values import Json, Path, encode, within
 from statelatch_sidecar.engine.draft import Draft
+from statelatch_sidecar.policy.expressions import EvaluationError
 from statelatch_sidecar.policy.functions import exact_sum
 from statelatch_sidecar.policy.model import EntityType, Policy
 from statelatch_sidecar.policy.shapes import Field, MapShape, MessageShape, Reading, Shape
@@ -30,6 +32,13 @@ class _Touched:
     copied_maps: set[str] = field(default_factory=set)
     changed: bool = False
 
+    def forget_reservations(self, path: Path) -> None:
+        """Those at the path or below it were taken from a number that is gone."""
+        for holder, paths in list(self.reserved.items()):
+            self.reserved[holder] = tuple(other for other in paths if other[: len(path)] != path)
+            if not self.reserved[holder]:
+                del self.reserved[holder]
+
 
 class Edit:
     def __init__(self, draft: Draft, policy: Policy) -> None:
@@ -47,11 +56,7 @@ class Edit:
 
     def set(self, entity: EntityType, path: Path, value: Json, cause: str) -> None:
         """Write a value, or delete one with None. Reservations on it are no longer returned."""
-        reserved = self._touch(entity).reserved
-        for holder, paths in list(reserved.items()):
-            reserved[holder] = tuple(other for other in paths if other[: len(path)] != path)
-            if not reserved[holder]:
-                del reserved[holder]
+        self._touch(entity).forget_reservations(path)
         if path:
             self._write(entity, path, value, cause)
             return
@@ -122,9 +127,7 @@ class Edit:
         shape: Shape = entity.shape
         for name in path:
             value, shape = (value or {}).get(name), _member(shape, name)
-        if value is None and amount < 0:
-            return  # Another member of its oneof has replaced the number.
-        numbers = [value or 0, amount]
+        numbers = [shape.json(value or 0), amount]
         total = exact_sum(numbers) if float in map(type, numbers) else sum(numbers)
         self._write(entity, path, shape.json(total), cause)
 
@@ -137,6 +140,8 @@ class Edit:
             keys.add(key or "")
             self._put(entity, top, key, new, cause)
         if value is not None:
+            for displaced in _rivals(entity.shape, path):
+                touched.forget_reservations(displaced)
             for rival in top.rivals:
                 self._put(entity, entity.shape.by_json_name[rival], None, None, cause)
             if top.name in entity.once:
@@ -148,7 +153,8 @@ class Edit:
         old, new = get_cell(touched.fields, name, key), None if new == zero else new
         if old == new:
             return
-        if top.name in entity.once and name in touched.versions:
+        # One edit is one write, however many of the field's parts it fills in.
+        if top.name in entity.once and name in touched.base.field_versions:
             raise WriteError(f"`{entity.name}.{name}` may be written only once")
         if key is not None and name not in touched.copied_maps:
             touched.fields[name] = dict(touched.fields.get(name, {}))
@@ -184,12 +190,19 @@ class Edit:
                 if isinstance(top.shape, MapShape) and rules.declared(top.descriptor) is None:
                     value[name] = {k: entries[k] for k in touched.to_check[name] if k in entries}
         reading = Reading("entity", guarded=self.policy.has_secrets)
-        for top_name, _, path, _, problem in rules.broken(
-            shape, shape.native(value), reading, entity.name
-        ):
+        message = stored_message(shape, value)
+        for top_name, _, path, _, problem in rules.broken(shape, message, reading, entity.name):
             top_field = shape.fields.get(top_name)
             if top_field is None or top_field.json_name in touched.to_check:
                 yield path, problem
+
+
+def stored_message(shape: MessageShape, members: dict[str, Json]) -> Any:
+    """Stored fields as a message. They may have been written under a policy with other types."""
+    try:
+        return shape.native(members)
+    except (TypeError, ValueError, KeyError, AttributeError):
+        raise EvaluationError("a stored value does not fit its type") from None
 
 
 def _cells(
@@ -218,6 +231,14 @@ def _replaced(shape: Shape, current: Json, path: Path, value: Json) -> Json:
     for rival in shape.by_json_name[name].rivals if name in members else ():
         members.pop(rival, None)
     return shape.with_zeros(members)
+
+
+def _rivals(shape: Shape, path: Path) -> Iterator[Path]:
+    """The members of oneofs, at any depth, that a write at the path clears."""
+    for depth, name in enumerate(path):
+        if isinstance(shape, MessageShape):
+            yield from ((*path[:depth], rival) for rival in shape.by_json_name[name].rivals)
+        shape = _member(shape, name)
 
 
 def _member(shape: Shape, name: str) -> Shape:

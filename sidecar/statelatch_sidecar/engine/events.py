@@ -76,6 +76,8 @@ def _data(policy: Policy, event: Event, command: SendEvent) -> Checked:
             value = unpack(command.packed, event.data)
         else:
             value = parse_json(command.data_json or "{}", replace_unsafe=event.name == USER_MESSAGE)
+        if not isinstance(value, dict):
+            raise InputError("it is not a JSON object")
     except (JsonError, InputError) as error:
         finding = Finding("data", f"The event's data is refused: {error}.")
         raise _Refused(Reason.INVALID_DATA, finding) from None

@@ -59,7 +59,8 @@ def thaw(frozen: Json, types: Catalogue) -> Any:
         case "duration":
             return value * _MICROSECOND
         case "bytes":
-            return base64.b64decode(value)
+            # CEL cuts `bytes` at a NUL, and takes a `bytearray` whole.
+            return bytearray(base64.b64decode(value))
     shape = types.find(frozen[_TYPE])
     assert shape
     return shape.native(value)

@@ -41,9 +41,9 @@ def report(
     action = policy.actions.get(grant.action)
     name, withhold = ticket.decision.action, action.has_secrets if action else policy.has_secrets
 
+    if command == ticket.report:
+        return Reported(duplicate=True)
     if ticket.settled:
-        if command == ticket.report:
-            return Reported(duplicate=True)
         if command in ticket.conflicts:
             return Reported(duplicate=True, conflict=True)
         assert ticket.settlement

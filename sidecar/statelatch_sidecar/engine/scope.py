@@ -12,7 +12,7 @@ from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.decision import Fact
 from statelatch_sidecar.domain.times import to_datetime
 from statelatch_sidecar.domain.values import ALL_SECRET, Json, within
-from statelatch_sidecar.engine.edit import Edit
+from statelatch_sidecar.engine.edit import Edit, stored_message
 from statelatch_sidecar.engine.facts import freeze, thaw
 from statelatch_sidecar.policy import cel_types
 from statelatch_sidecar.policy.cel_types import CelType
@@ -57,12 +57,12 @@ class Scope:
                 return self.policy.constants[variable.name]
             case Origin.LET:
                 assert variable.let
-                return _typed(self.let(variable.name, variable.let), variable.type)
+                return _for_cel(self.let(variable.name, variable.let), variable.type)
         if variable.name == "now":
             return to_datetime(self.edit.draft.now_us)
         if variable.name not in self.inputs:
             raise EvaluationError(f"there is no {variable.name}")
-        return _typed(self.inputs[variable.name], variable.type)
+        return _for_cel(self.inputs[variable.name], variable.type)
 
     def let(self, name: str, expression: Expression) -> Any:
         if name not in self._lets:
@@ -163,11 +163,7 @@ class Scope:
             except ShapeError:
                 raise EvaluationError("the key is not of the type that the map has") from None
         self.reads[site.variable.name, site.field, text] = site
-        shape, members = self._members(site, text)
-        try:
-            return shape.native(members)
-        except (TypeError, ValueError, KeyError, AttributeError):
-            raise EvaluationError("a stored value does not fit its type") from None
+        return stored_message(*self._members(site, text))
 
     def _shape(self, site: Site) -> MessageShape:
         if site.variable.origin is Origin.SESSION:
@@ -203,13 +199,18 @@ class Scope:
         }
 
 
-def _typed(value: Any, kind: CelType) -> Any:
-    """Python has one type of integer, so an unsigned one goes back into CEL in a wrapper."""
-    if kind == cel_types.UINT:
-        return UInt64Value(value=value)
-    if not kind.parameters or "uint" not in kind.names():
-        return value
-    inner = kind.parameters[-1]
-    if isinstance(value, dict):
-        return {key: _typed(member, inner) for key, member in value.items()}
-    return [_typed(element, inner) for element in value]
+def _for_cel(value: Any, kind: CelType) -> Any:
+    """A value that came out of CEL, in the form in which it goes back unchanged."""
+    inner = kind.parameters[-1] if kind.parameters else cel_types.DYN
+    match value:
+        case str() if "\0" in value:
+            # CEL would cut it there, and a guard would pass on what is left.
+            raise EvaluationError("a string holds a NUL")
+        case int() if kind == cel_types.UINT:
+            # Python has one type of integer.
+            return UInt64Value(value=value)
+        case list():
+            return [_for_cel(element, inner) for element in value]
+        case dict():
+            return {_for_cel(k, cel_types.DYN): _for_cel(v, inner) for k, v in value.items()}
+    return value
