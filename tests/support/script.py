@@ -13,6 +13,11 @@ def as_text(value):
     return value if isinstance(value, str) else json.dumps(value)
 
 
+def rules(answer):
+    """The rules that a decision or a settlement found unmet."""
+    return [finding.rule for finding in answer.findings]
+
+
 class Script:
     def __init__(self, policy, subject="u1", *, desk=None, session_id="s1", attributes=None):
         self.desk = desk or Desk(policy, START_US)
@@ -50,10 +55,19 @@ class Script:
         assert not settlement.findings, settlement.findings
         return settlement
 
-    def event(self, name, data=None):
+    def event(self, name, data=None, **options):
         text = None if data is None else as_text(data)
-        command = commands.SendEvent(self.id, self.desk.next_id(), name, data_json=text)
+        decision_id = options.pop("decision_id", None) or self.desk.next_id()
+        command = commands.SendEvent(self.id, decision_id, name, data_json=text, **options)
         return self.run(command).ticket.decision
+
+    def close(self):
+        self.run(commands.Close(self.id))
+
+    def pack(self, type_name, **fields):
+        """A message of the policy, as an `Any` carries it."""
+        message = self.desk.policy.types.find(type_name).message_class(**fields)
+        return commands.Packed(type_name, message.SerializeToString())
 
     def wait(self, seconds):
         self.desk.now_us += int(seconds * SECOND_US)
@@ -73,6 +87,10 @@ class Script:
     @property
     def holds(self):
         return [hold.cause for hold in self.session.holds]
+
+    @property
+    def alerts(self):
+        return [record.body.message for record in self.records if record.header.kind == "alert"]
 
     def entity(self, name):
         return self.desk.policy.entities[name].shape.with_zeros(self.session.entity(name).fields)

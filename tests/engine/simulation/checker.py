@@ -1,0 +1,256 @@
+"""The design's promises, checked after every move against a model that the engine never sees."""
+
+import copy
+import json
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from statelatch_sidecar.domain import commands
+from statelatch_sidecar.domain.errors import Cause
+from statelatch_sidecar.domain.times import SECOND_US
+from tests.engine.simulation.driver import BROKEN, FAILED, UNKNOWN
+from tests.engine.simulation.worlds import Facts
+
+DEFAULT_TIMEOUT_S = 300
+
+
+@dataclass
+class Granted:
+    session: "Expected"
+    action: str
+    params: Any
+    amount: int
+    expire_us: int
+    outcome: str | None = None
+    reports: list = field(default_factory=list)
+
+
+@dataclass
+class Expected:
+    """One session as it should be."""
+
+    subject: str
+    facts: Facts
+    closed: bool = False
+    grants: dict = field(default_factory=dict)
+    # These are what a reader of the records knows.
+    reviews: dict = field(default_factory=dict)
+    holds: dict = field(default_factory=dict)
+    fingerprint: str = ""
+
+
+class Checker:
+    def __init__(self, world):
+        self.world = world
+        self.sessions = {}
+        self.shared = defaultdict(dict)
+        self.requests = {}
+        self.grants = {}
+        self.records = []
+        # Each entity as its diffs add up, by its name and its session or shared key.
+        self.from_diffs = defaultdict(dict)
+        # How often each interesting case came up.
+        self.seen = Counter()
+
+    def check(self, move):
+        command, reply = move.command, move.reply
+        if isinstance(command, commands.Propose | commands.SendEvent):
+            reused = self.requests.get(command.decision_id, command) != command
+            assert reused == bool(move.error), "a request id names one request"
+        if move.error:
+            assert move.error.cause is Cause.REQUEST_ID_REUSED
+            self.seen["reused id"] += 1
+            return
+        identity = reply.session.identity
+        if identity.session_id not in self.sessions:
+            facts = Facts(self.world.initial, self.shared[command.subject])
+            self.sessions[identity.session_id] = Expected(command.subject, facts)
+        session = self.sessions[identity.session_id]
+
+        # What has run out of time ends before the command is looked at.
+        timed = [record for record in reply.records if record.header.source == "sidecar"]
+        caused = reply.records[len(timed) :]
+        self._expire(session, move.now_us)
+        self._read(session, timed)
+        state_before, must_hold = session.facts.state, False
+        match command:
+            case commands.Propose() | commands.SendEvent() if command.decision_id in self.requests:
+                assert reply.duplicate and not caused, "one grant for one request"
+                is_open = command.decision_id in session.grants
+                assert bool(reply.ticket.open_grant) == is_open, "one grant for one request"
+                self.seen["repeat with its grant" if is_open else "repeat"] += 1
+            case commands.Propose():
+                self._proposal(session, move, caused)
+            case commands.SendEvent():
+                self._event(session, move)
+            case commands.Report():
+                must_hold = self._report(session, move, caused)
+            case commands.Close():
+                session.closed = True
+        self._read(session, caused)
+
+        assert session.holds or not must_hold, "a bad result holds the session"
+        if self._held(session) or session.closed or session.facts.state != state_before:
+            assert not session.reviews, "a review ends with its session's state"
+        self._compare(session, reply.session, move.now_us)
+
+    def _held(self, session):
+        sharing = self.sessions.values() if self.world.by_subject else [session]
+        return any(other.holds for other in sharing if other.subject == session.subject)
+
+    def _finished(self, session):
+        return session.closed or not self.world.states[session.facts.state]
+
+    def _writing(self, actions):
+        return any(action not in self.world.lookups for action in actions)
+
+    def _expire(self, session, now_us):
+        for decision_id, grant in list(session.grants.items()):
+            if grant.expire_us <= now_us:
+                session.grants.pop(decision_id).outcome = UNKNOWN
+                self.seen["grant timed out"] += 1
+
+    def _obstacles(self, session, command, action):
+        """Each reason for which the session cannot act, with the visible cause that it needs."""
+        running = [grant.action for grant in session.grants.values()]
+        waiting = [action for action, _ in session.reviews.values()]
+        causes = {
+            "SESSION_HELD": self._held(session),
+            "SESSION_FINISHED": self._finished(session),
+            "BUSY": self._writing([action]) and self._writing(running + waiting),
+            "STALE_STATE": command.expected_fingerprint not in ("", session.fingerprint),
+        }
+        return {reason for reason, applies in causes.items() if applies}
+
+    def _proposal(self, session, move, records):
+        command, decision, world = move.command, move.reply.ticket.decision, self.world
+        action, params = (None, None) if move.meant == BROKEN else move.meant
+        obstacles = self._obstacles(session, command, action)
+        if decision.reason in ("SESSION_HELD", "SESSION_FINISHED", "BUSY", "STALE_STATE"):
+            assert decision.reason in obstacles, "a blocked session has a visible cause"
+        expected = "deny"
+        if not obstacles and action in world.states[session.facts.state]:
+            expected = world.verdict(session.facts, action, params, command.confidence)
+        if expected == "review" and any(record.header.kind == "hold" for record in records):
+            expected = "deny"
+        assert decision.verdict == expected, "the verdict is the policy's"
+        assert decision.message or expected == "allow", "a denial says why"
+        self.seen.update([decision.reason or "allow", *(f.rule for f in decision.findings)])
+
+        grants = [record for record in records if record.body.grant]
+        if command.validate_only:
+            assert not records and not move.reply.ticket.grant, "validate_only leaves no trace"
+            self.seen["validate_only"] += 1
+            return
+        self.requests[command.decision_id] = command
+        assert records[0].body.command == command, "every decision is recorded"
+        assert len(grants) == (expected == "allow"), "only an allow has a grant"
+        if grants:
+            assert json.dumps(decision.params) == json.dumps(params), "what was checked runs"
+            amount = world.amount(session.facts, action, params)
+            expire_us = move.now_us + world.timeouts_s.get(action, DEFAULT_TIMEOUT_S) * SECOND_US
+            grant = Granted(session, action, params, amount, expire_us)
+            session.grants[command.decision_id] = self.grants[command.decision_id] = grant
+            world.reserve(session.facts, action, params, amount)
+
+    def _event(self, session, move):
+        command = self.requests[move.command.decision_id] = move.command
+        running = self._writing(grant.action for grant in session.grants.values())
+        applies = (
+            move.meant != BROKEN
+            and not self._finished(session)
+            and self.world.hear(
+                session.facts, command.event, move.meant, not running and not self._held(session)
+            )
+        )
+        decision = move.reply.ticket.decision
+        assert decision.verdict == ("allow" if applies else "deny"), "the verdict is the policy's"
+        self.seen[f"event {decision.reason or 'applied'}"] += 1
+
+    def _report(self, session, move, records):
+        """Whether the session must now be held."""
+        command, meant, reply = move.command, move.meant, move.reply
+        grant, sound = self.grants[command.decision_id], True
+        if grant.outcome in (FAILED, "succeeded"):
+            new = command not in grant.reports
+            assert [r.header.kind for r in records] == ["alert"] * new, "the first settlement wins"
+            self.seen["conflict" if new else "duplicate report"] += 1
+        else:
+            self.seen["late report"] += grant.outcome == UNKNOWN and meant != UNKNOWN
+            session.grants.pop(command.decision_id, None)
+            grant.outcome = meant if meant in (FAILED, UNKNOWN) else "succeeded"
+            terms = (session.facts, grant.action, grant.params)
+            if meant == FAILED:
+                before = dict(session.facts.shared)
+                self.world.reserve(*terms, -grant.amount)
+                self.seen["reservation returned"] += before != session.facts.shared
+            elif meant != UNKNOWN:
+                sound = meant != BROKEN and self.world.succeed(*terms, grant.amount, meant)
+        if grant.outcome != UNKNOWN:
+            grant.reports.append(command)
+        assert reply.ticket.settlement.outcome == grant.outcome, "the first settlement wins"
+        return not sound and self._writing([grant.action])
+
+    def _read(self, session, records):
+        """Follow the records as an auditor would."""
+        self.records += records
+        for record in records:
+            header, body = record.header, record.body
+            assert header.fingerprint_before == session.fingerprint, "every change is recorded"
+            session.fingerprint = header.fingerprint_after
+            for change in body.changes:
+                assert change.cause and header.actor, "every change has a cause and an actor"
+                self._apply(change, change.shared_key or header.session_id)
+            if header.kind == "hold":
+                session.holds[body.hold.hold_id] = body.hold
+                self.seen[f"hold {body.hold.cause}"] += 1
+            elif header.kind == "release":
+                del session.holds[body.hold.hold_id]
+            elif header.kind == "review":
+                del session.reviews[header.decision_id]
+                self.seen[header.reason] += 1
+            elif body.review:
+                session.reviews[header.decision_id] = (header.action, body.review.expire_us)
+
+    def _apply(self, change, owner):
+        holder, name = self.from_diffs[change.entity, owner], change.field
+        if change.key is not None:
+            holder, name = holder.setdefault(name, {}), change.key
+        assert holder.pop(name, None) == change.old, "every change is recorded"
+        if change.new is not None:
+            holder[name] = copy.deepcopy(change.new)
+
+    def _compare(self, session, actual, now_us):
+        facts, world = session.facts, self.world
+        assert actual.status.state == facts.state, "state follows outcomes"
+        owners = (actual.identity.session_id, session.subject)
+        for name, owner, fields in zip(
+            world.entities, owners, (facts.own, facts.shared), strict=True
+        ):
+            stored = actual.entity(name).fields
+            assert stored == without_zeros(fields), "state follows outcomes"
+            assert stored == without_zeros(self.from_diffs[name, owner]), "every change is recorded"
+        used = actual.entity(world.entities[1]).fields.get(world.credit, 0)
+        assert 0 <= used <= world.credit_limit, "credit is never exceeded"
+        assert actual.fingerprint == session.fingerprint, "every change is recorded"
+
+        assert bool(actual.holds) == self._held(session), "every hold is visible"
+        unknown = {
+            decision_id
+            for decision_id, grant in self.grants.items()
+            if grant.session is session
+            and grant.outcome == UNKNOWN
+            and self._writing([grant.action])
+        }
+        held_for = {h.decision_id for h in session.holds.values() if h.cause == "unknown_outcome"}
+        assert held_for == unknown, "an unknown outcome holds the session until it is settled"
+        deadlines = {decision_id: grant.expire_us for decision_id, grant in session.grants.items()}
+        deadlines |= {decision_id: end for decision_id, (_, end) in session.reviews.items()}
+        pending = {other.decision_id: other.expire_us for other in actual.status.pending}
+        assert pending == deadlines, "nothing waits without a deadline"
+        assert all(end > now_us for end in pending.values()), "nothing outlasts its deadline"
+
+
+def without_zeros(fields):
+    return {name: value for name, value in fields.items() if value}

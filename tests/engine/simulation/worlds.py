@@ -1,0 +1,250 @@
+"""Two policies, each with what a model might say under it, and its rules again in plain Python.
+
+The rules here are the oracle, so they use nothing of the engine or of the loaded policy.
+"""
+
+from dataclasses import dataclass, field
+
+from tests.support.policies import example, policy_from
+
+
+@dataclass
+class Facts:
+    """What a session should hold. `shared` is one object for all of a subject's sessions."""
+
+    state: str
+    shared: dict
+    own: dict = field(default_factory=dict)
+
+
+class Ordering:
+    entities = ("purchase", "customer")
+    initial = "intent_collecting"
+    states = {
+        "intent_collecting": ["verify_user", "search_docs"],
+        "user_verified": ["create_order", "send_notice", "search_docs"],
+        "order_confirming": ["confirm_order", "abort_order", "send_notice", "search_docs"],
+        "executing": ["send_notice", "mark_done", "search_docs"],
+        "done": [],
+        "aborted": [],
+    }
+    lookups = {"search_docs"}
+    timeouts_s = {"confirm_order": 30}
+    by_subject = False
+    credit, credit_limit = "credit_used_cents", 700_000
+
+    def __init__(self):
+        self.policy = example("ordering", credit_limit_cents=str(self.credit_limit))
+
+    def params(self, rng, action):
+        order = {"order_id": rng.choice(["o1"] * 7 + ["o2"])}
+        product = rng.choice(["100001"] * 4 + ["100002"])
+        return {
+            "search_docs": {"query": "小部件"},
+            "verify_user": {"code": "123456"},
+            "create_order": {"product_id": product, "quantity": rng.randint(1, 5)},
+            "confirm_order": order,
+            "abort_order": order if rng.random() < 0.3 else {"order_id": "o2"},
+            "send_notice": {"text": "Hello"},
+            "mark_done": {},
+        }[action]
+
+    def result(self, rng, action, params):
+        price = rng.choice([110_000] * 9 + [90_000])
+        return {
+            "search_docs": {"products": [{"product_id": "100001", "price_cents": price}]},
+            "verify_user": {"verified": rng.random() < 0.9},
+            "create_order": {"order_id": "o1", "total_cents": params.get("quantity", 0) * price},
+        }.get(action)
+
+    def event(self, rng):
+        phone = ("phone_verified", {"phone_number": str(rng.randrange(3))})
+        return rng.choice([("customer_confirmed", {})] * 4 + [phone])
+
+    def verdict(self, facts, action, params, confidence):
+        own = facts.own
+        doubted = confidence < 0.6 and action.endswith("_order")
+        if action == "create_order":
+            if params["product_id"] not in own.get("products_seen", {}):
+                return "deny"
+            doubted |= self.amount(facts, action, params) > 500_000
+        if action in ("confirm_order", "abort_order") and params["order_id"] != own["order_id"]:
+            return "deny"
+        if action == "confirm_order":
+            total = facts.shared.get(self.credit, 0) + own["total_cents"]
+            if not own.get("customer_confirmed") or total > self.credit_limit:
+                return "deny"
+        return "review" if doubted else "allow"
+
+    def amount(self, facts, action, params):
+        if action == "create_order":
+            product = facts.own["products_seen"][params["product_id"]]
+            return product["price_cents"] * params["quantity"]
+        return facts.own.get("total_cents", 0)
+
+    def reserve(self, facts, action, params, amount):
+        if action == "confirm_order":
+            add(facts.shared, self.credit, amount)
+
+    def succeed(self, facts, action, params, amount, result):
+        """Apply a result. False when the session must be held for it."""
+        if action == "search_docs":
+            seen = {p["product_id"]: {**p, "name": ""} for p in result["products"]}
+            facts.own.setdefault("products_seen", {}).update(seen)
+        elif action == "create_order":
+            if result["total_cents"] != amount:
+                return False
+            facts.own.update(result)
+        elif action == "verify_user" and not result["verified"]:
+            return False
+        facts.state = {
+            "verify_user": "user_verified",
+            "create_order": "order_confirming",
+            "confirm_order": "executing",
+            "abort_order": "aborted",
+            "mark_done": "done",
+        }.get(action, facts.state)
+        return True
+
+    def hear(self, facts, event, data, may_move):
+        """Apply an event. False when it must be refused."""
+        if event == "phone_verified":
+            facts.shared.update(data)
+        elif facts.state == "order_confirming":
+            facts.own["customer_confirmed"] = True
+        else:
+            return False
+        return True
+
+
+WALLET_PROTO = """
+    message Visit { map<string, int64> payees = 1; string owner = 2; int64 paid = 3; }
+    message Wallet { int64 spent = 1; map<string, int64> spent_on = 2; }
+    message Payee { string id = 1; int64 cap = 2; }
+    message Pay { string payee = 1; int64 cents = 2; bool urgent = 3; int64 reference = 4; }
+    message Name { string name = 1; }
+"""
+WALLET = """
+    entities:
+      visit: {type: t.Visit, writers: {owner: [sign_in, once]}}
+      wallet: {type: t.Wallet, shared_by: session.subject}
+    initial: out
+    anytime: [list_payees]
+    states:
+      out: {actions: [sign_in]}
+      inside: {actions: [pay, leave]}
+      left: {final: true}
+    limits: {scope: subject, corrections: 3, strikes: 4, review_timeout: 2m}
+    failed_when: result_text.startsWith('Error')
+    guards:
+      - {name: sure, require: proposal.confidence >= 0.6, else: review, strike: true}
+    actions:
+      list_payees:
+        lookup: true
+        timeout: 10s
+        result: list<t.Payee>
+        on_success:
+          - for_each: {payee: result}
+            when: payee.cap > 0
+            set: {"visit.payees[payee.id]": payee.cap}
+          - for_each: {payee: result}
+            when: payee.cap == 0
+            delete: visit.payees[payee.id]
+      sign_in:
+        params: t.Name
+        on_success: [{goto: inside}, {set: {visit.owner: params.name}}]
+      pay:
+        params: t.Pay
+        timeout: 1m
+        let: {room: "visit.payees[params.payee] - params.cents"}
+        choices: {payee: {values: visit.payees, from: [list_payees]}}
+        guards:
+          - {name: credit, require: wallet.spent + params.cents <= 100}
+          - {name: cap, require: room >= 0, else: review}
+          - {name: calm, require: "!params.urgent", else: warn}
+          - {name: trial, require: 10 / params.cents > 1, mode: shadow}
+          - {name: sane, require: params.cents < 1000, else: hold}
+        reserve: {wallet.spent: params.cents, "wallet.spent_on[params.payee]": params.cents}
+        on_success: [{set: {visit.paid: visit.paid + params.cents}}]
+      leave: {on_success: [{goto: left}]}
+    events:
+      sign_out: {steps: [{delete: visit.paid, goto: out}]}
+"""
+
+
+class Wallet:
+    entities = ("visit", "wallet")
+    initial = "out"
+    states = {
+        "out": ["sign_in", "list_payees"],
+        "inside": ["pay"] * 12 + ["list_payees"] * 3 + ["leave"],
+        "left": [],
+    }
+    lookups = {"list_payees"}
+    timeouts_s = {"list_payees": 10, "pay": 60}
+    by_subject = True
+    credit, credit_limit = "spent", 100
+
+    def __init__(self):
+        self.policy = policy_from(WALLET, WALLET_PROTO)
+
+    def params(self, rng, action):
+        pay = {
+            "payee": rng.choice("aaabbbc"),
+            "cents": rng.choice([0, 5, 20, 35, 50] * 8 + [-5, 1000]),
+            "urgent": rng.random() < 0.2,
+            "reference": 9007199254740993,
+        }
+        return {"pay": pay, "sign_in": {"name": rng.choice("xxxxy")}}.get(action, {})
+
+    def result(self, rng, action, params):
+        payees = [{"id": name, "cap": rng.choice([0, 30, 60, 60, 60])} for name in "ab"]
+        return payees if action == "list_payees" else None
+
+    def event(self, rng):
+        return rng.choice([("sign_out", {})] + [("user_message", {"text": "Hello"})] * 2)
+
+    def verdict(self, facts, action, params, confidence):
+        doubted = confidence < 0.6
+        if action == "pay":
+            cap, cents = facts.own.get("payees", {}).get(params["payee"]), params["cents"]
+            if cap is None or not 0 <= cents <= self.credit_limit - facts.shared.get("spent", 0):
+                return "deny"
+            doubted |= cents > cap
+        return "review" if doubted else "allow"
+
+    def amount(self, facts, action, params):
+        return params.get("cents", 0)
+
+    def reserve(self, facts, action, params, amount):
+        if action == "pay":
+            add(facts.shared, "spent", amount)
+            add(facts.shared.setdefault("spent_on", {}), params["payee"], amount)
+
+    def succeed(self, facts, action, params, amount, result):
+        own = facts.own
+        if action == "list_payees":
+            own["payees"] = {payee["id"]: payee["cap"] for payee in result if payee["cap"]}
+        elif action == "pay":
+            add(own, "paid", amount)
+        elif action == "leave":
+            facts.state = "left"
+        elif own.setdefault("owner", params["name"]) == params["name"]:
+            facts.state = "inside"
+        else:
+            return False
+        return True
+
+    def hear(self, facts, event, data, may_move):
+        if event == "sign_out":
+            if facts.state != "out" and not may_move:
+                return False
+            facts.state, facts.own["paid"] = "out", 0
+        return True
+
+
+def add(numbers, name, amount):
+    numbers[name] = numbers.get(name, 0) + amount
+
+
+WORLDS = {"ordering": Ordering, "wallet": Wallet}

@@ -1,0 +1,153 @@
+"""No message, finding, hold or alert quotes a `debug_redact` value, and its copies are marked."""
+
+import json
+
+import pytest
+
+from statelatch_sidecar.domain.values import json_text
+from statelatch_sidecar.ledger.masking import View
+from tests.engine.policies import inline
+from tests.support.script import Script
+
+# Letters alone, because those are what is kept of an error's text.
+SECRET = "swordfish"
+PROTO = """
+    message Book {
+      string word = 1 [debug_redact = true, (buf.validate.field).string.max_len = 12];
+      map<string, int64> tries = 2 [debug_redact = true];
+      map<string, int64> open = 3;
+      string short = 4 [debug_redact = true, (buf.validate.field).cel = {
+        id: "short", expression: "this.size() < 3 ? '' : this + ' is too long'"
+      }];
+    }
+    message Login {
+      string word = 1 [debug_redact = true, (buf.validate.field).cel = {
+        id: "plain", expression: "this.contains('!') ? this + ' has a sign' : ''"
+      }];
+    }
+"""
+LOGIN = {"word": SECRET}
+
+
+def script(action):
+    events = """
+        events:
+          told: {data: t.Login, steps: [{set: {book.word: data.word}, alert: "Told {data.word}"}]}
+    """
+    action = {"params": "t.Login", "result": "t.Login", **action}
+    s = Script(inline(f"act: {json.dumps(action)}", events, PROTO))
+    assert s.event("told", LOGIN).verdict == "allow"
+    return s
+
+
+def assert_hidden(s):
+    assert SECRET in json_text([View(reveal=True).body(record.body) for record in s.records])
+    for record in s.records:
+        assert SECRET not in json_text([record.header, View().body(record.body)]).lower()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        {"params": {"word": SECRET + "!"}},
+        {"params": {"word": [SECRET]}},
+        {"params": {"wrod": SECRET}},
+        {"params": {f"word={SECRET}": 1}},
+        {"params": f'{{"word": "{SECRET}'},
+        {"params": f'{{"word": {SECRET}}}'},
+        {"model_output": f"The word is {SECRET}."},
+        {"model_output": json.dumps({"action": f"act({SECRET})"})},
+        {"model_output": json.dumps({"action": "other", "params": LOGIN})},
+    ],
+)
+def test_a_bad_proposal(call):
+    s = script({})
+    assert s.propose("act", **call).verdict == "deny"
+    assert_hidden(s)
+
+
+@pytest.mark.parametrize(
+    "require",
+    [
+        "int(params.word) > 0",
+        "double(params.word) > 0.0",
+        "bool(params.word)",
+        "timestamp(params.word) > now",
+        "duration(params.word) > duration('1s')",
+        "book.open[params.word] > 0",
+        "{'a': 1}[params.word] > 0",
+        "{params.word: 1, book.word: 2}.size() > 0",
+        "'a'.matches(params.word + '(')",
+        "now.getHours(params.word) > 0",
+        "'%d'.format([params.word]) == ''",
+        "parse_time(params.word, params.word) > now",
+    ],
+)
+def test_a_guards_error(require):
+    s = script({"guards": [{"name": "g", "require": require}]})
+    assert s.propose("act", LOGIN).reason == "GUARD_ERROR"
+    assert_hidden(s)
+
+
+@pytest.mark.parametrize("otherwise", ["deny", "review", "hold", "warn"])
+@pytest.mark.parametrize(
+    "quoted",
+    ["params.word", "params", "book", "loud", "[params].map(p, p.word)", "dyn(book).word"],
+)
+def test_a_guards_message_and_a_reviews_facts(otherwise, quoted):
+    require = "params.word in book.open || book.word == ''"
+    guard = {"name": "g", "require": require, "else": otherwise, "message": f"No {{{quoted}}}."}
+    s = script({"let": {"loud": "params.word.upperAscii()"}, "guards": [guard]})
+    assert s.propose("act", LOGIN).findings
+    assert_hidden(s)
+
+
+def test_the_choices():
+    s = script({"choices": {"word": "[book.word]"}})
+    assert s.propose("act", {"word": "guess"}).reason == "MISSING_FACT"
+    assert_hidden(s)
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        {"result_text": json.dumps(LOGIN)},
+        {"result_text": json.dumps({"word": SECRET + "!"})},
+        {"result_text": json.dumps({"word": "other", "echo": SECRET})},
+        {"result_text": f"bad word {SECRET}"},
+        {"error": f"bad word {SECRET}"},
+        {"unknown": f"timeout on {SECRET}"},
+    ],
+)
+def test_a_report_and_its_steps(report):
+    s = script(
+        {
+            "let": {"word": "params.word"},
+            "reserve": {"book.tries[params.word]": "1"},
+            "on_success": [{"hold": "{result.word} {word}", "alert": "{result_text}"}],
+            "on_failure": [{"hold": "{error}"}],
+        }
+    )
+    s.propose("act", LOGIN)
+    s.report(**report)
+    assert s.holds
+    s.report(error=f"again {SECRET}")
+    assert_hidden(s)
+
+
+@pytest.mark.parametrize(
+    "write", [{"book.short": "params.word"}, {"book.word": "params.word + params.word"}]
+)
+def test_a_write_that_breaks_a_rule(write):
+    s = script({"on_success": [{"set": write}]})
+    s.propose("act", LOGIN)
+    assert s.report(LOGIN).findings
+    assert_hidden(s)
+
+
+def test_a_users_own_words():
+    guard = {"name": "g", "require": "said == ''", "else": "review"}
+    s = script({"let": {"said": "session.user_messages[0]"}, "guards": [guard]})
+    s.event("user_message", {"text": f"It is {SECRET}"})
+    assert s.propose("act", LOGIN).verdict == "review"
+    assert_hidden(s)
