@@ -166,6 +166,12 @@ def test_a_mistake_in_a_proto(tmp_path, field, message):
     assert [(problem.line, problem.column)] == marks(PROTO_HEAD + proto)
 
 
+def test_a_step_may_not_clear_a_field_through_its_oneof(tmp_path):
+    proto = PROTO.replace("bool open = 5;", "oneof lid { bool open = 5; bool shut = 6; }")
+    [problem] = problems(tmp_path, FRAME + "    on_success: [{set: {box.shut: 'true'}}]", proto)
+    assert "may not write box.open" in problem.message
+
+
 def test_a_rule_that_does_not_compile_fails_at_load(tmp_path):
     proto = 'message P { string s = 1 [(buf.validate.field).cel = {id: "x" expression: "1 +"}]; }'
     [problem] = problems(tmp_path, "initial: s\nstates: {s: }\nactions: {a: {params: t.P}}", proto)

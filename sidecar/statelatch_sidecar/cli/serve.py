@@ -6,6 +6,7 @@ STATELATCH_SET. One that takes several values separates them with spaces, quoted
 
 import argparse
 import asyncio
+import gc
 import logging
 import shlex
 import signal
@@ -56,6 +57,9 @@ def run(options: argparse.Namespace) -> int:
     policy = read_policy(Path(options.policy), settings)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
+    # A commit's objects outlive many default collections, and nearly none is part of a cycle.
+    gc.freeze()
+    gc.set_threshold(50_000)
     try:
         asyncio.run(_serve(policy, options.data, listen))
     except StartError as error:

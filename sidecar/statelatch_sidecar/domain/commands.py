@@ -2,7 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from statelatch_sidecar.domain.values import Frozen, encode
+from statelatch_sidecar.domain.values import Frozen
 
 USER_MESSAGE = "user_message"
 
@@ -85,7 +85,7 @@ class GetDecision(Frozen, frozen=True, tag="get_decision"):
 def bounded(limit_bytes: int, **member: str | Packed) -> dict[str, Any]:
     """A command's one member of content or, when that is past its limit, only its size."""
     [content] = member.values()
-    size_bytes = len(content.encode() if isinstance(content, str) else encode(content))
+    size_bytes = len(content.encode() if isinstance(content, str) else content.data)
     return {"oversize_bytes": size_bytes} if size_bytes > limit_bytes else member
 
 

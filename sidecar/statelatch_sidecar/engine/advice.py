@@ -48,7 +48,7 @@ def events_behind(policy: Policy, reads: Reads) -> list[str]:
 
 
 def _doing(policy: Policy, name: str) -> str:
-    return f"call `{name}`" if name in policy.actions else f"wait for the host to confirm `{name}`"
+    return f"call `{name}`" if name in policy.actions else f"wait for the event `{name}`"
 
 
 @lru_cache(maxsize=1024)

@@ -4,7 +4,7 @@ from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import USER_MESSAGE, SendEvent
 from statelatch_sidecar.domain.decision import Effect, Finding, Reason, Verdict
 from statelatch_sidecar.domain.record import Kind
-from statelatch_sidecar.domain.values import ALL_SECRET, Json
+from statelatch_sidecar.domain.values import ALL_SECRET, Json, Secrets
 from statelatch_sidecar.engine.draft import Draft
 from statelatch_sidecar.engine.edit import Edit
 from statelatch_sidecar.engine.inputs import Checked, InputError, check, too_large, unpack
@@ -37,8 +37,6 @@ def send_event(draft: Draft, command: SendEvent) -> None:
         reason, findings = refusal.reason, refusal.findings
 
     name = event.name if event else ""
-    # A user's words have no type that could mark the code which they read out.
-    unmarked = policy.has_secrets and event and (name == USER_MESSAGE or event.secret_inputs)
     decision = draft.decision(
         Verdict.DENY if reason else Verdict.ALLOW,
         reason,
@@ -46,11 +44,17 @@ def send_event(draft: Draft, command: SendEvent) -> None:
         message=" ".join(finding.message for finding in findings),
         findings=findings,
         params=data,
-        secrets=ALL_SECRET if unmarked else event.data.secrets if event else (),
+        secrets=_secrets(policy, event) if event else (),
     )
     draft.record(
         Kind.EVENT, command.decision_id, name, decision=decision, withhold=policy.has_secrets
     )
+
+
+def _secrets(policy: Policy, event: Event) -> Secrets:
+    # A user's words have no type that could mark the code which they read out.
+    unmarked = event.secret_inputs or (policy.has_secrets and event.name == USER_MESSAGE)
+    return ALL_SECRET if unmarked else event.data.secrets
 
 
 def _admit(draft: Draft, name: str, event: Event | None) -> Event:
@@ -104,10 +108,10 @@ def _apply(draft: Draft, event: Event, data: object, decision_id: str) -> tuple[
 
 
 def _run(draft: Draft, event: Event, data: object, *, may_move: bool) -> Effects:
+    secret = _secrets(draft.policy, event) == ALL_SECRET
+    scope = Scope(Edit(draft, draft.policy), secret_inputs=secret, data=data)
     try:
-        return run_steps(
-            event.steps, Scope(Edit(draft, draft.policy), data=data), may_move=may_move
-        )
+        return run_steps(event.steps, scope, may_move=may_move)
     except StepError as error:
         draft.alert(f"The event `{event.name}` was not applied. {error.finding.message}")
         raise _Refused(Reason.STEP_FAILED, error.finding) from None

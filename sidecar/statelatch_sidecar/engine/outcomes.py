@@ -9,7 +9,7 @@ from statelatch_sidecar.domain.decision import Finding, Grant, Outcome, Reason, 
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.session import Hold, HoldCause
-from statelatch_sidecar.domain.values import ALL_SECRET, Json, json_text
+from statelatch_sidecar.domain.values import ALL_SECRET, Json, Secrets, json_text
 from statelatch_sidecar.engine import breakers
 from statelatch_sidecar.engine.conditions import check_rule
 from statelatch_sidecar.engine.draft import Draft
@@ -97,6 +97,16 @@ def _unknown_holds(draft: Draft) -> list[Hold]:
     return [hold for hold in draft.status.holds if hold.cause is HoldCause.UNKNOWN_OUTCOME]
 
 
+def _result_secrets(action: Action, result: Json) -> Secrets:
+    """A tool may repeat its params anywhere but in a field that is true or false."""
+    if not isinstance(action.result, MessageShape) or result is None:
+        return ALL_SECRET
+    if not (action.params.secrets or action.secret_inputs):
+        return action.result.secrets
+    echoes = ((name,) for name, value in result.items() if not isinstance(value, bool))
+    return (*action.result.secrets, *echoes)
+
+
 class _Settling:
     """One report on one grant, under the policy that issued the grant."""
 
@@ -153,10 +163,7 @@ class _Settling:
             findings = self._follow(self._scope(result=native, result_text=text), True)
         if not action.has_secrets:
             return Settlement(Outcome.SUCCEEDED, findings)
-        typed = not {"string", "dyn"} & action.result.cel_type.names()
-        unmarked = action.secret_inputs & {"result", "result_text"}
-        secrets = action.result.secrets if typed and not unmarked else ALL_SECRET
-        return Settlement(Outcome.SUCCEEDED, findings, result, secrets)
+        return Settlement(Outcome.SUCCEEDED, findings, result, _result_secrets(action, result))
 
     def _result(self, action: Action) -> Checked:
         command = self.command

@@ -75,7 +75,10 @@ def proposal_scope(
     proposal = policy.types.built_in("Proposal").message_class(
         action=action if action in policy.actions else "", confidence=confidence, risk=command.risk
     )
-    return Scope(edit, proposal=proposal, **({} if params is None else {"params": params}), **more)
+    if params is not None:
+        more["params"] = params
+    secret = action in policy.actions and bool(policy.actions[action].secret_inputs)
+    return Scope(edit, secret_inputs=secret, proposal=proposal, **more)
 
 
 def _in_shadow(ruling: Ruling) -> Ruling:

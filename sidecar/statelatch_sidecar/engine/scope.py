@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 from cel_expr_python import cel
-from google.protobuf.wrappers_pb2 import UInt64Value
 
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.decision import Fact
@@ -15,7 +14,6 @@ from statelatch_sidecar.domain.values import ALL_SECRET, Json, within
 from statelatch_sidecar.engine.edit import Edit, stored_message
 from statelatch_sidecar.engine.facts import freeze, thaw
 from statelatch_sidecar.policy import cel_types
-from statelatch_sidecar.policy.cel_types import CelType
 from statelatch_sidecar.policy.expressions import (
     BOUND,
     EvaluationError,
@@ -33,7 +31,9 @@ Reads = dict[Place, Site]
 
 
 class Scope:
-    def __init__(self, edit: Edit, **inputs: Any) -> None:
+    def __init__(self, edit: Edit, *, secret_inputs: bool = False, **inputs: Any) -> None:
+        """With `secret_inputs`, they may hold a secret that their types do not mark."""
+        self._secret_inputs = secret_inputs
         self.edit = edit
         self.policy = edit.policy
         self.inputs = inputs
@@ -57,12 +57,21 @@ class Scope:
                 return self.policy.constants[variable.name]
             case Origin.LET:
                 assert variable.let
-                return _for_cel(self.let(variable.name, variable.let), variable.type)
+                return self.let(variable.name, variable.let)
         if variable.name == "now":
             return to_datetime(self.edit.draft.now_us)
         if variable.name not in self.inputs:
             raise EvaluationError(f"there is no {variable.name}")
-        return _for_cel(self.inputs[variable.name], variable.type)
+        return self.inputs[variable.name]
+
+    def withholds(self, expression: Expression) -> bool:
+        """Whether its value may hold a secret: by its type, or by what it is made from."""
+        if expression.secret or self.policy.types.holds_secrets(expression.type):
+            return True
+        if not self.policy.has_secrets or expression.type == cel_types.BOOL:
+            return False
+        from_user = {("session", "user_messages"), ("session", None)} & expression.reads
+        return bool(from_user or (self._secret_inputs and expression.inputs - {"now", "proposal"}))
 
     def let(self, name: str, expression: Expression) -> Any:
         if name not in self._lets:
@@ -115,24 +124,15 @@ class Scope:
     def let_facts(self, lets: Mapping[str, Expression]) -> tuple[Fact, ...]:
         types, facts = self.policy.types, []
         for name, let in lets.items():
-            secret = let.secret or types.holds_secrets(let.type) or self._is_unmarked(let)
             with suppress(EvaluationError, ShapeError):
                 value = freeze(self.let(name, let), types)
-                facts.append(Fact(name, value, secrets=ALL_SECRET if secret else ()))
+                facts.append(Fact(name, value, secrets=ALL_SECRET if self.withholds(let) else ()))
         return tuple(facts)
 
     def facts(self, reads: Reads) -> tuple[Fact, ...]:
         """The values at some places, in a fixed order."""
         facts = (self._fact(place, site) for place, site in reads.items())
         return tuple(sorted(facts, key=lambda fact: (fact.name, fact.key or "")))
-
-    def _is_unmarked(self, let: Expression) -> bool:
-        """Whether it may hold a secret that no type marks: a user's words, or untyped params."""
-        if not self.policy.has_secrets or let.type == cel_types.BOOL:
-            return False
-        action = self.policy.actions.get(getattr(self.inputs.get("proposal"), "action", ""))
-        from_user = {("session", "user_messages"), ("session", None)} & let.reads
-        return bool(from_user or (action and action.secret_inputs & let.inputs))
 
     def _fact(self, place: Place, site: Site) -> Fact:
         name, field_name, key = place
@@ -197,20 +197,3 @@ class Scope:
             "successes": {name: draft.status.successes.get(name, 0) for name in actions},
             "user_messages": list(draft.user_messages),
         }
-
-
-def _for_cel(value: Any, kind: CelType) -> Any:
-    """A value that came out of CEL, in the form in which it goes back unchanged."""
-    inner = kind.parameters[-1] if kind.parameters else cel_types.DYN
-    match value:
-        case str() if "\0" in value:
-            # CEL would cut it there, and a guard would pass on what is left.
-            raise EvaluationError("a string holds a NUL")
-        case int() if kind == cel_types.UINT:
-            # Python has one type of integer.
-            return UInt64Value(value=value)
-        case list():
-            return [_for_cel(element, inner) for element in value]
-        case dict():
-            return {_for_cel(k, cel_types.DYN): _for_cel(v, inner) for k, v in value.items()}
-    return value

@@ -1,5 +1,6 @@
 """Reading a SQLite ledger."""
 
+import os
 import sqlite3
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
@@ -45,10 +46,11 @@ class SqliteReader:
             raise StartError(
                 f"{folder} holds no ledger; name the data folder of `statelatch serve`"
             )
+        # Reading a write-ahead log needs a writable folder. A backup has neither.
+        at_rest = not os.access(folder, os.W_OK) and not path.with_suffix(".db-wal").exists()
+        uri = f"{path.resolve().as_uri()}?mode=ro&immutable={at_rest:d}"
         try:
-            connection = await aiosqlite.connect(
-                f"{path.resolve().as_uri()}?mode=ro", uri=True, isolation_level=None
-            )
+            connection = await aiosqlite.connect(uri, uri=True, isolation_level=None)
         except sqlite3.Error as error:
             raise StoreError(f"{path}: {error}") from None
         connection.text_factory = lambda data: data.decode(errors="replace")

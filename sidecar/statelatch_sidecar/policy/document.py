@@ -23,6 +23,11 @@ _UNITS_US |= {"h": 60 * _UNITS_US["m"], "d": 24 * 60 * _UNITS_US["m"]}
 _DURATION_PART = r"(\d{1,9})(ms|s|m|h|d)"
 _LONGEST_US = 3650 * _UNITS_US["d"]
 _QUOTE_IT = "put an expression in quotes when it starts with one of ! [ { * & ' \" or holds `: `"
+_HINTS = {
+    "\t": "indent with spaces, not tabs",
+    "\xa0": "replace the no-break space (U+00A0) here or on the line above with a plain one",
+    "```": "remove the Markdown fence",
+}
 
 
 class Document:
@@ -34,8 +39,9 @@ class Document:
             self.root = Node(self, YAML(typ="safe", pure=True).compose(text))
         except MarkedYAMLError as error:
             problem = f"not valid YAML: {error.problem}"
-            index = error.problem_mark.index
-            hint = "indent with spaces" if text[index : index + 1] == "\t" else _QUOTE_IT
+            index, line = error.problem_mark.index, error.problem_mark.line
+            nearby = "".join(text.splitlines()[max(line - 1, 0) : line + 1])
+            hint = next((hint for sign, hint in _HINTS.items() if sign in nearby), _QUOTE_IT)
             raise PolicyError([self.problem(index, f"{problem}; {hint}")]) from None
         except ReaderError as error:
             problem = f"not valid YAML: it holds the control character U+{error.character:04X}"

@@ -17,12 +17,14 @@ from typing import Any, Protocol
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.wrappers_pb2 import UInt64Value
 
 from statelatch_sidecar.policy.cel_types import DYN, CelType
 from statelatch_sidecar.policy.functions import FUNCTIONS, for_cel
 
 READ = "_read"
 SORTED_KEYS = "_sorted_keys"
+SORTED_UINT_KEYS = "_sorted_uint_keys"
 # These are bound once for all of a command's expressions, so they are not rewritten.
 BOUND = ("params", "result", "data")
 
@@ -65,6 +67,8 @@ class Reader(Protocol):
     def activation(self) -> cel.Activation: ...
 
     def read(self, site: Site, key: Any) -> Any: ...
+
+    def withholds(self, expression: "Expression") -> bool: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,11 +129,18 @@ def running_environment(pool: DescriptorPool) -> cel.Env:
         _overload("keys_of_map", ("map<dyn, dyn>",), "list<dyn>", sorted_keys),
         _overload("keys_of_list", ("list<dyn>",), "list<dyn>", partial(for_cel, kind=DYN)),
     ]
+    overloads[SORTED_UINT_KEYS] = [
+        _overload("uint_keys_of_map", ("map<dyn, dyn>",), "list<dyn>", _sorted_uint_keys)
+    ]
     return _environment(pool, dict.fromkeys(BOUND, "dyn"), overloads)
 
 
 def sorted_keys(entries: Mapping[Any, Any]) -> list[Any]:
     return sorted(entries, key=lambda key: (type(key).__name__, key))
+
+
+def _sorted_uint_keys(entries: Mapping[int, Any]) -> list[UInt64Value]:
+    return [UInt64Value(value=key) for key in sorted(entries)]
 
 
 def _read(site: int, key: Any = None) -> Any:

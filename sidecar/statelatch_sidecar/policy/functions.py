@@ -28,6 +28,7 @@ class Function(NamedTuple):
 
 def for_cel(value: Any, kind: CelType) -> Any:
     """A value as a function must return it: CEL takes times and unsigned numbers as messages."""
+    inner = kind.parameters[-1] if kind.parameters else cel_types.DYN
     match value:
         case datetime():
             timestamp = Timestamp()
@@ -39,13 +40,13 @@ def for_cel(value: Any, kind: CelType) -> Any:
             return duration
         case int() if kind == cel_types.UINT:
             return UInt64Value(value=value)
-        case list() | dict() if not kind.names().isdisjoint(
-            ("dyn", "timestamp", "duration", "uint")
-        ):
-            inner = kind.parameters[-1] if kind.parameters else kind
-            if isinstance(value, list):
-                return [for_cel(element, inner) for element in value]
-            return {key: for_cel(member, inner) for key, member in value.items()}
+        case str() if "\0" in value:
+            # CEL would cut it there, and a guard would pass on what is left.
+            raise ValueError("a string holds a NUL")
+        case list():
+            return [for_cel(element, inner) for element in value]
+        case dict():
+            return {for_cel(k, cel_types.DYN): for_cel(v, inner) for k, v in value.items()}
     return value
 
 
@@ -104,7 +105,7 @@ def regex(pattern: str) -> Any:
 
 def _extract(text: str, pattern: str) -> str:
     compiled = regex(pattern)
-    match = compiled.search(text)
+    match = compiled.search(for_cel(text, cel_types.STRING))
     return (match and match.group(1 if compiled.groups else 0)) or ""
 
 

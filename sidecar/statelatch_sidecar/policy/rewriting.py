@@ -5,7 +5,15 @@ from collections.abc import Iterator, Mapping
 from statelatch_sidecar.policy import cel_types
 from statelatch_sidecar.policy.catalogue import Catalogue
 from statelatch_sidecar.policy.cel_types import CelType
-from statelatch_sidecar.policy.expressions import BOUND, READ, SORTED_KEYS, Origin, Site, Variable
+from statelatch_sidecar.policy.expressions import (
+    BOUND,
+    READ,
+    SORTED_KEYS,
+    SORTED_UINT_KEYS,
+    Origin,
+    Site,
+    Variable,
+)
 from statelatch_sidecar.policy.functions import LITERAL_CHECKS
 from statelatch_sidecar.policy.problems import suggest
 from statelatch_sidecar.policy.proto.syntax_tree_pb2 import Checked, Node
@@ -121,10 +129,11 @@ class Rewriter:
 
     def _loop(self, node: Node, local: Locals) -> bool:
         loop = node.loop
-        may_be_map = self.type_of(loop.range).name != "list"
+        kind = self.type_of(loop.range)
         secret_range, secret_start = self.visit(loop.range, local), self.visit(loop.start, local)
-        if may_be_map:
-            self._become_call(loop.range, SORTED_KEYS, loop.range)
+        if kind.name != "list":
+            keys = SORTED_UINT_KEYS if kind.element == cel_types.UINT else SORTED_KEYS
+            self._become_call(loop.range, keys, loop.range)
         inner = {**local, loop.variable: secret_range, loop.accumulator: secret_start}
         return self._visit_all([loop.condition, loop.step, loop.result], inner)
 

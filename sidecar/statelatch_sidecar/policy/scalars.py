@@ -3,6 +3,8 @@
 import base64
 import math
 import re
+import struct
+from array import array
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -105,15 +107,17 @@ class Number(Scalar):
 
     def __init__(self, bits: int) -> None:
         self.expected = f"a number that a {bits}-bit float can hold"
+        self.bits = bits
         self.most = 3.4028234663852886e38 if bits == 32 else math.nextafter(math.inf, 0)
 
     def accept(self, value: Any, lenient: bool) -> Json:
         number = self.json(value)
-        if lenient or not isinstance(value, int):
+        if lenient:
             return number
         # Otherwise a guard would check one number and the tool would run with another.
-        self._require(number == value)
-        return value
+        self._require(not isinstance(value, int) or number == value)
+        self._require(self.bits == 64 or _is_float32(number))
+        return value if isinstance(value, int) else number
 
     def json(self, value: Any) -> Json:
         self._require(type(value) in (int, float, Decimal) and abs(value) <= self.most)
@@ -121,6 +125,14 @@ class Number(Scalar):
 
     def accepts(self, given: CelType) -> bool:
         return given in (cel_types.DOUBLE, cel_types.INT, cel_types.UINT, cel_types.DYN)
+
+
+def _is_float32(number: float) -> bool:
+    """Whether it is a 32-bit float, exactly or in that float's shortest spelling."""
+    bits = struct.pack("f", number)
+    [held] = struct.unpack("f", bits)
+    spellings = (float(f"{held:.{digits}g}") for digits in range(1, 10))
+    return number in (held, next(n for n in spellings if array("f", [n]).tobytes() == bits))
 
 
 class Enumeration(Scalar):

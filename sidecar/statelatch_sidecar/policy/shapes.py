@@ -108,7 +108,7 @@ class Untyped(Shape):
     expected = "JSON"
 
     def read(self, value: Any, path: str, reading: Reading) -> Json:
-        return plain(value)
+        return plain(value) if reading.lenient else _without_nulls(plain(value))
 
     def json(self, value: Any) -> Json:
         return value
@@ -173,7 +173,9 @@ class MapShape(Shape):
         entries = {}
         for key, member in value.items():
             place = f"{path}[{'…' if reading.guarded else reading.quote(key)}]"
-            self.key.read(self.native_key(key), f"{place} (its key)", reading)
+            native = self.key.read(self.native_key(key), f"{place} (its key)", reading)
+            # A lenient reading takes `007` for 7, which has one spelling from here on.
+            key = key if native is None else self.key_text(native)
             if member is not None:
                 entries[key] = self.element.read(member, place, reading)
         return entries
@@ -302,3 +304,9 @@ class MessageShape(Shape):
         )
         # No finite list of paths covers a message within itself, so the inner one is secret whole.
         return ((),) if found and self in outer else found
+
+
+def _without_nulls(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _without_nulls(member) for key, member in value.items() if member is not None}
+    return [_without_nulls(element) for element in value] if isinstance(value, list) else value

@@ -119,7 +119,7 @@ class StepLoader:
         if target is None:
             return None
         entity, writer = target.entity, self.names.owner
-        for name in [_first_field(target)] if target.parts else entity.shape.fields:
+        for name in _fields_written(target):
             if not entity.permits(writer, name):
                 allowed = listing(entity.writers[name]) or "nobody"
                 path.fail(
@@ -181,3 +181,12 @@ def _first_field(target: Target) -> str:
     first = target.parts[0]
     assert isinstance(first, Field)
     return first.name
+
+
+def _fields_written(target: Target) -> list[str]:
+    """Writing one member of a oneof clears the others."""
+    shape = target.entity.shape
+    if not target.parts:
+        return list(shape.fields)
+    first = shape.fields[_first_field(target)]
+    return [first.name, *(shape.by_json_name[rival].name for rival in first.rivals)]

@@ -51,9 +51,7 @@ def load_template(
         elif text[index] != "{":
             parts.append(text[index])
         elif end := end_of_bracket(text, index):
-            value = names.expression(node, inputs, elements, slice(index + 1, end - 1))
-            hidden = value.secret or names.compiler.types.holds_secrets(value.type)
-            parts.append(REDACTED if hidden else value)
+            parts.append(names.expression(node, inputs, elements, slice(index + 1, end - 1)))
         else:
             node.fail("this `{` is never closed; write `{{` for the brace itself", index)
             break
@@ -104,6 +102,8 @@ def _spelled(value: Any) -> str:
 
 
 def _rendered(expression: Expression, reader: Reader) -> str:
+    if reader.withholds(expression):
+        return REDACTED
     try:
         return in_words(expression.evaluate(reader))
     except EvaluationError:

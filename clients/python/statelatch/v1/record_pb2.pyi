@@ -187,8 +187,8 @@ class LedgerRecord(google.protobuf.message.Message):
     `debug_redact` value reads "[redacted]".
     """
     body_omitted: builtins.bool
-    """The body is too large for a page, so `findings`, `changes` and `body_json` are left out.
-    GetRecord returns them, to a client that accepts a message of that size.
+    """The body is too large for a page, so `message`, `findings`, `changes` and `body_json` are
+    left out. GetRecord returns them, to a client that accepts a message of that size.
     """
     @property
     def time(self) -> google.protobuf.timestamp_pb2.Timestamp:
