@@ -69,7 +69,7 @@ let:
 
 needs:
   - name: reservation_seen
-    actions:
+    actions: &changes
       - update_reservation_flights
       - update_reservation_baggages
       - update_reservation_passengers
@@ -104,6 +104,15 @@ guards:
       session.user_messages.last().orValue("").matches(r"(?i)\b(yes|confirm|proceed|go ahead)")
     else: warn
     message: The user's last message does not confirm this.
+  - name: own_reservation
+    actions: *changes
+    when: size(seen.users) > 0
+    require: reservation.user_id in seen.users
+    message: This reservation belongs to another user than the one who was looked up.
+  - name: not_cancelled
+    actions: *changes
+    require: reservation.status != "cancelled"
+    message: This reservation has been cancelled.
   - name: bags_charged_rightly
     actions: [book_reservation, update_reservation_baggages]
     require: params.nonfree_baggages == paid_bags
@@ -125,11 +134,12 @@ events:
     steps:
       - when: >-
           data.text.matches(r"(?i)\b(health|sick|ill\b|illness|unwell|medic|injur|weather|storm)")
+            && !data.text.matches(r"(?i)(\bnot|n't) (sick|ill|unwell|(for|due to) (health|weather))")
         set: {visit.gave_insured_reason: "true"}
       - when: >-
           data.text.matches(r"(?i)\bcancell?ed[^.?!]*\bflight|\bflight[^.?!]*\bcancel(l?ed|lation)")
         set: {visit.reported_cancellation: "true"}
-      - when: data.text.matches(r"(?i)\bdelay")
+      - when: data.text.matches(r"(?i)\b(delayed|(a|the|flight) delay|hours? late)")
         set: {visit.reported_delay: "true"}
 
 actions:
@@ -254,6 +264,7 @@ actions:
     result: airline.v1.Reservation
     let:
       user_id: reservation.user_id
+      was_seen: params.reservation_id in seen.reservations
       same_flights: >-
         params.flights.map(f, f.flight_number + f.date).sort()
           == reservation.flights.map(f, f.flight_number + f.date).sort()
@@ -290,6 +301,9 @@ actions:
       - *keep_routes
       - set:
           visit.changed_to[params.reservation_id]: params.cabin
+      - when: "!(params.reservation_id in visit.originals) && was_seen"
+        set:
+          visit.originals[params.reservation_id]: reservation
 
   update_reservation_baggages:
     params: airline.v1.ChangeBags
@@ -353,12 +367,14 @@ actions:
       eligible: >-
         seen.reservations.map(id, seen.reservations[id]).filter(r, r.user_id == user_id
           && (tier != "regular" || r.insurance == "yes" || r.cabin == "business"))
+      # A change replaces the very flight that was cancelled or delayed.
+      as_booked: eligible.map(r, visit.originals[?r.reservation_id].orValue(r))
       # Edition 1 has no tool for a flight's status, so the user's word must do.
       cancelled: >-
-        eligible.filter(r, edition == 1 ? visit.reported_cancellation : r.flights.exists(f,
+        as_booked.filter(r, edition == 1 ? visit.reported_cancellation : r.flights.exists(f,
           seen.flights[f.flight_number].days[?f.date].?status.orValue("") == "cancelled"))
       delayed: >-
-        eligible.filter(r, edition == 1 ? visit.reported_delay : r.flights.exists(f,
+        as_booked.filter(r, edition == 1 ? visit.reported_delay : r.flights.exists(f,
           seen.flights[f.flight_number].days[?f.date].?status.orValue("") == "delayed"))
       rebooked: delayed.filter(r, r.reservation_id in visit.changed_to || r.status == "cancelled")
       amounts: >-
@@ -367,11 +383,15 @@ actions:
       new_certificate: extract(result, "certificate_[0-9]+")
     guards:
       - name: compensation_due
-        require: session.successes.send_certificate < size(amounts) && params.amount in amounts
+        require: params.amount in amounts
         message: >-
           A certificate is 100 a passenger for a cancelled flight, or 50 a passenger for a delayed
-          one once its reservation has been changed or cancelled. It is sent once, and not to a
-          regular member in uninsured economy. Amounts due on the facts so far: {amounts}.
+          one once its reservation has been changed or cancelled. A regular member in uninsured
+          economy gets none. Amounts due on the facts so far: {amounts}.
+      - name: first_certificate
+        require: session.successes.send_certificate == 0
+        else: review
+        message: The user has already been sent a certificate.
     on_success:
       - when: new_certificate != ""
         set:

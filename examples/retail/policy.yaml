@@ -42,6 +42,8 @@ let:
   original_method: order.payment_history[0].payment_method_id
   methods: customer.profile.payment_methods
   by_gift_card: params.payment_method_id.startsWith("gift_card")
+  history: seen.orders[?params.order_id].?payment_history.orValue(result.payment_history)
+  new_transactions: result.payment_history.slice(size(history), size(result.payment_history))
   # Swapping items: the two lists pair up by position.
   swaps: lists.range(size(params.item_ids))
   old_items: params.item_ids.map(id, order.items.filter(item, item.item_id == id)[0])
@@ -51,7 +53,7 @@ let:
 
 needs:
   - name: order_seen
-    actions:
+    actions: &order_writes
       - cancel_pending_order
       - modify_pending_order_address
       - modify_pending_order_payment
@@ -60,7 +62,7 @@ needs:
       - exchange_delivered_order_items
     require: params.order_id in seen.orders
     from: [get_order_details]
-    message: Order {params.order_id} has not been looked up, or is another user's.
+    message: Order {params.order_id} has not been looked up.
   - name: items_in_order
     actions:
       - modify_pending_order_items
@@ -116,6 +118,10 @@ guards:
     actions: [get_user_details, modify_user_address]
     require: params.user_id == customer.user_id
     message: This conversation is with {customer.user_id}, and no other user can be served in it.
+  - name: order_is_the_users
+    actions: *order_writes
+    require: order.user_id == customer.user_id
+    message: This order is another user's.
   # Changing the items changes the status, so nothing else can follow that.
   - name: order_pending
     actions:
@@ -176,7 +182,6 @@ actions:
         message: "{params.order_id} is not one of this user's orders: {customer.profile.orders}."
     on_success:
       - &keep_order
-        when: result.user_id == customer.user_id
         set:
           seen.orders[result.order_id]: result
 
@@ -209,9 +214,7 @@ actions:
     on_success:
       # No write returns a gift card's new balance, so follow the order's new transactions.
       - &follow_gift_cards
-        for_each:
-          entry: >-
-            result.payment_history.slice(size(order.payment_history), size(result.payment_history))
+        for_each: {entry: new_transactions}
         when: methods[?entry.payment_method_id].?source.orValue("") == "gift_card"
         set:
           customer.profile.payment_methods[entry.payment_method_id].balance: >-
@@ -228,11 +231,12 @@ actions:
     params: retail.v1.ChangePayment
     result: retail.v1.Order
     let:
-      charge: order.payment_history[0].amount
+      payment: order.payment_history.filter(t, t.transaction_type == "payment").last().value()
+      charge: payment.amount
     guards:
       - name: different_method
-        require: params.payment_method_id != original_method
-        message: The order is already paid with {original_method}.
+        require: params.payment_method_id != payment.payment_method_id
+        message: The order is already paid with {payment.payment_method_id}.
     on_success: [*follow_gift_cards, *keep_order]
 
   modify_pending_order_items:
