@@ -66,6 +66,7 @@ IN_AN_ACTION = [
     (guard("smu»([1]) > 0"), "unknown function `smu`; did you mean `sum`?"),
     (guard("box.count >= »= 1"), "not a valid expression"),
     (guard("»! box.open"), "put the expression in quotes"),
+    (guard("»!box.open && params.n < 100"), "put the expression in quotes"),
     (guard("»!box.open"), "put the expression in quotes"),
     (guard("box.note.matches(»'(')"), "not valid RE2"),
     (guard("parse_time(box.note, »'Mars/Base') < now"), "unknown time zone"),

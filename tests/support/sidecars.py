@@ -11,8 +11,10 @@ from pathlib import Path
 
 import grpc
 
+from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
 from statelatch.v1.agent_service_pb2_grpc import AgentServiceStub
 from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
+from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server.sidecar import serving
@@ -44,6 +46,8 @@ class Served:
 
     def __post_init__(self):
         self.agent = AgentServiceStub(self.channel)
+        self.review = ReviewServiceStub(self.channel)
+        self.administer = AdminServiceStub(self.channel)
         self.audit = AuditServiceStub(self.channel)
         self.token = (self.data / "admin.token").read_text().strip()
         # Pass this as a call's `metadata`.

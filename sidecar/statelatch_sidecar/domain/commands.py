@@ -45,10 +45,12 @@ class Propose(Frozen, frozen=True, tag="propose"):
     validate_only: bool = False
     # The call is from a recording, so it ran whatever the verdict, and gets a grant to settle.
     recorded: bool = False
+    # The sidecar is to run the action itself.
+    execute: bool = False
 
 
 class Report(Frozen, frozen=True, tag="report"):
-    """Exactly one member besides the id is set."""
+    """Exactly one member from `result_text` to `unknown` is set."""
 
     decision_id: str
     result_text: str | None = None
@@ -56,6 +58,12 @@ class Report(Frozen, frozen=True, tag="report"):
     oversize_bytes: int = 0
     error: str | None = None
     unknown: str | None = None
+    # The sidecar made the call. No caller can set this.
+    executed: bool = False
+    # Whether the backend worked, for its circuit. A refusal is work; None says nothing of it.
+    healthy: bool | None = None
+    # The result is the one that the backend gave at this earlier time.
+    stale_us: int | None = None
 
 
 class SendEvent(Frozen, frozen=True, tag="send_event"):
@@ -66,6 +74,65 @@ class SendEvent(Frozen, frozen=True, tag="send_event"):
     data_json: str | None = None
     packed: Packed | None = None
     oversize_bytes: int = 0
+
+
+class Claim(Frozen, frozen=True, tag="claim"):
+    decision_id: str
+    request_id: str = ""
+    execute: bool = False
+
+
+class Withdraw(Frozen, frozen=True, tag="withdraw"):
+    decision_id: str
+
+
+class Resolve(Frozen, frozen=True, tag="resolve"):
+    decision_id: str
+    approve: bool
+    request_id: str = ""
+    comment: str = ""
+
+
+class Release(Frozen, frozen=True, tag="release"):
+    hold_id: str
+    request_id: str = ""
+    comment: str = ""
+    state: str = ""
+    # How an unknown outcome ended.
+    succeeded: bool | None = None
+    result_text: str | None = None
+    skip_steps: bool = False
+
+    @property
+    def decision_id(self) -> str:
+        """A hold is named for the decision that led to it."""
+        return self.hold_id.rpartition("-")[0]
+
+
+class SetFields(Frozen, frozen=True, tag="set_fields"):
+    """The host's write or an admin's correction. With a `shared_key` it has no session."""
+
+    session_id: str
+    decision_id: str
+    entity: str
+    fields_json: str
+    request_id: str = ""
+    shared_key: str = ""
+    expected_versions: dict[str, int] = {}
+    by_admin: bool = False
+    comment: str = ""
+
+
+class Resume(Frozen, frozen=True, tag="resume"):
+    decision_id: str
+    request_id: str = ""
+    comment: str = ""
+
+
+class GetEntity(Frozen, frozen=True, tag="get_entity"):
+    session_id: str
+    entity: str
+    shared_key: str = ""
 
 
 class Expire(Frozen, frozen=True, tag="expire"):
@@ -89,4 +156,8 @@ def bounded(limit_bytes: int, **member: str | Packed) -> dict[str, Any]:
     return {"oversize_bytes": size_bytes} if size_bytes > limit_bytes else member
 
 
-Command: TypeAlias = Open | Close | Propose | Report | SendEvent | Expire | GetSession | GetDecision
+# These make a decision's id, under which a repeat finds them.
+Request: TypeAlias = Propose | SendEvent | SetFields | Resume
+# These name a decision that exists, and find their session through it.
+FollowUp: TypeAlias = Report | Claim | Withdraw | Resolve | Release | GetDecision
+Command: TypeAlias = Request | FollowUp | Open | Close | Expire | GetSession | GetEntity

@@ -2,7 +2,7 @@
 
 from enum import StrEnum, auto
 
-from statelatch_sidecar.domain.commands import Propose, Report, SendEvent
+from statelatch_sidecar.domain.commands import Claim, Release, Report, Request, Resolve
 from statelatch_sidecar.domain.values import Frozen, Json, Path, Secrets
 
 
@@ -34,6 +34,12 @@ class Reason(StrEnum):
     STEP_FAILED = "STEP_FAILED"
     REVIEW_EXPIRED = "REVIEW_EXPIRED"
     REVIEW_CANCELLED = "REVIEW_CANCELLED"
+    REVIEW_REJECTED = "REVIEW_REJECTED"
+    REVIEW_WITHDRAWN = "REVIEW_WITHDRAWN"
+    APPROVAL_STALE = "APPROVAL_STALE"
+    EXECUTE_REQUIRED = "EXECUTE_REQUIRED"
+    NO_BACKEND = "NO_BACKEND"
+    BACKEND_UNAVAILABLE = "BACKEND_UNAVAILABLE"
 
 
 class Effect(StrEnum):
@@ -97,8 +103,10 @@ class Fact(Frozen, frozen=True):
 
 
 class Review(Frozen, frozen=True):
+    policy_version: str
+    time_us: int
     expire_us: int
-    # What an approval rests on, and the action's lets, which help a person to read it.
+    # What an approval rests on, and the lets that are made from it.
     facts: tuple[Fact, ...] = ()
     lets: tuple[Fact, ...] = ()
 
@@ -120,10 +128,16 @@ class Grant(Frozen, frozen=True):
     # The lets that its postconditions and steps use. One that failed to evaluate is left out.
     lets: tuple[Fact, ...] = ()
     reservations: tuple[Reservation, ...] = ()
+    # For a lookup, the version of each entity: its result is no newer than these.
+    versions: dict[str, int] = {}
     # Issued in shadow mode, so its settlement never holds the session.
     shadow: bool = False
     # Issued in shadow mode where the state machine forbids it, so it cannot move the session.
     stays: bool = False
+    # The backend that the sidecar calls. Empty when the host runs the action.
+    backend: str = ""
+    # The backend's circuit is open, so only an earlier result can settle this lookup.
+    fallback_only: bool = False
 
 
 class Settlement(Frozen, frozen=True):
@@ -135,17 +149,42 @@ class Settlement(Frozen, frozen=True):
     secrets: Secrets = ()
 
 
+class Act(Frozen, frozen=True):
+    """What a person did."""
+
+    command: Resolve | Release
+    actor: str
+
+
 class Ticket(Frozen, frozen=True):
     """Where one decision stands. It is never stored: its records add up to it."""
 
-    request: Propose | SendEvent
+    request: Request
     decision: Decision
     review: Review | None = None
     grant: Grant | None = None
     settlement: Settlement | None = None
-    # The report that settled it, and those that came after and differed.
+    # The report that settled it, one of `unknown` before that, and those after that differed.
     report: Report | None = None
+    superseded: Report | None = None
     conflicts: tuple[Report, ...] = ()
+    answer: Act | None = None
+    claim: Claim | None = None
+    releases: tuple[Act, ...] = ()
+
+    @property
+    def session_id(self) -> str:
+        return getattr(self.request, "session_id", "")
+
+    @property
+    def under_review(self) -> bool:
+        """Whether it waits for a person's answer, or to be claimed."""
+        return self.decision.verdict is Verdict.REVIEW
+
+    @property
+    def approved(self) -> bool:
+        command = self.answer.command if self.answer else None
+        return isinstance(command, Resolve) and command.approve
 
     @property
     def open_grant(self) -> Grant | None:

@@ -20,13 +20,20 @@ class Cause(Enum):
     STORE_FAILED = auto()
     SHUTTING_DOWN = auto()
     INTERNAL = auto()
+    HOLD_NOT_FOUND = auto()
+    NOT_UNDER_REVIEW = auto()
+    ALREADY_RESOLVED = auto()
+    FIELD_CONFLICT = auto()
+    CHANGE_REFUSED = auto()
+    BACKEND_UNAVAILABLE = auto()
 
 
 class CallError(Exception):
     """A call that failed. Its text goes to the caller, so it quotes ids but never content."""
 
-    def __init__(self, cause: Cause, message: str) -> None:
+    def __init__(self, cause: Cause, message: str, **metadata: str) -> None:
         super().__init__(message)
+        self.metadata = metadata
         self.cause = cause
 
 

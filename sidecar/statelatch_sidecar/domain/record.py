@@ -4,8 +4,9 @@ from enum import StrEnum, auto
 
 from msgspec.structs import replace
 
-from statelatch_sidecar.domain.commands import Command, Propose, Report, SendEvent
+from statelatch_sidecar.domain.commands import Claim, Command, Release, Report, Request, Resolve
 from statelatch_sidecar.domain.decision import (
+    Act,
     Decision,
     Grant,
     Outcome,
@@ -16,7 +17,15 @@ from statelatch_sidecar.domain.decision import (
     Verdict,
 )
 from statelatch_sidecar.domain.entity import Change, Head
-from statelatch_sidecar.domain.session import Agent, Hold, Identity, Position, Standing, Status
+from statelatch_sidecar.domain.session import (
+    Agent,
+    CircuitChange,
+    Hold,
+    Identity,
+    Position,
+    Standing,
+    Status,
+)
 from statelatch_sidecar.domain.values import Frozen
 
 SIDECAR = "sidecar"
@@ -35,6 +44,11 @@ class Kind(StrEnum):
     HOLD = auto()
     RELEASE = auto()
     ALERT = auto()
+    CLAIM = auto()
+    START = auto()
+    WRITE = auto()
+    CIRCUIT = auto()
+    RESUME = auto()
 
 
 class Source(StrEnum):
@@ -42,6 +56,7 @@ class Source(StrEnum):
     TOOL = auto()
     HOST = auto()
     SIDECAR = auto()
+    PERSON = auto()
 
 
 class PolicyText(Frozen, frozen=True):
@@ -95,6 +110,7 @@ class Body(Frozen, frozen=True):
     grant: Grant | None = None
     settlement: Settlement | None = None
     hold: Hold | None = None
+    circuit: CircuitChange | None = None
     # The version of each shared entity as the command found it.
     shared_versions: dict[str, int] = {}
 
@@ -113,16 +129,27 @@ class Record(Frozen, frozen=True):
     body: Body
 
 
-def ticket_after(ticket: Ticket | None, body: Body) -> Ticket | None:
-    """A decision's ticket, moved on by the body of one of its records."""
-    command = body.command
+def ticket_after(ticket: Ticket | None, record: Record) -> Ticket | None:
+    """A decision's ticket, moved on by one of its records."""
+    body, command = record.body, record.body.command
     if ticket is None:
-        if isinstance(command, Propose | SendEvent) and body.decision:
+        if isinstance(command, Request) and body.decision:
             return Ticket(command, body.decision, body.review, body.grant)
         return None
+    match command:
+        case Resolve():
+            ticket = replace(ticket, answer=Act(command, record.header.actor))
+        case Release():
+            ticket = replace(ticket, releases=(*ticket.releases, Act(command, record.header.actor)))
+        case Claim():
+            ticket = replace(ticket, claim=command)
+        case Report() if not body.settlement:
+            ticket = replace(ticket, conflicts=(*ticket.conflicts, command))
     if body.decision:
-        return replace(ticket, decision=body.decision, grant=body.grant)
-    report = command if isinstance(command, Report) else None
+        ticket = replace(ticket, decision=body.decision, grant=body.grant)
     if body.settlement:
-        return replace(ticket, settlement=body.settlement, report=report)
-    return replace(ticket, conflicts=(*ticket.conflicts, report)) if report else ticket
+        report = command if isinstance(command, Report) else None
+        ticket = replace(
+            ticket, settlement=body.settlement, report=report, superseded=ticket.report
+        )
+    return ticket

@@ -39,9 +39,13 @@ class Pending(Frozen, frozen=True):
 
     decision_id: str
     action: str
+    time_us: int
     expire_us: int
     lookup: bool = False
     review: bool = False
+    approved: bool = False
+    # The sidecar itself is running it.
+    started: bool = False
 
 
 class Identity(Frozen, frozen=True):
@@ -94,8 +98,33 @@ class Standing(Frozen, frozen=True):
     holds: tuple[Hold, ...] = ()
 
 
+class CircuitState(StrEnum):
+    CLOSED = auto()
+    OPEN = auto()
+    HALF_OPEN = auto()
+
+
+class Circuit(Frozen, frozen=True):
+    """A backend's circuit breaker."""
+
+    state: CircuitState = CircuitState.CLOSED
+    # In a row.
+    failures: int = 0
+    # Unless it is closed, no call goes out before this time.
+    until_us: int = 0
+    # The one call that is let through while it is half open.
+    probe: str = ""
+
+
+class CircuitChange(Frozen, frozen=True):
+    backend: str
+    state: CircuitState
+
+
 class Agent(Frozen, frozen=True):
-    """The breaker over all sessions."""
+    """The breakers over all sessions."""
 
     trips_us: tuple[int, ...] = ()
     paused: bool = False
+    # By backend. One that is closed and has no failures is left out.
+    circuits: dict[str, Circuit] = {}

@@ -67,7 +67,7 @@ class State:
             if body.standing:
                 self.put(("subject", session.identity.subject), body.standing)
         key = ("ticket", header.decision_id)
-        if header.decision_id and (ticket := ticket_after(self.items.get(key), body)):
+        if header.decision_id and (ticket := ticket_after(self.items.get(key), record)):
             self.put(key, ticket)
 
     def _session_after(self, record: Record) -> Session:

@@ -8,8 +8,6 @@ from statelatch_sidecar.engine.scope import Reads
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import listing
 
-WAIT_FOR_PERSON = "Make no more calls, and tell the user that a person will take over."
-
 
 def allowed_now(policy: Policy, state: str) -> str:
     actions = policy.state(state).actions

@@ -1,6 +1,8 @@
 """Counting corrections and strikes, and stopping a session or the agent that has too many."""
 
-from statelatch_sidecar.domain.session import Agent, HoldCause
+from msgspec.structs import replace
+
+from statelatch_sidecar.domain.session import HoldCause
 from statelatch_sidecar.engine.draft import Draft
 from statelatch_sidecar.policy.problems import listing
 
@@ -39,6 +41,6 @@ def _count_trip(draft: Draft) -> None:
         return
     recent = [trip for trip in draft.agent.trips_us if draft.now_us - trip < limits.agent_window_us]
     trips = (*recent, draft.now_us)
-    draft.set(agent=Agent(trips, paused=len(trips) >= limits.agent_trips))
+    draft.set(agent=replace(draft.agent, trips_us=trips, paused=len(trips) >= limits.agent_trips))
     if draft.agent.paused:
         draft.alert(f"The agent is paused: {len(trips)} breakers tripped within the window.")

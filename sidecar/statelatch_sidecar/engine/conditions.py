@@ -8,7 +8,7 @@ from statelatch_sidecar.domain.decision import Effect, Finding
 from statelatch_sidecar.domain.values import Json, json_text
 from statelatch_sidecar.engine.scope import Reads, Scope
 from statelatch_sidecar.policy.expressions import EvaluationError, sorted_keys
-from statelatch_sidecar.policy.model import Choice, Rule
+from statelatch_sidecar.policy.model import CHOSEN, Choice, Rule
 from statelatch_sidecar.policy.shapes import Field, ListShape, ShapeError
 
 _CHOICES_SHOWN = 30
@@ -51,7 +51,7 @@ def _message(rule: Rule, scope: Scope) -> str:
 
 def check_choice(choice: Choice, params: Any, scope: Scope) -> Failure | None:
     given = list(_values_at(choice.fields, params, ""))
-    if not given:
+    if all(_is_known_choice(choice, value, scope) for _, value in given):
         return None
     name = f"choices.{choice.param}"
     try:
@@ -74,6 +74,14 @@ def check_choice(choice: Choice, params: Any, scope: Scope) -> Failure | None:
         Finding(name, f"`{path}` must be {expected}.", path, expected) for path in wrong
     )
     return Failure(findings, False, choice.sources, {})
+
+
+def _is_known_choice(choice: Choice, value: Json, scope: Scope) -> bool:
+    scope.inputs[CHOSEN] = value
+    try:
+        return choice.contains is not None and choice.contains.holds(scope)
+    except EvaluationError:
+        return False
 
 
 def permitted_values(choice: Choice, scope: Scope) -> dict[Json, None]:

@@ -17,6 +17,9 @@ from statelatch_sidecar.domain.session import Hold, HoldCause, Pending, Session
 from statelatch_sidecar.domain.state import State
 from statelatch_sidecar.policy.model import Policy
 
+WAIT_FOR_PERSON = "Make no more calls, and tell the user that a person will take over."
+NOW_HELD = f"The session is now held. {WAIT_FOR_PERSON}"
+
 
 class Draft:
     def __init__(self, policy: Policy, state: State, session: Session, now_us: int) -> None:
@@ -38,7 +41,7 @@ class Draft:
         self._unrecorded: dict[str, Any] = {}
         self._changes: list[Change] = []
         self._heads: dict[str, Head] = {}
-        self._notices: list[tuple[Kind, str, Hold | None]] = []
+        self._notices: list[tuple[Kind, dict[str, Any]]] = []
         self._recorded = (self.status.state, self.fingerprint)
         self._actor, self._source = "", Source.SIDECAR
 
@@ -50,6 +53,8 @@ class Draft:
 
     @property
     def fingerprint(self) -> str:
+        if not self.identity.session_id:
+            return ""
         return fingerprint(self.identity.salt, self.status.digest, self.status.state)
 
     @property
@@ -144,17 +149,21 @@ class Draft:
         self.update(holds=(*self.status.holds, hold))
         if self.policy.limits.by_subject:
             self.set(standing=replace(self.standing, holds=(*self.standing.holds, hold)))
-        self._notices.append((Kind.HOLD, message, hold))
+        self.notice(Kind.HOLD, message, hold=hold)
 
     def lift(self, hold: Hold, why: str) -> None:
         self.update(holds=tuple(other for other in self.status.holds if other != hold))
         if hold in self.standing.holds:
             others = tuple(other for other in self.standing.holds if other != hold)
             self.set(standing=replace(self.standing, holds=others))
-        self._notices.append((Kind.RELEASE, why, hold))
+        self.notice(Kind.RELEASE, why, hold=hold)
 
     def alert(self, message: str) -> None:
-        self._notices.append((Kind.ALERT, message, None))
+        self.notice(Kind.ALERT, message)
+
+    def notice(self, kind: Kind, message: str, **body: Any) -> None:
+        """A record that follows the command's own."""
+        self._notices.append((kind, {"message": message, **body}))
 
     # Recording
 
@@ -165,20 +174,23 @@ class Draft:
         self._unrecorded.update(command=command, shared_versions=versions)
 
     def record(self, kind: Kind, decision_id: str = "", action: str = "", **body: Any) -> None:
-        """Record what has changed, then the holds and alerts and ended reviews that follow."""
+        self._notices.insert(0, (kind, body))
+        self.follow_up(decision_id, action)
+
+    def follow_up(self, decision_id: str, action: str) -> None:
+        """Write the notices, the first with all that has changed, and end the reviews it ends."""
         moved = self._recorded[0] != self.status.state
-        self._append(kind, decision_id, action, body)
         notices, self._notices = self._notices, []
-        for notice, message, hold in notices:
-            self._append(notice, decision_id, action, {"message": message, "hold": hold})
+        for kind, body in notices:
+            self._append(kind, decision_id, action, body)
         if moved or self.status.closed or self.holds:
             why = "was held" if self.holds else "changed state" if moved else "was closed"
             self.cancel_reviews(why)
 
     def cancel_reviews(self, why: str) -> None:
         message = f"The review ended because the session {why}."
-        for review in self.reviews:
-            self.end_review(review.decision_id, Reason.REVIEW_CANCELLED, message)
+        while self.reviews:
+            self.end_review(self.reviews[0].decision_id, Reason.REVIEW_CANCELLED, message)
 
     def end_review(self, decision_id: str, reason: Reason, message: str) -> None:
         ticket = self.ticket(decision_id)
@@ -186,17 +198,18 @@ class Draft:
         self.close(decision_id)
         action = ticket.decision.action
         findings = (*ticket.decision.findings, Finding("review", message))
-        message += f" `{action}` was not run."
+        message += f" `{action}` was not run. {NOW_HELD if self.holds else ''}"
+        made = {"params": ticket.decision.params, "secrets": ticket.decision.secrets}
         ended = self.decision(
-            Verdict.DENY, reason, action=action, message=message, findings=findings
+            Verdict.DENY, reason, action=action, message=message.strip(), findings=findings, **made
         )
-        self._append(Kind.REVIEW, decision_id, action, {"decision": ended})
+        self.record(Kind.REVIEW, decision_id, action, decision=ended)
 
     def _append(self, kind: Kind, decision_id: str, action: str, members: dict[str, Any]) -> None:
         if self.status.active_us != self.now_us:
             self.update(active_us=self.now_us)
         body = Body(
-            status=self.status,
+            status=self.status if self.identity.session_id else None,
             changes=tuple(self._changes),
             heads=tuple(self._heads.values()),
             **self._unrecorded,
@@ -224,6 +237,7 @@ class Draft:
             fingerprint_before=fingerprint_before,
             fingerprint_after=self._recorded[1],
         )
-        self.records.append(Record(header, body))
-        if decision_id and (ticket := ticket_after(self.ticket(decision_id), body)):
+        record = Record(header, body)
+        self.records.append(record)
+        if decision_id and (ticket := ticket_after(self.ticket(decision_id), record)):
             self._tickets[decision_id] = ticket

@@ -1,6 +1,6 @@
 """Writes to a session's entities, which apply together or not at all."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,8 +41,14 @@ class _Touched:
 
 
 class Edit:
-    def __init__(self, draft: Draft, policy: Policy) -> None:
+    def __init__(
+        self, draft: Draft, policy: Policy, looked_up: Mapping[str, int] | None = None
+    ) -> None:
+        """For a lookup's steps, `looked_up` has the entities' versions when it was granted."""
         self.draft = draft
+        self._looked_up = looked_up
+        # The fields in which a lookup would have replaced a newer fact with an older one.
+        self.outdated: dict[str, None] = {}
         # A grant settles under the policy that issued it, which need not be the draft's.
         self.policy = policy
         self.state = draft.status.state
@@ -56,7 +62,11 @@ class Edit:
 
     def set(self, entity: EntityType, path: Path, value: Json, cause: str) -> None:
         """Write a value, or delete one with None. Reservations on it are no longer returned."""
-        self._touch(entity).forget_reservations(path)
+        touched = self._touch(entity)
+        # Returning a reservation is right only if the number that it was added to stays.
+        names = path[:1] or entity.shape.by_json_name
+        for name in (name for name in names if not self._is_overtaken(touched.base, name)):
+            touched.forget_reservations(path or (name,))
         if path:
             self._write(entity, path, value, cause)
             return
@@ -96,13 +106,17 @@ class Edit:
         for name, touched in self._touched.items():
             base = touched.base
             version = base.version + (touched.versions != base.field_versions)
+            acted_on = dict(base.acted_on)
+            if self._looked_up is None:
+                acted_on.update((c.field, version) for c in self._changes if c.entity == name)
             head = Head(
-                name,
-                base.shared_key,
-                version,
-                touched.versions,
-                touched.size_bytes,
-                touched.reserved,
+                name=name,
+                shared_key=base.shared_key,
+                version=version,
+                field_versions=touched.versions,
+                size_bytes=touched.size_bytes,
+                acted_on=acted_on,
+                reserved=touched.reserved,
             )
             if head != base:
                 heads[name] = head
@@ -121,6 +135,10 @@ class Edit:
                 head.size_bytes,
             )
         return self._touched[entity.name]
+
+    def _is_overtaken(self, head: Head, name: str) -> bool:
+        seen = self._looked_up
+        return seen is not None and head.acted_on.get(name, 0) > seen.get(head.name, 0)
 
     def _add(self, entity: EntityType, path: Path, amount: float, cause: str) -> None:
         value: Json = self.fields(entity.name)
@@ -152,6 +170,9 @@ class Edit:
         zero = top.zero if key is None else None
         old, new = get_cell(touched.fields, name, key), None if new == zero else new
         if old == new:
+            return
+        if old is not None and self._is_overtaken(touched.base, name):
+            self.outdated[f"{entity.name}.{name}"] = None
             return
         # One edit is one write, however many of the field's parts it fills in.
         if top.name in entity.once and name in touched.base.field_versions:

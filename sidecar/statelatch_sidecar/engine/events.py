@@ -109,7 +109,9 @@ def _apply(draft: Draft, event: Event, data: object, decision_id: str) -> tuple[
 
 def _run(draft: Draft, event: Event, data: object, *, may_move: bool) -> Effects:
     secret = _secrets(draft.policy, event) == ALL_SECRET
-    scope = Scope(Edit(draft, draft.policy), secret_inputs=secret, data=data)
+    scope = Scope(
+        Edit(draft, draft.policy), secret_inputs={"data"} if secret else frozenset(), data=data
+    )
     try:
         return run_steps(event.steps, scope, may_move=may_move)
     except StepError as error:

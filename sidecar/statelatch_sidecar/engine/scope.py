@@ -1,6 +1,6 @@
 """What expressions see during one command, and a note of what they read."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -20,6 +20,7 @@ from statelatch_sidecar.policy.expressions import (
     Expression,
     Origin,
     Site,
+    Variable,
     sorted_keys,
 )
 from statelatch_sidecar.policy.model import Loop
@@ -31,8 +32,8 @@ Reads = dict[Place, Site]
 
 
 class Scope:
-    def __init__(self, edit: Edit, *, secret_inputs: bool = False, **inputs: Any) -> None:
-        """With `secret_inputs`, they may hold a secret that their types do not mark."""
+    def __init__(self, edit: Edit, *, secret_inputs: Set[str] = frozenset(), **inputs: Any) -> None:
+        """`secret_inputs` may hold a secret that their types do not mark."""
         self._secret_inputs = secret_inputs
         self.edit = edit
         self.policy = edit.policy
@@ -71,7 +72,9 @@ class Scope:
         if not self.policy.has_secrets or expression.type == cel_types.BOOL:
             return False
         from_user = {("session", "user_messages"), ("session", None)} & expression.reads
-        return bool(from_user or (self._secret_inputs and expression.inputs - {"now", "proposal"}))
+        # The element of a `for_each` may come from any input.
+        elements = self._secret_inputs and expression.inputs - {*BOUND, "now", "proposal", "stale"}
+        return bool(from_user or elements or expression.inputs & self._secret_inputs)
 
     def let(self, name: str, expression: Expression) -> Any:
         if name not in self._lets:
@@ -133,6 +136,18 @@ class Scope:
         """The values at some places, in a fixed order."""
         facts = (self._fact(place, site) for place, site in reads.items())
         return tuple(sorted(facts, key=lambda fact: (fact.name, fact.key or "")))
+
+    def value_now(self, fact: Fact) -> Json:
+        """What stands today where a fact was read, or None if the policy has no such place."""
+        name, _, field = fact.name.partition(".")
+        if name in self.policy.constants:
+            return self.policy.constants[name]
+        if name != "session" and name not in self.policy.entities:
+            return None
+        origin = Origin.SESSION if name == "session" else Origin.ENTITY
+        site = Site(Variable(name, origin, cel_types.DYN), field or None)
+        known = not field or field in self._shape(site).fields
+        return self._fact((name, site.field, fact.key), site).value if known else None
 
     def _fact(self, place: Place, site: Site) -> Fact:
         name, field_name, key = place

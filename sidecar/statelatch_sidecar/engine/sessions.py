@@ -2,10 +2,11 @@
 
 from msgspec.structs import replace
 
-from statelatch_sidecar.domain.commands import Open
+from statelatch_sidecar.domain.commands import Command, GetEntity, Open, SetFields
 from statelatch_sidecar.domain.errors import CallError, Cause
-from statelatch_sidecar.domain.record import Kind
+from statelatch_sidecar.domain.record import Kind, Source
 from statelatch_sidecar.domain.session import Identity, Session, Status
+from statelatch_sidecar.domain.state import State
 from statelatch_sidecar.engine.draft import Draft
 from statelatch_sidecar.engine.edit import Edit
 from statelatch_sidecar.engine.scope import Scope
@@ -13,14 +14,27 @@ from statelatch_sidecar.policy.expressions import EvaluationError
 from statelatch_sidecar.policy.model import Policy
 
 
-def new_session(policy: Policy, command: Open, now_us: int) -> Session:
+def open_session(policy: Policy, state: State, command: Open, actor: str, now_us: int) -> Draft:
     if policy.limits.by_subject and not command.subject:
         message = "the policy counts strikes by subject; open the session with a `subject`"
         raise CallError(Cause.INVALID_REQUEST, message)
     identity = Identity(
         command.session_id, command.salt, now_us, command.subject, command.attributes
     )
-    return Session(identity, Status(policy.initial, now_us))
+    draft = Draft(policy, state, Session(identity, Status(policy.initial, now_us)), now_us)
+    draft.set(identity=identity)
+    bind_shared(draft, required=True)
+    draft.begin(command, actor, Source.HOST)
+    draft.record(Kind.SESSION_OPENED)
+    return draft
+
+
+def no_session(command: Command, now_us: int) -> Session:
+    """Stands in for a session where a command is about the agent, or about a shared entity."""
+    keys = (
+        {command.entity: command.shared_key} if isinstance(command, SetFields | GetEntity) else {}
+    )
+    return Session(Identity("", b"", now_us, shared_keys=keys), Status("", now_us))
 
 
 def check_same(identity: Identity, command: Open) -> None:
@@ -29,20 +43,21 @@ def check_same(identity: Identity, command: Open) -> None:
         raise CallError(Cause.SESSION_EXISTS, f"{message}; choose a new session id")
 
 
-def bind_shared(draft: Draft) -> None:
+def bind_shared(draft: Draft, *, required: bool) -> None:
     """Fix the key of each shared entity that the session does not have yet."""
     keys = draft.identity.shared_keys
     for name, entity in draft.policy.entities.items():
-        if entity.shared_by is None or name in keys:
+        if entity.shared_by is None or name in keys or not draft.identity.session_id:
             continue
         try:
             key = entity.shared_by.evaluate(Scope(Edit(draft, draft.policy)))
         except EvaluationError:
             key = None
-        if not key or not isinstance(key, str):
+        if key and isinstance(key, str):
+            keys = {**keys, name: key}
+        elif required:
             message = f"`{name}` is shared by `{entity.shared_by.text}`, which is empty or missing"
             raise CallError(Cause.INVALID_REQUEST, f"{message}; open the session with it")
-        keys = {**keys, name: key}
     if keys is not draft.identity.shared_keys:
         draft.set(identity=replace(draft.identity, shared_keys=keys))
 

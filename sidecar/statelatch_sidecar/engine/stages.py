@@ -1,6 +1,7 @@
 """The stages that a proposal passes, in order. They read the session and change nothing.
 
 stage       refuses with                                          and counts as
+runner      EXECUTE_REQUIRED NO_BACKEND                           nothing
 can act     AGENT_PAUSED SESSION_HELD SESSION_FINISHED BUSY STALE_STATE   nothing
 parse       MALFORMED_OUTPUT FREE_TEXT                            a correction
 whitelist   UNKNOWN_ACTION ACTION_NOT_ALLOWED                     a correction
@@ -17,7 +18,7 @@ from statelatch_sidecar.domain.decision import Effect, Finding, Reason, Reservat
 from statelatch_sidecar.engine import advice
 from statelatch_sidecar.engine.calls import Call
 from statelatch_sidecar.engine.conditions import Failure, check_choice, check_rule
-from statelatch_sidecar.engine.draft import Draft
+from statelatch_sidecar.engine.draft import WAIT_FOR_PERSON, Draft
 from statelatch_sidecar.engine.edit import Edit
 from statelatch_sidecar.engine.scope import Reads, Scope
 from statelatch_sidecar.engine.steps import StepError, reserve
@@ -38,6 +39,8 @@ class Ruling:
     absolute: bool = False
     # What guards in shadow mode would have made of it.
     shadow: Shadow | None = None
+    # The findings of guards that ask for an alert.
+    alerts: tuple[Finding, ...] = ()
     # What the failed guards and the reservations read.
     grounds: Reads = field(default_factory=dict)
     # None when the stages stopped short of them.
@@ -46,7 +49,8 @@ class Ruling:
 
 def judge(draft: Draft, command: Propose, call: Call, scope: Scope) -> Ruling:
     if refusal := (
-        _can_act(draft, command, call)
+        _right_runner(command, call)
+        or _can_act(draft, command, call)
         or _parse(draft, call)
         or _whitelist(draft, call)
         or _params(call)
@@ -54,6 +58,30 @@ def judge(draft: Draft, command: Propose, call: Call, scope: Scope) -> Ruling:
         return refusal
     assert call.action
     return _needs(call.action, call, scope) or _guards(call.action, scope, command.decision_id)
+
+
+def unavailable(call: Call) -> Ruling:
+    finding = Finding("backend", f"The service behind `{call.name}` is unavailable.")
+    way_on = "Nothing was done. Tell the user, or try again later."
+    return Ruling(Verdict.DENY, Reason.BACKEND_UNAVAILABLE, (finding,), way_on)
+
+
+def _right_runner(command: Propose, call: Call) -> Ruling | None:
+    """A bound action gets no grant that a host could report on. The mistake is the host's."""
+    if call.action is None or command.validate_only or command.recorded:
+        return None
+    if command.execute == bool(call.action.binding):
+        return None
+    if command.execute:
+        reason, message = Reason.NO_BACKEND, "has no backend; the host must use Propose"
+    else:
+        reason, message = (
+            Reason.EXECUTE_REQUIRED,
+            "is run by the sidecar; the host must use Execute",
+        )
+    return Ruling(
+        Verdict.DENY, reason, (Finding("backend", f"`{call.name}` {message}."),), absolute=True
+    )
 
 
 def _can_act(draft: Draft, command: Propose, call: Call) -> Ruling | None:
@@ -65,10 +93,10 @@ def _can_act(draft: Draft, command: Propose, call: Call) -> Ruling | None:
     pending = draft.status.pending
     if draft.agent.paused:
         message = "The agent is paused."
-        return stop(Reason.AGENT_PAUSED, message, advice.WAIT_FOR_PERSON, absolute=True)
+        return stop(Reason.AGENT_PAUSED, message, WAIT_FOR_PERSON, absolute=True)
     if draft.holds:
         message = "The session is held for a person."
-        return stop(Reason.SESSION_HELD, message, advice.WAIT_FOR_PERSON, absolute=True)
+        return stop(Reason.SESSION_HELD, message, WAIT_FOR_PERSON, absolute=True)
     lookup = call.action is None or call.action.lookup
     if sum(other.lookup == lookup for other in pending) >= limits.OPEN_LOOKUPS:
         message = f"{limits.OPEN_LOOKUPS} calls are open, which is the limit."
@@ -93,7 +121,7 @@ def _parse(draft: Draft, call: Call) -> Ruling | None:
     if call.reason is None or call.reason is Reason.INVALID_PARAMS:
         return None
     allowed = advice.allowed_now(draft.policy, draft.status.state)
-    return _correct(call.reason, call.findings, f"Send one whole call. {allowed}")
+    return _correct(call.reason, call.findings, allowed)
 
 
 def _whitelist(draft: Draft, call: Call) -> Ruling | None:
@@ -132,7 +160,11 @@ def _needs(action: Action, call: Call, scope: Scope) -> Ruling | None:
     ways = [advice.way_to_supply(scope.policy, state, f.sources) for f in failures if f.sources]
     way_on = " ".join([*dict.fromkeys(ways), f"Then call `{action.name}` again."])
     findings = tuple(finding for failure in failures for finding in failure.findings)
-    return _correct(Reason.MISSING_FACT, findings, way_on if ways else "Look that up first.")
+    return _correct(
+        Reason.MISSING_FACT,
+        findings,
+        way_on if ways else f"Settle that, then call `{action.name}` again.",
+    )
 
 
 def _guards(action: Action, scope: Scope, decision_id: str) -> Ruling:
@@ -162,6 +194,7 @@ def _guards(action: Action, scope: Scope, decision_id: str) -> Ruling:
         way_on=_after_guards(action, verdict, enforced, scope),
         strike=verdict is Verdict.DENY or any(g.strike and not g.shadow for g, _ in failed),
         shadow=Shadow(would, would_reason) if would_reason and would is not verdict else None,
+        alerts=tuple(failure.findings[0] for guard, failure in failed if guard.alert),
         grounds=grounds,
         reserved=reserved,
     )

@@ -49,13 +49,17 @@ def parse_json(text: str, *, replace_unsafe: bool = False) -> Any:
     return value
 
 
-def plain(value: Any) -> Any:
-    """A parsed value with floats for its decimals, for use where no type says what they are."""
+def plain(value: Any, *, round_huge: bool = False) -> Any:
+    """A parsed value with floats for its decimals, for use where no type says what they are.
+
+    With `round_huge`, so are the integers that do not fit in 64 bits, which CEL could not hold.
+    """
     if isinstance(value, dict):
-        return {key: plain(member) for key, member in value.items()}
+        return {key: plain(member, round_huge=round_huge) for key, member in value.items()}
     if isinstance(value, list):
-        return [plain(element) for element in value]
-    return float(value) if isinstance(value, Decimal) else value
+        return [plain(element, round_huge=round_huge) for element in value]
+    huge = round_huge and isinstance(value, int) and 64 < value.bit_length() < 1024
+    return float(value) if huge or isinstance(value, Decimal) else value
 
 
 def safe_text(text: str) -> str:

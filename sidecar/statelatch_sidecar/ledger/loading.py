@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from statelatch_sidecar.domain.decision import Ticket, Verdict
+from statelatch_sidecar.domain.decision import Ticket
 from statelatch_sidecar.domain.record import PolicyText, ticket_after
 from statelatch_sidecar.domain.state import Key
+from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.ledger.chain import unseal
-from statelatch_sidecar.ledger.rows import from_rows, owner_of
+from statelatch_sidecar.ledger.rows import Queue, from_rows, owner_of
 from statelatch_sidecar.ledger.store import Entry, Reader, Row
 
 
@@ -26,19 +27,26 @@ async def load(reader: Reader, keys: Collection[Key]) -> dict[Key, Any]:
     return loaded
 
 
+async def queued(
+    reader: Reader, queue: Queue, after: str, most: int, session_id: str = ""
+) -> list[tuple[str, str]]:
+    """The place in the queue, and the id, of each review, hold or call that waits there."""
+    only = encode(session_id) if session_id else None
+    rows = await reader.rows_after(owner_of(("queue", queue)), after, only, most)
+    return [(row.part, row.part.partition(" ")[2]) for row in rows]
+
+
 def tickets_from(entries: Iterable[Entry]) -> dict[str, Ticket | None]:
     tickets: dict[str, Ticket | None] = {}
     for entry in entries:
         decision_id = entry.decision_id or ""
-        tickets[decision_id] = ticket_after(tickets.get(decision_id), unseal(entry).body)
+        tickets[decision_id] = ticket_after(tickets.get(decision_id), unseal(entry))
     return tickets
 
 
 def is_open(ticket: Ticket | None) -> bool:
     """Whether its grant or review is open, so that any command of its session may end it."""
-    return ticket is not None and bool(
-        ticket.open_grant or ticket.decision.verdict is Verdict.REVIEW
-    )
+    return ticket is not None and bool(ticket.open_grant or ticket.under_review)
 
 
 async def stored_policies(reader: Reader) -> list[tuple[str, PolicyText]]:

@@ -14,7 +14,8 @@ from statelatch_sidecar.domain.record import Body
 from statelatch_sidecar.domain.values import ALL_SECRET, REDACTED, Json, Secrets, masked
 
 # The members of a command that hold a model's, a user's or a tool's own text.
-_RAW = "action event params_json data_json model_output packed result_text error unknown"
+_RAW = """action event params_json data_json fields_json model_output packed result_text error
+    unknown"""
 
 
 class View:
@@ -52,6 +53,7 @@ class View:
             grant=body.grant and self._grant(body.grant),
             settlement=self._with_secrets(body.settlement, "result"),
             hold=to_builtins(body.hold),
+            circuit=to_builtins(body.circuit),
             shared_versions=body.shared_versions or None,
             changes=list(map(self.change, body.changes)) or None,
         )
@@ -80,6 +82,7 @@ class View:
         return _present(
             policy_version=grant.policy_version,
             expire_us=grant.expire_us,
+            backend=grant.backend or None,
             lets=list(map(self.fact, grant.lets)) or None,
             reservations=reservations or None,
         )

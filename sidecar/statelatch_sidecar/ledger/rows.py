@@ -1,12 +1,13 @@
 """The state as rows: those that a record writes, and the state that rows make."""
 
 from collections.abc import Iterable, Iterator
+from enum import StrEnum, auto
 from typing import Any
 
 import msgspec
 
 from statelatch_sidecar.domain.entity import Entity, Head, put_cell
-from statelatch_sidecar.domain.record import Record
+from statelatch_sidecar.domain.record import Kind, Record
 from statelatch_sidecar.domain.session import Agent, Identity, Position, Session, Standing, Status
 from statelatch_sidecar.domain.state import Key, State
 from statelatch_sidecar.domain.values import Json, encode, json_text
@@ -22,6 +23,13 @@ _PART_TYPES: dict[str, Any] = {
 _decode = msgspec.json.decode
 
 
+class Queue(StrEnum):
+    REVIEWS = auto()
+    HOLDS = auto()
+    # Calls to backends that have no outcome yet.
+    STARTED = auto()
+
+
 def owner_of(key: Key) -> str:
     return json_text(key)
 
@@ -30,8 +38,8 @@ def key_of(owner: str) -> Key:
     return tuple(_decode(owner))
 
 
-def rows_of(record: Record, state: State) -> Iterator[Row]:
-    """What a sealed record writes. `state` has applied it."""
+def rows_of(record: Record, before: Session | None, state: State) -> Iterator[Row]:
+    """What a sealed record writes. `before` is its session as it was; `state` has applied it."""
     header, body = record.header, record.body
     sequence, own = header.sequence, owner_of(("session", header.session_id))
     if body.policy:
@@ -39,6 +47,11 @@ def rows_of(record: Record, state: State) -> Iterator[Row]:
         yield Row(owner_of(("policy",)), "version", encode(header.policy_version), sequence)
     if body.status:
         yield Row(own, "status", encode(body.status), sequence, body.status.due_us)
+        was, now = _queued(before.status) if before else set(), _queued(body.status)
+        for owner, part in sorted(was ^ now):
+            yield Row(
+                owner, part, encode(header.session_id) if (owner, part) in now else None, sequence
+            )
     if body.identity:
         yield Row(own, "identity", encode(body.identity), sequence)
     if body.agent:
@@ -49,6 +62,10 @@ def rows_of(record: Record, state: State) -> Iterator[Row]:
         if body.standing:
             subject = owner_of(("subject", session.identity.subject))
             yield Row(subject, "standing", encode(body.standing), sequence)
+
+    if header.kind is Kind.WRITE and not body.status:
+        # It may change nothing, and a record that wrote no row could be cut from the end unseen.
+        yield Row(owner_of(("agent", "write")), "last", b"null", sequence)
 
     owners = {head.name: _shared_owner(head) if head.shared_key else own for head in body.heads}
     for head in body.heads:
@@ -92,6 +109,16 @@ def from_rows(key: Key, rows: Iterable[Row]) -> Session | Entity | Standing | Ag
             parts["identity"], parts["status"], entities, messages, Position(CHAIN, last)
         )
     return next(iter(parts.values()), None)
+
+
+def _queued(status: Status) -> set[tuple[str, str]]:
+    """The rows that stand for what waits in a session. Their parts sort oldest first."""
+    waiting = [(Queue.HOLDS, hold.time_us, hold.hold_id) for hold in status.holds]
+    for pending in status.pending:
+        if pending.started or (pending.review and not pending.approved):
+            queue = Queue.STARTED if pending.started else Queue.REVIEWS
+            waiting.append((queue, pending.time_us, pending.decision_id))
+    return {(owner_of(("queue", queue)), f"{time_us:018} {id_}") for queue, time_us, id_ in waiting}
 
 
 def _shared_owner(head: Head) -> str:

@@ -110,6 +110,12 @@ class SqliteReader:
         found = await self.fetch(f"{_ROWS} WHERE owner {_LISTED}", [json_text(list(owners))])
         return list(map(Row._make, found))
 
+    async def rows_after(self, owner: str, part: str, value: bytes | None, most: int) -> list[Row]:
+        wanted = "owner = ? AND part > ? AND value = coalesce(?, value) ORDER BY part LIMIT ?"
+        return list(
+            map(Row._make, await self.fetch(f"{_ROWS} WHERE {wanted}", [owner, part, value, most]))
+        )
+
     async def owners_due(self, now_us: int, most: int) -> list[str]:
         query = "SELECT owner FROM state WHERE due_us <= ? ORDER BY due_us LIMIT ?"
         return [owner for (owner,) in await self.fetch(query, [now_us, most])]

@@ -145,8 +145,9 @@ class _Verifier:
             self.fail(sequence, problem)
             self._state_known = False
             return
+        before = self._state.session(record.header.session_id)
         self._state.apply(record)
-        for row in rows_of(record, self._state):
+        for row in rows_of(record, before, self._state):
             self._rows[row.owner, row.part] = _condensed(row)
         self._shared_writes.update(shared_writes_of(record))
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from statelatch_sidecar.domain.commands import USER_MESSAGE
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.policy import cel_types
+from statelatch_sidecar.policy.backends import BINDING_KEYS, Binder
 from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.expressions import Expression
-from statelatch_sidecar.policy.model import Action, EntityType, Event, Rule, Step
+from statelatch_sidecar.policy.model import Action, Backend, EntityType, Event, Rule, Step
 from statelatch_sidecar.policy.namespace import Namespace
 from statelatch_sidecar.policy.rules import RuleLoader, RuleText, is_shadow, read_rules
 from statelatch_sidecar.policy.shapes import Shape
@@ -19,7 +20,7 @@ DEFAULT_TIMEOUT_US = 300 * SECOND_US
 # The inputs that are known at each point in an action's life.
 _PROPOSED = ("params", "proposal", "now")
 _REPORTED = (*_PROPOSED, "result_text")
-_SUCCEEDED = (*_REPORTED, "result")
+_SUCCEEDED = (*_REPORTED, "result", "stale")
 _FAILED = (*_PROPOSED, "error")
 
 _ACTION_KEYS = """description lookup mode params unknown_fields result timeout let choices needs
@@ -32,6 +33,7 @@ class ActionLoader:
 
     names: Namespace
     entities: Mapping[str, EntityType | None]
+    backends: Mapping[str, Backend]
     states: Collection[str]
     sources: Collection[str]
     needs: list[RuleText]
@@ -40,17 +42,25 @@ class ActionLoader:
     shadow: bool
 
     def action(self, name: str, node: Node) -> Action:
-        part = node.fields(optional=_ACTION_KEYS)
+        part = node.fields(optional=f"{_ACTION_KEYS} backend {BINDING_KEYS}")
         types = self.names.compiler.types
         params, result = types.arguments(part["params"]), types.result(part["result"])
+        lookup = part["lookup"].flag()
+        timeout_us = part["timeout"].duration_us(DEFAULT_TIMEOUT_US)
+        binder = Binder(part, types, self.entities, params, lookup)
+        binding = binder.binding(self.backends, timeout_us)
+        result = binder.result(binding, result)
         names = self.names.nested(
             name,
             # A tool's own words may repeat what it was sent.
-            secret=("result_text", "error") if params.secrets or result.secrets else (),
+            secret=("result_text", "error")
+            if params.secrets or result.secrets or (binding and binding.reads_secrets)
+            else (),
             params=params.cel_type,
             proposal=types.built_in("Proposal").cel_type,
             result=result.cel_type,
             result_text=cel_types.STRING,
+            stale=cel_types.BOOL,
             error=cel_types.STRING,
         )
         own_lets = [names.let(let) for let in names.add_lets(part["let"])]
@@ -63,7 +73,6 @@ class ActionLoader:
             shared = [text for text in policy_wide if text.applies_to(name)]
             return rules.rules(shared + read_rules(part[section], section), _PROPOSED)
 
-        lookup = part["lookup"].flag()
         if lookup and part["reserve"]:
             part["reserve"].key.fail("a lookup cannot `reserve`; remove this, or `lookup: true`")
         reserve = steps.reservations(part["reserve"], _PROPOSED)
@@ -84,7 +93,8 @@ class ActionLoader:
             params=params,
             drop_unknown=part["unknown_fields"].one_of(("deny", "drop"), "choice") == "drop",
             result=result,
-            timeout_us=part["timeout"].duration_us(DEFAULT_TIMEOUT_US),
+            timeout_us=timeout_us,
+            binding=binding,
             lets=_known_at_proposal({v.name: v.let for v in own_lets if v.let}),
             choices=rules.choices(part["choices"], params),
             needs=conditions("needs", self.needs),
@@ -94,6 +104,7 @@ class ActionLoader:
             postconditions=postconditions,
             on_success=on_success,
             on_failure=on_failure,
+            settles_on=frozenset().union(*(used.inputs for used in settling[1:] if used)),
             kept_lets=_known_at_proposal(
                 {n: let for used in settling if used for n, let in used.lets.items()}
             ),

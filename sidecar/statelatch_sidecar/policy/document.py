@@ -11,6 +11,7 @@ from typing import Any
 from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.tokens import TagToken
 
 from statelatch_sidecar.domain.limits import JSON_DEPTH
 from statelatch_sidecar.domain.times import SECOND_US
@@ -37,6 +38,9 @@ class Document:
         self.problems: list[Problem] = []
         try:
             self.root = Node(self, YAML(typ="safe", pure=True).compose(text))
+            # YAML reads a leading `!` as a tag, which would silently drop a negation.
+            tokens = YAML(typ="safe", pure=True).scan(text) if "!" in text else ()
+            tags = [token.start_mark for token in tokens if isinstance(token, TagToken)]
         except MarkedYAMLError as error:
             problem = f"not valid YAML: {error.problem}"
             index, line = error.problem_mark.index, error.problem_mark.line
@@ -48,6 +52,9 @@ class Document:
             raise PolicyError([self.problem(error.position, problem)]) from None
         except RecursionError:
             raise PolicyError([self.problem(0, "the file nests too deeply")]) from None
+        self.tagged_lines = {tag.line for tag in tags}
+        advice = "YAML reads a leading `!` as a tag; put the expression in quotes"
+        self.problems += [self.problem(tag.index, advice) for tag in tags]
 
     def problem(self, index: int, message: str) -> Problem:
         line = self.text.count("\n", 0, index) + 1
@@ -131,10 +138,9 @@ class Node:
         """A scalar as it is written, so that `true` and `1.0` can be expressions."""
         if not self:
             return ""
-        # YAML reads a leading `!` as a tag, which would silently drop a negation.
-        if re.match(r"(&\S+\s+)?!", self.document.text[self._start : self._start + 200]):
-            self.fail("YAML reads a leading `!` as a tag; put the expression in quotes")
-        elif not isinstance(self._raw, ScalarNode):
+        if self._raw.start_mark.line in self.document.tagged_lines and not self._raw.value:
+            return ""
+        if not isinstance(self._raw, ScalarNode):
             self.fail(f"expected text; {_QUOTE_IT}")
         elif not self._raw.value.strip():
             self.fail("expected text, but found nothing")

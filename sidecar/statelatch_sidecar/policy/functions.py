@@ -79,9 +79,16 @@ def zone(name: str) -> tzinfo:
         ) from None
 
 
+def _portable(pattern: str) -> str:
+    """The other directives depend on the platform, or on the process's own zone."""
+    if set(re.findall("%(.?)", pattern)) - set("YymdHIMSfpzjaAbBuwGV%"):
+        raise ValueError("the pattern has a directive that is not portable")
+    return pattern
+
+
 def _parse_time(text: str, *pattern_and_zone: str) -> Any:
     *pattern, zone_name = pattern_and_zone
-    local = zone(zone_name)
+    local, pattern = zone(zone_name), list(map(_portable, pattern))
     try:
         time = datetime.strptime(text, pattern[0]) if pattern else datetime.fromisoformat(text)
         return for_cel(time if time.tzinfo else time.replace(tzinfo=local), cel_types.TIMESTAMP)
@@ -90,7 +97,7 @@ def _parse_time(text: str, *pattern_and_zone: str) -> Any:
 
 
 def _format_time(time: datetime, pattern: str, zone_name: str) -> str:
-    return time.astimezone(zone(zone_name)).strftime(pattern)
+    return time.astimezone(zone(zone_name)).strftime(_portable(pattern))
 
 
 @lru_cache(maxsize=256)

@@ -8,6 +8,7 @@ from statelatch_sidecar.domain.record import PolicyText
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.policy import cel_types
 from statelatch_sidecar.policy.actions import ActionLoader
+from statelatch_sidecar.policy.backends import load_backends
 from statelatch_sidecar.policy.catalogue import Catalogue
 from statelatch_sidecar.policy.constants import load_constants, type_of
 from statelatch_sidecar.policy.document import Document, Node
@@ -34,7 +35,7 @@ FORMAT = "1"
 _HOUR_US = 3600 * SECOND_US
 _REQUIRED = "statelatch name initial states actions"
 _OPTIONAL = """description mode protos constants entities let anytime needs guards failed_when
-    limits events exits properties"""
+    limits events backends exits properties"""
 
 
 def load_policy(path: Path, settings: Mapping[str, str] | None = None) -> Policy:
@@ -70,7 +71,9 @@ def _load(sources: Sources) -> Policy:
         node.shared = bool(node)
 
     states = _states(part, actions)
+    backends = load_backends(part["backends"], types)
     loader = ActionLoader(
+        backends=backends,
         names=names,
         entities=entities,
         states=states,
@@ -92,6 +95,7 @@ def _load(sources: Sources) -> Policy:
         states=states,
         actions={name: loader.action(name, node) for name, node in actions.items()},
         events={name: loader.event(name, node) for name, node in events.items()},
+        backends=backends,
         limits=_limits(part["limits"]),
         exits=part["exits"].some_of(states, "state"),
         properties=tuple(_property(n, actions, events, states) for n in part["properties"].items()),

@@ -1,9 +1,12 @@
 """A policy that has been checked. Nothing in it can name something that does not exist."""
 
+import string
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+
+from google.protobuf.descriptor import ServiceDescriptor
 
 from statelatch_sidecar.domain.decision import Effect
 from statelatch_sidecar.domain.record import PolicyText
@@ -15,6 +18,7 @@ from statelatch_sidecar.policy.templates import Template
 HOST = "host"
 ADMIN = "admin"
 ONCE = "once"
+CHOSEN = "_chosen"
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,7 @@ class Rule:
     effect: Effect = Effect.DENY
     strike: bool = False
     shadow: bool = False
+    alert: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,7 +93,53 @@ class Choice:
     param: str
     fields: tuple[Field, ...]
     values: Expression
+    # Whether `CHOSEN` is among the values. On a map this reads one entry, not all of them.
+    contains: Expression | None
     sources: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A gRPC method, or an HTTP method and path."""
+
+    # `/package.Service/Method`, or a path in which `{name}` stands for a param.
+    path: str
+    # Empty for gRPC.
+    verb: str = ""
+    request: MessageShape | None = None
+    response: MessageShape | None = None
+    # It is sent `params` and each entity that is read as members, not the params alone.
+    wraps: bool = False
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    # None for HTTP.
+    service: ServiceDescriptor | None
+    # The policy names variables of the environment, and never holds their values.
+    address_variable: str
+    headers: Mapping[str, string.Template]
+    check: Endpoint | None
+    failures: int
+    cool_off_us: int
+
+
+@dataclass(frozen=True)
+class Binding:
+    """How the sidecar runs an action."""
+
+    backend: Backend
+    endpoint: Endpoint
+    # By entity, the JSON names of the fields that the backend receives.
+    reads: Mapping[str, tuple[str, ...]]
+    reads_secrets: bool
+    # It may be sent again even when it may have arrived.
+    repeatable: bool
+    attempts: int
+    attempt_timeout_us: int
+    # How old a result may be and still stand in. Zero lets none.
+    fallback_us: int
 
 
 @dataclass(frozen=True)
@@ -101,6 +152,7 @@ class Action:
     drop_unknown: bool
     result: Shape
     timeout_us: int
+    binding: Binding | None
     lets: Mapping[str, Expression]
     choices: tuple[Choice, ...]
     needs: tuple[Rule, ...]
@@ -110,6 +162,8 @@ class Action:
     postconditions: tuple[Rule, ...]
     on_success: tuple[Step, ...]
     on_failure: tuple[Step, ...]
+    # The inputs that its postconditions and steps read.
+    settles_on: frozenset[str]
     # The lets that a grant stores, because its settlement uses them.
     kept_lets: Mapping[str, Expression]
     # The inputs (`params`, `result`) that a step copies into a secret field without their own
@@ -118,7 +172,17 @@ class Action:
 
     @cached_property
     def has_secrets(self) -> bool:
-        return bool(self.params.secrets or self.result.secrets or self.secret_inputs)
+        return bool(self.sends_secrets or self.result.secrets or self.secret_inputs)
+
+    @cached_property
+    def withheld_inputs(self) -> frozenset[str]:
+        """The inputs that no message may quote."""
+        return self.secret_inputs | ({"result"} if self.sends_secrets else set())
+
+    @property
+    def sends_secrets(self) -> bool:
+        """Whether its tool is given a secret, which it might repeat."""
+        return bool(self.params.secrets or (self.binding and self.binding.reads_secrets))
 
 
 @dataclass(frozen=True)
@@ -175,6 +239,7 @@ class Policy:
     states: Mapping[str, StateType]
     actions: Mapping[str, Action]
     events: Mapping[str, Event]
+    backends: Mapping[str, Backend]
     limits: Limits
     exits: tuple[str, ...]
     properties: tuple[Property, ...]

@@ -28,6 +28,7 @@ _WHERE_KNOWN = {
     "proposal": "in an action's rules and steps, but not in `choices`",
     "result": "in `postconditions` and `on_success`",
     "result_text": "in `failed_when`, `postconditions` and `on_success`",
+    "stale": "in `postconditions` and `on_success`",
     "error": "in `on_failure`",
     "data": "in an event's steps",
     "now": "once a session is open",
@@ -124,9 +125,10 @@ class Namespace:
         inputs: Collection[str],
         elements: Mapping[str, Variable] | None = None,
         span: slice = slice(0, None),
+        frame: str = "%s",
     ) -> Expression:
-        """Compile a node's text, or a span of it. What is wrong is noted on the node."""
-        text = node.text()[span]
+        """Compile a span of a node's text, in a frame. What is wrong is noted on the node."""
+        text = frame % node.text()[span]
         broken = Expression(text, cel_types.DYN)
         if not node.text():
             return broken

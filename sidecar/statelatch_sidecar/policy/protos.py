@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf import descriptor_pb2, duration_pb2, timestamp_pb2, wrappers_pb2
-from google.protobuf.descriptor import Descriptor
+from google.protobuf.descriptor import Descriptor, ServiceDescriptor
 from google.protobuf.descriptor_pool import DescriptorPool
 
 # The wheel ships no validate.proto, only this descriptor of it.
@@ -29,6 +29,7 @@ class Protos:
     def __init__(self, texts: Mapping[str, str], paths: Mapping[str, str]) -> None:
         self.pool = DescriptorPool()
         self.messages: dict[str, Descriptor] = {}
+        self.services: dict[str, ServiceDescriptor] = {}
         self._places: dict[str, tuple[str, int, int]] = {}
         self._comments: dict[str, str] = {}
 
@@ -61,6 +62,10 @@ class Protos:
             self.problems.append(Problem(path, 1, 1, 'begin the file with `syntax = "proto3";`'))
         locations = {tuple(location.path): location for location in file.source_code_info.location}
         prefix = f"{file.package}." if file.package else ""
+        for service in file.service:
+            self.services[prefix + service.name] = self.pool.FindServiceByName(
+                prefix + service.name
+            )
         for name, source_path, is_message in _declarations(prefix, (_MESSAGE,), file.message_type):
             if location := locations.get(source_path):
                 self._places[name] = (path, location.span[0] + 1, location.span[1] + 1)

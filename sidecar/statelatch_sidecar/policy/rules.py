@@ -4,9 +4,11 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from statelatch_sidecar.domain.decision import Effect
+from statelatch_sidecar.policy import cel_types
 from statelatch_sidecar.policy.catalogue import UNTYPED
 from statelatch_sidecar.policy.document import Node
-from statelatch_sidecar.policy.model import Choice, Rule
+from statelatch_sidecar.policy.expressions import Origin, Variable
+from statelatch_sidecar.policy.model import CHOSEN, Choice, Rule
 from statelatch_sidecar.policy.namespace import Namespace
 from statelatch_sidecar.policy.problems import suggest
 from statelatch_sidecar.policy.scalars import Scalar
@@ -14,7 +16,7 @@ from statelatch_sidecar.policy.shapes import Field, ListShape, MessageShape, Sha
 from statelatch_sidecar.policy.steps import load_loop
 from statelatch_sidecar.policy.templates import load_template
 
-_EXTRA_KEYS = {"needs": "from", "guards": "from else strike mode", "postconditions": ""}
+_EXTRA_KEYS = {"needs": "from", "guards": "from else strike alert mode", "postconditions": ""}
 
 
 def is_shadow(mode: Node, default: bool = False) -> bool:
@@ -82,7 +84,18 @@ class RuleLoader:
             elif element is None or not leaf.accepts(element):
                 expected = f"a list of {leaf.cel_type}, or a map with such keys"
                 part["values"].fail(f"expected {expected}, but this is {values.type}")
-            choices.append(Choice(param, fields, values, sources))
+            contains = None
+            sound = not part["values"].document.problems
+            if (
+                sound
+                and values.type.name == "map"
+                and values.type.element == cel_types.STRING == leaf.cel_type
+            ):
+                chosen = {CHOSEN: Variable(CHOSEN, Origin.INPUT, cel_types.STRING)}
+                contains = self.names.expression(
+                    part["values"], ("now",), chosen, frame=f"{CHOSEN} in (%s\n)"
+                )
+            choices.append(Choice(param, fields, values, contains, sources))
         return tuple(choices)
 
     def _rule(self, part: Mapping[str, Node], inputs: Collection[str]) -> Rule:
@@ -98,6 +111,7 @@ class RuleLoader:
             sources=part.get("from", absent).some_of(self.sources, "action or event"),
             effect=Effect(part.get("else", absent).one_of(list(Effect), "effect", Effect.DENY)),
             strike=part.get("strike", absent).flag(),
+            alert=part.get("alert", absent).flag(),
             shadow=is_shadow(part.get("mode", absent)),
         )
 

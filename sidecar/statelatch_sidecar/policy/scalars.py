@@ -52,7 +52,9 @@ class Text(Scalar):
     zero = ""
 
     def json(self, value: Any) -> Json:
-        self._require(isinstance(value, str) and "\0" not in value)
+        self._require(isinstance(value, str))
+        if "\0" in value:
+            raise ShapeError("a string without a NUL")
         return value
 
 
@@ -167,7 +169,7 @@ class Time(Scalar):
         self._message_class: Any = GetMessageClass(descriptor)
         if descriptor.name == "Timestamp":
             self.cel_type = cel_types.TIMESTAMP
-            self.expected = "a string with a time and its offset, as `2024-05-15T15:00:00Z`"
+            self.expected = "a string with a time and its offset, as `2024-05-15T15:00:00.000000Z`"
             self.pattern = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-][012]\d:[0-5]\d)"
         else:
             self.cel_type = cel_types.DURATION
@@ -176,6 +178,8 @@ class Time(Scalar):
 
     def accept(self, value: Any, lenient: bool) -> Json:
         self._require(isinstance(value, str) and re.fullmatch(self.pattern, value, re.ASCII))
+        # A let holds microseconds, so it would check another value than the one that runs.
+        self._require(lenient or not re.search(r"\.\d{6}0*[1-9]", value))
         self.json(value)
         return value
 

@@ -47,11 +47,19 @@ class Reading:
     """One pass over some input, and what it found."""
 
     def __init__(
-        self, what: str, *, lenient: bool = False, drop: bool = False, guarded: bool = False
+        self,
+        what: str,
+        *,
+        lenient: bool = False,
+        drop: bool = False,
+        partial: bool = False,
+        guarded: bool = False,
     ) -> None:
         self.what = what
         self.lenient = lenient
         self.drop_unknown = drop or lenient
+        # No field is required.
+        self.partial = partial or lenient
         # The input may hold a secret anywhere, even in a key.
         self.guarded = guarded
         self.findings: list[Finding] = []
@@ -63,7 +71,8 @@ class Reading:
 
     def wrong(self, path: str, shape: "Shape", value: object) -> None:
         found = _JSON_TYPES.get(type(value), "")
-        contrast = "" if shape.expected.startswith(found) else f", not {found}"
+        same_kind = shape.expected.replace("an integer", "a number").startswith(found)
+        contrast = "" if same_kind else f", not {found}"
         problem = f"must be {shape.expected}{contrast}"
         self.fail(f"{self.what}.type", path, shape.expected, problem)
 
@@ -108,7 +117,7 @@ class Untyped(Shape):
     expected = "JSON"
 
     def read(self, value: Any, path: str, reading: Reading) -> Json:
-        return plain(value) if reading.lenient else _without_nulls(plain(value))
+        return plain(value, round_huge=True) if reading.lenient else _without_nulls(plain(value))
 
     def json(self, value: Any) -> Json:
         return value
@@ -252,7 +261,7 @@ class MessageShape(Shape):
                     problem = f"cannot be given together with `{clash[0]}`"
                     reading.fail(f"{reading.what}.oneof", prefix + name, "only one", problem)
                 members[field.json_name] = field.shape.read(member, prefix + name, reading)
-        for name, field in () if reading.lenient else self.by_json_name.items():
+        for name, field in () if reading.partial else self.by_json_name.items():
             if field.required and name not in members:
                 expected = field.shape.expected
                 problem = f"is required; it must be {expected}"

@@ -121,9 +121,11 @@ class StepLoader:
         entity, writer = target.entity, self.names.owner
         for name in _fields_written(target):
             if not entity.permits(writer, name):
-                allowed = listing(entity.writers[name]) or "nobody"
+                allowed = (
+                    f"only {listing(entity.writers[name])}" if entity.writers[name] else "nobody"
+                )
                 path.fail(
-                    f"`{writer}` may not write {entity.name}.{name}, only {allowed} may; "
+                    f"`{writer}` may not write {entity.name}.{name}, {allowed} may; "
                     "add it to the entity's `writers`, or remove this write"
                 )
         if source and value:

@@ -31,6 +31,7 @@ class Group:
 
     def __init__(self, store: Store, cache: Cache, known: KnownPolicies, tip: Tip) -> None:
         self.tip = tip
+        self.decision_ids: set[str] = set()
         self._store = store
         self._cache = cache
         self._known = known
@@ -65,7 +66,10 @@ class Group:
         self._cache.apply(sealed)
         self.tip = Tip(entry.sequence, entry.hash)
         self._entries.append(entry)
-        self._rows.update(((row.owner, row.part), row) for row in rows_of(sealed, self._cache))
+        self.decision_ids.add(record.header.decision_id)
+        self._rows.update(
+            ((row.owner, row.part), row) for row in rows_of(sealed, session, self._cache)
+        )
         self._shared_writes += shared_writes_of(sealed)
 
     async def commit(self) -> None:
@@ -74,10 +78,10 @@ class Group:
         self._cache.trim()
 
     def _implied_keys(self, command: Command) -> Iterator[Key]:
-        if isinstance(command, commands.Report | commands.GetDecision):
-            if ticket := self._cache.ticket(command.decision_id):
-                yield ("session", ticket.request.session_id)
-        elif session := self._cache.session(command.session_id):
+        if isinstance(command, commands.FollowUp):
+            if ticket := self._cache.items.get(("ticket", command.decision_id)):
+                yield ("session", ticket.session_id)
+        elif session := self._cache.items.get(("session", getattr(command, "session_id", ""))):
             identity = session.identity
             yield ("subject", identity.subject)
             yield from (("shared", name, key) for name, key in identity.shared_keys.items())

@@ -9,12 +9,12 @@ import asyncio
 import hashlib
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.commands import Command, Expire
+from statelatch_sidecar.domain.commands import Command, Expire, GetDecision
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import SIDECAR, Body, Header, Kind, Record, Source
 from statelatch_sidecar.engine.decide import Reply
@@ -60,6 +60,7 @@ class Runtime:
         self._stopping = False
         self._has_jobs = asyncio.Event()
         self._has_news = asyncio.Event()
+        self._watchers: dict[str, set[asyncio.Event]] = {}
 
     async def start(self) -> None:
         stored = await stored_policies(self.store.own)
@@ -81,6 +82,7 @@ class Runtime:
         self._has_jobs.set()
         await asyncio.wait([self._worker, self._timers])
         self.stopped = True
+        self._wake(self._watchers)
         self._has_news.set()
 
     def decision_id(self, session_id: str, request_id: str) -> str:
@@ -105,6 +107,27 @@ class Runtime:
         self._waiting_commands += len(commands)
         self._has_jobs.set()
         return await job.answers
+
+    async def run(self, command: Command, actor: str) -> Reply:
+        [answer] = await self.submit([command], actor)
+        if isinstance(answer, CallError):
+            raise answer
+        return answer
+
+    async def wait_for_answer(self, decision_id: str, wait_s: float) -> None:
+        """Return once a review has been answered or has ended, or the time is up."""
+        woken = asyncio.Event()
+        # Before the first look, so that an answer which comes between the two is not missed.
+        self._watchers.setdefault(decision_id, set()).add(woken)
+        try:
+            ticket = (await self.run(GetDecision(decision_id), SIDECAR)).ticket
+            if ticket and ticket.under_review and not ticket.approved:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(woken.wait(), wait_s)
+        finally:
+            self._watchers[decision_id].remove(woken)
+            if not self._watchers[decision_id]:
+                del self._watchers[decision_id]
 
     async def wait_for_record(self, after: int, timeout_s: float) -> None:
         """Return once a later record is committed, the runtime has stopped, or the time is up."""
@@ -170,6 +193,12 @@ class Runtime:
             self._committed = group.tip
             self._has_news.set()
             self._has_news = asyncio.Event()
+            self._wake(self._watchers.keys() & group.decision_ids)
+
+    def _wake(self, decision_ids: Iterable[str]) -> None:
+        for decision_id in decision_ids:
+            for woken in self._watchers[decision_id]:
+                woken.set()
 
     async def _fire_timers(self) -> None:
         """Deadlines are in the store, so those that passed while no sidecar ran fire too."""

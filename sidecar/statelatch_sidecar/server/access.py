@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from statelatch_sidecar.domain.errors import CallError, Cause, StartError
 
 TOKEN_FILE = "admin.token"
+_TRACE_HEADERS = ("traceparent", "tracestate")
 
 
 class Role(StrEnum):
@@ -25,6 +26,8 @@ class Role(StrEnum):
 class Caller(NamedTuple):
     actor: str
     roles: frozenset[Role]
+    # The W3C trace headers that came with the call.
+    trace: tuple[tuple[str, str], ...] = ()
 
     def require(self, role: Role, purpose: str = "this call") -> None:
         if role not in self.roles:
@@ -49,7 +52,13 @@ class Access:
         self._admin_token = _admin_token(folder / TOKEN_FILE).encode()
 
     def identify(self, context: Any) -> Caller:
-        for name, value in context.invocation_metadata() or ():
+        metadata = context.invocation_metadata() or ()
+        caller = self._by_token(metadata, context)
+        trace = tuple((name, value) for name, value in metadata if name in _TRACE_HEADERS)
+        return caller._replace(trace=trace) if trace else caller
+
+    def _by_token(self, metadata: Any, context: Any) -> Caller:
+        for name, value in metadata:
             if name == "authorization":
                 scheme, _, token = value.partition(" ")
                 known = hmac.compare_digest(token.strip().encode(), self._admin_token)

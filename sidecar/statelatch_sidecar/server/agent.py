@@ -1,18 +1,21 @@
 """`AgentService`. A call on its own and a member of a batch take the same path."""
 
+import itertools
 from collections.abc import Callable
 from functools import partialmethod
 from typing import Any, NamedTuple
 
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.commands import Command
+from statelatch_sidecar.domain.commands import Claim, Command, Propose
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.engine.decide import Reply
+from statelatch_sidecar.runtime.backends.executor import Executor
 from statelatch_sidecar.runtime.runtime import Answer, Runtime
-from statelatch_sidecar.server import enums, replies, requests
+from statelatch_sidecar.server import enums, executions, replies, requests
 from statelatch_sidecar.server.access import Caller
 from statelatch_sidecar.server.status import code_number
+from statelatch_sidecar.server.tracing import onward_trace
 
 
 class _Rpc(NamedTuple):
@@ -49,6 +52,17 @@ def _sent(request: pb.SendEventRequest, reply: Reply) -> pb.SendEventResponse:
     return pb.SendEventResponse(decision=replies.decision(reply), session=session)
 
 
+def _claimed(request: pb.ClaimGrantRequest, reply: Reply) -> pb.ClaimGrantResponse:
+    claim = reply.ticket.claim if reply.ticket else None
+    own = claim is not None and claim.request_id == request.request_id
+    return pb.ClaimGrantResponse(decision=replies.decision(reply, with_grant=own))
+
+
+def _written(request: pb.SetFieldsRequest, reply: Reply) -> pb.SetFieldsResponse:
+    entity = replies.entity(reply.session, request.entity)
+    return pb.SetFieldsResponse(entity=entity, duplicate=reply.duplicate)
+
+
 _RPCS = {
     "open_session": _Rpc(requests.open_session, _with_session(pb.OpenSessionResponse)),
     "get_session": _Rpc(requests.get_session, _with_session(pb.GetSessionResponse)),
@@ -57,18 +71,34 @@ _RPCS = {
     "report": _Rpc(requests.report, _reported),
     "get_decision": _Rpc(requests.get_decision, _with_decision(pb.GetDecisionResponse)),
     "send_event": _Rpc(requests.send_event, _sent),
+    "claim_grant": _Rpc(requests.claim_grant, _claimed),
+    "withdraw": _Rpc(requests.withdraw, _with_decision(pb.WithdrawResponse)),
+    "execute": _Rpc(requests.execute, executions.response),
+    "set_fields": _Rpc(requests.set_fields, _written),
 }
 
 
+class _Call(NamedTuple):
+    name: str
+    request: Any
+    command: Command | CallError
+
+    @property
+    def is_slow(self) -> bool:
+        """It waits for a person or a backend, so it cannot share a commit."""
+        return self.name == "execute" or (
+            self.name == "claim_grant" and self.request.HasField("wait")
+        )
+
+
 class AgentService:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, executor: Executor) -> None:
         self._runtime = runtime
+        self._executor = executor
 
     async def _call(self, name: str, request: Any, caller: Caller) -> Any:
-        [answer] = await self._runtime.submit([self._command(name, request, caller)], caller.actor)
-        if isinstance(answer, CallError):
-            raise answer
-        return _RPCS[name].response(request, answer)
+        reply = await self._run(name, request, self._command(name, request, caller), caller)
+        return _RPCS[name].response(request, reply)
 
     open_session = partialmethod(_call, "open_session")
     get_session = partialmethod(_call, "get_session")
@@ -77,38 +107,75 @@ class AgentService:
     report = partialmethod(_call, "report")
     get_decision = partialmethod(_call, "get_decision")
     send_event = partialmethod(_call, "send_event")
+    claim_grant = partialmethod(_call, "claim_grant")
+    withdraw = partialmethod(_call, "withdraw")
+    execute = partialmethod(_call, "execute")
+    set_fields = partialmethod(_call, "set_fields")
 
     async def batch(self, request: pb.BatchRequest, caller: Caller) -> pb.BatchResponse:
         if len(request.calls) > limits.BATCH_CALLS:
             raise requests.invalid(f"a batch may have at most {limits.BATCH_CALLS} calls; split it")
-        members = [self._member(call, caller) for call in request.calls]
-        commands = [command for _, _, command in members if not isinstance(command, CallError)]
-        answers = iter(await self._runtime.submit(commands, caller.actor))
-        results = [
-            _result(name, member, command if isinstance(command, CallError) else next(answers))
-            for name, member, command in members
-        ]
-        return pb.BatchResponse(results=results)
+        calls = [self._member(call, caller) for call in request.calls]
+        answers: list[Answer] = []
+        for slow, run in itertools.groupby(calls, lambda call: call.is_slow):
+            together = list(run)
+            if slow:
+                answers += [await self._alone(call, caller) for call in together]
+            else:
+                answers += await self._together(
+                    together, caller, is_all=len(together) == len(calls)
+                )
+        return pb.BatchResponse(results=list(map(_result, calls, answers)))
 
-    def _member(self, call: pb.BatchCall, caller: Caller) -> tuple[str, Any, Command | CallError]:
+    async def _together(self, calls: list[_Call], caller: Caller, *, is_all: bool) -> list[Answer]:
+        commands = [call.command for call in calls if not isinstance(call.command, CallError)]
+        try:
+            answers = iter(await self._runtime.submit(commands, caller.actor))
+        except CallError as error:
+            if is_all:
+                raise
+            answers = iter([error] * len(commands))
+        return [c.command if isinstance(c.command, CallError) else next(answers) for c in calls]
+
+    async def _alone(self, call: _Call, caller: Caller) -> Answer:
+        if isinstance(call.command, CallError):
+            return call.command
+        try:
+            return await self._run(call.name, call.request, call.command, caller)
+        except CallError as error:
+            return error
+
+    async def _run(self, name: str, request: Any, command: Command, caller: Caller) -> Reply:
+        if isinstance(command, Claim) and (wait_s := requests.wait_s(request)):
+            await self._runtime.wait_for_answer(command.decision_id, wait_s)
+        if name == "execute" and isinstance(command, Propose | Claim):
+            return await self._executor.execute(command, caller.actor, onward_trace(caller.trace))
+        return await self._runtime.run(command, caller.actor)
+
+    def _member(self, call: pb.BatchCall, caller: Caller) -> _Call:
         name = call.WhichOneof("request")
         if name is None:
-            return "", None, requests.invalid("the call is empty, or of a kind this release lacks")
+            return _Call(
+                "", None, requests.invalid("the call is empty, or of a kind this release lacks")
+            )
         request = getattr(call, name)
         try:
-            return name, request, self._command(name, request, caller)
+            return _Call(name, request, self._command(name, request, caller))
         except CallError as error:
-            return name, request, error
+            return _Call(name, request, error)
 
     def _command(self, name: str, request: Any, caller: Caller) -> Command:
         caller.may_reveal(name == "get_session" and request.reveal)
         return _RPCS[name].command(request, self._runtime)
 
 
-def _result(name: str, request: Any, answer: Answer) -> pb.BatchResult:
-    if isinstance(answer, CallError):
-        error = pb.BatchError(
-            code=code_number(answer), reason=answer.cause.name, message=str(answer)
-        )
-        return pb.BatchResult(error=error)
-    return pb.BatchResult(**{name: _RPCS[name].response(request, answer)})
+def _result(call: _Call, answer: Answer) -> pb.BatchResult:
+    if isinstance(answer, Reply):
+        return pb.BatchResult(**{call.name: _RPCS[call.name].response(call.request, answer)})
+    error = pb.BatchError(
+        code=code_number(answer),
+        reason=answer.cause.name,
+        message=str(answer),
+        metadata=answer.metadata,
+    )
+    return pb.BatchResult(error=error)

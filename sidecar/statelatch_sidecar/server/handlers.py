@@ -8,10 +8,11 @@ import asyncio
 import re
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from types import ModuleType
 from typing import Any
 
 import grpc
-from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
@@ -27,11 +28,13 @@ def method_name(rpc: str) -> str:
 
 def add_service(
     server: grpc.aio.Server,
-    descriptor: ServiceDescriptor,
+    contract: ModuleType,
     service: object,
     access: Access,
     role: Role,
-) -> None:
+) -> str:
+    """Serve the one service of a generated module, and give its name."""
+    [descriptor] = contract.DESCRIPTOR.services_by_name.values()
     handlers = {
         rpc.name: _handler(rpc, getattr(service, method_name(rpc.name)), access, role)
         for rpc in descriptor.methods
@@ -39,6 +42,7 @@ def add_service(
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(descriptor.full_name, handlers)]
     )
+    return str(descriptor.full_name)
 
 
 def _handler(rpc: MethodDescriptor, method: Any, access: Access, role: Role) -> Any:

@@ -8,7 +8,6 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from statelatch.v1 import decision_pb2, session_pb2
 from statelatch_sidecar.domain.decision import Finding, Grant, Shadow, Ticket
-from statelatch_sidecar.domain.entity import Entity
 from statelatch_sidecar.domain.session import Hold
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.domain.values import REDACTED, Json, canonical, json_text, masked
@@ -37,7 +36,7 @@ def findings(found: Iterable[Finding]) -> list[decision_pb2.Finding]:
     ]
 
 
-def decision(reply: Reply) -> decision_pb2.Decision:
+def decision(reply: Reply, *, with_grant: bool = True) -> decision_pb2.Decision:
     ticket = reply.ticket
     assert ticket
     made, grant = ticket.decision, ticket.open_grant
@@ -47,16 +46,19 @@ def decision(reply: Reply) -> decision_pb2.Decision:
         reason=enums.REASON[made.reason],
         message=made.message,
         findings=findings(made.findings),
-        grant=_grant(ticket, grant, reply.session.policy) if grant else None,
+        grant=_grant(ticket, grant, reply.session.policy)
+        if grant and with_grant and not grant.backend
+        else None,
         duplicate=reply.duplicate,
         outcome=enums.OUTCOME[ticket.settlement and ticket.settlement.outcome],
         state=made.state,
         fingerprint=made.fingerprint,
         allowed_actions=made.allowed_actions,
-        session_id=ticket.request.session_id,
+        session_id=ticket.session_id,
         action=made.action,
         shadow=_shadow(made.shadow) if made.shadow else None,
         held=made.held,
+        approved=ticket.approved,
     )
 
 
@@ -70,10 +72,7 @@ def session(draft: Draft, view: int, *, reveal: bool = False) -> session_pb2.Ses
         fingerprint=draft.fingerprint,
         hold=hold(draft.holds[0]) if draft.holds else None,
         last_active_time=timestamp(status.active_us),
-        entities={
-            name: entity(draft.entity(name), kind.shape, view, reveal=reveal)
-            for name, kind in shown.items()
-        },
+        entities={name: entity(draft, name, view, reveal=reveal) for name in shown},
         attributes=identity.attributes,
         finished=draft.finished,
         allowed_actions=draft.allowed_actions,
@@ -84,14 +83,16 @@ def session(draft: Draft, view: int, *, reveal: bool = False) -> session_pb2.Ses
     )
 
 
-def entity(stored: Entity, shape: MessageShape, view: int, *, reveal: bool) -> session_pb2.Entity:
+def entity(draft: Draft, name: str, view: int = 0, *, reveal: bool = False) -> session_pb2.Entity:
+    stored, shape = draft.entity(name), draft.policy.entities[name].shape
+
     def shown(mark: str | None) -> Json:
         return shape.with_zeros(masked(stored.fields, () if reveal else shape.secrets, mark))
 
     return session_pb2.Entity(
         value_json=canonical(shown(REDACTED)).decode(),
         field_versions=stored.head.field_versions,
-        value=_packed(shape, shown(None)) if view == session_pb2.ENTITY_VIEW_PACKED else None,
+        value=packed(shape, shown(None)) if view == session_pb2.ENTITY_VIEW_PACKED else None,
         shared_key=stored.head.shared_key,
     )
 
@@ -122,11 +123,11 @@ def _grant(ticket: Ticket, grant: Grant, policy: Policy) -> decision_pb2.Grant:
         action=grant.action,
         params_json=json_text(params),
         expire_time=timestamp(grant.expire_us),
-        params=_packed(action.params, params) if action and not reading.findings else None,
+        params=packed(action.params, params) if action and not reading.findings else None,
     )
 
 
-def _packed(shape: Shape, value: Json) -> any_pb2.Any | None:
+def packed(shape: Shape, value: Json) -> any_pb2.Any | None:
     """None for a type that is not the policy's own, and for a value stored under another type."""
     if isinstance(shape, MessageShape) and not shape.cel_type.name.startswith("statelatch."):
         with suppress(TypeError, ValueError, KeyError, AttributeError):

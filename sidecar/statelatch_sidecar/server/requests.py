@@ -33,6 +33,19 @@ def checked_id(name: str, value: str, *, required: bool = True) -> str:
     return value
 
 
+def checked_comment(comment: str) -> str:
+    if len(comment.encode()) > limits.COMMENT_BYTES or "\0" in comment:
+        raise invalid(f"`comment` must be at most {limits.COMMENT_BYTES} bytes, with no NUL")
+    return comment.strip()
+
+
+def wait_s(request: pb.ClaimGrantRequest | pb.ExecuteRequest) -> float:
+    seconds = request.wait.seconds + request.wait.nanos / 1e9
+    if not 0 <= seconds <= limits.WAIT_S:
+        raise invalid(f"`wait` must be from 0 to {limits.WAIT_S} seconds")
+    return seconds
+
+
 def open_session(request: pb.OpenSessionRequest, _runtime: Runtime) -> commands.Open:
     attributes = dict(sorted(request.attributes.items()))
     text = "".join((*attributes, *attributes.values()))
@@ -58,9 +71,10 @@ def get_decision(request: pb.GetDecisionRequest, _runtime: Runtime) -> commands.
     return commands.GetDecision(checked_id("decision_id", request.decision_id))
 
 
-def propose(request: pb.ProposeRequest, runtime: Runtime) -> commands.Propose:
+def propose(request: pb.ProposeRequest | pb.ExecuteRequest, runtime: Runtime) -> commands.Propose:
+    validate_only = isinstance(request, pb.ProposeRequest) and request.validate_only
     session_id = checked_id("session_id", request.session_id)
-    request_id = checked_id("request_id", request.request_id, required=not request.validate_only)
+    request_id = checked_id("request_id", request.request_id, required=not validate_only)
     if len(request.risk) > limits.RISK_KINDS:
         raise invalid(f"`risk` may have at most {limits.RISK_KINDS} scores")
     risk = {
@@ -80,7 +94,7 @@ def propose(request: pb.ProposeRequest, runtime: Runtime) -> commands.Propose:
         content = {}
     return commands.Propose(
         session_id=session_id,
-        decision_id="" if request.validate_only else runtime.decision_id(session_id, request_id),
+        decision_id="" if validate_only else runtime.decision_id(session_id, request_id),
         request_id=request_id,
         turn_id=checked_id("turn_id", request.turn_id, required=False),
         # No action has a name this long, so the cut one is unknown too.
@@ -92,7 +106,8 @@ def propose(request: pb.ProposeRequest, runtime: Runtime) -> commands.Propose:
         expected_fingerprint=checked_id(
             "expected_fingerprint", request.expected_fingerprint, required=False
         ),
-        validate_only=request.validate_only,
+        validate_only=validate_only,
+        execute=isinstance(request, pb.ExecuteRequest),
         **content,
     )
 
@@ -122,6 +137,44 @@ def send_event(request: pb.SendEventRequest, runtime: Runtime) -> commands.SendE
     decision_id = runtime.decision_id(session_id, request_id)
     event = checked_id("event", request.event)
     return commands.SendEvent(session_id, decision_id, event, request_id, **content)
+
+
+def claim_grant(request: pb.ClaimGrantRequest, _runtime: Runtime) -> commands.Claim:
+    request_id = checked_id("request_id", request.request_id, required=False)
+    return commands.Claim(checked_id("decision_id", request.decision_id), request_id)
+
+
+def withdraw(request: pb.WithdrawRequest, _runtime: Runtime) -> commands.Withdraw:
+    return commands.Withdraw(checked_id("decision_id", request.decision_id))
+
+
+def execute(request: pb.ExecuteRequest, runtime: Runtime) -> commands.Propose | commands.Claim:
+    if request.HasField("decision_id"):
+        return commands.Claim(checked_id("decision_id", request.decision_id), execute=True)
+    return propose(request, runtime)
+
+
+def set_fields(request: pb.SetFieldsRequest, runtime: Runtime) -> commands.SetFields:
+    return write(request, runtime, checked_id("session_id", request.session_id))
+
+
+def write(request: Any, runtime: Runtime, session_id: str, **more: Any) -> commands.SetFields:
+    """What SetFields and CorrectEntity have in common."""
+    request_id = checked_id("request_id", request.request_id)
+    if len(request.fields_json.encode()) > limits.EVENT_BYTES:
+        raise invalid(f"`fields_json` must be at most {limits.EVENT_BYTES} bytes")
+    versions = request.expected_versions
+    return commands.SetFields(
+        session_id=session_id,
+        decision_id=runtime.decision_id(session_id, request_id),
+        entity=checked_id("entity", request.entity),
+        fields_json=request.fields_json,
+        request_id=request_id,
+        expected_versions={
+            checked_id("expected_versions", n): versions[n] for n in sorted(versions)
+        },
+        **more,
+    )
 
 
 def _score(name: str, value: float) -> float:

@@ -1,6 +1,7 @@
 """A whole sidecar: its store, its runtime and its gRPC server, started and stopped in order."""
 
-from collections.abc import AsyncIterator, Sequence
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -9,27 +10,33 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from statelatch.v1 import agent_service_pb2, audit_service_pb2
+from statelatch.v1 import (
+    admin_service_pb2,
+    agent_service_pb2,
+    audit_service_pb2,
+    review_service_pb2,
+)
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.domain.errors import CallError, StartError
 from statelatch_sidecar.ledger.sqlite import SqliteStore
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.runtime.backends.executor import Executor
 from statelatch_sidecar.runtime.group import Clock
 from statelatch_sidecar.runtime.runtime import Runtime, system_clock
 from statelatch_sidecar.server import addresses, tracing
 from statelatch_sidecar.server.access import Access, Role
+from statelatch_sidecar.server.admin import AdminService
 from statelatch_sidecar.server.agent import AgentService
 from statelatch_sidecar.server.audit import AuditService
 from statelatch_sidecar.server.handlers import add_service
+from statelatch_sidecar.server.review import ReviewService
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
 
-_SERVICES = (
-    (agent_service_pb2.DESCRIPTOR.services_by_name["AgentService"], AgentService, Role.AGENT),
-    (audit_service_pb2.DESCRIPTOR.services_by_name["AuditService"], AuditService, Role.AUDITOR),
-)
+    from statelatch_sidecar.server.webhook import Webhook
+
 _OPTIONS = (
     # Otherwise two sidecars would silently share one port.
     ("grpc.so_reuseport", 0),
@@ -56,6 +63,8 @@ async def serving(
     *,
     clock: Clock = system_clock,
     traces: "TracerProvider | None" = None,
+    environment: Mapping[str, str] | None = None,
+    webhook: "Webhook | None" = None,
 ) -> AsyncIterator[Sidecar]:
     """Serve until the block ends, then drain. Raises `StartError`."""
     for address in listen:
@@ -66,9 +75,15 @@ async def serving(
         runtime, access = Runtime(store, policy, clock), Access(data)
 
         server = grpc.aio.server(options=_OPTIONS, interceptors=tracing.interceptors(traces))
-        for descriptor, service, role in _SERVICES:
-            add_service(server, descriptor, service(runtime), access, role)
-        names = [descriptor.full_name for descriptor, _, _ in _SERVICES]
+        executor = Executor(runtime, os.environ if environment is None else environment)
+        names = [
+            add_service(
+                server, agent_service_pb2, AgentService(runtime, executor), access, Role.AGENT
+            ),
+            add_service(server, review_service_pb2, ReviewService(runtime), access, Role.REVIEWER),
+            add_service(server, admin_service_pb2, AdminService(runtime), access, Role.ADMIN),
+            add_service(server, audit_service_pb2, AuditService(runtime), access, Role.AUDITOR),
+        ]
         health_service = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
         for name in names:
@@ -81,9 +96,13 @@ async def serving(
 
         try:
             await runtime.start()
-        except StoreError as error:
+            running.push_async_callback(runtime.stop)
+            if webhook:
+                running.push_async_callback(await webhook.start(runtime, data))
+            running.push_async_callback(executor.stop)
+            await executor.start()
+        except (StoreError, CallError) as error:
             raise StartError(f"cannot use the ledger in {data}: {error}") from None
-        running.push_async_callback(runtime.stop)
         await server.start()
         running.push_async_callback(health_service.enter_graceful_shutdown)
         yield Sidecar(bound, runtime)

@@ -23,6 +23,12 @@ CODES = {
     Cause.STORE_FAILED: StatusCode.UNAVAILABLE,
     Cause.SHUTTING_DOWN: StatusCode.UNAVAILABLE,
     Cause.INTERNAL: StatusCode.INTERNAL,
+    Cause.HOLD_NOT_FOUND: StatusCode.NOT_FOUND,
+    Cause.NOT_UNDER_REVIEW: StatusCode.FAILED_PRECONDITION,
+    Cause.ALREADY_RESOLVED: StatusCode.FAILED_PRECONDITION,
+    Cause.FIELD_CONFLICT: StatusCode.ABORTED,
+    Cause.CHANGE_REFUSED: StatusCode.FAILED_PRECONDITION,
+    Cause.BACKEND_UNAVAILABLE: StatusCode.UNAVAILABLE,
 }
 
 # Trailers over 8 KiB may be dropped, and the text is sent twice, percent-encoded once.
@@ -37,7 +43,9 @@ def code_number(error: CallError) -> int:
 async def abort(context: Any, error: CallError) -> Any:
     status = status_pb2.Status(code=code_number(error), message=str(error)[:_LONGEST_TEXT])
     status.details.add().Pack(
-        error_details_pb2.ErrorInfo(reason=error.cause.name, domain="statelatch")
+        error_details_pb2.ErrorInfo(
+            reason=error.cause.name, domain="statelatch", metadata=error.metadata
+        )
     )
     trailers = (
         *rpc_status.to_status(status).trailing_metadata,

@@ -47,3 +47,14 @@ def interceptors(provider: "TracerProvider | None") -> list[Any]:
     # The interceptor breaks handlers that call `context.write`, as health's `Watch` does.
     ours = instrumentation.filters.service_prefix("statelatch.")
     return [instrumentation.aio_server_interceptor(provider, ours)]  # type: ignore[no-untyped-call]
+
+
+def onward_trace(received: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    """The trace headers for a backend: the sidecar's own span if it has one, else the caller's."""
+    from opentelemetry import trace
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    propagator, headers = TraceContextTextMapPropagator(), dict[str, str]()
+    has_span = trace.get_current_span().get_span_context().is_valid
+    propagator.inject(headers, None if has_span else propagator.extract(dict(received)))
+    return headers

@@ -23,11 +23,13 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import any_pb2 as google_dot_protobuf_dot_any__pb2
+from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from statelatch.v1 import decision_pb2 as statelatch_dot_v1_dot_decision__pb2
 from statelatch.v1 import session_pb2 as statelatch_dot_v1_dot_session__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!statelatch/v1/agent_service.proto\x12\rstatelatch.v1\x1a\x19google/protobuf/any.proto\x1a\x1cstatelatch/v1/decision.proto\x1a\x1bstatelatch/v1/session.proto\"\xe3\x01\n\x12OpenSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x45\n\nattributes\x18\x03 \x03(\x0b\x32\x31.statelatch.v1.OpenSessionRequest.AttributesEntry\x12.\n\x0b\x65ntity_view\x18\x04 \x01(\x0e\x32\x19.statelatch.v1.EntityView\x1a\x31\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\">\n\x13OpenSessionResponse\x12\'\n\x07session\x18\x01 \x01(\x0b\x32\x16.statelatch.v1.Session\"g\n\x11GetSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12.\n\x0b\x65ntity_view\x18\x02 \x01(\x0e\x32\x19.statelatch.v1.EntityView\x12\x0e\n\x06reveal\x18\x03 \x01(\x08\"=\n\x12GetSessionResponse\x12\'\n\x07session\x18\x01 \x01(\x0b\x32\x16.statelatch.v1.Session\"Y\n\x13\x43loseSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12.\n\x0b\x65ntity_view\x18\x02 \x01(\x0e\x32\x19.statelatch.v1.EntityView\"?\n\x14\x43loseSessionResponse\x12\'\n\x07session\x18\x01 \x01(\x0b\x32\x16.statelatch.v1.Session\"\xd3\x02\n\x0eProposeRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x0f\n\x07turn_id\x18\x03 \x01(\t\x12#\n\x04\x63\x61ll\x18\x04 \x01(\x0b\x32\x13.statelatch.v1.CallH\x00\x12\x16\n\x0cmodel_output\x18\x05 \x01(\tH\x00\x12\x17\n\nconfidence\x18\x06 \x01(\x01H\x01\x88\x01\x01\x12\x35\n\x04risk\x18\x07 \x03(\x0b\x32\'.statelatch.v1.ProposeRequest.RiskEntry\x12\x1c\n\x14\x65xpected_fingerprint\x18\x08 \x01(\t\x12\x15\n\rvalidate_only\x18\t \x01(\x08\x1a+\n\tRiskEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\n\n\x08proposalB\r\n\x0b_confidence\"b\n\x04\x43\x61ll\x12\x0e\n\x06\x61\x63tion\x18\x01 \x01(\t\x12\x15\n\x0bparams_json\x18\x02 \x01(\tH\x00\x12&\n\x06params\x18\x03 \x01(\x0b\x32\x14.google.protobuf.AnyH\x00\x42\x0b\n\targuments\"<\n\x0fProposeResponse\x12)\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x17.statelatch.v1.Decision\"\xc1\x01\n\rReportRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\x15\n\x0bresult_text\x18\x02 \x01(\tH\x00\x12&\n\x06result\x18\x03 \x01(\x0b\x32\x14.google.protobuf.AnyH\x00\x12\x0f\n\x05\x65rror\x18\x04 \x01(\tH\x00\x12\x11\n\x07unknown\x18\x05 \x01(\tH\x00\x12.\n\x0b\x65ntity_view\x18\x06 \x01(\x0e\x32\x19.statelatch.v1.EntityViewB\x08\n\x06report\"\xb1\x01\n\x0eReportResponse\x12\'\n\x07outcome\x18\x01 \x01(\x0e\x32\x16.statelatch.v1.Outcome\x12\x11\n\tduplicate\x18\x02 \x01(\x08\x12\'\n\x07session\x18\x03 \x01(\x0b\x32\x16.statelatch.v1.Session\x12(\n\x08\x66indings\x18\x04 \x03(\x0b\x32\x16.statelatch.v1.Finding\x12\x10\n\x08\x63onflict\x18\x05 \x01(\x08\")\n\x12GetDecisionRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\"@\n\x13GetDecisionResponse\x12)\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x17.statelatch.v1.Decision\"\xbf\x01\n\x10SendEventRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\r\n\x05\x65vent\x18\x03 \x01(\t\x12\x13\n\tdata_json\x18\x04 \x01(\tH\x00\x12$\n\x04\x64\x61ta\x18\x05 \x01(\x0b\x32\x14.google.protobuf.AnyH\x00\x12.\n\x0b\x65ntity_view\x18\x06 \x01(\x0e\x32\x19.statelatch.v1.EntityViewB\t\n\x07payload\"g\n\x11SendEventResponse\x12)\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x17.statelatch.v1.Decision\x12\'\n\x07session\x18\x02 \x01(\x0b\x32\x16.statelatch.v1.Session\"7\n\x0c\x42\x61tchRequest\x12\'\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x18.statelatch.v1.BatchCall\"\x9b\x03\n\tBatchCall\x12\x39\n\x0copen_session\x18\x01 \x01(\x0b\x32!.statelatch.v1.OpenSessionRequestH\x00\x12\x37\n\x0bget_session\x18\x02 \x01(\x0b\x32 .statelatch.v1.GetSessionRequestH\x00\x12;\n\rclose_session\x18\x03 \x01(\x0b\x32\".statelatch.v1.CloseSessionRequestH\x00\x12\x30\n\x07propose\x18\x04 \x01(\x0b\x32\x1d.statelatch.v1.ProposeRequestH\x00\x12.\n\x06report\x18\x05 \x01(\x0b\x32\x1c.statelatch.v1.ReportRequestH\x00\x12\x39\n\x0cget_decision\x18\x06 \x01(\x0b\x32!.statelatch.v1.GetDecisionRequestH\x00\x12\x35\n\nsend_event\x18\x07 \x01(\x0b\x32\x1f.statelatch.v1.SendEventRequestH\x00\x42\t\n\x07request\"<\n\rBatchResponse\x12+\n\x07results\x18\x01 \x03(\x0b\x32\x1a.statelatch.v1.BatchResult\"\xd1\x03\n\x0b\x42\x61tchResult\x12:\n\x0copen_session\x18\x01 \x01(\x0b\x32\".statelatch.v1.OpenSessionResponseH\x00\x12\x38\n\x0bget_session\x18\x02 \x01(\x0b\x32!.statelatch.v1.GetSessionResponseH\x00\x12<\n\rclose_session\x18\x03 \x01(\x0b\x32#.statelatch.v1.CloseSessionResponseH\x00\x12\x31\n\x07propose\x18\x04 \x01(\x0b\x32\x1e.statelatch.v1.ProposeResponseH\x00\x12/\n\x06report\x18\x05 \x01(\x0b\x32\x1d.statelatch.v1.ReportResponseH\x00\x12:\n\x0cget_decision\x18\x06 \x01(\x0b\x32\".statelatch.v1.GetDecisionResponseH\x00\x12\x36\n\nsend_event\x18\x07 \x01(\x0b\x32 .statelatch.v1.SendEventResponseH\x00\x12*\n\x05\x65rror\x18\x64 \x01(\x0b\x32\x19.statelatch.v1.BatchErrorH\x00\x42\n\n\x08response\";\n\nBatchError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t2\x8b\x05\n\x0c\x41gentService\x12T\n\x0bOpenSession\x12!.statelatch.v1.OpenSessionRequest\x1a\".statelatch.v1.OpenSessionResponse\x12Q\n\nGetSession\x12 .statelatch.v1.GetSessionRequest\x1a!.statelatch.v1.GetSessionResponse\x12W\n\x0c\x43loseSession\x12\".statelatch.v1.CloseSessionRequest\x1a#.statelatch.v1.CloseSessionResponse\x12H\n\x07Propose\x12\x1d.statelatch.v1.ProposeRequest\x1a\x1e.statelatch.v1.ProposeResponse\x12\x45\n\x06Report\x12\x1c.statelatch.v1.ReportRequest\x1a\x1d.statelatch.v1.ReportResponse\x12T\n\x0bGetDecision\x12!.statelatch.v1.GetDecisionRequest\x1a\".statelatch.v1.GetDecisionResponse\x12N\n\tSendEvent\x12\x1f.statelatch.v1.SendEventRequest\x1a .statelatch.v1.SendEventResponse\x12\x42\n\x05\x42\x61tch\x12\x1b.statelatch.v1.BatchRequest\x1a\x1c.statelatch.v1.BatchResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!statelatch/v1/agent_service.proto\x12\rstatelatch.v1\x1a\x19google/protobuf/any.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\x1a\x1bstatelatch/v1/session.proto\"\xe3\x01\n\x12OpenSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x45\n\nattributes\x18\x03 \x03(\x0b\x32\x31.statelatch.v1.OpenSessionRequest.AttributesEntry\x12.\n\x0b\x65ntity_view\x18\x04 \x01(\x0e\x32\x19.statelatch.v1.EntityView\x1a\x31\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\">\n\x13OpenSessionResponse\x12\'\n\x07session\x18\x01 \x01(\x0b\x32\x16.statelatch.v1.Session\"g\n\x11GetSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12.\n\x0b\x65ntity_view\x18\x02 \x01(\x0e\x32\x19.statelatch.v1.EntityView\x12\x0e\n\x06reveal\x18\x03 \x01(\x08\"=\n\x12GetSessionResponse\x12\'\n\x07session\x18\x01 \x01(\x0b\x32\x16.statelatch.v1.Session\"Y\n\x13\x43loseSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12.\n\x0b\x65ntity_view\x18\x02 \x01(\x0e\x32\x19.statelatch.v1.EntityView\"?\n\x14\x43loseSessionResponse\x12\'\n\x07session\x18\x01 \x01(\x0b\x32\x16.statelatch.v1.Session\"\xd3\x02\n\x0eProposeRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x0f\n\x07turn_id\x18\x03 \x01(\t\x12#\n\x04\x63\x61ll\x18\x04 \x01(\x0b\x32\x13.statelatch.v1.CallH\x00\x12\x16\n\x0cmodel_output\x18\x05 \x01(\tH\x00\x12\x17\n\nconfidence\x18\x06 \x01(\x01H\x01\x88\x01\x01\x12\x35\n\x04risk\x18\x07 \x03(\x0b\x32\'.statelatch.v1.ProposeRequest.RiskEntry\x12\x1c\n\x14\x65xpected_fingerprint\x18\x08 \x01(\t\x12\x15\n\rvalidate_only\x18\t \x01(\x08\x1a+\n\tRiskEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\n\n\x08proposalB\r\n\x0b_confidence\"b\n\x04\x43\x61ll\x12\x0e\n\x06\x61\x63tion\x18\x01 \x01(\t\x12\x15\n\x0bparams_json\x18\x02 \x01(\tH\x00\x12&\n\x06params\x18\x03 \x01(\x0b\x32\x14.google.protobuf.AnyH\x00\x42\x0b\n\targuments\"<\n\x0fProposeResponse\x12)\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x17.statelatch.v1.Decision\"\xc1\x01\n\rReportRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\x15\n\x0bresult_text\x18\x02 \x01(\tH\x00\x12&\n\x06result\x18\x03 \x01(\x0b\x32\x14.google.protobuf.AnyH\x00\x12\x0f\n\x05\x65rror\x18\x04 \x01(\tH\x00\x12\x11\n\x07unknown\x18\x05 \x01(\tH\x00\x12.\n\x0b\x65ntity_view\x18\x06 \x01(\x0e\x32\x19.statelatch.v1.EntityViewB\x08\n\x06report\"\xb1\x01\n\x0eReportResponse\x12\'\n\x07outcome\x18\x01 \x01(\x0e\x32\x16.statelatch.v1.Outcome\x12\x11\n\tduplicate\x18\x02 \x01(\x08\x12\'\n\x07session\x18\x03 \x01(\x0b\x32\x16.statelatch.v1.Session\x12(\n\x08\x66indings\x18\x04 \x03(\x0b\x32\x16.statelatch.v1.Finding\x12\x10\n\x08\x63onflict\x18\x05 \x01(\x08\"e\n\x11\x43laimGrantRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\'\n\x04wait\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"?\n\x12\x43laimGrantResponse\x12)\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x17.statelatch.v1.Decision\"&\n\x0fWithdrawRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\"=\n\x10WithdrawResponse\x12)\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x17.statelatch.v1.Decision\"\xac\x03\n\x0e\x45xecuteRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x0f\n\x07turn_id\x18\x03 \x01(\t\x12#\n\x04\x63\x61ll\x18\x04 \x01(\x0b\x32\x13.statelatch.v1.CallH\x00\x12\x16\n\x0cmodel_output\x18\x05 \x01(\tH\x00\x12\x15\n\x0b\x64\x65\x63ision_id\x18\t \x01(\tH\x00\x12\x17\n\nconfidence\x18\x06 \x01(\x01H\x01\x88\x01\x01\x12\x35\n\x04risk\x18\x07 \x03(\x0b\x32\'.statelatch.v1.ExecuteRequest.RiskEntry\x12\x1c\n\x14\x65xpected_fingerprint\x18\x08 \x01(\t\x12\'\n\x04wait\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12.\n\x0b\x65ntity_view\x18\x0b \x01(\x0e\x32\x19.statelatch.v1.EntityView\x1a+\n\tRiskEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\n\n\x08proposalB\r\n\x0b_confidence\"\x99\x02\n\x0f\x45xecuteResponse\x12)\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x17.statelatch.v1.Decision\x12\'\n\x07session\x18\x02 \x01(\x0b\x32\x16.statelatch.v1.Session\x12\x13\n\x0bresult_text\x18\x03 \x01(\t\x12$\n\x06result\x18\x04 \x01(\x0b\x32\x14.google.protobuf.Any\x12\r\n\x05\x65rror\x18\x05 \x01(\t\x12\r\n\x05stale\x18\x06 \x01(\x08\x12/\n\x0bresult_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x08\x66indings\x18\x08 \x03(\x0b\x32\x16.statelatch.v1.Finding\"\xea\x01\n\x10SetFieldsRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x0e\n\x06\x65ntity\x18\x03 \x01(\t\x12\x13\n\x0b\x66ields_json\x18\x04 \x01(\t\x12P\n\x11\x65xpected_versions\x18\x05 \x03(\x0b\x32\x35.statelatch.v1.SetFieldsRequest.ExpectedVersionsEntry\x1a\x37\n\x15\x45xpectedVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"M\n\x11SetFieldsResponse\x12%\n\x06\x65ntity\x18\x01 \x01(\x0b\x32\x15.statelatch.v1.Entity\x12\x11\n\tduplicate\x18\x02 \x01(\x08\")\n\x12GetDecisionRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\"@\n\x13GetDecisionResponse\x12)\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x17.statelatch.v1.Decision\"\xbf\x01\n\x10SendEventRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\r\n\x05\x65vent\x18\x03 \x01(\t\x12\x13\n\tdata_json\x18\x04 \x01(\tH\x00\x12$\n\x04\x64\x61ta\x18\x05 \x01(\x0b\x32\x14.google.protobuf.AnyH\x00\x12.\n\x0b\x65ntity_view\x18\x06 \x01(\x0e\x32\x19.statelatch.v1.EntityViewB\t\n\x07payload\"g\n\x11SendEventResponse\x12)\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x17.statelatch.v1.Decision\x12\'\n\x07session\x18\x02 \x01(\x0b\x32\x16.statelatch.v1.Session\"7\n\x0c\x42\x61tchRequest\x12\'\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x18.statelatch.v1.BatchCall\"\xf1\x04\n\tBatchCall\x12\x39\n\x0copen_session\x18\x01 \x01(\x0b\x32!.statelatch.v1.OpenSessionRequestH\x00\x12\x37\n\x0bget_session\x18\x02 \x01(\x0b\x32 .statelatch.v1.GetSessionRequestH\x00\x12;\n\rclose_session\x18\x03 \x01(\x0b\x32\".statelatch.v1.CloseSessionRequestH\x00\x12\x30\n\x07propose\x18\x04 \x01(\x0b\x32\x1d.statelatch.v1.ProposeRequestH\x00\x12.\n\x06report\x18\x05 \x01(\x0b\x32\x1c.statelatch.v1.ReportRequestH\x00\x12\x39\n\x0cget_decision\x18\x06 \x01(\x0b\x32!.statelatch.v1.GetDecisionRequestH\x00\x12\x35\n\nsend_event\x18\x07 \x01(\x0b\x32\x1f.statelatch.v1.SendEventRequestH\x00\x12\x37\n\x0b\x63laim_grant\x18\x08 \x01(\x0b\x32 .statelatch.v1.ClaimGrantRequestH\x00\x12\x32\n\x08withdraw\x18\t \x01(\x0b\x32\x1e.statelatch.v1.WithdrawRequestH\x00\x12\x30\n\x07\x65xecute\x18\n \x01(\x0b\x32\x1d.statelatch.v1.ExecuteRequestH\x00\x12\x35\n\nset_fields\x18\x0b \x01(\x0b\x32\x1f.statelatch.v1.SetFieldsRequestH\x00\x42\t\n\x07request\"<\n\rBatchResponse\x12+\n\x07results\x18\x01 \x03(\x0b\x32\x1a.statelatch.v1.BatchResult\"\xab\x05\n\x0b\x42\x61tchResult\x12:\n\x0copen_session\x18\x01 \x01(\x0b\x32\".statelatch.v1.OpenSessionResponseH\x00\x12\x38\n\x0bget_session\x18\x02 \x01(\x0b\x32!.statelatch.v1.GetSessionResponseH\x00\x12<\n\rclose_session\x18\x03 \x01(\x0b\x32#.statelatch.v1.CloseSessionResponseH\x00\x12\x31\n\x07propose\x18\x04 \x01(\x0b\x32\x1e.statelatch.v1.ProposeResponseH\x00\x12/\n\x06report\x18\x05 \x01(\x0b\x32\x1d.statelatch.v1.ReportResponseH\x00\x12:\n\x0cget_decision\x18\x06 \x01(\x0b\x32\".statelatch.v1.GetDecisionResponseH\x00\x12\x36\n\nsend_event\x18\x07 \x01(\x0b\x32 .statelatch.v1.SendEventResponseH\x00\x12\x38\n\x0b\x63laim_grant\x18\x08 \x01(\x0b\x32!.statelatch.v1.ClaimGrantResponseH\x00\x12\x33\n\x08withdraw\x18\t \x01(\x0b\x32\x1f.statelatch.v1.WithdrawResponseH\x00\x12\x31\n\x07\x65xecute\x18\n \x01(\x0b\x32\x1e.statelatch.v1.ExecuteResponseH\x00\x12\x36\n\nset_fields\x18\x0b \x01(\x0b\x32 .statelatch.v1.SetFieldsResponseH\x00\x12*\n\x05\x65rror\x18\x64 \x01(\x0b\x32\x19.statelatch.v1.BatchErrorH\x00\x42\n\n\x08response\"\xa7\x01\n\nBatchError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x39\n\x08metadata\x18\x04 \x03(\x0b\x32\'.statelatch.v1.BatchError.MetadataEntry\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\xc5\x07\n\x0c\x41gentService\x12T\n\x0bOpenSession\x12!.statelatch.v1.OpenSessionRequest\x1a\".statelatch.v1.OpenSessionResponse\x12Q\n\nGetSession\x12 .statelatch.v1.GetSessionRequest\x1a!.statelatch.v1.GetSessionResponse\x12W\n\x0c\x43loseSession\x12\".statelatch.v1.CloseSessionRequest\x1a#.statelatch.v1.CloseSessionResponse\x12H\n\x07Propose\x12\x1d.statelatch.v1.ProposeRequest\x1a\x1e.statelatch.v1.ProposeResponse\x12\x45\n\x06Report\x12\x1c.statelatch.v1.ReportRequest\x1a\x1d.statelatch.v1.ReportResponse\x12Q\n\nClaimGrant\x12 .statelatch.v1.ClaimGrantRequest\x1a!.statelatch.v1.ClaimGrantResponse\x12K\n\x08Withdraw\x12\x1e.statelatch.v1.WithdrawRequest\x1a\x1f.statelatch.v1.WithdrawResponse\x12H\n\x07\x45xecute\x12\x1d.statelatch.v1.ExecuteRequest\x1a\x1e.statelatch.v1.ExecuteResponse\x12T\n\x0bGetDecision\x12!.statelatch.v1.GetDecisionRequest\x1a\".statelatch.v1.GetDecisionResponse\x12N\n\tSendEvent\x12\x1f.statelatch.v1.SendEventRequest\x1a .statelatch.v1.SendEventResponse\x12N\n\tSetFields\x12\x1f.statelatch.v1.SetFieldsRequest\x1a .statelatch.v1.SetFieldsResponse\x12\x42\n\x05\x42\x61tch\x12\x1b.statelatch.v1.BatchRequest\x1a\x1c.statelatch.v1.BatchResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,50 +40,78 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OPENSESSIONREQUEST_ATTRIBUTESENTRY']._serialized_options = b'8\001'
   _globals['_PROPOSEREQUEST_RISKENTRY']._loaded_options = None
   _globals['_PROPOSEREQUEST_RISKENTRY']._serialized_options = b'8\001'
-  _globals['_OPENSESSIONREQUEST']._serialized_start=139
-  _globals['_OPENSESSIONREQUEST']._serialized_end=366
-  _globals['_OPENSESSIONREQUEST_ATTRIBUTESENTRY']._serialized_start=317
-  _globals['_OPENSESSIONREQUEST_ATTRIBUTESENTRY']._serialized_end=366
-  _globals['_OPENSESSIONRESPONSE']._serialized_start=368
-  _globals['_OPENSESSIONRESPONSE']._serialized_end=430
-  _globals['_GETSESSIONREQUEST']._serialized_start=432
-  _globals['_GETSESSIONREQUEST']._serialized_end=535
-  _globals['_GETSESSIONRESPONSE']._serialized_start=537
-  _globals['_GETSESSIONRESPONSE']._serialized_end=598
-  _globals['_CLOSESESSIONREQUEST']._serialized_start=600
-  _globals['_CLOSESESSIONREQUEST']._serialized_end=689
-  _globals['_CLOSESESSIONRESPONSE']._serialized_start=691
-  _globals['_CLOSESESSIONRESPONSE']._serialized_end=754
-  _globals['_PROPOSEREQUEST']._serialized_start=757
-  _globals['_PROPOSEREQUEST']._serialized_end=1096
-  _globals['_PROPOSEREQUEST_RISKENTRY']._serialized_start=1026
-  _globals['_PROPOSEREQUEST_RISKENTRY']._serialized_end=1069
-  _globals['_CALL']._serialized_start=1098
-  _globals['_CALL']._serialized_end=1196
-  _globals['_PROPOSERESPONSE']._serialized_start=1198
-  _globals['_PROPOSERESPONSE']._serialized_end=1258
-  _globals['_REPORTREQUEST']._serialized_start=1261
-  _globals['_REPORTREQUEST']._serialized_end=1454
-  _globals['_REPORTRESPONSE']._serialized_start=1457
-  _globals['_REPORTRESPONSE']._serialized_end=1634
-  _globals['_GETDECISIONREQUEST']._serialized_start=1636
-  _globals['_GETDECISIONREQUEST']._serialized_end=1677
-  _globals['_GETDECISIONRESPONSE']._serialized_start=1679
-  _globals['_GETDECISIONRESPONSE']._serialized_end=1743
-  _globals['_SENDEVENTREQUEST']._serialized_start=1746
-  _globals['_SENDEVENTREQUEST']._serialized_end=1937
-  _globals['_SENDEVENTRESPONSE']._serialized_start=1939
-  _globals['_SENDEVENTRESPONSE']._serialized_end=2042
-  _globals['_BATCHREQUEST']._serialized_start=2044
-  _globals['_BATCHREQUEST']._serialized_end=2099
-  _globals['_BATCHCALL']._serialized_start=2102
-  _globals['_BATCHCALL']._serialized_end=2513
-  _globals['_BATCHRESPONSE']._serialized_start=2515
-  _globals['_BATCHRESPONSE']._serialized_end=2575
-  _globals['_BATCHRESULT']._serialized_start=2578
-  _globals['_BATCHRESULT']._serialized_end=3043
-  _globals['_BATCHERROR']._serialized_start=3045
-  _globals['_BATCHERROR']._serialized_end=3104
-  _globals['_AGENTSERVICE']._serialized_start=3107
-  _globals['_AGENTSERVICE']._serialized_end=3758
+  _globals['_EXECUTEREQUEST_RISKENTRY']._loaded_options = None
+  _globals['_EXECUTEREQUEST_RISKENTRY']._serialized_options = b'8\001'
+  _globals['_SETFIELDSREQUEST_EXPECTEDVERSIONSENTRY']._loaded_options = None
+  _globals['_SETFIELDSREQUEST_EXPECTEDVERSIONSENTRY']._serialized_options = b'8\001'
+  _globals['_BATCHERROR_METADATAENTRY']._loaded_options = None
+  _globals['_BATCHERROR_METADATAENTRY']._serialized_options = b'8\001'
+  _globals['_OPENSESSIONREQUEST']._serialized_start=204
+  _globals['_OPENSESSIONREQUEST']._serialized_end=431
+  _globals['_OPENSESSIONREQUEST_ATTRIBUTESENTRY']._serialized_start=382
+  _globals['_OPENSESSIONREQUEST_ATTRIBUTESENTRY']._serialized_end=431
+  _globals['_OPENSESSIONRESPONSE']._serialized_start=433
+  _globals['_OPENSESSIONRESPONSE']._serialized_end=495
+  _globals['_GETSESSIONREQUEST']._serialized_start=497
+  _globals['_GETSESSIONREQUEST']._serialized_end=600
+  _globals['_GETSESSIONRESPONSE']._serialized_start=602
+  _globals['_GETSESSIONRESPONSE']._serialized_end=663
+  _globals['_CLOSESESSIONREQUEST']._serialized_start=665
+  _globals['_CLOSESESSIONREQUEST']._serialized_end=754
+  _globals['_CLOSESESSIONRESPONSE']._serialized_start=756
+  _globals['_CLOSESESSIONRESPONSE']._serialized_end=819
+  _globals['_PROPOSEREQUEST']._serialized_start=822
+  _globals['_PROPOSEREQUEST']._serialized_end=1161
+  _globals['_PROPOSEREQUEST_RISKENTRY']._serialized_start=1091
+  _globals['_PROPOSEREQUEST_RISKENTRY']._serialized_end=1134
+  _globals['_CALL']._serialized_start=1163
+  _globals['_CALL']._serialized_end=1261
+  _globals['_PROPOSERESPONSE']._serialized_start=1263
+  _globals['_PROPOSERESPONSE']._serialized_end=1323
+  _globals['_REPORTREQUEST']._serialized_start=1326
+  _globals['_REPORTREQUEST']._serialized_end=1519
+  _globals['_REPORTRESPONSE']._serialized_start=1522
+  _globals['_REPORTRESPONSE']._serialized_end=1699
+  _globals['_CLAIMGRANTREQUEST']._serialized_start=1701
+  _globals['_CLAIMGRANTREQUEST']._serialized_end=1802
+  _globals['_CLAIMGRANTRESPONSE']._serialized_start=1804
+  _globals['_CLAIMGRANTRESPONSE']._serialized_end=1867
+  _globals['_WITHDRAWREQUEST']._serialized_start=1869
+  _globals['_WITHDRAWREQUEST']._serialized_end=1907
+  _globals['_WITHDRAWRESPONSE']._serialized_start=1909
+  _globals['_WITHDRAWRESPONSE']._serialized_end=1970
+  _globals['_EXECUTEREQUEST']._serialized_start=1973
+  _globals['_EXECUTEREQUEST']._serialized_end=2401
+  _globals['_EXECUTEREQUEST_RISKENTRY']._serialized_start=1091
+  _globals['_EXECUTEREQUEST_RISKENTRY']._serialized_end=1134
+  _globals['_EXECUTERESPONSE']._serialized_start=2404
+  _globals['_EXECUTERESPONSE']._serialized_end=2685
+  _globals['_SETFIELDSREQUEST']._serialized_start=2688
+  _globals['_SETFIELDSREQUEST']._serialized_end=2922
+  _globals['_SETFIELDSREQUEST_EXPECTEDVERSIONSENTRY']._serialized_start=2867
+  _globals['_SETFIELDSREQUEST_EXPECTEDVERSIONSENTRY']._serialized_end=2922
+  _globals['_SETFIELDSRESPONSE']._serialized_start=2924
+  _globals['_SETFIELDSRESPONSE']._serialized_end=3001
+  _globals['_GETDECISIONREQUEST']._serialized_start=3003
+  _globals['_GETDECISIONREQUEST']._serialized_end=3044
+  _globals['_GETDECISIONRESPONSE']._serialized_start=3046
+  _globals['_GETDECISIONRESPONSE']._serialized_end=3110
+  _globals['_SENDEVENTREQUEST']._serialized_start=3113
+  _globals['_SENDEVENTREQUEST']._serialized_end=3304
+  _globals['_SENDEVENTRESPONSE']._serialized_start=3306
+  _globals['_SENDEVENTRESPONSE']._serialized_end=3409
+  _globals['_BATCHREQUEST']._serialized_start=3411
+  _globals['_BATCHREQUEST']._serialized_end=3466
+  _globals['_BATCHCALL']._serialized_start=3469
+  _globals['_BATCHCALL']._serialized_end=4094
+  _globals['_BATCHRESPONSE']._serialized_start=4096
+  _globals['_BATCHRESPONSE']._serialized_end=4156
+  _globals['_BATCHRESULT']._serialized_start=4159
+  _globals['_BATCHRESULT']._serialized_end=4842
+  _globals['_BATCHERROR']._serialized_start=4845
+  _globals['_BATCHERROR']._serialized_end=5012
+  _globals['_BATCHERROR_METADATAENTRY']._serialized_start=4965
+  _globals['_BATCHERROR_METADATAENTRY']._serialized_end=5012
+  _globals['_AGENTSERVICE']._serialized_start=5015
+  _globals['_AGENTSERVICE']._serialized_end=5980
 # @@protoc_insertion_point(module_scope)

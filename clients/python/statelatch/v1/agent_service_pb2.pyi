@@ -7,8 +7,10 @@ import builtins
 import collections.abc
 import google.protobuf.any_pb2
 import google.protobuf.descriptor
+import google.protobuf.duration_pb2
 import google.protobuf.internal.containers
 import google.protobuf.message
+import google.protobuf.timestamp_pb2
 import statelatch.v1.decision_pb2
 import statelatch.v1.session_pb2
 import typing
@@ -376,7 +378,9 @@ class ReportResponse(google.protobuf.message.Message):
 
     @property
     def findings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[statelatch.v1.decision_pb2.Finding]:
-        """Why no step was applied: a broken result, a failed postcondition or a step's error."""
+        """Why no step was applied: a broken result, a failed postcondition or a step's error. Or a
+        warning that a lookup's result was older than a fact which it would have replaced.
+        """
 
     def __init__(
         self,
@@ -391,6 +395,325 @@ class ReportResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["conflict", b"conflict", "duplicate", b"duplicate", "findings", b"findings", "outcome", b"outcome", "session", b"session"]) -> None: ...
 
 global___ReportResponse = ReportResponse
+
+@typing.final
+class ClaimGrantRequest(google.protobuf.message.Message):
+    """The review whose grant is wanted."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DECISION_ID_FIELD_NUMBER: builtins.int
+    WAIT_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    decision_id: builtins.str
+    """Required. The decision whose verdict was VERDICT_REVIEW."""
+    request_id: builtins.str
+    """The same on every retry. A duplicate carries the open grant only if this is the first claim's
+    id, so a host that lost the reply can tell its own claim from another process's.
+    """
+    @property
+    def wait(self) -> google.protobuf.duration_pb2.Duration:
+        """How long to wait for a person's answer, at most an hour. Left out, not at all."""
+
+    def __init__(
+        self,
+        *,
+        decision_id: builtins.str = ...,
+        wait: google.protobuf.duration_pb2.Duration | None = ...,
+        request_id: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["wait", b"wait"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["decision_id", b"decision_id", "request_id", b"request_id", "wait", b"wait"]) -> None: ...
+
+global___ClaimGrantRequest = ClaimGrantRequest
+
+@typing.final
+class ClaimGrantResponse(google.protobuf.message.Message):
+    """The answer to a claim."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DECISION_FIELD_NUMBER: builtins.int
+    @property
+    def decision(self) -> statelatch.v1.decision_pb2.Decision:
+        """An allow with its grant, a denial, or the review again."""
+
+    def __init__(
+        self,
+        *,
+        decision: statelatch.v1.decision_pb2.Decision | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["decision", b"decision"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["decision", b"decision"]) -> None: ...
+
+global___ClaimGrantResponse = ClaimGrantResponse
+
+@typing.final
+class WithdrawRequest(google.protobuf.message.Message):
+    """The review to end."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DECISION_ID_FIELD_NUMBER: builtins.int
+    decision_id: builtins.str
+    """Required. One that has already ended is left as it is. One that gave a grant fails with
+    NOT_UNDER_REVIEW: report that instead.
+    """
+    def __init__(
+        self,
+        *,
+        decision_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["decision_id", b"decision_id"]) -> None: ...
+
+global___WithdrawRequest = WithdrawRequest
+
+@typing.final
+class WithdrawResponse(google.protobuf.message.Message):
+    """The ended review."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DECISION_FIELD_NUMBER: builtins.int
+    @property
+    def decision(self) -> statelatch.v1.decision_pb2.Decision:
+        """A denial."""
+
+    def __init__(
+        self,
+        *,
+        decision: statelatch.v1.decision_pb2.Decision | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["decision", b"decision"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["decision", b"decision"]) -> None: ...
+
+global___WithdrawResponse = WithdrawResponse
+
+@typing.final
+class ExecuteRequest(google.protobuf.message.Message):
+    """An action for the sidecar to run: a new proposal, or one that a person has approved."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class RiskEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    TURN_ID_FIELD_NUMBER: builtins.int
+    CALL_FIELD_NUMBER: builtins.int
+    MODEL_OUTPUT_FIELD_NUMBER: builtins.int
+    DECISION_ID_FIELD_NUMBER: builtins.int
+    CONFIDENCE_FIELD_NUMBER: builtins.int
+    RISK_FIELD_NUMBER: builtins.int
+    EXPECTED_FINGERPRINT_FIELD_NUMBER: builtins.int
+    WAIT_FIELD_NUMBER: builtins.int
+    ENTITY_VIEW_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """As in ProposeRequest."""
+    request_id: builtins.str
+    """As in ProposeRequest. A repeat waits for the first call's outcome, and returns that."""
+    turn_id: builtins.str
+    """As in ProposeRequest."""
+    model_output: builtins.str
+    """As in ProposeRequest."""
+    decision_id: builtins.str
+    """An earlier Execute whose verdict was VERDICT_REVIEW, to be claimed as by ClaimGrant. Of the
+    other fields, only `wait` and `entity_view` are then read.
+    """
+    confidence: builtins.float
+    """As in ProposeRequest."""
+    expected_fingerprint: builtins.str
+    """As in ProposeRequest."""
+    entity_view: statelatch.v1.session_pb2.EntityView.ValueType
+    """How much of the entities to return."""
+    @property
+    def call(self) -> global___Call:
+        """As in ProposeRequest."""
+
+    @property
+    def risk(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+        """As in ProposeRequest."""
+
+    @property
+    def wait(self) -> google.protobuf.duration_pb2.Duration:
+        """With `decision_id`, as in ClaimGrantRequest."""
+
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str = ...,
+        request_id: builtins.str = ...,
+        turn_id: builtins.str = ...,
+        call: global___Call | None = ...,
+        model_output: builtins.str = ...,
+        decision_id: builtins.str = ...,
+        confidence: builtins.float | None = ...,
+        risk: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        expected_fingerprint: builtins.str = ...,
+        wait: google.protobuf.duration_pb2.Duration | None = ...,
+        entity_view: statelatch.v1.session_pb2.EntityView.ValueType = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_confidence", b"_confidence", "call", b"call", "confidence", b"confidence", "decision_id", b"decision_id", "model_output", b"model_output", "proposal", b"proposal", "wait", b"wait"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_confidence", b"_confidence", "call", b"call", "confidence", b"confidence", "decision_id", b"decision_id", "entity_view", b"entity_view", "expected_fingerprint", b"expected_fingerprint", "model_output", b"model_output", "proposal", b"proposal", "request_id", b"request_id", "risk", b"risk", "session_id", b"session_id", "turn_id", b"turn_id", "wait", b"wait"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_confidence", b"_confidence"]) -> typing.Literal["confidence"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["proposal", b"proposal"]) -> typing.Literal["call", "model_output", "decision_id"] | None: ...
+
+global___ExecuteRequest = ExecuteRequest
+
+@typing.final
+class ExecuteResponse(google.protobuf.message.Message):
+    """The verdict and, after an allow, what came of the action."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DECISION_FIELD_NUMBER: builtins.int
+    SESSION_FIELD_NUMBER: builtins.int
+    RESULT_TEXT_FIELD_NUMBER: builtins.int
+    RESULT_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
+    STALE_FIELD_NUMBER: builtins.int
+    RESULT_TIME_FIELD_NUMBER: builtins.int
+    FINDINGS_FIELD_NUMBER: builtins.int
+    result_text: builtins.str
+    """After a success, what the backend returned, masked. A gRPC backend's message is JSON."""
+    error: builtins.str
+    """After a failure or an unknown outcome, what happened."""
+    stale: builtins.bool
+    """The backend could not answer, and the result is an earlier one."""
+    @property
+    def decision(self) -> statelatch.v1.decision_pb2.Decision:
+        """It never has a grant. After an allow it has an outcome."""
+
+    @property
+    def session(self) -> statelatch.v1.session_pb2.Session:
+        """The session after the steps."""
+
+    @property
+    def result(self) -> google.protobuf.any_pb2.Any:
+        """The same as the action's own result message, without masked fields, if it has one."""
+
+    @property
+    def result_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When the backend gave a stale result."""
+
+    @property
+    def findings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[statelatch.v1.decision_pb2.Finding]:
+        """As in ReportResponse."""
+
+    def __init__(
+        self,
+        *,
+        decision: statelatch.v1.decision_pb2.Decision | None = ...,
+        session: statelatch.v1.session_pb2.Session | None = ...,
+        result_text: builtins.str = ...,
+        result: google.protobuf.any_pb2.Any | None = ...,
+        error: builtins.str = ...,
+        stale: builtins.bool = ...,
+        result_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        findings: collections.abc.Iterable[statelatch.v1.decision_pb2.Finding] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["decision", b"decision", "result", b"result", "result_time", b"result_time", "session", b"session"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["decision", b"decision", "error", b"error", "findings", b"findings", "result", b"result", "result_text", b"result_text", "result_time", b"result_time", "session", b"session", "stale", b"stale"]) -> None: ...
+
+global___ExecuteResponse = ExecuteResponse
+
+@typing.final
+class SetFieldsRequest(google.protobuf.message.Message):
+    """Facts that the host writes directly."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class ExpectedVersionsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.int
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    ENTITY_FIELD_NUMBER: builtins.int
+    FIELDS_JSON_FIELD_NUMBER: builtins.int
+    EXPECTED_VERSIONS_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """Required."""
+    request_id: builtins.str
+    """Required. As in ProposeRequest, and from the same space of ids."""
+    entity: builtins.str
+    """Required. The entity's name in the policy."""
+    fields_json: builtins.str
+    """Required. A JSON object of at most 256 KiB. Each member replaces that top-level field, and
+    `null` clears it.
+    """
+    @property
+    def expected_versions(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+        """The entity's `field_versions` as you last read them; a field that is left out is expected
+        never to have changed. If a field that you write has another version, the call fails with
+        FIELD_CONFLICT. The versions of other fields do not matter.
+        """
+
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str = ...,
+        request_id: builtins.str = ...,
+        entity: builtins.str = ...,
+        fields_json: builtins.str = ...,
+        expected_versions: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["entity", b"entity", "expected_versions", b"expected_versions", "fields_json", b"fields_json", "request_id", b"request_id", "session_id", b"session_id"]) -> None: ...
+
+global___SetFieldsRequest = SetFieldsRequest
+
+@typing.final
+class SetFieldsResponse(google.protobuf.message.Message):
+    """The written entity."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ENTITY_FIELD_NUMBER: builtins.int
+    DUPLICATE_FIELD_NUMBER: builtins.int
+    duplicate: builtins.bool
+    """The same request came before, and nothing was done again."""
+    @property
+    def entity(self) -> statelatch.v1.session_pb2.Entity:
+        """As it now stands, masked."""
+
+    def __init__(
+        self,
+        *,
+        entity: statelatch.v1.session_pb2.Entity | None = ...,
+        duplicate: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["entity", b"entity"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["duplicate", b"duplicate", "entity", b"entity"]) -> None: ...
+
+global___SetFieldsResponse = SetFieldsResponse
 
 @typing.final
 class GetDecisionRequest(google.protobuf.message.Message):
@@ -533,6 +856,10 @@ class BatchCall(google.protobuf.message.Message):
     REPORT_FIELD_NUMBER: builtins.int
     GET_DECISION_FIELD_NUMBER: builtins.int
     SEND_EVENT_FIELD_NUMBER: builtins.int
+    CLAIM_GRANT_FIELD_NUMBER: builtins.int
+    WITHDRAW_FIELD_NUMBER: builtins.int
+    EXECUTE_FIELD_NUMBER: builtins.int
+    SET_FIELDS_FIELD_NUMBER: builtins.int
     @property
     def open_session(self) -> global___OpenSessionRequest:
         """As OpenSession."""
@@ -561,6 +888,22 @@ class BatchCall(google.protobuf.message.Message):
     def send_event(self) -> global___SendEventRequest:
         """As SendEvent."""
 
+    @property
+    def claim_grant(self) -> global___ClaimGrantRequest:
+        """As ClaimGrant."""
+
+    @property
+    def withdraw(self) -> global___WithdrawRequest:
+        """As Withdraw."""
+
+    @property
+    def execute(self) -> global___ExecuteRequest:
+        """As Execute."""
+
+    @property
+    def set_fields(self) -> global___SetFieldsRequest:
+        """As SetFields."""
+
     def __init__(
         self,
         *,
@@ -571,10 +914,14 @@ class BatchCall(google.protobuf.message.Message):
         report: global___ReportRequest | None = ...,
         get_decision: global___GetDecisionRequest | None = ...,
         send_event: global___SendEventRequest | None = ...,
+        claim_grant: global___ClaimGrantRequest | None = ...,
+        withdraw: global___WithdrawRequest | None = ...,
+        execute: global___ExecuteRequest | None = ...,
+        set_fields: global___SetFieldsRequest | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["close_session", b"close_session", "get_decision", b"get_decision", "get_session", b"get_session", "open_session", b"open_session", "propose", b"propose", "report", b"report", "request", b"request", "send_event", b"send_event"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["close_session", b"close_session", "get_decision", b"get_decision", "get_session", b"get_session", "open_session", b"open_session", "propose", b"propose", "report", b"report", "request", b"request", "send_event", b"send_event"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["request", b"request"]) -> typing.Literal["open_session", "get_session", "close_session", "propose", "report", "get_decision", "send_event"] | None: ...
+    def HasField(self, field_name: typing.Literal["claim_grant", b"claim_grant", "close_session", b"close_session", "execute", b"execute", "get_decision", b"get_decision", "get_session", b"get_session", "open_session", b"open_session", "propose", b"propose", "report", b"report", "request", b"request", "send_event", b"send_event", "set_fields", b"set_fields", "withdraw", b"withdraw"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["claim_grant", b"claim_grant", "close_session", b"close_session", "execute", b"execute", "get_decision", b"get_decision", "get_session", b"get_session", "open_session", b"open_session", "propose", b"propose", "report", b"report", "request", b"request", "send_event", b"send_event", "set_fields", b"set_fields", "withdraw", b"withdraw"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["request", b"request"]) -> typing.Literal["open_session", "get_session", "close_session", "propose", "report", "get_decision", "send_event", "claim_grant", "withdraw", "execute", "set_fields"] | None: ...
 
 global___BatchCall = BatchCall
 
@@ -611,6 +958,10 @@ class BatchResult(google.protobuf.message.Message):
     REPORT_FIELD_NUMBER: builtins.int
     GET_DECISION_FIELD_NUMBER: builtins.int
     SEND_EVENT_FIELD_NUMBER: builtins.int
+    CLAIM_GRANT_FIELD_NUMBER: builtins.int
+    WITHDRAW_FIELD_NUMBER: builtins.int
+    EXECUTE_FIELD_NUMBER: builtins.int
+    SET_FIELDS_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
     @property
     def open_session(self) -> global___OpenSessionResponse:
@@ -641,6 +992,22 @@ class BatchResult(google.protobuf.message.Message):
         """As SendEvent."""
 
     @property
+    def claim_grant(self) -> global___ClaimGrantResponse:
+        """As ClaimGrant."""
+
+    @property
+    def withdraw(self) -> global___WithdrawResponse:
+        """As Withdraw."""
+
+    @property
+    def execute(self) -> global___ExecuteResponse:
+        """As Execute."""
+
+    @property
+    def set_fields(self) -> global___SetFieldsResponse:
+        """As SetFields."""
+
+    @property
     def error(self) -> global___BatchError:
         """The call failed."""
 
@@ -654,11 +1021,15 @@ class BatchResult(google.protobuf.message.Message):
         report: global___ReportResponse | None = ...,
         get_decision: global___GetDecisionResponse | None = ...,
         send_event: global___SendEventResponse | None = ...,
+        claim_grant: global___ClaimGrantResponse | None = ...,
+        withdraw: global___WithdrawResponse | None = ...,
+        execute: global___ExecuteResponse | None = ...,
+        set_fields: global___SetFieldsResponse | None = ...,
         error: global___BatchError | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["close_session", b"close_session", "error", b"error", "get_decision", b"get_decision", "get_session", b"get_session", "open_session", b"open_session", "propose", b"propose", "report", b"report", "response", b"response", "send_event", b"send_event"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["close_session", b"close_session", "error", b"error", "get_decision", b"get_decision", "get_session", b"get_session", "open_session", b"open_session", "propose", b"propose", "report", b"report", "response", b"response", "send_event", b"send_event"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["response", b"response"]) -> typing.Literal["open_session", "get_session", "close_session", "propose", "report", "get_decision", "send_event", "error"] | None: ...
+    def HasField(self, field_name: typing.Literal["claim_grant", b"claim_grant", "close_session", b"close_session", "error", b"error", "execute", b"execute", "get_decision", b"get_decision", "get_session", b"get_session", "open_session", b"open_session", "propose", b"propose", "report", b"report", "response", b"response", "send_event", b"send_event", "set_fields", b"set_fields", "withdraw", b"withdraw"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["claim_grant", b"claim_grant", "close_session", b"close_session", "error", b"error", "execute", b"execute", "get_decision", b"get_decision", "get_session", b"get_session", "open_session", b"open_session", "propose", b"propose", "report", b"report", "response", b"response", "send_event", b"send_event", "set_fields", b"set_fields", "withdraw", b"withdraw"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["response", b"response"]) -> typing.Literal["open_session", "get_session", "close_session", "propose", "report", "get_decision", "send_event", "claim_grant", "withdraw", "execute", "set_fields", "error"] | None: ...
 
 global___BatchResult = BatchResult
 
@@ -668,22 +1039,44 @@ class BatchError(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class MetadataEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     CODE_FIELD_NUMBER: builtins.int
     REASON_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
+    METADATA_FIELD_NUMBER: builtins.int
     code: builtins.int
     """The number of the gRPC status code."""
     reason: builtins.str
     """An ErrorReason's name without `ERROR_REASON_`, as in ErrorInfo."""
     message: builtins.str
     """What went wrong, and what to do."""
+    @property
+    def metadata(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """As in ErrorInfo."""
+
     def __init__(
         self,
         *,
         code: builtins.int = ...,
         reason: builtins.str = ...,
         message: builtins.str = ...,
+        metadata: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["code", b"code", "message", b"message", "reason", b"reason"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["code", b"code", "message", b"message", "metadata", b"metadata", "reason", b"reason"]) -> None: ...
 
 global___BatchError = BatchError

@@ -64,6 +64,21 @@ class AgentServiceStub(object):
                 request_serializer=statelatch_dot_v1_dot_agent__service__pb2.ReportRequest.SerializeToString,
                 response_deserializer=statelatch_dot_v1_dot_agent__service__pb2.ReportResponse.FromString,
                 _registered_method=True)
+        self.ClaimGrant = channel.unary_unary(
+                '/statelatch.v1.AgentService/ClaimGrant',
+                request_serializer=statelatch_dot_v1_dot_agent__service__pb2.ClaimGrantRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_agent__service__pb2.ClaimGrantResponse.FromString,
+                _registered_method=True)
+        self.Withdraw = channel.unary_unary(
+                '/statelatch.v1.AgentService/Withdraw',
+                request_serializer=statelatch_dot_v1_dot_agent__service__pb2.WithdrawRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_agent__service__pb2.WithdrawResponse.FromString,
+                _registered_method=True)
+        self.Execute = channel.unary_unary(
+                '/statelatch.v1.AgentService/Execute',
+                request_serializer=statelatch_dot_v1_dot_agent__service__pb2.ExecuteRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_agent__service__pb2.ExecuteResponse.FromString,
+                _registered_method=True)
         self.GetDecision = channel.unary_unary(
                 '/statelatch.v1.AgentService/GetDecision',
                 request_serializer=statelatch_dot_v1_dot_agent__service__pb2.GetDecisionRequest.SerializeToString,
@@ -73,6 +88,11 @@ class AgentServiceStub(object):
                 '/statelatch.v1.AgentService/SendEvent',
                 request_serializer=statelatch_dot_v1_dot_agent__service__pb2.SendEventRequest.SerializeToString,
                 response_deserializer=statelatch_dot_v1_dot_agent__service__pb2.SendEventResponse.FromString,
+                _registered_method=True)
+        self.SetFields = channel.unary_unary(
+                '/statelatch.v1.AgentService/SetFields',
+                request_serializer=statelatch_dot_v1_dot_agent__service__pb2.SetFieldsRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_agent__service__pb2.SetFieldsResponse.FromString,
                 _registered_method=True)
         self.Batch = channel.unary_unary(
                 '/statelatch.v1.AgentService/Batch',
@@ -126,6 +146,29 @@ class AgentServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ClaimGrant(self, request, context):
+        """Checks an approved review again, and gives its grant. While nobody has answered, it returns
+        the review verdict again. Only the first claim gets a grant that is not a duplicate.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Withdraw(self, request, context):
+        """Ends a review or an unclaimed approval that is no longer wanted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Execute(self, request, context):
+        """Decides on an action that is bound to a backend and, on an allow, runs and settles it. It never
+        starts twice, and goes on to its end even if the caller does not wait.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetDecision(self, request, context):
         """Returns a decision as it now stands. A grant in it may have been run already.
         """
@@ -140,9 +183,16 @@ class AgentServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetFields(self, request, context):
+        """Writes top-level fields whose `writers` include `host`. All are written, or none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Batch(self, request, context):
-        """Makes up to 1,000 calls in order, under one commit. Each has its own status, and one that
-        fails does not stop the rest.
+        """Makes up to 1,000 calls in order. They share one commit, unless some must wait or call a
+        backend. Each has its own status, and one that fails does not stop the rest.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -176,6 +226,21 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     request_deserializer=statelatch_dot_v1_dot_agent__service__pb2.ReportRequest.FromString,
                     response_serializer=statelatch_dot_v1_dot_agent__service__pb2.ReportResponse.SerializeToString,
             ),
+            'ClaimGrant': grpc.unary_unary_rpc_method_handler(
+                    servicer.ClaimGrant,
+                    request_deserializer=statelatch_dot_v1_dot_agent__service__pb2.ClaimGrantRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_agent__service__pb2.ClaimGrantResponse.SerializeToString,
+            ),
+            'Withdraw': grpc.unary_unary_rpc_method_handler(
+                    servicer.Withdraw,
+                    request_deserializer=statelatch_dot_v1_dot_agent__service__pb2.WithdrawRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_agent__service__pb2.WithdrawResponse.SerializeToString,
+            ),
+            'Execute': grpc.unary_unary_rpc_method_handler(
+                    servicer.Execute,
+                    request_deserializer=statelatch_dot_v1_dot_agent__service__pb2.ExecuteRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_agent__service__pb2.ExecuteResponse.SerializeToString,
+            ),
             'GetDecision': grpc.unary_unary_rpc_method_handler(
                     servicer.GetDecision,
                     request_deserializer=statelatch_dot_v1_dot_agent__service__pb2.GetDecisionRequest.FromString,
@@ -185,6 +250,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.SendEvent,
                     request_deserializer=statelatch_dot_v1_dot_agent__service__pb2.SendEventRequest.FromString,
                     response_serializer=statelatch_dot_v1_dot_agent__service__pb2.SendEventResponse.SerializeToString,
+            ),
+            'SetFields': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetFields,
+                    request_deserializer=statelatch_dot_v1_dot_agent__service__pb2.SetFieldsRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_agent__service__pb2.SetFieldsResponse.SerializeToString,
             ),
             'Batch': grpc.unary_unary_rpc_method_handler(
                     servicer.Batch,
@@ -343,6 +413,87 @@ class AgentService(object):
             _registered_method=True)
 
     @staticmethod
+    def ClaimGrant(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AgentService/ClaimGrant',
+            statelatch_dot_v1_dot_agent__service__pb2.ClaimGrantRequest.SerializeToString,
+            statelatch_dot_v1_dot_agent__service__pb2.ClaimGrantResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Withdraw(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AgentService/Withdraw',
+            statelatch_dot_v1_dot_agent__service__pb2.WithdrawRequest.SerializeToString,
+            statelatch_dot_v1_dot_agent__service__pb2.WithdrawResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Execute(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AgentService/Execute',
+            statelatch_dot_v1_dot_agent__service__pb2.ExecuteRequest.SerializeToString,
+            statelatch_dot_v1_dot_agent__service__pb2.ExecuteResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def GetDecision(request,
             target,
             options=(),
@@ -386,6 +537,33 @@ class AgentService(object):
             '/statelatch.v1.AgentService/SendEvent',
             statelatch_dot_v1_dot_agent__service__pb2.SendEventRequest.SerializeToString,
             statelatch_dot_v1_dot_agent__service__pb2.SendEventResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetFields(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AgentService/SetFields',
+            statelatch_dot_v1_dot_agent__service__pb2.SetFieldsRequest.SerializeToString,
+            statelatch_dot_v1_dot_agent__service__pb2.SetFieldsResponse.FromString,
             options,
             channel_credentials,
             insecure,

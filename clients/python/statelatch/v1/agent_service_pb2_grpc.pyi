@@ -60,6 +60,28 @@ class AgentServiceStub:
     same report again is a duplicate, and a different one is recorded, alerts and applies nothing.
     """
 
+    ClaimGrant: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.ClaimGrantRequest,
+        statelatch.v1.agent_service_pb2.ClaimGrantResponse,
+    ]
+    """Checks an approved review again, and gives its grant. While nobody has answered, it returns
+    the review verdict again. Only the first claim gets a grant that is not a duplicate.
+    """
+
+    Withdraw: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.WithdrawRequest,
+        statelatch.v1.agent_service_pb2.WithdrawResponse,
+    ]
+    """Ends a review or an unclaimed approval that is no longer wanted."""
+
+    Execute: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.ExecuteRequest,
+        statelatch.v1.agent_service_pb2.ExecuteResponse,
+    ]
+    """Decides on an action that is bound to a backend and, on an allow, runs and settles it. It never
+    starts twice, and goes on to its end even if the caller does not wait.
+    """
+
     GetDecision: grpc.UnaryUnaryMultiCallable[
         statelatch.v1.agent_service_pb2.GetDecisionRequest,
         statelatch.v1.agent_service_pb2.GetDecisionResponse,
@@ -72,12 +94,18 @@ class AgentServiceStub:
     ]
     """Supplies a fact that the model cannot, and applies the event's steps."""
 
+    SetFields: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.SetFieldsRequest,
+        statelatch.v1.agent_service_pb2.SetFieldsResponse,
+    ]
+    """Writes top-level fields whose `writers` include `host`. All are written, or none."""
+
     Batch: grpc.UnaryUnaryMultiCallable[
         statelatch.v1.agent_service_pb2.BatchRequest,
         statelatch.v1.agent_service_pb2.BatchResponse,
     ]
-    """Makes up to 1,000 calls in order, under one commit. Each has its own status, and one that
-    fails does not stop the rest.
+    """Makes up to 1,000 calls in order. They share one commit, unless some must wait or call a
+    backend. Each has its own status, and one that fails does not stop the rest.
     """
 
 class AgentServiceAsyncStub:
@@ -122,6 +150,28 @@ class AgentServiceAsyncStub:
     same report again is a duplicate, and a different one is recorded, alerts and applies nothing.
     """
 
+    ClaimGrant: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.ClaimGrantRequest,
+        statelatch.v1.agent_service_pb2.ClaimGrantResponse,
+    ]
+    """Checks an approved review again, and gives its grant. While nobody has answered, it returns
+    the review verdict again. Only the first claim gets a grant that is not a duplicate.
+    """
+
+    Withdraw: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.WithdrawRequest,
+        statelatch.v1.agent_service_pb2.WithdrawResponse,
+    ]
+    """Ends a review or an unclaimed approval that is no longer wanted."""
+
+    Execute: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.ExecuteRequest,
+        statelatch.v1.agent_service_pb2.ExecuteResponse,
+    ]
+    """Decides on an action that is bound to a backend and, on an allow, runs and settles it. It never
+    starts twice, and goes on to its end even if the caller does not wait.
+    """
+
     GetDecision: grpc.aio.UnaryUnaryMultiCallable[
         statelatch.v1.agent_service_pb2.GetDecisionRequest,
         statelatch.v1.agent_service_pb2.GetDecisionResponse,
@@ -134,12 +184,18 @@ class AgentServiceAsyncStub:
     ]
     """Supplies a fact that the model cannot, and applies the event's steps."""
 
+    SetFields: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.SetFieldsRequest,
+        statelatch.v1.agent_service_pb2.SetFieldsResponse,
+    ]
+    """Writes top-level fields whose `writers` include `host`. All are written, or none."""
+
     Batch: grpc.aio.UnaryUnaryMultiCallable[
         statelatch.v1.agent_service_pb2.BatchRequest,
         statelatch.v1.agent_service_pb2.BatchResponse,
     ]
-    """Makes up to 1,000 calls in order, under one commit. Each has its own status, and one that
-    fails does not stop the rest.
+    """Makes up to 1,000 calls in order. They share one commit, unless some must wait or call a
+    backend. Each has its own status, and one that fails does not stop the rest.
     """
 
 class AgentServiceServicer(metaclass=abc.ABCMeta):
@@ -195,6 +251,34 @@ class AgentServiceServicer(metaclass=abc.ABCMeta):
         """
 
     @abc.abstractmethod
+    def ClaimGrant(
+        self,
+        request: statelatch.v1.agent_service_pb2.ClaimGrantRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.agent_service_pb2.ClaimGrantResponse, collections.abc.Awaitable[statelatch.v1.agent_service_pb2.ClaimGrantResponse]]:
+        """Checks an approved review again, and gives its grant. While nobody has answered, it returns
+        the review verdict again. Only the first claim gets a grant that is not a duplicate.
+        """
+
+    @abc.abstractmethod
+    def Withdraw(
+        self,
+        request: statelatch.v1.agent_service_pb2.WithdrawRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.agent_service_pb2.WithdrawResponse, collections.abc.Awaitable[statelatch.v1.agent_service_pb2.WithdrawResponse]]:
+        """Ends a review or an unclaimed approval that is no longer wanted."""
+
+    @abc.abstractmethod
+    def Execute(
+        self,
+        request: statelatch.v1.agent_service_pb2.ExecuteRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.agent_service_pb2.ExecuteResponse, collections.abc.Awaitable[statelatch.v1.agent_service_pb2.ExecuteResponse]]:
+        """Decides on an action that is bound to a backend and, on an allow, runs and settles it. It never
+        starts twice, and goes on to its end even if the caller does not wait.
+        """
+
+    @abc.abstractmethod
     def GetDecision(
         self,
         request: statelatch.v1.agent_service_pb2.GetDecisionRequest,
@@ -211,13 +295,21 @@ class AgentServiceServicer(metaclass=abc.ABCMeta):
         """Supplies a fact that the model cannot, and applies the event's steps."""
 
     @abc.abstractmethod
+    def SetFields(
+        self,
+        request: statelatch.v1.agent_service_pb2.SetFieldsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.agent_service_pb2.SetFieldsResponse, collections.abc.Awaitable[statelatch.v1.agent_service_pb2.SetFieldsResponse]]:
+        """Writes top-level fields whose `writers` include `host`. All are written, or none."""
+
+    @abc.abstractmethod
     def Batch(
         self,
         request: statelatch.v1.agent_service_pb2.BatchRequest,
         context: _ServicerContext,
     ) -> typing.Union[statelatch.v1.agent_service_pb2.BatchResponse, collections.abc.Awaitable[statelatch.v1.agent_service_pb2.BatchResponse]]:
-        """Makes up to 1,000 calls in order, under one commit. Each has its own status, and one that
-        fails does not stop the rest.
+        """Makes up to 1,000 calls in order. They share one commit, unless some must wait or call a
+        backend. Each has its own status, and one that fails does not stop the rest.
         """
 
 def add_AgentServiceServicer_to_server(servicer: AgentServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

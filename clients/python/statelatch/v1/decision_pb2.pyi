@@ -95,6 +95,18 @@ class _ReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTyp
     """Nobody answered the review within the policy's `review_timeout`."""
     REASON_REVIEW_CANCELLED: _Reason.ValueType  # 19
     """The review ended early: the session was held or closed, or its state changed."""
+    REASON_REVIEW_REJECTED: _Reason.ValueType  # 20
+    """A person rejected the review. Counts as a strike."""
+    REASON_REVIEW_WITHDRAWN: _Reason.ValueType  # 21
+    """The host withdrew the review."""
+    REASON_APPROVAL_STALE: _Reason.ValueType  # 22
+    """Something that the approval rested on has changed. Propose the action again."""
+    REASON_EXECUTE_REQUIRED: _Reason.ValueType  # 23
+    """The action is bound to a backend, so only Execute can run it."""
+    REASON_NO_BACKEND: _Reason.ValueType  # 24
+    """The action has no backend for Execute to call. Propose it, and run its grant."""
+    REASON_BACKEND_UNAVAILABLE: _Reason.ValueType  # 25
+    """The circuit breaker of the action's backend is open. Nothing was sent."""
 
 class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper):
     """Why a verdict is not an allow. The first stage that fails gives the reason."""
@@ -139,6 +151,18 @@ REASON_REVIEW_EXPIRED: Reason.ValueType  # 18
 """Nobody answered the review within the policy's `review_timeout`."""
 REASON_REVIEW_CANCELLED: Reason.ValueType  # 19
 """The review ended early: the session was held or closed, or its state changed."""
+REASON_REVIEW_REJECTED: Reason.ValueType  # 20
+"""A person rejected the review. Counts as a strike."""
+REASON_REVIEW_WITHDRAWN: Reason.ValueType  # 21
+"""The host withdrew the review."""
+REASON_APPROVAL_STALE: Reason.ValueType  # 22
+"""Something that the approval rested on has changed. Propose the action again."""
+REASON_EXECUTE_REQUIRED: Reason.ValueType  # 23
+"""The action is bound to a backend, so only Execute can run it."""
+REASON_NO_BACKEND: Reason.ValueType  # 24
+"""The action has no backend for Execute to call. Propose it, and run its grant."""
+REASON_BACKEND_UNAVAILABLE: Reason.ValueType  # 25
+"""The circuit breaker of the action's backend is open. Nothing was sent."""
 global___Reason = Reason
 
 class _Effect:
@@ -222,6 +246,7 @@ class Decision(google.protobuf.message.Message):
     ACTION_FIELD_NUMBER: builtins.int
     SHADOW_FIELD_NUMBER: builtins.int
     HELD_FIELD_NUMBER: builtins.int
+    APPROVED_FIELD_NUMBER: builtins.int
     decision_id: builtins.str
     """Names this decision in Report, in GetDecision and in the ledger. Pass it to the tool as its
     idempotency key. Empty after `validate_only`.
@@ -248,6 +273,8 @@ class Decision(google.protobuf.message.Message):
     """The action or event. Empty when the proposal named none that the policy knows."""
     held: builtins.bool
     """The session was held once the decision was made: stop, and tell the user a person is needed."""
+    approved: builtins.bool
+    """A person approved its review. While the verdict is VERDICT_REVIEW, it waits to be claimed."""
     @property
     def findings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Finding]:
         """Every rule that failed. An allow can have some too: warnings, and rules in shadow mode."""
@@ -284,9 +311,10 @@ class Decision(google.protobuf.message.Message):
         action: builtins.str = ...,
         shadow: global___Shadow | None = ...,
         held: builtins.bool = ...,
+        approved: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["grant", b"grant", "shadow", b"shadow"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["action", b"action", "allowed_actions", b"allowed_actions", "decision_id", b"decision_id", "duplicate", b"duplicate", "findings", b"findings", "fingerprint", b"fingerprint", "grant", b"grant", "held", b"held", "message", b"message", "outcome", b"outcome", "reason", b"reason", "session_id", b"session_id", "shadow", b"shadow", "state", b"state", "verdict", b"verdict"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "allowed_actions", b"allowed_actions", "approved", b"approved", "decision_id", b"decision_id", "duplicate", b"duplicate", "findings", b"findings", "fingerprint", b"fingerprint", "grant", b"grant", "held", b"held", "message", b"message", "outcome", b"outcome", "reason", b"reason", "session_id", b"session_id", "shadow", b"shadow", "state", b"state", "verdict", b"verdict"]) -> None: ...
 
 global___Decision = Decision
 

@@ -41,7 +41,9 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     ERROR_REASON_REQUEST_ID_REUSED: _ErrorReason.ValueType  # 8
     """ALREADY_EXISTS. The request id was used before, with other content."""
     ERROR_REASON_NO_GRANT: _ErrorReason.ValueType  # 9
-    """FAILED_PRECONDITION. The decision gave no grant, so there is nothing to report."""
+    """FAILED_PRECONDITION. The caller has no grant to report or claim: there was none, or it is
+    the sidecar that runs the action.
+    """
     ERROR_REASON_LEDGER_DIVERGED: _ErrorReason.ValueType  # 10
     """FAILED_PRECONDITION. The cursor comes from another ledger, or from a history that this one
     no longer has, as after a restore.
@@ -54,6 +56,22 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     """UNAVAILABLE. The sidecar is stopping. Repeat the call, or resume the stream, when it is back."""
     ERROR_REASON_INTERNAL: _ErrorReason.ValueType  # 14
     """INTERNAL. A fault in the sidecar; its log has the place. Nothing was granted."""
+    ERROR_REASON_HOLD_NOT_FOUND: _ErrorReason.ValueType  # 15
+    """NOT_FOUND. No hold has, or had, this id."""
+    ERROR_REASON_NOT_UNDER_REVIEW: _ErrorReason.ValueType  # 16
+    """FAILED_PRECONDITION. The decision never was a review, or its grant has been claimed."""
+    ERROR_REASON_ALREADY_RESOLVED: _ErrorReason.ValueType  # 17
+    """FAILED_PRECONDITION. The review or hold has already ended. The message says how, and the
+    metadata's `actor` names who ended it, if a person did.
+    """
+    ERROR_REASON_FIELD_CONFLICT: _ErrorReason.ValueType  # 18
+    """ABORTED. A field has changed since it was read. The metadata has its `field` and its current
+    `version`. Read it again, then write under a new request id.
+    """
+    ERROR_REASON_CHANGE_REFUSED: _ErrorReason.ValueType  # 19
+    """FAILED_PRECONDITION. The policy or the session's state forbids the change; the message says how."""
+    ERROR_REASON_BACKEND_UNAVAILABLE: _ErrorReason.ValueType  # 20
+    """UNAVAILABLE. An approved action's backend has an open circuit breaker. The approval stands."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. A denial is not a failure: it is an ordinary response.
@@ -82,7 +100,9 @@ ERROR_REASON_SESSION_EXISTS: ErrorReason.ValueType  # 7
 ERROR_REASON_REQUEST_ID_REUSED: ErrorReason.ValueType  # 8
 """ALREADY_EXISTS. The request id was used before, with other content."""
 ERROR_REASON_NO_GRANT: ErrorReason.ValueType  # 9
-"""FAILED_PRECONDITION. The decision gave no grant, so there is nothing to report."""
+"""FAILED_PRECONDITION. The caller has no grant to report or claim: there was none, or it is
+the sidecar that runs the action.
+"""
 ERROR_REASON_LEDGER_DIVERGED: ErrorReason.ValueType  # 10
 """FAILED_PRECONDITION. The cursor comes from another ledger, or from a history that this one
 no longer has, as after a restore.
@@ -95,4 +115,20 @@ ERROR_REASON_SHUTTING_DOWN: ErrorReason.ValueType  # 13
 """UNAVAILABLE. The sidecar is stopping. Repeat the call, or resume the stream, when it is back."""
 ERROR_REASON_INTERNAL: ErrorReason.ValueType  # 14
 """INTERNAL. A fault in the sidecar; its log has the place. Nothing was granted."""
+ERROR_REASON_HOLD_NOT_FOUND: ErrorReason.ValueType  # 15
+"""NOT_FOUND. No hold has, or had, this id."""
+ERROR_REASON_NOT_UNDER_REVIEW: ErrorReason.ValueType  # 16
+"""FAILED_PRECONDITION. The decision never was a review, or its grant has been claimed."""
+ERROR_REASON_ALREADY_RESOLVED: ErrorReason.ValueType  # 17
+"""FAILED_PRECONDITION. The review or hold has already ended. The message says how, and the
+metadata's `actor` names who ended it, if a person did.
+"""
+ERROR_REASON_FIELD_CONFLICT: ErrorReason.ValueType  # 18
+"""ABORTED. A field has changed since it was read. The metadata has its `field` and its current
+`version`. Read it again, then write under a new request id.
+"""
+ERROR_REASON_CHANGE_REFUSED: ErrorReason.ValueType  # 19
+"""FAILED_PRECONDITION. The policy or the session's state forbids the change; the message says how."""
+ERROR_REASON_BACKEND_UNAVAILABLE: ErrorReason.ValueType  # 20
+"""UNAVAILABLE. An approved action's backend has an open circuit breaker. The approval stands."""
 global___ErrorReason = ErrorReason

@@ -49,6 +49,16 @@ class _RecordKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enu
     """A hold was lifted."""
     RECORD_KIND_ALERT: _RecordKind.ValueType  # 10
     """Someone should look at this now."""
+    RECORD_KIND_CLAIM: _RecordKind.ValueType  # 11
+    """An approval was claimed: with a grant, or a denial."""
+    RECORD_KIND_START: _RecordKind.ValueType  # 12
+    """The sidecar is about to call a backend."""
+    RECORD_KIND_WRITE: _RecordKind.ValueType  # 13
+    """The host or a person wrote fields directly."""
+    RECORD_KIND_CIRCUIT: _RecordKind.ValueType  # 14
+    """A backend's circuit breaker opened, half opened or closed."""
+    RECORD_KIND_RESUME: _RecordKind.ValueType  # 15
+    """A person resumed the agent."""
 
 class RecordKind(_RecordKind, metaclass=_RecordKindEnumTypeWrapper):
     """What a record is about. Later releases add kinds: pass over those that you do not know."""
@@ -75,6 +85,16 @@ RECORD_KIND_RELEASE: RecordKind.ValueType  # 9
 """A hold was lifted."""
 RECORD_KIND_ALERT: RecordKind.ValueType  # 10
 """Someone should look at this now."""
+RECORD_KIND_CLAIM: RecordKind.ValueType  # 11
+"""An approval was claimed: with a grant, or a denial."""
+RECORD_KIND_START: RecordKind.ValueType  # 12
+"""The sidecar is about to call a backend."""
+RECORD_KIND_WRITE: RecordKind.ValueType  # 13
+"""The host or a person wrote fields directly."""
+RECORD_KIND_CIRCUIT: RecordKind.ValueType  # 14
+"""A backend's circuit breaker opened, half opened or closed."""
+RECORD_KIND_RESUME: RecordKind.ValueType  # 15
+"""A person resumed the agent."""
 global___RecordKind = RecordKind
 
 class _Source:
@@ -90,9 +110,11 @@ class _SourceEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTyp
     SOURCE_TOOL: _Source.ValueType  # 2
     """A tool's result."""
     SOURCE_HOST: _Source.ValueType  # 3
-    """The host's own word: a session or an event."""
+    """The host's own word: a session, an event, a claim or a write."""
     SOURCE_SIDECAR: _Source.ValueType  # 4
     """The sidecar itself: a timer, or a policy taking effect."""
+    SOURCE_PERSON: _Source.ValueType  # 5
+    """A reviewer or an admin."""
 
 class Source(_Source, metaclass=_SourceEnumTypeWrapper):
     """Where the information in a record came from."""
@@ -104,9 +126,11 @@ SOURCE_MODEL: Source.ValueType  # 1
 SOURCE_TOOL: Source.ValueType  # 2
 """A tool's result."""
 SOURCE_HOST: Source.ValueType  # 3
-"""The host's own word: a session or an event."""
+"""The host's own word: a session, an event, a claim or a write."""
 SOURCE_SIDECAR: Source.ValueType  # 4
 """The sidecar itself: a timer, or a policy taking effect."""
+SOURCE_PERSON: Source.ValueType  # 5
+"""A reviewer or an admin."""
 global___Source = Source
 
 @typing.final
@@ -161,7 +185,7 @@ class LedgerRecord(google.protobuf.message.Message):
     action: builtins.str
     """The action or event. Empty when there is none, or none that the policy knows."""
     verdict: statelatch.v1.decision_pb2.Verdict.ValueType
-    """Set on a decision, an event and the end of a review."""
+    """Set on a decision, an event, a claim, a write and the end of a review."""
     reason: statelatch.v1.decision_pb2.Reason.ValueType
     """Set when `verdict` is a denial or a review."""
     outcome: statelatch.v1.decision_pb2.Outcome.ValueType

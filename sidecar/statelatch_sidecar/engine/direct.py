@@ -1,0 +1,93 @@
+"""Writing fields directly, as the host or as an admin."""
+
+from collections.abc import Iterable
+
+from statelatch_sidecar.domain.commands import SetFields
+from statelatch_sidecar.domain.decision import Verdict
+from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.domain.record import Kind
+from statelatch_sidecar.domain.values import REDACTED, Json
+from statelatch_sidecar.engine.draft import Draft
+from statelatch_sidecar.engine.edit import Edit, WriteError
+from statelatch_sidecar.formats.strict_json import JsonError, parse_json
+from statelatch_sidecar.policy.expressions import EvaluationError
+from statelatch_sidecar.policy.model import ADMIN, HOST, EntityType, Policy
+from statelatch_sidecar.policy.problems import listing, suggest
+from statelatch_sidecar.policy.shapes import Reading
+
+
+def entity_named(policy: Policy, name: str, shared_key: str) -> EntityType:
+    entity = policy.entities.get(name)
+    if entity is None:
+        raise _invalid(f"there is no entity `{name}`; {suggest(name, policy.entities)}")
+    if shared_key and entity.shared_by is None:
+        raise _invalid(f"`{name}` is not shared; name its session instead of a key")
+    return entity
+
+
+def set_fields(draft: Draft, command: SetFields) -> None:
+    policy = draft.policy
+    entity = entity_named(policy, command.entity, command.shared_key)
+    if draft.finished and not command.by_admin:
+        raise CallError(Cause.CHANGE_REFUSED, "the session is finished")
+    values = _values(entity, command.fields_json, policy)
+    # Writing one member of a oneof clears the others.
+    fields = entity.shape.by_json_name
+    cleared = [
+        rival for name in values if values[name] is not None for rival in fields[name].rivals
+    ]
+    _check_writer(entity, [*values, *cleared], ADMIN if command.by_admin else HOST)
+    _check_versions(draft, command, [*values, *cleared])
+
+    edit = Edit(draft, policy)
+    try:
+        for name, value in values.items():
+            edit.set(entity, (name,), value, "CorrectEntity" if command.by_admin else "SetFields")
+        edit.check()
+    except (WriteError, EvaluationError) as error:
+        raise CallError(Cause.CHANGE_REFUSED, str(error)) from None
+    edit.commit()
+    decision = draft.decision(Verdict.ALLOW, None, message=command.comment)
+    draft.record(Kind.WRITE, command.decision_id, decision=decision, withhold=policy.has_secrets)
+
+
+def _values(entity: EntityType, text: str, policy: Policy) -> dict[str, Json]:
+    """By JSON name, each field's new value as it is stored, or None to clear it."""
+    try:
+        given = parse_json(text)
+    except JsonError as error:
+        raise _invalid(f"`fields_json` is refused: {error}") from None
+    if not isinstance(given, dict) or not given:
+        raise _invalid("`fields_json` must be a JSON object with at least one field")
+    shape, reading = entity.shape, Reading("fields", partial=True, guarded=policy.has_secrets)
+    members = shape.read(given, "", reading)
+    if reading.findings:
+        raise _invalid(" ".join(finding.message for finding in reading.findings))
+    if shape.secrets and f'"{REDACTED}"' in text:
+        raise _invalid(f"a value is {REDACTED}, which would replace the secret that it stands for")
+    stored = shape.json(shape.native(members))
+    return {name: stored[name] if name in members else None for name in given}
+
+
+def _check_writer(entity: EntityType, json_names: Iterable[str], writer: str) -> None:
+    for name in (entity.shape.by_json_name[json_name].name for json_name in json_names):
+        if not entity.permits(writer, name):
+            allowed = listing(entity.writers.get(name, (ADMIN, "steps"))) or "nobody"
+            message = f"`{writer}` may not write {entity.name}.{name}; its writers are {allowed}"
+            raise CallError(Cause.CHANGE_REFUSED, message)
+
+
+def _check_versions(draft: Draft, command: SetFields, names: Iterable[str]) -> None:
+    versions = draft.entity(command.entity).head.field_versions
+    for name in names:
+        current, expected = versions.get(name, 0), command.expected_versions.get(name, 0)
+        if current != expected:
+            message = f"{command.entity}.{name} is at version {current}, not {expected}"
+            advice = "read it again, then write with that version"
+            raise CallError(
+                Cause.FIELD_CONFLICT, f"{message}; {advice}", field=name, version=str(current)
+            )
+
+
+def _invalid(message: str) -> CallError:
+    return CallError(Cause.INVALID_REQUEST, message)

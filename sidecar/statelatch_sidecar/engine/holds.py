@@ -1,0 +1,91 @@
+"""A person lets a session, or the whole agent, go on."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from statelatch_sidecar.domain.commands import Release, Resume
+from statelatch_sidecar.domain.decision import Ticket, Verdict
+from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.domain.record import Kind
+from statelatch_sidecar.domain.session import Hold, HoldCause
+from statelatch_sidecar.engine.draft import Draft
+from statelatch_sidecar.engine.settling import Settling
+from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.policy.problems import suggest
+
+
+def release(draft: Draft, policies: Mapping[str, Policy], command: Release, ticket: Ticket) -> bool:
+    """Returns whether this is a repeat."""
+    if any(act.command == command for act in ticket.releases):
+        return True
+    hold = _find(draft, command, ticket)
+    _check(draft, command, hold)
+    decision_id, action = hold.decision_id, ticket.decision.action
+
+    draft.lift(hold, f"Released. {command.comment}".strip())
+    draft.update(corrections=0)
+    draft.set_strikes(())
+    settling = None if command.succeeded is None else Settling(draft, policies, ticket)
+    settlement = settling.by_person(command) if settling else None
+    if command.state:
+        draft.move(command.state)
+    if settling:
+        draft.record(
+            Kind.OUTCOME, decision_id, action, settlement=settlement, withhold=settling.withhold
+        )
+    else:
+        draft.follow_up(decision_id, action)
+    return False
+
+
+def resume(draft: Draft, command: Resume) -> None:
+    if draft.agent.paused:
+        draft.set(agent=replace(draft.agent, trips_us=(), paused=False))
+        decision = draft.decision(
+            Verdict.ALLOW, None, message=f"Resumed. {command.comment}".strip()
+        )
+        draft.record(Kind.RESUME, command.decision_id, decision=decision)
+
+
+def _find(draft: Draft, command: Release, ticket: Ticket) -> Hold:
+    for hold in draft.status.holds:
+        if hold.hold_id == command.hold_id:
+            return hold
+    for act in ticket.releases:
+        if isinstance(act.command, Release) and act.command.hold_id == command.hold_id:
+            message = f"`{act.actor}` has already released it"
+            raise CallError(Cause.ALREADY_RESOLVED, message, actor=act.actor)
+    if command.hold_id.endswith(HoldCause.UNKNOWN_OUTCOME) and ticket.settlement and ticket.settled:
+        message = f"a report has already settled the outcome as {ticket.settlement.outcome}"
+        raise CallError(Cause.ALREADY_RESOLVED, message)
+    raise no_such_hold(command)
+
+
+def no_such_hold(command: Release) -> CallError:
+    return CallError(Cause.HOLD_NOT_FOUND, f"there is no hold `{command.hold_id}`; see ListHolds")
+
+
+def _check(draft: Draft, command: Release, hold: Hold) -> None:
+    problem = ""
+    if hold.cause is HoldCause.UNKNOWN_OUTCOME and command.succeeded is None:
+        problem = "nobody knows whether the action ran; say whether it succeeded or failed"
+    elif hold.cause is not HoldCause.UNKNOWN_OUTCOME and (
+        command.succeeded is not None or command.skip_steps
+    ):
+        problem = "this hold has no unknown outcome to settle; give no outcome"
+    elif command.result_text is not None and not command.succeeded:
+        problem = "only an outcome that succeeded has a result"
+    elif command.state not in ("", draft.status.state, *draft.policy.exits):
+        problem = f"`{command.state}` is not one of the policy's `exits`; "
+        problem += suggest(command.state, draft.policy.exits)
+    if problem:
+        raise CallError(Cause.INVALID_REQUEST, problem)
+
+    # Its settlement could move the session again, out of the state in which the person left it.
+    unsettled = [p.decision_id for p in draft.status.pending if not (p.lookup or p.review)]
+    others = (other for other in draft.status.holds if other != hold)
+    unsettled += [h.decision_id for h in others if h.cause is HoldCause.UNKNOWN_OUTCOME]
+    if unsettled and command.state not in ("", draft.status.state):
+        message = f"decision {unsettled[0]} is not settled, so the session cannot move"
+        raise CallError(Cause.CHANGE_REFUSED, f"{message}; settle that first, or name no state")

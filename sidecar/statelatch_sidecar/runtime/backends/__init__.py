@@ -1,0 +1,1 @@
+"""Running actions: calls to backends, with their retries and fallbacks."""

@@ -1,0 +1,203 @@
+"""Running a bound action: decide, commit the start, call, settle.
+
+A backend is called only by the task whose own command committed the grant. A repeat finds that
+grant and calls nothing, so no action starts twice, whatever crashes.
+"""
+
+import asyncio
+from collections.abc import Mapping
+
+import tenacity
+
+from statelatch_sidecar.domain.commands import Claim, Propose, Report
+from statelatch_sidecar.domain.decision import Outcome
+from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.domain.record import SIDECAR
+from statelatch_sidecar.domain.times import SECOND_US
+from statelatch_sidecar.domain.values import Json, canonical
+from statelatch_sidecar.engine.decide import Reply
+from statelatch_sidecar.engine.draft import Draft
+from statelatch_sidecar.engine.proposals import SETTLING_US
+from statelatch_sidecar.ledger.loading import queued
+from statelatch_sidecar.ledger.rows import Queue
+from statelatch_sidecar.policy.backends import CHECK_FIELDS
+from statelatch_sidecar.policy.model import Binding
+from statelatch_sidecar.runtime.backends.attempts import Attempts
+from statelatch_sidecar.runtime.backends.fallbacks import Earlier, Fallbacks
+from statelatch_sidecar.runtime.backends.links import Link
+from statelatch_sidecar.runtime.backends.transport import Request
+from statelatch_sidecar.runtime.faults import as_call_error
+from statelatch_sidecar.runtime.runtime import Runtime
+
+RUNNING_CALLS = 1000
+# Kubernetes waits 30 seconds by default.
+DRAIN_S = 20.0
+
+_STOPPED = "The sidecar stopped during the call."
+_PASSING = (Cause.STORE_FAILED, Cause.OVERLOADED)
+
+
+class Executor:
+    def __init__(self, runtime: Runtime, environment: Mapping[str, str]) -> None:
+        """Raises `StartError` when the environment lacks what a backend needs."""
+        self._runtime = runtime
+        self._links = {
+            n: Link(backend, environment) for n, backend in runtime.policy.backends.items()
+        }
+        self._fallbacks = Fallbacks()
+        self._running: dict[str, asyncio.Task[Reply]] = {}
+        self._stopping = False
+
+    async def start(self) -> None:
+        """A call that was under way when the last sidecar died may have arrived."""
+        place = ""
+        while started := await queued(self._runtime.store.reader, Queue.STARTED, place, 500):
+            reports = [Report(id_, unknown=_STOPPED, executed=True) for _, id_ in started]
+            await self._runtime.submit(reports, SIDECAR)
+            place = started[-1][0]
+
+    async def stop(self) -> None:
+        self._stopping = True
+        if self._running:
+            _, late = await asyncio.wait(list(self._running.values()), timeout=DRAIN_S)
+            for task in late:
+                task.cancel()
+            await asyncio.gather(*late, return_exceptions=True)
+        for link in self._links.values():
+            await link.transport.close()
+
+    async def execute(
+        self, command: Propose | Claim, actor: str, trace: Mapping[str, str]
+    ) -> Reply:
+        decision_id = command.decision_id
+        while earlier := self._running.get(decision_id):
+            await asyncio.wait([earlier])
+        if self._stopping:
+            raise CallError(Cause.SHUTTING_DOWN, "the sidecar is stopping; repeat the call later")
+        if len(self._running) >= RUNNING_CALLS:
+            raise CallError(
+                Cause.OVERLOADED, f"{RUNNING_CALLS} actions are running; repeat the call later"
+            )
+        task = self._running[decision_id] = asyncio.create_task(
+            self._execute(command, actor, trace)
+        )
+        task.add_done_callback(lambda _: self._forget(decision_id))
+        # Waiting, unlike awaiting, leaves the task running when the caller gives up.
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise CallError(
+                Cause.SHUTTING_DOWN, "the sidecar is stopping; repeat the call for its outcome"
+            )
+        return task.result()
+
+    def _forget(self, decision_id: str) -> None:
+        task = self._running.pop(decision_id)
+        if not task.cancelled():
+            # Its caller may have gone, and asyncio would log an unread exception's text.
+            task.exception()
+
+    async def _execute(
+        self, command: Propose | Claim, actor: str, trace: Mapping[str, str]
+    ) -> Reply:
+        decided = await self._runtime.run(command, actor)
+        if decided.ticket is None or decided.ticket.open_grant is None:
+            return decided
+        if decided.duplicate:
+            # No task has it, so its commit was reported as failed, or its settlement never landed.
+            settled = await self._give_up(
+                command.decision_id, "The sidecar lost track of the call."
+            )
+        else:
+            try:
+                settled = await self._call(decided, trace)
+            except asyncio.CancelledError:
+                settled = await self._give_up(command.decision_id, _STOPPED)
+            except CallError:
+                raise
+            except Exception as error:
+                as_call_error(error)
+                settled = await self._give_up(command.decision_id, "The sidecar met a fault.")
+        settled.duplicate = decided.duplicate
+        return settled
+
+    async def _call(self, decided: Reply, trace: Mapping[str, str]) -> Reply:
+        draft, ticket = decided.session, decided.ticket
+        assert ticket and ticket.grant
+        grant, decision_id = ticket.grant, ticket.request.decision_id
+        action = draft.policy.actions[grant.action]
+        binding, link = action.binding, self._links[grant.backend]
+        assert binding
+        about = (ticket.decision.fingerprint, ticket.session_id, decision_id, action.name)
+        headers = {
+            **link.headers,
+            **trace,
+            "idempotency-key": decision_id,
+            "statelatch-fingerprint": about[0],
+        }
+        request = Request(binding.endpoint, ticket.decision.params, _facts(draft, binding), headers)
+
+        if grant.fallback_only:
+            report = Report(decision_id, error="The backend is unavailable.", executed=True)
+        else:
+            check = None
+            if binding.backend.check:
+                # Under the call's own key, a backend might answer the call with the check's reply.
+                own = {**headers, "idempotency-key": f"{decision_id}-check"}
+                check = Request(
+                    binding.backend.check, dict(zip(CHECK_FIELDS, about, strict=True)), {}, own
+                )
+            timeout_s = (grant.expire_us - SETTLING_US - self._runtime.clock()) / SECOND_US
+            report = await Attempts(link, action, binding, decision_id, timeout_s).make(
+                check, request
+            )
+        if not binding.fallback_us:
+            return await self._settle(report)
+
+        # Sessions without a subject have nothing in common.
+        owner = draft.identity.subject or [ticket.session_id]
+        key = canonical([grant.policy_version, action.name, owner, request.params, request.facts])
+        return await self._settle_lookup(
+            report, key, binding, down=grant.fallback_only or report.healthy is False
+        )
+
+    async def _settle_lookup(
+        self, report: Report, key: bytes, binding: Binding, *, down: bool
+    ) -> Reply:
+        now_us = self._runtime.clock()
+        if down and (earlier := self._fallbacks.get(key, now_us, binding.fallback_us)):
+            text, time_us = earlier
+            stale = Report(
+                report.decision_id, text, executed=True, healthy=report.healthy, stale_us=time_us
+            )
+            return await self._settle(stale)
+        settled = await self._settle(report)
+        settlement = settled.ticket.settlement if settled.ticket else None
+        if settlement and settlement.outcome is Outcome.FAILED and report.healthy:
+            # The backend's word that there is no such result outdates the one that it gave before.
+            self._fallbacks.drop(key)
+        elif settlement and settlement.outcome is Outcome.SUCCEEDED and not settlement.findings:
+            self._fallbacks.put(key, Earlier(report.result_text or "", now_us))
+        return settled
+
+    async def _give_up(self, decision_id: str, why: str) -> Reply:
+        return await self._settle(Report(decision_id, unknown=why, executed=True))
+
+    async def _settle(self, report: Report) -> Reply:
+        """The backend's answer exists nowhere else, so a failed commit is tried for a while."""
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(
+                lambda e: isinstance(e, CallError) and e.cause in _PASSING
+            ),
+            wait=tenacity.wait_exponential_jitter(initial=0.1, max=2, jitter=0.1),
+            stop=lambda state: self._stopping or (state.seconds_since_start or 0) > 60,
+            reraise=True,
+        )
+        return await retrying(self._runtime.run, report, SIDECAR)
+
+
+def _facts(draft: Draft, binding: Binding) -> dict[str, Json]:
+    facts = {}
+    for name, fields in binding.reads.items():
+        values = draft.policy.entities[name].shape.with_zeros(draft.entity(name).fields)
+        facts[name] = {field: values[field] for field in fields if field in values}
+    return facts

@@ -1,0 +1,38 @@
+"""The last good result of each lookup that may fall back on one. They are kept in memory only."""
+
+from collections import OrderedDict
+from typing import NamedTuple
+
+from statelatch_sidecar.domain.limits import MIB
+
+_BUDGET_BYTES = 16 * MIB
+
+
+class Earlier(NamedTuple):
+    result_text: str
+    time_us: int
+
+
+class Fallbacks:
+    def __init__(self) -> None:
+        self._results: OrderedDict[bytes, Earlier] = OrderedDict()
+        self._total_bytes = 0
+
+    def get(self, key: bytes, now_us: int, oldest_age_us: int) -> Earlier | None:
+        earlier = self._results.get(key)
+        return earlier if earlier and 0 <= now_us - earlier.time_us <= oldest_age_us else None
+
+    def put(self, key: bytes, earlier: Earlier) -> None:
+        self.drop(key)
+        self._results[key] = earlier
+        self._total_bytes += _size_bytes(key, earlier)
+        while self._total_bytes > _BUDGET_BYTES:
+            self.drop(next(iter(self._results)))
+
+    def drop(self, key: bytes) -> None:
+        if earlier := self._results.pop(key, None):
+            self._total_bytes -= _size_bytes(key, earlier)
+
+
+def _size_bytes(key: bytes, earlier: Earlier) -> int:
+    return 256 + len(key) + len(earlier.result_text)

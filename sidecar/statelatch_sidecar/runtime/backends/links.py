@@ -1,0 +1,62 @@
+"""A backend with its address and secrets filled in from the environment."""
+
+import re
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.domain.values import REDACTED
+from statelatch_sidecar.policy.model import Backend
+from statelatch_sidecar.policy.problems import listing
+from statelatch_sidecar.runtime.backends.transport import Transport
+
+# Scrubbing anything shorter would garble results, and so short a value is no secret.
+_SHORTEST_SECRET = 8
+
+
+class Link:
+    def __init__(self, backend: Backend, environment: Mapping[str, str]) -> None:
+        in_headers = [
+            name for value in backend.headers.values() for name in value.get_identifiers()
+        ]
+        names = dict.fromkeys([backend.address_variable, *in_headers])
+        # A value from a file or a Secret often ends in a line break.
+        values = {name: environment.get(name, "").strip() for name in names}
+        if missing := [name for name, value in values.items() if not value]:
+            raise StartError(
+                f"the backend `{backend.name}` needs {listing(missing)} in the environment"
+            )
+        self.headers = {name: value.substitute(values) for name, value in backend.headers.items()}
+        if unfit := [
+            name for name, value in self.headers.items() if not re.fullmatch("[ -~]+", value)
+        ]:
+            raise StartError(
+                f"the header {listing(unfit)} of `{backend.name}` must be one line of ASCII"
+            )
+
+        address = values[backend.address_variable]
+        try:
+            self.transport = _transport(backend, address)
+            url = urlsplit(address)
+            private = {*values.values(), url.netloc, url.password or ""}
+        except ValueError as error:
+            raise StartError(f"{backend.address_variable} must be {error}") from None
+        self._private = sorted(
+            (p for p in private if len(p) >= _SHORTEST_SECRET), key=len, reverse=True
+        )
+
+    def scrub(self, text: str) -> str:
+        """A backend may quote its own address or the token that it was sent."""
+        for private in self._private:
+            text = text.replace(private, REDACTED)
+        return text
+
+
+def _transport(backend: Backend, address: str) -> Transport:
+    if backend.service:
+        from statelatch_sidecar.runtime.backends.over_grpc import GrpcTransport
+
+        return GrpcTransport(address)
+    from statelatch_sidecar.runtime.backends.over_http import HttpTransport
+
+    return HttpTransport(address)

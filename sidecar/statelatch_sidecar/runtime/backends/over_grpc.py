@@ -1,0 +1,101 @@
+"""Calling a gRPC backend."""
+
+import asyncio
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError
+from grpc import ChannelConnectivity, StatusCode
+
+from statelatch_sidecar.domain import limits
+from statelatch_sidecar.domain.commands import Packed
+from statelatch_sidecar.domain.values import json_text
+from statelatch_sidecar.policy.shapes import ShapeError
+from statelatch_sidecar.runtime.backends.transport import (
+    CallFailure,
+    Declined,
+    Lost,
+    NeverSent,
+    Refused,
+    Request,
+)
+
+# Any other status may have come after the effect. ALREADY_EXISTS may be that very effect.
+_FAILURES: dict[StatusCode, type[CallFailure]] = {
+    StatusCode.INVALID_ARGUMENT: Refused,
+    StatusCode.NOT_FOUND: Refused,
+    StatusCode.FAILED_PRECONDITION: Refused,
+    StatusCode.OUT_OF_RANGE: Refused,
+    StatusCode.PERMISSION_DENIED: Refused,
+    StatusCode.ABORTED: Refused,
+    StatusCode.UNAUTHENTICATED: Declined,
+    StatusCode.UNIMPLEMENTED: Declined,
+}
+# These can come from gRPC itself, whose text names the address.
+_WITHOUT_DETAIL = (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED, StatusCode.CANCELLED)
+_OPTIONS = (
+    # Only the policy may say that a call can be repeated, and only the environment where it goes.
+    ("grpc.enable_retries", 0),
+    ("grpc.service_config_disable_resolution", 1),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
+)
+_TLS = "tls://"
+# A channel that has failed dials again within its backoff, and stays failed until that works.
+_REDIAL_S = 1.3
+
+
+class GrpcTransport:
+    def __init__(self, address: str) -> None:
+        if address.startswith(_TLS):
+            credentials = grpc.ssl_channel_credentials()
+            self._channel = grpc.aio.secure_channel(
+                address.removeprefix(_TLS), credentials, _OPTIONS
+            )
+        elif "://" in address and not address.startswith(("unix:", "dns:")):
+            raise ValueError("HOST:PORT, tls://HOST:PORT or unix:PATH")
+        else:
+            self._channel = grpc.aio.insecure_channel(address, _OPTIONS)
+
+    async def send(self, request: Request, timeout_s: float) -> str | Packed | int:
+        endpoint, loop = request.endpoint, asyncio.get_running_loop()
+        assert endpoint.request and endpoint.response
+        members = {"params": request.params, **request.facts} if endpoint.wraps else request.params
+        deadline = loop.time() + timeout_s
+        await self._connect(deadline)
+        call: Any = self._channel.unary_unary(endpoint.path)
+        try:
+            data: bytes = await call(
+                endpoint.request.native(members).SerializeToString(),
+                timeout=deadline - loop.time(),
+                metadata=tuple(request.headers.items()),
+            )
+        except grpc.aio.AioRpcError as error:
+            detail = "" if error.code() in _WITHOUT_DETAIL else error.details() or ""
+            failure = _FAILURES.get(error.code(), Lost)
+            raise failure(f"The call ended with {error.code().name}.", detail) from None
+        try:
+            return json_text(
+                endpoint.response.json(endpoint.response.message_class.FromString(data))
+            )
+        except (DecodeError, ShapeError):
+            return Packed(endpoint.response.cel_type.name, data)
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def _connect(self, deadline: float) -> None:
+        """UNAVAILABLE does not tell whether a call left. Not sending until connected does."""
+        try:
+            async with asyncio.timeout_at(deadline) as limit:
+                while (state := self._channel.get_state(True)) is not ChannelConnectivity.READY:
+                    if state is ChannelConnectivity.TRANSIENT_FAILURE:
+                        limit.reschedule(
+                            min(deadline, asyncio.get_running_loop().time() + _REDIAL_S)
+                        )
+                    await self._channel.wait_for_state_change(state)
+        except TimeoutError:
+            raise NeverSent("The backend could not be reached.") from None

@@ -1,0 +1,58 @@
+"""`AdminService`."""
+
+from statelatch.v1 import admin_service_pb2 as pb
+from statelatch_sidecar.domain import commands
+from statelatch_sidecar.runtime.runtime import Runtime
+from statelatch_sidecar.server import replies, requests
+from statelatch_sidecar.server.access import Caller
+from statelatch_sidecar.server.requests import checked_comment, checked_id, invalid
+
+
+class AdminService:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    async def get_entity(
+        self, request: pb.GetEntityRequest, caller: Caller
+    ) -> pb.GetEntityResponse:
+        session_id, shared_key = _owner(request)
+        command = commands.GetEntity(session_id, checked_id("entity", request.entity), shared_key)
+        draft = (await self._runtime.run(command, caller.actor)).session
+        entity = replies.entity(draft, request.entity, request.entity_view, reveal=request.reveal)
+        return pb.GetEntityResponse(entity=entity)
+
+    async def correct_entity(
+        self, request: pb.CorrectEntityRequest, caller: Caller
+    ) -> pb.CorrectEntityResponse:
+        if not checked_comment(request.comment):
+            raise invalid("`comment` is required: say why the entity is corrected")
+        session_id, shared_key = _owner(request)
+        command = requests.write(
+            request,
+            self._runtime,
+            session_id,
+            shared_key=shared_key,
+            by_admin=True,
+            comment=request.comment.strip(),
+        )
+        reply = await self._runtime.run(command, caller.actor)
+        entity = replies.entity(reply.session, request.entity)
+        return pb.CorrectEntityResponse(entity=entity, duplicate=reply.duplicate)
+
+    async def resume_agent(
+        self, request: pb.ResumeAgentRequest, caller: Caller
+    ) -> pb.ResumeAgentResponse:
+        request_id = checked_id("request_id", request.request_id)
+        decision_id = self._runtime.decision_id("", request_id)
+        command = commands.Resume(decision_id, request_id, checked_comment(request.comment))
+        reply = await self._runtime.run(command, caller.actor)
+        return pb.ResumeAgentResponse(resumed=reply.ticket is not None)
+
+
+def _owner(request: pb.GetEntityRequest | pb.CorrectEntityRequest) -> tuple[str, str]:
+    if not (request.session_id or request.shared_key):
+        raise invalid("set `session_id` or `shared_key`")
+    return (
+        checked_id("session_id", request.session_id, required=False),
+        checked_id("shared_key", request.shared_key, required=False),
+    )

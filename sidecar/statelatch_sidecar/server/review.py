@@ -1,0 +1,143 @@
+"""`ReviewService`."""
+
+from collections.abc import AsyncIterator, Iterable
+from typing import Any
+
+from statelatch.v1 import review_service_pb2 as pb
+from statelatch.v1.decision_pb2 import OUTCOME_FAILED, OUTCOME_SUCCEEDED, OUTCOME_UNSPECIFIED
+from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
+from statelatch_sidecar.domain import commands, limits
+from statelatch_sidecar.domain.decision import Fact, Ticket
+from statelatch_sidecar.domain.errors import CallError
+from statelatch_sidecar.domain.values import json_text
+from statelatch_sidecar.engine.draft import Draft
+from statelatch_sidecar.ledger.loading import load, queued
+from statelatch_sidecar.ledger.masking import View
+from statelatch_sidecar.ledger.rows import Queue
+from statelatch_sidecar.runtime.runtime import Runtime
+from statelatch_sidecar.server import replies
+from statelatch_sidecar.server.access import Caller
+from statelatch_sidecar.server.requests import checked_comment, checked_id, invalid
+
+_SUCCEEDED = {OUTCOME_UNSPECIFIED: None, OUTCOME_SUCCEEDED: True, OUTCOME_FAILED: False}
+
+
+class ReviewService:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    async def list_reviews(
+        self, request: pb.ListReviewsRequest, caller: Caller
+    ) -> pb.ListReviewsResponse:
+        view, response = View(reveal=caller.may_reveal(request.reveal)), pb.ListReviewsResponse()
+        async for _, ticket, draft in self._waiting(Queue.REVIEWS, request, response, caller):
+            if ticket.under_review and not ticket.approved:
+                response.reviews.append(_review(ticket, draft, view))
+        return response
+
+    async def list_holds(
+        self, request: pb.ListHoldsRequest, caller: Caller
+    ) -> pb.ListHoldsResponse:
+        view, response = View(reveal=caller.may_reveal(request.reveal)), pb.ListHoldsResponse()
+        agent = (await load(self._runtime.store.reader, [("agent",)]))["agent",]
+        response.agent_paused = bool(agent and agent.paused)
+        async for hold_id, ticket, draft in self._waiting(Queue.HOLDS, request, response, caller):
+            decision, settlement = ticket.decision, ticket.settlement
+            for hold in (hold for hold in draft.status.holds if hold.hold_id == hold_id):
+                response.holds.add(
+                    hold=replies.hold(hold),
+                    subject=draft.identity.subject,
+                    state=draft.status.state,
+                    action=decision.action,
+                    params_json=_params_json(ticket, view),
+                    findings=replies.findings((settlement or decision).findings),
+                    exits=draft.policy.exits,
+                )
+        return response
+
+    async def resolve_review(
+        self, request: pb.ResolveReviewRequest, caller: Caller
+    ) -> pb.ResolveReviewResponse:
+        command = commands.Resolve(
+            decision_id=checked_id("decision_id", request.decision_id),
+            approve=request.approve,
+            request_id=checked_id("request_id", request.request_id),
+            comment=checked_comment(request.comment),
+        )
+        reply = await self._runtime.run(command, caller.actor)
+        # A repeat may come after the claim, and the grant is not the reviewer's.
+        return pb.ResolveReviewResponse(decision=replies.decision(reply, with_grant=False))
+
+    async def release_hold(
+        self, request: pb.ReleaseHoldRequest, caller: Caller
+    ) -> pb.ReleaseHoldResponse:
+        if request.outcome not in _SUCCEEDED:
+            raise invalid("`outcome` must be OUTCOME_SUCCEEDED or OUTCOME_FAILED")
+        if len(request.result_text.encode()) > limits.RESULT_BYTES:
+            raise invalid(f"`result_text` must be at most {limits.RESULT_BYTES} bytes")
+        command = commands.Release(
+            hold_id=checked_id("hold_id", request.hold_id),
+            request_id=checked_id("request_id", request.request_id),
+            comment=checked_comment(request.comment),
+            state=checked_id("state", request.state, required=False),
+            succeeded=_SUCCEEDED[request.outcome],
+            result_text=request.result_text if request.HasField("result_text") else None,
+            skip_steps=request.skip_steps,
+        )
+        reply = await self._runtime.run(command, caller.actor)
+        session = replies.session(reply.session, ENTITY_VIEW_NONE)
+        return pb.ReleaseHoldResponse(session=session, duplicate=reply.duplicate)
+
+    async def _waiting(
+        self, queue: Queue, request: Any, response: Any, caller: Caller
+    ) -> AsyncIterator[tuple[str, Ticket, Draft]]:
+        """One page of a queue as it now stands, which ends early if the response grows large."""
+        most = min(request.page_size or 100, 1000)
+        session_id = checked_id("session_id", request.session_id, required=False)
+        after = checked_id("page_token", request.page_token, required=False)
+        waiting = await queued(self._runtime.store.reader, queue, after, most + 1, session_id)
+        # A hold's id starts with its decision's.
+        reads = [commands.GetDecision(id_.partition("-")[0]) for _, id_ in waiting[:most]]
+        answers = await self._runtime.submit(reads, caller.actor)
+        for index, ((place, id_), answer) in enumerate(zip(waiting, answers, strict=False), 1):
+            if isinstance(answer, CallError):
+                raise answer
+            assert answer.ticket
+            yield id_, answer.ticket, answer.session
+            if index < len(waiting) and (index == most or response.ByteSize() > limits.MIB):
+                response.next_page_token = place
+                return
+
+
+def _review(ticket: Ticket, draft: Draft, view: View) -> pb.Review:
+    decision, review, request = ticket.decision, ticket.review, ticket.request
+    assert review and isinstance(request, commands.Propose)
+    action = draft.policy.actions.get(decision.action)
+    return pb.Review(
+        decision_id=request.decision_id,
+        session_id=request.session_id,
+        subject=draft.identity.subject,
+        state=draft.status.state,
+        action=decision.action,
+        description=action.description if action else "",
+        params_json=_params_json(ticket, view),
+        findings=replies.findings(decision.findings),
+        facts=_facts(review.facts, view),
+        lets=_facts(review.lets, view),
+        confidence=decision.confidence,
+        risk=request.risk,
+        create_time=replies.timestamp(review.time_us),
+        expire_time=replies.timestamp(review.expire_us),
+    )
+
+
+def _params_json(ticket: Ticket, view: View) -> str:
+    params = view.value(ticket.decision.params, ticket.decision.secrets)
+    return "" if params is None else json_text(params)
+
+
+def _facts(facts: Iterable[Fact], view: View) -> list[pb.Fact]:
+    shown = map(view.fact, facts)
+    return [
+        pb.Fact(name=f["name"], key=f.get("key"), value_json=json_text(f["value"])) for f in shown
+    ]

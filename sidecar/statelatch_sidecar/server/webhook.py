@@ -1,0 +1,165 @@
+"""Sending alerts to a webhook: signed, in order, and at least once.
+
+The ledger is the queue. All that is kept here is a cursor, which moves when an alert is accepted.
+"""
+
+import asyncio
+import base64
+import hmac
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import httpx
+import tenacity
+
+from statelatch_sidecar.domain.errors import CallError, StartError
+from statelatch_sidecar.domain.record import Kind, Record
+from statelatch_sidecar.domain.times import SECOND_US, to_datetime
+from statelatch_sidecar.domain.values import encode
+from statelatch_sidecar.ledger import pages
+from statelatch_sidecar.ledger.store import Entry, StoreError, Tip
+from statelatch_sidecar.runtime.backends.over_http import http_client
+from statelatch_sidecar.runtime.faults import log
+from statelatch_sidecar.runtime.runtime import Runtime, system_clock
+
+CURSOR_FILE = "alerts.cursor"
+
+_ALERTS = pages.Filter(kinds=frozenset([Kind.ALERT]))
+_TIMEOUT_S = 10
+_SECRET_PREFIX = "whsec_"
+
+
+@dataclass(frozen=True)
+class Webhook:
+    url: str = field(repr=False)
+    secret: str = field(repr=False)
+
+    async def start(self, runtime: Runtime, folder: Path) -> Callable[[], Awaitable[None]]:
+        """Start sending. The result stops it."""
+        sender = _Sender(self, runtime, folder)
+        await sender.start()
+        return sender.stop
+
+
+class _NotAccepted(Exception):
+    pass
+
+
+class _Sender:
+    def __init__(self, webhook: Webhook, runtime: Runtime, folder: Path) -> None:
+        try:
+            self._client = http_client(webhook.url)
+        except ValueError as error:
+            raise StartError(f"the alert webhook must be {error}") from None
+        self._url, self._key = webhook.url, _key(webhook.secret)
+        self._runtime, self._path = runtime, folder / CURSOR_FILE
+
+    async def start(self) -> None:
+        """The first time, alerts from before now are not sent."""
+        reader = self._runtime.store.reader
+        try:
+            if not self._path.exists():
+                self._save(await reader.tip())
+            place = await pages.from_cursor(
+                reader, self._path.read_text(encoding="ascii", errors="replace")
+            )
+        except (OSError, CallError) as error:
+            advice = "empty it to send every alert again, or delete it to send only new ones"
+            raise StartError(
+                f"cannot resume alerts from {self._path} ({error}); {advice}"
+            ) from None
+        self._task = asyncio.create_task(self._follow(place))
+
+    async def stop(self) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+        await self._client.aclose()
+
+    async def _follow(self, place: Tip) -> None:
+        reader = self._runtime.store.reader
+        while True:
+            try:
+                page = await pages.read_page(reader, place, _ALERTS)
+                for entry, record in page.records:
+                    await self._deliver(entry, record)
+                    place = Tip(entry.sequence, entry.hash)
+                    await asyncio.to_thread(self._save, place)
+            except (StoreError, OSError) as error:
+                log.error("alerts wait for the store: %s", error)
+                await asyncio.sleep(1)
+                continue
+            place = page.end
+            if not page.more:
+                await self._runtime.wait_for_record(place.sequence, 60)
+
+    async def _deliver(self, entry: Entry, record: Record) -> None:
+        """A later alert waits for this one, however long that takes."""
+        header = record.header
+        about = {
+            "session_id": header.session_id,
+            "decision_id": header.decision_id,
+            "action": header.action,
+        }
+        place = {
+            "chain": header.chain,
+            "sequence": header.sequence,
+            "policy_version": header.policy_version,
+        }
+        data = {"message": record.body.message, **about, **place}
+        body = encode(
+            {"type": "statelatch.alert", "timestamp": to_datetime(header.time_us), "data": data}
+        )
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(_NotAccepted),
+            wait=tenacity.wait_exponential_jitter(initial=0.2, max=60, jitter=0.2),
+            before_sleep=lambda state: log.warning(
+                "alert %d was not accepted (%s), and will be sent again",
+                header.sequence,
+                state.outcome and state.outcome.exception(),
+            ),
+        )
+        await retrying(self._post, entry.hash.hex(), body)
+
+    async def _post(self, message_id: str, body: bytes) -> None:
+        # As the Standard Webhooks specification has it, so that its libraries can check it.
+        seconds = str(system_clock() // SECOND_US)
+        signature = hmac.digest(self._key, f"{message_id}.{seconds}.".encode() + body, "sha256")
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": message_id,
+            "webhook-timestamp": seconds,
+            "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+        }
+        try:
+            async with (
+                asyncio.timeout(_TIMEOUT_S),
+                self._client.stream("POST", self._url, content=body, headers=headers) as response,
+            ):
+                if not response.is_success:
+                    raise _NotAccepted(f"HTTP {response.status_code}")
+        except (httpx.HTTPError, TimeoutError) as error:
+            # The error's text may name the URL, which is often a secret in itself.
+            raise _NotAccepted(type(error).__name__) from None
+
+    def _save(self, place: Tip) -> None:
+        """A crash leaves an older cursor or an empty one, and either only repeats alerts."""
+        draft = self._path.with_suffix(".new")
+        draft.write_text(pages.to_cursor(place), encoding="ascii")
+        draft.replace(self._path)
+
+
+def _key(secret: str) -> bytes:
+    try:
+        key = (
+            base64.b64decode(secret[len(_SECRET_PREFIX) :], validate=True)
+            if secret.startswith(_SECRET_PREFIX)
+            else secret.encode()
+        )
+    except ValueError:
+        raise StartError(
+            f"an alert secret that starts with {_SECRET_PREFIX} must go on in base64"
+        ) from None
+    if len(key) < 16:
+        raise StartError("the alert secret must have at least 16 bytes")
+    return key

@@ -1,0 +1,70 @@
+"""A lookup's result can be older than what has happened while it ran."""
+
+from tests.support.policies import policy_from
+from tests.support.script import Script
+
+POLICY = """
+    entities: {seen: {type: t.Seen}}
+    initial: s
+    states: {s: {actions: [get, cancel, pick, log_in]}}
+    actions:
+      get:
+        lookup: true
+        params: t.Ref
+        on_success: [{set: {"seen.status[params.id]": result}}]
+      cancel:
+        params: t.Ref
+        guards: [{name: pending, require: "seen.status[params.id] == 'pending'"}]
+        on_success: [{set: {"seen.status[params.id]": "'cancelled'"}}]
+      pick:
+        params: t.Ref
+        choices: {id: seen.status}
+        guards: [{name: ask, require: "false", else: review}]
+      log_in:
+        params: t.Pin
+        on_success: [{alert: "It said {result}."}]
+"""
+PROTO = """
+    message Seen { map<string, string> status = 1; }
+    message Ref { string id = 1; }
+    message Pin { string pin = 1 [debug_redact = true]; }
+"""
+
+
+def overtaken_lookup(order):
+    script = Script(policy_from(POLICY, PROTO))
+    script.do("get", {"id": "a"}, "pending")
+    script.propose("get", {"id": order})
+    lookup = script.last_id
+    script.do("cancel", {"id": "a"})
+    return script, script.report("pending", of=lookup)
+
+
+def test_it_does_not_undo_a_later_write():
+    script, settlement = overtaken_lookup("a")
+    assert [finding.rule for finding in settlement.findings] == ["outdated"]
+    assert script.propose("cancel", {"id": "a"}).verdict == "deny"
+
+
+def test_it_still_adds_what_is_new():
+    script, settlement = overtaken_lookup("b")
+    assert not settlement.findings
+    assert script.entity("seen") == {"status": {"a": "cancelled", "b": "pending"}}
+
+
+def test_one_that_starts_after_the_write_is_believed():
+    script, _ = overtaken_lookup("a")
+    script.do("get", {"id": "a"}, "refunded")
+    assert script.entity("seen") == {"status": {"a": "refunded"}}
+
+
+def test_a_choice_from_a_map_does_not_list_the_map(monkeypatch):
+    script, _ = overtaken_lookup("b")
+    monkeypatch.delattr("statelatch_sidecar.engine.conditions.permitted_values")
+    assert script.propose("pick", {"id": "b"}).verdict == "review"
+
+
+def test_a_message_does_not_quote_the_result_of_a_tool_that_was_sent_a_secret():
+    script = Script(policy_from(POLICY, PROTO))
+    script.do("log_in", {"pin": "4711"}, "bad pin 4711")
+    assert script.alerts == ["It said [redacted]."]
