@@ -89,7 +89,10 @@ def _webhook(options: argparse.Namespace) -> "Webhook | None":
     from statelatch_sidecar.server.webhook import Webhook
 
     path, secret = options.alert_secret_file, variable("ALERT_SECRET")
-    secret = Path(path).read_text(encoding="utf-8-sig", errors="replace") if path else secret
+    try:
+        secret = Path(path).read_text(encoding="utf-8-sig") if path else secret
+    except UnicodeDecodeError:
+        raise Stop(f"{path} must hold the secret as UTF-8 text") from None
     if not secret.strip():
         raise Stop(
             "a webhook's alerts are signed; give --alert-secret-file or STATELATCH_ALERT_SECRET"

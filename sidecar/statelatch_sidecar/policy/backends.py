@@ -14,7 +14,7 @@ from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.model import Backend, Binding, Endpoint, EntityType
 from statelatch_sidecar.policy.problems import listing, suggest
 from statelatch_sidecar.policy.scalars import Scalar
-from statelatch_sidecar.policy.shapes import MessageShape, Shape
+from statelatch_sidecar.policy.shapes import ListShape, MessageShape, Shape
 
 BINDING_KEYS = "call reads idempotent attempts attempt_timeout fallback"
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -23,7 +23,10 @@ BODILESS = ("GET", "DELETE")
 CHECK_FIELDS = ("fingerprint", "session_id", "decision_id", "action")
 
 _HTTP_CALL = re.compile(r"(GET|POST|PUT|PATCH|DELETE) +((/([\w.~:@-]|\{\w+\})*)+)", re.ASCII)
-_OWN_HEADERS = re.compile("statelatch-.*|grpc-.*|.*-bin|idempotency-key|trace(parent|state)|host")
+_OWN_HEADERS = re.compile(
+    "statelatch-.*|idempotency-key|trace(parent|state)|grpc-.*|.*-bin"
+    "|host|connection|upgrade|te|content-(length|type)|(accept|content|transfer)-encoding"
+)
 
 
 def load_backends(node: Node, types: Catalogue) -> dict[str, Backend]:
@@ -50,7 +53,7 @@ def _backend(name: str, node: Node, types: Catalogue) -> Backend:
 
 
 def _header(node: Node) -> string.Template:
-    name, value = node.key.text().lower(), string.Template(node.text())
+    name, value = node.key.text().lower(), string.Template(node.text().strip())
     if not re.fullmatch("[a-z0-9_.-]+", name) or _OWN_HEADERS.fullmatch(name):
         node.key.fail(f"`{name}` is not a header that a policy can set")
     elif not value.is_valid():
@@ -63,8 +66,8 @@ def _header(node: Node) -> string.Template:
 def _check(node: Node, service: ServiceDescriptor | None, types: Catalogue) -> Endpoint | None:
     check = _endpoint(node, service, types)
     if check and check.request and check.response:
-        passed = check.response.fields.get("passed")
-        asked = check.request.fields
+        passed = check.response.by_json_name.get("passed")
+        asked = check.request.by_json_name
         if passed is None or passed.shape.cel_type != cel_types.BOOL:
             node.fail(f"a check answers with `bool passed`, which {check.response.cel_type} lacks")
         elif any(
@@ -154,9 +157,8 @@ class Binder:
             for field in (entity.shape.fields.values() if entity else ())
         }
         reads: dict[str, tuple[str, ...]] = {}
-        for name, field in map(
-            known.__getitem__, self.part["reads"].some_of(known, "entity field")
-        ):
+        for path in self.part["reads"].some_of(known, "entity field"):
+            name, field = known[path]
             reads[name] = (*reads.get(name, ()), field)
         return reads
 
@@ -166,7 +168,7 @@ class Binder:
         wanted = {
             name: entity.shape for name, entity in self.entities.items() if entity and name in reads
         }
-        given = {name: field.shape for name, field in request.fields.items()}
+        given = {name: field.shape for name, field in request.by_json_name.items()}
         expected = {"params": self.params, **wanted} if self.part["params"] else wanted
         if given != expected:
             fields = listing(f"{shape.cel_type} {name}" for name, shape in expected.items())
@@ -185,8 +187,6 @@ class Binder:
             if reads:
                 node.fail(f"{endpoint.verb} has no body to carry `reads`; use POST")
             for name, field in fields.items():
-                if (
-                    not isinstance(getattr(field.shape, "element", field.shape), Scalar)
-                    or field.zero == {}
-                ):
+                shape = field.shape.element if isinstance(field.shape, ListShape) else field.shape
+                if not isinstance(shape, Scalar):
                     node.fail(f"a query cannot carry the param `{name}`; use POST")

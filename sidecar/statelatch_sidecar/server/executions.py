@@ -2,11 +2,12 @@
 
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch_sidecar.domain.decision import Outcome, Settlement
-from statelatch_sidecar.domain.values import REDACTED, json_text, masked
+from statelatch_sidecar.domain.values import ALL_SECRET, REDACTED, Secrets, json_text, masked
 from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json
+from statelatch_sidecar.policy.catalogue import TEXT
 from statelatch_sidecar.policy.model import Action
-from statelatch_sidecar.policy.shapes import MessageShape, Reading
+from statelatch_sidecar.policy.shapes import MessageShape, Reading, Untyped
 from statelatch_sidecar.server import replies
 
 
@@ -42,22 +43,33 @@ def response(request: pb.ExecuteRequest, reply: Reply) -> pb.ExecuteResponse:
 def _add_result(
     message: pb.ExecuteResponse, action: Action, settlement: Settlement, text: str
 ) -> None:
-    shape, reading = action.result, Reading("result", lenient=True)
-    # Only the parsed result can be masked, so a type with secrets loses its undeclared fields.
-    secret = shape.secrets or (
-        settlement.secrets and action.secret_inputs & {"result", "result_text"}
-    )
-    secrets = settlement.secrets if action.secret_inputs else shape.secrets
-    if not secret and not isinstance(shape, MessageShape):
-        message.result_text = text
+    shape, secrets = action.result, _secrets(action, settlement)
+    # A field that the type does not declare cannot be marked, so where a secret may be, it goes.
+    declared_only = bool(secrets) or _reads_secrets(action)
+    message.result_text = REDACTED if declared_only else text
+    if () in secrets or not (declared_only or isinstance(shape, MessageShape)):
         return
+    reading = Reading("result", lenient=True)
     try:
         value = shape.read(parse_json(text, replace_unsafe=True), "", reading)
     except JsonError:
-        value = None
-    fits = value is not None and not reading.findings
-    message.result_text = (
-        text if not secret else json_text(masked(value, secrets)) if fits else REDACTED
-    )
-    if fits and (packed := replies.packed(shape, masked(value, secrets, None) or {})):
+        return
+    if reading.findings:
+        return
+    if declared_only:
+        message.result_text = json_text(masked(value, secrets))
+    if packed := replies.packed(shape, masked(value, secrets, None)):
         message.result.CopyFrom(packed)
+
+
+def _secrets(action: Action, settlement: Settlement) -> Secrets:
+    """Secret params hide nothing here: the model wrote them. It never saw what an action reads."""
+    if action.secret_inputs & {"result", "result_text"}:
+        return settlement.secrets or ALL_SECRET
+    if _reads_secrets(action) and (action.result is TEXT or isinstance(action.result, Untyped)):
+        return ALL_SECRET
+    return action.result.secrets
+
+
+def _reads_secrets(action: Action) -> bool:
+    return action.binding is not None and action.binding.reads_secrets

@@ -6,6 +6,7 @@ The ledger is the queue. All that is kept here is a cursor, which moves when an 
 import asyncio
 import base64
 import hmac
+import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,9 +19,10 @@ from statelatch_sidecar.domain.record import Kind, Record
 from statelatch_sidecar.domain.times import SECOND_US, to_datetime
 from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.ledger import pages
-from statelatch_sidecar.ledger.store import Entry, StoreError, Tip
+from statelatch_sidecar.ledger.store import Entry, Tip
+from statelatch_sidecar.runtime.backends.attempts import backoff
 from statelatch_sidecar.runtime.backends.over_http import http_client
-from statelatch_sidecar.runtime.faults import log
+from statelatch_sidecar.runtime.faults import as_call_error, log
 from statelatch_sidecar.runtime.runtime import Runtime, system_clock
 
 CURSOR_FILE = "alerts.cursor"
@@ -61,6 +63,7 @@ class _Sender:
         try:
             if not self._path.exists():
                 self._save(await reader.tip())
+                _sync(self._path.parent)
             place = await pages.from_cursor(
                 reader, self._path.read_text(encoding="ascii", errors="replace")
             )
@@ -85,8 +88,10 @@ class _Sender:
                     await self._deliver(entry, record)
                     place = Tip(entry.sequence, entry.hash)
                     await asyncio.to_thread(self._save, place)
-            except (StoreError, OSError) as error:
-                log.error("alerts wait for the store: %s", error)
+            except Exception as error:
+                # Nothing may end this task, or alerts would stop and nobody would be told.
+                why = error if isinstance(error, OSError) else as_call_error(error).cause.name
+                log.error("alerts after record %d must wait: %s", place.sequence, why)
                 await asyncio.sleep(1)
                 continue
             place = page.end
@@ -112,7 +117,7 @@ class _Sender:
         )
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(_NotAccepted),
-            wait=tenacity.wait_exponential_jitter(initial=0.2, max=60, jitter=0.2),
+            wait=backoff(longest_s=60),
             before_sleep=lambda state: log.warning(
                 "alert %d was not accepted (%s), and will be sent again",
                 header.sequence,
@@ -147,6 +152,15 @@ class _Sender:
         draft = self._path.with_suffix(".new")
         draft.write_text(pages.to_cursor(place), encoding="ascii")
         draft.replace(self._path)
+
+
+def _sync(folder: Path) -> None:
+    """Were the first cursor's file lost in a crash, the next start would pass over alerts."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _key(secret: str) -> bytes:

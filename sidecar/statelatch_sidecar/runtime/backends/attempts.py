@@ -12,6 +12,7 @@ from statelatch_sidecar.formats.strict_json import JsonError, parse_json
 from statelatch_sidecar.policy.model import Action, Binding
 from statelatch_sidecar.runtime.backends.links import Link
 from statelatch_sidecar.runtime.backends.transport import (
+    Answer,
     CallFailure,
     Declined,
     Lost,
@@ -21,8 +22,12 @@ from statelatch_sidecar.runtime.backends.transport import (
     Unsendable,
 )
 
-_BACKOFF = tenacity.wait_exponential_jitter(initial=0.1, max=5, jitter=0.1)
 _LONGEST_DETAIL = 1000
+
+
+def backoff(longest_s: float) -> tenacity.wait.wait_base:
+    """A tenth of a second, doubled each time, with jitter."""
+    return tenacity.wait_exponential(multiplier=0.1, max=longest_s) + tenacity.wait_random(0, 0.1)
 
 
 class Attempts:
@@ -48,35 +53,35 @@ class Attempts:
 
         self._in_doubt = False
         try:
-            result = await self._send(request, repeatable=self._binding.repeatable)
+            answer = await self._send(request, repeatable=self._binding.repeatable)
         except CallFailure as failure:
             healthy = None if isinstance(failure, Unsendable) else isinstance(failure, Refused)
             # A lookup has no effect to be in doubt of, so a refusal is the last word on it.
             certain = not self._in_doubt or (self._action.lookup and isinstance(failure, Refused))
-            return self._report(
-                healthy, **{"error" if certain else "unknown": self._words(failure)}
-            )
-        if isinstance(result, int):
-            return self._report(healthy=True, oversize_bytes=result)
-        if isinstance(result, Packed):
-            return self._report(healthy=False, **bounded(limits.RESULT_BYTES, packed=result))
-        return self._report(
-            True, **bounded(limits.RESULT_BYTES, result_text=self._link.scrub(result))
-        )
+            words = self._words(failure)
+            return self._report(healthy, **{"error" if certain else "unknown": words})
+        return self._report(healthy=True, **self._content(answer))
 
-    async def _send(self, request: Request, *, repeatable: bool) -> str | Packed | int:
+    def _content(self, answer: Answer) -> dict[str, Any]:
+        if isinstance(answer, int):
+            return {"oversize_bytes": answer}
+        if isinstance(answer, Packed):
+            return {"packed": answer}
+        return bounded(limits.RESULT_BYTES, result_text=self._link.scrub(answer))
+
+    async def _send(self, request: Request, *, repeatable: bool) -> Answer:
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(
                 (NeverSent, Lost, Declined) if repeatable else NeverSent
             ),
-            wait=_BACKOFF,
+            wait=backoff(longest_s=5),
             stop=tenacity.stop_after_attempt(self._binding.attempts)
             | tenacity.stop_before_delay(self._deadline - self._clock()),
             reraise=True,
         )
         return await retrying(self._attempt, request)
 
-    async def _attempt(self, request: Request) -> str | Packed | int:
+    async def _attempt(self, request: Request) -> Answer:
         timeout_s = min(
             self._deadline - self._clock(), self._binding.attempt_timeout_us / SECOND_US
         )
@@ -90,19 +95,18 @@ class Attempts:
 
     def _words(self, failure: CallFailure) -> str:
         """A backend's own text may repeat a secret that it was sent."""
-        detail = (
-            "" if self._action.has_secrets else self._link.scrub(failure.detail)[:_LONGEST_DETAIL]
-        )
-        earlier = "An earlier attempt may have arrived." * (
-            self._in_doubt and not isinstance(failure, Lost)
-        )
-        return " ".join(f"{failure} {earlier} {detail}".split())
+        words = [str(failure)]
+        if self._in_doubt and not isinstance(failure, Lost):
+            words.append("An earlier attempt may have arrived.")
+        if not self._action.has_secrets:
+            words += self._link.scrub(failure.detail)[:_LONGEST_DETAIL].split()
+        return " ".join(words)
 
     def _report(self, healthy: bool | None, **content: Any) -> Report:
         return Report(self._decision_id, executed=True, healthy=healthy, **content)
 
 
-def _passed(answer: str | Packed | int) -> bool:
+def _passed(answer: Answer) -> bool:
     try:
         value = parse_json(answer) if isinstance(answer, str) else None
     except JsonError:

@@ -22,7 +22,7 @@ from statelatch_sidecar.ledger.loading import queued
 from statelatch_sidecar.ledger.rows import Queue
 from statelatch_sidecar.policy.backends import CHECK_FIELDS
 from statelatch_sidecar.policy.model import Binding
-from statelatch_sidecar.runtime.backends.attempts import Attempts
+from statelatch_sidecar.runtime.backends.attempts import Attempts, backoff
 from statelatch_sidecar.runtime.backends.fallbacks import Earlier, Fallbacks
 from statelatch_sidecar.runtime.backends.links import Link
 from statelatch_sidecar.runtime.backends.transport import Request
@@ -188,7 +188,7 @@ class Executor:
             retry=tenacity.retry_if_exception(
                 lambda e: isinstance(e, CallError) and e.cause in _PASSING
             ),
-            wait=tenacity.wait_exponential_jitter(initial=0.1, max=2, jitter=0.1),
+            wait=backoff(longest_s=2),
             stop=lambda state: self._stopping or (state.seconds_since_start or 0) > 60,
             reraise=True,
         )

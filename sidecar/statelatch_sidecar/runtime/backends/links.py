@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from urllib.parse import urlsplit
 
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.values import REDACTED
@@ -37,19 +36,32 @@ class Link:
         address = values[backend.address_variable]
         try:
             self.transport = _transport(backend, address)
-            url = urlsplit(address)
-            private = {*values.values(), url.netloc, url.password or ""}
         except ValueError as error:
             raise StartError(f"{backend.address_variable} must be {error}") from None
-        self._private = sorted(
-            (p for p in private if len(p) >= _SHORTEST_SECRET), key=len, reverse=True
-        )
+
+        # A host's name that is a plain word, such as `inventory`, may be a result's own word too.
+        authority = address.split("://")[-1].split("/")[0]
+        places = [place for place in (address, authority) if re.search("[.:]", place)]
+        private = [*places, *(values[name] for name in in_headers)]
+        self._private = [
+            re.compile("".join(map(_spellings, value)))
+            for value in sorted(private, key=len, reverse=True)
+            if len(value) >= _SHORTEST_SECRET
+        ]
 
     def scrub(self, text: str) -> str:
         """A backend may quote its own address or the token that it was sent."""
         for private in self._private:
-            text = text.replace(private, REDACTED)
+            text = private.sub(REDACTED, text)
         return text
+
+
+def _spellings(character: str) -> str:
+    """A pattern for a character as it is, and as JSON or a URL escapes it."""
+    if character.isalnum():
+        return character
+    code = ord(character)
+    return rf"(?:\\?{re.escape(character)}|(?i:\\u{code:04x}|%{code:02x}))"
 
 
 def _transport(backend: Backend, address: str) -> Transport:

@@ -8,10 +8,11 @@ from google.protobuf.message import DecodeError
 from grpc import ChannelConnectivity, StatusCode
 
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.commands import Packed
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.policy.shapes import ShapeError
 from statelatch_sidecar.runtime.backends.transport import (
+    UNREADABLE,
+    Answer,
     CallFailure,
     Declined,
     Lost,
@@ -60,7 +61,7 @@ class GrpcTransport:
         else:
             self._channel = grpc.aio.insecure_channel(address, _OPTIONS)
 
-    async def send(self, request: Request, timeout_s: float) -> str | Packed | int:
+    async def send(self, request: Request, timeout_s: float) -> Answer:
         endpoint, loop = request.endpoint, asyncio.get_running_loop()
         assert endpoint.request and endpoint.response
         members = {"params": request.params, **request.facts} if endpoint.wraps else request.params
@@ -78,24 +79,22 @@ class GrpcTransport:
             failure = _FAILURES.get(error.code(), Lost)
             raise failure(f"The call ended with {error.code().name}.", detail) from None
         try:
-            return json_text(
-                endpoint.response.json(endpoint.response.message_class.FromString(data))
-            )
+            message = endpoint.response.message_class.FromString(data)
+            return json_text(endpoint.response.json(message))
         except (DecodeError, ShapeError):
-            return Packed(endpoint.response.cel_type.name, data)
+            return UNREADABLE
 
     async def close(self) -> None:
         await self._channel.close()
 
     async def _connect(self, deadline: float) -> None:
         """UNAVAILABLE does not tell whether a call left. Not sending until connected does."""
+        now = asyncio.get_running_loop().time
         try:
             async with asyncio.timeout_at(deadline) as limit:
                 while (state := self._channel.get_state(True)) is not ChannelConnectivity.READY:
                     if state is ChannelConnectivity.TRANSIENT_FAILURE:
-                        limit.reschedule(
-                            min(deadline, asyncio.get_running_loop().time() + _REDIAL_S)
-                        )
+                        limit.reschedule(min(deadline, now() + _REDIAL_S))
                     await self._channel.wait_for_state_change(state)
         except TimeoutError:
             raise NeverSent("The backend could not be reached.") from None

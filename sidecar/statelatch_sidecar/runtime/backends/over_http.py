@@ -8,10 +8,11 @@ from urllib.parse import quote
 import httpx
 
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.commands import Packed
 from statelatch_sidecar.domain.values import Json, encode, json_text
 from statelatch_sidecar.policy.backends import BODILESS, PLACEHOLDER
 from statelatch_sidecar.runtime.backends.transport import (
+    UNREADABLE,
+    Answer,
     CallFailure,
     Declined,
     Lost,
@@ -28,9 +29,11 @@ def http_client(url: str) -> httpx.AsyncClient:
     """A client that goes to this address and no other: no redirect, no proxy, no cookie."""
     try:
         base = httpx.URL(url)
-    except httpx.InvalidURL:
-        base = httpx.URL()
-    if base.scheme not in ("http", "https") or not base.host:
+        fit = base.scheme in ("http", "https") and base.host and 0 <= (base.port or 0) < 2**16
+    except (httpx.InvalidURL, ValueError):
+        # Their texts quote the URL.
+        fit = False
+    if not fit:
         raise ValueError("a URL that starts with http:// or https://")
     # A connection that the server has just closed would turn a call into an unknown outcome.
     pool = httpx.Limits(max_connections=256, keepalive_expiry=1)
@@ -45,10 +48,10 @@ class HttpTransport:
     def __init__(self, address: str) -> None:
         self._client = http_client(address)
         self._base = address.rstrip("/")
-        if "?" in address or "#" in address:
-            raise ValueError("a URL without a query")
+        if "?" in address or "#" in address or httpx.URL(address).userinfo:
+            raise ValueError("a URL without a query or a password; send a secret in `headers`")
 
-    async def send(self, request: Request, timeout_s: float) -> str | Packed | int:
+    async def send(self, request: Request, timeout_s: float) -> Answer:
         sent = False
 
         async def trace(event: str, _details: Any) -> None:
@@ -70,11 +73,12 @@ class HttpTransport:
                 "No answer came in time." if timed_out else "The connection broke."
             ) from None
 
-        text = body.decode(errors="replace")
+        compressed = response.headers.get("content-encoding", "identity").lower() != "identity"
+        status, text = response.status_code, "" if compressed else body.decode(errors="replace")
         if not response.is_success:
-            raise _failure(response.status_code)(
-                f"The call ended with HTTP {response.status_code}.", text
-            )
+            raise _failure(status)(f"The call ended with HTTP {status}.", text)
+        if compressed:
+            return UNREADABLE
         return len(body) if len(body) > limits.RESULT_BYTES else text
 
     async def close(self) -> None:
@@ -102,9 +106,12 @@ class HttpTransport:
 
 
 async def _read(response: httpx.Response) -> bytes:
-    """The body, or enough of it to know that it is past the limit."""
+    """The body, or enough of it to know that it is past the limit.
+
+    It is never decompressed: none was asked for, and one chunk can grow to gigabytes.
+    """
     body = bytearray()
-    async for chunk in response.aiter_bytes():
+    async for chunk in response.aiter_raw():
         body += chunk
         if len(body) > limits.RESULT_BYTES:
             break

@@ -1,11 +1,16 @@
 """One attempt to reach a backend, and what is known when it fails."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 from statelatch_sidecar.domain.commands import Packed
 from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.policy.model import Endpoint
+
+# The result as text, `UNREADABLE`, or the size of a result that is too large.
+Answer: TypeAlias = str | Packed | int
+# It fits no action's type. The bytes are not kept, because a secret in them could not be found.
+UNREADABLE = Packed("unreadable", b"")
 
 
 class CallFailure(Exception):
@@ -45,10 +50,7 @@ class Request(NamedTuple):
 
 
 class Transport(Protocol):
-    async def send(self, request: Request, timeout_s: float) -> str | Packed | int:
-        """The result as text; as it came, if it cannot be read; or its size, if that is too large.
-
-        Raises `CallFailure`, and nothing else but a cancellation.
-        """
+    async def send(self, request: Request, timeout_s: float) -> Answer:
+        """Raises `CallFailure`, and nothing else but a cancellation."""
 
     async def close(self) -> None: ...

@@ -1,0 +1,155 @@
+"""Addresses, tokens and marked fields stay where they belong, and params stay data."""
+
+import datetime
+import ipaddress
+import json
+import ssl
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+import grpc
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from statelatch_sidecar.runtime.backends.links import Link
+from tests.backends.bank import PROTO, TOKEN, execution, hosting, outcome, policy_for, yaml_for
+from tests.backends.fakes import GrpcFake, HttpFake, Reply
+from tests.server.calls import event, opening
+from tests.support.policies import policy_from, write_policy
+from tests.support.sidecars import spawned
+
+only_http = pytest.mark.parametrize("backend", ["http"], indirect=True)
+
+IN_URL = """
+backends: {bank: {address: $BANK}}
+entities: {account: {type: t.Account}}
+initial: open
+states: {open: {actions: [look, text]}}
+actions:
+  look: {lookup: true, backend: bank, call: "GET /items/{key}/stock", params: t.Find}
+  text: {backend: bank, call: POST /text, params: t.Pay, reads: [account.phone]}
+"""
+
+
+def stored(data):
+    return b"".join(path.read_bytes() for path in data.iterdir()).decode("latin-1")
+
+
+async def test_an_echoed_address_or_token_reaches_nobody(backend, data, caplog):
+    echo = f"{backend.address} {backend.authority} {TOKEN} {quote(TOKEN, safe='')}"
+    escaped = json.dumps({"note": echo}).replace("/", r"\/").replace("=", r"\u003d").encode()
+    backend.will(
+        Reply({"note": echo}),
+        Reply(echo.encode(), backend.refusal),
+        Reply(escaped),
+        Reply(b"\xff" + echo.encode()),
+    )
+    async with hosting(backend, data) as host:
+        responses = [await host.look() for _ in range(4)]
+    assert "[redacted]" in responses[0].result_text and "[redacted]" in responses[1].error
+    for text in (str(responses), stored(data)):
+        assert "t0p" not in text and backend.authority not in text
+    assert "t0p" not in caplog.text
+
+
+async def test_a_host_named_by_a_plain_word_garbles_no_result():
+    environment = {"BANK": "http://inventory", "TOKEN": TOKEN}
+    link = Link(policy_for("http").backends["bank"], environment)
+    assert link.scrub('{"inventory": 3}') == '{"inventory": 3}'
+    assert link.scrub("see http://inventory/a") == "see [redacted]/a"
+    await link.transport.close()
+
+
+async def test_a_marked_field_of_a_result_is_masked(host, backend):
+    backend.will(Reply({"brand": "visa", "number": "4111", "again": "4111"}))
+    response = await host.look("show")
+    assert json.loads(response.result_text) == {"brand": "visa", "number": "[redacted]"}
+    assert b"visa" in response.result.value and b"4111" not in response.result.value
+
+
+async def test_a_secret_that_a_backend_reads_does_not_come_back(host, backend):
+    await host.agent.SendEvent(event("introduced"))
+    backend.will(Reply({"paid": 5, "to": "555-0100"}), Reply(b"bad 555-0100", backend.refusal))
+    sent, refused = await host.execute("text"), await host.execute("text")
+    assert backend.calls[0].body["account"] == {"phone": "555-0100"}
+    assert json.loads(sent.result_text)["paid"] == 5 and outcome(refused) == "failed"
+    assert "555-0100" not in f"{sent} {refused}"
+
+
+@only_http
+async def test_an_untyped_result_is_withheld_if_a_secret_was_read(backend, data):
+    async with hosting(backend, data, policy_from(IN_URL, PROTO)) as host:
+        assert (await host.execute("text")).result_text == "[redacted]"
+
+
+@only_http
+async def test_params_stay_data_in_a_url(backend, data):
+    keys = ["a/b", "//x", "a?b=c", "a#b", "%2e%2e", "100%", "订单 é", "a\r\nx: y", "{key}", "..;"]
+    async with hosting(backend, data, policy_from(IN_URL, PROTO)) as host:
+        for key in keys:
+            await host.execute("look", {"key": key, "tags": [key, "&key=x"]})
+    for key, call in zip(keys, backend.calls, strict=True):
+        url = urlsplit(call.target)
+        assert list(map(unquote, url.path.split("/"))) == ["", "items", key, "stock"]
+        assert parse_qsl(url.query) == [("tags", key), ("tags", "&key=x")]
+
+
+@only_http
+async def test_a_param_that_would_change_the_path_is_not_sent(backend, data):
+    async with hosting(backend, data, policy_from(IN_URL, PROTO)) as host:
+        for key in ["", ".", "..", "../admin", "a\\..\\b", "x" * 100_000]:
+            assert outcome(await host.look(key=key)) == "failed"
+        assert not backend.calls
+        assert outcome(await host.look()) == "succeeded"
+
+
+@only_http
+async def test_no_redirect_is_followed_and_no_cookie_kept(host, backend):
+    with HttpFake().running() as elsewhere:
+        backend.will(
+            Reply(status=307, headers={"location": elsewhere.address, "set-cookie": "a=b"})
+        )
+        await host.look()
+    assert not elsewhere.calls
+    assert "cookie" not in backend.calls[1].headers
+
+
+def self_signed():
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    name, day = x509.Name.from_rfc4514_string("CN=bank"), datetime.timedelta(days=1)
+    loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    certificate = builder.add_extension(loopback, critical=False).sign(key, hashes.SHA256())
+    pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    return key.private_bytes(pem, form, serialization.NoEncryption()), certificate.public_bytes(pem)
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_tls_reaches_only_a_grpc_backend_that_is_trusted(tmp_path, data, trusted):
+    own, roots = self_signed(), tmp_path / "roots.pem"
+    roots.write_bytes((own if trusted else self_signed())[1])
+    path = write_policy(tmp_path / "policy", yaml_for("grpc"), PROTO)
+    service = policy_for("grpc").backends["bank"].service
+    with GrpcFake().running(service, grpc.ssl_server_credentials([own])) as backend:
+        env = {"BANK": f"tls://{backend.address}", "TOKEN": TOKEN}
+        with spawned(path, data, env={**env, "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH": roots}) as sidecar:
+            sidecar.agent.OpenSession(opening())
+            response = sidecar.agent.Execute(execution("pay" if trusted else "hasty_pay"))
+    assert (outcome(response), len(backend.calls)) == (
+        ("succeeded", 1) if trusted else ("failed", 0)
+    )
+    assert backend.authority not in sidecar.log.read_text()
+
+
+@pytest.mark.parametrize(("trusted", "expected"), [(True, "succeeded"), (False, "failed")])
+async def test_https_reaches_only_a_trusted_backend(tmp_path, data, monkeypatch, trusted, expected):
+    own, tls = self_signed(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    (tmp_path / "own.pem").write_bytes(b"".join(own))
+    (tmp_path / "roots.pem").write_bytes((own if trusted else self_signed())[1])
+    tls.load_cert_chain(tmp_path / "own.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "roots.pem"))
+    with HttpFake().running(tls) as backend:
+        async with hosting(backend, data) as host:
+            assert outcome(await host.execute()) == expected
+    assert len(backend.calls) == trusted
