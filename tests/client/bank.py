@@ -1,10 +1,13 @@
 """The policy that the client's tests run under, and a tool that remembers its grants."""
 
+import time
+
+from statelatch.v1.review_service_pb2 import ListReviewsRequest, ResolveReviewRequest
 from tests.support.policies import policy_from
 
 YAML = """
 entities:
-  account: {type: t.Account}
+  account: {type: t.Account, writers: {nickname: [host], branch: [host]}}
 initial: open
 states:
   open: {actions: [pay, note]}
@@ -32,11 +35,12 @@ events:
       - set: {account.note: data.text}
 """
 PROTO = """
-message Account { int64 paid_cents = 1; string note = 2; }
+message Account { int64 paid_cents = 1; string note = 2; string nickname = 3; int64 branch = 4; }
 message Pay { string payee = 1; int64 cents = 2; }
 message Receipt { int64 cents = 1; }
 """
 RENT = {"payee": "landlord", "cents": 500}
+RISKY = {"risk": {"fraud": 0.9}}
 
 _pay = policy_from(YAML, PROTO).actions["pay"]
 Pay, Receipt = _pay.params.message_class, _pay.result.message_class
@@ -52,6 +56,20 @@ class Teller:
         self.grants.append(grant)
         self.meanwhile()
         return {"cents": grant.params["cents"]}
+
+
+def answer(sidecar, session_id, *, approve=True):
+    """Answer the session's review as soon as it has one."""
+    wanted = ListReviewsRequest(session_id=session_id)
+    for _ in range(1000):
+        for review in sidecar.review.ListReviews(wanted, metadata=sidecar.admin).reviews:
+            request = ResolveReviewRequest(
+                request_id="answer", decision_id=review.decision_id, approve=approve
+            )
+            sidecar.review.ResolveReview(request, metadata=sidecar.admin)
+            return review.decision_id
+        time.sleep(0.02)
+    raise AssertionError("no review came")
 
 
 def raising(error):

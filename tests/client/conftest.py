@@ -78,6 +78,13 @@ def connect(request):
 
 
 @pytest.fixture
+def meanwhile():
+    """Starts a function on another thread, and gives its future."""
+    with ThreadPoolExecutor(4) as threads:
+        yield threads.submit
+
+
+@pytest.fixture
 def session_id():
     return uuid.uuid4().hex
 

@@ -50,7 +50,7 @@ def test_events_and_user_messages(session, account):
     assert session.send_event("deposit", Receipt(cents=10)).verdict == "allow"
     assert session.send_event("deposit").reason == "INVALID_DATA"
     assert session.user_message("是的").verdict == "allow"
-    assert account() == {"paid_cents": -11, "note": "是的"}
+    assert (account()["paid_cents"], account()["note"]) == (-11, "是的")
 
 
 def test_a_session_is_opened_read_and_closed(client, session_id):

@@ -6,7 +6,8 @@
 from statelatch._asyncio import AsyncClient, AsyncSession
 from statelatch._blocking import Client, Session
 from statelatch._decisions import Decision, Grant
-from statelatch._errors import NoEffect, ReportError, SidecarError
+from statelatch._errors import FieldConflict, NoEffect, ReportError, SidecarError
+from statelatch._executing import Execution
 from statelatch._running import Result
 
 __all__ = [
@@ -14,6 +15,8 @@ __all__ = [
     "AsyncSession",
     "Client",
     "Decision",
+    "Execution",
+    "FieldConflict",
     "Grant",
     "NoEffect",
     "ReportError",

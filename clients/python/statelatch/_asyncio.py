@@ -1,13 +1,16 @@
 """The client for asyncio. Its session also does the work of the blocking one."""
 
-import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 from statelatch import _decisions as decisions
+from statelatch import _executing as executing
+from statelatch import _fields
 from statelatch import _payloads as payloads
 from statelatch import _running as running
+from statelatch import _waiting as waiting
 from statelatch._decisions import Decision, Grant
+from statelatch._executing import Execution
 from statelatch._links import AsyncLink, Link
 from statelatch._payloads import Payload
 from statelatch._running import Result
@@ -20,13 +23,15 @@ Tool: TypeAlias = Callable[[Grant], T]
 
 
 class Options(TypedDict, total=False):
-    """What may go with a proposal; `ProposeRequest` describes each."""
+    """What may go with a proposal; `ProposeRequest` describes all but `wait_s`."""
 
     request_id: str | None
     turn_id: str | None
     confidence: float | None
     risk: Mapping[str, float] | None
     expected_fingerprint: str | None
+    # How long to wait for a person's answer, if the verdict is a review.
+    wait_s: float
 
 
 class AsyncClient:
@@ -57,6 +62,24 @@ class AsyncClient:
         """A decision as it now stands. It carries no grant, which may have been run already."""
         return await get_decision(self._link, decision_id)
 
+    @overload
+    async def resume(
+        self, decision_id: str, tool: Tool[Awaitable[T]], *, wait_s: float = 0
+    ) -> Result[T]: ...
+    @overload
+    async def resume(self, decision_id: str, tool: Tool[T], *, wait_s: float = 0) -> Result[T]: ...
+    async def resume(self, decision_id: str, tool: Tool[Any], *, wait_s: float = 0) -> Result[Any]:
+        """Go on with a `run` that ended in a review. Of all who do, only one runs its tool."""
+        return await resume(self._link, decision_id, tool, wait_s)
+
+    async def resume_execution(self, decision_id: str, *, wait_s: float = 0) -> Execution:
+        """Go on with an `execute` that ended in a review. All who do get the one outcome."""
+        return await executing.resume(self._link, decision_id, wait_s)
+
+    async def withdraw(self, decision_id: str) -> Decision:
+        """End a review, or an approval that nobody has claimed."""
+        return await withdraw(self._link, decision_id)
+
 
 class AsyncSession:
     """One conversation or task. `AsyncClient.open_session` makes it."""
@@ -77,7 +100,7 @@ class AsyncSession:
         self, action: str, params: Payload, tool: Tool[Any], **options: Unpack[Options]
     ) -> Result[Any]:
         """Propose an action and, if it is granted, call `tool(grant)` and report the outcome."""
-        _check_tool(tool)
+        running.check_tool(tool)
         decision = await self.propose(action, params, **options)
         return await running.run(self._link, decision, tool)
 
@@ -93,9 +116,21 @@ class AsyncSession:
         self, model_output: str, tool: Tool[Any], **options: Unpack[Options]
     ) -> Result[Any]:
         """As `run`, for a model's raw output. `grant.action` tells the tool what to do."""
-        _check_tool(tool)
+        running.check_tool(tool)
         decision = await self.propose_output(model_output, **options)
         return await running.run(self._link, decision, tool)
+
+    async def execute(
+        self, action: str, params: Payload = None, **options: Unpack[Options]
+    ) -> Execution:
+        """Propose an action that is bound to a backend, for the sidecar to run."""
+        request = pb.ExecuteRequest(call=payloads.call(action, params))
+        return await executing.execute(self._link, request, self._complete(request, options))
+
+    async def execute_output(self, model_output: str, **options: Unpack[Options]) -> Execution:
+        """As `execute`, for a model's raw output."""
+        request = pb.ExecuteRequest(model_output=payloads.sendable(model_output))
+        return await executing.execute(self._link, request, self._complete(request, options))
 
     async def propose(
         self,
@@ -147,7 +182,7 @@ class AsyncSession:
         """Supply a fact that the model cannot. The verdict is an allow when it was applied."""
         request = payloads.event(event, data)
         request.session_id = self.session_id
-        request.request_id = _new_id() if request_id is None else request_id
+        request.request_id = payloads.new_id() if request_id is None else request_id
         request.entity_view = ENTITY_VIEW_NONE
         reply: pb.SendEventResponse = await self._link.call("SendEvent", request)
         return decisions.without_grant(reply.decision)
@@ -155,6 +190,28 @@ class AsyncSession:
     async def user_message(self, text: str, *, request_id: str | None = None) -> Decision:
         """Tell the sidecar what the user said."""
         return await self.send_event("user_message", {"text": text}, request_id=request_id)
+
+    async def set_fields(
+        self,
+        entity: str,
+        fields: Mapping[str, Any],
+        *,
+        versions: Mapping[str, int] | None = None,
+        request_id: str | None = None,
+    ) -> session_pb2.Entity:
+        """Replace top-level fields, or raise `FieldConflict` if one is not at its version.
+
+        `versions` are the entity's `field_versions` as last read. A field that they leave out is
+        expected never to have changed.
+        """
+        request = pb.SetFieldsRequest(
+            session_id=self.session_id,
+            request_id=payloads.new_id() if request_id is None else request_id,
+            entity=entity,
+            fields_json=payloads.as_text(fields),
+            expected_versions=versions,
+        )
+        return await _fields.write(self._link, request)
 
     async def get(self, *, packed: bool = False, reveal: bool = False) -> session_pb2.Session:
         """The session as it now stands, with its entities as JSON and, if `packed`, as messages."""
@@ -169,16 +226,24 @@ class AsyncSession:
         await self._link.call("CloseSession", request)
 
     async def _decide(self, request: pb.ProposeRequest, options: Options) -> Decision:
-        if unknown := options.keys() - Options.__optional_keys__:
-            raise TypeError(f"a proposal has no option `{min(unknown)}`")
-        request.MergeFrom(pb.ProposeRequest(session_id=self.session_id, **options))  # type: ignore[arg-type]
-        own_request_id = options.get("request_id") is None
-        if own_request_id:
-            request.request_id = _new_id()
+        wait_s = self._complete(request, options)
         reply: pb.ProposeResponse = await self._link.call("Propose", request)
         if request.validate_only:
             return decisions.without_grant(reply.decision)
+        if waiting.is_worth_claiming(reply.decision, wait_s):
+            return await waiting.claim(self._link, reply.decision.decision_id, wait_s)
+        own_request_id = options.get("request_id") is None
         return decisions.on_proposal(reply.decision, own_request_id=own_request_id)
+
+    def _complete(self, request: pb.ProposeRequest | pb.ExecuteRequest, options: Options) -> float:
+        """Add the session and the options to a proposal. Returns `wait_s`."""
+        if unknown := options.keys() - Options.__optional_keys__:
+            raise TypeError(f"a proposal has no option `{min(unknown)}`")
+        sent: dict[str, Any] = {name: value for name, value in options.items() if name != "wait_s"}
+        if sent.get("request_id") is None:
+            sent["request_id"] = payloads.new_id()
+        request.MergeFrom(type(request)(session_id=self.session_id, **sent))  # type: ignore[arg-type]
+        return waiting.check(options.get("wait_s", 0))
 
 
 async def open_session(
@@ -197,11 +262,12 @@ async def get_decision(link: Link, decision_id: str) -> Decision:
     return decisions.without_grant(reply.decision)
 
 
-def _new_id() -> str:
-    return uuid.uuid4().hex
+async def resume(link: Link, decision_id: str, tool: Tool[Any], wait_s: float) -> Result[Any]:
+    running.check_tool(tool)
+    return await running.run(link, await waiting.claim(link, decision_id, wait_s), tool)
 
 
-def _check_tool(tool: object) -> None:
-    """Found after the grant, this mistake would hold the session."""
-    if not callable(tool):
-        raise TypeError(f"the tool must be a function of the grant, not a {type(tool).__name__}")
+async def withdraw(link: Link, decision_id: str) -> Decision:
+    request = pb.WithdrawRequest(decision_id=decision_id)
+    reply: pb.WithdrawResponse = await link.call("Withdraw", request)
+    return decisions.without_grant(reply.decision)

@@ -5,8 +5,18 @@ import inspect
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
-from statelatch._asyncio import AsyncSession, Options, Tool, get_decision, open_session
+from statelatch import _executing as executing
+from statelatch._asyncio import (
+    AsyncSession,
+    Options,
+    Tool,
+    get_decision,
+    open_session,
+    resume,
+    withdraw,
+)
 from statelatch._decisions import Decision
+from statelatch._executing import Execution
 from statelatch._links import ASYNC_TOOL, BlockingLink, finish
 from statelatch._payloads import Payload
 from statelatch._running import Result
@@ -20,7 +30,8 @@ class Client:
 
     `address` is `HOST:PORT` or `unix:PATH`: by default $STATELATCH_SIDECAR, or 127.0.0.1:7433.
     `token` is by default the text of the file $STATELATCH_TOKEN_FILE; a local agent needs none.
-    `timeout_s` bounds each call to the sidecar, with its retries. It does not bound a tool.
+    `timeout_s` bounds each call to the sidecar, with its retries. It does not bound a tool, a
+    backend or a wait for a person.
     """
 
     def __init__(
@@ -47,6 +58,19 @@ class Client:
     def get_decision(self, decision_id: str) -> Decision:
         """A decision as it now stands. It carries no grant, which may have been run already."""
         return finish(get_decision(self._link, decision_id))
+
+    def resume(self, decision_id: str, tool: Tool[T], *, wait_s: float = 0) -> Result[T]:
+        """Go on with a `run` that ended in a review. Of all who do, only one runs its tool."""
+        _check_blocks(tool)
+        return finish(resume(self._link, decision_id, tool, wait_s))
+
+    def resume_execution(self, decision_id: str, *, wait_s: float = 0) -> Execution:
+        """Go on with an `execute` that ended in a review. All who do get the one outcome."""
+        return finish(executing.resume(self._link, decision_id, wait_s))
+
+    def withdraw(self, decision_id: str) -> Decision:
+        """End a review, or an approval that nobody has claimed."""
+        return finish(withdraw(self._link, decision_id))
 
 
 def _blocking(
@@ -78,6 +102,8 @@ class Session:
         _check_blocks(tool)
         return finish(self._session.run_output(model_output, tool, **options))
 
+    execute = _blocking(AsyncSession.execute)
+    execute_output = _blocking(AsyncSession.execute_output)
     propose = _blocking(AsyncSession.propose)
     propose_output = _blocking(AsyncSession.propose_output)
     report = _blocking(AsyncSession.report)
@@ -85,6 +111,7 @@ class Session:
     report_unknown = _blocking(AsyncSession.report_unknown)
     send_event = _blocking(AsyncSession.send_event)
     user_message = _blocking(AsyncSession.user_message)
+    set_fields = _blocking(AsyncSession.set_fields)
     get = _blocking(AsyncSession.get)
     close = _blocking(AsyncSession.close)
 

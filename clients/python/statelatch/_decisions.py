@@ -48,6 +48,7 @@ class Decision:
     """The verdict on a proposal or an event. Run an action only when `grant` is set."""
 
     decision_id: str
+    session_id: str
     action: str
     verdict: Verdict
     # A `Reason` without its prefix, such as `GUARD_FAILED`. Empty on an allow.
@@ -73,6 +74,7 @@ def without_grant(reply: pb.Decision) -> Decision:
     verdict = _VERDICTS.get(reply.verdict, "deny")
     return Decision(
         decision_id=reply.decision_id,
+        session_id=reply.session_id,
         action=reply.action,
         verdict=verdict,
         reason=_REASONS.get(reply.reason, ""),
@@ -89,15 +91,19 @@ def without_grant(reply: pb.Decision) -> Decision:
 
 
 def on_proposal(reply: pb.Decision, *, own_request_id: bool) -> Decision:
-    """The decision, with its grant when nobody can have run that yet.
-
-    A request id made for this one call is known to nobody else, so its duplicate is the call's own
-    retry after a lost reply. The caller's id may have been answered, and run, anywhere.
+    """A request id made for this one call is known to nobody else, so its duplicate is the call's
+    own retry after a lost reply. The caller's id may have been answered, and run, anywhere. The
+    grant of an approved review belongs to whoever claimed it.
     """
+    return with_grant(reply, own=own_request_id and not reply.approved)
+
+
+def with_grant(reply: pb.Decision, *, own: bool) -> Decision:
+    """The decision, with its grant when that is new, or is `own`: given to this call alone."""
     decision = without_grant(reply)
     if decision.verdict != "allow":
         return decision
-    if reply.HasField("grant") and (own_request_id or not reply.duplicate):
+    if reply.HasField("grant") and (own or not reply.duplicate):
         return replace(decision, grant=_grant(reply), duplicate=False)
     if reply.duplicate:
         outcome = f"Its outcome: {decision.outcome or 'not reported yet'}."

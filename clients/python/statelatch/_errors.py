@@ -27,6 +27,16 @@ class SidecarError(Exception):
         return str(self.args[0])
 
 
+class FieldConflict(SidecarError):
+    """Nothing was written, because `field` has changed since it was read, to `version`."""
+
+    def __init__(self, message: str, field: str, version: int) -> None:
+        super().__init__(message, grpc.StatusCode.ABORTED, "FIELD_CONFLICT")
+        # Copying and pickling call the class with these.
+        self.args = (message, field, version)
+        self.field, self.version = field, version
+
+
 class ReportError(Exception):
     """The tool ran, but its outcome may not have reached the sidecar. Do not run it again.
 

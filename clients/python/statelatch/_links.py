@@ -11,6 +11,7 @@ import random
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -24,6 +25,7 @@ T = TypeVar("T")
 
 _DEFAULT_ADDRESS = "127.0.0.1:7433"
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 1.0
+_LONGEST_WAIT_S = 3600
 _NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 _OPTIONS = (
     # `https_proxy` is there for the agent's own traffic, and must not carry grants and tokens.
@@ -31,6 +33,9 @@ _OPTIONS = (
     # By default gRPC waits up to two minutes before it dials a restarted sidecar.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # A wait is long, and `Execute` has no deadline, so pings find a sidecar that has vanished.
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
     # A session's entities can add up to more than the default of 4 MiB.
     ("grpc.max_receive_message_length", -1),
 )
@@ -45,22 +50,35 @@ class Link(ABC):
         self._metadata = _authorization(token)
         self._timeout_s = timeout_s
 
-    async def call(self, method: str, request: Message) -> Any:
-        """Every call is safe to repeat, so the same request goes again until the deadline."""
-        deadline = time.monotonic() + self._timeout_s
+    async def call(self, method: str, request: Any, *, wait_until: float | None = None) -> Any:
+        """Every call is safe to repeat, so the same request goes again until the deadline.
+
+        With `wait_until`, the sidecar is asked to wait so long for a person, and the timeout runs
+        from then. `Execute` is bounded by its action's own timeout, which only the sidecar knows,
+        so only its retries have a deadline.
+        """
+        bounded = method != "Execute"
+        # While a request queues for a connection, its `wait` goes out of date.
+        may_queue = bounded and wait_until is None
+        deadline = (wait_until or time.monotonic()) + self._timeout_s
         pause_s = _FIRST_PAUSE_S
         failure: SidecarError | None = None
         while True:
+            if wait_until is not None:
+                wait_s = min(max(wait_until - time.monotonic(), 0), _LONGEST_WAIT_S)
+                request.wait.FromTimedelta(timedelta(seconds=wait_s))
             try:
-                # The first attempt fails at once and so learns why; the rest wait for a connection.
+                # The first attempt fails at once and so learns why; the rest may queue.
                 return await self._send(
                     method,
                     request,
-                    timeout=deadline - time.monotonic(),
+                    timeout=deadline - time.monotonic() if bounded else None,
                     metadata=self._metadata,
-                    wait_for_ready=failure is not None,
+                    wait_for_ready=may_queue and failure is not None,
                 )
             except grpc.RpcError as error:
+                if not (bounded or failure):
+                    deadline = max(deadline, time.monotonic() + self._timeout_s)
                 if not failure or error.code() is not grpc.StatusCode.DEADLINE_EXCEEDED:
                     failure = self._failure(method, error)
             passing = failure.code is grpc.StatusCode.UNAVAILABLE or failure.reason == "OVERLOADED"

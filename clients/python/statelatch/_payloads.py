@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import date, time
 from decimal import Decimal
 from typing import Any, TypeAlias
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from google.protobuf import any_pb2, text_format
 from google.protobuf.message import Message
@@ -19,6 +19,10 @@ Payload: TypeAlias = Mapping[str, Any] | Message | str | None
 # Over the 1 MiB that the sidecar keeps of a report, and under the 4 MiB that it receives. A longer
 # text is thus recorded as too long, where gRPC would refuse it and leave the outcome unknown.
 _REPORT_BYTES = 3 * 1024 * 1024
+
+
+def new_id() -> str:
+    return uuid4().hex
 
 
 def call(action: str, params: Payload) -> pb.Call:

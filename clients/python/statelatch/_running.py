@@ -43,6 +43,12 @@ class Result(Generic[T]):
         return self.report.session.HasField("hold") if self.report else self.decision.held
 
 
+def check_tool(tool: object) -> None:
+    """Found after the grant, this mistake would hold the session."""
+    if not callable(tool):
+        raise TypeError(f"the tool must be a function of the grant, not a {type(tool).__name__}")
+
+
 async def run(link: Link, decision: Decision, tool: Callable[[Grant], object]) -> Result[Any]:
     grant = decision.grant
     if grant is None:

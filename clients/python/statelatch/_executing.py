@@ -1,0 +1,78 @@
+"""Actions that the sidecar runs itself."""
+
+from dataclasses import dataclass, field
+from datetime import UTC
+
+from statelatch import _decisions as decisions
+from statelatch import _waiting as waiting
+from statelatch._decisions import Decision, Outcome
+from statelatch._errors import SidecarError
+from statelatch._links import Link
+from statelatch.v1 import agent_service_pb2 as pb
+from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
+
+
+@dataclass(frozen=True)
+class Execution:
+    """What came of a proposal, and of its backend's call if the sidecar made one."""
+
+    decision: Decision
+    # Ready to hand to the model: why the action did not run, how it failed, or what it returned.
+    message: str
+    reply: pb.ExecuteResponse = field(repr=False)
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """None when the action did not run."""
+        return self.decision.outcome
+
+    @property
+    def text(self) -> str | None:
+        """What the backend returned, masked. None unless the action succeeded."""
+        return self.reply.result_text if self.outcome == "succeeded" else None
+
+    @property
+    def stale(self) -> bool:
+        """The backend could not answer, and `text` is an earlier result."""
+        return self.reply.stale
+
+    @property
+    def held(self) -> bool:
+        """The session waits for a person: stop, and tell the user."""
+        return self.reply.session.HasField("hold")
+
+
+async def execute(link: Link, request: pb.ExecuteRequest, wait_s: float) -> Execution:
+    request.entity_view = ENTITY_VIEW_NONE
+    try:
+        reply: pb.ExecuteResponse = await link.call("Execute", request)
+    except SidecarError as error:
+        again = f"request_id={request.request_id!r}"
+        error.add_note(f"To learn whether the action ran, repeat the call with {again}.")
+        raise
+    if waiting.is_worth_claiming(reply.decision, wait_s):
+        return await resume(link, reply.decision.decision_id, wait_s)
+    return _execution(reply)
+
+
+async def resume(link: Link, decision_id: str, wait_s: float) -> Execution:
+    request = pb.ExecuteRequest(decision_id=decision_id, entity_view=ENTITY_VIEW_NONE)
+    return _execution(await waiting.until_answered(link, "Execute", request, wait_s))
+
+
+def _execution(reply: pb.ExecuteResponse) -> Execution:
+    decision = decisions.without_grant(reply.decision)
+    match decision.outcome:
+        case "succeeded" if reply.stale:
+            time = f"{reply.result_time.ToDatetime(UTC):%Y-%m-%d %H:%M:%S} UTC"
+            text = f"{reply.result_text}\nThis result is from {time}, and may be out of date."
+        case "succeeded":
+            text = reply.result_text
+        case "failed":
+            text = f"`{decision.action}` failed. {reply.error}"
+        case "unknown":
+            text = f"Nobody knows whether `{decision.action}` ran. {reply.error}"
+        case None:
+            text = decision.message
+    lines = [text, *(finding.message for finding in reply.findings)]
+    return Execution(decision, "\n".join(lines), reply)
