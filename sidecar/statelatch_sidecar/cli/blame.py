@@ -6,8 +6,9 @@ The entities that it shares are included, whichever session wrote them.
 import argparse
 from collections.abc import Iterator
 
+from statelatch.v1.record_pb2 import RECORD_KIND_POLICY, RecordFilter
 from statelatch_sidecar.cli.cells import Cell
-from statelatch_sidecar.cli.exits import SUCCESS
+from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.records import json_line
 from statelatch_sidecar.cli.selection import field, moment, name
@@ -30,10 +31,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 async def run(ledger: Ledger, options: argparse.Namespace) -> int:
     written = list(Cell.all_in(await ledger.diff(options.session, None, options.at)))
     cells = [cell for cell in written if not options.field or cell.change.within(options.field)]
+    if options.field and not cells:
+        await _require_declared(ledger, options.field)
+    comments = [await _comment(ledger, cell) for cell in cells]
+    blamed = list(zip(cells, comments, strict=True))
     if options.json:
-        print(json_line({"session_id": options.session, "fields": [c.as_json() for c in cells]}))
+        fields = [{**cell.as_json(), "comment": comment} for cell, comment in blamed]
+        print(json_line({"session_id": options.session, "fields": fields}))
     elif cells:
-        print("\n\n".join("\n".join(_lines(cell, options.session)) for cell in cells))
+        print("\n\n".join("\n".join(_lines(*each, options.session)) for each in blamed))
     elif names := sorted({f"{cell.change.entity}.{cell.change.field}" for cell in written}):
         print(printable(f"Nothing has written {options.field}. Written: {', '.join(names)}."))
     else:
@@ -41,13 +47,44 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
     return SUCCESS
 
 
-def _lines(cell: Cell, session_id: str) -> Iterator[str]:
+async def _require_declared(ledger: Ledger, path: str) -> None:
+    """A misspelt name must not pass for a field that nothing has written."""
+    # This brings in the policy's compiler, which only an empty answer needs.
+    from statelatch_sidecar.domain.record import PolicyText
+    from statelatch_sidecar.policy.loader import load_stored_policy
+    from statelatch_sidecar.policy.problems import PolicyError, suggest
+
+    policies = [record async for record in ledger.records(RecordFilter(kinds=[RECORD_KIND_POLICY]))]
+    try:
+        entities = load_stored_policy(PolicyText(**policies[-1].body["policy"])).entities
+    except PolicyError:
+        # It is another release's policy, so this one cannot tell.
+        return
+    entity, _, member = path.partition(".")
+    if entity not in entities:
+        raise Stop(f"the policy has no entity `{entity}`; {suggest(entity, entities)}")
+    members = entities[entity].shape.by_json_name
+    if member and member not in members:
+        raise Stop(f"`{entity}` has no field `{member}`; {suggest(member, members)}")
+
+
+async def _comment(ledger: Ledger, cell: Cell) -> str:
+    """Why a person corrected it. That is in the record's body, which a cell lacks."""
+    record = cell.record
+    if record.source != "person":
+        return ""
+    command = (await ledger.record(record.sequence, record.chain)).body.get("command", {})
+    return str(command.get("comment", ""))
+
+
+def _lines(cell: Cell, comment: str, session_id: str) -> Iterator[str]:
     change, record = cell.change, cell.record
     yield printable(f"{change.path} {change.left}")
-    other = "" if record.session_id == session_id else f", in session {record.session_id}"
+    other = cell.elsewhere(session_id)
     yield from labelled(
         when=f"{record.second}, record {record.sequence}, version {change.version}",
-        who=f"{record.actor} (source: {record.source}){other}",
-        why=f"{change.cause} ({record.kind} {record.action})",
+        who=f"{record.actor} (source: {record.source}){other and ','}{other}",
+        why=change.cause + f" ({record.kind} {record.action})" * bool(record.action),
+        comment=comment,
         decision=record.decision_id,
     )

@@ -88,9 +88,14 @@ class Cell:
 
     def origin(self, session_id: str) -> str:
         """The write in a few words, as the session sees it."""
-        record = self.record
-        other = "" if record.session_id == session_id else f" in session {record.session_id}"
-        return f"record {record.sequence}{other}, {self.change.cause}"
+        return f"record {self.record.sequence}{self.elsewhere(session_id)}, {self.change.cause}"
+
+    def elsewhere(self, session_id: str) -> str:
+        """Where it was written, unless that was in this session."""
+        writer = self.record.session_id
+        if writer == session_id:
+            return ""
+        return f" in session {writer}" if writer else " outside any session"
 
 
 def cell_path(name: str, key: str | None) -> str:

@@ -1,15 +1,17 @@
 """Calling a running sidecar: where it is, the token to show it, and its errors in a line."""
 
 import argparse
+import asyncio
 import re
-from collections.abc import AsyncIterator, Iterator
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 
 import grpc
 
-from statelatch_sidecar.cli.exits import Stop
+from statelatch_sidecar.cli.exits import FINDING, WRONG_CALL, Stop
 from statelatch_sidecar.cli.options import DEFAULT_ADDRESS, DEFAULT_DATA, variable
 from statelatch_sidecar.cli.text import printable
 
@@ -24,6 +26,14 @@ _OPTIONS = (
     # A stream has no deadline, nor has a long check, so pings find a sidecar that has vanished.
     ("grpc.keepalive_time_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),
+)
+# The call was well made, and the sidecar's state or policy says no.
+_REFUSALS = (
+    "NOT_UNDER_REVIEW",
+    "ALREADY_RESOLVED",
+    "FIELD_CONFLICT",
+    "CHANGE_REFUSED",
+    "BACKEND_UNAVAILABLE",
 )
 
 
@@ -44,6 +54,19 @@ def add_connection(parser: argparse.ArgumentParser, data_help: str) -> None:
     group.add_argument("--data", metavar="FOLDER", help=f"{data_help} (default: {DEFAULT_DATA})")
 
 
+def add_sidecar(parser: argparse.ArgumentParser, *, reveal: bool = False) -> None:
+    """The options of a command that only a running sidecar can answer."""
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    if reveal:
+        parser.add_argument("--reveal", action="store_true", help="show `debug_redact` values")
+    parser.set_defaults(reveal=False)
+    add_connection(parser, "the sidecar's data folder, for its admin.token")
+
+
+def new_request_id() -> str:
+    return uuid.uuid4().hex
+
+
 def data_folder(options: argparse.Namespace) -> Path:
     return Path(options.data or variable("DATA", DEFAULT_DATA))
 
@@ -60,6 +83,15 @@ class Connection:
     async def call(self, method: Any, request: object) -> Any:
         with self._explained():
             return await method(request, metadata=self._metadata)
+
+    async def whole(self, method: Any, request: Any) -> Any:
+        """Every page of a list in one."""
+        whole = page = await self.call(method, request)
+        while page.next_page_token:
+            request.page_token = page.next_page_token
+            page = await self.call(method, request)
+            whole.MergeFrom(page)
+        return whole
 
     async def stream(self, method: Any, request: object) -> AsyncIterator[Any]:
         with self._explained():
@@ -78,8 +110,9 @@ class Connection:
         if code in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
             refusal = f"the sidecar at {self.address} refuses the token in {self._token_file}"
             return Stop(f"{refusal}; name its admin.token with --token-file")
-        if "statelatch-reason" in (error.trailing_metadata() or ()):
-            return Unavailable(details) if code is grpc.StatusCode.UNAVAILABLE else Stop(details)
+        if reason := dict(tuple(error.trailing_metadata() or ())).get("statelatch-reason"):
+            kind = Unavailable if code is grpc.StatusCode.UNAVAILABLE else Stop
+            return kind(details, FINDING if reason in _REFUSALS else WRONG_CALL)
         if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
             advice = "start it with `statelatch serve`, or name another with --sidecar"
             return Unavailable(f"no sidecar answers at {self.address}; {advice}")
@@ -97,6 +130,18 @@ async def connect(options: argparse.Namespace) -> AsyncIterator[Connection]:
     )
     async with grpc.aio.insecure_channel(address, options=_OPTIONS) as channel:
         yield Connection(address, channel, Path(token_file))
+
+
+def with_sidecar(
+    command: Callable[[Connection, argparse.Namespace], Awaitable[int]],
+) -> Callable[[argparse.Namespace], int]:
+    """Make a command's `run` of a coroutine that calls a sidecar."""
+
+    async def connected(options: argparse.Namespace) -> int:
+        async with connect(options) as connection:
+            return await command(connection, options)
+
+    return lambda options: asyncio.run(connected(options))
 
 
 def _read_token(path: Path) -> str:

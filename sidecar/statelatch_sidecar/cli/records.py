@@ -64,6 +64,18 @@ class Record:
         )
 
     @property
+    def turns(self) -> bool:
+        """Whether it opens or ends a grant or a review. An approval leaves its review open."""
+        return self.kind in ("decision", "claim", "review", "outcome") and bool(
+            self.verdict or self.outcome
+        )
+
+    @property
+    def opens(self) -> str:
+        """`grant`, `review` or nothing."""
+        return next((name for name in ("grant", "review") if name in self.body), "")
+
+    @property
     def second(self) -> str:
         """Its time, for a person."""
         return f"{self.time.partition('.')[0]}Z"

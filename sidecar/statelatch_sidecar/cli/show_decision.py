@@ -25,6 +25,8 @@ class DecisionView:
     async def read(cls, ledger: Ledger, records: list[Record]) -> Self:
         """From the records that carry the decision's id."""
         record, *followed = records
+        if not record.session_id:
+            return cls(record, [], {}, followed)
         earlier = []
         async for found in ledger.records(RecordFilter(session_id=record.session_id)):
             if found.sequence >= record.sequence:
@@ -51,9 +53,11 @@ class DecisionView:
     def lines(self) -> Iterator[str]:
         record = self.record
         moved = "" if record.state_after == record.state_before else f" → {record.state_after}"
+        judged = record.kind in ("decision", "event")
         yield heading(f"Decision {record.decision_id}")
         yield from labelled(
-            verdict=timeline.ruling(record),
+            what="" if judged else timeline.headline(record),
+            verdict=timeline.ruling(record) if judged else "",
             message=record.message,
             session=record.session_id,
             state=record.state_before + moved,
@@ -61,7 +65,8 @@ class DecisionView:
             who=f"{record.actor} (source: {record.source})",
             policy=record.policy_version,
         )
-        yield from section("Event" if record.kind == "event" else "Proposal", self._proposal())
+        if judged:
+            yield from section("Event" if record.kind == "event" else "Proposal", self._proposal())
         yield from section("Findings", self._findings())
         yield from section("Fields read, as they were then", self._reads())
         yield from section("Values computed", self._lets())
@@ -114,9 +119,9 @@ class DecisionView:
 
     def _followed(self) -> Iterator[str]:
         yield from timeline.lines(self.followed, whole=True)
-        if not any(record.kind in ("outcome", "review") for record in self.followed):
-            for waiting in self.record.body.keys() & {"grant", "review"}:
-                yield f"  Its {waiting} is still open."
+        turns = [record for record in (self.record, *self.followed) if record.turns]
+        if turns and turns[-1].opens:
+            yield f"  Its {turns[-1].opens} is still open."
 
 
 def _plain(value: Any) -> str:

@@ -54,9 +54,8 @@ class SessionView:
     @property
     def pending(self) -> list[Record]:
         """The record of each grant or review that is open."""
-        turns = (r for r in self.records if r.kind in ("decision", "review", "outcome"))
-        latest = {record.decision_id: record for record in turns}
-        return [record for record in latest.values() if record.body.keys() & {"grant", "review"}]
+        latest = {record.decision_id: record for record in self.records if record.turns}
+        return [record for record in latest.values() if record.opens]
 
     @property
     def closed(self) -> bool:

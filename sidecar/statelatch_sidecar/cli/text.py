@@ -19,6 +19,13 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def duration(seconds: int) -> str:
+    hours, minutes = divmod(seconds // 60, 60)
+    if hours:
+        return f"{hours} h {minutes} min"
+    return f"{minutes} min" if minutes else f"{seconds} s"
+
+
 def printable(text: str) -> str:
     """One line, in which a model's or a user's text cannot act on the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
@@ -39,11 +46,16 @@ def heading(title: str) -> str:
     return tinted(printable(title), Colour.BOLD)
 
 
-def labelled(**values: str) -> Iterator[str]:
-    """An indented line for each value that is not empty, with the values aligned."""
-    shown = {label.replace("_", " "): value for label, value in values.items() if value}
-    width = max(map(len, shown), default=0)
-    return (f"  {label:{width}}  {printable(value)}" for label, value in shown.items())
+def labelled(**values: str | Iterable[str]) -> Iterator[str]:
+    """An indented line for each value that is not empty, aligned. A label may have several."""
+    rows = [
+        ("" if index else label.replace("_", " "), line)
+        for label, value in values.items()
+        for index, line in enumerate([value] if isinstance(value, str) else value)
+        if line
+    ]
+    width = max((len(label) for label, _ in rows), default=0)
+    return (f"  {label:{width}}  {printable(line)}" for label, line in rows)
 
 
 def section(title: str, lines: Iterable[str]) -> list[str]:

@@ -27,11 +27,11 @@ def lines(
     """Unless `whole` is asked for, results are left out and long details are cut short."""
     for record in records:
         colour = _COLOURS.get(record.verdict or record.outcome or record.kind)
-        decides = record.kind in ("decision", "event")
+        decides = record.kind in ("decision", "event", "write")
         parts = (
             tinted(f"{record.sequence:>5}  {record.second}", Colour.DIM),
             printable(record.session_id) if sessions else "",
-            tinted(printable(headline(record)), colour),
+            tinted(printable(headline(record) + _person(record)), colour),
             tinted(printable(record.decision_id), Colour.DIM) if decides else "",
         )
         yield "  ".join(filter(None, parts))
@@ -57,7 +57,17 @@ def headline(record: Record) -> str:
             refusal = "" if record.verdict == "allow" else f": {ruling(record)}"
             return f"event {record.action}".strip() + refusal
         case "review":
-            return f"review of {record.action}: {ruling(record)}"
+            return f"review of {record.action}: {ruling(record) or 'approved'}"
+        case "claim":
+            return f"claim of {record.action}: {ruling(record)}"
+        case "start":
+            return f"{record.action} started"
+        case "write":
+            command = record.body.get("command", {})
+            shared = f" (shared by {command['shared_key']})" if "shared_key" in command else ""
+            return f"write to {command.get('entity', 'an entity')}{shared}"
+        case "circuit" if circuit := record.body.get("circuit"):
+            return f"circuit of {circuit['backend']}: {circuit['state'].replace('_', ' ')}"
         case "hold" | "release":
             return f"{record.kind}: {record.body.get('hold', {}).get('cause', '')}"
     return record.kind
@@ -80,18 +90,30 @@ def transition(old: Any, new: Any) -> str:
     return f"{literal(old)} → {literal(new)}"
 
 
+def _person(record: Record) -> str:
+    """An alert or a hold that follows from a person's act is not that person's doing."""
+    acted = record.kind in ("review", "release", "outcome", "write", "resume")
+    if record.source == "person" and acted and record.reason != "REVIEW_CANCELLED":
+        return f", by {record.actor}"
+    return ", by the host" if record.kind == "write" else ""
+
+
 def _details(record: Record, whole: bool) -> Iterator[str]:
     body = record.body
     command, decision, settlement = (body.get(n, {}) for n in ("command", "decision", "settlement"))
-    if decision.get("params"):
+    if decision.get("params") and record.kind != "review":
         yield literal(decision["params"])
     elif record.verdict == "deny":
         yield from _quoted(command, "model_output", "params_json", "data_json")
     yield from _quoted(command, "error", "unknown")
     if whole:
         yield from _quoted(settlement, "result") or _quoted(command, "result_text")
+    if "stale_us" in command:
+        yield "The backend could not answer, so this is an earlier result."
     yield record.message
-    for finding in (decision or settlement).get("findings", ()):
+    # The decision's own record has listed the guards that asked for the review.
+    repeats = record.kind == "review" or (record.kind, record.verdict) == ("claim", "allow")
+    for finding in () if repeats else (decision or settlement).get("findings", ()):
         if finding["message"] not in record.message:
             yield f"{finding['rule']}: {finding['message']}"
     members = [member for change in Change.all_in(record) for member in change.narrowed()]

@@ -1,0 +1,15 @@
+"""Reject a review. That counts as a strike against its session."""
+
+import argparse
+
+from statelatch_sidecar.cli.answers import add_answer, answer
+from statelatch_sidecar.cli.connection import Connection, with_sidecar
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_answer(parser, "why, for the ledger and the model")
+
+
+@with_sidecar
+async def run(sidecar: Connection, options: argparse.Namespace) -> int:
+    return await answer(sidecar, options, approve=False)

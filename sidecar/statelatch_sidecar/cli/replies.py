@@ -1,0 +1,72 @@
+"""A sidecar's replies as the commands print them."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
+from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from statelatch.v1.decision_pb2 import Finding, Reason
+from statelatch.v1.session_pb2 import Entity
+from statelatch_sidecar.cli.records import json_line, timestamp, word
+from statelatch_sidecar.cli.text import literal, printable
+
+
+def as_json(message: Message, *, without: str = "") -> str:
+    return json_line({name: value for name, value in _members(message).items() if name != without})
+
+
+def second(time: Timestamp) -> str:
+    return f"{timestamp(time).partition('.')[0]}Z"
+
+
+def readable(json_text: str) -> str:
+    return json_text and literal(json.loads(json_text))
+
+
+def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:
+    for finding in findings:
+        yield f"{finding.rule}: {finding.message}"
+        if finding.expected:
+            yield f"    expected {finding.expected}"
+
+
+def entity_lines(name: str, entity: Entity, only: Iterable[str] | None = None) -> Iterator[str]:
+    values = json.loads(entity.value_json)
+    # A field that has been cleared has a version and no value.
+    for field in sorted({*values, *entity.field_versions} if only is None else only):
+        version = entity.field_versions.get(field, 0)
+        yield printable(f"{name}.{field} = {literal(values.get(field))}  (version {version})")
+
+
+def _members(message: Message) -> dict[str, Any]:
+    """Every field, in the words of a record. Integers stay numbers, and `x_json` becomes `x`."""
+    members: dict[str, Any] = {}
+    for field in message.DESCRIPTOR.fields:
+        value = getattr(message, field.name)
+        if field.message_type and field.message_type.full_name == "google.protobuf.Any":
+            continue
+        if field.name.endswith("_json"):
+            members[field.name.removesuffix("_json")] = json.loads(value or "null")
+        elif field.has_presence and not message.HasField(field.name):
+            members[field.name] = None
+        else:
+            members[field.name] = _plain(field, value)
+    return members
+
+
+def _plain(field: Any, value: Any) -> Any:
+    if isinstance(value, Timestamp):
+        return timestamp(value)
+    if isinstance(value, Message):
+        return _members(value)
+    if field.enum_type:
+        text = word(EnumTypeWrapper(field.enum_type), value)
+        return text.upper() if field.enum_type is Reason.DESCRIPTOR else text
+    if isinstance(value, str | int | float):
+        return value
+    if hasattr(value, "keys"):
+        return {key: _plain(field, value[key]) for key in sorted(value)}
+    return [_plain(field, element) for element in value]

@@ -1,0 +1,60 @@
+"""List the reviews that wait for an answer, oldest first.
+
+An approval covers the params, the guards and the facts that are shown.
+"""
+
+import argparse
+import time
+from collections.abc import Iterable, Iterator
+
+from statelatch.v1 import review_service_pb2 as pb
+from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
+from statelatch_sidecar.cli import replies
+from statelatch_sidecar.cli.cells import cell_path
+from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
+from statelatch_sidecar.cli.exits import SUCCESS
+from statelatch_sidecar.cli.selection import name
+from statelatch_sidecar.cli.text import count, duration, heading, labelled
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--session", type=name, metavar="ID", help="only this session's")
+    add_sidecar(parser, reveal=True)
+
+
+@with_sidecar
+async def run(sidecar: Connection, options: argparse.Namespace) -> int:
+    request = pb.ListReviewsRequest(session_id=options.session, reveal=options.reveal)
+    listed = await sidecar.whole(ReviewServiceStub(sidecar.channel).ListReviews, request)
+    if options.json:
+        print(replies.as_json(listed, without="next_page_token"))
+        return SUCCESS
+    for review in listed.reviews:
+        print(*_lines(review), "", sep="\n")
+    advice = " Answer with `statelatch approve ID` or `statelatch reject ID`."
+    print(f"{count(len(listed.reviews), 'review')} waiting.{advice * bool(listed.reviews)}")
+    return SUCCESS
+
+
+def _lines(review: pb.Review) -> Iterator[str]:
+    left = duration(max(review.expire_time.seconds - int(time.time()), 0))
+    yield heading(f"Review {review.decision_id}")
+    yield from labelled(
+        action=review.action,
+        description=review.description,
+        params=replies.readable(review.params_json),
+        failed=replies.finding_lines(review.findings),
+        facts=_facts(review.facts),
+        computed=_facts(review.lets),
+        confidence=str(review.confidence) if review.HasField("confidence") else "",
+        risk=", ".join(f"{kind} {score}" for kind, score in sorted(review.risk.items())),
+        session=f"{review.session_id}, in state {review.state}",
+        subject=review.subject,
+        time_left=f"{left}, until {replies.second(review.expire_time)}",
+    )
+
+
+def _facts(facts: Iterable[pb.Fact]) -> Iterator[str]:
+    for fact in facts:
+        path = cell_path(fact.name, fact.key if fact.HasField("key") else None)
+        yield f"{path} = {replies.readable(fact.value_json)}"

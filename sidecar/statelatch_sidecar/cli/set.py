@@ -1,0 +1,110 @@
+"""Write top-level fields of an entity, as an admin or as the host. All are written, or none.
+
+FIELD=TEXT writes a string, whatever it looks like. FIELD:=JSON writes a number, true, false, a
+list or an object, and FIELD:=null clears the field.
+"""
+
+import argparse
+import json
+import re
+from typing import NamedTuple
+
+from statelatch.v1.admin_service_pb2 import CorrectEntityRequest
+from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
+from statelatch.v1.agent_service_pb2 import SetFieldsRequest
+from statelatch.v1.agent_service_pb2_grpc import AgentServiceStub
+from statelatch.v1.session_pb2 import Entity
+from statelatch_sidecar.cli import replies
+from statelatch_sidecar.cli.connection import Connection, add_sidecar, new_request_id, with_sidecar
+from statelatch_sidecar.cli.entities import add_entity, read_entity
+from statelatch_sidecar.cli.exits import SUCCESS, Stop
+from statelatch_sidecar.cli.selection import name
+from statelatch_sidecar.cli.text import literal
+
+
+class _Write(NamedTuple):
+    field: str
+    # As it was typed, so that the sidecar judges every digit.
+    value_json: str
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_entity(parser)
+    parser.add_argument(
+        "writes", type=_write, nargs="+", metavar="FIELD=TEXT", help="or FIELD:=JSON"
+    )
+    writer = parser.add_mutually_exclusive_group(required=True)
+    writer.add_argument("--comment", type=name, metavar="TEXT", help="write as admin, and say why")
+    writer.add_argument("--as-host", action="store_true", help="write as the host of --session")
+    parser.add_argument(
+        "--if-version",
+        type=_version,
+        action="append",
+        default=[],
+        metavar="FIELD=N",
+        help="write only if the field is at this version (default: its current one)",
+    )
+    add_sidecar(parser)
+
+
+@with_sidecar
+async def run(sidecar: Connection, options: argparse.Namespace) -> int:
+    fields = [write.field for write in options.writes]
+    if options.as_host and options.key:
+        raise Stop("the host writes through a session; name one with --session")
+    if unwritten := dict(options.if_version).keys() - fields:
+        raise Stop(f"--if-version names `{min(unwritten)}`, which is not written; leave it out")
+    current = await read_entity(sidecar, options)
+    try:
+        entity = await _send(
+            sidecar, options, {**current.field_versions, **dict(options.if_version)}
+        )
+    except Stop as stop:
+        if "not a string" in str(stop):
+            raise Stop(f"{stop} Write any value but a string as FIELD:=JSON.") from None
+        raise
+    lines = "\n".join(replies.entity_lines(options.entity, entity, fields))
+    print(replies.as_json(entity) if options.json else lines)
+    return SUCCESS
+
+
+async def _send(
+    sidecar: Connection, options: argparse.Namespace, versions: dict[str, int]
+) -> Entity:
+    members = ",".join(f'"{write.field}":{write.value_json}' for write in options.writes)
+    common = {
+        "request_id": new_request_id(),
+        "session_id": options.session,
+        "entity": options.entity,
+        "fields_json": f"{{{members}}}",
+        "expected_versions": versions,
+    }
+    if options.as_host:
+        agent = AgentServiceStub(sidecar.channel)
+        reply = await sidecar.call(agent.SetFields, SetFieldsRequest(**common))
+    else:
+        request = CorrectEntityRequest(**common, shared_key=options.key, comment=options.comment)
+        reply = await sidecar.call(AdminServiceStub(sidecar.channel).CorrectEntity, request)
+    entity: Entity = reply.entity
+    return entity
+
+
+def _write(text: str) -> _Write:
+    """The value may be a secret, so no error repeats it."""
+    if not (parts := re.fullmatch(r"(\w+)(:?=)(.*)", name(text), re.DOTALL)):
+        raise argparse.ArgumentTypeError("expected FIELD=TEXT or FIELD:=JSON, of a top-level field")
+    field, sign, value = parts.groups()
+    if sign == "=":
+        return _Write(field, literal(value))
+    try:
+        json.loads(value)
+    except (ValueError, RecursionError):
+        problem = f"what follows `{field}:=` is not JSON; write a string as {field}=TEXT"
+        raise argparse.ArgumentTypeError(problem) from None
+    return _Write(field, value)
+
+
+def _version(text: str) -> tuple[str, int]:
+    if not (parts := re.fullmatch(r"(\w+)=([0-9]{1,18})", text)):
+        raise argparse.ArgumentTypeError("expected FIELD=N, with a version as `get` shows it")
+    return parts[1], int(parts[2])

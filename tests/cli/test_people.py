@@ -1,0 +1,252 @@
+"""The commands with which a person answers reviews, releases holds and corrects entities."""
+
+import json
+import subprocess
+import uuid
+
+import pytest
+
+from statelatch import Client
+from statelatch_sidecar.cli.main import main
+from tests.cli.ledgers import over_grpc
+from tests.client.backend import http_backend
+from tests.support.policies import write_policy
+from tests.support.sidecars import STATELATCH, spawned
+
+YAML = """
+backends: {b: {address: $URL, breaker: {failures: 1}}}
+entities:
+  cart: {type: t.Cart, writers: {note: [host]}}
+  customer: {type: t.Customer, shared_by: session.subject}
+limits: {strikes: 1, agent: {trips: 1, window: 1h}}
+initial: open
+exits: [closed]
+states:
+  open: {actions: [pay, send]}
+  closed: {final: true}
+actions:
+  pay:
+    params: t.Pay
+    result: t.Receipt
+    let: {total: params.cents + 5}
+    guards: [{name: within_limit, require: total <= customer.limit, else: review}]
+    on_success: [{set: {cart.paid: result.cents}}]
+  send:
+    params: json
+    backend: b
+    call: POST /send
+    guards: [{name: known, require: customer.limit > 0, else: review}]
+"""
+PROTO = """
+message Cart { int64 paid = 1; string note = 2; }
+message Customer {
+  int64 limit = 1; string zip = 2; repeated string tags = 3; string pin = 4 [debug_redact = true];
+}
+message Pay { int64 cents = 1; string memo = 2; }
+message Receipt { int64 cents = 1; }
+"""
+PAYMENT = {"cents": 700, "memo": "rent\u202e\x1b[2J"}
+
+
+@pytest.fixture(scope="module")
+def sidecar(tmp_path_factory):
+    policy = write_policy(tmp_path_factory.mktemp("people"), YAML, PROTO)
+    with http_backend() as backend, spawned(policy, policy.parent / "d", env=backend.env) as served:
+        yield served
+
+
+@pytest.fixture
+def cli(sidecar, capsys):
+    """Runs a command in this process. Gives its text, parsed after --json."""
+
+    def run(*arguments, status=0):
+        try:
+            ended = main([*arguments, *map(str, over_grpc(sidecar))])
+        except SystemExit as refusal:
+            ended = refusal.code
+        out, err = capsys.readouterr()
+        assert ended == status, err
+        return json.loads(out) if "--json" in arguments else out + err
+
+    yield run
+    run("resume")
+
+
+@pytest.fixture
+def me():
+    """A session's id, and its subject."""
+    return uuid.uuid4().hex
+
+
+@pytest.fixture
+def session(sidecar, me):
+    with Client(sidecar.address) as client:
+        yield client.open_session(me, subject=me)
+
+
+@pytest.fixture
+def review(session):
+    return session.propose("pay", PAYMENT).decision_id
+
+
+@pytest.fixture
+def unknown(cli, session, review, me):
+    """The id of a hold on an unknown outcome."""
+    cli("approve", review)
+    cli("claim", review)
+    session.report_unknown(review, "timed out")
+    return cli("holds", "--session", me, "--json")["holds"][0]["hold"]["hold_id"]
+
+
+def test_a_review_shows_all_that_an_approval_covers(cli, review, me):
+    text = cli("reviews", "--session", me)
+    for part in (
+        review,
+        '"cents": 700',
+        "within_limit",
+        "customer.limit = 0",
+        "total = 705",
+        " min",
+    ):
+        assert part in text
+    assert "\x1b" not in text and "\u202e" not in text
+    [listed] = cli("reviews", "--session", me, "--json")["reviews"]
+    assert (listed["params"], listed["findings"][0]["effect"]) == (PAYMENT, "review")
+
+
+def test_every_page_of_reviews_is_listed(cli, sidecar, me):
+    with Client(sidecar.address) as client:
+        sessions = [client.open_session(f"{me}-{n}", subject=me) for n in range(101)]
+        ids = {session.propose("pay", PAYMENT).decision_id for session in sessions}
+    assert ids <= {review["decision_id"] for review in cli("reviews", "--json")["reviews"]}
+
+
+def test_an_approval_is_claimed_once(cli, review, me):
+    assert "--wait" in cli("claim", review, status=1)
+    cli("approve", review, "--comment", "Known customer")
+    assert "admin" in cli("reject", review, status=1)
+    assert cli("show", me, "--json")["open_decision_ids"] == [review]
+    assert cli("claim", review, "--json")["decision"]["grant"]["params"] == PAYMENT
+    assert cli("claim", review, "--json", status=1)["decision"]["grant"] is None
+    assert cli("show", me, "--json")["open_decision_ids"] == [review]
+    story = cli("show", review)
+    for part in ("approved, by admin", "Known customer", "claim of pay", "grant is still open"):
+        assert part in story
+
+
+def test_claim_waits_for_the_answer(cli, sidecar, review):
+    command = [*STATELATCH, "claim", review, "--wait", "60", *over_grpc(sidecar)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as waiting:
+        with pytest.raises(subprocess.TimeoutExpired):
+            waiting.wait(1.5)
+        cli("approve", review)
+        assert '"cents": 700' in waiting.communicate()[0]
+    assert waiting.returncode == 0
+
+
+def test_a_correction_voids_the_approval_that_rested_on_it(cli, review, me):
+    cli("approve", review)
+    cli("set", "customer", "limit:=1", "--key", me, "--comment", "Raised")
+    assert "customer.limit" in cli("claim", review, status=1)
+    assert cli("show", me, "--json")["open_decision_ids"] == []
+
+
+def test_a_withdrawn_review_cannot_be_approved(cli, review):
+    assert cli("withdraw", review, "--json")["reason"] == "REVIEW_WITHDRAWN"
+    cli("approve", review, status=1)
+
+
+def test_a_rejection_can_pause_the_agent_until_a_person_resumes_it(cli, session, review, me):
+    assert "held" in cli("reject", review, "--comment", "Too much")
+    assert "paused" in cli("holds")
+    assert cli("resume", "--comment", "Looked into it", "--json") == {"resumed": True}
+    listed = cli("holds", "--session", me, "--json")
+    assert not listed["agent_paused"]
+    resumed = json.loads(cli("export", "--kind", "resume").splitlines()[-1])
+    assert "Looked into it" in cli("show", resumed["decision_id"])
+    cli("release", listed["holds"][0]["hold"]["hold_id"], "--to", "closed", "--comment", "Gave up")
+    assert session.get().state == "closed"
+    story = cli("show", me)
+    assert all(part in story for part in ("Too much", "breaker, by admin", "Gave up"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "paid"),
+    [
+        (["succeeded", '--result={"cents": 7}'], 7),
+        (["succeeded", "--skip-steps"], 0),
+        (["failed"], 0),
+    ],
+)
+def test_a_release_says_how_an_unknown_outcome_ended(cli, unknown, me, flags, paid):
+    assert "--outcome" in cli("holds", "--session", me)
+    cli("release", unknown, status=2)
+    assert cli("release", unknown, "--outcome", *flags, "--json")["hold"] is None
+    assert cli("get", "cart", "--session", me, "--json")["value"]["paid"] == paid
+    assert f"pay {flags[0]}, by admin" in cli("show", me)
+    cli("release", unknown, "--outcome", *flags, status=1)
+
+
+def test_claim_has_the_sidecar_run_a_bound_action(cli, session):
+    for params, status, outcome in [({}, 0, "succeeded"), ({"status": 500}, 1, "unknown")]:
+        review = session.execute("send", params).decision.decision_id
+        cli("approve", review)
+        assert "Execute" in cli("claim", review, status=2)
+        assert outcome in cli("claim", review, "--execute", status=status)
+    story = cli("show", review)
+    assert "send started" in story and "circuit of b: open" in story
+
+
+def test_set_never_guesses_a_type(cli, me):
+    owner = ["--key", me, "--comment", "From the form"]
+    cli("set", "customer", "zip=01234", f"limit:={2**62 + 1}", 'tags:=["a=b"]', "pin=null", *owner)
+    expected = {"zip": "01234", "limit": 2**62 + 1, "tags": ["a=b"], "pin": "null"}
+    assert cli("get", "customer", "--key", me, "--reveal", "--json")["value"] == expected
+    assert 'pin = "[redacted]"  (version 1)' in cli("get", "customer", "--key", me)
+    assert ":=" in cli("set", "customer", "limit=5", *owner, status=2)
+    assert "limit = 0  (version 2)" in cli("set", "customer", "limit:=null", *owner)
+
+
+def test_set_obeys_writers_and_versions(cli, session, me):
+    host = ["--session", me, "--as-host"]
+    cli("set", "cart", "note=one", *host)
+    cli("set", "cart", "note=two", *host)
+    assert "version 2" in cli("set", "cart", "note=x", "--if-version", "note=1", *host, status=1)
+    cli("set", "cart", "note=three", "--if-version", "note=2", *host)
+    assert "host" in cli("set", "cart", "note=x", "--session", me, "--comment", "Mine", status=1)
+    assert "write to cart, by the host" in cli("show", me)
+
+
+def test_a_write_outside_any_session_is_traced_to_its_person(cli, session, me):
+    cli("set", "customer", "limit:=9", "--key", me, "--comment", "Paid up")
+    assert all(part in cli("blame", me) for part in ("admin", "outside any session", "Paid up"))
+    [field] = cli("blame", me, "customer.limit", "--json")["fields"]
+    story = cli("show", field["written_by"]["decision_id"])
+    assert all(part in story for part in (f"shared by {me}", "Paid up", "0 → 9"))
+
+
+def test_blame_tells_an_unknown_name_from_an_unwritten_one(cli, session, me):
+    cli("blame", me, "cart.note")
+    assert "`nope`" in cli("blame", me, "nope", status=2)
+    assert "`note`" in cli("blame", me, "cart.notes", status=2)
+
+
+@pytest.mark.parametrize(
+    ("command", "named"),
+    [
+        ("approve nothing", "nothing"),
+        ("release nothing", "nothing"),
+        ("claim nothing --wait nan", "seconds"),
+        ("get cart --key k", "not shared"),
+        ("get cart --session nobody", "nobody"),
+        ("set customer zip=1 --key k", "--comment"),
+        ("set customer zip=1 --key k --as-host", "--session"),
+        ("set customer zip --key k --comment c", "FIELD=TEXT"),
+        ("set customer zip:=abc --key k --comment c", "not JSON"),
+        ("set customer zip=1 zip=2 --key k --comment c", "key"),
+        ("set customer nope=1 --key k --comment c", "nope"),
+        ("set customer zip=1 --key k --comment c --if-version limit=0", "limit"),
+    ],
+)
+def test_a_wrong_call_says_what_is_wrong(cli, command, named):
+    assert named in cli(*command.split(), status=2).splitlines()[-1]
