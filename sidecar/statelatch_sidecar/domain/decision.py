@@ -164,10 +164,11 @@ class Ticket(Frozen, frozen=True):
     review: Review | None = None
     grant: Grant | None = None
     settlement: Settlement | None = None
-    # The report that settled it, one of `unknown` before that, and those after that differed.
+    # The report behind its settlement, and those after a final one that differed.
     report: Report | None = None
-    superseded: Report | None = None
     conflicts: tuple[Report, ...] = ()
+    # Each report that left the outcome unknown, or None where the time ran out.
+    unknowns: tuple[Report | None, ...] = ()
     answer: Act | None = None
     claim: Claim | None = None
     releases: tuple[Act, ...] = ()

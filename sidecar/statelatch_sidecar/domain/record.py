@@ -149,7 +149,7 @@ def ticket_after(ticket: Ticket | None, record: Record) -> Ticket | None:
         ticket = replace(ticket, decision=body.decision, grant=body.grant)
     if body.settlement:
         report = command if isinstance(command, Report) else None
-        ticket = replace(
-            ticket, settlement=body.settlement, report=report, superseded=ticket.report
-        )
+        ticket = replace(ticket, settlement=body.settlement, report=report)
+        if not ticket.settled:
+            ticket = replace(ticket, unknowns=(*ticket.unknowns, report))
     return ticket

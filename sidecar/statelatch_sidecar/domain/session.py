@@ -46,6 +46,8 @@ class Pending(Frozen, frozen=True):
     approved: bool = False
     # The sidecar itself is running it.
     started: bool = False
+    # For a review, its subject's `hold_count` when it began.
+    hold_count: int = 0
 
 
 class Identity(Frozen, frozen=True):
@@ -96,6 +98,8 @@ class Standing(Frozen, frozen=True):
 
     strikes: tuple[str, ...] = ()
     holds: tuple[Hold, ...] = ()
+    # Lifted ones too, so that a review in another session cannot miss one.
+    hold_count: int = 0
 
 
 class CircuitState(StrEnum):

@@ -75,10 +75,11 @@ def _catch_up(draft: Draft) -> None:
     So does a review whose subject was held in another session, which could not reach it.
     """
     due_us = draft.status.due_us
-    if (draft.holds and draft.reviews) or (due_us is not None and due_us <= draft.now_us):
+    was_held = any(review.hold_count != draft.standing.hold_count for review in draft.reviews)
+    if was_held or (due_us is not None and due_us <= draft.now_us):
         draft.begin(commands.Expire(draft.identity.session_id), SIDECAR, Source.SIDECAR)
         outcomes.expire(draft)
-        if draft.holds:
+        if was_held:
             draft.cancel_reviews("was held")
 
 

@@ -148,7 +148,8 @@ class Draft:
         hold = Hold(f"{decision_id}-{cause}", cause, message, session_id, decision_id, self.now_us)
         self.update(holds=(*self.status.holds, hold))
         if self.policy.limits.by_subject:
-            self.set(standing=replace(self.standing, holds=(*self.standing.holds, hold)))
+            holds, count = (*self.standing.holds, hold), self.standing.hold_count + 1
+            self.set(standing=replace(self.standing, holds=holds, hold_count=count))
         self.notice(Kind.HOLD, message, hold=hold)
 
     def lift(self, hold: Hold, why: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain.commands import Release, Resume
-from statelatch_sidecar.domain.decision import Ticket, Verdict
+from statelatch_sidecar.domain.decision import Effect, Finding, Ticket, Verdict
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.session import Hold, HoldCause
@@ -13,6 +13,8 @@ from statelatch_sidecar.engine.draft import Draft
 from statelatch_sidecar.engine.settling import Settling
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import suggest
+
+_NOT_PAUSED = Finding("agent", "The agent was not paused.", effect=Effect.WARN)
 
 
 def release(draft: Draft, policies: Mapping[str, Policy], command: Release, ticket: Ticket) -> bool:
@@ -40,12 +42,13 @@ def release(draft: Draft, policies: Mapping[str, Policy], command: Release, tick
 
 
 def resume(draft: Draft, command: Resume) -> None:
-    if draft.agent.paused:
-        draft.set(agent=replace(draft.agent, trips_us=(), paused=False))
-        decision = draft.decision(
-            Verdict.ALLOW, None, message=f"Resumed. {command.comment}".strip()
-        )
-        draft.record(Kind.RESUME, command.decision_id, decision=decision)
+    """It is recorded even with no pause to lift, so that its repeat cannot lift a later one."""
+    agent = draft.agent
+    draft.set(agent=replace(agent, trips_us=(), paused=False) if agent.paused else agent)
+    findings = () if agent.paused else (_NOT_PAUSED,)
+    message = f"{'Resumed.' if agent.paused else _NOT_PAUSED.message} {command.comment}"
+    decision = draft.decision(Verdict.ALLOW, None, message=message.strip(), findings=findings)
+    draft.record(Kind.RESUME, command.decision_id, decision=decision)
 
 
 def _find(draft: Draft, command: Release, ticket: Ticket) -> Hold:
@@ -56,7 +59,8 @@ def _find(draft: Draft, command: Release, ticket: Ticket) -> Hold:
         if isinstance(act.command, Release) and act.command.hold_id == command.hold_id:
             message = f"`{act.actor}` has already released it"
             raise CallError(Cause.ALREADY_RESOLVED, message, actor=act.actor)
-    if command.hold_id.endswith(HoldCause.UNKNOWN_OUTCOME) and ticket.settlement and ticket.settled:
+    was_unknown = command.hold_id.endswith(HoldCause.UNKNOWN_OUTCOME) and ticket.unknowns
+    if was_unknown and ticket.settlement and ticket.settled:
         message = f"a report has already settled the outcome as {ticket.settlement.outcome}"
         raise CallError(Cause.ALREADY_RESOLVED, message)
     raise no_such_hold(command)

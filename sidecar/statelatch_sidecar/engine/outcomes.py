@@ -29,8 +29,9 @@ def report(
         raise CallError(
             Cause.NO_GRANT, f"the sidecar runs `{name}`, and only its backend can answer"
         )
-    still_unknown = ticket.settlement and not ticket.settled and command.unknown is not None
-    if command in (ticket.report, ticket.superseded) or still_unknown:
+    # However it is worded, and whatever has been learnt since, a second `unknown` is no news.
+    unknown_again = ticket.unknowns and command.unknown is not None
+    if command in (ticket.report, *ticket.unknowns) or unknown_again:
         return Reported(duplicate=True)
     settling = Settling(draft, policies, ticket)
     if ticket.settlement and ticket.settled:

@@ -180,11 +180,11 @@ class Proposal:
             scope.let_facts(self.call.action.lets)
         facts = scope.facts(self.ruling.grounds | read_by_lets)
         expire_us = draft.now_us + draft.policy.limits.review_timeout_us
-        self._open(expire_us, review=True)
+        self._open(expire_us, review=True, hold_count=draft.standing.hold_count)
         lets = scope.let_facts(self.shown_lets())
         return Review(draft.policy.version, draft.now_us, expire_us, facts, lets)
 
-    def _open(self, expire_us: int, **marks: bool) -> None:
+    def _open(self, expire_us: int, **marks: Any) -> None:
         action = self.call.action
         name, lookup = (action.name, action.lookup) if action else ("", True)
         decision_id, now_us = self.command.decision_id, self.draft.now_us

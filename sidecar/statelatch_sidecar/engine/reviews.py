@@ -30,9 +30,11 @@ def resolve(draft: Draft, command: Resolve, ticket: Ticket) -> bool:
         raise CallError(Cause.ALREADY_RESOLVED, message)
 
     if command.approve:
-        [pending] = (review for review in draft.reviews if review.decision_id == decision_id)
-        draft.close(decision_id)
-        draft.open(msgspec.structs.replace(pending, approved=True))
+        pending = (
+            msgspec.structs.replace(p, approved=True) if p.decision_id == decision_id else p
+            for p in draft.status.pending
+        )
+        draft.update(pending=tuple(pending))
         draft.record(
             Kind.REVIEW, decision_id, action, message=f"Approved. {command.comment}".strip()
         )
@@ -74,21 +76,22 @@ def claim(draft: Draft, command: Claim, ticket: Ticket) -> bool:
     proposal = Proposal(
         draft, msgspec.structs.replace(request, expected_fingerprint="", turn_id="")
     )
-    ruling = proposal.ruling
+    ruling = replace(proposal.ruling, alerts=_new(proposal.ruling.alerts, ticket))
     if not ruling.absolute and (changed := _changes(ticket, proposal)):
         finding = Finding("review", f"The approval is void, because {listing(changed)} changed.")
         way_on = f"Call `{ticket.decision.action}` again if it is still wanted."
-        proposal.ruling = Ruling(Verdict.DENY, Reason.APPROVAL_STALE, (finding,), way_on)
+        proposal.ruling = Ruling(
+            Verdict.DENY, Reason.APPROVAL_STALE, (finding,), way_on, alerts=ruling.alerts
+        )
     elif ruling.verdict is Verdict.DENY:
         # The call was well made when it was proposed, so it is no correction.
-        proposal.ruling = replace(ruling, correction=False, alerts=_new(ruling.alerts, ticket))
+        proposal.ruling = replace(ruling, correction=False)
     elif proposal.cannot_run:
         message = "the backend's circuit is open; the approval stands, so try again later"
         raise CallError(Cause.BACKEND_UNAVAILABLE, message)
     else:
-        alerts = _new(ruling.alerts, ticket)
         proposal.ruling = replace(
-            ruling, verdict=Verdict.ALLOW, reason=None, way_on="", strike=False, alerts=alerts
+            ruling, verdict=Verdict.ALLOW, reason=None, way_on="", strike=False
         )
     proposal.count()
     proposal.conclude(Kind.CLAIM)

@@ -146,8 +146,11 @@ class Scope:
             return None
         origin = Origin.SESSION if name == "session" else Origin.ENTITY
         site = Site(Variable(name, origin, cel_types.DYN), field or None)
-        known = not field or field in self._shape(site).fields
-        return self._fact((name, site.field, fact.key), site).value if known else None
+        if field:
+            member = self._shape(site).fields.get(field)
+            if member is None or not (fact.key is None or isinstance(member.shape, MapShape)):
+                return None
+        return self._fact((name, site.field, fact.key), site).value
 
     def _fact(self, place: Place, site: Site) -> Fact:
         name, field_name, key = place

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from statelatch_sidecar.domain.entity import digest_after, fingerprint, get_cell
+from statelatch_sidecar.domain.entity import Change, digest_after, fingerprint, get_cell
 from statelatch_sidecar.domain.limits import KIB
 from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.domain.session import Session
@@ -141,7 +141,7 @@ class _Verifier:
             if problem := await self._derivation.check(record):
                 self.fail(sequence, problem)
             self.findings.derived_count = self._derivation.count
-        if record.body.status and (problem := self._discontinuity(record)):
+        if problem := self._discontinuity(record):
             self.fail(sequence, problem)
             self._state_known = False
             return
@@ -154,19 +154,16 @@ class _Verifier:
     def _discontinuity(self, record: Record) -> str | None:
         """Whether a record starts from where its session stood, and ends where it says."""
         header, body = record.header, record.body
+        if not header.session_id:
+            return self._wrong_old_value(None, body.changes)
         session = self._state.session(header.session_id)
         identity = session.identity if session else body.identity
         if identity is None or body.status is None:
             return "its session was never opened"
         if header.session_previous != (session and session.last_record):
             return "it does not name its session's previous record"
-        written = set()
-        for change in body.changes:
-            cell = (change.entity, change.field, change.key)
-            fields = self._fields(session, change.entity, change.shared_key)
-            if cell not in written and get_cell(fields, change.field, change.key) != change.old:
-                return f"{change.entity}.{change.field} did not have the old value that it gives"
-            written.add(cell)
+        if problem := self._wrong_old_value(session, body.changes):
+            return problem
         salt, digest = identity.salt, session.status.digest if session else bytes(32)
         before = fingerprint(salt, digest, session.status.state) if session else ""
         digest = digest_after(salt, digest, body.changes)
@@ -177,6 +174,16 @@ class _Verifier:
             if claimed == (before, after, digest)
             else "its fingerprints do not fit its changes"
         )
+
+    def _wrong_old_value(self, session: Session | None, changes: tuple[Change, ...]) -> str | None:
+        written = set()
+        for change in changes:
+            cell = (change.entity, change.field, change.key)
+            fields = self._fields(session, change.entity, change.shared_key)
+            if cell not in written and get_cell(fields, change.field, change.key) != change.old:
+                return f"{change.entity}.{change.field} did not have the old value that it gives"
+            written.add(cell)
+        return None
 
     def _fields(self, session: Session | None, name: str, shared_key: str) -> dict[str, object]:
         if shared_key:

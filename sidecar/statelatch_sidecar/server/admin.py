@@ -45,8 +45,9 @@ class AdminService:
         request_id = checked_id("request_id", request.request_id)
         decision_id = self._runtime.decision_id("", request_id)
         command = commands.Resume(decision_id, request_id, checked_comment(request.comment))
-        reply = await self._runtime.run(command, caller.actor)
-        return pb.ResumeAgentResponse(resumed=reply.ticket is not None)
+        ticket = (await self._runtime.run(command, caller.actor)).ticket
+        assert ticket
+        return pb.ResumeAgentResponse(resumed=not ticket.decision.findings)
 
 
 def _owner(request: pb.GetEntityRequest | pb.CorrectEntityRequest) -> tuple[str, str]:

@@ -54,7 +54,9 @@ def _sent(request: pb.SendEventRequest, reply: Reply) -> pb.SendEventResponse:
 
 def _claimed(request: pb.ClaimGrantRequest, reply: Reply) -> pb.ClaimGrantResponse:
     claim = reply.ticket.claim if reply.ticket else None
-    own = claim is not None and claim.request_id == request.request_id
+    # With no id, nothing tells a retry from another process's claim.
+    retry = claim is not None and claim.request_id == request.request_id != ""
+    own = retry or not reply.duplicate
     return pb.ClaimGrantResponse(decision=replies.decision(reply, with_grant=own))
 
 

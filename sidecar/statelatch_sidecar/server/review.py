@@ -1,5 +1,6 @@
 """`ReviewService`."""
 
+import re
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
@@ -20,6 +21,7 @@ from statelatch_sidecar.server.access import Caller
 from statelatch_sidecar.server.requests import checked_comment, checked_id, invalid
 
 _SUCCEEDED = {OUTCOME_UNSPECIFIED: None, OUTCOME_SUCCEEDED: True, OUTCOME_FAILED: False}
+_PLACE = re.compile(r"[0-9]{18} [\w-]+", re.ASCII)
 
 
 class ReviewService:
@@ -94,7 +96,9 @@ class ReviewService:
         """One page of a queue as it now stands, which ends early if the response grows large."""
         most = min(request.page_size or 100, 1000)
         session_id = checked_id("session_id", request.session_id, required=False)
-        after = checked_id("page_token", request.page_token, required=False)
+        after = request.page_token
+        if after and not _PLACE.fullmatch(after):
+            raise invalid("`page_token` must be the `next_page_token` of an earlier page")
         waiting = await queued(self._runtime.store.reader, queue, after, most + 1, session_id)
         # A hold's id starts with its decision's.
         reads = [commands.GetDecision(id_.partition("-")[0]) for _, id_ in waiting[:most]]
