@@ -79,8 +79,12 @@ def test_a_review_is_cancelled_by(s, end):
     assert (s.kinds()[-1], s.session.status.pending) == ("review", ())
 
 
-def test_a_hold_on_the_subject_cancels_a_review_in_another_session():
+@pytest.mark.parametrize("released", [False, True])
+def test_a_hold_on_the_subject_cancels_a_review_in_another_session(released):
     s = Script(inline(ACTIONS, "limits: {corrections: 0, scope: subject}"))
     s.propose("pay", {}, decision_id="asked")
-    assert s.another("s2").propose("unknown").held
+    other = s.another("s2")
+    assert other.propose("unknown").held
+    if released:
+        other.release()
     assert s.run(GetDecision("asked")).ticket.decision.reason == "REVIEW_CANCELLED"

@@ -1,11 +1,45 @@
 import asyncio
 import shutil
+import socket
 
 import pytest
 
 from statelatch.v1 import agent_service_pb2 as pb
-from tests.server.calls import event, note, opening, propose, report, shop
+from tests.server.calls import PROTO, event, note, opening, propose, report, shop
+from tests.server.people import claim, correct, resolve, resume
+from tests.support.policies import policy_from
 from tests.support.sidecars import Clock, served
+
+BOUND = """
+entities: {account: {type: t.Account, shared_by: session.subject}}
+initial: open
+states: {open: {actions: [ask, ship]}}
+backends: {stock: {address: $STOCK, breaker: {failures: 1}}}
+actions:
+  ask: {guards: [{name: never, require: "false", else: review}]}
+  ship: {backend: stock, call: POST /ship, attempts: 1}
+"""
+
+
+async def write_what_people_and_backends_do(data, clock):
+    """It leaves a review and a hold in their queues."""
+    with socket.socket() as closed:
+        # Bound and not listening, so it refuses every call and nothing else can take its port.
+        closed.bind(("127.0.0.1", 0))
+        environment = {"STOCK": f"http://127.0.0.1:{closed.getsockname()[1]}"}
+        policy = policy_from(BOUND, PROTO)
+        async with served(policy, data, clock, environment=environment) as sidecar:
+            await sidecar.agent.OpenSession(opening("s3"))
+            call = pb.ExecuteRequest(session_id="s3", request_id="r", call={"action": "ship"})
+            await sidecar.agent.Execute(call)
+            asked = await propose(sidecar, "ask", {}, "s3")
+            await resolve(sidecar, asked.decision_id)
+            await sidecar.agent.Report(report(await claim(sidecar, asked.decision_id), unknown="?"))
+            await correct(sidecar, "account", {"spent": 3}, shared_key="u2")
+            await correct(sidecar, "account", {"spent": 0}, shared_key="u3")
+            await resume(sidecar)
+            await sidecar.agent.OpenSession(opening("s4"))
+            await propose(sidecar, "ask", {}, "s4")
 
 
 async def write_every_kind(data):
@@ -26,6 +60,7 @@ async def write_every_kind(data):
         await agent.CloseSession(pb.CloseSessionRequest(session_id="s1"))
         await agent.OpenSession(opening("s2"))
         await propose(sidecar, "pay", {"amount": 5}, "s2")
+    await write_what_people_and_backends_do(data, clock)
     async with served(shop(limit="200"), data, clock):
         pass
 

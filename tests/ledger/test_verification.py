@@ -53,6 +53,8 @@ def forge(data, sequence, edit):
 
 async def test_a_ledger_with_every_kind_of_record_verifies(data):
     assert {row["kind"] for row in sql(data, "SELECT kind FROM records")} == set(Kind)
+    owners = {row["owner"] for row in sql(data, "SELECT owner FROM state")}
+    assert {'["queue","reviews"]', '["queue","holds"]', '["agent"]'} <= owners
     assert not await blamed(data, decisions=True)
 
 
@@ -126,6 +128,18 @@ async def test_a_wrong_decision_with_right_hashes_is_caught_by_deriving_it(data)
 async def test_a_record_with_right_hashes_must_still_fit_its_session(data, edit):
     forge(data, 4, edit)
     assert await blamed(data) == {4}
+
+
+async def test_a_write_with_no_session_must_still_fit_its_entity(data):
+    [write] = sql(data, "SELECT sequence FROM records WHERE kind = 'write' LIMIT 1")
+    forge(data, write["sequence"], lambda _, body: body["changes"][0].update(old=1))
+    assert await blamed(data) == {write["sequence"]}
+
+
+async def test_a_rejection_forged_into_an_approval_is_caught_by_deriving_it(data):
+    [approval] = sql(data, "SELECT sequence FROM records WHERE instr(body, '\"resolve\"')")
+    forge(data, approval["sequence"], lambda _, body: body["command"].update(approve=False))
+    assert approval["sequence"] in await blamed(data, decisions=True)
 
 
 async def test_a_command_whose_records_span_pages_is_derived(tmp_path):

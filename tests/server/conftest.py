@@ -1,6 +1,7 @@
 import pytest
 
-from tests.server.calls import opening, shop
+from tests.server.calls import assert_intact, opening, shop
+from tests.server.people import bank
 from tests.support.sidecars import served
 
 
@@ -15,3 +16,12 @@ async def sidecar(data):
     async with served(shop(), data) as running:
         await running.agent.OpenSession(opening())
         yield running
+
+
+@pytest.fixture
+async def office(data):
+    """A sidecar whose policy needs people, with `s1` open. Its ledger must verify at the end."""
+    async with served(bank(), data) as running:
+        await running.agent.OpenSession(opening())
+        yield running
+        await assert_intact(running)

@@ -1,15 +1,20 @@
+import contextlib
 import stat
 
 import grpc
 import pytest
+from google.protobuf.message_factory import GetMessageClass
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
+from statelatch.v1 import admin_service_pb2 as admin
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import audit_service_pb2 as audit
+from statelatch.v1 import review_service_pb2 as review
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.server import access
 from tests.server.calls import batch, failure, opening, proposal, propose, records, shop
+from tests.server.people import ask, claim, waiting
 from tests.support.sidecars import served
 
 NO_ROLE = ("PERMISSION_DENIED", "ROLE_REQUIRED")
@@ -31,8 +36,24 @@ async def test_a_local_caller_with_no_token_is_an_agent_and_no_more(data, monkey
     async with served(shop(), data, listen=listen) as sidecar:
         await sidecar.agent.OpenSession(opening())
         assert (await propose(sidecar)).HasField("grant")
-        for call in every_rpc(sidecar, audit):
-            assert await failure(call) == NO_ROLE
+        for module in (audit, review, admin):
+            for call in every_rpc(sidecar, module):
+                assert await failure(call) == NO_ROLE
+
+
+async def test_an_agent_cannot_approve_by_any_call(office):
+    asked = await ask(office)
+    for module in (pb, audit, review, admin):
+        [service] = module.DESCRIPTOR.services_by_name.values()
+        # These two end the review, after which nothing could approve it.
+        for rpc in (rpc for rpc in service.methods if rpc.name not in ("Withdraw", "CloseSession")):
+            wishes = {"decision_id": asked, "session_id": "s1", "request_id": "r", "approve": True}
+            fitting = {name: wishes[name] for name in wishes.keys() & rpc.input_type.fields_by_name}
+            request = GetMessageClass(rpc.input_type)(**fitting).SerializeToString()
+            with contextlib.suppress(grpc.aio.AioRpcError):
+                await office.channel.unary_unary(f"/{service.full_name}/{rpc.name}")(request)
+    assert await waiting(office) == {asked}
+    assert not (await claim(office, asked)).HasField("grant")
 
 
 async def test_a_records_actor_comes_from_the_token(sidecar):
@@ -43,7 +64,7 @@ async def test_a_records_actor_comes_from_the_token(sidecar):
 @pytest.mark.parametrize("form", ["Bearer wrong", "Bearer ", "Bearer {}0", "Basic {}", "{}"])
 async def test_a_bad_token_is_refused_even_from_loopback(sidecar, form):
     metadata = (("authorization", form.format(sidecar.token)),)
-    for module in (pb, audit):
+    for module in (pb, audit, review, admin):
         for call in every_rpc(sidecar, module, metadata):
             assert await failure(call) == BAD_TOKEN
 

@@ -1,8 +1,12 @@
 """A session on the bare engine, driven in the words that a policy's author would use."""
 
+import contextlib
 import json
 
+import pytest
+
 from statelatch_sidecar.domain import commands
+from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.workbench.desk import Desk
 
@@ -18,6 +22,13 @@ def rules(answer):
     return [finding.rule for finding in answer.findings]
 
 
+@contextlib.contextmanager
+def refused(cause, match=None):
+    with pytest.raises(CallError, match=match) as raised:
+        yield raised
+    assert raised.value.cause.name == cause, raised.value
+
+
 class Script:
     def __init__(self, policy, subject="u1", *, desk=None, session_id="s1", attributes=None):
         self.desk = desk or Desk(policy, START_US)
@@ -29,8 +40,8 @@ class Script:
         """A second session in the same sidecar."""
         return Script(None, subject, desk=self.desk, session_id=session_id)
 
-    def run(self, command):
-        self.reply = self.desk.run(command)
+    def run(self, command, actor="local"):
+        self.reply = self.desk.run(command, actor)
         self.records += self.reply.records
         return self.reply
 
@@ -60,6 +71,32 @@ class Script:
         decision_id = options.pop("decision_id", None) or self.desk.next_id()
         command = commands.SendEvent(self.id, decision_id, name, data_json=text, **options)
         return self.run(command).ticket.decision
+
+    def resolve(self, approve=True, *, of=None, by="first", **options):
+        """Answer the review of the last proposal, or that of the decision id `of`."""
+        command = commands.Resolve(of or self.last_id, approve, by, **options)
+        return self.run(command, by).ticket.decision
+
+    def claim(self, of=None):
+        return self.run(commands.Claim(of or self.last_id)).ticket.decision
+
+    def release(self, hold_id=None, *, by="first", **options):
+        """Release the oldest hold, or the one that is named."""
+        self.run(commands.Release(hold_id or self.session.holds[0].hold_id, by, **options), by)
+
+    def write(self, entity, fields, *, by_admin=False, versions=None):
+        """SetFields or CorrectEntity, at the current versions unless others are given."""
+        current = self.session.entity(entity).head.field_versions
+        expected = current if versions is None else versions
+        command = commands.SetFields(
+            self.id,
+            self.desk.next_id(),
+            entity,
+            as_text(fields),
+            expected_versions=expected,
+            by_admin=by_admin,
+        )
+        self.run(command)
 
     def close(self):
         self.run(commands.Close(self.id))

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from statelatch_sidecar.domain import commands
-from statelatch_sidecar.domain.errors import Cause
 from statelatch_sidecar.domain.times import SECOND_US
 from tests.engine.simulation.driver import BROKEN, FAILED, UNKNOWN
+from tests.engine.simulation.people import People
+from tests.engine.simulation.queues import Queues
 from tests.engine.simulation.worlds import Facts
 
 DEFAULT_TIMEOUT_S = 300
+BLOCKED = ("AGENT_PAUSED", "SESSION_HELD", "SESSION_FINISHED", "BUSY", "STALE_STATE")
 
 
 @dataclass
@@ -23,6 +25,7 @@ class Granted:
     amount: int
     expire_us: int
     outcome: str | None = None
+    was_unknown: bool = False
     reports: list = field(default_factory=list)
 
 
@@ -52,17 +55,24 @@ class Checker:
         self.from_diffs = defaultdict(dict)
         # How often each interesting case came up.
         self.seen = Counter()
+        self.people = People(self)
+        self.queues = Queues()
 
     def check(self, move):
         command, reply = move.command, move.reply
+        refusal = self.people.refusal(move)
         if isinstance(command, commands.Propose | commands.SendEvent):
             reused = self.requests.get(command.decision_id, command) != command
-            assert reused == bool(move.error), "a request id names one request"
-        if move.error:
-            assert move.error.cause is Cause.REQUEST_ID_REUSED
-            self.seen["reused id"] += 1
+            refusal = "REQUEST_ID_REUSED" if reused else None
+        assert refusal == (move.error and move.error.cause.name), "a call fails only as it must"
+        if refusal:
+            self.seen[refusal] += 1
             return
         identity = reply.session.identity
+        if not identity.session_id:
+            self.people.check(None, move, reply.records)
+            self._read(Expected("", None), reply.records)
+            return
         if identity.session_id not in self.sessions:
             facts = Facts(self.world.initial, self.shared[command.subject])
             self.sessions[identity.session_id] = Expected(command.subject, facts)
@@ -88,27 +98,33 @@ class Checker:
                 must_hold = self._report(session, move, caused)
             case commands.Close():
                 session.closed = True
+            case commands.Open() | commands.GetSession() | commands.Expire():
+                assert not caused or caused[0].header.kind == "session_opened"
+            case _:
+                self.people.check(session, move, caused)
         self._read(session, caused)
 
         assert session.holds or not must_hold, "a bad result holds the session"
-        if self._held(session) or session.closed or session.facts.state != state_before:
+        if self.held(session) or session.closed or session.facts.state != state_before:
             assert not session.reviews, "a review ends with its session's state"
         self._compare(session, reply.session, move.now_us)
+        self._compare_queues(session, identity.session_id)
 
-    def _held(self, session):
+    def held(self, session):
         sharing = self.sessions.values() if self.world.by_subject else [session]
         return any(other.holds for other in sharing if other.subject == session.subject)
 
-    def _finished(self, session):
+    def finished(self, session):
         return session.closed or not self.world.states[session.facts.state]
 
-    def _writing(self, actions):
+    def writing(self, actions):
         return any(action not in self.world.lookups for action in actions)
 
     def _expire(self, session, now_us):
         for decision_id, grant in list(session.grants.items()):
             if grant.expire_us <= now_us:
-                session.grants.pop(decision_id).outcome = UNKNOWN
+                del session.grants[decision_id]
+                grant.outcome, grant.was_unknown = UNKNOWN, True
                 self.seen["grant timed out"] += 1
 
     def _obstacles(self, session, command, action):
@@ -116,9 +132,10 @@ class Checker:
         running = [grant.action for grant in session.grants.values()]
         waiting = [action for action, _ in session.reviews.values()]
         causes = {
-            "SESSION_HELD": self._held(session),
-            "SESSION_FINISHED": self._finished(session),
-            "BUSY": self._writing([action]) and self._writing(running + waiting),
+            "AGENT_PAUSED": self.people.paused,
+            "SESSION_HELD": self.held(session),
+            "SESSION_FINISHED": self.finished(session),
+            "BUSY": self.writing([action]) and self.writing(running + waiting),
             "STALE_STATE": command.expected_fingerprint not in ("", session.fingerprint),
         }
         return {reason for reason, applies in causes.items() if applies}
@@ -127,7 +144,7 @@ class Checker:
         command, decision, world = move.command, move.reply.ticket.decision, self.world
         action, params = (None, None) if move.meant == BROKEN else move.meant
         obstacles = self._obstacles(session, command, action)
-        if decision.reason in ("SESSION_HELD", "SESSION_FINISHED", "BUSY", "STALE_STATE"):
+        if decision.reason in BLOCKED:
             assert decision.reason in obstacles, "a blocked session has a visible cause"
         expected = "deny"
         if not obstacles and action in world.states[session.facts.state]:
@@ -147,21 +164,27 @@ class Checker:
         assert records[0].body.command == command, "every decision is recorded"
         assert len(grants) == (expected == "allow"), "only an allow has a grant"
         if grants:
-            assert json.dumps(decision.params) == json.dumps(params), "what was checked runs"
-            amount = world.amount(session.facts, action, params)
-            expire_us = move.now_us + world.timeouts_s.get(action, DEFAULT_TIMEOUT_S) * SECOND_US
-            grant = Granted(session, action, params, amount, expire_us)
-            session.grants[command.decision_id] = self.grants[command.decision_id] = grant
-            world.reserve(session.facts, action, params, amount)
+            self.grant(session, move, action, params)
+        elif expected == "review":
+            self.people.ask(session, command, action, params)
+
+    def grant(self, session, move, action, params):
+        decision_id, decision = move.command.decision_id, move.reply.ticket.decision
+        assert json.dumps(decision.params) == json.dumps(params), "what was checked runs"
+        amount = self.world.amount(session.facts, action, params)
+        expire_us = move.now_us + self.world.timeouts_s.get(action, DEFAULT_TIMEOUT_S) * SECOND_US
+        grant = Granted(session, action, params, amount, expire_us)
+        session.grants[decision_id] = self.grants[decision_id] = grant
+        self.world.reserve(session.facts, action, params, amount)
 
     def _event(self, session, move):
         command = self.requests[move.command.decision_id] = move.command
-        running = self._writing(grant.action for grant in session.grants.values())
+        running = self.writing(grant.action for grant in session.grants.values())
         applies = (
             move.meant != BROKEN
-            and not self._finished(session)
+            and not self.finished(session)
             and self.world.hear(
-                session.facts, command.event, move.meant, not running and not self._held(session)
+                session.facts, command.event, move.meant, not running and not self.held(session)
             )
         )
         decision = move.reply.ticket.decision
@@ -173,13 +196,14 @@ class Checker:
         command, meant, reply = move.command, move.meant, move.reply
         grant, sound = self.grants[command.decision_id], True
         if grant.outcome in (FAILED, "succeeded"):
-            new = command not in grant.reports
+            new = command not in grant.reports and not (meant == UNKNOWN and grant.was_unknown)
             assert [r.header.kind for r in records] == ["alert"] * new, "the first settlement wins"
             self.seen["conflict" if new else "duplicate report"] += 1
         else:
             self.seen["late report"] += grant.outcome == UNKNOWN and meant != UNKNOWN
             session.grants.pop(command.decision_id, None)
             grant.outcome = meant if meant in (FAILED, UNKNOWN) else "succeeded"
+            grant.was_unknown |= meant == UNKNOWN
             terms = (session.facts, grant.action, grant.params)
             if meant == FAILED:
                 before = dict(session.facts.shared)
@@ -190,13 +214,14 @@ class Checker:
         if grant.outcome != UNKNOWN:
             grant.reports.append(command)
         assert reply.ticket.settlement.outcome == grant.outcome, "the first settlement wins"
-        return not sound and self._writing([grant.action])
+        return not sound and self.writing([grant.action])
 
     def _read(self, session, records):
         """Follow the records as an auditor would."""
         self.records += records
         for record in records:
             header, body = record.header, record.body
+            self.queues.apply(record)
             assert header.fingerprint_before == session.fingerprint, "every change is recorded"
             session.fingerprint = header.fingerprint_after
             for change in body.changes:
@@ -204,10 +229,11 @@ class Checker:
                 self._apply(change, change.shared_key or header.session_id)
             if header.kind == "hold":
                 session.holds[body.hold.hold_id] = body.hold
+                self.people.note_hold(body.hold)
                 self.seen[f"hold {body.hold.cause}"] += 1
             elif header.kind == "release":
                 del session.holds[body.hold.hold_id]
-            elif header.kind == "review":
+            elif header.kind in ("review", "claim") and body.decision:
                 del session.reviews[header.decision_id]
                 self.seen[header.reason] += 1
             elif body.review:
@@ -235,13 +261,13 @@ class Checker:
         assert 0 <= used <= world.credit_limit, "credit is never exceeded"
         assert actual.fingerprint == session.fingerprint, "every change is recorded"
 
-        assert bool(actual.holds) == self._held(session), "every hold is visible"
+        assert bool(actual.holds) == self.held(session), "every hold is visible"
         unknown = {
             decision_id
             for decision_id, grant in self.grants.items()
             if grant.session is session
             and grant.outcome == UNKNOWN
-            and self._writing([grant.action])
+            and self.writing([grant.action])
         }
         held_for = {h.decision_id for h in session.holds.values() if h.cause == "unknown_outcome"}
         assert held_for == unknown, "an unknown outcome holds the session until it is settled"
@@ -250,6 +276,16 @@ class Checker:
         pending = {other.decision_id: other.expire_us for other in actual.status.pending}
         assert pending == deadlines, "nothing waits without a deadline"
         assert all(end > now_us for end in pending.values()), "nothing outlasts its deadline"
+        due_us = self.queues.due_us[actual.identity.session_id]
+        assert due_us == min(pending.values(), default=None), "a timer finds every deadline"
+
+    def _compare_queues(self, session, session_id):
+        waiting = self.queues.waiting
+        reviews = {id_: self.people.asked[id_] for id_ in session.reviews}
+        assert not any(asked.was_held for asked in reviews.values()), "a hold ends a review"
+        unanswered = {id_ for id_, asked in reviews.items() if not asked.answer}
+        assert waiting["reviews", session_id] == unanswered, "a person can see every review"
+        assert waiting["holds", session_id] == set(session.holds), "a person can see every hold"
 
 
 def without_zeros(fields):

@@ -12,6 +12,7 @@ from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.workbench.desk import Desk
+from tests.engine.simulation.staff import Staff
 from tests.support.script import START_US
 
 SESSIONS = 4
@@ -41,6 +42,7 @@ class Driver:
         self.grants = {}
         self.unreported = []
         self.sent = []
+        self.staff = Staff(self)
         self.weights = {
             self.propose: 44,
             self.report: 30,
@@ -54,7 +56,8 @@ class Driver:
 
     def moves(self, count):
         for _ in range(count):
-            [choice] = self.rng.choices(list(self.weights), list(self.weights.values()))
+            weights = self.weights | self.staff.weights
+            [choice] = self.rng.choices(list(weights), list(weights.values()))
             if len(self.sessions) < SESSIONS:
                 choice = self.open
             yield self._run(*choice())
@@ -68,11 +71,12 @@ class Driver:
             return move
         self.sent.append((command, meant))
         session = move.reply.session
-        session_id = session.identity.session_id
-        self.sessions[session_id] = session
-        if not session.allowed_actions and self.rng.random() < 0.5:
-            del self.sessions[session_id]
+        if session_id := session.identity.session_id:
+            self.sessions[session_id] = session
+            if not session.allowed_actions and self.rng.random() < 0.5:
+                del self.sessions[session_id]
         for record in move.reply.records:
+            self.staff.read(record)
             if record.body.grant:
                 self.grants[command.decision_id] = record.body.decision
                 self.unreported.append(command.decision_id)
@@ -108,7 +112,7 @@ class Driver:
             session_id,
             self.desk.next_id(),
             turn_id=rng.choice(["", "", f"t{len(self.sent) // 20}"]),
-            confidence=rng.choice([0.9] * 24 + [0.2]),
+            confidence=rng.choice([0.9] * 8 + [0.2]),
             expected_fingerprint=rng.choice([""] * 25 + [session.fingerprint] * 4 + ["old"]),
             validate_only=rng.random() < 0.05,
             **content,

@@ -20,20 +20,27 @@ from tests.engine.simulation.worlds import WORLDS
 from tests.support.policies import ROOT
 
 SEEDS = range(int(os.environ.get("SIMULATION_SEEDS", "4")))
-MOVES = 2000
+MOVES = 4000
 
 COMMON_CASES = [
     *("allow", "MALFORMED_OUTPUT", "FREE_TEXT", "UNKNOWN_ACTION", "ACTION_NOT_ALLOWED"),
     *("INVALID_PARAMS", "MISSING_FACT", "GUARD_FAILED", "validate_only"),
     *("SESSION_HELD", "SESSION_FINISHED", "BUSY", "STALE_STATE"),
     *("REVIEW_EXPIRED", "REVIEW_CANCELLED", "event applied", "event INVALID_DATA"),
-    *("repeat", "repeat with its grant", "reused id", "duplicate report", "conflict"),
+    *("repeat", "repeat with its grant", "REQUEST_ID_REUSED", "duplicate report", "conflict"),
     *("grant timed out", "late report", "reservation returned"),
     *("hold corrections", "hold breaker", "hold unknown_outcome", "hold bad_result"),
+    *("claim granted", "claim APPROVAL_STALE", "second claim", "idle claim"),
+    *("REVIEW_REJECTED", "REVIEW_WITHDRAWN", "ALREADY_RESOLVED", "NOT_UNDER_REVIEW"),
+    *("released", "released to an exit", "released as succeeded", "released as failed"),
+    *("write", "write by key", "FIELD_CONFLICT", "CHANGE_REFUSED", "repeat by a person"),
 ]
 CASES = {
     "ordering": ["within_credit", "within_order_limit", "hold step", "event EVENT_NOT_ALLOWED"],
-    "wallet": ["credit", "cap", "calm", "trial", "GUARD_ERROR", "hold guard", "event BUSY"],
+    "wallet": [
+        *("credit", "cap", "calm", "trial", "GUARD_ERROR", "hold guard", "event BUSY"),
+        *("AGENT_PAUSED", "resumed"),
+    ],
 }
 
 

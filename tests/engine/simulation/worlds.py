@@ -32,6 +32,12 @@ class Ordering:
     timeouts_s = {"confirm_order": 30}
     by_subject = False
     credit, credit_limit = "credit_used_cents", 700_000
+    exits, agent_limit = ["done", "aborted"], None
+    # The actions whose own steps may hold the session.
+    holding = {"verify_user"}
+    writable = [("customer", "tier", ["", "vip", "standard"])] * 3
+    writable += [("customer", "address", ["", "here", "there"])]
+    hosts_fields = set()
 
     def __init__(self):
         self.policy = example("ordering", credit_limit_cents=str(self.credit_limit))
@@ -67,7 +73,8 @@ class Ordering:
         if action == "create_order":
             if params["product_id"] not in own.get("products_seen", {}):
                 return "deny"
-            doubted |= self.amount(facts, action, params) > 500_000
+            limit = 2_000_000 if facts.shared.get("tier") == "vip" else 500_000
+            doubted |= self.amount(facts, action, params) > limit
         if action in ("confirm_order", "abort_order") and params["order_id"] != own["order_id"]:
             return "deny"
         if action == "confirm_order":
@@ -75,6 +82,11 @@ class Ordering:
             if not own.get("customer_confirmed") or total > self.credit_limit:
                 return "deny"
         return "review" if doubted else "allow"
+
+    def rests_on(self, facts, action, params):
+        if action == "create_order":
+            return facts.own["products_seen"][params["product_id"]], facts.shared.get("tier", "")
+        return facts.own["total_cents"] if action == "confirm_order" else None
 
     def amount(self, facts, action, params):
         if action == "create_order":
@@ -118,15 +130,17 @@ class Ordering:
 
 
 WALLET_PROTO = """
-    message Visit { map<string, int64> payees = 1; string owner = 2; int64 paid = 3; }
-    message Wallet { int64 spent = 1; map<string, int64> spent_on = 2; }
+    message Visit {
+      map<string, int64> payees = 1; string owner = 2; int64 paid = 3; int64 tip = 4;
+    }
+    message Wallet { int64 spent = 1; map<string, int64> spent_on = 2; string label = 3; }
     message Payee { string id = 1; int64 cap = 2; }
     message Pay { string payee = 1; int64 cents = 2; bool urgent = 3; int64 reference = 4; }
     message Name { string name = 1; }
 """
 WALLET = """
     entities:
-      visit: {type: t.Visit, writers: {owner: [sign_in, once]}}
+      visit: {type: t.Visit, writers: {owner: [sign_in, once], tip: [host, admin]}}
       wallet: {type: t.Wallet, shared_by: session.subject}
     initial: out
     anytime: [list_payees]
@@ -134,7 +148,13 @@ WALLET = """
       out: {actions: [sign_in]}
       inside: {actions: [pay, leave]}
       left: {final: true}
-    limits: {scope: subject, corrections: 3, strikes: 4, review_timeout: 2m}
+    exits: [out, left]
+    limits:
+      scope: subject
+      corrections: 3
+      strikes: 4
+      review_timeout: 2m
+      agent: {trips: 2, window: 1h}
     failed_when: result_text.startsWith('Error')
     guards:
       - {name: sure, require: proposal.confidence >= 0.6, else: review, strike: true}
@@ -156,7 +176,7 @@ WALLET = """
       pay:
         params: t.Pay
         timeout: 1m
-        let: {room: "visit.payees[params.payee] - params.cents"}
+        let: {room: "visit.payees[params.payee] + visit.tip - params.cents"}
         choices: {payee: {values: visit.payees, from: [list_payees]}}
         guards:
           - {name: credit, require: wallet.spent + params.cents <= 100}
@@ -184,6 +204,10 @@ class Wallet:
     timeouts_s = {"list_payees": 10, "pay": 60}
     by_subject = True
     credit, credit_limit = "spent", 100
+    exits, agent_limit = ["out", "left"], (2, 3600)
+    holding = set()
+    writable = [("visit", "tip", [0, 1, 5])] * 2 + [("wallet", "label", ["", "a", "b"])]
+    hosts_fields = {"tip"}
 
     def __init__(self):
         self.policy = policy_from(WALLET, WALLET_PROTO)
@@ -210,8 +234,13 @@ class Wallet:
             cap, cents = facts.own.get("payees", {}).get(params["payee"]), params["cents"]
             if cap is None or not 0 <= cents <= self.credit_limit - facts.shared.get("spent", 0):
                 return "deny"
-            doubted |= cents > cap
+            doubted |= cents > cap + facts.own.get("tip", 0)
         return "review" if doubted else "allow"
+
+    def rests_on(self, facts, action, params):
+        if action != "pay":
+            return None
+        return facts.own["payees"].get(params["payee"]), facts.own.get("tip", 0)
 
     def amount(self, facts, action, params):
         return params.get("cents", 0)
