@@ -14,6 +14,8 @@ COMMANDS = {
     "serve": "run the sidecar",
     "check": "report everything that is wrong with a policy",
     "replay": "judge recorded conversations by a policy",
+    "migrate": "move a stopped sidecar's sessions to a policy, or show the plan",
+    "reload": "make a running sidecar read its policy again",
     "reviews": "list the reviews that wait for an answer",
     "approve": "approve a review",
     "reject": "reject a review",

@@ -13,12 +13,13 @@ import signal
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from statelatch_sidecar.cli.exits import SUCCESS, Stop
+from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.options import DEFAULT_ADDRESS, DEFAULT_DATA, assignment, variable
 from statelatch_sidecar.cli.policy_file import add_set, read_policy
-from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.domain.errors import PolicyRefused, StartError
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.faults import log
+from statelatch_sidecar.runtime.reload import log_policy
 from statelatch_sidecar.server.sidecar import serving
 from statelatch_sidecar.server.tracing import provider_from_environment
 
@@ -49,6 +50,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_set(parser)
     parser.add_argument(
+        "--watch",
+        choices=("on", "off"),
+        type=_switch,
+        default=variable("WATCH", "on"),
+        help="reload the policy when its files change, as well as on SIGHUP (default: on)",
+    )
+    parser.add_argument(
         "--alert-webhook",
         default=variable("ALERT_WEBHOOK"),
         metavar="URL",
@@ -77,7 +85,9 @@ def run(options: argparse.Namespace) -> int:
     gc.freeze()
     gc.set_threshold(50_000)
     try:
-        asyncio.run(_serve(policy, options.data, listen, _webhook(options)))
+        asyncio.run(_serve(policy, listen, options))
+    except PolicyRefused as error:
+        raise Stop(error, FINDING) from None
     except StartError as error:
         raise Stop(error) from None
     return SUCCESS
@@ -100,16 +110,25 @@ def _webhook(options: argparse.Namespace) -> "Webhook | None":
     return Webhook(options.alert_webhook, secret.strip())
 
 
-async def _serve(policy: Policy, data: Path, listen: list[str], webhook: "Webhook | None") -> None:
-    stop = asyncio.Event()
+def _switch(text: str) -> str:
+    """argparse checks `choices` on a flag, but not on a default that came from a variable."""
+    if text not in ("on", "off"):
+        raise argparse.ArgumentTypeError(f"expected on or off, not `{text}`")
+    return text
+
+
+async def _serve(policy: Policy, listen: list[str], options: argparse.Namespace) -> None:
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        loop.add_signal_handler(number, stop.set)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    traces, webhook, watch = provider_from_environment(), _webhook(options), options.watch == "on"
     async with serving(
-        policy, data, listen, traces=provider_from_environment(), webhook=webhook
+        policy, options.data, listen, traces=traces, webhook=webhook, watch=watch
     ) as sidecar:
-        log.info("policy %s, version %s; ledger in %s", policy.name, policy.version, data)
-        if policy.shadow:
-            log.warning("the policy is in shadow mode: it records verdicts, and allows the calls")
+        loop.add_signal_handler(signal.SIGHUP, sidecar.reloader.request)
+        log_policy(policy)
+        log.info("ledger in %s", options.data)
         log.info("listening on %s", " ".join(sidecar.addresses))
         await stop.wait()
         log.info("stopping")

@@ -141,6 +141,18 @@ class Expire(Frozen, frozen=True, tag="expire"):
     session_id: str
 
 
+class Migrate(Frozen, frozen=True, tag="migrate"):
+    """Move the session to the names that the current policy uses."""
+
+    session_id: str
+
+
+class Alert(Frozen, frozen=True, tag="alert"):
+    """The sidecar's own alert, about no session."""
+
+    message: str
+
+
 class GetSession(Frozen, frozen=True, tag="get_session"):
     session_id: str
 
@@ -160,4 +172,6 @@ def bounded(limit_bytes: int, **member: str | Packed) -> dict[str, Any]:
 Request: TypeAlias = Propose | SendEvent | SetFields | Resume
 # These name a decision that exists, and find their session through it.
 FollowUp: TypeAlias = Report | Claim | Withdraw | Resolve | Release | GetDecision
-Command: TypeAlias = Request | FollowUp | Open | Close | Expire | GetSession | GetEntity
+# The sidecar gives these itself.
+Upkeep: TypeAlias = Expire | Migrate | Alert
+Command: TypeAlias = Request | FollowUp | Upkeep | Open | Close | GetSession | GetEntity

@@ -26,6 +26,7 @@ class Cause(Enum):
     FIELD_CONFLICT = auto()
     CHANGE_REFUSED = auto()
     BACKEND_UNAVAILABLE = auto()
+    POLICY_REFUSED = auto()
 
 
 class CallError(Exception):
@@ -39,3 +40,7 @@ class CallError(Exception):
 
 class StartError(Exception):
     """A folder, address or ledger that cannot be used. Its text says why, and what to do."""
+
+
+class PolicyRefused(StartError):
+    """A policy that would strand sessions, or change the type of what they have stored."""

@@ -49,6 +49,7 @@ class Kind(StrEnum):
     WRITE = auto()
     CIRCUIT = auto()
     RESUME = auto()
+    MIGRATION = auto()
 
 
 class Source(StrEnum):

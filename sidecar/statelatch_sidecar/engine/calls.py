@@ -33,8 +33,9 @@ class Call:
         return self
 
 
-def read_call(policy: Policy, command: Propose) -> Call:
-    call = Call(command.action, policy.actions.get(command.action), command.confidence)
+def read_call(policy: Policy, command: Propose, renamed: str = "") -> Call:
+    name = renamed or command.action
+    call = Call(name, policy.actions.get(name), command.confidence)
     try:
         params = _parse(policy, command, call)
     except FreeText as error:
@@ -66,7 +67,8 @@ def _parse(policy: Policy, command: Propose, call: Call) -> Any:
         raise MalformedOutput(f"The call is refused: {error}.")
     if command.model_output is not None:
         parsed = parse_model_output(command.model_output)
-        call.name, call.action = parsed.action, policy.actions.get(parsed.action)
+        call.name = call.name or parsed.action
+        call.action = policy.actions.get(call.name)
         call.confidence = parsed.confidence if call.confidence is None else call.confidence
         return parsed.params
     if not command.action:

@@ -36,8 +36,9 @@ def check_rule(rule: Rule, scope: Scope) -> Failure | None:
         except EvaluationError as error:
             effect, errored = Effect.DENY, True
             messages = {f"The rule `{rule.name}` could not be checked: {error}.": None, **messages}
+    shadow = rule.mode.shadows(scope.edit.draft.identity)
     findings = tuple(
-        Finding(rule.name, message, expected=rule.require.text, effect=effect, shadow=rule.shadow)
+        Finding(rule.name, message, expected=rule.require.text, effect=effect, shadow=shadow)
         for message in list(messages)[: limits.FINDINGS]
     )
     return Failure(findings, errored, rule.sources, reads) if findings else None

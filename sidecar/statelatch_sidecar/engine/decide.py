@@ -12,9 +12,18 @@ from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.commands import Command
 from statelatch_sidecar.domain.decision import Ticket
 from statelatch_sidecar.domain.errors import CallError, Cause
-from statelatch_sidecar.domain.record import SIDECAR, Record, Source
+from statelatch_sidecar.domain.record import SIDECAR, Kind, Record, Source
 from statelatch_sidecar.domain.state import State
-from statelatch_sidecar.engine import direct, events, holds, outcomes, proposals, reviews, sessions
+from statelatch_sidecar.engine import (
+    direct,
+    events,
+    holds,
+    migrations,
+    outcomes,
+    proposals,
+    reviews,
+    sessions,
+)
 from statelatch_sidecar.engine.draft import Draft
 from statelatch_sidecar.policy.model import Policy
 
@@ -53,6 +62,10 @@ def decide(policies: Policies, state: State, command: Command, actor: str, now_u
         raise CallError(Cause.SESSION_NOT_FOUND, message)
 
     draft = Draft(policy, state, session, now_us)
+    if isinstance(command, commands.Migrate):
+        draft.begin(command, actor, Source.SIDECAR)
+        migrations.migrate(draft)
+        return Reply(draft)
     _catch_up(draft)
     sessions.bind_shared(draft, required=isinstance(command, commands.Request | commands.Claim))
     draft.begin(command, actor, _source(command))
@@ -64,6 +77,8 @@ def decide(policies: Policies, state: State, command: Command, actor: str, now_u
         sessions.check_same(draft.identity, command)
     elif isinstance(command, commands.Close):
         sessions.close_session(draft)
+    elif isinstance(command, commands.Alert):
+        draft.record(Kind.ALERT, message=command.message)
     elif isinstance(command, commands.GetEntity):
         direct.entity_named(policy, command.entity, command.shared_key)
     return Reply(draft)
@@ -146,6 +161,8 @@ def _source(command: Command) -> Source:
     match command:
         case commands.Propose():
             return Source.MODEL
+        case commands.Alert():
+            return Source.SIDECAR
         case commands.Report():
             return Source.TOOL
         case commands.Resolve() | commands.Release() | commands.Resume():

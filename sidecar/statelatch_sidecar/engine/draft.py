@@ -178,6 +178,10 @@ class Draft:
         self._notices.insert(0, (kind, body))
         self.follow_up(decision_id, action)
 
+    def record_alone(self, kind: Kind, message: str) -> None:
+        """Record a change from which nothing follows, not even the end of a review."""
+        self._append(kind, "", "", {"message": message})
+
     def follow_up(self, decision_id: str, action: str) -> None:
         """Write the notices, the first with all that has changed, and end the reviews it ends."""
         moved = self._recorded[0] != self.status.state

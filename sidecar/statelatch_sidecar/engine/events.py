@@ -103,7 +103,7 @@ def _apply(draft: Draft, event: Event, data: object, decision_id: str) -> tuple[
         warnings = (
             Finding("session", f"The state stays as it is while {why}.", effect=Effect.WARN),
         )
-    effects.apply(decision_id, may_hold=not draft.policy.shadow)
+    effects.apply(decision_id, may_hold=not draft.policy.mode.shadows(draft.identity))
     return warnings
 
 

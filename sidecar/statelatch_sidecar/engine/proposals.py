@@ -46,16 +46,17 @@ def propose(draft: Draft, command: Propose) -> Decision:
 class Proposal:
     """A proposal that has been judged. Nothing has changed until it is counted and concluded."""
 
-    def __init__(self, draft: Draft, command: Propose) -> None:
+    def __init__(self, draft: Draft, command: Propose, *, action: str = "") -> None:
+        """With `action`, it is taken as a call of that, whatever it names."""
         policy = draft.policy
         self.draft, self.command = draft, command
-        self.call = call = read_call(policy, command)
+        self.call = call = read_call(policy, command, action)
         self.scope = proposal_scope(
             Edit(draft, policy), command, call.name, call.confidence, call.native
         )
         self.ruling = judge(draft, command, call, self.scope)
         self._reads = self._fields_read()
-        self._shadow = call.action.shadow if call.action else policy.shadow
+        self._shadow = (call.action or policy).mode.shadows(draft.identity)
         permitted = call.name in policy.state(draft.status.state).actions
         self._out_of_turn = self.ruling.reason is Reason.BUSY or not permitted
         # The sidecar can send a backend only an action that it knows, with params that fit.

@@ -71,11 +71,12 @@ def claim(draft: Draft, command: Claim, ticket: Ticket) -> bool:
     if not (ticket.under_review and ticket.approved):
         return ticket.claim is not None
 
+    # The session knows the action by its present name, if a policy has renamed it.
+    [action] = (r.action for r in draft.reviews if r.decision_id == command.decision_id)
     draft.close(command.decision_id)
     # The approval rests on its facts, not on the whole session's fingerprint, and is a new turn.
-    proposal = Proposal(
-        draft, msgspec.structs.replace(request, expected_fingerprint="", turn_id="")
-    )
+    again = msgspec.structs.replace(request, expected_fingerprint="", turn_id="")
+    proposal = Proposal(draft, again, action=action)
     ruling = replace(proposal.ruling, alerts=_new(proposal.ruling.alerts, ticket))
     if not ruling.absolute and (changed := _changes(ticket, proposal)):
         finding = Finding("review", f"The approval is void, because {listing(changed)} changed.")

@@ -88,9 +88,10 @@ class Settling:
         self._close(give_back=False)
         draft, action = self._draft, self._action
         if action:
+            name = draft.policy.action_moves.get(action.name, action.name)
             successes = draft.status.successes
-            draft.update(successes={**successes, action.name: successes.get(action.name, 0) + 1})
-            breakers.forgive(draft, action.name)
+            draft.update(successes={**successes, name: successes.get(name, 0) + 1})
+            breakers.forgive(draft, name)
         if action is None or not self._has_steps:
             return Settlement(Outcome.SUCCEEDED)
 

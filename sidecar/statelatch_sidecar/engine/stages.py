@@ -170,7 +170,7 @@ def _needs(action: Action, call: Call, scope: Scope) -> Ruling | None:
 def _guards(action: Action, scope: Scope, decision_id: str) -> Ruling:
     failed = [(guard, failure) for guard in action.guards if (failure := check_rule(guard, scope))]
     failures = [failure for _, failure in failed]
-    enforced = [failure for guard, failure in failed if not guard.shadow]
+    enforced = [failure for failure in failures if not failure.findings[0].shadow]
     grounds = {place: site for failure in enforced for place, site in failure.reads.items()}
 
     reserved = None
@@ -192,7 +192,7 @@ def _guards(action: Action, scope: Scope, decision_id: str) -> Ruling:
         reason=reason,
         findings=tuple(finding for failure in failures for finding in failure.findings),
         way_on=_after_guards(action, verdict, enforced, scope),
-        strike=verdict is Verdict.DENY or any(g.strike and not g.shadow for g, _ in failed),
+        strike=verdict is Verdict.DENY or any(g.strike and f in enforced for g, f in failed),
         shadow=Shadow(would, would_reason) if would_reason and would is not verdict else None,
         alerts=tuple(failure.findings[0] for guard, failure in failed if guard.alert),
         grounds=grounds,

@@ -64,7 +64,8 @@ def _run(step: Step, scope: Scope, effects: Effects, may_move: bool) -> None:
     for entity, path, value in writes:
         scope.edit.set(entity, path, value, step.cause)
     if step.goto and may_move:
-        scope.edit.state = step.goto
+        # A grant's steps are those of the policy that issued it, which may name an old state.
+        scope.edit.state = scope.edit.draft.policy.state_moves.get(step.goto, step.goto)
     scope.forget_lets()
     if step.hold:
         effects.holds.append(step.hold.render(scope))

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from statelatch_sidecar.domain.entity import Entity, Head, put_cell
-from statelatch_sidecar.domain.record import Kind, Record
+from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.domain.session import Agent, Identity, Position, Session, Standing, Status
 from statelatch_sidecar.domain.state import Key, State
 from statelatch_sidecar.domain.values import Json, encode, json_text
@@ -42,10 +42,10 @@ def rows_of(record: Record, before: Session | None, state: State) -> Iterator[Ro
     """What a sealed record writes. `before` is its session as it was; `state` has applied it."""
     header, body = record.header, record.body
     sequence, own = header.sequence, owner_of(("session", header.session_id))
-    if body.policy:
+    if not body.status:
         # Nothing loads this row. With it every record writes one, so a cut tail always shows.
         yield Row(owner_of(("policy",)), "version", encode(header.policy_version), sequence)
-    if body.status:
+    else:
         yield Row(own, "status", encode(body.status), sequence, body.status.due_us)
         was, now = _queued(before.status) if before else set(), _queued(body.status)
         for owner, part in sorted(was ^ now):
@@ -62,10 +62,6 @@ def rows_of(record: Record, before: Session | None, state: State) -> Iterator[Ro
         if body.standing:
             subject = owner_of(("subject", session.identity.subject))
             yield Row(subject, "standing", encode(body.standing), sequence)
-
-    if header.kind is Kind.WRITE and not body.status:
-        # It may change nothing, and a record that wrote no row could be cut from the end unseen.
-        yield Row(owner_of(("agent", "write")), "last", b"null", sequence)
 
     owners = {head.name: _shared_owner(head) if head.shared_key else own for head in body.heads}
     for head in body.heads:

@@ -131,7 +131,7 @@ class SqliteReader:
             await snapshot.close()
 
     def all_rows(self) -> AsyncIterator[Row]:
-        return self._scan(_ROWS, Row)
+        return self._scan(f"{_ROWS} ORDER BY owner, part", Row)
 
     def all_shared_writes(self) -> AsyncIterator[SharedWrite]:
         return self._scan("SELECT owner, sequence FROM shared_writes", SharedWrite)

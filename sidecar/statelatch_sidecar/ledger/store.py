@@ -91,7 +91,8 @@ class Reader(Protocol):
 
 
 class Snapshot(Reader, Protocol):
-    def all_rows(self) -> AsyncIterator[Row]: ...
+    def all_rows(self) -> AsyncIterator[Row]:
+        """Each owner's come together."""
 
     def all_shared_writes(self) -> AsyncIterator[SharedWrite]: ...
 

@@ -9,9 +9,9 @@ from statelatch_sidecar.policy import cel_types
 from statelatch_sidecar.policy.backends import BINDING_KEYS, Binder
 from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.expressions import Expression
-from statelatch_sidecar.policy.model import Action, Backend, EntityType, Event, Rule, Step
+from statelatch_sidecar.policy.model import Action, Backend, EntityType, Event, Mode, Rule, Step
 from statelatch_sidecar.policy.namespace import Namespace
-from statelatch_sidecar.policy.rules import RuleLoader, RuleText, is_shadow, read_rules
+from statelatch_sidecar.policy.rules import RuleLoader, RuleText, read_mode, read_rules
 from statelatch_sidecar.policy.shapes import Shape
 from statelatch_sidecar.policy.steps import StepLoader, secret_inputs
 
@@ -24,7 +24,7 @@ _SUCCEEDED = (*_REPORTED, "result", "stale")
 _FAILED = (*_PROPOSED, "error")
 
 _ACTION_KEYS = """description lookup mode params unknown_fields result timeout let choices needs
-    guards reserve failed_when postconditions on_success on_failure"""
+    guards reserve failed_when postconditions on_success on_failure enforce_percent renamed_from"""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class ActionLoader:
     needs: list[RuleText]
     guards: list[RuleText]
     failed_when: Node
-    shadow: bool
+    mode: Mode
 
     def action(self, name: str, node: Node) -> Action:
         part = node.fields(optional=f"{_ACTION_KEYS} backend {BINDING_KEYS}")
@@ -89,7 +89,7 @@ class ActionLoader:
             description=part["description"].text().strip()
             or types.protos.comment(params.cel_type.name),
             lookup=lookup,
-            shadow=is_shadow(part["mode"], self.shadow),
+            mode=read_mode(part, self.mode),
             params=params,
             drop_unknown=part["unknown_fields"].one_of(("deny", "drop"), "choice") == "drop",
             result=result,

@@ -26,7 +26,7 @@ from statelatch_sidecar.policy.model import (
 from statelatch_sidecar.policy.namespace import Compiler, Namespace
 from statelatch_sidecar.policy.problems import PolicyError
 from statelatch_sidecar.policy.protos import Protos
-from statelatch_sidecar.policy.rules import is_shadow, read_rules
+from statelatch_sidecar.policy.rules import read_mode, read_rules
 from statelatch_sidecar.policy.shapes import MessageShape
 from statelatch_sidecar.policy.sources import Sources, read_sources, version_of
 
@@ -35,7 +35,7 @@ FORMAT = "1"
 _HOUR_US = 3600 * SECOND_US
 _REQUIRED = "statelatch name initial states actions"
 _OPTIONAL = """description mode protos constants entities let anytime needs guards failed_when
-    limits events backends exits properties"""
+    limits events backends exits properties enforce_percent removed_states"""
 
 
 def load_policy(path: Path, settings: Mapping[str, str] | None = None) -> Policy:
@@ -81,14 +81,14 @@ def _load(sources: Sources) -> Policy:
         needs=read_rules(part["needs"], "needs", actions),
         guards=read_rules(part["guards"], "guards", actions),
         failed_when=part["failed_when"],
-        shadow=is_shadow(part["mode"]),
+        mode=read_mode(part),
     )
     part["description"].text()
     policy = Policy(
         name=part["name"].text(),
         version=version_of(sources.text),
         text=sources.text,
-        shadow=loader.shadow,
+        mode=loader.mode,
         constants=constants,
         entities={name: entity for name, entity in entities.items() if entity},
         initial=part["initial"].one_of(states, "state"),
@@ -99,6 +99,9 @@ def _load(sources: Sources) -> Policy:
         limits=_limits(part["limits"]),
         exits=part["exits"].some_of(states, "state"),
         properties=tuple(_property(n, actions, events, states) for n in part["properties"].items()),
+        state_moves=_moves(part["states"].named(), "state", part["removed_states"]),
+        action_moves=_moves(actions, "action", Node(document, None)),
+        files=tuple(map(Path, [document.file, *sources.paths.values()])),
         types=types,
         environment=names.compiler.running,
     )
@@ -181,13 +184,29 @@ def _states(part: Mapping[str, Node], actions: Collection[str]) -> dict[str, Sta
     anytime = part["anytime"].some_of(actions, "action")
     states = {}
     for name, node in part["states"].named().items():
-        state = node.fields(optional="description actions final")
+        state = node.fields(optional="description actions final renamed_from")
         state["description"].text()
         own, final = state["actions"].some_of(actions, "action"), state["final"].flag()
         if own and final:
             state["actions"].key.fail("a final state permits no actions; remove them, or `final`")
         states[name] = StateType(name, () if final else tuple(dict.fromkeys(own + anytime)), final)
     return states
+
+
+def _moves(declared: Mapping[str, Node], what: str, removed: Node) -> dict[str, str]:
+    """An old name that is still in use would be moved again at every reload."""
+    pairs = [(new.key, new.one_of(declared, what)) for new in removed.mapping().values()]
+    for name, node in declared.items():
+        if old := node.mapping().get("renamed_from"):
+            pairs += [(item, name) for item in (old.items() if old.is_list else [old])]
+    moves: dict[str, str] = {}
+    for old, new in pairs:
+        if old.name() in declared:
+            old.fail(f"the policy still has the {what} `{old.name()}`, so it cannot be an old name")
+        elif old.name() in moves:
+            old.fail(f"`{old.name()}` already becomes `{moves[old.name()]}`")
+        moves[old.name()] = new
+    return moves
 
 
 def _limits(node: Node) -> Limits:

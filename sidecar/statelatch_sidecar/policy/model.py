@@ -1,15 +1,18 @@
 """A policy that has been checked. Nothing in it can name something that does not exist."""
 
+import hashlib
 import string
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from google.protobuf.descriptor import ServiceDescriptor
 
 from statelatch_sidecar.domain.decision import Effect
 from statelatch_sidecar.domain.record import PolicyText
+from statelatch_sidecar.domain.session import Identity
 from statelatch_sidecar.policy.catalogue import Catalogue
 from statelatch_sidecar.policy.expressions import Expression
 from statelatch_sidecar.policy.shapes import Field, MessageShape, Shape
@@ -19,6 +22,27 @@ HOST = "host"
 ADMIN = "admin"
 ONCE = "once"
 CHOSEN = "_chosen"
+
+
+@dataclass(frozen=True)
+class Mode:
+    """For what share of subjects a policy, an action or a guard is enforced, not shadowed."""
+
+    enforce_percent: int = 100
+
+    @property
+    def shadows_some(self) -> bool:
+        return self.enforce_percent < 100
+
+    def shadows(self, identity: Identity) -> bool:
+        """A subject's place is fixed, so raising the percentage only ever adds subjects."""
+        if self.enforce_percent in (0, 100):
+            return self.shadows_some
+        digest = hashlib.sha256((identity.subject or identity.session_id).encode()).digest()
+        return int.from_bytes(digest[:8]) % 100 >= self.enforce_percent
+
+
+ENFORCED = Mode()
 
 
 @dataclass(frozen=True)
@@ -84,7 +108,7 @@ class Rule:
     sources: tuple[str, ...] = ()
     effect: Effect = Effect.DENY
     strike: bool = False
-    shadow: bool = False
+    mode: Mode = ENFORCED
     alert: bool = False
 
 
@@ -147,7 +171,7 @@ class Action:
     name: str
     description: str
     lookup: bool
-    shadow: bool
+    mode: Mode
     params: Shape
     drop_unknown: bool
     result: Shape
@@ -232,7 +256,7 @@ class Policy:
     name: str
     version: str
     text: PolicyText
-    shadow: bool
+    mode: Mode
     constants: Mapping[str, Any]
     entities: Mapping[str, EntityType]
     initial: str
@@ -243,12 +267,17 @@ class Policy:
     limits: Limits
     exits: tuple[str, ...]
     properties: tuple[Property, ...]
+    # From the names that earlier versions used to today's. A removed state is among the first.
+    state_moves: Mapping[str, str]
+    action_moves: Mapping[str, str]
+    # The YAML file, then the protos, as they were found.
+    files: tuple[Path, ...]
     types: Catalogue = field(repr=False)
     environment: Any = field(repr=False)
 
     def state(self, name: str) -> StateType:
-        """A state that the policy no longer has permits nothing."""
-        return self.states.get(name) or StateType(name, ())
+        """Only a finished session can be left in a state that the policy no longer has."""
+        return self.states.get(name) or StateType(name, (), final=bool(name))
 
     @cached_property
     def has_secrets(self) -> bool:

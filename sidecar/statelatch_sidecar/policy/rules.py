@@ -8,7 +8,7 @@ from statelatch_sidecar.policy import cel_types
 from statelatch_sidecar.policy.catalogue import UNTYPED
 from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.expressions import Origin, Variable
-from statelatch_sidecar.policy.model import CHOSEN, Choice, Rule
+from statelatch_sidecar.policy.model import CHOSEN, ENFORCED, Choice, Mode, Rule
 from statelatch_sidecar.policy.namespace import Namespace
 from statelatch_sidecar.policy.problems import suggest
 from statelatch_sidecar.policy.scalars import Scalar
@@ -16,11 +16,20 @@ from statelatch_sidecar.policy.shapes import Field, ListShape, MessageShape, Sha
 from statelatch_sidecar.policy.steps import load_loop
 from statelatch_sidecar.policy.templates import load_template
 
-_EXTRA_KEYS = {"needs": "from", "guards": "from else strike alert mode", "postconditions": ""}
+_EXTRA_KEYS = {
+    "needs": "from",
+    "guards": "from else strike alert mode enforce_percent",
+    "postconditions": "",
+}
 
 
-def is_shadow(mode: Node, default: bool = False) -> bool:
-    return mode.one_of(("enforce", "shadow"), "mode", "shadow" if default else "") == "shadow"
+def read_mode(part: Mapping[str, Node], inherited: Mode = ENFORCED) -> Mode:
+    mode, percent = part["mode"].one_of(("enforce", "shadow"), "mode"), part["enforce_percent"]
+    if percent and part["mode"].text() in ("", "enforce"):
+        percent.key.fail("`enforce_percent` goes with `mode: shadow`, beside it")
+    if percent.count(0) > 100:
+        percent.fail("expected a percentage from 0 to 100")
+    return {"shadow": Mode(percent.count(0)), "enforce": ENFORCED}.get(mode, inherited)
 
 
 @dataclass(frozen=True)
@@ -112,7 +121,7 @@ class RuleLoader:
             effect=Effect(part.get("else", absent).one_of(list(Effect), "effect", Effect.DENY)),
             strike=part.get("strike", absent).flag(),
             alert=part.get("alert", absent).flag(),
-            shadow=is_shadow(part.get("mode", absent)),
+            mode=read_mode(part) if "mode" in part else ENFORCED,
         )
 
 

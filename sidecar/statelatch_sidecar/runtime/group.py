@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.commands import Command
-from statelatch_sidecar.domain.errors import CallError
-from statelatch_sidecar.domain.record import Record
+from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.domain.record import Body, Header, Kind, Record, Source
 from statelatch_sidecar.domain.state import Key, NotLoaded
 from statelatch_sidecar.engine.decide import Policies, Reply, decide
 from statelatch_sidecar.ledger.chain import seal
@@ -17,6 +17,7 @@ from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.cache import Cache
 from statelatch_sidecar.runtime.faults import as_call_error
+from statelatch_sidecar.runtime.migration import Plan
 
 Clock = Callable[[], int]
 
@@ -58,6 +59,18 @@ class Group:
                 for record in reply.records:
                     self.add(record)
                 return reply
+
+    async def adopt(self, policy: Policy, plan: Plan, actor: str, clock: Clock) -> None:
+        if plan.refusals:
+            raise CallError(Cause.POLICY_REFUSED, "\n".join(plan.refusals))
+        header = Header(Kind.POLICY, clock(), actor, Source.SIDECAR, policy.version)
+        message = f"The policy `{policy.name}` took effect."
+        self.add(Record(header, Body(policy=policy.text, message=message)))
+        moves: list[Command] = [commands.Migrate(session_id) for session_id in plan.sessions]
+        await self.prefetch(moves)
+        for move in moves:
+            if isinstance(answer := await self.run(policy, move, actor, clock), CallError):
+                raise answer
 
     def add(self, record: Record) -> None:
         session_id = record.header.session_id

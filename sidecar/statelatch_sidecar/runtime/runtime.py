@@ -1,8 +1,8 @@
 """One task that decides every command in turn, commits, and only then replies.
 
-Commands that arrive during a commit share the next one. Because there is one task, nothing races
-and nothing needs a lock; and because no caller runs any of it, a caller that gives up cannot stop
-a commit half way. If a commit fails, all that is in memory is dropped and read again.
+Commands that arrive during a commit share the next one. Because there is one task, nothing
+races; and because no caller runs any of it, a caller that gives up cannot stop a commit half way.
+If a commit fails, all that is in memory is dropped and read again.
 """
 
 import asyncio
@@ -16,15 +16,15 @@ from typing import NamedTuple
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Command, Expire, GetDecision
 from statelatch_sidecar.domain.errors import CallError, Cause
-from statelatch_sidecar.domain.record import SIDECAR, Body, Header, Kind, Record, Source
+from statelatch_sidecar.domain.record import SIDECAR
 from statelatch_sidecar.engine.decide import Reply
-from statelatch_sidecar.ledger.loading import stored_policies
 from statelatch_sidecar.ledger.rows import key_of
 from statelatch_sidecar.ledger.store import GENESIS, Store, Tip
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.cache import Cache
 from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.runtime.group import Clock, Group, KnownPolicies
+from statelatch_sidecar.runtime.migration import Plan, plan_migration
 
 _GROUP_COMMANDS = 512
 _TIMER_INTERVAL_S = 0.25
@@ -58,18 +58,14 @@ class Runtime:
         self._jobs: deque[_Job] = deque()
         self._waiting_commands = 0
         self._stopping = False
+        self._turn = asyncio.Lock()
         self._has_jobs = asyncio.Event()
         self._has_news = asyncio.Event()
         self._watchers: dict[str, set[asyncio.Event]] = {}
 
     async def start(self) -> None:
-        stored = await stored_policies(self.store.own)
-        if not stored or stored[-1][0] != self.policy.version:
-            group = await self._new_group()
-            header = Header(Kind.POLICY, self.clock(), SIDECAR, Source.SIDECAR, self.policy.version)
-            message = f"The policy `{self.policy.name}` took effect."
-            group.add(Record(header, Body(policy=self.policy.text, message=message)))
-            await self._commit(group)
+        """Raises `CallError` if the policy does not fit the sessions in the store."""
+        await self.adopt(self.policy, SIDECAR)
         first = await self.store.own.entry(1)
         self._ledger_id = first.hash if first else b""
         self._worker = asyncio.create_task(self._work())
@@ -84,6 +80,25 @@ class Runtime:
         self.stopped = True
         self._wake(self._watchers)
         self._has_news.set()
+
+    async def adopt(self, policy: Policy, actor: str) -> Plan | None:
+        """Put a policy into effect between two commits, with the moves that it asks for.
+
+        Gives None if it was in effect already. Cancelling this could stop a commit half way.
+        """
+        async with self._turn:
+            try:
+                group = await self._new_group()
+                plan = await plan_migration(self.store.own, policy, self._known)
+                if plan:
+                    self._known[policy.version] = policy
+                    await group.adopt(policy, plan, actor, self.clock)
+                    await self._commit(group)
+            except Exception:
+                self._cache, self._tip = Cache(), None
+                raise
+            self.policy = policy
+            return plan
 
     def decision_id(self, session_id: str, request_id: str) -> str:
         """One request has one id, so a repeat finds its first decision. No two ledgers share one.
@@ -141,8 +156,9 @@ class Runtime:
             if not self._jobs:
                 self._has_jobs.clear()
                 await self._has_jobs.wait()
-            elif jobs := self._take_jobs():
-                await self._run(jobs)
+            else:
+                async with self._turn:
+                    await self._run(self._take_jobs())
 
     def _take_jobs(self) -> list[_Job]:
         jobs, taken = [], 0

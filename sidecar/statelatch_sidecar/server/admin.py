@@ -2,6 +2,7 @@
 
 from statelatch.v1 import admin_service_pb2 as pb
 from statelatch_sidecar.domain import commands
+from statelatch_sidecar.runtime.reload import Reloader
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server import replies, requests
 from statelatch_sidecar.server.access import Caller
@@ -9,8 +10,31 @@ from statelatch_sidecar.server.requests import checked_comment, checked_id, inva
 
 
 class AdminService:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, reloader: Reloader) -> None:
         self._runtime = runtime
+        self._reloader = reloader
+
+    async def get_policy(
+        self, _request: pb.GetPolicyRequest, _caller: Caller
+    ) -> pb.GetPolicyResponse:
+        policy, text = self._runtime.policy, self._runtime.policy.text
+        return pb.GetPolicyResponse(
+            name=policy.name,
+            version=policy.version,
+            yaml=text.yaml,
+            protos=text.protos,
+            settings=text.settings,
+        )
+
+    async def reload_policy(
+        self, _request: pb.ReloadPolicyRequest, caller: Caller
+    ) -> pb.ReloadPolicyResponse:
+        plan = await self._reloader.reload(caller.actor)
+        return pb.ReloadPolicyResponse(
+            version=self._runtime.policy.version,
+            changed=plan is not None,
+            moved_count=len(plan.sessions) if plan else 0,
+        )
 
     async def get_entity(
         self, request: pb.GetEntityRequest, caller: Caller

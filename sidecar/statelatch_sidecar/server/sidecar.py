@@ -17,12 +17,13 @@ from statelatch.v1 import (
     review_service_pb2,
 )
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.errors import CallError, StartError
+from statelatch_sidecar.domain.errors import CallError, Cause, PolicyRefused, StartError
 from statelatch_sidecar.ledger.sqlite import SqliteStore
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.backends.executor import Executor
 from statelatch_sidecar.runtime.group import Clock
+from statelatch_sidecar.runtime.reload import Reloader
 from statelatch_sidecar.runtime.runtime import Runtime, system_clock
 from statelatch_sidecar.server import addresses, tracing
 from statelatch_sidecar.server.access import Access, Role
@@ -53,6 +54,7 @@ _GRACE_S = 2
 class Sidecar(NamedTuple):
     addresses: list[str]
     runtime: Runtime
+    reloader: Reloader
 
 
 @asynccontextmanager
@@ -65,6 +67,7 @@ async def serving(
     traces: "TracerProvider | None" = None,
     environment: Mapping[str, str] | None = None,
     webhook: "Webhook | None" = None,
+    watch: bool = False,
 ) -> AsyncIterator[Sidecar]:
     """Serve until the block ends, then drain. Raises `StartError`."""
     for address in listen:
@@ -76,12 +79,15 @@ async def serving(
 
         server = grpc.aio.server(options=_OPTIONS, interceptors=tracing.interceptors(traces))
         executor = Executor(runtime, os.environ if environment is None else environment)
+        reloader = Reloader(runtime, executor)
         names = [
             add_service(
                 server, agent_service_pb2, AgentService(runtime, executor), access, Role.AGENT
             ),
             add_service(server, review_service_pb2, ReviewService(runtime), access, Role.REVIEWER),
-            add_service(server, admin_service_pb2, AdminService(runtime), access, Role.ADMIN),
+            add_service(
+                server, admin_service_pb2, AdminService(runtime, reloader), access, Role.ADMIN
+            ),
             add_service(server, audit_service_pb2, AuditService(runtime), access, Role.AUDITOR),
         ]
         health_service = health.aio.HealthServicer()
@@ -102,7 +108,13 @@ async def serving(
             running.push_async_callback(executor.stop)
             await executor.start()
         except (StoreError, CallError) as error:
+            if isinstance(error, CallError) and error.cause is Cause.POLICY_REFUSED:
+                raise PolicyRefused(
+                    f"the policy does not fit the sessions in {data}:\n{error}"
+                ) from None
             raise StartError(f"cannot use the ledger in {data}: {error}") from None
+        reloader.start(watch=watch)
+        running.push_async_callback(reloader.stop)
         await server.start()
         running.push_async_callback(health_service.enter_graceful_shutdown)
-        yield Sidecar(bound, runtime)
+        yield Sidecar(bound, runtime, reloader)

@@ -158,6 +158,126 @@ class CorrectEntityResponse(google.protobuf.message.Message):
 global___CorrectEntityResponse = CorrectEntityResponse
 
 @typing.final
+class GetPolicyRequest(google.protobuf.message.Message):
+    """Asks for the policy in effect."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___GetPolicyRequest = GetPolicyRequest
+
+@typing.final
+class GetPolicyResponse(google.protobuf.message.Message):
+    """The policy in effect."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class ProtosEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    @typing.final
+    class SettingsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    NAME_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    YAML_FIELD_NUMBER: builtins.int
+    PROTOS_FIELD_NUMBER: builtins.int
+    SETTINGS_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """Its `name`."""
+    version: builtins.str
+    """A digest of the three fields that follow."""
+    yaml: builtins.str
+    """The policy file."""
+    @property
+    def protos(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Its .proto files, by the name under which each is imported."""
+
+    @property
+    def settings(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """The constants that `--set` replaced."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        version: builtins.str = ...,
+        yaml: builtins.str = ...,
+        protos: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        settings: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "protos", b"protos", "settings", b"settings", "version", b"version", "yaml", b"yaml"]) -> None: ...
+
+global___GetPolicyResponse = GetPolicyResponse
+
+@typing.final
+class ReloadPolicyRequest(google.protobuf.message.Message):
+    """Asks for the files to be read again."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ReloadPolicyRequest = ReloadPolicyRequest
+
+@typing.final
+class ReloadPolicyResponse(google.protobuf.message.Message):
+    """The policy now in effect."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: builtins.int
+    CHANGED_FIELD_NUMBER: builtins.int
+    MOVED_COUNT_FIELD_NUMBER: builtins.int
+    version: builtins.str
+    """Its version."""
+    changed: builtins.bool
+    """The files differed from the policy that was in effect."""
+    moved_count: builtins.int
+    """How many sessions were moved, each with a record."""
+    def __init__(
+        self,
+        *,
+        version: builtins.str = ...,
+        changed: builtins.bool = ...,
+        moved_count: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["changed", b"changed", "moved_count", b"moved_count", "version", b"version"]) -> None: ...
+
+global___ReloadPolicyResponse = ReloadPolicyResponse
+
+@typing.final
 class ResumeAgentRequest(google.protobuf.message.Message):
     """A person's word that the agent may go on."""
 

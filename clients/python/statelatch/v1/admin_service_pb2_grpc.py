@@ -45,6 +45,16 @@ class AdminServiceStub(object):
                 request_serializer=statelatch_dot_v1_dot_admin__service__pb2.CorrectEntityRequest.SerializeToString,
                 response_deserializer=statelatch_dot_v1_dot_admin__service__pb2.CorrectEntityResponse.FromString,
                 _registered_method=True)
+        self.GetPolicy = channel.unary_unary(
+                '/statelatch.v1.AdminService/GetPolicy',
+                request_serializer=statelatch_dot_v1_dot_admin__service__pb2.GetPolicyRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_admin__service__pb2.GetPolicyResponse.FromString,
+                _registered_method=True)
+        self.ReloadPolicy = channel.unary_unary(
+                '/statelatch.v1.AdminService/ReloadPolicy',
+                request_serializer=statelatch_dot_v1_dot_admin__service__pb2.ReloadPolicyRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_admin__service__pb2.ReloadPolicyResponse.FromString,
+                _registered_method=True)
         self.ResumeAgent = channel.unary_unary(
                 '/statelatch.v1.AdminService/ResumeAgent',
                 request_serializer=statelatch_dot_v1_dot_admin__service__pb2.ResumeAgentRequest.SerializeToString,
@@ -70,6 +80,22 @@ class AdminServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetPolicy(self, request, context):
+        """Returns the policy that is in effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReloadPolicy(self, request, context):
+        """Reads the policy's files again, and moves live sessions to it without dropping a call. A policy
+        that does not load, or would strand a session, fails with POLICY_REFUSED and raises an alert;
+        the old one goes on serving.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ResumeAgent(self, request, context):
         """Lets an agent that `limits.agent` has paused act again. Each session keeps its own holds.
         """
@@ -89,6 +115,16 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.CorrectEntity,
                     request_deserializer=statelatch_dot_v1_dot_admin__service__pb2.CorrectEntityRequest.FromString,
                     response_serializer=statelatch_dot_v1_dot_admin__service__pb2.CorrectEntityResponse.SerializeToString,
+            ),
+            'GetPolicy': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPolicy,
+                    request_deserializer=statelatch_dot_v1_dot_admin__service__pb2.GetPolicyRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_admin__service__pb2.GetPolicyResponse.SerializeToString,
+            ),
+            'ReloadPolicy': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReloadPolicy,
+                    request_deserializer=statelatch_dot_v1_dot_admin__service__pb2.ReloadPolicyRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_admin__service__pb2.ReloadPolicyResponse.SerializeToString,
             ),
             'ResumeAgent': grpc.unary_unary_rpc_method_handler(
                     servicer.ResumeAgent,
@@ -151,6 +187,60 @@ class AdminService(object):
             '/statelatch.v1.AdminService/CorrectEntity',
             statelatch_dot_v1_dot_admin__service__pb2.CorrectEntityRequest.SerializeToString,
             statelatch_dot_v1_dot_admin__service__pb2.CorrectEntityResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetPolicy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AdminService/GetPolicy',
+            statelatch_dot_v1_dot_admin__service__pb2.GetPolicyRequest.SerializeToString,
+            statelatch_dot_v1_dot_admin__service__pb2.GetPolicyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReloadPolicy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AdminService/ReloadPolicy',
+            statelatch_dot_v1_dot_admin__service__pb2.ReloadPolicyRequest.SerializeToString,
+            statelatch_dot_v1_dot_admin__service__pb2.ReloadPolicyResponse.FromString,
             options,
             channel_credentials,
             insecure,

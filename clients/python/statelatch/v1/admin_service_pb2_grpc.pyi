@@ -33,6 +33,21 @@ class AdminServiceStub:
     ]
     """Writes top-level fields as `admin`, under the same rules as SetFields."""
 
+    GetPolicy: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.admin_service_pb2.GetPolicyRequest,
+        statelatch.v1.admin_service_pb2.GetPolicyResponse,
+    ]
+    """Returns the policy that is in effect."""
+
+    ReloadPolicy: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.admin_service_pb2.ReloadPolicyRequest,
+        statelatch.v1.admin_service_pb2.ReloadPolicyResponse,
+    ]
+    """Reads the policy's files again, and moves live sessions to it without dropping a call. A policy
+    that does not load, or would strand a session, fails with POLICY_REFUSED and raises an alert;
+    the old one goes on serving.
+    """
+
     ResumeAgent: grpc.UnaryUnaryMultiCallable[
         statelatch.v1.admin_service_pb2.ResumeAgentRequest,
         statelatch.v1.admin_service_pb2.ResumeAgentResponse,
@@ -53,6 +68,21 @@ class AdminServiceAsyncStub:
         statelatch.v1.admin_service_pb2.CorrectEntityResponse,
     ]
     """Writes top-level fields as `admin`, under the same rules as SetFields."""
+
+    GetPolicy: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.admin_service_pb2.GetPolicyRequest,
+        statelatch.v1.admin_service_pb2.GetPolicyResponse,
+    ]
+    """Returns the policy that is in effect."""
+
+    ReloadPolicy: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.admin_service_pb2.ReloadPolicyRequest,
+        statelatch.v1.admin_service_pb2.ReloadPolicyResponse,
+    ]
+    """Reads the policy's files again, and moves live sessions to it without dropping a call. A policy
+    that does not load, or would strand a session, fails with POLICY_REFUSED and raises an alert;
+    the old one goes on serving.
+    """
 
     ResumeAgent: grpc.aio.UnaryUnaryMultiCallable[
         statelatch.v1.admin_service_pb2.ResumeAgentRequest,
@@ -78,6 +108,25 @@ class AdminServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[statelatch.v1.admin_service_pb2.CorrectEntityResponse, collections.abc.Awaitable[statelatch.v1.admin_service_pb2.CorrectEntityResponse]]:
         """Writes top-level fields as `admin`, under the same rules as SetFields."""
+
+    @abc.abstractmethod
+    def GetPolicy(
+        self,
+        request: statelatch.v1.admin_service_pb2.GetPolicyRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.admin_service_pb2.GetPolicyResponse, collections.abc.Awaitable[statelatch.v1.admin_service_pb2.GetPolicyResponse]]:
+        """Returns the policy that is in effect."""
+
+    @abc.abstractmethod
+    def ReloadPolicy(
+        self,
+        request: statelatch.v1.admin_service_pb2.ReloadPolicyRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.admin_service_pb2.ReloadPolicyResponse, collections.abc.Awaitable[statelatch.v1.admin_service_pb2.ReloadPolicyResponse]]:
+        """Reads the policy's files again, and moves live sessions to it without dropping a call. A policy
+        that does not load, or would strand a session, fails with POLICY_REFUSED and raises an alert;
+        the old one goes on serving.
+        """
 
     @abc.abstractmethod
     def ResumeAgent(

@@ -72,6 +72,8 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     """FAILED_PRECONDITION. The policy or the session's state forbids the change; the message says how."""
     ERROR_REASON_BACKEND_UNAVAILABLE: _ErrorReason.ValueType  # 20
     """UNAVAILABLE. An approved action's backend has an open circuit breaker. The approval stands."""
+    ERROR_REASON_POLICY_REFUSED: _ErrorReason.ValueType  # 21
+    """FAILED_PRECONDITION. A reloaded policy has problems, or does not fit the live sessions."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. A denial is not a failure: it is an ordinary response.
@@ -131,4 +133,6 @@ ERROR_REASON_CHANGE_REFUSED: ErrorReason.ValueType  # 19
 """FAILED_PRECONDITION. The policy or the session's state forbids the change; the message says how."""
 ERROR_REASON_BACKEND_UNAVAILABLE: ErrorReason.ValueType  # 20
 """UNAVAILABLE. An approved action's backend has an open circuit breaker. The approval stands."""
+ERROR_REASON_POLICY_REFUSED: ErrorReason.ValueType  # 21
+"""FAILED_PRECONDITION. A reloaded policy has problems, or does not fit the live sessions."""
 global___ErrorReason = ErrorReason

@@ -59,6 +59,8 @@ class _RecordKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enu
     """A backend's circuit breaker opened, half opened or closed."""
     RECORD_KIND_RESUME: _RecordKind.ValueType  # 15
     """A person resumed the agent."""
+    RECORD_KIND_MIGRATION: _RecordKind.ValueType  # 16
+    """A session was moved to a new policy's states and actions."""
 
 class RecordKind(_RecordKind, metaclass=_RecordKindEnumTypeWrapper):
     """What a record is about. Later releases add kinds: pass over those that you do not know."""
@@ -95,6 +97,8 @@ RECORD_KIND_CIRCUIT: RecordKind.ValueType  # 14
 """A backend's circuit breaker opened, half opened or closed."""
 RECORD_KIND_RESUME: RecordKind.ValueType  # 15
 """A person resumed the agent."""
+RECORD_KIND_MIGRATION: RecordKind.ValueType  # 16
+"""A session was moved to a new policy's states and actions."""
 global___RecordKind = RecordKind
 
 class _Source:

@@ -21,7 +21,7 @@ from statelatch_sidecar.engine.proposals import SETTLING_US
 from statelatch_sidecar.ledger.loading import queued
 from statelatch_sidecar.ledger.rows import Queue
 from statelatch_sidecar.policy.backends import CHECK_FIELDS
-from statelatch_sidecar.policy.model import Binding
+from statelatch_sidecar.policy.model import Backend, Binding, Policy
 from statelatch_sidecar.runtime.backends.attempts import Attempts, backoff
 from statelatch_sidecar.runtime.backends.fallbacks import Earlier, Fallbacks
 from statelatch_sidecar.runtime.backends.links import Link
@@ -41,12 +41,18 @@ class Executor:
     def __init__(self, runtime: Runtime, environment: Mapping[str, str]) -> None:
         """Raises `StartError` when the environment lacks what a backend needs."""
         self._runtime = runtime
-        self._links = {
-            n: Link(backend, environment) for n, backend in runtime.policy.backends.items()
-        }
+        self._environment = environment
+        self._links: dict[bytes, Link] = {}
+        self.prepare(runtime.policy)
         self._fallbacks = Fallbacks()
         self._running: dict[str, asyncio.Task[Reply]] = {}
         self._stopping = False
+
+    def prepare(self, policy: Policy) -> None:
+        """Link to a policy's backends. Earlier links stay, for the calls that are under way."""
+        for backend in policy.backends.values():
+            if _link_key(backend) not in self._links:
+                self._links[_link_key(backend)] = Link(backend, self._environment)
 
     async def start(self) -> None:
         """A call that was under way when the last sidecar died may have arrived."""
@@ -125,8 +131,9 @@ class Executor:
         assert ticket and ticket.grant
         grant, decision_id = ticket.grant, ticket.request.decision_id
         action = draft.policy.actions[grant.action]
-        binding, link = action.binding, self._links[grant.backend]
+        binding = action.binding
         assert binding
+        link = self._links[_link_key(binding.backend)]
         about = (ticket.decision.fingerprint, ticket.session_id, decision_id, action.name)
         headers = {
             **link.headers,
@@ -193,6 +200,11 @@ class Executor:
             reraise=True,
         )
         return await retrying(self._runtime.run, report, SIDECAR)
+
+
+def _link_key(backend: Backend) -> bytes:
+    headers = {name: value.template for name, value in backend.headers.items()}
+    return canonical([backend.address_variable, headers, backend.service is None])
 
 
 def _facts(draft: Draft, binding: Binding) -> dict[str, Json]:

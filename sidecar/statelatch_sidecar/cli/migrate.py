@@ -1,0 +1,84 @@
+"""Show what a policy would do to the sessions in a data folder, and do it.
+
+`serve` and a reload do the same by themselves. `--dry-run` is safe beside a running sidecar. The
+exit status is 1 when the policy would be refused.
+"""
+
+import argparse
+import asyncio
+import json
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
+from statelatch_sidecar.cli.options import DEFAULT_DATA, variable
+from statelatch_sidecar.cli.policy_file import add_policy, read_policy
+from statelatch_sidecar.cli.text import count, printable, section
+from statelatch_sidecar.domain.errors import CallError, StartError
+from statelatch_sidecar.ledger.sqlite import SqliteStore
+from statelatch_sidecar.ledger.sqlite_reader import SqliteReader
+from statelatch_sidecar.ledger.store import StoreError
+from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.runtime.migration import Plan, plan_migration
+from statelatch_sidecar.runtime.runtime import Runtime
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_policy(parser)
+    parser.add_argument(
+        "--data",
+        type=Path,
+        default=variable("DATA", DEFAULT_DATA),
+        metavar="FOLDER",
+        help="the sidecar's data folder (default: %(default)s)",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="show the plan, and change nothing")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(options: argparse.Namespace) -> int:
+    policy = read_policy(options.policy, options.set)
+    try:
+        found = asyncio.run(_migrate(policy, options.data, dry_run=options.dry_run))
+    except (StartError, StoreError, CallError) as error:
+        raise Stop(error) from None
+    plan = found or Plan()
+    parts = {"moves": plan.moves, "notes": plan.notes, "refusals": plan.refusals}
+    if options.json:
+        about = {
+            "version": policy.version,
+            "changed": found is not None,
+            "sessions": len(plan.sessions),
+        }
+        print(json.dumps(about | parts))
+    else:
+        lines = [
+            line
+            for title, own in parts.items()
+            for line in section(title.capitalize(), (f"  {printable(o)}" for o in own))
+        ]
+        print(_headline(policy, found, options.dry_run), *lines, sep="\n")
+    return FINDING if plan.refusals else SUCCESS
+
+
+async def _migrate(policy: Policy, folder: Path, *, dry_run: bool) -> Plan | None:
+    async with AsyncExitStack() as opened:
+        reader = await SqliteReader.open(folder)
+        opened.push_async_callback(reader.close)
+        plan = await plan_migration(reader, policy, {})
+        if dry_run or plan is None or plan.refusals:
+            return plan
+        store = await SqliteStore.open(folder)
+        opened.push_async_callback(store.close)
+        return await Runtime(store, policy).adopt(policy, "migrate")
+
+
+def _headline(policy: Policy, plan: Plan | None, dry_run: bool) -> str:
+    if plan is None:
+        return f"Version {policy.version} is in effect already."
+    if plan.refusals:
+        return f"Version {policy.version} is refused."
+    sessions = count(len(plan.sessions), "session")
+    if dry_run:
+        return f"Version {policy.version} can take effect, and would move {sessions}."
+    return f"Version {policy.version} is in effect, and moved {sessions}."

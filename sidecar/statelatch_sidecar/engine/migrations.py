@@ -1,0 +1,44 @@
+"""Moving a session to the names that a new policy uses."""
+
+from collections import Counter
+
+from msgspec.structs import replace
+
+from statelatch_sidecar.domain.record import Kind
+from statelatch_sidecar.domain.session import Status
+from statelatch_sidecar.engine.draft import Draft
+from statelatch_sidecar.policy.model import Policy
+
+
+def moves_of(policy: Policy, status: Status) -> list[str]:
+    """What a policy would change in a session, in words."""
+    state = policy.state_moves.get(status.state)
+    used = {*status.successes, *status.strikes, *(pending.action for pending in status.pending)}
+    return [f"the state `{status.state}` becomes `{state}`"] * bool(state) + [
+        f"the action `{old}` becomes `{new}`"
+        for old, new in policy.action_moves.items()
+        if old in used
+    ]
+
+
+def migrate(draft: Draft) -> None:
+    """Its counts, holds, grants and reviews all stay: nothing that it did has changed."""
+    policy, status = draft.policy, draft.status
+    if not (moves := moves_of(policy, status)):
+        return
+
+    def renamed(action: str) -> str:
+        return policy.action_moves.get(action, action)
+
+    successes: Counter[str] = Counter()
+    for action, count in status.successes.items():
+        successes[renamed(action)] += count
+    draft.update(
+        state=policy.state_moves.get(status.state, status.state),
+        successes=dict(successes),
+        strikes=tuple(map(renamed, status.strikes)),
+        pending=tuple(
+            replace(pending, action=renamed(pending.action)) for pending in status.pending
+        ),
+    )
+    draft.record_alone(Kind.MIGRATION, f"Under the new policy, {'; '.join(moves)}.")

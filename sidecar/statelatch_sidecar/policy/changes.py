@@ -1,0 +1,97 @@
+"""The changes between two policies that stored facts could not follow."""
+
+from collections.abc import Iterator
+
+from statelatch_sidecar.policy import scalars
+from statelatch_sidecar.policy.model import EntityType, Policy
+from statelatch_sidecar.policy.shapes import Field, ListShape, MapShape, MessageShape, Shape
+
+# An entity, and the JSON name of one of its top-level fields.
+Place = tuple[str, str]
+_Seen = set[tuple[Shape, Shape]]
+
+
+def breaking_changes(old: Policy, new: Policy) -> dict[Place, str]:
+    """Why each field's stored values would be misread, or would silently read as unset."""
+    changes = {}
+    for name, before in old.entities.items():
+        after = new.entities.get(name)
+        whole = _entity_change(before, after, old, new)
+        for field in before.shape.fields.values():
+            own = _field_change(field, after.shape, name, set()) if after else None
+            if why := whole or own:
+                changes[name, field.json_name] = why
+    return changes
+
+
+def removed_fields(old: Policy, new: Policy) -> Iterator[Place]:
+    for name, before in old.entities.items():
+        kept = new.entities[name].shape.by_json_name if name in new.entities else {}
+        yield from ((name, field) for field in before.shape.by_json_name if field not in kept)
+
+
+def added_fields(old: Policy, new: Policy) -> Iterator[tuple[Place, Shape]]:
+    """A still earlier policy may have stored something else under one of these names."""
+    for name, field in removed_fields(new, old):
+        yield (name, field), new.entities[name].shape.by_json_name[field].shape
+
+
+def _entity_change(
+    before: EntityType, after: EntityType | None, old: Policy, new: Policy
+) -> str | None:
+    if after is None:
+        added = (entity for name, entity in new.entities.items() if name not in old.entities)
+        twin = next((e.name for e in added if e.shape.cel_type == before.shape.cel_type), None)
+        return twin and f"the entity `{before.name}` is renamed to `{twin}`, and would start empty"
+    if _sharing(before) != _sharing(after):
+        return f"`{before.name}` was {_sharing(before)}, and would be {_sharing(after)}"
+    return None
+
+
+def _sharing(entity: EntityType) -> str:
+    return f"shared by `{entity.shared_by.text}`" if entity.shared_by else "the session's own"
+
+
+def _field_change(before: Field, owner: MessageShape, prefix: str, seen: _Seen) -> str | None:
+    path = f"{prefix}.{before.name}"
+    if after := owner.by_json_name.get(before.json_name):
+        return _type_change(before.shape, after.shape, path, seen)
+    number = before.descriptor.number
+    heir = next((f for f in owner.fields.values() if f.descriptor.number == number), None)
+    return f"{path} is renamed to `{heir.json_name}`, and would read as unset" if heir else None
+
+
+def _type_change(before: Shape, after: Shape, path: str, seen: _Seen) -> str | None:
+    if (before, after) in seen:
+        return None
+    seen.add((before, after))
+    match before, after:
+        case MessageShape(), MessageShape():
+            inner = (_field_change(field, after, path, seen) for field in before.fields.values())
+            return next(filter(None, inner), None)
+        case ListShape(), ListShape():
+            return _type_change(before.element, after.element, f"{path}[…]", seen)
+        case MapShape(), MapShape() if _holds(before.key, after.key):
+            return _type_change(before.element, after.element, f"{path}[…]", seen)
+        case scalars.Enumeration(), scalars.Enumeration():
+            lost = sorted(before.numbers.keys() - after.numbers.keys())
+            if before.zero != after.zero:
+                return f"{path} would read as `{after.zero}` where it was `{before.zero}`"
+            return f"{path} loses the value `{lost[0]}`" if lost else None
+    if _holds(before, after):
+        return None
+    names = (
+        (before.cel_type, after.cel_type)
+        if before.cel_type != after.cel_type
+        else (before.expected, after.expected)
+    )
+    return f"{path} is retyped from {names[0]} to {names[1]}"
+
+
+def _holds(before: Shape, after: Shape) -> bool:
+    """Whether every value of one single-valued type means the same in another."""
+    if isinstance(before, scalars.Integer) and isinstance(after, scalars.Integer):
+        return after.least <= before.least and before.most <= after.most
+    if isinstance(before, scalars.Number) and isinstance(after, scalars.Number):
+        return before.most <= after.most
+    return isinstance(before, scalars.Scalar) and before.expected == after.expected

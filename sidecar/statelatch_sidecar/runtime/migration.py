@@ -1,0 +1,191 @@
+"""What putting a policy into effect would do to the sessions in a store."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterator, MutableMapping
+from dataclasses import dataclass, field
+
+from statelatch_sidecar.domain.decision import Grant
+from statelatch_sidecar.domain.entity import Entity
+from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.domain.record import PolicyText
+from statelatch_sidecar.domain.session import HoldCause, Session
+from statelatch_sidecar.engine.migrations import moves_of
+from statelatch_sidecar.ledger.loading import load, stored_policies
+from statelatch_sidecar.ledger.rows import from_rows, key_of
+from statelatch_sidecar.ledger.store import Reader, Row
+from statelatch_sidecar.policy import changes
+from statelatch_sidecar.policy.loader import load_stored_policy
+from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.policy.problems import PolicyError
+from statelatch_sidecar.policy.shapes import Field, Reading
+
+_SESSION, _SHARED = "session", "shared entity"
+
+
+@dataclass
+class Plan:
+    # The sessions that get a record, and how many of them make each move.
+    sessions: list[str] = field(default_factory=list)
+    moves: list[str] = field(default_factory=list)
+    # What is permitted, but may not be meant.
+    notes: list[str] = field(default_factory=list)
+    # With any of these, the policy cannot take effect.
+    refusals: list[str] = field(default_factory=list)
+
+
+async def plan_migration(
+    reader: Reader, policy: Policy, known: MutableMapping[str, Policy]
+) -> Plan | None:
+    """None when the policy is the one in effect. `known` gains the stored policies it loads."""
+    stored = await stored_policies(reader)
+    if not stored:
+        return Plan()
+    if stored[-1][0] == policy.version:
+        return None
+    planner = _Planner(reader, dict(stored), known, policy)
+    return await planner.plan(await planner.stored(stored[-1][0]))
+
+
+class _Planner:
+    def __init__(
+        self,
+        reader: Reader,
+        texts: dict[str, PolicyText],
+        known: MutableMapping[str, Policy],
+        new: Policy,
+    ) -> None:
+        self._reader, self._texts, self._known, self._new = reader, texts, known, new
+        self._sessions: list[str] = []
+        # By list of the plan, how many sessions or shared entities each sentence is true of.
+        self._counts: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
+
+    async def stored(self, version: str) -> Policy:
+        if version not in self._known:
+            try:
+                self._known[version] = await asyncio.to_thread(
+                    load_stored_policy, self._texts[version]
+                )
+            except PolicyError as error:
+                message = f"the stored policy {version} does not load: {error.problems[0]}"
+                raise CallError(Cause.POLICY_REFUSED, message) from None
+        return self._known[version]
+
+    async def plan(self, old: Policy) -> Plan:
+        new = self._new
+        self._breaking = changes.breaking_changes(old, new)
+        self._removed = set(changes.removed_fields(old, new)) - self._breaking.keys()
+        self._added = dict(changes.added_fields(old, new))
+        # A change of rules alone, which is the usual one, reads no session.
+        lost_states = old.states.keys() - new.states.keys()
+        lost_states |= old.state_moves.keys() - new.state_moves.keys()
+        renames = new.action_moves != old.action_moves
+        revived = any(s.final and not new.state(name).final for name, s in old.states.items())
+        if self._breaking or self._removed or self._added or lost_states or renames or revived:
+            async for item in self._everything():
+                if isinstance(item, Session):
+                    await self._session(item, old)
+                else:
+                    self._count(_SHARED, set(self._facts(item)))
+        return Plan(self._sessions, *map(self._sentences, ("moves", "notes", "refusals")))
+
+    async def _session(self, session: Session, old: Policy) -> None:
+        status, new = session.status, self._new
+        found: set[tuple[str, str]] = set()
+        live = not (status.closed or old.state(status.state).final)
+        moves = moves_of(new, status)
+        # A finished session's move into a state that is not final would bring it back to life.
+        ends = status.closed or new.state(new.state_moves.get(status.state, status.state)).final
+        if moves and (live or ends):
+            self._sessions.append(session.identity.session_id)
+            found.update(("moves", move) for move in moves)
+        if live:
+            found.update(self._stranded(status.state, "in"))
+            for entity in session.entities.values():
+                found.update(self._facts(entity))
+        elif not (status.closed or new.state(status.state).final):
+            found.add(("notes", f"finished in `{status.state}`, which is no longer final"))
+        for grant in await self._unsettled(session):
+            found.update(self._settlement(grant, await self.stored(grant.policy_version)))
+        self._count(_SESSION, found)
+
+    def _stranded(self, state: str, how: str) -> Iterator[tuple[str, str]]:
+        if state not in self._new.states and state not in self._new.state_moves:
+            advice = "give its successor `renamed_from`, or map it under `removed_states`"
+            yield "refusals", f"{how} the state `{state}`, which the policy lacks; {advice}"
+
+    def _facts(self, entity: Entity) -> Iterator[tuple[str, str]]:
+        for name, value in entity.fields.items():
+            place, path = (entity.head.name, name), f"{entity.head.name}.{name}"
+            if place in self._breaking:
+                yield (
+                    "refusals",
+                    f"{path} is stored, but {self._breaking[place]}; add a new field instead",
+                )
+            elif place in self._removed:
+                yield "notes", f"{path} is stored, and nothing will read it any more"
+            elif shape := self._added.get(place):
+                reading = Reading("value", partial=True, drop=True)
+                shape.read(value, "", reading)
+                if reading.findings:
+                    yield "refusals", f"{path} is stored with an earlier type; choose another name"
+
+    def _settlement(self, grant: Grant, issuer: Policy) -> Iterator[tuple[str, str]]:
+        """A grant settles by its own policy's steps, which must lead somewhere in the new one."""
+        action = issuer.actions.get(grant.action)
+        if action is None:
+            return
+        breaking = changes.breaking_changes(issuer, self._new)
+        how = f"an unsettled `{action.name}`"
+        for step in (*action.on_success, *action.on_failure):
+            if step.goto:
+                yield from self._stranded(step.goto, f"{how} leads to")
+            for target in (write.target for write in step.writes):
+                first = target.parts[0] if target.parts else None
+                names = (
+                    [first.json_name]
+                    if isinstance(first, Field)
+                    else target.entity.shape.by_json_name
+                )
+                for why in filter(None, (breaking.get((target.entity.name, n)) for n in names)):
+                    yield "refusals", f"{how} writes {target.text}, but {why}"
+
+    async def _unsettled(self, session: Session) -> list[Grant]:
+        status = session.status
+        ids = [pending.decision_id for pending in status.pending if not pending.review]
+        ids += [
+            hold.decision_id for hold in status.holds if hold.cause is HoldCause.UNKNOWN_OUTCOME
+        ]
+        tickets = await load(self._reader, [("ticket", id_) for id_ in ids])
+        return [ticket.grant for ticket in tickets.values()]
+
+    async def _everything(self) -> AsyncIterator[Session | Entity]:
+        async with self._reader.snapshot() as snapshot:
+            rows: list[Row] = []
+            async for row in snapshot.all_rows():
+                if rows and row.owner != rows[0].owner:
+                    for item in _whole(rows):
+                        yield item
+                    rows = []
+                rows.append(row)
+            for item in _whole(rows):
+                yield item
+
+    def _count(self, unit: str, found: set[tuple[str, str]]) -> None:
+        for kind, sentence in found:
+            self._counts[kind][sentence, unit] += 1
+
+    def _sentences(self, kind: str) -> list[str]:
+        plural = {_SESSION: "sessions", _SHARED: "shared entities"}
+        return [
+            f"{count:,} {unit if count == 1 else plural[unit]}: {sentence}"
+            for (sentence, unit), count in sorted(self._counts[kind].items())
+        ]
+
+
+def _whole(rows: list[Row]) -> Iterator[Session | Entity]:
+    key = key_of(rows[0].owner) if rows else ("",)
+    if key[0] in ("session", "shared") and isinstance(
+        item := from_rows(key, rows), Session | Entity
+    ):
+        yield item

@@ -1,0 +1,133 @@
+"""Reading the policy's files again while serving: on request, and when they change."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from statelatch_sidecar.domain.commands import Alert
+from statelatch_sidecar.domain.errors import CallError, Cause, StartError
+from statelatch_sidecar.domain.record import SIDECAR
+from statelatch_sidecar.policy.constants import SettingError
+from statelatch_sidecar.policy.loader import load_policy
+from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.policy.problems import PolicyError
+from statelatch_sidecar.policy.sources import read_sources, version_of
+from statelatch_sidecar.runtime.backends.executor import Executor
+from statelatch_sidecar.runtime.faults import as_call_error, log
+from statelatch_sidecar.runtime.migration import Plan
+from statelatch_sidecar.runtime.runtime import Runtime
+
+# A change is acted on once it has stood this long, so that a file is not read half written.
+WATCH_INTERVAL_S = 1.0
+
+_Stamps = dict[Path, tuple[int, ...]]
+
+
+def log_policy(policy: Policy) -> None:
+    log.info("policy %s, version %s", policy.name, policy.version)
+    if policy.mode.shadows_some:
+        share = 100 - policy.mode.enforce_percent
+        log.warning(
+            "shadow mode: for %d%% of subjects, verdicts are recorded and not enforced", share
+        )
+
+
+class Reloader:
+    def __init__(self, runtime: Runtime, executor: Executor) -> None:
+        self._runtime, self._executor = runtime, executor
+        self._path, self._settings = runtime.policy.files[0], runtime.policy.text.settings
+        self._files = frozenset(runtime.policy.files)
+        self._one_at_a_time = asyncio.Lock()
+        self._reloads: set[asyncio.Task[Plan | CallError | None]] = set()
+        self._watcher: asyncio.Task[None] | None = None
+
+    def start(self, *, watch: bool) -> None:
+        if watch:
+            self._watcher = asyncio.create_task(self._watch())
+
+    async def stop(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+        await asyncio.gather(*self._reloads, *filter(None, [self._watcher]), return_exceptions=True)
+
+    def request(self, actor: str = SIDECAR) -> "asyncio.Task[Plan | CallError | None]":
+        """A task of its own, so that no caller can cancel it in mid-commit."""
+        task = asyncio.create_task(self._reload(actor))
+        self._reloads.add(task)
+        task.add_done_callback(self._reloads.discard)
+        return task
+
+    async def reload(self, actor: str) -> Plan | None:
+        """What was done, or None if the files hold the policy that is in effect."""
+        result = await asyncio.shield(self.request(actor))
+        if isinstance(result, CallError):
+            raise result
+        return result
+
+    async def _reload(self, actor: str) -> Plan | CallError | None:
+        async with self._one_at_a_time:
+            try:
+                policy = await asyncio.to_thread(self._load)
+                self._executor.prepare(policy)
+                plan = await self._runtime.adopt(policy, actor)
+            except (PolicyError, SettingError, StartError, OSError) as error:
+                return await self._refuse(str(error), actor)
+            except Exception as error:
+                failure = as_call_error(error)
+                refused = failure.cause is Cause.POLICY_REFUSED
+                return await self._refuse(str(failure), actor) if refused else failure
+        if plan:
+            log_policy(policy)
+            for line in (*plan.moves, *plan.notes):
+                log.info("%s", line)
+        return plan
+
+    def _load(self) -> Policy:
+        """A ConfigMap may be swapped between one file and the next, so they are read twice."""
+        for _ in range(3):
+            sources = read_sources(self._path, self._settings)
+            self._files = self._files.union(map(Path, sources.paths.values()))
+            policy = load_policy(self._path, self._settings)
+            if policy.version == version_of(sources.text):
+                return policy
+        raise OSError("the policy's files keep changing")
+
+    async def _refuse(self, why: str, actor: str) -> CallError:
+        version = self._runtime.policy.version
+        message = f"The new policy is refused, and {version} goes on serving.\n{why}"
+        log.error("%s", message)
+        with suppress(CallError):
+            await self._runtime.run(Alert(message), actor)
+        return CallError(Cause.POLICY_REFUSED, message)
+
+    async def _watch(self) -> None:
+        # Nothing counts as seen at first, since the files may have changed since they were loaded.
+        handled: _Stamps = {}
+        before = self._stamps()
+        while True:
+            await asyncio.sleep(WATCH_INTERVAL_S)
+            now = self._stamps()
+            if now == before != handled:
+                result = await asyncio.shield(self.request())
+                if not isinstance(result, CallError) or result.cause is Cause.POLICY_REFUSED:
+                    handled = now
+            before = now
+
+    def _stamps(self) -> _Stamps:
+        """Through links, so that a ConfigMap's swap shows. A missing proto shows when it comes."""
+        stamps: _Stamps = {}
+        for path in {*self._files, *_protos_beside(self._files)}:
+            with suppress(OSError):
+                status = path.stat()
+                stamps[path] = (
+                    status.st_ino,
+                    status.st_mtime_ns,
+                    status.st_ctime_ns,
+                    status.st_size,
+                )
+        return stamps or {self._path: ()}
+
+
+def _protos_beside(files: Iterable[Path]) -> Iterable[Path]:
+    return (proto for folder in {file.parent for file in files} for proto in folder.glob("*.proto"))

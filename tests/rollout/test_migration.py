@@ -1,0 +1,188 @@
+"""Live sessions move with the policy, or the policy is refused."""
+
+import asyncio
+import json
+
+import grpc
+import pytest
+
+from statelatch.v1 import agent_service_pb2 as pb
+from statelatch.v1.admin_service_pb2 import GetPolicyRequest, ReloadPolicyRequest
+from statelatch.v1.decision_pb2 import VERDICT_REVIEW
+from statelatch.v1.record_pb2 import RECORD_KIND_ALERT, RECORD_KIND_MIGRATION
+from statelatch.v1.review_service_pb2 import ResolveReviewRequest
+from statelatch_sidecar.policy.loader import load_policy
+from statelatch_sidecar.policy.problems import PolicyError
+from tests.rollout.flows import FIVE, PROTO, THREE, Host, assert_verifies, records
+from tests.support.policies import write_policy
+from tests.support.sidecars import served, statelatch
+
+
+@pytest.fixture
+async def sidecar(tmp_path):
+    async with served(
+        load_policy(write_policy(tmp_path, THREE, PROTO)), tmp_path / "data"
+    ) as served_:
+        yield served_
+
+
+async def reload(sidecar, yaml, proto=PROTO):
+    write_policy(sidecar.data.parent, yaml, proto)
+    return await sidecar.administer.ReloadPolicy(ReloadPolicyRequest(), metadata=sidecar.admin)
+
+
+async def refusal(sidecar, yaml, proto=PROTO):
+    before = sidecar.runtime.policy.version
+    with pytest.raises(grpc.aio.AioRpcError) as caught:
+        await reload(sidecar, yaml, proto)
+    assert caught.value.trailing_metadata()["statelatch-reason"] == "POLICY_REFUSED"
+    assert sidecar.runtime.policy.version == before
+    return (await records(sidecar, RECORD_KIND_ALERT))[-1].message
+
+
+async def test_a_flow_grows_under_load_with_a_grant_and_a_review_open(sidecar):
+    granted = await Host(sidecar, "granted").open("start")
+    grant = await granted.propose("pay")
+    reviewed = await Host(sidecar, "reviewed").open("start")
+    review = await reviewed.propose("pay", cents=500)
+    assert review.verdict == VERDICT_REVIEW
+    finished, grown = [], asyncio.Event()
+
+    async def customers(lane):
+        while not grown.is_set() or len(finished) < 60:
+            host = await Host(sidecar, f"{lane}-{len(finished)}").open()
+            finished.append(await host.finish())
+
+    load = asyncio.gather(*map(customers, range(12)))
+    while len(finished) < 12:
+        await asyncio.sleep(0.01)
+    reloaded = await reload(sidecar, FIVE)
+    grown.set()
+    await load
+
+    await granted.report(grant)
+    assert (await granted.session()).state == "packing"
+    approval = ResolveReviewRequest(request_id="r", decision_id=review.decision_id, approve=True)
+    await sidecar.review.ResolveReview(approval, metadata=sidecar.admin)
+    claimed = await sidecar.agent.ClaimGrant(pb.ClaimGrantRequest(decision_id=review.decision_id))
+    assert claimed.decision.grant.action == "charge"
+    await reviewed.report(claimed.decision)
+    finished += [await granted.finish(), await reviewed.finish()]
+
+    assert {session.state for session in finished} == {"done"}
+    for session in finished:
+        job, account = (json.loads(session.entities[n].value_json) for n in ("job", "account"))
+        assert account["spent_cents"] == job["paid_cents"] > 0
+    assert len(await records(sidecar, RECORD_KIND_MIGRATION)) == reloaded.moved_count >= 2
+    await assert_verifies(sidecar)
+
+
+async def test_a_move_is_a_record_with_both_states(sidecar):
+    await Host(sidecar, "s").open("start", "pay")
+    await Host(sidecar, "untouched").open()
+    await reload(sidecar, FIVE)
+    [move] = await records(sidecar, RECORD_KIND_MIGRATION)
+    assert (move.session_id, move.state_before, move.state_after) == ("s", "paid", "packing")
+    assert move.actor == "admin" and "`pay` becomes `charge`" in move.message
+    assert not (await reload(sidecar, FIVE)).changed
+    assert (await reload(sidecar, FIVE + "\n# Again.")).moved_count == 0
+
+
+async def test_a_policy_that_strands_sessions_is_refused_with_their_count(sidecar):
+    hosts = [await Host(sidecar, name).open("start", "pay") for name in "ab"]
+    message = await refusal(sidecar, FIVE.replace("removed_states: {paid: packing}", ""))
+    assert "2 sessions: in the state `paid`" in message
+    assert (await hosts[0].finish()).state == "done"
+    await assert_verifies(sidecar)
+
+
+async def test_so_is_one_that_an_open_grant_would_strand(sidecar):
+    await (await Host(sidecar, "s").open("start")).propose("pay")
+    await reload(sidecar, FIVE)
+    message = await refusal(sidecar, FIVE.replace("removed_states: {paid: packing}", ""))
+    assert "1 session: an unsettled `pay` leads to the state `paid`" in message
+
+
+async def test_a_finished_session_strands_nothing_and_stays_finished(sidecar):
+    host = await Host(sidecar, "s").open("start", "pay", "finish")
+    await reload(sidecar, THREE.replace("done", "over"))
+    assert (await host.session()).finished
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "message"),
+    [
+        ("int64 paid_cents", "double paid_cents", "job.paid_cents is retyped from int to double"),
+        ("int64 paid_cents", "int32 paid_cents", "job.paid_cents is retyped"),
+        ("int32 count", "uint32 count", "job.detail.count is retyped"),
+        ("spent_cents", "used_cents", "1 shared entity: account.spent_cents is stored"),
+        ("{type: t.Job}", "{type: t.Job, shared_by: session.subject}", "was the session's own"),
+        ("job", "task", "the entity `job` is renamed to `task`"),
+    ],
+)
+async def test_a_change_that_would_misread_stored_facts_is_refused(sidecar, before, after, message):
+    await Host(sidecar, "s").open("start", "pay")
+    assert message in await refusal(
+        sidecar, THREE.replace(before, after), PROTO.replace(before, after)
+    )
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("string note", "bool note"),
+        ("int32 count", "int64 count"),
+        ("note = 2;", "note = 2; bool b = 9;"),
+    ],
+)
+async def test_a_change_that_no_stored_fact_contradicts_is_taken(sidecar, before, after):
+    host = await Host(sidecar, "s").open("start", "pay")
+    assert (await reload(sidecar, THREE, PROTO.replace(before, after))).changed
+    assert (await host.finish()).state == "done"
+
+
+async def test_a_field_cannot_come_back_with_another_type(sidecar):
+    await Host(sidecar, "s").open("start", "pay")
+    without = THREE.replace(", set: {job.paid_cents: params.cents}", "")
+    await reload(sidecar, without, PROTO.replace("int64 paid_cents = 1;", ""))
+    again = PROTO.replace("int64 paid_cents = 1;", "string paid_cents = 7;")
+    assert "stored with an earlier type" in await refusal(sidecar, without, again)
+
+
+async def test_the_policy_in_effect_can_be_read(sidecar):
+    reloaded = await reload(sidecar, FIVE)
+    policy = await sidecar.administer.GetPolicy(GetPolicyRequest(), metadata=sidecar.admin)
+    assert policy.version == reloaded.version and "billing" in policy.yaml
+    assert list(policy.protos) == ["t.proto"]
+
+
+async def test_at_start_and_with_migrate(tmp_path):
+    data, path = tmp_path / "data", write_policy(tmp_path, THREE, PROTO)
+    async with served(load_policy(path), data) as sidecar:
+        await Host(sidecar, "s").open("start", "pay")
+
+    write_policy(tmp_path, FIVE.replace("removed_states: {paid: packing}", ""), PROTO)
+    for command in (["serve", "--listen", "127.0.0.1:0"], ["migrate", "--dry-run"], ["migrate"]):
+        run = statelatch(*command, path, "--data", data)
+        assert run.returncode == 1
+        assert "1 session: in the state `paid`" in run.stdout + run.stderr
+
+    write_policy(tmp_path, FIVE, PROTO)
+    for flags in (["--dry-run"], []):
+        plan = json.loads(statelatch("migrate", path, "--data", data, "--json", *flags).stdout)
+        assert "1 session: the state `paid` becomes `packing`" in plan["moves"]
+    assert "in effect already" in statelatch("migrate", path, "--data", data).stdout
+    assert statelatch("verify", "--data", data, "--decisions").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "message"),
+    [
+        ("renamed_from: started", "renamed_from: new", "still has the state `new`"),
+        ("{paid: packing}", "{started: packing}", "already becomes"),
+        ("{paid: packing}", "{paid: pakcing}", "did you mean `packing`"),
+    ],
+)
+def test_a_move_that_makes_no_sense_fails_at_load(tmp_path, before, after, message):
+    with pytest.raises(PolicyError, match=message):
+        load_policy(write_policy(tmp_path, FIVE.replace(before, after), PROTO))

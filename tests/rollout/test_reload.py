@@ -1,0 +1,87 @@
+"""What makes a serving sidecar read its files again."""
+
+import asyncio
+import signal
+import time
+
+import pytest
+
+from statelatch.v1.admin_service_pb2 import GetPolicyRequest
+from statelatch.v1.record_pb2 import RECORD_KIND_ALERT
+from statelatch_sidecar.policy.loader import load_policy
+from statelatch_sidecar.runtime import reload
+from tests.rollout.flows import FIVE, PROTO, THREE, Host, assert_verifies, records
+from tests.support.policies import write_policy
+from tests.support.sidecars import served, spawned, statelatch
+
+
+@pytest.fixture(autouse=True)
+def quick_watch(monkeypatch):
+    monkeypatch.setattr(reload, "WATCH_INTERVAL_S", 0.03)
+
+
+async def in_effect(sidecar, path):
+    version = load_policy(path).version
+    while sidecar.runtime.policy.version != version:
+        await asyncio.sleep(0.02)
+
+
+async def test_a_bad_file_raises_one_alert_and_a_mended_one_is_taken(tmp_path):
+    path = write_policy(tmp_path, THREE, PROTO)
+    async with served(load_policy(path), tmp_path / "data", watch=True) as sidecar:
+        write_policy(tmp_path, THREE.replace("goto: paid", "goto: piad"), PROTO)
+        while not await records(sidecar, RECORD_KIND_ALERT):
+            await asyncio.sleep(0.02)
+        assert (await (await Host(sidecar, "s").open()).finish()).state == "done"
+
+        await in_effect(sidecar, write_policy(tmp_path, FIVE, PROTO))
+        await in_effect(sidecar, write_policy(tmp_path, FIVE, PROTO + "// Only the proto changes."))
+        [alert] = await records(sidecar, RECORD_KIND_ALERT)
+        assert "did you mean `paid`?" in alert.message
+        await assert_verifies(sidecar)
+
+
+async def test_a_config_maps_symlink_swap_is_seen(tmp_path):
+    write_policy(tmp_path / "..v1", THREE, PROTO)
+    write_policy(tmp_path / "..v2", FIVE, PROTO + "// The second.")
+    (tmp_path / "..data").symlink_to("..v1")
+    for name in ("policy.yaml", "t.proto"):
+        (tmp_path / name).symlink_to(f"..data/{name}")
+    async with served(
+        load_policy(tmp_path / "policy.yaml"), tmp_path / "data", watch=True
+    ) as sidecar:
+        host = await Host(sidecar, "s").open("start")
+        (tmp_path / "..data_tmp").symlink_to("..v2")
+        (tmp_path / "..data_tmp").rename(tmp_path / "..data")
+        await in_effect(sidecar, tmp_path / "..v2" / "policy.yaml")
+        assert (await host.session()).state == "billing"
+
+
+def test_sighup_and_the_command_keep_the_settings(tmp_path):
+    constant = "\nconstants: {n: 1}"
+    path = write_policy(tmp_path, THREE + constant, PROTO)
+    with spawned(path, tmp_path / "data", "--watch", "off", "--set", "n=2") as sidecar:
+
+        def policy():
+            return sidecar.administer.GetPolicy(GetPolicyRequest(), metadata=sidecar.admin)
+
+        write_policy(tmp_path, FIVE + constant, PROTO)
+        sidecar.process.send_signal(signal.SIGHUP)
+        while "billing" not in policy().yaml:
+            time.sleep(0.02)
+        assert policy().settings == {"n": "2"}
+
+        command = ("reload", "--sidecar", sidecar.address, "--data", sidecar.data)
+        assert "in effect already" in statelatch(*command).stdout
+        write_policy(tmp_path, FIVE, PROTO)
+        refused = statelatch(*command)
+        assert refused.returncode == 1 and "unknown constant `n`" in refused.stderr
+
+
+async def test_a_backend_that_the_environment_lacks_refuses_the_reload(tmp_path):
+    path = write_policy(tmp_path, THREE, PROTO)
+    async with served(load_policy(path), tmp_path / "data", watch=True, environment={}) as sidecar:
+        write_policy(tmp_path, THREE + "\nbackends: {shop: {address: $SHOP_URL}}", PROTO)
+        while not (alerts := await records(sidecar, RECORD_KIND_ALERT)):
+            await asyncio.sleep(0.02)
+        assert "`SHOP_URL`" in alerts[0].message and not sidecar.runtime.policy.backends
