@@ -13,6 +13,8 @@ from statelatch_sidecar.cli.exits import FINDING, WRONG_CALL, Stop
 COMMANDS = {
     "serve": "run the sidecar",
     "check": "report everything that is wrong with a policy",
+    "prove": "check a policy's properties over every path",
+    "graph": "draw a policy's state machine, and list its entities",
     "replay": "judge recorded conversations by a policy",
     "migrate": "move a stopped sidecar's sessions to a policy, or show the plan",
     "reload": "make a running sidecar read its policy again",

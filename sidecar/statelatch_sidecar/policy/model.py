@@ -198,6 +198,10 @@ class Action:
     def has_secrets(self) -> bool:
         return bool(self.sends_secrets or self.result.secrets or self.secret_inputs)
 
+    @property
+    def reads_result(self) -> bool:
+        return bool(self.settles_on & {"result", "result_text"})
+
     @cached_property
     def withheld_inputs(self) -> frozenset[str]:
         """The inputs that no message may quote."""

@@ -1,0 +1,1 @@
+"""Checking a policy's properties over every path, whatever the model proposes."""
