@@ -32,6 +32,8 @@ def made_by(chance):
         effects = [{"set": {f"e.{chance.choice('fg')}": value}}, {"hold": "Look."}]
         effects += [{"goto": chance.choice(STATES)} for _ in range(4 * may_move)]
         chosen = chance.sample(effects, chance.randint(0, 2))
+        if may_move and chance.random() < 0.4:
+            return [{"goto": chance.choice(STATES)}]
         return [effect | sometimes(0.3, when=condition(*more)) for effect in chosen]
 
     def action():
@@ -52,7 +54,7 @@ def made_by(chance):
     claims = [
         {k: name} for k in ("only_after", "never_after") for name in ACTIONS + EVENTS + STATES
     ]
-    claims += [{"at_most": 1}, {"at_most": 2}] * 3
+    claims += [{"at_most": 1}, {"at_most": 1}, {"at_most": 2}] * 3
     writers = sometimes(0.1, writers={"g": [*ACTIONS, *EVENTS, "host"]})
     states = {state: {"actions": chance.sample(ACTIONS, 2)} for state in STATES[:3]}
     only_in = sometimes(0.5, states=[chance.choice(STATES)])
