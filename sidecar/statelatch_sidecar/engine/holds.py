@@ -86,6 +86,8 @@ def _check(draft: Draft, command: Release, hold: Hold) -> None:
     if problem:
         raise CallError(Cause.INVALID_REQUEST, problem)
 
+    if draft.finished and command.state not in ("", draft.status.state):
+        raise CallError(Cause.CHANGE_REFUSED, "the session is finished; name no state")
     # Its settlement could move the session again, out of the state in which the person left it.
     unsettled = [p.decision_id for p in draft.status.pending if not (p.lookup or p.review)]
     others = (other for other in draft.status.holds if other != hold)

@@ -62,11 +62,18 @@ class Settling:
             except EvaluationError as error:
                 finding = Finding("failed_when", f"`failed_when` could not be checked: {error}.")
                 return self._unknown(finding.message, finding)
+        if report.result_text is None and action and action.always_moves(succeeded=True):
+            # As a success that left the session where it is, it could be made to run again.
+            finding = Finding("result", "The result is not text of a size that can be kept.")
+            return self._unknown(finding.message, finding)
         return self._succeeded(report)
 
     def by_person(self, release: Release) -> Settlement:
         """What a report would hold the session for is refused, so the person can correct it."""
-        self._release = release
+        self._release, action = release, self._action
+        if release.skip_steps and action and action.always_moves(succeeded=bool(release.succeeded)):
+            message = f"the steps of `{action.name}` cannot fail, so they are never skipped"
+            raise CallError(Cause.CHANGE_REFUSED, f"{message}; to go elsewhere, name an exit")
         if not release.succeeded:
             return self._failed(release.comment)
         return self._succeeded(Report(self._decision_id, release.result_text))
@@ -148,7 +155,7 @@ class Settling:
         may_hold = not grant.shadow and not (self._release and self._release.state)
         try:
             if not findings:
-                steps = action.on_success if succeeded else action.on_failure
+                steps = action.steps_after(succeeded=succeeded)
                 run_steps(steps, scope, may_move=may_move).apply(
                     self._decision_id, may_hold=may_hold
                 )

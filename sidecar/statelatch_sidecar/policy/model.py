@@ -13,7 +13,7 @@ from google.protobuf.descriptor import ServiceDescriptor
 from statelatch_sidecar.domain.decision import Effect
 from statelatch_sidecar.domain.record import PolicyText
 from statelatch_sidecar.domain.session import Identity
-from statelatch_sidecar.policy.catalogue import Catalogue
+from statelatch_sidecar.policy.catalogue import TEXT, Catalogue
 from statelatch_sidecar.policy.expressions import Expression
 from statelatch_sidecar.policy.shapes import Field, MessageShape, Shape
 from statelatch_sidecar.policy.templates import Template
@@ -198,9 +198,22 @@ class Action:
     def has_secrets(self) -> bool:
         return bool(self.sends_secrets or self.result.secrets or self.secret_inputs)
 
-    @property
-    def reads_result(self) -> bool:
-        return bool(self.settles_on & {"result", "result_text"})
+    def steps_after(self, *, succeeded: bool) -> tuple[Step, ...]:
+        return self.on_success if succeeded else self.on_failure
+
+    def may_go_wrong(self, *, succeeded: bool) -> str:
+        """What could keep an outcome's steps from applying. If nothing, proofs rest on them."""
+        if succeeded and self.postconditions:
+            return f"a postcondition of `{self.name}` failing"
+        if succeeded and (self.result is not TEXT or self.settles_on & {"result", "result_text"}):
+            return f"a result of `{self.name}` that breaks its type"
+        steps = self.steps_after(succeeded=succeeded)
+        fallible = any(step.writes or step.when or step.for_each for step in steps)
+        return f"a step of `{self.name}` failing" if fallible else ""
+
+    def always_moves(self, *, succeeded: bool) -> bool:
+        moves = any(step.goto for step in self.steps_after(succeeded=succeeded))
+        return moves and not self.may_go_wrong(succeeded=succeeded)
 
     @cached_property
     def withheld_inputs(self) -> frozenset[str]:

@@ -1,7 +1,7 @@
 """What `Execute` tells the host. The result goes on to a model, so it is masked."""
 
 from statelatch.v1 import agent_service_pb2 as pb
-from statelatch_sidecar.domain.decision import Outcome, Settlement
+from statelatch_sidecar.domain.decision import Effect, Outcome, Settlement
 from statelatch_sidecar.domain.values import ALL_SECRET, REDACTED, Secrets, json_text, masked
 from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json
@@ -23,6 +23,8 @@ def response(request: pb.ExecuteRequest, reply: Reply) -> pb.ExecuteResponse:
         return message
     message.findings.extend(replies.findings(settlement.findings))
     action = reply.session.policy.actions.get(ticket.decision.action)
+    # A result that the policy refused may be wrong, or another customer's.
+    refused = any(finding.effect is not Effect.WARN for finding in settlement.findings)
     if report is None:
         if settlement.outcome is not Outcome.SUCCEEDED:
             message.error = (
@@ -32,7 +34,7 @@ def response(request: pb.ExecuteRequest, reply: Reply) -> pb.ExecuteResponse:
         own_words = report.error or report.unknown
         secret = action is None or action.has_secrets
         message.error = own_words or (REDACTED if secret else report.result_text or "")
-    elif action and report.result_text is not None:
+    elif action and report.result_text is not None and not refused:
         _add_result(message, action, settlement, report.result_text)
         if report.stale_us is not None:
             message.stale = True

@@ -591,7 +591,9 @@ class ExecuteResponse(google.protobuf.message.Message):
     RESULT_TIME_FIELD_NUMBER: builtins.int
     FINDINGS_FIELD_NUMBER: builtins.int
     result_text: builtins.str
-    """After a success, what the backend returned, masked. A gRPC backend's message is JSON."""
+    """After a success, what the backend returned, masked. A gRPC backend's message is JSON. Empty
+    when the policy refused it, as `findings` then says.
+    """
     error: builtins.str
     """After a failure or an unknown outcome, what happened."""
     stale: builtins.bool

@@ -389,7 +389,9 @@ class ReleaseHoldRequest(google.protobuf.message.Message):
     postconditions read a typed result.
     """
     skip_steps: builtins.bool
-    """Settle the outcome and its reservations, but apply none of the action's steps."""
+    """Settle the outcome and its reservations, but apply none of the action's steps. Refused where
+    they change the state and cannot fail.
+    """
     def __init__(
         self,
         *,

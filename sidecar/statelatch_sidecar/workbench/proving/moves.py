@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from statelatch_sidecar.domain.commands import USER_MESSAGE
 from statelatch_sidecar.domain.decision import Effect
-from statelatch_sidecar.policy.catalogue import TEXT
 from statelatch_sidecar.policy.expressions import Expression
 from statelatch_sidecar.policy.model import Action, Rule, Step
 from statelatch_sidecar.workbench.proving.knowledge import (
@@ -177,7 +176,7 @@ class Moves:
                         happened=happened,
                         doubts=run.doubts,
                     )
-            if why := _may_not_apply(action, steps, succeeded=bool(happened)):
+            if steps and (why := action.may_go_wrong(succeeded=bool(happened))):
                 released = "" if floats else ", and a person releases the session"
                 skipped = f"{text} but no step applies{released}"
                 to = after._replace(values=start.values)
@@ -253,18 +252,6 @@ class Moves:
     def _changes(self, steps: Iterable[Step]) -> bool:
         written = self._knowledge.written
         return any(s.goto or any(any(written(w.target, None)) for w in s.writes) for s in steps)
-
-
-def _may_not_apply(action: Action, steps: Collection[Step], *, succeeded: bool) -> str:
-    """Why an outcome might be recorded without its steps, if it might."""
-    if not steps:
-        return ""
-    if succeeded and action.postconditions:
-        return f"a postcondition of `{action.name}` failing"
-    if succeeded and (action.result is not TEXT or action.reads_result):
-        return f"a result of `{action.name}` that breaks its type"
-    fallible = any(step.writes or step.when or step.for_each for step in steps)
-    return f"a step of `{action.name}` failing" if fallible else ""
 
 
 def _with(values: Values, writes: Iterable[tuple[int, object]]) -> Values:
