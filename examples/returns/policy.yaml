@@ -112,6 +112,11 @@ actions:
     call: UpdateInventory
     reads: [claim.order_id]
     timeout: 10s
+    guards:
+      # After an answer that cannot be read, a person may release the session in this same state.
+      - name: not_restocked_yet
+        require: session.successes.update_inventory == 0
+        message: The item is already back in stock.
     on_success:
       - goto: restocked
 
