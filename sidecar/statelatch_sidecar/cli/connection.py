@@ -34,6 +34,7 @@ _REFUSALS = (
     "FIELD_CONFLICT",
     "CHANGE_REFUSED",
     "BACKEND_UNAVAILABLE",
+    "POLICY_REFUSED",
 )
 
 
@@ -106,7 +107,7 @@ class Connection:
             raise self._stop(error) from None
 
     def _stop(self, error: grpc.aio.AioRpcError) -> Stop:
-        code, details = error.code(), printable(error.details() or "")
+        code, details = error.code(), "\n".join(map(printable, (error.details() or "").split("\n")))
         if code in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
             refusal = f"the sidecar at {self.address} refuses the token in {self._token_file}"
             return Stop(f"{refusal}; name its admin.token with --token-file")

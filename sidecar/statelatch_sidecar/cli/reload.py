@@ -4,28 +4,24 @@ The exit status is 1 when the policy is refused. The old one then goes on servin
 """
 
 import argparse
-import asyncio
 
-from statelatch.v1.admin_service_pb2 import ReloadPolicyRequest, ReloadPolicyResponse
+from statelatch.v1.admin_service_pb2 import ReloadPolicyRequest
 from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
-from statelatch_sidecar.cli.connection import add_connection, connect
+from statelatch_sidecar.cli import replies
+from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.text import count
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_connection(parser, "where admin.token is")
+add_arguments = add_sidecar
 
 
-def run(options: argparse.Namespace) -> int:
-    reply = asyncio.run(_reload(options))
+@with_sidecar
+async def run(sidecar: Connection, options: argparse.Namespace) -> int:
+    reply = await sidecar.call(
+        AdminServiceStub(sidecar.channel).ReloadPolicy, ReloadPolicyRequest()
+    )
     moved = f", and moved {count(reply.moved_count, 'session')}" if reply.changed else " already"
-    print(f"Version {reply.version} is in effect{moved}.")
+    print(
+        replies.as_json(reply) if options.json else f"Version {reply.version} is in effect{moved}."
+    )
     return SUCCESS
-
-
-async def _reload(options: argparse.Namespace) -> ReloadPolicyResponse:
-    async with connect(options) as connection:
-        method = AdminServiceStub(connection.channel).ReloadPolicy
-        reply: ReloadPolicyResponse = await connection.call(method, ReloadPolicyRequest())
-        return reply

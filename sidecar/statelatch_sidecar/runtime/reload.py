@@ -20,6 +20,7 @@ from statelatch_sidecar.runtime.runtime import Runtime
 
 # A change is acted on once it has stood this long, so that a file is not read half written.
 WATCH_INTERVAL_S = 1.0
+_LONGEST_STATUS = 450
 
 _Stamps = dict[Path, tuple[int, ...]]
 
@@ -99,7 +100,9 @@ class Reloader:
         log.error("%s", message)
         with suppress(CallError):
             await self._runtime.run(Alert(message), actor)
-        return CallError(Cause.POLICY_REFUSED, message)
+        # A status has room for only the first few problems.
+        more = "\nThe alert and the log have the rest." if len(message) > _LONGEST_STATUS else ""
+        return CallError(Cause.POLICY_REFUSED, message[:_LONGEST_STATUS] + more)
 
     async def _watch(self) -> None:
         # Nothing counts as seen at first, since the files may have changed since they were loaded.
