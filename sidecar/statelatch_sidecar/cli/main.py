@@ -11,6 +11,8 @@ from statelatch_sidecar.cli.exits import FINDING, WRONG_CALL, Stop
 
 # Each is a module here, with `add_arguments` and `run`.
 COMMANDS = {
+    "init": "start a policy, blank or from a list of tools",
+    "schema": "print the JSON Schema of the policy file",
     "serve": "run the sidecar",
     "check": "report everything that is wrong with a policy",
     "prove": "check a policy's properties over every path",

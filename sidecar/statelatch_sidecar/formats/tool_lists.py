@@ -1,0 +1,87 @@
+"""A list of tools, as OpenAI (Chat or Responses), Anthropic or MCP writes it."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from statelatch_sidecar.formats.strict_json import JsonError, JsonSyntaxError, parse_json, plain
+
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+_TOOL_KEYS = {"type", "name", "title", "description", "strict", "annotations", *_SCHEMA_KEYS}
+
+
+class ToolListError(ValueError):
+    """Data that is no tool list. The message says why."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    # The JSON Schema of its params. None when only its vendor knows them.
+    schema: dict[str, Any] | None
+    read_only: bool
+
+
+@dataclass(frozen=True)
+class ToolList:
+    tools: list[Tool]
+    # The types of the nameless tools that a vendor provides, such as `web_search`.
+    built_in: list[str]
+    # It is one page of an MCP listing.
+    partial: bool
+
+
+def read_tool_list(data: bytes) -> ToolList:
+    """Read a bare list, `{"tools": […]}`, or a JSON-RPC response that holds that."""
+    document = _parse(data)
+    if isinstance(document, dict):
+        document = document.get("result", document)
+    entries = document.get("tools") if isinstance(document, dict) else document
+    if not isinstance(entries, list):
+        raise ToolListError('expected a list of tools, bare or under "tools"')
+    tools: dict[str, Tool] = {}
+    built_in = []
+    for number, entry in enumerate(entries, 1):
+        if not isinstance(entry, dict):
+            raise ToolListError(f"tool {number} is not an object")
+        kind = entry.get("type") or "function"
+        if kind not in ("function", "custom") and not entry.keys() & {"name", "function"}:
+            built_in.append(str(kind))
+            continue
+        tool = _tool(entry.get("function") or entry.get("custom") or entry, kind, number)
+        if tools.setdefault(tool.name, tool) is not tool:
+            raise ToolListError(f"tool {number} repeats the name `{tool.name}`")
+    if not tools:
+        raise ToolListError("the list has no tool with a name")
+    partial = isinstance(document, dict) and bool(document.get("nextCursor"))
+    return ToolList(list(tools.values()), built_in, partial)
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        text = data.decode(json.detect_encoding(data))
+        return plain(parse_json(text, replace_unsafe=True))
+    except UnicodeDecodeError as error:
+        raise ToolListError(f"byte {error.start} is not valid text; save it as UTF-8") from None
+    except JsonSyntaxError as error:
+        raise ToolListError(f"{error}; expected one JSON value, without comments") from None
+    except JsonError as error:
+        raise ToolListError(str(error)) from None
+
+
+def _tool(entry: Any, kind: object, number: int) -> Tool:
+    name = entry.get("name") if isinstance(entry, dict) else None
+    if not isinstance(name, str) or not name.strip():
+        raise ToolListError(f'tool {number} has no "name"')
+    description, hints = entry.get("description") or "", entry.get("annotations")
+    if not isinstance(description, str):
+        raise ToolListError(f'the "description" of `{name}` is not a string')
+    schema = next((entry[key] for key in _SCHEMA_KEYS if entry.get(key) is not None), None)
+    if not isinstance(schema, dict | None):
+        raise ToolListError(f"the schema of `{name}` is not an object")
+    # Under a key that is not known here, the tool may have a schema after all.
+    if schema is None and kind == "function" and entry.keys() <= _TOOL_KEYS:
+        schema = {"type": "object", "additionalProperties": False}
+    read_only = isinstance(hints, dict) and hints.get("readOnlyHint") is True
+    return Tool(name, description.strip(), schema, read_only)

@@ -1,0 +1,82 @@
+"""Any name or text, spelt so that Protobuf, CEL and a policy take it."""
+
+import itertools
+import re
+import textwrap
+from collections.abc import Collection, Iterator
+
+from statelatch_sidecar.domain.commands import USER_MESSAGE
+from statelatch_sidecar.policy.model import ADMIN, HOST, ONCE
+
+_RESERVED_ACTIONS = (ADMIN, HOST, ONCE, USER_MESSAGE)
+# An expression cannot select a field that has one of these names.
+_CEL_WORDS = ("in", "null", "true", "false")
+
+
+def action_names(tools: Collection[str]) -> dict[str, str]:
+    """A tool keeps its name if an action may have it."""
+    names: dict[str, str] = {}
+    for tool in tools:
+        stem = re.sub(r"[^\w.-]", "_", tool, flags=re.ASCII)[:128]
+        if stem in _RESERVED_ACTIONS or not re.match("[A-Za-z_]", stem):
+            stem = f"tool_{stem}"[:128]
+        taken = {*tools, *names.values()} if stem != tool else ()
+        names[tool] = tool if stem == tool else unused(stem[:120], taken)
+    return names
+
+
+def field_names(keys: Collection[str]) -> dict[str, str]:
+    """A key keeps its name if a field may have it.
+
+    protoc refuses two fields with one camelCase form, and a policy ignores a `json_name` that is
+    the field's camelCase form, so a new name avoids both.
+    """
+    names: dict[str, str] = {}
+    taken = set()
+    for key in keys:
+        stem = key if re.fullmatch(r"\w+", key, re.ASCII) else "_".join(_words(key))
+        if stem in _CEL_WORDS or not re.match("_*[A-Za-z]", stem):
+            stem = f"field_{stem}".rstrip("_")
+        names[key] = next(
+            name
+            for name in _numbered(stem)
+            if camel_case(name) not in taken
+            and (name == key or (name not in keys and camel_case(name) not in keys))
+        )
+        taken.add(camel_case(names[key]))
+    return names
+
+
+def message_name(text: str, taken: Collection[str]) -> str:
+    stem = "".join(word[0].upper() + word[1:] for word in _words(text))
+    return unused(stem if stem[:1].isalpha() else f"Tool{stem}", taken)
+
+
+def unused(stem: str, taken: Collection[str]) -> str:
+    return next(name for name in _numbered(stem) if name not in taken)
+
+
+def camel_case(name: str) -> str:
+    return re.sub("_+(.?)", lambda match: match[1].upper(), name)
+
+
+def quoted(text: str) -> str:
+    """A Protobuf string literal."""
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+    return '"' + "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in escaped) + '"'
+
+
+def comment(text: str, start: str) -> list[str]:
+    """Lines that begin with `start`, and in which no character can end the comment."""
+    lines = ("".join(c if c.isprintable() else " " for c in line) for line in text.splitlines())
+    wrapper = textwrap.TextWrapper(100 - len(start), break_long_words=False, break_on_hyphens=False)
+    return [start + part for line in lines for part in wrapper.wrap(line)]
+
+
+def _words(text: str) -> list[str]:
+    return re.findall("[A-Za-z0-9]+", text)
+
+
+def _numbered(stem: str) -> Iterator[str]:
+    yield stem
+    yield from (f"{stem}_{number}" for number in itertools.count(2))
