@@ -93,7 +93,6 @@ def test_an_outcome_is_given_exactly_when_one_is_unknown(placing, corrected):
     [
         ({"succeeded": True}, "executing", 500_000, []),
         ({"succeeded": True, "state": "done"}, "done", 500_000, []),
-        ({"succeeded": True, "skip_steps": True}, "order_confirming", 500_000, []),
         ({"succeeded": False}, "order_confirming", 0, ["step"]),
         ({"succeeded": False, "state": "order_confirming"}, "order_confirming", 0, []),
         ({"succeeded": False, "state": "aborted"}, "aborted", 0, []),
@@ -119,6 +118,13 @@ def test_a_result_that_does_not_fit_is_refused_so_that_the_person_can_correct_it
 def test_skipping_the_steps_needs_no_result(drafting):
     drafting.release(succeeded=True, skip_steps=True)
     assert (drafting.state, drafting.holds) == ("user_verified", [])
+
+
+def test_steps_that_move_the_session_and_cannot_fail_are_never_skipped(placing):
+    with refused("CHANGE_REFUSED"):
+        placing.release(succeeded=True, skip_steps=True)
+    assert placing.report(oversize_bytes=1 << 21).outcome == "unknown"
+    assert (placing.state, placing.holds) == ("order_confirming", ["unknown_outcome"])
 
 
 def test_a_report_after_the_person_alerts_and_applies_nothing(placing):

@@ -37,7 +37,7 @@ def read_call(policy: Policy, command: Propose, renamed: str = "") -> Call:
     name = renamed or command.action
     call = Call(name, policy.actions.get(name), command.confidence)
     try:
-        params = _parse(policy, command, call)
+        params = _parse(policy, command, call, renamed)
     except FreeText as error:
         return call.fail(Reason.FREE_TEXT, "parse", str(error))
     except MalformedOutput as error:
@@ -61,13 +61,13 @@ def read_call(policy: Policy, command: Propose, renamed: str = "") -> Call:
     return call
 
 
-def _parse(policy: Policy, command: Propose, call: Call) -> Any:
+def _parse(policy: Policy, command: Propose, call: Call, renamed: str) -> Any:
     if command.oversize_bytes:
         error = too_large(command.oversize_bytes, limits.PROPOSAL_BYTES)
         raise MalformedOutput(f"The call is refused: {error}.")
     if command.model_output is not None:
         parsed = parse_model_output(command.model_output)
-        call.name = call.name or parsed.action
+        call.name = renamed or parsed.action
         call.action = policy.actions.get(call.name)
         call.confidence = parsed.confidence if call.confidence is None else call.confidence
         return parsed.params

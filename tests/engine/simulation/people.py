@@ -134,7 +134,10 @@ class People:
         settled = self.checker.grants[hold.decision_id] if command.succeeded is not None else None
         others = (g for g in self.checker.grants.values() if g.session is session)
         unsettled = (g.action for g in others if g is not settled and g.outcome in (None, UNKNOWN))
-        if moves and self.checker.writing(unsettled):
+        finished = session.closed or not self.world.states[session.facts.state]
+        if moves and (finished or self.checker.writing(unsettled)):
+            return "CHANGE_REFUSED"
+        if command.succeeded and command.skip_steps and settled.action in self.world.moving:
             return "CHANGE_REFUSED"
         if command.succeeded and not command.skip_steps:
             terms = (copy.deepcopy(session.facts), settled.action, settled.params, settled.amount)

@@ -19,7 +19,7 @@ from tests.engine.simulation.driver import Driver
 from tests.engine.simulation.worlds import WORLDS
 from tests.support.policies import ROOT
 
-SEEDS = range(int(os.environ.get("SIMULATION_SEEDS", "4")))
+SEEDS = range(int(os.environ.get("SIMULATION_SEEDS", "6")))
 MOVES = 4000
 
 COMMON_CASES = [

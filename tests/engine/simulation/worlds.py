@@ -35,6 +35,8 @@ class Ordering:
     exits, agent_limit = ["done", "aborted"], None
     # The actions whose own steps may hold the session.
     holding = {"verify_user"}
+    # Those whose success changes the state by steps that cannot fail.
+    moving = {"confirm_order", "abort_order", "mark_done"}
     writable = [("customer", "tier", ["", "vip", "standard"])] * 3
     writable += [("customer", "address", ["", "here", "there"])]
     hosts_fields = set()
@@ -206,6 +208,7 @@ class Wallet:
     credit, credit_limit = "spent", 100
     exits, agent_limit = ["out", "left"], (2, 3600)
     holding = set()
+    moving = {"leave"}
     writable = [("visit", "tip", [0, 1, 5])] * 2 + [("wallet", "label", ["", "a", "b"])]
     hosts_fields = {"tip"}
 
