@@ -36,6 +36,7 @@ COMMANDS = {
     "diff": "compare a session at two moments",
     "blame": "show who last wrote each field, and why",
     "export": "print records as JSON Lines",
+    "shadow": "sum up what shadow mode would have stopped",
 }
 
 
