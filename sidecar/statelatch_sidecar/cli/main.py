@@ -15,6 +15,7 @@ COMMANDS = {
     "schema": "print the JSON Schema of the policy file",
     "serve": "run the sidecar",
     "check": "report everything that is wrong with a policy",
+    "test": "run a policy's scenarios, and report what they leave uncovered",
     "prove": "check a policy's properties over every path",
     "graph": "draw a policy's state machine, and list its entities",
     "replay": "judge recorded conversations by a policy",

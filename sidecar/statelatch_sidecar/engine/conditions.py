@@ -1,6 +1,7 @@
 """Testing choices, needs, guards and postconditions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from statelatch_sidecar.domain import limits
@@ -12,6 +13,9 @@ from statelatch_sidecar.policy.model import CHOSEN, Choice, Rule
 from statelatch_sidecar.policy.shapes import Field, ListShape, ShapeError
 
 _CHOICES_SHOWN = 30
+
+# Told of each rule that applied and had a value, and whether it was met. It decides nothing.
+RULE_OBSERVER: ContextVar[Callable[[Rule, bool], None] | None] = ContextVar("rules", default=None)
 
 
 class Failure(NamedTuple):
@@ -26,16 +30,19 @@ class Failure(NamedTuple):
 
 def check_rule(rule: Rule, scope: Scope) -> Failure | None:
     messages: dict[str, None] = {}
-    effect, errored = rule.effect, False
+    effect, errored, applied = rule.effect, False, False
     with scope.noting() as reads:
         try:
             for _ in scope.each(rule.for_each):
                 applies = rule.when is None or rule.when.holds(scope)
+                applied |= applies
                 if applies and not rule.require.holds(scope):
                     messages[_message(rule, scope)] = None
         except EvaluationError as error:
             effect, errored = Effect.DENY, True
             messages = {f"The rule `{rule.name}` could not be checked: {error}.": None, **messages}
+    if applied and not errored and (observe := RULE_OBSERVER.get()):
+        observe(rule, not messages)
     shadow = rule.mode.shadows(scope.edit.draft.identity)
     findings = tuple(
         Finding(rule.name, message, expected=rule.require.text, effect=effect, shadow=shadow)

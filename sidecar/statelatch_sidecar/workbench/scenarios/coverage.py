@@ -1,0 +1,99 @@
+"""Which transitions the scenarios have taken, and which rules they have passed and failed."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from statelatch_sidecar.domain.record import Record
+from statelatch_sidecar.engine.conditions import RULE_OBSERVER
+from statelatch_sidecar.policy.document import Document
+from statelatch_sidecar.policy.model import Policy, Rule
+from statelatch_sidecar.policy.rules import read_rules
+
+
+class Transition(NamedTuple):
+    state: str
+    # An action or an event.
+    by: str
+    target: str
+
+
+class RuleName(NamedTuple):
+    # `guard` or `need`.
+    kind: str
+    name: str
+    # The actions that share it. Empty for a rule on all of them.
+    actions: tuple[str, ...]
+
+
+class Coverage:
+    def __init__(self, policy: Policy) -> None:
+        self.transitions = list(dict.fromkeys(_transitions(policy)))
+        self._names = dict(_rule_names(policy))
+        # For each rule, whether it was met, each way that it has gone.
+        self.rules: dict[RuleName, set[bool]] = {name: set() for name in self._names.values()}
+        self._taken: set[Transition] = set()
+
+    @property
+    def untaken(self) -> list[Transition]:
+        return [transition for transition in self.transitions if transition not in self._taken]
+
+    @property
+    def untried(self) -> dict[RuleName, str]:
+        """What each rule that has not gone both ways has yet to do."""
+        words = {True: "passed", False: "failed"}
+        return {
+            name: " or ".join(word for met, word in words.items() if met not in seen)
+            for name, seen in self.rules.items()
+            if len(seen) < len(words)
+        }
+
+    def note(self, records: Iterable[Record]) -> None:
+        headers = (record.header for record in records)
+        self._taken.update(Transition(h.state_before, h.action, h.state_after) for h in headers)
+
+    @contextmanager
+    def watching(self, policy: Policy) -> Iterator[None]:
+        """Count the rules of this policy, which may differ from the first in its constants."""
+        names = {id(rule): self._names[key] for key, rule in _rules(policy)}
+
+        def observe(rule: Rule, met: bool) -> None:
+            if name := names.get(id(rule)):
+                self.rules[name].add(met)
+
+        token = RULE_OBSERVER.set(observe)
+        try:
+            yield
+        finally:
+            RULE_OBSERVER.reset(token)
+
+
+def _transitions(policy: Policy) -> Iterator[Transition]:
+    for name, state in policy.states.items():
+        if state.final:
+            continue
+        actions = (policy.actions[action] for action in state.actions)
+        causes = [(action.name, action.on_success + action.on_failure) for action in actions]
+        events = (e for e in policy.events.values() if e.states is None or name in e.states)
+        for by, steps in causes + [(event.name, event.steps) for event in events]:
+            yield from (Transition(name, by, s.goto) for s in steps if s.goto not in ("", name))
+
+
+def _rules(policy: Policy) -> Iterator[tuple[tuple[str, str, str], Rule]]:
+    for action in policy.actions.values():
+        for kind, rules in (("need", action.needs), ("guard", action.guards)):
+            yield from (((kind, action.name, rule.name), rule) for rule in rules)
+
+
+def _rule_names(policy: Policy) -> Iterator[tuple[tuple[str, str, str], RuleName]]:
+    """Each action has its own copy of a policy-wide rule, and only the text shows them as one."""
+    sections = Document("", policy.text.yaml).root.fields(optional="needs guards")
+    wide = {
+        (kind, action, text.part["name"].text()): text.actions or ()
+        for kind in ("need", "guard")
+        for text in read_rules(sections[f"{kind}s"], f"{kind}s", policy.actions)
+        for action in text.actions or policy.actions
+    }
+    for key, rule in _rules(policy):
+        kind, action, _ = key
+        yield key, RuleName(kind, rule.name, wide.get(key, (action,)))

@@ -1,0 +1,67 @@
+"""A scenario that has been checked against its policy."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from statelatch_sidecar.domain import commands
+from statelatch_sidecar.domain.values import Json
+from statelatch_sidecar.policy.model import Policy
+
+# Stands for the session's latest proposal, where a step names one.
+LAST = "last"
+# Stands for the session's oldest hold, where a step names a cause.
+OLDEST = "oldest"
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Given(NamedTuple):
+    entities: dict[str, dict[str, Json]]
+
+
+class Wait(NamedTuple):
+    duration_us: int
+
+
+# A command here lacks the ids that exist only once the scenario runs. One that follows from a
+# decision has the step's `id` in place of the decision's, and a release has its hold's cause.
+Act: TypeAlias = commands.Command | Given | Wait
+
+
+class Expected(NamedTuple):
+    place: Place
+    # A key of `expect`, or the path of a field.
+    name: str
+    value: Json
+    # For a field: the entity, then JSON names, keys and indexes.
+    path: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Step:
+    place: Place
+    act: Act | None
+    # Sent if the act gives a grant.
+    report: commands.Report | None
+    expected: tuple[Expected, ...]
+    label: str
+    session_id: str
+    at_us: int | None
+    # Whether the host calls Execute. None leaves that to the action's binding.
+    execute: bool | None
+
+
+@dataclass(frozen=True)
+class Scenario:
+    place: Place
+    name: str
+    policy: Policy
+    start_us: int
+    opening: commands.Open
+    steps: tuple[Step, ...]
