@@ -28,12 +28,12 @@ _TEST, _SCHEMA, _PROTO = "policy.test.yaml", "policy.schema.json", "tools.proto"
 _STATE, _PACKAGE = "open", "tools.v1"
 _PROTO_HEAD = f'syntax = "proto3";\n\npackage {_PACKAGE};\n\nimport "buf/validate/validate.proto";'
 _SHADOW = """\
-# Shadow mode allows every call, and records what it would have denied.
+# Shadow mode allows each call, and records what it would have denied.
 # Remove this key to enforce the policy.
 """
 _UNDECLARED = (
-    "An undeclared param counts as a denial, though the schema does not forbid it; "
-    "`unknown_fields: drop` would run the tool without it"
+    "`unknown_fields: drop`, as the schema allows undeclared params. The tool runs without them, "
+    "in shadow mode too; remove the key to deny such calls instead"
 )
 
 
@@ -98,9 +98,11 @@ def _action(tool: Tool, messages: dict[str, str], notes: list[Note]) -> dict[str
         return action | {"params": "json"}
     messages |= own.texts
     notes += own.notes
+    action["params"] = f"{_PACKAGE}.{own.name}"
     if own.open:
+        action["unknown_fields"] = "drop"
         notes.append(Note(_UNDECLARED, tool.name))
-    return action | {"params": f"{_PACKAGE}.{own.name}"}
+    return action
 
 
 def _scenarios(policy: Policy, tools: list[Tool], names: dict[str, str]) -> Iterator[Any]:

@@ -1,0 +1,102 @@
+"""The JSON Schema of the policy file."""
+
+import json
+
+import pytest
+from jsonschema import Draft7Validator
+from ruamel.yaml import YAML
+
+from statelatch_sidecar.policy.document import Node
+from statelatch_sidecar.policy.loader import load_policy
+from statelatch_sidecar.policy.schema import schema_text
+from tests.support.policies import EXAMPLES, write_policy
+from tests.support.sidecars import statelatch
+
+SCHEMA = json.loads(schema_text())
+POLICIES = sorted(EXAMPLES.glob("*/policy.yaml"))
+LEAST = "statelatch: 1\nname: n\ninitial: s\nstates: {s: {actions: [a]}}\nactions: {a: }"
+
+# With the examples, it has every kind of mapping that the loader reads.
+RARE_SECTIONS = """
+    initial: s
+    states: {s: {actions: [a]}}
+    needs: [{name: n, require: true}]
+    guards: [{name: g, require: true}]
+    limits: {agent: {trips: 2, window: 1m}}
+    actions:
+      a:
+        params: t.P
+        choices: {id: {values: "['x']"}}
+        postconditions: [{name: p, require: true}]
+"""
+
+
+def parsed(text):
+    return YAML(typ="safe", pure=True).load(text)
+
+
+def errors(policy):
+    return [error.message for error in Draft7Validator(SCHEMA).iter_errors(policy)]
+
+
+def closed_mappings(schema):
+    if schema.get("additionalProperties") is False:
+        yield schema
+    inner = [schema.get("items"), schema.get("additionalProperties"), *schema.get("anyOf", ())]
+    for part in [*inner, *schema.get("properties", {}).values()]:
+        yield from closed_mappings(part) if isinstance(part, dict) else ()
+
+
+def test_the_command_prints_a_valid_schema():
+    printed = json.loads(statelatch("schema").stdout)
+    Draft7Validator.check_schema(printed)
+    assert printed == SCHEMA
+
+
+@pytest.mark.parametrize("path", POLICIES, ids=lambda path: path.parent.name)
+def test_every_example_validates(path):
+    assert errors(parsed(path.read_text(encoding="utf-8"))) == []
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        "gaurds: []",
+        "statelatch: 2",
+        "mode: shadowed",
+        "states: [s]",
+        "states: {s: {final: 'yes'}}",
+        "actions: {two words: }",
+        "actions: {a: {timeout: 30}}",
+        "actions: {a: {guards: [{name: g}]}}",
+        "actions: {a: {needs: [{name: n, require: x, else: review}]}}",
+        "actions: {a: {on_success: {goto: s}}}",
+        "events: {user_message: {data: json}}",
+        "backends: {b: {address: 'http://localhost'}}",
+        "properties: [{name: p, action: a, state: s, at_most: 1}]",
+    ],
+)
+def test_a_typical_mistake_does_not_validate(mistake):
+    assert errors(parsed(LEAST)) == []
+    assert errors(parsed(LEAST) | parsed(mistake))
+
+
+def test_its_keys_are_the_loaders(monkeypatch, tmp_path):
+    read, fields = set(), Node.fields
+
+    def recording(node, required="", optional=""):
+        read.add((frozenset(required.split()), frozenset(f"{required} {optional}".split())))
+        return fields(node, required, optional)
+
+    monkeypatch.setattr(Node, "fields", recording)
+    for path in [*POLICIES, write_policy(tmp_path, RARE_SECTIONS, "message P { string id = 1; }")]:
+        load_policy(path)
+    assert read == {
+        (frozenset(mapping.get("required", ())), frozenset(mapping["properties"]))
+        for mapping in closed_mappings(SCHEMA)
+    }
+
+
+def test_every_key_has_a_description():
+    keys = [key for mapping in closed_mappings(SCHEMA) for key in mapping["properties"].values()]
+    assert keys and all(key.get("description") for key in keys)
