@@ -1,19 +1,24 @@
 """Judging the calls of a recorded conversation, as if a sidecar had been there."""
 
 import itertools
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain import commands, limits
 from statelatch_sidecar.domain.decision import Decision, Finding
+from statelatch_sidecar.domain.record import Kind, Record
 from statelatch_sidecar.domain.session import Hold
+from statelatch_sidecar.domain.state import State
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.formats.transcripts import Conversation, ToolCall, UserTurn
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.workbench.desk import Desk
+
+# The state that a session left, and the one that it entered.
+Transition: TypeAlias = tuple[str, str]
 
 
 class Judged(NamedTuple):
@@ -25,6 +30,8 @@ class Judged(NamedTuple):
     result_findings: tuple[Finding, ...]
     # The holds that would have stopped the session here, or at a user's turn since the last call.
     holds: tuple[Hold, ...]
+    # Over the same span.
+    transitions: tuple[Transition, ...]
 
 
 def replay(
@@ -40,6 +47,25 @@ def replay(
             yield session.judge(step, next(indexes))
 
 
+def transitions_in(records: Iterable[Record]) -> tuple[Transition, ...]:
+    """Opening a session is none, and nor is renaming its state."""
+    headers = (record.header for record in records if record.header.kind is not Kind.MIGRATION)
+    states = ((header.state_before, header.state_after) for header in headers)
+    return tuple((before, after) for before, after in states if before not in ("", after))
+
+
+def drop_holds(state: State, session_id: str) -> None:
+    """Let a held session go on with clean counts, because the recording did."""
+    session = state.session(session_id)
+    if session is None or not (holds := session.status.holds):
+        return
+    status = replace(session.status, holds=(), corrections=0, strikes=())
+    state.put(("session", session_id), replace(session, status=status))
+    standing = state.standing(subject := session.identity.subject)
+    others = tuple(hold for hold in standing.holds if hold not in holds)
+    state.put(("subject", subject), replace(standing, holds=others, strikes=()))
+
+
 class _Session:
     def __init__(
         self, policy: Policy, name: str, now_us: int, attributes: Mapping[str, str]
@@ -47,6 +73,7 @@ class _Session:
         self._desk = Desk(policy, now_us)
         self._name = name
         self._holds: list[Hold] = []
+        self._transitions: list[Transition] = []
         self._desk.run(commands.Open(name, bytes(16), name, dict(attributes)))
 
     def hear(self, text: str) -> None:
@@ -73,18 +100,17 @@ class _Session:
             assert settled and settled.settlement
             findings = settled.settlement.findings
         holds, self._holds = tuple(self._holds), []
-        return Judged(self._name, index, call.action, ticket.decision, findings, holds)
+        moves, self._transitions = tuple(self._transitions), []
+        return Judged(self._name, index, call.action, ticket.decision, findings, holds, moves)
 
     def _run(self, command: commands.Command) -> Reply:
         """Run a command, then note and drop any hold: the recording carried on."""
         reply = self._desk.run(command)
+        self._transitions += transitions_in(reply.records)
         if holds := reply.session.holds:
             self._holds += holds
-            items, key = self._desk.state.items, ("session", self._name)
-            status = replace(items[key].status, holds=(), corrections=0, strikes=())
-            items[key] = replace(items[key], status=status)
-            items.pop(("subject", self._name), None)
-            items.pop(("agent",), None)
+            drop_holds(self._desk.state, self._name)
+            self._desk.state.items.pop(("agent",), None)
         return reply
 
 

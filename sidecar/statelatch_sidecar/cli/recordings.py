@@ -1,0 +1,65 @@
+"""Reading files of recorded conversations, with progress on standard error."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TextIO
+
+from statelatch_sidecar.cli.exits import Stop
+from statelatch_sidecar.cli.text import printable
+from statelatch_sidecar.domain.errors import CallError
+from statelatch_sidecar.formats.transcripts import BadEntry, Conversation, read_conversations
+
+_PROGRESS_INTERVAL_S = 0.1
+_LOGGED_PROGRESS_INTERVAL_S = 5.0
+
+
+def print_each(paths: list[Path], lines_of: Callable[[Conversation], Iterable[str]]) -> int:
+    """Print the lines of each conversation. Returns how many entries could not be read."""
+    for path in paths:
+        if not path.is_file():
+            raise Stop(f"{path} is not a file")
+    unread, progress = 0, Progress(sys.stderr)
+    for path in paths:
+        with path.open("rb") as stream:
+            size_bytes = max(path.stat().st_size, 1)
+            for number, entry in enumerate(read_conversations(stream, path.name), 1):
+                if isinstance(entry, BadEntry):
+                    unread += 1
+                    progress.clear()
+                    print(printable(f"{path}: {entry.place}: {entry.problem}"), file=sys.stderr)
+                else:
+                    try:
+                        progress.print(list(lines_of(entry)))
+                    except CallError as error:
+                        raise Stop(f"{error}, using --attribute NAME=VALUE") from None
+                progress.show(f"{path.name}: {stream.tell() / size_bytes:.0%}, {number:,} read")
+    progress.clear()
+    return unread
+
+
+class Progress:
+    """A line that rewrites itself on a terminal, and an occasional one in a log."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._live = stream.isatty()
+        self._interval_s = _PROGRESS_INTERVAL_S if self._live else _LOGGED_PROGRESS_INTERVAL_S
+        self._next_time = time.monotonic() + (0 if self._live else self._interval_s)
+
+    def show(self, text: str) -> None:
+        if time.monotonic() >= self._next_time:
+            self._next_time = time.monotonic() + self._interval_s
+            self.clear()
+            print(printable(text), end="" if self._live else "\n", file=self._stream, flush=True)
+
+    def print(self, lines: list[str]) -> None:
+        """On standard output, clear of the line that rewrites itself."""
+        if lines:
+            self.clear()
+            print(*lines, sep="\n", flush=True)
+
+    def clear(self) -> None:
+        if self._live:
+            print("\r\x1b[K", end="", file=self._stream, flush=True)

@@ -1,0 +1,160 @@
+"""`replay` as a comparison: each decision that changes, and the totals before and after."""
+
+import argparse
+import asyncio
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
+from statelatch_sidecar.cli.policy_file import read_policy
+from statelatch_sidecar.cli.recordings import Progress, print_each
+from statelatch_sidecar.cli.records import json_line
+from statelatch_sidecar.cli.text import count, labelled, literal, printable, table
+from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.formats.transcripts import Conversation
+from statelatch_sidecar.ledger.sqlite_reader import FILE_NAME, SqliteReader
+from statelatch_sidecar.ledger.store import StoreError
+from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.workbench.comparing.history import History, by_command
+from statelatch_sidecar.workbench.comparing.pairs import Pair, Side, conversation_pairs
+from statelatch_sidecar.workbench.comparing.report import LISTED, report
+from statelatch_sidecar.workbench.comparing.totals import Row, Totals, label
+
+
+def compare(options: argparse.Namespace, now_us: int) -> int:
+    new = read_policy(options.policy, options.set + options.set_new)
+    old = options.against and read_policy(options.against, options.set + options.set_old)
+    if options.html and not options.html.parent.is_dir():
+        raise Stop(f"{options.html.parent} is not a folder, so the report cannot be written")
+    listing, unread = _Listing(as_json=options.json), 0
+
+    def lines_of(conversation: Conversation) -> Iterator[str]:
+        attributes = dict(options.attribute)
+        return listing.lines(conversation_pairs(old, new, conversation, now_us, attributes))
+
+    if options.data:
+        asyncio.run(_print_ledger(options.data, History(old, new), listing))
+    else:
+        unread = print_each(options.files, lines_of)
+    totals = listing.totals
+    if options.json:
+        print(json_line(_json_totals(totals, unread)))
+    print(_summary(totals, unread), file=sys.stderr if options.json else sys.stdout)
+    if options.html:
+        about = {
+            "Before": _described(old) if old else "what the ledger recorded",
+            "After": _described(new),
+            "Replayed": f"{_extent(totals)}, from "
+            + ", ".join(path.resolve().name for path in options.files or [options.data]),
+        }
+        if unread:
+            about["Not read"] = f"{unread:,} of the entries"
+        page = report(_headline(totals), about, totals, listing.first)
+        options.html.write_text(page, encoding="utf-8", errors="backslashreplace")
+    return FINDING if totals.changes or unread else SUCCESS
+
+
+class _Listing:
+    def __init__(self, *, as_json: bool) -> None:
+        self.totals = Totals()
+        self.first: list[Pair] = []
+        self._show = _json if as_json else _lines
+
+    def lines(self, pairs: Iterable[Pair]) -> Iterator[str]:
+        for pair in pairs:
+            self.totals.add(pair)
+            if pair.differences:
+                if len(self.first) < LISTED:
+                    self.first.append(pair)
+                yield from self._show(pair)
+
+
+async def _print_ledger(folder: Path, history: History, listing: _Listing) -> None:
+    if not (folder / FILE_NAME).is_file():
+        raise Stop(f"{folder} holds no ledger; name the folder of `statelatch serve` with --data")
+    progress, advice = Progress(sys.stderr), "run `statelatch verify`"
+    try:
+        reader = await SqliteReader.open(folder)
+        try:
+            async for records in by_command(reader):
+                progress.print(list(listing.lines([history.pair(records)])))
+                progress.show(f"record {records[0].header.sequence:,}")
+        finally:
+            progress.clear()
+            await reader.close()
+    except (StartError, StoreError) as error:
+        raise Stop(printable(f"{error}; {advice}"), FINDING) from None
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        # The decoder's own text may quote a secret.
+        raise Stop(f"a record in {folder} cannot be read; {advice}", FINDING) from None
+
+
+def _lines(pair: Pair) -> Iterator[str]:
+    subject = " ".join(filter(None, [pair.session, pair.place, pair.action]))
+    yield printable(f"{subject}: {pair.before} → {pair.after}")
+    yield from labelled(
+        params=literal(pair.params) if pair.params else "", decision=pair.decision_id or ""
+    )
+
+
+def _json(pair: Pair) -> Iterator[str]:
+    def shown(side: Side) -> dict[str, object]:
+        members = ("verdict", "reason", "rules", "transitions", "holds", "error")
+        return {name: getattr(side, name) for name in members}
+
+    sides = {"before": shown(pair.before), "after": shown(pair.after)}
+    yield json_line({**pair._asdict(), **sides, "differences": pair.differences})
+
+
+def _json_totals(totals: Totals, unread: int) -> dict[str, object]:
+    def shown(rows: list[Row]) -> dict[str, object]:
+        return {row.name: {"before": row.before, "after": row.after} for row in rows}
+
+    return {
+        "kind": "totals",
+        "calls": totals.calls,
+        "sessions": len(totals.sessions),
+        "changes": totals.changes,
+        "changed_sessions": len(totals.changed_sessions),
+        "differences": dict(totals.differences),
+        "unread": unread,
+        **shown(totals.measures),
+        "rules": shown(totals.rules),
+    }
+
+
+def _summary(totals: Totals, unread: int) -> str:
+    lines = ["", f"{_headline(totals)}. Replayed {_extent(totals)}."]
+    if totals.differences:
+        kinds = ", ".join(f"{name} {number:,}" for name, number in totals.differences.items())
+        lines.append(f"What differs: {kinds}.")
+    if unread:
+        lines.append(f"{unread:,} could not be read; each is named on standard error.")
+    tables = {
+        "total": [label(row) for row in totals.measures],
+        "rule": [row for row in totals.rules if row.before != row.after],
+        "transition": [row for row in totals.transitions if row.before != row.after],
+    }
+    for title, rows in tables.items():
+        if rows:
+            head = (title, "before", "after", "change")
+            lines += ["", table([head, *((*row, row.change.rjust(6)) for row in rows)])]
+    return "\n".join(lines)
+
+
+def _headline(totals: Totals) -> str:
+    if not totals.changes:
+        return "Nothing changes"
+    return f"{count(totals.changes, 'change')} in {count(len(totals.changed_sessions), 'session')}"
+
+
+def _extent(totals: Totals) -> str:
+    return f"{count(totals.calls, 'call')} in {count(len(totals.sessions), 'session')}"
+
+
+def _described(policy: Policy) -> str:
+    settings = (f"{name}={value}" for name, value in policy.text.settings.items())
+    return ", ".join([policy.name, *settings, f"version {policy.version}"])

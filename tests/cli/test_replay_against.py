@@ -1,0 +1,113 @@
+import json
+import shutil
+
+import pytest
+
+from tests.cli.ledgers import CODE, shop
+from tests.cli.test_replay import conversation
+from tests.support.policies import EXAMPLES, ORDERING, write_policy
+from tests.support.sidecars import spawned, statelatch
+
+NOW = "--now=2024-05-15T15:00:00-05:00"
+LIMITED = """
+constants: {most: 5}
+initial: open
+states: {open: {actions: [pay]}}
+actions:
+  pay:
+    params: t.Pay
+    guards: [{name: small, require: params.cents <= most}]
+"""
+PAY = "message Pay { int64 cents = 1; string note = 2; string pin = 3 [debug_redact = true]; }"
+
+
+def lines(run):
+    return [json.loads(line) for line in run.stdout.splitlines()]
+
+
+def edited(example, folder, old, new):
+    path = shutil.copytree(EXAMPLES / example, folder / example) / "policy.yaml"
+    text = path.read_text(encoding="utf-8")
+    assert old in text
+    path.write_text(text.replace(old, new), encoding="utf-8")
+    return path
+
+
+def test_loosening_an_airline_guard_lists_exactly_the_calls_that_it_frees(conversations, tmp_path):
+    old, file = EXAMPLES / "airline", conversations / "airline" / "edition1.jsonl"
+    new = edited("airline", tmp_path, 'booked_cabin != "basic_economy"', 'booked_cabin != ""')
+    calls = lines(statelatch("replay", old, file, NOW, "--json"))
+    freed = [
+        (c["conversation"], c["call_index"]) for c in calls if c["rules"] == ["not_basic_economy"]
+    ]
+
+    run = statelatch("replay", new, file, NOW, "--json", "--against", old)
+    *changes, totals = lines(run)
+    assert freed and [(c["session"], c["position"]) for c in changes] == freed
+    assert {(c["before"]["verdict"], c["after"]["verdict"]) for c in changes} == {("deny", "allow")}
+    assert totals["denied"]["before"] - totals["denied"]["after"] == len(freed)
+    assert run.returncode == 1
+
+
+@pytest.fixture
+def compare(tmp_path):
+    policy, log = write_policy(tmp_path, LIMITED, PAY), tmp_path / "log.jsonl"
+    params = {"cents": 7, "note": "<script>\x1b[2J", "pin": CODE}
+    log.write_text(conversation("<img src=x>", ("pay", params, "ok")), encoding="utf-8")
+    return lambda *options: statelatch("replay", policy, "--against", policy, log, *options)
+
+
+@pytest.mark.parametrize(
+    ("options", "changed"),
+    [
+        (["--set=most=9"], []),
+        (["--set=most=9", "--set-old=most=1"], [("deny", "allow")]),
+        (["--set=most=9", "--set-new=most=1"], [("allow", "deny")]),
+    ],
+)
+def test_set_applies_to_both_policies_unless_one_has_its_own(compare, options, changed):
+    run = compare("--json", *options)
+    assert [(c["before"]["verdict"], c["after"]["verdict"]) for c in lines(run)[:-1]] == changed
+    assert run.returncode == len(changed)
+
+
+def test_params_are_masked_and_stay_text_in_the_terminal_and_the_report(compare, tmp_path):
+    text = compare("--set-new=most=9", "--html", tmp_path / "report.html").stdout
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "cents" in text and "\x1b" not in text
+    assert "&lt;script&gt;" in page and "<script" not in page and "<img" not in page
+    assert CODE not in text + page + compare("--set-new=most=9", "--json").stdout
+
+
+def test_a_running_sidecars_ledger_is_compared_with_what_it_recorded(tmp_path):
+    data = tmp_path / "data"
+    stricter = edited("ordering", tmp_path, "else: review", "else: deny")
+    with spawned(ORDERING, data) as sidecar:
+        ids = shop(sidecar)
+        same = statelatch("replay", ORDERING, "--data", data, "--json")
+        changed = statelatch("replay", stricter, "--data", data, "--json")
+    assert (same.returncode, [line["calls"] for line in lines(same)]) == (0, [11])
+    change, totals = lines(changed)
+    assert (change["decision_id"], change["after"]["verdict"]) == (ids["review"], "deny")
+    assert totals["reviews"] == {"before": 1, "after": 0}
+
+    back = statelatch("replay", ORDERING, "--data", data, "--against", stricter, "--json")
+    assert (lines(back)[0]["before"], lines(back)[0]["after"]) == (
+        change["after"],
+        change["before"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ([], "--data"),
+        (["--data", "nowhere"], "no ledger"),
+        (["--data", "nowhere", NOW], "--now"),
+        (["log.jsonl", "--html", "report.html"], "--against"),
+        (["log.jsonl", "--set-old", "a=1"], "--against"),
+    ],
+)
+def test_a_wrong_call_names_its_cause(options, named):
+    run = statelatch("replay", ORDERING, *options)
+    assert run.returncode == 2 and named in run.stderr
