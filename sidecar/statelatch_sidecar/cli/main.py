@@ -36,6 +36,7 @@ COMMANDS = {
     "show": "show a session, or a decision with all that led to it",
     "diff": "compare a session at two moments",
     "blame": "show who last wrote each field, and why",
+    "scenario": "print a session as a scenario for `test`",
     "export": "print records as JSON Lines",
     "shadow": "sum up what shadow mode would have stopped",
 }
