@@ -135,6 +135,17 @@ def test_an_approved_call_applies_once_under_a_policy_that_asks_nobody(settings,
     assert (purse["held"], purse["paid"]) == (50, 50)
 
 
+def test_an_executed_actions_result_applies_with_or_without_its_backend():
+    yaml = YAML.replace("  pay:", "  pay:\n    backend: bank\n    call: POST /pay")
+    bound = policy_from(yaml + "backends: {bank: {address: $BANK}}", PROTO)
+    script = Script(bound)
+    script.propose("pay", {"cents": 50}, execute=True)
+    script.report(result_text="ok", executed=True, healthy=True)
+    assert changes(script.records, bound) == []
+    assert [pair.after.reason for pair in changes(script.records, policy())] == ["NO_BACKEND"]
+    assert state_after(script.records, policy()).shared("purse", "u1").fields["paid"] == 50
+
+
 def test_a_new_hold_is_noted_and_the_session_goes_on():
     script = Script(policy())
     for cents in (90, 90):

@@ -56,6 +56,8 @@ class Rerun:
                     side = self._propose(command, real[0])
                 case commands.Claim():
                     side = self._claim(command, real[0])
+                case commands.Report():
+                    side = self._report(command)
                 case commands.SetFields():
                     side = self._run(self._at_current_versions(command))
                 case commands.Release():
@@ -63,8 +65,8 @@ class Rerun:
                 case _:
                     side = self._run(command)
         except CallError as error:
-            # These follow a review or a grant that this policy never gave, as was seen then.
-            moot = isinstance(command, commands.Resolve | commands.Withdraw | commands.Report)
+            # These follow a review that this policy never gave, as was seen then.
+            moot = isinstance(command, commands.Resolve | commands.Withdraw)
             side = Side(error=None if moot else error.cause.name)
         self._follow(real)
         return side
@@ -112,6 +114,13 @@ class Rerun:
         draft.begin(command, self._actor, Source.MODEL)
         Proposal(draft, command).conclude(Kind.DECISION)
         self._apply(draft.records)
+
+    def _report(self, command: commands.Report) -> Side:
+        """The result applies, whether this policy has the host or the sidecar run the action."""
+        ticket = self.state.ticket(command.decision_id)
+        if not (ticket and ticket.grant):
+            return Side()
+        return self._run(replace(command, executed=bool(ticket.grant.backend)))
 
     def _release(self, command: commands.Release, real: Record) -> Side:
         session_id = real.header.session_id
