@@ -123,6 +123,8 @@ def test_skipping_the_steps_needs_no_result(drafting):
 def test_steps_that_move_the_session_and_cannot_fail_are_never_skipped(placing):
     with refused("CHANGE_REFUSED"):
         placing.release(succeeded=True, skip_steps=True)
+    with refused("CHANGE_REFUSED"):
+        placing.release(succeeded=True, state="order_confirming")
     assert placing.report(oversize_bytes=1 << 21).outcome == "unknown"
     assert (placing.state, placing.holds) == ("order_confirming", ["unknown_outcome"])
 

@@ -137,6 +137,11 @@ def test_a_mistake_in_an_action(tmp_path, snippet, message):
         ),
         ("initial:", "guards: [{name: g, require: params.»m > 0}]\ninitial:", "(in `act`)"),
         ("initial:", "properties: [»{name: p, action: act}]\ninitial:", "makes one claim"),
+        (
+            "initial:",
+            "events: {done: }\nproperties: [{name: p, action: act, only_after: »done}]\ninitial:",
+            "rename one",
+        ),
         ("    result", "»\tresult", "indent with spaces"),
     ],
 )

@@ -186,3 +186,43 @@ async def test_at_start_and_with_migrate(tmp_path):
 def test_a_move_that_makes_no_sense_fails_at_load(tmp_path, before, after, message):
     with pytest.raises(PolicyError, match=message):
         load_policy(write_policy(tmp_path, FIVE.replace(before, after), PROTO))
+
+
+async def test_going_back_to_an_old_name_must_say_so(sidecar):
+    await Host(sidecar, "s").open("start", "pay")
+    renamed = THREE.replace("[pay]", "[charge]").replace("successes.pay", "successes.charge")
+    await reload(sidecar, renamed.replace("  pay:\n", "  charge:\n    renamed_from: pay\n"))
+    assert "give `pay` `renamed_from: charge`" in await refusal(sidecar, THREE)
+
+
+async def test_an_old_name_stays_while_a_grant_needs_it(sidecar):
+    await (await Host(sidecar, "s").open("start")).propose("pay")
+    await reload(sidecar, FIVE)
+    assert "counts as `charge`" in await refusal(sidecar, FIVE.replace("renamed_from: pay", ""))
+
+
+async def test_a_grants_steps_see_the_names_of_their_own_policy(sidecar):
+    asks = "{when: 'session.state == \"started\" && session.successes.pay == 1', goto: paid,"
+    await reload(sidecar, THREE.replace("{goto: paid,", asks))
+    host = await Host(sidecar, "s").open("start")
+    grant = await host.propose("pay")
+    await reload(sidecar, FIVE)
+    await host.report(grant)
+    assert (await host.session()).state == "packing"
+
+
+@pytest.mark.parametrize(
+    ("sharing", "message"),
+    [("", "shared in another way"), (", shared_by: session.attributes.org", "no value for")],
+)
+async def test_a_live_session_keeps_how_it_shares(sidecar, sharing, message):
+    await Host(sidecar, "s").open()
+    assert message in await refusal(sidecar, THREE.replace(", shared_by: session.subject", sharing))
+
+
+async def test_a_finished_session_never_comes_back_to_life(sidecar):
+    await Host(sidecar, "s").open("start", "pay", "finish")
+    await reload(sidecar, THREE.replace("done", "over"))
+    assert "finished in `done`" in await refusal(
+        sidecar, THREE.replace("final: true", "actions: []")
+    )

@@ -139,3 +139,15 @@ def test_two_hundred_states_and_five_hundred_actions():
     policy = policy_from("\n".join(f"{key}: {json.dumps(v)}" for key, v in sections.items()))
     assert [prove(policy, claim).path is None for claim in policy.properties] == [True, False]
     assert flaws(policy) == []
+
+
+def test_a_partly_enforced_grant_can_move_a_session_from_anywhere():
+    policy = policy_from("""
+        initial: open
+        states: {open: {actions: [ship, cancel]}, shipped: {final: true}, void: {final: true}}
+        actions:
+          ship: {mode: shadow, enforce_percent: 99, on_success: [{goto: shipped}]}
+          cancel: {mode: shadow, on_success: [{goto: void}]}
+        properties: [{name: p, state: shipped, never_after: void}]
+    """)
+    assert prove(policy, policy.properties[0]).path is not None

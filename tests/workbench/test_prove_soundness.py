@@ -47,7 +47,7 @@ def made_by(chance):
             | sometimes(0.7, guards=[guard])
             | sometimes(0.15, result="t.P")
             | sometimes(0.1 * (not lookup), reserve={"e.n": "1"})
-            | sometimes(0.06, mode="shadow")
+            | sometimes(0.1, mode="shadow", enforce_percent=chance.choice([0, 1, 99]))
         )
 
     subjects = [{"action": name} for name in ACTIONS] + [{"state": name} for name in STATES]
@@ -98,7 +98,7 @@ def wander(policy, chance):
 
     def release():
         for hold in script.session.holds:
-            how = {"state": chance.choice(["", *policy.exits])}
+            how = {"state": chance.choice(["", script.state, *policy.exits])}
             if hold.cause == "unknown_outcome":
                 how |= {"succeeded": chance.random() < 0.7, "skip_steps": chance.random() < 0.5}
             script.run(commands.Release(hold.hold_id, **how))

@@ -10,7 +10,7 @@ from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
-from statelatch_sidecar.cli.text import count
+from statelatch_sidecar.cli.text import count, printable
 
 add_arguments = add_sidecar
 
@@ -21,7 +21,6 @@ async def run(sidecar: Connection, options: argparse.Namespace) -> int:
         AdminServiceStub(sidecar.channel).ReloadPolicy, ReloadPolicyRequest()
     )
     moved = f", and moved {count(reply.moved_count, 'session')}" if reply.changed else " already"
-    print(
-        replies.as_json(reply) if options.json else f"Version {reply.version} is in effect{moved}."
-    )
+    lines = [f"Version {reply.version} is in effect{moved}.", *map(printable, reply.notes)]
+    print(replies.as_json(reply) if options.json else "\n".join(lines))
     return SUCCESS

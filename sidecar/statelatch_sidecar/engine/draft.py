@@ -33,6 +33,8 @@ class Draft:
         self.entities = dict(session.entities)
         self.standing = state.standing(self.identity.subject)
         self.agent = state.agent()
+        # A session may be older than the policy, and those without a subject have none in common.
+        self._by_subject = policy.limits.by_subject and bool(self.identity.subject)
         self._state = state
         self._tickets: dict[str, Ticket] = {}
         self._load_shared()
@@ -69,7 +71,7 @@ class Draft:
 
     @property
     def strikes(self) -> tuple[str, ...]:
-        return self.standing.strikes if self.policy.limits.by_subject else self.status.strikes
+        return self.standing.strikes if self._by_subject else self.status.strikes
 
     @property
     def finished(self) -> bool:
@@ -132,7 +134,7 @@ class Draft:
     def set_strikes(self, strikes: tuple[str, ...]) -> None:
         if strikes == self.strikes:
             return
-        if self.policy.limits.by_subject:
+        if self._by_subject:
             self.set(standing=replace(self.standing, strikes=strikes))
         else:
             self.update(strikes=strikes)
@@ -147,7 +149,7 @@ class Draft:
         session_id = self.identity.session_id
         hold = Hold(f"{decision_id}-{cause}", cause, message, session_id, decision_id, self.now_us)
         self.update(holds=(*self.status.holds, hold))
-        if self.policy.limits.by_subject:
+        if self._by_subject:
             holds, count = (*self.standing.holds, hold), self.standing.hold_count + 1
             self.set(standing=replace(self.standing, holds=holds, hold_count=count))
         self.notice(Kind.HOLD, message, hold=hold)

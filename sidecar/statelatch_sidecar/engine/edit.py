@@ -52,8 +52,21 @@ class Edit:
         # A grant settles under the policy that issued it, which need not be the draft's.
         self.policy = policy
         self.state = draft.status.state
+        # Several states may have been merged into that one. A grant knows which was its own.
+        self.granted_in = ""
         self._touched: dict[str, _Touched] = {}
         self._changes: list[Change] = []
+
+    @property
+    def own_state(self) -> str:
+        """The state as the edit's policy calls it, which a later policy may have renamed."""
+        if self.state in self.policy.states:
+            return self.state
+        moves = self.draft.policy.state_moves
+        earlier = (
+            name for name in (self.granted_in, *self.policy.states) if moves.get(name) == self.state
+        )
+        return next(earlier, self.state)
 
     def fields(self, name: str) -> dict[str, Json]:
         """An entity's value, with the writes so far."""

@@ -30,8 +30,12 @@ def release(draft: Draft, policies: Mapping[str, Policy], command: Release, tick
     draft.set_strikes(())
     settling = None if command.succeeded is None else Settling(draft, policies, ticket)
     settlement = settling.by_person(command) if settling else None
-    if command.state:
+    if command.state in draft.policy.exits:
         draft.move(command.state)
+    elif command.state not in ("", draft.status.state):
+        # Undoing the move would let the action run again, on a path that no proof has seen.
+        message = f"this outcome moves the session to `{draft.status.state}`"
+        raise CallError(Cause.CHANGE_REFUSED, f"{message}; name no state, or an exit")
     if settling:
         draft.record(
             Kind.OUTCOME, decision_id, action, settlement=settlement, withhold=settling.withhold

@@ -23,11 +23,11 @@ from statelatch_sidecar.engine import breakers, circuits
 from statelatch_sidecar.engine.calls import read_call
 from statelatch_sidecar.engine.draft import NOW_HELD, Draft
 from statelatch_sidecar.engine.edit import Edit
-from statelatch_sidecar.engine.scope import Scope
+from statelatch_sidecar.engine.scope import Reads, Scope
 from statelatch_sidecar.engine.stages import Ruling, judge, unavailable
 from statelatch_sidecar.engine.steps import StepError, reserve
 from statelatch_sidecar.policy.actions import DEFAULT_TIMEOUT_US
-from statelatch_sidecar.policy.expressions import Expression
+from statelatch_sidecar.policy.expressions import Expression, Origin, Site, Variable
 
 # A call that the sidecar makes ends at the action's timeout. Its grant lasts this much longer, so
 # that the call's own report comes before the timer.
@@ -143,6 +143,15 @@ class Proposal:
         theirs = {name: let for guard in guards for name, let in guard.require.lets.items()}
         return dict(sorted({**self.call.action.lets, **theirs}.items()))
 
+    def sent_to_backend(self) -> Reads:
+        """These fields say what is done as much as the params do, so an approval covers them."""
+        sent: Reads = {}
+        for name, json_names in self.binding.reads.items() if self.binding else ():
+            shape = self.draft.policy.entities[name].shape
+            for field in (shape.by_json_name[json_name].name for json_name in json_names):
+                sent[name, field, None] = Site(Variable(name, Origin.ENTITY, shape.cel_type), field)
+        return sent
+
     def _grant(self, *, stays: bool) -> Grant:
         draft, action, decision_id = self.draft, self.call.action, self.command.decision_id
         lets = self.scope.let_facts(action.kept_lets) if action and action.kept_lets else ()
@@ -179,7 +188,7 @@ class Proposal:
         assert self.call.action
         with scope.noting() as read_by_lets:
             scope.let_facts(self.call.action.lets)
-        facts = scope.facts(self.ruling.grounds | read_by_lets)
+        facts = scope.facts(self.ruling.grounds | read_by_lets | self.sent_to_backend())
         expire_us = draft.now_us + draft.policy.limits.review_timeout_us
         self._open(expire_us, review=True, hold_count=draft.standing.hold_count)
         lets = scope.let_facts(self.shown_lets())

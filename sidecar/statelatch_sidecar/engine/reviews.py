@@ -106,6 +106,8 @@ def _changes(ticket: Ticket, proposal: Proposal) -> list[str]:
     changed = [f.name for f in review.facts if canonical(scope.value_now(f)) != canonical(f.value)]
     if canonical(proposal.call.params) != canonical(ticket.decision.params):
         changed.append("params")
+    shown = {fact.name for fact in review.facts if fact.key is None}
+    changed += sorted({f"{name}.{field}" for name, field, _ in proposal.sent_to_backend()} - shown)
     if proposal.ruling.verdict is Verdict.REVIEW:
         asking = [f for f in proposal.ruling.findings if f.effect is Effect.REVIEW and not f.shadow]
         changed += [finding.rule for finding in _new(tuple(asking), ticket)]

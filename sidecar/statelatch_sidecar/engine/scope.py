@@ -203,15 +203,17 @@ class Scope:
         return shape, {} if value is None else {name: value}
 
     def _session(self, field: str | None, key: str | None) -> dict[str, Json]:
-        draft = self.edit.draft
+        draft, moves = self.edit.draft, self.edit.draft.policy.action_moves
         actions: Iterable[str] = self.policy.actions if field in (None, "successes") else ()
         if key is not None:
             actions = [key] if key in actions else []
         return {
             "id": draft.identity.session_id,
             "subject": draft.identity.subject,
-            "state": self.edit.state,
+            "state": self.edit.own_state,
             "attributes": draft.identity.attributes,
-            "successes": {name: draft.status.successes.get(name, 0) for name in actions},
+            "successes": {
+                name: draft.status.successes.get(moves.get(name, name), 0) for name in actions
+            },
             "user_messages": list(draft.user_messages),
         }

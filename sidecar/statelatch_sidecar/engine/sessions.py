@@ -11,7 +11,7 @@ from statelatch_sidecar.engine.draft import Draft
 from statelatch_sidecar.engine.edit import Edit
 from statelatch_sidecar.engine.scope import Scope
 from statelatch_sidecar.policy.expressions import EvaluationError
-from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.policy.model import EntityType, Policy
 
 
 def open_session(policy: Policy, state: State, command: Open, actor: str, now_us: int) -> Draft:
@@ -49,17 +49,22 @@ def bind_shared(draft: Draft, *, required: bool) -> None:
     for name, entity in draft.policy.entities.items():
         if entity.shared_by is None or name in keys or not draft.identity.session_id:
             continue
-        try:
-            key = entity.shared_by.evaluate(Scope(Edit(draft, draft.policy)))
-        except EvaluationError:
-            key = None
-        if key and isinstance(key, str):
+        if key := shared_key(draft, entity):
             keys = {**keys, name: key}
         elif required:
             message = f"`{name}` is shared by `{entity.shared_by.text}`, which is empty or missing"
             raise CallError(Cause.INVALID_REQUEST, f"{message}; open the session with it")
     if keys is not draft.identity.shared_keys:
         draft.set(identity=replace(draft.identity, shared_keys=keys))
+
+
+def shared_key(draft: Draft, entity: EntityType) -> str | None:
+    """None for an entity that is not shared, and for a key that is empty or missing."""
+    try:
+        key = entity.shared_by and entity.shared_by.evaluate(Scope(Edit(draft, draft.policy)))
+    except EvaluationError:
+        return None
+    return key if key and isinstance(key, str) else None
 
 
 def close_session(draft: Draft) -> None:

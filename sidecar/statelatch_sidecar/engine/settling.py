@@ -149,7 +149,7 @@ class Settling:
         assert action
         failures = [check_rule(rule, scope) for rule in action.postconditions] if succeeded else []
         findings = tuple(finding for failure in failures if failure for finding in failure.findings)
-        permitted = action.name in self.policy.state(self._draft.status.state).actions
+        permitted = action.name in self.policy.state(scope.edit.own_state).actions
         may_move = not grant.stays and (permitted or not grant.shadow)
         # A person who names an exit has already said what becomes of the session.
         may_hold = not grant.shadow and not (self._release and self._release.state)
@@ -190,6 +190,7 @@ class Settling:
             fitted = action.params.read(params, "", reading)
             params = None if reading.findings else action.params.native(fitted)
         edit = Edit(self._draft, self.policy, self._grant.versions if self._grant.lookup else None)
+        edit.granted_in = decision.state
         scope = proposal_scope(edit, request, action.name, decision.confidence, params, **inputs)
         scope.restore_lets(action.kept_lets, self._grant.lets)
         return scope

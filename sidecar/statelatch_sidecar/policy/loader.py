@@ -231,6 +231,9 @@ def _property(
     if sum(bool(part[key]) for key in ("only_after", "never_after", "at_most")) != 1:
         node.fail("a property makes one claim: `only_after`, `never_after` or `at_most`")
     earlier = ([*actions, *events, *states], "action, event or state")
+    for claim in (part["only_after"], part["never_after"]):
+        if claim.text() in states and (claim.text() in actions or claim.text() in events):
+            claim.fail(f"`{claim.text()}` is a state, and an action or event too; rename one")
     return Property(
         name=part["name"].name(),
         action=part["action"].one_of(actions, "action"),

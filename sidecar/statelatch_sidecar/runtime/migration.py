@@ -10,7 +10,10 @@ from statelatch_sidecar.domain.entity import Entity
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import PolicyText
 from statelatch_sidecar.domain.session import HoldCause, Session
+from statelatch_sidecar.domain.state import State
+from statelatch_sidecar.engine.draft import Draft
 from statelatch_sidecar.engine.migrations import moves_of
+from statelatch_sidecar.engine.sessions import shared_key
 from statelatch_sidecar.ledger.loading import load, stored_policies
 from statelatch_sidecar.ledger.rows import from_rows, key_of
 from statelatch_sidecar.ledger.store import Reader, Row
@@ -80,7 +83,9 @@ class _Planner:
         lost_states = old.states.keys() - new.states.keys()
         lost_states |= old.state_moves.keys() - new.state_moves.keys()
         renames = new.action_moves != old.action_moves
-        revived = any(s.final and not new.state(name).final for name, s in old.states.items())
+        revived = any(
+            old.state(name).final and not state.final for name, state in new.states.items()
+        )
         if self._breaking or self._removed or self._added or lost_states or renames or revived:
             async for item in self._everything():
                 if isinstance(item, Session):
@@ -103,16 +108,41 @@ class _Planner:
             found.update(self._stranded(status.state, "in"))
             for entity in session.entities.values():
                 found.update(self._facts(entity))
+            found.update(self._sharing(session))
+            found.update(self._counts_lost(session, old))
         elif not (status.closed or new.state(status.state).final):
-            found.add(("notes", f"finished in `{status.state}`, which is no longer final"))
+            found.add(
+                ("refusals", f"finished in `{status.state}`, which would not be final; rename it")
+            )
         for grant in await self._unsettled(session):
-            found.update(self._settlement(grant, await self.stored(grant.policy_version)))
+            found.update(self._settlement(grant, await self.stored(grant.policy_version), old))
         self._count(_SESSION, found)
 
     def _stranded(self, state: str, how: str) -> Iterator[tuple[str, str]]:
         if state not in self._new.states and state not in self._new.state_moves:
             advice = "give its successor `renamed_from`, or map it under `removed_states`"
             yield "refusals", f"{how} the state `{state}`, which the policy lacks; {advice}"
+
+    def _sharing(self, session: Session) -> Iterator[tuple[str, str]]:
+        """A session keeps the keys that it has, and needs one for each entity that is shared."""
+        draft, keys = Draft(self._new, State(), session, 0), session.identity.shared_keys
+        for name, entity in self._new.entities.items():
+            key = shared_key(draft, entity)
+            if entity.shared_by and key is None:
+                yield (
+                    "refusals",
+                    f"no value for `{entity.shared_by.text}`, which `{name}` is shared by",
+                )
+            elif keys.get(name, key) != key:
+                yield "refusals", f"`{name}` is shared in another way; add a new entity instead"
+
+    def _counts_lost(self, session: Session, old: Policy) -> Iterator[tuple[str, str]]:
+        """Going back to an action's old name would let it run again as if it never had."""
+        used = {*session.status.successes, *(pending.action for pending in session.status.pending)}
+        for before, now in old.action_moves.items():
+            dropped = now not in self._new.actions and now not in self._new.action_moves
+            if now in used and dropped and before in self._new.actions:
+                yield "refusals", f"`{now}` has been used; give `{before}` `renamed_from: {now}`"
 
     def _facts(self, entity: Entity) -> Iterator[tuple[str, str]]:
         for name, value in entity.fields.items():
@@ -130,13 +160,16 @@ class _Planner:
                 if reading.findings:
                     yield "refusals", f"{path} is stored with an earlier type; choose another name"
 
-    def _settlement(self, grant: Grant, issuer: Policy) -> Iterator[tuple[str, str]]:
+    def _settlement(self, grant: Grant, issuer: Policy, old: Policy) -> Iterator[tuple[str, str]]:
         """A grant settles by its own policy's steps, which must lead somewhere in the new one."""
         action = issuer.actions.get(grant.action)
         if action is None:
             return
         breaking = changes.breaking_changes(issuer, self._new)
         how = f"an unsettled `{action.name}`"
+        known_as, moves = old.action_moves.get(action.name, action.name), self._new.action_moves
+        if (counted_as := moves.get(known_as, known_as)) != moves.get(action.name, action.name):
+            yield "refusals", f"{how} counts as `{counted_as}`; keep it in that `renamed_from`"
         for step in (*action.on_success, *action.on_failure):
             if step.goto:
                 yield from self._stranded(step.goto, f"{how} leads to")

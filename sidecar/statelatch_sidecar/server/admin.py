@@ -34,6 +34,7 @@ class AdminService:
             version=self._runtime.policy.version,
             changed=plan is not None,
             moved_count=len(plan.sessions) if plan else 0,
+            notes=plan.notes if plan else (),
         )
 
     async def get_entity(

@@ -260,20 +260,26 @@ class ReloadPolicyResponse(google.protobuf.message.Message):
     VERSION_FIELD_NUMBER: builtins.int
     CHANGED_FIELD_NUMBER: builtins.int
     MOVED_COUNT_FIELD_NUMBER: builtins.int
+    NOTES_FIELD_NUMBER: builtins.int
     version: builtins.str
     """Its version."""
     changed: builtins.bool
     """The files differed from the policy that was in effect."""
     moved_count: builtins.int
     """How many sessions were moved, each with a record."""
+    @property
+    def notes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What was accepted but may not be meant, such as stored facts that nothing reads any more."""
+
     def __init__(
         self,
         *,
         version: builtins.str = ...,
         changed: builtins.bool = ...,
         moved_count: builtins.int = ...,
+        notes: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["changed", b"changed", "moved_count", b"moved_count", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["changed", b"changed", "moved_count", b"moved_count", "notes", b"notes", "version", b"version"]) -> None: ...
 
 global___ReloadPolicyResponse = ReloadPolicyResponse
 

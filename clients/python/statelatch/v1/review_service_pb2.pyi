@@ -73,8 +73,8 @@ class Review(google.protobuf.message.Message):
 
     @property
     def facts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Fact]:
-        """What those guards, the action's lets and its reservations read. If one of these changes
-        before the grant is claimed, the approval is void.
+        """What those guards, the action's lets and its reservations read, and the fields that its
+        backend will be sent. If one of these changes before the grant is claimed, the approval is void.
         """
 
     @property

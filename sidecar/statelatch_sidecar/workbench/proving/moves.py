@@ -81,15 +81,18 @@ class Moves:
     def after(self, place: Place) -> Iterator[Move]:
         yield from self.settlements(place)
         for shadowed in self._shadowed_and_marked:
-            yield self._grant(place, shadowed, (), "shadow mode lets `{}` through")
+            yield self._grant(place, shadowed, (), "shadow mode lets `{}` through", floats=True)
         if self._policy.state(place.state).final:
             return
         for name in self._policy.state(place.state).actions:
             action = self._actions.get(name)
-            if action and not self._is_shadowed(action) and (action.lookup or not place.pending):
+            enforced = action and (action.mode.enforce_percent or not self._shadow)
+            if action and enforced and (action.lookup or not place.pending):
                 doubts = self._conditions(action, place)
                 if doubts is not None:
-                    yield self._grant(place, action, doubts, "`{}` is granted")
+                    yield self._grant(
+                        place, action, doubts, "`{}` is granted", floats=action.lookup
+                    )
         yield from self._event_moves(place)
         for state in () if place.pending else self._policy.exits:
             text = "the session is held, and a person releases it"
@@ -103,23 +106,27 @@ class Moves:
             for n in permitted
             if n in self._actions and n not in self._marked and self._is_shadowed(self._actions[n])
         )
-        for name in filter(None, (place.pending, *sorted(place.floating), *moving)):
-            yield from self._settlements(place, self._actions[name])
+        if place.pending:
+            yield from self._settlements(place, self._actions[place.pending], floats=False)
+        for name in (*sorted(place.floating), *moving):
+            yield from self._settlements(place, self._actions[name], floats=True)
 
-    def floats(self, name: str) -> bool:
+    def may_float(self, name: str) -> bool:
         return self._actions[name].lookup or self._is_shadowed(self._actions[name])
 
     def _is_shadowed(self, action: Action) -> bool:
         return self._shadow and action.mode.shadows_some
 
-    def _grant(self, place: Place, action: Action, doubts: tuple[Doubt, ...], text: str) -> Move:
+    def _grant(
+        self, place: Place, action: Action, doubts: tuple[Doubt, ...], text: str, *, floats: bool
+    ) -> Move:
         reserved = (
             p for write in action.reserve for p, _ in self._knowledge.written(write.target, None)
         )
         to = place._replace(
             values=_with(place.values, ((position, UNKNOWN) for position in reserved))
         )
-        if not self.floats(action.name):
+        if not floats:
             to = to._replace(pending=action.name)
         elif action.name in self._marked:
             to = to._replace(floating=to.floating | {action.name})
@@ -149,8 +156,8 @@ class Moves:
             return True
         return False if applies and holds is False and not rule.for_each else None
 
-    def _settlements(self, place: Place, action: Action) -> Iterator[Move]:
-        name, floats = action.name, self.floats(action.name)
+    def _settlements(self, place: Place, action: Action, *, floats: bool) -> Iterator[Move]:
+        name = action.name
         after = place if floats else place._replace(pending="")
         counted = place._replace(values=self._counted(place.values, name))
         may_move = not floats or name in self._policy.state(place.state).actions

@@ -98,7 +98,7 @@ class _Search:
             if occurs and count >= claim.at_most:
                 return None
             # A grant that fails does not count, unless others can be granted before it does.
-            by_outcome = claim.action and not self._moves.floats(claim.action)
+            by_outcome = claim.action and not self._moves.may_float(claim.action)
             return count + (move.happened == claim.action if by_outcome else occurs)
         # A success comes before the state that it leads to, and no state comes before itself.
         before = count or (not self._earlier_is_state and move.happened == self._earlier)

@@ -1,0 +1,47 @@
+"""An approval of a bound action covers the fields that its backend is sent."""
+
+import pytest
+
+from statelatch_sidecar.domain import commands
+from tests.support.policies import policy_from
+from tests.support.script import Script
+
+POLICY = """
+    entities: {account: {type: t.Account}}
+    backends: {bank: {address: $BANK}}
+    initial: s
+    states: {s: {actions: [pay]}}
+    actions:
+      pay:
+        backend: bank
+        call: POST /pay
+        reads: [account.payee]
+        guards: [{name: ask, require: "false", else: review}]
+    events:
+      new_payee: {steps: [{set: {account.payee: "'b'"}}]}
+      new_note: {steps: [{set: {account.note: "'b'"}}]}
+"""
+PROTO = "message Account { string payee = 1; string note = 2; }"
+
+
+def approved():
+    script = Script(policy_from(POLICY, PROTO))
+    script.propose("pay", execute=True)
+    assert [fact.name for fact in script.ticket().review.facts] == ["account.payee"]
+    script.run(commands.Resolve(script.last_id, True))
+    return script, commands.Claim(script.last_id, execute=True)
+
+
+@pytest.mark.parametrize(("event", "reason"), [("new_payee", "APPROVAL_STALE"), ("new_note", None)])
+def test_a_change_to_one_voids_it(event, reason):
+    script, claim = approved()
+    script.event(event)
+    assert script.run(claim).ticket.decision.reason == reason
+
+
+def test_so_does_a_policy_that_sends_more():
+    script, claim = approved()
+    script.desk.policy = policy_from(
+        POLICY.replace("[account.payee]", "[account.payee, account.note]"), PROTO
+    )
+    assert script.run(claim).ticket.decision.reason == "APPROVAL_STALE"
