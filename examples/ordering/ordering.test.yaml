@@ -129,22 +129,15 @@ scenarios:
       - use: confirmed
       - {propose: confirm_order, params: *order}
       - open: second
-      - {session: second, propose: verify_user, params: {code: "123456"}, result: {verified: true}}
-      - session: second
-        given: {purchase: {products_seen: {"100001": {product_id: "100001", price_cents: 200000}}}}
-      - session: second
-        propose: create_order
-        params: {product_id: "100001", quantity: 1}
-        result: {order_id: order-2, total_cents: 200000}
-      - {session: second, event: customer_confirmed}
+      - {session: second, use: confirmed}
       - session: second
         propose: confirm_order
-        params: {order_id: order-2}
+        params: *order
         expect: {verdict: deny, rules: [within_credit]}
       - report: last
         error: The card was declined.
         expect: {outcome: failed, held: true, fields: {customer.credit_used_cents: 2700000}}
-      - {session: second, propose: confirm_order, params: {order_id: order-2}}
+      - {session: second, propose: confirm_order, params: *order}
 
   - name: a late report lifts the hold of a silent grant
     steps:

@@ -169,6 +169,10 @@ class _Export:
         step: Members
         if command.model_output is not None or not command.action:
             step = {"output": "{" if command.model_output is None else command.model_output}
+        elif nameless and reason != Reason.UNKNOWN_ACTION:
+            # Shadow mode let it through, and `propose` takes such a name for a slip of the pen.
+            params = command.params_json or "{}"
+            step = {"output": f'{{"action": {json_text(command.action)}, "params": {params}}}'}
         else:
             params = _text(command, command.params_json, action.params if action else UNTYPED)
             fits = reason in _PAST_PARAMS and "shadow" not in decision

@@ -47,6 +47,7 @@ def judge(step: Step, answer: Answer, session: Draft | None) -> list[Failure]:
     failures = []
     actuals = _actuals(answer, session)
     for expected in (*_implied(step, answer), *step.expected):
+        actual: Json
         if expected.path:
             actual = value_at(session, expected.path) if session else None
         else:

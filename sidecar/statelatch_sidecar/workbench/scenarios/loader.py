@@ -1,5 +1,6 @@
 """Loading a file of scenarios, with every problem in it reported at once."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 
@@ -59,7 +60,10 @@ def _steps(node: Node, policy: Policy, setups: Mapping[str, tuple[Step, ...]]) -
         node.fail("expected at least one step")
     for item in items:
         if "use" in item.mapping():
-            steps += setups.get(item.fields("use")["use"].one_of(setups, "set-up"), ())
+            part = item.fields("use", "session")
+            used = setups.get(part["use"].one_of(setups, "set-up"), ())
+            session_id = part["session"].text()
+            steps += (dataclasses.replace(s, session_id=s.session_id or session_id) for s in used)
         else:
             steps.append(read_step(item, policy))
     return tuple(steps)

@@ -60,8 +60,7 @@ def read_step(node: Node, policy: Policy) -> Step:
     part = {name: members.get(name, absent) for name in _ALL_KEYS.split()}
 
     expected = tuple(_expected(part["expect"], policy))
-    wrong_on_purpose = {e.value for e in expected if e.name in ("reason", "shadow")}
-    _check_names(verb, part, policy, wrong_on_purpose)
+    _check_names(verb, part, policy, [e.value for e in expected if e.name == "reason"])
     return Step(
         place=nodes.place(node),
         act=_act(verb, part, policy),
@@ -163,8 +162,7 @@ def _report(part: Part) -> commands.Report | None:
 
 def _check_names(verb: str, part: Part, policy: Policy, on_purpose: Collection[str]) -> None:
     """A misspelt name is denied like any other, so it could pass for the denial under test."""
-    shadowed = Verdict.DENY in on_purpose
-    if verb == "propose" and not (shadowed or Reason.UNKNOWN_ACTION in on_purpose):
+    if verb == "propose" and Reason.UNKNOWN_ACTION not in on_purpose:
         if action := policy.actions.get(part[verb].one_of(policy.actions, "action")):
             _check_fields(part["result"], action.result)
             if not (action.drop_unknown or Reason.INVALID_PARAMS in on_purpose):
