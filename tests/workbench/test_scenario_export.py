@@ -8,6 +8,8 @@ import pytest
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.decision_pb2 import OUTCOME_SUCCEEDED
 from statelatch_sidecar.cli.main import main
+from tests.examples.test_returns import ORDER as RETURN_STEPS
+from tests.examples.test_returns import desk, execute
 from tests.server.calls import event, opening, proposal, report
 from tests.server.people import claim, correct, list_holds, release, resolve
 from tests.support.policies import ORDERING, example, policy_from
@@ -152,3 +154,14 @@ async def test_shadow_mode_survives_a_round_trip_from_the_folder(tmp_path, capsy
     status = await asyncio.to_thread(main, ["scenario", "s1", "--data", str(tmp_path / "shadow")])
     text, errors = capsys.readouterr()
     assert (status, errors, text.count("shadow: deny")) == (0, "", 2)
+
+
+async def test_a_backends_answers_become_the_scenarios_results(tmp_path, capsys):
+    async with desk(tmp_path / "returns") as returns:
+        await returns.agent.Propose(proposal("validate_order", {"order_id": "A-1"}))
+        for action in RETURN_STEPS:
+            await execute(returns, action)
+    arguments = ["scenario", "s1", "--reveal", "--data", str(tmp_path / "returns")]
+    status = await asyncio.to_thread(main, arguments)
+    text, errors = capsys.readouterr()
+    assert (status, errors) == (0, "") and "state: confirmed" in text

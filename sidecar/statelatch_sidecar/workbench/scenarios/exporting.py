@@ -34,6 +34,8 @@ class Entry(Protocol):
     @property
     def session_id(self) -> str: ...
     @property
+    def decision_id(self) -> str: ...
+    @property
     def time(self) -> str: ...
     @property
     def action(self) -> str: ...
@@ -88,7 +90,7 @@ class _Export:
         self._foreign: dict[str, set[str]] = {}
 
     def add(self, group: list[Entry], *, own: bool) -> None:
-        if own and (step := self._act(group[0])) is not None:
+        if own and (step := self._act(group)) is not None:
             self._give()
             if group[0].time > self._time:
                 step["at"] = self._time = group[0].time
@@ -96,7 +98,9 @@ class _Export:
             self._steps.append(step)
         for change in (change for record in group for change in record.body.get("changes", ())):
             name, field = change["entity"], change["field"]
-            if name in self._values and change.get("shared_key") == self._shared_keys.get(name):
+            # One record of another session can change both what is shared and what is its own.
+            shared = (name, change.get("shared_key")) in self._shared_keys.items()
+            if shared or (own and name in self._values):
                 put_cell(self._values[name], field, change.get("key"), change.get("new"))
                 if not own:
                     self._foreign.setdefault(name, set()).add(field)
@@ -122,8 +126,9 @@ class _Export:
             self._steps.append({"given": msgspec.to_builtins(given)})
         self._foreign = {}
 
-    def _act(self, record: Entry) -> Members | None:
+    def _act(self, group: list[Entry]) -> Members | None:
         """None for a command that a scenario has no need to repeat."""
+        record = group[0]
         sent = record.body.get("command", {})
         if sent.get("type") in (None, "open"):
             return None
@@ -158,6 +163,10 @@ class _Export:
                 return {"write": command.entity, "fields": readable(command.fields_json), "by": by}
             case commands.Close():
                 return {"close": command.session_id}
+        # Time has passed, or another session's hold has ended a review.
+        for record in group:
+            if record.body.get("decision", {}).get("reason") == Reason.REVIEW_CANCELLED:
+                return {"withdraw": self._id(record.decision_id)}
         return {}
 
     def _propose(self, command: commands.Propose, decision: Members) -> Members | None:
@@ -171,8 +180,8 @@ class _Export:
             step = {"output": "{" if command.model_output is None else command.model_output}
         elif nameless and reason != Reason.UNKNOWN_ACTION:
             # Shadow mode let it through, and `propose` takes such a name for a slip of the pen.
-            params = command.params_json or "{}"
-            step = {"output": f'{{"action": {json_text(command.action)}, "params": {params}}}'}
+            name, sent = json_text(command.action), command.params_json or "{}"
+            step = {"output": f'{{"action": {name}, "params": {sent}}}'}
         else:
             params = _text(command, command.params_json, action.params if action else UNTYPED)
             fits = reason in _PAST_PARAMS and "shadow" not in decision
