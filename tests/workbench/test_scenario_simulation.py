@@ -1,13 +1,15 @@
-"""Random sessions that share entities and limits are exported as scenarios that pass."""
+"""Random sessions that share entities are exported as scenarios that pass."""
 
 import json
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from statelatch_sidecar.domain.times import to_datetime
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.ledger.masking import View
+from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.workbench.scenarios.coverage import Coverage
 from statelatch_sidecar.workbench.scenarios.exporting import export_session
 from statelatch_sidecar.workbench.scenarios.loader import load_scenarios
@@ -32,6 +34,9 @@ def as_read(record):
 @pytest.mark.parametrize("name", ["ordering", "wallet"])
 def test_a_random_session_passes_as_a_scenario(name):
     world = WORLDS[name]()
+    # A scenario has one session, so it cannot repeat the strikes of a subject's others.
+    yaml = world.policy.text.yaml.replace("scope: subject", "scope: session")
+    world.policy = load_stored_policy(replace(world.policy.text, yaml=yaml))
     replies = [move.reply for move in Driver(world, 1).moves(400) if move.reply]
     records = [as_read(record) for reply in replies for record in reply.records]
     session_ids = sorted({record.session_id for record in records} - {""})
