@@ -163,10 +163,11 @@ class _Export:
                 return {"write": command.entity, "fields": readable(command.fields_json), "by": by}
             case commands.Close():
                 return {"close": command.session_id}
-        # Time has passed, or another session's hold has ended a review.
-        for record in group:
-            if record.body.get("decision", {}).get("reason") == Reason.REVIEW_CANCELLED:
-                return {"withdraw": self._id(record.decision_id)}
+            case commands.Expire():
+                # What cancelled these may be another session's hold, which no step repeats.
+                for ended in group:
+                    if ended.body.get("decision", {}).get("reason") == Reason.REVIEW_CANCELLED:
+                        self._steps.append({"withdraw": self._id(ended.decision_id)})
         return {}
 
     def _propose(self, command: commands.Propose, decision: Members) -> Members | None:
