@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from statelatch import Client
 from tests.cli.ledgers import CODE, shop
 from tests.cli.test_replay import conversation
 from tests.support.policies import EXAMPLES, ORDERING, write_policy
@@ -111,3 +112,25 @@ def test_a_running_sidecars_ledger_is_compared_with_what_it_recorded(tmp_path):
 def test_a_wrong_call_names_its_cause(options, named):
     run = statelatch("replay", ORDERING, *options)
     assert run.returncode == 2 and named in run.stderr
+
+
+def test_a_move_after_the_last_call_is_a_change(tmp_path):
+    old = write_policy(tmp_path / "old", LIMITED, PAY)
+    ending = (
+        LIMITED.replace("[pay]}", "[pay]}, over: ")
+        + "events: {user_message: {steps: [{goto: over}]}}"
+    )
+    (tmp_path / "log.jsonl").write_text(conversation("c"))
+    new = write_policy(tmp_path / "new", ending, PAY)
+    change, _ = lines(statelatch("replay", new, tmp_path / "log.jsonl", "--against", old, "--json"))
+    assert (change["kind"], change["after"]["transitions"]) == ("end", [["open", "over"]])
+
+
+def test_a_policy_that_turns_a_session_away_still_keeps_its_secrets(tmp_path):
+    old = write_policy(tmp_path / "old", LIMITED, PAY.replace(" [debug_redact = true]", ""))
+    with spawned(old, tmp_path / "data") as sidecar, Client(sidecar.address) as client:
+        client.open_session("s").propose("pay", {"cents": 1, "note": "", "pin": CODE})
+    shared = "entities: {e: {type: t.Pay, shared_by: session.attributes.org}}"
+    new = write_policy(tmp_path / "new", LIMITED + shared, PAY)
+    run = statelatch("replay", new, "--data", tmp_path / "data", "--json")
+    assert "SESSION_NOT_FOUND" in run.stdout and CODE not in run.stdout

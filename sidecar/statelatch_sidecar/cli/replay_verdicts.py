@@ -12,14 +12,14 @@ from statelatch_sidecar.cli.recordings import print_each
 from statelatch_sidecar.cli.text import count, printable, table
 from statelatch_sidecar.domain.decision import Effect, Verdict
 from statelatch_sidecar.formats.transcripts import Conversation
-from statelatch_sidecar.workbench.replay import Judged, replay
+from statelatch_sidecar.workbench.replay import Judged, Replay
 
 
 def judge(options: argparse.Namespace, now_us: int) -> int:
     policy, tally = read_policy(options.policy, options.set), _Tally()
 
     def lines_of(conversation: Conversation) -> Iterator[str]:
-        calls = list(replay(policy, conversation, now_us, dict(options.attribute)))
+        calls = list(Replay(policy, conversation, now_us, dict(options.attribute)))
         tally.add(calls)
         for call in calls:
             yield from (_json if options.json else _lines)(call)

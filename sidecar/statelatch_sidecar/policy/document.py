@@ -77,6 +77,10 @@ class Node:
         return self._raw is not None
 
     @property
+    def line(self) -> int:
+        return self.document.problem(self._start, "").line
+
+    @property
     def is_mapping(self) -> bool:
         return isinstance(self._raw, MappingNode)
 

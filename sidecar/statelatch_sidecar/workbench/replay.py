@@ -34,19 +34,6 @@ class Judged(NamedTuple):
     transitions: tuple[Transition, ...]
 
 
-def replay(
-    policy: Policy, conversation: Conversation, now_us: int, attributes: Mapping[str, str]
-) -> Iterator[Judged]:
-    """Each conversation is its own session and subject, and shares nothing with the others."""
-    session = _Session(policy, conversation.id, now_us, attributes)
-    indexes = itertools.count()
-    for step in conversation.steps:
-        if isinstance(step, UserTurn):
-            session.hear(step.text)
-        else:
-            yield session.judge(step, next(indexes))
-
-
 def transitions_in(records: Iterable[Record]) -> tuple[Transition, ...]:
     """Opening a session is none, and nor is renaming its state."""
     headers = (record.header for record in records if record.header.kind is not Kind.MIGRATION)
@@ -66,23 +53,35 @@ def drop_holds(state: State, session_id: str) -> None:
     state.put(("subject", subject), replace(standing, holds=others, strikes=()))
 
 
-class _Session:
+class Replay:
+    """Each conversation is its own session and subject, and shares nothing with the others."""
+
     def __init__(
-        self, policy: Policy, name: str, now_us: int, attributes: Mapping[str, str]
+        self, policy: Policy, conversation: Conversation, now_us: int, attributes: Mapping[str, str]
     ) -> None:
+        self._steps, name = conversation.steps, conversation.id
         self._desk = Desk(policy, now_us)
         self._name = name
-        self._holds: list[Hold] = []
-        self._transitions: list[Transition] = []
+        # Since the last call. At the end, what the user's last turns did.
+        self.holds: list[Hold] = []
+        self.transitions: list[Transition] = []
         self._desk.run(commands.Open(name, bytes(16), name, dict(attributes)))
 
-    def hear(self, text: str) -> None:
+    def __iter__(self) -> Iterator[Judged]:
+        indexes = itertools.count()
+        for step in self._steps:
+            if isinstance(step, UserTurn):
+                self._hear(step.text)
+            else:
+                yield self._judge(step, next(indexes))
+
+    def _hear(self, text: str) -> None:
         data = commands.bounded(limits.EVENT_BYTES, data_json=json_text({"text": text}))
         self._run(
             commands.SendEvent(self._name, self._desk.next_id(), commands.USER_MESSAGE, **data)
         )
 
-    def judge(self, call: ToolCall, index: int) -> Judged:
+    def _judge(self, call: ToolCall, index: int) -> Judged:
         decision_id = self._desk.next_id()
         proposal = commands.Propose(
             self._name,
@@ -99,16 +98,16 @@ class _Session:
             settled = self._run(_report(decision_id, call)).ticket
             assert settled and settled.settlement
             findings = settled.settlement.findings
-        holds, self._holds = tuple(self._holds), []
-        moves, self._transitions = tuple(self._transitions), []
+        holds, self.holds = tuple(self.holds), []
+        moves, self.transitions = tuple(self.transitions), []
         return Judged(self._name, index, call.action, ticket.decision, findings, holds, moves)
 
     def _run(self, command: commands.Command) -> Reply:
         """Run a command, then note and drop any hold: the recording carried on."""
         reply = self._desk.run(command)
-        self._transitions += transitions_in(reply.records)
+        self.transitions += transitions_in(reply.records)
         if holds := reply.session.holds:
-            self._holds += holds
+            self.holds += holds
             drop_holds(self._desk.state, self._name)
             self._desk.state.items.pop(("agent",), None)
         return reply

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 
 from statelatch_sidecar.domain.record import Record
+from statelatch_sidecar.domain.values import ALL_SECRET, masked
 from statelatch_sidecar.ledger.pages import Filter, read_page
 from statelatch_sidecar.ledger.store import GENESIS, Reader
 from statelatch_sidecar.policy.model import Policy
@@ -17,18 +18,24 @@ class History:
         self._old = Rerun(old) if old else None
         self._new = Rerun(new)
         self._state_moves = new.state_moves
+        self._has_secrets = (bool(old and old.has_secrets), new.has_secrets)
 
     def pair(self, records: list[Record]) -> Pair:
         first, recorded = records[0].header, side_of(records)
         before = self._old.run(records) if self._old else recorded
         after = self._new.run(records)
+        params = shown_params(recorded, before, after)
+        # A policy that gave no decision has not said which params it keeps secret.
+        sides = zip(self._has_secrets, (before, after), strict=True)
+        if any(has_secrets and side.decision is None for has_secrets, side in sides):
+            params = masked(params, ALL_SECRET)
         return Pair(
             first.session_id,
             first.kind,
             first.sequence,
             first.decision_id or None,
             first.action,
-            shown_params(recorded, before, after),
+            params,
             before.renamed(self._state_moves),
             after,
         )

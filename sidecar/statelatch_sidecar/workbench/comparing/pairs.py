@@ -1,14 +1,15 @@
 """One thing that happened, and what each of two policies makes of it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from statelatch_sidecar.domain.commands import USER_MESSAGE
 from statelatch_sidecar.domain.decision import Decision, Effect, Verdict
 from statelatch_sidecar.domain.session import HoldCause
 from statelatch_sidecar.domain.values import Json, masked
 from statelatch_sidecar.formats.transcripts import Conversation
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.workbench.replay import Judged, Transition, replay
+from statelatch_sidecar.workbench.replay import Judged, Replay, Transition
 
 
 class Side(NamedTuple):
@@ -52,7 +53,7 @@ class Side(NamedTuple):
 
 class Pair(NamedTuple):
     session: str
-    # `call` in a conversation. In a ledger, the kind of the command's first record.
+    # `call` or `end` in a conversation. In a ledger, the kind of the command's first record.
     kind: str
     # The call's index, or the record's sequence.
     position: int
@@ -77,6 +78,8 @@ class Pair(NamedTuple):
 
     @property
     def place(self) -> str:
+        if self.kind == "end":
+            return "at its end"
         if self.kind == "call":
             return f"call {self.position}"
         return f"record {self.position} ({self.kind})"
@@ -92,14 +95,16 @@ def shown_params(*sides: Side) -> Json:
 def conversation_pairs(
     old: Policy, new: Policy, conversation: Conversation, now_us: int, attributes: Mapping[str, str]
 ) -> Iterator[Pair]:
-    runs: Iterable[Iterator[Judged]] = [
-        replay(policy, conversation, now_us, attributes) for policy in (old, new)
-    ]
+    runs = [Replay(policy, conversation, now_us, attributes) for policy in (old, new)]
     for first, second in zip(*runs, strict=True):
         before, after = _side(first).renamed(new.state_moves), _side(second)
         action = first.decision.action or second.decision.action
         params = shown_params(before, after)
         yield Pair(conversation.id, "call", first.call_index, None, action, params, before, after)
+    ends = [Side(None, tuple(r.transitions), tuple(hold.cause for hold in r.holds)) for r in runs]
+    if ends != [Side(), Side()]:
+        before = ends[0].renamed(new.state_moves)
+        yield Pair(conversation.id, "end", 0, None, USER_MESSAGE, None, before, ends[1])
 
 
 def _side(call: Judged) -> Side:

@@ -27,17 +27,19 @@ class _Counts:
         self.rules: Counter[str] = Counter()
         self.transitions: Counter[str] = Counter()
 
-    def add(self, side: Side, *, call: bool) -> None:
+    def add(self, side: Side, *, call: bool, claim: bool) -> None:
+        # A call that was sent for review can still be stopped when it is claimed.
+        denied = (call or claim) and side.verdict is Verdict.DENY
         review = call and side.verdict is Verdict.REVIEW
         self.measures.update(
             allowed=int(call and side.verdict is Verdict.ALLOW),
-            denied=int(call and side.verdict is Verdict.DENY),
+            denied=int(denied),
             transitions=len(side.transitions),
             reviews=int(review),
             holds=len(side.holds),
             hand_overs=review + len(side.holds),
         )
-        self.rules.update(side.rules if call else ())
+        self.rules.update(side.rules if call or denied else ())
         self.transitions.update(f"{start} → {end}" for start, end in side.transitions)
 
 
@@ -51,10 +53,10 @@ class Totals:
         self._before, self._after = _Counts(), _Counts()
 
     def add(self, pair: Pair) -> None:
-        call = pair.kind in _CALLS
+        call, claim = pair.kind in _CALLS, pair.kind == Kind.CLAIM
         self.calls += call
-        self._before.add(pair.before, call=call)
-        self._after.add(pair.after, call=call)
+        self._before.add(pair.before, call=call, claim=claim)
+        self._after.add(pair.after, call=call, claim=claim)
         session = {pair.session} if pair.session else set()
         self.sessions |= session
         if differences := pair.differences:

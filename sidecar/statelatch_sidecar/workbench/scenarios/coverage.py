@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from statelatch_sidecar.domain.decision import Outcome
 from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.engine.conditions import RULE_OBSERVER
 from statelatch_sidecar.policy.document import Document
@@ -50,7 +51,10 @@ class Coverage:
 
     def note(self, records: Iterable[Record]) -> None:
         headers = (record.header for record in records)
-        self._taken.update(Transition(h.state_before, h.action, h.state_after) for h in headers)
+        self._taken.update(
+            Transition(h.state_before, _by(h.action, h.outcome is Outcome.FAILED), h.state_after)
+            for h in headers
+        )
 
     @contextmanager
     def watching(self, policy: Policy) -> Iterator[None]:
@@ -72,11 +76,18 @@ def _transitions(policy: Policy) -> Iterator[Transition]:
     for name, state in policy.states.items():
         if state.final:
             continue
-        actions = (policy.actions[action] for action in state.actions)
-        causes = [(action.name, action.on_success + action.on_failure) for action in actions]
+        causes = [
+            (_by(action, failed), policy.actions[action].steps_after(succeeded=not failed))
+            for action in state.actions
+            for failed in (False, True)
+        ]
         events = (e for e in policy.events.values() if e.states is None or name in e.states)
         for by, steps in causes + [(event.name, event.steps) for event in events]:
             yield from (Transition(name, by, s.goto) for s in steps if s.goto not in ("", name))
+
+
+def _by(name: str, failed: bool) -> str:
+    return f"{name} failing" if failed else name
 
 
 def _rules(policy: Policy) -> Iterator[tuple[tuple[str, str, str], Rule]]:

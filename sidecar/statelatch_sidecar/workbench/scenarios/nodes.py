@@ -12,7 +12,7 @@ _MERGE = "<<"
 
 
 def place(node: Node) -> Place:
-    return Place(node.document.file, node.document.problem(node._start, "").line)
+    return Place(node.document.file, node.line)
 
 
 def data(node: Node) -> Json:

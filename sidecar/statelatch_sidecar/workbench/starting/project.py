@@ -112,7 +112,7 @@ def _scenarios(policy: Policy, tools: list[Tool], names: dict[str, str]) -> Iter
         if (params := _valid_params(policy, step["propose"], tool)) is not None:
             call = {"params": params, "result": "ok", "expect": allowed | {"shadow": "none"}}
             yield {"name": f"a valid call of {step['propose']} is allowed", "steps": [step | call]}
-    unknown = {"propose": unused("not_a_tool", policy.actions), "params": {}}
+    unknown = {"output": json.dumps({"action": unused("not_a_tool", policy.actions), "params": {}})}
     yield {
         "name": "an unknown action is allowed in shadow mode, and recorded as a denial",
         "steps": [unknown | {"expect": allowed | {"shadow": "deny"}}],
