@@ -61,15 +61,11 @@ async def write_every_kind(data):
         await agent.OpenSession(opening("s2"))
         await propose(sidecar, "pay", {"amount": 5}, "s2")
     await write_what_people_and_backends_do(data, clock)
-    renamed = BOUND.replace("{open: {", "{trading: {renamed_from: open, ").replace(
-        "l: open", "l: trading"
-    )
-    environment = {"STOCK": "http://unused.invalid"}
-    async with served(policy_from(renamed, PROTO), data, clock, environment=environment):
-        pass
-    async with served(
-        policy_from(renamed + "# Again.", PROTO), data, clock, environment=environment
-    ):
+    for old, new in (("open", "trading"), ("trading", "open")):
+        states = f"initial: {new}\nstates: {{{new}: {{renamed_from: {old}}}}}\nactions: {{}}"
+        async with served(policy_from(states), data, clock):
+            pass
+    async with served(shop(limit="200"), data, clock):
         pass
 
 
