@@ -22,6 +22,7 @@ RARE_SECTIONS = """
     states: {s: {actions: [a]}}
     needs: [{name: n, require: true}]
     guards: [{name: g, require: true}]
+    routes: [{name: r, match: hi, reply: Hello.}]
     limits: {agent: {trips: 2, window: 1m}}
     actions:
       a:

@@ -47,6 +47,9 @@ class Propose(Frozen, frozen=True, tag="propose"):
     recorded: bool = False
     # The sidecar is to run the action itself.
     execute: bool = False
+    risk_assessment: str = ""
+    # The prompt that the session was last given. The sidecar adds it, so a repeat may differ.
+    prompt_version: str = ""
 
 
 class Report(Frozen, frozen=True, tag="report"):

@@ -88,6 +88,7 @@ class Decision(Frozen, frozen=True):
     params: Json = None
     secrets: Secrets = ()
     confidence: float | None = None
+    risk_assessment: Json = None
     # The entity fields that its needs and guards read, as `entity.field`.
     reads: tuple[str, ...] = ()
 

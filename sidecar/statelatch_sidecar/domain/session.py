@@ -73,6 +73,8 @@ class Status(Frozen, frozen=True):
     holds: tuple[Hold, ...] = ()
     successes: dict[str, int] = {}
     corrections: int = 0
+    # What the model was told of its last proposal, if that was denied for a fault of its own.
+    last_denial: str = ""
     # The action behind each strike.
     strikes: tuple[str, ...] = ()
     # The last turns that were counted, so that neither is counted twice.

@@ -10,7 +10,7 @@ from statelatch_sidecar.domain.values import ALL_SECRET, Json, Secrets
 from statelatch_sidecar.engine.inputs import InputError, check, too_large, unpack
 from statelatch_sidecar.formats.model_output import FreeText, MalformedOutput, parse_model_output
 from statelatch_sidecar.formats.strict_json import JsonError, JsonSyntaxError, parse_json, plain
-from statelatch_sidecar.policy.model import Action, Policy
+from statelatch_sidecar.policy.model import RISK_ASSESSMENT, Action, Policy
 from statelatch_sidecar.policy.shapes import MessageShape, Reading
 
 
@@ -23,6 +23,7 @@ class Call:
     # As checked. When they fail, as they were sent; when they cannot be read, None.
     params: Json = None
     native: Any = None
+    risk_assessment: Json = None
     secrets: Secrets = ()
     # Why the proposal or its params are no good.
     reason: Reason | None = None
@@ -36,6 +37,7 @@ class Call:
 def read_call(policy: Policy, command: Propose, renamed: str = "") -> Call:
     name = renamed or command.action
     call = Call(name, policy.actions.get(name), command.confidence)
+    call.risk_assessment = command.risk_assessment or None
     try:
         params = _parse(policy, command, call, renamed)
     except FreeText as error:
@@ -51,10 +53,17 @@ def read_call(policy: Policy, command: Propose, renamed: str = "") -> Call:
 
     action = call.action
     if action:
+        if action.high_risk and (assessment := params.pop(RISK_ASSESSMENT, None)):
+            call.risk_assessment = plain(assessment)
         guarded = action.has_secrets
         reading = Reading("params", drop=action.drop_unknown, guarded=guarded)
         call.params, call.native, call.findings = check(policy, action.params, params, reading)
         call.secrets = ALL_SECRET if "params" in action.secret_inputs else action.params.secrets
+        if action.high_risk and not (call.risk_assessment and str(call.risk_assessment).strip()):
+            message = (
+                f"`{action.name}` is high-risk, so give a `{RISK_ASSESSMENT}`: what could go wrong."
+            )
+            call.findings += (Finding("risk_assessment", message, RISK_ASSESSMENT, "a string"),)
     if action is None or call.findings:
         call.reason = Reason.INVALID_PARAMS if action else None
         call.params, call.secrets = plain(params), ALL_SECRET if policy.has_secrets else ()
@@ -70,6 +79,7 @@ def _parse(policy: Policy, command: Propose, call: Call, renamed: str) -> Any:
         call.name = renamed or parsed.action
         call.action = policy.actions.get(call.name)
         call.confidence = parsed.confidence if call.confidence is None else call.confidence
+        call.risk_assessment = plain(parsed.risk_assessment) or call.risk_assessment
         return parsed.params
     if not command.action:
         raise MalformedOutput("The call names no action.")

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, assert_never
 
+from msgspec.structs import replace
+
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.commands import Command
 from statelatch_sidecar.domain.decision import Ticket
@@ -102,7 +104,7 @@ def _request(draft: Draft, command: commands.Request) -> Reply:
     if isinstance(command, commands.Propose) and command.validate_only:
         return Reply(draft, Ticket(command, proposals.propose(draft, command)))
     if earlier := draft.ticket(command.decision_id):
-        if earlier.request != command:
+        if _as_sent(earlier.request) != _as_sent(command):
             message = f"request id `{command.request_id}` was used before with other content"
             raise CallError(
                 Cause.REQUEST_ID_REUSED, f"{message}; repeat it unchanged, or use a new id"
@@ -120,6 +122,10 @@ def _request(draft: Draft, command: commands.Request) -> Reply:
         case _:
             assert_never(command)
     return Reply(draft, draft.ticket(command.decision_id))
+
+
+def _as_sent(command: commands.Request) -> commands.Request:
+    return replace(command, prompt_version="") if isinstance(command, commands.Propose) else command
 
 
 def _follow_up(policies: Policies, draft: Draft, command: commands.FollowUp) -> Reply:

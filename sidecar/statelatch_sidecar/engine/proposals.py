@@ -32,6 +32,8 @@ from statelatch_sidecar.policy.expressions import Expression, Origin, Site, Vari
 # A call that the sidecar makes ends at the action's timeout. Its grant lasts this much longer, so
 # that the call's own report comes before the timer.
 SETTLING_US = 2 * SECOND_US
+# Each later record of the session repeats it, until the next proposal.
+_LONGEST_DENIAL = 1000
 
 
 def propose(draft: Draft, command: Propose) -> Decision:
@@ -111,6 +113,10 @@ class Proposal:
         elif verdict is Verdict.REVIEW:
             review = self._review()
         decision = self.decision()
+        at_fault = verdict is Verdict.DENY and (self.ruling.correction or self.ruling.strike)
+        if at_fault or verdict is not Verdict.DENY:
+            told = decision.message[:_LONGEST_DENIAL] if at_fault and not draft.holds else ""
+            draft.update(last_denial=told)
         body = {"decision": decision, "grant": grant, "review": review}
         withhold = draft.policy.has_secrets
         draft.record(kind, self.command.decision_id, decision.action, withhold=withhold, **body)
@@ -132,6 +138,7 @@ class Proposal:
             params=call.params,
             secrets=call.secrets,
             confidence=call.confidence,
+            risk_assessment=call.risk_assessment,
             reads=self._reads,
         )
 

@@ -49,6 +49,7 @@ class ParsedCall:
     params: Any
     """As `parse_json` returns them, so not always an object."""
     confidence: float | None = None
+    risk_assessment: Any = None
 
 
 class MalformedOutput(ValueError):
@@ -169,7 +170,10 @@ def _action(envelope: _Envelope) -> ParsedCall:
     if "params" in envelope and "parameters" in envelope:
         raise MalformedOutput("Your tool call has both `params` and `parameters`; send only one.")
     params = envelope.get("params", envelope.get("parameters", {}))
-    return ParsedCall(_name(envelope, "action"), params, _confidence(envelope.get("confidence")))
+    confidence = _confidence(envelope.get("confidence"))
+    return ParsedCall(
+        _name(envelope, "action"), params, confidence, envelope.get("risk_assessment")
+    )
 
 
 def _typed_item(item: _Envelope, params_key: str) -> ParsedCall:

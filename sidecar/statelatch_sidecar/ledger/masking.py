@@ -15,7 +15,7 @@ from statelatch_sidecar.domain.values import ALL_SECRET, REDACTED, Json, Secrets
 
 # The members of a command that hold a model's, a user's or a tool's own text.
 _RAW = """action event params_json data_json fields_json model_output packed result_text error
-    unknown"""
+    unknown risk_assessment"""
 
 
 class View:
@@ -48,7 +48,7 @@ class View:
             command=self._command(body),
             message=body.message or None,
             policy=to_builtins(body.policy),
-            decision=self._with_secrets(body.decision, "params"),
+            decision=self._decision(body),
             review=review,
             grant=body.grant and self._grant(body.grant),
             settlement=self._with_secrets(body.settlement, "result"),
@@ -69,6 +69,13 @@ class View:
             if body.withhold and not self._reveal:
                 command.update((name, REDACTED) for name in _RAW.split() if name in command)
         return command
+
+    def _decision(self, body: Body) -> Json:
+        shown = self._with_secrets(body.decision, "params")
+        if shown and "risk_assessment" in shown:
+            # The model's own words, like its raw output.
+            shown["risk_assessment"] = self._whole(shown["risk_assessment"], body.withhold)
+        return shown
 
     def _grant(self, grant: Grant) -> dict[str, Json]:
         reservations = [

@@ -13,6 +13,7 @@ from statelatch_sidecar.policy.model import Action, Backend, EntityType, Event, 
 from statelatch_sidecar.policy.namespace import Namespace
 from statelatch_sidecar.policy.rules import RuleLoader, RuleText, read_mode, read_rules
 from statelatch_sidecar.policy.shapes import Shape
+from statelatch_sidecar.policy.steering import is_high_risk, load_examples
 from statelatch_sidecar.policy.steps import StepLoader, secret_inputs
 
 DEFAULT_TIMEOUT_US = 300 * SECOND_US
@@ -24,7 +25,8 @@ _SUCCEEDED = (*_REPORTED, "result", "stale")
 _FAILED = (*_PROPOSED, "error")
 
 _ACTION_KEYS = """description lookup mode params unknown_fields result timeout let choices needs
-    guards reserve failed_when postconditions on_success on_failure enforce_percent renamed_from"""
+    guards reserve failed_when postconditions on_success on_failure enforce_percent renamed_from
+    examples high_risk"""
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,8 @@ class ActionLoader:
             mode=read_mode(part, self.mode),
             params=params,
             drop_unknown=part["unknown_fields"].one_of(("deny", "drop"), "choice") == "drop",
+            examples=load_examples(part["examples"], params, types),
+            high_risk=is_high_risk(part["high_risk"], params),
             result=result,
             timeout_us=timeout_us,
             binding=binding,

@@ -29,13 +29,15 @@ from statelatch_sidecar.policy.protos import Protos
 from statelatch_sidecar.policy.rules import read_mode, read_rules
 from statelatch_sidecar.policy.shapes import MessageShape
 from statelatch_sidecar.policy.sources import Sources, read_sources, version_of
+from statelatch_sidecar.policy.steering import load_steering
 
 FORMAT = "1"
 
 _HOUR_US = 3600 * SECOND_US
 _REQUIRED = "statelatch name initial states actions"
 _OPTIONAL = """description mode protos constants entities let anytime needs guards failed_when
-    limits events backends exits properties enforce_percent removed_states"""
+    limits events backends exits properties enforce_percent removed_states
+    prompt routes route_cache"""
 
 
 def load_policy(path: Path, settings: Mapping[str, str] | None = None) -> Policy:
@@ -84,6 +86,7 @@ def _load(sources: Sources) -> Policy:
         mode=read_mode(part),
     )
     part["description"].text()
+    loaded = {name: loader.action(name, node) for name, node in actions.items()}
     policy = Policy(
         name=part["name"].text(),
         version=version_of(sources.text),
@@ -93,10 +96,11 @@ def _load(sources: Sources) -> Policy:
         entities={name: entity for name, entity in entities.items() if entity},
         initial=part["initial"].one_of(states, "state"),
         states=states,
-        actions={name: loader.action(name, node) for name, node in actions.items()},
+        actions=loaded,
         events={name: loader.event(name, node) for name, node in events.items()},
         backends=backends,
         limits=_limits(part["limits"]),
+        steering=load_steering(part, names, loaded),
         exits=part["exits"].some_of(states, "state"),
         properties=tuple(_property(n, actions, events, states) for n in part["properties"].items()),
         state_moves=_moves(part["states"].named(), "state", part["removed_states"]),

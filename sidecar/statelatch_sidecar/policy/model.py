@@ -13,6 +13,7 @@ from google.protobuf.descriptor import ServiceDescriptor
 from statelatch_sidecar.domain.decision import Effect
 from statelatch_sidecar.domain.record import PolicyText
 from statelatch_sidecar.domain.session import Identity
+from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.policy.catalogue import TEXT, Catalogue
 from statelatch_sidecar.policy.expressions import Expression
 from statelatch_sidecar.policy.shapes import Field, MessageShape, Shape
@@ -22,6 +23,7 @@ HOST = "host"
 ADMIN = "admin"
 ONCE = "once"
 CHOSEN = "_chosen"
+RISK_ASSESSMENT = "risk_assessment"
 
 
 @dataclass(frozen=True)
@@ -174,6 +176,9 @@ class Action:
     mode: Mode
     params: Shape
     drop_unknown: bool
+    examples: tuple[Json, ...]
+    # A proposal must say what could go wrong.
+    high_risk: bool
     result: Shape
     timeout_us: int
     binding: Binding | None
@@ -268,6 +273,30 @@ class Property:
     at_most: int | None
 
 
+@dataclass(frozen=True)
+class Route:
+    """A rule that answers a user's message with an action and its params, or with a reply."""
+
+    name: str
+    # RE2, searched for in the message.
+    pattern: Any
+    when: Expression | None
+    action: str
+    params: Mapping[str, Expression]
+    reply: Template | None
+
+
+@dataclass(frozen=True)
+class Steering:
+    # All that a model is shown of the entities, besides an action's choices.
+    facts: Mapping[str, Expression]
+    # Jinja2, in place of the built-in wording.
+    template: Any
+    routes: tuple[Route, ...]
+    cached_actions: frozenset[str]
+    cache_window_us: int
+
+
 @dataclass(frozen=True, eq=False)
 class Policy:
     name: str
@@ -282,6 +311,7 @@ class Policy:
     events: Mapping[str, Event]
     backends: Mapping[str, Backend]
     limits: Limits
+    steering: Steering
     exits: tuple[str, ...]
     properties: tuple[Property, ...]
     # From the names that earlier versions used to today's. A removed state is among the first.

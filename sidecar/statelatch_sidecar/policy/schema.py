@@ -121,6 +121,8 @@ _ACTION = _keys(
     lookup=(_FLAG, "It has no side effect, and cannot `goto` or `reserve`."),
     params=(_TEXT, "A message, or `json` for untyped params. Left out, it takes none."),
     unknown_fields=(_one_of("deny", "drop"), "What becomes of undeclared params. Default: `deny`."),
+    examples=(_list(_or_empty("object")), "Params that the model is shown. Each is checked."),
+    high_risk=(_FLAG, "A proposal must carry a `risk_assessment`, which is recorded."),
     result=(_TEXT, "A message, `list<...>`, `json`, or `text` (the default)."),
     timeout=(_DURATION, "How long a grant may stay unreported. Default: `5m`."),
     let=_LET,
@@ -209,6 +211,24 @@ _PROPERTY = _keys(
     ]
 }
 
+_PROMPT = _keys(
+    facts=(_named(_EXPRESSION), "Named expressions: all that the model is shown of the entities."),
+    template=(_TEXT, "Jinja2, in place of the built-in wording of the context."),
+)
+_ROUTE = _keys(
+    "name",
+    name=(_NAME, "The route's name in a response."),
+    match=(_TEXT, "RE2, searched for in the user's message. Named groups are in `match`."),
+    when=(_EXPRESSION, "It applies only if this is true."),
+    action=(_TEXT, "The action to propose."),
+    params=(_map(_EXPRESSION), "`param: expression`."),
+    reply=(_TEXT, "What to tell the user instead. `{...}` holds an expression."),
+)
+_ROUTE_CACHE = _keys(
+    window=(_DURATION, "How long a proposal is remembered. Default: `5m`."),
+    actions=(_NAMES, "The actions whose proposals are remembered. Default: the lookups."),
+)
+
 _POLICY = _keys(
     "statelatch name initial states actions",
     statelatch=({"enum": [1, "1"]}, "The format of this file."),
@@ -233,6 +253,9 @@ _POLICY = _keys(
     limits=(_LIMITS, "When a session is held, or the agent paused."),
     **_MODE,
     removed_states=(_map(_TEXT), "`old: new`. Live sessions in a removed state are moved."),
+    prompt=(_PROMPT, "What the model is told."),
+    routes=(_list(_ROUTE), "Rules that answer a user's message before the model is asked."),
+    route_cache=({"anyOf": [_one_of("off"), _ROUTE_CACHE]}, "Reuse of the model's proposals."),
     exits=(_NAMES, "States in which a person may leave a held session."),
     properties=(_list(_PROPERTY), "Claims about every path, which `statelatch prove` checks."),
 )

@@ -12,7 +12,7 @@ from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.runtime.backends.executor import Executor
 from statelatch_sidecar.runtime.runtime import Answer, Runtime
-from statelatch_sidecar.server import enums, executions, replies, requests
+from statelatch_sidecar.server import enums, executions, replies, requests, steering
 from statelatch_sidecar.server.access import Caller
 from statelatch_sidecar.server.status import code_number
 from statelatch_sidecar.server.tracing import onward_trace
@@ -97,10 +97,17 @@ class AgentService:
     def __init__(self, runtime: Runtime, executor: Executor) -> None:
         self._runtime = runtime
         self._executor = executor
+        self._steering = steering.Steering()
+        self._rpcs = _RPCS | {
+            "get_prompt": _Rpc(steering.get_prompt, self._steering.prompt),
+            "route": _Rpc(steering.route, self._steering.route),
+        }
 
     async def _call(self, name: str, request: Any, caller: Caller) -> Any:
-        reply = await self._run(name, request, self._command(name, request, caller), caller)
-        return _RPCS[name].response(request, reply)
+        command = self._command(name, request, caller)
+        return self._response(
+            name, request, command, await self._run(name, request, command, caller)
+        )
 
     open_session = partialmethod(_call, "open_session")
     get_session = partialmethod(_call, "get_session")
@@ -113,6 +120,8 @@ class AgentService:
     withdraw = partialmethod(_call, "withdraw")
     execute = partialmethod(_call, "execute")
     set_fields = partialmethod(_call, "set_fields")
+    get_prompt = partialmethod(_call, "get_prompt")
+    route = partialmethod(_call, "route")
 
     async def batch(self, request: pb.BatchRequest, caller: Caller) -> pb.BatchResponse:
         if len(request.calls) > limits.BATCH_CALLS:
@@ -127,7 +136,7 @@ class AgentService:
                 answers += await self._together(
                     together, caller, is_all=len(together) == len(calls)
                 )
-        return pb.BatchResponse(results=list(map(_result, calls, answers)))
+        return pb.BatchResponse(results=list(map(self._result, calls, answers)))
 
     async def _together(self, calls: list[_Call], caller: Caller, *, is_all: bool) -> list[Answer]:
         commands = [call.command for call in calls if not isinstance(call.command, CallError)]
@@ -168,16 +177,20 @@ class AgentService:
 
     def _command(self, name: str, request: Any, caller: Caller) -> Command:
         caller.may_reveal(name == "get_session" and request.reveal)
-        return _RPCS[name].command(request, self._runtime)
+        return self._steering.annotated(self._rpcs[name].command(request, self._runtime))
 
+    def _response(self, name: str, request: Any, command: Command, reply: Reply) -> Any:
+        self._steering.observe(command, reply)
+        return self._rpcs[name].response(request, reply)
 
-def _result(call: _Call, answer: Answer) -> pb.BatchResult:
-    if isinstance(answer, Reply):
-        return pb.BatchResult(**{call.name: _RPCS[call.name].response(call.request, answer)})
-    error = pb.BatchError(
-        code=code_number(answer),
-        reason=answer.cause.name,
-        message=str(answer),
-        metadata=answer.metadata,
-    )
-    return pb.BatchResult(error=error)
+    def _result(self, call: _Call, answer: Answer) -> pb.BatchResult:
+        if isinstance(answer, CallError):
+            code, reason = code_number(answer), answer.cause.name
+            error = pb.BatchError(
+                code=code, reason=reason, message=str(answer), metadata=answer.metadata
+            )
+            return pb.BatchResult(error=error)
+        assert not isinstance(call.command, CallError)
+        return pb.BatchResult(
+            **{call.name: self._response(call.name, call.request, call.command, answer)}
+        )

@@ -33,9 +33,9 @@ def checked_id(name: str, value: str, *, required: bool = True) -> str:
     return value
 
 
-def checked_comment(comment: str) -> str:
+def checked_comment(comment: str, name: str = "comment") -> str:
     if len(comment.encode()) > limits.COMMENT_BYTES or "\0" in comment:
-        raise invalid(f"`comment` must be at most {limits.COMMENT_BYTES} bytes, with no NUL")
+        raise invalid(f"`{name}` must be at most {limits.COMMENT_BYTES} bytes, with no NUL")
     return comment.strip()
 
 
@@ -103,6 +103,7 @@ def propose(request: pb.ProposeRequest | pb.ExecuteRequest, runtime: Runtime) ->
         if request.HasField("confidence")
         else None,
         risk=risk,
+        risk_assessment=checked_comment(request.risk_assessment, "risk_assessment"),
         expected_fingerprint=checked_id(
             "expected_fingerprint", request.expected_fingerprint, required=False
         ),

@@ -12,6 +12,7 @@ import google.protobuf.internal.containers
 import google.protobuf.message
 import google.protobuf.timestamp_pb2
 import statelatch.v1.decision_pb2
+import statelatch.v1.prompt_pb2
 import statelatch.v1.session_pb2
 import typing
 
@@ -207,6 +208,7 @@ class ProposeRequest(google.protobuf.message.Message):
     RISK_FIELD_NUMBER: builtins.int
     EXPECTED_FINGERPRINT_FIELD_NUMBER: builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: builtins.int
+    RISK_ASSESSMENT_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """Required."""
     request_id: builtins.str
@@ -230,6 +232,10 @@ class ProposeRequest(google.protobuf.message.Message):
     """Deny with REASON_STALE_STATE unless the session still has this fingerprint. Left out, any does."""
     validate_only: builtins.bool
     """Give the verdict alone: no grant, review, count or record."""
+    risk_assessment: builtins.str
+    """For a `high_risk` action, the model's word on what could go wrong, unless the proposal holds
+    it. It is recorded and decides nothing. At most 4 KiB.
+    """
     @property
     def call(self) -> global___Call:
         """An action and its params, which the host has taken from the model's output."""
@@ -250,9 +256,10 @@ class ProposeRequest(google.protobuf.message.Message):
         risk: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
         expected_fingerprint: builtins.str = ...,
         validate_only: builtins.bool = ...,
+        risk_assessment: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_confidence", b"_confidence", "call", b"call", "confidence", b"confidence", "model_output", b"model_output", "proposal", b"proposal"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_confidence", b"_confidence", "call", b"call", "confidence", b"confidence", "expected_fingerprint", b"expected_fingerprint", "model_output", b"model_output", "proposal", b"proposal", "request_id", b"request_id", "risk", b"risk", "session_id", b"session_id", "turn_id", b"turn_id", "validate_only", b"validate_only"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_confidence", b"_confidence", "call", b"call", "confidence", b"confidence", "expected_fingerprint", b"expected_fingerprint", "model_output", b"model_output", "proposal", b"proposal", "request_id", b"request_id", "risk", b"risk", "risk_assessment", b"risk_assessment", "session_id", b"session_id", "turn_id", b"turn_id", "validate_only", b"validate_only"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_confidence", b"_confidence"]) -> typing.Literal["confidence"] | None: ...
     @typing.overload
@@ -522,6 +529,7 @@ class ExecuteRequest(google.protobuf.message.Message):
     EXPECTED_FINGERPRINT_FIELD_NUMBER: builtins.int
     WAIT_FIELD_NUMBER: builtins.int
     ENTITY_VIEW_FIELD_NUMBER: builtins.int
+    RISK_ASSESSMENT_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """As in ProposeRequest."""
     request_id: builtins.str
@@ -540,6 +548,8 @@ class ExecuteRequest(google.protobuf.message.Message):
     """As in ProposeRequest."""
     entity_view: statelatch.v1.session_pb2.EntityView.ValueType
     """How much of the entities to return."""
+    risk_assessment: builtins.str
+    """As in ProposeRequest."""
     @property
     def call(self) -> global___Call:
         """As in ProposeRequest."""
@@ -566,9 +576,10 @@ class ExecuteRequest(google.protobuf.message.Message):
         expected_fingerprint: builtins.str = ...,
         wait: google.protobuf.duration_pb2.Duration | None = ...,
         entity_view: statelatch.v1.session_pb2.EntityView.ValueType = ...,
+        risk_assessment: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_confidence", b"_confidence", "call", b"call", "confidence", b"confidence", "decision_id", b"decision_id", "model_output", b"model_output", "proposal", b"proposal", "wait", b"wait"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_confidence", b"_confidence", "call", b"call", "confidence", b"confidence", "decision_id", b"decision_id", "entity_view", b"entity_view", "expected_fingerprint", b"expected_fingerprint", "model_output", b"model_output", "proposal", b"proposal", "request_id", b"request_id", "risk", b"risk", "session_id", b"session_id", "turn_id", b"turn_id", "wait", b"wait"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_confidence", b"_confidence", "call", b"call", "confidence", b"confidence", "decision_id", b"decision_id", "entity_view", b"entity_view", "expected_fingerprint", b"expected_fingerprint", "model_output", b"model_output", "proposal", b"proposal", "request_id", b"request_id", "risk", b"risk", "risk_assessment", b"risk_assessment", "session_id", b"session_id", "turn_id", b"turn_id", "wait", b"wait"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_confidence", b"_confidence"]) -> typing.Literal["confidence"] | None: ...
     @typing.overload
@@ -826,6 +837,125 @@ class SendEventResponse(google.protobuf.message.Message):
 global___SendEventResponse = SendEventResponse
 
 @typing.final
+class GetPromptRequest(google.protobuf.message.Message):
+    """The session to describe."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    TOOL_FORMAT_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """Required."""
+    tool_format: statelatch.v1.prompt_pb2.ToolFormat.ValueType
+    """Left out, OpenAI's."""
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str = ...,
+        tool_format: statelatch.v1.prompt_pb2.ToolFormat.ValueType = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["session_id", b"session_id", "tool_format", b"tool_format"]) -> None: ...
+
+global___GetPromptRequest = GetPromptRequest
+
+@typing.final
+class GetPromptResponse(google.protobuf.message.Message):
+    """The session, described for a model."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PROMPT_FIELD_NUMBER: builtins.int
+    @property
+    def prompt(self) -> statelatch.v1.prompt_pb2.Prompt:
+        """Always set."""
+
+    def __init__(
+        self,
+        *,
+        prompt: statelatch.v1.prompt_pb2.Prompt | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["prompt", b"prompt"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["prompt", b"prompt"]) -> None: ...
+
+global___GetPromptResponse = GetPromptResponse
+
+@typing.final
+class RouteRequest(google.protobuf.message.Message):
+    """A user's message."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    TOOL_FORMAT_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """Required."""
+    request_id: builtins.str
+    """Required. As in SendEventRequest: a repeat does not record the message again."""
+    message: builtins.str
+    """What the user wrote."""
+    tool_format: statelatch.v1.prompt_pb2.ToolFormat.ValueType
+    """Left out, OpenAI's."""
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str = ...,
+        request_id: builtins.str = ...,
+        message: builtins.str = ...,
+        tool_format: statelatch.v1.prompt_pb2.ToolFormat.ValueType = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["message", b"message", "request_id", b"request_id", "session_id", b"session_id", "tool_format", b"tool_format"]) -> None: ...
+
+global___RouteRequest = RouteRequest
+
+@typing.final
+class RouteResponse(google.protobuf.message.Message):
+    """What to do about a user's message."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: builtins.int
+    REPLY_FIELD_NUMBER: builtins.int
+    PROMPT_FIELD_NUMBER: builtins.int
+    ROUTE_FIELD_NUMBER: builtins.int
+    CACHED_FIELD_NUMBER: builtins.int
+    DECISION_FIELD_NUMBER: builtins.int
+    reply: builtins.str
+    """Say this to the user."""
+    route: builtins.str
+    """The route that answered. Empty when none did."""
+    cached: builtins.bool
+    """`call` is what the model proposed for the same message a short while ago."""
+    @property
+    def call(self) -> global___Call:
+        """Propose this. It is checked like any other proposal."""
+
+    @property
+    def prompt(self) -> statelatch.v1.prompt_pb2.Prompt:
+        """Ask the model."""
+
+    @property
+    def decision(self) -> statelatch.v1.decision_pb2.Decision:
+        """The verdict on the `user_message` event."""
+
+    def __init__(
+        self,
+        *,
+        call: global___Call | None = ...,
+        reply: builtins.str = ...,
+        prompt: statelatch.v1.prompt_pb2.Prompt | None = ...,
+        route: builtins.str = ...,
+        cached: builtins.bool = ...,
+        decision: statelatch.v1.decision_pb2.Decision | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["answer", b"answer", "call", b"call", "decision", b"decision", "prompt", b"prompt", "reply", b"reply"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["answer", b"answer", "cached", b"cached", "call", b"call", "decision", b"decision", "prompt", b"prompt", "reply", b"reply", "route", b"route"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["answer", b"answer"]) -> typing.Literal["call", "reply", "prompt"] | None: ...
+
+global___RouteResponse = RouteResponse
+
+@typing.final
 class BatchRequest(google.protobuf.message.Message):
     """Several calls in one."""
 
@@ -862,6 +992,8 @@ class BatchCall(google.protobuf.message.Message):
     WITHDRAW_FIELD_NUMBER: builtins.int
     EXECUTE_FIELD_NUMBER: builtins.int
     SET_FIELDS_FIELD_NUMBER: builtins.int
+    GET_PROMPT_FIELD_NUMBER: builtins.int
+    ROUTE_FIELD_NUMBER: builtins.int
     @property
     def open_session(self) -> global___OpenSessionRequest:
         """As OpenSession."""
@@ -906,6 +1038,14 @@ class BatchCall(google.protobuf.message.Message):
     def set_fields(self) -> global___SetFieldsRequest:
         """As SetFields."""
 
+    @property
+    def get_prompt(self) -> global___GetPromptRequest:
+        """As GetPrompt."""
+
+    @property
+    def route(self) -> global___RouteRequest:
+        """As Route."""
+
     def __init__(
         self,
         *,
@@ -920,10 +1060,12 @@ class BatchCall(google.protobuf.message.Message):
         withdraw: global___WithdrawRequest | None = ...,
         execute: global___ExecuteRequest | None = ...,
         set_fields: global___SetFieldsRequest | None = ...,
+        get_prompt: global___GetPromptRequest | None = ...,
+        route: global___RouteRequest | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["claim_grant", b"claim_grant", "close_session", b"close_session", "execute", b"execute", "get_decision", b"get_decision", "get_session", b"get_session", "open_session", b"open_session", "propose", b"propose", "report", b"report", "request", b"request", "send_event", b"send_event", "set_fields", b"set_fields", "withdraw", b"withdraw"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["claim_grant", b"claim_grant", "close_session", b"close_session", "execute", b"execute", "get_decision", b"get_decision", "get_session", b"get_session", "open_session", b"open_session", "propose", b"propose", "report", b"report", "request", b"request", "send_event", b"send_event", "set_fields", b"set_fields", "withdraw", b"withdraw"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["request", b"request"]) -> typing.Literal["open_session", "get_session", "close_session", "propose", "report", "get_decision", "send_event", "claim_grant", "withdraw", "execute", "set_fields"] | None: ...
+    def HasField(self, field_name: typing.Literal["claim_grant", b"claim_grant", "close_session", b"close_session", "execute", b"execute", "get_decision", b"get_decision", "get_prompt", b"get_prompt", "get_session", b"get_session", "open_session", b"open_session", "propose", b"propose", "report", b"report", "request", b"request", "route", b"route", "send_event", b"send_event", "set_fields", b"set_fields", "withdraw", b"withdraw"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["claim_grant", b"claim_grant", "close_session", b"close_session", "execute", b"execute", "get_decision", b"get_decision", "get_prompt", b"get_prompt", "get_session", b"get_session", "open_session", b"open_session", "propose", b"propose", "report", b"report", "request", b"request", "route", b"route", "send_event", b"send_event", "set_fields", b"set_fields", "withdraw", b"withdraw"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["request", b"request"]) -> typing.Literal["open_session", "get_session", "close_session", "propose", "report", "get_decision", "send_event", "claim_grant", "withdraw", "execute", "set_fields", "get_prompt", "route"] | None: ...
 
 global___BatchCall = BatchCall
 
@@ -964,6 +1106,8 @@ class BatchResult(google.protobuf.message.Message):
     WITHDRAW_FIELD_NUMBER: builtins.int
     EXECUTE_FIELD_NUMBER: builtins.int
     SET_FIELDS_FIELD_NUMBER: builtins.int
+    GET_PROMPT_FIELD_NUMBER: builtins.int
+    ROUTE_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
     @property
     def open_session(self) -> global___OpenSessionResponse:
@@ -1010,6 +1154,14 @@ class BatchResult(google.protobuf.message.Message):
         """As SetFields."""
 
     @property
+    def get_prompt(self) -> global___GetPromptResponse:
+        """As GetPrompt."""
+
+    @property
+    def route(self) -> global___RouteResponse:
+        """As Route."""
+
+    @property
     def error(self) -> global___BatchError:
         """The call failed."""
 
@@ -1027,11 +1179,13 @@ class BatchResult(google.protobuf.message.Message):
         withdraw: global___WithdrawResponse | None = ...,
         execute: global___ExecuteResponse | None = ...,
         set_fields: global___SetFieldsResponse | None = ...,
+        get_prompt: global___GetPromptResponse | None = ...,
+        route: global___RouteResponse | None = ...,
         error: global___BatchError | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["claim_grant", b"claim_grant", "close_session", b"close_session", "error", b"error", "execute", b"execute", "get_decision", b"get_decision", "get_session", b"get_session", "open_session", b"open_session", "propose", b"propose", "report", b"report", "response", b"response", "send_event", b"send_event", "set_fields", b"set_fields", "withdraw", b"withdraw"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["claim_grant", b"claim_grant", "close_session", b"close_session", "error", b"error", "execute", b"execute", "get_decision", b"get_decision", "get_session", b"get_session", "open_session", b"open_session", "propose", b"propose", "report", b"report", "response", b"response", "send_event", b"send_event", "set_fields", b"set_fields", "withdraw", b"withdraw"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["response", b"response"]) -> typing.Literal["open_session", "get_session", "close_session", "propose", "report", "get_decision", "send_event", "claim_grant", "withdraw", "execute", "set_fields", "error"] | None: ...
+    def HasField(self, field_name: typing.Literal["claim_grant", b"claim_grant", "close_session", b"close_session", "error", b"error", "execute", b"execute", "get_decision", b"get_decision", "get_prompt", b"get_prompt", "get_session", b"get_session", "open_session", b"open_session", "propose", b"propose", "report", b"report", "response", b"response", "route", b"route", "send_event", b"send_event", "set_fields", b"set_fields", "withdraw", b"withdraw"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["claim_grant", b"claim_grant", "close_session", b"close_session", "error", b"error", "execute", b"execute", "get_decision", b"get_decision", "get_prompt", b"get_prompt", "get_session", b"get_session", "open_session", b"open_session", "propose", b"propose", "report", b"report", "response", b"response", "route", b"route", "send_event", b"send_event", "set_fields", b"set_fields", "withdraw", b"withdraw"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["response", b"response"]) -> typing.Literal["open_session", "get_session", "close_session", "propose", "report", "get_decision", "send_event", "claim_grant", "withdraw", "execute", "set_fields", "get_prompt", "route", "error"] | None: ...
 
 global___BatchResult = BatchResult
 

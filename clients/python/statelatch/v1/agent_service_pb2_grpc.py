@@ -94,6 +94,16 @@ class AgentServiceStub(object):
                 request_serializer=statelatch_dot_v1_dot_agent__service__pb2.SetFieldsRequest.SerializeToString,
                 response_deserializer=statelatch_dot_v1_dot_agent__service__pb2.SetFieldsResponse.FromString,
                 _registered_method=True)
+        self.GetPrompt = channel.unary_unary(
+                '/statelatch.v1.AgentService/GetPrompt',
+                request_serializer=statelatch_dot_v1_dot_agent__service__pb2.GetPromptRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_agent__service__pb2.GetPromptResponse.FromString,
+                _registered_method=True)
+        self.Route = channel.unary_unary(
+                '/statelatch.v1.AgentService/Route',
+                request_serializer=statelatch_dot_v1_dot_agent__service__pb2.RouteRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_agent__service__pb2.RouteResponse.FromString,
+                _registered_method=True)
         self.Batch = channel.unary_unary(
                 '/statelatch.v1.AgentService/Batch',
                 request_serializer=statelatch_dot_v1_dot_agent__service__pb2.BatchRequest.SerializeToString,
@@ -190,6 +200,21 @@ class AgentServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetPrompt(self, request, context):
+        """Returns what to tell a model about the session as it stands. It writes no record.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Route(self, request, context):
+        """Sends the user's message as a `user_message` event, and answers it without the model if it can:
+        by the policy's routes, then by an earlier proposal. Otherwise it returns the prompt.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Batch(self, request, context):
         """Makes up to 1,000 calls in order. They share one commit, unless some must wait or call a
         backend. Each has its own status, and one that fails does not stop the rest.
@@ -255,6 +280,16 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.SetFields,
                     request_deserializer=statelatch_dot_v1_dot_agent__service__pb2.SetFieldsRequest.FromString,
                     response_serializer=statelatch_dot_v1_dot_agent__service__pb2.SetFieldsResponse.SerializeToString,
+            ),
+            'GetPrompt': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPrompt,
+                    request_deserializer=statelatch_dot_v1_dot_agent__service__pb2.GetPromptRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_agent__service__pb2.GetPromptResponse.SerializeToString,
+            ),
+            'Route': grpc.unary_unary_rpc_method_handler(
+                    servicer.Route,
+                    request_deserializer=statelatch_dot_v1_dot_agent__service__pb2.RouteRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_agent__service__pb2.RouteResponse.SerializeToString,
             ),
             'Batch': grpc.unary_unary_rpc_method_handler(
                     servicer.Batch,
@@ -564,6 +599,60 @@ class AgentService(object):
             '/statelatch.v1.AgentService/SetFields',
             statelatch_dot_v1_dot_agent__service__pb2.SetFieldsRequest.SerializeToString,
             statelatch_dot_v1_dot_agent__service__pb2.SetFieldsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetPrompt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AgentService/GetPrompt',
+            statelatch_dot_v1_dot_agent__service__pb2.GetPromptRequest.SerializeToString,
+            statelatch_dot_v1_dot_agent__service__pb2.GetPromptResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Route(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AgentService/Route',
+            statelatch_dot_v1_dot_agent__service__pb2.RouteRequest.SerializeToString,
+            statelatch_dot_v1_dot_agent__service__pb2.RouteResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -100,6 +100,20 @@ class AgentServiceStub:
     ]
     """Writes top-level fields whose `writers` include `host`. All are written, or none."""
 
+    GetPrompt: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.GetPromptRequest,
+        statelatch.v1.agent_service_pb2.GetPromptResponse,
+    ]
+    """Returns what to tell a model about the session as it stands. It writes no record."""
+
+    Route: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.RouteRequest,
+        statelatch.v1.agent_service_pb2.RouteResponse,
+    ]
+    """Sends the user's message as a `user_message` event, and answers it without the model if it can:
+    by the policy's routes, then by an earlier proposal. Otherwise it returns the prompt.
+    """
+
     Batch: grpc.UnaryUnaryMultiCallable[
         statelatch.v1.agent_service_pb2.BatchRequest,
         statelatch.v1.agent_service_pb2.BatchResponse,
@@ -189,6 +203,20 @@ class AgentServiceAsyncStub:
         statelatch.v1.agent_service_pb2.SetFieldsResponse,
     ]
     """Writes top-level fields whose `writers` include `host`. All are written, or none."""
+
+    GetPrompt: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.GetPromptRequest,
+        statelatch.v1.agent_service_pb2.GetPromptResponse,
+    ]
+    """Returns what to tell a model about the session as it stands. It writes no record."""
+
+    Route: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.RouteRequest,
+        statelatch.v1.agent_service_pb2.RouteResponse,
+    ]
+    """Sends the user's message as a `user_message` event, and answers it without the model if it can:
+    by the policy's routes, then by an earlier proposal. Otherwise it returns the prompt.
+    """
 
     Batch: grpc.aio.UnaryUnaryMultiCallable[
         statelatch.v1.agent_service_pb2.BatchRequest,
@@ -301,6 +329,24 @@ class AgentServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[statelatch.v1.agent_service_pb2.SetFieldsResponse, collections.abc.Awaitable[statelatch.v1.agent_service_pb2.SetFieldsResponse]]:
         """Writes top-level fields whose `writers` include `host`. All are written, or none."""
+
+    @abc.abstractmethod
+    def GetPrompt(
+        self,
+        request: statelatch.v1.agent_service_pb2.GetPromptRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.agent_service_pb2.GetPromptResponse, collections.abc.Awaitable[statelatch.v1.agent_service_pb2.GetPromptResponse]]:
+        """Returns what to tell a model about the session as it stands. It writes no record."""
+
+    @abc.abstractmethod
+    def Route(
+        self,
+        request: statelatch.v1.agent_service_pb2.RouteRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.agent_service_pb2.RouteResponse, collections.abc.Awaitable[statelatch.v1.agent_service_pb2.RouteResponse]]:
+        """Sends the user's message as a `user_message` event, and answers it without the model if it can:
+        by the policy's routes, then by an earlier proposal. Otherwise it returns the prompt.
+        """
 
     @abc.abstractmethod
     def Batch(

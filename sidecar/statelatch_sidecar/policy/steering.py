@@ -1,0 +1,137 @@
+"""Loading what steers the model: an action's examples, the prompt, and routes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from statelatch_sidecar.domain.times import SECOND_US
+from statelatch_sidecar.domain.values import Json
+from statelatch_sidecar.policy import cel_types
+from statelatch_sidecar.policy.catalogue import Catalogue
+from statelatch_sidecar.policy.document import Node
+from statelatch_sidecar.policy.expressions import Expression, Origin, Variable
+from statelatch_sidecar.policy.functions import regex
+from statelatch_sidecar.policy.model import RISK_ASSESSMENT, Action, Route, Steering
+from statelatch_sidecar.policy.namespace import Namespace
+from statelatch_sidecar.policy.problems import listing, suggest
+from statelatch_sidecar.policy.shapes import MessageShape, Reading, Shape
+from statelatch_sidecar.policy.templates import load_template
+
+# What a template of the context can use.
+TEMPLATE_NAMES = ("state", "stopped", "actions", "waiting", "facts", "denial", "corrections_left")
+
+
+def load_examples(node: Node, params: Shape, types: Catalogue) -> tuple[Json, ...]:
+    examples = []
+    for item in node.items():
+        reading, value = Reading("params"), item.value()
+        example = params.read({} if value is None else value, "", reading)
+        if not reading.findings:
+            types.rules.check(params, params.native(example), reading)
+        for finding in reading.findings:
+            item.fail(f"this example would be denied: {finding.message}")
+        examples.append(example)
+    return tuple(examples)
+
+
+def is_high_risk(node: Node, params: Shape) -> bool:
+    if node.flag() and isinstance(params, MessageShape) and RISK_ASSESSMENT in params.by_json_name:
+        node.fail(
+            f"a tool call carries its `{RISK_ASSESSMENT}` as a param; rename the action's own"
+        )
+    return node.flag()
+
+
+def load_steering(
+    part: Mapping[str, Node], names: Namespace, actions: Mapping[str, Action]
+) -> Steering:
+    prompt = part["prompt"].fields(optional="facts template")
+    cache = part["route_cache"]
+    is_off = cache and not cache.is_mapping and cache.one_of(("off",), "setting")
+    caching = {} if is_off else cache.fields(optional="window actions")
+    lookups = [name for name, action in actions.items() if action.lookup]
+    listed = caching.get("actions")
+    cached = listed.some_of(actions, "action") if listed else lookups if caching else ()
+    own = names.nested("prompt")
+    return Steering(
+        facts={name: _shown(own, node) for name, node in prompt["facts"].named().items()},
+        template=_template(prompt["template"]) if prompt["template"] else None,
+        routes=tuple(_route(item, own, actions) for item in part["routes"].items()),
+        # A secret or an assessment belongs to the one call that it came with.
+        cached_actions=frozenset(
+            n for n in cached if not (actions[n].params.secrets or actions[n].high_risk)
+        ),
+        cache_window_us=caching["window"].duration_us(300 * SECOND_US) if caching else 0,
+    )
+
+
+def _shown(
+    names: Namespace, node: Node, elements: Mapping[str, Variable] | None = None
+) -> Expression:
+    expression = names.expression(node, ("now",), elements)
+    if expression.secret:
+        node.fail("this value comes from a `debug_redact` field, which never reaches a model")
+    return expression
+
+
+def _template(node: Node) -> Any:
+    from statelatch_sidecar.policy.wording import compile_wording
+
+    try:
+        return compile_wording(node.text(), TEMPLATE_NAMES)
+    except ValueError as error:
+        node.fail(str(error))
+        return None
+
+
+def _route(node: Node, names: Namespace, actions: Mapping[str, Action]) -> Route:
+    part = node.fields("name", "when match action params reply")
+    if bool(part["action"]) == bool(part["reply"]):
+        node.fail("a route gives one `action` or one `reply`")
+    if not (part["when"] or part["match"]):
+        node.fail("a route needs a `match`, a `when`, or both")
+    pattern = None
+    try:
+        pattern = regex(part["match"].text()) if part["match"] else None
+    except ValueError as error:
+        part["match"].fail(str(error))
+    groups = tuple(pattern.groupindex) if pattern else ()
+    captures = cel_types.map_of(cel_types.STRING, cel_types.STRING)
+    elements = {
+        "message": Variable("message", Origin.INPUT, cel_types.STRING),
+        "match": Variable("match", Origin.INPUT, captures, keys=groups),
+    }
+    action = actions.get(part["action"].one_of(actions, "action"))
+    params = {
+        name: _shown(names, value, elements) for name, value in part["params"].mapping().items()
+    }
+    if action:
+        _check_params(node, part, action, params)
+    elif part["params"] and part["reply"]:
+        part["params"].key.fail("a reply has no params")
+    return Route(
+        name=part["name"].name(),
+        pattern=pattern,
+        when=names.condition(part["when"], ("now",), elements) if part["when"] else None,
+        action=action.name if action else "",
+        params=params,
+        reply=load_template(part["reply"], names, ("now",), elements),
+    )
+
+
+def _check_params(
+    node: Node, part: Mapping[str, Node], action: Action, params: Mapping[str, Expression]
+) -> None:
+    if action.high_risk:
+        part["action"].fail(f"`{action.name}` is high-risk, and a route cannot assess that")
+    if not isinstance(action.params, MessageShape):
+        return
+    fields = action.params.by_json_name
+    for name, value in part["params"].mapping().items():
+        if name not in fields:
+            value.key.fail(f"unknown param `{name}`; {suggest(name, fields)}")
+        elif not fields[name].shape.accepts(params[name].type):
+            value.fail(
+                f"`{name}` is {fields[name].shape.cel_type}, but this is {params[name].type}"
+            )
+    if missing := [name for name, field in fields.items() if field.required and name not in params]:
+        node.fail(f"`{action.name}` needs {listing(missing)} under `params`")

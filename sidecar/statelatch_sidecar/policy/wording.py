@@ -1,0 +1,57 @@
+"""An author's own wording of the context, as a sandboxed Jinja2 template.
+
+Whatever a template prints is written as JSON, unless it is the sidecar's own text. So a user's
+words stay inside quotes on one line, whichever filters they went through.
+"""
+
+import json
+from collections.abc import Collection
+from typing import Any
+
+import jinja2
+from jinja2 import meta, nodes
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from statelatch_sidecar.policy.problems import suggest
+
+
+class Own(str):
+    """A name or a description from the policy, which is printed as it is."""
+
+
+def quoted(value: object) -> str:
+    """JSON with none of the characters that a model could take for the end of a line."""
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
+
+
+def _printed(value: object) -> str:
+    return str(value) if isinstance(value, Own | jinja2.Undefined) else quoted(value)
+
+
+_ENVIRONMENT = ImmutableSandboxedEnvironment(
+    undefined=jinja2.StrictUndefined, finalize=_printed, trim_blocks=True, lstrip_blocks=True
+)
+_ENVIRONMENT.globals.clear()
+# These print without passing `finalize`, or read other files.
+_REFUSED: Any = (
+    nodes.FilterBlock,
+    nodes.CallBlock,
+    nodes.Include,
+    nodes.Extends,
+    nodes.Import,
+    nodes.FromImport,
+)
+
+
+def compile_wording(text: str, names: Collection[str]) -> Any:
+    """Raises `ValueError`, whose text says what is wrong."""
+    try:
+        tree = _ENVIRONMENT.parse(text)
+        if refused := tree.find(_REFUSED):
+            raise ValueError(f"line {refused.lineno} of the template: this tag is not available")
+        for name in sorted(meta.find_undeclared_variables(tree) - set(names)):
+            raise ValueError(f"the template has the unknown name `{name}`; {suggest(name, names)}")
+        return _ENVIRONMENT.from_string(text)
+    except jinja2.TemplateSyntaxError as error:
+        raise ValueError(f"line {error.lineno} of the template: {error.message}") from None

@@ -1,0 +1,87 @@
+"""What the sidecar remembers between a prompt and the proposal that follows.
+
+It is bounded and not stored. Losing it costs a call to the model, and never changes a verdict.
+"""
+
+import hashlib
+from collections import OrderedDict
+from typing import NamedTuple, TypeVar
+
+from statelatch_sidecar.domain.decision import Decision, Verdict
+from statelatch_sidecar.domain.limits import KIB
+from statelatch_sidecar.domain.values import canonical, json_text
+from statelatch_sidecar.engine.draft import Draft
+from statelatch_sidecar.prompting.routes import Routed
+
+ENTRIES = 10_000
+_LARGEST_PARAMS = 2 * KIB
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+
+class _Asked(NamedTuple):
+    prompt_version: str
+    # Under which to remember the model's answer. None when no message is waiting for one.
+    question: bytes | None = None
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._asked: OrderedDict[str, _Asked] = OrderedDict()
+        self._answers: OrderedDict[bytes, tuple[Routed, int]] = OrderedDict()
+
+    def prompted(self, draft: Draft, version: str, message: str | None = None) -> None:
+        """Without a message, the model is being asked again about the same one."""
+        session_id = draft.identity.session_id
+        earlier = self._asked.get(session_id, _Asked(""))
+        question = earlier.question if message is None else _question(draft, message)
+        _keep(self._asked, session_id, _Asked(version, question))
+
+    def routed(self, draft: Draft) -> None:
+        """The next proposal follows no prompt."""
+        self._asked.pop(draft.identity.session_id, None)
+
+    def prompt_version(self, session_id: str) -> str:
+        asked = self._asked.get(session_id)
+        return asked.prompt_version if asked else ""
+
+    def decided(self, draft: Draft, decision: Decision) -> None:
+        """Only the first proposal that passes is the answer to the message."""
+        session_id = draft.identity.session_id
+        asked = self._asked.get(session_id)
+        if asked is None or asked.question is None or decision.verdict is Verdict.DENY:
+            return
+        self._asked[session_id] = _Asked(asked.prompt_version)
+        params_json = json_text(decision.params)
+        passed = decision.verdict is Verdict.ALLOW and not decision.shadow and not decision.secrets
+        if (
+            passed
+            and decision.action in draft.policy.steering.cached_actions
+            and len(params_json) <= _LARGEST_PARAMS
+        ):
+            _keep(
+                self._answers,
+                asked.question,
+                (Routed("", decision.action, params_json), draft.now_us),
+            )
+
+    def earlier(self, draft: Draft, message: str) -> Routed | None:
+        routed, time_us = self._answers.get(_question(draft, message), (None, 0))
+        fresh = 0 <= draft.now_us - time_us < draft.policy.steering.cache_window_us
+        return routed if routed and fresh and routed.action in draft.allowed_actions else None
+
+
+def _question(draft: Draft, message: str) -> bytes:
+    # Sessions without a subject have nothing in common.
+    owner = draft.identity.subject or [draft.identity.session_id]
+    return hashlib.sha256(
+        canonical([owner, draft.status.state, draft.policy.version, message])
+    ).digest()
+
+
+def _keep(table: OrderedDict[_Key, _Value], key: _Key, value: _Value) -> None:
+    table[key] = value
+    table.move_to_end(key)
+    if len(table) > ENTRIES:
+        table.popitem(last=False)

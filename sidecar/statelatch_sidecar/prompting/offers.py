@@ -1,0 +1,103 @@
+"""The actions that a session can take now, with their params narrowed to its choices."""
+
+import copy
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from statelatch_sidecar.domain.values import Json, json_text
+from statelatch_sidecar.engine.conditions import permitted_values
+from statelatch_sidecar.engine.scope import Scope
+from statelatch_sidecar.policy.expressions import EvaluationError
+from statelatch_sidecar.policy.model import Choice, Policy
+from statelatch_sidecar.policy.shapes import ShapeError
+from statelatch_sidecar.prompting.schemas import Schema, note, params_schema
+from statelatch_sidecar.prompting.tools import Offer, ToolFormat, output_schema, tool
+
+# A longer list would cost more tokens than it saves mistakes. The engine still enforces it.
+LISTED_CHOICES = 100
+
+# The values of each of an action's choices, or None for those that are not listed.
+_Values = tuple[tuple[Json, ...] | None, ...]
+_Narrowed = tuple[tuple[str, _Values], ...]
+
+
+class Menu(NamedTuple):
+    """Hashable, so that the many sessions with the same menu share its text."""
+
+    offered: _Narrowed
+    # The actions that lack a fact, each with what supplies it.
+    waiting: tuple[tuple[str, tuple[str, ...]], ...]
+
+
+def menu_of(scope: Scope) -> Menu:
+    offered: list[tuple[str, _Values]] = []
+    waiting = []
+    for name in scope.edit.draft.allowed_actions:
+        action = scope.policy.actions[name]
+        # Each action gives the lets its own meaning.
+        scope.forget_lets()
+        values = tuple(_listed(choice, scope) for choice in action.choices)
+        empty = [c for c, own in zip(action.choices, values, strict=True) if own == ()]
+        lacking = [choice for choice in empty if all(field.required for field in choice.fields)]
+        # Shadow mode must not change what the model can do.
+        if action.mode.shadows(scope.edit.draft.identity):
+            offered.append((name, (None,) * len(values)))
+        elif lacking:
+            waiting.append((name, lacking[0].sources))
+        else:
+            offered.append((name, values))
+    return Menu(tuple(offered), tuple(waiting))
+
+
+@lru_cache(maxsize=256)
+def menu_texts(policy: Policy, offered: _Narrowed, form: ToolFormat) -> tuple[str, str]:
+    """The output schema and the tools, as JSON."""
+    offers = [_offer(policy, name, values) for name, values in offered]
+    schema = json_text(output_schema(offers)) if offers else ""
+    return schema, json_text([tool(offer, form) for offer in offers])
+
+
+def _listed(choice: Choice, scope: Scope) -> tuple[Json, ...] | None:
+    try:
+        values = tuple(permitted_values(choice, scope))
+    except (EvaluationError, ShapeError):
+        return ()
+    secret = choice.values.secret or any(field.secret for field in choice.fields)
+    return None if values and (secret or len(values) > LISTED_CHOICES) else values
+
+
+@lru_cache(maxsize=2048)
+def _offer(policy: Policy, name: str, values: _Values) -> Offer:
+    action = policy.actions[name]
+    params, examples = _plain_schema(policy, action.name), action.examples
+    for choice, own in zip(action.choices, values, strict=True):
+        if own is not None:
+            params = _narrowed(params, choice, own)
+            path = [field.json_name for field in choice.fields]
+            examples = tuple(e for e in examples if all(v in own for v in _values_at(e, path)))
+    return Offer(action, params, examples)
+
+
+@lru_cache(maxsize=2048)
+def _plain_schema(policy: Policy, name: str) -> Schema:
+    return params_schema(policy.actions[name].params, policy.types)
+
+
+def _narrowed(params: Schema, choice: Choice, values: tuple[Json, ...]) -> Schema:
+    narrowed = schema = copy.deepcopy(params)
+    for field in choice.fields:
+        schema = schema.get("items", schema).get("properties", {}).get(field.json_name, {})
+    schema = schema.get("items", schema)
+    if kept := [value for value in values if value in schema.get("enum", values)]:
+        schema["enum"] = kept
+    else:
+        note(schema, "No value is known yet, so give none.")
+    return narrowed
+
+
+def _values_at(value: Any, path: list[str]) -> list[Json]:
+    if isinstance(value, list):
+        return [found for element in value for found in _values_at(element, path)]
+    if not path:
+        return [value]
+    return _values_at(value[path[0]], path[1:]) if path[0] in value else []

@@ -1,0 +1,187 @@
+"""An action's params as JSON Schema, from its protos, their comments and their field rules.
+
+A schema accepts what the engine accepts. Where it cannot say a rule, its description does.
+"""
+
+import re
+from typing import Any
+
+from statelatch_sidecar.domain.values import json_text
+from statelatch_sidecar.policy import scalars
+from statelatch_sidecar.policy.catalogue import Catalogue
+from statelatch_sidecar.policy.shapes import Field, ListShape, MapShape, MessageShape, Shape
+
+Schema = dict[str, Any]
+
+_LENGTHS = {
+    "min_len": "minLength",
+    "max_len": "maxLength",
+    "min_items": "minItems",
+    "max_items": "maxItems",
+    "min_pairs": "minProperties",
+    "max_pairs": "maxProperties",
+}
+_BOUNDS = {"gte": "minimum", "lte": "maximum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
+_FORMATS = ("email", "hostname", "ipv4", "ipv6", "uri", "uuid")
+
+
+def params_schema(shape: Shape, types: Catalogue) -> Schema:
+    if not isinstance(shape, MessageShape):
+        return {"type": "object"}
+    return _Builder(types).message(shape, ())
+
+
+def note(schema: Schema, sentence: str) -> None:
+    schema["description"] = f"{schema.get('description', '')} {sentence}".strip()
+
+
+class _Builder:
+    def __init__(self, types: Catalogue) -> None:
+        self._types = types
+
+    def message(self, shape: MessageShape, outer: tuple[Shape, ...]) -> Schema:
+        if shape in outer:
+            return {"type": "object", "description": f"Another {shape.descriptor.name}."}
+        fields = shape.by_json_name
+        properties = {name: self._field(field, (*outer, shape)) for name, field in fields.items()}
+        schema: Schema = {"type": "object", "properties": properties}
+        if required := [n for n, f in fields.items() if self._is_required(f, properties[n])]:
+            schema["required"] = required
+        for rule in getattr(self._types.rules.declared(shape.descriptor), "cel", ()):
+            note(schema, _custom(rule))
+        return schema | {"additionalProperties": False}
+
+    def _is_required(self, field: Field, schema: Schema) -> bool:
+        """An absent list is an empty one, which its rules may refuse."""
+        rules = self._types.rules.declared(field.descriptor)
+        not_empty = schema.get("minItems") or schema.get("minProperties")
+        return bool(field.required or not_empty or (rules and rules.required and not rules.ignore))
+
+    def _field(self, field: Field, outer: tuple[Shape, ...]) -> Schema:
+        rules = self._types.rules.declared(field.descriptor)
+        schema = self._value(field.shape, rules, outer, has_zero=field.zero is not None)
+        if comment := self._types.protos.comment(field.descriptor.full_name):
+            schema["description"] = f"{comment} {schema.get('description', '')}".strip()
+        if field.rivals:
+            note(schema, f"Not together with {' or '.join(field.rivals)}.")
+        return schema
+
+    def _value(
+        self, shape: Shape, rules: Any, outer: tuple[Shape, ...], *, has_zero: bool = False
+    ) -> Schema:
+        # A rule that is ignored for some values would make the schema refuse too much.
+        rules = None if rules is None or rules.ignore else rules
+        kind = rules.WhichOneof("type") if rules else None
+        given = (
+            {field.name: value for field, value in getattr(rules, kind).ListFields()}
+            if kind
+            else {}
+        )
+        schema: Schema
+        if isinstance(shape, MessageShape):
+            schema = self.message(shape, outer)
+        elif isinstance(shape, ListShape):
+            schema = {
+                "type": "array",
+                "items": self._value(shape.element, given.pop("items", None), outer),
+            }
+        elif isinstance(shape, MapShape):
+            element = self._value(shape.element, given.pop("values", None), outer)
+            schema = {"type": "object", "additionalProperties": element}
+            if not isinstance(shape.key, scalars.Text):
+                note(schema, f"Each key is {shape.key.expected}.")
+        else:
+            schema = _scalar(shape)
+        _constrain(schema, shape, given)
+        if rules and rules.required and has_zero:
+            _exclude_zero(schema, shape)
+        for rule in rules.cel if rules else ():
+            note(schema, _custom(rule))
+        return schema
+
+
+def _scalar(shape: Shape) -> Schema:
+    match shape:
+        case scalars.Wrapper():
+            return _scalar(shape.inner)
+        case scalars.Boolean():
+            return {"type": "boolean"}
+        case scalars.Integer():
+            return {"type": "integer"} | ({"minimum": 0} if shape.least == 0 else {})
+        case scalars.Number():
+            return {"type": "number"}
+        case scalars.Enumeration():
+            return {"type": "string", "enum": list(shape.numbers)}
+        case scalars.Text():
+            return {"type": "string"}
+    return {"type": "string", "description": f"{shape.expected[0].upper()}{shape.expected[1:]}."}
+
+
+def _constrain(schema: Schema, shape: Shape, given: dict[str, Any]) -> None:
+    """Lengths of bytes, and bounds on times, are not those of the strings that stand for them."""
+    literal = not isinstance(getattr(shape, "inner", shape), scalars.Bytes | scalars.Time)
+    lows, highs = (
+        [given[n] for n in names if n in given] for names in (("gt", "gte"), ("lt", "lte"))
+    )
+    inside = literal and not (lows and highs and lows[0] > highs[0])
+    for name, value in given.items():
+        if not literal:
+            note(schema, f"Rule: {name} {' '.join(str(value).split())}.")
+        elif name in _LENGTHS:
+            schema[_LENGTHS[name]] = value
+        elif name in _BOUNDS and inside:
+            _bound(schema, name, value)
+        elif name == "len":
+            schema.update(minLength=value, maxLength=value)
+        elif name in ("const", "in", "not_in"):
+            _choose(schema, shape, name, list(value) if name != "const" else [value])
+        elif name in ("pattern", "prefix", "suffix", "contains") and "pattern" not in schema:
+            plain = re.sub(r"[\\^$.*+?()[\]{}|]", r"\\\g<0>", value)
+            frames = {
+                "pattern": value,
+                "prefix": f"^{plain}",
+                "suffix": f"{plain}$",
+                "contains": plain,
+            }
+            schema["pattern"] = frames[name]
+        elif name in _FORMATS and value:
+            schema["format"] = name
+        elif name == "unique":
+            schema["uniqueItems"] = value
+        elif name not in ("defined_only", "finite", "example"):
+            note(schema, f"Rule: {name} {' '.join(str(value).split())}.")
+    if literal and not inside:
+        note(schema, "Meeting one of its two bounds is enough.")
+
+
+def _bound(schema: Schema, name: str, value: float) -> None:
+    if schema["type"] == "integer" and name in ("gt", "lt"):
+        name, value = f"{name}e", value + (1 if name == "gt" else -1)
+    schema[_BOUNDS[name]] = value
+
+
+def _choose(schema: Schema, shape: Shape, name: str, values: list[Any]) -> None:
+    if isinstance(shape, scalars.Enumeration):
+        values = [word for word, number in shape.numbers.items() if number in values]
+    if name != "not_in":
+        schema["enum"] = [value for value in values if value in schema.get("enum", values)]
+    elif "enum" in schema:
+        schema["enum"] = [value for value in schema["enum"] if value not in values]
+    else:
+        schema["not"] = {"enum": [*schema.get("not", {}).get("enum", ()), *values]}
+
+
+def _exclude_zero(schema: Schema, shape: Shape) -> None:
+    """`required` on a field that cannot tell unset from zero refuses the zero."""
+    least = {"": "minLength", "[]": "minItems", "{}": "minProperties"}
+    zero = shape.zero if isinstance(shape.zero, str) else json_text(shape.zero)
+    if zero in least:
+        schema[least[zero]] = max(schema.get(least[zero], 0), 1)
+    else:
+        _choose(
+            schema, shape, "not_in", [0 if isinstance(shape, scalars.Enumeration) else shape.zero]
+        )
+
+
+def _custom(rule: Any) -> str:
+    return f"Rule: {(rule.message or rule.expression).rstrip('.')}."

@@ -1,0 +1,93 @@
+"""`GetPrompt` and `Route`, and what they leave behind for the proposals that follow."""
+
+from msgspec.structs import replace
+
+from statelatch.v1 import agent_service_pb2 as pb
+from statelatch.v1 import prompt_pb2
+from statelatch_sidecar.domain import commands, limits
+from statelatch_sidecar.domain.commands import Command
+from statelatch_sidecar.domain.values import json_text
+from statelatch_sidecar.engine.decide import Reply
+from statelatch_sidecar.engine.draft import Draft
+from statelatch_sidecar.formats.strict_json import safe_text
+from statelatch_sidecar.prompting.memory import Memory
+from statelatch_sidecar.prompting.prompts import prompt_for
+from statelatch_sidecar.prompting.routes import first_route
+from statelatch_sidecar.prompting.tools import ToolFormat
+from statelatch_sidecar.runtime.runtime import Runtime
+from statelatch_sidecar.server import replies
+from statelatch_sidecar.server.requests import checked_id, invalid
+
+_FORMATS = {
+    prompt_pb2.TOOL_FORMAT_UNSPECIFIED: ToolFormat.OPENAI,
+    prompt_pb2.TOOL_FORMAT_ANTHROPIC: ToolFormat.ANTHROPIC,
+    prompt_pb2.TOOL_FORMAT_GEMINI: ToolFormat.GEMINI,
+    prompt_pb2.TOOL_FORMAT_MCP: ToolFormat.MCP,
+}
+
+
+def get_prompt(request: pb.GetPromptRequest, _runtime: Runtime) -> commands.GetSession:
+    _format(request)
+    return commands.GetSession(checked_id("session_id", request.session_id))
+
+
+def route(request: pb.RouteRequest, runtime: Runtime) -> commands.SendEvent:
+    _format(request)
+    session_id = checked_id("session_id", request.session_id)
+    request_id = checked_id("request_id", request.request_id)
+    data_json = json_text({"text": request.message})
+    if len(data_json.encode()) > limits.EVENT_BYTES:
+        raise invalid(f"`message` must be at most {limits.EVENT_BYTES} bytes as JSON")
+    decision_id = runtime.decision_id(session_id, request_id)
+    return commands.SendEvent(session_id, decision_id, commands.USER_MESSAGE, request_id, data_json)
+
+
+class Steering:
+    def __init__(self) -> None:
+        self._memory = Memory()
+
+    def prompt(self, request: pb.GetPromptRequest, reply: Reply) -> pb.GetPromptResponse:
+        return pb.GetPromptResponse(prompt=self._prompt(reply.session, _format(request)))
+
+    def route(self, request: pb.RouteRequest, reply: Reply) -> pb.RouteResponse:
+        draft, message = reply.session, safe_text(request.message)
+        response = pb.RouteResponse(decision=replies.decision(reply))
+        routed = first_route(draft, message) or self._memory.earlier(draft, message)
+        if routed is None:
+            response.prompt.CopyFrom(self._prompt(draft, _format(request), message))
+            return response
+        self._memory.routed(draft)
+        response.route, response.cached = routed.route, not routed.route
+        if routed.reply is None:
+            response.call.CopyFrom(pb.Call(action=routed.action, params_json=routed.params_json))
+        else:
+            response.reply = routed.reply
+        return response
+
+    def annotated(self, command: Command) -> Command:
+        """A proposal with the version of the prompt that it follows."""
+        if isinstance(command, commands.Propose) and (
+            version := self._memory.prompt_version(command.session_id)
+        ):
+            return replace(command, prompt_version=version)
+        return command
+
+    def observe(self, command: Command, reply: Reply) -> None:
+        is_new = isinstance(command, commands.Propose) and not (
+            command.validate_only or reply.duplicate
+        )
+        if is_new and reply.ticket:
+            self._memory.decided(reply.session, reply.ticket.decision)
+
+    def _prompt(
+        self, draft: Draft, form: ToolFormat, message: str | None = None
+    ) -> prompt_pb2.Prompt:
+        prompt = prompt_for(draft, form)
+        self._memory.prompted(draft, prompt.version, message)
+        return prompt_pb2.Prompt(**prompt._asdict())
+
+
+def _format(request: pb.GetPromptRequest | pb.RouteRequest) -> ToolFormat:
+    if request.tool_format not in _FORMATS:
+        raise invalid("`tool_format` is not one that this release knows")
+    return _FORMATS[request.tool_format]
