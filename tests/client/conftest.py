@@ -54,9 +54,9 @@ class Awaited:
 
 
 def asynchronous(tool):
-    async def call(grant):
+    async def call(*arguments):
         await asyncio.sleep(0)
-        return tool(grant)
+        return tool(*arguments)
 
     return call
 

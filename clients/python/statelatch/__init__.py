@@ -9,12 +9,14 @@ from statelatch._decisions import Decision, Grant
 from statelatch._errors import FieldConflict, NoEffect, ReportError, SidecarError
 from statelatch._executing import Execution
 from statelatch._running import Result
+from statelatch._turns import Exchange, ToolCall, Turn
 
 __all__ = [
     "AsyncClient",
     "AsyncSession",
     "Client",
     "Decision",
+    "Exchange",
     "Execution",
     "FieldConflict",
     "Grant",
@@ -23,4 +25,6 @@ __all__ = [
     "Result",
     "Session",
     "SidecarError",
+    "ToolCall",
+    "Turn",
 ]

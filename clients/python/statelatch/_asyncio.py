@@ -1,6 +1,6 @@
 """The client for asyncio. Its session also does the work of the blocking one."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 from statelatch import _decisions as decisions
@@ -12,10 +12,12 @@ from statelatch import _waiting as waiting
 from statelatch._decisions import Decision, Grant
 from statelatch._executing import Execution
 from statelatch._links import AsyncLink, Link
-from statelatch._payloads import Payload
+from statelatch._payloads import Payload, ToolFormat
 from statelatch._running import Result
+from statelatch._turns import Answer, Exchange, Loop, Tools, Turn
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import session_pb2
+from statelatch.v1.prompt_pb2 import Prompt
 from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE, ENTITY_VIEW_PACKED, ENTITY_VIEW_UNSPECIFIED
 
 T = TypeVar("T")
@@ -29,6 +31,7 @@ class Options(TypedDict, total=False):
     turn_id: str | None
     confidence: float | None
     risk: Mapping[str, float] | None
+    risk_assessment: str | None
     expected_fingerprint: str | None
     # How long to wait for a person's answer, if the verdict is a review.
     wait_s: float
@@ -87,6 +90,46 @@ class AsyncSession:
     def __init__(self, link: Link, session_id: str) -> None:
         self._link = link
         self.session_id = session_id
+
+    async def turn(
+        self,
+        message: str,
+        model: Callable[[Prompt, Sequence[Exchange]], Answer | Awaitable[Answer]],
+        tools: Tools,
+        *,
+        reply_action: str | None = None,
+        tool_format: ToolFormat = "openai",
+        max_model_calls: int = 8,
+        wait_s: float = 0,
+    ) -> Turn:
+        """Take a user's message through routes, model and tools, to an answer or another stop.
+
+        With `reply_action`, the model's words are proposed as that action's `text`.
+        """
+        loop = Loop(
+            self, self._link, model, tools, reply_action, tool_format, max_model_calls, wait_s
+        )
+        return await loop.run(message)
+
+    async def prompt(self, *, tool_format: ToolFormat = "openai") -> Prompt:
+        """What to tell a model about the session as it stands."""
+        form = payloads.tool_format(tool_format)
+        request = pb.GetPromptRequest(session_id=self.session_id, tool_format=form)
+        reply: pb.GetPromptResponse = await self._link.call("GetPrompt", request)
+        return reply.prompt
+
+    async def route(
+        self, message: str, *, tool_format: ToolFormat = "openai", request_id: str | None = None
+    ) -> pb.RouteResponse:
+        """As `user_message`, and get a `call` to propose, a `reply` to say, or the `prompt`."""
+        request = pb.RouteRequest(
+            session_id=self.session_id,
+            request_id=payloads.new_id() if request_id is None else request_id,
+            message=payloads.sendable(message),
+            tool_format=payloads.tool_format(tool_format),
+        )
+        reply: pb.RouteResponse = await self._link.call("Route", request)
+        return reply
 
     @overload
     async def run(
@@ -242,6 +285,8 @@ class AsyncSession:
         sent: dict[str, Any] = {name: value for name, value in options.items() if name != "wait_s"}
         if sent.get("request_id") is None:
             sent["request_id"] = payloads.new_id()
+        if assessment := sent.get("risk_assessment"):
+            sent["risk_assessment"] = payloads.sendable(assessment)
         request.MergeFrom(type(request)(session_id=self.session_id, **sent))  # type: ignore[arg-type]
         return waiting.check(options.get("wait_s", 0))
 

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from statelatch import _executing as executing
@@ -18,8 +18,10 @@ from statelatch._asyncio import (
 from statelatch._decisions import Decision
 from statelatch._executing import Execution
 from statelatch._links import ASYNC_TOOL, BlockingLink, finish
-from statelatch._payloads import Payload
+from statelatch._payloads import Payload, ToolFormat
 from statelatch._running import Result
+from statelatch._turns import Answer, Exchange, Tools, Turn
+from statelatch.v1.prompt_pb2 import Prompt
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -90,6 +92,35 @@ class Session:
         self._session = session
         self.session_id = session.session_id
 
+    def turn(
+        self,
+        message: str,
+        model: Callable[[Prompt, Sequence[Exchange]], Answer],
+        tools: Tools,
+        *,
+        reply_action: str | None = None,
+        tool_format: ToolFormat = "openai",
+        max_model_calls: int = 8,
+        wait_s: float = 0,
+    ) -> Turn:
+        """Take a user's message through routes, model and tools, to an answer or another stop.
+
+        With `reply_action`, the model's words are proposed as that action's `text`.
+        """
+        for function in (model, *tools.values()):
+            _check_blocks(function)
+        return finish(
+            self._session.turn(
+                message,
+                model,
+                tools,
+                reply_action=reply_action,
+                tool_format=tool_format,
+                max_model_calls=max_model_calls,
+                wait_s=wait_s,
+            )
+        )
+
     def run(
         self, action: str, params: Payload, tool: Tool[T], **options: Unpack[Options]
     ) -> Result[T]:
@@ -102,6 +133,8 @@ class Session:
         _check_blocks(tool)
         return finish(self._session.run_output(model_output, tool, **options))
 
+    prompt = _blocking(AsyncSession.prompt)
+    route = _blocking(AsyncSession.route)
     execute = _blocking(AsyncSession.execute)
     execute_output = _blocking(AsyncSession.execute_output)
     propose = _blocking(AsyncSession.propose)

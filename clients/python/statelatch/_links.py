@@ -39,7 +39,7 @@ _OPTIONS = (
     # A session's entities can add up to more than the default of 4 MiB.
     ("grpc.max_receive_message_length", -1),
 )
-ASYNC_TOOL = "Client cannot await a tool; use AsyncClient, or a tool that blocks"
+ASYNC_TOOL = "Client cannot await a tool or a model; use AsyncClient, or one that blocks"
 
 
 class Link(ABC):
@@ -99,7 +99,7 @@ class Link(ABC):
 
     @abstractmethod
     async def resolve(self, returned: object) -> Any:
-        """The value of what a tool returned."""
+        """The value of what a tool or a model returned."""
 
     @abstractmethod
     async def shield(self, work: Coroutine[Any, Any, T]) -> T:

@@ -5,16 +5,25 @@ import json
 from collections.abc import Mapping
 from datetime import date, time
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 from uuid import UUID, uuid4
 
 from google.protobuf import any_pb2, text_format
 from google.protobuf.message import Message
 
 from statelatch.v1 import agent_service_pb2 as pb
+from statelatch.v1 import prompt_pb2
 
 # A string is JSON text, as a model writes a call's arguments.
 Payload: TypeAlias = Mapping[str, Any] | Message | str | None
+ToolFormat: TypeAlias = Literal["openai", "anthropic", "gemini", "mcp"]
+
+_TOOL_FORMATS = {
+    "openai": prompt_pb2.TOOL_FORMAT_UNSPECIFIED,
+    "anthropic": prompt_pb2.TOOL_FORMAT_ANTHROPIC,
+    "gemini": prompt_pb2.TOOL_FORMAT_GEMINI,
+    "mcp": prompt_pb2.TOOL_FORMAT_MCP,
+}
 
 # Over the 1 MiB that the sidecar keeps of a report, and under the 4 MiB that it receives. A longer
 # text is thus recorded as too long, where gRPC would refuse it and leave the outcome unknown.
@@ -35,6 +44,12 @@ def event(name: str, data: Payload) -> pb.SendEventRequest:
     if isinstance(data, Message):
         return pb.SendEventRequest(event=name, data=_packed(data))
     return pb.SendEventRequest(event=name, data_json=as_text({} if data is None else data))
+
+
+def tool_format(name: ToolFormat) -> "prompt_pb2.ToolFormat.ValueType":
+    if name not in _TOOL_FORMATS:
+        raise ValueError(f"tool_format must be one of {', '.join(_TOOL_FORMATS)}, not {name!r}")
+    return _TOOL_FORMATS[name]
 
 
 def result(value: object) -> pb.ReportRequest:
