@@ -1,6 +1,6 @@
 """Loading what steers the model: an action's examples, the prompt, and routes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from statelatch_sidecar.domain.times import SECOND_US
@@ -24,7 +24,10 @@ def load_examples(node: Node, params: Shape, types: Catalogue) -> tuple[Json, ..
     examples = []
     for item in node.items():
         reading, value = Reading("params"), item.value()
-        example = params.read({} if value is None else value, "", reading)
+        if not isinstance(value, dict | None):
+            item.fail("an example gives the action's params, as `{name: value}`")
+            continue
+        example = params.read(value or {}, "", reading)
         if not reading.findings:
             types.rules.check(params, params.native(example), reading)
         for finding in reading.findings:
@@ -52,9 +55,10 @@ def load_steering(
     listed = caching.get("actions")
     cached = listed.some_of(actions, "action") if listed else lookups if caching else ()
     own = names.nested("prompt")
+    facts = {name: _shown(own, node) for name, node in prompt["facts"].named().items()}
     return Steering(
-        facts={name: _shown(own, node) for name, node in prompt["facts"].named().items()},
-        template=_template(prompt["template"]) if prompt["template"] else None,
+        facts=facts,
+        template=_template(prompt["template"], facts) if prompt["template"] else None,
         routes=tuple(_route(item, own, actions) for item in part["routes"].items()),
         # A secret or an assessment belongs to the one call that it came with.
         cached_actions=frozenset(
@@ -73,11 +77,11 @@ def _shown(
     return expression
 
 
-def _template(node: Node) -> Any:
+def _template(node: Node, facts: Collection[str]) -> Any:
     from statelatch_sidecar.policy.wording import compile_wording
 
     try:
-        return compile_wording(node.text(), TEMPLATE_NAMES)
+        return compile_wording(node.text(), TEMPLATE_NAMES, facts)
     except ValueError as error:
         node.fail(str(error))
         return None
@@ -104,6 +108,9 @@ def _route(node: Node, names: Namespace, actions: Mapping[str, Action]) -> Route
     params = {
         name: _shown(names, value, elements) for name, value in part["params"].mapping().items()
     }
+    for name, value in part["params"].mapping().items():
+        if names.compiler.types.holds_secrets(params[name].type):
+            value.fail("this value holds a `debug_redact` field, which a route cannot pass on")
     if action:
         _check_params(node, part, action, params)
     elif part["params"] and part["reply"]:

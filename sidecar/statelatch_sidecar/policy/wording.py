@@ -18,6 +18,9 @@ from statelatch_sidecar.policy.problems import suggest
 class Own(str):
     """A name or a description from the policy, which is printed as it is."""
 
+    # The sandbox gives their results the type of the text that they fill in.
+    format = format_map = None  # type: ignore[assignment]
+
 
 def quoted(value: object) -> str:
     """JSON with none of the characters that a model could take for the end of a line."""
@@ -33,8 +36,9 @@ _ENVIRONMENT = ImmutableSandboxedEnvironment(
     undefined=jinja2.StrictUndefined, finalize=_printed, trim_blocks=True, lstrip_blocks=True
 )
 _ENVIRONMENT.globals.clear()
-# These print without passing `finalize`, or read other files.
+# These print without passing `finalize`, rewrite its quotes, or read other files.
 _REFUSED: Any = (
+    nodes.ScopedEvalContextModifier,
     nodes.FilterBlock,
     nodes.CallBlock,
     nodes.Include,
@@ -44,7 +48,7 @@ _REFUSED: Any = (
 )
 
 
-def compile_wording(text: str, names: Collection[str]) -> Any:
+def compile_wording(text: str, names: Collection[str], facts: Collection[str]) -> Any:
     """Raises `ValueError`, whose text says what is wrong."""
     try:
         tree = _ENVIRONMENT.parse(text)
@@ -52,6 +56,11 @@ def compile_wording(text: str, names: Collection[str]) -> Any:
             raise ValueError(f"line {refused.lineno} of the template: this tag is not available")
         for name in sorted(meta.find_undeclared_variables(tree) - set(names)):
             raise ValueError(f"the template has the unknown name `{name}`; {suggest(name, names)}")
+        for use in tree.find_all(nodes.Getattr):
+            of_facts = isinstance(use.node, nodes.Name) and use.node.name == "facts"
+            if of_facts and use.attr not in facts and not hasattr(dict, use.attr):
+                problem = f"unknown fact `{use.attr}`; {suggest(use.attr, facts)}"
+                raise ValueError(f"line {use.lineno} of the template: {problem}")
         return _ENVIRONMENT.from_string(text)
     except jinja2.TemplateSyntaxError as error:
         raise ValueError(f"line {error.lineno} of the template: {error.message}") from None

@@ -42,6 +42,11 @@ class Memory:
         """The next proposal follows no prompt."""
         self._asked.pop(draft.identity.session_id, None)
 
+    def interrupted(self, session_id: str) -> None:
+        """The user has said something else, so the next proposal may answer that."""
+        if asked := self._asked.get(session_id):
+            self._asked[session_id] = _Asked(asked.prompt_version)
+
     def prompt_version(self, session_id: str) -> str:
         asked = self._asked.get(session_id)
         return asked.prompt_version if asked else ""

@@ -38,7 +38,7 @@ def menu_of(scope: Scope) -> Menu:
         scope.forget_lets()
         values = tuple(_listed(choice, scope) for choice in action.choices)
         empty = [c for c, own in zip(action.choices, values, strict=True) if own == ()]
-        lacking = [choice for choice in empty if all(field.required for field in choice.fields)]
+        lacking = [choice for choice in empty if _is_required(choice, scope.policy, name)]
         # Shadow mode must not change what the model can do.
         if action.mode.shadows(scope.edit.draft.identity):
             offered.append((name, (None,) * len(values)))
@@ -55,6 +55,16 @@ def menu_texts(policy: Policy, offered: _Narrowed, form: ToolFormat) -> tuple[st
     offers = [_offer(policy, name, values) for name, values in offered]
     schema = json_text(output_schema(offers)) if offers else ""
     return schema, json_text([tool(offer, form) for offer in offers])
+
+
+def _is_required(choice: Choice, policy: Policy, action: str) -> bool:
+    schema = _plain_schema(policy, action)
+    for field in choice.fields:
+        schema = schema.get("items", schema)
+        if field.json_name not in schema.get("required", ()):
+            return False
+        schema = schema["properties"][field.json_name]
+    return True
 
 
 def _listed(choice: Choice, scope: Scope) -> tuple[Json, ...] | None:

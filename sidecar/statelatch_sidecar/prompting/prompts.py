@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import jinja2
 from google.protobuf.message import Message
 
 from statelatch_sidecar.domain.values import Json, masked
@@ -46,8 +45,9 @@ def prompt_for(draft: Draft, form: ToolFormat) -> Prompt:
     parts = _parts(draft, menu)
     context = None
     if policy.steering.template:
-        # A template can fail on a fact that is absent. The model is then still told the truth.
-        with suppress(jinja2.TemplateError, TypeError, ValueError, ArithmeticError, RecursionError):
+        # A filter can raise anything on a value that it did not expect, and a fact may be absent.
+        # The model is then still told the truth, in the built-in wording.
+        with suppress(Exception):
             context = policy.steering.template.render(parts).strip()
     texts = menu_texts(policy, menu.offered, form)
     actions = tuple(name for name, _ in menu.offered)

@@ -4,6 +4,7 @@ A schema accepts what the engine accepts. Where it cannot say a rule, its descri
 """
 
 import re
+from array import array
 from typing import Any
 
 from statelatch_sidecar.domain.values import json_text
@@ -23,11 +24,13 @@ _LENGTHS = {
 }
 _BOUNDS = {"gte": "minimum", "lte": "maximum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
 _FORMATS = ("email", "hostname", "ipv4", "ipv6", "uri", "uuid")
+# What RE2 has, and the regular expressions of JSON Schema lack or read otherwise.
+_RE2_ONLY = re.compile(r"\\[pPAzQC]|\\x\{|\[:|\(\?(?!:)")
 
 
 def params_schema(shape: Shape, types: Catalogue) -> Schema:
     if not isinstance(shape, MessageShape):
-        return {"type": "object"}
+        return {"type": "object", "properties": {}}
     return _Builder(types).message(shape, ())
 
 
@@ -43,11 +46,20 @@ class _Builder:
         if shape in outer:
             return {"type": "object", "description": f"Another {shape.descriptor.name}."}
         fields = shape.by_json_name
-        properties = {name: self._field(field, (*outer, shape)) for name, field in fields.items()}
+        own = self._types.rules.declared(shape.descriptor)
+        # The rules of a field in such a group do not apply to its zero.
+        grouped = {name for group in getattr(own, "oneof", ()) for name in group.fields}
+        properties = {
+            name: self._field(field, (*outer, shape), ruled=field.name not in grouped)
+            for name, field in fields.items()
+        }
         schema: Schema = {"type": "object", "properties": properties}
         if required := [n for n, f in fields.items() if self._is_required(f, properties[n])]:
             schema["required"] = required
-        for rule in getattr(self._types.rules.declared(shape.descriptor), "cel", ()):
+        for group in getattr(own, "oneof", ()):
+            count = "exactly" if group.required else "at most"
+            note(schema, f"Rule: {count} one of {', '.join(group.fields)} is not empty or zero.")
+        for rule in getattr(own, "cel", ()):
             note(schema, _custom(rule))
         return schema | {"additionalProperties": False}
 
@@ -57,8 +69,8 @@ class _Builder:
         not_empty = schema.get("minItems") or schema.get("minProperties")
         return bool(field.required or not_empty or (rules and rules.required and not rules.ignore))
 
-    def _field(self, field: Field, outer: tuple[Shape, ...]) -> Schema:
-        rules = self._types.rules.declared(field.descriptor)
+    def _field(self, field: Field, outer: tuple[Shape, ...], *, ruled: bool) -> Schema:
+        rules = self._types.rules.declared(field.descriptor) if ruled else None
         schema = self._value(field.shape, rules, outer, has_zero=field.zero is not None)
         if comment := self._types.protos.comment(field.descriptor.full_name):
             schema["description"] = f"{comment} {schema.get('description', '')}".strip()
@@ -77,6 +89,8 @@ class _Builder:
             if kind
             else {}
         )
+        if kind == "float":
+            given = {name: _as_written(value) for name, value in given.items()}
         schema: Schema
         if isinstance(shape, MessageShape):
             schema = self.message(shape, outer)
@@ -98,6 +112,16 @@ class _Builder:
         for rule in rules.cel if rules else ():
             note(schema, _custom(rule))
         return schema
+
+
+def _as_written(value: Any) -> Any:
+    """A rule's 32-bit floats in their shortest spelling: 0.1, not 0.10000000149."""
+    if isinstance(value, bool):
+        return value
+    if not isinstance(value, float):
+        return [_as_written(element) for element in value]
+    spellings = (float(f"{value:.{digits}g}") for digits in range(1, 10))
+    return next((n for n in spellings if array("f", [n])[0] == value), value)
 
 
 def _scalar(shape: Shape) -> Schema:
@@ -125,7 +149,7 @@ def _constrain(schema: Schema, shape: Shape, given: dict[str, Any]) -> None:
     )
     inside = literal and not (lows and highs and lows[0] > highs[0])
     for name, value in given.items():
-        if not literal:
+        if not literal or (name == "pattern" and _RE2_ONLY.search(value)):
             note(schema, f"Rule: {name} {' '.join(str(value).split())}.")
         elif name in _LENGTHS:
             schema[_LENGTHS[name]] = value

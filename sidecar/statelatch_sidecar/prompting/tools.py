@@ -1,11 +1,13 @@
 """Offered actions as each vendor's tools, and as one schema for a model that writes JSON."""
 
+import re
 from collections.abc import Callable, Iterable
 from enum import StrEnum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 from statelatch_sidecar.domain.values import json_text
-from statelatch_sidecar.policy.model import RISK_ASSESSMENT, Action
+from statelatch_sidecar.policy.model import RISK_ASSESSMENT, Action, Policy
 from statelatch_sidecar.prompting.schemas import Schema, note
 
 _ASSESSMENT = {
@@ -26,6 +28,21 @@ class ToolFormat(StrEnum):
     ANTHROPIC = auto()
     GEMINI = auto()
     MCP = auto()
+
+
+# MCP takes every name that a policy can give an action.
+_NAMES = {
+    ToolFormat.OPENAI: re.compile(r"[\w-]{1,64}"),
+    ToolFormat.ANTHROPIC: re.compile(r"[\w-]{1,64}"),
+    ToolFormat.GEMINI: re.compile(r"[\w.-]{1,64}"),
+}
+
+
+@lru_cache(maxsize=64)
+def refused_name(policy: Policy, form: ToolFormat) -> str | None:
+    """An action whose name would make the vendor refuse the whole list of tools."""
+    pattern = _NAMES.get(form)
+    return next((name for name in policy.actions if pattern and not pattern.fullmatch(name)), None)
 
 
 class Offer(NamedTuple):
@@ -54,10 +71,8 @@ def tool(offer: Offer, form: ToolFormat) -> Schema:
         case ToolFormat.ANTHROPIC:
             return about | {"input_schema": params}
         case ToolFormat.GEMINI:
-            # It refuses an object with no properties.
-            return about | (
-                {"parameters": _within(params, _fits_gemini)} if params.get("properties") else {}
-            )
+            # It requires a description.
+            return {"description": action.name} | about | _gemini_parameters(params)
         case ToolFormat.MCP:
             return about | {"inputSchema": params, "annotations": {"readOnlyHint": action.lookup}}
 
@@ -73,6 +88,25 @@ def output_schema(offers: Iterable[Offer]) -> Schema:
         assessed = {RISK_ASSESSMENT: "…"} if action.high_risk else {}
         examples += [{"action": action.name, "params": own, **assessed} for own in own_examples]
     return {"anyOf": branches} | ({"examples": examples} if examples else {})
+
+
+def _gemini_parameters(params: Schema) -> Schema:
+    """`parameters` has no way to say a map, untyped JSON, or an object with no properties."""
+    if not params["properties"] and "additionalProperties" in params:
+        return {}
+    if _lists_its_properties(params):
+        return {"parameters": _within(params, _fits_gemini)}
+    return {"parametersJsonSchema": _within(params, _fits_gemini_json)}
+
+
+def _lists_its_properties(schema: Schema) -> bool:
+    schema = schema.get("items", schema)
+    inner = schema.get("properties", {}).values()
+    return schema["type"] != "object" or (bool(inner) and all(map(_lists_its_properties, inner)))
+
+
+def _fits_gemini_json(schema: Schema, key: str) -> bool:
+    return key == "additionalProperties" or _fits_gemini(schema, key)
 
 
 def _fits_openai(schema: Schema, key: str) -> bool:

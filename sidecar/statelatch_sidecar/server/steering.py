@@ -10,10 +10,11 @@ from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.engine.draft import Draft
 from statelatch_sidecar.formats.strict_json import safe_text
+from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.prompting.memory import Memory
 from statelatch_sidecar.prompting.prompts import prompt_for
 from statelatch_sidecar.prompting.routes import first_route
-from statelatch_sidecar.prompting.tools import ToolFormat
+from statelatch_sidecar.prompting.tools import ToolFormat, refused_name
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server import replies
 from statelatch_sidecar.server.requests import checked_id, invalid
@@ -26,13 +27,13 @@ _FORMATS = {
 }
 
 
-def get_prompt(request: pb.GetPromptRequest, _runtime: Runtime) -> commands.GetSession:
-    _format(request)
+def get_prompt(request: pb.GetPromptRequest, runtime: Runtime) -> commands.GetSession:
+    _check_names(runtime.policy, _format(request))
     return commands.GetSession(checked_id("session_id", request.session_id))
 
 
 def route(request: pb.RouteRequest, runtime: Runtime) -> commands.SendEvent:
-    _format(request)
+    _check_names(runtime.policy, _format(request))
     session_id = checked_id("session_id", request.session_id)
     request_id = checked_id("request_id", request.request_id)
     data_json = json_text({"text": request.message})
@@ -73,11 +74,13 @@ class Steering:
         return command
 
     def observe(self, command: Command, reply: Reply) -> None:
-        is_new = isinstance(command, commands.Propose) and not (
-            command.validate_only or reply.duplicate
-        )
-        if is_new and reply.ticket:
-            self._memory.decided(reply.session, reply.ticket.decision)
+        if reply.duplicate or reply.ticket is None:
+            return
+        match command:
+            case commands.Propose(validate_only=False):
+                self._memory.decided(reply.session, reply.ticket.decision)
+            case commands.SendEvent(event=commands.USER_MESSAGE):
+                self._memory.interrupted(command.session_id)
 
     def _prompt(
         self, draft: Draft, form: ToolFormat, message: str | None = None
@@ -85,6 +88,14 @@ class Steering:
         prompt = prompt_for(draft, form)
         self._memory.prompted(draft, prompt.version, message)
         return prompt_pb2.Prompt(**prompt._asdict())
+
+
+def _check_names(policy: Policy, form: ToolFormat) -> None:
+    if name := refused_name(policy, form):
+        raise invalid(
+            f"the action `{name}` has a dot or more than 64 characters, which `{form}` tools "
+            "cannot; rename it, or ask for TOOL_FORMAT_MCP"
+        )
 
 
 def _format(request: pb.GetPromptRequest | pb.RouteRequest) -> ToolFormat:
