@@ -57,8 +57,14 @@ class Benchmark:
         await self._step(4, batched=True)
 
     async def _step(self, in_flight: int, *, batched: bool) -> None:
-        """Each session proposes once and reports once. Every answer is checked."""
+        """Each session gets a prompt, proposes and reports. Every answer is checked."""
         suffix = f", {BATCH_CALLS} a Batch" if batched else ""
+        asks = [pb.GetPromptRequest(session_id=id_) for id_ in self._sessions]
+        timing, answers = await self._send("GetPrompt", "get_prompt", asks, in_flight, batched)
+        if any(answer.prompt.actions != ["buy"] for answer in answers):
+            raise SystemExit("a prompt did not offer the action")
+        self.timings[f"GetPrompt{suffix}", in_flight].append(timing)
+
         timing, answers = await self._send(
             "Propose", "propose", self._proposals(), in_flight, batched
         )

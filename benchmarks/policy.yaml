@@ -1,5 +1,5 @@
 # The measured work: a write with field rules, a need, three guards and a reservation on a shared
-# entity, then a result with a postcondition and a step.
+# entity, then a result with a postcondition and a step. A prompt shows two facts.
 statelatch: 1
 name: benchmark
 protos: [shop.proto]
@@ -13,6 +13,11 @@ entities:
 initial: shopping
 states:
   shopping: {actions: [buy]}
+
+prompt:
+  facts:
+    credit_left_cents: credit_limit_cents - account.spent_cents
+    last_order_id: basket.last_order_id
 
 events:
   prices_shown:
