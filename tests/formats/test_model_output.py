@@ -121,7 +121,9 @@ def outcome(text):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_call_is_read_whole_and_refused_when_cut_at_any_byte(form, wrapping):
     text = wrapping % json.dumps(FORMS[form], ensure_ascii=False)
-    assert parse_model_output(text + "\r\n") == ParsedCall("refund", PARAMS)
+    assessment = FORMS[form].get("risk_assessment")
+    expected = ParsedCall("refund", PARAMS, risk_assessment=assessment)
+    assert parse_model_output(text + "\r\n") == expected
     data = text.encode()
     for size in range(len(data)):
         assert isinstance(outcome(data[:size].decode(errors="ignore")), ValueError), size
