@@ -8,11 +8,12 @@ import pytest
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.decision_pb2 import OUTCOME_SUCCEEDED
 from statelatch_sidecar.cli.main import main
+from statelatch_sidecar.policy.loader import load_policy
 from tests.examples.test_returns import ORDER as RETURN_STEPS
 from tests.examples.test_returns import desk, execute
 from tests.server.calls import event, opening, proposal, report
 from tests.server.people import claim, correct, list_holds, release, resolve
-from tests.support.policies import ORDERING, example, policy_from
+from tests.support.policies import ORDERING, example, policy_from, write_policy
 from tests.support.sidecars import served
 
 DESK = {"product_id": "100200", "name": "Desk", "price_cents": 100000}
@@ -154,6 +155,21 @@ async def test_shadow_mode_survives_a_round_trip_from_the_folder(tmp_path, capsy
     status = await asyncio.to_thread(main, ["scenario", "s1", "--data", str(tmp_path / "shadow")])
     text, errors = capsys.readouterr()
     assert (status, errors, text.count("shadow: deny")) == (0, "", 2)
+
+
+async def test_a_risk_assessment_survives_a_round_trip(tmp_path, capsys):
+    yaml = "initial: a\nstates: {a: {actions: [wipe]}}\nactions: {wipe: {high_risk: true}}"
+    path, data = write_policy(tmp_path, yaml), tmp_path / "risky"
+    async with served(load_policy(path), data) as risky:
+        await risky.agent.OpenSession(opening())
+        await Visit(risky, "s1").propose("wipe")
+        await Visit(risky, "s1").propose("wipe", result="ok", risk_assessment="It is final.")
+    status = await asyncio.to_thread(main, ["scenario", "s1", "--data", str(data)])
+    text, errors = capsys.readouterr()
+    assert (status, errors) == (0, "")
+    assert "risk_assessment: It is final." in text and "verdict: allow" in text
+    (tmp_path / "a.test.yaml").write_text(text, encoding="utf-8")
+    assert main(["test", str(path), str(tmp_path / "a.test.yaml")]) == 0
 
 
 async def test_a_backends_answers_become_the_scenarios_results(tmp_path, capsys):

@@ -191,6 +191,7 @@ class _Export:
         step |= _present(
             confidence=command.confidence,
             risk=command.risk or None,
+            risk_assessment=command.risk_assessment or None,
             turn=command.turn_id or None,
             execute=command.execute if wrong_call or (nameless and command.execute) else None,
         )

@@ -16,7 +16,7 @@ from statelatch_sidecar.workbench.scenarios.fields import expected_field, given_
 from statelatch_sidecar.workbench.scenarios.model import OLDEST, Act, Expected, Given, Step, Wait
 
 _REPORT = "result error unknown stale"
-_PROPOSAL = f"id confidence risk turn execute {_REPORT}"
+_PROPOSAL = f"id confidence risk risk_assessment turn execute {_REPORT}"
 # What a step can do, and the other keys that each takes.
 _VERBS = {
     "propose": f"params {_PROPOSAL}",
@@ -91,6 +91,7 @@ def _act(verb: str, part: Part, policy: Policy) -> Act | None:
                 turn_id=part["turn"].text(),
                 confidence=nodes.score(part["confidence"]) if part["confidence"] else None,
                 risk={kind: nodes.score(value) for kind, value in part["risk"].mapping().items()},
+                risk_assessment=nodes.string(part["risk_assessment"]),
             )
         case "report":
             if not (report := _report(part)):
