@@ -2,17 +2,21 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
 
+import grpc
 import pytest
 
 from statelatch.v1 import agent_service_pb2 as pb
+from statelatch.v1.admin_service_pb2 import ReloadPolicyRequest
 from tests.support.policies import ORDERING, ROOT
 from tests.support.sidecars import spawned
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]
+PHRASES = "phrases: [That is all., I will close this., We are done.]"
 
 
 def run(*command, cwd):
@@ -44,7 +48,8 @@ def environment(tmp_path_factory):
 def test_serve_and_replay_run_once_installed(source, environment, tmp_path):
     pip = [*PIP, "--python", environment]
     run(*pip, "uninstall", "--yes", "statelatch", cwd=tmp_path)
-    run(*pip, "install", "--no-compile", source(tmp_path), cwd=tmp_path)
+    origin = source(tmp_path)
+    run(*pip, "install", "--no-compile", origin, cwd=tmp_path)
     command = environment / "bin" / "statelatch"
     policy = shutil.copytree(ORDERING.parent, tmp_path / "ordering") / "policy.yaml"
 
@@ -55,4 +60,18 @@ def test_serve_and_replay_run_once_installed(source, environment, tmp_path):
 
     with spawned(policy, tmp_path / "data", command=[command]) as sidecar:
         opened = sidecar.agent.OpenSession(pb.OpenSessionRequest(session_id="s", subject="u"))
-    assert opened.session.state == "intent_collecting"
+        assert opened.session.state == "intent_collecting"
+
+        # Phrases need the extra, which this environment lacks.
+        taught = policy.read_text().replace("  mark_done:\n", f"  mark_done:\n    {PHRASES}\n")
+        policy.write_text(taught)
+        with pytest.raises(grpc.RpcError, match="need the extra `intent`"):
+            sidecar.administer.ReloadPolicy(ReloadPolicyRequest(), metadata=sidecar.admin)
+    run(command, "check", policy, cwd=tmp_path)
+    assert run(command, "replay", policy, "log.json", "--json", cwd=tmp_path) == line
+    serve = [command, "serve", policy, "--listen", "127.0.0.1:0"]
+    refused = subprocess.run(serve, cwd=tmp_path, capture_output=True, encoding="utf-8", timeout=60)
+    assert refused.returncode == 2, refused.stderr
+    python, *install, target = shlex.split(refused.stderr.splitlines()[-1])
+    assert python.startswith(str(environment)) and install == ["-m", "pip", "install"]
+    assert str(origin) in target and "[intent]" in target

@@ -139,6 +139,7 @@ def route(text):
         (route("match: a, action: refund, params: {cents: '1'}"), "high-risk"),
         (route("match: a, action: pay, params: {card: notes.card}"), "debug_redact"),
         ("route_cache: {actions: [serch]}", "`search`"),
+        ("routes: [{name: r, match: a, reply: x}, {name: r, match: b, reply: y}]", "named `r`"),
     ],
 )
 def test_a_mistake_fails_at_load_with_its_place(mistake, named):

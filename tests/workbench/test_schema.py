@@ -23,10 +23,12 @@ RARE_SECTIONS = """
     needs: [{name: n, require: true}]
     guards: [{name: g, require: true}]
     routes: [{name: r, match: hi, reply: Hello.}]
+    intent: {min_margin: 0.1}
     limits: {agent: {trips: 2, window: 1m}}
     actions:
       a:
         params: t.P
+        phrases: [one, two, three]
         choices: {id: {values: "['x']"}}
         postconditions: [{name: p, require: true}]
 """

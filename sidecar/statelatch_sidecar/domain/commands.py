@@ -50,6 +50,8 @@ class Propose(Frozen, frozen=True, tag="propose"):
     risk_assessment: str = ""
     # The prompt that the session was last given. The sidecar adds it, so a repeat may differ.
     prompt_version: str = ""
+    # What the intent classifier takes free text to mean. The sidecar adds it too.
+    likely_action: str = ""
 
 
 class Report(Frozen, frozen=True, tag="report"):

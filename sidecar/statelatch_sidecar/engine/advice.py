@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 
+from statelatch_sidecar.engine.samples import sample_call
 from statelatch_sidecar.engine.scope import Reads
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import listing
@@ -19,6 +20,13 @@ def way_to(policy: Policy, state: str, action: str) -> str:
     if route is None:
         return "It cannot be reached from here."
     return f"First {', then '.join(_doing(policy, name) for name in route)}."
+
+
+def if_meant(policy: Policy, state: str, name: str) -> str:
+    """The action is a guess, and is worded as one."""
+    if name not in policy.state(state).actions:
+        return f"If you meant `{name}`, it is not allowed now. {way_to(policy, state, name)}"
+    return f"If you meant `{name}`, send {sample_call(policy.actions[name])} with the real values."
 
 
 def way_to_supply(policy: Policy, state: str, sources: Collection[str]) -> str:

@@ -125,7 +125,9 @@ def _request(draft: Draft, command: commands.Request) -> Reply:
 
 
 def _as_sent(command: commands.Request) -> commands.Request:
-    return replace(command, prompt_version="") if isinstance(command, commands.Propose) else command
+    if isinstance(command, commands.Propose):
+        return replace(command, prompt_version="", likely_action="")
+    return command
 
 
 def _follow_up(policies: Policies, draft: Draft, command: commands.FollowUp) -> Reply:

@@ -51,7 +51,7 @@ def judge(draft: Draft, command: Propose, call: Call, scope: Scope) -> Ruling:
     if refusal := (
         _right_runner(command, call)
         or _can_act(draft, command, call)
-        or _parse(draft, call)
+        or _parse(draft, command, call)
         or _whitelist(draft, call)
         or _params(call)
     ):
@@ -117,11 +117,15 @@ def _correct(reason: Reason, findings: tuple[Finding, ...], way_on: str) -> Ruli
     return Ruling(Verdict.DENY, reason, findings, way_on, correction=True)
 
 
-def _parse(draft: Draft, call: Call) -> Ruling | None:
+def _parse(draft: Draft, command: Propose, call: Call) -> Ruling | None:
     if call.reason is None or call.reason is Reason.INVALID_PARAMS:
         return None
-    allowed = advice.allowed_now(draft.policy, draft.status.state)
-    return _correct(call.reason, call.findings, allowed)
+    policy, state = draft.policy, draft.status.state
+    way_on = advice.allowed_now(policy, state)
+    # A reload may have removed the action since the text was classified.
+    if call.reason is Reason.FREE_TEXT and command.likely_action in policy.actions:
+        way_on = f"{advice.if_meant(policy, state, command.likely_action)} {way_on}"
+    return _correct(call.reason, call.findings, way_on)
 
 
 def _whitelist(draft: Draft, call: Call) -> Ruling | None:

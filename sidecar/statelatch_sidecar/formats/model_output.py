@@ -59,6 +59,24 @@ class MalformedOutput(ValueError):
 class FreeText(ValueError):
     """Prose with no attempt at a tool call."""
 
+    def __init__(self, prose: str) -> None:
+        super().__init__(_NO_CALL)
+        self.prose = prose
+
+
+def free_text(output: str) -> str:
+    """The model's words, if they are all that its output holds. Otherwise empty."""
+    # Of JSON, only a whole message can be prose, so a bare call is not parsed for this.
+    if output.lstrip().startswith(("{", *_FENCES)) and '"role"' not in output:
+        return ""
+    try:
+        parse_model_output(output)
+    except FreeText as found:
+        return found.prose
+    except MalformedOutput:
+        pass
+    return ""
+
 
 def parse_model_output(text: str) -> ParsedCall:
     """Read exactly one tool call, bare or in one Markdown fence."""
@@ -72,7 +90,7 @@ def parse_model_output(text: str) -> ParsedCall:
             raise MalformedOutput(
                 "Your output must be one tool call as a JSON object, with nothing around it."
             )
-        raise FreeText(_NO_CALL)
+        raise FreeText(text)
     envelope = _envelope(_json(text, "Your output"))
     return _message(envelope) if "role" in envelope else _call(envelope)
 
@@ -114,7 +132,7 @@ def _message(message: _Envelope) -> ParsedCall:
     _refuse_unfinished(message)
     calls = _calls_in(message)
     if not calls:
-        raise FreeText(_NO_CALL)
+        raise FreeText(_prose_in(message))
     if len(calls) > 1:
         raise MalformedOutput("Your output holds more than one tool call; send one at a time.")
     return _call(calls[0])
@@ -129,6 +147,14 @@ def _calls_in(message: _Envelope) -> list[_Envelope]:
     if "function_call" in message:
         calls.append(_envelope(message["function_call"]))
     return calls
+
+
+def _prose_in(message: _Envelope) -> str:
+    if isinstance(content := message.get("content"), str):
+        return content
+    blocks = _envelopes(message, "parts") + _envelopes(message, "content")
+    texts = (block.get("text") for block in blocks if not block.get("thought"))
+    return "\n".join(text for text in texts if isinstance(text, str))
 
 
 def _envelopes(message: _Envelope, key: str) -> list[_Envelope]:

@@ -9,6 +9,7 @@ from statelatch_sidecar.policy import cel_types
 from statelatch_sidecar.policy.backends import BINDING_KEYS, Binder
 from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.expressions import Expression
+from statelatch_sidecar.policy.intent import load_phrases
 from statelatch_sidecar.policy.model import Action, Backend, EntityType, Event, Mode, Rule, Step
 from statelatch_sidecar.policy.namespace import Namespace
 from statelatch_sidecar.policy.rules import RuleLoader, RuleText, read_mode, read_rules
@@ -26,7 +27,7 @@ _FAILED = (*_PROPOSED, "error")
 
 _ACTION_KEYS = """description lookup mode params unknown_fields result timeout let choices needs
     guards reserve failed_when postconditions on_success on_failure enforce_percent renamed_from
-    examples high_risk"""
+    examples phrases high_risk"""
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ class ActionLoader:
             params=params,
             drop_unknown=part["unknown_fields"].one_of(("deny", "drop"), "choice") == "drop",
             examples=load_examples(part["examples"], params, types),
+            phrases=load_phrases(part["phrases"]),
             high_risk=is_high_risk(part["high_risk"], params),
             result=result,
             timeout_us=timeout_us,

@@ -37,7 +37,7 @@ _HOUR_US = 3600 * SECOND_US
 _REQUIRED = "statelatch name initial states actions"
 _OPTIONAL = """description mode protos constants entities let anytime needs guards failed_when
     limits events backends exits properties enforce_percent removed_states
-    prompt routes route_cache"""
+    prompt routes route_cache intent"""
 
 
 def load_policy(path: Path, settings: Mapping[str, str] | None = None) -> Policy:

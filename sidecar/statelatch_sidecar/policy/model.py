@@ -177,6 +177,8 @@ class Action:
     params: Shape
     drop_unknown: bool
     examples: tuple[Json, ...]
+    # What a model might write in place of calling it.
+    phrases: tuple[str, ...]
     # A proposal must say what could go wrong.
     high_risk: bool
     result: Shape
@@ -287,6 +289,17 @@ class Route:
 
 
 @dataclass(frozen=True)
+class Intent:
+    """What the intent classifier learns, and how sure it must be."""
+
+    phrases: Mapping[str, tuple[str, ...]] = field(hash=False)
+    # A folder, or a name on the Hugging Face hub.
+    model: Path | str
+    min_similarity: float
+    min_margin: float
+
+
+@dataclass(frozen=True)
 class Steering:
     # All that a model is shown of the entities, besides an action's choices.
     facts: Mapping[str, Expression]
@@ -295,6 +308,8 @@ class Steering:
     routes: tuple[Route, ...]
     cached_actions: frozenset[str]
     cache_window_us: int
+    # None when no action has phrases.
+    intent: Intent | None
 
 
 @dataclass(frozen=True, eq=False)

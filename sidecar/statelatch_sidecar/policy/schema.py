@@ -12,6 +12,7 @@ _TEXT: _Schema = {"type": "string"}
 _FLAG: _Schema = {"type": "boolean"}
 # YAML reads the expressions `true` and `0` as values, and the loader takes their text.
 _EXPRESSION: _Schema = {"type": ["string", "number", "boolean"]}
+_FRACTION: _Schema = {"type": "number", "minimum": 0, "maximum": 1}
 _NAME = _TEXT | {"pattern": "^[A-Za-z_][A-Za-z0-9_.-]{0,127}$"}
 _DURATION = _TEXT | {"pattern": "^( *[0-9]{1,9} *(ms|s|m|h|d))+ *$"}
 
@@ -122,6 +123,10 @@ _ACTION = _keys(
     params=(_TEXT, "A message, or `json` for untyped params. Left out, it takes none."),
     unknown_fields=(_one_of("deny", "drop"), "What becomes of undeclared params. Default: `deny`."),
     examples=(_list(_or_empty("object")), "Params that the model is shown. Each is checked."),
+    phrases=(
+        {"type": "array", "items": _TEXT, "minItems": 3},
+        "What a model might write in place of the call. They need the extra `intent`.",
+    ),
     high_risk=(_FLAG, "A proposal must carry a `risk_assessment`, which is recorded."),
     result=(_TEXT, "A message, `list<...>`, `json`, or `text` (the default)."),
     timeout=(_DURATION, "How long a grant may stay unreported. Default: `5m`."),
@@ -228,6 +233,11 @@ _ROUTE_CACHE = _keys(
     window=(_DURATION, "How long a proposal is remembered. Default: `5m`."),
     actions=(_NAMES, "The actions whose proposals are remembered. Default: the lookups."),
 )
+_INTENT = _keys(
+    model=(_TEXT, "An ONNX embedding model: `owner/name` on the Hugging Face hub, or `./folder`."),
+    min_similarity=(_FRACTION, "How like an action's phrases the text must be. Default: 0.6."),
+    min_margin=(_FRACTION, "How far behind the next action must be. Default: 0.05."),
+)
 
 _POLICY = _keys(
     "statelatch name initial states actions",
@@ -256,6 +266,7 @@ _POLICY = _keys(
     prompt=(_PROMPT, "What the model is told."),
     routes=(_list(_ROUTE), "Rules that answer a user's message before the model is asked."),
     route_cache=({"anyOf": [_one_of("off"), _ROUTE_CACHE]}, "Reuse of the model's proposals."),
+    intent=(_INTENT, "The classifier that names the action which free text likely meant."),
     exits=(_NAMES, "States in which a person may leave a held session."),
     properties=(_list(_PROPERTY), "Claims about every path, which `statelatch prove` checks."),
 )

@@ -10,6 +10,7 @@ from statelatch_sidecar.policy.catalogue import Catalogue
 from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.expressions import Expression, Origin, Variable
 from statelatch_sidecar.policy.functions import regex
+from statelatch_sidecar.policy.intent import load_intent
 from statelatch_sidecar.policy.model import RISK_ASSESSMENT, Action, Route, Steering
 from statelatch_sidecar.policy.namespace import Namespace
 from statelatch_sidecar.policy.problems import listing, suggest
@@ -59,12 +60,13 @@ def load_steering(
     return Steering(
         facts=facts,
         template=_template(prompt["template"], facts) if prompt["template"] else None,
-        routes=tuple(_route(item, own, actions) for item in part["routes"].items()),
+        routes=_routes(part["routes"], own, actions),
         # A secret or an assessment belongs to the one call that it came with.
         cached_actions=frozenset(
             n for n in cached if not (actions[n].params.secrets or actions[n].high_risk)
         ),
         cache_window_us=caching["window"].duration_us(300 * SECOND_US) if caching else 0,
+        intent=load_intent(part["intent"], actions),
     )
 
 
@@ -85,6 +87,16 @@ def _template(node: Node, facts: Collection[str]) -> Any:
     except ValueError as error:
         node.fail(str(error))
         return None
+
+
+def _routes(node: Node, names: Namespace, actions: Mapping[str, Action]) -> tuple[Route, ...]:
+    routes: list[Route] = []
+    for item in node.items():
+        route = _route(item, names, actions)
+        if route.name and any(route.name == other.name for other in routes):
+            item.fail(f"there is already a route named `{route.name}`; rename one")
+        routes.append(route)
+    return tuple(routes)
 
 
 def _route(node: Node, names: Namespace, actions: Mapping[str, Action]) -> Route:

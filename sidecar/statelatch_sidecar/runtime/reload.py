@@ -1,7 +1,7 @@
 """Reading the policy's files again while serving: on request, and when they change."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,8 +35,14 @@ def log_policy(policy: Policy) -> None:
 
 
 class Reloader:
-    def __init__(self, runtime: Runtime, executor: Executor) -> None:
-        self._runtime, self._executor = runtime, executor
+    def __init__(
+        self,
+        runtime: Runtime,
+        executor: Executor,
+        prepare: Callable[[Policy, Policy], Awaitable[None]],
+    ) -> None:
+        """`prepare` is given the new policy and the one in effect. A `StartError` refuses it."""
+        self._runtime, self._executor, self._prepare = runtime, executor, prepare
         self._path, self._settings = runtime.policy.files[0], runtime.policy.text.settings
         self._files = frozenset(runtime.policy.files)
         self._one_at_a_time = asyncio.Lock()
@@ -70,6 +76,7 @@ class Reloader:
         async with self._one_at_a_time:
             try:
                 policy = await asyncio.to_thread(self._load)
+                await self._prepare(policy, self._runtime.policy)
                 self._executor.prepare(policy)
                 plan = await self._runtime.adopt(policy, actor)
             except (PolicyError, SettingError, StartError, OSError) as error:

@@ -14,6 +14,7 @@ from statelatch_sidecar.runtime.backends.executor import Executor
 from statelatch_sidecar.runtime.runtime import Answer, Runtime
 from statelatch_sidecar.server import enums, executions, replies, requests, steering
 from statelatch_sidecar.server.access import Caller
+from statelatch_sidecar.server.hints import Hints
 from statelatch_sidecar.server.status import code_number
 from statelatch_sidecar.server.tracing import onward_trace
 
@@ -94,9 +95,10 @@ class _Call(NamedTuple):
 
 
 class AgentService:
-    def __init__(self, runtime: Runtime, executor: Executor) -> None:
+    def __init__(self, runtime: Runtime, executor: Executor, hints: Hints) -> None:
         self._runtime = runtime
         self._executor = executor
+        self._hints = hints
         self._steering = steering.Steering()
         self._rpcs = _RPCS | {
             "get_prompt": _Rpc(steering.get_prompt, self._steering.prompt),
@@ -105,6 +107,7 @@ class AgentService:
 
     async def _call(self, name: str, request: Any, caller: Caller) -> Any:
         command = self._command(name, request, caller)
+        [command] = await self._hints.added(self._runtime.policy, [command])
         return self._response(
             name, request, command, await self._run(name, request, command, caller)
         )
@@ -127,6 +130,8 @@ class AgentService:
         if len(request.calls) > limits.BATCH_CALLS:
             raise requests.invalid(f"a batch may have at most {limits.BATCH_CALLS} calls; split it")
         calls = [self._member(call, caller) for call in request.calls]
+        hinted = await self._hints.added(self._runtime.policy, [call.command for call in calls])
+        calls = [_Call(c.name, c.request, own) for c, own in zip(calls, hinted, strict=True)]
         answers: list[Answer] = []
         for slow, run in itertools.groupby(calls, lambda call: call.is_slow):
             together = list(run)

@@ -31,6 +31,7 @@ from statelatch_sidecar.server.admin import AdminService
 from statelatch_sidecar.server.agent import AgentService
 from statelatch_sidecar.server.audit import AuditService
 from statelatch_sidecar.server.handlers import add_service
+from statelatch_sidecar.server.hints import Hints
 from statelatch_sidecar.server.review import ReviewService
 
 if TYPE_CHECKING:
@@ -73,17 +74,19 @@ async def serving(
     for address in listen:
         addresses.check_free(address)
     async with AsyncExitStack() as running:
+        hints = Hints()
+        running.callback(hints.stop)
+        await hints.prepare(policy)
         store = await SqliteStore.open(data)
         running.push_async_callback(store.close)
         runtime, access = Runtime(store, policy, clock), Access(data)
 
         server = grpc.aio.server(options=_OPTIONS, interceptors=tracing.interceptors(traces))
         executor = Executor(runtime, os.environ if environment is None else environment)
-        reloader = Reloader(runtime, executor)
+        reloader = Reloader(runtime, executor, hints.prepare)
+        agent = AgentService(runtime, executor, hints)
         names = [
-            add_service(
-                server, agent_service_pb2, AgentService(runtime, executor), access, Role.AGENT
-            ),
+            add_service(server, agent_service_pb2, agent, access, Role.AGENT),
             add_service(server, review_service_pb2, ReviewService(runtime), access, Role.REVIEWER),
             add_service(
                 server, admin_service_pb2, AdminService(runtime, reloader), access, Role.ADMIN
