@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 GENERATED := clients/python/statelatch/v1 sidecar/statelatch_sidecar/policy/proto
 
-.PHONY: install demo test lint bench generate check-generated
+.PHONY: install demo test lint bench eval generate check-generated
 
 install: .venv/installed
 
@@ -16,7 +16,7 @@ demo: install
 	$(BIN)/python examples/ordering/demo.py
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -n 3 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
@@ -28,6 +28,10 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks
+
+eval: install
+	$(BIN)/pip install --quiet -r evaluation/requirements.txt
+	$(BIN)/python -m evaluation $(ARGS)
 
 # Generated code refuses a runtime older than its generator, so the generator is the oldest
 # release that the client supports, in an environment of its own.
