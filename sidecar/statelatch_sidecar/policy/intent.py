@@ -9,7 +9,7 @@ from statelatch_sidecar.policy.model import Action, Intent
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 # Chosen on the airline recordings alone: see docs/measurements.md.
-MIN_SIMILARITY = 0.6
+MIN_SIMILARITY = 0.5
 MIN_MARGIN = 0.05
 LEAST_PHRASES = 3
 

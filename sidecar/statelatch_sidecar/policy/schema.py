@@ -235,7 +235,7 @@ _ROUTE_CACHE = _keys(
 )
 _INTENT = _keys(
     model=(_TEXT, "An ONNX embedding model: `owner/name` on the Hugging Face hub, or `./folder`."),
-    min_similarity=(_FRACTION, "How like an action's phrases the text must be. Default: 0.6."),
+    min_similarity=(_FRACTION, "How like an action's phrases the text must be. Default: 0.5."),
     min_margin=(_FRACTION, "How far behind the next action must be. Default: 0.05."),
 )
 

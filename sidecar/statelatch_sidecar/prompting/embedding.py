@@ -31,7 +31,7 @@ class Embedder:
         self._inputs = [entry.name for entry in self._model.get_inputs()]
 
     def __call__(self, text: str) -> Vector:
-        """The mean of the text's last tokens, with length 1."""
+        """The mean of the text's last tokens."""
         truncation = Truncation(_TOKENS, direction="left")
         tokens = self._tokenizer.encode(text, padding=None, truncation=truncation)
         known = {
@@ -43,8 +43,12 @@ class Embedder:
         [by_token] = self._model.run(None, inputs)[0]
         if by_token.ndim != 2:
             raise ValueError("its first output is not a vector for each token")
-        mean: Vector = by_token.mean(axis=0)
-        return mean / np.linalg.norm(mean)
+        return unit(by_token.mean(axis=0))
+
+
+def unit(vector: Vector) -> Vector:
+    """With length 1, so that a dot product is a cosine. Zero stays zero."""
+    return vector / np.float32(np.linalg.norm(vector) or 1)
 
 
 def _file(source: Path | str, name: str) -> str:

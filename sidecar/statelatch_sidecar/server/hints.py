@@ -10,6 +10,7 @@ import sys
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import unquote
 
@@ -23,7 +24,7 @@ from statelatch_sidecar.policy.model import Intent, Policy
 from statelatch_sidecar.runtime.faults import log
 
 if TYPE_CHECKING:
-    from statelatch_sidecar.prompting.intent import Classifier
+    from statelatch_sidecar.prompting.intent import Classifier, Embed
 
 _T = TypeVar("_T")
 
@@ -32,6 +33,8 @@ class Hints:
     def __init__(self) -> None:
         # For the policy in effect, and for the one that a reload has brought.
         self._classifiers: Mapping[Intent, Classifier] = {}
+        # The last one loaded, so that new phrases do not load it again.
+        self._model: Mapping[Path | str, Embed] = {}
         self._thread = ThreadPoolExecutor(1, "intent")
         self._waiting = 0
 
@@ -74,17 +77,17 @@ class Hints:
     def _learn(self, intent: Intent) -> "Classifier":
         try:
             from statelatch_sidecar.prompting.embedding import Embedder
-            from statelatch_sidecar.prompting.intent import Classifier
+            from statelatch_sidecar.prompting.intent import learn
         except ImportError as error:
             raise StartError(
                 f"the policy's `phrases` need the extra `intent` ({error}); "
                 f"remove them, or install it with\n    {_install_command()}"
             ) from None
-        loaded = {known.model: own.embed for known, own in self._classifiers.items()}
         try:
-            if intent.model not in loaded:
+            if intent.model not in self._model:
                 log.info("loading the intent model %s", intent.model)
-            return Classifier(loaded.get(intent.model) or Embedder(intent.model), intent.phrases)
+                self._model = {intent.model: Embedder(intent.model)}
+            return learn(intent.phrases, self._model[intent.model])
         except Exception as error:
             raise StartError(
                 f"cannot load the intent model `{intent.model}`; `intent.model` must be a folder "
