@@ -1,8 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
-GENERATED := clients/python/statelatch/v1 sidecar/statelatch_sidecar/policy/proto
+PYTHON_STUBS := clients/python/statelatch/v1 sidecar/statelatch_sidecar/policy/proto examples/ordering
+OTHER_STUBS := clients/typescript/src/gen clients/typescript/examples/gen \
+	clients/go/v1 clients/go/examples/orderingv1
+NODE_MODULES := clients/typescript/node_modules/.package-lock.json
+JAVA_EXAMPLE := clients/java/example/target/example.jar
+RELEASED := proto/released.binpb
 
-.PHONY: install demo test lint bench eval generate check-generated
+.PHONY: install demo test lint lint-clients bench eval typescript java
+.PHONY: generate check-generated check-breaking release-contract
 
 install: .venv/installed
 
@@ -26,6 +32,24 @@ lint: install
 	$(BIN)/buf lint
 	$(BIN)/buf format --diff --exit-code
 
+# Maven's build is Java's lint: it compiles the example with -Xlint:all -Werror.
+lint-clients: $(NODE_MODULES) java
+	cd clients/typescript && npm run --silent lint
+	cd clients/go && go vet ./... && ! gofmt -l . | grep .
+
+$(NODE_MODULES): clients/typescript/package-lock.json
+	cd clients/typescript && npm ci --silent
+
+typescript: $(NODE_MODULES)
+	cd clients/typescript && npm run --silent build
+
+java: $(JAVA_EXAMPLE)
+
+$(JAVA_EXAMPLE): $(wildcard proto/statelatch/v1/*.proto examples/ordering/*.proto \
+		clients/java/pom.xml clients/java/*/pom.xml clients/java/example/src/*/java/*.java)
+	mvn --batch-mode --quiet --file clients/java package
+	@touch $@
+
 bench: install
 	$(BIN)/python -m benchmarks
 
@@ -40,14 +64,31 @@ eval: install
 	.venv-generate/bin/pip install --quiet grpcio-tools==1.71.0 mypy-protobuf==3.6.0
 	@touch $@
 
+.venv-generate/go-plugins: export GOBIN := $(CURDIR)/.venv-generate/bin
+.venv-generate/go-plugins: Makefile .venv-generate/installed
+	go install google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
+	go install google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
+	@touch $@
+
 PROTOC := PATH="$(CURDIR)/.venv-generate/bin:$$PATH" python -m grpc_tools.protoc
 
-generate: .venv-generate/installed
-	rm -f $(addsuffix /*_pb2*,$(GENERATED))
+# Python's gRPC plugin is built into its protoc, where buf cannot call it. Maven generates Java.
+generate: install .venv-generate/installed .venv-generate/go-plugins $(NODE_MODULES)
+	rm -rf $(addsuffix /*_pb2*,$(PYTHON_STUBS)) $(OTHER_STUBS)
 	$(PROTOC) -Iproto --python_out=clients/python --mypy_out=quiet:clients/python proto/statelatch/v1/*.proto
 	$(PROTOC) -Iproto --grpc_python_out=clients/python --mypy_grpc_out=quiet:clients/python proto/statelatch/v1/*_service.proto
 	$(PROTOC) -Isidecar --python_out=sidecar --mypy_out=quiet:sidecar sidecar/statelatch_sidecar/policy/proto/*.proto
+	$(BIN)/buf generate
+	$(BIN)/python clients/image.py .venv-generate/ordering.binpb examples/ordering/ordering.proto
+	$(BIN)/buf generate --template buf.gen.ordering.yaml
 
 check-generated: generate
-	@stale="$$(git status --porcelain -- $(GENERATED))"; \
+	@stale="$$(git status --porcelain -- $(PYTHON_STUBS:%='%/*_pb2*') $(OTHER_STUBS))"; \
 	test -z "$$stale" || { echo "$$stale"; echo "Generated code is stale: run make generate and commit it."; exit 1; }
+
+check-breaking: install
+	$(BIN)/buf breaking --against $(RELEASED)
+
+# Run this at a release, and only then: it makes the contract as it stands the one to keep.
+release-contract: install
+	$(BIN)/buf build --exclude-source-info --output $(RELEASED)

@@ -1,0 +1,67 @@
+import { type Address, Channel } from "./channel.js";
+import { checkNoOthers, checkTool, checkWait } from "./checks.js";
+import { type Decision, withGrant, withoutGrant } from "./decisions.js";
+import { agent, Link } from "./link.js";
+import { type Result, run, type Tool } from "./running.js";
+import { Session } from "./session.js";
+import { EntityView } from "./v1.js";
+
+export interface ClientOptions extends Address {
+  /** Bounds each call to the sidecar with its retries, but not a tool or a wait. 10 by default. */
+  timeoutS?: number;
+}
+
+/** A connection to a sidecar, for any number of sessions. */
+export class Client {
+  readonly #link: Link;
+
+  constructor(options: ClientOptions = {}) {
+    if (typeof options !== "object") throw new TypeError("give the address as { address }");
+    const { address, token, timeoutS = 10, ...others } = options;
+    checkNoOthers(others);
+    if (!(Number.isFinite(timeoutS) && timeoutS > 0)) {
+      throw new RangeError(`timeoutS must be a positive number of seconds, not ${timeoutS}`);
+    }
+    this.#link = new Link(new Channel({ address, token }), timeoutS);
+  }
+
+  /** Start a session, or take up the one that was opened with the same arguments. */
+  async openSession(
+    sessionId: string,
+    options: { subject?: string; attributes?: Record<string, string> } = {},
+  ): Promise<Session> {
+    const { subject, attributes, ...others } = options;
+    checkNoOthers(others);
+    const entityView = EntityView.NONE;
+    await this.#link.call(agent.openSession, { sessionId, subject, attributes, entityView });
+    return new Session(this.#link, sessionId);
+  }
+
+  /** A decision as it now stands. It carries no grant, which may have been run already. */
+  async getDecision(decisionId: string): Promise<Decision> {
+    return withoutGrant((await this.#link.call(agent.getDecision, { decisionId })).decision);
+  }
+
+  /** Go on with a `run` that ended in a review. Of all who do, only one runs its tool. */
+  async resume<T>(
+    decisionId: string,
+    tool: Tool<T>,
+    { waitS = 0, ...others }: { waitS?: number } = {},
+  ): Promise<Result<T>> {
+    checkTool(tool);
+    checkWait(waitS);
+    checkNoOthers(others);
+    const claimed = await this.#link.claim(decisionId, waitS);
+    return run(this.#link, withGrant(claimed, { own: true }), tool);
+  }
+
+  /** End a review, or an approval that nobody has claimed. */
+  async withdraw(decisionId: string): Promise<Decision> {
+    return withoutGrant((await this.#link.call(agent.withdraw, { decisionId })).decision);
+  }
+
+  /** Wait for the reports that are under way, end other calls, and disconnect. */
+  close(): Promise<void> {
+    return this.#link.close();
+  }
+}

@@ -1,0 +1,37 @@
+/**
+ * JSON that loses nothing. The built-in functions round large integers and write NaN as null, and
+ * Node.js 20 has no `JSON.rawJSON`, so such numbers cross them as strings with a random mark.
+ */
+
+import { randomUUID } from "node:crypto";
+
+const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
+
+/** An integer that a `number` cannot hold exactly becomes a `bigint`. */
+export function parse(text: string): unknown {
+  const mark = randomUUID();
+  const marked = text.replace(STRING_OR_NUMBER, (token) =>
+    /^-?\d+$/.test(token) && !Number.isSafeInteger(Number(token)) ? `"${mark}${token}"` : token,
+  );
+  return JSON.parse(marked, (_, value) =>
+    typeof value === "string" && value.startsWith(mark) ? BigInt(value.slice(mark.length)) : value,
+  );
+}
+
+/** NaN and Infinity are written as such for the sidecar to refuse, since null means absent. */
+export function stringify(root: unknown): string {
+  const mark = randomUUID();
+  const marked = JSON.stringify(root ?? null, (_, value) => {
+    const infinite = typeof value === "number" && !Number.isFinite(value);
+    return typeof value === "bigint" || infinite ? `${mark}${value}` : plain(value);
+  });
+  return marked.replace(new RegExp(`"${mark}([^"]*)"`, "g"), "$1");
+}
+
+/** `JSON.stringify` would write a Set, an Error or a Response as `{}`, and drop a function. */
+function plain(value: unknown): unknown {
+  if (value instanceof Map) return Object.fromEntries(value);
+  const kind = Object.prototype.toString.call(value).slice("[object ".length, -1);
+  if (/^(Object|Array|String|Number|Boolean|Null|Undefined)$/.test(kind)) return value;
+  throw new TypeError(`a value of type ${kind} has no JSON form`);
+}

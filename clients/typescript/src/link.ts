@@ -1,0 +1,81 @@
+/** The line to a sidecar. Every call is safe to repeat, so it goes again until its deadline. */
+
+import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { DescMessage, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
+import { durationFromMs } from "@bufbuild/protobuf/wkt";
+import { status } from "@grpc/grpc-js";
+import type { Channel, Method } from "./channel.js";
+import { SidecarError } from "./errors.js";
+import type { Report } from "./payloads.js";
+import * as pb from "./v1.js";
+
+const FIRST_PAUSE_S = 0.02;
+const LONGEST_PAUSE_S = 1;
+const LONGEST_WAIT_S = 3600;
+
+export const agent = pb.AgentService.method;
+const nowS = () => performance.now() / 1000;
+
+export class Link {
+  readonly #channel: Channel;
+  readonly #timeoutS: number;
+  readonly #reports = new Set<Promise<unknown>>();
+
+  constructor(channel: Channel, timeoutS: number) {
+    this.#channel = channel;
+    this.#timeoutS = timeoutS;
+  }
+
+  call<I extends DescMessage, O extends DescMessage>(
+    method: Method<I, O>,
+    request: MessageInitShape<I>,
+  ): Promise<MessageShape<O>> {
+    return this.#repeat(nowS(), (leftS) => this.#channel.unary(method, request, leftS));
+  }
+
+  report(decisionId: string, report: Report): Promise<pb.ReportResponse> {
+    const reply = this.call(agent.report, { decisionId, report, entityView: pb.EntityView.NONE });
+    this.#reports.add(reply);
+    return reply.finally(() => this.#reports.delete(reply));
+  }
+
+  /** The sidecar gives the grant to one request id, and nobody else knows this one. */
+  async claim(decisionId: string, waitS: number): Promise<pb.Decision | undefined> {
+    const requestId = randomUUID();
+    const endS = nowS() + waitS;
+    // The sidecar ends one wait after an hour, or when it stops, so there may be several.
+    for (;;) {
+      const { decision } = await this.#repeat(endS, (leftS) => {
+        const thisWaitS = Math.min(Math.max(endS - nowS(), 0), LONGEST_WAIT_S);
+        const wait = durationFromMs(Math.ceil(thisWaitS * 1000));
+        const boundS = Math.min(leftS, LONGEST_WAIT_S + this.#timeoutS);
+        return this.#channel.unary(agent.claimGrant, { decisionId, requestId, wait }, boundS);
+      });
+      if (decision?.verdict !== pb.Verdict.REVIEW || nowS() >= endS) return decision;
+    }
+  }
+
+  async close(): Promise<void> {
+    await Promise.allSettled(this.#reports);
+    this.#channel.close();
+  }
+
+  /** The timeout runs from `fromS`, which is the end of any wait for a person. */
+  async #repeat<T>(fromS: number, attempt: (leftS: number) => Promise<T>): Promise<T> {
+    const deadlineS = fromS + this.#timeoutS;
+    let failure: SidecarError | undefined;
+    for (let pauseS = FIRST_PAUSE_S; ; pauseS = Math.min(2 * pauseS, LONGEST_PAUSE_S)) {
+      try {
+        return await attempt(deadlineS - nowS());
+      } catch (error) {
+        if (!(error instanceof SidecarError)) throw error;
+        // An earlier failure says more than the deadline that ended the last attempt.
+        if (!failure || error.code !== status.DEADLINE_EXCEEDED) failure = error;
+      }
+      const passing = failure.code === status.UNAVAILABLE || failure.reason === "OVERLOADED";
+      if (!passing || nowS() + pauseS >= deadlineS) throw failure;
+      await sleep(pauseS * (500 + 500 * Math.random()));
+    }
+  }
+}

@@ -1,0 +1,76 @@
+/** Params, event data and results, as the contract carries them. */
+
+import {
+  create,
+  type DescMessage,
+  isMessage,
+  type MessageInitShape,
+  type MessageShape,
+  toJsonString,
+} from "@bufbuild/protobuf";
+import { anyPack } from "@bufbuild/protobuf/wkt";
+import { stringify } from "./json.js";
+import type * as pb from "./v1.js";
+
+// Over the 1 MiB that the sidecar keeps of a report, and under the 4 MiB that it receives. A longer
+// text is thus recorded as too long, where gRPC would refuse it and leave the outcome unknown.
+const REPORT_BYTES = 3 * 1024 * 1024;
+
+/** A Protobuf message with its schema, which the message itself does not carry. */
+export class Typed<S extends DescMessage = DescMessage> {
+  constructor(
+    readonly schema: S,
+    readonly message: MessageShape<S>,
+  ) {}
+}
+
+/** Params, event data or a result as a message of the policy's own. */
+export function typed<S extends DescMessage>(schema: S, fields: MessageInitShape<S>): Typed<S> {
+  return new Typed(schema, create(schema, fields));
+}
+
+/** A string is JSON text, as a model writes a call's arguments. */
+export type Payload = Typed | object | string | null | undefined;
+export type Report = pb.ReportRequest["report"];
+
+export function params(value: Payload): pb.Call["arguments"] {
+  if (value instanceof Typed) return { case: "params", value: packed(value) };
+  return { case: "paramsJson", value: asText(value ?? {}) };
+}
+
+export function data(value: Payload): pb.SendEventRequest["payload"] {
+  if (value instanceof Typed) return { case: "data", value: packed(value) };
+  return { case: "dataJson", value: asText(value ?? {}) };
+}
+
+export function result(value: unknown): Report {
+  if (value instanceof Typed) return { case: "result", value: packed(value) };
+  // As JSON its names would be in camel case, and the sidecar ignores a result's unknown fields.
+  if (isMessage(value)) throw new TypeError(`wrap a ${value.$typeName} in typed(schema, message)`);
+  return { case: "resultText", value: cut(asText(value)) };
+}
+
+export function failure(kind: "error" | "unknown", why: string): Report {
+  return { case: kind, value: cut(sendable(why)) };
+}
+
+export function asText(value: unknown): string {
+  if (value instanceof Typed) {
+    return toJsonString(value.schema, value.message, { useProtoFieldName: true });
+  }
+  return typeof value === "string" ? sendable(value) : stringify(value);
+}
+
+/** Protobuf cannot carry a lone surrogate, so it goes as its escape for the sidecar to judge. */
+export function sendable(text: string): string {
+  return text.replace(/\p{Surrogate}/gu, (half) => `\\u${half.charCodeAt(0).toString(16)}`);
+}
+
+function cut(text: string): string {
+  if (Buffer.byteLength(text) <= REPORT_BYTES) return text;
+  return text.slice(0, new TextEncoder().encodeInto(text, new Uint8Array(REPORT_BYTES)).read);
+}
+
+function packed({ schema, message }: Typed) {
+  return anyPack(schema, message);
+}

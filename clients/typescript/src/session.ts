@@ -1,0 +1,142 @@
+import { randomUUID } from "node:crypto";
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import { checkNoOthers, checkTool, checkWait } from "./checks.js";
+import { type Decision, withGrant, withoutGrant } from "./decisions.js";
+import { agent, type Link } from "./link.js";
+import * as payloads from "./payloads.js";
+import { type Payload, sendable } from "./payloads.js";
+import { type Result, run, type Tool } from "./running.js";
+import * as pb from "./v1.js";
+
+/** What may go with a proposal; `ProposeRequest` describes all but `waitS`. */
+export interface ProposalOptions {
+  requestId?: string;
+  turnId?: string;
+  confidence?: number;
+  risk?: Record<string, number>;
+  riskAssessment?: string;
+  expectedFingerprint?: string;
+  /** How long to wait for a person's answer, if the verdict is a review. */
+  waitS?: number;
+}
+
+type Asking = ProposalOptions & { validateOnly?: boolean };
+type Proposal = MessageInitShape<typeof pb.ProposeRequestSchema>["proposal"];
+
+/** One conversation or task. `Client.openSession` makes it. */
+export class Session {
+  readonly #link: Link;
+
+  constructor(
+    link: Link,
+    readonly sessionId: string,
+  ) {
+    this.#link = link;
+  }
+
+  /** Propose an action and, if it is granted, call `tool(grant)` and report the outcome. */
+  async run<T>(
+    action: string,
+    params: Payload,
+    tool: Tool<T>,
+    options?: ProposalOptions,
+  ): Promise<Result<T>> {
+    checkTool(tool);
+    return run(this.#link, await this.propose(action, params, options), tool);
+  }
+
+  /** As `run`, for a model's raw output. `grant.action` tells the tool what to do. */
+  async runOutput<T>(output: string, tool: Tool<T>, options?: ProposalOptions): Promise<Result<T>> {
+    checkTool(tool);
+    return run(this.#link, await this.proposeOutput(output, options), tool);
+  }
+
+  /** Ask whether an action may run. If there is a grant, run its params and report. */
+  async propose(action: string, params?: Payload, options: Asking = {}): Promise<Decision> {
+    const call = { action: sendable(action), arguments: payloads.params(params) };
+    return this.#decide({ case: "call", value: call }, options);
+  }
+
+  /** As `propose`, for a model's raw output, which the sidecar parses. */
+  async proposeOutput(output: string, options: Asking = {}): Promise<Decision> {
+    return this.#decide({ case: "modelOutput", value: sendable(output) }, options);
+  }
+
+  /** Say what a grant's tool returned: text, a `typed` message, or a value for JSON. */
+  async report(decisionId: string, result: unknown): Promise<pb.ReportResponse> {
+    return this.#link.report(decisionId, payloads.result(result));
+  }
+
+  /** Say that a grant's action failed, and certainly had no effect. */
+  async reportError(decisionId: string, why: string): Promise<pb.ReportResponse> {
+    return this.#link.report(decisionId, payloads.failure("error", why));
+  }
+
+  /** Say that a grant's action may have had an effect. A later report can settle it. */
+  async reportUnknown(decisionId: string, why: string): Promise<pb.ReportResponse> {
+    return this.#link.report(decisionId, payloads.failure("unknown", why));
+  }
+
+  /** Supply a fact that the model cannot. The verdict is an allow when it was applied. */
+  async sendEvent(
+    event: string,
+    data?: Payload,
+    { requestId, ...others }: { requestId?: string } = {},
+  ): Promise<Decision> {
+    checkNoOthers(others);
+    const reply = await this.#link.call(agent.sendEvent, {
+      sessionId: this.sessionId,
+      requestId: requestId ?? randomUUID(),
+      event,
+      payload: payloads.data(data),
+      entityView: pb.EntityView.NONE,
+    });
+    return withoutGrant(reply.decision);
+  }
+
+  /** Tell the sidecar what the user said. */
+  userMessage(text: string, options?: { requestId?: string }): Promise<Decision> {
+    return this.sendEvent("user_message", { text }, options);
+  }
+
+  /** The session as it now stands, with its entities as JSON and, if `packed`, as messages. */
+  async get({ packed = false, reveal = false } = {}): Promise<pb.Session> {
+    const entityView = packed ? pb.EntityView.PACKED : pb.EntityView.UNSPECIFIED;
+    const request = { sessionId: this.sessionId, entityView, reveal };
+    return (await this.#link.call(agent.getSession, request)).session as pb.Session;
+  }
+
+  /** Finish the session for good. Its open grants can still be reported. */
+  async close(): Promise<void> {
+    const request = { sessionId: this.sessionId, entityView: pb.EntityView.NONE };
+    await this.#link.call(agent.closeSession, request);
+  }
+
+  async #decide(proposal: Proposal, options: Asking): Promise<Decision> {
+    const { requestId, waitS = 0, validateOnly, ...fields } = options;
+    const { turnId, confidence, risk, riskAssessment, expectedFingerprint, ...others } = fields;
+    checkNoOthers(others);
+    checkWait(waitS);
+    const { decision } = await this.#link.call(agent.propose, {
+      sessionId: this.sessionId,
+      requestId: requestId ?? randomUUID(),
+      proposal,
+      turnId,
+      confidence,
+      // A copy, so that every retry is the same request.
+      risk: { ...risk },
+      riskAssessment: sendable(riskAssessment ?? ""),
+      expectedFingerprint,
+      validateOnly,
+    });
+    if (validateOnly) return withoutGrant(decision);
+    // A repeated proposal may find its review approved, and then need not wait.
+    if (decision?.verdict === pb.Verdict.REVIEW && (waitS > 0 || decision.approved)) {
+      return withGrant(await this.#link.claim(decision.decisionId, waitS), { own: true });
+    }
+    // A request id made for this one call is known to nobody else, so its duplicate is the call's
+    // own retry after a lost reply. The caller's id may have been answered, and run, anywhere. The
+    // grant of an approved review belongs to whoever claimed it.
+    return withGrant(decision, { own: requestId == null && !decision?.approved });
+  }
+}

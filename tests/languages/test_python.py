@@ -1,0 +1,61 @@
+"""`statelatch-client` alone in a clean environment, at both ends of the versions that it claims."""
+
+import json
+import os
+import sys
+import tomllib
+
+import pytest
+
+from tests.languages.scenario import check_player
+from tests.languages.tools import blocks, check_quick_start, run
+from tests.support.policies import ORDERING, ROOT
+
+CLIENT = ROOT / "clients" / "python"
+PIP = [sys.executable, "-m", "pip", "--quiet"]
+CLAIMED = tomllib.loads((CLIENT / "pyproject.toml").read_text())["project"]["dependencies"]
+PINS = {"oldest": [claim.replace(">=", "==") for claim in CLAIMED], "newest": []}
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(*PIP, "wheel", "--no-deps", CLIENT, cwd=folder)
+    return next(folder.glob("*.whl"))
+
+
+@pytest.fixture(scope="module", params=PINS)
+def python(request, wheel, tmp_path_factory):
+    if request.param == "oldest" and sys.version_info >= (3, 14):
+        pytest.skip("the oldest grpcio has no wheel for this Python")
+    folder = tmp_path_factory.mktemp(request.param)
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    run(*PIP, "--python", folder, "install", "--no-compile", wheel, *PINS[request.param])
+    return folder / "bin" / "python"
+
+
+def test_it_brings_only_grpc_and_protobuf(python):
+    listed = json.loads(
+        run(sys.executable, "-m", "pip", "--python", python, "list", "--format=json")
+    )
+    # grpcio itself needs typing_extensions.
+    names = {package["name"].replace("_", "-") for package in listed} - {"typing-extensions"}
+    assert names == {"statelatch-client", "grpcio", "protobuf"}
+
+
+def test_the_conformance_scenario(python, scenario_sidecar):
+    env = {"PYTHONPATH": str(ORDERING.parent), "PYTHONUTF8": "1"}
+    check_player(scenario_sidecar, python, "tests/languages/conformance.py", env=env)
+
+
+def test_the_typed_example(python, ordering_sidecar):
+    env = {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
+    check_quick_start("Python", ORDERING.with_name("typed.py"), ordering_sidecar, env)
+
+
+def test_the_blocking_and_the_asyncio_quick_start(python, ordering_sidecar):
+    examples = blocks("client.md", "Quick start")
+    assert "AsyncClient" in "".join(examples)
+    env = {"STATELATCH_SIDECAR": ordering_sidecar.address}
+    for code, output in zip(examples[::2], examples[1::2], strict=True):
+        assert run(python, "-c", code, env=env) == output
