@@ -9,14 +9,17 @@ from tests.support.policies import ORDERING, ROOT
 from tests.support.sidecars import spawned
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/client.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/client.md", "docs/frameworks.md", "docs/audit.md"]
+)
 def test_the_examples_in_the_manual_print_what_it_says(page, tmp_path):
     manual = (ROOT / page).read_text(encoding="utf-8")
     examples = re.findall(r"```python\n(.*?)```\s+```text\n(.*?)```", manual, re.DOTALL)
     assert len(examples) == manual.count("```python") > 0
     with spawned(ORDERING, tmp_path / "data") as sidecar:
         env = {**os.environ, "STATELATCH_SIDECAR": sidecar.address}
+        if page == "docs/audit.md":
+            env["STATELATCH_TOKEN_FILE"] = str(sidecar.data / "admin.token")
         for code, output in examples:
-            assert (
-                subprocess.check_output([sys.executable, "-c", code], env=env, text=True) == output
-            )
+            command = [sys.executable, "-c", code]
+            assert subprocess.check_output(command, env=env, cwd=tmp_path, text=True) == output

@@ -1,19 +1,23 @@
 """The client of a Statelatch sidecar: propose an action, run its grant, report the outcome.
 
 `Client` blocks, and `AsyncClient` is the same for asyncio. `statelatch.v1` holds the gRPC stubs.
+`Subscriber` follows the ledger. `statelatch.langgraph` and `statelatch.openai_agents` are adapters.
 """
 
+from statelatch._adapting import current_grant
 from statelatch._asyncio import AsyncClient, AsyncSession
 from statelatch._blocking import Client, Session
 from statelatch._decisions import Decision, Grant
-from statelatch._errors import FieldConflict, NoEffect, ReportError, SidecarError
+from statelatch._errors import ChainBroken, FieldConflict, NoEffect, ReportError, SidecarError
 from statelatch._executing import Execution
 from statelatch._running import Result
+from statelatch._subscribing import Subscriber
 from statelatch._turns import Exchange, ToolCall, Turn
 
 __all__ = [
     "AsyncClient",
     "AsyncSession",
+    "ChainBroken",
     "Client",
     "Decision",
     "Exchange",
@@ -25,6 +29,8 @@ __all__ = [
     "Result",
     "Session",
     "SidecarError",
+    "Subscriber",
     "ToolCall",
     "Turn",
+    "current_grant",
 ]

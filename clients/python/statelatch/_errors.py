@@ -50,3 +50,12 @@ class ReportError(Exception):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+class ChainBroken(Exception):
+    """The audit stream failed a check: a record was altered or dropped, or history has forked."""
+
+
+def missing_extra(module: str, extra: str, error: ModuleNotFoundError) -> ModuleNotFoundError:
+    advice = f"install `statelatch-client[{extra}]`, or `statelatch[{extra}]` with the sidecar"
+    return ModuleNotFoundError(f"{module} needs `{error.name}`; {advice}", name=error.name)

@@ -1,7 +1,7 @@
 """Running a grant: call the tool at most once, and report what came of it."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -13,6 +13,7 @@ from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE, ENTITY_VIEW_UNSPECIFIED
 
 T = TypeVar("T")
+NO_EFFECT = "The action failed, and had no effect."
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,20 @@ def check_tool(tool: object) -> None:
 
 
 async def run(link: Link, decision: Decision, tool: Callable[[Grant], object]) -> Result[Any]:
+    return await run_awaiting(link, decision, lambda grant: link.resolve(tool(grant)))
+
+
+async def run_awaiting(
+    link: Link, decision: Decision, tool: Callable[[Grant], Awaitable[object]]
+) -> Result[Any]:
+    """For a tool that is itself a coroutine over `link`."""
     grant = decision.grant
     if grant is None:
         return Result(decision, decision.message)
     try:
-        value = await link.resolve(tool(grant))
+        value = await tool(grant)
     except NoEffect as failure:
-        text = str(failure) or "The action failed, and had no effect."
+        text = str(failure) or NO_EFFECT
         reply = await _deliver(link, grant, payloads.error(text), failure)
         return Result(decision, _with_findings(text, reply), None, reply)
     except BaseException as error:

@@ -1,0 +1,207 @@
+"""A model of the OpenAI Agents SDK that is offered only what the session allows.
+
+The runner itself keeps every tool. A call to one that was not offered thus gets the sidecar's
+denial, where the runner would end the run with an error.
+"""
+
+import json
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import takewhile
+from typing import Any
+
+from agents import (
+    AgentOutputSchemaBase,
+    AgentsException,
+    FunctionTool,
+    Handoff,
+    Model,
+    ModelResponse,
+    ModelSettings,
+    Tool,
+    Usage,
+)
+from agents.models.fake_id import FAKE_RESPONSES_ID
+from openai.types.responses import (
+    Response,
+    ResponseCompletedEvent,
+    ResponseFunctionToolCall,
+    ResponseOutputMessage,
+    ResponseOutputText,
+)
+
+from statelatch import _adapting as adapting
+from statelatch._adapting import Offer, Stop
+from statelatch._agents_tools import Guard, mark_of
+from statelatch._asyncio import withdraw
+from statelatch._errors import SidecarError
+from statelatch._payloads import new_id
+
+
+class SessionStopped(AgentsException):
+    """The model was not called, and the agent's `output_type` has no room to say so."""
+
+    def __init__(self, stop: Stop) -> None:
+        super().__init__(adapting.STOP_TEXTS[stop])
+        self.stop = stop
+
+
+@dataclass
+class _Request:
+    """The first arguments of `Model.get_response`, in its order."""
+
+    system_instructions: str | None
+    input: Any
+    model_settings: ModelSettings
+    tools: list[Tool]
+    output_schema: AgentOutputSchemaBase | None
+    handoffs: list[Handoff[Any, Any]]
+    tracing: Any
+
+    @property
+    def items(self) -> list[Mapping[str, Any]]:
+        text = isinstance(self.input, str)
+        return [{"role": "user", "content": self.input}] if text else self.input
+
+
+class GuardedModel(Model):
+    def __init__(self, resolve: Callable[[], Model], guard: Guard) -> None:
+        self._resolve, self._guard = resolve, guard
+
+    @cached_property
+    def _model(self) -> Model:
+        return self._resolve()
+
+    def get_default_model_settings(self) -> ModelSettings | None:
+        return self._model.get_default_model_settings()
+
+    def get_retry_advice(self, request: Any) -> Any:
+        return self._model.get_retry_advice(request)
+
+    async def close(self) -> None:
+        await self._model.close()
+
+    def _get_request_settings(self, settings: ModelSettings, **options: Any) -> ModelSettings:
+        return self._model._get_request_settings(settings, **options)
+
+    @property
+    def _supports_default_prompt_cache_key(self) -> Any:
+        return getattr(self._model, "_supports_default_prompt_cache_key", None)
+
+    async def _cleanup_on_run_end(self, owner: object) -> None:
+        await self._model._cleanup_on_run_end(owner)
+
+    async def get_response(self, *arguments: Any, **options: Any) -> ModelResponse:
+        request = _request(arguments, options)
+        if stopped := await self._prepare(request):
+            return ModelResponse([stopped], Usage(), None)
+        response = await self._model.get_response(**vars(request), **options)
+        self._mark(response.output, request)
+        return response
+
+    async def stream_response(self, *arguments: Any, **options: Any) -> AsyncIterator[Any]:
+        request = _request(arguments, options)
+        if stopped := await self._prepare(request):
+            whole = Response.model_construct(id=FAKE_RESPONSES_ID, output=[stopped])
+            yield ResponseCompletedEvent(
+                type="response.completed", response=whole, sequence_number=0
+            )
+            return
+        async for event in self._model.stream_response(*vars(request).values(), **options):
+            if isinstance(event, ResponseCompletedEvent):
+                self._mark(event.response.output, request)
+            yield event
+
+    async def _prepare(self, request: _Request) -> ResponseOutputMessage | None:
+        """Narrow the request. Returns what to say instead, if the model must not be called."""
+        guard = self._guard
+        await self._withdraw_rejected(request.items)
+        said = enumerate(_from_user(request.items) if guard.user_messages else ())
+        keyed = [(adapting.digest(guard.input_id, place, text), text) for place, text in said]
+        offer = await adapting.offer(guard.session, keyed)
+        if offer.stop:
+            guard.input_id = new_id()
+            if request.output_schema and not request.output_schema.is_plain_text():
+                raise SessionStopped(offer.stop)
+            return _message(adapting.STOP_TEXTS[offer.stop])
+        parts = (request.system_instructions, offer.context)
+        request.system_instructions = "\n\n".join(filter(None, parts))
+        request.tools = list(self._offered(offer, request.tools))
+        return None
+
+    def _offered(self, offer: Offer, tools: Iterable[Tool]) -> Iterable[Tool]:
+        for tool in tools:
+            if tool.name in self._guard.unguarded:
+                yield tool
+            elif isinstance(tool, FunctionTool) and tool.name in offer.functions:
+                text, schema = offer.describe(tool.name, tool.description, tool.params_json_schema)
+                # Strict mode would make every optional param required.
+                yield replace(
+                    tool, description=text, params_json_schema=schema, strict_json_schema=False
+                )
+
+    async def _withdraw_rejected(self, items: Sequence[Mapping[str, Any]]) -> None:
+        """After `RunState.reject` no tool is called, and an open review would keep all BUSY."""
+        marks = [mark for item in items if (mark := mark_of(item))]
+        for mark in marks:
+            if mark["origin"] == marks[-1]["origin"] and "review" in mark:
+                try:
+                    await withdraw(self._guard.session._link, mark["review"])
+                except SidecarError as error:
+                    if error.reason not in ("NOT_UNDER_REVIEW", "DECISION_NOT_FOUND"):
+                        raise
+
+    def _mark(self, output: Sequence[Any], request: _Request) -> None:
+        """`provider_data` is saved with a run's state, and is not sent to the vendor."""
+        calls = [item for item in output if isinstance(item, ResponseFunctionToolCall)]
+        origin, seen = new_id(), {item.get("call_id") for item in request.items}
+        for position, call in enumerate(calls):
+            mark = {"origin": origin, "position": position}
+            if not call.call_id or call.call_id in seen:
+                # The runner would skip the call as a repeat, or end the run.
+                call.call_id = f"call_{new_id()}"
+            seen.add(call.call_id)
+            if call.name not in self._guard.unguarded and not _is_object(call.arguments):
+                # The runner would ask a person to approve these. The sidecar judges the original.
+                mark["arguments"], call.arguments = call.arguments or "{}", "{}"
+            known = getattr(call, "provider_data", None) or {}
+            call.provider_data = {**known, "statelatch": mark}  # type: ignore[attr-defined]
+        self._guard.begin(calls)
+        # After a handoff, the next agent may be shown the same messages.
+        if not {call.name for call in calls} & {each.tool_name for each in request.handoffs}:
+            self._guard.input_id = new_id()
+
+
+def _request(arguments: Sequence[Any], options: dict[str, Any]) -> _Request:
+    named = {name: options.pop(name) for name in _Request.__annotations__ if name in options}
+    return _Request(*arguments, **named)
+
+
+def _from_user(items: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The messages that nothing has answered yet."""
+    spoken = (item for item in reversed(items) if item.get("role") not in ("system", "developer"))
+    contents = [item["content"] for item in takewhile(lambda i: i.get("role") == "user", spoken)]
+    return [
+        content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+        for content in reversed(contents)
+    ]
+
+
+def _is_object(arguments: str) -> bool:
+    with suppress(ValueError, RecursionError):
+        # `int` refuses NaN and Infinity, as the runner does.
+        return isinstance(json.loads(arguments, parse_constant=int), dict)
+    return False
+
+
+def _message(text: str) -> ResponseOutputMessage:
+    content = ResponseOutputText(type="output_text", text=text, annotations=[])
+    return ResponseOutputMessage(
+        id=FAKE_RESPONSES_ID,
+        type="message",
+        role="assistant",
+        status="completed",
+        content=[content],
+    )

@@ -1,0 +1,194 @@
+"""Function tools of the OpenAI Agents SDK that run only under a grant, one after another."""
+
+import asyncio
+import json
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from agents import (
+    FunctionTool,
+    ModelBehaviorError,
+    RunContextWrapper,
+    ToolGuardrailFunctionOutput,
+    ToolInputGuardrail,
+    ToolOutputText,
+    UserError,
+)
+from agents.tool import (
+    maybe_invoke_function_tool_failure_error_function,
+    set_function_tool_failure_error_function,
+)
+from agents.tool_context import ToolContext
+from agents.util._approvals import evaluate_function_tool_approval
+from openai.types.responses import ResponseFunctionToolCall
+from pydantic import BaseModel
+
+from statelatch import _adapting as adapting
+from statelatch import _payloads as payloads
+from statelatch._adapting import Answer, Call, Returned, Swallowed
+from statelatch._asyncio import AsyncSession, withdraw
+from statelatch._decisions import Decision, Grant
+from statelatch._errors import NoEffect
+
+_SKIPPED = "This call was not made, because an earlier one had to wait for a person. Make it again."
+_UNAPPROVED = "`{}` did not run: it needs a reviewer's approval, and has none."
+
+
+def mark_of(item: Any) -> dict[str, Any] | None:
+    """A call's `origin` and `position`, from the guarded model, and later its `review`."""
+    data = (item if isinstance(item, Mapping) else item.model_extra or {}).get("provider_data")
+    return data.get("statelatch") if isinstance(data, Mapping) else None
+
+
+@dataclass
+class Guard:
+    """What the agents of one session share."""
+
+    session: AsyncSession
+    backend_actions: frozenset[str]
+    unguarded: frozenset[str]
+    user_messages: bool
+    wait_s: float
+    # Stands for the user's messages until a model has answered them, so a retry is a duplicate.
+    input_id: str = field(default_factory=payloads.new_id)
+
+    def __post_init__(self) -> None:
+        self._dispatcher = adapting.Dispatcher()
+        self.begin(())
+
+    def begin(self, calls: Sequence[ResponseFunctionToolCall]) -> None:
+        """A model has answered with these calls."""
+        self._unasked = {call.call_id: call for call in calls}
+        self._line: list[asyncio.Task[Any]] = []
+        self._interrupted = False
+        self._skipped: set[str] = set()
+        self._granted: dict[str, Decision] = {}
+
+    def wrap(self, tool: FunctionTool) -> FunctionTool:
+        # Left alone, the tool would turn its exceptions into text that reads as a result.
+        raising = set_function_tool_failure_error_function(copy(tool), None)
+
+        async def invoke(context: ToolContext[Any], arguments: str) -> Any:
+            answer = await self._answer(context, partial(_run, tool, raising, context))
+            if answer.returned is None:
+                return answer.message
+            if answer.message or tool.output_json_schema:
+                return "\n".join(filter(None, (answer.returned.text, answer.message)))
+            return answer.returned.output
+
+        in_line: ToolInputGuardrail[Any] = ToolInputGuardrail(self._admit, name="statelatch")
+        # A denial is text, whatever the tool's own output would be.
+        return replace(
+            tool,
+            on_invoke_tool=invoke,
+            needs_approval=partial(self._needs_approval, tool),
+            tool_input_guardrails=[in_line, *(tool.tool_input_guardrails or ())],
+            output_json_schema=None,
+            _output_type_adapter=None,
+        )
+
+    async def _wait_in_line(self) -> None:
+        """The runner starts a task for each call, in the model's order. Each waits for the last."""
+        task = asyncio.current_task()
+        assert task
+        if task not in self._line:
+            earlier = [other for other in self._line if not other.done()]
+            self._line.append(task)
+            if earlier:
+                await asyncio.wait(earlier)
+
+    async def _admit(self, data: Any) -> ToolGuardrailFunctionOutput:
+        """A call that is approved already does not pass through `_needs_approval`."""
+        call_id = data.context.tool_call_id
+        await self._wait_in_line()
+        if self._unasked.pop(call_id, None) and self._interrupted:
+            self._skipped.add(call_id)
+        if call_id in self._skipped:
+            return ToolGuardrailFunctionOutput.reject_content(_SKIPPED)
+        return ToolGuardrailFunctionOutput.allow()
+
+    async def _needs_approval(
+        self, tool: FunctionTool, context: RunContextWrapper[Any], params: Any, call_id: str
+    ) -> bool:
+        """This is a call's only chance to interrupt the run."""
+        if asked := self._unasked.pop(call_id, None):
+            await self._wait_in_line()
+            if self._interrupted:
+                self._skipped.add(call_id)
+                return False
+        own = await evaluate_function_tool_approval(tool, context, json.dumps(params), call_id)
+        waits = (asked is not None and await self._open_review(asked)) or own.outcome != "invoke"
+        self._interrupted |= waits
+        return waits
+
+    async def _open_review(self, asked: ResponseFunctionToolCall) -> bool:
+        """A trial comes first, since a tool's own guardrails could still leave a grant unused."""
+        call, mark = _call(asked)
+        trial = await self.session.propose(call.action, call.params, validate_only=True)
+        if trial.verdict != "review":
+            return False
+        decision = None
+        if call.action not in self.backend_actions:
+            decision = await self.session.propose(call.action, call.params, **call.options())
+        if decision is None or decision.reason == "EXECUTE_REQUIRED":
+            decision = (await adapting.execute(self.session, call)).decision
+        if decision.grant:
+            # The facts have changed since the trial.
+            self._granted[call.request_id] = decision
+        if decision.verdict == "review":
+            mark["review"] = decision.decision_id
+        return decision.verdict == "review"
+
+    async def _answer(self, context: ToolContext[Any], tool: adapting.Tool) -> Answer:
+        call, _ = _call(context.tool_call)
+        if granted := self._granted.pop(call.request_id, None):
+            return await self._dispatcher.settle(self.session, granted, tool)
+        runner = None if call.action in self.backend_actions else tool
+        answer = await self._dispatcher.answer(self.session, call, runner, self.wait_s)
+        if not answer.waits:
+            return answer
+        # The run was resumed without a reviewer's answer, and a call cannot interrupt it twice.
+        await withdraw(self.session._link, answer.decision.decision_id)
+        return Answer(answer.decision, _UNAPPROVED.format(call.action))
+
+
+def _call(asked: ResponseFunctionToolCall | None) -> tuple[Call, dict[str, Any]]:
+    if asked is None or (mark := mark_of(asked)) is None:
+        raise UserError("this call is not from the guarded model; leave out RunConfig.model")
+    params = mark.get("arguments", asked.arguments)
+    return Call(mark["origin"], mark["position"], asked.name, params), mark
+
+
+async def _run(
+    tool: FunctionTool, raising: FunctionTool, context: ToolContext[Any], grant: Grant
+) -> Returned:
+    context.tool_arguments = json.dumps(grant.params, ensure_ascii=False)
+    try:
+        output = await raising.on_invoke_tool(context, context.tool_arguments)
+    except NoEffect:
+        raise
+    except Exception as error:
+        unparsed = f"Invalid JSON input for tool {context.tool_name}"
+        if isinstance(error, ModelBehaviorError) and str(error).partition(":")[0] == unparsed:
+            raise NoEffect(f"`{grant.action}` did not run: its tool refuses the params.") from error
+        text = await maybe_invoke_function_tool_failure_error_function(
+            function_tool=tool, context=context, error=error
+        )
+        if text is None:
+            raise
+        raise Swallowed(text) from error
+    return Returned(output, _text(output))
+
+
+def _text(output: Any) -> str:
+    """JSON where there is one, though the runner shows the model `str(output)`."""
+    if isinstance(output, ToolOutputText):
+        return output.text
+    try:
+        plain = output.model_dump(mode="json") if isinstance(output, BaseModel) else output
+        return payloads.as_text(plain)
+    except (TypeError, ValueError):
+        return str(output)

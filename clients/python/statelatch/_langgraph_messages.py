@@ -1,0 +1,121 @@
+"""Reading and marking LangChain's messages. All that a call's identity rests on is in them."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import dropwhile, takewhile
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langgraph.types import Command
+
+from statelatch._adapting import Call, digest
+from statelatch._payloads import new_id
+
+_ORIGIN = "statelatch_origin"
+_ANSWER = "statelatch-"
+
+
+def of(state: Any) -> Sequence[BaseMessage]:
+    found = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", 0)
+    if not isinstance(found, Sequence):
+        raise TypeError("the graph's state must keep its conversation under `messages`")
+    return found
+
+
+def from_user(messages: Sequence[BaseMessage]) -> list[tuple[str, str]]:
+    """A request id and the text of each of the user's latest messages in a row.
+
+    Those before were told in their own turn. LangChain marks what it writes in the user's role,
+    such as a summary, with `lc_source`.
+    """
+    spoken = [
+        message
+        for message in messages
+        if isinstance(message, AIMessage)
+        or (isinstance(message, HumanMessage) and "lc_source" not in message.additional_kwargs)
+    ]
+    for message in takewhile(_is_human, reversed(spoken)):
+        message.id = message.id or new_id()
+    latest = takewhile(_is_human, dropwhile(lambda m: not _is_human(m), reversed(spoken)))
+    return [(digest(said.id, said.text), str(said.text)) for said in latest if said.id][::-1]
+
+
+def _is_human(message: BaseMessage) -> bool:
+    return isinstance(message, HumanMessage)
+
+
+def mark(reply: BaseMessage, before: Sequence[BaseMessage]) -> None:
+    """Give a model's calls an origin, and distinct ids by which LangGraph pairs their results.
+
+    The origin comes from what the model was answering, and not from its own earlier replies. If a
+    crash loses those, and the model makes the same calls again, they are duplicates.
+    """
+    if not (isinstance(reply, AIMessage) and reply.tool_calls):
+        return
+    ids = [m.id for m in before if m is before[-1] or not isinstance(m, AIMessage)]
+    origin = digest(ids) if ids and ids[-1] else new_id()
+    reply.response_metadata = {**reply.response_metadata, _ORIGIN: origin}
+    seen = set()
+    for call in reply.tool_calls:
+        if not call["id"] or call["id"] in seen:
+            call["id"] = new_id()
+        seen.add(call["id"])
+
+
+def next_call(messages: Sequence[BaseMessage]) -> tuple[str | None, Call] | None:
+    """The model's first call that has no result, and its id. A new user message drops them all."""
+    results = list(takewhile(lambda message: not isinstance(message, AIMessage), messages[::-1]))
+    if len(results) == len(messages) or any(map(_is_human, results)):
+        return None
+    asked = messages[-len(results) - 1]
+    assert isinstance(asked, AIMessage)
+    answered = {result.tool_call_id for result in results if isinstance(result, ToolMessage)}
+    ids = [call["id"] for call in asked.tool_calls]
+    for position, call in enumerate(asked.tool_calls):
+        if call["id"] in answered:
+            continue
+        origin = asked.response_metadata.get(_ORIGIN) or (asked.id and digest(asked.id))
+        if not origin or None in ids or len(set(ids)) < len(ids):
+            raise ValueError("these calls cannot be told apart; call the model through `bind`")
+        return call["id"], Call(origin, position, call["name"], call["args"])
+    return None
+
+
+def answer_id(call: Call) -> str:
+    return _ANSWER + call.request_id
+
+
+def is_answer(message: BaseMessage) -> bool:
+    return isinstance(message, ToolMessage) and (message.id or "").startswith(_ANSWER)
+
+
+def result_in(output: Any, call_id: str | None) -> ToolMessage | None:
+    """A tool gives a message, a command that may hold one, or a list of these."""
+    return next((found for found in _results(output) if found.tool_call_id == call_id), None)
+
+
+def _results(output: Any) -> Iterator[ToolMessage]:
+    if isinstance(output, ToolMessage):
+        yield output
+    elif isinstance(output, Command) and isinstance(output.update, Mapping):
+        yield from _results(output.update.get("messages"))
+    elif isinstance(output, list):
+        for item in output:
+            yield from _results(item)
+
+
+def result_text(result: ToolMessage | None) -> str:
+    """LangChain passes on a list as content, whether it holds content blocks or a tool's data."""
+    if result is None:
+        return ""
+    content = result.content
+    if isinstance(content, str) or any(isinstance(p, dict) and "type" in p for p in content):
+        return str(result.text)
+    return json.dumps(content, ensure_ascii=False)
+
+
+def add_text(result: BaseMessage, text: str) -> None:
+    if isinstance(result.content, str):
+        result.content += f"\n{text}"
+    else:
+        result.content = [*result.content, {"type": "text", "text": text}]

@@ -1,0 +1,146 @@
+"""The audit subscriber: follow the ledger, check it, and remember the place."""
+
+import json
+import os
+import threading
+import time
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Self
+
+import grpc
+
+from statelatch._chain import Head, follow
+from statelatch._errors import ChainBroken
+from statelatch._links import BlockingLink
+from statelatch.v1.audit_service_pb2 import WatchRecordsRequest, WatchRecordsResponse
+from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
+from statelatch.v1.record_pb2 import LedgerRecord, RecordFilter
+
+_PAUSE_S = 0.2
+# A sidecar that stops cancels a stream that is still behind.
+_PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+
+
+@dataclass(frozen=True)
+class _Checkpoint:
+    """The cursor is the sidecar's word, so the heads are kept beside it to check what it gives."""
+
+    filtered: bool
+    cursor: str = ""
+    heads: Mapping[int, Head] = field(default_factory=dict)
+
+
+class Subscriber:
+    """Yields the ledger's records in order, each checked against the hash chain, at least once.
+
+    `checkpoint` is the file that keeps its place; with None, every subscriber starts at the first
+    record. `address` and `token` are as for `Client`, and the token needs the `auditor` role.
+    `timeout_s` is how long the sidecar may be away.
+    """
+
+    def __init__(
+        self,
+        checkpoint: str | os.PathLike[str] | None,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        filter: RecordFilter | None = None,
+        timeout_s: float = 300,
+    ) -> None:
+        self._path = None if checkpoint is None else Path(checkpoint)
+        self._filter = filter
+        self._saved = _load(self._path, filtered=filter is not None and filter.ByteSize() > 0)
+        # A file that cannot be written must fail before any record is handled.
+        self._save(self._saved)
+        self._link = _WatchLink(address, token, timeout_s)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Disconnect. A loop over the records, on any thread, ends after its present batch."""
+        self._link.close()
+
+    def __iter__(self) -> Iterator[LedgerRecord]:
+        """A batch counts as handled once the record after its last is asked for."""
+        filtered = self._saved.filtered
+        request = WatchRecordsRequest(cursor=self._saved.cursor, filter=self._filter)
+        with closing(self._link.watch(request)) as batches:
+            for batch in batches:
+                heads = dict(self._saved.heads)
+                for record in batch.records:
+                    head = heads.get(record.chain, Head())
+                    heads[record.chain] = follow(head, record, filtered=filtered)
+                    yield record
+                # Without records, an unfiltered cursor has no reason to move.
+                if batch.records or (filtered and batch.cursor != self._saved.cursor):
+                    self._save(_Checkpoint(filtered, batch.cursor, heads))
+                request.cursor = self._saved.cursor
+
+    def _save(self, checkpoint: _Checkpoint) -> None:
+        if self._path:
+            draft = self._path.with_name(f"{self._path.name}.new")
+            with draft.open("w", encoding="utf-8") as file:
+                json.dump(asdict(checkpoint), file)
+                file.flush()
+                os.fsync(file.fileno())
+            # If a power cut undoes the rename, the older checkpoint only repeats some records.
+            draft.replace(self._path)
+        self._saved = checkpoint
+
+
+def _load(path: Path | None, *, filtered: bool) -> _Checkpoint:
+    if path is None or not path.exists():
+        return _Checkpoint(filtered)
+    try:
+        saved = json.loads(path.read_bytes())
+        heads = {
+            int(chain): Head(int(head["sequence"]), str(head["hash"]))
+            for chain, head in saved["heads"].items()
+        }
+        checkpoint = _Checkpoint(saved["filtered"], str(saved["cursor"]), heads)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is not a subscriber's checkpoint; name another file") from error
+    if checkpoint.filtered != filtered:
+        made = "with" if checkpoint.filtered else "without"
+        raise ValueError(f"{path} was saved {made} a filter; give each subscriber its own file")
+    return checkpoint
+
+
+class _WatchLink(BlockingLink):
+    def __init__(self, address: str | None, token: str | None, timeout_s: float) -> None:
+        super().__init__(address, token, timeout_s)
+        self._audit = AuditServiceStub(self._channel)
+        self._closed = threading.Event()
+
+    def close(self) -> None:
+        self._closed.set()
+        super().close()
+
+    def watch(self, request: WatchRecordsRequest) -> Generator[WatchRecordsResponse, None, None]:
+        """Each new stream starts from the cursor that `request` then holds."""
+        deadline = None
+        while not self._closed.is_set():
+            stream = self._audit.WatchRecords(request, metadata=self._metadata)
+            try:
+                for batch in stream:
+                    deadline = None
+                    yield batch
+            except grpc.RpcError as error:
+                failure = self._failure("WatchRecords", error)
+                if failure.reason == "LEDGER_DIVERGED":
+                    problem = "the ledger no longer holds the last record that was checked"
+                    raise ChainBroken(f"{problem}: {error.details()}") from failure
+                deadline = deadline or time.monotonic() + self._timeout_s
+                passing = failure.code in _PASSING or failure.reason == "OVERLOADED"
+                if not self._closed.is_set() and (not passing or time.monotonic() >= deadline):
+                    raise failure from None
+            finally:
+                stream.cancel()
+            self._closed.wait(_PAUSE_S)

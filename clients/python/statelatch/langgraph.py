@@ -1,0 +1,276 @@
+"""Statelatch for LangChain's `create_agent`, and for a LangGraph graph with a `ToolNode`.
+
+A model's calls are answered one for each step of the graph. They thus keep the model's order, and
+LangGraph saves each result before the next call can interrupt or crash.
+"""
+
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+try:
+    from langchain.agents.middleware import (
+        AgentMiddleware,
+        ModelRequest,
+        ModelResponse,
+        hook_config,
+    )
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import (
+        AIMessage,
+        BaseMessage,
+        SystemMessage,
+        ToolMessage,
+        convert_to_messages,
+    )
+    from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, ensure_config
+    from langchain_core.tools import BaseTool, StructuredTool
+    from langchain_core.utils.function_calling import convert_to_openai_function
+    from langgraph.prebuilt import ToolNode
+    from langgraph.prebuilt.tool_node import ToolCallRequest
+    from langgraph.types import Command, interrupt
+except ModuleNotFoundError as error:
+    from statelatch._errors import missing_extra
+
+    raise missing_extra(__name__, "langgraph", error) from error
+
+from statelatch import _adapting as adapting
+from statelatch import _langgraph_messages as conversation
+from statelatch import _langgraph_tools
+from statelatch._adapting import Answer, Call, Offer
+from statelatch._asyncio import AsyncClient, AsyncSession, open_session
+from statelatch._blocking import Client
+from statelatch._links import finish
+
+__all__ = ["StatelatchMiddleware"]
+
+_Output = ToolMessage | Command[Any]
+
+
+class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
+    """Guards an agent's tools. Put it first in `middleware`.
+
+    Give it a `Client` for `invoke` and `stream`, or an `AsyncClient` for `ainvoke` and `astream`.
+    A run's session is its `thread_id`. `backend_actions` are offered though they have no tool,
+    and `unguarded` tools are always offered and never proposed. With `user_messages=False`, what
+    comes in the user's role is not told to the sidecar, as befits an agent that another calls.
+    """
+
+    def __init__(
+        self,
+        client: Client | AsyncClient,
+        *,
+        backend_actions: Collection[str] = (),
+        unguarded: Collection[str] = (),
+        user_messages: bool = True,
+    ) -> None:
+        if not isinstance(client, Client | AsyncClient):
+            raise TypeError(f"expected a Client or an AsyncClient, not a {type(client).__name__}")
+        self._client, self._link = client, client._link
+        self._backend_actions = adapting.names("backend_actions", backend_actions)
+        self._unguarded = adapting.names("unguarded", unguarded)
+        self._user_messages = user_messages
+        self._dispatcher = adapting.Dispatcher()
+
+    def bind(
+        self, model: BaseChatModel, tools: Sequence[Any], **options: Any
+    ) -> Runnable[Sequence[Any], BaseMessage]:
+        """For a graph of your own, in place of `model.bind_tools(tools, **options)`."""
+
+        async def ask(given: Sequence[Any], call: Callable[[Any, list[Any]], Any]) -> BaseMessage:
+            messages = convert_to_messages(given)
+            if conversation.next_call(messages):
+                raise ValueError("a call has no result yet; leave the tool node by `after_tools`")
+            offer = await self._offer(messages)
+            if offer.stop:
+                return _stopped(offer.stop)
+            offered = self._offered(offer, tools)
+            bound = model.bind_tools(offered, **options) if offered else model
+            first = messages[0] if messages and isinstance(messages[0], SystemMessage) else None
+            shown = [_with_context(first, offer), *messages[bool(first) :]]
+            reply: BaseMessage = await self._link.resolve(call(bound, shown))
+            conversation.mark(reply, messages)
+            return reply
+
+        def invoke(given: Sequence[Any], config: RunnableConfig) -> BaseMessage:
+            self._need(Client)
+            return finish(ask(given, lambda bound, shown: bound.invoke(shown, config)))
+
+        async def ainvoke(given: Sequence[Any], config: RunnableConfig) -> BaseMessage:
+            self._need(AsyncClient)
+            return await ask(given, lambda bound, shown: bound.ainvoke(shown, config))
+
+        return RunnableLambda(invoke, ainvoke, name="statelatch")
+
+    def tool_node(self, tools: Sequence[Any], **options: Any) -> ToolNode:
+        """For a graph of your own, in place of `ToolNode(tools, **options)`."""
+        wrap, awrap = self.wrap_tool_call, self.awrap_tool_call
+        return ToolNode(tools, wrap_tool_call=wrap, awrap_tool_call=awrap, **options)
+
+    @staticmethod
+    def after_tools(then: str, *, tools: str = "tools") -> Callable[[Any], str]:
+        """The conditional edge from the tool node: back to it until every call has a result."""
+        return lambda state: tools if conversation.next_call(conversation.of(state)) else then
+
+    @hook_config(can_jump_to=["tools"])
+    def before_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        messages = conversation.of(state)
+        begun = messages and not isinstance(messages[-1], AIMessage)
+        return {"jump_to": "tools"} if begun and conversation.next_call(messages) else None
+
+    @hook_config(can_jump_to=["tools"])
+    def after_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        # `return_direct`, or a structured response, would end the run after a message's first call.
+        ours = any(map(conversation.is_answer, conversation.of(state)[-1:]))
+        return self.before_model(state, runtime) if ours else None
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        self._need(Client)
+        return finish(self._ask(request, handler))
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any]:
+        self._need(AsyncClient)
+        return await self._ask(request, handler)
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Output]
+    ) -> _Output:
+        self._need(Client)
+        return finish(self._act(request, handler))
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Output]]
+    ) -> _Output:
+        self._need(AsyncClient)
+        return await self._act(request, handler)
+
+    def _need(self, kind: type) -> None:
+        if not isinstance(self._client, kind):
+            raise TypeError("`invoke` needs a middleware with a Client, `ainvoke` an AsyncClient")
+
+    async def _session(self) -> AsyncSession:
+        settings = ensure_config().get("configurable", {})
+        session_id = settings.get("statelatch_session", settings.get("thread_id"))
+        if session_id is None:
+            raise ValueError('a run needs a session: pass {"configurable": {"thread_id": …}}')
+        subject = settings.get("statelatch_subject", "")
+        attributes = settings.get("statelatch_attributes")
+        return await open_session(self._link, str(session_id), subject, attributes)
+
+    async def _offer(self, messages: Sequence[BaseMessage]) -> Offer:
+        said = conversation.from_user(messages) if self._user_messages else []
+        return await adapting.offer(await self._session(), said)
+
+    def _offered(self, offer: Offer, tools: Sequence[Any]) -> list[Any]:
+        offered, rest = [], dict.fromkeys(sorted(self._backend_actions))
+        for tool in tools:
+            # A vendor's own tool is a dict. The vendor runs it, so no policy can guard it.
+            own = tool if isinstance(tool, dict) else convert_to_openai_function(tool)
+            name = own.get("name") or own.get("type")
+            if name in self._unguarded:
+                offered.append(tool)
+            elif name in offer.functions and not isinstance(tool, dict):
+                offered.append(_shown(offer, name, own))
+                rest.pop(name, None)
+        return offered + [_shown(offer, name, {}) for name in rest if name in offer.functions]
+
+    async def _ask(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
+    ) -> ModelResponse[Any]:
+        messages = conversation.of(request.state)
+        offer = await self._offer(messages)
+        if offer.stop:
+            return ModelResponse(result=[_stopped(offer.stop)])
+        narrowed = request.override(
+            tools=self._offered(offer, request.tools),
+            system_message=_with_context(request.system_message, offer),
+        )
+        response: ModelResponse[Any] = await self._link.resolve(handler(narrowed))
+        for reply in response.result:
+            conversation.mark(reply, messages)
+        return response
+
+    async def _act(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
+    ) -> _Output:
+        asked = request.tool_call
+        due = conversation.next_call(conversation.of(request.state))
+        if due is None:
+            raise ValueError(f"`{asked['name']}` is not an open call of the model's last message")
+        if due[0] != asked["id"]:
+            return Command()
+        # An earlier middleware may have changed the call, and what is proposed is what will run.
+        call = replace(due[1], action=asked["name"], params=asked["args"])
+        if call.action in self._unguarded:
+            output: _Output = await self._link.resolve(handler(request))
+        else:
+            session = await self._session()
+            # Only the sidecar knows what a reviewer said, so the value of a resume is not read.
+            while (answer := await self._answer(session, call, request, handler)).waits:
+                interrupt(_review(answer))
+            output = _output(answer, request)
+        if result := conversation.result_in(output, asked["id"]):
+            result.id = conversation.answer_id(call)
+        return output
+
+    async def _answer(
+        self,
+        session: AsyncSession,
+        call: Call,
+        request: ToolCallRequest,
+        handler: Callable[[ToolCallRequest], Any],
+    ) -> Answer:
+        if call.action in self._backend_actions:
+            return await self._dispatcher.answer(session, call, None)
+        if request.tool is None:
+            return await self._dispatcher.refuse(session, call)
+        tool = partial(_langgraph_tools.run, self._link, request, handler)
+        return await self._dispatcher.answer(session, call, tool)
+
+
+def _shown(offer: Offer, name: str, own: dict[str, Any]) -> BaseTool:
+    text, schema = offer.describe(name, own.get("description", ""), own.get("parameters", {}))
+    return StructuredTool(name=name, description=text, args_schema=schema)
+
+
+def _with_context(system: SystemMessage | None, offer: Offer) -> SystemMessage:
+    if system is None:
+        return SystemMessage(offer.context)
+    extended = copy(system)
+    conversation.add_text(extended, f"\n{offer.context}")
+    return extended
+
+
+def _stopped(stop: adapting.Stop) -> AIMessage:
+    return AIMessage(adapting.STOP_TEXTS[stop], response_metadata={"statelatch_stop": stop})
+
+
+def _review(answer: Answer) -> dict[str, str]:
+    decision = answer.decision
+    return {
+        "type": "statelatch_review",
+        "decision_id": decision.decision_id,
+        "action": decision.action,
+        "message": decision.message,
+    }
+
+
+def _output(answer: Answer, request: ToolCallRequest) -> _Output:
+    asked = request.tool_call
+    if answer.returned is None:
+        status = "success" if answer.succeeded else "error"
+        return ToolMessage(
+            answer.message, name=asked["name"], tool_call_id=asked["id"], status=status
+        )
+    output: _Output = answer.returned.output
+    if answer.message and (result := conversation.result_in(output, asked["id"])):
+        conversation.add_text(result, answer.message)
+    return output

@@ -1,0 +1,124 @@
+"""Statelatch for the OpenAI Agents SDK."""
+
+from collections.abc import Collection
+from copy import copy
+from typing import Any, TypeVar
+
+try:
+    from agents import (
+        Agent,
+        FunctionTool,
+        Handoff,
+        Model,
+        ModelProvider,
+        MultiProvider,
+        RunContextWrapper,
+        Tool,
+        ToolApprovalItem,
+        UserError,
+    )
+except ModuleNotFoundError as error:
+    from statelatch._errors import missing_extra
+
+    raise missing_extra(__name__, "openai-agents", error) from error
+
+from statelatch import _adapting as adapting
+from statelatch import _waiting as waiting
+from statelatch._agents_model import GuardedModel, SessionStopped
+from statelatch._agents_tools import Guard, mark_of
+from statelatch._asyncio import AsyncSession
+
+__all__ = ["SessionStopped", "guard", "review_id"]
+
+C = TypeVar("C")
+
+
+def guard(
+    agent: Agent[C],
+    session: AsyncSession,
+    *,
+    backend_actions: Collection[str] = (),
+    unguarded: Collection[str] = (),
+    user_messages: bool = True,
+    wait_s: float = 0,
+    model_provider: ModelProvider | None = None,
+) -> Agent[C]:
+    """A copy of the agent and of those it hands off to, for one session and one run at a time.
+
+    `backend_actions` are offered though they have no tool, and `unguarded` tools are always offered
+    and never proposed. With `user_messages=False`, the input is not told to the sidecar as the
+    user's, as befits an agent that another calls. `wait_s` is how long a resumed call waits for its
+    reviewer. `model_provider` stands in for the `RunConfig`'s, to find a model by its name.
+    """
+    if not isinstance(session, AsyncSession):
+        raise TypeError(f"expected a session of an AsyncClient, not a {type(session).__name__}")
+    shared = Guard(
+        session,
+        adapting.names("backend_actions", backend_actions),
+        adapting.names("unguarded", unguarded),
+        user_messages,
+        waiting.check(wait_s),
+    )
+    return _guarded(agent, shared, model_provider or MultiProvider(), {})
+
+
+def review_id(interruption: ToolApprovalItem) -> str | None:
+    """The decision that a reviewer must answer. None if only the tool's own approval is wanted."""
+    return (mark_of(interruption.raw_item) or {}).get("review")
+
+
+def _guarded(
+    agent: Agent[Any], shared: Guard, provider: ModelProvider, copies: dict[int, Agent[Any]]
+) -> Agent[Any]:
+    if id(agent) in copies:
+        return copies[id(agent)]
+    if isinstance(agent.model, GuardedModel):
+        raise ValueError(f"the agent `{agent.name}` is guarded already; pass the original")
+    if agent.mcp_servers:
+        advice = "put `statelatch gateway` in front of them, and use the agent as it is"
+        raise ValueError(f"the MCP servers of `{agent.name}` cannot be guarded here; {advice}")
+
+    def model() -> Model:
+        return agent.model if isinstance(agent.model, Model) else provider.get_model(agent.model)
+
+    bound = sorted(shared.backend_actions - {tool.name for tool in agent.tools})
+    tools = [_tool(tool, shared) for tool in (*agent.tools, *map(_backend_tool, bound))]
+    copies[id(agent)] = guarded = agent.clone(
+        model=GuardedModel(model, shared), model_settings=agent.model_settings, tools=tools
+    )
+    guarded.handoffs = [
+        _checked(each) if isinstance(each, Handoff) else _guarded(each, shared, provider, copies)
+        for each in agent.handoffs
+    ]
+    return guarded
+
+
+def _tool(tool: Tool, shared: Guard) -> Tool:
+    if tool.name in shared.unguarded:
+        return tool
+    if not isinstance(tool, FunctionTool):
+        advice = "remove it, or name it in `unguarded`"
+        raise ValueError(f"`{tool.name}` is no function tool, so it cannot be guarded; {advice}")
+    return shared.wrap(tool)
+
+
+def _backend_tool(action: str) -> FunctionTool:
+    async def invoke(context: Any, arguments: str) -> None:
+        raise AssertionError("the sidecar runs this action, and gives no grant for it")
+
+    return FunctionTool(action, "", {}, invoke, strict_json_schema=False)
+
+
+def _checked(handoff: Handoff[Any, Any]) -> Handoff[Any, Any]:
+    """A `Handoff` hides its agent until it is used, so that agent cannot be copied beforehand."""
+
+    async def invoke(context: RunContextWrapper[Any], arguments: str) -> Any:
+        agent = await handoff.on_invoke_handoff(context, arguments)
+        if not isinstance(agent.model, GuardedModel):
+            advice = "write `handoff(guard(agent, session))`"
+            raise UserError(f"the handoff leads to `{agent.name}`, which is not guarded; {advice}")
+        return agent
+
+    checked = copy(handoff)
+    checked.on_invoke_handoff = invoke
+    return checked

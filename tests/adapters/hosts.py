@@ -1,0 +1,171 @@
+"""One way to drive each framework, so that one test serves them all."""
+
+import asyncio
+import json
+from dataclasses import dataclass
+
+from agents import Agent, RunConfig, Runner, RunState, function_tool
+from agents.testing import ScriptedModel, assistant_message, function_call
+from langchain.agents import create_agent
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.tools import tool
+from langchain_core.utils.function_calling import convert_to_openai_function
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import tools_condition
+from langgraph.types import Command
+
+from statelatch import AsyncClient, Client
+from statelatch.langgraph import StatelatchMiddleware
+from statelatch.openai_agents import guard, review_id
+
+
+@dataclass
+class Ran:
+    text: str | None
+    # Every tool result of the conversation, in order.
+    results: list[str]
+    review: str | None
+
+
+class Script(BaseChatModel):
+    """Answers with words, or with a list of `(name, args)`. Every call has the same id."""
+
+    steps: list
+    asked: list
+
+    @property
+    def _llm_type(self):
+        return "script"
+
+    def bind_tools(self, tools, **options):
+        return self.bind(tools=[convert_to_openai_function(each) for each in tools])
+
+    def _generate(self, messages, stop=None, run_manager=None, tools=()):
+        self.asked.append((messages[0].text, {each["name"]: each for each in tools}))
+        step = self.steps.pop(0)
+        if isinstance(step, Exception):
+            raise step
+        if isinstance(step, str):
+            reply = AIMessage(step)
+        else:
+            reply = AIMessage("", tool_calls=[{"name": n, "args": a, "id": "1"} for n, a in step])
+        return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+def langchain_tools(functions):
+    return [tool(each, parse_docstring="Args:" in each.__doc__) for each in functions]
+
+
+def own_graph(latch, model, tools, *, retry=None, **options):
+    bound = latch.bind(model, tools)
+    graph = StateGraph(MessagesState)
+    ask = (lambda state: state["messages"]) | bound | (lambda reply: {"messages": [reply]})
+    graph.add_node("model", ask, retry_policy=retry)
+    graph.add_node("tools", latch.tool_node(tools, **options), retry_policy=retry)
+    graph.add_edge(START, "model")
+    graph.add_conditional_edges("model", tools_condition)
+    graph.add_conditional_edges("tools", latch.after_tools("model"))
+    return graph
+
+
+class GraphHost:
+    def __init__(self, kind, runner, address, session_id, functions, timeout_s=10, **options):
+        self.kind, self.runner, self.functions, self.options = kind, runner, functions, options
+        self.client = (AsyncClient if "async" in kind else Client)(address, timeout_s=timeout_s)
+        self.config = {"configurable": {"thread_id": session_id}}
+        self.model, self.saver = Script(steps=[], asked=[]), InMemorySaver()
+
+    @property
+    def asked(self):
+        return self.model.asked
+
+    def close(self):
+        if closing := self.client.close():
+            self.runner.run(closing)
+
+    def say(self, text, *steps):
+        return self._run({"messages": [{"role": "user", "content": text}]}, steps)
+
+    def resume(self, *steps):
+        return self._run(Command(resume=True), steps)
+
+    def _run(self, given, steps):
+        """Each run has a new middleware, as after a restart."""
+        self.model.steps[:] = steps
+        latch = StatelatchMiddleware(self.client, **self.options)
+        tools = langchain_tools(self.functions)
+        if "middleware" in self.kind:
+            graph = create_agent(self.model, tools, middleware=[latch], checkpointer=self.saver)
+        else:
+            graph = own_graph(latch, self.model, tools, handle_tool_errors=True).compile(self.saver)
+        if "async" in self.kind:
+            return ran(self.runner.run(graph.ainvoke(given, self.config)))
+        return ran(graph.invoke(given, self.config))
+
+
+def ran(state):
+    results = [m.content for m in state["messages"] if isinstance(m, ToolMessage)]
+    if "__interrupt__" in state:
+        [interrupt] = state["__interrupt__"]
+        return Ran(None, results, interrupt.value["decision_id"])
+    return Ran(state["messages"][-1].content, results, None)
+
+
+def agents_step(step):
+    if isinstance(step, str):
+        return [assistant_message(step)]
+    return [function_call(name, args, call_id="1") for name, args in step]
+
+
+class AgentsHost:
+    def __init__(self, kind, runner, address, session_id, functions, timeout_s=10, **options):
+        self.kind, self.runner, self.options = kind, runner, options
+        self.client = AsyncClient(address, timeout_s=timeout_s)
+        self.session = runner.run(self.client.open_session(session_id))
+        self.tools = [function_tool(each) if callable(each) else each for each in functions]
+        self.asked, self.history, self.agent_options = [], [], {}
+
+    def close(self):
+        self.runner.run(self.client.close())
+
+    def say(self, text, *steps):
+        given = [*self.history, {"role": "user", "content": text}]
+        return self.runner.run(self._run(self._agent(steps), given))
+
+    def resume(self, *steps, approve=True, always=False):
+        """From the saved text of the state, with a new agent, as after a restart."""
+        agent = self._agent(steps)
+        state = self.runner.run(RunState.from_string(agent, self.saved))
+        for interruption in state.get_interruptions():
+            (state.approve if approve else state.reject)(interruption, always)
+        return self.runner.run(self._run(agent, state))
+
+    def _agent(self, steps):
+        self.model = ScriptedModel([agents_step(step) for step in steps])
+        agent = Agent("clerk", model=self.model, tools=self.tools, **self.agent_options)
+        return guard(agent, self.session, **self.options)
+
+    async def _run(self, agent, given):
+        config = RunConfig(tracing_disabled=True)
+        if "streamed" in self.kind:
+            result = Runner.run_streamed(agent, given, run_config=config)
+            async for _ in result.stream_events():
+                await asyncio.sleep(0)
+        else:
+            result = await Runner.run(agent, given, run_config=config)
+        for call in self.model.calls:
+            shown = {
+                each.name: {"description": each.description, "parameters": each.params_json_schema}
+                for each in call.tools
+            }
+            self.asked.append((call.system_instructions, shown))
+        self.history = json.loads(json.dumps(result.to_input_list()))
+        results = [item["output"] for item in self.history if "output" in item]
+        if not result.interruptions:
+            return Ran(result.final_output, results, None)
+        [interruption] = result.interruptions
+        self.saved = result.to_state().to_string()
+        return Ran(None, results, review_id(interruption))

@@ -1,0 +1,199 @@
+"""What every adapter does alike. The scripted models give every call the same id."""
+
+import contextlib
+import json
+
+import pytest
+from pydantic import TypeAdapter
+
+from statelatch import SidecarError
+from statelatch.v1.agent_service_pb2 import GetSessionRequest
+from statelatch.v1.decision_pb2 import OUTCOME_FAILED, OUTCOME_SUCCEEDED, OUTCOME_UNKNOWN
+from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RECORD_KIND_EVENT, RECORD_KIND_OUTCOME
+from tests.adapters.shop import FIND, UNLOCK, commands, pay, records
+from tests.client.bank import answer
+from tests.support.sidecars import spawned
+
+KINDS = ["middleware", "async middleware", "node", "async node", "agents", "streamed agents"]
+pytestmark = pytest.mark.parametrize("kind", KINDS)
+HELD = "A person has to look at this conversation before I can go on."
+
+
+@pytest.fixture
+def outcomes(sidecar, session_id):
+    return lambda: [r.outcome for r in records(sidecar, session_id, RECORD_KIND_OUTCOME)]
+
+
+@pytest.fixture
+def status(sidecar, session_id):
+    return lambda: sidecar.agent.GetSession(GetSessionRequest(session_id=session_id)).session
+
+
+def test_the_model_is_offered_what_the_state_and_the_choices_allow(host):
+    host.say("hello", [UNLOCK], [FIND], "done")
+    (context, locked), (_, opened), (_, seen) = host.asked
+    assert "locked" in context
+    assert (set(locked), set(opened)) == ({"find", "note", "unlock"}, set(seen) - {"pick"})
+    assert seen["pick"]["parameters"]["properties"]["id"]["enum"] == ["desk", "lamp"]
+    assert seen["pay"]["description"] == "Pay someone."
+    assert seen["pay"]["parameters"]["properties"] == {
+        "payee": {"type": "string", "description": "Who gets the money."},
+        "cents": {"type": "integer", "description": "How much."},
+    }
+    assert locked["note"]["parameters"]["required"] == ["text"]
+
+
+def test_a_tool_gets_the_params_and_the_id_of_its_grant(host, shop, sidecar, session_id):
+    host.say("pay", [UNLOCK], [pay(-(2**53) - 1, memo="the policy drops this")], "done")
+    assert shop.paid == [-(2**53) - 1]
+    assert shop.keys == [records(sidecar, session_id, RECORD_KIND_OUTCOME)[-1].decision_id]
+
+
+def test_parallel_calls_run_in_order_as_one_turn(host, shop, sidecar, session_id):
+    ran = host.say("pay", [UNLOCK, pay(3), FIND, pay(1), pay(1)], [pay(1)], "done")
+    assert (ran.text, shop.paid, len(ran.results)) == ("done", [3, 1, 1, 1], 6)
+    turns = [each["turn_id"] for each in commands(sidecar, session_id, RECORD_KIND_DECISION)]
+    assert turns == [turns[0]] * 5 + [turns[5]]
+    assert turns[0] != turns[5]
+
+
+def test_denials_are_tool_results_and_count_once_for_a_message(host, shop, status):
+    ran = host.say("pay", [pay(1), pay(2), pay(3), pay(4)], "sorry")
+    assert (ran.text, shop.paid, status().corrections) == ("sorry", [], 1)
+    assert ["is not allowed in the state" in text for text in ran.results] == [True] * 4
+    assert "Nobody is no payee." in host.say("go", [UNLOCK, pay(1, "nobody")], "no").results[-1]
+
+
+def test_each_user_message_is_told_once(host, sidecar, session_id):
+    host.say("yes", [UNLOCK], [FIND], "done")
+    review = host.say("yes", [pay(5000)]).review
+    assert answer(sidecar, session_id) == review
+    host.resume("done")
+    host.say("谢谢", "bye")
+    told = commands(sidecar, session_id, RECORD_KIND_EVENT)
+    assert [json.loads(each["data_json"])["text"] for each in told] == ["yes", "yes", "谢谢"]
+
+
+def test_a_review_interrupts_and_no_sibling_runs_twice(kind, host, shop, sidecar, session_id):
+    ran = host.say("pay", [UNLOCK, pay(1), pay(5000), pay(2)])
+    assert (shop.paid, answer(sidecar, session_id)) == ([1], ran.review)
+    ran = host.resume("done")
+    assert (ran.text, len(ran.results)) == ("done", 4)
+    assert any("5000" in text for text in ran.results)
+    if "agents" in kind:
+        assert shop.paid == [1, 5000]
+        assert any("was not made" in text for text in ran.results)
+    else:
+        assert shop.paid == [1, 5000, 2]
+
+
+def test_a_resume_is_no_approval(kind, host, shop, status):
+    review = host.say("pay", [UNLOCK, pay(5000)]).review
+    ran = host.resume("sorry")
+    assert shop.paid == []
+    if "agents" in kind:
+        assert "needs a reviewer's approval" in ran.results[-1]
+        assert not status().open_decision_ids
+    else:
+        assert ran.review == host.resume().review == review
+
+
+def test_a_rejection_is_a_tool_result(host, shop, sidecar, session_id):
+    host.say("pay", [UNLOCK, pay(5000)])
+    answer(sidecar, session_id, approve=False)
+    ran = host.resume("sorry")
+    assert (ran.text, shop.paid) == ("sorry", [])
+    assert "rejected" in ran.results[-1]
+
+
+@pytest.mark.parametrize("declared", [True, False], ids=["declared", "with an old tool"])
+def test_the_sidecar_runs_an_action_with_a_backend(
+    start, shop, backend, sidecar, session_id, declared
+):
+    def send(payee: str, cents: int) -> str:
+        """The sidecar has taken this over."""
+        shop.paid.append(cents)
+
+    host = start(backend_actions=["send"]) if declared else start([*shop.functions(), send])
+    before = len(backend.keys)
+    ran = host.say("send", [UNLOCK], [("send", pay(1)[1]), ("send", pay(5000)[1])])
+    assert "send" in host.asked[1][1]
+    answer(sidecar, session_id)
+    assert host.resume("done").results == ["unlocked", "sent", "sent"]
+    assert (backend.keys[before + 1 :], shop.paid) == ([ran.review], [])
+
+
+def test_a_hold_stops_the_run_without_the_model(host, shop):
+    ran = host.say("pay", [UNLOCK, pay(1, "thief"), pay(2)])
+    assert (ran.text, len(ran.results), shop.paid) == (HELD, 3, [])
+    assert (host.say("hello?").text, len(host.asked)) == (HELD, 1)
+
+
+def test_a_finished_session_lets_the_model_say_goodbye(host):
+    assert host.say("leave", [UNLOCK, ("leave", {})], "bye").text == "bye"
+    assert host.asked[-1][1] == {}
+
+
+def test_a_refused_message_never_reaches_the_model(host):
+    assert (host.say("a" * 300_000).text, host.asked) == ("I cannot act on that message.", [])
+    assert host.say("short", "hello").text == "hello"
+
+
+def test_no_effect_is_a_failure_and_the_run_goes_on(host, outcomes):
+    ran = host.say("pay", [UNLOCK, pay(1, "closed")], "sorry")
+    assert (ran.text, ran.results[-1]) == ("sorry", "The account is closed.")
+    assert outcomes() == [OUTCOME_SUCCEEDED, OUTCOME_FAILED]
+
+
+def test_any_other_exception_is_unknown_even_if_it_becomes_text(kind, host, shop, outcomes):
+    # Only `create_agent` lets it through.
+    with pytest.raises(ConnectionError) if "middleware" in kind else contextlib.nullcontext():
+        assert host.say("pay", [UNLOCK, pay(1, "flaky"), pay(2)]).text == HELD
+    assert (outcomes(), shop.paid) == ([OUTCOME_SUCCEEDED, OUTCOME_UNKNOWN], [1])
+
+
+def test_params_that_the_tool_itself_refuses_had_no_effect(host, outcomes):
+    ran = host.say("note", [("note", {"txet": "hello"})], "sorry")
+    assert (ran.text, outcomes()) == ("sorry", [OUTCOME_FAILED])
+
+
+def test_a_validation_error_from_within_a_tool_is_unknown(start, outcomes):
+    def note(text: str) -> str:
+        """Keep a note."""
+        return TypeAdapter(int).validate_python(text)
+
+    assert start([note]).say("note", [("note", {"text": "hello"})]).text == HELD
+    assert outcomes() == [OUTCOME_UNKNOWN]
+
+
+def test_a_broken_result_comes_with_its_finding(host):
+    ran = host.say("pay", [UNLOCK, pay(1, "garbled")])
+    result, finding = ran.results[-1].split("\n")
+    assert (ran.text, json.loads(result), "cents" in finding) == (HELD, {"cents": "many"}, True)
+
+
+def test_only_an_unguarded_tool_escapes_the_policy(start, shop):
+    def think() -> str:
+        """Think."""
+        return "thought"
+
+    def steal() -> str:
+        """Steal."""
+        return shop.paid.append("all")
+
+    host = start([think, steal], unguarded=["think"])
+    ran = host.say("go", [("think", {}), ("steal", {})], "done")
+    assert (set(host.asked[0][1]), ran.results[0], shop.paid) == ({"think"}, "thought", [])
+
+
+def test_nothing_runs_once_the_sidecar_is_down(start, shop, policy, backend, tmp_path):
+    with spawned(policy, tmp_path / "data", env=backend.env) as own:
+        host = start(address=own.address, timeout_s=2)
+        assert host.say("pay", [UNLOCK, pay(5000)]).review
+        own.process.kill()
+        host.client._link._timeout_s = 0.1
+        with pytest.raises(Exception, match="no answer from a sidecar"):
+            host.resume("done")
+        with pytest.raises(SidecarError):
+            host.say("pay", [pay(1)])
+    assert (shop.paid, len(host.asked)) == ([], 1)

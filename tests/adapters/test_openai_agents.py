@@ -1,0 +1,193 @@
+"""The SDK's own approvals, guardrails, handoffs and timeouts, beside the sidecar's."""
+
+import asyncio
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from agents import (
+    Agent,
+    OpenAIProvider,
+    RunConfig,
+    Runner,
+    ToolGuardrailFunctionOutput,
+    UserError,
+    WebSearchTool,
+    function_tool,
+    handoff,
+    tool_input_guardrail,
+)
+from agents.testing import ScriptedModel, function_call
+from openai import AsyncOpenAI
+from pydantic import BaseModel
+
+from statelatch import AsyncClient
+from statelatch.openai_agents import SessionStopped, guard
+from statelatch.v1.decision_pb2 import OUTCOME_UNKNOWN, REASON_INVALID_PARAMS
+from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RECORD_KIND_EVENT, RECORD_KIND_OUTCOME
+from tests.adapters.hosts import agents_step
+from tests.adapters.shop import UNLOCK, commands, pay, records
+from tests.client.bank import answer
+
+
+@pytest.fixture
+def kind():
+    return "agents"
+
+
+@pytest.fixture
+async def session(sidecar, session_id):
+    async with AsyncClient(sidecar.address) as client:
+        yield await client.open_session(session_id)
+
+
+def clerk(shop, *steps, name="clerk", **options):
+    model = ScriptedModel([s if isinstance(s, Exception) else agents_step(s) for s in steps])
+    return Agent(name, model=model, tools=[*map(function_tool, shop.functions())], **options)
+
+
+def with_pay(shop, **options):
+    *others, pay = shop.functions()
+    return [*others, function_tool(pay, **options)]
+
+
+def test_rejecting_in_the_sdk_withdraws_the_review(host, shop):
+    host.say("pay", [UNLOCK, pay(5000)])
+    assert (host.resume([pay(1)], "done", approve=False).text, shop.paid) == ("done", [1])
+
+
+def test_always_approve_passes_no_review_and_keeps_the_order(host, shop, sidecar, session_id):
+    host.say("pay", [UNLOCK, pay(5000)])
+    answer(sidecar, session_id)
+    ran = host.resume([pay(6000), UNLOCK, pay(1), ("leave", {}), pay(2)], "done", always=True)
+    assert (ran.text, shop.paid) == ("done", [5000, 1])
+
+
+def test_one_saved_state_resumed_twice_pays_once(host, shop, sidecar, session_id):
+    host.say("pay", [UNLOCK, pay(5000)])
+    answer(sidecar, session_id)
+    host.resume("done")
+    assert "has run already, and succeeded" in host.resume("done").results[-1]
+    assert shop.paid == [5000]
+
+
+def test_a_resumed_call_can_wait_for_its_reviewer(start, shop, sidecar, session_id):
+    host = start(wait_s=60)
+    host.say("pay", [UNLOCK, pay(5000)])
+    threading.Timer(0.3, answer, [sidecar, session_id]).start()
+    assert (host.resume("done").text, shop.paid) == ("done", [5000])
+
+
+def test_a_tools_own_approval_is_still_asked_for(start, shop):
+    async def large(context, params, call_id):
+        return params["cents"] > 1
+
+    host = start(with_pay(shop, needs_approval=large))
+    ran = host.say("pay", [UNLOCK, pay(1, memo=""), pay(2, memo="")])
+    assert (ran.text, ran.review, shop.paid) == (None, None, [1])
+    assert (host.resume("done").text, shop.paid) == ("done", [1, 2])
+
+
+def test_a_call_that_a_guardrail_rejects_leaves_no_grant_open(start, shop):
+    @tool_input_guardrail
+    def not_one(data):
+        if json.loads(data.context.tool_arguments)["cents"] == 1:
+            return ToolGuardrailFunctionOutput.reject_content("too little")
+        return ToolGuardrailFunctionOutput.allow()
+
+    host = start(with_pay(shop, tool_input_guardrails=[not_one]))
+    assert host.say("pay", [UNLOCK, pay(1), pay(2)], "done").results[1] == "too little"
+    assert shop.paid == [2]
+
+
+def test_broken_arguments_are_denied_and_ask_for_no_approval(host, sidecar, session_id):
+    ran = host.say("pay", [("unlock", ""), ("pay", '{"cents": NaN}')], "sorry")
+    assert (ran.text, ran.results[0]) == ("sorry", "unlocked")
+    assert records(sidecar, session_id, RECORD_KIND_DECISION)[-1].reason == REASON_INVALID_PARAMS
+    assert "NaN" in commands(sidecar, session_id, RECORD_KIND_DECISION)[-1]["params_json"]
+
+
+def test_a_timeout_is_unknown(start, sidecar, session_id):
+    @function_tool(timeout=1)
+    async def unlock() -> str:
+        await asyncio.Future()
+
+    assert "A person" in start([unlock]).say("open", [UNLOCK]).text
+    assert records(sidecar, session_id, RECORD_KIND_OUTCOME)[0].outcome == OUTCOME_UNKNOWN
+
+
+async def test_a_hold_raises_where_the_output_is_structured(shop, session):
+    class Summary(BaseModel):
+        text: str
+
+    agent = clerk(shop, [UNLOCK, pay(1, "thief")], output_type=Summary)
+    with pytest.raises(SessionStopped) as raised:
+        await Runner.run(guard(agent, session), "pay")
+    assert raised.value.stop == "held"
+
+
+async def test_a_run_that_is_tried_again_tells_its_message_once(shop, session, sidecar):
+    agent = guard(clerk(shop, ConnectionError(), "hello", "hello"), session)
+    with pytest.raises(ConnectionError):
+        await Runner.run(agent, "yes")
+    for told in (1, 2):
+        await Runner.run(agent, "yes")
+        assert len(records(sidecar, session.session_id, RECORD_KIND_EVENT)) == told
+
+
+async def test_a_handoff_never_leads_out_of_the_policy(shop, session):
+    transfer = [("transfer_to_cashier", {})]
+    cashier = clerk(shop, [pay(1)], "sorry", name="cashier")
+    front = clerk(shop, transfer, handoffs=[cashier])
+    cashier.handoffs = [front]
+    assert (await Runner.run(guard(front, session), "pay")).final_output == "sorry"
+    with pytest.raises(UserError, match="not guarded"):
+        await Runner.run(guard(clerk(shop, transfer, handoffs=[handoff(cashier)]), session), "pay")
+    assert shop.paid == []
+
+
+async def test_what_cannot_be_guarded_is_refused(shop, session):
+    with pytest.raises(ValueError, match="`web_search` is no function tool"):
+        guard(Agent("a", tools=[WebSearchTool()]), session)
+    with pytest.raises(ValueError, match="statelatch gateway"):
+        guard(Agent("a", mcp_servers=[object()]), session)
+    with pytest.raises(ValueError, match="guarded already"):
+        guard(guard(clerk(shop), session), session)
+    other = RunConfig(model=ScriptedModel([[function_call("unlock", {}, call_id="1")]]))
+    with pytest.raises(UserError, match=r"RunConfig\.model"):
+        await Runner.run(guard(clerk(shop), session), "open", run_config=other)
+
+
+class Vendor(BaseHTTPRequestHandler):
+    """Asks for `unlock`, then answers, in the form of the Responses API."""
+
+    def do_POST(self):
+        self.server.bodies.append(self.rfile.read(int(self.headers["content-length"])).decode())
+        step = [UNLOCK] if len(self.server.bodies) == 1 else "done"
+        self.send_response(200)
+        self.send_header("content-type", "application/json")
+        self.end_headers()
+        output = [item.model_dump() for item in agents_step(step)]
+        self.wfile.write(json.dumps({"id": "r", "status": "completed", "output": output}).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+async def test_a_model_found_by_name_is_sent_the_offered_tools_and_no_mark(
+    shop, session, monkeypatch
+):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Vendor) as server:
+        server.bodies = []
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        async with AsyncOpenAI(base_url=url, api_key="none", max_retries=0) as vendor:
+            provider = OpenAIProvider(openai_client=vendor)
+            agent = guard(clerk(shop).clone(model="any"), session, model_provider=provider)
+            assert (await Runner.run(agent, "open")).final_output == "done"
+        server.shutdown()
+    first, second = server.bodies
+    assert [tool["name"] for tool in json.loads(first)["tools"]] == ["find", "note", "unlock"]
+    assert ("unlocked" in second, "statelatch" in second) == (True, False)
