@@ -7,6 +7,8 @@ from pathlib import Path
 
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.text import printable
+from statelatch_sidecar.cli.upstreams import add_upstreams, upstreams
+from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.formats.tool_lists import ToolListError, read_tool_list
 from statelatch_sidecar.policy.problems import PolicyError
 from statelatch_sidecar.workbench.starting.project import (
@@ -31,12 +33,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a JSON tool list in OpenAI, Anthropic or MCP form, to import in shadow mode",
     )
     parser.add_argument("--name", help="the policy's name; default: the folder's")
+    add_upstreams(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     folder: Path = options.folder
     name = printable((options.name or "").strip() or folder.resolve().name.strip() or "policy")
-    project = _imported(name, options.tools) if options.tools else blank_project(name)
+    server = _server_arguments(options)
+    if server and options.tools:
+        raise Stop("give either --from or an MCP server")
+    if server:
+        project = _imported(name, _listed_by_servers(options), "the server's tools")
+    elif options.tools:
+        project = _imported(name, options.tools.read_bytes(), options.tools)
+    else:
+        project = blank_project(name)
     _write(project, folder)
     print(printable(f"Wrote {', '.join(project.files)} in {folder.resolve()}"))
     for text, places in project.notes.items():
@@ -44,17 +55,39 @@ def run(options: argparse.Namespace) -> int:
         rest = f" and {more} more, listed in {POLICY}" if more > 0 else ""
         print(f"\n{printable(text)}:\n  {printable(shown)}{rest}")
     policy = printable(shlex.quote(str(folder / POLICY)))
-    print(f"\nNext: statelatch {'serve' if options.tools else 'test'} {policy}")
+    if server:
+        print(f"\nNext, have the agent run: statelatch gateway {policy} {printable(server)}")
+    else:
+        print(f"\nNext: statelatch {'serve' if options.tools else 'test'} {policy}")
     return SUCCESS
 
 
-def _imported(name: str, tools: Path) -> Project:
+def _server_arguments(options: argparse.Namespace) -> str:
+    """As they were given, for the gateway to get the same."""
+    words = [word for name in options.env for word in ("--env", name)]
+    words += ["--url", options.url] if options.url else []
+    words += ["--servers", str(options.servers)] if options.servers else []
+    return shlex.join([*words, "--", *options.command] if options.command else words)
+
+
+def _listed_by_servers(options: argparse.Namespace) -> bytes:
+    import asyncio
+
+    from statelatch_sidecar.gateway.toolbox import list_tools
+
     try:
-        return imported_project(name, read_tool_list(tools.read_bytes()))
+        return asyncio.run(list_tools(upstreams(options)))
+    except StartError as error:
+        raise Stop(printable(str(error))) from None
+
+
+def _imported(name: str, tools: bytes, origin: object) -> Project:
+    try:
+        return imported_project(name, read_tool_list(tools))
     except ToolListError as error:
-        raise Stop(printable(f"{tools}: {error}"), FINDING) from None
+        raise Stop(printable(f"{origin}: {error}"), FINDING) from None
     except PolicyError as error:
-        problem = f"{tools}: nothing was written, as its policy would not load: {error}"
+        problem = f"{origin}: nothing was written, as its policy would not load: {error}"
         raise Stop(printable(problem), FINDING) from None
 
 

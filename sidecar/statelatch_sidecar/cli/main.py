@@ -11,9 +11,10 @@ from statelatch_sidecar.cli.exits import FINDING, WRONG_CALL, Stop
 
 # Each is a module here, with `add_arguments` and `run`.
 COMMANDS = {
-    "init": "start a policy, blank or from a list of tools",
+    "init": "start a policy, blank or from a list of tools or an MCP server",
     "schema": "print the JSON Schema of the policy file",
     "serve": "run the sidecar",
+    "gateway": "guard MCP servers, with no change to the agent",
     "check": "report everything that is wrong with a policy",
     "test": "run a policy's scenarios, and report what they leave uncovered",
     "prove": "check a policy's properties over every path",
@@ -40,13 +41,15 @@ COMMANDS = {
     "export": "print records as JSON Lines",
     "shadow": "sum up what shadow mode would have stopped",
 }
+# These take an MCP server's command after `--`, as `options.command`.
+_RUN_A_SERVER = ("init", "gateway")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    options = _parser(arguments[0] if arguments else "").parse_args(arguments)
+    options = _parse(list(arguments))
     try:
         status: int = options.run(options)
         sys.stdout.flush()
@@ -63,6 +66,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"statelatch: {error.filename or 'error'}: {error.strerror}", file=sys.stderr)
         return WRONG_CALL
     return status
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    chosen = arguments[0] if arguments else ""
+    if chosen not in _RUN_A_SERVER:
+        return _parser(chosen).parse_args(arguments)
+    # argparse would take the command's first word for a positional argument that was left out.
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    options = _parser(chosen).parse_args(arguments[:end])
+    options.command = arguments[end + 1 :]
+    return options
 
 
 class _Version(argparse.Action):

@@ -14,9 +14,12 @@ _CEL_WORDS = ("in", "null", "true", "false")
 
 
 def action_names(tools: Collection[str]) -> dict[str, str]:
-    """A tool keeps its name if an action may have it."""
+    """A tool keeps its name if an action may have it.
+
+    The gateway finds a tool's action by this too, so the order of the tools must not matter.
+    """
     names: dict[str, str] = {}
-    for tool in tools:
+    for tool in sorted(tools):
         stem = re.sub(r"[^\w.-]", "_", tool, flags=re.ASCII)[:128]
         if stem in _RESERVED_ACTIONS or not re.match("[A-Za-z_]", stem):
             stem = f"tool_{stem}"[:128]

@@ -1,0 +1,187 @@
+"""Stand between an agent and its MCP servers, and forward only the calls that a policy allows.
+
+With a POLICY the gateway runs a sidecar of its own. With --sidecar it uses one that is running.
+"""
+
+import argparse
+import asyncio
+import logging
+import os
+import re
+import shlex
+import signal
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from statelatch import AsyncClient
+from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
+from statelatch_sidecar.cli.options import DEFAULT_DATA, assignment, variable
+from statelatch_sidecar.cli.policy_file import add_set, read_policy
+from statelatch_sidecar.cli.text import printable
+from statelatch_sidecar.cli.upstreams import add_upstreams, upstreams
+from statelatch_sidecar.domain.errors import PolicyRefused, StartError
+from statelatch_sidecar.gateway import over_http, over_stdio
+from statelatch_sidecar.gateway.assembly import open_gateway
+from statelatch_sidecar.gateway.callers import Callers, Tokens
+from statelatch_sidecar.gateway.results import NoEffectRule
+
+log = logging.getLogger("statelatch")
+
+_DEFAULT_HTTP = "127.0.0.1:7434"
+# A model waits this long to hear that the sidecar is down.
+_SIDECAR_TIMEOUT_S = 5
+# macOS allows the fewest.
+_SOCKET_PATH_BYTES = 103
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s (POLICY | --sidecar ADDRESS) [options] [-- COMMAND ...]"
+    parser.add_argument("policy", nargs="?", type=Path, metavar="POLICY", help="its YAML file")
+    add_set(parser)
+    parser.add_argument("--sidecar", metavar="ADDRESS", help="HOST:PORT or unix:PATH")
+    parser.add_argument(
+        "--data",
+        type=Path,
+        default=variable("DATA") or None,
+        metavar="FOLDER",
+        help=f"for the ledger and the open reviews (default with a POLICY: {DEFAULT_DATA})",
+    )
+    parser.add_argument(
+        "--no-effect",
+        type=_rule,
+        action="append",
+        default=[],
+        metavar="TOOL[=PATTERN]",
+        help="an error of this tool (* for all) means that it did nothing; may be repeated",
+    )
+    add_upstreams(parser)
+
+    group = parser.add_argument_group("session")
+    group.add_argument("--session", default="", metavar="ID", help="default: a new one")
+    group.add_argument("--subject", default="", metavar="NAME", help="the end user")
+    group.add_argument(
+        "--attribute",
+        type=assignment,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="given to every session; may be repeated",
+    )
+
+    group = parser.add_argument_group("streamable HTTP", "Without --http, stdio is served.")
+    group.add_argument(
+        "--http", nargs="?", const=_DEFAULT_HTTP, metavar="IP:PORT", help="default: %(const)s"
+    )
+    group.add_argument(
+        "--callers", type=Path, metavar="FILE", help="a JSON object of subjects and their tokens"
+    )
+    group.add_argument(
+        "--host-name",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a name by which callers reach the gateway; may be repeated",
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    if bool(options.policy) == bool(options.sidecar):
+        raise Stop("name either a policy or a --sidecar, as in `gateway policy.yaml -- COMMAND`")
+    if options.set and options.sidecar:
+        raise Stop("--set needs a policy; give it to the `statelatch serve` of that sidecar")
+    if (options.callers or options.host_name) and options.http is None:
+        raise Stop("--callers and --host-name need --http")
+    if options.callers and options.subject:
+        raise Stop("with --callers, a caller's token gives its subject; leave out --subject")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
+    try:
+        asyncio.run(_serve(options))
+    except PolicyRefused as error:
+        raise Stop(error, FINDING) from None
+    except StartError as error:
+        raise Stop(printable(str(error))) from None
+    return SUCCESS
+
+
+def _rule(text: str) -> NoEffectRule:
+    tool, _, pattern = text.partition("=")
+    try:
+        return NoEffectRule(tool, re.compile(pattern))
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"`{pattern}` is no regular expression: {error}") from None
+
+
+async def _serve(options: argparse.Namespace) -> None:
+    if not (servers := upstreams(options)):
+        raise Stop("name an MCP server: a command after `--`, --url or --servers")
+    tokens = Tokens(options.callers) if options.callers else None
+    session_id, listener = options.session, None
+    data = options.data or (Path(DEFAULT_DATA) if options.policy else None)
+    async with AsyncExitStack() as running:
+        if options.http is None:
+            session_id = session_id or f"mcp-{uuid.uuid4().hex}"
+        else:
+            listener = over_http.listen(options.http, authenticated=tokens is not None)
+            running.enter_context(listener)
+        address = options.sidecar
+        if options.policy:
+            address = await running.enter_async_context(_own_sidecar(options, Path(data or "")))
+        elif data:
+            data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        gateway = open_gateway(
+            await running.enter_async_context(_client(address)),
+            servers,
+            Callers(session_id, options.subject, tokens),
+            attributes=dict(options.attribute),
+            rules=options.no_effect,
+            data=data,
+        )
+        front = await running.enter_async_context(gateway)
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        if listener:
+            await over_http.serve(front, stop, listener, tokens, options.host_name)
+        else:
+            await over_stdio.serve(front, stop)
+
+
+def _client(address: str) -> AsyncClient:
+    try:
+        return AsyncClient(address, timeout_s=_SIDECAR_TIMEOUT_S)
+    except ValueError as error:
+        raise Stop(f"STATELATCH_TOKEN_FILE: {error}") from None
+
+
+@asynccontextmanager
+async def _own_sidecar(options: argparse.Namespace, data: Path) -> AsyncIterator[str]:
+    """In this process, so that no end of the gateway can leave it behind."""
+    from statelatch_sidecar.runtime.reload import log_policy
+    from statelatch_sidecar.server.sidecar import serving
+    from statelatch_sidecar.server.tracing import provider_from_environment
+
+    policy, socket = read_policy(options.policy, options.set), data.resolve() / "sidecar.sock"
+    if len(bytes(socket)) > _SOCKET_PATH_BYTES:
+        raise Stop(f"{socket} is too long a path for a socket; choose a shorter --data")
+    socket.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # The gateway needs no more than the agent's role, and that token is another sidecar's.
+    os.environ.pop("STATELATCH_TOKEN_FILE", None)
+    address, traces = f"unix:{socket}", provider_from_environment()
+    async with AsyncExitStack() as running:
+        try:
+            await running.enter_async_context(
+                serving(policy, data, [address], traces=traces, watch=True)
+            )
+        except StartError as error:
+            if "another process" not in str(error):
+                raise
+            advice = f"choose another with --data, or share its sidecar with --sidecar {address}"
+            raise Stop(f"another gateway is using the data folder {data}; {advice}") from None
+        socket.chmod(0o600)
+        log_policy(policy)
+        flags = shlex.join(["--sidecar", address, "--data", str(socket.parent)])
+        log.info("to see the reviews: statelatch reviews %s", flags)
+        yield address

@@ -1,0 +1,35 @@
+"""The MCP servers that a command is given."""
+
+import argparse
+from pathlib import Path
+
+from statelatch_sidecar.cli.exits import Stop
+from statelatch_sidecar.gateway import servers
+
+
+def add_upstreams(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "MCP servers", "A command after `--`, or --url, or --servers."
+    )
+    group.add_argument("--url", metavar="URL", help="a server that speaks streamable HTTP")
+    group.add_argument("--servers", type=Path, metavar="FILE", help="an `mcpServers` JSON file")
+    group.add_argument(
+        "--env",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="pass this variable on to the command; may be repeated",
+    )
+
+
+def upstreams(options: argparse.Namespace) -> dict[str, servers.Server]:
+    """Empty when none is named. Raises `StartError` too."""
+    if sum(map(bool, (options.command, options.url, options.servers))) > 1:
+        raise Stop("give one of a command, --url and --servers; the file can name several servers")
+    if options.env and not options.command:
+        raise Stop("--env is for a command after `--`; in a --servers file, write `env`")
+    if options.command:
+        return servers.from_command(options.command, options.env)
+    if options.url:
+        return servers.from_url(options.url)
+    return servers.from_file(options.servers) if options.servers else {}

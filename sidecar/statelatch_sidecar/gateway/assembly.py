@@ -1,0 +1,58 @@
+"""A whole gateway, started and stopped in order."""
+
+import logging
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+
+import anyio
+
+from statelatch import AsyncClient, SidecarError
+from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.gateway.callers import Callers
+from statelatch_sidecar.gateway.calls import Calls
+from statelatch_sidecar.gateway.front import Front
+from statelatch_sidecar.gateway.results import NoEffectRule
+from statelatch_sidecar.gateway.reviews import Reviews
+from statelatch_sidecar.gateway.servers import Server
+from statelatch_sidecar.gateway.sessions import Identity, Sessions
+from statelatch_sidecar.gateway.toolbox import open_toolbox
+
+log = logging.getLogger("statelatch.gateway")
+
+
+@asynccontextmanager
+async def open_gateway(
+    client: AsyncClient,
+    servers: Mapping[str, Server],
+    callers: Callers,
+    *,
+    attributes: Mapping[str, str],
+    rules: Sequence[NoEffectRule],
+    data: Path | None,
+) -> AsyncIterator[Front]:
+    """Raises `StartError`."""
+    with closing(Reviews(data)) as reviews:
+        async with open_toolbox(servers) as toolbox, anyio.create_task_group() as tasks:
+            for rule in rules:
+                if rule.tool != "*" and toolbox.find(rule.tool)[1] is None:
+                    raise StartError(f"--no-effect names `{rule.tool}`, which no server has")
+            sessions = Sessions(client, toolbox, attributes)
+            if callers.session_id and not callers.tokens:
+                await _open_early(sessions, Identity(callers.session_id, callers.subject))
+            tasks.start_soon(sessions.watch)
+            told = (upstream.instructions for upstream in toolbox.upstreams)
+            calls = Calls(toolbox, reviews, rules, tasks)
+            yield Front(callers, sessions, calls, "\n\n".join(filter(None, told)))
+            tasks.cancel_scope.cancel()
+
+
+async def _open_early(sessions: Sessions, identity: Identity) -> None:
+    """A wrong subject is better told to the operator now than to the model later."""
+    log.info("session %s", identity.session_id)
+    try:
+        await sessions.get(identity).remote()
+    except SidecarError as error:
+        if error.reason != "UNREACHABLE":
+            raise StartError(str(error)) from None
+        log.warning("%s; nothing is forwarded until it does", error)

@@ -1,0 +1,81 @@
+"""Whose session a request belongs to. Nothing that a model writes has a say in it."""
+
+import hashlib
+import hmac
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from mcp import types
+from mcp.server.auth.provider import AccessToken
+from mcp.server.context import ServerRequestContext
+from mcp.shared.exceptions import MCPError
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+
+from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.gateway.sessions import Identity
+
+SESSION_HEADER = "Statelatch-Session"
+
+_NO_SESSION = (
+    f"this protocol has no sessions, so name one: send the header `{SESSION_HEADER}`, or start "
+    "the gateway with --session"
+)
+
+
+class Tokens:
+    """The bearer tokens of HTTP callers, each of which stands for a subject."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+            self._by_subject = msgspec.json.decode(text, type=dict[str, str])
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise StartError(f"{path}: {error}; expected {{SUBJECT: TOKEN}} as JSON") from None
+        for subject, token in self._by_subject.items():
+            if not (subject and re.fullmatch("[!-~]{16,}", token)):
+                advice = "needs a name, and a token of 16 or more ASCII characters with no space"
+                raise StartError(f"{path}: the subject `{subject}` {advice}")
+        if not 0 < len(self._by_subject) == len(set(self._by_subject.values())):
+            raise StartError(f"{path} must name one or more subjects, each with its own token")
+
+    async def verify_token(self, token: str) -> AccessToken | None:
+        for subject, known in self._by_subject.items():
+            if hmac.compare_digest(token.encode(), known.encode()):
+                return AccessToken(token=token, client_id=subject, scopes=[])
+        return None
+
+
+@dataclass(frozen=True)
+class Callers:
+    # Always set over stdio. Over HTTP it may be empty, and each request then names its session.
+    session_id: str
+    subject: str
+    tokens: Tokens | None = None
+
+    def identify(self, context: ServerRequestContext[Any]) -> Identity:
+        """Raises `MCPError`."""
+        name = self.session_id or _named_by(context)
+        if self.tokens is None:
+            return Identity(name, self.subject)
+        assert context.request
+        subject = context.request.user.username
+        # No name that one caller sends can reach, or use up, the session of another.
+        return Identity(f"{subject}/{name}", subject)
+
+
+def _named_by(context: ServerRequestContext[Any]) -> str:
+    assert context.request
+    headers = context.request.headers
+    if (name := headers.get(SESSION_HEADER)) is not None:
+        if not re.fullmatch(r"[\w.:-]{1,128}", name, re.ASCII):
+            form = "1 to 128 letters, digits and `_.:-`"
+            raise MCPError(types.INVALID_REQUEST, f"`{SESSION_HEADER}` must be {form}")
+        return str(name)
+    # One session for all who name none would let one conversation act on what another proved.
+    if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+        raise MCPError(types.INVALID_REQUEST, _NO_SESSION)
+    # Whoever knows the connection's own id can join it, so that stays out of the ledger.
+    return f"mcp-{hashlib.sha256(headers['mcp-session-id'].encode()).hexdigest()[:32]}"

@@ -1,0 +1,22 @@
+"""What a server of 2026-07-28 may say, and a host of an earlier protocol cannot be told.
+
+Up to 2025-11-25, structured output is always an object. Any other would spoil the whole reply.
+"""
+
+import json
+
+from mcp import types
+
+
+def older_tool(tool: types.Tool) -> types.Tool:
+    if tool.output_schema is None or tool.output_schema.get("type") == "object":
+        return tool
+    return tool.model_copy(update={"output_schema": None})
+
+
+def older_result(result: types.CallToolResult) -> types.CallToolResult:
+    if isinstance(result.structured_content, dict | None):
+        return result
+    text = types.TextContent(text=json.dumps(result.structured_content, ensure_ascii=False))
+    content = result.content or [text]
+    return types.CallToolResult(content=content, is_error=result.is_error, _meta=result.meta)

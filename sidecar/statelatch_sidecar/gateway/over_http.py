@@ -1,0 +1,76 @@
+"""Serving many hosts over streamable HTTP."""
+
+import asyncio
+import ipaddress
+import logging
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import uvicorn
+from mcp.server.auth.middleware.bearer_auth import BearerAuthBackend, RequireAuthMiddleware
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.middleware.authentication import AuthenticationMiddleware
+from starlette.types import ASGIApp
+
+from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.gateway.callers import Tokens
+from statelatch_sidecar.gateway.front import LISTENERS, Front
+
+log = logging.getLogger("statelatch.gateway")
+
+_LOCAL_NAMES = ("127.0.0.1", "localhost", "[::1]")
+# Every call has had its time before this starts, so it only bounds the wait for a stalled stream.
+_GRACE_S = 1
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The command has the signals, as it has more to stop than this."""
+        yield
+
+
+def listen(address: str, *, authenticated: bool) -> socket.socket:
+    """Raises `StartError`."""
+    host, _, port = address.rpartition(":")
+    try:
+        ip = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host.strip("[]"))
+        if not (ip.is_loopback or authenticated):
+            advice = "anyone who reaches it could act as the agent, so name them with --callers"
+            raise StartError(f"{address} is not a local address; {advice}")
+        family = socket.AF_INET6 if ip.version == 6 else socket.AF_INET
+        return socket.create_server((str(ip), int(port)), family=family)
+    except (ValueError, OverflowError):
+        raise StartError(f"cannot listen on `{address}`; write IP:PORT") from None
+    except OSError as error:
+        raise StartError(f"cannot listen on {address}: {error.strerror}") from None
+
+
+async def serve(
+    front: Front,
+    stop: asyncio.Event,
+    listener: socket.socket,
+    tokens: Tokens | None,
+    host_names: Sequence[str],
+) -> None:
+    ip, port = listener.getsockname()[:2]
+    own = f"[{ip}]" if ":" in ip else ip
+    hosts = [form for name in (*_LOCAL_NAMES, own, *host_names) for form in (name, f"{name}:*")]
+    origins = [f"{scheme}://{host}" for host in hosts for scheme in ("http", "https")]
+    security = TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=origins)
+    app: ASGIApp = front.streamable_http_app(transport_security=security, max_sessions=LISTENERS)
+    if tokens:
+        app = AuthenticationMiddleware(RequireAuthMiddleware(app, []), BearerAuthBackend(tokens))
+    config = uvicorn.Config(
+        app, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=_GRACE_S
+    )
+    server = _Server(config)
+    async with front.session_manager.run():
+        serving = asyncio.create_task(server.serve([listener]))
+        serving.add_done_callback(lambda _: stop.set())
+        log.info("serving MCP on http://%s:%d/mcp", own, port)
+        await stop.wait()
+        await front.drain()
+        server.should_exit = True
+    await serving

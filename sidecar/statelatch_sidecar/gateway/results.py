@@ -1,0 +1,85 @@
+"""What a tool's result means to the sidecar, and what the sidecar's answers mean to the model."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from mcp import types
+
+from statelatch import Decision, Execution
+
+
+class NoEffectRule(NamedTuple):
+    """The operator's word that these errors of a tool come before any effect."""
+
+    # `*` stands for every tool.
+    tool: str
+    pattern: re.Pattern[str]
+
+
+def had_no_effect(rules: Sequence[NoEffectRule], tool: str, error: str) -> bool:
+    return any(rule.tool in ("*", tool) and rule.pattern.search(error) for rule in rules)
+
+
+def result_text(result: types.CallToolResult) -> str:
+    """What the policy reads: the structured content, else the text, else what kinds there were."""
+    texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
+    text, value = "\n".join(texts), result.structured_content
+    if value is None or (result.is_error and texts):
+        return text if texts else " ".join(f"[{block.type}]" for block in result.content)
+    # Python servers wrap a string or a list this way. Left wrapped, "Error: …" would slip past
+    # the policy's `failed_when`. A real object of that form is repeated in the text.
+    if isinstance(value, dict) and value.keys() == {"result"} and _parsed(text) != value:
+        value = value["result"]
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def nothing_done(why: str) -> types.CallToolResult:
+    return _error(f"Nothing was done: {why}. Tell the user, or try again later.")
+
+
+def unknown(action: str, why: str) -> types.CallToolResult:
+    way_on = "Do not repeat the call; tell the user that a person must look into it."
+    return _error(f"Nobody knows whether `{action}` ran: {why}. {way_on}")
+
+
+def not_granted(decision: Decision) -> types.CallToolResult:
+    if decision.reason == "NO_BACKEND":
+        return _error(f"Nothing was done: no server has the tool `{decision.action}`.", decision)
+    if decision.verdict != "review":
+        return _error(decision.message, decision)
+    # The sidecar's own wording is for a host that claims the grant, and forbids a second call.
+    reasons = [finding.message for finding in decision.findings if not finding.shadow]
+    way_on = (
+        f"Nothing was done: a person must approve this call (review {decision.decision_id}). "
+        "Tell the user so. Once it is approved, make the call again with the same arguments."
+    )
+    return _error(" ".join([*reasons, way_on]), decision)
+
+
+def executed(execution: Execution) -> types.CallToolResult:
+    if execution.outcome is None:
+        return not_granted(execution.decision)
+    if execution.text is None:
+        return _error(execution.message, execution.decision)
+    result = types.CallToolResult(content=[types.TextContent(text=execution.message)])
+    if isinstance(value := _parsed(execution.text), dict):
+        result.structured_content = value
+    return result
+
+
+def _error(text: str, decision: Decision | None = None) -> types.CallToolResult:
+    """A model sees a result, where a protocol error may never reach it."""
+    meta = None
+    if decision is not None:
+        about = {"id": decision.decision_id, "verdict": decision.verdict, "reason": decision.reason}
+        meta = {"statelatch/decision": about}
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True, _meta=meta)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None

@@ -1,0 +1,93 @@
+"""Where the upstream servers are: a command, a URL, or the usual `mcpServers` file."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec.structs import replace
+
+from statelatch_sidecar.domain.errors import StartError
+
+
+class Server(msgspec.Struct, frozen=True):
+    """An entry of `mcpServers`. Hosts add keys of their own, which are ignored."""
+
+    command: str = ""
+    args: list[str] = []
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    url: str = ""
+    headers: dict[str, str] = {}
+    type: str = ""
+    disabled: bool = False
+
+
+class _File(msgspec.Struct, rename="camel"):
+    mcp_servers: dict[str, msgspec.Raw]
+
+
+def from_command(command: list[str], variables: Iterable[str]) -> dict[str, Server]:
+    env = {name: _variable(name) for name in variables}
+    return {Path(command[0]).name: Server(command[0], command[1:], env)}
+
+
+def from_url(url: str) -> dict[str, Server]:
+    return {_host(url): Server(url=url)}
+
+
+def from_file(path: Path) -> dict[str, Server]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        entries = msgspec.json.decode(text, type=_File).mcp_servers
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise StartError(f'{path}: {error}; expected {{"mcpServers": {{NAME: …}}}}') from None
+    servers = {}
+    for name, entry in entries.items():
+        try:
+            server = msgspec.json.decode(entry, type=Server)
+            if not server.disabled:
+                servers[name] = _checked(server)
+        except (msgspec.DecodeError, StartError) as error:
+            raise StartError(f"{path}: the server `{name}`: {error}") from None
+    if not servers:
+        raise StartError(f"{path} names no server")
+    return servers
+
+
+def _checked(server: Server) -> Server:
+    if bool(server.command) == bool(server.url):
+        raise StartError("give either `command` or `url`")
+    if server.type == "sse":
+        raise StartError("the old SSE transport is not supported; name its streamable HTTP URL")
+    if server.url:
+        _host(server.url)
+    return replace(server, env=_expanded(server.env), headers=_expanded(server.headers))
+
+
+def _host(url: str) -> str:
+    """The rest of a URL may hold a key, so only this is ever shown."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts.netloc.rpartition("@")[2]
+    except ValueError:
+        pass
+    raise StartError("a server's URL must be as in http://127.0.0.1:8000/mcp")
+
+
+def _expanded(values: dict[str, str]) -> dict[str, str]:
+    return {
+        key: re.sub(r"\$\{(\w+)\}", lambda match: _variable(match[1]), value)
+        for key, value in values.items()
+    }
+
+
+def _variable(name: str) -> str:
+    if name.startswith("STATELATCH_"):
+        raise StartError(f"{name} is Statelatch's own, and is never given to a server")
+    if name not in os.environ:
+        raise StartError(f"the variable {name} is not set")
+    return os.environ[name]

@@ -1,0 +1,115 @@
+"""The tools of all upstream servers, each under the name of its action."""
+
+import logging
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+
+import anyio
+from mcp import types
+
+from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.gateway.servers import Server
+from statelatch_sidecar.gateway.upstream import Down, Upstream, describe
+from statelatch_sidecar.workbench.starting.spelling import action_names
+
+log = logging.getLogger("statelatch.gateway")
+
+
+class Source(NamedTuple):
+    upstream: Upstream
+    tool: types.Tool
+
+
+class Toolbox:
+    def __init__(self, upstreams: list[Upstream]) -> None:
+        self.upstreams = upstreams
+        # A name stays with the first server that had it, so no other can take its calls over.
+        self._owners: dict[str, Upstream] = {}
+        self._lists: list[list[types.Tool]] = []
+        self._sources: dict[str, Source] = {}
+        self._actions: dict[str, str] = {}
+        if clashes := self._index():
+            raise StartError(f"{clashes[0]}; put them behind separate gateways")
+
+    def find(self, name: str) -> tuple[str, Source | None]:
+        """The action that a tool's name stands for, and the server that has it, if one does."""
+        self._catch_up()
+        action = self._actions.get(name, name)
+        return action, self._sources.get(action)
+
+    def offer(self, actions: list[types.Tool]) -> list[types.Tool]:
+        """What to list, given the actions that the sidecar offers, as MCP tools."""
+        self._catch_up()
+        tools = []
+        for action in actions:
+            if source := self._sources.get(action.name):
+                schema = _schema(action.input_schema, source.tool.input_schema)
+                description = source.tool.description or action.description
+                # The gateway runs no call as a task.
+                changes = {"input_schema": schema, "description": description, "execution": None}
+                tools.append(source.tool.model_copy(update=changes))
+            elif action.name not in self._actions.values():
+                # No server has ever had it, so it is taken to have a backend.
+                tools.append(action)
+        return tools
+
+    def _catch_up(self) -> None:
+        if any(u.tools is not seen for u, seen in zip(self.upstreams, self._lists, strict=True)):
+            for clash in self._index():
+                log.warning("%s; the first keeps it", clash)
+
+    def _index(self) -> list[str]:
+        self._lists = [upstream.tools for upstream in self.upstreams]
+        sources, clashes = [], []
+        for upstream in self.upstreams:
+            for tool in upstream.tools:
+                owner = self._owners.setdefault(tool.name, upstream)
+                if owner is upstream:
+                    sources.append(Source(upstream, tool))
+                else:
+                    both = f"the servers `{owner.name}` and `{upstream.name}`"
+                    clashes.append(f"{both} both have a tool `{tool.name}`")
+        self._actions = action_names(self._owners)
+        self._sources = {self._actions[source.tool.name]: source for source in sources}
+        return clashes
+
+
+@asynccontextmanager
+async def open_toolbox(servers: Mapping[str, Server]) -> AsyncIterator[Toolbox]:
+    """Connect to every server until the block ends. Raises `StartError`."""
+    try:
+        async with anyio.create_task_group() as connections:
+            upstreams = [Upstream(name, server, connections) for name, server in servers.items()]
+            async with anyio.create_task_group() as starts:
+                for upstream in upstreams:
+                    starts.start_soon(upstream.ready)
+            yield Toolbox(upstreams)
+            connections.cancel_scope.cancel()
+    except ExceptionGroup as group:
+        if refusals := group.subgroup((Down, StartError)):
+            raise StartError(describe(refusals)) from None
+        raise
+
+
+async def list_tools(servers: Mapping[str, Server]) -> bytes:
+    """All that the servers have, as the JSON of an MCP listing. Raises `StartError`."""
+    async with open_toolbox(servers) as toolbox:
+        tools = [tool for upstream in toolbox.upstreams for tool in upstream.tools]
+    listing = types.ListToolsResult(tools=tools)
+    return listing.model_dump_json(by_alias=True, exclude_none=True).encode()
+
+
+def _schema(policy: dict[str, Any], upstream: dict[str, Any]) -> dict[str, Any]:
+    own = upstream.get("properties", {})
+    if "additionalProperties" in policy:
+        # The policy types the params. The server still knows best what they mean.
+        for name, field in policy["properties"].items():
+            if isinstance(own.get(name), dict) and "description" in own[name]:
+                field.setdefault("description", own[name]["description"])
+        return policy
+    if not policy["properties"]:
+        return upstream
+    # To untyped params a policy adds only the assessment of a high-risk action.
+    required = [*upstream.get("required", ()), *policy["required"]]
+    return upstream | {"properties": own | policy["properties"], "required": required}

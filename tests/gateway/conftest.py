@@ -1,0 +1,28 @@
+import pytest
+
+from tests.gateway.stage import BANK, Log, bank_policy, over_http
+from tests.support.sidecars import spawned
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("gateway")
+
+
+@pytest.fixture(scope="module")
+def sidecar(folder):
+    with spawned(bank_policy(folder), folder / "data") as served:
+        yield served
+
+
+@pytest.fixture(scope="module")
+def log(folder):
+    return Log(folder / "calls.jsonl")
+
+
+@pytest.fixture(scope="module")
+def gateway(folder, sidecar, log):
+    """One for a whole file, over HTTP, where each test can have a session of its own."""
+    options = ["--sidecar", sidecar.address, "--no-effect", "act=^No such"]
+    with over_http(folder, *options, "--", *BANK, log) as served:
+        yield served

@@ -1,0 +1,193 @@
+"""The official client, the real command, and a real server behind it."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+import httpx2
+from mcp import Client, StdioServerParameters, types
+from mcp.client.streamable_http import streamable_http_client
+
+from statelatch.v1 import agent_service_pb2 as pb
+from statelatch.v1 import review_service_pb2
+from statelatch.v1.decision_pb2 import Outcome
+from tests.support.policies import write_policy
+from tests.support.sidecars import STATELATCH
+
+BANK = [sys.executable, str(Path(__file__).with_name("bank.py"))]
+ERAS = ["legacy", "2026-07-28"]
+POLICY = """
+initial: out
+states:
+  out: {actions: [login]}
+  in: {actions: [pay]}
+anytime: [look, act, slow]
+failed_when: result_text.startsWith("Error")
+events:
+  badge: {steps: [{goto: in}]}
+actions:
+  login: {params: json, on_success: [{goto: in}]}
+  look: {params: json, lookup: true}
+  act: {params: json}
+  slow: {params: json, timeout: 2s}
+  pay:
+    params: t.Pay
+    unknown_fields: drop
+    guards:
+      - {name: not_13, require: params.cents != 13, message: That is unlucky.}
+      - {name: small, require: params.cents <= 100, else: review, message: That is a lot.}
+"""
+PROTO = (
+    "message Pay { int64 cents = 1 [(buf.validate.field).int64.gt = 0]; optional string note = 2; }"
+)
+
+
+def bank_policy(folder):
+    return write_policy(folder, POLICY, PROTO)
+
+
+class Log:
+    """What has reached the bank."""
+
+    def __init__(self, path):
+        self.path = path
+        path.touch()
+
+    def __fspath__(self):
+        return str(self.path)
+
+    @property
+    def calls(self):
+        return [json.loads(line) for line in self.path.read_text().splitlines()]
+
+    async def next_call(self, after):
+        await until(lambda: len(self.calls) > after)
+        return self.calls[after]
+
+
+class Agent:
+    def __init__(self, client, changed, session_id):
+        self.client, self.session_id, self._changed = client, session_id, changed
+
+    async def names(self):
+        return sorted(tool.name for tool in (await self.client.list_tools()).tools)
+
+    async def call(self, tool, /, **arguments):
+        return await self.client.call_tool(tool, arguments)
+
+    @contextlib.asynccontextmanager
+    async def told_of_a_change(self):
+        """Ends once the gateway announces what the block has changed."""
+        if self.client.protocol_version in ERAS:
+            async with self.client.listen(tools_list_changed=True) as changes:
+                yield
+                await asyncio.wait_for(anext(changes), 60)
+        else:
+            self._changed.clear()
+            yield
+            await asyncio.wait_for(self._changed.wait(), 60)
+
+
+@contextlib.asynccontextmanager
+async def _agent(way, era, session_id):
+    changed = asyncio.Event()
+
+    async def hear(message):
+        if isinstance(message, types.ToolListChangedNotification):
+            changed.set()
+
+    async with Client(way, mode=era, message_handler=hear) as client:
+        yield Agent(client, changed, session_id)
+
+
+def over_stdio(*arguments, era="auto", env=None, session_id=None):
+    session_id = session_id or uuid4().hex
+    words = [*STATELATCH[1:], "gateway", "--session", session_id, *map(os.fspath, arguments)]
+    way = StdioServerParameters(command=STATELATCH[0], args=words, env=env)
+    return _agent(way, era, session_id)
+
+
+@dataclass
+class Gateway:
+    url: str
+    process: subprocess.Popen
+    output: Path
+
+    @contextlib.asynccontextmanager
+    async def agent(self, era="auto", headers=None):
+        """Without `headers`, it names a new session."""
+        headers = {"Statelatch-Session": uuid4().hex} if headers is None else headers
+        async with httpx2.AsyncClient(headers=headers, timeout=60) as http:
+            way = streamable_http_client(self.url, http_client=http)
+            async with _agent(way, era, headers.get("Statelatch-Session")) as agent:
+                yield agent
+
+
+@contextlib.contextmanager
+def over_http(folder, *arguments):
+    output = folder / f"gateway-{uuid4().hex}.log"
+    command = [*STATELATCH, "gateway", "--http", "127.0.0.1:0", *arguments]
+    with output.open("wb") as file:
+        process = subprocess.Popen(command, stdout=file, stderr=file)
+    try:
+        while not (ready := re.search(r"serving MCP on (\S+)\s", output.read_text())):
+            assert process.poll() is None, output.read_text()
+            time.sleep(0.02)
+        yield Gateway(ready[1], process, output)
+        process.terminate()
+        assert process.wait(60) == 0
+        assert "Traceback" not in output.read_text(), output.read_text()
+    finally:
+        process.kill()
+
+
+@contextlib.contextmanager
+def bank_on_http(log, *arguments, port=0):
+    command = [*BANK, log, "--port", str(port), *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            yield int(process.stdout.readline())
+        finally:
+            process.kill()
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+def said(result):
+    return " ".join(block.text for block in result.content)
+
+
+def decision_of(result):
+    assert result.is_error
+    return result.meta["statelatch/decision"]
+
+
+def outcome(sidecar, call):
+    reply = sidecar.agent.GetDecision(pb.GetDecisionRequest(decision_id=call["key"]))
+    return Outcome.Name(reply.decision.outcome).removeprefix("OUTCOME_").lower()
+
+
+def session(sidecar, agent):
+    return sidecar.agent.GetSession(pb.GetSessionRequest(session_id=agent.session_id)).session
+
+
+def answer(sidecar, result, *, approve, comment=""):
+    request = review_service_pb2.ResolveReviewRequest(
+        request_id=uuid4().hex,
+        decision_id=decision_of(result)["id"],
+        approve=approve,
+        comment=comment,
+    )
+    sidecar.review.ResolveReview(request, metadata=sidecar.admin)

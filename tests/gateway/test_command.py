@@ -1,0 +1,100 @@
+"""Starting: the manual, `init`, and wrong calls."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from statelatch_sidecar.cli.main import COMMANDS, main
+from statelatch_sidecar.policy.loader import load_policy
+from tests.gateway.stage import BANK, Log, bank_on_http, over_stdio, said
+from tests.support.policies import EXAMPLES, ROOT
+from tests.support.sidecars import statelatch
+
+POLICY = str(EXAMPLES / "gateway")
+ACTIONS = {"login", "look", "pay", "act", "slow", "repo_wipe"}
+
+
+def test_the_quick_start_prints_what_it_says(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("quick")
+    (folder / "examples").symlink_to(EXAMPLES)
+    manual = (ROOT / "docs" / "gateway.md").read_text(encoding="utf-8")
+    [(code, output)] = re.findall(r"```python\n(.*?)```\s+```text\n(.*?)```", manual, re.DOTALL)
+    env = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    command = [sys.executable, "-c", code]
+    assert subprocess.check_output(command, cwd=folder, env=env, text=True) == output
+
+
+async def test_what_init_reads_from_a_command_works_behind_the_gateway(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("init")
+    log = Log(folder / "calls.jsonl")
+    done = statelatch("init", folder / "bank", "--", *BANK, log.path)
+    assert done.returncode == 0, done.stderr
+    assert load_policy(folder / "bank" / "policy.yaml").actions.keys() == ACTIONS
+    assert log.calls == []
+
+    advised = shlex.split(done.stdout.rpartition("statelatch gateway ")[2])
+    async with over_stdio("--data", folder / "data", *advised) as agent:
+        assert await agent.names() == ["act", "login", "look", "pay", "repo/wipe", "slow"]
+        assert said(await agent.call("pay", cents=5)) == "done"
+        assert said(await agent.call("repo/wipe")) == "done"
+    assert [call["tool"] for call in log.calls] == ["pay", "repo/wipe"]
+
+
+def test_init_reads_a_url(tmp_path, capsys):
+    with bank_on_http(tmp_path / "calls.jsonl") as port:
+        assert main(["init", str(tmp_path), "--url", f"http://127.0.0.1:{port}/mcp"]) == 0
+    assert load_policy(tmp_path / "policy.yaml").actions.keys() == ACTIONS
+
+
+def test_init_writes_nothing_if_the_server_does_not_start(tmp_path):
+    done = statelatch("init", "--", sys.executable, "-c", "", cwd=tmp_path)
+    assert done.returncode == 2 and "does not answer" in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_two_servers_with_one_tool_name_are_refused(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("twice")
+    bank = {"command": BANK[0], "args": [*BANK[1:], "calls.jsonl"]}
+    (folder / "servers.json").write_text(json.dumps({"mcpServers": {"a": bank, "b": bank}}))
+    done = statelatch("gateway", POLICY, "--servers", "servers.json", cwd=folder)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "the servers `a` and `b` both have a tool `login`" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "file", "problem"),
+    [
+        ("-- server", None, "either a policy or a --sidecar"),
+        ("p", None, "name an MCP server"),
+        ("p --url ftp://127.0.0.1", None, "URL must be"),
+        ("p --servers f -- server", None, "give one of"),
+        ("p --http 0.0.0.0:0 -- server", None, "not a local address"),
+        ("p --http 7434 -- server", None, "write IP:PORT"),
+        ("p --env STATELATCH_TOKEN_FILE -- server", None, "never given to a server"),
+        ("p --env NO_SUCH_VARIABLE -- server", None, "is not set"),
+        ("p --callers f -- server", {}, "need --http"),
+        ("p --http --callers f -- server", {"ann": "short"}, "16 or more"),
+        ("p --http --callers f -- server", {"a": "t" * 16, "b": "t" * 16}, "its own token"),
+        ("p --servers f", [], '{"mcpServers"'),
+        ("p --servers f", {"mcpServers": {"a": {}}}, "`a`: give either `command` or `url`"),
+        ("p --servers f", {"mcpServers": {"a": {"command": "x", "args": "y"}}}, "$.args"),
+    ],
+)
+def test_a_wrong_call_names_its_cause(arguments, file, problem, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("f").write_text(json.dumps(file))
+    assert main(["gateway", *arguments.split()]) == 2
+    assert problem in capsys.readouterr().err
+
+
+def test_no_other_command_imports_mcp():
+    modules = ", ".join(f"statelatch_sidecar.cli.{name}" for name in COMMANDS if name != "gateway")
+    code = f"import sys, {modules}; sys.exit('mcp' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

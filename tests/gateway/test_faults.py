@@ -1,0 +1,258 @@
+"""Parts that stop, change or come back."""
+
+import asyncio
+import gc
+import json
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from mcp.shared.exceptions import MCPError
+
+from statelatch import AsyncClient
+from statelatch_sidecar.gateway.proposals import GrantLost, Proposal, decide
+from statelatch_sidecar.gateway.reviews import Reviews
+from statelatch_sidecar.gateway.sessions import Identity, Sessions
+from statelatch_sidecar.gateway.toolbox import Toolbox
+from tests.gateway.stage import (
+    BANK,
+    POLICY,
+    PROTO,
+    Log,
+    bank_on_http,
+    bank_policy,
+    decision_of,
+    outcome,
+    over_http,
+    over_stdio,
+    said,
+    session,
+    until,
+)
+from tests.support.policies import write_policy
+from tests.support.sidecars import STATELATCH, spawned, statelatch
+
+
+@pytest.fixture
+def log(tmp_path):
+    return Log(tmp_path / "calls.jsonl")
+
+
+async def test_with_the_sidecar_down_nothing_is_forwarded_and_no_report_is_lost(tmp_path, log):
+    policy, data, go = bank_policy(tmp_path), tmp_path / "data", tmp_path / "go"
+    with spawned(policy, data) as sidecar:
+        address = sidecar.address
+        async with over_stdio("--sidecar", address, "--", *BANK, log, era="legacy") as agent:
+            await agent.names()
+            running = asyncio.create_task(agent.call("look", do="wait", **{"for": str(go)}))
+            call = await log.next_call(0)
+            sidecar.process.kill()
+            sidecar.process.wait()
+            go.touch()
+            # Cancelled in the middle of a gRPC call, this must not end the connection.
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(agent.names(), 0.5)
+            ran, refused, listed = await asyncio.gather(
+                running, agent.call("act"), agent.names(), return_exceptions=True
+            )
+            assert said(ran) == "done"
+            assert refused.is_error and "Nothing was done: the Statelatch sidecar" in said(refused)
+            assert isinstance(listed, MCPError)
+            assert log.calls == [call]
+
+            with spawned(policy, data, listen=address) as again:
+                async with agent.told_of_a_change():
+                    await until(lambda: outcome(again, call) == "succeeded")
+                assert said(await agent.call("act")) == "done"
+
+
+async def test_a_server_on_http_that_is_down_holds_nothing_and_one_that_dies_does(
+    tmp_path, sidecar, log
+):
+    with bank_on_http(log) as port:
+        options = ["--sidecar", sidecar.address, "--url", f"http://127.0.0.1:{port}/mcp"]
+        async with over_stdio(*options) as agent:
+            assert "Nothing was done" in said(await agent.call("look", do="die"))
+            assert "does not answer" in said(await agent.call("act"))
+            assert len(log.calls) == 1 and not session(sidecar, agent).HasField("hold")
+
+            with bank_on_http(log, port=port):
+                assert said(await agent.call("act")) == "done"
+                assert "Nobody knows" in said(await agent.call("act", do="die"))
+            assert len(log.calls) == 3 and outcome(sidecar, log.calls[-1]) == "unknown"
+
+
+async def test_its_own_sidecar_keeps_a_review_over_a_restart_and_reloads(tmp_path_factory, log):
+    folder = tmp_path_factory.mktemp("own")
+    policy, data = bank_policy(folder), folder / "data"
+    reviewer = ["--sidecar", f"unix:{data}/sidecar.sock", "--data", data]
+
+    def start():
+        return over_stdio(policy, "--data", data, "--", *BANK, log, session_id="s")
+
+    async with start() as agent:
+        await agent.call("login")
+        review = decision_of(await agent.call("pay", cents=500))
+        second = statelatch("gateway", policy, "--data", data, "--", *BANK, log.path)
+        assert second.returncode == 2 and "another gateway is using" in second.stderr
+    async with start() as agent:
+        assert decision_of(await agent.call("pay", cents=500)) == review
+        assert statelatch("approve", review["id"], *reviewer).returncode == 0
+        assert said(await agent.call("pay", cents=500)) == "done"
+        async with agent.told_of_a_change():
+            write_policy(
+                folder, POLICY.replace("[look, act, slow]", "[look, act, slow, login]"), PROTO
+            )
+        assert "login" in await agent.names()
+    assert [call["tool"] for call in log.calls] == ["login", "pay"]
+    assert statelatch("verify", "--data", data).returncode == 0
+
+
+async def test_several_servers_of_both_eras_and_their_changes(tmp_path, log):
+    command, *arguments = *BANK, str(log.path)
+    servers = {
+        "new": {"command": command, "args": arguments, "env": {"KEY": "<${BANK_KEY}>"}},
+        "old": {"command": command, "args": [*arguments, "--legacy", "--prefix", "old_"]},
+        "off": {"command": command, "args": arguments, "disabled": True},
+    }
+    (tmp_path / "servers.json").write_text(json.dumps({"mcpServers": servers}))
+    names = ["act", "look", "old_act", "old_look"]
+    actions = json.dumps({name: {"params": "json"} for name in names})
+    policy = write_policy(
+        tmp_path, f"initial: a\nstates: {{a: {{actions: {names}}}}}\nactions: {actions}"
+    )
+    with spawned(policy, tmp_path / "data") as sidecar:
+        token_file = str(sidecar.data / "admin.token")
+        env = {"STATELATCH_TOKEN_FILE": token_file, "BANK_KEY": "k", "OTHER_KEY": "o"}
+        options = ["--sidecar", sidecar.address, "--servers", tmp_path / "servers.json"]
+        async with over_stdio(*options, env=env) as agent:
+            inherited = json.loads(said(await agent.call("act", do="environment")))
+            assert inherited["KEY"] == "<k>" and not inherited.keys() & env.keys()
+            assert await agent.names() == names
+            for prefix in ("", "old_"):
+                async with agent.told_of_a_change():
+                    await agent.call(f"{prefix}act", do="drop", tool="look")
+            assert await agent.names() == ["act", "old_act"]
+            assert "no server has the tool" in said(await agent.call("look"))
+
+
+async def test_an_action_with_a_backend_goes_through_execute(tmp_path, log):
+    paths = []
+
+    class Backend(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            paths.append(self.path)
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"sent": true}')
+
+    policy = """
+    initial: a
+    states: {a: {actions: [act, mail]}}
+    backends: {post: {address: $POST}}
+    actions:
+      act: {params: json, backend: post, call: POST /act}
+      mail:
+        description: Send a letter.
+        params: json
+        high_risk: true
+        backend: post
+        call: POST /mail
+        guards: [{name: ask, require: "false", else: review}]
+    """
+    with ThreadingHTTPServer(("127.0.0.1", 0), Backend) as backend:
+        threading.Thread(target=backend.serve_forever, daemon=True).start()
+        env = {"POST": f"http://127.0.0.1:{backend.server_port}"}
+        with spawned(write_policy(tmp_path, policy), tmp_path / "data", env=env) as sidecar:
+            async with over_stdio("--sidecar", sidecar.address, "--", *BANK, log) as agent:
+                assert await agent.names() == ["act", "mail"]
+                assert (await agent.call("act")).structured_content == {"sent": True}
+                review = await agent.call("mail", risk_assessment="None.")
+                flags = ["--sidecar", sidecar.address, "--data", sidecar.data]
+                statelatch("approve", decision_of(review)["id"], *flags)
+                assert not (await agent.call("mail", risk_assessment="None.")).is_error
+        backend.shutdown()
+    assert (paths, log.calls) == (["/act", "/mail"], [])
+
+
+async def test_a_token_gives_the_subject_and_a_stop_lets_a_call_end(tmp_path, sidecar, log):
+    tokens = {"ann": "a" * 16, "bob": "b" * 16}
+    (tmp_path / "callers.json").write_text(json.dumps(tokens))
+    options = ["--sidecar", sidecar.address, "--callers", tmp_path / "callers.json"]
+
+    def headers(token):
+        return {"Statelatch-Session": "chat", "Authorization": f"Bearer {token}"}
+
+    with over_http(tmp_path, *options, "--", *BANK, log) as gateway:
+        for wrong in (headers("c" * 16), {"Statelatch-Session": "chat"}):
+            async with gateway.agent("2026-07-28", wrong) as stranger:
+                with pytest.raises(MCPError):
+                    await stranger.call("login")
+        assert log.calls == []
+        async with gateway.agent("legacy", headers(tokens["ann"])) as ann:
+            await ann.call("login")
+        ann.session_id = "ann/chat"
+        assert (session(sidecar, ann).subject, session(sidecar, ann).state) == ("ann", "in")
+
+        async with gateway.agent("2026-07-28", headers(tokens["bob"])) as bob:
+            assert "pay" not in await bob.names()
+            running = asyncio.create_task(
+                bob.call("act", do="wait", **{"for": str(tmp_path / "go")})
+            )
+            call = await log.next_call(1)
+            gateway.process.terminate()
+            # Until it is stopping, this waits behind the first call.
+            while not await _is_stopping(bob):
+                pass
+            (tmp_path / "go").touch()
+            assert said(await running) == "done"
+        gateway.process.wait(60)
+    assert outcome(sidecar, call) == "succeeded"
+
+
+async def _is_stopping(agent):
+    try:
+        return "stopping" in said(await asyncio.wait_for(agent.call("look"), 1))
+    except TimeoutError:
+        return False
+
+
+@pytest.mark.parametrize("end", ["input", "signal"])
+def test_standard_output_has_only_protocol_and_the_gateway_ends(end, tmp_path_factory, log):
+    folder = tmp_path_factory.mktemp("own")
+    command = [*STATELATCH, "gateway", bank_policy(folder), "--", *BANK, log]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=folder, text=True, **pipes) as gateway:
+        print('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', file=gateway.stdin, flush=True)
+        assert json.loads(gateway.stdout.readline())["result"] == {}
+        (gateway.terminate if end == "signal" else gateway.stdin.close)()
+        assert gateway.wait(60) == 0
+        assert gateway.stdout.read() == ""
+        errors = gateway.stderr.read()
+    assert "statelatch reviews --sidecar unix:" in errors and "Traceback" not in errors
+
+
+async def test_a_grant_whose_reply_was_lost_is_known_not_to_have_run(sidecar, monkeypatch):
+    async with AsyncClient(sidecar.address) as client:
+        remote = await client.open_session("lost")
+        propose = remote.propose
+
+        async def as_after_a_lost_reply(*arguments, **options):
+            await propose(*arguments, **options)
+            return await propose(*arguments, **options)
+
+        monkeypatch.setattr(remote, "propose", as_after_a_lost_reply)
+        with pytest.raises(GrantLost) as lost:
+            await decide(Proposal(remote, "turn", "act", {}), Reviews(None), execute=False)
+        assert (await remote.get()).open_decision_ids == [str(lost.value)]
+
+
+async def test_a_session_is_forgotten_when_nothing_uses_it(sidecar):
+    async with AsyncClient(sidecar.address) as client:
+        sessions = Sessions(client, Toolbox([]), {})
+        kept = sessions.get(Identity("kept", ""))
+        await sessions.get(Identity("passing", "")).tools()
+        gc.collect()
+        assert list(sessions) == [kept]
