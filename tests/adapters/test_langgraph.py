@@ -5,12 +5,15 @@ import sys
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
+from langchain.agents.middleware import ToolRetryMiddleware, after_agent, wrap_tool_call
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolRuntime
-from langgraph.types import Command, RetryPolicy
+from langgraph.types import Command, RetryPolicy, interrupt
+from pydantic import BaseModel
 
 from statelatch import AsyncClient, Client, current_grant
 from statelatch.langgraph import StatelatchMiddleware
@@ -225,3 +228,51 @@ async def test_mistakes_of_the_host_are_named(latch, tools, config):
         latch.bind(script(), tools).invoke([asked], config)
     with pytest.raises(TypeError, match="list of names"):
         StatelatchMiddleware(latch._client, unguarded="think")
+
+
+@pytest.mark.parametrize("approve", [True, False])
+def test_the_value_of_a_resume_answers_no_later_question(
+    latch, tools, config, sidecar, session_id, approve
+):
+    @after_agent
+    def confirm(state, runtime):
+        interrupt({"decision_id": "the host's own question"})
+
+    inner = create_agent(script([UNLOCK, pay(5000)], "done"), tools, middleware=[latch, confirm])
+    outer = StateGraph(MessagesState).add_node("clerk", inner).add_edge(START, "clerk")
+    graph = outer.compile(InMemorySaver())
+    graph.invoke(HELLO, config)
+    answer(sidecar, session_id, approve=approve)
+    assert ran(graph.invoke(Command(resume=True), config)).review == "the host's own question"
+
+
+def test_a_withdrawn_review_lets_the_other_calls_go_on(latch, tools, shop, config):
+    model = script([UNLOCK, pay(5000), pay(1)], "done")
+    agent = create_agent(model, tools, middleware=[latch], checkpointer=InMemorySaver())
+    latch._client.withdraw(ran(agent.invoke(HELLO, config)).review)
+    assert (ran(agent.invoke(None, config)).text, shop.paid) == ("done", [1])
+
+
+def test_a_structured_response_waits_for_the_calls_beside_it(latch, tools, shop, config):
+    class Summary(BaseModel):
+        text: str
+
+    model = script([UNLOCK, ("Summary", {"text": "paid"}), pay(1)])
+    agent = create_agent(model, tools, middleware=[latch], response_format=ToolStrategy(Summary))
+    assert (agent.invoke(HELLO, config)["structured_response"].text, shop.paid) == ("paid", [1])
+
+
+def test_a_tool_that_interrupts_is_not_run_again(latch, config, outcomes):
+    runs = []
+
+    @tool
+    def unlock() -> str:
+        """Open the till."""
+        runs.append("begun")
+        return interrupt("sure?")
+
+    model = script([UNLOCK])
+    agent = create_agent(model, [unlock], middleware=[latch], checkpointer=InMemorySaver())
+    agent.invoke(HELLO, config)
+    agent.invoke(Command(resume="yes"), config)
+    assert (runs, outcomes()) == (["begun"], [OUTCOME_UNKNOWN])

@@ -23,7 +23,7 @@ from openai import AsyncOpenAI
 from pydantic import BaseModel
 
 from statelatch import AsyncClient
-from statelatch.openai_agents import SessionStopped, guard
+from statelatch.openai_agents import SessionStopped, guard, review_id
 from statelatch.v1.decision_pb2 import OUTCOME_UNKNOWN, REASON_INVALID_PARAMS
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RECORD_KIND_EVENT, RECORD_KIND_OUTCOME
 from tests.adapters.hosts import agents_step
@@ -191,3 +191,14 @@ async def test_a_model_found_by_name_is_sent_the_offered_tools_and_no_mark(
     first, second = server.bodies
     assert [tool["name"] for tool in json.loads(first)["tools"]] == ["find", "note", "unlock"]
     assert ("unlocked" in second, "statelatch" in second) == (True, False)
+
+
+async def test_a_review_after_a_handoff_is_resumed_by_the_same_agent(shop, session, sidecar):
+    cashier = guard(clerk(shop, [UNLOCK, pay(5000)], [pay(1)], "done", name="cashier"), session)
+    front = guard(clerk(shop, [("transfer_to_cashier", {})], handoffs=[handoff(cashier)]), session)
+    result = await Runner.run(front, "pay")
+    state, [interruption] = result.to_state(), result.interruptions
+    assert review_id(interruption) == answer(sidecar, session.session_id)
+    state.approve(interruption)
+    assert ((await Runner.run(front, state)).final_output, shop.paid) == ("done", [5000, 1])
+    assert len(records(sidecar, session.session_id, RECORD_KIND_EVENT)) == 1

@@ -44,7 +44,9 @@ def _is_human(message: BaseMessage) -> bool:
     return isinstance(message, HumanMessage)
 
 
-def mark(reply: BaseMessage, before: Sequence[BaseMessage]) -> None:
+def mark(
+    reply: BaseMessage, before: Sequence[BaseMessage], beside: Sequence[BaseMessage] = ()
+) -> None:
     """Give a model's calls an origin, and distinct ids by which LangGraph pairs their results.
 
     The origin comes from what the model was answering, and not from its own earlier replies. If a
@@ -56,7 +58,9 @@ def mark(reply: BaseMessage, before: Sequence[BaseMessage]) -> None:
     origin = digest(ids) if ids and ids[-1] else new_id()
     reply.response_metadata = {**reply.response_metadata, _ORIGIN: origin}
     seen = set()
-    for call in reply.tool_calls:
+    # A structured response comes with its result, so its call must keep its id.
+    answered = {result.name for result in beside if isinstance(result, ToolMessage)}
+    for call in sorted(reply.tool_calls, key=lambda call: call["name"] not in answered):
         if not call["id"] or call["id"] in seen:
             call["id"] = new_id()
         seen.add(call["id"])

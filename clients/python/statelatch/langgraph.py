@@ -5,6 +5,7 @@ LangGraph saves each result before the next call can interrupt or crash.
 """
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -28,6 +29,7 @@ try:
     from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, ensure_config
     from langchain_core.tools import BaseTool, StructuredTool
     from langchain_core.utils.function_calling import convert_to_openai_function
+    from langgraph.errors import GraphInterrupt
     from langgraph.prebuilt import ToolNode
     from langgraph.prebuilt.tool_node import ToolCallRequest
     from langgraph.types import Command, interrupt
@@ -43,6 +45,7 @@ from statelatch._adapting import Answer, Call, Offer
 from statelatch._asyncio import AsyncClient, AsyncSession, open_session
 from statelatch._blocking import Client
 from statelatch._links import finish
+from statelatch.v1.decision_pb2 import EFFECT_REVIEW
 
 __all__ = ["StatelatchMiddleware"]
 
@@ -195,7 +198,7 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         )
         response: ModelResponse[Any] = await self._link.resolve(handler(narrowed))
         for reply in response.result:
-            conversation.mark(reply, messages)
+            conversation.mark(reply, messages, response.result)
         return response
 
     async def _act(
@@ -216,6 +219,7 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
             # Only the sidecar knows what a reviewer said, so the value of a resume is not read.
             while (answer := await self._answer(session, call, request, handler)).waits:
                 interrupt(_review(answer))
+            _use_up_resume(answer)
             output = _output(answer, request)
         if result := conversation.result_in(output, asked["id"]):
             result.id = conversation.answer_id(call)
@@ -261,6 +265,14 @@ def _review(answer: Answer) -> dict[str, str]:
         "action": decision.action,
         "message": decision.message,
     }
+
+
+def _use_up_resume(answer: Answer) -> None:
+    """Left unread in a subgraph, a review's resume value would answer the next interrupt."""
+    decision = answer.decision
+    if decision.verdict == "deny" or any(f.effect == EFFECT_REVIEW for f in decision.findings):
+        with suppress(GraphInterrupt):
+            interrupt(None)
 
 
 def _output(answer: Answer, request: ToolCallRequest) -> _Output:
