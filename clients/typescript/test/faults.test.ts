@@ -3,8 +3,8 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { type AddressInfo, createServer } from "node:net";
-import { after, beforeEach, test } from "node:test";
+import { type AddressInfo, createServer, type Socket } from "node:net";
+import { after, beforeEach, type TestContext, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { status } from "@grpc/grpc-js";
 import { Client, connect, NoEffect, ReportError } from "statelatch-client";
@@ -141,28 +141,37 @@ test("closing ends a wait, but lets a report finish", async () => {
   await assert.rejects(session.get(), /the client is closed/);
 });
 
-test("an HTTP proxy is never used, and a silent sidecar is named", async (t) => {
-  let connections = 0;
-  const silent = createServer((socket) => {
-    connections++;
-    socket.unref();
+/** A port that accepts connections, and never answers. */
+async function silentPort(t: TestContext) {
+  const sockets: Socket[] = [];
+  const server = createServer((socket) => sockets.push(socket));
+  t.after(() => {
+    server.close();
+    for (const socket of sockets) socket.destroy();
   });
-  await once(silent.listen(0, "127.0.0.1").unref(), "listening");
-  const address = `127.0.0.1:${(silent.address() as AddressInfo).port}`;
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  return { address: `127.0.0.1:${(server.address() as AddressInfo).port}`, sockets };
+}
+
+test("an HTTP proxy is never used", async (t) => {
+  const proxy = await silentPort(t);
   const environment = process.env;
+  process.env = { grpc_proxy: `http://${proxy.address}`, STATELATCH_SIDECAR: sidecar.address };
+  const proxied = new Client();
   t.after(() => {
     process.env = environment;
+    return proxied.close();
   });
-  process.env = { grpc_proxy: `http://${address}`, STATELATCH_SIDECAR: sidecar.address };
-  await new Client().openSession(randomUUID());
-  assert.equal(connections, 0);
+  await proxied.openSession(randomUUID());
+  assert.equal(proxy.sockets.length, 0);
+});
 
+test("a silent sidecar is named", async (t) => {
+  const { address } = await silentPort(t);
   const unheard = new Client({ address, timeoutS: 0.2 });
-  await assert.rejects(unheard.openSession("s"), {
-    reason: "UNREACHABLE",
-    message: RegExp(address),
-  });
-  await unheard.close();
+  t.after(() => unheard.close());
+  const expected = { reason: "UNREACHABLE", message: RegExp(address) };
+  await assert.rejects(unheard.openSession("s"), expected);
 });
 
 test("a stub's failures carry the sidecar's reason", async () => {
