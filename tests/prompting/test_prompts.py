@@ -166,3 +166,33 @@ def test_the_version_follows_the_wording_and_not_the_session():
     plain = prompt(Script(store(FACTS)))
     assert plain.version == prompt(noted(store(FACTS))).version
     assert plain.version != prompt(Script(worded("{{ state }}"))).version
+
+
+def guarded_by(rule):
+    policy = YAML.replace("pay: {params: t.Pay}", f"pay: {{params: t.Pay, guards: [{rule}]}}")
+    return Script(policy_from(policy, PROTO))
+
+
+def test_an_action_that_must_wait_whatever_its_params_is_offered_once_it_need_not():
+    script = guarded_by("{name: g, require: size(notes.orders) > 0, from: [noted]}")
+    assert "pay" not in prompt(script).actions
+    assert (
+        "`pay` is not possible yet. First answer the user and await `noted`."
+        in prompt(script).context
+    )
+    script.event("noted", NOTES)
+    assert "pay" in prompt(script).actions
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "require: size(notes.orders) > 0",
+        "require: size(notes.orders) > 0, from: [noted], else: review",
+        "require: size(notes.orders) > 0, from: [noted], mode: shadow",
+        "require: size(notes.orders) > 0, from: [noted], when: params.card.brand == 'visa'",
+        "require: size(notes.orders) > 0 || has(proposal.confidence), from: [noted]",
+    ],
+)
+def test_an_action_that_might_pass_or_whose_denial_has_more_to_say_stays_on_offer(rule):
+    assert "pay" in prompt(guarded_by(f"{{name: g, {rule}}}")).actions

@@ -54,7 +54,8 @@ def events_behind(policy: Policy, reads: Reads) -> list[str]:
 
 
 def _doing(policy: Policy, name: str) -> str:
-    return f"call `{name}`" if name in policy.actions else f"wait for the event `{name}`"
+    # Told only to wait, a model repeats its call, since it has no way to do nothing.
+    return f"call `{name}`" if name in policy.actions else f"answer the user and await `{name}`"
 
 
 @lru_cache(maxsize=1024)

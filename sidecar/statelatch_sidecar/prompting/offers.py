@@ -1,14 +1,17 @@
 """The actions that a session can take now, with their params narrowed to its choices."""
 
 import copy
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from statelatch_sidecar.domain.decision import Effect
 from statelatch_sidecar.domain.values import Json, json_text
-from statelatch_sidecar.engine.conditions import permitted_values
+from statelatch_sidecar.engine.advice import events_behind
+from statelatch_sidecar.engine.conditions import check_rule, permitted_values
 from statelatch_sidecar.engine.scope import Scope
 from statelatch_sidecar.policy.expressions import EvaluationError
-from statelatch_sidecar.policy.model import Choice, Policy
+from statelatch_sidecar.policy.model import Choice, Policy, Rule
 from statelatch_sidecar.policy.shapes import ShapeError
 from statelatch_sidecar.prompting.schemas import Schema, note, params_schema
 from statelatch_sidecar.prompting.tools import Offer, ToolFormat, output_schema, tool
@@ -44,6 +47,8 @@ def menu_of(scope: Scope) -> Menu:
             offered.append((name, (None,) * len(values)))
         elif lacking:
             waiting.append((name, lacking[0].sources))
+        elif sources := _awaited(name, scope):
+            waiting.append((name, sources))
         else:
             offered.append((name, values))
     return Menu(tuple(offered), tuple(waiting))
@@ -55,6 +60,34 @@ def menu_texts(policy: Policy, offered: _Narrowed, form: ToolFormat) -> tuple[st
     offers = [_offer(policy, name, values) for name, values in offered]
     schema = json_text(output_schema(offers)) if offers else ""
     return schema, json_text([tool(offer, form) for offer in offers])
+
+
+def _awaited(action: str, scope: Scope) -> tuple[str, ...]:
+    """What has to happen first, when the action would be denied whatever its params.
+
+    If nothing is known to help, the action stays on offer, so that its denial can say why.
+    """
+    for rule in _rules_on_facts(scope.policy, action):
+        failure = check_rule(rule, scope)
+        if failure is None or failure.errored or failure.findings[0].shadow:
+            continue
+        if sources := failure.sources or tuple(events_behind(scope.policy, failure.reads)):
+            return sources
+    return ()
+
+
+@lru_cache(maxsize=2048)
+def _rules_on_facts(policy: Policy, name: str) -> tuple[Rule, ...]:
+    """The rules that deny, and read nothing of a proposal. Their messages may."""
+
+    def reads_proposal(rule: Rule) -> bool:
+        own = {"now", rule.for_each.name} if rule.for_each else {"now"}
+        parts = (rule.require, rule.when, rule.for_each.over if rule.for_each else None)
+        return any(part.inputs - own for part in parts if part)
+
+    action = policy.actions[name]
+    denying = (rule for rule in (*action.needs, *action.guards) if rule.effect is Effect.DENY)
+    return tuple(replace(rule, message=None) for rule in denying if not reads_proposal(rule))
 
 
 def _is_required(choice: Choice, policy: Policy, action: str) -> bool:

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 from google.protobuf.message import Message
 
 from statelatch_sidecar.domain.values import Json, masked
+from statelatch_sidecar.engine.advice import way_to_supply
 from statelatch_sidecar.engine.draft import Draft
 from statelatch_sidecar.engine.edit import Edit
 from statelatch_sidecar.engine.scope import Scope
 from statelatch_sidecar.policy.expressions import EvaluationError, sorted_keys
-from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.policy.shapes import ShapeError
+from statelatch_sidecar.policy.model import Action, Policy
+from statelatch_sidecar.policy.shapes import MessageShape, ShapeError
 from statelatch_sidecar.policy.templates import in_words
 from statelatch_sidecar.policy.wording import Own, quoted
 from statelatch_sidecar.prompting.offers import Menu, menu_of, menu_texts
@@ -37,6 +38,7 @@ class Prompt(NamedTuple):
     tools_json: str
     version: str
     actions: tuple[str, ...]
+    backend_actions: tuple[str, ...]
 
 
 def prompt_for(draft: Draft, form: ToolFormat) -> Prompt:
@@ -51,7 +53,8 @@ def prompt_for(draft: Draft, form: ToolFormat) -> Prompt:
             context = policy.steering.template.render(parts).strip()
     texts = menu_texts(policy, menu.offered, form)
     actions = tuple(name for name, _ in menu.offered)
-    return Prompt(SYSTEM, context or _wording(**parts), *texts, _version(policy), actions)
+    context = context or _wording(policy, **parts)
+    return Prompt(SYSTEM, context, *texts, _version(policy), actions, _backend_actions(policy))
 
 
 def as_json(value: Any, policy: Policy) -> Json:
@@ -89,6 +92,7 @@ def _parts(draft: Draft, menu: Menu) -> dict[str, Any]:
 
 
 def _wording(
+    policy: Policy,
     state: str,
     stopped: str,
     actions: dict[str, str],
@@ -97,21 +101,34 @@ def _wording(
     denial: str,
     corrections_left: int,
 ) -> str:
+    """A small model heeds the last lines most, so the facts and the denial end it."""
     lines = [f"State: {state}"]
+    if not stopped:
+        lines.append(f"Corrections left: {corrections_left}")
     if stopped or not actions:
         lines.append(f"{stopped} No action is allowed.".strip())
     else:
         lines.append("Allowed now:")
-        lines += [f"- {name}: {about}" if about else f"- {name}" for name, about in actions.items()]
+        lines += [_described(policy.actions[name]) for name in actions]
     for name, sources in waiting.items():
-        lines.append(f"Not yet {name}" + (f": first {' or '.join(sources)}." if sources else "."))
+        way = f" {way_to_supply(policy, state, sources)}" if sources else ""
+        lines.append(f"`{name}` is not possible yet.{way}")
     if facts:
         lines += ["Facts:", *(f"- {name}: {quoted(value)}" for name, value in facts.items())]
     if denial and not stopped:
         lines.append(f"Your last proposal was denied: {quoted(denial)}")
-    if not stopped:
-        lines.append(f"Corrections left: {corrections_left}")
     return "\n".join(lines)
+
+
+def _described(action: Action) -> str:
+    """A model that is held to the output schema may never be shown it, so the params are named."""
+    params = action.params.by_json_name if isinstance(action.params, MessageShape) else ["…"]
+    return f"- {action.name}({', '.join(params)}) {action.description}".rstrip()
+
+
+@lru_cache(maxsize=16)
+def _backend_actions(policy: Policy) -> tuple[str, ...]:
+    return tuple(name for name, action in policy.actions.items() if action.binding)
 
 
 @lru_cache(maxsize=16)

@@ -61,6 +61,7 @@ class Prompt(google.protobuf.message.Message):
     TOOLS_JSON_FIELD_NUMBER: builtins.int
     VERSION_FIELD_NUMBER: builtins.int
     ACTIONS_FIELD_NUMBER: builtins.int
+    BACKEND_ACTIONS_FIELD_NUMBER: builtins.int
     system: builtins.str
     """The same for every policy and session, so that a vendor can cache it. It holds no rule of the
     business.
@@ -79,7 +80,13 @@ class Prompt(google.protobuf.message.Message):
     """Names the wording and the policy. The session's next decisions are recorded with it."""
     @property
     def actions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The actions that are offered. One that has no value to choose for a required param is not."""
+        """The actions that are offered. One that must wait for a fact, whatever its params, is not."""
+
+    @property
+    def backend_actions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Every action of the policy that is bound to a backend, offered or not. These need no tool, and
+        go to `Execute`.
+        """
 
     def __init__(
         self,
@@ -90,7 +97,8 @@ class Prompt(google.protobuf.message.Message):
         tools_json: builtins.str = ...,
         version: builtins.str = ...,
         actions: collections.abc.Iterable[builtins.str] | None = ...,
+        backend_actions: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["actions", b"actions", "context", b"context", "output_schema_json", b"output_schema_json", "system", b"system", "tools_json", b"tools_json", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["actions", b"actions", "backend_actions", b"backend_actions", "context", b"context", "output_schema_json", b"output_schema_json", "system", b"system", "tools_json", b"tools_json", "version", b"version"]) -> None: ...
 
 global___Prompt = Prompt

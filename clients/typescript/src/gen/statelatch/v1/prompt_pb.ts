@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file statelatch/v1/prompt.proto.
  */
 export const file_statelatch_v1_prompt: GenFile = /*@__PURE__*/
-  fileDesc("ChpzdGF0ZWxhdGNoL3YxL3Byb21wdC5wcm90bxINc3RhdGVsYXRjaC52MSJ7CgZQcm9tcHQSDgoGc3lzdGVtGAEgASgJEg8KB2NvbnRleHQYAiABKAkSGgoSb3V0cHV0X3NjaGVtYV9qc29uGAMgASgJEhIKCnRvb2xzX2pzb24YBCABKAkSDwoHdmVyc2lvbhgFIAEoCRIPCgdhY3Rpb25zGAYgAygJKnEKClRvb2xGb3JtYXQSGwoXVE9PTF9GT1JNQVRfVU5TUEVDSUZJRUQQABIZChVUT09MX0ZPUk1BVF9BTlRIUk9QSUMQARIWChJUT09MX0ZPUk1BVF9HRU1JTkkQAhITCg9UT09MX0ZPUk1BVF9NQ1AQA0IrQgtQcm9tcHRQcm90b1ABWhpzdGF0ZWxhdGNoL3YxO3N0YXRlbGF0Y2h2MWIGcHJvdG8z");
+  fileDesc("ChpzdGF0ZWxhdGNoL3YxL3Byb21wdC5wcm90bxINc3RhdGVsYXRjaC52MSKUAQoGUHJvbXB0Eg4KBnN5c3RlbRgBIAEoCRIPCgdjb250ZXh0GAIgASgJEhoKEm91dHB1dF9zY2hlbWFfanNvbhgDIAEoCRISCgp0b29sc19qc29uGAQgASgJEg8KB3ZlcnNpb24YBSABKAkSDwoHYWN0aW9ucxgGIAMoCRIXCg9iYWNrZW5kX2FjdGlvbnMYByADKAkqcQoKVG9vbEZvcm1hdBIbChdUT09MX0ZPUk1BVF9VTlNQRUNJRklFRBAAEhkKFVRPT0xfRk9STUFUX0FOVEhST1BJQxABEhYKElRPT0xfRk9STUFUX0dFTUlOSRACEhMKD1RPT0xfRk9STUFUX01DUBADQitCC1Byb21wdFByb3RvUAFaGnN0YXRlbGF0Y2gvdjE7c3RhdGVsYXRjaHYxYgZwcm90bzM");
 
 /**
  * What to tell a model about a session as it stands. Use `output_schema_json` with a model that
@@ -58,11 +58,19 @@ export type Prompt = Message<"statelatch.v1.Prompt"> & {
   version: string;
 
   /**
-   * The actions that are offered. One that has no value to choose for a required param is not.
+   * The actions that are offered. One that must wait for a fact, whatever its params, is not.
    *
    * @generated from field: repeated string actions = 6;
    */
   actions: string[];
+
+  /**
+   * Every action of the policy that is bound to a backend, offered or not. These need no tool, and
+   * go to `Execute`.
+   *
+   * @generated from field: repeated string backend_actions = 7;
+   */
+  backendActions: string[];
 };
 
 /**
