@@ -4,6 +4,7 @@
  */
 
 import { randomUUID } from "node:crypto";
+import { isMessage } from "@bufbuild/protobuf";
 
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 
@@ -21,7 +22,11 @@ export function parse(text: string): unknown {
 /** NaN and Infinity are written as such for the sidecar to refuse, since null means absent. */
 export function stringify(root: unknown): string {
   const mark = randomUUID();
-  const marked = JSON.stringify(root ?? null, (_, value) => {
+  const marked = JSON.stringify(root ?? null, function (key, value) {
+    // By now `toJSON` has made it null.
+    if (value === null && this[key] instanceof Date) {
+      throw new TypeError("an invalid Date has no JSON form");
+    }
     const infinite = typeof value === "number" && !Number.isFinite(value);
     return typeof value === "bigint" || infinite ? `${mark}${value}` : plain(value);
   });
@@ -31,6 +36,8 @@ export function stringify(root: unknown): string {
 /** `JSON.stringify` would write a Set, an Error or a Response as `{}`, and drop a function. */
 function plain(value: unknown): unknown {
   if (value instanceof Map) return Object.fromEntries(value);
+  // Its oneofs are not Protobuf's JSON, and the sidecar would ignore them as unknown fields.
+  if (isMessage(value)) throw new TypeError(`wrap a ${value.$typeName} in typed(schema, message)`);
   const kind = Object.prototype.toString.call(value).slice("[object ".length, -1);
   if (/^(Object|Array|String|Number|Boolean|Null|Undefined)$/.test(kind)) return value;
   throw new TypeError(`a value of type ${kind} has no JSON form`);

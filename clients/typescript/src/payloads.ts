@@ -3,10 +3,10 @@
 import {
   create,
   type DescMessage,
-  isMessage,
+  type JsonValue,
   type MessageInitShape,
   type MessageShape,
-  toJsonString,
+  toJson,
 } from "@bufbuild/protobuf";
 import { anyPack } from "@bufbuild/protobuf/wkt";
 import { stringify } from "./json.js";
@@ -22,6 +22,11 @@ export class Typed<S extends DescMessage = DescMessage> {
     readonly schema: S,
     readonly message: MessageShape<S>,
   ) {}
+
+  /** So that it can be part of a result, as in a list of messages. */
+  toJSON(): JsonValue {
+    return toJson(this.schema, this.message, { useProtoFieldName: true });
+  }
 }
 
 /** Params, event data or a result as a message of the policy's own. */
@@ -45,8 +50,6 @@ export function data(value: Payload): pb.SendEventRequest["payload"] {
 
 export function result(value: unknown): Report {
   if (value instanceof Typed) return { case: "result", value: packed(value) };
-  // As JSON its names would be in camel case, and the sidecar ignores a result's unknown fields.
-  if (isMessage(value)) throw new TypeError(`wrap a ${value.$typeName} in typed(schema, message)`);
   return { case: "resultText", value: cut(asText(value)) };
 }
 
@@ -55,9 +58,6 @@ export function failure(kind: "error" | "unknown", why: string): Report {
 }
 
 export function asText(value: unknown): string {
-  if (value instanceof Typed) {
-    return toJsonString(value.schema, value.message, { useProtoFieldName: true });
-  }
   return typeof value === "string" ? sendable(value) : stringify(value);
 }
 

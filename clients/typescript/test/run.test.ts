@@ -4,7 +4,7 @@ import { after, test } from "node:test";
 import { inspect } from "node:util";
 import { create } from "@bufbuild/protobuf";
 import { Client, NoEffect, ReportError, typed } from "statelatch-client";
-import { OrderSchema, SearchDocsSchema } from "../examples/gen/ordering_pb.js";
+import { OrderSchema, ProductSchema, SearchDocsSchema } from "../examples/gen/ordering_pb.js";
 import { LARGE, paidCents, Sidecar, SMALL, teller, throwing } from "./support.js";
 
 const sidecar = await new Sidecar().start();
@@ -46,6 +46,14 @@ test("typed params, results and events", async () => {
   assert.equal((await session.sendEvent("refund", order)).verdict, "allow");
   assert.equal((await session.userMessage("你好")).verdict, "allow");
   assert.equal(await paidCents(session), 0n);
+});
+
+test("a typed message may be part of a result", async () => {
+  const session = await open();
+  const products = [typed(ProductSchema, { productId: "1", priceCents: 2n ** 63n - 1n })];
+  await session.run("search_docs", { query: "desk" }, () => ({ products }));
+  const purchase = (await session.get()).entities.purchase?.valueJson ?? "";
+  assert.match(purchase, /"price_cents":9223372036854775807/);
 });
 
 test("raw model output", async () => {
@@ -107,7 +115,7 @@ for (const thrown of [
 
 const cycle: unknown[] = [];
 cycle.push(cycle);
-for (const value of [cycle, { ids: new Set([1]) }, () => {}, create(OrderSchema)]) {
+for (const value of [cycle, { ids: new Set([1]) }, () => {}, [create(OrderSchema)]]) {
   test(`a result with no JSON form is kept for a later report: ${inspect(value)}`, async () => {
     const session = await open();
     const error = await session.run("pay", SMALL, () => value).catch((thrown) => thrown);
@@ -142,6 +150,8 @@ test("the host's mistake is thrown before any grant", async () => {
   await assert.rejects(session.run("pay", SMALL, pay, { request_id: "r" } as never), /request_id/);
   await assert.rejects(session.run("pay", SMALL, pay, { waitS: Infinity }), /waitS/);
   await assert.rejects(session.run("note", { ids: new Set() }, pay), /Set has no JSON form/);
+  await assert.rejects(session.run("note", { until: new Date("soon") }, pay), /invalid Date/);
+  await assert.rejects(session.run("note", create(OrderSchema), pay), /in typed/);
   assert.deepEqual([(await session.get()).openDecisionIds, pay.grants], [[], []]);
   assert.throws(() => new Client({ timeoutS: 0 }), /timeoutS/);
   assert.throws(() => new Client({ token: "two\nlines" }), /one line/);
