@@ -43,6 +43,7 @@ class Served:
     runtime: Runtime | None = None
     process: subprocess.Popen | None = None
     log: Path | None = None
+    health_address: str = ""
 
     def __post_init__(self):
         self.agent = AgentServiceStub(self.channel)
@@ -61,7 +62,8 @@ async def served(policy, data, clock=None, listen="127.0.0.1:0", **options):
     async with serving(policy, data, [listen], clock=clock, **options) as sidecar:
         [address] = sidecar.addresses
         async with grpc.aio.insecure_channel(address) as channel:
-            yield Served(address, data, channel, clock, sidecar.runtime)
+            health = sidecar.health_address
+            yield Served(address, data, channel, clock, sidecar.runtime, health_address=health)
 
 
 @contextlib.contextmanager

@@ -12,12 +12,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine
 from datetime import timedelta
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import grpc
 from google.protobuf.message import Message
 
+from statelatch._credentials import Token, tls_from_environment
 from statelatch._errors import SidecarError
 from statelatch.v1.agent_service_pb2_grpc import AgentServiceStub
 
@@ -47,7 +47,7 @@ class Link(ABC):
         if not 0 < timeout_s < float("inf"):
             raise ValueError(f"timeout_s must be a positive number of seconds, not {timeout_s}")
         self._address = address or os.environ.get("STATELATCH_SIDECAR") or _DEFAULT_ADDRESS
-        self._metadata = _authorization(token)
+        self._token, self._tls = Token(token), tls_from_environment(self._address)
         self._timeout_s = timeout_s
 
     async def call(self, method: str, request: Any, *, wait_until: float | None = None) -> Any:
@@ -67,13 +67,14 @@ class Link(ABC):
             if wait_until is not None:
                 wait_s = min(max(wait_until - time.monotonic(), 0), _LONGEST_WAIT_S)
                 request.wait.FromTimedelta(timedelta(seconds=wait_s))
+            shown = self._token.metadata
             try:
                 # The first attempt fails at once and so learns why; the rest may queue.
                 return await self._send(
                     method,
                     request,
                     timeout=deadline - time.monotonic() if bounded else None,
-                    metadata=self._metadata,
+                    metadata=shown,
                     wait_for_ready=may_queue and failure is not None,
                 )
             except grpc.RpcError as error:
@@ -82,10 +83,16 @@ class Link(ABC):
                 if not failure or error.code() is not grpc.StatusCode.DEADLINE_EXCEEDED:
                     failure = self._failure(method, error)
             passing = failure.code is grpc.StatusCode.UNAVAILABLE or failure.reason == "OVERLOADED"
+            passing |= failure.reason == "BAD_TOKEN" and self._token.has_replaced(shown)
             if not passing or time.monotonic() + pause_s >= deadline:
                 raise failure
             await self._sleep(random.uniform(pause_s / 2, pause_s))
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+
+    def _dial(self, flavour: Any) -> Any:
+        if self._tls:
+            return flavour.secure_channel(self._address, self._tls, _OPTIONS)
+        return flavour.insecure_channel(self._address, _OPTIONS)
 
     def _failure(self, method: str, error: grpc.RpcError) -> SidecarError:
         trailers: Any = error.trailing_metadata() or ()
@@ -115,7 +122,7 @@ class Link(ABC):
 class BlockingLink(Link):
     def __init__(self, address: str | None, token: str | None, timeout_s: float) -> None:
         super().__init__(address, token, timeout_s)
-        self._channel = grpc.insecure_channel(self._address, _OPTIONS)
+        self._channel: grpc.Channel = self._dial(grpc)
         self._stub = AgentServiceStub(self._channel)
 
     def close(self) -> None:
@@ -161,7 +168,7 @@ class AsyncLink(Link):
     async def _send(self, method: str, request: Message, **options: Any) -> Any:
         # A channel belongs to the loop that makes it, and a client may be older than its loop.
         if not self._channel:
-            self._channel = grpc.aio.insecure_channel(self._address, _OPTIONS)
+            self._channel = self._dial(grpc.aio)
             self._stub = AgentServiceStub(self._channel)
         return await getattr(self._stub, method)(request, **options)
 
@@ -176,14 +183,3 @@ def finish(work: Coroutine[Any, Any, T]) -> T:
     except StopIteration as end:
         return cast(T, end.value)
     raise AssertionError("a blocking link never suspends")
-
-
-def _authorization(token: str | None) -> tuple[tuple[str, str], ...]:
-    if token is None:
-        if not (path := os.environ.get("STATELATCH_TOKEN_FILE")):
-            return ()
-        token = Path(path).read_text(encoding="utf-8-sig")
-    token = token.strip()
-    if not (token and token.isascii() and token.isprintable()):
-        raise ValueError("a token must be one line of ASCII text, as in admin.token")
-    return (("authorization", f"Bearer {token}"),)

@@ -127,7 +127,8 @@ class _WatchLink(BlockingLink):
         """Each new stream starts from the cursor that `request` then holds."""
         deadline = None
         while not self._closed.is_set():
-            stream = self._audit.WatchRecords(request, metadata=self._metadata)
+            shown = self._token.metadata
+            stream = self._audit.WatchRecords(request, metadata=shown)
             try:
                 for batch in stream:
                     deadline = None
@@ -139,6 +140,7 @@ class _WatchLink(BlockingLink):
                     raise ChainBroken(f"{problem}: {error.details()}") from failure
                 deadline = deadline or time.monotonic() + self._timeout_s
                 passing = failure.code in _PASSING or failure.reason == "OVERLOADED"
+                passing |= failure.reason == "BAD_TOKEN" and self._token.has_replaced(shown)
                 if not self._closed.is_set() and (not passing or time.monotonic() >= deadline):
                     raise failure from None
             finally:

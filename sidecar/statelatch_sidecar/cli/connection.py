@@ -11,6 +11,7 @@ from typing import Any
 
 import grpc
 
+from statelatch._credentials import tls_from_environment
 from statelatch_sidecar.cli.exits import FINDING, WRONG_CALL, Stop
 from statelatch_sidecar.cli.options import DEFAULT_ADDRESS, DEFAULT_DATA, variable
 from statelatch_sidecar.cli.text import printable
@@ -18,7 +19,7 @@ from statelatch_sidecar.cli.text import printable
 _OPTIONS = (
     # One record, fetched whole, may be of any size.
     ("grpc.max_receive_message_length", -1),
-    # The token travels in plain text, so it goes to the address that was named and no other.
+    # The token may travel in plain text, so it goes to the address that was named and no other.
     ("grpc.enable_http_proxy", 0),
     # Despite its name, this is how long one attempt to connect may take.
     ("grpc.min_reconnect_backoff_ms", 5_000),
@@ -44,7 +45,10 @@ class Unavailable(Stop):
 
 def add_connection(parser: argparse.ArgumentParser, data_help: str) -> None:
     group = parser.add_argument_group(
-        "connection", "Also STATELATCH_SIDECAR, STATELATCH_TOKEN_FILE and STATELATCH_DATA."
+        "connection",
+        "Also STATELATCH_SIDECAR, STATELATCH_TOKEN_FILE and STATELATCH_DATA. For TLS set "
+        "STATELATCH_CA_FILE, and for mutual TLS STATELATCH_CLIENT_CERT_FILE and "
+        "STATELATCH_CLIENT_KEY_FILE.",
     )
     group.add_argument("--sidecar", metavar="ADDRESS", help="a sidecar, as HOST:PORT or unix:PATH")
     group.add_argument(
@@ -75,11 +79,12 @@ def data_folder(options: argparse.Namespace) -> Path:
 class Connection:
     """Make any service's stub on `channel`, and pass its methods to `call` or `stream`."""
 
-    def __init__(self, address: str, channel: grpc.aio.Channel, token_file: Path) -> None:
+    def __init__(self, address: str, channel: grpc.aio.Channel, token_file: Path | None) -> None:
         self.address = address
         self.channel = channel
-        self._token_file = token_file
-        self._metadata = (("authorization", f"Bearer {_read_token(token_file)}"),)
+        self._shown = f"the token in {token_file}" if token_file else "the client certificate"
+        token = _read_token(token_file) if token_file else None
+        self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
 
     async def call(self, method: Any, request: object) -> Any:
         with self._explained():
@@ -109,13 +114,17 @@ class Connection:
     def _stop(self, error: grpc.aio.AioRpcError) -> Stop:
         code, details = error.code(), "\n".join(map(printable, (error.details() or "").split("\n")))
         if code in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
-            refusal = f"the sidecar at {self.address} refuses the token in {self._token_file}"
-            return Stop(f"{refusal}; name its admin.token with --token-file")
+            refusal = f"the sidecar at {self.address} refuses {self._shown}"
+            why = "" if code is grpc.StatusCode.UNAUTHENTICATED else f": {details.split(';')[0]}"
+            return Stop(f"{refusal}{why}; name another token with --token-file")
         if reason := dict(tuple(error.trailing_metadata() or ())).get("statelatch-reason"):
             kind = Unavailable if code is grpc.StatusCode.UNAVAILABLE else Stop
             return kind(details, FINDING if reason in _REFUSALS else WRONG_CALL)
+        if code is grpc.StatusCode.UNAVAILABLE and re.search("(?i)ssl|tls|verif", details):
+            return Stop(f"no TLS connection to {self.address}: {details}")
         if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
             advice = "start it with `statelatch serve`, or name another with --sidecar"
+            advice += "; if it serves TLS, `--help` names the variables to set"
             return Unavailable(f"no sidecar answers at {self.address}; {advice}")
         advice = "check that it is a sidecar of this release"
         return Stop(f"{self.address} answered {code.name} ({details}); {advice}")
@@ -126,11 +135,19 @@ async def connect(options: argparse.Namespace) -> AsyncIterator[Connection]:
     address = options.sidecar or variable("SIDECAR", DEFAULT_ADDRESS)
     if not re.fullmatch(r"unix:.+|[^/\s]+:[0-9]{1,5}", address):
         raise Stop(f"`{printable(address)}` is not an address; write HOST:PORT or unix:PATH")
-    token_file = (
-        options.token_file or variable("TOKEN_FILE") or data_folder(options) / "admin.token"
-    )
-    async with grpc.aio.insecure_channel(address, options=_OPTIONS) as channel:
-        yield Connection(address, channel, Path(token_file))
+    try:
+        tls = tls_from_environment(address)
+    except ValueError as error:
+        raise Stop(error) from None
+    token_file = options.token_file or variable("TOKEN_FILE")
+    if not token_file and not (tls and variable("CLIENT_CERT_FILE")):
+        token_file = data_folder(options) / "admin.token"
+    async with (
+        grpc.aio.secure_channel(address, tls, _OPTIONS)
+        if tls
+        else grpc.aio.insecure_channel(address, _OPTIONS)
+    ) as channel:
+        yield Connection(address, channel, Path(token_file) if token_file else None)
 
 
 def with_sidecar(

@@ -14,6 +14,7 @@ COMMANDS = {
     "init": "start a policy, blank or from a list of tools or an MCP server",
     "schema": "print the JSON Schema of the policy file",
     "serve": "run the sidecar",
+    "token": "make a named token with roles",
     "gateway": "guard MCP servers, with no change to the agent",
     "check": "report everything that is wrong with a policy",
     "test": "run a policy's scenarios, and report what they leave uncovered",

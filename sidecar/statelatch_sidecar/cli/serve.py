@@ -20,7 +20,7 @@ from statelatch_sidecar.domain.errors import PolicyRefused, StartError
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.faults import log
 from statelatch_sidecar.runtime.reload import log_policy
-from statelatch_sidecar.server.sidecar import serving
+from statelatch_sidecar.server.sidecar import Security, serving
 from statelatch_sidecar.server.tracing import provider_from_environment
 
 if TYPE_CHECKING:
@@ -68,6 +68,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="the webhook's secret; or give the secret itself in STATELATCH_ALERT_SECRET",
     )
+    _add_security(parser)
+
+
+def _add_security(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("access", "These files are read again when they change.")
+    for flag, about in {
+        "roster": "the names and roles of tokens and client certificates; see `statelatch token`",
+        "tls-cert": "serve TLS on every TCP address, with this PEM certificate and its chain",
+        "tls-key": "the certificate's PEM key",
+        "tls-client-ca": "mutual TLS: accept only clients with a certificate of this authority",
+    }.items():
+        default = variable(flag.upper().replace("-", "_")) or None
+        group.add_argument(f"--{flag}", type=Path, default=default, metavar="FILE", help=about)
+    group.add_argument(
+        "--local-agent",
+        choices=("on", "off"),
+        type=_switch,
+        default=variable("LOCAL_AGENT", "on"),
+        help="whether a local caller with no credentials is an agent (default: on)",
+    )
+    group.add_argument(
+        "--health-listen",
+        default=variable("HEALTH_LISTEN"),
+        metavar="ADDRESS",
+        help="also answer health here, alone and without TLS",
+    )
 
 
 def run(options: argparse.Namespace) -> int:
@@ -110,6 +136,13 @@ def _webhook(options: argparse.Namespace) -> "Webhook | None":
     return Webhook(options.alert_webhook, secret.strip())
 
 
+def _security(options: argparse.Namespace) -> Security:
+    tls = [path for path in (options.tls_cert, options.tls_key, options.tls_client_ca) if path]
+    if tls and not (options.tls_cert and options.tls_key):
+        raise Stop("TLS needs both --tls-cert and --tls-key")
+    return Security(options.roster, tls, options.local_agent == "on", options.health_listen)
+
+
 def _switch(text: str) -> str:
     """argparse checks `choices` on a flag, but not on a default that came from a variable."""
     if text not in ("on", "off"):
@@ -123,12 +156,15 @@ async def _serve(policy: Policy, listen: list[str], options: argparse.Namespace)
         loop.add_signal_handler(number, stop.set)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     traces, webhook, watch = provider_from_environment(), _webhook(options), options.watch == "on"
+    security = _security(options)
     async with serving(
-        policy, options.data, listen, traces=traces, webhook=webhook, watch=watch
+        policy, options.data, listen, traces=traces, webhook=webhook, watch=watch, security=security
     ) as sidecar:
         loop.add_signal_handler(signal.SIGHUP, sidecar.reloader.request)
         log_policy(policy)
         log.info("ledger in %s", options.data)
+        if sidecar.health_address:
+            log.info("health on %s", sidecar.health_address)
         log.info("listening on %s", " ".join(sidecar.addresses))
         await stop.wait()
         log.info("stopping")

@@ -1,26 +1,19 @@
 """Who is calling, and what they may do."""
 
-import hmac
 import ipaddress
 import os
 import secrets
-from enum import StrEnum, auto
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from statelatch_sidecar.domain.errors import CallError, Cause, StartError
+from statelatch_sidecar.server.roster import ADMIN_NAME, LOCAL_NAME, Role, Roster, digest
+from statelatch_sidecar.server.rotation import Rotating
 
 TOKEN_FILE = "admin.token"
 _TRACE_HEADERS = ("traceparent", "tracestate")
-
-
-class Role(StrEnum):
-    AGENT = auto()
-    REVIEWER = auto()
-    AUDITOR = auto()
-    ADMIN = auto()
 
 
 class Caller(NamedTuple):
@@ -31,10 +24,11 @@ class Caller(NamedTuple):
 
     def require(self, role: Role, purpose: str = "this call") -> None:
         if role not in self.roles:
+            lack = f"{purpose} needs the `{role}` role, which `{self.actor}` lacks"
             advice = (
-                f"send `authorization: Bearer TOKEN`, with a token such as that in {TOKEN_FILE}"
+                f"send `authorization: Bearer TOKEN` with one that has it, as {TOKEN_FILE} does"
             )
-            raise CallError(Cause.ROLE_REQUIRED, f"{purpose} needs the `{role}` role; {advice}")
+            raise CallError(Cause.ROLE_REQUIRED, f"{lack}; {advice}")
 
     def may_reveal(self, asked: bool) -> bool:
         if asked:
@@ -42,33 +36,47 @@ class Caller(NamedTuple):
         return asked
 
 
-ADMIN = Caller("admin", frozenset(Role))
+ADMIN = Caller(ADMIN_NAME, frozenset(Role))
 # Every container of a pod shares loopback, so being local earns no more than this.
-_LOCAL = Caller("local", frozenset([Role.AGENT]))
+_LOCAL = Caller(LOCAL_NAME, frozenset([Role.AGENT]))
 
 
 class Access:
-    def __init__(self, folder: Path) -> None:
-        self._admin_token = _admin_token(folder / TOKEN_FILE).encode()
+    """A token decides who is calling. Without one a certificate does, and then the address."""
+
+    def __init__(
+        self, folder: Path, roster: Rotating[Roster] | None = None, *, local_agent: bool = True
+    ) -> None:
+        self._admin_digest = digest(_admin_token(folder / TOKEN_FILE))
+        self._roster, self._local_agent = roster, local_agent
 
     def identify(self, context: Any) -> Caller:
         metadata = context.invocation_metadata() or ()
-        caller = self._by_token(metadata, context)
+        header = next((value for name, value in metadata if name == "authorization"), None)
+        caller = self._by_connection(context) if header is None else self._by_token(header)
         trace = tuple((name, value) for name, value in metadata if name in _TRACE_HEADERS)
         return caller._replace(trace=trace) if trace else caller
 
-    def _by_token(self, metadata: Any, context: Any) -> Caller:
-        for name, value in metadata:
-            if name == "authorization":
-                scheme, _, token = value.partition(" ")
-                known = hmac.compare_digest(token.strip().encode(), self._admin_token)
-                if scheme.lower() == "bearer" and known:
-                    return ADMIN
-                message = "the token is not one of this sidecar's; send `Bearer TOKEN`"
-                raise CallError(Cause.BAD_TOKEN, message)
-        if is_local(context.peer()):
+    def _by_token(self, header: str) -> Caller:
+        scheme, _, token = header.partition(" ")
+        # The time that it takes to compare digests tells nothing of a token.
+        shown = digest(token.strip()) if scheme.lower() == "bearer" else ""
+        if shown == self._admin_digest:
+            return ADMIN
+        if self._roster and (entry := self._roster.value.by_digest.get(shown)):
+            return Caller(entry.name, frozenset(entry.roles))
+        message = "the token is not one of this sidecar's; send `Bearer TOKEN`"
+        raise CallError(Cause.BAD_TOKEN, message)
+
+    def _by_connection(self, context: Any) -> Caller:
+        if self._roster and self._roster.value.by_certificate:
+            names = context.auth_context().get("x509_subject_alternative_name", ())
+            if entry := self._roster.value.with_certificate(names):
+                return Caller(entry.name, frozenset(entry.roles))
+        if self._local_agent and is_local(context.peer()):
             return _LOCAL
-        raise CallError(Cause.BAD_TOKEN, "a caller that is not local must send a bearer token")
+        message = "send a bearer token, or a client certificate that the roster names"
+        raise CallError(Cause.BAD_TOKEN, message)
 
 
 @lru_cache(maxsize=1024)
@@ -79,19 +87,21 @@ def is_local(peer: str) -> bool:
     return ipaddress.ip_address(address.rpartition(":")[0].strip("[]")).is_loopback
 
 
+def write_token(path: Path) -> str:
+    """Renamed into place, so that a crash cannot leave an empty token."""
+    token, draft = secrets.token_hex(32), path.with_name(f"{path.name}.new")
+    draft.unlink(missing_ok=True)
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        file.write(f"{token}\n")
+        file.flush()
+        os.fsync(file.fileno())
+    draft.rename(path)
+    return token
+
+
 def _admin_token(path: Path) -> str:
     try:
-        if not path.exists():
-            # Renamed into place, so that a crash cannot leave an empty token.
-            draft = path.with_suffix(".new")
-            with os.fdopen(
-                os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w"
-            ) as file:
-                file.write(secrets.token_hex(32) + "\n")
-                file.flush()
-                os.fsync(file.fileno())
-            draft.rename(path)
-        token = path.read_text(encoding="utf-8-sig").strip()
+        token = path.read_text(encoding="utf-8-sig").strip() if path.exists() else write_token(path)
     except (OSError, UnicodeDecodeError) as error:
         raise StartError(f"cannot use {path}: {error}") from None
     if len(token) < 16:

@@ -11,10 +11,13 @@ from statelatch_sidecar.domain.errors import StartError
 _FORMS = "write HOST:PORT or unix:PATH"
 
 
-def listen(server: grpc.aio.Server, address: str) -> str:
+def listen(server: grpc.aio.Server, address: str, tls: grpc.ServerCredentials | None = None) -> str:
     """Bind the address. The result has the port that the system chose for port 0."""
     try:
-        port = server.add_insecure_port(address)
+        if tls is None or address.startswith("unix:"):
+            port = server.add_insecure_port(address)
+        else:
+            port = server.add_secure_port(address, tls)
     except RuntimeError:
         raise StartError(f"cannot listen on {address}; {_FORMS}") from None
     return address if address.startswith("unix:") else f"{address.rpartition(':')[0]}:{port}"

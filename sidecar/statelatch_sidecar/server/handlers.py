@@ -17,8 +17,9 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from statelatch_sidecar.runtime.faults import as_call_error
-from statelatch_sidecar.server.access import Access, Caller, Role
+from statelatch_sidecar.server.access import Access, Caller
 from statelatch_sidecar.server.requests import invalid
+from statelatch_sidecar.server.roster import Role
 from statelatch_sidecar.server.status import abort, note_abandoned
 
 
@@ -73,6 +74,8 @@ def _handler(rpc: MethodDescriptor, method: Any, access: Access, role: Role) -> 
         try:
             async with aclosing(method(*admit(data, context))) as responses:
                 async for response in responses:
+                    # A stream may outlast its caller's token.
+                    access.identify(context).require(role)
                     await context.write(response)
             return
         except asyncio.CancelledError:

@@ -1,14 +1,13 @@
 """A whole sidecar: its store, its runtime and its gRPC server, started and stopped in order."""
 
+import asyncio
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from statelatch.v1 import (
     admin_service_pb2,
@@ -25,14 +24,16 @@ from statelatch_sidecar.runtime.backends.executor import Executor
 from statelatch_sidecar.runtime.group import Clock
 from statelatch_sidecar.runtime.reload import Reloader
 from statelatch_sidecar.runtime.runtime import Runtime, system_clock
-from statelatch_sidecar.server import addresses, tracing
-from statelatch_sidecar.server.access import Access, Role
+from statelatch_sidecar.server import addresses, discovery, tracing
+from statelatch_sidecar.server.access import Access
 from statelatch_sidecar.server.admin import AdminService
 from statelatch_sidecar.server.agent import AgentService
 from statelatch_sidecar.server.audit import AuditService
 from statelatch_sidecar.server.handlers import add_service
 from statelatch_sidecar.server.hints import Hints
 from statelatch_sidecar.server.review import ReviewService
+from statelatch_sidecar.server.roster import Role, parse_roster
+from statelatch_sidecar.server.rotation import Rotating
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
@@ -52,10 +53,20 @@ _OPTIONS = (
 _GRACE_S = 2
 
 
+class Security(NamedTuple):
+    roster: Path | None = None
+    # The certificate, its key and, for mutual TLS, the clients' authority.
+    tls: Sequence[Path] = ()
+    local_agent: bool = True
+    # Where to answer health alone, in plain text. Kubernetes' gRPC probes speak no TLS.
+    health_address: str = ""
+
+
 class Sidecar(NamedTuple):
     addresses: list[str]
     runtime: Runtime
     reloader: Reloader
+    health_address: str
 
 
 @asynccontextmanager
@@ -69,17 +80,22 @@ async def serving(
     environment: Mapping[str, str] | None = None,
     webhook: "Webhook | None" = None,
     watch: bool = False,
+    security: Security | None = None,
 ) -> AsyncIterator[Sidecar]:
     """Serve until the block ends, then drain. Raises `StartError`."""
-    for address in listen:
+    security = security or Security()
+    for address in (*listen, *filter(None, [security.health_address])):
         addresses.check_free(address)
     async with AsyncExitStack() as running:
+        roster = _followed([security.roster], parse_roster, running) if security.roster else None
+        credentials = _credentials(security.tls, running) if security.tls else None
         hints = Hints()
         running.callback(hints.stop)
         await hints.prepare(policy)
         store = await SqliteStore.open(data)
         running.push_async_callback(store.close)
-        runtime, access = Runtime(store, policy, clock), Access(data)
+        runtime = Runtime(store, policy, clock)
+        access = Access(data, roster, local_agent=security.local_agent)
 
         server = grpc.aio.server(options=_OPTIONS, interceptors=tracing.interceptors(traces))
         executor = Executor(runtime, os.environ if environment is None else environment)
@@ -93,15 +109,15 @@ async def serving(
             ),
             add_service(server, audit_service_pb2, AuditService(runtime), access, Role.AUDITOR),
         ]
-        health_service = health.aio.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
-        for name in names:
-            await health_service.set(name, health_pb2.HealthCheckResponse.SERVING)
-        reflection.enable_server_reflection(
-            [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
-        )
-        bound = [addresses.listen(server, address) for address in listen]
-        running.push_async_callback(server.stop, _GRACE_S)
+        discovery.add_reflection(server, names, access)
+        bound = [addresses.listen(server, address, credentials) for address in listen]
+        servers, health_address = [server], security.health_address
+        if health_address:
+            servers.append(grpc.aio.server(options=_OPTIONS))
+            health_address = addresses.listen(servers[-1], health_address)
+        health = await discovery.add_health(servers, names)
+        for each in servers:
+            running.push_async_callback(each.stop, _GRACE_S)
 
         try:
             await runtime.start()
@@ -118,6 +134,21 @@ async def serving(
             raise StartError(f"cannot use the ledger in {data}: {error}") from None
         reloader.start(watch=watch)
         running.push_async_callback(reloader.stop)
-        await server.start()
-        running.push_async_callback(health_service.enter_graceful_shutdown)
-        yield Sidecar(bound, runtime, reloader)
+        for each in servers:
+            await each.start()
+        running.push_async_callback(health.enter_graceful_shutdown)
+        yield Sidecar(bound, runtime, reloader, health_address)
+
+
+def _followed(
+    paths: Sequence[Path], parse: Callable[..., Any], running: AsyncExitStack
+) -> Rotating[Any]:
+    files = Rotating(paths, parse)
+    running.callback(asyncio.create_task(files.follow()).cancel)
+    return files
+
+
+def _credentials(paths: Sequence[Path], running: AsyncExitStack) -> grpc.ServerCredentials:
+    from statelatch_sidecar.server import tls
+
+    return tls.credentials(_followed(paths, tls.configuration, running), mutual=len(paths) == 3)

@@ -1,0 +1,32 @@
+"""Make a token. It is written to a new file, and its line for `serve --roster` is printed.
+
+Example: statelatch token review-desk reviewer auditor --out desk.token >> roster.yaml
+"""
+
+import argparse
+from pathlib import Path
+
+import msgspec
+
+from statelatch_sidecar.cli.exits import SUCCESS, Stop
+from statelatch_sidecar.server.access import write_token
+from statelatch_sidecar.server.roster import Entry, Role, digest
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="the actor in the records of its calls")
+    roles = [role.value for role in Role]
+    parser.add_argument("roles", nargs="+", choices=roles, metavar="ROLE", help=", ".join(roles))
+    parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="a new file")
+
+
+def run(options: argparse.Namespace) -> int:
+    try:
+        entry = Entry(options.name, options.roles, sha256="to come")
+    except ValueError as error:
+        raise Stop(error) from None
+    if options.out.exists():
+        raise Stop(f"{options.out} exists, and may be a token in use; name another file")
+    entry.sha256 = digest(write_token(options.out))
+    print("-", msgspec.json.format(msgspec.json.encode(entry), indent=0).decode())
+    return SUCCESS

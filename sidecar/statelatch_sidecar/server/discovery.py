@@ -1,0 +1,42 @@
+"""Health, which answers anyone, and reflection, which answers any caller that is known."""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
+
+from statelatch_sidecar.domain.errors import CallError
+from statelatch_sidecar.server.access import Access
+from statelatch_sidecar.server.status import abort
+
+
+async def add_health(servers: Sequence[grpc.aio.Server], names: Sequence[str]) -> Any:
+    service = health.aio.HealthServicer()
+    for name in names:
+        await service.set(name, health_pb2.HealthCheckResponse.SERVING)
+    for server in servers:
+        health_pb2_grpc.add_HealthServicer_to_server(service, server)
+    return service
+
+
+def add_reflection(server: grpc.aio.Server, names: Sequence[str], access: Access) -> None:
+    stock = reflection.aio.ReflectionServicer(
+        [*names, health.SERVICE_NAME, reflection.SERVICE_NAME]
+    )
+    add: Any = reflection_pb2_grpc.add_ServerReflectionServicer_to_server
+    add(_Reflection(stock, access), server)
+
+
+class _Reflection:
+    def __init__(self, stock: Any, access: Access) -> None:
+        self._stock, self._access = stock, access
+
+    async def ServerReflectionInfo(self, requests: Any, context: Any) -> AsyncIterator[Any]:
+        try:
+            self._access.identify(context)
+        except CallError as error:
+            await abort(context, error)
+        async for response in self._stock.ServerReflectionInfo(requests, context):
+            yield response

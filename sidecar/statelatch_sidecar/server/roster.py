@@ -1,0 +1,76 @@
+"""The roster: who each token or client certificate stands for, and their roles.
+
+It holds digests, so whoever can read it still has no token.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from enum import StrEnum, auto
+from typing import Annotated, NamedTuple
+
+import msgspec
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from statelatch_sidecar.domain.record import SIDECAR
+
+# The actors that the sidecar itself puts in records.
+ADMIN_NAME, LOCAL_NAME = "admin", "local"
+
+
+class Role(StrEnum):
+    AGENT = auto()
+    REVIEWER = auto()
+    AUDITOR = auto()
+    ADMIN = auto()
+
+
+class Entry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    name: str
+    roles: Annotated[list[Role], msgspec.Meta(min_length=1)]
+    sha256: Annotated[str, msgspec.Meta(pattern="^[0-9a-fA-F]{64}$")] | None = None
+    # A subject alternative name of the client's certificate.
+    certificate: Annotated[str, msgspec.Meta(min_length=1)] | None = None
+
+    def __post_init__(self) -> None:
+        if not (0 < len(self.name) <= 128 and self.name.isprintable()):
+            raise ValueError("a name is 1 to 128 characters on one line")
+        if self.name != self.name.strip():
+            raise ValueError(f"the name `{self.name}` starts or ends with a space")
+        if self.name.lower() in (ADMIN_NAME, LOCAL_NAME, SIDECAR):
+            raise ValueError(f"the name `{self.name}` is the sidecar's own; choose another")
+        if bool(self.sha256) == bool(self.certificate):
+            raise ValueError(f"`{self.name}` needs one of `sha256` and `certificate`")
+
+
+class Roster(NamedTuple):
+    by_digest: dict[str, Entry]
+    by_certificate: dict[bytes, Entry]
+
+    def with_certificate(self, names: Iterable[bytes]) -> Entry | None:
+        """Of several entries that name one certificate, the file's first."""
+        own = set(names)
+        return next((entry for name, entry in self.by_certificate.items() if name in own), None)
+
+
+def digest(token: str) -> str:
+    """A token is random and long, so a plain digest does not give it away."""
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+def parse_roster(data: bytes) -> Roster:
+    """Raises `ValueError`, whose text quotes no line, in case a token was pasted into one."""
+    try:
+        entries = msgspec.convert(YAML(typ="safe").load(data) or [], list[Entry])
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        raise ValueError(f"it is not YAML{f' at line {mark.line + 1}' if mark else ''}") from None
+    roster = Roster({}, {})
+    for entry in entries:
+        if entry.sha256:
+            first = roster.by_digest.setdefault(entry.sha256.lower(), entry)
+        else:
+            first = roster.by_certificate.setdefault(str(entry.certificate).encode(), entry)
+        if first is not entry:
+            raise ValueError(f"`{first.name}` and `{entry.name}` have one credential; remove one")
+    return roster

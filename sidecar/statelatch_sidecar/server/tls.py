@@ -1,0 +1,43 @@
+"""TLS for the sidecar's TCP addresses, with certificates that can be renewed as it runs."""
+
+from typing import Any
+
+import grpc
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+from statelatch_sidecar.server.rotation import Rotating
+
+
+def configuration(chain: bytes, key: bytes, client_ca: bytes | None = None) -> Any:
+    """Raises `ValueError`. gRPC would say only that it cannot listen."""
+    own, *_ = _certificates(chain, "the certificate")
+    try:
+        public_key = load_pem_private_key(key, password=None).public_key()
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise ValueError("the key is not a PEM private key without a password") from None
+    if public_key != own.public_key():
+        raise ValueError("the key is not that of the first certificate")
+    if client_ca is not None:
+        _certificates(client_ca, "the clients' authority")
+    return grpc.ssl_server_certificate_configuration([(key, chain)], client_ca)
+
+
+def credentials(files: Rotating[Any], *, mutual: bool) -> grpc.ServerCredentials:
+    """gRPC asks at each new connection, and None tells it that nothing has changed."""
+    given = files.value
+
+    def renewed() -> Any:
+        nonlocal given
+        earlier, given = given, files.value
+        return None if given is earlier else given
+
+    return grpc.dynamic_ssl_server_credentials(given, renewed, require_client_authentication=mutual)
+
+
+def _certificates(pem: bytes, what: str) -> list[x509.Certificate]:
+    try:
+        return x509.load_pem_x509_certificates(pem)
+    except ValueError:
+        raise ValueError(f"{what} is not in PEM form") from None
