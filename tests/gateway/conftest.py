@@ -1,6 +1,6 @@
 import pytest
 
-from tests.gateway.stage import BANK, Log, bank_policy, over_http
+from tests.gateway.stage import BANK, Log, bank_on_http, bank_policy, over_http
 from tests.support.sidecars import spawned
 
 
@@ -15,14 +15,21 @@ def sidecar(folder):
         yield served
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def log(folder):
     return Log(folder / "calls.jsonl")
 
 
 @pytest.fixture(scope="module")
-def gateway(folder, sidecar, log):
+def bank(folder):
+    """The URL of a server for the tests that leave it as they found it."""
+    with bank_on_http(folder / "calls.jsonl") as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def gateway(folder, sidecar):
     """One for a whole file, over HTTP, where each test can have a session of its own."""
     options = ["--sidecar", sidecar.address, "--no-effect", "act=^No such"]
-    with over_http(folder, *options, "--", *BANK, log) as served:
+    with over_http(folder, *options, "--", *BANK, folder / "calls.jsonl") as served:
         yield served

@@ -1,4 +1,4 @@
-"""The official client, the real command, and a real server behind it."""
+"""The official client, a real gateway, and a real server behind it."""
 
 import asyncio
 import contextlib
@@ -16,9 +16,12 @@ import httpx2
 from mcp import Client, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 
+from statelatch import AsyncClient
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import review_service_pb2
 from statelatch.v1.decision_pb2 import Outcome
+from statelatch_sidecar.gateway.assembly import open_gateway
+from statelatch_sidecar.gateway.callers import Callers
 from tests.support.policies import write_policy
 from tests.support.sidecars import STATELATCH
 
@@ -55,18 +58,19 @@ def bank_policy(folder):
 
 
 class Log:
-    """What has reached the bank."""
+    """What reaches the bank from now on."""
 
     def __init__(self, path):
         self.path = path
         path.touch()
+        self._earlier = len(path.read_text().splitlines())
 
     def __fspath__(self):
         return str(self.path)
 
     @property
     def calls(self):
-        return [json.loads(line) for line in self.path.read_text().splitlines()]
+        return [json.loads(line) for line in self.path.read_text().splitlines()[self._earlier :]]
 
     async def next_call(self, after):
         await until(lambda: len(self.calls) > after)
@@ -115,6 +119,18 @@ def over_stdio(*arguments, era="auto", env=None, session_id=None):
     return _agent(way, era, session_id)
 
 
+@contextlib.asynccontextmanager
+async def in_process(sidecar, servers, *, era="auto", timeout_s=60):
+    """The gateway without its command, whose start takes seconds."""
+    callers = Callers(uuid4().hex, "")
+    async with (
+        AsyncClient(sidecar.address, timeout_s=timeout_s) as client,
+        open_gateway(client, servers, callers, attributes={}, rules=[], data=None) as front,
+        _agent(front, era, callers.session_id) as agent,
+    ):
+        yield agent
+
+
 @dataclass
 class Gateway:
     url: str
@@ -154,7 +170,7 @@ def bank_on_http(log, *arguments, port=0):
     command = [*BANK, log, "--port", str(port), *arguments]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
-            yield int(process.stdout.readline())
+            yield f"http://127.0.0.1:{int(process.stdout.readline())}/mcp"
         finally:
             process.kill()
 

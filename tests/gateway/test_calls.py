@@ -39,7 +39,6 @@ async def test_a_conversation_on_each_transport_in_each_era(transport, era, gate
     behind = [*BANK, log, *([] if era == "legacy" else ["--legacy"])]
     on_stdio = over_stdio("--sidecar", sidecar.address, "--", *behind, era=era)
     async with on_stdio if transport == "stdio" else gateway.agent(era) as agent:
-        before = len(log.calls)
         assert await agent.names() == ["act", "login", "look", "slow"]
         assert decision_of(await agent.call("pay", cents=5))["reason"] == "ACTION_NOT_ALLOWED"
         assert decision_of(await agent.call("repo/wipe"))["reason"] == "UNKNOWN_ACTION"
@@ -49,12 +48,12 @@ async def test_a_conversation_on_each_transport_in_each_era(transport, era, gate
         assert "That is unlucky." in said(await agent.call("pay", cents=13))
         assert not (await agent.call("pay", cents=5, note="茶", tip=9)).is_error
 
-        login, pay = log.calls[before:]
+        login, pay = log.calls
         assert (login["tool"], pay["arguments"]) == ("login", {"cents": 5, "note": "茶"})
         assert outcome(sidecar, pay) == "succeeded"
 
         async with agent.told_of_a_change():
-            assert "Nobody knows whether `act` ran" in said(await agent.call("act", do="die"))
+            assert "Nobody knows whether `act` ran" in said(await agent.call("act", do="ask"))
         assert outcome(sidecar, log.calls[-1]) == "unknown"
         assert await agent.names() == []
         assert decision_of(await agent.call("look"))["reason"] == "SESSION_HELD"
@@ -64,7 +63,12 @@ async def test_a_conversation_on_each_transport_in_each_era(transport, era, gate
         async with agent.told_of_a_change():
             sidecar.review.ReleaseHold(release, metadata=sidecar.admin)
         assert said(await agent.call("look")) == "done"
-        assert [call["tool"] for call in log.calls[before:]] == ["login", "pay", "act", "look"]
+        assert [call["tool"] for call in log.calls] == ["login", "pay", "act", "look"]
+
+        # The other gateway is shared, and would have to start its server again.
+        if transport == "stdio":
+            assert "Nobody knows whether `act` ran" in said(await agent.call("act", do="die"))
+            assert outcome(sidecar, log.calls[-1]) == "unknown"
 
 
 @pytest.mark.parametrize("era", ERAS)
@@ -87,7 +91,8 @@ async def test_only_tools_are_offered(gateway):
     async with gateway.agent() as agent:
         offered = agent.client.server_capabilities
         assert offered.tools.list_changed and not (offered.resources or offered.prompts)
-        assert agent.client.instructions == "Log in first."
+        banks, own = agent.client.instructions.split("\n\n")
+        assert banks == "Log in first." and "Others appear" in own
         with pytest.raises(MCPError, match="Method not found"):
             await agent.client.read_resource("bank://accounts")
 
@@ -140,10 +145,9 @@ async def test_an_error_means_no_effect_only_when_someone_said_so(
 
 @pytest.mark.parametrize(("tool", "do"), [("act", "mismatch"), ("act", "ask"), ("slow", "hang")])
 async def test_a_call_with_no_result_is_sent_once_and_is_unknown(tool, do, gateway, sidecar, log):
-    before = len(log.calls)
     async with gateway.agent() as agent:
         assert "Nobody knows" in said(await agent.call(tool, do=do))
-    [call] = log.calls[before:]
+    [call] = log.calls
     assert outcome(sidecar, call) == "unknown"
 
 
@@ -151,17 +155,16 @@ async def test_a_call_with_no_result_is_sent_once_and_is_unknown(tool, do, gatew
 async def test_a_cancelled_call_is_unknown_and_one_behind_it_is_never_sent(
     era, gateway, sidecar, log
 ):
-    before = len(log.calls)
     async with gateway.agent(era) as agent:
         hanging = asyncio.create_task(agent.call("act", do="hang"))
-        call = await log.next_call(before)
+        call = await log.next_call(0)
         behind = asyncio.create_task(agent.call("login"))
         await agent.names()
         behind.cancel()
         hanging.cancel()
         await until(lambda: outcome(sidecar, call) == "unknown")
         assert decision_of(await agent.call("look"))["reason"] == "SESSION_HELD"
-    assert log.calls[before:] == [call]
+    assert log.calls == [call]
 
 
 async def test_a_server_that_died_between_calls_is_started_again(gateway, sidecar, log):
@@ -182,10 +185,9 @@ async def test_parallel_calls_take_turns_and_lookups_overlap(gateway, sidecar):
 
 
 async def test_bad_calls_of_one_turn_count_once(gateway, sidecar, log, tmp_path):
-    before = len(log.calls)
     async with gateway.agent() as agent:
         first = asyncio.create_task(agent.call("act", do="wait", **{"for": str(tmp_path / "go")}))
-        await log.next_call(before)
+        await log.next_call(0)
         bad = asyncio.gather(*(agent.call("pay", cents=n) for n in range(1, 5)))
         for _ in range(5):
             await agent.names()
@@ -217,7 +219,6 @@ async def test_progress_is_passed_on(gateway, tmp_path):
 async def test_an_approved_call_goes_through_once(gateway, sidecar, log):
     async with gateway.agent() as agent:
         await agent.call("login")
-        before = len(log.calls)
         first = await agent.call("pay", cents=500, note="rent")
         assert "That is a lot." in said(first) and "make the call again" in said(first)
         assert decision_of(await agent.call("pay", note="rent", cents=500)) == decision_of(first)
@@ -226,7 +227,7 @@ async def test_an_approved_call_goes_through_once(gateway, sidecar, log):
 
         answer(sidecar, first, approve=True)
         assert decision_of(await agent.call("pay", cents=501, note="rent"))["reason"] == "BUSY"
-        assert log.calls[before:] == []
+        assert len(log.calls) == 1
         both = await asyncio.gather(*(agent.call("pay", cents=500, note="rent") for _ in range(2)))
         ran, again = sorted(both, key=lambda result: result.is_error)
         assert said(ran) == "done" and decision_of(again)["verdict"] == "review"
@@ -234,7 +235,7 @@ async def test_an_approved_call_goes_through_once(gateway, sidecar, log):
         answer(sidecar, again, approve=False, comment="Paid already.")
         rejected = await agent.call("pay", cents=500, note="rent")
         assert "rejected" in said(rejected) and "Paid already." in said(rejected)
-    assert [call["key"] for call in log.calls[before:]] == [decision_of(first)["id"]]
+    assert [call["key"] for call in log.calls[1:]] == [decision_of(first)["id"]]
 
 
 async def test_each_handshake_gets_a_session_and_a_stateless_host_must_name_one(gateway):

@@ -1,5 +1,6 @@
 """Starting: the manual, `init`, and wrong calls."""
 
+import asyncio
 import json
 import os
 import re
@@ -12,9 +13,8 @@ import pytest
 
 from statelatch_sidecar.cli.main import COMMANDS, main
 from statelatch_sidecar.policy.loader import load_policy
-from tests.gateway.stage import BANK, Log, bank_on_http, over_stdio, said
+from tests.gateway.stage import BANK, Log, over_stdio, said
 from tests.support.policies import EXAMPLES, ROOT
-from tests.support.sidecars import statelatch
 
 POLICY = str(EXAMPLES / "gateway")
 ACTIONS = {"login", "look", "pay", "act", "slow", "repo_wipe"}
@@ -30,15 +30,15 @@ def test_the_quick_start_prints_what_it_says(tmp_path_factory):
     assert subprocess.check_output(command, cwd=folder, env=env, text=True) == output
 
 
-async def test_what_init_reads_from_a_command_works_behind_the_gateway(tmp_path_factory):
+async def test_what_init_reads_from_a_command_works_behind_the_gateway(tmp_path_factory, capfd):
     folder = tmp_path_factory.mktemp("init")
     log = Log(folder / "calls.jsonl")
-    done = statelatch("init", folder / "bank", "--", *BANK, log.path)
-    assert done.returncode == 0, done.stderr
+    arguments = ["init", str(folder / "bank"), "--", *BANK, str(log.path)]
+    assert await asyncio.to_thread(main, arguments) == 0
     assert load_policy(folder / "bank" / "policy.yaml").actions.keys() == ACTIONS
     assert log.calls == []
 
-    advised = shlex.split(done.stdout.rpartition("statelatch gateway ")[2])
+    advised = shlex.split(capfd.readouterr().out.rpartition("statelatch gateway ")[2])
     async with over_stdio("--data", folder / "data", *advised) as agent:
         assert await agent.names() == ["act", "login", "look", "pay", "repo/wipe", "slow"]
         assert said(await agent.call("pay", cents=5)) == "done"
@@ -46,26 +46,23 @@ async def test_what_init_reads_from_a_command_works_behind_the_gateway(tmp_path_
     assert [call["tool"] for call in log.calls] == ["pay", "repo/wipe"]
 
 
-def test_init_reads_a_url(tmp_path, capsys):
-    with bank_on_http(tmp_path / "calls.jsonl") as port:
-        assert main(["init", str(tmp_path), "--url", f"http://127.0.0.1:{port}/mcp"]) == 0
+def test_init_reads_a_url(bank, tmp_path):
+    assert main(["init", str(tmp_path), "--url", bank]) == 0
     assert load_policy(tmp_path / "policy.yaml").actions.keys() == ACTIONS
 
 
-def test_init_writes_nothing_if_the_server_does_not_start(tmp_path):
-    done = statelatch("init", "--", sys.executable, "-c", "", cwd=tmp_path)
-    assert done.returncode == 2 and "does not answer" in done.stderr
+def test_init_writes_nothing_if_the_server_does_not_start(tmp_path, capsys):
+    assert main(["init", str(tmp_path), "--", sys.executable, "-c", ""]) == 2
+    assert "does not answer" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
 
 
-def test_two_servers_with_one_tool_name_are_refused(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("twice")
-    bank = {"command": BANK[0], "args": [*BANK[1:], "calls.jsonl"]}
-    (folder / "servers.json").write_text(json.dumps({"mcpServers": {"a": bank, "b": bank}}))
-    done = statelatch("gateway", POLICY, "--servers", "servers.json", cwd=folder)
-    assert (done.returncode, done.stdout) == (2, "")
-    assert "the servers `a` and `b` both have a tool `login`" in done.stderr
-    assert "Traceback" not in done.stderr
+def test_two_servers_with_one_tool_name_are_refused(bank, tmp_path_factory, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path_factory.mktemp("twice"))
+    Path("f").write_text(json.dumps({"mcpServers": {"a": {"url": bank}, "b": {"url": bank}}}))
+    assert main(["gateway", POLICY, "--servers", "f"]) == 2
+    output, errors = capsys.readouterr()
+    assert not output and "the servers `a` and `b` both have a tool `login`" in errors
 
 
 @pytest.mark.parametrize(

@@ -4,25 +4,26 @@ import asyncio
 import gc
 import json
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 import pytest
 from mcp.shared.exceptions import MCPError
 
 from statelatch import AsyncClient
+from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.gateway.proposals import GrantLost, Proposal, decide
 from statelatch_sidecar.gateway.reviews import Reviews
+from statelatch_sidecar.gateway.servers import from_url
 from statelatch_sidecar.gateway.sessions import Identity, Sessions
 from statelatch_sidecar.gateway.toolbox import Toolbox
 from tests.gateway.stage import (
     BANK,
     POLICY,
     PROTO,
-    Log,
     bank_on_http,
     bank_policy,
     decision_of,
+    in_process,
     outcome,
     over_http,
     over_stdio,
@@ -31,19 +32,19 @@ from tests.gateway.stage import (
     until,
 )
 from tests.support.policies import write_policy
-from tests.support.sidecars import STATELATCH, spawned, statelatch
+from tests.support.sidecars import STATELATCH, spawned
 
 
-@pytest.fixture
-def log(tmp_path):
-    return Log(tmp_path / "calls.jsonl")
+async def statelatch(*arguments):
+    return await asyncio.to_thread(main, list(map(str, arguments)))
 
 
-async def test_with_the_sidecar_down_nothing_is_forwarded_and_no_report_is_lost(tmp_path, log):
+async def test_with_the_sidecar_down_nothing_is_forwarded_and_no_report_is_lost(
+    tmp_path, bank, log
+):
     policy, data, go = bank_policy(tmp_path), tmp_path / "data", tmp_path / "go"
     with spawned(policy, data) as sidecar:
-        address = sidecar.address
-        async with over_stdio("--sidecar", address, "--", *BANK, log, era="legacy") as agent:
+        async with in_process(sidecar, from_url(bank), era="legacy", timeout_s=3) as agent:
             await agent.names()
             running = asyncio.create_task(agent.call("look", do="wait", **{"for": str(go)}))
             call = await log.next_call(0)
@@ -61,44 +62,43 @@ async def test_with_the_sidecar_down_nothing_is_forwarded_and_no_report_is_lost(
             assert isinstance(listed, MCPError)
             assert log.calls == [call]
 
-            with spawned(policy, data, listen=address) as again:
+            with spawned(policy, data, listen=sidecar.address) as again:
                 async with agent.told_of_a_change():
                     await until(lambda: outcome(again, call) == "succeeded")
                 assert said(await agent.call("act")) == "done"
 
 
-async def test_a_server_on_http_that_is_down_holds_nothing_and_one_that_dies_does(
-    tmp_path, sidecar, log
-):
-    with bank_on_http(log) as port:
-        options = ["--sidecar", sidecar.address, "--url", f"http://127.0.0.1:{port}/mcp"]
-        async with over_stdio(*options) as agent:
+async def test_a_server_on_http_that_is_down_holds_nothing_and_one_that_dies_does(sidecar, log):
+    with bank_on_http(log) as url:
+        async with in_process(sidecar, from_url(url)) as agent:
             assert "Nothing was done" in said(await agent.call("look", do="die"))
             assert "does not answer" in said(await agent.call("act"))
             assert len(log.calls) == 1 and not session(sidecar, agent).HasField("hold")
 
-            with bank_on_http(log, port=port):
+            with bank_on_http(log, port=urlsplit(url).port):
                 assert said(await agent.call("act")) == "done"
                 assert "Nobody knows" in said(await agent.call("act", do="die"))
             assert len(log.calls) == 3 and outcome(sidecar, log.calls[-1]) == "unknown"
 
 
-async def test_its_own_sidecar_keeps_a_review_over_a_restart_and_reloads(tmp_path_factory, log):
+async def test_its_own_sidecar_keeps_a_review_over_a_restart_and_reloads(
+    tmp_path_factory, bank, log, capfd
+):
     folder = tmp_path_factory.mktemp("own")
     policy, data = bank_policy(folder), folder / "data"
     reviewer = ["--sidecar", f"unix:{data}/sidecar.sock", "--data", data]
 
     def start():
-        return over_stdio(policy, "--data", data, "--", *BANK, log, session_id="s")
+        return over_stdio(policy, "--data", data, "--url", bank, session_id="s")
 
     async with start() as agent:
         await agent.call("login")
         review = decision_of(await agent.call("pay", cents=500))
-        second = statelatch("gateway", policy, "--data", data, "--", *BANK, log.path)
-        assert second.returncode == 2 and "another gateway is using" in second.stderr
+        assert await statelatch("gateway", policy, "--data", data, "--url", bank) == 2
+        assert "another gateway is using" in capfd.readouterr().err
     async with start() as agent:
         assert decision_of(await agent.call("pay", cents=500)) == review
-        assert statelatch("approve", review["id"], *reviewer).returncode == 0
+        assert await statelatch("approve", review["id"], *reviewer) == 0
         assert said(await agent.call("pay", cents=500)) == "done"
         async with agent.told_of_a_change():
             write_policy(
@@ -106,7 +106,7 @@ async def test_its_own_sidecar_keeps_a_review_over_a_restart_and_reloads(tmp_pat
             )
         assert "login" in await agent.names()
     assert [call["tool"] for call in log.calls] == ["login", "pay"]
-    assert statelatch("verify", "--data", data).returncode == 0
+    assert await statelatch("verify", "--data", data) == 0
 
 
 async def test_several_servers_of_both_eras_and_their_changes(tmp_path, log):
@@ -137,47 +137,7 @@ async def test_several_servers_of_both_eras_and_their_changes(tmp_path, log):
             assert "no server has the tool" in said(await agent.call("look"))
 
 
-async def test_an_action_with_a_backend_goes_through_execute(tmp_path, log):
-    paths = []
-
-    class Backend(BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            paths.append(self.path)
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(b'{"sent": true}')
-
-    policy = """
-    initial: a
-    states: {a: {actions: [act, mail]}}
-    backends: {post: {address: $POST}}
-    actions:
-      act: {params: json, backend: post, call: POST /act}
-      mail:
-        description: Send a letter.
-        params: json
-        high_risk: true
-        backend: post
-        call: POST /mail
-        guards: [{name: ask, require: "false", else: review}]
-    """
-    with ThreadingHTTPServer(("127.0.0.1", 0), Backend) as backend:
-        threading.Thread(target=backend.serve_forever, daemon=True).start()
-        env = {"POST": f"http://127.0.0.1:{backend.server_port}"}
-        with spawned(write_policy(tmp_path, policy), tmp_path / "data", env=env) as sidecar:
-            async with over_stdio("--sidecar", sidecar.address, "--", *BANK, log) as agent:
-                assert await agent.names() == ["act", "mail"]
-                assert (await agent.call("act")).structured_content == {"sent": True}
-                review = await agent.call("mail", risk_assessment="None.")
-                flags = ["--sidecar", sidecar.address, "--data", sidecar.data]
-                statelatch("approve", decision_of(review)["id"], *flags)
-                assert not (await agent.call("mail", risk_assessment="None.")).is_error
-        backend.shutdown()
-    assert (paths, log.calls) == (["/act", "/mail"], [])
-
-
-async def test_a_token_gives_the_subject_and_a_stop_lets_a_call_end(tmp_path, sidecar, log):
+async def test_a_token_gives_the_subject_and_a_stop_lets_a_call_end(tmp_path, sidecar, bank, log):
     tokens = {"ann": "a" * 16, "bob": "b" * 16}
     (tmp_path / "callers.json").write_text(json.dumps(tokens))
     options = ["--sidecar", sidecar.address, "--callers", tmp_path / "callers.json"]
@@ -185,7 +145,7 @@ async def test_a_token_gives_the_subject_and_a_stop_lets_a_call_end(tmp_path, si
     def headers(token):
         return {"Statelatch-Session": "chat", "Authorization": f"Bearer {token}"}
 
-    with over_http(tmp_path, *options, "--", *BANK, log) as gateway:
+    with over_http(tmp_path, *options, "--url", bank) as gateway:
         for wrong in (headers("c" * 16), {"Statelatch-Session": "chat"}):
             async with gateway.agent("2026-07-28", wrong) as stranger:
                 with pytest.raises(MCPError):
@@ -214,7 +174,7 @@ async def test_a_token_gives_the_subject_and_a_stop_lets_a_call_end(tmp_path, si
 
 async def _is_stopping(agent):
     try:
-        return "stopping" in said(await asyncio.wait_for(agent.call("look"), 1))
+        return "stopping" in said(await asyncio.wait_for(agent.call("look"), 0.5))
     except TimeoutError:
         return False
 
@@ -247,6 +207,23 @@ async def test_a_grant_whose_reply_was_lost_is_known_not_to_have_run(sidecar, mo
         with pytest.raises(GrantLost) as lost:
             await decide(Proposal(remote, "turn", "act", {}), Reviews(None), execute=False)
         assert (await remote.get()).open_decision_ids == [str(lost.value)]
+
+
+async def test_calls_keep_their_order_while_the_session_is_opened(sidecar, bank, log, monkeypatch):
+    open_session, delays_s = AsyncClient.open_session, []
+
+    async def slow_at_first(*arguments, **options):
+        await asyncio.sleep(delays_s.pop() if delays_s else 0)
+        return await open_session(*arguments, **options)
+
+    monkeypatch.setattr(AsyncClient, "open_session", slow_at_first)
+    async with in_process(sidecar, from_url(bank)) as agent:
+        # The gateway forgets a session that is not in use, so these calls open it again.
+        gc.collect()
+        delays_s.append(0.3)
+        await asyncio.gather(agent.call("login"), agent.call("pay", cents=5))
+        assert not delays_s
+    assert [call["tool"] for call in log.calls] == ["login", "pay"]
 
 
 async def test_a_session_is_forgotten_when_nothing_uses_it(sidecar):

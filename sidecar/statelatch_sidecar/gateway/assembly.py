@@ -20,6 +20,12 @@ from statelatch_sidecar.gateway.toolbox import open_toolbox
 
 log = logging.getLogger("statelatch.gateway")
 
+# A model behind the gateway gets no prompt, and would take a tool that must wait not to exist.
+_LIST_CHANGES = (
+    "Only the tools that can be used now are listed. Others appear once the steps before them are "
+    "done, such as looking something up. If the tool that you need is missing, take those first."
+)
+
 
 @asynccontextmanager
 async def open_gateway(
@@ -41,7 +47,7 @@ async def open_gateway(
             if callers.session_id and not callers.tokens:
                 await _open_early(sessions, Identity(callers.session_id, callers.subject))
             tasks.start_soon(sessions.watch)
-            told = (upstream.instructions for upstream in toolbox.upstreams)
+            told = (*(upstream.instructions for upstream in toolbox.upstreams), _LIST_CHANGES)
             calls = Calls(toolbox, reviews, rules, tasks)
             yield Front(callers, sessions, calls, "\n\n".join(filter(None, told)))
             tasks.cancel_scope.cancel()

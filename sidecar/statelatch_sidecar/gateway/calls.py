@@ -34,6 +34,8 @@ _PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 
 class _Call(NamedTuple):
     proposal: Proposal
+    # None when a backend runs the action, or nothing does. Either way it goes to `Execute`, which
+    # refuses the second kind before any grant or review.
     source: Source | None
     progress: ProgressFnT
 
@@ -49,34 +51,37 @@ class Calls:
         self, session: Session, name: str, arguments: dict[str, Any], progress: ProgressFnT
     ) -> types.CallToolResult:
         """Raises `SidecarError` only when nothing was forwarded."""
-        action, source = self._toolbox.find(name)
         turn_id = session.turn_id
-        call = _Call(Proposal(await session.remote(), turn_id, action, arguments), source, progress)
         self.under_way += 1
         try:
-            async with session.room:
-                return await self._in_order(session, call)
+            # Nothing is awaited before this, or a later call could take the place.
+            async with session.room, AsyncExitStack() as place:
+                await place.enter_async_context(session.order)
+                offer = await session.offer()
+                action, source = self._toolbox.find(name)
+                proposal = Proposal(await session.remote(), turn_id, action, arguments)
+                call = _Call(proposal, None if action in offer.bound else source, progress)
+                return await self._in_order(call, place, lookup=offer.is_lookup(action))
         finally:
             self.under_way -= 1
             session.turn_id = uuid4().hex
 
-    async def _in_order(self, session: Session, call: _Call) -> types.CallToolResult:
-        async with AsyncExitStack() as place:
-            await place.enter_async_context(session.order)
-            lookup = await session.is_lookup(call.proposal.action)
-            try:
-                if call.source:
-                    await call.source.upstream.ready()
-            except Down as down:
-                log.warning("%s", down)
-                return results.nothing_done(str(down))
-            with anyio.CancelScope(shield=True):
-                answer = await self._decide(call)
-            if isinstance(answer, types.CallToolResult):
-                return answer
-            if lookup:
-                await place.aclose()
-            return await self._forward(call, answer, lookup=lookup)
+    async def _in_order(
+        self, call: _Call, place: AsyncExitStack, *, lookup: bool
+    ) -> types.CallToolResult:
+        try:
+            if call.source:
+                await call.source.upstream.ready()
+        except Down as down:
+            log.warning("%s", down)
+            return results.nothing_done(str(down))
+        with anyio.CancelScope(shield=True):
+            answer = await self._decide(call)
+        if isinstance(answer, types.CallToolResult):
+            return answer
+        if lookup:
+            await place.aclose()
+        return await self._forward(call, answer, lookup=lookup)
 
     async def _decide(self, call: _Call) -> Grant | types.CallToolResult:
         proposal = call.proposal

@@ -38,7 +38,7 @@ class Front(Server[Any]):
         super().__init__(
             "statelatch",
             version=version("statelatch"),
-            instructions=instructions or None,
+            instructions=instructions,
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
             on_subscriptions_listen=self._listen,

@@ -24,13 +24,9 @@ class GrantLost(Exception):
 
 
 async def decide(proposal: Proposal, reviews: Reviews, *, execute: bool) -> Decision | Execution:
-    """`execute` is a guess at whether the action has a backend. Raises `SidecarError` too."""
+    """Raises `MayHaveRun`, `GrantLost` or `SidecarError`."""
     answer = await _ask_again(proposal, reviews)
-    if answer is None:
-        answer = await _ask_anew(proposal, reviews, execute=execute)
-    if _decision(answer).reason == "EXECUTE_REQUIRED":
-        answer = await _ask_anew(proposal, reviews, execute=True)
-    return answer
+    return await _ask_anew(proposal, reviews, execute=execute) if answer is None else answer
 
 
 async def _ask_again(proposal: Proposal, reviews: Reviews) -> Decision | Execution | None:

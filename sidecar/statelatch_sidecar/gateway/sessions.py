@@ -14,7 +14,7 @@ from mcp import types
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 
 from statelatch import AsyncClient, AsyncSession, SidecarError
-from statelatch_sidecar.gateway.toolbox import Toolbox
+from statelatch_sidecar.gateway.toolbox import Offer, Toolbox
 
 T = TypeVar("T")
 
@@ -49,9 +49,14 @@ class Session:
             self._remote = await _cancellable(self._opener())
         return self._remote
 
+    async def offer(self) -> Offer:
+        prompt = await _cancellable((await self.remote()).prompt(tool_format="mcp"))
+        actions = [types.Tool.model_validate(tool) for tool in json.loads(prompt.tools_json)]
+        return Offer(actions, prompt.backend_actions)
+
     async def tools(self) -> list[types.Tool]:
-        """The tools to offer now. If they have changed, that is announced."""
-        tools = self._toolbox.offer(await self._offered())
+        """The tools to list now. If they have changed, that is announced."""
+        tools = self._toolbox.listing(await self.offer())
         changed = self._ever_listed and tools != self._listed
         self._listed, self._ever_listed = tools, True
         if changed:
@@ -67,11 +72,6 @@ class Session:
             with suppress(SidecarError):
                 await self.tools()
 
-    async def is_lookup(self, action: str) -> bool:
-        """By the policy's word, never the server's."""
-        hints = (tool.annotations for tool in await self._offered() if tool.name == action)
-        return any(hint and hint.read_only_hint for hint in hints)
-
     @contextmanager
     def watched(self) -> Iterator[None]:
         self.watchers += 1
@@ -79,10 +79,6 @@ class Session:
             yield
         finally:
             self.watchers -= 1
-
-    async def _offered(self) -> list[types.Tool]:
-        prompt = await _cancellable((await self.remote()).prompt(tool_format="mcp"))
-        return [types.Tool.model_validate(tool) for tool in json.loads(prompt.tools_json)]
 
 
 class Sessions:

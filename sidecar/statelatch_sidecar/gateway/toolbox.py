@@ -1,7 +1,7 @@
 """The tools of all upstream servers, each under the name of its action."""
 
 import logging
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 
@@ -21,6 +21,19 @@ class Source(NamedTuple):
     tool: types.Tool
 
 
+class Offer(NamedTuple):
+    """The sidecar's word on a session's actions. A server has no say in it."""
+
+    # What the session can do now, as MCP tools.
+    actions: list[types.Tool]
+    # The actions that have a backend, offered or not.
+    bound: Collection[str]
+
+    def is_lookup(self, action: str) -> bool:
+        hints = (tool.annotations for tool in self.actions if tool.name == action)
+        return any(hint and hint.read_only_hint for hint in hints)
+
+
 class Toolbox:
     def __init__(self, upstreams: list[Upstream]) -> None:
         self.upstreams = upstreams
@@ -38,20 +51,20 @@ class Toolbox:
         action = self._actions.get(name, name)
         return action, self._sources.get(action)
 
-    def offer(self, actions: list[types.Tool]) -> list[types.Tool]:
-        """What to list, given the actions that the sidecar offers, as MCP tools."""
+    def listing(self, offer: Offer) -> list[types.Tool]:
+        """The offered actions that a backend or a server can run."""
         self._catch_up()
         tools = []
-        for action in actions:
-            if source := self._sources.get(action.name):
+        for action in offer.actions:
+            if action.name in offer.bound:
+                # A server's tool of this name is never called, so its schemas do not apply.
+                tools.append(action)
+            elif source := self._sources.get(action.name):
                 schema = _schema(action.input_schema, source.tool.input_schema)
                 description = source.tool.description or action.description
                 # The gateway runs no call as a task.
                 changes = {"input_schema": schema, "description": description, "execution": None}
                 tools.append(source.tool.model_copy(update=changes))
-            elif action.name not in self._actions.values():
-                # No server has ever had it, so it is taken to have a backend.
-                tools.append(action)
         return tools
 
     def _catch_up(self) -> None:

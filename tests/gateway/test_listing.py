@@ -1,0 +1,95 @@
+"""Which actions are listed, and who runs them: a server, a backend or nobody."""
+
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from statelatch.v1.audit_service_pb2 import ListRecordsRequest
+from statelatch.v1.decision_pb2 import Reason
+from statelatch_sidecar.gateway.servers import from_url
+from tests.gateway.stage import ERAS, answer, decision_of, in_process, said, session
+from tests.support.policies import write_policy
+from tests.support.sidecars import spawned
+
+POLICY = """
+initial: a
+states: {a: {actions: [look, pay, slow, mail, orphan]}}
+entities: {case: {type: t.Case}}
+backends: {post: {address: $POST}}
+actions:
+  look: {params: json, lookup: true, on_success: [{set: {case.seen: "true"}}]}
+  pay:
+    params: json
+    needs: [{name: seen, require: case.seen, from: [look]}]
+  # The bank has this one too, and says that it returns an array.
+  slow: {description: Ask the post., params: json, backend: post, call: POST /slow}
+  mail:
+    params: json
+    high_risk: true
+    backend: post
+    call: POST /mail
+    guards: [{name: ask, require: "false", else: review}]
+  orphan:
+    params: json
+    guards: [{name: ask, require: "false", else: review}]
+"""
+
+
+class Post(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.paths.append(self.path)
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b'{"sent": true}')
+
+
+@pytest.fixture(scope="module")
+def post():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Post) as server:
+        server.paths = []
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def sidecar(folder, post):
+    policy = write_policy(folder, POLICY, "message Case { bool seen = 1; }")
+    env = {"POST": f"http://127.0.0.1:{post.server_port}"}
+    with spawned(policy, folder / "data", env=env) as served:
+        yield served
+
+
+@pytest.mark.parametrize("era", ERAS)
+async def test_a_tool_that_must_wait_names_its_way_and_then_appears(era, sidecar, bank, log):
+    async with in_process(sidecar, from_url(bank), era=era) as agent:
+        assert "pay" not in await agent.names()
+        early = await agent.call("pay", cents=5)
+        assert decision_of(early)["reason"] == "MISSING_FACT" and "`look`" in said(early)
+        async with agent.told_of_a_change():
+            await agent.call("look")
+        assert "pay" in await agent.names()
+        assert said(await agent.call("pay", cents=5)) == "done"
+    assert [call["tool"] for call in log.calls] == ["look", "pay"]
+
+
+async def test_an_action_that_nothing_can_run_is_neither_listed_nor_reviewed(sidecar, bank):
+    async with in_process(sidecar, from_url(bank)) as agent:
+        assert await agent.names() == ["look", "mail", "slow"]
+        assert "no server has the tool `orphan`" in said(await agent.call("orphan"))
+    assert not session(sidecar, agent).open_decision_ids
+
+
+async def test_a_bound_action_goes_straight_to_its_backend(sidecar, bank, post, log):
+    async with in_process(sidecar, from_url(bank)) as agent:
+        [slow] = [tool for tool in (await agent.client.list_tools()).tools if tool.name == "slow"]
+        assert (slow.description, slow.output_schema) == ("Ask the post.", None)
+        assert (await agent.call("slow")).structured_content == {"sent": True}
+        answer(sidecar, await agent.call("mail", risk_assessment="None."), approve=True)
+        assert not (await agent.call("mail", risk_assessment="None.")).is_error
+    assert (post.paths, log.calls) == (["/slow", "/mail"], [])
+    request = ListRecordsRequest(filter={"session_id": agent.session_id})
+    records = sidecar.audit.ListRecords(request, metadata=sidecar.admin).records
+    assert records and Reason.REASON_EXECUTE_REQUIRED not in {record.reason for record in records}
