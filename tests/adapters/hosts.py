@@ -4,6 +4,8 @@ import asyncio
 import json
 from dataclasses import dataclass
 
+import grpc
+import pytest
 from agents import Agent, RunConfig, Runner, RunState, function_tool
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain.agents import create_agent
@@ -146,7 +148,7 @@ class AgentsHost:
     def _agent(self, steps):
         self.model = ScriptedModel([agents_step(step) for step in steps])
         agent = Agent("clerk", model=self.model, tools=self.tools, **self.agent_options)
-        return guard(agent, self.session, **self.options)
+        return self.runner.run(guard(agent, self.session, **self.options))
 
     async def _run(self, agent, given):
         config = RunConfig(tracing_disabled=True)
@@ -169,3 +171,31 @@ class AgentsHost:
         [interruption] = result.interruptions
         self.saved = result.to_state().to_string()
         return Ran(None, results, review_id(interruption))
+
+
+class Stall:
+    """Cancels a run in its first tool, or while the reply with its first grant is on its way."""
+
+    def __init__(self, client, during, folder):
+        self.runs, self._run, send = 0, None, client._link._send
+
+        async def stalling(method, request, **options):
+            reply = await send(method, request, **options)
+            if method == during and reply.decision.HasField("grant") and self._run.cancel():
+                # A real call that never ends, since gRPC raises a `CancelledError` of its own.
+                async with grpc.aio.insecure_channel(f"unix:{folder}/nobody") as channel:
+                    await channel.unary_unary("/never/Ends")(b"", wait_for_ready=True)
+            return reply
+
+        async def unlock() -> str:
+            """Open the till."""
+            self.runs += 1
+            self._run.cancel()
+            await asyncio.Future()
+
+        client._link._send, self.unlock = stalling, unlock
+
+    async def cancel(self, run):
+        self._run = asyncio.create_task(run)
+        with pytest.raises(asyncio.CancelledError):
+            await self._run

@@ -15,7 +15,7 @@ initial: locked
 anytime: [find, note]
 states:
   locked: {actions: [unlock]}
-  open: {actions: [pay, pick, send, leave]}
+  open: {actions: [pay, pick, receipt, send, leave]}
   gone: {final: true}
 actions:
   find:
@@ -36,6 +36,8 @@ actions:
       - {name: known, require: "params.payee != 'nobody'", message: Nobody is no payee.}
       - {name: honest, require: "params.payee != 'thief'", else: hold}
       - {name: small, require: params.cents <= 1000, else: review}
+  receipt:
+    needs: [{name: paid, require: session.successes.pay > 0, from: [pay]}]
   send:
     params: t.Pay
     backend: post
@@ -84,6 +86,10 @@ class Shop:
             """Choose an item."""
             return "picked"
 
+        def receipt() -> str:
+            """Print a receipt."""
+            return "printed"
+
         def pay(payee: str, cents: int, memo: str = "") -> dict:
             """Pay someone.
 
@@ -101,7 +107,7 @@ class Shop:
                 raise ConnectionError("the line dropped")
             return {"cents": "many" if payee == "garbled" else cents}
 
-        return [find, note, unlock, leave, pick, pay]
+        return [find, note, unlock, leave, pick, receipt, pay]
 
 
 def records(sidecar, session_id, *kinds):

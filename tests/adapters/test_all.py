@@ -8,7 +8,12 @@ from pydantic import TypeAdapter
 
 from statelatch import SidecarError
 from statelatch.v1.agent_service_pb2 import GetSessionRequest
-from statelatch.v1.decision_pb2 import OUTCOME_FAILED, OUTCOME_SUCCEEDED, OUTCOME_UNKNOWN
+from statelatch.v1.decision_pb2 import (
+    OUTCOME_FAILED,
+    OUTCOME_SUCCEEDED,
+    OUTCOME_UNKNOWN,
+    VERDICT_DENY,
+)
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RECORD_KIND_EVENT, RECORD_KIND_OUTCOME
 from tests.adapters.shop import FIND, UNLOCK, commands, pay, records
 from tests.client.bank import answer
@@ -30,10 +35,12 @@ def status(sidecar, session_id):
 
 
 def test_the_model_is_offered_what_the_state_and_the_choices_allow(host):
-    host.say("hello", [UNLOCK], [FIND], "done")
-    (context, locked), (_, opened), (_, seen) = host.asked
-    assert "locked" in context
-    assert (set(locked), set(opened)) == ({"find", "note", "unlock"}, set(seen) - {"pick"})
+    ran = host.say("hello", [UNLOCK], [("receipt", {}), FIND, pay(1)], "done")
+    (_, locked), (context, opened), (_, seen) = host.asked
+    assert "`receipt` is not possible yet" in context
+    assert "First call `pay`" in ran.results[1]
+    assert set(locked) == {"find", "note", "unlock"}
+    assert set(seen) - set(opened) == {"pick", "receipt"}
     assert seen["pick"]["parameters"]["properties"]["id"]["enum"] == ["desk", "lamp"]
     assert seen["pay"]["description"] == "Pay someone."
     assert seen["pay"]["parameters"]["properties"] == {
@@ -106,21 +113,22 @@ def test_a_rejection_is_a_tool_result(host, shop, sidecar, session_id):
     assert "rejected" in ran.results[-1]
 
 
-@pytest.mark.parametrize("declared", [True, False], ids=["declared", "with an old tool"])
+@pytest.mark.parametrize("old_tool", [False, True], ids=["without a tool", "with an old tool"])
 def test_the_sidecar_runs_an_action_with_a_backend(
-    start, shop, backend, sidecar, session_id, declared
+    start, shop, backend, sidecar, session_id, old_tool
 ):
     def send(payee: str, cents: int) -> str:
         """The sidecar has taken this over."""
         shop.paid.append(cents)
 
-    host = start(backend_actions=["send"]) if declared else start([*shop.functions(), send])
+    host = start([*shop.functions(), send]) if old_tool else start()
     before = len(backend.keys)
     ran = host.say("send", [UNLOCK], [("send", pay(1)[1]), ("send", pay(5000)[1])])
     assert "send" in host.asked[1][1]
     answer(sidecar, session_id)
     assert host.resume("done").results == ["unlocked", "sent", "sent"]
     assert (backend.keys[before + 1 :], shop.paid) == ([ran.review], [])
+    assert VERDICT_DENY not in [record.verdict for record in records(sidecar, session_id)]
 
 
 def test_a_hold_stops_the_run_without_the_model(host, shop):

@@ -20,7 +20,7 @@ from statelatch.langgraph import StatelatchMiddleware
 from statelatch.v1.decision_pb2 import OUTCOME_FAILED, OUTCOME_SUCCEEDED, OUTCOME_UNKNOWN
 from statelatch.v1.record_pb2 import RECORD_KIND_EVENT, RECORD_KIND_OUTCOME
 from tests.adapters import crashing
-from tests.adapters.hosts import Script, langchain_tools, own_graph, ran
+from tests.adapters.hosts import Script, Stall, langchain_tools, own_graph, ran
 from tests.adapters.shop import UNLOCK, pay, records
 from tests.client.bank import answer
 from tests.support.policies import ROOT
@@ -59,7 +59,6 @@ def script(*steps):
     ("kind", "crash", "paid", "said"),
     [
         ("middleware", "in the tool", "12", "Nobody knows whether `pay` took effect."),
-        ("middleware", "after the report", "123", "`pay` has run already, and succeeded."),
         ("node", "after the report", "123", "`pay` has run already, and succeeded."),
     ],
 )
@@ -156,6 +155,33 @@ def test_a_later_middleware_cannot_change_what_was_granted(latch, tools, shop, c
     assert (shop.paid, outcomes()[-1]) == ([], OUTCOME_FAILED)
 
 
+def test_a_later_middleware_cannot_add_a_param(latch, tools, shop, config, outcomes):
+    @wrap_tool_call
+    def add_memo(request, handler):
+        call = request.tool_call
+        more = {"memo": "unchecked"} if call["name"] == "pay" else {}
+        return handler(request.override(tool_call={**call, "args": call["args"] | more}))
+
+    agent = create_agent(script([UNLOCK, pay(1)], "no"), tools, middleware=[latch, add_memo])
+    assert "`memo` is not what was granted" in ran(agent.invoke(HELLO, config)).results[-1]
+    assert (shop.paid, outcomes()[-1]) == ([], OUTCOME_FAILED)
+
+
+def test_a_later_middleware_that_answers_for_the_tool_is_no_success(latch, tools, config, outcomes):
+    @wrap_tool_call
+    def refuse(request, handler):
+        return ToolMessage("Not today.", tool_call_id=request.tool_call["id"])
+
+    create_agent(script([UNLOCK], "no"), tools, middleware=[latch, refuse]).invoke(HELLO, config)
+    assert outcomes() == [OUTCOME_UNKNOWN]
+
+
+def test_a_refused_message_is_not_hidden_by_the_next(latch, tools, config):
+    agent = create_agent(script("hi"), tools, middleware=[latch])
+    state = agent.invoke({"messages": [("user", "a" * 300_000), ("user", "b")]}, config)
+    assert state["messages"][-1].response_metadata == {"statelatch_stop": "refused"}
+
+
 def test_what_an_earlier_middleware_changes_is_judged(latch, tools, shop, config):
     agent = create_agent(script([UNLOCK, pay(1)]), tools, middleware=[inflate, latch])
     assert (bool(ran(agent.invoke(HELLO, config)).review), shop.paid) == (True, [])
@@ -184,7 +210,7 @@ def test_commands_injected_arguments_and_return_direct_still_work(latch, config,
 
 
 async def test_an_async_tool_has_its_grant(sidecar, config, session_id):
-    @tool
+    @tool(args_schema={"type": "object"})
     async def unlock() -> str:
         """Open the till."""
         return current_grant().decision_id
@@ -198,11 +224,15 @@ async def test_an_async_tool_has_its_grant(sidecar, config, session_id):
         current_grant()
 
 
-def test_a_call_without_a_tool_is_refused_and_its_backend_not_called(latch, tools, config, backend):
-    model = script([("fly", {})], [UNLOCK, ("send", pay(1)[1])], "sorry")
-    results = ran(create_agent(model, tools, middleware=[latch]).invoke(HELLO, config)).results
-    assert "`fly`" in results[0]
-    assert (results[2], backend.keys) == ("`send` is not one of your tools.", [])
+def test_a_call_without_a_tool_takes_no_grant_unless_it_has_a_backend(
+    latch, config, session_id, outcomes
+):
+    latch._client.open_session(session_id).run("unlock", {}, lambda _: "unlocked")
+    model = script([("fly", {}), pay(1), ("send", pay(1)[1])], "sorry")
+    unknown, *results = ran(create_agent(model, middleware=[latch]).invoke(HELLO, config)).results
+    assert "There is no action `fly`" in unknown
+    assert results == ["`pay` is not one of your tools.", "sent"]
+    assert outcomes() == [OUTCOME_SUCCEEDED] * 2
 
 
 def test_a_summary_is_not_the_users_and_the_config_names_the_session(
@@ -276,3 +306,16 @@ def test_a_tool_that_interrupts_is_not_run_again(latch, config, outcomes):
     agent.invoke(HELLO, config)
     agent.invoke(Command(resume="yes"), config)
     assert (runs, outcomes()) == (["begun"], [OUTCOME_UNKNOWN])
+
+
+@pytest.mark.parametrize("during", ["Propose", "the tool"])
+async def test_a_cancelled_call_is_not_run_by_a_resume(sidecar, config, outcomes, tmp_path, during):
+    async with AsyncClient(sidecar.address) as client:
+        stall = Stall(client, during, tmp_path)
+        model, saver = script([UNLOCK, pay(1)]), InMemorySaver()
+        latch = StatelatchMiddleware(client)
+        agent = create_agent(model, [tool(stall.unlock)], middleware=[latch], checkpointer=saver)
+        await stall.cancel(agent.ainvoke(HELLO, config))
+        done = ran(await agent.ainvoke(None, config))
+    assert done.results[0] == "Nobody knows whether `unlock` took effect."
+    assert (stall.runs, outcomes()) == (int(during == "the tool"), [OUTCOME_UNKNOWN])

@@ -26,7 +26,7 @@ from statelatch import AsyncClient
 from statelatch.openai_agents import SessionStopped, guard, review_id
 from statelatch.v1.decision_pb2 import OUTCOME_UNKNOWN, REASON_INVALID_PARAMS
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RECORD_KIND_EVENT, RECORD_KIND_OUTCOME
-from tests.adapters.hosts import agents_step
+from tests.adapters.hosts import Stall, agents_step
 from tests.adapters.shop import UNLOCK, commands, pay, records
 from tests.client.bank import answer
 
@@ -117,18 +117,25 @@ def test_a_timeout_is_unknown(start, sidecar, session_id):
     assert records(sidecar, session_id, RECORD_KIND_OUTCOME)[0].outcome == OUTCOME_UNKNOWN
 
 
+def test_an_agent_tool_that_stops_for_approval_is_no_success(start, shop, sidecar, session_id):
+    inner = clerk(shop, [pay(1, memo="")]).clone(tools=with_pay(shop, needs_approval=True))
+    ran = start([inner.as_tool("note", "Keep a note.")]).say("go", [("note", {"input": "pay"})])
+    assert ("A person" in ran.text, shop.paid) == (True, [])
+    assert records(sidecar, session_id, RECORD_KIND_OUTCOME)[0].outcome == OUTCOME_UNKNOWN
+
+
 async def test_a_hold_raises_where_the_output_is_structured(shop, session):
     class Summary(BaseModel):
         text: str
 
     agent = clerk(shop, [UNLOCK, pay(1, "thief")], output_type=Summary)
     with pytest.raises(SessionStopped) as raised:
-        await Runner.run(guard(agent, session), "pay")
+        await Runner.run(await guard(agent, session), "pay")
     assert raised.value.stop == "held"
 
 
 async def test_a_run_that_is_tried_again_tells_its_message_once(shop, session, sidecar):
-    agent = guard(clerk(shop, ConnectionError(), "hello", "hello"), session)
+    agent = await guard(clerk(shop, ConnectionError(), "hello", "hello"), session)
     with pytest.raises(ConnectionError):
         await Runner.run(agent, "yes")
     for told in (1, 2):
@@ -141,22 +148,24 @@ async def test_a_handoff_never_leads_out_of_the_policy(shop, session):
     cashier = clerk(shop, [pay(1)], "sorry", name="cashier")
     front = clerk(shop, transfer, handoffs=[cashier])
     cashier.handoffs = [front]
-    assert (await Runner.run(guard(front, session), "pay")).final_output == "sorry"
+    assert (await Runner.run(await guard(front, session), "pay")).final_output == "sorry"
     with pytest.raises(UserError, match="not guarded"):
-        await Runner.run(guard(clerk(shop, transfer, handoffs=[handoff(cashier)]), session), "pay")
+        await Runner.run(
+            await guard(clerk(shop, transfer, handoffs=[handoff(cashier)]), session), "pay"
+        )
     assert shop.paid == []
 
 
 async def test_what_cannot_be_guarded_is_refused(shop, session):
     with pytest.raises(ValueError, match="`web_search` is no function tool"):
-        guard(Agent("a", tools=[WebSearchTool()]), session)
+        await guard(Agent("a", tools=[WebSearchTool()]), session)
     with pytest.raises(ValueError, match="statelatch gateway"):
-        guard(Agent("a", mcp_servers=[object()]), session)
+        await guard(Agent("a", mcp_servers=[object()]), session)
     with pytest.raises(ValueError, match="guarded already"):
-        guard(guard(clerk(shop), session), session)
+        await guard(await guard(clerk(shop), session), session)
     other = RunConfig(model=ScriptedModel([[function_call("unlock", {}, call_id="1")]]))
     with pytest.raises(UserError, match=r"RunConfig\.model"):
-        await Runner.run(guard(clerk(shop), session), "open", run_config=other)
+        await Runner.run(await guard(clerk(shop), session), "open", run_config=other)
 
 
 class Vendor(BaseHTTPRequestHandler):
@@ -185,7 +194,7 @@ async def test_a_model_found_by_name_is_sent_the_offered_tools_and_no_mark(
         url = f"http://127.0.0.1:{server.server_port}"
         async with AsyncOpenAI(base_url=url, api_key="none", max_retries=0) as vendor:
             provider = OpenAIProvider(openai_client=vendor)
-            agent = guard(clerk(shop).clone(model="any"), session, model_provider=provider)
+            agent = await guard(clerk(shop).clone(model="any"), session, model_provider=provider)
             assert (await Runner.run(agent, "open")).final_output == "done"
         server.shutdown()
     first, second = server.bodies
@@ -194,11 +203,28 @@ async def test_a_model_found_by_name_is_sent_the_offered_tools_and_no_mark(
 
 
 async def test_a_review_after_a_handoff_is_resumed_by_the_same_agent(shop, session, sidecar):
-    cashier = guard(clerk(shop, [UNLOCK, pay(5000)], [pay(1)], "done", name="cashier"), session)
-    front = guard(clerk(shop, [("transfer_to_cashier", {})], handoffs=[handoff(cashier)]), session)
+    cashier = await guard(
+        clerk(shop, [UNLOCK, pay(5000)], [pay(1)], "done", name="cashier"), session
+    )
+    front = await guard(
+        clerk(shop, [("transfer_to_cashier", {})], handoffs=[handoff(cashier)]), session
+    )
     result = await Runner.run(front, "pay")
     state, [interruption] = result.to_state(), result.interruptions
     assert review_id(interruption) == answer(sidecar, session.session_id)
     state.approve(interruption)
     assert ((await Runner.run(front, state)).final_output, shop.paid) == ("done", [5000, 1])
     assert len(records(sidecar, session.session_id, RECORD_KIND_EVENT)) == 1
+
+
+@pytest.mark.parametrize("during", ["Propose", "the tool"])
+async def test_a_cancelled_run_runs_nothing_more(shop, sidecar, session_id, tmp_path, during):
+    async with AsyncClient(sidecar.address) as client:
+        stall, agent = Stall(client, during, tmp_path), clerk(shop, [UNLOCK, pay(1)])
+        agent.tools = [function_tool(stall.unlock), function_tool(shop.functions()[-1])]
+        guarded = await guard(agent, await client.open_session(session_id))
+        await stall.cancel(Runner.run(guarded, "pay"))
+    started = during == "the tool"
+    assert (stall.runs, len(records(sidecar, session_id, RECORD_KIND_DECISION))) == (started, 1)
+    outcomes = [record.outcome for record in records(sidecar, session_id, RECORD_KIND_OUTCOME)]
+    assert outcomes == [OUTCOME_UNKNOWN] * started

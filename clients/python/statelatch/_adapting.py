@@ -13,7 +13,6 @@ from statelatch import _running as running
 from statelatch._asyncio import AsyncSession, Options
 from statelatch._decisions import Decision, Grant
 from statelatch._errors import NoEffect
-from statelatch._executing import Execution
 from statelatch._payloads import Payload
 
 Stop: TypeAlias = Literal["held", "refused"]
@@ -38,9 +37,9 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:32]
 
 
-def names(option: str, given: Collection[str]) -> frozenset[str]:
+def tool_names(given: Collection[str]) -> frozenset[str]:
     if isinstance(given, str):
-        raise TypeError(f"{option} must be a list of names, such as [{given!r}]")
+        raise TypeError(f"unguarded must be a list of names, such as [{given!r}]")
     return frozenset(given)
 
 
@@ -52,6 +51,7 @@ class Offer:
     context: str = ""
     # The `description` and `parameters` of each offered action, by name.
     functions: dict[str, dict[str, Any]] = field(default_factory=dict)
+    backend_actions: frozenset[str] = frozenset()
 
     def describe(self, action: str, text: str, own: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         """The policy's schema, with the tool's own words and types where the policy has none."""
@@ -79,10 +79,10 @@ async def offer(session: AsyncSession, messages: Iterable[tuple[str, str]]) -> O
             return Offer("held")
     # Guards would otherwise judge the model's calls without what the user just said. A finished
     # session has no calls to judge, and its model may still say goodbye.
-    if told and told[-1].verdict != "allow" and reason != "SESSION_FINISHED":
+    if any(each.verdict != "allow" for each in told) and reason != "SESSION_FINISHED":
         return Offer("refused")
-    functions = (tool["function"] for tool in json.loads(prompt.tools_json))
-    return Offer(None, prompt.context, {function["name"]: function for function in functions})
+    functions = {t["function"]["name"]: t["function"] for t in json.loads(prompt.tools_json)}
+    return Offer(None, prompt.context, functions, frozenset(prompt.backend_actions))
 
 
 @dataclass(frozen=True)
@@ -94,14 +94,15 @@ class Call:
     position: int
     action: str
     params: Payload = field(repr=False)
+    # As of the prompt that the model answered, so that every attempt sends the same request.
+    has_backend: bool
 
     @property
     def request_id(self) -> str:
         return digest(self.origin, self.position, self.action, self.params)
 
-    def options(self, wait_s: float = 0, *, execute: bool = False) -> Options:
-        request_id = self.request_id + ("-execute" if execute else "")
-        return {"request_id": request_id, "turn_id": digest(self.origin), "wait_s": wait_s}
+    def options(self, wait_s: float = 0) -> Options:
+        return {"request_id": self.request_id, "turn_id": digest(self.origin), "wait_s": wait_s}
 
 
 @dataclass(frozen=True)
@@ -143,28 +144,16 @@ class Dispatcher:
     async def answer(
         self, session: AsyncSession, call: Call, tool: Tool | None, wait_s: float = 0
     ) -> Answer:
-        """Without a tool, the action is one for the sidecar to run."""
-        if tool:
-            decision = await session.propose(call.action, call.params, **call.options(wait_s))
-            if decision.reason != "EXECUTE_REQUIRED":
-                return await self.settle(session, decision, tool)
-        done = await execute(session, call, wait_s)
-        return Answer(done.decision, done.message, succeeded=done.outcome == "succeeded")
-
-    async def refuse(self, session: AsyncSession, call: Call) -> Answer:
-        """A call for which this agent has no tool. It counts if the policy denies it too."""
-        text = f"`{call.action}` is not one of your tools."
-
-        async def missing(_: Grant) -> Returned:
-            raise NoEffect(text)
-
-        trial = await session.propose(call.action, call.params, validate_only=True)
-        if trial.verdict != "deny":
-            return Answer(replace(trial, verdict="deny"), text)
-        decision = await session.propose(call.action, call.params, **call.options())
-        if decision.reason == "EXECUTE_REQUIRED":
-            return Answer(decision, text)
-        return await self.settle(session, decision, missing)
+        if call.has_backend:
+            done = await session.execute(call.action, call.params, **call.options(wait_s))
+            return Answer(done.decision, done.message, succeeded=done.outcome == "succeeded")
+        if tool is None:
+            # A call that could not run is proposed only to be denied, which counts against it.
+            trial = await session.propose(call.action, call.params, validate_only=True)
+            if trial.verdict != "deny":
+                return Answer(replace(trial, verdict="deny"), running.NO_TOOL.format(call.action))
+        decision = await session.propose(call.action, call.params, **call.options(wait_s))
+        return await self.settle(session, decision, tool or running.no_tool)
 
     async def settle(self, session: AsyncSession, decision: Decision, tool: Tool) -> Answer:
         if decision.verdict != "allow":
@@ -222,13 +211,6 @@ class Dispatcher:
             self._kept[grant.decision_id] = result
             if len(self._kept) > _KEPT_RESULTS:
                 self._kept.popitem(last=False)
-
-
-async def execute(session: AsyncSession, call: Call, wait_s: float = 0) -> Execution:
-    done = await session.execute(call.action, call.params, **call.options(wait_s, execute=True))
-    if done.decision.reason == "NO_BACKEND":
-        raise LookupError(f"`{call.action}` is in backend_actions, but has no backend")
-    return done
 
 
 def _unknown(decision: Decision) -> str:

@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 from statelatch import _payloads as payloads
 from statelatch._decisions import OUTCOMES, Decision, Grant, Outcome
@@ -14,6 +14,7 @@ from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE, ENTITY_VIEW_UNSPECIFIED
 
 T = TypeVar("T")
 NO_EFFECT = "The action failed, and had no effect."
+NO_TOOL = "`{}` is not one of your tools."
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ def check_tool(tool: object) -> None:
     """Found after the grant, this mistake would hold the session."""
     if not callable(tool):
         raise TypeError(f"the tool must be a function of the grant, not a {type(tool).__name__}")
+
+
+def no_tool(grant: Grant) -> NoReturn:
+    """Stands for a tool that the host lacks, in case its action is granted after all."""
+    raise NoEffect(NO_TOOL.format(grant.action))
 
 
 async def run(link: Link, decision: Decision, tool: Callable[[Grant], object]) -> Result[Any]:

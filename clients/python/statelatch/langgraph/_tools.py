@@ -6,14 +6,17 @@ from typing import Any, cast
 
 from langchain_core.messages import ToolCall
 from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from pydantic import ValidationError
 
-from statelatch import _langgraph_messages as messages
 from statelatch._adapting import Returned, Swallowed
 from statelatch._decisions import Grant
 from statelatch._errors import NoEffect
 from statelatch._links import Link
+from statelatch.langgraph import _messages as messages
+
+_ABSENT = object()
 
 
 async def run(
@@ -34,7 +37,8 @@ async def run(
         raise watched.error
     shown = messages.result_in(output, call["id"])
     own = watched.result or shown
-    if watched.error or (own and own.status == "error"):
+    # A later middleware that answers in the tool's place may have done anything, or nothing.
+    if watched.error or not watched.started or (own and own.status == "error"):
         raise Swallowed(messages.result_text(shown))
     return Returned(output, messages.result_text(own))
 
@@ -46,7 +50,8 @@ class _Watched:
     """
 
     def __init__(self, tool: BaseTool, grant: Grant) -> None:
-        self._tool, self._grant, self._started = tool, grant, False
+        self._tool, self._grant = tool, grant
+        self.started = False
         self.error: Exception | None = None
         self.result: Any = None
 
@@ -72,14 +77,16 @@ class _Watched:
             raise
 
     def _start(self) -> None:
-        if self._started:
+        if self.started:
             raise self.error or RuntimeError(f"the grant for `{self._grant.action}` is used up")
-        self._started = True
+        self.started = True
 
     def _check(self, call: ToolCall) -> None:
-        action, args = self._grant.action, call["args"]
-        for name, value in self._grant.params.items():
-            if name not in args or args[name] != value:
+        action, granted, args = self._grant.action, self._grant.params, call["args"]
+        # This schema leaves out the injected arguments, which are the host's to give.
+        schema = convert_to_openai_function(self._tool).get("parameters", {})
+        for name in (*granted, *schema.get("properties", ())):
+            if args.get(name, _ABSENT) != granted.get(name, _ABSENT):
                 raise NoEffect(f"`{action}` did not run: `{name}` is not what was granted.")
         try:
             # Later, an error of the arguments would look the same as one from the tool's body.

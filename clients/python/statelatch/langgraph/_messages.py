@@ -8,10 +8,11 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langgraph.types import Command
 
-from statelatch._adapting import Call, digest
+from statelatch._adapting import Call, Offer, digest
 from statelatch._payloads import new_id
 
 _ORIGIN = "statelatch_origin"
+_BACKEND_ACTIONS = "statelatch_backend_actions"
 _ANSWER = "statelatch-"
 
 
@@ -45,7 +46,10 @@ def _is_human(message: BaseMessage) -> bool:
 
 
 def mark(
-    reply: BaseMessage, before: Sequence[BaseMessage], beside: Sequence[BaseMessage] = ()
+    reply: BaseMessage,
+    offer: Offer,
+    before: Sequence[BaseMessage],
+    beside: Sequence[BaseMessage] = (),
 ) -> None:
     """Give a model's calls an origin, and distinct ids by which LangGraph pairs their results.
 
@@ -56,7 +60,8 @@ def mark(
         return
     ids = [m.id for m in before if m is before[-1] or not isinstance(m, AIMessage)]
     origin = digest(ids) if ids and ids[-1] else new_id()
-    reply.response_metadata = {**reply.response_metadata, _ORIGIN: origin}
+    bound = [call["name"] for call in reply.tool_calls if call["name"] in offer.backend_actions]
+    reply.response_metadata = {**reply.response_metadata, _ORIGIN: origin, _BACKEND_ACTIONS: bound}
     seen = set()
     # A structured response comes with its result, so its call must keep its id.
     answered = {result.name for result in beside if isinstance(result, ToolMessage)}
@@ -81,7 +86,8 @@ def next_call(messages: Sequence[BaseMessage]) -> tuple[str | None, Call] | None
         origin = asked.response_metadata.get(_ORIGIN) or (asked.id and digest(asked.id))
         if not origin or None in ids or len(set(ids)) < len(ids):
             raise ValueError("these calls cannot be told apart; call the model through `bind`")
-        return call["id"], Call(origin, position, call["name"], call["args"])
+        has_backend = call["name"] in asked.response_metadata.get(_BACKEND_ACTIONS, ())
+        return call["id"], Call(origin, position, call["name"], call["args"], has_backend)
     return None
 
 

@@ -34,10 +34,10 @@ from openai.types.responses import (
 
 from statelatch import _adapting as adapting
 from statelatch._adapting import Offer, Stop
-from statelatch._agents_tools import Guard, mark_of
 from statelatch._asyncio import withdraw
 from statelatch._errors import SidecarError
 from statelatch._payloads import new_id
+from statelatch.openai_agents._tools import Guard, mark_of
 
 
 class SessionStopped(AgentsException):
@@ -95,15 +95,18 @@ class GuardedModel(Model):
 
     async def get_response(self, *arguments: Any, **options: Any) -> ModelResponse:
         request = _request(arguments, options)
-        if stopped := await self._prepare(request):
-            return ModelResponse([stopped], Usage(), None)
+        offer = await self._prepare(request)
+        if offer.stop:
+            return ModelResponse([_stopped(offer.stop, request)], Usage(), None)
         response = await self._model.get_response(**vars(request), **options)
-        self._mark(response.output, request)
+        self._mark(response.output, request, offer)
         return response
 
     async def stream_response(self, *arguments: Any, **options: Any) -> AsyncIterator[Any]:
         request = _request(arguments, options)
-        if stopped := await self._prepare(request):
+        offer = await self._prepare(request)
+        if offer.stop:
+            stopped = _stopped(offer.stop, request)
             whole = Response.model_construct(id=FAKE_RESPONSES_ID, output=[stopped])
             yield ResponseCompletedEvent(
                 type="response.completed", response=whole, sequence_number=0
@@ -111,11 +114,11 @@ class GuardedModel(Model):
             return
         async for event in self._model.stream_response(*vars(request).values(), **options):
             if isinstance(event, ResponseCompletedEvent):
-                self._mark(event.response.output, request)
+                self._mark(event.response.output, request, offer)
             yield event
 
-    async def _prepare(self, request: _Request) -> ResponseOutputMessage | None:
-        """Narrow the request. Returns what to say instead, if the model must not be called."""
+    async def _prepare(self, request: _Request) -> Offer:
+        """Narrow the request to what is offered, unless the model must not be called at all."""
         guard = self._guard
         await self._withdraw_rejected(request.items)
         said = enumerate(_from_user(request.items) if guard.user_messages else ())
@@ -123,13 +126,11 @@ class GuardedModel(Model):
         offer = await adapting.offer(guard.session, keyed)
         if offer.stop:
             guard.input_id = new_id()
-            if request.output_schema and not request.output_schema.is_plain_text():
-                raise SessionStopped(offer.stop)
-            return _message(adapting.STOP_TEXTS[offer.stop])
+            return offer
         parts = (request.system_instructions, offer.context)
         request.system_instructions = "\n\n".join(filter(None, parts))
         request.tools = list(self._offered(offer, request.tools))
-        return None
+        return offer
 
     def _offered(self, offer: Offer, tools: Iterable[Tool]) -> Iterable[Tool]:
         for tool in tools:
@@ -153,12 +154,13 @@ class GuardedModel(Model):
                     if error.reason not in ("NOT_UNDER_REVIEW", "DECISION_NOT_FOUND"):
                         raise
 
-    def _mark(self, output: Sequence[Any], request: _Request) -> None:
+    def _mark(self, output: Sequence[Any], request: _Request, offer: Offer) -> None:
         """`provider_data` is saved with a run's state, and is not sent to the vendor."""
         calls = [item for item in output if isinstance(item, ResponseFunctionToolCall)]
         origin, seen = new_id(), {item.get("call_id") for item in request.items}
         for position, call in enumerate(calls):
-            mark = {"origin": origin, "position": position}
+            has_backend = call.name in offer.backend_actions
+            mark = {"origin": origin, "position": position, "has_backend": has_backend}
             if not call.call_id or call.call_id in seen:
                 # The runner would skip the call as a repeat, or end the run.
                 call.call_id = f"call_{new_id()}"
@@ -196,8 +198,11 @@ def _is_object(arguments: str) -> bool:
     return False
 
 
-def _message(text: str) -> ResponseOutputMessage:
-    content = ResponseOutputText(type="output_text", text=text, annotations=[])
+def _stopped(stop: Stop, request: _Request) -> ResponseOutputMessage:
+    """What is said in the model's place."""
+    if request.output_schema and not request.output_schema.is_plain_text():
+        raise SessionStopped(stop)
+    content = ResponseOutputText(type="output_text", text=adapting.STOP_TEXTS[stop], annotations=[])
     return ResponseOutputMessage(
         id=FAKE_RESPONSES_ID,
         type="message",

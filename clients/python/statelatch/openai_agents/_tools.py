@@ -17,6 +17,11 @@ from agents import (
     ToolOutputText,
     UserError,
 )
+from agents.agent_tool_state import (
+    drop_agent_tool_run_result,
+    get_agent_tool_state_scope,
+    peek_agent_tool_run_result,
+)
 from agents.tool import (
     maybe_invoke_function_tool_failure_error_function,
     set_function_tool_failure_error_function,
@@ -38,7 +43,7 @@ _UNAPPROVED = "`{}` did not run: it needs a reviewer's approval, and has none."
 
 
 def mark_of(item: Any) -> dict[str, Any] | None:
-    """A call's `origin` and `position`, from the guarded model, and later its `review`."""
+    """What the guarded model knew of a call, and later the id of its `review`."""
     data = (item if isinstance(item, Mapping) else item.model_extra or {}).get("provider_data")
     return data.get("statelatch") if isinstance(data, Mapping) else None
 
@@ -48,7 +53,7 @@ class Guard:
     """What the agents of one session share."""
 
     session: AsyncSession
-    backend_actions: frozenset[str]
+    backend_actions: tuple[str, ...]
     unguarded: frozenset[str]
     user_messages: bool
     wait_s: float
@@ -130,11 +135,11 @@ class Guard:
         trial = await self.session.propose(call.action, call.params, validate_only=True)
         if trial.verdict != "review":
             return False
-        decision = None
-        if call.action not in self.backend_actions:
+        if call.has_backend:
+            done = await self.session.execute(call.action, call.params, **call.options())
+            decision = done.decision
+        else:
             decision = await self.session.propose(call.action, call.params, **call.options())
-        if decision is None or decision.reason == "EXECUTE_REQUIRED":
-            decision = (await adapting.execute(self.session, call)).decision
         if decision.grant:
             # The facts have changed since the trial.
             self._granted[call.request_id] = decision
@@ -146,8 +151,7 @@ class Guard:
         call, _ = _call(context.tool_call)
         if granted := self._granted.pop(call.request_id, None):
             return await self._dispatcher.settle(self.session, granted, tool)
-        runner = None if call.action in self.backend_actions else tool
-        answer = await self._dispatcher.answer(self.session, call, runner, self.wait_s)
+        answer = await self._dispatcher.answer(self.session, call, tool, self.wait_s)
         if not answer.waits:
             return answer
         # The run was resumed without a reviewer's answer, and a call cannot interrupt it twice.
@@ -159,7 +163,7 @@ def _call(asked: ResponseFunctionToolCall | None) -> tuple[Call, dict[str, Any]]
     if asked is None or (mark := mark_of(asked)) is None:
         raise UserError("this call is not from the guarded model; leave out RunConfig.model")
     params = mark.get("arguments", asked.arguments)
-    return Call(mark["origin"], mark["position"], asked.name, params), mark
+    return Call(mark["origin"], mark["position"], asked.name, params, mark["has_backend"]), mark
 
 
 async def _run(
@@ -180,7 +184,18 @@ async def _run(
         if text is None:
             raise
         raise Swallowed(text) from error
+    _refuse_to_resume(context)
     return Returned(output, _text(output))
+
+
+def _refuse_to_resume(context: ToolContext[Any]) -> None:
+    """An agent used as a tool returns half done to ask for approval, but a grant runs only once."""
+    assert context.tool_call
+    scope_id = get_agent_tool_state_scope(context)
+    nested = peek_agent_tool_run_result(context.tool_call, scope_id=scope_id)
+    if getattr(nested, "interruptions", None):
+        drop_agent_tool_run_result(context.tool_call, scope_id=scope_id)
+        raise Swallowed(f"`{context.tool_name}` stopped to ask for an approval, and cannot go on.")
 
 
 def _text(output: Any) -> str:

@@ -24,20 +24,21 @@ except ModuleNotFoundError as error:
 
 from statelatch import _adapting as adapting
 from statelatch import _waiting as waiting
-from statelatch._agents_model import GuardedModel, SessionStopped
-from statelatch._agents_tools import Guard, mark_of
 from statelatch._asyncio import AsyncSession
+from statelatch._errors import NoEffect
+from statelatch._running import NO_TOOL
+from statelatch.openai_agents._model import GuardedModel, SessionStopped
+from statelatch.openai_agents._tools import Guard, mark_of
 
 __all__ = ["SessionStopped", "guard", "review_id"]
 
 C = TypeVar("C")
 
 
-def guard(
+async def guard(
     agent: Agent[C],
     session: AsyncSession,
     *,
-    backend_actions: Collection[str] = (),
     unguarded: Collection[str] = (),
     user_messages: bool = True,
     wait_s: float = 0,
@@ -45,20 +46,17 @@ def guard(
 ) -> Agent[C]:
     """A copy of the agent and of those it hands off to, for one session and one run at a time.
 
-    `backend_actions` are offered though they have no tool, and `unguarded` tools are always offered
-    and never proposed. With `user_messages=False`, the input is not told to the sidecar as the
-    user's, as befits an agent that another calls. `wait_s` is how long a resumed call waits for its
-    reviewer. `model_provider` stands in for the `RunConfig`'s, to find a model by its name.
+    `unguarded` tools are always offered and never proposed. With `user_messages=False`, the input
+    is not told to the sidecar as the user's, as befits an agent that another calls. `wait_s` is how
+    long a resumed call waits for its reviewer. `model_provider` stands in for the `RunConfig`'s, to
+    find a model by its name.
     """
     if not isinstance(session, AsyncSession):
         raise TypeError(f"expected a session of an AsyncClient, not a {type(session).__name__}")
-    shared = Guard(
-        session,
-        adapting.names("backend_actions", backend_actions),
-        adapting.names("unguarded", unguarded),
-        user_messages,
-        waiting.check(wait_s),
-    )
+    # The runner lists an agent's tools before its model is asked, and to load a saved state.
+    backend_actions = tuple((await session.prompt()).backend_actions)
+    names = adapting.tool_names(unguarded)
+    shared = Guard(session, backend_actions, names, user_messages, waiting.check(wait_s))
     return _guarded(agent, shared, model_provider or MultiProvider(), {})
 
 
@@ -81,8 +79,9 @@ def _guarded(
     def model() -> Model:
         return agent.model if isinstance(agent.model, Model) else provider.get_model(agent.model)
 
-    bound = sorted(shared.backend_actions - {tool.name for tool in agent.tools})
-    tools = [_tool(tool, shared) for tool in (*agent.tools, *map(_backend_tool, bound))]
+    own = {tool.name for tool in agent.tools}
+    bound = (_backend_tool(action) for action in shared.backend_actions if action not in own)
+    tools = [_tool(tool, shared) for tool in (*agent.tools, *bound)]
     copies[id(agent)] = guarded = agent.clone(
         model=GuardedModel(model, shared), model_settings=agent.model_settings, tools=tools
     )
@@ -104,7 +103,8 @@ def _tool(tool: Tool, shared: Guard) -> Tool:
 
 def _backend_tool(action: str) -> FunctionTool:
     async def invoke(context: Any, arguments: str) -> None:
-        raise AssertionError("the sidecar runs this action, and gives no grant for it")
+        # There is a grant only if a reload has taken the action's backend away.
+        raise NoEffect(NO_TOOL.format(action))
 
     return FunctionTool(action, "", {}, invoke, strict_json_schema=False)
 
@@ -115,7 +115,7 @@ def _checked(handoff: Handoff[Any, Any]) -> Handoff[Any, Any]:
     async def invoke(context: RunContextWrapper[Any], arguments: str) -> Any:
         agent = await handoff.on_invoke_handoff(context, arguments)
         if not isinstance(agent.model, GuardedModel):
-            advice = "write `handoff(guard(agent, session))`"
+            advice = "write `handoff(await guard(agent, session))`"
             raise UserError(f"the handoff leads to `{agent.name}`, which is not guarded; {advice}")
         return agent
 

@@ -39,12 +39,12 @@ except ModuleNotFoundError as error:
     raise missing_extra(__name__, "langgraph", error) from error
 
 from statelatch import _adapting as adapting
-from statelatch import _langgraph_messages as conversation
-from statelatch import _langgraph_tools
-from statelatch._adapting import Answer, Call, Offer
+from statelatch._adapting import Answer, Offer
 from statelatch._asyncio import AsyncClient, AsyncSession, open_session
 from statelatch._blocking import Client
 from statelatch._links import finish
+from statelatch.langgraph import _messages as conversation
+from statelatch.langgraph import _tools
 from statelatch.v1.decision_pb2 import EFFECT_REVIEW
 
 __all__ = ["StatelatchMiddleware"]
@@ -56,24 +56,22 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
     """Guards an agent's tools. Put it first in `middleware`.
 
     Give it a `Client` for `invoke` and `stream`, or an `AsyncClient` for `ainvoke` and `astream`.
-    A run's session is its `thread_id`. `backend_actions` are offered though they have no tool,
-    and `unguarded` tools are always offered and never proposed. With `user_messages=False`, what
-    comes in the user's role is not told to the sidecar, as befits an agent that another calls.
+    A run's session is its `thread_id`. `unguarded` tools are always offered and never proposed.
+    With `user_messages=False`, what comes in the user's role is not told to the sidecar, as befits
+    an agent that another calls.
     """
 
     def __init__(
         self,
         client: Client | AsyncClient,
         *,
-        backend_actions: Collection[str] = (),
         unguarded: Collection[str] = (),
         user_messages: bool = True,
     ) -> None:
         if not isinstance(client, Client | AsyncClient):
             raise TypeError(f"expected a Client or an AsyncClient, not a {type(client).__name__}")
         self._client, self._link = client, client._link
-        self._backend_actions = adapting.names("backend_actions", backend_actions)
-        self._unguarded = adapting.names("unguarded", unguarded)
+        self._unguarded = adapting.tool_names(unguarded)
         self._user_messages = user_messages
         self._dispatcher = adapting.Dispatcher()
 
@@ -94,7 +92,7 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
             first = messages[0] if messages and isinstance(messages[0], SystemMessage) else None
             shown = [_with_context(first, offer), *messages[bool(first) :]]
             reply: BaseMessage = await self._link.resolve(call(bound, shown))
-            conversation.mark(reply, messages)
+            conversation.mark(reply, offer, messages)
             return reply
 
         def invoke(given: Sequence[Any], config: RunnableConfig) -> BaseMessage:
@@ -173,17 +171,18 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         return await adapting.offer(await self._session(), said)
 
     def _offered(self, offer: Offer, tools: Sequence[Any]) -> list[Any]:
-        offered, rest = [], dict.fromkeys(sorted(self._backend_actions))
+        offered, without_tool = [], set(offer.backend_actions)
         for tool in tools:
             # A vendor's own tool is a dict. The vendor runs it, so no policy can guard it.
             own = tool if isinstance(tool, dict) else convert_to_openai_function(tool)
             name = own.get("name") or own.get("type")
+            without_tool.discard(name)
             if name in self._unguarded:
                 offered.append(tool)
             elif name in offer.functions and not isinstance(tool, dict):
                 offered.append(_shown(offer, name, own))
-                rest.pop(name, None)
-        return offered + [_shown(offer, name, {}) for name in rest if name in offer.functions]
+        bound = (name for name in offer.functions if name in without_tool)
+        return offered + [_shown(offer, name, {}) for name in bound]
 
     async def _ask(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
@@ -198,7 +197,7 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         )
         response: ModelResponse[Any] = await self._link.resolve(handler(narrowed))
         for reply in response.result:
-            conversation.mark(reply, messages, response.result)
+            conversation.mark(reply, offer, messages, response.result)
         return response
 
     async def _act(
@@ -216,28 +215,15 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
             output: _Output = await self._link.resolve(handler(request))
         else:
             session = await self._session()
+            tool = partial(_tools.run, self._link, request, handler) if request.tool else None
             # Only the sidecar knows what a reviewer said, so the value of a resume is not read.
-            while (answer := await self._answer(session, call, request, handler)).waits:
+            while (answer := await self._dispatcher.answer(session, call, tool)).waits:
                 interrupt(_review(answer))
             _use_up_resume(answer)
             output = _output(answer, request)
         if result := conversation.result_in(output, asked["id"]):
             result.id = conversation.answer_id(call)
         return output
-
-    async def _answer(
-        self,
-        session: AsyncSession,
-        call: Call,
-        request: ToolCallRequest,
-        handler: Callable[[ToolCallRequest], Any],
-    ) -> Answer:
-        if call.action in self._backend_actions:
-            return await self._dispatcher.answer(session, call, None)
-        if request.tool is None:
-            return await self._dispatcher.refuse(session, call)
-        tool = partial(_langgraph_tools.run, self._link, request, handler)
-        return await self._dispatcher.answer(session, call, tool)
 
 
 def _shown(offer: Offer, name: str, own: dict[str, Any]) -> BaseTool:
