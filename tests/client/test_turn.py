@@ -6,6 +6,9 @@ import textwrap
 import pytest
 
 from statelatch import Client, ToolCall
+from statelatch.v1.audit_service_pb2 import ListRecordsRequest
+from statelatch.v1.decision_pb2 import VERDICT_DENY
+from statelatch.v1.record_pb2 import RecordFilter
 from tests.client.backend import http_backend
 from tests.client.bank import RENT, Teller, answer, raising
 from tests.support.policies import write_policy
@@ -18,12 +21,14 @@ entities:
 initial: open
 states:
   open: {actions: [pay, wire, send, say, leave]}
+  auditing: {actions: [audit]}
   left: {final: true}
 limits: {corrections: 1}
 prompt:
   facts: {paid: session.successes.pay}
 routes:
   - {name: hours, match: ^hours$, reply: Always open.}
+  - {name: post, match: ^send$, action: send}
   - name: rent
     match: ^pay (?P<payee>\\w+)$
     action: pay
@@ -43,8 +48,10 @@ actions:
         require: session.successes.pay > 0
         message: Nothing is paid yet.
     on_success: [{when: 'params.text == "Ask a person."', hold: Handed over.}]
+  audit: {}
   leave: {on_success: [{goto: left}]}
 events:
+  summoned: {steps: [{goto: auditing}]}
   user_message:
     steps:
       - when: data.text.startsWith("#")
@@ -107,6 +114,11 @@ def test_words_are_guarded_as_the_reply_action(session, claim):
     assert (turn.stop, turn.text, len(turn.exchanges)) == ("answered", "It is paid.", 3)
 
 
+def test_the_models_words_never_come_from_the_cache(session):
+    for words in ("Not yet.", "It has arrived."):
+        assert session.turn("Any news?", Model(words), {}, reply_action="say").text == words
+
+
 def test_a_reply_that_holds_the_session_is_still_said(session):
     turn = session.turn("Hi", Model("Ask a person."), {}, reply_action="say")
     assert (turn.stop, turn.text) == ("held", "Ask a person.")
@@ -166,9 +178,13 @@ def test_the_model_is_not_asked_about_a_message_that_was_refused(session):
 
 
 @pytest.mark.parametrize("tools", [{}, {"send": raising(AssertionError())}], ids=["none", "unused"])
-def test_the_sidecar_runs_an_action_that_has_a_backend(session, tools):
+def test_the_sidecar_runs_an_action_that_has_a_backend(sidecar, session, tools):
     turn = session.turn("Hi", Model([ToolCall("send")], "Sent."), tools)
     assert (turn.text, turn.decision.outcome) == ("Sent.", "succeeded")
+    denied = RecordFilter(session_id=session.session_id, verdicts=[VERDICT_DENY])
+    listed = sidecar.audit.ListRecords(ListRecordsRequest(filter=denied), metadata=sidecar.admin)
+    assert not listed.records
+    assert session.turn("send", Model("Sent."), tools).decision.outcome == "succeeded"
 
 
 def test_a_missing_tool_takes_no_grant(session):
@@ -176,6 +192,11 @@ def test_a_missing_tool_takes_no_grant(session):
         session.turn("Hi", Model([PAY]), {})
     assert not session.get().open_decision_ids
     assert not session.get().HasField("hold")
+
+
+def test_a_forbidden_action_without_a_tool_gets_its_own_denial(session):
+    turn = session.turn("Hi", Model([ToolCall("audit")], "Sorry."), {})
+    assert turn.decision.reason == "ACTION_NOT_ALLOWED"
 
 
 @pytest.mark.parametrize("wrong", [None, [], [PAY, "text"]])

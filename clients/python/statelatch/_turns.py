@@ -8,7 +8,7 @@ from statelatch._decisions import Decision, Grant, without_grant
 from statelatch._executing import Execution
 from statelatch._links import Link
 from statelatch._payloads import Payload, ToolFormat, new_id
-from statelatch._running import Result, check_tool
+from statelatch._running import Result, check_tool, no_tool
 from statelatch._waiting import check as check_wait
 from statelatch.v1.prompt_pb2 import Prompt
 
@@ -80,6 +80,7 @@ class Loop:
             self.tools = {self.reply_action: lambda _: "Said to the user.", **self.tools}
         self._exchanges: list[Exchange] = []
         self._text = ""
+        self._backend_actions: Sequence[str] = ()
 
     async def run(self, message: str) -> Turn:
         stop = await self._until_stopped(message)
@@ -96,7 +97,10 @@ class Loop:
         if routed.HasField("reply"):
             self._text = routed.reply
             return "answered"
-        if routed.HasField("call"):
+        # Words that were true earlier may not be true now, so they are never said again.
+        if routed.HasField("call") and not (
+            routed.cached and routed.call.action == self.reply_action
+        ):
             call = ToolCall(routed.call.action, routed.call.params_json)
             if stop := await self._exchange((call,)):
                 return stop
@@ -117,6 +121,7 @@ class Loop:
         return "held" if trial.held else _STOPS.get(trial.reason)
 
     async def _ask(self, prompt: Prompt) -> Stop | None:
+        self._backend_actions = prompt.backend_actions
         answer = await self.link.resolve(self.model(prompt, tuple(self._exchanges)))
         if not isinstance(answer, str):
             return await self._exchange(_calls(answer))
@@ -140,16 +145,20 @@ class Loop:
 
     async def _act(self, call: ToolCall, options: "Options") -> Result[Any] | Execution:
         """`Execute` gives no grant, so an action without a tool can never leave one open."""
-        if call.action in self.tools:
+        if call.action in self.tools and call.action not in self._backend_actions:
             tool = self.tools[call.action]
             result = await self.session.run(call.action, call.params, tool, **options)
+            # A routed call comes before any prompt has named the actions with a backend.
             if result.decision.reason != "EXECUTE_REQUIRED":
                 return result
         execution = await self.session.execute(call.action, call.params, **options)
         decision = execution.decision
-        if decision.reason == "NO_BACKEND" and decision.action in decision.allowed_actions:
+        if decision.reason != "NO_BACKEND":
+            return execution
+        if decision.action in decision.allowed_actions:
             raise LookupError(f"`{decision.action}` has no backend and no tool; add it to `tools`")
-        return execution
+        # That denial is about the host. The model needs the one that is about its call.
+        return await self.session.run(call.action, call.params, no_tool, **options)
 
     def _stop_after(self, done: Result[Any] | Execution) -> Stop | None:
         decision = done.decision
