@@ -196,3 +196,36 @@ def test_an_action_that_must_wait_whatever_its_params_is_offered_once_it_need_no
 )
 def test_an_action_that_might_pass_or_whose_denial_has_more_to_say_stays_on_offer(rule):
     assert "pay" in prompt(guarded_by(f"{{name: g, {rule}}}")).actions
+
+
+def test_an_event_is_awaited_only_if_nothing_else_can_meet_the_rule():
+    yaml = """
+entities:
+  cart: {type: t.Cart, writers: {confirmed: [confirm]}}
+initial: open
+states: {open: {actions: [add, pay, ship]}}
+actions:
+  add: {on_success: [{set: {cart.items: cart.items + 1}}]}
+  pay: {guards: [{name: g, require: cart.confirmed && cart.items > 0}]}
+  ship: {guards: [{name: g, require: cart.confirmed}]}
+events:
+  confirm: {steps: [{set: {cart.confirmed: "true"}}]}
+"""
+    script = Script(policy_from(yaml, "message Cart { bool confirmed = 1; int64 items = 2; }"))
+    assert "ship" not in prompt(script).actions
+    script.event("confirm", {})
+    assert prompt(script).actions == ("add", "pay", "ship")
+
+
+def test_backend_actions_are_listed_whether_offered_or_not():
+    yaml = """
+backends: {post: {address: $URL}}
+initial: draft
+states: {draft: {actions: [sign, track]}, signed: {actions: [send]}}
+actions:
+  sign: {on_success: [{goto: signed}]}
+  track: {backend: post, call: POST /track}
+  send: {backend: post, call: POST /send}
+"""
+    shown = prompt(Script(policy_from(yaml)))
+    assert (shown.actions, shown.backend_actions) == (("sign", "track"), ("track", "send"))

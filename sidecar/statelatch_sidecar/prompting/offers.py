@@ -9,7 +9,7 @@ from statelatch_sidecar.domain.decision import Effect
 from statelatch_sidecar.domain.values import Json, json_text
 from statelatch_sidecar.engine.advice import events_behind
 from statelatch_sidecar.engine.conditions import check_rule, permitted_values
-from statelatch_sidecar.engine.scope import Scope
+from statelatch_sidecar.engine.scope import Reads, Scope
 from statelatch_sidecar.policy.expressions import EvaluationError
 from statelatch_sidecar.policy.model import Choice, Policy, Rule
 from statelatch_sidecar.policy.shapes import ShapeError
@@ -71,8 +71,16 @@ def _awaited(action: str, scope: Scope) -> tuple[str, ...]:
         failure = check_rule(rule, scope)
         if failure is None or failure.errored or failure.findings[0].shadow:
             continue
-        if sources := failure.sources or tuple(events_behind(scope.policy, failure.reads)):
+        if sources := failure.sources or _only_events(scope.policy, failure.reads):
             return sources
+    return ()
+
+
+def _only_events(policy: Policy, reads: Reads) -> tuple[str, ...]:
+    """The events that write what a rule read. Empty if it also read any other fact."""
+    facts = {place: site for place, site in reads.items() if place[0] not in policy.constants}
+    if all(events_behind(policy, {place: site}) for place, site in facts.items()):
+        return tuple(events_behind(policy, facts))
     return ()
 
 
