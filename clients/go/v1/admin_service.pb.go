@@ -698,6 +698,116 @@ func (x *ResumeAgentResponse) GetResumed() bool {
 	return false
 }
 
+// A backup to make now.
+type CreateBackupRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. A repeat returns the first backup, for as long as that is kept.
+	RequestId     string `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateBackupRequest) Reset() {
+	*x = CreateBackupRequest{}
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateBackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateBackupRequest) ProtoMessage() {}
+
+func (x *CreateBackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateBackupRequest.ProtoReflect.Descriptor instead.
+func (*CreateBackupRequest) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *CreateBackupRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+// A backup that is whole and on disk.
+type CreateBackupResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its folder, on the sidecar's machine.
+	Folder string `protobuf:"bytes,1,opt,name=folder,proto3" json:"folder,omitempty"`
+	// How many records it holds.
+	RecordCount uint64 `protobuf:"varint,2,opt,name=record_count,json=recordCount,proto3" json:"record_count,omitempty"`
+	// The hash of the last of them.
+	LastHash      []byte `protobuf:"bytes,3,opt,name=last_hash,json=lastHash,proto3" json:"last_hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateBackupResponse) Reset() {
+	*x = CreateBackupResponse{}
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateBackupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateBackupResponse) ProtoMessage() {}
+
+func (x *CreateBackupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateBackupResponse.ProtoReflect.Descriptor instead.
+func (*CreateBackupResponse) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *CreateBackupResponse) GetFolder() string {
+	if x != nil {
+		return x.Folder
+	}
+	return ""
+}
+
+func (x *CreateBackupResponse) GetRecordCount() uint64 {
+	if x != nil {
+		return x.RecordCount
+	}
+	return 0
+}
+
+func (x *CreateBackupResponse) GetLastHash() []byte {
+	if x != nil {
+		return x.LastHash
+	}
+	return nil
+}
+
 var File_statelatch_v1_admin_service_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_admin_service_proto_rawDesc = "" +
@@ -759,13 +869,21 @@ const file_statelatch_v1_admin_service_proto_rawDesc = "" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x18\n" +
 	"\acomment\x18\x02 \x01(\tR\acomment\"/\n" +
 	"\x13ResumeAgentResponse\x12\x18\n" +
-	"\aresumed\x18\x01 \x01(\bR\aresumed2\xb9\x03\n" +
+	"\aresumed\x18\x01 \x01(\bR\aresumed\"4\n" +
+	"\x13CreateBackupRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\"n\n" +
+	"\x14CreateBackupResponse\x12\x16\n" +
+	"\x06folder\x18\x01 \x01(\tR\x06folder\x12!\n" +
+	"\frecord_count\x18\x02 \x01(\x04R\vrecordCount\x12\x1b\n" +
+	"\tlast_hash\x18\x03 \x01(\fR\blastHash2\x92\x04\n" +
 	"\fAdminService\x12N\n" +
 	"\tGetEntity\x12\x1f.statelatch.v1.GetEntityRequest\x1a .statelatch.v1.GetEntityResponse\x12Z\n" +
 	"\rCorrectEntity\x12#.statelatch.v1.CorrectEntityRequest\x1a$.statelatch.v1.CorrectEntityResponse\x12N\n" +
 	"\tGetPolicy\x12\x1f.statelatch.v1.GetPolicyRequest\x1a .statelatch.v1.GetPolicyResponse\x12W\n" +
 	"\fReloadPolicy\x12\".statelatch.v1.ReloadPolicyRequest\x1a#.statelatch.v1.ReloadPolicyResponse\x12T\n" +
-	"\vResumeAgent\x12!.statelatch.v1.ResumeAgentRequest\x1a\".statelatch.v1.ResumeAgentResponseB1B\x11AdminServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3"
+	"\vResumeAgent\x12!.statelatch.v1.ResumeAgentRequest\x1a\".statelatch.v1.ResumeAgentResponse\x12W\n" +
+	"\fCreateBackup\x12\".statelatch.v1.CreateBackupRequest\x1a#.statelatch.v1.CreateBackupResponseB1B\x11AdminServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3"
 
 var (
 	file_statelatch_v1_admin_service_proto_rawDescOnce sync.Once
@@ -779,7 +897,7 @@ func file_statelatch_v1_admin_service_proto_rawDescGZIP() []byte {
 	return file_statelatch_v1_admin_service_proto_rawDescData
 }
 
-var file_statelatch_v1_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_statelatch_v1_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_statelatch_v1_admin_service_proto_goTypes = []any{
 	(*GetEntityRequest)(nil),      // 0: statelatch.v1.GetEntityRequest
 	(*GetEntityResponse)(nil),     // 1: statelatch.v1.GetEntityResponse
@@ -791,31 +909,35 @@ var file_statelatch_v1_admin_service_proto_goTypes = []any{
 	(*ReloadPolicyResponse)(nil),  // 7: statelatch.v1.ReloadPolicyResponse
 	(*ResumeAgentRequest)(nil),    // 8: statelatch.v1.ResumeAgentRequest
 	(*ResumeAgentResponse)(nil),   // 9: statelatch.v1.ResumeAgentResponse
-	nil,                           // 10: statelatch.v1.CorrectEntityRequest.ExpectedVersionsEntry
-	nil,                           // 11: statelatch.v1.GetPolicyResponse.ProtosEntry
-	nil,                           // 12: statelatch.v1.GetPolicyResponse.SettingsEntry
-	(EntityView)(0),               // 13: statelatch.v1.EntityView
-	(*Entity)(nil),                // 14: statelatch.v1.Entity
+	(*CreateBackupRequest)(nil),   // 10: statelatch.v1.CreateBackupRequest
+	(*CreateBackupResponse)(nil),  // 11: statelatch.v1.CreateBackupResponse
+	nil,                           // 12: statelatch.v1.CorrectEntityRequest.ExpectedVersionsEntry
+	nil,                           // 13: statelatch.v1.GetPolicyResponse.ProtosEntry
+	nil,                           // 14: statelatch.v1.GetPolicyResponse.SettingsEntry
+	(EntityView)(0),               // 15: statelatch.v1.EntityView
+	(*Entity)(nil),                // 16: statelatch.v1.Entity
 }
 var file_statelatch_v1_admin_service_proto_depIdxs = []int32{
-	13, // 0: statelatch.v1.GetEntityRequest.entity_view:type_name -> statelatch.v1.EntityView
-	14, // 1: statelatch.v1.GetEntityResponse.entity:type_name -> statelatch.v1.Entity
-	10, // 2: statelatch.v1.CorrectEntityRequest.expected_versions:type_name -> statelatch.v1.CorrectEntityRequest.ExpectedVersionsEntry
-	14, // 3: statelatch.v1.CorrectEntityResponse.entity:type_name -> statelatch.v1.Entity
-	11, // 4: statelatch.v1.GetPolicyResponse.protos:type_name -> statelatch.v1.GetPolicyResponse.ProtosEntry
-	12, // 5: statelatch.v1.GetPolicyResponse.settings:type_name -> statelatch.v1.GetPolicyResponse.SettingsEntry
+	15, // 0: statelatch.v1.GetEntityRequest.entity_view:type_name -> statelatch.v1.EntityView
+	16, // 1: statelatch.v1.GetEntityResponse.entity:type_name -> statelatch.v1.Entity
+	12, // 2: statelatch.v1.CorrectEntityRequest.expected_versions:type_name -> statelatch.v1.CorrectEntityRequest.ExpectedVersionsEntry
+	16, // 3: statelatch.v1.CorrectEntityResponse.entity:type_name -> statelatch.v1.Entity
+	13, // 4: statelatch.v1.GetPolicyResponse.protos:type_name -> statelatch.v1.GetPolicyResponse.ProtosEntry
+	14, // 5: statelatch.v1.GetPolicyResponse.settings:type_name -> statelatch.v1.GetPolicyResponse.SettingsEntry
 	0,  // 6: statelatch.v1.AdminService.GetEntity:input_type -> statelatch.v1.GetEntityRequest
 	2,  // 7: statelatch.v1.AdminService.CorrectEntity:input_type -> statelatch.v1.CorrectEntityRequest
 	4,  // 8: statelatch.v1.AdminService.GetPolicy:input_type -> statelatch.v1.GetPolicyRequest
 	6,  // 9: statelatch.v1.AdminService.ReloadPolicy:input_type -> statelatch.v1.ReloadPolicyRequest
 	8,  // 10: statelatch.v1.AdminService.ResumeAgent:input_type -> statelatch.v1.ResumeAgentRequest
-	1,  // 11: statelatch.v1.AdminService.GetEntity:output_type -> statelatch.v1.GetEntityResponse
-	3,  // 12: statelatch.v1.AdminService.CorrectEntity:output_type -> statelatch.v1.CorrectEntityResponse
-	5,  // 13: statelatch.v1.AdminService.GetPolicy:output_type -> statelatch.v1.GetPolicyResponse
-	7,  // 14: statelatch.v1.AdminService.ReloadPolicy:output_type -> statelatch.v1.ReloadPolicyResponse
-	9,  // 15: statelatch.v1.AdminService.ResumeAgent:output_type -> statelatch.v1.ResumeAgentResponse
-	11, // [11:16] is the sub-list for method output_type
-	6,  // [6:11] is the sub-list for method input_type
+	10, // 11: statelatch.v1.AdminService.CreateBackup:input_type -> statelatch.v1.CreateBackupRequest
+	1,  // 12: statelatch.v1.AdminService.GetEntity:output_type -> statelatch.v1.GetEntityResponse
+	3,  // 13: statelatch.v1.AdminService.CorrectEntity:output_type -> statelatch.v1.CorrectEntityResponse
+	5,  // 14: statelatch.v1.AdminService.GetPolicy:output_type -> statelatch.v1.GetPolicyResponse
+	7,  // 15: statelatch.v1.AdminService.ReloadPolicy:output_type -> statelatch.v1.ReloadPolicyResponse
+	9,  // 16: statelatch.v1.AdminService.ResumeAgent:output_type -> statelatch.v1.ResumeAgentResponse
+	11, // 17: statelatch.v1.AdminService.CreateBackup:output_type -> statelatch.v1.CreateBackupResponse
+	12, // [12:18] is the sub-list for method output_type
+	6,  // [6:12] is the sub-list for method input_type
 	6,  // [6:6] is the sub-list for extension type_name
 	6,  // [6:6] is the sub-list for extension extendee
 	0,  // [0:6] is the sub-list for field type_name
@@ -841,7 +963,7 @@ func file_statelatch_v1_admin_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statelatch_v1_admin_service_proto_rawDesc), len(file_statelatch_v1_admin_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

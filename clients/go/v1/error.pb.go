@@ -77,6 +77,8 @@ const (
 	ErrorReason_ERROR_REASON_BACKEND_UNAVAILABLE ErrorReason = 20
 	// FAILED_PRECONDITION. A reloaded policy has problems, or does not fit the live sessions.
 	ErrorReason_ERROR_REASON_POLICY_REFUSED ErrorReason = 21
+	// FAILED_PRECONDITION. The sidecar has no folder for backups, or could not write one there.
+	ErrorReason_ERROR_REASON_BACKUP_FAILED ErrorReason = 22
 )
 
 // Enum value maps for ErrorReason.
@@ -104,6 +106,7 @@ var (
 		19: "ERROR_REASON_CHANGE_REFUSED",
 		20: "ERROR_REASON_BACKEND_UNAVAILABLE",
 		21: "ERROR_REASON_POLICY_REFUSED",
+		22: "ERROR_REASON_BACKUP_FAILED",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":         0,
@@ -128,6 +131,7 @@ var (
 		"ERROR_REASON_CHANGE_REFUSED":      19,
 		"ERROR_REASON_BACKEND_UNAVAILABLE": 20,
 		"ERROR_REASON_POLICY_REFUSED":      21,
+		"ERROR_REASON_BACKUP_FAILED":       22,
 	}
 )
 
@@ -162,7 +166,7 @@ var File_statelatch_v1_error_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x19statelatch/v1/error.proto\x12\rstatelatch.v1*\xde\x05\n" +
+	"\x19statelatch/v1/error.proto\x12\rstatelatch.v1*\xfe\x05\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12 \n" +
 	"\x1cERROR_REASON_INVALID_REQUEST\x10\x01\x12\x1a\n" +
@@ -186,7 +190,8 @@ const file_statelatch_v1_error_proto_rawDesc = "" +
 	"\x1bERROR_REASON_FIELD_CONFLICT\x10\x12\x12\x1f\n" +
 	"\x1bERROR_REASON_CHANGE_REFUSED\x10\x13\x12$\n" +
 	" ERROR_REASON_BACKEND_UNAVAILABLE\x10\x14\x12\x1f\n" +
-	"\x1bERROR_REASON_POLICY_REFUSED\x10\x15B*B\n" +
+	"\x1bERROR_REASON_POLICY_REFUSED\x10\x15\x12\x1e\n" +
+	"\x1aERROR_REASON_BACKUP_FAILED\x10\x16B*B\n" +
 	"ErrorProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3"
 
 var (

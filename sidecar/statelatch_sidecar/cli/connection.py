@@ -36,11 +36,16 @@ _REFUSALS = (
     "CHANGE_REFUSED",
     "BACKEND_UNAVAILABLE",
     "POLICY_REFUSED",
+    "BACKUP_FAILED",
 )
 
 
 class Unavailable(Stop):
     """The same call may succeed later."""
+
+
+class NoRecord(Stop):
+    """The ledger has no record at that place."""
 
 
 def add_connection(parser: argparse.ArgumentParser, data_help: str) -> None:
@@ -118,6 +123,8 @@ class Connection:
             why = "" if code is grpc.StatusCode.UNAUTHENTICATED else f": {details.split(';')[0]}"
             return Stop(f"{refusal}{why}; name another token with --token-file")
         if reason := dict(tuple(error.trailing_metadata() or ())).get("statelatch-reason"):
+            if reason == "RECORD_NOT_FOUND":
+                return NoRecord(details)
             kind = Unavailable if code is grpc.StatusCode.UNAVAILABLE else Stop
             return kind(details, FINDING if reason in _REFUSALS else WRONG_CALL)
         if code is grpc.StatusCode.UNAVAILABLE and re.search("(?i)ssl|tls|verif", details):

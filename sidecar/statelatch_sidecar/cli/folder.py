@@ -9,10 +9,11 @@ from typing import Any
 import msgspec
 
 from statelatch.v1 import audit_service_pb2 as pb
+from statelatch_sidecar.cli.connection import NoRecord
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.ledger import Damaged
 from statelatch_sidecar.cli.text import printable
-from statelatch_sidecar.domain.errors import CallError, StartError
+from statelatch_sidecar.domain.errors import CallError, Cause, StartError
 from statelatch_sidecar.ledger.pages import to_cursor
 from statelatch_sidecar.ledger.sqlite_reader import FILE_NAME, SqliteReader
 from statelatch_sidecar.ledger.store import StoreError
@@ -60,7 +61,8 @@ class Folder:
         try:
             yield
         except CallError as error:
-            raise Stop(printable(str(error))) from None
+            kind = NoRecord if error.cause is Cause.RECORD_NOT_FOUND else Stop
+            raise kind(printable(str(error))) from None
         except StoreError as error:
             raise Damaged(printable(f"{error}; {advice}")) from None
         except (msgspec.DecodeError, UnicodeDecodeError):

@@ -17,7 +17,9 @@ from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.options import DEFAULT_ADDRESS, DEFAULT_DATA, assignment, variable
 from statelatch_sidecar.cli.policy_file import add_set, read_policy
 from statelatch_sidecar.domain.errors import PolicyRefused, StartError
+from statelatch_sidecar.domain.times import duration_us
 from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.runtime.backups import Schedule
 from statelatch_sidecar.runtime.faults import log
 from statelatch_sidecar.runtime.reload import log_policy
 from statelatch_sidecar.server.sidecar import Security, serving
@@ -69,6 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the webhook's secret; or give the secret itself in STATELATCH_ALERT_SECRET",
     )
     _add_security(parser)
+    _add_backups(parser)
 
 
 def _add_security(parser: argparse.ArgumentParser) -> None:
@@ -94,6 +97,17 @@ def _add_security(parser: argparse.ArgumentParser) -> None:
         metavar="ADDRESS",
         help="also answer health here, alone and without TLS",
     )
+
+
+def _add_backups(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("backups")
+    for flag, name, default, about in (
+        ("backups", "FOLDER", "", "keep backups of the ledger here, best on another disk"),
+        ("backup-every", "DURATION", "24h", "how often one is made (default: %(default)s)"),
+        ("backup-keep", "COUNT", "7", "how many of the newest are kept (default: %(default)s)"),
+    ):
+        default = variable(flag.upper().replace("-", "_"), default)
+        group.add_argument(f"--{flag}", default=default, metavar=name, help=about)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -143,6 +157,17 @@ def _security(options: argparse.Namespace) -> Security:
     return Security(options.roster, tls, options.local_agent == "on", options.health_listen)
 
 
+def _backup_schedule(options: argparse.Namespace) -> Schedule | None:
+    if not (options.backup_keep.isdecimal() and int(options.backup_keep)):
+        raise Stop(f"--backup-keep: expected a number from 1 up, not `{options.backup_keep}`")
+    try:
+        every_us = duration_us(options.backup_every)
+    except ValueError as error:
+        raise Stop(f"--backup-every: {error}") from None
+    folder = options.backups
+    return Schedule(Path(folder), every_us, int(options.backup_keep)) if folder else None
+
+
 def _switch(text: str) -> str:
     """argparse checks `choices` on a flag, but not on a default that came from a variable."""
     if text not in ("on", "off"):
@@ -158,7 +183,14 @@ async def _serve(policy: Policy, listen: list[str], options: argparse.Namespace)
     traces, webhook, watch = provider_from_environment(), _webhook(options), options.watch == "on"
     security = _security(options)
     async with serving(
-        policy, options.data, listen, traces=traces, webhook=webhook, watch=watch, security=security
+        policy,
+        options.data,
+        listen,
+        traces=traces,
+        webhook=webhook,
+        watch=watch,
+        security=security,
+        backup_schedule=_backup_schedule(options),
     ) as sidecar:
         loop.add_signal_handler(signal.SIGHUP, sidecar.reloader.request)
         log_policy(policy)

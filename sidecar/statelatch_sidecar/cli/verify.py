@@ -5,9 +5,11 @@ The exit status is 0 when the ledger is intact, and 1 when it is not or its file
 
 import argparse
 from collections.abc import Iterator
+from pathlib import Path
 
 from statelatch.v1 import audit_service_pb2 as pb
-from statelatch_sidecar.cli.exits import FINDING, SUCCESS
+from statelatch_sidecar.cli import signing
+from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Damaged, Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.records import json_line
 from statelatch_sidecar.cli.text import count, printable
@@ -19,11 +21,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also derive every decision again from its recorded input and policy",
     )
+    parser.add_argument(
+        "--checkpoint",
+        type=Path,
+        metavar="FILE",
+        help="also check that the ledger holds all that `statelatch checkpoint` signed",
+    )
+    parser.add_argument("--public-key", type=Path, metavar="FILE", help="the signer's, in PEM")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_ledger(parser, reveal=False)
 
 
 def run(options: argparse.Namespace) -> int:
+    if bool(options.checkpoint) != bool(options.public_key):
+        raise Stop("give both --checkpoint and --public-key")
     try:
         return _verify(options)
     except Damaged as damage:
@@ -33,12 +44,22 @@ def run(options: argparse.Namespace) -> int:
 
 @with_ledger
 async def _verify(ledger: Ledger, options: argparse.Namespace) -> int:
+    key = signing.public_key(options.public_key) if options.public_key else None
     request = pb.VerifyLedgerRequest(decisions=options.decisions)
-    return _report(await ledger.audit.call("VerifyLedger", request), options)
+    found = await ledger.audit.call("VerifyLedger", request)
+    if key and (problems := await signing.problems(ledger.audit, options.checkpoint, key)):
+        found.intact = False
+        found.problems.extend(problems)
+    return _report(found, options)
+
+
+def problem_line(problem: pb.LedgerProblem) -> str:
+    place = f"record {problem.sequence}: " if problem.sequence else ""
+    return printable(place + problem.message)
 
 
 def _report(found: pb.VerifyLedgerResponse, options: argparse.Namespace) -> int:
-    print(_json(found) if options.json else "\n".join(_lines(found, options.decisions)))
+    print(_json(found) if options.json else "\n".join(_lines(found, options)))
     return SUCCESS if found.intact else FINDING
 
 
@@ -58,15 +79,15 @@ def _json(found: pb.VerifyLedgerResponse) -> str:
     )
 
 
-def _lines(found: pb.VerifyLedgerResponse, decisions: bool) -> Iterator[str]:
-    for problem in found.problems:
-        place = f"record {problem.sequence}: " if problem.sequence else ""
-        yield printable(place + problem.message)
+def _lines(found: pb.VerifyLedgerResponse, options: argparse.Namespace) -> Iterator[str]:
+    yield from map(problem_line, found.problems)
     checked = f"{count(found.record_count, 'record')} checked"
-    if decisions:
+    if options.decisions:
         checked += f", {count(found.derived_count, 'command')} derived again"
     if found.intact:
         yield f"The ledger is intact: {checked}."
+        if options.checkpoint:
+            yield "It holds all that the checkpoint signed."
         yield f"Last hash: {found.last_hash.hex()}"
     else:
         yield f"The ledger FAILED: {count(len(found.problems), 'problem')} listed, {checked}."

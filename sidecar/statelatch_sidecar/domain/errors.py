@@ -27,6 +27,7 @@ class Cause(Enum):
     CHANGE_REFUSED = auto()
     BACKEND_UNAVAILABLE = auto()
     POLICY_REFUSED = auto()
+    BACKUP_FAILED = auto()
 
 
 class CallError(Exception):

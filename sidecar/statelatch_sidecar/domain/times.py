@@ -1,9 +1,14 @@
 """Time is a count of microseconds since 1970, in UTC."""
 
+import re
 from datetime import UTC, datetime, timedelta
 
 SECOND_US = 1_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UNITS_US = {"ms": 1000, "s": SECOND_US, "m": 60 * SECOND_US}
+_UNITS_US |= {"h": 60 * _UNITS_US["m"], "d": 24 * 60 * _UNITS_US["m"]}
+_DURATION_PART = r"(\d{1,9})(ms|s|m|h|d)"
+_LONGEST_US = 3650 * _UNITS_US["d"]
 
 
 def to_datetime(time_us: int) -> datetime:
@@ -12,3 +17,12 @@ def to_datetime(time_us: int) -> datetime:
 
 def from_datetime(moment: datetime) -> int:
     return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+def duration_us(text: str) -> int:
+    text = text.replace(" ", "")
+    if re.fullmatch(f"({_DURATION_PART})+", text):
+        total = sum(int(n) * _UNITS_US[unit] for n, unit in re.findall(_DURATION_PART, text))
+        if 0 < total <= _LONGEST_US:
+            return total
+    raise ValueError("expected a duration from 1ms to 3650d, such as `30s`, `5m` or `1h30m`")

@@ -46,11 +46,10 @@ class SqliteReader:
             raise StartError(
                 f"{folder} holds no ledger; name the data folder of `statelatch serve`"
             )
-        # Reading a write-ahead log needs a writable folder. A backup has neither.
-        at_rest = not os.access(folder, os.W_OK) and not path.with_suffix(".db-wal").exists()
-        uri = f"{path.resolve().as_uri()}?mode=ro&immutable={at_rest:d}"
         try:
-            connection = await aiosqlite.connect(uri, uri=True, isolation_level=None)
+            connection = await aiosqlite.connect(
+                read_only_uri(path), uri=True, isolation_level=None
+            )
         except sqlite3.Error as error:
             raise StoreError(f"{path}: {error}") from None
         connection.text_factory = lambda data: data.decode(errors="replace")
@@ -157,6 +156,12 @@ class SqliteReader:
                         yield kind._make(values)
         except sqlite3.Error as error:
             raise StoreError(f"{self._path}: {error}") from None
+
+
+def read_only_uri(path: Path) -> str:
+    # Reading a write-ahead log needs a writable folder. A copy on read-only media has neither.
+    at_rest = not os.access(path.parent, os.W_OK) and not path.with_suffix(".db-wal").exists()
+    return f"{path.resolve().as_uri()}?mode=ro&immutable={at_rest:d}"
 
 
 def _sizes_query(selection: Selection) -> str:

@@ -14,15 +14,11 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.tokens import TagToken
 
 from statelatch_sidecar.domain.limits import JSON_DEPTH
-from statelatch_sidecar.domain.times import SECOND_US
+from statelatch_sidecar.domain.times import duration_us
 from statelatch_sidecar.policy.problems import PolicyError, Problem, suggest
 
 _TAG = "tag:yaml.org,2002:"
 _NAME = re.compile(r"[A-Za-z_][\w.-]{0,127}", re.ASCII)
-_UNITS_US = {"ms": 1000, "s": SECOND_US, "m": 60 * SECOND_US}
-_UNITS_US |= {"h": 60 * _UNITS_US["m"], "d": 24 * 60 * _UNITS_US["m"]}
-_DURATION_PART = r"(\d{1,9})(ms|s|m|h|d)"
-_LONGEST_US = 3650 * _UNITS_US["d"]
 _QUOTE_IT = "put an expression in quotes when it starts with one of ! [ { * & ' \" or holds `: `"
 _HINTS = {
     "\t": "indent with spaces, not tabs",
@@ -187,13 +183,10 @@ class Node:
         return default
 
     def duration_us(self, default: int) -> int:
-        text = self.text().replace(" ", "")
-        if re.fullmatch(f"({_DURATION_PART})+", text):
-            total = sum(int(n) * _UNITS_US[unit] for n, unit in re.findall(_DURATION_PART, text))
-            if 0 < total <= _LONGEST_US:
-                return total
-        if text:
-            self.fail("expected a duration from 1ms to 3650d, such as `30s`, `5m` or `1h30m`")
+        try:
+            return duration_us(text) if (text := self.text().strip()) else default
+        except ValueError as error:
+            self.fail(str(error))
         return default
 
     def value(self, depth_left: int = JSON_DEPTH) -> Any:

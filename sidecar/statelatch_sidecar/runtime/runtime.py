@@ -53,7 +53,7 @@ class Runtime:
         # None after a failure, when only the store knows.
         self._tip: Tip | None = None
         self._committed = GENESIS
-        self._ledger_id = b""
+        self.ledger_id = b""
 
         self._jobs: deque[_Job] = deque()
         self._waiting_commands = 0
@@ -67,7 +67,7 @@ class Runtime:
         """Raises `CallError` if the policy does not fit the sessions in the store."""
         await self.adopt(self.policy, SIDECAR)
         first = await self.store.own.entry(1)
-        self._ledger_id = first.hash if first else b""
+        self.ledger_id = first.hash if first else b""
         self._worker = asyncio.create_task(self._work())
         self._timers = asyncio.create_task(self._fire_timers())
 
@@ -105,7 +105,7 @@ class Runtime:
 
         A session's ids start alike, which keeps them together in the store's index.
         """
-        digest = hashlib.sha256(self._ledger_id + session_id.encode())
+        digest = hashlib.sha256(self.ledger_id + session_id.encode())
         start = digest.hexdigest()[:8]
         digest.update(b"\0" + request_id.encode())
         return start + digest.hexdigest()[:24]

@@ -2,6 +2,8 @@
 
 from statelatch.v1 import admin_service_pb2 as pb
 from statelatch_sidecar.domain import commands
+from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.runtime.backups import Backups
 from statelatch_sidecar.runtime.reload import Reloader
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server import replies, requests
@@ -10,9 +12,10 @@ from statelatch_sidecar.server.requests import checked_comment, checked_id, inva
 
 
 class AdminService:
-    def __init__(self, runtime: Runtime, reloader: Reloader) -> None:
+    def __init__(self, runtime: Runtime, reloader: Reloader, backups: Backups | None) -> None:
         self._runtime = runtime
         self._reloader = reloader
+        self._backups = backups
 
     async def get_policy(
         self, _request: pb.GetPolicyRequest, _caller: Caller
@@ -73,6 +76,17 @@ class AdminService:
         ticket = (await self._runtime.run(command, caller.actor)).ticket
         assert ticket
         return pb.ResumeAgentResponse(resumed=not ticket.decision.findings)
+
+    async def create_backup(
+        self, request: pb.CreateBackupRequest, _caller: Caller
+    ) -> pb.CreateBackupResponse:
+        request_id = checked_id("request_id", request.request_id)
+        if self._backups is None:
+            raise CallError(Cause.BACKUP_FAILED, "start the sidecar with --backups FOLDER")
+        path, tip = await self._backups.create(request_id)
+        return pb.CreateBackupResponse(
+            folder=str(path.absolute()), record_count=tip.sequence, last_hash=tip.hash
+        )
 
 
 def _owner(request: pb.GetEntityRequest | pb.CorrectEntityRequest) -> tuple[str, str]:

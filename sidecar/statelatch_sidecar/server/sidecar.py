@@ -21,6 +21,7 @@ from statelatch_sidecar.ledger.sqlite import SqliteStore
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.backends.executor import Executor
+from statelatch_sidecar.runtime.backups import Backups, Schedule
 from statelatch_sidecar.runtime.group import Clock
 from statelatch_sidecar.runtime.reload import Reloader
 from statelatch_sidecar.runtime.runtime import Runtime, system_clock
@@ -81,6 +82,7 @@ async def serving(
     webhook: "Webhook | None" = None,
     watch: bool = False,
     security: Security | None = None,
+    backup_schedule: Schedule | None = None,
 ) -> AsyncIterator[Sidecar]:
     """Serve until the block ends, then drain. Raises `StartError`."""
     security = security or Security()
@@ -101,12 +103,12 @@ async def serving(
         executor = Executor(runtime, os.environ if environment is None else environment)
         reloader = Reloader(runtime, executor, hints.prepare)
         agent = AgentService(runtime, executor, hints)
+        backups = Backups(runtime, data, backup_schedule) if backup_schedule else None
+        admin = AdminService(runtime, reloader, backups)
         names = [
             add_service(server, agent_service_pb2, agent, access, Role.AGENT),
             add_service(server, review_service_pb2, ReviewService(runtime), access, Role.REVIEWER),
-            add_service(
-                server, admin_service_pb2, AdminService(runtime, reloader), access, Role.ADMIN
-            ),
+            add_service(server, admin_service_pb2, admin, access, Role.ADMIN),
             add_service(server, audit_service_pb2, AuditService(runtime), access, Role.AUDITOR),
         ]
         discovery.add_reflection(server, names, access)
@@ -132,6 +134,9 @@ async def serving(
                     f"the policy does not fit the sessions in {data}:\n{error}"
                 ) from None
             raise StartError(f"cannot use the ledger in {data}: {error}") from None
+        if backups:
+            backups.start()
+            running.push_async_callback(backups.stop)
         reloader.start(watch=watch)
         running.push_async_callback(reloader.stop)
         for each in servers:

@@ -322,3 +322,47 @@ class ResumeAgentResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["resumed", b"resumed"]) -> None: ...
 
 global___ResumeAgentResponse = ResumeAgentResponse
+
+@typing.final
+class CreateBackupRequest(google.protobuf.message.Message):
+    """A backup to make now."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    request_id: builtins.str
+    """Required. A repeat returns the first backup, for as long as that is kept."""
+    def __init__(
+        self,
+        *,
+        request_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["request_id", b"request_id"]) -> None: ...
+
+global___CreateBackupRequest = CreateBackupRequest
+
+@typing.final
+class CreateBackupResponse(google.protobuf.message.Message):
+    """A backup that is whole and on disk."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FOLDER_FIELD_NUMBER: builtins.int
+    RECORD_COUNT_FIELD_NUMBER: builtins.int
+    LAST_HASH_FIELD_NUMBER: builtins.int
+    folder: builtins.str
+    """Its folder, on the sidecar's machine."""
+    record_count: builtins.int
+    """How many records it holds."""
+    last_hash: builtins.bytes
+    """The hash of the last of them."""
+    def __init__(
+        self,
+        *,
+        folder: builtins.str = ...,
+        record_count: builtins.int = ...,
+        last_hash: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["folder", b"folder", "last_hash", b"last_hash", "record_count", b"record_count"]) -> None: ...
+
+global___CreateBackupResponse = CreateBackupResponse

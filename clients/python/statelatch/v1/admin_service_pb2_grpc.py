@@ -60,6 +60,11 @@ class AdminServiceStub(object):
                 request_serializer=statelatch_dot_v1_dot_admin__service__pb2.ResumeAgentRequest.SerializeToString,
                 response_deserializer=statelatch_dot_v1_dot_admin__service__pb2.ResumeAgentResponse.FromString,
                 _registered_method=True)
+        self.CreateBackup = channel.unary_unary(
+                '/statelatch.v1.AdminService/CreateBackup',
+                request_serializer=statelatch_dot_v1_dot_admin__service__pb2.CreateBackupRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_admin__service__pb2.CreateBackupResponse.FromString,
+                _registered_method=True)
 
 
 class AdminServiceServicer(object):
@@ -103,6 +108,14 @@ class AdminServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CreateBackup(self, request, context):
+        """Copies the ledger into the sidecar's folder for backups, while decisions go on. The copy holds
+        every call that was answered before this one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -130,6 +143,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.ResumeAgent,
                     request_deserializer=statelatch_dot_v1_dot_admin__service__pb2.ResumeAgentRequest.FromString,
                     response_serializer=statelatch_dot_v1_dot_admin__service__pb2.ResumeAgentResponse.SerializeToString,
+            ),
+            'CreateBackup': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateBackup,
+                    request_deserializer=statelatch_dot_v1_dot_admin__service__pb2.CreateBackupRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_admin__service__pb2.CreateBackupResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -268,6 +286,33 @@ class AdminService(object):
             '/statelatch.v1.AdminService/ResumeAgent',
             statelatch_dot_v1_dot_admin__service__pb2.ResumeAgentRequest.SerializeToString,
             statelatch_dot_v1_dot_admin__service__pb2.ResumeAgentResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateBackup(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AdminService/CreateBackup',
+            statelatch_dot_v1_dot_admin__service__pb2.CreateBackupRequest.SerializeToString,
+            statelatch_dot_v1_dot_admin__service__pb2.CreateBackupResponse.FromString,
             options,
             channel_credentials,
             insecure,

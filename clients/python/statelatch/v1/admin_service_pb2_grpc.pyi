@@ -54,6 +54,14 @@ class AdminServiceStub:
     ]
     """Lets an agent that `limits.agent` has paused act again. Each session keeps its own holds."""
 
+    CreateBackup: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.admin_service_pb2.CreateBackupRequest,
+        statelatch.v1.admin_service_pb2.CreateBackupResponse,
+    ]
+    """Copies the ledger into the sidecar's folder for backups, while decisions go on. The copy holds
+    every call that was answered before this one.
+    """
+
 class AdminServiceAsyncStub:
     """What an operator calls. It needs the `admin` role."""
 
@@ -89,6 +97,14 @@ class AdminServiceAsyncStub:
         statelatch.v1.admin_service_pb2.ResumeAgentResponse,
     ]
     """Lets an agent that `limits.agent` has paused act again. Each session keeps its own holds."""
+
+    CreateBackup: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.admin_service_pb2.CreateBackupRequest,
+        statelatch.v1.admin_service_pb2.CreateBackupResponse,
+    ]
+    """Copies the ledger into the sidecar's folder for backups, while decisions go on. The copy holds
+    every call that was answered before this one.
+    """
 
 class AdminServiceServicer(metaclass=abc.ABCMeta):
     """What an operator calls. It needs the `admin` role."""
@@ -135,5 +151,15 @@ class AdminServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[statelatch.v1.admin_service_pb2.ResumeAgentResponse, collections.abc.Awaitable[statelatch.v1.admin_service_pb2.ResumeAgentResponse]]:
         """Lets an agent that `limits.agent` has paused act again. Each session keeps its own holds."""
+
+    @abc.abstractmethod
+    def CreateBackup(
+        self,
+        request: statelatch.v1.admin_service_pb2.CreateBackupRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.admin_service_pb2.CreateBackupResponse, collections.abc.Awaitable[statelatch.v1.admin_service_pb2.CreateBackupResponse]]:
+        """Copies the ledger into the sidecar's folder for backups, while decisions go on. The copy holds
+        every call that was answered before this one.
+        """
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

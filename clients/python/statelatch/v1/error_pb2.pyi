@@ -74,6 +74,8 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     """UNAVAILABLE. An approved action's backend has an open circuit breaker. The approval stands."""
     ERROR_REASON_POLICY_REFUSED: _ErrorReason.ValueType  # 21
     """FAILED_PRECONDITION. A reloaded policy has problems, or does not fit the live sessions."""
+    ERROR_REASON_BACKUP_FAILED: _ErrorReason.ValueType  # 22
+    """FAILED_PRECONDITION. The sidecar has no folder for backups, or could not write one there."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. A denial is not a failure: it is an ordinary response.
@@ -135,4 +137,6 @@ ERROR_REASON_BACKEND_UNAVAILABLE: ErrorReason.ValueType  # 20
 """UNAVAILABLE. An approved action's backend has an open circuit breaker. The approval stands."""
 ERROR_REASON_POLICY_REFUSED: ErrorReason.ValueType  # 21
 """FAILED_PRECONDITION. A reloaded policy has problems, or does not fit the live sessions."""
+ERROR_REASON_BACKUP_FAILED: ErrorReason.ValueType  # 22
+"""FAILED_PRECONDITION. The sidecar has no folder for backups, or could not write one there."""
 global___ErrorReason = ErrorReason

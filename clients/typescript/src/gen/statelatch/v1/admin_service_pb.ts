@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file statelatch/v1/admin_service.proto.
  */
 export const file_statelatch_v1_admin_service: GenFile = /*@__PURE__*/
-  fileDesc("CiFzdGF0ZWxhdGNoL3YxL2FkbWluX3NlcnZpY2UucHJvdG8SDXN0YXRlbGF0Y2gudjEilwEKEEdldEVudGl0eVJlcXVlc3QSDgoGZW50aXR5GAEgASgJEhQKCnNlc3Npb25faWQYAiABKAlIABIUCgpzaGFyZWRfa2V5GAMgASgJSAASDgoGcmV2ZWFsGAQgASgIEi4KC2VudGl0eV92aWV3GAUgASgOMhkuc3RhdGVsYXRjaC52MS5FbnRpdHlWaWV3QgcKBW93bmVyIjoKEUdldEVudGl0eVJlc3BvbnNlEiUKBmVudGl0eRgBIAEoCzIVLnN0YXRlbGF0Y2gudjEuRW50aXR5IqQCChRDb3JyZWN0RW50aXR5UmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEg4KBmVudGl0eRgCIAEoCRIUCgpzZXNzaW9uX2lkGAMgASgJSAASFAoKc2hhcmVkX2tleRgEIAEoCUgAEhMKC2ZpZWxkc19qc29uGAUgASgJElQKEWV4cGVjdGVkX3ZlcnNpb25zGAYgAygLMjkuc3RhdGVsYXRjaC52MS5Db3JyZWN0RW50aXR5UmVxdWVzdC5FeHBlY3RlZFZlcnNpb25zRW50cnkSDwoHY29tbWVudBgHIAEoCRo3ChVFeHBlY3RlZFZlcnNpb25zRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgEOgI4AUIHCgVvd25lciJRChVDb3JyZWN0RW50aXR5UmVzcG9uc2USJQoGZW50aXR5GAEgASgLMhUuc3RhdGVsYXRjaC52MS5FbnRpdHkSEQoJZHVwbGljYXRlGAIgASgIIhIKEEdldFBvbGljeVJlcXVlc3QioAIKEUdldFBvbGljeVJlc3BvbnNlEgwKBG5hbWUYASABKAkSDwoHdmVyc2lvbhgCIAEoCRIMCgR5YW1sGAMgASgJEjwKBnByb3RvcxgEIAMoCzIsLnN0YXRlbGF0Y2gudjEuR2V0UG9saWN5UmVzcG9uc2UuUHJvdG9zRW50cnkSQAoIc2V0dGluZ3MYBSADKAsyLi5zdGF0ZWxhdGNoLnYxLkdldFBvbGljeVJlc3BvbnNlLlNldHRpbmdzRW50cnkaLQoLUHJvdG9zRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARovCg1TZXR0aW5nc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiFQoTUmVsb2FkUG9saWN5UmVxdWVzdCJcChRSZWxvYWRQb2xpY3lSZXNwb25zZRIPCgd2ZXJzaW9uGAEgASgJEg8KB2NoYW5nZWQYAiABKAgSEwoLbW92ZWRfY291bnQYAyABKAQSDQoFbm90ZXMYBCADKAkiOQoSUmVzdW1lQWdlbnRSZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkSDwoHY29tbWVudBgCIAEoCSImChNSZXN1bWVBZ2VudFJlc3BvbnNlEg8KB3Jlc3VtZWQYASABKAgyuQMKDEFkbWluU2VydmljZRJOCglHZXRFbnRpdHkSHy5zdGF0ZWxhdGNoLnYxLkdldEVudGl0eVJlcXVlc3QaIC5zdGF0ZWxhdGNoLnYxLkdldEVudGl0eVJlc3BvbnNlEloKDUNvcnJlY3RFbnRpdHkSIy5zdGF0ZWxhdGNoLnYxLkNvcnJlY3RFbnRpdHlSZXF1ZXN0GiQuc3RhdGVsYXRjaC52MS5Db3JyZWN0RW50aXR5UmVzcG9uc2USTgoJR2V0UG9saWN5Eh8uc3RhdGVsYXRjaC52MS5HZXRQb2xpY3lSZXF1ZXN0GiAuc3RhdGVsYXRjaC52MS5HZXRQb2xpY3lSZXNwb25zZRJXCgxSZWxvYWRQb2xpY3kSIi5zdGF0ZWxhdGNoLnYxLlJlbG9hZFBvbGljeVJlcXVlc3QaIy5zdGF0ZWxhdGNoLnYxLlJlbG9hZFBvbGljeVJlc3BvbnNlElQKC1Jlc3VtZUFnZW50EiEuc3RhdGVsYXRjaC52MS5SZXN1bWVBZ2VudFJlcXVlc3QaIi5zdGF0ZWxhdGNoLnYxLlJlc3VtZUFnZW50UmVzcG9uc2VCMUIRQWRtaW5TZXJ2aWNlUHJvdG9QAVoac3RhdGVsYXRjaC92MTtzdGF0ZWxhdGNodjFiBnByb3RvMw", [file_statelatch_v1_session]);
+  fileDesc("CiFzdGF0ZWxhdGNoL3YxL2FkbWluX3NlcnZpY2UucHJvdG8SDXN0YXRlbGF0Y2gudjEilwEKEEdldEVudGl0eVJlcXVlc3QSDgoGZW50aXR5GAEgASgJEhQKCnNlc3Npb25faWQYAiABKAlIABIUCgpzaGFyZWRfa2V5GAMgASgJSAASDgoGcmV2ZWFsGAQgASgIEi4KC2VudGl0eV92aWV3GAUgASgOMhkuc3RhdGVsYXRjaC52MS5FbnRpdHlWaWV3QgcKBW93bmVyIjoKEUdldEVudGl0eVJlc3BvbnNlEiUKBmVudGl0eRgBIAEoCzIVLnN0YXRlbGF0Y2gudjEuRW50aXR5IqQCChRDb3JyZWN0RW50aXR5UmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEg4KBmVudGl0eRgCIAEoCRIUCgpzZXNzaW9uX2lkGAMgASgJSAASFAoKc2hhcmVkX2tleRgEIAEoCUgAEhMKC2ZpZWxkc19qc29uGAUgASgJElQKEWV4cGVjdGVkX3ZlcnNpb25zGAYgAygLMjkuc3RhdGVsYXRjaC52MS5Db3JyZWN0RW50aXR5UmVxdWVzdC5FeHBlY3RlZFZlcnNpb25zRW50cnkSDwoHY29tbWVudBgHIAEoCRo3ChVFeHBlY3RlZFZlcnNpb25zRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgEOgI4AUIHCgVvd25lciJRChVDb3JyZWN0RW50aXR5UmVzcG9uc2USJQoGZW50aXR5GAEgASgLMhUuc3RhdGVsYXRjaC52MS5FbnRpdHkSEQoJZHVwbGljYXRlGAIgASgIIhIKEEdldFBvbGljeVJlcXVlc3QioAIKEUdldFBvbGljeVJlc3BvbnNlEgwKBG5hbWUYASABKAkSDwoHdmVyc2lvbhgCIAEoCRIMCgR5YW1sGAMgASgJEjwKBnByb3RvcxgEIAMoCzIsLnN0YXRlbGF0Y2gudjEuR2V0UG9saWN5UmVzcG9uc2UuUHJvdG9zRW50cnkSQAoIc2V0dGluZ3MYBSADKAsyLi5zdGF0ZWxhdGNoLnYxLkdldFBvbGljeVJlc3BvbnNlLlNldHRpbmdzRW50cnkaLQoLUHJvdG9zRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARovCg1TZXR0aW5nc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiFQoTUmVsb2FkUG9saWN5UmVxdWVzdCJcChRSZWxvYWRQb2xpY3lSZXNwb25zZRIPCgd2ZXJzaW9uGAEgASgJEg8KB2NoYW5nZWQYAiABKAgSEwoLbW92ZWRfY291bnQYAyABKAQSDQoFbm90ZXMYBCADKAkiOQoSUmVzdW1lQWdlbnRSZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkSDwoHY29tbWVudBgCIAEoCSImChNSZXN1bWVBZ2VudFJlc3BvbnNlEg8KB3Jlc3VtZWQYASABKAgiKQoTQ3JlYXRlQmFja3VwUmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJIk8KFENyZWF0ZUJhY2t1cFJlc3BvbnNlEg4KBmZvbGRlchgBIAEoCRIUCgxyZWNvcmRfY291bnQYAiABKAQSEQoJbGFzdF9oYXNoGAMgASgMMpIECgxBZG1pblNlcnZpY2USTgoJR2V0RW50aXR5Eh8uc3RhdGVsYXRjaC52MS5HZXRFbnRpdHlSZXF1ZXN0GiAuc3RhdGVsYXRjaC52MS5HZXRFbnRpdHlSZXNwb25zZRJaCg1Db3JyZWN0RW50aXR5EiMuc3RhdGVsYXRjaC52MS5Db3JyZWN0RW50aXR5UmVxdWVzdBokLnN0YXRlbGF0Y2gudjEuQ29ycmVjdEVudGl0eVJlc3BvbnNlEk4KCUdldFBvbGljeRIfLnN0YXRlbGF0Y2gudjEuR2V0UG9saWN5UmVxdWVzdBogLnN0YXRlbGF0Y2gudjEuR2V0UG9saWN5UmVzcG9uc2USVwoMUmVsb2FkUG9saWN5EiIuc3RhdGVsYXRjaC52MS5SZWxvYWRQb2xpY3lSZXF1ZXN0GiMuc3RhdGVsYXRjaC52MS5SZWxvYWRQb2xpY3lSZXNwb25zZRJUCgtSZXN1bWVBZ2VudBIhLnN0YXRlbGF0Y2gudjEuUmVzdW1lQWdlbnRSZXF1ZXN0GiIuc3RhdGVsYXRjaC52MS5SZXN1bWVBZ2VudFJlc3BvbnNlElcKDENyZWF0ZUJhY2t1cBIiLnN0YXRlbGF0Y2gudjEuQ3JlYXRlQmFja3VwUmVxdWVzdBojLnN0YXRlbGF0Y2gudjEuQ3JlYXRlQmFja3VwUmVzcG9uc2VCMUIRQWRtaW5TZXJ2aWNlUHJvdG9QAVoac3RhdGVsYXRjaC92MTtzdGF0ZWxhdGNodjFiBnByb3RvMw", [file_statelatch_v1_session]);
 
 /**
  * The entity to read.
@@ -364,6 +364,62 @@ export const ResumeAgentResponseSchema: GenMessage<ResumeAgentResponse> = /*@__P
   messageDesc(file_statelatch_v1_admin_service, 9);
 
 /**
+ * A backup to make now.
+ *
+ * @generated from message statelatch.v1.CreateBackupRequest
+ */
+export type CreateBackupRequest = Message<"statelatch.v1.CreateBackupRequest"> & {
+  /**
+   * Required. A repeat returns the first backup, for as long as that is kept.
+   *
+   * @generated from field: string request_id = 1;
+   */
+  requestId: string;
+};
+
+/**
+ * Describes the message statelatch.v1.CreateBackupRequest.
+ * Use `create(CreateBackupRequestSchema)` to create a new message.
+ */
+export const CreateBackupRequestSchema: GenMessage<CreateBackupRequest> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_admin_service, 10);
+
+/**
+ * A backup that is whole and on disk.
+ *
+ * @generated from message statelatch.v1.CreateBackupResponse
+ */
+export type CreateBackupResponse = Message<"statelatch.v1.CreateBackupResponse"> & {
+  /**
+   * Its folder, on the sidecar's machine.
+   *
+   * @generated from field: string folder = 1;
+   */
+  folder: string;
+
+  /**
+   * How many records it holds.
+   *
+   * @generated from field: uint64 record_count = 2;
+   */
+  recordCount: bigint;
+
+  /**
+   * The hash of the last of them.
+   *
+   * @generated from field: bytes last_hash = 3;
+   */
+  lastHash: Uint8Array;
+};
+
+/**
+ * Describes the message statelatch.v1.CreateBackupResponse.
+ * Use `create(CreateBackupResponseSchema)` to create a new message.
+ */
+export const CreateBackupResponseSchema: GenMessage<CreateBackupResponse> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_admin_service, 11);
+
+/**
  * What an operator calls. It needs the `admin` role.
  *
  * @generated from service statelatch.v1.AdminService
@@ -420,6 +476,17 @@ export const AdminService: GenService<{
     methodKind: "unary";
     input: typeof ResumeAgentRequestSchema;
     output: typeof ResumeAgentResponseSchema;
+  },
+  /**
+   * Copies the ledger into the sidecar's folder for backups, while decisions go on. The copy holds
+   * every call that was answered before this one.
+   *
+   * @generated from rpc statelatch.v1.AdminService.CreateBackup
+   */
+  createBackup: {
+    methodKind: "unary";
+    input: typeof CreateBackupRequestSchema;
+    output: typeof CreateBackupResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_statelatch_v1_admin_service, 0);

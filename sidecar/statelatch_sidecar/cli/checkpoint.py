@@ -1,0 +1,46 @@
+"""Verify the ledger, and sign its last record into a file for `verify --checkpoint`.
+
+If the file exists, the ledger must still hold what that signed. Otherwise the exit status is 1 and
+the file stays as it is, so this can run on a schedule.
+"""
+
+import argparse
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+
+from statelatch.v1.audit_service_pb2 import VerifyLedgerRequest
+from statelatch_sidecar.cli import signing
+from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
+from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
+from statelatch_sidecar.cli.verify import problem_line
+from statelatch_sidecar.ledger.store import CHAIN
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="the checkpoint to write or renew")
+    parser.add_argument(
+        "--key", type=Path, required=True, metavar="FILE", help="an Ed25519 private key, in PEM"
+    )
+    add_ledger(parser, reveal=False)
+
+
+@with_ledger
+async def run(ledger: Ledger, options: argparse.Namespace) -> int:
+    path, key = options.file, signing.private_key(options.key)
+    found = await ledger.audit.call("VerifyLedger", VerifyLedgerRequest())
+    problems = list(found.problems)
+    if path.exists():
+        problems += await signing.problems(ledger.audit, path, key.public_key())
+    if problems or not found.intact:
+        raise Stop("\n".join([*map(problem_line, problems), "Nothing is signed."]), FINDING)
+
+    head = signing.Head(CHAIN, found.record_count, found.last_hash.hex())
+    draft = path.with_name(f"{path.name}.new")
+    with draft.open("wb") as file:
+        file.write(signing.sign(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", [head], key))
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    print(f"Signed record {head.sequence} into {path}.")
+    return SUCCESS

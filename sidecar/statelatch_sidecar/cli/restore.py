@@ -1,0 +1,46 @@
+"""Verify a backup, and copy it into a data folder that has no ledger.
+
+The exit status is 1 when the backup is not intact.
+"""
+
+import argparse
+import asyncio
+from pathlib import Path
+
+from statelatch.v1.audit_service_pb2 import VerifyLedgerRequest, VerifyLedgerResponse
+from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
+from statelatch_sidecar.cli.folder import open_folder
+from statelatch_sidecar.cli.text import count
+from statelatch_sidecar.ledger.sqlite_copy import copy_ledger
+from statelatch_sidecar.ledger.sqlite_reader import FILE_NAME
+from statelatch_sidecar.ledger.store import StoreError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("backup", type=Path, metavar="BACKUP", help="one backup's folder")
+    parser.add_argument("--data", type=Path, required=True, metavar="FOLDER", help="where it goes")
+
+
+def run(options: argparse.Namespace) -> int:
+    backup, data = options.backup, options.data
+    # SQLite would apply an older ledger's write-ahead log to the copy.
+    if in_the_way := sorted(data.glob(f"{FILE_NAME}*")):
+        raise Stop(f"{in_the_way[0]} exists; move that folder aside, or name another with --data")
+    if not (backup / FILE_NAME).is_file():
+        raise Stop(f"{backup} holds no {FILE_NAME}; name one of the folders in that of --backups")
+    found = asyncio.run(_verified(backup))
+    if not found.intact:
+        raise Stop(f"Nothing is restored: run `statelatch verify --data {backup}`.", FINDING)
+    try:
+        copy_ledger(backup, data)
+    except StoreError as error:
+        raise Stop(error) from None
+    print(f"{count(found.record_count, 'record')} restored to {data}.")
+    print("It knows nothing of what was granted since, so check that before it serves.")
+    return SUCCESS
+
+
+async def _verified(backup: Path) -> VerifyLedgerResponse:
+    async with open_folder(backup) as folder:
+        found: VerifyLedgerResponse = await folder.call("VerifyLedger", VerifyLedgerRequest())
+    return found

@@ -1,0 +1,50 @@
+"""Copying a SQLite ledger, even as it is written. The copy appears whole or not at all."""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from statelatch_sidecar.ledger.sqlite_reader import FILE_NAME, read_only_uri
+from statelatch_sidecar.ledger.store import StoreError
+
+
+def copy_ledger(source: Path, target: Path) -> None:
+    """Between data folders. It blocks, and raises `StoreError` or `OSError`."""
+    target.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=target))
+    try:
+        (draft / FILE_NAME).touch(mode=0o600)
+        _copy(source / FILE_NAME, draft / FILE_NAME)
+        _sync(draft / FILE_NAME)
+        # Unlike a rename, a link never replaces a ledger that is there.
+        os.link(draft / FILE_NAME, target / FILE_NAME)
+    except sqlite3.Error as error:
+        raise StoreError(f"{source / FILE_NAME}: {error}") from None
+    finally:
+        shutil.rmtree(draft)
+    _sync(target)
+    _sync(target.parent)
+
+
+def _copy(source: Path, target: Path) -> None:
+    with (
+        closing(sqlite3.connect(read_only_uri(source), uri=True)) as old,
+        closing(sqlite3.connect(target)) as new,
+    ):
+        # In one step, which is one read transaction, so a write does not start it again.
+        old.backup(new)
+        new.execute("PRAGMA journal_mode = DELETE")
+        [(found,)] = new.execute("PRAGMA quick_check(1)")
+        if found != "ok":
+            raise sqlite3.DatabaseError(f"it is damaged: {found}")
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,124 @@
+"""Backups of a running sidecar's ledger, on demand and on a schedule."""
+
+import asyncio
+import hashlib
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from statelatch_sidecar.domain.commands import Alert
+from statelatch_sidecar.domain.errors import CallError, Cause, StartError
+from statelatch_sidecar.domain.record import SIDECAR
+from statelatch_sidecar.domain.times import SECOND_US
+from statelatch_sidecar.ledger.sqlite_copy import copy_ledger
+from statelatch_sidecar.ledger.sqlite_reader import FILE_NAME, SqliteReader
+from statelatch_sidecar.ledger.store import StoreError, Tip
+from statelatch_sidecar.runtime.faults import log
+from statelatch_sidecar.runtime.runtime import Runtime
+
+POLL_S = 1.0
+_RETRY_US = 600 * SECOND_US
+
+
+class Schedule(NamedTuple):
+    folder: Path
+    every_us: int
+    keep: int
+
+
+class Backup(NamedTuple):
+    """A data folder named `LEDGER-NUMBER-TIME-REQUEST`. Numbers keep the order if clocks do not."""
+
+    number: int
+    time_us: int
+    request: str
+    path: Path
+
+    @classmethod
+    def at(cls, path: Path) -> "Backup":
+        _, number, time_s, request = path.name.split("-")
+        return cls(int(number), int(time_s) * SECOND_US, request, path)
+
+
+class Backups:
+    def __init__(self, runtime: Runtime, data: Path, schedule: Schedule) -> None:
+        self._runtime, self._data, self._schedule = runtime, data, schedule
+        self._one_at_a_time = asyncio.Lock()
+        self._tasks: set[asyncio.Task[object]] = set()
+
+    def start(self) -> None:
+        try:
+            self._schedule.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise StartError(f"cannot keep backups in {error.filename}: {error.strerror}") from None
+        self._scheduled = asyncio.create_task(self._on_schedule())
+
+    async def stop(self) -> None:
+        self._scheduled.cancel()
+        await asyncio.gather(self._scheduled, *self._tasks, return_exceptions=True)
+
+    async def create(self, request_id: str) -> tuple[Path, Tip]:
+        """A task of its own, since the thread that copies would outlive a caller who gives up."""
+        task = asyncio.create_task(self._create(request_id))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return await asyncio.shield(task)
+
+    async def _create(self, request_id: str) -> tuple[Path, Tip]:
+        request = hashlib.sha256(request_id.encode()).hexdigest()[:12]
+        async with self._one_at_a_time:
+            try:
+                path = await asyncio.to_thread(self._write, request, self._runtime.clock())
+                reader = await SqliteReader.open(path)
+                try:
+                    return path, await reader.tip()
+                finally:
+                    await reader.close()
+            except (OSError, StoreError, StartError) as error:
+                raise CallError(Cause.BACKUP_FAILED, f"no backup was made: {error}") from None
+
+    def _write(self, request: str, now_us: int) -> Path:
+        earlier = self._listed()
+        if same := [backup for backup in earlier if backup.request == request]:
+            return same[0].path
+        number = earlier[-1].number + 1 if earlier else 1
+        path = self._schedule.folder / f"{self._prefix}-{number:08}-{now_us // SECOND_US}-{request}"
+        try:
+            copy_ledger(self._data, path)
+        finally:
+            # Only once a newer one is whole do old ones go. What a crash left half made goes too.
+            kept = [backup.path for backup in self._listed()[-self._schedule.keep :]]
+            for stale in set(self._schedule.folder.glob(self._pattern)).difference(kept):
+                shutil.rmtree(stale, ignore_errors=True)
+        log.info("backup in %s", path)
+        return path
+
+    def _listed(self) -> list[Backup]:
+        files = self._schedule.folder.glob(f"{self._pattern}/{FILE_NAME}")
+        return sorted(Backup.at(file.parent) for file in files)
+
+    @property
+    def _prefix(self) -> str:
+        """Ledgers may share a folder, and none removes another's backups."""
+        return self._runtime.ledger_id.hex()[:8]
+
+    @property
+    def _pattern(self) -> str:
+        return "-".join([self._prefix, "[0-9]" * 8, "[0-9]" * 10, "[0-9a-f]" * 12])
+
+    async def _on_schedule(self) -> None:
+        clock, every_us = self._runtime.clock, self._schedule.every_us
+        earlier = await asyncio.to_thread(self._listed)
+        due_us = min(earlier[-1].time_us, clock()) + every_us if earlier else 0
+        while True:
+            if (now_us := clock()) >= due_us:
+                try:
+                    await self.create(f"scheduled at {now_us}")
+                    due_us = now_us + every_us
+                except CallError as error:
+                    due_us = now_us + min(every_us, _RETRY_US)
+                    log.error("%s", error)
+                    with suppress(CallError):
+                        await self._runtime.run(Alert(f"On schedule, {error}."), SIDECAR)
+            await asyncio.sleep(POLL_S)

@@ -1,0 +1,107 @@
+"""Each ledger here is intact in itself. Only the checkpoint tells that it is not the one signed."""
+
+import base64
+import json
+import shutil
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+)
+
+from statelatch_sidecar.cli.main import main
+from tests.server.calls import opening
+from tests.support.policies import ORDERING
+from tests.support.sidecars import spawned
+
+KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
+
+
+def grown(source, data, session_id):
+    if source:
+        shutil.copytree(source, data)
+    with spawned(ORDERING, data) as sidecar:
+        sidecar.agent.OpenSession(opening(session_id))
+    return data
+
+
+@pytest.fixture(scope="module")
+def ledgers(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ledgers")
+    grown(None, folder / "shortened", "first")
+    grown(folder / "shortened", folder / "signed", "second")
+    grown(folder / "shortened", folder / "rebuilt", "another")
+    grown(folder / "signed", folder / "longer", "third")
+    return folder
+
+
+@pytest.fixture
+def run(ledgers, tmp_path, monkeypatch, capsys):
+    """Runs a command in a folder that has the keys, and a checkpoint of `signed`."""
+    monkeypatch.chdir(tmp_path)
+    private = KEY.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    public = KEY.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+    (tmp_path / "key.pem").write_bytes(private)
+    (tmp_path / "public.pem").write_bytes(public)
+
+    def run(command, ledger):
+        status = main([*command.split(), "--data", str(ledgers / ledger)])
+        return status, "".join(capsys.readouterr())
+
+    assert run(SIGN, "signed") == (0, "Signed record 3 into saved.json.\n")
+    return run
+
+
+SIGN = "checkpoint saved.json --key key.pem"
+VERIFY = "verify --checkpoint saved.json --public-key public.pem"
+
+
+def test_a_ledger_that_has_grown_passes_and_is_signed_anew(run):
+    assert run(VERIFY, "signed")[0] == run(VERIFY, "longer")[0] == run(SIGN, "longer")[0] == 0
+    assert run(VERIFY, "signed")[0] == 1
+
+
+@pytest.mark.parametrize("ledger", ["shortened", "rebuilt"])
+def test_another_history_fails_and_is_never_signed(run, ledger, tmp_path):
+    saved = (tmp_path / "saved.json").read_bytes()
+    assert run("verify", ledger)[0] == 0
+    for command in (VERIFY, SIGN):
+        status, told = run(command, ledger)
+        assert status == 1 and "record 3" in told and f"the chain was {ledger}" in told
+    assert (tmp_path / "saved.json").read_bytes() == saved
+
+
+def test_a_sidecar_is_checked_as_a_folder_is(run, ledgers):
+    with spawned(ORDERING, ledgers / "shortened") as sidecar:
+        status, told = run(f"{VERIFY} --sidecar {sidecar.address}", "shortened")
+    assert status == 1 and "shortened" in told
+
+
+def test_the_signature_covers_the_documented_text_and_nothing_can_leave_it(run, tmp_path):
+    saved = json.loads((tmp_path / "saved.json").read_text())
+    [head] = saved["heads"]
+    line = f"{head['chain']} {head['sequence']} {head['hash']}"
+    text = f"statelatch checkpoint 1\n{saved['time']}\n{line}\n"
+    KEY.public_key().verify(base64.b64decode(saved["signature"]), text.encode())
+    for change in ({"heads": []}, {"heads": [], "time": f"{saved['time']}\n{line}"}):
+        (tmp_path / "saved.json").write_text(json.dumps(saved | change))
+        status, told = run(VERIFY, "shortened")
+        assert status == 1 and "was changed" in told
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("verify --checkpoint saved.json", "both"),
+        ("verify --checkpoint saved.json --public-key key.pem", "not an Ed25519 public key"),
+        ("verify --checkpoint absent.json --public-key public.pem", "absent.json"),
+        ("checkpoint saved.json --key public.pem", "not an Ed25519 private key"),
+    ],
+)
+def test_a_wrong_call_says_why(run, command, words):
+    status, told = run(command, "signed")
+    assert status == 2 and words in told
