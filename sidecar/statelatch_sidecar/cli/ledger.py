@@ -96,7 +96,7 @@ def with_ledger(
     """Make a command's `run` of a coroutine that reads the ledger."""
 
     async def opened(options: argparse.Namespace) -> int:
-        async with _open(options) as audit:
+        async with open_audit(options) as audit:
             return await command(Ledger(audit, reveal=options.reveal), options)
 
     return lambda options: asyncio.run(opened(options))
@@ -116,7 +116,7 @@ class _Sidecar:
 
 
 @asynccontextmanager
-async def _open(options: argparse.Namespace) -> AsyncIterator[Audit]:
+async def open_audit(options: argparse.Namespace) -> AsyncIterator[Audit]:
     # A flag outranks a variable, so `--data` means that folder whatever the environment says.
     implied = options.token_file or variable("SIDECAR") or variable("TOKEN_FILE")
     if options.sidecar or (implied and not options.data):

@@ -44,6 +44,7 @@ COMMANDS = {
     "scenario": "print a session as a scenario for `test`",
     "export": "print records as JSON Lines",
     "shadow": "sum up what shadow mode would have stopped",
+    "scorecard": "list the instances with the lowest health of the day, and mail the list",
 }
 # These take an MCP server's command after `--`, as `options.command`.
 _RUN_A_SERVER = ("init", "gateway")

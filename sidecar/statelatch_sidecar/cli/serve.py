@@ -23,7 +23,7 @@ from statelatch_sidecar.runtime.backups import Schedule
 from statelatch_sidecar.runtime.faults import log
 from statelatch_sidecar.runtime.reload import log_policy
 from statelatch_sidecar.server.sidecar import Security, serving
-from statelatch_sidecar.server.tracing import provider_from_environment
+from statelatch_sidecar.server.telemetry.providers import Providers, exporting
 
 if TYPE_CHECKING:
     from statelatch_sidecar.server.webhook import Webhook
@@ -69,6 +69,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=variable("ALERT_SECRET_FILE"),
         metavar="FILE",
         help="the webhook's secret; or give the secret itself in STATELATCH_ALERT_SECRET",
+    )
+    parser.add_argument(
+        "--metrics-listen",
+        default=variable("METRICS_LISTEN"),
+        metavar="HOST:PORT",
+        help="serve Prometheus metrics here, without TLS or credentials",
     )
     _add_security(parser)
     _add_backups(parser)
@@ -125,7 +131,8 @@ def run(options: argparse.Namespace) -> int:
     gc.freeze()
     gc.set_threshold(50_000)
     try:
-        asyncio.run(_serve(policy, listen, options))
+        with exporting(options.metrics_listen) as providers:
+            asyncio.run(_serve(policy, listen, options, providers))
     except PolicyRefused as error:
         raise Stop(error, FINDING) from None
     except StartError as error:
@@ -175,18 +182,22 @@ def _switch(text: str) -> str:
     return text
 
 
-async def _serve(policy: Policy, listen: list[str], options: argparse.Namespace) -> None:
+async def _serve(
+    policy: Policy, listen: list[str], options: argparse.Namespace, providers: Providers
+) -> None:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    traces, webhook, watch = provider_from_environment(), _webhook(options), options.watch == "on"
+    webhook, watch = _webhook(options), options.watch == "on"
     security = _security(options)
     async with serving(
         policy,
         options.data,
         listen,
-        traces=traces,
+        traces=providers.traces,
+        metrics=providers.metrics,
+        logs=providers.logs,
         webhook=webhook,
         watch=watch,
         security=security,

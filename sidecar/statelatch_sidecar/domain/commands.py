@@ -67,6 +67,8 @@ class Report(Frozen, frozen=True, tag="report"):
     executed: bool = False
     # Whether the backend worked, for its circuit. A refusal is work; None says nothing of it.
     healthy: bool | None = None
+    # The backend's check refused the session's fingerprint, so the call was not sent.
+    check_failed: bool = False
     # The result is the one that the backend gave at this earlier time.
     stale_us: int | None = None
 

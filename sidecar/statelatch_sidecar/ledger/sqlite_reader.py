@@ -115,6 +115,10 @@ class SqliteReader:
             map(Row._make, await self.fetch(f"{_ROWS} WHERE {wanted}", [owner, part, value, most]))
         )
 
+    async def row_count(self, owner: str) -> int:
+        [(count,)] = await self.fetch("SELECT count(*) FROM state WHERE owner = ?", [owner])
+        return int(count)
+
     async def owners_due(self, now_us: int, most: int) -> list[str]:
         query = "SELECT owner FROM state WHERE due_us <= ? ORDER BY due_us LIMIT ?"
         return [owner for (owner,) in await self.fetch(query, [now_us, most])]

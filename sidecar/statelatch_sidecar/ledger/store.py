@@ -82,6 +82,8 @@ class Reader(Protocol):
     async def rows_after(self, owner: str, part: str, value: bytes | None, most: int) -> list[Row]:
         """An owner's next rows in the order of their parts; given a value, only those with it."""
 
+    async def row_count(self, owner: str) -> int: ...
+
     async def owners_due(self, now_us: int, most: int) -> list[str]: ...
 
     def snapshot(self) -> AbstractAsyncContextManager["Snapshot"]:

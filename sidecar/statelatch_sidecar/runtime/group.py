@@ -32,13 +32,17 @@ class Group:
 
     def __init__(self, store: Store, cache: Cache, known: KnownPolicies, tip: Tip) -> None:
         self.tip = tip
-        self.decision_ids: set[str] = set()
+        self.records: list[Record] = []
         self._store = store
         self._cache = cache
         self._known = known
         self._entries: list[Entry] = []
         self._rows: dict[tuple[str, str], Row] = {}
         self._shared_writes: list[SharedWrite] = []
+
+    @property
+    def decision_ids(self) -> set[str]:
+        return {record.header.decision_id for record in self.records}
 
     async def prefetch(self, waiting: list[Command]) -> None:
         """Load in a few queries what the commands would otherwise ask for one by one."""
@@ -56,8 +60,7 @@ class Group:
             except Exception as error:
                 return as_call_error(error)
             else:
-                for record in reply.records:
-                    self.add(record)
+                reply.records[:] = map(self.add, reply.records)
                 return reply
 
     async def adopt(self, policy: Policy, plan: Plan, actor: str, clock: Clock) -> None:
@@ -72,18 +75,20 @@ class Group:
             if isinstance(answer := await self.run(policy, move, actor, clock), CallError):
                 raise answer
 
-    def add(self, record: Record) -> None:
+    def add(self, record: Record) -> Record:
+        """Gives the record as it is sealed."""
         session_id = record.header.session_id
         session = self._cache.session(session_id) if session_id else None
         sealed, entry = seal(record, self.tip, session.last_record if session else None)
         self._cache.apply(sealed)
         self.tip = Tip(entry.sequence, entry.hash)
         self._entries.append(entry)
-        self.decision_ids.add(record.header.decision_id)
+        self.records.append(sealed)
         self._rows.update(
             ((row.owner, row.part), row) for row in rows_of(sealed, session, self._cache)
         )
         self._shared_writes += shared_writes_of(sealed)
+        return sealed
 
     async def commit(self) -> None:
         if self._entries:

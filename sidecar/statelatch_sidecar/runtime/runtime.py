@@ -11,12 +11,12 @@ import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Command, Expire, GetDecision
 from statelatch_sidecar.domain.errors import CallError, Cause
-from statelatch_sidecar.domain.record import SIDECAR
+from statelatch_sidecar.domain.record import SIDECAR, Record
 from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.ledger.rows import key_of
 from statelatch_sidecar.ledger.store import GENESIS, Store, Tip
@@ -36,6 +36,17 @@ def system_clock() -> int:
     return time.time_ns() // 1000
 
 
+class Observer(Protocol):
+    """Each call is a callback of its own on the event loop, so no fault in it reaches a caller."""
+
+    def committed(self, records: Sequence[Record]) -> None: ...
+
+    def answered(
+        self, commands: Sequence[Command], answers: Sequence[Answer], start_ns: int, took_ns: int
+    ) -> None:
+        """It runs in the context of the call that brought the commands."""
+
+
 class _Job(NamedTuple):
     commands: Sequence[Command]
     actor: str
@@ -48,6 +59,7 @@ class Runtime:
         self.policy = policy
         self.clock = clock
         self.stopped = False
+        self.observers: list[Observer] = []
         self._known = KnownPolicies({policy.version: policy})
         self._cache = Cache()
         # None after a failure, when only the store knows.
@@ -121,7 +133,15 @@ class Runtime:
         self._jobs.append(job)
         self._waiting_commands += len(commands)
         self._has_jobs.set()
-        return await job.answers
+        return await (self._observed(job) if self.observers else job.answers)
+
+    async def _observed(self, job: _Job) -> list[Answer]:
+        start_ns, steady_ns = time.time_ns(), time.monotonic_ns()
+        answers = await job.answers
+        took_ns, loop = time.monotonic_ns() - steady_ns, asyncio.get_running_loop()
+        for observer in self.observers:
+            loop.call_soon(observer.answered, job.commands, answers, start_ns, took_ns)
+        return answers
 
     async def run(self, command: Command, actor: str) -> Reply:
         [answer] = await self.submit([command], actor)
@@ -210,6 +230,8 @@ class Runtime:
             self._has_news.set()
             self._has_news = asyncio.Event()
             self._wake(self._watchers.keys() & group.decision_ids)
+            for observer in self.observers:
+                asyncio.get_running_loop().call_soon(observer.committed, group.records)
 
     def _wake(self, decision_ids: Iterable[str]) -> None:
         for decision_id in decision_ids:

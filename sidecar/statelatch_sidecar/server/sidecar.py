@@ -35,8 +35,11 @@ from statelatch_sidecar.server.hints import Hints
 from statelatch_sidecar.server.review import ReviewService
 from statelatch_sidecar.server.roster import Role, parse_roster
 from statelatch_sidecar.server.rotation import Rotating
+from statelatch_sidecar.server.telemetry.observers import observe
 
 if TYPE_CHECKING:
+    from opentelemetry.metrics import MeterProvider
+    from opentelemetry.sdk.logs import LoggerProvider
     from opentelemetry.sdk.trace import TracerProvider
 
     from statelatch_sidecar.server.webhook import Webhook
@@ -78,6 +81,8 @@ async def serving(
     *,
     clock: Clock = system_clock,
     traces: "TracerProvider | None" = None,
+    metrics: "MeterProvider | None" = None,
+    logs: "LoggerProvider | None" = None,
     environment: Mapping[str, str] | None = None,
     webhook: "Webhook | None" = None,
     watch: bool = False,
@@ -124,6 +129,7 @@ async def serving(
         try:
             await runtime.start()
             running.push_async_callback(runtime.stop)
+            await observe(runtime, running, traces, metrics, logs)
             if webhook:
                 running.push_async_callback(await webhook.start(runtime, data))
             running.push_async_callback(executor.stop)

@@ -1,41 +1,17 @@
 """OpenTelemetry spans for gRPC calls. With no exporter, nothing is imported or intercepted."""
 
-import os
+import sys
 from typing import TYPE_CHECKING, Any
 
-from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.server.telemetry.providers import tracer_provider
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
 
-_ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
-
 
 def provider_from_environment() -> "TracerProvider | None":
-    """Tracing is on when `OTEL_TRACES_EXPORTER` or an OTLP endpoint is set."""
-    setting = os.environ.get
-    name = setting("OTEL_TRACES_EXPORTER") or ("otlp" if any(map(setting, _ENDPOINTS)) else "none")
-    if name == "none" or setting("OTEL_SDK_DISABLED", "").lower() == "true":
-        return None
-
-    from importlib.metadata import entry_points
-
-    from opentelemetry.sdk.resources import Resource
-    from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.export import BatchSpanProcessor
-
-    if name == "otlp":
-        protocol = setting("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or setting(
-            "OTEL_EXPORTER_OTLP_PROTOCOL"
-        )
-        name = "otlp_proto_http" if protocol == "http/protobuf" else "otlp_proto_grpc"
-    exporters = entry_points(group="opentelemetry_traces_exporter")
-    if name not in exporters.names:
-        raise StartError(f"OTEL_TRACES_EXPORTER is `{name}`; use `otlp`, `console` or `none`")
-    service = {"service.name": setting("OTEL_SERVICE_NAME", "statelatch")}
-    provider = TracerProvider(resource=Resource.create(service))
-    provider.add_span_processor(BatchSpanProcessor(exporters[name].load()()))
-    return provider
+    """For a process that sends only traces. It sends the last of them as it exits."""
+    return tracer_provider(shutdown_on_exit=True)
 
 
 def interceptors(provider: "TracerProvider | None") -> list[Any]:
@@ -51,6 +27,9 @@ def interceptors(provider: "TracerProvider | None") -> list[Any]:
 
 def onward_trace(received: tuple[tuple[str, str], ...]) -> dict[str, str]:
     """The trace headers for a backend: the sidecar's own span if it has one, else the caller's."""
+    if not received and "opentelemetry.trace" not in sys.modules:
+        return {}
+
     from opentelemetry import trace
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 

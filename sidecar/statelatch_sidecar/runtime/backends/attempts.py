@@ -46,7 +46,8 @@ class Attempts:
     async def make(self, check: Request | None, request: Request) -> Report:
         try:
             if check and not _passed(await self._send(check, repeatable=True)):
-                return self._report(healthy=True, error="The backend's check did not pass.")
+                text = "The backend's check did not pass."
+                return self._report(healthy=True, error=text, check_failed=True)
         except CallFailure as failure:
             text = f"The backend's check could not be made. {failure}"
             return self._report(healthy=isinstance(failure, Refused), error=text)

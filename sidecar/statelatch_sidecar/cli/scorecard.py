@@ -1,0 +1,126 @@
+"""List the three instances with the lowest health score of a day, and mail the list if asked.
+
+The exit status is 1 when an instance could not be read, or the mail could not be sent.
+"""
+
+import argparse
+import asyncio
+import re
+from collections import Counter
+from datetime import UTC, date, datetime, timedelta
+from typing import NamedTuple
+
+from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RECORD_KIND_OUTCOME, RecordFilter
+from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
+from statelatch_sidecar.cli.ledger import Ledger, add_ledger, open_audit
+from statelatch_sidecar.cli.mail import add_mail, read_mail
+from statelatch_sidecar.cli.records import Record, json_line
+from statelatch_sidecar.cli.text import count, printable, table
+from statelatch_sidecar.domain.health import Health, Sign, signs_of
+
+_LISTED = 3
+
+
+class _Score(NamedTuple):
+    instance: str
+    health: Health
+    signs: Counter[Sign]
+
+    def json(self) -> dict[str, object]:
+        signs = {sign: self.signs[sign] for sign in Sign}
+        shares = self.health._asdict()
+        return {"instance": self.instance, "score": self.health.score, **shares, "signs": signs}
+
+    def row(self) -> tuple[str | int, ...]:
+        shares = (f"{share:.1%}" for share in self.health)
+        return self.instance, f"{self.health.score:.1f}", *shares, self.signs[Sign.PROPOSAL]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "instances",
+        nargs="*",
+        metavar="INSTANCE",
+        help="a sidecar's HOST:PORT or unix:PATH, or a data folder (default: as for `export`)",
+    )
+    parser.add_argument(
+        "--day",
+        type=_day,
+        default="today",
+        help="today, yesterday or YYYY-MM-DD, in UTC (default: today)",
+    )
+    parser.add_argument("--json", action="store_true", help="print every instance, as one object")
+    add_ledger(parser, reveal=False)
+    add_mail(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    mail = read_mail(options)
+    scores, unread = asyncio.run(_scores(options))
+    text = _text(options.day, scores, unread)
+    whole = {"day": str(options.day), "instances": [s.json() for s in scores], "unread": unread}
+    print(json_line(whole) if options.json else text)
+    if mail:
+        lowest = f": {scores[0].instance} is lowest, at {scores[0].row()[1]}" if scores else ""
+        mail.send(f"Statelatch scorecard for {options.day}{lowest}", text)
+    return FINDING if unread else SUCCESS
+
+
+def _day(text: str) -> date:
+    if text in ("today", "yesterday"):
+        return datetime.now(UTC).date() - timedelta(days=text == "yesterday")
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        message = f"expected today, yesterday or YYYY-MM-DD, not `{text}`"
+        raise argparse.ArgumentTypeError(message) from None
+
+
+async def _scores(options: argparse.Namespace) -> tuple[list[_Score], dict[str, str]]:
+    """Lowest first, and why each of the others could not be read. One must not hide the rest."""
+    if not options.instances:
+        return await _read(options), {}
+    if options.sidecar:
+        raise Stop("name instances or give --sidecar, not both")
+    scores, unread = [], {}
+    for instance in dict.fromkeys(options.instances):
+        is_address = re.fullmatch(r"unix:.+|[^/]+:[0-9]+", instance)
+        own = {**vars(options), "sidecar" if is_address else "data": instance}
+        try:
+            scores += await _read(argparse.Namespace(**own))
+        except Stop as stop:
+            unread[instance] = str(stop)
+    return sorted(scores, key=lambda score: (score.health.score, score.instance)), unread
+
+
+async def _read(options: argparse.Namespace) -> list[_Score]:
+    """An instance that was idle all day has no score."""
+    signs, day = Counter[Sign](), f"{options.day}T"
+    wanted = RecordFilter(kinds=[RECORD_KIND_DECISION, RECORD_KIND_OUTCOME])
+    async with open_audit(options) as audit:
+        async for record in Ledger(audit, reveal=False).records(wanted):
+            if record.time.startswith(day):
+                signs.update(_signs(record))
+    return [_Score(audit.name, Health.of(signs), signs)] if signs else []
+
+
+def _signs(record: Record) -> list[Sign]:
+    findings = record.body.get("settlement", {}).get("findings", ())
+    return list(
+        signs_of(
+            record.kind,
+            denial=record.reason if record.verdict == "deny" else None,
+            outcome=record.outcome,
+            effects=[finding.get("effect", "deny") for finding in findings],
+            check_failed=record.body.get("command", {}).get("check_failed", False),
+        )
+    )
+
+
+def _text(day: date, scores: list[_Score], unread: dict[str, str]) -> str:
+    parts = [f"Health on {day} (UTC), lowest first, of {count(len(scores), 'active instance')}."]
+    if scores:
+        columns = ("instance", "score", *Health._fields, "proposals")
+        parts.append(table([columns, *(score.row() for score in scores[:_LISTED])]))
+    parts += (printable(f"{instance} was not read: {why}") for instance, why in unread.items())
+    return "\n\n".join(parts)

@@ -1,0 +1,1 @@
+"""Spans, metrics and logs. OpenTelemetry is imported only for a signal that is on."""

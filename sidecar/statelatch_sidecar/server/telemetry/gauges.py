@@ -1,0 +1,77 @@
+"""What waits in the store. It is read from there, so it is right after a restart.
+
+Sidecars that share a store report the same values. The label `ledger` lets a query count them once.
+"""
+
+import asyncio
+from functools import partial
+
+from opentelemetry.metrics import CallbackOptions, Meter, Observation
+
+from statelatch_sidecar.domain.session import Agent, Circuit, CircuitState
+from statelatch_sidecar.domain.times import SECOND_US
+from statelatch_sidecar.ledger.loading import load
+from statelatch_sidecar.ledger.rows import Queue, owner_of
+from statelatch_sidecar.ledger.store import StoreError
+from statelatch_sidecar.runtime.runtime import Runtime
+
+_INTERVAL_S = 1
+# By name, the unit and the description.
+_GAUGES = {
+    "reviews.waiting": ("", "Reviews that wait for an answer"),
+    "reviews.oldest_age": ("s", "How long the oldest review has waited"),
+    "holds.waiting": ("", "Holds that wait for a person"),
+    "holds.oldest_age": ("s", "How long the oldest hold has waited"),
+    "agent.paused": ("", "1 while the agent is paused"),
+    "circuit.open": ("", "1 while a backend's circuit is open or half open"),
+    "store.readable": ("", "0 while the other gauges cannot be read"),
+}
+_Readings = dict[str, list[Observation]]
+
+
+class Gauges:
+    """An exporter's thread sees the last reading, and so never waits for the event loop."""
+
+    def __init__(self, meter: Meter, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._readings: _Readings = {}
+        for name, (unit, about) in _GAUGES.items():
+            callback = partial(self._observe, name)
+            meter.create_observable_gauge(f"statelatch.{name}", [callback], unit, about)
+
+    async def follow(self) -> None:
+        while True:
+            await asyncio.sleep(_INTERVAL_S)
+            await self.read()
+
+    async def read(self) -> None:
+        try:
+            self._readings = await self._from_store()
+        except StoreError:
+            # No value is better than an old one.
+            self._readings = {"store.readable": [Observation(0)]}
+
+    async def _from_store(self) -> _Readings:
+        reader = self._runtime.store.reader
+        first = await reader.entry(1)
+        ledger = {"ledger": first.hash.hex()[:12] if first else ""}
+        readings = {"store.readable": [Observation(1)]}
+        for queue in (Queue.REVIEWS, Queue.HOLDS):
+            owner, now_us = owner_of(("queue", queue)), self._runtime.clock()
+            oldest = await reader.rows_after(owner, "", None, 1)
+            age_us = max(0, now_us - int(oldest[0].part.partition(" ")[0])) if oldest else 0
+            readings[f"{queue}.waiting"] = [Observation(await reader.row_count(owner), ledger)]
+            readings[f"{queue}.oldest_age"] = [Observation(age_us / SECOND_US, ledger)]
+        agent = (await load(reader, [("agent",)]))["agent",] or Agent()
+        readings["agent.paused"] = [Observation(int(agent.paused), ledger)]
+        readings["circuit.open"] = [
+            Observation(
+                int(agent.circuits.get(name, Circuit()).state is not CircuitState.CLOSED),
+                {**ledger, "backend": name},
+            )
+            for name in self._runtime.policy.backends
+        ]
+        return readings
+
+    def _observe(self, name: str, _options: CallbackOptions) -> list[Observation]:
+        return self._readings.get(name, [])

@@ -1,0 +1,31 @@
+"""The endpoint that Prometheus scrapes. It runs in threads of its own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opentelemetry.exporter.prometheus import PrometheusMetricReader
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+
+from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.runtime.faults import log
+
+
+@contextmanager
+def endpoint(address: str) -> Iterator[PrometheusMetricReader]:
+    host, _, port = address.rpartition(":")
+    if not host or host == "unix" or not port.isdecimal() or int(port) > 65535:
+        raise StartError(f"cannot serve metrics on `{address}`; write HOST:PORT")
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    reader = PrometheusMetricReader(scope_info_enabled=False, registry=registry)
+    try:
+        server, _ = start_http_server(int(port), host.strip("[]"), registry)
+    except (OSError, UnicodeError) as error:
+        advice = "choose another address with --metrics-listen"
+        raise StartError(f"cannot serve metrics on {address}: {error}; {advice}") from None
+    log.info("metrics on http://%s:%d/metrics", host, server.server_port)
+    try:
+        yield reader
+    finally:
+        server.shutdown()
+        server.server_close()
