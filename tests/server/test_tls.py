@@ -2,14 +2,9 @@
 
 import asyncio
 import shutil
-from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
 
 import grpc
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from statelatch import AsyncClient, Client, SidecarError, Subscriber
@@ -18,42 +13,14 @@ from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.server import rotation
 from statelatch_sidecar.server.sidecar import Security
 from tests.server.calls import opening, shop
+from tests.support.certificates import issuer_in
 from tests.support.policies import ORDERING
 from tests.support.sidecars import served, spawned, statelatch
-
-PEM = serialization.Encoding.PEM
-
-
-class Issued(NamedTuple):
-    certificate: object
-    key: object
 
 
 @pytest.fixture
 def issue(tmp_path):
-    """Writes a certificate and its key. Without an authority, it makes one."""
-
-    def issue(name, authority=None):
-        key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-        subject = issuer = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
-        signer = key
-        if authority:
-            issuer = x509.load_pem_x509_certificate(authority.certificate.read_bytes()).subject
-            signer = serialization.load_pem_private_key(authority.key.read_bytes(), None)
-        day, serial = timedelta(days=1), x509.random_serial_number()
-        certificate = (
-            x509.CertificateBuilder(issuer, subject, key.public_key(), serial, now - day, now + day)
-            .add_extension(x509.BasicConstraints(not authority, None), critical=True)
-            .add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=False)
-            .sign(signer, hashes.SHA256())
-        )
-        files = Issued(tmp_path / f"{serial}.crt", tmp_path / f"{serial}.key")
-        files.certificate.write_bytes(certificate.public_bytes(PEM))
-        plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        files.key.write_bytes(key.private_bytes(PEM, *plain))
-        return files
-
-    return issue
+    return issuer_in(tmp_path)
 
 
 @pytest.fixture

@@ -26,13 +26,13 @@ TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 
 @pytest.fixture
 async def traced(data):
-    """A sidecar, and a function that gives the spans which have ended."""
+    """A sidecar, and a function that gives the calls' spans which have ended."""
     exporter, provider = InMemorySpanExporter(), TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     async with served(shop(), data, traces=provider) as sidecar:
         await sidecar.agent.OpenSession(opening())
         exporter.clear()
-        yield sidecar, exporter.get_finished_spans
+        yield sidecar, lambda: [s for s in exporter.get_finished_spans() if s.name.startswith("/")]
 
 
 async def status_of(spans):

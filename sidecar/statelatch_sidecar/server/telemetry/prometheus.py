@@ -1,13 +1,24 @@
 """The endpoint that Prometheus scrapes. It runs in threads of its own."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
-from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector, start_http_server
 
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.runtime.faults import log
+
+
+class _InTurn(CollectorRegistry):
+    """The reader has one queue, so of two scrapes at once one could take both results."""
+
+    _turn = threading.Lock()
+
+    def collect(self) -> list[Metric]:
+        with self._turn:
+            return list(super().collect())
 
 
 @contextmanager
@@ -15,7 +26,7 @@ def endpoint(address: str) -> Iterator[PrometheusMetricReader]:
     host, _, port = address.rpartition(":")
     if not host or host == "unix" or not port.isdecimal() or int(port) > 65535:
         raise StartError(f"cannot serve metrics on `{address}`; write HOST:PORT")
-    registry = CollectorRegistry()
+    registry = _InTurn()
     ProcessCollector(registry=registry)
     reader = PrometheusMetricReader(scope_info_enabled=False, registry=registry)
     try:

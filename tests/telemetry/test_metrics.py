@@ -1,0 +1,120 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+
+from statelatch_sidecar.ledger.store import StoreError
+from statelatch_sidecar.server.telemetry import gauges
+from tests.backends.bank import hosting
+from tests.backends.fakes import HttpFake, Reply
+from tests.server.calls import batch, failure, opening, proposal, propose, shop, until
+from tests.support.sidecars import Clock, served
+from tests.telemetry.traffic import METRICS, converse, running, scrape
+
+
+class Meters:
+    def __init__(self):
+        self._reader = InMemoryMetricReader()
+        self.provider = MeterProvider([self._reader], shutdown_on_exit=False)
+
+    def points(self, name):
+        [resource] = self._reader.get_metrics_data().resource_metrics
+        metrics = (metric for scope in resource.scope_metrics for metric in scope.metrics)
+        return [p for m in metrics if m.name == f"statelatch.{name}" for p in m.data.data_points]
+
+    def total(self, name, **labels):
+        return sum(p.value for p in self.points(name) if labels.items() <= p.attributes.items())
+
+
+def test_counters_count_the_records_and_gauges_survive_a_restart(tmp_path):
+    with running(tmp_path, *METRICS) as sidecar:
+        before = scrape(sidecar)
+        converse(sidecar.agent)
+        after = scrape(sidecar)
+        with ThreadPoolExecutor(4) as scrapers:
+            at_once = list(scrapers.map(scrape, [sidecar] * 24))
+    assert all(each.keys() == after.keys() for each in at_once)
+    counters = {series: value for series, value in after.items() if series[0].endswith("_total")}
+    assert counters.keys() <= before.keys()
+    expected = {
+        ("decisions_total", "pay", "allow"): 3,
+        ("decisions_total", "(unknown)", "deny"): 2,
+        ("denials_total", "GUARD_FAILED"): 1,
+        ("outcomes_total", "send", "failed"): 1,
+        ("person_needed_total", "ask"): 1,
+        ("person_needed_total", "never"): 1,
+        ("holds_total", "breaker"): 1,
+        ("health_signs_total", "failed_check"): 1,
+        ("health_signs_total", "stale_fingerprint"): 1,
+        ("decision_duration_seconds_count",): 10,
+    }
+    assert {series: after[series] for series in expected} == expected
+
+    with running(tmp_path, STATELATCH_METRICS_LISTEN="127.0.0.1:0") as sidecar:
+        again = scrape(sidecar)
+    for gauge in ("reviews_waiting", "holds_waiting", "agent_paused"):
+        assert (before[gauge,], again[gauge,]) == (0, 1)
+    assert again["reviews_oldest_age_seconds",] > 0
+
+
+async def test_invented_actions_make_no_series(tmp_path):
+    meters = Meters()
+    async with served(shop(), tmp_path, metrics=meters.provider) as sidecar:
+        await sidecar.agent.OpenSession(opening())
+        series = len(meters.points("decisions"))
+        await sidecar.agent.Batch(batch(*(proposal(f"invented_{n}") for n in range(50))))
+        assert (len(meters.points("decisions")), meters.total("decisions")) == (series, 50)
+
+
+async def test_only_what_is_committed_counts(tmp_path):
+    meters = Meters()
+    async with served(shop(), tmp_path, metrics=meters.provider) as sidecar:
+        await sidecar.agent.OpenSession(opening())
+        for _ in range(2):
+            await propose(sidecar, request_id="repeated")
+        await propose(sidecar, validate_only=True)
+        await sidecar.runtime.store.own.fetch("PRAGMA query_only = ON")
+        await failure(sidecar.agent.Propose(proposal()))
+        assert meters.total("decisions") == 1
+
+
+async def test_a_timer_that_ran_out_between_two_runs_counts(tmp_path):
+    meters, clock = Meters(), Clock()
+    async with served(shop(), tmp_path, clock) as sidecar:
+        await sidecar.agent.OpenSession(opening())
+        await propose(sidecar, "pay", {"amount": 1})
+    clock.advance(3600)
+    async with served(shop(), tmp_path, clock, metrics=meters.provider):
+        await until(lambda: meters.total("outcomes", action="pay", outcome="unknown") == 1)
+        assert meters.total("holds", cause="unknown_outcome") == 1
+
+
+async def test_gauges_follow_a_circuit_and_go_when_the_store_cannot_be_read(tmp_path, monkeypatch):
+    async def unreadable(_owner):
+        raise StoreError("disk I/O error")
+
+    monkeypatch.setattr(gauges, "_INTERVAL_S", 0.01)
+    meters = Meters()
+    with HttpFake().running() as backend:
+        backend.usual = Reply(status=500)
+        async with hosting(backend, tmp_path, metrics=meters.provider) as host:
+            for _ in range(3):
+                await host.look("cached")
+            await until(lambda: meters.total("circuit.open", backend="bank") == 1)
+            monkeypatch.setattr(host.sidecar.runtime.store.reader, "row_count", unreadable)
+            await until(lambda: meters.total("store.readable") == 0)
+            assert not meters.points("reviews.waiting")
+
+
+async def test_a_fault_in_an_observer_reaches_no_caller(tmp_path, caplog):
+    class Faulty:
+        def committed(self, *_):
+            raise RuntimeError("faulty observer")
+
+        answered = committed
+
+    async with served(shop(), tmp_path) as sidecar:
+        sidecar.runtime.observers.append(Faulty())
+        await sidecar.agent.OpenSession(opening())
+        assert (await propose(sidecar)).HasField("grant")
+    assert "faulty observer" in caplog.text
