@@ -1,3 +1,4 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from opentelemetry.sdk.metrics import MeterProvider
@@ -5,6 +6,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.server.telemetry import gauges
+from statelatch_sidecar.server.telemetry.prometheus import endpoint
 from tests.backends.bank import hosting
 from tests.backends.fakes import HttpFake, Reply
 from tests.server.calls import batch, failure, opening, proposal, propose, shop, until
@@ -31,9 +33,6 @@ def test_counters_count_the_records_and_gauges_survive_a_restart(tmp_path):
         before = scrape(sidecar)
         converse(sidecar.agent)
         after = scrape(sidecar)
-        with ThreadPoolExecutor(4) as scrapers:
-            at_once = list(scrapers.map(scrape, [sidecar] * 24))
-    assert all(each.keys() == after.keys() for each in at_once)
     counters = {series: value for series, value in after.items() if series[0].endswith("_total")}
     assert counters.keys() <= before.keys()
     expected = {
@@ -55,6 +54,19 @@ def test_counters_count_the_records_and_gauges_survive_a_restart(tmp_path):
     for gauge in ("reviews_waiting", "holds_waiting", "agent_paused"):
         assert (before[gauge,], again[gauge,]) == (0, 1)
     assert again["reviews_oldest_age_seconds",] > 0
+
+
+def test_scrapes_at_once_each_get_every_series_once():
+    with endpoint("127.0.0.1:0") as reader, ThreadPoolExecutor(4) as scrapers:
+        provider = MeterProvider([reader], shutdown_on_exit=False)
+        provider.get_meter("test").create_counter("counted").add(1)
+
+        def times_counted(_):
+            return [family.name for family in reader._registry.collect()].count("counted")
+
+        # A pause between filling the reader's queue and emptying it lets the others in.
+        reader._collector._callback = lambda: (reader.collect(), time.sleep(0.02))
+        assert list(scrapers.map(times_counted, range(4))) == [1] * 4
 
 
 async def test_invented_actions_make_no_series(tmp_path):
