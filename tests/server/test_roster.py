@@ -1,6 +1,5 @@
 """Named tokens: what each role may call, and what happens when the roster changes."""
 
-import asyncio
 import stat
 
 import grpc
@@ -17,7 +16,8 @@ from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.server import access, rotation
 from statelatch_sidecar.server.roster import Role, digest, parse_roster
 from statelatch_sidecar.server.sidecar import Security
-from tests.server.calls import batch, failure, opening, records, shop
+from tests.server.calls import batch, failure, opening, propose, records, shop, until
+from tests.server.people import claim, claiming, resolve
 from tests.support.policies import ORDERING
 from tests.support.sidecars import served, spawned, statelatch
 
@@ -61,8 +61,7 @@ async def reason(sidecar, rpc, metadata):
 
 
 async def until_logged(caplog, words):
-    while words not in caplog.text:
-        await asyncio.sleep(0.01)
+    await until(lambda: words in caplog.text)
     caplog.clear()
 
 
@@ -142,6 +141,31 @@ async def test_a_removed_token_loses_its_calls_and_its_stream(sidecar, roster, c
     assert await failure(call) == BAD_TOKEN
 
 
+async def test_a_token_that_is_removed_as_it_waits_gets_no_grant(sidecar, roster, caplog):
+    caplog.set_level("INFO", "statelatch")
+    decision_id = (await propose(sidecar, "ask")).decision_id
+    request = claiming(decision_id, wait={"seconds": 3600})
+    waiting = sidecar.agent.ClaimGrant(request, metadata=bearer("an-agent"))
+    await until(lambda: decision_id in sidecar.runtime._watchers)
+    roster.write_text(line("another", "agent"))
+    await until_logged(caplog, "again")
+    await resolve(sidecar, decision_id)
+    assert await failure(waiting) == BAD_TOKEN
+    assert (await claim(sidecar, decision_id)).HasField("grant")
+
+
+async def test_a_wait_outlasts_a_change_to_someone_else(sidecar, roster, caplog):
+    caplog.set_level("INFO", "statelatch")
+    decision_id = (await propose(sidecar, "ask")).decision_id
+    request = claiming(decision_id, wait={"seconds": 3600})
+    waiting = sidecar.agent.ClaimGrant(request, metadata=bearer("an-agent"))
+    await until(lambda: decision_id in sidecar.runtime._watchers)
+    roster.write_text(line("an-agent", "agent"))
+    await until_logged(caplog, "again")
+    await resolve(sidecar, decision_id)
+    assert (await waiting).decision.HasField("grant")
+
+
 @pytest.mark.parametrize("spoil", [lambda path: path.write_text("- {"), lambda path: path.unlink()])
 async def test_a_spoilt_roster_is_logged_and_changes_nothing(sidecar, roster, caplog, spoil):
     spoil(roster)
@@ -181,6 +205,11 @@ def test_a_roster_reads_the_same_however_it_was_saved(encoding):
         ("- {name: desk, roles: [agent], token: hush}", "unknown field `token`"),
         ("- {name: desk, roles: [agent], sha256: hush}", "sha256"),
         ("- {name: desk, sha256: hush", "not YAML at line 1"),
+        ("- {name: !!bool hush}", "not YAML"),
+        ("- {name: !!int hush}", "not YAML"),
+        ("- {[[hush]]: desk}", "not YAML"),
+        (f"- {{name: desk, roles: [agent], {'hush' * 16}}}", "unknown field"),
+        (f"- {{name: desk, roles: [admin], sha256: {digest('')}}}", "an empty token"),
     ],
 )
 async def test_a_wrong_roster_stops_the_start_and_quotes_no_secret(data, roster, text, words):

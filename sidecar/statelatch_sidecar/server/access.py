@@ -1,8 +1,11 @@
 """Who is calling, and what they may do."""
 
+import asyncio
 import ipaddress
 import os
 import secrets
+from collections.abc import Awaitable
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,6 +52,9 @@ class Access:
     ) -> None:
         self._admin_digest = digest(_admin_token(folder / TOKEN_FILE))
         self._roster, self._local_agent = roster, local_agent
+        self._running: dict[asyncio.Timeout, tuple[Any, Caller]] = {}
+        if roster:
+            roster.on_change = self._end_revoked
 
     def identify(self, context: Any) -> Caller:
         metadata = context.invocation_metadata() or ()
@@ -56,6 +62,31 @@ class Access:
         caller = self._by_connection(context) if header is None else self._by_token(header)
         trace = tuple((name, value) for name, value in metadata if name in _TRACE_HEADERS)
         return caller._replace(trace=trace) if trace else caller
+
+    async def unless_revoked(self, context: Any, caller: Caller, work: Awaitable[Any]) -> Any:
+        """A call may wait an hour for a grant, so it is ended as if its caller had hung up."""
+        if not self._roster:
+            return await work
+        try:
+            async with asyncio.timeout(None) as limit:
+                self._running[limit] = context, caller
+                return await work
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            message = f"the roster took a credential or a role from `{caller.actor}` in this call"
+            advice = "it may have had its effect, so repeat it with one that is in force"
+            raise CallError(Cause.BAD_TOKEN, f"{message}; {advice}") from None
+        finally:
+            self._running.pop(limit, None)
+
+    def _end_revoked(self) -> None:
+        for limit, (context, caller) in list(self._running.items()):
+            with suppress(CallError):
+                if self.identify(context).roles >= caller.roles:
+                    continue
+            del self._running[limit]
+            limit.reschedule(0)
 
     def _by_token(self, header: str) -> Caller:
         scheme, _, token = header.partition(" ")

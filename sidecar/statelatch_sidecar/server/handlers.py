@@ -61,7 +61,8 @@ def _handler(rpc: MethodDescriptor, method: Any, access: Access, role: Role) -> 
 
     async def unary(data: bytes, context: Any) -> Any:
         try:
-            return await method(*admit(data, context))
+            request, caller = admit(data, context)
+            return await access.unless_revoked(context, caller, method(request, caller))
         except asyncio.CancelledError:
             note_abandoned(context)
             raise

@@ -4,13 +4,13 @@ It holds digests, so whoever can read it still has no token.
 """
 
 import hashlib
+import re
 from collections.abc import Iterable
 from enum import StrEnum, auto
 from typing import Annotated, NamedTuple
 
 import msgspec
 from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from statelatch_sidecar.domain.record import SIDECAR
 
@@ -41,6 +41,8 @@ class Entry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
             raise ValueError(f"the name `{self.name}` is the sidecar's own; choose another")
         if bool(self.sha256) == bool(self.certificate):
             raise ValueError(f"`{self.name}` needs one of `sha256` and `certificate`")
+        if (self.sha256 or "").lower() == digest(""):
+            raise ValueError(f"`{self.name}` has the digest of an empty token; make it again")
 
 
 class Roster(NamedTuple):
@@ -61,10 +63,17 @@ def digest(token: str) -> str:
 def parse_roster(data: bytes) -> Roster:
     """Raises `ValueError`, whose text quotes no line, in case a token was pasted into one."""
     try:
-        entries = msgspec.convert(YAML(typ="safe").load(data) or [], list[Entry])
-    except YAMLError as error:
+        document = YAML(typ="safe").load(data)
+    except Exception as error:
+        # A tag or an odd key raises errors of any class. One that escaped would end the following
+        # of the file, and with it every later revocation.
         mark = getattr(error, "problem_mark", None)
         raise ValueError(f"it is not YAML{f' at line {mark.line + 1}' if mark else ''}") from None
+    try:
+        entries = msgspec.convert(document or [], list[Entry])
+    except msgspec.ValidationError as error:
+        # It quotes an unknown key or role, and a word this long may be a token.
+        raise ValueError(re.sub(r"[\w+/=-]{24,}", "...", str(error))) from None
     roster = Roster({}, {})
     for entry in entries:
         if entry.sha256:

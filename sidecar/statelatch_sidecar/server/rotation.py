@@ -21,6 +21,8 @@ class Rotating(Generic[T]):
 
     def __init__(self, paths: Sequence[Path], parse: Callable[..., T]) -> None:
         self._paths, self._parse = paths, parse
+        # Called once `value` is new.
+        self.on_change: Callable[[], None] = lambda: None
         self._names = " and ".join(map(str, paths))
         self._tried = self._read()
         try:
@@ -38,6 +40,7 @@ class Rotating(Generic[T]):
                 self._tried = now
                 try:
                     self.value = self._parsed(now)
+                    self.on_change()
                     log.info("read %s again", self._names)
                 except ValueError as error:
                     log.error("cannot use %s: %s; what was read before stays", self._names, error)
