@@ -14,7 +14,7 @@ from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.runtime import backups
 from statelatch_sidecar.runtime.backups import Schedule
 from tests.ledger.files import blamed, sql
-from tests.server.calls import failure, opening, propose, records, shop
+from tests.server.calls import failure, opening, propose, records, shop, until
 from tests.support.policies import ORDERING
 from tests.support.sidecars import Clock, served, spawned, statelatch
 
@@ -34,11 +34,6 @@ def back_up(sidecar, request_id):
 
 def numbers(schedule):
     return sorted(int(path.parent.name.split("-")[1]) for path in schedule.folder.glob("*/*.db"))
-
-
-async def until(holds):
-    while not holds():
-        await asyncio.sleep(0.01)
 
 
 async def test_a_backup_under_load_verifies_and_holds_all_that_was_answered(data, schedule):
@@ -75,6 +70,33 @@ async def test_a_repeat_gives_the_same_backup_and_only_the_newest_are_kept(data,
         for request_id in "bc":
             assert (await back_up(sidecar, request_id)).record_count == first.record_count + 1
     assert numbers(schedule) == [2, 3, 4] and other.exists()
+
+
+async def test_a_restored_ledger_keeps_the_backups_of_what_it_has_forgotten(
+    data, schedule, tmp_path
+):
+    async with served(shop(), data, backup_schedule=schedule) as sidecar:
+        early = Path((await back_up(sidecar, "early")).folder)
+        await sidecar.agent.OpenSession(opening())
+        late = Path((await back_up(sidecar, "late")).folder)
+    restored = shutil.copytree(early, tmp_path / "restored")
+    async with served(shop(), restored, backup_schedule=schedule._replace(keep=1)) as sidecar:
+        await back_up(sidecar, "shorter")
+        await sidecar.agent.OpenSession(opening("another"))
+        newest = Path((await back_up(sidecar, "as long")).folder)
+    assert late.exists() and newest.exists() and not early.exists()
+
+
+async def test_a_backup_that_fails_removes_none(data, schedule):
+    async with served(shop(), data, backup_schedule=schedule) as sidecar:
+        for request_id in "abc":
+            await back_up(sidecar, request_id)
+    before = set(schedule.folder.iterdir())
+    async with served(shop(), data, backup_schedule=schedule._replace(keep=1)) as sidecar:
+        (data / "ledger.db").rename(data / "away")
+        assert await failure(back_up(sidecar, "d")) == ("FAILED_PRECONDITION", "BACKUP_FAILED")
+        (data / "away").rename(data / "ledger.db")
+    assert set(schedule.folder.iterdir()) == before
 
 
 async def test_the_schedule_outlasts_a_restart(data, schedule):

@@ -29,11 +29,23 @@ def copy_ledger(source: Path, target: Path) -> None:
     _sync(target.parent)
 
 
+def continues(newer: Path, older: Path) -> bool:
+    """Whether one folder's ledger has the other's last record, and so all of them. It blocks."""
+    last = "SELECT sequence, hash FROM records ORDER BY sequence DESC LIMIT 1"
+    same = "SELECT 1 FROM records WHERE sequence = ? AND hash = ?"
+    try:
+        with _reading(older / FILE_NAME) as old, _reading(newer / FILE_NAME) as new:
+            return any(new.execute(same, tip).fetchall() for tip in old.execute(last).fetchall())
+    except sqlite3.Error:
+        return False
+
+
+def _reading(path: Path) -> closing[sqlite3.Connection]:
+    return closing(sqlite3.connect(read_only_uri(path), uri=True))
+
+
 def _copy(source: Path, target: Path) -> None:
-    with (
-        closing(sqlite3.connect(read_only_uri(source), uri=True)) as old,
-        closing(sqlite3.connect(target)) as new,
-    ):
+    with _reading(source) as old, closing(sqlite3.connect(target)) as new:
         # In one step, which is one read transaction, so a write does not start it again.
         old.backup(new)
         new.execute("PRAGMA journal_mode = DELETE")

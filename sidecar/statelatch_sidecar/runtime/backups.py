@@ -11,7 +11,7 @@ from statelatch_sidecar.domain.commands import Alert
 from statelatch_sidecar.domain.errors import CallError, Cause, StartError
 from statelatch_sidecar.domain.record import SIDECAR
 from statelatch_sidecar.domain.times import SECOND_US
-from statelatch_sidecar.ledger.sqlite_copy import copy_ledger
+from statelatch_sidecar.ledger.sqlite_copy import continues, copy_ledger
 from statelatch_sidecar.ledger.sqlite_reader import FILE_NAME, SqliteReader
 from statelatch_sidecar.ledger.store import StoreError, Tip
 from statelatch_sidecar.runtime.faults import log
@@ -87,12 +87,24 @@ class Backups:
         try:
             copy_ledger(self._data, path)
         finally:
-            # Only once a newer one is whole do old ones go. What a crash left half made goes too.
-            kept = [backup.path for backup in self._listed()[-self._schedule.keep :]]
-            for stale in set(self._schedule.folder.glob(self._pattern)).difference(kept):
-                shutil.rmtree(stale, ignore_errors=True)
+            # What this attempt or a crash left half made.
+            for folder in list(self._schedule.folder.glob(self._pattern)):
+                if not (folder / FILE_NAME).exists():
+                    shutil.rmtree(folder, ignore_errors=True)
         log.info("backup in %s", path)
+        self._prune(earlier, path)
         return path
+
+    def _prune(self, earlier: list[Backup], newest: Path) -> None:
+        """A restored ledger has the id of its original, whose later backups it does not replace."""
+        replaced = []
+        for backup in reversed(earlier):
+            if continues(newest, backup.path):
+                replaced.append(backup.path)
+            else:
+                log.warning("%s stays: it is damaged, or holds another history", backup.path)
+        for stale in replaced[self._schedule.keep - 1 :]:
+            shutil.rmtree(stale, ignore_errors=True)
 
     def _listed(self) -> list[Backup]:
         files = self._schedule.folder.glob(f"{self._pattern}/{FILE_NAME}")
