@@ -3,6 +3,8 @@
 import base64
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -13,6 +15,7 @@ from cryptography.hazmat.primitives.serialization import (
     PublicFormat,
 )
 
+from statelatch_sidecar.cli.folder import Folder
 from statelatch_sidecar.cli.main import main
 from tests.server.calls import opening
 from tests.support.policies import ORDERING
@@ -21,11 +24,12 @@ from tests.support.sidecars import spawned
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
 
 
-def grown(source, data, session_id):
+def grown(source, data, *session_ids):
     if source:
         shutil.copytree(source, data)
     with spawned(ORDERING, data) as sidecar:
-        sidecar.agent.OpenSession(opening(session_id))
+        for session_id in session_ids:
+            sidecar.agent.OpenSession(opening(session_id))
     return data
 
 
@@ -34,7 +38,7 @@ def ledgers(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ledgers")
     grown(None, folder / "shortened", "first")
     grown(folder / "shortened", folder / "signed", "second")
-    grown(folder / "shortened", folder / "rebuilt", "another")
+    grown(folder / "shortened", folder / "rebuilt", "another", "and one more")
     grown(folder / "signed", folder / "longer", "third")
     return folder
 
@@ -73,6 +77,30 @@ def test_another_history_fails_and_is_never_signed(run, ledger, tmp_path):
         status, told = run(command, ledger)
         assert status == 1 and "record 3" in told and f"the chain was {ledger}" in told
     assert (tmp_path / "saved.json").read_bytes() == saved
+
+
+@pytest.mark.parametrize("command", [VERIFY, SIGN])
+@pytest.mark.parametrize(
+    ("verified", "shown"), [("shortened", "signed"), ("rebuilt", "signed"), ("rebuilt", "longer")]
+)
+def test_a_ledger_that_is_swapped_once_it_is_verified_fails(
+    run, ledgers, tmp_path, monkeypatch, command, verified, shown
+):
+    data, call = shutil.copytree(ledgers / verified, tmp_path / "data"), Folder.call
+
+    async def call_then_swap(folder, rpc, request):
+        response = await call(folder, rpc, request)
+        if rpc == "VerifyLedger":
+            with (
+                closing(sqlite3.connect(ledgers / shown / "ledger.db")) as genuine,
+                closing(sqlite3.connect(data / "ledger.db")) as forged,
+            ):
+                genuine.backup(forged)
+        return response
+
+    monkeypatch.setattr(Folder, "call", call_then_swap)
+    status, told = run(command, data)
+    assert status == 1 and "record 3" in told
 
 
 def test_a_sidecar_is_checked_as_a_folder_is(run, ledgers):

@@ -28,12 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @with_ledger
 async def run(ledger: Ledger, options: argparse.Namespace) -> int:
     path, key = options.file, signing.private_key(options.key)
-    found = await ledger.audit.call("VerifyLedger", VerifyLedgerRequest())
-    problems = list(found.problems)
+    request = VerifyLedgerRequest()
     if path.exists():
-        problems += await signing.problems(ledger.audit, path, key.public_key())
-    if problems or not found.intact:
-        raise Stop("\n".join([*map(problem_line, problems), "Nothing is signed."]), FINDING)
+        found = await signing.verify_against(ledger.audit, request, path, key.public_key())
+    else:
+        found = await ledger.audit.call("VerifyLedger", request)
+    if not found.intact:
+        raise Stop("\n".join([*map(problem_line, found.problems), "Nothing is signed."]), FINDING)
 
     head = signing.Head(CHAIN, found.record_count, found.last_hash.hex())
     draft = path.with_name(f"{path.name}.new")

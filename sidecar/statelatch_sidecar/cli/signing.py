@@ -8,10 +8,13 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key, load_pem_public_key
 
+from statelatch import ChainBroken, _chain
 from statelatch.v1 import audit_service_pb2 as pb
 from statelatch_sidecar.cli.connection import NoRecord
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.ledger import Audit
+from statelatch_sidecar.ledger.pages import to_cursor
+from statelatch_sidecar.ledger.store import Tip
 
 
 class Head(msgspec.Struct, forbid_unknown_fields=True):
@@ -31,28 +34,58 @@ def sign(time: str, heads: list[Head], key: Ed25519PrivateKey) -> bytes:
     return msgspec.json.format(msgspec.json.encode(checkpoint)) + b"\n"
 
 
-async def problems(audit: Audit, path: Path, key: Ed25519PublicKey) -> list[pb.LedgerProblem]:
-    """In an intact chain, one record's hash stands for all that came before it."""
+async def verify_against(
+    audit: Audit, request: pb.VerifyLedgerRequest, path: Path, key: Ed25519PublicKey
+) -> pb.VerifyLedgerResponse:
+    """Verify the ledger, and that it holds all that the checkpoint signed."""
+    # Read first, since one that is renewed meanwhile would be ahead of what was verified.
+    data = path.read_bytes()
+    found: pb.VerifyLedgerResponse = await audit.call("VerifyLedger", request)
     try:
-        saved = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Checkpoint)
+        saved = msgspec.json.decode(data.decode("utf-8-sig"), type=Checkpoint)
         key.verify(saved.signature, _signed_text(saved.time, saved.heads))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        return [pb.LedgerProblem(message=f"{path} is not a checkpoint: {error}")]
+        found.problems.add(message=f"{path} is not a checkpoint: {error}")
     except InvalidSignature:
-        return [pb.LedgerProblem(message=f"{path} was changed, or signed with another key")]
-    found = []
-    for head in saved.heads:
-        chain, sequence = head.chain, head.sequence
-        try:
-            request = pb.GetRecordRequest(chain=chain, sequence=sequence)
-            record = (await audit.call("GetRecord", request)).record
-            fault = "" if record.hash.hex() == head.hash else "the chain was rebuilt, or is another"
-        except NoRecord:
-            fault = "the chain was shortened"
-        if fault:
-            message = f"it is not there as it was signed at {saved.time}: {fault}"
-            found.append(pb.LedgerProblem(chain=chain, sequence=sequence, message=message))
+        found.problems.add(message=f"{path} was changed, or signed with another key")
+    else:
+        for head in saved.heads:
+            if fault := await _fault(audit, head, found):
+                message = f"it is not there as it was signed at {saved.time}: {fault}"
+                found.problems.add(chain=head.chain, sequence=head.sequence, message=message)
+    found.intact &= not found.problems
     return found
+
+
+async def _fault(audit: Audit, head: Head, found: pb.VerifyLedgerResponse) -> str:
+    try:
+        request = pb.GetRecordRequest(chain=head.chain, sequence=head.sequence)
+        record = (await audit.call("GetRecord", request)).record
+    except NoRecord:
+        return "the chain was shortened"
+    if record.hash.hex() != head.hash:
+        return "the chain was rebuilt, or is another"
+    if found.intact and not await _leads_to(audit, head, found.last_hash.hex()):
+        return "the chain was replaced while it was checked"
+    return ""
+
+
+async def _leads_to(audit: Audit, head: Head, verified_hash: str) -> bool:
+    """Whoever writes the database can show each call another chain, so hashes must join the two."""
+    place = _chain.Head(head.sequence, head.hash)
+    cursor = to_cursor(Tip(head.sequence, bytes.fromhex(head.hash)))
+    while cursor and place.hash != verified_hash:
+        request = pb.ListRecordsRequest(page_token=cursor, page_size=1000)
+        page = await audit.call("ListRecords", request)
+        cursor = page.next_page_token
+        for record in page.records:
+            try:
+                place = _chain.follow(place, record, filtered=False)
+            except ChainBroken:
+                return False
+            if place.hash == verified_hash:
+                break
+    return place.hash == verified_hash
 
 
 def private_key(path: Path) -> Ed25519PrivateKey:

@@ -44,12 +44,12 @@ def run(options: argparse.Namespace) -> int:
 
 @with_ledger
 async def _verify(ledger: Ledger, options: argparse.Namespace) -> int:
-    key = signing.public_key(options.public_key) if options.public_key else None
     request = pb.VerifyLedgerRequest(decisions=options.decisions)
-    found = await ledger.audit.call("VerifyLedger", request)
-    if key and (problems := await signing.problems(ledger.audit, options.checkpoint, key)):
-        found.intact = False
-        found.problems.extend(problems)
+    if options.checkpoint:
+        key = signing.public_key(options.public_key)
+        found = await signing.verify_against(ledger.audit, request, options.checkpoint, key)
+    else:
+        found = await ledger.audit.call("VerifyLedger", request)
     return _report(found, options)
 
 
