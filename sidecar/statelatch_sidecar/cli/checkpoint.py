@@ -5,7 +5,6 @@ the file stays as it is, so this can run on a schedule.
 """
 
 import argparse
-import os
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from statelatch_sidecar.cli import signing
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.verify import problem_line
+from statelatch_sidecar.ledger.disk import write_whole
 from statelatch_sidecar.ledger.store import CHAIN
 
 
@@ -37,11 +37,6 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
         raise Stop("\n".join([*map(problem_line, found.problems), "Nothing is signed."]), FINDING)
 
     head = signing.Head(CHAIN, found.record_count, found.last_hash.hex())
-    draft = path.with_name(f"{path.name}.new")
-    with draft.open("wb") as file:
-        file.write(signing.sign(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", [head], key))
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    write_whole(path, signing.sign(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", [head], key))
     print(f"Signed record {head.sequence} into {path}.")
     return SUCCESS

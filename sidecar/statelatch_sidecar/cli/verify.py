@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from statelatch.v1 import audit_service_pb2 as pb
-from statelatch_sidecar.cli import signing
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Damaged, Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.records import json_line
@@ -46,6 +45,8 @@ def run(options: argparse.Namespace) -> int:
 async def _verify(ledger: Ledger, options: argparse.Namespace) -> int:
     request = pb.VerifyLedgerRequest(decisions=options.decisions)
     if options.checkpoint:
+        from statelatch_sidecar.cli import signing
+
         key = signing.public_key(options.public_key)
         found = await signing.verify_against(ledger.audit, request, options.checkpoint, key)
     else:

@@ -7,6 +7,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from statelatch_sidecar.ledger.disk import sync
 from statelatch_sidecar.ledger.sqlite_reader import FILE_NAME, read_only_uri
 from statelatch_sidecar.ledger.store import StoreError
 
@@ -18,15 +19,15 @@ def copy_ledger(source: Path, target: Path) -> None:
     try:
         (draft / FILE_NAME).touch(mode=0o600)
         _copy(source / FILE_NAME, draft / FILE_NAME)
-        _sync(draft / FILE_NAME)
+        sync(draft / FILE_NAME)
         # Unlike a rename, a link never replaces a ledger that is there.
         os.link(draft / FILE_NAME, target / FILE_NAME)
     except sqlite3.Error as error:
         raise StoreError(f"{source / FILE_NAME}: {error}") from None
     finally:
         shutil.rmtree(draft)
-    _sync(target)
-    _sync(target.parent)
+    sync(target)
+    sync(target.parent)
 
 
 def continues(newer: Path, older: Path) -> bool:
@@ -52,11 +53,3 @@ def _copy(source: Path, target: Path) -> None:
         [(found,)] = new.execute("PRAGMA quick_check(1)")
         if found != "ok":
             raise sqlite3.DatabaseError(f"it is damaged: {found}")
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -2,7 +2,6 @@
 
 import asyncio
 import ipaddress
-import os
 import secrets
 from collections.abc import Awaitable
 from contextlib import suppress
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from statelatch_sidecar.domain.errors import CallError, Cause, StartError
+from statelatch_sidecar.ledger.disk import write_whole
 from statelatch_sidecar.server.roster import ADMIN_NAME, LOCAL_NAME, Role, Roster, digest
 from statelatch_sidecar.server.rotation import Rotating
 
@@ -119,14 +119,8 @@ def is_local(peer: str) -> bool:
 
 
 def write_token(path: Path) -> str:
-    """Renamed into place, so that a crash cannot leave an empty token."""
-    token, draft = secrets.token_hex(32), path.with_name(f"{path.name}.new")
-    draft.unlink(missing_ok=True)
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-        file.write(f"{token}\n")
-        file.flush()
-        os.fsync(file.fileno())
-    draft.rename(path)
+    token = secrets.token_hex(32)
+    write_whole(path, f"{token}\n".encode(), 0o600)
     return token
 
 

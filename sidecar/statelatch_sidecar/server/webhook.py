@@ -6,7 +6,6 @@ The ledger is the queue. All that is kept here is a cursor, which moves when an 
 import asyncio
 import base64
 import hmac
-import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +18,7 @@ from statelatch_sidecar.domain.record import Kind, Record
 from statelatch_sidecar.domain.times import SECOND_US, to_datetime
 from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.ledger import pages
+from statelatch_sidecar.ledger.disk import sync
 from statelatch_sidecar.ledger.store import Entry, Tip
 from statelatch_sidecar.runtime.backends.attempts import backoff
 from statelatch_sidecar.runtime.backends.over_http import http_client
@@ -63,7 +63,8 @@ class _Sender:
         try:
             if not self._path.exists():
                 self._save(await reader.tip())
-                _sync(self._path.parent)
+                # Were this file lost in a crash, the next start would pass over alerts.
+                sync(self._path.parent)
             place = await pages.from_cursor(
                 reader, self._path.read_text(encoding="ascii", errors="replace")
             )
@@ -152,15 +153,6 @@ class _Sender:
         draft = self._path.with_suffix(".new")
         draft.write_text(pages.to_cursor(place), encoding="ascii")
         draft.replace(self._path)
-
-
-def _sync(folder: Path) -> None:
-    """Were the first cursor's file lost in a crash, the next start would pass over alerts."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _key(secret: str) -> bytes:

@@ -53,8 +53,7 @@ class Gauges:
 
     async def _from_store(self) -> _Readings:
         reader = self._runtime.store.reader
-        first = await reader.entry(1)
-        ledger = {"ledger": first.hash.hex()[:12] if first else ""}
+        ledger = {"ledger": self._runtime.ledger_id.hex()[:12]}
         readings = {"store.readable": [Observation(1)]}
         for queue in (Queue.REVIEWS, Queue.HOLDS):
             owner, now_us = owner_of(("queue", queue)), self._runtime.clock()
