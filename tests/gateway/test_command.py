@@ -15,6 +15,7 @@ from statelatch_sidecar.cli.main import COMMANDS, main
 from statelatch_sidecar.policy.loader import load_policy
 from tests.gateway.stage import BANK, Log, over_stdio, said
 from tests.support.policies import EXAMPLES, ROOT
+from tests.support.sidecars import STATELATCH
 
 POLICY = str(EXAMPLES / "gateway")
 ACTIONS = {"login", "look", "pay", "act", "slow", "repo_wipe"}
@@ -89,6 +90,31 @@ def test_a_wrong_call_names_its_cause(arguments, file, problem, tmp_path, monkey
     Path("f").write_text(json.dumps(file))
     assert main(["gateway", *arguments.split()]) == 2
     assert problem in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "told"),
+    [("CLIENT_KEY_FILE", "set both STATELATCH_CLIENT"), ("TOKEN_FILE", "STATELATCH_TOKEN_FILE: a")],
+)
+def test_a_wrong_credential_is_named(name, told, tmp_path, monkeypatch, capsys):
+    (tmp_path / "empty").touch()
+    monkeypatch.setenv(f"STATELATCH_{name}", str(tmp_path / "empty"))
+    assert main(["gateway", "--sidecar", "127.0.0.1:0", "--", "server"]) == 2
+    assert capsys.readouterr().err.startswith(f"statelatch: {told}")
+
+
+def test_its_own_sidecar_exports_and_leaves_standard_output_to_mcp(bank, tmp_path_factory):
+    env = {f"OTEL_{signal}_EXPORTER": "console" for signal in ("TRACES", "METRICS", "LOGS")}
+    ran = subprocess.run(
+        [*STATELATCH, "gateway", POLICY, "--data", tmp_path_factory.mktemp("own"), "--url", bank],
+        input="",
+        capture_output=True,
+        text=True,
+        env={**os.environ, **env},
+    )
+    assert (ran.returncode, ran.stdout) == (0, "")
+    for sign in ('AgentService/OpenSession"', '"statelatch.records"', '"body": "policy '):
+        assert sign in ran.stderr
 
 
 def test_no_other_command_imports_mcp():

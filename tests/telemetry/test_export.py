@@ -1,6 +1,8 @@
 """What a real sidecar sends to a real OTLP receiver."""
 
+import io
 import json
+import logging
 import os
 from types import SimpleNamespace
 
@@ -13,6 +15,8 @@ from statelatch_sidecar.server.telemetry.spans import STAGES
 from tests.backends.bank import execution
 from tests.backends.fakes import dead_address
 from tests.server.calls import batch, opening, proposal
+from tests.support.policies import EXAMPLES
+from tests.support.sidecars import statelatch
 from tests.telemetry.collector import Collector, attributes
 from tests.telemetry.traffic import INVENTED, PARENT, SECRET, TRACE, WORDS, converse, running
 from tests.telemetry.waiting import eventually
@@ -150,6 +154,8 @@ def test_each_signal_has_its_switch(otel, settings, on):
         ({"METRICS_EXPORTER": "graphite"}, "", "OTEL_METRICS_EXPORTER is `graphite`"),
         ({"LOGS_EXPORTER": "otlp", "EXPORTER_OTLP_PROTOCOL": "smoke"}, "", "protocol is `smoke`"),
         ({"METRICS_EXPORTER": "console", "METRIC_EXPORT_INTERVAL": "-1"}, "", "metrics is wrong"),
+        ({"LOGS_EXPORTER": "otlp", "EXPORTER_OTLP_COMPRESSION": "zstd"}, "", "logs is wrong.*zstd"),
+        ({"METRICS_EXEMPLAR_FILTER": "some"}, "127.0.0.1:0", "metrics is wrong.*some"),
         ({}, "9464", "write HOST:PORT"),
     ],
 )
@@ -157,6 +163,32 @@ def test_a_wrong_setting_is_named(otel, settings, address, told):
     otel(**settings)
     with pytest.raises(StartError, match=told), exporting(address):
         pass
+
+
+def test_a_propagator_that_is_not_installed_is_named(tmp_path):
+    env = {"OTEL_TRACES_EXPORTER": "console", "OTEL_PROPAGATORS": "smoke"}
+    ran = statelatch(
+        "serve", EXAMPLES / "gateway", "--listen", "127.0.0.1:0", env=env, cwd=tmp_path
+    )
+    assert ran.returncode == 2 and "traces is wrong: Propagator smoke" in ran.stderr
+
+
+def test_a_malformed_header_is_not_quoted(otel, caplog):
+    with Collector().running("grpc") as env:
+        otel(
+            EXPORTER_OTLP_ENDPOINT=env["OTEL_EXPORTER_OTLP_ENDPOINT"],
+            EXPORTER_OTLP_HEADERS=f"Authorization: Bearer {SECRET}",
+        )
+        with exporting():
+            assert "write NAME=VALUE" in caplog.text and SECRET not in caplog.text
+
+
+def test_the_gateways_lines_are_not_exported(otel):
+    otel(LOGS_EXPORTER="console")
+    with exporting(console=(console := io.StringIO())):
+        logging.getLogger("statelatch").error("its own words")
+        logging.getLogger("statelatch.gateway").error(SECRET)
+    assert "its own words" in console.getvalue() and SECRET not in console.getvalue()
 
 
 def test_a_taken_metrics_port_is_named(otel):

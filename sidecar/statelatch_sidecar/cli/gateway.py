@@ -10,18 +10,20 @@ import os
 import re
 import shlex
 import signal
+import sys
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from statelatch import AsyncClient
+from statelatch._credentials import tls_from_environment
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.options import DEFAULT_DATA, assignment, variable
 from statelatch_sidecar.cli.policy_file import add_set, read_policy
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.cli.upstreams import add_upstreams, upstreams
-from statelatch_sidecar.domain.errors import PolicyRefused, StartError
+from statelatch_sidecar.domain.errors import PolicyRefused, SocketTaken, StartError
 from statelatch_sidecar.gateway import over_http, over_stdio
 from statelatch_sidecar.gateway.assembly import open_gateway
 from statelatch_sidecar.gateway.callers import Callers, Tokens
@@ -151,6 +153,10 @@ async def _serve(options: argparse.Namespace) -> None:
 
 def _client(address: str) -> AsyncClient:
     try:
+        tls_from_environment(address)
+    except ValueError as error:
+        raise Stop(error) from None
+    try:
         return AsyncClient(address, timeout_s=_SIDECAR_TIMEOUT_S)
     except ValueError as error:
         raise Stop(f"STATELATCH_TOKEN_FILE: {error}") from None
@@ -161,7 +167,7 @@ async def _own_sidecar(options: argparse.Namespace, data: Path) -> AsyncIterator
     """In this process, so that no end of the gateway can leave it behind."""
     from statelatch_sidecar.runtime.reload import log_policy
     from statelatch_sidecar.server.sidecar import serving
-    from statelatch_sidecar.server.tracing import provider_from_environment
+    from statelatch_sidecar.server.telemetry.providers import exporting
 
     policy, socket = read_policy(options.policy, options.set), data.resolve() / "sidecar.sock"
     if len(bytes(socket)) > _SOCKET_PATH_BYTES:
@@ -169,15 +175,17 @@ async def _own_sidecar(options: argparse.Namespace, data: Path) -> AsyncIterator
     socket.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # The gateway needs no more than the agent's role, and that token is another sidecar's.
     os.environ.pop("STATELATCH_TOKEN_FILE", None)
-    address, traces = f"unix:{socket}", provider_from_environment()
+    address = f"unix:{socket}"
     async with AsyncExitStack() as running:
+        # Standard output may carry MCP.
+        traces, metrics, logs = running.enter_context(exporting(console=sys.stderr))
         try:
             await running.enter_async_context(
-                serving(policy, data, [address], traces=traces, watch=True)
+                serving(
+                    policy, data, [address], traces=traces, metrics=metrics, logs=logs, watch=True
+                )
             )
-        except StartError as error:
-            if "another process" not in str(error):
-                raise
+        except SocketTaken:
             advice = f"choose another with --data, or share its sidecar with --sidecar {address}"
             raise Stop(f"another gateway is using the data folder {data}; {advice}") from None
         socket.chmod(0o600)

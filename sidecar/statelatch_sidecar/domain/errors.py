@@ -43,5 +43,9 @@ class StartError(Exception):
     """A folder, address or ledger that cannot be used. Its text says why, and what to do."""
 
 
+class SocketTaken(StartError):
+    """A Unix socket on which another process listens."""
+
+
 class PolicyRefused(StartError):
     """A policy that would strand sessions, or change the type of what they have stored."""

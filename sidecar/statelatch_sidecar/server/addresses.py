@@ -6,7 +6,7 @@ from pathlib import Path
 
 import grpc
 
-from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.domain.errors import SocketTaken, StartError
 
 _FORMS = "write HOST:PORT or unix:PATH"
 
@@ -49,7 +49,8 @@ def _check_socket(path: Path) -> None:
             probe.connect(str(path))
         except (FileNotFoundError, ConnectionRefusedError):
             return
-    raise OSError("another process is serving that socket")
+    advice = "stop it, or choose another with --listen"
+    raise SocketTaken(f"cannot listen on unix:{path}: another process is serving it; {advice}")
 
 
 def _check_port(address: str) -> None:

@@ -3,15 +3,8 @@
 import sys
 from typing import TYPE_CHECKING, Any
 
-from statelatch_sidecar.server.telemetry.providers import tracer_provider
-
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
-
-
-def provider_from_environment() -> "TracerProvider | None":
-    """For a process that sends only traces. It sends the last of them as it exits."""
-    return tracer_provider(shutdown_on_exit=True)
 
 
 def interceptors(provider: "TracerProvider | None") -> list[Any]:

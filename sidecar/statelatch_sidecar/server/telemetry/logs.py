@@ -10,6 +10,7 @@ from opentelemetry.sdk.logs import LoggerProvider
 from statelatch_sidecar.domain.commands import Command
 from statelatch_sidecar.domain.decision import Outcome, Verdict
 from statelatch_sidecar.domain.record import Header, Kind, Record
+from statelatch_sidecar.runtime.faults import log
 from statelatch_sidecar.runtime.runtime import Answer
 
 _SEVERITIES = {"WARNING": "WARN", "CRITICAL": "FATAL"}
@@ -30,10 +31,14 @@ _SHOWN = (
 
 
 class Bridge(logging.Handler):
-    """It sends a line's text alone: an exception's own words may quote a secret."""
+    """It sends a line's text alone: an exception's own words may quote a secret.
+
+    For that reason too it sends no line of the gateway, which quotes the errors of its servers.
+    """
 
     def __init__(self, provider: LoggerProvider) -> None:
         super().__init__()
+        self.addFilter(lambda line: line.name == log.name)
         self._logger = provider.get_logger("statelatch")
 
     def emit(self, record: logging.LogRecord) -> None:

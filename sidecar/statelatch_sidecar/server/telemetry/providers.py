@@ -1,11 +1,13 @@
 """OpenTelemetry's providers, as the standard `OTEL_*` variables ask for them."""
 
+import logging
 import os
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.runtime.faults import log
@@ -29,13 +31,14 @@ class Providers(NamedTuple):
 
 
 @contextmanager
-def exporting(metrics_address: str) -> Iterator[Providers]:
-    """Export until the block ends. Raises `StartError`."""
+def exporting(metrics_address: str = "", console: TextIO | None = None) -> Iterator[Providers]:
+    """Export until the block ends. `console` replaces standard output. Raises `StartError`."""
+    logging.getLogger("opentelemetry.util.re").addFilter(_without_the_header)
     with ExitStack() as running:
         providers = Providers(
-            tracer_provider(shutdown_on_exit=False),
-            _meter_provider(metrics_address, running),
-            _logger_provider(),
+            _tracer_provider(console),
+            _meter_provider(metrics_address, console, running),
+            _logger_provider(console),
         )
         running.callback(_flush, providers)
         if providers.logs:
@@ -47,20 +50,30 @@ def exporting(metrics_address: str) -> Iterator[Providers]:
         yield providers
 
 
-def tracer_provider(*, shutdown_on_exit: bool) -> "TracerProvider | None":
+def _without_the_header(line: logging.LogRecord) -> bool:
+    """The SDK quotes a header that it cannot read, and most are keys to a collector."""
+    line.msg, line.args = "an entry of OTEL_EXPORTER_OTLP_*HEADERS is ignored; write NAME=VALUE", ()
+    return True
+
+
+def _tracer_provider(console: TextIO | None) -> "TracerProvider | None":
     if not (names := _chosen("TRACES")):
         return None
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
     with _explained("traces"):
-        provider = TracerProvider(resource=_resource(), shutdown_on_exit=shutdown_on_exit)
+        # It reads OTEL_PROPAGATORS as it is imported.
+        import_module("opentelemetry.propagate")
+        provider = TracerProvider(resource=_resource(), shutdown_on_exit=False)
         for name in names:
-            provider.add_span_processor(BatchSpanProcessor(_exporter("TRACES", name)))
+            provider.add_span_processor(BatchSpanProcessor(_exporter("TRACES", name, console)))
     return provider
 
 
-def _meter_provider(address: str, running: ExitStack) -> "MeterProvider | None":
+def _meter_provider(
+    address: str, console: TextIO | None, running: ExitStack
+) -> "MeterProvider | None":
     names = _chosen("METRICS")
     if "prometheus" in names:
         names.remove("prometheus")
@@ -76,16 +89,16 @@ def _meter_provider(address: str, running: ExitStack) -> "MeterProvider | None":
 
     with _explained("metrics"):
         readers: list[MetricReader] = [
-            PeriodicExportingMetricReader(_exporter("METRICS", name)) for name in names
+            PeriodicExportingMetricReader(_exporter("METRICS", name, console)) for name in names
         ]
-    if address:
-        from statelatch_sidecar.server.telemetry.prometheus import endpoint
+        if address:
+            from statelatch_sidecar.server.telemetry.prometheus import endpoint
 
-        readers.append(running.enter_context(endpoint(address)))
-    return MeterProvider(readers, _resource(), shutdown_on_exit=False)
+            readers.append(running.enter_context(endpoint(address)))
+        return MeterProvider(readers, _resource(), shutdown_on_exit=False)
 
 
-def _logger_provider() -> "LoggerProvider | None":
+def _logger_provider(console: TextIO | None) -> "LoggerProvider | None":
     if not (names := _chosen("LOGS")):
         return None
     from opentelemetry.sdk.logs import LoggerProvider
@@ -94,7 +107,8 @@ def _logger_provider() -> "LoggerProvider | None":
     with _explained("logs"):
         provider = LoggerProvider(_resource(), shutdown_on_exit=False)
         for name in names:
-            provider.add_log_record_processor(BatchLogRecordProcessor(_exporter("LOGS", name)))
+            exporter = _exporter("LOGS", name, console)
+            provider.add_log_record_processor(BatchLogRecordProcessor(exporter))
     return provider
 
 
@@ -117,7 +131,7 @@ def _chosen(signal: str) -> list[str]:
     return [] if _disabled() else [n for n in dict.fromkeys(names) if n not in ("", "none")]
 
 
-def _exporter(signal: str, name: str) -> Any:
+def _exporter(signal: str, name: str, console: TextIO | None) -> Any:
     from importlib.metadata import entry_points
 
     if name == "otlp":
@@ -128,7 +142,8 @@ def _exporter(signal: str, name: str) -> Any:
     exporters = entry_points(group=f"opentelemetry_{signal.lower()}_exporter")
     if name not in exporters.names:
         raise StartError(f"OTEL_{signal}_EXPORTER is `{name}`; use `otlp`, `console` or `none`")
-    return exporters[name].load()()
+    exporter = exporters[name].load()
+    return exporter(out=console) if console and name == "console" else exporter()
 
 
 def _resource() -> "Resource":
@@ -144,7 +159,10 @@ def _resource() -> "Resource":
 def _explained(signal: str) -> Iterator[None]:
     try:
         yield
-    except ValueError as error:
+    except StartError:
+        raise
+    except Exception as error:
+        # The SDK's errors for a wrong setting have no class in common.
         raise StartError(f"an OTEL_* variable for {signal} is wrong: {error}") from None
 
 
