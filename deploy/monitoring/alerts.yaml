@@ -1,7 +1,8 @@
 # Prometheus alert rules for Statelatch. Scrape the sidecars in a job named `statelatch`.
 #
 # A counter is one sidecar's, so counters are summed. A gauge describes a store, which sidecars may
-# share, so gauges are taken once for each `ledger`.
+# share, so gauges are taken once for each `ledger`. `increase` extrapolates, and would make 5.08 of
+# 5 events, so counts are rounded.
 groups:
   - name: statelatch
     rules:
@@ -10,19 +11,20 @@ groups:
         expr: |
           sum(increase(statelatch_decisions_total{verdict="deny"}[1h]))
             / sum(increase(statelatch_decisions_total[1h])) > 0.005
-          and sum(increase(statelatch_decisions_total{verdict="deny"}[1h])) > 3
+          and round(sum(increase(statelatch_decisions_total{verdict="deny"}[1h]))) > 3
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: Over 0.5% of proposals are denied. See `statelatch watch --verdict deny`.
       - alert: StatelatchStateDrift
         expr: |
-          sum(increase(statelatch_health_signs_total{sign=~"stale_fingerprint|failed_check"}[1h])) > 5
+          round(sum(
+            increase(statelatch_health_signs_total{sign=~"stale_fingerprint|failed_check"}[1h]))) > 5
         labels: {severity: warning}
         annotations:
           summary: Over 5 stale fingerprints and failed checks in an hour.
       - alert: StatelatchActionsNeedPeople
-        expr: topk(3, sum by (action) (increase(statelatch_person_needed_total[1h]))) > 20
+        expr: topk(3, round(sum by (action) (increase(statelatch_person_needed_total[1h])))) > 20
         for: 15m
         labels: {severity: info}
         annotations:
@@ -59,6 +61,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over 1% of this sidecar's decisions take more than 100 ms.
+      - alert: StatelatchCallsFailing
+        # With a full disk a sidecar is up, reads its store, and denies nothing.
+        expr: |
+          sum by (instance, reason) (
+            rate(statelatch_failed_calls_total{reason=~"STORE_FAILED|OVERLOADED|INTERNAL"}[3m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: This sidecar has been failing calls for five minutes. See its log.
       - alert: StatelatchDown
         expr: |
           min by (instance) (up{job="statelatch"}) < 1

@@ -1,5 +1,7 @@
 # For `promtool test rules`.
 rule_files: [../../deploy/monitoring/alerts.yaml]
+# Out of step with the samples, as in life, so that `increase` extrapolates.
+evaluation_interval: 47s
 tests:
   - name: just short of every threshold
     interval: 1m
@@ -11,9 +13,13 @@ tests:
       - series: 'statelatch_health_signs_total{instance="a",sign="stale_fingerprint"}'
         values: 0x30 2x40
       - series: 'statelatch_health_signs_total{instance="b",sign="failed_check"}'
-        values: 0x30 2x40
+        values: 0x30 3x40
+      - series: 'statelatch_failed_calls_total{instance="a",reason="SESSION_NOT_FOUND"}'
+        values: 0+9x70
+      - series: 'statelatch_failed_calls_total{instance="a",reason="STORE_FAILED"}'
+        values: 0x68 9x2
       - series: 'statelatch_person_needed_total{action="pay"}'
-        values: 0+0.3x70
+        values: 0x30 20x40
       - series: 'statelatch_reviews_waiting{instance="a",ledger="shared"}'
         values: 20x70
       - series: 'statelatch_reviews_waiting{instance="b",ledger="shared"}'
@@ -54,7 +60,9 @@ tests:
       - series: 'statelatch_health_signs_total{instance="b",sign="failed_check"}'
         values: 0x30 3x40
       - series: 'statelatch_person_needed_total{action="pay"}'
-        values: 0+0.5x70
+        values: 0x30 21x40
+      - series: 'statelatch_failed_calls_total{instance="a",reason="STORE_FAILED"}'
+        values: 0x60 1+1x10
       - series: 'statelatch_reviews_waiting{instance="a",ledger="shared"}'
         values: 21x70
       - series: 'statelatch_reviews_waiting{instance="b",ledger="shared"}'
@@ -91,12 +99,13 @@ tests:
           - {labels: '{alertname="StatelatchAgentPaused"}', value: 1}
           - {labels: '{alertname="StatelatchCircuitOpen"}', value: 1}
           - {labels: '{alertname="StatelatchSlowDecisions"}', value: 1}
+          - {labels: '{alertname="StatelatchCallsFailing"}', value: 1}
           - {labels: '{alertname="StatelatchDown"}', value: 2}
-  - name: one denial in a quiet hour
+  - name: three denials in a quiet hour
     interval: 1m
     input_series:
       - series: 'statelatch_decisions_total{verdict="deny"}'
-        values: 0x30 1x40
+        values: 0x30 3x40
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 70m

@@ -1,15 +1,20 @@
+import asyncio
+import re
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 from statelatch_sidecar.ledger.store import StoreError
-from statelatch_sidecar.server.telemetry import gauges
+from statelatch_sidecar.server.telemetry import gauges, prometheus
 from statelatch_sidecar.server.telemetry.prometheus import endpoint
 from tests.backends.bank import hosting
 from tests.backends.fakes import HttpFake, Reply
-from tests.server.calls import batch, failure, opening, proposal, propose, shop, until
+from tests.server.calls import batch, event, failure, opening, proposal, propose, shop, until
+from tests.support.policies import policy_from
 from tests.support.sidecars import Clock, served
 from tests.telemetry.traffic import METRICS, converse, running, scrape
 
@@ -69,6 +74,27 @@ def test_scrapes_at_once_each_get_every_series_once():
         assert list(scrapers.map(times_counted, range(4))) == [1] * 4
 
 
+def test_a_silent_scraper_is_dropped_quietly(monkeypatch, caplog, capsys):
+    monkeypatch.setattr(prometheus, "_SILENCE_S", 0.05)
+    with caplog.at_level("INFO", "statelatch"), endpoint("127.0.0.1:0"):
+        port = int(re.search(r":(\d+)/metrics", caplog.text)[1])
+        with socket.create_connection(("127.0.0.1", port), timeout=30) as silent:
+            assert silent.recv(1) == b""
+    assert not capsys.readouterr().err
+
+
+async def test_an_events_hold_counts_under_its_name(tmp_path):
+    policy = policy_from(
+        "initial: a\nstates: {a: {actions: [look]}}\nactions: {look: {lookup: true}}\n"
+        "events: {help: {steps: [{hold: Asked for a person.}]}}"
+    )
+    meters = Meters()
+    async with served(policy, tmp_path, metrics=meters.provider) as sidecar:
+        await sidecar.agent.OpenSession(opening())
+        await sidecar.agent.SendEvent(event("help"))
+        assert meters.total("person_needed", action="help") == meters.total("person_needed") == 1
+
+
 async def test_invented_actions_make_no_series(tmp_path):
     meters = Meters()
     async with served(shop(), tmp_path, metrics=meters.provider) as sidecar:
@@ -85,9 +111,13 @@ async def test_only_what_is_committed_counts(tmp_path):
         for _ in range(2):
             await propose(sidecar, request_id="repeated")
         await propose(sidecar, validate_only=True)
+        await failure(sidecar.agent.Propose(proposal(session_id="never-opened")))
         await sidecar.runtime.store.own.fetch("PRAGMA query_only = ON")
+        failed = meters.total("failed_calls", reason="STORE_FAILED")
         await failure(sidecar.agent.Propose(proposal()))
         assert meters.total("decisions") == 1
+        assert [point.count for point in meters.points("decision.duration")] == [2]
+        assert meters.total("failed_calls", reason="STORE_FAILED") == failed + 1
 
 
 async def test_a_timer_that_ran_out_between_two_runs_counts(tmp_path):
@@ -116,6 +146,26 @@ async def test_gauges_follow_a_circuit_and_go_when_the_store_cannot_be_read(tmp_
             monkeypatch.setattr(host.sidecar.runtime.store.reader, "row_count", unreadable)
             await until(lambda: meters.total("store.readable") == 0)
             assert not meters.points("reviews.waiting")
+
+
+@pytest.mark.parametrize("trouble", ["hangs", "faults"])
+async def test_gauges_never_go_stale_and_come_back(tmp_path, monkeypatch, trouble):
+    over = asyncio.Event()
+
+    async def row_count(_owner):
+        if trouble == "faults" and not over.is_set():
+            raise RuntimeError
+        await over.wait()
+        return 7
+
+    monkeypatch.setattr(gauges, "_INTERVAL_S", 0.01)
+    monkeypatch.setattr(gauges, "_FRESH_S", 0.5)
+    meters = Meters()
+    async with served(shop(), tmp_path, metrics=meters.provider) as sidecar:
+        monkeypatch.setattr(sidecar.runtime.store.reader, "row_count", row_count)
+        await until(lambda: meters.total("store.readable") == 0)
+        over.set()
+        await until(lambda: meters.total("reviews.waiting") == 7)
 
 
 async def test_a_fault_in_an_observer_reaches_no_caller(tmp_path, caplog):

@@ -4,11 +4,13 @@ import json
 import re
 import subprocess
 
+import grpc
 import httpx
 import pytest
 from ruamel.yaml import YAML
 
 from tests.languages.tools import require, run
+from tests.server.calls import proposal
 from tests.support.policies import ROOT
 from tests.telemetry.traffic import METRICS, PROSE, SCORE, converse, metrics_address, running
 from tests.telemetry.waiting import eventually
@@ -48,6 +50,8 @@ def query(tmp_path_factory):
                     return [float(series["value"][1]) for series in answer["data"]["result"]]
 
                 eventually(lambda: ask("statelatch_agent_paused") == [0, 0])
+                with pytest.raises(grpc.RpcError):
+                    sidecar.agent.Propose(proposal(session_id="never-opened"))
                 converse(sidecar.agent)
                 eventually(lambda: ask("statelatch_agent_paused") == [1, 1])
                 # A histogram has no series before its first value, and a rate needs it to move.
@@ -82,6 +86,11 @@ def test_alerts_see_what_happened(query):
 
 def test_a_shared_backlog_is_counted_once(query):
     assert [query(expression) for expression in PANELS["Backlog"]] == [[1], [1]]
+
+
+def test_only_actions_that_needed_people_are_listed(query):
+    values = query(*PANELS["Three actions that most need people"])
+    assert len(values) == 2 and all(value.is_integer() for value in values)
 
 
 def test_the_dashboard_has_the_scorecards_score(query):

@@ -33,6 +33,9 @@ CODES = {
     Cause.BACKEND_UNAVAILABLE: StatusCode.UNAVAILABLE,
 }
 
+# How many of this process's calls have ended in each error. Metrics show it.
+FAILED_CALLS = dict.fromkeys(Cause, 0)
+
 # Trailers over 8 KiB may be dropped, and the text is sent twice, percent-encoded once.
 _LONGEST_TEXT = 500
 
@@ -43,6 +46,7 @@ def code_number(error: CallError) -> int:
 
 
 async def abort(context: Any, error: CallError) -> Any:
+    FAILED_CALLS[error.cause] += 1
     status = status_pb2.Status(code=code_number(error), message=str(error)[:_LONGEST_TEXT])
     status.details.add().Pack(
         error_details_pb2.ErrorInfo(

@@ -1,6 +1,6 @@
-"""Counts of what this sidecar has committed, and the latency of its decisions.
+"""Counts of what this sidecar has committed and of its failed calls, and its decisions' latency.
 
-Every label's value is a member of an enum or an action of the policy. Counting is an addition in
+Every label's value is a member of an enum or a name from the policy. Counting is an addition in
 a dict, which an exporter's thread copies: it takes no lock that a decision could wait for.
 """
 
@@ -14,7 +14,9 @@ from statelatch_sidecar.domain.decision import Outcome, Reason, Verdict
 from statelatch_sidecar.domain.health import Sign, signs_of
 from statelatch_sidecar.domain.record import Kind, Record
 from statelatch_sidecar.domain.session import HoldCause
+from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.runtime.runtime import Answer, Runtime
+from statelatch_sidecar.server.status import FAILED_CALLS
 
 # Stands for every name that the policy lacks. No action can be called this.
 UNKNOWN_ACTION = "(unknown)"
@@ -42,6 +44,10 @@ class _Counter:
         ]
 
 
+def _failed_calls(_options: CallbackOptions) -> list[Observation]:
+    return [Observation(count, {"reason": cause.name}) for cause, count in FAILED_CALLS.items()]
+
+
 class Counters:
     def __init__(self, meter: Meter, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -52,6 +58,9 @@ class Counters:
         self._holds = _Counter(meter, "holds", "Sessions held", "cause")
         self._signs = _Counter(meter, "health_signs", "What the health score is made of", "sign")
         self._records = _Counter(meter, "records", "Records committed", "kind")
+        meter.create_observable_counter(
+            "statelatch.failed_calls", [_failed_calls], description="Calls that ended in an error"
+        )
         self._latency = meter.create_histogram(
             "statelatch.decision.duration",
             "s",
@@ -71,19 +80,24 @@ class Counters:
     def answered(
         self, commands: Sequence[Command], answers: Sequence[Answer], start_ns: int, took_ns: int
     ) -> None:
-        for command in commands:
-            if isinstance(command, Propose) and not command.validate_only:
+        for command, answer in zip(commands, answers, strict=True):
+            if (
+                isinstance(command, Propose)
+                and not command.validate_only
+                and isinstance(answer, Reply)
+            ):
                 self._latency.record(took_ns / 1e9)
 
     def _expect_actions(self) -> None:
         actions = [*self._runtime.policy.actions, UNKNOWN_ACTION]
         self._decisions.expect(actions, Verdict)
         self._outcomes.expect(actions, Outcome)
-        self._people.expect(actions)
+        self._people.expect([*actions, *self._runtime.policy.events])
 
     def _count(self, record: Record) -> None:
         header, body = record.header, record.body
-        action = header.action if header.action in self._runtime.policy.actions else UNKNOWN_ACTION
+        policy = self._runtime.policy
+        action = header.action if header.action in policy.actions else UNKNOWN_ACTION
         denial = header.reason if header.verdict is Verdict.DENY else None
         self._records.add(header.kind)
         if header.kind is Kind.POLICY:
@@ -98,7 +112,7 @@ class Counters:
             self._outcomes.add(action, header.outcome)
         elif header.kind is Kind.HOLD and body.hold:
             self._holds.add(body.hold.cause)
-            self._people.add(action)
+            self._people.add(header.action if header.action in policy.events else action)
         for sign in signs_of(
             header.kind,
             denial=denial,

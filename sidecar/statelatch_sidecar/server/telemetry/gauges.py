@@ -4,6 +4,7 @@ Sidecars that share a store report the same values. The label `ledger` lets a qu
 """
 
 import asyncio
+import time
 from functools import partial
 
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
@@ -13,9 +14,12 @@ from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.ledger.loading import load
 from statelatch_sidecar.ledger.rows import Queue, owner_of
 from statelatch_sidecar.ledger.store import StoreError
+from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.runtime.runtime import Runtime
 
 _INTERVAL_S = 1
+# A store that hangs, or an event loop that does, raises no error. Its last reading just grows old.
+_FRESH_S = 15
 # By name, the unit and the description.
 _GAUGES = {
     "reviews.waiting": ("", "Reviews that wait for an answer"),
@@ -27,6 +31,8 @@ _GAUGES = {
     "store.readable": ("", "0 while the other gauges cannot be read"),
 }
 _Readings = dict[str, list[Observation]]
+# No value is better than an old one.
+_UNREADABLE: _Readings = {"store.readable": [Observation(0)]}
 
 
 class Gauges:
@@ -35,6 +41,7 @@ class Gauges:
     def __init__(self, meter: Meter, runtime: Runtime) -> None:
         self._runtime = runtime
         self._readings: _Readings = {}
+        self._read_s = time.monotonic()
         for name, (unit, about) in _GAUGES.items():
             callback = partial(self._observe, name)
             meter.create_observable_gauge(f"statelatch.{name}", [callback], unit, about)
@@ -48,8 +55,13 @@ class Gauges:
         try:
             self._readings = await self._from_store()
         except StoreError:
-            # No value is better than an old one.
-            self._readings = {"store.readable": [Observation(0)]}
+            self._readings = _UNREADABLE
+        except Exception as error:
+            # Nothing may end the reading, and a fault that lasts is logged once.
+            if self._readings is not _UNREADABLE:
+                as_call_error(error)
+            self._readings = _UNREADABLE
+        self._read_s = time.monotonic()
 
     async def _from_store(self) -> _Readings:
         reader = self._runtime.store.reader
@@ -73,4 +85,5 @@ class Gauges:
         return readings
 
     def _observe(self, name: str, _options: CallbackOptions) -> list[Observation]:
-        return self._readings.get(name, [])
+        fresh = time.monotonic() - self._read_s < _FRESH_S
+        return (self._readings if fresh else _UNREADABLE).get(name, [])

@@ -3,12 +3,15 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, start_http_server
 
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.runtime.faults import log
+
+_SILENCE_S = 30
 
 
 class _InTurn(CollectorRegistry):
@@ -34,9 +37,17 @@ def endpoint(address: str) -> Iterator[PrometheusMetricReader]:
     except (OSError, UnicodeError) as error:
         advice = "choose another address with --metrics-listen"
         raise StartError(f"cannot serve metrics on {address}: {error}; {advice}") from None
+    _drop_silent_connections(server)
     log.info("metrics on http://%s:%d/metrics", host, server.server_port)
     try:
         yield reader
     finally:
         server.shutdown()
         server.server_close()
+
+
+def _drop_silent_connections(server: Any) -> None:
+    """Each has a thread and a descriptor, which a scraper that vanishes would keep for ever."""
+    server.RequestHandlerClass.timeout = _SILENCE_S
+    # It would print a traceback for each connection that times out or breaks.
+    server.handle_error = lambda *_: None
