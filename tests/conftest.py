@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.postgres import running
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -14,3 +16,22 @@ def conversations():
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
         stop("the recorded conversations are not in ../shared/conversations")
     return folder
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """Tests share it, so one that stops or configures a server starts its own."""
+    with running() as server:
+        yield server
+
+
+@pytest.fixture
+def database(postgres):
+    """The URL of an empty database."""
+    return postgres.new_database()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_url(request):
+    """A test that uses this runs on both stores."""
+    return request.getfixturevalue("database") if request.param == "postgres" else ""

@@ -97,7 +97,7 @@ class Screen:
         found = self.audit.VerifyLedger(request, metadata=self.auditor)
         if not found.intact:
             sys.exit("\n".join(f"record {p.sequence}: {p.message}" for p in found.problems))
-        chain = f"{found.record_count} records, chained to {found.last_hash.hex()[:8]}"
+        chain = f"{found.record_count} records, chained to {found.heads[0].hash.hex()[:8]}"
         print(f"\n{_paint('Ledger intact', GREEN)}: {chain}; every decision derived again.")
         print("Read on in examples/ordering: policy.yaml has the rules, demo.py the agent.")
 

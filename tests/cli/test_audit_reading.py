@@ -44,7 +44,7 @@ def test_an_exports_chain_can_be_checked_from_the_file_alone(records, read):
         assert header["previous_hash"] == record["previous_hash"] == previous
         previous = hashlib.sha256(record["header"].encode()).hexdigest()
         assert record["hash"] == previous
-    assert read("verify", "--json")[0]["last_hash"] == previous
+    assert read("verify", "--json")[0]["heads"][0]["hash"] == previous
 
 
 def test_with_no_flags_the_default_folder_gives_what_the_sidecar_gives(sidecar, records):

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import (
     PublicFormat,
 )
 
-from statelatch_sidecar.cli.folder import Folder
+from statelatch_sidecar.cli.direct import Direct
 from statelatch_sidecar.cli.main import main
 from tests.server.calls import opening
 from tests.support.policies import ORDERING
@@ -56,7 +56,7 @@ def run(ledgers, tmp_path, monkeypatch, capsys):
         status = main([*command.split(), "--data", str(ledgers / ledger)])
         return status, "".join(capsys.readouterr())
 
-    assert run(SIGN, "signed") == (0, "Signed record 3 into saved.json.\n")
+    assert run(SIGN, "signed") == (0, "Signed 3 records into saved.json.\n")
     return run
 
 
@@ -86,7 +86,7 @@ def test_another_history_fails_and_is_never_signed(run, ledger, tmp_path):
 def test_a_ledger_that_is_swapped_once_it_is_verified_fails(
     run, ledgers, tmp_path, monkeypatch, command, verified, shown
 ):
-    data, call = shutil.copytree(ledgers / verified, tmp_path / "data"), Folder.call
+    data, call = shutil.copytree(ledgers / verified, tmp_path / "data"), Direct.call
 
     async def call_then_swap(folder, rpc, request):
         response = await call(folder, rpc, request)
@@ -98,7 +98,7 @@ def test_a_ledger_that_is_swapped_once_it_is_verified_fails(
                 genuine.backup(forged)
         return response
 
-    monkeypatch.setattr(Folder, "call", call_then_swap)
+    monkeypatch.setattr(Direct, "call", call_then_swap)
     status, told = run(command, data)
     assert status == 1 and "record 3" in told
 

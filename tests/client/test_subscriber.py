@@ -22,7 +22,7 @@ from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, LedgerRecord, RecordF
 from tests.client.bank import RENT, Teller
 from tests.support.sidecars import spawned
 
-BODY = {"message", "findings", "changes", "body_json", "body_omitted"}
+BODY = {"number", "body_dropped", "message", "findings", "changes", "body_json", "body_omitted"}
 
 
 def work(address, session_id):

@@ -5,6 +5,7 @@ import socket
 import pytest
 
 from statelatch.v1 import agent_service_pb2 as pb
+from statelatch.v1.admin_service_pb2 import EraseSubjectRequest
 from tests.server.calls import PROTO, event, note, opening, propose, report, shop
 from tests.server.people import claim, correct, resolve, resume
 from tests.support.policies import policy_from
@@ -65,8 +66,10 @@ async def write_every_kind(data):
         states = f"initial: {new}\nstates: {{{new}: {{renamed_from: {old}}}}}\nactions: {{}}"
         async with served(policy_from(states), data, clock):
             pass
-    async with served(shop(limit="200"), data, clock):
-        pass
+    async with served(shop(limit="200"), data, clock) as sidecar:
+        await sidecar.agent.OpenSession(pb.OpenSessionRequest(session_id="s5", subject="u5"))
+        request = EraseSubjectRequest(subject="u5", comment="asked")
+        await sidecar.administer.EraseSubject(request, metadata=sidecar.admin)
 
 
 @pytest.fixture(scope="session")

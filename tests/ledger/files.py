@@ -3,8 +3,8 @@
 import sqlite3
 from contextlib import closing
 
-from statelatch_sidecar.ledger.sqlite_reader import SqliteReader
-from statelatch_sidecar.ledger.verification import verify
+from statelatch_sidecar.ledger.sqlite.reader import SqliteReader
+from statelatch_sidecar.ledger.verifying.verify import verify
 
 
 def sql(data, statement, *parameters):
@@ -21,4 +21,4 @@ async def blamed(data, *, decisions=False):
         found = await verify(reader, decisions=decisions)
     finally:
         await reader.close()
-    return {sequence for sequence, _ in found.problems}
+    return {at.sequence for at, _ in found.problems}

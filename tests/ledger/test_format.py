@@ -9,8 +9,8 @@ import pytest
 from statelatch.v1 import audit_service_pb2 as pb
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.values import canonical
-from statelatch_sidecar.ledger.sqlite_reader import SqliteReader
-from statelatch_sidecar.ledger.store import FORMAT_VERSION
+from statelatch_sidecar.ledger.sqlite.reader import SqliteReader
+from statelatch_sidecar.ledger.sqlite.schema import STEPS
 from tests.ledger.files import sql
 from tests.server.calls import entity, failure, note, propose, records, report, session, shop
 from tests.support.policies import ROOT
@@ -81,7 +81,7 @@ async def test_commits_are_synced_to_a_write_ahead_log(data):
 @pytest.mark.parametrize(
     ("pragma", "why"),
     [
-        (f"user_version = {FORMAT_VERSION + 1}", f"format {FORMAT_VERSION + 1}"),
+        (f"user_version = {len(STEPS) + 1}", f"format {len(STEPS) + 1}"),
         ("application_id = 7", "not a Statelatch ledger"),
     ],
 )

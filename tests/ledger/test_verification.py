@@ -40,11 +40,11 @@ def forge(data, sequence, edit):
     [before] = sql(data, "SELECT hash FROM records WHERE sequence = ?", sequence - 1)
     previous = before["hash"]
     for row in sql(data, "SELECT * FROM records WHERE sequence >= ? ORDER BY 1", sequence):
-        header, body = json.loads(row["header"]), json.loads(row["body"])
+        header, body = json.loads(row["header"]), json.loads(row["body"] or "null")
         if row["sequence"] == sequence:
             edit(header, body)
-        body = json.dumps(body).encode()
-        header["body_digest"] = hashlib.sha256(row["salt"] + body).hexdigest()
+        if body := body and json.dumps(body).encode():
+            header["body_digest"] = hashlib.sha256(row["salt"] + body).hexdigest()
         header = json.dumps(header | {"previous_hash": previous.hex()}).encode()
         previous = hashlib.sha256(header).digest()
         statement = "UPDATE records SET header = ?, hash = ?, body = ? WHERE sequence = ?"
@@ -92,7 +92,7 @@ async def test_deleting_any_row_names_its_record(original, data):
 async def test_adding_a_row_to_any_table_names_a_record(original, data):
     for table, row in dict(every_row(original)).items():
         restore(original, data)
-        first = next(iter(row))
+        first = "owner" if "owner" in row else "sequence"
         added = row | {first: altered(row[first])}
         sql(data, f"INSERT INTO {table} VALUES ({','.join('?' * len(row))})", *added.values())
         assert added["sequence"] in await blamed(data), table

@@ -171,17 +171,19 @@ async def until(condition):
 def paused_commit(sidecar):
     """Stop the next commit between its writes and its end. Gives an event, set once it is there."""
     reached, resume = asyncio.Event(), asyncio.Event()
-    writer = sidecar.runtime.store._writer
-    commit = writer.commit
+    store = sidecar.runtime.store
+    link, name = (store.link, "fetch") if store.shared else (store._writer, "commit")
+    original = getattr(link, name)
 
-    async def pause_then_commit():
-        reached.set()
-        await resume.wait()
-        await commit()
+    async def pause_then_commit(*arguments, **options):
+        if arguments in ((), ("COMMIT",)):
+            reached.set()
+            await resume.wait()
+        return await original(*arguments, **options)
 
-    writer.commit = pause_then_commit
+    setattr(link, name, pause_then_commit)
     try:
         yield reached
     finally:
-        del writer.commit
+        delattr(link, name)
         resume.set()

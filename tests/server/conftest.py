@@ -11,17 +11,17 @@ def data(tmp_path):
 
 
 @pytest.fixture
-async def sidecar(data):
+async def sidecar(data, store_url):
     """With the session `s1` open, in record 2."""
-    async with served(shop(), data) as running:
+    async with served(shop(), data, store_url=store_url) as running:
         await running.agent.OpenSession(opening())
         yield running
 
 
 @pytest.fixture
-async def office(data):
+async def office(data, store_url):
     """A sidecar whose policy needs people, with `s1` open. Its ledger must verify at the end."""
-    async with served(bank(), data) as running:
+    async with served(bank(), data, store_url=store_url) as running:
         await running.agent.OpenSession(opening())
         yield running
         await assert_intact(running)

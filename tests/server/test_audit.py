@@ -57,7 +57,7 @@ async def test_pages_of_any_size_add_up_to_the_ledger(sidecar):
         assert [record.sequence for record in found] == list(range(1, 1003))
     verified = await assert_intact(sidecar)
     assert (verified.record_count, verified.derived_count) == (1002, 1001)
-    assert verified.last_hash == found[-1].hash
+    assert verified.heads[0].hash == found[-1].hash
 
 
 async def test_a_diff_spans_two_records_or_two_times(sidecar):
@@ -68,13 +68,13 @@ async def test_a_diff_spans_two_records_or_two_times(sidecar):
     sidecar.clock.advance(10)
     await sidecar.agent.SendEvent(event("forget", {"key": "b", "text": ""}))
 
-    by_record = await diff(sidecar, start={"sequence": 3}, end={"sequence": 5})
+    by_record = await diff(sidecar, start={"number": 3}, end={"number": 5})
     assert values(by_record) == [("a", '"1"', '"2"'), ("b", "", '"1"')]
     assert [each.written_by.sequence for each in by_record.differences] == [4, 5]
     start, end = ({"time": Timestamp(seconds=start_s + s)} for s in (10, 39))
     assert await diff(sidecar, start=start, end=end) == by_record
 
-    since = await diff(sidecar, start={"sequence": 3})
+    since = await diff(sidecar, start={"number": 3})
     assert values(since) == [("a", '"1"', '"3"')]
     assert since.fingerprint_after == (await session(sidecar)).fingerprint
 
@@ -96,12 +96,12 @@ async def test_the_pages_of_a_diff_agree_while_the_session_goes_on(sidecar):
 
     await write("x")
     await write("y")
-    page = await diff(sidecar, start={"sequence": 7})
+    page = await diff(sidecar, start={"number": 7})
     assert page.next_page_token
     found = values(page)
     await write("z")
     while page.next_page_token:
-        page = await diff(sidecar, start={"sequence": 7}, page_token=page.next_page_token)
+        page = await diff(sidecar, start={"number": 7}, page_token=page.next_page_token)
         found += values(page)
     assert [(key, old[1], new[1]) for key, old, new in found] == [(k, "x", "y") for k in "abcde"]
 
@@ -109,7 +109,7 @@ async def test_the_pages_of_a_diff_agree_while_the_session_goes_on(sidecar):
 async def test_each_wrong_call_fails_with_its_code_and_reason(sidecar):
     audit, invalid = sidecar.audit, ("INVALID_ARGUMENT", "INVALID_REQUEST")
     no_record = ("NOT_FOUND", "RECORD_NOT_FOUND")
-    backwards = {"start": {"sequence": 2}, "end": {"sequence": 1}}
+    backwards = {"start": {"number": 2}, "end": {"number": 1}}
     for rpc, request, expected in [
         (audit.GetRecord, pb.GetRecordRequest(), no_record),
         (audit.GetRecord, pb.GetRecordRequest(sequence=2**64 - 1), no_record),

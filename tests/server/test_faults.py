@@ -2,6 +2,7 @@ import asyncio
 import sqlite3
 
 import grpc
+import pytest
 
 from statelatch.v1 import decision_pb2 as d
 from statelatch_sidecar.domain.limits import KIB
@@ -25,6 +26,8 @@ from tests.support.sidecars import served
 
 PAY = ("pay", {"amount": 30}, "s1", "r1")
 STORE_FAILED = ("UNAVAILABLE", "STORE_FAILED")
+# tests/fleet has the faults of PostgreSQL.
+ON_SQLITE = pytest.mark.parametrize("store_url", [""])
 
 
 async def assert_pays_once(sidecar):
@@ -35,6 +38,7 @@ async def assert_pays_once(sidecar):
     return decision
 
 
+@ON_SQLITE
 async def test_a_full_database_fails_the_call_changes_nothing_and_recovers(sidecar):
     before, writer = await session(sidecar), sidecar.runtime.store.own
     await writer.fetch("PRAGMA max_page_count = 1")
@@ -48,6 +52,7 @@ async def test_a_full_database_fails_the_call_changes_nothing_and_recovers(sidec
     assert not (await assert_pays_once(sidecar)).duplicate
 
 
+@ON_SQLITE
 async def test_a_grant_is_never_read_from_a_transaction_that_could_not_end(sidecar, monkeypatch):
     async def fail():
         raise sqlite3.OperationalError("disk I/O error")

@@ -159,7 +159,7 @@ async def test_a_stalled_subscriber_costs_nothing_and_then_misses_nothing(sideca
 
     async def noting(*arguments):
         page = await read_page(*arguments)
-        read_up_to.append(page.end.sequence)
+        read_up_to.append(page.end[1].sequence)
         return page
 
     async def decide_five_mib():
@@ -184,7 +184,8 @@ async def test_a_stalled_subscriber_costs_nothing_and_then_misses_nothing(sideca
 
         assert read_up_to[-1] == stalled_at < 80
         assert after_bytes - before_bytes < 8 * MIB
-        assert (sidecar.data / "ledger.db-wal").stat().st_size < 20 * MIB
-        assert (sidecar.data / "ledger.db").stat().st_size > 50 * MIB
+        if not sidecar.runtime.store.shared:
+            assert (sidecar.data / "ledger.db-wal").stat().st_size < 20 * MIB
+            assert (sidecar.data / "ledger.db").stat().st_size > 50 * MIB
         found += (await take(stream, 240))[0]
     assert sequences(found) == list(range(1, 243))

@@ -7,7 +7,7 @@ import pytest
 import standardwebhooks
 
 from statelatch_sidecar.domain.errors import StartError
-from statelatch_sidecar.server.webhook import CURSOR_FILE, Webhook
+from statelatch_sidecar.server.webhook import Webhook
 from tests.backends.fakes import HttpFake, Reply
 from tests.server.calls import event, opening, propose, until
 from tests.support.policies import policy_from, write_policy
@@ -99,11 +99,11 @@ async def test_older_alerts_are_sent_only_when_the_cursor_is_emptied(receiver, d
     async with sending(receiver, data) as sidecar:
         await say(sidecar, "new")
         assert await receiver.messages(1) == ["new"]
-    (data / CURSOR_FILE).write_text("nonsense")
-    with pytest.raises(StartError, match=CURSOR_FILE):
+    (data / "alerts.cursor").write_text("nonsense")
+    with pytest.raises(StartError, match=r"alerts\.cursor"):
         async with sending(receiver, data):
             pass
-    (data / CURSOR_FILE).write_text("")
+    (data / "alerts.cursor").write_text("")
     async with sending(receiver, data):
         assert await receiver.messages(3) == ["new", "old", "new"]
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections import Counter
+from itertools import starmap
 
 import pytest
 from msgspec.structs import replace
@@ -56,7 +57,7 @@ def by_command(records):
 
 
 def changes(records, new, old=None):
-    pairs = map(History(old, new).pair, by_command(records))
+    pairs = starmap(History(old, new).pair, enumerate(by_command(records)))
     return [pair for pair in pairs if pair.differences]
 
 

@@ -368,6 +368,125 @@ func (x *CorrectEntityResponse) GetDuplicate() bool {
 	return false
 }
 
+// Which sessions to list.
+type ListSessionsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Left out, those of every subject.
+	Subject string `protobuf:"bytes,1,opt,name=subject,proto3" json:"subject,omitempty"`
+	// At most 200; 50 when left out.
+	PageSize uint32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The `next_page_token` of the page before. Empty is the start.
+	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSessionsRequest) Reset() {
+	*x = ListSessionsRequest{}
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSessionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSessionsRequest) ProtoMessage() {}
+
+func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
+func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ListSessionsRequest) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *ListSessionsRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListSessionsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// One page of sessions.
+type ListSessionsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Without their entities.
+	Sessions []*Session `protobuf:"bytes,1,rep,name=sessions,proto3" json:"sessions,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSessionsResponse) Reset() {
+	*x = ListSessionsResponse{}
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSessionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSessionsResponse) ProtoMessage() {}
+
+func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
+func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ListSessionsResponse) GetSessions() []*Session {
+	if x != nil {
+		return x.Sessions
+	}
+	return nil
+}
+
+func (x *ListSessionsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
 // Asks for the policy in effect.
 type GetPolicyRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -377,7 +496,7 @@ type GetPolicyRequest struct {
 
 func (x *GetPolicyRequest) Reset() {
 	*x = GetPolicyRequest{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[4]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -389,7 +508,7 @@ func (x *GetPolicyRequest) String() string {
 func (*GetPolicyRequest) ProtoMessage() {}
 
 func (x *GetPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[4]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -402,7 +521,7 @@ func (x *GetPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPolicyRequest.ProtoReflect.Descriptor instead.
 func (*GetPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{4}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{6}
 }
 
 // The policy in effect.
@@ -424,7 +543,7 @@ type GetPolicyResponse struct {
 
 func (x *GetPolicyResponse) Reset() {
 	*x = GetPolicyResponse{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[5]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -436,7 +555,7 @@ func (x *GetPolicyResponse) String() string {
 func (*GetPolicyResponse) ProtoMessage() {}
 
 func (x *GetPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[5]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -449,7 +568,7 @@ func (x *GetPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPolicyResponse.ProtoReflect.Descriptor instead.
 func (*GetPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{5}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetPolicyResponse) GetName() string {
@@ -496,7 +615,7 @@ type ReloadPolicyRequest struct {
 
 func (x *ReloadPolicyRequest) Reset() {
 	*x = ReloadPolicyRequest{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[6]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -508,7 +627,7 @@ func (x *ReloadPolicyRequest) String() string {
 func (*ReloadPolicyRequest) ProtoMessage() {}
 
 func (x *ReloadPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[6]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -521,7 +640,7 @@ func (x *ReloadPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadPolicyRequest.ProtoReflect.Descriptor instead.
 func (*ReloadPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{6}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{8}
 }
 
 // The policy now in effect.
@@ -541,7 +660,7 @@ type ReloadPolicyResponse struct {
 
 func (x *ReloadPolicyResponse) Reset() {
 	*x = ReloadPolicyResponse{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[7]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -553,7 +672,7 @@ func (x *ReloadPolicyResponse) String() string {
 func (*ReloadPolicyResponse) ProtoMessage() {}
 
 func (x *ReloadPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[7]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -566,7 +685,7 @@ func (x *ReloadPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadPolicyResponse.ProtoReflect.Descriptor instead.
 func (*ReloadPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{7}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ReloadPolicyResponse) GetVersion() string {
@@ -610,7 +729,7 @@ type ResumeAgentRequest struct {
 
 func (x *ResumeAgentRequest) Reset() {
 	*x = ResumeAgentRequest{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[8]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -622,7 +741,7 @@ func (x *ResumeAgentRequest) String() string {
 func (*ResumeAgentRequest) ProtoMessage() {}
 
 func (x *ResumeAgentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[8]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -635,7 +754,7 @@ func (x *ResumeAgentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeAgentRequest.ProtoReflect.Descriptor instead.
 func (*ResumeAgentRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{8}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ResumeAgentRequest) GetRequestId() string {
@@ -663,7 +782,7 @@ type ResumeAgentResponse struct {
 
 func (x *ResumeAgentResponse) Reset() {
 	*x = ResumeAgentResponse{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[9]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -675,7 +794,7 @@ func (x *ResumeAgentResponse) String() string {
 func (*ResumeAgentResponse) ProtoMessage() {}
 
 func (x *ResumeAgentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[9]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -688,7 +807,7 @@ func (x *ResumeAgentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeAgentResponse.ProtoReflect.Descriptor instead.
 func (*ResumeAgentResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{9}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ResumeAgentResponse) GetResumed() bool {
@@ -709,7 +828,7 @@ type CreateBackupRequest struct {
 
 func (x *CreateBackupRequest) Reset() {
 	*x = CreateBackupRequest{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[10]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -721,7 +840,7 @@ func (x *CreateBackupRequest) String() string {
 func (*CreateBackupRequest) ProtoMessage() {}
 
 func (x *CreateBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[10]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -734,7 +853,7 @@ func (x *CreateBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateBackupRequest.ProtoReflect.Descriptor instead.
 func (*CreateBackupRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{10}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CreateBackupRequest) GetRequestId() string {
@@ -759,7 +878,7 @@ type CreateBackupResponse struct {
 
 func (x *CreateBackupResponse) Reset() {
 	*x = CreateBackupResponse{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[11]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -771,7 +890,7 @@ func (x *CreateBackupResponse) String() string {
 func (*CreateBackupResponse) ProtoMessage() {}
 
 func (x *CreateBackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[11]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -784,7 +903,7 @@ func (x *CreateBackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateBackupResponse.ProtoReflect.Descriptor instead.
 func (*CreateBackupResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{11}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CreateBackupResponse) GetFolder() string {
@@ -804,6 +923,134 @@ func (x *CreateBackupResponse) GetRecordCount() uint64 {
 func (x *CreateBackupResponse) GetLastHash() []byte {
 	if x != nil {
 		return x.LastHash
+	}
+	return nil
+}
+
+// The person to forget. A repeat finds nothing more to remove.
+type EraseSubjectRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The ledger does not record it.
+	Subject string `protobuf:"bytes,1,opt,name=subject,proto3" json:"subject,omitempty"`
+	// Required. Why, for the ledger, so it should not name the person; at most 4 KiB.
+	Comment       string `protobuf:"bytes,2,opt,name=comment,proto3" json:"comment,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EraseSubjectRequest) Reset() {
+	*x = EraseSubjectRequest{}
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EraseSubjectRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EraseSubjectRequest) ProtoMessage() {}
+
+func (x *EraseSubjectRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EraseSubjectRequest.ProtoReflect.Descriptor instead.
+func (*EraseSubjectRequest) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *EraseSubjectRequest) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *EraseSubjectRequest) GetComment() string {
+	if x != nil {
+		return x.Comment
+	}
+	return ""
+}
+
+// What was removed.
+type EraseSubjectResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many sessions. An `erasure` record names each.
+	SessionCount uint64 `protobuf:"varint,1,opt,name=session_count,json=sessionCount,proto3" json:"session_count,omitempty"`
+	// How many records lost their bodies.
+	RecordCount uint64 `protobuf:"varint,2,opt,name=record_count,json=recordCount,proto3" json:"record_count,omitempty"`
+	// The names of the shared entities that were the person's own.
+	ErasedEntities []string `protobuf:"bytes,3,rep,name=erased_entities,json=erasedEntities,proto3" json:"erased_entities,omitempty"`
+	// The names of those that the sessions shared by another key. Correct what they hold of the person.
+	KeptEntities  []string `protobuf:"bytes,4,rep,name=kept_entities,json=keptEntities,proto3" json:"kept_entities,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EraseSubjectResponse) Reset() {
+	*x = EraseSubjectResponse{}
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EraseSubjectResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EraseSubjectResponse) ProtoMessage() {}
+
+func (x *EraseSubjectResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EraseSubjectResponse.ProtoReflect.Descriptor instead.
+func (*EraseSubjectResponse) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *EraseSubjectResponse) GetSessionCount() uint64 {
+	if x != nil {
+		return x.SessionCount
+	}
+	return 0
+}
+
+func (x *EraseSubjectResponse) GetRecordCount() uint64 {
+	if x != nil {
+		return x.RecordCount
+	}
+	return 0
+}
+
+func (x *EraseSubjectResponse) GetErasedEntities() []string {
+	if x != nil {
+		return x.ErasedEntities
+	}
+	return nil
+}
+
+func (x *EraseSubjectResponse) GetKeptEntities() []string {
+	if x != nil {
+		return x.KeptEntities
 	}
 	return nil
 }
@@ -843,7 +1090,15 @@ const file_statelatch_v1_admin_service_proto_rawDesc = "" +
 	"\x05owner\"d\n" +
 	"\x15CorrectEntityResponse\x12-\n" +
 	"\x06entity\x18\x01 \x01(\v2\x15.statelatch.v1.EntityR\x06entity\x12\x1c\n" +
-	"\tduplicate\x18\x02 \x01(\bR\tduplicate\"\x12\n" +
+	"\tduplicate\x18\x02 \x01(\bR\tduplicate\"k\n" +
+	"\x13ListSessionsRequest\x12\x18\n" +
+	"\asubject\x18\x01 \x01(\tR\asubject\x12\x1b\n" +
+	"\tpage_size\x18\x02 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\"r\n" +
+	"\x14ListSessionsResponse\x122\n" +
+	"\bsessions\x18\x01 \x03(\v2\x16.statelatch.v1.SessionR\bsessions\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x12\n" +
 	"\x10GetPolicyRequest\"\xdf\x02\n" +
 	"\x11GetPolicyResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
@@ -876,14 +1131,24 @@ const file_statelatch_v1_admin_service_proto_rawDesc = "" +
 	"\x14CreateBackupResponse\x12\x16\n" +
 	"\x06folder\x18\x01 \x01(\tR\x06folder\x12!\n" +
 	"\frecord_count\x18\x02 \x01(\x04R\vrecordCount\x12\x1b\n" +
-	"\tlast_hash\x18\x03 \x01(\fR\blastHash2\x92\x04\n" +
+	"\tlast_hash\x18\x03 \x01(\fR\blastHash\"I\n" +
+	"\x13EraseSubjectRequest\x12\x18\n" +
+	"\asubject\x18\x01 \x01(\tR\asubject\x12\x18\n" +
+	"\acomment\x18\x02 \x01(\tR\acomment\"\xac\x01\n" +
+	"\x14EraseSubjectResponse\x12#\n" +
+	"\rsession_count\x18\x01 \x01(\x04R\fsessionCount\x12!\n" +
+	"\frecord_count\x18\x02 \x01(\x04R\vrecordCount\x12'\n" +
+	"\x0ferased_entities\x18\x03 \x03(\tR\x0eerasedEntities\x12#\n" +
+	"\rkept_entities\x18\x04 \x03(\tR\fkeptEntities2\xc4\x05\n" +
 	"\fAdminService\x12N\n" +
 	"\tGetEntity\x12\x1f.statelatch.v1.GetEntityRequest\x1a .statelatch.v1.GetEntityResponse\x12Z\n" +
-	"\rCorrectEntity\x12#.statelatch.v1.CorrectEntityRequest\x1a$.statelatch.v1.CorrectEntityResponse\x12N\n" +
+	"\rCorrectEntity\x12#.statelatch.v1.CorrectEntityRequest\x1a$.statelatch.v1.CorrectEntityResponse\x12W\n" +
+	"\fListSessions\x12\".statelatch.v1.ListSessionsRequest\x1a#.statelatch.v1.ListSessionsResponse\x12N\n" +
 	"\tGetPolicy\x12\x1f.statelatch.v1.GetPolicyRequest\x1a .statelatch.v1.GetPolicyResponse\x12W\n" +
 	"\fReloadPolicy\x12\".statelatch.v1.ReloadPolicyRequest\x1a#.statelatch.v1.ReloadPolicyResponse\x12T\n" +
 	"\vResumeAgent\x12!.statelatch.v1.ResumeAgentRequest\x1a\".statelatch.v1.ResumeAgentResponse\x12W\n" +
-	"\fCreateBackup\x12\".statelatch.v1.CreateBackupRequest\x1a#.statelatch.v1.CreateBackupResponseB1B\x11AdminServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3"
+	"\fCreateBackup\x12\".statelatch.v1.CreateBackupRequest\x1a#.statelatch.v1.CreateBackupResponse\x12W\n" +
+	"\fEraseSubject\x12\".statelatch.v1.EraseSubjectRequest\x1a#.statelatch.v1.EraseSubjectResponseB1B\x11AdminServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3"
 
 var (
 	file_statelatch_v1_admin_service_proto_rawDescOnce sync.Once
@@ -897,50 +1162,60 @@ func file_statelatch_v1_admin_service_proto_rawDescGZIP() []byte {
 	return file_statelatch_v1_admin_service_proto_rawDescData
 }
 
-var file_statelatch_v1_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_statelatch_v1_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_statelatch_v1_admin_service_proto_goTypes = []any{
 	(*GetEntityRequest)(nil),      // 0: statelatch.v1.GetEntityRequest
 	(*GetEntityResponse)(nil),     // 1: statelatch.v1.GetEntityResponse
 	(*CorrectEntityRequest)(nil),  // 2: statelatch.v1.CorrectEntityRequest
 	(*CorrectEntityResponse)(nil), // 3: statelatch.v1.CorrectEntityResponse
-	(*GetPolicyRequest)(nil),      // 4: statelatch.v1.GetPolicyRequest
-	(*GetPolicyResponse)(nil),     // 5: statelatch.v1.GetPolicyResponse
-	(*ReloadPolicyRequest)(nil),   // 6: statelatch.v1.ReloadPolicyRequest
-	(*ReloadPolicyResponse)(nil),  // 7: statelatch.v1.ReloadPolicyResponse
-	(*ResumeAgentRequest)(nil),    // 8: statelatch.v1.ResumeAgentRequest
-	(*ResumeAgentResponse)(nil),   // 9: statelatch.v1.ResumeAgentResponse
-	(*CreateBackupRequest)(nil),   // 10: statelatch.v1.CreateBackupRequest
-	(*CreateBackupResponse)(nil),  // 11: statelatch.v1.CreateBackupResponse
-	nil,                           // 12: statelatch.v1.CorrectEntityRequest.ExpectedVersionsEntry
-	nil,                           // 13: statelatch.v1.GetPolicyResponse.ProtosEntry
-	nil,                           // 14: statelatch.v1.GetPolicyResponse.SettingsEntry
-	(EntityView)(0),               // 15: statelatch.v1.EntityView
-	(*Entity)(nil),                // 16: statelatch.v1.Entity
+	(*ListSessionsRequest)(nil),   // 4: statelatch.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),  // 5: statelatch.v1.ListSessionsResponse
+	(*GetPolicyRequest)(nil),      // 6: statelatch.v1.GetPolicyRequest
+	(*GetPolicyResponse)(nil),     // 7: statelatch.v1.GetPolicyResponse
+	(*ReloadPolicyRequest)(nil),   // 8: statelatch.v1.ReloadPolicyRequest
+	(*ReloadPolicyResponse)(nil),  // 9: statelatch.v1.ReloadPolicyResponse
+	(*ResumeAgentRequest)(nil),    // 10: statelatch.v1.ResumeAgentRequest
+	(*ResumeAgentResponse)(nil),   // 11: statelatch.v1.ResumeAgentResponse
+	(*CreateBackupRequest)(nil),   // 12: statelatch.v1.CreateBackupRequest
+	(*CreateBackupResponse)(nil),  // 13: statelatch.v1.CreateBackupResponse
+	(*EraseSubjectRequest)(nil),   // 14: statelatch.v1.EraseSubjectRequest
+	(*EraseSubjectResponse)(nil),  // 15: statelatch.v1.EraseSubjectResponse
+	nil,                           // 16: statelatch.v1.CorrectEntityRequest.ExpectedVersionsEntry
+	nil,                           // 17: statelatch.v1.GetPolicyResponse.ProtosEntry
+	nil,                           // 18: statelatch.v1.GetPolicyResponse.SettingsEntry
+	(EntityView)(0),               // 19: statelatch.v1.EntityView
+	(*Entity)(nil),                // 20: statelatch.v1.Entity
+	(*Session)(nil),               // 21: statelatch.v1.Session
 }
 var file_statelatch_v1_admin_service_proto_depIdxs = []int32{
-	15, // 0: statelatch.v1.GetEntityRequest.entity_view:type_name -> statelatch.v1.EntityView
-	16, // 1: statelatch.v1.GetEntityResponse.entity:type_name -> statelatch.v1.Entity
-	12, // 2: statelatch.v1.CorrectEntityRequest.expected_versions:type_name -> statelatch.v1.CorrectEntityRequest.ExpectedVersionsEntry
-	16, // 3: statelatch.v1.CorrectEntityResponse.entity:type_name -> statelatch.v1.Entity
-	13, // 4: statelatch.v1.GetPolicyResponse.protos:type_name -> statelatch.v1.GetPolicyResponse.ProtosEntry
-	14, // 5: statelatch.v1.GetPolicyResponse.settings:type_name -> statelatch.v1.GetPolicyResponse.SettingsEntry
-	0,  // 6: statelatch.v1.AdminService.GetEntity:input_type -> statelatch.v1.GetEntityRequest
-	2,  // 7: statelatch.v1.AdminService.CorrectEntity:input_type -> statelatch.v1.CorrectEntityRequest
-	4,  // 8: statelatch.v1.AdminService.GetPolicy:input_type -> statelatch.v1.GetPolicyRequest
-	6,  // 9: statelatch.v1.AdminService.ReloadPolicy:input_type -> statelatch.v1.ReloadPolicyRequest
-	8,  // 10: statelatch.v1.AdminService.ResumeAgent:input_type -> statelatch.v1.ResumeAgentRequest
-	10, // 11: statelatch.v1.AdminService.CreateBackup:input_type -> statelatch.v1.CreateBackupRequest
-	1,  // 12: statelatch.v1.AdminService.GetEntity:output_type -> statelatch.v1.GetEntityResponse
-	3,  // 13: statelatch.v1.AdminService.CorrectEntity:output_type -> statelatch.v1.CorrectEntityResponse
-	5,  // 14: statelatch.v1.AdminService.GetPolicy:output_type -> statelatch.v1.GetPolicyResponse
-	7,  // 15: statelatch.v1.AdminService.ReloadPolicy:output_type -> statelatch.v1.ReloadPolicyResponse
-	9,  // 16: statelatch.v1.AdminService.ResumeAgent:output_type -> statelatch.v1.ResumeAgentResponse
-	11, // 17: statelatch.v1.AdminService.CreateBackup:output_type -> statelatch.v1.CreateBackupResponse
-	12, // [12:18] is the sub-list for method output_type
-	6,  // [6:12] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	19, // 0: statelatch.v1.GetEntityRequest.entity_view:type_name -> statelatch.v1.EntityView
+	20, // 1: statelatch.v1.GetEntityResponse.entity:type_name -> statelatch.v1.Entity
+	16, // 2: statelatch.v1.CorrectEntityRequest.expected_versions:type_name -> statelatch.v1.CorrectEntityRequest.ExpectedVersionsEntry
+	20, // 3: statelatch.v1.CorrectEntityResponse.entity:type_name -> statelatch.v1.Entity
+	21, // 4: statelatch.v1.ListSessionsResponse.sessions:type_name -> statelatch.v1.Session
+	17, // 5: statelatch.v1.GetPolicyResponse.protos:type_name -> statelatch.v1.GetPolicyResponse.ProtosEntry
+	18, // 6: statelatch.v1.GetPolicyResponse.settings:type_name -> statelatch.v1.GetPolicyResponse.SettingsEntry
+	0,  // 7: statelatch.v1.AdminService.GetEntity:input_type -> statelatch.v1.GetEntityRequest
+	2,  // 8: statelatch.v1.AdminService.CorrectEntity:input_type -> statelatch.v1.CorrectEntityRequest
+	4,  // 9: statelatch.v1.AdminService.ListSessions:input_type -> statelatch.v1.ListSessionsRequest
+	6,  // 10: statelatch.v1.AdminService.GetPolicy:input_type -> statelatch.v1.GetPolicyRequest
+	8,  // 11: statelatch.v1.AdminService.ReloadPolicy:input_type -> statelatch.v1.ReloadPolicyRequest
+	10, // 12: statelatch.v1.AdminService.ResumeAgent:input_type -> statelatch.v1.ResumeAgentRequest
+	12, // 13: statelatch.v1.AdminService.CreateBackup:input_type -> statelatch.v1.CreateBackupRequest
+	14, // 14: statelatch.v1.AdminService.EraseSubject:input_type -> statelatch.v1.EraseSubjectRequest
+	1,  // 15: statelatch.v1.AdminService.GetEntity:output_type -> statelatch.v1.GetEntityResponse
+	3,  // 16: statelatch.v1.AdminService.CorrectEntity:output_type -> statelatch.v1.CorrectEntityResponse
+	5,  // 17: statelatch.v1.AdminService.ListSessions:output_type -> statelatch.v1.ListSessionsResponse
+	7,  // 18: statelatch.v1.AdminService.GetPolicy:output_type -> statelatch.v1.GetPolicyResponse
+	9,  // 19: statelatch.v1.AdminService.ReloadPolicy:output_type -> statelatch.v1.ReloadPolicyResponse
+	11, // 20: statelatch.v1.AdminService.ResumeAgent:output_type -> statelatch.v1.ResumeAgentResponse
+	13, // 21: statelatch.v1.AdminService.CreateBackup:output_type -> statelatch.v1.CreateBackupResponse
+	15, // 22: statelatch.v1.AdminService.EraseSubject:output_type -> statelatch.v1.EraseSubjectResponse
+	15, // [15:23] is the sub-list for method output_type
+	7,  // [7:15] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_statelatch_v1_admin_service_proto_init() }
@@ -963,7 +1238,7 @@ func file_statelatch_v1_admin_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statelatch_v1_admin_service_proto_rawDesc), len(file_statelatch_v1_admin_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

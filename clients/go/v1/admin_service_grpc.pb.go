@@ -21,10 +21,12 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	AdminService_GetEntity_FullMethodName     = "/statelatch.v1.AdminService/GetEntity"
 	AdminService_CorrectEntity_FullMethodName = "/statelatch.v1.AdminService/CorrectEntity"
+	AdminService_ListSessions_FullMethodName  = "/statelatch.v1.AdminService/ListSessions"
 	AdminService_GetPolicy_FullMethodName     = "/statelatch.v1.AdminService/GetPolicy"
 	AdminService_ReloadPolicy_FullMethodName  = "/statelatch.v1.AdminService/ReloadPolicy"
 	AdminService_ResumeAgent_FullMethodName   = "/statelatch.v1.AdminService/ResumeAgent"
 	AdminService_CreateBackup_FullMethodName  = "/statelatch.v1.AdminService/CreateBackup"
+	AdminService_EraseSubject_FullMethodName  = "/statelatch.v1.AdminService/EraseSubject"
 )
 
 // AdminServiceClient is the client API for AdminService service.
@@ -37,6 +39,8 @@ type AdminServiceClient interface {
 	GetEntity(ctx context.Context, in *GetEntityRequest, opts ...grpc.CallOption) (*GetEntityResponse, error)
 	// Writes top-level fields as `admin`, under the same rules as SetFields.
 	CorrectEntity(ctx context.Context, in *CorrectEntityRequest, opts ...grpc.CallOption) (*CorrectEntityResponse, error)
+	// Returns one page of sessions, the last to be opened first.
+	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
 	// Returns the policy that is in effect.
 	GetPolicy(ctx context.Context, in *GetPolicyRequest, opts ...grpc.CallOption) (*GetPolicyResponse, error)
 	// Reads the policy's files again, and moves live sessions to it without dropping a call. A policy
@@ -48,6 +52,10 @@ type AdminServiceClient interface {
 	// Copies the ledger into the sidecar's folder for backups, while decisions go on. The copy holds
 	// every call that was answered before this one.
 	CreateBackup(ctx context.Context, in *CreateBackupRequest, opts ...grpc.CallOption) (*CreateBackupResponse, error)
+	// Removes one person's sessions, the bodies of their records, and the entities that are shared by
+	// their subject, limits included. Headers stay, and archives and backups are not touched. It fails
+	// with CHANGE_REFUSED while one of the sessions has an open grant or review, or an unknown outcome.
+	EraseSubject(ctx context.Context, in *EraseSubjectRequest, opts ...grpc.CallOption) (*EraseSubjectResponse, error)
 }
 
 type adminServiceClient struct {
@@ -72,6 +80,16 @@ func (c *adminServiceClient) CorrectEntity(ctx context.Context, in *CorrectEntit
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CorrectEntityResponse)
 	err := c.cc.Invoke(ctx, AdminService_CorrectEntity_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListSessionsResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListSessions_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -118,6 +136,16 @@ func (c *adminServiceClient) CreateBackup(ctx context.Context, in *CreateBackupR
 	return out, nil
 }
 
+func (c *adminServiceClient) EraseSubject(ctx context.Context, in *EraseSubjectRequest, opts ...grpc.CallOption) (*EraseSubjectResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EraseSubjectResponse)
+	err := c.cc.Invoke(ctx, AdminService_EraseSubject_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AdminServiceServer is the server API for AdminService service.
 // All implementations must embed UnimplementedAdminServiceServer
 // for forward compatibility.
@@ -128,6 +156,8 @@ type AdminServiceServer interface {
 	GetEntity(context.Context, *GetEntityRequest) (*GetEntityResponse, error)
 	// Writes top-level fields as `admin`, under the same rules as SetFields.
 	CorrectEntity(context.Context, *CorrectEntityRequest) (*CorrectEntityResponse, error)
+	// Returns one page of sessions, the last to be opened first.
+	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
 	// Returns the policy that is in effect.
 	GetPolicy(context.Context, *GetPolicyRequest) (*GetPolicyResponse, error)
 	// Reads the policy's files again, and moves live sessions to it without dropping a call. A policy
@@ -139,6 +169,10 @@ type AdminServiceServer interface {
 	// Copies the ledger into the sidecar's folder for backups, while decisions go on. The copy holds
 	// every call that was answered before this one.
 	CreateBackup(context.Context, *CreateBackupRequest) (*CreateBackupResponse, error)
+	// Removes one person's sessions, the bodies of their records, and the entities that are shared by
+	// their subject, limits included. Headers stay, and archives and backups are not touched. It fails
+	// with CHANGE_REFUSED while one of the sessions has an open grant or review, or an unknown outcome.
+	EraseSubject(context.Context, *EraseSubjectRequest) (*EraseSubjectResponse, error)
 	mustEmbedUnimplementedAdminServiceServer()
 }
 
@@ -155,6 +189,9 @@ func (UnimplementedAdminServiceServer) GetEntity(context.Context, *GetEntityRequ
 func (UnimplementedAdminServiceServer) CorrectEntity(context.Context, *CorrectEntityRequest) (*CorrectEntityResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CorrectEntity not implemented")
 }
+func (UnimplementedAdminServiceServer) ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListSessions not implemented")
+}
 func (UnimplementedAdminServiceServer) GetPolicy(context.Context, *GetPolicyRequest) (*GetPolicyResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetPolicy not implemented")
 }
@@ -166,6 +203,9 @@ func (UnimplementedAdminServiceServer) ResumeAgent(context.Context, *ResumeAgent
 }
 func (UnimplementedAdminServiceServer) CreateBackup(context.Context, *CreateBackupRequest) (*CreateBackupResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateBackup not implemented")
+}
+func (UnimplementedAdminServiceServer) EraseSubject(context.Context, *EraseSubjectRequest) (*EraseSubjectResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method EraseSubject not implemented")
 }
 func (UnimplementedAdminServiceServer) mustEmbedUnimplementedAdminServiceServer() {}
 func (UnimplementedAdminServiceServer) testEmbeddedByValue()                      {}
@@ -220,6 +260,24 @@ func _AdminService_CorrectEntity_Handler(srv interface{}, ctx context.Context, d
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServiceServer).CorrectEntity(ctx, req.(*CorrectEntityRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_ListSessions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListSessionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListSessions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListSessions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListSessions(ctx, req.(*ListSessionsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -296,6 +354,24 @@ func _AdminService_CreateBackup_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_EraseSubject_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EraseSubjectRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).EraseSubject(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_EraseSubject_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).EraseSubject(ctx, req.(*EraseSubjectRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AdminService_ServiceDesc is the grpc.ServiceDesc for AdminService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -312,6 +388,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _AdminService_CorrectEntity_Handler,
 		},
 		{
+			MethodName: "ListSessions",
+			Handler:    _AdminService_ListSessions_Handler,
+		},
+		{
 			MethodName: "GetPolicy",
 			Handler:    _AdminService_GetPolicy_Handler,
 		},
@@ -326,6 +406,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CreateBackup",
 			Handler:    _AdminService_CreateBackup_Handler,
+		},
+		{
+			MethodName: "EraseSubject",
+			Handler:    _AdminService_EraseSubject_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

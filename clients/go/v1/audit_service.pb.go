@@ -26,12 +26,15 @@ const (
 type WatchRecordsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The `cursor` of the last response that you handled. Empty is the start of the ledger. One that
-	// does not fit this ledger fails with LEDGER_DIVERGED.
+	// does not fit this ledger fails with LEDGER_DIVERGED, and one that retention has overtaken with
+	// CURSOR_EXPIRED.
 	Cursor string `protobuf:"bytes,1,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// Left out, every record.
 	Filter *RecordFilter `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
 	// With an empty cursor, start at the end of the ledger instead.
-	FromNow       bool `protobuf:"varint,3,opt,name=from_now,json=fromNow,proto3" json:"from_now,omitempty"`
+	FromNow bool `protobuf:"varint,3,opt,name=from_now,json=fromNow,proto3" json:"from_now,omitempty"`
+	// With an empty cursor and without `from_now`, start at this time instead.
+	StartTime     *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -85,6 +88,13 @@ func (x *WatchRecordsRequest) GetFromNow() bool {
 		return x.FromNow
 	}
 	return false
+}
+
+func (x *WatchRecordsRequest) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
 }
 
 // The next part of a stream. One with no records is a checkpoint: it comes when a stream starts
@@ -153,7 +163,9 @@ type ListRecordsRequest struct {
 	// The `next_page_token` of the page before, or a stream's cursor. Empty is the start.
 	PageToken string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// Show `debug_redact` values. Needs the `admin` role.
-	Reveal        bool `protobuf:"varint,4,opt,name=reveal,proto3" json:"reveal,omitempty"`
+	Reveal bool `protobuf:"varint,4,opt,name=reveal,proto3" json:"reveal,omitempty"`
+	// With an empty `page_token`, start at this time instead.
+	StartTime     *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -216,6 +228,13 @@ func (x *ListRecordsRequest) GetReveal() bool {
 	return false
 }
 
+func (x *ListRecordsRequest) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
 // One page of records.
 type ListRecordsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -223,6 +242,8 @@ type ListRecordsResponse struct {
 	Records []*LedgerRecord `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// Where this page ends, on the last page too. A stream can go on from it.
+	Cursor        string `protobuf:"bytes,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -271,15 +292,24 @@ func (x *ListRecordsResponse) GetNextPageToken() string {
 	return ""
 }
 
-// The record to read.
+func (x *ListRecordsResponse) GetCursor() string {
+	if x != nil {
+		return x.Cursor
+	}
+	return ""
+}
+
+// The record to read: by its `number`, or by its `chain` and `sequence`.
 type GetRecordRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Left out, chain 1.
 	Chain uint32 `protobuf:"varint,1,opt,name=chain,proto3" json:"chain,omitempty"`
-	// Required.
+	// Its place in that chain.
 	Sequence uint64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// Show `debug_redact` values. Needs the `admin` role.
-	Reveal        bool `protobuf:"varint,3,opt,name=reveal,proto3" json:"reveal,omitempty"`
+	Reveal bool `protobuf:"varint,3,opt,name=reveal,proto3" json:"reveal,omitempty"`
+	// When set, `chain` and `sequence` are not read.
+	Number        uint64 `protobuf:"varint,4,opt,name=number,proto3" json:"number,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -333,6 +363,13 @@ func (x *GetRecordRequest) GetReveal() bool {
 		return x.Reveal
 	}
 	return false
+}
+
+func (x *GetRecordRequest) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
 }
 
 // The record that was read.
@@ -463,14 +500,14 @@ func (x *DiffSessionRequest) GetPageToken() string {
 	return ""
 }
 
-// A point in the ledger's history.
+// A point in the ledger's history. One among bodies that were dropped fails with BODY_DROPPED.
 type Moment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// With neither, as if the moment were left out.
 	//
 	// Types that are valid to be assigned to At:
 	//
-	//	*Moment_Sequence
+	//	*Moment_Number
 	//	*Moment_Time
 	At            isMoment_At `protobuf_oneof:"at"`
 	unknownFields protoimpl.UnknownFields
@@ -514,10 +551,10 @@ func (x *Moment) GetAt() isMoment_At {
 	return nil
 }
 
-func (x *Moment) GetSequence() uint64 {
+func (x *Moment) GetNumber() uint64 {
 	if x != nil {
-		if x, ok := x.At.(*Moment_Sequence); ok {
-			return x.Sequence
+		if x, ok := x.At.(*Moment_Number); ok {
+			return x.Number
 		}
 	}
 	return 0
@@ -536,9 +573,9 @@ type isMoment_At interface {
 	isMoment_At()
 }
 
-type Moment_Sequence struct {
-	// Just after the record with this sequence.
-	Sequence uint64 `protobuf:"varint,1,opt,name=sequence,proto3,oneof"`
+type Moment_Number struct {
+	// Just after the record with this number.
+	Number uint64 `protobuf:"varint,1,opt,name=number,proto3,oneof"`
 }
 
 type Moment_Time struct {
@@ -546,7 +583,7 @@ type Moment_Time struct {
 	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3,oneof"`
 }
 
-func (*Moment_Sequence) isMoment_At() {}
+func (*Moment_Number) isMoment_At() {}
 
 func (*Moment_Time) isMoment_At() {}
 
@@ -753,8 +790,8 @@ type VerifyLedgerResponse struct {
 	DerivedCount uint64 `protobuf:"varint,3,opt,name=derived_count,json=derivedCount,proto3" json:"derived_count,omitempty"`
 	// What is wrong, up to the first 100.
 	Problems []*LedgerProblem `protobuf:"bytes,4,rep,name=problems,proto3" json:"problems,omitempty"`
-	// The hash of the last record. Keep it elsewhere to detect a ledger that was rebuilt whole.
-	LastHash      []byte `protobuf:"bytes,5,opt,name=last_hash,json=lastHash,proto3" json:"last_hash,omitempty"`
+	// The last record of each chain. Keep them elsewhere to detect a ledger that was rebuilt whole.
+	Heads         []*ChainHead `protobuf:"bytes,5,rep,name=heads,proto3" json:"heads,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -817,9 +854,73 @@ func (x *VerifyLedgerResponse) GetProblems() []*LedgerProblem {
 	return nil
 }
 
-func (x *VerifyLedgerResponse) GetLastHash() []byte {
+func (x *VerifyLedgerResponse) GetHeads() []*ChainHead {
 	if x != nil {
-		return x.LastHash
+		return x.Heads
+	}
+	return nil
+}
+
+// The last record of a chain, whose hash stands for all before it.
+type ChainHead struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The chain.
+	Chain uint32 `protobuf:"varint,1,opt,name=chain,proto3" json:"chain,omitempty"`
+	// How many records it has.
+	Sequence uint64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// The last one's hash.
+	Hash          []byte `protobuf:"bytes,3,opt,name=hash,proto3" json:"hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChainHead) Reset() {
+	*x = ChainHead{}
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChainHead) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChainHead) ProtoMessage() {}
+
+func (x *ChainHead) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChainHead.ProtoReflect.Descriptor instead.
+func (*ChainHead) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ChainHead) GetChain() uint32 {
+	if x != nil {
+		return x.Chain
+	}
+	return 0
+}
+
+func (x *ChainHead) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *ChainHead) GetHash() []byte {
+	if x != nil {
+		return x.Hash
 	}
 	return nil
 }
@@ -839,7 +940,7 @@ type LedgerProblem struct {
 
 func (x *LedgerProblem) Reset() {
 	*x = LedgerProblem{}
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[12]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -851,7 +952,7 @@ func (x *LedgerProblem) String() string {
 func (*LedgerProblem) ProtoMessage() {}
 
 func (x *LedgerProblem) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[12]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -864,7 +965,7 @@ func (x *LedgerProblem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LedgerProblem.ProtoReflect.Descriptor instead.
 func (*LedgerProblem) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{12}
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *LedgerProblem) GetChain() uint32 {
@@ -892,27 +993,33 @@ var File_statelatch_v1_audit_service_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\n" +
-	"!statelatch/v1/audit_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astatelatch/v1/record.proto\"}\n" +
+	"!statelatch/v1/audit_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astatelatch/v1/record.proto\"\xb8\x01\n" +
 	"\x13WatchRecordsRequest\x12\x16\n" +
 	"\x06cursor\x18\x01 \x01(\tR\x06cursor\x123\n" +
 	"\x06filter\x18\x02 \x01(\v2\x1b.statelatch.v1.RecordFilterR\x06filter\x12\x19\n" +
-	"\bfrom_now\x18\x03 \x01(\bR\afromNow\"e\n" +
+	"\bfrom_now\x18\x03 \x01(\bR\afromNow\x129\n" +
+	"\n" +
+	"start_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"e\n" +
 	"\x14WatchRecordsResponse\x125\n" +
 	"\arecords\x18\x01 \x03(\v2\x1b.statelatch.v1.LedgerRecordR\arecords\x12\x16\n" +
-	"\x06cursor\x18\x02 \x01(\tR\x06cursor\"\x9d\x01\n" +
+	"\x06cursor\x18\x02 \x01(\tR\x06cursor\"\xd8\x01\n" +
 	"\x12ListRecordsRequest\x123\n" +
 	"\x06filter\x18\x01 \x01(\v2\x1b.statelatch.v1.RecordFilterR\x06filter\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x03 \x01(\tR\tpageToken\x12\x16\n" +
-	"\x06reveal\x18\x04 \x01(\bR\x06reveal\"t\n" +
+	"\x06reveal\x18\x04 \x01(\bR\x06reveal\x129\n" +
+	"\n" +
+	"start_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"\x8c\x01\n" +
 	"\x13ListRecordsResponse\x125\n" +
 	"\arecords\x18\x01 \x03(\v2\x1b.statelatch.v1.LedgerRecordR\arecords\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\\\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x16\n" +
+	"\x06cursor\x18\x03 \x01(\tR\x06cursor\"t\n" +
 	"\x10GetRecordRequest\x12\x14\n" +
 	"\x05chain\x18\x01 \x01(\rR\x05chain\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x16\n" +
-	"\x06reveal\x18\x03 \x01(\bR\x06reveal\"H\n" +
+	"\x06reveal\x18\x03 \x01(\bR\x06reveal\x12\x16\n" +
+	"\x06number\x18\x04 \x01(\x04R\x06number\"H\n" +
 	"\x11GetRecordResponse\x123\n" +
 	"\x06record\x18\x01 \x01(\v2\x1b.statelatch.v1.LedgerRecordR\x06record\"\xc0\x01\n" +
 	"\x12DiffSessionRequest\x12\x1d\n" +
@@ -922,9 +1029,9 @@ const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\x03end\x18\x03 \x01(\v2\x15.statelatch.v1.MomentR\x03end\x12\x16\n" +
 	"\x06reveal\x18\x04 \x01(\bR\x06reveal\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x05 \x01(\tR\tpageToken\"^\n" +
-	"\x06Moment\x12\x1c\n" +
-	"\bsequence\x18\x01 \x01(\x04H\x00R\bsequence\x120\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\"Z\n" +
+	"\x06Moment\x12\x18\n" +
+	"\x06number\x18\x01 \x01(\x04H\x00R\x06number\x120\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampH\x00R\x04timeB\x04\n" +
 	"\x02at\"\x9a\x02\n" +
 	"\x13DiffSessionResponse\x12!\n" +
@@ -941,13 +1048,17 @@ const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\n" +
 	"written_by\x18\x02 \x01(\v2\x1b.statelatch.v1.LedgerRecordR\twrittenBy\"3\n" +
 	"\x13VerifyLedgerRequest\x12\x1c\n" +
-	"\tdecisions\x18\x01 \x01(\bR\tdecisions\"\xcd\x01\n" +
+	"\tdecisions\x18\x01 \x01(\bR\tdecisions\"\xe0\x01\n" +
 	"\x14VerifyLedgerResponse\x12\x16\n" +
 	"\x06intact\x18\x01 \x01(\bR\x06intact\x12!\n" +
 	"\frecord_count\x18\x02 \x01(\x04R\vrecordCount\x12#\n" +
 	"\rderived_count\x18\x03 \x01(\x04R\fderivedCount\x128\n" +
-	"\bproblems\x18\x04 \x03(\v2\x1c.statelatch.v1.LedgerProblemR\bproblems\x12\x1b\n" +
-	"\tlast_hash\x18\x05 \x01(\fR\blastHash\"[\n" +
+	"\bproblems\x18\x04 \x03(\v2\x1c.statelatch.v1.LedgerProblemR\bproblems\x12.\n" +
+	"\x05heads\x18\x05 \x03(\v2\x18.statelatch.v1.ChainHeadR\x05heads\"Q\n" +
+	"\tChainHead\x12\x14\n" +
+	"\x05chain\x18\x01 \x01(\rR\x05chain\x12\x1a\n" +
+	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x12\n" +
+	"\x04hash\x18\x03 \x01(\fR\x04hash\"[\n" +
 	"\rLedgerProblem\x12\x14\n" +
 	"\x05chain\x18\x01 \x01(\rR\x05chain\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x18\n" +
@@ -971,7 +1082,7 @@ func file_statelatch_v1_audit_service_proto_rawDescGZIP() []byte {
 	return file_statelatch_v1_audit_service_proto_rawDescData
 }
 
-var file_statelatch_v1_audit_service_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_statelatch_v1_audit_service_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_statelatch_v1_audit_service_proto_goTypes = []any{
 	(*WatchRecordsRequest)(nil),   // 0: statelatch.v1.WatchRecordsRequest
 	(*WatchRecordsResponse)(nil),  // 1: statelatch.v1.WatchRecordsResponse
@@ -985,40 +1096,44 @@ var file_statelatch_v1_audit_service_proto_goTypes = []any{
 	(*Difference)(nil),            // 9: statelatch.v1.Difference
 	(*VerifyLedgerRequest)(nil),   // 10: statelatch.v1.VerifyLedgerRequest
 	(*VerifyLedgerResponse)(nil),  // 11: statelatch.v1.VerifyLedgerResponse
-	(*LedgerProblem)(nil),         // 12: statelatch.v1.LedgerProblem
-	(*RecordFilter)(nil),          // 13: statelatch.v1.RecordFilter
-	(*LedgerRecord)(nil),          // 14: statelatch.v1.LedgerRecord
+	(*ChainHead)(nil),             // 12: statelatch.v1.ChainHead
+	(*LedgerProblem)(nil),         // 13: statelatch.v1.LedgerProblem
+	(*RecordFilter)(nil),          // 14: statelatch.v1.RecordFilter
 	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
-	(*FieldChange)(nil),           // 16: statelatch.v1.FieldChange
+	(*LedgerRecord)(nil),          // 16: statelatch.v1.LedgerRecord
+	(*FieldChange)(nil),           // 17: statelatch.v1.FieldChange
 }
 var file_statelatch_v1_audit_service_proto_depIdxs = []int32{
-	13, // 0: statelatch.v1.WatchRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
-	14, // 1: statelatch.v1.WatchRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
-	13, // 2: statelatch.v1.ListRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
-	14, // 3: statelatch.v1.ListRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
-	14, // 4: statelatch.v1.GetRecordResponse.record:type_name -> statelatch.v1.LedgerRecord
-	7,  // 5: statelatch.v1.DiffSessionRequest.start:type_name -> statelatch.v1.Moment
-	7,  // 6: statelatch.v1.DiffSessionRequest.end:type_name -> statelatch.v1.Moment
-	15, // 7: statelatch.v1.Moment.time:type_name -> google.protobuf.Timestamp
-	9,  // 8: statelatch.v1.DiffSessionResponse.differences:type_name -> statelatch.v1.Difference
-	16, // 9: statelatch.v1.Difference.change:type_name -> statelatch.v1.FieldChange
-	14, // 10: statelatch.v1.Difference.written_by:type_name -> statelatch.v1.LedgerRecord
-	12, // 11: statelatch.v1.VerifyLedgerResponse.problems:type_name -> statelatch.v1.LedgerProblem
-	0,  // 12: statelatch.v1.AuditService.WatchRecords:input_type -> statelatch.v1.WatchRecordsRequest
-	2,  // 13: statelatch.v1.AuditService.ListRecords:input_type -> statelatch.v1.ListRecordsRequest
-	4,  // 14: statelatch.v1.AuditService.GetRecord:input_type -> statelatch.v1.GetRecordRequest
-	6,  // 15: statelatch.v1.AuditService.DiffSession:input_type -> statelatch.v1.DiffSessionRequest
-	10, // 16: statelatch.v1.AuditService.VerifyLedger:input_type -> statelatch.v1.VerifyLedgerRequest
-	1,  // 17: statelatch.v1.AuditService.WatchRecords:output_type -> statelatch.v1.WatchRecordsResponse
-	3,  // 18: statelatch.v1.AuditService.ListRecords:output_type -> statelatch.v1.ListRecordsResponse
-	5,  // 19: statelatch.v1.AuditService.GetRecord:output_type -> statelatch.v1.GetRecordResponse
-	8,  // 20: statelatch.v1.AuditService.DiffSession:output_type -> statelatch.v1.DiffSessionResponse
-	11, // 21: statelatch.v1.AuditService.VerifyLedger:output_type -> statelatch.v1.VerifyLedgerResponse
-	17, // [17:22] is the sub-list for method output_type
-	12, // [12:17] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	14, // 0: statelatch.v1.WatchRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
+	15, // 1: statelatch.v1.WatchRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
+	16, // 2: statelatch.v1.WatchRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
+	14, // 3: statelatch.v1.ListRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
+	15, // 4: statelatch.v1.ListRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
+	16, // 5: statelatch.v1.ListRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
+	16, // 6: statelatch.v1.GetRecordResponse.record:type_name -> statelatch.v1.LedgerRecord
+	7,  // 7: statelatch.v1.DiffSessionRequest.start:type_name -> statelatch.v1.Moment
+	7,  // 8: statelatch.v1.DiffSessionRequest.end:type_name -> statelatch.v1.Moment
+	15, // 9: statelatch.v1.Moment.time:type_name -> google.protobuf.Timestamp
+	9,  // 10: statelatch.v1.DiffSessionResponse.differences:type_name -> statelatch.v1.Difference
+	17, // 11: statelatch.v1.Difference.change:type_name -> statelatch.v1.FieldChange
+	16, // 12: statelatch.v1.Difference.written_by:type_name -> statelatch.v1.LedgerRecord
+	13, // 13: statelatch.v1.VerifyLedgerResponse.problems:type_name -> statelatch.v1.LedgerProblem
+	12, // 14: statelatch.v1.VerifyLedgerResponse.heads:type_name -> statelatch.v1.ChainHead
+	0,  // 15: statelatch.v1.AuditService.WatchRecords:input_type -> statelatch.v1.WatchRecordsRequest
+	2,  // 16: statelatch.v1.AuditService.ListRecords:input_type -> statelatch.v1.ListRecordsRequest
+	4,  // 17: statelatch.v1.AuditService.GetRecord:input_type -> statelatch.v1.GetRecordRequest
+	6,  // 18: statelatch.v1.AuditService.DiffSession:input_type -> statelatch.v1.DiffSessionRequest
+	10, // 19: statelatch.v1.AuditService.VerifyLedger:input_type -> statelatch.v1.VerifyLedgerRequest
+	1,  // 20: statelatch.v1.AuditService.WatchRecords:output_type -> statelatch.v1.WatchRecordsResponse
+	3,  // 21: statelatch.v1.AuditService.ListRecords:output_type -> statelatch.v1.ListRecordsResponse
+	5,  // 22: statelatch.v1.AuditService.GetRecord:output_type -> statelatch.v1.GetRecordResponse
+	8,  // 23: statelatch.v1.AuditService.DiffSession:output_type -> statelatch.v1.DiffSessionResponse
+	11, // 24: statelatch.v1.AuditService.VerifyLedger:output_type -> statelatch.v1.VerifyLedgerResponse
+	20, // [20:25] is the sub-list for method output_type
+	15, // [15:20] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_statelatch_v1_audit_service_proto_init() }
@@ -1028,7 +1143,7 @@ func file_statelatch_v1_audit_service_proto_init() {
 	}
 	file_statelatch_v1_record_proto_init()
 	file_statelatch_v1_audit_service_proto_msgTypes[7].OneofWrappers = []any{
-		(*Moment_Sequence)(nil),
+		(*Moment_Number)(nil),
 		(*Moment_Time)(nil),
 	}
 	type x struct{}
@@ -1037,7 +1152,7 @@ func file_statelatch_v1_audit_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statelatch_v1_audit_service_proto_rawDesc), len(file_statelatch_v1_audit_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -79,6 +79,14 @@ const (
 	ErrorReason_ERROR_REASON_POLICY_REFUSED ErrorReason = 21
 	// FAILED_PRECONDITION. The sidecar has no folder for backups, or could not write one there.
 	ErrorReason_ERROR_REASON_BACKUP_FAILED ErrorReason = 22
+	// OUT_OF_RANGE. Bodies that the cursor had yet to read have been dropped. The archives have them.
+	ErrorReason_ERROR_REASON_CURSOR_EXPIRED ErrorReason = 23
+	// FAILED_PRECONDITION. The answer needs a body that retention or an erasure has dropped. A request
+	// whose first decision is gone is never decided again.
+	ErrorReason_ERROR_REASON_BODY_DROPPED ErrorReason = 24
+	// UNAVAILABLE. Another sidecar of the fleet has a policy that this one's cannot work beside.
+	// Nothing was done; repeat the call on a sidecar that has the newer policy.
+	ErrorReason_ERROR_REASON_POLICY_SUPERSEDED ErrorReason = 25
 )
 
 // Enum value maps for ErrorReason.
@@ -107,6 +115,9 @@ var (
 		20: "ERROR_REASON_BACKEND_UNAVAILABLE",
 		21: "ERROR_REASON_POLICY_REFUSED",
 		22: "ERROR_REASON_BACKUP_FAILED",
+		23: "ERROR_REASON_CURSOR_EXPIRED",
+		24: "ERROR_REASON_BODY_DROPPED",
+		25: "ERROR_REASON_POLICY_SUPERSEDED",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":         0,
@@ -132,6 +143,9 @@ var (
 		"ERROR_REASON_BACKEND_UNAVAILABLE": 20,
 		"ERROR_REASON_POLICY_REFUSED":      21,
 		"ERROR_REASON_BACKUP_FAILED":       22,
+		"ERROR_REASON_CURSOR_EXPIRED":      23,
+		"ERROR_REASON_BODY_DROPPED":        24,
+		"ERROR_REASON_POLICY_SUPERSEDED":   25,
 	}
 )
 
@@ -166,7 +180,7 @@ var File_statelatch_v1_error_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x19statelatch/v1/error.proto\x12\rstatelatch.v1*\xfe\x05\n" +
+	"\x19statelatch/v1/error.proto\x12\rstatelatch.v1*\xe2\x06\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12 \n" +
 	"\x1cERROR_REASON_INVALID_REQUEST\x10\x01\x12\x1a\n" +
@@ -191,7 +205,10 @@ const file_statelatch_v1_error_proto_rawDesc = "" +
 	"\x1bERROR_REASON_CHANGE_REFUSED\x10\x13\x12$\n" +
 	" ERROR_REASON_BACKEND_UNAVAILABLE\x10\x14\x12\x1f\n" +
 	"\x1bERROR_REASON_POLICY_REFUSED\x10\x15\x12\x1e\n" +
-	"\x1aERROR_REASON_BACKUP_FAILED\x10\x16B*B\n" +
+	"\x1aERROR_REASON_BACKUP_FAILED\x10\x16\x12\x1f\n" +
+	"\x1bERROR_REASON_CURSOR_EXPIRED\x10\x17\x12\x1d\n" +
+	"\x19ERROR_REASON_BODY_DROPPED\x10\x18\x12\"\n" +
+	"\x1eERROR_REASON_POLICY_SUPERSEDED\x10\x19B*B\n" +
 	"ErrorProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3"
 
 var (

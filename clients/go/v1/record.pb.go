@@ -60,6 +60,10 @@ const (
 	RecordKind_RECORD_KIND_RESUME RecordKind = 15
 	// A session was moved to a new policy's states and actions.
 	RecordKind_RECORD_KIND_MIGRATION RecordKind = 16
+	// Records were archived, old bodies were dropped, or sessions were removed.
+	RecordKind_RECORD_KIND_RETENTION RecordKind = 17
+	// The session was removed: it expired, or its subject was erased. Remove your copies too.
+	RecordKind_RECORD_KIND_ERASURE RecordKind = 18
 )
 
 // Enum value maps for RecordKind.
@@ -82,6 +86,8 @@ var (
 		14: "RECORD_KIND_CIRCUIT",
 		15: "RECORD_KIND_RESUME",
 		16: "RECORD_KIND_MIGRATION",
+		17: "RECORD_KIND_RETENTION",
+		18: "RECORD_KIND_ERASURE",
 	}
 	RecordKind_value = map[string]int32{
 		"RECORD_KIND_UNSPECIFIED":    0,
@@ -101,6 +107,8 @@ var (
 		"RECORD_KIND_CIRCUIT":        14,
 		"RECORD_KIND_RESUME":         15,
 		"RECORD_KIND_MIGRATION":      16,
+		"RECORD_KIND_RETENTION":      17,
+		"RECORD_KIND_ERASURE":        18,
 	}
 )
 
@@ -196,11 +204,11 @@ func (Source) EnumDescriptor() ([]byte, []int) {
 	return file_statelatch_v1_record_proto_rawDescGZIP(), []int{1}
 }
 
-// One entry of the ledger. The fields up to `fingerprint_after` repeat what `header` holds; the
-// rest come from the body, masked.
+// One entry of the ledger. `message`, `findings`, `changes` and `body_json` come from the body,
+// masked. Most other fields repeat what `header` holds.
 type LedgerRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The chain that holds the record. A sidecar on SQLite has one, numbered 1.
+	// The chain that holds the record. SQLite has one, numbered 1; PostgreSQL has up to 32.
 	Chain uint32 `protobuf:"varint,1,opt,name=chain,proto3" json:"chain,omitempty"`
 	// Its place in the chain: 1, 2, 3 and so on, without gaps.
 	Sequence uint64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
@@ -251,7 +259,16 @@ type LedgerRecord struct {
 	BodyJson string `protobuf:"bytes,24,opt,name=body_json,json=bodyJson,proto3" json:"body_json,omitempty"`
 	// The body is too large for a page, so `message`, `findings`, `changes` and `body_json` are
 	// left out. GetRecord returns them, to a client that accepts a message of that size.
-	BodyOmitted   bool `protobuf:"varint,25,opt,name=body_omitted,json=bodyOmitted,proto3" json:"body_omitted,omitempty"`
+	BodyOmitted bool `protobuf:"varint,25,opt,name=body_omitted,json=bodyOmitted,proto3" json:"body_omitted,omitempty"`
+	// Its place among the records of all chains: a record has a higher number than any that it
+	// depends on. On SQLite it equals `sequence`. On PostgreSQL numbers can have gaps and can be
+	// committed out of order, so resume from a cursor and never from a number.
+	Number uint64 `protobuf:"varint,26,opt,name=number,proto3" json:"number,omitempty"`
+	// Retention or an erasure has removed the body. After an erasure, `changes` still has what the
+	// record did to entities that others share.
+	BodyDropped bool `protobuf:"varint,27,opt,name=body_dropped,json=bodyDropped,proto3" json:"body_dropped,omitempty"`
+	// The sidecar that wrote it. Set on PostgreSQL alone.
+	Instance      string `protobuf:"bytes,28,opt,name=instance,proto3" json:"instance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -461,6 +478,27 @@ func (x *LedgerRecord) GetBodyOmitted() bool {
 	return false
 }
 
+func (x *LedgerRecord) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *LedgerRecord) GetBodyDropped() bool {
+	if x != nil {
+		return x.BodyDropped
+	}
+	return false
+}
+
+func (x *LedgerRecord) GetInstance() string {
+	if x != nil {
+		return x.Instance
+	}
+	return ""
+}
+
 // A change to one top-level field of an entity or, in a map field, to one entry.
 type FieldChange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -665,7 +703,7 @@ var File_statelatch_v1_record_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1astatelatch/v1/record.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\"\xab\a\n" +
+	"\x1astatelatch/v1/record.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\"\x82\b\n" +
 	"\fLedgerRecord\x12\x14\n" +
 	"\x05chain\x18\x01 \x01(\rR\x05chain\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12-\n" +
@@ -695,7 +733,10 @@ const file_statelatch_v1_record_proto_rawDesc = "" +
 	"\bfindings\x18\x16 \x03(\v2\x16.statelatch.v1.FindingR\bfindings\x124\n" +
 	"\achanges\x18\x17 \x03(\v2\x1a.statelatch.v1.FieldChangeR\achanges\x12\x1b\n" +
 	"\tbody_json\x18\x18 \x01(\tR\bbodyJson\x12!\n" +
-	"\fbody_omitted\x18\x19 \x01(\bR\vbodyOmitted\"\xdf\x01\n" +
+	"\fbody_omitted\x18\x19 \x01(\bR\vbodyOmitted\x12\x16\n" +
+	"\x06number\x18\x1a \x01(\x04R\x06number\x12!\n" +
+	"\fbody_dropped\x18\x1b \x01(\bR\vbodyDropped\x12\x1a\n" +
+	"\binstance\x18\x1c \x01(\tR\binstance\"\xdf\x01\n" +
 	"\vFieldChange\x12\x16\n" +
 	"\x06entity\x18\x01 \x01(\tR\x06entity\x12\x1d\n" +
 	"\n" +
@@ -715,7 +756,7 @@ const file_statelatch_v1_record_proto_rawDesc = "" +
 	"\x06fields\x18\x04 \x03(\tR\x06fields\x12\x1f\n" +
 	"\vdecision_id\x18\x05 \x01(\tR\n" +
 	"decisionId\x12%\n" +
-	"\x0einclude_shared\x18\x06 \x01(\bR\rincludeShared*\xba\x03\n" +
+	"\x0einclude_shared\x18\x06 \x01(\bR\rincludeShared*\xee\x03\n" +
 	"\n" +
 	"RecordKind\x12\x1b\n" +
 	"\x17RECORD_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
@@ -735,7 +776,9 @@ const file_statelatch_v1_record_proto_rawDesc = "" +
 	"\x11RECORD_KIND_WRITE\x10\r\x12\x17\n" +
 	"\x13RECORD_KIND_CIRCUIT\x10\x0e\x12\x16\n" +
 	"\x12RECORD_KIND_RESUME\x10\x0f\x12\x19\n" +
-	"\x15RECORD_KIND_MIGRATION\x10\x10*{\n" +
+	"\x15RECORD_KIND_MIGRATION\x10\x10\x12\x19\n" +
+	"\x15RECORD_KIND_RETENTION\x10\x11\x12\x17\n" +
+	"\x13RECORD_KIND_ERASURE\x10\x12*{\n" +
 	"\x06Source\x12\x16\n" +
 	"\x12SOURCE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fSOURCE_MODEL\x10\x01\x12\x0f\n" +

@@ -14,6 +14,7 @@ _TEXTS = (
     "decision_id",
     "action",
     "actor",
+    "instance",
     "policy_version",
     "state_before",
     "state_after",

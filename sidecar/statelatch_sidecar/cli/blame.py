@@ -73,7 +73,7 @@ async def _comment(ledger: Ledger, cell: Cell) -> str:
     record = cell.record
     if record.source != "person":
         return ""
-    command = (await ledger.record(record.sequence, record.chain)).body.get("command", {})
+    command = (await ledger.record(record.number)).body.get("command", {})
     return str(command.get("comment", ""))
 
 
@@ -82,7 +82,7 @@ def _lines(cell: Cell, comment: str, session_id: str) -> Iterator[str]:
     yield printable(f"{change.path} {change.left}")
     other = cell.elsewhere(session_id)
     yield from labelled(
-        when=f"{record.second}, record {record.sequence}, version {change.version}",
+        when=f"{record.second}, record {record.number}, version {change.version}",
         who=f"{record.actor} (source: {record.source}){other and ','}{other}",
         why=change.cause + f" ({record.kind} {record.action})" * bool(record.action),
         comment=comment,

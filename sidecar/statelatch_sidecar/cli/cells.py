@@ -83,12 +83,13 @@ class Cell:
         return {"path": self.change.path, **members, "written_by": self.writer()}
 
     def writer(self) -> dict[str, Any]:
-        names = "chain sequence time kind session_id decision_id action actor source policy_version"
+        names = """number chain sequence time kind
+            session_id decision_id action actor source policy_version"""
         return {name: getattr(self.record, name) for name in names.split()}
 
     def origin(self, session_id: str) -> str:
         """The write in a few words, as the session sees it."""
-        return f"record {self.record.sequence}{self.elsewhere(session_id)}, {self.change.cause}"
+        return f"record {self.record.number}{self.elsewhere(session_id)}, {self.change.cause}"
 
     def elsewhere(self, session_id: str) -> str:
         """Where it was written, unless that was in this session."""

@@ -1,4 +1,4 @@
-"""Verify the ledger, and sign its last record into a file for `verify --checkpoint`.
+"""Verify the ledger, and sign each chain's last record into a file for `verify --checkpoint`.
 
 If the file exists, the ledger must still hold what that signed. Otherwise the exit status is 1 and
 the file stays as it is, so this can run on a schedule.
@@ -12,9 +12,9 @@ from statelatch.v1.audit_service_pb2 import VerifyLedgerRequest
 from statelatch_sidecar.cli import signing
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.verify import problem_line
+from statelatch_sidecar.cli.text import count
+from statelatch_sidecar.cli.verify import problem_lines
 from statelatch_sidecar.ledger.disk import write_whole
-from statelatch_sidecar.ledger.store import CHAIN
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,9 +34,9 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
     else:
         found = await ledger.audit.call("VerifyLedger", request)
     if not found.intact:
-        raise Stop("\n".join([*map(problem_line, found.problems), "Nothing is signed."]), FINDING)
+        raise Stop("\n".join([*problem_lines(found), "Nothing is signed."]), FINDING)
 
-    head = signing.Head(CHAIN, found.record_count, found.last_hash.hex())
-    write_whole(path, signing.sign(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", [head], key))
-    print(f"Signed record {head.sequence} into {path}.")
+    heads = [signing.Head(head.chain, head.sequence, head.hash.hex()) for head in found.heads]
+    write_whole(path, signing.sign(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", heads, key))
+    print(f"Signed {count(found.record_count, 'record')} into {path}.")
     return SUCCESS

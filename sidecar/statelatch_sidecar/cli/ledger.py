@@ -1,9 +1,10 @@
-"""Reading the ledger through `AuditService`, whether a sidecar answers or a folder does."""
+"""Reading the ledger through `AuditService`, whether a sidecar answers or this process does."""
 
 import argparse
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
+from datetime import datetime
 from typing import Any, Protocol
 
 from statelatch.v1 import audit_service_pb2 as pb
@@ -11,7 +12,7 @@ from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
 from statelatch.v1.record_pb2 import LedgerRecord, RecordFilter
 from statelatch_sidecar.cli.connection import Connection, add_connection, connect, data_folder
 from statelatch_sidecar.cli.exits import FINDING, Stop
-from statelatch_sidecar.cli.options import variable
+from statelatch_sidecar.cli.options import add_store, store_url, variable
 from statelatch_sidecar.cli.records import Record
 
 
@@ -37,18 +38,22 @@ class Ledger:
         self.audit = audit
         self._reveal = reveal
 
-    async def record(self, sequence: int, chain: int = 0) -> Record:
-        request = pb.GetRecordRequest(chain=chain, sequence=sequence, reveal=self._reveal)
+    async def record(self, number: int) -> Record:
+        request = pb.GetRecordRequest(number=number, reveal=self._reveal)
         return Record.of((await self.audit.call("GetRecord", request)).record)
 
     async def whole(self, page: Iterable[LedgerRecord]) -> list[Record]:
         return [
-            await self.record(sent.sequence, sent.chain) if sent.body_omitted else Record.of(sent)
+            await self.record(sent.number) if sent.body_omitted else Record.of(sent)
             for sent in page
         ]
 
-    async def records(self, wanted: RecordFilter) -> AsyncIterator[Record]:
+    async def records(
+        self, wanted: RecordFilter, start: datetime | None = None
+    ) -> AsyncIterator[Record]:
         request = pb.ListRecordsRequest(filter=wanted, page_size=1000, reveal=self._reveal)
+        if start:
+            request.start_time.FromDatetime(start)
         async for page in self._pages("ListRecords", request):
             for record in await self.whole(page.records):
                 yield record
@@ -69,8 +74,8 @@ class Ledger:
 
     async def require(self, moment: pb.Moment | None) -> None:
         """A record that does not exist is a slip of the hand, and must not pass for "now"."""
-        if moment and moment.sequence:
-            await self.record(moment.sequence)
+        if moment and moment.number:
+            await self.record(moment.number)
 
     async def _pages(
         self, rpc: str, request: pb.ListRecordsRequest | pb.DiffSessionRequest
@@ -88,6 +93,7 @@ def add_ledger(parser: argparse.ArgumentParser, *, reveal: bool) -> None:
         parser.add_argument("--reveal", action="store_true", help="show `debug_redact` values")
     parser.set_defaults(reveal=False)
     add_connection(parser, "the data folder, which is read directly when no sidecar is named")
+    add_store(parser, "read this PostgreSQL database directly, in place of a data folder")
 
 
 def with_ledger(
@@ -119,12 +125,12 @@ class _Sidecar:
 async def open_audit(options: argparse.Namespace) -> AsyncIterator[Audit]:
     # A flag outranks a variable, so `--data` means that folder whatever the environment says.
     implied = options.token_file or variable("SIDECAR") or variable("TOKEN_FILE")
-    if options.sidecar or (implied and not options.data):
+    if options.sidecar or (implied and not (options.data or options.store)):
         async with connect(options) as connection:
             yield _Sidecar(connection)
     else:
         # This brings in the whole engine, which a sidecar's client has no use for.
-        from statelatch_sidecar.cli.folder import open_folder
+        from statelatch_sidecar.cli.direct import open_directly
 
-        async with open_folder(data_folder(options)) as folder:
-            yield folder
+        async with open_directly(data_folder(options), store_url(options)) as direct:
+            yield direct

@@ -1,4 +1,4 @@
-"""Show what a policy would do to the sessions in a data folder, and do it.
+"""Show what a policy would do to the sessions in a ledger, and do it.
 
 `serve` and a reload do the same by themselves. `--dry-run` is safe beside a running sidecar. The
 exit status is 1 when the policy would be refused.
@@ -11,12 +11,11 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
-from statelatch_sidecar.cli.options import DEFAULT_DATA, variable
+from statelatch_sidecar.cli.options import DEFAULT_DATA, add_store, store_url, variable
 from statelatch_sidecar.cli.policy_file import add_policy, read_policy
 from statelatch_sidecar.cli.text import count, printable, section
 from statelatch_sidecar.domain.errors import CallError, StartError
-from statelatch_sidecar.ledger.sqlite import SqliteStore
-from statelatch_sidecar.ledger.sqlite_reader import SqliteReader
+from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.migration import Plan, plan_migration
@@ -26,20 +25,18 @@ from statelatch_sidecar.runtime.runtime import Runtime
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_policy(parser)
     parser.add_argument(
-        "--data",
-        type=Path,
-        default=variable("DATA", DEFAULT_DATA),
-        metavar="FOLDER",
-        help="the sidecar's data folder (default: %(default)s)",
+        "--data", metavar="FOLDER", help=f"the sidecar's data folder (default: {DEFAULT_DATA})"
     )
+    add_store(parser, "a fleet's PostgreSQL database, in place of a data folder")
     parser.add_argument("--dry-run", action="store_true", help="show the plan, and change nothing")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(options: argparse.Namespace) -> int:
     policy = read_policy(options.policy, options.set)
+    location = Location(Path(options.data or variable("DATA", DEFAULT_DATA)), store_url(options))
     try:
-        found = asyncio.run(_migrate(policy, options.data, dry_run=options.dry_run))
+        found = asyncio.run(_migrate(policy, location, dry_run=options.dry_run))
     except (StartError, StoreError, CallError) as error:
         raise Stop(error) from None
     plan = found or Plan()
@@ -61,14 +58,14 @@ def run(options: argparse.Namespace) -> int:
     return FINDING if plan.refusals else SUCCESS
 
 
-async def _migrate(policy: Policy, folder: Path, *, dry_run: bool) -> Plan | None:
+async def _migrate(policy: Policy, location: Location, *, dry_run: bool) -> Plan | None:
     async with AsyncExitStack() as opened:
-        reader = await SqliteReader.open(folder)
+        reader = await location.open_reader()
         opened.push_async_callback(reader.close)
         plan = await plan_migration(reader, policy, {})
         if dry_run or plan is None or plan.refusals:
             return plan
-        store = await SqliteStore.open(folder)
+        store = await location.open_store()
         opened.push_async_callback(store.close)
         return await Runtime(store, policy).adopt(policy, "migrate")
 

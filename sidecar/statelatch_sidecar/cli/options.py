@@ -14,6 +14,15 @@ def variable(name: str, default: str = "") -> str:
     return os.environ.get(f"STATELATCH_{name}") or default
 
 
+def add_store(parser: argparse.ArgumentParser, about: str) -> None:
+    parser.add_argument("--store", metavar="URL", help=f"{about}; also STATELATCH_STORE")
+
+
+def store_url(options: argparse.Namespace) -> str:
+    """For a command that takes a folder or a database. A flag outranks a variable."""
+    return options.store or ("" if options.data else variable("STORE"))
+
+
 def assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals or not name.strip():

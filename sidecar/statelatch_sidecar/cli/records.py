@@ -13,6 +13,7 @@ from statelatch.v1.record_pb2 import LedgerRecord, RecordKind, Source
 class Record:
     """`statelatch.v1.LedgerRecord` explains each member."""
 
+    number: int
     chain: int
     sequence: int
     time: str
@@ -24,6 +25,7 @@ class Record:
     reason: str
     outcome: str
     actor: str
+    instance: str
     source: str
     policy_version: str
     state_before: str
@@ -32,6 +34,7 @@ class Record:
     fingerprint_after: str
     message: str
     body: dict[str, Any]
+    body_dropped: bool
     header: str
     hash: str
     previous_hash: str
@@ -39,6 +42,7 @@ class Record:
     @classmethod
     def of(cls, sent: LedgerRecord) -> Self:
         return cls(
+            number=sent.number,
             chain=sent.chain,
             sequence=sent.sequence,
             time=timestamp(sent.time),
@@ -50,6 +54,7 @@ class Record:
             reason=word(Reason, sent.reason).upper(),
             outcome=word(Outcome, sent.outcome),
             actor=sent.actor,
+            instance=sent.instance,
             source=word(Source, sent.source),
             policy_version=sent.policy_version,
             state_before=sent.state_before,
@@ -58,6 +63,7 @@ class Record:
             fingerprint_after=sent.fingerprint_after,
             message=sent.message,
             body=json.loads(sent.body_json or "{}"),
+            body_dropped=sent.body_dropped,
             header=sent.header.decode(),
             hash=sent.hash.hex(),
             previous_hash=sent.previous_hash.hex(),

@@ -48,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FOLDER",
         help="replay this sidecar's ledger; without --against, compare with what it recorded",
     )
+    group.add_argument("--store", metavar="URL", help="as --data, for a ledger in PostgreSQL")
     for flag, whose in (("--set-old", "OLD"), ("--set-new", "POLICY")):
         group.add_argument(
             flag,
@@ -61,14 +62,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    if bool(options.files) == bool(options.data):
+    if sum(map(bool, (options.files, options.data, options.store))) != 1:
         raise Stop("name either files of conversations, or a sidecar's folder with --data")
-    if options.data and (options.now is not None or options.attribute):
+    if not options.files and (options.now is not None or options.attribute):
         raise Stop("a ledger has its own times and attributes; leave out --now and --attribute")
     if options.set_old and not options.against:
         raise Stop("--set-old needs an old policy; name it with --against")
     now_us = time.time_ns() // 1000 if options.now is None else options.now
-    if options.against or options.data:
+    if options.against or not options.files:
         return compare(options, now_us)
     if options.html or options.set_new:
         raise Stop("--html and --set-new belong to a comparison; add --against OLD")

@@ -15,7 +15,8 @@ from statelatch_sidecar.cli.records import json_line
 from statelatch_sidecar.cli.text import count, labelled, literal, printable, table
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.formats.transcripts import Conversation
-from statelatch_sidecar.ledger.sqlite_reader import FILE_NAME, SqliteReader
+from statelatch_sidecar.ledger.locations import Location
+from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.workbench.comparing.history import History, by_command
@@ -35,10 +36,11 @@ def compare(options: argparse.Namespace, now_us: int) -> int:
         attributes = dict(options.attribute)
         return listing.lines(conversation_pairs(old, new, conversation, now_us, attributes))
 
-    if options.data:
-        asyncio.run(_print_ledger(options.data, History(old, new), listing))
-    else:
+    if options.files:
         unread = print_each(options.files, lines_of)
+    else:
+        location = Location(options.data or Path(), options.store or "")
+        asyncio.run(_print_ledger(location, History(old, new), listing))
     totals = listing.totals
     if options.json:
         print(json_line(_json_totals(totals, unread)))
@@ -47,14 +49,18 @@ def compare(options: argparse.Namespace, now_us: int) -> int:
         about = {
             "Before": _described(old) if old else "what the ledger recorded",
             "After": _described(new),
-            "Replayed": f"{_extent(totals)}, from "
-            + ", ".join(path.resolve().name for path in options.files or [options.data]),
+            "Replayed": f"{_extent(totals)}, from {_source(options)}",
         }
         if unread:
             about["Not read"] = f"{unread:,} of the entries"
         page = report(_headline(totals), about, totals, listing.first)
         options.html.write_text(page, encoding="utf-8", errors="backslashreplace")
     return FINDING if totals.changes or unread else SUCCESS
+
+
+def _source(options: argparse.Namespace) -> str:
+    paths = options.files or ([options.data] if options.data else [])
+    return ", ".join(path.resolve().name for path in paths) or "a fleet's ledger"
 
 
 class _Listing:
@@ -72,16 +78,16 @@ class _Listing:
                 yield from self._show(pair)
 
 
-async def _print_ledger(folder: Path, history: History, listing: _Listing) -> None:
-    if not (folder / FILE_NAME).is_file():
-        raise Stop(f"{folder} holds no ledger; name the folder of `statelatch serve` with --data")
+async def _print_ledger(location: Location, history: History, listing: _Listing) -> None:
+    if not (location.url or (location.folder / FILE_NAME).is_file()):
+        raise Stop(f"{location} holds no ledger; name the folder of `statelatch serve` with --data")
     progress, advice = Progress(sys.stderr), "run `statelatch verify`"
     try:
-        reader = await SqliteReader.open(folder)
+        reader = await location.open_reader()
         try:
-            async for records in by_command(reader):
-                progress.print(list(listing.lines([history.pair(records)])))
-                progress.show(f"record {records[0].header.sequence:,}")
+            async for number, records in by_command(reader):
+                progress.print(list(listing.lines([history.pair(number, records)])))
+                progress.show(f"record {number:,}")
         finally:
             progress.clear()
             await reader.close()
@@ -89,7 +95,7 @@ async def _print_ledger(folder: Path, history: History, listing: _Listing) -> No
         raise Stop(printable(f"{error}; {advice}"), FINDING) from None
     except (msgspec.DecodeError, UnicodeDecodeError):
         # The decoder's own text may quote a secret.
-        raise Stop(f"a record in {folder} cannot be read; {advice}", FINDING) from None
+        raise Stop(f"a record in {location} cannot be read; {advice}", FINDING) from None
 
 
 def _lines(pair: Pair) -> Iterator[str]:

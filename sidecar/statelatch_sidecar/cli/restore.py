@@ -8,11 +8,11 @@ import asyncio
 from pathlib import Path
 
 from statelatch.v1.audit_service_pb2 import VerifyLedgerRequest, VerifyLedgerResponse
+from statelatch_sidecar.cli.direct import open_directly
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
-from statelatch_sidecar.cli.folder import open_folder
 from statelatch_sidecar.cli.text import count
-from statelatch_sidecar.ledger.sqlite_copy import copy_ledger
-from statelatch_sidecar.ledger.sqlite_reader import FILE_NAME
+from statelatch_sidecar.ledger.sqlite.copying import copy_ledger
+from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
 from statelatch_sidecar.ledger.store import StoreError
 
 
@@ -41,6 +41,6 @@ def run(options: argparse.Namespace) -> int:
 
 
 async def _verified(backup: Path) -> VerifyLedgerResponse:
-    async with open_folder(backup) as folder:
-        found: VerifyLedgerResponse = await folder.call("VerifyLedger", VerifyLedgerRequest())
+    async with open_directly(backup) as direct:
+        found: VerifyLedgerResponse = await direct.call("VerifyLedger", VerifyLedgerRequest())
     return found

@@ -6,8 +6,8 @@ The exit status is 1 when an instance could not be read, or the mail could not b
 import argparse
 import asyncio
 import re
-from collections import Counter
-from datetime import UTC, date, datetime, timedelta
+from collections import Counter, defaultdict
+from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RECORD_KIND_OUTCOME, RecordFilter
@@ -79,29 +79,37 @@ def _day(text: str) -> date:
 async def _scores(options: argparse.Namespace) -> tuple[list[_Score], dict[str, str]]:
     """Lowest first, and why each of the others could not be read. One must not hide the rest."""
     if not options.instances:
-        return await _read(options), {}
+        return _lowest_first(await _read(options)), {}
     if options.sidecar:
         raise Stop("name instances or give --sidecar, not both")
     scores, unread = [], {}
     for instance in dict.fromkeys(options.instances):
         is_address = re.fullmatch(r"unix:.+|[^/]+:[0-9]+", instance)
-        own = {**vars(options), "sidecar" if is_address else "data": instance}
+        own = {**vars(options), "store": None, "sidecar" if is_address else "data": instance}
         try:
             scores += await _read(argparse.Namespace(**own))
         except Stop as stop:
             unread[instance] = str(stop)
-    return sorted(scores, key=lambda score: (score.health.score, score.instance)), unread
+    return _lowest_first(scores), unread
+
+
+def _lowest_first(scores: list[_Score]) -> list[_Score]:
+    """Two sidecars of one fleet give the same scores."""
+    distinct = {score.instance: score for score in scores}.values()
+    return sorted(distinct, key=lambda score: (score.health.score, score.instance))
 
 
 async def _read(options: argparse.Namespace) -> list[_Score]:
-    """An instance that was idle all day has no score."""
-    signs, day = Counter[Sign](), f"{options.day}T"
+    """A fleet's ledger gives a score for each of its sidecars. One that was idle has none."""
+    signs: dict[str, Counter[Sign]] = defaultdict(Counter)
     wanted = RecordFilter(kinds=[RECORD_KIND_DECISION, RECORD_KIND_OUTCOME])
+    # Early, since a clock may have stepped back.
+    start = datetime.combine(options.day, time.min, UTC) - timedelta(hours=1)
     async with open_audit(options) as audit:
-        async for record in Ledger(audit, reveal=False).records(wanted):
-            if record.time.startswith(day):
-                signs.update(_signs(record))
-    return [_Score(audit.name, Health.of(signs), signs)] if signs else []
+        async for record in Ledger(audit, reveal=False).records(wanted, start):
+            if record.time.startswith(f"{options.day}T"):
+                signs[record.instance or audit.name].update(_signs(record))
+    return [_Score(name, Health.of(own), own) for name, own in signs.items() if own]
 
 
 def _signs(record: Record) -> list[Sign]:

@@ -64,7 +64,7 @@ def field(text: str) -> str:
 
 def moment(text: str) -> Moment:
     if re.fullmatch("[0-9]{1,18}", text):
-        return Moment(sequence=int(text))
+        return Moment(number=int(text))
     found = Moment()
     try:
         found.time.FromMicroseconds(time_us(text))

@@ -29,11 +29,11 @@ class DecisionView:
             return cls(record, [], {}, followed)
         earlier = []
         async for found in ledger.records(RecordFilter(session_id=record.session_id)):
-            if found.sequence >= record.sequence:
+            if found.number >= record.number:
                 break
             earlier.append(found)
         # The decision's own record already holds what it reserved.
-        before = Moment(sequence=record.sequence - 1)
+        before = Moment(number=record.number - 1)
         cells = list(Cell.all_in(await ledger.diff(record.session_id, None, before)))
         reads = {
             name: [cell for cell in cells if cell.change.within(name)]
@@ -61,7 +61,7 @@ class DecisionView:
             message=record.message,
             session=record.session_id,
             state=record.state_before + moved,
-            when=f"{record.second}, record {record.sequence}",
+            when=f"{record.second}, record {record.number}",
             who=f"{record.actor} (source: {record.source})",
             policy=record.policy_version,
         )

@@ -21,29 +21,29 @@ class SessionView:
     # The session's own records up to the moment. The first opened it.
     records: list[Record]
     # The last record by then that concerns it, which may be another session's shared write.
-    sequence: int
+    number: int
     values: list[Change]
 
     @classmethod
     async def read(cls, ledger: Ledger, session_id: str, at: Moment | None) -> Self:
         await ledger.require(at)
         wanted = RecordFilter(session_id=session_id, include_shared=True)
-        own, sequence = [], 0
+        own, number = [], 0
         async for record in ledger.records(wanted):
             if record.session_id == session_id:
                 own.append(record)
             if _by(at, record):
-                sequence = record.sequence
+                number = record.number
         if not own:
             advice = "`statelatch watch` prints the ids of both"
             raise Stop(printable(f"the ledger has no session or decision `{session_id}`; {advice}"))
-        if sequence < own[0].sequence:
-            opened = f"record {own[0].sequence}, {own[0].time}"
+        if number < own[0].number:
+            opened = f"record {own[0].number}, {own[0].time}"
             raise Stop(printable(f"`{session_id}` was not open yet; it opened at {opened}"))
         # Asked for by number, so that the entities fit the records while the session goes on.
-        cells = Cell.all_in(await ledger.diff(session_id, None, Moment(sequence=sequence)))
+        cells = Cell.all_in(await ledger.diff(session_id, None, Moment(number=number)))
         values = [cell.change for cell in cells if cell.change.new is not None]
-        return cls([record for record in own if record.sequence <= sequence], sequence, values)
+        return cls([record for record in own if record.number <= number], number, values)
 
     @property
     def holds(self) -> list[Record]:
@@ -72,7 +72,7 @@ class SessionView:
                 entity["value"].setdefault(cell.field, {})[cell.key] = cell.new
         return {
             "session_id": first.session_id,
-            "sequence": self.sequence,
+            "number": self.number,
             "subject": first.body["command"].get("subject", ""),
             "attributes": first.body["command"].get("attributes", {}),
             "state": last.state_after,
@@ -89,7 +89,7 @@ class SessionView:
     def lines(self) -> Iterator[str]:
         first, last = self.records[0], self.records[-1]
         opening = first.body["command"]
-        yield heading(f"Session {first.session_id}, after record {self.sequence}")
+        yield heading(f"Session {first.session_id}, after record {self.number}")
         yield from labelled(
             subject=opening.get("subject", ""),
             attributes=literal(opening["attributes"]) if "attributes" in opening else "",
@@ -117,4 +117,4 @@ def _by(at: Moment | None, record: Record) -> bool:
         return True
     if at.HasField("time"):
         return record.time <= timestamp(at.time)
-    return record.sequence <= at.sequence
+    return record.number <= at.number

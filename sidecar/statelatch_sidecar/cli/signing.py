@@ -1,6 +1,7 @@
 """A checkpoint: the last record of each chain, signed with a key that no sidecar holds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -13,7 +14,7 @@ from statelatch.v1 import audit_service_pb2 as pb
 from statelatch_sidecar.cli.connection import NoRecord
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.ledger import Audit
-from statelatch_sidecar.ledger.pages import to_cursor
+from statelatch_sidecar.ledger.cursors import to_cursor
 from statelatch_sidecar.ledger.store import Tip
 
 
@@ -49,43 +50,48 @@ async def verify_against(
     except InvalidSignature:
         found.problems.add(message=f"{path} was changed, or signed with another key")
     else:
-        for head in saved.heads:
-            if fault := await _fault(audit, head, found):
+        faults = [(head, await _fault(audit, head)) for head in saved.heads]
+        if found.intact and not any(fault for _, fault in faults):
+            unjoined = await _unjoined(audit, saved.heads, found.heads)
+            faults = [(head, "the chain was replaced while it was checked") for head in unjoined]
+        for head, fault in faults:
+            if fault:
                 message = f"it is not there as it was signed at {saved.time}: {fault}"
                 found.problems.add(chain=head.chain, sequence=head.sequence, message=message)
     found.intact &= not found.problems
     return found
 
 
-async def _fault(audit: Audit, head: Head, found: pb.VerifyLedgerResponse) -> str:
+async def _fault(audit: Audit, head: Head) -> str:
     try:
         request = pb.GetRecordRequest(chain=head.chain, sequence=head.sequence)
         record = (await audit.call("GetRecord", request)).record
     except NoRecord:
         return "the chain was shortened"
-    if record.hash.hex() != head.hash:
-        return "the chain was rebuilt, or is another"
-    if found.intact and not await _leads_to(audit, head, found.last_hash.hex()):
-        return "the chain was replaced while it was checked"
-    return ""
+    return "" if record.hash.hex() == head.hash else "the chain was rebuilt, or is another"
 
 
-async def _leads_to(audit: Audit, head: Head, verified_hash: str) -> bool:
+async def _unjoined(
+    audit: Audit, signed: list[Head], verified: Iterable[pb.ChainHead]
+) -> list[Head]:
     """Whoever writes the database can show each call another chain, so hashes must join the two."""
-    place = _chain.Head(head.sequence, head.hash)
-    cursor = to_cursor(Tip(head.sequence, bytes.fromhex(head.hash)))
-    while cursor and place.hash != verified_hash:
-        request = pb.ListRecordsRequest(page_token=cursor, page_size=1000)
-        page = await audit.call("ListRecords", request)
-        cursor = page.next_page_token
-        for record in page.records:
-            try:
-                place = _chain.follow(place, record, filtered=False)
-            except ChainBroken:
-                return False
-            if place.hash == verified_hash:
-                break
-    return place.hash == verified_hash
+    goals = {head.chain: head.hash.hex() for head in verified}
+    behind = {
+        h.chain: _chain.Head(h.sequence, h.hash) for h in signed if h.hash != goals.get(h.chain)
+    }
+    cursor = to_cursor(
+        {head.chain: Tip(head.sequence, bytes.fromhex(head.hash)) for head in signed}
+    )
+    with suppress(ChainBroken):
+        while cursor and behind:
+            request = pb.ListRecordsRequest(page_token=cursor, page_size=1000)
+            page = await audit.call("ListRecords", request)
+            cursor = page.next_page_token
+            for record in (record for record in page.records if record.chain in behind):
+                behind[record.chain] = _chain.follow(behind[record.chain], record, filtered=False)
+                if record.hash.hex() == goals.get(record.chain):
+                    del behind[record.chain]
+    return [head for head in signed if head.chain in behind]
 
 
 def private_key(path: Path) -> Ed25519PrivateKey:

@@ -29,7 +29,7 @@ def lines(
         colour = _COLOURS.get(record.verdict or record.outcome or record.kind)
         decides = record.kind in ("decision", "event", "write")
         parts = (
-            tinted(f"{record.sequence:>5}  {record.second}", Colour.DIM),
+            tinted(f"{record.number:>5}  {record.second}", Colour.DIM),
             printable(record.session_id) if sessions else "",
             tinted(printable(headline(record) + _person(record)), colour),
             tinted(printable(record.decision_id), Colour.DIM) if decides else "",

@@ -54,9 +54,14 @@ async def _verify(ledger: Ledger, options: argparse.Namespace) -> int:
     return _report(found, options)
 
 
-def problem_line(problem: pb.LedgerProblem) -> str:
-    place = f"record {problem.sequence}: " if problem.sequence else ""
-    return printable(place + problem.message)
+def problem_lines(found: pb.VerifyLedgerResponse) -> Iterator[str]:
+    for problem in found.problems:
+        place = f"record {problem.sequence}{_of(problem.chain, found)}: "
+        yield printable(place * bool(problem.sequence) + problem.message)
+
+
+def _of(chain: int, found: pb.VerifyLedgerResponse) -> str:
+    return f" of chain {chain}" if chain > 1 or len(found.heads) > 1 else ""
 
 
 def _report(found: pb.VerifyLedgerResponse, options: argparse.Namespace) -> int:
@@ -74,14 +79,17 @@ def _json(found: pb.VerifyLedgerResponse) -> str:
             "intact": found.intact,
             "record_count": found.record_count,
             "derived_count": found.derived_count,
-            "last_hash": found.last_hash.hex(),
+            "heads": [
+                {"chain": head.chain, "sequence": head.sequence, "hash": head.hash.hex()}
+                for head in found.heads
+            ],
             "problems": problems,
         }
     )
 
 
 def _lines(found: pb.VerifyLedgerResponse, options: argparse.Namespace) -> Iterator[str]:
-    yield from map(problem_line, found.problems)
+    yield from problem_lines(found)
     checked = f"{count(found.record_count, 'record')} checked"
     if options.decisions:
         checked += f", {count(found.derived_count, 'command')} derived again"
@@ -89,6 +97,7 @@ def _lines(found: pb.VerifyLedgerResponse, options: argparse.Namespace) -> Itera
         yield f"The ledger is intact: {checked}."
         if options.checkpoint:
             yield "It holds all that the checkpoint signed."
-        yield f"Last hash: {found.last_hash.hex()}"
+        for head in found.heads:
+            yield f"Last hash{_of(head.chain, found)}: {head.hash.hex()}"
     else:
         yield f"The ledger FAILED: {count(len(found.problems), 'problem')} listed, {checked}."

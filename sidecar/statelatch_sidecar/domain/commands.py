@@ -181,4 +181,6 @@ Request: TypeAlias = Propose | SendEvent | SetFields | Resume
 FollowUp: TypeAlias = Report | Claim | Withdraw | Resolve | Release | GetDecision
 # The sidecar gives these itself.
 Upkeep: TypeAlias = Expire | Migrate | Alert
+# These change nothing of their own, though what is overdue in their session ends first.
+Read: TypeAlias = GetSession | GetDecision | GetEntity
 Command: TypeAlias = Request | FollowUp | Upkeep | Open | Close | GetSession | GetEntity

@@ -28,6 +28,9 @@ class Cause(Enum):
     BACKEND_UNAVAILABLE = auto()
     POLICY_REFUSED = auto()
     BACKUP_FAILED = auto()
+    CURSOR_EXPIRED = auto()
+    BODY_DROPPED = auto()
+    POLICY_SUPERSEDED = auto()
 
 
 class CallError(Exception):

@@ -50,6 +50,12 @@ class Kind(StrEnum):
     CIRCUIT = auto()
     RESUME = auto()
     MIGRATION = auto()
+    RETENTION = auto()
+    ERASURE = auto()
+
+
+# No command gives these, so they are not derived again.
+UNCOMMANDED = (Kind.POLICY, Kind.RETENTION, Kind.ERASURE)
 
 
 class Source(StrEnum):
@@ -67,6 +73,19 @@ class PolicyText(Frozen, frozen=True):
     # By the name under which each is imported.
     protos: dict[str, str] = {}
     settings: dict[str, str] = {}
+
+
+class Retention(Frozen, frozen=True):
+    """How far retention has come: by chain, the last record that each of its stages has passed."""
+
+    archived: dict[int, int] = {}
+    archived_us: int = 0
+    dropped: dict[int, int] = {}
+    # Of the base: the state that the records up to `dropped` add up to.
+    base_digest: bytes = bytes(32)
+
+    def has_dropped(self, position: Position) -> bool:
+        return position.sequence <= self.dropped.get(position.chain, 0)
 
 
 class Header(Frozen, frozen=True):
@@ -88,6 +107,7 @@ class Header(Frozen, frozen=True):
     fingerprint_before: str = ""
     fingerprint_after: str = ""
     # The ledger fills in the rest when it seals the record.
+    instance: str = ""
     chain: int = 0
     sequence: int = 0
     session_previous: Position | None = None
@@ -114,6 +134,8 @@ class Body(Frozen, frozen=True):
     circuit: CircuitChange | None = None
     # The version of each shared entity as the command found it.
     shared_versions: dict[str, int] = {}
+    # For each record that an erasure emptied, the digest of what it left in place of the body.
+    residues: tuple[tuple[Position, str], ...] = ()
 
     # What it did to the state. `State.apply` needs nothing else.
     identity: Identity | None = None
@@ -123,6 +145,7 @@ class Body(Frozen, frozen=True):
     heads: tuple[Head, ...] = ()
     standing: Standing | None = None
     agent: Agent | None = None
+    retention: Retention | None = None
 
 
 class Record(Frozen, frozen=True):

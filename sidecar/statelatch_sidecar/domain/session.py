@@ -8,7 +8,7 @@ from statelatch_sidecar.domain.values import Frozen
 
 
 class Position(NamedTuple):
-    """A record's place in the ledger."""
+    """A record's place in its chain."""
 
     chain: int
     sequence: int
@@ -85,6 +85,11 @@ class Status(Frozen, frozen=True):
     def due_us(self) -> int | None:
         """When its next grant or review runs out."""
         return min((pending.expire_us for pending in self.pending), default=None)
+
+    @property
+    def waiting_ids(self) -> set[str]:
+        """The decisions that are not over: those with an open grant or review, or a hold."""
+        return {p.decision_id for p in self.pending} | {hold.decision_id for hold in self.holds}
 
 
 class Session(Frozen, frozen=True):

@@ -9,11 +9,17 @@ from typing import Any, TypeAlias, cast
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.decision import Ticket
 from statelatch_sidecar.domain.entity import Entity, Head
-from statelatch_sidecar.domain.record import Record, ticket_after
+from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.domain.record import Record, Retention, ticket_after
 from statelatch_sidecar.domain.session import Agent, Session, Standing
 
-# ("session", id), ("shared", entity, key), ("subject", subject), ("agent",) or ("ticket", id)
+# ("session", id), ("shared", entity, key), ("subject", subject), ("ticket", id), or one of these
 Key: TypeAlias = tuple[str, ...]
+AGENT: Key = ("agent",)
+RETENTION: Key = ("retention",)
+
+# Stands for the ticket of a decision whose bodies are gone.
+DROPPED = object()
 
 _CLEAN_STANDING = Standing()
 _CLEAN_AGENT = Agent()
@@ -42,7 +48,11 @@ class State:
         return cast(Session | None, self.get(("session", session_id)))
 
     def ticket(self, decision_id: str) -> Ticket | None:
-        return cast(Ticket | None, self.get(("ticket", decision_id)))
+        ticket = self.get(("ticket", decision_id))
+        if ticket is DROPPED:
+            message = f"decision `{decision_id}` was made, but its records have lost their bodies"
+            raise CallError(Cause.BODY_DROPPED, f"{message}; a new request needs a new request id")
+        return cast(Ticket | None, ticket)
 
     def shared(self, name: str, key: str) -> Entity:
         return self.get(("shared", name, key)) or Entity(Head(name, key))
@@ -51,12 +61,17 @@ class State:
         return self.get(("subject", subject)) or _CLEAN_STANDING
 
     def agent(self) -> Agent:
-        return self.get(("agent",)) or _CLEAN_AGENT
+        return self.get(AGENT) or _CLEAN_AGENT
+
+    def retention(self) -> Retention:
+        return self.get(RETENTION) or Retention()
 
     def apply(self, record: Record) -> None:
         header, body = record.header, record.body
         if body.agent:
-            self.put(("agent",), body.agent)
+            self.put(AGENT, body.agent)
+        if body.retention:
+            self.put(RETENTION, body.retention)
         for head in body.heads:
             if head.shared_key:
                 entity = _after(self.shared(head.name, head.shared_key), head, record)

@@ -58,6 +58,14 @@ def bind_shared(draft: Draft, *, required: bool) -> None:
         draft.set(identity=replace(draft.identity, shared_keys=keys))
 
 
+def shared_keys_at_opening(policy: Policy, command: Open) -> dict[str, str]:
+    """The keys that a new session would get. They rest on its identity alone."""
+    identity = Identity(command.session_id, b"", 0, command.subject, command.attributes)
+    draft = Draft(policy, State(), Session(identity, Status(policy.initial, 0)), 0)
+    bind_shared(draft, required=False)
+    return draft.identity.shared_keys
+
+
 def shared_key(draft: Draft, entity: EntityType) -> str | None:
     """None for an entity that is not shared, and for a key that is empty or missing."""
     try:

@@ -9,33 +9,38 @@ from msgspec.structs import replace
 from statelatch_sidecar.domain.record import Body, Header, Record
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.domain.values import encode
-from statelatch_sidecar.ledger.store import CHAIN, Entry, StoreError, Tip
+from statelatch_sidecar.ledger.store import Entry, Lease, StoreError
 
 read_header = msgspec.json.Decoder(Header).decode
 read_body = msgspec.json.Decoder(Body).decode
 
 
-def seal(record: Record, tip: Tip, session_previous: Position | None) -> tuple[Record, Entry]:
+def seal(
+    record: Record, lease: Lease, session_previous: Position | None, instance: str
+) -> tuple[Record, Entry]:
     body, salt = encode(record.body), os.urandom(16)
+    chain, sequence = lease.chain, lease.tip.sequence + 1
     header = replace(
         record.header,
-        chain=CHAIN,
-        sequence=tip.sequence + 1,
+        instance=instance,
+        chain=chain,
+        sequence=sequence,
         session_previous=session_previous,
         body_digest=body_digest(salt, body),
-        previous_hash=tip.hash.hex(),
+        previous_hash=lease.tip.hash.hex(),
     )
     hashed = encode(header)
-    ids = (header.session_id or None, header.decision_id or None)
-    entry = Entry(header.sequence, header.kind.value, *ids, hashed, hash_of(hashed), salt, body)
+    about = (header.kind.value, header.session_id or None, header.decision_id or None)
+    entry = Entry(chain, sequence, *about, hashed, hash_of(hashed), salt, body)
     return Record(header, record.body), entry
 
 
 def unseal(entry: Entry) -> Record:
+    """A body that was dropped reads as an empty one, or as its residue."""
     try:
-        return Record(read_header(entry.header), read_body(entry.body))
+        return Record(read_header(entry.header), read_body(entry.body or b"{}"))
     except (msgspec.DecodeError, UnicodeDecodeError):
-        raise StoreError(f"record {entry.sequence} is damaged; run `statelatch verify`") from None
+        raise StoreError(f"record {entry.number} is damaged; run `statelatch verify`") from None
 
 
 def hash_of(header: bytes) -> bytes:
@@ -45,3 +50,8 @@ def hash_of(header: bytes) -> bytes:
 def body_digest(salt: bytes, body: bytes) -> str:
     """Unsalted, this would give up a six-digit code in the body to a million guesses."""
     return hashlib.sha256(salt + body).hexdigest()
+
+
+def residue_digest(header: Header, residue: bytes | None) -> str:
+    """The digest of the body that it replaced serves as its salt."""
+    return body_digest(header.body_digest.encode(), residue or b"")

@@ -1,20 +1,28 @@
 """How a session, and the entities that it shares, differ between two moments."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain.entity import Change
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import Header
-from statelatch_sidecar.ledger.pages import Filter, read_all
-from statelatch_sidecar.ledger.store import Entry, Reader
+from statelatch_sidecar.domain.session import Position
+from statelatch_sidecar.domain.state import Key
+from statelatch_sidecar.ledger.base import base_rows
+from statelatch_sidecar.ledger.chain import unseal
+from statelatch_sidecar.ledger.loading import load, load_retention
+from statelatch_sidecar.ledger.pages import batches
+from statelatch_sidecar.ledger.rows import owner_of
+from statelatch_sidecar.ledger.store import Entry, Reader, Selection, Snapshot, extent_of
 
 
 class Moment(NamedTuple):
     """Just after a record, or a time."""
 
-    sequence: int | None = None
+    number: int | None = None
     time_us: int | None = None
 
 
@@ -30,21 +38,27 @@ class Comparison(NamedTuple):
     before: Header | None
     after: Header | None
     differences: list[tuple[Change, Written]]
-    end_sequence: int
+    end_number: int
 
 
 async def compare(
     reader: Reader, session_id: str, start: Moment | None, end: Moment | None
 ) -> Comparison:
-    history = await _history(reader, session_id)
-    first = _sequence_at(history, start) if start else 0
-    last = _sequence_at(history, end) if end else history[-1].header.sequence
+    async with reader.snapshot() as snapshot:
+        history, horizon = await _history(snapshot, session_id)
+    first = _number_at(history, start) if start else 0
+    last = _number_at(history, end) if end else history[-1].entry.number
     if start and end and first > last:
         raise CallError(Cause.INVALID_REQUEST, "`start` comes after `end`; swap them")
+    if any(history[0].entry.number <= number < horizon for number in (first, last)):
+        message = (
+            f"the bodies up to record {horizon} are dropped; choose that moment or a later one"
+        )
+        raise CallError(Cause.BODY_DROPPED, message)
 
     cells: dict[tuple[str, str, str], tuple[Change, Written]] = {}
     for written in history:
-        for change in written.changes if first < written.header.sequence <= last else ():
+        for change in written.changes if first < written.entry.number <= last else ():
             cell = (change.entity, change.field, change.key or "")
             earlier = cells[cell][0] if cell in cells else change
             cells[cell] = (_spanning(earlier, change), written)
@@ -52,9 +66,9 @@ async def compare(
     if start:
         differences = [(c, written) for c, written in differences if c.old != c.new]
 
-    def latest(sequence: int) -> Header | None:
-        own = (w.header for w in reversed(history) if w.header.session_id == session_id)
-        return next((header for header in own if header.sequence <= sequence), None)
+    def latest(number: int) -> Header | None:
+        own = (written for written in reversed(history) if written.header.session_id == session_id)
+        return next((written.header for written in own if written.entry.number <= number), None)
 
     return Comparison(latest(first), latest(last), differences, last)
 
@@ -66,27 +80,37 @@ def _spanning(first: Change, last: Change) -> Change:
     return replace(last, old=first.old, secrets=secrets, secret_key=secret_key)
 
 
-async def _history(reader: Reader, session_id: str) -> list[Written]:
-    records, shared_keys = [], {}
-    async for entry, record in read_all(reader, Filter(session_id, include_shared=True)):
-        records.append(Written(entry._replace(body=b""), record.header, record.body.changes))
-        if record.body.identity and record.header.session_id == session_id:
-            shared_keys = record.body.identity.shared_keys
-    if not records:
+async def _history(snapshot: Snapshot, session_id: str) -> tuple[list[Written], int]:
+    """Also the number of its last record that retention has passed.
+
+    Of what those records did, only the writes that still stood after the last of them are known.
+    """
+    own: Key = ("session", session_id)
+    session = (await load(snapshot, [own]))[own]
+    if session is None:
         raise CallError(Cause.SESSION_NOT_FOUND, f"the ledger has no session `{session_id}`")
+    keys, retention = session.identity.shared_keys, await load_retention(snapshot)
+    shared: list[Key] = [("shared", name, key) for name, key in keys.items()]
+    standing: dict[Position, list[Change]] = defaultdict(list)
+    for row, change, _ in await base_rows(snapshot, [own, *shared]):
+        if change and row.value:
+            standing[row.position].append(replace(change, new=msgspec.json.decode(row.value)))
 
-    def concerns(change: Change, header: Header) -> bool:
-        return (
-            header.session_id == session_id or shared_keys.get(change.entity) == change.shared_key
-        )
+    history, horizon = [], 0
+    selection = Selection(session_id, tuple(map(owner_of, shared)))
+    async for entries in batches(snapshot, {}, extent_of(await snapshot.tips()), selection):
+        for entry in entries:
+            record = unseal(entry)
+            changes = record.body.changes
+            if retention.has_dropped(entry.position):
+                changes, horizon = tuple(standing[entry.position]), entry.number
+            elif entry.session_id != session_id:
+                changes = tuple(c for c in changes if keys.get(c.entity) == c.shared_key)
+            history.append(Written(entry._replace(body=None), record.header, changes))
+    return history, horizon
 
-    return [
-        w._replace(changes=tuple(c for c in w.changes if concerns(c, w.header))) for w in records
-    ]
 
-
-def _sequence_at(history: list[Written], moment: Moment) -> int:
+def _number_at(history: list[Written], moment: Moment) -> int:
     if moment.time_us is None:
-        return moment.sequence or 0
-    headers = (written.header for written in history)
-    return max((h.sequence for h in headers if h.time_us <= moment.time_us), default=0)
+        return moment.number or 0
+    return max((w.entry.number for w in history if w.header.time_us <= moment.time_us), default=0)

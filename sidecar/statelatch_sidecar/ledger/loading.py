@@ -1,15 +1,15 @@
 """Reading parts of the state, and stored policies, back from a store."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterable
 from typing import Any
 
 from statelatch_sidecar.domain.decision import Ticket
-from statelatch_sidecar.domain.record import PolicyText, ticket_after
-from statelatch_sidecar.domain.state import Key
+from statelatch_sidecar.domain.record import PolicyText, Retention, ticket_after
+from statelatch_sidecar.domain.state import DROPPED, RETENTION, Key
 from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.ledger.chain import unseal
-from statelatch_sidecar.ledger.rows import Queue, from_rows, owner_of
+from statelatch_sidecar.ledger.rows import Queue, from_rows, key_of, owner_of, sessions_owner
 from statelatch_sidecar.ledger.store import Entry, Reader, Row
 
 
@@ -19,12 +19,32 @@ async def load(reader: Reader, keys: Collection[Key]) -> dict[Key, Any]:
     if ids := [key[1] for key in keys if key[0] == "ticket"]:
         tickets = tickets_from(await reader.entries_of_decisions(ids))
         loaded.update((("ticket", id_), tickets.get(id_)) for id_ in ids)
-    if owners := {owner_of(key): key for key in keys if key[0] != "ticket"}:
-        rows: dict[str, list[Row]] = defaultdict(list)
-        for row in await reader.rows(owners):
-            rows[row.owner].append(row)
-        loaded.update((key, from_rows(key, rows[owner])) for owner, key in owners.items())
+    if owned := [key for key in keys if key[0] != "ticket"]:
+        loaded.update(values_from(owned, await reader.rows(list(map(owner_of, owned)))))
     return loaded
+
+
+async def load_retention(reader: Reader) -> Retention:
+    return (await load(reader, [RETENTION]))[RETENTION] or Retention()
+
+
+def values_from(keys: Iterable[Key], rows: Iterable[Row]) -> dict[Key, Any]:
+    by_owner: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        by_owner[row.owner].append(row)
+    return {key: from_rows(key, by_owner[owner_of(key)]) for key in keys}
+
+
+async def by_owner(rows: AsyncIterable[Row]) -> AsyncIterator[tuple[Key, list[Row]]]:
+    """Of rows that come with each owner's together."""
+    own: list[Row] = []
+    async for row in rows:
+        if own and row.owner != own[0].owner:
+            yield key_of(own[0].owner), own
+            own = []
+        own.append(row)
+    if own:
+        yield key_of(own[0].owner), own
 
 
 async def queued(
@@ -32,21 +52,32 @@ async def queued(
 ) -> list[tuple[str, str]]:
     """The place in the queue, and the id, of each review, hold or call that waits there."""
     only = encode(session_id) if session_id else None
-    rows = await reader.rows_after(owner_of(("queue", queue)), after, only, most)
+    return _places(await reader.rows_after(owner_of(("queue", queue)), after, only, most))
+
+
+async def sessions_of(reader: Reader, subject: str, after: str, most: int) -> list[tuple[str, str]]:
+    """The place in the list, and the id, of each session. An empty subject stands for any."""
+    return _places(await reader.rows_after(sessions_owner(subject), after, None, most))
+
+
+def _places(rows: list[Row]) -> list[tuple[str, str]]:
     return [(row.part, row.part.partition(" ")[2]) for row in rows]
 
 
-def tickets_from(entries: Iterable[Entry]) -> dict[str, Ticket | None]:
-    tickets: dict[str, Ticket | None] = {}
+def tickets_from(entries: Iterable[Entry]) -> dict[str, Any]:
+    """By decision, its ticket or `DROPPED`."""
+    tickets: dict[str, Any] = {}
     for entry in entries:
         decision_id = entry.decision_id or ""
-        tickets[decision_id] = ticket_after(tickets.get(decision_id), unseal(entry))
+        ticket = tickets.get(decision_id)
+        gone = entry.dropped or ticket is DROPPED
+        tickets[decision_id] = DROPPED if gone else ticket_after(ticket, unseal(entry))
     return tickets
 
 
-def is_open(ticket: Ticket | None) -> bool:
+def is_open(ticket: object) -> bool:
     """Whether its grant or review is open, so that any command of its session may end it."""
-    return ticket is not None and bool(ticket.open_grant or ticket.under_review)
+    return isinstance(ticket, Ticket) and bool(ticket.open_grant or ticket.under_review)
 
 
 async def stored_policies(reader: Reader) -> list[tuple[str, PolicyText]]:

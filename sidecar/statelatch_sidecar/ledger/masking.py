@@ -54,6 +54,7 @@ class View:
             settlement=self._with_secrets(body.settlement, "result"),
             hold=to_builtins(body.hold),
             circuit=to_builtins(body.circuit),
+            retention=to_builtins(body.retention),
             shared_versions=body.shared_versions or None,
             changes=list(map(self.change, body.changes)) or None,
         )

@@ -1,22 +1,24 @@
-"""Reading records in order, a page at a time, from a cursor."""
+"""Reading records in order, a page at a time.
 
-import base64
+A page never holds a record without all that it depends on, in that page or an earlier one. So a
+session's records come in their order, whichever chains they are in.
+"""
+
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import msgspec
-
-from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.limits import KIB
 from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.ledger.chain import unseal
+from statelatch_sidecar.ledger.cursors import require
 from statelatch_sidecar.ledger.loading import load
 from statelatch_sidecar.ledger.rows import owner_of
-from statelatch_sidecar.ledger.store import CHAIN, GENESIS, Entry, Reader, Selection, Tip
+from statelatch_sidecar.ledger.store import Entry, Extent, Place, Reader, Selection, extent_of
 
 PAGE_RECORDS = 200
 _PAGE_BYTES = 512 * KIB
+_EVERY = Selection()
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Filter:
     def passes(self, record: Record) -> bool:
         """The part of the filter that the store's indexes do not apply."""
         header, changes = record.header, record.body.changes
+        # Another session's record may have only noted a reservation's end.
+        others = self.include_shared and self.session_id not in ("", header.session_id)
+        if others and record.body.heads and not any(change.shared_key for change in changes):
+            return False
         return (
             (not self.kinds or header.kind in self.kinds)
             and (not self.verdicts or header.verdict in self.verdicts)
@@ -45,51 +51,45 @@ class Filter:
 
 class Page(NamedTuple):
     records: list[tuple[Entry, Record]]
-    # The last record that was looked at, whether or not it passed.
-    end: Tip
+    # The last records that were looked at, whether or not they passed.
+    end: Place
     more: bool
+    # Whether any that was looked at has lost its body.
+    has_dropped: bool = False
 
 
-async def read_page(reader: Reader, after: Tip, wanted: Filter, most: int = PAGE_RECORDS) -> Page:
-    # The tip comes first, so that nothing committed meanwhile is passed over.
-    tip = await reader.tip()
-    selection = Selection(
-        wanted.session_id, await _shared_owners(reader, wanted), wanted.decision_id
+async def read_page(reader: Reader, after: Place, wanted: Filter, most: int = PAGE_RECORDS) -> Page:
+    # The tips come first, so that nothing committed meanwhile is passed over.
+    tips = await reader.tips()
+    if tips == after:
+        return Page([], after, more=False)
+    owners = await _shared_owners(reader, wanted)
+    selection = Selection(wanted.session_id, owners, wanted.decision_id)
+    entries, more = await reader.entries(
+        extent_of(after), extent_of(tips), selection, most, _PAGE_BYTES
     )
-    entries, more = await reader.entries(after.sequence, tip.sequence, selection, most, _PAGE_BYTES)
+    # A failover between two pages may have lost records that the first one gave.
+    await require(reader, after)
     records = [(entry, record) for entry in entries if wanted.passes(record := unseal(entry))]
-    return Page(records, Tip(entries[-1].sequence, entries[-1].hash) if more else tip, more)
+    end = {**after, **{entry.chain: entry.tip for entry in entries}} if more else tips
+    return Page(records, end, more, any(entry.dropped for entry in entries))
 
 
-async def read_all(reader: Reader, wanted: Filter) -> AsyncIterator[tuple[Entry, Record]]:
-    page = Page([], GENESIS, more=True)
-    while page.more:
-        page = await read_page(reader, page.end, wanted)
-        for found in page.records:
-            yield found
-
-
-def to_cursor(tip: Tip) -> str:
-    """A list, because a fleet's cursor has a place in each chain."""
-    return base64.urlsafe_b64encode(msgspec.msgpack.encode([(CHAIN, *tip)])).decode()
-
-
-async def from_cursor(reader: Reader, cursor: str) -> Tip:
-    if not cursor:
-        return GENESIS
-    try:
-        packed = base64.urlsafe_b64decode(cursor)
-        [(chain, *place)] = msgspec.msgpack.decode(packed, type=list[tuple[int, int, bytes]])
-        tip = Tip._make(place)
-        entry = await reader.entry(tip.sequence)
-    except (ValueError, OverflowError, msgspec.DecodeError):
-        message = "the cursor is not one that Statelatch gave; send it unchanged, or send none"
-        raise CallError(Cause.INVALID_REQUEST, message) from None
-    if chain != CHAIN or (tip != GENESIS and (entry is None or entry.hash != tip.hash)):
-        message = f"this ledger does not have the cursor's record {tip.sequence}"
-        advice = "it is another ledger, or was restored or changed; verify it, then start afresh"
-        raise CallError(Cause.LEDGER_DIVERGED, f"{message}: {advice}")
-    return tip
+async def batches(
+    reader: Reader,
+    after: Extent,
+    until: Extent,
+    selection: Selection = _EVERY,
+    most: int = PAGE_RECORDS,
+) -> AsyncIterator[list[Entry]]:
+    """Every entry between two extents."""
+    reached, more = dict(after), True
+    while more:
+        entries, more = await reader.entries(reached, until, selection, most, _PAGE_BYTES)
+        for entry in entries:
+            reached[entry.chain] = max(entry.sequence, reached.get(entry.chain, 0))
+        if entries:
+            yield entries
 
 
 async def _shared_owners(reader: Reader, wanted: Filter) -> tuple[str, ...]:

@@ -6,12 +6,15 @@ from typing import Any
 
 import msgspec
 
-from statelatch_sidecar.domain.entity import Entity, Head, put_cell
-from statelatch_sidecar.domain.record import Record
-from statelatch_sidecar.domain.session import Agent, Identity, Position, Session, Standing, Status
-from statelatch_sidecar.domain.state import Key, State
+from statelatch_sidecar.domain.entity import Change, Entity, Head, put_cell
+from statelatch_sidecar.domain.record import Kind, Record, Retention
+from statelatch_sidecar.domain.session import Agent, Identity, Session, Standing, Status
+from statelatch_sidecar.domain.state import AGENT, RETENTION, Key, State
 from statelatch_sidecar.domain.values import Json, encode, json_text
-from statelatch_sidecar.ledger.store import CHAIN, Row, SharedWrite
+from statelatch_sidecar.ledger.store import Row, SharedWrite
+
+# The version of the last policy to take effect.
+ADOPTED: Key = ("adopted",)
 
 _PART_TYPES: dict[str, Any] = {
     "identity": Identity,
@@ -19,7 +22,10 @@ _PART_TYPES: dict[str, Any] = {
     "user_messages": tuple[str, ...],
     "standing": Standing,
     "agent": Agent,
+    "retention": Retention,
+    "adopted": str,
 }
+_LAST_US = 10**18 - 1
 _decode = msgspec.json.decode
 
 
@@ -38,57 +44,94 @@ def key_of(owner: str) -> Key:
     return tuple(_decode(owner))
 
 
+def sessions_owner(subject: str = "") -> str:
+    """The list of a subject's sessions, or of all."""
+    return owner_of(("sessions", subject))
+
+
+def opened_before(time_us: int) -> str:
+    """The place in a list of sessions after which come those that opened by this time."""
+    return f"{_LAST_US - max(time_us, 0):018}"
+
+
+def lead_of(key: Key) -> tuple[str, str]:
+    """The row that is written whenever any of an owner's rows is."""
+    parts = {"session": "status", "subject": "standing"}
+    part = json_text([key[1]]) if key[0] == "shared" else parts.get(key[0], key[0])
+    return owner_of(key), part
+
+
+def cell_name(record: Record, change: Change) -> tuple[str, str]:
+    own = ("session", record.header.session_id)
+    key = ("shared", change.entity, change.shared_key) if change.shared_key else own
+    return owner_of(key), json_text([change.entity, change.field, change.key])
+
+
 def rows_of(record: Record, before: Session | None, state: State) -> Iterator[Row]:
     """What a sealed record writes. `before` is its session as it was; `state` has applied it."""
     header, body = record.header, record.body
-    sequence, own = header.sequence, owner_of(("session", header.session_id))
-    if not body.status:
-        # Nothing loads this row. With it every record writes one, so a cut tail always shows.
-        yield Row(owner_of(("policy",)), "version", encode(header.policy_version), sequence)
-    else:
-        yield Row(own, "status", encode(body.status), sequence, body.status.due_us)
-        was, now = _queued(before.status) if before else set(), _queued(body.status)
-        for owner, part in sorted(was ^ now):
-            yield Row(
-                owner, part, encode(header.session_id) if (owner, part) in now else None, sequence
-            )
-    if body.identity:
-        yield Row(own, "identity", encode(body.identity), sequence)
+    at, own = (header.chain, header.sequence), owner_of(("session", header.session_id))
+    if body.status:
+        yield Row(*at, own, "status", encode(body.status), body.status.due_us)
+        yield from _session_rows(record, before, state, own)
+    elif not header.session_id:
+        # Nothing loads this row. With it every commit writes one, so a cut tail always shows.
+        yield Row(*at, owner_of(("chain", str(header.chain))), "last", encode(header.kind))
+    if header.kind is Kind.POLICY:
+        yield Row(*at, *lead_of(ADOPTED), encode(header.policy_version))
     if body.agent:
-        yield Row(owner_of(("agent",)), "agent", encode(body.agent), sequence)
-    if session := state.session(header.session_id) if body.status else None:
-        if body.user_message is not None:
-            yield Row(own, "user_messages", encode(session.user_messages), sequence)
-        if body.standing:
-            subject = owner_of(("subject", session.identity.subject))
-            yield Row(subject, "standing", encode(body.standing), sequence)
-
-    owners = {head.name: _shared_owner(head) if head.shared_key else own for head in body.heads}
+        yield Row(*at, *lead_of(AGENT), encode(body.agent))
+    if body.retention:
+        yield Row(*at, *lead_of(RETENTION), encode(body.retention))
     for head in body.heads:
-        yield Row(owners[head.name], json_text([head.name]), encode(head), sequence)
+        owner = _shared_owner(head) if head.shared_key else own
+        yield Row(*at, owner, json_text([head.name]), encode(head))
     for change in body.changes:
-        part = json_text([change.entity, change.field, change.key])
-        value = None if change.new is None else encode(change.new)
-        yield Row(owners[change.entity], part, value, sequence)
+        yield Row(
+            *at, *cell_name(record, change), None if change.new is None else encode(change.new)
+        )
+
+
+def _session_rows(record: Record, before: Session | None, state: State, own: str) -> Iterator[Row]:
+    header, body = record.header, record.body
+    at, session = (header.chain, header.sequence), state.session(header.session_id)
+    assert session
+    if body.identity:
+        yield Row(*at, own, "identity", encode(body.identity))
+    if body.user_message is not None:
+        yield Row(*at, own, "user_messages", encode(session.user_messages))
+    if body.standing:
+        yield Row(*at, *lead_of(("subject", session.identity.subject)), encode(body.standing))
+    was, now = (
+        (_queued(before.status), _queued(session.status)) if before else (set(), listed(session))
+    )
+    for name in sorted(was ^ now):
+        yield Row(*at, *name, encode(header.session_id) if name in now else None)
 
 
 def shared_writes_of(record: Record) -> list[SharedWrite]:
-    changed = {change.entity for change in record.body.changes}
-    heads = (head for head in record.body.heads if head.shared_key and head.name in changed)
-    return [SharedWrite(_shared_owner(head), record.header.sequence) for head in heads]
+    heads = (head for head in record.body.heads if head.shared_key)
+    return [SharedWrite(*record.header.position, _shared_owner(head)) for head in heads]
 
 
-def from_rows(key: Key, rows: Iterable[Row]) -> Session | Entity | Standing | Agent | None:
+def listed(session: Session) -> set[tuple[str, str]]:
+    """The rows that stand for a session in lists, whose parts sort newest first, and in queues."""
+    identity = session.identity
+    part = f"{opened_before(identity.time_us)} {identity.session_id}"
+    return {(sessions_owner(s), part) for s in ("", identity.subject)} | _queued(session.status)
+
+
+def from_rows(key: Key, rows: Iterable[Row]) -> Any:
     """What one owner's rows hold, or None when it has none."""
     parts: dict[str, Any] = {}
     heads: dict[str, Head] = {}
     fields: dict[str, dict[str, Json]] = {}
-    last = 0
+    last = None
     for row in rows:
         assert row.value is not None
-        last = max(last, row.sequence)
         if row.part in _PART_TYPES:
             parts[row.part] = _decode(row.value, type=_PART_TYPES[row.part])
+            last = row.position if row.part == "status" else last
             continue
         name, *cell = _decode(row.part)
         if cell:
@@ -101,9 +144,7 @@ def from_rows(key: Key, rows: Iterable[Row]) -> Session | Entity | Standing | Ag
         return entities.get(key[1])
     if key[0] == "session" and parts:
         messages = parts.get("user_messages", ())
-        return Session(
-            parts["identity"], parts["status"], entities, messages, Position(CHAIN, last)
-        )
+        return Session(parts["identity"], parts["status"], entities, messages, last)
     return next(iter(parts.values()), None)
 
 

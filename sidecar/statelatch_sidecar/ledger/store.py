@@ -1,19 +1,23 @@
 """What a ledger needs of a database. A store keeps bytes, and knows nothing of their meaning."""
 
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol, TypeAlias
 
-FORMAT_VERSION = 1
-CHAIN = 1
+from statelatch_sidecar.domain.session import Position
 
 
 class StoreError(Exception):
     """The database could not be read or written. The text is its own, and holds no content."""
 
 
+class Aborted(StoreError):
+    """The database ended a transaction before it could commit, so it is safe to run again."""
+
+
 class Tip(NamedTuple):
-    """A record's place and hash, which together stand for the whole chain up to it."""
+    """A record's sequence and hash, which together stand for its whole chain up to it."""
 
     sequence: int
     hash: bytes
@@ -21,36 +25,66 @@ class Tip(NamedTuple):
 
 GENESIS = Tip(0, bytes(32))
 
+# By chain, a record; and by chain, a sequence. A chain that is left out is at its start.
+Place: TypeAlias = Mapping[int, Tip]
+Extent: TypeAlias = Mapping[int, int]
+
+
+def extent_of(place: Place) -> dict[int, int]:
+    return {chain: tip.sequence for chain, tip in place.items()}
+
 
 class Entry(NamedTuple):
     """A sealed record. `kind` and the ids repeat the header, for lookups."""
 
+    chain: int
     sequence: int
     kind: str
     session_id: str | None
     decision_id: str | None
     header: bytes
     hash: bytes
-    salt: bytes
-    body: bytes
+    # Both are None once the body is dropped. An erasure may leave a residue, which has no salt.
+    salt: bytes | None
+    body: bytes | None
+    # The store gives it at the commit, higher than that of any record which this one depends on.
+    number: int = 0
+
+    @property
+    def position(self) -> Position:
+        return Position(self.chain, self.sequence)
+
+    @property
+    def tip(self) -> Tip:
+        return Tip(self.sequence, self.hash)
+
+    @property
+    def dropped(self) -> bool:
+        return self.salt is None
 
 
 class Row(NamedTuple):
     """One part of the current state, and the record that last wrote it."""
 
+    chain: int
+    sequence: int
     owner: str
     part: str
     # None removes the row.
     value: bytes | None
-    sequence: int
     due_us: int | None = None
+
+    @property
+    def position(self) -> Position:
+        return Position(self.chain, self.sequence)
 
 
 class SharedWrite(NamedTuple):
-    """A record that changed a shared entity, whichever session it belongs to."""
+    """A record that wrote a shared entity, whichever session it belongs to."""
 
-    owner: str
+    chain: int
     sequence: int
+    owner: str
 
 
 class Selection(NamedTuple):
@@ -61,15 +95,47 @@ class Selection(NamedTuple):
     decision_id: str = ""
 
 
+class Lease(NamedTuple):
+    """The chain that one transaction may add to."""
+
+    chain: int
+    tip: Tip
+
+
+@dataclass
+class Writes:
+    """All that one transaction stores."""
+
+    entries: list[Entry] = field(default_factory=list)
+    rows: dict[tuple[str, str], Row] = field(default_factory=dict)
+    shared_writes: list[SharedWrite] = field(default_factory=list)
+    # The records that lose their bodies, each with the residue that stays, if any.
+    drops: dict[Position, bytes | None] = field(default_factory=dict)
+    # The owners that are erased: their shared writes go, and no old copy of a page should stay.
+    erased: list[str] = field(default_factory=list)
+
+    def put(self, rows: Iterable[Row]) -> None:
+        self.rows.update(((row.owner, row.part), row) for row in rows)
+
+
 class Reader(Protocol):
-    """Sees only what is committed, and holds nothing open between calls."""
+    """Sees only what is committed, and holds nothing open between calls.
 
-    async def tip(self) -> Tip: ...
+    Lists of entries are in the order of their numbers.
+    """
 
-    async def entry(self, sequence: int) -> Entry | None: ...
+    async def tips(self) -> dict[int, Tip]:
+        """At one instant, so whatever these records depend on is among those before them."""
+
+    async def lacks(self, place: Place) -> list[Position]:
+        """The records of a place that the ledger does not have, with those hashes."""
+
+    async def entries_at(self, positions: Collection[Position]) -> list[Entry]: ...
+
+    async def entry_numbered(self, number: int) -> Entry | None: ...
 
     async def entries(
-        self, after: int, until: int, selection: Selection, most: int, most_bytes: int
+        self, after: Extent, until: Extent, selection: Selection, most: int, most_bytes: int
     ) -> tuple[list[Entry], bool]:
         """At least one entry if there is any, and whether more remain."""
 
@@ -79,6 +145,9 @@ class Reader(Protocol):
 
     async def rows(self, owners: Collection[str]) -> list[Row]: ...
 
+    async def rows_at(self, names: Collection[tuple[str, str]]) -> list[Row]:
+        """By owner and part."""
+
     async def rows_after(self, owner: str, part: str, value: bytes | None, most: int) -> list[Row]:
         """An owner's next rows in the order of their parts; given a value, only those with it."""
 
@@ -87,26 +156,37 @@ class Reader(Protocol):
     async def owners_due(self, now_us: int, most: int) -> list[str]: ...
 
     def snapshot(self) -> AbstractAsyncContextManager["Snapshot"]:
-        """The database at one instant. Keep it briefly: the log cannot shrink meanwhile."""
+        """The database at one instant. Keep it briefly: old versions pile up meanwhile."""
 
     async def close(self) -> None: ...
 
 
 class Snapshot(Reader, Protocol):
-    def all_rows(self) -> AsyncIterator[Row]:
-        """Each owner's come together."""
+    def all_rows(self, prefix: str = "") -> AsyncIterator[Row]:
+        """Those whose owners start with a short prefix. Each owner's come together."""
 
     def all_shared_writes(self) -> AsyncIterator[SharedWrite]: ...
 
-    async def strays(self) -> list[int]:
-        """The sequence of each entry that is numbered before the first."""
+    async def strays(self) -> list[Position]:
+        """The entries that are in no chain: before the first of theirs, or past its tip."""
 
     async def damage(self) -> list[str]:
         """What the database's own check of its pages and indexes finds."""
 
 
 class Store(Protocol):
-    """One task uses the store and its `own` reader; any number may use `reader`."""
+    """One task uses the store and its `own` reader; any number may use `reader`.
+
+    A transaction is `begin`, then `commit` or `abandon`. It is abandoned after any failure.
+    """
+
+    @property
+    def name(self) -> str:
+        """For a person. It holds no password."""
+
+    @property
+    def shared(self) -> bool:
+        """Whether other sidecars write it too."""
 
     @property
     def own(self) -> Reader: ...
@@ -114,12 +194,33 @@ class Store(Protocol):
     @property
     def reader(self) -> Reader: ...
 
-    async def commit(
-        self, entries: Sequence[Entry], rows: Collection[Row], writes: Sequence[SharedWrite]
-    ) -> None:
-        """Store all of it durably, or none. After a failure, `recover` must come next."""
+    async def connect(self) -> None:
+        """Make `own` usable outside a transaction."""
 
-    async def recover(self) -> Tip:
-        """Undo what a failed commit left half done, and give the tip that stands."""
+    async def begin(self, owners: Collection[str] | None) -> Lease:
+        """Wait until no other transaction has any of the owners or, given None, runs at all."""
+
+    async def lock(self, owners: Collection[str]) -> None:
+        """Add owners to the transaction. With none, it only shows that its sidecar is alive."""
+
+    async def commit(self, writes: Writes) -> None:
+        """Store all of it durably, or none."""
+
+    async def abandon(self) -> None:
+        """It never fails."""
+
+    async def check(self) -> None:
+        """Raises `StoreError` if a write is sure to fail."""
 
     async def close(self) -> None: ...
+
+
+def fitting(sizes: Iterable[tuple[int, int]], most_bytes: int) -> list[int]:
+    """Of records' numbers and sizes, the first numbers that fit, and at least one."""
+    chosen: list[int] = []
+    for number, size_bytes in sizes:
+        most_bytes -= size_bytes
+        if chosen and most_bytes < 0:
+            break
+        chosen.append(number)
+    return chosen

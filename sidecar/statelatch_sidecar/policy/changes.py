@@ -24,6 +24,18 @@ def breaking_changes(old: Policy, new: Policy) -> dict[Place, str]:
     return changes
 
 
+def clash(one: Policy, other: Policy) -> str | None:
+    """Why sidecars that have these two policies could misread each other's sessions."""
+    for old, new in ((one, other), (other, one)):
+        moves = (("state", old.states, new.state_moves), ("action", old.actions, new.action_moves))
+        for kind, names, moved in moves:
+            for name in sorted(names.keys() & moved.keys()):
+                return f"the {kind} `{name}` of one is `{moved[name]}` in the other"
+        for why in breaking_changes(old, new).values():
+            return why
+    return None
+
+
 def removed_fields(old: Policy, new: Policy) -> Iterator[Place]:
     for name, before in old.entities.items():
         kept = new.entities[name].shape.by_json_name if name in new.entities else {}

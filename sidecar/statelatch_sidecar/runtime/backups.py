@@ -11,8 +11,8 @@ from statelatch_sidecar.domain.commands import Alert
 from statelatch_sidecar.domain.errors import CallError, Cause, StartError
 from statelatch_sidecar.domain.record import SIDECAR
 from statelatch_sidecar.domain.times import SECOND_US
-from statelatch_sidecar.ledger.sqlite_copy import continues, copy_ledger
-from statelatch_sidecar.ledger.sqlite_reader import FILE_NAME, SqliteReader
+from statelatch_sidecar.ledger.sqlite.copying import continues, copy_ledger
+from statelatch_sidecar.ledger.sqlite.reader import CHAIN, FILE_NAME, SqliteReader
 from statelatch_sidecar.ledger.store import StoreError, Tip
 from statelatch_sidecar.runtime.faults import log
 from statelatch_sidecar.runtime.runtime import Runtime
@@ -72,7 +72,7 @@ class Backups:
                 path = await asyncio.to_thread(self._write, request, self._runtime.clock())
                 reader = await SqliteReader.open(path)
                 try:
-                    return path, await reader.tip()
+                    return path, (await reader.tips())[CHAIN]
                 finally:
                     await reader.close()
             except (OSError, StoreError, StartError) as error:

@@ -37,6 +37,12 @@ class Cache(State):
         self.items[key] = value
         self._changed.add(key)
 
+    def forget(self, *keys: Key) -> None:
+        for key in keys:
+            self.items.pop(key, None)
+            self._changed.discard(key)
+            self._total_bytes -= self._weights.pop(key, 0)
+
     def trim(self) -> None:
         """Forget what was written longest ago. Call this only when all of it is committed."""
         for key in self._changed:

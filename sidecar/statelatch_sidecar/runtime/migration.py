@@ -5,23 +5,26 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator, MutableMapping
 from dataclasses import dataclass, field
 
+from statelatch_sidecar.domain.commands import Migrate
 from statelatch_sidecar.domain.decision import Grant
 from statelatch_sidecar.domain.entity import Entity
 from statelatch_sidecar.domain.errors import CallError, Cause
-from statelatch_sidecar.domain.record import PolicyText
+from statelatch_sidecar.domain.record import Body, Header, Kind, PolicyText, Record, Source
 from statelatch_sidecar.domain.session import HoldCause, Session
 from statelatch_sidecar.domain.state import State
+from statelatch_sidecar.engine.decide import Policies
 from statelatch_sidecar.engine.draft import Draft
 from statelatch_sidecar.engine.migrations import moves_of
 from statelatch_sidecar.engine.sessions import shared_key
-from statelatch_sidecar.ledger.loading import load, stored_policies
-from statelatch_sidecar.ledger.rows import from_rows, key_of
-from statelatch_sidecar.ledger.store import Reader, Row
+from statelatch_sidecar.ledger.loading import by_owner, load, stored_policies
+from statelatch_sidecar.ledger.rows import from_rows
+from statelatch_sidecar.ledger.store import Reader
 from statelatch_sidecar.policy import changes
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
 from statelatch_sidecar.policy.shapes import Field, Reading
+from statelatch_sidecar.runtime.group import Group
 
 _SESSION, _SHARED = "session", "shared entity"
 
@@ -35,6 +38,27 @@ class Plan:
     notes: list[str] = field(default_factory=list)
     # With any of these, the policy cannot take effect.
     refusals: list[str] = field(default_factory=list)
+
+
+async def put_into_effect(
+    group: Group, policy: Policy, known: MutableMapping[str, Policy], actor: str
+) -> Plan | None:
+    """In a turn that runs alone. None when the policy is the one in effect."""
+    plan = await plan_migration(group.reader, policy, known)
+    if plan and plan.refusals:
+        raise CallError(Cause.POLICY_REFUSED, "\n".join(plan.refusals))
+    known[policy.version] = policy
+    if plan:
+        group.policies = Policies(policy, known)
+        header = Header(Kind.POLICY, group.clock(), actor, Source.SIDECAR, policy.version)
+        message = f"The policy `{policy.name}` took effect."
+        group.add(Record(header, Body(policy=policy.text, message=message)))
+        moves = [Migrate(session_id) for session_id in plan.sessions]
+        await group.prefetch(moves)
+        for move in moves:
+            if isinstance(answer := await group.run(move, actor), CallError):
+                raise answer
+    return plan
 
 
 async def plan_migration(
@@ -194,15 +218,9 @@ class _Planner:
 
     async def _everything(self) -> AsyncIterator[Session | Entity]:
         async with self._reader.snapshot() as snapshot:
-            rows: list[Row] = []
-            async for row in snapshot.all_rows():
-                if rows and row.owner != rows[0].owner:
-                    for item in _whole(rows):
-                        yield item
-                    rows = []
-                rows.append(row)
-            for item in _whole(rows):
-                yield item
+            for kind in ("session", "shared"):
+                async for key, rows in by_owner(snapshot.all_rows(f'["{kind}",')):
+                    yield from_rows(key, rows)
 
     def _count(self, unit: str, found: set[tuple[str, str]]) -> None:
         for kind, sentence in found:
@@ -214,11 +232,3 @@ class _Planner:
             f"{count:,} {unit if count == 1 else plural[unit]}: {sentence}"
             for (sentence, unit), count in sorted(self._counts[kind].items())
         ]
-
-
-def _whole(rows: list[Row]) -> Iterator[Session | Entity]:
-    key = key_of(rows[0].owner) if rows else ("",)
-    if key[0] in ("session", "shared") and isinstance(
-        item := from_rows(key, rows), Session | Entity
-    ):
-        yield item

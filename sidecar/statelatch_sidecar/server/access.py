@@ -126,6 +126,7 @@ def write_token(path: Path) -> str:
 
 def _admin_token(path: Path) -> str:
     try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         token = path.read_text(encoding="utf-8-sig").strip() if path.exists() else write_token(path)
     except (OSError, UnicodeDecodeError) as error:
         raise StartError(f"cannot use {path}: {error}") from None

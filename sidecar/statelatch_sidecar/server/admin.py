@@ -1,10 +1,15 @@
 """`AdminService`."""
 
+import re
+
 from statelatch.v1 import admin_service_pb2 as pb
+from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.ledger.loading import sessions_of
 from statelatch_sidecar.runtime.backups import Backups
 from statelatch_sidecar.runtime.reload import Reloader
+from statelatch_sidecar.runtime.retention.removal import erase_subject
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server import replies, requests
 from statelatch_sidecar.server.access import Caller
@@ -49,6 +54,36 @@ class AdminService:
         entity = replies.entity(draft, request.entity, request.entity_view, reveal=request.reveal)
         return pb.GetEntityResponse(entity=entity)
 
+    async def list_sessions(
+        self, request: pb.ListSessionsRequest, caller: Caller
+    ) -> pb.ListSessionsResponse:
+        subject = checked_id("subject", request.subject, required=False)
+        most, after = min(request.page_size or 50, 200), request.page_token
+        if after and not re.fullmatch(r"[0-9]{18} [^\0]{1,256}", after):
+            raise invalid("`page_token` must be the `next_page_token` of an earlier page")
+        listed = await sessions_of(self._runtime.store.reader, subject, after, most + 1)
+        reads = [commands.GetSession(session_id) for _, session_id in listed[:most]]
+        response = pb.ListSessionsResponse()
+        for answer in await self._runtime.submit(reads, caller.actor):
+            if not isinstance(answer, CallError):
+                response.sessions.append(replies.session(answer.session, ENTITY_VIEW_NONE))
+            elif answer.cause is not Cause.SESSION_NOT_FOUND:
+                raise answer
+        if len(listed) > most:
+            response.next_page_token = listed[most - 1][0]
+        return response
+
+    async def erase_subject(
+        self, request: pb.EraseSubjectRequest, caller: Caller
+    ) -> pb.EraseSubjectResponse:
+        subject = checked_id("subject", request.subject)
+        if not (comment := checked_comment(request.comment)):
+            raise invalid("`comment` is required: say why the subject is erased")
+        erased = await self._runtime.alone(
+            lambda group: erase_subject(group, subject, comment, caller.actor)
+        )
+        return pb.EraseSubjectResponse(**erased._asdict())
+
     async def correct_entity(
         self, request: pb.CorrectEntityRequest, caller: Caller
     ) -> pb.CorrectEntityResponse:
@@ -81,6 +116,8 @@ class AdminService:
         self, request: pb.CreateBackupRequest, _caller: Caller
     ) -> pb.CreateBackupResponse:
         request_id = checked_id("request_id", request.request_id)
+        if self._runtime.store.shared:
+            raise CallError(Cause.BACKUP_FAILED, "back PostgreSQL up with its own tools")
         if self._backups is None:
             raise CallError(Cause.BACKUP_FAILED, "start the sidecar with --backups FOLDER")
         path, tip = await self._backups.create(request_id)

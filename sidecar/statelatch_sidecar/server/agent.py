@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Claim, Command, Propose
+from statelatch_sidecar.domain.decision import Ticket
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.runtime.backends.executor import Executor
-from statelatch_sidecar.runtime.runtime import Answer, Runtime
+from statelatch_sidecar.runtime.group import Answer
+from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server import enums, executions, replies, requests, steering
 from statelatch_sidecar.server.access import Caller
 from statelatch_sidecar.server.hints import Hints
@@ -59,6 +61,10 @@ def _claimed(request: pb.ClaimGrantRequest, reply: Reply) -> pb.ClaimGrantRespon
     retry = claim is not None and claim.request_id == request.request_id != ""
     own = retry or not reply.duplicate
     return pb.ClaimGrantResponse(decision=replies.decision(reply, with_grant=own))
+
+
+def _unanswered(ticket: Ticket) -> bool:
+    return ticket.under_review and not ticket.approved
 
 
 def _written(request: pb.SetFieldsRequest, reply: Reply) -> pb.SetFieldsResponse:
@@ -163,7 +169,7 @@ class AgentService:
 
     async def _run(self, name: str, request: Any, command: Command, caller: Caller) -> Reply:
         if isinstance(command, Claim) and (wait_s := requests.wait_s(request)):
-            await self._runtime.wait_for_answer(command.decision_id, wait_s)
+            await self._runtime.wait_while(command.decision_id, _unanswered, wait_s)
         if name == "execute" and isinstance(command, Propose | Claim):
             return await self._executor.execute(command, caller.actor, onward_trace(caller.trace))
         return await self._runtime.run(command, caller.actor)

@@ -5,51 +5,86 @@ import re
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
+from google.protobuf.timestamp_pb2 import Timestamp
+
 from statelatch.v1 import audit_service_pb2 as pb
 from statelatch.v1 import record_pb2
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.limits import MIB
-from statelatch_sidecar.ledger import history, pages
+from statelatch_sidecar.domain.record import Retention
+from statelatch_sidecar.domain.session import Position
+from statelatch_sidecar.ledger import cursors, history, pages
 from statelatch_sidecar.ledger.chain import unseal
+from statelatch_sidecar.ledger.loading import load_retention
 from statelatch_sidecar.ledger.masking import View
-from statelatch_sidecar.ledger.store import CHAIN, Reader
-from statelatch_sidecar.ledger.verification import verify
-from statelatch_sidecar.runtime.runtime import Runtime
+from statelatch_sidecar.ledger.store import Place, Reader
+from statelatch_sidecar.ledger.verifying.verify import verify
+from statelatch_sidecar.runtime.news import News
 from statelatch_sidecar.server import enums, records
 from statelatch_sidecar.server.access import Caller
 from statelatch_sidecar.server.requests import checked_id, invalid
 
 CHECKPOINT_INTERVAL_S = 5.0
-_LARGEST_SEQUENCE = (1 << 63) - 1
+_LARGEST = (1 << 63) - 1
 
 
-class AuditReads:
-    """The calls that need only a ledger, and so work on a folder too."""
+class AuditService:
+    """It needs only a ledger, so the commands use it with no sidecar too."""
 
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+    def __init__(self, reader: Reader, news: News) -> None:
+        self._reader, self._news = reader, news
         self._verifying = asyncio.Lock()
 
     async def list_records(
         self, request: pb.ListRecordsRequest, caller: Caller
     ) -> pb.ListRecordsResponse:
         view = View(reveal=caller.may_reveal(request.reveal))
-        after = await pages.from_cursor(self._reader, request.page_token)
+        after, retention = await self._start(request.page_token, request)
         most = min(request.page_size or 100, 1000)
-        page = await pages.read_page(self._reader, after, _filter(request.filter), most)
+        page = await self._page(after, retention, _filter(request.filter), most)
+        cursor = cursors.to_cursor(page.end, retention)
         return pb.ListRecordsResponse(
             records=[records.for_page(entry, record, view) for entry, record in page.records],
-            next_page_token=pages.to_cursor(page.end) if page.more else "",
+            next_page_token=cursor if page.more else "",
+            cursor=cursor,
         )
+
+    async def watch_records(
+        self, request: pb.WatchRecordsRequest, _caller: Caller
+    ) -> AsyncIterator[pb.WatchRecordsResponse]:
+        wanted, view, loop = _filter(request.filter), View(), asyncio.get_running_loop()
+        place, retention = await self._start(request.cursor, request)
+        checkpoint_time = loop.time()
+        with self._news.of() as woken:
+            while True:
+                stopped = self._news.stopped
+                page = await self._page(place, retention, wanted, pages.PAGE_RECORDS)
+                place = page.end
+                if page.records or loop.time() >= checkpoint_time:
+                    yield pb.WatchRecordsResponse(
+                        records=[records.for_page(*found, view) for found in page.records],
+                        cursor=cursors.to_cursor(place, retention),
+                    )
+                    checkpoint_time = loop.time() + CHECKPOINT_INTERVAL_S
+                if stopped and not page.more:
+                    message = "the sidecar is stopping; resume from your cursor"
+                    raise CallError(Cause.SHUTTING_DOWN, message)
+                if not page.more:
+                    await self._news.wait(woken, checkpoint_time - loop.time())
 
     async def get_record(
         self, request: pb.GetRecordRequest, caller: Caller
     ) -> pb.GetRecordResponse:
         view = View(reveal=caller.may_reveal(request.reveal))
-        entry = await self._reader.entry(min(request.sequence, _LARGEST_SEQUENCE))
-        if entry is None or request.chain not in (0, CHAIN):
-            message = f"chain {request.chain or CHAIN} has no record {request.sequence}"
-            raise CallError(Cause.RECORD_NOT_FOUND, message)
+        if request.number:
+            entry = await self._reader.entry_numbered(min(request.number, _LARGEST))
+            missing = f"the ledger has no record {request.number}"
+        else:
+            at = Position(request.chain or 1, min(request.sequence, _LARGEST))
+            entry = next(iter(await self._reader.entries_at([at])), None)
+            missing = f"chain {at.chain} has no record {request.sequence}"
+        if entry is None:
+            raise CallError(Cause.RECORD_NOT_FOUND, missing)
         return pb.GetRecordResponse(record=records.whole(entry, unseal(entry), view))
 
     async def diff_session(
@@ -63,7 +98,7 @@ class AuditReads:
             token = re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", request.page_token)
             if token is None:
                 raise invalid("`page_token` is not one that DiffSession gave")
-            end, skipped = history.Moment(sequence=int(token[1])), int(token[2])
+            end, skipped = history.Moment(number=int(token[1])), int(token[2])
         found = await history.compare(self._reader, session_id, _moment(request.start), end)
 
         response = pb.DiffSessionResponse()
@@ -76,7 +111,7 @@ class AuditReads:
         size_bytes = 0
         for index, (change, written) in enumerate(found.differences[skipped:], skipped):
             if size_bytes > MIB:
-                response.next_page_token = f"{found.end_sequence}-{index}"
+                response.next_page_token = f"{found.end_number}-{index}"
                 break
             difference = response.differences.add(
                 change=records.field_change(change, view),
@@ -96,40 +131,34 @@ class AuditReads:
             record_count=found.record_count,
             derived_count=found.derived_count,
             problems=[
-                pb.LedgerProblem(chain=CHAIN, sequence=max(sequence, 0), message=message)
-                for sequence, message in found.problems
+                pb.LedgerProblem(chain=chain, sequence=sequence, message=message)
+                for (chain, sequence), message in found.problems
             ],
-            last_hash=found.tip.hash,
+            heads=[
+                pb.ChainHead(chain=chain, sequence=tip.sequence, hash=tip.hash)
+                for chain, tip in sorted(found.tips.items())
+            ],
         )
 
+    async def _start(
+        self, cursor: str, request: pb.ListRecordsRequest | pb.WatchRecordsRequest
+    ) -> tuple[Place, Retention]:
+        reader = self._reader
+        retention = await load_retention(reader)
+        if not cursor and getattr(request, "from_now", False):
+            return await reader.tips(), retention
+        if not cursor and request.HasField("start_time"):
+            return await cursors.place_before(reader, _time_us(request.start_time)), retention
+        return await cursors.from_cursor(reader, cursor, retention), retention
 
-class AuditService(AuditReads):
-    def __init__(self, runtime: Runtime) -> None:
-        super().__init__(runtime.store.reader)
-        self._runtime = runtime
-
-    async def watch_records(
-        self, request: pb.WatchRecordsRequest, _caller: Caller
-    ) -> AsyncIterator[pb.WatchRecordsResponse]:
-        wanted, view, loop = _filter(request.filter), View(), asyncio.get_running_loop()
-        place = await pages.from_cursor(self._reader, request.cursor)
-        if request.from_now and not request.cursor:
-            place = await self._reader.tip()
-        checkpoint_time = loop.time()
-        while True:
-            stopped = self._runtime.stopped
-            page = await pages.read_page(self._reader, place, wanted)
-            place = page.end
-            if page.records or loop.time() >= checkpoint_time:
-                shown = [records.for_page(entry, record, view) for entry, record in page.records]
-                yield pb.WatchRecordsResponse(records=shown, cursor=pages.to_cursor(place))
-                checkpoint_time = loop.time() + CHECKPOINT_INTERVAL_S
-            if stopped and not page.more:
-                raise CallError(
-                    Cause.SHUTTING_DOWN, "the sidecar is stopping; resume from your cursor"
-                )
-            if not page.more:
-                await self._runtime.wait_for_record(place.sequence, checkpoint_time - loop.time())
+    async def _page(
+        self, after: Place, known: Retention, wanted: pages.Filter, most: int
+    ) -> pages.Page:
+        page = await pages.read_page(self._reader, after, wanted, most)
+        if page.has_dropped:
+            # Retention may have overtaken a reader that is under way.
+            cursors.require_kept(after, cursors.count_of(known), await load_retention(self._reader))
+        return page
 
 
 def _filter(asked: record_pb2.RecordFilter) -> pages.Filter:
@@ -152,10 +181,12 @@ def _members(name: str, numbers: dict[Any, int], asked: Iterable[int]) -> frozen
 
 def _moment(moment: pb.Moment) -> history.Moment | None:
     match moment.WhichOneof("at"):
-        case "sequence":
-            return history.Moment(sequence=min(moment.sequence, 10**17))
+        case "number":
+            return history.Moment(number=min(moment.number, 10**17))
         case "time":
-            return history.Moment(
-                time_us=moment.time.seconds * 1_000_000 + moment.time.nanos // 1000
-            )
+            return history.Moment(time_us=_time_us(moment.time))
     return None
+
+
+def _time_us(time: Timestamp) -> int:
+    return time.seconds * 1_000_000 + time.nanos // 1000

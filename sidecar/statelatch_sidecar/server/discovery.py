@@ -1,6 +1,7 @@
 """Health, which answers anyone, and reflection, which answers any caller that is known."""
 
-from collections.abc import AsyncIterator, Sequence
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
 import grpc
@@ -11,14 +12,28 @@ from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.server.access import Access
 from statelatch_sidecar.server.status import abort
 
+# It serves for as long as the process answers. Restarting a sidecar does not mend its database.
+LIVENESS = "liveness"
+_Status = health_pb2.HealthCheckResponse
+
 
 async def add_health(servers: Sequence[grpc.aio.Server], names: Sequence[str]) -> Any:
     service = health.aio.HealthServicer()
-    for name in names:
-        await service.set(name, health_pb2.HealthCheckResponse.SERVING)
+    for name in (LIVENESS, *names):
+        await service.set(name, _Status.SERVING)
     for server in servers:
         health_pb2_grpc.add_HealthServicer_to_server(service, server)
     return service
+
+
+async def follow_health(service: Any, names: Sequence[str], trouble: Callable[[], object]) -> None:
+    shown: int = _Status.SERVING
+    while True:
+        if (status := _Status.NOT_SERVING if trouble() else _Status.SERVING) != shown:
+            shown = status
+            for name in ("", *names):
+                await service.set(name, status)
+        await asyncio.sleep(0.1)
 
 
 def add_reflection(server: grpc.aio.Server, names: Sequence[str], access: Access) -> None:

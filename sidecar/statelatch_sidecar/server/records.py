@@ -17,6 +17,9 @@ def without_body(entry: Entry, header: Header) -> record_pb2.LedgerRecord:
     return record_pb2.LedgerRecord(
         chain=header.chain,
         sequence=header.sequence,
+        number=entry.number,
+        instance=header.instance,
+        body_dropped=entry.dropped,
         kind=enums.KIND[header.kind],
         session_id=header.session_id,
         decision_id=header.decision_id,

@@ -17,13 +17,14 @@ from statelatch.v1 import (
 )
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.errors import CallError, Cause, PolicyRefused, StartError
-from statelatch_sidecar.ledger.sqlite import SqliteStore
+from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.backends.executor import Executor
 from statelatch_sidecar.runtime.backups import Backups, Schedule
 from statelatch_sidecar.runtime.group import Clock
 from statelatch_sidecar.runtime.reload import Reloader
+from statelatch_sidecar.runtime.retention.upkeep import Keeping, Upkeep
 from statelatch_sidecar.runtime.runtime import Runtime, system_clock
 from statelatch_sidecar.server import addresses, discovery, tracing
 from statelatch_sidecar.server.access import Access
@@ -88,6 +89,9 @@ async def serving(
     watch: bool = False,
     security: Security | None = None,
     backup_schedule: Schedule | None = None,
+    keeping: Keeping | None = None,
+    store_url: str = "",
+    instance: str = "",
 ) -> AsyncIterator[Sidecar]:
     """Serve until the block ends, then drain. Raises `StartError`."""
     security = security or Security()
@@ -99,9 +103,10 @@ async def serving(
         hints = Hints()
         running.callback(hints.stop)
         await hints.prepare(policy)
-        store = await SqliteStore.open(data)
+        location = Location(data, store_url)
+        store = await location.open_store()
         running.push_async_callback(store.close)
-        runtime = Runtime(store, policy, clock)
+        runtime = Runtime(store, policy, clock, instance)
         access = Access(data, roster, local_agent=security.local_agent)
 
         server = grpc.aio.server(options=_OPTIONS, interceptors=tracing.interceptors(traces))
@@ -110,11 +115,12 @@ async def serving(
         agent = AgentService(runtime, executor, hints)
         backups = Backups(runtime, data, backup_schedule) if backup_schedule else None
         admin = AdminService(runtime, reloader, backups)
+        audit = AuditService(store.reader, runtime.news)
         names = [
             add_service(server, agent_service_pb2, agent, access, Role.AGENT),
             add_service(server, review_service_pb2, ReviewService(runtime), access, Role.REVIEWER),
             add_service(server, admin_service_pb2, admin, access, Role.ADMIN),
-            add_service(server, audit_service_pb2, AuditService(runtime), access, Role.AUDITOR),
+            add_service(server, audit_service_pb2, audit, access, Role.AUDITOR),
         ]
         discovery.add_reflection(server, names, access)
         bound = [addresses.listen(server, address, credentials) for address in listen]
@@ -131,18 +137,25 @@ async def serving(
             running.push_async_callback(runtime.stop)
             await observe(runtime, running, traces, metrics, logs)
             if webhook:
-                running.push_async_callback(await webhook.start(runtime, data))
+                running.push_async_callback(await webhook.start(runtime, location))
             running.push_async_callback(executor.stop)
             await executor.start()
         except (StoreError, CallError) as error:
             if isinstance(error, CallError) and error.cause is Cause.POLICY_REFUSED:
                 raise PolicyRefused(
-                    f"the policy does not fit the sessions in {data}:\n{error}"
+                    f"the policy does not fit the sessions in {store.name}:\n{error}"
                 ) from None
-            raise StartError(f"cannot use the ledger in {data}: {error}") from None
+            raise StartError(f"cannot use the ledger in {store.name}: {error}") from None
         if backups:
             backups.start()
             running.push_async_callback(backups.stop)
+        if keeping:
+            upkeep = Upkeep(runtime, keeping)
+            upkeep.start()
+            running.push_async_callback(upkeep.stop)
+        if store.shared:
+            following = discovery.follow_health(health, names, lambda: runtime.turns.trouble)
+            running.callback(asyncio.create_task(following).cancel)
         reloader.start(watch=watch)
         running.push_async_callback(reloader.stop)
         for each in servers:

@@ -31,6 +31,9 @@ CODES = {
     Cause.POLICY_REFUSED: StatusCode.FAILED_PRECONDITION,
     Cause.BACKUP_FAILED: StatusCode.FAILED_PRECONDITION,
     Cause.BACKEND_UNAVAILABLE: StatusCode.UNAVAILABLE,
+    Cause.CURSOR_EXPIRED: StatusCode.OUT_OF_RANGE,
+    Cause.BODY_DROPPED: StatusCode.FAILED_PRECONDITION,
+    Cause.POLICY_SUPERSEDED: StatusCode.UNAVAILABLE,
 }
 
 # How many of this process's calls have ended in each error. Metrics show it.

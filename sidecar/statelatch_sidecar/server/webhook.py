@@ -6,9 +6,10 @@ The ledger is the queue. All that is kept here is a cursor, which moves when an 
 import asyncio
 import base64
 import hmac
+import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import httpx
 import tenacity
@@ -18,17 +19,18 @@ from statelatch_sidecar.domain.record import Kind, Record
 from statelatch_sidecar.domain.times import SECOND_US, to_datetime
 from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.ledger import pages
-from statelatch_sidecar.ledger.disk import sync
-from statelatch_sidecar.ledger.store import Entry, Tip
+from statelatch_sidecar.ledger.cursors import from_cursor, to_cursor
+from statelatch_sidecar.ledger.locations import Location
+from statelatch_sidecar.ledger.store import Entry, StoreError
 from statelatch_sidecar.runtime.backends.attempts import backoff
 from statelatch_sidecar.runtime.backends.over_http import http_client
 from statelatch_sidecar.runtime.faults import as_call_error, log
 from statelatch_sidecar.runtime.runtime import Runtime, system_clock
 
-CURSOR_FILE = "alerts.cursor"
-
 _ALERTS = pages.Filter(kinds=frozenset([Kind.ALERT]))
 _TIMEOUT_S = 10
+_RETRY_S = 1
+_SAVE_S = 10
 _SECRET_PREFIX = "whsec_"
 
 
@@ -37,9 +39,9 @@ class Webhook:
     url: str = field(repr=False)
     secret: str = field(repr=False)
 
-    async def start(self, runtime: Runtime, folder: Path) -> Callable[[], Awaitable[None]]:
+    async def start(self, runtime: Runtime, location: Location) -> Callable[[], Awaitable[None]]:
         """Start sending. The result stops it."""
-        sender = _Sender(self, runtime, folder)
+        sender = _Sender(self, runtime, location)
         await sender.start()
         return sender.stop
 
@@ -49,55 +51,67 @@ class _NotAccepted(Exception):
 
 
 class _Sender:
-    def __init__(self, webhook: Webhook, runtime: Runtime, folder: Path) -> None:
+    def __init__(self, webhook: Webhook, runtime: Runtime, location: Location) -> None:
         try:
             self._client = http_client(webhook.url)
         except ValueError as error:
             raise StartError(f"the alert webhook must be {error}") from None
         self._url, self._key = webhook.url, _key(webhook.secret)
-        self._runtime, self._path = runtime, folder / CURSOR_FILE
+        self._runtime, self._bookmark = runtime, location.bookmark(runtime.store, "alerts")
 
     async def start(self) -> None:
         """The first time, alerts from before now are not sent."""
-        reader = self._runtime.store.reader
+        reader, bookmark = self._runtime.store.reader, self._bookmark
         try:
-            if not self._path.exists():
-                self._save(await reader.tip())
-                # Were this file lost in a crash, the next start would pass over alerts.
-                sync(self._path.parent)
-            place = await pages.from_cursor(
-                reader, self._path.read_text(encoding="ascii", errors="replace")
-            )
+            await bookmark.start(to_cursor(await reader.tips()))
+            await from_cursor(reader, await bookmark.take() or "")
         except (OSError, CallError) as error:
             advice = "empty it to send every alert again, or delete it to send only new ones"
             raise StartError(
-                f"cannot resume alerts from {self._path} ({error}); {advice}"
+                f"cannot resume alerts from {bookmark.name} ({error}); {advice}"
             ) from None
-        self._task = asyncio.create_task(self._follow(place))
+        self._task = asyncio.create_task(self._follow())
 
     async def stop(self) -> None:
         self._task.cancel()
         await asyncio.wait([self._task])
         await self._client.aclose()
+        with suppress(StoreError):
+            await self._bookmark.release()
 
-    async def _follow(self, place: Tip) -> None:
-        reader = self._runtime.store.reader
+    async def _follow(self) -> None:
         while True:
             try:
-                page = await pages.read_page(reader, place, _ALERTS)
-                for entry, record in page.records:
-                    await self._deliver(entry, record)
-                    place = Tip(entry.sequence, entry.hash)
-                    await asyncio.to_thread(self._save, place)
+                await self._send_while_held()
             except Exception as error:
                 # Nothing may end this task, or alerts would stop and nobody would be told.
                 why = error if isinstance(error, OSError) else as_call_error(error).cause.name
-                log.error("alerts after record %d must wait: %s", place.sequence, why)
-                await asyncio.sleep(1)
-                continue
-            place = page.end
-            if not page.more:
-                await self._runtime.wait_for_record(place.sequence, 60)
+                log.error("alerts must wait: %s", why)
+            await asyncio.sleep(_RETRY_S)
+
+    async def _send_while_held(self) -> None:
+        """In a fleet, one sidecar at a time has the bookmark."""
+        reader, news, bookmark = self._runtime.store.reader, self._runtime.news, self._bookmark
+        if (cursor := await bookmark.take()) is None:
+            return
+        place, saved_s = await from_cursor(reader, cursor), time.monotonic()
+        with news.of() as woken:
+            while True:
+                page = await pages.read_page(reader, place, _ALERTS)
+                for entry, record in page.records:
+                    await self._deliver(entry, record)
+                    place = {**place, entry.chain: entry.tip}
+                    await bookmark.save(to_cursor(place))
+                    if await bookmark.take() is None:
+                        return
+                place = page.end
+                if time.monotonic() - saved_s > _SAVE_S:
+                    await bookmark.save(to_cursor(place))
+                    saved_s = time.monotonic()
+                    if await bookmark.take() is None:
+                        return
+                if not page.more:
+                    await news.wait(woken, _SAVE_S)
 
     async def _deliver(self, entry: Entry, record: Record) -> None:
         """A later alert waits for this one, however long that takes."""
@@ -110,6 +124,7 @@ class _Sender:
         place = {
             "chain": header.chain,
             "sequence": header.sequence,
+            "number": entry.number,
             "policy_version": header.policy_version,
         }
         data = {"message": record.body.message, **about, **place}
@@ -121,7 +136,7 @@ class _Sender:
             wait=backoff(longest_s=60),
             before_sleep=lambda state: log.warning(
                 "alert %d was not accepted (%s), and will be sent again",
-                header.sequence,
+                entry.number,
                 state.outcome and state.outcome.exception(),
             ),
         )
@@ -147,12 +162,6 @@ class _Sender:
         except (httpx.HTTPError, TimeoutError) as error:
             # The error's text may name the URL, which is often a secret in itself.
             raise _NotAccepted(type(error).__name__) from None
-
-    def _save(self, place: Tip) -> None:
-        """A crash leaves an older cursor or an empty one, and either only repeats alerts."""
-        draft = self._path.with_suffix(".new")
-        draft.write_text(pages.to_cursor(place), encoding="ascii")
-        draft.replace(self._path)
 
 
 def _key(secret: str) -> bytes:

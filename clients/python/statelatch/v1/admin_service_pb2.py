@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from statelatch.v1 import session_pb2 as statelatch_dot_v1_dot_session__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!statelatch/v1/admin_service.proto\x12\rstatelatch.v1\x1a\x1bstatelatch/v1/session.proto\"\x97\x01\n\x10GetEntityRequest\x12\x0e\n\x06\x65ntity\x18\x01 \x01(\t\x12\x14\n\nsession_id\x18\x02 \x01(\tH\x00\x12\x14\n\nshared_key\x18\x03 \x01(\tH\x00\x12\x0e\n\x06reveal\x18\x04 \x01(\x08\x12.\n\x0b\x65ntity_view\x18\x05 \x01(\x0e\x32\x19.statelatch.v1.EntityViewB\x07\n\x05owner\":\n\x11GetEntityResponse\x12%\n\x06\x65ntity\x18\x01 \x01(\x0b\x32\x15.statelatch.v1.Entity\"\xa4\x02\n\x14\x43orrectEntityRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0e\n\x06\x65ntity\x18\x02 \x01(\t\x12\x14\n\nsession_id\x18\x03 \x01(\tH\x00\x12\x14\n\nshared_key\x18\x04 \x01(\tH\x00\x12\x13\n\x0b\x66ields_json\x18\x05 \x01(\t\x12T\n\x11\x65xpected_versions\x18\x06 \x03(\x0b\x32\x39.statelatch.v1.CorrectEntityRequest.ExpectedVersionsEntry\x12\x0f\n\x07\x63omment\x18\x07 \x01(\t\x1a\x37\n\x15\x45xpectedVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x42\x07\n\x05owner\"Q\n\x15\x43orrectEntityResponse\x12%\n\x06\x65ntity\x18\x01 \x01(\x0b\x32\x15.statelatch.v1.Entity\x12\x11\n\tduplicate\x18\x02 \x01(\x08\"\x12\n\x10GetPolicyRequest\"\xa0\x02\n\x11GetPolicyResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0c\n\x04yaml\x18\x03 \x01(\t\x12<\n\x06protos\x18\x04 \x03(\x0b\x32,.statelatch.v1.GetPolicyResponse.ProtosEntry\x12@\n\x08settings\x18\x05 \x03(\x0b\x32..statelatch.v1.GetPolicyResponse.SettingsEntry\x1a-\n\x0bProtosEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a/\n\rSettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x15\n\x13ReloadPolicyRequest\"\\\n\x14ReloadPolicyResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0f\n\x07\x63hanged\x18\x02 \x01(\x08\x12\x13\n\x0bmoved_count\x18\x03 \x01(\x04\x12\r\n\x05notes\x18\x04 \x03(\t\"9\n\x12ResumeAgentRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63omment\x18\x02 \x01(\t\"&\n\x13ResumeAgentResponse\x12\x0f\n\x07resumed\x18\x01 \x01(\x08\")\n\x13\x43reateBackupRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\"O\n\x14\x43reateBackupResponse\x12\x0e\n\x06\x66older\x18\x01 \x01(\t\x12\x14\n\x0crecord_count\x18\x02 \x01(\x04\x12\x11\n\tlast_hash\x18\x03 \x01(\x0c\x32\x92\x04\n\x0c\x41\x64minService\x12N\n\tGetEntity\x12\x1f.statelatch.v1.GetEntityRequest\x1a .statelatch.v1.GetEntityResponse\x12Z\n\rCorrectEntity\x12#.statelatch.v1.CorrectEntityRequest\x1a$.statelatch.v1.CorrectEntityResponse\x12N\n\tGetPolicy\x12\x1f.statelatch.v1.GetPolicyRequest\x1a .statelatch.v1.GetPolicyResponse\x12W\n\x0cReloadPolicy\x12\".statelatch.v1.ReloadPolicyRequest\x1a#.statelatch.v1.ReloadPolicyResponse\x12T\n\x0bResumeAgent\x12!.statelatch.v1.ResumeAgentRequest\x1a\".statelatch.v1.ResumeAgentResponse\x12W\n\x0c\x43reateBackup\x12\".statelatch.v1.CreateBackupRequest\x1a#.statelatch.v1.CreateBackupResponseB1B\x11\x41\x64minServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!statelatch/v1/admin_service.proto\x12\rstatelatch.v1\x1a\x1bstatelatch/v1/session.proto\"\x97\x01\n\x10GetEntityRequest\x12\x0e\n\x06\x65ntity\x18\x01 \x01(\t\x12\x14\n\nsession_id\x18\x02 \x01(\tH\x00\x12\x14\n\nshared_key\x18\x03 \x01(\tH\x00\x12\x0e\n\x06reveal\x18\x04 \x01(\x08\x12.\n\x0b\x65ntity_view\x18\x05 \x01(\x0e\x32\x19.statelatch.v1.EntityViewB\x07\n\x05owner\":\n\x11GetEntityResponse\x12%\n\x06\x65ntity\x18\x01 \x01(\x0b\x32\x15.statelatch.v1.Entity\"\xa4\x02\n\x14\x43orrectEntityRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0e\n\x06\x65ntity\x18\x02 \x01(\t\x12\x14\n\nsession_id\x18\x03 \x01(\tH\x00\x12\x14\n\nshared_key\x18\x04 \x01(\tH\x00\x12\x13\n\x0b\x66ields_json\x18\x05 \x01(\t\x12T\n\x11\x65xpected_versions\x18\x06 \x03(\x0b\x32\x39.statelatch.v1.CorrectEntityRequest.ExpectedVersionsEntry\x12\x0f\n\x07\x63omment\x18\x07 \x01(\t\x1a\x37\n\x15\x45xpectedVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x42\x07\n\x05owner\"Q\n\x15\x43orrectEntityResponse\x12%\n\x06\x65ntity\x18\x01 \x01(\x0b\x32\x15.statelatch.v1.Entity\x12\x11\n\tduplicate\x18\x02 \x01(\x08\"M\n\x13ListSessionsRequest\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"Y\n\x14ListSessionsResponse\x12(\n\x08sessions\x18\x01 \x03(\x0b\x32\x16.statelatch.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x12\n\x10GetPolicyRequest\"\xa0\x02\n\x11GetPolicyResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0c\n\x04yaml\x18\x03 \x01(\t\x12<\n\x06protos\x18\x04 \x03(\x0b\x32,.statelatch.v1.GetPolicyResponse.ProtosEntry\x12@\n\x08settings\x18\x05 \x03(\x0b\x32..statelatch.v1.GetPolicyResponse.SettingsEntry\x1a-\n\x0bProtosEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a/\n\rSettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x15\n\x13ReloadPolicyRequest\"\\\n\x14ReloadPolicyResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0f\n\x07\x63hanged\x18\x02 \x01(\x08\x12\x13\n\x0bmoved_count\x18\x03 \x01(\x04\x12\r\n\x05notes\x18\x04 \x03(\t\"9\n\x12ResumeAgentRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63omment\x18\x02 \x01(\t\"&\n\x13ResumeAgentResponse\x12\x0f\n\x07resumed\x18\x01 \x01(\x08\")\n\x13\x43reateBackupRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\"O\n\x14\x43reateBackupResponse\x12\x0e\n\x06\x66older\x18\x01 \x01(\t\x12\x14\n\x0crecord_count\x18\x02 \x01(\x04\x12\x11\n\tlast_hash\x18\x03 \x01(\x0c\"7\n\x13\x45raseSubjectRequest\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x0f\n\x07\x63omment\x18\x02 \x01(\t\"s\n\x14\x45raseSubjectResponse\x12\x15\n\rsession_count\x18\x01 \x01(\x04\x12\x14\n\x0crecord_count\x18\x02 \x01(\x04\x12\x17\n\x0f\x65rased_entities\x18\x03 \x03(\t\x12\x15\n\rkept_entities\x18\x04 \x03(\t2\xc4\x05\n\x0c\x41\x64minService\x12N\n\tGetEntity\x12\x1f.statelatch.v1.GetEntityRequest\x1a .statelatch.v1.GetEntityResponse\x12Z\n\rCorrectEntity\x12#.statelatch.v1.CorrectEntityRequest\x1a$.statelatch.v1.CorrectEntityResponse\x12W\n\x0cListSessions\x12\".statelatch.v1.ListSessionsRequest\x1a#.statelatch.v1.ListSessionsResponse\x12N\n\tGetPolicy\x12\x1f.statelatch.v1.GetPolicyRequest\x1a .statelatch.v1.GetPolicyResponse\x12W\n\x0cReloadPolicy\x12\".statelatch.v1.ReloadPolicyRequest\x1a#.statelatch.v1.ReloadPolicyResponse\x12T\n\x0bResumeAgent\x12!.statelatch.v1.ResumeAgentRequest\x1a\".statelatch.v1.ResumeAgentResponse\x12W\n\x0c\x43reateBackup\x12\".statelatch.v1.CreateBackupRequest\x1a#.statelatch.v1.CreateBackupResponse\x12W\n\x0c\x45raseSubject\x12\".statelatch.v1.EraseSubjectRequest\x1a#.statelatch.v1.EraseSubjectResponseB1B\x11\x41\x64minServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -49,26 +49,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CORRECTENTITYREQUEST_EXPECTEDVERSIONSENTRY']._serialized_end=579
   _globals['_CORRECTENTITYRESPONSE']._serialized_start=590
   _globals['_CORRECTENTITYRESPONSE']._serialized_end=671
-  _globals['_GETPOLICYREQUEST']._serialized_start=673
-  _globals['_GETPOLICYREQUEST']._serialized_end=691
-  _globals['_GETPOLICYRESPONSE']._serialized_start=694
-  _globals['_GETPOLICYRESPONSE']._serialized_end=982
-  _globals['_GETPOLICYRESPONSE_PROTOSENTRY']._serialized_start=888
-  _globals['_GETPOLICYRESPONSE_PROTOSENTRY']._serialized_end=933
-  _globals['_GETPOLICYRESPONSE_SETTINGSENTRY']._serialized_start=935
-  _globals['_GETPOLICYRESPONSE_SETTINGSENTRY']._serialized_end=982
-  _globals['_RELOADPOLICYREQUEST']._serialized_start=984
-  _globals['_RELOADPOLICYREQUEST']._serialized_end=1005
-  _globals['_RELOADPOLICYRESPONSE']._serialized_start=1007
-  _globals['_RELOADPOLICYRESPONSE']._serialized_end=1099
-  _globals['_RESUMEAGENTREQUEST']._serialized_start=1101
-  _globals['_RESUMEAGENTREQUEST']._serialized_end=1158
-  _globals['_RESUMEAGENTRESPONSE']._serialized_start=1160
-  _globals['_RESUMEAGENTRESPONSE']._serialized_end=1198
-  _globals['_CREATEBACKUPREQUEST']._serialized_start=1200
-  _globals['_CREATEBACKUPREQUEST']._serialized_end=1241
-  _globals['_CREATEBACKUPRESPONSE']._serialized_start=1243
-  _globals['_CREATEBACKUPRESPONSE']._serialized_end=1322
-  _globals['_ADMINSERVICE']._serialized_start=1325
-  _globals['_ADMINSERVICE']._serialized_end=1855
+  _globals['_LISTSESSIONSREQUEST']._serialized_start=673
+  _globals['_LISTSESSIONSREQUEST']._serialized_end=750
+  _globals['_LISTSESSIONSRESPONSE']._serialized_start=752
+  _globals['_LISTSESSIONSRESPONSE']._serialized_end=841
+  _globals['_GETPOLICYREQUEST']._serialized_start=843
+  _globals['_GETPOLICYREQUEST']._serialized_end=861
+  _globals['_GETPOLICYRESPONSE']._serialized_start=864
+  _globals['_GETPOLICYRESPONSE']._serialized_end=1152
+  _globals['_GETPOLICYRESPONSE_PROTOSENTRY']._serialized_start=1058
+  _globals['_GETPOLICYRESPONSE_PROTOSENTRY']._serialized_end=1103
+  _globals['_GETPOLICYRESPONSE_SETTINGSENTRY']._serialized_start=1105
+  _globals['_GETPOLICYRESPONSE_SETTINGSENTRY']._serialized_end=1152
+  _globals['_RELOADPOLICYREQUEST']._serialized_start=1154
+  _globals['_RELOADPOLICYREQUEST']._serialized_end=1175
+  _globals['_RELOADPOLICYRESPONSE']._serialized_start=1177
+  _globals['_RELOADPOLICYRESPONSE']._serialized_end=1269
+  _globals['_RESUMEAGENTREQUEST']._serialized_start=1271
+  _globals['_RESUMEAGENTREQUEST']._serialized_end=1328
+  _globals['_RESUMEAGENTRESPONSE']._serialized_start=1330
+  _globals['_RESUMEAGENTRESPONSE']._serialized_end=1368
+  _globals['_CREATEBACKUPREQUEST']._serialized_start=1370
+  _globals['_CREATEBACKUPREQUEST']._serialized_end=1411
+  _globals['_CREATEBACKUPRESPONSE']._serialized_start=1413
+  _globals['_CREATEBACKUPRESPONSE']._serialized_end=1492
+  _globals['_ERASESUBJECTREQUEST']._serialized_start=1494
+  _globals['_ERASESUBJECTREQUEST']._serialized_end=1549
+  _globals['_ERASESUBJECTRESPONSE']._serialized_start=1551
+  _globals['_ERASESUBJECTRESPONSE']._serialized_end=1666
+  _globals['_ADMINSERVICE']._serialized_start=1669
+  _globals['_ADMINSERVICE']._serialized_end=2377
 # @@protoc_insertion_point(module_scope)

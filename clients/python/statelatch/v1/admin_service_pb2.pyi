@@ -158,6 +158,56 @@ class CorrectEntityResponse(google.protobuf.message.Message):
 global___CorrectEntityResponse = CorrectEntityResponse
 
 @typing.final
+class ListSessionsRequest(google.protobuf.message.Message):
+    """Which sessions to list."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SUBJECT_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    subject: builtins.str
+    """Left out, those of every subject."""
+    page_size: builtins.int
+    """At most 200; 50 when left out."""
+    page_token: builtins.str
+    """The `next_page_token` of the page before. Empty is the start."""
+    def __init__(
+        self,
+        *,
+        subject: builtins.str = ...,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "subject", b"subject"]) -> None: ...
+
+global___ListSessionsRequest = ListSessionsRequest
+
+@typing.final
+class ListSessionsResponse(google.protobuf.message.Message):
+    """One page of sessions."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSIONS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
+    """Empty on the last page."""
+    @property
+    def sessions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[statelatch.v1.session_pb2.Session]:
+        """Without their entities."""
+
+    def __init__(
+        self,
+        *,
+        sessions: collections.abc.Iterable[statelatch.v1.session_pb2.Session] | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "sessions", b"sessions"]) -> None: ...
+
+global___ListSessionsResponse = ListSessionsResponse
+
+@typing.final
 class GetPolicyRequest(google.protobuf.message.Message):
     """Asks for the policy in effect."""
 
@@ -366,3 +416,59 @@ class CreateBackupResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["folder", b"folder", "last_hash", b"last_hash", "record_count", b"record_count"]) -> None: ...
 
 global___CreateBackupResponse = CreateBackupResponse
+
+@typing.final
+class EraseSubjectRequest(google.protobuf.message.Message):
+    """The person to forget. A repeat finds nothing more to remove."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SUBJECT_FIELD_NUMBER: builtins.int
+    COMMENT_FIELD_NUMBER: builtins.int
+    subject: builtins.str
+    """Required. The ledger does not record it."""
+    comment: builtins.str
+    """Required. Why, for the ledger, so it should not name the person; at most 4 KiB."""
+    def __init__(
+        self,
+        *,
+        subject: builtins.str = ...,
+        comment: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["comment", b"comment", "subject", b"subject"]) -> None: ...
+
+global___EraseSubjectRequest = EraseSubjectRequest
+
+@typing.final
+class EraseSubjectResponse(google.protobuf.message.Message):
+    """What was removed."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_COUNT_FIELD_NUMBER: builtins.int
+    RECORD_COUNT_FIELD_NUMBER: builtins.int
+    ERASED_ENTITIES_FIELD_NUMBER: builtins.int
+    KEPT_ENTITIES_FIELD_NUMBER: builtins.int
+    session_count: builtins.int
+    """How many sessions. An `erasure` record names each."""
+    record_count: builtins.int
+    """How many records lost their bodies."""
+    @property
+    def erased_entities(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The names of the shared entities that were the person's own."""
+
+    @property
+    def kept_entities(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The names of those that the sessions shared by another key. Correct what they hold of the person."""
+
+    def __init__(
+        self,
+        *,
+        session_count: builtins.int = ...,
+        record_count: builtins.int = ...,
+        erased_entities: collections.abc.Iterable[builtins.str] | None = ...,
+        kept_entities: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["erased_entities", b"erased_entities", "kept_entities", b"kept_entities", "record_count", b"record_count", "session_count", b"session_count"]) -> None: ...
+
+global___EraseSubjectResponse = EraseSubjectResponse

@@ -45,6 +45,11 @@ class AdminServiceStub(object):
                 request_serializer=statelatch_dot_v1_dot_admin__service__pb2.CorrectEntityRequest.SerializeToString,
                 response_deserializer=statelatch_dot_v1_dot_admin__service__pb2.CorrectEntityResponse.FromString,
                 _registered_method=True)
+        self.ListSessions = channel.unary_unary(
+                '/statelatch.v1.AdminService/ListSessions',
+                request_serializer=statelatch_dot_v1_dot_admin__service__pb2.ListSessionsRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_admin__service__pb2.ListSessionsResponse.FromString,
+                _registered_method=True)
         self.GetPolicy = channel.unary_unary(
                 '/statelatch.v1.AdminService/GetPolicy',
                 request_serializer=statelatch_dot_v1_dot_admin__service__pb2.GetPolicyRequest.SerializeToString,
@@ -65,6 +70,11 @@ class AdminServiceStub(object):
                 request_serializer=statelatch_dot_v1_dot_admin__service__pb2.CreateBackupRequest.SerializeToString,
                 response_deserializer=statelatch_dot_v1_dot_admin__service__pb2.CreateBackupResponse.FromString,
                 _registered_method=True)
+        self.EraseSubject = channel.unary_unary(
+                '/statelatch.v1.AdminService/EraseSubject',
+                request_serializer=statelatch_dot_v1_dot_admin__service__pb2.EraseSubjectRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_admin__service__pb2.EraseSubjectResponse.FromString,
+                _registered_method=True)
 
 
 class AdminServiceServicer(object):
@@ -80,6 +90,13 @@ class AdminServiceServicer(object):
 
     def CorrectEntity(self, request, context):
         """Writes top-level fields as `admin`, under the same rules as SetFields.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSessions(self, request, context):
+        """Returns one page of sessions, the last to be opened first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -116,6 +133,15 @@ class AdminServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def EraseSubject(self, request, context):
+        """Removes one person's sessions, the bodies of their records, and the entities that are shared by
+        their subject, limits included. Headers stay, and archives and backups are not touched. It fails
+        with CHANGE_REFUSED while one of the sessions has an open grant or review, or an unknown outcome.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -128,6 +154,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.CorrectEntity,
                     request_deserializer=statelatch_dot_v1_dot_admin__service__pb2.CorrectEntityRequest.FromString,
                     response_serializer=statelatch_dot_v1_dot_admin__service__pb2.CorrectEntityResponse.SerializeToString,
+            ),
+            'ListSessions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSessions,
+                    request_deserializer=statelatch_dot_v1_dot_admin__service__pb2.ListSessionsRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_admin__service__pb2.ListSessionsResponse.SerializeToString,
             ),
             'GetPolicy': grpc.unary_unary_rpc_method_handler(
                     servicer.GetPolicy,
@@ -148,6 +179,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.CreateBackup,
                     request_deserializer=statelatch_dot_v1_dot_admin__service__pb2.CreateBackupRequest.FromString,
                     response_serializer=statelatch_dot_v1_dot_admin__service__pb2.CreateBackupResponse.SerializeToString,
+            ),
+            'EraseSubject': grpc.unary_unary_rpc_method_handler(
+                    servicer.EraseSubject,
+                    request_deserializer=statelatch_dot_v1_dot_admin__service__pb2.EraseSubjectRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_admin__service__pb2.EraseSubjectResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -205,6 +241,33 @@ class AdminService(object):
             '/statelatch.v1.AdminService/CorrectEntity',
             statelatch_dot_v1_dot_admin__service__pb2.CorrectEntityRequest.SerializeToString,
             statelatch_dot_v1_dot_admin__service__pb2.CorrectEntityResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSessions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AdminService/ListSessions',
+            statelatch_dot_v1_dot_admin__service__pb2.ListSessionsRequest.SerializeToString,
+            statelatch_dot_v1_dot_admin__service__pb2.ListSessionsResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -313,6 +376,33 @@ class AdminService(object):
             '/statelatch.v1.AdminService/CreateBackup',
             statelatch_dot_v1_dot_admin__service__pb2.CreateBackupRequest.SerializeToString,
             statelatch_dot_v1_dot_admin__service__pb2.CreateBackupResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EraseSubject(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AdminService/EraseSubject',
+            statelatch_dot_v1_dot_admin__service__pb2.EraseSubjectRequest.SerializeToString,
+            statelatch_dot_v1_dot_admin__service__pb2.EraseSubjectResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -33,6 +33,12 @@ class AdminServiceStub:
     ]
     """Writes top-level fields as `admin`, under the same rules as SetFields."""
 
+    ListSessions: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.admin_service_pb2.ListSessionsRequest,
+        statelatch.v1.admin_service_pb2.ListSessionsResponse,
+    ]
+    """Returns one page of sessions, the last to be opened first."""
+
     GetPolicy: grpc.UnaryUnaryMultiCallable[
         statelatch.v1.admin_service_pb2.GetPolicyRequest,
         statelatch.v1.admin_service_pb2.GetPolicyResponse,
@@ -62,6 +68,15 @@ class AdminServiceStub:
     every call that was answered before this one.
     """
 
+    EraseSubject: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.admin_service_pb2.EraseSubjectRequest,
+        statelatch.v1.admin_service_pb2.EraseSubjectResponse,
+    ]
+    """Removes one person's sessions, the bodies of their records, and the entities that are shared by
+    their subject, limits included. Headers stay, and archives and backups are not touched. It fails
+    with CHANGE_REFUSED while one of the sessions has an open grant or review, or an unknown outcome.
+    """
+
 class AdminServiceAsyncStub:
     """What an operator calls. It needs the `admin` role."""
 
@@ -76,6 +91,12 @@ class AdminServiceAsyncStub:
         statelatch.v1.admin_service_pb2.CorrectEntityResponse,
     ]
     """Writes top-level fields as `admin`, under the same rules as SetFields."""
+
+    ListSessions: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.admin_service_pb2.ListSessionsRequest,
+        statelatch.v1.admin_service_pb2.ListSessionsResponse,
+    ]
+    """Returns one page of sessions, the last to be opened first."""
 
     GetPolicy: grpc.aio.UnaryUnaryMultiCallable[
         statelatch.v1.admin_service_pb2.GetPolicyRequest,
@@ -106,6 +127,15 @@ class AdminServiceAsyncStub:
     every call that was answered before this one.
     """
 
+    EraseSubject: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.admin_service_pb2.EraseSubjectRequest,
+        statelatch.v1.admin_service_pb2.EraseSubjectResponse,
+    ]
+    """Removes one person's sessions, the bodies of their records, and the entities that are shared by
+    their subject, limits included. Headers stay, and archives and backups are not touched. It fails
+    with CHANGE_REFUSED while one of the sessions has an open grant or review, or an unknown outcome.
+    """
+
 class AdminServiceServicer(metaclass=abc.ABCMeta):
     """What an operator calls. It needs the `admin` role."""
 
@@ -124,6 +154,14 @@ class AdminServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[statelatch.v1.admin_service_pb2.CorrectEntityResponse, collections.abc.Awaitable[statelatch.v1.admin_service_pb2.CorrectEntityResponse]]:
         """Writes top-level fields as `admin`, under the same rules as SetFields."""
+
+    @abc.abstractmethod
+    def ListSessions(
+        self,
+        request: statelatch.v1.admin_service_pb2.ListSessionsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.admin_service_pb2.ListSessionsResponse, collections.abc.Awaitable[statelatch.v1.admin_service_pb2.ListSessionsResponse]]:
+        """Returns one page of sessions, the last to be opened first."""
 
     @abc.abstractmethod
     def GetPolicy(
@@ -160,6 +198,17 @@ class AdminServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[statelatch.v1.admin_service_pb2.CreateBackupResponse, collections.abc.Awaitable[statelatch.v1.admin_service_pb2.CreateBackupResponse]]:
         """Copies the ledger into the sidecar's folder for backups, while decisions go on. The copy holds
         every call that was answered before this one.
+        """
+
+    @abc.abstractmethod
+    def EraseSubject(
+        self,
+        request: statelatch.v1.admin_service_pb2.EraseSubjectRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.admin_service_pb2.EraseSubjectResponse, collections.abc.Awaitable[statelatch.v1.admin_service_pb2.EraseSubjectResponse]]:
+        """Removes one person's sessions, the bodies of their records, and the entities that are shared by
+        their subject, limits included. Headers stay, and archives and backups are not touched. It fails
+        with CHANGE_REFUSED while one of the sessions has an open grant or review, or an unknown outcome.
         """
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

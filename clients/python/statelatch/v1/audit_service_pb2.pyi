@@ -23,9 +23,11 @@ class WatchRecordsRequest(google.protobuf.message.Message):
     CURSOR_FIELD_NUMBER: builtins.int
     FILTER_FIELD_NUMBER: builtins.int
     FROM_NOW_FIELD_NUMBER: builtins.int
+    START_TIME_FIELD_NUMBER: builtins.int
     cursor: builtins.str
     """The `cursor` of the last response that you handled. Empty is the start of the ledger. One that
-    does not fit this ledger fails with LEDGER_DIVERGED.
+    does not fit this ledger fails with LEDGER_DIVERGED, and one that retention has overtaken with
+    CURSOR_EXPIRED.
     """
     from_now: builtins.bool
     """With an empty cursor, start at the end of the ledger instead."""
@@ -33,15 +35,20 @@ class WatchRecordsRequest(google.protobuf.message.Message):
     def filter(self) -> statelatch.v1.record_pb2.RecordFilter:
         """Left out, every record."""
 
+    @property
+    def start_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """With an empty cursor and without `from_now`, start at this time instead."""
+
     def __init__(
         self,
         *,
         cursor: builtins.str = ...,
         filter: statelatch.v1.record_pb2.RecordFilter | None = ...,
         from_now: builtins.bool = ...,
+        start_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["filter", b"filter"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cursor", b"cursor", "filter", b"filter", "from_now", b"from_now"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["filter", b"filter", "start_time", b"start_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["cursor", b"cursor", "filter", b"filter", "from_now", b"from_now", "start_time", b"start_time"]) -> None: ...
 
 global___WatchRecordsRequest = WatchRecordsRequest
 
@@ -81,6 +88,7 @@ class ListRecordsRequest(google.protobuf.message.Message):
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
     REVEAL_FIELD_NUMBER: builtins.int
+    START_TIME_FIELD_NUMBER: builtins.int
     page_size: builtins.int
     """At most 1,000; 100 when left out. A page may be shorter, even empty, without being the last."""
     page_token: builtins.str
@@ -91,6 +99,10 @@ class ListRecordsRequest(google.protobuf.message.Message):
     def filter(self) -> statelatch.v1.record_pb2.RecordFilter:
         """Left out, every record."""
 
+    @property
+    def start_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """With an empty `page_token`, start at this time instead."""
+
     def __init__(
         self,
         *,
@@ -98,9 +110,10 @@ class ListRecordsRequest(google.protobuf.message.Message):
         page_size: builtins.int = ...,
         page_token: builtins.str = ...,
         reveal: builtins.bool = ...,
+        start_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["filter", b"filter"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["filter", b"filter", "page_size", b"page_size", "page_token", b"page_token", "reveal", b"reveal"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["filter", b"filter", "start_time", b"start_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["filter", b"filter", "page_size", b"page_size", "page_token", b"page_token", "reveal", b"reveal", "start_time", b"start_time"]) -> None: ...
 
 global___ListRecordsRequest = ListRecordsRequest
 
@@ -112,8 +125,11 @@ class ListRecordsResponse(google.protobuf.message.Message):
 
     RECORDS_FIELD_NUMBER: builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    CURSOR_FIELD_NUMBER: builtins.int
     next_page_token: builtins.str
     """Empty on the last page."""
+    cursor: builtins.str
+    """Where this page ends, on the last page too. A stream can go on from it."""
     @property
     def records(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[statelatch.v1.record_pb2.LedgerRecord]:
         """Oldest first."""
@@ -123,34 +139,39 @@ class ListRecordsResponse(google.protobuf.message.Message):
         *,
         records: collections.abc.Iterable[statelatch.v1.record_pb2.LedgerRecord] | None = ...,
         next_page_token: builtins.str = ...,
+        cursor: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "records", b"records"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cursor", b"cursor", "next_page_token", b"next_page_token", "records", b"records"]) -> None: ...
 
 global___ListRecordsResponse = ListRecordsResponse
 
 @typing.final
 class GetRecordRequest(google.protobuf.message.Message):
-    """The record to read."""
+    """The record to read: by its `number`, or by its `chain` and `sequence`."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     CHAIN_FIELD_NUMBER: builtins.int
     SEQUENCE_FIELD_NUMBER: builtins.int
     REVEAL_FIELD_NUMBER: builtins.int
+    NUMBER_FIELD_NUMBER: builtins.int
     chain: builtins.int
     """Left out, chain 1."""
     sequence: builtins.int
-    """Required."""
+    """Its place in that chain."""
     reveal: builtins.bool
     """Show `debug_redact` values. Needs the `admin` role."""
+    number: builtins.int
+    """When set, `chain` and `sequence` are not read."""
     def __init__(
         self,
         *,
         chain: builtins.int = ...,
         sequence: builtins.int = ...,
         reveal: builtins.bool = ...,
+        number: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["chain", b"chain", "reveal", b"reveal", "sequence", b"sequence"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["chain", b"chain", "number", b"number", "reveal", b"reveal", "sequence", b"sequence"]) -> None: ...
 
 global___GetRecordRequest = GetRecordRequest
 
@@ -216,14 +237,14 @@ global___DiffSessionRequest = DiffSessionRequest
 
 @typing.final
 class Moment(google.protobuf.message.Message):
-    """A point in the ledger's history."""
+    """A point in the ledger's history. One among bodies that were dropped fails with BODY_DROPPED."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    SEQUENCE_FIELD_NUMBER: builtins.int
+    NUMBER_FIELD_NUMBER: builtins.int
     TIME_FIELD_NUMBER: builtins.int
-    sequence: builtins.int
-    """Just after the record with this sequence."""
+    number: builtins.int
+    """Just after the record with this number."""
     @property
     def time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """Just after the last record at or before this time."""
@@ -231,12 +252,12 @@ class Moment(google.protobuf.message.Message):
     def __init__(
         self,
         *,
-        sequence: builtins.int = ...,
+        number: builtins.int = ...,
         time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["at", b"at", "sequence", b"sequence", "time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["at", b"at", "sequence", b"sequence", "time", b"time"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["at", b"at"]) -> typing.Literal["sequence", "time"] | None: ...
+    def HasField(self, field_name: typing.Literal["at", b"at", "number", b"number", "time", b"time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["at", b"at", "number", b"number", "time", b"time"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["at", b"at"]) -> typing.Literal["number", "time"] | None: ...
 
 global___Moment = Moment
 
@@ -335,18 +356,20 @@ class VerifyLedgerResponse(google.protobuf.message.Message):
     RECORD_COUNT_FIELD_NUMBER: builtins.int
     DERIVED_COUNT_FIELD_NUMBER: builtins.int
     PROBLEMS_FIELD_NUMBER: builtins.int
-    LAST_HASH_FIELD_NUMBER: builtins.int
+    HEADS_FIELD_NUMBER: builtins.int
     intact: builtins.bool
     """Nothing is wrong."""
     record_count: builtins.int
     """How many records were checked."""
     derived_count: builtins.int
     """How many commands were derived again."""
-    last_hash: builtins.bytes
-    """The hash of the last record. Keep it elsewhere to detect a ledger that was rebuilt whole."""
     @property
     def problems(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___LedgerProblem]:
         """What is wrong, up to the first 100."""
+
+    @property
+    def heads(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ChainHead]:
+        """The last record of each chain. Keep them elsewhere to detect a ledger that was rebuilt whole."""
 
     def __init__(
         self,
@@ -355,11 +378,37 @@ class VerifyLedgerResponse(google.protobuf.message.Message):
         record_count: builtins.int = ...,
         derived_count: builtins.int = ...,
         problems: collections.abc.Iterable[global___LedgerProblem] | None = ...,
-        last_hash: builtins.bytes = ...,
+        heads: collections.abc.Iterable[global___ChainHead] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["derived_count", b"derived_count", "intact", b"intact", "last_hash", b"last_hash", "problems", b"problems", "record_count", b"record_count"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["derived_count", b"derived_count", "heads", b"heads", "intact", b"intact", "problems", b"problems", "record_count", b"record_count"]) -> None: ...
 
 global___VerifyLedgerResponse = VerifyLedgerResponse
+
+@typing.final
+class ChainHead(google.protobuf.message.Message):
+    """The last record of a chain, whose hash stands for all before it."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CHAIN_FIELD_NUMBER: builtins.int
+    SEQUENCE_FIELD_NUMBER: builtins.int
+    HASH_FIELD_NUMBER: builtins.int
+    chain: builtins.int
+    """The chain."""
+    sequence: builtins.int
+    """How many records it has."""
+    hash: builtins.bytes
+    """The last one's hash."""
+    def __init__(
+        self,
+        *,
+        chain: builtins.int = ...,
+        sequence: builtins.int = ...,
+        hash: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["chain", b"chain", "hash", b"hash", "sequence", b"sequence"]) -> None: ...
+
+global___ChainHead = ChainHead
 
 @typing.final
 class LedgerProblem(google.protobuf.message.Message):

@@ -76,6 +76,16 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     """FAILED_PRECONDITION. A reloaded policy has problems, or does not fit the live sessions."""
     ERROR_REASON_BACKUP_FAILED: _ErrorReason.ValueType  # 22
     """FAILED_PRECONDITION. The sidecar has no folder for backups, or could not write one there."""
+    ERROR_REASON_CURSOR_EXPIRED: _ErrorReason.ValueType  # 23
+    """OUT_OF_RANGE. Bodies that the cursor had yet to read have been dropped. The archives have them."""
+    ERROR_REASON_BODY_DROPPED: _ErrorReason.ValueType  # 24
+    """FAILED_PRECONDITION. The answer needs a body that retention or an erasure has dropped. A request
+    whose first decision is gone is never decided again.
+    """
+    ERROR_REASON_POLICY_SUPERSEDED: _ErrorReason.ValueType  # 25
+    """UNAVAILABLE. Another sidecar of the fleet has a policy that this one's cannot work beside.
+    Nothing was done; repeat the call on a sidecar that has the newer policy.
+    """
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. A denial is not a failure: it is an ordinary response.
@@ -139,4 +149,14 @@ ERROR_REASON_POLICY_REFUSED: ErrorReason.ValueType  # 21
 """FAILED_PRECONDITION. A reloaded policy has problems, or does not fit the live sessions."""
 ERROR_REASON_BACKUP_FAILED: ErrorReason.ValueType  # 22
 """FAILED_PRECONDITION. The sidecar has no folder for backups, or could not write one there."""
+ERROR_REASON_CURSOR_EXPIRED: ErrorReason.ValueType  # 23
+"""OUT_OF_RANGE. Bodies that the cursor had yet to read have been dropped. The archives have them."""
+ERROR_REASON_BODY_DROPPED: ErrorReason.ValueType  # 24
+"""FAILED_PRECONDITION. The answer needs a body that retention or an erasure has dropped. A request
+whose first decision is gone is never decided again.
+"""
+ERROR_REASON_POLICY_SUPERSEDED: ErrorReason.ValueType  # 25
+"""UNAVAILABLE. Another sidecar of the fleet has a policy that this one's cannot work beside.
+Nothing was done; repeat the call on a sidecar that has the newer policy.
+"""
 global___ErrorReason = ErrorReason

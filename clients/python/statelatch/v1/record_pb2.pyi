@@ -61,6 +61,10 @@ class _RecordKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enu
     """A person resumed the agent."""
     RECORD_KIND_MIGRATION: _RecordKind.ValueType  # 16
     """A session was moved to a new policy's states and actions."""
+    RECORD_KIND_RETENTION: _RecordKind.ValueType  # 17
+    """Records were archived, old bodies were dropped, or sessions were removed."""
+    RECORD_KIND_ERASURE: _RecordKind.ValueType  # 18
+    """The session was removed: it expired, or its subject was erased. Remove your copies too."""
 
 class RecordKind(_RecordKind, metaclass=_RecordKindEnumTypeWrapper):
     """What a record is about. Later releases add kinds: pass over those that you do not know."""
@@ -99,6 +103,10 @@ RECORD_KIND_RESUME: RecordKind.ValueType  # 15
 """A person resumed the agent."""
 RECORD_KIND_MIGRATION: RecordKind.ValueType  # 16
 """A session was moved to a new policy's states and actions."""
+RECORD_KIND_RETENTION: RecordKind.ValueType  # 17
+"""Records were archived, old bodies were dropped, or sessions were removed."""
+RECORD_KIND_ERASURE: RecordKind.ValueType  # 18
+"""The session was removed: it expired, or its subject was erased. Remove your copies too."""
 global___RecordKind = RecordKind
 
 class _Source:
@@ -139,8 +147,8 @@ global___Source = Source
 
 @typing.final
 class LedgerRecord(google.protobuf.message.Message):
-    """One entry of the ledger. The fields up to `fingerprint_after` repeat what `header` holds; the
-    rest come from the body, masked.
+    """One entry of the ledger. `message`, `findings`, `changes` and `body_json` come from the body,
+    masked. Most other fields repeat what `header` holds.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -170,8 +178,11 @@ class LedgerRecord(google.protobuf.message.Message):
     CHANGES_FIELD_NUMBER: builtins.int
     BODY_JSON_FIELD_NUMBER: builtins.int
     BODY_OMITTED_FIELD_NUMBER: builtins.int
+    NUMBER_FIELD_NUMBER: builtins.int
+    BODY_DROPPED_FIELD_NUMBER: builtins.int
+    INSTANCE_FIELD_NUMBER: builtins.int
     chain: builtins.int
-    """The chain that holds the record. A sidecar on SQLite has one, numbered 1."""
+    """The chain that holds the record. SQLite has one, numbered 1; PostgreSQL has up to 32."""
     sequence: builtins.int
     """Its place in the chain: 1, 2, 3 and so on, without gaps."""
     kind: global___RecordKind.ValueType
@@ -218,6 +229,17 @@ class LedgerRecord(google.protobuf.message.Message):
     """The body is too large for a page, so `message`, `findings`, `changes` and `body_json` are
     left out. GetRecord returns them, to a client that accepts a message of that size.
     """
+    number: builtins.int
+    """Its place among the records of all chains: a record has a higher number than any that it
+    depends on. On SQLite it equals `sequence`. On PostgreSQL numbers can have gaps and can be
+    committed out of order, so resume from a cursor and never from a number.
+    """
+    body_dropped: builtins.bool
+    """Retention or an erasure has removed the body. After an erasure, `changes` still has what the
+    record did to entities that others share.
+    """
+    instance: builtins.str
+    """The sidecar that wrote it. Set on PostgreSQL alone."""
     @property
     def time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When it happened, by the sidecar's clock."""
@@ -258,9 +280,12 @@ class LedgerRecord(google.protobuf.message.Message):
         changes: collections.abc.Iterable[global___FieldChange] | None = ...,
         body_json: builtins.str = ...,
         body_omitted: builtins.bool = ...,
+        number: builtins.int = ...,
+        body_dropped: builtins.bool = ...,
+        instance: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["action", b"action", "actor", b"actor", "body_json", b"body_json", "body_omitted", b"body_omitted", "chain", b"chain", "changes", b"changes", "decision_id", b"decision_id", "findings", b"findings", "fingerprint_after", b"fingerprint_after", "fingerprint_before", b"fingerprint_before", "hash", b"hash", "header", b"header", "kind", b"kind", "message", b"message", "outcome", b"outcome", "policy_version", b"policy_version", "previous_hash", b"previous_hash", "reason", b"reason", "sequence", b"sequence", "session_id", b"session_id", "source", b"source", "state_after", b"state_after", "state_before", b"state_before", "time", b"time", "verdict", b"verdict"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "actor", b"actor", "body_dropped", b"body_dropped", "body_json", b"body_json", "body_omitted", b"body_omitted", "chain", b"chain", "changes", b"changes", "decision_id", b"decision_id", "findings", b"findings", "fingerprint_after", b"fingerprint_after", "fingerprint_before", b"fingerprint_before", "hash", b"hash", "header", b"header", "instance", b"instance", "kind", b"kind", "message", b"message", "number", b"number", "outcome", b"outcome", "policy_version", b"policy_version", "previous_hash", b"previous_hash", "reason", b"reason", "sequence", b"sequence", "session_id", b"session_id", "source", b"source", "state_after", b"state_after", "state_before", b"state_before", "time", b"time", "verdict", b"verdict"]) -> None: ...
 
 global___LedgerRecord = LedgerRecord
 

@@ -5,6 +5,7 @@ grant and calls nothing, so no action starts twice, whatever crashes.
 """
 
 import asyncio
+import math
 from collections.abc import Mapping
 
 import tenacity
@@ -55,7 +56,12 @@ class Executor:
                 self._links[_link_key(backend)] = Link(backend, self._environment)
 
     async def start(self) -> None:
-        """A call that was under way when the last sidecar died may have arrived."""
+        """A call that was under way when the last sidecar died may have arrived.
+
+        In a fleet it may be another sidecar's, so only its timeout ends it.
+        """
+        if self._runtime.store.shared:
+            return
         place = ""
         while started := await queued(self._runtime.store.reader, Queue.STARTED, place, 500):
             reports = [Report(id_, unknown=_STOPPED, executed=True) for _, id_ in started]
@@ -108,7 +114,12 @@ class Executor:
         decided = await self._runtime.run(command, actor)
         if decided.ticket is None or decided.ticket.open_grant is None:
             return decided
-        if decided.duplicate:
+        if decided.duplicate and self._runtime.store.shared:
+            # Another sidecar may be making the call. If none is, the grant runs out.
+            settled = await self._runtime.wait_while(
+                command.decision_id, lambda ticket: ticket.open_grant, math.inf
+            )
+        elif decided.duplicate:
             # No task has it, so its commit was reported as failed, or its settlement never landed.
             settled = await self._give_up(
                 command.decision_id, "The sidecar lost track of the call."

@@ -29,6 +29,7 @@ _GAUGES = {
     "agent.paused": ("", "1 while the agent is paused"),
     "circuit.open": ("", "1 while a backend's circuit is open or half open"),
     "store.readable": ("", "0 while the other gauges cannot be read"),
+    "deciding": ("", "0 while the store cannot be written, or the policy is superseded"),
 }
 _Readings = dict[str, list[Observation]]
 # No value is better than an old one.
@@ -85,5 +86,7 @@ class Gauges:
         return readings
 
     def _observe(self, name: str, _options: CallbackOptions) -> list[Observation]:
+        if name == "deciding":
+            return [Observation(int(not self._runtime.turns.trouble))]
         fresh = time.monotonic() - self._read_s < _FRESH_S
         return (self._readings if fresh else _UNREADABLE).get(name, [])

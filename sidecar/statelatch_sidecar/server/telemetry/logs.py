@@ -11,7 +11,7 @@ from statelatch_sidecar.domain.commands import Command
 from statelatch_sidecar.domain.decision import Outcome, Verdict
 from statelatch_sidecar.domain.record import Header, Kind, Record
 from statelatch_sidecar.runtime.faults import log
-from statelatch_sidecar.runtime.runtime import Answer
+from statelatch_sidecar.runtime.group import Answer
 
 _SEVERITIES = {"WARNING": "WARN", "CRITICAL": "FATAL"}
 _URGENT = {Kind.ALERT, Kind.HOLD, Kind.CIRCUIT}

@@ -55,7 +55,7 @@ class Pair(NamedTuple):
     session: str
     # `call` or `end` in a conversation. In a ledger, the kind of the command's first record.
     kind: str
-    # The call's index, or the record's sequence.
+    # The call's index, or the record's number.
     position: int
     decision_id: str | None
     action: str

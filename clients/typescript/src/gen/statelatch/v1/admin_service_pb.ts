@@ -4,7 +4,7 @@
 
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
-import type { Entity, EntityView } from "./session_pb.js";
+import type { Entity, EntityView, Session } from "./session_pb.js";
 import { file_statelatch_v1_session } from "./session_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file statelatch/v1/admin_service.proto.
  */
 export const file_statelatch_v1_admin_service: GenFile = /*@__PURE__*/
-  fileDesc("CiFzdGF0ZWxhdGNoL3YxL2FkbWluX3NlcnZpY2UucHJvdG8SDXN0YXRlbGF0Y2gudjEilwEKEEdldEVudGl0eVJlcXVlc3QSDgoGZW50aXR5GAEgASgJEhQKCnNlc3Npb25faWQYAiABKAlIABIUCgpzaGFyZWRfa2V5GAMgASgJSAASDgoGcmV2ZWFsGAQgASgIEi4KC2VudGl0eV92aWV3GAUgASgOMhkuc3RhdGVsYXRjaC52MS5FbnRpdHlWaWV3QgcKBW93bmVyIjoKEUdldEVudGl0eVJlc3BvbnNlEiUKBmVudGl0eRgBIAEoCzIVLnN0YXRlbGF0Y2gudjEuRW50aXR5IqQCChRDb3JyZWN0RW50aXR5UmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEg4KBmVudGl0eRgCIAEoCRIUCgpzZXNzaW9uX2lkGAMgASgJSAASFAoKc2hhcmVkX2tleRgEIAEoCUgAEhMKC2ZpZWxkc19qc29uGAUgASgJElQKEWV4cGVjdGVkX3ZlcnNpb25zGAYgAygLMjkuc3RhdGVsYXRjaC52MS5Db3JyZWN0RW50aXR5UmVxdWVzdC5FeHBlY3RlZFZlcnNpb25zRW50cnkSDwoHY29tbWVudBgHIAEoCRo3ChVFeHBlY3RlZFZlcnNpb25zRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgEOgI4AUIHCgVvd25lciJRChVDb3JyZWN0RW50aXR5UmVzcG9uc2USJQoGZW50aXR5GAEgASgLMhUuc3RhdGVsYXRjaC52MS5FbnRpdHkSEQoJZHVwbGljYXRlGAIgASgIIhIKEEdldFBvbGljeVJlcXVlc3QioAIKEUdldFBvbGljeVJlc3BvbnNlEgwKBG5hbWUYASABKAkSDwoHdmVyc2lvbhgCIAEoCRIMCgR5YW1sGAMgASgJEjwKBnByb3RvcxgEIAMoCzIsLnN0YXRlbGF0Y2gudjEuR2V0UG9saWN5UmVzcG9uc2UuUHJvdG9zRW50cnkSQAoIc2V0dGluZ3MYBSADKAsyLi5zdGF0ZWxhdGNoLnYxLkdldFBvbGljeVJlc3BvbnNlLlNldHRpbmdzRW50cnkaLQoLUHJvdG9zRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARovCg1TZXR0aW5nc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiFQoTUmVsb2FkUG9saWN5UmVxdWVzdCJcChRSZWxvYWRQb2xpY3lSZXNwb25zZRIPCgd2ZXJzaW9uGAEgASgJEg8KB2NoYW5nZWQYAiABKAgSEwoLbW92ZWRfY291bnQYAyABKAQSDQoFbm90ZXMYBCADKAkiOQoSUmVzdW1lQWdlbnRSZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkSDwoHY29tbWVudBgCIAEoCSImChNSZXN1bWVBZ2VudFJlc3BvbnNlEg8KB3Jlc3VtZWQYASABKAgiKQoTQ3JlYXRlQmFja3VwUmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJIk8KFENyZWF0ZUJhY2t1cFJlc3BvbnNlEg4KBmZvbGRlchgBIAEoCRIUCgxyZWNvcmRfY291bnQYAiABKAQSEQoJbGFzdF9oYXNoGAMgASgMMpIECgxBZG1pblNlcnZpY2USTgoJR2V0RW50aXR5Eh8uc3RhdGVsYXRjaC52MS5HZXRFbnRpdHlSZXF1ZXN0GiAuc3RhdGVsYXRjaC52MS5HZXRFbnRpdHlSZXNwb25zZRJaCg1Db3JyZWN0RW50aXR5EiMuc3RhdGVsYXRjaC52MS5Db3JyZWN0RW50aXR5UmVxdWVzdBokLnN0YXRlbGF0Y2gudjEuQ29ycmVjdEVudGl0eVJlc3BvbnNlEk4KCUdldFBvbGljeRIfLnN0YXRlbGF0Y2gudjEuR2V0UG9saWN5UmVxdWVzdBogLnN0YXRlbGF0Y2gudjEuR2V0UG9saWN5UmVzcG9uc2USVwoMUmVsb2FkUG9saWN5EiIuc3RhdGVsYXRjaC52MS5SZWxvYWRQb2xpY3lSZXF1ZXN0GiMuc3RhdGVsYXRjaC52MS5SZWxvYWRQb2xpY3lSZXNwb25zZRJUCgtSZXN1bWVBZ2VudBIhLnN0YXRlbGF0Y2gudjEuUmVzdW1lQWdlbnRSZXF1ZXN0GiIuc3RhdGVsYXRjaC52MS5SZXN1bWVBZ2VudFJlc3BvbnNlElcKDENyZWF0ZUJhY2t1cBIiLnN0YXRlbGF0Y2gudjEuQ3JlYXRlQmFja3VwUmVxdWVzdBojLnN0YXRlbGF0Y2gudjEuQ3JlYXRlQmFja3VwUmVzcG9uc2VCMUIRQWRtaW5TZXJ2aWNlUHJvdG9QAVoac3RhdGVsYXRjaC92MTtzdGF0ZWxhdGNodjFiBnByb3RvMw", [file_statelatch_v1_session]);
+  fileDesc("CiFzdGF0ZWxhdGNoL3YxL2FkbWluX3NlcnZpY2UucHJvdG8SDXN0YXRlbGF0Y2gudjEilwEKEEdldEVudGl0eVJlcXVlc3QSDgoGZW50aXR5GAEgASgJEhQKCnNlc3Npb25faWQYAiABKAlIABIUCgpzaGFyZWRfa2V5GAMgASgJSAASDgoGcmV2ZWFsGAQgASgIEi4KC2VudGl0eV92aWV3GAUgASgOMhkuc3RhdGVsYXRjaC52MS5FbnRpdHlWaWV3QgcKBW93bmVyIjoKEUdldEVudGl0eVJlc3BvbnNlEiUKBmVudGl0eRgBIAEoCzIVLnN0YXRlbGF0Y2gudjEuRW50aXR5IqQCChRDb3JyZWN0RW50aXR5UmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEg4KBmVudGl0eRgCIAEoCRIUCgpzZXNzaW9uX2lkGAMgASgJSAASFAoKc2hhcmVkX2tleRgEIAEoCUgAEhMKC2ZpZWxkc19qc29uGAUgASgJElQKEWV4cGVjdGVkX3ZlcnNpb25zGAYgAygLMjkuc3RhdGVsYXRjaC52MS5Db3JyZWN0RW50aXR5UmVxdWVzdC5FeHBlY3RlZFZlcnNpb25zRW50cnkSDwoHY29tbWVudBgHIAEoCRo3ChVFeHBlY3RlZFZlcnNpb25zRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgEOgI4AUIHCgVvd25lciJRChVDb3JyZWN0RW50aXR5UmVzcG9uc2USJQoGZW50aXR5GAEgASgLMhUuc3RhdGVsYXRjaC52MS5FbnRpdHkSEQoJZHVwbGljYXRlGAIgASgIIk0KE0xpc3RTZXNzaW9uc1JlcXVlc3QSDwoHc3ViamVjdBgBIAEoCRIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCSJZChRMaXN0U2Vzc2lvbnNSZXNwb25zZRIoCghzZXNzaW9ucxgBIAMoCzIWLnN0YXRlbGF0Y2gudjEuU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiEgoQR2V0UG9saWN5UmVxdWVzdCKgAgoRR2V0UG9saWN5UmVzcG9uc2USDAoEbmFtZRgBIAEoCRIPCgd2ZXJzaW9uGAIgASgJEgwKBHlhbWwYAyABKAkSPAoGcHJvdG9zGAQgAygLMiwuc3RhdGVsYXRjaC52MS5HZXRQb2xpY3lSZXNwb25zZS5Qcm90b3NFbnRyeRJACghzZXR0aW5ncxgFIAMoCzIuLnN0YXRlbGF0Y2gudjEuR2V0UG9saWN5UmVzcG9uc2UuU2V0dGluZ3NFbnRyeRotCgtQcm90b3NFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi8KDVNldHRpbmdzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIVChNSZWxvYWRQb2xpY3lSZXF1ZXN0IlwKFFJlbG9hZFBvbGljeVJlc3BvbnNlEg8KB3ZlcnNpb24YASABKAkSDwoHY2hhbmdlZBgCIAEoCBITCgttb3ZlZF9jb3VudBgDIAEoBBINCgVub3RlcxgEIAMoCSI5ChJSZXN1bWVBZ2VudFJlcXVlc3QSEgoKcmVxdWVzdF9pZBgBIAEoCRIPCgdjb21tZW50GAIgASgJIiYKE1Jlc3VtZUFnZW50UmVzcG9uc2USDwoHcmVzdW1lZBgBIAEoCCIpChNDcmVhdGVCYWNrdXBSZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkiTwoUQ3JlYXRlQmFja3VwUmVzcG9uc2USDgoGZm9sZGVyGAEgASgJEhQKDHJlY29yZF9jb3VudBgCIAEoBBIRCglsYXN0X2hhc2gYAyABKAwiNwoTRXJhc2VTdWJqZWN0UmVxdWVzdBIPCgdzdWJqZWN0GAEgASgJEg8KB2NvbW1lbnQYAiABKAkicwoURXJhc2VTdWJqZWN0UmVzcG9uc2USFQoNc2Vzc2lvbl9jb3VudBgBIAEoBBIUCgxyZWNvcmRfY291bnQYAiABKAQSFwoPZXJhc2VkX2VudGl0aWVzGAMgAygJEhUKDWtlcHRfZW50aXRpZXMYBCADKAkyxAUKDEFkbWluU2VydmljZRJOCglHZXRFbnRpdHkSHy5zdGF0ZWxhdGNoLnYxLkdldEVudGl0eVJlcXVlc3QaIC5zdGF0ZWxhdGNoLnYxLkdldEVudGl0eVJlc3BvbnNlEloKDUNvcnJlY3RFbnRpdHkSIy5zdGF0ZWxhdGNoLnYxLkNvcnJlY3RFbnRpdHlSZXF1ZXN0GiQuc3RhdGVsYXRjaC52MS5Db3JyZWN0RW50aXR5UmVzcG9uc2USVwoMTGlzdFNlc3Npb25zEiIuc3RhdGVsYXRjaC52MS5MaXN0U2Vzc2lvbnNSZXF1ZXN0GiMuc3RhdGVsYXRjaC52MS5MaXN0U2Vzc2lvbnNSZXNwb25zZRJOCglHZXRQb2xpY3kSHy5zdGF0ZWxhdGNoLnYxLkdldFBvbGljeVJlcXVlc3QaIC5zdGF0ZWxhdGNoLnYxLkdldFBvbGljeVJlc3BvbnNlElcKDFJlbG9hZFBvbGljeRIiLnN0YXRlbGF0Y2gudjEuUmVsb2FkUG9saWN5UmVxdWVzdBojLnN0YXRlbGF0Y2gudjEuUmVsb2FkUG9saWN5UmVzcG9uc2USVAoLUmVzdW1lQWdlbnQSIS5zdGF0ZWxhdGNoLnYxLlJlc3VtZUFnZW50UmVxdWVzdBoiLnN0YXRlbGF0Y2gudjEuUmVzdW1lQWdlbnRSZXNwb25zZRJXCgxDcmVhdGVCYWNrdXASIi5zdGF0ZWxhdGNoLnYxLkNyZWF0ZUJhY2t1cFJlcXVlc3QaIy5zdGF0ZWxhdGNoLnYxLkNyZWF0ZUJhY2t1cFJlc3BvbnNlElcKDEVyYXNlU3ViamVjdBIiLnN0YXRlbGF0Y2gudjEuRXJhc2VTdWJqZWN0UmVxdWVzdBojLnN0YXRlbGF0Y2gudjEuRXJhc2VTdWJqZWN0UmVzcG9uc2VCMUIRQWRtaW5TZXJ2aWNlUHJvdG9QAVoac3RhdGVsYXRjaC92MTtzdGF0ZWxhdGNodjFiBnByb3RvMw", [file_statelatch_v1_session]);
 
 /**
  * The entity to read.
@@ -194,6 +194,69 @@ export const CorrectEntityResponseSchema: GenMessage<CorrectEntityResponse> = /*
   messageDesc(file_statelatch_v1_admin_service, 3);
 
 /**
+ * Which sessions to list.
+ *
+ * @generated from message statelatch.v1.ListSessionsRequest
+ */
+export type ListSessionsRequest = Message<"statelatch.v1.ListSessionsRequest"> & {
+  /**
+   * Left out, those of every subject.
+   *
+   * @generated from field: string subject = 1;
+   */
+  subject: string;
+
+  /**
+   * At most 200; 50 when left out.
+   *
+   * @generated from field: uint32 page_size = 2;
+   */
+  pageSize: number;
+
+  /**
+   * The `next_page_token` of the page before. Empty is the start.
+   *
+   * @generated from field: string page_token = 3;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message statelatch.v1.ListSessionsRequest.
+ * Use `create(ListSessionsRequestSchema)` to create a new message.
+ */
+export const ListSessionsRequestSchema: GenMessage<ListSessionsRequest> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_admin_service, 4);
+
+/**
+ * One page of sessions.
+ *
+ * @generated from message statelatch.v1.ListSessionsResponse
+ */
+export type ListSessionsResponse = Message<"statelatch.v1.ListSessionsResponse"> & {
+  /**
+   * Without their entities.
+   *
+   * @generated from field: repeated statelatch.v1.Session sessions = 1;
+   */
+  sessions: Session[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * Describes the message statelatch.v1.ListSessionsResponse.
+ * Use `create(ListSessionsResponseSchema)` to create a new message.
+ */
+export const ListSessionsResponseSchema: GenMessage<ListSessionsResponse> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_admin_service, 5);
+
+/**
  * Asks for the policy in effect.
  *
  * @generated from message statelatch.v1.GetPolicyRequest
@@ -206,7 +269,7 @@ export type GetPolicyRequest = Message<"statelatch.v1.GetPolicyRequest"> & {
  * Use `create(GetPolicyRequestSchema)` to create a new message.
  */
 export const GetPolicyRequestSchema: GenMessage<GetPolicyRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 4);
+  messageDesc(file_statelatch_v1_admin_service, 6);
 
 /**
  * The policy in effect.
@@ -255,7 +318,7 @@ export type GetPolicyResponse = Message<"statelatch.v1.GetPolicyResponse"> & {
  * Use `create(GetPolicyResponseSchema)` to create a new message.
  */
 export const GetPolicyResponseSchema: GenMessage<GetPolicyResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 5);
+  messageDesc(file_statelatch_v1_admin_service, 7);
 
 /**
  * Asks for the files to be read again.
@@ -270,7 +333,7 @@ export type ReloadPolicyRequest = Message<"statelatch.v1.ReloadPolicyRequest"> &
  * Use `create(ReloadPolicyRequestSchema)` to create a new message.
  */
 export const ReloadPolicyRequestSchema: GenMessage<ReloadPolicyRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 6);
+  messageDesc(file_statelatch_v1_admin_service, 8);
 
 /**
  * The policy now in effect.
@@ -312,7 +375,7 @@ export type ReloadPolicyResponse = Message<"statelatch.v1.ReloadPolicyResponse">
  * Use `create(ReloadPolicyResponseSchema)` to create a new message.
  */
 export const ReloadPolicyResponseSchema: GenMessage<ReloadPolicyResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 7);
+  messageDesc(file_statelatch_v1_admin_service, 9);
 
 /**
  * A person's word that the agent may go on.
@@ -340,7 +403,7 @@ export type ResumeAgentRequest = Message<"statelatch.v1.ResumeAgentRequest"> & {
  * Use `create(ResumeAgentRequestSchema)` to create a new message.
  */
 export const ResumeAgentRequestSchema: GenMessage<ResumeAgentRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 8);
+  messageDesc(file_statelatch_v1_admin_service, 10);
 
 /**
  * The agent is not paused.
@@ -361,7 +424,7 @@ export type ResumeAgentResponse = Message<"statelatch.v1.ResumeAgentResponse"> &
  * Use `create(ResumeAgentResponseSchema)` to create a new message.
  */
 export const ResumeAgentResponseSchema: GenMessage<ResumeAgentResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 9);
+  messageDesc(file_statelatch_v1_admin_service, 11);
 
 /**
  * A backup to make now.
@@ -382,7 +445,7 @@ export type CreateBackupRequest = Message<"statelatch.v1.CreateBackupRequest"> &
  * Use `create(CreateBackupRequestSchema)` to create a new message.
  */
 export const CreateBackupRequestSchema: GenMessage<CreateBackupRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 10);
+  messageDesc(file_statelatch_v1_admin_service, 12);
 
 /**
  * A backup that is whole and on disk.
@@ -417,7 +480,77 @@ export type CreateBackupResponse = Message<"statelatch.v1.CreateBackupResponse">
  * Use `create(CreateBackupResponseSchema)` to create a new message.
  */
 export const CreateBackupResponseSchema: GenMessage<CreateBackupResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 11);
+  messageDesc(file_statelatch_v1_admin_service, 13);
+
+/**
+ * The person to forget. A repeat finds nothing more to remove.
+ *
+ * @generated from message statelatch.v1.EraseSubjectRequest
+ */
+export type EraseSubjectRequest = Message<"statelatch.v1.EraseSubjectRequest"> & {
+  /**
+   * Required. The ledger does not record it.
+   *
+   * @generated from field: string subject = 1;
+   */
+  subject: string;
+
+  /**
+   * Required. Why, for the ledger, so it should not name the person; at most 4 KiB.
+   *
+   * @generated from field: string comment = 2;
+   */
+  comment: string;
+};
+
+/**
+ * Describes the message statelatch.v1.EraseSubjectRequest.
+ * Use `create(EraseSubjectRequestSchema)` to create a new message.
+ */
+export const EraseSubjectRequestSchema: GenMessage<EraseSubjectRequest> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_admin_service, 14);
+
+/**
+ * What was removed.
+ *
+ * @generated from message statelatch.v1.EraseSubjectResponse
+ */
+export type EraseSubjectResponse = Message<"statelatch.v1.EraseSubjectResponse"> & {
+  /**
+   * How many sessions. An `erasure` record names each.
+   *
+   * @generated from field: uint64 session_count = 1;
+   */
+  sessionCount: bigint;
+
+  /**
+   * How many records lost their bodies.
+   *
+   * @generated from field: uint64 record_count = 2;
+   */
+  recordCount: bigint;
+
+  /**
+   * The names of the shared entities that were the person's own.
+   *
+   * @generated from field: repeated string erased_entities = 3;
+   */
+  erasedEntities: string[];
+
+  /**
+   * The names of those that the sessions shared by another key. Correct what they hold of the person.
+   *
+   * @generated from field: repeated string kept_entities = 4;
+   */
+  keptEntities: string[];
+};
+
+/**
+ * Describes the message statelatch.v1.EraseSubjectResponse.
+ * Use `create(EraseSubjectResponseSchema)` to create a new message.
+ */
+export const EraseSubjectResponseSchema: GenMessage<EraseSubjectResponse> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_admin_service, 15);
 
 /**
  * What an operator calls. It needs the `admin` role.
@@ -444,6 +577,16 @@ export const AdminService: GenService<{
     methodKind: "unary";
     input: typeof CorrectEntityRequestSchema;
     output: typeof CorrectEntityResponseSchema;
+  },
+  /**
+   * Returns one page of sessions, the last to be opened first.
+   *
+   * @generated from rpc statelatch.v1.AdminService.ListSessions
+   */
+  listSessions: {
+    methodKind: "unary";
+    input: typeof ListSessionsRequestSchema;
+    output: typeof ListSessionsResponseSchema;
   },
   /**
    * Returns the policy that is in effect.
@@ -487,6 +630,18 @@ export const AdminService: GenService<{
     methodKind: "unary";
     input: typeof CreateBackupRequestSchema;
     output: typeof CreateBackupResponseSchema;
+  },
+  /**
+   * Removes one person's sessions, the bodies of their records, and the entities that are shared by
+   * their subject, limits included. Headers stay, and archives and backups are not touched. It fails
+   * with CHANGE_REFUSED while one of the sessions has an open grant or review, or an unknown outcome.
+   *
+   * @generated from rpc statelatch.v1.AdminService.EraseSubject
+   */
+  eraseSubject: {
+    methodKind: "unary";
+    input: typeof EraseSubjectRequestSchema;
+    output: typeof EraseSubjectResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_statelatch_v1_admin_service, 0);

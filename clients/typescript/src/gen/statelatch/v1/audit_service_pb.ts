@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file statelatch/v1/audit_service.proto.
  */
 export const file_statelatch_v1_audit_service: GenFile = /*@__PURE__*/
-  fileDesc("CiFzdGF0ZWxhdGNoL3YxL2F1ZGl0X3NlcnZpY2UucHJvdG8SDXN0YXRlbGF0Y2gudjEiZAoTV2F0Y2hSZWNvcmRzUmVxdWVzdBIOCgZjdXJzb3IYASABKAkSKwoGZmlsdGVyGAIgASgLMhsuc3RhdGVsYXRjaC52MS5SZWNvcmRGaWx0ZXISEAoIZnJvbV9ub3cYAyABKAgiVAoUV2F0Y2hSZWNvcmRzUmVzcG9uc2USLAoHcmVjb3JkcxgBIAMoCzIbLnN0YXRlbGF0Y2gudjEuTGVkZ2VyUmVjb3JkEg4KBmN1cnNvchgCIAEoCSJ4ChJMaXN0UmVjb3Jkc1JlcXVlc3QSKwoGZmlsdGVyGAEgASgLMhsuc3RhdGVsYXRjaC52MS5SZWNvcmRGaWx0ZXISEQoJcGFnZV9zaXplGAIgASgNEhIKCnBhZ2VfdG9rZW4YAyABKAkSDgoGcmV2ZWFsGAQgASgIIlwKE0xpc3RSZWNvcmRzUmVzcG9uc2USLAoHcmVjb3JkcxgBIAMoCzIbLnN0YXRlbGF0Y2gudjEuTGVkZ2VyUmVjb3JkEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSJDChBHZXRSZWNvcmRSZXF1ZXN0Eg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEg4KBnJldmVhbBgDIAEoCCJAChFHZXRSZWNvcmRSZXNwb25zZRIrCgZyZWNvcmQYASABKAsyGy5zdGF0ZWxhdGNoLnYxLkxlZGdlclJlY29yZCKWAQoSRGlmZlNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSJAoFc3RhcnQYAiABKAsyFS5zdGF0ZWxhdGNoLnYxLk1vbWVudBIiCgNlbmQYAyABKAsyFS5zdGF0ZWxhdGNoLnYxLk1vbWVudBIOCgZyZXZlYWwYBCABKAgSEgoKcGFnZV90b2tlbhgFIAEoCSJOCgZNb21lbnQSEgoIc2VxdWVuY2UYASABKARIABIqCgR0aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcEgAQgQKAmF0IsABChNEaWZmU2Vzc2lvblJlc3BvbnNlEhQKDHN0YXRlX2JlZm9yZRgBIAEoCRITCgtzdGF0ZV9hZnRlchgCIAEoCRIaChJmaW5nZXJwcmludF9iZWZvcmUYAyABKAkSGQoRZmluZ2VycHJpbnRfYWZ0ZXIYBCABKAkSLgoLZGlmZmVyZW5jZXMYBSADKAsyGS5zdGF0ZWxhdGNoLnYxLkRpZmZlcmVuY2USFwoPbmV4dF9wYWdlX3Rva2VuGAYgASgJImkKCkRpZmZlcmVuY2USKgoGY2hhbmdlGAEgASgLMhouc3RhdGVsYXRjaC52MS5GaWVsZENoYW5nZRIvCgp3cml0dGVuX2J5GAIgASgLMhsuc3RhdGVsYXRjaC52MS5MZWRnZXJSZWNvcmQiKAoTVmVyaWZ5TGVkZ2VyUmVxdWVzdBIRCglkZWNpc2lvbnMYASABKAgilgEKFFZlcmlmeUxlZGdlclJlc3BvbnNlEg4KBmludGFjdBgBIAEoCBIUCgxyZWNvcmRfY291bnQYAiABKAQSFQoNZGVyaXZlZF9jb3VudBgDIAEoBBIuCghwcm9ibGVtcxgEIAMoCzIcLnN0YXRlbGF0Y2gudjEuTGVkZ2VyUHJvYmxlbRIRCglsYXN0X2hhc2gYBSABKAwiQQoNTGVkZ2VyUHJvYmxlbRINCgVjaGFpbhgBIAEoDRIQCghzZXF1ZW5jZRgCIAEoBBIPCgdtZXNzYWdlGAMgASgJMr4DCgxBdWRpdFNlcnZpY2USWQoMV2F0Y2hSZWNvcmRzEiIuc3RhdGVsYXRjaC52MS5XYXRjaFJlY29yZHNSZXF1ZXN0GiMuc3RhdGVsYXRjaC52MS5XYXRjaFJlY29yZHNSZXNwb25zZTABElQKC0xpc3RSZWNvcmRzEiEuc3RhdGVsYXRjaC52MS5MaXN0UmVjb3Jkc1JlcXVlc3QaIi5zdGF0ZWxhdGNoLnYxLkxpc3RSZWNvcmRzUmVzcG9uc2USTgoJR2V0UmVjb3JkEh8uc3RhdGVsYXRjaC52MS5HZXRSZWNvcmRSZXF1ZXN0GiAuc3RhdGVsYXRjaC52MS5HZXRSZWNvcmRSZXNwb25zZRJUCgtEaWZmU2Vzc2lvbhIhLnN0YXRlbGF0Y2gudjEuRGlmZlNlc3Npb25SZXF1ZXN0GiIuc3RhdGVsYXRjaC52MS5EaWZmU2Vzc2lvblJlc3BvbnNlElcKDFZlcmlmeUxlZGdlchIiLnN0YXRlbGF0Y2gudjEuVmVyaWZ5TGVkZ2VyUmVxdWVzdBojLnN0YXRlbGF0Y2gudjEuVmVyaWZ5TGVkZ2VyUmVzcG9uc2VCMUIRQXVkaXRTZXJ2aWNlUHJvdG9QAVoac3RhdGVsYXRjaC92MTtzdGF0ZWxhdGNodjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_statelatch_v1_record]);
+  fileDesc("CiFzdGF0ZWxhdGNoL3YxL2F1ZGl0X3NlcnZpY2UucHJvdG8SDXN0YXRlbGF0Y2gudjEilAEKE1dhdGNoUmVjb3Jkc1JlcXVlc3QSDgoGY3Vyc29yGAEgASgJEisKBmZpbHRlchgCIAEoCzIbLnN0YXRlbGF0Y2gudjEuUmVjb3JkRmlsdGVyEhAKCGZyb21fbm93GAMgASgIEi4KCnN0YXJ0X3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIlQKFFdhdGNoUmVjb3Jkc1Jlc3BvbnNlEiwKB3JlY29yZHMYASADKAsyGy5zdGF0ZWxhdGNoLnYxLkxlZGdlclJlY29yZBIOCgZjdXJzb3IYAiABKAkiqAEKEkxpc3RSZWNvcmRzUmVxdWVzdBIrCgZmaWx0ZXIYASABKAsyGy5zdGF0ZWxhdGNoLnYxLlJlY29yZEZpbHRlchIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCRIOCgZyZXZlYWwYBCABKAgSLgoKc3RhcnRfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAibAoTTGlzdFJlY29yZHNSZXNwb25zZRIsCgdyZWNvcmRzGAEgAygLMhsuc3RhdGVsYXRjaC52MS5MZWRnZXJSZWNvcmQSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEg4KBmN1cnNvchgDIAEoCSJTChBHZXRSZWNvcmRSZXF1ZXN0Eg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEg4KBnJldmVhbBgDIAEoCBIOCgZudW1iZXIYBCABKAQiQAoRR2V0UmVjb3JkUmVzcG9uc2USKwoGcmVjb3JkGAEgASgLMhsuc3RhdGVsYXRjaC52MS5MZWRnZXJSZWNvcmQilgEKEkRpZmZTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiQKBXN0YXJ0GAIgASgLMhUuc3RhdGVsYXRjaC52MS5Nb21lbnQSIgoDZW5kGAMgASgLMhUuc3RhdGVsYXRjaC52MS5Nb21lbnQSDgoGcmV2ZWFsGAQgASgIEhIKCnBhZ2VfdG9rZW4YBSABKAkiTAoGTW9tZW50EhAKBm51bWJlchgBIAEoBEgAEioKBHRpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wSABCBAoCYXQiwAEKE0RpZmZTZXNzaW9uUmVzcG9uc2USFAoMc3RhdGVfYmVmb3JlGAEgASgJEhMKC3N0YXRlX2FmdGVyGAIgASgJEhoKEmZpbmdlcnByaW50X2JlZm9yZRgDIAEoCRIZChFmaW5nZXJwcmludF9hZnRlchgEIAEoCRIuCgtkaWZmZXJlbmNlcxgFIAMoCzIZLnN0YXRlbGF0Y2gudjEuRGlmZmVyZW5jZRIXCg9uZXh0X3BhZ2VfdG9rZW4YBiABKAkiaQoKRGlmZmVyZW5jZRIqCgZjaGFuZ2UYASABKAsyGi5zdGF0ZWxhdGNoLnYxLkZpZWxkQ2hhbmdlEi8KCndyaXR0ZW5fYnkYAiABKAsyGy5zdGF0ZWxhdGNoLnYxLkxlZGdlclJlY29yZCIoChNWZXJpZnlMZWRnZXJSZXF1ZXN0EhEKCWRlY2lzaW9ucxgBIAEoCCKsAQoUVmVyaWZ5TGVkZ2VyUmVzcG9uc2USDgoGaW50YWN0GAEgASgIEhQKDHJlY29yZF9jb3VudBgCIAEoBBIVCg1kZXJpdmVkX2NvdW50GAMgASgEEi4KCHByb2JsZW1zGAQgAygLMhwuc3RhdGVsYXRjaC52MS5MZWRnZXJQcm9ibGVtEicKBWhlYWRzGAUgAygLMhguc3RhdGVsYXRjaC52MS5DaGFpbkhlYWQiOgoJQ2hhaW5IZWFkEg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEgwKBGhhc2gYAyABKAwiQQoNTGVkZ2VyUHJvYmxlbRINCgVjaGFpbhgBIAEoDRIQCghzZXF1ZW5jZRgCIAEoBBIPCgdtZXNzYWdlGAMgASgJMr4DCgxBdWRpdFNlcnZpY2USWQoMV2F0Y2hSZWNvcmRzEiIuc3RhdGVsYXRjaC52MS5XYXRjaFJlY29yZHNSZXF1ZXN0GiMuc3RhdGVsYXRjaC52MS5XYXRjaFJlY29yZHNSZXNwb25zZTABElQKC0xpc3RSZWNvcmRzEiEuc3RhdGVsYXRjaC52MS5MaXN0UmVjb3Jkc1JlcXVlc3QaIi5zdGF0ZWxhdGNoLnYxLkxpc3RSZWNvcmRzUmVzcG9uc2USTgoJR2V0UmVjb3JkEh8uc3RhdGVsYXRjaC52MS5HZXRSZWNvcmRSZXF1ZXN0GiAuc3RhdGVsYXRjaC52MS5HZXRSZWNvcmRSZXNwb25zZRJUCgtEaWZmU2Vzc2lvbhIhLnN0YXRlbGF0Y2gudjEuRGlmZlNlc3Npb25SZXF1ZXN0GiIuc3RhdGVsYXRjaC52MS5EaWZmU2Vzc2lvblJlc3BvbnNlElcKDFZlcmlmeUxlZGdlchIiLnN0YXRlbGF0Y2gudjEuVmVyaWZ5TGVkZ2VyUmVxdWVzdBojLnN0YXRlbGF0Y2gudjEuVmVyaWZ5TGVkZ2VyUmVzcG9uc2VCMUIRQXVkaXRTZXJ2aWNlUHJvdG9QAVoac3RhdGVsYXRjaC92MTtzdGF0ZWxhdGNodjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_statelatch_v1_record]);
 
 /**
  * Where to start a stream. A stream is always masked.
@@ -24,7 +24,8 @@ export const file_statelatch_v1_audit_service: GenFile = /*@__PURE__*/
 export type WatchRecordsRequest = Message<"statelatch.v1.WatchRecordsRequest"> & {
   /**
    * The `cursor` of the last response that you handled. Empty is the start of the ledger. One that
-   * does not fit this ledger fails with LEDGER_DIVERGED.
+   * does not fit this ledger fails with LEDGER_DIVERGED, and one that retention has overtaken with
+   * CURSOR_EXPIRED.
    *
    * @generated from field: string cursor = 1;
    */
@@ -43,6 +44,13 @@ export type WatchRecordsRequest = Message<"statelatch.v1.WatchRecordsRequest"> &
    * @generated from field: bool from_now = 3;
    */
   fromNow: boolean;
+
+  /**
+   * With an empty cursor and without `from_now`, start at this time instead.
+   *
+   * @generated from field: google.protobuf.Timestamp start_time = 4;
+   */
+  startTime?: Timestamp | undefined;
 };
 
 /**
@@ -114,6 +122,13 @@ export type ListRecordsRequest = Message<"statelatch.v1.ListRecordsRequest"> & {
    * @generated from field: bool reveal = 4;
    */
   reveal: boolean;
+
+  /**
+   * With an empty `page_token`, start at this time instead.
+   *
+   * @generated from field: google.protobuf.Timestamp start_time = 5;
+   */
+  startTime?: Timestamp | undefined;
 };
 
 /**
@@ -142,6 +157,13 @@ export type ListRecordsResponse = Message<"statelatch.v1.ListRecordsResponse"> &
    * @generated from field: string next_page_token = 2;
    */
   nextPageToken: string;
+
+  /**
+   * Where this page ends, on the last page too. A stream can go on from it.
+   *
+   * @generated from field: string cursor = 3;
+   */
+  cursor: string;
 };
 
 /**
@@ -152,7 +174,7 @@ export const ListRecordsResponseSchema: GenMessage<ListRecordsResponse> = /*@__P
   messageDesc(file_statelatch_v1_audit_service, 3);
 
 /**
- * The record to read.
+ * The record to read: by its `number`, or by its `chain` and `sequence`.
  *
  * @generated from message statelatch.v1.GetRecordRequest
  */
@@ -165,7 +187,7 @@ export type GetRecordRequest = Message<"statelatch.v1.GetRecordRequest"> & {
   chain: number;
 
   /**
-   * Required.
+   * Its place in that chain.
    *
    * @generated from field: uint64 sequence = 2;
    */
@@ -177,6 +199,13 @@ export type GetRecordRequest = Message<"statelatch.v1.GetRecordRequest"> & {
    * @generated from field: bool reveal = 3;
    */
   reveal: boolean;
+
+  /**
+   * When set, `chain` and `sequence` are not read.
+   *
+   * @generated from field: uint64 number = 4;
+   */
+  number: bigint;
 };
 
 /**
@@ -257,7 +286,7 @@ export const DiffSessionRequestSchema: GenMessage<DiffSessionRequest> = /*@__PUR
   messageDesc(file_statelatch_v1_audit_service, 6);
 
 /**
- * A point in the ledger's history.
+ * A point in the ledger's history. One among bodies that were dropped fails with BODY_DROPPED.
  *
  * @generated from message statelatch.v1.Moment
  */
@@ -269,12 +298,12 @@ export type Moment = Message<"statelatch.v1.Moment"> & {
    */
   at: {
     /**
-     * Just after the record with this sequence.
+     * Just after the record with this number.
      *
-     * @generated from field: uint64 sequence = 1;
+     * @generated from field: uint64 number = 1;
      */
     value: bigint;
-    case: "sequence";
+    case: "number";
   } | {
     /**
      * Just after the last record at or before this time.
@@ -433,11 +462,11 @@ export type VerifyLedgerResponse = Message<"statelatch.v1.VerifyLedgerResponse">
   problems: LedgerProblem[];
 
   /**
-   * The hash of the last record. Keep it elsewhere to detect a ledger that was rebuilt whole.
+   * The last record of each chain. Keep them elsewhere to detect a ledger that was rebuilt whole.
    *
-   * @generated from field: bytes last_hash = 5;
+   * @generated from field: repeated statelatch.v1.ChainHead heads = 5;
    */
-  lastHash: Uint8Array;
+  heads: ChainHead[];
 };
 
 /**
@@ -446,6 +475,41 @@ export type VerifyLedgerResponse = Message<"statelatch.v1.VerifyLedgerResponse">
  */
 export const VerifyLedgerResponseSchema: GenMessage<VerifyLedgerResponse> = /*@__PURE__*/
   messageDesc(file_statelatch_v1_audit_service, 11);
+
+/**
+ * The last record of a chain, whose hash stands for all before it.
+ *
+ * @generated from message statelatch.v1.ChainHead
+ */
+export type ChainHead = Message<"statelatch.v1.ChainHead"> & {
+  /**
+   * The chain.
+   *
+   * @generated from field: uint32 chain = 1;
+   */
+  chain: number;
+
+  /**
+   * How many records it has.
+   *
+   * @generated from field: uint64 sequence = 2;
+   */
+  sequence: bigint;
+
+  /**
+   * The last one's hash.
+   *
+   * @generated from field: bytes hash = 3;
+   */
+  hash: Uint8Array;
+};
+
+/**
+ * Describes the message statelatch.v1.ChainHead.
+ * Use `create(ChainHeadSchema)` to create a new message.
+ */
+export const ChainHeadSchema: GenMessage<ChainHead> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_audit_service, 12);
 
 /**
  * One thing that is wrong with a ledger.
@@ -480,7 +544,7 @@ export type LedgerProblem = Message<"statelatch.v1.LedgerProblem"> & {
  * Use `create(LedgerProblemSchema)` to create a new message.
  */
 export const LedgerProblemSchema: GenMessage<LedgerProblem> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_audit_service, 12);
+  messageDesc(file_statelatch_v1_audit_service, 13);
 
 /**
  * Reads the ledger. It needs the `auditor` role. Only committed records are ever shown.

@@ -14,17 +14,17 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file statelatch/v1/record.proto.
  */
 export const file_statelatch_v1_record: GenFile = /*@__PURE__*/
-  fileDesc("ChpzdGF0ZWxhdGNoL3YxL3JlY29yZC5wcm90bxINc3RhdGVsYXRjaC52MSKqBQoMTGVkZ2VyUmVjb3JkEg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEicKBGtpbmQYAyABKA4yGS5zdGF0ZWxhdGNoLnYxLlJlY29yZEtpbmQSEgoKc2Vzc2lvbl9pZBgEIAEoCRITCgtkZWNpc2lvbl9pZBgFIAEoCRIOCgZoZWFkZXIYBiABKAwSDAoEaGFzaBgHIAEoDBIVCg1wcmV2aW91c19oYXNoGAggASgMEigKBHRpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg4KBmFjdGlvbhgKIAEoCRInCgd2ZXJkaWN0GAsgASgOMhYuc3RhdGVsYXRjaC52MS5WZXJkaWN0EiUKBnJlYXNvbhgMIAEoDjIVLnN0YXRlbGF0Y2gudjEuUmVhc29uEicKB291dGNvbWUYDSABKA4yFi5zdGF0ZWxhdGNoLnYxLk91dGNvbWUSDQoFYWN0b3IYDiABKAkSJQoGc291cmNlGA8gASgOMhUuc3RhdGVsYXRjaC52MS5Tb3VyY2USFgoOcG9saWN5X3ZlcnNpb24YECABKAkSGgoSZmluZ2VycHJpbnRfYmVmb3JlGBEgASgJEhkKEWZpbmdlcnByaW50X2FmdGVyGBIgASgJEhQKDHN0YXRlX2JlZm9yZRgTIAEoCRITCgtzdGF0ZV9hZnRlchgUIAEoCRIPCgdtZXNzYWdlGBUgASgJEigKCGZpbmRpbmdzGBYgAygLMhYuc3RhdGVsYXRjaC52MS5GaW5kaW5nEisKB2NoYW5nZXMYFyADKAsyGi5zdGF0ZWxhdGNoLnYxLkZpZWxkQ2hhbmdlEhEKCWJvZHlfanNvbhgYIAEoCRIUCgxib2R5X29taXR0ZWQYGSABKAgingEKC0ZpZWxkQ2hhbmdlEg4KBmVudGl0eRgBIAEoCRISCgpzaGFyZWRfa2V5GAIgASgJEg0KBWZpZWxkGAMgASgJEhAKA2tleRgEIAEoCUgAiAEBEhAKCG9sZF9qc29uGAUgASgJEhAKCG5ld19qc29uGAYgASgJEg8KB3ZlcnNpb24YByABKAQSDQoFY2F1c2UYCCABKAlCBgoEX2tleSKzAQoMUmVjb3JkRmlsdGVyEhIKCnNlc3Npb25faWQYASABKAkSKAoFa2luZHMYAiADKA4yGS5zdGF0ZWxhdGNoLnYxLlJlY29yZEtpbmQSKAoIdmVyZGljdHMYAyADKA4yFi5zdGF0ZWxhdGNoLnYxLlZlcmRpY3QSDgoGZmllbGRzGAQgAygJEhMKC2RlY2lzaW9uX2lkGAUgASgJEhYKDmluY2x1ZGVfc2hhcmVkGAYgASgIKroDCgpSZWNvcmRLaW5kEhsKF1JFQ09SRF9LSU5EX1VOU1BFQ0lGSUVEEAASFgoSUkVDT1JEX0tJTkRfUE9MSUNZEAESHgoaUkVDT1JEX0tJTkRfU0VTU0lPTl9PUEVORUQQAhIeChpSRUNPUkRfS0lORF9TRVNTSU9OX0NMT1NFRBADEhgKFFJFQ09SRF9LSU5EX0RFQ0lTSU9OEAQSFwoTUkVDT1JEX0tJTkRfT1VUQ09NRRAFEhUKEVJFQ09SRF9LSU5EX0VWRU5UEAYSFgoSUkVDT1JEX0tJTkRfUkVWSUVXEAcSFAoQUkVDT1JEX0tJTkRfSE9MRBAIEhcKE1JFQ09SRF9LSU5EX1JFTEVBU0UQCRIVChFSRUNPUkRfS0lORF9BTEVSVBAKEhUKEVJFQ09SRF9LSU5EX0NMQUlNEAsSFQoRUkVDT1JEX0tJTkRfU1RBUlQQDBIVChFSRUNPUkRfS0lORF9XUklURRANEhcKE1JFQ09SRF9LSU5EX0NJUkNVSVQQDhIWChJSRUNPUkRfS0lORF9SRVNVTUUQDxIZChVSRUNPUkRfS0lORF9NSUdSQVRJT04QECp7CgZTb3VyY2USFgoSU09VUkNFX1VOU1BFQ0lGSUVEEAASEAoMU09VUkNFX01PREVMEAESDwoLU09VUkNFX1RPT0wQAhIPCgtTT1VSQ0VfSE9TVBADEhIKDlNPVVJDRV9TSURFQ0FSEAQSEQoNU09VUkNFX1BFUlNPThAFQitCC1JlY29yZFByb3RvUAFaGnN0YXRlbGF0Y2gvdjE7c3RhdGVsYXRjaHYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_statelatch_v1_decision]);
+  fileDesc("ChpzdGF0ZWxhdGNoL3YxL3JlY29yZC5wcm90bxINc3RhdGVsYXRjaC52MSLiBQoMTGVkZ2VyUmVjb3JkEg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEicKBGtpbmQYAyABKA4yGS5zdGF0ZWxhdGNoLnYxLlJlY29yZEtpbmQSEgoKc2Vzc2lvbl9pZBgEIAEoCRITCgtkZWNpc2lvbl9pZBgFIAEoCRIOCgZoZWFkZXIYBiABKAwSDAoEaGFzaBgHIAEoDBIVCg1wcmV2aW91c19oYXNoGAggASgMEigKBHRpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg4KBmFjdGlvbhgKIAEoCRInCgd2ZXJkaWN0GAsgASgOMhYuc3RhdGVsYXRjaC52MS5WZXJkaWN0EiUKBnJlYXNvbhgMIAEoDjIVLnN0YXRlbGF0Y2gudjEuUmVhc29uEicKB291dGNvbWUYDSABKA4yFi5zdGF0ZWxhdGNoLnYxLk91dGNvbWUSDQoFYWN0b3IYDiABKAkSJQoGc291cmNlGA8gASgOMhUuc3RhdGVsYXRjaC52MS5Tb3VyY2USFgoOcG9saWN5X3ZlcnNpb24YECABKAkSGgoSZmluZ2VycHJpbnRfYmVmb3JlGBEgASgJEhkKEWZpbmdlcnByaW50X2FmdGVyGBIgASgJEhQKDHN0YXRlX2JlZm9yZRgTIAEoCRITCgtzdGF0ZV9hZnRlchgUIAEoCRIPCgdtZXNzYWdlGBUgASgJEigKCGZpbmRpbmdzGBYgAygLMhYuc3RhdGVsYXRjaC52MS5GaW5kaW5nEisKB2NoYW5nZXMYFyADKAsyGi5zdGF0ZWxhdGNoLnYxLkZpZWxkQ2hhbmdlEhEKCWJvZHlfanNvbhgYIAEoCRIUCgxib2R5X29taXR0ZWQYGSABKAgSDgoGbnVtYmVyGBogASgEEhQKDGJvZHlfZHJvcHBlZBgbIAEoCBIQCghpbnN0YW5jZRgcIAEoCSKeAQoLRmllbGRDaGFuZ2USDgoGZW50aXR5GAEgASgJEhIKCnNoYXJlZF9rZXkYAiABKAkSDQoFZmllbGQYAyABKAkSEAoDa2V5GAQgASgJSACIAQESEAoIb2xkX2pzb24YBSABKAkSEAoIbmV3X2pzb24YBiABKAkSDwoHdmVyc2lvbhgHIAEoBBINCgVjYXVzZRgIIAEoCUIGCgRfa2V5IrMBCgxSZWNvcmRGaWx0ZXISEgoKc2Vzc2lvbl9pZBgBIAEoCRIoCgVraW5kcxgCIAMoDjIZLnN0YXRlbGF0Y2gudjEuUmVjb3JkS2luZBIoCgh2ZXJkaWN0cxgDIAMoDjIWLnN0YXRlbGF0Y2gudjEuVmVyZGljdBIOCgZmaWVsZHMYBCADKAkSEwoLZGVjaXNpb25faWQYBSABKAkSFgoOaW5jbHVkZV9zaGFyZWQYBiABKAgq7gMKClJlY29yZEtpbmQSGwoXUkVDT1JEX0tJTkRfVU5TUEVDSUZJRUQQABIWChJSRUNPUkRfS0lORF9QT0xJQ1kQARIeChpSRUNPUkRfS0lORF9TRVNTSU9OX09QRU5FRBACEh4KGlJFQ09SRF9LSU5EX1NFU1NJT05fQ0xPU0VEEAMSGAoUUkVDT1JEX0tJTkRfREVDSVNJT04QBBIXChNSRUNPUkRfS0lORF9PVVRDT01FEAUSFQoRUkVDT1JEX0tJTkRfRVZFTlQQBhIWChJSRUNPUkRfS0lORF9SRVZJRVcQBxIUChBSRUNPUkRfS0lORF9IT0xEEAgSFwoTUkVDT1JEX0tJTkRfUkVMRUFTRRAJEhUKEVJFQ09SRF9LSU5EX0FMRVJUEAoSFQoRUkVDT1JEX0tJTkRfQ0xBSU0QCxIVChFSRUNPUkRfS0lORF9TVEFSVBAMEhUKEVJFQ09SRF9LSU5EX1dSSVRFEA0SFwoTUkVDT1JEX0tJTkRfQ0lSQ1VJVBAOEhYKElJFQ09SRF9LSU5EX1JFU1VNRRAPEhkKFVJFQ09SRF9LSU5EX01JR1JBVElPThAQEhkKFVJFQ09SRF9LSU5EX1JFVEVOVElPThAREhcKE1JFQ09SRF9LSU5EX0VSQVNVUkUQEip7CgZTb3VyY2USFgoSU09VUkNFX1VOU1BFQ0lGSUVEEAASEAoMU09VUkNFX01PREVMEAESDwoLU09VUkNFX1RPT0wQAhIPCgtTT1VSQ0VfSE9TVBADEhIKDlNPVVJDRV9TSURFQ0FSEAQSEQoNU09VUkNFX1BFUlNPThAFQitCC1JlY29yZFByb3RvUAFaGnN0YXRlbGF0Y2gvdjE7c3RhdGVsYXRjaHYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_statelatch_v1_decision]);
 
 /**
- * One entry of the ledger. The fields up to `fingerprint_after` repeat what `header` holds; the
- * rest come from the body, masked.
+ * One entry of the ledger. `message`, `findings`, `changes` and `body_json` come from the body,
+ * masked. Most other fields repeat what `header` holds.
  *
  * @generated from message statelatch.v1.LedgerRecord
  */
 export type LedgerRecord = Message<"statelatch.v1.LedgerRecord"> & {
   /**
-   * The chain that holds the record. A sidecar on SQLite has one, numbered 1.
+   * The chain that holds the record. SQLite has one, numbered 1; PostgreSQL has up to 32.
    *
    * @generated from field: uint32 chain = 1;
    */
@@ -199,6 +199,30 @@ export type LedgerRecord = Message<"statelatch.v1.LedgerRecord"> & {
    * @generated from field: bool body_omitted = 25;
    */
   bodyOmitted: boolean;
+
+  /**
+   * Its place among the records of all chains: a record has a higher number than any that it
+   * depends on. On SQLite it equals `sequence`. On PostgreSQL numbers can have gaps and can be
+   * committed out of order, so resume from a cursor and never from a number.
+   *
+   * @generated from field: uint64 number = 26;
+   */
+  number: bigint;
+
+  /**
+   * Retention or an erasure has removed the body. After an erasure, `changes` still has what the
+   * record did to entities that others share.
+   *
+   * @generated from field: bool body_dropped = 27;
+   */
+  bodyDropped: boolean;
+
+  /**
+   * The sidecar that wrote it. Set on PostgreSQL alone.
+   *
+   * @generated from field: string instance = 28;
+   */
+  instance: string;
 };
 
 /**
@@ -458,6 +482,20 @@ export enum RecordKind {
    * @generated from enum value: RECORD_KIND_MIGRATION = 16;
    */
   MIGRATION = 16,
+
+  /**
+   * Records were archived, old bodies were dropped, or sessions were removed.
+   *
+   * @generated from enum value: RECORD_KIND_RETENTION = 17;
+   */
+  RETENTION = 17,
+
+  /**
+   * The session was removed: it expired, or its subject was erased. Remove your copies too.
+   *
+   * @generated from enum value: RECORD_KIND_ERASURE = 18;
+   */
+  ERASURE = 18,
 }
 
 /**

@@ -1,12 +1,13 @@
 """Deriving each command's records again, from its recorded input, policy and time."""
 
 import asyncio
+from collections import defaultdict
 
 import msgspec
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain.errors import CallError
-from statelatch_sidecar.domain.record import Record
+from statelatch_sidecar.domain.record import UNCOMMANDED, Body, Record, Retention
 from statelatch_sidecar.domain.state import State
 from statelatch_sidecar.domain.values import canonical
 from statelatch_sidecar.engine.decide import Policies, decide
@@ -18,26 +19,33 @@ from statelatch_sidecar.policy.problems import PolicyError
 class Derivation:
     """Is shown each record in order, before the state applies it."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, retention: Retention) -> None:
         self.count = 0
-        self._state = state
+        self._state, self._retention = state, retention
         self._policies: dict[str, Policy] = {}
-        self._expected: list[Record] = []
+        # A command's records follow each other in one chain, while other chains go on.
+        self._expected: dict[int, list[Record]] = defaultdict(list)
+        # The chains whose first records after the base may come of a command that is in it.
+        self._midway = set(retention.dropped)
 
     @property
-    def unfinished(self) -> bool:
-        """The last command should have given more records."""
-        return bool(self._expected)
+    def unfinished(self) -> list[int]:
+        """The chains whose last command should have given more records."""
+        return [chain for chain, expected in self._expected.items() if expected]
 
     async def check(self, record: Record) -> str | None:
         """What is wrong with the record, if anything."""
         header, body = record.header, record.body
-        problem = None
-        if (body.policy or body.command) and self._expected:
-            problem = f"a record of kind {self._expected[0].header.kind} should come before it"
-            self._expected = []
-        if body.policy:
-            return await self._load(record) or problem
+        if self._retention.has_dropped(header.position):
+            return await self._load(record)
+        expected, problem = self._expected[header.chain], None
+        if body.command or header.kind in UNCOMMANDED:
+            self._midway.discard(header.chain)
+            if expected:
+                problem = f"a record of kind {expected[0].header.kind} should come before it"
+                expected.clear()
+        if header.kind in UNCOMMANDED:
+            return await self._load(record) or _overreach(record) or problem
         if body.command:
             policy = self._policies.get(header.policy_version)
             if policy is None:
@@ -48,10 +56,12 @@ class Derivation:
                 reply = decide(policies, self._state, body.command, header.actor, header.time_us)
             except (CallError, KeyError) as error:
                 return f"its command fails when run again: {error}"
-            self._expected = reply.records
-        if not self._expected:
-            return "running its command again does not give it"
-        return _difference(record, self._expected.pop(0)) or problem
+            expected += reply.records
+        if expected:
+            return _difference(record, expected.pop(0)) or problem
+        return (
+            None if header.chain in self._midway else "running its command again does not give it"
+        )
 
     async def _load(self, record: Record) -> str | None:
         version, text = record.header.policy_version, record.body.policy
@@ -66,10 +76,15 @@ class Derivation:
         return None
 
 
+def _overreach(record: Record) -> str | None:
+    """No command accounts for these records, so they may not change what decisions read."""
+    rest = replace(record.body, message="", policy=None, retention=None, residues=())
+    return None if rest == Body() else f"a record of kind {record.header.kind} cannot change this"
+
+
 def _difference(stored: Record, derived: Record) -> str | None:
-    unsealed = replace(
-        stored.header, chain=0, sequence=0, session_previous=None, body_digest="", previous_hash=""
-    )
+    sealing = ("instance", "chain", "sequence", "session_previous", "body_digest", "previous_hash")
+    unsealed = replace(stored.header, **{name: getattr(derived.header, name) for name in sealing})
     pairs: list[tuple[msgspec.Struct, ...]] = [
         (unsealed, derived.header),
         (stored.body, derived.body),

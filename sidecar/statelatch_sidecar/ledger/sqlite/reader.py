@@ -10,25 +10,29 @@ from typing import Any
 import aiosqlite
 
 from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.domain.values import json_text
+from statelatch_sidecar.ledger.formats import require_current
+from statelatch_sidecar.ledger.sqlite.schema import APPLICATION_ID, STEPS
 from statelatch_sidecar.ledger.store import (
-    FORMAT_VERSION,
-    GENESIS,
     Entry,
+    Extent,
+    Place,
     Row,
     Selection,
     SharedWrite,
     StoreError,
     Tip,
+    fitting,
 )
 
 FILE_NAME = "ledger.db"
-APPLICATION_ID = int.from_bytes(b"Stlt")
+CHAIN = 1
 
 # SQLite lets any column hold any type, so a damaged one is cast and then fails its digest.
-_ENTRIES = """SELECT sequence, kind, session_id, decision_id, CAST(header AS BLOB),
-    CAST(hash AS BLOB), CAST(salt AS BLOB), CAST(body AS BLOB) FROM records"""
-_ROWS = "SELECT owner, part, CAST(value AS BLOB), sequence, due_us FROM state"
+_ENTRIES = f"""SELECT {CHAIN}, sequence, kind, session_id, decision_id, CAST(header AS BLOB),
+    CAST(hash AS BLOB), CAST(salt AS BLOB), CAST(body AS BLOB), sequence FROM records"""
+_ROWS = f"SELECT {CHAIN}, sequence, owner, part, CAST(state.value AS BLOB), due_us FROM state"
 _LISTED = "IN (SELECT value FROM json_each(?))"
 _NEXT = "sequence > :after AND sequence <= :until ORDER BY sequence LIMIT :most"
 
@@ -55,20 +59,21 @@ class SqliteReader:
         connection.text_factory = lambda data: data.decode(errors="replace")
         reader = cls(path, connection)
         try:
-            await reader.check_format()
+            require_current(await reader.format(), STEPS, str(path))
         except BaseException:
             await reader.close()
             raise
         return reader
 
-    async def check_format(self) -> None:
+    async def format(self) -> int:
+        """0 for an empty database."""
         query = "SELECT * FROM pragma_application_id, pragma_user_version"
         [(application, version)] = await self.fetch(query)
-        if application != APPLICATION_ID:
+        if application == APPLICATION_ID:
+            return int(version)
+        if await self.fetch("SELECT 1 FROM sqlite_master"):
             raise StartError(f"{self._path} is not a Statelatch ledger; choose another data folder")
-        if version != FORMAT_VERSION:
-            problem = f"has ledger format {version}, and this release reads {FORMAT_VERSION}"
-            raise StartError(f"{self._path} {problem}; use the release that wrote it")
+        return 0
 
     async def fetch(self, query: str, parameters: Any = ()) -> list[Any]:
         """One statement, run to its end in one hop: an open cursor would block checkpoints."""
@@ -77,25 +82,37 @@ class SqliteReader:
         except sqlite3.Error as error:
             raise StoreError(f"{self._path}: {error}") from None
 
-    async def tip(self) -> Tip:
+    async def tips(self) -> dict[int, Tip]:
         query = "SELECT sequence, CAST(hash AS BLOB) FROM records ORDER BY sequence DESC LIMIT 1"
-        return next(map(Tip._make, await self.fetch(query)), GENESIS)
+        last = await self.fetch(query)
+        return {CHAIN: Tip._make(last[0])} if last else {}
 
-    async def entry(self, sequence: int) -> Entry | None:
-        return next(iter(await self._entries("sequence = ?", sequence)), None)
+    async def lacks(self, place: Place) -> list[Position]:
+        query = "SELECT 1 FROM records WHERE sequence = ? AND hash = ?"
+        return [
+            Position(chain, tip.sequence)
+            for chain, tip in place.items()
+            if chain != CHAIN or not await self.fetch(query, tip)
+        ]
+
+    async def entries_at(self, positions: Collection[Position]) -> list[Entry]:
+        sequences = [sequence for chain, sequence in positions if chain == CHAIN]
+        return await self._entries(f"sequence {_LISTED}", json_text(sequences))
+
+    async def entry_numbered(self, number: int) -> Entry | None:
+        return next(iter(await self._entries("sequence = ?", number)), None)
 
     async def entries(
-        self, after: int, until: int, selection: Selection, most: int, most_bytes: int
+        self, after: Extent, until: Extent, selection: Selection, most: int, most_bytes: int
     ) -> tuple[list[Entry], bool]:
-        parameters = {**selection._asdict(), "after": after, "until": until, "most": most + 1}
-        parameters["owners"] = json_text(selection.owners)
+        parameters = selection._asdict() | {
+            "owners": json_text(selection.owners),
+            "after": after.get(CHAIN, 0),
+            "until": until.get(CHAIN, 0),
+            "most": most + 1,
+        }
         sizes = await self.fetch(_sizes_query(selection), parameters)
-        chosen: list[int] = []
-        for sequence, size_bytes in sizes[:most]:
-            most_bytes -= size_bytes
-            if chosen and most_bytes < 0:
-                break
-            chosen.append(sequence)
+        chosen = fitting(sizes[:most], most_bytes)
         entries = await self._entries(f"sequence {_LISTED}", json_text(chosen)) if chosen else []
         return entries, len(chosen) < len(sizes)
 
@@ -108,6 +125,11 @@ class SqliteReader:
     async def rows(self, owners: Collection[str]) -> list[Row]:
         found = await self.fetch(f"{_ROWS} WHERE owner {_LISTED}", [json_text(list(owners))])
         return list(map(Row._make, found))
+
+    async def rows_at(self, names: Collection[tuple[str, str]]) -> list[Row]:
+        named = "json_extract(name.value, '$[0]'), json_extract(name.value, '$[1]')"
+        query = f"{_ROWS} WHERE (owner, part) IN (SELECT {named} FROM json_each(?) AS name)"
+        return list(map(Row._make, await self.fetch(query, [json_text(list(names))])))
 
     async def rows_after(self, owner: str, part: str, value: bytes | None, most: int) -> list[Row]:
         wanted = "owner = ? AND part > ? AND value = coalesce(?, value) ORDER BY part LIMIT ?"
@@ -133,14 +155,15 @@ class SqliteReader:
         finally:
             await snapshot.close()
 
-    def all_rows(self) -> AsyncIterator[Row]:
-        return self._scan(f"{_ROWS} ORDER BY owner, part", Row)
+    def all_rows(self, prefix: str = "") -> AsyncIterator[Row]:
+        within = "WHERE owner >= ?1 AND owner < ?1 || char(1114111)" if prefix else "WHERE ?1 = ''"
+        return self._scan(f"{_ROWS} {within} ORDER BY owner, part", Row, prefix)
 
     def all_shared_writes(self) -> AsyncIterator[SharedWrite]:
-        return self._scan("SELECT owner, sequence FROM shared_writes", SharedWrite)
+        return self._scan(f"SELECT {CHAIN}, sequence, owner FROM shared_writes", SharedWrite)
 
-    async def strays(self) -> list[int]:
-        return [entry.sequence for entry in await self._entries("sequence < 1")]
+    async def strays(self) -> list[Position]:
+        return [entry.position for entry in await self._entries("sequence < 1")]
 
     async def damage(self) -> list[str]:
         return [text for (text,) in await self.fetch("PRAGMA integrity_check(10)") if text != "ok"]
@@ -152,9 +175,9 @@ class SqliteReader:
         found = await self.fetch(f"{_ENTRIES} WHERE {condition} ORDER BY sequence", parameters)
         return list(map(Entry._make, found))
 
-    async def _scan(self, query: str, kind: Any) -> AsyncIterator[Any]:
+    async def _scan(self, query: str, kind: Any, *parameters: object) -> AsyncIterator[Any]:
         try:
-            async with self._connection.execute(query) as cursor:
+            async with self._connection.execute(query, parameters) as cursor:
                 while page := await cursor.fetchmany(500):
                     for values in page:
                         yield kind._make(values)
@@ -181,4 +204,5 @@ def _sizes_query(selection: Selection) -> str:
     elif selection.session_id:
         conditions.append("session_id = :session_id")
     where = " AND ".join([*conditions, _NEXT])
-    return f"SELECT sequence, length(header) + length(body) FROM records WHERE {where}"
+    size = "length(header) + coalesce(length(body), 0)"
+    return f"SELECT sequence, {size} FROM records WHERE {where}"

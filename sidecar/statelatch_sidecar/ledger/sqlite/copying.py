@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from statelatch_sidecar.ledger.disk import sync
-from statelatch_sidecar.ledger.sqlite_reader import FILE_NAME, read_only_uri
+from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME, read_only_uri
 from statelatch_sidecar.ledger.store import StoreError
 
 

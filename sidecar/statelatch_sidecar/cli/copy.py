@@ -1,0 +1,61 @@
+"""Copy a stopped sidecar's SQLite ledger into an empty PostgreSQL database, and verify both.
+
+The exit status is 1 when either is not intact.
+"""
+
+import argparse
+import asyncio
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
+from statelatch_sidecar.cli.options import DEFAULT_DATA, add_store, variable
+from statelatch_sidecar.cli.text import count
+from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.ledger.postgres.copying import copy_into
+from statelatch_sidecar.ledger.postgres.store import PostgresStore
+from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
+from statelatch_sidecar.ledger.sqlite.store import SqliteStore
+from statelatch_sidecar.ledger.store import StoreError
+from statelatch_sidecar.ledger.verifying.verify import verify
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data",
+        type=Path,
+        default=variable("DATA", DEFAULT_DATA),
+        metavar="FOLDER",
+        help="the data folder to copy (default: %(default)s)",
+    )
+    add_store(parser, "the database to fill")
+
+
+def run(options: argparse.Namespace) -> int:
+    folder, url = options.data, options.store or variable("STORE")
+    if not url:
+        raise Stop("name the database with --store postgresql://USER@HOST/DATABASE")
+    if not (folder / FILE_NAME).is_file():
+        raise Stop(f"{folder} holds no ledger; name the folder of `statelatch serve` with --data")
+    try:
+        print(asyncio.run(_copy(folder, url)))
+    except (StartError, StoreError) as error:
+        raise Stop(error) from None
+    print(f"Serve {folder} no more without --store: each ledger would grant the same limits.")
+    return SUCCESS
+
+
+async def _copy(folder: Path, url: str) -> str:
+    async with AsyncExitStack() as opened:
+        # The store, and not a reader, since its lock shows that no sidecar is running.
+        source = await SqliteStore.open(folder)
+        opened.push_async_callback(source.close)
+        original = await verify(source.reader)
+        if original.problems:
+            raise Stop(f"Nothing is copied: run `statelatch verify --data {folder}`.", FINDING)
+        target = await PostgresStore.open(url)
+        opened.push_async_callback(target.close)
+        await copy_into(target, source.reader)
+        if await verify(target.reader) != original:
+            raise Stop("The copy differs: run `statelatch verify --store URL`.", FINDING)
+        return f"{count(original.record_count, 'record')} copied to {target.name}, and verified."

@@ -1,0 +1,70 @@
+"""`AuditService` answered in this process, from a ledger that is opened read-only."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from statelatch.v1 import audit_service_pb2 as pb
+from statelatch_sidecar.cli.connection import NoRecord
+from statelatch_sidecar.cli.exits import Stop
+from statelatch_sidecar.cli.ledger import Damaged
+from statelatch_sidecar.cli.text import printable
+from statelatch_sidecar.domain.errors import CallError, Cause, StartError
+from statelatch_sidecar.ledger.locations import Location
+from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
+from statelatch_sidecar.ledger.store import Reader, StoreError
+from statelatch_sidecar.runtime.news import News
+from statelatch_sidecar.server.access import ADMIN
+from statelatch_sidecar.server.audit import AuditService
+from statelatch_sidecar.server.handlers import method_name
+
+
+class Direct:
+    def __init__(self, name: str, reader: Reader) -> None:
+        self.name = name
+        self._service = AuditService(reader, News(shared=True))
+
+    async def call(self, rpc: str, request: object) -> Any:
+        with self._explained():
+            return await getattr(self._service, method_name(rpc))(request, ADMIN)
+
+    async def watch(
+        self, request: pb.WatchRecordsRequest
+    ) -> AsyncIterator[pb.WatchRecordsResponse]:
+        with self._explained():
+            async for response in self._service.watch_records(request, ADMIN):
+                yield response
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        advice = "run `statelatch verify`"
+        try:
+            yield
+        except CallError as error:
+            kind = NoRecord if error.cause is Cause.RECORD_NOT_FOUND else Stop
+            raise kind(printable(str(error))) from None
+        except StoreError as error:
+            raise Damaged(printable(f"{error}; {advice}")) from None
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            # The decoder's own text may quote a secret.
+            raise Damaged(f"a record in {self.name} cannot be read; {advice}") from None
+
+
+@asynccontextmanager
+async def open_directly(folder: Path, url: str = "") -> AsyncIterator[Direct]:
+    if not (url or (folder / FILE_NAME).is_file()):
+        advice = "name the folder of `statelatch serve` with --data, or a sidecar with --sidecar"
+        raise Stop(f"{folder} holds no ledger; {advice}")
+    location = Location(folder, url)
+    try:
+        reader = await location.open_reader()
+    except (StartError, StoreError) as error:
+        # A database that cannot be reached says nothing of the ledger in it.
+        raise (Stop if url else Damaged)(printable(str(error))) from None
+    try:
+        yield Direct(str(location), reader)
+    finally:
+        await reader.close()

@@ -1,0 +1,143 @@
+"""The optional parts of `statelatch serve`: their flags, and what those add up to."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from statelatch_sidecar.cli.exits import Stop
+from statelatch_sidecar.cli.options import variable
+from statelatch_sidecar.domain.limits import ID_BYTES
+from statelatch_sidecar.domain.times import duration_us
+from statelatch_sidecar.runtime.backups import Schedule
+from statelatch_sidecar.runtime.retention.upkeep import ARCHIVES, Keeping
+from statelatch_sidecar.server.sidecar import Security
+
+if TYPE_CHECKING:
+    from statelatch_sidecar.server.webhook import Webhook
+
+_SWITCH = "{on,off}"
+_FOREVER = "forever"
+# By group: each flag, the name of its value, its default, and what it does.
+_GROUPS = {
+    "running": (
+        ("watch", _SWITCH, "on", "reload the policy when its files change, as well as on SIGHUP"),
+        ("alert-webhook", "URL", "", "post each alert here, signed with the secret"),
+        ("alert-secret-file", "FILE", "", "that secret; or give it in STATELATCH_ALERT_SECRET"),
+        ("metrics-listen", "HOST:PORT", "", "serve Prometheus metrics, with no TLS or credentials"),
+        ("health-listen", "ADDRESS", "", "also answer health here, alone and without TLS"),
+    ),
+    "a fleet": (
+        ("store", "URL", "", "keep the ledger in PostgreSQL: postgresql://USER@HOST/DATABASE"),
+        ("instance", "NAME", "", "this sidecar's name in that ledger (default: the host's name)"),
+    ),
+    "access (the files are read again when they change)": (
+        ("roster", "FILE", "", "the names and roles of tokens and client certificates"),
+        ("tls-cert", "FILE", "", "serve TLS on every TCP address, with this PEM certificate"),
+        ("tls-key", "FILE", "", "the certificate's PEM key"),
+        ("tls-client-ca", "FILE", "", "mutual TLS: accept only clients of this authority"),
+        ("local-agent", _SWITCH, "on", "whether a local caller with no credentials is an agent"),
+    ),
+    "backups": (
+        ("backups", "FOLDER", "", "keep backups of the ledger here, best on another disk"),
+        ("backup-every", "DURATION", "24h", "how often one is made"),
+        ("backup-keep", "COUNT", "7", "how many of the newest are kept"),
+    ),
+    "retention (with --store, only if --archives is given)": (
+        ("archives", "FOLDER", "", f"archive records here, or `none` (default: DATA/{ARCHIVES})"),
+        ("archive-every", "DURATION", "24h", "how often that is done, and old bodies are dropped"),
+        ("keep-bodies", "DURATION", "30d", f"how long the store keeps a body, or `{_FOREVER}`"),
+        ("keep-finished", "DURATION", _FOREVER, "how long it keeps a finished session"),
+    ),
+}
+
+
+def add_groups(parser: argparse.ArgumentParser) -> None:
+    for title, flags in _GROUPS.items():
+        group = parser.add_argument_group(title)
+        for flag, name, default, about in flags:
+            group.add_argument(
+                f"--{flag}",
+                type=_switch if name == _SWITCH else str,
+                default=variable(flag.upper().replace("-", "_"), default),
+                metavar=name,
+                help=f"{about} (default: {default})" if default else about,
+            )
+
+
+def webhook(options: argparse.Namespace) -> "Webhook | None":
+    if not options.alert_webhook:
+        return None
+    from statelatch_sidecar.server.webhook import Webhook
+
+    path, secret = options.alert_secret_file, variable("ALERT_SECRET")
+    try:
+        secret = Path(path).read_text(encoding="utf-8-sig") if path else secret
+    except UnicodeDecodeError:
+        raise Stop(f"{path} must hold the secret as UTF-8 text") from None
+    if not secret.strip():
+        raise Stop(
+            "a webhook's alerts are signed; give --alert-secret-file or STATELATCH_ALERT_SECRET"
+        )
+    return Webhook(options.alert_webhook, secret.strip())
+
+
+def security(options: argparse.Namespace) -> Security:
+    tls = [Path(p) for p in (options.tls_cert, options.tls_key, options.tls_client_ca) if p]
+    if tls and not (options.tls_cert and options.tls_key):
+        raise Stop("TLS needs both --tls-cert and --tls-key")
+    roster = Path(options.roster) if options.roster else None
+    return Security(roster, tls, options.local_agent == "on", options.health_listen)
+
+
+def instance(options: argparse.Namespace) -> str:
+    name: str = options.instance
+    if not name.isprintable() or len(name.encode()) > ID_BYTES:
+        raise Stop(f"--instance: expected at most {ID_BYTES} bytes of printable text")
+    return name
+
+
+def backup_schedule(options: argparse.Namespace) -> Schedule | None:
+    if not (options.backup_keep.isdecimal() and int(options.backup_keep)):
+        raise Stop(f"--backup-keep: expected a number from 1 up, not `{options.backup_keep}`")
+    every_us, folder = _duration_us("backup-every", options.backup_every), options.backups
+    if folder and options.store:
+        raise Stop("--backups is for SQLite; back PostgreSQL up with its own tools")
+    return Schedule(Path(folder), every_us, int(options.backup_keep)) if folder else None
+
+
+def keeping(options: argparse.Namespace) -> Keeping | None:
+    every_us = _duration_us("archive-every", options.archive_every)
+    bodies_us, finished_us = (
+        None if text == _FOREVER else _duration_us(flag, text)
+        for flag, text in (
+            ("keep-bodies", options.keep_bodies),
+            ("keep-finished", options.keep_finished),
+        )
+    )
+    if finished_us and not bodies_us:
+        raise Stop(
+            "a session expires only after its bodies, so --keep-finished needs --keep-bodies"
+        )
+    if options.store and not options.archives:
+        # A pod's own disk does not outlast it, and the bodies would be lost with the archives.
+        if finished_us or bodies_us not in (None, Keeping(None).bodies_us):
+            raise Stop("with --store, retention needs --archives: a lasting folder, or `none`")
+        return None
+    folder = (
+        None if options.archives == "none" else Path(options.archives or options.data / ARCHIVES)
+    )
+    return Keeping(folder, every_us, bodies_us, finished_us)
+
+
+def _duration_us(flag: str, text: str) -> int:
+    try:
+        return duration_us(text)
+    except ValueError as error:
+        raise Stop(f"--{flag}: {error}") from None
+
+
+def _switch(text: str) -> str:
+    """argparse checks `choices` on a flag, but not on a default that came from a variable."""
+    if text not in ("on", "off"):
+        raise argparse.ArgumentTypeError(f"expected on or off, not `{text}`")
+    return text

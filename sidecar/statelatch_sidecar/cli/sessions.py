@@ -1,0 +1,39 @@
+"""List a running sidecar's sessions, the last to be opened first."""
+
+import argparse
+import shlex
+
+from statelatch.v1.admin_service_pb2 import ListSessionsRequest
+from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
+from statelatch.v1.session_pb2 import Session
+from statelatch_sidecar.cli import replies
+from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
+from statelatch_sidecar.cli.exits import SUCCESS
+from statelatch_sidecar.cli.selection import name
+from statelatch_sidecar.cli.text import printable, table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--subject", type=name, help="only this person's")
+    parser.add_argument("--after", type=name, metavar="TOKEN", help="the next page")
+    add_sidecar(parser)
+
+
+@with_sidecar
+async def run(sidecar: Connection, options: argparse.Namespace) -> int:
+    request = ListSessionsRequest(subject=options.subject, page_token=options.after)
+    page = await sidecar.call(AdminServiceStub(sidecar.channel).ListSessions, request)
+    if options.json:
+        print(replies.as_json(page))
+        return SUCCESS
+    rows = [("session", "subject", "state", "last active"), *map(_row, page.sessions)]
+    print(table(rows) if page.sessions else "No sessions.")
+    if page.next_page_token:
+        print(printable(f"\nThere are more: add --after {shlex.quote(page.next_page_token)}"))
+    return SUCCESS
+
+
+def _row(session: Session) -> tuple[str, ...]:
+    state = session.state + ", held" * session.HasField("hold") + ", finished" * session.finished
+    active = f"{session.last_active_time.ToDatetime():%Y-%m-%dT%H:%M:%SZ}"
+    return session.session_id, session.subject, state, active

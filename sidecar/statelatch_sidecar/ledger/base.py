@@ -1,0 +1,125 @@
+"""The base: the state that the records add up to whose bodies retention has passed.
+
+Verifying starts from it, and so does a session's history. It is kept as a second set of rows, and
+each `retention` record holds the sum of their digests.
+"""
+
+import hashlib
+import os
+from collections.abc import AsyncIterator, Collection, Iterable
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from statelatch_sidecar.domain.entity import Change
+from statelatch_sidecar.domain.record import Record
+from statelatch_sidecar.domain.state import Key, NotLoaded, State
+from statelatch_sidecar.domain.values import Frozen, encode
+from statelatch_sidecar.ledger.loading import values_from
+from statelatch_sidecar.ledger.rows import cell_name, listed, owner_of, rows_of
+from statelatch_sidecar.ledger.store import Reader, Row, Snapshot, StoreError
+
+PREFIX = "base "
+_MODULUS = 1 << 256
+
+
+class _Stored(Frozen, frozen=True):
+    # Without it, the step between two sums would give away an erased row.
+    salt: bytes
+    value: bytes
+    due_us: int | None = None
+    # For a cell, its last write without the values: why it was made, and what is secret.
+    change: Change | None = None
+
+
+class BaseRow(NamedTuple):
+    # As it once was in the current state.
+    row: Row
+    change: Change | None
+    digest: int
+
+
+async def base_rows(reader: Reader, keys: Iterable[Key]) -> list[BaseRow]:
+    return list(map(_opened, await reader.rows([PREFIX + owner_of(key) for key in keys])))
+
+
+async def all_base_rows(snapshot: Snapshot) -> AsyncIterator[BaseRow]:
+    async for stored in snapshot.all_rows(PREFIX):
+        yield _opened(stored)
+
+
+def summed(total: int) -> bytes:
+    return (total % _MODULUS).to_bytes(32)
+
+
+class Base(State):
+    """A change to the base. It loads the parts that it needs."""
+
+    def __init__(self, reader: Reader) -> None:
+        super().__init__()
+        self._reader = reader
+        self._rows: dict[tuple[str, str], Row] = {}
+
+    def get(self, key: Key) -> object:
+        if key not in self.items:
+            raise NotLoaded(key)
+        return self.items[key]
+
+    async def load(self, keys: Collection[Key]) -> list[Row]:
+        missing = {key for key in keys if key not in self.items}
+        rows = [found.row for found in await base_rows(self._reader, missing)] if missing else []
+        self.items.update(values_from(missing, rows))
+        return rows
+
+    async def advance(self, records: list[Record]) -> None:
+        """The next records after those that it has."""
+        keys: set[Key] = {("session", record.header.session_id) for record in records}
+        heads = (head for record in records for head in record.body.heads if head.shared_key)
+        await self.load(keys | {("shared", head.name, head.shared_key) for head in heads})
+        for record in records:
+            before = self.session(record.header.session_id)
+            self.apply(record)
+            changes = {cell_name(record, change): change for change in record.body.changes}
+            for row in rows_of(record, before, self):
+                self._write(row, changes.get((row.owner, row.part)))
+
+    async def remove(self, keys: Collection[Key]) -> None:
+        for row in removal(keys, await self.load(keys)):
+            self._write(row, None)
+
+    async def finish(self, digest: bytes) -> tuple[list[Row], bytes]:
+        """The rows to store, and the digest of the whole base once they are."""
+        old = await self._reader.rows_at(self._rows)
+        new = [row for row in self._rows.values() if row.value is not None]
+        total = int.from_bytes(digest) - sum(map(_digest, old)) + sum(map(_digest, new))
+        return list(self._rows.values()), summed(total)
+
+    def _write(self, row: Row, change: Change | None) -> None:
+        bare = change and replace(change, old=None, new=None)
+        value = row.value and encode(_Stored(os.urandom(16), row.value, row.due_us, bare))
+        stored = row._replace(owner=PREFIX + row.owner, value=value, due_us=None)
+        self._rows[stored.owner, stored.part] = stored
+
+
+def removal(keys: Collection[Key], rows: list[Row]) -> list[Row]:
+    """What takes away the owners of some rows, and their places in lists and queues."""
+    names = {(row.owner, row.part) for row in rows}
+    for key, value in values_from(keys, rows).items():
+        if key[0] == "session" and value:
+            names |= listed(value)
+    return [Row(0, 0, *name, None) for name in names]
+
+
+def _opened(stored: Row) -> BaseRow:
+    try:
+        content = msgspec.json.decode(stored.value or b"", type=_Stored)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise StoreError("a row of the base is damaged; run `statelatch verify`") from None
+    owner = stored.owner.removeprefix(PREFIX)
+    row = stored._replace(owner=owner, value=content.value, due_us=content.due_us)
+    return BaseRow(row, content.change, _digest(stored))
+
+
+def _digest(stored: Row) -> int:
+    return int.from_bytes(hashlib.sha256(encode(stored)).digest())

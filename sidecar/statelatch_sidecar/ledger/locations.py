@@ -1,0 +1,54 @@
+"""Where a ledger is. The PostgreSQL driver is imported only for a ledger that is there."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.ledger.bookmarks import Bookmark, FileBookmark
+from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME, SqliteReader
+from statelatch_sidecar.ledger.sqlite.store import SqliteStore
+from statelatch_sidecar.ledger.store import Reader, Store
+
+
+class Location(NamedTuple):
+    folder: Path
+    # With this, the ledger is in PostgreSQL and not in the folder.
+    url: str = ""
+
+    def __str__(self) -> str:
+        if not self.url:
+            return str(self.folder)
+        from statelatch_sidecar.ledger.postgres.link import Address
+
+        return Address(self.url).name
+
+    async def open_store(self) -> Store:
+        """Raises `StartError`."""
+        if not self.url:
+            return await SqliteStore.open(self.folder)
+        from statelatch_sidecar.ledger.postgres.store import PostgresStore
+
+        store = await PostgresStore.open(self.url)
+        if (self.folder / FILE_NAME).exists() and not await store.own.tips():
+            await store.close()
+            problem = f"{store.name} is empty, and would forget the ledger in {self.folder}"
+            raise StartError(f"{problem}; run `statelatch copy`, or choose another --data")
+        return store
+
+    async def open_reader(self) -> Reader:
+        """It changes nothing. Raises `StartError` or `StoreError`."""
+        if not self.url:
+            return await SqliteReader.open(self.folder)
+        from statelatch_sidecar.ledger.postgres.link import Address
+        from statelatch_sidecar.ledger.postgres.reader import PostgresReader
+
+        return await PostgresReader.open(Address(self.url))
+
+    def bookmark(self, store: Store, name: str) -> Bookmark:
+        if not self.url:
+            return FileBookmark(self.folder / f"{name}.cursor")
+        from statelatch_sidecar.ledger.postgres.bookmarks import SharedBookmark
+        from statelatch_sidecar.ledger.postgres.reader import PostgresReader
+
+        assert isinstance(store.reader, PostgresReader)
+        return SharedBookmark(store.reader, name)

@@ -1,0 +1,1 @@
+"""The store of a fleet: one database, any number of sidecars, a few chains."""

@@ -1,0 +1,36 @@
+"""Filling an empty PostgreSQL ledger from a SQLite one, whole or not at all."""
+
+from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.ledger.pages import batches
+from statelatch_sidecar.ledger.postgres.store import PostgresStore
+from statelatch_sidecar.ledger.postgres.writing import write
+from statelatch_sidecar.ledger.store import Snapshot, Writes, extent_of
+
+_ROWS_A_STATEMENT = 200
+
+
+async def copy_into(store: PostgresStore, source: Snapshot) -> None:
+    """The chain, the state and the records' numbers stay as they are."""
+    link = store.link
+    await store.begin(None)
+    if await store.own.tips():
+        raise StartError(f"{store.name} has a ledger already; copy into an empty database")
+    await link.fetch(
+        """SET LOCAL idle_in_transaction_session_timeout = '60s';
+        ALTER TABLE statelatch.records ALTER number RESTART"""
+    )
+    async for entries in batches(source, {}, extent_of(await source.tips()), most=1000):
+        await write(link, Writes(entries))
+    writes = Writes()
+    async for row in source.all_rows():
+        writes.put([row])
+        if len(writes.rows) == _ROWS_A_STATEMENT:
+            await write(link, writes)
+            writes = Writes()
+    async for shared_write in source.all_shared_writes():
+        writes.shared_writes.append(shared_write)
+        if len(writes.shared_writes) == _ROWS_A_STATEMENT:
+            await write(link, writes)
+            writes = Writes()
+    await write(link, writes)
+    await link.fetch("COMMIT", answer_s=600)

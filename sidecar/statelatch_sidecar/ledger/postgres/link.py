@@ -1,0 +1,125 @@
+"""A connection to PostgreSQL that is made when needed, and never waits for ever."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+from psycopg import AsyncConnection, AsyncRawCursor
+from psycopg.conninfo import conninfo_to_dict
+
+from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.ledger.store import Aborted, StoreError
+
+ANSWER_S = 6.0
+# The URL may set any of these otherwise.
+_DEFAULTS = {"connect_timeout": 2, "application_name": "statelatch"}
+_SETTINGS = """SELECT
+    -- The server, too, must notice a sidecar that has vanished, and free what it held.
+    set_config('tcp_user_timeout', '5000', false),
+    set_config('tcp_keepalives_idle', '5', false),
+    set_config('tcp_keepalives_interval', '1', false),
+    set_config('jit', 'off', false),
+    -- Tables start empty and grow fast, so a plan that was made early would scan them.
+    set_config('enable_seqscan', 'off', false)"""
+# A transaction rolled back or ran out of time; a lock or the lock table was not to be had.
+_ABORTS = ("40", "25P03", "55P03", "53200")
+
+
+class Address:
+    """A libpq URL, which may name several hosts."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            given = conninfo_to_dict(url)
+        except psycopg.Error:
+            # Its text quotes the URL, and so the password.
+            given = {}
+        if not (given and url.startswith(("postgresql://", "postgres://"))):
+            raise StartError("--store is not a URL such as postgresql://USER@HOST:5432/DATABASE")
+        self.parameters: dict[str, Any] = _DEFAULTS | given
+        self.name = f"the database `{given.get('dbname', '')}` at {given.get('host', 'its host')}"
+
+
+class Link:
+    """For one task at a time."""
+
+    def __init__(self, address: Address, *, writes: bool) -> None:
+        self._address, self._writes = address, writes
+        self._connection: AsyncConnection[Any] | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._connection is not None
+
+    async def open(self) -> None:
+        """A link for reading takes a server that cannot be written only if there is no other."""
+        if self._connection is None:
+            try:
+                self._connection = await self._connect("read-write")
+            except StoreError:
+                if self._writes:
+                    raise
+                self._connection = await self._connect("any")
+            await self.fetch(_SETTINGS)
+
+    async def fetch(self, query: str, *values: object, answer_s: float = ANSWER_S) -> list[Any]:
+        """With no values there may be several statements, and the rows are those of the last.
+
+        Any failure closes the link, and with that ends its transaction.
+        """
+        connection = self._connection
+        if connection is None:
+            raise Aborted("the connection was lost")
+        alarm = asyncio.get_running_loop().call_later(answer_s, _hang_up, connection)
+        try:
+            cursor = AsyncRawCursor(connection)
+            await cursor.execute(query, values or None, prepare=bool(values), binary=bool(values))
+            while cursor.nextset():
+                pass
+            return await cursor.fetchall() if cursor.description else []
+        except BaseException as error:
+            overdue = asyncio.get_running_loop().time() >= alarm.when()
+            lost = connection.broken
+            await self.close()
+            if not isinstance(error, psycopg.Error):
+                raise
+            if overdue:
+                raise StoreError(f"PostgreSQL gave no answer in {answer_s:.0f} s") from None
+            again = lost or (error.sqlstate or "").startswith(_ABORTS)
+            raise (Aborted if again else StoreError)(_text(error)) from None
+        finally:
+            alarm.cancel()
+
+    async def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.close()
+
+    async def _connect(self, wanted: str) -> AsyncConnection[Any]:
+        fixed = {"target_session_attrs": wanted, "client_encoding": "UTF8"}
+        parameters: dict[str, Any] = self._address.parameters | fixed
+        try:
+            return await AsyncConnection.connect(**parameters, autocommit=True)
+        except psycopg.Error as error:
+            raise StoreError(_text(error)) from None
+
+
+def columns(rows: Sequence[Sequence[object]], count: int) -> list[list[object]]:
+    """Rows as one array for each column, for `unnest`."""
+    return [[row[index] for row in rows] for index in range(count)]
+
+
+def _hang_up(connection: AsyncConnection[Any]) -> None:
+    """Asking the server to cancel would need the network, and could end a commit's wait for its
+    standby as if that had answered."""
+    with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(connection.fileno())) as own:
+        own.shutdown(socket.SHUT_RDWR)
+
+
+def _text(error: psycopg.Error) -> str:
+    """Without the detail, which may quote a row."""
+    return error.diag.message_primary or str(error).partition("\n")[0]

@@ -1,0 +1,184 @@
+"""Reading a PostgreSQL ledger."""
+
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from typing import Any
+
+from statelatch_sidecar.domain.session import Position
+from statelatch_sidecar.ledger.postgres.link import Link, columns
+from statelatch_sidecar.ledger.postgres.schema import index_key
+from statelatch_sidecar.ledger.store import (
+    Entry,
+    Extent,
+    Place,
+    Row,
+    Selection,
+    SharedWrite,
+    StoreError,
+    Tip,
+    fitting,
+)
+
+_ENTRIES = f"SELECT {', '.join(Entry._fields)} FROM statelatch.records"
+_ROW = ", ".join(Row._fields)
+_ROWS = f"SELECT {_ROW} FROM statelatch.state"
+_NEXT = "chain = c AND sequence > after AND sequence <= until"
+_SCAN_ROWS = 500
+
+
+class Queries:
+    """On one link, so in whatever transaction that has."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def fetch(self, query: str, *values: object) -> list[Any]:
+        return await self._link.fetch(query, *values)
+
+    async def format(self) -> int:
+        """0 for a database with no ledger."""
+        [(table,)] = await self.fetch("SELECT to_regclass('statelatch.format')")
+        found = await self.fetch("SELECT version FROM statelatch.format") if table else [[0]]
+        return int(found[0][0])
+
+    async def tips(self) -> dict[int, Tip]:
+        query = "SELECT chain, sequence, hash FROM statelatch.chains WHERE sequence > $1"
+        return {chain: Tip(*tip) for chain, *tip in await self.fetch(query, 0)}
+
+    async def lacks(self, place: Place) -> list[Position]:
+        query = """SELECT c, s, pg_is_in_recovery()
+            FROM unnest($1::int[], $2::bigint[], $3::bytea[]) AS asked (c, s, h)
+            WHERE h IS DISTINCT FROM
+                (SELECT hash FROM statelatch.records WHERE chain = c AND sequence = s)"""
+        found = await self.fetch(query, *columns([(c, *tip) for c, tip in place.items()], 3))
+        if any(standby for *_, standby in found):
+            raise StoreError("only a standby can be reached, and it may be behind")
+        return [Position(chain, sequence) for chain, sequence, _ in found]
+
+    async def entries_at(self, positions: Collection[Position]) -> list[Entry]:
+        listed = "(chain, sequence) IN (SELECT * FROM unnest($1::bigint[], $2::bigint[]))"
+        return await self._entries(listed, *columns(list(positions), 2))
+
+    async def entry_numbered(self, number: int) -> Entry | None:
+        return next(iter(await self._entries("number = $1::bigint", number)), None)
+
+    async def entries(
+        self, after: Extent, until: Extent, selection: Selection, most: int, most_bytes: int
+    ) -> tuple[list[Entry], bool]:
+        spans = [(c, after.get(c, 0), last) for c, last in until.items() if last > after.get(c, 0)]
+        if not spans:
+            return [], False
+        owners = list(map(index_key, selection.owners))
+        selected = (selection.session_id, selection.decision_id, owners)
+        sizes = await self.fetch(_sizes_query(selection), *columns(spans, 3), most + 1, *selected)
+        chosen = fitting(sizes[:most], most_bytes)
+        entries = await self._entries("number = ANY($1::bigint[])", chosen) if chosen else []
+        if len(entries) < len(chosen):
+            raise StoreError("records went missing between two reads, as after a failover")
+        return entries, len(chosen) < len(sizes)
+
+    async def entries_of_decisions(self, decision_ids: Collection[str]) -> list[Entry]:
+        return await self._entries("decision_id = ANY($1::text[])", list(decision_ids))
+
+    async def policy_entries(self) -> list[Entry]:
+        return await self._entries("kind = 'policy'")
+
+    async def rows(self, owners: Collection[str]) -> list[Row]:
+        return await self._rows("owner_key = ANY($1::text[])", list(map(index_key, owners)))
+
+    async def rows_at(self, names: Collection[tuple[str, str]]) -> list[Row]:
+        keys = columns([(index_key(owner), index_key(part)) for owner, part in names], 2)
+        listed = "(owner_key, part_key) IN (SELECT * FROM unnest($1::text[], $2::text[]))"
+        return await self._rows(listed, *keys)
+
+    async def rows_after(self, owner: str, part: str, value: bytes | None, most: int) -> list[Row]:
+        wanted = """owner_key = $1 AND part_key > $2 AND value = coalesce($3::bytea, value)
+            ORDER BY part_key LIMIT $4"""
+        return await self._rows(wanted, index_key(owner), part, value, most)
+
+    async def row_count(self, owner: str) -> int:
+        query = "SELECT count(*) FROM statelatch.state WHERE owner_key = $1"
+        [(count,)] = await self.fetch(query, index_key(owner))
+        return int(count)
+
+    async def owners_due(self, now_us: int, most: int) -> list[str]:
+        query = "SELECT owner FROM statelatch.state WHERE due_us <= $1 ORDER BY due_us LIMIT $2"
+        return [owner for (owner,) in await self.fetch(query, now_us, most)]
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator["Queries"]:
+        """A transaction that runs alone sees the ledger stand still."""
+        yield self
+
+    async def all_rows(self, prefix: str = "") -> AsyncIterator[Row]:
+        async for *values, _, _ in self._scan("state", _ROW, "owner_key, part_key", prefix, ""):
+            if not (row := Row._make(values)).owner.startswith(prefix):
+                return
+            yield row
+
+    async def all_shared_writes(self) -> AsyncIterator[SharedWrite]:
+        key = "owner_key, chain, sequence"
+        async for owner, _, chain, sequence in self._scan("shared_writes", "owner", key, "", 0, 0):
+            yield SharedWrite(chain, sequence, owner)
+
+    async def strays(self) -> list[Position]:
+        query = """SELECT r.chain, r.sequence FROM statelatch.records AS r
+            LEFT JOIN statelatch.chains AS c USING (chain)
+            WHERE r.sequence NOT BETWEEN 1 AND coalesce(c.sequence, 0) LIMIT 100"""
+        return list(map(Position._make, await self._link.fetch(query, answer_s=3600)))
+
+    async def damage(self) -> list[str]:
+        """Pages and indexes are for `pg_amcheck`. This finds a row that a lookup would miss."""
+        damage = []
+        scan = self._scan("state", "owner, part", "owner_key, part_key", "", "")
+        async for owner, part, *keys in scan:
+            if keys != [index_key(owner), index_key(part)]:
+                damage.append(f"a row of {owner} is filed under another name")
+        scan = self._scan("shared_writes", "owner", "owner_key, chain, sequence", "", 0, 0)
+        async for owner, key, *_ in scan:
+            if key != index_key(owner):
+                damage.append(f"a write to {owner} is filed under another name")
+        return damage[:10]
+
+    async def close(self) -> None:
+        await self._link.close()
+
+    async def _entries(self, condition: str, *values: object) -> list[Entry]:
+        found = await self.fetch(f"{_ENTRIES} WHERE {condition} ORDER BY number", *values)
+        return list(map(Entry._make, found))
+
+    async def _rows(self, condition: str, *values: object) -> list[Row]:
+        return list(map(Row._make, await self.fetch(f"{_ROWS} WHERE {condition}", *values)))
+
+    async def _scan(self, table: str, shown: str, key: str, *start: object) -> AsyncIterator[Any]:
+        """In the order of a table's key, which ends each row. No statement takes long."""
+        places = ", ".join(f"${n}" for n, _ in enumerate(start, 1))
+        query = f"""SELECT {shown}, {key} FROM statelatch.{table}
+            WHERE ({key}) > ({places}) ORDER BY {key} LIMIT {_SCAN_ROWS}"""
+        while page := await self.fetch(query, *start):
+            for row in page:
+                yield row
+            start = page[-1][-len(start) :]
+
+
+def _sizes_query(selection: Selection) -> str:
+    """The next few of each chain, merged by number."""
+    first = "ORDER BY sequence LIMIT $4"
+    conditions = [_NEXT, *["decision_id = decision"] * bool(selection.decision_id)]
+    if selection.owners:
+        conditions.append(
+            f"""sequence = ANY (ARRAY(
+                (SELECT sequence FROM statelatch.records
+                    WHERE session_id = session AND {_NEXT} {first})
+                UNION SELECT sequence FROM unnest(owners) AS o, LATERAL (
+                    SELECT sequence FROM statelatch.shared_writes
+                    WHERE owner_key = o AND {_NEXT} {first}) AS writes))"""
+        )
+    elif selection.session_id:
+        conditions.append("session_id = session")
+    return f"""SELECT number, size
+        FROM (SELECT $5::text, $6::text, $7::text[]) AS selection (session, decision, owners),
+            unnest($1::int[], $2::bigint[], $3::bigint[]) AS span (c, after, until),
+            LATERAL (SELECT number, length(header) + coalesce(length(body), 0) AS size
+                FROM statelatch.records WHERE {" AND ".join(conditions)} {first}) AS next
+        ORDER BY number LIMIT $4"""

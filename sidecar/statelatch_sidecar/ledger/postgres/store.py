@@ -1,0 +1,142 @@
+"""Writing a PostgreSQL ledger, beside other sidecars.
+
+A transaction takes three things, always in this order, and has them until it ends:
+
+1. the fleet's lock, which it shares with all others unless it must run alone;
+2. a lock for each owner that it reads or writes, in the order of their keys;
+3. the lease of a chain.
+
+So transactions that have an owner in common take turns, and each numbers its records while it has
+its locks. The server ends one that falls silent, so a lost sidecar holds nothing for long and can
+commit nothing afterwards.
+"""
+
+import hashlib
+import random
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.ledger.formats import steps_from
+from statelatch_sidecar.ledger.postgres.link import Address, Link
+from statelatch_sidecar.ledger.postgres.queries import Queries
+from statelatch_sidecar.ledger.postgres.reader import PostgresReader
+from statelatch_sidecar.ledger.postgres.schema import CHAINS, STEPS
+from statelatch_sidecar.ledger.postgres.writing import write
+from statelatch_sidecar.ledger.store import Aborted, Lease, StoreError, Tip, Writes
+
+SILENCE_S = 3
+# The server's table of locks is small. A transaction that needs more runs alone.
+MOST_LOCKS = 256
+
+_FLEET = int.from_bytes(b"Stlt")
+_BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED;
+    SELECT set_config('idle_in_transaction_session_timeout', '{SILENCE_S}s', true),
+        set_config('lock_timeout', '{SILENCE_S + 1}s', true),
+        CASE current_setting('synchronous_commit')
+            WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"""
+_ALONE = f"SELECT pg_advisory_xact_lock({_FLEET}, 0)"
+_AMONG_OTHERS = f"SELECT pg_advisory_xact_lock_shared({_FLEET}, 0)"
+_LEASE = """SELECT (SELECT version FROM statelatch.format), chain, sequence, hash
+    FROM statelatch.chains"""
+
+
+class PostgresStore:
+    shared = True
+
+    def __init__(self, address: Address) -> None:
+        self.address, self.name = address, address.name
+        self.link = Link(address, writes=True)
+        self.own = Queries(self.link)
+        self.reader = PostgresReader(address)
+        self._alone = False
+        self._heard_s = 0.0
+
+    @classmethod
+    async def open(cls, url: str) -> "PostgresStore":
+        store = cls(Address(url))
+        try:
+            await store._migrate()
+        except BaseException as error:
+            await store.close()
+            if isinstance(error, StoreError):
+                raise StartError(f"cannot use {store.name}: {error}") from None
+            raise
+        return store
+
+    async def connect(self) -> None:
+        if not self.link.is_open:
+            await self.link.open()
+            await self.reader.renew()
+
+    async def begin(self, owners: Collection[str] | None) -> Lease:
+        await self.connect()
+        self._alone = owners is None or len(owners) > MOST_LOCKS
+        locks = _ALONE if self._alone else f"{_AMONG_OTHERS}; {_locks(owners or ())}"
+        # The lowest that is free, so that a quiet fleet uses few. If none is, it waits for one.
+        free = await self.link.fetch(
+            f"{_BEGIN}; {locks}; {_LEASE} ORDER BY chain LIMIT 1 FOR UPDATE SKIP LOCKED"
+        )
+        [(version, chain, *tip)] = free or await self.link.fetch(
+            f"{_LEASE} WHERE chain = $1 FOR UPDATE", random.randint(1, CHAINS)
+        )
+        if version != len(STEPS):
+            raise StoreError(f"a later release has moved the ledger to format {version}")
+        self._heard_s = time.monotonic()
+        return Lease(chain, Tip(*tip))
+
+    async def lock(self, owners: Collection[str]) -> None:
+        """Out of order, so it can deadlock. The server then aborts one side."""
+        needed = () if self._alone else owners
+        if needed or time.monotonic() - self._heard_s > SILENCE_S / 4:
+            await self.link.fetch(_locks(needed))
+            self._heard_s = time.monotonic()
+
+    async def commit(self, writes: Writes) -> None:
+        """With nothing to write, the lease still makes this wait for a synchronous standby.
+
+        So a repeat's answer is never a decision that only a dying primary has.
+        """
+        if writes.entries:
+            await write(self.link, writes)
+        try:
+            await self.link.fetch("COMMIT")
+        except Aborted as error:
+            raise StoreError(f"{error}, during the commit") from None
+
+    async def abandon(self) -> None:
+        with suppress(StoreError):
+            await self.link.fetch("ROLLBACK")
+
+    async def check(self) -> None:
+        await self.connect()
+        if await self.link.fetch("SHOW transaction_read_only") != [("off",)]:
+            await self.link.close()
+            raise StoreError("the database is read-only")
+
+    async def close(self) -> None:
+        await self.link.close()
+        await self.reader.close()
+
+    async def _migrate(self) -> None:
+        await self.connect()
+        if not steps_from(await self.own.format(), STEPS, self.name):
+            return
+        if await self.link.fetch("SHOW server_encoding") != [("UTF8",)]:
+            raise StoreError("its encoding must be UTF8")
+        await self.link.fetch(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_ALONE}", answer_s=3600)
+        # Making a schema takes a right that using one does not, even with IF NOT EXISTS.
+        if await self.link.fetch("SELECT to_regnamespace('statelatch')") == [(None,)]:
+            await self.link.fetch("CREATE SCHEMA statelatch")
+        # Another sidecar may have done it while this one waited.
+        steps = steps_from(await self.own.format(), STEPS, self.name)
+        version = f"UPDATE statelatch.format SET version = {len(STEPS)}"
+        await self.link.fetch(";".join([*steps, version, "COMMIT"]), answer_s=3600)
+
+
+def _locks(owners: Collection[str]) -> str:
+    digests = (hashlib.sha256(owner.encode()).digest() for owner in owners)
+    keys = sorted({int.from_bytes(digest[:8], signed=True) for digest in digests})
+    listed = ",".join(map(str, keys))
+    return f"SELECT count(pg_advisory_xact_lock(key)) FROM unnest('{{{listed}}}'::bigint[]) AS key"

@@ -1,0 +1,1 @@
+"""Checking a ledger: its chains, its state and its decisions."""

@@ -1,0 +1,27 @@
+"""What a check of the ledger has found."""
+
+from dataclasses import dataclass, field
+
+from statelatch_sidecar.domain.session import Position
+from statelatch_sidecar.ledger.store import GENESIS, Tip
+
+# For a problem that is no record's.
+NOWHERE = Position(0, 0)
+_MOST_PROBLEMS = 100
+
+
+@dataclass
+class Findings:
+    tips: dict[int, Tip] = field(default_factory=dict)
+    record_count: int = 0
+    derived_count: int = 0
+    problems: list[tuple[Position, str]] = field(default_factory=list)
+
+    def fail(self, at: tuple[object, object], message: str) -> None:
+        """A damaged column can hold anything in place of a number."""
+        if len(self.problems) < _MOST_PROBLEMS:
+            numbers = (max(n, 0) if isinstance(n, int) else 0 for n in at)
+            self.problems.append((Position(*numbers), message))
+
+    def next_in(self, chain: int) -> Position:
+        return Position(chain, self.tips.get(chain, GENESIS).sequence + 1)

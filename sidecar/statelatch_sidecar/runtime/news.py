@@ -1,0 +1,54 @@
+"""Waiting for a commit. This sidecar's own wake a waiter at once; for others' it must look."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from statelatch_sidecar.domain.record import Record
+
+# NOTIFY would be prompter, but it makes all commits of a database take turns.
+FLEET_POLL_S = 0.2
+_ANY = ""
+
+
+class News:
+    def __init__(self, *, shared: bool) -> None:
+        """`shared` says that other processes write the ledger."""
+        self.stopped = False
+        self._shared = shared
+        self._waiters: dict[str, set[asyncio.Event]] = {}
+
+    def tell(self, records: list[Record]) -> None:
+        if self._waiters:
+            self._wake({_ANY, *(record.header.decision_id for record in records)})
+
+    def stop(self) -> None:
+        self.stopped = True
+        self._wake(set(self._waiters))
+
+    @contextmanager
+    def of(self, decision_id: str = _ANY) -> Iterator[asyncio.Event]:
+        """Enter this before looking, so that nothing is missed between the look and the wait."""
+        woken = asyncio.Event()
+        self._waiters.setdefault(decision_id, set()).add(woken)
+        try:
+            yield woken
+        finally:
+            self._waiters[decision_id].remove(woken)
+            if not self._waiters[decision_id]:
+                del self._waiters[decision_id]
+
+    async def wait(self, woken: asyncio.Event, timeout_s: float) -> None:
+        """Return when it is time to look again."""
+        if not self.stopped:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(
+                    min(timeout_s, FLEET_POLL_S) if self._shared else timeout_s
+                ):
+                    await woken.wait()
+        woken.clear()
+
+    def _wake(self, decision_ids: set[str]) -> None:
+        for decision_id in decision_ids & self._waiters.keys():
+            for woken in self._waiters[decision_id]:
+                woken.set()

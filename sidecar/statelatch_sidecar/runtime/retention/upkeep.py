@@ -1,0 +1,134 @@
+"""The schedule of retention: archive what is new, drop what is old, expire what has finished."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from statelatch_sidecar.domain.commands import Alert
+from statelatch_sidecar.domain.errors import CallError
+from statelatch_sidecar.domain.record import SIDECAR, Kind, Retention
+from statelatch_sidecar.domain.state import RETENTION
+from statelatch_sidecar.domain.times import SECOND_US
+from statelatch_sidecar.engine.decide import Policies
+from statelatch_sidecar.ledger.chain import unseal
+from statelatch_sidecar.ledger.loading import load_retention, sessions_of
+from statelatch_sidecar.ledger.rows import opened_before
+from statelatch_sidecar.ledger.store import StoreError, extent_of
+from statelatch_sidecar.runtime.cache import Cache
+from statelatch_sidecar.runtime.faults import as_call_error, log
+from statelatch_sidecar.runtime.group import Group
+from statelatch_sidecar.runtime.retention import marks
+from statelatch_sidecar.runtime.retention.archives import write_archive
+from statelatch_sidecar.runtime.retention.dropping import drop_bodies, old_entries
+from statelatch_sidecar.runtime.retention.removal import expire_sessions, has_expired
+from statelatch_sidecar.runtime.runtime import Runtime
+from statelatch_sidecar.runtime.turns import Work
+
+# In the data folder, unless another place is named.
+ARCHIVES = "archives"
+POLL_S = 1.0
+DAY_US = 86_400 * SECOND_US
+_RETRY_US = 600 * SECOND_US
+
+
+class Keeping(NamedTuple):
+    # None drops bodies without archiving them.
+    archives: Path | None
+    every_us: int = DAY_US
+    # None is for ever.
+    bodies_us: int | None = 30 * DAY_US
+    finished_us: int | None = None
+
+
+class Upkeep:
+    def __init__(self, runtime: Runtime, keeping: Keeping) -> None:
+        self._runtime, self._keeping, self._reader = runtime, keeping, runtime.store.reader
+
+    def start(self) -> None:
+        self._task = asyncio.create_task(self._on_schedule())
+
+    async def stop(self) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+
+    async def run(self) -> None:
+        """One round. Decisions go on between its turns, and any turn may be its last."""
+        now_us, keeping = self._runtime.clock(), self._keeping
+        retention = await load_retention(self._reader)
+        if now_us >= await self._last_us(retention) + keeping.every_us:
+            await self._archive(retention, now_us)
+        if keeping.bodies_us is not None:
+            await self._drop(now_us - keeping.bodies_us)
+        if keeping.finished_us is not None:
+            await self._expire(now_us - keeping.finished_us)
+
+    async def _on_schedule(self) -> None:
+        """The ledger has the time of the last round, so restarts neither skip nor repeat one."""
+        clock, due_us = self._runtime.clock, 0
+        while True:
+            await asyncio.sleep(POLL_S)
+            if clock() < due_us or self._runtime.turns.trouble:
+                continue
+            try:
+                await self.run()
+                last_us = await self._last_us(await load_retention(self._reader))
+                due_us = min(last_us, clock()) + self._keeping.every_us
+            except Exception as error:
+                due_us = clock() + min(self._keeping.every_us, _RETRY_US)
+                why = error if isinstance(error, OSError | StoreError) else as_call_error(error)
+                log.error("retention must wait: %s", why)
+                with suppress(CallError):
+                    await self._runtime.run(Alert(f"Retention must wait: {why}."), SIDECAR)
+
+    async def _last_us(self, retention: Retention) -> int:
+        """Before the first round, when the ledger began."""
+        if retention.archived_us:
+            return retention.archived_us
+        return unseal((await self._reader.policy_entries())[0]).header.time_us
+
+    async def _archive(self, before: Retention, now_us: int) -> None:
+        runtime, folder = self._runtime, self._keeping.archives
+        until, message = extent_of(await self._reader.tips()), "No archive is kept."
+        if folder:
+            path = await write_archive(
+                self._reader, before.archived, until, folder, runtime.ledger_id, now_us
+            )
+            message = f"The records since the last archive are in {path.name}."
+            log.info("archive in %s", path)
+
+        async def note(group: Group) -> None:
+            retention = await marks.current(group)
+            # Otherwise another sidecar was first, and this archive repeats some of its records.
+            if retention.archived == before.archived:
+                retention = replace(retention, archived=until, archived_us=now_us)
+                marks.note(group, Kind.RETENTION, SIDECAR, retention=retention, message=message)
+
+        await runtime.alone(note)
+
+    async def _drop(self, before_us: int) -> None:
+        while await old_entries(self._reader, await load_retention(self._reader), before_us):
+            await self._between_decisions(partial(drop_bodies, before_us=before_us))
+
+    async def _expire(self, before_us: int) -> None:
+        runtime, place = self._runtime, opened_before(before_us)
+        while page := await sessions_of(self._reader, "", place, 100):
+            place, keys = page[-1][0], [("session", id_) for _, id_ in page]
+            look = Group(self._reader, Cache(), Policies(runtime.policy, {}), runtime.clock)
+            await look.load([RETENTION, *keys])
+            if ids := [
+                id_ for _, id_ in page if has_expired(look.state.session(id_), look, before_us)
+            ]:
+                await self._between_decisions(
+                    partial(expire_sessions, ids=ids, before_us=before_us)
+                )
+
+    async def _between_decisions(self, work: Work[None]) -> None:
+        """It rests for as long as it worked, so decisions keep at least half of the time."""
+        loop = asyncio.get_running_loop()
+        start_s = loop.time()
+        await self._runtime.alone(work)
+        await asyncio.sleep(loop.time() - start_s)

@@ -1,0 +1,72 @@
+"""Deciding beside sidecars that have another policy, as in a rolling update.
+
+Each decides by its own. Where two policies would misread each other's sessions, the one that took
+effect last goes on, and a sidecar with the other decides nothing.
+"""
+
+from statelatch_sidecar.domain import commands
+from statelatch_sidecar.domain.commands import Command
+from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.domain.session import Session
+from statelatch_sidecar.engine.decide import Policies
+from statelatch_sidecar.ledger.chain import unseal
+from statelatch_sidecar.ledger.store import Reader, Row
+from statelatch_sidecar.policy.changes import clash
+from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.policy.problems import PolicyError
+from statelatch_sidecar.runtime.faults import log
+from statelatch_sidecar.runtime.group import KnownPolicies
+
+_ADVICE = "repeat the call on a sidecar that has the newer policy"
+
+
+class Rivals:
+    def __init__(self, known: KnownPolicies) -> None:
+        self._known = known
+        self._seen: tuple[Row | None, str] = (None, "")
+        self._why: str | None = None
+
+    def refusal(self, own: Policy) -> CallError | None:
+        if self._why and self._seen[1] == own.version:
+            return CallError(Cause.POLICY_SUPERSEDED, f"{self._why}; {_ADVICE}")
+        return None
+
+    async def follow(self, reader: Reader, adopted: Row | None, own: Policy) -> None:
+        """`adopted` is the row that each policy writes as it takes effect."""
+        if self._seen == (adopted, own.version):
+            return
+        later: list[str] = []
+        for entry in await reader.policy_entries():
+            version = unseal(entry).header.policy_version
+            later = [] if version == own.version else [*later, version]
+        why = None
+        for version in dict.fromkeys(later):
+            why = why or await self._clash(reader, own, version)
+        if why and why != self._why:
+            log.error("this sidecar decides nothing until it has a newer policy: %s", why)
+        self._seen, self._why = (adopted, own.version), why
+
+    async def _clash(self, reader: Reader, own: Policy, version: str) -> str | None:
+        try:
+            why = clash(own, await self._known.load(reader, version))
+        except PolicyError:
+            why = "this release cannot load it"
+        return (
+            why
+            and f"policy {version} has taken effect, and {own.version} cannot run beside it: {why}"
+        )
+
+
+def foreign_state(
+    policies: Policies, command: Command, session: Session | None
+) -> CallError | None:
+    """The engine would take such a session for a finished one. It may still be read or closed."""
+    if session is None or (state := session.status.state) in policies.current.states:
+        return None
+    live = not session.status.closed and any(
+        not p.state(state).final for p in policies.known.values()
+    )
+    if live and isinstance(command, commands.Request | commands.Claim | commands.Release):
+        message = f"the session is in `{state}`, a state that this sidecar's policy lacks"
+        return CallError(Cause.POLICY_SUPERSEDED, f"{message}; {_ADVICE}")
+    return None

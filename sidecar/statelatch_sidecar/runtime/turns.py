@@ -1,0 +1,113 @@
+"""A turn: one transaction on the store, in which a group of commands is decided and committed.
+
+A sidecar takes one turn at a time. If one fails, all that is in memory is dropped and read again.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from statelatch_sidecar.domain.commands import Command
+from statelatch_sidecar.domain.errors import CallError
+from statelatch_sidecar.domain.record import Record
+from statelatch_sidecar.engine.decide import Policies
+from statelatch_sidecar.ledger.store import Aborted, Store
+from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.runtime.cache import Cache
+from statelatch_sidecar.runtime.group import Answer, Clock, Group, KnownPolicies
+
+RETRIES = 3
+
+Result = TypeVar("Result")
+Work = Callable[[Group], Awaitable[Result]]
+
+
+class MustBeAlone(Exception):
+    """The group has written what every other turn reads."""
+
+
+class Turns:
+    """On a store that no other sidecar writes, where whatever is in memory is current."""
+
+    # How many commands a turn takes from the queue.
+    most_commands = 512
+
+    def __init__(
+        self,
+        store: Store,
+        policy: Policy,
+        clock: Clock,
+        committed: Callable[[list[Record]], None],
+    ) -> None:
+        self.known = KnownPolicies({policy.version: policy})
+        self.policy = policy
+        self.lock = asyncio.Lock()
+        self._store, self._clock, self._committed = store, clock, committed
+        self._cache = Cache()
+        self._detached: set[asyncio.Task[object]] = set()
+
+    @property
+    def trouble(self) -> CallError | None:
+        """Why no turn can be taken now, where that is known without trying."""
+        return None
+
+    async def take(self, work: Work[Result], commands: Sequence[Command] | None) -> Result:
+        """With no commands to go by, the turn runs alone in the fleet. Hold `lock` to call this.
+
+        `work` may be called more than once. Cancelling this could stop a commit half way.
+        """
+        retries = 0
+        while True:
+            try:
+                group = await self._begin(commands)
+                result = await work(group)
+                await self._commit(group)
+            except Exception as error:
+                self._cache = Cache()
+                await self._store.abandon()
+                if isinstance(error, MustBeAlone):
+                    commands = None
+                elif not isinstance(error, Aborted) or (retries := retries + 1) > RETRIES:
+                    self._failed(error)
+                    raise
+            else:
+                if group.records:
+                    self._committed(group.records)
+                return result
+
+    async def alone(self, work: Work[Result]) -> Result:
+        """A task of its own takes the turn, so that no caller can cancel it in mid-commit."""
+
+        async def take() -> Result:
+            async with self.lock:
+                return await self.take(work, None)
+
+        task = asyncio.create_task(take())
+        self._detached.add(task)
+        task.add_done_callback(self._detached.discard)
+        return await asyncio.shield(task)
+
+    async def finish(self) -> None:
+        """Wait for the turns whose callers have left."""
+        await asyncio.gather(*self._detached, return_exceptions=True)
+
+    async def read(self, commands: Sequence[Command], actor: str) -> list[Answer] | None:
+        """The answers, if they need no turn."""
+        return None
+
+    async def check(self) -> None:
+        """Bring `trouble` up to date. Hold `lock` to call this."""
+
+    async def _begin(self, commands: Sequence[Command] | None) -> Group:
+        policies = Policies(self.policy, self.known)
+        group = Group(self._store.own, self._cache, policies, self._clock)
+        group.lease = await self._store.begin(())
+        await group.prefetch(commands or ())
+        return group
+
+    async def _commit(self, group: Group) -> None:
+        await self._store.commit(group.writes)
+        self._cache.trim()
+
+    def _failed(self, error: Exception) -> None:
+        pass

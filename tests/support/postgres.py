@@ -1,0 +1,102 @@
+"""A real PostgreSQL server on loopback, which a test may stop, crash, clone and promote."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psycopg
+import pytest
+
+# The server refuses to run as root.
+_USER = "nobody" if os.geteuid() == 0 else None
+_numbers = itertools.count(1)
+
+
+def programs():
+    """Debian keeps the server's programs off the path."""
+    found = shutil.which("initdb") or max(
+        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=""
+    )
+    if not found:
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("PostgreSQL's server is not installed")
+    return Path(found).resolve().parent
+
+
+def sql(url, statement, *parameters):
+    with psycopg.connect(url, autocommit=True) as connection:
+        cursor = connection.execute(statement, parameters or None)
+        return cursor.fetchall() if cursor.description else []
+
+
+class Postgres:
+    def __init__(self, folder):
+        self.folder, self.data = folder, folder / "data"
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            self.port = free.getsockname()[1]
+
+    def url(self, database="postgres", *, ports=None):
+        hosts = ",".join(f"127.0.0.1:{port}" for port in ports or [self.port])
+        return f"postgresql://statelatch@{hosts}/{database}"
+
+    def new_database(self):
+        name = f"ledger_{next(_numbers)}"
+        sql(self.url(), f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def configure(self, **settings):
+        for name, value in settings.items():
+            sql(self.url(), f"ALTER SYSTEM SET {name} = '{value}'")
+        sql(self.url(), "SELECT pg_reload_conf()")
+
+    def start(self):
+        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories="
+        self.run("pg_ctl", "start", "--wait", "--log", self.folder / "log", "--options", options)
+
+    def stop(self, mode="fast"):
+        """`immediate` is a crash: the next start recovers from the log."""
+        self.run("pg_ctl", "stop", "--wait", "--mode", mode)
+
+    def promote(self):
+        self.run("pg_ctl", "promote", "--wait")
+
+    def run(self, program, *arguments):
+        done = subprocess.run(
+            [programs() / program, *arguments],
+            user=_USER,
+            cwd=self.folder,
+            env={**os.environ, "PGDATA": str(self.data), "LC_ALL": "C"},
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+
+
+@contextlib.contextmanager
+def running(*, standby_of=None, durable=False):
+    """Without `durable` it syncs nothing, which only a loss of power would show."""
+    programs()
+    with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
+        if _USER:
+            shutil.chown(folder, _USER)
+        server = Postgres(Path(folder))
+        if standby_of:
+            copy = ("--pgdata", server.data, "--write-recovery-conf", "--checkpoint=fast")
+            server.run("pg_basebackup", "--dbname", standby_of.url(), "--no-sync", *copy)
+        else:
+            settings = ("--username=statelatch", "--auth=trust", "--encoding=UTF8", "--locale=C")
+            server.run("initdb", "--no-sync", *settings)
+            with (server.data / "postgresql.conf").open("a") as file:
+                file.write(f"fsync = {durable}\n")
+        server.start()
+        try:
+            yield server
+        finally:
+            if (server.data / "postmaster.pid").exists():
+                server.stop("immediate")
