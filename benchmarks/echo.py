@@ -1,9 +1,9 @@
 """The least that a grpc.aio server can do: parse a request and send it back."""
 
-import asyncio
 from typing import Any
 
 import grpc
+import uvloop
 
 from statelatch.v1.agent_service_pb2 import ProposeRequest
 
@@ -29,4 +29,4 @@ async def _serve() -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(_serve())
+    uvloop.run(_serve())

@@ -13,7 +13,7 @@ from statelatch_sidecar.runtime.backends import executor
 from statelatch_sidecar.runtime.backends.over_http import HttpTransport
 from tests.backends.bank import PROTO, TOKEN, execution, hosting, is_held, outcome, yaml_for
 from tests.backends.fakes import Reply, dead_address
-from tests.server.calls import failure, opening, until
+from tests.server.calls import Writer, failure, opening, until
 from tests.support.policies import write_policy
 from tests.support.sidecars import spawned, statelatch
 
@@ -158,12 +158,12 @@ async def test_a_compressed_bomb_is_never_opened(host, backend):
 
 
 def fail_next_commit(host, *, lands):
-    writer = host.sidecar.runtime.store._writer
+    writer = Writer(host.sidecar)
 
-    async def commit():
+    def commit():
         del writer.commit
         if lands:
-            await writer.commit()
+            writer.commit()
         raise sqlite3.OperationalError("disk I/O error")
 
     writer.commit = commit

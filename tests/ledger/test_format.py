@@ -45,7 +45,9 @@ async def test_the_manual_checks_the_chain_and_lists_every_member(data):
     assert documented("check_chain")(found) == found[-1].hash
     with pytest.raises(AssertionError):
         documented("check_chain")(found[:3] + found[4:])
-    assert members_listed_under("Header") == {m for r in found for m in json.loads(r.header)} | {"instance"}
+    assert members_listed_under("Header") == {m for r in found for m in json.loads(r.header)} | {
+        "instance"
+    }
     assert members_listed_under("Body") == {m for r in found for m in json.loads(r.body_json)}
 
 

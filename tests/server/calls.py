@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import json
+import threading
 import uuid
+from unittest import mock
 
 import grpc
 import pytest
@@ -167,23 +169,38 @@ async def until(condition):
             await asyncio.sleep(0.005)
 
 
+class Writer:
+    """Stands in for a SQLite sidecar's connection, so that a test can replace its methods."""
+
+    def __init__(self, sidecar):
+        self.real, sidecar.runtime.store.writer = sidecar.runtime.store.writer, self
+
+    def __getattr__(self, name):
+        return getattr(self.real, name)
+
+
 @contextlib.contextmanager
 def paused_commit(sidecar):
     """Stop the next commit between its writes and its end. Gives an event, set once it is there."""
-    reached, resume = asyncio.Event(), asyncio.Event()
+    reached, resume, loop = asyncio.Event(), threading.Event(), asyncio.get_running_loop()
     store = sidecar.runtime.store
-    link, name = (store.link, "fetch") if store.shared else (store._writer, "commit")
-    original = getattr(link, name)
 
-    async def pause_then_commit(*arguments, **options):
-        if arguments in ((), ("COMMIT",)):
-            reached.set()
-            await resume.wait()
-        return await original(*arguments, **options)
+    def pause():
+        loop.call_soon_threadsafe(reached.set)
+        resume.wait()
 
-    setattr(link, name, pause_then_commit)
+    async def fetch(query, *values, **options):
+        if query == "COMMIT":
+            await asyncio.to_thread(pause)
+        return await type(store.link).fetch(store.link, query, *values, **options)
+
+    if store.shared:
+        patch = mock.patch.object(store.link, "fetch", fetch)
+    else:
+        writer = Writer(sidecar)
+        patch = mock.patch.object(writer, "commit", lambda: (pause(), writer.real.commit()))
     try:
-        yield reached
+        with patch:
+            yield reached
     finally:
-        delattr(link, name)
         resume.set()

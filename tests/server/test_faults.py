@@ -8,6 +8,7 @@ from statelatch.v1 import decision_pb2 as d
 from statelatch_sidecar.domain.limits import KIB
 from statelatch_sidecar.runtime import group
 from tests.server.calls import (
+    Writer,
     assert_intact,
     batch,
     entity,
@@ -54,12 +55,13 @@ async def test_a_full_database_fails_the_call_changes_nothing_and_recovers(sidec
 
 @ON_SQLITE
 async def test_a_grant_is_never_read_from_a_transaction_that_could_not_end(sidecar, monkeypatch):
-    async def fail():
+    def fail():
         raise sqlite3.OperationalError("disk I/O error")
 
+    writer = Writer(sidecar)
     with monkeypatch.context() as patch:
         for method in ("commit", "rollback"):
-            patch.setattr(sidecar.runtime.store._writer, method, fail)
+            patch.setattr(writer, method, fail)
         for _ in range(2):
             assert await failure(sidecar.agent.Propose(proposal(*PAY))) == STORE_FAILED
     assert not (await assert_pays_once(sidecar)).duplicate

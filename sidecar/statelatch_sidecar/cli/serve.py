@@ -12,6 +12,8 @@ import shlex
 import signal
 from pathlib import Path
 
+import uvloop
+
 from statelatch_sidecar.cli import serve_options
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.options import DEFAULT_ADDRESS, DEFAULT_DATA, assignment, variable
@@ -65,7 +67,7 @@ def run(options: argparse.Namespace) -> int:
     gc.set_threshold(50_000)
     try:
         with exporting(options.metrics_listen) as providers:
-            asyncio.run(_serve(policy, listen, options, providers))
+            uvloop.run(_serve(policy, listen, options, providers))
     except PolicyRefused as error:
         raise Stop(error, FINDING) from None
     except StartError as error:

@@ -179,6 +179,8 @@ def bounded(limit_bytes: int, **member: str | Packed) -> dict[str, Any]:
 Request: TypeAlias = Propose | SendEvent | SetFields | Resume
 # These name a decision that exists, and find their session through it.
 FollowUp: TypeAlias = Report | Claim | Withdraw | Resolve | Release | GetDecision
+# These may lead to a grant or a write.
+Asking: TypeAlias = Request | Claim
 # The sidecar gives these itself.
 Upkeep: TypeAlias = Expire | Migrate | Alert
 # These change nothing of their own, though what is overdue in their session ends first.

@@ -43,12 +43,14 @@ def check_rule(rule: Rule, scope: Scope) -> Failure | None:
             messages = {f"The rule `{rule.name}` could not be checked: {error}.": None, **messages}
     if applied and not errored and (observe := RULE_OBSERVER.get()):
         observe(rule, not messages)
+    if not messages:
+        return None
     shadow = rule.mode.shadows(scope.edit.draft.identity)
     findings = tuple(
         Finding(rule.name, message, expected=rule.require.text, effect=effect, shadow=shadow)
         for message in list(messages)[: limits.FINDINGS]
     )
-    return Failure(findings, errored, rule.sources, reads) if findings else None
+    return Failure(findings, errored, rule.sources, reads)
 
 
 def _message(rule: Rule, scope: Scope) -> str:

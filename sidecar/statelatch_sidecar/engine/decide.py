@@ -69,7 +69,7 @@ def decide(policies: Policies, state: State, command: Command, actor: str, now_u
         migrations.migrate(draft)
         return Reply(draft)
     _catch_up(draft)
-    sessions.bind_shared(draft, required=isinstance(command, commands.Request | commands.Claim))
+    sessions.bind_shared(draft, required=isinstance(command, commands.Asking))
     draft.begin(command, actor, _source(command))
     if isinstance(command, commands.Request):
         return _request(draft, command)
@@ -91,6 +91,8 @@ def _catch_up(draft: Draft) -> None:
 
     So does a review whose subject was held in another session, which could not reach it.
     """
+    if not draft.status.pending:
+        return
     due_us = draft.status.due_us
     was_held = any(review.hold_count != draft.standing.hold_count for review in draft.reviews)
     if was_held or (due_us is not None and due_us <= draft.now_us):

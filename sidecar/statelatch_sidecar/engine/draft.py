@@ -44,6 +44,7 @@ class Draft:
         self._changes: list[Change] = []
         self._heads: dict[str, Head] = {}
         self._notices: list[tuple[Kind, dict[str, Any]]] = []
+        self._covered, self._fingerprint = (b"", ""), ""
         self._recorded = (self.status.state, self.fingerprint)
         self._actor, self._source = "", Source.SIDECAR
 
@@ -55,13 +56,16 @@ class Draft:
 
     @property
     def fingerprint(self) -> str:
-        if not self.identity.session_id:
-            return ""
-        return fingerprint(self.identity.salt, self.status.digest, self.status.state)
+        covered = (self.status.digest, self.status.state)
+        if covered != self._covered and self.identity.session_id:
+            self._covered, self._fingerprint = covered, fingerprint(self.identity.salt, *covered)
+        return self._fingerprint
 
     @property
     def holds(self) -> tuple[Hold, ...]:
         """Its own, then those of the subject's other sessions."""
+        if not self.standing.holds:
+            return self.status.holds
         others = (hold for hold in self.standing.holds if hold not in self.status.holds)
         return (*self.status.holds, *others)
 

@@ -1,8 +1,7 @@
 """What expressions see during one command, and a note of what they read."""
 
 from collections.abc import Iterable, Iterator, Mapping, Set
-from contextlib import contextmanager, suppress
-from functools import cached_property
+from contextlib import suppress
 from typing import Any
 
 from cel_expr_python import cel
@@ -31,6 +30,21 @@ Place = tuple[str, str | None, str | None]
 Reads = dict[Place, Site]
 
 
+class _Noting:
+    """Every rule enters one, and `contextmanager` would cost as much as the rule."""
+
+    def __init__(self, scope: "Scope") -> None:
+        self._scope, self._outer = scope, scope.reads
+
+    def __enter__(self) -> Reads:
+        self._scope.reads = {}
+        return self._scope.reads
+
+    def __exit__(self, *_: object) -> None:
+        self._outer.update(self._scope.reads)
+        self._scope.reads = self._outer
+
+
 class Scope:
     def __init__(self, edit: Edit, *, secret_inputs: Set[str] = frozenset(), **inputs: Any) -> None:
         """`secret_inputs` may hold a secret that their types do not mark."""
@@ -41,24 +55,25 @@ class Scope:
         self.reads: Reads = {}
         self._lets: dict[str, tuple[Any, Reads]] = {}
         self._kept: dict[str, tuple[Any, Reads]] = {}
+        self._activation: cel.Activation | None = None
 
-    @cached_property
+    @property
     def activation(self) -> cel.Activation:
-        bound = {name: self.inputs[name] for name in BOUND if name in self.inputs}
-        activation: cel.Activation = self.policy.environment.Activation(bound)
-        return activation
+        if self._activation is None:
+            bound = {name: self.inputs[name] for name in BOUND if name in self.inputs}
+            self._activation = self.policy.environment.Activation(bound)
+        return self._activation
 
     def read(self, site: Site, key: Any) -> Any:
         variable = site.variable
-        match variable.origin:
-            case Origin.ENTITY | Origin.SESSION:
-                return self._slice(site, key)
-            case Origin.CONSTANT:
-                self.reads[variable.name, None, None] = site
-                return self.policy.constants[variable.name]
-            case Origin.LET:
-                assert variable.let
-                return self.let(variable.name, variable.let)
+        if variable.origin is Origin.LET:
+            assert variable.let
+            return self.let(variable.name, variable.let)
+        if variable.origin is Origin.CONSTANT:
+            self.reads[variable.name, None, None] = site
+            return self.policy.constants[variable.name]
+        if variable.origin is not Origin.INPUT:
+            return self._slice(site, key)
         if variable.name == "now":
             return to_datetime(self.edit.draft.now_us)
         if variable.name not in self.inputs:
@@ -104,15 +119,9 @@ class Scope:
             self.inputs[loop.name] = element
             yield
 
-    @contextmanager
-    def noting(self) -> Iterator[Reads]:
+    def noting(self) -> "_Noting":
         """Collect what is read inside the block."""
-        outer, self.reads = self.reads, {}
-        try:
-            yield self.reads
-        finally:
-            outer.update(self.reads)
-            self.reads = outer
+        return _Noting(self)
 
     def forget_lets(self) -> None:
         """After a write, a let may have another value, unless a grant has fixed it."""

@@ -206,6 +206,8 @@ def _guards(action: Action, scope: Scope, decision_id: str) -> Ruling:
 
 def _outcome(failures: list[Failure]) -> tuple[Verdict, Reason | None]:
     """Deny outranks review, so nobody is asked to approve what could not run."""
+    if not failures:
+        return Verdict.ALLOW, None
     effects = {finding.effect for failure in failures for finding in failure.findings}
     if any(failure.errored for failure in failures):
         return Verdict.DENY, Reason.GUARD_ERROR

@@ -83,7 +83,8 @@ class Catalogue:
         return self.message(descriptor) if descriptor else self._messages.get(name)
 
     def holds_secrets(self, cel_type: CelType) -> bool:
-        return any(shape.secrets for name in cel_type.names() if (shape := self.find(name)))
+        names = cel_type.names() if self.secret_field_names else ()
+        return any(shape.secrets for name in names if (shape := self.find(name)))
 
     @cached_property
     def secret_field_names(self) -> frozenset[str]:

@@ -17,6 +17,7 @@ from typing import Any, Protocol
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message import Message
 from google.protobuf.wrappers_pb2 import UInt64Value
 
 from statelatch_sidecar.policy.cel_types import DYN, CelType
@@ -27,6 +28,7 @@ SORTED_KEYS = "_sorted_keys"
 SORTED_UINT_KEYS = "_sorted_uint_keys"
 # These are bound once for all of a command's expressions, so they are not rewritten.
 BOUND = ("params", "result", "data")
+_SCALARS = frozenset([bool, int, float])
 
 
 class EvaluationError(Exception):
@@ -90,7 +92,9 @@ class Expression:
         token = _RUNNING.set((self.sites, reader))
         try:
             value = self.program.eval(reader.activation)
-            failed, plain = value.type() == cel.Type.ERROR, value.plain_value()
+            plain = value.plain_value()
+            # An error's plain value is its text.
+            failed = type(plain) not in _SCALARS and value.type() == cel.Type.ERROR
         except RuntimeError as error:
             failed, plain = True, str(error)
         finally:
@@ -145,7 +149,8 @@ def _sorted_uint_keys(entries: Mapping[int, Any]) -> list[UInt64Value]:
 
 def _read(site: int, key: Any = None) -> Any:
     sites, reader = _RUNNING.get()
-    return for_cel(reader.read(sites[site], key), sites[site].variable.type)
+    value = reader.read(sites[site], key)
+    return value if isinstance(value, Message) else for_cel(value, sites[site].variable.type)
 
 
 def _overload(name: str, parameters: tuple[str, ...], returns: str, run: Any = None) -> Any:

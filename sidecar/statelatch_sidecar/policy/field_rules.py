@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 import protovalidate
-from google.protobuf.descriptor import Descriptor
+from google.protobuf.descriptor import Descriptor, OneofDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
@@ -20,6 +20,7 @@ class FieldRules:
         # A validator caches rules by message name, so policies cannot share one.
         self._validator = protovalidate.Validator()
         self.declared = cache(_declared)
+        self._has_rules = cache(self._find_rules)
 
     def problems(self, shape: MessageShape) -> Iterator[tuple[str, str]]:
         """Rules that could never be applied, by the name of the message or field that has them."""
@@ -49,6 +50,8 @@ class FieldRules:
         self, shape: MessageShape, message: Message, reading: Reading, prefix: str = ""
     ) -> list[tuple[str, str, str, str, str]]:
         """For each broken rule: its top-level field, its id, a path, what it expects, a clause."""
+        if not self._has_rules(shape.descriptor):
+            return []
         try:
             violations = self._validator.collect_violations(message)
         except (protovalidate.EvaluationError, protovalidate.CompilationError):
@@ -70,16 +73,32 @@ class FieldRules:
         # Violations in a map come in the map's own order, which differs between processes.
         return sorted(found)
 
+    def _find_rules(self, outermost: Descriptor) -> bool:
+        """Whether a message, or one that it can hold, declares a rule."""
+        found = [outermost]
+        for message in found:
+            if any(
+                self.declared(d) is not None for d in (message, *message.fields, *message.oneofs)
+            ):
+                return True
+            found += {field.message_type for field in message.fields if field.message_type} - {
+                *found
+            }
+        return False
+
     def _is_fixed_text(self, shape: MessageShape, text: str) -> bool:
         """Whether a custom rule's message is written in the proto, not computed from the value."""
         return text.encode() in shape.descriptor.file.serialized_pb
 
 
 def _declared(declaration: Any) -> Any:
-    """The `buf.validate` option on a message or field, or None."""
-    kind = "message" if isinstance(declaration, Descriptor) else "field"
+    """The `buf.validate` option on a message, a field or a oneof, or None."""
+    if isinstance(declaration, OneofDescriptor):
+        kind, file = "oneof", declaration.containing_type.file
+    else:
+        kind, file = "message" if isinstance(declaration, Descriptor) else "field", declaration.file
     try:
-        extension = declaration.file.pool.FindExtensionByName(f"buf.validate.{kind}")
+        extension: Any = file.pool.FindExtensionByName(f"buf.validate.{kind}")
     except KeyError:
         return None
     options: Any = GetMessageClass(extension.containing_type)()

@@ -28,6 +28,8 @@ class Function(NamedTuple):
 
 def for_cel(value: Any, kind: CelType) -> Any:
     """A value as a function must return it: CEL takes times and unsigned numbers as messages."""
+    if isinstance(value, int):
+        return UInt64Value(value=value) if kind == cel_types.UINT else value
     inner = kind.parameters[-1] if kind.parameters else cel_types.DYN
     match value:
         case datetime():
@@ -38,8 +40,6 @@ def for_cel(value: Any, kind: CelType) -> Any:
             duration = Duration()
             duration.FromTimedelta(value)
             return duration
-        case int() if kind == cel_types.UINT:
-            return UInt64Value(value=value)
         case str() if "\0" in value:
             # CEL would cut it there, and a guard would pass on what is left.
             raise ValueError("a string holds a NUL")

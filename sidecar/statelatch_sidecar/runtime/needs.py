@@ -17,7 +17,7 @@ def named_keys(command: Command) -> Iterator[Key]:
         yield ("ticket", decision_id)
     if isinstance(command, commands.Open):
         yield ("subject", command.subject)
-    elif isinstance(command, commands.SetFields | commands.GetEntity) and command.shared_key:
+    elif isinstance(command, (commands.SetFields, commands.GetEntity)) and command.shared_key:
         yield ("shared", command.entity, command.shared_key)
 
 

@@ -24,9 +24,10 @@ def invalid(message: str) -> CallError:
 
 
 def checked_id(name: str, value: str, *, required: bool = True) -> str:
-    if required and not value:
-        raise invalid(f"`{name}` is required")
-    if len(value.encode()) > limits.ID_BYTES or _CONTROL.search(value):
+    if not value:
+        if required:
+            raise invalid(f"`{name}` is required")
+    elif len(value.encode()) > limits.ID_BYTES or _CONTROL.search(value):
         raise invalid(
             f"`{name}` must be at most {limits.ID_BYTES} bytes, with no control character"
         )

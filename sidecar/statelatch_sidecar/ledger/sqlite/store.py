@@ -5,21 +5,22 @@ write-ahead log when several do. A lock on the folder keeps other sidecars out, 
 waits for nothing.
 """
 
+import asyncio
 import fcntl
 import itertools
 import os
 import sqlite3
-from collections.abc import Collection, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
 from typing import Any
-
-import aiosqlite
 
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.ledger.formats import steps_from
-from statelatch_sidecar.ledger.sqlite.reader import CHAIN, FILE_NAME, SqliteReader
+from statelatch_sidecar.ledger.sqlite.queries import CHAIN, Queries
+from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME, SqliteReader
 from statelatch_sidecar.ledger.sqlite.schema import STEPS
 from statelatch_sidecar.ledger.store import GENESIS, Lease, StoreError, Tip, Writes
 
@@ -32,23 +33,41 @@ PRAGMA journal_size_limit = {16 * MIB};
 """
 _ROWS_A_STATEMENT = 256
 
+_Statement = tuple[str, Sequence[Any]]
+
+
+class _Own(Queries):
+    """Reads on the writer's connection, between its commits and on the event loop.
+
+    A decision's lookups take microseconds, and going to a thread and back takes a hundred.
+    """
+
+    def __init__(self, path: Path, store: "SqliteStore") -> None:
+        super().__init__(path)
+        self._store = store
+
+    async def fetch(self, query: str, parameters: Any = ()) -> list[Any]:
+        try:
+            return self._store.writer.execute(query, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise StoreError(f"{self._path}: {error}") from None
+
+    def snapshot(self) -> AbstractAsyncContextManager[SqliteReader]:
+        return self._store.reader.snapshot()
+
+    async def close(self) -> None:
+        pass
+
 
 class SqliteStore:
     shared = False
+    reader: SqliteReader
 
-    def __init__(
-        self,
-        name: str,
-        writer: aiosqlite.Connection,
-        own: SqliteReader,
-        reader: SqliteReader,
-        held: AsyncExitStack,
-    ) -> None:
-        self.name = name
-        self.own = own
-        self.reader = reader
-        self._writer = writer
-        self._held = held
+    def __init__(self, folder: Path, writer: sqlite3.Connection) -> None:
+        self.name, self.writer = str(folder), writer
+        self.own = _Own(folder / FILE_NAME, self)
+        self._thread = ThreadPoolExecutor(1, "commit")
+        self._held = AsyncExitStack()
         # None after a failure, when only the file knows.
         self._tip: Tip | None = None
 
@@ -61,20 +80,26 @@ class SqliteStore:
                 held.callback(os.close, _lock(folder))
                 if not path.exists():
                     path.touch(mode=0o600)
-                writer = await held.enter_async_context(
-                    aiosqlite.connect(path, isolation_level="IMMEDIATE", cached_statements=512)
+                writer = sqlite3.connect(
+                    path,
+                    isolation_level="IMMEDIATE",
+                    check_same_thread=False,
+                    cached_statements=512,
                 )
-                own = SqliteReader(path, writer)
-                steps = steps_from(await own.format(), STEPS, str(path))
-                await writer.executescript(_SETTINGS)
+                held.callback(writer.close)
+                store = cls(folder, writer)
+                held.callback(store._thread.shutdown)
+                steps = steps_from(await store.own.format(), STEPS, str(path))
+                writer.executescript(_SETTINGS)
                 if steps:
                     version = f"PRAGMA user_version = {len(STEPS)}"
-                    await writer.executescript(";".join(["BEGIN", *steps, version, "COMMIT"]))
-                reader = await SqliteReader.open(folder)
+                    writer.executescript(";".join(["BEGIN", *steps, version, "COMMIT"]))
+                store.reader = await SqliteReader.open(folder)
             except (OSError, sqlite3.Error, StoreError) as error:
                 raise StartError(f"cannot use the data folder {folder}: {error}") from None
-            held.push_async_callback(reader.close)
-            return cls(str(folder), writer, own, reader, held.pop_all())
+            held.push_async_callback(store.reader.close)
+            store._held = held.pop_all()
+            return store
 
     async def connect(self) -> None:
         await self.begin(())
@@ -82,10 +107,7 @@ class SqliteStore:
     async def begin(self, owners: Collection[str] | None) -> Lease:
         if self._tip is None:
             # `own` shares the writer's transaction, so until that ends it sees what is not durable.
-            try:
-                await self._writer.rollback()
-            except sqlite3.Error as error:
-                raise StoreError(str(error)) from None
+            await self._on_thread(self.writer.rollback)
             self._tip = (await self.own.tips()).get(CHAIN, GENESIS)
         return Lease(CHAIN, self._tip)
 
@@ -93,16 +115,9 @@ class SqliteStore:
         pass
 
     async def commit(self, writes: Writes) -> None:
-        if not writes.entries:
-            return
-        try:
-            await self._write(writes)
-            await self._writer.commit()
-            if writes.erased:
-                await self._writer.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
-        except sqlite3.Error as error:
-            raise StoreError(str(error)) from None
-        self._tip = writes.entries[-1].tip
+        if writes.entries:
+            await self._on_thread(self._commit, list(_statements(writes)), bool(writes.erased))
+            self._tip = writes.entries[-1].tip
 
     async def abandon(self) -> None:
         self._tip = None
@@ -113,27 +128,41 @@ class SqliteStore:
     async def close(self) -> None:
         await self._held.aclose()
 
-    async def _write(self, writes: Writes) -> None:
-        """There is one chain, in which a record's number is its sequence, so neither is stored."""
-        rows = writes.rows.values()
-        await self._insert("INSERT INTO records", [entry[1:-1] for entry in writes.entries])
-        await self._insert("REPLACE INTO state", [r[1:] for r in rows if r.value is not None])
-        await self._insert("INSERT INTO shared_writes", [w[1:] for w in writes.shared_writes])
-        if gone := [(row.owner, row.part) for row in rows if row.value is None]:
-            await self._writer.executemany("DELETE FROM state WHERE owner = ? AND part = ?", gone)
-        if drops := [(residue, at.sequence) for at, residue in writes.drops.items()]:
-            statement = "UPDATE records SET salt = NULL, body = ? WHERE sequence = ?"
-            await self._writer.executemany(statement, drops)
-        if erased := [(owner,) for owner in writes.erased]:
-            await self._writer.executemany("DELETE FROM shared_writes WHERE owner = ?", erased)
+    def _commit(self, statements: list[_Statement], scrub: bool) -> None:
+        for statement in statements:
+            self.writer.execute(*statement)
+        self.writer.commit()
+        if scrub:
+            self.writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
-    async def _insert(self, statement: str, rows: Sequence[tuple[Any, ...]]) -> None:
-        # `executemany` would take the interpreter's lock again for every row.
-        for start in range(0, len(rows), _ROWS_A_STATEMENT):
-            chunk = rows[start : start + _ROWS_A_STATEMENT]
-            places = ",".join([f"({','.join('?' * len(chunk[0]))})"] * len(chunk))
-            values = list(itertools.chain.from_iterable(chunk))
-            await self._writer.execute_fetchall(f"{statement} VALUES {places}", values)
+    async def _on_thread(self, work: Callable[..., None], *arguments: object) -> None:
+        try:
+            await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
+        except sqlite3.Error as error:
+            raise StoreError(str(error)) from None
+
+
+def _statements(writes: Writes) -> Iterator[_Statement]:
+    """There is one chain, in which a record's number is its sequence, so neither is stored."""
+    rows = writes.rows.values()
+    yield from _inserts("INSERT INTO records", [entry[1:-1] for entry in writes.entries])
+    yield from _inserts("REPLACE INTO state", [row[1:] for row in rows if row.value is not None])
+    yield from _inserts("INSERT INTO shared_writes", [write[1:] for write in writes.shared_writes])
+    for row in rows:
+        if row.value is None:
+            yield "DELETE FROM state WHERE owner = ? AND part = ?", (row.owner, row.part)
+    for at, residue in writes.drops.items():
+        yield "UPDATE records SET salt = NULL, body = ? WHERE sequence = ?", (residue, at.sequence)
+    for owner in writes.erased:
+        yield "DELETE FROM shared_writes WHERE owner = ?", (owner,)
+
+
+def _inserts(statement: str, rows: Sequence[tuple[Any, ...]]) -> Iterator[_Statement]:
+    """Many rows in each, since every statement must take the interpreter's lock again."""
+    for start in range(0, len(rows), _ROWS_A_STATEMENT):
+        chunk = rows[start : start + _ROWS_A_STATEMENT]
+        places = ",".join([f"({','.join('?' * len(chunk[0]))})"] * len(chunk))
+        yield f"{statement} VALUES {places}", list(itertools.chain.from_iterable(chunk))
 
 
 def _lock(folder: Path) -> int:

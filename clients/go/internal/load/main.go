@@ -1,0 +1,117 @@
+// Command load is the benchmarks' client. It sends serialized requests and times each, and costs a
+// small part of what a Python server spends on the same call.
+//
+// It reads one job a line as JSON from standard input, and answers each with a line of results.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"log"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+)
+
+type job struct {
+	// Requests go to each address in turn.
+	Addresses []string `json:"addresses"`
+	Method    string   `json:"method"`
+	Requests  [][]byte `json:"requests"`
+	InFlight  int      `json:"in_flight"`
+	// With a rate, each request leaves at its own time, however many are in flight.
+	PerSecond float64 `json:"per_second"`
+}
+
+type results struct {
+	ElapsedS   float64   `json:"elapsed_s"`
+	LatenciesS []float64 `json:"latencies_s"`
+	Responses  [][]byte  `json:"responses"`
+	// The gRPC status of each call.
+	Codes []uint32 `json:"codes"`
+}
+
+// bytesCodec leaves serializing and parsing outside the timed part.
+type bytesCodec struct{}
+
+func (bytesCodec) Name() string                  { return "proto" }
+func (bytesCodec) Marshal(v any) ([]byte, error) { return v.([]byte), nil }
+func (bytesCodec) Unmarshal(data []byte, v any) error {
+	*v.(*[]byte) = append([]byte{}, data...)
+	return nil
+}
+
+var connections = map[string]*grpc.ClientConn{}
+
+func connection(address string) *grpc.ClientConn {
+	if connections[address] == nil {
+		opened, err := grpc.NewClient(address,
+			grpc.WithTransportCredentials(insecure.NewCredentials()),
+			grpc.WithDefaultCallOptions(grpc.ForceCodec(bytesCodec{})))
+		if err != nil {
+			log.Fatal(err)
+		}
+		connections[address] = opened
+	}
+	return connections[address]
+}
+
+func (j job) run() results {
+	count := len(j.Requests)
+	out := results{0, make([]float64, count), make([][]byte, count), make([]uint32, count)}
+	var servers []*grpc.ClientConn
+	for _, address := range j.Addresses {
+		servers = append(servers, connection(address))
+	}
+	send := func(index int, since time.Time) {
+		out.Responses[index] = []byte{}
+		server := servers[index%len(servers)]
+		err := server.Invoke(context.Background(), j.Method, j.Requests[index], &out.Responses[index])
+		out.LatenciesS[index], out.Codes[index] = time.Since(since).Seconds(), uint32(status.Code(err))
+	}
+
+	var calls sync.WaitGroup
+	start := time.Now()
+	if j.PerSecond > 0 {
+		for index := range count {
+			// From when it was due, so that a late client cannot hide a slow server.
+			due := start.Add(time.Duration(float64(index) / j.PerSecond * float64(time.Second)))
+			time.Sleep(time.Until(due))
+			calls.Go(func() { send(index, due) })
+		}
+	} else {
+		var taken atomic.Int64
+		for range j.InFlight {
+			calls.Go(func() {
+				for index := int(taken.Add(1)) - 1; index < count; index = int(taken.Add(1)) - 1 {
+					send(index, time.Now())
+				}
+			})
+		}
+	}
+	calls.Wait()
+	out.ElapsedS = time.Since(start).Seconds()
+	return out
+}
+
+func main() {
+	jobs, answers := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
+	for {
+		var next job
+		if err := jobs.Decode(&next); errors.Is(err, io.EOF) {
+			return
+		} else if err != nil {
+			log.Fatal(err)
+		}
+		if err := answers.Encode(next.run()); err != nil {
+			log.Fatal(err)
+		}
+	}
+}
