@@ -50,8 +50,13 @@ $(JAVA_EXAMPLE): $(wildcard proto/statelatch/v1/*.proto examples/ordering/*.prot
 	mvn --batch-mode --quiet --file clients/java package
 	@touch $@
 
-bench: install
-	$(BIN)/python -m benchmarks
+bench: install .venv-peers/installed
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+.venv-peers/installed: benchmarks/speed/peers/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet -r $<
+	@touch $@
 
 eval: install
 	$(BIN)/pip install --quiet -r evaluation/requirements.txt

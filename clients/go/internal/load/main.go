@@ -5,29 +5,39 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"io"
 	"log"
+	"net/http"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+
+	pb "statelatch/v1"
 )
 
 type job struct {
 	// Requests go to each address in turn.
 	Addresses []string `json:"addresses"`
-	Method    string   `json:"method"`
-	Requests  [][]byte `json:"requests"`
-	InFlight  int      `json:"in_flight"`
+	// A gRPC method, or an HTTP URL to post to.
+	Method   string   `json:"method"`
+	Requests [][]byte `json:"requests"`
+	InFlight int      `json:"in_flight"`
 	// With a rate, each request leaves at its own time, however many are in flight.
 	PerSecond float64 `json:"per_second"`
+	// Each follows the first address, and must get one record for each request.
+	Subscribers int    `json:"subscribers"`
+	Token       string `json:"token"`
 }
 
 type results struct {
@@ -50,17 +60,60 @@ func (bytesCodec) Unmarshal(data []byte, v any) error {
 
 var connections = map[string]*grpc.ClientConn{}
 
+func dial(address string) *grpc.ClientConn {
+	opened, err := grpc.NewClient(address, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		log.Fatal(err)
+	}
+	return opened
+}
+
 func connection(address string) *grpc.ClientConn {
 	if connections[address] == nil {
-		opened, err := grpc.NewClient(address,
-			grpc.WithTransportCredentials(insecure.NewCredentials()),
-			grpc.WithDefaultCallOptions(grpc.ForceCodec(bytesCodec{})))
+		connections[address] = dial(address)
+	}
+	return connections[address]
+}
+
+var web = http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 1000}}
+
+func call(server *grpc.ClientConn, method string, request []byte) ([]byte, error) {
+	response := []byte{}
+	if !strings.HasPrefix(method, "http://") {
+		err := server.Invoke(context.Background(), method, request, &response, grpc.ForceCodec(bytesCodec{}))
+		return response, err
+	}
+	answer, err := web.Post(method, "application/json", bytes.NewReader(request))
+	if err != nil {
+		return response, err
+	}
+	defer answer.Body.Close()
+	return io.ReadAll(answer.Body)
+}
+
+// subscribe opens a stream on a connection of its own. The result reads so many records of it.
+func subscribe(address, token string, count int) func() {
+	own := dial(address)
+	ctx := metadata.AppendToOutgoingContext(context.Background(), "authorization", "Bearer "+token)
+	stream, err := pb.NewAuditServiceClient(own).WatchRecords(ctx, &pb.WatchRecordsRequest{FromNow: true})
+	if err != nil {
+		log.Fatal(err)
+	}
+	receive := func() int {
+		response, err := stream.Recv()
 		if err != nil {
 			log.Fatal(err)
 		}
-		connections[address] = opened
+		return len(response.GetRecords())
 	}
-	return connections[address]
+	// The first response shows that the stream has its place.
+	receive()
+	return func() {
+		defer own.Close()
+		for count > 0 {
+			count -= receive()
+		}
+	}
 }
 
 func (j job) run() results {
@@ -71,13 +124,15 @@ func (j job) run() results {
 		servers = append(servers, connection(address))
 	}
 	send := func(index int, since time.Time) {
-		out.Responses[index] = []byte{}
-		server := servers[index%len(servers)]
-		err := server.Invoke(context.Background(), j.Method, j.Requests[index], &out.Responses[index])
-		out.LatenciesS[index], out.Codes[index] = time.Since(since).Seconds(), uint32(status.Code(err))
+		response, err := call(servers[index%len(servers)], j.Method, j.Requests[index])
+		out.LatenciesS[index] = time.Since(since).Seconds()
+		out.Responses[index], out.Codes[index] = response, uint32(status.Code(err))
 	}
 
 	var calls sync.WaitGroup
+	for range j.Subscribers {
+		calls.Go(subscribe(j.Addresses[0], j.Token, count))
+	}
 	start := time.Now()
 	if j.PerSecond > 0 {
 		for index := range count {

@@ -1,0 +1,43 @@
+"""Measure the sidecar, and hold each figure against its target. Run it on a quiet machine."""
+
+import argparse
+import os
+import platform
+
+from benchmarks.speed import calls, company, growth, others
+from benchmarks.speed.client import client
+from benchmarks.speed.rounds import Setting
+
+PARTS = {
+    part.__name__: part
+    for part in (
+        calls.calls,
+        calls.arrivals,
+        growth.sizes,
+        growth.footprint,
+        company.subscribers,
+        company.telemetry,
+        company.fleet,
+        others.steps,
+        others.opa,
+    )
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; or all")
+    parser.add_argument("--calls", type=int, default=2048, help="calls of each case in a round")
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    if unknown := set(options.parts) - PARTS.keys():
+        parser.error(f"there is no part `{unknown.pop()}`")
+    machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
+    print(f"{options.rounds} rounds of {options.calls:,} calls; {machine}")
+    with client() as load:
+        for name in options.parts or PARTS:
+            print(f"\n{name}", flush=True)
+            PARTS[name](Setting(load, options.rounds, options.calls))
+
+
+main()

@@ -1,0 +1,83 @@
+"""What grows as sessions, policies and ledgers do."""
+
+import shutil
+import statistics
+from functools import partial
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from benchmarks.servers import POLICY, Server, scratch, sidecar
+from benchmarks.speed.rounds import Setting, compare, judge
+from benchmarks.speed.shop import BATCHED, PRODUCTS, Shop
+from statelatch_sidecar.domain.limits import MIB
+
+SESSIONS = 100_000
+
+
+def sizes(setting: Setting) -> None:
+    client, count = setting.client, setting.calls
+    with (
+        scratch() as folder,
+        sidecar() as usual,
+        sidecar() as with_large_sessions,
+        sidecar(policy=_larger_policy(folder)) as with_large_policy,
+        sidecar() as with_long_ledger,
+    ):
+        # Each of the others ends with two records for each session, and two more for each round.
+        Shop(client, [with_long_ledger], count).steps(BATCHED, 10 * (setting.rounds + 2))
+        shops = {
+            "as above": Shop(client, [usual], count),
+            "session": Shop(client, [with_large_sessions], count, 10 * PRODUCTS),
+            "policy": Shop(client, [with_large_policy], count),
+            "ledger": Shop(client, [with_long_ledger], count),
+        }
+        found = compare(setting, {n: partial(shop.propose, BATCHED) for n, shop in shops.items()})
+    for name, most in (("session", 1.5), ("policy", 1.1), ("ledger", 1.1)):
+        judge(
+            f"time with 10 times the {name}", found["as above"].rate / found[name].rate, most=most
+        )
+
+
+def footprint(setting: Setting) -> None:
+    starts_s = []
+    for _ in range(setting.rounds):
+        with sidecar() as server:
+            starts_s.append(server.start_s)
+    spread = f"{min(starts_s):.2f} to {max(starts_s):.2f}"
+    print(f"  start, until it listens: {statistics.median(starts_s):.2f} s ({spread})")
+    with sidecar() as server:
+        judge("idle, MB", _resident_mb(server), most=120)
+        for _ in range(SESSIONS // 5000):
+            shop = Shop(setting.client, [server], 5000)
+            shop.propose(BATCHED)
+        judge(
+            f"after {SESSIONS:,} sessions with a purchase each, MB", _resident_mb(server), most=200
+        )
+        before_bytes = _stored_bytes(server)
+        steps = shop.steps(BATCHED, 4).count
+        each = (_stored_bytes(server) - before_bytes) / steps
+        print(f"  stored for a decision and its outcome: {each:,.0f} bytes, with indexes")
+        print(f"  the whole ledger: {_stored_bytes(server) / MIB:,.0f} MiB")
+
+
+def _larger_policy(folder: Path) -> Path:
+    """Ten times the actions, all permitted, and ten times the states."""
+    yaml = YAML(typ="safe")
+    policy = yaml.load(POLICY)
+    for number in range(9):
+        policy["actions"][f"buy_{number}"] = action = yaml.load(POLICY)["actions"]["buy"]
+        action["on_success"].append({"goto": f"shopping_{number}"})
+    for state in ("shopping", *(f"shopping_{number}" for number in range(9))):
+        policy["states"][state] = {"actions": list(policy["actions"])}
+    shutil.copy(POLICY.with_name("shop.proto"), folder)
+    yaml.dump(policy, folder / POLICY.name)
+    return folder / POLICY.name
+
+
+def _resident_mb(server: Server) -> float:
+    return server.process.memory_info().rss / 1e6
+
+
+def _stored_bytes(server: Server) -> int:
+    return (server.data / "ledger.db").stat().st_size
