@@ -1,0 +1,13 @@
+# One pod, with its ledger in SQLite on a volume.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+resources:
+  - agent.yaml
+components:
+  - ../base
+
+# Add `newName`, if your cluster pulls from a registry.
+images:
+  - {name: statelatch, newTag: 0.1.0}
+  - {name: agent, newTag: 0.1.0}

@@ -1,0 +1,185 @@
+"""The manifests, as an API server takes them and as their pods run. One file, to share both."""
+
+import contextlib
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.deploy.cluster import api_server, running
+from tests.deploy.image import build
+from tests.deploy.pods import ADDRESS, Pod, network
+from tests.deploy.release import WORKLOADS, Release
+from tests.languages.tools import require
+from tests.telemetry.waiting import eventually
+
+AGENT = Path(__file__).with_name("agent.py").read_text()
+PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    require("etcd", "kube-apiserver", "kubectl")
+    with api_server(tmp_path_factory.mktemp("cluster")) as kubectl:
+        yield kubectl
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    require("bwrap", "grpcurl", "ip", "nsenter", "openssl", "setpriv", "unshare")
+    if os.geteuid():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("only root can be a pod's users")
+    return build(tmp_path_factory.mktemp("image"))
+
+
+class Node(contextlib.ExitStack):
+    """A release with its Secrets, and a network for its pods, one agent's at a time."""
+
+    def __init__(self, cluster, image, overlay, folder):
+        super().__init__()
+        self._image = image
+        self.release = Release(cluster, overlay, folder)
+        self.release.follow("Installing")
+        self.release.apply()
+        self.inside = self.enter_context(network())
+
+    def schedule(self, pod):
+        pod = self.release.admit(pod)
+        folder = self.release.folder / "pods" / pod["metadata"]["name"]
+        started = Pod(self.release.kubectl, pod["spec"], self._image, self.inside, folder)
+        return self.enter_context(started)
+
+    def start_agent_pod(self):
+        pod = self.schedule(self.release.agent_pod())
+        return pod, pod.start_sidecar()
+
+
+@pytest.fixture
+def sqlite(cluster, image, tmp_path):
+    with Node(cluster, image, "sqlite", tmp_path) as node:
+        yield node
+
+
+def start_refund(pod, session_id, amount_cents=500):
+    return pod.start("agent", "python", "-c", AGENT, session_id, str(amount_cents))
+
+
+def refund(pod, session_id, amount_cents=500):
+    """The outcome, or the reason for the denial."""
+    status, output = start_refund(pod, session_id, amount_cents).finish()
+    assert status == 0, output
+    return output.split()[-1]
+
+
+@pytest.mark.parametrize("overlay", WORKLOADS)
+def test_every_pod_is_admitted_as_restricted(cluster, overlay, tmp_path):
+    release = Release(cluster, overlay, tmp_path)
+    release.apply()
+    agent, scorecard = map(release.admit, (release.agent_pod(), release.scorecard_pod()))
+    [sidecar] = agent["spec"]["initContainers"]
+    assert sidecar["restartPolicy"] == "Always"
+    # `restricted` does not ask for this.
+    for container in (sidecar, *scorecard["spec"]["containers"]):
+        assert container["securityContext"]["readOnlyRootFilesystem"]
+    selector = release.kubectl.get("service", "statelatch")["spec"]["selector"]
+    labels = ",".join(f"{name}={value}" for name, value in selector.items())
+    selected = release.kubectl("get", "pods", f"--selector={labels}", "--output=name")
+    assert selected.split() == [f"pod/{agent['metadata']['name']}"]
+
+
+def test_the_server_refuses_a_misspelt_field_and_a_lax_pod(cluster, tmp_path):
+    release = Release(cluster, "sqlite", tmp_path)
+    release.apply()
+    pod = release.agent_pod()
+    del pod["spec"]["initContainers"][0]["securityContext"]["capabilities"]
+    with pytest.raises(AssertionError, match='forbidden: violates PodSecurity "restricted'):
+        release.admit(pod)
+    release.edit("base/sidecar.yaml", "startupProbe", "startUpProbe")
+    with pytest.raises(AssertionError, match=r"unknown field .*startUpProbe"):
+        release.apply()
+
+
+def test_a_grant_outlasts_its_sidecar_and_its_pod(sqlite):
+    pod, sidecar = sqlite.start_agent_pod()
+    assert all(map(pod.passes, PROBES))
+    first, second = start_refund(pod, "first"), start_refund(pod, "second")
+    first.read_until("granted")
+    decision_id = second.read_until("granted").split()[1]
+
+    # The container is killed, and leaves its socket behind.
+    sidecar.stop(signal.SIGKILL)
+    assert not any(map(pod.passes, PROBES))
+    sidecar = pod.start_sidecar()
+    assert first.finish() == (0, "succeeded\n")
+
+    # The pod is replaced, and its agent does not stop in time.
+    second.stop(signal.SIGKILL)
+    assert sidecar.stop()[0] == 0
+    pod, _ = sqlite.start_agent_pod()
+    check_still_open(sqlite, pod, "second", decision_id)
+
+
+def check_still_open(node, pod, session_id, decision_id):
+    assert refund(pod, session_id) == "BUSY"
+    report = (
+        f"Client().open_session({session_id!r}, subject='customer-1').report({decision_id!r}, 'ok')"
+    )
+    assert pod.start("agent", "python", "-c", f"from statelatch import *; {report}").finish() == (
+        0,
+        "",
+    )
+    assert refund(pod, session_id) == "SESSION_FINISHED"
+    assert "The ledger is intact" in node.release.follow("Reaching the sidecar", node.inside)
+
+
+def test_a_changed_config_map_takes_effect_with_no_restart(sqlite):
+    pod, sidecar = sqlite.start_agent_pod()
+    sidecar.read_until("listening on")
+    assert refund(pod, "chat", 20_000) == "GUARD_FAILED"
+    template = sqlite.release.agent_pod()
+    sqlite.release.edit("base/policy/policy.yaml", "limit_cents: 10000", "limit_cents: 30000")
+    sqlite.release.apply()
+    assert sqlite.release.agent_pod() == template
+    pod.update_volumes()
+    sidecar.read_until("policy refunds, version")
+    assert refund(pod, "chat", 20_000) == "succeeded"
+
+    sqlite.release.edit("base/policy/refunds.proto", "int64.gt = 0", "int64.gt = 999")
+    sqlite.release.apply()
+    pod.update_volumes()
+    sidecar.read_until("policy refunds, version")
+    assert refund(pod, "other", 500) == "INVALID_PARAMS"
+
+
+def test_the_agent_has_its_own_token_and_nothing_more(sqlite):
+    pod, _ = sqlite.start_agent_pod()
+    _, files = pod.start("agent", "find", "/etc/statelatch", "/var/lib", "-type", "f").finish()
+    assert [Path(file).name for file in files.split()] == ["agent.token"]
+    status, output = pod.start("agent", "statelatch", "reviews").finish()
+    assert status == 2 and "needs the `reviewer` role" in output
+    anonymous = ("env", "-u", "STATELATCH_TOKEN_FILE", "python", "-c", AGENT, "chat", "1")
+    status, output = pod.start("agent", *anonymous).finish()
+    assert status == 1 and "send a bearer token" in output
+
+
+def test_the_scorecard_is_mailed_and_the_metrics_are_served(sqlite, tmp_path):
+    pod, _ = sqlite.start_agent_pod()
+    assert refund(pod, "chat") == "succeeded"
+    scrape = f"import urllib.request as r; print(r.urlopen('http://{ADDRESS}:9464/metrics').read())"
+    assert "statelatch_decisions_total" in pod.start("agent", "python", "-c", scrape).finish()[1]
+
+    mail = {"SMTP": "localhost:2525", "SMTP_SECURITY": "none"}
+    mail |= {"MAIL_FROM": "statelatch@example.com", "MAIL_TO": "ops@example.com"}
+    literals = (f"--from-literal=STATELATCH_{name}={value}" for name, value in mail.items())
+    sqlite.release.kubectl("create", "secret", "generic", "statelatch-mail", *literals)
+    job, log = sqlite.release.scorecard_pod(), tmp_path / "mail.log"
+    # Yesterday has no records.
+    job["spec"]["containers"][0]["args"] += ["--day", "today"]
+    server = [sys.executable, "-um", "aiosmtpd", "--nosetuid", "--debug", "-l", "127.0.0.1:2525"]
+    with running([*sqlite.inside, *server], log):
+        eventually(lambda: "listening" in log.read_text())
+        status, output = sqlite.schedule(job).start("scorecard").finish()
+    assert status == 0, output
+    assert "statelatch:7433 is lowest, at 100.0" in " ".join(log.read_text().split())
