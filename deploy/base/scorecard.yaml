@@ -32,7 +32,7 @@ spec:
               envFrom:
                 - secretRef: {name: statelatch-mail, optional: true}
               resources:
-                requests: {cpu: 100m, memory: 96Mi}
+                requests: {cpu: 100m, memory: 64Mi}
                 limits: {memory: 256Mi}
               securityContext:
                 allowPrivilegeEscalation: false

@@ -23,10 +23,9 @@ ADDRESS = "127.0.0.2"
 @contextlib.contextmanager
 def network():
     """A namespace with only loopback. Put what this gives before a command to run it there."""
-    hold = ["unshare", "--net", "sh", "-c", "ip link set lo up && echo up && exec cat"]
+    hold = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "sh", "-c", "echo $$ && exec cat"]
     with subprocess.Popen(hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        assert holder.stdout.readline() == b"up\n"
-        yield [shutil.which("nsenter"), f"--net=/proc/{holder.pid}/ns/net"]
+        yield [shutil.which("nsenter"), f"--net=/proc/{int(holder.stdout.readline())}/ns/net"]
 
 
 class Container:

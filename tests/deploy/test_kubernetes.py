@@ -28,7 +28,7 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def image(tmp_path_factory):
-    require("bwrap", "grpcurl", "ip", "nsenter", "openssl", "setpriv", "unshare")
+    require("bwrap", "grpcurl", "nsenter", "openssl", "setpriv")
     if os.geteuid():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("only root can be a pod's users")
     return build(tmp_path_factory.mktemp("image"))
