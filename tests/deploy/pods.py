@@ -5,7 +5,6 @@ Each gets the Pod's own command, environment, paths, ports and user, and nothing
 
 import contextlib
 import json
-import shutil
 import signal
 import subprocess
 
@@ -14,18 +13,8 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from grpc_health.v1 import health_pb2
 
 from tests.deploy import volumes
+from tests.deploy.network import ADDRESS
 from tests.telemetry.waiting import eventually
-
-# Like a pod's own address, this does not reach a server that listens on 127.0.0.1.
-ADDRESS = "127.0.0.2"
-
-
-@contextlib.contextmanager
-def network():
-    """A namespace with only loopback. Put what this gives before a command to run it there."""
-    hold = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "sh", "-c", "echo $$ && exec cat"]
-    with subprocess.Popen(hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        yield [shutil.which("nsenter"), f"--net=/proc/{int(holder.stdout.readline())}/ns/net"]
 
 
 class Container:

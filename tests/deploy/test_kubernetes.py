@@ -10,9 +10,11 @@ import pytest
 
 from tests.deploy.cluster import api_server, running
 from tests.deploy.image import build
-from tests.deploy.pods import ADDRESS, Pod, network
+from tests.deploy.network import ADDRESS, network
+from tests.deploy.pods import Pod
 from tests.deploy.release import WORKLOADS, Release
 from tests.languages.tools import require
+from tests.support import postgres
 from tests.telemetry.waiting import eventually
 
 AGENT = Path(__file__).with_name("agent.py").read_text()
@@ -43,7 +45,8 @@ class Node(contextlib.ExitStack):
         self.release = Release(cluster, overlay, folder)
         self.release.follow("Installing")
         self.release.apply()
-        self.inside = self.enter_context(network())
+        self.network = self.enter_context(network())
+        self.inside = self.network.inside
 
     def schedule(self, pod):
         pod = self.release.admit(pod)
@@ -62,6 +65,19 @@ def sqlite(cluster, image, tmp_path):
         yield node
 
 
+@pytest.fixture
+def fleet(cluster, image, tmp_path):
+    """The node, and its database, which asks the sidecar for a password."""
+    with Node(cluster, image, "postgresql", tmp_path) as node:
+        database = node.network.call(node.enter_context, postgres.running())
+        url, password = node.network.call(database.new_database), "p@ss/word"
+        node.network.call(postgres.sql, url, f"ALTER ROLE statelatch PASSWORD '{password}'")
+        (database.data / "pg_hba.conf").write_text("host all all 127.0.0.1/32 scram-sha-256\n")
+        database.run("pg_ctl", "reload")
+        node.release.follow("On PostgreSQL", DATABASE_URL=url, DATABASE_PASSWORD=password)
+        yield node, database
+
+
 def start_refund(pod, session_id, amount_cents=500):
     return pod.start("agent", "python", "-c", AGENT, session_id, str(amount_cents))
 
@@ -71,6 +87,15 @@ def refund(pod, session_id, amount_cents=500):
     status, output = start_refund(pod, session_id, amount_cents).finish()
     assert status == 0, output
     return output.split()[-1]
+
+
+def check_still_open(node, pod, session_id, decision_id):
+    assert refund(pod, session_id) == "BUSY"
+    session = f"statelatch.Client().open_session({session_id!r}, subject='customer-1')"
+    report = f"import statelatch; {session}.report({decision_id!r}, 'refunded')"
+    assert pod.start("agent", "python", "-c", report).finish() == (0, "")
+    assert refund(pod, session_id) == "SESSION_FINISHED"
+    assert "The ledger is intact" in node.release.follow("Reaching the sidecar", node.inside)
 
 
 @pytest.mark.parametrize("overlay", WORKLOADS)
@@ -121,17 +146,23 @@ def test_a_grant_outlasts_its_sidecar_and_its_pod(sqlite):
     check_still_open(sqlite, pod, "second", decision_id)
 
 
-def check_still_open(node, pod, session_id, decision_id):
-    assert refund(pod, session_id) == "BUSY"
-    report = (
-        f"Client().open_session({session_id!r}, subject='customer-1').report({decision_id!r}, 'ok')"
-    )
-    assert pod.start("agent", "python", "-c", f"from statelatch import *; {report}").finish() == (
-        0,
-        "",
-    )
-    assert refund(pod, session_id) == "SESSION_FINISHED"
-    assert "The ledger is intact" in node.release.follow("Reaching the sidecar", node.inside)
+def test_on_postgresql_a_pod_outlasts_the_database_and_a_grant_its_pod(fleet):
+    node, database = fleet
+    pod, sidecar = node.start_agent_pod()
+    agent = start_refund(pod, "chat")
+    decision_id = agent.read_until("granted").split()[1]
+
+    node.network.call(database.stop)
+    eventually(lambda: not pod.passes("readinessProbe"))
+    assert pod.passes("livenessProbe")
+    node.network.call(database.start)
+    eventually(lambda: all(map(pod.passes, PROBES)))
+    assert refund(pod, "other") == "succeeded"
+
+    agent.stop(signal.SIGKILL)
+    assert sidecar.stop()[0] == 0
+    pod, _ = node.start_agent_pod()
+    check_still_open(node, pod, "chat", decision_id)
 
 
 def test_a_changed_config_map_takes_effect_with_no_restart(sqlite):
