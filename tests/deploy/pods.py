@@ -51,6 +51,7 @@ class Pod(contextlib.ExitStack):
         """`inside` is its network. Claims are kept beside `folder`, and so outlive it."""
         super().__init__()
         self._kubectl, self._spec, self._image, self._inside = kubectl, spec, image, inside
+        self.name = folder.name
         self._folder, self._group = folder, spec["securityContext"]["fsGroup"]
         self._containers = {
             c["name"]: c for c in spec.get("initContainers", []) + spec["containers"]
@@ -115,6 +116,7 @@ class Pod(contextlib.ExitStack):
             kind = "--ro-bind" if mount.get("readOnly") else "--bind"
             mounts.append((kind, self._volumes[mount["name"]], mount["mountPath"]))
         command = [*self._image.sandbox(mounts), "--unshare-pid", "--as-pid-1"]
+        command += ["--unshare-uts", "--hostname", self.name]
         if container["securityContext"].get("readOnlyRootFilesystem"):
             command += ["--remount-ro", "/"]
         return command

@@ -58,6 +58,12 @@ class Node(contextlib.ExitStack):
         pod = self.schedule(self.release.agent_pod())
         return pod, pod.start_sidecar()
 
+    def score_today(self):
+        """The CronJob's own day, yesterday, has no records."""
+        job = self.release.scorecard_pod()
+        job["spec"]["containers"][0]["args"] += ["--day", "today"]
+        return self.schedule(job).start("scorecard").finish()
+
 
 @pytest.fixture
 def sqlite(cluster, image, tmp_path):
@@ -161,8 +167,10 @@ def test_on_postgresql_a_pod_outlasts_the_database_and_a_grant_its_pod(fleet):
 
     agent.stop(signal.SIGKILL)
     assert sidecar.stop()[0] == 0
-    pod, _ = node.start_agent_pod()
-    check_still_open(node, pod, "chat", decision_id)
+    successor, _ = node.start_agent_pod()
+    check_still_open(node, successor, "chat", decision_id)
+    status, scores = node.score_today()
+    assert status == 0 and pod.name in scores and successor.name in scores, scores
 
 
 def test_a_changed_config_map_takes_effect_with_no_restart(sqlite):
@@ -205,12 +213,10 @@ def test_the_scorecard_is_mailed_and_the_metrics_are_served(sqlite, tmp_path):
     mail |= {"MAIL_FROM": "statelatch@example.com", "MAIL_TO": "ops@example.com"}
     literals = (f"--from-literal=STATELATCH_{name}={value}" for name, value in mail.items())
     sqlite.release.kubectl("create", "secret", "generic", "statelatch-mail", *literals)
-    job, log = sqlite.release.scorecard_pod(), tmp_path / "mail.log"
-    # Yesterday has no records.
-    job["spec"]["containers"][0]["args"] += ["--day", "today"]
+    log = tmp_path / "mail.log"
     server = [sys.executable, "-um", "aiosmtpd", "--nosetuid", "--debug", "-l", "127.0.0.1:2525"]
     with running([*sqlite.inside, *server], log):
         eventually(lambda: "listening" in log.read_text())
-        status, output = sqlite.schedule(job).start("scorecard").finish()
+        status, output = sqlite.score_today()
     assert status == 0, output
     assert "statelatch:7433 is lowest, at 100.0" in " ".join(log.read_text().split())
