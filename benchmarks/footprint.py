@@ -6,18 +6,16 @@ The sidecar inherits the environment, so STATELATCH_STORE measures it on Postgre
 import asyncio
 import itertools
 import re
-import tempfile
 import time
 from collections.abc import Awaitable
 from pathlib import Path
 
 import psutil
 
-from benchmarks.load import started
+from benchmarks.servers import POLICY, scratch, started
 from statelatch import AsyncClient, Grant
 from statelatch_sidecar.cli.text import table
 
-POLICY = Path(__file__).with_name("policy.yaml")
 PRICES = {"prices_cents": {str(100_000 + n): 500 for n in range(20)}, "last_order_id": ""}
 PHASE_S = 30
 PACE = 5
@@ -75,23 +73,19 @@ async def measured(name: str, process: psutil.Process, work: Awaitable[None]) ->
 
 
 async def main() -> None:
-    with tempfile.TemporaryDirectory(prefix="statelatch-data-", dir=".") as data:
-        address, start = f"unix:{data}/agent.sock", time.perf_counter()
-        serve = ("serve", str(POLICY), "--data", data, "--listen", address)
-        async with (
-            started("statelatch_sidecar", *serve, "--metrics-listen", "127.0.0.1:0") as (
-                process,
-                _,
-            ),
-            AsyncClient(address) as client,
-        ):
-            rows = [
-                ("phase", "seconds", "CPU seconds", "cores", "peak MiB"),
-                row("start", process, time.perf_counter() - start, cpu_s(process)),
-                await measured("idle", process, asyncio.sleep(PHASE_S)),
-                await measured(f"{PACE} sessions a second", process, steady(client)),
-                await measured(f"{FLOOD_SESSIONS:,} sessions, unpaced", process, flood(client)),
-            ]
+    with scratch() as data:
+        address = f"unix:{data}/agent.sock"
+        serve = ("serve", POLICY, "--data", data, "--listen", address)
+        with started("statelatch_sidecar", *serve, "--metrics-listen", "127.0.0.1:0") as server:
+            async with AsyncClient(address) as client:
+                process = server.process
+                rows = [
+                    ("phase", "seconds", "CPU seconds", "cores", "peak MiB"),
+                    row("start", process, server.start_s, cpu_s(process)),
+                    await measured("idle", process, asyncio.sleep(PHASE_S)),
+                    await measured(f"{PACE} sessions a second", process, steady(client)),
+                    await measured(f"{FLOOD_SESSIONS:,} sessions, unpaced", process, flood(client)),
+                ]
     print(table(rows))
 
 
