@@ -19,6 +19,7 @@ from statelatch.v1.audit_service_pb2_grpc import (
 )
 from tests.languages.tools import POLICY, blocks, require, shell
 from tests.support.policies import ROOT
+from tests.support.postgres import writing_to
 from tests.support.sidecars import spawned
 
 
@@ -64,7 +65,7 @@ def catch_up(subscriber, sidecar, printed):
         printed.append(subscriber.stdout.readline().rstrip(b"\n"))
     assert printed == [record.header for record in records]
     saved = sidecar.data.with_name("position.json")
-    while not (saved.exists() and json.loads(saved.read_text())["hash"] == records[-1].hash.hex()):
+    while not (saved.exists() and records[-1].hash.hex() in saved.read_text()):
         assert subscriber.poll() is None
         time.sleep(0.02)
 
@@ -95,6 +96,20 @@ def test_it_resumes_after_either_side_restarts_and_refuses_another_ledger(subscr
         output, errors = subscriber.communicate()
     assert (subscriber.returncode, output) == (1, b"")
     assert b"the chain is broken" in errors
+
+
+def test_it_follows_every_chain_of_a_fleet(subscribe, tmp_path, database):
+    printed = []
+    with spawned(POLICY, tmp_path / "statelatch-data", "--store", database) as sidecar:
+        for part in ("before its restart", "after it"):
+            subscriber = subscribe(sidecar.address)
+            for chain in (2, 1, 3):
+                with writing_to(database, chain):
+                    open_sessions(sidecar, f"{part} in {chain}")
+            catch_up(subscriber, sidecar, printed)
+            subscriber.kill()
+            subscriber.wait()
+    assert [json.loads(header)["chain"] for header in printed] == [1, 2, 1, 3, 2, 1, 3]
 
 
 @pytest.fixture(scope="module")
@@ -144,6 +159,10 @@ LIES = {
     "a gap that was renumbered": (
         lambda r: [*r[:2], forged(r[3], sequence=3, rehash=True)],
         "record 3 does not follow the one before it",
+    ),
+    "a chain without its start": (
+        lambda r: [*r[:2], forged(r[2], chain=2, rehash=True)],
+        "in chain 2, expected record 1, got 3",
     ),
     "a repeat": (lambda r: [*r[:2], *r[1:]], "expected record 3, got 2"),
 }

@@ -7,13 +7,15 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import psycopg
 import pytest
 
-# The server refuses to run as root.
+# The server refuses to run as root. `subprocess` would fork to change user, which gRPC cannot bear.
 _USER = "nobody" if os.geteuid() == 0 else None
+_AS_USER = ["setpriv", f"--reuid={_USER}"] if _USER else []
 _numbers = itertools.count(1)
 
 
@@ -34,6 +36,14 @@ def sql(url, statement, *parameters):
         return cursor.fetchall() if cursor.description else []
 
 
+@contextlib.contextmanager
+def writing_to(url, chain):
+    """Lease the chains below this one, as busy sidecars would."""
+    with psycopg.connect(url) as connection:
+        connection.execute("SELECT FROM statelatch.chains WHERE chain < %s FOR UPDATE", [chain])
+        yield
+
+
 class Postgres:
     def __init__(self, folder):
         self.folder, self.data = folder, folder / "data"
@@ -45,9 +55,9 @@ class Postgres:
         hosts = ",".join(f"127.0.0.1:{port}" for port in ports or [self.port])
         return f"postgresql://statelatch@{hosts}/{database}"
 
-    def new_database(self):
+    def new_database(self, copy_of="/template1"):
         name = f"ledger_{next(_numbers)}"
-        sql(self.url(), f"CREATE DATABASE {name}")
+        sql(self.url(), f"CREATE DATABASE {name} TEMPLATE {copy_of.rpartition('/')[2]}")
         return self.url(name)
 
     def configure(self, **settings):
@@ -66,10 +76,17 @@ class Postgres:
     def promote(self):
         self.run("pg_ctl", "promote", "--wait")
 
+    def wait_for(self, query):
+        while sql(self.url(), query) != [(True,)]:
+            time.sleep(0.02)
+
+    def replicate_synchronously(self):
+        self.configure(synchronous_standby_names="*")
+        self.wait_for("SELECT count(*) > 0 FROM pg_stat_replication WHERE sync_state = 'sync'")
+
     def run(self, program, *arguments):
         done = subprocess.run(
-            [programs() / program, *arguments],
-            user=_USER,
+            [*_AS_USER, programs() / program, *arguments],
             cwd=self.folder,
             env={**os.environ, "PGDATA": str(self.data), "LC_ALL": "C"},
             capture_output=True,

@@ -1,7 +1,7 @@
-// Subscriber follows a ledger, checks its hash chain, and prints each record's header on a line.
+// Subscriber follows a ledger, checks its hash chains, and prints each record's header on a line.
 //
 // It resumes from its saved position after either side restarts. No record is skipped, and those
-// printed just before a crash may be printed again. It exits with 1 when the chain is broken, and
+// printed just before a crash may be printed again. It exits with 1 when a chain is broken, and
 // with 2 when it cannot go on for another reason.
 package main
 
@@ -117,7 +117,7 @@ func main() {
 		"the sidecar's HOST:PORT or unix:PATH")
 	tokenFile := flag.String("token-file", os.Getenv("STATELATCH_TOKEN_FILE"),
 		"a file that holds a token with the auditor role")
-	path := flag.String("position", "position.json", "where to keep the cursor and the last hash")
+	path := flag.String("position", "position.json", "where to keep the cursor and each chain's last hash")
 	flag.Parse()
 
 	if err := run(*address, *tokenFile, *path); err != nil {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -16,31 +17,43 @@ import (
 
 var errBroken = errors.New("the chain is broken")
 
-// position is how far the chain has been checked. Its parts are saved together or not at all.
-type position struct {
-	Cursor   string `json:"cursor"`
+// head is the last checked record of a chain. One sidecar writes one chain, and a fleet several.
+type head struct {
 	Sequence uint64 `json:"sequence"`
 	Hash     string `json:"hash"`
 }
 
-// advance checks that a record comes next. It believes only the header's bytes, hashed as they came.
+var genesis = head{Hash: hex.EncodeToString(make([]byte, sha256.Size))}
+
+// position is how far each chain has been checked. Its parts are saved together or not at all.
+type position struct {
+	Cursor string          `json:"cursor"`
+	Heads  map[uint32]head `json:"heads"`
+}
+
+// advance checks that a record comes next in its chain. It believes only the header's bytes, hashed
+// as they came.
 func (p *position) advance(record *pb.LedgerRecord) error {
 	var header struct {
+		Chain        uint32 `json:"chain"`
 		Sequence     uint64 `json:"sequence"`
 		PreviousHash string `json:"previous_hash"`
 	}
-	next, hash := p.Sequence+1, sha256.Sum256(record.GetHeader())
+	if json.Unmarshal(record.GetHeader(), &header) != nil {
+		return fmt.Errorf("%w: a record has no readable header", errBroken)
+	}
+	last := cmp.Or(p.Heads[header.Chain], genesis)
+	next, hash := last.Sequence+1, sha256.Sum256(record.GetHeader())
+	broken := fmt.Errorf("%w: in chain %d", errBroken, header.Chain)
 	switch {
 	case !bytes.Equal(hash[:], record.GetHash()):
-		return fmt.Errorf("%w: record %d does not match its hash", errBroken, next)
-	case json.Unmarshal(record.GetHeader(), &header) != nil:
-		return fmt.Errorf("%w: record %d has no readable header", errBroken, next)
+		return fmt.Errorf("%w, record %d does not match its hash", broken, next)
 	case header.Sequence != next:
-		return fmt.Errorf("%w: expected record %d, got %d", errBroken, next, header.Sequence)
-	case header.PreviousHash != p.Hash:
-		return fmt.Errorf("%w: record %d does not follow the one before it", errBroken, next)
+		return fmt.Errorf("%w, expected record %d, got %d", broken, next, header.Sequence)
+	case header.PreviousHash != last.Hash:
+		return fmt.Errorf("%w, record %d does not follow the one before it", broken, next)
 	}
-	p.Sequence, p.Hash = next, hex.EncodeToString(hash[:])
+	p.Heads[header.Chain] = head{next, hex.EncodeToString(hash[:])}
 	return nil
 }
 
@@ -48,13 +61,13 @@ func (p *position) advance(record *pb.LedgerRecord) error {
 func load(path string) (position, error) {
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return position{Hash: hex.EncodeToString(make([]byte, sha256.Size))}, nil
+		return position{Heads: map[uint32]head{}}, nil
 	}
 	if err != nil {
 		return position{}, err
 	}
 	var saved position
-	if json.Unmarshal(text, &saved) != nil || len(saved.Hash) != 2*sha256.Size {
+	if json.Unmarshal(text, &saved) != nil || len(saved.Heads) == 0 {
 		return position{}, fmt.Errorf("%s does not hold a saved position", path)
 	}
 	return saved, nil
