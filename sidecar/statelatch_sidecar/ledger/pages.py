@@ -14,7 +14,15 @@ from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.cursors import require
 from statelatch_sidecar.ledger.loading import load
 from statelatch_sidecar.ledger.rows import owner_of
-from statelatch_sidecar.ledger.store import Entry, Extent, Place, Reader, Selection, extent_of
+from statelatch_sidecar.ledger.store import (
+    GENESIS,
+    Entry,
+    Extent,
+    Place,
+    Reader,
+    Selection,
+    extent_of,
+)
 
 PAGE_RECORDS = 200
 _PAGE_BYTES = 512 * KIB
@@ -71,7 +79,9 @@ async def read_page(reader: Reader, after: Place, wanted: Filter, most: int = PA
     # A failover between two pages may have lost records that the first one gave.
     await require(reader, after)
     records = [(entry, record) for entry in entries if wanted.passes(record := unseal(entry))]
-    end = {**after, **{entry.chain: entry.tip for entry in entries}} if more else tips
+    reached = {entry.chain: entry.tip for entry in entries} if more else tips
+    # A standby may have been behind `after` when it gave the tips.
+    end = {**after, **{c: tip for c, tip in reached.items() if tip > after.get(c, GENESIS)}}
     return Page(records, end, more, any(entry.dropped for entry in entries))
 
 

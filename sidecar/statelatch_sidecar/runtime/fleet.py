@@ -158,7 +158,7 @@ class _FleetGroup(Group):
         answer = await super().decide(command, actor)
         if isinstance(answer, Reply) and not answer.duplicate:
             session = self.state.items.get(("session", answer.session.identity.session_id))
-            return foreign_state(self.policies, command, session) or answer
+            return await foreign_state(self, command, session) or answer
         return answer
 
     async def _fetch(self, keys: set[Key]) -> dict[Key, Any]:

@@ -8,14 +8,14 @@ from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.commands import Command
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.session import Session
-from statelatch_sidecar.engine.decide import Policies
 from statelatch_sidecar.ledger.chain import unseal
+from statelatch_sidecar.ledger.loading import stored_policies
 from statelatch_sidecar.ledger.store import Reader, Row
 from statelatch_sidecar.policy.changes import clash
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
 from statelatch_sidecar.runtime.faults import log
-from statelatch_sidecar.runtime.group import KnownPolicies
+from statelatch_sidecar.runtime.group import Group, KnownPolicies
 
 _ADVICE = "repeat the call on a sidecar that has the newer policy"
 
@@ -57,16 +57,25 @@ class Rivals:
         )
 
 
-def foreign_state(
-    policies: Policies, command: Command, session: Session | None
+async def foreign_state(
+    group: Group, command: Command, session: Session | None
 ) -> CallError | None:
     """The engine would take such a session for a finished one. It may still be read or closed."""
-    if session is None or (state := session.status.state) in policies.current.states:
-        return None
-    live = not session.status.closed and any(
-        not p.state(state).final for p in policies.known.values()
-    )
-    if live and isinstance(command, commands.Request | commands.Claim | commands.Release):
+    if (
+        session
+        and (state := session.status.state) not in group.policies.current.states
+        and isinstance(command, commands.Request | commands.Claim | commands.Release)
+        and not (session.status.closed or await _is_final(group, state))
+    ):
         message = f"the session is in `{state}`, a state that this sidecar's policy lacks"
         return CallError(Cause.POLICY_SUPERSEDED, f"{message}; {_ADVICE}")
     return None
+
+
+async def _is_final(group: Group, state: str) -> bool:
+    """By the last policy to have that state. After a rollback, it is older than this sidecar's."""
+    for version, _ in reversed(await stored_policies(group.reader)):
+        await group.load([("policy", version)])
+        if found := group.policies.known[version].states.get(state):
+            return found.final
+    return True

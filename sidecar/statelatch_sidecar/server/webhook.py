@@ -31,6 +31,7 @@ _ALERTS = pages.Filter(kinds=frozenset([Kind.ALERT]))
 _TIMEOUT_S = 10
 _RETRY_S = 1
 _SAVE_S = 10
+_RENEW_S = 5
 _SECRET_PREFIX = "whsec_"
 
 
@@ -90,10 +91,21 @@ class _Sender:
             await asyncio.sleep(_RETRY_S)
 
     async def _send_while_held(self) -> None:
-        """In a fleet, one sidecar at a time has the bookmark."""
-        reader, news, bookmark = self._runtime.store.reader, self._runtime.news, self._bookmark
-        if (cursor := await bookmark.take()) is None:
+        """In a fleet, one sidecar at a time has the bookmark, however long an alert takes it."""
+        if (cursor := await self._bookmark.take()) is None:
             return
+        sending = asyncio.create_task(self._send_from(cursor))
+        try:
+            while not (await asyncio.wait([sending], timeout=_RENEW_S))[0]:
+                if await self._bookmark.take() is None:
+                    return
+            sending.result()
+        finally:
+            sending.cancel()
+            await asyncio.gather(sending, return_exceptions=True)
+
+    async def _send_from(self, cursor: str) -> None:
+        reader, news, bookmark = self._runtime.store.reader, self._runtime.news, self._bookmark
         place, saved_s = await from_cursor(reader, cursor), time.monotonic()
         with news.of() as woken:
             while True:
@@ -102,14 +114,10 @@ class _Sender:
                     await self._deliver(entry, record)
                     place = {**place, entry.chain: entry.tip}
                     await bookmark.save(to_cursor(place))
-                    if await bookmark.take() is None:
-                        return
                 place = page.end
                 if time.monotonic() - saved_s > _SAVE_S:
                     await bookmark.save(to_cursor(place))
                     saved_s = time.monotonic()
-                    if await bookmark.take() is None:
-                        return
                 if not page.more:
                     await news.wait(woken, _SAVE_S)
 

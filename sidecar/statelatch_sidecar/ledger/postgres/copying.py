@@ -33,4 +33,5 @@ async def copy_into(store: PostgresStore, source: Snapshot) -> None:
             await write(link, writes)
             writes = Writes()
     await write(link, writes)
-    await link.fetch("COMMIT", answer_s=600)
+    tables = "statelatch.records, statelatch.state, statelatch.shared_writes"
+    await link.fetch(f"ANALYZE {tables}; COMMIT", answer_s=600)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,17 +15,24 @@ from psycopg.conninfo import conninfo_to_dict
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.ledger.store import Aborted, StoreError
 
-ANSWER_S = 6.0
+# How long the server lets a transaction be silent, and how long a sidecar lets the server be.
+SILENCE_S, ANSWER_S = 3, 6.0
 # The URL may set any of these otherwise.
 _DEFAULTS = {"connect_timeout": 2, "application_name": "statelatch"}
-_SETTINGS = """SELECT
+_SETTINGS = f"""SELECT
     -- The server, too, must notice a sidecar that has vanished, and free what it held.
     set_config('tcp_user_timeout', '5000', false),
     set_config('tcp_keepalives_idle', '5', false),
     set_config('tcp_keepalives_interval', '1', false),
+    -- A session that waits for a lock does not notice that its sidecar has hung up.
+    set_config('lock_timeout', '{SILENCE_S + 1}s', false),
     set_config('jit', 'off', false),
-    -- Tables start empty and grow fast, so a plan that was made early would scan them.
-    set_config('enable_seqscan', 'off', false)"""
+    -- Every query walks an index. Tables start empty and grow faster than their statistics, so a
+    -- planner that was free to choose would read them whole.
+    set_config('enable_seqscan', 'off', false),
+    set_config('enable_bitmapscan', 'off', false)"""
+# With a stray `@`, libpq would take a part of the password for the host's or the database's name.
+_URL = re.compile(r"postgres(ql)?://([^@/?]*@)?[^@/?]*(/[^@?]*(\?.*)?|\?[^@]*)?")
 # A transaction rolled back or ran out of time; a lock or the lock table was not to be had.
 _ABORTS = ("40", "25P03", "55P03", "53200")
 
@@ -38,8 +46,9 @@ class Address:
         except psycopg.Error:
             # Its text quotes the URL, and so the password.
             given = {}
-        if not (given and url.startswith(("postgresql://", "postgres://"))):
-            raise StartError("--store is not a URL such as postgresql://USER@HOST:5432/DATABASE")
+        if not (given and _URL.fullmatch(url)):
+            problem = "--store is not a URL such as postgresql://USER@HOST:5432/DATABASE"
+            raise StartError(f"{problem}; percent-encode a password's `@/?%`")
         self.parameters: dict[str, Any] = _DEFAULTS | given
         self.name = f"the database `{given.get('dbname', '')}` at {given.get('host', 'its host')}"
 
@@ -47,21 +56,21 @@ class Address:
 class Link:
     """For one task at a time."""
 
-    def __init__(self, address: Address, *, writes: bool) -> None:
-        self._address, self._writes = address, writes
+    def __init__(self, address: Address) -> None:
+        self._address = address
         self._connection: AsyncConnection[Any] | None = None
 
     @property
     def is_open(self) -> bool:
         return self._connection is not None
 
-    async def open(self) -> None:
-        """A link for reading takes a server that cannot be written only if there is no other."""
+    async def open(self, *, or_read_only: bool = False) -> None:
+        """It takes the first server that can be written or, failing that and if asked, any."""
         if self._connection is None:
             try:
                 self._connection = await self._connect("read-write")
             except StoreError:
-                if self._writes:
+                if not or_read_only:
                     raise
                 self._connection = await self._connect("any")
             await self.fetch(_SETTINGS)
@@ -74,25 +83,22 @@ class Link:
         connection = self._connection
         if connection is None:
             raise Aborted("the connection was lost")
-        alarm = asyncio.get_running_loop().call_later(answer_s, _hang_up, connection)
+        # psycopg must never be cancelled: see `_hang_up`.
+        answer = asyncio.create_task(_ask(connection, query, values))
         try:
-            cursor = AsyncRawCursor(connection)
-            await cursor.execute(query, values or None, prepare=bool(values), binary=bool(values))
-            while cursor.nextset():
-                pass
-            return await cursor.fetchall() if cursor.description else []
+            async with asyncio.timeout(answer_s):
+                return await asyncio.shield(answer)
         except BaseException as error:
-            overdue = asyncio.get_running_loop().time() >= alarm.when()
-            lost = connection.broken
-            await self.close()
-            if not isinstance(error, psycopg.Error):
-                raise
-            if overdue:
+            lost, self._connection = connection.broken, None
+            _hang_up(connection)
+            await asyncio.gather(answer, return_exceptions=True)
+            await connection.close()
+            if isinstance(error, TimeoutError):
                 raise StoreError(f"PostgreSQL gave no answer in {answer_s:.0f} s") from None
-            again = lost or (error.sqlstate or "").startswith(_ABORTS)
-            raise (Aborted if again else StoreError)(_text(error)) from None
-        finally:
-            alarm.cancel()
+            if isinstance(error, psycopg.Error):
+                again = lost or (error.sqlstate or "").startswith(_ABORTS)
+                raise (Aborted if again else StoreError)(_text(error)) from None
+            raise
 
     async def close(self) -> None:
         connection, self._connection = self._connection, None
@@ -111,6 +117,14 @@ class Link:
 def columns(rows: Sequence[Sequence[object]], count: int) -> list[list[object]]:
     """Rows as one array for each column, for `unnest`."""
     return [[row[index] for row in rows] for index in range(count)]
+
+
+async def _ask(connection: AsyncConnection[Any], query: str, values: Sequence[object]) -> list[Any]:
+    cursor = AsyncRawCursor(connection)
+    await cursor.execute(query, values or None, prepare=bool(values), binary=bool(values))
+    while cursor.nextset():
+        pass
+    return await cursor.fetchall() if cursor.description else []
 
 
 def _hang_up(connection: AsyncConnection[Any]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.ledger.postgres.link import Link, columns
+from statelatch_sidecar.ledger.postgres.lookups import each, sizes_of_next
 from statelatch_sidecar.ledger.postgres.schema import index_key
 from statelatch_sidecar.ledger.store import (
     Entry,
@@ -22,8 +23,8 @@ from statelatch_sidecar.ledger.store import (
 _ENTRIES = f"SELECT {', '.join(Entry._fields)} FROM statelatch.records"
 _ROW = ", ".join(Row._fields)
 _ROWS = f"SELECT {_ROW} FROM statelatch.state"
-_NEXT = "chain = c AND sequence > after AND sequence <= until"
 _SCAN_ROWS = 500
+_BEHIND = "only a standby can be reached, and it is behind"
 
 
 class Queries:
@@ -52,15 +53,17 @@ class Queries:
                 (SELECT hash FROM statelatch.records WHERE chain = c AND sequence = s)"""
         found = await self.fetch(query, *columns([(c, *tip) for c, tip in place.items()], 3))
         if any(standby for *_, standby in found):
-            raise StoreError("only a standby can be reached, and it may be behind")
+            raise StoreError(_BEHIND)
         return [Position(chain, sequence) for chain, sequence, _ in found]
 
     async def entries_at(self, positions: Collection[Position]) -> list[Entry]:
-        listed = "(chain, sequence) IN (SELECT * FROM unnest($1::bigint[], $2::bigint[]))"
-        return await self._entries(listed, *columns(list(positions), 2))
+        query = each(_ENTRIES, chain="bigint", sequence="bigint")
+        return await self._entries(query, *columns(list(set(positions)), 2))
 
     async def entry_numbered(self, number: int) -> Entry | None:
-        return next(iter(await self._entries("number = $1::bigint", number)), None)
+        return next(
+            iter(await self._entries(f"{_ENTRIES} WHERE number = $1::bigint", number)), None
+        )
 
     async def entries(
         self, after: Extent, until: Extent, selection: Selection, most: int, most_bytes: int
@@ -70,31 +73,32 @@ class Queries:
             return [], False
         owners = list(map(index_key, selection.owners))
         selected = (selection.session_id, selection.decision_id, owners)
-        sizes = await self.fetch(_sizes_query(selection), *columns(spans, 3), most + 1, *selected)
+        sizes = await self.fetch(sizes_of_next(selection), *columns(spans, 3), most + 1, *selected)
+        if (None, None) in sizes:
+            raise StoreError(_BEHIND)
         chosen = fitting(sizes[:most], most_bytes)
-        entries = await self._entries("number = ANY($1::bigint[])", chosen) if chosen else []
+        entries = await self._entries(each(_ENTRIES, number="bigint"), chosen) if chosen else []
         if len(entries) < len(chosen):
             raise StoreError("records went missing between two reads, as after a failover")
         return entries, len(chosen) < len(sizes)
 
     async def entries_of_decisions(self, decision_ids: Collection[str]) -> list[Entry]:
-        return await self._entries("decision_id = ANY($1::text[])", list(decision_ids))
+        return await self._entries(each(_ENTRIES, decision_id="text"), list(set(decision_ids)))
 
     async def policy_entries(self) -> list[Entry]:
-        return await self._entries("kind = 'policy'")
+        return await self._entries(f"{_ENTRIES} WHERE kind = 'policy'")
 
     async def rows(self, owners: Collection[str]) -> list[Row]:
-        return await self._rows("owner_key = ANY($1::text[])", list(map(index_key, owners)))
+        return await self._rows(each(_ROWS, owner_key="text"), list(set(map(index_key, owners))))
 
     async def rows_at(self, names: Collection[tuple[str, str]]) -> list[Row]:
-        keys = columns([(index_key(owner), index_key(part)) for owner, part in names], 2)
-        listed = "(owner_key, part_key) IN (SELECT * FROM unnest($1::text[], $2::text[]))"
-        return await self._rows(listed, *keys)
+        keys = columns([(index_key(owner), index_key(part)) for owner, part in set(names)], 2)
+        return await self._rows(each(_ROWS, owner_key="text", part_key="text"), *keys)
 
     async def rows_after(self, owner: str, part: str, value: bytes | None, most: int) -> list[Row]:
-        wanted = """owner_key = $1 AND part_key > $2 AND value = coalesce($3::bytea, value)
-            ORDER BY part_key LIMIT $4"""
-        return await self._rows(wanted, index_key(owner), part, value, most)
+        query = f"""{_ROWS} WHERE owner_key = $1 AND part_key > $2
+            AND value = coalesce($3::bytea, value) ORDER BY part_key LIMIT $4"""
+        return await self._rows(query, index_key(owner), part, value, most)
 
     async def row_count(self, owner: str) -> int:
         query = "SELECT count(*) FROM statelatch.state WHERE owner_key = $1"
@@ -143,12 +147,12 @@ class Queries:
     async def close(self) -> None:
         await self._link.close()
 
-    async def _entries(self, condition: str, *values: object) -> list[Entry]:
-        found = await self.fetch(f"{_ENTRIES} WHERE {condition} ORDER BY number", *values)
-        return list(map(Entry._make, found))
+    async def _entries(self, query: str, *values: object) -> list[Entry]:
+        found = map(Entry._make, await self.fetch(query, *values))
+        return sorted(found, key=lambda entry: entry.number)
 
-    async def _rows(self, condition: str, *values: object) -> list[Row]:
-        return list(map(Row._make, await self.fetch(f"{_ROWS} WHERE {condition}", *values)))
+    async def _rows(self, query: str, *values: object) -> list[Row]:
+        return list(map(Row._make, await self.fetch(query, *values)))
 
     async def _scan(self, table: str, shown: str, key: str, *start: object) -> AsyncIterator[Any]:
         """In the order of a table's key, which ends each row. No statement takes long."""
@@ -159,26 +163,3 @@ class Queries:
             for row in page:
                 yield row
             start = page[-1][-len(start) :]
-
-
-def _sizes_query(selection: Selection) -> str:
-    """The next few of each chain, merged by number."""
-    first = "ORDER BY sequence LIMIT $4"
-    conditions = [_NEXT, *["decision_id = decision"] * bool(selection.decision_id)]
-    if selection.owners:
-        conditions.append(
-            f"""sequence = ANY (ARRAY(
-                (SELECT sequence FROM statelatch.records
-                    WHERE session_id = session AND {_NEXT} {first})
-                UNION SELECT sequence FROM unnest(owners) AS o, LATERAL (
-                    SELECT sequence FROM statelatch.shared_writes
-                    WHERE owner_key = o AND {_NEXT} {first}) AS writes))"""
-        )
-    elif selection.session_id:
-        conditions.append("session_id = session")
-    return f"""SELECT number, size
-        FROM (SELECT $5::text, $6::text, $7::text[]) AS selection (session, decision, owners),
-            unnest($1::int[], $2::bigint[], $3::bigint[]) AS span (c, after, until),
-            LATERAL (SELECT number, length(header) + coalesce(length(body), 0) AS size
-                FROM statelatch.records WHERE {" AND ".join(conditions)} {first}) AS next
-        ORDER BY number LIMIT $4"""

@@ -19,8 +19,8 @@ _WAIT_S = 10
 
 
 class PostgresReader(Queries):
-    def __init__(self, address: Address) -> None:
-        self._address = address
+    def __init__(self, address: Address, writer: Link | None = None) -> None:
+        self._address, self._writer = address, writer
         self._idle: list[Link] = []
         self._links, self._snapshots = asyncio.Semaphore(LINKS), asyncio.Semaphore(_SNAPSHOTS)
         # A link from before the last `renew` is not used again.
@@ -40,12 +40,12 @@ class PostgresReader(Queries):
 
     async def fetch(self, query: str, *values: object) -> list[Any]:
         async with self._borrowed() as link:
-            return await _first(link, query, *values)
+            return await self._first(link, query, *values)
 
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator[Queries]:
         async with _within(self._snapshots), self._borrowed() as link:
-            await _first(
+            await self._first(
                 link,
                 """BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
                 SET LOCAL idle_in_transaction_session_timeout = '60s'""",
@@ -69,7 +69,7 @@ class PostgresReader(Queries):
     @asynccontextmanager
     async def _borrowed(self) -> AsyncIterator[Link]:
         async with _within(self._links):
-            link = self._idle.pop() if self._idle else Link(self._address, writes=False)
+            link = self._idle.pop() if self._idle else Link(self._address)
             generation = self._generation
             try:
                 yield link
@@ -79,14 +79,14 @@ class PostgresReader(Queries):
                 else:
                     await link.close()
 
-
-async def _first(link: Link, query: str, *values: object) -> list[Any]:
-    """A link may have died while it was idle."""
-    if link.is_open:
-        with suppress(Aborted):
-            return await link.fetch(query, *values)
-    await link.open()
-    return await link.fetch(query, *values)
+    async def _first(self, link: Link, query: str, *values: object) -> list[Any]:
+        """A link may have died while it was idle."""
+        if link.is_open:
+            with suppress(Aborted):
+                return await link.fetch(query, *values)
+        # While the writer has a primary, nothing would ever renew a link that fell to a standby.
+        await link.open(or_read_only=not (self._writer and self._writer.is_open))
+        return await link.fetch(query, *values)
 
 
 @asynccontextmanager

@@ -19,21 +19,19 @@ from contextlib import suppress
 
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.ledger.formats import steps_from
-from statelatch_sidecar.ledger.postgres.link import Address, Link
+from statelatch_sidecar.ledger.postgres.link import SILENCE_S, Address, Link
 from statelatch_sidecar.ledger.postgres.queries import Queries
 from statelatch_sidecar.ledger.postgres.reader import PostgresReader
 from statelatch_sidecar.ledger.postgres.schema import CHAINS, STEPS
 from statelatch_sidecar.ledger.postgres.writing import write
 from statelatch_sidecar.ledger.store import Aborted, Lease, StoreError, Tip, Writes
 
-SILENCE_S = 3
 # The server's table of locks is small. A transaction that needs more runs alone.
 MOST_LOCKS = 256
 
 _FLEET = int.from_bytes(b"Stlt")
 _BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED;
     SELECT set_config('idle_in_transaction_session_timeout', '{SILENCE_S}s', true),
-        set_config('lock_timeout', '{SILENCE_S + 1}s', true),
         CASE current_setting('synchronous_commit')
             WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"""
 _ALONE = f"SELECT pg_advisory_xact_lock({_FLEET}, 0)"
@@ -47,9 +45,9 @@ class PostgresStore:
 
     def __init__(self, address: Address) -> None:
         self.address, self.name = address, address.name
-        self.link = Link(address, writes=True)
+        self.link = Link(address)
         self.own = Queries(self.link)
-        self.reader = PostgresReader(address)
+        self.reader = PostgresReader(address, self.link)
         self._alone = False
         self._heard_s = 0.0
 
@@ -125,9 +123,10 @@ class PostgresStore:
             return
         if await self.link.fetch("SHOW server_encoding") != [("UTF8",)]:
             raise StoreError("its encoding must be UTF8")
-        await self.link.fetch(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_ALONE}", answer_s=3600)
+        patiently = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = 0"
+        await self.link.fetch(f"{patiently}; {_ALONE}", answer_s=3600)
         # Making a schema takes a right that using one does not, even with IF NOT EXISTS.
-        if await self.link.fetch("SELECT to_regnamespace('statelatch')") == [(None,)]:
+        if not await self.link.fetch("SELECT 1 FROM pg_namespace WHERE nspname = 'statelatch'"):
             await self.link.fetch("CREATE SCHEMA statelatch")
         # Another sidecar may have done it while this one waited.
         steps = steps_from(await self.own.format(), STEPS, self.name)

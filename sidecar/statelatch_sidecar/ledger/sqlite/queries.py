@@ -117,7 +117,13 @@ class Queries(ABC):
 
 def _sizes_query(selection: Selection) -> str:
     conditions = ["decision_id = :decision_id"] if selection.decision_id else []
-    if selection.owners:
+    if selection.owners and selection.decision_id:
+        conditions.append(
+            """(session_id = :session_id OR EXISTS (
+                SELECT 1 FROM json_each(:owners) CROSS JOIN shared_writes AS w
+                WHERE w.owner = value AND w.sequence = records.sequence))"""
+        )
+    elif selection.owners:
         conditions.append(
             f"""sequence IN (
                 SELECT * FROM (SELECT sequence FROM records

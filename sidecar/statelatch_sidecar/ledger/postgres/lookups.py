@@ -1,0 +1,49 @@
+"""Queries that leave the planner no choice, since its statistics lag behind a growing ledger.
+
+`OFFSET 0` keeps a subquery as it is written: one lookup in an index, and never a join.
+"""
+
+from statelatch_sidecar.ledger.store import Selection
+
+_RECORDS = "statelatch.records"
+_NEXT = "chain = c AND sequence > after AND sequence <= until"
+_FIRST = f"{_NEXT} ORDER BY sequence LIMIT $4"
+_OF_DECISION = f"(SELECT * FROM {_RECORDS} WHERE decision_id = decision OFFSET 0) AS r"
+_WROTE_SHARED = """EXISTS (SELECT FROM statelatch.shared_writes
+    WHERE owner_key = ANY(owners) AND chain = r.chain AND sequence = r.sequence OFFSET 0)"""
+_OF_SESSION_OR_OWNERS = f"""(
+        (SELECT sequence FROM {_RECORDS} WHERE session_id = session AND {_FIRST})
+        UNION SELECT sequence FROM unnest(owners) AS o, LATERAL (
+            SELECT sequence FROM statelatch.shared_writes WHERE owner_key = o AND {_FIRST}) AS w
+    ) AS wanted (s),
+    LATERAL (SELECT * FROM {_RECORDS} WHERE chain = c AND sequence = s OFFSET 0) AS r"""
+
+
+def each(select: str, **types: str) -> str:
+    """What a `SELECT` finds for each key. The keys come as an array for each of these columns."""
+    arrays = ", ".join(f"${n}::{kind}[]" for n, kind in enumerate(types.values(), 1))
+    key, asked = ", ".join(types), ", ".join(f"asked.{name}" for name in types)
+    return f"""SELECT found.* FROM unnest({arrays}) AS asked ({key}),
+        LATERAL ({select} WHERE ({key}) = ({asked}) OFFSET 0) AS found"""
+
+
+def sizes_of_next(selection: Selection) -> str:
+    """The next few of each chain, merged by number. A row of nulls shows a standby that is behind.
+
+    The tips may have come from another server, and a reader would then pass over what this lacks.
+    """
+    source, wanted = _RECORDS, "session_id = session" if selection.session_id else "true"
+    if selection.decision_id:
+        source = _OF_DECISION
+        wanted = f"session_id = session OR {_WROTE_SHARED}" if selection.owners else wanted
+    elif selection.owners:
+        source, wanted = _OF_SESSION_OR_OWNERS, "true"
+    return f"""WITH
+        span (c, after, until) AS (SELECT * FROM unnest($1::int[], $2::bigint[], $3::bigint[]))
+        SELECT number, size
+        FROM (SELECT $5::text, $6::text, $7::text[]) AS selection (session, decision, owners), span,
+            LATERAL (SELECT number, length(header) + coalesce(length(body), 0) AS size
+                FROM {source} WHERE ({wanted}) AND {_FIRST}) AS next
+        UNION ALL SELECT NULL, NULL FROM span JOIN statelatch.chains ON chain = c
+        WHERE sequence < until AND pg_is_in_recovery()
+        ORDER BY number NULLS FIRST LIMIT $4"""
