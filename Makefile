@@ -7,7 +7,7 @@ NODE_MODULES := clients/typescript/node_modules/.package-lock.json
 JAVA_EXAMPLE := clients/java/example/target/example.jar
 RELEASED := proto/released.binpb
 
-.PHONY: install demo test lint lint-clients bench eval typescript java
+.PHONY: install demo test lint lint-clients bench bench-faults eval typescript java
 .PHONY: generate check-generated check-breaking release-contract
 
 install: .venv/installed
@@ -57,6 +57,9 @@ bench: install .venv-peers/installed
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet -r $<
 	@touch $@
+
+bench-faults: install
+	$(BIN)/python -m benchmarks.faults $(ARGS)
 
 eval: install
 	$(BIN)/pip install --quiet -r evaluation/requirements.txt

@@ -1,0 +1,1 @@
+"""A fleet under load while its parts fail. `make bench-faults` runs it."""
