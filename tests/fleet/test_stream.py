@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from statelatch import Subscriber
 from statelatch.v1.audit_service_pb2 import ListRecordsRequest
 from statelatch_sidecar.cli.main import main
+from statelatch_sidecar.ledger import pages
 from tests.server.calls import (
     PROTO,
     YAML,
@@ -86,6 +87,16 @@ async def test_a_record_that_commits_after_a_higher_number_is_not_passed_over(jo
         assert numbers((await take(stream, 2))[0]) == [1, 3]
     await opened
     assert numbers((await take(stream, 1))[0]) == [2]
+
+
+async def test_tips_from_a_standby_that_then_caught_up_move_no_cursor_back(join, monkeypatch):
+    sidecar = await join()
+    reader = sidecar.runtime.store.reader
+    earlier = await reader.tips()
+    await sidecar.agent.OpenSession(opening())
+    reached = await reader.tips()
+    monkeypatch.setattr(reader, "tips", lambda: asyncio.sleep(0, earlier))
+    assert (await pages.read_page(reader, reached, pages.Filter())).end == reached
 
 
 async def test_the_subscriber_checks_each_chain_and_resumes_elsewhere(join, database, tmp_path):
