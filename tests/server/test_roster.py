@@ -12,6 +12,8 @@ from statelatch.v1 import admin_service_pb2 as admin
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import audit_service_pb2 as audit
 from statelatch.v1 import review_service_pb2 as review
+from statelatch.v1.caller_service_pb2 import GetCallerRequest
+from statelatch.v1.caller_service_pb2_grpc import CallerServiceStub
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.server import access, rotation
 from statelatch_sidecar.server.roster import Role, digest, parse_roster
@@ -230,3 +232,17 @@ def test_a_token_from_the_command_has_its_roles_and_is_never_overwritten(data, t
         as_desk = "--sidecar", sidecar.address, "--token-file", token
         assert statelatch("reviews", *as_desk).returncode == 0
         assert "`admin` role, which `review desk` lacks" in statelatch("reload", *as_desk).stderr
+
+
+async def test_callers_learn_their_own_name_and_roles(sidecar):
+    def ask(metadata):
+        return CallerServiceStub(sidecar.channel).GetCaller(GetCallerRequest(), metadata=metadata)
+
+    async def who(metadata):
+        caller = await ask(metadata)
+        return caller.name, list(caller.roles)
+
+    assert await who(bearer("an-reviewer")) == ("an-reviewer", ["reviewer"])
+    assert await who(sidecar.admin) == ("admin", ["admin", "agent", "auditor", "reviewer"])
+    assert await who(()) == ("local", ["agent"])
+    assert await failure(ask(bearer("unknown"))) == BAD_TOKEN

@@ -32,9 +32,12 @@ def add_service(
     contract: ModuleType,
     service: object,
     access: Access,
-    role: Role,
+    role: Role | None,
 ) -> str:
-    """Serve the one service of a generated module, and give its name."""
+    """Serve the one service of a generated module, and give its name.
+
+    With no role, it answers any caller that is known.
+    """
     [descriptor] = contract.DESCRIPTOR.services_by_name.values()
     handlers = {
         rpc.name: _handler(rpc, getattr(service, method_name(rpc.name)), access, role)
@@ -46,12 +49,17 @@ def add_service(
     return str(descriptor.full_name)
 
 
-def _handler(rpc: MethodDescriptor, method: Any, access: Access, role: Role) -> Any:
+def _handler(rpc: MethodDescriptor, method: Any, access: Access, role: Role | None) -> Any:
     parse = GetMessageClass(rpc.input_type).FromString
 
-    def admit(data: bytes, context: Any) -> tuple[Any, Caller]:
+    def entitled(context: Any) -> Caller:
         caller = access.identify(context)
-        caller.require(role)
+        if role is not None:
+            caller.require(role)
+        return caller
+
+    def admit(data: bytes, context: Any) -> tuple[Any, Caller]:
+        caller = entitled(context)
         # Left to gRPC, bytes that do not parse would end as UNKNOWN, with a traceback in the log.
         try:
             return parse(data), caller
@@ -76,7 +84,7 @@ def _handler(rpc: MethodDescriptor, method: Any, access: Access, role: Role) -> 
             async with aclosing(method(*admit(data, context))) as responses:
                 async for response in responses:
                     # A stream may outlast its caller's token.
-                    access.identify(context).require(role)
+                    entitled(context)
                     await context.write(response)
             return
         except asyncio.CancelledError:

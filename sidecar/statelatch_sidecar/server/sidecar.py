@@ -13,6 +13,7 @@ from statelatch.v1 import (
     admin_service_pb2,
     agent_service_pb2,
     audit_service_pb2,
+    caller_service_pb2,
     review_service_pb2,
 )
 from statelatch_sidecar.domain import limits
@@ -31,6 +32,7 @@ from statelatch_sidecar.server.access import Access
 from statelatch_sidecar.server.admin import AdminService
 from statelatch_sidecar.server.agent import AgentService
 from statelatch_sidecar.server.audit import AuditService
+from statelatch_sidecar.server.caller import CallerService
 from statelatch_sidecar.server.handlers import add_service
 from statelatch_sidecar.server.hints import Hints
 from statelatch_sidecar.server.review import ReviewService
@@ -121,6 +123,7 @@ async def serving(
             add_service(server, review_service_pb2, ReviewService(runtime), access, Role.REVIEWER),
             add_service(server, admin_service_pb2, admin, access, Role.ADMIN),
             add_service(server, audit_service_pb2, audit, access, Role.AUDITOR),
+            add_service(server, caller_service_pb2, CallerService(), access, None),
         ]
         discovery.add_reflection(server, names, access)
         bound = [addresses.listen(server, address, credentials) for address in listen]
