@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from statelatch.v1.audit_service_pb2 import GetStatusRequest
 from tests.backends.bank import execution, hosting, is_held, outcome
 from tests.backends.fakes import Reply
 from tests.server.calls import opening, records, until
@@ -34,6 +35,8 @@ async def test_an_open_circuit_fails_calls_at_once_and_costs_no_strike(host, bac
     assert not backend.calls
     assert (await host.account()).get("spent", 0) == 0
     assert await changes(host) == ["open"] and "alert" in await host.kinds()
+    status = await host.sidecar.audit.GetStatus(GetStatusRequest(), metadata=host.sidecar.admin)
+    assert list(status.circuits.values()) == ["open"]
 
 
 async def test_only_failures_in_a_row_count_and_a_refusal_is_none(host, backend):

@@ -126,3 +126,22 @@ async def test_each_wrong_call_fails_with_its_code_and_reason(sidecar):
         ),
     ]:
         assert await failure(rpc(request, metadata=sidecar.admin)) == expected, request
+
+
+async def test_the_status_names_a_policy_that_can_be_read_and_the_last_check(sidecar):
+    async def status():
+        return await sidecar.audit.GetStatus(pb.GetStatusRequest(), metadata=sidecar.admin)
+
+    def policy(version):
+        request = pb.GetRecordRequest(policy_version=version)
+        return sidecar.audit.GetRecord(request, metadata=sidecar.admin)
+
+    before = await status()
+    assert not (before.agent_paused or before.circuits or before.HasField("last_verification"))
+    body = json.loads((await policy(before.policy_version)).record.body_json)
+    assert body["policy"]["yaml"] == sidecar.runtime.policy.text.yaml
+    assert await failure(policy("absent")) == ("NOT_FOUND", "RECORD_NOT_FOUND")
+
+    found = await sidecar.audit.VerifyLedger(pb.VerifyLedgerRequest(), metadata=sidecar.admin)
+    last = (await status()).last_verification
+    assert (last.actor, last.result) == ("admin", found) and last.time.seconds

@@ -299,7 +299,7 @@ func (x *ListRecordsResponse) GetCursor() string {
 	return ""
 }
 
-// The record to read: by its `number`, or by its `chain` and `sequence`.
+// The record to read: by its `number`, its `policy_version`, or its `chain` and `sequence`.
 type GetRecordRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Left out, chain 1.
@@ -309,7 +309,9 @@ type GetRecordRequest struct {
 	// Show `debug_redact` values. Needs the `admin` role.
 	Reveal bool `protobuf:"varint,3,opt,name=reveal,proto3" json:"reveal,omitempty"`
 	// When set, `chain` and `sequence` are not read.
-	Number        uint64 `protobuf:"varint,4,opt,name=number,proto3" json:"number,omitempty"`
+	Number uint64 `protobuf:"varint,4,opt,name=number,proto3" json:"number,omitempty"`
+	// When set, the record by which this policy last took effect. No other place is read.
+	PolicyVersion string `protobuf:"bytes,5,opt,name=policy_version,json=policyVersion,proto3" json:"policy_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -370,6 +372,13 @@ func (x *GetRecordRequest) GetNumber() uint64 {
 		return x.Number
 	}
 	return 0
+}
+
+func (x *GetRecordRequest) GetPolicyVersion() string {
+	if x != nil {
+		return x.PolicyVersion
+	}
+	return ""
 }
 
 // The record that was read.
@@ -989,6 +998,180 @@ func (x *LedgerProblem) GetMessage() string {
 	return ""
 }
 
+// Asks how things stand.
+type GetStatusRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetStatusRequest) Reset() {
+	*x = GetStatusRequest{}
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetStatusRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetStatusRequest) ProtoMessage() {}
+
+func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
+func (*GetStatusRequest) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{14}
+}
+
+// How things stand.
+type GetStatusResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The policy that last took effect in the ledger.
+	PolicyVersion string `protobuf:"bytes,1,opt,name=policy_version,json=policyVersion,proto3" json:"policy_version,omitempty"`
+	// The whole agent is paused, until ResumeAgent.
+	AgentPaused bool `protobuf:"varint,2,opt,name=agent_paused,json=agentPaused,proto3" json:"agent_paused,omitempty"`
+	// By backend, each circuit that is not closed: `open` or `half_open`.
+	Circuits map[string]string `protobuf:"bytes,3,rep,name=circuits,proto3" json:"circuits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The last VerifyLedger that this sidecar has finished since it started. Unset when there is none.
+	LastVerification *Verification `protobuf:"bytes,4,opt,name=last_verification,json=lastVerification,proto3" json:"last_verification,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *GetStatusResponse) Reset() {
+	*x = GetStatusResponse{}
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetStatusResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetStatusResponse) ProtoMessage() {}
+
+func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
+func (*GetStatusResponse) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *GetStatusResponse) GetPolicyVersion() string {
+	if x != nil {
+		return x.PolicyVersion
+	}
+	return ""
+}
+
+func (x *GetStatusResponse) GetAgentPaused() bool {
+	if x != nil {
+		return x.AgentPaused
+	}
+	return false
+}
+
+func (x *GetStatusResponse) GetCircuits() map[string]string {
+	if x != nil {
+		return x.Circuits
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetLastVerification() *Verification {
+	if x != nil {
+		return x.LastVerification
+	}
+	return nil
+}
+
+// One check of the ledger.
+type Verification struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When it began. It covers the records that were committed by then.
+	Time *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	// Who asked for it.
+	Actor string `protobuf:"bytes,2,opt,name=actor,proto3" json:"actor,omitempty"`
+	// What it found.
+	Result        *VerifyLedgerResponse `protobuf:"bytes,3,opt,name=result,proto3" json:"result,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Verification) Reset() {
+	*x = Verification{}
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Verification) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Verification) ProtoMessage() {}
+
+func (x *Verification) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Verification.ProtoReflect.Descriptor instead.
+func (*Verification) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Verification) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Verification) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *Verification) GetResult() *VerifyLedgerResponse {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
 var File_statelatch_v1_audit_service_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_audit_service_proto_rawDesc = "" +
@@ -1014,12 +1197,13 @@ const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\x13ListRecordsResponse\x125\n" +
 	"\arecords\x18\x01 \x03(\v2\x1b.statelatch.v1.LedgerRecordR\arecords\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x16\n" +
-	"\x06cursor\x18\x03 \x01(\tR\x06cursor\"t\n" +
+	"\x06cursor\x18\x03 \x01(\tR\x06cursor\"\x9b\x01\n" +
 	"\x10GetRecordRequest\x12\x14\n" +
 	"\x05chain\x18\x01 \x01(\rR\x05chain\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x16\n" +
 	"\x06reveal\x18\x03 \x01(\bR\x06reveal\x12\x16\n" +
-	"\x06number\x18\x04 \x01(\x04R\x06number\"H\n" +
+	"\x06number\x18\x04 \x01(\x04R\x06number\x12%\n" +
+	"\x0epolicy_version\x18\x05 \x01(\tR\rpolicyVersion\"H\n" +
 	"\x11GetRecordResponse\x123\n" +
 	"\x06record\x18\x01 \x01(\v2\x1b.statelatch.v1.LedgerRecordR\x06record\"\xc0\x01\n" +
 	"\x12DiffSessionRequest\x12\x1d\n" +
@@ -1062,13 +1246,27 @@ const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\rLedgerProblem\x12\x14\n" +
 	"\x05chain\x18\x01 \x01(\rR\x05chain\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage2\xbe\x03\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\"\x12\n" +
+	"\x10GetStatusRequest\"\xb0\x02\n" +
+	"\x11GetStatusResponse\x12%\n" +
+	"\x0epolicy_version\x18\x01 \x01(\tR\rpolicyVersion\x12!\n" +
+	"\fagent_paused\x18\x02 \x01(\bR\vagentPaused\x12J\n" +
+	"\bcircuits\x18\x03 \x03(\v2..statelatch.v1.GetStatusResponse.CircuitsEntryR\bcircuits\x12H\n" +
+	"\x11last_verification\x18\x04 \x01(\v2\x1b.statelatch.v1.VerificationR\x10lastVerification\x1a;\n" +
+	"\rCircuitsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x91\x01\n" +
+	"\fVerification\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
+	"\x05actor\x18\x02 \x01(\tR\x05actor\x12;\n" +
+	"\x06result\x18\x03 \x01(\v2#.statelatch.v1.VerifyLedgerResponseR\x06result2\x8e\x04\n" +
 	"\fAuditService\x12Y\n" +
 	"\fWatchRecords\x12\".statelatch.v1.WatchRecordsRequest\x1a#.statelatch.v1.WatchRecordsResponse0\x01\x12T\n" +
 	"\vListRecords\x12!.statelatch.v1.ListRecordsRequest\x1a\".statelatch.v1.ListRecordsResponse\x12N\n" +
 	"\tGetRecord\x12\x1f.statelatch.v1.GetRecordRequest\x1a .statelatch.v1.GetRecordResponse\x12T\n" +
 	"\vDiffSession\x12!.statelatch.v1.DiffSessionRequest\x1a\".statelatch.v1.DiffSessionResponse\x12W\n" +
-	"\fVerifyLedger\x12\".statelatch.v1.VerifyLedgerRequest\x1a#.statelatch.v1.VerifyLedgerResponseB1B\x11AuditServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3"
+	"\fVerifyLedger\x12\".statelatch.v1.VerifyLedgerRequest\x1a#.statelatch.v1.VerifyLedgerResponse\x12N\n" +
+	"\tGetStatus\x12\x1f.statelatch.v1.GetStatusRequest\x1a .statelatch.v1.GetStatusResponseB1B\x11AuditServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3"
 
 var (
 	file_statelatch_v1_audit_service_proto_rawDescOnce sync.Once
@@ -1082,7 +1280,7 @@ func file_statelatch_v1_audit_service_proto_rawDescGZIP() []byte {
 	return file_statelatch_v1_audit_service_proto_rawDescData
 }
 
-var file_statelatch_v1_audit_service_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_statelatch_v1_audit_service_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_statelatch_v1_audit_service_proto_goTypes = []any{
 	(*WatchRecordsRequest)(nil),   // 0: statelatch.v1.WatchRecordsRequest
 	(*WatchRecordsResponse)(nil),  // 1: statelatch.v1.WatchRecordsResponse
@@ -1098,42 +1296,52 @@ var file_statelatch_v1_audit_service_proto_goTypes = []any{
 	(*VerifyLedgerResponse)(nil),  // 11: statelatch.v1.VerifyLedgerResponse
 	(*ChainHead)(nil),             // 12: statelatch.v1.ChainHead
 	(*LedgerProblem)(nil),         // 13: statelatch.v1.LedgerProblem
-	(*RecordFilter)(nil),          // 14: statelatch.v1.RecordFilter
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
-	(*LedgerRecord)(nil),          // 16: statelatch.v1.LedgerRecord
-	(*FieldChange)(nil),           // 17: statelatch.v1.FieldChange
+	(*GetStatusRequest)(nil),      // 14: statelatch.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),     // 15: statelatch.v1.GetStatusResponse
+	(*Verification)(nil),          // 16: statelatch.v1.Verification
+	nil,                           // 17: statelatch.v1.GetStatusResponse.CircuitsEntry
+	(*RecordFilter)(nil),          // 18: statelatch.v1.RecordFilter
+	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
+	(*LedgerRecord)(nil),          // 20: statelatch.v1.LedgerRecord
+	(*FieldChange)(nil),           // 21: statelatch.v1.FieldChange
 }
 var file_statelatch_v1_audit_service_proto_depIdxs = []int32{
-	14, // 0: statelatch.v1.WatchRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
-	15, // 1: statelatch.v1.WatchRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
-	16, // 2: statelatch.v1.WatchRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
-	14, // 3: statelatch.v1.ListRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
-	15, // 4: statelatch.v1.ListRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
-	16, // 5: statelatch.v1.ListRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
-	16, // 6: statelatch.v1.GetRecordResponse.record:type_name -> statelatch.v1.LedgerRecord
+	18, // 0: statelatch.v1.WatchRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
+	19, // 1: statelatch.v1.WatchRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
+	20, // 2: statelatch.v1.WatchRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
+	18, // 3: statelatch.v1.ListRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
+	19, // 4: statelatch.v1.ListRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
+	20, // 5: statelatch.v1.ListRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
+	20, // 6: statelatch.v1.GetRecordResponse.record:type_name -> statelatch.v1.LedgerRecord
 	7,  // 7: statelatch.v1.DiffSessionRequest.start:type_name -> statelatch.v1.Moment
 	7,  // 8: statelatch.v1.DiffSessionRequest.end:type_name -> statelatch.v1.Moment
-	15, // 9: statelatch.v1.Moment.time:type_name -> google.protobuf.Timestamp
+	19, // 9: statelatch.v1.Moment.time:type_name -> google.protobuf.Timestamp
 	9,  // 10: statelatch.v1.DiffSessionResponse.differences:type_name -> statelatch.v1.Difference
-	17, // 11: statelatch.v1.Difference.change:type_name -> statelatch.v1.FieldChange
-	16, // 12: statelatch.v1.Difference.written_by:type_name -> statelatch.v1.LedgerRecord
+	21, // 11: statelatch.v1.Difference.change:type_name -> statelatch.v1.FieldChange
+	20, // 12: statelatch.v1.Difference.written_by:type_name -> statelatch.v1.LedgerRecord
 	13, // 13: statelatch.v1.VerifyLedgerResponse.problems:type_name -> statelatch.v1.LedgerProblem
 	12, // 14: statelatch.v1.VerifyLedgerResponse.heads:type_name -> statelatch.v1.ChainHead
-	0,  // 15: statelatch.v1.AuditService.WatchRecords:input_type -> statelatch.v1.WatchRecordsRequest
-	2,  // 16: statelatch.v1.AuditService.ListRecords:input_type -> statelatch.v1.ListRecordsRequest
-	4,  // 17: statelatch.v1.AuditService.GetRecord:input_type -> statelatch.v1.GetRecordRequest
-	6,  // 18: statelatch.v1.AuditService.DiffSession:input_type -> statelatch.v1.DiffSessionRequest
-	10, // 19: statelatch.v1.AuditService.VerifyLedger:input_type -> statelatch.v1.VerifyLedgerRequest
-	1,  // 20: statelatch.v1.AuditService.WatchRecords:output_type -> statelatch.v1.WatchRecordsResponse
-	3,  // 21: statelatch.v1.AuditService.ListRecords:output_type -> statelatch.v1.ListRecordsResponse
-	5,  // 22: statelatch.v1.AuditService.GetRecord:output_type -> statelatch.v1.GetRecordResponse
-	8,  // 23: statelatch.v1.AuditService.DiffSession:output_type -> statelatch.v1.DiffSessionResponse
-	11, // 24: statelatch.v1.AuditService.VerifyLedger:output_type -> statelatch.v1.VerifyLedgerResponse
-	20, // [20:25] is the sub-list for method output_type
-	15, // [15:20] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	17, // 15: statelatch.v1.GetStatusResponse.circuits:type_name -> statelatch.v1.GetStatusResponse.CircuitsEntry
+	16, // 16: statelatch.v1.GetStatusResponse.last_verification:type_name -> statelatch.v1.Verification
+	19, // 17: statelatch.v1.Verification.time:type_name -> google.protobuf.Timestamp
+	11, // 18: statelatch.v1.Verification.result:type_name -> statelatch.v1.VerifyLedgerResponse
+	0,  // 19: statelatch.v1.AuditService.WatchRecords:input_type -> statelatch.v1.WatchRecordsRequest
+	2,  // 20: statelatch.v1.AuditService.ListRecords:input_type -> statelatch.v1.ListRecordsRequest
+	4,  // 21: statelatch.v1.AuditService.GetRecord:input_type -> statelatch.v1.GetRecordRequest
+	6,  // 22: statelatch.v1.AuditService.DiffSession:input_type -> statelatch.v1.DiffSessionRequest
+	10, // 23: statelatch.v1.AuditService.VerifyLedger:input_type -> statelatch.v1.VerifyLedgerRequest
+	14, // 24: statelatch.v1.AuditService.GetStatus:input_type -> statelatch.v1.GetStatusRequest
+	1,  // 25: statelatch.v1.AuditService.WatchRecords:output_type -> statelatch.v1.WatchRecordsResponse
+	3,  // 26: statelatch.v1.AuditService.ListRecords:output_type -> statelatch.v1.ListRecordsResponse
+	5,  // 27: statelatch.v1.AuditService.GetRecord:output_type -> statelatch.v1.GetRecordResponse
+	8,  // 28: statelatch.v1.AuditService.DiffSession:output_type -> statelatch.v1.DiffSessionResponse
+	11, // 29: statelatch.v1.AuditService.VerifyLedger:output_type -> statelatch.v1.VerifyLedgerResponse
+	15, // 30: statelatch.v1.AuditService.GetStatus:output_type -> statelatch.v1.GetStatusResponse
+	25, // [25:31] is the sub-list for method output_type
+	19, // [19:25] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_statelatch_v1_audit_service_proto_init() }
@@ -1152,7 +1360,7 @@ func file_statelatch_v1_audit_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statelatch_v1_audit_service_proto_rawDesc), len(file_statelatch_v1_audit_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

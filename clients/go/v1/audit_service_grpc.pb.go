@@ -24,6 +24,7 @@ const (
 	AuditService_GetRecord_FullMethodName    = "/statelatch.v1.AuditService/GetRecord"
 	AuditService_DiffSession_FullMethodName  = "/statelatch.v1.AuditService/DiffSession"
 	AuditService_VerifyLedger_FullMethodName = "/statelatch.v1.AuditService/VerifyLedger"
+	AuditService_GetStatus_FullMethodName    = "/statelatch.v1.AuditService/GetStatus"
 )
 
 // AuditServiceClient is the client API for AuditService service.
@@ -43,6 +44,8 @@ type AuditServiceClient interface {
 	DiffSession(ctx context.Context, in *DiffSessionRequest, opts ...grpc.CallOption) (*DiffSessionResponse, error)
 	// Checks the hash chain, and the stored state against it. It reads the whole ledger.
 	VerifyLedger(ctx context.Context, in *VerifyLedgerRequest, opts ...grpc.CallOption) (*VerifyLedgerResponse, error)
+	// Returns the policy's version, the breakers that span sessions, and the last check's result.
+	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
 }
 
 type auditServiceClient struct {
@@ -112,6 +115,16 @@ func (c *auditServiceClient) VerifyLedger(ctx context.Context, in *VerifyLedgerR
 	return out, nil
 }
 
+func (c *auditServiceClient) GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetStatusResponse)
+	err := c.cc.Invoke(ctx, AuditService_GetStatus_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AuditServiceServer is the server API for AuditService service.
 // All implementations must embed UnimplementedAuditServiceServer
 // for forward compatibility.
@@ -129,6 +142,8 @@ type AuditServiceServer interface {
 	DiffSession(context.Context, *DiffSessionRequest) (*DiffSessionResponse, error)
 	// Checks the hash chain, and the stored state against it. It reads the whole ledger.
 	VerifyLedger(context.Context, *VerifyLedgerRequest) (*VerifyLedgerResponse, error)
+	// Returns the policy's version, the breakers that span sessions, and the last check's result.
+	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
 	mustEmbedUnimplementedAuditServiceServer()
 }
 
@@ -153,6 +168,9 @@ func (UnimplementedAuditServiceServer) DiffSession(context.Context, *DiffSession
 }
 func (UnimplementedAuditServiceServer) VerifyLedger(context.Context, *VerifyLedgerRequest) (*VerifyLedgerResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method VerifyLedger not implemented")
+}
+func (UnimplementedAuditServiceServer) GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetStatus not implemented")
 }
 func (UnimplementedAuditServiceServer) mustEmbedUnimplementedAuditServiceServer() {}
 func (UnimplementedAuditServiceServer) testEmbeddedByValue()                      {}
@@ -258,6 +276,24 @@ func _AuditService_VerifyLedger_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AuditService_GetStatus_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetStatusRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AuditServiceServer).GetStatus(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AuditService_GetStatus_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AuditServiceServer).GetStatus(ctx, req.(*GetStatusRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AuditService_ServiceDesc is the grpc.ServiceDesc for AuditService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -280,6 +316,10 @@ var AuditService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "VerifyLedger",
 			Handler:    _AuditService_VerifyLedger_Handler,
+		},
+		{
+			MethodName: "GetStatus",
+			Handler:    _AuditService_GetStatus_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

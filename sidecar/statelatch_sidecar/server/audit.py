@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Iterable
+from datetime import UTC, datetime
 from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -12,12 +13,12 @@ from statelatch.v1 import record_pb2
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.domain.record import Retention
-from statelatch_sidecar.domain.session import Position
+from statelatch_sidecar.domain.session import Agent, CircuitState, Position
 from statelatch_sidecar.ledger import cursors, history, pages
 from statelatch_sidecar.ledger.chain import unseal
-from statelatch_sidecar.ledger.loading import load_retention
+from statelatch_sidecar.ledger.loading import load, load_retention
 from statelatch_sidecar.ledger.masking import View
-from statelatch_sidecar.ledger.store import Place, Reader
+from statelatch_sidecar.ledger.store import Entry, Place, Reader
 from statelatch_sidecar.ledger.verifying.verify import verify
 from statelatch_sidecar.runtime.news import News
 from statelatch_sidecar.server import enums, records
@@ -34,6 +35,7 @@ class AuditService:
     def __init__(self, reader: Reader, news: News) -> None:
         self._reader, self._news = reader, news
         self._verifying = asyncio.Lock()
+        self._last_verification: pb.Verification | None = None
 
     async def list_records(
         self, request: pb.ListRecordsRequest, caller: Caller
@@ -76,7 +78,12 @@ class AuditService:
         self, request: pb.GetRecordRequest, caller: Caller
     ) -> pb.GetRecordResponse:
         view = View(reveal=caller.may_reveal(request.reveal))
-        if request.number:
+        if request.policy_version:
+            version = checked_id("policy_version", request.policy_version)
+            adoptions = reversed(await self._reader.policy_entries())
+            entry = next((e for e in adoptions if _version_of(e) == version), None)
+            missing = f"the ledger has no policy `{version}`"
+        elif request.number:
             entry = await self._reader.entry_numbered(min(request.number, _LARGEST))
             missing = f"the ledger has no record {request.number}"
         else:
@@ -121,12 +128,13 @@ class AuditService:
         return response
 
     async def verify_ledger(
-        self, request: pb.VerifyLedgerRequest, _caller: Caller
+        self, request: pb.VerifyLedgerRequest, caller: Caller
     ) -> pb.VerifyLedgerResponse:
         # Each check holds all of the state in memory, so they take turns.
         async with self._verifying:
+            start = datetime.now(UTC)
             found = await verify(self._reader, decisions=request.decisions)
-        return pb.VerifyLedgerResponse(
+        result = pb.VerifyLedgerResponse(
             intact=not found.problems,
             record_count=found.record_count,
             derived_count=found.derived_count,
@@ -138,6 +146,21 @@ class AuditService:
                 pb.ChainHead(chain=chain, sequence=tip.sequence, hash=tip.hash)
                 for chain, tip in sorted(found.tips.items())
             ],
+        )
+        self._last_verification = pb.Verification(actor=caller.actor, result=result)
+        self._last_verification.time.FromDatetime(start)
+        return result
+
+    async def get_status(
+        self, _request: pb.GetStatusRequest, _caller: Caller
+    ) -> pb.GetStatusResponse:
+        agent = (await load(self._reader, [("agent",)]))["agent",] or Agent()
+        states = {backend: circuit.state for backend, circuit in agent.circuits.items()}
+        return pb.GetStatusResponse(
+            policy_version=_version_of((await self._reader.policy_entries())[-1]),
+            agent_paused=agent.paused,
+            circuits={name: s for name, s in states.items() if s is not CircuitState.CLOSED},
+            last_verification=self._last_verification,
         )
 
     async def _start(
@@ -159,6 +182,10 @@ class AuditService:
             # Retention may have overtaken a reader that is under way.
             cursors.require_kept(after, cursors.count_of(known), await load_retention(self._reader))
         return page
+
+
+def _version_of(entry: Entry) -> str:
+    return unseal(entry).header.policy_version
 
 
 def _filter(asked: record_pb2.RecordFilter) -> pages.Filter:

@@ -22,6 +22,9 @@ from statelatch_sidecar.server.requests import invalid
 from statelatch_sidecar.server.roster import Role
 from statelatch_sidecar.server.status import abort, note_abandoned
 
+# Besides the service's role. An auditor can read all that this lists, and finds a subject with it.
+_ALSO_OPEN_TO = {"statelatch.v1.AdminService.ListSessions": Role.AUDITOR}
+
 
 def method_name(rpc: str) -> str:
     return re.sub("(?<=.)(?=[A-Z])", "_", rpc).lower()
@@ -54,7 +57,7 @@ def _handler(rpc: MethodDescriptor, method: Any, access: Access, role: Role | No
 
     def entitled(context: Any) -> Caller:
         caller = access.identify(context)
-        if role is not None:
+        if role is not None and _ALSO_OPEN_TO.get(rpc.full_name) not in caller.roles:
             caller.require(role)
         return caller
 

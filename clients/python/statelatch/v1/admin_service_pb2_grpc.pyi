@@ -37,7 +37,9 @@ class AdminServiceStub:
         statelatch.v1.admin_service_pb2.ListSessionsRequest,
         statelatch.v1.admin_service_pb2.ListSessionsResponse,
     ]
-    """Returns one page of sessions, the last to be opened first."""
+    """Returns one page of sessions, the last to be opened first. The `auditor` role may call it too,
+    since it tells nothing that the ledger does not.
+    """
 
     GetPolicy: grpc.UnaryUnaryMultiCallable[
         statelatch.v1.admin_service_pb2.GetPolicyRequest,
@@ -96,7 +98,9 @@ class AdminServiceAsyncStub:
         statelatch.v1.admin_service_pb2.ListSessionsRequest,
         statelatch.v1.admin_service_pb2.ListSessionsResponse,
     ]
-    """Returns one page of sessions, the last to be opened first."""
+    """Returns one page of sessions, the last to be opened first. The `auditor` role may call it too,
+    since it tells nothing that the ledger does not.
+    """
 
     GetPolicy: grpc.aio.UnaryUnaryMultiCallable[
         statelatch.v1.admin_service_pb2.GetPolicyRequest,
@@ -161,7 +165,9 @@ class AdminServiceServicer(metaclass=abc.ABCMeta):
         request: statelatch.v1.admin_service_pb2.ListSessionsRequest,
         context: _ServicerContext,
     ) -> typing.Union[statelatch.v1.admin_service_pb2.ListSessionsResponse, collections.abc.Awaitable[statelatch.v1.admin_service_pb2.ListSessionsResponse]]:
-        """Returns one page of sessions, the last to be opened first."""
+        """Returns one page of sessions, the last to be opened first. The `auditor` role may call it too,
+        since it tells nothing that the ledger does not.
+        """
 
     @abc.abstractmethod
     def GetPolicy(

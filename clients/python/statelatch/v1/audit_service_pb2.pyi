@@ -147,7 +147,7 @@ global___ListRecordsResponse = ListRecordsResponse
 
 @typing.final
 class GetRecordRequest(google.protobuf.message.Message):
-    """The record to read: by its `number`, or by its `chain` and `sequence`."""
+    """The record to read: by its `number`, its `policy_version`, or its `chain` and `sequence`."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -155,6 +155,7 @@ class GetRecordRequest(google.protobuf.message.Message):
     SEQUENCE_FIELD_NUMBER: builtins.int
     REVEAL_FIELD_NUMBER: builtins.int
     NUMBER_FIELD_NUMBER: builtins.int
+    POLICY_VERSION_FIELD_NUMBER: builtins.int
     chain: builtins.int
     """Left out, chain 1."""
     sequence: builtins.int
@@ -163,6 +164,8 @@ class GetRecordRequest(google.protobuf.message.Message):
     """Show `debug_redact` values. Needs the `admin` role."""
     number: builtins.int
     """When set, `chain` and `sequence` are not read."""
+    policy_version: builtins.str
+    """When set, the record by which this policy last took effect. No other place is read."""
     def __init__(
         self,
         *,
@@ -170,8 +173,9 @@ class GetRecordRequest(google.protobuf.message.Message):
         sequence: builtins.int = ...,
         reveal: builtins.bool = ...,
         number: builtins.int = ...,
+        policy_version: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["chain", b"chain", "number", b"number", "reveal", b"reveal", "sequence", b"sequence"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["chain", b"chain", "number", b"number", "policy_version", b"policy_version", "reveal", b"reveal", "sequence", b"sequence"]) -> None: ...
 
 global___GetRecordRequest = GetRecordRequest
 
@@ -435,3 +439,97 @@ class LedgerProblem(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["chain", b"chain", "message", b"message", "sequence", b"sequence"]) -> None: ...
 
 global___LedgerProblem = LedgerProblem
+
+@typing.final
+class GetStatusRequest(google.protobuf.message.Message):
+    """Asks how things stand."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___GetStatusRequest = GetStatusRequest
+
+@typing.final
+class GetStatusResponse(google.protobuf.message.Message):
+    """How things stand."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class CircuitsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    POLICY_VERSION_FIELD_NUMBER: builtins.int
+    AGENT_PAUSED_FIELD_NUMBER: builtins.int
+    CIRCUITS_FIELD_NUMBER: builtins.int
+    LAST_VERIFICATION_FIELD_NUMBER: builtins.int
+    policy_version: builtins.str
+    """The policy that last took effect in the ledger."""
+    agent_paused: builtins.bool
+    """The whole agent is paused, until ResumeAgent."""
+    @property
+    def circuits(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """By backend, each circuit that is not closed: `open` or `half_open`."""
+
+    @property
+    def last_verification(self) -> global___Verification:
+        """The last VerifyLedger that this sidecar has finished since it started. Unset when there is none."""
+
+    def __init__(
+        self,
+        *,
+        policy_version: builtins.str = ...,
+        agent_paused: builtins.bool = ...,
+        circuits: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        last_verification: global___Verification | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["last_verification", b"last_verification"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["agent_paused", b"agent_paused", "circuits", b"circuits", "last_verification", b"last_verification", "policy_version", b"policy_version"]) -> None: ...
+
+global___GetStatusResponse = GetStatusResponse
+
+@typing.final
+class Verification(google.protobuf.message.Message):
+    """One check of the ledger."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: builtins.int
+    ACTOR_FIELD_NUMBER: builtins.int
+    RESULT_FIELD_NUMBER: builtins.int
+    actor: builtins.str
+    """Who asked for it."""
+    @property
+    def time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When it began. It covers the records that were committed by then."""
+
+    @property
+    def result(self) -> global___VerifyLedgerResponse:
+        """What it found."""
+
+    def __init__(
+        self,
+        *,
+        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        actor: builtins.str = ...,
+        result: global___VerifyLedgerResponse | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["result", b"result", "time", b"time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["actor", b"actor", "result", b"result", "time", b"time"]) -> None: ...
+
+global___Verification = Verification

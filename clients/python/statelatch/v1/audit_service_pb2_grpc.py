@@ -60,6 +60,11 @@ class AuditServiceStub(object):
                 request_serializer=statelatch_dot_v1_dot_audit__service__pb2.VerifyLedgerRequest.SerializeToString,
                 response_deserializer=statelatch_dot_v1_dot_audit__service__pb2.VerifyLedgerResponse.FromString,
                 _registered_method=True)
+        self.GetStatus = channel.unary_unary(
+                '/statelatch.v1.AuditService/GetStatus',
+                request_serializer=statelatch_dot_v1_dot_audit__service__pb2.GetStatusRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_audit__service__pb2.GetStatusResponse.FromString,
+                _registered_method=True)
 
 
 class AuditServiceServicer(object):
@@ -102,6 +107,13 @@ class AuditServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetStatus(self, request, context):
+        """Returns the policy's version, the breakers that span sessions, and the last check's result.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AuditServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -129,6 +141,11 @@ def add_AuditServiceServicer_to_server(servicer, server):
                     servicer.VerifyLedger,
                     request_deserializer=statelatch_dot_v1_dot_audit__service__pb2.VerifyLedgerRequest.FromString,
                     response_serializer=statelatch_dot_v1_dot_audit__service__pb2.VerifyLedgerResponse.SerializeToString,
+            ),
+            'GetStatus': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetStatus,
+                    request_deserializer=statelatch_dot_v1_dot_audit__service__pb2.GetStatusRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_audit__service__pb2.GetStatusResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -267,6 +284,33 @@ class AuditService(object):
             '/statelatch.v1.AuditService/VerifyLedger',
             statelatch_dot_v1_dot_audit__service__pb2.VerifyLedgerRequest.SerializeToString,
             statelatch_dot_v1_dot_audit__service__pb2.VerifyLedgerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetStatus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AuditService/GetStatus',
+            statelatch_dot_v1_dot_audit__service__pb2.GetStatusRequest.SerializeToString,
+            statelatch_dot_v1_dot_audit__service__pb2.GetStatusResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -53,6 +53,12 @@ class AuditServiceStub:
     ]
     """Checks the hash chain, and the stored state against it. It reads the whole ledger."""
 
+    GetStatus: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.audit_service_pb2.GetStatusRequest,
+        statelatch.v1.audit_service_pb2.GetStatusResponse,
+    ]
+    """Returns the policy's version, the breakers that span sessions, and the last check's result."""
+
 class AuditServiceAsyncStub:
     """Reads the ledger. It needs the `auditor` role. Only committed records are ever shown."""
 
@@ -87,6 +93,12 @@ class AuditServiceAsyncStub:
         statelatch.v1.audit_service_pb2.VerifyLedgerResponse,
     ]
     """Checks the hash chain, and the stored state against it. It reads the whole ledger."""
+
+    GetStatus: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.audit_service_pb2.GetStatusRequest,
+        statelatch.v1.audit_service_pb2.GetStatusResponse,
+    ]
+    """Returns the policy's version, the breakers that span sessions, and the last check's result."""
 
 class AuditServiceServicer(metaclass=abc.ABCMeta):
     """Reads the ledger. It needs the `auditor` role. Only committed records are ever shown."""
@@ -132,5 +144,13 @@ class AuditServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[statelatch.v1.audit_service_pb2.VerifyLedgerResponse, collections.abc.Awaitable[statelatch.v1.audit_service_pb2.VerifyLedgerResponse]]:
         """Checks the hash chain, and the stored state against it. It reads the whole ledger."""
+
+    @abc.abstractmethod
+    def GetStatus(
+        self,
+        request: statelatch.v1.audit_service_pb2.GetStatusRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.audit_service_pb2.GetStatusResponse, collections.abc.Awaitable[statelatch.v1.audit_service_pb2.GetStatusResponse]]:
+        """Returns the policy's version, the breakers that span sessions, and the last check's result."""
 
 def add_AuditServiceServicer_to_server(servicer: AuditServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

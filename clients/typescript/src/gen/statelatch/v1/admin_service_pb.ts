@@ -579,7 +579,8 @@ export const AdminService: GenService<{
     output: typeof CorrectEntityResponseSchema;
   },
   /**
-   * Returns one page of sessions, the last to be opened first.
+   * Returns one page of sessions, the last to be opened first. The `auditor` role may call it too,
+   * since it tells nothing that the ledger does not.
    *
    * @generated from rpc statelatch.v1.AdminService.ListSessions
    */

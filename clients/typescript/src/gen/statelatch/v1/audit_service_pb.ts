@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file statelatch/v1/audit_service.proto.
  */
 export const file_statelatch_v1_audit_service: GenFile = /*@__PURE__*/
-  fileDesc("CiFzdGF0ZWxhdGNoL3YxL2F1ZGl0X3NlcnZpY2UucHJvdG8SDXN0YXRlbGF0Y2gudjEilAEKE1dhdGNoUmVjb3Jkc1JlcXVlc3QSDgoGY3Vyc29yGAEgASgJEisKBmZpbHRlchgCIAEoCzIbLnN0YXRlbGF0Y2gudjEuUmVjb3JkRmlsdGVyEhAKCGZyb21fbm93GAMgASgIEi4KCnN0YXJ0X3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIlQKFFdhdGNoUmVjb3Jkc1Jlc3BvbnNlEiwKB3JlY29yZHMYASADKAsyGy5zdGF0ZWxhdGNoLnYxLkxlZGdlclJlY29yZBIOCgZjdXJzb3IYAiABKAkiqAEKEkxpc3RSZWNvcmRzUmVxdWVzdBIrCgZmaWx0ZXIYASABKAsyGy5zdGF0ZWxhdGNoLnYxLlJlY29yZEZpbHRlchIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCRIOCgZyZXZlYWwYBCABKAgSLgoKc3RhcnRfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAibAoTTGlzdFJlY29yZHNSZXNwb25zZRIsCgdyZWNvcmRzGAEgAygLMhsuc3RhdGVsYXRjaC52MS5MZWRnZXJSZWNvcmQSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEg4KBmN1cnNvchgDIAEoCSJTChBHZXRSZWNvcmRSZXF1ZXN0Eg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEg4KBnJldmVhbBgDIAEoCBIOCgZudW1iZXIYBCABKAQiQAoRR2V0UmVjb3JkUmVzcG9uc2USKwoGcmVjb3JkGAEgASgLMhsuc3RhdGVsYXRjaC52MS5MZWRnZXJSZWNvcmQilgEKEkRpZmZTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiQKBXN0YXJ0GAIgASgLMhUuc3RhdGVsYXRjaC52MS5Nb21lbnQSIgoDZW5kGAMgASgLMhUuc3RhdGVsYXRjaC52MS5Nb21lbnQSDgoGcmV2ZWFsGAQgASgIEhIKCnBhZ2VfdG9rZW4YBSABKAkiTAoGTW9tZW50EhAKBm51bWJlchgBIAEoBEgAEioKBHRpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wSABCBAoCYXQiwAEKE0RpZmZTZXNzaW9uUmVzcG9uc2USFAoMc3RhdGVfYmVmb3JlGAEgASgJEhMKC3N0YXRlX2FmdGVyGAIgASgJEhoKEmZpbmdlcnByaW50X2JlZm9yZRgDIAEoCRIZChFmaW5nZXJwcmludF9hZnRlchgEIAEoCRIuCgtkaWZmZXJlbmNlcxgFIAMoCzIZLnN0YXRlbGF0Y2gudjEuRGlmZmVyZW5jZRIXCg9uZXh0X3BhZ2VfdG9rZW4YBiABKAkiaQoKRGlmZmVyZW5jZRIqCgZjaGFuZ2UYASABKAsyGi5zdGF0ZWxhdGNoLnYxLkZpZWxkQ2hhbmdlEi8KCndyaXR0ZW5fYnkYAiABKAsyGy5zdGF0ZWxhdGNoLnYxLkxlZGdlclJlY29yZCIoChNWZXJpZnlMZWRnZXJSZXF1ZXN0EhEKCWRlY2lzaW9ucxgBIAEoCCKsAQoUVmVyaWZ5TGVkZ2VyUmVzcG9uc2USDgoGaW50YWN0GAEgASgIEhQKDHJlY29yZF9jb3VudBgCIAEoBBIVCg1kZXJpdmVkX2NvdW50GAMgASgEEi4KCHByb2JsZW1zGAQgAygLMhwuc3RhdGVsYXRjaC52MS5MZWRnZXJQcm9ibGVtEicKBWhlYWRzGAUgAygLMhguc3RhdGVsYXRjaC52MS5DaGFpbkhlYWQiOgoJQ2hhaW5IZWFkEg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEgwKBGhhc2gYAyABKAwiQQoNTGVkZ2VyUHJvYmxlbRINCgVjaGFpbhgBIAEoDRIQCghzZXF1ZW5jZRgCIAEoBBIPCgdtZXNzYWdlGAMgASgJMr4DCgxBdWRpdFNlcnZpY2USWQoMV2F0Y2hSZWNvcmRzEiIuc3RhdGVsYXRjaC52MS5XYXRjaFJlY29yZHNSZXF1ZXN0GiMuc3RhdGVsYXRjaC52MS5XYXRjaFJlY29yZHNSZXNwb25zZTABElQKC0xpc3RSZWNvcmRzEiEuc3RhdGVsYXRjaC52MS5MaXN0UmVjb3Jkc1JlcXVlc3QaIi5zdGF0ZWxhdGNoLnYxLkxpc3RSZWNvcmRzUmVzcG9uc2USTgoJR2V0UmVjb3JkEh8uc3RhdGVsYXRjaC52MS5HZXRSZWNvcmRSZXF1ZXN0GiAuc3RhdGVsYXRjaC52MS5HZXRSZWNvcmRSZXNwb25zZRJUCgtEaWZmU2Vzc2lvbhIhLnN0YXRlbGF0Y2gudjEuRGlmZlNlc3Npb25SZXF1ZXN0GiIuc3RhdGVsYXRjaC52MS5EaWZmU2Vzc2lvblJlc3BvbnNlElcKDFZlcmlmeUxlZGdlchIiLnN0YXRlbGF0Y2gudjEuVmVyaWZ5TGVkZ2VyUmVxdWVzdBojLnN0YXRlbGF0Y2gudjEuVmVyaWZ5TGVkZ2VyUmVzcG9uc2VCMUIRQXVkaXRTZXJ2aWNlUHJvdG9QAVoac3RhdGVsYXRjaC92MTtzdGF0ZWxhdGNodjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_statelatch_v1_record]);
+  fileDesc("CiFzdGF0ZWxhdGNoL3YxL2F1ZGl0X3NlcnZpY2UucHJvdG8SDXN0YXRlbGF0Y2gudjEilAEKE1dhdGNoUmVjb3Jkc1JlcXVlc3QSDgoGY3Vyc29yGAEgASgJEisKBmZpbHRlchgCIAEoCzIbLnN0YXRlbGF0Y2gudjEuUmVjb3JkRmlsdGVyEhAKCGZyb21fbm93GAMgASgIEi4KCnN0YXJ0X3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIlQKFFdhdGNoUmVjb3Jkc1Jlc3BvbnNlEiwKB3JlY29yZHMYASADKAsyGy5zdGF0ZWxhdGNoLnYxLkxlZGdlclJlY29yZBIOCgZjdXJzb3IYAiABKAkiqAEKEkxpc3RSZWNvcmRzUmVxdWVzdBIrCgZmaWx0ZXIYASABKAsyGy5zdGF0ZWxhdGNoLnYxLlJlY29yZEZpbHRlchIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCRIOCgZyZXZlYWwYBCABKAgSLgoKc3RhcnRfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAibAoTTGlzdFJlY29yZHNSZXNwb25zZRIsCgdyZWNvcmRzGAEgAygLMhsuc3RhdGVsYXRjaC52MS5MZWRnZXJSZWNvcmQSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEg4KBmN1cnNvchgDIAEoCSJrChBHZXRSZWNvcmRSZXF1ZXN0Eg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEg4KBnJldmVhbBgDIAEoCBIOCgZudW1iZXIYBCABKAQSFgoOcG9saWN5X3ZlcnNpb24YBSABKAkiQAoRR2V0UmVjb3JkUmVzcG9uc2USKwoGcmVjb3JkGAEgASgLMhsuc3RhdGVsYXRjaC52MS5MZWRnZXJSZWNvcmQilgEKEkRpZmZTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiQKBXN0YXJ0GAIgASgLMhUuc3RhdGVsYXRjaC52MS5Nb21lbnQSIgoDZW5kGAMgASgLMhUuc3RhdGVsYXRjaC52MS5Nb21lbnQSDgoGcmV2ZWFsGAQgASgIEhIKCnBhZ2VfdG9rZW4YBSABKAkiTAoGTW9tZW50EhAKBm51bWJlchgBIAEoBEgAEioKBHRpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wSABCBAoCYXQiwAEKE0RpZmZTZXNzaW9uUmVzcG9uc2USFAoMc3RhdGVfYmVmb3JlGAEgASgJEhMKC3N0YXRlX2FmdGVyGAIgASgJEhoKEmZpbmdlcnByaW50X2JlZm9yZRgDIAEoCRIZChFmaW5nZXJwcmludF9hZnRlchgEIAEoCRIuCgtkaWZmZXJlbmNlcxgFIAMoCzIZLnN0YXRlbGF0Y2gudjEuRGlmZmVyZW5jZRIXCg9uZXh0X3BhZ2VfdG9rZW4YBiABKAkiaQoKRGlmZmVyZW5jZRIqCgZjaGFuZ2UYASABKAsyGi5zdGF0ZWxhdGNoLnYxLkZpZWxkQ2hhbmdlEi8KCndyaXR0ZW5fYnkYAiABKAsyGy5zdGF0ZWxhdGNoLnYxLkxlZGdlclJlY29yZCIoChNWZXJpZnlMZWRnZXJSZXF1ZXN0EhEKCWRlY2lzaW9ucxgBIAEoCCKsAQoUVmVyaWZ5TGVkZ2VyUmVzcG9uc2USDgoGaW50YWN0GAEgASgIEhQKDHJlY29yZF9jb3VudBgCIAEoBBIVCg1kZXJpdmVkX2NvdW50GAMgASgEEi4KCHByb2JsZW1zGAQgAygLMhwuc3RhdGVsYXRjaC52MS5MZWRnZXJQcm9ibGVtEicKBWhlYWRzGAUgAygLMhguc3RhdGVsYXRjaC52MS5DaGFpbkhlYWQiOgoJQ2hhaW5IZWFkEg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEgwKBGhhc2gYAyABKAwiQQoNTGVkZ2VyUHJvYmxlbRINCgVjaGFpbhgBIAEoDRIQCghzZXF1ZW5jZRgCIAEoBBIPCgdtZXNzYWdlGAMgASgJIhIKEEdldFN0YXR1c1JlcXVlc3Qi7AEKEUdldFN0YXR1c1Jlc3BvbnNlEhYKDnBvbGljeV92ZXJzaW9uGAEgASgJEhQKDGFnZW50X3BhdXNlZBgCIAEoCBJACghjaXJjdWl0cxgDIAMoCzIuLnN0YXRlbGF0Y2gudjEuR2V0U3RhdHVzUmVzcG9uc2UuQ2lyY3VpdHNFbnRyeRI2ChFsYXN0X3ZlcmlmaWNhdGlvbhgEIAEoCzIbLnN0YXRlbGF0Y2gudjEuVmVyaWZpY2F0aW9uGi8KDUNpcmN1aXRzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJ8CgxWZXJpZmljYXRpb24SKAoEdGltZRgBIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDQoFYWN0b3IYAiABKAkSMwoGcmVzdWx0GAMgASgLMiMuc3RhdGVsYXRjaC52MS5WZXJpZnlMZWRnZXJSZXNwb25zZTKOBAoMQXVkaXRTZXJ2aWNlElkKDFdhdGNoUmVjb3JkcxIiLnN0YXRlbGF0Y2gudjEuV2F0Y2hSZWNvcmRzUmVxdWVzdBojLnN0YXRlbGF0Y2gudjEuV2F0Y2hSZWNvcmRzUmVzcG9uc2UwARJUCgtMaXN0UmVjb3JkcxIhLnN0YXRlbGF0Y2gudjEuTGlzdFJlY29yZHNSZXF1ZXN0GiIuc3RhdGVsYXRjaC52MS5MaXN0UmVjb3Jkc1Jlc3BvbnNlEk4KCUdldFJlY29yZBIfLnN0YXRlbGF0Y2gudjEuR2V0UmVjb3JkUmVxdWVzdBogLnN0YXRlbGF0Y2gudjEuR2V0UmVjb3JkUmVzcG9uc2USVAoLRGlmZlNlc3Npb24SIS5zdGF0ZWxhdGNoLnYxLkRpZmZTZXNzaW9uUmVxdWVzdBoiLnN0YXRlbGF0Y2gudjEuRGlmZlNlc3Npb25SZXNwb25zZRJXCgxWZXJpZnlMZWRnZXISIi5zdGF0ZWxhdGNoLnYxLlZlcmlmeUxlZGdlclJlcXVlc3QaIy5zdGF0ZWxhdGNoLnYxLlZlcmlmeUxlZGdlclJlc3BvbnNlEk4KCUdldFN0YXR1cxIfLnN0YXRlbGF0Y2gudjEuR2V0U3RhdHVzUmVxdWVzdBogLnN0YXRlbGF0Y2gudjEuR2V0U3RhdHVzUmVzcG9uc2VCMUIRQXVkaXRTZXJ2aWNlUHJvdG9QAVoac3RhdGVsYXRjaC92MTtzdGF0ZWxhdGNodjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_statelatch_v1_record]);
 
 /**
  * Where to start a stream. A stream is always masked.
@@ -174,7 +174,7 @@ export const ListRecordsResponseSchema: GenMessage<ListRecordsResponse> = /*@__P
   messageDesc(file_statelatch_v1_audit_service, 3);
 
 /**
- * The record to read: by its `number`, or by its `chain` and `sequence`.
+ * The record to read: by its `number`, its `policy_version`, or its `chain` and `sequence`.
  *
  * @generated from message statelatch.v1.GetRecordRequest
  */
@@ -206,6 +206,13 @@ export type GetRecordRequest = Message<"statelatch.v1.GetRecordRequest"> & {
    * @generated from field: uint64 number = 4;
    */
   number: bigint;
+
+  /**
+   * When set, the record by which this policy last took effect. No other place is read.
+   *
+   * @generated from field: string policy_version = 5;
+   */
+  policyVersion: string;
 };
 
 /**
@@ -547,6 +554,98 @@ export const LedgerProblemSchema: GenMessage<LedgerProblem> = /*@__PURE__*/
   messageDesc(file_statelatch_v1_audit_service, 13);
 
 /**
+ * Asks how things stand.
+ *
+ * @generated from message statelatch.v1.GetStatusRequest
+ */
+export type GetStatusRequest = Message<"statelatch.v1.GetStatusRequest"> & {
+};
+
+/**
+ * Describes the message statelatch.v1.GetStatusRequest.
+ * Use `create(GetStatusRequestSchema)` to create a new message.
+ */
+export const GetStatusRequestSchema: GenMessage<GetStatusRequest> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_audit_service, 14);
+
+/**
+ * How things stand.
+ *
+ * @generated from message statelatch.v1.GetStatusResponse
+ */
+export type GetStatusResponse = Message<"statelatch.v1.GetStatusResponse"> & {
+  /**
+   * The policy that last took effect in the ledger.
+   *
+   * @generated from field: string policy_version = 1;
+   */
+  policyVersion: string;
+
+  /**
+   * The whole agent is paused, until ResumeAgent.
+   *
+   * @generated from field: bool agent_paused = 2;
+   */
+  agentPaused: boolean;
+
+  /**
+   * By backend, each circuit that is not closed: `open` or `half_open`.
+   *
+   * @generated from field: map<string, string> circuits = 3;
+   */
+  circuits: { [key: string]: string };
+
+  /**
+   * The last VerifyLedger that this sidecar has finished since it started. Unset when there is none.
+   *
+   * @generated from field: statelatch.v1.Verification last_verification = 4;
+   */
+  lastVerification?: Verification | undefined;
+};
+
+/**
+ * Describes the message statelatch.v1.GetStatusResponse.
+ * Use `create(GetStatusResponseSchema)` to create a new message.
+ */
+export const GetStatusResponseSchema: GenMessage<GetStatusResponse> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_audit_service, 15);
+
+/**
+ * One check of the ledger.
+ *
+ * @generated from message statelatch.v1.Verification
+ */
+export type Verification = Message<"statelatch.v1.Verification"> & {
+  /**
+   * When it began. It covers the records that were committed by then.
+   *
+   * @generated from field: google.protobuf.Timestamp time = 1;
+   */
+  time?: Timestamp | undefined;
+
+  /**
+   * Who asked for it.
+   *
+   * @generated from field: string actor = 2;
+   */
+  actor: string;
+
+  /**
+   * What it found.
+   *
+   * @generated from field: statelatch.v1.VerifyLedgerResponse result = 3;
+   */
+  result?: VerifyLedgerResponse | undefined;
+};
+
+/**
+ * Describes the message statelatch.v1.Verification.
+ * Use `create(VerificationSchema)` to create a new message.
+ */
+export const VerificationSchema: GenMessage<Verification> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_audit_service, 16);
+
+/**
  * Reads the ledger. It needs the `auditor` role. Only committed records are ever shown.
  *
  * @generated from service statelatch.v1.AuditService
@@ -602,6 +701,16 @@ export const AuditService: GenService<{
     methodKind: "unary";
     input: typeof VerifyLedgerRequestSchema;
     output: typeof VerifyLedgerResponseSchema;
+  },
+  /**
+   * Returns the policy's version, the breakers that span sessions, and the last check's result.
+   *
+   * @generated from rpc statelatch.v1.AuditService.GetStatus
+   */
+  getStatus: {
+    methodKind: "unary";
+    input: typeof GetStatusRequestSchema;
+    output: typeof GetStatusResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_statelatch_v1_audit_service, 0);
