@@ -7,12 +7,12 @@ import argparse
 from collections.abc import Iterator
 
 from statelatch.v1.record_pb2 import RECORD_KIND_POLICY, RecordFilter
-from statelatch_sidecar.cli.cells import Cell
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.records import json_line
 from statelatch_sidecar.cli.selection import field, moment, name
 from statelatch_sidecar.cli.text import labelled, printable
+from statelatch_sidecar.reading.cells import Cell
+from statelatch_sidecar.reading.records import json_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,9 +12,9 @@ from statelatch.v1.audit_service_pb2 import VerifyLedgerRequest
 from statelatch_sidecar.cli import signing
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.text import count
 from statelatch_sidecar.cli.verify import problem_lines
 from statelatch_sidecar.ledger.disk import write_whole
+from statelatch_sidecar.reading.words import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -30,10 +30,10 @@ from statelatch_sidecar.cli.connection import (
     with_sidecar,
 )
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
-from statelatch_sidecar.cli.records import word
 from statelatch_sidecar.cli.selection import name
 from statelatch_sidecar.cli.text import heading, labelled, printable
 from statelatch_sidecar.domain.limits import WAIT_S
+from statelatch_sidecar.reading.records import word
 
 _RETRY_INTERVAL_S = 0.5
 

@@ -88,7 +88,7 @@ class Connection:
         self.address = address
         self.channel = channel
         self._shown = f"the token in {token_file}" if token_file else "the client certificate"
-        token = _read_token(token_file) if token_file else None
+        token = read_token(token_file) if token_file else None
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
 
     async def call(self, method: Any, request: object) -> Any:
@@ -138,7 +138,8 @@ class Connection:
 
 
 @asynccontextmanager
-async def connect(options: argparse.Namespace) -> AsyncIterator[Connection]:
+async def open_channel(options: argparse.Namespace) -> AsyncIterator[tuple[str, grpc.aio.Channel]]:
+    """Gives the sidecar's address too."""
     address = options.sidecar or variable("SIDECAR", DEFAULT_ADDRESS)
     if not re.fullmatch(r"unix:.+|[^/\s]+:[0-9]{1,5}", address):
         raise Stop(f"`{printable(address)}` is not an address; write HOST:PORT or unix:PATH")
@@ -146,14 +147,21 @@ async def connect(options: argparse.Namespace) -> AsyncIterator[Connection]:
         tls = tls_from_environment(address)
     except ValueError as error:
         raise Stop(error) from None
-    token_file = options.token_file or variable("TOKEN_FILE")
-    if not token_file and not (tls and variable("CLIENT_CERT_FILE")):
-        token_file = data_folder(options) / "admin.token"
     async with (
         grpc.aio.secure_channel(address, tls, _OPTIONS)
         if tls
         else grpc.aio.insecure_channel(address, _OPTIONS)
     ) as channel:
+        yield address, channel
+
+
+@asynccontextmanager
+async def connect(options: argparse.Namespace) -> AsyncIterator[Connection]:
+    async with open_channel(options) as (address, channel):
+        token_file = options.token_file or variable("TOKEN_FILE")
+        shows_certificate = variable("CLIENT_CERT_FILE") and not address.startswith("unix:")
+        if not token_file and not shows_certificate:
+            token_file = data_folder(options) / "admin.token"
         yield Connection(address, channel, Path(token_file) if token_file else None)
 
 
@@ -169,7 +177,7 @@ def with_sidecar(
     return lambda options: asyncio.run(connected(options))
 
 
-def _read_token(path: Path) -> str:
+def read_token(path: Path) -> str:
     advice = "name the sidecar's admin.token with --token-file"
     try:
         token = path.read_text(encoding="utf-8-sig", errors="replace").strip()

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.options import DEFAULT_DATA, add_store, variable
-from statelatch_sidecar.cli.text import count
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.ledger.postgres.copying import copy_into
 from statelatch_sidecar.ledger.postgres.store import PostgresStore
@@ -18,6 +17,7 @@ from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
 from statelatch_sidecar.ledger.sqlite.store import SqliteStore
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.ledger.verifying.verify import verify
+from statelatch_sidecar.reading.words import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

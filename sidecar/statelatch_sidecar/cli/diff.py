@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from statelatch.v1.audit_service_pb2 import DiffSessionResponse
-from statelatch_sidecar.cli.cells import Cell
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.records import json_line
 from statelatch_sidecar.cli.selection import moment, name
 from statelatch_sidecar.cli.text import Colour, printable, tinted
 from statelatch_sidecar.cli.timeline import transition
+from statelatch_sidecar.reading.cells import Cell
+from statelatch_sidecar.reading.records import json_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

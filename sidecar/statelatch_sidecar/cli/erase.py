@@ -12,7 +12,7 @@ from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.selection import name
-from statelatch_sidecar.cli.text import count
+from statelatch_sidecar.reading.words import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -19,6 +19,7 @@ from pathlib import Path
 from statelatch import AsyncClient
 from statelatch._credentials import tls_from_environment
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
+from statelatch_sidecar.cli.listening import listen
 from statelatch_sidecar.cli.options import DEFAULT_DATA, assignment, variable
 from statelatch_sidecar.cli.policy_file import add_set, read_policy
 from statelatch_sidecar.cli.text import printable
@@ -126,7 +127,8 @@ async def _serve(options: argparse.Namespace) -> None:
         if options.http is None:
             session_id = session_id or f"mcp-{uuid.uuid4().hex}"
         else:
-            listener = over_http.listen(options.http, authenticated=tokens is not None)
+            advice = "anyone who reaches it could act as the agent, so name them with --callers"
+            listener = listen(options.http, unless_local=advice if tokens is None else "")
             running.enter_context(listener)
         address = options.sidecar
         if options.policy:

@@ -13,11 +13,12 @@ from pathlib import Path
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.options import DEFAULT_DATA, add_store, store_url, variable
 from statelatch_sidecar.cli.policy_file import add_policy, read_policy
-from statelatch_sidecar.cli.text import count, printable, section
+from statelatch_sidecar.cli.text import printable, section
 from statelatch_sidecar.domain.errors import CallError, StartError
 from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.reading.words import count
 from statelatch_sidecar.runtime.migration import Plan, plan_migration
 from statelatch_sidecar.runtime.runtime import Runtime
 

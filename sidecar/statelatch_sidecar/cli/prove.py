@@ -10,8 +10,9 @@ from collections.abc import Iterator
 
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS
 from statelatch_sidecar.cli.policy_file import add_policy, read_policy
-from statelatch_sidecar.cli.text import Colour, count, printable, tinted
+from statelatch_sidecar.cli.text import Colour, printable, tinted
 from statelatch_sidecar.policy.model import Policy, Property
+from statelatch_sidecar.reading.words import count
 from statelatch_sidecar.workbench.proving.properties import Verdict, prove
 from statelatch_sidecar.workbench.proving.structure import flaws
 

@@ -10,7 +10,8 @@ from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
-from statelatch_sidecar.cli.text import count, printable
+from statelatch_sidecar.cli.text import printable
+from statelatch_sidecar.reading.words import count
 
 add_arguments = add_sidecar
 

@@ -11,14 +11,15 @@ import msgspec
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.policy_file import read_policy
 from statelatch_sidecar.cli.recordings import Progress, print_each
-from statelatch_sidecar.cli.records import json_line
-from statelatch_sidecar.cli.text import count, labelled, literal, printable, table
+from statelatch_sidecar.cli.text import labelled, printable, table
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.formats.transcripts import Conversation
 from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.reading.records import json_line
+from statelatch_sidecar.reading.words import count, literal
 from statelatch_sidecar.workbench.comparing.history import History, by_command
 from statelatch_sidecar.workbench.comparing.pairs import Pair, Side, conversation_pairs
 from statelatch_sidecar.workbench.comparing.report import LISTED, report

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS
 from statelatch_sidecar.cli.policy_file import read_policy
 from statelatch_sidecar.cli.recordings import print_each
-from statelatch_sidecar.cli.text import count, printable, table
+from statelatch_sidecar.cli.text import printable, table
 from statelatch_sidecar.domain.decision import Effect, Verdict
 from statelatch_sidecar.formats.transcripts import Conversation
+from statelatch_sidecar.reading.words import count
 from statelatch_sidecar.workbench.replay import Judged, Replay
 
 

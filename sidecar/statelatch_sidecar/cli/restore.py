@@ -10,10 +10,10 @@ from pathlib import Path
 from statelatch.v1.audit_service_pb2 import VerifyLedgerRequest, VerifyLedgerResponse
 from statelatch_sidecar.cli.direct import open_directly
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
-from statelatch_sidecar.cli.text import count
 from statelatch_sidecar.ledger.sqlite.copying import copy_ledger
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
 from statelatch_sidecar.ledger.store import StoreError
+from statelatch_sidecar.reading.words import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

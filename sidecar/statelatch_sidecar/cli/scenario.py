@@ -10,7 +10,6 @@ import msgspec
 from statelatch.v1.record_pb2 import RECORD_KIND_POLICY, RecordFilter
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.records import Record
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.record import PolicyText
@@ -18,6 +17,7 @@ from statelatch_sidecar.domain.values import REDACTED, json_text
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
+from statelatch_sidecar.reading.records import Record
 from statelatch_sidecar.workbench.scenarios.coverage import Coverage
 from statelatch_sidecar.workbench.scenarios.exporting import export_session
 from statelatch_sidecar.workbench.scenarios.loader import load_scenarios

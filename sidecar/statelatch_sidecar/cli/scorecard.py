@@ -14,9 +14,10 @@ from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RECORD_KIND_OUTCOME, 
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, open_audit
 from statelatch_sidecar.cli.mail import add_mail, read_mail
-from statelatch_sidecar.cli.records import Record, json_line
-from statelatch_sidecar.cli.text import count, printable, table
-from statelatch_sidecar.domain.health import Health, Sign, signs_of
+from statelatch_sidecar.cli.text import printable, table
+from statelatch_sidecar.domain.health import Health, Sign
+from statelatch_sidecar.reading.records import json_line
+from statelatch_sidecar.reading.words import count
 
 _LISTED = 3
 
@@ -108,21 +109,8 @@ async def _read(options: argparse.Namespace) -> list[_Score]:
     async with open_audit(options) as audit:
         async for record in Ledger(audit, reveal=False).records(wanted, start):
             if record.time.startswith(f"{options.day}T"):
-                signs[record.instance or audit.name].update(_signs(record))
+                signs[record.instance or audit.name].update(record.signs)
     return [_Score(name, Health.of(own), own) for name, own in signs.items() if own]
-
-
-def _signs(record: Record) -> list[Sign]:
-    findings = record.body.get("settlement", {}).get("findings", ())
-    return list(
-        signs_of(
-            record.kind,
-            denial=record.reason if record.verdict == "deny" else None,
-            outcome=record.outcome,
-            effects=[finding.get("effect", "deny") for finding in findings],
-            check_failed=record.body.get("command", {}).get("check_failed", False),
-        )
-    )
 
 
 def _text(day: date, scores: list[_Score], unread: dict[str, str]) -> str:

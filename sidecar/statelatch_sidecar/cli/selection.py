@@ -8,7 +8,7 @@ from statelatch.v1.decision_pb2 import Verdict
 from statelatch.v1.record_pb2 import RecordFilter, RecordKind
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.options import time_us
-from statelatch_sidecar.cli.records import word
+from statelatch_sidecar.reading.records import word
 
 _KINDS = {word(RecordKind, number): number for number in RecordKind.values() if number}
 _VERDICTS = {word(Verdict, number): number for number in Verdict.values() if number}

@@ -19,7 +19,7 @@ from statelatch_sidecar.cli.connection import Connection, add_sidecar, new_reque
 from statelatch_sidecar.cli.entities import add_entity, read_entity
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.cli.selection import name
-from statelatch_sidecar.cli.text import literal
+from statelatch_sidecar.reading.words import literal
 
 
 class _Write(NamedTuple):

@@ -12,8 +12,9 @@ from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RecordFilter
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.options import time_us
-from statelatch_sidecar.cli.records import Record, json_line
-from statelatch_sidecar.cli.text import count, table
+from statelatch_sidecar.cli.text import table
+from statelatch_sidecar.reading.records import Record, json_line
+from statelatch_sidecar.reading.words import count
 
 # A record's header never holds a name that the model made up.
 _UNKNOWN_ACTION = "(unknown)"

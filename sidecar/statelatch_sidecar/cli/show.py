@@ -5,10 +5,10 @@ import argparse
 from statelatch.v1.record_pb2 import RecordFilter
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.records import json_line
 from statelatch_sidecar.cli.selection import moment, name
 from statelatch_sidecar.cli.show_decision import DecisionView
 from statelatch_sidecar.cli.show_session import SessionView
+from statelatch_sidecar.reading.records import json_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

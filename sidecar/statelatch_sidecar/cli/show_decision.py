@@ -1,46 +1,16 @@
-"""One decision, with all that led to it and all that followed."""
+"""A decision's story, as lines or as JSON."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
-from statelatch.v1.audit_service_pb2 import Moment
-from statelatch.v1.record_pb2 import RecordFilter
 from statelatch_sidecar.cli import timeline
-from statelatch_sidecar.cli.cells import Cell, Change, cell_path
-from statelatch_sidecar.cli.ledger import Ledger
-from statelatch_sidecar.cli.records import Record
-from statelatch_sidecar.cli.text import heading, labelled, literal, printable, section
+from statelatch_sidecar.cli.text import heading, labelled, printable, section
+from statelatch_sidecar.reading.cells import Change, cell_path
+from statelatch_sidecar.reading.decisions import Story
+from statelatch_sidecar.reading.words import literal
 
 
-@dataclass(frozen=True)
-class DecisionView:
-    record: Record
-    earlier: list[Record]
-    # By each name that it read, the cells as it found them. One that nothing had written has none.
-    reads: dict[str, list[Cell]]
-    followed: list[Record]
-
-    @classmethod
-    async def read(cls, ledger: Ledger, records: list[Record]) -> Self:
-        """From the records that carry the decision's id."""
-        record, *followed = records
-        if not record.session_id:
-            return cls(record, [], {}, followed)
-        earlier = []
-        async for found in ledger.records(RecordFilter(session_id=record.session_id)):
-            if found.number >= record.number:
-                break
-            earlier.append(found)
-        # The decision's own record already holds what it reserved.
-        before = Moment(number=record.number - 1)
-        cells = list(Cell.all_in(await ledger.diff(record.session_id, None, before)))
-        reads = {
-            name: [cell for cell in cells if cell.change.within(name)]
-            for name in record.body["decision"].get("reads", ())
-        }
-        return cls(record, earlier, reads, followed)
-
+class DecisionView(Story):
     def as_json(self) -> dict[str, Any]:
         return {
             "decision_id": self.record.decision_id,
@@ -108,8 +78,7 @@ class DecisionView:
                 yield printable(f"      {cell.origin(self.record.session_id)}")
 
     def _lets(self) -> Iterator[str]:
-        body = self.record.body
-        for let in (body.get("review") or body.get("grant") or {}).get("lets", ()):
+        for let in self.lets:
             yield printable(f"  {cell_path(let['name'], let.get('key'))} = {literal(let['value'])}")
 
     def _writes(self) -> Iterator[str]:
@@ -119,9 +88,8 @@ class DecisionView:
 
     def _followed(self) -> Iterator[str]:
         yield from timeline.lines(self.followed, whole=True)
-        turns = [record for record in (self.record, *self.followed) if record.turns]
-        if turns and turns[-1].opens:
-            yield f"  Its {turns[-1].opens} is still open."
+        if self.still_open:
+            yield f"  Its {self.still_open} is still open."
 
 
 def _plain(value: Any) -> str:

@@ -7,19 +7,19 @@ from typing import Any, Self
 from statelatch.v1.audit_service_pb2 import Moment
 from statelatch.v1.record_pb2 import RecordFilter
 from statelatch_sidecar.cli import timeline
-from statelatch_sidecar.cli.cells import Cell, Change
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.ledger import Ledger
-from statelatch_sidecar.cli.records import Record, timestamp
-from statelatch_sidecar.cli.text import heading, labelled, literal, printable, section
+from statelatch_sidecar.cli.text import heading, labelled, printable, section
+from statelatch_sidecar.reading.cells import Cell, Change
+from statelatch_sidecar.reading.records import Record, timestamp
+from statelatch_sidecar.reading.sessions import SessionPast
+from statelatch_sidecar.reading.words import literal
 
 _LATEST_RECORDS = 10
 
 
 @dataclass(frozen=True)
-class SessionView:
-    # The session's own records up to the moment. The first opened it.
-    records: list[Record]
+class SessionView(SessionPast):
     # The last record by then that concerns it, which may be another session's shared write.
     number: int
     values: list[Change]
@@ -44,22 +44,6 @@ class SessionView:
         cells = Cell.all_in(await ledger.diff(session_id, None, Moment(number=number)))
         values = [cell.change for cell in cells if cell.change.new is not None]
         return cls([record for record in own if record.number <= number], number, values)
-
-    @property
-    def holds(self) -> list[Record]:
-        """The record of each hold that arose in the session and is not lifted."""
-        latest = {r.body["hold"]["hold_id"]: r for r in self.records if "hold" in r.body}
-        return [record for record in latest.values() if record.kind == "hold"]
-
-    @property
-    def pending(self) -> list[Record]:
-        """The record of each grant or review that is open."""
-        latest = {record.decision_id: record for record in self.records if record.turns}
-        return [record for record in latest.values() if record.opens]
-
-    @property
-    def closed(self) -> bool:
-        return any(record.kind == "session_closed" for record in self.records)
 
     def as_json(self) -> dict[str, Any]:
         first, last = self.records[0], self.records[-1]

@@ -1,6 +1,5 @@
 """Text for a terminal."""
 
-import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,25 +14,9 @@ class Colour(IntEnum):
     YELLOW = 33
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def duration(seconds: int) -> str:
-    hours, minutes = divmod(seconds // 60, 60)
-    if hours:
-        return f"{hours} h {minutes} min"
-    return f"{minutes} min" if minutes else f"{seconds} s"
-
-
 def printable(text: str) -> str:
     """One line, in which a model's or a user's text cannot act on the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
-def literal(value: object) -> str:
-    """A value as JSON for a person. It has yet to be made `printable`."""
-    return json.dumps(value, ensure_ascii=False)
 
 
 def tinted(text: str, colour: Colour | None) -> str:

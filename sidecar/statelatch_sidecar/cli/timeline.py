@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from statelatch_sidecar.cli.cells import Change
-from statelatch_sidecar.cli.records import Record
-from statelatch_sidecar.cli.text import Colour, count, literal, printable, tinted
+from statelatch_sidecar.cli.text import Colour, printable, tinted
+from statelatch_sidecar.reading.cells import Change
+from statelatch_sidecar.reading.records import Record
+from statelatch_sidecar.reading.words import count, literal
 
 _INDENT = " " * 7
 _LONGEST_DETAIL = 200
@@ -91,9 +92,7 @@ def transition(old: Any, new: Any) -> str:
 
 
 def _person(record: Record) -> str:
-    """An alert or a hold that follows from a person's act is not that person's doing."""
-    acted = record.kind in ("review", "release", "outcome", "write", "resume")
-    if record.source == "person" and acted and record.reason != "REVIEW_CANCELLED":
+    if record.by_person:
         return f", by {record.actor}"
     return ", by the host" if record.kind == "write" else ""
 
@@ -111,9 +110,7 @@ def _details(record: Record, whole: bool) -> Iterator[str]:
     if "stale_us" in command:
         yield "The backend could not answer, so this is an earlier result."
     yield record.message
-    # The decision's own record has listed the guards that asked for the review.
-    repeats = record.kind == "review" or (record.kind, record.verdict) == ("claim", "allow")
-    for finding in () if repeats else (decision or settlement).get("findings", ()):
+    for finding in record.findings:
         if finding["message"] not in record.message:
             yield f"{finding['rule']}: {finding['message']}"
     members = [member for change in Change.all_in(record) for member in change.narrowed()]

@@ -10,8 +10,9 @@ from pathlib import Path
 from statelatch.v1 import audit_service_pb2 as pb
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Damaged, Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.records import json_line
-from statelatch_sidecar.cli.text import count, printable
+from statelatch_sidecar.cli.text import printable
+from statelatch_sidecar.reading.records import json_line
+from statelatch_sidecar.reading.words import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

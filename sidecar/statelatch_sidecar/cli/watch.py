@@ -15,8 +15,8 @@ from statelatch_sidecar.cli import timeline
 from statelatch_sidecar.cli.connection import Unavailable
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.records import json_line
 from statelatch_sidecar.cli.selection import add_filter, name, read_filter
+from statelatch_sidecar.reading.records import json_line
 
 _RETRY_INTERVAL_S = 0.5
 

@@ -1,7 +1,6 @@
 """Serving many hosts over streamable HTTP."""
 
 import asyncio
-import ipaddress
 import logging
 import socket
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,6 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.middleware.authentication import AuthenticationMiddleware
 from starlette.types import ASGIApp
 
-from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.gateway.callers import Tokens
 from statelatch_sidecar.gateway.front import LISTENERS, Front
 
@@ -29,22 +27,6 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         """The command has the signals, as it has more to stop than this."""
         yield
-
-
-def listen(address: str, *, authenticated: bool) -> socket.socket:
-    """Raises `StartError`."""
-    host, _, port = address.rpartition(":")
-    try:
-        ip = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host.strip("[]"))
-        if not (ip.is_loopback or authenticated):
-            advice = "anyone who reaches it could act as the agent, so name them with --callers"
-            raise StartError(f"{address} is not a local address; {advice}")
-        family = socket.AF_INET6 if ip.version == 6 else socket.AF_INET
-        return socket.create_server((str(ip), int(port)), family=family)
-    except (ValueError, OverflowError):
-        raise StartError(f"cannot listen on `{address}`; write IP:PORT") from None
-    except OSError as error:
-        raise StartError(f"cannot listen on {address}: {error.strerror}") from None
 
 
 async def serve(

@@ -23,7 +23,7 @@ def mermaid(policy: Policy) -> str:
     for name, state in policy.states.items():
         label = _mermaid_text(_state_lines(policy, name))
         lines.append(f"  {ids[name]}([{label}])" if state.final else f"  {ids[name]}[{label}]")
-    for start, end, label_lines, is_event in _arrows(policy):
+    for start, end, label_lines, is_event in arrows(policy):
         arrow = "-.->" if is_event else "-->"
         lines.append(f"  {ids[start]} {arrow}|{_mermaid_text(label_lines)}| {ids[end]}")
     if shared := _everywhere(policy):
@@ -37,7 +37,7 @@ def dot(policy: Policy) -> str:
     for name, state in policy.states.items():
         border = ", peripheries=2" * state.final
         lines.append(f'  "{name}" [label={_dot_text(_state_lines(policy, name))}{border}];')
-    for start, end, label_lines, is_event in _arrows(policy):
+    for start, end, label_lines, is_event in arrows(policy):
         style = ", style=dashed" * is_event
         lines.append(f'  "{start}" -> "{end}" [label={_dot_text(label_lines)}{style}];')
     if shared := _everywhere(policy):
@@ -62,7 +62,7 @@ def entity_table(policy: Policy) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _arrows(policy: Policy) -> Iterator[Arrow]:
+def arrows(policy: Policy) -> Iterator[Arrow]:
     for name, state in policy.states.items():
         for action in map(policy.actions.__getitem__, state.actions):
             yield from _gotos(name, action.on_success, _action_lines(action), is_event=False)

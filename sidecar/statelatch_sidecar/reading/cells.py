@@ -7,8 +7,8 @@ from itertools import zip_longest
 from typing import Any, Self
 
 from statelatch.v1.audit_service_pb2 import DiffSessionResponse
-from statelatch_sidecar.cli.records import Record
-from statelatch_sidecar.cli.text import literal
+from statelatch_sidecar.reading.records import Record
+from statelatch_sidecar.reading.words import literal
 
 
 @dataclass(frozen=True)

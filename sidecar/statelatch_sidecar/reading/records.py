@@ -1,12 +1,14 @@
-"""A record as the commands hold it, which is also how they print it as JSON."""
+"""A record as a reader holds it, which is also how the commands print it as JSON."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC
 from typing import Any, Self
 
 from statelatch.v1.decision_pb2 import Outcome, Reason, Verdict
 from statelatch.v1.record_pb2 import LedgerRecord, RecordKind, Source
+from statelatch_sidecar.domain.health import Sign, signs_of
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,32 @@ class Record:
     def opens(self) -> str:
         """`grant`, `review` or nothing."""
         return next((name for name in ("grant", "review") if name in self.body), "")
+
+    @property
+    def by_person(self) -> bool:
+        """An alert or a hold that follows from a person's act is not that person's doing."""
+        acted = self.kind in ("review", "release", "outcome", "write", "resume")
+        return self.source == "person" and acted and self.reason != "REVIEW_CANCELLED"
+
+    @property
+    def findings(self) -> list[dict[str, Any]]:
+        """Those that are news. A decision's own record lists the guards that ask for a review."""
+        if self.kind == "review" or (self.kind, self.verdict) == ("claim", "allow"):
+            return []
+        found = self.body.get("decision") or self.body.get("settlement", {})
+        return list(found.get("findings", ()))
+
+    @property
+    def signs(self) -> Iterator[Sign]:
+        """What it adds to the health score."""
+        findings = self.body.get("settlement", {}).get("findings", ())
+        return signs_of(
+            self.kind,
+            denial=self.reason if self.verdict == "deny" else None,
+            outcome=self.outcome,
+            effects=[finding.get("effect", "deny") for finding in findings],
+            check_failed=self.body.get("command", {}).get("check_failed", False),
+        )
 
     @property
     def second(self) -> str:

@@ -1,0 +1,28 @@
+"""The socket of a command that serves HTTP."""
+
+import ipaddress
+import socket
+
+from statelatch_sidecar.cli.exits import Stop
+from statelatch_sidecar.cli.text import printable
+
+
+def listen(address: str, *, unless_local: str) -> socket.socket:
+    """`unless_local` says why any address but loopback is refused. Empty, none is."""
+    host, _, port = address.rpartition(":")
+    try:
+        ip = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host.strip("[]"))
+        if unless_local and not ip.is_loopback:
+            raise Stop(printable(f"{address} is not a local address; {unless_local}"))
+        family = socket.AF_INET6 if ip.version == 6 else socket.AF_INET
+        return socket.create_server((str(ip), int(port)), family=family)
+    except (ValueError, OverflowError):
+        raise Stop(printable(f"cannot listen on `{address}`; write IP:PORT")) from None
+    except OSError as error:
+        raise Stop(printable(f"cannot listen on {address}: {error.strerror}")) from None
+
+
+def own_name(listener: socket.socket) -> str:
+    """Its IP address, as a URL has it."""
+    ip = listener.getsockname()[0]
+    return f"[{ip}]" if ":" in ip else str(ip)

@@ -1,0 +1,50 @@
+"""One decision, with all that led to it and all that followed."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from statelatch.v1.audit_service_pb2 import Moment
+from statelatch.v1.record_pb2 import RecordFilter
+from statelatch_sidecar.reading.cells import Cell
+from statelatch_sidecar.reading.ledger import LedgerReader
+from statelatch_sidecar.reading.records import Record
+
+
+@dataclass(frozen=True)
+class Story:
+    record: Record
+    earlier: list[Record]
+    # By each name that it read, the cells as it found them. One that nothing had written has none.
+    reads: dict[str, list[Cell]]
+    followed: list[Record]
+
+    @classmethod
+    async def read(cls, ledger: LedgerReader, records: list[Record]) -> Self:
+        """From the records that carry the decision's id."""
+        record, *followed = records
+        if not record.session_id or record.body_dropped:
+            return cls(record, [], {}, followed)
+        earlier = []
+        async for found in ledger.records(RecordFilter(session_id=record.session_id)):
+            if found.number >= record.number:
+                break
+            earlier.append(found)
+        # The decision's own record already holds what it reserved.
+        before = Moment(number=record.number - 1)
+        cells = list(Cell.all_in(await ledger.diff(record.session_id, None, before)))
+        reads = {
+            name: [cell for cell in cells if cell.change.within(name)]
+            for name in record.body["decision"].get("reads", ())
+        }
+        return cls(record, earlier, reads, followed)
+
+    @property
+    def lets(self) -> list[dict[str, Any]]:
+        body = self.record.body
+        return list((body.get("review") or body.get("grant") or {}).get("lets", ()))
+
+    @property
+    def still_open(self) -> str:
+        """`grant`, `review` or nothing."""
+        turns = [record for record in (self.record, *self.followed) if record.turns]
+        return turns[-1].opens if turns else ""
