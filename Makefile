@@ -7,7 +7,7 @@ NODE_MODULES := clients/typescript/node_modules/.package-lock.json
 JAVA_EXAMPLE := clients/java/example/target/example.jar
 RELEASED := proto/released.binpb
 
-.PHONY: install demo test lint lint-clients bench bench-faults eval typescript java
+.PHONY: install demo demo-console test lint lint-clients bench bench-faults eval typescript java
 .PHONY: generate check-generated check-breaking release-contract
 
 install: .venv/installed
@@ -20,6 +20,9 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/python examples/ordering/demo.py
+
+demo-console: install
+	$(BIN)/python examples/ordering/office.py $(ARGS)
 
 test: install
 	$(BIN)/pytest -n 3 --dist loadfile

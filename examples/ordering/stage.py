@@ -100,6 +100,7 @@ class Screen:
         chain = f"{found.record_count} records, chained to {found.heads[0].hash.hex()[:8]}"
         print(f"\n{_paint('Ledger intact', GREEN)}: {chain}; every decision derived again.")
         print("Read on in examples/ordering: policy.yaml has the rules, demo.py the agent.")
+        print("`make demo-console` opens the web console on a day of such customers.")
 
     def _until(self, kind: int, decision: Decision) -> list[Line]:
         """Read the stream up to the decision's record of this kind."""

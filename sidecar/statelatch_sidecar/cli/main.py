@@ -16,6 +16,7 @@ COMMANDS = {
     "serve": "run the sidecar",
     "token": "make a named token with roles",
     "gateway": "guard MCP servers, with no change to the agent",
+    "console": "serve the web console for reviewers and operators",
     "check": "report everything that is wrong with a policy",
     "test": "run a policy's scenarios, and report what they leave uncovered",
     "prove": "check a policy's properties over every path",

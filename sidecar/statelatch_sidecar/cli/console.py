@@ -1,0 +1,92 @@
+"""Serve the web console, where people answer reviews and trace what an agent did.
+
+Each person signs in with their own token. Given a token of its own, the console also prints a link
+that signs one browser in with it. With --sidecar and no --token-file it has none.
+"""
+
+import argparse
+import asyncio
+import logging
+import re
+import signal
+import socket
+from pathlib import Path
+
+from statelatch_sidecar.cli.connection import add_connection, data_folder, open_channel, read_token
+from statelatch_sidecar.cli.exits import SUCCESS, Stop
+from statelatch_sidecar.cli.listening import listen, own_name
+from statelatch_sidecar.cli.options import variable
+from statelatch_sidecar.cli.text import printable
+from statelatch_sidecar.console import app
+from statelatch_sidecar.console.sign_ins import SignIns
+from statelatch_sidecar.console.site import Site
+
+_DEFAULT_LISTEN = "127.0.0.1:7435"
+_HTTPS_URL = re.compile(r"(https://(?:[a-z0-9.-]+|\[[0-9a-f:]+\]))(?::443|(:[0-9]{1,5}))?/?")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--listen", default=_DEFAULT_LISTEN, metavar="IP:PORT", help="default: %(default)s"
+    )
+    parser.add_argument(
+        "--url",
+        type=_url,
+        metavar="URL",
+        help="the https:// address at which people reach it, needed beyond loopback",
+    )
+    parser.add_argument(
+        "--tls-cert", type=Path, metavar="FILE", help="a PEM chain, unless a proxy ends TLS"
+    )
+    parser.add_argument("--tls-key", type=Path, metavar="FILE", help="its PEM key")
+    add_connection(parser, "the sidecar's data folder, for its admin.token")
+
+
+def run(options: argparse.Namespace) -> int:
+    if bool(options.tls_cert) != bool(options.tls_key):
+        raise Stop("give both --tls-cert and --tls-key")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("statelatch").setLevel(logging.INFO)
+    token = _own_token(options)
+    advice = "people would send their tokens to it, so serve it over TLS and name it with --url"
+    with listen(options.listen, unless_local="" if options.url else advice) as listener:
+        asyncio.run(_serve(options, listener, token))
+    return SUCCESS
+
+
+def _url(text: str) -> str:
+    if not (parts := _HTTPS_URL.fullmatch(text.lower())):
+        expected = "https://HOST or https://HOST:PORT, with no path"
+        raise argparse.ArgumentTypeError(f"expected {expected}, not `{printable(text)}`")
+    return parts[1] + (parts[2] or "")
+
+
+def _own_token(options: argparse.Namespace) -> str | None:
+    """A team's console must not print an admin's link because it found a data folder nearby."""
+    if named := options.token_file or variable("TOKEN_FILE"):
+        return read_token(Path(named))
+    if (options.sidecar or variable("SIDECAR") or options.url) and not options.data:
+        return None
+    return read_token(data_folder(options) / "admin.token")
+
+
+async def _serve(options: argparse.Namespace, listener: socket.socket, token: str | None) -> None:
+    tls = (options.tls_cert, options.tls_key) if options.tls_cert else None
+    own = f"{'https' if tls else 'http'}://{own_name(listener)}:{listener.getsockname()[1]}"
+    site, sign_ins = Site(options.url or own, local=not options.url), SignIns()
+    async with open_channel(options) as (address, channel):
+        try:
+            server = app.server(app.application(channel, site, sign_ins), tls)
+        except OSError as error:
+            files = f"{options.tls_cert} and {options.tls_key}"
+            raise Stop(f"cannot serve TLS with {files}: {error.strerror}") from None
+        # uvicorn raises a signal again once it has stopped, which would end the process with it.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, server.handle_exit)
+        print(f"The console for the sidecar at {address} is listening on {own}")
+        if token:
+            link = f"{site.url}/sign-in?secret={sign_ins.offer_link(token)}"
+            print(f"Sign in with this link, which works once and for an hour:\n{link}", flush=True)
+        else:
+            print(f"Sign in with your own token at {site.url}", flush=True)
+        await server.serve([listener])

@@ -1,0 +1,91 @@
+"""The console's addresses, and serving them."""
+
+from pathlib import Path
+
+import grpc
+import uvicorn
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from statelatch_sidecar.console.pages import (
+    decision,
+    field,
+    overview,
+    reviews,
+    search,
+    session,
+    signing_in,
+)
+from statelatch_sidecar.console.policies import Policies
+from statelatch_sidecar.console.rendering import render
+from statelatch_sidecar.console.sidecar import Rpcs
+from statelatch_sidecar.console.sign_ins import SignIns
+from statelatch_sidecar.console.site import Site, guarded
+from statelatch_sidecar.console.tally import Follower
+from statelatch_sidecar.console.verifying import Verifier
+from statelatch_sidecar.console.visits import Console, signed_in
+from statelatch_sidecar.domain import limits
+
+# All that someone who is not signed in can make the console read.
+_SIGN_IN_BYTES = 32 * limits.KIB
+_GRACE_S = 2
+_POST = ["POST"]
+# A form is sent to its own page, and no GET changes anything.
+_ROUTES = [
+    Route("/", signing_in.home),
+    Route("/sign-in", signing_in.show),
+    Route("/sign-in", signing_in.sign_in, methods=_POST, max_body_size=_SIGN_IN_BYTES),
+    Route("/sign-out", signing_in.leave, methods=_POST),
+    Route("/reviews", reviews.show),
+    Route("/reviews", reviews.act, methods=_POST),
+    Route("/sessions", search.show),
+    Route("/session", session.show),
+    Route("/decision", decision.show),
+    Route("/field", field.show),
+    Route("/field", field.correct, methods=_POST),
+    Route("/overview", overview.show),
+    Route("/overview", overview.verify, methods=_POST),
+    Route("/alerts", overview.alerts),
+    Route("/resume", overview.offer_resume),
+    Route("/resume", overview.resume, methods=_POST),
+    Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+]
+
+
+def application(channel: grpc.aio.Channel, site: Site, sign_ins: SignIns) -> ASGIApp:
+    app = Starlette(
+        routes=_ROUTES, exception_handlers={404: _not_found}, max_body_size=limits.REQUEST_BYTES
+    )
+    # Behind a proxy that ends TLS, that redirect would lead to `http:`.
+    app.router.redirect_slashes = False
+    app.state.console = Console(site, Rpcs(channel), sign_ins, Policies(), Follower(), Verifier())
+    return guarded(app, site)
+
+
+def server(app: ASGIApp, tls: tuple[Path, Path] | None) -> uvicorn.Server:
+    """Raises `OSError` for a certificate or a key that cannot be used."""
+    certificate, key = tls or (None, None)
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        # An address may hold the sign-in secret, or a customer's id.
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        ssl_certfile=certificate,
+        ssl_keyfile=key,
+        timeout_graceful_shutdown=_GRACE_S,
+    )
+    config.load()
+    return uvicorn.Server(config)
+
+
+async def _not_found(request: Request, _error: Exception) -> Response:
+    problem = {"title": "Not found", "text": "The console has no such page.", "waits": False}
+    return HTMLResponse(render("problem.html", request, person=signed_in(request), **problem), 404)

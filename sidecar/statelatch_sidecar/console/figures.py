@@ -1,0 +1,131 @@
+"""What the overview shows of a tally."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from statelatch_sidecar.console.tally import BUCKET_S, DAY_S, Key, Measure, Tally
+from statelatch_sidecar.domain.health import Health, Sign
+
+_LISTED = 6
+
+
+class Span(NamedTuple):
+    label: str
+    length_s: int
+    bar_s: int
+    # Every so many bars have their time under them.
+    tick: int
+
+
+SPANS = {"day": Span("24 hours", DAY_S, 3600, 6), "hour": Span("Hour", 3600, BUCKET_S, 10)}
+
+
+class Bar(NamedTuple):
+    start_s: int
+    allowed: int
+    reviewed: int
+    denied: int
+
+    @classmethod
+    def of(cls, start_s: int, counts: Counter[Key]) -> Self:
+        return cls(start_s, *(counts[Measure.VERDICTS, v] for v in ("allow", "review", "deny")))
+
+    @property
+    def total(self) -> int:
+        return self.allowed + self.reviewed + self.denied
+
+    @property
+    def denied_percent(self) -> float:
+        return 100 * self.denied / max(self.total, 1)
+
+
+class Need(NamedTuple):
+    action: str
+    reviews: int
+    holds: int
+    proposals: int
+
+
+@dataclass(frozen=True)
+class Figures:
+    """The span ends with the bar that is being filled, so its start is on a bar's edge."""
+
+    bars: list[Bar]
+    counts: Counter[Key]
+
+    @classmethod
+    def of(cls, tally: Tally, span: Span, now_s: float) -> Self:
+        end_s = (int(now_s) // span.bar_s + 1) * span.bar_s
+        bars, total = [], Counter[Key]()
+        for start_s in range(end_s - span.length_s, end_s, span.bar_s):
+            counts = tally.between(start_s, start_s + span.bar_s)
+            bars.append(Bar.of(start_s, counts))
+            total.update(counts)
+        return cls(bars, total)
+
+    @property
+    def whole(self) -> Bar:
+        return Bar.of(self.bars[0].start_s, self.counts)
+
+    @property
+    def top_count(self) -> int:
+        return _round_up(max(bar.total for bar in self.bars))
+
+    @property
+    def top_percent(self) -> int:
+        return _round_up(max(bar.denied_percent for bar in self.bars))
+
+    @property
+    def rules(self) -> list[tuple[tuple[str, ...], int]]:
+        return self._by(Measure.RULES).most_common(_LISTED)
+
+    @property
+    def needs(self) -> list[Need]:
+        reviews, holds, proposals = map(
+            self._by, (Measure.REVIEWS, Measure.HOLDS, Measure.PROPOSALS)
+        )
+        most = (reviews + holds).most_common(_LISTED)
+        return [Need(key[0], reviews[key], holds[key], proposals[key]) for key, _ in most]
+
+    @property
+    def hold_count(self) -> int:
+        return self._by(Measure.HOLDS).total()
+
+    @property
+    def trip_count(self) -> int:
+        return self._by(Measure.TRIPS).total()
+
+    @property
+    def alert_count(self) -> int:
+        return self._by(Measure.ALERTS).total()
+
+    @property
+    def health(self) -> Health | None:
+        """An idle ledger has no score."""
+        signs = sum(self._signs_by_instance().values(), Counter[Sign]())
+        return Health.of(signs) if signs else None
+
+    @property
+    def health_by_instance(self) -> list[tuple[str, Health]]:
+        """Lowest first."""
+        scored = [
+            (instance, Health.of(signs)) for instance, signs in self._signs_by_instance().items()
+        ]
+        return sorted(scored, key=lambda each: each[1].score)[:_LISTED]
+
+    def _signs_by_instance(self) -> dict[str, Counter[Sign]]:
+        instances: dict[str, Counter[Sign]] = defaultdict(Counter)
+        for (instance, sign), number in self._by(Measure.SIGNS).items():
+            instances[instance][Sign(sign)] = number
+        return instances
+
+    def _by(self, measure: Measure) -> Counter[tuple[str, ...]]:
+        return Counter({key[1:]: n for key, n in self.counts.items() if key[0] is measure})
+
+
+def _round_up(highest: float) -> int:
+    """The top of an axis. It is even, so that the line half way has a whole number too."""
+    step = 2 * 10 ** max(0, len(str(math.ceil(highest))) - 2) * (5 if highest > 10 else 1)
+    return int(max(1, math.ceil(highest / step)) * step)

@@ -1,0 +1,102 @@
+"""Signing in, with a token or with the link that the console printed, and out."""
+
+import logging
+import re
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from statelatch.v1.caller_service_pb2 import GetCallerRequest
+from statelatch_sidecar.console import visits
+from statelatch_sidecar.console.rendering import render
+from statelatch_sidecar.console.sidecar import Down, Refused, Revoked, Sidecar
+from statelatch_sidecar.console.visits import ADMIN, AUDITOR, REVIEWER, Console, Visit, needs
+
+log = logging.getLogger("statelatch.console")
+
+_HOMES = {REVIEWER: "/reviews", AUDITOR: "/overview", ADMIN: "/resume"}
+# One of the console's own pages, so that a link to sign in cannot lead on to another site.
+_OWN_PAGE = re.compile(r"/[a-z]+(\?[\w.~%+=&-]*)?", re.ASCII)
+_SPENT = "This link has been used, or has run out. Sign in with a token, or restart the console."
+
+
+@needs()
+async def home(visit: Visit) -> Response:
+    homes = (page for role, page in _HOMES.items() if role in visit.person.roles)
+    return RedirectResponse(next(homes, "/reviews"), 303)
+
+
+async def show(request: Request) -> Response:
+    """Opening the link does not spend it, so a chat's preview or a browser's prefetch cannot."""
+    console: Console = request.app.state.console
+    secret, following = (request.query_params.get(name, "") for name in ("secret", "next"))
+    if secret and not console.sign_ins.link_token(secret):
+        if visits.signed_in(request):
+            return RedirectResponse("/", 303)
+        return _form(request, following, refusal=_SPENT, status=401)
+    return _form(request, following, secret)
+
+
+async def sign_in(request: Request) -> Response:
+    console: Console = request.app.state.console
+    form = await visits.read_form(request)
+    secret, following = form.get("secret", ""), form.get("next", "")
+    token = console.sign_ins.link_token(secret) if secret else form.get("token", "").strip()
+    if token is None:
+        return _form(request, following, refusal=_SPENT, status=401)
+    try:
+        name = await _name(console, token)
+    except Revoked:
+        log.warning("a sign-in was refused")
+        return _form(request, following, "", "The sidecar does not know this token.", 401)
+    except Refused as refused:
+        return _form(request, following, "", str(refused), visits.status_of(refused))
+    except Down as down:
+        log.warning("the sidecar did not answer: %s", down)
+        refusal = "The sidecar is not answering, so nobody can sign in. Try again in a moment."
+        return _form(request, following, secret, refusal, 503)
+    if secret and not console.sign_ins.spend_link(secret):
+        return _form(request, following, refusal=_SPENT, status=401)
+
+    log.info("%s signed in", name)
+    visits.sign_out(request)
+    response = RedirectResponse(following if _OWN_PAGE.fullmatch(following) else "/", 303)
+    # Lax, so that a link in an alert opens its page. A form from elsewhere still gets no cookie.
+    response.set_cookie(
+        console.site.cookie,
+        console.sign_ins.begin(token),
+        httponly=True,
+        samesite="lax",
+        secure=console.site.secure,
+    )
+    return response
+
+
+async def leave(request: Request) -> Response:
+    """It does not ask the sidecar, so it works while that is down."""
+    person = visits.signed_in(request)
+    if person and not visits.is_own(await visits.read_form(request), person):
+        text = "This page was from an earlier sign-in, so you are still signed in."
+        return Visit(request, person).problem(403, "Not signed out", text)
+    visits.sign_out(request)
+    site = request.app.state.console.site
+    response = RedirectResponse("/sign-in", 303)
+    response.delete_cookie(site.cookie, httponly=True, secure=site.secure)
+    return response
+
+
+async def _name(console: Console, token: str) -> str:
+    if not re.fullmatch("[ -~]{1,4096}", token):
+        raise Revoked
+    caller = await Sidecar(console.rpcs, token).call("GetCaller", GetCallerRequest())
+    if not _HOMES.keys() & caller.roles:
+        needed = "The console needs the `reviewer`, `auditor` or `admin` role."
+        raise Refused(f"This is an agent's token. {needed}", "ROLE_REQUIRED")
+    return str(caller.name)
+
+
+def _form(
+    request: Request, following: str, secret: str = "", refusal: str = "", status: int = 200
+) -> Response:
+    values = {"person": None, "following": following, "secret": secret, "refusal": refusal}
+    return HTMLResponse(render("sign_in.html", request, **values), status)

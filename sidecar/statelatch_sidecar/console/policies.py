@@ -1,0 +1,36 @@
+"""The policies that records name, loaded from the text that the ledger keeps of each."""
+
+import asyncio
+
+from statelatch.v1.audit_service_pb2 import GetRecordRequest
+from statelatch_sidecar.console.sidecar import Sidecar
+from statelatch_sidecar.domain.record import PolicyText
+from statelatch_sidecar.policy.loader import load_stored_policy
+from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.policy.problems import PolicyError
+from statelatch_sidecar.reading.records import Record
+
+_KEPT = 16
+
+
+class Policies:
+    """A version is a digest of its text, so what is kept here is never stale."""
+
+    def __init__(self) -> None:
+        self._loaded: dict[str, Policy | None] = {}
+
+    async def get(self, sidecar: Sidecar, version: str) -> Policy | None:
+        """None for another release's policy, which this one cannot load."""
+        if version not in self._loaded:
+            reply = await sidecar.call("GetRecord", GetRecordRequest(policy_version=version))
+            text = PolicyText(**Record.of(reply.record).body["policy"])
+            policy = await asyncio.to_thread(_load, text)
+            self._loaded = dict([*self._loaded.items(), (version, policy)][-_KEPT:])
+        return self._loaded[version]
+
+
+def _load(text: PolicyText) -> Policy | None:
+    try:
+        return load_stored_policy(text)
+    except PolicyError:
+        return None

@@ -1,0 +1,81 @@
+"""Reviews and holds as one queue, oldest first, out of the sidecar's two paged lists."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from statelatch.v1.review_service_pb2 import (
+    HeldSession,
+    ListHoldsRequest,
+    ListReviewsRequest,
+    Review,
+)
+from statelatch_sidecar.console.sidecar import Sidecar
+
+PAGE_ITEMS = 20
+
+
+class Place(NamedTuple):
+    """Where a page starts: after one item, which each list reaches from its own page token."""
+
+    after: str = ""
+    reviews: str = ""
+    holds: str = ""
+
+
+class Item(NamedTuple):
+    # Sorts as the sidecar's lists do: by time, then by id.
+    order: str
+    key: str
+    review: Review | None = None
+    held: HeldSession | None = None
+
+
+@dataclass(frozen=True)
+class Queue:
+    items: list[Item]
+    next: Place | None
+    agent_paused: bool
+
+
+class _Listed(NamedTuple):
+    # Each with the token of the page that it came on.
+    items: list[tuple[Item, str]]
+    last_page: Any
+    last_token: str
+
+    def token_after(self, order: str) -> str:
+        return next((token for item, token in self.items if item.order > order), self.last_token)
+
+
+async def read_queue(sidecar: Sidecar, place: Place, session_id: str) -> Queue:
+    async def listed(rpc: str, request: Any, items_of: Callable[[Any], list[Item]]) -> _Listed:
+        request.session_id, request.page_size = session_id, PAGE_ITEMS + 1
+        found: list[tuple[Item, str]] = []
+        while True:
+            page, token = await sidecar.call(rpc, request), request.page_token
+            found += ((item, token) for item in items_of(page) if item.order > place.after)
+            if len(found) > PAGE_ITEMS or not page.next_page_token:
+                return _Listed(found, page, token)
+            request.page_token = page.next_page_token
+
+    reviews = await listed("ListReviews", ListReviewsRequest(page_token=place.reviews), _reviews)
+    holds = await listed("ListHolds", ListHoldsRequest(page_token=place.holds), _holds)
+    merged = sorted((item for item, _ in reviews.items + holds.items), key=lambda item: item.order)
+    following = None
+    if len(merged) > PAGE_ITEMS:
+        last = merged[PAGE_ITEMS - 1].order
+        following = Place(last, reviews.token_after(last), holds.token_after(last))
+    return Queue(merged[:PAGE_ITEMS], following, holds.last_page.agent_paused)
+
+
+def _reviews(page: Any) -> list[Item]:
+    return [Item(*_named(r.create_time, r.decision_id), review=r) for r in page.reviews]
+
+
+def _holds(page: Any) -> list[Item]:
+    return [Item(*_named(h.hold.create_time, h.hold.hold_id), held=h) for h in page.holds]
+
+
+def _named(time: Any, key: str) -> tuple[str, str]:
+    return f"{time.ToMicroseconds():018}-{key}", key

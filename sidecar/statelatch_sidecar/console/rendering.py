@@ -1,0 +1,144 @@
+"""The templates' environment. Every value is escaped, and no template marks one as safe."""
+
+import json
+import re
+import time
+import unicodedata
+import uuid
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from google.protobuf.timestamp_pb2 import Timestamp
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+from starlette.requests import Request
+
+from statelatch_sidecar.console import wording
+from statelatch_sidecar.domain.values import REDACTED
+from statelatch_sidecar.reading.cells import Change, cell_path
+from statelatch_sidecar.reading.records import Record
+from statelatch_sidecar.reading.words import count, duration
+
+# Persian, the Indic scripts and emoji need the two joiners.
+_HARMLESS = "\n\t\u200c\u200d"
+_UNSEEN = ("Cc", "Cf", "Cs", "Zl", "Zp")
+
+
+def render(template: str, request: Request, **values: Any) -> str:
+    return _ENVIRONMENT.get_template(template).render(path=request.url.path, **values)
+
+
+def link(path: str, /, **query: object) -> str:
+    """Ids go in the query, because one may hold a slash, or be `..`."""
+    # The empty text is a key that a map may have.
+    kept = {name: v for name, v in query.items() if v or (name, v) == ("key", "")}
+    given = urlencode(kept)
+    return f"{path}?{given}" if given else path
+
+
+def sentence(message: str) -> str:
+    return message[:1].upper() + message[1:] + "." * (not message.endswith("."))
+
+
+def _field_link(session_id: str, change: Change, at: int) -> str:
+    place = {"entity": change.entity, "field": change.field, "key": change.key}
+    return link("/field", session=session_id, **place, at=at)
+
+
+def _shared_changes(record: Record, keys: dict[str, str]) -> list[Change]:
+    """What another session's record did to the entities that are shared by these keys."""
+    return [c for c in Change.all_in(record) if keys.get(c.entity) == c.shared_key]
+
+
+def _narrowed(changes: list[Change]) -> list[tuple[Change, str, Any, Any]]:
+    return [(change, *member) for change in changes for member in change.narrowed()]
+
+
+def _in_a_line(value: Any, *, inner: bool = False) -> str:
+    """For a glance. Where a person must judge a value, it is laid out whole."""
+    if isinstance(value, dict):
+        text = ", ".join(f"{name}: {_in_a_line(v, inner=True)}" for name, v in value.items())
+        return f"({text})" if inner else text
+    if isinstance(value, list):
+        return f"[{', '.join(_in_a_line(element, inner=True) for element in value)}]"
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _visible(value: object) -> object:
+    """A character that hides text, or reverses it, could make a person approve something else."""
+    if not isinstance(value, str) or isinstance(value, Markup) or value.isprintable():
+        return value
+    return "".join(
+        f"\\u{{{ord(c):x}}}" if c not in _HARMLESS and unicodedata.category(c) in _UNSEEN else c
+        for c in value
+    )
+
+
+def _prose(message: str) -> Markup:
+    """The sidecar's messages put names in backticks."""
+    parts = re.split(r"`([^`\n]+)`", str(_visible(message)))
+    return Markup().join(
+        Markup("<code>{}</code>").format(part) if index % 2 else part
+        for index, part in enumerate(parts)
+    )
+
+
+def _moment(value: Timestamp | str | float) -> datetime:
+    if isinstance(value, Timestamp):
+        return value.ToDatetime(UTC)
+    if isinstance(value, str):
+        return datetime.fromisoformat(value)
+    return datetime.fromtimestamp(value, UTC)
+
+
+def _seconds_ahead(value: Timestamp | str) -> int:
+    return int(_moment(value).timestamp() - time.time())
+
+
+def _ago(value: Timestamp | str) -> str:
+    seconds = -_seconds_ahead(value)
+    if seconds >= 2 * 86_400:
+        return f"{seconds // 86_400} days ago"
+    return "just now" if seconds < 60 else f"{duration(seconds)} ago"
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        finalize=_visible,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(
+        ago=_ago,
+        counted=count,
+        duration=duration,
+        grouped="{:,}".format,
+        in_a_line=_in_a_line,
+        moment=_moment,
+        parsed=lambda text: json.loads(text or "null"),
+        plain=wording.plain,
+        prose=_prose,
+        seconds_ahead=_seconds_ahead,
+        # For a form's values, which must come back as they were.
+        verbatim=escape,
+    )
+    environment.globals.update(
+        REDACTED=REDACTED,
+        cell_path=cell_path,
+        changes_in=Change.all_in,
+        field_link=_field_link,
+        link=link,
+        narrowed=_narrowed,
+        new_request_id=lambda: uuid.uuid4().hex,
+        shared_changes=_shared_changes,
+        wording=wording,
+    )
+    return environment
+
+
+_ENVIRONMENT = _environment()

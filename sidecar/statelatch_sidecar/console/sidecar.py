@@ -1,0 +1,66 @@
+"""Calls to the sidecar, as one person."""
+
+from typing import Any
+
+import grpc
+
+from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
+from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
+from statelatch.v1.caller_service_pb2_grpc import CallerServiceStub
+from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
+
+_TIMEOUT_S = 20
+_STUBS = (AdminServiceStub, AuditServiceStub, CallerServiceStub, ReviewServiceStub)
+_SILENT = (
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.CANCELLED,
+    grpc.StatusCode.RESOURCE_EXHAUSTED,
+)
+
+
+class Refused(Exception):
+    """The request cannot be met as it stands. The text is for the person."""
+
+    def __init__(self, message: str, reason: str = "INVALID_REQUEST") -> None:
+        super().__init__(message)
+        # An `ErrorReason` without its prefix.
+        self.reason = reason
+
+
+class Revoked(Exception):
+    """The sidecar does not know the token."""
+
+
+class Down(Exception):
+    """No answer came, so a write may or may not have had its effect."""
+
+
+class Rpcs:
+    """All that the console can call. `AgentService` is not among them: it never acts as a host."""
+
+    def __init__(self, channel: grpc.aio.Channel) -> None:
+        self.by_name = {name: rpc for stub in _STUBS for name, rpc in vars(stub(channel)).items()}
+
+
+class Sidecar:
+    def __init__(self, rpcs: Rpcs, token: str) -> None:
+        self._rpcs = rpcs
+        # A call with no token would be taken for the console's own, by address or certificate.
+        self._metadata = (("authorization", f"Bearer {token}"),)
+
+    async def call(self, rpc: str, request: object, timeout_s: float | None = _TIMEOUT_S) -> Any:
+        method = self._rpcs.by_name[rpc]
+        try:
+            return await method(request, metadata=self._metadata, timeout=timeout_s)
+        except grpc.aio.AioRpcError as error:
+            code, details = error.code(), error.details() or ""
+            reason = dict(tuple(error.trailing_metadata() or ())).get("statelatch-reason", "")
+        if code is grpc.StatusCode.UNAUTHENTICATED:
+            raise Revoked
+        if code in _SILENT:
+            raise Down(details)
+        if not reason:
+            advice = "check that it is a sidecar of this release"
+            raise Refused(f"the sidecar answered {rpc} with {code.name}; {advice}", "INTERNAL")
+        raise Refused(details, str(reason))

@@ -1,0 +1,150 @@
+"""The last day's records, added up. Only counts, names from the policy and numbers are kept."""
+
+import asyncio
+import time
+from collections import Counter, deque
+from datetime import datetime
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from statelatch.v1.audit_service_pb2 import ListRecordsRequest
+from statelatch.v1.record_pb2 import RecordFilter, RecordKind
+from statelatch_sidecar.console.sidecar import Refused, Revoked, Sidecar
+from statelatch_sidecar.reading.records import Record
+
+DAY_S = 86_400
+BUCKET_S = 120
+KEPT_ALERTS = 1000
+_COUNTED = RecordFilter(
+    kinds=[
+        RecordKind.Value(f"RECORD_KIND_{kind}") for kind in ("DECISION", "OUTCOME", "HOLD", "ALERT")
+    ]
+)
+# The sidecar reads a page between decisions, so one must be short.
+_PAGE_RECORDS = 100
+_LOST_PLACE = ("LEDGER_DIVERGED", "CURSOR_EXPIRED")
+
+
+class Measure(Enum):
+    """What is counted, and in the comment by what."""
+
+    VERDICTS = auto()  # verdict
+    PROPOSALS = auto()  # action
+    RULES = auto()  # rule and effect
+    REVIEWS = auto()  # action
+    HOLDS = auto()  # action
+    TRIPS = auto()
+    ALERTS = auto()
+    SIGNS = auto()  # instance and sign of health
+
+
+Key = tuple[Measure, *tuple[str, ...]]
+
+
+class Alert(NamedTuple):
+    time_s: float
+    number: int
+
+
+class Tally:
+    def __init__(self, start_s: int) -> None:
+        self.start_s = start_s
+        # How far the records that were read reach, and whether that was the ledger's end.
+        self.reached_s = float(start_s)
+        self.complete = False
+        self.cursor = ""
+        self.alerts: deque[Alert] = deque(maxlen=KEPT_ALERTS)
+        self._buckets: dict[int, Counter[Key]] = {}
+
+    def add(self, record: Record) -> None:
+        time_s = datetime.fromisoformat(record.time).timestamp()
+        self.reached_s = max(self.reached_s, time_s)
+        counts = self._buckets.setdefault(int(time_s // BUCKET_S * BUCKET_S), Counter())
+        counts.update((Measure.SIGNS, record.instance, sign) for sign in record.signs)
+        # A rule that fails for each of ten elements has fired once.
+        counts.update({_rule(finding) for finding in record.findings})
+        if record.kind == "decision":
+            counts[Measure.VERDICTS, record.verdict] += 1
+            counts[Measure.PROPOSALS, record.action] += 1
+            if record.verdict == "review":
+                counts[Measure.REVIEWS, record.action] += 1
+        elif record.kind == "hold":
+            counts[Measure.HOLDS, record.action] += 1
+            if record.body.get("hold", {}).get("cause") == "breaker":
+                counts[(Measure.TRIPS,)] += 1
+        elif record.kind == "alert":
+            counts[(Measure.ALERTS,)] += 1
+            self.alerts.append(Alert(time_s, record.number))
+
+    def forget(self, before_s: float) -> None:
+        self._buckets = {start: c for start, c in self._buckets.items() if start >= before_s}
+
+    def between(self, start_s: int, end_s: int) -> Counter[Key]:
+        total = Counter[Key]()
+        for bucket_s in range(start_s, end_s, BUCKET_S):
+            total.update(self._buckets.get(bucket_s, ()))
+        return total
+
+
+def _rule(finding: dict[str, Any]) -> Key:
+    effect = "shadow" if finding.get("shadow") else finding.get("effect", "deny")
+    return Measure.RULES, finding["rule"], effect
+
+
+class Follower:
+    """One tally for all, since every auditor is shown the same records.
+
+    It moves on only when someone asks, and with their token, which it then lets go.
+    """
+
+    def __init__(self) -> None:
+        self._tally = Tally(0)
+        self._task: asyncio.Task[None] | None = None
+
+    async def tally(self, sidecar: Sidecar, wait_s: float) -> Tally:
+        """As far as it gets in that time. It goes on meanwhile, so a later call finds more."""
+        if not self._task or self._task.done():
+            self._task = asyncio.create_task(self._catch_up(sidecar))
+            # Nobody may be waiting when it fails. The next to ask meets the same failure.
+            self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        task = self._task
+        if (await asyncio.wait([task], timeout=wait_s))[0]:
+            task.result()
+        return self._tally
+
+    async def _catch_up(self, sidecar: Sidecar) -> None:
+        day_ago_s = int(time.time()) - DAY_S
+        if self._tally.reached_s < day_ago_s:
+            self._tally = Tally(day_ago_s)
+        self._tally.forget(day_ago_s)
+        try:
+            while await self._read_page(sidecar):
+                pass
+        except Revoked:
+            # The token may be another person's than the one who is waiting now.
+            self._tally.complete = False
+        except Refused as refused:
+            if refused.reason in _LOST_PLACE:
+                self._tally = Tally(day_ago_s)
+            elif refused.reason != "ROLE_REQUIRED":
+                raise
+            self._tally.complete = False
+
+    async def _read_page(self, sidecar: Sidecar) -> bool:
+        """Gives whether more follow."""
+        tally, asked_s = self._tally, time.time()
+        request = ListRecordsRequest(filter=_COUNTED, page_size=_PAGE_RECORDS)
+        if tally.cursor:
+            request.page_token = tally.cursor
+        else:
+            request.start_time.FromSeconds(tally.start_s)
+        page = await sidecar.call("ListRecords", request)
+        for sent in page.records:
+            tally.add(Record.of(sent))
+        tally.cursor, tally.complete = page.cursor, not page.next_page_token
+        if tally.complete:
+            tally.reached_s = asked_s
+        else:
+            # At least half of the sidecar's time stays with its decisions.
+            await asyncio.sleep(time.time() - asked_s)
+        return not tally.complete

@@ -1,0 +1,187 @@
+"""One request of a person who is signed in.
+
+The sidecar is asked who they are at every request, before anything is read or shown. So a token or
+a role that is revoked stops working at once, also for what the console has in memory.
+"""
+
+import logging
+import re
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
+
+from statelatch.v1.caller_service_pb2 import GetCallerRequest
+from statelatch_sidecar.console.policies import Policies
+from statelatch_sidecar.console.rendering import link, render, sentence
+from statelatch_sidecar.console.sidecar import Down, Refused, Revoked, Rpcs, Sidecar
+from statelatch_sidecar.console.sign_ins import SignIn, SignIns
+from statelatch_sidecar.console.site import Site
+from statelatch_sidecar.console.tally import Follower
+from statelatch_sidecar.console.verifying import Verifier
+from statelatch_sidecar.reading.ledger import LedgerReader
+
+log = logging.getLogger("statelatch.console")
+
+REVIEWER, AUDITOR, ADMIN = "reviewer", "auditor", "admin"
+_STATUSES = {"INVALID_REQUEST": 400, "ROLE_REQUIRED": 403, "INTERNAL": 502}
+_TITLES = {403: "You may not do this", 404: "Not found", 502: "The sidecar failed"}
+
+
+@dataclass(frozen=True)
+class Console:
+    """What all requests share."""
+
+    site: Site
+    rpcs: Rpcs
+    sign_ins: SignIns
+    policies: Policies
+    follower: Follower
+    verifier: Verifier
+
+
+class Visit:
+    def __init__(self, request: Request, person: SignIn) -> None:
+        self.request, self.person = request, person
+        self.console: Console = request.app.state.console
+        self.sidecar = Sidecar(self.console.rpcs, person.token)
+        # Nothing here ever asks to reveal, so a masked value never reaches this process.
+        self.ledger = LedgerReader(self.sidecar, reveal=False)
+        self.form: dict[str, str] = {}
+
+    def query(self, name: str) -> str:
+        return self.request.query_params.get(name, "")
+
+    def required(self, name: str) -> str:
+        """An empty id is refused, because in a filter it would select everything."""
+        if not (value := self.query(name)):
+            raise Refused(f"the address lacks `{name}`")
+        return value
+
+    def number(self, name: str) -> int:
+        """Zero when it is left out."""
+        return whole_number(name, self.query(name) or "0")
+
+    def page(self, template: str, status: int = 200, **values: Any) -> Response:
+        notice = ""
+        if not by_script(self.request):
+            notice, self.person.notice = self.person.notice, ""
+        shared = {"person": self.person, "notice": notice, "form": self.form, "refusal": ""}
+        return HTMLResponse(render(template, self.request, **shared | values), status)
+
+    def done(self, notice: str, address: str = "") -> Response:
+        """A form has had its effect. A reload of the page that follows must not send it again."""
+        if by_script(self.request):
+            return PlainTextResponse(notice)
+        self.person.notice = notice
+        return RedirectResponse(address or own_address(self.request), 303)
+
+    def problem(self, status: int, title: str, text: str) -> Response:
+        if by_script(self.request):
+            return PlainTextResponse(f"{title}. {text}", status)
+        values = {"title": title, "text": text, "waits": False}
+        if status == 503:
+            values |= {"waits": not self.form, "resend": self.form}
+        return self.page("problem.html", status, **values)
+
+
+Page = Callable[[Visit], Awaitable[Response]]
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+
+def needs(*roles: str) -> Callable[[Page], Endpoint]:
+    """Make an endpoint of a page, for those who have all of these roles."""
+
+    def decorate(page: Page) -> Endpoint:
+        async def endpoint(request: Request) -> Response:
+            if not (person := signed_in(request)):
+                return _to_sign_in(request)
+            visit = Visit(request, person)
+            try:
+                await _admit(visit, roles)
+                return await page(visit)
+            except Revoked:
+                sign_out(request)
+                return _to_sign_in(request)
+            except Down as down:
+                return _down(visit, down)
+            except Refused as refused:
+                status = status_of(refused)
+                title = _TITLES.get(status, "That did not work")
+                return visit.problem(status, title, sentence(str(refused)))
+
+        return endpoint
+
+    return decorate
+
+
+def signed_in(request: Request) -> SignIn | None:
+    console: Console = request.app.state.console
+    return console.sign_ins.find(request.cookies.get(console.site.cookie, ""))
+
+
+def sign_out(request: Request) -> None:
+    console: Console = request.app.state.console
+    console.sign_ins.end(request.cookies.get(console.site.cookie, ""))
+
+
+async def read_form(request: Request) -> dict[str, str]:
+    """A browser sends each line break as CR LF, whatever was typed."""
+    members = parse_qsl((await request.body()).decode(errors="replace"), keep_blank_values=True)
+    return {name: value.replace("\r\n", "\n") for name, value in members}
+
+
+def is_own(form: dict[str, str], person: SignIn) -> bool:
+    return secrets.compare_digest(form.get("form_key", "").encode(), person.form_key.encode())
+
+
+def by_script(request: Request) -> bool:
+    return "statelatch-live" in request.headers
+
+
+def own_address(request: Request) -> str:
+    return link(request.url.path, **request.query_params)
+
+
+def whole_number(name: str, text: str) -> int:
+    if not re.fullmatch("[0-9]{1,18}", text):
+        raise Refused(f"`{name}` must be a whole number")
+    return int(text)
+
+
+def status_of(refused: Refused) -> int:
+    return 404 if refused.reason.endswith("NOT_FOUND") else _STATUSES.get(refused.reason, 409)
+
+
+async def _admit(visit: Visit, roles: tuple[str, ...]) -> None:
+    person = visit.person
+    if visit.request.method == "POST":
+        form = await read_form(visit.request)
+        if not is_own(form, person):
+            advice = "nothing was done. Open the page again"
+            raise Refused(f"the form is not one of this sign-in's, so {advice}", "ROLE_REQUIRED")
+        visit.form = form
+    caller = await visit.sidecar.call("GetCaller", GetCallerRequest())
+    person.name, person.roles = caller.name, frozenset(caller.roles)
+    for role in (role for role in roles if role not in person.roles):
+        raise Refused(f"this needs the `{role}` role, which `{caller.name}` lacks", "ROLE_REQUIRED")
+
+
+def _to_sign_in(request: Request) -> Response:
+    if by_script(request):
+        return PlainTextResponse("You are signed out. Reload the page to sign in again.", 401)
+    wanted = own_address(request)
+    return RedirectResponse(link("/sign-in", next="" if wanted == "/" else wanted), 303)
+
+
+def _down(visit: Visit, down: Down) -> Response:
+    text = "This page will catch up when it is back."
+    if visit.request.method == "POST":
+        text = "What you sent may not have been recorded. It is safe to send it again."
+    if not by_script(visit.request):
+        log.warning("the sidecar did not answer: %s", down)
+    return visit.problem(503, "The sidecar is not answering", text)

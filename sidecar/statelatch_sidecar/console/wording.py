@@ -1,0 +1,116 @@
+"""The contract's names in plain words, for people who have read neither it nor the policy."""
+
+from typing import NamedTuple
+
+from statelatch.v1.session_pb2 import Hold, HoldCause
+from statelatch_sidecar.reading.records import Record, word
+
+
+class Badge(NamedTuple):
+    text: str
+    # `good`, `bad`, `wait` or nothing. The text always says as much as the colour.
+    tone: str = ""
+
+
+_HOLDS = {
+    "corrections": "The agent kept making bad calls",
+    "breaker": "The agent kept breaking rules",
+    "guard": "A rule stopped the session",
+    "step": "The policy asks for a person",
+    "unknown_outcome": "Nobody knows whether an action ran",
+    "bad_result": "An action ran, and its result was refused",
+}
+_REASONS = {
+    "ACTION_NOT_ALLOWED": "Not allowed in this state",
+    "BUSY": "Another action was open",
+    "FREE_TEXT": "Prose, where a call was due",
+    "GUARD_ERROR": "A rule could not be checked",
+    "GUARD_FAILED": "A rule failed",
+    "MISSING_FACT": "A fact was not looked up",
+}
+_BADGES = {
+    "allow": Badge("Allowed", "good"),
+    "deny": Badge("Denied", "bad"),
+    "review": Badge("Sent to a person", "wait"),
+    "succeeded": Badge("Succeeded", "good"),
+    "failed": Badge("Failed", "bad"),
+    "unknown": Badge("Unknown", "wait"),
+    "hold": Badge("Held", "wait"),
+    "release": Badge("Released", "good"),
+    "alert": Badge("Alert", "bad"),
+}
+_TITLES = {
+    "session_opened": "Session opened",
+    "session_closed": "Session closed",
+    "decision": "The agent proposed `{}`",
+    "outcome": "Outcome of `{}`",
+    "event": "Event `{}`",
+    "review": "Review of `{}`",
+    "claim": "The host claimed `{}`",
+    "start": "The sidecar started `{}`",
+    "hold": "The session stopped for a person",
+    "release": "The hold was lifted",
+    "alert": "Someone should look at this",
+    "resume": "The agent was resumed",
+    "erasure": "The session was removed",
+    "migration": "Moved to a new policy",
+}
+
+
+def plain(name: str) -> str:
+    """`Create order` for `create_order`."""
+    text = name.replace("_", " ")
+    return text[:1].upper() + text[1:]
+
+
+def hold_cause(hold: Hold) -> str:
+    return word(HoldCause, hold.cause)
+
+
+def hold_title(hold: Hold) -> str:
+    return _HOLDS.get(hold_cause(hold), "The session is held")
+
+
+def reason(name: str) -> str:
+    return _REASONS.get(name) or plain(name.lower())
+
+
+def title(record: Record) -> str:
+    if record.kind == "write":
+        return "A correction" if record.source == "person" else "A write by the host"
+    if record.kind == "event" and record.action == "user_message":
+        return "The user wrote"
+    if record.kind in ("decision", "event") and not record.action:
+        return "An unknown event" if record.kind == "event" else "The agent made no known call"
+    return _TITLES.get(record.kind, plain(record.kind)).format(record.action)
+
+
+def writer(record: Record) -> str:
+    """Who wrote a field, of the record that changed it."""
+    action, person = record.action, record.actor if record.by_person else ""
+    match record.kind:
+        case "write":
+            return f"{person} corrected it." if person else "The host wrote it directly."
+        case "event" if action == "user_message":
+            return "The policy wrote it, when the user sent a message."
+        case "event":
+            return f"The host sent the event `{action}`, which writes it."
+        case "decision" | "claim":
+            return f"It was reserved when the agent was allowed to run `{action}`."
+        case "outcome" if person:
+            return f"{person} settled that the agent's `{action}` had {record.outcome}."
+        case "outcome":
+            return f"The agent ran `{action}`, and it {record.outcome}."
+    return f"{title(record)}."
+
+
+def badge(record: Record) -> Badge | None:
+    match record.kind, record.verdict:
+        case "review", "":
+            return Badge("Approved", "good")
+        case "review", _:
+            ending = plain(record.reason.removeprefix("REVIEW_").lower())
+            return Badge(ending, "bad" if record.reason == "REVIEW_REJECTED" else "")
+        case "event" | "write" | "resume", "allow":
+            return None
+    return _BADGES.get(record.verdict or record.outcome or record.kind)

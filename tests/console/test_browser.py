@@ -1,0 +1,312 @@
+"""The console as people use it, in headless Chromium."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlencode
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from statelatch.v1.record_pb2 import RECORD_KIND_RELEASE, RECORD_KIND_REVIEW
+from tests.console.office import ask, done, lose, opened, sidecar_in, trip
+from tests.languages.tools import require
+
+# The page asks for news every two seconds, which the tests need not sit through.
+HURRY = "const wait = setTimeout; window.setTimeout = (call, ms) => wait(call, Math.min(ms, 250))"
+MARKUP = """</textarea>"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}"""
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    require("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture(scope="module")
+def office(tmp_path_factory):
+    with opened(tmp_path_factory.mktemp("office"), masks=False) as running:
+        yield running
+
+
+@pytest.fixture
+def visit(browser, office):
+    """Open a page as someone. A script's error, a blocked load or a call elsewhere fails."""
+    contexts, faults = [], []
+
+    def open_page(token, path, options=None, **query):
+        contexts.append(context := browser.new_context(base_url=office.url, **(options or {})))
+        context.add_init_script(HURRY)
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("dialog", faults.append)
+        page.on("console", lambda m: "Security Policy" in m.text and faults.append(m.text))
+        page.on("request", lambda r: r.url.startswith(office.url) or faults.append(r.url))
+        cookies = office.person(token).http.cookies.items()
+        context.add_cookies([{"name": n, "value": v, "url": office.url} for n, v in cookies])
+        page.goto(f"{path}?{urlencode(query)}")
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert not faults
+
+
+def card(page, key):
+    return page.locator(f'article[id="{key}"]')
+
+
+def press(place, name):
+    place.get_by_role("button", name=name, exact=True).click()
+
+
+def next_refresh(page):
+    """The second request is made only after the first has been applied."""
+    for _ in range(2):
+        with page.expect_request(lambda request: "statelatch-live" in request.headers):
+            pass
+
+
+def test_the_printed_link_signs_in_with_one_click(browser, office):
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.goto(office.printed.split()[-1])
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("heading", name="Nothing is waiting")).to_be_visible()
+        expect(page.locator(".who")).to_contain_text("admin")
+        assert page.evaluate("document.cookie") == ""
+
+
+def test_an_approval_lets_the_waiting_agent_go_on(office, visit):
+    session = office.session("customer-7")
+    page = visit("desk-1", "/reviews", session=session.session_id)
+    with ThreadPoolExecutor() as agent:
+        params = {"cents": 9000, "why": "It came broken."}
+        waiting = agent.submit(session.run, "refund", params, lambda g: g.params, wait_s=60)
+        review = page.locator("article")
+        for shown in (
+            *("The agent wants to refund", "Pay money back.", "It came broken.", "customer-7"),
+            *("small_refund", "9000 cents is over the limit.", "limit_cents", "min left"),
+        ):
+            expect(review).to_contain_text(shown)
+        assert not waiting.done()
+        review.get_by_label("Comment").fill("The photo shows it.")
+        press(review, "Approve")
+        assert waiting.result().value == params
+
+    expect(review.locator("output")).to_contain_text("You approved it")
+    [answer] = office.records(session_id=session.session_id, kinds=[RECORD_KIND_REVIEW])
+    assert (answer.actor, answer.message) == ("desk-1", "Approved. The photo shows it.")
+
+
+def test_a_review_is_rejected_by_keyboard_alone(office, visit):
+    session = office.session()
+    asked = ask(session)
+    page = visit("desk-1", "/reviews", session=session.session_id)
+    for _ in range(10):
+        if not page.locator("textarea:focus").count():
+            page.keyboard.press("Tab")
+    # In a one-line field, Enter would press the first button, which approves.
+    page.keyboard.type("No proof.\nAsk for a photo.")
+    for key in ("Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("output")).to_have_text("You rejected it.")
+    expect(page.locator("output")).to_be_focused()
+    decision = office.client.get_decision(asked)
+    assert decision.reason == "REVIEW_REJECTED"
+    assert r"No proof.\nAsk for a photo." in decision.message
+
+
+def test_the_second_person_is_told_who_was_first(office, visit):
+    asked = ask(office.session())
+    first, second = (card(visit(name, "/reviews"), asked) for name in ("desk-1", "desk-2"))
+    press(first, "Approve")
+    expect(second.get_by_text("No longer waiting")).to_be_visible()
+    press(second, "Reject")
+    expect(second.locator("output")).to_contain_text("desk-1 has already approved it")
+    assert office.client.get_decision(asked).verdict == "review"
+
+
+@pytest.mark.parametrize("script", [True, False], ids=["with the script", "with none"])
+def test_a_hold_is_released(office, visit, script):
+    session = office.session()
+    hold_id = trip(session)
+    page = visit("desk-2", "/reviews", {"java_script_enabled": script})
+    expect(card(page, hold_id)).to_contain_text("A refund must be positive.")
+    card(page, hold_id).get_by_label("Comment").fill("Spoke to them.")
+    press(card(page, hold_id), "Release")
+    expect(page.get_by_text("You released it.")).to_be_visible()
+    assert session.run("finish", {}, done).ran
+    [release] = office.records(session_id=session.session_id, kinds=[RECORD_KIND_RELEASE])
+    assert (release.actor, release.message) == ("desk-2", "Released. Spoke to them.")
+
+
+@pytest.mark.parametrize("script", [True, False], ids=["with the script", "with none"])
+def test_an_unknown_outcome_is_settled_and_a_refusal_keeps_what_was_typed(office, visit, script):
+    session = office.session()
+    page = visit("desk-1", "/reviews", {"java_script_enabled": script})
+    hold = card(page, lose(session))
+    page.reload()
+    hold.get_by_label("It ran").check()
+    hold.get_by_label("What it returned").fill('{"cents": "many"}')
+    hold.get_by_label("Then").select_option("dropped")
+    hold.get_by_label("Comment").fill(MARKUP)
+    press(hold, "Settle and release")
+    expect(page.locator("output.bad, [role=alert]")).to_contain_text("cents")
+    expect(hold.get_by_label("Comment")).to_have_value(MARKUP)
+
+    hold.get_by_label("What it returned").fill('{"cents": 100}')
+    press(hold, "Settle and release")
+    expect(page.get_by_text("You released it. The session is in dropped.")).to_be_visible()
+    assert '"refunded_cents":100' in session.get().entities["case"].value_json
+
+
+def test_news_neither_wipes_a_comment_nor_moves_a_button(office, visit):
+    above, mine = ask(office.session()), ask(office.session())
+    page = visit("desk-1", "/reviews")
+    comment, approve = (
+        card(page, mine).get_by_label("Comment"),
+        card(page, mine).get_by_text("Approve"),
+    )
+    comment.press_sequentially("Half a tho")
+    approve.hover()
+    place = approve.bounding_box()
+
+    office.client.withdraw(above)
+    expect(card(page, ask(office.session()))).to_be_visible()
+    expect(card(page, above).get_by_text("No longer waiting")).to_be_visible()
+    page.keyboard.type("ught")
+    expect(comment).to_have_value("Half a thought")
+    assert approve.bounding_box() == place
+
+    office.client.withdraw(mine)
+    expect(card(page, mine).get_by_text("No longer waiting")).to_be_visible()
+    press(page, "Clear the finished")
+    expect(card(page, above)).to_have_count(0)
+    expect(comment).to_have_value("Half a thought")
+
+
+def test_news_waits_while_it_would_move_the_control_under_the_pointer(office, visit):
+    session = office.session()
+    session.run("note", {"name": "a", "text": "a"}, done)
+    phone = {"viewport": {"width": 375, "height": 1400}}
+    page = visit("lead", "/field", phone, session=session.session_id, entity="case", field="notes")
+    save = page.get_by_role("button", name="Save the correction")
+    save.hover()
+    place = save.bounding_box()
+    session.run("note", {"name": "b", "text": "b"}, done)
+    next_refresh(page)
+    assert save.bounding_box() == place
+
+    page.mouse.move(0, 0)
+    expect(page.locator("#writes li")).to_have_count(2)
+    assert save.bounding_box() != place
+
+
+def test_a_field_is_traced_to_its_cause_and_corrected(office, visit):
+    earlier, later = office.session("customer-9"), office.session("customer-9")
+    earlier.user_message("I have moved to 4 New Road.")
+    earlier.run("change_address", {"address": "4 New Road", "pin": "1"}, done)
+    earlier.user_message("Thanks.")
+    page = visit("lead", "/sessions")
+    page.get_by_role("searchbox").fill("customer-9")
+    press(page, "Search")
+    page.get_by_role("link", name=later.session_id, exact=True).click()
+    page.get_by_role("link", name="address", exact=True).click()
+
+    why = page.locator("#why")
+    expect(why).to_contain_text("The agent ran change_address, and it succeeded.")
+    for shown in (
+        "I have moved to 4 New Road.",
+        earlier.session_id,
+        "change_address.on_success[0]",
+    ):
+        expect(why).to_contain_text(shown)
+    expect(why).not_to_contain_text("Thanks.")
+
+    page.get_by_label("New value").fill("5 New Road")
+    page.get_by_label("Why").fill("They mistyped it.")
+    press(page, "Save the correction")
+    expect(why).to_contain_text("lead corrected it.")
+    expect(why).to_contain_text("They mistyped it.")
+    assert "5 New Road" in earlier.get().entities["account"].value_json
+
+
+def test_a_session_follows_the_agent_and_shows_any_earlier_moment(office, visit):
+    session = office.session()
+    session.run("change_address", {"address": "1 Old Road"}, done)
+    page = visit("audit", "/session", id=session.session_id)
+    session.run("change_address", {"address": "2 New Road"}, done)
+    session.run("finish", {}, done)
+    expect(page.get_by_role("img", name="The path taken: helping, then done")).to_be_visible()
+    expect(page.locator("#entities")).to_contain_text("2 New Road")
+
+    page.locator("a.at").nth(2).click()
+    expect(page.locator("#entities")).to_contain_text("1 Old Road")
+    expect(page.locator(".machine .current")).to_contain_text("helping")
+
+
+def test_what_others_wrote_stays_text_and_fits_a_phone(office, visit):
+    text = f"{MARKUP}\u202e{'W' * 150}"
+    session = office.session(f"subject {MARKUP}", f"../?{MARKUP}")
+    session.user_message(text)
+    session.run("change_address", {"address": text}, done)
+    for name in ("alert", MARKUP):
+        session.run("note", {"name": name, "text": text}, done)
+    malformed = session.propose_output(text).decision_id
+    asked = ask(session, why=text)
+    place = {"session": session.session_id}
+    page = visit("lead", "/reviews", {"viewport": {"width": 320, "height": 700}})
+    for path, query in [
+        ("/reviews", place),
+        ("/sessions", {"q": f"subject {MARKUP}"}),
+        ("/sessions", {"q": MARKUP}),
+        ("/session", {"id": session.session_id}),
+        ("/session", {"id": MARKUP}),
+        ("/decision", {"id": asked}),
+        ("/decision", {"id": malformed}),
+        ("/field", {**place, "entity": "case", "field": "notes", "key": MARKUP}),
+        ("/overview", {}),
+        ("/alerts", {}),
+        ("/field", {**place, "entity": "account", "field": "address"}),
+    ]:
+        page.goto(f"{path}?{urlencode(query)}")
+        expect(page.locator("main")).to_contain_text(MARKUP)
+        assert "\u202e" not in page.locator("main").inner_text(), path
+        assert page.locator("main img, main script").count() == 0, path
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
+    expect(page.locator("#now")).to_contain_text(r"\u{202e}")
+    expect(page.get_by_label("New value")).to_have_value(text)
+
+
+def test_a_page_is_left_when_its_token_is_revoked_and_another_token_leads_back(office, visit):
+    page = visit("audit", "/alerts")
+    office.staff(audit=None)
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    page.get_by_label("Token").fill("lead")
+    press(page, "Sign in")
+    expect(page.get_by_role("heading", name="Alerts", exact=True)).to_be_visible()
+
+
+def test_pages_say_when_the_sidecar_is_down_and_catch_up_when_it_is_back(office, visit):
+    """It stops the module's sidecar, so it comes last."""
+    asked = ask(office.session())
+    page, other = visit("desk-1", "/reviews"), visit("lead", "/sessions")
+    card(page, asked).get_by_label("Comment").fill("Fine by me.")
+    office.sidecar.process.terminate()
+    office.sidecar.process.wait()
+
+    expect(page.locator("#trouble")).to_contain_text("The sidecar is not answering")
+    press(card(page, asked), "Approve")
+    expect(card(page, asked).locator("output")).to_contain_text("safe to send it again")
+    other.reload()
+    expect(other.get_by_role("heading", name="The sidecar is not answering")).to_be_visible()
+
+    with sidecar_in(office.folder, office.sidecar.address):
+        expect(other.get_by_role("heading", name="Sessions")).to_be_visible()
+        expect(page.locator("#trouble")).to_be_empty()
+        press(card(page, asked), "Approve")
+        expect(card(page, asked).locator("output")).to_contain_text("You approved it")
+        assert office.records(decision_id=asked)[-1].message == "Approved. Fine by me."
