@@ -15,7 +15,10 @@ def listen(address: str, *, unless_local: str) -> socket.socket:
         if unless_local and not ip.is_loopback:
             raise Stop(printable(f"{address} is not a local address; {unless_local}"))
         family = socket.AF_INET6 if ip.version == 6 else socket.AF_INET
-        return socket.create_server((str(ip), int(port)), family=family)
+        listener = socket.create_server((str(ip), int(port)), family=family)
+        # asyncio sets this only on sockets of its own. Without it a body waits 40 ms for an ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
     except (ValueError, OverflowError):
         raise Stop(printable(f"cannot listen on `{address}`; write IP:PORT")) from None
     except OSError as error:
