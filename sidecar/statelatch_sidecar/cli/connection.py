@@ -15,6 +15,7 @@ from statelatch._credentials import tls_from_environment
 from statelatch_sidecar.cli.exits import FINDING, WRONG_CALL, Stop
 from statelatch_sidecar.cli.options import DEFAULT_ADDRESS, DEFAULT_DATA, variable
 from statelatch_sidecar.cli.text import printable
+from statelatch_sidecar.reading.ledger import PastRetention
 
 _OPTIONS = (
     # One record, fetched whole, may be of any size.
@@ -42,6 +43,10 @@ _REFUSALS = (
 
 class Unavailable(Stop):
     """The same call may succeed later."""
+
+
+class NoBody(Stop, PastRetention):
+    """Retention has passed the moment that was asked about."""
 
 
 class NoRecord(Stop):
@@ -125,6 +130,8 @@ class Connection:
         if reason := dict(tuple(error.trailing_metadata() or ())).get("statelatch-reason"):
             if reason == "RECORD_NOT_FOUND":
                 return NoRecord(details)
+            if reason == "BODY_DROPPED":
+                return NoBody(details)
             kind = Unavailable if code is grpc.StatusCode.UNAVAILABLE else Stop
             return kind(details, FINDING if reason in _REFUSALS else WRONG_CALL)
         if code is grpc.StatusCode.UNAVAILABLE and re.search("(?i)ssl|tls|verif", details):

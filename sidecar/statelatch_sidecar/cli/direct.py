@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from statelatch.v1 import audit_service_pb2 as pb
-from statelatch_sidecar.cli.connection import NoRecord
+from statelatch_sidecar.cli.connection import NoBody, NoRecord
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.ledger import Damaged
 from statelatch_sidecar.cli.text import printable
@@ -44,8 +44,8 @@ class Direct:
         try:
             yield
         except CallError as error:
-            kind = NoRecord if error.cause is Cause.RECORD_NOT_FOUND else Stop
-            raise kind(printable(str(error))) from None
+            kinds = {Cause.RECORD_NOT_FOUND: NoRecord, Cause.BODY_DROPPED: NoBody}
+            raise kinds.get(error.cause, Stop)(printable(str(error))) from None
         except StoreError as error:
             raise Damaged(printable(f"{error}; {advice}")) from None
         except (msgspec.DecodeError, UnicodeDecodeError):

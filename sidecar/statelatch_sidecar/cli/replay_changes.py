@@ -20,7 +20,7 @@ from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.reading.records import json_line
 from statelatch_sidecar.reading.words import count, literal
-from statelatch_sidecar.workbench.comparing.history import History, by_command
+from statelatch_sidecar.workbench.comparing.history import History
 from statelatch_sidecar.workbench.comparing.pairs import Pair, Side, conversation_pairs
 from statelatch_sidecar.workbench.comparing.report import LISTED, report
 from statelatch_sidecar.workbench.comparing.totals import Row, Totals, label
@@ -54,6 +54,8 @@ def compare(options: argparse.Namespace, now_us: int) -> int:
         }
         if unread:
             about["Not read"] = f"{unread:,} of the entries"
+        if totals.left_out:
+            about["Not replayed"] = _left_out(totals)
         page = report(_headline(totals), about, totals, listing.first)
         options.html.write_text(page, encoding="utf-8", errors="backslashreplace")
     return FINDING if totals.changes or unread else SUCCESS
@@ -86,9 +88,10 @@ async def _print_ledger(location: Location, history: History, listing: _Listing)
     try:
         reader = await location.open_reader()
         try:
-            async for number, records in by_command(reader):
-                progress.print(list(listing.lines([history.pair(number, records)])))
-                progress.show(f"record {number:,}")
+            async for pair in history.pairs(reader):
+                progress.print(list(listing.lines([pair])))
+                progress.show(pair.place)
+            listing.totals.left_out = history.left_out_count
         finally:
             progress.clear()
             await reader.close()
@@ -128,6 +131,7 @@ def _json_totals(totals: Totals, unread: int) -> dict[str, object]:
         "changed_sessions": len(totals.changed_sessions),
         "differences": dict(totals.differences),
         "unread": unread,
+        "left_out": totals.left_out,
         **shown(totals.measures),
         "rules": shown(totals.rules),
     }
@@ -140,6 +144,8 @@ def _summary(totals: Totals, unread: int) -> str:
         lines.append(f"What differs: {kinds}.")
     if unread:
         lines.append(f"{unread:,} could not be read; each is named on standard error.")
+    if totals.left_out:
+        lines.append(f"{_left_out(totals)}.")
     tables = {
         "total": [label(row) for row in totals.measures],
         "rule": [row for row in totals.rules if row.before != row.after],
@@ -160,6 +166,10 @@ def _headline(totals: Totals) -> str:
 
 def _extent(totals: Totals) -> str:
     return f"{count(totals.calls, 'call')} in {count(len(totals.sessions), 'session')}"
+
+
+def _left_out(totals: Totals) -> str:
+    return f"Left out, for lack of their bodies: {count(totals.left_out, 'session')}"
 
 
 def _described(policy: Policy) -> str:

@@ -4,12 +4,15 @@ The scenario expects what happened, and is run under the session's policy to che
 """
 
 import argparse
+from dataclasses import replace
 
 import msgspec
 
+from statelatch.v1.audit_service_pb2 import Moment
 from statelatch.v1.record_pb2 import RECORD_KIND_POLICY, RecordFilter
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
+from statelatch_sidecar.cli.show_session import present_session
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.record import PolicyText
@@ -17,6 +20,7 @@ from statelatch_sidecar.domain.values import REDACTED, json_text
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
+from statelatch_sidecar.reading.cells import Cell
 from statelatch_sidecar.reading.records import Record
 from statelatch_sidecar.workbench.scenarios.coverage import Coverage
 from statelatch_sidecar.workbench.scenarios.exporting import export_session
@@ -38,6 +42,12 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
     if not own:
         advice = "`statelatch watch` prints the ids"
         raise Stop(printable(f"the ledger has no session `{options.session}`; {advice}"))
+    opening = present_session(own)[0]
+    if opening.body_dropped:
+        raise Stop(printable(f"retention has dropped the first records of `{options.session}`"))
+    if any(record.body_dropped for record in records):
+        later = [record for record in records if record.number >= opening.number]
+        records = [*await _standing_writes(ledger, opening), *later]
     policy = await _policy(ledger, own[-1].policy_version)
     if policy.has_secrets and not options.reveal and _is_masked(records, options.session):
         problem = "the session has masked values, and a scenario cannot run without them"
@@ -53,6 +63,19 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
         title = f"The scenario does not pass under policy {policy.version}, and needs an edit:"
         raise Stop("\n  ".join([title, *map(printable, failures)]), FINDING)
     return SUCCESS
+
+
+async def _standing_writes(ledger: Ledger, opening: Record) -> list[Record]:
+    """What a session found in the entities that it shares, as if others' records still said so."""
+    diff = await ledger.diff(opening.session_id, None, Moment(number=opening.number))
+    return [
+        replace(cell.record, session_id="", body={"changes": [_present(vars(cell.change))]})
+        for cell in Cell.all_in(diff)
+    ]
+
+
+def _present(members: dict[str, object]) -> dict[str, object]:
+    return {name: value for name, value in members.items() if value is not None}
 
 
 async def _policy(ledger: Ledger, version: str) -> Policy:

@@ -6,6 +6,7 @@ The exit status is 1 when an instance could not be read, or the mail could not b
 import argparse
 import asyncio
 import re
+import sys
 from collections import Counter, defaultdict
 from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
@@ -103,13 +104,22 @@ def _lowest_first(scores: list[_Score]) -> list[_Score]:
 async def _read(options: argparse.Namespace) -> list[_Score]:
     """A fleet's ledger gives a score for each of its sidecars. One that was idle has none."""
     signs: dict[str, Counter[Sign]] = defaultdict(Counter)
+    left_out = 0
     wanted = RecordFilter(kinds=[RECORD_KIND_DECISION, RECORD_KIND_OUTCOME])
     # Early, since a clock may have stepped back.
     start = datetime.combine(options.day, time.min, UTC) - timedelta(hours=1)
     async with open_audit(options) as audit:
         async for record in Ledger(audit, reveal=False).records(wanted, start):
-            if record.time.startswith(f"{options.day}T"):
+            if not record.time.startswith(f"{options.day}T"):
+                continue
+            if record.body_dropped:
+                # Its header alone would pass a failed check for a clean outcome.
+                left_out += 1
+            else:
                 signs[record.instance or audit.name].update(record.signs)
+    if left_out:
+        note = f"{audit.name}: left out, for lack of a body: {count(left_out, 'record')}"
+        print(printable(f"statelatch: {note}"), file=sys.stderr)
     return [_Score(name, Health.of(own), own) for name, own in signs.items() if own]
 
 

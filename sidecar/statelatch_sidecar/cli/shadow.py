@@ -66,11 +66,15 @@ class _Tally:
 class _Summary:
     def __init__(self) -> None:
         self._all = _Tally()
+        self._left_out = 0
         self._sessions: set[str] = set()
         self._actions: defaultdict[str, _Tally] = defaultdict(_Tally)
         self._rules: defaultdict[str, _Tally] = defaultdict(_Tally)
 
     def add(self, record: Record) -> None:
+        if record.body_dropped:
+            self._left_out += 1
+            return
         decision = record.body.get("decision", {})
         would = (decision.get("shadow") or {}).get("verdict")
         self._sessions.add(record.session_id)
@@ -86,12 +90,15 @@ class _Summary:
         return {
             **self._all.json(),
             "sessions": len(self._sessions),
+            "left_out": self._left_out,
             "actions": {name: tally.json() for name, tally in _ranked(self._actions)},
             "rules": {name: tally.json() for name, tally in _ranked(self._rules)},
         }
 
     def text(self) -> str:
         seen = f"{count(self._all.calls, 'call')} in {count(len(self._sessions), 'session')}."
+        if self._left_out:
+            seen += f" Left out, for lack of a body: {count(self._left_out, 'call')}."
         denied, reviewed, sessions = self._all.stopped
         if not sessions:
             return f"{seen} Shadow mode let through none that enforcement would have stopped."

@@ -12,10 +12,11 @@ from statelatch_sidecar.reading.words import literal
 
 class DecisionView(Story):
     def as_json(self) -> dict[str, Any]:
+        reads = {name: [c.as_json() for c in cells] for name, cells in self.reads.items()}
         return {
             "decision_id": self.record.decision_id,
             "record": self.record,
-            "reads": {name: [c.as_json() for c in cells] for name, cells in self.reads.items()},
+            "reads": None if self.reads_lost else reads,
             "earlier": self.earlier,
             "followed": self.followed,
         }
@@ -35,6 +36,10 @@ class DecisionView(Story):
             who=f"{record.actor} (source: {record.source})",
             policy=record.policy_version,
         )
+        if record.body_dropped:
+            yield from section("Its body", ["  was removed by retention or an erasure"])
+            yield from section("What followed", self._followed())
+            return
         if judged:
             yield from section("Event" if record.kind == "event" else "Proposal", self._proposal())
         yield from section("Findings", self._findings())
@@ -70,6 +75,8 @@ class DecisionView(Story):
                 yield printable(f"      {place}expected {finding['expected']}")
 
     def _reads(self) -> Iterator[str]:
+        if self.reads_lost:
+            yield "  are no longer known: retention has passed that moment"
         for name, cells in self.reads.items():
             if not cells:
                 yield printable(f"  {name} had never been written")

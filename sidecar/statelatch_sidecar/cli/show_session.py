@@ -12,7 +12,7 @@ from statelatch_sidecar.cli.ledger import Ledger
 from statelatch_sidecar.cli.text import heading, labelled, printable, section
 from statelatch_sidecar.reading.cells import Cell, Change
 from statelatch_sidecar.reading.records import Record, timestamp
-from statelatch_sidecar.reading.sessions import SessionPast
+from statelatch_sidecar.reading.sessions import SessionPast, since_removal
 from statelatch_sidecar.reading.words import literal
 
 _LATEST_RECORDS = 10
@@ -37,6 +37,7 @@ class SessionView(SessionPast):
         if not own:
             advice = "`statelatch watch` prints the ids of both"
             raise Stop(printable(f"the ledger has no session or decision `{session_id}`; {advice}"))
+        own = present_session(own)
         if number < own[0].number:
             opened = f"record {own[0].number}, {own[0].time}"
             raise Stop(printable(f"`{session_id}` was not open yet; it opened at {opened}"))
@@ -47,6 +48,7 @@ class SessionView(SessionPast):
 
     def as_json(self) -> dict[str, Any]:
         first, last = self.records[0], self.records[-1]
+        opening = first.body.get("command")
         entities: dict[str, Any] = {}
         for cell in self.values:
             entity = entities.setdefault(cell.entity, {"shared_key": cell.shared_key, "value": {}})
@@ -57,8 +59,8 @@ class SessionView(SessionPast):
         return {
             "session_id": first.session_id,
             "number": self.number,
-            "subject": first.body["command"].get("subject", ""),
-            "attributes": first.body["command"].get("attributes", {}),
+            "subject": opening and opening.get("subject", ""),
+            "attributes": opening and opening.get("attributes", {}),
             "state": last.state_after,
             "fingerprint": last.fingerprint_after,
             "closed": self.closed,
@@ -72,7 +74,7 @@ class SessionView(SessionPast):
 
     def lines(self) -> Iterator[str]:
         first, last = self.records[0], self.records[-1]
-        opening = first.body["command"]
+        opening = first.body.get("command", {"subject": "(dropped; see `statelatch sessions`)"})
         yield heading(f"Session {first.session_id}, after record {self.number}")
         yield from labelled(
             subject=opening.get("subject", ""),
@@ -94,6 +96,16 @@ class SessionView(SessionPast):
         for cell in self.values:
             shared = f"  (shared by {cell.shared_key})" if cell.shared_key else ""
             yield printable(f"  {cell.path} = {literal(cell.new)}{shared}")
+
+
+def present_session(records: list[Record]) -> list[Record]:
+    """Of one session id's records, those since it was last opened. `Stop` if it was removed."""
+    if (last := records[-1]).kind == "erasure":
+        how = "was erased" if last.source == "person" else "expired"
+        problem = f"session `{last.session_id}` {how} in record {last.number}"
+        advice = "`statelatch export --session` prints the headers that remain"
+        raise Stop(printable(f"{problem}; {advice}"))
+    return since_removal(records)
 
 
 def _by(at: Moment | None, record: Record) -> bool:

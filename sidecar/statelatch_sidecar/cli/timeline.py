@@ -34,6 +34,7 @@ def lines(
             printable(record.session_id) if sessions else "",
             tinted(printable(headline(record) + _person(record)), colour),
             tinted(printable(record.decision_id), Colour.DIM) if decides else "",
+            tinted("(body dropped)", Colour.DIM) if record.body_dropped else "",
         )
         yield "  ".join(filter(None, parts))
         for detail in filter(None, _details(record, whole)):
@@ -70,7 +71,7 @@ def headline(record: Record) -> str:
         case "circuit" if circuit := record.body.get("circuit"):
             return f"circuit of {circuit['backend']}: {circuit['state'].replace('_', ' ')}"
         case "hold" | "release":
-            return f"{record.kind}: {record.body.get('hold', {}).get('cause', '')}"
+            return f"{record.kind}: {record.body.get('hold', {}).get('cause', '')}".rstrip(": ")
     return record.kind
 
 

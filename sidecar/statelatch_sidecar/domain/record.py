@@ -83,6 +83,8 @@ class Retention(Frozen, frozen=True):
     dropped: dict[int, int] = {}
     # Of the base: the state that the records up to `dropped` add up to.
     base_digest: bytes = bytes(32)
+    # Erasures and expiries. Whoever remembers state from before one must see that it happened.
+    removals: int = 0
 
     def has_dropped(self, position: Position) -> bool:
         return position.sequence <= self.dropped.get(position.chain, 0)

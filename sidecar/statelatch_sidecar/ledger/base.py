@@ -6,8 +6,8 @@ each `retention` record holds the sum of their digests.
 
 import hashlib
 import os
-from collections.abc import AsyncIterator, Collection, Iterable
-from typing import NamedTuple
+from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterable
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -16,8 +16,8 @@ from statelatch_sidecar.domain.entity import Change
 from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.domain.state import Key, NotLoaded, State
 from statelatch_sidecar.domain.values import Frozen, encode
-from statelatch_sidecar.ledger.loading import values_from
-from statelatch_sidecar.ledger.rows import cell_name, listed, owner_of, rows_of
+from statelatch_sidecar.ledger.loading import by_owner, values_from
+from statelatch_sidecar.ledger.rows import cell_name, from_rows, listed, owner_of, rows_of
 from statelatch_sidecar.ledger.store import Reader, Row, Snapshot, StoreError
 
 PREFIX = "base "
@@ -42,6 +42,13 @@ class BaseRow(NamedTuple):
 
 async def base_rows(reader: Reader, keys: Iterable[Key]) -> list[BaseRow]:
     return list(map(_opened, await reader.rows([PREFIX + owner_of(key) for key in keys])))
+
+
+async def base_items(rows: AsyncIterable[BaseRow]) -> AsyncIterator[tuple[Key, Any]]:
+    """The parts of the state that a decision can read, as the base has them."""
+    async for key, own in by_owner(found.row async for found in rows):
+        if key[0] in ("session", "shared", "subject", "agent"):
+            yield key, from_rows(key, own)
 
 
 async def all_base_rows(snapshot: Snapshot) -> AsyncIterator[BaseRow]:
@@ -82,11 +89,11 @@ class Base(State):
             self.apply(record)
             changes = {cell_name(record, change): change for change in record.body.changes}
             for row in rows_of(record, before, self):
-                self._write(row, changes.get((row.owner, row.part)))
+                self.write(row, changes.get((row.owner, row.part)))
 
     async def remove(self, keys: Collection[Key]) -> None:
         for row in removal(keys, await self.load(keys)):
-            self._write(row, None)
+            self.write(row)
 
     async def finish(self, digest: bytes) -> tuple[list[Row], bytes]:
         """The rows to store, and the digest of the whole base once they are."""
@@ -95,7 +102,7 @@ class Base(State):
         total = int.from_bytes(digest) - sum(map(_digest, old)) + sum(map(_digest, new))
         return list(self._rows.values()), summed(total)
 
-    def _write(self, row: Row, change: Change | None) -> None:
+    def write(self, row: Row, change: Change | None = None) -> None:
         bare = change and replace(change, old=None, new=None)
         value = row.value and encode(_Stored(os.urandom(16), row.value, row.due_us, bare))
         stored = row._replace(owner=PREFIX + row.owner, value=value, due_us=None)

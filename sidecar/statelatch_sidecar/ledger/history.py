@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from statelatch_sidecar.domain.entity import Change
 from statelatch_sidecar.domain.errors import CallError, Cause
-from statelatch_sidecar.domain.record import Header
+from statelatch_sidecar.domain.record import Header, Kind
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.domain.state import Key
 from statelatch_sidecar.ledger.base import base_rows
@@ -66,9 +66,12 @@ async def compare(
     if start:
         differences = [(c, written) for c, written in differences if c.old != c.new]
 
+    # An earlier session may have had its id, and been removed.
+    own = [written for written in history if written.header.session_id == session_id]
+    opened = max((w.entry.number for w in own if w.header.kind is Kind.SESSION_OPENED), default=0)
+
     def latest(number: int) -> Header | None:
-        own = (written for written in reversed(history) if written.header.session_id == session_id)
-        return next((written.header for written in own if written.entry.number <= number), None)
+        return next((w.header for w in reversed(own) if opened <= w.entry.number <= number), None)
 
     return Comparison(latest(first), latest(last), differences, last)
 
@@ -104,7 +107,7 @@ async def _history(snapshot: Snapshot, session_id: str) -> tuple[list[Written], 
             changes = record.body.changes
             if retention.has_dropped(entry.position):
                 changes, horizon = tuple(standing[entry.position]), entry.number
-            elif entry.session_id != session_id:
+            elif entry.session_id != session_id or entry.dropped:
                 changes = tuple(c for c in changes if keys.get(c.entity) == c.shared_key)
             history.append(Written(entry._replace(body=None), record.header, changes))
     return history, horizon

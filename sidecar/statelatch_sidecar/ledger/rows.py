@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from statelatch_sidecar.domain.commands import SetFields
 from statelatch_sidecar.domain.entity import Change, Entity, Head, put_cell
 from statelatch_sidecar.domain.record import Kind, Record, Retention
 from statelatch_sidecar.domain.session import Agent, Identity, Session, Standing, Status
@@ -24,6 +25,8 @@ _PART_TYPES: dict[str, Any] = {
     "agent": Agent,
     "retention": Retention,
     "adopted": str,
+    # The entities, with their keys, that a subject's expired sessions had to themselves.
+    "keys": tuple[tuple[str, str], ...],
 }
 _LAST_US = 10**18 - 1
 _decode = msgspec.json.decode
@@ -110,8 +113,11 @@ def _session_rows(record: Record, before: Session | None, state: State, own: str
 
 
 def shared_writes_of(record: Record) -> list[SharedWrite]:
-    heads = (head for head in record.body.heads if head.shared_key)
-    return [SharedWrite(*record.header.position, _shared_owner(head)) for head in heads]
+    heads, command = record.body.heads, record.body.command
+    if isinstance(command, SetFields) and not record.header.session_id:
+        # Even if it changed nothing, since an erasure finds a correction by this alone.
+        heads = (Head(command.entity, command.shared_key),)
+    return [SharedWrite(*record.header.position, _shared_owner(h)) for h in heads if h.shared_key]
 
 
 def listed(session: Session) -> set[tuple[str, str]]:

@@ -6,8 +6,9 @@ from typing import Any, Self
 from statelatch.v1.audit_service_pb2 import Moment
 from statelatch.v1.record_pb2 import RecordFilter
 from statelatch_sidecar.reading.cells import Cell
-from statelatch_sidecar.reading.ledger import LedgerReader
+from statelatch_sidecar.reading.ledger import LedgerReader, PastRetention
 from statelatch_sidecar.reading.records import Record
+from statelatch_sidecar.reading.sessions import since_removal
 
 
 @dataclass(frozen=True)
@@ -17,21 +18,27 @@ class Story:
     # By each name that it read, the cells as it found them. One that nothing had written has none.
     reads: dict[str, list[Cell]]
     followed: list[Record]
+    # Retention or an erasure has taken what would show them.
+    reads_lost: bool = False
 
     @classmethod
     async def read(cls, ledger: LedgerReader, records: list[Record]) -> Self:
         """From the records that carry the decision's id."""
         record, *followed = records
         if not record.session_id or record.body_dropped:
-            return cls(record, [], {}, followed)
+            return cls(record, [], {}, followed, reads_lost=record.body_dropped)
         earlier = []
         async for found in ledger.records(RecordFilter(session_id=record.session_id)):
             if found.number >= record.number:
                 break
             earlier.append(found)
+        earlier = since_removal(earlier)
         # The decision's own record already holds what it reserved.
         before = Moment(number=record.number - 1)
-        cells = list(Cell.all_in(await ledger.diff(record.session_id, None, before)))
+        try:
+            cells = list(Cell.all_in(await ledger.diff(record.session_id, None, before)))
+        except PastRetention:
+            return cls(record, earlier, {}, followed, reads_lost=True)
         reads = {
             name: [cell for cell in cells if cell.change.within(name)]
             for name in record.body["decision"].get("reads", ())

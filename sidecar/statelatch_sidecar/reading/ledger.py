@@ -9,6 +9,10 @@ from statelatch.v1.record_pb2 import LedgerRecord, RecordFilter
 from statelatch_sidecar.reading.records import Record
 
 
+class PastRetention(Exception):
+    """A call may raise this for `BODY_DROPPED`."""
+
+
 class Calls(Protocol):
     async def call(self, rpc: str, request: object) -> Any: ...
 

@@ -41,5 +41,11 @@ class SessionPast:
         return any(record.kind == "session_closed" for record in self.records)
 
 
+def since_removal(records: list[Record]) -> list[Record]:
+    """Of one session id's records, those after the last session that had it was removed."""
+    removed = max((record.number for record in records if record.kind == "erasure"), default=0)
+    return [record for record in records if record.number > removed]
+
+
 def last_user_message(records: list[Record]) -> Record | None:
     return next((r for r in reversed(records) if (r.kind, r.action) == _USER_MESSAGE), None)

@@ -9,7 +9,7 @@ from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.ledger.loading import sessions_of
 from statelatch_sidecar.runtime.backups import Backups
 from statelatch_sidecar.runtime.reload import Reloader
-from statelatch_sidecar.runtime.retention.removal import erase_subject
+from statelatch_sidecar.runtime.retention.erasure import erase_subject
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server import replies, requests
 from statelatch_sidecar.server.access import Caller

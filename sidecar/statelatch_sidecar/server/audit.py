@@ -43,7 +43,7 @@ class AuditService:
         view = View(reveal=caller.may_reveal(request.reveal))
         after, retention = await self._start(request.page_token, request)
         most = min(request.page_size or 100, 1000)
-        page = await self._page(after, retention, _filter(request.filter), most)
+        page, retention = await self._page(after, retention, _filter(request.filter), most)
         cursor = cursors.to_cursor(page.end, retention)
         return pb.ListRecordsResponse(
             records=[records.for_page(entry, record, view) for entry, record in page.records],
@@ -60,7 +60,7 @@ class AuditService:
         with self._news.of() as woken:
             while True:
                 stopped = self._news.stopped
-                page = await self._page(place, retention, wanted, pages.PAGE_RECORDS)
+                page, retention = await self._page(place, retention, wanted, pages.PAGE_RECORDS)
                 place = page.end
                 if page.records or loop.time() >= checkpoint_time:
                     yield pb.WatchRecordsResponse(
@@ -176,12 +176,13 @@ class AuditService:
 
     async def _page(
         self, after: Place, known: Retention, wanted: pages.Filter, most: int
-    ) -> pages.Page:
+    ) -> tuple[pages.Page, Retention]:
         page = await pages.read_page(self._reader, after, wanted, most)
-        if page.has_dropped:
+        retention = await load_retention(self._reader) if page.has_dropped else known
+        if after:
             # Retention may have overtaken a reader that is under way.
-            cursors.require_kept(after, cursors.count_of(known), await load_retention(self._reader))
-        return page
+            cursors.require_kept(after, cursors.count_of(known), retention)
+        return page, retention
 
 
 def _version_of(entry: Entry) -> str:

@@ -135,7 +135,8 @@ class _Sender:
             "number": entry.number,
             "policy_version": header.policy_version,
         }
-        data = {"message": record.body.message, **about, **place}
+        message = "The alert's text is no longer kept." if entry.dropped else record.body.message
+        data = {"message": message, **about, **place}
         body = encode(
             {"type": "statelatch.alert", "timestamp": to_datetime(header.time_us), "data": data}
         )

@@ -8,12 +8,9 @@ from statelatch_sidecar.domain.record import Kind, Record, Retention
 from statelatch_sidecar.domain.session import Session
 from statelatch_sidecar.domain.state import State
 from statelatch_sidecar.ledger import base
-from statelatch_sidecar.ledger.loading import by_owner
-from statelatch_sidecar.ledger.rows import from_rows, rows_of, shared_writes_of
+from statelatch_sidecar.ledger.rows import rows_of, shared_writes_of
 from statelatch_sidecar.ledger.store import Row, SharedWrite, Snapshot
 from statelatch_sidecar.ledger.verifying.findings import NOWHERE, Findings
-
-_LOADED = ("session", "shared", "subject", "agent", "retention")
 
 
 class Effects:
@@ -27,17 +24,16 @@ class Effects:
         """Take up the base. False if it is not the one that the last `retention` record names."""
         total = 0
 
-        async def rows() -> AsyncIterator[Row]:
+        async def rows() -> AsyncIterator[base.BaseRow]:
             nonlocal total
-            async for row, _, digest in base.all_base_rows(snapshot):
-                total += digest
-                self._rows[row.owner, row.part] = _condensed(row)
-                yield row
+            async for found in base.all_base_rows(snapshot):
+                total += found.digest
+                self._rows[found.row.owner, found.row.part] = _condensed(found.row)
+                yield found
 
         try:
-            async for key, own in by_owner(rows()):
-                if key[0] in _LOADED:
-                    self.state.put(key, from_rows(key, own))
+            async for key, value in base.base_items(rows()):
+                self.state.put(key, value)
             sound = base.summed(total) == self._retention.base_digest
         except (ValueError, LookupError, TypeError):
             sound = False

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from statelatch_sidecar.domain.commands import Alert
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.record import SIDECAR, Kind, Retention
-from statelatch_sidecar.domain.state import RETENTION
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.engine.decide import Policies
 from statelatch_sidecar.ledger.chain import unseal
@@ -24,7 +23,7 @@ from statelatch_sidecar.runtime.group import Group
 from statelatch_sidecar.runtime.retention import marks
 from statelatch_sidecar.runtime.retention.archives import write_archive
 from statelatch_sidecar.runtime.retention.dropping import drop_bodies, old_entries
-from statelatch_sidecar.runtime.retention.removal import expire_sessions, has_expired
+from statelatch_sidecar.runtime.retention.expiry import expire_sessions, expired
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.runtime.turns import Work
 
@@ -116,15 +115,12 @@ class Upkeep:
     async def _expire(self, before_us: int) -> None:
         runtime, place = self._runtime, opened_before(before_us)
         while page := await sessions_of(self._reader, "", place, 100):
-            place, keys = page[-1][0], [("session", id_) for _, id_ in page]
+            place, ids = page[-1][0], [id_ for _, id_ in page]
+            # A look that takes no turn, since most pages have nothing to remove.
             look = Group(self._reader, Cache(), Policies(runtime.policy, {}), runtime.clock)
-            await look.load([RETENTION, *keys])
-            if ids := [
-                id_ for _, id_ in page if has_expired(look.state.session(id_), look, before_us)
-            ]:
-                await self._between_decisions(
-                    partial(expire_sessions, ids=ids, before_us=before_us)
-                )
+            if await expired(look, ids, before_us):
+                work = partial(expire_sessions, ids=ids, before_us=before_us)
+                await self._between_decisions(work)
 
     async def _between_decisions(self, work: Work[None]) -> None:
         """It rests for as long as it worked, so decisions keep at least half of the time."""

@@ -17,9 +17,9 @@ from msgspec.structs import replace
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.decision import Ticket
 from statelatch_sidecar.domain.errors import CallError
-from statelatch_sidecar.domain.record import Kind, Record, Source
+from statelatch_sidecar.domain.record import Body, Kind, Record, Source
 from statelatch_sidecar.domain.session import Hold, HoldCause, Status
-from statelatch_sidecar.domain.state import State
+from statelatch_sidecar.domain.state import AGENT, Key, State
 from statelatch_sidecar.engine.decide import Policies, Reply, decide
 from statelatch_sidecar.engine.draft import Draft
 from statelatch_sidecar.engine.proposals import Proposal
@@ -70,6 +70,21 @@ class Rerun:
             side = Side(error=None if moot else error.cause.name)
         self._follow(real)
         return side
+
+    def assume(self, key: Key, value: object) -> None:
+        """A part of the state as it really was, where the commands that made it are gone."""
+        self.state.put(key, value)
+        if key == AGENT:
+            self._really_paused = self.state.agent().paused
+
+    def accept(self, real: Record, subject: str) -> None:
+        """What a record that cannot be run again did outside its session."""
+        body = real.body
+        self.state.apply(Record(real.header, Body(changes=body.changes, heads=body.heads)))
+        if body.agent:
+            self.assume(AGENT, body.agent)
+        if body.standing and subject:
+            self.assume(("subject", subject), body.standing)
 
     def _propose(self, command: commands.Propose, real: Record) -> Side:
         if renamed := self._policy.action_moves.get(real.header.action):

@@ -45,7 +45,7 @@ class _Counts:
 
 class Totals:
     def __init__(self) -> None:
-        self.calls = self.changes = 0
+        self.calls = self.changes = self.left_out = 0
         self.sessions: set[str] = set()
         self.changed_sessions: set[str] = set()
         # By what differs: `verdict`, `transitions`, `holds` or `error`.
