@@ -43,11 +43,8 @@ class History:
                 self._left_out[session_id] = subjects.get(session_id, "")
                 self.left_out_count += 1
             fresh = [record for e, record in found if not retention.has_dropped(e.position)]
-            if (
-                opening.body.command
-                and len(fresh) == len(found)
-                and session_id not in self._left_out
-            ):
+            whole = opening.body.command and len(fresh) == len(found)
+            if whole and session_id not in self._left_out:
                 yield self.pair(first.number, fresh)
             else:
                 for rerun, record in product(self._reruns, fresh):
