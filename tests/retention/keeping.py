@@ -152,14 +152,15 @@ def sql(sidecar, store_url, statement):
 
 
 def dump(url, *options):
-    program = postgres.programs() / "pg_dump"
-    return subprocess.run([program, *options, url], capture_output=True, check=True).stdout
+    """With `bytea` as text, so that a person or a search can read it."""
+    command = [postgres.programs() / "pg_dump", *options, f"{url}?options=-cbytea_output%3Descape"]
+    return subprocess.run(command, capture_output=True, check=True).stdout
 
 
 async def traces(sidecar, store_url, *texts):
     """The texts that are in the store's files or its dump: plain or in base64."""
     if store_url:
-        stored = await asyncio.to_thread(dump, f"{store_url}?options=-cbytea_output%3Descape")
+        stored = await asyncio.to_thread(dump, store_url)
     else:
         # Closing one of the files in this process would release SQLite's locks on it.
         paths = sorted(sidecar.data.glob("ledger.db*"))

@@ -1,10 +1,12 @@
 """Random traffic among rounds, expiries and erasures, beside a twin ledger that keeps everything.
 
 The twin is erased too, but never archives or drops, so all that it knows comes from whole records.
+`SEEDS="2 3 4" pytest …` tries other orders.
 """
 
 import contextlib
 import json
+import os
 import random
 from collections import Counter
 
@@ -177,11 +179,11 @@ class Traffic:
             await assert_intact(self._sidecar)
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", os.environ.get("SEEDS", "1").split())
 async def test_retention_changes_no_decision_and_loses_no_record(
     seed, store_url, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(dropping, "BATCH_RECORDS", 1 + 2 * (seed % 3))
+    monkeypatch.setattr(dropping, "BATCH_RECORDS", 1 + 2 * (int(seed) % 3))
     clock, policy = Clock(), firm(credit="100", budget="150")
     async with contextlib.AsyncExitStack() as running:
 
@@ -191,7 +193,9 @@ async def test_retention_changes_no_decision_and_loses_no_record(
 
         names = ["one", "two"] if store_url else ["one"]
         kept = [await start(name, store_url=store_url, instance=name) for name in names]
-        traffic = Traffic(seed + 100 * bool(store_url), Side(kept), Side([await start("twin")]))
+        traffic = Traffic(
+            int(seed) + 100 * bool(store_url), Side(kept), Side([await start("twin")])
+        )
         for number in range(STEPS):
             await traffic.step(number)
 

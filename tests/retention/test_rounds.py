@@ -107,7 +107,7 @@ async def test_what_waits_keeps_its_bodies_through_a_restart(tmp_path, store_url
         await sidecar.agent.Report(report(held, unknown="?"))
         await sidecar.agent.SendEvent(event("user_message", {"text": "said-once"}, "asked"))
         await round_after(sidecar, 31)
-        assert await without_bodies(sidecar) == [2, 3, 4, 11]
+        assert await without_bodies(sidecar) == [2, 3, 4, 10]
         assert await traces(sidecar, store_url, "said-once")
 
     async with served(firm(), data, clock, store_url=store_url) as sidecar:

@@ -7,6 +7,7 @@ from tests.server.calls import note, propose
 
 _BASE = "owner LIKE 'base %' AND part LIKE '%used%'"
 _RESIDUE = "salt IS NULL AND body IS NOT NULL"
+_REVIEW = "sequence = 6"
 _GONE = "UPDATE {}records SET salt = NULL, body = NULL WHERE"
 _WRONG_BASE = "the base is not what"
 _UNEXPLAINED = "no erasure accounts"
@@ -26,8 +27,8 @@ CHANGES = {
     f"{_GONE} session_id = 'recent'": _UNEXPLAINED,
     f"{_GONE} kind = 'policy'": "kept for good",
     f"{_GONE} kind = 'retention'": _UNEXPLAINED,
-    f"{_GONE} action = 'ask'": "is not over",
-    "UPDATE {}records SET body = '{ }' WHERE action = 'ask'": "does not have the digest",
+    f"{_GONE} {_REVIEW}": "is not over",
+    f"UPDATE {{}}records SET body = '{{ }}' WHERE {_REVIEW}": "does not have the digest",
 }
 
 

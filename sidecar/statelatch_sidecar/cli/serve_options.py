@@ -120,7 +120,7 @@ def keeping(options: argparse.Namespace) -> Keeping | None:
         )
     if options.store and not options.archives:
         # A pod's own disk does not outlast it, and the bodies would be lost with the archives.
-        if finished_us or bodies_us not in (None, Keeping(None).bodies_us):
+        if bodies_us and Keeping(None, every_us, bodies_us, finished_us) != Keeping(None):
             raise Stop("with --store, retention needs --archives: a lasting folder, or `none`")
         return None
     folder = (

@@ -85,10 +85,11 @@ class SqliteReader(Queries):
 
     async def _scan(self, query: str, kind: Any, *parameters: object) -> AsyncIterator[Any]:
         try:
-            async with self._connection.execute(query, parameters) as cursor:
-                while page := await cursor.fetchmany(500):
-                    for values in page:
-                        yield kind._make(values)
+            # A scan that is given up ends with its connection, and could not be closed after it.
+            cursor = await self._connection.execute(query, parameters)
+            while page := await cursor.fetchmany(500):
+                for values in page:
+                    yield kind._make(values)
         except sqlite3.Error as error:
             raise StoreError(f"{self._path}: {error}") from None
 

@@ -30,9 +30,10 @@ STEPS = [
     ) WITHOUT ROWID;
     CREATE INDEX state_by_due_time ON state (due_us) WHERE due_us IS NOT NULL;
 
+    -- In the key's order, or the quick_check of SQLite 3.40 takes each row for a damaged one.
     CREATE TABLE shared_writes (
-        sequence INTEGER NOT NULL,
         owner TEXT NOT NULL,
+        sequence INTEGER NOT NULL,
         PRIMARY KEY (owner, sequence)
     ) WITHOUT ROWID;
     """,

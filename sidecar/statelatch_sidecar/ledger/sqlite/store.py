@@ -147,7 +147,8 @@ def _statements(writes: Writes) -> Iterator[_Statement]:
     rows = writes.rows.values()
     yield from _inserts("INSERT INTO records", [entry[1:-1] for entry in writes.entries])
     yield from _inserts("REPLACE INTO state", [row[1:] for row in rows if row.value is not None])
-    yield from _inserts("INSERT INTO shared_writes", [write[1:] for write in writes.shared_writes])
+    shared = [(write.owner, write.sequence) for write in writes.shared_writes]
+    yield from _inserts("INSERT INTO shared_writes", shared)
     for row in rows:
         if row.value is None:
             yield "DELETE FROM state WHERE owner = ? AND part = ?", (row.owner, row.part)
