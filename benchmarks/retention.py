@@ -1,0 +1,86 @@
+"""How fast a round of retention goes, and how long it makes a decision wait.
+
+Run `python -m benchmarks.retention`, with the URL of an empty PostgreSQL database or without.
+"""
+
+import asyncio
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any
+
+from statelatch_sidecar.domain.commands import Close, Command, Open, Propose, Report, SendEvent
+from statelatch_sidecar.engine.decide import Reply
+from statelatch_sidecar.ledger.locations import Location
+from statelatch_sidecar.ledger.verifying.verify import verify
+from statelatch_sidecar.policy.loader import load_policy
+from statelatch_sidecar.runtime.retention.upkeep import Keeping, Upkeep
+from statelatch_sidecar.runtime.runtime import Runtime
+
+SESSIONS, PURCHASES = 4348, 10
+_PRICES = '{"prices_cents": {"lamp": 3500}}'
+_BUY = '{"product_id": "lamp", "quantity": 1}'
+_RECEIPT = '{"order_id": "A-1", "total_cents": 3500}'
+
+
+def _conversation(name: str) -> list[Command]:
+    commands: list[Command] = [
+        Open(name, os.urandom(16), name),
+        SendEvent(name, f"{name}-prices", "prices_shown", data_json=_PRICES),
+    ]
+    for decision_id in (f"{name}-{number}" for number in range(PURCHASES)):
+        commands.append(Propose(name, decision_id, action="buy", params_json=_BUY))
+        commands.append(Report(decision_id, _RECEIPT))
+    return [*commands, Close(name)]
+
+
+async def _fill(runtime: Runtime) -> None:
+    for start in range(0, SESSIONS, 20):
+        names = (f"s{number}" for number in range(start, min(start + 20, SESSIONS)))
+        answers = await runtime.submit([c for name in names for c in _conversation(name)], "host")
+        assert all(isinstance(answer, Reply) and answer.records for answer in answers)
+
+
+async def _beside_decisions(name: str, work: Coroutine[Any, Any, None], runtime: Runtime) -> None:
+    start_s, task, waits_ms = time.monotonic(), asyncio.create_task(work), []
+    while not task.done():
+        # From when it is due, so that a busy event loop counts too.
+        due_s = time.monotonic() + 0.02
+        await asyncio.sleep(0.02)
+        await runtime.run(SendEvent("live", f"{due_s}", "prices_shown", data_json=_PRICES), "host")
+        waits_ms.append((time.monotonic() - due_s) * 1000)
+    await task
+    waits = f"{statistics.median(waits_ms):.0f} ms at the median, {max(waits_ms):.0f} ms at most"
+    print(f"{name}: {time.monotonic() - start_s:.1f} s; a decision took {waits}", flush=True)
+
+
+async def main(folder: Path, url: str) -> None:
+    store = await Location(folder, url).open_store()
+    runtime = Runtime(store, load_policy(Path(__file__).with_name("policy.yaml"), {}))
+    await runtime.start()
+    try:
+        await _fill(runtime)
+        print(f"{sum(tip.sequence for tip in (await store.reader.tips()).values()):,} records")
+        await runtime.run(Open("live", os.urandom(16), "live"), "host")
+        await _beside_decisions("no round", asyncio.sleep(2), runtime)
+        archives, never_us = folder / "archives", 1 << 60
+        for name, keeping in {
+            "archive": Keeping(archives, 1, None),
+            "drop": Keeping(archives, never_us, 1),
+            "expire": Keeping(archives, never_us, None, 1),
+        }.items():
+            await _beside_decisions(name, Upkeep(runtime, keeping).run(), runtime)
+        print(f"archives: {sum(path.stat().st_size for path in archives.iterdir()):,} bytes")
+        assert not (await verify(store.reader)).problems
+    finally:
+        await runtime.stop()
+        await store.close()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        asyncio.run(main(Path(temporary), "".join(sys.argv[1:])))
