@@ -22,8 +22,8 @@ from statelatch_sidecar.runtime.retention.upkeep import Keeping, Upkeep
 from statelatch_sidecar.runtime.runtime import Runtime
 
 SESSIONS, PURCHASES = 4348, 10
-_PRICES = '{"prices_cents": {"lamp": 3500}}'
-_BUY = '{"product_id": "lamp", "quantity": 1}'
+_PRICES = '{"prices_cents": {"100300": 3500}, "last_order_id": ""}'
+_BUY = '{"product_id": "100300", "quantity": 1}'
 _RECEIPT = '{"order_id": "A-1", "total_cents": 3500}'
 
 
@@ -42,7 +42,8 @@ async def _fill(runtime: Runtime) -> None:
     for start in range(0, SESSIONS, 20):
         names = (f"s{number}" for number in range(start, min(start + 20, SESSIONS)))
         answers = await runtime.submit([c for name in names for c in _conversation(name)], "host")
-        assert all(isinstance(answer, Reply) and answer.records for answer in answers)
+        failed = [answer for answer in answers if not isinstance(answer, Reply)]
+        assert not failed, failed[0]
 
 
 async def _beside_decisions(name: str, work: Coroutine[Any, Any, None], runtime: Runtime) -> None:

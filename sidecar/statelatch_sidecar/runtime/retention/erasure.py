@@ -40,7 +40,9 @@ def is_personal(policy: Policy, name: str, shared_key: str, subject: str) -> boo
     entity = policy.entities.get(name)
     if not (entity and entity.shared_by):
         return shared_key == subject
-    return bool(subject and _OF_THE_SUBJECT.fullmatch(entity.shared_by.text))
+    # A finished session may have its key from an earlier policy.
+    fits = subject and subject in shared_key
+    return bool(fits and _OF_THE_SUBJECT.fullmatch(entity.shared_by.text))
 
 
 async def erase_subject(group: Group, subject: str, comment: str, actor: str) -> Erased:
@@ -97,12 +99,13 @@ async def _shared_entities(
         if entity.shared_by and entity.shared_by.text.strip() == "session.subject":
             pairs.add((name, subject))
     own: set[Key] = set()
+    kept: set[Key] = {("shared", *pair) for pair in pairs}
     for name, shared_key in pairs:
         if is_personal(policy, name, shared_key, subject):
             writes = await _writes_to(group, key := ("shared", name, shared_key))
             if all(e.dropped or not e.session_id or e.session_id in ids for e in writes):
                 own.add(key)
-    return own, {("shared", *pair) for pair in pairs} - own
+    return own, kept - own
 
 
 async def _drop_bodies(
