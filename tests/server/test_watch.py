@@ -10,7 +10,8 @@ from statelatch.v1 import audit_service_pb2 as pb
 from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
 from statelatch_sidecar.domain.limits import KIB, MIB
 from statelatch_sidecar.ledger import pages
-from statelatch_sidecar.server import audit
+from statelatch_sidecar.server import records as server_records
+from statelatch_sidecar.server import sharing, streaming
 from tests.server.calls import (
     batch,
     note,
@@ -95,7 +96,7 @@ async def test_each_filter_selects_its_records_in_a_stream_and_in_a_list(sidecar
 
 
 async def test_an_idle_stream_sends_checkpoints_that_pass_what_did_not_match(sidecar, monkeypatch):
-    monkeypatch.setattr(audit, "CHECKPOINT_INTERVAL_S", 0.02)
+    monkeypatch.setattr(streaming, "CHECKPOINT_INTERVAL_S", 0.02)
     stream = watch(sidecar, session_id="quiet")
     first, idle = await stream.read(), await stream.read()
     assert idle == first and first.cursor and not first.records
@@ -189,3 +190,23 @@ async def test_a_stalled_subscriber_costs_nothing_and_then_misses_nothing(sideca
             assert (sidecar.data / "ledger.db").stat().st_size > 50 * MIB
         found += (await take(stream, 240))[0]
     assert sequences(found) == list(range(1, 243))
+
+
+async def test_subscribers_at_one_place_share_each_page_and_miss_nothing(sidecar, monkeypatch):
+    for_page, shown = server_records.for_page, []
+
+    def noting(entry, *others):
+        shown.append(entry.number)
+        return for_page(entry, *others)
+
+    monkeypatch.setattr(sharing, "KEPT_S", 600)
+    monkeypatch.setattr(server_records, "for_page", noting)
+    streams = [sidecar.audit.WatchRecords(watching(), metadata=sidecar.admin) for _ in range(5)]
+    for stream in streams:
+        assert sequences((await take(stream, 2))[0]) == [1, 2]
+    streams.pop().cancel()
+    for number in range(3, 8):
+        await sidecar.agent.Propose(proposal())
+        for stream in streams:
+            assert sequences((await take(stream, 1))[0]) == [number]
+    assert shown == list(range(1, 8))

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from statelatch_sidecar.domain.limits import KIB
-from statelatch_sidecar.domain.record import Record
+from statelatch_sidecar.domain.record import Record, Retention
 from statelatch_sidecar.ledger.chain import unseal
-from statelatch_sidecar.ledger.cursors import require
-from statelatch_sidecar.ledger.loading import load
+from statelatch_sidecar.ledger.cursors import count_of, require, require_kept
+from statelatch_sidecar.ledger.loading import load, load_retention
 from statelatch_sidecar.ledger.rows import owner_of
 from statelatch_sidecar.ledger.store import (
     GENESIS,
@@ -83,6 +83,17 @@ async def read_page(reader: Reader, after: Place, wanted: Filter, most: int = PA
     # A standby may have been behind `after` when it gave the tips.
     end = {**after, **{c: tip for c, tip in reached.items() if tip > after.get(c, GENESIS)}}
     return Page(records, end, more, any(entry.dropped for entry in entries))
+
+
+async def read_kept_page(
+    reader: Reader, after: Place, known: Retention, wanted: Filter, most: int = PAGE_RECORDS
+) -> tuple[Page, Retention]:
+    """It fails if retention has overtaken the reader since it was as `known`."""
+    page = await read_page(reader, after, wanted, most)
+    retention = await load_retention(reader) if page.has_dropped else known
+    if after:
+        require_kept(after, count_of(known), retention)
+    return page, retention
 
 
 async def batches(

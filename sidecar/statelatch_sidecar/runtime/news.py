@@ -15,15 +15,19 @@ class News:
     def __init__(self, *, shared: bool) -> None:
         """`shared` says that other processes write the ledger."""
         self.stopped = False
+        # It rises with each commit of this sidecar, and with its stop.
+        self.count = 0
         self._shared = shared
         self._waiters: dict[str, set[asyncio.Event]] = {}
 
     def tell(self, records: list[Record]) -> None:
+        self.count += 1
         if self._waiters:
             self._wake({_ANY, *(record.header.decision_id for record in records)})
 
     def stop(self) -> None:
         self.stopped = True
+        self.count += 1
         self._wake(set(self._waiters))
 
     @contextmanager

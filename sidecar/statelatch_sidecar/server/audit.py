@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Iterable
+from contextlib import aclosing
 from datetime import UTC, datetime
 from typing import Any
 
@@ -24,8 +25,8 @@ from statelatch_sidecar.runtime.news import News
 from statelatch_sidecar.server import enums, records
 from statelatch_sidecar.server.access import Caller
 from statelatch_sidecar.server.requests import checked_id, invalid
+from statelatch_sidecar.server.streaming import Streams
 
-CHECKPOINT_INTERVAL_S = 5.0
 _LARGEST = (1 << 63) - 1
 
 
@@ -33,7 +34,7 @@ class AuditService:
     """It needs only a ledger, so the commands use it with no sidecar too."""
 
     def __init__(self, reader: Reader, news: News) -> None:
-        self._reader, self._news = reader, news
+        self._reader, self._streams = reader, Streams(reader, news)
         self._verifying = asyncio.Lock()
         self._last_verification: pb.Verification | None = None
 
@@ -43,7 +44,9 @@ class AuditService:
         view = View(reveal=caller.may_reveal(request.reveal))
         after, retention = await self._start(request.page_token, request)
         most = min(request.page_size or 100, 1000)
-        page, retention = await self._page(after, retention, _filter(request.filter), most)
+        page, retention = await pages.read_kept_page(
+            self._reader, after, retention, _filter(request.filter), most
+        )
         cursor = cursors.to_cursor(page.end, retention)
         return pb.ListRecordsResponse(
             records=[records.for_page(entry, record, view) for entry, record in page.records],
@@ -54,25 +57,11 @@ class AuditService:
     async def watch_records(
         self, request: pb.WatchRecordsRequest, _caller: Caller
     ) -> AsyncIterator[pb.WatchRecordsResponse]:
-        wanted, view, loop = _filter(request.filter), View(), asyncio.get_running_loop()
+        wanted = _filter(request.filter)
         place, retention = await self._start(request.cursor, request)
-        checkpoint_time = loop.time()
-        with self._news.of() as woken:
-            while True:
-                stopped = self._news.stopped
-                page, retention = await self._page(place, retention, wanted, pages.PAGE_RECORDS)
-                place = page.end
-                if page.records or loop.time() >= checkpoint_time:
-                    yield pb.WatchRecordsResponse(
-                        records=[records.for_page(*found, view) for found in page.records],
-                        cursor=cursors.to_cursor(place, retention),
-                    )
-                    checkpoint_time = loop.time() + CHECKPOINT_INTERVAL_S
-                if stopped and not page.more:
-                    message = "the sidecar is stopping; resume from your cursor"
-                    raise CallError(Cause.SHUTTING_DOWN, message)
-                if not page.more:
-                    await self._news.wait(woken, checkpoint_time - loop.time())
+        async with aclosing(self._streams.follow(place, retention, wanted)) as responses:
+            async for response in responses:
+                yield response
 
     async def get_record(
         self, request: pb.GetRecordRequest, caller: Caller
@@ -173,16 +162,6 @@ class AuditService:
         if not cursor and request.HasField("start_time"):
             return await cursors.place_before(reader, _time_us(request.start_time)), retention
         return await cursors.from_cursor(reader, cursor, retention), retention
-
-    async def _page(
-        self, after: Place, known: Retention, wanted: pages.Filter, most: int
-    ) -> tuple[pages.Page, Retention]:
-        page = await pages.read_page(self._reader, after, wanted, most)
-        retention = await load_retention(self._reader) if page.has_dropped else known
-        if after:
-            # Retention may have overtaken a reader that is under way.
-            cursors.require_kept(after, cursors.count_of(known), retention)
-        return page, retention
 
 
 def _version_of(entry: Entry) -> str:

@@ -1,0 +1,64 @@
+"""A subscriber's stream. Subscribers that are at one place share the work of its next page."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from functools import partial
+from typing import NamedTuple
+
+from statelatch.v1.audit_service_pb2 import WatchRecordsResponse
+from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.domain.record import Retention
+from statelatch_sidecar.domain.values import encode
+from statelatch_sidecar.ledger import cursors, pages
+from statelatch_sidecar.ledger.masking import View
+from statelatch_sidecar.ledger.store import Place, Reader
+from statelatch_sidecar.runtime.news import News
+from statelatch_sidecar.server import records
+from statelatch_sidecar.server.sharing import Shared
+
+CHECKPOINT_INTERVAL_S = 5.0
+
+
+class _Part(NamedTuple):
+    response: WatchRecordsResponse
+    end: Place
+    retention: Retention
+    more: bool
+    # As it was before the ledger was read.
+    news_count: int
+
+
+class Streams:
+    def __init__(self, reader: Reader, news: News) -> None:
+        self._reader, self._news = reader, news
+        self._parts: Shared[_Part] = Shared(lambda part: bool(part.response.records))
+
+    async def follow(
+        self, place: Place, retention: Retention, wanted: pages.Filter
+    ) -> AsyncGenerator[WatchRecordsResponse, None]:
+        news, loop = self._news, asyncio.get_running_loop()
+        checkpoint_time = loop.time()
+        with news.of() as woken:
+            while True:
+                woken.clear()
+                key = (frozenset(place.items()), encode(retention), wanted)
+                part = await self._parts.get(key, partial(self._read, place, retention, wanted))
+                place, retention = part.end, part.retention
+                if part.response.records or loop.time() >= checkpoint_time:
+                    yield part.response
+                    checkpoint_time = loop.time() + CHECKPOINT_INTERVAL_S
+                if part.more or part.news_count != news.count:
+                    continue
+                if news.stopped:
+                    message = "the sidecar is stopping; resume from your cursor"
+                    raise CallError(Cause.SHUTTING_DOWN, message)
+                await news.wait(woken, checkpoint_time - loop.time())
+
+    async def _read(self, after: Place, known: Retention, wanted: pages.Filter) -> _Part:
+        news_count, view = self._news.count, View()
+        page, retention = await pages.read_kept_page(self._reader, after, known, wanted)
+        response = WatchRecordsResponse(
+            records=[records.for_page(*found, view) for found in page.records],
+            cursor=cursors.to_cursor(page.end, retention),
+        )
+        return _Part(response, page.end, retention, page.more, news_count)
