@@ -74,8 +74,7 @@ async def test_a_role_opens_every_rpc_of_its_own_service_and_no_other(sidecar, r
         for rpc in service.methods:
             refusal = await reason(sidecar, rpc, bearer(f"an-{role}"))
             assert refusal != "BAD_TOKEN"
-            is_open = role == needed or (role, rpc.name) == ("auditor", "ListSessions")
-            assert (refusal != "ROLE_REQUIRED") == is_open, rpc.name
+            assert (refusal == "ROLE_REQUIRED") == (role != needed), rpc.name
 
 
 @pytest.mark.parametrize("role", Role)

@@ -39,8 +39,7 @@ type AdminServiceClient interface {
 	GetEntity(ctx context.Context, in *GetEntityRequest, opts ...grpc.CallOption) (*GetEntityResponse, error)
 	// Writes top-level fields as `admin`, under the same rules as SetFields.
 	CorrectEntity(ctx context.Context, in *CorrectEntityRequest, opts ...grpc.CallOption) (*CorrectEntityResponse, error)
-	// Returns one page of sessions, the last to be opened first. The `auditor` role may call it too,
-	// since it tells nothing that the ledger does not.
+	// Returns one page of sessions, the last to be opened first.
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
 	// Returns the policy that is in effect.
 	GetPolicy(ctx context.Context, in *GetPolicyRequest, opts ...grpc.CallOption) (*GetPolicyResponse, error)
@@ -157,8 +156,7 @@ type AdminServiceServer interface {
 	GetEntity(context.Context, *GetEntityRequest) (*GetEntityResponse, error)
 	// Writes top-level fields as `admin`, under the same rules as SetFields.
 	CorrectEntity(context.Context, *CorrectEntityRequest) (*CorrectEntityResponse, error)
-	// Returns one page of sessions, the last to be opened first. The `auditor` role may call it too,
-	// since it tells nothing that the ledger does not.
+	// Returns one page of sessions, the last to be opened first.
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
 	// Returns the policy that is in effect.
 	GetPolicy(context.Context, *GetPolicyRequest) (*GetPolicyResponse, error)

@@ -439,9 +439,12 @@ type DiffSessionRequest struct {
 	// Show `debug_redact` values. Needs the `admin` role.
 	Reveal bool `protobuf:"varint,4,opt,name=reveal,proto3" json:"reveal,omitempty"`
 	// The `next_page_token` of the page before, with the other fields unchanged.
-	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Bounds the work. A shared entity with more writes than this is given as it stands now, whatever
+	// the moments, and is named in `busy_entities`. Left out, every write is read.
+	MaxSharedWrites uint32 `protobuf:"varint,6,opt,name=max_shared_writes,json=maxSharedWrites,proto3" json:"max_shared_writes,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *DiffSessionRequest) Reset() {
@@ -507,6 +510,13 @@ func (x *DiffSessionRequest) GetPageToken() string {
 		return x.PageToken
 	}
 	return ""
+}
+
+func (x *DiffSessionRequest) GetMaxSharedWrites() uint32 {
+	if x != nil {
+		return x.MaxSharedWrites
+	}
+	return 0
 }
 
 // A point in the ledger's history. One among bodies that were dropped fails with BODY_DROPPED.
@@ -611,6 +621,8 @@ type DiffSessionResponse struct {
 	Differences []*Difference `protobuf:"bytes,5,rep,name=differences,proto3" json:"differences,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,6,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// The entities that are over `max_shared_writes`. Their differences have no old values.
+	BusyEntities  []string `protobuf:"bytes,7,rep,name=busy_entities,json=busyEntities,proto3" json:"busy_entities,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -685,6 +697,13 @@ func (x *DiffSessionResponse) GetNextPageToken() string {
 		return x.NextPageToken
 	}
 	return ""
+}
+
+func (x *DiffSessionResponse) GetBusyEntities() []string {
+	if x != nil {
+		return x.BusyEntities
+	}
+	return nil
 }
 
 // One value that differs, and the record that last wrote it.
@@ -1108,6 +1127,125 @@ func (x *GetStatusResponse) GetLastVerification() *Verification {
 	return nil
 }
 
+// Which page of sessions to read.
+type FindSessionsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Left out, those of every subject.
+	Subject string `protobuf:"bytes,1,opt,name=subject,proto3" json:"subject,omitempty"`
+	// At most 200; 50 when left out.
+	PageSize uint32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The `next_page_token` of the page before. Empty is the start.
+	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindSessionsRequest) Reset() {
+	*x = FindSessionsRequest{}
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindSessionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindSessionsRequest) ProtoMessage() {}
+
+func (x *FindSessionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindSessionsRequest.ProtoReflect.Descriptor instead.
+func (*FindSessionsRequest) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *FindSessionsRequest) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *FindSessionsRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *FindSessionsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// One page of sessions.
+type FindSessionsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Without their entities.
+	Sessions []*Session `protobuf:"bytes,1,rep,name=sessions,proto3" json:"sessions,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindSessionsResponse) Reset() {
+	*x = FindSessionsResponse{}
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindSessionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindSessionsResponse) ProtoMessage() {}
+
+func (x *FindSessionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindSessionsResponse.ProtoReflect.Descriptor instead.
+func (*FindSessionsResponse) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *FindSessionsResponse) GetSessions() []*Session {
+	if x != nil {
+		return x.Sessions
+	}
+	return nil
+}
+
+func (x *FindSessionsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
 // One check of the ledger.
 type Verification struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1123,7 +1261,7 @@ type Verification struct {
 
 func (x *Verification) Reset() {
 	*x = Verification{}
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[16]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1135,7 +1273,7 @@ func (x *Verification) String() string {
 func (*Verification) ProtoMessage() {}
 
 func (x *Verification) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[16]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1148,7 +1286,7 @@ func (x *Verification) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verification.ProtoReflect.Descriptor instead.
 func (*Verification) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{16}
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Verification) GetTime() *timestamppb.Timestamp {
@@ -1176,7 +1314,7 @@ var File_statelatch_v1_audit_service_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\n" +
-	"!statelatch/v1/audit_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astatelatch/v1/record.proto\"\xb8\x01\n" +
+	"!statelatch/v1/audit_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astatelatch/v1/record.proto\x1a\x1bstatelatch/v1/session.proto\"\xb8\x01\n" +
 	"\x13WatchRecordsRequest\x12\x16\n" +
 	"\x06cursor\x18\x01 \x01(\tR\x06cursor\x123\n" +
 	"\x06filter\x18\x02 \x01(\v2\x1b.statelatch.v1.RecordFilterR\x06filter\x12\x19\n" +
@@ -1205,7 +1343,7 @@ const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\x06number\x18\x04 \x01(\x04R\x06number\x12%\n" +
 	"\x0epolicy_version\x18\x05 \x01(\tR\rpolicyVersion\"H\n" +
 	"\x11GetRecordResponse\x123\n" +
-	"\x06record\x18\x01 \x01(\v2\x1b.statelatch.v1.LedgerRecordR\x06record\"\xc0\x01\n" +
+	"\x06record\x18\x01 \x01(\v2\x1b.statelatch.v1.LedgerRecordR\x06record\"\xec\x01\n" +
 	"\x12DiffSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12+\n" +
@@ -1213,11 +1351,12 @@ const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\x03end\x18\x03 \x01(\v2\x15.statelatch.v1.MomentR\x03end\x12\x16\n" +
 	"\x06reveal\x18\x04 \x01(\bR\x06reveal\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x05 \x01(\tR\tpageToken\"Z\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\x12*\n" +
+	"\x11max_shared_writes\x18\x06 \x01(\rR\x0fmaxSharedWrites\"Z\n" +
 	"\x06Moment\x12\x18\n" +
 	"\x06number\x18\x01 \x01(\x04H\x00R\x06number\x120\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampH\x00R\x04timeB\x04\n" +
-	"\x02at\"\x9a\x02\n" +
+	"\x02at\"\xbf\x02\n" +
 	"\x13DiffSessionResponse\x12!\n" +
 	"\fstate_before\x18\x01 \x01(\tR\vstateBefore\x12\x1f\n" +
 	"\vstate_after\x18\x02 \x01(\tR\n" +
@@ -1225,7 +1364,8 @@ const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\x12fingerprint_before\x18\x03 \x01(\tR\x11fingerprintBefore\x12+\n" +
 	"\x11fingerprint_after\x18\x04 \x01(\tR\x10fingerprintAfter\x12;\n" +
 	"\vdifferences\x18\x05 \x03(\v2\x19.statelatch.v1.DifferenceR\vdifferences\x12&\n" +
-	"\x0fnext_page_token\x18\x06 \x01(\tR\rnextPageToken\"|\n" +
+	"\x0fnext_page_token\x18\x06 \x01(\tR\rnextPageToken\x12#\n" +
+	"\rbusy_entities\x18\a \x03(\tR\fbusyEntities\"|\n" +
 	"\n" +
 	"Difference\x122\n" +
 	"\x06change\x18\x01 \x01(\v2\x1a.statelatch.v1.FieldChangeR\x06change\x12:\n" +
@@ -1255,18 +1395,27 @@ const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\x11last_verification\x18\x04 \x01(\v2\x1b.statelatch.v1.VerificationR\x10lastVerification\x1a;\n" +
 	"\rCircuitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x91\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"k\n" +
+	"\x13FindSessionsRequest\x12\x18\n" +
+	"\asubject\x18\x01 \x01(\tR\asubject\x12\x1b\n" +
+	"\tpage_size\x18\x02 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\"r\n" +
+	"\x14FindSessionsResponse\x122\n" +
+	"\bsessions\x18\x01 \x03(\v2\x16.statelatch.v1.SessionR\bsessions\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x91\x01\n" +
 	"\fVerification\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
 	"\x05actor\x18\x02 \x01(\tR\x05actor\x12;\n" +
-	"\x06result\x18\x03 \x01(\v2#.statelatch.v1.VerifyLedgerResponseR\x06result2\x8e\x04\n" +
+	"\x06result\x18\x03 \x01(\v2#.statelatch.v1.VerifyLedgerResponseR\x06result2\xe7\x04\n" +
 	"\fAuditService\x12Y\n" +
 	"\fWatchRecords\x12\".statelatch.v1.WatchRecordsRequest\x1a#.statelatch.v1.WatchRecordsResponse0\x01\x12T\n" +
 	"\vListRecords\x12!.statelatch.v1.ListRecordsRequest\x1a\".statelatch.v1.ListRecordsResponse\x12N\n" +
 	"\tGetRecord\x12\x1f.statelatch.v1.GetRecordRequest\x1a .statelatch.v1.GetRecordResponse\x12T\n" +
 	"\vDiffSession\x12!.statelatch.v1.DiffSessionRequest\x1a\".statelatch.v1.DiffSessionResponse\x12W\n" +
 	"\fVerifyLedger\x12\".statelatch.v1.VerifyLedgerRequest\x1a#.statelatch.v1.VerifyLedgerResponse\x12N\n" +
-	"\tGetStatus\x12\x1f.statelatch.v1.GetStatusRequest\x1a .statelatch.v1.GetStatusResponseB1B\x11AuditServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3"
+	"\tGetStatus\x12\x1f.statelatch.v1.GetStatusRequest\x1a .statelatch.v1.GetStatusResponse\x12W\n" +
+	"\fFindSessions\x12\".statelatch.v1.FindSessionsRequest\x1a#.statelatch.v1.FindSessionsResponseB1B\x11AuditServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3"
 
 var (
 	file_statelatch_v1_audit_service_proto_rawDescOnce sync.Once
@@ -1280,7 +1429,7 @@ func file_statelatch_v1_audit_service_proto_rawDescGZIP() []byte {
 	return file_statelatch_v1_audit_service_proto_rawDescData
 }
 
-var file_statelatch_v1_audit_service_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_statelatch_v1_audit_service_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_statelatch_v1_audit_service_proto_goTypes = []any{
 	(*WatchRecordsRequest)(nil),   // 0: statelatch.v1.WatchRecordsRequest
 	(*WatchRecordsResponse)(nil),  // 1: statelatch.v1.WatchRecordsResponse
@@ -1298,50 +1447,56 @@ var file_statelatch_v1_audit_service_proto_goTypes = []any{
 	(*LedgerProblem)(nil),         // 13: statelatch.v1.LedgerProblem
 	(*GetStatusRequest)(nil),      // 14: statelatch.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),     // 15: statelatch.v1.GetStatusResponse
-	(*Verification)(nil),          // 16: statelatch.v1.Verification
-	nil,                           // 17: statelatch.v1.GetStatusResponse.CircuitsEntry
-	(*RecordFilter)(nil),          // 18: statelatch.v1.RecordFilter
-	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
-	(*LedgerRecord)(nil),          // 20: statelatch.v1.LedgerRecord
-	(*FieldChange)(nil),           // 21: statelatch.v1.FieldChange
+	(*FindSessionsRequest)(nil),   // 16: statelatch.v1.FindSessionsRequest
+	(*FindSessionsResponse)(nil),  // 17: statelatch.v1.FindSessionsResponse
+	(*Verification)(nil),          // 18: statelatch.v1.Verification
+	nil,                           // 19: statelatch.v1.GetStatusResponse.CircuitsEntry
+	(*RecordFilter)(nil),          // 20: statelatch.v1.RecordFilter
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*LedgerRecord)(nil),          // 22: statelatch.v1.LedgerRecord
+	(*FieldChange)(nil),           // 23: statelatch.v1.FieldChange
+	(*Session)(nil),               // 24: statelatch.v1.Session
 }
 var file_statelatch_v1_audit_service_proto_depIdxs = []int32{
-	18, // 0: statelatch.v1.WatchRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
-	19, // 1: statelatch.v1.WatchRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
-	20, // 2: statelatch.v1.WatchRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
-	18, // 3: statelatch.v1.ListRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
-	19, // 4: statelatch.v1.ListRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
-	20, // 5: statelatch.v1.ListRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
-	20, // 6: statelatch.v1.GetRecordResponse.record:type_name -> statelatch.v1.LedgerRecord
+	20, // 0: statelatch.v1.WatchRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
+	21, // 1: statelatch.v1.WatchRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
+	22, // 2: statelatch.v1.WatchRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
+	20, // 3: statelatch.v1.ListRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
+	21, // 4: statelatch.v1.ListRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
+	22, // 5: statelatch.v1.ListRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
+	22, // 6: statelatch.v1.GetRecordResponse.record:type_name -> statelatch.v1.LedgerRecord
 	7,  // 7: statelatch.v1.DiffSessionRequest.start:type_name -> statelatch.v1.Moment
 	7,  // 8: statelatch.v1.DiffSessionRequest.end:type_name -> statelatch.v1.Moment
-	19, // 9: statelatch.v1.Moment.time:type_name -> google.protobuf.Timestamp
+	21, // 9: statelatch.v1.Moment.time:type_name -> google.protobuf.Timestamp
 	9,  // 10: statelatch.v1.DiffSessionResponse.differences:type_name -> statelatch.v1.Difference
-	21, // 11: statelatch.v1.Difference.change:type_name -> statelatch.v1.FieldChange
-	20, // 12: statelatch.v1.Difference.written_by:type_name -> statelatch.v1.LedgerRecord
+	23, // 11: statelatch.v1.Difference.change:type_name -> statelatch.v1.FieldChange
+	22, // 12: statelatch.v1.Difference.written_by:type_name -> statelatch.v1.LedgerRecord
 	13, // 13: statelatch.v1.VerifyLedgerResponse.problems:type_name -> statelatch.v1.LedgerProblem
 	12, // 14: statelatch.v1.VerifyLedgerResponse.heads:type_name -> statelatch.v1.ChainHead
-	17, // 15: statelatch.v1.GetStatusResponse.circuits:type_name -> statelatch.v1.GetStatusResponse.CircuitsEntry
-	16, // 16: statelatch.v1.GetStatusResponse.last_verification:type_name -> statelatch.v1.Verification
-	19, // 17: statelatch.v1.Verification.time:type_name -> google.protobuf.Timestamp
-	11, // 18: statelatch.v1.Verification.result:type_name -> statelatch.v1.VerifyLedgerResponse
-	0,  // 19: statelatch.v1.AuditService.WatchRecords:input_type -> statelatch.v1.WatchRecordsRequest
-	2,  // 20: statelatch.v1.AuditService.ListRecords:input_type -> statelatch.v1.ListRecordsRequest
-	4,  // 21: statelatch.v1.AuditService.GetRecord:input_type -> statelatch.v1.GetRecordRequest
-	6,  // 22: statelatch.v1.AuditService.DiffSession:input_type -> statelatch.v1.DiffSessionRequest
-	10, // 23: statelatch.v1.AuditService.VerifyLedger:input_type -> statelatch.v1.VerifyLedgerRequest
-	14, // 24: statelatch.v1.AuditService.GetStatus:input_type -> statelatch.v1.GetStatusRequest
-	1,  // 25: statelatch.v1.AuditService.WatchRecords:output_type -> statelatch.v1.WatchRecordsResponse
-	3,  // 26: statelatch.v1.AuditService.ListRecords:output_type -> statelatch.v1.ListRecordsResponse
-	5,  // 27: statelatch.v1.AuditService.GetRecord:output_type -> statelatch.v1.GetRecordResponse
-	8,  // 28: statelatch.v1.AuditService.DiffSession:output_type -> statelatch.v1.DiffSessionResponse
-	11, // 29: statelatch.v1.AuditService.VerifyLedger:output_type -> statelatch.v1.VerifyLedgerResponse
-	15, // 30: statelatch.v1.AuditService.GetStatus:output_type -> statelatch.v1.GetStatusResponse
-	25, // [25:31] is the sub-list for method output_type
-	19, // [19:25] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	19, // 15: statelatch.v1.GetStatusResponse.circuits:type_name -> statelatch.v1.GetStatusResponse.CircuitsEntry
+	18, // 16: statelatch.v1.GetStatusResponse.last_verification:type_name -> statelatch.v1.Verification
+	24, // 17: statelatch.v1.FindSessionsResponse.sessions:type_name -> statelatch.v1.Session
+	21, // 18: statelatch.v1.Verification.time:type_name -> google.protobuf.Timestamp
+	11, // 19: statelatch.v1.Verification.result:type_name -> statelatch.v1.VerifyLedgerResponse
+	0,  // 20: statelatch.v1.AuditService.WatchRecords:input_type -> statelatch.v1.WatchRecordsRequest
+	2,  // 21: statelatch.v1.AuditService.ListRecords:input_type -> statelatch.v1.ListRecordsRequest
+	4,  // 22: statelatch.v1.AuditService.GetRecord:input_type -> statelatch.v1.GetRecordRequest
+	6,  // 23: statelatch.v1.AuditService.DiffSession:input_type -> statelatch.v1.DiffSessionRequest
+	10, // 24: statelatch.v1.AuditService.VerifyLedger:input_type -> statelatch.v1.VerifyLedgerRequest
+	14, // 25: statelatch.v1.AuditService.GetStatus:input_type -> statelatch.v1.GetStatusRequest
+	16, // 26: statelatch.v1.AuditService.FindSessions:input_type -> statelatch.v1.FindSessionsRequest
+	1,  // 27: statelatch.v1.AuditService.WatchRecords:output_type -> statelatch.v1.WatchRecordsResponse
+	3,  // 28: statelatch.v1.AuditService.ListRecords:output_type -> statelatch.v1.ListRecordsResponse
+	5,  // 29: statelatch.v1.AuditService.GetRecord:output_type -> statelatch.v1.GetRecordResponse
+	8,  // 30: statelatch.v1.AuditService.DiffSession:output_type -> statelatch.v1.DiffSessionResponse
+	11, // 31: statelatch.v1.AuditService.VerifyLedger:output_type -> statelatch.v1.VerifyLedgerResponse
+	15, // 32: statelatch.v1.AuditService.GetStatus:output_type -> statelatch.v1.GetStatusResponse
+	17, // 33: statelatch.v1.AuditService.FindSessions:output_type -> statelatch.v1.FindSessionsResponse
+	27, // [27:34] is the sub-list for method output_type
+	20, // [20:27] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_statelatch_v1_audit_service_proto_init() }
@@ -1350,6 +1505,7 @@ func file_statelatch_v1_audit_service_proto_init() {
 		return
 	}
 	file_statelatch_v1_record_proto_init()
+	file_statelatch_v1_session_proto_init()
 	file_statelatch_v1_audit_service_proto_msgTypes[7].OneofWrappers = []any{
 		(*Moment_Number)(nil),
 		(*Moment_Time)(nil),
@@ -1360,7 +1516,7 @@ func file_statelatch_v1_audit_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statelatch_v1_audit_service_proto_rawDesc), len(file_statelatch_v1_audit_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

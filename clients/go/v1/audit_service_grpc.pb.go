@@ -25,6 +25,7 @@ const (
 	AuditService_DiffSession_FullMethodName  = "/statelatch.v1.AuditService/DiffSession"
 	AuditService_VerifyLedger_FullMethodName = "/statelatch.v1.AuditService/VerifyLedger"
 	AuditService_GetStatus_FullMethodName    = "/statelatch.v1.AuditService/GetStatus"
+	AuditService_FindSessions_FullMethodName = "/statelatch.v1.AuditService/FindSessions"
 )
 
 // AuditServiceClient is the client API for AuditService service.
@@ -46,6 +47,8 @@ type AuditServiceClient interface {
 	VerifyLedger(ctx context.Context, in *VerifyLedgerRequest, opts ...grpc.CallOption) (*VerifyLedgerResponse, error)
 	// Returns the policy's version, the breakers that span sessions, and the last check's result.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
+	// Returns one page of a subject's sessions, or of all, the last to be opened first.
+	FindSessions(ctx context.Context, in *FindSessionsRequest, opts ...grpc.CallOption) (*FindSessionsResponse, error)
 }
 
 type auditServiceClient struct {
@@ -125,6 +128,16 @@ func (c *auditServiceClient) GetStatus(ctx context.Context, in *GetStatusRequest
 	return out, nil
 }
 
+func (c *auditServiceClient) FindSessions(ctx context.Context, in *FindSessionsRequest, opts ...grpc.CallOption) (*FindSessionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FindSessionsResponse)
+	err := c.cc.Invoke(ctx, AuditService_FindSessions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AuditServiceServer is the server API for AuditService service.
 // All implementations must embed UnimplementedAuditServiceServer
 // for forward compatibility.
@@ -144,6 +157,8 @@ type AuditServiceServer interface {
 	VerifyLedger(context.Context, *VerifyLedgerRequest) (*VerifyLedgerResponse, error)
 	// Returns the policy's version, the breakers that span sessions, and the last check's result.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
+	// Returns one page of a subject's sessions, or of all, the last to be opened first.
+	FindSessions(context.Context, *FindSessionsRequest) (*FindSessionsResponse, error)
 	mustEmbedUnimplementedAuditServiceServer()
 }
 
@@ -171,6 +186,9 @@ func (UnimplementedAuditServiceServer) VerifyLedger(context.Context, *VerifyLedg
 }
 func (UnimplementedAuditServiceServer) GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetStatus not implemented")
+}
+func (UnimplementedAuditServiceServer) FindSessions(context.Context, *FindSessionsRequest) (*FindSessionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FindSessions not implemented")
 }
 func (UnimplementedAuditServiceServer) mustEmbedUnimplementedAuditServiceServer() {}
 func (UnimplementedAuditServiceServer) testEmbeddedByValue()                      {}
@@ -294,6 +312,24 @@ func _AuditService_GetStatus_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AuditService_FindSessions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FindSessionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AuditServiceServer).FindSessions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AuditService_FindSessions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AuditServiceServer).FindSessions(ctx, req.(*FindSessionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AuditService_ServiceDesc is the grpc.ServiceDesc for AuditService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -320,6 +356,10 @@ var AuditService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetStatus",
 			Handler:    _AuditService_GetStatus_Handler,
+		},
+		{
+			MethodName: "FindSessions",
+			Handler:    _AuditService_FindSessions_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -1,18 +1,15 @@
 """`AdminService`."""
 
-import re
-
 from statelatch.v1 import admin_service_pb2 as pb
-from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.errors import CallError, Cause
-from statelatch_sidecar.ledger.loading import sessions_of
 from statelatch_sidecar.runtime.backups import Backups
 from statelatch_sidecar.runtime.reload import Reloader
 from statelatch_sidecar.runtime.retention.erasure import erase_subject
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server import replies, requests
 from statelatch_sidecar.server.access import Caller
+from statelatch_sidecar.server.listing import page_of_sessions
 from statelatch_sidecar.server.requests import checked_comment, checked_id, invalid
 
 
@@ -57,21 +54,8 @@ class AdminService:
     async def list_sessions(
         self, request: pb.ListSessionsRequest, caller: Caller
     ) -> pb.ListSessionsResponse:
-        subject = checked_id("subject", request.subject, required=False)
-        most, after = min(request.page_size or 50, 200), request.page_token
-        if after and not re.fullmatch(r"[0-9]{18} [^\0]{1,256}", after):
-            raise invalid("`page_token` must be the `next_page_token` of an earlier page")
-        listed = await sessions_of(self._runtime.store.reader, subject, after, most + 1)
-        reads = [commands.GetSession(session_id) for _, session_id in listed[:most]]
-        response = pb.ListSessionsResponse()
-        for answer in await self._runtime.submit(reads, caller.actor):
-            if not isinstance(answer, CallError):
-                response.sessions.append(replies.session(answer.session, ENTITY_VIEW_NONE))
-            elif answer.cause is not Cause.SESSION_NOT_FOUND:
-                raise answer
-        if len(listed) > most:
-            response.next_page_token = listed[most - 1][0]
-        return response
+        sessions, following = await page_of_sessions(self._runtime, request, caller)
+        return pb.ListSessionsResponse(sessions=sessions, next_page_token=following)
 
     async def erase_subject(
         self, request: pb.EraseSubjectRequest, caller: Caller

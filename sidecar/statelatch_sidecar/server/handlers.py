@@ -22,9 +22,6 @@ from statelatch_sidecar.server.requests import invalid
 from statelatch_sidecar.server.roster import Role
 from statelatch_sidecar.server.status import abort, note_abandoned
 
-# Besides the service's role. An auditor can read all that this lists, and finds a subject with it.
-_ALSO_OPEN_TO = {"statelatch.v1.AdminService.ListSessions": Role.AUDITOR}
-
 
 def method_name(rpc: str) -> str:
     return re.sub("(?<=.)(?=[A-Z])", "_", rpc).lower()
@@ -57,7 +54,7 @@ def _handler(rpc: MethodDescriptor, method: Any, access: Access, role: Role | No
 
     def entitled(context: Any) -> Caller:
         caller = access.identify(context)
-        if role is not None and _ALSO_OPEN_TO.get(rpc.full_name) not in caller.roles:
+        if role is not None:
             caller.require(role)
         return caller
 

@@ -31,10 +31,10 @@ from statelatch_sidecar.server import addresses, discovery, tracing
 from statelatch_sidecar.server.access import Access
 from statelatch_sidecar.server.admin import AdminService
 from statelatch_sidecar.server.agent import AgentService
-from statelatch_sidecar.server.audit import AuditService
 from statelatch_sidecar.server.caller import CallerService
 from statelatch_sidecar.server.handlers import add_service
 from statelatch_sidecar.server.hints import Hints
+from statelatch_sidecar.server.listing import ServedAuditService
 from statelatch_sidecar.server.review import ReviewService
 from statelatch_sidecar.server.roster import Role, parse_roster
 from statelatch_sidecar.server.rotation import Rotating
@@ -117,7 +117,7 @@ async def serving(
         agent = AgentService(runtime, executor, hints)
         backups = Backups(runtime, data, backup_schedule) if backup_schedule else None
         admin = AdminService(runtime, reloader, backups)
-        audit = AuditService(store.reader, runtime.news)
+        audit = ServedAuditService(runtime)
         names = [
             add_service(server, agent_service_pb2, agent, access, Role.AGENT),
             add_service(server, review_service_pb2, ReviewService(runtime), access, Role.REVIEWER),

@@ -96,8 +96,7 @@ class AdminServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListSessions(self, request, context):
-        """Returns one page of sessions, the last to be opened first. The `auditor` role may call it too,
-        since it tells nothing that the ledger does not.
+        """Returns one page of sessions, the last to be opened first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -37,9 +37,7 @@ class AdminServiceStub:
         statelatch.v1.admin_service_pb2.ListSessionsRequest,
         statelatch.v1.admin_service_pb2.ListSessionsResponse,
     ]
-    """Returns one page of sessions, the last to be opened first. The `auditor` role may call it too,
-    since it tells nothing that the ledger does not.
-    """
+    """Returns one page of sessions, the last to be opened first."""
 
     GetPolicy: grpc.UnaryUnaryMultiCallable[
         statelatch.v1.admin_service_pb2.GetPolicyRequest,
@@ -98,9 +96,7 @@ class AdminServiceAsyncStub:
         statelatch.v1.admin_service_pb2.ListSessionsRequest,
         statelatch.v1.admin_service_pb2.ListSessionsResponse,
     ]
-    """Returns one page of sessions, the last to be opened first. The `auditor` role may call it too,
-    since it tells nothing that the ledger does not.
-    """
+    """Returns one page of sessions, the last to be opened first."""
 
     GetPolicy: grpc.aio.UnaryUnaryMultiCallable[
         statelatch.v1.admin_service_pb2.GetPolicyRequest,
@@ -165,9 +161,7 @@ class AdminServiceServicer(metaclass=abc.ABCMeta):
         request: statelatch.v1.admin_service_pb2.ListSessionsRequest,
         context: _ServicerContext,
     ) -> typing.Union[statelatch.v1.admin_service_pb2.ListSessionsResponse, collections.abc.Awaitable[statelatch.v1.admin_service_pb2.ListSessionsResponse]]:
-        """Returns one page of sessions, the last to be opened first. The `auditor` role may call it too,
-        since it tells nothing that the ledger does not.
-        """
+        """Returns one page of sessions, the last to be opened first."""
 
     @abc.abstractmethod
     def GetPolicy(

@@ -24,9 +24,10 @@ _sym_db = _symbol_database.Default()
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from statelatch.v1 import record_pb2 as statelatch_dot_v1_dot_record__pb2
+from statelatch.v1 import session_pb2 as statelatch_dot_v1_dot_session__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!statelatch/v1/audit_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astatelatch/v1/record.proto\"\x94\x01\n\x13WatchRecordsRequest\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\t\x12+\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x1b.statelatch.v1.RecordFilter\x12\x10\n\x08\x66rom_now\x18\x03 \x01(\x08\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"T\n\x14WatchRecordsResponse\x12,\n\x07records\x18\x01 \x03(\x0b\x32\x1b.statelatch.v1.LedgerRecord\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\"\xa8\x01\n\x12ListRecordsRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.statelatch.v1.RecordFilter\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\x0e\n\x06reveal\x18\x04 \x01(\x08\x12.\n\nstart_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"l\n\x13ListRecordsResponse\x12,\n\x07records\x18\x01 \x03(\x0b\x32\x1b.statelatch.v1.LedgerRecord\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\t\"k\n\x10GetRecordRequest\x12\r\n\x05\x63hain\x18\x01 \x01(\r\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0e\n\x06reveal\x18\x03 \x01(\x08\x12\x0e\n\x06number\x18\x04 \x01(\x04\x12\x16\n\x0epolicy_version\x18\x05 \x01(\t\"@\n\x11GetRecordResponse\x12+\n\x06record\x18\x01 \x01(\x0b\x32\x1b.statelatch.v1.LedgerRecord\"\x96\x01\n\x12\x44iffSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12$\n\x05start\x18\x02 \x01(\x0b\x32\x15.statelatch.v1.Moment\x12\"\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x15.statelatch.v1.Moment\x12\x0e\n\x06reveal\x18\x04 \x01(\x08\x12\x12\n\npage_token\x18\x05 \x01(\t\"L\n\x06Moment\x12\x10\n\x06number\x18\x01 \x01(\x04H\x00\x12*\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.TimestampH\x00\x42\x04\n\x02\x61t\"\xc0\x01\n\x13\x44iffSessionResponse\x12\x14\n\x0cstate_before\x18\x01 \x01(\t\x12\x13\n\x0bstate_after\x18\x02 \x01(\t\x12\x1a\n\x12\x66ingerprint_before\x18\x03 \x01(\t\x12\x19\n\x11\x66ingerprint_after\x18\x04 \x01(\t\x12.\n\x0b\x64ifferences\x18\x05 \x03(\x0b\x32\x19.statelatch.v1.Difference\x12\x17\n\x0fnext_page_token\x18\x06 \x01(\t\"i\n\nDifference\x12*\n\x06\x63hange\x18\x01 \x01(\x0b\x32\x1a.statelatch.v1.FieldChange\x12/\n\nwritten_by\x18\x02 \x01(\x0b\x32\x1b.statelatch.v1.LedgerRecord\"(\n\x13VerifyLedgerRequest\x12\x11\n\tdecisions\x18\x01 \x01(\x08\"\xac\x01\n\x14VerifyLedgerResponse\x12\x0e\n\x06intact\x18\x01 \x01(\x08\x12\x14\n\x0crecord_count\x18\x02 \x01(\x04\x12\x15\n\rderived_count\x18\x03 \x01(\x04\x12.\n\x08problems\x18\x04 \x03(\x0b\x32\x1c.statelatch.v1.LedgerProblem\x12\'\n\x05heads\x18\x05 \x03(\x0b\x32\x18.statelatch.v1.ChainHead\":\n\tChainHead\x12\r\n\x05\x63hain\x18\x01 \x01(\r\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0c\n\x04hash\x18\x03 \x01(\x0c\"A\n\rLedgerProblem\x12\r\n\x05\x63hain\x18\x01 \x01(\r\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0f\n\x07message\x18\x03 \x01(\t\"\x12\n\x10GetStatusRequest\"\xec\x01\n\x11GetStatusResponse\x12\x16\n\x0epolicy_version\x18\x01 \x01(\t\x12\x14\n\x0c\x61gent_paused\x18\x02 \x01(\x08\x12@\n\x08\x63ircuits\x18\x03 \x03(\x0b\x32..statelatch.v1.GetStatusResponse.CircuitsEntry\x12\x36\n\x11last_verification\x18\x04 \x01(\x0b\x32\x1b.statelatch.v1.Verification\x1a/\n\rCircuitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"|\n\x0cVerification\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61\x63tor\x18\x02 \x01(\t\x12\x33\n\x06result\x18\x03 \x01(\x0b\x32#.statelatch.v1.VerifyLedgerResponse2\x8e\x04\n\x0c\x41uditService\x12Y\n\x0cWatchRecords\x12\".statelatch.v1.WatchRecordsRequest\x1a#.statelatch.v1.WatchRecordsResponse0\x01\x12T\n\x0bListRecords\x12!.statelatch.v1.ListRecordsRequest\x1a\".statelatch.v1.ListRecordsResponse\x12N\n\tGetRecord\x12\x1f.statelatch.v1.GetRecordRequest\x1a .statelatch.v1.GetRecordResponse\x12T\n\x0b\x44iffSession\x12!.statelatch.v1.DiffSessionRequest\x1a\".statelatch.v1.DiffSessionResponse\x12W\n\x0cVerifyLedger\x12\".statelatch.v1.VerifyLedgerRequest\x1a#.statelatch.v1.VerifyLedgerResponse\x12N\n\tGetStatus\x12\x1f.statelatch.v1.GetStatusRequest\x1a .statelatch.v1.GetStatusResponseB1B\x11\x41uditServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!statelatch/v1/audit_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astatelatch/v1/record.proto\x1a\x1bstatelatch/v1/session.proto\"\x94\x01\n\x13WatchRecordsRequest\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\t\x12+\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x1b.statelatch.v1.RecordFilter\x12\x10\n\x08\x66rom_now\x18\x03 \x01(\x08\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"T\n\x14WatchRecordsResponse\x12,\n\x07records\x18\x01 \x03(\x0b\x32\x1b.statelatch.v1.LedgerRecord\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\"\xa8\x01\n\x12ListRecordsRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.statelatch.v1.RecordFilter\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\x0e\n\x06reveal\x18\x04 \x01(\x08\x12.\n\nstart_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"l\n\x13ListRecordsResponse\x12,\n\x07records\x18\x01 \x03(\x0b\x32\x1b.statelatch.v1.LedgerRecord\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\t\"k\n\x10GetRecordRequest\x12\r\n\x05\x63hain\x18\x01 \x01(\r\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0e\n\x06reveal\x18\x03 \x01(\x08\x12\x0e\n\x06number\x18\x04 \x01(\x04\x12\x16\n\x0epolicy_version\x18\x05 \x01(\t\"@\n\x11GetRecordResponse\x12+\n\x06record\x18\x01 \x01(\x0b\x32\x1b.statelatch.v1.LedgerRecord\"\xb1\x01\n\x12\x44iffSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12$\n\x05start\x18\x02 \x01(\x0b\x32\x15.statelatch.v1.Moment\x12\"\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x15.statelatch.v1.Moment\x12\x0e\n\x06reveal\x18\x04 \x01(\x08\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x19\n\x11max_shared_writes\x18\x06 \x01(\r\"L\n\x06Moment\x12\x10\n\x06number\x18\x01 \x01(\x04H\x00\x12*\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.TimestampH\x00\x42\x04\n\x02\x61t\"\xd7\x01\n\x13\x44iffSessionResponse\x12\x14\n\x0cstate_before\x18\x01 \x01(\t\x12\x13\n\x0bstate_after\x18\x02 \x01(\t\x12\x1a\n\x12\x66ingerprint_before\x18\x03 \x01(\t\x12\x19\n\x11\x66ingerprint_after\x18\x04 \x01(\t\x12.\n\x0b\x64ifferences\x18\x05 \x03(\x0b\x32\x19.statelatch.v1.Difference\x12\x17\n\x0fnext_page_token\x18\x06 \x01(\t\x12\x15\n\rbusy_entities\x18\x07 \x03(\t\"i\n\nDifference\x12*\n\x06\x63hange\x18\x01 \x01(\x0b\x32\x1a.statelatch.v1.FieldChange\x12/\n\nwritten_by\x18\x02 \x01(\x0b\x32\x1b.statelatch.v1.LedgerRecord\"(\n\x13VerifyLedgerRequest\x12\x11\n\tdecisions\x18\x01 \x01(\x08\"\xac\x01\n\x14VerifyLedgerResponse\x12\x0e\n\x06intact\x18\x01 \x01(\x08\x12\x14\n\x0crecord_count\x18\x02 \x01(\x04\x12\x15\n\rderived_count\x18\x03 \x01(\x04\x12.\n\x08problems\x18\x04 \x03(\x0b\x32\x1c.statelatch.v1.LedgerProblem\x12\'\n\x05heads\x18\x05 \x03(\x0b\x32\x18.statelatch.v1.ChainHead\":\n\tChainHead\x12\r\n\x05\x63hain\x18\x01 \x01(\r\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0c\n\x04hash\x18\x03 \x01(\x0c\"A\n\rLedgerProblem\x12\r\n\x05\x63hain\x18\x01 \x01(\r\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0f\n\x07message\x18\x03 \x01(\t\"\x12\n\x10GetStatusRequest\"\xec\x01\n\x11GetStatusResponse\x12\x16\n\x0epolicy_version\x18\x01 \x01(\t\x12\x14\n\x0c\x61gent_paused\x18\x02 \x01(\x08\x12@\n\x08\x63ircuits\x18\x03 \x03(\x0b\x32..statelatch.v1.GetStatusResponse.CircuitsEntry\x12\x36\n\x11last_verification\x18\x04 \x01(\x0b\x32\x1b.statelatch.v1.Verification\x1a/\n\rCircuitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"M\n\x13\x46indSessionsRequest\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"Y\n\x14\x46indSessionsResponse\x12(\n\x08sessions\x18\x01 \x03(\x0b\x32\x16.statelatch.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"|\n\x0cVerification\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61\x63tor\x18\x02 \x01(\t\x12\x33\n\x06result\x18\x03 \x01(\x0b\x32#.statelatch.v1.VerifyLedgerResponse2\xe7\x04\n\x0c\x41uditService\x12Y\n\x0cWatchRecords\x12\".statelatch.v1.WatchRecordsRequest\x1a#.statelatch.v1.WatchRecordsResponse0\x01\x12T\n\x0bListRecords\x12!.statelatch.v1.ListRecordsRequest\x1a\".statelatch.v1.ListRecordsResponse\x12N\n\tGetRecord\x12\x1f.statelatch.v1.GetRecordRequest\x1a .statelatch.v1.GetRecordResponse\x12T\n\x0b\x44iffSession\x12!.statelatch.v1.DiffSessionRequest\x1a\".statelatch.v1.DiffSessionResponse\x12W\n\x0cVerifyLedger\x12\".statelatch.v1.VerifyLedgerRequest\x1a#.statelatch.v1.VerifyLedgerResponse\x12N\n\tGetStatus\x12\x1f.statelatch.v1.GetStatusRequest\x1a .statelatch.v1.GetStatusResponse\x12W\n\x0c\x46indSessions\x12\".statelatch.v1.FindSessionsRequest\x1a#.statelatch.v1.FindSessionsResponseB1B\x11\x41uditServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,42 +37,46 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'B\021AuditServiceProtoP\001Z\032statelatch/v1;statelatchv1'
   _globals['_GETSTATUSRESPONSE_CIRCUITSENTRY']._loaded_options = None
   _globals['_GETSTATUSRESPONSE_CIRCUITSENTRY']._serialized_options = b'8\001'
-  _globals['_WATCHRECORDSREQUEST']._serialized_start=114
-  _globals['_WATCHRECORDSREQUEST']._serialized_end=262
-  _globals['_WATCHRECORDSRESPONSE']._serialized_start=264
-  _globals['_WATCHRECORDSRESPONSE']._serialized_end=348
-  _globals['_LISTRECORDSREQUEST']._serialized_start=351
-  _globals['_LISTRECORDSREQUEST']._serialized_end=519
-  _globals['_LISTRECORDSRESPONSE']._serialized_start=521
-  _globals['_LISTRECORDSRESPONSE']._serialized_end=629
-  _globals['_GETRECORDREQUEST']._serialized_start=631
-  _globals['_GETRECORDREQUEST']._serialized_end=738
-  _globals['_GETRECORDRESPONSE']._serialized_start=740
-  _globals['_GETRECORDRESPONSE']._serialized_end=804
-  _globals['_DIFFSESSIONREQUEST']._serialized_start=807
-  _globals['_DIFFSESSIONREQUEST']._serialized_end=957
-  _globals['_MOMENT']._serialized_start=959
-  _globals['_MOMENT']._serialized_end=1035
-  _globals['_DIFFSESSIONRESPONSE']._serialized_start=1038
-  _globals['_DIFFSESSIONRESPONSE']._serialized_end=1230
-  _globals['_DIFFERENCE']._serialized_start=1232
-  _globals['_DIFFERENCE']._serialized_end=1337
-  _globals['_VERIFYLEDGERREQUEST']._serialized_start=1339
-  _globals['_VERIFYLEDGERREQUEST']._serialized_end=1379
-  _globals['_VERIFYLEDGERRESPONSE']._serialized_start=1382
-  _globals['_VERIFYLEDGERRESPONSE']._serialized_end=1554
-  _globals['_CHAINHEAD']._serialized_start=1556
-  _globals['_CHAINHEAD']._serialized_end=1614
-  _globals['_LEDGERPROBLEM']._serialized_start=1616
-  _globals['_LEDGERPROBLEM']._serialized_end=1681
-  _globals['_GETSTATUSREQUEST']._serialized_start=1683
-  _globals['_GETSTATUSREQUEST']._serialized_end=1701
-  _globals['_GETSTATUSRESPONSE']._serialized_start=1704
-  _globals['_GETSTATUSRESPONSE']._serialized_end=1940
-  _globals['_GETSTATUSRESPONSE_CIRCUITSENTRY']._serialized_start=1893
-  _globals['_GETSTATUSRESPONSE_CIRCUITSENTRY']._serialized_end=1940
-  _globals['_VERIFICATION']._serialized_start=1942
-  _globals['_VERIFICATION']._serialized_end=2066
-  _globals['_AUDITSERVICE']._serialized_start=2069
-  _globals['_AUDITSERVICE']._serialized_end=2595
+  _globals['_WATCHRECORDSREQUEST']._serialized_start=143
+  _globals['_WATCHRECORDSREQUEST']._serialized_end=291
+  _globals['_WATCHRECORDSRESPONSE']._serialized_start=293
+  _globals['_WATCHRECORDSRESPONSE']._serialized_end=377
+  _globals['_LISTRECORDSREQUEST']._serialized_start=380
+  _globals['_LISTRECORDSREQUEST']._serialized_end=548
+  _globals['_LISTRECORDSRESPONSE']._serialized_start=550
+  _globals['_LISTRECORDSRESPONSE']._serialized_end=658
+  _globals['_GETRECORDREQUEST']._serialized_start=660
+  _globals['_GETRECORDREQUEST']._serialized_end=767
+  _globals['_GETRECORDRESPONSE']._serialized_start=769
+  _globals['_GETRECORDRESPONSE']._serialized_end=833
+  _globals['_DIFFSESSIONREQUEST']._serialized_start=836
+  _globals['_DIFFSESSIONREQUEST']._serialized_end=1013
+  _globals['_MOMENT']._serialized_start=1015
+  _globals['_MOMENT']._serialized_end=1091
+  _globals['_DIFFSESSIONRESPONSE']._serialized_start=1094
+  _globals['_DIFFSESSIONRESPONSE']._serialized_end=1309
+  _globals['_DIFFERENCE']._serialized_start=1311
+  _globals['_DIFFERENCE']._serialized_end=1416
+  _globals['_VERIFYLEDGERREQUEST']._serialized_start=1418
+  _globals['_VERIFYLEDGERREQUEST']._serialized_end=1458
+  _globals['_VERIFYLEDGERRESPONSE']._serialized_start=1461
+  _globals['_VERIFYLEDGERRESPONSE']._serialized_end=1633
+  _globals['_CHAINHEAD']._serialized_start=1635
+  _globals['_CHAINHEAD']._serialized_end=1693
+  _globals['_LEDGERPROBLEM']._serialized_start=1695
+  _globals['_LEDGERPROBLEM']._serialized_end=1760
+  _globals['_GETSTATUSREQUEST']._serialized_start=1762
+  _globals['_GETSTATUSREQUEST']._serialized_end=1780
+  _globals['_GETSTATUSRESPONSE']._serialized_start=1783
+  _globals['_GETSTATUSRESPONSE']._serialized_end=2019
+  _globals['_GETSTATUSRESPONSE_CIRCUITSENTRY']._serialized_start=1972
+  _globals['_GETSTATUSRESPONSE_CIRCUITSENTRY']._serialized_end=2019
+  _globals['_FINDSESSIONSREQUEST']._serialized_start=2021
+  _globals['_FINDSESSIONSREQUEST']._serialized_end=2098
+  _globals['_FINDSESSIONSRESPONSE']._serialized_start=2100
+  _globals['_FINDSESSIONSRESPONSE']._serialized_end=2189
+  _globals['_VERIFICATION']._serialized_start=2191
+  _globals['_VERIFICATION']._serialized_end=2315
+  _globals['_AUDITSERVICE']._serialized_start=2318
+  _globals['_AUDITSERVICE']._serialized_end=2933
 # @@protoc_insertion_point(module_scope)

@@ -10,6 +10,7 @@ import google.protobuf.internal.containers
 import google.protobuf.message
 import google.protobuf.timestamp_pb2
 import statelatch.v1.record_pb2
+import statelatch.v1.session_pb2
 import typing
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
@@ -211,12 +212,17 @@ class DiffSessionRequest(google.protobuf.message.Message):
     END_FIELD_NUMBER: builtins.int
     REVEAL_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    MAX_SHARED_WRITES_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """Required."""
     reveal: builtins.bool
     """Show `debug_redact` values. Needs the `admin` role."""
     page_token: builtins.str
     """The `next_page_token` of the page before, with the other fields unchanged."""
+    max_shared_writes: builtins.int
+    """Bounds the work. A shared entity with more writes than this is given as it stands now, whatever
+    the moments, and is named in `busy_entities`. Left out, every write is read.
+    """
     @property
     def start(self) -> global___Moment:
         """Left out, the differences are every field and entry that had been written by `end`."""
@@ -233,9 +239,10 @@ class DiffSessionRequest(google.protobuf.message.Message):
         end: global___Moment | None = ...,
         reveal: builtins.bool = ...,
         page_token: builtins.str = ...,
+        max_shared_writes: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["end", b"end", "start", b"start"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["end", b"end", "page_token", b"page_token", "reveal", b"reveal", "session_id", b"session_id", "start", b"start"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["end", b"end", "max_shared_writes", b"max_shared_writes", "page_token", b"page_token", "reveal", b"reveal", "session_id", b"session_id", "start", b"start"]) -> None: ...
 
 global___DiffSessionRequest = DiffSessionRequest
 
@@ -277,6 +284,7 @@ class DiffSessionResponse(google.protobuf.message.Message):
     FINGERPRINT_AFTER_FIELD_NUMBER: builtins.int
     DIFFERENCES_FIELD_NUMBER: builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    BUSY_ENTITIES_FIELD_NUMBER: builtins.int
     state_before: builtins.str
     """Empty when the session was not yet open."""
     state_after: builtins.str
@@ -291,6 +299,10 @@ class DiffSessionResponse(google.protobuf.message.Message):
     def differences(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Difference]:
         """The fields and map entries whose values differ, by entity, field and key."""
 
+    @property
+    def busy_entities(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The entities that are over `max_shared_writes`. Their differences have no old values."""
+
     def __init__(
         self,
         *,
@@ -300,8 +312,9 @@ class DiffSessionResponse(google.protobuf.message.Message):
         fingerprint_after: builtins.str = ...,
         differences: collections.abc.Iterable[global___Difference] | None = ...,
         next_page_token: builtins.str = ...,
+        busy_entities: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["differences", b"differences", "fingerprint_after", b"fingerprint_after", "fingerprint_before", b"fingerprint_before", "next_page_token", b"next_page_token", "state_after", b"state_after", "state_before", b"state_before"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["busy_entities", b"busy_entities", "differences", b"differences", "fingerprint_after", b"fingerprint_after", "fingerprint_before", b"fingerprint_before", "next_page_token", b"next_page_token", "state_after", b"state_after", "state_before", b"state_before"]) -> None: ...
 
 global___DiffSessionResponse = DiffSessionResponse
 
@@ -502,6 +515,56 @@ class GetStatusResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["agent_paused", b"agent_paused", "circuits", b"circuits", "last_verification", b"last_verification", "policy_version", b"policy_version"]) -> None: ...
 
 global___GetStatusResponse = GetStatusResponse
+
+@typing.final
+class FindSessionsRequest(google.protobuf.message.Message):
+    """Which page of sessions to read."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SUBJECT_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    subject: builtins.str
+    """Left out, those of every subject."""
+    page_size: builtins.int
+    """At most 200; 50 when left out."""
+    page_token: builtins.str
+    """The `next_page_token` of the page before. Empty is the start."""
+    def __init__(
+        self,
+        *,
+        subject: builtins.str = ...,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "subject", b"subject"]) -> None: ...
+
+global___FindSessionsRequest = FindSessionsRequest
+
+@typing.final
+class FindSessionsResponse(google.protobuf.message.Message):
+    """One page of sessions."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSIONS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
+    """Empty on the last page."""
+    @property
+    def sessions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[statelatch.v1.session_pb2.Session]:
+        """Without their entities."""
+
+    def __init__(
+        self,
+        *,
+        sessions: collections.abc.Iterable[statelatch.v1.session_pb2.Session] | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "sessions", b"sessions"]) -> None: ...
+
+global___FindSessionsResponse = FindSessionsResponse
 
 @typing.final
 class Verification(google.protobuf.message.Message):

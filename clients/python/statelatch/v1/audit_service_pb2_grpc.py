@@ -65,6 +65,11 @@ class AuditServiceStub(object):
                 request_serializer=statelatch_dot_v1_dot_audit__service__pb2.GetStatusRequest.SerializeToString,
                 response_deserializer=statelatch_dot_v1_dot_audit__service__pb2.GetStatusResponse.FromString,
                 _registered_method=True)
+        self.FindSessions = channel.unary_unary(
+                '/statelatch.v1.AuditService/FindSessions',
+                request_serializer=statelatch_dot_v1_dot_audit__service__pb2.FindSessionsRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_audit__service__pb2.FindSessionsResponse.FromString,
+                _registered_method=True)
 
 
 class AuditServiceServicer(object):
@@ -114,6 +119,13 @@ class AuditServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FindSessions(self, request, context):
+        """Returns one page of a subject's sessions, or of all, the last to be opened first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AuditServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -146,6 +158,11 @@ def add_AuditServiceServicer_to_server(servicer, server):
                     servicer.GetStatus,
                     request_deserializer=statelatch_dot_v1_dot_audit__service__pb2.GetStatusRequest.FromString,
                     response_serializer=statelatch_dot_v1_dot_audit__service__pb2.GetStatusResponse.SerializeToString,
+            ),
+            'FindSessions': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindSessions,
+                    request_deserializer=statelatch_dot_v1_dot_audit__service__pb2.FindSessionsRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_audit__service__pb2.FindSessionsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -311,6 +328,33 @@ class AuditService(object):
             '/statelatch.v1.AuditService/GetStatus',
             statelatch_dot_v1_dot_audit__service__pb2.GetStatusRequest.SerializeToString,
             statelatch_dot_v1_dot_audit__service__pb2.GetStatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindSessions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AuditService/FindSessions',
+            statelatch_dot_v1_dot_audit__service__pb2.FindSessionsRequest.SerializeToString,
+            statelatch_dot_v1_dot_audit__service__pb2.FindSessionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

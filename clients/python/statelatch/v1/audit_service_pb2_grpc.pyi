@@ -59,6 +59,12 @@ class AuditServiceStub:
     ]
     """Returns the policy's version, the breakers that span sessions, and the last check's result."""
 
+    FindSessions: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.audit_service_pb2.FindSessionsRequest,
+        statelatch.v1.audit_service_pb2.FindSessionsResponse,
+    ]
+    """Returns one page of a subject's sessions, or of all, the last to be opened first."""
+
 class AuditServiceAsyncStub:
     """Reads the ledger. It needs the `auditor` role. Only committed records are ever shown."""
 
@@ -99,6 +105,12 @@ class AuditServiceAsyncStub:
         statelatch.v1.audit_service_pb2.GetStatusResponse,
     ]
     """Returns the policy's version, the breakers that span sessions, and the last check's result."""
+
+    FindSessions: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.audit_service_pb2.FindSessionsRequest,
+        statelatch.v1.audit_service_pb2.FindSessionsResponse,
+    ]
+    """Returns one page of a subject's sessions, or of all, the last to be opened first."""
 
 class AuditServiceServicer(metaclass=abc.ABCMeta):
     """Reads the ledger. It needs the `auditor` role. Only committed records are ever shown."""
@@ -152,5 +164,13 @@ class AuditServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[statelatch.v1.audit_service_pb2.GetStatusResponse, collections.abc.Awaitable[statelatch.v1.audit_service_pb2.GetStatusResponse]]:
         """Returns the policy's version, the breakers that span sessions, and the last check's result."""
+
+    @abc.abstractmethod
+    def FindSessions(
+        self,
+        request: statelatch.v1.audit_service_pb2.FindSessionsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.audit_service_pb2.FindSessionsResponse, collections.abc.Awaitable[statelatch.v1.audit_service_pb2.FindSessionsResponse]]:
+        """Returns one page of a subject's sessions, or of all, the last to be opened first."""
 
 def add_AuditServiceServicer_to_server(servicer: AuditServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -2,8 +2,7 @@
 
 from starlette.responses import RedirectResponse, Response
 
-from statelatch.v1.admin_service_pb2 import ListSessionsRequest
-from statelatch.v1.audit_service_pb2 import ListRecordsRequest
+from statelatch.v1.audit_service_pb2 import FindSessionsRequest, ListRecordsRequest
 from statelatch.v1.record_pb2 import RecordFilter
 from statelatch_sidecar.console.rendering import link
 from statelatch_sidecar.console.visits import AUDITOR, Visit, needs
@@ -18,8 +17,8 @@ async def show(visit: Visit) -> Response:
     values = {"wanted": wanted, "token": token, "named": [], "sessions": [], "following": ""}
     if len(wanted.encode()) > limits.ID_BYTES:
         return visit.page("search.html", 200, **values)
-    request = ListSessionsRequest(subject=wanted, page_size=_PAGE_SESSIONS, page_token=token)
-    page = await visit.sidecar.call("ListSessions", request)
+    request = FindSessionsRequest(subject=wanted, page_size=_PAGE_SESSIONS, page_token=token)
+    page = await visit.sidecar.call("FindSessions", request)
     named = await _named(visit, wanted) if wanted and not token else []
     if len(named) == 1 and not page.sessions:
         return RedirectResponse(link(f"/{named[0]}", id=wanted), 303)

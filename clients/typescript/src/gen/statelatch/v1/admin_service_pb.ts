@@ -579,8 +579,7 @@ export const AdminService: GenService<{
     output: typeof CorrectEntityResponseSchema;
   },
   /**
-   * Returns one page of sessions, the last to be opened first. The `auditor` role may call it too,
-   * since it tells nothing that the ledger does not.
+   * Returns one page of sessions, the last to be opened first.
    *
    * @generated from rpc statelatch.v1.AdminService.ListSessions
    */

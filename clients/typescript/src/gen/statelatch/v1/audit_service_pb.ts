@@ -8,13 +8,15 @@ import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { FieldChange, LedgerRecord, RecordFilter } from "./record_pb.js";
 import { file_statelatch_v1_record } from "./record_pb.js";
+import type { Session } from "./session_pb.js";
+import { file_statelatch_v1_session } from "./session_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file statelatch/v1/audit_service.proto.
  */
 export const file_statelatch_v1_audit_service: GenFile = /*@__PURE__*/
-  fileDesc("CiFzdGF0ZWxhdGNoL3YxL2F1ZGl0X3NlcnZpY2UucHJvdG8SDXN0YXRlbGF0Y2gudjEilAEKE1dhdGNoUmVjb3Jkc1JlcXVlc3QSDgoGY3Vyc29yGAEgASgJEisKBmZpbHRlchgCIAEoCzIbLnN0YXRlbGF0Y2gudjEuUmVjb3JkRmlsdGVyEhAKCGZyb21fbm93GAMgASgIEi4KCnN0YXJ0X3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIlQKFFdhdGNoUmVjb3Jkc1Jlc3BvbnNlEiwKB3JlY29yZHMYASADKAsyGy5zdGF0ZWxhdGNoLnYxLkxlZGdlclJlY29yZBIOCgZjdXJzb3IYAiABKAkiqAEKEkxpc3RSZWNvcmRzUmVxdWVzdBIrCgZmaWx0ZXIYASABKAsyGy5zdGF0ZWxhdGNoLnYxLlJlY29yZEZpbHRlchIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCRIOCgZyZXZlYWwYBCABKAgSLgoKc3RhcnRfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAibAoTTGlzdFJlY29yZHNSZXNwb25zZRIsCgdyZWNvcmRzGAEgAygLMhsuc3RhdGVsYXRjaC52MS5MZWRnZXJSZWNvcmQSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEg4KBmN1cnNvchgDIAEoCSJrChBHZXRSZWNvcmRSZXF1ZXN0Eg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEg4KBnJldmVhbBgDIAEoCBIOCgZudW1iZXIYBCABKAQSFgoOcG9saWN5X3ZlcnNpb24YBSABKAkiQAoRR2V0UmVjb3JkUmVzcG9uc2USKwoGcmVjb3JkGAEgASgLMhsuc3RhdGVsYXRjaC52MS5MZWRnZXJSZWNvcmQilgEKEkRpZmZTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiQKBXN0YXJ0GAIgASgLMhUuc3RhdGVsYXRjaC52MS5Nb21lbnQSIgoDZW5kGAMgASgLMhUuc3RhdGVsYXRjaC52MS5Nb21lbnQSDgoGcmV2ZWFsGAQgASgIEhIKCnBhZ2VfdG9rZW4YBSABKAkiTAoGTW9tZW50EhAKBm51bWJlchgBIAEoBEgAEioKBHRpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wSABCBAoCYXQiwAEKE0RpZmZTZXNzaW9uUmVzcG9uc2USFAoMc3RhdGVfYmVmb3JlGAEgASgJEhMKC3N0YXRlX2FmdGVyGAIgASgJEhoKEmZpbmdlcnByaW50X2JlZm9yZRgDIAEoCRIZChFmaW5nZXJwcmludF9hZnRlchgEIAEoCRIuCgtkaWZmZXJlbmNlcxgFIAMoCzIZLnN0YXRlbGF0Y2gudjEuRGlmZmVyZW5jZRIXCg9uZXh0X3BhZ2VfdG9rZW4YBiABKAkiaQoKRGlmZmVyZW5jZRIqCgZjaGFuZ2UYASABKAsyGi5zdGF0ZWxhdGNoLnYxLkZpZWxkQ2hhbmdlEi8KCndyaXR0ZW5fYnkYAiABKAsyGy5zdGF0ZWxhdGNoLnYxLkxlZGdlclJlY29yZCIoChNWZXJpZnlMZWRnZXJSZXF1ZXN0EhEKCWRlY2lzaW9ucxgBIAEoCCKsAQoUVmVyaWZ5TGVkZ2VyUmVzcG9uc2USDgoGaW50YWN0GAEgASgIEhQKDHJlY29yZF9jb3VudBgCIAEoBBIVCg1kZXJpdmVkX2NvdW50GAMgASgEEi4KCHByb2JsZW1zGAQgAygLMhwuc3RhdGVsYXRjaC52MS5MZWRnZXJQcm9ibGVtEicKBWhlYWRzGAUgAygLMhguc3RhdGVsYXRjaC52MS5DaGFpbkhlYWQiOgoJQ2hhaW5IZWFkEg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEgwKBGhhc2gYAyABKAwiQQoNTGVkZ2VyUHJvYmxlbRINCgVjaGFpbhgBIAEoDRIQCghzZXF1ZW5jZRgCIAEoBBIPCgdtZXNzYWdlGAMgASgJIhIKEEdldFN0YXR1c1JlcXVlc3Qi7AEKEUdldFN0YXR1c1Jlc3BvbnNlEhYKDnBvbGljeV92ZXJzaW9uGAEgASgJEhQKDGFnZW50X3BhdXNlZBgCIAEoCBJACghjaXJjdWl0cxgDIAMoCzIuLnN0YXRlbGF0Y2gudjEuR2V0U3RhdHVzUmVzcG9uc2UuQ2lyY3VpdHNFbnRyeRI2ChFsYXN0X3ZlcmlmaWNhdGlvbhgEIAEoCzIbLnN0YXRlbGF0Y2gudjEuVmVyaWZpY2F0aW9uGi8KDUNpcmN1aXRzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJ8CgxWZXJpZmljYXRpb24SKAoEdGltZRgBIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDQoFYWN0b3IYAiABKAkSMwoGcmVzdWx0GAMgASgLMiMuc3RhdGVsYXRjaC52MS5WZXJpZnlMZWRnZXJSZXNwb25zZTKOBAoMQXVkaXRTZXJ2aWNlElkKDFdhdGNoUmVjb3JkcxIiLnN0YXRlbGF0Y2gudjEuV2F0Y2hSZWNvcmRzUmVxdWVzdBojLnN0YXRlbGF0Y2gudjEuV2F0Y2hSZWNvcmRzUmVzcG9uc2UwARJUCgtMaXN0UmVjb3JkcxIhLnN0YXRlbGF0Y2gudjEuTGlzdFJlY29yZHNSZXF1ZXN0GiIuc3RhdGVsYXRjaC52MS5MaXN0UmVjb3Jkc1Jlc3BvbnNlEk4KCUdldFJlY29yZBIfLnN0YXRlbGF0Y2gudjEuR2V0UmVjb3JkUmVxdWVzdBogLnN0YXRlbGF0Y2gudjEuR2V0UmVjb3JkUmVzcG9uc2USVAoLRGlmZlNlc3Npb24SIS5zdGF0ZWxhdGNoLnYxLkRpZmZTZXNzaW9uUmVxdWVzdBoiLnN0YXRlbGF0Y2gudjEuRGlmZlNlc3Npb25SZXNwb25zZRJXCgxWZXJpZnlMZWRnZXISIi5zdGF0ZWxhdGNoLnYxLlZlcmlmeUxlZGdlclJlcXVlc3QaIy5zdGF0ZWxhdGNoLnYxLlZlcmlmeUxlZGdlclJlc3BvbnNlEk4KCUdldFN0YXR1cxIfLnN0YXRlbGF0Y2gudjEuR2V0U3RhdHVzUmVxdWVzdBogLnN0YXRlbGF0Y2gudjEuR2V0U3RhdHVzUmVzcG9uc2VCMUIRQXVkaXRTZXJ2aWNlUHJvdG9QAVoac3RhdGVsYXRjaC92MTtzdGF0ZWxhdGNodjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_statelatch_v1_record]);
+  fileDesc("CiFzdGF0ZWxhdGNoL3YxL2F1ZGl0X3NlcnZpY2UucHJvdG8SDXN0YXRlbGF0Y2gudjEilAEKE1dhdGNoUmVjb3Jkc1JlcXVlc3QSDgoGY3Vyc29yGAEgASgJEisKBmZpbHRlchgCIAEoCzIbLnN0YXRlbGF0Y2gudjEuUmVjb3JkRmlsdGVyEhAKCGZyb21fbm93GAMgASgIEi4KCnN0YXJ0X3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIlQKFFdhdGNoUmVjb3Jkc1Jlc3BvbnNlEiwKB3JlY29yZHMYASADKAsyGy5zdGF0ZWxhdGNoLnYxLkxlZGdlclJlY29yZBIOCgZjdXJzb3IYAiABKAkiqAEKEkxpc3RSZWNvcmRzUmVxdWVzdBIrCgZmaWx0ZXIYASABKAsyGy5zdGF0ZWxhdGNoLnYxLlJlY29yZEZpbHRlchIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCRIOCgZyZXZlYWwYBCABKAgSLgoKc3RhcnRfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAibAoTTGlzdFJlY29yZHNSZXNwb25zZRIsCgdyZWNvcmRzGAEgAygLMhsuc3RhdGVsYXRjaC52MS5MZWRnZXJSZWNvcmQSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEg4KBmN1cnNvchgDIAEoCSJrChBHZXRSZWNvcmRSZXF1ZXN0Eg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEg4KBnJldmVhbBgDIAEoCBIOCgZudW1iZXIYBCABKAQSFgoOcG9saWN5X3ZlcnNpb24YBSABKAkiQAoRR2V0UmVjb3JkUmVzcG9uc2USKwoGcmVjb3JkGAEgASgLMhsuc3RhdGVsYXRjaC52MS5MZWRnZXJSZWNvcmQisQEKEkRpZmZTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiQKBXN0YXJ0GAIgASgLMhUuc3RhdGVsYXRjaC52MS5Nb21lbnQSIgoDZW5kGAMgASgLMhUuc3RhdGVsYXRjaC52MS5Nb21lbnQSDgoGcmV2ZWFsGAQgASgIEhIKCnBhZ2VfdG9rZW4YBSABKAkSGQoRbWF4X3NoYXJlZF93cml0ZXMYBiABKA0iTAoGTW9tZW50EhAKBm51bWJlchgBIAEoBEgAEioKBHRpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wSABCBAoCYXQi1wEKE0RpZmZTZXNzaW9uUmVzcG9uc2USFAoMc3RhdGVfYmVmb3JlGAEgASgJEhMKC3N0YXRlX2FmdGVyGAIgASgJEhoKEmZpbmdlcnByaW50X2JlZm9yZRgDIAEoCRIZChFmaW5nZXJwcmludF9hZnRlchgEIAEoCRIuCgtkaWZmZXJlbmNlcxgFIAMoCzIZLnN0YXRlbGF0Y2gudjEuRGlmZmVyZW5jZRIXCg9uZXh0X3BhZ2VfdG9rZW4YBiABKAkSFQoNYnVzeV9lbnRpdGllcxgHIAMoCSJpCgpEaWZmZXJlbmNlEioKBmNoYW5nZRgBIAEoCzIaLnN0YXRlbGF0Y2gudjEuRmllbGRDaGFuZ2USLwoKd3JpdHRlbl9ieRgCIAEoCzIbLnN0YXRlbGF0Y2gudjEuTGVkZ2VyUmVjb3JkIigKE1ZlcmlmeUxlZGdlclJlcXVlc3QSEQoJZGVjaXNpb25zGAEgASgIIqwBChRWZXJpZnlMZWRnZXJSZXNwb25zZRIOCgZpbnRhY3QYASABKAgSFAoMcmVjb3JkX2NvdW50GAIgASgEEhUKDWRlcml2ZWRfY291bnQYAyABKAQSLgoIcHJvYmxlbXMYBCADKAsyHC5zdGF0ZWxhdGNoLnYxLkxlZGdlclByb2JsZW0SJwoFaGVhZHMYBSADKAsyGC5zdGF0ZWxhdGNoLnYxLkNoYWluSGVhZCI6CglDaGFpbkhlYWQSDQoFY2hhaW4YASABKA0SEAoIc2VxdWVuY2UYAiABKAQSDAoEaGFzaBgDIAEoDCJBCg1MZWRnZXJQcm9ibGVtEg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEg8KB21lc3NhZ2UYAyABKAkiEgoQR2V0U3RhdHVzUmVxdWVzdCLsAQoRR2V0U3RhdHVzUmVzcG9uc2USFgoOcG9saWN5X3ZlcnNpb24YASABKAkSFAoMYWdlbnRfcGF1c2VkGAIgASgIEkAKCGNpcmN1aXRzGAMgAygLMi4uc3RhdGVsYXRjaC52MS5HZXRTdGF0dXNSZXNwb25zZS5DaXJjdWl0c0VudHJ5EjYKEWxhc3RfdmVyaWZpY2F0aW9uGAQgASgLMhsuc3RhdGVsYXRjaC52MS5WZXJpZmljYXRpb24aLwoNQ2lyY3VpdHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIk0KE0ZpbmRTZXNzaW9uc1JlcXVlc3QSDwoHc3ViamVjdBgBIAEoCRIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCSJZChRGaW5kU2Vzc2lvbnNSZXNwb25zZRIoCghzZXNzaW9ucxgBIAMoCzIWLnN0YXRlbGF0Y2gudjEuU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkifAoMVmVyaWZpY2F0aW9uEigKBHRpbWUYASABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg0KBWFjdG9yGAIgASgJEjMKBnJlc3VsdBgDIAEoCzIjLnN0YXRlbGF0Y2gudjEuVmVyaWZ5TGVkZ2VyUmVzcG9uc2Uy5wQKDEF1ZGl0U2VydmljZRJZCgxXYXRjaFJlY29yZHMSIi5zdGF0ZWxhdGNoLnYxLldhdGNoUmVjb3Jkc1JlcXVlc3QaIy5zdGF0ZWxhdGNoLnYxLldhdGNoUmVjb3Jkc1Jlc3BvbnNlMAESVAoLTGlzdFJlY29yZHMSIS5zdGF0ZWxhdGNoLnYxLkxpc3RSZWNvcmRzUmVxdWVzdBoiLnN0YXRlbGF0Y2gudjEuTGlzdFJlY29yZHNSZXNwb25zZRJOCglHZXRSZWNvcmQSHy5zdGF0ZWxhdGNoLnYxLkdldFJlY29yZFJlcXVlc3QaIC5zdGF0ZWxhdGNoLnYxLkdldFJlY29yZFJlc3BvbnNlElQKC0RpZmZTZXNzaW9uEiEuc3RhdGVsYXRjaC52MS5EaWZmU2Vzc2lvblJlcXVlc3QaIi5zdGF0ZWxhdGNoLnYxLkRpZmZTZXNzaW9uUmVzcG9uc2USVwoMVmVyaWZ5TGVkZ2VyEiIuc3RhdGVsYXRjaC52MS5WZXJpZnlMZWRnZXJSZXF1ZXN0GiMuc3RhdGVsYXRjaC52MS5WZXJpZnlMZWRnZXJSZXNwb25zZRJOCglHZXRTdGF0dXMSHy5zdGF0ZWxhdGNoLnYxLkdldFN0YXR1c1JlcXVlc3QaIC5zdGF0ZWxhdGNoLnYxLkdldFN0YXR1c1Jlc3BvbnNlElcKDEZpbmRTZXNzaW9ucxIiLnN0YXRlbGF0Y2gudjEuRmluZFNlc3Npb25zUmVxdWVzdBojLnN0YXRlbGF0Y2gudjEuRmluZFNlc3Npb25zUmVzcG9uc2VCMUIRQXVkaXRTZXJ2aWNlUHJvdG9QAVoac3RhdGVsYXRjaC92MTtzdGF0ZWxhdGNodjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_statelatch_v1_record, file_statelatch_v1_session]);
 
 /**
  * Where to start a stream. A stream is always masked.
@@ -283,6 +285,14 @@ export type DiffSessionRequest = Message<"statelatch.v1.DiffSessionRequest"> & {
    * @generated from field: string page_token = 5;
    */
   pageToken: string;
+
+  /**
+   * Bounds the work. A shared entity with more writes than this is given as it stands now, whatever
+   * the moments, and is named in `busy_entities`. Left out, every write is read.
+   *
+   * @generated from field: uint32 max_shared_writes = 6;
+   */
+  maxSharedWrites: number;
 };
 
 /**
@@ -376,6 +386,13 @@ export type DiffSessionResponse = Message<"statelatch.v1.DiffSessionResponse"> &
    * @generated from field: string next_page_token = 6;
    */
   nextPageToken: string;
+
+  /**
+   * The entities that are over `max_shared_writes`. Their differences have no old values.
+   *
+   * @generated from field: repeated string busy_entities = 7;
+   */
+  busyEntities: string[];
 };
 
 /**
@@ -611,6 +628,69 @@ export const GetStatusResponseSchema: GenMessage<GetStatusResponse> = /*@__PURE_
   messageDesc(file_statelatch_v1_audit_service, 15);
 
 /**
+ * Which page of sessions to read.
+ *
+ * @generated from message statelatch.v1.FindSessionsRequest
+ */
+export type FindSessionsRequest = Message<"statelatch.v1.FindSessionsRequest"> & {
+  /**
+   * Left out, those of every subject.
+   *
+   * @generated from field: string subject = 1;
+   */
+  subject: string;
+
+  /**
+   * At most 200; 50 when left out.
+   *
+   * @generated from field: uint32 page_size = 2;
+   */
+  pageSize: number;
+
+  /**
+   * The `next_page_token` of the page before. Empty is the start.
+   *
+   * @generated from field: string page_token = 3;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message statelatch.v1.FindSessionsRequest.
+ * Use `create(FindSessionsRequestSchema)` to create a new message.
+ */
+export const FindSessionsRequestSchema: GenMessage<FindSessionsRequest> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_audit_service, 16);
+
+/**
+ * One page of sessions.
+ *
+ * @generated from message statelatch.v1.FindSessionsResponse
+ */
+export type FindSessionsResponse = Message<"statelatch.v1.FindSessionsResponse"> & {
+  /**
+   * Without their entities.
+   *
+   * @generated from field: repeated statelatch.v1.Session sessions = 1;
+   */
+  sessions: Session[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * Describes the message statelatch.v1.FindSessionsResponse.
+ * Use `create(FindSessionsResponseSchema)` to create a new message.
+ */
+export const FindSessionsResponseSchema: GenMessage<FindSessionsResponse> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_audit_service, 17);
+
+/**
  * One check of the ledger.
  *
  * @generated from message statelatch.v1.Verification
@@ -643,7 +723,7 @@ export type Verification = Message<"statelatch.v1.Verification"> & {
  * Use `create(VerificationSchema)` to create a new message.
  */
 export const VerificationSchema: GenMessage<Verification> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_audit_service, 16);
+  messageDesc(file_statelatch_v1_audit_service, 18);
 
 /**
  * Reads the ledger. It needs the `auditor` role. Only committed records are ever shown.
@@ -711,6 +791,16 @@ export const AuditService: GenService<{
     methodKind: "unary";
     input: typeof GetStatusRequestSchema;
     output: typeof GetStatusResponseSchema;
+  },
+  /**
+   * Returns one page of a subject's sessions, or of all, the last to be opened first.
+   *
+   * @generated from rpc statelatch.v1.AuditService.FindSessions
+   */
+  findSessions: {
+    methodKind: "unary";
+    input: typeof FindSessionsRequestSchema;
+    output: typeof FindSessionsResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_statelatch_v1_audit_service, 0);

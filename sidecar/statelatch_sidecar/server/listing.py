@@ -1,0 +1,48 @@
+"""The list of sessions, which an admin and an auditor each reach through their own service."""
+
+import re
+
+from statelatch.v1.admin_service_pb2 import ListSessionsRequest
+from statelatch.v1.audit_service_pb2 import FindSessionsRequest, FindSessionsResponse
+from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE, Session
+from statelatch_sidecar.domain import commands
+from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.ledger.loading import sessions_of
+from statelatch_sidecar.runtime.runtime import Runtime
+from statelatch_sidecar.server import replies
+from statelatch_sidecar.server.access import Caller
+from statelatch_sidecar.server.audit import AuditService
+from statelatch_sidecar.server.requests import checked_id, invalid
+
+
+class ServedAuditService(AuditService):
+    """With the one call that needs a running sidecar, and not only its ledger."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime.store.reader, runtime.news)
+        self._runtime = runtime
+
+    async def find_sessions(
+        self, request: FindSessionsRequest, caller: Caller
+    ) -> FindSessionsResponse:
+        sessions, following = await page_of_sessions(self._runtime, request, caller)
+        return FindSessionsResponse(sessions=sessions, next_page_token=following)
+
+
+async def page_of_sessions(
+    runtime: Runtime, request: ListSessionsRequest | FindSessionsRequest, caller: Caller
+) -> tuple[list[Session], str]:
+    """Also the token of the next page."""
+    subject = checked_id("subject", request.subject, required=False)
+    most, after = min(request.page_size or 50, 200), request.page_token
+    if after and not re.fullmatch(r"[0-9]{18} [^\0]{1,256}", after):
+        raise invalid("`page_token` must be the `next_page_token` of an earlier page")
+    listed = await sessions_of(runtime.store.reader, subject, after, most + 1)
+    reads = [commands.GetSession(session_id) for _, session_id in listed[:most]]
+    sessions = []
+    for answer in await runtime.submit(reads, caller.actor):
+        if not isinstance(answer, CallError):
+            sessions.append(replies.session(answer.session, ENTITY_VIEW_NONE))
+        elif answer.cause is not Cause.SESSION_NOT_FOUND:
+            raise answer
+    return sessions, listed[most - 1][0] if len(listed) > most else ""
