@@ -4,6 +4,8 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from statelatch.v1 import audit_service_pb2 as pb
 from statelatch.v1 import record_pb2
+from statelatch.v1.admin_service_pb2 import ListSessionsRequest
+from statelatch.v1.agent_service_pb2 import OpenSessionRequest
 from statelatch_sidecar.domain.limits import KIB
 from tests.server.calls import (
     assert_intact,
@@ -126,6 +128,20 @@ async def test_each_wrong_call_fails_with_its_code_and_reason(sidecar):
         ),
     ]:
         assert await failure(rpc(request, metadata=sidecar.admin)) == expected, request
+
+
+async def test_an_auditor_finds_the_sessions_that_an_admin_lists(sidecar):
+    for name in "abc":
+        await sidecar.agent.OpenSession(OpenSessionRequest(session_id=name, subject="sought"))
+    asked = {"subject": "sought", "page_size": 2}
+    found = await sidecar.audit.FindSessions(
+        pb.FindSessionsRequest(**asked), metadata=sidecar.admin
+    )
+    listed = await sidecar.administer.ListSessions(
+        ListSessionsRequest(**asked), metadata=sidecar.admin
+    )
+    assert len(found.sessions) == 2 and not found.sessions[0].entities
+    assert (found.sessions, found.next_page_token) == (listed.sessions, listed.next_page_token)
 
 
 async def test_the_status_names_a_policy_that_can_be_read_and_the_last_check(sidecar):

@@ -8,6 +8,7 @@ from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
 from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
 from statelatch.v1.caller_service_pb2_grpc import CallerServiceStub
 from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
+from statelatch_sidecar.reading.ledger import PastRetention
 
 _TIMEOUT_S = 20
 _STUBS = (AdminServiceStub, AuditServiceStub, CallerServiceStub, ReviewServiceStub)
@@ -26,6 +27,10 @@ class Refused(Exception):
         super().__init__(message)
         # An `ErrorReason` without its prefix.
         self.reason = reason
+
+
+class NoBody(Refused, PastRetention):
+    """A page may still have something to show without it."""
 
 
 class Revoked(Exception):
@@ -63,4 +68,4 @@ class Sidecar:
         if not reason:
             advice = "check that it is a sidecar of this release"
             raise Refused(f"the sidecar answered {rpc} with {code.name}; {advice}", "INTERNAL")
-        raise Refused(details, str(reason))
+        raise (NoBody if reason == "BODY_DROPPED" else Refused)(details, str(reason))

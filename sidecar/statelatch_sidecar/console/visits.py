@@ -28,6 +28,8 @@ from statelatch_sidecar.reading.ledger import LedgerReader
 log = logging.getLogger("statelatch.console")
 
 REVIEWER, AUDITOR, ADMIN = "reviewer", "auditor", "admin"
+# An entity that every session shares has a history as long as the ledger, which no page can read.
+MAX_SHARED_WRITES = 500
 _STATUSES = {"INVALID_REQUEST": 400, "ROLE_REQUIRED": 403, "INTERNAL": 502}
 _TITLES = {403: "You may not do this", 404: "Not found", 502: "The sidecar failed"}
 
@@ -50,7 +52,7 @@ class Visit:
         self.console: Console = request.app.state.console
         self.sidecar = Sidecar(self.console.rpcs, person.token)
         # Nothing here ever asks to reveal, so a masked value never reaches this process.
-        self.ledger = LedgerReader(self.sidecar, reveal=False)
+        self.ledger = LedgerReader(self.sidecar, reveal=False, max_shared_writes=MAX_SHARED_WRITES)
         self.form: dict[str, str] = {}
 
     def query(self, name: str) -> str:

@@ -1,6 +1,7 @@
 """How a session, and the entities that it shares, differ between two moments."""
 
 from collections import defaultdict
+from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 import msgspec
@@ -9,13 +10,13 @@ from msgspec.structs import replace
 from statelatch_sidecar.domain.entity import Change
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import Header, Kind
-from statelatch_sidecar.domain.session import Position
+from statelatch_sidecar.domain.session import Position, Session
 from statelatch_sidecar.domain.state import Key
 from statelatch_sidecar.ledger.base import base_rows
 from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.loading import load, load_retention
 from statelatch_sidecar.ledger.pages import batches
-from statelatch_sidecar.ledger.rows import owner_of
+from statelatch_sidecar.ledger.rows import cell_name, owner_of
 from statelatch_sidecar.ledger.store import Entry, Reader, Selection, Snapshot, extent_of
 
 
@@ -39,13 +40,25 @@ class Comparison(NamedTuple):
     after: Header | None
     differences: list[tuple[Change, Written]]
     end_number: int
+    # The shared entities whose writes were too many to read.
+    busy: list[str]
 
 
 async def compare(
-    reader: Reader, session_id: str, start: Moment | None, end: Moment | None
+    reader: Reader, session_id: str, start: Moment | None, end: Moment | None, most_writes: int = 0
 ) -> Comparison:
+    """Given `most_writes`, a shared entity that has had more is taken as it stands now."""
     async with reader.snapshot() as snapshot:
-        history, horizon = await _history(snapshot, session_id)
+        session = (await load(snapshot, [("session", session_id)]))["session", session_id]
+        if session is None:
+            raise CallError(Cause.SESSION_NOT_FOUND, f"the ledger has no session `{session_id}`")
+        shared: list[Key] = [("shared", *pair) for pair in session.identity.shared_keys.items()]
+        entities = await load(snapshot, shared if most_writes else ())
+        busy = [
+            key for key, found in entities.items() if found and found.head.version > most_writes
+        ]
+        history, horizon = await _history(snapshot, session, [k for k in shared if k not in busy])
+        standing = [found async for found in _standing(snapshot, busy)] if busy else []
     first = _number_at(history, start) if start else 0
     last = _number_at(history, end) if end else history[-1].entry.number
     if start and end and first > last:
@@ -62,6 +75,8 @@ async def compare(
             cell = (change.entity, change.field, change.key or "")
             earlier = cells[cell][0] if cell in cells else change
             cells[cell] = (_spanning(earlier, change), written)
+    for change, written in standing:
+        cells[change.entity, change.field, change.key or ""] = (change, written)
     differences = [cells[cell] for cell in sorted(cells)]
     if start:
         differences = [(c, written) for c, written in differences if c.old != c.new]
@@ -73,7 +88,7 @@ async def compare(
     def latest(number: int) -> Header | None:
         return next((w.header for w in reversed(own) if opened <= w.entry.number <= number), None)
 
-    return Comparison(latest(first), latest(last), differences, last)
+    return Comparison(latest(first), latest(last), differences, last, [key[1] for key in busy])
 
 
 def _spanning(first: Change, last: Change) -> Change:
@@ -83,23 +98,36 @@ def _spanning(first: Change, last: Change) -> Change:
     return replace(last, old=first.old, secrets=secrets, secret_key=secret_key)
 
 
-async def _history(snapshot: Snapshot, session_id: str) -> tuple[list[Written], int]:
+async def _standing(snapshot: Snapshot, keys: list[Key]) -> AsyncIterator[tuple[Change, Written]]:
+    """The last write of each cell, which its row names."""
+    rows = {(row.owner, row.part): row for row in await snapshot.rows(list(map(owner_of, keys)))}
+    dropped: dict[Position, list[Change]] = defaultdict(list)
+    for row, change, _ in await base_rows(snapshot, keys):
+        dropped[row.position] += [change] if change else []
+    for entry in await snapshot.entries_at({row.position for row in rows.values()}):
+        record = unseal(entry)
+        written = Written(entry._replace(body=None), record.header, ())
+        for change in record.body.changes or dropped[entry.position]:
+            last = rows.get(cell_name(record, change))
+            if last and last.value and last.position == entry.position:
+                yield replace(change, old=None, new=msgspec.json.decode(last.value)), written
+
+
+async def _history(
+    snapshot: Snapshot, session: Session, shared: list[Key]
+) -> tuple[list[Written], int]:
     """Also the number of its last record that retention has passed.
 
     Of what those records did, only the writes that still stood after the last of them are known.
     """
+    session_id, retention = session.identity.session_id, await load_retention(snapshot)
     own: Key = ("session", session_id)
-    session = (await load(snapshot, [own]))[own]
-    if session is None:
-        raise CallError(Cause.SESSION_NOT_FOUND, f"the ledger has no session `{session_id}`")
-    keys, retention = session.identity.shared_keys, await load_retention(snapshot)
-    shared: list[Key] = [("shared", name, key) for name, key in keys.items()]
     standing: dict[Position, list[Change]] = defaultdict(list)
     for row, change, _ in await base_rows(snapshot, [own, *shared]):
         if change and row.value:
             standing[row.position].append(replace(change, new=msgspec.json.decode(row.value)))
 
-    history, horizon = [], 0
+    history, horizon, owners = [], 0, set(map(owner_of, [own, *shared]))
     selection = Selection(session_id, tuple(map(owner_of, shared)))
     async for entries in batches(snapshot, {}, extent_of(await snapshot.tips()), selection):
         for entry in entries:
@@ -107,8 +135,8 @@ async def _history(snapshot: Snapshot, session_id: str) -> tuple[list[Written], 
             changes = record.body.changes
             if retention.has_dropped(entry.position):
                 changes, horizon = tuple(standing[entry.position]), entry.number
-            elif entry.session_id != session_id or entry.dropped:
-                changes = tuple(c for c in changes if keys.get(c.entity) == c.shared_key)
+            else:
+                changes = tuple(c for c in changes if cell_name(record, c)[0] in owners)
             history.append(Written(entry._replace(body=None), record.header, changes))
     return history, horizon
 

@@ -119,4 +119,6 @@ async def _shared_owners(reader: Reader, wanted: Filter) -> tuple[str, ...]:
     key = ("session", wanted.session_id)
     session = (await load(reader, [key]))[key]
     keys = session.identity.shared_keys if session else {}
+    if named := {field.partition(".")[0] for field in wanted.fields}:
+        keys = {name: keys[name] for name in keys.keys() & named}
     return tuple(owner_of(("shared", name, shared_key)) for name, shared_key in keys.items())

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from statelatch.v1.audit_service_pb2 import Moment
 from statelatch.v1.record_pb2 import RecordFilter
 from statelatch_sidecar.reading.cells import Cell
 from statelatch_sidecar.reading.ledger import LedgerReader, PastRetention
@@ -16,6 +15,7 @@ class Story:
     record: Record
     earlier: list[Record]
     # By each name that it read, the cells as it found them. One that nothing had written has none.
+    # A name is left out if the reader's bound on shared writes keeps its past from being known.
     reads: dict[str, list[Cell]]
     followed: list[Record]
     # Retention or an erasure has taken what would show them.
@@ -34,14 +34,15 @@ class Story:
             earlier.append(found)
         earlier = since_removal(earlier)
         # The decision's own record already holds what it reserved.
-        before = Moment(number=record.number - 1)
         try:
-            cells = list(Cell.all_in(await ledger.diff(record.session_id, None, before)))
+            before = await ledger.before(record)
         except PastRetention:
             return cls(record, earlier, {}, followed, reads_lost=True)
+        cells = list(Cell.all_in(before))
         reads = {
             name: [cell for cell in cells if cell.change.within(name)]
             for name in record.body["decision"].get("reads", ())
+            if name.partition(".")[0] not in before.busy_entities
         }
         return cls(record, earlier, reads, followed)
 

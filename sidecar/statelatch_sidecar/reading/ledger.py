@@ -18,8 +18,9 @@ class Calls(Protocol):
 
 
 class LedgerReader:
-    def __init__(self, audit: Calls, *, reveal: bool) -> None:
+    def __init__(self, audit: Calls, *, reveal: bool, max_shared_writes: int = 0) -> None:
         self.audit = audit
+        self._max_shared_writes = max_shared_writes
         self._reveal = reveal
 
     async def record(self, number: int) -> Record:
@@ -48,18 +49,24 @@ class LedgerReader:
         """Every page in one. With no start, it holds each cell that was written by the end."""
         await self.require(start)
         await self.require(end)
-        request = pb.DiffSessionRequest(
-            session_id=session_id, start=start, end=end, reveal=self._reveal
-        )
-        whole = pb.DiffSessionResponse()
-        async for page in self._pages("DiffSession", request):
-            whole.MergeFrom(page)
-        return whole
+        return await self._whole(pb.DiffSessionRequest(session_id=session_id, start=start, end=end))
+
+    async def before(self, record: Record) -> pb.DiffSessionResponse:
+        """Its session as it found it. PostgreSQL skips numbers, so no record may have this one."""
+        end = pb.Moment(number=record.number - 1)
+        return await self._whole(pb.DiffSessionRequest(session_id=record.session_id, end=end))
 
     async def require(self, moment: pb.Moment | None) -> None:
         """A record that does not exist is a slip of the hand, and must not pass for "now"."""
         if moment and moment.number:
             await self.record(moment.number)
+
+    async def _whole(self, request: pb.DiffSessionRequest) -> pb.DiffSessionResponse:
+        request.reveal, request.max_shared_writes = self._reveal, self._max_shared_writes
+        whole = pb.DiffSessionResponse()
+        async for page in self._pages("DiffSession", request):
+            whole.MergeFrom(page)
+        return whole
 
     async def _pages(
         self, rpc: str, request: pb.ListRecordsRequest | pb.DiffSessionRequest

@@ -95,9 +95,10 @@ class AuditService:
             if token is None:
                 raise invalid("`page_token` is not one that DiffSession gave")
             end, skipped = history.Moment(number=int(token[1])), int(token[2])
-        found = await history.compare(self._reader, session_id, _moment(request.start), end)
+        start, most = _moment(request.start), request.max_shared_writes
+        found = await history.compare(self._reader, session_id, start, end, most)
 
-        response = pb.DiffSessionResponse()
+        response = pb.DiffSessionResponse(busy_entities=found.busy)
         if before := found.before:
             response.state_before = before.state_after
             response.fingerprint_before = before.fingerprint_after

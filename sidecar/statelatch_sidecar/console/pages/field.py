@@ -84,15 +84,16 @@ def _value_json(form: dict[str, str]) -> str:
 async def _page(visit: Visit, refusal: str = "", status: int = 200) -> Response:
     session_id, entity, field = map(visit.required, ("session", "entity", "field"))
     key, at = visit.request.query_params.get("key"), visit.number("at")
-    written = list(Cell.all_in(await visit.ledger.diff(session_id, None, None)))
+    now = await visit.ledger.diff(session_id, None, None)
+    written, busy = list(Cell.all_in(now)), entity in now.busy_entities
     cells = [cell for cell in written if _is_of(cell.change, entity, field, key)]
     declared = await _declared(visit, entity, field)
     if not cells and not declared:
         raise Refused(f"the policy has no field `{entity}.{field}`", "FIELD_NOT_FOUND")
 
     shared_key = shared_keys(written).get(entity, "")
-    writes = await _writes(visit, shared_key, entity, field, key)
-    # Of the writes whose bodies retention has dropped, those that still stand are known.
+    writes = await _writes(visit, shared_key, entity, field, key, own_only=busy)
+    # Of the writes that were not read, or that retention has dropped, those that stand are known.
     listed = {write.record.number for write in writes}
     writes += (Write(c.record, [c.change]) for c in cells if c.record.number not in listed)
     writes.sort(key=lambda write: write.record.number, reverse=True)
@@ -106,6 +107,7 @@ async def _page(visit: Visit, refusal: str = "", status: int = 200) -> Response:
         place={"session": session_id, "entity": entity, "field": field},
         key=key,
         shared_key=shared_key,
+        busy=busy,
         is_shared=declared and declared.shared_by,
         standing=[cell.change for cell in cells if cell.change.new is not None],
         chosen=chosen,
@@ -132,11 +134,11 @@ async def _declared(visit: Visit, entity: str, field: str) -> EntityType | None:
 
 
 async def _writes(
-    visit: Visit, shared_key: str, entity: str, field: str, key: str | None
+    visit: Visit, shared_key: str, entity: str, field: str, key: str | None, *, own_only: bool
 ) -> list[Write]:
     wanted = RecordFilter(
         session_id=visit.query("session"),
-        include_shared=bool(shared_key),
+        include_shared=bool(shared_key) and not own_only,
         fields=[f"{entity}.{field}"],
     )
     writes = []

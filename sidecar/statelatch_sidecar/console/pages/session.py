@@ -30,17 +30,25 @@ class Window(NamedTuple):
     last: int
 
 
+class Values(NamedTuple):
+    cells: list[Cell]
+    # The shared entities that are given as they are now, since their past is too long to read.
+    busy: list[str]
+    # Why there are none.
+    lack: str = ""
+
+
 @needs(AUDITOR)
 async def show(visit: Visit) -> Response:
     session_id, at = visit.required("id"), visit.number("at")
-    timeline = await _timeline(visit, session_id)
+    now = await _values(visit, session_id, None)
+    timeline = await _timeline(visit, session_id, include_shared=not now.busy)
     moment = max(at, timeline[0].number) if at else timeline[-1].number
     by_then = [record for record in timeline if record.number <= moment]
     past = SessionPast([record for record in by_then if record.session_id == session_id])
     policy = await visit.console.policies.get(visit.sidecar, past.records[-1].policy_version)
-    cells, lack = await _cells(visit, session_id, by_then[-1])
-    latest = (await _cells(visit, session_id, timeline[-1]))[0] if at else cells
     pinned = by_then[-1] if at else None
+    then = await _values(visit, session_id, Moment(number=pinned.number)) if pinned else now
     # An erasure's own record is in no state.
     in_states = [record for record in past.records if record.state_after]
     return visit.page(
@@ -52,9 +60,10 @@ async def show(visit: Visit) -> Response:
         window=_window(timeline, visit.number("page"), pinned or past.records[-1]),
         record_count=len(timeline),
         drawing=draw(policy, in_states) if policy else None,
-        entities=_entities(policy, cells),
-        shared_keys=shared_keys(latest),
-        lack=lack,
+        entities=_entities(policy, then.cells),
+        shared_keys=shared_keys(now.cells),
+        lack=then.lack,
+        busy=now.busy,
     )
 
 
@@ -62,20 +71,19 @@ def shared_keys(cells: list[Cell]) -> dict[str, str]:
     return {cell.change.entity: cell.change.shared_key for cell in cells if cell.change.shared_key}
 
 
-async def _cells(visit: Visit, session_id: str, after: Record) -> tuple[list[Cell], str]:
-    """As they were just after a record, or why they cannot be had."""
+async def _values(visit: Visit, session_id: str, at: Moment | None) -> Values:
     try:
-        diff = await visit.ledger.diff(session_id, None, Moment(number=after.number))
+        diff = await visit.ledger.diff(session_id, None, at)
     except Refused as refused:
         if refused.reason not in _WITHOUT_VALUES:
             raise
-        return [], _WITHOUT_VALUES[refused.reason]
-    return list(Cell.all_in(diff)), ""
+        return Values([], [], _WITHOUT_VALUES[refused.reason])
+    return Values(list(Cell.all_in(diff)), sorted(set(diff.busy_entities)))
 
 
-async def _timeline(visit: Visit, session_id: str) -> list[Record]:
+async def _timeline(visit: Visit, session_id: str, *, include_shared: bool) -> list[Record]:
     """Its own records and, from its opening on, others' writes to the entities that it shares."""
-    wanted = RecordFilter(session_id=session_id, include_shared=True)
+    wanted = RecordFilter(session_id=session_id, include_shared=include_shared)
     records = sorted([r async for r in visit.ledger.records(wanted)], key=lambda r: r.number)
     # The id of a session that was removed may have been used again.
     for index, record in reversed(list(enumerate(records))):
