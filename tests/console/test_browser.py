@@ -1,5 +1,6 @@
 """The console as people use it, in headless Chromium."""
 
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
@@ -7,12 +8,14 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from statelatch.v1.admin_service_pb2 import EraseSubjectRequest
 from statelatch.v1.record_pb2 import RECORD_KIND_RELEASE, RECORD_KIND_REVIEW
 from tests.console.office import ask, done, lose, opened, sidecar_in, trip
 from tests.languages.tools import require
 
 # The page asks for news every two seconds, which the tests need not sit through.
 HURRY = "const wait = setTimeout; window.setTimeout = (call, ms) => wait(call, Math.min(ms, 250))"
+DESK = {"width": 1280, "height": 720}
 MARKUP = """</textarea>"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}"""
 expect.set_options(timeout=30_000)
 
@@ -21,7 +24,9 @@ expect.set_options(timeout=30_000)
 def browser():
     require("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-gpu"]
+        )
 
 
 @pytest.fixture(scope="module")
@@ -30,28 +35,42 @@ def office(tmp_path_factory):
         yield running
 
 
-@pytest.fixture
-def visit(browser, office):
-    """Open a page as someone. A script's error, a blocked load or a call elsewhere fails."""
-    contexts, faults = [], []
+@pytest.fixture(scope="module")
+def tabs():
+    """Those that no test is using, by whether they run scripts. A new one costs most of a test."""
+    return {True: [], False: []}
 
-    def open_page(token, path, options=None, **query):
-        contexts.append(context := browser.new_context(base_url=office.url, **(options or {})))
-        context.add_init_script(HURRY)
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
+
+@pytest.fixture
+def visit(browser, office, tabs):
+    """Open a page as someone. A script's error, a blocked load or a call elsewhere fails."""
+    used = []
+
+    def new_tab(script):
+        page = browser.new_page(base_url=office.url, java_script_enabled=script)
+        page.add_init_script(HURRY)
+        page.faults = faults = []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda dialog: faults.append(dialog))
         page.on("console", lambda m: "Security Policy" in m.text and faults.append(m.text))
         page.on("request", lambda r: r.url.startswith(office.url) or faults.append(r.url))
+        return page
+
+    def open_page(token, path, *, script=True, viewport=DESK, **query):
+        used.append((script, page := tabs[script].pop() if tabs[script] else new_tab(script)))
         cookies = office.person(token).http.cookies.items()
-        context.add_cookies([{"name": n, "value": v, "url": office.url} for n, v in cookies])
+        page.context.add_cookies([{"name": n, "value": v, "url": office.url} for n, v in cookies])
+        page.set_viewport_size(viewport)
         page.goto(f"{path}?{urlencode(query)}")
         return page
 
     yield open_page
-    for context in contexts:
-        context.close()
-    assert not faults
+    for script, page in used:
+        assert not page.faults
+        page.mouse.move(0, 0)
+        # It asks for no news, and the tab keeps its process.
+        page.goto("/sign-in")
+        tabs[script].append(page)
 
 
 def card(page, key):
@@ -133,7 +152,7 @@ def test_the_second_person_is_told_who_was_first(office, visit):
 def test_a_hold_is_released(office, visit, script):
     session = office.session()
     hold_id = trip(session)
-    page = visit("desk-2", "/reviews", {"java_script_enabled": script})
+    page = visit("desk-2", "/reviews", script=script)
     expect(card(page, hold_id)).to_contain_text("A refund must be positive.")
     card(page, hold_id).get_by_label("Comment").fill("Spoke to them.")
     press(card(page, hold_id), "Release")
@@ -146,7 +165,7 @@ def test_a_hold_is_released(office, visit, script):
 @pytest.mark.parametrize("script", [True, False], ids=["with the script", "with none"])
 def test_an_unknown_outcome_is_settled_and_a_refusal_keeps_what_was_typed(office, visit, script):
     session = office.session()
-    page = visit("desk-1", "/reviews", {"java_script_enabled": script})
+    page = visit("desk-1", "/reviews", script=script)
     hold = card(page, lose(session))
     page.reload()
     hold.get_by_label("It ran").check()
@@ -191,8 +210,8 @@ def test_news_neither_wipes_a_comment_nor_moves_a_button(office, visit):
 def test_news_waits_while_it_would_move_the_control_under_the_pointer(office, visit):
     session = office.session()
     session.run("note", {"name": "a", "text": "a"}, done)
-    phone = {"viewport": {"width": 375, "height": 1400}}
-    page = visit("lead", "/field", phone, session=session.session_id, entity="case", field="notes")
+    field = {"session": session.session_id, "entity": "case", "field": "notes"}
+    page = visit("lead", "/field", viewport={"width": 375, "height": 1400}, **field)
     save = page.get_by_role("button", name="Save the correction")
     save.hover()
     place = save.bounding_box()
@@ -258,7 +277,7 @@ def test_what_others_wrote_stays_text_and_fits_a_phone(office, visit):
     malformed = session.propose_output(text).decision_id
     asked = ask(session, why=text)
     place = {"session": session.session_id}
-    page = visit("lead", "/reviews", {"viewport": {"width": 320, "height": 700}})
+    page = visit("lead", "/reviews", viewport={"width": 320, "height": 700})
     for path, query in [
         ("/reviews", place),
         ("/sessions", {"q": f"subject {MARKUP}"}),
@@ -279,6 +298,36 @@ def test_what_others_wrote_stays_text_and_fits_a_phone(office, visit):
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
     expect(page.locator("#now")).to_contain_text(r"\u{202e}")
     expect(page.get_by_label("New value")).to_have_value(text)
+
+
+def test_a_review_shows_every_digit_and_marks_what_only_looks_right(office, visit):
+    session = office.session()
+    call = {
+        "action": "refund",
+        "params": {"cents": 2**62 + 1, "why": "p\u0430y\u200d\u3164.example"},
+    }
+    session.propose_output(json.dumps(call))
+    phone = {"width": 320, "height": 700}
+    page = visit("desk-1", "/reviews", viewport=phone, session=session.session_id)
+    for shown in (str(2**62 + 1), r"\u{200d}\u{3164}.example", "mixes alphabets"):
+        expect(page.locator(".asked")).to_contain_text(shown)
+    page.locator(".asked dt").first.evaluate("name => name.append('_to_pay_back_at_once')")
+    is_cut = "all => all.some(value => value.scrollWidth > value.clientWidth)"
+    assert not page.locator("dd").evaluate_all(is_cut)
+
+
+def test_an_open_page_lets_go_of_what_is_erased(office, visit):
+    session = office.session("to-forget")
+    denied = session.propose_output("Their words").decision_id
+    session.run("change_address", {"address": "Their words"}, done)
+    field = {"session": session.session_id, "entity": "account", "field": "address"}
+    pages = visit("audit", "/decision", id=denied), visit("lead", "/field", **field)
+    for page in pages:
+        expect(page.locator("main")).to_contain_text("Their words")
+    request = EraseSubjectRequest(subject="to-forget", comment="They asked.")
+    office.sidecar.administer.EraseSubject(request, metadata=office.sidecar.admin)
+    for page in pages:
+        expect(page.locator("main")).not_to_contain_text("Their words")
 
 
 def test_a_page_is_left_when_its_token_is_revoked_and_another_token_leads_back(office, visit):

@@ -3,7 +3,6 @@
 import json
 import re
 import time
-import unicodedata
 import uuid
 from datetime import UTC, datetime
 from typing import Any
@@ -14,15 +13,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 from starlette.requests import Request
 
-from statelatch_sidecar.console import wording
+from statelatch_sidecar.console import lookalikes, wording
 from statelatch_sidecar.domain.values import REDACTED
 from statelatch_sidecar.reading.cells import Change, cell_path
 from statelatch_sidecar.reading.records import Record
 from statelatch_sidecar.reading.words import count, duration
-
-# Persian, the Indic scripts and emoji need the two joiners.
-_HARMLESS = "\n\t\u200c\u200d"
-_UNSEEN = ("Cc", "Cf", "Cs", "Zl", "Zp")
 
 
 def render(template: str, request: Request, **values: Any) -> str:
@@ -66,18 +61,13 @@ def _in_a_line(value: Any, *, inner: bool = False) -> str:
 
 
 def _visible(value: object) -> object:
-    """A character that hides text, or reverses it, could make a person approve something else."""
-    if not isinstance(value, str) or isinstance(value, Markup) or value.isprintable():
-        return value
-    return "".join(
-        f"\\u{{{ord(c):x}}}" if c not in _HARMLESS and unicodedata.category(c) in _UNSEEN else c
-        for c in value
-    )
+    is_text = isinstance(value, str) and not isinstance(value, Markup)
+    return lookalikes.visible(str(value)) if is_text else value
 
 
 def _prose(message: str) -> Markup:
     """The sidecar's messages put names in backticks."""
-    parts = re.split(r"`([^`\n]+)`", str(_visible(message)))
+    parts = re.split(r"`([^`\n]+)`", lookalikes.visible(message))
     return Markup().join(
         Markup("<code>{}</code>").format(part) if index % 2 else part
         for index, part in enumerate(parts)
@@ -119,6 +109,7 @@ def _environment() -> Environment:
         duration=duration,
         grouped="{:,}".format,
         in_a_line=_in_a_line,
+        mixes_alphabets=lookalikes.mixes_alphabets,
         moment=_moment,
         parsed=lambda text: json.loads(text or "null"),
         plain=wording.plain,

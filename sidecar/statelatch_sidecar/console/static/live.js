@@ -56,9 +56,9 @@ async function refresh() {
     return "";
   }
   if (!response.ok) {
-    // Someone who has lost the right to a page should not keep it, unless they are typing in it.
+    // Nobody should keep a page that is erased, or no longer theirs, unless they are typing in it.
     const typed = all("textarea").some((field) => field.value !== field.defaultValue);
-    if ([401, 403].includes(response.status) && !typed) reopen();
+    if ([401, 403, 404].includes(response.status) && !typed) reopen();
     return text;
   }
   const page = new DOMParser().parseFromString(text, "text/html");
