@@ -153,6 +153,7 @@ def test_export_and_watch_mark_each_dropped_body(read, ledger):
         while ledger.denied not in (line := next(watching.stdout)):
             marked += "(body dropped)" in line
         watching.send_signal(signal.SIGTERM)
+        watching.stdout.read()
     assert (watching.returncode, marked) == (0, sum(line["body_dropped"] for line in lines))
 
 

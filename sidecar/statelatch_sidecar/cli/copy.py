@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> int:
         print(asyncio.run(_copy(folder, url)))
     except (StartError, StoreError) as error:
         raise Stop(error) from None
-    print(f"Serve {folder} no more without --store: each ledger would grant the same limits.")
+    print(f"Never serve the ledger in {folder} again: both would grant the same limits.")
     return SUCCESS
 
 
