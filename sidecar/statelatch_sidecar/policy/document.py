@@ -19,6 +19,7 @@ from statelatch_sidecar.policy.problems import PolicyError, Problem, suggest
 
 _TAG = "tag:yaml.org,2002:"
 _NAME = re.compile(r"[A-Za-z_][\w.-]{0,127}", re.ASCII)
+_BEYOND_YAML = re.compile(r"\\U(?!000|0010)|%YAML (?!1\.2\b)")
 _QUOTE_IT = "put an expression in quotes when it starts with one of ! [ { * & ' \" or holds `: `"
 _HINTS = {
     "\t": "indent with spaces, not tabs",
@@ -32,8 +33,9 @@ class Document:
         self.file = file
         self.text = text
         self.problems: list[Problem] = []
+        yaml = YAML(typ="safe", pure=True)
         try:
-            self.root = Node(self, YAML(typ="safe", pure=True).compose(text))
+            self.root = Node(self, yaml.compose(text))
             # YAML reads a leading `!` as a tag, which would silently drop a negation.
             tokens = YAML(typ="safe", pure=True).scan(text) if "!" in text else ()
             tags = [token.start_mark for token in tokens if isinstance(token, TagToken)]
@@ -48,6 +50,14 @@ class Document:
             raise PolicyError([self.problem(error.position, problem)]) from None
         except RecursionError:
             raise PolicyError([self.problem(0, "the file nests too deeply")]) from None
+        except (ValueError, OverflowError, AssertionError):
+            # The library's own, at an escape past the last character or a version that it lacks.
+            found = _BEYOND_YAML.search(text)
+            problem = "not valid YAML: an escape or a `%YAML` version is out of range"
+            raise PolicyError([self.problem(found.start() if found else 0, problem)]) from None
+        if yaml.version not in (None, (1, 2)):
+            # There `yes` is a boolean, which would be read here as false.
+            raise PolicyError([self.problem(0, "only YAML 1.2 is read; remove the `%YAML` line")])
         self.tagged_lines = {tag.line for tag in tags}
         advice = "YAML reads a leading `!` as a tag; put the expression in quotes"
         self.problems += [self.problem(tag.index, advice) for tag in tags]
@@ -201,8 +211,18 @@ class Node:
         if self._is_empty:
             return None
         if self._raw.tag.removeprefix(_TAG) in ("bool", "int", "float"):
-            return YAML(typ="safe", pure=True).load(self._raw.value)
+            return self._scalar()
         return self.text() if self._raw.value.strip() else self._raw.value
+
+    def _scalar(self) -> Any:
+        # A tag can call any text a number, and is a problem already.
+        if self._raw.start_mark.line in self.document.tagged_lines:
+            return None
+        try:
+            return YAML(typ="safe", pure=True).load(self._raw.value)
+        except ValueError:
+            self.fail("this number cannot be read; if it is text, put it in quotes")
+            return None
 
     def _index_of(self, offset: int) -> int:
         """Follow the scalar's visible characters through its quotes, folds and indents."""

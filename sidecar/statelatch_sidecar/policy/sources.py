@@ -50,7 +50,7 @@ def _proto_files(folder: Path, listed: Node | None) -> dict[str, Path]:
     named: list[Path] = []
     for item in listed.items() if listed else ():
         name = item.text()
-        if (folder / name).is_file():
+        if _is_file(folder / name):
             named.append(folder / name)
         elif name:
             nearby = (file.name for file in folder.glob("*.proto"))
@@ -61,7 +61,7 @@ def _proto_files(folder: Path, listed: Node | None) -> dict[str, Path]:
     while unread:
         importer = unread.pop()
         for name in _IMPORT.findall(read_text(importer)):
-            found = [base / name for base in (folder, importer.parent) if (base / name).is_file()]
+            found = [base / name for base in (folder, importer.parent) if _is_file(base / name)]
             if found and name not in files and _is_importable(name):
                 files[name] = found[0]
                 unread.append(found[0])
@@ -73,6 +73,11 @@ def _proto_files(folder: Path, listed: Node | None) -> dict[str, Path]:
             name = Path(os.path.relpath(file, folder)).as_posix()
             files[name.replace("../", "_/")] = file
     return files
+
+
+def _is_file(path: Path) -> bool:
+    """`Path.is_file` raises at a name that is too long."""
+    return os.path.isfile(path)  # noqa: PTH113
 
 
 def _is_importable(name: str) -> bool:
