@@ -157,7 +157,7 @@ def dump(url, *options):
     return subprocess.run(command, capture_output=True, check=True).stdout
 
 
-async def traces(sidecar, store_url, *texts):
+async def traces(sidecar, store_url, *texts, in_gaps=True):
     """The texts that are in the store's files or its dump: plain or in base64."""
     if store_url:
         stored = await asyncio.to_thread(dump, store_url)
@@ -165,7 +165,19 @@ async def traces(sidecar, store_url, *texts):
         # Closing one of the files in this process would release SQLite's locks on it.
         paths = sorted(sidecar.data.glob("ledger.db*"))
         stored = subprocess.run(["cat", *paths], capture_output=True, check=True).stdout
+        stored = stored if in_gaps else _without_gaps(stored, paths[0].stat().st_size)
     return {text for text in texts if any(form in stored for form in _forms(text.encode()))}
+
+
+def _without_gaps(stored, database_bytes):
+    """A gap is the unused part of a tree's page, between its cells' pointers and the cells."""
+    wiped = bytearray(stored)
+    for page in range(4096, database_bytes, 4096):
+        if header_bytes := {2: 12, 5: 12, 10: 8, 13: 8}.get(stored[page]):
+            start = page + header_bytes + 2 * int.from_bytes(stored[page + 3 : page + 5])
+            end = page + int.from_bytes(stored[page + 5 : page + 7])
+            wiped[start:end] = bytes(end - start)
+    return wiped
 
 
 def _forms(data):

@@ -8,6 +8,7 @@ import pytest
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.decision_pb2 import OUTCOME_FAILED, VERDICT_ALLOW, VERDICT_DENY
 from statelatch.v1.record_pb2 import RECORD_KIND_ALERT, RECORD_KIND_POLICY
+from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.runtime.retention import dropping, upkeep
 from statelatch_sidecar.runtime.retention.upkeep import Keeping
@@ -173,7 +174,8 @@ async def test_a_damaged_body_is_neither_archived_nor_dropped(unchecked, store_u
     with pytest.raises(StoreError, match="record 2 is damaged"):
         await round_after(unchecked, 31)
     assert not list(archives_of(unchecked).iterdir())
-    assert await without_bodies(unchecked) == []
+    entries = await unchecked.runtime.store.reader.entries_at([Position(1, 1), Position(1, 2)])
+    assert [entry.dropped for entry in entries] == [False, False]
 
 
 async def test_two_sidecars_that_archive_at_once_leave_no_record_out(tmp_path, database):

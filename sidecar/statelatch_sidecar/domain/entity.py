@@ -7,7 +7,7 @@ stored and diffed, so a decision's cost does not grow with the rest of its sessi
 import hashlib
 from collections.abc import Iterable
 
-from statelatch_sidecar.domain.values import Frozen, Json, Path, Secrets, canonical
+from statelatch_sidecar.domain.values import Frozen, Json, Path, Secrets, canonical, encode
 
 _MODULUS = 1 << 256
 
@@ -70,6 +70,11 @@ def put_cell(fields: dict[str, Json], field: str, key: str | None, value: Json) 
         holder[name] = value
     if key is not None and not holder:
         del fields[field]
+
+
+def cell_bytes(key: str | None, value: Json) -> int:
+    """What a cell adds to its entity's size."""
+    return 0 if value is None else len(encode((key, value)))
 
 
 def cell_digest(salt: bytes, entity: str, field: str, key: str | None, value: Json) -> int:

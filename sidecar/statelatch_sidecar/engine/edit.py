@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.entity import Change, Head, get_cell, put_cell
-from statelatch_sidecar.domain.values import Json, Path, encode, within
+from statelatch_sidecar.domain.entity import Change, Head, cell_bytes, get_cell, put_cell
+from statelatch_sidecar.domain.values import Json, Path, within
 from statelatch_sidecar.engine.draft import Draft
 from statelatch_sidecar.policy.expressions import EvaluationError
 from statelatch_sidecar.policy.functions import exact_sum
@@ -195,7 +195,7 @@ class Edit:
             touched.copied_maps.add(name)
         put_cell(touched.fields, name, key, new)
         touched.changed = True
-        touched.size_bytes += _size(key, new) - _size(key, old)
+        touched.size_bytes += cell_bytes(key, new) - cell_bytes(key, old)
         version = touched.versions[name] = touched.base.field_versions.get(name, 0) + 1
         self._changes.append(
             Change(
@@ -280,7 +280,3 @@ def _member(shape: Shape, name: str) -> Shape:
         return shape.by_json_name[name].shape
     assert isinstance(shape, MapShape)
     return shape.element
-
-
-def _size(key: str | None, value: Json) -> int:
-    return 0 if value is None else len(encode((key, value)))

@@ -18,7 +18,7 @@ from statelatch_sidecar.domain.state import Key, NotLoaded, State
 from statelatch_sidecar.domain.values import Frozen, encode
 from statelatch_sidecar.ledger.loading import by_owner, values_from
 from statelatch_sidecar.ledger.rows import cell_name, from_rows, listed, owner_of, rows_of
-from statelatch_sidecar.ledger.store import Reader, Row, Snapshot, StoreError
+from statelatch_sidecar.ledger.store import Damaged, Reader, Row, Snapshot
 
 PREFIX = "base "
 _MODULUS = 1 << 256
@@ -122,7 +122,7 @@ def _opened(stored: Row) -> BaseRow:
     try:
         content = msgspec.json.decode(stored.value or b"", type=_Stored)
     except (msgspec.DecodeError, UnicodeDecodeError):
-        raise StoreError("a row of the base is damaged; run `statelatch verify`") from None
+        raise Damaged("a row of the base is damaged") from None
     owner = stored.owner.removeprefix(PREFIX)
     row = stored._replace(owner=owner, value=content.value, due_us=content.due_us)
     return BaseRow(row, content.change, _digest(stored))

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from statelatch_sidecar.domain.record import Body, Header, Record
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.domain.values import encode
-from statelatch_sidecar.ledger.store import Entry, Lease, StoreError
+from statelatch_sidecar.ledger.store import Damaged, Entry, Lease
 
 read_header = msgspec.json.Decoder(Header).decode
 read_body = msgspec.json.Decoder(Body).decode
@@ -37,10 +38,14 @@ def seal(
 
 def unseal(entry: Entry) -> Record:
     """A body that was dropped reads as an empty one, or as its residue."""
-    try:
-        return Record(read_header(entry.header), read_body(entry.body or b"{}"))
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        raise StoreError(f"record {entry.number} is damaged; run `statelatch verify`") from None
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, TypeError):
+        header, salt, body = read_header(entry.header), entry.salt, entry.body or b"{}"
+        # A changed digit still parses, and a repeat would get a grant that nothing has checked.
+        if hash_of(entry.header) == entry.hash and (
+            salt is None or body_digest(salt, body) == header.body_digest
+        ):
+            return Record(header, read_body(body))
+    raise Damaged(f"record {entry.number} is damaged")
 
 
 def hash_of(header: bytes) -> bytes:

@@ -1,18 +1,19 @@
 """The state as rows: those that a record writes, and the state that rows make."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from enum import StrEnum, auto
 from typing import Any
 
 import msgspec
 
 from statelatch_sidecar.domain.commands import SetFields
-from statelatch_sidecar.domain.entity import Change, Entity, Head, put_cell
+from statelatch_sidecar.domain.entity import Change, Entity, Head, cell_bytes, put_cell
 from statelatch_sidecar.domain.record import Kind, Record, Retention
 from statelatch_sidecar.domain.session import Agent, Identity, Session, Standing, Status
 from statelatch_sidecar.domain.state import AGENT, RETENTION, Key, State
 from statelatch_sidecar.domain.values import Json, encode, json_text
-from statelatch_sidecar.ledger.store import Row, SharedWrite
+from statelatch_sidecar.ledger.store import Row, SharedWrite, damaged_row
 
 # The version of the last policy to take effect.
 ADOPTED: Key = ("adopted",)
@@ -127,11 +128,19 @@ def listed(session: Session) -> set[tuple[str, str]]:
     return {(sessions_owner(s), part) for s in ("", identity.subject)} | _queued(session.status)
 
 
-def from_rows(key: Key, rows: Iterable[Row]) -> Any:
-    """What one owner's rows hold, or None when it has none."""
+def from_rows(key: Key, rows: Sequence[Row]) -> Any:
+    """What one owner's rows hold, or None when it has none. Raises `Damaged`."""
+    try:
+        return _assembled(key, rows)
+    except (ValueError, LookupError, TypeError):
+        raise damaged_row(rows[0]) from None
+
+
+def _assembled(key: Key, rows: Sequence[Row]) -> Any:
     parts: dict[str, Any] = {}
     heads: dict[str, Head] = {}
     fields: dict[str, dict[str, Json]] = {}
+    sizes: Counter[str] = Counter()
     last = None
     for row in rows:
         assert row.value is not None
@@ -141,14 +150,19 @@ def from_rows(key: Key, rows: Iterable[Row]) -> Any:
             continue
         name, *cell = _decode(row.part)
         if cell:
-            put_cell(fields.setdefault(name, {}), cell[0], cell[1], _decode(row.value))
+            value = _decode(row.value)
+            put_cell(fields.setdefault(name, {}), cell[0], cell[1], value)
+            sizes[name] += cell_bytes(cell[1], value)
         else:
             heads[name] = _decode(row.value, type=Head)
 
+    # A cell that is lost would read as zero, and so as a limit that nobody has used.
+    if sizes != Counter({name: head.size_bytes for name, head in heads.items()}):
+        raise ValueError("an entity has other cells than its head counts")
     entities = {name: Entity(head, fields.get(name, {})) for name, head in heads.items()}
     if key[0] == "shared":
         return entities.get(key[1])
-    if key[0] == "session" and parts:
+    if key[0] == "session" and rows:
         messages = parts.get("user_messages", ())
         return Session(parts["identity"], parts["status"], entities, messages, last)
     return next(iter(parts.values()), None)

@@ -16,6 +16,10 @@ class Aborted(StoreError):
     """The database ended a transaction before it could commit, so it is safe to run again."""
 
 
+class Damaged(StoreError):
+    """Something stored is not as it was written. Whatever does not need it can go on."""
+
+
 class Tip(NamedTuple):
     """A record's sequence and hash, which together stand for its whole chain up to it."""
 
@@ -213,6 +217,12 @@ class Store(Protocol):
         """Raises `StoreError` if a write is sure to fail."""
 
     async def close(self) -> None: ...
+
+
+def damaged_row(row: Row) -> Damaged:
+    """It is named by its record, since its owner and part may hold content."""
+    at = row.sequence if isinstance(row.sequence, int) else "?"
+    return Damaged(f"the state that record {at} of chain {row.chain} wrote is damaged")
 
 
 def fitting(sizes: Iterable[tuple[int, int]], most_bytes: int) -> list[int]:

@@ -1,17 +1,28 @@
 """Turning an unexpected exception into an error that is safe to log and to send."""
 
+import functools
 import logging
 import traceback
 
 from statelatch_sidecar.domain.errors import CallError, Cause
-from statelatch_sidecar.ledger.store import StoreError
+from statelatch_sidecar.ledger.store import Damaged, StoreError
 
 log = logging.getLogger("statelatch")
+
+
+@functools.lru_cache(maxsize=1000)
+def _log_once(message: str) -> None:
+    """The timer meets a damaged session with a deadline several times a second."""
+    log.error("%s", message)
 
 
 def as_call_error(error: Exception) -> CallError:
     if isinstance(error, CallError):
         return error
+    if isinstance(error, Damaged):
+        message = f"{error}, and nothing was granted; run `statelatch verify`"
+        _log_once(message)
+        return CallError(Cause.STORE_FAILED, message)
     if isinstance(error, StoreError):
         log.error("the store failed: %s", error)
         message = f"the store failed ({error}), and nothing was granted; repeat the call unchanged"

@@ -20,7 +20,7 @@ from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.engine.decide import Policies, Reply
 from statelatch_sidecar.ledger.loading import load, values_from
 from statelatch_sidecar.ledger.rows import ADOPTED, lead_of, owner_of
-from statelatch_sidecar.ledger.store import Row, Store, StoreError
+from statelatch_sidecar.ledger.store import Damaged, Row, Store, StoreError
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.cache import Cache
 from statelatch_sidecar.runtime.faults import as_call_error, log
@@ -89,7 +89,8 @@ class FleetTurns(Turns):
         group = _FleetGroup(store, self._cache, policies, self._clock, keys, alone=commands is None)
         group.instance = self._instance
         group.lease = await store.begin(None if commands is None else list(map(owner_of, keys)))
-        await group.load([*_COMMON, *keys, _NOBODY])
+        await group.load_sound([*_COMMON, *keys, _NOBODY])
+        await group.load(_COMMON)
         await self._rivals.follow(store.own, group.adopted, self.policy)
         group.refusal = self._rivals.refusal(self.policy)
         await group.prefetch(commands or ())
@@ -109,7 +110,7 @@ class FleetTurns(Turns):
         self._store_fault = None
 
     def _failed(self, error: Exception) -> None:
-        if isinstance(error, StoreError):
+        if isinstance(error, StoreError) and not isinstance(error, Damaged):
             if not self._store_fault:
                 log.error("the store cannot be written, so nothing is granted: %s", error)
             message = f"the store failed ({error}), and nothing was granted; repeat the call later"
@@ -120,9 +121,11 @@ class FleetTurns(Turns):
         await self._store.connect()
         memory = self._cache
         hints = Group(self._store.own, memory, policies, self._clock)
-        await hints.load(("ticket", c.decision_id) for c in commands if isinstance(c, FollowUp))
+        await hints.load_sound(
+            ("ticket", c.decision_id) for c in commands if isinstance(c, FollowUp)
+        )
         keys = set(filter(None, (session_key(memory, command) for command in commands)))
-        await hints.load(keys)
+        await hints.load_sound(keys)
         for command in commands:
             # A ticket is under its session's lock, if it has a session.
             on_its_own = isinstance(command, Request) and not session_key(memory, command)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from statelatch_sidecar.domain.commands import Command
@@ -12,7 +13,7 @@ from statelatch_sidecar.engine.decide import Policies, Reply, decide
 from statelatch_sidecar.ledger.chain import seal
 from statelatch_sidecar.ledger.loading import load, stored_policies
 from statelatch_sidecar.ledger.rows import rows_of, shared_writes_of
-from statelatch_sidecar.ledger.store import GENESIS, Lease, Reader, Writes
+from statelatch_sidecar.ledger.store import GENESIS, Damaged, Lease, Reader, Writes
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.cache import Cache
@@ -47,9 +48,9 @@ class Group:
     async def prefetch(self, commands: Sequence[Command]) -> None:
         """Load in a few queries what the commands would otherwise ask for one by one."""
         policy, state = self.policies.current, self.state
-        await self.load(key for command in commands for key in named_keys(command))
-        await self.load(filter(None, (session_key(state, command) for command in commands)))
-        await self.load(key for command in commands for key in implied_keys(policy, state, command))
+        await self.load_sound(key for command in commands for key in named_keys(command))
+        await self.load_sound(filter(None, (session_key(state, command) for command in commands)))
+        await self.load_sound(key for c in commands for key in implied_keys(policy, state, c))
 
     async def decide(self, command: Command, actor: str) -> Answer:
         """It changes nothing."""
@@ -57,7 +58,10 @@ class Group:
             try:
                 return decide(self.policies, self.state, command, actor, self.clock())
             except NotLoaded as missing:
-                await self.load(missing.keys)
+                try:
+                    await self.load(missing.keys)
+                except Damaged as error:
+                    return as_call_error(error)
             except Exception as error:
                 return as_call_error(error)
 
@@ -90,6 +94,16 @@ class Group:
         if missing:
             for key, value in (await self._fetch(missing)).items():
                 self.state.put(key, value)
+
+    async def load_sound(self, keys: Iterable[Key]) -> None:
+        """What is damaged is left out, to fail only the commands that turn out to need it."""
+        wanted = list(keys)
+        try:
+            await self.load(wanted)
+        except Damaged:
+            for key in dict.fromkeys(wanted):
+                with suppress(Damaged):
+                    await self.load([key])
 
     async def _fetch(self, keys: set[Key]) -> dict[Key, Any]:
         return await load(self.reader, keys)

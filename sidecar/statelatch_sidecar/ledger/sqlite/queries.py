@@ -8,6 +8,7 @@ from typing import Any
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.domain.values import json_text
+from statelatch_sidecar.ledger.sqlite.damage import sound_row
 from statelatch_sidecar.ledger.sqlite.schema import APPLICATION_ID
 from statelatch_sidecar.ledger.store import (
     Entry,
@@ -24,7 +25,8 @@ CHAIN = 1
 # SQLite lets any column hold any type, so a damaged one is cast and then fails its digest.
 _ENTRIES = f"""SELECT {CHAIN}, sequence, kind, session_id, decision_id, CAST(header AS BLOB),
     CAST(hash AS BLOB), CAST(salt AS BLOB), CAST(body AS BLOB), sequence FROM records"""
-ROWS = f"SELECT {CHAIN}, sequence, owner, part, CAST(state.value AS BLOB), due_us FROM state"
+ROWS = f"""SELECT {CHAIN}, sequence, owner, part, CAST(state.value AS BLOB), due_us, checksum
+    FROM state"""
 _LISTED = "IN (SELECT value FROM json_each(?))"
 _NEXT = "sequence > :after AND sequence <= :until ORDER BY sequence LIMIT :most"
 
@@ -89,17 +91,17 @@ class Queries(ABC):
 
     async def rows(self, owners: Collection[str]) -> list[Row]:
         found = await self.fetch(f"{ROWS} WHERE owner {_LISTED}", [json_text(list(owners))])
-        return list(map(Row._make, found))
+        return list(map(sound_row, found))
 
     async def rows_at(self, names: Collection[tuple[str, str]]) -> list[Row]:
         named = "json_extract(name.value, '$[0]'), json_extract(name.value, '$[1]')"
         query = f"{ROWS} WHERE (owner, part) IN (SELECT {named} FROM json_each(?) AS name)"
-        return list(map(Row._make, await self.fetch(query, [json_text(list(names))])))
+        return list(map(sound_row, await self.fetch(query, [json_text(list(names))])))
 
     async def rows_after(self, owner: str, part: str, value: bytes | None, most: int) -> list[Row]:
         wanted = "owner = ? AND part > ? AND value = coalesce(?, value) ORDER BY part LIMIT ?"
         return list(
-            map(Row._make, await self.fetch(f"{ROWS} WHERE {wanted}", [owner, part, value, most]))
+            map(sound_row, await self.fetch(f"{ROWS} WHERE {wanted}", [owner, part, value, most]))
         )
 
     async def row_count(self, owner: str) -> int:

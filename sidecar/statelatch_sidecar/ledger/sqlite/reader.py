@@ -12,12 +12,13 @@ import aiosqlite
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.ledger.formats import require_current
+from statelatch_sidecar.ledger.sqlite.damage import lost_commits, marked, row_as_found, store_error
 from statelatch_sidecar.ledger.sqlite.queries import CHAIN, ROWS, Queries
 from statelatch_sidecar.ledger.sqlite.schema import STEPS
 from statelatch_sidecar.ledger.store import (
+    GENESIS,
     Row,
     SharedWrite,
-    StoreError,
 )
 
 FILE_NAME = "ledger.db"
@@ -27,6 +28,8 @@ class SqliteReader(Queries):
     def __init__(self, path: Path, connection: aiosqlite.Connection) -> None:
         super().__init__(path)
         self._connection = connection
+        # Before anything is read, so that no snapshot is older than it.
+        self._committed = marked(path.parent)
 
     @classmethod
     async def open(cls, folder: Path) -> "SqliteReader":
@@ -41,7 +44,7 @@ class SqliteReader(Queries):
                 read_only_uri(path), uri=True, isolation_level=None
             )
         except sqlite3.Error as error:
-            raise StoreError(f"{path}: {error}") from None
+            raise store_error(path, error) from None
         connection.text_factory = lambda data: data.decode(errors="replace")
         reader = cls(path, connection)
         try:
@@ -55,7 +58,7 @@ class SqliteReader(Queries):
         try:
             return list(await self._connection.execute_fetchall(query, parameters))
         except sqlite3.Error as error:
-            raise StoreError(f"{self._path}: {error}") from None
+            raise store_error(self._path, error) from None
 
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator["SqliteReader"]:
@@ -69,29 +72,31 @@ class SqliteReader(Queries):
 
     def all_rows(self, prefix: str = "") -> AsyncIterator[Row]:
         within = "WHERE owner >= ?1 AND owner < ?1 || char(1114111)" if prefix else "WHERE ?1 = ''"
-        return self._scan(f"{ROWS} {within} ORDER BY owner, part", Row, prefix)
+        return self._scan(f"{ROWS} {within} ORDER BY owner, part", row_as_found, prefix)
 
     def all_shared_writes(self) -> AsyncIterator[SharedWrite]:
-        return self._scan(f"SELECT {CHAIN}, sequence, owner FROM shared_writes", SharedWrite)
+        return self._scan(f"SELECT {CHAIN}, sequence, owner FROM shared_writes", SharedWrite._make)
 
     async def strays(self) -> list[Position]:
         return [entry.position for entry in await self._entries("sequence < 1")]
 
     async def damage(self) -> list[str]:
-        return [text for (text,) in await self.fetch("PRAGMA integrity_check(10)") if text != "ok"]
+        found = [text for (text,) in await self.fetch("PRAGMA integrity_check(10)") if text != "ok"]
+        lost = lost_commits((await self.tips()).get(CHAIN, GENESIS).sequence, self._committed)
+        return [*found, lost] if lost else found
 
     async def close(self) -> None:
         await self._connection.close()
 
-    async def _scan(self, query: str, kind: Any, *parameters: object) -> AsyncIterator[Any]:
+    async def _scan(self, query: str, make: Any, *parameters: object) -> AsyncIterator[Any]:
         try:
             # A scan that is given up ends with its connection, and could not be closed after it.
             cursor = await self._connection.execute(query, parameters)
             while page := await cursor.fetchmany(500):
                 for values in page:
-                    yield kind._make(values)
+                    yield make(values)
         except sqlite3.Error as error:
-            raise StoreError(f"{self._path}: {error}") from None
+            raise store_error(self._path, error) from None
 
 
 def read_only_uri(path: Path) -> str:

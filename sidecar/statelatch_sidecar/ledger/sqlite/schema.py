@@ -26,6 +26,7 @@ STEPS = [
         part TEXT NOT NULL,
         value BLOB NOT NULL,
         due_us INTEGER,
+        checksum BLOB NOT NULL,
         PRIMARY KEY (owner, part)
     ) WITHOUT ROWID;
     CREATE INDEX state_by_due_time ON state (due_us) WHERE due_us IS NOT NULL;

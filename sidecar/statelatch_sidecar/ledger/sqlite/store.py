@@ -19,10 +19,17 @@ from typing import Any
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.ledger.formats import steps_from
+from statelatch_sidecar.ledger.sqlite.damage import (
+    Mark,
+    checksum,
+    lost_commits,
+    marked,
+    store_error,
+)
 from statelatch_sidecar.ledger.sqlite.queries import CHAIN, Queries
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME, SqliteReader
 from statelatch_sidecar.ledger.sqlite.schema import STEPS
-from statelatch_sidecar.ledger.store import GENESIS, Lease, StoreError, Tip, Writes
+from statelatch_sidecar.ledger.store import GENESIS, Damaged, Lease, StoreError, Tip, Writes
 
 _SETTINGS = f"""
 PRAGMA journal_mode = WAL;
@@ -50,7 +57,7 @@ class _Own(Queries):
         try:
             return self._store.writer.execute(query, parameters).fetchall()
         except sqlite3.Error as error:
-            raise StoreError(f"{self._path}: {error}") from None
+            raise store_error(self._path, error) from None
 
     def snapshot(self) -> AbstractAsyncContextManager[SqliteReader]:
         return self._store.reader.snapshot()
@@ -63,8 +70,9 @@ class SqliteStore:
     shared = False
     reader: SqliteReader
 
-    def __init__(self, folder: Path, writer: sqlite3.Connection) -> None:
+    def __init__(self, folder: Path, writer: sqlite3.Connection, mark: Mark) -> None:
         self.name, self.writer = str(folder), writer
+        self._folder, self._mark = folder, mark
         self.own = _Own(folder / FILE_NAME, self)
         self._thread = ThreadPoolExecutor(1, "commit")
         self._held = AsyncExitStack()
@@ -87,7 +95,9 @@ class SqliteStore:
                     cached_statements=512,
                 )
                 held.callback(writer.close)
-                store = cls(folder, writer)
+                mark = Mark(folder)
+                held.callback(mark.close)
+                store = cls(folder, writer, mark)
                 held.callback(store._thread.shutdown)
                 steps = steps_from(await store.own.format(), STEPS, str(path))
                 writer.executescript(_SETTINGS)
@@ -108,7 +118,10 @@ class SqliteStore:
         if self._tip is None:
             # `own` shares the writer's transaction, so until that ends it sees what is not durable.
             await self._on_thread(self.writer.rollback)
-            self._tip = (await self.own.tips()).get(CHAIN, GENESIS)
+            tip = (await self.own.tips()).get(CHAIN, GENESIS)
+            if lost := lost_commits(tip.sequence, marked(self._folder)):
+                raise Damaged(f"{self._folder / FILE_NAME} is damaged ({lost})")
+            self._tip = tip
         return Lease(CHAIN, self._tip)
 
     async def lock(self, owners: Collection[str]) -> None:
@@ -118,6 +131,7 @@ class SqliteStore:
         if writes.entries:
             await self._on_thread(self._commit, list(_statements(writes)), bool(writes.erased))
             self._tip = writes.entries[-1].tip
+            self._mark.move(self._tip.sequence)
 
     async def abandon(self) -> None:
         self._tip = None
@@ -139,14 +153,15 @@ class SqliteStore:
         try:
             await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
         except sqlite3.Error as error:
-            raise StoreError(str(error)) from None
+            raise store_error(self._folder / FILE_NAME, error) from None
 
 
 def _statements(writes: Writes) -> Iterator[_Statement]:
     """There is one chain, in which a record's number is its sequence, so neither is stored."""
     rows = writes.rows.values()
     yield from _inserts("INSERT INTO records", [entry[1:-1] for entry in writes.entries])
-    yield from _inserts("REPLACE INTO state", [row[1:] for row in rows if row.value is not None])
+    kept = [(*row[1:], checksum(row)) for row in rows if row.value is not None]
+    yield from _inserts("REPLACE INTO state", kept)
     shared = [(write.owner, write.sequence) for write in writes.shared_writes]
     yield from _inserts("INSERT INTO shared_writes", shared)
     for row in rows:

@@ -9,7 +9,7 @@ from statelatch_sidecar.domain.session import Session
 from statelatch_sidecar.domain.state import State
 from statelatch_sidecar.ledger import base
 from statelatch_sidecar.ledger.rows import rows_of, shared_writes_of
-from statelatch_sidecar.ledger.store import Row, SharedWrite, Snapshot
+from statelatch_sidecar.ledger.store import Damaged, Row, SharedWrite, Snapshot
 from statelatch_sidecar.ledger.verifying.findings import NOWHERE, Findings
 
 
@@ -22,7 +22,7 @@ class Effects:
 
     async def start(self, snapshot: Snapshot) -> bool:
         """Take up the base. False if it is not the one that the last `retention` record names."""
-        total = 0
+        total, why = 0, ""
 
         async def rows() -> AsyncIterator[base.BaseRow]:
             nonlocal total
@@ -35,10 +35,13 @@ class Effects:
             async for key, value in base.base_items(rows()):
                 self.state.put(key, value)
             sound = base.summed(total) == self._retention.base_digest
+        except Damaged as error:
+            sound, why = False, f": {error}"
         except (ValueError, LookupError, TypeError):
             sound = False
         if not sound:
-            self._findings.fail(NOWHERE, "the base is not what the dropped records added up to")
+            problem = "the base is not what the dropped records added up to"
+            self._findings.fail(NOWHERE, problem + why)
         return sound
 
     def apply(self, record: Record, *, erased: bool) -> str | None:

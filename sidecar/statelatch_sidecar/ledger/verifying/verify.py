@@ -5,7 +5,15 @@ from statelatch_sidecar.domain.session import Session
 from statelatch_sidecar.domain.state import DROPPED
 from statelatch_sidecar.ledger.loading import is_open, load_retention, tickets_from
 from statelatch_sidecar.ledger.pages import batches
-from statelatch_sidecar.ledger.store import Entry, Extent, Reader, Snapshot, StoreError, extent_of
+from statelatch_sidecar.ledger.store import (
+    Damaged,
+    Entry,
+    Extent,
+    Reader,
+    Snapshot,
+    StoreError,
+    extent_of,
+)
 from statelatch_sidecar.ledger.verifying.derivation import Derivation
 from statelatch_sidecar.ledger.verifying.effects import Effects
 from statelatch_sidecar.ledger.verifying.findings import NOWHERE, Findings
@@ -34,7 +42,7 @@ async def _retention(snapshot: Snapshot) -> Retention:
     """As the state has it. The check of the state shows whether the records agree."""
     try:
         found = await load_retention(snapshot)
-    except (ValueError, LookupError, TypeError):
+    except Damaged:
         return Retention()
     return found if isinstance(found, Retention) else Retention()
 
@@ -55,7 +63,12 @@ class _Verifier:
         verifier._state_known = await verifier._effects.start(snapshot)
         sessions = (item for item in verifier._state.items.values() if isinstance(item, Session))
         waiting = {id_ for session in sessions for id_ in session.status.waiting_ids}
-        await verifier._load_tickets(snapshot, waiting, verifier.retention.dropped)
+        try:
+            await verifier._load_tickets(snapshot, waiting, verifier.retention.dropped)
+        except Damaged:
+            # The check of the chains names the record.
+            verifier._state_known = False
+            return verifier
         for id_ in sorted(waiting):
             if ("ticket", id_) not in verifier._state.items:
                 verifier.findings.fail(NOWHERE, f"decision {id_} is not over, and lacks a body")

@@ -13,10 +13,10 @@ import msgspec
 
 from statelatch_sidecar.domain.times import to_datetime
 from statelatch_sidecar.domain.values import encode
-from statelatch_sidecar.ledger.chain import body_digest, hash_of, unseal
+from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.disk import sync
 from statelatch_sidecar.ledger.pages import batches
-from statelatch_sidecar.ledger.store import Entry, Extent, Reader, StoreError
+from statelatch_sidecar.ledger.store import Entry, Extent, Reader
 
 _DRAFT = ".draft-archive-"
 _ABANDONED_S = 3600
@@ -56,10 +56,9 @@ def _append(file: BinaryIO, entries: list[Entry]) -> None:
 
 def _line(entry: Entry) -> bytes:
     """The header and the body are there byte for byte, so their digests can be made again."""
-    header, body = unseal(entry).header, entry.body or b"null"
-    sound = entry.salt is None or body_digest(entry.salt, body) == header.body_digest
-    if not sound or hash_of(entry.header) != entry.hash:
-        raise StoreError(f"record {entry.number} is damaged; run `statelatch verify`")
+    # It raises if the record is damaged.
+    unseal(entry)
+    body = entry.body or b"null"
     members = {
         "number": entry.number,
         "hash": entry.hash.hex(),
