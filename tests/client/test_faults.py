@@ -23,6 +23,10 @@ def overload(_reply, context):
     context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "too many calls")
 
 
+def shed(_reply, context):
+    context.abort(grpc.StatusCode.CANCELLED, "")
+
+
 def fail(_reply, context):
     context.abort(grpc.StatusCode.INTERNAL, "a fault")
 
@@ -34,7 +38,7 @@ def session(connect, relay, session_id):
 
 def test_lost_replies_are_asked_for_again_and_the_tool_runs_once(session, relay, account):
     relay.spoil("Propose", [lose, overload])
-    relay.spoil("Report", [lose])
+    relay.spoil("Report", [lose, shed])
     teller = Teller()
     result = session.run("pay", RENT, teller)
     first, second, third = relay.requests("Propose")

@@ -27,6 +27,8 @@ _DEFAULT_ADDRESS = "127.0.0.1:7433"
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 1.0
 _LONGEST_WAIT_S = 3600
 _NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+# CANCELLED is how gRPC itself turns a call away from a flooded server.
+_PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 _OPTIONS = (
     # `https_proxy` is there for the agent's own traffic, and must not carry grants and tokens.
     ("grpc.enable_http_proxy", 0),
@@ -49,6 +51,7 @@ class Link(ABC):
         self._address = address or os.environ.get("STATELATCH_SIDECAR") or _DEFAULT_ADDRESS
         self._token, self._tls = Token(token), tls_from_environment(self._address)
         self._timeout_s = timeout_s
+        self._hung_up = False
 
     async def call(self, method: str, request: Any, *, wait_until: float | None = None) -> Any:
         """Every call is safe to repeat, so the same request goes again until the deadline.
@@ -82,9 +85,9 @@ class Link(ABC):
                     deadline = max(deadline, time.monotonic() + self._timeout_s)
                 if not failure or error.code() is not grpc.StatusCode.DEADLINE_EXCEEDED:
                     failure = self._failure(method, error)
-            passing = failure.code is grpc.StatusCode.UNAVAILABLE or failure.reason == "OVERLOADED"
+            passing = failure.code in _PASSING or failure.reason == "OVERLOADED"
             passing |= failure.reason == "BAD_TOKEN" and self._token.has_replaced(shown)
-            if not passing or time.monotonic() + pause_s >= deadline:
+            if not passing or self._hung_up or time.monotonic() + pause_s >= deadline:
                 raise failure
             await self._sleep(random.uniform(pause_s / 2, pause_s))
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
@@ -126,6 +129,7 @@ class BlockingLink(Link):
         self._stub = AgentServiceStub(self._channel)
 
     def close(self) -> None:
+        self._hung_up = True
         self._channel.close()
 
     async def resolve(self, returned: object) -> Any:
@@ -153,6 +157,7 @@ class AsyncLink(Link):
 
     async def close(self) -> None:
         await asyncio.gather(*self._shielded, return_exceptions=True)
+        self._hung_up = True
         if self._channel:
             await self._channel.close()
 

@@ -13,6 +13,8 @@ import * as pb from "./v1.js";
 const FIRST_PAUSE_S = 0.02;
 const LONGEST_PAUSE_S = 1;
 const LONGEST_WAIT_S = 3600;
+// CANCELLED is how gRPC itself turns a call away from a flooded server.
+const PASSING = [status.UNAVAILABLE, status.CANCELLED];
 
 export const agent = pb.AgentService.method;
 const nowS = () => performance.now() / 1000;
@@ -73,7 +75,7 @@ export class Link {
         // An earlier failure says more than the deadline that ended the last attempt.
         if (!failure || error.code !== status.DEADLINE_EXCEEDED) failure = error;
       }
-      const passing = failure.code === status.UNAVAILABLE || failure.reason === "OVERLOADED";
+      const passing = PASSING.includes(failure.code) || failure.reason === "OVERLOADED";
       if (!passing || nowS() + pauseS >= deadlineS) throw failure;
       await sleep(pauseS * (500 + 500 * Math.random()));
     }

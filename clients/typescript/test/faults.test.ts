@@ -44,7 +44,7 @@ async function until(condition: () => unknown) {
 }
 
 test("lost replies are asked for again, unchanged, and the tool runs once", async () => {
-  relay.faults = { Propose: [lose, overload], Report: [lose] };
+  relay.faults = { Propose: [lose, overload], Report: [lose, failing(status.CANCELLED)] };
   const [session, pay] = [await open(), teller()];
   const result = await session.run("pay", SMALL, pay);
   const first = relay.requests.Propose?.[0];

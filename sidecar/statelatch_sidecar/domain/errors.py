@@ -42,6 +42,10 @@ class CallError(Exception):
         self.cause = cause
 
 
+def overloaded(why: str) -> CallError:
+    return CallError(Cause.OVERLOADED, f"{why}; repeat the call later")
+
+
 class StartError(Exception):
     """A folder, address or ledger that cannot be used. Its text says why, and what to do."""
 

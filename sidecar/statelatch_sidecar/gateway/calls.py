@@ -29,7 +29,11 @@ from statelatch_sidecar.gateway.upstream import Down, describe
 log = logging.getLogger("statelatch.gateway")
 
 _Report = Callable[[str, str], Awaitable[object]]
-_PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+_PASSING = (
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.CANCELLED,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+)
 
 
 class _Call(NamedTuple):

@@ -14,14 +14,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.commands import Command, Expire, GetDecision
+from statelatch_sidecar.domain.commands import Command, Expire, GetDecision, Report
 from statelatch_sidecar.domain.decision import Ticket
-from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.domain.errors import CallError, Cause, overloaded
 from statelatch_sidecar.domain.record import SIDECAR, Record
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.ledger.rows import key_of
-from statelatch_sidecar.ledger.store import Store
+from statelatch_sidecar.ledger.store import Damaged, Store
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.runtime.fleet import FleetTurns
@@ -70,7 +70,7 @@ class Runtime:
             else Turns(store, policy, clock, self._committed)
         )
         self._jobs: deque[_Job] = deque()
-        self._waiting_commands = 0
+        self._waiting_commands = self._waiting_claims = 0
         self._stopping = asyncio.Event()
         self._has_jobs = asyncio.Event()
 
@@ -152,14 +152,25 @@ class Runtime:
                 left_s = end_s - time.monotonic()
                 if left_s <= 0 or not (reply.ticket and waiting(reply.ticket)):
                     return reply
-                await self.news.wait(woken, left_s)
+                if self._waiting_claims >= limits.WAITING_CLAIMS:
+                    raise overloaded(f"{limits.WAITING_CLAIMS} calls are waiting for a decision")
+                self._waiting_claims += 1
+                try:
+                    await self.news.wait(woken, left_s)
+                finally:
+                    self._waiting_claims -= 1
+
+    def require_room(self, count: int, *, settling: bool = False) -> None:
+        """Room is kept for what ends a grant, since a grant with no report holds its session."""
+        if self._waiting_commands + count > limits.WAITING_CALLS * (1 + settling):
+            raise overloaded(f"more than {limits.WAITING_CALLS} calls are waiting")
 
     def _admit(self, commands: Sequence[Command]) -> None:
         if self._stopping.is_set():
             raise CallError(Cause.SHUTTING_DOWN, "the sidecar is stopping; repeat the call later")
         if self._waiting_commands + len(commands) > limits.WAITING_CALLS:
-            message = f"more than {limits.WAITING_CALLS} calls are waiting; repeat the call later"
-            raise CallError(Cause.OVERLOADED, message)
+            settling = all(isinstance(command, Report | Expire) for command in commands)
+            self.require_room(len(commands), settling=settling)
 
     async def _observed(self, job: _Job) -> list[Answer]:
         start_ns, steady_ns = time.time_ns(), time.monotonic_ns()
@@ -191,6 +202,8 @@ class Runtime:
 
     async def _run(self, jobs: list[_Job]) -> None:
         async def decide(group: Group) -> list[list[Answer]]:
+            if self._waiting_commands > limits.BATCH_CALLS:
+                return [await _run_yielding(group, job) for job in jobs]
             return [[await group.run(c, job.actor) for c in job.commands] for job in jobs]
 
         try:
@@ -200,6 +213,7 @@ class Runtime:
             answers = await self.turns.take(decide, [c for job in jobs for c in job.commands])
         except Exception as error:
             failure = as_call_error(error)
+            is_local = failure.cause is Cause.INTERNAL or isinstance(error, Damaged)
         else:
             for job, own in zip(jobs, answers, strict=True):
                 if not job.answers.done():
@@ -208,8 +222,8 @@ class Runtime:
         for job in jobs:
             if job.answers.done():
                 continue
-            if failure.cause is Cause.INTERNAL and len(jobs) > 1:
-                # One call met a fault. Alone, each of the others succeeds.
+            if is_local and len(jobs) > 1:
+                # One call met a fault, or a damaged page. Alone, each of the others succeeds.
                 await self._run([job])
             else:
                 job.answers.set_exception(CallError(failure.cause, str(failure)))
@@ -242,3 +256,12 @@ class Runtime:
         expiries = [Expire(key_of(owner)[1]) for owner in owners]
         answers = await self.submit(expiries, SIDECAR) if expiries else []
         return sum(isinstance(answer, Reply) for answer in answers) == most
+
+
+async def _run_yielding(group: Group, job: _Job) -> list[Answer]:
+    """gRPC hands over one call in a pass of the loop, and what it keeps cannot be refused here."""
+    answers = []
+    for command in job.commands:
+        answers.append(await group.run(command, job.actor))
+        await asyncio.sleep(0)
+    return answers

@@ -135,6 +135,9 @@ class AgentService:
     async def batch(self, request: pb.BatchRequest, caller: Caller) -> pb.BatchResponse:
         if len(request.calls) > limits.BATCH_CALLS:
             raise requests.invalid(f"a batch may have at most {limits.BATCH_CALLS} calls; split it")
+        # Before the work of reading its calls, so that a refusal is cheap.
+        settling = all(call.HasField("report") for call in request.calls)
+        self._runtime.require_room(len(request.calls), settling=settling)
         calls = [self._member(call, caller) for call in request.calls]
         hinted = await self._hints.added(self._runtime.policy, [call.command for call in calls])
         calls = [_Call(c.name, c.request, own) for c, own in zip(calls, hinted, strict=True)]

@@ -18,6 +18,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.server.access import Access, Caller
+from statelatch_sidecar.server.admission import Admission, Intake
 from statelatch_sidecar.server.requests import invalid
 from statelatch_sidecar.server.roster import Role
 from statelatch_sidecar.server.status import abort, note_abandoned
@@ -29,9 +30,10 @@ def method_name(rpc: str) -> str:
 
 def add_service(
     server: grpc.aio.Server,
+    access: Access,
+    admission: Admission,
     contract: ModuleType,
     service: object,
-    access: Access,
     role: Role | None,
 ) -> str:
     """Serve the one service of a generated module, and give its name.
@@ -40,17 +42,19 @@ def add_service(
     """
     [descriptor] = contract.DESCRIPTOR.services_by_name.values()
     handlers = {
-        rpc.name: _handler(rpc, getattr(service, method_name(rpc.name)), access, role)
+        rpc.name: _handler(rpc, getattr(service, method_name(rpc.name)), access, admission, role)
         for rpc in descriptor.methods
     }
-    server.add_generic_rpc_handlers(
-        [grpc.method_handlers_generic_handler(descriptor.full_name, handlers)]
-    )
+    # gRPC keeps a queue for each registered method, so a flood of one kind starves no other.
+    server.add_registered_method_handlers(descriptor.full_name, handlers)
     return str(descriptor.full_name)
 
 
-def _handler(rpc: MethodDescriptor, method: Any, access: Access, role: Role | None) -> Any:
+def _handler(
+    rpc: MethodDescriptor, method: Any, access: Access, admission: Admission, role: Role | None
+) -> Any:
     parse = GetMessageClass(rpc.input_type).FromString
+    intake, settles = Intake(), rpc.name == "Report"
 
     def entitled(context: Any) -> Caller:
         caller = access.identify(context)
@@ -58,19 +62,22 @@ def _handler(rpc: MethodDescriptor, method: Any, access: Access, role: Role | No
             caller.require(role)
         return caller
 
-    def admit(data: bytes, context: Any) -> tuple[Any, Caller]:
-        caller = entitled(context)
+    def parsed(data: bytes) -> Any:
         # Left to gRPC, bytes that do not parse would end as UNKNOWN, with a traceback in the log.
         try:
-            return parse(data), caller
+            return parse(data)
         except DecodeError:
             expected = f"a whole {rpc.input_type.full_name}, with its text in UTF-8"
             raise invalid(f"the request is not {expected}") from None
 
-    async def unary(data: bytes, context: Any) -> Any:
+    async def unary(_requests: Any, context: Any) -> Any:
         try:
-            request, caller = admit(data, context)
-            return await access.unless_revoked(context, caller, method(request, caller))
+            caller, data = entitled(context), await intake.read(context)
+            admission.enter(len(data), settles=settles)
+            try:
+                return await access.unless_revoked(context, caller, method(parsed(data), caller))
+            finally:
+                admission.leave(len(data))
         except asyncio.CancelledError:
             note_abandoned(context)
             raise
@@ -79,13 +86,15 @@ def _handler(rpc: MethodDescriptor, method: Any, access: Access, role: Role | No
         # Outside the `except`, so that no tracer finds the first exception and its text.
         return await abort(context, failure)
 
-    async def streaming(data: bytes, context: Any) -> AsyncIterator[None]:
+    async def streaming(_requests: Any, context: Any) -> AsyncIterator[None]:
         try:
-            async with aclosing(method(*admit(data, context))) as responses:
-                async for response in responses:
-                    # A stream may outlast its caller's token.
-                    entitled(context)
-                    await context.write(response)
+            caller, data = entitled(context), await intake.read(context)
+            with admission.stream(len(data)):
+                async with aclosing(method(parsed(data), caller)) as responses:
+                    async for response in responses:
+                        # A stream may outlast its caller's token.
+                        entitled(context)
+                        await context.write(response)
             return
         except asyncio.CancelledError:
             note_abandoned(context)
@@ -101,6 +110,7 @@ def _handler(rpc: MethodDescriptor, method: Any, access: Access, role: Role | No
         yield await abort(context, failure)
 
     serialize = GetMessageClass(rpc.output_type).SerializeToString
+    # Alike on the wire. Given a unary handler, gRPC would read every request before it asked.
     if rpc.server_streaming:
-        return grpc.unary_stream_rpc_method_handler(streaming, response_serializer=serialize)
-    return grpc.unary_unary_rpc_method_handler(unary, response_serializer=serialize)
+        return grpc.stream_stream_rpc_method_handler(streaming, response_serializer=serialize)
+    return grpc.stream_unary_rpc_method_handler(unary, response_serializer=serialize)

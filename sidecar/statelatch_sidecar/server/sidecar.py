@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -30,6 +31,7 @@ from statelatch_sidecar.runtime.runtime import Runtime, system_clock
 from statelatch_sidecar.server import addresses, discovery, tracing
 from statelatch_sidecar.server.access import Access
 from statelatch_sidecar.server.admin import AdminService
+from statelatch_sidecar.server.admission import Admission
 from statelatch_sidecar.server.agent import AgentService
 from statelatch_sidecar.server.caller import CallerService
 from statelatch_sidecar.server.handlers import add_service
@@ -51,6 +53,12 @@ _OPTIONS = (
     # Otherwise two sidecars would silently share one port.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
+    # Of each method. gRPC cancels any more by itself, far faster than Python could refuse them.
+    ("grpc.server.max_pending_requests", limits.UNREAD_CALLS),
+    ("grpc.server.max_pending_requests_hard_limit", limits.UNREAD_CALLS),
+    ("grpc.server_max_unrequested_time_in_server", limits.UNREAD_S),
+    # Otherwise each of those may buffer megabytes before it is read.
+    ("grpc.http2.bdp_probe", 0),
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
@@ -118,12 +126,13 @@ async def serving(
         backups = Backups(runtime, data, backup_schedule) if backup_schedule else None
         admin = AdminService(runtime, reloader, backups)
         audit = ServedAuditService(runtime)
+        add = partial(add_service, server, access, Admission())
         names = [
-            add_service(server, agent_service_pb2, agent, access, Role.AGENT),
-            add_service(server, review_service_pb2, ReviewService(runtime), access, Role.REVIEWER),
-            add_service(server, admin_service_pb2, admin, access, Role.ADMIN),
-            add_service(server, audit_service_pb2, audit, access, Role.AUDITOR),
-            add_service(server, caller_service_pb2, CallerService(), access, None),
+            add(agent_service_pb2, agent, Role.AGENT),
+            add(review_service_pb2, ReviewService(runtime), Role.REVIEWER),
+            add(admin_service_pb2, admin, Role.ADMIN),
+            add(audit_service_pb2, audit, Role.AUDITOR),
+            add(caller_service_pb2, CallerService(), None),
         ]
         discovery.add_reflection(server, names, access)
         bound = [addresses.listen(server, address, credentials) for address in listen]

@@ -1,7 +1,9 @@
 """A `CallError` as a gRPC status."""
 
+import asyncio
 from typing import Any
 
+import grpc
 from google.rpc import error_details_pb2, status_pb2
 from grpc import StatusCode
 from grpc_status import rpc_status
@@ -60,8 +62,14 @@ async def abort(context: Any, error: CallError) -> Any:
         *rpc_status.to_status(status).trailing_metadata,
         ("statelatch-reason", error.cause.name),
     )
-    # OpenTelemetry's interceptor records `abort_with_status` as a success, and this correctly.
-    await context.abort(CODES[error.cause], status.message, trailers)
+    # Each traceback is in a cycle with the request, which would stay until the collector came by.
+    error.__traceback__ = error.__context__ = None
+    try:
+        # OpenTelemetry's interceptor records `abort_with_status` as a success, and this correctly.
+        await context.abort(CODES[error.cause], status.message, trailers)
+    except grpc.aio.AbortError as aborted:
+        asyncio.get_running_loop().call_soon(aborted.with_traceback, None)
+        raise
 
 
 def note_abandoned(context: Any) -> None:
