@@ -8,6 +8,7 @@ JAVA_EXAMPLE := clients/java/example/target/example.jar
 RELEASED := proto/released.binpb
 
 .PHONY: install demo demo-console test lint lint-clients bench bench-faults eval typescript java
+.PHONY: bench-kills bench-overload fuzz
 .PHONY: generate check-generated check-breaking release-contract
 
 install: .venv/installed
@@ -63,6 +64,18 @@ bench: install .venv-peers/installed
 
 bench-faults: install
 	$(BIN)/python -m benchmarks.faults $(ARGS)
+
+bench-kills: install
+	$(BIN)/python -m benchmarks.faults.kills $(ARGS)
+
+bench-overload: install
+	$(BIN)/python -m benchmarks.faults.overload $(ARGS)
+
+HARNESSES ?= model_output params transcripts policies cursors
+
+fuzz: install
+	$(BIN)/pip install --quiet -r tests/fuzz/requirements.txt
+	for harness in $(HARNESSES); do $(BIN)/python -m tests.fuzz $$harness $(ARGS) || exit; done
 
 eval: install
 	$(BIN)/pip install --quiet -r evaluation/requirements.txt

@@ -19,7 +19,7 @@ from tests.support.sidecars import Served
 
 _HOSTS = 8
 # gRPC's own pause before it dials again would otherwise be measured too.
-_REDIAL = [(f"grpc.{name}_reconnect_backoff_ms", 100) for name in ("initial", "max")]
+REDIAL = [(f"grpc.{name}_reconnect_backoff_ms", 100) for name in ("initial", "max")]
 
 
 @dataclass
@@ -34,7 +34,7 @@ async def run_trial(rig: Rig, payments_between: int) -> Trial:
     async with AsyncExitStack() as stack:
         fleet = []
         for sidecar in rig.sidecars:
-            channel = grpc.aio.insecure_channel(sidecar.address, _REDIAL)
+            channel = grpc.aio.insecure_channel(sidecar.address, REDIAL)
             fleet.append(Served(sidecar.address, sidecar.data, channel))
             stack.push_async_callback(channel.close)
         hosts, streamed = Hosts([sidecar.agent for sidecar in fleet]), list[LedgerRecord]()
@@ -47,22 +47,22 @@ async def run_trial(rig: Rig, payments_between: int) -> Trial:
 
         recoveries_s = {}
         for name, fault in FAULTS.items():
-            await _more_payments(hosts, payments_between)
+            await more_payments(hosts, payments_between)
             await asyncio.to_thread(fault, rig)
             ended_s = time.monotonic()
             await asyncio.gather(*map(_commits, fleet))
             recoveries_s[name] = time.monotonic() - ended_s
-        await _more_payments(hosts, payments_between)
+        await more_payments(hosts, payments_between)
         hosts.stopping = True
         await load
 
         ledger = await records(fleet[1])
         await until(lambda: len(streamed) >= len(ledger))
-        problems = await _problems(fleet[1], hosts, ledger, streamed)
+        problems = await find_problems(fleet[1], hosts, ledger, streamed)
     return Trial(hosts, ledger, recoveries_s, problems)
 
 
-async def _more_payments(hosts: Hosts, count: int) -> None:
+async def more_payments(hosts: Hosts, count: int) -> None:
     enough = len(hosts.payments) + count
     await until(lambda: len(hosts.payments) >= enough)
 
@@ -78,7 +78,7 @@ async def _commits(sidecar: Any) -> None:
             await asyncio.sleep(0.02)
 
 
-async def _problems(
+async def find_problems(
     sidecar: Any, hosts: Hosts, ledger: list[LedgerRecord], streamed: list[LedgerRecord]
 ) -> list[str]:
     sessions = {payment.subject: session_id for session_id, payment in hosts.payments.items()}

@@ -35,6 +35,9 @@ class Pace(msgspec.Struct, frozen=True):
     # With this, calls leave at a fixed rate instead.
     per_second: float = 0
     subscribers: int = 0
+    # How many more times to send all of the requests.
+    again: int = 0
+    may_fail: bool = False
 
 
 class Client:
@@ -59,7 +62,7 @@ class Client:
         self._process.stdin.write(msgspec.json.encode(job) + b"\n")
         self._process.stdin.flush()
         timing = msgspec.json.decode(self._process.stdout.readline(), type=Timing)
-        if any(timing.codes):
+        if any(timing.codes) and not pace.may_fail:
             raise SystemExit(f"calls of {method} failed with the codes {set(timing.codes) - {0}}")
         timing.server_cpu_s = sum(server.cpu_s for server in servers) - before_s
         timing.count = len(requests)

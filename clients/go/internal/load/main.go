@@ -33,6 +33,8 @@ type job struct {
 	Method   string   `json:"method"`
 	Requests [][]byte `json:"requests"`
 	InFlight int      `json:"in_flight"`
+	// How many more times to send all of the requests.
+	Again int `json:"again"`
 	// With a rate, each request leaves at its own time, however many are in flight.
 	PerSecond float64 `json:"per_second"`
 	// Each follows the first address, and must get one record for each request.
@@ -117,14 +119,14 @@ func subscribe(address, token string, count int) func() {
 }
 
 func (j job) run() results {
-	count := len(j.Requests)
+	count := len(j.Requests) * (1 + j.Again)
 	out := results{0, make([]float64, count), make([][]byte, count), make([]uint32, count)}
 	var servers []*grpc.ClientConn
 	for _, address := range j.Addresses {
 		servers = append(servers, connection(address))
 	}
 	send := func(index int, since time.Time) {
-		response, err := call(servers[index%len(servers)], j.Method, j.Requests[index])
+		response, err := call(servers[index%len(servers)], j.Method, j.Requests[index%len(j.Requests)])
 		out.LatenciesS[index] = time.Since(since).Seconds()
 		out.Responses[index], out.Codes[index] = response, uint32(status.Code(err))
 	}
