@@ -84,8 +84,11 @@ async def test_nothing_of_the_person_is_left_in_the_store(sidecar, store_url):
     assert not await traces(sidecar, store_url, *PERSONAL)
 
 
-async def test_a_busy_file_keeps_no_copy_outside_the_gaps_of_its_pages(tmp_path):
+@pytest.mark.parametrize("rewritten", [True, False])
+async def test_no_page_of_a_busy_file_keeps_a_copy(tmp_path, monkeypatch, rewritten):
     """SQLite moves rows between pages as its trees grow and shrink, and does not wipe behind."""
+    if not rewritten:
+        monkeypatch.setattr("statelatch_sidecar.ledger.sqlite.store.REWRITTEN_BYTES", 0)
     pick, people = random.Random(1), [f"person-{n:02}-name" for n in range(12)]
     async with served(firm(), tmp_path / "data") as sidecar:
         for number in range(120):
@@ -97,7 +100,7 @@ async def test_a_busy_file_keeps_no_copy_outside_the_gaps_of_its_pages(tmp_path)
         await round_after(sidecar, 31)
         for person in people:
             await erase(sidecar, person)
-            assert not await traces(sidecar, "", person, in_gaps=False)
+            assert not await traces(sidecar, "", person, in_gaps=rewritten)
 
 
 async def test_their_limits_start_again_and_those_of_others_stand(sidecar):

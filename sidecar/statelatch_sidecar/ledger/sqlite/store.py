@@ -8,6 +8,7 @@ waits for nothing.
 import asyncio
 import fcntl
 import itertools
+import logging
 import os
 import sqlite3
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -39,6 +40,8 @@ PRAGMA secure_delete = ON;
 PRAGMA journal_size_limit = {16 * MIB};
 """
 _ROWS_A_STATEMENT = 256
+# No decision is made while the file is rewritten, so a larger one is left to its owner.
+REWRITTEN_BYTES = 256 * MIB
 
 _Statement = tuple[str, Sequence[Any]]
 
@@ -147,7 +150,18 @@ class SqliteStore:
             self.writer.execute(*statement)
         self.writer.commit()
         if scrub:
+            self._scrub()
+
+    def _scrub(self) -> None:
+        """A row that moved between pages can leave a fragment, which only a rewrite clears."""
+        size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        try:
+            if self.writer.execute(size).fetchall()[0][0] <= REWRITTEN_BYTES:
+                self.writer.execute("VACUUM")
             self.writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        except sqlite3.Error as error:
+            # The erasure is committed, and must not be reported as failed.
+            logging.getLogger("statelatch").error("erased bytes may stay in the file: %s", error)
 
     async def _on_thread(self, work: Callable[..., None], *arguments: object) -> None:
         try:
