@@ -1,0 +1,1 @@
+"""The real runtime and store under faults, replayed exactly from a seed."""
