@@ -10,6 +10,8 @@ from tests.simulation.loop import Killed
 
 _connect = sqlite3.connect
 _FULL = 2
+# Few commits hold these, so a fault would otherwise seldom meet one.
+_RARE_KINDS = {"policy", "retention", "claim", "release"}
 
 
 class Disk:
@@ -66,6 +68,7 @@ class Disk:
             raise sqlite3.OperationalError("disk I/O error")
 
     def witness(self, writer):
+        """Notes the records of a commit, and gives their kinds."""
         query = "SELECT sequence, header, hash, salt, body FROM records WHERE sequence > ?"
         records = [
             {"sequence": n, "header": h.decode(), "hash": x.hex(), "salt": s.hex(), "body": b.decode()}
@@ -74,6 +77,7 @@ class Disk:
         self.record_count += len(records)
         [[synchronous]] = writer.execute("PRAGMA synchronous").fetchall()
         self._world.note("commit", records=records, synced=synchronous >= _FULL)
+        return {json.loads(record["header"])["kind"] for record in records}
 
     def note_what_is_kept(self):
         """With no sidecar running."""
@@ -105,8 +109,8 @@ class _Writer(sqlite3.Connection):
     def commit(self):
         self.disk.hazard("before a commit")
         super().commit()
-        self.disk.witness(self)
-        self.disk.hazard("after a commit")
+        kinds = self.disk.witness(self)
+        self.disk.hazard("after a commit", 10 if kinds & _RARE_KINDS else 1)
 
     def rollback(self):
         self.disk.hazard("before a rollback", 5)
