@@ -3,11 +3,13 @@
 import asyncio
 import signal
 import time
+from unittest.mock import patch
 
 import pytest
 
 from statelatch.v1.admin_service_pb2 import GetPolicyRequest
 from statelatch.v1.record_pb2 import RECORD_KIND_ALERT
+from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.runtime import reload
 from tests.rollout.flows import FIVE, PROTO, THREE, Host, assert_verifies, records
@@ -38,6 +40,24 @@ async def test_a_bad_file_raises_one_alert_and_a_mended_one_is_taken(tmp_path):
         await in_effect(sidecar, write_policy(tmp_path, FIVE, PROTO + "// Only the proto changes."))
         [alert] = await records(sidecar, RECORD_KIND_ALERT)
         assert "did you mean `paid`?" in alert.message
+        await assert_verifies(sidecar)
+
+
+async def test_a_reload_that_landed_is_in_effect_though_its_commit_reported_failure(tmp_path):
+    path = write_policy(tmp_path, THREE, PROTO)
+    async with served(load_policy(path), tmp_path / "data") as sidecar:
+        host, store = await Host(sidecar, "s").open("start"), sidecar.runtime.store
+        commit = store.commit
+
+        async def land_then_fail(writes):
+            await commit(writes)
+            raise StoreError("disk I/O error")
+
+        five = load_policy(write_policy(tmp_path, FIVE, PROTO))
+        with patch.object(store, "commit", land_then_fail), pytest.raises(StoreError):
+            await sidecar.runtime.adopt(five, "admin")
+        session = await host.session()
+        assert (session.state, session.allowed_actions) == ("billing", ["charge"])
         await assert_verifies(sidecar)
 
 

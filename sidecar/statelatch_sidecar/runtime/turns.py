@@ -11,6 +11,8 @@ from statelatch_sidecar.domain.commands import Command
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.engine.decide import Policies
+from statelatch_sidecar.ledger.loading import load
+from statelatch_sidecar.ledger.rows import ADOPTED
 from statelatch_sidecar.ledger.store import Aborted, Store
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.cache import Cache
@@ -44,6 +46,7 @@ class Turns:
         self.lock = asyncio.Lock()
         self._store, self._clock, self._committed = store, clock, committed
         self._cache = Cache()
+        self._policy_in_doubt = False
         self._detached: set[asyncio.Task[object]] = set()
 
     @property
@@ -99,9 +102,13 @@ class Turns:
         """Bring `trouble` up to date. Hold `lock` to call this."""
 
     async def _begin(self, commands: Sequence[Command] | None) -> Group:
+        lease = await self._store.begin(())
+        if self._policy_in_doubt:
+            version = (await load(self._store.own, [ADOPTED]))[ADOPTED]
+            self.policy, self._policy_in_doubt = self.known.get(version, self.policy), False
         policies = Policies(self.policy, self.known)
         group = Group(self._store.own, self._cache, policies, self._clock)
-        group.lease = await self._store.begin(())
+        group.lease = lease
         await group.prefetch(commands or ())
         return group
 
@@ -110,4 +117,5 @@ class Turns:
         self._cache.trim()
 
     def _failed(self, error: Exception) -> None:
-        pass
+        # A reload's commit may have landed although it was reported as failed.
+        self._policy_in_doubt = True
