@@ -8,7 +8,7 @@ JAVA_EXAMPLE := clients/java/example/target/example.jar
 RELEASED := proto/released.binpb
 
 .PHONY: install demo demo-console test lint lint-clients bench bench-faults eval typescript java
-.PHONY: bench-kills bench-overload fuzz
+.PHONY: bench-kills bench-overload fuzz soak
 .PHONY: generate check-generated check-breaking release-contract
 
 install: .venv/installed
@@ -53,6 +53,9 @@ $(JAVA_EXAMPLE): $(wildcard proto/statelatch/v1/*.proto examples/ordering/*.prot
 		clients/java/pom.xml clients/java/*/pom.xml clients/java/example/src/*/java/*.java)
 	mvn --batch-mode --quiet --file clients/java package
 	@touch $@
+
+soak: install
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 bench: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.speed $(ARGS)

@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -34,7 +35,8 @@ def main():
 def soak(seeds, options):
     one = partial(run, operations=options.length, bug=options.bug, history_path=options.history)
     operations, failed, seen, start_s = 0, [], Counter(), time.monotonic()
-    with workers(min(len(seeds), os.cpu_count())) as pool:
+    done = 0
+    with suppress(KeyboardInterrupt), workers(min(len(seeds), os.cpu_count())) as pool:
         for done, result in enumerate(pool.map(one, seeds), 1):
             operations += result.operations
             seen += result.seen
@@ -47,8 +49,8 @@ def soak(seeds, options):
             sys.stdout.flush()
     for case, count in sorted(seen.items()):
         print(f"{count:>11,}  {case}")
-    print(f"Failed seeds: {failed}" if failed else "Every promise held.")
-    return 1 if failed else 0
+    print(f"{done} of {len(seeds)} seeds ran {operations:,} operations. Failed: {failed or 'none'}")
+    return 1 if failed or done < len(seeds) else 0
 
 
 def replay_command(seed, options):

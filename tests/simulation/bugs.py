@@ -1,8 +1,8 @@
 """Bugs to plant in the sidecar, each with the promise that the checker must find broken."""
 
-import asyncio
 import itertools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -11,21 +11,21 @@ from msgspec.structs import replace
 from statelatch_sidecar.domain.commands import Propose
 from statelatch_sidecar.engine import decide, edit, reviews, stages
 from statelatch_sidecar.ledger import pages
-from statelatch_sidecar.ledger.sqlite import store
-from statelatch_sidecar.runtime import group, turns
+from statelatch_sidecar.ledger.store import StoreError
+from statelatch_sidecar.runtime import group, runtime, turns
 from statelatch_sidecar.server import replies
 from tests.simulation.checker import promises
 
 
 class Bug(NamedTuple):
-    promise: int
+    promises: tuple[int, ...]
     plant: Callable
 
 
 BUGS = {}
 
 
-def bug(promise, owner, name):
+def bug(owner, name, *broken):
     """The function stands in for `owner.name`, which it gets as its first argument."""
 
     def register(wrong):
@@ -33,23 +33,31 @@ def bug(promise, owner, name):
             real = getattr(owner, name)
             return patch.object(owner, name, lambda *args, **named: wrong(real, *args, **named))
 
-        BUGS[wrong.__name__] = Bug(promise, plant)
+        BUGS[wrong.__name__] = Bug(broken, plant)
 
     return register
 
 
-@bug(promises.FAIL_CLOSED, stages, "check_rule")
+@bug(stages, "check_rule", promises.FAIL_CLOSED)
 def guard_error_allows(real, rule, scope):
     failure = real(rule, scope)
     return None if failure and failure.errored else failure
 
 
-@bug(promises.DURABLE, store.SqliteStore, "commit")
-async def answers_before_the_commit(real, self, writes):
-    self.committing = asyncio.create_task(real(self, writes))
+@bug(runtime.Runtime, "_run", promises.DURABLE)
+async def answers_before_the_commit(_real, self, jobs):
+    async def answer_at_once(group):
+        for job in jobs:
+            answers = [await group.run(command, job.actor) for command in job.commands]
+            if not job.answers.done():
+                job.answers.set_result(answers)
+
+    with suppress(StoreError):
+        await self.turns.take(answer_at_once, ())
 
 
-@bug(promises.DURABLE, turns.Turns, "take")
+# It shows either as a record that builds on a lost one, or as a change that has no record.
+@bug(turns.Turns, "take", promises.DURABLE, promises.IN_LEDGER)
 async def keeps_the_cache_after_a_failure(real, self, work, commands):
     cache = self._cache
     try:
@@ -58,30 +66,32 @@ async def keeps_the_cache_after_a_failure(real, self, work, commands):
         self._cache = cache
 
 
-@bug(promises.AS_CHECKED, replies, "_grant")
+@bug(replies, "_grant", promises.AS_CHECKED)
 def grant_rounds_an_integer(real, ticket, grant, policy):
-    params = {n: int(float(v)) if isinstance(v, int) else v for n, v in ticket.decision.params.items()}
+    params = {
+        n: int(float(v)) if isinstance(v, int) else v for n, v in ticket.decision.params.items()
+    }
     return real(replace(ticket, decision=replace(ticket.decision, params=params)), grant, policy)
 
 
-@bug(promises.FOLLOWS_OUTCOMES, edit.Edit, "end_reservation")
+@bug(edit.Edit, "end_reservation", promises.FOLLOWS_OUTCOMES)
 def returns_a_reservation_twice(real, self, entity, path, returned, holder, cause):
     real(self, entity, path, 2 * returned, holder, cause)
 
 
-@bug(promises.ONE_GRANT, decide, "_request")
+@bug(decide, "_request", promises.ONE_GRANT)
 def decides_a_repeat_anew(real, draft, command):
     if isinstance(command, Propose) and draft.ticket(command.decision_id):
         decide.proposals.propose(draft, command)
     return real(draft, command)
 
 
-@bug(promises.AS_SEEN, reviews, "_changes")
+@bug(reviews, "_changes", promises.AS_SEEN)
 def honours_a_stale_approval(_real, _ticket, _proposal):
     return []
 
 
-@bug(promises.IN_LEDGER, group.Group, "add")
+@bug(group.Group, "add", promises.IN_LEDGER)
 def leaves_out_a_persons_diff(real, self, record):
     if record.header.source != "person":
         return real(self, record)
@@ -93,12 +103,12 @@ def leaves_out_a_persons_diff(real, self, record):
 _calls = itertools.count()
 
 
-@bug(promises.DETERMINISTIC, stages, "_after_guards")
+@bug(stages, "_after_guards", promises.DETERMINISTIC)
 def advice_depends_on_hidden_state(real, *arguments):
     return f"{real(*arguments)} ({next(_calls)})"
 
 
-@bug(promises.NO_GAPS, pages, "read_page")
+@bug(pages, "read_page", promises.NO_GAPS)
 async def page_skips_a_record(real, *arguments):
     page = await real(*arguments)
-    return page._replace(records=page.records[:-1]) if page.more else page
+    return page._replace(records=page.records[:-1]) if len(page.records) > 20 else page

@@ -71,7 +71,13 @@ class Disk:
         """Notes the records of a commit, and gives their kinds."""
         query = "SELECT sequence, header, hash, salt, body FROM records WHERE sequence > ?"
         records = [
-            {"sequence": n, "header": h.decode(), "hash": x.hex(), "salt": s.hex(), "body": b.decode()}
+            {
+                "sequence": n,
+                "header": h.decode(),
+                "hash": x.hex(),
+                "salt": s.hex(),
+                "body": b.decode(),
+            }
             for n, h, x, s, b in self._witness.execute(query, [self.record_count]).fetchall()
         ]
         self.record_count += len(records)
@@ -85,8 +91,12 @@ class Disk:
         with closing(_connect(self._path)) as connection:
             rows = connection.execute(query).fetchall()
         archives = sorted(self._folder.glob("archives/*.gz"))
-        lines = (line for path in archives for line in gzip.decompress(path.read_bytes()).splitlines())
-        archived = {record["hash"] for record in map(json.loads, lines) if record["body"] is not None}
+        lines = (
+            line for path in archives for line in gzip.decompress(path.read_bytes()).splitlines()
+        )
+        archived = {
+            record["hash"] for record in map(json.loads, lines) if record["body"] is not None
+        }
         self._world.note("kept", records=rows, archived=sorted(archived))
 
     def _open(self, path, **options):
@@ -124,7 +134,9 @@ class _Reader:
         self._connection = connection
 
     async def execute_fetchall(self, query, parameters):
-        return await asyncio.to_thread(lambda: self._connection.execute(query, parameters).fetchall())
+        return await asyncio.to_thread(
+            lambda: self._connection.execute(query, parameters).fetchall()
+        )
 
     @asynccontextmanager
     async def execute(self, query, parameters):

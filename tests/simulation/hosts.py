@@ -40,7 +40,9 @@ class Host:
 
     async def _visit(self):
         world, id_ = self._world, self._world.new_id("s")
-        await self._call("open_session", pb.OpenSessionRequest(session_id=id_, subject=subject(world)))
+        await self._call(
+            "open_session", pb.OpenSessionRequest(session_id=id_, subject=subject(world))
+        )
         await self._look_up(id_)
         for _ in range(self._rng.randrange(3, 12)):
             found = await self._call("get_session", pb.GetSessionRequest(session_id=id_))
@@ -98,7 +100,9 @@ class Host:
             await world.pause(0.1)
             await self._look_up(decision.session_id)
         # Two replicas of a host may both claim it.
-        await asyncio.gather(*(self._claim(id_) for _ in range(self._rng.choice([0, 1, 1, 1, 1, 2]))))
+        await asyncio.gather(
+            *(self._claim(id_) for _ in range(self._rng.choice([0, 1, 1, 1, 1, 2])))
+        )
 
     async def _claim(self, decision_id):
         request_id = self._world.new_id("c")
@@ -117,7 +121,9 @@ class Host:
         for _ in range(1 + world.chance(0.06)):
             endings = [{"result_text": result_text(world, decision.action)}] * 20
             endings += [{"error": "refused"}] * 5 + [{"unknown": "timed out"}]
-            request = pb.ReportRequest(decision_id=decision.decision_id, **self._rng.choice(endings))
+            request = pb.ReportRequest(
+                decision_id=decision.decision_id, **self._rng.choice(endings)
+            )
             await self._call("report", request)
 
     async def _sign_out(self, session):

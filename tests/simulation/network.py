@@ -11,6 +11,7 @@ from statelatch_sidecar.server.roster import Role
 from tests.simulation.sidecar import policies
 
 _ROLES = frozenset(Role)
+_MOST_ATTEMPTS = 500
 _WORTH_REPEATING = ("STORE_FAILED", "SHUTTING_DOWN", "OVERLOADED")
 
 
@@ -33,7 +34,7 @@ class Network:
         world, sent = self._world, plain(request)
         for name, member in _members(rpc, sent):
             world.note("request", actor=actor, rpc=name, request=member)
-        while True:
+        for _ in range(_MOST_ATTEMPTS):
             if world.strikes("duplicate", 0.05):
                 delay_s = world.rng.choice([0.001, 0.02, 2])
                 copy = asyncio.create_task(self._attempt(actor, rpc, request, sent, delay_s))
@@ -44,6 +45,7 @@ class Network:
                 await world.pause(0.05)
             else:
                 return None if isinstance(answer, str) else answer
+        raise TimeoutError(f"{rpc} {sent} got no answer in {_MOST_ATTEMPTS} attempts")
 
     async def drain(self):
         await asyncio.gather(*self._copies)

@@ -23,7 +23,7 @@ from statelatch_sidecar.ledger.verifying import derivation
 from statelatch_sidecar.runtime import cache, group, migration, runtime
 from tests.simulation import staff
 from tests.simulation.bugs import BUGS
-from tests.simulation.checker import Breach, check
+from tests.simulation.checker.promises import Breach
 from tests.simulation.hosts import Host
 from tests.simulation.loop import VirtualLoop
 from tests.simulation.network import Network
@@ -41,7 +41,7 @@ class Result(NamedTuple):
     operations: int
     digest: str
     seen: Counter
-    # The number of the promise that was broken first. None for a run that could not finish.
+    # The number of the promise that was broken first. None for any other failure, such as a hang.
     promise: int | None
     # Empty when all is well.
     failure: str
@@ -60,11 +60,11 @@ def run(seed, operations, bug=None, history_path=None):
     try:
         _simulate(world, bug)
     except Exception as error:
-        failure = f"the run could not finish: {''.join(traceback.format_exception(error))}"
-    try:
-        check(world.history, world.seen)
-    except Breach as breach:
-        promise, failure = breach.promise, str(breach)
+        world.fail(error)
+    if isinstance(world.failure, Breach):
+        promise, failure = world.failure.promise, f"{world.failure}. {world.failure.__notes__[0]}"
+    elif world.failure:
+        failure = "".join(traceback.format_exception(world.failure))
     lines = "".join(json.dumps(event, sort_keys=True) + "\n" for event in world.history).encode()
     if history_path:
         history_path.write_bytes(lines)
@@ -104,10 +104,10 @@ async def _play(world, sidecar):
             *(staff.review(f"reviewer{n}", world, network) for n in range(2)),
             *(staff.release(f"supervisor{n}", world, network) for n in range(2)),
             staff.correct("admin", world, network),
+            staff.audit("auditor", world, network),
             staff.meddle(world, sidecar),
         )
         await network.drain()
-        await staff.verify("auditor", network)
         # Past every deadline, however far back the clock has stepped.
         world.clock_offset_s += 86_400
         await asyncio.sleep(_REST_S)
@@ -154,6 +154,6 @@ def _seams(world, disk, loop):
 def _faults_only(world):
     def handle(record):
         if record.msg.startswith("unexpected"):
-            world.note("fault", message=record.getMessage())
+            world.fail(RuntimeError(f"the sidecar logged: {record.getMessage()}"))
 
     return handle

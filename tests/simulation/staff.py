@@ -58,6 +58,13 @@ async def correct(name, world, network):
         await network.call(name, "correct_entity", request)
 
 
+async def audit(name, world, network):
+    """Often enough that retention drops few bodies which were not derived again."""
+    while world.busy:
+        await asyncio.sleep(world.rng.uniform(1, 4))
+        await verify(name, network)
+
+
 async def verify(name, network):
     await network.call(name, "verify_ledger", audit_pb.VerifyLedgerRequest(decisions=True))
 

@@ -29,11 +29,15 @@ class Subscriber:
     async def _watch(self):
         world, name = self._world, self._name
         request = pb.WatchRecordsRequest(cursor=self._cursor)
-        request.filter.kinds.extend(RecordKind.Value(f"RECORD_KIND_{k.upper()}") for k in self._kinds)
+        request.filter.kinds.extend(
+            RecordKind.Value(f"RECORD_KIND_{k.upper()}") for k in self._kinds
+        )
         world.note("watch", subscriber=name, after=self._saved, kinds=self._kinds)
         last = self._saved
         try:
-            async with aclosing(self._sidecar.method("watch_records")(request, caller(name))) as pages:
+            async with aclosing(
+                self._sidecar.method("watch_records")(request, caller(name))
+            ) as pages:
                 async for page in pages:
                     records = [[r.sequence, r.hash.hex(), r.body_dropped] for r in page.records]
                     world.note("page", subscriber=name, records=records)

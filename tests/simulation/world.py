@@ -5,6 +5,8 @@ import itertools
 import random
 from collections import Counter
 
+from tests.simulation.checker import Checker
+
 _START_US = 1_800_000_000_000_000
 
 
@@ -14,6 +16,9 @@ class World:
         self.history = []
         # How often each fault and each case came up.
         self.seen = Counter()
+        self._checker = Checker(self.seen)
+        # The first thing that went wrong. What follows from it would only mislead.
+        self.failure = None
         self.operations, self.wanted = 0, operations
         self.clock_offset_s = 0.0
         # Some bugs need a storm of one fault, and others a long calm.
@@ -23,7 +28,7 @@ class World:
     @property
     def busy(self):
         """Afterwards no fault strikes, so that all can come to rest."""
-        return self.operations < self.wanted
+        return self.operations < self.wanted and not self.failure
 
     def clock(self):
         return _START_US + int((asyncio.get_running_loop().time() + self.clock_offset_s) * 1e6)
@@ -47,3 +52,14 @@ class World:
 
     def note(self, kind, **members):
         self.history.append({"kind": kind, **members})
+        try:
+            if not self.failure:
+                self._checker.read(self.history[-1])
+        except Exception as error:
+            # Raised here, it would meet the sidecar's own handlers.
+            self.fail(error)
+
+    def fail(self, error):
+        if not self.failure:
+            error.add_note(f"At line {len(self.history)} of the history.")
+            self.failure = error

@@ -5,43 +5,35 @@ ledger's bytes as a second connection found them after each commit.
 """
 
 from tests.simulation.checker.ledger import Ledger
-from tests.simulation.checker.promises import FAIL_CLOSED, Breach, require
 from tests.simulation.checker.replies import Replies
 from tests.simulation.checker.sessions import Sessions
 from tests.simulation.checker.streams import Streams
 
 
-def check(history, seen):
-    """Raises the first `Breach`. It counts in `seen` the cases that came up."""
-    ledger = Ledger()
-    sessions = Sessions(ledger, seen)
-    replies, streams = Replies(ledger, sessions, seen), Streams(ledger, seen)
+class Checker:
+    def __init__(self, seen):
+        """It counts in `seen` the cases that come up."""
+        ledger = self._ledger = Ledger()
+        self._sessions, self._streams = Sessions(ledger, seen), Streams(ledger, seen)
+        self._readers = {
+            "request": ledger.request,
+            "commit": self._commit,
+            "reply": Replies(ledger, self._sessions, seen).reply,
+            "watch": self._streams.watch,
+            "page": self._streams.page,
+            "cut": self._streams.cut,
+            "rest": self._rest,
+            "kept": ledger.kept,
+        }
 
-    def commit(event):
-        for records in ledger.commit(event):
-            sessions.follow(records)
+    def read(self, event):
+        """The next event of the history. Raises `Breach`."""
+        self._readers[event["kind"]](event)
 
-    def rest(event):
-        sessions.rest()
-        streams.rest(event)
+    def _commit(self, event):
+        for records in self._ledger.commit(event):
+            self._sessions.follow(records)
 
-    def fault(event):
-        require(False, FAIL_CLOSED, f"the sidecar met a fault of its own: {event['message']}")
-
-    readers = {
-        "request": ledger.request,
-        "commit": commit,
-        "reply": replies.reply,
-        "watch": streams.watch,
-        "page": streams.page,
-        "cut": streams.cut,
-        "fault": fault,
-        "rest": rest,
-        "kept": ledger.kept,
-    }
-    for line, event in enumerate(history, 1):
-        try:
-            readers[event["kind"]](event)
-        except Breach as breach:
-            breach.place = f"line {line} of the history, with {len(ledger.hashes)} records"
-            raise
+    def _rest(self, event):
+        self._sessions.rest()
+        self._streams.rest(event)

@@ -1,4 +1,4 @@
-"""The ledger as docs/ledger.md describes it: its chain, its diffs, and who asked for each record."""
+"""The ledger as docs/ledger.md describes it: its chain, its diffs, and who asked for what."""
 
 import base64
 import hashlib
@@ -39,7 +39,7 @@ class Ledger:
         # The names of the requests that have a record.
         self.recorded = set()
         self._senders = defaultdict(set)
-        self._salts, self._fingerprints = {}, {}
+        self._salts, self._fingerprints, self._last_records = {}, {}, {}
 
     def request(self, event):
         self._senders[name_of(event["rpc"], event["request"])].add(event["actor"])
@@ -82,6 +82,7 @@ class Ledger:
             self.settings, self._version = body["policy"]["settings"], header["policy_version"]
         in_effect = header["policy_version"] == self._version
         require(in_effect, DETERMINISTIC, "a record is not under the last policy to take effect")
+        self._check_grounds(header, body)
         if "retention" in body:
             self.dropped = body["retention"].get("dropped", {}).get("1", 0)
         if (command := body.get("command")) and header["source"] != "sidecar":
@@ -93,13 +94,25 @@ class Ledger:
             cells = self.cells[change.get("shared_key") or session_id]
             cell = (change["field"], change.get("key"))
             require(cells.get(cell) == change.get("old"), IN_LEDGER, f"{cell} changed unrecorded")
-            require(change["cause"] and header["actor"], IN_LEDGER, "a change has no cause or actor")
+            require(
+                change["cause"] and header["actor"], IN_LEDGER, "a change has no cause or actor"
+            )
             put(cells, cell, change.get("new"))
         if kind == "erasure":
             del self._fingerprints[session_id]
             self.cells.pop(session_id, None)
         elif session_id:
             self._check_fingerprints(session_id, header, body)
+
+    def _check_grounds(self, header, body):
+        """What a record builds on was committed."""
+        if (session_id := header.get("session_id")) and header["kind"] != "erasure":
+            last = (
+                None if header["kind"] == "session_opened" else self._last_records.get(session_id)
+            )
+            follows = header.get("session_previous") == last
+            require(follows, DURABLE, f"{session_id} went on from a record that is not its last")
+            self._last_records[session_id] = [1, header["sequence"]]
 
     def _check_fingerprints(self, session_id, header, body):
         if "identity" in body:

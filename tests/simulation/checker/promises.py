@@ -18,10 +18,8 @@ NAMES = {
 
 class Breach(Exception):
     def __init__(self, promise, what):
-        self.promise, self.what, self.place = promise, what, ""
-
-    def __str__(self):
-        return f"promise {self.promise} ({NAMES[self.promise]}): {self.what}, at {self.place}"
+        super().__init__(f"promise {promise} ({NAMES[promise]}): {what}")
+        self.promise = promise
 
 
 def require(condition, promise, otherwise):

@@ -91,7 +91,9 @@ class Replies:
         entities = told.get("entities")
         standing = (told["state"], told["fingerprint"], "hold" in told)
         recorded = any(
-            known and known[:3] == standing and (not entities or known[3] == _cells(entities["visit"]))
+            known
+            and known[:3] == standing
+            and (not entities or known[3] == _cells(entities["visit"]))
             for known in self._sessions.since(told["session_id"], since)
         )
         require(recorded, IN_LEDGER, f"{told['session_id']} was shown as no record has it")
@@ -107,7 +109,9 @@ class Replies:
         require(decision, DURABLE, "a review was listed, and has no record")
         then = decision.judgement
         read = {"total": then.total} | {n: v for d in then.doubts.values() for n, v in d.items()}
-        shown = {f["name"]: json.loads(f["value_json"]) for f in (*told.get("facts", ()), *told["lets"])}
+        shown = {
+            f["name"]: json.loads(f["value_json"]) for f in (*told.get("facts", ()), *told["lets"])
+        }
         shown["proposal.confidence"] = told["confidence"]
         require(read.items() <= shown.items(), AS_SEEN, f"{read} was shown as {shown}")
         params = json.loads(told["params_json"]) == rules.params_of(decision.command["params_json"])

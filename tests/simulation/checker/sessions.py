@@ -11,6 +11,7 @@ from tests.simulation.checker.promises import (
     DETERMINISTIC,
     FAIL_CLOSED,
     FOLLOWS_OUTCOMES,
+    IN_LEDGER,
     ONE_GRANT,
     require,
 )
@@ -86,12 +87,12 @@ class Sessions:
         for id_ in {header.get("decision_id") for header, _ in records} & self.decisions.keys():
             self._timelines[id_].append((at, self.decisions[id_].standing))
         if subject:
-            self._compare(subject, self._wallets[subject])
+            self._compare(subject, self._wallets[subject], command)
             self._timelines[subject].append((at, dict(self._wallets[subject])))
         if first["kind"] == "erasure":
             self._timelines[session_id].append((at, None))
         elif session:
-            self._compare(session_id, session.cells)
+            self._compare(session_id, session.cells, command)
             self._compare_holds(session, records)
             moved = f"{session_id} is in `{last['state_after']}`, not `{session.state}`"
             require(last["state_after"] == session.state, FOLLOWS_OUTCOMES, moved)
@@ -102,9 +103,10 @@ class Sessions:
         waiting = [id_ for session in self._sessions.values() for id_ in session.waiting]
         require(not waiting, ONE_GRANT, f"no timer ended {waiting[:3]}")
 
-    def _compare(self, owner, expected):
+    def _compare(self, owner, expected, command):
+        promise = IN_LEDGER if command.get("type") == "set_fields" else FOLLOWS_OUTCOMES
         written = self._ledger.cells[owner]
-        require(written == expected, FOLLOWS_OUTCOMES, f"{owner} has {written}, not {expected}")
+        require(written == expected, promise, f"{owner} has {written}, not {expected}")
 
     def _compare_holds(self, session, records):
         for header, _ in records:
@@ -193,7 +195,9 @@ class Sessions:
         session.waiting.pop(id_, None)
         if "result_text" in command:
             decision.outcome = "succeeded"
-            rules.succeed(session, decision.action, decision.judgement.total, command["result_text"])
+            rules.succeed(
+                session, decision.action, decision.judgement.total, command["result_text"]
+            )
         elif "error" in command or command.get("succeeded") is False:
             decision.outcome = "failed"
             if id_ in self._reserved[session.subject]:
@@ -205,7 +209,9 @@ class Sessions:
         self._begin(command, header)
         running = any(d.granted and d.action != rules.LOOKUP for d in session.waiting.values())
         stuck = session.state != "out" and (running or session.holds)
-        _require_verdict(header, "deny" if stuck or session.closed or session.state == "left" else "allow")
+        _require_verdict(
+            header, "deny" if stuck or session.closed or session.state == "left" else "allow"
+        )
         if header["verdict"] == "allow":
             session.state = "out"
 
@@ -231,7 +237,9 @@ class Sessions:
         session.closed = True
 
     def _on_erasure(self, session, _command, header, _body):
-        over = (session.closed or session.state == "left") and not (session.waiting or session.holds)
+        over = (session.closed or session.state == "left") and not (
+            session.waiting or session.holds
+        )
         require(over, ONE_GRANT, "retention removed a session that was not over")
         del self._sessions[header["session_id"]]
 

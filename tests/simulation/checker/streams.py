@@ -39,7 +39,9 @@ class Streams:
     def rest(self, event):
         for name, stream in self._streams.items():
             due = self._next(stream)
-            require(due is None or due > event["record_count"], NO_GAPS, f"`{name}` never got {due}")
+            require(
+                due is None or due > event["record_count"], NO_GAPS, f"`{name}` never got {due}"
+            )
 
     def _next(self, stream):
         kinds = self._ledger.kinds
