@@ -14,7 +14,7 @@ from tests.simulation.bugs import BUGS
 from tests.simulation.run import run, workers
 
 
-def main():
+def main(arguments=None):
     parser = argparse.ArgumentParser(prog="make soak", description=__doc__)
     parser.add_argument("--operations", type=int, default=1_000_000, help="over all seeds")
     parser.add_argument("--length", type=int, default=5000, help="operations for each seed")
@@ -22,7 +22,7 @@ def main():
     parser.add_argument("--seed", type=int, help="run this seed alone")
     parser.add_argument("--history", type=Path, help="with --seed, write its history to this file")
     parser.add_argument("--bug", choices=BUGS, help="plant this bug")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     if options.length < 1 or options.operations < 1:
         parser.error("--operations and --length must be at least 1")
     if options.history and options.seed is None:
@@ -42,7 +42,7 @@ def soak(seeds, options):
             seen += result.seen
             progress = f"{done}/{len(seeds)} seeds, {operations:,} operations"
             ending = f"seed {result.seed} {'FAILED' if result.failure else 'ok'}"
-            print(f"{progress}, {time.monotonic() - start_s:.0f} s: {ending} {result.digest[:12]}")
+            print(f"{progress}, {time.monotonic() - start_s:.0f} s: {ending} {result.digest}")
             if result.failure:
                 failed.append(result.seed)
                 print(f"  {result.failure}\n  Replay it: {replay_command(result.seed, options)}")

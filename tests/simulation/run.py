@@ -68,7 +68,7 @@ def run(seed, operations, bug=None, history_path=None):
     lines = "".join(json.dumps(event, sort_keys=True) + "\n" for event in world.history).encode()
     if history_path:
         history_path.write_bytes(lines)
-    digest = hashlib.sha256(lines).hexdigest()
+    digest = hashlib.sha256(lines).hexdigest()[:16]
     return Result(seed, world.operations, digest, world.seen, promise, failure)
 
 
