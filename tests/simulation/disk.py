@@ -4,7 +4,7 @@ import asyncio
 import gzip
 import json
 import sqlite3
-from contextlib import asynccontextmanager, closing
+from contextlib import closing
 
 from tests.simulation.loop import Killed
 
@@ -138,9 +138,8 @@ class _Reader:
             lambda: self._connection.execute(query, parameters).fetchall()
         )
 
-    @asynccontextmanager
     async def execute(self, query, parameters):
-        yield _Cursor(await asyncio.to_thread(self._connection.execute, query, parameters))
+        return _Cursor(await asyncio.to_thread(self._connection.execute, query, parameters))
 
     async def close(self):
         self._connection.close()

@@ -91,7 +91,9 @@ def _simulate(world, bug):
 async def _play(world, sidecar):
     network = Network(world, sidecar)
     subscribers = [
-        Subscriber("prompt", world, sidecar),
+        # Subscribers at one place share a page.
+        Subscriber("prompt", world, sidecar, rest_s=0.02),
+        Subscriber("twin", world, sidecar, rest_s=0.02),
         Subscriber("choosy", world, sidecar, kinds=("hold", "claim", "policy"), rest_s=0.5),
         Subscriber("stalling", world, sidecar, rest_s=4),
     ]
