@@ -78,7 +78,7 @@ def _simulate(world, bug):
         gc.collect()
         gc.disable()
         stack.callback(gc.enable)
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=_IN_MEMORY)))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory("-soak", dir=_IN_MEMORY)))
         sidecar, loop = Sidecar(folder, world), VirtualLoop(world.rng)
         for seam in _seams(world, sidecar.disk, loop):
             stack.enter_context(seam)

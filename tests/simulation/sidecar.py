@@ -6,7 +6,7 @@ import functools
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-from statelatch_sidecar.domain.errors import CallError
+from statelatch_sidecar.domain.errors import CallError, StartError
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.ledger.sqlite.store import SqliteStore
 from statelatch_sidecar.ledger.store import StoreError
@@ -88,12 +88,12 @@ class Sidecar:
         archives = self._folder / "archives"
         keeping = Keeping(archives, 2 * SECOND_US, 4 * SECOND_US, 6 * SECOND_US)
         async with AsyncExitStack() as running:
-            store = await SqliteStore.open(self._folder)
-            running.push_async_callback(store.close)
-            runtime = self._runtime = Runtime(store, self.policy, self._world.clock)
             try:
+                store = await SqliteStore.open(self._folder)
+                running.push_async_callback(store.close)
+                runtime = self._runtime = Runtime(store, self.policy, self._world.clock)
                 await runtime.start()
-            except StoreError:
+            except (StartError, StoreError):
                 self._world.seen["failed start"] += 1
                 return
             upkeep = Upkeep(runtime, keeping)
