@@ -18,8 +18,10 @@ from tests.support.policies import ROOT
 # What a step needs to reach a package index, besides the environment.
 _NETWORK_FILES = ("/etc/hosts", "/etc/resolv.conf", "/etc/ssl", "/etc/pip.conf")
 _ENV = {"PATH": "/usr/bin:/bin"}
+# At a path of its own, since a pod's volume hides a checkout that is under /tmp.
+_BORROWED = ("--ro-bind", sysconfig.get_path("purelib"), "/opt/borrowed")
 if not os.environ.get("WHOLE_IMAGE"):
-    _ENV["PYTHONPATH"] = sysconfig.get_path("purelib")
+    _ENV["PYTHONPATH"] = _BORROWED[2]
 
 
 @dataclass
@@ -34,7 +36,7 @@ class Image:
         """The start of a command that runs in the image. A mount is a flag, a source and a path."""
         base = ("/usr", "/bin", "/lib", "/lib64", sys.base_prefix, sys.prefix)
         command = [shutil.which("bwrap"), "--bind", self.root, "/", "--chdir", "/"]
-        for flag, source, path in (*_read_only(base), *mounts):
+        for flag, source, path in (*_read_only(base), _BORROWED, *mounts):
             # bubblewrap would make these for root alone.
             under(self.root, path).parent.mkdir(parents=True, exist_ok=True)
             command += [flag, source, path]

@@ -175,6 +175,10 @@ class Traffic:
         for session_id in set(before) - set(await keeping.session_ids(self._sidecar)):
             self._twin_ids[session_id] += "'"
             self.done["expire"] += 1
+        # A grant that has run out holds its subject's other sessions only once it is noticed.
+        for own, twins in self._twin_ids.items():
+            await self.kept.play(0, "look", own)
+            await self.twin.play(0, "look", twins)
         if self.random.random() < 0.3:
             await assert_intact(self._sidecar)
 
