@@ -46,15 +46,13 @@ def calls(setting: Setting) -> None:
 
 
 def arrivals(setting: Setting) -> None:
-    """Latency runs from when a call was due, so a queue shows in it."""
+    """Latency runs from when a call was due, so a queue shows in it. Each rate lasts a second."""
     with sidecar() as server:
         shop = Shop(setting.client, [server], 2000)
+        paces = {n: Pace(per_second=n, may_fail=True) for n in (100, 250, 500, 1000, 2000)}
         found = compare(
             setting,
-            {
-                f"Propose, {rate:,} a second": partial(shop.propose, Pace(per_second=rate), rate)
-                for rate in (100, 250, 500, 1000, 2000)
-            },
+            {f"Propose, {n:,} a second": partial(shop.propose, paces[n], n) for n in paces},
         )
     judge("p99 ms at 2,000 a second", found["Propose, 2,000 a second"].p99_us / 1000, most=15)
 

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import psutil
@@ -21,6 +22,7 @@ class Figures(NamedTuple):
     p50_us: int
     p99_us: int
     cpu_us: int
+    refused: float
 
     @property
     def rate(self) -> float:
@@ -39,8 +41,9 @@ def compare(setting: Setting, cases: Mapping[str, Callable[[], Timing]]) -> dict
     for name, own in figures.items():
         spread = f"{min(own.rates):,.0f} to {max(own.rates):,.0f}"
         rows.append((name, round(own.rate), spread, own.p50_us, own.p99_us, own.cpu_us))
+    notes = [f"{name}: {own.refused:.1%} refused" for name, own in figures.items() if own.refused]
     stolen = getattr(after, "steal", 0) - getattr(before, "steal", 0)
-    print(table(rows), f"CPU steal: {stolen / (sum(after) - sum(before)):.1%}", sep="\n")
+    print(table(rows), *notes, f"CPU steal: {stolen / (sum(after) - sum(before)):.1%}", sep="\n")
     return figures
 
 
@@ -51,7 +54,9 @@ def judge(measure: str, value: float, *, least: float = 0, most: float = 0) -> N
 
 
 def _figures(runs: Sequence[Timing]) -> Figures:
-    latencies_s = sorted(latency for run in runs for latency in run.latencies_s)
+    timed = (pair for run in runs for pair in zip_longest(run.latencies_s, run.codes))
+    latencies_s = sorted(latency for latency, code in timed if not code)
     p50, p99 = (round(latencies_s[int(len(latencies_s) * share)] * 1e6) for share in (0.5, 0.99))
     cpu_us = round(statistics.median(run.server_cpu_s / run.count for run in runs) * 1e6)
-    return Figures([run.count / run.elapsed_s for run in runs], p50, p99, cpu_us)
+    refused = statistics.mean(sum(map(bool, run.codes)) / len(run.latencies_s) for run in runs)
+    return Figures([run.count / run.elapsed_s for run in runs], p50, p99, cpu_us, refused)

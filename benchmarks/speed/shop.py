@@ -100,7 +100,9 @@ class Shop:
         if pace is not BATCHED:
             rpc = member.title().replace("_", "")
             timing = self._timed(rpc, requests, pace)
-            return timing, list(map(getattr(pb, f"{rpc}Response").FromString, timing.responses))
+            served = [r for r, code in zip(timing.responses, timing.codes, strict=True) if not code]
+            timing.count = len(served)
+            return timing, list(map(getattr(pb, f"{rpc}Response").FromString, served))
         calls = [pb.BatchCall(**{member: request}) for request in requests]
         starts = range(0, len(calls), BATCH_CALLS)
         batches = [pb.BatchRequest(calls=calls[start : start + BATCH_CALLS]) for start in starts]
