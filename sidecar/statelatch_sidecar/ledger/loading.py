@@ -6,7 +6,8 @@ from typing import Any
 
 from statelatch_sidecar.domain.decision import Ticket
 from statelatch_sidecar.domain.record import PolicyText, Retention, ticket_after
-from statelatch_sidecar.domain.state import DROPPED, RETENTION, Key
+from statelatch_sidecar.domain.session import Agent
+from statelatch_sidecar.domain.state import AGENT, DROPPED, RETENTION, Key
 from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.rows import Queue, from_rows, key_of, owner_of, sessions_owner
@@ -22,6 +23,10 @@ async def load(reader: Reader, keys: Collection[Key]) -> dict[Key, Any]:
     if owned := [key for key in keys if key[0] != "ticket"]:
         loaded.update(values_from(owned, await reader.rows(list(map(owner_of, owned)))))
     return loaded
+
+
+async def load_agent(reader: Reader) -> Agent:
+    return (await load(reader, [AGENT]))[AGENT] or Agent()
 
 
 async def load_retention(reader: Reader) -> Retention:

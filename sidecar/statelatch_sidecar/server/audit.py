@@ -14,10 +14,10 @@ from statelatch.v1 import record_pb2
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.domain.record import Retention
-from statelatch_sidecar.domain.session import Agent, CircuitState, Position
+from statelatch_sidecar.domain.session import CircuitState, Position
 from statelatch_sidecar.ledger import cursors, history, pages
 from statelatch_sidecar.ledger.chain import unseal
-from statelatch_sidecar.ledger.loading import load, load_retention
+from statelatch_sidecar.ledger.loading import load_agent, load_retention
 from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.ledger.store import Entry, Place, Reader
 from statelatch_sidecar.ledger.verifying.verify import verify
@@ -144,7 +144,7 @@ class AuditService:
     async def get_status(
         self, _request: pb.GetStatusRequest, _caller: Caller
     ) -> pb.GetStatusResponse:
-        agent = (await load(self._reader, [("agent",)]))["agent",] or Agent()
+        agent = await load_agent(self._reader)
         states = {backend: circuit.state for backend, circuit in agent.circuits.items()}
         return pb.GetStatusResponse(
             policy_version=_version_of((await self._reader.policy_entries())[-1]),

@@ -12,7 +12,7 @@ from statelatch_sidecar.domain.decision import Fact, Ticket
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.engine.draft import Draft
-from statelatch_sidecar.ledger.loading import load, queued
+from statelatch_sidecar.ledger.loading import load_agent, queued
 from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.ledger.rows import Queue
 from statelatch_sidecar.runtime.runtime import Runtime
@@ -41,8 +41,7 @@ class ReviewService:
         self, request: pb.ListHoldsRequest, caller: Caller
     ) -> pb.ListHoldsResponse:
         view, response = View(reveal=caller.may_reveal(request.reveal)), pb.ListHoldsResponse()
-        agent = (await load(self._runtime.store.reader, [("agent",)]))["agent",]
-        response.agent_paused = bool(agent and agent.paused)
+        response.agent_paused = (await load_agent(self._runtime.store.reader)).paused
         async for hold_id, ticket, draft in self._waiting(Queue.HOLDS, request, response, caller):
             decision, settlement = ticket.decision, ticket.settlement
             for hold in (hold for hold in draft.status.holds if hold.hold_id == hold_id):

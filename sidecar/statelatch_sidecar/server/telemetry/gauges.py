@@ -9,9 +9,9 @@ from functools import partial
 
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
-from statelatch_sidecar.domain.session import Agent, Circuit, CircuitState
+from statelatch_sidecar.domain.session import Circuit, CircuitState
 from statelatch_sidecar.domain.times import SECOND_US
-from statelatch_sidecar.ledger.loading import load
+from statelatch_sidecar.ledger.loading import load_agent
 from statelatch_sidecar.ledger.rows import Queue, owner_of
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.runtime.faults import as_call_error
@@ -74,7 +74,7 @@ class Gauges:
             age_us = max(0, now_us - int(oldest[0].part.partition(" ")[0])) if oldest else 0
             readings[f"{queue}.waiting"] = [Observation(await reader.row_count(owner), ledger)]
             readings[f"{queue}.oldest_age"] = [Observation(age_us / SECOND_US, ledger)]
-        agent = (await load(reader, [("agent",)]))["agent",] or Agent()
+        agent = await load_agent(reader)
         readings["agent.paused"] = [Observation(int(agent.paused), ledger)]
         readings["circuit.open"] = [
             Observation(
