@@ -32,6 +32,10 @@ from statelatch_sidecar.runtime.turns import Result, Turns, Work
 
 _TIMER_INTERVAL_S = 0.25
 _FLEET_TIMER_INTERVAL_S = 0.5
+# After a turn of this many calls, the next waits for more, while one arrives in each such time.
+_BUSY_JOBS = 4
+_GATHER_S = 0.001
+_GATHERED_COMMANDS = 48
 
 
 def system_clock() -> int:
@@ -181,13 +185,24 @@ class Runtime:
         return answers
 
     async def _work(self) -> None:
+        is_busy = False
         while self._jobs or not self._stopping.is_set():
             if not self._jobs:
                 self._has_jobs.clear()
                 await self._has_jobs.wait()
-            else:
-                async with self.turns.lock:
-                    await self._run(self._take_jobs())
+                continue
+            if is_busy:
+                await self._gather()
+            async with self.turns.lock:
+                is_busy = len(self._jobs) >= _BUSY_JOBS
+                await self._run(self._take_jobs())
+
+    async def _gather(self) -> None:
+        """Let in the calls that are arriving. A commit costs as much as several decisions."""
+        seen = 0
+        while seen < self._waiting_commands < _GATHERED_COMMANDS:
+            seen = self._waiting_commands
+            await asyncio.sleep(_GATHER_S)
 
     def _take_jobs(self) -> list[_Job]:
         jobs, taken = [], 0

@@ -17,6 +17,8 @@ from statelatch_sidecar.server import records
 from statelatch_sidecar.server.sharing import Shared
 
 CHECKPOINT_INTERVAL_S = 5.0
+# A stream that has caught up reads no more often, so that under load a page holds many commits.
+_PAGE_INTERVAL_S = 0.05
 
 
 class _Part(NamedTuple):
@@ -26,6 +28,7 @@ class _Part(NamedTuple):
     more: bool
     # As it was before the ledger was read.
     news_count: int
+    start_s: float
 
 
 class Streams:
@@ -47,18 +50,20 @@ class Streams:
                 if part.response.records or loop.time() >= checkpoint_time:
                     yield part.response
                     checkpoint_time = loop.time() + CHECKPOINT_INTERVAL_S
-                if part.more or part.news_count != news.count:
+                if part.more:
                     continue
-                if news.stopped:
-                    message = "the sidecar is stopping; resume from your cursor"
-                    raise CallError(Cause.SHUTTING_DOWN, message)
-                await news.wait(woken, checkpoint_time - loop.time())
+                if part.news_count == news.count:
+                    if news.stopped:
+                        message = "the sidecar is stopping; resume from your cursor"
+                        raise CallError(Cause.SHUTTING_DOWN, message)
+                    await news.wait(woken, checkpoint_time - loop.time())
+                await asyncio.sleep(part.start_s + _PAGE_INTERVAL_S - loop.time())
 
     async def _read(self, after: Place, known: Retention, wanted: pages.Filter) -> _Part:
-        news_count, view = self._news.count, View()
+        news_count, start_s, view = self._news.count, asyncio.get_running_loop().time(), View()
         page, retention = await pages.read_kept_page(self._reader, after, known, wanted)
         response = WatchRecordsResponse(
             records=[records.for_page(*found, view) for found in page.records],
             cursor=cursors.to_cursor(page.end, retention),
         )
-        return _Part(response, page.end, retention, page.more, news_count)
+        return _Part(response, page.end, retention, page.more, news_count, start_s)
