@@ -82,7 +82,7 @@ class Retention(Frozen, frozen=True):
     archived_us: int = 0
     dropped: dict[int, int] = {}
     # Of the base: the state that the records up to `dropped` add up to.
-    base_digest: bytes = bytes(32)
+    base_digest: bytes = b""
     # Erasures and expiries. Whoever remembers state from before one must see that it happened.
     removals: int = 0
 

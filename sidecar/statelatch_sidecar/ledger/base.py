@@ -1,10 +1,9 @@
 """The base: the state that the records add up to whose bodies retention has passed.
 
 Verifying starts from it, and so does a session's history. It is kept as a second set of rows, and
-each `retention` record holds the sum of their digests.
+each `retention` record holds their digest.
 """
 
-import hashlib
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterable
 from typing import Any, NamedTuple
@@ -18,14 +17,14 @@ from statelatch_sidecar.domain.state import Key, NotLoaded, State
 from statelatch_sidecar.domain.values import Frozen, encode
 from statelatch_sidecar.ledger.loading import by_owner, values_from
 from statelatch_sidecar.ledger.rows import cell_name, from_rows, listed, owner_of, rows_of
+from statelatch_sidecar.ledger.set_digest import SetDigest
 from statelatch_sidecar.ledger.store import Damaged, Reader, Row, Snapshot
 
 PREFIX = "base "
-_MODULUS = 1 << 256
 
 
 class _Stored(Frozen, frozen=True):
-    # Without it, the step between two sums would give away an erased row.
+    # Without it, the step between two digests would give away an erased row.
     salt: bytes
     value: bytes
     due_us: int | None = None
@@ -37,7 +36,8 @@ class BaseRow(NamedTuple):
     # As it once was in the current state.
     row: Row
     change: Change | None
-    digest: int
+    # What the base's digest covers of it.
+    stored: bytes
 
 
 async def base_rows(reader: Reader, keys: Iterable[Key]) -> list[BaseRow]:
@@ -54,10 +54,6 @@ async def base_items(rows: AsyncIterable[BaseRow]) -> AsyncIterator[tuple[Key, A
 async def all_base_rows(snapshot: Snapshot) -> AsyncIterator[BaseRow]:
     async for stored in snapshot.all_rows(PREFIX):
         yield _opened(stored)
-
-
-def summed(total: int) -> bytes:
-    return (total % _MODULUS).to_bytes(32)
 
 
 class Base(State):
@@ -97,10 +93,13 @@ class Base(State):
 
     async def finish(self, digest: bytes) -> tuple[list[Row], bytes]:
         """The rows to store, and the digest of the whole base once they are."""
-        old = await self._reader.rows_at(self._rows)
-        new = [row for row in self._rows.values() if row.value is not None]
-        total = int.from_bytes(digest) - sum(map(_digest, old)) + sum(map(_digest, new))
-        return list(self._rows.values()), summed(total)
+        whole = SetDigest(digest)
+        for old in await self._reader.rows_at(self._rows):
+            whole.remove(encode(old))
+        for new in self._rows.values():
+            if new.value is not None:
+                whole.add(encode(new))
+        return list(self._rows.values()), bytes(whole)
 
     def write(self, row: Row, change: Change | None = None) -> None:
         bare = change and replace(change, old=None, new=None)
@@ -125,8 +124,4 @@ def _opened(stored: Row) -> BaseRow:
         raise Damaged("a row of the base is damaged") from None
     owner = stored.owner.removeprefix(PREFIX)
     row = stored._replace(owner=owner, value=content.value, due_us=content.due_us)
-    return BaseRow(row, content.change, _digest(stored))
-
-
-def _digest(stored: Row) -> int:
-    return int.from_bytes(hashlib.sha256(encode(stored)).digest())
+    return BaseRow(row, content.change, encode(stored))

@@ -9,6 +9,7 @@ from statelatch_sidecar.domain.session import Session
 from statelatch_sidecar.domain.state import State
 from statelatch_sidecar.ledger import base
 from statelatch_sidecar.ledger.rows import rows_of, shared_writes_of
+from statelatch_sidecar.ledger.set_digest import SetDigest
 from statelatch_sidecar.ledger.store import Damaged, Row, SharedWrite, Snapshot
 from statelatch_sidecar.ledger.verifying.findings import NOWHERE, Findings
 
@@ -22,19 +23,18 @@ class Effects:
 
     async def start(self, snapshot: Snapshot) -> bool:
         """Take up the base. False if it is not the one that the last `retention` record names."""
-        total, why = 0, ""
+        digest, why = SetDigest(), ""
 
         async def rows() -> AsyncIterator[base.BaseRow]:
-            nonlocal total
             async for found in base.all_base_rows(snapshot):
-                total += found.digest
+                digest.add(found.stored)
                 self._rows[found.row.owner, found.row.part] = _condensed(found.row)
                 yield found
 
         try:
             async for key, value in base.base_items(rows()):
                 self.state.put(key, value)
-            sound = base.summed(total) == self._retention.base_digest
+            sound = bytes(digest) == self._retention.base_digest
         except Damaged as error:
             sound, why = False, f": {error}"
         except (ValueError, LookupError, TypeError):
