@@ -61,6 +61,19 @@ async def test_large_requests_leave_room_for_small_ones_and_for_reports(sidecar,
     await sidecar.agent.SendEvent(note("b", LARGE))
 
 
+async def test_a_batch_stops_answering_past_its_bound_and_a_repeat_gets_the_rest(
+    sidecar, monkeypatch
+):
+    monkeypatch.setattr(limits, "BATCH_RESPONSE_BYTES", len(LARGE) + 10 * limits.KIB)
+    pay = proposal("pay", {"amount": 1})
+    calls = batch(note("a", LARGE), pb.GetSessionRequest(session_id="s1"), pay)
+    *answered, last = (await sidecar.agent.Batch(calls)).results
+    assert [result.WhichOneof("response") for result in answered] == ["send_event", "get_session"]
+    assert last.error.reason == "OVERLOADED" and "repeat it unchanged" in last.error.message
+    repeated = (await sidecar.agent.Propose(pay)).decision
+    assert repeated.duplicate and repeated.grant.action == "pay"
+
+
 async def test_a_refused_request_is_freed_without_the_collector(sidecar, monkeypatch):
     def kept():
         return [each for each in gc.get_objects() if isinstance(each, pb.BatchRequest)]

@@ -1,7 +1,7 @@
 """`AgentService`. A call on its own and a member of a batch take the same path."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partialmethod
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from statelatch.v1 import agent_service_pb2 as pb
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Claim, Command, Propose
 from statelatch_sidecar.domain.decision import Ticket
-from statelatch_sidecar.domain.errors import CallError
+from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.runtime.backends.executor import Executor
 from statelatch_sidecar.runtime.group import Answer
@@ -19,6 +19,12 @@ from statelatch_sidecar.server.access import Caller
 from statelatch_sidecar.server.hints import Hints
 from statelatch_sidecar.server.status import code_number
 from statelatch_sidecar.server.tracing import onward_trace
+
+_NO_ROOM = CallError(
+    Cause.OVERLOADED,
+    f"the call was made, but the batch's answers passed {limits.BATCH_RESPONSE_BYTES // limits.MIB}"
+    " MiB; repeat it unchanged to get its own",
+)
 
 
 class _Rpc(NamedTuple):
@@ -114,9 +120,9 @@ class AgentService:
     async def _call(self, name: str, request: Any, caller: Caller) -> Any:
         command = self._command(name, request, caller)
         [command] = await self._hints.added(self._runtime.policy, [command])
-        return self._response(
-            name, request, command, await self._run(name, request, command, caller)
-        )
+        reply = await self._run(name, request, command, caller)
+        self._steering.observe(command, reply)
+        return self._rpcs[name].response(request, reply)
 
     open_session = partialmethod(_call, "open_session")
     get_session = partialmethod(_call, "get_session")
@@ -150,7 +156,7 @@ class AgentService:
                 answers += await self._together(
                     together, caller, is_all=len(together) == len(calls)
                 )
-        return pb.BatchResponse(results=list(map(self._result, calls, answers)))
+        return pb.BatchResponse(results=list(self._results(calls, answers)))
 
     async def _together(self, calls: list[_Call], caller: Caller, *, is_all: bool) -> list[Answer]:
         commands = [call.command for call in calls if not isinstance(call.command, CallError)]
@@ -193,18 +199,24 @@ class AgentService:
         caller.may_reveal(name == "get_session" and request.reveal)
         return self._steering.annotated(self._rpcs[name].command(request, self._runtime))
 
-    def _response(self, name: str, request: Any, command: Command, reply: Reply) -> Any:
-        self._steering.observe(command, reply)
-        return self._rpcs[name].response(request, reply)
+    def _results(self, calls: list[_Call], answers: list[Answer]) -> Iterator[pb.BatchResult]:
+        """Each may hold a whole session, so a small batch could ask for gigabytes."""
+        room_bytes = limits.BATCH_RESPONSE_BYTES
+        for (name, request, command), answer in zip(calls, answers, strict=True):
+            if isinstance(answer, CallError):
+                yield _failed(answer)
+                continue
+            assert not isinstance(command, CallError)
+            self._steering.observe(command, answer)
+            if room_bytes <= 0:
+                yield _failed(_NO_ROOM)
+                continue
+            result = pb.BatchResult(**{name: self._rpcs[name].response(request, answer)})
+            room_bytes -= result.ByteSize()
+            yield result
 
-    def _result(self, call: _Call, answer: Answer) -> pb.BatchResult:
-        if isinstance(answer, CallError):
-            code, reason = code_number(answer), answer.cause.name
-            error = pb.BatchError(
-                code=code, reason=reason, message=str(answer), metadata=answer.metadata
-            )
-            return pb.BatchResult(error=error)
-        assert not isinstance(call.command, CallError)
-        return pb.BatchResult(
-            **{call.name: self._response(call.name, call.request, call.command, answer)}
-        )
+
+def _failed(error: CallError) -> pb.BatchResult:
+    code, reason = code_number(error), error.cause.name
+    details = pb.BatchError(code=code, reason=reason, message=str(error), metadata=error.metadata)
+    return pb.BatchResult(error=details)
