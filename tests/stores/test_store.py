@@ -74,7 +74,6 @@ async def test_an_empty_store_has_nothing(store):
     reader = store.reader
     assert await store.begin(None) == Lease(1, GENESIS)
     await store.commit(Writes())
-    await store.check()
     assert await reader.tips() == {} and await page(store) == ([], False)
     assert await reader.entry_numbered(1) is None and await reader.row_count("owner") == 0
     for ask in (reader.entries_at, reader.entries_of_decisions, reader.rows, reader.rows_at):

@@ -198,14 +198,8 @@ class Store(Protocol):
     @property
     def reader(self) -> Reader: ...
 
-    async def connect(self) -> None:
-        """Make `own` usable outside a transaction."""
-
     async def begin(self, owners: Collection[str] | None) -> Lease:
         """Wait until no other transaction has any of the owners or, given None, runs at all."""
-
-    async def lock(self, owners: Collection[str]) -> None:
-        """Add owners to the transaction. With none, it only shows that its sidecar is alive."""
 
     async def commit(self, writes: Writes) -> None:
         """Store all of it durably, or none."""
@@ -213,10 +207,20 @@ class Store(Protocol):
     async def abandon(self) -> None:
         """It never fails."""
 
+    async def close(self) -> None: ...
+
+
+class SharedStore(Store, Protocol):
+    """What a store has besides if it is `shared`."""
+
+    async def connect(self) -> None:
+        """Make `own` usable outside a transaction."""
+
+    async def lock(self, owners: Collection[str]) -> None:
+        """Add owners to the transaction. With none, it only shows that its sidecar is alive."""
+
     async def check(self) -> None:
         """Raises `StoreError` if a write is sure to fail."""
-
-    async def close(self) -> None: ...
 
 
 def damaged_row(row: Row) -> Damaged:

@@ -15,6 +15,7 @@ from statelatch_sidecar.ledger.sqlite.copying import continues, copy_ledger
 from statelatch_sidecar.ledger.sqlite.queries import CHAIN
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME, SqliteReader
 from statelatch_sidecar.ledger.store import StoreError, Tip
+from statelatch_sidecar.runtime.detached import Detached
 from statelatch_sidecar.runtime.faults import log
 from statelatch_sidecar.runtime.runtime import Runtime
 
@@ -46,7 +47,7 @@ class Backups:
     def __init__(self, runtime: Runtime, data: Path, schedule: Schedule) -> None:
         self._runtime, self._data, self._schedule = runtime, data, schedule
         self._one_at_a_time = asyncio.Lock()
-        self._tasks: set[asyncio.Task[object]] = set()
+        self._detached = Detached()
 
     def start(self) -> None:
         try:
@@ -57,14 +58,11 @@ class Backups:
 
     async def stop(self) -> None:
         self._scheduled.cancel()
-        await asyncio.gather(self._scheduled, *self._tasks, return_exceptions=True)
+        await asyncio.gather(self._scheduled, self._detached.finish(), return_exceptions=True)
 
     async def create(self, request_id: str) -> tuple[Path, Tip]:
-        """A task of its own, since the thread that copies would outlive a caller who gives up."""
-        task = asyncio.create_task(self._create(request_id))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return await asyncio.shield(task)
+        """The thread that copies would outlive a caller who gives up."""
+        return await self._detached.start(self._create(request_id))
 
     async def _create(self, request_id: str) -> tuple[Path, Tip]:
         request = hashlib.sha256(request_id.encode()).hexdigest()[:12]

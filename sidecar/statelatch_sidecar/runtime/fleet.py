@@ -20,7 +20,7 @@ from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.engine.decide import Policies, Reply
 from statelatch_sidecar.ledger.loading import load, values_from
 from statelatch_sidecar.ledger.rows import ADOPTED, lead_of, owner_of
-from statelatch_sidecar.ledger.store import Damaged, Row, Store, StoreError
+from statelatch_sidecar.ledger.store import Damaged, Row, SharedStore, StoreError
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.cache import Cache
 from statelatch_sidecar.runtime.faults import as_call_error, log
@@ -37,10 +37,11 @@ _NOBODY: Key = ("subject", "")
 class FleetTurns(Turns):
     # Each has a few locks, and makes other sidecars wait for all the rest.
     most_commands = 64
+    _store: SharedStore
 
     def __init__(
         self,
-        store: Store,
+        store: SharedStore,
         policy: Policy,
         clock: Clock,
         committed: Callable[[list[Record]], None],
@@ -137,7 +138,7 @@ class FleetTurns(Turns):
 class _FleetGroup(Group):
     def __init__(
         self,
-        store: Store,
+        store: SharedStore,
         memory: Cache,
         policies: Policies,
         clock: Clock,

@@ -14,6 +14,7 @@ from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
 from statelatch_sidecar.policy.sources import read_sources, version_of
 from statelatch_sidecar.runtime.backends.executor import Executor
+from statelatch_sidecar.runtime.detached import Detached
 from statelatch_sidecar.runtime.faults import as_call_error, log
 from statelatch_sidecar.runtime.migration import Plan
 from statelatch_sidecar.runtime.runtime import Runtime
@@ -46,7 +47,7 @@ class Reloader:
         self._path, self._settings = runtime.policy.files[0], runtime.policy.text.settings
         self._files = frozenset(runtime.policy.files)
         self._one_at_a_time = asyncio.Lock()
-        self._reloads: set[asyncio.Task[Plan | CallError | None]] = set()
+        self._detached = Detached()
         self._watcher: asyncio.Task[None] | None = None
 
     def start(self, *, watch: bool) -> None:
@@ -56,18 +57,15 @@ class Reloader:
     async def stop(self) -> None:
         if self._watcher:
             self._watcher.cancel()
-        await asyncio.gather(*self._reloads, *filter(None, [self._watcher]), return_exceptions=True)
+            await asyncio.wait([self._watcher])
+        await self._detached.finish()
 
-    def request(self, actor: str = SIDECAR) -> "asyncio.Task[Plan | CallError | None]":
-        """A task of its own, so that no caller can cancel it in mid-commit."""
-        task = asyncio.create_task(self._reload(actor))
-        self._reloads.add(task)
-        task.add_done_callback(self._reloads.discard)
-        return task
+    def request(self, actor: str = SIDECAR) -> "asyncio.Future[Plan | CallError | None]":
+        return self._detached.start(self._reload(actor))
 
     async def reload(self, actor: str) -> Plan | None:
         """What was done, or None if the files hold the policy that is in effect."""
-        result = await asyncio.shield(self.request(actor))
+        result = await self.request(actor)
         if isinstance(result, CallError):
             raise result
         return result
@@ -119,7 +117,7 @@ class Reloader:
             await asyncio.sleep(WATCH_INTERVAL_S)
             now = self._stamps()
             if now == before != handled:
-                result = await asyncio.shield(self.request())
+                result = await self.request()
                 if not isinstance(result, CallError) or result.cause is Cause.POLICY_REFUSED:
                     handled = now
             before = now

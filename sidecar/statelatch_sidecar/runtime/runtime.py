@@ -11,7 +11,7 @@ import socket
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Command, Expire, GetDecision, Report
@@ -21,8 +21,9 @@ from statelatch_sidecar.domain.record import SIDECAR, Record
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.ledger.rows import key_of
-from statelatch_sidecar.ledger.store import Damaged, Store
+from statelatch_sidecar.ledger.store import Damaged, SharedStore, Store
 from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.runtime.detached import Detached
 from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.runtime.fleet import FleetTurns
 from statelatch_sidecar.runtime.group import Answer, Clock, Group
@@ -68,13 +69,13 @@ class Runtime:
         self.observers: list[Observer] = []
         self.ledger_id = b""
         self.news = News(shared=store.shared)
-        self.turns = (
-            FleetTurns(store, policy, clock, self._committed, instance or socket.gethostname())
-            if store.shared
-            else Turns(store, policy, clock, self._committed)
-        )
+        self.turns = Turns(store, policy, clock, self._committed)
+        if store.shared:
+            shared, instance = cast(SharedStore, store), instance or socket.gethostname()
+            self.turns = FleetTurns(shared, policy, clock, self._committed, instance)
         self._jobs: deque[_Job] = deque()
         self._waiting_commands = self._waiting_claims = 0
+        self._detached = Detached()
         self._stopping = asyncio.Event()
         self._has_jobs = asyncio.Event()
 
@@ -94,7 +95,7 @@ class Runtime:
         self._stopping.set()
         self._has_jobs.set()
         await asyncio.wait(self._tasks)
-        await self.turns.finish()
+        await self._detached.finish()
         self.news.stop()
 
     async def adopt(self, policy: Policy, actor: str) -> Plan | None:
@@ -111,8 +112,13 @@ class Runtime:
 
     async def alone(self, work: Work[Result]) -> Result:
         """A turn of its own, with no other in the fleet beside it."""
+
+        async def take() -> Result:
+            async with self.turns.lock:
+                return await self.turns.take(work, None)
+
         self._admit(())
-        return await self.turns.alone(work)
+        return await self._detached.start(take())
 
     def decision_id(self, session_id: str, request_id: str) -> str:
         """One request has one id, so a repeat finds its first decision. No two ledgers share one.

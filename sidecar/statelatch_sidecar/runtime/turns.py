@@ -47,7 +47,6 @@ class Turns:
         self._store, self._clock, self._committed = store, clock, committed
         self._cache = Cache()
         self._policy_in_doubt = False
-        self._detached: set[asyncio.Task[object]] = set()
 
     @property
     def trouble(self) -> CallError | None:
@@ -77,22 +76,6 @@ class Turns:
                 if group.records:
                     self._committed(group.records)
                 return result
-
-    async def alone(self, work: Work[Result]) -> Result:
-        """A task of its own takes the turn, so that no caller can cancel it in mid-commit."""
-
-        async def take() -> Result:
-            async with self.lock:
-                return await self.take(work, None)
-
-        task = asyncio.create_task(take())
-        self._detached.add(task)
-        task.add_done_callback(self._detached.discard)
-        return await asyncio.shield(task)
-
-    async def finish(self) -> None:
-        """Wait for the turns whose callers have left."""
-        await asyncio.gather(*self._detached, return_exceptions=True)
 
     async def read(self, commands: Sequence[Command], actor: str) -> list[Answer] | None:
         """The answers, if they need no turn."""

@@ -114,9 +114,6 @@ class SqliteStore:
             store._held = held.pop_all()
             return store
 
-    async def connect(self) -> None:
-        await self.begin(())
-
     async def begin(self, owners: Collection[str] | None) -> Lease:
         if self._tip is None:
             # `own` shares the writer's transaction, so until that ends it sees what is not durable.
@@ -127,9 +124,6 @@ class SqliteStore:
             self._tip = tip
         return Lease(CHAIN, self._tip)
 
-    async def lock(self, owners: Collection[str]) -> None:
-        pass
-
     async def commit(self, writes: Writes) -> None:
         if writes.entries:
             await self._on_thread(self._commit, list(_statements(writes)), bool(writes.erased))
@@ -138,9 +132,6 @@ class SqliteStore:
 
     async def abandon(self) -> None:
         self._tip = None
-
-    async def check(self) -> None:
-        await self.connect()
 
     async def close(self) -> None:
         await self._held.aclose()
