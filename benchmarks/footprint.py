@@ -5,18 +5,14 @@ The sidecar inherits the environment, so STATELATCH_STORE measures it on Postgre
 
 import asyncio
 import itertools
-import re
 import time
 from collections.abc import Awaitable
-from pathlib import Path
 
-import psutil
-
-from benchmarks.servers import POLICY, scratch, started
+from benchmarks.servers import POLICY, Server, scratch, started
+from benchmarks.speed.shop import prices
 from statelatch import AsyncClient, Grant
 from statelatch_sidecar.cli.text import table
 
-PRICES = {"prices_cents": {str(100_000 + n): 500 for n in range(20)}, "last_order_id": ""}
 PHASE_S = 30
 PACE = 5
 # More than the sidecar's cache holds.
@@ -34,7 +30,7 @@ async def converse(client: AsyncClient) -> None:
 
     session_id = next(_session_ids)
     session = await client.open_session(session_id, subject=session_id)
-    await session.send_event("prices_shown", PRICES)
+    await session.send_event("prices_shown", prices())
     result = await session.run("buy", {"product_id": "100007", "quantity": 2}, buy)
     if result.outcome != "succeeded":
         raise SystemExit(f"a purchase did not succeed: {result.message}")
@@ -55,21 +51,15 @@ async def flood(client: AsyncClient) -> None:
     await asyncio.gather(*(work() for _ in range(FLOOD_IN_FLIGHT)))
 
 
-def cpu_s(process: psutil.Process) -> float:
-    times = process.cpu_times()
-    return times.user + times.system
-
-
-def row(name: str, process: psutil.Process, elapsed_s: float, used_s: float) -> tuple[str, ...]:
-    [peak_kib] = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+def row(name: str, server: Server, elapsed_s: float, used_s: float) -> tuple[str, ...]:
     cores = used_s / elapsed_s
-    return name, f"{elapsed_s:.1f}", f"{used_s:.2f}", f"{cores:.3f}", f"{int(peak_kib) / 1024:.0f}"
+    return name, f"{elapsed_s:.1f}", f"{used_s:.2f}", f"{cores:.3f}", str(server.peak_mib)
 
 
-async def measured(name: str, process: psutil.Process, work: Awaitable[None]) -> tuple[str, ...]:
-    start, before_s = time.perf_counter(), cpu_s(process)
+async def measured(name: str, server: Server, work: Awaitable[None]) -> tuple[str, ...]:
+    start, before_s = time.perf_counter(), server.cpu_s
     await work
-    return row(name, process, time.perf_counter() - start, cpu_s(process) - before_s)
+    return row(name, server, time.perf_counter() - start, server.cpu_s - before_s)
 
 
 async def main() -> None:
@@ -78,13 +68,12 @@ async def main() -> None:
         serve = ("serve", POLICY, "--data", data, "--listen", address)
         with started("statelatch_sidecar", *serve, "--metrics-listen", "127.0.0.1:0") as server:
             async with AsyncClient(address) as client:
-                process = server.process
                 rows = [
                     ("phase", "seconds", "CPU seconds", "cores", "peak MiB"),
-                    row("start", process, server.start_s, cpu_s(process)),
-                    await measured("idle", process, asyncio.sleep(PHASE_S)),
-                    await measured(f"{PACE} sessions a second", process, steady(client)),
-                    await measured(f"{FLOOD_SESSIONS:,} sessions, unpaced", process, flood(client)),
+                    row("start", server, server.start_s, server.cpu_s),
+                    await measured("idle", server, asyncio.sleep(PHASE_S)),
+                    await measured(f"{PACE} sessions a second", server, steady(client)),
+                    await measured(f"{FLOOD_SESSIONS:,} sessions, unpaced", server, flood(client)),
                 ]
     print(table(rows))
 

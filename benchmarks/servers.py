@@ -27,6 +27,11 @@ class Server(NamedTuple):
         times = self.process.cpu_times()
         return times.user + times.system
 
+    @property
+    def peak_mib(self) -> int:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) // 1024
+
 
 @contextmanager
 def scratch() -> Iterator[Path]:

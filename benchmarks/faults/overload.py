@@ -20,7 +20,7 @@ from benchmarks.speed.client import Client, Pace, Timing, client
 from benchmarks.speed.shop import AGENT
 from statelatch.v1.agent_service_pb2 import ClaimGrantRequest
 from statelatch_sidecar.cli.text import table
-from statelatch_sidecar.domain.limits import KIB, MIB
+from statelatch_sidecar.domain.limits import KIB
 from tests.server.calls import PROTO, YAML, batch, opening, proposal, report, watching
 from tests.support.policies import write_policy
 from tests.support.sidecars import Served
@@ -110,11 +110,6 @@ def _rows(name: str, timing: Timing) -> Iterator[tuple[str, ...]]:
         yield (f"  {name}", _NAMES[code], f"{len(times_s):,}", *shown)
 
 
-def _peak_mb(server: Server) -> int:
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * KIB // MIB
-
-
 def _measure(name: str, load: Client, policy: Path) -> Iterator[tuple[str, ...]]:
     with (
         sidecar(policy=policy) as server,
@@ -137,7 +132,7 @@ def _measure(name: str, load: Client, policy: Path) -> Iterator[tuple[str, ...]]
             flood = FLOODS[name](load, server, stubs)
         finally:
             done.set()
-        yield (f"{name}: {_peak_mb(server)} MB", "", "", "", "")
+        yield (f"{name}: {server.peak_mib} MiB", "", "", "", "")
         yield from _rows("the flood", flood)
         for probed, probe in zip(("health", "Report"), probes, strict=True):
             yield from _rows(probed, probe.result())

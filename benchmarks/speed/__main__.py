@@ -4,7 +4,7 @@ import argparse
 import os
 import platform
 
-from benchmarks.speed import calls, company, growth, others
+from benchmarks.speed import calls, company, growth, others, waking
 from benchmarks.speed.client import client
 from benchmarks.speed.rounds import Setting
 
@@ -12,9 +12,11 @@ PARTS = {
     part.__name__: part
     for part in (
         calls.calls,
+        waking.waking,
         calls.arrivals,
+        growth.sessions,
         growth.sizes,
-        growth.footprint,
+        growth.memory,
         company.subscribers,
         company.telemetry,
         company.fleet,

@@ -8,11 +8,14 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from benchmarks.servers import POLICY, Server, scratch, sidecar
+from benchmarks.speed.client import Timing
 from benchmarks.speed.rounds import Setting, compare, judge
-from benchmarks.speed.shop import BATCHED, PRODUCTS, Shop
+from benchmarks.speed.shop import BATCHED, Shop
 from statelatch_sidecar.domain.limits import MIB
 
 SESSIONS = 100_000
+# Few enough for all to stay in the sidecar's memory.
+_LARGE_SESSIONS = 32
 
 
 def sizes(setting: Setting) -> None:
@@ -20,26 +23,34 @@ def sizes(setting: Setting) -> None:
     with (
         scratch() as folder,
         sidecar() as usual,
-        sidecar() as with_large_sessions,
         sidecar(policy=_larger_policy(folder)) as with_large_policy,
         sidecar() as with_long_ledger,
     ):
         # Each of the others ends with two records for each session, and two more for each round.
         Shop(client, [with_long_ledger], count).steps(BATCHED, 10 * (setting.rounds + 2))
-        shops = {
-            "as above": Shop(client, [usual], count),
-            "session": Shop(client, [with_large_sessions], count, 10 * PRODUCTS),
-            "policy": Shop(client, [with_large_policy], count),
-            "ledger": Shop(client, [with_long_ledger], count),
-        }
+        servers = {"as above": usual, "policy": with_large_policy, "ledger": with_long_ledger}
+        shops = {name: Shop(client, [server], count) for name, server in servers.items()}
         found = compare(setting, {n: partial(shop.propose, BATCHED) for n, shop in shops.items()})
-    for name, most in (("session", 1.5), ("policy", 1.1), ("ledger", 1.1)):
-        judge(
-            f"time with 10 times the {name}", found["as above"].rate / found[name].rate, most=most
-        )
+    for name in ("policy", "ledger"):
+        judge(f"time with 10 times the {name}", found["as above"].rate / found[name].rate, most=1.1)
 
 
-def footprint(setting: Setting) -> None:
+def sessions(setting: Setting) -> None:
+    with sidecar() as one, sidecar() as other:
+        shops = {
+            f"{count:,} prices": Shop(setting.client, [server], _LARGE_SESSIONS, count)
+            for server, count in ((one, 500), (other, 5000))
+        }
+
+        def proposed(shop: Shop) -> Timing:
+            timings = (shop.propose(BATCHED) for _ in range(setting.calls // _LARGE_SESSIONS))
+            return sum(timings, Timing(0, []))
+
+        small, large = compare(setting, {n: partial(proposed, shops[n]) for n in shops}).values()
+    judge("time with 10 times the session", small.rate / large.rate, most=1.5)
+
+
+def memory(setting: Setting) -> None:
     starts_s = []
     for _ in range(setting.rounds):
         with sidecar() as server:

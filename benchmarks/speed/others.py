@@ -41,7 +41,7 @@ def steps(setting: Setting) -> None:
 
 
 def opa(setting: Setting) -> None:
-    facts = {"basket": {"prices_cents": prices()}, "account": {"spent_cents": 0}, "confidence": 0.9}
+    facts = {"basket": prices(), "account": {"spent_cents": 0}, "confidence": 0.9}
     question = json.dumps({"input": {**facts, "params": json.loads(BUY.params_json)}}).encode()
     with sidecar() as server, _opa() as engine:
         shop = Shop(setting.client, [server], setting.calls)

@@ -23,8 +23,9 @@ BATCHED = Pace(4)
 _numbers = map(str, itertools.count())
 
 
-def prices(count: int = PRODUCTS) -> dict[str, int]:
-    return {str(100_000 + n): 500 for n in range(count)}
+def prices(count: int = PRODUCTS) -> dict[str, Any]:
+    """The data of the event `prices_shown`."""
+    return {"prices_cents": {str(100_000 + n): 500 for n in range(count)}, "last_order_id": ""}
 
 
 class Shop:
@@ -33,7 +34,7 @@ class Shop:
     ) -> None:
         self._client, self._servers = client, servers
         self.sessions = ids = [f"session-{next(_numbers)}" for _ in range(sessions)]
-        data_json = json.dumps({"prices_cents": prices(products), "last_order_id": ""})
+        data_json = json.dumps(prices(products))
         brief: dict[str, Any] = {"entity_view": ENTITY_VIEW_NONE}
         opens = [pb.OpenSessionRequest(session_id=id_, subject=id_, **brief) for id_ in ids]
         self._send("open_session", opens, BATCHED)
