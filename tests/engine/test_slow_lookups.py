@@ -1,7 +1,9 @@
 """A lookup's result can be older than what has happened while it ran."""
 
+import pytest
+
 from tests.support.policies import policy_from
-from tests.support.script import Script
+from tests.support.script import Script, rules
 
 POLICY = """
     entities: {seen: {type: t.Seen}}
@@ -26,6 +28,10 @@ POLICY = """
 """
 PROTO = """
     message Seen { map<string, string> status = 1; }
+    message Order {
+      bool refundable = 1; int64 cents = 2; map<string, int64> items = 3;
+      oneof money { int64 paid = 4; int64 returned = 5; }
+    }
     message Ref { string id = 1; }
     message Pin { string pin = 1 [debug_redact = true]; }
 """
@@ -43,6 +49,62 @@ def overtaken_lookup(order):
 def test_it_does_not_undo_a_later_write():
     script, settlement = overtaken_lookup("a")
     assert [finding.rule for finding in settlement.findings] == ["outdated"]
+    assert script.propose("cancel", {"id": "a"}).verdict == "deny"
+
+
+@pytest.mark.parametrize(
+    ("cell", "value", "step"),
+    [
+        ("order.refundable", "true", "set: {order.refundable: 'false'}"),
+        ("order.cents", "5", "set: {order.cents: '0'}"),
+        ("order.cents", "5", "delete: [order.cents]"),
+        ("order.items['a']", "5", """delete: ["order.items['a']"]"""),
+        ("order.paid", "5", "set: {order.returned: '5'}"),
+    ],
+)
+def test_it_does_not_bring_back_what_was_cleared(cell, value, step):
+    policy = f"""
+        entities: {{order: {{type: t.Order}}}}
+        initial: s
+        states: {{s: {{actions: [get, refund]}}}}
+        actions:
+          get: {{lookup: true, on_success: [{{set: {{"{cell}": "{value}"}}}}]}}
+          refund:
+            guards: [{{name: owed, require: "{cell} == {value}"}}]
+            on_success: [{{{step}}}]
+    """
+    script = Script(policy_from(policy, PROTO))
+    script.do("get")
+    script.propose("get")
+    lookup = script.last_id
+    script.do("refund")
+    assert rules(script.report(of=lookup)) == ["outdated"]
+    assert script.propose("refund").verdict == "deny"
+    script.do("get")
+    assert script.propose("refund").verdict == "allow"
+
+
+def test_it_does_not_set_a_second_member_of_a_oneof():
+    policy = """
+        entities: {order: {type: t.Order}}
+        initial: s
+        states: {s: {actions: [get, refund]}}
+        actions:
+          get: {lookup: true, on_success: [{set: {order.paid: "5"}}]}
+          refund: {on_success: [{set: {order.returned: "5"}}]}
+    """
+    script = Script(policy_from(policy, PROTO))
+    script.propose("get")
+    lookup = script.last_id
+    script.do("refund")
+    script.report(of=lookup)
+    assert script.session.entity("order").fields == {"returned": 5}
+
+
+def test_a_fallback_does_not_undo_a_write_from_before_its_grant():
+    script, _ = overtaken_lookup("b")
+    script.propose("get", {"id": "a"})
+    assert rules(script.report(result_text="pending", stale_us=1)) == ["outdated"]
     assert script.propose("cancel", {"id": "a"}).verdict == "deny"
 
 

@@ -39,6 +39,8 @@ class Head(Frozen, frozen=True):
     size_bytes: int = 0
     # By field, the entity's version when anything but a lookup last changed it.
     acted_on: dict[str, int] = {}
+    # By map, the same for the deletion of an entry.
+    deleted_from: dict[str, int] = {}
     # By decision, the numbers that it would get back on failure. Setting one removes it here.
     reserved: dict[str, tuple[Path, ...]] = {}
 

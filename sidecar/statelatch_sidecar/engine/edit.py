@@ -44,7 +44,7 @@ class Edit:
     def __init__(
         self, draft: Draft, policy: Policy, looked_up: Mapping[str, int] | None = None
     ) -> None:
-        """For a lookup's steps, `looked_up` has the entities' versions when it was granted."""
+        """For a lookup's steps, `looked_up` has versions that its result is no older than."""
         self.draft = draft
         self._looked_up = looked_up
         # The fields in which a lookup would have replaced a newer fact with an older one.
@@ -119,9 +119,12 @@ class Edit:
         for name, touched in self._touched.items():
             base = touched.base
             version = base.version + (touched.versions != base.field_versions)
-            acted_on = dict(base.acted_on)
-            if self._looked_up is None:
-                acted_on.update((c.field, version) for c in self._changes if c.entity == name)
+            acted_on, deleted_from = dict(base.acted_on), dict(base.deleted_from)
+            for change in self._changes if self._looked_up is None else ():
+                if change.entity == name:
+                    acted_on[change.field] = version
+                    if change.new is None and change.key is not None:
+                        deleted_from[change.field] = version
             head = Head(
                 name=name,
                 shared_key=base.shared_key,
@@ -129,6 +132,7 @@ class Edit:
                 field_versions=touched.versions,
                 size_bytes=touched.size_bytes,
                 acted_on=acted_on,
+                deleted_from=deleted_from,
                 reserved=touched.reserved,
             )
             if head != base:
@@ -152,6 +156,14 @@ class Edit:
     def _is_overtaken(self, head: Head, name: str) -> bool:
         seen = self._looked_up
         return seen is not None and head.acted_on.get(name, 0) > seen.get(head.name, 0)
+
+    def _would_undo(self, head: Head, top: Field, *, adds_entry: bool) -> bool:
+        """An absent cell is a fact too, if it was cleared after the lookup's result was made."""
+        if self._looked_up is None:
+            return False
+        if adds_entry:
+            return head.deleted_from.get(top.json_name, 0) > self._looked_up.get(head.name, 0)
+        return any(self._is_overtaken(head, name) for name in (top.json_name, *top.rivals))
 
     def _add(self, entity: EntityType, path: Path, amount: float, cause: str) -> None:
         value: Json = self.fields(entity.name)
@@ -184,7 +196,7 @@ class Edit:
         old, new = get_cell(touched.fields, name, key), None if new == zero else new
         if old == new:
             return
-        if old is not None and self._is_overtaken(touched.base, name):
+        if self._would_undo(touched.base, top, adds_entry=key is not None and old is None):
             self.outdated[f"{entity.name}.{name}"] = None
             return
         # One edit is one write, however many of the field's parts it fills in.

@@ -164,9 +164,8 @@ class Settling:
         if findings:
             self._give_up(findings)
         elif outdated := scope.edit.outdated:
-            message = (
-                f"{listing(outdated)} changed while `{action.name}` ran, so what it held was kept."
-            )
+            newer = f"{listing(outdated)} may be newer than the result of `{action.name}`"
+            message = f"{newer}, so what it held was kept."
             findings = (Finding("outdated", f"{message} Look it up again.", effect=Effect.WARN),)
         return findings
 
@@ -189,7 +188,9 @@ class Settling:
             reading = Reading("params", lenient=True)
             fitted = action.params.read(params, "", reading)
             params = None if reading.findings else action.params.native(fitted)
-        edit = Edit(self._draft, self.policy, self._grant.versions if self._grant.lookup else None)
+        # A fallback was made before its grant, so any write may be the newer.
+        versions = {} if inputs.get("stale") else self._grant.versions
+        edit = Edit(self._draft, self.policy, versions if self._grant.lookup else None)
         edit.granted_in = decision.state
         scope = proposal_scope(edit, request, action.name, decision.confidence, params, **inputs)
         scope.restore_lets(action.kept_lets, self._grant.lets)
