@@ -1,5 +1,6 @@
 import json
 import random
+import sqlite3
 
 import pytest
 
@@ -101,6 +102,16 @@ async def test_no_page_of_a_busy_file_keeps_a_copy(tmp_path, monkeypatch, rewrit
         for person in people:
             await erase(sidecar, person)
             assert not await traces(sidecar, "", person, in_gaps=rewritten)
+
+
+async def test_the_log_is_emptied_even_if_the_file_cannot_be_rewritten(tmp_path, caplog):
+    async with served(firm(), tmp_path / "data") as sidecar:
+        await leave_traces(sidecar, "own")
+        # VACUUM attaches a temporary file, and fails like this where there is no room for one.
+        sidecar.runtime.store.writer.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
+        await erase(sidecar, PERSON)
+        assert "erased bytes may stay" in caplog.text
+        assert not await traces(sidecar, "", "my-own-message", in_gaps=False)
 
 
 async def test_their_limits_start_again_and_those_of_others_stand(sidecar):

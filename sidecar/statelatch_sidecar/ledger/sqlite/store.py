@@ -147,9 +147,12 @@ class SqliteStore:
         """A row that moved between pages can leave a fragment, which only a rewrite clears."""
         size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
         try:
-            if self.writer.execute(size).fetchall()[0][0] <= REWRITTEN_BYTES:
-                self.writer.execute("VACUUM")
-            self.writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            try:
+                if self.writer.execute(size).fetchall()[0][0] <= REWRITTEN_BYTES:
+                    self.writer.execute("VACUUM")
+            finally:
+                # A rewrite needs room. Until this, the file and its log hold whole bodies.
+                self.writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
         except sqlite3.Error as error:
             # The erasure is committed, and must not be reported as failed.
             logging.getLogger("statelatch").error("erased bytes may stay in the file: %s", error)
