@@ -46,6 +46,10 @@ def overloaded(why: str) -> CallError:
     return CallError(Cause.OVERLOADED, f"{why}; repeat the call later")
 
 
+def shutting_down() -> CallError:
+    return CallError(Cause.SHUTTING_DOWN, "the sidecar is stopping; repeat the call later")
+
+
 class StartError(Exception):
     """A folder, address or ledger that cannot be used. Its text says why, and what to do."""
 

@@ -62,7 +62,7 @@ class Backups:
 
     async def create(self, request_id: str) -> tuple[Path, Tip]:
         """The thread that copies would outlive a caller who gives up."""
-        return await self._detached.start(self._create(request_id))
+        return await self._detached.run(self._create(request_id))
 
     async def _create(self, request_id: str) -> tuple[Path, Tip]:
         request = hashlib.sha256(request_id.encode()).hexdigest()[:12]

@@ -60,12 +60,14 @@ class Reloader:
             await asyncio.wait([self._watcher])
         await self._detached.finish()
 
-    def request(self, actor: str = SIDECAR) -> "asyncio.Future[Plan | CallError | None]":
-        return self._detached.start(self._reload(actor))
+    def request(self) -> None:
+        """For a signal, which has nobody to answer."""
+        with suppress(CallError):
+            self._detached.start(self._reload(SIDECAR))
 
     async def reload(self, actor: str) -> Plan | None:
         """What was done, or None if the files hold the policy that is in effect."""
-        result = await self.request(actor)
+        result = await self._detached.run(self._reload(actor))
         if isinstance(result, CallError):
             raise result
         return result
@@ -117,7 +119,7 @@ class Reloader:
             await asyncio.sleep(WATCH_INTERVAL_S)
             now = self._stamps()
             if now == before != handled:
-                result = await self.request()
+                result = await self._detached.run(self._reload(SIDECAR))
                 if not isinstance(result, CallError) or result.cause is Cause.POLICY_REFUSED:
                     handled = now
             before = now

@@ -10,13 +10,14 @@ import hashlib
 import socket
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple, Protocol, cast
 
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Command, Expire, GetDecision, Report
 from statelatch_sidecar.domain.decision import Ticket
-from statelatch_sidecar.domain.errors import CallError, Cause, overloaded
+from statelatch_sidecar.domain.errors import CallError, Cause, overloaded, shutting_down
 from statelatch_sidecar.domain.record import SIDECAR, Record
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.engine.decide import Reply
@@ -118,7 +119,7 @@ class Runtime:
                 return await self.turns.take(work, None)
 
         self._admit(())
-        return await self._detached.start(take())
+        return await self._detached.run(take())
 
     def decision_id(self, session_id: str, request_id: str) -> str:
         """One request has one id, so a repeat finds its first decision. No two ledgers share one.
@@ -162,13 +163,19 @@ class Runtime:
                 left_s = end_s - time.monotonic()
                 if left_s <= 0 or not (reply.ticket and waiting(reply.ticket)):
                     return reply
-                if self._waiting_claims >= limits.WAITING_CLAIMS:
-                    raise overloaded(f"{limits.WAITING_CLAIMS} calls are waiting for a decision")
-                self._waiting_claims += 1
-                try:
+                with self.waiting():
                     await self.news.wait(woken, left_s)
-                finally:
-                    self._waiting_claims -= 1
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Counts a call that waits for a person or a backend, and refuses one too many."""
+        if self._waiting_claims >= limits.WAITING_CLAIMS:
+            raise overloaded(f"{limits.WAITING_CLAIMS} calls are waiting for a decision")
+        self._waiting_claims += 1
+        try:
+            yield
+        finally:
+            self._waiting_claims -= 1
 
     def require_room(self, count: int, *, settling: bool = False) -> None:
         """Room is kept for what ends a grant, since a grant with no report holds its session."""
@@ -177,7 +184,7 @@ class Runtime:
 
     def _admit(self, commands: Sequence[Command]) -> None:
         if self._stopping.is_set():
-            raise CallError(Cause.SHUTTING_DOWN, "the sidecar is stopping; repeat the call later")
+            raise shutting_down()
         if self._waiting_commands + len(commands) > limits.WAITING_CALLS:
             settling = all(isinstance(command, Report | Expire) for command in commands)
             self.require_room(len(commands), settling=settling)
