@@ -9,6 +9,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import review_service_pb2 as review
+from statelatch_sidecar.domain import limits
 from tests.backends.bank import TOKEN, execution, hosting, is_held, outcome
 from tests.backends.fakes import Reply, dead_address
 from tests.server.calls import batch, event, failure, opening, proposal, report, until
@@ -107,6 +108,16 @@ async def test_racing_duplicates_make_one_call_and_share_its_result(host, backen
         ("succeeded", responses[0].result_text)
     }
     assert sum(not r.decision.duplicate for r in responses) == len(backend.calls) == 1
+
+
+async def test_the_repeats_that_wait_for_a_call_are_bounded(host, backend, monkeypatch):
+    monkeypatch.setattr(limits, "WAITING_CLAIMS", 1)
+    backend.will(Reply({"paid": 5}, hangs=True))
+    calls = [host.agent.Execute(execution(request_id="r")) for _ in range(3)]
+    refused = await asyncio.wait_for(next(asyncio.as_completed([c.code() for c in calls])), 20)
+    assert refused == grpc.StatusCode.RESOURCE_EXHAUSTED
+    backend.release.set()
+    assert [await call.code() for call in calls].count(grpc.StatusCode.OK) == 2
 
 
 async def test_an_action_goes_on_after_its_callers_deadline(host, backend):

@@ -68,6 +68,18 @@ async def test_a_marked_field_of_a_result_is_masked(host, backend):
     assert b"visa" in response.result.value and b"4111" not in response.result.value
 
 
+@only_http
+@pytest.mark.parametrize("change", [(", result: t.Card", ""), ("show", "display")])
+async def test_a_result_is_masked_by_the_policy_that_granted_it(backend, data, change):
+    backend.will(Reply({"brand": "visa", "number": "4111"}))
+    async with hosting(backend, data) as host:
+        first = await host.look("show", request_id="r")
+    later = policy_from(yaml_for("http").replace(*change), PROTO)
+    async with hosting(backend, data, later) as host:
+        repeat = await host.look("show", request_id="r")
+    assert repeat.result_text == first.result_text and "4111" not in str(repeat)
+
+
 async def test_a_secret_that_a_backend_reads_does_not_come_back(host, backend):
     await host.agent.SendEvent(event("introduced"))
     backend.will(Reply({"paid": 5, "to": "555-0100"}), Reply(b"bad 555-0100", backend.refusal))

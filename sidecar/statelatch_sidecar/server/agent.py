@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from functools import partialmethod
+from functools import partial, partialmethod
 from typing import Any, NamedTuple
 
 from statelatch.v1 import agent_service_pb2 as pb
@@ -88,7 +88,6 @@ _RPCS = {
     "send_event": _Rpc(requests.send_event, _sent),
     "claim_grant": _Rpc(requests.claim_grant, _claimed),
     "withdraw": _Rpc(requests.withdraw, _with_decision(pb.WithdrawResponse)),
-    "execute": _Rpc(requests.execute, executions.response),
     "set_fields": _Rpc(requests.set_fields, _written),
 }
 
@@ -113,6 +112,7 @@ class AgentService:
         self._hints = hints
         self._steering = steering.Steering()
         self._rpcs = _RPCS | {
+            "execute": _Rpc(requests.execute, partial(executions.response, runtime.turns.known)),
             "get_prompt": _Rpc(steering.get_prompt, self._steering.prompt),
             "route": _Rpc(steering.route, self._steering.route),
         }

@@ -1,28 +1,33 @@
 """What `Execute` tells the host. The result goes on to a model, so it is masked."""
 
+from collections.abc import Mapping
+
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch_sidecar.domain.decision import Effect, Outcome, Settlement
 from statelatch_sidecar.domain.values import ALL_SECRET, REDACTED, Secrets, json_text, masked
 from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json
 from statelatch_sidecar.policy.catalogue import TEXT
-from statelatch_sidecar.policy.model import Action
+from statelatch_sidecar.policy.model import Action, Policy
 from statelatch_sidecar.policy.shapes import MessageShape, Reading, Untyped
 from statelatch_sidecar.server import replies
 
 
-def response(request: pb.ExecuteRequest, reply: Reply) -> pb.ExecuteResponse:
+def response(
+    policies: Mapping[str, Policy], request: pb.ExecuteRequest, reply: Reply
+) -> pb.ExecuteResponse:
     ticket = reply.ticket
     assert ticket
     message = pb.ExecuteResponse(
         decision=replies.decision(reply),
         session=replies.session(reply.session, request.entity_view),
     )
-    settlement, report = ticket.settlement, ticket.report
-    if settlement is None:
+    grant, settlement, report = ticket.grant, ticket.settlement, ticket.report
+    if grant is None or settlement is None:
         return message
     message.findings.extend(replies.findings(settlement.findings))
-    action = reply.session.policy.actions.get(ticket.decision.action)
+    # A later policy may lack the action, or give it a result that marks no secret.
+    action = policies[grant.policy_version].actions[grant.action]
     # A result that the policy refused may be wrong, or another customer's.
     refused = any(finding.effect is not Effect.WARN for finding in settlement.findings)
     if report is None:
@@ -32,9 +37,8 @@ def response(request: pb.ExecuteRequest, reply: Reply) -> pb.ExecuteResponse:
             )
     elif settlement.outcome is not Outcome.SUCCEEDED:
         own_words = report.error or report.unknown
-        secret = action is None or action.has_secrets
-        message.error = own_words or (REDACTED if secret else report.result_text or "")
-    elif action and report.result_text is not None and not refused:
+        message.error = own_words or (REDACTED if action.has_secrets else report.result_text or "")
+    elif report.result_text is not None and not refused:
         _add_result(message, action, settlement, report.result_text)
         if report.stale_us is not None:
             message.stale = True

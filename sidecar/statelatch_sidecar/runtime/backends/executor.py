@@ -12,7 +12,7 @@ import tenacity
 
 from statelatch_sidecar.domain.commands import Claim, Propose, Report
 from statelatch_sidecar.domain.decision import Outcome
-from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.domain.errors import CallError, Cause, overloaded, shutting_down
 from statelatch_sidecar.domain.record import SIDECAR
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.domain.values import Json, canonical
@@ -83,13 +83,12 @@ class Executor:
     ) -> Reply:
         decision_id = command.decision_id
         while earlier := self._running.get(decision_id):
-            await asyncio.wait([earlier])
+            with self._runtime.waiting():
+                await asyncio.wait([earlier])
         if self._stopping:
-            raise CallError(Cause.SHUTTING_DOWN, "the sidecar is stopping; repeat the call later")
+            raise shutting_down()
         if len(self._running) >= RUNNING_CALLS:
-            raise CallError(
-                Cause.OVERLOADED, f"{RUNNING_CALLS} actions are running; repeat the call later"
-            )
+            raise overloaded(f"{RUNNING_CALLS} actions are running")
         task = self._running[decision_id] = asyncio.create_task(
             self._execute(command, actor, trace)
         )
@@ -112,7 +111,10 @@ class Executor:
         self, command: Propose | Claim, actor: str, trace: Mapping[str, str]
     ) -> Reply:
         decided = await self._runtime.run(command, actor)
-        if decided.ticket is None or decided.ticket.open_grant is None:
+        if decided.ticket is None or decided.ticket.grant is None:
+            return decided
+        await self._load_policy(decided.ticket.grant.policy_version)
+        if decided.ticket.open_grant is None:
             return decided
         if decided.duplicate and self._runtime.store.shared:
             # Another sidecar may be making the call. If none is, the grant runs out.
@@ -136,6 +138,13 @@ class Executor:
                 settled = await self._give_up(command.decision_id, "The sidecar met a fault.")
         settled.duplicate = decided.duplicate
         return settled
+
+    async def _load_policy(self, version: str) -> None:
+        """The answer to a repeat is masked by the policy that granted it."""
+        try:
+            await self._runtime.turns.known.load(self._runtime.store.reader, version)
+        except Exception as error:
+            raise as_call_error(error) from None
 
     async def _call(self, decided: Reply, trace: Mapping[str, str]) -> Reply:
         draft, ticket = decided.session, decided.ticket
