@@ -20,6 +20,7 @@ from tests.server.calls import (
     until,
     watching,
 )
+from tests.server.people import resolve
 
 OVERLOADED = ("RESOURCE_EXHAUSTED", "OVERLOADED")
 LARGE = "x" * 100 * limits.KIB
@@ -65,13 +66,26 @@ async def test_a_batch_stops_answering_past_its_bound_and_a_repeat_gets_the_rest
     sidecar, monkeypatch
 ):
     monkeypatch.setattr(limits, "BATCH_RESPONSE_BYTES", len(LARGE) + 10 * limits.KIB)
-    pay = proposal("pay", {"amount": 1})
+    pay = proposal("pay", {"amount": 101})
     calls = batch(note("a", LARGE), pb.GetSessionRequest(session_id="s1"), pay)
     *answered, last = (await sidecar.agent.Batch(calls)).results
     assert [result.WhichOneof("response") for result in answered] == ["send_event", "get_session"]
-    assert last.error.reason == "OVERLOADED" and "repeat it unchanged" in last.error.message
+    assert last.error.reason == "OVERLOADED" and "repeat it on its own" in last.error.message
     repeated = (await sidecar.agent.Propose(pay)).decision
-    assert repeated.duplicate and repeated.grant.action == "pay"
+    assert repeated.duplicate and repeated.findings[0].rule == "within_limit"
+
+
+async def test_a_batch_gives_each_new_grant_even_past_its_bound(sidecar, monkeypatch):
+    monkeypatch.setattr(limits, "BATCH_RESPONSE_BYTES", 1)
+    review, look = await propose(sidecar, "ask"), proposal()
+    await resolve(sidecar, review.decision_id)
+    claim = pb.ClaimGrantRequest(decision_id=review.decision_id)
+    read = pb.GetDecisionRequest(decision_id=review.decision_id)
+    calls = batch(pb.GetSessionRequest(session_id="s1"), claim, look, look, read)
+    _, claimed, proposed, *rest = (await sidecar.agent.Batch(calls)).results
+    assert claimed.claim_grant.decision.grant.action == "ask"
+    assert proposed.propose.decision.grant.action == "look"
+    assert [result.error.reason for result in rest] == ["OVERLOADED"] * 2
 
 
 async def test_a_refused_request_is_freed_without_the_collector(sidecar, monkeypatch):

@@ -23,7 +23,7 @@ from statelatch_sidecar.server.tracing import onward_trace
 _NO_ROOM = CallError(
     Cause.OVERLOADED,
     f"the call was made, but the batch's answers passed {limits.BATCH_RESPONSE_BYTES // limits.MIB}"
-    " MiB; repeat it unchanged to get its own",
+    " MiB; repeat it on its own",
 )
 
 
@@ -208,12 +208,18 @@ class AgentService:
                 continue
             assert not isinstance(command, CallError)
             self._steering.observe(command, answer)
-            if room_bytes <= 0:
+            if room_bytes <= 0 and not _is_new_grant(command, answer):
                 yield _failed(_NO_ROOM)
                 continue
             result = pb.BatchResult(**{name: self._rpcs[name].response(request, answer)})
             room_bytes -= result.ByteSize()
             yield result
+
+
+def _is_new_grant(command: Command, reply: Reply) -> bool:
+    """A repeat would give it only as a duplicate, which a host does not run, or not at all."""
+    asked = isinstance(command, Propose | Claim) and not reply.duplicate
+    return bool(asked and reply.ticket and reply.ticket.open_grant)
 
 
 def _failed(error: CallError) -> pb.BatchResult:
