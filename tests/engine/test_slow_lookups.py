@@ -84,6 +84,34 @@ def test_it_does_not_bring_back_what_was_cleared(cell, value, step):
     assert script.propose("refund").verdict == "allow"
 
 
+@pytest.mark.parametrize(
+    ("cell", "value", "step"),
+    [
+        ("order.refundable", "true", "set: {order.refundable: 'false'}"),
+        ("order.refundable", "true", "delete: [order]"),
+        ("order.items['a']", "5", """delete: ["order.items['a']"]"""),
+        ("order.items['a']", "5", "delete: [order.items]"),
+    ],
+)
+def test_a_write_that_changes_nothing_is_still_the_newer(cell, value, step):
+    policy = f"""
+        entities: {{order: {{type: t.Order}}}}
+        initial: s
+        states: {{s: {{actions: [get, revoke]}}}}
+        actions:
+          get: {{lookup: true, on_success: [{{set: {{"{cell}": "{value}"}}}}]}}
+          revoke: {{on_success: [{{{step}}}]}}
+    """
+    script = Script(policy_from(policy, PROTO))
+    script.propose("get")
+    lookup = script.last_id
+    script.do("revoke")
+    assert rules(script.report(of=lookup)) == ["outdated"]
+    assert not script.session.entity("order").fields
+    script.do("get")
+    assert script.session.entity("order").fields
+
+
 def test_it_does_not_set_a_second_member_of_a_oneof():
     policy = """
         entities: {order: {type: t.Order}}

@@ -37,9 +37,9 @@ class Head(Frozen, frozen=True):
     version: int = 0
     field_versions: dict[str, int] = {}
     size_bytes: int = 0
-    # By field, the entity's version when anything but a lookup last changed it.
+    # By field, the entity's version when anything but a lookup last wrote it.
     acted_on: dict[str, int] = {}
-    # By map, the same for the deletion of an entry.
+    # By map, the same for a write that deletes an entry or replaces them all.
     deleted_from: dict[str, int] = {}
     # By decision, the numbers that it would get back on failure. Setting one removes it here.
     reserved: dict[str, tuple[Path, ...]] = {}

@@ -31,6 +31,9 @@ class _Touched:
     to_check: dict[str, set[str]] = field(default_factory=dict)
     copied_maps: set[str] = field(default_factory=set)
     changed: bool = False
+    # Even if nothing changed: the fields that were written, and the maps that were deleted from.
+    written: set[str] = field(default_factory=set)
+    deleted_from: set[str] = field(default_factory=set)
 
     def forget_reservations(self, path: Path) -> None:
         """Those at the path or below it were taken from a number that is gone."""
@@ -118,13 +121,12 @@ class Edit:
         heads = {}
         for name, touched in self._touched.items():
             base = touched.base
-            version = base.version + (touched.versions != base.field_versions)
-            acted_on, deleted_from = dict(base.acted_on), dict(base.deleted_from)
-            for change in self._changes if self._looked_up is None else ():
-                if change.entity == name:
-                    acted_on[change.field] = version
-                    if change.new is None and change.key is not None:
-                        deleted_from[change.field] = version
+            acts = self._looked_up is None and bool(touched.written)
+            version = base.version + (acts or touched.versions != base.field_versions)
+            acted_on, deleted_from = base.acted_on, base.deleted_from
+            if acts:
+                acted_on = acted_on | dict.fromkeys(sorted(touched.written), version)
+                deleted_from = deleted_from | dict.fromkeys(sorted(touched.deleted_from), version)
             head = Head(
                 name=name,
                 shared_key=base.shared_key,
@@ -177,6 +179,9 @@ class Edit:
     def _write(self, entity: EntityType, path: Path, value: Json, cause: str) -> None:
         top = entity.shape.by_json_name[path[0]]
         touched = self._touch(entity)
+        touched.written.add(top.json_name)
+        if isinstance(top.shape, MapShape) and (len(path) == 1 or (len(path), value) == (2, None)):
+            touched.deleted_from.add(top.json_name)
         checked = value is not None or len(path) > 1
         keys = touched.to_check.setdefault(top.json_name, set()) if checked else set()
         for key, new in _cells(top, touched.fields, path[1:], value):
@@ -185,6 +190,7 @@ class Edit:
         if value is not None:
             for displaced in _rivals(entity.shape, path):
                 touched.forget_reservations(displaced)
+            touched.written.update(top.rivals)
             for rival in top.rivals:
                 self._put(entity, entity.shape.by_json_name[rival], None, None, cause)
             if top.name in entity.once:
