@@ -115,6 +115,18 @@ async def test_a_wrong_decision_with_right_hashes_is_caught_by_deriving_it(data)
     assert await blamed(data, decisions=True) == {denial["sequence"]}
 
 
+async def test_a_decision_that_another_release_worded_otherwise_is_derived(data):
+    [denial] = sql(data, "SELECT sequence FROM records WHERE instr(header, 'GUARD_FAILED') LIMIT 1")
+
+    def reword(_, body):
+        body["decision"]["message"] = body["decision"]["findings"][0]["message"] = "No."
+
+    forge(data, denial["sequence"], reword)
+    assert not await blamed(data, decisions=True)
+    forge(data, denial["sequence"], lambda _, b: b["decision"]["findings"][0].update(rule="other"))
+    assert await blamed(data, decisions=True) == {denial["sequence"]}
+
+
 @pytest.mark.parametrize(
     "edit",
     [

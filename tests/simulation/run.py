@@ -146,6 +146,8 @@ def _seams(world, disk, loop):
         patch("os.urandom", random.Random(world.rng.random()).randbytes),
         patch("sqlite3.connect", disk.connect_writer),
         patch("aiosqlite.connect", disk.connect_reader),
+        # One release writes and verifies, so even the wording must come out the same.
+        patch.object(derivation, "WORDING", ()),
         patch.object(runtime, "time", SimpleNamespace(monotonic=loop.time)),
         patch.object(cache, "BUDGET_BYTES", world.rng.choice([0, 20_000, 100_000, 1_000_000])),
         patch.object(logging.getLogger("statelatch"), "handle", _faults_only(world)),

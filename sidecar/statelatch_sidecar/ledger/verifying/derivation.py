@@ -15,6 +15,9 @@ from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
 
+# A later release may word these otherwise, and must still verify what an earlier one wrote.
+WORDING = ("message", "expected", "last_denial")
+
 
 class Derivation:
     """Is shown each record in order, before the state applies it."""
@@ -93,6 +96,19 @@ def _difference(stored: Record, derived: Record) -> str | None:
         name
         for ours, theirs in pairs
         for name in ours.__struct_fields__
-        if canonical(getattr(ours, name)) != canonical(getattr(theirs, name))
+        if name not in WORDING and _differ(getattr(ours, name), getattr(theirs, name))
     ]
     return f"running its command again gives another {', '.join(members)}" if members else None
+
+
+def _differ(ours: object, theirs: object) -> bool:
+    if canonical(ours) == canonical(theirs):
+        return False
+    return canonical(_unworded(ours)) != canonical(_unworded(theirs))
+
+
+def _unworded(value: object) -> object:
+    if isinstance(value, msgspec.Struct):
+        names = (name for name in value.__struct_fields__ if name not in WORDING)
+        return {name: _unworded(getattr(value, name)) for name in names}
+    return list(map(_unworded, value)) if isinstance(value, tuple) else value
