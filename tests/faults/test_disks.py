@@ -1,5 +1,6 @@
 """`statelatch serve` on a small file system that only this test's processes see."""
 
+import os
 import shutil
 import subprocess
 
@@ -37,7 +38,8 @@ class Disk:
 @pytest.fixture
 def disk(tmp_path):
     if not (shutil.which("unshare") and shutil.which("nsenter")):
-        pytest.skip("unshare and nsenter are not installed")
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("unshare and nsenter are not installed")
     data, token = tmp_path / "data", "0123456789abcdef"
     data.mkdir()
     # The test reads the token from under the mount.

@@ -68,8 +68,8 @@ async def test_a_batch_stops_answering_past_its_bound_and_a_repeat_gets_the_rest
     monkeypatch.setattr(limits, "BATCH_RESPONSE_BYTES", len(LARGE) + 10 * limits.KIB)
     pay = proposal("pay", {"amount": 101})
     calls = batch(note("a", LARGE), pb.GetSessionRequest(session_id="s1"), pay)
-    *answered, last = (await sidecar.agent.Batch(calls)).results
-    assert [result.WhichOneof("response") for result in answered] == ["send_event", "get_session"]
+    fitting, large, last = (await sidecar.agent.Batch(calls)).results
+    assert fitting.HasField("send_event") and large.error == last.error
     assert last.error.reason == "OVERLOADED" and "repeat it on its own" in last.error.message
     repeated = (await sidecar.agent.Propose(pay)).decision
     assert repeated.duplicate and repeated.findings[0].rule == "within_limit"

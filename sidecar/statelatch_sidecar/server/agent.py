@@ -208,12 +208,11 @@ class AgentService:
                 continue
             assert not isinstance(command, CallError)
             self._steering.observe(command, answer)
-            if room_bytes <= 0 and not _is_new_grant(command, answer):
-                yield _failed(_NO_ROOM)
-                continue
-            result = pb.BatchResult(**{name: self._rpcs[name].response(request, answer)})
-            room_bytes -= result.ByteSize()
-            yield result
+            must_go = _is_new_grant(command, answer)
+            if room_bytes > 0 or must_go:
+                result = pb.BatchResult(**{name: self._rpcs[name].response(request, answer)})
+                room_bytes -= result.ByteSize()
+            yield result if room_bytes > 0 or must_go else _failed(_NO_ROOM)
 
 
 def _is_new_grant(command: Command, reply: Reply) -> bool:
