@@ -1,4 +1,4 @@
-# From the repository's root: docker build --file deploy/Dockerfile --tag statelatch .
+# From the repository's root: docker build --file deploy/Dockerfile --tag statelatch:0.1.0 .
 
 # Debian, not Alpine: the CEL engine has no musl build.
 FROM python:3.11-slim-bookworm AS build

@@ -74,7 +74,8 @@ groups:
         expr: |
           min by (instance) (up{job="statelatch"}) < 1
           or min by (instance) (statelatch_store_readable) < 1
+          or min by (instance) (statelatch_deciding) < 1
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: This sidecar does not answer, or cannot read its store.
+          summary: This sidecar does not answer, cannot use its store, or has a superseded policy.

@@ -101,6 +101,18 @@ tests:
           - {labels: '{alertname="StatelatchSlowDecisions"}', value: 1}
           - {labels: '{alertname="StatelatchCallsFailing"}', value: 1}
           - {labels: '{alertname="StatelatchDown"}', value: 2}
+  - name: a superseded sidecar, which is up and gets no calls
+    interval: 1m
+    input_series:
+      - series: 'statelatch_deciding{instance="a"}'
+        values: 1x5 0x5
+      - series: 'statelatch_deciding{instance="b"}'
+        values: 1x10
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="StatelatchDown", instance="a"}', value: 1}
   - name: three denials in a quiet hour
     interval: 1m
     input_series:
