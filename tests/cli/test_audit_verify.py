@@ -5,7 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from tests.cli.ledgers import json_lines, shop
+from statelatch_sidecar.ledger.cursors import to_cursor
+from statelatch_sidecar.ledger.store import Tip
+from tests.cli.ledgers import json_lines, over_grpc, shop
 from tests.support.policies import ORDERING
 from tests.support.sidecars import spawned, statelatch
 
@@ -39,6 +41,17 @@ def test_each_changed_record_is_named(data):
     exported = statelatch("export", "--data", data)
     [line] = exported.stderr.splitlines()
     assert exported.returncode == 1 and "verify" in line
+
+
+def test_damage_and_divergence_are_findings_through_a_sidecar_too(data):
+    with closing(sqlite3.connect(data / "ledger.db")) as database, database:
+        database.execute("UPDATE records SET body = 'junk' WHERE sequence = 4")
+    foreign = to_cursor({1: Tip(2, bytes(32))})
+    with spawned(ORDERING, data) as sidecar:
+        for source in (over_grpc(sidecar), ["--data", data]):
+            done = statelatch("watch", *source)
+            assert done.returncode == 1 and "record 4 is damaged" in done.stderr
+            assert statelatch("watch", "--cursor", foreign, *source).returncode == 1
 
 
 @pytest.mark.parametrize(

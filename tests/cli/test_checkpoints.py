@@ -60,7 +60,7 @@ def run(ledgers, tmp_path, monkeypatch, capsys):
     return run
 
 
-SIGN = "checkpoint saved.json --key key.pem"
+SIGN = "checkpoint saved.json --private-key key.pem"
 VERIFY = "verify --checkpoint saved.json --public-key public.pem"
 
 
@@ -127,7 +127,7 @@ def test_the_signature_covers_the_documented_text_and_nothing_can_leave_it(run, 
         ("verify --checkpoint saved.json", "both"),
         ("verify --checkpoint saved.json --public-key key.pem", "not an Ed25519 public key"),
         ("verify --checkpoint absent.json --public-key public.pem", "absent.json"),
-        ("checkpoint saved.json --key public.pem", "not an Ed25519 private key"),
+        ("checkpoint saved.json --private-key public.pem", "not an Ed25519 private key"),
     ],
 )
 def test_a_wrong_call_says_why(run, command, words):

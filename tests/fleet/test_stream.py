@@ -184,9 +184,9 @@ def test_a_checkpoint_shows_a_chain_that_was_cut_with_no_other_trace(
             with writing_to(longer, 3):
                 await sidecar.agent.OpenSession(opening("s3"))
 
-    assert run("checkpoint saved --key key.pem")[0] == 0
+    assert run("checkpoint saved --private-key key.pem")[0] == 0
     asyncio.run(write())
-    assert run(check, longer)[0] == run("checkpoint saved --key key.pem", longer)[0] == 0
+    assert run(check, longer)[0] == run("checkpoint saved --private-key key.pem", longer)[0] == 0
     assert (run("verify")[0], run(check)[0], run(check, longer)[0]) == (0, 1, 0)
 
 

@@ -181,7 +181,9 @@ def test_replay_counts_what_the_sessions_that_it_leaves_out_have_used(read, ledg
 
 def test_a_backup_and_a_copy_keep_the_base(run, in_sqlite, database, tmp_path):
     restored = ("--data", tmp_path / "restored")
-    run("restore", in_sqlite.backup, *restored)
+    told = run("restore", in_sqlite.backup, *restored)
+    last = json.loads(run("export", *in_sqlite.source).splitlines()[-1])
+    assert f"{in_sqlite.count} records" in told and last["time"][:19] in told
     run("copy", *restored, "--store", database)
     verified = run("verify", "--decisions", *in_sqlite.source)
     assert run("verify", "--decisions", "--store", database) == verified
@@ -201,6 +203,9 @@ def test_a_backup_and_a_copy_keep_the_base(run, in_sqlite, database, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
+        ("--backup-every 1h", "needs --backups"),
+        ("--keep-backups 3", "needs --backups"),
+        ("--backups b --keep-backups 0", "--keep-backups: expected a number"),
         ("--archive-every 0s", "--archive-every: expected a duration"),
         ("--archive-every forever", "--archive-every: expected a duration"),
         ("--keep-bodies 30", "--keep-bodies: expected a duration"),
@@ -216,6 +221,24 @@ def test_a_wrong_flag_is_named(in_sqlite, tmp_path, run, flags, message):
     assert not data.exists()
 
 
+@pytest.mark.parametrize("flags", [("--store", ""), ("--store=",), ("--tls-client-ca", "")])
+def test_an_empty_value_is_not_taken_for_a_flag_left_out(in_sqlite, tmp_path, run, flags):
+    told = run("serve", in_sqlite.policy, "--data", tmp_path / "data", *flags, status=2)
+    assert f"{flags[0].rstrip('=')} is empty" in told and not (tmp_path / "data").exists()
+
+
+def test_an_empty_variable_does_not_start_a_fleet_on_sqlite(in_sqlite, tmp_path, run, monkeypatch):
+    monkeypatch.setenv("STATELATCH_STORE", "")
+    told = run("serve", in_sqlite.policy, "--data", tmp_path / "data", status=2)
+    assert "STATELATCH_STORE is empty" in told and not (tmp_path / "data").exists()
+
+
+def test_a_database_is_not_ignored_beside_a_folder_or_a_sidecar(in_sqlite, tmp_path, run):
+    store = ("--store", "postgresql://127.0.0.1:1/none")
+    for other in (in_sqlite.source, ("--sidecar", f"unix:{tmp_path}/none")):
+        assert "leave out --sidecar and --data" in run("verify", *store, *other, status=2)
+
+
 def test_a_real_sidecar_archives_lists_and_erases(in_sqlite, tmp_path, run):
     data, quickly = tmp_path / "data", ("--archive-every", "1s", "--keep-bodies", "1ms")
     with spawned(in_sqlite.policy, data, *quickly) as sidecar:
@@ -228,8 +251,9 @@ def test_a_real_sidecar_archives_lists_and_erases(in_sqlite, tmp_path, run):
         assert sum("identity" in line["body"] for line in archived(data / "archives")) == 51
 
         first = json.loads(run("sessions", "--json", *there))
-        assert len(first["sessions"]) == 50 and "add --after" in run("sessions", *there)
-        assert "bob" in run("sessions", "--after", first["next_page_token"], *there)
+        assert len(first["sessions"]) == 50 and "\n\nThere are more" in run("sessions", *there)
+        assert "bob" in run("sessions", "--page-token", first["next_page_token"], *there)
         assert "Erased 50 sessions" in run("erase", "ann", "--comment", "request 7", *there)
+        assert "Nothing was erased" in run("erase", "Bob", "--comment", "request 8", *there)
         assert run("sessions", "--subject", "ann", *there) == "No sessions.\n"
         assert "intact" in run("verify", "--decisions", *there)

@@ -171,6 +171,7 @@ async def test_at_start_and_with_migrate(tmp_path):
     for flags in (["--dry-run"], []):
         plan = json.loads(statelatch("migrate", path, "--data", data, "--json", *flags).stdout)
         assert "1 session: the state `paid` becomes `packing`" in plan["moves"]
+        assert plan["changed"] and plan["moved_count"] > 0
     assert "in effect already" in statelatch("migrate", path, "--data", data).stdout
     assert statelatch("verify", "--data", data, "--decisions").returncode == 0
 

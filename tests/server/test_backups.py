@@ -139,6 +139,8 @@ def test_a_restored_sidecar_goes_on_from_its_backup(data, tmp_path):
         granted = sidecar.agent.Propose(proposal).decision
         made = statelatch("backup", "--sidecar", sidecar.address, "--data", data, "--json")
     backup, restored = Path(json.loads(made.stdout)["folder"]), tmp_path / "restored"
+    [head] = json.loads(statelatch("verify", "--data", backup, "--json").stdout)["heads"]
+    assert json.loads(made.stdout)["last_hash"] == head["hash"]
 
     assert statelatch("restore", backup, "--data", data).returncode == 2
     assert statelatch("restore", backup, "--data", restored).returncode == 0

@@ -148,7 +148,7 @@ async def test_a_server_without_starttls_gets_nothing(scorecard):
 @pytest.mark.parametrize(
     ("flags", "told"),
     [
-        (("--smtp", ""), "needs --smtp"),
+        (("--smtp", "25"), "needs --smtp"),
         (("--mail-to", "a@example.com\nBcc: b@example.com"), "is not one mail address"),
         (("--smtp-user", "ops"), "STATELATCH_SMTP_PASSWORD"),
         (("--smtp-user", "ops", "--smtp-security", "none"), "never sent in plain text"),

@@ -8,13 +8,13 @@ from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, new_request_id
 from statelatch_sidecar.cli.exits import SUCCESS
-from statelatch_sidecar.cli.selection import name
+from statelatch_sidecar.cli.options import add_comment, utf8
 from statelatch_sidecar.cli.text import printable
 
 
 def add_answer(parser: argparse.ArgumentParser, comment_help: str) -> None:
-    parser.add_argument("decision", type=name, metavar="ID", help="as `reviews` lists it")
-    parser.add_argument("--comment", type=name, metavar="TEXT", help=comment_help)
+    parser.add_argument("decision", type=utf8, metavar="ID", help="as `reviews` lists it")
+    add_comment(parser, comment_help)
     add_sidecar(parser)
 
 

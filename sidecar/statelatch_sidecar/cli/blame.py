@@ -6,24 +6,22 @@ The entities that it shares are included, whichever session wrote them.
 import argparse
 from collections.abc import Iterator
 
-from statelatch.v1.record_pb2 import RECORD_KIND_POLICY, RecordFilter
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.selection import field, moment, name
+from statelatch_sidecar.cli.options import add_json, utf8
+from statelatch_sidecar.cli.selection import add_at, field
 from statelatch_sidecar.cli.text import labelled, printable
 from statelatch_sidecar.reading.cells import Cell
 from statelatch_sidecar.reading.records import json_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("session", type=name, metavar="SESSION", help="the session's id")
+    parser.add_argument("session", type=utf8, metavar="SESSION", help="the session's id")
     parser.add_argument(
         "field", type=field, nargs="?", metavar="FIELD", help="only ENTITY or ENTITY.FIELD"
     )
-    parser.add_argument(
-        "--at", type=moment, metavar="MOMENT", help="a record's number or a time (default: now)"
-    )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_at(parser)
+    add_json(parser)
     add_ledger(parser, reveal=True)
 
 
@@ -50,16 +48,12 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
 async def _require_declared(ledger: Ledger, path: str) -> None:
     """A misspelt name must not pass for a field that nothing has written."""
     # This brings in the policy's compiler, which only an empty answer needs.
-    from statelatch_sidecar.domain.record import PolicyText
-    from statelatch_sidecar.policy.loader import load_stored_policy
-    from statelatch_sidecar.policy.problems import PolicyError, suggest
+    from statelatch_sidecar.policy.problems import suggest
+    from statelatch_sidecar.reading.policies import Policies
 
-    policies = [record async for record in ledger.records(RecordFilter(kinds=[RECORD_KIND_POLICY]))]
-    try:
-        entities = load_stored_policy(PolicyText(**policies[-1].body["policy"])).entities
-    except PolicyError:
-        # It is another release's policy, so this one cannot tell.
+    if not (policy := await Policies().in_effect(ledger.audit)):
         return
+    entities = policy.entities
     entity, _, member = path.partition(".")
     if entity not in entities:
         raise Stop(f"the policy has no entity `{entity}`; {suggest(entity, entities)}")

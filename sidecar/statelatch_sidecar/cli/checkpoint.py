@@ -20,14 +20,14 @@ from statelatch_sidecar.reading.words import count
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="the checkpoint to write or renew")
     parser.add_argument(
-        "--key", type=Path, required=True, metavar="FILE", help="an Ed25519 private key, in PEM"
+        "--private-key", type=Path, required=True, metavar="FILE", help="Ed25519, in PEM"
     )
     add_ledger(parser, reveal=False)
 
 
 @with_ledger
 async def run(ledger: Ledger, options: argparse.Namespace) -> int:
-    path, key = options.file, signing.private_key(options.key)
+    path, key = options.file, signing.private_key(options.private_key)
     request = VerifyLedgerRequest()
     if path.exists():
         found = await signing.verify_against(ledger.audit, request, path, key.public_key())

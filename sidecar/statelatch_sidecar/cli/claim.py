@@ -24,13 +24,13 @@ from statelatch.v1.decision_pb2 import (
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import (
     Connection,
-    Unavailable,
     add_sidecar,
     new_request_id,
     with_sidecar,
 )
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
-from statelatch_sidecar.cli.selection import name
+from statelatch_sidecar.cli.failures import Unavailable
+from statelatch_sidecar.cli.options import utf8
 from statelatch_sidecar.cli.text import heading, labelled, printable
 from statelatch_sidecar.domain.limits import WAIT_S
 from statelatch_sidecar.reading.records import word
@@ -39,7 +39,7 @@ _RETRY_INTERVAL_S = 0.5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("decision", type=name, metavar="ID", help="the review's id")
+    parser.add_argument("decision", type=utf8, metavar="ID", help="the review's id")
     parser.add_argument(
         "--wait", type=seconds, default=0, metavar="SECONDS", help="wait so long for an answer"
     )

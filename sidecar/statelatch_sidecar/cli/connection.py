@@ -12,10 +12,18 @@ from typing import Any
 import grpc
 
 from statelatch._credentials import tls_from_environment
-from statelatch_sidecar.cli.exits import FINDING, WRONG_CALL, Stop
-from statelatch_sidecar.cli.options import DEFAULT_ADDRESS, DEFAULT_DATA, variable
+from statelatch_sidecar.cli.exits import Stop
+from statelatch_sidecar.cli.failures import Unavailable, failure
+from statelatch_sidecar.cli.options import (
+    DEFAULT_ADDRESS,
+    add_data,
+    add_json,
+    add_reveal,
+    add_store,
+    data_folder,
+    variable,
+)
 from statelatch_sidecar.cli.text import printable
-from statelatch_sidecar.reading.ledger import PastRetention
 
 _OPTIONS = (
     # One record, fetched whole, may be of any size.
@@ -29,61 +37,41 @@ _OPTIONS = (
     ("grpc.keepalive_time_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),
 )
-# The call was well made, and the sidecar's state or policy says no.
-_REFUSALS = (
-    "NOT_UNDER_REVIEW",
-    "ALREADY_RESOLVED",
-    "FIELD_CONFLICT",
-    "CHANGE_REFUSED",
-    "BACKEND_UNAVAILABLE",
-    "POLICY_REFUSED",
-    "BACKUP_FAILED",
-)
 
 
-class Unavailable(Stop):
-    """The same call may succeed later."""
-
-
-class NoBody(Stop, PastRetention):
-    """Retention has passed the moment that was asked about."""
-
-
-class NoRecord(Stop):
-    """The ledger has no record at that place."""
-
-
-def add_connection(parser: argparse.ArgumentParser, data_help: str) -> None:
+def add_connection(parser: argparse.ArgumentParser, *, or_directly: bool = False) -> None:
     group = parser.add_argument_group(
         "connection",
-        "Also STATELATCH_SIDECAR, STATELATCH_TOKEN_FILE and STATELATCH_DATA. For TLS set "
-        "STATELATCH_CA_FILE, and for mutual TLS STATELATCH_CLIENT_CERT_FILE and "
-        "STATELATCH_CLIENT_KEY_FILE.",
+        "Also STATELATCH_SIDECAR and STATELATCH_TOKEN_FILE. For TLS set STATELATCH_CA_FILE, and "
+        "for mutual TLS STATELATCH_CLIENT_CERT_FILE and STATELATCH_CLIENT_KEY_FILE.",
     )
-    group.add_argument("--sidecar", metavar="ADDRESS", help="a sidecar, as HOST:PORT or unix:PATH")
+    default = "" if or_directly else f" (default: {DEFAULT_ADDRESS})"
+    group.add_argument("--sidecar", metavar="ADDRESS", help=f"HOST:PORT or unix:PATH{default}")
     group.add_argument(
         "--token-file",
         metavar="FILE",
         help="the token to show it (default: admin.token in the data folder)",
     )
-    group.add_argument("--data", metavar="FOLDER", help=f"{data_help} (default: {DEFAULT_DATA})")
+    if or_directly:
+        add_data(group, "the data folder, which is read directly when no sidecar is named")
+        add_store(group, "read this PostgreSQL database directly, in place of a data folder")
+    else:
+        add_data(group, "the sidecar's data folder, for its admin.token")
 
 
 def add_sidecar(parser: argparse.ArgumentParser, *, reveal: bool = False) -> None:
     """The options of a command that only a running sidecar can answer."""
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-    if reveal:
-        parser.add_argument("--reveal", action="store_true", help="show `debug_redact` values")
-    parser.set_defaults(reveal=False)
-    add_connection(parser, "the sidecar's data folder, for its admin.token")
+    add_json(parser)
+    add_reveal(parser, offered=reveal)
+    add_connection(parser)
 
 
 def new_request_id() -> str:
     return uuid.uuid4().hex
 
 
-def data_folder(options: argparse.Namespace) -> Path:
-    return Path(options.data or variable("DATA", DEFAULT_DATA))
+def is_address(text: str) -> bool:
+    return bool(re.fullmatch(r"unix:.+|[^/\s]+:[0-9]{1,5}", text))
 
 
 class Connection:
@@ -128,12 +116,7 @@ class Connection:
             why = "" if code is grpc.StatusCode.UNAUTHENTICATED else f": {details.split(';')[0]}"
             return Stop(f"{refusal}{why}; name another token with --token-file")
         if reason := dict(tuple(error.trailing_metadata() or ())).get("statelatch-reason"):
-            if reason == "RECORD_NOT_FOUND":
-                return NoRecord(details)
-            if reason == "BODY_DROPPED":
-                return NoBody(details)
-            kind = Unavailable if code is grpc.StatusCode.UNAVAILABLE else Stop
-            return kind(details, FINDING if reason in _REFUSALS else WRONG_CALL)
+            return failure(str(reason), details, passing=code is grpc.StatusCode.UNAVAILABLE)
         if code is grpc.StatusCode.UNAVAILABLE and re.search("(?i)ssl|tls|verif", details):
             return Stop(f"no TLS connection to {self.address}: {details}")
         if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
@@ -148,7 +131,7 @@ class Connection:
 async def open_channel(options: argparse.Namespace) -> AsyncIterator[tuple[str, grpc.aio.Channel]]:
     """Gives the sidecar's address too."""
     address = options.sidecar or variable("SIDECAR", DEFAULT_ADDRESS)
-    if not re.fullmatch(r"unix:.+|[^/\s]+:[0-9]{1,5}", address):
+    if not is_address(address):
         raise Stop(f"`{printable(address)}` is not an address; write HOST:PORT or unix:PATH")
     try:
         tls = tls_from_environment(address)

@@ -12,10 +12,10 @@ import signal
 import socket
 from pathlib import Path
 
-from statelatch_sidecar.cli.connection import add_connection, data_folder, open_channel, read_token
+from statelatch_sidecar.cli.connection import add_connection, open_channel, read_token
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.cli.listening import listen, own_name
-from statelatch_sidecar.cli.options import variable
+from statelatch_sidecar.cli.options import data_folder, variable
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.console import app
 from statelatch_sidecar.console.sign_ins import SignIns
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--tls-cert", type=Path, metavar="FILE", help="a PEM chain, unless a proxy ends TLS"
     )
     parser.add_argument("--tls-key", type=Path, metavar="FILE", help="its PEM key")
-    add_connection(parser, "the sidecar's data folder, for its admin.token")
+    add_connection(parser)
 
 
 def run(options: argparse.Namespace) -> int:

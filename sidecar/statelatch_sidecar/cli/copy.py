@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
-from statelatch_sidecar.cli.options import DEFAULT_DATA, add_store, variable
+from statelatch_sidecar.cli.options import add_data, add_store, data_folder, store_variable
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.ledger.postgres.copying import copy_into
 from statelatch_sidecar.ledger.postgres.store import PostgresStore
@@ -21,18 +21,12 @@ from statelatch_sidecar.reading.words import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--data",
-        type=Path,
-        default=variable("DATA", DEFAULT_DATA),
-        metavar="FOLDER",
-        help="the data folder to copy (default: %(default)s)",
-    )
+    add_data(parser, "the data folder to copy")
     add_store(parser, "the database to fill")
 
 
 def run(options: argparse.Namespace) -> int:
-    folder, url = options.data, options.store or variable("STORE")
+    folder, url = data_folder(options), options.store or store_variable()
     if not url:
         raise Stop("name the database with --store postgresql://USER@HOST/DATABASE")
     if not (folder / FILE_NAME).is_file():

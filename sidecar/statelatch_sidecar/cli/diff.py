@@ -10,7 +10,8 @@ from typing import Any
 from statelatch.v1.audit_service_pb2 import DiffSessionResponse
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.selection import moment, name
+from statelatch_sidecar.cli.options import add_json, utf8
+from statelatch_sidecar.cli.selection import moment
 from statelatch_sidecar.cli.text import Colour, printable, tinted
 from statelatch_sidecar.cli.timeline import transition
 from statelatch_sidecar.reading.cells import Cell
@@ -18,7 +19,7 @@ from statelatch_sidecar.reading.records import json_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("session", type=name, metavar="SESSION", help="the session's id")
+    parser.add_argument("session", type=utf8, metavar="SESSION", help="the session's id")
     parser.add_argument(
         "--from",
         dest="start",
@@ -30,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--to", dest="end", type=moment, metavar="MOMENT", help="the later moment (default: now)"
     )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_json(parser)
     add_ledger(parser, reveal=True)
 
 

@@ -8,11 +8,10 @@ from typing import Any
 import msgspec
 
 from statelatch.v1 import audit_service_pb2 as pb
-from statelatch_sidecar.cli.connection import NoBody, NoRecord
 from statelatch_sidecar.cli.exits import Stop
-from statelatch_sidecar.cli.ledger import Damaged
+from statelatch_sidecar.cli.failures import Damaged, failure
 from statelatch_sidecar.cli.text import printable
-from statelatch_sidecar.domain.errors import CallError, Cause, StartError
+from statelatch_sidecar.domain.errors import CallError, StartError
 from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
 from statelatch_sidecar.ledger.store import Reader, StoreError
@@ -44,8 +43,7 @@ class Direct:
         try:
             yield
         except CallError as error:
-            kinds = {Cause.RECORD_NOT_FOUND: NoRecord, Cause.BODY_DROPPED: NoBody}
-            raise kinds.get(error.cause, Stop)(printable(str(error))) from None
+            raise failure(error.cause.name, printable(str(error))) from None
         except StoreError as error:
             raise Damaged(printable(f"{error}; {advice}")) from None
         except (msgspec.DecodeError, UnicodeDecodeError):

@@ -11,15 +11,13 @@ from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
-from statelatch_sidecar.cli.selection import name
+from statelatch_sidecar.cli.options import add_comment, utf8
 from statelatch_sidecar.reading.words import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("subject", type=name, metavar="SUBJECT", help="as in OpenSession")
-    parser.add_argument(
-        "--comment", type=name, required=True, help="why, for the ledger; do not name the person"
-    )
+    parser.add_argument("subject", type=utf8, metavar="SUBJECT", help="as in OpenSession")
+    add_comment(parser, "why, for the ledger; do not name the person", required=True)
     add_sidecar(parser)
 
 
@@ -33,5 +31,7 @@ async def run(sidecar: Connection, options: argparse.Namespace) -> int:
         lines.append(f"Erased with them: {', '.join(reply.erased_entities)}.")
     if reply.kept_entities:
         lines.append(f"Kept, since others may share them: {', '.join(reply.kept_entities)}.")
+    if not (reply.session_count or reply.record_count or reply.erased_entities):
+        lines = ["Nothing was erased: the ledger holds nothing under exactly that subject."]
     print(replies.as_json(reply) if options.json else "\n".join(lines))
     return SUCCESS

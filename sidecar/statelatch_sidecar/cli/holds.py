@@ -9,14 +9,14 @@ from statelatch.v1.session_pb2 import HOLD_CAUSE_UNKNOWN_OUTCOME
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
-from statelatch_sidecar.cli.selection import name
+from statelatch_sidecar.cli.options import utf8
 from statelatch_sidecar.cli.text import heading, labelled
 from statelatch_sidecar.reading.words import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--session", type=name, metavar="ID", help="only those that arose in this session"
+        "--session", type=utf8, metavar="ID", help="only those that arose in this session"
     )
     add_sidecar(parser, reveal=True)
 

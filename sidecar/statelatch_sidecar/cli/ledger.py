@@ -8,17 +8,10 @@ from typing import Any, Protocol
 
 from statelatch.v1 import audit_service_pb2 as pb
 from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
-from statelatch_sidecar.cli.connection import Connection, add_connection, connect, data_folder
-from statelatch_sidecar.cli.exits import FINDING, Stop
-from statelatch_sidecar.cli.options import add_store, store_url, variable
+from statelatch_sidecar.cli.connection import Connection, add_connection, connect
+from statelatch_sidecar.cli.exits import Stop
+from statelatch_sidecar.cli.options import add_reveal, data_folder, store_url, variable
 from statelatch_sidecar.reading.ledger import LedgerReader
-
-
-class Damaged(Stop):
-    """The database file is there, and cannot be read."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(message, FINDING)
 
 
 class Audit(Protocol):
@@ -36,11 +29,8 @@ class Ledger(LedgerReader):
 
 
 def add_ledger(parser: argparse.ArgumentParser, *, reveal: bool) -> None:
-    if reveal:
-        parser.add_argument("--reveal", action="store_true", help="show `debug_redact` values")
-    parser.set_defaults(reveal=False)
-    add_connection(parser, "the data folder, which is read directly when no sidecar is named")
-    add_store(parser, "read this PostgreSQL database directly, in place of a data folder")
+    add_reveal(parser, offered=reveal)
+    add_connection(parser, or_directly=True)
 
 
 def with_ledger(
@@ -70,6 +60,8 @@ class _Sidecar:
 
 @asynccontextmanager
 async def open_audit(options: argparse.Namespace) -> AsyncIterator[Audit]:
+    if options.store and (options.sidecar or options.data):
+        raise Stop("--store names the ledger; leave out --sidecar and --data")
     # A flag outranks a variable, so `--data` means that folder whatever the environment says.
     implied = options.token_file or variable("SIDECAR") or variable("TOKEN_FILE")
     if options.sidecar or (implied and not (options.data or options.store)):

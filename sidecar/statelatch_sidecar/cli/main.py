@@ -4,8 +4,10 @@ import argparse
 import importlib
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 
 from statelatch_sidecar.cli.exits import FINDING, WRONG_CALL, Stop
 
@@ -58,8 +60,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    options = _parse(list(arguments))
     try:
+        options = _parse(list(arguments))
         status: int = options.run(options)
         sys.stdout.flush()
     except Stop as stop:
@@ -72,20 +74,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
-        print(f"statelatch: {error.filename or 'error'}: {error.strerror}", file=sys.stderr)
+        why = f"{error.filename}: {error.strerror}" if error.filename else error
+        print(f"statelatch: {why}", file=sys.stderr)
         return WRONG_CALL
     return status
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
     chosen = arguments[0] if arguments else ""
-    if chosen not in _RUN_A_SERVER:
-        return _parser(chosen).parse_args(arguments)
     # argparse would take the command's first word for a positional argument that was left out.
-    end = arguments.index("--") if "--" in arguments else len(arguments)
+    end = arguments.index("--") if chosen in _RUN_A_SERVER and "--" in arguments else len(arguments)
+    _refuse_empty(arguments[:end])
     options = _parser(chosen).parse_args(arguments[:end])
     options.command = arguments[end + 1 :]
     return options
+
+
+def _refuse_empty(arguments: list[str]) -> None:
+    """`--store "$UNSET"` must not pass for no `--store`, nor an empty id select every record."""
+    for before, argument in pairwise(arguments):
+        if not argument or re.fullmatch("--[a-z-]+=", argument):
+            flag = argument[:-1] or (before if re.fullmatch("--[a-z-]+", before) else "")
+            what = f"the value of {flag}" if flag else "an argument"
+            raise Stop(f"{what} is empty; is a variable of the shell unset?")
 
 
 class _Version(argparse.Action):

@@ -6,18 +6,17 @@ exit status is 1 when the policy would be refused.
 
 import argparse
 import asyncio
-import json
 from contextlib import AsyncExitStack
-from pathlib import Path
 
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
-from statelatch_sidecar.cli.options import DEFAULT_DATA, add_store, store_url, variable
+from statelatch_sidecar.cli.options import add_data, add_json, add_store, data_folder, store_url
 from statelatch_sidecar.cli.policy_file import add_policy, read_policy
 from statelatch_sidecar.cli.text import printable, section
 from statelatch_sidecar.domain.errors import CallError, StartError
 from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.reading.records import json_line
 from statelatch_sidecar.reading.words import count
 from statelatch_sidecar.runtime.migration import Plan, plan_migration
 from statelatch_sidecar.runtime.runtime import Runtime
@@ -25,17 +24,15 @@ from statelatch_sidecar.runtime.runtime import Runtime
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_policy(parser)
-    parser.add_argument(
-        "--data", metavar="FOLDER", help=f"the sidecar's data folder (default: {DEFAULT_DATA})"
-    )
+    add_data(parser, "the sidecar's data folder")
     add_store(parser, "a fleet's PostgreSQL database, in place of a data folder")
     parser.add_argument("--dry-run", action="store_true", help="show the plan, and change nothing")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_json(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     policy = read_policy(options.policy, options.set)
-    location = Location(Path(options.data or variable("DATA", DEFAULT_DATA)), store_url(options))
+    location = Location(data_folder(options), store_url(options))
     try:
         found = asyncio.run(_migrate(policy, location, dry_run=options.dry_run))
     except (StartError, StoreError, CallError) as error:
@@ -46,9 +43,9 @@ def run(options: argparse.Namespace) -> int:
         about = {
             "version": policy.version,
             "changed": found is not None,
-            "sessions": len(plan.sessions),
+            "moved_count": len(plan.sessions),
         }
-        print(json.dumps(about | parts))
+        print(json_line(about | parts))
     else:
         lines = [
             line

@@ -11,25 +11,25 @@ from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, new_request_id, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
-from statelatch_sidecar.cli.selection import name
+from statelatch_sidecar.cli.options import add_comment, utf8
 from statelatch_sidecar.cli.text import printable
 
 _OUTCOMES = {"succeeded": OUTCOME_SUCCEEDED, "failed": OUTCOME_FAILED}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("hold", type=name, metavar="HOLD", help="its id, as `holds` lists it")
+    parser.add_argument("hold", type=utf8, metavar="HOLD", help="its id, as `holds` lists it")
     parser.add_argument(
-        "--to", type=name, metavar="EXIT", help="move the session to one of the policy's exits"
+        "--to", type=utf8, metavar="EXIT", help="move the session to one of the policy's exits"
     )
     parser.add_argument("--outcome", choices=_OUTCOMES, help="how the action really ended")
     parser.add_argument(
-        "--result", type=name, metavar="TEXT", help="what an action that succeeded returned"
+        "--result", type=utf8, metavar="TEXT", help="what an action that succeeded returned"
     )
     parser.add_argument(
         "--skip-steps", action="store_true", help="settle the outcome, but apply none of its steps"
     )
-    parser.add_argument("--comment", type=name, metavar="TEXT", help="why, for the ledger")
+    add_comment(parser)
     add_sidecar(parser)
 
 

@@ -66,6 +66,8 @@ def _plain(field: Any, value: Any) -> Any:
     if field.enum_type:
         text = word(EnumTypeWrapper(field.enum_type), value)
         return text.upper() if field.enum_type is Reason.DESCRIPTOR else text
+    if isinstance(value, bytes):
+        return value.hex()
     if isinstance(value, str | int | float):
         return value
     if hasattr(value, "keys"):

@@ -7,40 +7,46 @@ import argparse
 import asyncio
 from pathlib import Path
 
-from statelatch.v1.audit_service_pb2 import VerifyLedgerRequest, VerifyLedgerResponse
+from statelatch.v1.audit_service_pb2 import VerifyLedgerRequest
 from statelatch_sidecar.cli.direct import open_directly
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
+from statelatch_sidecar.cli.options import add_data, data_folder
 from statelatch_sidecar.ledger.sqlite.copying import copy_ledger
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
 from statelatch_sidecar.ledger.store import StoreError
+from statelatch_sidecar.reading.ledger import LedgerReader
+from statelatch_sidecar.reading.records import Record
 from statelatch_sidecar.reading.words import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("backup", type=Path, metavar="BACKUP", help="one backup's folder")
-    parser.add_argument("--data", type=Path, required=True, metavar="FOLDER", help="where it goes")
+    add_data(parser, "where it goes")
 
 
 def run(options: argparse.Namespace) -> int:
-    backup, data = options.backup, options.data
+    backup, data = options.backup, data_folder(options)
     # SQLite would apply an older ledger's write-ahead log to the copy.
     if in_the_way := sorted(data.glob(f"{FILE_NAME}*")):
         raise Stop(f"{in_the_way[0]} exists; move that folder aside, or name another with --data")
     if not (backup / FILE_NAME).is_file():
-        raise Stop(f"{backup} holds no {FILE_NAME}; name one of the folders in that of --backups")
-    found = asyncio.run(_verified(backup))
-    if not found.intact:
-        raise Stop(f"Nothing is restored: run `statelatch verify --data {backup}`.", FINDING)
+        raise Stop(
+            f"{backup} holds no {FILE_NAME}; name one backup, a folder inside that of --backups"
+        )
+    last = asyncio.run(_last_verified(backup))
     try:
         copy_ledger(backup, data)
     except StoreError as error:
         raise Stop(error) from None
-    print(f"{count(found.record_count, 'record')} restored to {data}.")
-    print("It knows nothing of what was granted since, so check that before it serves.")
+    print(f"{count(last.number, 'record')} restored to {data}.")
+    print(f"It knows nothing of what was granted after {last.second}; check that before it serves.")
     return SUCCESS
 
 
-async def _verified(backup: Path) -> VerifyLedgerResponse:
+async def _last_verified(backup: Path) -> Record:
+    """A backup has one chain, so its last record's number is its count of records."""
     async with open_directly(backup) as direct:
-        found: VerifyLedgerResponse = await direct.call("VerifyLedger", VerifyLedgerRequest())
-    return found
+        found = await direct.call("VerifyLedger", VerifyLedgerRequest())
+        if not found.intact:
+            raise Stop(f"Nothing is restored: run `statelatch verify --data {backup}`.", FINDING)
+        return await LedgerReader(direct, reveal=False).record(found.record_count)

@@ -7,11 +7,11 @@ from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, new_request_id, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
-from statelatch_sidecar.cli.selection import name
+from statelatch_sidecar.cli.options import add_comment
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--comment", type=name, metavar="TEXT", help="why, for the ledger")
+    add_comment(parser)
     add_sidecar(parser)
 
 

@@ -12,14 +12,14 @@ from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
-from statelatch_sidecar.cli.selection import name
+from statelatch_sidecar.cli.options import utf8
 from statelatch_sidecar.cli.text import heading, labelled
 from statelatch_sidecar.reading.cells import cell_path
 from statelatch_sidecar.reading.words import count, duration
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--session", type=name, metavar="ID", help="only this session's")
+    parser.add_argument("--session", type=utf8, metavar="ID", help="only this session's")
     add_sidecar(parser, reveal=True)
 
 

@@ -5,16 +5,18 @@ The exit status is 1 when an instance could not be read, or the mail could not b
 
 import argparse
 import asyncio
-import re
 import sys
 from collections import Counter, defaultdict
 from datetime import UTC, date, datetime, time, timedelta
+from pathlib import Path
 from typing import NamedTuple
 
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RECORD_KIND_OUTCOME, RecordFilter
+from statelatch_sidecar.cli.connection import is_address
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, open_audit
 from statelatch_sidecar.cli.mail import add_mail, read_mail
+from statelatch_sidecar.cli.options import add_json
 from statelatch_sidecar.cli.text import printable, table
 from statelatch_sidecar.domain.health import Health, Sign
 from statelatch_sidecar.reading.records import json_line
@@ -51,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="today",
         help="today, yesterday or YYYY-MM-DD, in UTC (default: today)",
     )
-    parser.add_argument("--json", action="store_true", help="print every instance, as one object")
+    add_json(parser, "print every instance, as one object")
     add_ledger(parser, reveal=False)
     add_mail(parser)
 
@@ -82,14 +84,13 @@ async def _scores(options: argparse.Namespace) -> tuple[list[_Score], dict[str, 
     """Lowest first, and why each of the others could not be read. One must not hide the rest."""
     if not options.instances:
         return _lowest_first(await _read(options)), {}
-    if options.sidecar:
-        raise Stop("name instances or give --sidecar, not both")
+    if options.sidecar or options.store:
+        raise Stop("name instances, or give --sidecar or --store, but not both")
     scores, unread = [], {}
     for instance in dict.fromkeys(options.instances):
-        is_address = re.fullmatch(r"unix:.+|[^/]+:[0-9]+", instance)
-        own = {**vars(options), "store": None, "sidecar" if is_address else "data": instance}
+        place = {"sidecar": instance} if is_address(instance) else {"data": Path(instance)}
         try:
-            scores += await _read(argparse.Namespace(**own))
+            scores += await _read(argparse.Namespace(**vars(options) | place))
         except Stop as stop:
             unread[instance] = str(stop)
     return _lowest_first(scores), unread

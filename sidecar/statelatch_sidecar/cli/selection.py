@@ -7,7 +7,7 @@ from statelatch.v1.audit_service_pb2 import Moment
 from statelatch.v1.decision_pb2 import Verdict
 from statelatch.v1.record_pb2 import RecordFilter, RecordKind
 from statelatch_sidecar.cli.exits import Stop
-from statelatch_sidecar.cli.options import time_us
+from statelatch_sidecar.cli.options import time_us, utf8
 from statelatch_sidecar.reading.records import word
 
 _KINDS = {word(RecordKind, number): number for number in RecordKind.values() if number}
@@ -18,13 +18,13 @@ def add_filter(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
         "filters", "A record must match every filter, and any one value of a repeated filter."
     )
-    group.add_argument("--session", type=name, metavar="ID", help="records of this session")
+    group.add_argument("--session", type=utf8, metavar="ID", help="records of this session")
     group.add_argument(
         "--shared",
         action="store_true",
         help="with --session, also others' writes to the entities that it shares",
     )
-    group.add_argument("--decision", type=name, metavar="ID", help="records of this decision")
+    group.add_argument("--decision", type=utf8, metavar="ID", help="records of this decision")
     group.add_argument(
         "--kind", action="append", choices=_KINDS, metavar="KIND", help="%(choices)s"
     )
@@ -34,6 +34,11 @@ def add_filter(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--field", action="append", type=field, help="records that change ENTITY or ENTITY.FIELD"
     )
+
+
+def add_at(parser: argparse.ArgumentParser) -> None:
+    about = "the session just after the record with this number, or at this time (default: now)"
+    parser.add_argument("--at", type=moment, metavar="MOMENT", help=about)
 
 
 def read_filter(options: argparse.Namespace) -> RecordFilter:
@@ -47,13 +52,6 @@ def read_filter(options: argparse.Namespace) -> RecordFilter:
         verdicts=[_VERDICTS[verdict] for verdict in options.verdict or ()],
         fields=options.field,
     )
-
-
-def name(text: str) -> str:
-    """An empty id is refused, because in a filter it would select everything."""
-    if not text or re.search("[\ud800-\udfff]", text):
-        raise argparse.ArgumentTypeError("expected text in UTF-8 that is not empty")
-    return text
 
 
 def field(text: str) -> str:

@@ -16,7 +16,14 @@ import uvloop
 
 from statelatch_sidecar.cli import serve_options
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
-from statelatch_sidecar.cli.options import DEFAULT_ADDRESS, DEFAULT_DATA, assignment, variable
+from statelatch_sidecar.cli.options import (
+    DEFAULT_ADDRESS,
+    add_data,
+    assignment,
+    data_folder,
+    store_variable,
+    variable,
+)
 from statelatch_sidecar.cli.policy_file import add_set, read_policy
 from statelatch_sidecar.domain.errors import PolicyRefused, StartError
 from statelatch_sidecar.policy.model import Policy
@@ -32,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         default=variable("POLICY"),
         metavar="POLICY",
-        help="the policy's YAML file",
+        help="the policy's YAML file, or a folder that holds policy.yaml",
     )
     parser.add_argument(
         "--listen",
@@ -40,13 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="ADDRESS",
         help=f"HOST:PORT or unix:PATH; may be repeated (default: {DEFAULT_ADDRESS})",
     )
-    parser.add_argument(
-        "--data",
-        type=Path,
-        default=variable("DATA", DEFAULT_DATA),
-        metavar="FOLDER",
-        help="where the ledger and admin.token are kept, on a local disk (default: %(default)s)",
-    )
+    add_data(parser, "where the ledger and admin.token are kept, on a local disk")
     add_set(parser)
     serve_options.add_groups(parser)
 
@@ -59,6 +60,7 @@ def run(options: argparse.Namespace) -> int:
         settings = [*map(assignment, shlex.split(variable("SET"))), *options.set]
     except (ValueError, argparse.ArgumentTypeError) as error:
         raise Stop(f"STATELATCH_LISTEN or STATELATCH_SET is wrong: {error}") from None
+    options.data, options.store = data_folder(options), options.store or store_variable()
     policy = read_policy(Path(options.policy), settings)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _SWITCH = "{on,off}"
 _FOREVER = "forever"
+_BACKUP_EVERY, _KEEP_BACKUPS = "24h", "7"
 # By group: each flag, the name of its value, its default, and what it does.
 _GROUPS = {
     "running": (
@@ -39,8 +40,8 @@ _GROUPS = {
     ),
     "backups": (
         ("backups", "FOLDER", "", "keep backups of the ledger here, best on another disk"),
-        ("backup-every", "DURATION", "24h", "how often one is made"),
-        ("backup-keep", "COUNT", "7", "how many of the newest are kept"),
+        ("backup-every", "DURATION", _BACKUP_EVERY, "how often one is made"),
+        ("keep-backups", "COUNT", _KEEP_BACKUPS, "how many of the newest are kept"),
     ),
     "retention (with --store, only if --archives is given)": (
         ("archives", "FOLDER", "", f"archive records here, or `none` (default: DATA/{ARCHIVES})"),
@@ -97,12 +98,15 @@ def instance(options: argparse.Namespace) -> str:
 
 
 def backup_schedule(options: argparse.Namespace) -> Schedule | None:
-    if not (options.backup_keep.isdecimal() and int(options.backup_keep)):
-        raise Stop(f"--backup-keep: expected a number from 1 up, not `{options.backup_keep}`")
+    if not (options.keep_backups.isdecimal() and int(options.keep_backups)):
+        raise Stop(f"--keep-backups: expected a number from 1 up, not `{options.keep_backups}`")
     every_us, folder = _duration_us("backup-every", options.backup_every), options.backups
+    scheduled = (options.backup_every, options.keep_backups) != (_BACKUP_EVERY, _KEEP_BACKUPS)
+    if scheduled and not folder:
+        raise Stop("a schedule of backups needs --backups, the folder for them")
     if folder and options.store:
         raise Stop("--backups is for SQLite; back PostgreSQL up with its own tools")
-    return Schedule(Path(folder), every_us, int(options.backup_keep)) if folder else None
+    return Schedule(Path(folder), every_us, int(options.keep_backups)) if folder else None
 
 
 def keeping(options: argparse.Namespace) -> Keeping | None:

@@ -9,19 +9,21 @@ from statelatch.v1.session_pb2 import Session
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
-from statelatch_sidecar.cli.selection import name
+from statelatch_sidecar.cli.options import utf8
 from statelatch_sidecar.cli.text import printable, table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--subject", type=name, help="only this person's")
-    parser.add_argument("--after", type=name, metavar="TOKEN", help="the next page")
+    parser.add_argument("--subject", type=utf8, help="only this person's")
+    parser.add_argument(
+        "--page-token", type=utf8, metavar="TOKEN", help="as the page before printed it"
+    )
     add_sidecar(parser)
 
 
 @with_sidecar
 async def run(sidecar: Connection, options: argparse.Namespace) -> int:
-    request = ListSessionsRequest(subject=options.subject, page_token=options.after)
+    request = ListSessionsRequest(subject=options.subject, page_token=options.page_token)
     page = await sidecar.call(AdminServiceStub(sidecar.channel).ListSessions, request)
     if options.json:
         print(replies.as_json(page))
@@ -29,11 +31,11 @@ async def run(sidecar: Connection, options: argparse.Namespace) -> int:
     rows = [("session", "subject", "state", "last active"), *map(_row, page.sessions)]
     print(table(rows) if page.sessions else "No sessions.")
     if page.next_page_token:
-        print(printable(f"\nThere are more: add --after {shlex.quote(page.next_page_token)}"))
+        token = printable(shlex.quote(page.next_page_token))
+        print(f"\nThere are more: add --page-token {token}")
     return SUCCESS
 
 
 def _row(session: Session) -> tuple[str, ...]:
     state = session.state + ", held" * session.HasField("hold") + ", finished" * session.finished
-    active = f"{session.last_active_time.ToDatetime():%Y-%m-%dT%H:%M:%SZ}"
-    return session.session_id, session.subject, state, active
+    return session.session_id, session.subject, state, replies.second(session.last_active_time)

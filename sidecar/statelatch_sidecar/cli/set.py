@@ -18,7 +18,7 @@ from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, new_request_id, with_sidecar
 from statelatch_sidecar.cli.entities import add_entity, read_entity
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
-from statelatch_sidecar.cli.selection import name
+from statelatch_sidecar.cli.options import add_comment, utf8
 from statelatch_sidecar.reading.words import literal
 
 
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "writes", type=_write, nargs="+", metavar="FIELD=TEXT", help="or FIELD:=JSON"
     )
     writer = parser.add_mutually_exclusive_group(required=True)
-    writer.add_argument("--comment", type=name, metavar="TEXT", help="write as admin, and say why")
+    add_comment(writer, "write as admin, and say why")
     writer.add_argument("--as-host", action="store_true", help="write as the host of --session")
     parser.add_argument(
         "--if-version",
@@ -91,7 +91,7 @@ async def _send(
 
 def _write(text: str) -> _Write:
     """The value may be a secret, so no error repeats it."""
-    if not (parts := re.fullmatch(r"(\w+)(:?=)(.*)", name(text), re.DOTALL)):
+    if not (parts := re.fullmatch(r"(\w+)(:?=)(.*)", utf8(text), re.DOTALL)):
         raise argparse.ArgumentTypeError("expected FIELD=TEXT or FIELD:=JSON, of a top-level field")
     field, sign, value = parts.groups()
     if sign == "=":

@@ -5,21 +5,17 @@ import argparse
 from statelatch.v1.record_pb2 import RecordFilter
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.selection import moment, name
+from statelatch_sidecar.cli.options import add_json, utf8
+from statelatch_sidecar.cli.selection import add_at
 from statelatch_sidecar.cli.show_decision import DecisionView
 from statelatch_sidecar.cli.show_session import SessionView
 from statelatch_sidecar.reading.records import json_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("id", type=name, metavar="ID", help="a session's id, or a decision's")
-    parser.add_argument(
-        "--at",
-        type=moment,
-        metavar="MOMENT",
-        help="for a session: a record's number, or a time with its offset (default: now)",
-    )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("id", type=utf8, metavar="ID", help="a session's id, or a decision's")
+    add_at(parser)
+    add_json(parser)
     add_ledger(parser, reveal=True)
 
 

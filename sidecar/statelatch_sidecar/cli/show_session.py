@@ -48,7 +48,7 @@ class SessionView(SessionPast):
 
     def as_json(self) -> dict[str, Any]:
         first, last = self.records[0], self.records[-1]
-        opening = first.body.get("command")
+        opening = self.opening or None
         entities: dict[str, Any] = {}
         for cell in self.values:
             entity = entities.setdefault(cell.entity, {"shared_key": cell.shared_key, "value": {}})
@@ -74,7 +74,7 @@ class SessionView(SessionPast):
 
     def lines(self) -> Iterator[str]:
         first, last = self.records[0], self.records[-1]
-        opening = first.body.get("command", {"subject": "(dropped; see `statelatch sessions`)"})
+        opening = self.opening or {"subject": "(dropped; see `statelatch sessions`)"}
         yield heading(f"Session {first.session_id}, after record {self.number}")
         yield from labelled(
             subject=opening.get("subject", ""),

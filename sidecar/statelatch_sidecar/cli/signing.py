@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key, l
 
 from statelatch import ChainBroken, _chain
 from statelatch.v1 import audit_service_pb2 as pb
-from statelatch_sidecar.cli.connection import NoRecord
 from statelatch_sidecar.cli.exits import Stop
+from statelatch_sidecar.cli.failures import NoRecord
 from statelatch_sidecar.cli.ledger import Audit
 from statelatch_sidecar.ledger.cursors import to_cursor
 from statelatch_sidecar.ledger.store import Tip

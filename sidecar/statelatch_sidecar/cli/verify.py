@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from statelatch.v1 import audit_service_pb2 as pb
+from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
-from statelatch_sidecar.cli.ledger import Damaged, Ledger, add_ledger, with_ledger
+from statelatch_sidecar.cli.failures import Damaged
+from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
+from statelatch_sidecar.cli.options import add_json
 from statelatch_sidecar.cli.text import printable
-from statelatch_sidecar.reading.records import json_line
 from statelatch_sidecar.reading.words import count
 
 
@@ -28,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also check that the ledger holds all that `statelatch checkpoint` signed",
     )
     parser.add_argument("--public-key", type=Path, metavar="FILE", help="the signer's, in PEM")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_json(parser)
     add_ledger(parser, reveal=False)
 
 
@@ -66,27 +68,8 @@ def _of(chain: int, found: pb.VerifyLedgerResponse) -> str:
 
 
 def _report(found: pb.VerifyLedgerResponse, options: argparse.Namespace) -> int:
-    print(_json(found) if options.json else "\n".join(_lines(found, options)))
+    print(replies.as_json(found) if options.json else "\n".join(_lines(found, options)))
     return SUCCESS if found.intact else FINDING
-
-
-def _json(found: pb.VerifyLedgerResponse) -> str:
-    problems = [
-        {"chain": problem.chain, "sequence": problem.sequence, "message": problem.message}
-        for problem in found.problems
-    ]
-    return json_line(
-        {
-            "intact": found.intact,
-            "record_count": found.record_count,
-            "derived_count": found.derived_count,
-            "heads": [
-                {"chain": head.chain, "sequence": head.sequence, "hash": head.hash.hex()}
-                for head in found.heads
-            ],
-            "problems": problems,
-        }
-    )
 
 
 def _lines(found: pb.VerifyLedgerResponse, options: argparse.Namespace) -> Iterator[str]:

@@ -12,10 +12,11 @@ from contextlib import suppress
 
 from statelatch.v1.audit_service_pb2 import WatchRecordsRequest
 from statelatch_sidecar.cli import timeline
-from statelatch_sidecar.cli.connection import Unavailable
 from statelatch_sidecar.cli.exits import SUCCESS
+from statelatch_sidecar.cli.failures import Unavailable
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.selection import add_filter, name, read_filter
+from statelatch_sidecar.cli.options import add_json, utf8
+from statelatch_sidecar.cli.selection import add_filter, read_filter
 from statelatch_sidecar.reading.records import json_line
 
 _RETRY_INTERVAL_S = 0.5
@@ -23,9 +24,9 @@ _RETRY_INTERVAL_S = 0.5
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     start = parser.add_mutually_exclusive_group()
-    start.add_argument("--cursor", type=name, help="resume where an earlier `watch` stopped")
+    start.add_argument("--cursor", type=utf8, help="resume where an earlier `watch` stopped")
     start.add_argument("--from-now", action="store_true", help="skip the records written so far")
-    parser.add_argument("--json", action="store_true", help="print a JSON line for each record")
+    add_json(parser, "print a JSON line for each record")
     add_filter(parser)
     add_ledger(parser, reveal=False)
 
@@ -61,13 +62,14 @@ async def _follow(ledger: Ledger, request: WatchRecordsRequest, *, as_json: bool
                 ):
                     print(line, flush=True)
                 request.cursor = response.cursor
-        except Unavailable:
+        except Unavailable as error:
             # An address that has never answered is more likely wrong than restarting.
             if not reached:
                 raise
-        if connected:
-            _say(f"lost {ledger.audit.name}; trying again until it is back")
-            connected = False
+            if connected:
+                # A sidecar that cannot reach its store is unavailable too, and says why.
+                _say(f"lost {ledger.audit.name}: {str(error).partition(';')[0]}; trying again")
+        connected = False
         await asyncio.sleep(_RETRY_INTERVAL_S)
 
 

@@ -7,12 +7,12 @@ from statelatch.v1.agent_service_pb2_grpc import AgentServiceStub
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
-from statelatch_sidecar.cli.selection import name
+from statelatch_sidecar.cli.options import utf8
 from statelatch_sidecar.cli.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("decision", type=name, metavar="ID", help="the review's id")
+    parser.add_argument("decision", type=utf8, metavar="ID", help="the review's id")
     add_sidecar(parser)
 
 

@@ -20,7 +20,6 @@ from statelatch_sidecar.console.pages import (
     session,
     signing_in,
 )
-from statelatch_sidecar.console.policies import Policies
 from statelatch_sidecar.console.rendering import render
 from statelatch_sidecar.console.sidecar import Rpcs
 from statelatch_sidecar.console.sign_ins import SignIns
@@ -29,6 +28,7 @@ from statelatch_sidecar.console.tally import Follower
 from statelatch_sidecar.console.verifying import Verifier
 from statelatch_sidecar.console.visits import Console, signed_in
 from statelatch_sidecar.domain import limits
+from statelatch_sidecar.reading.policies import Policies
 
 # All that someone who is not signed in can make the console read.
 _SIGN_IN_BYTES = 32 * limits.KIB

@@ -16,7 +16,6 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
 from statelatch.v1.caller_service_pb2 import GetCallerRequest
-from statelatch_sidecar.console.policies import Policies
 from statelatch_sidecar.console.rendering import link, render, sentence
 from statelatch_sidecar.console.sidecar import Down, Refused, Revoked, Rpcs, Sidecar
 from statelatch_sidecar.console.sign_ins import SignIn, SignIns
@@ -24,6 +23,7 @@ from statelatch_sidecar.console.site import Site
 from statelatch_sidecar.console.tally import Follower
 from statelatch_sidecar.console.verifying import Verifier
 from statelatch_sidecar.reading.ledger import LedgerReader
+from statelatch_sidecar.reading.policies import Policies
 
 log = logging.getLogger("statelatch.console")
 

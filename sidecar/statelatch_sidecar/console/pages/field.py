@@ -6,7 +6,6 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from statelatch.v1.admin_service_pb2 import CorrectEntityRequest, GetEntityRequest
-from statelatch.v1.audit_service_pb2 import GetStatusRequest
 from statelatch.v1.record_pb2 import RECORD_KIND_EVENT, RecordFilter
 from statelatch_sidecar.console.pages.session import shared_keys
 from statelatch_sidecar.console.rendering import link, sentence
@@ -127,8 +126,7 @@ def _is_of(change: Change, entity: str, field: str, key: str | None) -> bool:
 
 async def _declared(visit: Visit, entity: str, field: str) -> EntityType | None:
     """The entity in the policy that is in effect, if it has the field."""
-    version = (await visit.sidecar.call("GetStatus", GetStatusRequest())).policy_version
-    policy = await visit.console.policies.get(visit.sidecar, version)
+    policy = await visit.console.policies.in_effect(visit.sidecar)
     found = policy.entities.get(entity) if policy else None
     return found if found and field in found.shape.by_json_name else None
 

@@ -2,12 +2,12 @@
 
 import asyncio
 
-from statelatch.v1.audit_service_pb2 import GetRecordRequest
-from statelatch_sidecar.console.sidecar import Sidecar
+from statelatch.v1.audit_service_pb2 import GetRecordRequest, GetStatusRequest
 from statelatch_sidecar.domain.record import PolicyText
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
+from statelatch_sidecar.reading.ledger import Calls
 from statelatch_sidecar.reading.records import Record
 
 _KEPT = 16
@@ -19,14 +19,18 @@ class Policies:
     def __init__(self) -> None:
         self._loaded: dict[str, Policy | None] = {}
 
-    async def get(self, sidecar: Sidecar, version: str) -> Policy | None:
+    async def get(self, audit: Calls, version: str) -> Policy | None:
         """None for another release's policy, which this one cannot load."""
         if version not in self._loaded:
-            reply = await sidecar.call("GetRecord", GetRecordRequest(policy_version=version))
+            reply = await audit.call("GetRecord", GetRecordRequest(policy_version=version))
             text = PolicyText(**Record.of(reply.record).body["policy"])
             policy = await asyncio.to_thread(_load, text)
             self._loaded = dict([*self._loaded.items(), (version, policy)][-_KEPT:])
         return self._loaded[version]
+
+    async def in_effect(self, audit: Calls) -> Policy | None:
+        status = await audit.call("GetStatus", GetStatusRequest())
+        return await self.get(audit, status.policy_version)
 
 
 def _load(text: PolicyText) -> Policy | None:

@@ -1,0 +1,44 @@
+"""How a failed call ends a command, whether a sidecar answered it or this process did."""
+
+from statelatch_sidecar.cli.exits import FINDING, WRONG_CALL, Stop
+from statelatch_sidecar.reading.ledger import PastRetention
+
+# The call was well made, and the sidecar's state or policy says no.
+_FINDINGS = (
+    "NOT_UNDER_REVIEW",
+    "ALREADY_RESOLVED",
+    "FIELD_CONFLICT",
+    "CHANGE_REFUSED",
+    "BACKEND_UNAVAILABLE",
+    "POLICY_REFUSED",
+    "BACKUP_FAILED",
+    "LEDGER_DIVERGED",
+)
+
+
+class Unavailable(Stop):
+    """The same call may succeed later."""
+
+
+class NoBody(Stop, PastRetention):
+    """Retention has passed the moment that was asked about."""
+
+
+class NoRecord(Stop):
+    """The ledger has no record at that place."""
+
+
+class Damaged(Stop):
+    """The ledger is there, and cannot be read."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, FINDING)
+
+
+def failure(reason: str, message: str, *, passing: bool = False) -> Stop:
+    """`reason` is an `ErrorReason` without its prefix. What is `passing` is worth another try."""
+    if reason == "STORE_FAILED" and "is damaged" in message:
+        return Damaged(message)
+    kinds = {"RECORD_NOT_FOUND": NoRecord, "BODY_DROPPED": NoBody}
+    kind = kinds.get(reason, Unavailable if passing else Stop)
+    return kind(message, FINDING if reason in _FINDINGS else WRONG_CALL)
