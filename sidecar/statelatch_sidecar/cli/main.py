@@ -11,46 +11,46 @@ from itertools import pairwise
 
 from statelatch_sidecar.cli.exits import FINDING, WRONG_CALL, Stop
 
-# Each is a module here, with `add_arguments` and `run`.
+# Each is a module with `add_arguments` and `run`, and its last name is the command's.
 COMMANDS = {
     "init": "start a policy, blank or from a list of tools or an MCP server",
     "schema": "print the JSON Schema of the policy file",
-    "serve": "run the sidecar",
-    "token": "make a named token with roles",
+    "operating.serve": "run the sidecar",
+    "operating.token": "make a named token with roles",
     "gateway": "guard MCP servers, with no change to the agent",
-    "console": "serve the web console for reviewers and operators",
+    "operating.console": "serve the web console for reviewers and operators",
     "check": "report everything that is wrong with a policy",
     "test": "run a policy's scenarios, and report what they leave uncovered",
     "prove": "check a policy's properties over every path",
     "graph": "draw a policy's state machine, and list its entities",
     "replay": "judge recorded conversations by a policy",
-    "migrate": "move a stopped sidecar's sessions to a policy, or show the plan",
-    "reload": "make a running sidecar read its policy again",
-    "reviews": "list the reviews that wait for an answer",
-    "approve": "approve a review",
-    "reject": "reject a review",
-    "claim": "claim the grant of an approved review",
-    "withdraw": "end a review that is no longer wanted",
-    "holds": "list the sessions that wait for a person",
-    "release": "lift a hold",
-    "resume": "let a paused agent act again",
-    "sessions": "list sessions, the newest first",
-    "get": "show an entity",
-    "set": "write fields of an entity",
-    "verify": "check that the ledger is intact",
-    "checkpoint": "sign the ledger as it stands, so that a rewrite shows",
-    "backup": "make a running sidecar back its ledger up",
-    "restore": "make a data folder of a backup",
-    "copy": "copy a SQLite ledger into PostgreSQL",
-    "erase": "remove one person's data from the ledger",
-    "watch": "print records as they are written",
-    "show": "show a session, or a decision with all that led to it",
-    "diff": "compare a session at two moments",
-    "blame": "show who last wrote each field, and why",
+    "operating.migrate": "move a stopped sidecar's sessions to a policy, or show the plan",
+    "operating.reload": "make a running sidecar read its policy again",
+    "people.reviews": "list the reviews that wait for an answer",
+    "people.approve": "approve a review",
+    "people.reject": "reject a review",
+    "people.claim": "claim the grant of an approved review",
+    "people.withdraw": "end a review that is no longer wanted",
+    "people.holds": "list the sessions that wait for a person",
+    "people.release": "lift a hold",
+    "people.resume": "let a paused agent act again",
+    "people.sessions": "list sessions, the newest first",
+    "people.get": "show an entity",
+    "people.set": "write fields of an entity",
+    "auditing.verify": "check that the ledger is intact",
+    "auditing.checkpoint": "sign the ledger as it stands, so that a rewrite shows",
+    "operating.backup": "make a running sidecar back its ledger up",
+    "operating.restore": "make a data folder of a backup",
+    "operating.copy": "copy a SQLite ledger into PostgreSQL",
+    "operating.erase": "remove one person's data from the ledger",
+    "auditing.watch": "print records as they are written",
+    "auditing.show": "show a session, or a decision with all that led to it",
+    "auditing.diff": "compare a session at two moments",
+    "auditing.blame": "show who last wrote each field, and why",
     "scenario": "print a session as a scenario for `test`",
-    "export": "print records as JSON Lines",
+    "auditing.export": "print records as JSON Lines",
     "shadow": "sum up what shadow mode would have stopped",
-    "scorecard": "list the instances with the lowest health of the day, and mail the list",
+    "auditing.scorecard": "list the lowest health scores of a day, and mail the list",
 }
 # These take an MCP server's command after `--`, as `options.command`.
 _RUN_A_SERVER = ("init", "gateway")
@@ -115,10 +115,11 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="print the release")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    for path, summary in COMMANDS.items():
+        name = path.rpartition(".")[2]
         subparser = subparsers.add_parser(name, help=summary, allow_abbrev=False)
         if name == chosen:
-            module = importlib.import_module(f"statelatch_sidecar.cli.{name}")
+            module = importlib.import_module(f"statelatch_sidecar.cli.{path}")
             subparser.description = module.__doc__
             module.add_arguments(subparser)
             subparser.set_defaults(run=module.run)

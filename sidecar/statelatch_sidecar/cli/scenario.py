@@ -10,9 +10,9 @@ import msgspec
 
 from statelatch.v1.audit_service_pb2 import Moment
 from statelatch.v1.record_pb2 import RECORD_KIND_POLICY, RecordFilter
+from statelatch_sidecar.cli.auditing.show_session import present_session
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.show_session import present_session
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.record import PolicyText

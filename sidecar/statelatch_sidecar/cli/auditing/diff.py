@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from statelatch.v1.audit_service_pb2 import DiffSessionResponse
+from statelatch_sidecar.cli.auditing.selection import moment
+from statelatch_sidecar.cli.auditing.timeline import transition
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.options import add_json, utf8
-from statelatch_sidecar.cli.selection import moment
 from statelatch_sidecar.cli.text import Colour, printable, tinted
-from statelatch_sidecar.cli.timeline import transition
 from statelatch_sidecar.reading.cells import Cell
 from statelatch_sidecar.reading.records import json_line
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from statelatch.v1.audit_service_pb2 import Moment
 from statelatch.v1.record_pb2 import RecordFilter
-from statelatch_sidecar.cli import timeline
+from statelatch_sidecar.cli.auditing import timeline
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.ledger import Ledger
 from statelatch_sidecar.cli.text import heading, labelled, printable, section

@@ -2,8 +2,8 @@
 
 import argparse
 
-from statelatch_sidecar.cli.answers import add_answer, answer
 from statelatch_sidecar.cli.connection import Connection, with_sidecar
+from statelatch_sidecar.cli.people.answers import add_answer, answer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

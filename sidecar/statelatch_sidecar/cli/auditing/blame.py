@@ -6,10 +6,10 @@ The entities that it shares are included, whichever session wrote them.
 import argparse
 from collections.abc import Iterator
 
+from statelatch_sidecar.cli.auditing.selection import add_at, field
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.options import add_json, utf8
-from statelatch_sidecar.cli.selection import add_at, field
 from statelatch_sidecar.cli.text import labelled, printable
 from statelatch_sidecar.reading.cells import Cell
 from statelatch_sidecar.reading.records import json_line

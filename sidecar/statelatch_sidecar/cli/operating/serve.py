@@ -14,8 +14,8 @@ from pathlib import Path
 
 import uvloop
 
-from statelatch_sidecar.cli import serve_options
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
+from statelatch_sidecar.cli.operating import serve_options
 from statelatch_sidecar.cli.options import (
     DEFAULT_ADDRESS,
     add_data,

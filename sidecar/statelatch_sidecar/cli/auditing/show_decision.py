@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from statelatch_sidecar.cli import timeline
+from statelatch_sidecar.cli.auditing import timeline
 from statelatch_sidecar.cli.text import heading, labelled, printable, section
 from statelatch_sidecar.reading.cells import Change, cell_path
 from statelatch_sidecar.reading.decisions import Story

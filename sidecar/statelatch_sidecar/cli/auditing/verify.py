@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
 async def _verify(ledger: Ledger, options: argparse.Namespace) -> int:
     request = pb.VerifyLedgerRequest(decisions=options.decisions)
     if options.checkpoint:
-        from statelatch_sidecar.cli import signing
+        from statelatch_sidecar.cli.auditing import signing
 
         key = signing.public_key(options.public_key)
         found = await signing.verify_against(ledger.audit, request, options.checkpoint, key)

@@ -4,8 +4,8 @@ import argparse
 
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
-from statelatch_sidecar.cli.entities import add_entity, read_entity
 from statelatch_sidecar.cli.exits import SUCCESS
+from statelatch_sidecar.cli.people.entities import add_entity, read_entity
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -16,9 +16,9 @@ from statelatch.v1.agent_service_pb2_grpc import AgentServiceStub
 from statelatch.v1.session_pb2 import Entity
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, new_request_id, with_sidecar
-from statelatch_sidecar.cli.entities import add_entity, read_entity
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.cli.options import add_comment, utf8
+from statelatch_sidecar.cli.people.entities import add_entity, read_entity
 from statelatch_sidecar.reading.words import literal
 
 

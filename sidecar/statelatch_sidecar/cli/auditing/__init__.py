@@ -1,0 +1,1 @@
+"""Commands that read the ledger, from a store or through a sidecar."""

@@ -1,0 +1,1 @@
+"""Commands that run a sidecar, and look after its policy, tokens and ledger."""

@@ -1,0 +1,1 @@
+"""Commands with which a person answers reviews, lifts holds and corrects entities."""
