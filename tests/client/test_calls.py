@@ -1,6 +1,5 @@
 """The calls under `run`, and connecting, in both flavours."""
 
-import json
 import tempfile
 
 import grpc
@@ -36,12 +35,11 @@ def test_a_grant_keeps_its_params_out_of_logs(session):
     assert "landlord" not in repr(session.propose("pay", RENT))
 
 
-def test_a_report_carries_entities_only_when_asked(session):
+def test_a_report_carries_no_entities_and_applies_once(session, account):
     result = session.run("pay", RENT, Teller())
-    assert not result.report.session.entities
-    again = session.report(result.decision.decision_id, result.value, entities=True)
-    assert again.duplicate
-    assert json.loads(again.session.entities["account"].value_json)["paid_cents"] == 500
+    assert result.report.session.session_id and not result.report.session.entities
+    assert session.report(result.decision.decision_id, result.value).duplicate
+    assert account()["paid_cents"] == 500
 
 
 def test_events_and_user_messages(session, account):

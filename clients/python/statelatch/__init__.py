@@ -2,15 +2,17 @@
 
 `Client` blocks, and `AsyncClient` is the same for asyncio. `statelatch.v1` holds the gRPC stubs.
 `Subscriber` follows the ledger. `statelatch.langgraph` and `statelatch.openai_agents` are adapters.
+Only the names in `__all__` are public, and no module that begins with an underscore.
 """
 
 from statelatch._adapting import current_grant
-from statelatch._asyncio import AsyncClient, AsyncSession
+from statelatch._asyncio import AsyncClient
 from statelatch._blocking import Client, Session
 from statelatch._decisions import Decision, Grant
 from statelatch._errors import ChainBroken, FieldConflict, NoEffect, ReportError, SidecarError
 from statelatch._executing import Execution
 from statelatch._running import Result
+from statelatch._session import AsyncSession
 from statelatch._subscribing import Subscriber
 from statelatch._turns import Exchange, ToolCall, Turn
 

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 from statelatch import _running as running
-from statelatch._asyncio import AsyncSession, Options
 from statelatch._decisions import Decision, Grant
 from statelatch._errors import NoEffect
 from statelatch._payloads import Payload
+from statelatch._proposing import Options
+from statelatch._session import AsyncSession
 
 Stop: TypeAlias = Literal["held", "refused"]
 STOP_TEXTS: dict[Stop, str] = {

@@ -6,20 +6,16 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from statelatch import _executing as executing
-from statelatch._asyncio import (
-    AsyncSession,
-    Options,
-    Tool,
-    get_decision,
-    open_session,
-    resume,
-    withdraw,
-)
+from statelatch import _proposing as proposing
+from statelatch import _running as running
+from statelatch import _waiting as waiting
 from statelatch._decisions import Decision
 from statelatch._executing import Execution
 from statelatch._links import ASYNC_TOOL, BlockingLink, finish
 from statelatch._payloads import Payload, ToolFormat
-from statelatch._running import Result
+from statelatch._proposing import Options
+from statelatch._running import Result, Tool
+from statelatch._session import AsyncSession, open_session
 from statelatch._turns import Answer, Exchange, Tools, Turn
 from statelatch.v1.prompt_pb2 import Prompt
 
@@ -59,12 +55,12 @@ class Client:
 
     def get_decision(self, decision_id: str) -> Decision:
         """A decision as it now stands. It carries no grant, which may have been run already."""
-        return finish(get_decision(self._link, decision_id))
+        return finish(proposing.get_decision(self._link, decision_id))
 
     def resume(self, decision_id: str, tool: Tool[T], *, wait_s: float = 0) -> Result[T]:
         """Go on with a `run` that ended in a review. Of all who do, only one runs its tool."""
         _check_blocks(tool)
-        return finish(resume(self._link, decision_id, tool, wait_s))
+        return finish(running.resume(self._link, decision_id, tool, wait_s))
 
     def resume_execution(self, decision_id: str, *, wait_s: float = 0) -> Execution:
         """Go on with an `execute` that ended in a review. All who do get the one outcome."""
@@ -72,7 +68,7 @@ class Client:
 
     def withdraw(self, decision_id: str) -> Decision:
         """End a review, or an approval that nobody has claimed."""
-        return finish(withdraw(self._link, decision_id))
+        return finish(waiting.withdraw(self._link, decision_id))
 
 
 def _blocking(

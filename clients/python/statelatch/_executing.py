@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 from datetime import UTC
 
 from statelatch import _decisions as decisions
+from statelatch import _proposing as proposing
 from statelatch import _waiting as waiting
 from statelatch._decisions import Decision, Outcome
 from statelatch._errors import SidecarError
 from statelatch._links import Link
+from statelatch._proposing import Options
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
 
@@ -19,7 +21,7 @@ class Execution:
     decision: Decision
     # Ready to hand to the model: why the action did not run, how it failed, or what it returned.
     message: str
-    reply: pb.ExecuteResponse = field(repr=False)
+    response: pb.ExecuteResponse = field(repr=False)
 
     @property
     def outcome(self) -> Outcome | None:
@@ -29,20 +31,21 @@ class Execution:
     @property
     def text(self) -> str | None:
         """What the backend returned, masked. None unless the action succeeded."""
-        return self.reply.result_text if self.outcome == "succeeded" else None
+        return self.response.result_text if self.outcome == "succeeded" else None
 
     @property
     def stale(self) -> bool:
         """The backend could not answer, and `text` is an earlier result."""
-        return self.reply.stale
+        return self.response.stale
 
     @property
     def held(self) -> bool:
         """The session waits for a person: stop, and tell the user."""
-        return self.reply.session.HasField("hold")
+        return self.response.session.HasField("hold")
 
 
-async def execute(link: Link, request: pb.ExecuteRequest, wait_s: float) -> Execution:
+async def execute(link: Link, request: pb.ExecuteRequest, options: Options) -> Execution:
+    wait_s = proposing.complete(request, options)
     request.entity_view = ENTITY_VIEW_NONE
     try:
         reply: pb.ExecuteResponse = await link.call("Execute", request)

@@ -34,6 +34,10 @@ def new_id() -> str:
     return uuid4().hex
 
 
+def request_id(given: str | None) -> str:
+    return new_id() if given is None else given
+
+
 def call(action: str, params: Payload) -> pb.Call:
     if isinstance(params, Message):
         return pb.Call(action=sendable(action), params=_packed(params))

@@ -3,16 +3,18 @@
 import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
 
 from statelatch import _payloads as payloads
+from statelatch import _waiting as waiting
 from statelatch._decisions import OUTCOMES, Decision, Grant, Outcome
 from statelatch._errors import NoEffect, ReportError
 from statelatch._links import Link
 from statelatch.v1 import agent_service_pb2 as pb
-from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE, ENTITY_VIEW_UNSPECIFIED
+from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
 
 T = TypeVar("T")
+Tool: TypeAlias = Callable[[Grant], T]
 NO_EFFECT = "The action failed, and had no effect."
 NO_TOOL = "`{}` is not one of your tools."
 
@@ -56,12 +58,17 @@ def no_tool(grant: Grant) -> NoReturn:
     raise NoEffect(NO_TOOL.format(grant.action))
 
 
-async def run(link: Link, decision: Decision, tool: Callable[[Grant], object]) -> Result[Any]:
+async def resume(link: Link, decision_id: str, tool: Tool[object], wait_s: float) -> Result[Any]:
+    check_tool(tool)
+    return await run(link, await waiting.claim(link, decision_id, wait_s), tool)
+
+
+async def run(link: Link, decision: Decision, tool: Tool[object]) -> Result[Any]:
     return await run_awaiting(link, decision, lambda grant: link.resolve(tool(grant)))
 
 
 async def run_awaiting(
-    link: Link, decision: Decision, tool: Callable[[Grant], Awaitable[object]]
+    link: Link, decision: Decision, tool: Tool[Awaitable[object]]
 ) -> Result[Any]:
     """For a tool that is itself a coroutine over `link`."""
     grant = decision.grant
@@ -90,11 +97,9 @@ async def run_awaiting(
     return Result(decision, _with_findings(text, reply), value, reply)
 
 
-async def report(
-    link: Link, decision_id: str, request: pb.ReportRequest, *, entities: bool = False
-) -> pb.ReportResponse:
+async def report(link: Link, decision_id: str, request: pb.ReportRequest) -> pb.ReportResponse:
     request.decision_id = decision_id
-    request.entity_view = ENTITY_VIEW_UNSPECIFIED if entities else ENTITY_VIEW_NONE
+    request.entity_view = ENTITY_VIEW_NONE
     reply: pb.ReportResponse = await link.shield(link.call("Report", request))
     return reply
 

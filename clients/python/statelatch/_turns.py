@@ -8,12 +8,13 @@ from statelatch._decisions import Decision, Grant, without_grant
 from statelatch._executing import Execution
 from statelatch._links import Link
 from statelatch._payloads import Payload, ToolFormat, new_id
+from statelatch._proposing import Options
 from statelatch._running import Result, check_tool, no_tool
 from statelatch._waiting import check as check_wait
 from statelatch.v1.prompt_pb2 import Prompt
 
 if TYPE_CHECKING:
-    from statelatch._asyncio import AsyncSession, Options
+    from statelatch._session import AsyncSession
 
 Stop: TypeAlias = Literal["answered", "review", "held", "finished", "refused", "limit"]
 Tools: TypeAlias = Mapping[str, Callable[[Grant], Any]]
@@ -143,7 +144,7 @@ class Loop:
         self._exchanges.append(Exchange(calls, tuple(messages)))
         return stop
 
-    async def _act(self, call: ToolCall, options: "Options") -> Result[Any] | Execution:
+    async def _act(self, call: ToolCall, options: Options) -> Result[Any] | Execution:
         """`Execute` gives no grant, so an action without a tool can never leave one open."""
         if call.action in self.tools and call.action not in self._backend_actions:
             tool = self.tools[call.action]
@@ -170,7 +171,7 @@ class Loop:
             return "held"
         if decision.verdict == "review":
             return "review"
-        settled = done.reply if isinstance(done, Execution) else done.report
+        settled = done.response if isinstance(done, Execution) else done.report
         return "finished" if settled and settled.session.finished else _STOPS.get(decision.reason)
 
 

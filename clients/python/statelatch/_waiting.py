@@ -1,4 +1,4 @@
-"""Waiting for a person's answer to a review, and claiming what was approved."""
+"""A review from the host's side: wait for a person's answer and claim it, or withdraw."""
 
 import time
 from typing import Any
@@ -38,3 +38,9 @@ async def until_answered(
         reply = await link.call(method, request, wait_until=end)
         if reply.decision.verdict != decision_pb2.VERDICT_REVIEW or time.monotonic() >= end:
             return reply
+
+
+async def withdraw(link: Link, decision_id: str) -> Decision:
+    request = pb.WithdrawRequest(decision_id=decision_id)
+    reply: pb.WithdrawResponse = await link.call("Withdraw", request)
+    return decisions.without_grant(reply.decision)

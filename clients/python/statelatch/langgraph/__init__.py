@@ -40,9 +40,10 @@ except ModuleNotFoundError as error:
 
 from statelatch import _adapting as adapting
 from statelatch._adapting import Answer, Offer
-from statelatch._asyncio import AsyncClient, AsyncSession, open_session
+from statelatch._asyncio import AsyncClient
 from statelatch._blocking import Client
 from statelatch._links import finish
+from statelatch._session import AsyncSession, open_session
 from statelatch.langgraph import _messages as conversation
 from statelatch.langgraph import _tools
 from statelatch.v1.decision_pb2 import EFFECT_REVIEW

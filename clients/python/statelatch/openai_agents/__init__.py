@@ -24,9 +24,9 @@ except ModuleNotFoundError as error:
 
 from statelatch import _adapting as adapting
 from statelatch import _waiting as waiting
-from statelatch._asyncio import AsyncSession
 from statelatch._errors import NoEffect
 from statelatch._running import NO_TOOL
+from statelatch._session import AsyncSession
 from statelatch.openai_agents._model import GuardedModel, SessionStopped
 from statelatch.openai_agents._tools import Guard, mark_of
 

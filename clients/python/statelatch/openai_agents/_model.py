@@ -34,9 +34,9 @@ from openai.types.responses import (
 
 from statelatch import _adapting as adapting
 from statelatch._adapting import Offer, Stop
-from statelatch._asyncio import withdraw
 from statelatch._errors import SidecarError
 from statelatch._payloads import new_id
+from statelatch._waiting import withdraw
 from statelatch.openai_agents._tools import Guard, mark_of
 
 

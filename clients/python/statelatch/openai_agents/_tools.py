@@ -34,9 +34,10 @@ from pydantic import BaseModel
 from statelatch import _adapting as adapting
 from statelatch import _payloads as payloads
 from statelatch._adapting import Answer, Call, Returned, Swallowed
-from statelatch._asyncio import AsyncSession, withdraw
 from statelatch._decisions import Decision, Grant
 from statelatch._errors import NoEffect
+from statelatch._session import AsyncSession
+from statelatch._waiting import withdraw
 
 _SKIPPED = "This call was not made, because an earlier one had to wait for a person. Make it again."
 _UNAPPROVED = "`{}` did not run: it needs a reviewer's approval, and has none."
