@@ -5,10 +5,10 @@
 Only the names in `__all__` are public, and no module that begins with an underscore.
 """
 
-from statelatch._adapting import current_grant
 from statelatch._asyncio import AsyncClient
 from statelatch._blocking import Client, Session
 from statelatch._decisions import Decision, Grant
+from statelatch._dispatching import current_grant
 from statelatch._errors import ChainBroken, FieldConflict, NoEffect, ReportError, SidecarError
 from statelatch._executing import Execution
 from statelatch._running import Result

@@ -3,11 +3,12 @@
 import logging
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import anyio
 from mcp import types
 
+from statelatch._schemas import merged
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.gateway.servers import Server
 from statelatch_sidecar.gateway.upstream import Down, Upstream, describe
@@ -60,7 +61,7 @@ class Toolbox:
                 # A server's tool of this name is never called, so its schemas do not apply.
                 tools.append(action)
             elif source := self._sources.get(action.name):
-                schema = _schema(action.input_schema, source.tool.input_schema)
+                schema = merged(action.input_schema, source.tool.input_schema)
                 description = source.tool.description or action.description
                 # The gateway runs no call as a task.
                 changes = {"input_schema": schema, "description": description, "execution": None}
@@ -111,18 +112,3 @@ async def list_tools(servers: Mapping[str, Server]) -> bytes:
         tools = [tool for upstream in toolbox.upstreams for tool in upstream.tools]
     listing = types.ListToolsResult(tools=tools)
     return listing.model_dump_json(by_alias=True, exclude_none=True).encode()
-
-
-def _schema(policy: dict[str, Any], upstream: dict[str, Any]) -> dict[str, Any]:
-    own = upstream.get("properties", {})
-    if "additionalProperties" in policy:
-        # The policy types the params. The server still knows best what they mean.
-        for name, field in policy["properties"].items():
-            if isinstance(own.get(name), dict) and "description" in own[name]:
-                field.setdefault("description", own[name]["description"])
-        return policy
-    if not policy["properties"]:
-        return upstream
-    # To untyped params a policy adds only the assessment of a high-risk action.
-    required = [*upstream.get("required", ()), *policy["required"]]
-    return upstream | {"properties": own | policy["properties"], "required": required}

@@ -38,11 +38,13 @@ except ModuleNotFoundError as error:
 
     raise missing_extra(__name__, "langgraph", error) from error
 
-from statelatch import _adapting as adapting
-from statelatch._adapting import Answer, Offer
+from statelatch import _dispatching as dispatching
+from statelatch import _offering as offering
 from statelatch._asyncio import AsyncClient
 from statelatch._blocking import Client
+from statelatch._dispatching import Answer
 from statelatch._links import finish
+from statelatch._offering import Offer
 from statelatch._session import AsyncSession, open_session
 from statelatch.langgraph import _messages as conversation
 from statelatch.langgraph import _tools
@@ -72,9 +74,9 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         if not isinstance(client, Client | AsyncClient):
             raise TypeError(f"expected a Client or an AsyncClient, not a {type(client).__name__}")
         self._client, self._link = client, client._link
-        self._unguarded = adapting.tool_names(unguarded)
+        self._unguarded = offering.tool_names(unguarded)
         self._user_messages = user_messages
-        self._dispatcher = adapting.Dispatcher()
+        self._dispatcher = dispatching.Dispatcher()
 
     def bind(
         self, model: BaseChatModel, tools: Sequence[Any], **options: Any
@@ -169,7 +171,7 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
 
     async def _offer(self, messages: Sequence[BaseMessage]) -> Offer:
         said = conversation.from_user(messages) if self._user_messages else []
-        return await adapting.offer(await self._session(), said)
+        return await offering.offer(await self._session(), said)
 
     def _offered(self, offer: Offer, tools: Sequence[Any]) -> list[Any]:
         offered, without_tool = [], set(offer.backend_actions)
@@ -240,8 +242,8 @@ def _with_context(system: SystemMessage | None, offer: Offer) -> SystemMessage:
     return extended
 
 
-def _stopped(stop: adapting.Stop) -> AIMessage:
-    return AIMessage(adapting.STOP_TEXTS[stop], response_metadata={"statelatch_stop": stop})
+def _stopped(stop: offering.Stop) -> AIMessage:
+    return AIMessage(offering.STOP_TEXTS[stop], response_metadata={"statelatch_stop": stop})
 
 
 def _review(answer: Answer) -> dict[str, str]:

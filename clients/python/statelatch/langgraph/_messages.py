@@ -8,7 +8,8 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langgraph.types import Command
 
-from statelatch._adapting import Call, Offer, digest
+from statelatch._dispatching import Call, digest
+from statelatch._offering import Offer
 from statelatch._payloads import new_id
 
 _ORIGIN = "statelatch_origin"

@@ -10,8 +10,8 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from pydantic import ValidationError
 
-from statelatch._adapting import Returned, Swallowed
 from statelatch._decisions import Grant
+from statelatch._dispatching import Returned, Swallowed
 from statelatch._errors import NoEffect
 from statelatch._links import Link
 from statelatch.langgraph import _messages as messages

@@ -22,7 +22,7 @@ except ModuleNotFoundError as error:
 
     raise missing_extra(__name__, "openai-agents", error) from error
 
-from statelatch import _adapting as adapting
+from statelatch import _offering as offering
 from statelatch import _waiting as waiting
 from statelatch._errors import NoEffect
 from statelatch._running import NO_TOOL
@@ -55,7 +55,7 @@ async def guard(
         raise TypeError(f"expected a session of an AsyncClient, not a {type(session).__name__}")
     # The runner lists an agent's tools before its model is asked, and to load a saved state.
     backend_actions = tuple((await session.prompt()).backend_actions)
-    names = adapting.tool_names(unguarded)
+    names = offering.tool_names(unguarded)
     shared = Guard(session, backend_actions, names, user_messages, waiting.check(wait_s))
     return _guarded(agent, shared, model_provider or MultiProvider(), {})
 

@@ -32,9 +32,10 @@ from openai.types.responses import (
     ResponseOutputText,
 )
 
-from statelatch import _adapting as adapting
-from statelatch._adapting import Offer, Stop
+from statelatch import _dispatching as dispatching
+from statelatch import _offering as offering
 from statelatch._errors import SidecarError
+from statelatch._offering import Offer, Stop
 from statelatch._payloads import new_id
 from statelatch._waiting import withdraw
 from statelatch.openai_agents._tools import Guard, mark_of
@@ -44,7 +45,7 @@ class SessionStopped(AgentsException):
     """The model was not called, and the agent's `output_type` has no room to say so."""
 
     def __init__(self, stop: Stop) -> None:
-        super().__init__(adapting.STOP_TEXTS[stop])
+        super().__init__(offering.STOP_TEXTS[stop])
         self.stop = stop
 
 
@@ -122,8 +123,8 @@ class GuardedModel(Model):
         guard = self._guard
         await self._withdraw_rejected(request.items)
         said = enumerate(_from_user(request.items) if guard.user_messages else ())
-        keyed = [(adapting.digest(guard.input_id, place, text), text) for place, text in said]
-        offer = await adapting.offer(guard.session, keyed)
+        keyed = [(dispatching.digest(guard.input_id, place, text), text) for place, text in said]
+        offer = await offering.offer(guard.session, keyed)
         if offer.stop:
             guard.input_id = new_id()
             return offer
@@ -202,7 +203,7 @@ def _stopped(stop: Stop, request: _Request) -> ResponseOutputMessage:
     """What is said in the model's place."""
     if request.output_schema and not request.output_schema.is_plain_text():
         raise SessionStopped(stop)
-    content = ResponseOutputText(type="output_text", text=adapting.STOP_TEXTS[stop], annotations=[])
+    content = ResponseOutputText(type="output_text", text=offering.STOP_TEXTS[stop], annotations=[])
     return ResponseOutputMessage(
         id=FAKE_RESPONSES_ID,
         type="message",

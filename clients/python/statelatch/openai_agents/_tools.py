@@ -31,10 +31,10 @@ from agents.util._approvals import evaluate_function_tool_approval
 from openai.types.responses import ResponseFunctionToolCall
 from pydantic import BaseModel
 
-from statelatch import _adapting as adapting
+from statelatch import _dispatching as dispatching
 from statelatch import _payloads as payloads
-from statelatch._adapting import Answer, Call, Returned, Swallowed
 from statelatch._decisions import Decision, Grant
+from statelatch._dispatching import Answer, Call, Returned, Swallowed
 from statelatch._errors import NoEffect
 from statelatch._session import AsyncSession
 from statelatch._waiting import withdraw
@@ -62,7 +62,7 @@ class Guard:
     input_id: str = field(default_factory=payloads.new_id)
 
     def __post_init__(self) -> None:
-        self._dispatcher = adapting.Dispatcher()
+        self._dispatcher = dispatching.Dispatcher()
         self.begin(())
 
     def begin(self, calls: Sequence[ResponseFunctionToolCall]) -> None:
@@ -148,7 +148,7 @@ class Guard:
             mark["review"] = decision.decision_id
         return decision.verdict == "review"
 
-    async def _answer(self, context: ToolContext[Any], tool: adapting.Tool) -> Answer:
+    async def _answer(self, context: ToolContext[Any], tool: dispatching.Tool) -> Answer:
         call, _ = _call(context.tool_call)
         if granted := self._granted.pop(call.request_id, None):
             return await self._dispatcher.settle(self.session, granted, tool)

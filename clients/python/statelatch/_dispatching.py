@@ -1,13 +1,13 @@
-"""What the framework adapters share: what to offer a model, and how to answer its calls."""
+"""For the framework adapters: answering a model's calls, however often a framework asks."""
 
 import hashlib
 import json
 import threading
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from statelatch import _running as running
 from statelatch._decisions import Decision, Grant
@@ -15,12 +15,6 @@ from statelatch._errors import NoEffect
 from statelatch._payloads import Payload
 from statelatch._proposing import Options
 from statelatch._session import AsyncSession
-
-Stop: TypeAlias = Literal["held", "refused"]
-STOP_TEXTS: dict[Stop, str] = {
-    "held": "A person has to look at this conversation before I can go on.",
-    "refused": "I cannot act on that message.",
-}
 
 _KEPT_RESULTS = 256
 _grant: ContextVar[Grant] = ContextVar("statelatch_grant")
@@ -36,54 +30,6 @@ def current_grant() -> Grant:
 def digest(*parts: object) -> str:
     """An id that every process derives alike. Content needs a random part beside it, as salt."""
     return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:32]
-
-
-def tool_names(given: Collection[str]) -> frozenset[str]:
-    if isinstance(given, str):
-        raise TypeError(f"unguarded must be a list of names, such as [{given!r}]")
-    return frozenset(given)
-
-
-@dataclass(frozen=True)
-class Offer:
-    """What a model may be told and offered. With `stop`, it must not be called."""
-
-    stop: Stop | None = None
-    context: str = ""
-    # The `description` and `parameters` of each offered action, by name.
-    functions: dict[str, dict[str, Any]] = field(default_factory=dict)
-    backend_actions: frozenset[str] = frozenset()
-
-    def describe(self, action: str, text: str, own: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        """The policy's schema, with the tool's own words and types where the policy has none."""
-        function = self.functions[action]
-        schema, known = function["parameters"], own.get("properties", {})
-        properties = dict(schema.get("properties", {}))
-        if schema.get("additionalProperties") is not False:
-            required = [*own.get("required", ()), *schema.get("required", ())]
-            schema = {**schema, **own, "required": list(dict.fromkeys(required))}
-            properties = {**known, **properties}
-        for name in properties.keys() & known.keys():
-            if words := known[name].get("description"):
-                properties[name] = {"description": words, **properties[name]}
-        return text or function.get("description", ""), {**schema, "properties": properties}
-
-
-async def offer(session: AsyncSession, messages: Iterable[tuple[str, str]]) -> Offer:
-    """Tell the sidecar the user's messages, each a request id and a text, then ask what next."""
-    told = [await session.user_message(text, request_id=key) for key, text in messages]
-    prompt = await session.prompt()
-    reason = ""
-    if not prompt.actions:
-        trial = await session.propose("", validate_only=True)
-        if trial.held or (reason := trial.reason) == "AGENT_PAUSED":
-            return Offer("held")
-    # Guards would otherwise judge the model's calls without what the user just said. A finished
-    # session has no calls to judge, and its model may still say goodbye.
-    if any(each.verdict != "allow" for each in told) and reason != "SESSION_FINISHED":
-        return Offer("refused")
-    functions = {t["function"]["name"]: t["function"] for t in json.loads(prompt.tools_json)}
-    return Offer(None, prompt.context, functions, frozenset(prompt.backend_actions))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,23 @@
+"""One schema for the model, from the policy's and the tool's own. The gateway uses it too."""
+
+from typing import Any, TypeAlias
+
+Schema: TypeAlias = dict[str, Any]
+
+
+def merged(policy: Schema, tool: Schema) -> Schema:
+    """The policy's schema, with the tool's own words and types where the policy has none."""
+    own = tool.get("properties", {})
+    fields = {name: _described(each, own.get(name)) for name, each in policy["properties"].items()}
+    if policy.get("additionalProperties") is False:
+        return policy | {"properties": fields}
+    # To untyped params a policy adds at most the assessment of a high-risk action.
+    schema = policy | tool | {"properties": own | fields}
+    required = dict.fromkeys([*tool.get("required", ()), *policy.get("required", ())])
+    return schema | {"required": list(required)} if required else schema
+
+
+def _described(field: Schema, own: object) -> Schema:
+    # A property's schema may also be `true` or `false`.
+    words = own.get("description") if isinstance(own, dict) else None
+    return {"description": words} | field if words else field
