@@ -26,6 +26,11 @@ export type Method<I extends DescMessage, O extends DescMessage> = DescMethod & 
   output: O;
 };
 
+const TLS_VARIABLES = [
+  "STATELATCH_CA_FILE",
+  "STATELATCH_CLIENT_CERT_FILE",
+  "STATELATCH_CLIENT_KEY_FILE",
+];
 const OPTIONS = {
   // `https_proxy` is there for the agent's own traffic, and must not carry grants and tokens.
   "grpc.enable_http_proxy": 0,
@@ -48,8 +53,13 @@ export class Channel {
 
   constructor({ address, token }: Address) {
     this.#address = address || process.env.STATELATCH_SIDECAR || "127.0.0.1:7433";
+    refuseTls(this.#address);
     this.#metadata = authorization(token);
     this.#client = new Client(this.#address, credentials.createInsecure(), OPTIONS);
+  }
+
+  get closed(): boolean {
+    return this.#closed;
   }
 
   async unary<I extends DescMessage, O extends DescMessage>(
@@ -120,6 +130,14 @@ export class Channel {
     const advice = "check that `statelatch serve` is listening there";
     const message = `${method.name} failed: ${silence}; ${advice} (${details})`;
     return new SidecarError(message, code, "UNREACHABLE");
+  }
+}
+
+/** Whoever sets these expects TLS, and must not have a token sent in the clear. */
+function refuseTls(address: string): void {
+  const name = TLS_VARIABLES.find((each) => process.env[each]);
+  if (name && !address.startsWith("unix:")) {
+    throw new Error(`${name} asks for TLS, which this client does not speak; use a Unix socket`);
   }
 }
 

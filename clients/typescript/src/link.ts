@@ -76,7 +76,7 @@ export class Link {
         if (!failure || error.code !== status.DEADLINE_EXCEEDED) failure = error;
       }
       const passing = PASSING.includes(failure.code) || failure.reason === "OVERLOADED";
-      if (!passing || nowS() + pauseS >= deadlineS) throw failure;
+      if (!passing || this.#channel.closed || nowS() + pauseS >= deadlineS) throw failure;
       await sleep(pauseS * (500 + 500 * Math.random()));
     }
   }

@@ -128,7 +128,8 @@ test("a retried proposal leaves another's claim alone", async () => {
 
 test("closing ends a wait, but lets a report finish", async () => {
   relay.faults = { Report: [lose] };
-  const closing = new Client({ address: relay.address });
+  // So long, that a call which went on after the close would never end.
+  const closing = new Client({ address: relay.address, timeoutS: 1e6 });
   const session = await closing.openSession(randomUUID());
   const waiting = session.run("pay", LARGE, throwing("ran"), { waitS: 60 });
   const ended = assert.rejects(waiting, { code: status.CANCELLED });
@@ -164,6 +165,12 @@ test("an HTTP proxy is never used", async (t) => {
   });
   await proxied.openSession(randomUUID());
   assert.equal(proxy.sockets.length, 0);
+});
+
+test("a wish for TLS is refused, and never met in plain text", (t) => {
+  process.env.STATELATCH_CA_FILE = "ca.crt";
+  t.after(() => delete process.env.STATELATCH_CA_FILE);
+  assert.throws(() => new Client({ address: sidecar.address }), /STATELATCH_CA_FILE asks for TLS/);
 });
 
 test("a silent sidecar is named", async (t) => {
