@@ -67,6 +67,12 @@ def test_a_failed_call_names_its_reason(client, session):
     assert raised.value.reason == "SESSION_EXISTS"
 
 
+def test_a_closed_client_says_so(client, session):
+    client.close()
+    with pytest.raises(SidecarError, match="the client is closed"):
+        session.get()
+
+
 def test_a_token_gives_its_roles(connect, sidecar, session):
     def reveal(**options):
         client = connect(sidecar.address, **options)

@@ -12,7 +12,7 @@ Metadata = tuple[tuple[str, str], ...]
 class Token:
     def __init__(self, given: str | None) -> None:
         self._path = None if given is not None else _named("TOKEN_FILE")
-        self.metadata = self._read() if given is None else _authorization(given)
+        self.metadata = self._read() if given is None else _authorization(given, "`token`")
 
     def has_replaced(self, refused: Metadata) -> bool:
         """Read its file again, which a rotation may have changed."""
@@ -22,7 +22,10 @@ class Token:
         return self.metadata != refused
 
     def _read(self) -> Metadata:
-        return _authorization(self._path.read_text(encoding="utf-8-sig")) if self._path else ()
+        if self._path is None:
+            return ()
+        text = self._path.read_text(encoding="utf-8-sig", errors="replace")
+        return _authorization(text, "STATELATCH_TOKEN_FILE")
 
 
 def tls_from_environment(address: str) -> grpc.ChannelCredentials | None:
@@ -41,8 +44,8 @@ def _named(variable: str) -> Path | None:
     return Path(name) if name else None
 
 
-def _authorization(token: str) -> Metadata:
+def _authorization(token: str, source: str) -> Metadata:
     token = token.strip()
     if not (token and token.isascii() and token.isprintable()):
-        raise ValueError("a token must be one line of ASCII text, as in admin.token")
+        raise ValueError(f"{source}: a token must be one line of ASCII text, as in admin.token")
     return (("authorization", f"Bearer {token}"),)

@@ -8,6 +8,7 @@ import asyncio
 import inspect
 import os
 import random
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine
@@ -17,7 +18,7 @@ from typing import Any, TypeVar, cast
 import grpc
 from google.protobuf.message import Message
 
-from statelatch._credentials import Token, tls_from_environment
+from statelatch._credentials import Metadata, Token, tls_from_environment
 from statelatch._errors import SidecarError
 from statelatch.v1.agent_service_pb2_grpc import AgentServiceStub
 
@@ -27,7 +28,7 @@ _DEFAULT_ADDRESS = "127.0.0.1:7433"
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 1.0
 _LONGEST_WAIT_S = 3600
 _NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
-# CANCELLED is how gRPC itself turns a call away from a flooded server.
+# CANCELLED is how gRPC turns a call away from a flooded server, or ends a stopping one's stream.
 _PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 _OPTIONS = (
     # `https_proxy` is there for the agent's own traffic, and must not carry grants and tokens.
@@ -51,7 +52,7 @@ class Link(ABC):
         self._address = address or os.environ.get("STATELATCH_SIDECAR") or _DEFAULT_ADDRESS
         self._token, self._tls = Token(token), tls_from_environment(self._address)
         self._timeout_s = timeout_s
-        self._hung_up = False
+        self._closed = threading.Event()
 
     async def call(self, method: str, request: Any, *, wait_until: float | None = None) -> Any:
         """Every call is safe to repeat, so the same request goes again until the deadline.
@@ -67,6 +68,9 @@ class Link(ABC):
         pause_s = _FIRST_PAUSE_S
         failure: SidecarError | None = None
         while True:
+            if self._closed.is_set():
+                message = f"{method} failed: the client is closed"
+                raise SidecarError(message, grpc.StatusCode.CANCELLED, "")
             if wait_until is not None:
                 wait_s = min(max(wait_until - time.monotonic(), 0), _LONGEST_WAIT_S)
                 request.wait.FromTimedelta(timedelta(seconds=wait_s))
@@ -85,12 +89,15 @@ class Link(ABC):
                     deadline = max(deadline, time.monotonic() + self._timeout_s)
                 if not failure or error.code() is not grpc.StatusCode.DEADLINE_EXCEEDED:
                     failure = self._failure(method, error)
-            passing = failure.code in _PASSING or failure.reason == "OVERLOADED"
-            passing |= failure.reason == "BAD_TOKEN" and self._token.has_replaced(shown)
-            if not passing or self._hung_up or time.monotonic() + pause_s >= deadline:
+            if not self._may_pass(failure, shown) or time.monotonic() + pause_s >= deadline:
                 raise failure
             await self._sleep(random.uniform(pause_s / 2, pause_s))
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+
+    def _may_pass(self, failure: SidecarError, shown: Metadata) -> bool:
+        if failure.reason == "BAD_TOKEN":
+            return self._token.has_replaced(shown)
+        return failure.code in _PASSING or failure.reason == "OVERLOADED"
 
     def _dial(self, flavour: Any) -> Any:
         if self._tls:
@@ -129,7 +136,7 @@ class BlockingLink(Link):
         self._stub = AgentServiceStub(self._channel)
 
     def close(self) -> None:
-        self._hung_up = True
+        self._closed.set()
         self._channel.close()
 
     async def resolve(self, returned: object) -> Any:
@@ -157,7 +164,7 @@ class AsyncLink(Link):
 
     async def close(self) -> None:
         await asyncio.gather(*self._shielded, return_exceptions=True)
-        self._hung_up = True
+        self._closed.set()
         if self._channel:
             await self._channel.close()
 

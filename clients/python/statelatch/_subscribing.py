@@ -2,7 +2,6 @@
 
 import json
 import os
-import threading
 import time
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
@@ -20,8 +19,6 @@ from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
 from statelatch.v1.record_pb2 import LedgerRecord, RecordFilter
 
 _PAUSE_S = 0.2
-# A sidecar that stops cancels a stream that is still behind.
-_PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
 @dataclass(frozen=True)
@@ -117,11 +114,6 @@ class _WatchLink(BlockingLink):
     def __init__(self, address: str | None, token: str | None, timeout_s: float) -> None:
         super().__init__(address, token, timeout_s)
         self._audit = AuditServiceStub(self._channel)
-        self._closed = threading.Event()
-
-    def close(self) -> None:
-        self._closed.set()
-        super().close()
 
     def watch(self, request: WatchRecordsRequest) -> Generator[WatchRecordsResponse, None, None]:
         """Each new stream starts from the cursor that `request` then holds."""
@@ -139,9 +131,8 @@ class _WatchLink(BlockingLink):
                     problem = "the ledger no longer holds the last record that was checked"
                     raise ChainBroken(f"{problem}: {error.details()}") from failure
                 deadline = deadline or time.monotonic() + self._timeout_s
-                passing = failure.code in _PASSING or failure.reason == "OVERLOADED"
-                passing |= failure.reason == "BAD_TOKEN" and self._token.has_replaced(shown)
-                if not self._closed.is_set() and (not passing or time.monotonic() >= deadline):
+                goes_on = self._may_pass(failure, shown) and time.monotonic() < deadline
+                if not (goes_on or self._closed.is_set()):
                     raise failure from None
             finally:
                 stream.cancel()

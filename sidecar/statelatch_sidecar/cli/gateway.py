@@ -17,7 +17,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from statelatch import AsyncClient
-from statelatch._credentials import tls_from_environment
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.listening import listen
 from statelatch_sidecar.cli.options import DEFAULT_DATA, assignment, variable
@@ -155,13 +154,9 @@ async def _serve(options: argparse.Namespace) -> None:
 
 def _client(address: str) -> AsyncClient:
     try:
-        tls_from_environment(address)
-    except ValueError as error:
-        raise Stop(error) from None
-    try:
         return AsyncClient(address, timeout_s=_SIDECAR_TIMEOUT_S)
     except ValueError as error:
-        raise Stop(f"STATELATCH_TOKEN_FILE: {error}") from None
+        raise Stop(error) from None
 
 
 @asynccontextmanager
