@@ -120,12 +120,12 @@ def over_stdio(*arguments, era="auto", env=None, session_id=None):
 
 
 @contextlib.asynccontextmanager
-async def in_process(sidecar, servers, *, era="auto", timeout_s=60):
+async def in_process(sidecar, servers, *, era="auto", timeout_s=60, rules=()):
     """The gateway without its command, whose start takes seconds."""
     callers = Callers(uuid4().hex, "")
     async with (
         AsyncClient(sidecar.address, timeout_s=timeout_s) as client,
-        open_gateway(client, servers, callers, attributes={}, rules=[], data=None) as front,
+        open_gateway(client, servers, callers, attributes={}, rules=rules, data=None) as front,
         _agent(front, era, callers.session_id) as agent,
     ):
         yield agent

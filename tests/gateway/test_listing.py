@@ -1,5 +1,6 @@
 """Which actions are listed, and who runs them: a server, a backend or nobody."""
 
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -7,14 +8,16 @@ import pytest
 
 from statelatch.v1.audit_service_pb2 import ListRecordsRequest
 from statelatch.v1.decision_pb2 import Reason
+from statelatch_sidecar.gateway.results import NoEffectRule
 from statelatch_sidecar.gateway.servers import from_url
-from tests.gateway.stage import ERAS, answer, decision_of, in_process, said, session
+from tests.gateway.stage import ERAS, answer, decision_of, in_process, outcome, said, session
 from tests.support.policies import write_policy
 from tests.support.sidecars import spawned
 
 POLICY = """
 initial: a
 states: {a: {actions: [look, pay, slow, mail, orphan]}}
+anytime: [repo_wipe]
 entities: {case: {type: t.Case}}
 backends: {post: {address: $POST}}
 actions:
@@ -30,6 +33,7 @@ actions:
     backend: post
     call: POST /mail
     guards: [{name: ask, require: "false", else: review}]
+  repo_wipe: {params: json}
   orphan:
     params: json
     guards: [{name: ask, require: "false", else: review}]
@@ -77,9 +81,17 @@ async def test_a_tool_that_must_wait_names_its_way_and_then_appears(era, sidecar
 
 async def test_an_action_that_nothing_can_run_is_neither_listed_nor_reviewed(sidecar, bank):
     async with in_process(sidecar, from_url(bank)) as agent:
-        assert await agent.names() == ["look", "mail", "slow"]
+        assert await agent.names() == ["look", "mail", "repo/wipe", "slow"]
         assert "no server has the tool `orphan`" in said(await agent.call("orphan"))
     assert not session(sidecar, agent).open_decision_ids
+
+
+@pytest.mark.parametrize("name", ["repo/wipe", "repo_wipe"])
+async def test_no_effect_may_name_a_tool_or_its_action(name, sidecar, bank, log):
+    rules = [NoEffectRule(name, re.compile(""))]
+    async with in_process(sidecar, from_url(bank), rules=rules) as agent:
+        await agent.call("repo/wipe", do="return", result={"content": [], "isError": True})
+    assert outcome(sidecar, log.calls[-1]) == "failed"
 
 
 async def test_a_bound_action_goes_straight_to_its_backend(sidecar, bank, post, log):

@@ -16,7 +16,7 @@ from statelatch_sidecar.gateway.results import NoEffectRule
 from statelatch_sidecar.gateway.reviews import Reviews
 from statelatch_sidecar.gateway.servers import Server
 from statelatch_sidecar.gateway.sessions import Identity, Sessions
-from statelatch_sidecar.gateway.toolbox import open_toolbox
+from statelatch_sidecar.gateway.toolbox import Toolbox, open_toolbox
 
 log = logging.getLogger("statelatch.gateway")
 
@@ -40,9 +40,7 @@ async def open_gateway(
     """Raises `StartError`."""
     with closing(Reviews(data)) as reviews:
         async with open_toolbox(servers) as toolbox, anyio.create_task_group() as tasks:
-            for rule in rules:
-                if rule.tool != "*" and toolbox.find(rule.tool)[1] is None:
-                    raise StartError(f"--no-effect names `{rule.tool}`, which no server has")
+            rules = [_as_its_server_names_it(rule, toolbox) for rule in rules]
             sessions = Sessions(client, toolbox, attributes)
             if callers.session_id and not callers.tokens:
                 await _open_early(sessions, Identity(callers.session_id, callers.subject))
@@ -51,6 +49,16 @@ async def open_gateway(
             calls = Calls(toolbox, reviews, rules, tasks)
             yield Front(callers, sessions, calls, "\n\n".join(filter(None, told)))
             tasks.cancel_scope.cancel()
+
+
+def _as_its_server_names_it(rule: NoEffectRule, toolbox: Toolbox) -> NoEffectRule:
+    """An operator may write the action's name, which can differ from its tool's."""
+    if rule.tool == "*":
+        return rule
+    _, source = toolbox.find(rule.tool)
+    if source is None:
+        raise StartError(f"--no-effect names `{rule.tool}`, which no server has")
+    return rule._replace(tool=source.tool.name)
 
 
 async def _open_early(sessions: Sessions, identity: Identity) -> None:

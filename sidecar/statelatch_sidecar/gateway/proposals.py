@@ -36,9 +36,12 @@ async def _ask_again(proposal: Proposal, reviews: Reviews) -> Decision | Executi
         try:
             answer = await _ask(proposal, request)
         except SidecarError as error:
-            if error.reason == "REQUEST_ID_REUSED":
-                continue
-            raise
+            if error.reason == "BODY_DROPPED":
+                # Retention drops only a review that ended long ago, and its answer with it.
+                reviews.remove(session_id, proposal.action, request)
+            elif error.reason != "REQUEST_ID_REUSED":
+                raise
+            continue
         if _decision(answer).verdict != "review":
             reviews.remove(session_id, proposal.action, request)
         return answer
@@ -67,7 +70,7 @@ async def _ask(proposal: Proposal, request: Request) -> Decision | Execution:
     try:
         return await session.execute(action, params, request_id=request_id, turn_id=turn_id)
     except SidecarError as error:
-        if error.reason in ("REQUEST_ID_REUSED", "BACKEND_UNAVAILABLE"):
+        if error.reason in ("REQUEST_ID_REUSED", "BODY_DROPPED", "BACKEND_UNAVAILABLE"):
             raise
         raise MayHaveRun from error
 

@@ -38,8 +38,8 @@ class Offer(NamedTuple):
 class Toolbox:
     def __init__(self, upstreams: list[Upstream]) -> None:
         self.upstreams = upstreams
-        # A name stays with the first server that had it, so no other can take its calls over.
-        self._owners: dict[str, Upstream] = {}
+        # An action stays with the first tool that had it, so no other can take its calls over.
+        self._owners: dict[str, Source] = {}
         self._lists: list[list[types.Tool]] = []
         self._sources: dict[str, Source] = {}
         self._actions: dict[str, str] = {}
@@ -75,17 +75,17 @@ class Toolbox:
 
     def _index(self) -> list[str]:
         self._lists = [upstream.tools for upstream in self.upstreams]
-        sources, clashes = [], []
-        for upstream in self.upstreams:
-            for tool in upstream.tools:
-                owner = self._owners.setdefault(tool.name, upstream)
-                if owner is upstream:
-                    sources.append(Source(upstream, tool))
-                else:
-                    both = f"the servers `{owner.name}` and `{upstream.name}`"
-                    clashes.append(f"{both} both have a tool `{tool.name}`")
-        self._actions = action_names(self._owners)
-        self._sources = {self._actions[source.tool.name]: source for source in sources}
+        listed = [Source(upstream, tool) for upstream in self.upstreams for tool in upstream.tools]
+        self._actions = action_names({source.tool.name for source in listed}) | self._actions
+        self._sources, clashes = {}, []
+        for source in listed:
+            action = self._actions[source.tool.name]
+            owner = self._owners.setdefault(action, source)
+            if owner.upstream is source.upstream and owner.tool.name == source.tool.name:
+                self._sources[action] = source
+            else:
+                both = f"the servers `{owner.upstream.name}` and `{source.upstream.name}`"
+                clashes.append(f"{both} both have a tool `{action}`")
         return clashes
 
 
