@@ -51,12 +51,12 @@ def ledger(honest):
 
 
 @pytest.fixture
-def checkpoint(tmp_path):
-    return tmp_path / "checkpoint"
+def position(tmp_path):
+    return tmp_path / "position"
 
 
 @pytest.fixture
-def read(checkpoint):
+def read(position):
     """Subscribes to a sidecar that streams these records, two at a time, whatever the cursor."""
 
     def read(records, seen=None, **options):
@@ -74,7 +74,7 @@ def read(checkpoint):
             server.start()
             try:
                 with (
-                    Subscriber(checkpoint, address, **options) as subscriber,
+                    Subscriber(position, address, **options) as subscriber,
                     contextlib.suppress(SidecarError),
                 ):
                     for record in subscriber:
@@ -99,14 +99,12 @@ def rechain(records, start):
         rewrite(records[place], sequence=place + 1, previous_hash=records[place - 1].hash.hex())
 
 
-def test_it_goes_on_after_either_side_restarts(bank_policy, tmp_path, checkpoint):
+def test_it_goes_on_after_either_side_restarts(bank_policy, tmp_path, position):
     address, data = f"unix:{tmp_path}/s", tmp_path / "data"
     with contextlib.ExitStack() as stack:
         with spawned(bank_policy, data, listen=address) as sidecar:
             work(address, "one")
-            records = iter(
-                stack.enter_context(Subscriber(checkpoint, address, token=sidecar.token))
-            )
+            records = iter(stack.enter_context(Subscriber(position, address, token=sidecar.token)))
             assert take(records, 5) == [1, 2, 3, 4, 5]
             sidecar.process.kill()
         with ThreadPoolExecutor(1) as threads:
@@ -115,18 +113,18 @@ def test_it_goes_on_after_either_side_restarts(bank_policy, tmp_path, checkpoint
             work(address, "two")
             assert waiting.result() == [6]
         # Record 6 was handed out, and nothing says that it was handled.
-        with Subscriber(checkpoint, address, token=sidecar.token) as again:
+        with Subscriber(position, address, token=sidecar.token) as again:
             assert take(again, 4) == [6, 7, 8, 9]
 
 
-def test_another_ledger_does_not_fit_the_checkpoint(honest, sidecar, checkpoint):
-    with Subscriber(checkpoint, honest.address, token=honest.token) as subscriber:
+def test_another_ledger_does_not_fit_the_position(honest, sidecar, position):
+    with Subscriber(position, honest.address, token=honest.token) as subscriber:
         records = iter(subscriber)
         take(records, 9)
         subscriber.close()
         assert list(records) == []
     with (
-        Subscriber(checkpoint, sidecar.address, token=sidecar.token) as subscriber,
+        Subscriber(position, sidecar.address, token=sidecar.token) as subscriber,
         pytest.raises(ChainBroken, match="no longer holds"),
     ):
         take(subscriber, 1)
@@ -189,20 +187,20 @@ def test_a_record_that_was_hashed_again_is_caught_by_the_next(read, ledger):
         read(ledger)
 
 
-def test_a_rechained_history_is_caught_only_by_one_who_saw_the_first(read, ledger, checkpoint):
+def test_a_rechained_history_is_caught_only_by_one_who_saw_the_first(read, ledger, position):
     forged = deepcopy(ledger)
     del forged[2]
     rechain(forged, 2)
     assert read(ledger[:4]) == [1, 2, 3, 4]
-    saved = checkpoint.read_bytes()
+    saved = position.read_bytes()
     with pytest.raises(ChainBroken, match="record 5 of chain 1 is on a fork"):
         read(forged[4:])
-    assert checkpoint.read_bytes() == saved
-    checkpoint.unlink()
+    assert position.read_bytes() == saved
+    position.unlink()
     assert len(read(forged)) == 8
 
 
-def test_a_filter_permits_gaps_and_nothing_else(honest, read, ledger, checkpoint):
+def test_a_filter_permits_gaps_and_nothing_else(honest, read, ledger, position):
     wanted = RecordFilter(kinds=[RECORD_KIND_DECISION])
     with Subscriber(None, honest.address, token=honest.token, filter=wanted) as subscriber:
         assert take(subscriber, 4) == [3, 4, 7, 8]
@@ -210,20 +208,20 @@ def test_a_filter_permits_gaps_and_nothing_else(honest, read, ledger, checkpoint
     with pytest.raises(ChainBroken, match="fork"):
         read(ledger[2:4], filter=wanted)
     with pytest.raises(ValueError, match="saved with a filter"):
-        Subscriber(checkpoint)
+        Subscriber(position)
 
 
-def test_what_goes_wrong_is_named(honest, checkpoint, tmp_path):
+def test_what_goes_wrong_is_named(honest, position, tmp_path):
     with Subscriber(None, honest.address) as subscriber, pytest.raises(SidecarError) as raised:
         take(subscriber, 1)
     assert raised.value.reason == "ROLE_REQUIRED"
     absent = Subscriber(None, f"unix:{tmp_path}/absent", timeout_s=0.1)
     with absent, pytest.raises(SidecarError, match="no answer from a sidecar"):
         take(absent, 1)
-    checkpoint.write_text("notes")
-    with pytest.raises(ValueError, match="not a subscriber's checkpoint"):
-        Subscriber(checkpoint)
-    assert checkpoint.read_text() == "notes"
+    position.write_text("notes")
+    with pytest.raises(ValueError, match="not a subscriber's position"):
+        Subscriber(position)
+    assert position.read_text() == "notes"
 
 
 def test_the_client_needs_no_framework_and_each_adapter_names_its_extra():

@@ -1,4 +1,4 @@
-"""The audit subscriber: follow the ledger, check it, and remember the place."""
+"""The audit subscriber: follow the ledger, check it, and remember the position."""
 
 import json
 import os
@@ -22,7 +22,7 @@ _PAUSE_S = 0.2
 
 
 @dataclass(frozen=True)
-class _Checkpoint:
+class _Position:
     """The cursor is the sidecar's word, so the heads are kept beside it to check what it gives."""
 
     filtered: bool
@@ -33,21 +33,21 @@ class _Checkpoint:
 class Subscriber:
     """Yields the ledger's records in order, each checked against the hash chain, at least once.
 
-    `checkpoint` is the file that keeps its place; with None, every subscriber starts at the first
+    `position` is the file that keeps its place; with None, every subscriber starts at the first
     record. `address` and `token` are as for `Client`, and the token needs the `auditor` role.
     `timeout_s` is how long the sidecar may be away.
     """
 
     def __init__(
         self,
-        checkpoint: str | os.PathLike[str] | None,
+        position: str | os.PathLike[str] | None,
         address: str | None = None,
         *,
         token: str | None = None,
         filter: RecordFilter | None = None,
         timeout_s: float = 300,
     ) -> None:
-        self._path = None if checkpoint is None else Path(checkpoint)
+        self._path = None if position is None else Path(position)
         self._filter = filter
         self._saved = _load(self._path, filtered=filter is not None and filter.ByteSize() > 0)
         # A file that cannot be written must fail before any record is handled.
@@ -77,37 +77,37 @@ class Subscriber:
                     yield record
                 # Without records, an unfiltered cursor has no reason to move.
                 if batch.records or (filtered and batch.cursor != self._saved.cursor):
-                    self._save(_Checkpoint(filtered, batch.cursor, heads))
+                    self._save(_Position(filtered, batch.cursor, heads))
                 request.cursor = self._saved.cursor
 
-    def _save(self, checkpoint: _Checkpoint) -> None:
+    def _save(self, position: _Position) -> None:
         if self._path:
             draft = self._path.with_name(f"{self._path.name}.new")
             with draft.open("w", encoding="utf-8") as file:
-                json.dump(asdict(checkpoint), file)
+                json.dump(asdict(position), file)
                 file.flush()
                 os.fsync(file.fileno())
-            # If a power cut undoes the rename, the older checkpoint only repeats some records.
+            # If a power cut undoes the rename, the older position only repeats some records.
             draft.replace(self._path)
-        self._saved = checkpoint
+        self._saved = position
 
 
-def _load(path: Path | None, *, filtered: bool) -> _Checkpoint:
+def _load(path: Path | None, *, filtered: bool) -> _Position:
     if path is None or not path.exists():
-        return _Checkpoint(filtered)
+        return _Position(filtered)
     try:
         saved = json.loads(path.read_bytes())
         heads = {
             int(chain): Head(int(head["sequence"]), str(head["hash"]))
             for chain, head in saved["heads"].items()
         }
-        checkpoint = _Checkpoint(saved["filtered"], str(saved["cursor"]), heads)
+        position = _Position(saved["filtered"], str(saved["cursor"]), heads)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"{path} is not a subscriber's checkpoint; name another file") from error
-    if checkpoint.filtered != filtered:
-        made = "with" if checkpoint.filtered else "without"
+        raise ValueError(f"{path} is not a subscriber's position; name another file") from error
+    if position.filtered != filtered:
+        made = "with" if position.filtered else "without"
         raise ValueError(f"{path} was saved {made} a filter; give each subscriber its own file")
-    return checkpoint
+    return position
 
 
 class _WatchLink(BlockingLink):
