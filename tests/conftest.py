@@ -1,11 +1,8 @@
-import os
-from pathlib import Path
-
 import pytest
 
+from tests.support.lacking import lacking
+from tests.support.policies import ROOT
 from tests.support.postgres import running
-
-ROOT = Path(__file__).parent.parent
 
 
 @pytest.fixture(scope="session")
@@ -13,8 +10,7 @@ def conversations():
     """The recorded conversations, which are kept beside the checkout and not in it."""
     folder = ROOT.parent / "shared" / "conversations"
     if not folder.is_dir():
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop("the recorded conversations are not in ../shared/conversations")
+        lacking("the recorded conversations are not in ../shared/conversations")
     return folder
 
 

@@ -1,7 +1,6 @@
 """The product as a user installs it: away from the checkout, with only what it declares."""
 
 import json
-import os
 import shlex
 import shutil
 import subprocess
@@ -12,6 +11,7 @@ import pytest
 
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.admin_service_pb2 import ReloadPolicyRequest
+from tests.support.lacking import lacking
 from tests.support.policies import ORDERING, ROOT
 from tests.support.sidecars import spawned
 
@@ -32,7 +32,7 @@ def from_wheel(folder):
 
 def from_git(folder):
     if not (ROOT / ".git").exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("this copy is not a git checkout")
+        lacking("this copy is not a git checkout")
     return f"git+{ROOT.as_uri()}"
 
 

@@ -15,6 +15,7 @@ from tests.deploy.pods import Pod
 from tests.deploy.release import WORKLOADS, Release
 from tests.languages.tools import require
 from tests.support import postgres
+from tests.support.lacking import lacking
 from tests.telemetry.waiting import eventually
 
 AGENT = Path(__file__).with_name("agent.py").read_text()
@@ -32,7 +33,7 @@ def cluster(tmp_path_factory):
 def image(tmp_path_factory):
     require("bwrap", "grpcurl", "nsenter", "openssl", "setpriv")
     if os.geteuid():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("only root can be a pod's users")
+        lacking("only root can be a pod's users")
     return build(tmp_path_factory.mktemp("image"))
 
 

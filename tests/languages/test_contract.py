@@ -32,6 +32,7 @@ def test_grpcurl_lists_and_calls_the_services_with_no_proto_files(ordering_sidec
     ids=["a new field", "a new number", "a new type"],
 )
 def test_a_breaking_change_is_refused(new, complaint, tmp_path):
+    require("make")
     shutil.copy(ROOT / "buf.yaml", tmp_path)
     file = shutil.copytree(ROOT / "proto", tmp_path / "proto") / "statelatch/v1/decision.proto"
     file.write_text(file.read_text().replace("bool held = 15;", new))

@@ -5,8 +5,7 @@ import re
 import shutil
 import subprocess
 
-import pytest
-
+from tests.support.lacking import lacking
 from tests.support.policies import ROOT
 
 POLICY = ROOT / "tests" / "languages" / "policy.yaml"
@@ -15,7 +14,7 @@ POLICY = ROOT / "tests" / "languages" / "policy.yaml"
 def require(*programs):
     for program in programs:
         if not shutil.which(program):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"`{program}` is not installed")
+            lacking(f"`{program}` is not installed")
 
 
 def run(*command, cwd=ROOT, env=None):

@@ -8,6 +8,7 @@ import uuid
 
 import grpc
 import pytest
+from huggingface_hub.errors import LocalEntryNotFoundError
 
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import decision_pb2
@@ -19,6 +20,7 @@ from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.prompting import embedding
 from statelatch_sidecar.prompting.intent import Classifier
 from tests.server.calls import assert_intact, batch, opening, proposal, propose, records
+from tests.support.lacking import lacking
 from tests.support.policies import write_policy
 from tests.support.sidecars import served
 
@@ -43,7 +45,15 @@ TAUGHT = PLAIN.replace("cancel: {", f"cancel: {{phrases: {CANCEL}, ").replace(
 LOOKING = "Thanks, Sam. I will now look up the order."
 CANCELLING = "I am going to cancel this order for you."
 
-pytestmark = pytest.mark.usefixtures("patient")
+pytestmark = pytest.mark.usefixtures("model", "patient")
+
+
+@pytest.fixture(scope="module")
+def model():
+    try:
+        embedding.Embedder(DEFAULT_MODEL)
+    except LocalEntryNotFoundError:
+        lacking(f"{DEFAULT_MODEL} is not in the cache, and Hugging Face cannot be reached")
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ import time
 from pathlib import Path
 
 import psycopg
-import pytest
+
+from tests.support.lacking import lacking
 
 # The server refuses to run as root. `subprocess` would fork to change user, which gRPC cannot bear.
 _USER = "nobody" if os.geteuid() == 0 else None
@@ -25,8 +26,7 @@ def programs():
         Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=""
     )
     if not found:
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop("PostgreSQL's server is not installed")
+        lacking("PostgreSQL's server is not installed")
     return Path(found).resolve().parent
 
 
