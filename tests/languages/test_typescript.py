@@ -31,10 +31,10 @@ def test_the_clients_own_suite():
 def test_the_quick_start_runs_in_a_project_that_installed_the_package(ordering_sidecar, tmp_path):
     _build, install, *examples = blocks("typescript.md", "Quick start")
     examples += blocks("typescript.md", "Stubs")
-    (tmp_path / "package.json").write_text('{"type": "module"}')
+    (tmp_path / "package.json").write_text("{}")
     shell(install, cwd=tmp_path, env={"CLONE": str(ROOT)})
     env = {"STATELATCH_SIDECAR": ordering_sidecar.address}
     assert len(examples) == 4
     for code, output in zip(examples[::2], examples[1::2], strict=True):
-        (tmp_path / "agent.js").write_text(code, encoding="utf-8")
-        assert run("node", "agent.js", cwd=tmp_path, env=env) == output
+        (tmp_path / "agent.mjs").write_text(code, encoding="utf-8")
+        assert run("node", "agent.mjs", cwd=tmp_path, env=env) == output
