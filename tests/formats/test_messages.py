@@ -192,6 +192,8 @@ def test_unsafe_characters_are_replaced_in_text_and_stay_an_error_in_params(unsa
 @pytest.mark.parametrize(
     "message",
     [
+        {"role": "assistant", "toolCalls": [call("a")]},
+        {"role": "assistant", "tool_calls": [], "invalid_tool_calls": [call("a")]},
         {"role": "model", "parts": [{"functionCall": {"name": "a"}}]},
         {"role": "assistant", "content": [{"toolUse": {"name": "a"}}]},
         {"role": "assistant", "content": [{"type": "tool-call", "toolName": "a"}]},

@@ -17,6 +17,8 @@ _Message = dict[str, Any]
 _TEXT_PARTS = ("text", "input_text", "output_text")
 # Responses items with no role: calls and outputs, the model's thoughts, the vendor's bookkeeping.
 _ITEM_TYPE = re.compile(r"\w+_(call|output)|mcp_\w+|reasoning|item_reference|compaction")
+# As SDKs spell a message's calls, such as `toolCalls` or `invalid_tool_calls`.
+_CALLS_KEY = re.compile(r"(tool|function)_?(call|invocation|use)s?$", re.I)
 # A backslash left before the new escape would cancel it, so escaped backslashes are matched whole.
 _UNSAFE_IN_JSON = re.compile(r"\\\\|\\?([\0\ud800-\udfff])")
 
@@ -167,6 +169,9 @@ def _read_user(message: _Message, timeline: _Timeline) -> None:
 
 
 def _read_assistant(message: _Message, timeline: _Timeline) -> None:
+    others = message.keys() - {"tool_calls", "function_call"}
+    if any(message[key] and _CALLS_KEY.search(key) for key in others):
+        raise UnreadableMessage("has tool calls under a key other than `tool_calls`")
     timeline.start_model_turn()
     for part in _parts(message):
         if part["type"] == "tool_use":
