@@ -58,6 +58,11 @@ def test_a_fact_can_come_from_recent_messages():
     assert "urgent: true" in prompt(script).context
 
 
+def test_a_fact_may_have_the_name_of_a_method_of_pythons():
+    policy = store("prompt: {facts: {items: notes.orders}, template: '{{ facts.items }}'}")
+    assert prompt(noted(policy)).context == '["A1", "B2"]'
+
+
 def test_the_last_denial_is_told_until_an_allow_or_a_hold():
     script = noted(worded("{{ denial }}|{{ corrections_left }}"))
     denial = script.propose("search", {}).message

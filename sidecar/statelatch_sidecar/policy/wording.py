@@ -32,7 +32,14 @@ def _printed(value: object) -> str:
     return str(value) if isinstance(value, Own | jinja2.Undefined) else quoted(value)
 
 
-_ENVIRONMENT = ImmutableSandboxedEnvironment(
+class _Environment(ImmutableSandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """`facts.items` is the fact of that name if there is one, and not Python's method."""
+        is_member = isinstance(obj, dict) and attribute in obj
+        return obj[attribute] if is_member else super().getattr(obj, attribute)
+
+
+_ENVIRONMENT = _Environment(
     undefined=jinja2.StrictUndefined, finalize=_printed, trim_blocks=True, lstrip_blocks=True
 )
 _ENVIRONMENT.globals.clear()
