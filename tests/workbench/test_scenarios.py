@@ -62,6 +62,11 @@ def test_every_example_is_fully_covered(policy, capsys):
     assert main(["test", str(policy), "--require-coverage"]) == 0, capsys.readouterr().out
 
 
+def test_a_file_may_follow_an_option(check, tmp_path):
+    options = ["--set", "limit=101", tmp_path / "a.test.yaml"]
+    assert check(OVERPAY, options=options)[0] == 0
+
+
 def test_the_manuals_scenario_passes(tmp_path):
     manual = (ROOT / "docs" / "testing.md").read_text()
     (tmp_path / "a.yaml").write_text(re.search("```yaml\n(.*?)```", manual, re.S)[1])

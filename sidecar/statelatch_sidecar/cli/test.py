@@ -21,13 +21,15 @@ _PATTERN = "*.test.yaml"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_policy(parser)
-    parser.add_argument(
+    files = parser.add_argument(
         "files",
         type=Path,
-        nargs="*",
+        nargs="+",
         metavar="FILE",
         help=f"files of scenarios; by default, every {_PATTERN} beside the policy",
     )
+    # With `nargs="*"`, argparse refuses a file that follows an option.
+    files.required = False
     parser.add_argument("--junit", type=Path, metavar="FILE", help="also write JUnit XML there")
     parser.add_argument(
         "--require-coverage",
