@@ -44,7 +44,7 @@ def test_loosening_an_airline_guard_lists_exactly_the_calls_that_it_frees(conver
 
     run = statelatch("replay", new, file, NOW, "--json", "--against", old)
     *changes, totals = lines(run)
-    assert freed and [(c["session"], c["position"]) for c in changes] == freed
+    assert freed and [(c["session_id"], c["position"]) for c in changes] == freed
     assert {(c["before"]["verdict"], c["after"]["verdict"]) for c in changes} == {("deny", "allow")}
     assert totals["denied"]["before"] - totals["denied"]["after"] == len(freed)
     assert run.returncode == 1

@@ -117,7 +117,7 @@ def test_a_call_that_ran_counts_against_other_sessions_though_now_denied():
     second = first.another("s2")
     second.do("pay", {"cents": 10})
     found = changes(first.records + second.records, policy(most=50, budget=105))
-    assert [(pair.session, pair.after.rules) for pair in found] == [
+    assert [(pair.session_id, pair.after.rules) for pair in found] == [
         ("s1", ["most"]),
         ("s2", ["budget"]),
     ]

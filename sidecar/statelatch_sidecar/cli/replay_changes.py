@@ -103,7 +103,7 @@ async def _print_ledger(location: Location, history: History, listing: _Listing)
 
 
 def _lines(pair: Pair) -> Iterator[str]:
-    subject = " ".join(filter(None, [pair.session, pair.place, pair.action]))
+    subject = " ".join(filter(None, [pair.session_id, pair.place, pair.action]))
     yield printable(f"{subject}: {pair.before} → {pair.after}")
     yield from labelled(
         params=literal(pair.params) if pair.params else "", decision=pair.decision_id or ""

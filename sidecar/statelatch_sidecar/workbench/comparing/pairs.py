@@ -52,7 +52,8 @@ class Side(NamedTuple):
 
 
 class Pair(NamedTuple):
-    session: str
+    # Or the conversation's id.
+    session_id: str
     # `call` or `end` in a conversation. In a ledger, the kind of the command's first record.
     kind: str
     # The call's index, or the record's number.

@@ -85,7 +85,7 @@ def _change(pair: Pair) -> str:
         text = escape(json.dumps(pair.params, ensure_ascii=False))
         params = f"<details><summary>params</summary><code>{text}</code></details>"
     return (
-        f"<td>{escape(pair.session)}<small>{escape(pair.place)}</small></td>"
+        f"<td>{escape(pair.session_id)}<small>{escape(pair.place)}</small></td>"
         f"<td><code>{escape(pair.action)}</code>{params}</td>"
         f"<td>{_side(pair.before)}</td><td>{_side(pair.after)}</td>"
     )

@@ -164,7 +164,7 @@ class Rerun:
             if record.body.agent:
                 self._really_paused = record.body.agent.paused
         if self.state.agent().paused and not self._really_paused:
-            self.state.put(("agent",), replace(self.state.agent(), paused=False, trips_us=()))
+            self.state.put(AGENT, replace(self.state.agent(), paused=False, trips_us=()))
         session_id, status = real[-1].header.session_id, real[-1].body.status
         if status and (session := self.state.session(session_id)):
             for decision_id in _reviews(session.status) - _reviews(status):

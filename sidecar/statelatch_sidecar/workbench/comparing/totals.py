@@ -57,7 +57,7 @@ class Totals:
         self.calls += call
         self._before.add(pair.before, call=call, claim=claim)
         self._after.add(pair.after, call=call, claim=claim)
-        session = {pair.session} if pair.session else set()
+        session = {pair.session_id} if pair.session_id else set()
         self.sessions |= session
         if differences := pair.differences:
             self.changes += 1
