@@ -6,6 +6,7 @@ from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.policy.problems import PolicyError
 
 POLICY = "statelatch: 1\nname: a\ninitial: s\nstates: {s: {actions: [a]}}\nactions: {a: {}}\n"
+DOUBLINGS = ", ".join(f"&n{n + 1} [*n{n}, *n{n}]" for n in range(28))
 
 
 @pytest.mark.parametrize(
@@ -18,6 +19,9 @@ POLICY = "statelatch: 1\nname: a\ninitial: s\nstates: {s: {actions: [a]}}\nactio
         (POLICY + "constants:\n  n: " + "9" * 5000, 7, "cannot be read"),
         (POLICY + "constants:\n  n: 0x_", 7, "cannot be read"),
         (POLICY + "constants:\n  n: !!int '['", 7, "as a tag"),
+        (POLICY + "constants: {n: &n [*n, *n]}", 1, "its own anchor"),
+        (POLICY + "limits: &n {<<: *n}", 1, "its own anchor"),
+        (POLICY + f"constants: {{n: [&n0 [1], {DOUBLINGS}]}}", 1, "repeat too much"),
         (POLICY + f"protos: [{'a' * 300}]", 6, "there is no file"),
     ],
     ids=lambda value: str(value)[-20:],

@@ -7,8 +7,8 @@ import pytest
 from statelatch_sidecar.policy.constants import SettingError
 from statelatch_sidecar.policy.loader import load_policy, load_stored_policy
 from statelatch_sidecar.policy.problems import PolicyError
-from tests.support.policies import EXAMPLES, ORDERING, example, write_policy
-from tests.support.script import Script
+from tests.support.policies import EXAMPLES, ORDERING, example, policy_from, write_policy
+from tests.support.script import Script, rules
 
 ONE_ACTION = "initial: s\nstates: {s: {actions: [a]}}\nactions: {a: {params: %s}}\n"
 
@@ -119,3 +119,36 @@ def test_a_setting_takes_the_type_of_its_constant(tmp_path):
 def test_a_setting_that_does_not_fit_is_refused(tmp_path, name, value, message):
     with pytest.raises(SettingError, match=message):
         load_policy(write_policy(tmp_path, CONSTANTS), {name: value})
+
+
+@pytest.mark.parametrize(
+    "require",
+    [
+        "|\n      params.url != '' // given\n      && params.n < 9",
+        '>-\n      params.url != \'http://a\'\n      && params.url != "\\"//" && params.n < 9',
+        ">-\n      params.n < 9 // small",
+    ],
+)
+def test_slashes_that_hide_nothing_are_taken(require):
+    guards = f"guards:\n  - name: g\n    require: {require}"
+    script = Script(policy_from(ONE_ACTION % "json" + guards))
+    verdicts = [script.propose("a", {"url": "a", "n": n}).verdict for n in (9, 8)]
+    assert verdicts == ["deny", "allow"]
+
+
+def test_a_merge_key_merges_wherever_it_stands():
+    policy = policy_from(
+        ONE_ACTION % "json"
+        + """constants:
+  first: &first {a: 1, b: 1}
+  second: &second {b: 2, c: 2}
+  both: {a: 0, <<: [*first, *second]}
+  quoted: {"<<": *first}
+guards:
+  - &blocked {name: g, require: "!(params.key in both)"}
+  - {<<: *blocked, name: h}
+"""
+    )
+    assert policy.constants["both"] == {"a": 0, "b": 1, "c": 2}
+    assert list(policy.constants["quoted"]) == ["<<"]
+    assert rules(Script(policy).propose("a", {"key": "c"})) == ["g", "h"]

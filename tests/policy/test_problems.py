@@ -68,6 +68,8 @@ IN_AN_ACTION = [
     (guard("»! box.open"), "put the expression in quotes"),
     (guard("»!box.open && params.n < 100"), "put the expression in quotes"),
     (guard("»!box.open"), "put the expression in quotes"),
+    (guard(">-\n      box.open »// first\n      && params.n < 9"), "write the block with `|`"),
+    (guard("box.note != r'\\' »// it's so\n      && params.n < 9"), "would hide all that follows"),
     (guard("box.note.matches(»'(')"), "not valid RE2"),
     (guard("parse_time(box.note, »'Mars/Base') < now"), "unknown time zone"),
     (guard("'true'\n    else: »reveiw"), "did you mean `review`?"),

@@ -14,7 +14,7 @@ from statelatch_sidecar.workbench.scenarios.coverage import Coverage
 from statelatch_sidecar.workbench.scenarios.exporting import export_session
 from statelatch_sidecar.workbench.scenarios.loader import load_scenarios
 from statelatch_sidecar.workbench.scenarios.runner import run_scenario
-from statelatch_sidecar.workbench.scenarios.writing import yaml_text
+from statelatch_sidecar.workbench.yaml_text import yaml_text
 from tests.engine.simulation.driver import Driver
 from tests.engine.simulation.worlds import WORLDS
 
@@ -42,6 +42,8 @@ def test_a_random_session_passes_as_a_scenario(name):
     session_ids = sorted({record.session_id for record in records} - {""})
     assert len(session_ids) > 3
     for session_id in session_ids:
-        text = yaml_text({"scenarios": [export_session(session_id, records, world.policy)]})
+        text = yaml_text(
+            {"scenarios": [export_session(session_id, records, world.policy)]}, compact=True
+        )
         [scenario] = load_scenarios(session_id, text, world.policy)
         assert run_scenario(scenario, Coverage(world.policy)) == []

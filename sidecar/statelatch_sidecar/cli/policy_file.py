@@ -24,7 +24,9 @@ def add_set(parser: argparse.ArgumentParser) -> None:
 
 
 def add_policy(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("policy", type=Path, metavar="POLICY", help="the policy's YAML file")
+    parser.add_argument(
+        "policy", type=Path, metavar="POLICY", help="the policy's YAML file, or its folder"
+    )
     add_set(parser)
 
 

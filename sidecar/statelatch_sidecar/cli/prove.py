@@ -13,7 +13,7 @@ from statelatch_sidecar.cli.policy_file import add_policy, read_policy
 from statelatch_sidecar.cli.text import Colour, printable, tinted
 from statelatch_sidecar.policy.model import Policy, Property
 from statelatch_sidecar.reading.words import count
-from statelatch_sidecar.workbench.proving.properties import Verdict, prove
+from statelatch_sidecar.workbench.proving.properties import Proof, prove
 from statelatch_sidecar.workbench.proving.structure import flaws
 
 
@@ -24,44 +24,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     policy = read_policy(options.policy, options.set)
-    verdicts, found = [prove(policy, claim) for claim in policy.properties], flaws(policy)
-    broken = sum(verdict.path is not None for verdict in verdicts)
+    proofs, found = [prove(policy, claim) for claim in policy.properties], flaws(policy)
+    broken = sum(proof.path is not None for proof in proofs)
     if options.json:
-        print(json.dumps({"properties": list(map(_as_json, verdicts)), "flaws": found}))
+        print(json.dumps({"properties": list(map(_as_json, proofs)), "flaws": found}))
     else:
-        lines = [line for verdict in verdicts for line in _lines(policy, verdict)]
+        lines = [line for proof in proofs for line in _lines(policy, proof)]
         lines += [f"{tinted('FLAW  ', Colour.YELLOW)}  {flaw}" for flaw in found]
         held = (
-            f"{len(verdicts) - broken} of {len(verdicts)} properties hold"
-            if verdicts
+            f"{len(proofs) - broken} of {len(proofs)} properties hold"
+            if proofs
             else "No properties"
         )
         print(*lines, f"{held}; {count(len(found), 'flaw')} in the state machine.", sep="\n")
     return FINDING if broken or found else SUCCESS
 
 
-def _as_json(verdict: Verdict) -> dict[str, object]:
+def _as_json(proof: Proof) -> dict[str, object]:
     return {
-        "name": verdict.claim.name,
-        "holds": verdict.path is None,
-        "path": [{"text": move.text, "state": move.to.state} for move in verdict.path or ()],
-        "leans_on": verdict.doubts,
+        "name": proof.claim.name,
+        "holds": proof.path is None,
+        "path": [{"text": move.text, "state": move.to.state} for move in proof.path or ()],
+        "leans_on": proof.doubts,
     }
 
 
-def _lines(policy: Policy, verdict: Verdict) -> Iterator[str]:
-    mark = tinted("holds ", Colour.GREEN) if verdict.path is None else tinted("BROKEN", Colour.RED)
-    yield f"{mark}  {verdict.claim.name}: {_in_words(verdict.claim)}"
-    if verdict.path is None:
+def _lines(policy: Policy, proof: Proof) -> Iterator[str]:
+    mark = tinted("holds ", Colour.GREEN) if proof.path is None else tinted("BROKEN", Colour.RED)
+    yield f"{mark}  {proof.claim.name}: {_in_words(proof.claim)}"
+    if proof.path is None:
         return
     state = policy.initial
     yield f"           a session opens in `{state}`"
-    for number, move in enumerate(verdict.path, 1):
+    for number, move in enumerate(proof.path, 1):
         yield f"{number:9}. {move.text}" + f" → `{move.to.state}`" * (move.to.state != state)
         state = move.to.state
-    if verdict.doubts:
+    if proof.doubts:
         yield "        This path leans on what cannot be decided here, so it may not be real:"
-        yield from (printable(f"          {doubt}") for doubt in verdict.doubts)
+        yield from (printable(f"          {doubt}") for doubt in proof.doubts)
 
 
 def _in_words(claim: Property) -> str:

@@ -31,19 +31,18 @@ def judge(options: argparse.Namespace, now_us: int) -> int:
 
 
 def _json(call: Judged) -> Iterator[str]:
-    decision = call.decision
-    ruled = decision.shadow or decision
-    enforced = [f for f in decision.findings if decision.shadow or not f.shadow]
+    decision, shadow = call.decision, call.decision.shadow
+    findings = [f for f in decision.findings if shadow or not f.shadow]
     line = {
         "conversation": call.conversation,
         "call_index": call.call_index,
         "action": call.action,
         "verdict": decision.verdict,
         "reason": decision.reason,
-        "rules": list(dict.fromkeys(f.rule for f in enforced if f.effect is not Effect.WARN)),
-        "warnings": list(dict.fromkeys(f.rule for f in enforced if f.effect is Effect.WARN)),
+        "rules": list(dict.fromkeys(f.rule for f in findings if f.effect is not Effect.WARN)),
+        "warnings": list(dict.fromkeys(f.rule for f in findings if f.effect is Effect.WARN)),
         "message": decision.message,
-        "shadow": {"verdict": ruled.verdict, "reason": ruled.reason} if decision.shadow else None,
+        "shadow": {"verdict": shadow.verdict, "reason": shadow.reason} if shadow else None,
         "result_problems": [finding.message for finding in call.result_findings],
         "holds": [hold.message for hold in call.holds],
     }
@@ -67,6 +66,10 @@ def _lines(call: Judged) -> Iterator[str]:
         yield printable(f"{start} the session would have been held: {hold.message}")
 
 
+def _rules_of(call: Judged) -> set[tuple[str, str]]:
+    return {(f.rule, f.effect + " (shadow)" * f.shadow) for f in call.decision.findings}
+
+
 class _Tally:
     def __init__(self) -> None:
         self.unread = 0
@@ -79,13 +82,7 @@ class _Tally:
         self._conversations += 1
         self._held += any(call.holds for call in calls)
         self._verdicts.update(call.decision.verdict for call in calls)
-        rules = [
-            rule
-            for call in calls
-            for rule in {
-                (f.rule, f.effect + " (shadow)" * f.shadow) for f in call.decision.findings
-            }
-        ]
+        rules = [rule for call in calls for rule in _rules_of(call)]
         self._calls_by_rule.update(rules)
         self._conversations_by_rule.update(set(rules))
 

@@ -26,7 +26,7 @@ from statelatch_sidecar.workbench.scenarios.coverage import Coverage
 from statelatch_sidecar.workbench.scenarios.exporting import export_session
 from statelatch_sidecar.workbench.scenarios.loader import load_scenarios
 from statelatch_sidecar.workbench.scenarios.runner import run_scenario
-from statelatch_sidecar.workbench.scenarios.writing import yaml_text
+from statelatch_sidecar.workbench.yaml_text import yaml_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,7 +57,7 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
         scenario = export_session(options.session, records, policy)
     except CallError as error:
         raise Stop(printable(f"its latest policy cannot open it: {error}"), FINDING) from None
-    text = yaml_text({"scenarios": [scenario]})
+    text = yaml_text({"scenarios": [scenario]}, compact=True)
     print(text, end="")
     if failures := _failures(text, policy):
         title = f"The scenario does not pass under policy {policy.version}, and needs an edit:"

@@ -67,10 +67,8 @@ class ActionLoader:
             error=cel_types.STRING,
         )
         own_lets = [names.let(let) for let in names.add_lets(part["let"])]
-        rules, steps = (
-            RuleLoader(names, self.sources),
-            StepLoader(names, self.entities, self.states),
-        )
+        rules = RuleLoader(names, self.sources)
+        steps = StepLoader(names, self.entities, self.states)
 
         def conditions(section: str, policy_wide: list[RuleText]) -> tuple[Rule, ...]:
             shared = [text for text in policy_wide if text.applies_to(name)]

@@ -9,12 +9,12 @@ from google.protobuf.descriptor import ServiceDescriptor
 
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.policy import cel_types
-from statelatch_sidecar.policy.catalogue import Catalogue
+from statelatch_sidecar.policy.catalogue import Catalogue, innermost
 from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.model import Backend, Binding, Endpoint, EntityType
 from statelatch_sidecar.policy.problems import listing, suggest
 from statelatch_sidecar.policy.scalars import Scalar
-from statelatch_sidecar.policy.shapes import ListShape, MessageShape, Shape
+from statelatch_sidecar.policy.shapes import MessageShape, Shape
 
 BINDING_KEYS = "call reads idempotent attempts attempt_timeout fallback"
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -187,6 +187,5 @@ class Binder:
             if reads:
                 node.fail(f"{endpoint.verb} has no body to carry `reads`; use POST")
             for name, field in fields.items():
-                shape = field.shape.element if isinstance(field.shape, ListShape) else field.shape
-                if not isinstance(shape, Scalar):
+                if not isinstance(innermost(field.shape), Scalar):
                     node.fail(f"a query cannot carry the param `{name}`; use POST")

@@ -143,10 +143,19 @@ class Catalogue:
         return self.message(message)
 
 
+def innermost(shape: Shape) -> Shape:
+    """What a field holds: one of them, or a list."""
+    return shape.element if isinstance(shape, ListShape) else shape
+
+
 def _scalar(field: FieldDescriptor) -> scalars.Scalar:
     return scalars.Bytes() if field.type == field.TYPE_BYTES else _SCALARS[field.cpp_type]
 
 
+def camel_case(name: str) -> str:
+    """The JSON name that protoc gives a field that has none of its own."""
+    return re.sub("_+(.?)", lambda match: match[1].upper(), name)
+
+
 def _json_name(field: FieldDescriptor) -> str:
-    camel_case = re.sub("_+(.?)", lambda match: match[1].upper(), field.name)
-    return field.name if field.json_name == camel_case else field.json_name
+    return field.name if field.json_name == camel_case(field.name) else field.json_name

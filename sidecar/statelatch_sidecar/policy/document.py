@@ -4,8 +4,10 @@ Reading a node never raises. A wrong one notes its problem and reads as empty, s
 finds everything that is wrong with a file.
 """
 
+import math
 import re
 from collections.abc import Collection
+from itertools import chain
 from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
@@ -21,6 +23,7 @@ _TAG = "tag:yaml.org,2002:"
 _NAME = re.compile(r"[A-Za-z_][\w.-]{0,127}", re.ASCII)
 _BEYOND_YAML = re.compile(r"\\U(?!000|0010)|%YAML (?!1\.2\b)")
 _QUOTE_IT = "put an expression in quotes when it starts with one of ! [ { * & ' \" or holds `: `"
+_MOST_REPEATED_NODES = 200_000
 _HINTS = {
     "\t": "indent with spaces, not tabs",
     "\xa0": "replace the no-break space (U+00A0) here or on the line above with a plain one",
@@ -35,7 +38,12 @@ class Document:
         self.problems: list[Problem] = []
         yaml = YAML(typ="safe", pure=True)
         try:
-            self.root = Node(self, yaml.compose(text))
+            root = yaml.compose(text)
+            # An alias can stand for itself, or for so many others that reading would never end.
+            if _size(root, {}) > len(text) + _MOST_REPEATED_NODES:
+                problem = "an alias stands inside its own anchor, or the aliases repeat too much"
+                raise PolicyError([self.problem(0, problem)])
+            self.root = Node(self, root)
             # YAML reads a leading `!` as a tag, which would silently drop a negation.
             tokens = YAML(typ="safe", pure=True).scan(text) if "!" in text else ()
             tags = [token.start_mark for token in tokens if isinstance(token, TagToken)]
@@ -67,6 +75,17 @@ class Document:
         return Problem(self.file, line, index - self.text.rfind("\n", 0, index), message)
 
 
+def _size(raw: Any, known: dict[int, float]) -> float:
+    """How many nodes it has, with each alias written out."""
+    if not isinstance(raw, MappingNode | SequenceNode):
+        return 1
+    if id(raw) not in known:
+        known[id(raw)] = math.inf
+        members = chain(*raw.value) if isinstance(raw, MappingNode) else raw.value
+        known[id(raw)] = 1 + sum(_size(member, known) for member in members)
+    return known[id(raw)]
+
+
 class Node:
     """A value in the document, or the absence of one. An absent node stands at its parent."""
 
@@ -95,6 +114,12 @@ class Node:
         return isinstance(self._raw, SequenceNode)
 
     @property
+    def is_folded(self) -> bool:
+        """Whether it is text of several lines, which YAML has joined."""
+        written = self.document.text[self._start : self._raw.end_mark.index].strip()
+        return self._raw.style != "|" and written.count("\n") > (self._raw.style == ">")
+
+    @property
     def _is_empty(self) -> bool:
         return self._raw is None or self._raw.tag == _TAG + "null"
 
@@ -109,16 +134,20 @@ class Node:
                 self.fail("expected a mapping of `key: value`")
             return {}
         members: dict[str, Node] = {}
+        merged: dict[str, Node] = {}
         for raw_key, raw_value in self._raw.value:
             key, value = Node(self.document, raw_key), Node(self.document, raw_value)
             value.key = key
             if value._is_empty:
                 value._start = key._start
-            if (text := key.text()) in members:
+            if raw_key.tag == _TAG + "merge":
+                for other in value.one_or_more():
+                    merged = other.mapping() | merged
+            elif (text := key.text()) in members:
                 key.fail(f"`{text}` is given twice; keep one")
             elif text:
                 members[text] = value
-        return members
+        return merged | members
 
     def fields(self, required: str = "", optional: str = "") -> "dict[str, Node]":
         """A node for each of the space-separated keys, which are the only ones permitted."""
@@ -143,6 +172,10 @@ class Node:
         if not self._is_empty:
             self.fail("expected a list, as `[a, b]` or as lines that start with `- `")
         return []
+
+    def one_or_more(self) -> "list[Node]":
+        """A list, or its only item without the brackets."""
+        return self.items() if self.is_list or not self else [self]
 
     def text(self) -> str:
         """A scalar as it is written, so that `true` and `1.0` can be expressions."""
@@ -190,6 +223,13 @@ class Node:
             return int(text)
         if text:
             self.fail(f"expected a whole number, {least} or more")
+        return default
+
+    def fraction(self, default: float) -> float:
+        value = self.value() if self else default
+        if type(value) in (int, float) and 0 <= value <= 1:
+            return float(value)
+        self.fail("expected a number from 0 to 1")
         return default
 
     def duration_us(self, default: int) -> int:

@@ -28,8 +28,8 @@ def load_intent(node: Node, actions: Mapping[str, Action]) -> Intent | None:
     intent = Intent(
         phrases={name: action.phrases for name, action in actions.items() if action.phrases},
         model=_model(part["model"]),
-        min_similarity=_fraction(part["min_similarity"], MIN_SIMILARITY),
-        min_margin=_fraction(part["min_margin"], MIN_MARGIN),
+        min_similarity=part["min_similarity"].fraction(MIN_SIMILARITY),
+        min_margin=part["min_margin"].fraction(MIN_MARGIN),
     )
     if node and not intent.phrases:
         node.key.fail("no action has `phrases` to learn from; add some, or remove `intent`")
@@ -44,11 +44,3 @@ def _model(node: Node) -> Path | str:
     if not _HUB_NAME.fullmatch(text):
         node.fail("expected a hub model as `owner/name`, or a folder as `./folder` or `/folder`")
     return text
-
-
-def _fraction(node: Node, default: float) -> float:
-    value = node.value() if node else default
-    if type(value) in (int, float) and 0 <= value <= 1:
-        return float(value)
-    node.fail("expected a number from 0 to 1")
-    return default

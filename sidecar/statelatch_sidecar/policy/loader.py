@@ -14,9 +14,8 @@ from statelatch_sidecar.policy.constants import load_constants, type_of
 from statelatch_sidecar.policy.document import Document, Node
 from statelatch_sidecar.policy.expressions import Expression, Origin, Variable
 from statelatch_sidecar.policy.model import (
-    ADMIN,
-    HOST,
     ONCE,
+    WRITER_WORDS,
     EntityType,
     Limits,
     Policy,
@@ -60,10 +59,7 @@ def _load(sources: Sources) -> Policy:
     writers = [*actions, *events]
 
     names = _built_in_names(types, actions)
-    declared = {
-        n: node for n, node in part["constants"].mapping().items() if names.is_free(node.key)
-    }
-    constants = load_constants(declared, sources.text.settings)
+    constants = load_constants(names.declared(part["constants"]), sources.text.settings)
     for name, value in constants.items():
         keys = tuple(value) if isinstance(value, dict) else None
         names.variables[name] = Variable(name, Origin.CONSTANT, type_of(value), keys=keys)
@@ -123,7 +119,7 @@ def _load(sources: Sources) -> Policy:
 def _actions_and_events(part: Mapping[str, Node]) -> tuple[dict[str, Node], dict[str, Node]]:
     actions, events = part["actions"].named(), part["events"].named()
     for name, node in [*actions.items(), *events.items()]:
-        if name in (HOST, ADMIN, ONCE):
+        if name in WRITER_WORDS:
             node.key.fail(f"`{name}` has its own meaning in `writers`; choose another name")
     events.setdefault(USER_MESSAGE, Node(part["actions"].document, None))
     for name in actions.keys() & events.keys():
@@ -175,8 +171,7 @@ def _writers(
     writers, once = {}, set()
     for entry in node.mapping().values():
         field = entry.key.one_of(shape.fields, f"field of {shape.cel_type}")
-        items = entry.items() if entry.is_list else [entry]
-        listed = [item.one_of([*known, HOST, ADMIN, ONCE], "writer") for item in items]
+        listed = [item.one_of([*known, *WRITER_WORDS], "writer") for item in entry.one_or_more()]
         if ONCE in listed:
             once.add(field)
         if listed != [ONCE]:
@@ -202,7 +197,7 @@ def _moves(declared: Mapping[str, Node], what: str, removed: Node) -> dict[str, 
     pairs = [(new.key, new.one_of(declared, what)) for new in removed.mapping().values()]
     for name, node in declared.items():
         if old := node.mapping().get("renamed_from"):
-            pairs += [(item, name) for item in (old.items() if old.is_list else [old])]
+            pairs += [(item, name) for item in old.one_or_more()]
     moves: dict[str, str] = {}
     for old, new in pairs:
         if old.name() in declared:

@@ -22,6 +22,8 @@ from statelatch_sidecar.policy.templates import Template
 HOST = "host"
 ADMIN = "admin"
 ONCE = "once"
+# What `writers` may hold besides actions and events, so none of those can have such a name.
+WRITER_WORDS = (HOST, ADMIN, ONCE)
 CHOSEN = "_chosen"
 RISK_ASSESSMENT = "risk_assessment"
 
@@ -204,6 +206,12 @@ class Action:
     @cached_property
     def has_secrets(self) -> bool:
         return bool(self.sends_secrets or self.result.secrets or self.secret_inputs)
+
+    @property
+    def writes(self) -> tuple[Write, ...]:
+        """All that it may write, whatever its outcome."""
+        steps = self.on_success + self.on_failure
+        return (*self.reserve, *(write for step in steps for write in step.writes))
 
     def steps_after(self, *, succeeded: bool) -> tuple[Step, ...]:
         return self.on_success if succeeded else self.on_failure

@@ -38,6 +38,9 @@ _TAKEN_BY_CEL = """true false null in as break const continue else for function 
     cel lists math optional strings"""
 _RESERVED = {*_WHERE_KNOWN, "session", *_TAKEN_BY_CEL.split()}
 _CEL_ERROR = re.compile(r"ERROR: <input>:(-?\d+):(-?\d+): (.*)")
+_STRING_OR_COMMENT = re.compile(
+    r"""[rR]("{3}|'{3}|"|').*?\1|("{3}|'{3}|"|')(?:\\.|[^\\])*?\2|//""", re.S
+)
 _COMMON_FUNCTIONS = "size contains startsWith endsWith matches lowerAscii exists filter orValue"
 
 
@@ -91,8 +94,12 @@ class Namespace:
             return True
         return False
 
+    def declared(self, node: Node) -> dict[str, Node]:
+        """The members of a mapping whose keys are free to name variables."""
+        return {name: member for name, member in node.mapping().items() if self.is_free(member.key)}
+
     def add_lets(self, node: Node) -> dict[str, Node]:
-        lets = {name: let for name, let in node.mapping().items() if self.is_free(let.key)}
+        lets = self.declared(node)
         self._lets.update(lets)
         return lets
 
@@ -131,6 +138,10 @@ class Namespace:
         text = frame % node.text()[span]
         broken = Expression(text, cel_types.DYN)
         if not node.text():
+            return broken
+        if node.is_folded and (comment := _comment_in(node.text()[span])):
+            problem = "YAML joins these lines, so this comment would hide all that follows it"
+            self._fail(node, f"{problem}; write the block with `|`", span.start + comment.start())
             return broken
         try:
             parsed = self.compiler.checking(()).compile(text, disable_check=True)
@@ -225,6 +236,10 @@ class Namespace:
         if (node, offset) not in self.compiler.reported:
             self.compiler.reported.add((node, offset))
             node.fail(f"{message} (in `{self.owner}`)" if node.shared else message, offset)
+
+
+def _comment_in(text: str) -> re.Match[str] | None:
+    return next((found for found in _STRING_OR_COMMENT.finditer(text) if found[0] == "//"), None)
 
 
 def _not_here(name: str) -> str:

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from statelatch_sidecar.domain.decision import Effect
 from statelatch_sidecar.policy import cel_types
-from statelatch_sidecar.policy.catalogue import UNTYPED
+from statelatch_sidecar.policy.catalogue import UNTYPED, innermost
 from statelatch_sidecar.policy.document import Node
-from statelatch_sidecar.policy.expressions import Origin, Variable
+from statelatch_sidecar.policy.expressions import Expression, Origin, Variable
 from statelatch_sidecar.policy.model import CHOSEN, ENFORCED, Choice, Mode, Rule
 from statelatch_sidecar.policy.namespace import Namespace
 from statelatch_sidecar.policy.problems import suggest
 from statelatch_sidecar.policy.scalars import Scalar
-from statelatch_sidecar.policy.shapes import Field, ListShape, MessageShape, Shape
+from statelatch_sidecar.policy.shapes import Field, MessageShape, Shape
 from statelatch_sidecar.policy.steps import load_loop
 from statelatch_sidecar.policy.templates import load_template
 
@@ -46,9 +46,9 @@ class RuleText:
 
 def read_rules(node: Node, section: str, actions: Collection[str] | None = None) -> list[RuleText]:
     """The rules of one action or, given the actions that they may name, of the whole policy."""
-    optional = (
-        f"for_each when message {_EXTRA_KEYS[section]} {'' if actions is None else 'actions'}"
-    )
+    optional = f"for_each when message {_EXTRA_KEYS[section]}"
+    if actions is not None:
+        optional += " actions"
     texts = []
     for item in node.items():
         part = item.fields("name require", optional)
@@ -87,25 +87,24 @@ class RuleLoader:
             )
             if not (fields := _param_fields(entry.key, params)):
                 continue
-            leaf, element = _innermost(fields[-1].shape), values.type.element
+            leaf, element = innermost(fields[-1].shape), values.type.element
             if not isinstance(leaf, Scalar):
                 entry.key.fail(f"`{param}` is {leaf.cel_type}; name one of its fields")
             elif element is None or not leaf.accepts(element):
                 expected = f"a list of {leaf.cel_type}, or a map with such keys"
                 part["values"].fail(f"expected {expected}, but this is {values.type}")
             contains = None
-            sound = not part["values"].document.problems
-            if (
-                sound
-                and values.type.name == "map"
-                and values.type.element == cel_types.STRING == leaf.cel_type
-            ):
-                chosen = {CHOSEN: Variable(CHOSEN, Origin.INPUT, cel_types.STRING)}
-                contains = self.names.expression(
-                    part["values"], ("now",), chosen, frame=f"{CHOSEN} in (%s\n)"
-                )
+            if values.type.name == "map" and element == cel_types.STRING == leaf.cel_type:
+                contains = self._contains(part["values"])
             choices.append(Choice(param, fields, values, contains, sources))
         return tuple(choices)
+
+    def _contains(self, values: Node) -> Expression | None:
+        # Compiling it again would repeat its problems, at other offsets.
+        if values.document.problems:
+            return None
+        chosen = {CHOSEN: Variable(CHOSEN, Origin.INPUT, cel_types.STRING)}
+        return self.names.expression(values, ("now",), chosen, frame=f"{CHOSEN} in (%s\n)")
 
     def _rule(self, part: Mapping[str, Node], inputs: Collection[str]) -> Rule:
         names = self.names
@@ -128,7 +127,7 @@ class RuleLoader:
 def _param_fields(key: Node, shape: Shape) -> tuple[Field, ...]:
     fields = []
     for name in key.text().split("."):
-        shape = _innermost(shape)
+        shape = innermost(shape)
         known = shape.fields if isinstance(shape, MessageShape) else {}
         if name not in known:
             hint = "give the action typed `params`" if shape is UNTYPED else suggest(name, known)
@@ -137,7 +136,3 @@ def _param_fields(key: Node, shape: Shape) -> tuple[Field, ...]:
         fields.append(known[name])
         shape = known[name].shape
     return tuple(fields)
-
-
-def _innermost(shape: Shape) -> Shape:
-    return shape.element if isinstance(shape, ListShape) else shape

@@ -98,9 +98,9 @@ class StepLoader:
         if part["goto"] and not may_move:
             part["goto"].key.fail("a lookup cannot `goto`; remove this, or `lookup: true`")
         loop, elements = load_loop(part["for_each"], self.names, inputs)
-        deleted = part["delete"].items() if part["delete"].is_list else [part["delete"]]
+        deleted = part["delete"].one_or_more()
         writes = [self._write(v.key, v, inputs, elements) for v in part["set"].mapping().values()]
-        writes += [self._write(path, None, inputs, elements) for path in deleted if path]
+        writes += [self._write(path, None, inputs, elements) for path in deleted]
         return Step(
             cause=cause,
             for_each=loop,

@@ -84,11 +84,8 @@ class _Builder:
         # A rule that is ignored for some values would make the schema refuse too much.
         rules = None if rules is None or rules.ignore else rules
         kind = rules.WhichOneof("type") if rules else None
-        given = (
-            {field.name: value for field, value in getattr(rules, kind).ListFields()}
-            if kind
-            else {}
-        )
+        stated = getattr(rules, kind).ListFields() if kind else ()
+        given = {field.name: value for field, value in stated}
         if kind == "float":
             given = {name: _as_written(value) for name, value in given.items()}
         schema: Schema

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from statelatch_sidecar.domain.decision import Effect
-from statelatch_sidecar.policy.model import ADMIN, Action, EntityType, Policy, Rule, Step
+from statelatch_sidecar.policy.model import ADMIN, Action, EntityType, Policy, Rule, Step, Target
 from statelatch_sidecar.policy.shapes import Field, ListShape, MapShape, Shape
 
 
@@ -51,14 +51,8 @@ def entity_table(policy: Policy) -> str:
         key = entity.shared_by.text.replace("|", r"\|") if entity.shared_by else ""
         for field in entity.shape.fields.values():
             kind = f"`{_type_name(field.shape, field)}`" + ", secret" * field.secret
-            rows.append(
-                (
-                    f"`{entity.name}.{field.name}`",
-                    kind,
-                    key and f"`{key}`",
-                    _writers(policy, entity, field),
-                )
-            )
+            name, writers = f"`{entity.name}.{field.name}`", _writers(policy, entity, field)
+            rows.append((name, kind, key and f"`{key}`", writers))
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
@@ -142,23 +136,19 @@ def _writers(policy: Policy, entity: EntityType, field: Field) -> str:
     """Without a `writers` rule, those whose steps do write it, and an admin."""
     writers = entity.writers.get(field.name)
     if writers is None:
-        steps = {name: (*a.on_success, *a.on_failure) for name, a in policy.actions.items()}
-        steps |= {name: event.steps for name, event in policy.events.items()}
-        writes = {
-            name: [write for step in own for write in step.writes] for name, own in steps.items()
-        }
-        for name, action in policy.actions.items():
-            writes[name] += action.reserve
-        writers = (
-            *(
-                name
-                for name, own in writes.items()
-                if any(
-                    w.target.entity.name == entity.name and w.target.parts[:1] in ((), (field,))
-                    for w in own
-                )
-            ),
-            ADMIN,
+        found = (
+            name
+            for name, target in _targets(policy)
+            if target.entity.name == entity.name and target.parts[:1] in ((), (field,))
         )
+        writers = (*dict.fromkeys(found), ADMIN)
     listed = ", ".join(f"`{writer}`" for writer in writers) or "nobody"
     return listed + ", once" * (field.name in entity.once)
+
+
+def _targets(policy: Policy) -> Iterator[tuple[str, Target]]:
+    """Each place that is written, after the action or event that writes it."""
+    for name, action in policy.actions.items():
+        yield from ((name, write.target) for write in action.writes)
+    for name, event in policy.events.items():
+        yield from ((name, write.target) for step in event.steps for write in step.writes)

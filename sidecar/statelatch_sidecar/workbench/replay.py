@@ -10,7 +10,7 @@ from statelatch_sidecar.domain import commands, limits
 from statelatch_sidecar.domain.decision import Decision, Finding
 from statelatch_sidecar.domain.record import Kind, Record
 from statelatch_sidecar.domain.session import Hold
-from statelatch_sidecar.domain.state import State
+from statelatch_sidecar.domain.state import AGENT, State
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.formats.transcripts import Conversation, ToolCall, UserTurn
@@ -109,7 +109,7 @@ class Replay:
         if holds := reply.session.holds:
             self.holds += holds
             drop_holds(self._desk.state, self._name)
-            self._desk.state.items.pop(("agent",), None)
+            self._desk.state.items.pop(AGENT, None)
         return reply
 
 

@@ -115,10 +115,8 @@ class _Reader:
             if site.field == "successes" and isinstance(key, str):
                 return session.native({"successes": {key: self._value(SUCCESSES, key)}})
         if variable.origin is Origin.ENTITY and site.field:
-            shape, value = (
-                self._policy.entities[variable.name].shape,
-                self._value(variable.name, site.field),
-            )
+            shape = self._policy.entities[variable.name].shape
+            value = self._value(variable.name, site.field)
             return shape.native(
                 {} if value is None else {shape.fields[site.field].json_name: value}
             )

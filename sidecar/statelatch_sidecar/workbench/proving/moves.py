@@ -177,12 +177,8 @@ class Moves:
                     )
             if floats and may_move:
                 for run in self._runs(steps, start, action, may_move=False):
-                    yield Move(
-                        after._replace(values=run.values),
-                        text,
-                        happened=happened,
-                        doubts=run.doubts,
-                    )
+                    to = after._replace(values=run.values)
+                    yield Move(to, text, happened=happened, doubts=run.doubts)
             if steps and (why := action.may_go_wrong(succeeded=bool(happened))):
                 released = "" if floats else ", and a person releases the session"
                 skipped = f"{text} but no step applies{released}"
@@ -198,12 +194,8 @@ class Moves:
                     runs += self._runs(event.steps, place, None, may_move=False)
                 for run in runs:
                     to = place._replace(state=run.state, values=run.values)
-                    yield Move(
-                        to,
-                        f"the event `{event.name}` arrives",
-                        happened=event.name,
-                        doubts=run.doubts,
-                    )
+                    text = f"the event `{event.name}` arrives"
+                    yield Move(to, text, happened=event.name, doubts=run.doubts)
 
     def _runs(
         self, steps: Iterable[Step], start: Place, action: Action | None, may_move: bool
@@ -251,10 +243,8 @@ class Moves:
         return self._affects_values(action) or self._changes(action.on_success + action.on_failure)
 
     def _affects_values(self, action: Action) -> bool:
-        steps = action.on_success + action.on_failure
-        writes = (*action.reserve, *(write for step in steps for write in step.writes))
         counted = Tracked(SUCCESSES, action.name) in self._knowledge.index
-        return counted or any(any(self._knowledge.written(w.target, None)) for w in writes)
+        return counted or any(any(self._knowledge.written(w.target, None)) for w in action.writes)
 
     def _changes(self, steps: Iterable[Step]) -> bool:
         written = self._knowledge.written
@@ -263,8 +253,6 @@ class Moves:
 
 def _with(values: Values, writes: Iterable[tuple[int, object]]) -> Values:
     changed = dict(writes)
-    return (
-        tuple(changed.get(position, value) for position, value in enumerate(values))
-        if changed
-        else values
-    )
+    if not changed:
+        return values
+    return tuple(changed.get(position, value) for position, value in enumerate(values))

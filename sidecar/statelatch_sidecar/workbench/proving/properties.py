@@ -20,7 +20,7 @@ _MOST_PLACES = 200_000
 _Node = tuple[Place, int]
 
 
-class Verdict(NamedTuple):
+class Proof(NamedTuple):
     claim: Property
     # None when the property holds.
     path: list[Move] | None
@@ -34,7 +34,7 @@ class _TooLarge(Exception):
     pass
 
 
-def prove(policy: Policy, claim: Property) -> Verdict:
+def prove(policy: Policy, claim: Property) -> Proof:
     tracked: tuple[Tracked, ...] = ()
     path = _Search(policy, claim, tracked).shortest_break()
     while path and (more := [t for t in dict.fromkeys(_behind(policy, path)) if t not in tracked]):
@@ -43,7 +43,7 @@ def prove(policy: Policy, claim: Property) -> Verdict:
             path = _Search(policy, claim, tracked).shortest_break()
         except _TooLarge:
             break
-    return Verdict(claim, path)
+    return Proof(claim, path)
 
 
 def _behind(policy: Policy, path: list[Move]) -> Iterator[Tracked]:

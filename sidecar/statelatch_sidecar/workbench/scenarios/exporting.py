@@ -1,5 +1,6 @@
 """Turning a session's records into a scenario that expects what happened."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
@@ -11,11 +12,12 @@ from statelatch_sidecar.domain.entity import put_cell
 from statelatch_sidecar.domain.values import Json, json_text
 from statelatch_sidecar.engine.inputs import InputError, unpack
 from statelatch_sidecar.policy.catalogue import UNTYPED
+from statelatch_sidecar.policy.document import Document
 from statelatch_sidecar.policy.model import ADMIN, HOST, Policy
 from statelatch_sidecar.policy.shapes import Shape
 from statelatch_sidecar.workbench.desk import Desk
 from statelatch_sidecar.workbench.scenarios.model import LAST
-from statelatch_sidecar.workbench.scenarios.writing import readable
+from statelatch_sidecar.workbench.yaml_text import yaml_text
 
 # These denials change nothing, and have their cause outside the session.
 _FROM_OUTSIDE = (Reason.AGENT_PAUSED, Reason.BACKEND_UNAVAILABLE, Reason.STALE_STATE)
@@ -160,7 +162,7 @@ class _Export:
                 )
             case commands.SetFields():
                 by = ADMIN if command.by_admin else HOST
-                return {"write": command.entity, "fields": readable(command.fields_json), "by": by}
+                return {"write": command.entity, "fields": _readable(command.fields_json), "by": by}
             case commands.Close():
                 return {"close": command.session_id}
             case commands.Expire():
@@ -186,7 +188,7 @@ class _Export:
         else:
             params = _text(command, command.params_json, action.params if action else UNTYPED)
             fits = reason in _PAST_PARAMS and "shadow" not in decision
-            step = _present(propose=command.action, params=readable(params) if fits else params)
+            step = _present(propose=command.action, params=_readable(params) if fits else params)
         wrong_call = reason in (Reason.EXECUTE_REQUIRED, Reason.NO_BACKEND)
         step |= _present(
             confidence=command.confidence,
@@ -205,7 +207,7 @@ class _Export:
         if allowed and event.name == commands.USER_MESSAGE:
             return {"user": decision["params"]["text"]}
         data = _text(command, command.data_json, event.data)
-        return _present(event=event.name, data=readable(data) if allowed else data)
+        return _present(event=event.name, data=_readable(data) if allowed else data)
 
     def _report(self, command: commands.Report, name: str) -> Members:
         action = self._policy.actions.get(name)
@@ -260,6 +262,17 @@ def _text(
         return json_text(unpack(command.packed, shape, lenient=lenient))
     except InputError:
         return _UNREADABLE
+
+
+def _readable(text: str | None) -> Json:
+    """A valid JSON object as a mapping, if a scenario would send that as the same; else as text."""
+    try:
+        value = json.loads(text or "")
+    except ValueError:
+        return text
+    document = Document("", yaml_text(value, compact=True))
+    same = json_text(document.root.value()) == json_text(value) and not document.problems
+    return value if same and isinstance(value, dict) else text
 
 
 def _present(**members: Json) -> Members:

@@ -53,7 +53,7 @@ def given_fields(node: Node, shape: MessageShape) -> dict[str, Json]:
 
 def stored(node: Node, shape: Shape) -> Json:
     """An author's value as an entity would hold it, zeros included."""
-    if (value := nodes.data(node)) is None:
+    if (value := node.value()) is None:
         return None
     reading = Reading("value", partial=True)
     members = shape.read(value, "", reading)

@@ -89,8 +89,8 @@ def _act(verb: str, part: Part, policy: Policy) -> Act | None:
                 params_json=nodes.payload(part["params"]),
                 model_output=nodes.payload(part["output"]),
                 turn_id=part["turn"].text(),
-                confidence=nodes.score(part["confidence"]) if part["confidence"] else None,
-                risk={kind: nodes.score(value) for kind, value in part["risk"].mapping().items()},
+                confidence=part["confidence"].fraction(0) if part["confidence"] else None,
+                risk={kind: value.fraction(0) for kind, value in part["risk"].mapping().items()},
                 risk_assessment=nodes.string(part["risk_assessment"]),
             )
         case "report":
@@ -179,7 +179,7 @@ def _check_names(verb: str, part: Part, policy: Policy, on_purpose: Collection[s
 def _check_fields(node: Node, shape: Shape) -> None:
     if node.is_mapping or node.is_list:
         reading = Reading("value", partial=True)
-        shape.read(nodes.data(node), "", reading)
+        shape.read(node.value(), "", reading)
         for finding in reading.findings:
             if finding.rule == "value.unknown":
                 node.fail(finding.message)

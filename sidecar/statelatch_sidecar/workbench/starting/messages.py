@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from statelatch_sidecar.policy.catalogue import camel_case
 from statelatch_sidecar.workbench.starting import spelling
 from statelatch_sidecar.workbench.starting.rules import SCALARS, counts, group, scalar_rules
 from statelatch_sidecar.workbench.starting.schemas import ANNOTATIONS, Schema, Untypable, flatten
@@ -70,7 +71,7 @@ class Messages:
                 kind, rules = self._field(member, f"{place}.{key}", required=key in required)
             options = [f"(buf.validate.field) = {{{rules}}}"] if rules else []
             # Left to itself, protoc would give `a_b` the JSON name of its neighbour `aB`.
-            if field != key or spelling.camel_case(field) in properties.keys() - {key}:
+            if field != key or camel_case(field) in properties.keys() - {key}:
                 options.insert(0, f"json_name = {spelling.quoted(key)}")
             brackets = f" [{', '.join(options)}]" if options else ""
             lines += spelling.comment(member.get("description", ""), "  // ")

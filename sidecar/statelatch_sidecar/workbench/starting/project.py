@@ -1,14 +1,10 @@
 """The files that `statelatch init` writes."""
 
-import io
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
-
-from ruamel.yaml import YAML
-from ruamel.yaml.representer import SafeRepresenter
 
 from statelatch_sidecar.domain.commands import Propose
 from statelatch_sidecar.domain.record import PolicyText
@@ -21,6 +17,7 @@ from statelatch_sidecar.workbench.starting.messages import Messages, Note, Untyp
 from statelatch_sidecar.workbench.starting.samples import sample
 from statelatch_sidecar.workbench.starting.schemas import Untypable
 from statelatch_sidecar.workbench.starting.spelling import action_names, comment, unused
+from statelatch_sidecar.workbench.yaml_text import yaml_text
 
 POLICY = "policy.yaml"
 
@@ -72,15 +69,15 @@ def imported_project(name: str, listed: ToolList) -> Project:
         places.setdefault(note.text, []).append(note.place)
     machine = {"initial": _STATE, "states": {_STATE: {"actions": list(actions)}}}
     sections = [
-        _head(name) + _yaml({"protos": [_PROTO]}),
-        _SHADOW + _yaml({"mode": "shadow"}),
-        _yaml(machine),
-        _yaml({"actions": actions}),
+        _head(name) + yaml_text({"protos": [_PROTO]}),
+        _SHADOW + yaml_text({"mode": "shadow"}),
+        yaml_text(machine),
+        yaml_text({"actions": actions}),
         *("\n".join(comment(f"{t}: {', '.join(p)}", "# ")) + "\n" for t, p in places.items()),
     ]
     text, proto = "\n".join(sections), "\n\n".join([_PROTO_HEAD, *messages.values()]) + "\n"
     policy = load_stored_policy(PolicyText(yaml=text, protos={_PROTO: proto}, settings={}))
-    test = _yaml({"scenarios": list(_scenarios(policy, listed.tools, names))})
+    test = yaml_text({"scenarios": list(_scenarios(policy, listed.tools, names))})
     return Project({POLICY: text, _PROTO: proto, _TEST: test, _SCHEMA: schema_text()}, places)
 
 
@@ -129,30 +126,6 @@ def _valid_params(policy: Policy, action: str, tool: Tool) -> Any:
 
 
 def _head(name: str) -> str:
-    return f"# yaml-language-server: $schema={_SCHEMA}\n" + _yaml({"statelatch": 1, "name": name})
-
-
-class _InOrder(SafeRepresenter):
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self.sort_base_mapping_type_on_output = False
-
-    def represent_str(self, data: str) -> Any:
-        # Only double quotes keep every line break and control character as it is.
-        return self.represent_scalar(
-            "tag:yaml.org,2002:str", data, style=None if data.isprintable() else '"'
-        )
-
-
-_InOrder.add_representer(str, _InOrder.represent_str)
-
-
-def _yaml(value: object) -> str:
-    writer, text = YAML(typ="safe", pure=True), io.StringIO()
-    writer.Representer = _InOrder
-    writer.default_flow_style = False
-    # Folding a long line can change the spaces in it.
-    writer.width = 1 << 30
-    writer.indent(mapping=2, sequence=4, offset=2)
-    writer.dump(value, text)
-    return text.getvalue()
+    return f"# yaml-language-server: $schema={_SCHEMA}\n" + yaml_text(
+        {"statelatch": 1, "name": name}
+    )

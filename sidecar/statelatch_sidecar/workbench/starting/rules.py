@@ -8,8 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-import re2
-
+from statelatch_sidecar.policy.functions import regex
 from statelatch_sidecar.workbench.starting.schemas import Schema
 from statelatch_sidecar.workbench.starting.spelling import quoted
 
@@ -60,11 +59,9 @@ def _choices(schema: Schema, kind: str) -> Iterator[str]:
 def _pattern(schema: Schema) -> Iterator[str]:
     if "pattern" not in schema:
         return
-    options = re2.Options()
-    options.log_errors = False
     try:
-        re2.compile(schema["pattern"], options)
-    except re2.error:
+        regex(schema["pattern"])
+    except ValueError:
         return
     yield f"pattern: {quoted(schema.pop('pattern'))}"
 

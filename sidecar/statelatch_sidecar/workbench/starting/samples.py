@@ -18,9 +18,8 @@ def sample(schema: Any, root: Schema, depth_left: int = 4) -> Any:
         return offered[0]
     match own.get("type", "object"):
         case "string":
-            return "example".ljust(_size(own, "minLength", 0), "x")[
-                : _size(own, "maxLength", _LONGEST)
-            ]
+            text = "example".ljust(_size(own, "minLength", 0), "x")
+            return text[: _size(own, "maxLength", _LONGEST)]
         case "integer" | "number":
             return max(min(1, own.get("maximum", math.inf)), own.get("minimum", -math.inf))
         case "boolean":

@@ -6,9 +6,10 @@ import textwrap
 from collections.abc import Collection, Iterator
 
 from statelatch_sidecar.domain.commands import USER_MESSAGE
-from statelatch_sidecar.policy.model import ADMIN, HOST, ONCE
+from statelatch_sidecar.policy.catalogue import camel_case
+from statelatch_sidecar.policy.model import WRITER_WORDS
 
-_RESERVED_ACTIONS = (ADMIN, HOST, ONCE, USER_MESSAGE)
+_RESERVED_ACTIONS = (*WRITER_WORDS, USER_MESSAGE)
 # An expression cannot select a field that has one of these names.
 _CEL_WORDS = ("in", "null", "true", "false")
 
@@ -57,10 +58,6 @@ def message_name(text: str, taken: Collection[str]) -> str:
 
 def unused(stem: str, taken: Collection[str]) -> str:
     return next(name for name in _numbered(stem) if name not in taken)
-
-
-def camel_case(name: str) -> str:
-    return re.sub("_+(.?)", lambda match: match[1].upper(), name)
 
 
 def quoted(text: str) -> str:

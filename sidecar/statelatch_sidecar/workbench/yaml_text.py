@@ -1,15 +1,12 @@
-"""Writing scenarios as YAML that reads back the same."""
+"""Writing YAML that reads back the same, and that cannot act on a terminal."""
 
 import io
-import json
 import sys
 
 from ruamel.yaml import YAML, ScalarNode
 from ruamel.yaml.representer import SafeRepresenter
 
-from statelatch_sidecar.domain.values import Json, json_text
-from statelatch_sidecar.policy.document import Document
-from statelatch_sidecar.workbench.scenarios import nodes
+from statelatch_sidecar.domain.values import Json
 
 
 class _Representer(SafeRepresenter):
@@ -17,6 +14,7 @@ class _Representer(SafeRepresenter):
         return True
 
     def represent_text(self, text: str) -> ScalarNode:
+        # Only double quotes keep every line break and control character as it is.
         style = None if text.isprintable() else '"'
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
@@ -24,11 +22,13 @@ class _Representer(SafeRepresenter):
 _Representer.add_representer(str, _Representer.represent_text)
 
 
-def yaml_text(value: Json) -> str:
-    """Whatever could act on a terminal is escaped."""
+def yaml_text(value: Json, *, compact: bool = False) -> str:
+    """With `compact`, a list or mapping that holds no other stands on one line."""
     yaml, output = YAML(typ="safe", pure=True), io.StringIO()
     yaml.Representer = _Representer
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.default_flow_style = None if compact else False
+    # Folding a long line can change the spaces in it.
     yaml.width = sys.maxsize
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.dump(value, output)
@@ -38,14 +38,3 @@ def yaml_text(value: Json) -> str:
 def _escaped(character: str) -> str:
     """Text that is not printable is in double quotes, where this escape is valid."""
     return character if character == "\n" or character.isprintable() else f"\\U{ord(character):08X}"
-
-
-def readable(text: str | None) -> Json:
-    """A valid JSON object as a mapping, if a scenario would send that as the same; else as text."""
-    try:
-        value = json.loads(text or "")
-    except ValueError:
-        return text
-    document = Document("", yaml_text(value))
-    same = json_text(nodes.data(document.root)) == json_text(value) and not document.problems
-    return value if same and isinstance(value, dict) else text
