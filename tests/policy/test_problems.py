@@ -130,6 +130,7 @@ def test_a_mistake_in_an_action(tmp_path, snippet, message):
         ("[admin]", "[»amdin]", "did you mean `admin`?"),
         ("type: t.Box", "type: t.Box, shared_by: »session.state", "fixed when a session opens"),
         ("{limits: {", "{»now: 1, limits: {", "already has a meaning"),
+        ("{limits: {", r'{words: »["\bno\b"], limits: {', "is a backspace"),
         ("initial:", "limits: {strikes: »0}\ninitial:", "1 or more"),
         ("initial:", "let: {»spare: '1'}\ninitial:", "nothing uses the let"),
         (

@@ -26,6 +26,8 @@ def load_constants(nodes: Mapping[str, Node], settings: Mapping[str, str]) -> di
     for name, value in constants.items():
         if not _is_usable(value):
             nodes[name].fail("a constant needs a value: no null, infinity or integer past 64 bits")
+        elif _holds_backspace(value):
+            nodes[name].fail(r"in double quotes, `\b` is a backspace; use single quotes")
     for path, text in sorted(settings.items()):
         _set(constants, path, text)
     return constants
@@ -50,6 +52,13 @@ def _is_usable(value: Any) -> bool:
     if isinstance(value, float):
         return math.isfinite(value)
     return value is not None and (not isinstance(value, int) or abs(value) < 1 << 63)
+
+
+def _holds_backspace(value: Any) -> bool:
+    """A pattern that was meant to have a word boundary there would silently never match."""
+    if isinstance(value, list | dict):
+        return any(map(_holds_backspace, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and "\b" in value
 
 
 def _set(constants: dict[str, Any], path: str, text: str) -> None:
