@@ -65,11 +65,12 @@ def _lines(policy: Policy, proof: Proof) -> Iterator[str]:
 
 
 def _in_words(claim: Property) -> str:
+    if claim.never_after:
+        never = (
+            f"`{claim.action}` never runs" if claim.action else f"`{claim.state}` is never reached"
+        )
+        return f"{never} after `{claim.never_after}`"
     subject = f"`{claim.action}` runs" if claim.action else f"`{claim.state}` is reached"
-    if claim.at_most is not None:
-        return f"{subject} at most {'once' if claim.at_most == 1 else count(claim.at_most, 'time')}"
-    return (
-        f"{subject} only after `{claim.only_after}`"
-        if claim.only_after
-        else f"{subject} never after `{claim.never_after}`"
-    )
+    if claim.at_most is None:
+        return f"{subject} only after `{claim.only_after}`"
+    return f"{subject} at most {'once' if claim.at_most == 1 else count(claim.at_most, 'time')}"
