@@ -117,7 +117,9 @@ class Node:
     def is_folded(self) -> bool:
         """Whether it is text of several lines, which YAML has joined."""
         written = self.document.text[self._start : self._raw.end_mark.index].strip()
-        return self._raw.style != "|" and written.count("\n") > (self._raw.style == ">")
+        style: str | None = self._raw.style
+        header_lines = 1 if style == ">" else 0
+        return style != "|" and written.count("\n") > header_lines
 
     @property
     def _is_empty(self) -> bool:
