@@ -170,4 +170,5 @@ if __name__ == "__main__":
     parser.add_argument("--listen", default="127.0.0.1:7435", metavar="IP:PORT")
     parser.add_argument("--hours", type=int, choices=range(1, 25), default=24, metavar="1-24")
     options = parser.parse_args()
-    sys.exit(asyncio.run(main(options.listen, options.hours)))
+    with suppress(KeyboardInterrupt):
+        sys.exit(asyncio.run(main(options.listen, options.hours)))

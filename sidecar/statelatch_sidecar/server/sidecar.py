@@ -155,7 +155,8 @@ async def serving(
         except (StoreError, CallError) as error:
             if isinstance(error, CallError) and error.cause is Cause.POLICY_REFUSED:
                 raise PolicyRefused(
-                    f"the policy does not fit the sessions in {store.name}:\n{error}"
+                    f"the policy does not fit the sessions in {store.name}:\n{error}\n"
+                    "If those belong to another agent, give this one a ledger of its own."
                 ) from None
             raise StartError(f"cannot use the ledger in {store.name}: {error}") from None
         if backups:
