@@ -95,8 +95,8 @@ async def test_each_filter_selects_its_records_in_a_stream_and_in_a_list(sidecar
         assert sequences(await records(sidecar, page_size=1, **wanted)) == expected, wanted
 
 
-async def test_an_idle_stream_sends_checkpoints_that_pass_what_did_not_match(sidecar, monkeypatch):
-    monkeypatch.setattr(streaming, "CHECKPOINT_INTERVAL_S", 0.02)
+async def test_an_idle_stream_sends_cursors_that_pass_what_did_not_match(sidecar, monkeypatch):
+    monkeypatch.setattr(streaming, "HEARTBEAT_INTERVAL_S", 0.02)
     stream = watch(sidecar, session_id="quiet")
     first, idle = await stream.read(), await stream.read()
     assert idle == first and first.cursor and not first.records

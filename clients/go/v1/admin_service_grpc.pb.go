@@ -50,7 +50,7 @@ type AdminServiceClient interface {
 	// Lets an agent that `limits.agent` has paused act again. Each session keeps its own holds.
 	ResumeAgent(ctx context.Context, in *ResumeAgentRequest, opts ...grpc.CallOption) (*ResumeAgentResponse, error)
 	// Copies the ledger into the sidecar's folder for backups, while decisions go on. The copy holds
-	// every call that was answered before this one.
+	// every call that was answered before this one. For SQLite only.
 	CreateBackup(ctx context.Context, in *CreateBackupRequest, opts ...grpc.CallOption) (*CreateBackupResponse, error)
 	// Removes one person's sessions, the bodies of their records, and the entities that are shared by
 	// their subject, limits included. Headers stay, and archives and backups are not touched. It fails
@@ -167,7 +167,7 @@ type AdminServiceServer interface {
 	// Lets an agent that `limits.agent` has paused act again. Each session keeps its own holds.
 	ResumeAgent(context.Context, *ResumeAgentRequest) (*ResumeAgentResponse, error)
 	// Copies the ledger into the sidecar's folder for backups, while decisions go on. The copy holds
-	// every call that was answered before this one.
+	// every call that was answered before this one. For SQLite only.
 	CreateBackup(context.Context, *CreateBackupRequest) (*CreateBackupResponse, error)
 	// Removes one person's sessions, the bodies of their records, and the entities that are shared by
 	// their subject, limits included. Headers stay, and archives and backups are not touched. It fails

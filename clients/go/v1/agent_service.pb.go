@@ -376,7 +376,7 @@ type ProposeRequest struct {
 	// From 0 to 1; guards read it as `proposal.confidence`. Left out, a confidence in
 	// `model_output` stands in.
 	Confidence *float64 `protobuf:"fixed64,6,opt,name=confidence,proto3,oneof" json:"confidence,omitempty"`
-	// Scores from 0 to 1, by kind; guards read them as `proposal.risk`.
+	// At most 64 scores from 0 to 1, by kind; guards read them as `proposal.risk`.
 	Risk map[string]float64 `protobuf:"bytes,7,rep,name=risk,proto3" json:"risk,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	// Deny with REASON_STALE_STATE unless the session still has this fingerprint. Left out, any does.
 	ExpectedFingerprint string `protobuf:"bytes,8,opt,name=expected_fingerprint,json=expectedFingerprint,proto3" json:"expected_fingerprint,omitempty"`
@@ -1623,7 +1623,7 @@ type SendEventRequest struct {
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// Required. As in ProposeRequest, and from the same space of ids.
 	RequestId string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// An event of the policy, or the built-in `user_message`, whose data is `{"text": …}`.
+	// Required. An event of the policy, or the built-in `user_message`, whose data is `{"text": …}`.
 	Event string `protobuf:"bytes,3,opt,name=event,proto3" json:"event,omitempty"`
 	// At most 256 KiB, checked as strictly as params. With neither, an empty object.
 	//
@@ -1902,7 +1902,7 @@ type RouteRequest struct {
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// Required. As in SendEventRequest: a repeat does not record the message again.
 	RequestId string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// What the user wrote.
+	// What the user wrote. At most 256 KiB as JSON.
 	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
 	// Left out, OpenAI's.
 	ToolFormat    ToolFormat `protobuf:"varint,4,opt,name=tool_format,json=toolFormat,proto3,enum=statelatch.v1.ToolFormat" json:"tool_format,omitempty"`

@@ -40,7 +40,7 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // What the host, the program around the model, calls. It needs the `agent` role, which a caller
-// on loopback or a Unix socket has without a token.
+// on loopback or a Unix socket has without a token, unless `--local-agent` is off.
 //
 // Every write is on disk before its reply, and is safe to repeat. An id is 1 to 256 bytes of
 // text without control characters.
@@ -234,7 +234,7 @@ func (c *agentServiceClient) Batch(ctx context.Context, in *BatchRequest, opts .
 // for forward compatibility.
 //
 // What the host, the program around the model, calls. It needs the `agent` role, which a caller
-// on loopback or a Unix socket has without a token.
+// on loopback or a Unix socket has without a token, unless `--local-agent` is off.
 //
 // Every write is on disk before its reply, and is safe to repeat. An id is 1 to 256 bytes of
 // text without control characters.

@@ -97,8 +97,8 @@ func (x *WatchRecordsRequest) GetStartTime() *timestamppb.Timestamp {
 	return nil
 }
 
-// The next part of a stream. One with no records is a checkpoint: it comes when a stream starts
-// with nothing to send, and after every 5 seconds in which nothing matched.
+// The next part of a stream. One with no records only gives the cursor: it comes when a stream
+// starts with nothing to send, and after every 5 seconds in which nothing matched.
 type WatchRecordsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Oldest first.

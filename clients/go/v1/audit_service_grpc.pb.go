@@ -47,7 +47,8 @@ type AuditServiceClient interface {
 	VerifyLedger(ctx context.Context, in *VerifyLedgerRequest, opts ...grpc.CallOption) (*VerifyLedgerResponse, error)
 	// Returns the policy's version, the breakers that span sessions, and the last check's result.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
-	// Returns one page of a subject's sessions, or of all, the last to be opened first.
+	// Returns one page of a subject's sessions, or of all, the last to be opened first. It is
+	// AdminService's ListSessions, for a caller who may only read.
 	FindSessions(ctx context.Context, in *FindSessionsRequest, opts ...grpc.CallOption) (*FindSessionsResponse, error)
 }
 
@@ -157,7 +158,8 @@ type AuditServiceServer interface {
 	VerifyLedger(context.Context, *VerifyLedgerRequest) (*VerifyLedgerResponse, error)
 	// Returns the policy's version, the breakers that span sessions, and the last check's result.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
-	// Returns one page of a subject's sessions, or of all, the last to be opened first.
+	// Returns one page of a subject's sessions, or of all, the last to be opened first. It is
+	// AdminService's ListSessions, for a caller who may only read.
 	FindSessions(context.Context, *FindSessionsRequest) (*FindSessionsResponse, error)
 	mustEmbedUnimplementedAuditServiceServer()
 }

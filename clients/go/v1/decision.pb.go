@@ -349,7 +349,8 @@ type Decision struct {
 	// Names this decision in Report, in GetDecision and in the ledger. Pass it to the tool as its
 	// idempotency key. Empty after `validate_only`.
 	DecisionId string `protobuf:"bytes,1,opt,name=decision_id,json=decisionId,proto3" json:"decision_id,omitempty"`
-	// Run an action only when this is VERDICT_ALLOW and `grant` is set.
+	// Run an action only when this is VERDICT_ALLOW and `grant` is set. If `duplicate` is set too,
+	// run it only when this answers your own retry of a call whose reply was lost.
 	Verdict Verdict `protobuf:"varint,2,opt,name=verdict,proto3,enum=statelatch.v1.Verdict" json:"verdict,omitempty"`
 	// Why the verdict is not an allow. Unspecified on an allow.
 	Reason Reason `protobuf:"varint,3,opt,name=reason,proto3,enum=statelatch.v1.Reason" json:"reason,omitempty"`

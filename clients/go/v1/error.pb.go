@@ -54,6 +54,8 @@ const (
 	// no longer has, as after a restore.
 	ErrorReason_ERROR_REASON_LEDGER_DIVERGED ErrorReason = 10
 	// RESOURCE_EXHAUSTED. Too many calls are waiting. Nothing was done; repeat the call later.
+	// In a batch it can also mean that the call was made, and its answer did not fit. Repeat the
+	// call on its own to get that answer.
 	ErrorReason_ERROR_REASON_OVERLOADED ErrorReason = 11
 	// UNAVAILABLE. The store could not be read or written. Repeat the call unchanged.
 	ErrorReason_ERROR_REASON_STORE_FAILED ErrorReason = 12
@@ -77,7 +79,8 @@ const (
 	ErrorReason_ERROR_REASON_BACKEND_UNAVAILABLE ErrorReason = 20
 	// FAILED_PRECONDITION. A reloaded policy has problems, or does not fit the live sessions.
 	ErrorReason_ERROR_REASON_POLICY_REFUSED ErrorReason = 21
-	// FAILED_PRECONDITION. The sidecar has no folder for backups, or could not write one there.
+	// FAILED_PRECONDITION. The sidecar has no folder for backups, could not write one there, or is
+	// on PostgreSQL.
 	ErrorReason_ERROR_REASON_BACKUP_FAILED ErrorReason = 22
 	// OUT_OF_RANGE. Bodies that the cursor had yet to read have been dropped. The archives have them.
 	ErrorReason_ERROR_REASON_CURSOR_EXPIRED ErrorReason = 23

@@ -85,13 +85,13 @@ type Prompt struct {
 	// The same for every policy and session, so that a vendor can cache it. It holds no rule of the
 	// business.
 	System string `protobuf:"bytes,1,opt,name=system,proto3" json:"system,omitempty"`
-	// The state, the allowed actions, the facts that the policy's `prompt` section shows, the last
+	// The state, the offered actions, the facts that the policy's `prompt` section shows, the last
 	// denial, and the corrections that are left.
 	Context string `protobuf:"bytes,2,opt,name=context,proto3" json:"context,omitempty"`
-	// One JSON Schema for `{"action": …, "params": {…}}` over all the allowed actions, with their
-	// examples. Empty when none is allowed.
+	// One JSON Schema for `{"action": …, "params": {…}}` over all the offered actions, with their
+	// examples. Empty when none is offered.
 	OutputSchemaJson string `protobuf:"bytes,3,opt,name=output_schema_json,json=outputSchemaJson,proto3" json:"output_schema_json,omitempty"`
-	// A JSON list with a tool for each allowed action.
+	// A JSON list with a tool for each offered action.
 	ToolsJson string `protobuf:"bytes,4,opt,name=tools_json,json=toolsJson,proto3" json:"tools_json,omitempty"`
 	// Names the wording and the policy. The session's next decisions are recorded with it.
 	Version string `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`

@@ -16,7 +16,7 @@ from statelatch_sidecar.runtime.news import News
 from statelatch_sidecar.server import records
 from statelatch_sidecar.server.sharing import Shared
 
-CHECKPOINT_INTERVAL_S = 5.0
+HEARTBEAT_INTERVAL_S = 5.0
 # A stream that has caught up reads no more often, so that under load a page holds many commits.
 _PAGE_INTERVAL_S = 0.05
 
@@ -40,23 +40,23 @@ class Streams:
         self, place: Place, retention: Retention, wanted: pages.Filter
     ) -> AsyncGenerator[WatchRecordsResponse, None]:
         news, loop = self._news, asyncio.get_running_loop()
-        checkpoint_time = loop.time()
+        heartbeat_time = loop.time()
         with news.of() as woken:
             while True:
                 woken.clear()
                 key = (frozenset(place.items()), encode(retention), wanted)
                 part = await self._parts.get(key, partial(self._read, place, retention, wanted))
                 place, retention = part.end, part.retention
-                if part.response.records or loop.time() >= checkpoint_time:
+                if part.response.records or loop.time() >= heartbeat_time:
                     yield part.response
-                    checkpoint_time = loop.time() + CHECKPOINT_INTERVAL_S
+                    heartbeat_time = loop.time() + HEARTBEAT_INTERVAL_S
                 if part.more:
                     continue
                 if part.news_count == news.count:
                     if news.stopped:
                         message = "the sidecar is stopping; resume from your cursor"
                         raise CallError(Cause.SHUTTING_DOWN, message)
-                    await news.wait(woken, checkpoint_time - loop.time())
+                    await news.wait(woken, heartbeat_time - loop.time())
                 await asyncio.sleep(part.start_s + _PAGE_INTERVAL_S - loop.time())
 
     async def _read(self, after: Place, known: Retention, wanted: pages.Filter) -> _Part:

@@ -127,7 +127,7 @@ class AdminServiceServicer(object):
 
     def CreateBackup(self, request, context):
         """Copies the ledger into the sidecar's folder for backups, while decisions go on. The copy holds
-        every call that was answered before this one.
+        every call that was answered before this one. For SQLite only.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

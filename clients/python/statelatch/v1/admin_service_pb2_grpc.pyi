@@ -65,7 +65,7 @@ class AdminServiceStub:
         statelatch.v1.admin_service_pb2.CreateBackupResponse,
     ]
     """Copies the ledger into the sidecar's folder for backups, while decisions go on. The copy holds
-    every call that was answered before this one.
+    every call that was answered before this one. For SQLite only.
     """
 
     EraseSubject: grpc.UnaryUnaryMultiCallable[
@@ -124,7 +124,7 @@ class AdminServiceAsyncStub:
         statelatch.v1.admin_service_pb2.CreateBackupResponse,
     ]
     """Copies the ledger into the sidecar's folder for backups, while decisions go on. The copy holds
-    every call that was answered before this one.
+    every call that was answered before this one. For SQLite only.
     """
 
     EraseSubject: grpc.aio.UnaryUnaryMultiCallable[
@@ -197,7 +197,7 @@ class AdminServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[statelatch.v1.admin_service_pb2.CreateBackupResponse, collections.abc.Awaitable[statelatch.v1.admin_service_pb2.CreateBackupResponse]]:
         """Copies the ledger into the sidecar's folder for backups, while decisions go on. The copy holds
-        every call that was answered before this one.
+        every call that was answered before this one. For SQLite only.
         """
 
     @abc.abstractmethod

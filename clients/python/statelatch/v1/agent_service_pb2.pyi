@@ -242,7 +242,7 @@ class ProposeRequest(google.protobuf.message.Message):
 
     @property
     def risk(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
-        """Scores from 0 to 1, by kind; guards read them as `proposal.risk`."""
+        """At most 64 scores from 0 to 1, by kind; guards read them as `proposal.risk`."""
 
     def __init__(
         self,
@@ -784,7 +784,7 @@ class SendEventRequest(google.protobuf.message.Message):
     request_id: builtins.str
     """Required. As in ProposeRequest, and from the same space of ids."""
     event: builtins.str
-    """An event of the policy, or the built-in `user_message`, whose data is `{"text": …}`."""
+    """Required. An event of the policy, or the built-in `user_message`, whose data is `{"text": …}`."""
     data_json: builtins.str
     """A JSON object."""
     entity_view: statelatch.v1.session_pb2.EntityView.ValueType
@@ -894,7 +894,7 @@ class RouteRequest(google.protobuf.message.Message):
     request_id: builtins.str
     """Required. As in SendEventRequest: a repeat does not record the message again."""
     message: builtins.str
-    """What the user wrote."""
+    """What the user wrote. At most 256 KiB as JSON."""
     tool_format: statelatch.v1.prompt_pb2.ToolFormat.ValueType
     """Left out, OpenAI's."""
     def __init__(

@@ -27,7 +27,7 @@ if _version_not_supported:
 
 class AgentServiceStub(object):
     """What the host, the program around the model, calls. It needs the `agent` role, which a caller
-    on loopback or a Unix socket has without a token.
+    on loopback or a Unix socket has without a token, unless `--local-agent` is off.
 
     Every write is on disk before its reply, and is safe to repeat. An id is 1 to 256 bytes of
     text without control characters.
@@ -113,7 +113,7 @@ class AgentServiceStub(object):
 
 class AgentServiceServicer(object):
     """What the host, the program around the model, calls. It needs the `agent` role, which a caller
-    on loopback or a Unix socket has without a token.
+    on loopback or a Unix socket has without a token, unless `--local-agent` is off.
 
     Every write is on disk before its reply, and is safe to repeat. An id is 1 to 256 bytes of
     text without control characters.
@@ -306,7 +306,7 @@ def add_AgentServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class AgentService(object):
     """What the host, the program around the model, calls. It needs the `agent` role, which a caller
-    on loopback or a Unix socket has without a token.
+    on loopback or a Unix socket has without a token, unless `--local-agent` is off.
 
     Every write is on disk before its reply, and is safe to repeat. An id is 1 to 256 bytes of
     text without control characters.

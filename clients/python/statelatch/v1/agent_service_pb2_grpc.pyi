@@ -19,7 +19,7 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
 
 class AgentServiceStub:
     """What the host, the program around the model, calls. It needs the `agent` role, which a caller
-    on loopback or a Unix socket has without a token.
+    on loopback or a Unix socket has without a token, unless `--local-agent` is off.
 
     Every write is on disk before its reply, and is safe to repeat. An id is 1 to 256 bytes of
     text without control characters.
@@ -124,7 +124,7 @@ class AgentServiceStub:
 
 class AgentServiceAsyncStub:
     """What the host, the program around the model, calls. It needs the `agent` role, which a caller
-    on loopback or a Unix socket has without a token.
+    on loopback or a Unix socket has without a token, unless `--local-agent` is off.
 
     Every write is on disk before its reply, and is safe to repeat. An id is 1 to 256 bytes of
     text without control characters.
@@ -228,7 +228,7 @@ class AgentServiceAsyncStub:
 
 class AgentServiceServicer(metaclass=abc.ABCMeta):
     """What the host, the program around the model, calls. It needs the `agent` role, which a caller
-    on loopback or a Unix socket has without a token.
+    on loopback or a Unix socket has without a token, unless `--local-agent` is off.
 
     Every write is on disk before its reply, and is safe to repeat. An id is 1 to 256 bytes of
     text without control characters.

@@ -55,8 +55,8 @@ global___WatchRecordsRequest = WatchRecordsRequest
 
 @typing.final
 class WatchRecordsResponse(google.protobuf.message.Message):
-    """The next part of a stream. One with no records is a checkpoint: it comes when a stream starts
-    with nothing to send, and after every 5 seconds in which nothing matched.
+    """The next part of a stream. One with no records only gives the cursor: it comes when a stream
+    starts with nothing to send, and after every 5 seconds in which nothing matched.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor

@@ -120,7 +120,8 @@ class AuditServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def FindSessions(self, request, context):
-        """Returns one page of a subject's sessions, or of all, the last to be opened first.
+        """Returns one page of a subject's sessions, or of all, the last to be opened first. It is
+        AdminService's ListSessions, for a caller who may only read.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

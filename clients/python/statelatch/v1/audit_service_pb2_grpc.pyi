@@ -63,7 +63,9 @@ class AuditServiceStub:
         statelatch.v1.audit_service_pb2.FindSessionsRequest,
         statelatch.v1.audit_service_pb2.FindSessionsResponse,
     ]
-    """Returns one page of a subject's sessions, or of all, the last to be opened first."""
+    """Returns one page of a subject's sessions, or of all, the last to be opened first. It is
+    AdminService's ListSessions, for a caller who may only read.
+    """
 
 class AuditServiceAsyncStub:
     """Reads the ledger. It needs the `auditor` role. Only committed records are ever shown."""
@@ -110,7 +112,9 @@ class AuditServiceAsyncStub:
         statelatch.v1.audit_service_pb2.FindSessionsRequest,
         statelatch.v1.audit_service_pb2.FindSessionsResponse,
     ]
-    """Returns one page of a subject's sessions, or of all, the last to be opened first."""
+    """Returns one page of a subject's sessions, or of all, the last to be opened first. It is
+    AdminService's ListSessions, for a caller who may only read.
+    """
 
 class AuditServiceServicer(metaclass=abc.ABCMeta):
     """Reads the ledger. It needs the `auditor` role. Only committed records are ever shown."""
@@ -171,6 +175,8 @@ class AuditServiceServicer(metaclass=abc.ABCMeta):
         request: statelatch.v1.audit_service_pb2.FindSessionsRequest,
         context: _ServicerContext,
     ) -> typing.Union[statelatch.v1.audit_service_pb2.FindSessionsResponse, collections.abc.Awaitable[statelatch.v1.audit_service_pb2.FindSessionsResponse]]:
-        """Returns one page of a subject's sessions, or of all, the last to be opened first."""
+        """Returns one page of a subject's sessions, or of all, the last to be opened first. It is
+        AdminService's ListSessions, for a caller who may only read.
+        """
 
 def add_AuditServiceServicer_to_server(servicer: AuditServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

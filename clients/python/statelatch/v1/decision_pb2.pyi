@@ -252,7 +252,9 @@ class Decision(google.protobuf.message.Message):
     idempotency key. Empty after `validate_only`.
     """
     verdict: global___Verdict.ValueType
-    """Run an action only when this is VERDICT_ALLOW and `grant` is set."""
+    """Run an action only when this is VERDICT_ALLOW and `grant` is set. If `duplicate` is set too,
+    run it only when this answers your own retry of a call whose reply was lost.
+    """
     reason: global___Reason.ValueType
     """Why the verdict is not an allow. Unspecified on an allow."""
     message: builtins.str

@@ -49,7 +49,10 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     no longer has, as after a restore.
     """
     ERROR_REASON_OVERLOADED: _ErrorReason.ValueType  # 11
-    """RESOURCE_EXHAUSTED. Too many calls are waiting. Nothing was done; repeat the call later."""
+    """RESOURCE_EXHAUSTED. Too many calls are waiting. Nothing was done; repeat the call later.
+    In a batch it can also mean that the call was made, and its answer did not fit. Repeat the
+    call on its own to get that answer.
+    """
     ERROR_REASON_STORE_FAILED: _ErrorReason.ValueType  # 12
     """UNAVAILABLE. The store could not be read or written. Repeat the call unchanged."""
     ERROR_REASON_SHUTTING_DOWN: _ErrorReason.ValueType  # 13
@@ -75,7 +78,9 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     ERROR_REASON_POLICY_REFUSED: _ErrorReason.ValueType  # 21
     """FAILED_PRECONDITION. A reloaded policy has problems, or does not fit the live sessions."""
     ERROR_REASON_BACKUP_FAILED: _ErrorReason.ValueType  # 22
-    """FAILED_PRECONDITION. The sidecar has no folder for backups, or could not write one there."""
+    """FAILED_PRECONDITION. The sidecar has no folder for backups, could not write one there, or is
+    on PostgreSQL.
+    """
     ERROR_REASON_CURSOR_EXPIRED: _ErrorReason.ValueType  # 23
     """OUT_OF_RANGE. Bodies that the cursor had yet to read have been dropped. The archives have them."""
     ERROR_REASON_BODY_DROPPED: _ErrorReason.ValueType  # 24
@@ -122,7 +127,10 @@ ERROR_REASON_LEDGER_DIVERGED: ErrorReason.ValueType  # 10
 no longer has, as after a restore.
 """
 ERROR_REASON_OVERLOADED: ErrorReason.ValueType  # 11
-"""RESOURCE_EXHAUSTED. Too many calls are waiting. Nothing was done; repeat the call later."""
+"""RESOURCE_EXHAUSTED. Too many calls are waiting. Nothing was done; repeat the call later.
+In a batch it can also mean that the call was made, and its answer did not fit. Repeat the
+call on its own to get that answer.
+"""
 ERROR_REASON_STORE_FAILED: ErrorReason.ValueType  # 12
 """UNAVAILABLE. The store could not be read or written. Repeat the call unchanged."""
 ERROR_REASON_SHUTTING_DOWN: ErrorReason.ValueType  # 13
@@ -148,7 +156,9 @@ ERROR_REASON_BACKEND_UNAVAILABLE: ErrorReason.ValueType  # 20
 ERROR_REASON_POLICY_REFUSED: ErrorReason.ValueType  # 21
 """FAILED_PRECONDITION. A reloaded policy has problems, or does not fit the live sessions."""
 ERROR_REASON_BACKUP_FAILED: ErrorReason.ValueType  # 22
-"""FAILED_PRECONDITION. The sidecar has no folder for backups, or could not write one there."""
+"""FAILED_PRECONDITION. The sidecar has no folder for backups, could not write one there, or is
+on PostgreSQL.
+"""
 ERROR_REASON_CURSOR_EXPIRED: ErrorReason.ValueType  # 23
 """OUT_OF_RANGE. Bodies that the cursor had yet to read have been dropped. The archives have them."""
 ERROR_REASON_BODY_DROPPED: ErrorReason.ValueType  # 24

@@ -67,15 +67,15 @@ class Prompt(google.protobuf.message.Message):
     business.
     """
     context: builtins.str
-    """The state, the allowed actions, the facts that the policy's `prompt` section shows, the last
+    """The state, the offered actions, the facts that the policy's `prompt` section shows, the last
     denial, and the corrections that are left.
     """
     output_schema_json: builtins.str
-    """One JSON Schema for `{"action": …, "params": {…}}` over all the allowed actions, with their
-    examples. Empty when none is allowed.
+    """One JSON Schema for `{"action": …, "params": {…}}` over all the offered actions, with their
+    examples. Empty when none is offered.
     """
     tools_json: builtins.str
-    """A JSON list with a tool for each allowed action."""
+    """A JSON list with a tool for each offered action."""
     version: builtins.str
     """Names the wording and the policy. The session's next decisions are recorded with it."""
     @property

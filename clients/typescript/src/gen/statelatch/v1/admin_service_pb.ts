@@ -622,7 +622,7 @@ export const AdminService: GenService<{
   },
   /**
    * Copies the ledger into the sidecar's folder for backups, while decisions go on. The copy holds
-   * every call that was answered before this one.
+   * every call that was answered before this one. For SQLite only.
    *
    * @generated from rpc statelatch.v1.AdminService.CreateBackup
    */

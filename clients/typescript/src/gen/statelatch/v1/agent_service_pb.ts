@@ -251,7 +251,7 @@ export type ProposeRequest = Message<"statelatch.v1.ProposeRequest"> & {
   confidence?: number | undefined;
 
   /**
-   * Scores from 0 to 1, by kind; guards read them as `proposal.risk`.
+   * At most 64 scores from 0 to 1, by kind; guards read them as `proposal.risk`.
    *
    * @generated from field: map<string, double> risk = 7;
    */
@@ -893,7 +893,7 @@ export type SendEventRequest = Message<"statelatch.v1.SendEventRequest"> & {
   requestId: string;
 
   /**
-   * An event of the policy, or the built-in `user_message`, whose data is `{"text": …}`.
+   * Required. An event of the policy, or the built-in `user_message`, whose data is `{"text": …}`.
    *
    * @generated from field: string event = 3;
    */
@@ -1035,7 +1035,7 @@ export type RouteRequest = Message<"statelatch.v1.RouteRequest"> & {
   requestId: string;
 
   /**
-   * What the user wrote.
+   * What the user wrote. At most 256 KiB as JSON.
    *
    * @generated from field: string message = 3;
    */
@@ -1466,7 +1466,7 @@ export const BatchErrorSchema: GenMessage<BatchError> = /*@__PURE__*/
 
 /**
  * What the host, the program around the model, calls. It needs the `agent` role, which a caller
- * on loopback or a Unix socket has without a token.
+ * on loopback or a Unix socket has without a token, unless `--local-agent` is off.
  *
  * Every write is on disk before its reply, and is safe to repeat. An id is 1 to 256 bytes of
  * text without control characters.

@@ -63,8 +63,8 @@ export const WatchRecordsRequestSchema: GenMessage<WatchRecordsRequest> = /*@__P
   messageDesc(file_statelatch_v1_audit_service, 0);
 
 /**
- * The next part of a stream. One with no records is a checkpoint: it comes when a stream starts
- * with nothing to send, and after every 5 seconds in which nothing matched.
+ * The next part of a stream. One with no records only gives the cursor: it comes when a stream
+ * starts with nothing to send, and after every 5 seconds in which nothing matched.
  *
  * @generated from message statelatch.v1.WatchRecordsResponse
  */
@@ -793,7 +793,8 @@ export const AuditService: GenService<{
     output: typeof GetStatusResponseSchema;
   },
   /**
-   * Returns one page of a subject's sessions, or of all, the last to be opened first.
+   * Returns one page of a subject's sessions, or of all, the last to be opened first. It is
+   * AdminService's ListSessions, for a caller who may only read.
    *
    * @generated from rpc statelatch.v1.AuditService.FindSessions
    */

@@ -29,7 +29,8 @@ export type Decision = Message<"statelatch.v1.Decision"> & {
   decisionId: string;
 
   /**
-   * Run an action only when this is VERDICT_ALLOW and `grant` is set.
+   * Run an action only when this is VERDICT_ALLOW and `grant` is set. If `duplicate` is set too,
+   * run it only when this answers your own retry of a call whose reply was lost.
    *
    * @generated from field: statelatch.v1.Verdict verdict = 2;
    */

@@ -102,6 +102,8 @@ export enum ErrorReason {
 
   /**
    * RESOURCE_EXHAUSTED. Too many calls are waiting. Nothing was done; repeat the call later.
+   * In a batch it can also mean that the call was made, and its answer did not fit. Repeat the
+   * call on its own to get that answer.
    *
    * @generated from enum value: ERROR_REASON_OVERLOADED = 11;
    */
@@ -180,7 +182,8 @@ export enum ErrorReason {
   POLICY_REFUSED = 21,
 
   /**
-   * FAILED_PRECONDITION. The sidecar has no folder for backups, or could not write one there.
+   * FAILED_PRECONDITION. The sidecar has no folder for backups, could not write one there, or is
+   * on PostgreSQL.
    *
    * @generated from enum value: ERROR_REASON_BACKUP_FAILED = 22;
    */

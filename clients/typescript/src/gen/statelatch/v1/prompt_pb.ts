@@ -28,7 +28,7 @@ export type Prompt = Message<"statelatch.v1.Prompt"> & {
   system: string;
 
   /**
-   * The state, the allowed actions, the facts that the policy's `prompt` section shows, the last
+   * The state, the offered actions, the facts that the policy's `prompt` section shows, the last
    * denial, and the corrections that are left.
    *
    * @generated from field: string context = 2;
@@ -36,15 +36,15 @@ export type Prompt = Message<"statelatch.v1.Prompt"> & {
   context: string;
 
   /**
-   * One JSON Schema for `{"action": …, "params": {…}}` over all the allowed actions, with their
-   * examples. Empty when none is allowed.
+   * One JSON Schema for `{"action": …, "params": {…}}` over all the offered actions, with their
+   * examples. Empty when none is offered.
    *
    * @generated from field: string output_schema_json = 3;
    */
   outputSchemaJson: string;
 
   /**
-   * A JSON list with a tool for each allowed action.
+   * A JSON list with a tool for each offered action.
    *
    * @generated from field: string tools_json = 4;
    */
