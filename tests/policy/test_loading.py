@@ -152,3 +152,14 @@ guards:
     assert policy.constants["both"] == {"a": 0, "b": 1, "c": 2}
     assert list(policy.constants["quoted"]) == ["<<"]
     assert rules(Script(policy).propose("a", {"key": "c"})) == ["g", "h"]
+
+
+def test_an_action_may_add_to_the_guards_that_it_merges():
+    policy = policy_from("""
+        initial: s
+        states: {s: {actions: [a, b]}}
+        actions:
+          a: &a {params: json, guards: [&small {name: small, require: params.n < 9}]}
+          b: {<<: *a, guards: [*small, {name: even, require: params.n % 2 == 0}]}
+    """)
+    assert rules(Script(policy).propose("b", {"n": 9})) == ["small", "even"]

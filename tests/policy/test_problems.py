@@ -131,6 +131,7 @@ def test_a_mistake_in_an_action(tmp_path, snippet, message):
         ("type: t.Box", "type: t.Box, shared_by: »session.state", "fixed when a session opens"),
         ("{limits: {", "{»now: 1, limits: {", "already has a meaning"),
         ("{limits: {", r'{words: »["\bno\b"], limits: {', "is a backspace"),
+        ("{standard: 1, vip: 2}", "{<<: {vip: 1}, »<<: {vip: 2}}", "`<<` is given twice"),
         ("initial:", "limits: {strikes: »0}\ninitial:", "1 or more"),
         ("initial:", "let: {»spare: '1'}\ninitial:", "nothing uses the let"),
         (
@@ -152,6 +153,37 @@ def test_a_mistake_elsewhere(tmp_path, before, after, message):
     yaml = FRAME.replace(before, after)
     [problem] = problems(tmp_path, yaml)
     assert message in problem.message
+    assert [(problem.line, problem.column)] == marks(yaml)
+
+
+@pytest.mark.parametrize(
+    ("key", "inherited", "own", "lost"),
+    [
+        ("guards", "[{name: g, require: box.open}]", "[{name: h, require: box.open}]", "g"),
+        ("guards", "[{name: g, require: box.open}]", "", "g"),
+        ("needs", "[{name: g, require: box.open}]", "[]", "g"),
+        ("postconditions", "[{name: g, require: box.open}]", "[]", "g"),
+        ("choices", "{n: '[1]'}", "{}", "n"),
+        ("reserve", "{box.count: '1'}", "{}", "box.count"),
+    ],
+)
+def test_a_merge_drops_no_rule_of_an_action(tmp_path, key, inherited, own, lost):
+    yaml = f"{FRAME}  a: &a {{params: t.P, {key}: {inherited}}}\n"
+    for rest in (
+        f"  b: {{<<: *a, »{key}: {own} }}",
+        f"  b: {{<<: [{{»{key}: {own} }}, *a]}}",
+        f"  b: {{<<: [{{params: t.P, »{key}: {own} }}, {{<<: *a, {key}: [] }}]}}",
+    ):
+        [problem] = problems(tmp_path, yaml + rest)
+        assert f"would drop `{lost}`" in problem.message
+        assert [(problem.line, problem.column)] == marks(yaml + rest)
+
+
+def test_a_merge_drops_no_rule_of_an_entity(tmp_path):
+    copy = "  copy: {<<: *box, »writers: {note: [admin]}}\ninitial:"
+    yaml = FRAME.replace("box: {", "box: &box {").replace("initial:", copy)
+    [problem] = problems(tmp_path, yaml)
+    assert "would drop `open`" in problem.message
     assert [(problem.line, problem.column)] == marks(yaml)
 
 

@@ -17,13 +17,15 @@ from ruamel.yaml.tokens import TagToken
 
 from statelatch_sidecar.domain.limits import JSON_DEPTH
 from statelatch_sidecar.domain.times import duration_us
-from statelatch_sidecar.policy.problems import PolicyError, Problem, suggest
+from statelatch_sidecar.policy.problems import PolicyError, Problem, listing, suggest
 
 _TAG = "tag:yaml.org,2002:"
 _NAME = re.compile(r"[A-Za-z_][\w.-]{0,127}", re.ASCII)
 _BEYOND_YAML = re.compile(r"\\U(?!000|0010)|%YAML (?!1\.2\b)")
 _QUOTE_IT = "put an expression in quotes when it starts with one of ! [ { * & ' \" or holds `: `"
 _MOST_REPEATED_NODES = 200_000
+# A merge replaces a key's whole value, and under these it would allow what its author forbade.
+_RULE_KEYS = frozenset({"needs", "guards", "postconditions", "choices", "reserve", "writers"})
 _HINTS = {
     "\t": "indent with spaces, not tabs",
     "\xa0": "replace the no-break space (U+00A0) here or on the line above with a plain one",
@@ -86,6 +88,12 @@ def _size(raw: Any, known: dict[int, float]) -> float:
     return known[id(raw)]
 
 
+def _merged(under: "dict[str, Node]", over: "dict[str, Node]") -> "dict[str, Node]":
+    for name in under.keys() & over.keys():
+        over[name].replaced += [under[name], *under[name].replaced]
+    return under | over
+
+
 class Node:
     """A value in the document, or the absence of one. An absent node stands at its parent."""
 
@@ -96,6 +104,8 @@ class Node:
         self.key = self
         # It serves several actions, so a problem in it says which one it arose for.
         self.shared = False
+        # The values that `<<` brought for its key, and that it outranks.
+        self.replaced: list[Node] = []
 
     def __bool__(self) -> bool:
         """Whether the key is there, even with nothing after it."""
@@ -136,20 +146,23 @@ class Node:
                 self.fail("expected a mapping of `key: value`")
             return {}
         members: dict[str, Node] = {}
-        merged: dict[str, Node] = {}
+        merges: list[Node] = []
         for raw_key, raw_value in self._raw.value:
             key, value = Node(self.document, raw_key), Node(self.document, raw_value)
             value.key = key
             if value._is_empty:
                 value._start = key._start
             if raw_key.tag == _TAG + "merge":
-                for other in value.one_or_more():
-                    merged = other.mapping() | merged
+                if merges:
+                    key.fail("`<<` is given twice; write `<<: [*first, *second]`")
+                merges += value.one_or_more()
             elif (text := key.text()) in members:
                 key.fail(f"`{text}` is given twice; keep one")
             elif text:
                 members[text] = value
-        return merged | members
+        for other in merges:
+            members = _merged(other.mapping(), members)
+        return members
 
     def fields(self, required: str = "", optional: str = "") -> "dict[str, Node]":
         """A node for each of the space-separated keys, which are the only ones permitted."""
@@ -158,11 +171,22 @@ class Node:
         for name, value in members.items():
             if name not in known:
                 value.key.fail(f"unknown key `{name}`; {suggest(name, known)}")
+            elif name in _RULE_KEYS and value.replaced:
+                inherited = {rule for other in value.replaced for rule in other._rule_names()}
+                if lost := sorted(inherited - value._rule_names()):
+                    problem = f"`{name}` replaces what `<<` brings, and would drop {listing(lost)}"
+                    value.key.fail(f"{problem}; repeat each here, or do not merge")
         for name in required.split():
             if name not in members and (self.is_mapping or self._is_empty):
                 self.fail(f"`{name}` is missing")
         absent = Node(self.document, None, self)
         return {name: members.get(name, absent) for name in known}
+
+    def _rule_names(self) -> set[str]:
+        if self.is_mapping:
+            return set(self.mapping())
+        names = (item.mapping().get("name") for item in self.items())
+        return {name.text() for name in names if name}
 
     def named(self) -> "dict[str, Node]":
         """A mapping whose keys are names that the author chose."""
