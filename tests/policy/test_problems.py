@@ -71,6 +71,8 @@ IN_AN_ACTION = [
     (guard(">-\n      box.open »// first\n      && params.n < 9"), "write the block with `|`"),
     (guard("box.note != r'\\' »// it's so\n      && params.n < 9"), "would hide all that follows"),
     (guard("box.note.matches(»'(')"), "not valid RE2"),
+    (guard(r"box.note.matches(»'\bno\b')"), "holds a backspace"),
+    (guard(r"extract(box.note, »'\bno\b') == ''"), "holds a backspace"),
     (guard("parse_time(box.note, »'Mars/Base') < now"), "unknown time zone"),
     (guard("'true'\n    else: »reveiw"), "did you mean `review`?"),
     (guard("'true'\n    message: 'a {box.»cont}'"), "did you mean `count`?"),

@@ -135,6 +135,7 @@ def route(text):
         ("  more: {params: t.Orders, examples: [{order_ids: []}]}", "`order_ids`"),
         ("  more: {params: json, examples: [3]}", "params"),
         (route("match: '(', reply: x"), "RE2"),
+        (route(r'match: "\bno\b", reply: x'), "holds a backspace"),
         (route("reply: x"), "`match`"),
         (route("match: a"), "`reply`"),
         (route("match: a, action: serch"), "`search`"),

@@ -110,6 +110,14 @@ def regex(pattern: str) -> Any:
         raise ValueError("the pattern is not valid RE2") from None
 
 
+def written_regex(pattern: str) -> Any:
+    """A pattern in a policy. One that lost its word boundary would silently never match."""
+    if "\b" in pattern:
+        advice = "keep `\\b` out of YAML's double quotes, and in an expression use a raw string"
+        raise ValueError(f"the pattern holds a backspace; {advice}")
+    return regex(pattern)
+
+
 def _extract(text: str, pattern: str) -> str:
     compiled = regex(pattern)
     match = compiled.search(for_cel(text, cel_types.STRING))
@@ -131,6 +139,6 @@ FUNCTIONS = (
 LITERAL_CHECKS: dict[str, Callable[[str], object]] = {
     "parse_time": zone,
     "format_time": zone,
-    "extract": regex,
-    "matches": regex,
+    "extract": written_regex,
+    "matches": written_regex,
 }

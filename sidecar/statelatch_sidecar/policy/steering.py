@@ -9,7 +9,7 @@ from statelatch_sidecar.policy import cel_types
 from statelatch_sidecar.policy.catalogue import Catalogue
 from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.expressions import Expression, Origin, Variable
-from statelatch_sidecar.policy.functions import regex
+from statelatch_sidecar.policy.functions import written_regex
 from statelatch_sidecar.policy.intent import load_intent
 from statelatch_sidecar.policy.model import RISK_ASSESSMENT, Action, Route, Steering
 from statelatch_sidecar.policy.namespace import Namespace
@@ -107,7 +107,7 @@ def _route(node: Node, names: Namespace, actions: Mapping[str, Action]) -> Route
         node.fail("a route needs a `match`, a `when`, or both")
     pattern = None
     try:
-        pattern = regex(part["match"].text()) if part["match"] else None
+        pattern = written_regex(part["match"].text()) if part["match"] else None
     except ValueError as error:
         part["match"].fail(str(error))
     groups = tuple(pattern.groupindex) if pattern else ()
