@@ -30,6 +30,7 @@ PROTO = """
     message Seen { map<string, string> status = 1; }
     message Order {
       bool refundable = 1; int64 cents = 2; map<string, int64> items = 3;
+      map<string, Ref> vouchers = 6;
       oneof money { int64 paid = 4; int64 returned = 5; }
     }
     message Ref { string id = 1; }
@@ -91,6 +92,7 @@ def test_it_does_not_bring_back_what_was_cleared(cell, value, step):
         ("order.refundable", "true", "delete: [order]"),
         ("order.items['a']", "5", """delete: ["order.items['a']"]"""),
         ("order.items['a']", "5", "delete: [order.items]"),
+        ("order.vouchers['a'].id", "'v'", """delete: ["order.vouchers['a'].id"]"""),
     ],
 )
 def test_a_write_that_changes_nothing_is_still_the_newer(cell, value, step):

@@ -39,7 +39,7 @@ class Head(Frozen, frozen=True):
     size_bytes: int = 0
     # By field, the entity's version when anything but a lookup last wrote it.
     acted_on: dict[str, int] = {}
-    # By map, the same for a write that deletes an entry or replaces them all.
+    # By map, the same for a write that deletes an entry or a part of one, or replaces them all.
     deleted_from: dict[str, int] = {}
     # By decision, the numbers that it would get back on failure. Setting one removes it here.
     reserved: dict[str, tuple[Path, ...]] = {}

@@ -180,7 +180,7 @@ class Edit:
         top = entity.shape.by_json_name[path[0]]
         touched = self._touch(entity)
         touched.written.add(top.json_name)
-        if isinstance(top.shape, MapShape) and (len(path) == 1 or (len(path), value) == (2, None)):
+        if isinstance(top.shape, MapShape) and (len(path) == 1 or value is None):
             touched.deleted_from.add(top.json_name)
         checked = value is not None or len(path) > 1
         keys = touched.to_check.setdefault(top.json_name, set()) if checked else set()
