@@ -88,6 +88,15 @@ async def test_a_batch_gives_each_new_grant_even_past_its_bound(sidecar, monkeyp
     assert [result.error.reason for result in rest] == ["OVERLOADED"] * 2
 
 
+async def test_a_batch_keeps_room_for_the_grants_at_its_end(sidecar):
+    await sidecar.agent.SendEvent(note("a", LARGE))
+    reads = [pb.GetSessionRequest(session_id="s1")] * 30
+    looks = [proposal("look", {"text": LARGE}) for _ in range(15)]
+    response = await sidecar.agent.Batch(batch(*reads, *looks))
+    assert response.ByteSize() < 4 * limits.MIB
+    assert all(result.propose.decision.HasField("grant") for result in response.results[30:])
+
+
 async def test_a_refused_request_is_freed_without_the_collector(sidecar, monkeypatch):
     def kept():
         return [each for each in gc.get_objects() if isinstance(each, pb.BatchRequest)]

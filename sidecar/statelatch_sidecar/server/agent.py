@@ -201,21 +201,32 @@ class AgentService:
 
     def _results(self, calls: list[_Call], answers: list[Answer]) -> Iterator[pb.BatchResult]:
         """Each may hold a whole session, so a small batch could ask for gigabytes."""
-        room_bytes = limits.BATCH_RESPONSE_BYTES
-        for (name, request, command), answer in zip(calls, answers, strict=True):
+        # Every new grant is sent, so the other answers have the room that the grants leave.
+        grants = {
+            index: self._result(call, answer)
+            for index, (call, answer) in enumerate(zip(calls, answers, strict=True))
+            if isinstance(answer, Reply) and _is_new_grant(call.command, answer)
+        }
+        room_bytes = limits.BATCH_RESPONSE_BYTES - sum(each.ByteSize() for each in grants.values())
+        for index, (call, answer) in enumerate(zip(calls, answers, strict=True)):
             if isinstance(answer, CallError):
                 yield _failed(answer)
                 continue
-            assert not isinstance(command, CallError)
-            self._steering.observe(command, answer)
-            must_go = _is_new_grant(command, answer)
-            if room_bytes > 0 or must_go:
-                result = pb.BatchResult(**{name: self._rpcs[name].response(request, answer)})
+            assert not isinstance(call.command, CallError)
+            self._steering.observe(call.command, answer)
+            if index in grants:
+                yield grants[index]
+                continue
+            if room_bytes > 0:
+                result = self._result(call, answer)
                 room_bytes -= result.ByteSize()
-            yield result if room_bytes > 0 or must_go else _failed(_NO_ROOM)
+            yield result if room_bytes > 0 else _failed(_NO_ROOM)
+
+    def _result(self, call: _Call, reply: Reply) -> pb.BatchResult:
+        return pb.BatchResult(**{call.name: self._rpcs[call.name].response(call.request, reply)})
 
 
-def _is_new_grant(command: Command, reply: Reply) -> bool:
+def _is_new_grant(command: Command | CallError, reply: Reply) -> bool:
     """A repeat would give it only as a duplicate, which a host does not run, or not at all."""
     asked = isinstance(command, Propose | Claim) and not reply.duplicate
     return bool(asked and reply.ticket and reply.ticket.open_grant)
