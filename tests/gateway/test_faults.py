@@ -12,6 +12,7 @@ from mcp.shared.exceptions import MCPError
 
 from statelatch import AsyncClient
 from statelatch_sidecar.cli.main import main
+from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.gateway.proposals import GrantLost, Proposal, decide
 from statelatch_sidecar.gateway.reviews import Reviews
 from statelatch_sidecar.gateway.servers import Server, from_url
@@ -232,6 +233,8 @@ async def test_a_server_cannot_take_over_the_action_of_another(name):
     second.tools = [types.Tool(name=name, input_schema={"type": "object"})]
     for called in ("repo/wipe", "repo_wipe"):
         assert toolbox.find(called) == ("repo_wipe", (first, first.tools[0]))
+    with pytest.raises(StartError, match="both have a tool `repo_wipe`"):
+        Toolbox([second, first])
 
 
 async def test_calls_keep_their_order_while_the_session_is_opened(sidecar, bank, log, monkeypatch):

@@ -76,7 +76,9 @@ class Toolbox:
     def _index(self) -> list[str]:
         self._lists = [upstream.tools for upstream in self.upstreams]
         listed = [Source(upstream, tool) for upstream in self.upstreams for tool in upstream.tools]
-        self._actions = action_names({source.tool.name for source in listed}) | self._actions
+        # Named together, one server's `a_b` would move another's `a/b` to a new action unnoticed.
+        for tools in self._lists:
+            self._actions = action_names({tool.name for tool in tools}) | self._actions
         self._sources, clashes = {}, []
         for source in listed:
             action = self._actions[source.tool.name]
