@@ -26,7 +26,7 @@ demo-console: install
 	$(BIN)/python examples/ordering/office.py $(ARGS)
 
 test: install
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
