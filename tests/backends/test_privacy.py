@@ -1,21 +1,17 @@
 """Addresses, tokens and marked fields stay where they belong, and params stay data."""
 
-import datetime
-import ipaddress
 import json
 import ssl
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 import grpc
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from statelatch_sidecar.runtime.backends.links import Link
 from tests.backends.bank import PROTO, TOKEN, execution, hosting, outcome, policy_for, yaml_for
 from tests.backends.fakes import GrpcFake, HttpFake, Reply
 from tests.server.calls import event, opening
+from tests.support.certificates import issuer_in
 from tests.support.policies import policy_from, write_policy
 from tests.support.sidecars import spawned
 
@@ -127,23 +123,20 @@ async def test_no_redirect_is_followed_and_no_cookie_kept(host, backend):
     assert "cookie" not in backend.calls[1].headers
 
 
-def self_signed():
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name, day = x509.Name.from_rfc4514_string("CN=bank"), datetime.timedelta(days=1)
-    loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    certificate = builder.add_extension(loopback, critical=False).sign(key, hashes.SHA256())
-    pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
-    return key.private_bytes(pem, form, serialization.NoEncryption()), certificate.public_bytes(pem)
+def certified(folder, trusted):
+    """A backend's certificate, and roots that hold its authority or another of the same name."""
+    issue = issuer_in(folder)
+    authority = issue("authority")
+    return issue("127.0.0.1", authority), (authority if trusted else issue("authority")).certificate
 
 
 @pytest.mark.parametrize("trusted", [True, False])
 def test_tls_reaches_only_a_grpc_backend_that_is_trusted(tmp_path, data, trusted):
-    own, roots = self_signed(), tmp_path / "roots.pem"
-    roots.write_bytes((own if trusted else self_signed())[1])
+    own, roots = certified(tmp_path, trusted)
+    tls = grpc.ssl_server_credentials([(own.key.read_bytes(), own.certificate.read_bytes())])
     path = write_policy(tmp_path / "policy", yaml_for("grpc"), PROTO)
     service = policy_for("grpc").backends["bank"].service
-    with GrpcFake().running(service, grpc.ssl_server_credentials([own])) as backend:
+    with GrpcFake().running(service, tls) as backend:
         env = {"BANK": f"tls://{backend.address}", "TOKEN": TOKEN}
         with spawned(path, data, env={**env, "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH": roots}) as sidecar:
             sidecar.agent.OpenSession(opening())
@@ -156,11 +149,10 @@ def test_tls_reaches_only_a_grpc_backend_that_is_trusted(tmp_path, data, trusted
 
 @pytest.mark.parametrize(("trusted", "expected"), [(True, "succeeded"), (False, "failed")])
 async def test_https_reaches_only_a_trusted_backend(tmp_path, data, monkeypatch, trusted, expected):
-    own, tls = self_signed(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    (tmp_path / "own.pem").write_bytes(b"".join(own))
-    (tmp_path / "roots.pem").write_bytes((own if trusted else self_signed())[1])
-    tls.load_cert_chain(tmp_path / "own.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "roots.pem"))
+    own, roots = certified(tmp_path, trusted)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(*own)
+    monkeypatch.setenv("SSL_CERT_FILE", str(roots))
     with HttpFake().running(tls) as backend:
         async with hosting(backend, data) as host:
             assert outcome(await host.execute()) == expected

@@ -1,6 +1,7 @@
 """Authorities and certificates for one test."""
 
 from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 from typing import NamedTuple
 
 from cryptography import x509
@@ -40,10 +41,11 @@ def issuer_in(folder):
         # Python 3.13 verifies strictly: it wants both key identifiers, and an authority's usage.
         own_id = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
         signer_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
+        host = x509.IPAddress(ip_address(name)) if name == "127.0.0.1" else x509.DNSName(name)
         draft = (
             x509.CertificateBuilder(issuer, subject, key.public_key(), serial, now - day, now + day)
             .add_extension(x509.BasicConstraints(not authority, None), critical=True)
-            .add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=False)
+            .add_extension(x509.SubjectAlternativeName([host]), critical=False)
             .add_extension(own_id, critical=False)
             .add_extension(signer_id, critical=False)
         )
