@@ -94,7 +94,8 @@ async def test_a_caller_that_leaves_while_waiting_gets_no_grant(sidecar):
         await until(lambda: jobs)
         leaving.cancel()
         await until(jobs[0].answers.cancelled)
-    assert (await session(sidecar)).open_decision_ids == [(await first).decision.decision_id]
+    assert (await first).decision.HasField("grant")
+    assert not (await assert_pays_once(sidecar)).duplicate
 
 
 async def test_a_fault_fails_its_own_call_alone_and_its_text_goes_nowhere(
