@@ -8,6 +8,7 @@ import tracemalloc
 
 import pytest
 
+from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.runtime.backends import executor
 from statelatch_sidecar.runtime.backends.over_http import HttpTransport
@@ -229,3 +230,23 @@ async def test_a_signal_in_mid_call_never_gives_a_second_effect(backend, data, s
     assert statelatch("verify", "--data", data).returncode == 0
     log = first.log.read_text()
     assert TOKEN not in log and backend.authority not in log
+
+
+@only_http
+async def test_a_start_ends_every_call_that_a_kill_cut_off(backend, data, monkeypatch):
+    path = write_policy(data.with_name("policy"), yaml_for(backend.kind), PROTO)
+    names = ("a", "b", "c")
+    backend.will(*(Reply({"paid": 5}, hangs=True) for _ in names))
+    with spawned(path, data, env={"BANK": backend.address, "TOKEN": TOKEN}) as first:
+        running = []
+        for name in names:
+            first.agent.OpenSession(opening(name, name))
+            running.append(first.agent.Execute.future(execution(session_id=name)))
+        await until(lambda: len(backend.calls) == len(names))
+        first.process.kill()
+        first.process.wait(30)
+    backend.release.set()
+    # So each needs a commit of its own.
+    monkeypatch.setattr(limits, "TURN_BYTES", 0)
+    async with hosting(backend, data) as host:
+        assert (await host.kinds()).count("hold") == len(names)

@@ -3,12 +3,12 @@
 from collections import OrderedDict
 from typing import Any
 
-from statelatch_sidecar.domain.commands import Propose
 from statelatch_sidecar.domain.decision import Ticket
 from statelatch_sidecar.domain.entity import Entity
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.domain.session import Session
 from statelatch_sidecar.domain.state import Key, NotLoaded, State
+from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.ledger.loading import is_open
 
 BUDGET_BYTES = 48 * MIB
@@ -51,13 +51,17 @@ class Cache(State):
             if key[0] == "ticket" and not is_open(value):
                 del self.items[key]
             else:
-                self._weights[key] = _ITEM_BYTES + _EXPANSION * _size_bytes(value)
+                self._weights[key] = weight_bytes(value)
                 self._total_bytes += self._weights[key]
         self._changed.clear()
         while self._total_bytes > BUDGET_BYTES:
             key, weight = self._weights.popitem(last=False)
             self._total_bytes -= weight
             del self.items[key]
+
+
+def weight_bytes(value: object) -> int:
+    return _ITEM_BYTES + _EXPANSION * _size_bytes(value)
 
 
 def _size_bytes(value: object) -> int:
@@ -67,7 +71,6 @@ def _size_bytes(value: object) -> int:
         case Session():
             texts = (*value.user_messages, *value.identity.attributes.values())
             return sum(map(_size_bytes, value.entities.values())) + sum(map(len, texts))
-        case Ticket(request=Propose() as request):
-            packed = request.packed.data if request.packed else b""
-            return len(request.params_json or request.model_output or packed)
+        case Ticket():
+            return len(encode(value))
     return 0

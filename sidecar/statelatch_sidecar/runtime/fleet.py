@@ -18,7 +18,7 @@ from statelatch_sidecar.domain.session import Session
 from statelatch_sidecar.domain.state import AGENT, RETENTION, Key
 from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.engine.decide import Policies, Reply
-from statelatch_sidecar.ledger.loading import load, values_from
+from statelatch_sidecar.ledger.loading import values_from
 from statelatch_sidecar.ledger.rows import ADOPTED, lead_of, owner_of
 from statelatch_sidecar.ledger.store import Damaged, Row, SharedStore, StoreError
 from statelatch_sidecar.policy.model import Policy
@@ -64,7 +64,7 @@ class FleetTurns(Turns):
             async with self._store.reader.snapshot() as snapshot:
                 group = Group(snapshot, Cache(), Policies(self.policy, self.known), self._clock)
                 await group.prefetch(commands)
-                answers = [await group.decide(command, actor) for command in commands]
+                answers = [await group.decide(c, actor) for c in group.with_room(commands)]
         except StoreError as error:
             raise as_call_error(error) from None
         # What is overdue must be recorded, and only a commit shows that a grant is durable.
@@ -90,7 +90,7 @@ class FleetTurns(Turns):
         group = _FleetGroup(store, self._cache, policies, self._clock, keys, alone=commands is None)
         group.instance = self._instance
         group.lease = await store.begin(None if commands is None else list(map(owner_of, keys)))
-        await group.load_sound([*_COMMON, *keys, _NOBODY])
+        await group.load_ahead([*_COMMON, *keys, _NOBODY])
         await group.load(_COMMON)
         await self._rivals.follow(store.own, group.adopted, self.policy)
         group.refusal = self._rivals.refusal(self.policy)
@@ -122,11 +122,11 @@ class FleetTurns(Turns):
         await self._store.connect()
         memory = self._cache
         hints = Group(self._store.own, memory, policies, self._clock)
-        await hints.load_sound(
+        await hints.load_ahead(
             ("ticket", c.decision_id) for c in commands if isinstance(c, FollowUp)
         )
         keys = set(filter(None, (session_key(memory, command) for command in commands)))
-        await hints.load_sound(keys)
+        await hints.load_ahead(keys)
         for command in commands:
             # A ticket is under its session's lock, if it has a session.
             on_its_own = isinstance(command, Request) and not session_key(memory, command)
@@ -165,11 +165,10 @@ class _FleetGroup(Group):
             return await foreign_state(self, command, session) or answer
         return answer
 
-    async def _fetch(self, keys: set[Key]) -> dict[Key, Any]:
+    async def _at_hand(self, keys: set[Key]) -> dict[Key, Any]:
         owned = {key for key in keys if key[0] != "ticket"}
         await self._lock(owned - self._locked)
-        found = await self._current(owned) if owned else {}
-        return found | await load(self.reader, keys - found.keys())
+        return await self._current(owned) if owned else {}
 
     async def _lock(self, keys: set[Key]) -> None:
         await self._store.lock(list(map(owner_of, keys)))

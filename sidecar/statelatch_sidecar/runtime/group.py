@@ -1,10 +1,11 @@
 """The commands that share one commit."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import takewhile
+from typing import Any, TypeVar
 
+from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Command
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.record import Record
@@ -16,12 +17,17 @@ from statelatch_sidecar.ledger.rows import rows_of, shared_writes_of
 from statelatch_sidecar.ledger.store import GENESIS, Damaged, Lease, Reader, Writes
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.runtime.cache import Cache
+from statelatch_sidecar.runtime.cache import Cache, weight_bytes
 from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.runtime.needs import implied_keys, named_keys, session_key
 
 Clock = Callable[[], int]
 Answer = Reply | CallError
+Item = TypeVar("Item")
+
+# How much a key holds shows only once it is read.
+_KEYS_A_READ = 16
+_MAP_ENTRY_BYTES = 50
 
 
 class KnownPolicies(dict[str, Policy]):
@@ -44,13 +50,20 @@ class Group:
         self.instance = ""
         self.records: list[Record] = []
         self.writes = Writes()
+        # Estimates of the memory that the commands have taken, and that was loaded ahead of them.
+        self._taken_bytes = self._ahead_bytes = 0
+
+    def with_room(self, items: Iterable[Item]) -> Iterator[Item]:
+        """The first item, and further ones until the work on them has taken too much memory."""
+        most_bytes = self._taken_bytes + limits.TURN_BYTES
+        return takewhile(lambda _: self._taken_bytes <= most_bytes, items)
 
     async def prefetch(self, commands: Sequence[Command]) -> None:
         """Load in a few queries what the commands would otherwise ask for one by one."""
         policy, state = self.policies.current, self.state
-        await self.load_sound(key for command in commands for key in named_keys(command))
-        await self.load_sound(filter(None, (session_key(state, command) for command in commands)))
-        await self.load_sound(key for c in commands for key in implied_keys(policy, state, c))
+        await self.load_ahead(key for command in commands for key in named_keys(command))
+        await self.load_ahead(filter(None, (session_key(state, command) for command in commands)))
+        await self.load_ahead(key for c in commands for key in implied_keys(policy, state, c))
 
     async def decide(self, command: Command, actor: str) -> Answer:
         """It changes nothing."""
@@ -69,6 +82,7 @@ class Group:
         answer = await self.decide(command, actor)
         if isinstance(answer, Reply):
             answer.records[:] = map(self.add, answer.records)
+            self._taken_bytes += _copied_bytes(answer)
         return answer
 
     def add(self, record: Record) -> Record:
@@ -83,27 +97,55 @@ class Group:
         self.writes.entries.append(entry)
         self.writes.put(rows_of(sealed, session, self.state))
         self.writes.shared_writes += shared_writes_of(sealed)
+        # Once as the record, and once as its bytes.
+        self._taken_bytes += 2 * len(entry.body or b"")
         return sealed
 
     async def load(self, keys: Iterable[Key]) -> None:
-        missing = {key for key in keys if key not in self.state.items}
-        for key in [key for key in missing if key[0] == "policy"]:
-            missing.remove(key)
-            assert isinstance(self.policies.known, KnownPolicies)
-            await self.policies.known.load(self.reader, key[1])
-        if missing:
-            for key, value in (await self._fetch(missing)).items():
-                self.state.put(key, value)
+        for some in await self._unread(keys):
+            self._taken_bytes += await self._read(some)
 
-    async def load_sound(self, keys: Iterable[Key]) -> None:
-        """What is damaged is left out, to fail only the commands that turn out to need it."""
+    async def load_ahead(self, keys: Iterable[Key]) -> None:
+        """What is damaged or too much is left out, to cost only the commands that do need it."""
         wanted = list(keys)
         try:
-            await self.load(wanted)
+            for some in await self._unread(wanted):
+                if self._ahead_bytes <= limits.TURN_BYTES:
+                    self._ahead_bytes += await self._read(some)
         except Damaged:
-            for key in dict.fromkeys(wanted):
-                with suppress(Damaged):
-                    await self.load([key])
+            for key in dict.fromkeys(wanted) if len(wanted) > 1 else ():
+                await self.load_ahead([key])
 
-    async def _fetch(self, keys: set[Key]) -> dict[Key, Any]:
-        return await load(self.reader, keys)
+    async def _unread(self, keys: Iterable[Key]) -> list[list[Key]]:
+        """Those that must come from the store, a few at a time and in their order."""
+        items = self.state.items
+        missing = dict.fromkeys(key for key in keys if key not in items)
+        if not missing:
+            return []
+        for key in [key for key in missing if key[0] == "policy"]:
+            del missing[key]
+            assert isinstance(self.policies.known, KnownPolicies)
+            await self.policies.known.load(self.reader, key[1])
+        for key, value in (await self._at_hand(set(missing))).items():
+            self.state.put(key, value)
+        unread = [key for key in missing if key not in items]
+        return [unread[at : at + _KEYS_A_READ] for at in range(0, len(unread), _KEYS_A_READ)]
+
+    async def _at_hand(self, keys: set[Key]) -> dict[Key, Any]:
+        """The values that need no reading in full."""
+        return {}
+
+    async def _read(self, keys: list[Key]) -> int:
+        """Gives their weight."""
+        values = await load(self.reader, keys)
+        for key, value in values.items():
+            self.state.put(key, value)
+        return sum(map(weight_bytes, values.values()))
+
+
+def _copied_bytes(reply: Reply) -> int:
+    """A reply keeps its own copy of each map in which it changed an entry."""
+    changes = (change for record in reply.records for change in record.body.changes)
+    maps = {(change.entity, change.field) for change in changes if change.key is not None}
+    entries = (len(reply.session.entity(name).fields.get(field, ())) for name, field in maps)
+    return _MAP_ENTRY_BYTES * sum(entries)

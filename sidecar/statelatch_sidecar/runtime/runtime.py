@@ -132,7 +132,10 @@ class Runtime:
         return start + digest.hexdigest()[:24]
 
     async def submit(self, commands: Sequence[Command], actor: str) -> list[Answer]:
-        """Run commands in order, under one commit. Raises `CallError` if that fails."""
+        """Run commands in order, under one commit. Raises `CallError` if that fails.
+
+        If they take too much memory, only the first ones are run and answered.
+        """
         if self.store.shared:
             self._admit(commands)
             if (answers := await self.turns.read(commands, actor)) is not None:
@@ -230,9 +233,8 @@ class Runtime:
 
     async def _run(self, jobs: list[_Job]) -> None:
         async def decide(group: Group) -> list[list[Answer]]:
-            if self._waiting_commands > limits.BATCH_CALLS:
-                return [await _run_yielding(group, job) for job in jobs]
-            return [[await group.run(c, job.actor) for c in job.commands] for job in jobs]
+            flooded = self._waiting_commands > limits.BATCH_CALLS
+            return [await _answer(group, job, flooded=flooded) for job in group.with_room(jobs)]
 
         try:
             # Those that were waiting when the store failed would each wait for it again.
@@ -243,9 +245,11 @@ class Runtime:
             failure = as_call_error(error)
             is_local = failure.cause is Cause.INTERNAL or isinstance(error, Damaged)
         else:
-            for job, own in zip(jobs, answers, strict=True):
+            for job, own in zip(jobs, answers, strict=False):
                 if not job.answers.done():
                     job.answers.set_result(own)
+            if len(answers) < len(jobs):
+                await self._put_back(jobs[len(answers) :])
             return
         for job in jobs:
             if job.answers.done():
@@ -255,6 +259,12 @@ class Runtime:
                 await self._run([job])
             else:
                 job.answers.set_exception(CallError(failure.cause, str(failure)))
+
+    async def _put_back(self, jobs: list[_Job]) -> None:
+        self._jobs.extendleft(reversed(jobs))
+        self._waiting_commands += sum(len(job.commands) for job in jobs)
+        # A turn of reads waits for nothing, and its callers must first let go of their answers.
+        await asyncio.sleep(0)
 
     def _committed(self, records: list[Record]) -> None:
         self.news.tell(records)
@@ -283,13 +293,15 @@ class Runtime:
         owners = await self.store.reader.owners_due(self.clock(), most)
         expiries = [Expire(key_of(owner)[1]) for owner in owners]
         answers = await self.submit(expiries, SIDECAR) if expiries else []
-        return sum(isinstance(answer, Reply) for answer in answers) == most
+        ended = sum(isinstance(answer, Reply) for answer in answers)
+        return ended == len(answers) and (ended == most or ended < len(owners))
 
 
-async def _run_yielding(group: Group, job: _Job) -> list[Answer]:
-    """gRPC hands over one call in a pass of the loop, and what it keeps cannot be refused here."""
+async def _answer(group: Group, job: _Job, *, flooded: bool) -> list[Answer]:
     answers = []
-    for command in job.commands:
+    for command in group.with_room(job.commands):
         answers.append(await group.run(command, job.actor))
-        await asyncio.sleep(0)
+        if flooded:
+            # gRPC hands over one call in a pass of the loop, and what it keeps cannot be refused.
+            await asyncio.sleep(0)
     return answers

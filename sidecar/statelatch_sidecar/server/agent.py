@@ -9,7 +9,7 @@ from statelatch.v1 import agent_service_pb2 as pb
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Claim, Command, Propose
 from statelatch_sidecar.domain.decision import Ticket
-from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.domain.errors import CallError, Cause, overloaded
 from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.runtime.backends.executor import Executor
 from statelatch_sidecar.runtime.group import Answer
@@ -25,6 +25,7 @@ _NO_ROOM = CallError(
     f"the call was made, but the batch's answers passed {limits.BATCH_RESPONSE_BYTES // limits.MIB}"
     " MiB; repeat it on its own",
 )
+_NOT_MADE = overloaded("the calls before it in the batch took too much memory, so it was not made")
 
 
 class _Rpc(NamedTuple):
@@ -166,7 +167,10 @@ class AgentService:
             if is_all:
                 raise
             answers = iter([error] * len(commands))
-        return [c.command if isinstance(c.command, CallError) else next(answers) for c in calls]
+        return [
+            call.command if isinstance(call.command, CallError) else next(answers, _NOT_MADE)
+            for call in calls
+        ]
 
     async def _alone(self, call: _Call, caller: Caller) -> Answer:
         if isinstance(call.command, CallError):

@@ -39,10 +39,11 @@ async def page_of_sessions(
         raise invalid("`page_token` must be the `next_page_token` of an earlier page")
     listed = await sessions_of(runtime.store.reader, subject, after, most + 1)
     reads = [commands.GetSession(session_id) for _, session_id in listed[:most]]
+    answers = await runtime.submit(reads, caller.actor)
     sessions = []
-    for answer in await runtime.submit(reads, caller.actor):
+    for answer in answers:
         if not isinstance(answer, CallError):
             sessions.append(replies.session(answer.session, ENTITY_VIEW_NONE))
         elif answer.cause is not Cause.SESSION_NOT_FOUND:
             raise answer
-    return sessions, listed[most - 1][0] if len(listed) > most else ""
+    return sessions, listed[len(answers) - 1][0] if len(listed) > len(answers) else ""

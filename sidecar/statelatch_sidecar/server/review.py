@@ -107,7 +107,8 @@ class ReviewService:
                 raise answer
             assert answer.ticket
             yield id_, answer.ticket, answer.session
-            if index < len(waiting) and (index == most or response.ByteSize() > limits.MIB):
+            is_last = index == len(answers) or response.ByteSize() > limits.MIB
+            if is_last and index < len(waiting):
                 response.next_page_token = place
                 return
 

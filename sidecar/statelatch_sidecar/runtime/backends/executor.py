@@ -65,8 +65,8 @@ class Executor:
         place = ""
         while started := await queued(self._runtime.store.reader, Queue.STARTED, place, 500):
             reports = [Report(id_, unknown=_STOPPED, executed=True) for _, id_ in started]
-            await self._runtime.submit(reports, SIDECAR)
-            place = started[-1][0]
+            answers = await self._runtime.submit(reports, SIDECAR)
+            place = started[len(answers) - 1][0]
 
     async def stop(self) -> None:
         self._stopping = True
