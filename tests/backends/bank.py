@@ -37,7 +37,7 @@ backends:
   bank:
     address: $BANK
     headers: {authorization: Bearer $TOKEN}
-    breaker: {failures: 3, cool_off: 1m}
+    circuit: {failures: 3, cool_off: 1m}
     SERVICE
   careful:
     address: $BANK

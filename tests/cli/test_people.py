@@ -14,7 +14,7 @@ from tests.support.policies import write_policy
 from tests.support.sidecars import STATELATCH, spawned
 
 YAML = """
-backends: {b: {address: $URL, breaker: {failures: 1}}}
+backends: {b: {address: $URL, circuit: {failures: 1}}}
 entities:
   cart: {type: t.Cart, writers: {note: [host]}}
   customer: {type: t.Customer, shared_by: session.subject}

@@ -12,7 +12,7 @@ from tests.support.policies import write_policy
 from tests.support.sidecars import spawned
 
 YAML = """
-backends: {b: {address: $URL, breaker: {failures: 100}}}
+backends: {b: {address: $URL, circuit: {failures: 100}}}
 initial: open
 states:
   open: {actions: [send, look]}

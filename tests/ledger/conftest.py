@@ -15,7 +15,7 @@ BOUND = """
 entities: {account: {type: t.Account, shared_by: session.subject}}
 initial: open
 states: {open: {actions: [ask, ship]}}
-backends: {stock: {address: $STOCK, breaker: {failures: 1}}}
+backends: {stock: {address: $STOCK, circuit: {failures: 1}}}
 actions:
   ask: {guards: [{name: never, require: "false", else: review}]}
   ship: {backend: stock, call: POST /ship, attempts: 1}

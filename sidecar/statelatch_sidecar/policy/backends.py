@@ -34,12 +34,12 @@ def load_backends(node: Node, types: Catalogue) -> dict[str, Backend]:
 
 
 def _backend(name: str, node: Node, types: Catalogue) -> Backend:
-    part = node.fields("address", "service headers check breaker")
+    part = node.fields("address", "service headers check circuit")
     address = re.fullmatch(r"\$(\w+)|\$\{(\w+)\}", part["address"].text(), re.ASCII)
     if part["address"].text() and not address:
         part["address"].fail("an address comes from the environment; write it as `$VARIABLE`")
     service = types.protos.services.get(part["service"].one_of(types.protos.services, "service"))
-    breaker = part["breaker"].fields(optional="failures cool_off")
+    circuit = part["circuit"].fields(optional="failures cool_off")
     broken = part["service"] and service is None
     return Backend(
         name=name,
@@ -47,8 +47,8 @@ def _backend(name: str, node: Node, types: Catalogue) -> Backend:
         address_variable=address[1] or address[2] if address else "",
         headers={key.lower(): _header(value) for key, value in part["headers"].mapping().items()},
         check=_check(part["check"], service, types) if part["check"] and not broken else None,
-        failures=breaker["failures"].count(5, least=1),
-        cool_off_us=breaker["cool_off"].duration_us(30 * SECOND_US),
+        failures=circuit["failures"].count(5, least=1),
+        cool_off_us=circuit["cool_off"].duration_us(30 * SECOND_US),
     )
 
 

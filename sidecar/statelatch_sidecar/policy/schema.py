@@ -175,7 +175,7 @@ _ENTITY = _keys(
     ),
 )
 
-_BREAKER = _keys(
+_CIRCUIT = _keys(
     failures=(_count(1), "So many failed actions in a row open it. Default: 5."),
     cool_off=(_DURATION, "How long it stays open. Default: `30s`."),
 )
@@ -185,7 +185,7 @@ _BACKEND = _keys(
     service=(_TEXT, "A gRPC service of the protos. Left out, the backend is HTTP with JSON."),
     headers=(_map(_EXPRESSION), "Sent with every call. `$VARIABLE` comes from the environment."),
     check=(_TEXT, "A call that must pass before each action, written like `call`."),
-    breaker=(_BREAKER, "Its circuit."),
+    circuit=(_CIRCUIT, "When its circuit breaker opens, and for how long."),
 )
 
 _AGENT = _keys(
