@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from statelatch.v1 import admin_service_pb2 as admin
+from statelatch_sidecar.domain.times import to_datetime
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.record_pb2 import RECORD_KIND_ALERT
 from statelatch_sidecar.domain.times import SECOND_US
@@ -59,11 +60,12 @@ async def test_a_backup_under_load_verifies_and_holds_all_that_was_answered(data
 
 
 async def test_a_repeat_gives_the_same_backup_and_only_the_newest_are_kept(data, schedule):
-    other = schedule.folder / "00000000-00000001-1700000000-000000000000"
+    other = schedule.folder / "00000000-00000001-20231114T221320Z-000000000000"
     other.mkdir(parents=True)
     async with served(shop(), data, backup_schedule=schedule) as sidecar:
         await until(lambda: numbers(schedule))
         first = await back_up(sidecar, "a")
+        assert f"-00000002-{to_datetime(sidecar.clock()):%Y%m%dT%H%M%S}Z-" in first.folder
         await sidecar.agent.OpenSession(opening())
         assert await back_up(sidecar, "a") == first
         sidecar.clock.advance(-10 * HOUR_S)

@@ -4,13 +4,14 @@ import asyncio
 import hashlib
 import shutil
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from statelatch_sidecar.domain.commands import Alert
 from statelatch_sidecar.domain.errors import CallError, Cause, StartError
 from statelatch_sidecar.domain.record import SIDECAR
-from statelatch_sidecar.domain.times import SECOND_US
+from statelatch_sidecar.domain.times import SECOND_US, to_datetime
 from statelatch_sidecar.ledger.sqlite.copying import continues, copy_ledger
 from statelatch_sidecar.ledger.sqlite.queries import CHAIN
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME, SqliteReader
@@ -39,8 +40,9 @@ class Backup(NamedTuple):
 
     @classmethod
     def at(cls, path: Path) -> "Backup":
-        _, number, time_s, request = path.name.split("-")
-        return cls(int(number), int(time_s) * SECOND_US, request, path)
+        _, number, time, request = path.name.split("-")
+        time_s = int(datetime.fromisoformat(time).timestamp())
+        return cls(int(number), time_s * SECOND_US, request, path)
 
 
 class Backups:
@@ -82,7 +84,8 @@ class Backups:
         if same := [backup for backup in earlier if backup.request == request]:
             return same[0].path
         number = earlier[-1].number + 1 if earlier else 1
-        path = self._schedule.folder / f"{self._prefix}-{number:08}-{now_us // SECOND_US}-{request}"
+        time = f"{to_datetime(now_us):%Y%m%dT%H%M%SZ}"
+        path = self._schedule.folder / f"{self._prefix}-{number:08}-{time}-{request}"
         try:
             copy_ledger(self._data, path)
         finally:
@@ -116,7 +119,8 @@ class Backups:
 
     @property
     def _pattern(self) -> str:
-        return "-".join([self._prefix, "[0-9]" * 8, "[0-9]" * 10, "[0-9a-f]" * 12])
+        number, time = "[0-9]" * 8, f"{'[0-9]' * 8}T{'[0-9]' * 6}Z"
+        return "-".join([self._prefix, number, time, "[0-9a-f]" * 12])
 
     async def _on_schedule(self) -> None:
         clock, every_us = self._runtime.clock, self._schedule.every_us
