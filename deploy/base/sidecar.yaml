@@ -58,7 +58,7 @@ spec:
             failureThreshold: 6
           # From docs/measurements.md. A CPU limit would stall every decision in the pod.
           resources:
-            requests: {cpu: 150m, memory: 192Mi}
+            requests: {cpu: 150m, memory: 256Mi}
             limits: {memory: 512Mi}
           securityContext:
             allowPrivilegeEscalation: false
