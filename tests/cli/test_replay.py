@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -100,3 +101,9 @@ def test_rules_see_the_time_the_attributes_and_the_users_turns(replay, tmp_path)
         (["year"],)
     ]
     assert "with its offset" in replay(lines, *options, "2024-05-15T15:00", policy=policy).stderr
+
+
+def test_a_pipe_is_refused_with_what_to_do(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    run = statelatch("replay", ORDERING, tmp_path / "pipe")
+    assert run.returncode == 2 and "a pipe cannot be read twice, so save it first" in run.stderr

@@ -40,11 +40,12 @@ async def test_what_init_reads_from_a_command_works_behind_the_gateway(tmp_path_
     assert log.calls == []
 
     advised = shlex.split(capfd.readouterr().out.rpartition("statelatch gateway ")[2])
-    async with over_stdio("--data", folder / "data", *advised) as agent:
+    async with over_stdio(*advised) as agent:
         assert await agent.names() == ["act", "login", "look", "pay", "repo/wipe", "slow"]
         assert said(await agent.call("pay", cents=5)) == "done"
         assert said(await agent.call("repo/wipe")) == "done"
     assert [call["tool"] for call in log.calls] == ["pay", "repo/wipe"]
+    assert (folder / "bank" / "statelatch-data" / "ledger.db").exists()
 
 
 def test_init_reads_a_url(bank, tmp_path):

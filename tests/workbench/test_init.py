@@ -104,9 +104,10 @@ def test_a_bad_list_is_refused_with_its_cause(tmp_path, tools, capsys, data, cau
 
 def test_two_commands_lead_from_a_tool_list_to_a_sidecar_in_shadow_mode(tmp_path, tools):
     first = statelatch("init", tmp_path / "my agent", "--from", tools)
-    *command, policy = shlex.split(first.stdout.splitlines()[-1])
-    assert command[-2:] == ["statelatch", "serve"]
-    with spawned(policy, tmp_path / "data") as sidecar:
+    *command, policy, flag, data = shlex.split(first.stdout.splitlines()[-1])
+    assert (*command[-2:], flag) == ("statelatch", "serve", "--data")
+    assert data == str(tmp_path / "my agent" / "statelatch-data")
+    with spawned(policy, tmp_path / data) as sidecar:
         sidecar.agent.OpenSession(pb.OpenSessionRequest(session_id="s", subject="u"))
         call = {"action": "pay", "params_json": '{"cents": 4}'}
         request = pb.ProposeRequest(session_id="s", request_id="r", call=call)

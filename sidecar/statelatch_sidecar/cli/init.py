@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
+from statelatch_sidecar.cli.options import DEFAULT_DATA
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.cli.upstreams import add_upstreams, upstreams
 from statelatch_sidecar.domain.errors import StartError
@@ -54,12 +55,17 @@ def run(options: argparse.Namespace) -> int:
         shown, more = ", ".join(places[:_PLACES_SHOWN]), len(places) - _PLACES_SHOWN
         rest = f" and {more} more, listed in {POLICY}" if more > 0 else ""
         print(f"\n{printable(text)}:\n  {printable(shown)}{rest}")
-    policy = printable(shlex.quote(str(folder / POLICY)))
-    if server:
-        print(f"\nNext, have the agent run: statelatch gateway {policy} {printable(server)}")
-    else:
-        print(f"\nNext: statelatch {'serve' if options.tools else 'test'} {policy}")
+    print(f"\n{printable(_next_step(folder, server, imported=bool(options.tools)))}")
     return SUCCESS
+
+
+def _next_step(folder: Path, server: str, *, imported: bool) -> str:
+    policy = shlex.quote(str(folder / POLICY))
+    # The default folder may hold another policy's sessions.
+    data = f"--data {shlex.quote(str(folder / DEFAULT_DATA))}"
+    if server:
+        return f"Next, have the agent run: statelatch gateway {policy} {data} {server}"
+    return f"Next: statelatch {f'serve {policy} {data}' if imported else f'test {policy}'}"
 
 
 def _server_arguments(options: argparse.Namespace) -> str:

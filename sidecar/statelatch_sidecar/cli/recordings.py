@@ -19,7 +19,8 @@ def print_each(paths: list[Path], lines_of: Callable[[Conversation], Iterable[st
     """Print the lines of each conversation. Returns how many entries could not be read."""
     for path in paths:
         if not path.is_file():
-            raise Stop(f"{path} is not a file")
+            advice = "; a pipe cannot be read twice, so save it first" if path.is_fifo() else ""
+            raise Stop(f"{path} is not a file{advice}")
     unread, progress = 0, Progress(sys.stderr)
     for path in paths:
         with path.open("rb") as stream:

@@ -71,7 +71,8 @@ def _find(draft: Draft, command: Release, ticket: Ticket) -> Hold:
 
 
 def no_such_hold(command: Release) -> CallError:
-    return CallError(Cause.HOLD_NOT_FOUND, f"there is no hold `{command.hold_id}`; see ListHolds")
+    advice = "`statelatch holds` and ListHolds give the ids"
+    return CallError(Cause.HOLD_NOT_FOUND, f"there is no hold `{command.hold_id}`; {advice}")
 
 
 def _check(draft: Draft, command: Release, hold: Hold) -> None:

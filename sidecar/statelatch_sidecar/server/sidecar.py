@@ -156,7 +156,8 @@ async def serving(
             if isinstance(error, CallError) and error.cause is Cause.POLICY_REFUSED:
                 raise PolicyRefused(
                     f"the policy does not fit the sessions in {store.name}:\n{error}\n"
-                    "If those belong to another agent, give this one a ledger of its own."
+                    "If those belong to another agent, give this one a ledger of its own, "
+                    f"with another {'--store' if store.shared else '--data'}."
                 ) from None
             raise StartError(f"cannot use the ledger in {store.name}: {error}") from None
         if backups:
