@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 
 from statelatch.v1 import admin_service_pb2 as admin
-from statelatch_sidecar.domain.times import to_datetime
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.record_pb2 import RECORD_KIND_ALERT
-from statelatch_sidecar.domain.times import SECOND_US
+from statelatch_sidecar.domain.times import SECOND_US, to_datetime
 from statelatch_sidecar.runtime import backups
 from statelatch_sidecar.runtime.backups import Schedule
 from tests.ledger.files import blamed, sql
