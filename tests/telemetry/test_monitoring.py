@@ -53,7 +53,9 @@ def query(tmp_path_factory):
                 with pytest.raises(grpc.RpcError):
                     sidecar.agent.Propose(proposal(session_id="never-opened"))
                 converse(sidecar.agent)
-                eventually(lambda: ask("statelatch_agent_paused") == [1, 1])
+                # Each gauge is read by a query of its own, so one may be ahead of another.
+                gauges = '{__name__=~"statelatch_(agent_paused|holds_waiting|reviews_waiting)"}'
+                eventually(lambda: ask(gauges) == [1] * 6)
                 # A histogram has no series before its first value, and a rate needs it to move.
                 # A repeat is timed, and adds no record.
                 sidecar.agent.Propose(PROSE)
