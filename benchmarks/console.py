@@ -97,7 +97,8 @@ async def build(data: Path, record_count: int) -> None:
 
         async def submit(scripts: Sequence[list[Command]]) -> None:
             nonlocal built
-            for answer in await runtime.submit(list(itertools.chain(*scripts)), "local"):
+            commands = list(itertools.chain(*scripts))
+            for _, answer in zip(commands, await runtime.submit(commands, "local"), strict=True):
                 if isinstance(answer, CallError):
                     raise answer
                 built += len(answer.records)

@@ -41,7 +41,9 @@ def _conversation(name: str) -> list[Command]:
 async def _fill(runtime: Runtime) -> None:
     for start in range(0, SESSIONS, 20):
         names = (f"s{number}" for number in range(start, min(start + 20, SESSIONS)))
-        answers = await runtime.submit([c for name in names for c in _conversation(name)], "host")
+        commands = [command for name in names for command in _conversation(name)]
+        answers = await runtime.submit(commands, "host")
+        assert len(answers) == len(commands)
         failed = [answer for answer in answers if not isinstance(answer, Reply)]
         assert not failed, failed[0]
 

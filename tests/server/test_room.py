@@ -23,7 +23,7 @@ from tests.server.calls import (
     until,
     watching,
 )
-from tests.server.people import ask, list_reviews
+from tests.server.people import ask, claiming, list_reviews
 
 LARGE = "x" * 100 * limits.KIB
 
@@ -57,6 +57,13 @@ async def test_a_batch_stops_at_the_bound_and_the_rest_can_be_repeated(sidecar, 
     repeated = (await sidecar.agent.Propose(pay)).decision
     assert repeated.HasField("grant") and not repeated.duplicate
     await assert_intact(sidecar)
+
+
+async def test_a_call_that_waits_does_not_start_the_batch_again(sidecar, no_room):
+    review = await propose(sidecar, "ask")
+    no_room()
+    claim = claiming(review.decision_id, wait={"nanos": 1})
+    assert await made_count(sidecar, [note("a", "1"), note("a", "2"), claim, proposal()]) == 1
 
 
 async def test_results_that_are_read_back_count(sidecar, monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
+from statelatch_sidecar.domain import limits
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.server.telemetry import gauges, prometheus
 from statelatch_sidecar.server.telemetry.prometheus import endpoint
@@ -17,6 +18,7 @@ from tests.server.calls import batch, event, failure, opening, proposal, propose
 from tests.support.policies import policy_from
 from tests.support.sidecars import Clock, served
 from tests.telemetry.traffic import METRICS, converse, running, scrape
+from tests.telemetry.waiting import eventually
 
 
 class Meters:
@@ -37,6 +39,8 @@ def test_counters_count_the_records_and_gauges_survive_a_restart(tmp_path):
     with running(tmp_path, *METRICS) as sidecar:
         before = scrape(sidecar)
         converse(sidecar.agent)
+        # A call is timed just after its reply has left.
+        eventually(lambda: scrape(sidecar).get(("decision_duration_seconds_count",), 0) >= 10)
         after = scrape(sidecar)
     counters = {series: value for series, value in after.items() if series[0].endswith("_total")}
     assert counters.keys() <= before.keys()
@@ -102,6 +106,16 @@ async def test_invented_actions_make_no_series(tmp_path):
         series = len(meters.points("decisions"))
         await sidecar.agent.Batch(batch(*(proposal(f"invented_{n}") for n in range(50))))
         assert (len(meters.points("decisions")), meters.total("decisions")) == (series, 50)
+
+
+async def test_a_batch_that_is_cut_short_is_timed(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(limits, "TURN_BYTES", 0)
+    meters = Meters()
+    async with served(shop(), tmp_path, metrics=meters.provider) as sidecar:
+        await sidecar.agent.OpenSession(opening())
+        await sidecar.agent.Batch(batch(proposal(), proposal()))
+        assert [point.count for point in meters.points("decision.duration")] == [1]
+    assert "ValueError" not in caplog.text
 
 
 async def test_only_what_is_committed_counts(tmp_path):

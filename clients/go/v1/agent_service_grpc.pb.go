@@ -77,7 +77,8 @@ type AgentServiceClient interface {
 	// by the policy's routes, then by an earlier proposal. Otherwise it returns the prompt.
 	Route(ctx context.Context, in *RouteRequest, opts ...grpc.CallOption) (*RouteResponse, error)
 	// Makes up to 1,000 calls in order. They share one commit, unless some must wait or call a
-	// backend. Each has its own status, and one that fails does not stop the rest.
+	// backend. Each has its own status, and one that fails does not stop the rest. But once a
+	// batch has taken too much memory, no further call of it is made.
 	Batch(ctx context.Context, in *BatchRequest, opts ...grpc.CallOption) (*BatchResponse, error)
 }
 
@@ -271,7 +272,8 @@ type AgentServiceServer interface {
 	// by the policy's routes, then by an earlier proposal. Otherwise it returns the prompt.
 	Route(context.Context, *RouteRequest) (*RouteResponse, error)
 	// Makes up to 1,000 calls in order. They share one commit, unless some must wait or call a
-	// backend. Each has its own status, and one that fails does not stop the rest.
+	// backend. Each has its own status, and one that fails does not stop the rest. But once a
+	// batch has taken too much memory, no further call of it is made.
 	Batch(context.Context, *BatchRequest) (*BatchResponse, error)
 	mustEmbedUnimplementedAgentServiceServer()
 }

@@ -53,9 +53,9 @@ const (
 	// FAILED_PRECONDITION. The cursor comes from another ledger, or from a history that this one
 	// no longer has, as after a restore.
 	ErrorReason_ERROR_REASON_LEDGER_DIVERGED ErrorReason = 10
-	// RESOURCE_EXHAUSTED. Too many calls are waiting. Nothing was done; repeat the call later.
-	// In a batch it can also mean that the call was made, and its answer did not fit. Repeat the
-	// call on its own to get that answer.
+	// RESOURCE_EXHAUSTED. Too many calls are waiting, or the earlier calls of its batch took too much
+	// memory. Nothing was done; repeat the call later. In a batch it can also mean that the call was
+	// made, and its answer did not fit. Repeat the call on its own to get that answer.
 	ErrorReason_ERROR_REASON_OVERLOADED ErrorReason = 11
 	// UNAVAILABLE. The store could not be read or written. Repeat the call unchanged.
 	ErrorReason_ERROR_REASON_STORE_FAILED ErrorReason = 12

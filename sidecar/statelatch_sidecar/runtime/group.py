@@ -113,8 +113,9 @@ class Group:
                 if self._ahead_bytes <= limits.TURN_BYTES:
                     self._ahead_bytes += await self._read(some)
         except Damaged:
-            for key in dict.fromkeys(wanted) if len(wanted) > 1 else ():
-                await self.load_ahead([key])
+            if len(wanted) > 1:
+                for key in dict.fromkeys(wanted):
+                    await self.load_ahead([key])
 
     async def _unread(self, keys: Iterable[Key]) -> list[list[Key]]:
         """Those that must come from the store, a few at a time and in their order."""

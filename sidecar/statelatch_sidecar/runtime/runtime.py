@@ -196,8 +196,9 @@ class Runtime:
         start_ns, steady_ns = time.time_ns(), time.monotonic_ns()
         answers = await job.answers
         took_ns, loop = time.monotonic_ns() - steady_ns, asyncio.get_running_loop()
+        commands = job.commands[: len(answers)]
         for observer in self.observers:
-            loop.call_soon(observer.answered, job.commands, answers, start_ns, took_ns)
+            loop.call_soon(observer.answered, commands, answers, start_ns, took_ns)
         return answers
 
     async def _work(self) -> None:
@@ -293,8 +294,8 @@ class Runtime:
         owners = await self.store.reader.owners_due(self.clock(), most)
         expiries = [Expire(key_of(owner)[1]) for owner in owners]
         answers = await self.submit(expiries, SIDECAR) if expiries else []
-        ended = sum(isinstance(answer, Reply) for answer in answers)
-        return ended == len(answers) and (ended == most or ended < len(owners))
+        may_be_more = len(owners) == most or len(answers) < len(owners)
+        return may_be_more and all(isinstance(answer, Reply) for answer in answers)
 
 
 async def _answer(group: Group, job: _Job, *, flooded: bool) -> list[Answer]:

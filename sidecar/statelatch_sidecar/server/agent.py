@@ -151,7 +151,10 @@ class AgentService:
         answers: list[Answer] = []
         for slow, run in itertools.groupby(calls, lambda call: call.is_slow):
             together = list(run)
-            if slow:
+            if _NOT_MADE in answers:
+                # So the caller can repeat the rest, and its calls are still made in order.
+                answers += [_NOT_MADE] * len(together)
+            elif slow:
                 answers += [await self._alone(call, caller) for call in together]
             else:
                 answers += await self._together(

@@ -217,7 +217,8 @@ class AgentServiceServicer(object):
 
     def Batch(self, request, context):
         """Makes up to 1,000 calls in order. They share one commit, unless some must wait or call a
-        backend. Each has its own status, and one that fails does not stop the rest.
+        backend. Each has its own status, and one that fails does not stop the rest. But once a
+        batch has taken too much memory, no further call of it is made.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -119,7 +119,8 @@ class AgentServiceStub:
         statelatch.v1.agent_service_pb2.BatchResponse,
     ]
     """Makes up to 1,000 calls in order. They share one commit, unless some must wait or call a
-    backend. Each has its own status, and one that fails does not stop the rest.
+    backend. Each has its own status, and one that fails does not stop the rest. But once a
+    batch has taken too much memory, no further call of it is made.
     """
 
 class AgentServiceAsyncStub:
@@ -223,7 +224,8 @@ class AgentServiceAsyncStub:
         statelatch.v1.agent_service_pb2.BatchResponse,
     ]
     """Makes up to 1,000 calls in order. They share one commit, unless some must wait or call a
-    backend. Each has its own status, and one that fails does not stop the rest.
+    backend. Each has its own status, and one that fails does not stop the rest. But once a
+    batch has taken too much memory, no further call of it is made.
     """
 
 class AgentServiceServicer(metaclass=abc.ABCMeta):
@@ -355,7 +357,8 @@ class AgentServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[statelatch.v1.agent_service_pb2.BatchResponse, collections.abc.Awaitable[statelatch.v1.agent_service_pb2.BatchResponse]]:
         """Makes up to 1,000 calls in order. They share one commit, unless some must wait or call a
-        backend. Each has its own status, and one that fails does not stop the rest.
+        backend. Each has its own status, and one that fails does not stop the rest. But once a
+        batch has taken too much memory, no further call of it is made.
         """
 
 def add_AgentServiceServicer_to_server(servicer: AgentServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

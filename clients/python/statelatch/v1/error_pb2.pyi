@@ -49,9 +49,9 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     no longer has, as after a restore.
     """
     ERROR_REASON_OVERLOADED: _ErrorReason.ValueType  # 11
-    """RESOURCE_EXHAUSTED. Too many calls are waiting. Nothing was done; repeat the call later.
-    In a batch it can also mean that the call was made, and its answer did not fit. Repeat the
-    call on its own to get that answer.
+    """RESOURCE_EXHAUSTED. Too many calls are waiting, or the earlier calls of its batch took too much
+    memory. Nothing was done; repeat the call later. In a batch it can also mean that the call was
+    made, and its answer did not fit. Repeat the call on its own to get that answer.
     """
     ERROR_REASON_STORE_FAILED: _ErrorReason.ValueType  # 12
     """UNAVAILABLE. The store could not be read or written. Repeat the call unchanged."""
@@ -127,9 +127,9 @@ ERROR_REASON_LEDGER_DIVERGED: ErrorReason.ValueType  # 10
 no longer has, as after a restore.
 """
 ERROR_REASON_OVERLOADED: ErrorReason.ValueType  # 11
-"""RESOURCE_EXHAUSTED. Too many calls are waiting. Nothing was done; repeat the call later.
-In a batch it can also mean that the call was made, and its answer did not fit. Repeat the
-call on its own to get that answer.
+"""RESOURCE_EXHAUSTED. Too many calls are waiting, or the earlier calls of its batch took too much
+memory. Nothing was done; repeat the call later. In a batch it can also mean that the call was
+made, and its answer did not fit. Repeat the call on its own to get that answer.
 """
 ERROR_REASON_STORE_FAILED: ErrorReason.ValueType  # 12
 """UNAVAILABLE. The store could not be read or written. Repeat the call unchanged."""

@@ -1611,7 +1611,8 @@ export const AgentService: GenService<{
   },
   /**
    * Makes up to 1,000 calls in order. They share one commit, unless some must wait or call a
-   * backend. Each has its own status, and one that fails does not stop the rest.
+   * backend. Each has its own status, and one that fails does not stop the rest. But once a
+   * batch has taken too much memory, no further call of it is made.
    *
    * @generated from rpc statelatch.v1.AgentService.Batch
    */

@@ -101,9 +101,9 @@ export enum ErrorReason {
   LEDGER_DIVERGED = 10,
 
   /**
-   * RESOURCE_EXHAUSTED. Too many calls are waiting. Nothing was done; repeat the call later.
-   * In a batch it can also mean that the call was made, and its answer did not fit. Repeat the
-   * call on its own to get that answer.
+   * RESOURCE_EXHAUSTED. Too many calls are waiting, or the earlier calls of its batch took too much
+   * memory. Nothing was done; repeat the call later. In a batch it can also mean that the call was
+   * made, and its answer did not fit. Repeat the call on its own to get that answer.
    *
    * @generated from enum value: ERROR_REASON_OVERLOADED = 11;
    */
