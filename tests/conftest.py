@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.lacking import lacking
 from tests.support.policies import ROOT
+from tests.support.ports import kept_port
 from tests.support.postgres import running
 
 
@@ -12,6 +13,13 @@ def conversations():
     if not folder.is_dir():
         lacking("the recorded conversations are not in ../shared/conversations")
     return folder
+
+
+@pytest.fixture
+def kept_address():
+    """For a sidecar that stops, and must find its port free when it starts again."""
+    with kept_port() as port:
+        yield f"127.0.0.1:{port}"
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,7 @@ from statelatch.v1.decision_pb2 import (
 )
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RECORD_KIND_EVENT, RECORD_KIND_OUTCOME
 from tests.adapters.shop import FIND, UNLOCK, commands, pay, records
-from tests.client.bank import answer
+from tests.client.bank import answer, set_timeout
 from tests.support.sidecars import spawned
 
 KINDS = ["middleware", "async middleware", "node", "async node", "agents", "streamed agents"]
@@ -196,10 +196,10 @@ def test_only_an_unguarded_tool_escapes_the_policy(start, shop):
 
 def test_nothing_runs_once_the_sidecar_is_down(start, shop, policy, backend, tmp_path):
     with spawned(policy, tmp_path / "data", env=backend.env) as own:
-        host = start(address=own.address, timeout_s=2)
+        host = start(address=own.address)
         assert host.say("pay", [UNLOCK, pay(5000)]).review
         own.process.kill()
-        host.client._link._timeout_s = 0.1
+        set_timeout(host.client, 0.1)
         with pytest.raises(Exception, match="no answer from a sidecar"):
             host.resume("done")
         with pytest.raises(SidecarError):

@@ -22,7 +22,7 @@ from statelatch.v1.record_pb2 import RECORD_KIND_EVENT, RECORD_KIND_OUTCOME
 from tests.adapters import crashing
 from tests.adapters.hosts import Script, Stall, langchain_tools, own_graph, ran
 from tests.adapters.shop import UNLOCK, pay, records
-from tests.client.bank import answer
+from tests.client.bank import answer, set_timeout
 from tests.support.policies import ROOT
 from tests.support.sidecars import spawned
 
@@ -97,14 +97,22 @@ def test_a_step_that_runs_again_delivers_a_lost_report(
     policy, backend, tmp_path, tools, shop, config, session_id
 ):
     address, data = f"unix:{tmp_path}/s", tmp_path / "data"
-    with Client(address, timeout_s=2) as client:
+
+    def crash():
+        first.process.kill()
+        first.process.wait()
+        set_timeout(client, 1)
+
+    with Client(address) as client:
         model = script([UNLOCK, pay(1), pay(2)], "done")
         latch = StatelatchMiddleware(client)
         agent = create_agent(model, tools, middleware=[latch], checkpointer=InMemorySaver())
         with spawned(policy, data, listen=address, env=backend.env) as first:
-            shop.meanwhile = lambda: (first.process.kill(), first.process.wait())
+            shop.meanwhile = crash
             with pytest.raises(Exception, match="its report was not delivered"):
                 agent.invoke(HELLO, config)
+        shop.meanwhile = lambda: None
+        set_timeout(client, 60)
         with spawned(policy, data, listen=address, env=backend.env) as second:
             done = ran(agent.invoke(None, config))
             settled = records(second, session_id, RECORD_KIND_OUTCOME)

@@ -61,9 +61,9 @@ actions:
     reserve: {account.spent: params.amount}
     on_success:
       - set: {account.paid: account.paid + result.paid}
-  hasty_pay: {backend: bank, call: CALL(Charge), params: t.Pay, timeout: 1s}
+  hasty_pay: {backend: bank, call: CALL(Charge), params: t.Pay, timeout: 5s}
   set_limit:
-    {backend: bank, call: CALL(Charge), params: t.Pay, idempotent: true, attempt_timeout: 1s}
+    {backend: bank, call: CALL(Charge), params: t.Pay, idempotent: true, attempt_timeout: 5s}
   checked_pay: {backend: careful, call: CALL(Charge), params: t.Pay, attempts: 2}
   look: {lookup: true, backend: bank, call: CALL(Look), params: t.Find, result: t.Receipt}
   cached:

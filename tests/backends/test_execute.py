@@ -12,7 +12,7 @@ from statelatch.v1 import review_service_pb2 as review
 from statelatch_sidecar.domain import limits
 from tests.backends.bank import TOKEN, execution, hosting, is_held, outcome
 from tests.backends.fakes import Reply, dead_address
-from tests.server.calls import batch, event, failure, opening, proposal, report, until
+from tests.server.calls import DEADLINE_S, batch, event, failure, opening, proposal, report, until
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 TRACED = [("traceparent", f"00-{TRACE}-{PARENT}-01")]
@@ -122,7 +122,7 @@ async def test_the_repeats_that_wait_for_a_call_are_bounded(host, backend, monke
 
 async def test_an_action_goes_on_after_its_callers_deadline(host, backend):
     backend.will(Reply({"paid": 5}, hangs=True))
-    impatient = host.agent.Execute(execution(request_id="r"), timeout=1)
+    impatient = host.agent.Execute(execution(request_id="r"), timeout=DEADLINE_S)
     await until(lambda: backend.calls)
     assert await impatient.code() == grpc.StatusCode.DEADLINE_EXCEEDED
     backend.release.set()

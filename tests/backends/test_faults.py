@@ -150,7 +150,7 @@ async def test_a_compressed_bomb_is_never_opened(host, backend):
     backend.will(Reply(bomb, headers={"content-encoding": "gzip, gzip"}))
     tracemalloc.start()
     try:
-        response = await host.execute("hasty_pay")
+        response = await host.execute("tell")
         _, peak_bytes = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

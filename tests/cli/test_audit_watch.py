@@ -43,9 +43,12 @@ def source(request, sidecar):
     return over_grpc(sidecar) if request.param == "sidecar" else ["--data", sidecar.data]
 
 
-def test_it_outlives_a_stopped_and_a_killed_sidecar_with_no_gap_or_repeat(tmp_path):
+def test_it_outlives_a_stopped_and_a_killed_sidecar_with_no_gap_or_repeat(tmp_path, kept_address):
     data = tmp_path / "data"
-    with spawned(ORDERING, data) as first, watching("--json", *over_grpc(first)) as watch:
+    with (
+        spawned(ORDERING, data, listen=kept_address) as first,
+        watching("--json", *over_grpc(first)) as watch,
+    ):
         shop(first)
         first.process.terminate()
         first.process.wait()

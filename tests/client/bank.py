@@ -72,6 +72,11 @@ def answer(sidecar, session_id, *, approve=True):
     raise AssertionError("no review came")
 
 
+def set_timeout(client, seconds):
+    """So that only a call that must run out has a short timeout, which a slow machine can pass."""
+    client._link._timeout_s = seconds
+
+
 def raising(error):
     def tool(_grant):
         raise error

@@ -6,7 +6,7 @@ import pytest
 
 from statelatch import SidecarError
 from tests.client.backend import http_backend
-from tests.client.bank import RISKY, answer
+from tests.client.bank import RISKY, answer, set_timeout
 from tests.client.test_faults import lose
 from tests.support.policies import write_policy
 from tests.support.sidecars import spawned
@@ -45,7 +45,9 @@ def sidecar(policy, backend):
 
 
 def test_an_action_may_outlast_the_clients_timeout(connect, sidecar, session_id):
-    session = connect(sidecar.address, timeout_s=1).open_session(session_id)
+    client = connect(sidecar.address)
+    session = client.open_session(session_id)
+    set_timeout(client, 1)
     done = session.execute("send", {"sleep_s": 1.2})
     assert (done.outcome, done.text, done.message, done.stale) == (
         "succeeded",
@@ -101,7 +103,9 @@ def test_a_crash_in_mid_call_ends_as_unknown(connect, policy, backend, tmp_path,
         sidecar.process.kill()
 
     with spawned(policy, tmp_path / "data", listen=listen, env=backend.env) as first:
-        session = connect(listen, timeout_s=1).open_session("s")
+        client = connect(listen)
+        session = client.open_session("s")
+        set_timeout(client, 1)
         meanwhile(crash, first)
         with pytest.raises(SidecarError, match="request_id='r'") as raised:
             session.execute("send", {"sleep_s": 5}, request_id="r")

@@ -10,7 +10,7 @@ import pytest
 
 from statelatch import NoEffect, ReportError, SidecarError
 from statelatch.v1 import decision_pb2
-from tests.client.bank import RENT, Teller, raising
+from tests.client.bank import RENT, Teller, raising, set_timeout
 from tests.support.sidecars import spawned
 
 
@@ -88,7 +88,9 @@ def test_a_fault_that_will_not_pass_is_not_retried(session, relay):
 
 
 def test_retries_end_at_the_deadline_and_run_nothing(connect, relay, session_id):
-    session = connect(relay.address, timeout_s=1).open_session(session_id)
+    client = connect(relay.address)
+    session = client.open_session(session_id)
+    set_timeout(client, 1)
     relay.spoil("Propose", itertools.repeat(lose))
     teller = Teller()
     with pytest.raises(SidecarError) as raised:
@@ -118,11 +120,16 @@ def test_a_failed_report_hides_neither_the_tools_exception_nor_no_effect(session
 
 
 def test_a_result_outlives_its_sidecar_and_is_reported_after_a_restart(
-    connect, bank_policy, tmp_path
+    connect, bank_policy, tmp_path, kept_address
 ):
-    with spawned(bank_policy, tmp_path / "data") as first:
-        session = connect(first.address, timeout_s=1).open_session("s")
-        teller = Teller(meanwhile=lambda: (first.process.kill(), first.process.wait()))
+    def crash():
+        first.process.kill()
+        first.process.wait()
+        set_timeout(client, 1)
+
+    with spawned(bank_policy, tmp_path / "data", listen=kept_address) as first:
+        client, teller = connect(first.address), Teller(meanwhile=crash)
+        session = client.open_session("s")
         with pytest.raises(ReportError) as raised:
             session.run("pay", RENT, teller)
     assert raised.value.value == {"cents": 500}
@@ -133,9 +140,11 @@ def test_a_result_outlives_its_sidecar_and_is_reported_after_a_restart(
     assert reply.outcome == decision_pb2.OUTCOME_SUCCEEDED
 
 
-def test_a_report_waits_for_a_sidecar_that_is_restarting(connect, bank_policy, tmp_path):
+def test_a_report_waits_for_a_sidecar_that_is_restarting(
+    connect, bank_policy, tmp_path, kept_address
+):
     with contextlib.ExitStack() as sidecars, ThreadPoolExecutor(1) as background:
-        first = sidecars.enter_context(spawned(bank_policy, tmp_path / "data"))
+        first = sidecars.enter_context(spawned(bank_policy, tmp_path / "data", listen=kept_address))
 
         def restart():
             first.process.kill()

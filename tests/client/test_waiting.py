@@ -8,7 +8,7 @@ import time
 import pytest
 
 from statelatch import Client, SidecarError
-from tests.client.bank import RENT, RISKY, Teller, answer
+from tests.client.bank import RENT, RISKY, Teller, answer, set_timeout
 from tests.client.test_faults import lose
 from tests.support.sidecars import spawned
 
@@ -99,10 +99,11 @@ def test_the_wait_outlasts_a_restart(connect, bank_policy, tmp_path, meanwhile, 
             answer(second, "s")
             done.wait(60)
 
-    teller, done = Teller(), threading.Event()
+    teller, done = Teller(meanwhile=lambda: set_timeout(client, 60)), threading.Event()
     with spawned(bank_policy, data, listen=listen) as first:
-        client = connect(listen, timeout_s=1)
+        client = connect(listen)
         review = client.open_session("s").propose("pay", RENT, **RISKY)
+        set_timeout(client, 1)
         meanwhile(restart, first)
         result = client.resume(review.decision_id, teller, wait_s=60)
         done.set()

@@ -17,6 +17,7 @@ from statelatch.v1.audit_service_pb2 import ListRecordsRequest
 from statelatch.v1.record_pb2 import RecordFilter
 from statelatch_sidecar.server.roster import digest
 from tests.support.policies import write_policy
+from tests.support.ports import kept_port
 from tests.support.sidecars import STATELATCH, Served, spawned
 
 POLICY = """
@@ -195,7 +196,7 @@ def console(*arguments, cwd=None):
             process.terminate()
 
 
-def sidecar_in(folder, listen="127.0.0.1:0"):
+def sidecar_in(folder, listen):
     roster = folder / "roster.yaml"
     return spawned(folder / "policy.yaml", folder / "data", "--roster", roster, listen=listen)
 
@@ -205,7 +206,11 @@ def opened(folder, *, masks=True, policy=POLICY):
     """With a masked field in the policy, users' messages are masked too."""
     write_policy(folder, policy, PROTO.replace("MASK", "[debug_redact = true]" * masks))
     write_roster(folder, STAFF)
-    with sidecar_in(folder) as sidecar, Client(sidecar.address) as client:
+    with (
+        kept_port() as port,
+        sidecar_in(folder, f"127.0.0.1:{port}") as sidecar,
+        Client(sidecar.address) as client,
+    ):
         token_file = sidecar.data / "admin.token"
         with console("--sidecar", sidecar.address, "--token-file", token_file) as (url, printed):
             yield Office(folder, sidecar, client, url, printed)

@@ -40,7 +40,7 @@ actions:
   login: {params: json, on_success: [{goto: in}]}
   look: {params: json, lookup: true}
   act: {params: json}
-  slow: {params: json, timeout: 2s}
+  slow: {params: json, timeout: 5s}
   pay:
     params: t.Pay
     unknown_fields: drop

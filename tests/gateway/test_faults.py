@@ -4,7 +4,6 @@ import asyncio
 import gc
 import json
 import subprocess
-from urllib.parse import urlsplit
 
 import pytest
 from mcp import types
@@ -36,6 +35,7 @@ from tests.gateway.stage import (
 )
 from tests.retention.keeping import firm, round_after
 from tests.support.policies import write_policy
+from tests.support.ports import kept_port
 from tests.support.sidecars import STATELATCH, served, spawned
 
 
@@ -44,10 +44,10 @@ async def statelatch(*arguments):
 
 
 async def test_with_the_sidecar_down_nothing_is_forwarded_and_no_report_is_lost(
-    tmp_path, bank, log
+    tmp_path, bank, log, kept_address
 ):
     policy, data, go = bank_policy(tmp_path), tmp_path / "data", tmp_path / "go"
-    with spawned(policy, data) as sidecar:
+    with spawned(policy, data, listen=kept_address) as sidecar:
         async with in_process(sidecar, from_url(bank), era="legacy", timeout_s=3) as agent:
             await agent.names()
             running = asyncio.create_task(agent.call("look", do="wait", **{"for": str(go)}))
@@ -73,13 +73,13 @@ async def test_with_the_sidecar_down_nothing_is_forwarded_and_no_report_is_lost(
 
 
 async def test_a_server_on_http_that_is_down_holds_nothing_and_one_that_dies_does(sidecar, log):
-    with bank_on_http(log) as url:
+    with kept_port() as port, bank_on_http(log, port=port) as url:
         async with in_process(sidecar, from_url(url)) as agent:
             assert "Nothing was done" in said(await agent.call("look", do="die"))
             assert "does not answer" in said(await agent.call("act"))
             assert len(log.calls) == 1 and not session(sidecar, agent).HasField("hold")
 
-            with bank_on_http(log, port=urlsplit(url).port):
+            with bank_on_http(log, port=port):
                 assert said(await agent.call("act")) == "done"
                 assert "Nobody knows" in said(await agent.call("act", do="die"))
             assert len(log.calls) == 3 and outcome(sidecar, log.calls[-1]) == "unknown"

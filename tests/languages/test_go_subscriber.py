@@ -70,9 +70,11 @@ def catch_up(subscriber, sidecar, printed):
         time.sleep(0.02)
 
 
-def test_it_resumes_after_either_side_restarts_and_refuses_another_ledger(subscribe, tmp_path):
+def test_it_resumes_after_either_side_restarts_and_refuses_another_ledger(
+    subscribe, tmp_path, kept_address
+):
     data, printed = tmp_path / "statelatch-data", []
-    with spawned(POLICY, data) as sidecar:
+    with spawned(POLICY, data, listen=kept_address) as sidecar:
         address = sidecar.address
         subscriber = subscribe(address)
         open_sessions(sidecar, "first", "会话")

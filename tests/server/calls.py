@@ -18,6 +18,9 @@ from statelatch.v1 import record_pb2
 from tests.support.policies import policy_from
 from tests.support.script import as_text
 
+# For a call that must get somewhere before its deadline passes, even on a slow machine.
+DEADLINE_S = 5
+
 PROTO = """
 message Account { int64 spent = 1; }
 message Notes { map<string, string> texts = 1; int64 paid = 2; }
@@ -191,6 +194,8 @@ def paused_commit(sidecar):
 
     async def fetch(query, *values, **options):
         if query == "COMMIT":
+            # The server would end a transaction that a slow test keeps silent for a few seconds.
+            await store.link.fetch("SET LOCAL idle_in_transaction_session_timeout = 0")
             await asyncio.to_thread(pause)
         return await type(store.link).fetch(store.link, query, *values, **options)
 

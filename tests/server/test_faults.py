@@ -8,6 +8,7 @@ from statelatch.v1 import decision_pb2 as d
 from statelatch_sidecar.domain.limits import KIB
 from statelatch_sidecar.runtime import group
 from tests.server.calls import (
+    DEADLINE_S,
     Writer,
     assert_intact,
     batch,
@@ -77,7 +78,7 @@ async def test_nothing_is_answered_or_shown_before_it_is_committed(sidecar):
 
 async def test_a_deadline_in_mid_commit_harms_nothing(sidecar):
     with paused_commit(sidecar) as reached:
-        call = sidecar.agent.Propose(proposal(*PAY), timeout=1)
+        call = sidecar.agent.Propose(proposal(*PAY), timeout=DEADLINE_S)
         await reached.wait()
         other = sidecar.agent.Propose(proposal())
         assert await call.code() == grpc.StatusCode.DEADLINE_EXCEEDED

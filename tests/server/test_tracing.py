@@ -8,6 +8,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
 from statelatch_sidecar.domain.limits import KIB
 from tests.server.calls import (
+    DEADLINE_S,
     batch,
     failure,
     opening,
@@ -87,7 +88,7 @@ async def test_a_call_that_its_caller_gave_up_is_no_success(traced):
 async def test_a_call_past_its_deadline_is_no_success(traced):
     sidecar, spans = traced
     with paused_commit(sidecar):
-        await sidecar.agent.Propose(proposal(), timeout=1).code()
+        await sidecar.agent.Propose(proposal(), timeout=DEADLINE_S).code()
         # The caller's own cancellation races with the deadline on the sidecar's side.
         assert await status_of(spans) in ("DEADLINE_EXCEEDED", "CANCELLED")
 

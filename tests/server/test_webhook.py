@@ -97,8 +97,11 @@ async def test_older_alerts_are_sent_only_when_the_cursor_is_emptied(receiver, d
     async with sending(None, data) as sidecar:
         await say(sidecar, "old")
     async with sending(receiver, data) as sidecar:
+        before = (data / "alerts.cursor").read_text()
         await say(sidecar, "new")
         assert await receiver.messages(1) == ["new"]
+        # A save that is under way could land on what this test writes next.
+        await until(lambda: (data / "alerts.cursor").read_text() != before)
     (data / "alerts.cursor").write_text("nonsense")
     with pytest.raises(StartError, match=r"alerts\.cursor"):
         async with sending(receiver, data):

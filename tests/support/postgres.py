@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 import time
@@ -13,6 +12,7 @@ from pathlib import Path
 import psycopg
 
 from tests.support.lacking import lacking
+from tests.support.ports import kept_port
 
 # The server refuses to run as root. `subprocess` would fork to change user, which gRPC cannot bear.
 _USER = "nobody" if os.geteuid() == 0 else None
@@ -45,11 +45,8 @@ def writing_to(url, chain):
 
 
 class Postgres:
-    def __init__(self, folder):
-        self.folder, self.data = folder, folder / "data"
-        with socket.socket() as free:
-            free.bind(("127.0.0.1", 0))
-            self.port = free.getsockname()[1]
+    def __init__(self, folder, port):
+        self.folder, self.data, self.port = folder, folder / "data", port
 
     def url(self, database="postgres", *, ports=None):
         hosts = ",".join(f"127.0.0.1:{port}" for port in ports or [self.port])
@@ -99,10 +96,10 @@ class Postgres:
 def running(*, standby_of=None, durable=False):
     """Without `durable` it syncs nothing, which only a loss of power would show."""
     programs()
-    with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
+    with tempfile.TemporaryDirectory(prefix="postgres-") as folder, kept_port() as port:
         if _USER:
             shutil.chown(folder, _USER)
-        server = Postgres(Path(folder))
+        server = Postgres(Path(folder), port)
         if standby_of:
             copy = ("--pgdata", server.data, "--write-recovery-conf", "--checkpoint=fast")
             server.run("pg_basebackup", "--dbname", standby_of.url(), "--no-sync", *copy)

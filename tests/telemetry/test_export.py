@@ -4,6 +4,7 @@ import io
 import json
 import logging
 import os
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -21,6 +22,13 @@ from tests.telemetry.collector import Collector, attributes
 from tests.telemetry.traffic import INVENTED, PARENT, SECRET, TRACE, WORDS, converse, running
 from tests.telemetry.waiting import eventually
 
+# A stopping sidecar gives its last exports two seconds, which a slow machine can pass.
+PATIENT = """
+from statelatch_sidecar.server.telemetry import providers
+providers._FLUSH_S = 20
+import statelatch_sidecar.__main__
+"""
+
 
 @pytest.fixture(scope="module", params=["grpc", "http/protobuf"])
 def sent(request, tmp_path_factory):
@@ -28,7 +36,9 @@ def sent(request, tmp_path_factory):
     collector, late = Collector(), {"OTEL_BSP_SCHEDULE_DELAY": "600000"}
     with (
         collector.running(request.param) as env,
-        running(tmp_path_factory.mktemp("sent"), **env, **late) as sidecar,
+        running(
+            tmp_path_factory.mktemp("sent"), command=[sys.executable, "-c", PATIENT], **env, **late
+        ) as sidecar,
     ):
         made = converse(sidecar.agent)
         records = sidecar.audit.ListRecords(ListRecordsRequest(), metadata=sidecar.admin).records

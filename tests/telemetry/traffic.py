@@ -11,7 +11,7 @@ from tests.backends.bank import execution
 from tests.backends.fakes import HttpFake, Reply
 from tests.server.calls import batch, opening, proposal, report
 from tests.support.policies import write_policy
-from tests.support.sidecars import spawned
+from tests.support.sidecars import STATELATCH, spawned
 
 SECRET, INVENTED, WORDS = "pin-918273", "wire_everything", "the-models-own-words"
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
@@ -48,11 +48,11 @@ SCORE = 100 * 0.8 * 0.7 * 0.75
 
 
 @contextlib.contextmanager
-def running(folder, *arguments, **env):
+def running(folder, *arguments, command=STATELATCH, **env):
     with HttpFake().running() as bank:
         bank.usual = Reply({"passed": False})
         policy, env = write_policy(folder, YAML, PROTO), {"BANK": bank.address, **env}
-        with spawned(policy, folder / "data", *arguments, env=env) as sidecar:
+        with spawned(policy, folder / "data", *arguments, env=env, command=command) as sidecar:
             yield sidecar
 
 
