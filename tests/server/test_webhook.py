@@ -1,12 +1,15 @@
 """Alerts on their way to a real HTTP server."""
 
+import asyncio
 import base64
 import json
+import threading
 
 import pytest
 import standardwebhooks
 
 from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.ledger import bookmarks
 from statelatch_sidecar.server.webhook import Webhook
 from tests.backends.fakes import HttpFake, Reply
 from tests.server.calls import event, opening, propose, until
@@ -97,11 +100,8 @@ async def test_older_alerts_are_sent_only_when_the_cursor_is_emptied(receiver, d
     async with sending(None, data) as sidecar:
         await say(sidecar, "old")
     async with sending(receiver, data) as sidecar:
-        before = (data / "alerts.cursor").read_text()
         await say(sidecar, "new")
         assert await receiver.messages(1) == ["new"]
-        # A save that is under way could land on what this test writes next.
-        await until(lambda: (data / "alerts.cursor").read_text() != before)
     (data / "alerts.cursor").write_text("nonsense")
     with pytest.raises(StartError, match=r"alerts\.cursor"):
         async with sending(receiver, data):
@@ -152,3 +152,20 @@ def test_serve_refuses_a_webhook_without_a_usable_secret(receiver, tmp_path, dat
     flags = ("--alert-webhook", receiver.address, "--alert-secret-file", secret)
     ended = statelatch("serve", policy, "--data", data, "--listen", "127.0.0.1:0", *flags)
     assert ended.returncode == 2 and "secret" in ended.stderr
+
+
+async def test_a_release_waits_for_a_save_that_was_cancelled(tmp_path, monkeypatch):
+    started, resume, write = threading.Event(), threading.Event(), bookmarks.write_whole
+    monkeypatch.setattr(
+        bookmarks, "write_whole", lambda *what: (started.set(), resume.wait(), write(*what))
+    )
+    bookmark = bookmarks.FileBookmark(tmp_path / "cursor")
+    saving = asyncio.create_task(bookmark.save("last"))
+    await until(started.is_set)
+    saving.cancel()
+    asyncio.get_running_loop().call_later(0.05, resume.set)
+    try:
+        await bookmark.release()
+        assert await bookmark.take() == "last"
+    finally:
+        resume.set()

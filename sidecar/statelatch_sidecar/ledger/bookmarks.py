@@ -26,6 +26,7 @@ class Bookmark(Protocol):
 class FileBookmark:
     def __init__(self, path: Path) -> None:
         self.name, self._path = str(path), path
+        self._saving: asyncio.Task[None] | None = None
 
     async def start(self, cursor: str) -> None:
         if not self._path.exists():
@@ -37,7 +38,11 @@ class FileBookmark:
         return self._path.read_text(encoding="ascii", errors="replace")
 
     async def save(self, cursor: str) -> None:
-        await asyncio.to_thread(write_whole, self._path, cursor.encode())
+        writing = asyncio.to_thread(write_whole, self._path, cursor.encode())
+        self._saving = asyncio.create_task(writing)
+        await asyncio.shield(self._saving)
 
     async def release(self) -> None:
-        pass
+        """A cancelled save goes on in its thread, and must not land on a later sidecar's."""
+        if self._saving:
+            await asyncio.gather(self._saving, return_exceptions=True)
