@@ -40,10 +40,9 @@ class Shop:
         self._send("open_session", opens, BATCHED)
         shown: dict[str, Any] = {"event": "prices_shown", "data_json": data_json, **brief}
         events = [pb.SendEventRequest(session_id=id_, request_id="prices", **shown) for id_ in ids]
-        if any(
-            a.decision.verdict != VERDICT_ALLOW
-            for a in self._send("send_event", events, BATCHED)[1]
-        ):
+        # A batch of large maps would take more memory than a batch may.
+        answers = self._send("send_event", events, BATCHED if products <= PRODUCTS else ALONE)[1]
+        if any(answer.decision.verdict != VERDICT_ALLOW for answer in answers):
             raise SystemExit("the prices were not taken")
 
     def proposals(self, count: int | None = None) -> list[pb.ProposeRequest]:
