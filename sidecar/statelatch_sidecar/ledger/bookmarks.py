@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 from typing import Protocol
 
+from statelatch_sidecar.ledger.detached import Detached
 from statelatch_sidecar.ledger.disk import sync, write_whole
 
 
@@ -26,7 +27,7 @@ class Bookmark(Protocol):
 class FileBookmark:
     def __init__(self, path: Path) -> None:
         self.name, self._path = str(path), path
-        self._saving: asyncio.Task[None] | None = None
+        self._saves = Detached()
 
     async def start(self, cursor: str) -> None:
         if not self._path.exists():
@@ -38,11 +39,8 @@ class FileBookmark:
         return self._path.read_text(encoding="ascii", errors="replace")
 
     async def save(self, cursor: str) -> None:
-        writing = asyncio.to_thread(write_whole, self._path, cursor.encode())
-        self._saving = asyncio.create_task(writing)
-        await asyncio.shield(self._saving)
+        await self._saves.run(asyncio.to_thread(write_whole, self._path, cursor.encode()))
 
     async def release(self) -> None:
         """A cancelled save goes on in its thread, and must not land on a later sidecar's."""
-        if self._saving:
-            await asyncio.gather(self._saving, return_exceptions=True)
+        await self._saves.finish()

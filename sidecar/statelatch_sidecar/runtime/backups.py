@@ -12,11 +12,11 @@ from statelatch_sidecar.domain.commands import Alert
 from statelatch_sidecar.domain.errors import CallError, Cause, StartError
 from statelatch_sidecar.domain.record import SIDECAR
 from statelatch_sidecar.domain.times import SECOND_US, to_datetime
+from statelatch_sidecar.ledger.detached import Detached
 from statelatch_sidecar.ledger.sqlite.copying import continues, copy_ledger
 from statelatch_sidecar.ledger.sqlite.queries import CHAIN
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME, SqliteReader
 from statelatch_sidecar.ledger.store import StoreError, Tip
-from statelatch_sidecar.runtime.detached import Detached
 from statelatch_sidecar.runtime.faults import log
 from statelatch_sidecar.runtime.runtime import Runtime
 

@@ -21,10 +21,10 @@ from statelatch_sidecar.domain.errors import CallError, Cause, overloaded, shutt
 from statelatch_sidecar.domain.record import SIDECAR, Record
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.engine.decide import Reply
+from statelatch_sidecar.ledger.detached import Detached
 from statelatch_sidecar.ledger.rows import key_of
 from statelatch_sidecar.ledger.store import Damaged, SharedStore, Store
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.runtime.detached import Detached
 from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.runtime.fleet import FleetTurns
 from statelatch_sidecar.runtime.group import Answer, Clock, Group
