@@ -149,17 +149,18 @@ class AgentService:
         hinted = await self._hints.added(self._runtime.policy, [call.command for call in calls])
         calls = [_Call(c.name, c.request, own) for c, own in zip(calls, hinted, strict=True)]
         answers: list[Answer] = []
+        is_cut = False
         for slow, run in itertools.groupby(calls, lambda call: call.is_slow):
             together = list(run)
-            if _NOT_MADE in answers:
+            if is_cut:
                 # So the caller can repeat the rest, and its calls are still made in order.
                 answers += [_NOT_MADE] * len(together)
             elif slow:
                 answers += [await self._alone(call, caller) for call in together]
             else:
-                answers += await self._together(
-                    together, caller, is_all=len(together) == len(calls)
-                )
+                own = await self._together(together, caller, is_all=len(together) == len(calls))
+                answers += own
+                is_cut = _NOT_MADE in own
         return pb.BatchResponse(results=list(self._results(calls, answers)))
 
     async def _together(self, calls: list[_Call], caller: Caller, *, is_all: bool) -> list[Answer]:
