@@ -65,7 +65,9 @@ def _next_step(folder: Path, server: str, *, imported: bool) -> str:
     data = f"--data {shlex.quote(str(folder / DEFAULT_DATA))}"
     if server:
         return f"Next, have the agent run: statelatch gateway {policy} {data} {server}"
-    return f"Next: statelatch {f'serve {policy} {data}' if imported else f'test {policy}'}"
+    if imported:
+        return f"Next: statelatch serve {policy} {data}"
+    return f"Next: statelatch test {policy}"
 
 
 def _server_arguments(options: argparse.Namespace) -> str:
