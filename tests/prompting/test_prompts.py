@@ -235,3 +235,44 @@ actions:
 """
     shown = prompt(Script(policy_from(yaml)))
     assert (shown.actions, shown.backend_actions) == (("sign", "track"), ("track", "send"))
+
+
+ROLLOUT = """
+entities: {notes: {type: t.Notes}}
+initial: open
+states: {open: {actions: [track, leave]}, later: {actions: [refund]}, done: {final: true}}
+actions:
+  track: {params: t.Order, choices: {order_id: notes.orders}, on_success: [{goto: later}]}
+  leave: {on_success: [{goto: done}]}
+  refund: {params: t.Refund, mode: MODE}
+"""
+
+
+def rollout(policy_mode, refund_mode):
+    yaml = f"mode: {policy_mode}{ROLLOUT.replace('MODE', refund_mode)}"
+    return Script(policy_from(yaml, PROTO))
+
+
+@pytest.mark.parametrize(
+    ("policy_mode", "refund_mode", "offered", "enforced"),
+    [
+        ("shadow", "shadow", ("track", "leave", "refund"), ()),
+        ("shadow", "enforce", ("track", "leave"), ("refund",)),
+        ("enforce", "shadow", ("leave", "refund"), ("track", "leave")),
+        ("enforce", "enforce", ("leave",), ("track", "leave", "refund")),
+    ],
+)
+def test_shadow_mode_hides_no_action(policy_mode, refund_mode, offered, enforced):
+    told = prompt(rollout(policy_mode, refund_mode))
+    assert (told.actions, told.enforced_actions) == (offered, enforced)
+    assert told.shadow == (policy_mode == "shadow")
+    assert "enum" not in told.tools_json
+
+
+def test_shadow_mode_offers_its_actions_in_a_final_state():
+    script = rollout("shadow", "shadow")
+    script.do("leave")
+    told = prompt(script)
+    assert told.actions == ("track", "leave", "refund")
+    assert "State: done" in told.context
+    assert "No action is allowed" not in told.context

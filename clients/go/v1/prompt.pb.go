@@ -95,13 +95,20 @@ type Prompt struct {
 	ToolsJson string `protobuf:"bytes,4,opt,name=tools_json,json=toolsJson,proto3" json:"tools_json,omitempty"`
 	// Names the wording and the policy. The session's next decisions are recorded with it.
 	Version string `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
-	// The actions that are offered. One that must wait for a fact, whatever its params, is not.
+	// The actions that are offered. One that must wait for a fact, whatever its params, is not. An
+	// action in shadow mode is offered in every state, unless the session is held, paused or closed.
 	Actions []string `protobuf:"bytes,6,rep,name=actions,proto3" json:"actions,omitempty"`
 	// Every action of the policy that is bound to a backend, offered or not. These need no tool, and
 	// go to `Execute`.
 	BackendActions []string `protobuf:"bytes,7,rep,name=backend_actions,json=backendActions,proto3" json:"backend_actions,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The policy as a whole is in shadow mode for this session. A host should leave its own tools and
+	// their schemas untouched, including the tools that the policy lacks.
+	Shadow bool `protobuf:"varint,8,opt,name=shadow,proto3" json:"shadow,omitempty"`
+	// Every action of the policy that is enforced for this session, offered or not. The policy's other
+	// actions are in shadow mode. An action's own `mode` can differ from the policy's.
+	EnforcedActions []string `protobuf:"bytes,9,rep,name=enforced_actions,json=enforcedActions,proto3" json:"enforced_actions,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Prompt) Reset() {
@@ -183,11 +190,25 @@ func (x *Prompt) GetBackendActions() []string {
 	return nil
 }
 
+func (x *Prompt) GetShadow() bool {
+	if x != nil {
+		return x.Shadow
+	}
+	return false
+}
+
+func (x *Prompt) GetEnforcedActions() []string {
+	if x != nil {
+		return x.EnforcedActions
+	}
+	return nil
+}
+
 var File_statelatch_v1_prompt_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_prompt_proto_rawDesc = "" +
 	"\n" +
-	"\x1astatelatch/v1/prompt.proto\x12\rstatelatch.v1\"\xe4\x01\n" +
+	"\x1astatelatch/v1/prompt.proto\x12\rstatelatch.v1\"\xa7\x02\n" +
 	"\x06Prompt\x12\x16\n" +
 	"\x06system\x18\x01 \x01(\tR\x06system\x12\x18\n" +
 	"\acontext\x18\x02 \x01(\tR\acontext\x12,\n" +
@@ -196,7 +217,9 @@ const file_statelatch_v1_prompt_proto_rawDesc = "" +
 	"tools_json\x18\x04 \x01(\tR\ttoolsJson\x12\x18\n" +
 	"\aversion\x18\x05 \x01(\tR\aversion\x12\x18\n" +
 	"\aactions\x18\x06 \x03(\tR\aactions\x12'\n" +
-	"\x0fbackend_actions\x18\a \x03(\tR\x0ebackendActions*q\n" +
+	"\x0fbackend_actions\x18\a \x03(\tR\x0ebackendActions\x12\x16\n" +
+	"\x06shadow\x18\b \x01(\bR\x06shadow\x12)\n" +
+	"\x10enforced_actions\x18\t \x03(\tR\x0fenforcedActions*q\n" +
 	"\n" +
 	"ToolFormat\x12\x1b\n" +
 	"\x17TOOL_FORMAT_UNSPECIFIED\x10\x00\x12\x19\n" +

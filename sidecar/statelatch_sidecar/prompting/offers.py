@@ -9,6 +9,7 @@ from statelatch_sidecar.domain.decision import Effect
 from statelatch_sidecar.domain.values import Json, json_text
 from statelatch_sidecar.engine.advice import events_behind
 from statelatch_sidecar.engine.conditions import check_rule, permitted_values
+from statelatch_sidecar.engine.draft import Draft
 from statelatch_sidecar.engine.scope import Reads, Scope
 from statelatch_sidecar.policy.expressions import EvaluationError
 from statelatch_sidecar.policy.model import Choice, Policy, Rule
@@ -35,17 +36,19 @@ class Menu(NamedTuple):
 def menu_of(scope: Scope) -> Menu:
     offered: list[tuple[str, _Values]] = []
     waiting = []
-    for name in scope.edit.draft.allowed_actions:
+    draft = scope.edit.draft
+    for name in _possible_actions(draft):
         action = scope.policy.actions[name]
+        # Shadow mode must not change what the model can do.
+        if action.mode.shadows(draft.identity):
+            offered.append((name, (None,) * len(action.choices)))
+            continue
         # Each action gives the lets its own meaning.
         scope.forget_lets()
         values = tuple(_listed(choice, scope) for choice in action.choices)
         empty = [c for c, own in zip(action.choices, values, strict=True) if own == ()]
         lacking = [choice for choice in empty if _is_required(choice, scope.policy, name)]
-        # Shadow mode must not change what the model can do.
-        if action.mode.shadows(scope.edit.draft.identity):
-            offered.append((name, (None,) * len(values)))
-        elif lacking:
+        if lacking:
             waiting.append((name, lacking[0].sources))
         elif sources := _awaited(name, scope):
             waiting.append((name, sources))
@@ -60,6 +63,15 @@ def menu_texts(policy: Policy, offered: _Narrowed, form: ToolFormat) -> tuple[st
     offers = [_offer(policy, name, values) for name, values in offered]
     schema = json_text(output_schema(offers)) if offers else ""
     return schema, json_text([tool(offer, form) for offer in offers])
+
+
+def _possible_actions(draft: Draft) -> list[str]:
+    """The state's actions, then the others that shadow mode lets run in any state."""
+    if draft.status.closed or draft.holds or draft.agent.paused:
+        return []
+    actions = draft.policy.actions
+    shadowed = (name for name in actions if actions[name].mode.shadows(draft.identity))
+    return list(dict.fromkeys((*draft.allowed_actions, *shadowed)))
 
 
 def _awaited(action: str, scope: Scope) -> tuple[str, ...]:

@@ -39,6 +39,8 @@ class Prompt(NamedTuple):
     version: str
     actions: tuple[str, ...]
     backend_actions: tuple[str, ...]
+    shadow: bool
+    enforced_actions: tuple[str, ...]
 
 
 def prompt_for(draft: Draft, form: ToolFormat) -> Prompt:
@@ -51,10 +53,22 @@ def prompt_for(draft: Draft, form: ToolFormat) -> Prompt:
         # The model is then still told the truth, in the built-in wording.
         with suppress(Exception):
             context = policy.steering.template.render(parts).strip()
-    texts = menu_texts(policy, menu.offered, form)
-    actions = tuple(name for name, _ in menu.offered)
-    context = context or _wording(policy, **parts)
-    return Prompt(SYSTEM, context, *texts, _version(policy), actions, _backend_actions(policy))
+    output_schema_json, tools_json = menu_texts(policy, menu.offered, form)
+    return Prompt(
+        system=SYSTEM,
+        context=context or _wording(policy, **parts),
+        output_schema_json=output_schema_json,
+        tools_json=tools_json,
+        version=_version(policy),
+        actions=tuple(name for name, _ in menu.offered),
+        backend_actions=_backend_actions(policy),
+        shadow=policy.mode.shadows(draft.identity),
+        enforced_actions=tuple(
+            name
+            for name, action in policy.actions.items()
+            if not action.mode.shadows(draft.identity)
+        ),
+    )
 
 
 def as_json(value: Any, policy: Policy) -> Json:
@@ -77,7 +91,7 @@ def _parts(draft: Draft, menu: Menu) -> dict[str, Any]:
     for name, fact in policy.steering.facts.items():
         with suppress(EvaluationError, ShapeError):
             facts[Own(name)] = as_json(fact.evaluate(scope), policy)
-    stopped = "The session is finished." if draft.finished else ""
+    stopped = "The session is finished." if draft.finished and not menu.offered else ""
     if not stopped and (draft.holds or draft.agent.paused):
         stopped = "The session waits for a person."
     return {

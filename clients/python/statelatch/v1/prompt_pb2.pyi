@@ -62,6 +62,8 @@ class Prompt(google.protobuf.message.Message):
     VERSION_FIELD_NUMBER: builtins.int
     ACTIONS_FIELD_NUMBER: builtins.int
     BACKEND_ACTIONS_FIELD_NUMBER: builtins.int
+    SHADOW_FIELD_NUMBER: builtins.int
+    ENFORCED_ACTIONS_FIELD_NUMBER: builtins.int
     system: builtins.str
     """The same for every policy and session, so that a vendor can cache it. It holds no rule of the
     business.
@@ -78,14 +80,26 @@ class Prompt(google.protobuf.message.Message):
     """A JSON list with a tool for each offered action."""
     version: builtins.str
     """Names the wording and the policy. The session's next decisions are recorded with it."""
+    shadow: builtins.bool
+    """The policy as a whole is in shadow mode for this session. A host should leave its own tools and
+    their schemas untouched, including the tools that the policy lacks.
+    """
     @property
     def actions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The actions that are offered. One that must wait for a fact, whatever its params, is not."""
+        """The actions that are offered. One that must wait for a fact, whatever its params, is not. An
+        action in shadow mode is offered in every state, unless the session is held, paused or closed.
+        """
 
     @property
     def backend_actions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Every action of the policy that is bound to a backend, offered or not. These need no tool, and
         go to `Execute`.
+        """
+
+    @property
+    def enforced_actions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Every action of the policy that is enforced for this session, offered or not. The policy's other
+        actions are in shadow mode. An action's own `mode` can differ from the policy's.
         """
 
     def __init__(
@@ -98,7 +112,9 @@ class Prompt(google.protobuf.message.Message):
         version: builtins.str = ...,
         actions: collections.abc.Iterable[builtins.str] | None = ...,
         backend_actions: collections.abc.Iterable[builtins.str] | None = ...,
+        shadow: builtins.bool = ...,
+        enforced_actions: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["actions", b"actions", "backend_actions", b"backend_actions", "context", b"context", "output_schema_json", b"output_schema_json", "system", b"system", "tools_json", b"tools_json", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["actions", b"actions", "backend_actions", b"backend_actions", "context", b"context", "enforced_actions", b"enforced_actions", "output_schema_json", b"output_schema_json", "shadow", b"shadow", "system", b"system", "tools_json", b"tools_json", "version", b"version"]) -> None: ...
 
 global___Prompt = Prompt

@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file statelatch/v1/prompt.proto.
  */
 export const file_statelatch_v1_prompt: GenFile = /*@__PURE__*/
-  fileDesc("ChpzdGF0ZWxhdGNoL3YxL3Byb21wdC5wcm90bxINc3RhdGVsYXRjaC52MSKUAQoGUHJvbXB0Eg4KBnN5c3RlbRgBIAEoCRIPCgdjb250ZXh0GAIgASgJEhoKEm91dHB1dF9zY2hlbWFfanNvbhgDIAEoCRISCgp0b29sc19qc29uGAQgASgJEg8KB3ZlcnNpb24YBSABKAkSDwoHYWN0aW9ucxgGIAMoCRIXCg9iYWNrZW5kX2FjdGlvbnMYByADKAkqcQoKVG9vbEZvcm1hdBIbChdUT09MX0ZPUk1BVF9VTlNQRUNJRklFRBAAEhkKFVRPT0xfRk9STUFUX0FOVEhST1BJQxABEhYKElRPT0xfRk9STUFUX0dFTUlOSRACEhMKD1RPT0xfRk9STUFUX01DUBADQitCC1Byb21wdFByb3RvUAFaGnN0YXRlbGF0Y2gvdjE7c3RhdGVsYXRjaHYxYgZwcm90bzM");
+  fileDesc("ChpzdGF0ZWxhdGNoL3YxL3Byb21wdC5wcm90bxINc3RhdGVsYXRjaC52MSK+AQoGUHJvbXB0Eg4KBnN5c3RlbRgBIAEoCRIPCgdjb250ZXh0GAIgASgJEhoKEm91dHB1dF9zY2hlbWFfanNvbhgDIAEoCRISCgp0b29sc19qc29uGAQgASgJEg8KB3ZlcnNpb24YBSABKAkSDwoHYWN0aW9ucxgGIAMoCRIXCg9iYWNrZW5kX2FjdGlvbnMYByADKAkSDgoGc2hhZG93GAggASgIEhgKEGVuZm9yY2VkX2FjdGlvbnMYCSADKAkqcQoKVG9vbEZvcm1hdBIbChdUT09MX0ZPUk1BVF9VTlNQRUNJRklFRBAAEhkKFVRPT0xfRk9STUFUX0FOVEhST1BJQxABEhYKElRPT0xfRk9STUFUX0dFTUlOSRACEhMKD1RPT0xfRk9STUFUX01DUBADQitCC1Byb21wdFByb3RvUAFaGnN0YXRlbGF0Y2gvdjE7c3RhdGVsYXRjaHYxYgZwcm90bzM");
 
 /**
  * What to tell a model about a session as it stands. Use `output_schema_json` with a model that
@@ -58,7 +58,8 @@ export type Prompt = Message<"statelatch.v1.Prompt"> & {
   version: string;
 
   /**
-   * The actions that are offered. One that must wait for a fact, whatever its params, is not.
+   * The actions that are offered. One that must wait for a fact, whatever its params, is not. An
+   * action in shadow mode is offered in every state, unless the session is held, paused or closed.
    *
    * @generated from field: repeated string actions = 6;
    */
@@ -71,6 +72,22 @@ export type Prompt = Message<"statelatch.v1.Prompt"> & {
    * @generated from field: repeated string backend_actions = 7;
    */
   backendActions: string[];
+
+  /**
+   * The policy as a whole is in shadow mode for this session. A host should leave its own tools and
+   * their schemas untouched, including the tools that the policy lacks.
+   *
+   * @generated from field: bool shadow = 8;
+   */
+  shadow: boolean;
+
+  /**
+   * Every action of the policy that is enforced for this session, offered or not. The policy's other
+   * actions are in shadow mode. An action's own `mode` can differ from the policy's.
+   *
+   * @generated from field: repeated string enforced_actions = 9;
+   */
+  enforcedActions: string[];
 };
 
 /**
