@@ -819,7 +819,12 @@ type VerifyLedgerResponse struct {
 	// What is wrong, up to the first 100.
 	Problems []*LedgerProblem `protobuf:"bytes,4,rep,name=problems,proto3" json:"problems,omitempty"`
 	// The last record of each chain. Keep them elsewhere to detect a ledger that was rebuilt whole.
-	Heads         []*ChainHead `protobuf:"bytes,5,rep,name=heads,proto3" json:"heads,omitempty"`
+	Heads []*ChainHead `protobuf:"bytes,5,rep,name=heads,proto3" json:"heads,omitempty"`
+	// How many commands an earlier revision of the engine decided otherwise than this one does.
+	// Their hashes and effects are verified, and they leave `intact` as it is.
+	RevisedCount uint64 `protobuf:"varint,6,opt,name=revised_count,json=revisedCount,proto3" json:"revised_count,omitempty"`
+	// How each of those commands differs, up to the first 100.
+	Revised       []*LedgerProblem `protobuf:"bytes,7,rep,name=revised,proto3" json:"revised,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -885,6 +890,20 @@ func (x *VerifyLedgerResponse) GetProblems() []*LedgerProblem {
 func (x *VerifyLedgerResponse) GetHeads() []*ChainHead {
 	if x != nil {
 		return x.Heads
+	}
+	return nil
+}
+
+func (x *VerifyLedgerResponse) GetRevisedCount() uint64 {
+	if x != nil {
+		return x.RevisedCount
+	}
+	return 0
+}
+
+func (x *VerifyLedgerResponse) GetRevised() []*LedgerProblem {
+	if x != nil {
+		return x.Revised
 	}
 	return nil
 }
@@ -1372,13 +1391,15 @@ const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\n" +
 	"written_by\x18\x02 \x01(\v2\x1b.statelatch.v1.LedgerRecordR\twrittenBy\"3\n" +
 	"\x13VerifyLedgerRequest\x12\x1c\n" +
-	"\tdecisions\x18\x01 \x01(\bR\tdecisions\"\xe0\x01\n" +
+	"\tdecisions\x18\x01 \x01(\bR\tdecisions\"\xbd\x02\n" +
 	"\x14VerifyLedgerResponse\x12\x16\n" +
 	"\x06intact\x18\x01 \x01(\bR\x06intact\x12!\n" +
 	"\frecord_count\x18\x02 \x01(\x04R\vrecordCount\x12#\n" +
 	"\rderived_count\x18\x03 \x01(\x04R\fderivedCount\x128\n" +
 	"\bproblems\x18\x04 \x03(\v2\x1c.statelatch.v1.LedgerProblemR\bproblems\x12.\n" +
-	"\x05heads\x18\x05 \x03(\v2\x18.statelatch.v1.ChainHeadR\x05heads\"Q\n" +
+	"\x05heads\x18\x05 \x03(\v2\x18.statelatch.v1.ChainHeadR\x05heads\x12#\n" +
+	"\rrevised_count\x18\x06 \x01(\x04R\frevisedCount\x126\n" +
+	"\arevised\x18\a \x03(\v2\x1c.statelatch.v1.LedgerProblemR\arevised\"Q\n" +
 	"\tChainHead\x12\x14\n" +
 	"\x05chain\x18\x01 \x01(\rR\x05chain\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x12\n" +
@@ -1473,30 +1494,31 @@ var file_statelatch_v1_audit_service_proto_depIdxs = []int32{
 	22, // 12: statelatch.v1.Difference.written_by:type_name -> statelatch.v1.LedgerRecord
 	13, // 13: statelatch.v1.VerifyLedgerResponse.problems:type_name -> statelatch.v1.LedgerProblem
 	12, // 14: statelatch.v1.VerifyLedgerResponse.heads:type_name -> statelatch.v1.ChainHead
-	19, // 15: statelatch.v1.GetStatusResponse.circuits:type_name -> statelatch.v1.GetStatusResponse.CircuitsEntry
-	18, // 16: statelatch.v1.GetStatusResponse.last_verification:type_name -> statelatch.v1.Verification
-	24, // 17: statelatch.v1.FindSessionsResponse.sessions:type_name -> statelatch.v1.Session
-	21, // 18: statelatch.v1.Verification.time:type_name -> google.protobuf.Timestamp
-	11, // 19: statelatch.v1.Verification.result:type_name -> statelatch.v1.VerifyLedgerResponse
-	0,  // 20: statelatch.v1.AuditService.WatchRecords:input_type -> statelatch.v1.WatchRecordsRequest
-	2,  // 21: statelatch.v1.AuditService.ListRecords:input_type -> statelatch.v1.ListRecordsRequest
-	4,  // 22: statelatch.v1.AuditService.GetRecord:input_type -> statelatch.v1.GetRecordRequest
-	6,  // 23: statelatch.v1.AuditService.DiffSession:input_type -> statelatch.v1.DiffSessionRequest
-	10, // 24: statelatch.v1.AuditService.VerifyLedger:input_type -> statelatch.v1.VerifyLedgerRequest
-	14, // 25: statelatch.v1.AuditService.GetStatus:input_type -> statelatch.v1.GetStatusRequest
-	16, // 26: statelatch.v1.AuditService.FindSessions:input_type -> statelatch.v1.FindSessionsRequest
-	1,  // 27: statelatch.v1.AuditService.WatchRecords:output_type -> statelatch.v1.WatchRecordsResponse
-	3,  // 28: statelatch.v1.AuditService.ListRecords:output_type -> statelatch.v1.ListRecordsResponse
-	5,  // 29: statelatch.v1.AuditService.GetRecord:output_type -> statelatch.v1.GetRecordResponse
-	8,  // 30: statelatch.v1.AuditService.DiffSession:output_type -> statelatch.v1.DiffSessionResponse
-	11, // 31: statelatch.v1.AuditService.VerifyLedger:output_type -> statelatch.v1.VerifyLedgerResponse
-	15, // 32: statelatch.v1.AuditService.GetStatus:output_type -> statelatch.v1.GetStatusResponse
-	17, // 33: statelatch.v1.AuditService.FindSessions:output_type -> statelatch.v1.FindSessionsResponse
-	27, // [27:34] is the sub-list for method output_type
-	20, // [20:27] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	13, // 15: statelatch.v1.VerifyLedgerResponse.revised:type_name -> statelatch.v1.LedgerProblem
+	19, // 16: statelatch.v1.GetStatusResponse.circuits:type_name -> statelatch.v1.GetStatusResponse.CircuitsEntry
+	18, // 17: statelatch.v1.GetStatusResponse.last_verification:type_name -> statelatch.v1.Verification
+	24, // 18: statelatch.v1.FindSessionsResponse.sessions:type_name -> statelatch.v1.Session
+	21, // 19: statelatch.v1.Verification.time:type_name -> google.protobuf.Timestamp
+	11, // 20: statelatch.v1.Verification.result:type_name -> statelatch.v1.VerifyLedgerResponse
+	0,  // 21: statelatch.v1.AuditService.WatchRecords:input_type -> statelatch.v1.WatchRecordsRequest
+	2,  // 22: statelatch.v1.AuditService.ListRecords:input_type -> statelatch.v1.ListRecordsRequest
+	4,  // 23: statelatch.v1.AuditService.GetRecord:input_type -> statelatch.v1.GetRecordRequest
+	6,  // 24: statelatch.v1.AuditService.DiffSession:input_type -> statelatch.v1.DiffSessionRequest
+	10, // 25: statelatch.v1.AuditService.VerifyLedger:input_type -> statelatch.v1.VerifyLedgerRequest
+	14, // 26: statelatch.v1.AuditService.GetStatus:input_type -> statelatch.v1.GetStatusRequest
+	16, // 27: statelatch.v1.AuditService.FindSessions:input_type -> statelatch.v1.FindSessionsRequest
+	1,  // 28: statelatch.v1.AuditService.WatchRecords:output_type -> statelatch.v1.WatchRecordsResponse
+	3,  // 29: statelatch.v1.AuditService.ListRecords:output_type -> statelatch.v1.ListRecordsResponse
+	5,  // 30: statelatch.v1.AuditService.GetRecord:output_type -> statelatch.v1.GetRecordResponse
+	8,  // 31: statelatch.v1.AuditService.DiffSession:output_type -> statelatch.v1.DiffSessionResponse
+	11, // 32: statelatch.v1.AuditService.VerifyLedger:output_type -> statelatch.v1.VerifyLedgerResponse
+	15, // 33: statelatch.v1.AuditService.GetStatus:output_type -> statelatch.v1.GetStatusResponse
+	17, // 34: statelatch.v1.AuditService.FindSessions:output_type -> statelatch.v1.FindSessionsResponse
+	28, // [28:35] is the sub-list for method output_type
+	21, // [21:28] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_statelatch_v1_audit_service_proto_init() }

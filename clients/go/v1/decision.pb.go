@@ -92,7 +92,8 @@ const (
 	Reason_REASON_SESSION_HELD Reason = 2
 	// The session is closed or in a final state.
 	Reason_REASON_SESSION_FINISHED Reason = 3
-	// Another grant or review is open, or too many lookups are.
+	// Another grant or review is open, too many lookups are, or an unsettled grant may write a fact
+	// that the action's rules read.
 	Reason_REASON_BUSY Reason = 4
 	// `expected_fingerprint` is not the session's fingerprint.
 	Reason_REASON_STALE_STATE Reason = 5
@@ -106,7 +107,8 @@ const (
 	Reason_REASON_ACTION_NOT_ALLOWED Reason = 9
 	// The params break their type or its rules. Counts as a correction.
 	Reason_REASON_INVALID_PARAMS Reason = 10
-	// A fact must be looked up first. Counts as a correction.
+	// A fact must be looked up first, or is unknown since a result was refused. Counts as a
+	// correction.
 	Reason_REASON_MISSING_FACT Reason = 11
 	// A guard does not hold. A denial counts as a strike.
 	Reason_REASON_GUARD_FAILED Reason = 12
@@ -381,7 +383,10 @@ type Decision struct {
 	// The session was held once the decision was made: stop, and tell the user a person is needed.
 	Held bool `protobuf:"varint,15,opt,name=held,proto3" json:"held,omitempty"`
 	// A person approved its review. While the verdict is VERDICT_REVIEW, it waits to be claimed.
-	Approved      bool `protobuf:"varint,16,opt,name=approved,proto3" json:"approved,omitempty"`
+	Approved bool `protobuf:"varint,16,opt,name=approved,proto3" json:"approved,omitempty"`
+	// The params that were sent and that the grant does not carry, as in `flights[0].price`: those
+	// removed by `unknown_fields: drop`, and each `null` that stood for an absent param.
+	Removed       []string `protobuf:"bytes,17,rep,name=removed,proto3" json:"removed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -526,6 +531,13 @@ func (x *Decision) GetApproved() bool {
 		return x.Approved
 	}
 	return false
+}
+
+func (x *Decision) GetRemoved() []string {
+	if x != nil {
+		return x.Removed
+	}
+	return nil
 }
 
 // One rule that a proposal, an event or a result did not meet.
@@ -753,7 +765,7 @@ var File_statelatch_v1_decision_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_decision_proto_rawDesc = "" +
 	"\n" +
-	"\x1cstatelatch/v1/decision.proto\x12\rstatelatch.v1\x1a\x19google/protobuf/any.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcd\x04\n" +
+	"\x1cstatelatch/v1/decision.proto\x12\rstatelatch.v1\x1a\x19google/protobuf/any.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe7\x04\n" +
 	"\bDecision\x12\x1f\n" +
 	"\vdecision_id\x18\x01 \x01(\tR\n" +
 	"decisionId\x120\n" +
@@ -773,7 +785,8 @@ const file_statelatch_v1_decision_proto_rawDesc = "" +
 	"\x06action\x18\r \x01(\tR\x06action\x12-\n" +
 	"\x06shadow\x18\x0e \x01(\v2\x15.statelatch.v1.ShadowR\x06shadow\x12\x12\n" +
 	"\x04held\x18\x0f \x01(\bR\x04held\x12\x1a\n" +
-	"\bapproved\x18\x10 \x01(\bR\bapproved\"\xb0\x01\n" +
+	"\bapproved\x18\x10 \x01(\bR\bapproved\x12\x18\n" +
+	"\aremoved\x18\x11 \x03(\tR\aremoved\"\xb0\x01\n" +
 	"\aFinding\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x14\n" +
 	"\x05field\x18\x02 \x01(\tR\x05field\x12\x1a\n" +

@@ -268,9 +268,11 @@ type LedgerRecord struct {
 	// record did to entities that others share.
 	BodyDropped bool `protobuf:"varint,27,opt,name=body_dropped,json=bodyDropped,proto3" json:"body_dropped,omitempty"`
 	// The sidecar that wrote it. Set on PostgreSQL alone.
-	Instance      string `protobuf:"bytes,28,opt,name=instance,proto3" json:"instance,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Instance string `protobuf:"bytes,28,opt,name=instance,proto3" json:"instance,omitempty"`
+	// The revision of the engine that wrote it. It never goes down along a chain or a session.
+	EngineRevision uint32 `protobuf:"varint,29,opt,name=engine_revision,json=engineRevision,proto3" json:"engine_revision,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *LedgerRecord) Reset() {
@@ -499,6 +501,13 @@ func (x *LedgerRecord) GetInstance() string {
 	return ""
 }
 
+func (x *LedgerRecord) GetEngineRevision() uint32 {
+	if x != nil {
+		return x.EngineRevision
+	}
+	return 0
+}
+
 // A change to one top-level field of an entity or, in a map field, to one entry.
 type FieldChange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -703,7 +712,7 @@ var File_statelatch_v1_record_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1astatelatch/v1/record.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\"\x82\b\n" +
+	"\x1astatelatch/v1/record.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\"\xab\b\n" +
 	"\fLedgerRecord\x12\x14\n" +
 	"\x05chain\x18\x01 \x01(\rR\x05chain\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12-\n" +
@@ -736,7 +745,8 @@ const file_statelatch_v1_record_proto_rawDesc = "" +
 	"\fbody_omitted\x18\x19 \x01(\bR\vbodyOmitted\x12\x16\n" +
 	"\x06number\x18\x1a \x01(\x04R\x06number\x12!\n" +
 	"\fbody_dropped\x18\x1b \x01(\bR\vbodyDropped\x12\x1a\n" +
-	"\binstance\x18\x1c \x01(\tR\binstance\"\xdf\x01\n" +
+	"\binstance\x18\x1c \x01(\tR\binstance\x12'\n" +
+	"\x0fengine_revision\x18\x1d \x01(\rR\x0eengineRevision\"\xdf\x01\n" +
 	"\vFieldChange\x12\x16\n" +
 	"\x06entity\x18\x01 \x01(\tR\x06entity\x12\x1d\n" +
 	"\n" +

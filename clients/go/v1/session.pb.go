@@ -320,7 +320,10 @@ type Entity struct {
 	// The value as the entity's own message, without masked fields. Set under ENTITY_VIEW_PACKED.
 	Value *anypb.Any `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
 	// The key under which sessions share it. Empty when it belongs to one session.
-	SharedKey     string `protobuf:"bytes,4,opt,name=shared_key,json=sharedKey,proto3" json:"shared_key,omitempty"`
+	SharedKey string `protobuf:"bytes,4,opt,name=shared_key,json=sharedKey,proto3" json:"shared_key,omitempty"`
+	// The top-level fields that are unknown, whole or in part, because steps that would have written
+	// them did not apply. `value_json` has their last values, on which no rule passes.
+	UnknownFields []string `protobuf:"bytes,5,rep,name=unknown_fields,json=unknownFields,proto3" json:"unknown_fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -381,6 +384,13 @@ func (x *Entity) GetSharedKey() string {
 		return x.SharedKey
 	}
 	return ""
+}
+
+func (x *Entity) GetUnknownFields() []string {
+	if x != nil {
+		return x.UnknownFields
+	}
+	return nil
 }
 
 // A stop that lasts until a person lifts it.
@@ -504,14 +514,15 @@ const file_statelatch_v1_session_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x15.statelatch.v1.EntityR\x05value:\x028\x01\x1a=\n" +
 	"\x0fAttributesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x85\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xac\x02\n" +
 	"\x06Entity\x12\x1d\n" +
 	"\n" +
 	"value_json\x18\x01 \x01(\tR\tvalueJson\x12O\n" +
 	"\x0efield_versions\x18\x02 \x03(\v2(.statelatch.v1.Entity.FieldVersionsEntryR\rfieldVersions\x12*\n" +
 	"\x05value\x18\x03 \x01(\v2\x14.google.protobuf.AnyR\x05value\x12\x1d\n" +
 	"\n" +
-	"shared_key\x18\x04 \x01(\tR\tsharedKey\x1a@\n" +
+	"shared_key\x18\x04 \x01(\tR\tsharedKey\x12%\n" +
+	"\x0eunknown_fields\x18\x05 \x03(\tR\runknownFields\x1a@\n" +
 	"\x12FieldVersionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xe6\x01\n" +

@@ -7,6 +7,7 @@ stored and diffed, so a decision's cost does not grow with the rest of its sessi
 import hashlib
 from collections.abc import Iterable
 
+from statelatch_sidecar.domain.marks import Cell, Mark
 from statelatch_sidecar.domain.values import Frozen, Json, Path, Secrets, canonical, encode
 
 _MODULUS = 1 << 256
@@ -43,13 +44,15 @@ class Head(Frozen, frozen=True):
     deleted_from: dict[str, int] = {}
     # By decision, the numbers that it would get back on failure. Setting one removes it here.
     reserved: dict[str, tuple[Path, ...]] = {}
+    mark_count: int = 0
 
 
 class Entity(Frozen, frozen=True):
     head: Head
     fields: dict[str, Json] = {}
+    marks: dict[Cell, Mark] = {}
 
-    def after(self, head: Head, changes: Iterable[Change]) -> "Entity":
+    def after(self, head: Head, changes: Iterable[Change], marks: Iterable[Mark] = ()) -> "Entity":
         fields = dict(self.fields)
         copied: set[str] = set()
         for change in changes:
@@ -57,7 +60,13 @@ class Entity(Frozen, frozen=True):
                 fields[change.field] = dict(fields.get(change.field, {}))
                 copied.add(change.field)
             put_cell(fields, change.field, change.key, change.new)
-        return Entity(head, fields)
+        merged = self.marks
+        if changed := {(mark.field, mark.key): mark for mark in marks}:
+            merged = merged | changed
+            for cell, mark in changed.items():
+                if mark.is_blank:
+                    del merged[cell]
+        return Entity(head, fields, merged)
 
 
 def get_cell(fields: dict[str, Json], field: str, key: str | None) -> Json:

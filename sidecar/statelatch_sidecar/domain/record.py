@@ -17,6 +17,7 @@ from statelatch_sidecar.domain.decision import (
     Verdict,
 )
 from statelatch_sidecar.domain.entity import Change, Head
+from statelatch_sidecar.domain.marks import Mark
 from statelatch_sidecar.domain.session import (
     Agent,
     CircuitChange,
@@ -29,6 +30,8 @@ from statelatch_sidecar.domain.session import (
 from statelatch_sidecar.domain.values import Frozen
 
 SIDECAR = "sidecar"
+# Raise this in any release after which a recorded command could come out differently.
+ENGINE_REVISION = 2
 
 
 class Kind(StrEnum):
@@ -109,6 +112,7 @@ class Header(Frozen, frozen=True):
     fingerprint_before: str = ""
     fingerprint_after: str = ""
     # The ledger fills in the rest when it seals the record.
+    engine_revision: int = 1
     instance: str = ""
     chain: int = 0
     sequence: int = 0
@@ -145,6 +149,7 @@ class Body(Frozen, frozen=True):
     user_message: str | None = None
     changes: tuple[Change, ...] = ()
     heads: tuple[Head, ...] = ()
+    marks: tuple[Mark, ...] = ()
     standing: Standing | None = None
     agent: Agent | None = None
     retention: Retention | None = None

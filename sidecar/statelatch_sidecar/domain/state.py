@@ -104,4 +104,5 @@ class State:
 
 
 def _after(entity: Entity, head: Head, record: Record) -> Entity:
-    return entity.after(head, (c for c in record.body.changes if c.entity == head.name))
+    changes = (change for change in record.body.changes if change.entity == head.name)
+    return entity.after(head, changes, (m for m in record.body.marks if m.entity == head.name))

@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from statelatch_sidecar.domain.record import Body, Header, Record
+from statelatch_sidecar.domain.record import ENGINE_REVISION, Body, Header, Record
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.ledger.store import Damaged, Entry, Lease
@@ -23,6 +23,7 @@ def seal(
     chain, sequence = lease.chain, lease.tip.sequence + 1
     header = replace(
         record.header,
+        engine_revision=ENGINE_REVISION,
         instance=instance,
         chain=chain,
         sequence=sequence,

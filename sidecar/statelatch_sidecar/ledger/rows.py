@@ -9,6 +9,7 @@ import msgspec
 
 from statelatch_sidecar.domain.commands import SetFields
 from statelatch_sidecar.domain.entity import Change, Entity, Head, cell_bytes, put_cell
+from statelatch_sidecar.domain.marks import Cell, Mark
 from statelatch_sidecar.domain.record import Kind, Record, Retention
 from statelatch_sidecar.domain.session import Agent, Identity, Session, Standing, Status
 from statelatch_sidecar.domain.state import AGENT, RETENTION, Key, State
@@ -29,6 +30,8 @@ _PART_TYPES: dict[str, Any] = {
     # The entities, with their keys, that a subject's expired sessions had to themselves.
     "keys": tuple[tuple[str, str], ...],
 }
+# Ends the name of the row that holds a cell's mark.
+_MARK = "mark"
 _LAST_US = 10**18 - 1
 _decode = msgspec.json.decode
 
@@ -94,6 +97,10 @@ def rows_of(record: Record, before: Session | None, state: State) -> Iterator[Ro
         yield Row(
             *at, *cell_name(record, change), None if change.new is None else encode(change.new)
         )
+    for mark in body.marks:
+        owner = owner_of(("shared", mark.entity, mark.shared_key)) if mark.shared_key else own
+        part = json_text([mark.entity, mark.field, mark.key, _MARK])
+        yield Row(*at, owner, part, None if mark.is_blank else encode(mark))
 
 
 def _session_rows(record: Record, before: Session | None, state: State, own: str) -> Iterator[Row]:
@@ -140,6 +147,7 @@ def _assembled(key: Key, rows: Sequence[Row]) -> Any:
     parts: dict[str, Any] = {}
     heads: dict[str, Head] = {}
     fields: dict[str, dict[str, Json]] = {}
+    marks: dict[str, dict[Cell, Mark]] = {}
     sizes: Counter[str] = Counter()
     last = None
     for row in rows:
@@ -149,7 +157,9 @@ def _assembled(key: Key, rows: Sequence[Row]) -> Any:
             last = row.position if row.part == "status" else last
             continue
         name, *cell = _decode(row.part)
-        if cell:
+        if cell[2:] == [_MARK]:
+            marks.setdefault(name, {})[cell[0], cell[1]] = _decode(row.value, type=Mark)
+        elif cell:
             value = _decode(row.value)
             put_cell(fields.setdefault(name, {}), cell[0], cell[1], value)
             sizes[name] += cell_bytes(cell[1], value)
@@ -159,7 +169,12 @@ def _assembled(key: Key, rows: Sequence[Row]) -> Any:
     # A cell that is lost would read as zero, and so as a limit that nobody has used.
     if sizes != Counter({name: head.size_bytes for name, head in heads.items()}):
         raise ValueError("an entity has other cells than its head counts")
-    entities = {name: Entity(head, fields.get(name, {})) for name, head in heads.items()}
+    entities = {
+        name: Entity(head, fields.get(name, {}), marks.get(name, {}))
+        for name, head in heads.items()
+    }
+    if any(len(entity.marks) != entity.head.mark_count for entity in entities.values()):
+        raise ValueError("an entity has other marks than its head counts")
     if key[0] == "shared":
         return entities.get(key[1])
     if key[0] == "session" and rows:

@@ -19,6 +19,7 @@ def without_body(entry: Entry, header: Header) -> record_pb2.LedgerRecord:
         sequence=header.sequence,
         number=entry.number,
         instance=header.instance,
+        engine_revision=header.engine_revision,
         body_dropped=entry.dropped,
         kind=enums.KIND[header.kind],
         session_id=header.session_id,

@@ -374,12 +374,18 @@ class VerifyLedgerResponse(google.protobuf.message.Message):
     DERIVED_COUNT_FIELD_NUMBER: builtins.int
     PROBLEMS_FIELD_NUMBER: builtins.int
     HEADS_FIELD_NUMBER: builtins.int
+    REVISED_COUNT_FIELD_NUMBER: builtins.int
+    REVISED_FIELD_NUMBER: builtins.int
     intact: builtins.bool
     """Nothing is wrong."""
     record_count: builtins.int
     """How many records were checked."""
     derived_count: builtins.int
     """How many commands were derived again."""
+    revised_count: builtins.int
+    """How many commands an earlier revision of the engine decided otherwise than this one does.
+    Their hashes and effects are verified, and they leave `intact` as it is.
+    """
     @property
     def problems(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___LedgerProblem]:
         """What is wrong, up to the first 100."""
@@ -387,6 +393,10 @@ class VerifyLedgerResponse(google.protobuf.message.Message):
     @property
     def heads(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ChainHead]:
         """The last record of each chain. Keep them elsewhere to detect a ledger that was rebuilt whole."""
+
+    @property
+    def revised(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___LedgerProblem]:
+        """How each of those commands differs, up to the first 100."""
 
     def __init__(
         self,
@@ -396,8 +406,10 @@ class VerifyLedgerResponse(google.protobuf.message.Message):
         derived_count: builtins.int = ...,
         problems: collections.abc.Iterable[global___LedgerProblem] | None = ...,
         heads: collections.abc.Iterable[global___ChainHead] | None = ...,
+        revised_count: builtins.int = ...,
+        revised: collections.abc.Iterable[global___LedgerProblem] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["derived_count", b"derived_count", "heads", b"heads", "intact", b"intact", "problems", b"problems", "record_count", b"record_count"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["derived_count", b"derived_count", "heads", b"heads", "intact", b"intact", "problems", b"problems", "record_count", b"record_count", "revised", b"revised", "revised_count", b"revised_count"]) -> None: ...
 
 global___VerifyLedgerResponse = VerifyLedgerResponse
 

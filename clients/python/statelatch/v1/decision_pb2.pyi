@@ -64,7 +64,9 @@ class _ReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTyp
     REASON_SESSION_FINISHED: _Reason.ValueType  # 3
     """The session is closed or in a final state."""
     REASON_BUSY: _Reason.ValueType  # 4
-    """Another grant or review is open, or too many lookups are."""
+    """Another grant or review is open, too many lookups are, or an unsettled grant may write a fact
+    that the action's rules read.
+    """
     REASON_STALE_STATE: _Reason.ValueType  # 5
     """`expected_fingerprint` is not the session's fingerprint."""
     REASON_MALFORMED_OUTPUT: _Reason.ValueType  # 6
@@ -78,7 +80,9 @@ class _ReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTyp
     REASON_INVALID_PARAMS: _Reason.ValueType  # 10
     """The params break their type or its rules. Counts as a correction."""
     REASON_MISSING_FACT: _Reason.ValueType  # 11
-    """A fact must be looked up first. Counts as a correction."""
+    """A fact must be looked up first, or is unknown since a result was refused. Counts as a
+    correction.
+    """
     REASON_GUARD_FAILED: _Reason.ValueType  # 12
     """A guard does not hold. A denial counts as a strike."""
     REASON_GUARD_ERROR: _Reason.ValueType  # 13
@@ -120,7 +124,9 @@ REASON_SESSION_HELD: Reason.ValueType  # 2
 REASON_SESSION_FINISHED: Reason.ValueType  # 3
 """The session is closed or in a final state."""
 REASON_BUSY: Reason.ValueType  # 4
-"""Another grant or review is open, or too many lookups are."""
+"""Another grant or review is open, too many lookups are, or an unsettled grant may write a fact
+that the action's rules read.
+"""
 REASON_STALE_STATE: Reason.ValueType  # 5
 """`expected_fingerprint` is not the session's fingerprint."""
 REASON_MALFORMED_OUTPUT: Reason.ValueType  # 6
@@ -134,7 +140,9 @@ REASON_ACTION_NOT_ALLOWED: Reason.ValueType  # 9
 REASON_INVALID_PARAMS: Reason.ValueType  # 10
 """The params break their type or its rules. Counts as a correction."""
 REASON_MISSING_FACT: Reason.ValueType  # 11
-"""A fact must be looked up first. Counts as a correction."""
+"""A fact must be looked up first, or is unknown since a result was refused. Counts as a
+correction.
+"""
 REASON_GUARD_FAILED: Reason.ValueType  # 12
 """A guard does not hold. A denial counts as a strike."""
 REASON_GUARD_ERROR: Reason.ValueType  # 13
@@ -247,6 +255,7 @@ class Decision(google.protobuf.message.Message):
     SHADOW_FIELD_NUMBER: builtins.int
     HELD_FIELD_NUMBER: builtins.int
     APPROVED_FIELD_NUMBER: builtins.int
+    REMOVED_FIELD_NUMBER: builtins.int
     decision_id: builtins.str
     """Names this decision in Report, in GetDecision and in the ledger. Pass it to the tool as its
     idempotency key. Empty after `validate_only`.
@@ -295,6 +304,12 @@ class Decision(google.protobuf.message.Message):
     def shadow(self) -> global___Shadow:
         """The verdict that enforcement would have given. Set only when shadow mode changed it."""
 
+    @property
+    def removed(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The params that were sent and that the grant does not carry, as in `flights[0].price`: those
+        removed by `unknown_fields: drop`, and each `null` that stood for an absent param.
+        """
+
     def __init__(
         self,
         *,
@@ -314,9 +329,10 @@ class Decision(google.protobuf.message.Message):
         shadow: global___Shadow | None = ...,
         held: builtins.bool = ...,
         approved: builtins.bool = ...,
+        removed: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["grant", b"grant", "shadow", b"shadow"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["action", b"action", "allowed_actions", b"allowed_actions", "approved", b"approved", "decision_id", b"decision_id", "duplicate", b"duplicate", "findings", b"findings", "fingerprint", b"fingerprint", "grant", b"grant", "held", b"held", "message", b"message", "outcome", b"outcome", "reason", b"reason", "session_id", b"session_id", "shadow", b"shadow", "state", b"state", "verdict", b"verdict"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "allowed_actions", b"allowed_actions", "approved", b"approved", "decision_id", b"decision_id", "duplicate", b"duplicate", "findings", b"findings", "fingerprint", b"fingerprint", "grant", b"grant", "held", b"held", "message", b"message", "outcome", b"outcome", "reason", b"reason", "removed", b"removed", "session_id", b"session_id", "shadow", b"shadow", "state", b"state", "verdict", b"verdict"]) -> None: ...
 
 global___Decision = Decision
 

@@ -181,6 +181,7 @@ class LedgerRecord(google.protobuf.message.Message):
     NUMBER_FIELD_NUMBER: builtins.int
     BODY_DROPPED_FIELD_NUMBER: builtins.int
     INSTANCE_FIELD_NUMBER: builtins.int
+    ENGINE_REVISION_FIELD_NUMBER: builtins.int
     chain: builtins.int
     """The chain that holds the record. SQLite has one, numbered 1; PostgreSQL has up to 32."""
     sequence: builtins.int
@@ -240,6 +241,8 @@ class LedgerRecord(google.protobuf.message.Message):
     """
     instance: builtins.str
     """The sidecar that wrote it. Set on PostgreSQL alone."""
+    engine_revision: builtins.int
+    """The revision of the engine that wrote it. It never goes down along a chain or a session."""
     @property
     def time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When it happened, by the sidecar's clock."""
@@ -283,9 +286,10 @@ class LedgerRecord(google.protobuf.message.Message):
         number: builtins.int = ...,
         body_dropped: builtins.bool = ...,
         instance: builtins.str = ...,
+        engine_revision: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["action", b"action", "actor", b"actor", "body_dropped", b"body_dropped", "body_json", b"body_json", "body_omitted", b"body_omitted", "chain", b"chain", "changes", b"changes", "decision_id", b"decision_id", "findings", b"findings", "fingerprint_after", b"fingerprint_after", "fingerprint_before", b"fingerprint_before", "hash", b"hash", "header", b"header", "instance", b"instance", "kind", b"kind", "message", b"message", "number", b"number", "outcome", b"outcome", "policy_version", b"policy_version", "previous_hash", b"previous_hash", "reason", b"reason", "sequence", b"sequence", "session_id", b"session_id", "source", b"source", "state_after", b"state_after", "state_before", b"state_before", "time", b"time", "verdict", b"verdict"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "actor", b"actor", "body_dropped", b"body_dropped", "body_json", b"body_json", "body_omitted", b"body_omitted", "chain", b"chain", "changes", b"changes", "decision_id", b"decision_id", "engine_revision", b"engine_revision", "findings", b"findings", "fingerprint_after", b"fingerprint_after", "fingerprint_before", b"fingerprint_before", "hash", b"hash", "header", b"header", "instance", b"instance", "kind", b"kind", "message", b"message", "number", b"number", "outcome", b"outcome", "policy_version", b"policy_version", "previous_hash", b"previous_hash", "reason", b"reason", "sequence", b"sequence", "session_id", b"session_id", "source", b"source", "state_after", b"state_after", "state_before", b"state_before", "time", b"time", "verdict", b"verdict"]) -> None: ...
 
 global___LedgerRecord = LedgerRecord
 

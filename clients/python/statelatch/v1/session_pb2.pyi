@@ -232,6 +232,7 @@ class Entity(google.protobuf.message.Message):
     FIELD_VERSIONS_FIELD_NUMBER: builtins.int
     VALUE_FIELD_NUMBER: builtins.int
     SHARED_KEY_FIELD_NUMBER: builtins.int
+    UNKNOWN_FIELDS_FIELD_NUMBER: builtins.int
     value_json: builtins.str
     """The value as a JSON object: declared field names, integers as numbers, zeros included. A
     `debug_redact` field that is set reads "[redacted]".
@@ -246,6 +247,12 @@ class Entity(google.protobuf.message.Message):
     def value(self) -> google.protobuf.any_pb2.Any:
         """The value as the entity's own message, without masked fields. Set under ENTITY_VIEW_PACKED."""
 
+    @property
+    def unknown_fields(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The top-level fields that are unknown, whole or in part, because steps that would have written
+        them did not apply. `value_json` has their last values, on which no rule passes.
+        """
+
     def __init__(
         self,
         *,
@@ -253,9 +260,10 @@ class Entity(google.protobuf.message.Message):
         field_versions: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
         value: google.protobuf.any_pb2.Any | None = ...,
         shared_key: builtins.str = ...,
+        unknown_fields: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["field_versions", b"field_versions", "shared_key", b"shared_key", "value", b"value", "value_json", b"value_json"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["field_versions", b"field_versions", "shared_key", b"shared_key", "unknown_fields", b"unknown_fields", "value", b"value", "value_json", b"value_json"]) -> None: ...
 
 global___Entity = Entity
 

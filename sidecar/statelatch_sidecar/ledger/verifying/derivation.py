@@ -87,6 +87,7 @@ def _overreach(record: Record) -> str | None:
 
 def _difference(stored: Record, derived: Record) -> str | None:
     sealing = ("instance", "chain", "sequence", "session_previous", "body_digest", "previous_hash")
+    sealing += ("engine_revision",)
     unsealed = replace(stored.header, **{name: getattr(derived.header, name) for name in sealing})
     pairs: list[tuple[msgspec.Struct, ...]] = [
         (unsealed, derived.header),

@@ -47,7 +47,8 @@ class Effects:
     def apply(self, record: Record, *, erased: bool) -> str | None:
         """What is wrong with the record, if it cannot be applied."""
         header = record.header
-        if {c.entity for c in record.body.changes} - {head.name for head in record.body.heads}:
+        changed = {c.entity for c in record.body.changes} | {m.entity for m in record.body.marks}
+        if changed - {head.name for head in record.body.heads}:
             return "it changes an entity without giving its version"
         if erased or not header.session_id or header.kind is Kind.ERASURE:
             problem = self._wrong_old_value(None, record.body.changes)

@@ -132,7 +132,8 @@ def _residue(record: Record, gone: Collection[Key]) -> bytes | None:
         if head.shared_key and ("shared", head.name, head.shared_key) not in gone
     )
     changes = tuple(c for c in body.changes if any(c.entity == head.name for head in heads))
-    residue = Body(changes=changes, heads=heads, agent=body.agent)
+    kept = tuple(m for m in body.marks if any(m.entity == head.name for head in heads))
+    residue = Body(changes=changes, heads=heads, marks=kept, agent=body.agent)
     return None if residue == Body() else encode(residue)
 
 

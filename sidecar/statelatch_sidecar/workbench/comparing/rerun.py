@@ -80,7 +80,9 @@ class Rerun:
     def accept(self, real: Record, subject: str) -> None:
         """What a record that cannot be run again did outside its session."""
         body = real.body
-        self.state.apply(Record(real.header, Body(changes=body.changes, heads=body.heads)))
+        self.state.apply(
+            Record(real.header, Body(changes=body.changes, heads=body.heads, marks=body.marks))
+        )
         if body.agent:
             self.assume(AGENT, body.agent)
         if body.standing and subject:
