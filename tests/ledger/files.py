@@ -1,5 +1,7 @@
 """A ledger's file, as someone with a SQLite shell sees it."""
 
+import hashlib
+import json
 import sqlite3
 from contextlib import closing
 
@@ -14,11 +16,30 @@ def sql(data, statement, *parameters):
         return [dict(row) for row in database.execute(statement, parameters)]
 
 
-async def blamed(data, *, decisions=False):
-    """The sequence of each record that `verify` names."""
+def forge(data, sequence, edit):
+    """Change a record, and give it and those after it the digests and hashes that fit."""
+    before = sql(data, "SELECT hash FROM records WHERE sequence = ?", sequence - 1)
+    previous = before[0]["hash"] if before else bytes(32)
+    for row in sql(data, "SELECT * FROM records WHERE sequence >= ? ORDER BY 1", sequence):
+        header, body = json.loads(row["header"]), json.loads(row["body"] or "null")
+        if row["sequence"] == sequence:
+            edit(header, body)
+        if body := body and json.dumps(body).encode():
+            header["body_digest"] = hashlib.sha256(row["salt"] + body).hexdigest()
+        header = json.dumps(header | {"previous_hash": previous.hex()}).encode()
+        previous = hashlib.sha256(header).digest()
+        statement = "UPDATE records SET header = ?, hash = ?, body = ? WHERE sequence = ?"
+        sql(data, statement, header, previous, body, row["sequence"])
+
+
+async def verified(data, *, decisions=False):
     reader = await SqliteReader.open(data)
     try:
-        found = await verify(reader, decisions=decisions)
+        return await verify(reader, decisions=decisions)
     finally:
         await reader.close()
-    return {at.sequence for at, _ in found.problems}
+
+
+async def blamed(data, *, decisions=False):
+    """The sequence of each record that `verify` names."""
+    return {at.sequence for at, _ in (await verified(data, decisions=decisions)).problems}

@@ -1,11 +1,9 @@
-import hashlib
-import json
 import shutil
 
 import pytest
 
 from statelatch_sidecar.domain.record import Kind
-from tests.ledger.files import blamed, sql
+from tests.ledger.files import blamed, forge, sql
 from tests.server.calls import assert_intact, batch, opening, proposal, session, shop
 from tests.support.sidecars import served
 
@@ -33,22 +31,6 @@ def altered(value):
 def restore(original, data):
     shutil.rmtree(data)
     shutil.copytree(original, data)
-
-
-def forge(data, sequence, edit):
-    """Change a record, and give it and those after it the digests and hashes that fit."""
-    [before] = sql(data, "SELECT hash FROM records WHERE sequence = ?", sequence - 1)
-    previous = before["hash"]
-    for row in sql(data, "SELECT * FROM records WHERE sequence >= ? ORDER BY 1", sequence):
-        header, body = json.loads(row["header"]), json.loads(row["body"] or "null")
-        if row["sequence"] == sequence:
-            edit(header, body)
-        if body := body and json.dumps(body).encode():
-            header["body_digest"] = hashlib.sha256(row["salt"] + body).hexdigest()
-        header = json.dumps(header | {"previous_hash": previous.hex()}).encode()
-        previous = hashlib.sha256(header).digest()
-        statement = "UPDATE records SET header = ?, hash = ?, body = ? WHERE sequence = ?"
-        sql(data, statement, header, previous, body, row["sequence"])
 
 
 async def test_a_ledger_with_every_kind_of_record_verifies(data):

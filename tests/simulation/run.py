@@ -148,7 +148,7 @@ def _seams(world, disk, loop):
         patch("sqlite3.connect", disk.connect_writer),
         patch("aiosqlite.connect", disk.connect_reader),
         # One release writes and verifies, so even the wording must come out the same.
-        patch.object(derivation, "WORDING", ()),
+        patch.object(derivation, "WORDING", frozenset()),
         patch.object(runtime, "time", SimpleNamespace(monotonic=loop.time)),
         patch.object(cache, "BUDGET_BYTES", world.rng.choice([0, 20_000, 100_000, 1_000_000])),
         patch.object(limits, "TURN_BYTES", world.rng.choice([0, 10_000, limits.TURN_BYTES])),

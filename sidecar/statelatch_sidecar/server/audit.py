@@ -128,10 +128,9 @@ class AuditService:
             intact=not found.problems,
             record_count=found.record_count,
             derived_count=found.derived_count,
-            problems=[
-                pb.LedgerProblem(chain=chain, sequence=sequence, message=message)
-                for (chain, sequence), message in found.problems
-            ],
+            problems=_problems(found.problems),
+            revised_count=found.revised_count,
+            revised=_problems(found.revised),
             heads=[
                 pb.ChainHead(chain=chain, sequence=tip.sequence, hash=tip.hash)
                 for chain, tip in sorted(found.tips.items())
@@ -198,3 +197,7 @@ def _moment(moment: pb.Moment) -> history.Moment | None:
 
 def _time_us(time: Timestamp) -> int:
     return time.seconds * 1_000_000 + time.nanos // 1000
+
+
+def _problems(found: list[tuple[Position, str]]) -> list[pb.LedgerProblem]:
+    return [pb.LedgerProblem(chain=at.chain, sequence=at.sequence, message=m) for at, m in found]

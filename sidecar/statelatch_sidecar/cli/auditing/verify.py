@@ -58,9 +58,12 @@ async def _verify(ledger: Ledger, options: argparse.Namespace) -> int:
 
 
 def problem_lines(found: pb.VerifyLedgerResponse) -> Iterator[str]:
-    for problem in found.problems:
-        place = f"record {problem.sequence}{_of(problem.chain, found)}: "
-        yield printable(place * bool(problem.sequence) + problem.message)
+    return (_line(problem, found) for problem in found.problems)
+
+
+def _line(problem: pb.LedgerProblem, found: pb.VerifyLedgerResponse) -> str:
+    place = f"record {problem.sequence}{_of(problem.chain, found)}: "
+    return printable(place * bool(problem.sequence) + problem.message)
 
 
 def _of(chain: int, found: pb.VerifyLedgerResponse) -> str:
@@ -73,6 +76,12 @@ def _report(found: pb.VerifyLedgerResponse, options: argparse.Namespace) -> int:
 
 
 def _lines(found: pb.VerifyLedgerResponse, options: argparse.Namespace) -> Iterator[str]:
+    yield from (_line(revised, found) for revised in found.revised)
+    if found.revised_count:
+        yield (
+            f"{count(found.revised_count, 'command')} of an earlier engine revision would now come "
+            "out differently. Their hashes and effects are verified all the same."
+        )
     yield from problem_lines(found)
     checked = f"{count(found.record_count, 'record')} checked"
     if options.decisions:

@@ -1,72 +1,127 @@
-"""Deriving each command's records again, from its recorded input, policy and time."""
+"""Deriving each command's records again, from its recorded input, policy and time.
+
+Every command runs on today's engine. Where today's revision wrote the records, any difference is a
+problem. Where an earlier revision did, a difference is noted as revised and is no problem.
+"""
 
 import asyncio
-from collections import defaultdict
+from dataclasses import dataclass
 
 import msgspec
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain.errors import CallError
-from statelatch_sidecar.domain.record import UNCOMMANDED, Body, Record, Retention
+from statelatch_sidecar.domain.record import (
+    ENGINE_REVISION,
+    UNCOMMANDED,
+    Body,
+    Header,
+    Record,
+    Retention,
+)
+from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.domain.state import State
 from statelatch_sidecar.domain.values import canonical
 from statelatch_sidecar.engine.decide import Policies, decide
+from statelatch_sidecar.ledger.verifying.findings import Findings
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
 
-# A later release may word these otherwise, and must still verify what an earlier one wrote.
-WORDING = ("message", "expected", "last_denial")
+# A release may word these otherwise without a new revision.
+WORDING = frozenset({"message", "expected", "last_denial"})
+# How the engine keeps its books. Revisions differ in these without deciding anything otherwise.
+_BOOKKEEPING = frozenset(
+    {"heads", "marks", "locks", "pool", "versions", "shared_versions", "removed", "reads"}
+)
+_SEALING = frozenset(
+    {"engine_revision", "instance", "chain", "sequence", "session_previous"}
+    | {"body_digest", "previous_hash"}
+)
+
+
+@dataclass
+class _Command:
+    """A command whose records are being compared with those that it gives today."""
+
+    # Of its first record.
+    header: Header
+    # The records that should still follow. None once they cannot be known.
+    expected: list[Record] | None
 
 
 class Derivation:
-    """Is shown each record in order, before the state applies it."""
+    """Takes each record in order, before the state applies it."""
 
-    def __init__(self, state: State, retention: Retention) -> None:
-        self.count = 0
-        self._state, self._retention = state, retention
+    def __init__(self, findings: Findings, state: State, retention: Retention) -> None:
+        self._findings, self._state, self._retention = findings, state, retention
         self._policies: dict[str, Policy] = {}
-        # A command's records follow each other in one chain, while other chains go on.
-        self._expected: dict[int, list[Record]] = defaultdict(list)
+        # By chain: a command's records follow each other in one chain, while other chains go on.
+        self._commands: dict[int, _Command] = {}
         # The chains whose first records after the base may come of a command that is in it.
         self._midway = set(retention.dropped)
 
-    @property
-    def unfinished(self) -> list[int]:
-        """The chains whose last command should have given more records."""
-        return [chain for chain, expected in self._expected.items() if expected]
-
-    async def check(self, record: Record) -> str | None:
-        """What is wrong with the record, if anything."""
+    async def check(self, record: Record) -> None:
         header, body = record.header, record.body
+        if body.policy and (problem := await self._load_policy(record)):
+            self._findings.fail(header.position, problem)
         if self._retention.has_dropped(header.position):
-            return await self._load(record)
-        expected, problem = self._expected[header.chain], None
+            return
         if body.command or header.kind in UNCOMMANDED:
             self._midway.discard(header.chain)
-            if expected:
-                problem = f"a record of kind {expected[0].header.kind} should come before it"
-                expected.clear()
+            self._end_command(header.position, "a record of kind {} should come before it")
         if header.kind in UNCOMMANDED:
-            return await self._load(record) or _overreach(record) or problem
+            if problem := _overreach(record):
+                self._findings.fail(header.position, problem)
+            return
         if body.command:
-            policy = self._policies.get(header.policy_version)
-            if policy is None:
-                return f"the ledger does not hold its policy, {header.policy_version}"
-            policies = Policies(policy, self._policies)
-            self.count += 1
-            try:
-                reply = decide(policies, self._state, body.command, header.actor, header.time_us)
-            except (CallError, KeyError) as error:
-                return f"its command fails when run again: {error}"
-            expected += reply.records
-        if expected:
-            return _difference(record, expected.pop(0)) or problem
-        return (
-            None if header.chain in self._midway else "running its command again does not give it"
-        )
+            self._run_again(record)
+        command = self._commands.get(header.chain)
+        if command is None or command.header.engine_revision != header.engine_revision:
+            if header.chain not in self._midway:
+                self._findings.fail(header.position, "no command accounts for it")
+        elif command.expected == []:
+            self._differs(command, header.position, "running its command again does not give it")
+        elif command.expected and (difference := _difference(record, command.expected.pop(0))):
+            self._differs(command, header.position, difference)
 
-    async def _load(self, record: Record) -> str | None:
+    def finish(self) -> None:
+        for chain in list(self._commands):
+            missing = "it is missing: the last command gave a record of kind {} too"
+            self._end_command(self._findings.next_in(chain), missing)
+
+    def _run_again(self, record: Record) -> None:
+        header, recorded = record.header, record.body.command
+        assert recorded
+        command = self._commands[header.chain] = _Command(header, None)
+        policy = self._policies.get(header.policy_version)
+        if policy is None:
+            problem = f"the ledger does not hold its policy, {header.policy_version}"
+            self._findings.fail(header.position, problem)
+            return
+        self._findings.derived_count += 1
+        policies = Policies(policy, self._policies)
+        try:
+            reply = decide(policies, self._state, recorded, header.actor, header.time_us)
+        except (CallError, KeyError) as error:
+            self._differs(command, header.position, f"its command fails when run again: {error}")
+        else:
+            command.expected = reply.records
+
+    def _end_command(self, at: Position, missing: str) -> None:
+        command = self._commands.pop(at.chain, None)
+        if command and command.expected:
+            self._differs(command, at, missing.format(command.expected[0].header.kind))
+
+    def _differs(self, command: _Command, at: Position, how: str) -> None:
+        revision = command.header.engine_revision
+        if revision < ENGINE_REVISION:
+            self._findings.note_revised(at, f"engine revision {revision} wrote it; {how}")
+            command.expected = None
+        else:
+            self._findings.fail(at, how)
+
+    async def _load_policy(self, record: Record) -> str | None:
         version, text = record.header.policy_version, record.body.policy
         if text and version not in self._policies:
             try:
@@ -86,30 +141,36 @@ def _overreach(record: Record) -> str | None:
 
 
 def _difference(stored: Record, derived: Record) -> str | None:
-    sealing = ("instance", "chain", "sequence", "session_previous", "body_digest", "previous_hash")
-    sealing += ("engine_revision",)
-    unsealed = replace(stored.header, **{name: getattr(derived.header, name) for name in sealing})
-    pairs: list[tuple[msgspec.Struct, ...]] = [
-        (unsealed, derived.header),
-        (stored.body, derived.body),
-    ]
+    is_earlier = stored.header.engine_revision < ENGINE_REVISION
+    ignored = WORDING | _BOOKKEEPING if is_earlier else WORDING
     members = [
-        name
-        for ours, theirs in pairs
-        for name in ours.__struct_fields__
-        if name not in WORDING and _differ(getattr(ours, name), getattr(theirs, name))
+        *_members_that_differ(stored.header, derived.header, _SEALING),
+        *_members_that_differ(stored.body, derived.body, ignored),
     ]
+    if is_earlier and "verdict" in members and derived.header.verdict:
+        today = f"{derived.header.verdict} {derived.header.reason or ''}".strip()
+        return f"its verdict was {stored.header.verdict}, and would now be {today}"
     return f"running its command again gives another {', '.join(members)}" if members else None
 
 
-def _differ(ours: object, theirs: object) -> bool:
+def _members_that_differ(
+    ours: msgspec.Struct, theirs: msgspec.Struct, ignored: frozenset[str]
+) -> list[str]:
+    return [
+        name
+        for name in ours.__struct_fields__
+        if name not in ignored and _differ(getattr(ours, name), getattr(theirs, name), ignored)
+    ]
+
+
+def _differ(ours: object, theirs: object, ignored: frozenset[str]) -> bool:
     if canonical(ours) == canonical(theirs):
         return False
-    return canonical(_unworded(ours)) != canonical(_unworded(theirs))
+    return canonical(_without(ignored, ours)) != canonical(_without(ignored, theirs))
 
 
-def _unworded(value: object) -> object:
+def _without(ignored: frozenset[str], value: object) -> object:
     if isinstance(value, msgspec.Struct):
-        names = (name for name in value.__struct_fields__ if name not in WORDING)
-        return {name: _unworded(getattr(value, name)) for name in names}
-    return list(map(_unworded, value)) if isinstance(value, tuple) else value
+        names = (name for name in value.__struct_fields__ if name not in ignored)
+        return {name: _without(ignored, getattr(value, name)) for name in names}
+    return [_without(ignored, item) for item in value] if isinstance(value, tuple) else value

@@ -16,6 +16,14 @@ class Findings:
     record_count: int = 0
     derived_count: int = 0
     problems: list[tuple[Position, str]] = field(default_factory=list)
+    # The commands that an earlier revision of the engine decided otherwise. They are no problem.
+    revised_count: int = 0
+    revised: list[tuple[Position, str]] = field(default_factory=list)
+
+    def note_revised(self, at: Position, message: str) -> None:
+        self.revised_count += 1
+        if len(self.revised) < _MOST_PROBLEMS:
+            self.revised.append((at, message))
 
     def fail(self, at: tuple[object, object], message: str) -> None:
         """A damaged column can hold anything in place of a number."""

@@ -18,6 +18,7 @@ from statelatch_sidecar.ledger.verifying.derivation import Derivation
 from statelatch_sidecar.ledger.verifying.effects import Effects
 from statelatch_sidecar.ledger.verifying.findings import NOWHERE, Findings
 from statelatch_sidecar.ledger.verifying.links import Links
+from statelatch_sidecar.ledger.verifying.revisions import RevisionCheck
 
 
 async def verify(reader: Reader, *, decisions: bool = False) -> Findings:
@@ -51,9 +52,10 @@ class _Verifier:
     def __init__(self, retention: Retention, decisions: bool) -> None:
         self.findings, self.retention = Findings(), retention
         self._links = Links(self.findings, retention)
+        self._revisions = RevisionCheck()
         self._effects = Effects(self.findings, retention)
         self._state = self._effects.state
-        self._derivation = Derivation(self._state, retention) if decisions else None
+        self._derivation = Derivation(self.findings, self._state, retention) if decisions else None
         # Once a record is lost, the state that follows is unknown, and only the chains are checked.
         self._state_known = True
 
@@ -85,6 +87,8 @@ class _Verifier:
             for entry in entries:
                 record = self._links.check(entry)
                 self._state_known &= record is not None
+                if record and (problem := self._revisions.problem(record.header)):
+                    self.findings.fail(entry.position, problem)
                 if record and self._state_known:
                     await self._check_effect(entry, record)
             # Tickets are most of the state. One that has ended is needed only for its own records.
@@ -103,9 +107,8 @@ class _Verifier:
         if not findings.tips:
             findings.fail((1, 1), "it is missing: the ledger has no records")
         if self._state_known:
-            for chain in self._derivation.unfinished if self._derivation else ():
-                problem = "it is missing: the last command gave more records"
-                findings.fail(findings.next_in(chain), problem)
+            if self._derivation:
+                self._derivation.finish()
             await self._effects.compare(snapshot)
         for damage in await snapshot.damage():
             findings.fail(NOWHERE, f"the database is damaged: {damage}")
@@ -114,9 +117,7 @@ class _Verifier:
         problem = None
         try:
             if self._derivation and not entry.dropped:
-                if wrong := await self._derivation.check(record):
-                    self.findings.fail(entry.position, wrong)
-                self.findings.derived_count = self._derivation.count
+                await self._derivation.check(record)
             if not self.retention.has_dropped(entry.position):
                 problem = self._effects.apply(record, erased=entry.dropped)
         except Exception as error:
