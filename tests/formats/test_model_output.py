@@ -27,7 +27,48 @@ def assistant(**fields):
     return {"role": "assistant", **fields}
 
 
+def completion(**fields):
+    choice = {"index": 0, "message": assistant(tool_calls=[CHAT_CALL]), **fields}
+    return {"object": "chat.completion", "choices": [choice]}
+
+
+def response(*items, **fields):
+    return {"object": "response", "output": [*items, RESPONSES_ITEM], **fields}
+
+
+def gemini(**fields):
+    content = {"role": "model", "parts": [{"functionCall": GEMINI_CALL}]}
+    return {"candidates": [{"content": content, **fields}]}
+
+
+def ollama(**fields):
+    call = {"id": "call_1", "function": {"index": 0, "name": "refund", "arguments": PARAMS}}
+    return {"model": "qwen3", "message": assistant(content="", tool_calls=[call]), **fields}
+
+
 FORMS = {
+    "chat completion": completion(finish_reason="tool_calls"),
+    "vllm completion": completion(finish_reason="tool_calls", stop_reason=128008),
+    "parsed chat call": {**CHAT_CALL, "function": {**FUNCTION, "parsed_arguments": PARAMS}},
+    "parsed chat function": {**FUNCTION, "parsed_arguments": PARAMS},
+    "response": response(
+        {"type": "reasoning", "summary": []},
+        {"type": "web_search_call", "status": "failed", "action": {"type": "search"}},
+        assistant(type="message", content=[{"type": "output_text", "text": "Ok"}]),
+        status="completed",
+    ),
+    "a deferred tool": {**RESPONSES_ITEM, "namespace": "refund", "status": None},
+    "gemini reply": gemini(finishReason="STOP"),
+    "ollama reply": ollama(done=True, done_reason="stop"),
+    "anthropic message after the vendor's tools": assistant(
+        content=[
+            {"type": "server_tool_use", "id": "1", "name": "web_search", "input": {}},
+            {"type": "web_search_tool_result", "tool_use_id": "1", "content": []},
+            {"type": "mcp_tool_use", "id": "2", "name": "find", "server_name": "crm", "input": {}},
+            {"type": "mcp_tool_result", "tool_use_id": "2", "content": []},
+            TOOL_USE,
+        ]
+    ),
     "chat call": CHAT_CALL,
     "chat call with metadata": {**CHAT_CALL, "index": 0, "extra_content": {"google": {}}},
     "chat function": FUNCTION,
@@ -83,7 +124,16 @@ AMBIGUOUS = {
     "an id that may be a param": {"name": "refund", "id": SECRET},
     "another mcp method": {"method": "prompts/get", "params": MCP_PARAMS},
     "a vendor's own tool": {**TOOL_USE, "type": "server_tool_use"},
-    "a namespace": {**RESPONSES_ITEM, "namespace": SECRET},
+    "two namespaces": {**RESPONSES_ITEM, "namespace": SECRET, "toolset_name": "crm"},
+    "null for arguments": {"name": "refund", "arguments": "null"},
+    "two choices": {"choices": completion()["choices"] * 2},
+    "two items": response(RESPONSES_ITEM),
+    "an item for the host beside a call": response({"type": "shell_call", "action": {}}),
+    "an unknown item beside a call": response({"type": SECRET}),
+    "a reply and a call": {**completion(), **CHAT_CALL},
+    "two replies": {**completion(), **gemini()},
+    "a streamed chunk": {"choices": [{"delta": assistant(tool_calls=[CHAT_CALL])}]},
+    "an index that may be a param": {"name": "refund", "index": 5},
     "an incomplete item": {**RESPONSES_ITEM, "status": "incomplete"},
     "a message out of tokens": assistant(content=[TOOL_USE], stop_reason="max_tokens"),
     "a gemini fragment": {"functionCall": {**GEMINI_CALL, "willContinue": True}},
@@ -130,9 +180,76 @@ def test_a_call_is_read_whole_and_refused_when_cut_at_any_byte(form, wrapping):
 
 
 def test_an_arguments_string_cut_at_any_byte_is_refused():
-    for size in range(len(FUNCTION["arguments"])):
+    for size in range(1, len(FUNCTION["arguments"])):
         with pytest.raises(MalformedOutput, match="arguments"):
             parse_model_output(json.dumps({**FUNCTION, "arguments": FUNCTION["arguments"][:size]}))
+
+
+def test_an_empty_arguments_string_is_told_from_an_empty_object():
+    assert parse_model_output('{"name": "look", "arguments": ""}') == ParsedCall("look", None)
+
+
+STOPS = {
+    "chat": (lambda why: completion(finish_reason=why), "stop", "length"),
+    "chat message": (
+        lambda why: assistant(tool_calls=[CHAT_CALL], finish_reason=why),
+        "tool_calls",
+        "content_filter",
+    ),
+    "chat call": (lambda why: {**CHAT_CALL, "finish_reason": why}, "tool_calls", "length"),
+    "router": (
+        lambda why: completion(finish_reason="tool_calls", native_finish_reason=why),
+        "tool_use",
+        "max_tokens",
+    ),
+    "response": (lambda why: response(status=why), "completed", "incomplete"),
+    "responses item": (
+        lambda why: {"status": "completed", "output": [{**RESPONSES_ITEM, "status": why}]},
+        "completed",
+        "in_progress",
+    ),
+    "anthropic": (
+        lambda why: assistant(content=[TOOL_USE], stop_reason=why),
+        "end_turn",
+        "stop_sequence",
+    ),
+    "mcp sampling": (
+        lambda why: assistant(content=[TOOL_USE], stopReason=why),
+        "toolUse",
+        "maxTokens",
+    ),
+    "langchain": (
+        lambda why: assistant(content=[TOOL_USE], response_metadata={"stop_reason": why}),
+        "tool_use",
+        "max_tokens",
+    ),
+    "gemini": (lambda why: gemini(finishReason=why), "STOP", "MALFORMED_FUNCTION_CALL"),
+    "gemini sdk": (lambda why: gemini(finish_reason=why), "STOP", "MAX_TOKENS"),
+    "ollama": (lambda why: ollama(done=True, done_reason=why), "stop", "length"),
+    "ollama stream": (lambda why: ollama(done=why), True, False),
+}
+
+
+@pytest.mark.parametrize("vendor", STOPS)
+def test_only_a_stop_reason_that_is_known_to_be_good_gives_a_call(vendor):
+    stopped_for, good, bad = STOPS[vendor]
+    assert parse_model_output(json.dumps(stopped_for(good))) == ParsedCall("refund", PARAMS)
+    for reason in (bad, "a_reason_of_next_year", "", [good], {"type": good}):
+        with pytest.raises(MalformedOutput, match="cut off"):
+            parse_model_output(json.dumps(stopped_for(reason)))
+
+
+@pytest.mark.parametrize("vendor", ["chat", "anthropic", "gemini sdk"])
+def test_a_reply_that_is_still_being_streamed_gives_no_call(vendor):
+    with pytest.raises(MalformedOutput, match="cut off"):
+        parse_model_output(json.dumps(STOPS[vendor][0](None)))
+
+
+@pytest.mark.parametrize(
+    "call", [{**RESPONSES_ITEM, "namespace": "crm"}, {**TOOL_USE, "toolset_name": "crm"}]
+)
+def test_a_call_in_a_namespace_has_its_qualified_name(call):
+    assert parse_model_output(json.dumps(call)) == ParsedCall("crm.refund", PARAMS)
 
 
 @pytest.mark.parametrize(
@@ -182,6 +299,8 @@ def test_a_broken_or_ambiguous_call_is_refused_in_one_sentence_that_quotes_nothi
         "I have refunded your order.",
         "[1] Dear {customer}, 您好",
         json.dumps(assistant(content="Done.", tool_calls=[])),
+        json.dumps(completion(message=assistant(content="Done."), finish_reason="stop")),
+        json.dumps({"output": [assistant(content=[{"type": "output_text", "text": "Done."}])]}),
         json.dumps(assistant(content=[{"type": "text", "text": "Done."}])),
     ],
 )

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from statelatch_sidecar.formats.namespaces import qualified_name
+from statelatch_sidecar.formats.stop_reasons import NULL_WHILE_STREAMING, is_finished
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json, safe_text
 
 _Envelope = dict[str, Any]
@@ -29,25 +31,40 @@ _ACTION_KEYS = {
 _CALL_KEYS = {
     *("action", "name", "method"),
     *("params", "parameters", "arguments", "args", "input"),
-    *("function", "function_call", "functionCall", "tool_calls"),
+    *("function", "function_call", "functionCall", "tool_calls", "toolUse"),
 }
+# The keys under which a vendor's whole reply holds the model's output.
+_REPLY_KEYS = {"choices", "candidates", "message", "output"}
 # Vendors keep adding metadata, so their envelopes may hold any key but another envelope's.
-_ENVELOPE_KEYS = _CALL_KEYS | {"confidence", "risk_assessment", "content", "parts"}
+_ENVELOPE_KEYS = _CALL_KEYS | _REPLY_KEYS | {"confidence", "risk_assessment", "content", "parts"}
 _GEMINI_METADATA = ("id", "willContinue", "will_continue")
+# Ollama numbers its calls, and the OpenAI SDK's `parse()` adds its own copy of the arguments.
+_CHAT_METADATA = ("index", "parsed_arguments")
+# Anthropic blocks and Responses items that ask nothing of the host: the vendor has run them.
+_RUN_BY_VENDOR = (
+    *("server_tool_use", "mcp_tool_use", "mcp_call", "mcp_list_tools"),
+    *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
+    *("reasoning", "compaction", "tool_search_output"),
+)
 _MCP_KEYS = {"name", "arguments", "_meta", "task", "requestState", "inputResponses"}
 
-_CUT_OFF = "Your tool call was cut off; send it again in full."
+_CUT_OFF = "Your output was cut off or stopped early; send the tool call again in full."
 _MIXED = "Your output mixes the keys of different tool call formats; send one call in one format."
 _NO_CALL = "Your output is text with no tool call; call one of the allowed actions."
 _NOT_A_CALL = 'Your output is not a tool call; send one JSON object with "action" and "params".'
+_SEVERAL = "Your output holds more than one tool call; send one at a time."
 _STRAY_KEY = "Your tool call has a key that its format lacks; put every parameter inside `{}`."
 
 
 @dataclass(frozen=True, slots=True)
 class ParsedCall:
     action: str
+    """For a tool in a namespace, its qualified name."""
     params: Any
-    """As `parse_json` returns them, so not always an object."""
+    """As `parse_json` returns them, so not always an object.
+
+    None for an empty `arguments` string, which is whole only if the action takes no params.
+    """
     confidence: float | None = None
     risk_assessment: Any = None
 
@@ -91,8 +108,7 @@ def parse_model_output(text: str) -> ParsedCall:
                 "Your output must be one tool call as a JSON object, with nothing around it."
             )
         raise FreeText(text)
-    envelope = _envelope(_json(text, "Your output"))
-    return _message(envelope) if "role" in envelope else _call(envelope)
+    return _output(_envelope(_json(text, "Your output")))
 
 
 def _unfenced(text: str) -> str:
@@ -119,30 +135,79 @@ def _envelope(value: Any) -> _Envelope:
     """The object without its nulls, which SDKs write for every field that is not set."""
     if not isinstance(value, dict):
         raise MalformedOutput(_NOT_A_CALL)
-    return {key: member for key, member in value.items() if member is not None}
+    return {
+        key: member
+        for key, member in value.items()
+        if member is not None or key in NULL_WHILE_STREAMING
+    }
+
+
+def _output(envelope: _Envelope) -> ParsedCall:
+    """A call, a message, or a vendor's whole reply around a message."""
+    match envelope:
+        case {"role": _}:
+            return _message(envelope)
+        case _ if envelope.keys() & _CALL_KEYS:
+            return _call(envelope)
+        case {"choices": [choice]}:
+            return _output(_unwrapped(envelope | {"choices": choice}, "choices"))
+        case {"candidates": [candidate]}:
+            return _output(_unwrapped(envelope | {"candidates": candidate}, "candidates"))
+        case {"choices": [_, _, *_]} | {"candidates": [_, _, *_]}:
+            raise MalformedOutput("Your output holds several alternative replies; send one.")
+        case {"message": {"role": str()}}:
+            return _message(_unwrapped(envelope, "message"))
+        case {"content": {"role": str()}}:
+            return _message(_unwrapped(envelope, "content"))
+        case {"output": list()}:
+            return _response(envelope)
+    raise MalformedOutput(_NOT_A_CALL)
+
+
+def _response(response: _Envelope) -> ParsedCall:
+    """An OpenAI Responses object. An item of an unknown type counts as a call."""
+    _refuse_mixing(response, "output")
+    _refuse_unfinished(response)
+    calls, prose = [], []
+    for item in _envelopes(response, "output"):
+        if "role" in item:
+            calls += _calls_in(item)
+            prose.append(_prose_in(item))
+        elif not _is_run_by_vendor(item):
+            calls.append(item)
+    return _only_call(calls, "\n".join(prose))
 
 
 def _message(message: _Envelope) -> ParsedCall:
-    if message["role"] not in ("assistant", "model"):
-        raise MalformedOutput("Your output is a message whose role is not the assistant's.")
-    _refuse_mixing(message, "content", "parts", "tool_calls", "function_call", "name")
-    # A vendor closes the JSON of a call that ran out of tokens, so it looks whole.
-    if message.get("stop_reason") in ("max_tokens", "model_context_window_exceeded", "refusal"):
-        raise MalformedOutput(_CUT_OFF)
-    _refuse_unfinished(message)
     calls = _calls_in(message)
+    return _only_call(calls, "" if calls else _prose_in(message))
+
+
+def _only_call(calls: list[_Envelope], prose: str) -> ParsedCall:
     if not calls:
-        raise FreeText(_prose_in(message))
+        raise FreeText(prose)
     if len(calls) > 1:
-        raise MalformedOutput("Your output holds more than one tool call; send one at a time.")
+        raise MalformedOutput(_SEVERAL)
     return _call(calls[0])
 
 
+def _is_run_by_vendor(item: _Envelope) -> bool:
+    kind = item.get("type")
+    searched = kind == "tool_search_call" and item.get("execution") == "server"
+    return searched or kind in _RUN_BY_VENDOR
+
+
 def _calls_in(message: _Envelope) -> list[_Envelope]:
+    if message["role"] not in ("assistant", "model"):
+        raise MalformedOutput("Your output is a message whose role is not the assistant's.")
+    _refuse_mixing(message, "content", "parts", "tool_calls", "function_call", "name")
+    _refuse_unfinished(message)
     blocks = _envelopes(message, "parts")
     if not isinstance(message.get("content"), str):
         blocks += _envelopes(message, "content")
-    calls = [block for block in blocks if block.keys() & _CALL_KEYS]
+    calls = [
+        block for block in blocks if block.keys() & _CALL_KEYS and not _is_run_by_vendor(block)
+    ]
     calls += _envelopes(message, "tool_calls")
     if "function_call" in message:
         calls.append(_envelope(message["function_call"]))
@@ -173,7 +238,7 @@ def _call(envelope: _Envelope) -> ParsedCall:
         case {"type": "tool_use"}:
             return _typed_item(envelope, "input")
         case {"function": _} if envelope.get("type", "function") == "function":
-            return _function(_unwrapped(envelope, "function"))
+            return _function(_unwrapped(envelope, "function"), _CHAT_METADATA)
         case {"functionCall": _}:
             return _function(_unwrapped(envelope, "functionCall"), _GEMINI_METADATA)
         case {"function_call": _}:
@@ -185,6 +250,8 @@ def _call(envelope: _Envelope) -> ParsedCall:
         # In a bare call, only `args` tells Gemini's `id` from a misplaced parameter.
         case {"name": _, "args": _}:
             return _function(envelope, _GEMINI_METADATA)
+        case {"name": _, "arguments": _, "parsed_arguments": _}:
+            return _function(envelope, _CHAT_METADATA)
         case {"name": _}:
             return _function(envelope)
     raise MalformedOutput(_NOT_A_CALL)
@@ -206,12 +273,16 @@ def _typed_item(item: _Envelope, params_key: str) -> ParsedCall:
     """An OpenAI Responses `function_call` item or an Anthropic `tool_use` block."""
     _refuse_mixing(item, "name", params_key)
     _refuse_unfinished(item)
-    # Two namespaces may each have a tool of this name, and a policy knows only the name.
-    if item.get("namespace") or item.get("toolset_name"):
-        raise MalformedOutput("Your tool call has a namespace; call the action by its name alone.")
-    if params_key not in item and item.keys() - {"type", "id", "call_id", "status", "name"}:
+    namespace_keys = item.keys() & {"namespace", "toolset_name"}
+    if len(namespace_keys) > 1:
+        raise MalformedOutput(_MIXED)
+    namespace = next((item[key] for key in namespace_keys), "")
+    if not isinstance(namespace, str):
+        raise MalformedOutput("Your tool call's namespace must be a string.")
+    own_keys = {"type", "id", "call_id", "status", "name", *namespace_keys}
+    if params_key not in item and item.keys() - own_keys:
         raise MalformedOutput(_STRAY_KEY.format(params_key))
-    return ParsedCall(_name(item, "name"), _params(item, params_key))
+    return ParsedCall(qualified_name(namespace, _name(item, "name")), _params(item, params_key))
 
 
 def _function(function: _Envelope, metadata: tuple[str, ...] = ()) -> ParsedCall:
@@ -233,6 +304,7 @@ def _mcp_params(params: _Envelope) -> ParsedCall:
 
 def _unwrapped(wrapper: _Envelope, key: str, *other_keys: str) -> _Envelope:
     _refuse_mixing(wrapper, key, *other_keys)
+    _refuse_unfinished(wrapper)
     return _envelope(wrapper.get(key))
 
 
@@ -242,7 +314,7 @@ def _refuse_mixing(envelope: _Envelope, *own_keys: str) -> None:
 
 
 def _refuse_unfinished(envelope: _Envelope) -> None:
-    if envelope.get("status", "completed") != "completed":
+    if not is_finished(envelope):
         raise MalformedOutput(_CUT_OFF)
 
 
@@ -255,9 +327,13 @@ def _name(envelope: _Envelope, key: str) -> str:
 
 def _params(envelope: _Envelope, key: str) -> Any:
     params = envelope.get(key, {})
-    if key == "arguments" and isinstance(params, str):
-        return _json(params, "Your tool call's `arguments` string")
-    return params
+    if key != "arguments" or not isinstance(params, str):
+        return params
+    if not params:
+        return None
+    if (parsed := _json(params, "Your tool call's `arguments` string")) is None:
+        raise MalformedOutput("Your tool call's `arguments` string must hold a JSON object.")
+    return parsed
 
 
 def _confidence(value: Any) -> float | None:

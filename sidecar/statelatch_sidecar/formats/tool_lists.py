@@ -1,13 +1,19 @@
 """A list of tools, as OpenAI (Chat or Responses), Anthropic or MCP writes it."""
 
 import json
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
+from statelatch_sidecar.formats.namespaces import qualified_name
 from statelatch_sidecar.formats.strict_json import JsonError, JsonSyntaxError, parse_json, plain
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
-_TOOL_KEYS = {"type", "name", "title", "description", "strict", "annotations", *_SCHEMA_KEYS}
+_TOOL_KEYS = {
+    *("type", "name", "title", "description", "strict", "annotations", *_SCHEMA_KEYS),
+    *("allowed_callers", "async", "defer_loading", "output_schema"),
+}
 
 
 class ToolListError(ValueError):
@@ -16,11 +22,14 @@ class ToolListError(ValueError):
 
 @dataclass(frozen=True)
 class Tool:
+    # Qualified by its namespace when another tool of the list has the same name.
     name: str
     description: str
     # The JSON Schema of its params. None when only its vendor knows them.
     schema: dict[str, Any] | None
     read_only: bool
+    # The namespace that `name` leaves out, if any.
+    namespace: str = ""
 
 
 @dataclass(frozen=True)
@@ -40,9 +49,9 @@ def read_tool_list(data: bytes) -> ToolList:
     entries = document.get("tools") if isinstance(document, dict) else document
     if not isinstance(entries, list):
         raise ToolListError('expected a list of tools, bare or under "tools"')
-    tools: dict[str, Tool] = {}
+    found: list[tuple[str, Tool]] = []
     built_in = []
-    for number, entry in enumerate(entries, 1):
+    for number, namespace, entry in _flattened(entries):
         if not isinstance(entry, dict):
             raise ToolListError(f"tool {number} is not an object")
         kind = entry.get("type") or "function"
@@ -50,12 +59,37 @@ def read_tool_list(data: bytes) -> ToolList:
             built_in.append(str(kind))
             continue
         tool = _tool(entry.get("function") or entry.get("custom") or entry, kind, number)
-        if tools.setdefault(tool.name, tool) is not tool:
-            raise ToolListError(f"tool {number} repeats the name `{tool.name}`")
-    if not tools:
+        found.append((number, replace(tool, namespace=namespace)))
+    if not found:
         raise ToolListError("the list has no tool with a name")
     partial = isinstance(document, dict) and bool(document.get("nextCursor"))
-    return ToolList(list(tools.values()), built_in, partial)
+    return ToolList(_with_distinct_names(found), built_in, partial)
+
+
+def _flattened(entries: list[Any]) -> Iterator[tuple[str, str, Any]]:
+    """Each tool's number, namespace and entry. The third tool of the second entry is `2.3`."""
+    for number, entry in enumerate(entries, 1):
+        match entry:
+            case {"type": "namespace", "name": str(namespace), "tools": list(members)} if namespace:
+                for position, member in enumerate(members, 1):
+                    yield f"{number}.{position}", namespace, member
+            case {"type": "namespace"}:
+                raise ToolListError(f'the namespace at tool {number} needs "name" and "tools"')
+            case _:
+                yield str(number), "", entry
+
+
+def _with_distinct_names(found: list[tuple[str, Tool]]) -> list[Tool]:
+    uses = Counter(tool.name for _, tool in found)
+    qualified = {qualified_name(tool.namespace, tool.name) for _, tool in found}
+    tools: dict[str, Tool] = {}
+    for number, listed in found:
+        name = qualified_name(listed.namespace, listed.name)
+        if name in tools:
+            raise ToolListError(f"tool {number} repeats the name `{name}`")
+        is_ambiguous = uses[listed.name] > 1 or listed.name in qualified
+        tools[name] = replace(listed, name=name, namespace="") if is_ambiguous else listed
+    return list(tools.values())
 
 
 def _parse(data: bytes) -> Any:
@@ -70,7 +104,7 @@ def _parse(data: bytes) -> Any:
         raise ToolListError(str(error)) from None
 
 
-def _tool(entry: Any, kind: object, number: int) -> Tool:
+def _tool(entry: Any, kind: object, number: str) -> Tool:
     name = entry.get("name") if isinstance(entry, dict) else None
     if not isinstance(name, str) or not name.strip():
         raise ToolListError(f'tool {number} has no "name"')
