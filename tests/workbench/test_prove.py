@@ -1,11 +1,14 @@
+import argparse
 import json
 
 import pytest
 
+from statelatch_sidecar.cli import prove as prove_command
 from statelatch_sidecar.policy.loader import load_policy
+from statelatch_sidecar.workbench.proving import properties
 from statelatch_sidecar.workbench.proving.properties import prove
 from statelatch_sidecar.workbench.proving.structure import flaws
-from tests.support.policies import EXAMPLES, ORDERING, policy_from
+from tests.support.policies import EXAMPLES, ORDERING, policy_from, write_policy
 from tests.support.sidecars import statelatch
 
 LOOP = ("- goto: done", "- goto: order_confirming")
@@ -95,6 +98,72 @@ def test_a_guard_on_successes_closes_the_loop(ordering):
     guard = "      - {name: first, require: session.successes.confirm_order == 0}\n"
     last = "      - name: within_credit"
     assert broken(ordering(LOOP, (last, guard + last))) == {}
+
+
+def checklist(length):
+    """Each step needs the one before it to have succeeded, and may be repeated."""
+    actions = {"a0": {}} | {
+        f"a{n}": {"guards": [{"name": "g", "require": f"session.successes.a{n - 1} > 0"}]}
+        for n in range(1, length + 1)
+    }
+    sections = {
+        "initial": "s",
+        "states": {"s": {"actions": list(actions)}},
+        "actions": actions,
+        "properties": [{"name": "p", "action": f"a{length}", "only_after": "a0"}],
+    }
+    return "\n".join(f"{key}: {json.dumps(value)}" for key, value in sections.items())
+
+
+@pytest.mark.parametrize("length", [5, 12])
+def test_many_guards_on_successes_are_proven(length):
+    policy = policy_from(checklist(length))
+    assert prove(policy, policy.properties[0]).conclusion == "holds"
+
+
+def test_a_search_that_gives_up_says_so(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(properties, "PLACE_LIMIT", 5)
+    options = argparse.Namespace(policy=write_policy(tmp_path, checklist(5)), set=[], json=False)
+    assert prove_command.run(options) == 1
+    text = capsys.readouterr().out
+    assert text.startswith("UNDECIDED  p: ") and "The search gave up" in text
+    assert "0 of 1 properties hold, 1 undecided;" in text and "broken" not in text.lower()
+    options.json = True
+    assert prove_command.run(options) == 1
+    [found] = json.loads(capsys.readouterr().out)["properties"]
+    assert (found["holds"], found["conclusion"], found["gave_up"]) == (False, "undecided", True)
+
+
+@pytest.mark.parametrize(
+    ("guard", "conclusion"),
+    [
+        ("session.successes.stop == 0", "holds"),
+        ("1 > session.successes['stop']", "holds"),
+        ("!(session.successes.stop >= one)", "holds"),
+        ("untouched", "holds"),
+        ("session.successes.stop != 1", "broken"),
+        ("session.successes.stop == 0 || session.successes.stop == 30", "broken"),
+        ("session.successes.stop % 3 == 0", "broken"),
+        ("session.successes.stop == 0 || session.successes.stop == 1 + 3", "broken"),
+        ("session.successes.stop == 0 || [4].all(one, session.successes.stop == one)", "broken"),
+        ("session.successes.stop == 0 || session.successes.stop > 5000", "undecided"),
+        ("session.successes.stop % 50 == 0", "undecided"),
+        ("proposal.confidence > 2.0", "undecided"),
+    ],
+)
+def test_a_count_is_followed_as_far_as_a_guard_can_tell_it_apart(guard, conclusion):
+    policy = policy_from(f"""
+        constants: {{one: 1}}
+        initial: s
+        states: {{s: {{actions: [go, stop]}}}}
+        actions:
+          stop:
+          go:
+            let: {{untouched: session.successes.stop == 0}}
+            guards: [{{name: g, require: "{guard}"}}]
+        properties: [{{name: p, action: go, never_after: stop}}]
+    """)
+    assert prove(policy, policy.properties[0]).conclusion == conclusion
 
 
 def test_flaws_of_the_state_machine():

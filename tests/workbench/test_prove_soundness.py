@@ -24,6 +24,7 @@ def made_by(chance):
     def condition(*more):
         count = f"session.successes.{chance.choice(ACTIONS)}"
         known = ["e.f", "!e.f", "e.g", "!e.g", "e.n == 0", f"{count} == 0", f"{count} > 0"]
+        known += [chance.choice([f"{count} == 2", f"{count} % 2 == 0"])]
         first, second = chance.choices([*known, "session.state == 's1'", *more], k=2)
         return chance.choice([first, first, f"{first} && {second}", f"{first} || {second}"])
 

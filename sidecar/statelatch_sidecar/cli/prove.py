@@ -1,11 +1,12 @@
 """Check a policy's `properties` over every path, whatever the model proposes.
 
 It also finds unreachable states, dead ends and actions that are never allowed. The exit status is
-1 when it finds any of these, or a path that breaks a property.
+1 when it finds any of these, or a property that is broken or that it cannot decide.
 """
 
 import argparse
 import json
+from collections import Counter
 from collections.abc import Iterator
 
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS
@@ -13,8 +14,14 @@ from statelatch_sidecar.cli.policy_file import add_policy, read_policy
 from statelatch_sidecar.cli.text import Colour, printable, tinted
 from statelatch_sidecar.policy.model import Policy, Property
 from statelatch_sidecar.reading.words import count
-from statelatch_sidecar.workbench.proving.properties import Proof, prove
+from statelatch_sidecar.workbench.proving.properties import PLACE_LIMIT, Conclusion, Proof, prove
 from statelatch_sidecar.workbench.proving.structure import flaws
+
+_MARKS = {
+    Conclusion.HOLDS: ("holds    ", Colour.GREEN),
+    Conclusion.BROKEN: ("BROKEN   ", Colour.RED),
+    Conclusion.UNDECIDED: ("UNDECIDED", Colour.YELLOW),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,33 +32,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     policy = read_policy(options.policy, options.set)
     proofs, found = [prove(policy, claim) for claim in policy.properties], flaws(policy)
-    broken = sum(proof.path is not None for proof in proofs)
+    conclusions = Counter(proof.conclusion for proof in proofs)
     if options.json:
         print(json.dumps({"properties": list(map(_as_json, proofs)), "flaws": found}))
     else:
         lines = [line for proof in proofs for line in _lines(policy, proof)]
-        lines += [f"{tinted('FLAW  ', Colour.YELLOW)}  {flaw}" for flaw in found]
-        held = (
-            f"{len(proofs) - broken} of {len(proofs)} properties hold"
-            if proofs
-            else "No properties"
-        )
-        print(*lines, f"{held}; {count(len(found), 'flaw')} in the state machine.", sep="\n")
-    return FINDING if broken or found else SUCCESS
+        lines += [f"{tinted('FLAW     ', Colour.YELLOW)}  {flaw}" for flaw in found]
+        summary = f"{_summary(conclusions)}; {count(len(found), 'flaw')} in the state machine."
+        print(*lines, summary, sep="\n")
+    return FINDING if conclusions[Conclusion.HOLDS] < len(proofs) or found else SUCCESS
+
+
+def _summary(conclusions: Counter[Conclusion]) -> str:
+    if not conclusions:
+        return "No properties"
+    parts = [f"{conclusions[Conclusion.HOLDS]} of {conclusions.total()} properties hold"]
+    others = (Conclusion.BROKEN, Conclusion.UNDECIDED)
+    parts += [f"{conclusions[other]} {other}" for other in others if conclusions[other]]
+    return ", ".join(parts)
 
 
 def _as_json(proof: Proof) -> dict[str, object]:
     return {
         "name": proof.claim.name,
         "holds": proof.path is None,
+        "conclusion": proof.conclusion,
+        "gave_up": proof.gave_up,
         "path": [{"text": move.text, "state": move.to.state} for move in proof.path or ()],
         "leans_on": proof.doubts,
     }
 
 
 def _lines(policy: Policy, proof: Proof) -> Iterator[str]:
-    mark = tinted("holds ", Colour.GREEN) if proof.path is None else tinted("BROKEN", Colour.RED)
-    yield f"{mark}  {proof.claim.name}: {_in_words(proof.claim)}"
+    yield f"{tinted(*_MARKS[proof.conclusion])}  {proof.claim.name}: {_in_words(proof.claim)}"
     if proof.path is None:
         return
     state = policy.initial
@@ -60,8 +73,10 @@ def _lines(policy: Policy, proof: Proof) -> Iterator[str]:
         yield f"{number:9}. {move.text}" + f" → `{move.to.state}`" * (move.to.state != state)
         state = move.to.state
     if proof.doubts:
-        yield "        This path leans on what cannot be decided here, so it may not be real:"
+        yield "        This path breaks it only if these allow, which could not be decided:"
         yield from (printable(f"          {doubt}") for doubt in proof.doubts)
+    if proof.gave_up:
+        yield f"        The search gave up after {PLACE_LIMIT:,} combinations of states and facts."
 
 
 def _in_words(claim: Property) -> str:

@@ -13,6 +13,7 @@ from statelatch_sidecar.policy.expressions import EvaluationError, Expression, O
 from statelatch_sidecar.policy.model import HOST, Action, Policy, Target
 from statelatch_sidecar.policy.scalars import Scalar
 from statelatch_sidecar.policy.shapes import Field, ShapeError
+from statelatch_sidecar.workbench.proving.success_counts import SuccessCounts, mentions
 
 
 class Unknown:
@@ -37,6 +38,7 @@ Values = tuple[Any, ...]
 class Knowledge:
     def __init__(self, policy: Policy, tracked: tuple[Tracked, ...]) -> None:
         self.policy = policy
+        self.success_counts = SuccessCounts(policy)
         self.index = {value: position for position, value in enumerate(tracked)}
         self.initial: Values = tuple(0 if value.entity == SUCCESSES else None for value in tracked)
         self._evaluate = cache(self._evaluate_afresh)
@@ -74,7 +76,12 @@ class Knowledge:
     def _evaluate_afresh(
         self, expression: Expression, state: str, values: Values, kept: frozenset[str]
     ) -> Any:
-        known = {value: values[position] for value, position in self.index.items()}
+        decides = self.success_counts.decides
+        known = {
+            value: values[position]
+            for value, position in self.index.items()
+            if value.entity != SUCCESSES or decides(expression, value.name, values[position])
+        }
         try:
             return expression.evaluate(_Reader(self.policy, state, known, kept))
         except EvaluationError:
@@ -86,7 +93,9 @@ def trackable(policy: Policy, condition: Expression) -> Iterator[Tracked]:
     texts = " ".join(expression.text for expression in (condition, *condition.lets.values()))
     for name, field in sorted(condition.reads, key=str):
         if (name, field) == ("session", "successes"):
-            yield from (Tracked(SUCCESSES, action) for action in policy.actions if action in texts)
+            yield from (
+                Tracked(SUCCESSES, action) for action in policy.actions if mentions(texts, action)
+            )
         entity = policy.entities.get(name)
         if field and entity and not (entity.shared_by or entity.permits(HOST, field)):
             yield Tracked(name, field)

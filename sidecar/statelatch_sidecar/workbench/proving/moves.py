@@ -20,9 +20,6 @@ from statelatch_sidecar.workbench.proving.knowledge import (
     Values,
 )
 
-# Past this, a count of successes is no longer followed.
-_MOST_SUCCESSES = 8
-
 
 class Place(NamedTuple):
     state: str
@@ -234,10 +231,10 @@ class Moves:
 
     def _counted(self, values: Values, name: str) -> Values:
         position = self._knowledge.index.get(Tracked(SUCCESSES, name))
-        if position is None or values[position] is UNKNOWN:
+        if position is None:
             return values
-        count = values[position] + 1
-        return _with(values, [(position, count if count <= _MOST_SUCCESSES else UNKNOWN)])
+        ceiling = self._knowledge.success_counts.ceiling(name)
+        return _with(values, [(position, min(values[position] + 1, ceiling))])
 
     def _matters(self, action: Action) -> bool:
         return self._affects_values(action) or self._changes(action.on_success + action.on_failure)

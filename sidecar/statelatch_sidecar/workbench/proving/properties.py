@@ -7,23 +7,39 @@ finds leans on such a condition, the facts behind that are followed in the next 
 import heapq
 import itertools
 from collections.abc import Iterator
+from enum import StrEnum, auto
 from typing import NamedTuple
 
 from statelatch_sidecar.policy.model import Policy, Property
 from statelatch_sidecar.workbench.proving.knowledge import Knowledge, Tracked, trackable
 from statelatch_sidecar.workbench.proving.moves import Move, Moves, Place
 
-# Following more facts can only remove paths, so when that grows too costly the last path stands.
-_MOST_PLACES = 200_000
+# A search that follows facts gives up after visiting this many places.
+PLACE_LIMIT = 200_000
 
 # A place, and the property's own count: of what it is about, or of what must come before.
 _Node = tuple[Place, int]
+
+
+class Conclusion(StrEnum):
+    HOLDS = auto()
+    BROKEN = auto()
+    # The path that would break the property leans on a condition that could not be decided.
+    UNDECIDED = auto()
 
 
 class Proof(NamedTuple):
     claim: Property
     # None when the property holds.
     path: list[Move] | None
+    # The search that might have ruled the path out grew past its limit.
+    gave_up: bool = False
+
+    @property
+    def conclusion(self) -> Conclusion:
+        if self.path is None:
+            return Conclusion.HOLDS
+        return Conclusion.UNDECIDED if self.doubts else Conclusion.BROKEN
 
     @property
     def doubts(self) -> list[str]:
@@ -42,7 +58,7 @@ def prove(policy: Policy, claim: Property) -> Proof:
         try:
             path = _Search(policy, claim, tracked).shortest_break()
         except _TooLarge:
-            break
+            return Proof(claim, path, gave_up=True)
     return Proof(claim, path)
 
 
@@ -78,7 +94,7 @@ class _Search:
             came_by[node] = (before, last)
             if node is None:
                 return _path_to_break(came_by)
-            if self._bounded and len(came_by) > _MOST_PLACES:
+            if self._bounded and len(came_by) > PLACE_LIMIT:
                 raise _TooLarge
             place, so_far = node
             for move in self._moves.after(place):
