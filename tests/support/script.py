@@ -5,10 +5,10 @@ import json
 
 import pytest
 
+from statelatch_sidecar.authoring.desk import Desk
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.times import SECOND_US
-from statelatch_sidecar.workbench.desk import Desk
 
 START_US = 1_715_803_200 * SECOND_US  # 2024-05-15T20:00:00Z
 

@@ -5,10 +5,10 @@ Solid arrows are actions, with their needs and guards in brackets, and dotted ar
 
 import argparse
 
+from statelatch_sidecar.authoring.graph import dot, entity_table, mermaid
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.policy_file import add_policy, read_policy
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.workbench.graph import dot, entity_table, mermaid
 
 
 def _markdown(policy: Policy) -> str:

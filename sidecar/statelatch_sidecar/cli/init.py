@@ -5,6 +5,12 @@ import os
 import shlex
 from pathlib import Path
 
+from statelatch_sidecar.authoring.scaffold.project import (
+    POLICY,
+    Project,
+    blank_project,
+    imported_project,
+)
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.options import DEFAULT_DATA
 from statelatch_sidecar.cli.text import printable
@@ -12,12 +18,6 @@ from statelatch_sidecar.cli.upstreams import add_upstreams, upstreams
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.formats.tool_lists import ToolListError, read_tool_list
 from statelatch_sidecar.policy.problems import PolicyError
-from statelatch_sidecar.workbench.starting.project import (
-    POLICY,
-    Project,
-    blank_project,
-    imported_project,
-)
 
 _PLACES_SHOWN = 3
 

@@ -9,13 +9,18 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
+from statelatch_sidecar.authoring.model_check.properties import (
+    PLACE_LIMIT,
+    Conclusion,
+    Proof,
+    prove,
+)
+from statelatch_sidecar.authoring.model_check.structure import flaws
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS
 from statelatch_sidecar.cli.policy_file import add_policy, read_policy
 from statelatch_sidecar.cli.text import Colour, printable, tinted
 from statelatch_sidecar.policy.model import Policy, Property
 from statelatch_sidecar.reading.words import count
-from statelatch_sidecar.workbench.proving.properties import PLACE_LIMIT, Conclusion, Proof, prove
-from statelatch_sidecar.workbench.proving.structure import flaws
 
 _MARKS = {
     Conclusion.HOLDS: ("holds    ", Colour.GREEN),

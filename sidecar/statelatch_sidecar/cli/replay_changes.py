@@ -8,6 +8,10 @@ from pathlib import Path
 
 import msgspec
 
+from statelatch_sidecar.authoring.policy_diff.history import History
+from statelatch_sidecar.authoring.policy_diff.pairs import Pair, Side, conversation_pairs
+from statelatch_sidecar.authoring.policy_diff.report import LISTED, report
+from statelatch_sidecar.authoring.policy_diff.totals import Row, Totals, label
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.policy_file import read_policy
 from statelatch_sidecar.cli.recordings import Progress, print_each
@@ -20,10 +24,6 @@ from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.reading.records import json_line
 from statelatch_sidecar.reading.words import count, literal
-from statelatch_sidecar.workbench.comparing.history import History
-from statelatch_sidecar.workbench.comparing.pairs import Pair, Side, conversation_pairs
-from statelatch_sidecar.workbench.comparing.report import LISTED, report
-from statelatch_sidecar.workbench.comparing.totals import Row, Totals, label
 
 
 def compare(options: argparse.Namespace, now_us: int) -> int:

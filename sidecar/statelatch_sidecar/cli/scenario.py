@@ -10,6 +10,11 @@ import msgspec
 
 from statelatch.v1.audit_service_pb2 import Moment
 from statelatch.v1.record_pb2 import RECORD_KIND_POLICY, RecordFilter
+from statelatch_sidecar.authoring.scenarios.coverage import Coverage
+from statelatch_sidecar.authoring.scenarios.exporting import export_session
+from statelatch_sidecar.authoring.scenarios.loader import load_scenarios
+from statelatch_sidecar.authoring.scenarios.runner import run_scenario
+from statelatch_sidecar.authoring.yaml_text import yaml_text
 from statelatch_sidecar.cli.auditing.show_session import present_session
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
@@ -22,11 +27,6 @@ from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
 from statelatch_sidecar.reading.cells import Cell
 from statelatch_sidecar.reading.records import Record
-from statelatch_sidecar.workbench.scenarios.coverage import Coverage
-from statelatch_sidecar.workbench.scenarios.exporting import export_session
-from statelatch_sidecar.workbench.scenarios.loader import load_scenarios
-from statelatch_sidecar.workbench.scenarios.runner import run_scenario
-from statelatch_sidecar.workbench.yaml_text import yaml_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,6 +4,10 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
+from statelatch_sidecar.authoring.scenarios.coverage import Coverage
+from statelatch_sidecar.authoring.scenarios.junit import Case, junit_xml
+from statelatch_sidecar.authoring.scenarios.loader import load_scenarios
+from statelatch_sidecar.authoring.scenarios.runner import run_scenario
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.policy_file import add_policy, read_policy
 from statelatch_sidecar.cli.text import Colour, printable, tinted
@@ -11,10 +15,6 @@ from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
 from statelatch_sidecar.policy.sources import read_text
 from statelatch_sidecar.reading.words import count
-from statelatch_sidecar.workbench.scenarios.coverage import Coverage
-from statelatch_sidecar.workbench.scenarios.junit import Case, junit_xml
-from statelatch_sidecar.workbench.scenarios.loader import load_scenarios
-from statelatch_sidecar.workbench.scenarios.runner import run_scenario
 
 _PATTERN = "*.test.yaml"
 

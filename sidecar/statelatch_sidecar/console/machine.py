@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from statelatch_sidecar.authoring.graph import arrows
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.reading.records import Record
-from statelatch_sidecar.workbench.graph import arrows
 
 _BOX_HEIGHT = 40
 _ROW = _BOX_HEIGHT + 20

@@ -9,10 +9,10 @@ import anyio
 from mcp import types
 
 from statelatch._schemas import merged
+from statelatch_sidecar.authoring.scaffold.names import action_names
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.gateway.servers import Server
 from statelatch_sidecar.gateway.upstream import Down, Upstream, describe
-from statelatch_sidecar.workbench.starting.spelling import action_names
 
 log = logging.getLogger("statelatch.gateway")
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from statelatch_sidecar.authoring.desk import Desk
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.engine.decide import Reply
-from statelatch_sidecar.workbench.desk import Desk
 from tests.engine.simulation.staff import Staff
 from tests.support.script import START_US
 

@@ -10,10 +10,10 @@ from collections import Counter
 import msgspec
 import pytest
 
+from statelatch_sidecar.authoring.desk import Desk
 from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.policy.loader import load_stored_policy
-from statelatch_sidecar.workbench.desk import Desk
 from tests.engine.simulation.checker import Checker
 from tests.engine.simulation.driver import Driver
 from tests.engine.simulation.worlds import WORLDS

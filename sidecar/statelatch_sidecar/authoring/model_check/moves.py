@@ -1,0 +1,255 @@
+"""Everything that can happen to a session next. It may list too much, and never too little.
+
+An enforced write is *pending* from its grant to its outcome, and blocks other writes and moves.
+Lookups, and actions in shadow mode, *float*: once granted they may settle at any time, any number
+of times. A model can always get its session held, so a person can always take an exit.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from statelatch_sidecar.authoring.model_check.knowledge import (
+    SUCCESSES,
+    UNKNOWN,
+    Knowledge,
+    Tracked,
+    Values,
+)
+from statelatch_sidecar.domain.commands import USER_MESSAGE
+from statelatch_sidecar.domain.decision import Effect
+from statelatch_sidecar.policy.expressions import Expression
+from statelatch_sidecar.policy.model import Action, Rule, Step
+
+
+class Place(NamedTuple):
+    state: str
+    values: Values
+    pending: str = ""
+    floating: frozenset[str] = frozenset()
+
+
+class Doubt(NamedTuple):
+    """A condition that a move needs, and that could not be decided."""
+
+    what: str
+    condition: Expression | None = None
+
+
+class Move(NamedTuple):
+    to: Place
+    text: str
+    granted: str = ""
+    # The action that succeeded, or the event that arrived.
+    happened: str = ""
+    doubts: tuple[Doubt, ...] = ()
+    by_person: bool = False
+
+
+class _Run(NamedTuple):
+    state: str
+    values: Values
+    doubts: tuple[Doubt, ...] = ()
+
+
+class Moves:
+    def __init__(
+        self, knowledge: Knowledge, watched: Collection[str], *, shadow: bool = True
+    ) -> None:
+        """An action or event that changes nothing tracked is left out, unless it is `watched`."""
+        self._knowledge, self._policy, self._shadow = knowledge, knowledge.policy, shadow
+        policy = self._policy
+        self._actions = {
+            n: a for n, a in policy.actions.items() if self._matters(a) or n in watched
+        }
+        self._events = [
+            e for n, e in policy.events.items() if self._changes(e.steps) or n in watched
+        ]
+        # The floating actions for which it matters whether they have been granted yet.
+        self._marked = {
+            n for n, a in self._actions.items() if n in watched or self._affects_values(a)
+        }
+        self._shadowed_and_marked = [
+            a for n, a in self._actions.items() if n in self._marked and self._is_shadowed(a)
+        ]
+
+    def start(self) -> Place:
+        return Place(self._policy.initial, self._knowledge.initial)
+
+    def after(self, place: Place) -> Iterator[Move]:
+        yield from self.settlements(place)
+        for shadowed in self._shadowed_and_marked:
+            yield self._grant(place, shadowed, (), "shadow mode lets `{}` through", floats=True)
+        if self._policy.state(place.state).final:
+            return
+        for name in self._policy.state(place.state).actions:
+            action = self._actions.get(name)
+            enforced = action and (action.mode.enforce_percent or not self._shadow)
+            if action and enforced and (action.lookup or not place.pending):
+                doubts = self._conditions(action, place)
+                if doubts is not None:
+                    yield self._grant(
+                        place, action, doubts, "`{}` is granted", floats=action.lookup
+                    )
+        yield from self._event_moves(place)
+        for state in () if place.pending else self._policy.exits:
+            text = "the session is held, and a person releases it"
+            yield Move(place._replace(state=state), text, by_person=True)
+
+    def settlements(self, place: Place) -> Iterator[Move]:
+        # Any other action in shadow mode matters only where it can move the session.
+        permitted = self._policy.state(place.state).actions
+        moving = (
+            n
+            for n in permitted
+            if n in self._actions and n not in self._marked and self._is_shadowed(self._actions[n])
+        )
+        if place.pending:
+            yield from self._settlements(place, self._actions[place.pending], floats=False)
+        for name in (*sorted(place.floating), *moving):
+            yield from self._settlements(place, self._actions[name], floats=True)
+
+    def may_float(self, name: str) -> bool:
+        return self._actions[name].lookup or self._is_shadowed(self._actions[name])
+
+    def _is_shadowed(self, action: Action) -> bool:
+        return self._shadow and action.mode.shadows_some
+
+    def _grant(
+        self, place: Place, action: Action, doubts: tuple[Doubt, ...], text: str, *, floats: bool
+    ) -> Move:
+        reserved = (
+            p for write in action.reserve for p, _ in self._knowledge.written(write.target, None)
+        )
+        to = place._replace(
+            values=_with(place.values, ((position, UNKNOWN) for position in reserved))
+        )
+        if not floats:
+            to = to._replace(pending=action.name)
+        elif action.name in self._marked:
+            to = to._replace(floating=to.floating | {action.name})
+        return Move(to, text.format(action.name), granted=action.name, doubts=doubts)
+
+    def _conditions(self, action: Action, place: Place) -> tuple[Doubt, ...] | None:
+        """None when a need or a guard certainly refuses the action."""
+        doubts = [Doubt(f"the choices for `{choice.param}`") for choice in action.choices]
+        for rule in (*action.needs, *action.guards):
+            if rule.effect in (Effect.DENY, Effect.HOLD) and not (
+                self._shadow and rule.mode.shadows_some
+            ):
+                met = self._is_met(rule, place)
+                if met is False:
+                    return None
+                if met is None:
+                    parts = filter(None, (rule.require, rule.when))
+                    doubts += [Doubt(f"the rule `{rule.name}`", part) for part in parts]
+        return tuple(doubts)
+
+    def _is_met(self, rule: Rule, place: Place) -> bool | None:
+        applies = (
+            self._knowledge.decide(rule.when, place.state, place.values) if rule.when else True
+        )
+        holds = self._knowledge.decide(rule.require, place.state, place.values)
+        if applies is False or holds:
+            return True
+        return False if applies and holds is False and not rule.for_each else None
+
+    def _settlements(self, place: Place, action: Action, *, floats: bool) -> Iterator[Move]:
+        name = action.name
+        after = place if floats else place._replace(pending="")
+        counted = place._replace(values=self._counted(place.values, name))
+        may_move = not floats or name in self._policy.state(place.state).actions
+        for verb, start, steps, happened in (
+            ("succeeds", counted, action.on_success, name),
+            ("fails", place, action.on_failure, ""),
+        ):
+            text = f"`{name}` {verb}"
+            for run in self._runs(steps, start, action, may_move):
+                to = after._replace(state=run.state, values=run.values)
+                yield Move(to, text, happened=happened, doubts=run.doubts)
+                # A person who settles an unknown outcome may name an exit in place of its goto.
+                for state in self._policy.exits if not floats and run.state != place.state else ():
+                    settled = f"a person settles that {text}, and takes an exit"
+                    yield Move(
+                        to._replace(state=state), settled, "", happened, run.doubts, by_person=True
+                    )
+            if floats and may_move:
+                for run in self._runs(steps, start, action, may_move=False):
+                    to = after._replace(values=run.values)
+                    yield Move(to, text, happened=happened, doubts=run.doubts)
+            if steps and (why := action.may_go_wrong(succeeded=bool(happened))):
+                released = "" if floats else ", and a person releases the session"
+                skipped = f"{text} but no step applies{released}"
+                to = after._replace(values=start.values)
+                yield Move(to, skipped, "", happened, (Doubt(why),), by_person=not floats)
+
+    def _event_moves(self, place: Place) -> Iterator[Move]:
+        for event in self._events:
+            if event.states is None or place.state in event.states:
+                runs = self._runs(event.steps, place, None, may_move=True)
+                runs = [run for run in runs if run.state == place.state or not place.pending]
+                if event.name == USER_MESSAGE:
+                    runs += self._runs(event.steps, place, None, may_move=False)
+                for run in runs:
+                    to = place._replace(state=run.state, values=run.values)
+                    text = f"the event `{event.name}` arrives"
+                    yield Move(to, text, happened=event.name, doubts=run.doubts)
+
+    def _runs(
+        self, steps: Iterable[Step], start: Place, action: Action | None, may_move: bool
+    ) -> list[_Run]:
+        """Each way in which the steps can end."""
+        runs = [_Run(start.state, start.values)]
+        for step in (step for step in steps if self._changes([step])):
+            following: dict[tuple[str, Values], _Run] = {}
+            for run in runs:
+                for next_run in self._step(step, run, action, may_move):
+                    following.setdefault(next_run[:2], next_run)
+            runs = list(following.values())
+        return runs
+
+    def _step(self, step: Step, run: _Run, action: Action | None, may_move: bool) -> Iterator[_Run]:
+        applies = (
+            self._knowledge.decide(step.when, run.state, run.values, action) if step.when else True
+        )
+        if applies is False:
+            yield run
+            return
+        if applies is None or step.for_each:
+            what = f"`when: {step.when.text}`" if step.when else "a `for_each`"
+            run = run._replace(doubts=(*run.doubts, Doubt(f"{what} in {step.cause}", step.when)))
+            yield run
+        writes = [
+            pair
+            for write in step.writes
+            for pair in self._knowledge.written(write.target, write.value)
+        ]
+        # A lookup's write is dropped when something newer has been written meanwhile.
+        if action and action.lookup:
+            writes = [(position, UNKNOWN) for position, _ in writes]
+        state = step.goto if step.goto and may_move else run.state
+        yield _Run(state, _with(run.values, writes), run.doubts)
+
+    def _counted(self, values: Values, name: str) -> Values:
+        position = self._knowledge.index.get(Tracked(SUCCESSES, name))
+        if position is None:
+            return values
+        ceiling = self._knowledge.success_counts.ceiling(name)
+        return _with(values, [(position, min(values[position] + 1, ceiling))])
+
+    def _matters(self, action: Action) -> bool:
+        return self._affects_values(action) or self._changes(action.on_success + action.on_failure)
+
+    def _affects_values(self, action: Action) -> bool:
+        counted = Tracked(SUCCESSES, action.name) in self._knowledge.index
+        return counted or any(any(self._knowledge.written(w.target, None)) for w in action.writes)
+
+    def _changes(self, steps: Iterable[Step]) -> bool:
+        written = self._knowledge.written
+        return any(s.goto or any(any(written(w.target, None)) for w in s.writes) for s in steps)
+
+
+def _with(values: Values, writes: Iterable[tuple[int, object]]) -> Values:
+    changed = dict(writes)
+    if not changed:
+        return values
+    return tuple(changed.get(position, value) for position, value in enumerate(values))

@@ -1,0 +1,132 @@
+"""Searching for the shortest path that breaks a property.
+
+The first search follows no fact, so each condition on one may go either way. If the path that it
+finds leans on such a condition, the facts behind that are followed in the next search.
+"""
+
+import heapq
+import itertools
+from collections.abc import Iterator
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+from statelatch_sidecar.authoring.model_check.knowledge import Knowledge, Tracked, trackable
+from statelatch_sidecar.authoring.model_check.moves import Move, Moves, Place
+from statelatch_sidecar.policy.model import Policy, Property
+
+# A search that follows facts gives up after visiting this many places.
+PLACE_LIMIT = 200_000
+
+# A place, and the property's own count: of what it is about, or of what must come before.
+_Node = tuple[Place, int]
+
+
+class Conclusion(StrEnum):
+    HOLDS = auto()
+    BROKEN = auto()
+    # The path that would break the property leans on a condition that could not be decided.
+    UNDECIDED = auto()
+
+
+class Proof(NamedTuple):
+    claim: Property
+    # None when the property holds.
+    path: list[Move] | None
+    # The search that might have ruled the path out grew past its limit.
+    gave_up: bool = False
+
+    @property
+    def conclusion(self) -> Conclusion:
+        if self.path is None:
+            return Conclusion.HOLDS
+        return Conclusion.UNDECIDED if self.doubts else Conclusion.BROKEN
+
+    @property
+    def doubts(self) -> list[str]:
+        return list(dict.fromkeys(doubt.what for move in self.path or () for doubt in move.doubts))
+
+
+class _TooLarge(Exception):
+    pass
+
+
+def prove(policy: Policy, claim: Property) -> Proof:
+    tracked: tuple[Tracked, ...] = ()
+    path = _Search(policy, claim, tracked).shortest_break()
+    while path and (more := [t for t in dict.fromkeys(_behind(policy, path)) if t not in tracked]):
+        tracked += tuple(more)
+        try:
+            path = _Search(policy, claim, tracked).shortest_break()
+        except _TooLarge:
+            return Proof(claim, path, gave_up=True)
+    return Proof(claim, path)
+
+
+def _behind(policy: Policy, path: list[Move]) -> Iterator[Tracked]:
+    for doubt in (doubt for move in path for doubt in move.doubts):
+        yield from trackable(policy, doubt.condition) if doubt.condition else ()
+
+
+class _Search:
+    def __init__(self, policy: Policy, claim: Property, tracked: tuple[Tracked, ...]) -> None:
+        self._claim, self._bounded = claim, bool(tracked)
+        self._earlier = claim.only_after or claim.never_after
+        self._earlier_is_state = not (
+            self._earlier in policy.actions or self._earlier in policy.events
+        )
+        watched = {claim.action, "" if self._earlier_is_state else self._earlier}
+        self._moves = Moves(Knowledge(policy, tracked), watched)
+
+    def shortest_break(self) -> list[Move] | None:
+        """Of the shortest paths, one with the fewest doubts."""
+        start = self._moves.start()
+        count = self._count(0, "", Move(start, ""))
+        if count is None:
+            return []
+        order = itertools.count()
+        queue: list[tuple[int, int, int, _Node | None, _Node | None, Move | None]]
+        queue = [(0, 0, next(order), (start, count), None, None)]
+        came_by: dict[_Node | None, tuple[_Node | None, Move | None]] = {}
+        while queue:
+            length, doubts, _, node, before, last = heapq.heappop(queue)
+            if node in came_by:
+                continue
+            came_by[node] = (before, last)
+            if node is None:
+                return _path_to_break(came_by)
+            if self._bounded and len(came_by) > PLACE_LIMIT:
+                raise _TooLarge
+            place, so_far = node
+            for move in self._moves.after(place):
+                count = self._count(so_far, place.state, move)
+                following = None if count is None else (move.to, count)
+                if following not in came_by:
+                    cost = (length + 1, doubts + len(move.doubts), next(order))
+                    heapq.heappush(queue, (*cost, following, node, move))
+        return None
+
+    def _count(self, count: int, state: str, move: Move) -> int | None:
+        """The count after a move, or None when the move breaks the property."""
+        claim = self._claim
+        entered = move.to.state if move.to.state != state else ""
+        occurs = move.granted == claim.action if claim.action else entered == claim.state
+        if claim.at_most is not None:
+            if occurs and count >= claim.at_most:
+                return None
+            # A grant that fails does not count, unless others can be granted before it does.
+            by_outcome = claim.action and not self._moves.may_float(claim.action)
+            return count + (move.happened == claim.action if by_outcome else occurs)
+        # A success comes before the state that it leads to, and no state comes before itself.
+        before = count or (not self._earlier_is_state and move.happened == self._earlier)
+        if occurs and bool(before) == bool(claim.never_after):
+            return None
+        return int(before or (self._earlier_is_state and entered == self._earlier))
+
+
+def _path_to_break(came_by: dict[_Node | None, tuple[_Node | None, Move | None]]) -> list[Move]:
+    path = []
+    node, move = came_by[None]
+    while move:
+        path.append(move)
+        node, move = came_by[node]
+    return path[::-1]

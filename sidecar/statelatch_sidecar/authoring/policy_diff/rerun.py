@@ -1,0 +1,202 @@
+"""Running a ledger's commands under another policy, without rewriting what happened.
+
+Each command is judged afresh, and then the state is brought back in line with the facts:
+
+    really          under this policy    so
+    ran             denied, or review    it gets a grant all the same, and its result applies
+    did not run     allowed              it leaves no grant or reservation
+    not reviewed    review               it leaves no review
+    went on         held, or paused      the hold is noted and dropped
+    was released    never held           the person's exit or outcome still applies
+"""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from statelatch_sidecar.authoring.policy_diff.pairs import Side
+from statelatch_sidecar.authoring.replay import drop_holds, transitions_in
+from statelatch_sidecar.domain import commands
+from statelatch_sidecar.domain.decision import Ticket
+from statelatch_sidecar.domain.errors import CallError
+from statelatch_sidecar.domain.record import Body, Kind, Record, Source
+from statelatch_sidecar.domain.session import Hold, HoldCause, Status
+from statelatch_sidecar.domain.state import AGENT, Key, State
+from statelatch_sidecar.engine.decide import Policies, Reply, decide
+from statelatch_sidecar.engine.draft import Draft
+from statelatch_sidecar.engine.proposals import Proposal
+from statelatch_sidecar.policy.model import Policy
+
+_JUDGED = (Kind.DECISION, Kind.CLAIM, Kind.EVENT)
+
+
+def side_of(records: list[Record]) -> Side:
+    return Side(
+        next((r.body.decision for r in records if r.header.kind in _JUDGED), None),
+        transitions_in(records),
+        tuple(r.body.hold.cause for r in records if r.header.kind is Kind.HOLD and r.body.hold),
+    )
+
+
+class Rerun:
+    def __init__(self, policy: Policy) -> None:
+        self.state = State()
+        self._policy = policy
+        self._really_paused = False
+        self._actor, self._now_us = "", 0
+
+    def run(self, real: list[Record]) -> Side:
+        """`real` holds the records that one command gave."""
+        header, command = real[0].header, real[0].body.command
+        assert command
+        self._actor, self._now_us = header.actor, header.time_us
+        try:
+            match command:
+                case commands.Propose():
+                    side = self._propose(command, real[0])
+                case commands.Claim():
+                    side = self._claim(command, real[0])
+                case commands.Report():
+                    side = self._report(command)
+                case commands.SetFields():
+                    side = self._run(self._at_current_versions(command))
+                case commands.Release():
+                    side = self._release(command, real[0])
+                case _:
+                    side = self._run(command)
+        except CallError as error:
+            # These follow a review that this policy never gave, as was seen then.
+            moot = isinstance(command, commands.Resolve | commands.Withdraw)
+            side = Side(error=None if moot else error.cause.name)
+        self._follow(real)
+        return side
+
+    def assume(self, key: Key, value: object) -> None:
+        """A part of the state as it really was, where the commands that made it are gone."""
+        self.state.put(key, value)
+        if key == AGENT:
+            self._really_paused = self.state.agent().paused
+
+    def accept(self, real: Record, subject: str) -> None:
+        """What a record that cannot be run again did outside its session."""
+        body = real.body
+        self.state.apply(
+            Record(real.header, Body(changes=body.changes, heads=body.heads, marks=body.marks))
+        )
+        if body.agent:
+            self.assume(AGENT, body.agent)
+        if body.standing and subject:
+            self.assume(("subject", subject), body.standing)
+
+    def _propose(self, command: commands.Propose, real: Record) -> Side:
+        if renamed := self._policy.action_moves.get(real.header.action):
+            command = replace(command, action=renamed)
+        # Another policy keeps other facts, so a fingerprint that was right must stay right.
+        if command.expected_fingerprint == real.header.fingerprint_before:
+            command = replace(command, expected_fingerprint="")
+        reply = self._decide(command)
+        ticket = reply.ticket
+        assert ticket
+        if (ticket.grant and not real.body.grant) or (ticket.review and not real.body.review):
+            self.state.put(("ticket", command.decision_id), Ticket(command, ticket.decision))
+            if ticket.grant:
+                self._update(command.session_id, corrections=0)
+            side = Side(ticket.decision)
+        else:
+            side = self._apply(reply.records)
+        if real.body.grant and not ticket.grant:
+            self._grant(command.decision_id)
+        return side
+
+    def _claim(self, command: commands.Claim, real: Record) -> Side:
+        side = Side()
+        with suppress(CallError):
+            reply = self._decide(command)
+            assert reply.ticket
+            if real.body.grant or not reply.ticket.grant:
+                side = self._apply(reply.records)
+            side = side._replace(decision=reply.ticket.decision)
+        ticket = self.state.ticket(command.decision_id)
+        if real.body.grant and ticket and not ticket.grant:
+            self._grant(command.decision_id)
+        return side
+
+    def _grant(self, decision_id: str) -> None:
+        """Grant a call that really ran. It has been counted already, and is not counted again."""
+        ticket = self.state.ticket(decision_id)
+        assert ticket and isinstance(ticket.request, commands.Propose)
+        command = replace(ticket.request, recorded=True)
+        draft = self._draft(ticket.session_id)
+        draft.close(decision_id)
+        draft.begin(command, self._actor, Source.MODEL)
+        Proposal(draft, command).conclude(Kind.DECISION)
+        self._apply(draft.records)
+
+    def _report(self, command: commands.Report) -> Side:
+        """The result applies, whether this policy has the host or the sidecar run the action."""
+        ticket = self.state.ticket(command.decision_id)
+        if not (ticket and ticket.grant):
+            return Side()
+        return self._run(replace(command, executed=bool(ticket.grant.backend)))
+
+    def _release(self, command: commands.Release, real: Record) -> Side:
+        session_id = real.header.session_id
+        if session := self.state.session(session_id):
+            holds = session.status.holds
+            if all(hold.hold_id != command.hold_id for hold in holds):
+                cause = HoldCause(command.hold_id.rpartition("-")[2])
+                hold = Hold(command.hold_id, cause, "", session_id, command.decision_id, 0)
+                self._update(session_id, holds=(*holds, hold))
+        ticket = self.state.ticket(command.decision_id)
+        if command.succeeded is not None and not (ticket and ticket.grant):
+            # The policy lacks the action, so there is nothing to settle.
+            return Side()
+        state = self._policy.state_moves.get(command.state, command.state)
+        return self._run(replace(command, state=state))
+
+    def _at_current_versions(self, command: commands.SetFields) -> commands.SetFields:
+        """The write won its race, whatever versions the fields have reached under this policy."""
+        read = commands.GetEntity(command.session_id, command.entity, command.shared_key)
+        head = self._decide(read).session.entity(command.entity).head
+        return replace(command, expected_versions=head.field_versions)
+
+    def _follow(self, real: list[Record]) -> None:
+        """End each review, hold and pause that the real session does not have."""
+        for record in real:
+            if record.body.agent:
+                self._really_paused = record.body.agent.paused
+        if self.state.agent().paused and not self._really_paused:
+            self.state.put(AGENT, replace(self.state.agent(), paused=False, trips_us=()))
+        session_id, status = real[-1].header.session_id, real[-1].body.status
+        if status and (session := self.state.session(session_id)):
+            for decision_id in _reviews(session.status) - _reviews(status):
+                self._run(commands.Withdraw(decision_id))
+            if not status.holds:
+                drop_holds(self.state, session_id)
+
+    def _run(self, command: commands.Command) -> Side:
+        return self._apply(self._decide(command).records)
+
+    def _decide(self, command: commands.Command) -> Reply:
+        policies = Policies(self._policy, {self._policy.version: self._policy})
+        return decide(policies, self.state, command, self._actor, self._now_us)
+
+    def _apply(self, records: list[Record]) -> Side:
+        for record in records:
+            self.state.apply(record)
+        return side_of(records)
+
+    def _draft(self, session_id: str) -> Draft:
+        session = self.state.session(session_id)
+        assert session
+        return Draft(self._policy, self.state, session, self._now_us)
+
+    def _update(self, session_id: str, **members: object) -> None:
+        session = self.state.session(session_id)
+        assert session
+        status = replace(session.status, **members)
+        self.state.put(("session", session_id), replace(session, status=status))
+
+
+def _reviews(status: Status) -> set[str]:
+    return {pending.decision_id for pending in status.pending if pending.review}

@@ -1,0 +1,170 @@
+"""Playing a scenario on the engine, as its host and its people."""
+
+from msgspec.structs import replace
+
+from statelatch_sidecar.authoring.desk import Desk
+from statelatch_sidecar.authoring.scenarios.coverage import Coverage
+from statelatch_sidecar.authoring.scenarios.judging import Answer, Failure, judge
+from statelatch_sidecar.authoring.scenarios.model import LAST, OLDEST, Given, Scenario, Step, Wait
+from statelatch_sidecar.domain import commands
+from statelatch_sidecar.domain.decision import Finding
+from statelatch_sidecar.domain.errors import CallError
+from statelatch_sidecar.domain.times import to_datetime
+from statelatch_sidecar.engine.calls import read_call
+from statelatch_sidecar.engine.decide import Reply
+from statelatch_sidecar.engine.draft import Draft
+from statelatch_sidecar.policy.problems import suggest
+
+_CONFLICT = Finding("conflict", "The grant was settled differently before.")
+
+
+class _Impossible(Exception):
+    """A step that cannot be taken at this point of its scenario."""
+
+
+def run_scenario(scenario: Scenario, coverage: Coverage) -> list[Failure]:
+    """What was wrong with the first step that failed. Those after it would only repeat that."""
+    with coverage.watching(scenario.policy):
+        try:
+            play = _Play(scenario, coverage)
+        except CallError as error:
+            return [Failure(scenario.place, f"the session cannot be opened: {error}")]
+        for step in scenario.steps:
+            try:
+                if failures := play.take(step):
+                    return failures
+            except _Impossible as error:
+                return [Failure(step.place, str(error))]
+    return []
+
+
+class _Play:
+    def __init__(self, scenario: Scenario, coverage: Coverage) -> None:
+        self._desk = Desk(scenario.policy, scenario.start_us)
+        self._coverage = coverage
+        self._opening = scenario.opening
+        # By session, the decision behind each label.
+        self._labels: dict[str, dict[str, str]] = {}
+        self._open(scenario.opening)
+
+    def take(self, step: Step) -> list[Failure]:
+        session_id = step.session_id or self._opening.session_id
+        if session_id not in self._labels and not isinstance(step.act, commands.Open):
+            raise _Impossible(f"no session `{session_id}`; {suggest(session_id, self._labels)}")
+        if step.at_us is not None:
+            self._pass_time(step.at_us)
+        try:
+            answer = self._act(step, session_id)
+        except CallError as error:
+            answer = Answer(error=error)
+        return judge(step, answer, self._view(session_id) if session_id in self._labels else None)
+
+    def _act(self, step: Step, session_id: str) -> Answer:
+        desk = self._desk
+        ids = {"session_id": session_id, "decision_id": desk.next_id()}
+        match act := step.act:
+            case commands.Propose():
+                return self._propose(step, replace(act, **ids))
+            case commands.SendEvent():
+                return self._decide(replace(act, **ids))
+            case commands.Report():
+                return self._report(act, self._decision_id(session_id, act.decision_id))
+            case commands.Resolve() | commands.Withdraw():
+                decision_id = self._decision_id(session_id, act.decision_id)
+                return self._decide(replace(act, decision_id=decision_id))
+            case commands.Claim():
+                return self._claim(step, self._decision_id(session_id, act.decision_id))
+            case commands.Release():
+                return self._release(act, session_id)
+            case commands.SetFields():
+                versions = self._view(session_id).entity(act.entity).head.field_versions
+                self._run(replace(act, expected_versions=versions, **ids))
+            case commands.Resume():
+                self._run(replace(act, decision_id=ids["decision_id"]))
+            case commands.Open():
+                subject = act.subject or self._opening.subject
+                attributes = act.attributes or self._opening.attributes
+                self._open(commands.Open(session_id, act.salt, subject, attributes))
+            case commands.Close():
+                self._run(commands.Close(session_id))
+            case Given():
+                for name, values in act.entities.items():
+                    desk.give(session_id, name, values)
+            case Wait():
+                self._pass_time(desk.now_us + act.duration_us)
+        return Answer()
+
+    def _propose(self, step: Step, command: commands.Propose) -> Answer:
+        action = read_call(self._desk.policy, command, "").action
+        execute = bool(action and action.binding) if step.execute is None else step.execute
+        labels = self._labels[command.session_id]
+        labels[LAST] = labels[step.label or LAST] = command.decision_id
+        answer = self._decide(replace(command, execute=execute))
+        return self._settled(answer, step, command.decision_id)
+
+    def _claim(self, step: Step, decision_id: str) -> Answer:
+        ticket = self._desk.state.ticket(decision_id)
+        assert ticket and isinstance(ticket.request, commands.Propose)
+        answer = self._decide(commands.Claim(decision_id, execute=ticket.request.execute))
+        return self._settled(answer, step, decision_id)
+
+    def _settled(self, answer: Answer, step: Step, decision_id: str) -> Answer:
+        ticket = self._desk.state.ticket(decision_id)
+        if step.report and ticket and ticket.grant:
+            answer.settlement = self._report(step.report, decision_id).settlement
+        return answer
+
+    def _report(self, report: commands.Report, decision_id: str) -> Answer:
+        ticket = self._desk.state.ticket(decision_id)
+        executed = bool(ticket and ticket.grant and ticket.grant.backend)
+        reply = self._run(replace(report, decision_id=decision_id, executed=executed))
+        assert reply.ticket and reply.ticket.settlement
+        settlement = reply.ticket.settlement
+        if reply.conflict:
+            settlement = replace(settlement, findings=(_CONFLICT,))
+        return Answer(settlement=settlement)
+
+    def _release(self, release: commands.Release, session_id: str) -> Answer:
+        holds = self._view(session_id).holds
+        hold = next((hold for hold in holds if release.hold_id in (OLDEST, hold.cause)), None)
+        if hold is None:
+            causes = ", ".join(hold.cause for hold in holds) or "none"
+            raise _Impossible(f"release: expected the hold `{release.hold_id}`, got {causes}")
+        ticket = self._run(replace(release, hold_id=hold.hold_id)).ticket
+        settles = release.succeeded is not None
+        return Answer(settlement=ticket.settlement if ticket and settles else None)
+
+    def _open(self, command: commands.Open) -> None:
+        self._run(command)
+        self._labels.setdefault(command.session_id, {})
+
+    def _pass_time(self, until_us: int) -> None:
+        if until_us < self._desk.now_us:
+            now = to_datetime(self._desk.now_us).isoformat()
+            raise _Impossible(f"time cannot go back, and it is already {now}")
+        self._desk.now_us = until_us
+        for session_id in self._labels:
+            self._run(commands.Expire(session_id))
+
+    def _decision_id(self, session_id: str, label: str) -> str:
+        labels = self._labels[session_id]
+        if not labels:
+            raise _Impossible("the session has made no proposal yet")
+        if label not in labels:
+            raise _Impossible(f"no proposal has the id `{label}`; {suggest(label, labels)}")
+        return labels[label]
+
+    def _view(self, session_id: str) -> Draft:
+        return self._run(commands.GetSession(session_id)).session
+
+    def _decide(self, command: commands.Command) -> Answer:
+        ticket = self._run(command).ticket
+        assert ticket
+        return Answer(decision=ticket.decision)
+
+    def _run(self, command: commands.Command) -> Reply:
+        reply = self._desk.run(command)
+        # An exit that a person names is not one of the policy's transitions.
+        if not (isinstance(command, commands.Release) and command.state):
+            self._coverage.note(reply.records)
+        return reply

@@ -1,0 +1,209 @@
+"""Reading one step of a scenario."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from statelatch_sidecar.authoring.scenarios import nodes
+from statelatch_sidecar.authoring.scenarios.fields import expected_field, given_fields
+from statelatch_sidecar.authoring.scenarios.model import OLDEST, Act, Expected, Given, Step, Wait
+from statelatch_sidecar.domain import commands
+from statelatch_sidecar.domain.decision import Outcome, Reason, Verdict
+from statelatch_sidecar.domain.errors import Cause
+from statelatch_sidecar.domain.session import HoldCause
+from statelatch_sidecar.domain.values import json_text
+from statelatch_sidecar.policy.document import Node
+from statelatch_sidecar.policy.model import ADMIN, HOST, Policy
+from statelatch_sidecar.policy.problems import listing, suggest
+from statelatch_sidecar.policy.shapes import Reading, Shape
+
+_REPORT = "result error unknown stale"
+_PROPOSAL = f"id confidence risk risk_assessment turn execute {_REPORT}"
+# What a step can do, and the other keys that each takes.
+_VERBS = {
+    "propose": f"params {_PROPOSAL}",
+    "output": _PROPOSAL,
+    "report": _REPORT,
+    "event": "data",
+    "user": "",
+    "approve": "comment",
+    "reject": "comment",
+    "claim": _REPORT,
+    "withdraw": "",
+    "release": "state outcome result skip_steps comment",
+    "resume": "",
+    "write": "fields by",
+    "given": "",
+    "wait": "",
+    "open": "subject attributes",
+    "close": "",
+}
+_COMMON = "session at expect"
+_ALL_KEYS = " ".join(dict.fromkeys(" ".join([*_VERBS, "use", *_VERBS.values(), _COMMON]).split()))
+_EXPECT = "verdict reason shadow rules message outcome state held refused fields"
+
+Part = Mapping[str, Node]
+
+
+def read_step(node: Node, policy: Policy) -> Step:
+    members = node.mapping()
+    verbs = [name for name in members if name in _VERBS]
+    verb = verbs[0] if verbs else ""
+    permitted = f"{verb} {_VERBS.get(verb, '')} {_COMMON}".split()
+    for name, member in members.items():
+        if name in verbs[1:]:
+            member.key.fail(f"a step does one thing; start another for `{name}`")
+        elif name not in permitted:
+            hint = suggest(name, permitted if verb else [*_VERBS, "use", *permitted])
+            member.key.fail(f"unknown key `{name}`; {hint}")
+    if not members:
+        node.fail(f"expected a step, with one of {listing(_VERBS, 'or')}")
+    absent = Node(node.document, None, node)
+    part = {name: members.get(name, absent) for name in _ALL_KEYS.split()}
+
+    expected = tuple(_expected(part["expect"], policy))
+    _check_names(verb, part, policy, [e.value for e in expected if e.name == "reason"])
+    return Step(
+        place=nodes.place(node),
+        act=_act(verb, part, policy),
+        report=_report(part) if verb in ("propose", "output", "claim") else None,
+        expected=expected,
+        label=part["id"].text(),
+        session_id=part["session"].text() or part["open"].text() or part["close"].text(),
+        at_us=nodes.time_us(part["at"]),
+        execute=part["execute"].flag() if part["execute"] else None,
+    )
+
+
+def opening(session_id: str, subject: str, attributes: Node) -> commands.Open:
+    values = {name: nodes.string(value) for name, value in attributes.mapping().items()}
+    return commands.Open(session_id, bytes(16), subject, values)
+
+
+def _act(verb: str, part: Part, policy: Policy) -> Act | None:
+    comment = nodes.string(part["comment"])
+    match verb:
+        case "propose" | "output":
+            return commands.Propose(
+                "",
+                "",
+                action=part["propose"].text(),
+                params_json=nodes.payload(part["params"]),
+                model_output=nodes.payload(part["output"]),
+                turn_id=part["turn"].text(),
+                confidence=part["confidence"].fraction(0) if part["confidence"] else None,
+                risk={kind: value.fraction(0) for kind, value in part["risk"].mapping().items()},
+                risk_assessment=nodes.string(part["risk_assessment"]),
+            )
+        case "report":
+            if not (report := _report(part)):
+                part[verb].fail("a report needs `result`, `error` or `unknown`")
+            return report
+        case "event":
+            data = nodes.payload(part["data"])
+            return commands.SendEvent("", "", part[verb].text(), data_json=data)
+        case "user":
+            data = json_text({"text": nodes.string(part[verb])})
+            return commands.SendEvent("", "", commands.USER_MESSAGE, data_json=data)
+        case "approve" | "reject":
+            return commands.Resolve(part[verb].text(), verb == "approve", comment=comment)
+        case "claim":
+            return commands.Claim(part[verb].text())
+        case "withdraw":
+            return commands.Withdraw(part[verb].text())
+        case "release":
+            outcome = part["outcome"].one_of((Outcome.SUCCEEDED, Outcome.FAILED), "outcome")
+            return commands.Release(
+                part[verb].one_of([OLDEST, *HoldCause], "cause of a hold"),
+                comment=comment,
+                state=part["state"].one_of(policy.states, "state"),
+                succeeded=outcome == Outcome.SUCCEEDED if outcome else None,
+                result_text=nodes.payload(part["result"]),
+                skip_steps=part["skip_steps"].flag(),
+            )
+        case "resume":
+            part[verb].one_of(["agent"], "thing to resume")
+            return commands.Resume("")
+        case "write":
+            entity = part[verb].one_of(policy.entities, "entity")
+            if not part["fields"]:
+                part[verb].fail("`fields` is missing")
+            by_admin = part["by"].one_of((HOST, ADMIN), "writer") == ADMIN
+            fields = nodes.payload(part["fields"]) or ""
+            return commands.SetFields("", "", entity, fields, by_admin=by_admin)
+        case "given":
+            return Given(
+                {
+                    name: given_fields(values, policy.entities[name].shape)
+                    for name, values in part[verb].mapping().items()
+                    if values.key.one_of(policy.entities, "entity")
+                }
+            )
+        case "wait":
+            return Wait(part[verb].duration_us(0))
+        case "open":
+            return opening("", nodes.string(part["subject"]), part["attributes"])
+        case "close":
+            return commands.Close("")
+    return None
+
+
+def _report(part: Part) -> commands.Report | None:
+    given = [part[name] for name in ("result", "error", "unknown") if part[name]]
+    for other in given[1:]:
+        other.key.fail("give only one of `result`, `error` and `unknown`")
+    if not given:
+        return None
+    return commands.Report(
+        part["report"].text(),
+        result_text=nodes.payload(part["result"]),
+        error=nodes.payload(part["error"]),
+        unknown=nodes.payload(part["unknown"]),
+        stale_us=0 if part["stale"].flag() else None,
+    )
+
+
+def _check_names(verb: str, part: Part, policy: Policy, on_purpose: Collection[str]) -> None:
+    """A misspelt name is denied like any other, so it could pass for the denial under test."""
+    if verb == "propose" and Reason.UNKNOWN_ACTION not in on_purpose:
+        if action := policy.actions.get(part[verb].one_of(policy.actions, "action")):
+            _check_fields(part["result"], action.result)
+            if not (action.drop_unknown or Reason.INVALID_PARAMS in on_purpose):
+                _check_fields(part["params"], action.params)
+    elif verb == "event" and Reason.UNKNOWN_EVENT not in on_purpose:
+        event = policy.events.get(part[verb].one_of(policy.events, "event"))
+        if event and Reason.INVALID_DATA not in on_purpose:
+            _check_fields(part["data"], event.data)
+    elif verb == "write" and (entity := policy.entities.get(part[verb].text())):
+        _check_fields(part["fields"], entity.shape)
+
+
+def _check_fields(node: Node, shape: Shape) -> None:
+    if node.is_mapping or node.is_list:
+        reading = Reading("value", partial=True)
+        shape.read(node.value(), "", reading)
+        for finding in reading.findings:
+            if finding.rule == "value.unknown":
+                node.fail(finding.message)
+
+
+def _expected(node: Node, policy: Policy) -> Iterator[Expected]:
+    part = node.fields(optional=_EXPECT)
+    words: dict[str, Collection[str]] = {
+        "verdict": list(Verdict),
+        "reason": list(Reason),
+        "shadow": [Verdict.DENY, Verdict.REVIEW, "none"],
+        "outcome": list(Outcome),
+        "state": policy.states,
+        "refused": [cause.name for cause in Cause],
+    }
+    for name, value in part.items():
+        if not value or name == "fields":
+            continue
+        wanted: object
+        if name in words:
+            wanted = value.one_of(words[name], "error" if name == "refused" else name)
+        elif name == "rules":
+            wanted = sorted({item.text() for item in value.items()})
+        else:
+            wanted = value.flag() if name == "held" else value.text()
+        yield Expected(nodes.place(value), name, wanted)
+    yield from filter(None, (expected_field(v, policy) for v in part["fields"].mapping().values()))

@@ -1,0 +1,222 @@
+import argparse
+import json
+
+import pytest
+
+from statelatch_sidecar.authoring.model_check import properties
+from statelatch_sidecar.authoring.model_check.properties import prove
+from statelatch_sidecar.authoring.model_check.structure import flaws
+from statelatch_sidecar.cli import prove as prove_command
+from statelatch_sidecar.policy.loader import load_policy
+from tests.support.policies import EXAMPLES, ORDERING, policy_from, write_policy
+from tests.support.sidecars import statelatch
+
+LOOP = ("- goto: done", "- goto: order_confirming")
+IDENTITY = "orders_need_identity"
+
+
+@pytest.mark.parametrize(
+    "path", sorted(EXAMPLES.glob("*/policy.yaml")), ids=lambda p: p.parent.name
+)
+def test_every_example_is_proven(path):
+    run = statelatch("prove", path)
+    assert run.returncode == 0, run.stdout
+
+
+@pytest.fixture
+def ordering(tmp_path):
+    def edited(*replacements, more=""):
+        text = ORDERING.read_text()
+        for before, after in replacements:
+            assert before in text
+            text = text.replace(before, after, 1)
+        (tmp_path / "policy.yaml").write_text(text + more)
+        (tmp_path / "ordering.proto").write_text(ORDERING.with_name("ordering.proto").read_text())
+        return tmp_path / "policy.yaml"
+
+    return edited
+
+
+def broken(path):
+    policy = load_policy(path)
+    verdicts = (prove(policy, claim) for claim in policy.properties)
+    return {verdict.claim.name: verdict for verdict in verdicts if verdict.path is not None}
+
+
+def story(verdict):
+    return [move.text for move in verdict.path]
+
+
+def test_a_shortcut_past_verification(ordering):
+    [verdict] = broken(ordering(("[verify_user]}", "[verify_user, create_order]}"))).values()
+    assert story(verdict) == ["`create_order` is granted"]
+    assert verdict.doubts == ["the rule `product_seen`"]
+
+
+def test_a_second_route_to_the_verified_state(ordering):
+    route = ("events:\n", "events:\n  logged_in: {steps: [{goto: user_verified}]}\n")
+    verdict = broken(ordering(route))[IDENTITY]
+    assert story(verdict) == ["the event `logged_in` arrives", "`create_order` is granted"]
+
+
+def test_a_loop_that_pays_twice(ordering):
+    run = statelatch("prove", ordering(LOOP), "--json")
+    assert run.returncode == 1
+    [placed_once] = (p for p in json.loads(run.stdout)["properties"] if not p["holds"])
+    assert [step["text"] for step in placed_once["path"]][-4:] == [
+        "`confirm_order` succeeds",
+        "`mark_done` is granted",
+        "`mark_done` succeeds",
+        "`confirm_order` is granted",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "addition", "name", "move"),
+    [
+        ("exits: [", "user_verified, ", IDENTITY, "a person releases"),
+        ("  create_order:\n", "    mode: shadow\n", IDENTITY, "shadow mode"),
+        ("  verify_user:\n", "    on_failure: [{goto: user_verified}]\n", IDENTITY, "fails"),
+        ("  confirm_order:\n", "    result: ordering.v1.Order\n", "placed_once", "no step applies"),
+    ],
+)
+def test_exits_shadow_mode_failures_and_bad_results_count(ordering, line, addition, name, move):
+    assert any(move in text for text in story(broken(ordering((line, line + addition)))[name]))
+
+
+def test_a_guard_on_a_fact_that_only_an_event_writes_is_decided(ordering):
+    claim = "  - {name: asked, action: confirm_order, only_after: customer_confirmed}\n"
+    assert broken(ordering(more=claim)) == {}
+    for weakening in (
+        ("[customer_confirmed]", "[customer_confirmed, host]"),
+        ("        message: The customer has not", "        else: review\n        message: Not"),
+    ):
+        assert list(broken(ordering(weakening, more=claim))) == ["asked"]
+
+
+def test_a_guard_on_successes_closes_the_loop(ordering):
+    guard = "      - {name: first, require: session.successes.confirm_order == 0}\n"
+    last = "      - name: within_credit"
+    assert broken(ordering(LOOP, (last, guard + last))) == {}
+
+
+def checklist(length):
+    """Each step needs the one before it to have succeeded, and may be repeated."""
+    actions = {"a0": {}} | {
+        f"a{n}": {"guards": [{"name": "g", "require": f"session.successes.a{n - 1} > 0"}]}
+        for n in range(1, length + 1)
+    }
+    sections = {
+        "initial": "s",
+        "states": {"s": {"actions": list(actions)}},
+        "actions": actions,
+        "properties": [{"name": "p", "action": f"a{length}", "only_after": "a0"}],
+    }
+    return "\n".join(f"{key}: {json.dumps(value)}" for key, value in sections.items())
+
+
+@pytest.mark.parametrize("length", [5, 12])
+def test_many_guards_on_successes_are_proven(length):
+    policy = policy_from(checklist(length))
+    assert prove(policy, policy.properties[0]).conclusion == "holds"
+
+
+def test_a_search_that_gives_up_says_so(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(properties, "PLACE_LIMIT", 5)
+    options = argparse.Namespace(policy=write_policy(tmp_path, checklist(5)), set=[], json=False)
+    assert prove_command.run(options) == 1
+    text = capsys.readouterr().out
+    assert text.startswith("UNDECIDED  p: ") and "The search gave up" in text
+    assert "0 of 1 properties hold, 1 undecided;" in text and "broken" not in text.lower()
+    options.json = True
+    assert prove_command.run(options) == 1
+    [found] = json.loads(capsys.readouterr().out)["properties"]
+    assert (found["holds"], found["conclusion"], found["gave_up"]) == (False, "undecided", True)
+
+
+@pytest.mark.parametrize(
+    ("guard", "conclusion"),
+    [
+        ("session.successes.stop == 0", "holds"),
+        ("1 > session.successes['stop']", "holds"),
+        ("!(session.successes.stop >= one)", "holds"),
+        ("untouched", "holds"),
+        ("session.successes.stop != 1", "broken"),
+        ("session.successes.stop == 0 || session.successes.stop == 30", "broken"),
+        ("session.successes.stop % 3 == 0", "broken"),
+        ("session.successes.stop == 0 || session.successes.stop == 1 + 3", "broken"),
+        ("session.successes.stop == 0 || [4].all(one, session.successes.stop == one)", "broken"),
+        ("session.successes.stop == 0 || session.successes.stop > 5000", "undecided"),
+        ("session.successes.stop % 50 == 0", "undecided"),
+        ("proposal.confidence > 2.0", "undecided"),
+    ],
+)
+def test_a_count_is_followed_as_far_as_a_guard_can_tell_it_apart(guard, conclusion):
+    policy = policy_from(f"""
+        constants: {{one: 1}}
+        initial: s
+        states: {{s: {{actions: [go, stop]}}}}
+        actions:
+          stop:
+          go:
+            let: {{untouched: session.successes.stop == 0}}
+            guards: [{{name: g, require: "{guard}"}}]
+        properties: [{{name: p, action: go, never_after: stop}}]
+    """)
+    assert prove(policy, policy.properties[0]).conclusion == conclusion
+
+
+def test_flaws_of_the_state_machine():
+    policy = policy_from("""
+        constants: {open: false}
+        initial: a
+        states:
+          a: {actions: [finish, trap, shut]}
+          loop: {actions: [trap]}
+          island: {actions: [lost]}
+          done: {final: true}
+        actions:
+          finish: {on_success: [{goto: done}]}
+          trap: {on_success: [{goto: loop}]}
+          shut: {guards: [{name: g, require: open}], on_success: [{goto: island}]}
+          lost:
+        exits: [done]
+    """)
+    assert flaws(policy) == [
+        "The state `island` cannot be reached.",
+        "The state `loop` is a dead end: no final state can be reached from it.",
+        "The action `shut` is never allowed.",
+        "The action `lost` is never allowed.",
+    ]
+
+
+def test_two_hundred_states_and_five_hundred_actions():
+    states = {f"s{n}": {"actions": [f"a{m}" for m in range(n, 500, 199)]} for n in range(199)}
+    actions = {
+        f"a{m}": {
+            "guards": [{"name": "g", "require": "proposal.confidence > 0.5"}],
+            "on_success": [{"goto": f"s{m + 1 if m < 199 else m % 199 // 2 + 1}"}],
+        }
+        for m in range(500)
+    }
+    claims = [
+        {"name": "holds", "action": "a198", "only_after": "a100"},
+        {"name": "broken", "action": "a150", "at_most": 1},
+    ]
+    states["s199"] = {"final": True}
+    sections = {"initial": "s0", "states": states, "actions": actions, "properties": claims}
+    policy = policy_from("\n".join(f"{key}: {json.dumps(v)}" for key, v in sections.items()))
+    assert [prove(policy, claim).path is None for claim in policy.properties] == [True, False]
+    assert flaws(policy) == []
+
+
+def test_a_partly_enforced_grant_can_move_a_session_from_anywhere():
+    policy = policy_from("""
+        initial: open
+        states: {open: {actions: [ship, cancel]}, shipped: {final: true}, void: {final: true}}
+        actions:
+          ship: {mode: shadow, enforce_percent: 99, on_success: [{goto: shipped}]}
+          cancel: {mode: shadow, on_success: [{goto: void}]}
+        properties: [{name: p, state: shipped, never_after: void}]
+    """)
+    assert prove(policy, policy.properties[0]).path is not None

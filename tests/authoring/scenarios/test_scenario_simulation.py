@@ -1,0 +1,49 @@
+"""Random sessions that share entities are exported as scenarios that pass."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+from msgspec.structs import replace
+
+from statelatch_sidecar.authoring.scenarios.coverage import Coverage
+from statelatch_sidecar.authoring.scenarios.exporting import export_session
+from statelatch_sidecar.authoring.scenarios.loader import load_scenarios
+from statelatch_sidecar.authoring.scenarios.runner import run_scenario
+from statelatch_sidecar.authoring.yaml_text import yaml_text
+from statelatch_sidecar.domain.times import to_datetime
+from statelatch_sidecar.domain.values import json_text
+from statelatch_sidecar.ledger.masking import View
+from statelatch_sidecar.policy.loader import load_stored_policy
+from tests.engine.simulation.driver import Driver
+from tests.engine.simulation.worlds import WORLDS
+
+
+def as_read(record):
+    header = record.header
+    return SimpleNamespace(
+        session_id=header.session_id,
+        decision_id=header.decision_id,
+        time=to_datetime(header.time_us).isoformat(timespec="microseconds"),
+        action=header.action,
+        state_after=header.state_after,
+        body=json.loads(json_text(View(reveal=True).body(record.body))),
+    )
+
+
+@pytest.mark.parametrize("name", ["ordering", "wallet"])
+def test_a_random_session_passes_as_a_scenario(name):
+    world = WORLDS[name]()
+    # A scenario has one session, so it cannot repeat the strikes of a subject's others.
+    yaml = world.policy.text.yaml.replace("scope: subject", "scope: session")
+    world.policy = load_stored_policy(replace(world.policy.text, yaml=yaml))
+    replies = [move.reply for move in Driver(world, 1).moves(400) if move.reply]
+    records = [as_read(record) for reply in replies for record in reply.records]
+    session_ids = sorted({record.session_id for record in records} - {""})
+    assert len(session_ids) > 3
+    for session_id in session_ids:
+        text = yaml_text(
+            {"scenarios": [export_session(session_id, records, world.policy)]}, compact=True
+        )
+        [scenario] = load_scenarios(session_id, text, world.policy)
+        assert run_scenario(scenario, Coverage(world.policy)) == []

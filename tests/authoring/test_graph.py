@@ -1,0 +1,40 @@
+import re
+
+from statelatch_sidecar.authoring.graph import dot, entity_table, mermaid
+from tests.support.policies import ORDERING, ROOT, example, policy_from
+from tests.support.sidecars import statelatch
+
+AWKWARD = r"""
+    initial: end
+    states: {end: {actions: [go]}, a.b: }
+    actions:
+      go: {on_success: [{when: 'result == "<b>|#\\"', goto: a.b}]}
+    events:
+      back: {states: [a.b], steps: [{goto: end}]}
+"""
+
+
+def test_the_manuals_drawing_is_the_commands_output():
+    drawn = statelatch("graph", ORDERING).stdout
+    assert "flowchart" in drawn and drawn in (ROOT / "docs" / "proving.md").read_text("utf-8")
+
+
+def test_an_arrow_names_its_action_and_guards():
+    pattern = r'"order_confirming" -> "executing" \[label="(.*)"'
+    [arrow] = re.findall(pattern, dot(example("ordering")))
+    assert {"confirm_order", "[within_credit]", "[confident, else review]"} < set(
+        arrow.split(r"\n")
+    )
+
+
+def test_names_and_expressions_stay_text():
+    policy = policy_from(AWKWARD)
+    assert '-->|"go<br>when result == #34;#60;b#62;#124;#35;#92;#92;#34;"| s1' in mermaid(policy)
+    assert 's1 -.->|"event back"| s0' in mermaid(policy)
+    assert r'"end" -> "a.b" [label="go\nwhen result == \"&lt;b&gt;|#\\\\\""];' in dot(policy)
+
+
+def test_the_table_says_who_may_write_each_field():
+    rows = entity_table(example("ordering")).splitlines()
+    assert "| `customer.tier` | `string` | `session.subject` | `admin` |" in rows
+    assert "| `purchase.order_id` | `string` |  | `create_order`, `admin` |" in rows
