@@ -21,7 +21,10 @@ class Received(NamedTuple):
 
 @dataclass
 class Reply:
-    """`body` is JSON or bytes. A status is HTTP's number or gRPC's name."""
+    """`body` is JSON or bytes. A status is HTTP's number or gRPC's name.
+
+    On gRPC, `headers` are the trailers of a failure.
+    """
 
     body: Any = field(default_factory=dict)
     status: int | str | None = None
@@ -49,7 +52,7 @@ class Fake:
 
 
 class HttpFake(Fake):
-    kind, refusal, breakdown, decline = "http", 409, 500, 401
+    kind, refusal, breakdown, decline = "http", 422, 500, 401
 
     @contextlib.contextmanager
     def running(self, tls=None):
@@ -64,7 +67,7 @@ class HttpFake(Fake):
                     return
                 body = as_bytes(reply.body)
                 with contextlib.suppress(ConnectionError):
-                    self.send_response(reply.status or 200)
+                    self.send_response_only(reply.status or 200)
                     for name, value in {"content-length": len(body), **reply.headers}.items():
                         self.send_header(name, value)
                     self.end_headers()
@@ -122,6 +125,7 @@ class GrpcFake(Fake):
             body = json_format.MessageToDict(request, preserving_proto_field_name=True)
             reply = self.receive(f"/{method.name}", dict(context.invocation_metadata()), body)
             if reply.status:
+                context.set_trailing_metadata(tuple(reply.headers.items()))
                 context.abort(grpc.StatusCode[reply.status], as_bytes(reply.body).decode())
             if isinstance(reply.body, bytes):
                 return reply.body

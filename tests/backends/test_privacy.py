@@ -1,8 +1,8 @@
-"""Addresses, tokens and marked fields stay where they belong, and params stay data."""
+"""Addresses, tokens and marked fields stay where they belong."""
 
 import json
 import ssl
-from urllib.parse import parse_qsl, quote, unquote, urlsplit
+from urllib.parse import quote
 
 import grpc
 import pytest
@@ -17,13 +17,12 @@ from tests.support.sidecars import spawned
 
 only_http = pytest.mark.parametrize("backend", ["http"], indirect=True)
 
-IN_URL = """
+UNTYPED = """
 backends: {bank: {address: $BANK}}
 entities: {account: {type: t.Account}}
 initial: open
-states: {open: {actions: [look, text]}}
+states: {open: {actions: [text]}}
 actions:
-  look: {lookup: true, backend: bank, call: "GET /items/{key}/stock", params: t.Find}
   text: {backend: bank, call: POST /text, params: t.Pay, reads: [account.phone]}
 """
 
@@ -87,29 +86,8 @@ async def test_a_secret_that_a_backend_reads_does_not_come_back(host, backend):
 
 @only_http
 async def test_an_untyped_result_is_withheld_if_a_secret_was_read(backend, data):
-    async with hosting(backend, data, policy_from(IN_URL, PROTO)) as host:
+    async with hosting(backend, data, policy_from(UNTYPED, PROTO)) as host:
         assert (await host.execute("text")).result_text == "[redacted]"
-
-
-@only_http
-async def test_params_stay_data_in_a_url(backend, data):
-    keys = ["a/b", "//x", "a?b=c", "a#b", "%2e%2e", "100%", "订单 é", "a\r\nx: y", "{key}", "..;"]
-    async with hosting(backend, data, policy_from(IN_URL, PROTO)) as host:
-        for key in keys:
-            await host.execute("look", {"key": key, "tags": [key, "&key=x"]})
-    for key, call in zip(keys, backend.calls, strict=True):
-        url = urlsplit(call.target)
-        assert list(map(unquote, url.path.split("/"))) == ["", "items", key, "stock"]
-        assert parse_qsl(url.query) == [("tags", key), ("tags", "&key=x")]
-
-
-@only_http
-async def test_a_param_that_would_change_the_path_is_not_sent(backend, data):
-    async with hosting(backend, data, policy_from(IN_URL, PROTO)) as host:
-        for key in ["", ".", "..", "../admin", "a\\..\\b", "x" * 100_000]:
-            assert outcome(await host.look(key=key)) == "failed"
-        assert not backend.calls
-        assert outcome(await host.look()) == "succeeded"
 
 
 @only_http

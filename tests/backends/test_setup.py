@@ -71,7 +71,7 @@ def test_a_mistake_is_one_problem_at_load(backend, action, told):
         ("http", "hidden:80", "t", "BANK"),
         ("http", "http://hidden:99999", "t", "BANK"),
         ("http", "http://[hidden]", "t", "BANK"),
-        ("http", "http://xn--hidden-", "t", "BANK"),
+        ("http", "http://hidden☃", "t", "BANK"),
         ("http", "http://a/?key=hidden", "t", "BANK"),
         ("http", "http://user:hidden@a", "t", "BANK"),
         ("grpc", "https://hidden", "t", "BANK"),

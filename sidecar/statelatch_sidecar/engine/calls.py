@@ -10,6 +10,7 @@ from statelatch_sidecar.domain.values import ALL_SECRET, Json, Secrets
 from statelatch_sidecar.engine.inputs import InputError, check, too_large, unpack
 from statelatch_sidecar.formats.model_output import FreeText, MalformedOutput, parse_model_output
 from statelatch_sidecar.formats.strict_json import JsonError, JsonSyntaxError, parse_json, plain
+from statelatch_sidecar.policy.backends import check_url, known_routes
 from statelatch_sidecar.policy.model import RISK_ASSESSMENT, Action, Policy
 from statelatch_sidecar.policy.shapes import MessageShape, Reading
 
@@ -58,6 +59,8 @@ def read_call(policy: Policy, command: Propose, renamed: str = "") -> Call:
         guarded = action.has_secrets
         reading = Reading("params", drop=action.drop_unknown, guarded=guarded)
         call.params, call.native, call.findings = check(policy, action.params, params, reading)
+        if (binding := action.binding) and binding.endpoint.verb and not call.findings:
+            call.findings = check_url(binding.endpoint, call.params, known_routes(policy, binding))
         call.secrets = ALL_SECRET if "params" in action.secret_inputs else action.params.secrets
         if action.high_risk and not (call.risk_assessment and str(call.risk_assessment).strip()):
             message = (

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-import httpx
+import httpx2
 import tenacity
 
 from statelatch_sidecar.domain.errors import CallError, StartError
@@ -168,7 +168,7 @@ class _Sender:
             ):
                 if not response.is_success:
                     raise _NotAccepted(f"HTTP {response.status_code}")
-        except (httpx.HTTPError, TimeoutError) as error:
+        except (httpx2.HTTPError, TimeoutError) as error:
             # The error's text may name the URL, which is often a secret in itself.
             raise _NotAccepted(type(error).__name__) from None
 

@@ -1,6 +1,7 @@
 """Trying a call until it has an outcome, and never again once it may have had its effect."""
 
 import asyncio
+import math
 from typing import Any
 
 import tenacity
@@ -13,13 +14,14 @@ from statelatch_sidecar.policy.model import Action, Binding
 from statelatch_sidecar.runtime.backends.links import Link
 from statelatch_sidecar.runtime.backends.transport import (
     Answer,
+    Busy,
     CallFailure,
+    Conflict,
     Declined,
     Lost,
     NeverSent,
     Refused,
     Request,
-    Unsendable,
 )
 
 _LONGEST_DETAIL = 1000
@@ -28,6 +30,13 @@ _LONGEST_DETAIL = 1000
 def backoff(longest_s: float) -> tenacity.wait.wait_base:
     """A tenth of a second, doubled each time, with jitter."""
     return tenacity.wait_exponential(multiplier=0.1, max=longest_s) + tenacity.wait_random(0, 0.1)
+
+
+def _wait_s(state: tenacity.RetryCallState) -> float:
+    """The backoff, or the wait that the backend asked for if that is longer."""
+    failure = state.outcome and state.outcome.exception()
+    asked_s = failure.retry_after_s if isinstance(failure, CallFailure) else None
+    return max(backoff(longest_s=5)(state), asked_s or 0)
 
 
 class Attempts:
@@ -50,17 +59,16 @@ class Attempts:
                 return self._report(healthy=True, error=text, check_failed=True)
         except CallFailure as failure:
             text = f"The backend's check could not be made. {failure}"
-            return self._report(healthy=isinstance(failure, Refused), error=text)
+            return self._report(failure.healthy, error=text)
 
         self._in_doubt = False
         try:
             answer = await self._send(request, repeatable=self._binding.repeatable)
         except CallFailure as failure:
-            healthy = None if isinstance(failure, Unsendable) else isinstance(failure, Refused)
             # A lookup has no effect to be in doubt of, so a refusal is the last word on it.
             certain = not self._in_doubt or (self._action.lookup and isinstance(failure, Refused))
             words = self._words(failure)
-            return self._report(healthy, **{"error" if certain else "unknown": words})
+            return self._report(failure.healthy, **{"error" if certain else "unknown": words})
         return self._report(healthy=True, **self._content(answer))
 
     def _content(self, answer: Answer) -> dict[str, Any]:
@@ -75,7 +83,7 @@ class Attempts:
             retry=tenacity.retry_if_exception_type(
                 (NeverSent, Lost, Declined) if repeatable else NeverSent
             ),
-            wait=backoff(longest_s=5),
+            wait=_wait_s,
             stop=tenacity.stop_after_attempt(self._binding.attempts)
             | tenacity.stop_before_delay(self._deadline - self._clock()),
             reraise=True,
@@ -90,6 +98,12 @@ class Attempts:
             raise NeverSent("No time was left for the call.")
         try:
             return await self._link.transport.send(request, timeout_s)
+        except Conflict as conflict:
+            # The key is this grant's alone, so only an attempt of ours can be running under it.
+            if not self._in_doubt:
+                raise
+            text = f"{conflict} An earlier attempt may still be running."
+            raise Busy(text, conflict.detail, conflict.retry_after_s) from None
         except Lost:
             self._in_doubt = True
             raise
@@ -99,6 +113,8 @@ class Attempts:
         words = [str(failure)]
         if self._in_doubt and not isinstance(failure, Lost):
             words.append("An earlier attempt may have arrived.")
+        if failure.retry_after_s and math.isfinite(failure.retry_after_s):
+            words.append(f"The backend asks for a wait of {math.ceil(failure.retry_after_s)} s.")
         if not self._action.has_secrets:
             words += self._link.scrub(failure.detail)[:_LONGEST_DETAIL].split()
         return " ".join(words)

@@ -21,7 +21,7 @@ from statelatch_sidecar.engine.draft import Draft
 from statelatch_sidecar.engine.proposals import SETTLING_US
 from statelatch_sidecar.ledger.loading import queued
 from statelatch_sidecar.ledger.rows import Queue
-from statelatch_sidecar.policy.backends import CHECK_FIELDS
+from statelatch_sidecar.policy.backends import CHECK_FIELDS, known_routes
 from statelatch_sidecar.policy.model import Backend, Binding, Policy
 from statelatch_sidecar.runtime.backends.attempts import Attempts, backoff
 from statelatch_sidecar.runtime.backends.fallbacks import Earlier, Fallbacks
@@ -161,7 +161,8 @@ class Executor:
             "idempotency-key": decision_id,
             "statelatch-fingerprint": about[0],
         }
-        request = Request(binding.endpoint, ticket.decision.params, _facts(draft, binding), headers)
+        facts, routes = _facts(draft, binding), known_routes(draft.policy, binding)
+        request = Request(binding.endpoint, ticket.decision.params, facts, headers, routes)
 
         if grant.fallback_only:
             report = Report(decision_id, error="The backend is unavailable.", executed=True)
@@ -183,15 +184,12 @@ class Executor:
         # Sessions without a subject have nothing in common.
         owner = draft.identity.subject or [ticket.session_id]
         key = canonical([grant.policy_version, action.name, owner, request.params, request.facts])
-        return await self._settle_lookup(
-            report, key, binding, down=grant.fallback_only or report.healthy is False
-        )
+        return await self._settle_lookup(report, key, binding)
 
-    async def _settle_lookup(
-        self, report: Report, key: bytes, binding: Binding, *, down: bool
-    ) -> Reply:
+    async def _settle_lookup(self, report: Report, key: bytes, binding: Binding) -> Reply:
         now_us = self._runtime.clock()
-        if down and (earlier := self._fallbacks.get(key, now_us, binding.fallback_us)):
+        earlier = self._fallbacks.get(key, now_us, binding.fallback_us)
+        if earlier and not report.healthy:
             text, time_us = earlier
             stale = Report(
                 report.decision_id, text, executed=True, healthy=report.healthy, stale_us=time_us

@@ -1,10 +1,13 @@
 """Calling a gRPC backend."""
 
 import asyncio
+import math
+import re
 from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
+from google.rpc import error_details_pb2, status_pb2
 from grpc import ChannelConnectivity, StatusCode
 
 from statelatch_sidecar.domain import limits
@@ -13,12 +16,15 @@ from statelatch_sidecar.policy.shapes import ShapeError
 from statelatch_sidecar.runtime.backends.transport import (
     UNREADABLE,
     Answer,
+    Busy,
     CallFailure,
+    Conflict,
     Declined,
     Lost,
     NeverSent,
     Refused,
     Request,
+    Throttled,
 )
 
 # Any other status may have come after the effect. ALREADY_EXISTS may be that very effect.
@@ -28,7 +34,7 @@ _FAILURES: dict[StatusCode, type[CallFailure]] = {
     StatusCode.FAILED_PRECONDITION: Refused,
     StatusCode.OUT_OF_RANGE: Refused,
     StatusCode.PERMISSION_DENIED: Refused,
-    StatusCode.ABORTED: Refused,
+    StatusCode.ABORTED: Conflict,
     StatusCode.UNAUTHENTICATED: Declined,
     StatusCode.UNIMPLEMENTED: Declined,
 }
@@ -75,9 +81,7 @@ class GrpcTransport:
                 metadata=tuple(request.headers.items()),
             )
         except grpc.aio.AioRpcError as error:
-            detail = "" if error.code() in _WITHOUT_DETAIL else error.details() or ""
-            failure = _FAILURES.get(error.code(), Lost)
-            raise failure(f"The call ended with {error.code().name}.", detail) from None
+            raise _failure(error) from None
         try:
             message = endpoint.response.message_class.FromString(data)
             return json_text(endpoint.response.json(message))
@@ -98,3 +102,29 @@ class GrpcTransport:
                     await self._channel.wait_for_state_change(state)
         except TimeoutError:
             raise NeverSent("The backend could not be reached.") from None
+
+
+def _failure(error: grpc.aio.AioRpcError) -> CallFailure:
+    code, wait_s = error.code(), _retry_after_s(error.trailing_metadata())
+    failure = _FAILURES.get(code, Lost)
+    if code is StatusCode.RESOURCE_EXHAUSTED:
+        # gRPC also gives this code for a reply that is too large, which follows the effect.
+        # Only a time to try again shows that a rate limit turned the call away.
+        failure = Busy if wait_s in (None, math.inf) else Throttled
+    detail = "" if code in _WITHOUT_DETAIL else error.details() or ""
+    return failure(f"The call ended with {code.name}.", detail, wait_s)
+
+
+def _retry_after_s(trailers: grpc.aio.Metadata) -> float | None:
+    """Return the wait that the server's pushback or `RetryInfo` asks for, if there is one."""
+    found: dict[str, Any] = dict(iter(trailers))
+    if (pushback := found.get("grpc-retry-pushback-ms")) is not None:
+        # In gRPC's retry design, a negative or malformed value means "do not retry".
+        return float(pushback) / 1000 if re.fullmatch("[0-9]+", pushback) else math.inf
+    info = error_details_pb2.RetryInfo()
+    try:
+        status = status_pb2.Status.FromString(found.get("grpc-status-details-bin", b""))
+        given = any(detail.Unpack(info) for detail in status.details)
+    except DecodeError:
+        return None
+    return max(0, info.retry_delay.seconds + info.retry_delay.nanos / 1e9) if given else None

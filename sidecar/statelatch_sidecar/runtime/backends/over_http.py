@@ -1,44 +1,55 @@
 """Calling an HTTP backend with JSON."""
 
 import asyncio
+import re
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from http import HTTPStatus
 from http.cookiejar import DefaultCookiePolicy
 from typing import Any
 from urllib.parse import quote
 
-import httpx
+import httpx2
 
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.values import Json, encode, json_text
-from statelatch_sidecar.policy.backends import BODILESS, PLACEHOLDER
+from statelatch_sidecar.domain.values import encode
+from statelatch_sidecar.policy.backends import (
+    BODILESS,
+    PLACEHOLDER,
+    check_url,
+    query_params,
+    url_text,
+)
 from statelatch_sidecar.runtime.backends.transport import (
     UNREADABLE,
     Answer,
+    Busy,
     CallFailure,
+    Conflict,
     Declined,
     Lost,
     NeverSent,
     Refused,
     Request,
+    Throttled,
     Unsendable,
 )
 
-_DECLINED = (401, 408, 429)
 
-
-def http_client(url: str) -> httpx.AsyncClient:
+def http_client(url: str) -> httpx2.AsyncClient:
     """A client that goes to this address and no other: no redirect, no proxy, no cookie."""
     try:
-        base = httpx.URL(url)
+        base = httpx2.URL(url)
         fit = base.scheme in ("http", "https") and base.host and 0 <= (base.port or 0) < 2**16
-    except (httpx.InvalidURL, ValueError):
+    except (httpx2.InvalidURL, ValueError):
         # Their texts quote the URL.
         fit = False
     if not fit:
         raise ValueError("a URL that starts with http:// or https://")
     # A connection that the server has just closed would turn a call into an unknown outcome.
-    pool = httpx.Limits(max_connections=256, keepalive_expiry=1)
-    client = httpx.AsyncClient(
-        transport=httpx.AsyncHTTPTransport(limits=pool), trust_env=False, timeout=None
+    pool = httpx2.Limits(max_connections=256, keepalive_expiry=1)
+    client = httpx2.AsyncClient(
+        transport=httpx2.AsyncHTTPTransport(limits=pool), trust_env=False, timeout=None
     )
     client.cookies.jar.set_policy(DefaultCookiePolicy(allowed_domains=[]))
     return client
@@ -48,7 +59,7 @@ class HttpTransport:
     def __init__(self, address: str) -> None:
         self._client = http_client(address)
         self._base = address.rstrip("/")
-        if "?" in address or "#" in address or httpx.URL(address).userinfo:
+        if "?" in address or "#" in address or httpx2.URL(address).userinfo:
             raise ValueError("a URL without a query or a password; send a secret in `headers`")
 
     async def send(self, request: Request, timeout_s: float) -> Answer:
@@ -65,7 +76,7 @@ class HttpTransport:
                     body = await _read(response)
                 finally:
                     await response.aclose()
-        except (TimeoutError, httpx.HTTPError) as error:
+        except (TimeoutError, httpx2.HTTPError) as error:
             if not sent:
                 raise NeverSent("The backend could not be reached.") from None
             timed_out = isinstance(error, TimeoutError)
@@ -76,7 +87,8 @@ class HttpTransport:
         compressed = response.headers.get("content-encoding", "identity").lower() != "identity"
         status, text = response.status_code, "" if compressed else body.decode(errors="replace")
         if not response.is_success:
-            raise _failure(status)(f"The call ended with HTTP {status}.", text)
+            wait_s = retry_after_s(response)
+            raise _failure(status, wait_s)(f"The call ended with HTTP {status}.", text, wait_s)
         if compressed:
             return UNREADABLE
         return len(body) if len(body) > limits.RESULT_BYTES else text
@@ -84,14 +96,17 @@ class HttpTransport:
     async def close(self) -> None:
         await self._client.aclose()
 
-    def _build(self, request: Request, trace: Any) -> httpx.Request:
+    def _build(self, request: Request, trace: Any) -> httpx2.Request:
         endpoint, params = request.endpoint, request.params
-        path = PLACEHOLDER.sub(lambda match: _segment(match[1], params[match[1]]), endpoint.path)
+        # The engine denies these params. A call that strays cannot be taken back, so look again.
+        if findings := check_url(endpoint, params, request.routes):
+            raise Unsendable(findings[0].message)
+        path = PLACEHOLDER.sub(lambda m: quote(url_text(params[m[1]]), safe=""), endpoint.path)
         headers = {"accept": "application/json", "accept-encoding": "identity", **request.headers}
         options: dict[str, Any] = {"extensions": {"trace": trace}}
         if endpoint.verb in BODILESS:
-            rest = (name for name in params if f"{{{name}}}" not in endpoint.path)
-            options["params"] = [(name, _text(v)) for name in rest for v in _listed(params[name])]
+            query = query_params(endpoint, params)
+            options["params"] = [(name, url_text(v)) for name in query for v in query[name]]
         else:
             headers["content-type"] = "application/json"
             options["content"] = encode(
@@ -101,11 +116,11 @@ class HttpTransport:
             return self._client.build_request(
                 endpoint.verb, self._base + path, headers=headers, **options
             )
-        except httpx.InvalidURL:
+        except httpx2.InvalidURL:
             raise Unsendable("The params are too long for a URL.") from None
 
 
-async def _read(response: httpx.Response) -> bytes:
+async def _read(response: httpx2.Response) -> bytes:
     """The body, or enough of it to know that it is past the limit.
 
     It is never decompressed: none was asked for, and one chunk can grow to gigabytes.
@@ -118,24 +133,35 @@ async def _read(response: httpx.Response) -> bytes:
     return bytes(body)
 
 
-def _failure(status: int) -> type[CallFailure]:
+def _failure(status: int, wait_s: float | None) -> type[CallFailure]:
     """A redirect may follow the effect, as 303 does, so it is no refusal."""
-    if status in _DECLINED:
+    if not 400 <= status < 500:
+        return Lost
+    if status == HTTPStatus.CONFLICT:
+        return Conflict if wait_s is None else Busy
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.REQUEST_TIMEOUT):
         return Declined
-    return Refused if 400 <= status < 500 else Lost
+    # Some services signal a rate limit with 403 and `Retry-After`.
+    if status == HTTPStatus.TOO_MANY_REQUESTS or wait_s is not None:
+        return Throttled
+    return Refused
 
 
-def _segment(name: str, value: Json) -> str:
-    """Escaping cannot make these data: servers resolve them, some after decoding a slash."""
-    text = _text(value)
-    if not text or {".", ".."} & set(text.replace("\\", "/").split("/")):
-        raise Unsendable(f"`{name}` cannot be part of a URL's path.")
-    return quote(text, safe="")
+def retry_after_s(response: httpx2.Response) -> float | None:
+    """Return the wait that `Retry-After` asks for, or None if it is absent or malformed."""
+    value = response.headers.get("retry-after", "")
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
+        return float(value)
+    if (until := _http_date(value)) is None:
+        return None
+    # The server's own clock wrote that date, and may differ from ours.
+    now = _http_date(response.headers.get("date", "")) or datetime.now(UTC)
+    return max(0, (until - now).total_seconds())
 
 
-def _text(value: Json) -> str:
-    return value if isinstance(value, str) else json_text(value)
-
-
-def _listed(value: Json) -> list[Json]:
-    return value if isinstance(value, list) else [value]
+def _http_date(text: str) -> datetime | None:
+    try:
+        date = parsedate_to_datetime(text)
+    except (ValueError, OverflowError):
+        return None
+    return date.replace(tzinfo=date.tzinfo or UTC)
