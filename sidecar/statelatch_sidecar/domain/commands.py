@@ -24,6 +24,8 @@ class Open(Frozen, frozen=True, tag="open"):
 
 class Close(Frozen, frozen=True, tag="close"):
     session_id: str
+    # The sidecar closes it, because it has had no record for too long. No caller can set this.
+    idle: bool = False
 
 
 class Propose(Frozen, frozen=True, tag="propose"):

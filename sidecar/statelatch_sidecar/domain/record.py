@@ -84,10 +84,14 @@ class Retention(Frozen, frozen=True):
     archived: dict[int, int] = {}
     archived_us: int = 0
     dropped: dict[int, int] = {}
+    # No session still holds a user's message from a record up to here.
+    forgotten: dict[int, int] = {}
     # Of the base: the state that the records up to `dropped` add up to.
     base_digest: bytes = b""
     # Erasures and expiries. Whoever remembers state from before one must see that it happened.
     removals: int = 0
+    # Erasures alone.
+    erasures: int = 0
 
     def has_dropped(self, position: Position) -> bool:
         return position.sequence <= self.dropped.get(position.chain, 0)
@@ -142,6 +146,8 @@ class Body(Frozen, frozen=True):
     shared_versions: dict[str, int] = {}
     # For each record that an erasure emptied, the digest of what it left in place of the body.
     residues: tuple[tuple[Position, str], ...] = ()
+    # The hash of each record whose body an erasure must also take out of the archives.
+    erased: tuple[bytes, ...] = ()
 
     # What it did to the state. `State.apply` needs nothing else.
     identity: Identity | None = None
@@ -151,8 +157,12 @@ class Body(Frozen, frozen=True):
     heads: tuple[Head, ...] = ()
     marks: tuple[Mark, ...] = ()
     standing: Standing | None = None
+    # Whose `standing` it is, in the residue of an erased session.
+    subject: str = ""
     agent: Agent | None = None
     retention: Retention | None = None
+    # By session, how many of its newest user messages retention leaves it.
+    kept_messages: dict[str, int] = {}
 
 
 class Record(Frozen, frozen=True):

@@ -6,6 +6,8 @@ is verified. So no change can be missing from the ledger.
 
 from typing import Any, TypeAlias, cast
 
+from msgspec.structs import replace
+
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.decision import Ticket
 from statelatch_sidecar.domain.entity import Entity, Head
@@ -72,6 +74,10 @@ class State:
             self.put(AGENT, body.agent)
         if body.retention:
             self.put(RETENTION, body.retention)
+            for session_id, count in body.kept_messages.items():
+                self._keep_messages(session_id, count)
+        if body.subject:
+            self.put(("subject", body.subject), body.standing)
         for head in body.heads:
             if head.shared_key:
                 entity = _after(self.shared(head.name, head.shared_key), head, record)
@@ -84,6 +90,11 @@ class State:
         key = ("ticket", header.decision_id)
         if header.decision_id and (ticket := ticket_after(self.items.get(key), record)):
             self.put(key, ticket)
+
+    def _keep_messages(self, session_id: str, count: int) -> None:
+        if session := self.session(session_id):
+            kept = session.user_messages[-count:] if count else ()
+            self.put(("session", session_id), replace(session, user_messages=kept))
 
     def _session_after(self, record: Record) -> Session:
         header, body = record.header, record.body

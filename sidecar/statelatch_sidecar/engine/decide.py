@@ -171,7 +171,7 @@ def _source(command: Command) -> Source:
     match command:
         case commands.Propose():
             return Source.MODEL
-        case commands.Alert():
+        case commands.Alert() | commands.Close(idle=True):
             return Source.SIDECAR
         case commands.Report():
             return Source.TOOL
