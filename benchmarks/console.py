@@ -20,7 +20,7 @@ from contextlib import contextmanager
 from html import unescape
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from statelatch import Client
 from statelatch_sidecar.cli.text import table
@@ -134,7 +134,7 @@ def started(*arguments: object) -> Iterator[str]:
             process.terminate()
 
 
-def timed(http: httpx.Client, path: str, wanted: str) -> float:
+def timed(http: httpx2.Client, path: str, wanted: str) -> float:
     start = time.perf_counter()
     response = http.get(path, follow_redirects=True)
     elapsed_ms = 1000 * (time.perf_counter() - start)
@@ -143,7 +143,7 @@ def timed(http: httpx.Client, path: str, wanted: str) -> float:
     return elapsed_ms
 
 
-def follow(http: httpx.Client, path: str, link: str, times: int) -> str:
+def follow(http: httpx2.Client, path: str, link: str, times: int) -> str:
     for _ in range(times):
         found = re.search(f'href="([^"]*)">{link}', http.get(path).text)
         if not found:
@@ -152,7 +152,7 @@ def follow(http: httpx.Client, path: str, link: str, times: int) -> str:
     return path
 
 
-def first_count(http: httpx.Client, client: Client) -> str:
+def first_count(http: httpx2.Client, client: Client) -> str:
     """What the console's first reading of the last day takes, and what it costs a decision."""
     session = client.open_session(f"probe-{time.time_ns()}", subject="probe")
 
@@ -178,7 +178,7 @@ def first_count(http: httpx.Client, client: Client) -> str:
     )
 
 
-def measure(http: httpx.Client, rounds: int) -> str:
+def measure(http: httpx2.Client, rounds: int) -> str:
     session = "/session?id=session-77"
     decision = follow(http, session, "The agent proposed <code>create_order", 1)
     pages = {
@@ -215,7 +215,7 @@ def main() -> None:
     with (
         started("serve", POLICY, "--data", options.data, *KEEP_ALL) as address,
         started("console", "--sidecar", address) as url,
-        httpx.Client(base_url=url, headers={"origin": url}, trust_env=False, timeout=60) as http,
+        httpx2.Client(base_url=url, headers={"origin": url}, trust_env=False, timeout=60) as http,
         Client(address) as client,
     ):
         http.post("/sign-in", data={"token": (options.data / "admin.token").read_text()})

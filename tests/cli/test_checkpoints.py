@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import (
     PublicFormat,
 )
 
-from statelatch_sidecar.cli.direct import Direct
+from statelatch_sidecar.cli.direct import DirectAudit
 from statelatch_sidecar.cli.main import main
 from tests.server.calls import opening
 from tests.support.policies import ORDERING
@@ -86,7 +86,7 @@ def test_another_history_fails_and_is_never_signed(run, ledger, tmp_path):
 def test_a_ledger_that_is_swapped_once_it_is_verified_fails(
     run, ledgers, tmp_path, monkeypatch, command, verified, shown
 ):
-    data, call = shutil.copytree(ledgers / verified, tmp_path / "data"), Direct.call
+    data, call = shutil.copytree(ledgers / verified, tmp_path / "data"), DirectAudit.call
 
     async def call_then_swap(folder, rpc, request):
         response = await call(folder, rpc, request)
@@ -98,7 +98,7 @@ def test_a_ledger_that_is_swapped_once_it_is_verified_fails(
                 genuine.backup(forged)
         return response
 
-    monkeypatch.setattr(Direct, "call", call_then_swap)
+    monkeypatch.setattr(DirectAudit, "call", call_then_swap)
     status, told = run(command, data)
     assert status == 1 and "record 3" in told
 

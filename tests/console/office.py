@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from html import unescape
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from statelatch import Client
 from statelatch.v1.audit_service_pb2 import ListRecordsRequest
@@ -77,7 +77,7 @@ STAFF = {
     "keys": "admin",
     "bot": "agent",
 }
-# Trusts nobody. httpx would load every root certificate again for each person.
+# Trusts nobody. httpx2 would load every root certificate again for each person.
 _TRUST = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 _numbers = itertools.count(1)
 
@@ -113,7 +113,7 @@ class Person:
     """A browser with no script."""
 
     def __init__(self, url, token=None, verify=_TRUST):
-        self.http = httpx.Client(
+        self.http = httpx2.Client(
             base_url=url, headers={"origin": url}, trust_env=False, verify=verify
         )
         if token:

@@ -9,7 +9,7 @@ import re
 from html import unescape
 
 import grpc
-import httpx
+import httpx2
 
 from statelatch import AsyncClient
 from statelatch.v1.admin_service_pb2 import EraseSubjectRequest
@@ -50,9 +50,9 @@ async def shop(folder, policy=POLICY, store_url="", names="a"):
         target = "ipv4:" + ",".join(sidecar.address for sidecar in sidecars)
         in_turn = [("grpc.lb_policy_name", "round_robin")]
         channel = await enter(grpc.aio.insecure_channel(target, in_turn))
-        console = httpx.ASGITransport(app.application(channel, Site(URL, local=True), SignIns()))
+        console = httpx2.ASGITransport(app.application(channel, Site(URL, local=True), SignIns()))
         http = await enter(
-            httpx.AsyncClient(transport=console, base_url=URL, headers={"origin": URL})
+            httpx2.AsyncClient(transport=console, base_url=URL, headers={"origin": URL})
         )
         await http.post("/sign-in", data={"token": TOKEN})
         yield *sidecars, http

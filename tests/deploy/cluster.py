@@ -8,7 +8,7 @@ import socket
 import subprocess
 
 from tests.support.certificates import issuer_in
-from tests.telemetry.waiting import eventually
+from tests.support.waiting import eventually
 
 
 class Kubectl:

@@ -14,7 +14,7 @@ from grpc_health.v1 import health_pb2
 
 from tests.deploy import volumes
 from tests.deploy.network import ADDRESS
-from tests.telemetry.waiting import eventually
+from tests.support.waiting import eventually
 
 
 class Container:

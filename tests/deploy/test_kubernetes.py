@@ -16,7 +16,7 @@ from tests.deploy.release import WORKLOADS, Release
 from tests.languages.tools import require
 from tests.support import postgres
 from tests.support.lacking import lacking
-from tests.telemetry.waiting import eventually
+from tests.support.waiting import eventually
 
 AGENT = Path(__file__).with_name("agent.py").read_text()
 PROBES = ("startupProbe", "readinessProbe", "livenessProbe")

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from statelatch.v1 import admin_service_pb2, agent_service_pb2
-from tests.backends.bank import is_held, outcome
+from tests.runtime.backends.bank import is_held, outcome
 from tests.server.calls import assert_intact, event, failure, opening
 from tests.support.policies import EXAMPLES, example
 from tests.support.sidecars import served, spawned, statelatch

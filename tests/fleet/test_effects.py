@@ -6,9 +6,9 @@ import pytest
 
 from statelatch_sidecar.ledger.postgres import bookmarks
 from statelatch_sidecar.server import webhook
-from tests.backends.bank import TOKEN, execution, outcome, policy_for
-from tests.backends.fakes import HttpFake, Reply
 from tests.fleet.watching import eventually
+from tests.runtime.backends.bank import TOKEN, execution, outcome, policy_for
+from tests.runtime.backends.fakes import HttpFake, Reply
 from tests.server import test_webhook as alerts
 from tests.server.calls import assert_intact, opening, records, until
 from tests.support.policies import policy_from

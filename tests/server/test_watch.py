@@ -11,7 +11,7 @@ from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
 from statelatch_sidecar.domain.limits import KIB, MIB
 from statelatch_sidecar.ledger import pages
 from statelatch_sidecar.server import records as server_records
-from statelatch_sidecar.server import sharing, streaming
+from statelatch_sidecar.server import single_flight, streaming
 from tests.server.calls import (
     batch,
     note,
@@ -199,7 +199,7 @@ async def test_subscribers_at_one_place_share_each_page_and_miss_nothing(sidecar
         shown.append(entry.number)
         return for_page(entry, *others)
 
-    monkeypatch.setattr(sharing, "KEPT_S", 600)
+    monkeypatch.setattr(single_flight, "KEPT_S", 600)
     monkeypatch.setattr(server_records, "for_page", noting)
     streams = [sidecar.audit.WatchRecords(watching(), metadata=sidecar.admin) for _ in range(5)]
     for stream in streams:

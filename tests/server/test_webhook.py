@@ -11,7 +11,7 @@ import standardwebhooks
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.ledger import bookmarks
 from statelatch_sidecar.server.webhook import Webhook
-from tests.backends.fakes import HttpFake, Reply
+from tests.runtime.backends.fakes import HttpFake, Reply
 from tests.server.calls import event, opening, propose, until
 from tests.support.policies import policy_from, write_policy
 from tests.support.sidecars import served, spawned, statelatch

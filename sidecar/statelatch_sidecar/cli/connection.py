@@ -88,7 +88,7 @@ class Connection:
         with self._explained():
             return await method(request, metadata=self._metadata)
 
-    async def whole(self, method: Any, request: Any) -> Any:
+    async def all_pages(self, method: Any, request: Any) -> Any:
         """Every page of a list in one."""
         whole = page = await self.call(method, request)
         while page.next_page_token:

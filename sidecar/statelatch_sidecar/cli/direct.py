@@ -9,7 +9,7 @@ import msgspec
 
 from statelatch.v1 import audit_service_pb2 as pb
 from statelatch_sidecar.cli.exits import Stop
-from statelatch_sidecar.cli.failures import Damaged, failure
+from statelatch_sidecar.cli.failures import LedgerDamaged, failure
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.domain.errors import CallError, StartError
 from statelatch_sidecar.ledger.locations import Location
@@ -21,7 +21,7 @@ from statelatch_sidecar.server.audit import AuditService
 from statelatch_sidecar.server.handlers import method_name
 
 
-class Direct:
+class DirectAudit:
     def __init__(self, name: str, reader: Reader) -> None:
         self.name = name
         self._service = AuditService(reader, News(shared=True))
@@ -45,14 +45,14 @@ class Direct:
         except CallError as error:
             raise failure(error.cause.name, printable(str(error))) from None
         except StoreError as error:
-            raise Damaged(printable(f"{error}; {advice}")) from None
+            raise LedgerDamaged(printable(f"{error}; {advice}")) from None
         except (msgspec.DecodeError, UnicodeDecodeError):
             # The decoder's own text may quote a secret.
-            raise Damaged(f"a record in {self.name} cannot be read; {advice}") from None
+            raise LedgerDamaged(f"a record in {self.name} cannot be read; {advice}") from None
 
 
 @asynccontextmanager
-async def open_directly(folder: Path, url: str = "") -> AsyncIterator[Direct]:
+async def open_directly(folder: Path, url: str = "") -> AsyncIterator[DirectAudit]:
     if not (url or (folder / FILE_NAME).is_file()):
         advice = "name the folder of `statelatch serve` with --data, or a sidecar with --sidecar"
         raise Stop(f"{folder} holds no ledger; {advice}")
@@ -61,8 +61,8 @@ async def open_directly(folder: Path, url: str = "") -> AsyncIterator[Direct]:
         reader = await location.open_reader()
     except (StartError, StoreError) as error:
         # A database that cannot be reached says nothing of the ledger in it.
-        raise (Stop if url else Damaged)(printable(str(error))) from None
+        raise (Stop if url else LedgerDamaged)(printable(str(error))) from None
     try:
-        yield Direct(str(location), reader)
+        yield DirectAudit(str(location), reader)
     finally:
         await reader.close()

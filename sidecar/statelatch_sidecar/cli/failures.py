@@ -20,15 +20,15 @@ class Unavailable(Stop):
     """The same call may succeed later."""
 
 
-class NoBody(Stop, PastRetention):
+class BodyDropped(Stop, PastRetention):
     """Retention has passed the moment that was asked about."""
 
 
-class NoRecord(Stop):
+class RecordNotFound(Stop):
     """The ledger has no record at that place."""
 
 
-class Damaged(Stop):
+class LedgerDamaged(Stop):
     """The ledger is there, and cannot be read."""
 
     def __init__(self, message: str) -> None:
@@ -38,7 +38,7 @@ class Damaged(Stop):
 def failure(reason: str, message: str, *, passing: bool = False) -> Stop:
     """`reason` is an `ErrorReason` without its prefix. What is `passing` is worth another try."""
     if reason == "STORE_FAILED" and "is damaged" in message:
-        return Damaged(message)
-    kinds = {"RECORD_NOT_FOUND": NoRecord, "BODY_DROPPED": NoBody}
+        return LedgerDamaged(message)
+    kinds = {"RECORD_NOT_FOUND": RecordNotFound, "BODY_DROPPED": BodyDropped}
     kind = kinds.get(reason, Unavailable if passing else Stop)
     return kind(message, FINDING if reason in _FINDINGS else WRONG_CALL)

@@ -25,7 +25,7 @@ def listen(address: str, *, unless_local: str) -> socket.socket:
         raise Stop(printable(f"cannot listen on {address}: {error.strerror}")) from None
 
 
-def own_name(listener: socket.socket) -> str:
+def url_host(listener: socket.socket) -> str:
     """Its IP address, as a URL has it."""
     ip = listener.getsockname()[0]
     return f"[{ip}]" if ":" in ip else str(ip)

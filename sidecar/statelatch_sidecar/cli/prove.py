@@ -18,7 +18,7 @@ from statelatch_sidecar.authoring.model_check.properties import (
 from statelatch_sidecar.authoring.model_check.structure import flaws
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS
 from statelatch_sidecar.cli.policy_file import add_policy, read_policy
-from statelatch_sidecar.cli.text import Colour, printable, tinted
+from statelatch_sidecar.cli.text import Colour, coloured, printable
 from statelatch_sidecar.policy.model import Policy, Property
 from statelatch_sidecar.reading.words import count
 
@@ -42,7 +42,7 @@ def run(options: argparse.Namespace) -> int:
         print(json.dumps({"properties": list(map(_as_json, proofs)), "flaws": found}))
     else:
         lines = [line for proof in proofs for line in _lines(policy, proof)]
-        lines += [f"{tinted('FLAW     ', Colour.YELLOW)}  {flaw}" for flaw in found]
+        lines += [f"{coloured('FLAW     ', Colour.YELLOW)}  {flaw}" for flaw in found]
         summary = f"{_summary(conclusions)}; {count(len(found), 'flaw')} in the state machine."
         print(*lines, summary, sep="\n")
     return FINDING if conclusions[Conclusion.HOLDS] < len(proofs) or found else SUCCESS
@@ -69,7 +69,7 @@ def _as_json(proof: Proof) -> dict[str, object]:
 
 
 def _lines(policy: Policy, proof: Proof) -> Iterator[str]:
-    yield f"{tinted(*_MARKS[proof.conclusion])}  {proof.claim.name}: {_in_words(proof.claim)}"
+    yield f"{coloured(*_MARKS[proof.conclusion])}  {proof.claim.name}: {_in_words(proof.claim)}"
     if proof.path is None:
         return
     state = policy.initial

@@ -10,7 +10,7 @@ from statelatch_sidecar.authoring.scenarios.loader import load_scenarios
 from statelatch_sidecar.authoring.scenarios.runner import run_scenario
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.policy_file import add_policy, read_policy
-from statelatch_sidecar.cli.text import Colour, printable, tinted
+from statelatch_sidecar.cli.text import Colour, coloured, printable
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
 from statelatch_sidecar.policy.sources import read_text
@@ -49,7 +49,7 @@ def run(options: argparse.Namespace) -> int:
     cases = [case for file in files for case in _run_file(file, policy, coverage)]
     failed = [case for case in cases if case.failures]
     for case in failed:
-        print(tinted("FAILED", Colour.RED), printable(case.name))
+        print(coloured("FAILED", Colour.RED), printable(case.name))
         print(*(f"  {printable(failure)}" for failure in case.failures), sep="\n", end="\n\n")
     if gaps := list(_gaps(coverage)):
         print("Not covered", *(f"  {gap}" for gap in gaps), sep="\n", end="\n\n")

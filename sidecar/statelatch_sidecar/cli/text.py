@@ -19,14 +19,14 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def tinted(text: str, colour: Colour | None) -> str:
+def coloured(text: str, colour: Colour | None) -> str:
     if colour is None or not sys.stdout.isatty() or os.environ.get("NO_COLOR"):
         return text
     return f"\x1b[{colour}m{text}\x1b[0m"
 
 
 def heading(title: str) -> str:
-    return tinted(printable(title), Colour.BOLD)
+    return coloured(printable(title), Colour.BOLD)
 
 
 def labelled(**values: str | Iterable[str]) -> Iterator[str]:

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from statelatch_sidecar.domain.errors import CallError, Cause, StartError
 from statelatch_sidecar.ledger.disk import write_whole
 from statelatch_sidecar.server.roster import ADMIN_NAME, LOCAL_NAME, Role, Roster, digest
-from statelatch_sidecar.server.rotation import Rotating
+from statelatch_sidecar.server.rotation import RotatingFiles
 
 TOKEN_FILE = "admin.token"
 _TRACE_HEADERS = ("traceparent", "tracestate")
@@ -48,7 +48,7 @@ class Access:
     """A token decides who is calling. Without one a certificate does, and then the address."""
 
     def __init__(
-        self, folder: Path, roster: Rotating[Roster] | None = None, *, local_agent: bool = True
+        self, folder: Path, roster: RotatingFiles[Roster] | None = None, *, local_agent: bool = True
     ) -> None:
         self._admin_digest = digest(_admin_token(folder / TOKEN_FILE))
         self._roster, self._local_agent = roster, local_agent

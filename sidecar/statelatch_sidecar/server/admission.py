@@ -10,7 +10,7 @@ from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.errors import CallError, Cause, overloaded
 
 
-class Intake:
+class RequestReader:
     """Reads one method's requests, a few at a time. A request's size shows only once it is read."""
 
     def __init__(self) -> None:

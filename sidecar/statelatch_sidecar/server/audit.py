@@ -25,7 +25,7 @@ from statelatch_sidecar.runtime.news import News
 from statelatch_sidecar.server import enums, records
 from statelatch_sidecar.server.access import Caller
 from statelatch_sidecar.server.requests import checked_id, invalid
-from statelatch_sidecar.server.streaming import Streams
+from statelatch_sidecar.server.streaming import RecordStreams
 
 _LARGEST = (1 << 63) - 1
 
@@ -34,7 +34,7 @@ class AuditService:
     """It needs only a ledger, so the commands use it with no sidecar too."""
 
     def __init__(self, reader: Reader, news: News) -> None:
-        self._reader, self._streams = reader, Streams(reader, news)
+        self._reader, self._streams = reader, RecordStreams(reader, news)
         self._verifying = asyncio.Lock()
         self._last_verification: pb.Verification | None = None
 
@@ -81,7 +81,7 @@ class AuditService:
             missing = f"chain {at.chain} has no record {request.sequence}"
         if entry is None:
             raise CallError(Cause.RECORD_NOT_FOUND, missing)
-        return pb.GetRecordResponse(record=records.whole(entry, unseal(entry), view))
+        return pb.GetRecordResponse(record=records.with_body(entry, unseal(entry), view))
 
     async def diff_session(
         self, request: pb.DiffSessionRequest, caller: Caller

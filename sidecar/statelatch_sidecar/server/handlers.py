@@ -18,7 +18,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.server.access import Access, Caller
-from statelatch_sidecar.server.admission import Admission, Intake
+from statelatch_sidecar.server.admission import Admission, RequestReader
 from statelatch_sidecar.server.requests import invalid
 from statelatch_sidecar.server.roster import Role
 from statelatch_sidecar.server.status import abort, note_abandoned
@@ -54,7 +54,7 @@ def _handler(
     rpc: MethodDescriptor, method: Any, access: Access, admission: Admission, role: Role | None
 ) -> Any:
     parse = GetMessageClass(rpc.input_type).FromString
-    intake, settles = Intake(), rpc.name == "Report"
+    intake, settles = RequestReader(), rpc.name == "Report"
 
     def entitled(context: Any) -> Caller:
         caller = access.identify(context)

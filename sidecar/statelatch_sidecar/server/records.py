@@ -42,7 +42,7 @@ def without_body(entry: Entry, header: Header) -> record_pb2.LedgerRecord:
     )
 
 
-def whole(entry: Entry, record: Record, view: View) -> record_pb2.LedgerRecord:
+def with_body(entry: Entry, record: Record, view: View) -> record_pb2.LedgerRecord:
     body, message = record.body, without_body(entry, record.header)
     found = body.decision or body.settlement
     message.message = body.decision.message if body.decision else body.message
@@ -53,7 +53,7 @@ def whole(entry: Entry, record: Record, view: View) -> record_pb2.LedgerRecord:
 
 
 def for_page(entry: Entry, record: Record, view: View) -> record_pb2.LedgerRecord:
-    message = whole(entry, record, view)
+    message = with_body(entry, record, view)
     if message.ByteSize() > _LARGEST_IN_PAGE_BYTES:
         message = without_body(entry, record.header)
         message.body_omitted = True

@@ -25,7 +25,7 @@ class Role(StrEnum):
     ADMIN = auto()
 
 
-class Entry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+class RosterEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     name: str
     roles: Annotated[list[Role], msgspec.Meta(min_length=1)]
     sha256: Annotated[str, msgspec.Meta(pattern="^[0-9a-fA-F]{64}$")] | None = None
@@ -46,10 +46,10 @@ class Entry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class Roster(NamedTuple):
-    by_digest: dict[str, Entry]
-    by_certificate: dict[bytes, Entry]
+    by_digest: dict[str, RosterEntry]
+    by_certificate: dict[bytes, RosterEntry]
 
-    def with_certificate(self, names: Iterable[bytes]) -> Entry | None:
+    def with_certificate(self, names: Iterable[bytes]) -> RosterEntry | None:
         """Of several entries that name one certificate, the file's first."""
         own = set(names)
         return next((entry for name, entry in self.by_certificate.items() if name in own), None)
@@ -70,7 +70,7 @@ def parse_roster(data: bytes) -> Roster:
         mark = getattr(error, "problem_mark", None)
         raise ValueError(f"it is not YAML{f' at line {mark.line + 1}' if mark else ''}") from None
     try:
-        entries = msgspec.convert(document or [], list[Entry])
+        entries = msgspec.convert(document or [], list[RosterEntry])
     except msgspec.ValidationError as error:
         # It quotes an unknown key or role, and a word this long may be a token.
         raise ValueError(re.sub(r"[\w+/=-]{24,}", "...", str(error))) from None

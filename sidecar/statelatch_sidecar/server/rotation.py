@@ -13,7 +13,7 @@ POLL_S = 0.5
 T = TypeVar("T")
 
 
-class Rotating(Generic[T]):
+class RotatingFiles(Generic[T]):
     """What some files last held that was good. `parse` takes their bytes, or raises `ValueError`.
 
     Contents are compared, not times, because Kubernetes swaps a Secret by a symbolic link.

@@ -36,10 +36,10 @@ from statelatch_sidecar.server.agent import AgentService
 from statelatch_sidecar.server.caller import CallerService
 from statelatch_sidecar.server.handlers import add_service
 from statelatch_sidecar.server.hints import Hints
-from statelatch_sidecar.server.listing import ServedAuditService
 from statelatch_sidecar.server.review import ReviewService
 from statelatch_sidecar.server.roster import Role, parse_roster
-from statelatch_sidecar.server.rotation import Rotating
+from statelatch_sidecar.server.rotation import RotatingFiles
+from statelatch_sidecar.server.session_list import ServedAuditService
 from statelatch_sidecar.server.telemetry.observers import observe
 
 if TYPE_CHECKING:
@@ -180,8 +180,8 @@ async def serving(
 
 def _followed(
     paths: Sequence[Path], parse: Callable[..., Any], running: AsyncExitStack
-) -> Rotating[Any]:
-    files = Rotating(paths, parse)
+) -> RotatingFiles[Any]:
+    files = RotatingFiles(paths, parse)
     running.callback(asyncio.create_task(files.follow()).cancel)
     return files
 

@@ -14,7 +14,7 @@ from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.ledger.store import Place, Reader
 from statelatch_sidecar.runtime.news import News
 from statelatch_sidecar.server import records
-from statelatch_sidecar.server.sharing import Shared
+from statelatch_sidecar.server.single_flight import SingleFlight
 
 HEARTBEAT_INTERVAL_S = 5.0
 # A stream that has caught up reads no more often, so that under load a page holds many commits.
@@ -31,10 +31,10 @@ class _Part(NamedTuple):
     start_s: float
 
 
-class Streams:
+class RecordStreams:
     def __init__(self, reader: Reader, news: News) -> None:
         self._reader, self._news = reader, news
-        self._parts: Shared[_Part] = Shared(lambda part: bool(part.response.records))
+        self._parts: SingleFlight[_Part] = SingleFlight(lambda part: bool(part.response.records))
 
     async def follow(
         self, place: Place, retention: Retention, wanted: pages.Filter

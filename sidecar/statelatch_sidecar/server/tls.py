@@ -7,7 +7,7 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from statelatch_sidecar.server.rotation import Rotating
+from statelatch_sidecar.server.rotation import RotatingFiles
 
 
 def configuration(chain: bytes, key: bytes, client_ca: bytes | None = None) -> Any:
@@ -24,7 +24,7 @@ def configuration(chain: bytes, key: bytes, client_ca: bytes | None = None) -> A
     return grpc.ssl_server_certificate_configuration([(key, chain)], client_ca)
 
 
-def credentials(files: Rotating[Any], *, mutual: bool) -> grpc.ServerCredentials:
+def credentials(files: RotatingFiles[Any], *, mutual: bool) -> grpc.ServerCredentials:
     """gRPC asks at each new connection, and None tells it that nothing has changed."""
     given = files.value
 

@@ -22,8 +22,8 @@ from statelatch_sidecar.ledger import pages
 from statelatch_sidecar.ledger.cursors import from_cursor, to_cursor
 from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.store import Entry, StoreError
-from statelatch_sidecar.runtime.backends.attempts import backoff
-from statelatch_sidecar.runtime.backends.over_http import http_client
+from statelatch_sidecar.runtime.backends.http_transport import http_client
+from statelatch_sidecar.runtime.backends.retries import backoff
 from statelatch_sidecar.runtime.faults import as_call_error, log
 from statelatch_sidecar.runtime.runtime import Runtime, system_clock
 

@@ -13,7 +13,7 @@ from statelatch_sidecar.cli.auditing.timeline import transition
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.options import add_json, utf8
-from statelatch_sidecar.cli.text import Colour, printable, tinted
+from statelatch_sidecar.cli.text import Colour, coloured, printable
 from statelatch_sidecar.reading.cells import Cell
 from statelatch_sidecar.reading.records import json_line
 
@@ -73,4 +73,4 @@ def _lines(session_id: str, diff: DiffSessionResponse) -> Iterator[str]:
     for cell in Cell.all_in(diff):
         for path, old, new in cell.change.narrowed():
             yield printable(f"{path}: {transition(old, new)}")
-        yield tinted(printable(f"    {cell.origin(session_id)}"), Colour.DIM)
+        yield coloured(printable(f"    {cell.origin(session_id)}"), Colour.DIM)

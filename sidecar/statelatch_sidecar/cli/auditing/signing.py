@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key, l
 from statelatch import ChainBroken, _chain
 from statelatch.v1 import audit_service_pb2 as pb
 from statelatch_sidecar.cli.exits import Stop
-from statelatch_sidecar.cli.failures import NoRecord
+from statelatch_sidecar.cli.failures import RecordNotFound
 from statelatch_sidecar.cli.ledger import Audit
 from statelatch_sidecar.ledger.cursors import to_cursor
 from statelatch_sidecar.ledger.store import Tip
@@ -66,7 +66,7 @@ async def _fault(audit: Audit, head: Head) -> str:
     try:
         request = pb.GetRecordRequest(chain=head.chain, sequence=head.sequence)
         record = (await audit.call("GetRecord", request)).record
-    except NoRecord:
+    except RecordNotFound:
         return "the chain was shortened"
     return "" if record.hash.hex() == head.hash else "the chain was rebuilt, or is another"
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from statelatch_sidecar.cli.text import Colour, printable, tinted
+from statelatch_sidecar.cli.text import Colour, coloured, printable
 from statelatch_sidecar.reading.cells import Change
 from statelatch_sidecar.reading.records import Record
 from statelatch_sidecar.reading.words import count, literal
@@ -30,11 +30,11 @@ def lines(
         colour = _COLOURS.get(record.verdict or record.outcome or record.kind)
         decides = record.kind in ("decision", "event", "write")
         parts = (
-            tinted(f"{record.number:>5}  {record.second}", Colour.DIM),
+            coloured(f"{record.number:>5}  {record.second}", Colour.DIM),
             printable(record.session_id) if sessions else "",
-            tinted(printable(headline(record) + _person(record)), colour),
-            tinted(printable(record.decision_id), Colour.DIM) if decides else "",
-            tinted("(body dropped)", Colour.DIM) if record.body_dropped else "",
+            coloured(printable(headline(record) + _person(record)), colour),
+            coloured(printable(record.decision_id), Colour.DIM) if decides else "",
+            coloured("(body dropped)", Colour.DIM) if record.body_dropped else "",
         )
         yield "  ".join(filter(None, parts))
         for detail in filter(None, _details(record, whole)):

@@ -10,7 +10,7 @@ from pathlib import Path
 from statelatch.v1 import audit_service_pb2 as pb
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
-from statelatch_sidecar.cli.failures import Damaged
+from statelatch_sidecar.cli.failures import LedgerDamaged
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.options import add_json
 from statelatch_sidecar.cli.text import printable
@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> int:
         raise Stop("give both --checkpoint and --public-key")
     try:
         return _verify(options)
-    except Damaged as damage:
+    except LedgerDamaged as damage:
         unread = pb.VerifyLedgerResponse(problems=[pb.LedgerProblem(message=str(damage))])
         return _report(unread, options)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from statelatch_sidecar.cli.connection import add_connection, open_channel, read_token
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
-from statelatch_sidecar.cli.listening import listen, own_name
+from statelatch_sidecar.cli.listening import listen, url_host
 from statelatch_sidecar.cli.options import data_folder, variable
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.console import app
@@ -72,7 +72,7 @@ def _own_token(options: argparse.Namespace) -> str | None:
 
 async def _serve(options: argparse.Namespace, listener: socket.socket, token: str | None) -> None:
     tls = (options.tls_cert, options.tls_key) if options.tls_cert else None
-    own = f"{'https' if tls else 'http'}://{own_name(listener)}:{listener.getsockname()[1]}"
+    own = f"{'https' if tls else 'http'}://{url_host(listener)}:{listener.getsockname()[1]}"
     site, sign_ins = Site(options.url or own, local=not options.url), SignIns()
     async with open_channel(options) as (address, channel):
         try:

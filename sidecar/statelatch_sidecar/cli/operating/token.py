@@ -10,7 +10,7 @@ import msgspec
 
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.server.access import write_token
-from statelatch_sidecar.server.roster import Entry, Role, digest
+from statelatch_sidecar.server.roster import Role, RosterEntry, digest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     try:
-        entry = Entry(options.name, options.roles, sha256="to come")
+        entry = RosterEntry(options.name, options.roles, sha256="to come")
     except ValueError as error:
         raise Stop(error) from None
     if options.out.exists():

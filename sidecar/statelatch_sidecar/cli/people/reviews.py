@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @with_sidecar
 async def run(sidecar: Connection, options: argparse.Namespace) -> int:
     request = pb.ListReviewsRequest(session_id=options.session, reveal=options.reveal)
-    listed = await sidecar.whole(ReviewServiceStub(sidecar.channel).ListReviews, request)
+    listed = await sidecar.all_pages(ReviewServiceStub(sidecar.channel).ListReviews, request)
     if options.json:
         print(replies.as_json(listed, without="next_page_token"))
         return SUCCESS

@@ -23,10 +23,10 @@ from statelatch_sidecar.ledger.loading import queued
 from statelatch_sidecar.ledger.rows import Queue
 from statelatch_sidecar.policy.backends import CHECK_FIELDS, known_routes
 from statelatch_sidecar.policy.model import Backend, Binding, Policy
-from statelatch_sidecar.runtime.backends.attempts import Attempts, backoff
-from statelatch_sidecar.runtime.backends.fallbacks import Earlier, Fallbacks
-from statelatch_sidecar.runtime.backends.links import Link
-from statelatch_sidecar.runtime.backends.transport import Request
+from statelatch_sidecar.runtime.backends.endpoints import ResolvedBackend
+from statelatch_sidecar.runtime.backends.fallbacks import CachedResult, FallbackCache
+from statelatch_sidecar.runtime.backends.retries import RetriedCall, backoff
+from statelatch_sidecar.runtime.backends.transport import BackendRequest
 from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.runtime.runtime import Runtime
 
@@ -43,9 +43,9 @@ class Executor:
         """Raises `StartError` when the environment lacks what a backend needs."""
         self._runtime = runtime
         self._environment = environment
-        self._links: dict[bytes, Link] = {}
+        self._links: dict[bytes, ResolvedBackend] = {}
         self.prepare(runtime.policy)
-        self._fallbacks = Fallbacks()
+        self._fallbacks = FallbackCache()
         self._running: dict[str, asyncio.Task[Reply]] = {}
         self._stopping = False
 
@@ -53,7 +53,7 @@ class Executor:
         """Link to a policy's backends. Earlier links stay, for the calls that are under way."""
         for backend in policy.backends.values():
             if _link_key(backend) not in self._links:
-                self._links[_link_key(backend)] = Link(backend, self._environment)
+                self._links[_link_key(backend)] = ResolvedBackend(backend, self._environment)
 
     async def start(self) -> None:
         """A call that was under way when the last sidecar died may have arrived.
@@ -162,7 +162,7 @@ class Executor:
             "statelatch-fingerprint": about[0],
         }
         facts, routes = _facts(draft, binding), known_routes(draft.policy, binding)
-        request = Request(binding.endpoint, ticket.decision.params, facts, headers, routes)
+        request = BackendRequest(binding.endpoint, ticket.decision.params, facts, headers, routes)
 
         if grant.fallback_only:
             report = Report(decision_id, error="The backend is unavailable.", executed=True)
@@ -171,11 +171,11 @@ class Executor:
             if binding.backend.check:
                 # Under the call's own key, a backend might answer the call with the check's reply.
                 own = {**headers, "idempotency-key": f"{decision_id}-check"}
-                check = Request(
+                check = BackendRequest(
                     binding.backend.check, dict(zip(CHECK_FIELDS, about, strict=True)), {}, own
                 )
             timeout_s = (grant.expire_us - SETTLING_US - self._runtime.clock()) / SECOND_US
-            report = await Attempts(link, action, binding, decision_id, timeout_s).make(
+            report = await RetriedCall(link, action, binding, decision_id, timeout_s).make(
                 check, request
             )
         if not binding.fallback_us:
@@ -201,7 +201,7 @@ class Executor:
             # The backend's word that there is no such result outdates the one that it gave before.
             self._fallbacks.drop(key)
         elif settlement and settlement.outcome is Outcome.SUCCEEDED and not settlement.findings:
-            self._fallbacks.put(key, Earlier(report.result_text or "", now_us))
+            self._fallbacks.put(key, CachedResult(report.result_text or "", now_us))
         return settled
 
     async def _give_up(self, decision_id: str, why: str) -> Reply:

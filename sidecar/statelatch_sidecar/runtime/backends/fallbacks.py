@@ -8,21 +8,21 @@ from statelatch_sidecar.domain.limits import MIB
 _BUDGET_BYTES = 16 * MIB
 
 
-class Earlier(NamedTuple):
+class CachedResult(NamedTuple):
     result_text: str
     time_us: int
 
 
-class Fallbacks:
+class FallbackCache:
     def __init__(self) -> None:
-        self._results: OrderedDict[bytes, Earlier] = OrderedDict()
+        self._results: OrderedDict[bytes, CachedResult] = OrderedDict()
         self._total_bytes = 0
 
-    def get(self, key: bytes, now_us: int, oldest_age_us: int) -> Earlier | None:
+    def get(self, key: bytes, now_us: int, oldest_age_us: int) -> CachedResult | None:
         earlier = self._results.get(key)
         return earlier if earlier and 0 <= now_us - earlier.time_us <= oldest_age_us else None
 
-    def put(self, key: bytes, earlier: Earlier) -> None:
+    def put(self, key: bytes, earlier: CachedResult) -> None:
         self.drop(key)
         self._results[key] = earlier
         self._total_bytes += _size_bytes(key, earlier)
@@ -34,5 +34,5 @@ class Fallbacks:
             self._total_bytes -= _size_bytes(key, earlier)
 
 
-def _size_bytes(key: bytes, earlier: Earlier) -> int:
+def _size_bytes(key: bytes, earlier: CachedResult) -> int:
     return 256 + len(key) + len(earlier.result_text)

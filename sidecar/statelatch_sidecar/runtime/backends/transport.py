@@ -8,7 +8,7 @@ from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.policy.model import Endpoint
 
 # The result as text, `UNREADABLE`, or the size of a result that is too large.
-Answer: TypeAlias = str | Packed | int
+BackendResult: TypeAlias = str | Packed | int
 # It fits no action's type. The bytes are not kept, because a secret in them could not be found.
 UNREADABLE = Packed("unreadable", b"")
 
@@ -39,13 +39,13 @@ class Unsendable(CallFailure):
     healthy = None
 
 
-class Refused(CallFailure):
+class Rejected(CallFailure):
     """The backend works, and said no."""
 
     healthy = True
 
 
-class Conflict(Refused):
+class Conflict(Rejected):
     """A refusal that may instead mean that an earlier attempt under the same key still runs."""
 
 
@@ -69,7 +69,7 @@ class Busy(Lost):
     healthy = None
 
 
-class Request(NamedTuple):
+class BackendRequest(NamedTuple):
     endpoint: Endpoint
     params: dict[str, Json]
     # By entity, the fields that the action `reads`.
@@ -80,7 +80,7 @@ class Request(NamedTuple):
 
 
 class Transport(Protocol):
-    async def send(self, request: Request, timeout_s: float) -> Answer:
+    async def send(self, request: BackendRequest, timeout_s: float) -> BackendResult:
         """Raises `CallFailure`, and nothing else but a cancellation."""
 
     async def close(self) -> None: ...

@@ -7,8 +7,8 @@ import urllib.request
 from prometheus_client.parser import text_string_to_metric_families
 
 from statelatch.v1 import agent_service_pb2 as pb
-from tests.backends.bank import execution
-from tests.backends.fakes import HttpFake, Reply
+from tests.runtime.backends.bank import execution
+from tests.runtime.backends.fakes import HttpFake, Reply
 from tests.server.calls import batch, opening, proposal, report
 from tests.support.policies import write_policy
 from tests.support.sidecars import STATELATCH, spawned

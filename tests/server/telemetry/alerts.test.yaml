@@ -1,5 +1,5 @@
 # For `promtool test rules`.
-rule_files: [../../deploy/monitoring/alerts.yaml]
+rule_files: [../../../deploy/monitoring/alerts.yaml]
 # Out of step with the samples, as in life, so that `increase` extrapolates.
 evaluation_interval: 47s
 tests:

@@ -11,9 +11,9 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from statelatch_sidecar.policy.backends import known_routes
-from statelatch_sidecar.runtime.backends.over_http import HttpTransport
-from statelatch_sidecar.runtime.backends.transport import Request, Unsendable
-from tests.backends.bank import hosting, outcome
+from statelatch_sidecar.runtime.backends.http_transport import HttpTransport
+from statelatch_sidecar.runtime.backends.transport import BackendRequest, Unsendable
+from tests.runtime.backends.bank import hosting, outcome
 from tests.support.policies import policy_from
 
 PROTO = """
@@ -104,7 +104,7 @@ async def test_the_transport_refuses_such_a_param_too(shop):
     transport = HttpTransport(shop.address)
     for action, params, told in UNFIT + absent + more:
         binding = policy.actions[action].binding
-        request = Request(binding.endpoint, params, {}, {}, known_routes(policy, binding))
+        request = BackendRequest(binding.endpoint, params, {}, {}, known_routes(policy, binding))
         with pytest.raises(Unsendable, match=told):
             await transport.send(request, timeout_s=60)
     await transport.close()

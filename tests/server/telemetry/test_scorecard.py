@@ -14,9 +14,9 @@ from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.domain.health import Health, Sign
 from statelatch_sidecar.domain.times import from_datetime
 from tests.server.calls import opening, propose, shop
+from tests.server.telemetry.traffic import SCORE, converse, running
 from tests.support.certificates import issuer_in
 from tests.support.sidecars import Clock, served
-from tests.telemetry.traffic import SCORE, converse, running
 
 DAY = "2026-03-01"
 MAIL = ("--mail-to", "ops@example.com", "--mail-from", "statelatch@example.com")

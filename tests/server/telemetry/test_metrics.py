@@ -12,13 +12,13 @@ from statelatch_sidecar.domain import limits
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.server.telemetry import gauges, prometheus
 from statelatch_sidecar.server.telemetry.prometheus import endpoint
-from tests.backends.bank import hosting
-from tests.backends.fakes import HttpFake, Reply
+from tests.runtime.backends.bank import hosting
+from tests.runtime.backends.fakes import HttpFake, Reply
 from tests.server.calls import batch, event, failure, opening, proposal, propose, shop, until
+from tests.server.telemetry.traffic import METRICS, converse, running, scrape
 from tests.support.policies import policy_from
 from tests.support.sidecars import Clock, served
-from tests.telemetry.traffic import METRICS, converse, running, scrape
-from tests.telemetry.waiting import eventually
+from tests.support.waiting import eventually
 
 
 class Meters:

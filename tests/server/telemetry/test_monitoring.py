@@ -5,15 +5,15 @@ import re
 import subprocess
 
 import grpc
-import httpx
+import httpx2
 import pytest
 from ruamel.yaml import YAML
 
 from tests.languages.tools import require, run
 from tests.server.calls import proposal
+from tests.server.telemetry.traffic import METRICS, PROSE, SCORE, converse, metrics_address, running
 from tests.support.policies import ROOT
-from tests.telemetry.traffic import METRICS, PROSE, SCORE, converse, metrics_address, running
-from tests.telemetry.waiting import eventually
+from tests.support.waiting import eventually
 
 FOLDER = ROOT / "deploy" / "monitoring"
 PANELS = {
@@ -41,7 +41,7 @@ def query(tmp_path_factory):
         try:
             eventually(lambda: "ready to receive" in log.read_text() or process.poll())
             address = re.search(r'"Listening on" address=(\S+)', log.read_text())[1]
-            with httpx.Client(base_url=f"http://{address}", trust_env=False) as client:
+            with httpx2.Client(base_url=f"http://{address}", trust_env=False) as client:
 
                 def ask(expression):
                     expression = re.sub(r"\$__(range|rate_interval)", "5m", expression)

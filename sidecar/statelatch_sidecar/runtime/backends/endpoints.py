@@ -13,7 +13,7 @@ from statelatch_sidecar.runtime.backends.transport import Transport
 _SHORTEST_SECRET = 8
 
 
-class Link:
+class ResolvedBackend:
     def __init__(self, backend: Backend, environment: Mapping[str, str]) -> None:
         in_headers = [
             name for value in backend.headers.values() for name in value.get_identifiers()
@@ -66,9 +66,9 @@ def _spellings(character: str) -> str:
 
 def _transport(backend: Backend, address: str) -> Transport:
     if backend.service:
-        from statelatch_sidecar.runtime.backends.over_grpc import GrpcTransport
+        from statelatch_sidecar.runtime.backends.grpc_transport import GrpcTransport
 
         return GrpcTransport(address)
-    from statelatch_sidecar.runtime.backends.over_http import HttpTransport
+    from statelatch_sidecar.runtime.backends.http_transport import HttpTransport
 
     return HttpTransport(address)

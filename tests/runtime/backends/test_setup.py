@@ -4,7 +4,7 @@ import pytest
 
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.policy.problems import PolicyError
-from tests.backends.bank import PROTO, policy_for
+from tests.runtime.backends.bank import PROTO, policy_for
 from tests.support.policies import policy_from
 from tests.support.sidecars import served
 

@@ -11,9 +11,9 @@ import pytest
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.runtime.backends import executor
-from statelatch_sidecar.runtime.backends.over_http import HttpTransport
-from tests.backends.bank import PROTO, TOKEN, execution, hosting, is_held, outcome, yaml_for
-from tests.backends.fakes import Reply, dead_address
+from statelatch_sidecar.runtime.backends.http_transport import HttpTransport
+from tests.runtime.backends.bank import PROTO, TOKEN, execution, hosting, is_held, outcome, yaml_for
+from tests.runtime.backends.fakes import Reply, dead_address
 from tests.server.calls import Writer, failure, opening, until
 from tests.support.policies import write_policy
 from tests.support.sidecars import spawned, statelatch

@@ -22,15 +22,15 @@ from statelatch_sidecar.policy.backends import (
 )
 from statelatch_sidecar.runtime.backends.transport import (
     UNREADABLE,
-    Answer,
+    BackendRequest,
+    BackendResult,
     Busy,
     CallFailure,
     Conflict,
     Declined,
     Lost,
     NeverSent,
-    Refused,
-    Request,
+    Rejected,
     Throttled,
     Unsendable,
 )
@@ -62,7 +62,7 @@ class HttpTransport:
         if "?" in address or "#" in address or httpx2.URL(address).userinfo:
             raise ValueError("a URL without a query or a password; send a secret in `headers`")
 
-    async def send(self, request: Request, timeout_s: float) -> Answer:
+    async def send(self, request: BackendRequest, timeout_s: float) -> BackendResult:
         sent = False
 
         async def trace(event: str, _details: Any) -> None:
@@ -96,7 +96,7 @@ class HttpTransport:
     async def close(self) -> None:
         await self._client.aclose()
 
-    def _build(self, request: Request, trace: Any) -> httpx2.Request:
+    def _build(self, request: BackendRequest, trace: Any) -> httpx2.Request:
         endpoint, params = request.endpoint, request.params
         # The engine denies these params. A call that strays cannot be taken back, so look again.
         if findings := check_url(endpoint, params, request.routes):
@@ -144,7 +144,7 @@ def _failure(status: int, wait_s: float | None) -> type[CallFailure]:
     # Some services signal a rate limit with 403 and `Retry-After`.
     if status == HTTPStatus.TOO_MANY_REQUESTS or wait_s is not None:
         return Throttled
-    return Refused
+    return Rejected
 
 
 def retry_after_s(response: httpx2.Response) -> float | None:

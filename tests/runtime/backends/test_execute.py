@@ -10,8 +10,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import review_service_pb2 as review
 from statelatch_sidecar.domain import limits
-from tests.backends.bank import TOKEN, execution, hosting, is_held, outcome
-from tests.backends.fakes import Reply, dead_address
+from tests.runtime.backends.bank import TOKEN, execution, hosting, is_held, outcome
+from tests.runtime.backends.fakes import Reply, dead_address
 from tests.server.calls import DEADLINE_S, batch, event, failure, opening, proposal, report, until
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"

@@ -11,7 +11,7 @@ KEPT_S = 1
 KEPT_RESULTS = 8
 
 
-class Shared(Generic[Result]):
+class SingleFlight(Generic[Result]):
     def __init__(self, worth_keeping: Callable[[Result], bool]) -> None:
         """Any result is shared while it is being made, and such a one for a moment longer."""
         self._worth_keeping = worth_keeping

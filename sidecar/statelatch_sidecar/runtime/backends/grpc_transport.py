@@ -15,25 +15,25 @@ from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.policy.shapes import ShapeError
 from statelatch_sidecar.runtime.backends.transport import (
     UNREADABLE,
-    Answer,
+    BackendRequest,
+    BackendResult,
     Busy,
     CallFailure,
     Conflict,
     Declined,
     Lost,
     NeverSent,
-    Refused,
-    Request,
+    Rejected,
     Throttled,
 )
 
 # Any other status may have come after the effect. ALREADY_EXISTS may be that very effect.
 _FAILURES: dict[StatusCode, type[CallFailure]] = {
-    StatusCode.INVALID_ARGUMENT: Refused,
-    StatusCode.NOT_FOUND: Refused,
-    StatusCode.FAILED_PRECONDITION: Refused,
-    StatusCode.OUT_OF_RANGE: Refused,
-    StatusCode.PERMISSION_DENIED: Refused,
+    StatusCode.INVALID_ARGUMENT: Rejected,
+    StatusCode.NOT_FOUND: Rejected,
+    StatusCode.FAILED_PRECONDITION: Rejected,
+    StatusCode.OUT_OF_RANGE: Rejected,
+    StatusCode.PERMISSION_DENIED: Rejected,
     StatusCode.ABORTED: Conflict,
     StatusCode.UNAUTHENTICATED: Declined,
     StatusCode.UNIMPLEMENTED: Declined,
@@ -67,7 +67,7 @@ class GrpcTransport:
         else:
             self._channel = grpc.aio.insecure_channel(address, _OPTIONS)
 
-    async def send(self, request: Request, timeout_s: float) -> Answer:
+    async def send(self, request: BackendRequest, timeout_s: float) -> BackendResult:
         endpoint, loop = request.endpoint, asyncio.get_running_loop()
         assert endpoint.request and endpoint.response
         members = {"params": request.params, **request.facts} if endpoint.wraps else request.params

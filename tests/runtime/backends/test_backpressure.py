@@ -7,8 +7,8 @@ import pytest
 import tenacity
 from google.rpc import error_details_pb2, status_pb2
 
-from tests.backends.bank import is_held, outcome
-from tests.backends.fakes import Reply
+from tests.runtime.backends.bank import is_held, outcome
+from tests.runtime.backends.fakes import Reply
 
 EXHAUSTED, PUSHBACK = "RESOURCE_EXHAUSTED", "grpc-retry-pushback-ms"
 DATE = "Sun, 06 Nov 1994 08:49:00 GMT"

@@ -13,14 +13,14 @@ from statelatch.v1.audit_service_pb2 import ListRecordsRequest
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.server.telemetry.providers import exporting
 from statelatch_sidecar.server.telemetry.spans import STAGES
-from tests.backends.bank import execution
-from tests.backends.fakes import dead_address
+from tests.runtime.backends.bank import execution
+from tests.runtime.backends.fakes import dead_address
 from tests.server.calls import batch, opening, proposal
+from tests.server.telemetry.collector import Collector, attributes
+from tests.server.telemetry.traffic import INVENTED, PARENT, SECRET, TRACE, WORDS, converse, running
 from tests.support.policies import EXAMPLES
 from tests.support.sidecars import statelatch
-from tests.telemetry.collector import Collector, attributes
-from tests.telemetry.traffic import INVENTED, PARENT, SECRET, TRACE, WORDS, converse, running
-from tests.telemetry.waiting import eventually
+from tests.support.waiting import eventually
 
 # A stopping sidecar gives its last exports two seconds, which a slow machine can pass.
 PATIENT = """

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from statelatch.v1.audit_service_pb2 import GetStatusRequest
-from tests.backends.bank import execution, hosting, is_held, outcome
-from tests.backends.fakes import Reply
+from tests.runtime.backends.bank import execution, hosting, is_held, outcome
+from tests.runtime.backends.fakes import Reply
 from tests.server.calls import opening, records, until
 
 # Neither depends on the transport.

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.backends.bank import hosting, policy_for
-from tests.backends.fakes import GrpcFake, HttpFake
+from tests.runtime.backends.bank import hosting, policy_for
+from tests.runtime.backends.fakes import GrpcFake, HttpFake
 
 
 @pytest.fixture

@@ -7,9 +7,17 @@ from urllib.parse import quote
 import grpc
 import pytest
 
-from statelatch_sidecar.runtime.backends.links import Link
-from tests.backends.bank import PROTO, TOKEN, execution, hosting, outcome, policy_for, yaml_for
-from tests.backends.fakes import GrpcFake, HttpFake, Reply
+from statelatch_sidecar.runtime.backends.endpoints import ResolvedBackend
+from tests.runtime.backends.bank import (
+    PROTO,
+    TOKEN,
+    execution,
+    hosting,
+    outcome,
+    policy_for,
+    yaml_for,
+)
+from tests.runtime.backends.fakes import GrpcFake, HttpFake, Reply
 from tests.server.calls import event, opening
 from tests.support.certificates import issuer_in
 from tests.support.policies import policy_from, write_policy
@@ -50,7 +58,7 @@ async def test_an_echoed_address_or_token_reaches_nobody(backend, data, caplog):
 
 async def test_a_host_named_by_a_plain_word_garbles_no_result():
     environment = {"BANK": "http://inventory", "TOKEN": TOKEN}
-    link = Link(policy_for("http").backends["bank"], environment)
+    link = ResolvedBackend(policy_for("http").backends["bank"], environment)
     assert link.scrub('{"inventory": 3}') == '{"inventory": 3}'
     assert link.scrub("see http://inventory/a") == "see [redacted]/a"
     await link.transport.close()

@@ -11,17 +11,17 @@ from statelatch_sidecar.domain.commands import Packed, Report, bounded
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json
 from statelatch_sidecar.policy.model import Action, Binding
-from statelatch_sidecar.runtime.backends.links import Link
+from statelatch_sidecar.runtime.backends.endpoints import ResolvedBackend
 from statelatch_sidecar.runtime.backends.transport import (
-    Answer,
+    BackendRequest,
+    BackendResult,
     Busy,
     CallFailure,
     Conflict,
     Declined,
     Lost,
     NeverSent,
-    Refused,
-    Request,
+    Rejected,
 )
 
 _LONGEST_DETAIL = 1000
@@ -39,11 +39,16 @@ def _wait_s(state: tenacity.RetryCallState) -> float:
     return max(backoff(longest_s=5)(state), asked_s or 0)
 
 
-class Attempts:
+class RetriedCall:
     """All the attempts at one grant, within its action's timeout."""
 
     def __init__(
-        self, link: Link, action: Action, binding: Binding, decision_id: str, timeout_s: float
+        self,
+        link: ResolvedBackend,
+        action: Action,
+        binding: Binding,
+        decision_id: str,
+        timeout_s: float,
     ) -> None:
         self._link, self._action, self._binding = link, action, binding
         self._decision_id = decision_id
@@ -52,7 +57,7 @@ class Attempts:
         # An attempt may have arrived, so no later failure can show that there was no effect.
         self._in_doubt = False
 
-    async def make(self, check: Request | None, request: Request) -> Report:
+    async def make(self, check: BackendRequest | None, request: BackendRequest) -> Report:
         try:
             if check and not _passed(await self._send(check, repeatable=True)):
                 text = "The backend's check did not pass."
@@ -66,19 +71,19 @@ class Attempts:
             answer = await self._send(request, repeatable=self._binding.repeatable)
         except CallFailure as failure:
             # A lookup has no effect to be in doubt of, so a refusal is the last word on it.
-            certain = not self._in_doubt or (self._action.lookup and isinstance(failure, Refused))
+            certain = not self._in_doubt or (self._action.lookup and isinstance(failure, Rejected))
             words = self._words(failure)
             return self._report(failure.healthy, **{"error" if certain else "unknown": words})
         return self._report(healthy=True, **self._content(answer))
 
-    def _content(self, answer: Answer) -> dict[str, Any]:
+    def _content(self, answer: BackendResult) -> dict[str, Any]:
         if isinstance(answer, int):
             return {"oversize_bytes": answer}
         if isinstance(answer, Packed):
             return {"packed": answer}
         return bounded(limits.RESULT_BYTES, result_text=self._link.scrub(answer))
 
-    async def _send(self, request: Request, *, repeatable: bool) -> Answer:
+    async def _send(self, request: BackendRequest, *, repeatable: bool) -> BackendResult:
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(
                 (NeverSent, Lost, Declined) if repeatable else NeverSent
@@ -90,7 +95,7 @@ class Attempts:
         )
         return await retrying(self._attempt, request)
 
-    async def _attempt(self, request: Request) -> Answer:
+    async def _attempt(self, request: BackendRequest) -> BackendResult:
         timeout_s = min(
             self._deadline - self._clock(), self._binding.attempt_timeout_us / SECOND_US
         )
@@ -123,7 +128,7 @@ class Attempts:
         return Report(self._decision_id, executed=True, healthy=healthy, **content)
 
 
-def _passed(answer: Answer) -> bool:
+def _passed(answer: BackendResult) -> bool:
     try:
         value = parse_json(answer) if isinstance(answer, str) else None
     except JsonError:
