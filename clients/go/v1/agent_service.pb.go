@@ -814,7 +814,11 @@ type ReportResponse struct {
 	// warning that a lookup's result was older than a fact which it would have replaced.
 	Findings []*Finding `protobuf:"bytes,4,rep,name=findings,proto3" json:"findings,omitempty"`
 	// The grant was settled differently before, and that settlement stands.
-	Conflict      bool `protobuf:"varint,5,opt,name=conflict,proto3" json:"conflict,omitempty"`
+	Conflict bool `protobuf:"varint,5,opt,name=conflict,proto3" json:"conflict,omitempty"`
+	// What to show the model in place of everything that the tool gave: the result as JSON with its
+	// secrets masked, or a sentence that says why it is withheld. Left out, the model may see the
+	// tool's own output.
+	MaskedText    *string `protobuf:"bytes,6,opt,name=masked_text,json=maskedText,proto3,oneof" json:"masked_text,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -882,6 +886,13 @@ func (x *ReportResponse) GetConflict() bool {
 		return x.Conflict
 	}
 	return false
+}
+
+func (x *ReportResponse) GetMaskedText() string {
+	if x != nil && x.MaskedText != nil {
+		return *x.MaskedText
+	}
+	return ""
 }
 
 // The review whose grant is wanted.
@@ -2903,13 +2914,16 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"\aunknown\x18\x05 \x01(\tH\x00R\aunknown\x12:\n" +
 	"\ventity_view\x18\x06 \x01(\x0e2\x19.statelatch.v1.EntityViewR\n" +
 	"entityViewB\b\n" +
-	"\x06report\"\xe2\x01\n" +
+	"\x06report\"\x98\x02\n" +
 	"\x0eReportResponse\x120\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x16.statelatch.v1.OutcomeR\aoutcome\x12\x1c\n" +
 	"\tduplicate\x18\x02 \x01(\bR\tduplicate\x120\n" +
 	"\asession\x18\x03 \x01(\v2\x16.statelatch.v1.SessionR\asession\x122\n" +
 	"\bfindings\x18\x04 \x03(\v2\x16.statelatch.v1.FindingR\bfindings\x12\x1a\n" +
-	"\bconflict\x18\x05 \x01(\bR\bconflict\"\x82\x01\n" +
+	"\bconflict\x18\x05 \x01(\bR\bconflict\x12$\n" +
+	"\vmasked_text\x18\x06 \x01(\tH\x00R\n" +
+	"maskedText\x88\x01\x01B\x0e\n" +
+	"\f_masked_text\"\x82\x01\n" +
 	"\x11ClaimGrantRequest\x12\x1f\n" +
 	"\vdecision_id\x18\x01 \x01(\tR\n" +
 	"decisionId\x12-\n" +
@@ -3284,6 +3298,7 @@ func file_statelatch_v1_agent_service_proto_init() {
 		(*ReportRequest_Error)(nil),
 		(*ReportRequest_Unknown)(nil),
 	}
+	file_statelatch_v1_agent_service_proto_msgTypes[10].OneofWrappers = []any{}
 	file_statelatch_v1_agent_service_proto_msgTypes[15].OneofWrappers = []any{
 		(*ExecuteRequest_Call)(nil),
 		(*ExecuteRequest_ModelOutput)(nil),

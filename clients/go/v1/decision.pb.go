@@ -643,7 +643,10 @@ type Grant struct {
 	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
 	// The same params as the action's own message. Unset when the action names no message, and
 	// when shadow mode let through params that do not fit it.
-	Params        *anypb.Any `protobuf:"bytes,4,opt,name=params,proto3" json:"params,omitempty"`
+	Params *anypb.Any `protobuf:"bytes,4,opt,name=params,proto3" json:"params,omitempty"`
+	// The policy may keep some of the tool's output from the model. Show the model none of it until
+	// Report has answered, and then heed `masked_text`.
+	Screened      bool `protobuf:"varint,5,opt,name=screened,proto3" json:"screened,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -704,6 +707,13 @@ func (x *Grant) GetParams() *anypb.Any {
 		return x.Params
 	}
 	return nil
+}
+
+func (x *Grant) GetScreened() bool {
+	if x != nil {
+		return x.Screened
+	}
+	return false
 }
 
 // What would have happened outside shadow mode.
@@ -793,14 +803,15 @@ const file_statelatch_v1_decision_proto_rawDesc = "" +
 	"\bexpected\x18\x03 \x01(\tR\bexpected\x12\x18\n" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12-\n" +
 	"\x06effect\x18\x05 \x01(\x0e2\x15.statelatch.v1.EffectR\x06effect\x12\x16\n" +
-	"\x06shadow\x18\x06 \x01(\bR\x06shadow\"\xab\x01\n" +
+	"\x06shadow\x18\x06 \x01(\bR\x06shadow\"\xc7\x01\n" +
 	"\x05Grant\x12\x16\n" +
 	"\x06action\x18\x01 \x01(\tR\x06action\x12\x1f\n" +
 	"\vparams_json\x18\x02 \x01(\tR\n" +
 	"paramsJson\x12;\n" +
 	"\vexpire_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"expireTime\x12,\n" +
-	"\x06params\x18\x04 \x01(\v2\x14.google.protobuf.AnyR\x06params\"i\n" +
+	"\x06params\x18\x04 \x01(\v2\x14.google.protobuf.AnyR\x06params\x12\x1a\n" +
+	"\bscreened\x18\x05 \x01(\bR\bscreened\"i\n" +
 	"\x06Shadow\x120\n" +
 	"\averdict\x18\x01 \x01(\x0e2\x16.statelatch.v1.VerdictR\averdict\x12-\n" +
 	"\x06reason\x18\x02 \x01(\x0e2\x15.statelatch.v1.ReasonR\x06reason*[\n" +

@@ -33,6 +33,8 @@ class Grant:
     # Params may hold secrets, so they stay out of logs.
     params: dict[str, Any] = field(repr=False)
     expire_time: datetime
+    # The policy may mask the tool's output, so show a model none of it before it is reported.
+    screened: bool
     _packed: any_pb2.Any = field(repr=False)
 
     def unpack(self, kind: type[M]) -> M:
@@ -63,6 +65,8 @@ class Decision:
     fingerprint: str
     allowed_actions: tuple[str, ...]
     held: bool
+    # The params that were sent and that the grant does not carry, as in `flights[0].price`.
+    removed: tuple[str, ...]
 
     def __bool__(self) -> NoReturn:
         # Otherwise `if session.propose(...)` would pass every denial.
@@ -87,6 +91,7 @@ def without_grant(reply: pb.Decision) -> Decision:
         fingerprint=reply.fingerprint,
         allowed_actions=tuple(reply.allowed_actions),
         held=reply.held,
+        removed=tuple(reply.removed),
     )
 
 
@@ -120,5 +125,6 @@ def _grant(reply: pb.Decision) -> Grant:
         action=grant.action,
         params=json.loads(grant.params_json),
         expire_time=grant.expire_time.ToDatetime(UTC),
+        screened=grant.screened,
         _packed=grant.params,
     )

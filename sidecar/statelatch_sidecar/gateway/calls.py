@@ -18,6 +18,7 @@ from mcp import types
 from mcp.shared.dispatcher import ProgressFnT
 
 from statelatch import Decision, Grant, SidecarError
+from statelatch.v1.agent_service_pb2 import ReportResponse
 from statelatch_sidecar.gateway import proposals, results
 from statelatch_sidecar.gateway.proposals import Proposal
 from statelatch_sidecar.gateway.results import NoEffectRule
@@ -28,7 +29,7 @@ from statelatch_sidecar.gateway.upstream import Down, describe
 
 log = logging.getLogger("statelatch.gateway")
 
-_Report = Callable[[str, str], Awaitable[object]]
+_Report = Callable[[str, str], Awaitable[ReportResponse]]
 _PASSING = (
     grpc.StatusCode.UNAVAILABLE,
     grpc.StatusCode.CANCELLED,
@@ -117,7 +118,11 @@ class Calls:
             raise
         except Exception as error:
             why = "no answer came in time" if isinstance(error, TimeoutError) else describe(error)
-            await self._report(session.report_unknown, decision_id, f"The call broke off: {why}.")
+            text = f"The call broke off: {why}."
+            reply = await self._report(session.report_unknown, decision_id, text)
+            if grant.screened and (reply is None or reply.HasField("masked_text")):
+                # A protocol error is in the server's own words, which may quote the result.
+                why = "the call broke off"
             return results.nothing_done(why) if lookup else results.unknown(proposal.action, why)
 
         text = results.result_text(result)
@@ -127,8 +132,7 @@ class Calls:
             harmless = lookup or results.had_no_effect(self._rules, source.tool.name, text)
             report = session.report_error if harmless else session.report_unknown
             text = text or "The tool gave an error with no text."
-        await self._report(report, decision_id, text)
-        return result
+        return results.reported(result, grant, await self._report(report, decision_id, text))
 
     async def _not_sent(
         self, proposal: Proposal, decision_id: str, why: str
@@ -137,26 +141,32 @@ class Calls:
         await self._report(proposal.session.report_error, decision_id, text)
         return results.nothing_done(why)
 
-    async def _report(self, report: _Report, decision_id: str, text: str) -> None:
-        """The model gets its answer even if the sidecar has gone. The report is sent later."""
+    async def _report(self, report: _Report, decision_id: str, text: str) -> ReportResponse | None:
+        """Report an outcome. If the sidecar has gone, return None and send the report later."""
         with anyio.CancelScope(shield=True):
-            if not await _attempt(report, decision_id, text):
-                log.warning("the report on %s waits for the sidecar", decision_id)
-                self._tasks.start_soon(_insist, report, decision_id, text)
-
-
-async def _attempt(report: _Report, decision_id: str, text: str) -> bool:
-    """False when another attempt may help."""
-    try:
-        await report(decision_id, text)
-    except SidecarError as error:
-        if error.code in _PASSING or error.reason == "OVERLOADED":
-            return False
-        log.error("the report on %s was refused: %s", decision_id, error)
-    return True
+            try:
+                return await report(decision_id, text)
+            except SidecarError as error:
+                if _may_pass(error, decision_id):
+                    log.warning("the report on %s waits for the sidecar", decision_id)
+                    self._tasks.start_soon(_insist, report, decision_id, text)
+        return None
 
 
 async def _insist(report: _Report, decision_id: str, text: str) -> None:
     # Each attempt lasts as long as the client's own retries.
-    while not await _attempt(report, decision_id, text):
-        pass
+    while True:
+        try:
+            await report(decision_id, text)
+            return
+        except SidecarError as error:
+            if not _may_pass(error, decision_id):
+                return
+
+
+def _may_pass(error: SidecarError, decision_id: str) -> bool:
+    """Return whether another attempt at a report may help, and log the error if it cannot."""
+    if error.code in _PASSING or error.reason == "OVERLOADED":
+        return True
+    log.error("the report on %s was refused: %s", decision_id, error)
+    return False

@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 
 from mcp import types
 
-from statelatch import Decision, Execution
+from statelatch import Decision, Execution, Grant
+from statelatch.v1.agent_service_pb2 import ReportResponse
+from statelatch.v1.decision_pb2 import EFFECT_WARN
+
+_UNREPORTED = (
+    "`{}` was called, but its output is withheld, because the sidecar could not check it. "
+    "Do not repeat the call; tell the user."
+)
 
 
 class NoEffectRule(NamedTuple):
@@ -33,6 +40,25 @@ def result_text(result: types.CallToolResult) -> str:
     if isinstance(value, dict) and value.keys() == {"result"} and _parsed(text) != value:
         value = value["result"]
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def reported(
+    result: types.CallToolResult, grant: Grant, reply: ReportResponse | None
+) -> types.CallToolResult:
+    """Return what the model may see of a server's result. `reply` is None if the report failed.
+
+    A masked result is built anew, since any block of the server's, or its `_meta`, may repeat a
+    secret.
+    """
+    if reply is None:
+        return _error(_UNREPORTED.format(grant.action)) if grant.screened else result
+    if not reply.HasField("masked_text"):
+        return result
+    text = "\n".join([reply.masked_text, *(finding.message for finding in reply.findings)])
+    refused = reply.conflict or any(finding.effect != EFFECT_WARN for finding in reply.findings)
+    if result.is_error or refused:
+        return _error(text)
+    return _success(text, None if result.structured_content is None else reply.masked_text)
 
 
 def nothing_done(why: str) -> types.CallToolResult:
@@ -63,8 +89,12 @@ def executed(execution: Execution) -> types.CallToolResult:
         return not_granted(execution.decision)
     if execution.text is None:
         return _error(execution.message, execution.decision)
-    result = types.CallToolResult(content=[types.TextContent(text=execution.message)])
-    if isinstance(value := _parsed(execution.text), dict):
+    return _success(execution.message, execution.text)
+
+
+def _success(text: str, structured_json: str | None) -> types.CallToolResult:
+    result = types.CallToolResult(content=[types.TextContent(text=text)])
+    if structured_json and isinstance(value := _parsed(structured_json), dict):
         result.structured_content = value
     return result
 

@@ -52,7 +52,7 @@ class Session:
     async def offer(self) -> Offer:
         prompt = await _cancellable((await self.remote()).prompt(tool_format="mcp"))
         actions = [types.Tool.model_validate(tool) for tool in json.loads(prompt.tools_json)]
-        return Offer(actions, prompt.backend_actions)
+        return Offer(actions, prompt.backend_actions, prompt.masked_actions)
 
     async def tools(self) -> list[types.Tool]:
         """The tools to list now. If they have changed, that is announced."""

@@ -29,6 +29,8 @@ class Offer(NamedTuple):
     actions: list[types.Tool]
     # The actions that have a backend, offered or not.
     bound: Collection[str]
+    # The actions whose results may be masked, and then no longer fit a tool's output schema.
+    masked: Collection[str] = ()
 
     def is_lookup(self, action: str) -> bool:
         hints = (tool.annotations for tool in self.actions if tool.name == action)
@@ -65,6 +67,8 @@ class Toolbox:
                 description = source.tool.description or action.description
                 # The gateway runs no call as a task.
                 changes = {"input_schema": schema, "description": description, "execution": None}
+                if action.name in offer.masked:
+                    changes["output_schema"] = None
                 tools.append(source.tool.model_copy(update=changes))
         return tools
 

@@ -41,6 +41,7 @@ class Prompt(NamedTuple):
     backend_actions: tuple[str, ...]
     shadow: bool
     enforced_actions: tuple[str, ...]
+    masked_actions: tuple[str, ...]
 
 
 def prompt_for(draft: Draft, form: ToolFormat) -> Prompt:
@@ -68,6 +69,7 @@ def prompt_for(draft: Draft, form: ToolFormat) -> Prompt:
             for name, action in policy.actions.items()
             if not action.mode.shadows(draft.identity)
         ),
+        masked_actions=tuple(name for name, action in policy.actions.items() if action.has_secrets),
     )
 
 

@@ -1,7 +1,7 @@
 """`AgentService`. A call on its own and a member of a batch take the same path."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial, partialmethod
 from typing import Any, NamedTuple
 
@@ -11,6 +11,8 @@ from statelatch_sidecar.domain.commands import Claim, Command, Propose
 from statelatch_sidecar.domain.decision import Ticket
 from statelatch_sidecar.domain.errors import CallError, Cause, overloaded
 from statelatch_sidecar.engine.decide import Reply
+from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.prompting import outputs
 from statelatch_sidecar.runtime.backends.executor import Executor
 from statelatch_sidecar.runtime.group import Answer
 from statelatch_sidecar.runtime.runtime import Runtime
@@ -45,16 +47,26 @@ def _with_decision(response: Any) -> Callable[[Any, Reply], Any]:
     return lambda _request, reply: response(decision=replies.decision(reply))
 
 
-def _reported(request: pb.ReportRequest, reply: Reply) -> pb.ReportResponse:
-    assert reply.ticket and reply.ticket.settlement
-    settlement = reply.ticket.settlement
-    return pb.ReportResponse(
-        outcome=enums.OUTCOME[settlement.outcome],
+def _reported(
+    policies: Mapping[str, Policy], request: pb.ReportRequest, reply: Reply
+) -> pb.ReportResponse:
+    ticket = reply.ticket
+    assert ticket and ticket.grant and ticket.settlement
+    response = pb.ReportResponse(
+        outcome=enums.OUTCOME[ticket.settlement.outcome],
         duplicate=reply.duplicate,
         session=replies.session(reply.session, request.entity_view),
-        findings=replies.findings(settlement.findings),
+        findings=replies.findings(ticket.settlement.findings),
         conflict=reply.conflict,
     )
+    # A later policy may lack the action, or give it a result that marks no secret.
+    action = policies[ticket.grant.policy_version].actions.get(ticket.grant.action)
+    if action and outputs.is_screened(action, ticket.grant):
+        kind = request.WhichOneof("report")
+        text = None if kind == "result" else getattr(request, kind)
+        if (masked := outputs.masked_output(action, ticket, text, late=reply.conflict)) is not None:
+            response.masked_text = masked
+    return response
 
 
 def _sent(request: pb.SendEventRequest, reply: Reply) -> pb.SendEventResponse:
@@ -84,7 +96,6 @@ _RPCS = {
     "get_session": _Rpc(requests.get_session, _with_session(pb.GetSessionResponse)),
     "close_session": _Rpc(requests.close_session, _with_session(pb.CloseSessionResponse)),
     "propose": _Rpc(requests.propose, _with_decision(pb.ProposeResponse)),
-    "report": _Rpc(requests.report, _reported),
     "get_decision": _Rpc(requests.get_decision, _with_decision(pb.GetDecisionResponse)),
     "send_event": _Rpc(requests.send_event, _sent),
     "claim_grant": _Rpc(requests.claim_grant, _claimed),
@@ -113,6 +124,7 @@ class AgentService:
         self._hints = hints
         self._steering = steering.Steering()
         self._rpcs = _RPCS | {
+            "report": _Rpc(requests.report, partial(_reported, runtime.turns.known)),
             "execute": _Rpc(requests.execute, partial(executions.response, runtime.turns.known)),
             "get_prompt": _Rpc(steering.get_prompt, self._steering.prompt),
             "route": _Rpc(steering.route, self._steering.route),

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 
 from statelatch.v1 import agent_service_pb2 as pb
-from statelatch_sidecar.domain.decision import Effect, Outcome, Settlement
-from statelatch_sidecar.domain.values import ALL_SECRET, REDACTED, Secrets, json_text, masked
+from statelatch_sidecar.domain.decision import Outcome, Settlement
+from statelatch_sidecar.domain.values import REDACTED, json_text, masked
 from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json
-from statelatch_sidecar.policy.catalogue import TEXT
 from statelatch_sidecar.policy.model import Action, Policy
-from statelatch_sidecar.policy.shapes import MessageShape, Reading, Untyped
+from statelatch_sidecar.policy.shapes import MessageShape, Reading
+from statelatch_sidecar.prompting import outputs
 from statelatch_sidecar.server import replies
 
 
@@ -29,7 +29,7 @@ def response(
     # A later policy may lack the action, or give it a result that marks no secret.
     action = policies[grant.policy_version].actions[grant.action]
     # A result that the policy refused may be wrong, or another customer's.
-    refused = any(finding.effect is not Effect.WARN for finding in settlement.findings)
+    refused = outputs.is_refused(settlement)
     if report is None:
         if settlement.outcome is not Outcome.SUCCEEDED:
             message.error = (
@@ -39,7 +39,8 @@ def response(
         own_words = report.error or report.unknown
         message.error = own_words or (REDACTED if action.has_secrets else report.result_text or "")
     elif report.result_text is not None and not refused:
-        _add_result(message, action, settlement, report.result_text)
+        text = outputs.without_echoes(report.result_text, action, ticket)
+        _add_result(message, action, settlement, text)
         if report.stale_us is not None:
             message.stale = True
             message.result_time.CopyFrom(replies.timestamp(report.stale_us))
@@ -49,9 +50,9 @@ def response(
 def _add_result(
     message: pb.ExecuteResponse, action: Action, settlement: Settlement, text: str
 ) -> None:
-    shape, secrets = action.result, _secrets(action, settlement)
+    shape, secrets = action.result, outputs.result_secrets(action, settlement)
     # A field that the type does not declare cannot be marked, so where a secret may be, it goes.
-    declared_only = bool(secrets) or _reads_secrets(action)
+    declared_only = bool(secrets) or outputs.reads_secrets(action)
     message.result_text = REDACTED if declared_only else text
     if () in secrets or not (declared_only or isinstance(shape, MessageShape)):
         return
@@ -66,16 +67,3 @@ def _add_result(
         message.result_text = json_text(masked(value, secrets))
     if packed := replies.packed(shape, masked(value, secrets, None)):
         message.result.CopyFrom(packed)
-
-
-def _secrets(action: Action, settlement: Settlement) -> Secrets:
-    """Secret params hide nothing here: the model wrote them. It never saw what an action reads."""
-    if action.secret_inputs & {"result", "result_text"}:
-        return settlement.secrets or ALL_SECRET
-    if _reads_secrets(action) and (action.result is TEXT or isinstance(action.result, Untyped)):
-        return ALL_SECRET
-    return action.result.secrets
-
-
-def _reads_secrets(action: Action) -> bool:
-    return action.binding is not None and action.binding.reads_secrets

@@ -15,6 +15,7 @@ from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.engine.draft import Draft
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.shapes import MessageShape, Reading, Shape
+from statelatch_sidecar.prompting.outputs import is_screened
 from statelatch_sidecar.server import enums
 
 
@@ -124,6 +125,9 @@ def _grant(ticket: Ticket, grant: Grant, policy: Policy) -> decision_pb2.Grant:
         params_json=json_text(params),
         expire_time=timestamp(grant.expire_us),
         params=packed(action.params, params) if action and not reading.findings else None,
+        # The earlier policy that will settle the grant is not at hand.
+        screened=grant.policy_version != policy.version
+        or bool(action and is_screened(action, grant)),
     )
 
 

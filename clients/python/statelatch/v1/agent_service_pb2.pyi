@@ -373,12 +373,18 @@ class ReportResponse(google.protobuf.message.Message):
     SESSION_FIELD_NUMBER: builtins.int
     FINDINGS_FIELD_NUMBER: builtins.int
     CONFLICT_FIELD_NUMBER: builtins.int
+    MASKED_TEXT_FIELD_NUMBER: builtins.int
     outcome: statelatch.v1.decision_pb2.Outcome.ValueType
     """The outcome that stands."""
     duplicate: builtins.bool
     """The same report came before, and nothing was done again."""
     conflict: builtins.bool
     """The grant was settled differently before, and that settlement stands."""
+    masked_text: builtins.str
+    """What to show the model in place of everything that the tool gave: the result as JSON with its
+    secrets masked, or a sentence that says why it is withheld. Left out, the model may see the
+    tool's own output.
+    """
     @property
     def session(self) -> statelatch.v1.session_pb2.Session:
         """The session after the steps."""
@@ -397,9 +403,11 @@ class ReportResponse(google.protobuf.message.Message):
         session: statelatch.v1.session_pb2.Session | None = ...,
         findings: collections.abc.Iterable[statelatch.v1.decision_pb2.Finding] | None = ...,
         conflict: builtins.bool = ...,
+        masked_text: builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["session", b"session"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["conflict", b"conflict", "duplicate", b"duplicate", "findings", b"findings", "outcome", b"outcome", "session", b"session"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_masked_text", b"_masked_text", "masked_text", b"masked_text", "session", b"session"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_masked_text", b"_masked_text", "conflict", b"conflict", "duplicate", b"duplicate", "findings", b"findings", "masked_text", b"masked_text", "outcome", b"outcome", "session", b"session"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_masked_text", b"_masked_text"]) -> typing.Literal["masked_text"] | None: ...
 
 global___ReportResponse = ReportResponse
 

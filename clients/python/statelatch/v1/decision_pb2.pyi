@@ -386,10 +386,15 @@ class Grant(google.protobuf.message.Message):
     PARAMS_JSON_FIELD_NUMBER: builtins.int
     EXPIRE_TIME_FIELD_NUMBER: builtins.int
     PARAMS_FIELD_NUMBER: builtins.int
+    SCREENED_FIELD_NUMBER: builtins.int
     action: builtins.str
     """The action to run."""
     params_json: builtins.str
     """The params as they were checked: a JSON object. Run these, never the model's own text."""
+    screened: builtins.bool
+    """The policy may keep some of the tool's output from the model. Show the model none of it until
+    Report has answered, and then heed `masked_text`.
+    """
     @property
     def expire_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """A grant that is not reported by then ends as OUTCOME_UNKNOWN."""
@@ -407,9 +412,10 @@ class Grant(google.protobuf.message.Message):
         params_json: builtins.str = ...,
         expire_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         params: google.protobuf.any_pb2.Any | None = ...,
+        screened: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["expire_time", b"expire_time", "params", b"params"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["action", b"action", "expire_time", b"expire_time", "params", b"params", "params_json", b"params_json"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "expire_time", b"expire_time", "params", b"params", "params_json", b"params_json", "screened", b"screened"]) -> None: ...
 
 global___Grant = Grant
 

@@ -1,0 +1,121 @@
+"""What a model may see of a tool's output, whether the host ran the tool or a backend did.
+
+Masking follows types. Output that no type describes, such as an error or a result that does not
+parse, is withheld whole wherever the action's result could hold a secret.
+"""
+
+import re
+from collections.abc import Iterator
+
+from statelatch_sidecar.domain.decision import Effect, Grant, Outcome, Settlement, Ticket
+from statelatch_sidecar.domain.values import (
+    ALL_SECRET,
+    EACH,
+    REDACTED,
+    Json,
+    Secrets,
+    json_text,
+    masked,
+    within,
+)
+from statelatch_sidecar.formats.strict_json import JsonError, parse_json, plain
+from statelatch_sidecar.policy.catalogue import TEXT
+from statelatch_sidecar.policy.model import Action
+from statelatch_sidecar.policy.shapes import Untyped
+
+# A shorter param would match ordinary words and numbers.
+_SHORTEST_ECHO = 4
+_SECRET_OUTPUT = {
+    Outcome.SUCCEEDED: "`{}` ran. Its result is withheld, because it may hold a secret.",
+    Outcome.FAILED: "`{}` failed. Its error is withheld, because it may hold a secret.",
+    Outcome.UNKNOWN: "`{}` may have run. Its output is withheld, because it may hold a secret.",
+}
+_UNCHECKED_OUTPUT = "The output of `{}` is withheld, because the policy did not accept it."
+
+
+def is_screened(action: Action, grant: Grant) -> bool:
+    """Return whether `masked_output` can keep any output of this grant from the model."""
+    return action.has_secrets or bool(action.postconditions and not grant.shadow)
+
+
+def masked_output(action: Action, ticket: Ticket, text: str | None, *, late: bool) -> str | None:
+    """Return what a model sees in place of a host's report, or None if it may see the report.
+
+    The grant must be one that `is_screened`. `text` is the reported result or error, and None for
+    a packed result. A `late` report came after another had settled the grant, so is unchecked.
+    """
+    grant, settlement = ticket.grant, ticket.settlement
+    assert grant and settlement
+    # A result that has not passed the postconditions may be wrong, or another customer's.
+    if late or (action.postconditions and not grant.shadow and _is_unchecked(settlement)):
+        return _UNCHECKED_OUTPUT.format(action.name)
+    succeeded, secrets = settlement.outcome is Outcome.SUCCEEDED, result_secrets(action, settlement)
+    if secrets or (not succeeded and "error" in action.secret_inputs):
+        if not succeeded or settlement.result is None or () in secrets:
+            return _SECRET_OUTPUT[settlement.outcome].format(action.name)
+        return without_echoes(json_text(masked(settlement.result, secrets)), action, ticket)
+    text = json_text(settlement.result) if text is None else text
+    shown = without_echoes(text, action, ticket)
+    return None if shown == text else shown
+
+
+def is_refused(settlement: Settlement) -> bool:
+    """Return whether the result broke its type or a postcondition, or a step failed on it."""
+    return any(finding.effect is not Effect.WARN for finding in settlement.findings)
+
+
+def result_secrets(action: Action, settlement: Settlement) -> Secrets:
+    """Return the parts of the action's result that no model may see."""
+    if action.secret_inputs & {"result", "result_text"}:
+        return settlement.secrets or ALL_SECRET
+    if reads_secrets(action) and (action.result is TEXT or isinstance(action.result, Untyped)):
+        return ALL_SECRET
+    return action.result.secrets
+
+
+def reads_secrets(action: Action) -> bool:
+    """Return whether the action's backend is sent a secret field of an entity."""
+    return action.binding is not None and action.binding.reads_secrets
+
+
+def without_echoes(text: str, action: Action, ticket: Ticket) -> str:
+    """Mask each secret param that a tool's output repeats. JSON stays JSON.
+
+    The host may have supplied such a param, so the model may never have seen it.
+    """
+    found = _secret_leaves(ticket.decision.params, action.params.secrets)
+    echoes = sorted({leaf for leaf in found if len(leaf) >= _SHORTEST_ECHO}, key=len, reverse=True)
+    if not echoes:
+        return text
+    pattern = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, echoes))})(?!\w)", re.ASCII)
+    try:
+        value = plain(parse_json(text, replace_unsafe=True))
+    except JsonError:
+        return pattern.sub(REDACTED, text)
+    shown = _replaced(value, pattern)
+    return text if shown == value else json_text(shown)
+
+
+def _is_unchecked(settlement: Settlement) -> bool:
+    return settlement.outcome is not Outcome.FAILED and is_refused(settlement)
+
+
+def _secret_leaves(value: Json, secrets: Secrets) -> Iterator[str]:
+    if not secrets:
+        return
+    if isinstance(value, dict):
+        for key, member in value.items():
+            yield from _secret_leaves(member, within(secrets, key))
+    elif isinstance(value, list):
+        for element in value:
+            yield from _secret_leaves(element, within(secrets, EACH))
+    elif () in secrets and type(value) in (str, int):
+        yield str(value)
+
+
+def _replaced(value: Json, echoes: re.Pattern[str]) -> Json:
+    if isinstance(value, dict):
+        return {key: _replaced(member, echoes) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_replaced(element, echoes) for element in value]
+    return echoes.sub(REDACTED, value) if isinstance(value, str) else value

@@ -1,0 +1,89 @@
+"""A secret in a server's result stays from the model."""
+
+import asyncio
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from statelatch_sidecar.gateway.servers import Server
+from tests.gateway.stage import ERAS, in_process, said
+from tests.support.policies import write_policy
+from tests.support.sidecars import spawned
+
+POLICY = """
+initial: open
+states: {open: {actions: [card, order, look]}}
+failed_when: result_text.startsWith("Error")
+actions:
+  card: {lookup: true, result: t.Card}
+  look: {lookup: true, params: json, result: t.Card}
+  order:
+    lookup: true
+    params: json
+    result: json
+    postconditions: [{name: own, require: "result.owner == 'ann'", message: It is another's.}]
+"""
+PROTO = "message Card { string brand = 1; int64 number = 2 [debug_redact = true]; }"
+CARD = {"brand": "visa", "number": 4111111111111111}
+MASKED = {"brand": "visa", "number": "[redacted]"}
+VAULT = {"vault": Server(command=sys.executable, args=[str(Path(__file__).with_name("vault.py"))])}
+
+
+def block(text):
+    return {"type": "text", "text": text}
+
+
+@pytest.fixture(scope="module")
+def sidecar(folder):
+    with spawned(write_policy(folder, POLICY, PROTO), folder / "data") as served:
+        yield served
+
+
+@pytest.mark.parametrize("era", ERAS)
+async def test_a_host_that_checks_output_schemas_takes_what_is_masked_or_withheld(sidecar, era):
+    async with in_process(sidecar, VAULT, era=era) as agent:
+        listed = {tool.name: tool for tool in (await agent.client.list_tools()).tools}
+        card = await agent.call("card")
+        own, other = [await agent.call("order", owner=owner) for owner in ("ann", "bob")]
+    assert listed["order"].output_schema and not listed["card"].output_schema
+    assert card.structured_content == json.loads(said(card)) == MASKED and not card.is_error
+    assert own.structured_content == {"owner": "ann", "address": "1 Elm Street"}
+    assert other.is_error and "It is another's." in said(other) and "Elm" not in str(other)
+
+
+async def test_no_part_of_a_result_or_an_error_repeats_the_secret(sidecar, bank):
+    text = json.dumps(CARD)
+    resource = {"type": "resource", "resource": {"uri": "card://4111", "text": text}}
+    masked = [
+        {"content": [block(text), resource], "_meta": {"card": text}},
+        {"content": [block("It is 4111 1111.")], "structuredContent": CARD},
+    ]
+    withheld = [
+        {"content": [block(f"The card: {text}")]},
+        {"content": [block(text.replace('"visa"', "[]"))]},
+        {"content": [block(f"Error: {text}")]},
+        {"content": [block(text)], "structuredContent": CARD, "isError": True},
+    ]
+    async with in_process(sidecar, {"bank": Server(url=bank)}) as agent:
+        for given in masked:
+            result = await agent.call("look", do="return", result=given)
+            assert json.loads(said(result)) == MASKED and "4111" not in str(result)
+        for given in withheld:
+            result = await agent.call("look", do="return", result=given)
+            assert "is withheld" in said(result) and "4111" not in str(result)
+        assert "SDK's client" not in said(await agent.call("look", do="mismatch"))
+
+
+async def test_a_result_that_the_sidecar_could_not_mask_is_withheld(tmp_path, bank, log):
+    go = tmp_path / "go"
+    with spawned(write_policy(tmp_path, POLICY, PROTO), tmp_path / "data") as sidecar:
+        async with in_process(sidecar, {"bank": Server(url=bank)}, timeout_s=3) as agent:
+            running = asyncio.create_task(agent.call("look", do="wait", **{"for": str(go)}))
+            await log.next_call(0)
+            sidecar.process.kill()
+            sidecar.process.wait()
+            go.touch()
+            result = await running
+    assert result.is_error and "is withheld" in said(result) and "done" not in said(result)
