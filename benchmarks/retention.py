@@ -18,7 +18,7 @@ from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.verifying.verify import verify
 from statelatch_sidecar.policy.loader import load_policy
-from statelatch_sidecar.runtime.retention.upkeep import Keeping, Upkeep
+from statelatch_sidecar.runtime.retention.schedule import RetentionSchedule, RetentionSettings
 from statelatch_sidecar.runtime.runtime import Runtime
 
 SESSIONS, PURCHASES = 4348, 10
@@ -71,12 +71,12 @@ async def main(folder: Path, url: str) -> None:
         await runtime.run(Open("live", os.urandom(16), "live"), "host")
         await _beside_decisions("no round", asyncio.sleep(2), runtime)
         archives, never_us = folder / "archives", 1 << 60
-        for name, keeping in {
-            "archive": Keeping(archives, 1, None),
-            "drop": Keeping(archives, never_us, 1),
-            "expire": Keeping(archives, never_us, None, 1),
+        for name, retention in {
+            "archive": RetentionSettings(archives, 1, None),
+            "drop": RetentionSettings(archives, never_us, 1),
+            "expire": RetentionSettings(archives, never_us, None, 1),
         }.items():
-            await _beside_decisions(name, Upkeep(runtime, keeping).run(), runtime)
+            await _beside_decisions(name, RetentionSchedule(runtime, retention).run(), runtime)
         print(f"archives: {sum(path.stat().st_size for path in archives.iterdir()):,} bytes")
         assert not (await verify(store.reader)).problems
     finally:

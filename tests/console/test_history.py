@@ -21,7 +21,7 @@ from statelatch_sidecar.console.sign_ins import SignIns
 from statelatch_sidecar.console.site import Site
 from statelatch_sidecar.console.tally import Follower, Tally
 from statelatch_sidecar.policy.loader import load_policy
-from statelatch_sidecar.runtime.retention.upkeep import Keeping, Upkeep
+from statelatch_sidecar.runtime.retention.schedule import RetentionSchedule, RetentionSettings
 from statelatch_sidecar.runtime.runtime import system_clock
 from tests.console.office import POLICY, PROTO, done, words
 from tests.support.policies import write_policy
@@ -80,7 +80,7 @@ async def crawl(http, *paths):
 
 async def drop_bodies(sidecar):
     sidecar.clock.advance(10)
-    await Upkeep(sidecar.runtime, Keeping(None, every_us=1, bodies_us=1)).run()
+    await RetentionSchedule(sidecar.runtime, RetentionSettings(None, every_us=1, bodies_us=1)).run()
 
 
 async def erase(sidecar, subject):

@@ -65,7 +65,7 @@ async def complaints_after(harm, data, while_serving):
             sidecar = await stack.enter_async_context(served(shop(), data))
             harm()
             # As when other sessions have pushed these out of memory.
-            sidecar.runtime.turns._cache = Cache()
+            sidecar.runtime.transactions._cache = Cache()
             await sidecar.runtime.store.own.fetch("PRAGMA shrink_memory")
             return await complaints(sidecar)
         harm()
@@ -153,7 +153,7 @@ async def test_in_a_fleet_too_and_the_sidecar_stays_healthy(tmp_path, database, 
     async with served(shop(), tmp_path, store_url=database) as sidecar:
         paid = (await sidecar.agent.Batch(HISTORY)).results[-1].propose.decision
         await asyncio.to_thread(postgres.sql, database, harm)
-        sidecar.runtime.turns._cache = Cache()
+        sidecar.runtime.transactions._cache = Cache()
         harmed, sound = (await sidecar.agent.Batch(batch(report(paid, {}), STRANGER))).results
         assert "is damaged" in harmed.error.message and sound.propose.decision.HasField("grant")
-        assert sidecar.runtime.turns.trouble is None
+        assert sidecar.runtime.transactions.unavailable_error is None

@@ -34,7 +34,7 @@ class _Ledger:
         await sidecar.agent.Batch(batch(opening(), opening("s2"), note("a", "b"), *asks))
         self.tips = {(record.sequence, record.hash) for record in await records(sidecar)}
         runtime, self.reader = sidecar.runtime, sidecar.runtime.store.reader
-        audit, review = AuditService(self.reader, runtime.news), ReviewService(runtime)
+        audit, review = AuditService(self.reader, runtime.notifier), ReviewService(runtime)
         self.lists = [
             (audit.list_records, ListRecordsRequest(page_size=1)),
             (review.list_reviews, ListReviewsRequest(page_size=1)),

@@ -33,7 +33,7 @@ from tests.gateway.stage import (
     session,
     until,
 )
-from tests.retention.keeping import firm, round_after
+from tests.runtime.retention.calls import firm, round_after
 from tests.support.policies import write_policy
 from tests.support.ports import kept_port
 from tests.support.sidecars import STATELATCH, served, spawned

@@ -12,7 +12,7 @@ from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.record_pb2 import RECORD_KIND_ALERT
 from statelatch_sidecar.domain.times import SECOND_US, to_datetime
 from statelatch_sidecar.runtime import backups
-from statelatch_sidecar.runtime.backups import Schedule
+from statelatch_sidecar.runtime.backups import BackupSchedule
 from tests.ledger.files import blamed, sql
 from tests.server.calls import failure, opening, propose, records, shop, until
 from tests.support.policies import ORDERING
@@ -24,7 +24,7 @@ HOUR_S = 3600
 @pytest.fixture
 def schedule(tmp_path, monkeypatch):
     monkeypatch.setattr(backups, "POLL_S", 0.01)
-    return Schedule(tmp_path / "backups", HOUR_S * SECOND_US, keep=3)
+    return BackupSchedule(tmp_path / "backups", HOUR_S * SECOND_US, keep=3)
 
 
 def back_up(sidecar, request_id):

@@ -6,7 +6,7 @@ import pytest
 
 from statelatch.v1 import decision_pb2 as d
 from statelatch_sidecar.domain.limits import KIB
-from statelatch_sidecar.runtime import group
+from statelatch_sidecar.runtime import commit_batch
 from tests.server.calls import (
     DEADLINE_S,
     Writer,
@@ -28,7 +28,7 @@ from tests.support.sidecars import served
 
 PAY = ("pay", {"amount": 30}, "s1", "r1")
 STORE_FAILED = ("UNAVAILABLE", "STORE_FAILED")
-# tests/fleet has the faults of PostgreSQL.
+# tests/runtime/fleet has the faults of PostgreSQL.
 ON_SQLITE = pytest.mark.parametrize("store_url", [""])
 
 
@@ -102,14 +102,14 @@ async def test_a_caller_that_leaves_while_waiting_gets_no_grant(sidecar):
 async def test_a_fault_fails_its_own_call_alone_and_its_text_goes_nowhere(
     sidecar, monkeypatch, caplog
 ):
-    seal, secret = group.seal, "914277"
+    seal, secret = commit_batch.seal, "914277"
 
     def faulty(record, *others):
         if record.header.action == "finish":
             raise ValueError(secret)
         return seal(record, *others)
 
-    monkeypatch.setattr(group, "seal", faulty)
+    monkeypatch.setattr(commit_batch, "seal", faulty)
     await sidecar.agent.OpenSession(opening("s2"))
     with paused_commit(sidecar) as reached:
         first = sidecar.agent.Propose(proposal())

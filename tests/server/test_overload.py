@@ -135,7 +135,7 @@ async def test_streams_are_bounded_and_one_that_ends_makes_room(sidecar, monkeyp
     second = sidecar.audit.WatchRecords(watching(), metadata=sidecar.admin)
     assert await second.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
     first.cancel()
-    await until(lambda: not sidecar.runtime.news._waiters)
+    await until(lambda: not sidecar.runtime.notifier._waiters)
     assert (await sidecar.audit.WatchRecords(watching(), metadata=sidecar.admin).read()).records
 
 

@@ -33,7 +33,7 @@ REUSED = ("ALREADY_EXISTS", "REQUEST_ID_REUSED")
 async def test_a_repeat_returns_the_first_decision(sidecar, monkeypatch, budget_bytes):
     monkeypatch.setattr(cache, "BUDGET_BYTES", budget_bytes)
     first = await propose(sidecar, *PAY)
-    assert bool(sidecar.runtime.turns._cache.items) == bool(budget_bytes)
+    assert bool(sidecar.runtime.transactions._cache.items) == bool(budget_bytes)
     again = await propose(sidecar, *PAY)
     assert again.duplicate and (again.decision_id, again.grant) == (first.decision_id, first.grant)
 

@@ -43,7 +43,7 @@ def withdraw(sidecar, decision_id):
 async def waiter(sidecar, decision_id):
     """A claim that the sidecar has begun to wait on."""
     call = sidecar.agent.ClaimGrant(claiming(decision_id, wait=HOUR))
-    await until(lambda: decision_id in sidecar.runtime.news._waiters)
+    await until(lambda: decision_id in sidecar.runtime.notifier._waiters)
     return call
 
 
@@ -169,7 +169,7 @@ async def test_a_waiting_claim_wakes_with_its_own_approval_and_no_other(office):
     assert await waiting(office) == {mine} and not call.done()
     await resolve(office, mine)
     assert (await asyncio.wait_for(call, 60)).decision.HasField("grant")
-    assert not office.runtime.news._waiters
+    assert not office.runtime.notifier._waiters
 
 
 @pytest.mark.parametrize(
@@ -202,7 +202,7 @@ async def test_a_waiting_claim_ends_when_the_sidecar_stops(data):
 async def test_a_waiter_that_has_gone_claims_nothing(office):
     asked = await ask(office)
     (await waiter(office, asked)).cancel()
-    await until(lambda: not office.runtime.news._waiters)
+    await until(lambda: not office.runtime.notifier._waiters)
     await resolve(office, asked)
     assert (await claim(office, asked)).HasField("grant")
 

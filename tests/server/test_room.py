@@ -7,7 +7,7 @@ import pytest
 from statelatch.v1 import admin_service_pb2 as admin
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.runtime import cache, group
+from statelatch_sidecar.runtime import cache, commit_batch
 from tests.server.calls import (
     assert_intact,
     batch,
@@ -35,7 +35,7 @@ def no_room(monkeypatch):
     def shrink():
         monkeypatch.setattr(cache, "BUDGET_BYTES", 0)
         monkeypatch.setattr(limits, "TURN_BYTES", 0)
-        monkeypatch.setattr(group, "_KEYS_A_READ", 1)
+        monkeypatch.setattr(commit_batch, "_KEYS_A_READ", 1)
 
     return shrink
 
@@ -92,9 +92,9 @@ async def test_separate_calls_past_the_bound_wait_for_a_later_commit(sidecar, no
             calls.append(sidecar.agent.SendEvent(note("a", str(count))))
             await until(lambda count=count: sidecar.runtime._waiting_commands == count)
         no_room()
-        commits = sidecar.runtime.news.count
+        commits = sidecar.runtime.notifier.count
     ids = [response.decision.decision_id for response in await asyncio.gather(*calls)]
-    assert sidecar.runtime.news.count == commits + len(calls)
+    assert sidecar.runtime.notifier.count == commits + len(calls)
     assert [record.decision_id for record in (await records(sidecar))[2:]] == ids
     assert sidecar.runtime._waiting_commands == 0
     await assert_intact(sidecar)

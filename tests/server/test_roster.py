@@ -148,7 +148,7 @@ async def test_a_token_that_is_removed_as_it_waits_gets_no_grant(sidecar, roster
     decision_id = (await propose(sidecar, "ask")).decision_id
     request = claiming(decision_id, wait={"seconds": 3600})
     waiting = sidecar.agent.ClaimGrant(request, metadata=bearer("an-agent"))
-    await until(lambda: decision_id in sidecar.runtime.news._waiters)
+    await until(lambda: decision_id in sidecar.runtime.notifier._waiters)
     roster.write_text(line("another", "agent"))
     await until_logged(caplog, "again")
     await resolve(sidecar, decision_id)
@@ -161,7 +161,7 @@ async def test_a_wait_outlasts_a_change_to_someone_else(sidecar, roster, caplog)
     decision_id = (await propose(sidecar, "ask")).decision_id
     request = claiming(decision_id, wait={"seconds": 3600})
     waiting = sidecar.agent.ClaimGrant(request, metadata=bearer("an-agent"))
-    await until(lambda: decision_id in sidecar.runtime.news._waiters)
+    await until(lambda: decision_id in sidecar.runtime.notifier._waiters)
     roster.write_text(line("an-agent", "agent"))
     await until_logged(caplog, "again")
     await resolve(sidecar, decision_id)

@@ -9,7 +9,7 @@ from statelatch.v1 import admin_service_pb2 as admin
 from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.policy.loader import load_policy
-from statelatch_sidecar.runtime.backups import Schedule
+from statelatch_sidecar.runtime.backups import BackupSchedule
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server.sidecar import serving
 from tests.server.calls import PROTO, YAML, failure, shop
@@ -36,7 +36,7 @@ async def test_no_reload_or_backup_starts_that_the_stop_would_not_wait_for(
 
     monkeypatch.setattr(Runtime, "stop", stop_then_ask)
     policy = load_policy(write_policy(tmp_path, YAML, PROTO))
-    schedule = Schedule(tmp_path / "backups", 3600 * SECOND_US, keep=3)
+    schedule = BackupSchedule(tmp_path / "backups", 3600 * SECOND_US, keep=3)
     async with serving(policy, data, ["127.0.0.1:0"], backup_schedule=schedule) as sidecar:
         pass
     assert endings == [("UNAVAILABLE", "SHUTTING_DOWN")] * 2
@@ -51,12 +51,12 @@ async def test_the_text_of_a_fault_is_not_logged_once_its_caller_has_gone(data, 
         raise KeyError("pin-" + "4711")
 
     async with served(shop(), data) as sidecar:
-        caller = asyncio.create_task(sidecar.runtime.alone(work))
+        caller = asyncio.create_task(sidecar.runtime.run_exclusive(work))
         await begun.wait()
         caller.cancel()
         await asyncio.wait([caller])
         left.set()
-        await sidecar.runtime.alone(lambda _: asyncio.sleep(0))
+        await sidecar.runtime.run_exclusive(lambda _: asyncio.sleep(0))
     del caller
     gc.collect()
     assert "pin-4711" not in caplog.text

@@ -12,7 +12,7 @@ from statelatch_sidecar.domain.commands import Propose
 from statelatch_sidecar.engine import decide, edit, reviews, stages
 from statelatch_sidecar.ledger import pages
 from statelatch_sidecar.ledger.store import StoreError
-from statelatch_sidecar.runtime import group, runtime, turns
+from statelatch_sidecar.runtime import commit_batch, runtime, transactions
 from statelatch_sidecar.server import replies
 from tests.simulation.checker import promises
 
@@ -46,18 +46,18 @@ def guard_error_allows(real, rule, scope):
 
 @bug(runtime.Runtime, "_run", promises.DURABLE)
 async def answers_before_the_commit(_real, self, jobs):
-    async def answer_at_once(group):
+    async def answer_at_once(batch):
         for job in jobs:
-            answers = [await group.run(command, job.actor) for command in job.commands]
+            answers = [await batch.run(command, job.actor) for command in job.commands]
             if not job.answers.done():
                 job.answers.set_result(answers)
 
     with suppress(StoreError):
-        await self.turns.take(answer_at_once, ())
+        await self.transactions.run(answer_at_once, ())
 
 
 # It shows either as a record that builds on a lost one, or as a change that has no record.
-@bug(turns.Turns, "take", promises.DURABLE, promises.IN_LEDGER)
+@bug(transactions.TransactionRunner, "run", promises.DURABLE, promises.IN_LEDGER)
 async def keeps_the_cache_after_a_failure(real, self, work, commands):
     cache = self._cache
     try:
@@ -91,7 +91,7 @@ def honours_a_stale_approval(_real, _ticket, _proposal):
     return []
 
 
-@bug(group.Group, "add", promises.IN_LEDGER)
+@bug(commit_batch.CommitBatch, "add", promises.IN_LEDGER)
 def leaves_out_a_persons_diff(real, self, record):
     if record.header.source != "person":
         return real(self, record)

@@ -11,7 +11,7 @@ from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.ledger.sqlite.store import SqliteStore
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.loader import load_policy
-from statelatch_sidecar.runtime.retention.upkeep import Keeping, Upkeep
+from statelatch_sidecar.runtime.retention.schedule import RetentionSchedule, RetentionSettings
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server.admin import AdminService
 from statelatch_sidecar.server.agent import AgentService
@@ -86,7 +86,7 @@ class Sidecar:
 
     async def _live(self):
         archives = self._folder / "archives"
-        keeping = Keeping(archives, 2 * SECOND_US, 4 * SECOND_US, 6 * SECOND_US)
+        retention = RetentionSettings(archives, 2 * SECOND_US, 4 * SECOND_US, 6 * SECOND_US)
         async with AsyncExitStack() as running:
             try:
                 store = await SqliteStore.open(self._folder)
@@ -96,16 +96,16 @@ class Sidecar:
             except (StartError, StoreError):
                 self._world.seen["failed start"] += 1
                 return
-            upkeep = Upkeep(runtime, keeping)
-            upkeep.start()
+            schedule = RetentionSchedule(runtime, retention)
+            schedule.start()
             self._services = [
                 AgentService(runtime, None, Hints()),
                 ReviewService(runtime),
                 AdminService(runtime, None, None),
-                AuditService(store.reader, runtime.news),
+                AuditService(store.reader, runtime.notifier),
             ]
             await self._stop.wait()
-            await upkeep.stop()
+            await schedule.stop()
             await runtime.stop()
             self._services = []
             # As gRPC does, it gives the calls under way a moment, and then cuts them.

@@ -15,7 +15,7 @@ from statelatch_sidecar.domain.errors import CallError, StartError
 from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
 from statelatch_sidecar.ledger.store import Reader, StoreError
-from statelatch_sidecar.runtime.news import News
+from statelatch_sidecar.runtime.notifier import CommitNotifier
 from statelatch_sidecar.server.access import ADMIN
 from statelatch_sidecar.server.audit import AuditService
 from statelatch_sidecar.server.handlers import method_name
@@ -24,7 +24,7 @@ from statelatch_sidecar.server.handlers import method_name
 class DirectAudit:
     def __init__(self, name: str, reader: Reader) -> None:
         self.name = name
-        self._service = AuditService(reader, News(shared=True))
+        self._service = AuditService(reader, CommitNotifier(shared=True))
 
     async def call(self, rpc: str, request: object) -> Any:
         with self._explained():

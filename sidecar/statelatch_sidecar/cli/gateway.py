@@ -163,7 +163,7 @@ def _client(address: str) -> AsyncClient:
 async def _own_sidecar(options: argparse.Namespace, data: Path) -> AsyncIterator[str]:
     """In this process, so that no end of the gateway can leave it behind."""
     from statelatch_sidecar.runtime.reload import log_policy
-    from statelatch_sidecar.runtime.retention.upkeep import ARCHIVES, Keeping
+    from statelatch_sidecar.runtime.retention.schedule import ARCHIVES, RetentionSettings
     from statelatch_sidecar.server.sidecar import serving
     from statelatch_sidecar.server.telemetry.providers import exporting
 
@@ -187,7 +187,7 @@ async def _own_sidecar(options: argparse.Namespace, data: Path) -> AsyncIterator
                     metrics=metrics,
                     logs=logs,
                     watch=True,
-                    keeping=Keeping(data / ARCHIVES),
+                    retention=RetentionSettings(data / ARCHIVES),
                 )
             )
         except SocketTaken:

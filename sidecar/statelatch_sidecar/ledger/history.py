@@ -12,8 +12,8 @@ from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import Header, Kind
 from statelatch_sidecar.domain.session import Position, Session
 from statelatch_sidecar.domain.state import Key
-from statelatch_sidecar.ledger.base import base_rows
 from statelatch_sidecar.ledger.chain import unseal
+from statelatch_sidecar.ledger.compaction import base_rows
 from statelatch_sidecar.ledger.loading import load, load_retention
 from statelatch_sidecar.ledger.pages import batches
 from statelatch_sidecar.ledger.rows import cell_name, owner_of
@@ -45,7 +45,7 @@ class Comparison(NamedTuple):
 
 
 async def compare(
-    reader: Reader, session_id: str, start: Moment | None, end: Moment | None, most_writes: int = 0
+    reader: Reader, session_id: str, start: Moment | None, end: Moment | None, max_writes: int = 0
 ) -> Comparison:
     """Given `most_writes`, a shared entity that has had more is taken as it stands now."""
     async with reader.snapshot() as snapshot:
@@ -53,10 +53,8 @@ async def compare(
         if session is None:
             raise CallError(Cause.SESSION_NOT_FOUND, f"the ledger has no session `{session_id}`")
         shared: list[Key] = [("shared", *pair) for pair in session.identity.shared_keys.items()]
-        entities = await load(snapshot, shared if most_writes else ())
-        busy = [
-            key for key, found in entities.items() if found and found.head.version > most_writes
-        ]
+        entities = await load(snapshot, shared if max_writes else ())
+        busy = [key for key, found in entities.items() if found and found.head.version > max_writes]
         history, horizon = await _history(snapshot, session, [k for k in shared if k not in busy])
         standing = [found async for found in _standing(snapshot, busy)] if busy else []
     first = _number_at(history, start) if start else 0

@@ -53,16 +53,18 @@ async def by_owner(rows: AsyncIterable[Row]) -> AsyncIterator[tuple[Key, list[Ro
 
 
 async def queued(
-    reader: Reader, queue: Queue, after: str, most: int, session_id: str = ""
+    reader: Reader, queue: Queue, after: str, limit: int, session_id: str = ""
 ) -> list[tuple[str, str]]:
     """The place in the queue, and the id, of each review, hold or call that waits there."""
     only = encode(session_id) if session_id else None
-    return _places(await reader.rows_after(owner_of(("queue", queue)), after, only, most))
+    return _places(await reader.rows_after(owner_of(("queue", queue)), after, only, limit))
 
 
-async def sessions_of(reader: Reader, subject: str, after: str, most: int) -> list[tuple[str, str]]:
+async def sessions_of(
+    reader: Reader, subject: str, after: str, limit: int
+) -> list[tuple[str, str]]:
     """The place in the list, and the id, of each session. An empty subject stands for any."""
-    return _places(await reader.rows_after(sessions_owner(subject), after, None, most))
+    return _places(await reader.rows_after(sessions_owner(subject), after, None, limit))
 
 
 def _places(rows: list[Row]) -> list[tuple[str, str]]:

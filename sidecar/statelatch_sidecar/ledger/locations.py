@@ -18,7 +18,7 @@ class Location(NamedTuple):
     def __str__(self) -> str:
         if not self.url:
             return str(self.folder)
-        from statelatch_sidecar.ledger.postgres.link import Address
+        from statelatch_sidecar.ledger.postgres.connection import Address
 
         return Address(self.url).name
 
@@ -39,7 +39,7 @@ class Location(NamedTuple):
         """It changes nothing. Raises `StartError` or `StoreError`."""
         if not self.url:
             return await SqliteReader.open(self.folder)
-        from statelatch_sidecar.ledger.postgres.link import Address
+        from statelatch_sidecar.ledger.postgres.connection import Address
         from statelatch_sidecar.ledger.postgres.reader import PostgresReader
 
         return await PostgresReader.open(Address(self.url))

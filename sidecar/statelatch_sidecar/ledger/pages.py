@@ -66,7 +66,9 @@ class Page(NamedTuple):
     has_dropped: bool = False
 
 
-async def read_page(reader: Reader, after: Place, wanted: Filter, most: int = PAGE_RECORDS) -> Page:
+async def read_page(
+    reader: Reader, after: Place, wanted: Filter, limit: int = PAGE_RECORDS
+) -> Page:
     # The tips come first, so that nothing committed meanwhile is passed over.
     tips = await reader.tips()
     if tips == after:
@@ -74,7 +76,7 @@ async def read_page(reader: Reader, after: Place, wanted: Filter, most: int = PA
     owners = await _shared_owners(reader, wanted)
     selection = Selection(wanted.session_id, owners, wanted.decision_id)
     entries, more = await reader.entries(
-        extent_of(after), extent_of(tips), selection, most, _PAGE_BYTES
+        extent_of(after), extent_of(tips), selection, limit, _PAGE_BYTES
     )
     # A failover between two pages may have lost records that the first one gave.
     await require(reader, after)
@@ -86,10 +88,10 @@ async def read_page(reader: Reader, after: Place, wanted: Filter, most: int = PA
 
 
 async def read_kept_page(
-    reader: Reader, after: Place, known: Retention, wanted: Filter, most: int = PAGE_RECORDS
+    reader: Reader, after: Place, known: Retention, wanted: Filter, limit: int = PAGE_RECORDS
 ) -> tuple[Page, Retention]:
     """It fails if retention has overtaken the reader since it was as `known`."""
-    page = await read_page(reader, after, wanted, most)
+    page = await read_page(reader, after, wanted, limit)
     retention = await load_retention(reader) if page.has_dropped else known
     if after:
         require_kept(after, count_of(known), retention)
@@ -101,12 +103,12 @@ async def batches(
     after: Extent,
     until: Extent,
     selection: Selection = _EVERY,
-    most: int = PAGE_RECORDS,
+    limit: int = PAGE_RECORDS,
 ) -> AsyncIterator[list[Entry]]:
     """Every entry between two extents."""
     reached, more = dict(after), True
     while more:
-        entries, more = await reader.entries(reached, until, selection, most, _PAGE_BYTES)
+        entries, more = await reader.entries(reached, until, selection, limit, _PAGE_BYTES)
         for entry in entries:
             reached[entry.chain] = max(entry.sequence, reached.get(entry.chain, 0))
         if entries:

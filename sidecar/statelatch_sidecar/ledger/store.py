@@ -139,7 +139,7 @@ class Reader(Protocol):
     async def entry_numbered(self, number: int) -> Entry | None: ...
 
     async def entries(
-        self, after: Extent, until: Extent, selection: Selection, most: int, most_bytes: int
+        self, after: Extent, until: Extent, selection: Selection, limit: int, limit_bytes: int
     ) -> tuple[list[Entry], bool]:
         """At least one entry if there is any, and whether more remain."""
 
@@ -152,12 +152,12 @@ class Reader(Protocol):
     async def rows_at(self, names: Collection[tuple[str, str]]) -> list[Row]:
         """By owner and part."""
 
-    async def rows_after(self, owner: str, part: str, value: bytes | None, most: int) -> list[Row]:
+    async def rows_after(self, owner: str, part: str, value: bytes | None, limit: int) -> list[Row]:
         """An owner's next rows in the order of their parts; given a value, only those with it."""
 
     async def row_count(self, owner: str) -> int: ...
 
-    async def owners_due(self, now_us: int, most: int) -> list[str]: ...
+    async def owners_due(self, now_us: int, limit: int) -> list[str]: ...
 
     def snapshot(self) -> AbstractAsyncContextManager["Snapshot"]:
         """The database at one instant. Keep it briefly: old versions pile up meanwhile."""
@@ -229,12 +229,12 @@ def damaged_row(row: Row) -> Damaged:
     return Damaged(f"the state that record {at} of chain {row.chain} wrote is damaged")
 
 
-def fitting(sizes: Iterable[tuple[int, int]], most_bytes: int) -> list[int]:
+def fitting(sizes: Iterable[tuple[int, int]], limit_bytes: int) -> list[int]:
     """Of records' numbers and sizes, the first numbers that fit, and at least one."""
     chosen: list[int] = []
     for number, size_bytes in sizes:
-        most_bytes -= size_bytes
-        if chosen and most_bytes < 0:
+        limit_bytes -= size_bytes
+        if chosen and limit_bytes < 0:
             break
         chosen.append(number)
     return chosen

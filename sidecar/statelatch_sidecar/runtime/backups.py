@@ -24,7 +24,7 @@ POLL_S = 1.0
 _RETRY_US = 600 * SECOND_US
 
 
-class Schedule(NamedTuple):
+class BackupSchedule(NamedTuple):
     folder: Path
     every_us: int
     keep: int
@@ -46,7 +46,7 @@ class Backup(NamedTuple):
 
 
 class Backups:
-    def __init__(self, runtime: Runtime, data: Path, schedule: Schedule) -> None:
+    def __init__(self, runtime: Runtime, data: Path, schedule: BackupSchedule) -> None:
         self._runtime, self._data, self._schedule = runtime, data, schedule
         self._one_at_a_time = asyncio.Lock()
         self._detached = Detached()

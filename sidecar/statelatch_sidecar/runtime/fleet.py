@@ -23,20 +23,20 @@ from statelatch_sidecar.ledger.rows import ADOPTED, lead_of, owner_of
 from statelatch_sidecar.ledger.store import Damaged, Row, SharedStore, StoreError
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.cache import Cache
+from statelatch_sidecar.runtime.commit_batch import Answer, Clock, CommitBatch
 from statelatch_sidecar.runtime.faults import as_call_error, log
-from statelatch_sidecar.runtime.group import Answer, Clock, Group
-from statelatch_sidecar.runtime.needs import implied_keys, named_keys, session_key
-from statelatch_sidecar.runtime.rivals import Rivals, foreign_state
-from statelatch_sidecar.runtime.turns import MustBeAlone, Turns
+from statelatch_sidecar.runtime.prefetch import implied_keys, named_keys, session_key
+from statelatch_sidecar.runtime.transactions import NeedsExclusive, TransactionRunner
+from statelatch_sidecar.runtime.version_skew import VersionSkew, foreign_state
 
 # Every turn reads these, so only one that runs alone may write them.
 _COMMON = (AGENT, RETENTION, ADOPTED)
 _NOBODY: Key = ("subject", "")
 
 
-class FleetTurns(Turns):
+class FleetTransactionRunner(TransactionRunner):
     # Each has a few locks, and makes other sidecars wait for all the rest.
-    most_commands = 64
+    max_commands = 64
     _store: SharedStore
 
     def __init__(
@@ -49,12 +49,12 @@ class FleetTurns(Turns):
     ) -> None:
         super().__init__(store, policy, clock, committed)
         self._instance = instance
-        self._rivals = Rivals(self.known)
+        self._skew = VersionSkew(self.known)
         self._store_fault: CallError | None = None
 
     @property
-    def trouble(self) -> CallError | None:
-        return self._store_fault or self._rivals.refusal(self.policy)
+    def unavailable_error(self) -> CallError | None:
+        return self._store_fault or self._skew.refusal(self.policy)
 
     async def read(self, commands: Sequence[Command], actor: str) -> list[Answer] | None:
         """From a snapshot, which waits for no lock and which a standby can give too."""
@@ -62,9 +62,11 @@ class FleetTurns(Turns):
             return None
         try:
             async with self._store.reader.snapshot() as snapshot:
-                group = Group(snapshot, Cache(), Policies(self.policy, self.known), self._clock)
-                await group.prefetch(commands)
-                answers = [await group.decide(c, actor) for c in group.with_room(commands)]
+                batch = CommitBatch(
+                    snapshot, Cache(), Policies(self.policy, self.known), self._clock
+                )
+                await batch.prefetch(commands)
+                answers = [await batch.decide(c, actor) for c in batch.with_room(commands)]
         except StoreError as error:
             raise as_call_error(error) from None
         # What is overdue must be recorded, and only a commit shows that a grant is durable.
@@ -79,32 +81,34 @@ class FleetTurns(Turns):
             with suppress(StoreError):
                 await self._store.check()
                 adopted = next(iter(await self._store.own.rows_at([lead_of(ADOPTED)])), None)
-                return await self._rivals.follow(self._store.own, adopted, self.policy)
+                return await self._skew.follow(self._store.own, adopted, self.policy)
         self._cache = Cache()
         with suppress(StoreError):
-            return await self.take(lambda _: asyncio.sleep(0), ())
+            return await self.run(lambda _: asyncio.sleep(0), ())
 
-    async def _begin(self, commands: Sequence[Command] | None) -> Group:
+    async def _begin(self, commands: Sequence[Command] | None) -> CommitBatch:
         store, policies = self._store, Policies(self.policy, self.known)
         keys = await self._likely_locks(commands or (), policies)
-        group = _FleetGroup(store, self._cache, policies, self._clock, keys, alone=commands is None)
-        group.instance = self._instance
-        group.lease = await store.begin(None if commands is None else list(map(owner_of, keys)))
-        await group.load_ahead([*_COMMON, *keys, _NOBODY])
-        await group.load(_COMMON)
-        await self._rivals.follow(store.own, group.adopted, self.policy)
-        group.refusal = self._rivals.refusal(self.policy)
-        await group.prefetch(commands or ())
-        return group
+        batch = _FleetBatch(
+            store, self._cache, policies, self._clock, keys, exclusive=commands is None
+        )
+        batch.instance = self._instance
+        batch.lease = await store.begin(None if commands is None else list(map(owner_of, keys)))
+        await batch.load_ahead([*_COMMON, *keys, _NOBODY])
+        await batch.load(_COMMON)
+        await self._skew.follow(store.own, batch.adopted, self.policy)
+        batch.refusal = self._skew.refusal(self.policy)
+        await batch.prefetch(commands or ())
+        return batch
 
-    async def _commit(self, group: Group) -> None:
-        assert isinstance(group, _FleetGroup)
-        if not group.alone and any(lead_of(key) in group.writes.rows for key in _COMMON):
-            raise MustBeAlone
-        await self._store.commit(group.writes)
-        for key, value in group.state.items.items():
+    async def _commit(self, batch: CommitBatch) -> None:
+        assert isinstance(batch, _FleetBatch)
+        if not batch.exclusive and any(lead_of(key) in batch.writes.rows for key in _COMMON):
+            raise NeedsExclusive
+        await self._store.commit(batch.writes)
+        for key, value in batch.state.items.items():
             self._cache.put(key, value)
-        self._cache.forget(*[key for key, value in group.state.items.items() if value is None])
+        self._cache.forget(*[key for key, value in batch.state.items.items() if value is None])
         self._cache.trim()
         if self._store_fault:
             log.info("the store works again")
@@ -121,7 +125,7 @@ class FleetTurns(Turns):
         """Read with no lock, since what leads from a command to its keys hardly ever changes."""
         await self._store.connect()
         memory = self._cache
-        hints = Group(self._store.own, memory, policies, self._clock)
+        hints = CommitBatch(self._store.own, memory, policies, self._clock)
         await hints.load_ahead(
             ("ticket", c.decision_id) for c in commands if isinstance(c, FollowUp)
         )
@@ -135,7 +139,7 @@ class FleetTurns(Turns):
         return keys - {_NOBODY}
 
 
-class _FleetGroup(Group):
+class _FleetBatch(CommitBatch):
     def __init__(
         self,
         store: SharedStore,
@@ -144,10 +148,10 @@ class _FleetGroup(Group):
         clock: Clock,
         locked: set[Key],
         *,
-        alone: bool,
+        exclusive: bool,
     ) -> None:
         super().__init__(store.own, Cache(), policies, clock)
-        self.alone = alone
+        self.exclusive = exclusive
         self.adopted: Row | None = None
         self.refusal: CallError | None = None
         self._store, self._memory, self._locked = store, memory, {*locked, *_COMMON, _NOBODY}

@@ -24,7 +24,7 @@ from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
 from statelatch_sidecar.policy.shapes import Field, Reading
-from statelatch_sidecar.runtime.group import Group
+from statelatch_sidecar.runtime.commit_batch import CommitBatch
 
 _SESSION, _SHARED = "session", "shared entity"
 
@@ -41,22 +41,22 @@ class Plan:
 
 
 async def put_into_effect(
-    group: Group, policy: Policy, known: MutableMapping[str, Policy], actor: str
+    batch: CommitBatch, policy: Policy, known: MutableMapping[str, Policy], actor: str
 ) -> Plan | None:
     """In a turn that runs alone. None when the policy is the one in effect."""
-    plan = await plan_migration(group.reader, policy, known)
+    plan = await plan_migration(batch.reader, policy, known)
     if plan and plan.refusals:
         raise CallError(Cause.POLICY_REFUSED, "\n".join(plan.refusals))
     known[policy.version] = policy
     if plan:
-        group.policies = Policies(policy, known)
-        header = Header(Kind.POLICY, group.clock(), actor, Source.SIDECAR, policy.version)
+        batch.policies = Policies(policy, known)
+        header = Header(Kind.POLICY, batch.clock(), actor, Source.SIDECAR, policy.version)
         message = f"The policy `{policy.name}` took effect."
-        group.add(Record(header, Body(policy=policy.text, message=message)))
+        batch.add(Record(header, Body(policy=policy.text, message=message)))
         moves = [Migrate(session_id) for session_id in plan.sessions]
-        await group.prefetch(moves)
+        await batch.prefetch(moves)
         for move in moves:
-            if isinstance(answer := await group.run(move, actor), CallError):
+            if isinstance(answer := await batch.run(move, actor), CallError):
                 raise answer
     return plan
 

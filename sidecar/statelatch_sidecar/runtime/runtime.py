@@ -25,12 +25,12 @@ from statelatch_sidecar.ledger.detached import Detached
 from statelatch_sidecar.ledger.rows import key_of
 from statelatch_sidecar.ledger.store import Damaged, SharedStore, Store
 from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.runtime.commit_batch import Answer, Clock, CommitBatch
 from statelatch_sidecar.runtime.faults import as_call_error
-from statelatch_sidecar.runtime.fleet import FleetTurns
-from statelatch_sidecar.runtime.group import Answer, Clock, Group
+from statelatch_sidecar.runtime.fleet import FleetTransactionRunner
 from statelatch_sidecar.runtime.migration import Plan, put_into_effect
-from statelatch_sidecar.runtime.news import News
-from statelatch_sidecar.runtime.turns import Result, Turns, Work
+from statelatch_sidecar.runtime.notifier import CommitNotifier
+from statelatch_sidecar.runtime.transactions import Result, TransactionRunner, Work
 
 _TIMER_INTERVAL_S = 0.25
 _FLEET_TIMER_INTERVAL_S = 0.5
@@ -69,11 +69,13 @@ class Runtime:
         self.clock = clock
         self.observers: list[Observer] = []
         self.ledger_id = b""
-        self.news = News(shared=store.shared)
-        self.turns = Turns(store, policy, clock, self._committed)
+        self.notifier = CommitNotifier(shared=store.shared)
+        self.transactions = TransactionRunner(store, policy, clock, self._committed)
         if store.shared:
             shared, instance = cast(SharedStore, store), instance or socket.gethostname()
-            self.turns = FleetTurns(shared, policy, clock, self._committed, instance)
+            self.transactions = FleetTransactionRunner(
+                shared, policy, clock, self._committed, instance
+            )
         self._jobs: deque[_Job] = deque()
         self._waiting_commands = self._waiting_claims = 0
         self._detached = Detached()
@@ -82,7 +84,7 @@ class Runtime:
 
     @property
     def policy(self) -> Policy:
-        return self.turns.policy
+        return self.transactions.policy
 
     async def start(self) -> None:
         """Raises `CallError` if the policy does not fit the sessions in the store."""
@@ -97,26 +99,28 @@ class Runtime:
         self._has_jobs.set()
         await asyncio.wait(self._tasks)
         await self._detached.finish()
-        self.news.stop()
+        self.notifier.stop()
 
     async def adopt(self, policy: Policy, actor: str) -> Plan | None:
         """Put a policy into effect between two commits, with the moves that it asks for.
 
         Gives None if it was in effect already. Cancelling this could stop a commit half way.
         """
-        turns = self.turns
-        async with turns.lock:
-            plan = await turns.take(lambda g: put_into_effect(g, policy, turns.known, actor), None)
-            turns.policy = policy
-            await turns.check()
+        transactions = self.transactions
+        async with transactions.lock:
+            plan = await transactions.run(
+                lambda g: put_into_effect(g, policy, transactions.known, actor), None
+            )
+            transactions.policy = policy
+            await transactions.check()
         return plan
 
-    async def alone(self, work: Work[Result]) -> Result:
+    async def run_exclusive(self, work: Work[Result]) -> Result:
         """A turn of its own, with no other in the fleet beside it."""
 
         async def take() -> Result:
-            async with self.turns.lock:
-                return await self.turns.take(work, None)
+            async with self.transactions.lock:
+                return await self.transactions.run(work, None)
 
         self._admit(())
         return await self._detached.run(take())
@@ -138,10 +142,10 @@ class Runtime:
         """
         if self.store.shared:
             self._admit(commands)
-            if (answers := await self.turns.read(commands, actor)) is not None:
+            if (answers := await self.transactions.read(commands, actor)) is not None:
                 return answers
-            if trouble := self.turns.trouble:
-                raise CallError(trouble.cause, str(trouble))
+            if unavailable_error := self.transactions.unavailable_error:
+                raise CallError(unavailable_error.cause, str(unavailable_error))
         self._admit(commands)
         job = _Job(commands, actor, asyncio.get_running_loop().create_future())
         self._jobs.append(job)
@@ -160,14 +164,14 @@ class Runtime:
     ) -> Reply:
         """The decision, once it has stopped waiting or the time is up."""
         end_s = time.monotonic() + wait_s
-        with self.news.of(decision_id) as woken:
+        with self.notifier.subscribe(decision_id) as woken:
             while True:
                 reply = await self.run(GetDecision(decision_id), SIDECAR)
                 left_s = end_s - time.monotonic()
                 if left_s <= 0 or not (reply.ticket and waiting(reply.ticket)):
                     return reply
                 with self.waiting():
-                    await self.news.wait(woken, left_s)
+                    await self.notifier.wait(woken, left_s)
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -210,7 +214,7 @@ class Runtime:
                 continue
             if is_busy:
                 await self._gather()
-            async with self.turns.lock:
+            async with self.transactions.lock:
                 is_busy = len(self._jobs) >= _BUSY_JOBS
                 await self._run(self._take_jobs())
 
@@ -223,7 +227,7 @@ class Runtime:
 
     def _take_jobs(self) -> list[_Job]:
         jobs, taken = [], 0
-        while self._jobs and taken < self.turns.most_commands:
+        while self._jobs and taken < self.transactions.max_commands:
             job = self._jobs.popleft()
             taken += len(job.commands)
             # A grant for a caller who has gone would only run out and hold the session.
@@ -233,15 +237,15 @@ class Runtime:
         return jobs
 
     async def _run(self, jobs: list[_Job]) -> None:
-        async def decide(group: Group) -> list[list[Answer]]:
+        async def decide(batch: CommitBatch) -> list[list[Answer]]:
             flooded = self._waiting_commands > limits.BATCH_CALLS
-            return [await _answer(group, job, flooded=flooded) for job in group.with_room(jobs)]
+            return [await _answer(batch, job, flooded=flooded) for job in batch.with_room(jobs)]
 
         try:
             # Those that were waiting when the store failed would each wait for it again.
-            if trouble := self.turns.trouble:
-                raise trouble
-            answers = await self.turns.take(decide, [c for job in jobs for c in job.commands])
+            if unavailable_error := self.transactions.unavailable_error:
+                raise unavailable_error
+            answers = await self.transactions.run(decide, [c for job in jobs for c in job.commands])
         except Exception as error:
             failure = as_call_error(error)
             is_local = failure.cause is Cause.INTERNAL or isinstance(error, Damaged)
@@ -268,7 +272,7 @@ class Runtime:
         await asyncio.sleep(0)
 
     def _committed(self, records: list[Record]) -> None:
-        self.news.tell(records)
+        self.notifier.notify(records)
         for observer in self.observers:
             asyncio.get_running_loop().call_soon(observer.committed, records)
 
@@ -277,9 +281,9 @@ class Runtime:
         stopping = asyncio.create_task(self._stopping.wait())
         while not stopping.done():
             try:
-                async with self.turns.lock:
-                    await self.turns.check()
-                if not self.turns.trouble and await self._expire():
+                async with self.transactions.lock:
+                    await self.transactions.check()
+                if not self.transactions.unavailable_error and await self._expire():
                     continue
             except Exception as error:
                 as_call_error(error)
@@ -290,18 +294,18 @@ class Runtime:
 
         Of sidecars that try at once, the first ends the grant and the others find nothing to do.
         """
-        most = self.turns.most_commands
-        owners = await self.store.reader.owners_due(self.clock(), most)
+        limit = self.transactions.max_commands
+        owners = await self.store.reader.owners_due(self.clock(), limit)
         expiries = [Expire(key_of(owner)[1]) for owner in owners]
         answers = await self.submit(expiries, SIDECAR) if expiries else []
-        may_be_more = len(owners) == most or len(answers) < len(owners)
+        may_be_more = len(owners) == limit or len(answers) < len(owners)
         return may_be_more and all(isinstance(answer, Reply) for answer in answers)
 
 
-async def _answer(group: Group, job: _Job, *, flooded: bool) -> list[Answer]:
+async def _answer(batch: CommitBatch, job: _Job, *, flooded: bool) -> list[Answer]:
     answers = []
-    for command in group.with_room(job.commands):
-        answers.append(await group.run(command, job.actor))
+    for command in batch.with_room(job.commands):
+        answers.append(await batch.run(command, job.actor))
         if flooded:
             # gRPC hands over one call in a pass of the loop, and what it keeps cannot be refused.
             await asyncio.sleep(0)

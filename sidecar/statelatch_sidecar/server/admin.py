@@ -63,8 +63,8 @@ class AdminService:
         subject = checked_id("subject", request.subject)
         if not (comment := checked_comment(request.comment)):
             raise invalid("`comment` is required: say why the subject is erased")
-        erased = await self._runtime.alone(
-            lambda group: erase_subject(group, subject, comment, caller.actor)
+        erased = await self._runtime.run_exclusive(
+            lambda batch: erase_subject(batch, subject, comment, caller.actor)
         )
         return pb.EraseSubjectResponse(**erased._asdict())
 

@@ -14,7 +14,7 @@ from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.prompting import outputs
 from statelatch_sidecar.runtime.backends.executor import Executor
-from statelatch_sidecar.runtime.group import Answer
+from statelatch_sidecar.runtime.commit_batch import Answer
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server import enums, executions, replies, requests, steering
 from statelatch_sidecar.server.access import Caller
@@ -124,8 +124,10 @@ class AgentService:
         self._hints = hints
         self._steering = steering.Steering()
         self._rpcs = _RPCS | {
-            "report": _Rpc(requests.report, partial(_reported, runtime.turns.known)),
-            "execute": _Rpc(requests.execute, partial(executions.response, runtime.turns.known)),
+            "report": _Rpc(requests.report, partial(_reported, runtime.transactions.known)),
+            "execute": _Rpc(
+                requests.execute, partial(executions.response, runtime.transactions.known)
+            ),
             "get_prompt": _Rpc(steering.get_prompt, self._steering.prompt),
             "route": _Rpc(steering.route, self._steering.route),
         }

@@ -21,7 +21,7 @@ from statelatch_sidecar.ledger.loading import load_agent, load_retention
 from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.ledger.store import Entry, Place, Reader
 from statelatch_sidecar.ledger.verifying.verify import verify
-from statelatch_sidecar.runtime.news import News
+from statelatch_sidecar.runtime.notifier import CommitNotifier
 from statelatch_sidecar.server import enums, records
 from statelatch_sidecar.server.access import Caller
 from statelatch_sidecar.server.requests import checked_id, invalid
@@ -33,8 +33,8 @@ _LARGEST = (1 << 63) - 1
 class AuditService:
     """It needs only a ledger, so the commands use it with no sidecar too."""
 
-    def __init__(self, reader: Reader, news: News) -> None:
-        self._reader, self._streams = reader, RecordStreams(reader, news)
+    def __init__(self, reader: Reader, notifier: CommitNotifier) -> None:
+        self._reader, self._streams = reader, RecordStreams(reader, notifier)
         self._verifying = asyncio.Lock()
         self._last_verification: pb.Verification | None = None
 

@@ -19,7 +19,7 @@ class ServedAuditService(AuditService):
     """With the one call that needs a running sidecar, and not only its ledger."""
 
     def __init__(self, runtime: Runtime) -> None:
-        super().__init__(runtime.store.reader, runtime.news)
+        super().__init__(runtime.store.reader, runtime.notifier)
         self._runtime = runtime
 
     async def find_sessions(

@@ -23,10 +23,10 @@ from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.backends.executor import Executor
-from statelatch_sidecar.runtime.backups import Backups, Schedule
-from statelatch_sidecar.runtime.group import Clock
+from statelatch_sidecar.runtime.backups import Backups, BackupSchedule
+from statelatch_sidecar.runtime.commit_batch import Clock
 from statelatch_sidecar.runtime.reload import Reloader
-from statelatch_sidecar.runtime.retention.upkeep import Keeping, Upkeep
+from statelatch_sidecar.runtime.retention.schedule import RetentionSchedule, RetentionSettings
 from statelatch_sidecar.runtime.runtime import Runtime, system_clock
 from statelatch_sidecar.server import addresses, discovery, tracing
 from statelatch_sidecar.server.access import Access
@@ -98,8 +98,8 @@ async def serving(
     webhook: "Webhook | None" = None,
     watch: bool = False,
     security: Security | None = None,
-    backup_schedule: Schedule | None = None,
-    keeping: Keeping | None = None,
+    backup_schedule: BackupSchedule | None = None,
+    retention: RetentionSettings | None = None,
     store_url: str = "",
     instance: str = "",
 ) -> AsyncIterator[Sidecar]:
@@ -163,12 +163,14 @@ async def serving(
         if backups:
             backups.start()
             running.push_async_callback(backups.stop)
-        if keeping:
-            upkeep = Upkeep(runtime, keeping)
-            upkeep.start()
-            running.push_async_callback(upkeep.stop)
+        if retention:
+            schedule = RetentionSchedule(runtime, retention)
+            schedule.start()
+            running.push_async_callback(schedule.stop)
         if store.shared:
-            following = discovery.follow_health(health, names, lambda: runtime.turns.trouble)
+            following = discovery.follow_health(
+                health, names, lambda: runtime.transactions.unavailable_error
+            )
             running.callback(asyncio.create_task(following).cancel)
         reloader.start(watch=watch)
         running.push_async_callback(reloader.stop)

@@ -12,7 +12,7 @@ from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.ledger import cursors, pages
 from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.ledger.store import Place, Reader
-from statelatch_sidecar.runtime.news import News
+from statelatch_sidecar.runtime.notifier import CommitNotifier
 from statelatch_sidecar.server import records
 from statelatch_sidecar.server.single_flight import SingleFlight
 
@@ -27,21 +27,21 @@ class _Part(NamedTuple):
     retention: Retention
     more: bool
     # As it was before the ledger was read.
-    news_count: int
+    commit_count: int
     start_s: float
 
 
 class RecordStreams:
-    def __init__(self, reader: Reader, news: News) -> None:
-        self._reader, self._news = reader, news
+    def __init__(self, reader: Reader, notifier: CommitNotifier) -> None:
+        self._reader, self._notifier = reader, notifier
         self._parts: SingleFlight[_Part] = SingleFlight(lambda part: bool(part.response.records))
 
     async def follow(
         self, place: Place, retention: Retention, wanted: pages.Filter
     ) -> AsyncGenerator[WatchRecordsResponse, None]:
-        news, loop = self._news, asyncio.get_running_loop()
+        notifier, loop = self._notifier, asyncio.get_running_loop()
         heartbeat_time = loop.time()
-        with news.of() as woken:
+        with notifier.subscribe() as woken:
             while True:
                 woken.clear()
                 key = (frozenset(place.items()), encode(retention), wanted)
@@ -52,18 +52,22 @@ class RecordStreams:
                     heartbeat_time = loop.time() + HEARTBEAT_INTERVAL_S
                 if part.more:
                     continue
-                if part.news_count == news.count:
-                    if news.stopped:
+                if part.commit_count == notifier.count:
+                    if notifier.stopped:
                         message = "the sidecar is stopping; resume from your cursor"
                         raise CallError(Cause.SHUTTING_DOWN, message)
-                    await news.wait(woken, heartbeat_time - loop.time())
+                    await notifier.wait(woken, heartbeat_time - loop.time())
                 await asyncio.sleep(part.start_s + _PAGE_INTERVAL_S - loop.time())
 
     async def _read(self, after: Place, known: Retention, wanted: pages.Filter) -> _Part:
-        news_count, start_s, view = self._news.count, asyncio.get_running_loop().time(), View()
+        commit_count, start_s, view = (
+            self._notifier.count,
+            asyncio.get_running_loop().time(),
+            View(),
+        )
         page, retention = await pages.read_kept_page(self._reader, after, known, wanted)
         response = WatchRecordsResponse(
             records=[records.for_page(*found, view) for found in page.records],
             cursor=cursors.to_cursor(page.end, retention),
         )
-        return _Part(response, page.end, retention, page.more, news_count, start_s)
+        return _Part(response, page.end, retention, page.more, commit_count, start_s)

@@ -105,9 +105,13 @@ class _Sender:
             await asyncio.gather(sending, return_exceptions=True)
 
     async def _send_from(self, cursor: str) -> None:
-        reader, news, bookmark = self._runtime.store.reader, self._runtime.news, self._bookmark
+        reader, notifier, bookmark = (
+            self._runtime.store.reader,
+            self._runtime.notifier,
+            self._bookmark,
+        )
         place, saved_s = await from_cursor(reader, cursor), time.monotonic()
-        with news.of() as woken:
+        with notifier.subscribe() as woken:
             while True:
                 page = await pages.read_page(reader, place, _ALERTS)
                 for entry, record in page.records:
@@ -119,7 +123,7 @@ class _Sender:
                     await bookmark.save(to_cursor(place))
                     saved_s = time.monotonic()
                 if not page.more:
-                    await news.wait(woken, _SAVE_S)
+                    await notifier.wait(woken, _SAVE_S)
 
     async def _deliver(self, entry: Entry, record: Record) -> None:
         """A later alert waits for this one, however long that takes."""

@@ -8,8 +8,8 @@ from statelatch_sidecar.authoring.policy_diff.pairs import Pair, shown_params
 from statelatch_sidecar.authoring.policy_diff.rerun import Rerun, side_of
 from statelatch_sidecar.domain.record import UNCOMMANDED, Kind, Record, Retention
 from statelatch_sidecar.domain.values import ALL_SECRET, masked
-from statelatch_sidecar.ledger.base import all_base_rows, base_items
 from statelatch_sidecar.ledger.chain import unseal
+from statelatch_sidecar.ledger.compaction import all_base_rows, base_items
 from statelatch_sidecar.ledger.loading import load_retention
 from statelatch_sidecar.ledger.pages import batches
 from statelatch_sidecar.ledger.store import Entry, Reader, extent_of

@@ -95,7 +95,7 @@ async def _serve(
         watch=options.watch == "on",
         security=serve_options.security(options),
         backup_schedule=serve_options.backup_schedule(options),
-        keeping=serve_options.keeping(options),
+        retention=serve_options.retention(options),
         store_url=options.store,
         instance=serve_options.instance(options),
     ) as sidecar:

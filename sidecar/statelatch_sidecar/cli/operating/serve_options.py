@@ -8,8 +8,8 @@ from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.options import variable
 from statelatch_sidecar.domain.limits import ID_BYTES
 from statelatch_sidecar.domain.times import duration_us
-from statelatch_sidecar.runtime.backups import Schedule
-from statelatch_sidecar.runtime.retention.upkeep import ARCHIVES, Keeping
+from statelatch_sidecar.runtime.backups import BackupSchedule
+from statelatch_sidecar.runtime.retention.schedule import ARCHIVES, RetentionSettings
 from statelatch_sidecar.server.sidecar import Security
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ def instance(options: argparse.Namespace) -> str:
     return name
 
 
-def backup_schedule(options: argparse.Namespace) -> Schedule | None:
+def backup_schedule(options: argparse.Namespace) -> BackupSchedule | None:
     if not (options.keep_backups.isdecimal() and int(options.keep_backups)):
         raise Stop(f"--keep-backups: expected a number from 1 up, not `{options.keep_backups}`")
     every_us, folder = _duration_us("backup-every", options.backup_every), options.backups
@@ -106,10 +106,10 @@ def backup_schedule(options: argparse.Namespace) -> Schedule | None:
         raise Stop("a schedule of backups needs --backups, the folder for them")
     if folder and options.store:
         raise Stop("--backups is for SQLite; back PostgreSQL up with its own tools")
-    return Schedule(Path(folder), every_us, int(options.keep_backups)) if folder else None
+    return BackupSchedule(Path(folder), every_us, int(options.keep_backups)) if folder else None
 
 
-def keeping(options: argparse.Namespace) -> Keeping | None:
+def retention(options: argparse.Namespace) -> RetentionSettings | None:
     every_us = _duration_us("archive-every", options.archive_every)
     bodies_us, finished_us = (
         None if text == _FOREVER else _duration_us(flag, text)
@@ -124,13 +124,15 @@ def keeping(options: argparse.Namespace) -> Keeping | None:
         )
     if options.store and not options.archives:
         # A pod's own disk does not outlast it, and the bodies would be lost with the archives.
-        if bodies_us and Keeping(None, every_us, bodies_us, finished_us) != Keeping(None):
+        if bodies_us and RetentionSettings(
+            None, every_us, bodies_us, finished_us
+        ) != RetentionSettings(None):
             raise Stop("with --store, retention needs --archives: a lasting folder, or `none`")
         return None
     folder = (
         None if options.archives == "none" else Path(options.archives or options.data / ARCHIVES)
     )
-    return Keeping(folder, every_us, bodies_us, finished_us)
+    return RetentionSettings(folder, every_us, bodies_us, finished_us)
 
 
 def _duration_us(flag: str, text: str) -> int:

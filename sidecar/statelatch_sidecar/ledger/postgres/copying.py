@@ -11,27 +11,27 @@ _ROWS_A_STATEMENT = 200
 
 async def copy_into(store: PostgresStore, source: Snapshot) -> None:
     """The chain, the state and the records' numbers stay as they are."""
-    link = store.link
+    connection = store.connection
     await store.begin(None)
     if await store.own.tips():
         raise StartError(f"{store.name} has a ledger already; copy into an empty database")
-    await link.fetch(
+    await connection.fetch(
         """SET LOCAL idle_in_transaction_session_timeout = '60s';
         ALTER TABLE statelatch.records ALTER number RESTART"""
     )
-    async for entries in batches(source, {}, extent_of(await source.tips()), most=1000):
-        await write(link, Writes(entries))
+    async for entries in batches(source, {}, extent_of(await source.tips()), limit=1000):
+        await write(connection, Writes(entries))
     writes = Writes()
     async for row in source.all_rows():
         writes.put([row])
         if len(writes.rows) == _ROWS_A_STATEMENT:
-            await write(link, writes)
+            await write(connection, writes)
             writes = Writes()
     async for shared_write in source.all_shared_writes():
         writes.shared_writes.append(shared_write)
         if len(writes.shared_writes) == _ROWS_A_STATEMENT:
-            await write(link, writes)
+            await write(connection, writes)
             writes = Writes()
-    await write(link, writes)
+    await write(connection, writes)
     tables = "statelatch.records, statelatch.state, statelatch.shared_writes"
-    await link.fetch(f"ANALYZE {tables}; COMMIT", answer_s=600)
+    await connection.fetch(f"ANALYZE {tables}; COMMIT", answer_s=600)

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from statelatch_sidecar.domain.session import Position
-from statelatch_sidecar.ledger.postgres.link import Link, columns
+from statelatch_sidecar.ledger.postgres.connection import Connection, columns
 from statelatch_sidecar.ledger.postgres.lookups import each, sizes_of_next
 from statelatch_sidecar.ledger.postgres.schema import index_key
 from statelatch_sidecar.ledger.store import (
@@ -28,13 +28,13 @@ _BEHIND = "only a standby can be reached, and it is behind"
 
 
 class Queries:
-    """On one link, so in whatever transaction that has."""
+    """On one connection, so in whatever transaction that has."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
 
     async def fetch(self, query: str, *values: object) -> list[Any]:
-        return await self._link.fetch(query, *values)
+        return await self._connection.fetch(query, *values)
 
     async def format(self) -> int:
         """0 for a database with no ledger."""
@@ -66,17 +66,17 @@ class Queries:
         )
 
     async def entries(
-        self, after: Extent, until: Extent, selection: Selection, most: int, most_bytes: int
+        self, after: Extent, until: Extent, selection: Selection, limit: int, limit_bytes: int
     ) -> tuple[list[Entry], bool]:
         spans = [(c, after.get(c, 0), last) for c, last in until.items() if last > after.get(c, 0)]
         if not spans:
             return [], False
         owners = list(map(index_key, selection.owners))
         selected = (selection.session_id, selection.decision_id, owners)
-        sizes = await self.fetch(sizes_of_next(selection), *columns(spans, 3), most + 1, *selected)
+        sizes = await self.fetch(sizes_of_next(selection), *columns(spans, 3), limit + 1, *selected)
         if (None, None) in sizes:
             raise StoreError(_BEHIND)
-        chosen = fitting(sizes[:most], most_bytes)
+        chosen = fitting(sizes[:limit], limit_bytes)
         entries = await self._entries(each(_ENTRIES, number="bigint"), chosen) if chosen else []
         if len(entries) < len(chosen):
             raise StoreError("records went missing between two reads, as after a failover")
@@ -95,19 +95,19 @@ class Queries:
         keys = columns([(index_key(owner), index_key(part)) for owner, part in set(names)], 2)
         return await self._rows(each(_ROWS, owner_key="text", part_key="text"), *keys)
 
-    async def rows_after(self, owner: str, part: str, value: bytes | None, most: int) -> list[Row]:
+    async def rows_after(self, owner: str, part: str, value: bytes | None, limit: int) -> list[Row]:
         query = f"""{_ROWS} WHERE owner_key = $1 AND part_key > $2
             AND value = coalesce($3::bytea, value) ORDER BY part_key LIMIT $4"""
-        return await self._rows(query, index_key(owner), part, value, most)
+        return await self._rows(query, index_key(owner), part, value, limit)
 
     async def row_count(self, owner: str) -> int:
         query = "SELECT count(*) FROM statelatch.state WHERE owner_key = $1"
         [(count,)] = await self.fetch(query, index_key(owner))
         return int(count)
 
-    async def owners_due(self, now_us: int, most: int) -> list[str]:
+    async def owners_due(self, now_us: int, limit: int) -> list[str]:
         query = "SELECT owner FROM statelatch.state WHERE due_us <= $1 ORDER BY due_us LIMIT $2"
-        return [owner for (owner,) in await self.fetch(query, now_us, most)]
+        return [owner for (owner,) in await self.fetch(query, now_us, limit)]
 
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator["Queries"]:
@@ -129,7 +129,7 @@ class Queries:
         query = """SELECT r.chain, r.sequence FROM statelatch.records AS r
             LEFT JOIN statelatch.chains AS c USING (chain)
             WHERE r.sequence NOT BETWEEN 1 AND coalesce(c.sequence, 0) LIMIT 100"""
-        return list(map(Position._make, await self._link.fetch(query, answer_s=3600)))
+        return list(map(Position._make, await self._connection.fetch(query, answer_s=3600)))
 
     async def damage(self) -> list[str]:
         """Pages and indexes are for `pg_amcheck`. This finds a row that a lookup would miss."""
@@ -145,7 +145,7 @@ class Queries:
         return damage[:10]
 
     async def close(self) -> None:
-        await self._link.close()
+        await self._connection.close()
 
     async def _entries(self, query: str, *values: object) -> list[Entry]:
         found = map(Entry._make, await self.fetch(query, *values))

@@ -7,23 +7,26 @@ from typing import Any
 
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.ledger.formats import require_current
-from statelatch_sidecar.ledger.postgres.link import Address, Link
+from statelatch_sidecar.ledger.postgres.connection import Address, Connection
 from statelatch_sidecar.ledger.postgres.queries import Queries
 from statelatch_sidecar.ledger.postgres.schema import STEPS
 from statelatch_sidecar.ledger.store import Aborted, StoreError
 
-LINKS = 4
-# A snapshot may be held while a ledger is verified, so it never takes the last link.
-_SNAPSHOTS = LINKS - 1
+CONNECTIONS = 4
+# A snapshot may be held while a ledger is verified, so it never takes the last connection.
+_SNAPSHOTS = CONNECTIONS - 1
 _WAIT_S = 10
 
 
 class PostgresReader(Queries):
-    def __init__(self, address: Address, writer: Link | None = None) -> None:
+    def __init__(self, address: Address, writer: Connection | None = None) -> None:
         self._address, self._writer = address, writer
-        self._idle: list[Link] = []
-        self._links, self._snapshots = asyncio.Semaphore(LINKS), asyncio.Semaphore(_SNAPSHOTS)
-        # A link from before the last `renew` is not used again.
+        self._idle: list[Connection] = []
+        self._connections, self._snapshots = (
+            asyncio.Semaphore(CONNECTIONS),
+            asyncio.Semaphore(_SNAPSHOTS),
+        )
+        # A connection from before the last `renew` is not used again.
         self._generation = 0
 
     @classmethod
@@ -39,24 +42,24 @@ class PostgresReader(Queries):
         return reader
 
     async def fetch(self, query: str, *values: object) -> list[Any]:
-        async with self._borrowed() as link:
-            return await self._first(link, query, *values)
+        async with self._borrowed() as connection:
+            return await self._first(connection, query, *values)
 
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator[Queries]:
-        async with _within(self._snapshots), self._borrowed() as link:
+        async with _within(self._snapshots), self._borrowed() as connection:
             await self._first(
-                link,
+                connection,
                 """BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
                 SET LOCAL idle_in_transaction_session_timeout = '60s'""",
             )
             try:
-                yield Queries(link)
+                yield Queries(connection)
             except BaseException:
-                await link.close()
+                await connection.close()
                 raise
             with suppress(StoreError):
-                await link.fetch("COMMIT")
+                await connection.fetch("COMMIT")
 
     async def renew(self) -> None:
         """The primary may be another server now, and a standby can lack what was just written."""
@@ -67,26 +70,26 @@ class PostgresReader(Queries):
     close = renew
 
     @asynccontextmanager
-    async def _borrowed(self) -> AsyncIterator[Link]:
-        async with _within(self._links):
-            link = self._idle.pop() if self._idle else Link(self._address)
+    async def _borrowed(self) -> AsyncIterator[Connection]:
+        async with _within(self._connections):
+            connection = self._idle.pop() if self._idle else Connection(self._address)
             generation = self._generation
             try:
-                yield link
+                yield connection
             finally:
-                if link.is_open and generation == self._generation:
-                    self._idle.append(link)
+                if connection.is_open and generation == self._generation:
+                    self._idle.append(connection)
                 else:
-                    await link.close()
+                    await connection.close()
 
-    async def _first(self, link: Link, query: str, *values: object) -> list[Any]:
-        """A link may have died while it was idle."""
-        if link.is_open:
+    async def _first(self, connection: Connection, query: str, *values: object) -> list[Any]:
+        """A connection may have died while it was idle."""
+        if connection.is_open:
             with suppress(Aborted):
-                return await link.fetch(query, *values)
-        # While the writer has a primary, nothing would ever renew a link that fell to a standby.
-        await link.open(or_read_only=not (self._writer and self._writer.is_open))
-        return await link.fetch(query, *values)
+                return await connection.fetch(query, *values)
+        # While the writer has a primary, nothing would ever renew a connection that fell to a standby.
+        await connection.open(or_read_only=not (self._writer and self._writer.is_open))
+        return await connection.fetch(query, *values)
 
 
 @asynccontextmanager

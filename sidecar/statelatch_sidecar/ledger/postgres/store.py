@@ -19,7 +19,7 @@ from contextlib import suppress
 
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.ledger.formats import steps_from
-from statelatch_sidecar.ledger.postgres.link import SILENCE_S, Address, Link
+from statelatch_sidecar.ledger.postgres.connection import SILENCE_S, Address, Connection
 from statelatch_sidecar.ledger.postgres.queries import Queries
 from statelatch_sidecar.ledger.postgres.reader import PostgresReader
 from statelatch_sidecar.ledger.postgres.schema import CHAINS, STEPS
@@ -27,15 +27,15 @@ from statelatch_sidecar.ledger.postgres.writing import write
 from statelatch_sidecar.ledger.store import Aborted, Lease, StoreError, Tip, Writes
 
 # The server's table of locks is small. A transaction that needs more runs alone.
-MOST_LOCKS = 256
+MAX_LOCKS = 256
 
 _FLEET = int.from_bytes(b"Stlt")
 _BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED;
     SELECT set_config('idle_in_transaction_session_timeout', '{SILENCE_S}s', true),
         CASE current_setting('synchronous_commit')
             WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"""
-_ALONE = f"SELECT pg_advisory_xact_lock({_FLEET}, 0)"
-_AMONG_OTHERS = f"SELECT pg_advisory_xact_lock_shared({_FLEET}, 0)"
+_EXCLUSIVE = f"SELECT pg_advisory_xact_lock({_FLEET}, 0)"
+_SHARED = f"SELECT pg_advisory_xact_lock_shared({_FLEET}, 0)"
 _LEASE = """SELECT (SELECT version FROM statelatch.format), chain, sequence, hash
     FROM statelatch.chains"""
 
@@ -45,10 +45,10 @@ class PostgresStore:
 
     def __init__(self, address: Address) -> None:
         self.address, self.name = address, address.name
-        self.link = Link(address)
-        self.own = Queries(self.link)
-        self.reader = PostgresReader(address, self.link)
-        self._alone = False
+        self.connection = Connection(address)
+        self.own = Queries(self.connection)
+        self.reader = PostgresReader(address, self.connection)
+        self._exclusive = False
         self._heard_s = 0.0
 
     @classmethod
@@ -64,19 +64,19 @@ class PostgresStore:
         return store
 
     async def connect(self) -> None:
-        if not self.link.is_open:
-            await self.link.open()
+        if not self.connection.is_open:
+            await self.connection.open()
             await self.reader.renew()
 
     async def begin(self, owners: Collection[str] | None) -> Lease:
         await self.connect()
-        self._alone = owners is None or len(owners) > MOST_LOCKS
-        locks = _ALONE if self._alone else f"{_AMONG_OTHERS}; {_locks(owners or ())}"
+        self._exclusive = owners is None or len(owners) > MAX_LOCKS
+        locks = _EXCLUSIVE if self._exclusive else f"{_SHARED}; {_locks(owners or ())}"
         # The lowest that is free, so that a quiet fleet uses few. If none is, it waits for one.
-        free = await self.link.fetch(
+        free = await self.connection.fetch(
             f"{_BEGIN}; {locks}; {_LEASE} ORDER BY chain LIMIT 1 FOR UPDATE SKIP LOCKED"
         )
-        [(version, chain, *tip)] = free or await self.link.fetch(
+        [(version, chain, *tip)] = free or await self.connection.fetch(
             f"{_LEASE} WHERE chain = $1 FOR UPDATE", random.randint(1, CHAINS)
         )
         if version != len(STEPS):
@@ -86,9 +86,9 @@ class PostgresStore:
 
     async def lock(self, owners: Collection[str]) -> None:
         """Out of order, so it can deadlock. The server then aborts one side."""
-        needed = () if self._alone else owners
+        needed = () if self._exclusive else owners
         if needed or time.monotonic() - self._heard_s > SILENCE_S / 4:
-            await self.link.fetch(_locks(needed))
+            await self.connection.fetch(_locks(needed))
             self._heard_s = time.monotonic()
 
     async def commit(self, writes: Writes) -> None:
@@ -97,41 +97,43 @@ class PostgresStore:
         So a repeat's answer is never a decision that only a dying primary has.
         """
         if writes.entries:
-            await write(self.link, writes)
+            await write(self.connection, writes)
         try:
-            await self.link.fetch("COMMIT")
+            await self.connection.fetch("COMMIT")
         except Aborted as error:
             raise StoreError(f"{error}, during the commit") from None
 
     async def abandon(self) -> None:
         with suppress(StoreError):
-            await self.link.fetch("ROLLBACK")
+            await self.connection.fetch("ROLLBACK")
 
     async def check(self) -> None:
         await self.connect()
-        if await self.link.fetch("SHOW transaction_read_only") != [("off",)]:
-            await self.link.close()
+        if await self.connection.fetch("SHOW transaction_read_only") != [("off",)]:
+            await self.connection.close()
             raise StoreError("the database is read-only")
 
     async def close(self) -> None:
-        await self.link.close()
+        await self.connection.close()
         await self.reader.close()
 
     async def _migrate(self) -> None:
         await self.connect()
         if not steps_from(await self.own.format(), STEPS, self.name):
             return
-        if await self.link.fetch("SHOW server_encoding") != [("UTF8",)]:
+        if await self.connection.fetch("SHOW server_encoding") != [("UTF8",)]:
             raise StoreError("its encoding must be UTF8")
         patiently = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = 0"
-        await self.link.fetch(f"{patiently}; {_ALONE}", answer_s=3600)
+        await self.connection.fetch(f"{patiently}; {_EXCLUSIVE}", answer_s=3600)
         # Making a schema takes a right that using one does not, even with IF NOT EXISTS.
-        if not await self.link.fetch("SELECT 1 FROM pg_namespace WHERE nspname = 'statelatch'"):
-            await self.link.fetch("CREATE SCHEMA statelatch")
+        if not await self.connection.fetch(
+            "SELECT 1 FROM pg_namespace WHERE nspname = 'statelatch'"
+        ):
+            await self.connection.fetch("CREATE SCHEMA statelatch")
         # Another sidecar may have done it while this one waited.
         steps = steps_from(await self.own.format(), STEPS, self.name)
         version = f"UPDATE statelatch.format SET version = {len(STEPS)}"
-        await self.link.fetch(";".join([*steps, version, "COMMIT"]), answer_s=3600)
+        await self.connection.fetch(";".join([*steps, version, "COMMIT"]), answer_s=3600)
 
 
 def _locks(owners: Collection[str]) -> str:

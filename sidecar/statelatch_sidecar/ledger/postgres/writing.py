@@ -1,7 +1,7 @@
 """A transaction's writes as statements. The usual ones make a single statement."""
 
 from statelatch_sidecar.domain.limits import MIB
-from statelatch_sidecar.ledger.postgres.link import ANSWER_S, Link, columns
+from statelatch_sidecar.ledger.postgres.connection import ANSWER_S, Connection, columns
 from statelatch_sidecar.ledger.postgres.schema import index_key
 from statelatch_sidecar.ledger.store import Writes
 
@@ -31,19 +31,19 @@ _ERASE = "DELETE FROM statelatch.shared_writes WHERE owner_key = ANY($1::text[])
 _SLOWEST_BYTES_A_SECOND = 2 * MIB
 
 
-async def write(link: Link, writes: Writes) -> None:
+async def write(connection: Connection, writes: Writes) -> None:
     entries, tip = writes.entries, (0, 0, b"")
     if entries:
         tip = (entries[-1].chain, *entries[-1].tip)
     rows = [(*row, index_key(row.owner), index_key(row.part)) for row in writes.rows.values()]
     shared = [(*write, index_key(write.owner)) for write in writes.shared_writes]
     size_bytes = sum(len(entry.body or b"") for entry in entries)
-    await link.fetch(
+    await connection.fetch(
         _WRITE,
         *(*columns(entries, 9), *columns(rows, 8), *columns(shared, 4), *tip),
         answer_s=ANSWER_S + size_bytes / _SLOWEST_BYTES_A_SECOND,
     )
     if drops := [(*position, residue) for position, residue in writes.drops.items()]:
-        await link.fetch(_DROP, *columns(drops, 3), answer_s=60)
+        await connection.fetch(_DROP, *columns(drops, 3), answer_s=60)
     if writes.erased:
-        await link.fetch(_ERASE, list(map(index_key, writes.erased)), answer_s=60)
+        await connection.fetch(_ERASE, list(map(index_key, writes.erased)), answer_s=60)

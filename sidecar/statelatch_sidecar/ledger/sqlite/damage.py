@@ -47,7 +47,7 @@ def row_as_found(columns: Sequence[Any]) -> Row:
     return row if checksum(row) == columns[-1] else row._replace(value=b"")
 
 
-class Mark:
+class CommitMarker:
     """The sequence of the last record that was committed, kept outside the database.
 
     It is written after the commit and never synced, so it may be behind but is never ahead.

@@ -28,7 +28,7 @@ _ENTRIES = f"""SELECT {CHAIN}, sequence, kind, session_id, decision_id, CAST(hea
 ROWS = f"""SELECT {CHAIN}, sequence, owner, part, CAST(state.value AS BLOB), due_us, checksum
     FROM state"""
 _LISTED = "IN (SELECT value FROM json_each(?))"
-_NEXT = "sequence > :after AND sequence <= :until ORDER BY sequence LIMIT :most"
+_NEXT = "sequence > :after AND sequence <= :until ORDER BY sequence LIMIT :limit"
 
 
 class Queries(ABC):
@@ -70,16 +70,16 @@ class Queries(ABC):
         return next(iter(await self._entries("sequence = ?", number)), None)
 
     async def entries(
-        self, after: Extent, until: Extent, selection: Selection, most: int, most_bytes: int
+        self, after: Extent, until: Extent, selection: Selection, limit: int, limit_bytes: int
     ) -> tuple[list[Entry], bool]:
         parameters = selection._asdict() | {
             "owners": json_text(selection.owners),
             "after": after.get(CHAIN, 0),
             "until": until.get(CHAIN, 0),
-            "most": most + 1,
+            "limit": limit + 1,
         }
         sizes = await self.fetch(_sizes_query(selection), parameters)
-        chosen = fitting(sizes[:most], most_bytes)
+        chosen = fitting(sizes[:limit], limit_bytes)
         entries = await self._entries(f"sequence {_LISTED}", json_text(chosen)) if chosen else []
         return entries, len(chosen) < len(sizes)
 
@@ -98,19 +98,19 @@ class Queries(ABC):
         query = f"{ROWS} WHERE (owner, part) IN (SELECT {named} FROM json_each(?) AS name)"
         return list(map(sound_row, await self.fetch(query, [json_text(list(names))])))
 
-    async def rows_after(self, owner: str, part: str, value: bytes | None, most: int) -> list[Row]:
+    async def rows_after(self, owner: str, part: str, value: bytes | None, limit: int) -> list[Row]:
         wanted = "owner = ? AND part > ? AND value = coalesce(?, value) ORDER BY part LIMIT ?"
         return list(
-            map(sound_row, await self.fetch(f"{ROWS} WHERE {wanted}", [owner, part, value, most]))
+            map(sound_row, await self.fetch(f"{ROWS} WHERE {wanted}", [owner, part, value, limit]))
         )
 
     async def row_count(self, owner: str) -> int:
         [(count,)] = await self.fetch("SELECT count(*) FROM state WHERE owner = ?", [owner])
         return int(count)
 
-    async def owners_due(self, now_us: int, most: int) -> list[str]:
+    async def owners_due(self, now_us: int, limit: int) -> list[str]:
         query = "SELECT owner FROM state WHERE due_us <= ? ORDER BY due_us LIMIT ?"
-        return [owner for (owner,) in await self.fetch(query, [now_us, most])]
+        return [owner for (owner,) in await self.fetch(query, [now_us, limit])]
 
     async def _entries(self, condition: str, *parameters: object) -> list[Entry]:
         found = await self.fetch(f"{_ENTRIES} WHERE {condition} ORDER BY sequence", parameters)

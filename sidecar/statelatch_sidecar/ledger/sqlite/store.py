@@ -21,7 +21,7 @@ from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.ledger.formats import steps_from
 from statelatch_sidecar.ledger.sqlite.damage import (
-    Mark,
+    CommitMarker,
     checksum,
     lost_commits,
     marked,
@@ -73,7 +73,7 @@ class SqliteStore:
     shared = False
     reader: SqliteReader
 
-    def __init__(self, folder: Path, writer: sqlite3.Connection, mark: Mark) -> None:
+    def __init__(self, folder: Path, writer: sqlite3.Connection, mark: CommitMarker) -> None:
         self.name, self.writer = str(folder), writer
         self._folder, self._mark = folder, mark
         self.own = _Own(folder / FILE_NAME, self)
@@ -98,7 +98,7 @@ class SqliteStore:
                     cached_statements=512,
                 )
                 held.callback(writer.close)
-                mark = Mark(folder)
+                mark = CommitMarker(folder)
                 held.callback(mark.close)
                 store = cls(folder, writer, mark)
                 held.callback(store._thread.shutdown)

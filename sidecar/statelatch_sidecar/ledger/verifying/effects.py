@@ -7,7 +7,7 @@ from statelatch_sidecar.domain.entity import Change, digest_after, fingerprint, 
 from statelatch_sidecar.domain.record import Kind, Record, Retention
 from statelatch_sidecar.domain.session import Session
 from statelatch_sidecar.domain.state import State
-from statelatch_sidecar.ledger import base
+from statelatch_sidecar.ledger import compaction
 from statelatch_sidecar.ledger.rows import rows_of, shared_writes_of
 from statelatch_sidecar.ledger.set_digest import SetDigest
 from statelatch_sidecar.ledger.store import Damaged, Row, SharedWrite, Snapshot
@@ -25,14 +25,14 @@ class Effects:
         """Take up the base. False if it is not the one that the last `retention` record names."""
         digest, why = SetDigest(), ""
 
-        async def rows() -> AsyncIterator[base.BaseRow]:
-            async for found in base.all_base_rows(snapshot):
+        async def rows() -> AsyncIterator[compaction.BaseRow]:
+            async for found in compaction.all_base_rows(snapshot):
                 digest.add(found.stored)
                 self._rows[found.row.owner, found.row.part] = _condensed(found.row)
                 yield found
 
         try:
-            async for key, value in base.base_items(rows()):
+            async for key, value in compaction.base_items(rows()):
                 self.state.put(key, value)
             sound = bytes(digest) == self._retention.base_digest
         except Damaged as error:
@@ -65,7 +65,7 @@ class Effects:
     async def compare(self, snapshot: Snapshot) -> None:
         findings, cut = self._findings, set()
         async for row in snapshot.all_rows():
-            if str(row.owner).startswith(base.PREFIX):
+            if str(row.owner).startswith(compaction.PREFIX):
                 continue
             expected, lost = (
                 self._rows.pop((row.owner, row.part), None),

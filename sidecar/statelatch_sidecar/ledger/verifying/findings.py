@@ -7,7 +7,7 @@ from statelatch_sidecar.ledger.store import GENESIS, Tip
 
 # For a problem that is no record's.
 NOWHERE = Position(0, 0)
-_MOST_PROBLEMS = 100
+_MAX_PROBLEMS = 100
 
 
 @dataclass
@@ -22,12 +22,12 @@ class Findings:
 
     def note_revised(self, at: Position, message: str) -> None:
         self.revised_count += 1
-        if len(self.revised) < _MOST_PROBLEMS:
+        if len(self.revised) < _MAX_PROBLEMS:
             self.revised.append((at, message))
 
     def fail(self, at: tuple[object, object], message: str) -> None:
         """A damaged column can hold anything in place of a number."""
-        if len(self.problems) < _MOST_PROBLEMS:
+        if len(self.problems) < _MAX_PROBLEMS:
             numbers = (max(n, 0) if isinstance(n, int) else 0 for n in at)
             self.problems.append((Position(*numbers), message))
 

@@ -14,10 +14,10 @@ from statelatch_sidecar.ledger.store import (
     StoreError,
     extent_of,
 )
+from statelatch_sidecar.ledger.verifying.chains import ChainCheck
 from statelatch_sidecar.ledger.verifying.derivation import Derivation
 from statelatch_sidecar.ledger.verifying.effects import Effects
 from statelatch_sidecar.ledger.verifying.findings import NOWHERE, Findings
-from statelatch_sidecar.ledger.verifying.links import Links
 from statelatch_sidecar.ledger.verifying.revisions import RevisionCheck
 
 
@@ -51,7 +51,7 @@ async def _retention(snapshot: Snapshot) -> Retention:
 class _Verifier:
     def __init__(self, retention: Retention, decisions: bool) -> None:
         self.findings, self.retention = Findings(), retention
-        self._links = Links(self.findings, retention)
+        self._chains = ChainCheck(self.findings, retention)
         self._revisions = RevisionCheck()
         self._effects = Effects(self.findings, retention)
         self._state = self._effects.state
@@ -78,14 +78,14 @@ class _Verifier:
 
     async def check_records(self, reader: Reader) -> None:
         after, until = extent_of(self.findings.tips), extent_of(await reader.tips())
-        async for entries in batches(reader, after, until, most=100):
+        async for entries in batches(reader, after, until, limit=100):
             ids = {e.decision_id for e in entries if e.decision_id and not e.dropped}
             if self._derivation and self._state_known:
                 reached, dropped = extent_of(self.findings.tips), self.retention.dropped
                 applied = {c: max(reached.get(c, 0), dropped.get(c, 0)) for c in until}
                 await self._load_tickets(reader, ids, applied)
             for entry in entries:
-                record = self._links.check(entry)
+                record = self._chains.check(entry)
                 self._state_known &= record is not None
                 if record and (problem := self._revisions.problem(record.header)):
                     self.findings.fail(entry.position, problem)
@@ -98,7 +98,7 @@ class _Verifier:
 
     async def finish(self, snapshot: Snapshot) -> None:
         findings = self.findings
-        self._links.finish()
+        self._chains.finish()
         for chain, sequence in await snapshot.strays():
             findings.fail(NOWHERE, f"a record is numbered {sequence}, outside chain {chain}")
         for chain, tip in (await snapshot.tips()).items():

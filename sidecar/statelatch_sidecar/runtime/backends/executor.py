@@ -142,7 +142,7 @@ class Executor:
     async def _load_policy(self, version: str) -> None:
         """The answer to a repeat is masked by the policy that granted it."""
         try:
-            await self._runtime.turns.known.load(self._runtime.store.reader, version)
+            await self._runtime.transactions.known.load(self._runtime.store.reader, version)
         except Exception as error:
             raise as_call_error(error) from None
 

@@ -33,7 +33,7 @@ async def write_archive(
     descriptor, draft = tempfile.mkstemp(prefix=_DRAFT, dir=folder)
     try:
         with os.fdopen(descriptor, "wb") as file:
-            async for entries in batches(reader, after, until, most=1000):
+            async for entries in batches(reader, after, until, limit=1000):
                 await asyncio.to_thread(_append, file, entries)
         await asyncio.to_thread(_publish, Path(draft), path)
     finally:

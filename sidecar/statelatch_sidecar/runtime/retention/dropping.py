@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.domain.record import SIDECAR, Kind, Retention
-from statelatch_sidecar.ledger.base import Base
 from statelatch_sidecar.ledger.chain import unseal
+from statelatch_sidecar.ledger.compaction import Base
 from statelatch_sidecar.ledger.store import Entry, Reader, Selection
-from statelatch_sidecar.runtime.group import Group
-from statelatch_sidecar.runtime.retention import marks
+from statelatch_sidecar.runtime.commit_batch import CommitBatch
+from statelatch_sidecar.runtime.retention import progress
 
 BATCH_RECORDS = 500
 
@@ -28,12 +28,12 @@ async def old_entries(reader: Reader, retention: Retention, before_us: int) -> l
     return list(itertools.takewhile(lambda e: unseal(e).header.time_us < before_us, entries))
 
 
-async def drop_bodies(group: Group, before_us: int) -> None:
-    retention = await marks.current(group)
-    entries = await old_entries(group.reader, retention, before_us)
+async def drop_bodies(batch: CommitBatch, before_us: int) -> None:
+    retention = await progress.current(batch)
+    entries = await old_entries(batch.reader, retention, before_us)
     if not entries:
         return
-    base = Base(group.reader)
+    base = Base(batch.reader)
     await base.advance(list(map(unseal, entries)))
     dropped = retention.dropped | {entry.chain: entry.sequence for entry in entries}
     retention = replace(retention, dropped=dropped)
@@ -41,14 +41,14 @@ async def drop_bodies(group: Group, before_us: int) -> None:
     going = [e for e in entries if e.dropped or not (e.decision_id or e.kind == Kind.POLICY)]
     decisions: dict[str | None, list[Entry]] = defaultdict(list)
     ids = {entry.decision_id for entry in entries if entry.decision_id}
-    for entry in await group.reader.entries_of_decisions(ids):
+    for entry in await batch.reader.entries_of_decisions(ids):
         decisions[entry.decision_id].append(entry)
     for decision_id, own in decisions.items():
         session = base.session(own[0].session_id or "")
         waits = session is not None and decision_id in session.status.waiting_ids
         if not waits and retention.has_dropped(own[-1].position):
             going += own
-    group.writes.drops.update((entry.position, None) for entry in going)
+    batch.writes.drops.update((entry.position, None) for entry in going)
     message = f"The bodies up to record {entries[-1].number} were dropped, but for those in use."
-    retention = await marks.with_base(group, retention, base)
-    marks.note(group, Kind.RETENTION, SIDECAR, retention=retention, message=message)
+    retention = await progress.with_base(batch, retention, base)
+    progress.note(batch, Kind.RETENTION, SIDECAR, retention=retention, message=message)

@@ -13,15 +13,15 @@ from statelatch_sidecar.domain.record import Body, Kind, Record
 from statelatch_sidecar.domain.session import HoldCause, Position, Session
 from statelatch_sidecar.domain.state import Key
 from statelatch_sidecar.domain.values import encode
-from statelatch_sidecar.ledger.base import Base
 from statelatch_sidecar.ledger.chain import residue_digest, unseal
+from statelatch_sidecar.ledger.compaction import Base
 from statelatch_sidecar.ledger.loading import sessions_of
 from statelatch_sidecar.ledger.pages import batches
 from statelatch_sidecar.ledger.rows import owner_of
 from statelatch_sidecar.ledger.store import Entry, Selection, extent_of
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.runtime.group import Group
-from statelatch_sidecar.runtime.retention import marks
+from statelatch_sidecar.runtime.commit_batch import CommitBatch
+from statelatch_sidecar.runtime.retention import progress
 from statelatch_sidecar.runtime.retention.removal import loaded, remove
 
 # Alone or joined to other text. After a choice or a function, two people could have one key.
@@ -45,34 +45,34 @@ def is_personal(policy: Policy, name: str, shared_key: str, subject: str) -> boo
     return bool(fits and _OF_THE_SUBJECT.fullmatch(entity.shared_by.text))
 
 
-async def erase_subject(group: Group, subject: str, comment: str, actor: str) -> Erased:
+async def erase_subject(batch: CommitBatch, subject: str, comment: str, actor: str) -> Erased:
     """In a turn that runs alone."""
-    sessions = await _sessions(group, subject)
+    sessions = await _sessions(batch, subject)
     for session in sessions:
         _require_settled(session)
     ids = [session.identity.session_id for session in sessions]
-    own, kept = await _shared_entities(group, subject, sessions)
+    own, kept = await _shared_entities(batch, subject, sessions)
     keys = [*(("session", id_) for id_ in ids), *own, ("subject", subject), ("keys", subject)]
-    await group.load(keys)
-    present = [key for key in keys if group.state.get(key)]
+    await batch.load(keys)
+    present = [key for key in keys if batch.state.get(key)]
 
-    entries = [entry for id_ in ids for entry in await _entries(group, Selection(id_))]
+    entries = [entry for id_ in ids for entry in await _entries(batch, Selection(id_))]
     for key in own:
-        entries += await _writes_to(group, key)
+        entries += await _writes_to(batch, key)
     whole = {e.position for e in entries if not e.dropped and e.kind != Kind.ERASURE}
     if present or whole:
-        residues = await _drop_bodies(group, entries, own)
-        group.writes.erased += map(owner_of, keys)
+        residues = await _drop_bodies(batch, entries, own)
+        batch.writes.erased += map(owner_of, keys)
         why = f"A subject was erased: {comment}"
-        await remove(group, Base(group.reader), present, actor, why, residues)
+        await remove(batch, Base(batch.reader), present, actor, why, residues)
     erased = sorted({key[1] for key in present if key in own})
     return Erased(len(ids), len(whole), erased, sorted({key[1] for key in kept}))
 
 
-async def _sessions(group: Group, subject: str) -> list[Session]:
+async def _sessions(batch: CommitBatch, subject: str) -> list[Session]:
     sessions, place = [], ""
-    while page := await sessions_of(group.reader, subject, place, 500):
-        sessions += await loaded(group, [id_ for _, id_ in page])
+    while page := await sessions_of(batch.reader, subject, place, 500):
+        sessions += await loaded(batch, [id_ for _, id_ in page])
         place = page[-1][0]
     return sessions
 
@@ -87,13 +87,13 @@ def _require_settled(session: Session) -> None:
 
 
 async def _shared_entities(
-    group: Group, subject: str, sessions: list[Session]
+    batch: CommitBatch, subject: str, sessions: list[Session]
 ) -> tuple[set[Key], set[Key]]:
     """The person's own, which no session of anyone else has written, and the others they share."""
-    policy, ids = group.policies.current, {session.identity.session_id for session in sessions}
-    await group.load([("keys", subject)])
+    policy, ids = batch.policies.current, {session.identity.session_id for session in sessions}
+    await batch.load([("keys", subject)])
     pairs = {pair for session in sessions for pair in session.identity.shared_keys.items()}
-    pairs.update(group.state.get(("keys", subject)) or ())
+    pairs.update(batch.state.get(("keys", subject)) or ())
     for name, entity in policy.entities.items():
         # A correction can make one before its first session, and it outlasts the last.
         if entity.shared_by and entity.shared_by.text.strip() == "session.subject":
@@ -102,17 +102,17 @@ async def _shared_entities(
     kept: set[Key] = {("shared", *pair) for pair in pairs}
     for name, shared_key in pairs:
         if is_personal(policy, name, shared_key, subject):
-            writes = await _writes_to(group, key := ("shared", name, shared_key))
+            writes = await _writes_to(batch, key := ("shared", name, shared_key))
             if all(e.dropped or not e.session_id or e.session_id in ids for e in writes):
                 own.add(key)
     return own, kept - own
 
 
 async def _drop_bodies(
-    group: Group, entries: list[Entry], gone: Collection[Key]
+    batch: CommitBatch, entries: list[Entry], gone: Collection[Key]
 ) -> tuple[tuple[Position, str], ...]:
     """Gives the digest of each residue. A record whose effect is in the base needs none."""
-    retention, digests = await marks.current(group), {}
+    retention, digests = await progress.current(batch), {}
     for entry in entries:
         if entry.body is None or entry.kind == Kind.ERASURE:
             continue
@@ -120,7 +120,7 @@ async def _drop_bodies(
         if not retention.has_dropped(entry.position):
             residue = _residue(record, gone)
             digests[entry.position] = residue_digest(record.header, residue)
-        group.writes.drops[entry.position] = residue
+        batch.writes.drops[entry.position] = residue
     return tuple(digests.items())
 
 
@@ -137,10 +137,10 @@ def _residue(record: Record, gone: Collection[Key]) -> bytes | None:
     return None if residue == Body() else encode(residue)
 
 
-async def _writes_to(group: Group, key: Key) -> list[Entry]:
-    return await _entries(group, Selection(owners=(owner_of(key),)))
+async def _writes_to(batch: CommitBatch, key: Key) -> list[Entry]:
+    return await _entries(batch, Selection(owners=(owner_of(key),)))
 
 
-async def _entries(group: Group, selection: Selection) -> list[Entry]:
-    until = extent_of(await group.reader.tips())
-    return [e async for entries in batches(group.reader, {}, until, selection) for e in entries]
+async def _entries(batch: CommitBatch, selection: Selection) -> list[Entry]:
+    until = extent_of(await batch.reader.tips())
+    return [e async for entries in batches(batch.reader, {}, until, selection) for e in entries]

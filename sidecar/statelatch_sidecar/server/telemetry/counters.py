@@ -15,7 +15,7 @@ from statelatch_sidecar.domain.health import Sign, signs_of
 from statelatch_sidecar.domain.record import Kind, Record
 from statelatch_sidecar.domain.session import HoldCause
 from statelatch_sidecar.engine.decide import Reply
-from statelatch_sidecar.runtime.group import Answer
+from statelatch_sidecar.runtime.commit_batch import Answer
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server.status import FAILED_CALLS
 

@@ -87,6 +87,6 @@ class Gauges:
 
     def _observe(self, name: str, _options: CallbackOptions) -> list[Observation]:
         if name == "deciding":
-            return [Observation(int(not self._runtime.turns.trouble))]
+            return [Observation(int(not self._runtime.transactions.unavailable_error))]
         fresh = time.monotonic() - self._read_s < _FRESH_S
         return (self._readings if fresh else _UNREADABLE).get(name, [])

@@ -10,8 +10,8 @@ from opentelemetry.sdk.logs import LoggerProvider
 from statelatch_sidecar.domain.commands import Command
 from statelatch_sidecar.domain.decision import Outcome, Verdict
 from statelatch_sidecar.domain.record import Header, Kind, Record
+from statelatch_sidecar.runtime.commit_batch import Answer
 from statelatch_sidecar.runtime.faults import log
-from statelatch_sidecar.runtime.group import Answer
 
 _SEVERITIES = {"WARNING": "WARN", "CRITICAL": "FATAL"}
 _URGENT = {Kind.ALERT, Kind.HOLD, Kind.CIRCUIT}

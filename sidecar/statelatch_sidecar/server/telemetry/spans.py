@@ -11,7 +11,7 @@ from statelatch_sidecar.domain.commands import Claim, Command, Propose, SendEven
 from statelatch_sidecar.domain.decision import Decision, Reason, Verdict
 from statelatch_sidecar.domain.record import Kind, Record
 from statelatch_sidecar.engine.decide import Reply
-from statelatch_sidecar.runtime.group import Answer
+from statelatch_sidecar.runtime.commit_batch import Answer
 
 # In their order, each with the reasons for which it stops a proposal.
 STAGES = {

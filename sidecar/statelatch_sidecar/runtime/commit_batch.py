@@ -19,7 +19,7 @@ from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.cache import Cache, weight_bytes
 from statelatch_sidecar.runtime.faults import as_call_error
-from statelatch_sidecar.runtime.needs import implied_keys, named_keys, session_key
+from statelatch_sidecar.runtime.prefetch import implied_keys, named_keys, session_key
 
 Clock = Callable[[], int]
 Answer = Reply | CallError
@@ -41,7 +41,7 @@ class KnownPolicies(dict[str, Policy]):
         return self[version]
 
 
-class Group:
+class CommitBatch:
     """It writes to its state as it goes. If anything here raises, that state must be dropped."""
 
     def __init__(self, reader: Reader, state: Cache, policies: Policies, clock: Clock) -> None:
@@ -55,8 +55,8 @@ class Group:
 
     def with_room(self, items: Iterable[Item]) -> Iterator[Item]:
         """The first item, and further ones until the work on them has taken too much memory."""
-        most_bytes = self._taken_bytes + limits.TURN_BYTES
-        return takewhile(lambda _: self._taken_bytes <= most_bytes, items)
+        limit_bytes = self._taken_bytes + limits.TURN_BYTES
+        return takewhile(lambda _: self._taken_bytes <= limit_bytes, items)
 
     async def prefetch(self, commands: Sequence[Command]) -> None:
         """Load in a few queries what the commands would otherwise ask for one by one."""

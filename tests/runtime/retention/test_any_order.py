@@ -17,8 +17,8 @@ from statelatch.v1.decision_pb2 import OUTCOME_FAILED
 from statelatch.v1.record_pb2 import RECORD_KIND_ERASURE, RECORD_KIND_SESSION_OPENED
 from statelatch_sidecar.domain.commands import GetSession
 from statelatch_sidecar.runtime.retention import dropping
-from tests.retention import keeping
-from tests.retention.keeping import amend, archived, archives_of, begin, close, erase, firm
+from tests.runtime.retention import calls
+from tests.runtime.retention.calls import amend, archived, archives_of, begin, close, erase, firm
 from tests.server.calls import assert_intact, event, propose, records, report, session
 from tests.server.people import claim, list_holds, release, resolve, resume
 from tests.support.sidecars import Clock, served
@@ -122,7 +122,7 @@ class Traffic:
             await self.both("amend", *pick(keys), pick([0, 0, 7]))
         elif roll < 0.23:
             await self.both("resume")
-        elif session_id not in await keeping.session_ids(self._sidecar):
+        elif session_id not in await calls.session_ids(self._sidecar):
             await self.both("open", session_id, subject, tenant)
         else:
             await self._act(session_id, f"r{number}")
@@ -159,20 +159,20 @@ class Traffic:
         return bool(status.waiting_ids)
 
     async def _erase(self, subject):
-        for session_id in await keeping.session_ids(self._sidecar, subject=subject):
+        for session_id in await calls.session_ids(self._sidecar, subject=subject):
             for _ in range(self.random.choice([0, 3, 3, 3])):
                 await self._end_what_waits(session_id)
         await self.both("erase", subject)
 
     async def _round(self):
-        before = await keeping.session_ids(self._sidecar)
-        await keeping.round_after(
+        before = await calls.session_ids(self._sidecar)
+        await calls.round_after(
             self.random.choice(self.kept.sidecars),
             self.random.choice([1, 1, 2]),
             bodies_days=self.random.choice([0, 2, 3, 6]),
             finished_days=self.random.choice([None, 0, 0]),
         )
-        for session_id in set(before) - set(await keeping.session_ids(self._sidecar)):
+        for session_id in set(before) - set(await calls.session_ids(self._sidecar)):
             self._twin_ids[session_id] += "'"
             self.done["expire"] += 1
         # A grant that has run out holds its subject's other sessions only once it is noticed.
@@ -206,7 +206,7 @@ async def test_retention_changes_no_decision_and_loses_no_record(
         assert (await assert_intact(kept[0])).derived_count
         await assert_intact(traffic.twin.sidecars[0])
         stored = await records(kept[0])
-        await keeping.round_after(kept[0], 1, bodies_days=0)
+        await calls.round_after(kept[0], 1, bodies_days=0)
         await assert_intact(kept[0])
 
     assert all(traffic.done[name] for name in ("erase", "expire", "settle", "open")), traffic.done

@@ -10,9 +10,9 @@ import pytest
 
 from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.domain.errors import StartError
-from statelatch_sidecar.ledger.postgres.link import Address
+from statelatch_sidecar.ledger.postgres.connection import Address
 from statelatch_sidecar.ledger.postgres.store import PostgresStore
-from tests.fleet.watching import verdict
+from tests.runtime.fleet.watching import verdict
 from tests.server.calls import (
     PROTO,
     YAML,

@@ -53,7 +53,7 @@ class Address:
         self.name = f"the database `{given.get('dbname', '')}` at {given.get('host', 'its host')}"
 
 
-class Link:
+class Connection:
     """For one task at a time."""
 
     def __init__(self, address: Address) -> None:
@@ -78,7 +78,7 @@ class Link:
     async def fetch(self, query: str, *values: object, answer_s: float = ANSWER_S) -> list[Any]:
         """With no values there may be several statements, and the rows are those of the last.
 
-        Any failure closes the link, and with that ends its transaction.
+        Any failure closes the connection, and with that ends its transaction.
         """
         connection = self._connection
         if connection is None:

@@ -9,7 +9,7 @@ from statelatch_sidecar.ledger.store import GENESIS, Entry
 from statelatch_sidecar.ledger.verifying.findings import Findings
 
 
-class Links:
+class ChainCheck:
     def __init__(self, findings: Findings, retention: Retention) -> None:
         self._findings, self._retention = findings, retention
         # The digest of each residue that no erasure has owned to yet.

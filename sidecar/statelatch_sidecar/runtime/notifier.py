@@ -11,7 +11,7 @@ FLEET_POLL_S = 0.2
 _ANY = ""
 
 
-class News:
+class CommitNotifier:
     def __init__(self, *, shared: bool) -> None:
         """`shared` says that other processes write the ledger."""
         self.stopped = False
@@ -20,7 +20,7 @@ class News:
         self._shared = shared
         self._waiters: dict[str, set[asyncio.Event]] = {}
 
-    def tell(self, records: list[Record]) -> None:
+    def notify(self, records: list[Record]) -> None:
         self.count += 1
         if self._waiters:
             self._wake({_ANY, *(record.header.decision_id for record in records)})
@@ -31,7 +31,7 @@ class News:
         self._wake(set(self._waiters))
 
     @contextmanager
-    def of(self, decision_id: str = _ANY) -> Iterator[asyncio.Event]:
+    def subscribe(self, decision_id: str = _ANY) -> Iterator[asyncio.Event]:
         """Enter this before looking, so that nothing is missed between the look and the wait."""
         woken = asyncio.Event()
         self._waiters.setdefault(decision_id, set()).add(woken)

@@ -3,7 +3,7 @@
 import pytest
 
 from statelatch_sidecar.domain.errors import PolicyRefused
-from tests.fleet.watching import health_turns, is_serving, verdict
+from tests.runtime.fleet.watching import health_turns, is_serving, verdict
 from tests.server.calls import (
     PROTO,
     YAML,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.retention.keeping import begin, erase, pay, problems, round_after, sql
+from tests.runtime.retention.calls import begin, erase, pay, problems, round_after, sql
 from tests.server.calls import note, propose
 
 _BASE = "owner LIKE 'base %' AND part LIKE '%used%'"

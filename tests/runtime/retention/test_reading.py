@@ -8,7 +8,7 @@ import pytest
 from statelatch import SidecarError, Subscriber
 from statelatch.v1 import audit_service_pb2 as audit
 from statelatch_sidecar.domain.times import to_datetime
-from tests.retention.keeping import (
+from tests.runtime.retention.calls import (
     amend,
     begin,
     close,

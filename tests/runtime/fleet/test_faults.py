@@ -7,10 +7,10 @@ import pytest
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.admin_service_pb2 import GetPolicyRequest
 from statelatch_sidecar.ledger.postgres import store as postgres_store
-from statelatch_sidecar.ledger.postgres.link import Address, Link
+from statelatch_sidecar.ledger.postgres.connection import Address, Connection
 from statelatch_sidecar.ledger.rows import owner_of
 from statelatch_sidecar.ledger.store import StoreError
-from tests.fleet.watching import (
+from tests.runtime.fleet.watching import (
     STORE_FAILED,
     get_decision,
     health_turns,
@@ -85,7 +85,7 @@ async def test_a_fourth_abort_or_any_other_error_fails_the_call(sidecar, databas
     sql(database, ABORTING.format(times=attempts, how=how))
     assert await failure(sidecar.agent.Propose(PAY)) == STORE_FAILED
     assert sql(database, "SELECT last_value FROM attempts") == [(attempts,)]
-    await until(lambda: not sidecar.runtime.turns.trouble)
+    await until(lambda: not sidecar.runtime.transactions.unavailable_error)
     assert not (await sidecar.agent.Propose(PAY)).decision.duplicate
     await assert_paid_once(sidecar)
 
@@ -96,7 +96,9 @@ async def test_the_victim_of_a_deadlock_runs_again(sidecar, database):
     paying = sidecar.agent.Propose(PAY)
     await someone_waits(database)
     # The sidecar shares the fleet's lock, so only its abort lets this return.
-    await rival.link.fetch(f"SET LOCAL deadlock_timeout = '1min'; {postgres_store._ALONE}")
+    await rival.connection.fetch(
+        f"SET LOCAL deadlock_timeout = '1min'; {postgres_store._EXCLUSIVE}"
+    )
     await rival.close()
     assert verdict((await paying).decision) == "ALLOW"
     await assert_paid_once(sidecar)
@@ -106,7 +108,7 @@ async def test_a_commit_whose_answer_is_lost_is_found_by_a_repeat_elsewhere(side
     unlucky = await join(url=proxy.url)
     proxy.cut_after(b"COMMIT\0")
     assert await failure(unlucky.agent.Propose(PAY)) == STORE_FAILED
-    await until(lambda: not unlucky.runtime.turns.trouble)
+    await until(lambda: not unlucky.runtime.transactions.unavailable_error)
     for each in (sidecar, unlucky):
         decision = (await each.agent.Propose(PAY)).decision
         assert decision.duplicate and decision.HasField("grant")
@@ -123,12 +125,12 @@ async def test_a_frozen_sidecar_loses_its_locks_and_commits_nothing_later(sideca
     proxy.thaw()
     assert await failure(late) == STORE_FAILED
     await assert_paid_once(sidecar)
-    await until(lambda: not frozen.runtime.turns.trouble)
+    await until(lambda: not frozen.runtime.transactions.unavailable_error)
     assert verdict(await propose(frozen, "pay", {"amount": 70}, "s2")) == "GUARD_FAILED"
 
 
 async def test_a_query_to_a_silent_server_ends_at_its_time_or_when_cancelled(proxy):
-    timed, cancelled = Link(Address(proxy.url)), Link(Address(proxy.url))
+    timed, cancelled = Connection(Address(proxy.url)), Connection(Address(proxy.url))
     await asyncio.gather(timed.open(), cancelled.open())
     proxy.freeze()
     asking = asyncio.create_task(cancelled.fetch("SELECT 1", answer_s=3600))
@@ -188,5 +190,5 @@ async def test_commits_are_synchronous_whatever_the_default(postgres, database, 
     alter(postgres, database, f"SET synchronous_commit = {setting}")
     store = await postgres_store.PostgresStore.open(database)
     await store.begin(())
-    assert await store.link.fetch("SHOW synchronous_commit") == [(used,)]
+    assert await store.connection.fetch("SHOW synchronous_commit") == [(used,)]
     await store.close()

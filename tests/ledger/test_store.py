@@ -61,8 +61,10 @@ async def commit(store, entries=None, rows=(), **more):
     return writes.entries
 
 
-async def page(store, selection=ALL, after=0, until=MANY, most=1000, most_bytes=MANY):
-    entries, more = await store.reader.entries({1: after}, {1: until}, selection, most, most_bytes)
+async def page(store, selection=ALL, after=0, until=MANY, limit=1000, limit_bytes=MANY):
+    entries, more = await store.reader.entries(
+        {1: after}, {1: until}, selection, limit, limit_bytes
+    )
     return [found.sequence for found in entries], more
 
 
@@ -128,18 +130,18 @@ async def test_a_record_is_never_written_over(store):
 
 async def test_pages_end_at_a_count_or_a_size_and_never_before_one_record(store):
     await commit(store, [entry(n, body=bytes(989 if n != 4 else 50_000)) for n in range(1, 8)])
-    assert await page(store, most=3) == ([1, 2, 3], True)
-    assert await page(store, after=4, most=3) == ([5, 6, 7], False)
+    assert await page(store, limit=3) == ([1, 2, 3], True)
+    assert await page(store, after=4, limit=3) == ([5, 6, 7], False)
     assert await page(store, after=1, until=3) == ([2, 3], False)
-    assert await page(store, most_bytes=2000) == ([1, 2], True)
-    assert await page(store, most_bytes=1999) == ([1], True)
-    assert await page(store, after=3, most_bytes=2000) == ([4], True)
+    assert await page(store, limit_bytes=2000) == ([1, 2], True)
+    assert await page(store, limit_bytes=1999) == ([1], True)
+    assert await page(store, after=3, limit_bytes=2000) == ([4], True)
     assert await page(store, after=7) == await page(store, after=5, until=2) == ([], False)
 
 
 @pytest.mark.parametrize("most", [1, 7])
-async def test_each_selection_pages_through_exactly_its_records(store, most):
-    chance = random.Random(most)
+async def test_each_selection_pages_through_exactly_its_records(store, limit):
+    chance = random.Random(limit)
     entries = [entry(n, chance.choice("abc"), chance.choice("xyz")) for n in range(1, 61)]
     shared = [SharedWrite(1, n, o) for n in range(1, 61) for o in "pq" if chance.random() < 0.3]
     await commit(store, entries, shared_writes=shared)
@@ -161,7 +163,7 @@ async def test_each_selection_pages_through_exactly_its_records(store, most):
         found, more = [0], True
         while more:
             selection = Selection(session_id, owners, decision_id)
-            sequences, more = await page(store, selection, found[-1], most=most)
+            sequences, more = await page(store, selection, found[-1], limit=limit)
             found += sequences
         assert expected and found[1:] == expected
 

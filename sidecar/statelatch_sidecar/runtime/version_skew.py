@@ -14,13 +14,13 @@ from statelatch_sidecar.ledger.store import Reader, Row
 from statelatch_sidecar.policy.changes import clash
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
+from statelatch_sidecar.runtime.commit_batch import CommitBatch, KnownPolicies
 from statelatch_sidecar.runtime.faults import log
-from statelatch_sidecar.runtime.group import Group, KnownPolicies
 
 _ADVICE = "repeat the call on a sidecar that has the newer policy"
 
 
-class Rivals:
+class VersionSkew:
     def __init__(self, known: KnownPolicies) -> None:
         self._known = known
         self._seen: tuple[Row | None, str] = (None, "")
@@ -58,24 +58,24 @@ class Rivals:
 
 
 async def foreign_state(
-    group: Group, command: Command, session: Session | None
+    batch: CommitBatch, command: Command, session: Session | None
 ) -> CallError | None:
     """The engine would take such a session for a finished one. It may still be read or closed."""
     if (
         session
-        and (state := session.status.state) not in group.policies.current.states
+        and (state := session.status.state) not in batch.policies.current.states
         and isinstance(command, commands.Request | commands.Claim | commands.Release)
-        and not (session.status.closed or await _is_final(group, state))
+        and not (session.status.closed or await _is_final(batch, state))
     ):
         message = f"the session is in `{state}`, a state that this sidecar's policy lacks"
         return CallError(Cause.POLICY_SUPERSEDED, f"{message}; {_ADVICE}")
     return None
 
 
-async def _is_final(group: Group, state: str) -> bool:
+async def _is_final(batch: CommitBatch, state: str) -> bool:
     """By the last policy to have that state. After a rollback, it is older than this sidecar's."""
-    for version, _ in reversed(await stored_policies(group.reader)):
-        await group.load([("policy", version)])
-        if found := group.policies.known[version].states.get(state):
+    for version, _ in reversed(await stored_policies(batch.reader)):
+        await batch.load([("policy", version)])
+        if found := batch.policies.known[version].states.get(state):
             return found.final
     return True

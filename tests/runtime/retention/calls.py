@@ -11,7 +11,11 @@ import msgspec
 from statelatch.v1 import admin_service_pb2 as admin
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import audit_service_pb2 as audit
-from statelatch_sidecar.runtime.retention.upkeep import DAY_US, Keeping, Upkeep
+from statelatch_sidecar.runtime.retention.schedule import (
+    DAY_US,
+    RetentionSchedule,
+    RetentionSettings,
+)
 from tests.ledger import files
 from tests.server.calls import opening, propose, report
 from tests.server.people import correct, get_entity
@@ -127,7 +131,9 @@ def archives_of(sidecar):
 async def round_after(sidecar, days, *, bodies_days=30, finished_days=None):
     sidecar.clock.advance(days * DAY_S)
     kept = (None if span is None else span * DAY_US for span in (bodies_days, finished_days))
-    await Upkeep(sidecar.runtime, Keeping(archives_of(sidecar), DAY_US, *kept)).run()
+    await RetentionSchedule(
+        sidecar.runtime, RetentionSettings(archives_of(sidecar), DAY_US, *kept)
+    ).run()
 
 
 def archived(folder):

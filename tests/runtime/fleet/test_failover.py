@@ -6,10 +6,10 @@ import grpc
 import pytest
 
 from statelatch.v1.audit_service_pb2 import ListRecordsRequest
-from statelatch_sidecar.ledger.postgres.link import Address
+from statelatch_sidecar.ledger.postgres.connection import Address
 from statelatch_sidecar.ledger.postgres.reader import PostgresReader
 from statelatch_sidecar.ledger.store import Selection, StoreError, extent_of
-from tests.fleet.watching import STORE_FAILED, health_turns, someone_waits
+from tests.runtime.fleet.watching import STORE_FAILED, health_turns, someone_waits
 from tests.server.calls import (
     assert_intact,
     entity,

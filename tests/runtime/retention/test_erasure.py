@@ -7,7 +7,7 @@ import pytest
 from statelatch.v1.decision_pb2 import OUTCOME_FAILED, VERDICT_ALLOW, VERDICT_DENY
 from statelatch.v1.record_pb2 import RECORD_KIND_ERASURE
 from statelatch_sidecar.ledger.verifying import verify
-from tests.retention.keeping import (
+from tests.runtime.retention.calls import (
     PROTO,
     YAML,
     amend,

@@ -1,4 +1,4 @@
-"""Write the fixtures of the present format: `python -m tests.retention.formats.make`.
+"""Write the fixtures of the present format: `python -m tests.ledger.formats.make`.
 
 Run it once for each format. A released format's fixtures never change.
 """
@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 
 from statelatch_sidecar.ledger.sqlite.schema import STEPS
-from tests.retention.keeping import begin, close, dump, erase, firm, pay, round_after
+from tests.runtime.retention.calls import begin, close, dump, erase, firm, pay, round_after
 from tests.server.calls import propose, report
 from tests.support import postgres
 from tests.support.sidecars import served

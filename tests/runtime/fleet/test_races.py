@@ -8,9 +8,9 @@ import pytest
 
 from statelatch.v1.decision_pb2 import OUTCOME_UNKNOWN
 from statelatch_sidecar.ledger.postgres.schema import CHAINS
-from statelatch_sidecar.ledger.postgres.store import MOST_LOCKS, PostgresStore
+from statelatch_sidecar.ledger.postgres.store import MAX_LOCKS, PostgresStore
 from statelatch_sidecar.ledger.rows import owner_of
-from tests.fleet.watching import eventually, get_decision, someone_waits, verdict
+from tests.runtime.fleet.watching import eventually, get_decision, someone_waits, verdict
 from tests.server import people
 from tests.server.calls import (
     PROTO,
@@ -189,7 +189,7 @@ async def test_only_calls_with_something_in_common_wait_and_a_large_batch_runs_a
         opened = slow.agent.OpenSession(opening())
         await reached.wait()
         await free.agent.OpenSession(opening("s2", "u2"))
-        many = large.agent.Batch(batch(*(opening(f"m{n}", "m") for n in range(MOST_LOCKS + 1))))
+        many = large.agent.Batch(batch(*(opening(f"m{n}", "m") for n in range(MAX_LOCKS + 1))))
         await someone_waits(database)
         assert not many.done()
     await asyncio.gather(opened, many)

@@ -18,14 +18,14 @@ from statelatch_sidecar.ledger.loading import load_retention, sessions_of
 from statelatch_sidecar.ledger.rows import opened_before
 from statelatch_sidecar.ledger.store import StoreError, extent_of
 from statelatch_sidecar.runtime.cache import Cache
+from statelatch_sidecar.runtime.commit_batch import CommitBatch
 from statelatch_sidecar.runtime.faults import as_call_error, log
-from statelatch_sidecar.runtime.group import Group
-from statelatch_sidecar.runtime.retention import marks
+from statelatch_sidecar.runtime.retention import progress
 from statelatch_sidecar.runtime.retention.archives import write_archive
 from statelatch_sidecar.runtime.retention.dropping import drop_bodies, old_entries
 from statelatch_sidecar.runtime.retention.expiry import expire_sessions, expired
 from statelatch_sidecar.runtime.runtime import Runtime
-from statelatch_sidecar.runtime.turns import Work
+from statelatch_sidecar.runtime.transactions import Work
 
 # In the data folder, unless another place is named.
 ARCHIVES = "archives"
@@ -34,7 +34,7 @@ DAY_US = 86_400 * SECOND_US
 _RETRY_US = 600 * SECOND_US
 
 
-class Keeping(NamedTuple):
+class RetentionSettings(NamedTuple):
     # None drops bodies without archiving them.
     archives: Path | None
     every_us: int = DAY_US
@@ -43,9 +43,9 @@ class Keeping(NamedTuple):
     finished_us: int | None = None
 
 
-class Upkeep:
-    def __init__(self, runtime: Runtime, keeping: Keeping) -> None:
-        self._runtime, self._keeping, self._reader = runtime, keeping, runtime.store.reader
+class RetentionSchedule:
+    def __init__(self, runtime: Runtime, settings: RetentionSettings) -> None:
+        self._runtime, self._settings, self._reader = runtime, settings, runtime.store.reader
 
     def start(self) -> None:
         self._task = asyncio.create_task(self._on_schedule())
@@ -56,28 +56,28 @@ class Upkeep:
 
     async def run(self) -> None:
         """One round. Decisions go on between its turns, and any turn may be its last."""
-        now_us, keeping = self._runtime.clock(), self._keeping
+        now_us, settings = self._runtime.clock(), self._settings
         retention = await load_retention(self._reader)
-        if now_us >= await self._last_us(retention) + keeping.every_us:
+        if now_us >= await self._last_us(retention) + settings.every_us:
             await self._archive(retention, now_us)
-        if keeping.bodies_us is not None:
-            await self._drop(now_us - keeping.bodies_us)
-        if keeping.finished_us is not None:
-            await self._expire(now_us - keeping.finished_us)
+        if settings.bodies_us is not None:
+            await self._drop(now_us - settings.bodies_us)
+        if settings.finished_us is not None:
+            await self._expire(now_us - settings.finished_us)
 
     async def _on_schedule(self) -> None:
         """The ledger has the time of the last round, so restarts neither skip nor repeat one."""
         clock, due_us = self._runtime.clock, 0
         while True:
             await asyncio.sleep(POLL_S)
-            if clock() < due_us or self._runtime.turns.trouble:
+            if clock() < due_us or self._runtime.transactions.unavailable_error:
                 continue
             try:
                 await self.run()
                 last_us = await self._last_us(await load_retention(self._reader))
-                due_us = min(last_us, clock()) + self._keeping.every_us
+                due_us = min(last_us, clock()) + self._settings.every_us
             except Exception as error:
-                due_us = clock() + min(self._keeping.every_us, _RETRY_US)
+                due_us = clock() + min(self._settings.every_us, _RETRY_US)
                 why = error if isinstance(error, OSError | StoreError) else as_call_error(error)
                 log.error("retention must wait: %s", why)
                 with suppress(CallError):
@@ -90,7 +90,7 @@ class Upkeep:
         return unseal((await self._reader.policy_entries())[0]).header.time_us
 
     async def _archive(self, before: Retention, now_us: int) -> None:
-        runtime, folder = self._runtime, self._keeping.archives
+        runtime, folder = self._runtime, self._settings.archives
         until, message = extent_of(await self._reader.tips()), "No archive is kept."
         if folder:
             path = await write_archive(
@@ -99,14 +99,14 @@ class Upkeep:
             message = f"The records since the last archive are in {path.name}."
             log.info("archive in %s", path)
 
-        async def note(group: Group) -> None:
-            retention = await marks.current(group)
+        async def note(batch: CommitBatch) -> None:
+            retention = await progress.current(batch)
             # Otherwise another sidecar was first, and this archive repeats some of its records.
             if retention.archived == before.archived:
                 retention = replace(retention, archived=until, archived_us=now_us)
-                marks.note(group, Kind.RETENTION, SIDECAR, retention=retention, message=message)
+                progress.note(batch, Kind.RETENTION, SIDECAR, retention=retention, message=message)
 
-        await runtime.alone(note)
+        await runtime.run_exclusive(note)
 
     async def _drop(self, before_us: int) -> None:
         while await old_entries(self._reader, await load_retention(self._reader), before_us):
@@ -117,7 +117,7 @@ class Upkeep:
         while page := await sessions_of(self._reader, "", place, 100):
             place, ids = page[-1][0], [id_ for _, id_ in page]
             # A look that takes no turn, since most pages have nothing to remove.
-            look = Group(self._reader, Cache(), Policies(runtime.policy, {}), runtime.clock)
+            look = CommitBatch(self._reader, Cache(), Policies(runtime.policy, {}), runtime.clock)
             if await expired(look, ids, before_us):
                 work = partial(expire_sessions, ids=ids, before_us=before_us)
                 await self._between_decisions(work)
@@ -126,5 +126,5 @@ class Upkeep:
         """It rests for as long as it worked, so decisions keep at least half of the time."""
         loop = asyncio.get_running_loop()
         start_s = loop.time()
-        await self._runtime.alone(work)
+        await self._runtime.run_exclusive(work)
         await asyncio.sleep(loop.time() - start_s)

@@ -16,23 +16,23 @@ from statelatch_sidecar.ledger.rows import ADOPTED
 from statelatch_sidecar.ledger.store import Aborted, Store
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.cache import Cache
-from statelatch_sidecar.runtime.group import Answer, Clock, Group, KnownPolicies
+from statelatch_sidecar.runtime.commit_batch import Answer, Clock, CommitBatch, KnownPolicies
 
 RETRIES = 3
 
 Result = TypeVar("Result")
-Work = Callable[[Group], Awaitable[Result]]
+Work = Callable[[CommitBatch], Awaitable[Result]]
 
 
-class MustBeAlone(Exception):
+class NeedsExclusive(Exception):
     """The group has written what every other turn reads."""
 
 
-class Turns:
+class TransactionRunner:
     """On a store that no other sidecar writes, where whatever is in memory is current."""
 
     # How many commands a turn takes from the queue.
-    most_commands = 512
+    max_commands = 512
 
     def __init__(
         self,
@@ -49,11 +49,11 @@ class Turns:
         self._policy_in_doubt = False
 
     @property
-    def trouble(self) -> CallError | None:
+    def unavailable_error(self) -> CallError | None:
         """Why no turn can be taken now, where that is known without trying."""
         return None
 
-    async def take(self, work: Work[Result], commands: Sequence[Command] | None) -> Result:
+    async def run(self, work: Work[Result], commands: Sequence[Command] | None) -> Result:
         """With no commands to go by, the turn runs alone in the fleet. Hold `lock` to call this.
 
         `work` may be called more than once. Cancelling this could stop a commit half way.
@@ -61,20 +61,20 @@ class Turns:
         retries = 0
         while True:
             try:
-                group = await self._begin(commands)
-                result = await work(group)
-                await self._commit(group)
+                batch = await self._begin(commands)
+                result = await work(batch)
+                await self._commit(batch)
             except Exception as error:
                 self._cache = Cache()
                 await self._store.abandon()
-                if isinstance(error, MustBeAlone):
+                if isinstance(error, NeedsExclusive):
                     commands = None
                 elif not isinstance(error, Aborted) or (retries := retries + 1) > RETRIES:
                     self._failed(error)
                     raise
             else:
-                if group.records:
-                    self._committed(group.records)
+                if batch.records:
+                    self._committed(batch.records)
                 return result
 
     async def read(self, commands: Sequence[Command], actor: str) -> list[Answer] | None:
@@ -84,19 +84,19 @@ class Turns:
     async def check(self) -> None:
         """Bring `trouble` up to date. Hold `lock` to call this."""
 
-    async def _begin(self, commands: Sequence[Command] | None) -> Group:
+    async def _begin(self, commands: Sequence[Command] | None) -> CommitBatch:
         lease = await self._store.begin(())
         if self._policy_in_doubt:
             version = (await load(self._store.own, [ADOPTED]))[ADOPTED]
             self.policy, self._policy_in_doubt = self.known.get(version, self.policy), False
         policies = Policies(self.policy, self.known)
-        group = Group(self._store.own, self._cache, policies, self._clock)
-        group.lease = lease
-        await group.prefetch(commands or ())
-        return group
+        batch = CommitBatch(self._store.own, self._cache, policies, self._clock)
+        batch.lease = lease
+        await batch.prefetch(commands or ())
+        return batch
 
-    async def _commit(self, group: Group) -> None:
-        await self._store.commit(group.writes)
+    async def _commit(self, batch: CommitBatch) -> None:
+        await self._store.commit(batch.writes)
         self._cache.trim()
 
     def _failed(self, error: Exception) -> None:

@@ -13,9 +13,9 @@ from statelatch.v1.admin_service_pb2 import CreateBackupRequest
 from statelatch.v1.agent_service_pb2 import OpenSessionRequest
 from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.domain.times import to_datetime
-from statelatch_sidecar.runtime.backups import Schedule
-from statelatch_sidecar.runtime.retention.upkeep import DAY_US
-from tests.retention.keeping import (
+from statelatch_sidecar.runtime.backups import BackupSchedule
+from statelatch_sidecar.runtime.retention.schedule import DAY_US
+from tests.runtime.retention.calls import (
     PROTO,
     YAML,
     amend,
@@ -35,7 +35,7 @@ from tests.support.sidecars import STATELATCH, served, spawned
 
 
 async def write(folder, store_url):
-    ids, backups = {}, None if store_url else Schedule(folder / "backups", 3650 * DAY_US, 9)
+    ids, backups = {}, None if store_url else BackupSchedule(folder / "backups", 3650 * DAY_US, 9)
     options = {"store_url": store_url, "backup_schedule": backups}
     async with served(firm(budget="150"), folder / "data", **options) as sidecar:
         for name in ("old", "waiting", "expired"):

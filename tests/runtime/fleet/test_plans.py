@@ -36,7 +36,7 @@ def queries(store):
         "rows_at": lambda: own.rows_at([("o5", "p51"), ("o999", "p9991")]),
         "rows_after": lambda: own.rows_after("list", "", None, 10),
         "owners_due": lambda: own.owners_due(1 << 60, 10),
-        "write": lambda: write(store.link, removal),
+        "write": lambda: write(store.connection, removal),
         **{s: lambda s=s: own.entries({}, until, Selection(*s), 10, 1 << 20) for s in SELECTIONS},
     }
 
@@ -54,9 +54,9 @@ async def test_a_query_reads_few_rows(database, analyzed):
 
     counts = {}
     for name, query in queries(store).items():
-        [(before,)] = await store.link.fetch(f"BEGIN; {READ}")
+        [(before,)] = await store.connection.fetch(f"BEGIN; {READ}")
         await query()
-        [(after,)] = await store.link.fetch(READ)
+        [(after,)] = await store.connection.fetch(READ)
         await store.abandon()
         counts[name] = after - before
     await store.close()

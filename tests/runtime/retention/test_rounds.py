@@ -10,9 +10,9 @@ from statelatch.v1.decision_pb2 import OUTCOME_FAILED, VERDICT_ALLOW, VERDICT_DE
 from statelatch.v1.record_pb2 import RECORD_KIND_ALERT, RECORD_KIND_POLICY
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.ledger.store import StoreError
-from statelatch_sidecar.runtime.retention import dropping, upkeep
-from statelatch_sidecar.runtime.retention.upkeep import Keeping
-from tests.retention.keeping import (
+from statelatch_sidecar.runtime.retention import dropping, schedule
+from statelatch_sidecar.runtime.retention.schedule import RetentionSettings
+from tests.runtime.retention.calls import (
     DAY_S,
     amend,
     archived,
@@ -155,7 +155,7 @@ async def test_a_crash_between_an_archive_and_its_record_loses_nothing(sidecar, 
         raise StoreError("killed")
 
     with monkeypatch.context() as patched, pytest.raises(StoreError):
-        patched.setattr(sidecar.runtime, "alone", crash)
+        patched.setattr(sidecar.runtime, "run_exclusive", crash)
         await round_after(sidecar, 31)
     assert await without_bodies(sidecar) == []
 
@@ -216,7 +216,7 @@ async def test_verify_passes_while_a_round_goes_on(sidecar, monkeypatch):
 class TestTheSchedule:
     @pytest.fixture(autouse=True)
     def quick_polls(self, monkeypatch):
-        monkeypatch.setattr(upkeep, "POLL_S", 0.002)
+        monkeypatch.setattr(schedule, "POLL_S", 0.002)
 
     async def reaches(self, read, count):
         async with asyncio.timeout(60):
@@ -225,7 +225,7 @@ class TestTheSchedule:
 
     async def test_restarts_do_not_move_it(self, tmp_path, store_url):
         clock, folder = Clock(), tmp_path / "archives"
-        options = {"keeping": Keeping(folder), "store_url": store_url}
+        options = {"retention": RetentionSettings(folder), "store_url": store_url}
         for hours, rounds in ((13, 0), (11, 1), (23, 1), (1, 2)):
             async with served(firm(), tmp_path / "data", clock, **options) as sidecar:
                 clock.advance(hours * 3600)
@@ -234,7 +234,7 @@ class TestTheSchedule:
             assert len(list(folder.glob("*"))) == rounds
 
     async def test_with_no_archives_bodies_are_only_dropped(self, tmp_path):
-        async with served(firm(), tmp_path / "data", keeping=Keeping(None)) as sidecar:
+        async with served(firm(), tmp_path / "data", retention=RetentionSettings(None)) as sidecar:
             await begin(sidecar)
             sidecar.clock.advance(31 * DAY_S)
             await self.reaches(lambda: without_bodies(sidecar), 1)
@@ -243,7 +243,7 @@ class TestTheSchedule:
     async def test_a_folder_that_fails_alerts_and_is_tried_again(self, tmp_path, store_url):
         folder = tmp_path / "archives"
         folder.write_text("in the way")
-        options = {"keeping": Keeping(folder), "store_url": store_url}
+        options = {"retention": RetentionSettings(folder), "store_url": store_url}
         async with served(firm(), tmp_path / "data", **options) as sidecar:
             await begin(sidecar)
             sidecar.clock.advance(31 * DAY_S)

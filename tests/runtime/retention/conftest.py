@@ -3,7 +3,7 @@ import pytest
 from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.ledger.verifying import derivation
 from statelatch_sidecar.policy.loader import load_stored_policy
-from tests.retention.keeping import begin, firm
+from tests.runtime.retention.calls import begin, firm
 from tests.server.calls import assert_intact
 from tests.support.sidecars import served
 

@@ -6,9 +6,9 @@ import pytest
 
 from statelatch_sidecar.ledger.postgres import bookmarks
 from statelatch_sidecar.server import webhook
-from tests.fleet.watching import eventually
 from tests.runtime.backends.bank import TOKEN, execution, outcome, policy_for
 from tests.runtime.backends.fakes import HttpFake, Reply
+from tests.runtime.fleet.watching import eventually
 from tests.server import test_webhook as alerts
 from tests.server.calls import assert_intact, opening, records, until
 from tests.support.policies import policy_from
@@ -38,7 +38,7 @@ async def test_a_repeat_elsewhere_waits_for_the_one_call_which_a_start_leaves_al
     await until(lambda: backend.calls)
     second = await banker()
     calls.append(second.agent.Execute(request))
-    await until(lambda: second.runtime.news._waiters)
+    await until(lambda: second.runtime.notifier._waiters)
     backend.release.set()
     own, repeat = await asyncio.gather(*calls)
     assert (outcome(own), outcome(repeat), len(backend.calls)) == ("succeeded", "succeeded", 1)
@@ -55,7 +55,7 @@ async def test_a_call_whose_sidecar_is_lost_ends_as_unknown(banker, backend, pos
         await until(lambda: backend.calls)
         proxy.freeze()
         repeat = other.agent.Execute(request)
-        await until(lambda: other.runtime.news._waiters)
+        await until(lambda: other.runtime.notifier._waiters)
         other.clock.advance(3600)
         assert (outcome(await repeat), len(backend.calls)) == ("unknown", 1)
 

@@ -10,8 +10,8 @@ from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.postgres import schema as postgres_schema
 from statelatch_sidecar.ledger.sqlite import schema as sqlite_schema
-from tests.retention.formats.make import fixture_path, postgres_text, sqlite_text
-from tests.retention.keeping import DAY_S, erase, firm, round_after, session_ids, shared
+from tests.ledger.formats.make import fixture_path, postgres_text, sqlite_text
+from tests.runtime.retention.calls import DAY_S, erase, firm, round_after, session_ids, shared
 from tests.server.calls import assert_intact, propose, report
 from tests.server.people import claim, list_holds, list_reviews, release, resolve
 from tests.support import postgres
@@ -62,7 +62,7 @@ def stored(tmp_path, store_url):
 def test_each_format_has_a_fixture_for_each_store():
     assert len(postgres_schema.STEPS) == LATEST
     paths = [fixture_path(n + 1, store) for n in range(LATEST) for store in ("sqlite", "postgres")]
-    assert all(path.is_file() for path in paths), "run python -m tests.retention.formats.make"
+    assert all(path.is_file() for path in paths), "run python -m tests.ledger.formats.make"
 
 
 @pytest.mark.parametrize("version", range(1, LATEST + 1))
