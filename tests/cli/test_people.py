@@ -41,7 +41,9 @@ PROTO = """
 message Cart { int64 paid = 1; string note = 2; }
 message Customer {
   int64 limit = 1; string zip = 2; repeated string tags = 3; string pin = 4 [debug_redact = true];
+  repeated Card cards = 5;
 }
+message Card { string holder = 1; string number = 2 [debug_redact = true]; }
 message Pay { int64 cents = 1; string memo = 2; }
 message Receipt { int64 cents = 1; }
 """
@@ -200,11 +202,35 @@ def test_claim_has_the_sidecar_run_a_bound_action(cli, session):
 def test_set_never_guesses_a_type(cli, me):
     owner = ["--key", me, "--comment", "From the form"]
     cli("set", "customer", "zip=01234", f"limit:={2**62 + 1}", 'tags:=["a=b"]', "pin=null", *owner)
-    expected = {"zip": "01234", "limit": 2**62 + 1, "tags": ["a=b"], "pin": "null"}
+    expected = {"zip": "01234", "limit": 2**62 + 1, "tags": ["a=b"], "pin": "null", "cards": []}
     assert cli("get", "customer", "--key", me, "--reveal", "--json")["value"] == expected
     assert 'pin = "[redacted]"  (version 1)' in cli("get", "customer", "--key", me)
     assert ":=" in cli("set", "customer", "limit=5", *owner, status=2)
     assert "limit = 0  (version 2)" in cli("set", "customer", "limit:=null", *owner)
+
+
+@pytest.mark.parametrize(
+    ("write", "named"),
+    [
+        ("pin=", "`pin`"),
+        ("cards:=[]", "`cards[0].number`"),
+        ('cards:=[{"holder": "B"}]', "`cards[0].number`"),
+        ('cards:=[{"holder": "B", "number": ""}]', "`cards[0].number`"),
+        ('cards:=[{"holder": "B", "number": "[redacted]"}]', "`cards[0].number`"),
+    ],
+)
+def test_set_clears_a_masked_value_only_for_null(cli, me, write, named):
+    owner, stored = ["--key", me, "--comment", "c"], [{"holder": "A", "number": "4242"}]
+
+    def secrets():
+        value = cli("get", "customer", "--key", me, "--reveal", "--json")["value"]
+        return value["pin"], value["cards"]
+
+    cli("set", "customer", "pin=1234", f"cards:={json.dumps(stored)}", *owner)
+    assert named in cli("set", "customer", write, *owner, status=2)
+    assert secrets() == ("1234", stored)
+    cli("set", "customer", "pin:=null", 'cards:=[{"holder": "B", "number": null}]', *owner)
+    assert secrets() == ("", [{"holder": "B", "number": ""}])
 
 
 def test_set_obeys_writers_and_versions(cli, session, me):

@@ -61,7 +61,8 @@ POLICY = """
         on_success: [{goto: done}]
 """
 PROTO = """
-    message Account { string address = 1; string pin = 2 MASK; string tier = 3; }
+    message Account { string address = 1; string pin = 2 MASK; string tier = 3; Card card = 4; }
+    message Card { string holder = 1; string number = 2 MASK; }
     message Case { int64 refunded_cents = 1; map<string, string> notes = 2; }
     message Refund { int64 cents = 1; optional string why = 2; optional string pin = 3 MASK; }
     message Paid { int64 cents = 1; }

@@ -1,6 +1,7 @@
 """The console as people use it, in headless Chromium."""
 
 import json
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
@@ -8,7 +9,11 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from statelatch.v1.admin_service_pb2 import EraseSubjectRequest
+from statelatch.v1.admin_service_pb2 import (
+    CorrectEntityRequest,
+    EraseSubjectRequest,
+    GetEntityRequest,
+)
 from statelatch.v1.record_pb2 import RECORD_KIND_RELEASE, RECORD_KIND_REVIEW
 from tests.console.office import ask, done, lose, opened, sidecar_in, trip
 from tests.languages.tools import require
@@ -212,16 +217,16 @@ def test_news_waits_while_it_would_move_the_control_under_the_pointer(office, vi
     session.run("note", {"name": "a", "text": "a"}, done)
     field = {"session": session.session_id, "entity": "case", "field": "notes"}
     page = visit("lead", "/field", viewport={"width": 375, "height": 1400}, **field)
-    save = page.get_by_role("button", name="Save the correction")
-    save.hover()
-    place = save.bounding_box()
+    button = page.get_by_role("button", name="Save the correction")
+    button.hover()
+    place = button.bounding_box()
     session.run("note", {"name": "b", "text": "b"}, done)
     next_refresh(page)
-    assert save.bounding_box() == place
+    assert button.bounding_box() == place
 
     page.mouse.move(0, 0)
     expect(page.locator("#writes li")).to_have_count(2)
-    assert save.bounding_box() != place
+    assert button.bounding_box() != place
 
 
 def test_a_field_is_traced_to_its_cause_and_corrected(office, visit):
@@ -251,6 +256,84 @@ def test_a_field_is_traced_to_its_cause_and_corrected(office, visit):
     expect(why).to_contain_text("lead corrected it.")
     expect(why).to_contain_text("They mistyped it.")
     assert "5 New Road" in earlier.get().entities["account"].value_json
+
+
+@pytest.fixture(scope="module")
+def masking_office(tmp_path_factory):
+    with opened(tmp_path_factory.mktemp("masks")) as running:
+        yield running
+
+
+@pytest.fixture
+def correcting(browser, masking_office):
+    """Store a value in `account`. Gives its field's page, and a function that reads the value."""
+    office, context = masking_office, browser.new_context(base_url=masking_office.url)
+    admin, metadata = office.sidecar.administer, office.sidecar.admin
+    cookies = office.person("lead").http.cookies.items()
+    context.add_cookies([{"name": n, "value": v, "url": office.url} for n, v in cookies])
+
+    def open_field(field, value):
+        place = {"session_id": office.session().session_id, "entity": "account"}
+        fields_json = json.dumps({field: value})
+        write = CorrectEntityRequest(**place, request_id="r", fields_json=fields_json, comment="c")
+        admin.CorrectEntity(write, metadata=metadata)
+
+        def stored():
+            reply = admin.GetEntity(GetEntityRequest(**place, reveal=True), metadata=metadata)
+            return json.loads(reply.entity.value_json).get(field)
+
+        page = context.new_page()
+        page.goto(f"/field?session={place['session_id']}&entity=account&field={field}")
+        return page, stored
+
+    with context:
+        yield open_field
+
+
+def save(page, value=None, why="They asked."):
+    if value is not None:
+        page.get_by_label("New value").fill(value)
+    page.get_by_label("Why").fill(why)
+    with page.expect_navigation():
+        press(page, "Save the correction")
+
+
+def test_only_an_explicit_clear_clears_a_masked_field(correcting):
+    page, stored = correcting("pin", "1234")
+    save(page)
+    assert stored() == "1234"
+    expect(page.get_by_role("alert")).to_contain_text("The new value is empty")
+
+    save(page, "5678", why=" ")
+    expect(page.get_by_role("alert")).to_contain_text("comment is required")
+    assert "5678" not in page.content()
+    save(page)
+    assert stored() == "1234"
+
+    save(page, "5678")
+    assert stored() == "5678"
+    page.get_by_label("Clear the field instead").check()
+    save(page)
+    assert stored() == ""
+
+
+def test_a_correction_never_drops_a_masked_member(correcting):
+    before = {"holder": "A", "number": "4242"}
+    page, stored = correcting("card", before)
+    for typed in (None, '{"holder": "B"}', '{"holder": "B", "number": ""}', "{}", "null"):
+        save(page, typed)
+        assert stored() == before
+        expect(page.get_by_role("alert")).to_be_visible()
+    expect(page.get_by_label("New value")).to_have_value(re.compile('"holder": "A"'))
+    save(page, '{"holder": "B", "number": null}')
+    assert stored() == {"holder": "B", "number": ""}
+
+
+@pytest.mark.parametrize("address", ["1 Road\r\nTown", "\n1 Road"])
+def test_an_untouched_form_leaves_text_as_it_is(correcting, address):
+    page, stored = correcting("address", address)
+    save(page)
+    assert stored() == address
 
 
 def test_a_session_follows_the_agent_and_shows_any_earlier_moment(office, visit):
@@ -309,7 +392,7 @@ def test_a_review_shows_every_digit_and_marks_what_only_looks_right(office, visi
     session.propose_output(json.dumps(call))
     phone = {"width": 320, "height": 700}
     page = visit("desk-1", "/reviews", viewport=phone, session=session.session_id)
-    for shown in (str(2**62 + 1), r"\u{200d}\u{3164}.example", "mixes alphabets"):
+    for shown in (str(2**62 + 1), r"\u{200d}\u{3164}.example", "only looks Latin"):
         expect(page.locator(".asked")).to_contain_text(shown)
     page.locator(".asked dt").first.evaluate("name => name.append('_to_pay_back_at_once')")
     is_cut = "all => all.some(value => value.scrollWidth > value.clientWidth)"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from statelatch_sidecar.console.lookalikes import mixes_alphabets, visible
+from statelatch_sidecar.console.lookalikes import passes_for_latin, visible
 
 
 @pytest.mark.parametrize(
@@ -24,12 +24,15 @@ def test_joiners_cannot_pile_up_behind_a_letter():
         "\u0645\u06cc\u200c\u0631",
         "\u2764\ufe0f\u200d\U0001f525",
         "дом 5, Main",
+        "\u0441 другом",
     ],
 )
 def test_honest_text_is_left_alone(text):
-    assert visible(text) == text and not mixes_alphabets(text)
+    assert visible(text) == text and not passes_for_latin(text)
 
 
-@pytest.mark.parametrize("text", ["p\u0430y", "to \u0430\u0440\u0440.example", "\u039fK"])
-def test_a_word_in_two_alphabets_is_marked(text):
-    assert mixes_alphabets(text)
+@pytest.mark.parametrize(
+    "text", ["p\u0430y", "to \u0430\u0440\u0440.example", "\u039fK", "\u0410\u0412-1"]
+)
+def test_a_word_that_only_looks_latin_is_marked(text):
+    assert passes_for_latin(text)

@@ -122,6 +122,15 @@ def test_a_correction_is_checked_and_never_overwrites_a_write_that_came_between(
     assert "does not let an admin write" in tier and "Correct it" not in tier
 
 
+def test_a_refusal_for_another_cause_does_not_hide_a_write_that_came_between(office, lead):
+    session = office.session()
+    field = f"/field?session={session.session_id}&entity=case&field=refunded_cents"
+    session.run("refund", {"cents": 70}, lambda grant: grant.params)
+    for value, offered in (("no JSON", 0), ("5", 1)):
+        refused = lead.send(field, value=value, version=0, comment="Counted again.")
+        assert f'name="version" value="{offered}"' in refused.text
+
+
 def test_an_erased_subject_is_gone_from_every_page(office, lead):
     session = office.session("to-forget")
     noted = session.run("note", {"name": "alert", "text": "Their words"}, done).decision.decision_id

@@ -109,7 +109,7 @@ def _environment() -> Environment:
         duration=duration,
         grouped="{:,}".format,
         in_a_line=_in_a_line,
-        mixes_alphabets=lookalikes.mixes_alphabets,
+        passes_for_latin=lookalikes.passes_for_latin,
         moment=_moment,
         parsed=lambda text: json.loads(text or "null"),
         plain=wording.plain,

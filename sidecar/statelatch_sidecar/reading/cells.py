@@ -103,11 +103,15 @@ def cell_path(name: str, key: str | None) -> str:
     return name if key is None else f"{name}[{literal(key)}]"
 
 
+def member_path(path: str, key: str) -> str:
+    """Return the path of an object's member: `a.b`, or `a["b c"]` if the key is no identifier."""
+    return f"{path}.{key}" if key.isidentifier() else cell_path(path, key)
+
+
 def _differing(path: str, old: Any, new: Any) -> Iterator[tuple[str, Any, Any]]:
     if isinstance(old, dict) and isinstance(new, dict):
         for key in {**old, **new}:
-            inner = f"{path}.{key}" if key.isidentifier() else cell_path(path, key)
-            yield from _differing(inner, old.get(key), new.get(key))
+            yield from _differing(member_path(path, key), old.get(key), new.get(key))
     elif isinstance(old, list) and isinstance(new, list):
         for index, (before, after) in enumerate(zip_longest(old, new)):
             yield from _differing(f"{path}[{index}]", before, after)

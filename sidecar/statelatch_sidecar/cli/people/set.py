@@ -1,7 +1,8 @@
 """Write top-level fields of an entity, as an admin or as the host. All are written, or none.
 
 FIELD=TEXT writes a string, whatever it looks like. FIELD:=JSON writes a number, true, false, a
-list or an object, and FIELD:=null clears the field.
+list or an object, and FIELD:=null clears the field. Only null clears a masked value: a write that
+leaves one out, or empty, is refused.
 """
 
 import argparse
@@ -19,6 +20,8 @@ from statelatch_sidecar.cli.connection import Connection, add_sidecar, new_reque
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.cli.options import add_comment, utf8
 from statelatch_sidecar.cli.people.entities import add_entity, read_entity
+from statelatch_sidecar.cli.text import printable
+from statelatch_sidecar.reading.masked_writes import masked_loss
 from statelatch_sidecar.reading.words import literal
 
 
@@ -55,6 +58,10 @@ async def run(sidecar: Connection, options: argparse.Namespace) -> int:
     if unwritten := dict(options.if_version).keys() - fields:
         raise Stop(f"--if-version names `{min(unwritten)}`, which is not written; leave it out")
     current = await read_entity(sidecar, options)
+    shown = json.loads(current.value_json)
+    for field, value_json in options.writes:
+        if loss := masked_loss(field, shown.get(field), json.loads(value_json)):
+            raise Stop(printable(f"{loss} with {field}:=null"))
     try:
         entity = await _send(
             sidecar, options, {**current.field_versions, **dict(options.if_version)}

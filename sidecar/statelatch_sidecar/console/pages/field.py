@@ -7,17 +7,21 @@ from starlette.responses import Response
 
 from statelatch.v1.admin_service_pb2 import CorrectEntityRequest, GetEntityRequest
 from statelatch.v1.record_pb2 import RECORD_KIND_EVENT, RecordFilter
+from statelatch.v1.session_pb2 import Entity
 from statelatch_sidecar.console.pages.session import shared_keys
 from statelatch_sidecar.console.rendering import link, sentence
 from statelatch_sidecar.console.sidecar import Refused
 from statelatch_sidecar.console.visits import ADMIN, AUDITOR, Visit, needs, status_of, whole_number
+from statelatch_sidecar.domain.values import REDACTED
 from statelatch_sidecar.policy.model import EntityType
 from statelatch_sidecar.policy.scalars import Text
 from statelatch_sidecar.reading.cells import Cell, Change
+from statelatch_sidecar.reading.masked_writes import masked_loss
 from statelatch_sidecar.reading.records import Record
 from statelatch_sidecar.reading.sessions import last_user_message
 
 _PAGE_WRITES = 20
+_NOT_CLEARED = "so nothing was written. Type a value, or choose to clear the field"
 _CONFLICT = (
     "The field changed after you opened this page, so nothing was written. "
     "Look at its new value, then send the correction again if it still stands."
@@ -37,7 +41,9 @@ class Editor(NamedTuple):
     # Text is typed as it is, and any other value as JSON.
     is_text: bool
     expected: str
+    # The field, or a part of it, is marked `debug_redact`.
     masked: bool
+    # What the box holds at first.
     value: str
 
 
@@ -50,32 +56,45 @@ async def show(visit: Visit) -> Response:
 async def correct(visit: Visit) -> Response:
     session_id, entity, field = map(visit.required, ("session", "entity", "field"))
     try:
+        value_json = _value_json(visit.form)
+        current = json.loads((await _stored(visit, entity)).value_json).get(field)
+        if loss := masked_loss(field, current, json.loads(value_json)):
+            raise Refused(loss)
         request = CorrectEntityRequest(
             request_id=visit.form.get("request_id", ""),
             session_id=session_id,
             entity=entity,
-            fields_json=f"{{{json.dumps(field)}:{_value_json(visit.form)}}}",
+            fields_json=f"{{{json.dumps(field)}:{value_json}}}",
             expected_versions={field: whole_number("version", visit.form.get("version", ""))},
             comment=visit.form.get("comment", ""),
         )
         await visit.sidecar.call("CorrectEntity", request)
     except Refused as refused:
-        refusal = _CONFLICT if refused.reason == "FIELD_CONFLICT" else sentence(str(refused))
+        refusal = sentence(str(refused))
+        if refused.reason == "FIELD_CONFLICT":
+            # Only now that the person is told of the newer value may the form replace it.
+            del visit.form["version"]
+            refusal = _CONFLICT
         return await _page(visit, refusal, status_of(refused))
     address = link("/field", session=session_id, entity=entity, field=field)
     return visit.done(f"You corrected `{entity}.{field}`.", address)
 
 
 def _value_json(form: dict[str, str]) -> str:
+    """Return the form's new value as JSON. Only the box `clear` clears the field."""
     value = form.get("value", "")
     if "clear" in form:
         return "null"
+    if not value.strip():
+        raise Refused(f"the new value is empty, {_NOT_CLEARED}")
     if form.get("format") == "text":
         return json.dumps(value)
     try:
-        json.loads(value)
+        parsed = json.loads(value)
     except (ValueError, RecursionError):
         raise Refused("the new value is not JSON") from None
+    if parsed is None:
+        raise Refused(f"the new value is null, {_NOT_CLEARED}")
     # As it was typed, so that the sidecar judges every digit.
     return value
 
@@ -162,12 +181,19 @@ async def _causes(visit: Visit, write: Record) -> list[Record]:
     return [asked, *causes] if asked else causes
 
 
+async def _stored(visit: Visit, entity: str) -> Entity:
+    request = GetEntityRequest(entity=entity, session_id=visit.query("session"))
+    stored: Entity = (await visit.sidecar.call("GetEntity", request)).entity
+    return stored
+
+
 async def _editor(visit: Visit, entity: EntityType, name: str) -> Editor:
     field = entity.shape.by_json_name[name]
-    request = GetEntityRequest(entity=entity.name, session_id=visit.query("session"))
-    stored = (await visit.sidecar.call("GetEntity", request)).entity
-    value, is_text = json.loads(stored.value_json).get(name), type(field.shape) is Text
-    if value is None or field.secrets:
+    stored = await _stored(visit, entity.name)
+    value = json.loads(stored.value_json).get(name)
+    # A text box would lose a carriage return.
+    is_text = type(field.shape) is Text and "\r" not in (value or "")
+    if value in (None, REDACTED):
         shown = ""
     else:
         shown = value if is_text else json.dumps(value, indent=2, ensure_ascii=False)

@@ -1,0 +1,43 @@
+"""Keeps a correction from wiping a masked value by accident.
+
+A write replaces a whole top-level field. The person who types it cannot see the field's masked
+parts, and so cannot see that the new value leaves them out.
+"""
+
+from collections.abc import Iterator
+
+from statelatch_sidecar.domain.values import REDACTED, Json
+from statelatch_sidecar.reading.cells import member_path
+
+# Stands for a member that the new value leaves out. None is an explicit `null`.
+_ABSENT = object()
+
+
+def masked_loss(field: str, current: Json, new: Json) -> str | None:
+    """Return why a write must be refused, or None if it wipes no masked value by accident.
+
+    `current` is the field's value as it is shown, with its masks. Each masked part needs a new
+    value, or an explicit `null` for that part or for a value around it.
+    """
+    path = next(_wiped_paths(field, current, new), None)
+    if path is None:
+        return None
+    problem = f"`{path}` holds a masked value, which this write would wipe"
+    if path == field:
+        return f"{problem}; give its new value, or clear the field"
+    return f"{problem}; give its new value, write null for it, or first clear the field"
+
+
+def _wiped_paths(path: str, current: Json, new: Json) -> Iterator[str]:
+    if new is None:
+        return
+    if current == REDACTED and new in (_ABSENT, REDACTED, "", [], {}):
+        yield path
+    elif isinstance(current, dict):
+        members = new if isinstance(new, dict) else {}
+        for key, member in current.items():
+            yield from _wiped_paths(member_path(path, key), member, members.get(key, _ABSENT))
+    elif isinstance(current, list):
+        elements = dict(enumerate(new)) if isinstance(new, list) else {}
+        for index, element in enumerate(current):
+            yield from _wiped_paths(f"{path}[{index}]", element, elements.get(index, _ABSENT))
