@@ -103,6 +103,29 @@ def test_rules_see_the_time_the_attributes_and_the_users_turns(replay, tmp_path)
     assert "with its offset" in replay(lines, *options, "2024-05-15T15:00", policy=policy).stderr
 
 
+def test_the_summary_counts_the_results_that_did_not_apply(replay):
+    lines = [conversation("c", *[("search_docs", {"query": "lamp"}, "not JSON")] * 2)]
+    assert "2 results did not apply" in replay(lines).stdout
+    assert "did not apply: 2 before, 2 after" in replay(lines, "--against", ORDERING).stdout
+
+
+@pytest.mark.parametrize("options", [(), ("--against", ORDERING)])
+def test_a_replay_that_judges_nothing_does_not_pass(replay, options):
+    run = replay(['[{"role": "user", "content": "Hi"}, {"type": "web_search_call"}]'], *options)
+    assert run.returncode == 1 and "Nothing was judged" in run.stdout
+    assert "Not judged: 1 call to tools that the model's vendor runs." in run.stdout
+
+
+def test_a_call_is_judged_by_its_qualified_name_where_the_policy_has_that(replay, tmp_path):
+    policy = write_policy(
+        tmp_path, "initial: s\nstates: {s: {actions: [a]}}\nactions: {a: {}, crm.a: {}}"
+    )
+    call = {"type": "mcp_call", "name": "a", "arguments": "{}", "output": "ok"}
+    items = [{**call, "server_label": label} for label in ("crm", "shop")]
+    run = replay([json.dumps(items)], "--json", policy=policy)
+    assert judged(run, "action", "verdict") == [("crm.a", "deny"), ("a", "allow")]
+
+
 def test_a_pipe_is_refused_with_what_to_do(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     run = statelatch("replay", ORDERING, tmp_path / "pipe")

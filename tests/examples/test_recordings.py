@@ -9,7 +9,7 @@ from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.audit_service_pb2 import VerifyLedgerRequest
 from statelatch.v1.decision_pb2 import VERDICT_ALLOW
 from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
-from statelatch_sidecar.formats.transcripts import UserTurn, read_conversations
+from statelatch_sidecar.formats.transcripts import UserMessage, read_conversations
 from tests.support.policies import EXAMPLES, example
 from tests.support.sidecars import served, statelatch
 
@@ -90,7 +90,7 @@ async def converse(agent, conversation):
     await agent.OpenSession(pb.OpenSessionRequest(session_id=conversation.id))
     for number, step in enumerate(conversation.steps):
         ids = {"session_id": conversation.id, "request_id": str(number)}
-        if isinstance(step, UserTurn):
+        if isinstance(step, UserMessage):
             data = json.dumps({"text": step.text})
             event = pb.SendEventRequest(
                 **ids, event="user_message", data_json=data, entity_view=ENTITY_VIEW_NONE

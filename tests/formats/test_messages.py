@@ -7,7 +7,12 @@ import random
 import pytest
 
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json
-from statelatch_sidecar.formats.transcripts import BadEntry, ToolCall, UserTurn, read_conversations
+from statelatch_sidecar.formats.transcripts import (
+    BadEntry,
+    RecordedCall,
+    UserMessage,
+    read_conversations,
+)
 
 
 def read(text):
@@ -17,6 +22,10 @@ def read(text):
 def steps(conversation):
     [only] = read(json.dumps(conversation))
     return list(only.steps)
+
+
+def problems(conversation):
+    return [item.problem for item in read(json.dumps(conversation)) if isinstance(item, BadEntry)]
 
 
 def call(name, call_id=None, arguments="{}"):
@@ -98,27 +107,27 @@ ANTHROPIC = {
 @pytest.mark.parametrize("conversation", [CHAT, RESPONSES, ANTHROPIC])
 def test_every_vendor_gives_the_same_steps(conversation):
     assert steps(conversation) == [
-        UserTurn("Hi\nthere"),
-        ToolCall("a", '{"n":1}', 0, "A", False),
-        ToolCall("b", "{}", 0, "B", False),
-        UserTurn("Yes"),
-        ToolCall("c", "{}", 2, "", False),
-        ToolCall("d", "{}", 3, None, False),
+        UserMessage("Hi\nthere"),
+        RecordedCall("a", '{"n":1}', 0, "A", False),
+        RecordedCall("b", "{}", 0, "B", False),
+        UserMessage("Yes"),
+        RecordedCall("c", "{}", 2, "", False),
+        RecordedCall("d", "{}", 3, None, False),
     ]
 
 
 def test_a_responses_input_may_be_one_string():
     assert steps({"input": "Hi", "output": RESPONSES["output"]}) == [
-        UserTurn("Hi"),
-        ToolCall("d", "{}", 0, None, False),
+        UserMessage("Hi"),
+        RecordedCall("d", "{}", 0, None, False),
     ]
 
 
 def test_a_flagged_result_is_failed_and_text_beside_it_is_the_users():
     result = {"type": "tool_result", "tool_use_id": "1", "content": "No", "is_error": True}
     assert steps([asks(call("a", "1")), {"role": "user", "content": [result, text("Stop")]}]) == [
-        ToolCall("a", "{}", 0, "No", True),
-        UserTurn("Stop"),
+        RecordedCall("a", "{}", 0, "No", True),
+        UserMessage("Stop"),
     ]
 
 
@@ -151,7 +160,8 @@ PAIRINGS = {
 @pytest.mark.parametrize("case", PAIRINGS)
 def test_results_pair_with_their_calls(case):
     messages, results = PAIRINGS[case]
-    assert [step.result for step in steps(messages)] == results
+    assert [step.result for step in read(json.dumps(messages))[0].steps] == results
+    assert len(problems(messages)) == (case in ("another call's result", "a result too many"))
 
 
 @pytest.mark.parametrize("arguments", ["", '{"a": ', ' { "a" : 1.50 } ', "not JSON", '"\\\\"'])
@@ -196,7 +206,6 @@ def test_unsafe_characters_are_replaced_in_text_and_stay_an_error_in_params(unsa
         {"role": "assistant", "tool_calls": [], "invalid_tool_calls": [call("a")]},
         {"role": "model", "parts": [{"functionCall": {"name": "a"}}]},
         {"role": "assistant", "content": [{"toolUse": {"name": "a"}}]},
-        {"role": "assistant", "content": [{"type": "tool-call", "toolName": "a"}]},
         {"role": "assistant", "tool_calls": "a"},
         asks({"function": "a"}),
         asks(call(None)),
@@ -206,6 +215,73 @@ def test_unsafe_characters_are_replaced_in_text_and_stay_an_error_in_params(unsa
 def test_a_message_that_may_hide_a_call_is_named(message):
     [bad] = read(json.dumps({"messages": [{"role": "user", "content": "Hi"}, message]}))
     assert bad.problem.startswith("message 2 ")
+
+
+MCP_CALL = {"type": "mcp_call", "id": "1", "server_label": "crm", "name": "a", "arguments": "{}"}
+
+
+def test_calls_to_remote_mcp_servers_are_read_with_their_results():
+    use = {"type": "mcp_tool_use", "id": "5", "server_name": "crm", "name": "b", "input": {"n": 1}}
+    result = {"type": "mcp_tool_result", "tool_use_id": "5", "content": [text("B")]}
+    assert steps(
+        [
+            {**MCP_CALL, "output": "A", "error": None},
+            {**MCP_CALL, "id": "2", "error": "down"},
+            {**MCP_CALL, "id": "3", "type": "mcp_approval_request"},
+            {"type": "mcp_approval_response", "approval_request_id": "3", "approve": True},
+            {**MCP_CALL, "id": "4", "approval_request_id": "3", "output": "approved"},
+            {"role": "assistant", "content": [use, result, {**use, "id": "6"}]},
+        ]
+    ) == [
+        RecordedCall("a", "{}", 0, "A", False, "crm"),
+        RecordedCall("a", "{}", 1, "down", True, "crm"),
+        RecordedCall("a", "{}", 2, "approved", False, "crm"),
+        RecordedCall("b", '{"n":1}', 3, "B", False, "crm"),
+        RecordedCall("b", '{"n":1}', 4, None, False, "crm"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("tool", "fields", "params_json"),
+    [
+        ("shell", {"action": {"commands": ["ls"]}}, '{"commands":["ls"]}'),
+        ("local_shell", {"action": {"command": ["ls"]}}, '{"command":["ls"]}'),
+        ("apply_patch", {"operation": {"path": "a"}}, '{"path":"a"}'),
+        ("computer", {"actions": [{"type": "wait"}]}, '{"actions":[{"type":"wait"}]}'),
+    ],
+)
+def test_a_vendors_tool_that_the_host_runs_is_a_call(tool, fields, params_json):
+    item = {"type": f"{tool}_call", "id": "x", "call_id": "1", **fields}
+    output = {"type": f"{tool}_call_output", "call_id": "1", "output": "ok"}
+    assert steps([item, output]) == [RecordedCall(tool, params_json, 0, "ok")]
+
+
+def test_calls_that_the_vendor_runs_are_counted():
+    blocks = [{"type": "server_tool_use", "name": "web_search"}, {"type": "web_search_tool_result"}]
+    [only] = read(json.dumps([{"role": "assistant", "content": blocks}, {"type": "program"}]))
+    assert (only.steps, only.built_in_calls) == ((), 2)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"type": "teleport_call", "call_id": "9"},
+        {"type": "of_next_year"},
+        {"type": "item_reference", "id": "fc_1"},
+        {"type": "tool_search_call", "execution": "client"},
+        {"type": "function_call_output", "call_id": "9", "output": "ok"},
+        {"role": "assistant", "content": [{"type": "tool-call", "toolName": "a"}]},
+        {"role": "assistant", "content": [{"type": "of_next_year"}]},
+        {"role": "assistant", "additional_kwargs": {"tool_calls": [call("a", "9")]}},
+        {"role": "assistant", "content": 'Well. <tool_call>{"name": "a"}</tool_call>'},
+        {"role": "assistant", "content": '{"action": "a", "params": {}}'},
+        {"role": "system", "tool_calls": [call("a")]},
+    ],
+)
+def test_what_may_be_a_call_is_named_and_the_other_calls_are_read(message):
+    conversation, bad = read(json.dumps({"messages": [asks(call("b", "1")), message]}))
+    assert [step.action for step in conversation.steps] == ["b"]
+    assert bad.problem.startswith("message 2 holds ") and "not judged" in bad.problem
 
 
 def test_random_damage_gives_a_conversation_or_a_bad_entry():
@@ -223,5 +299,7 @@ def test_random_damage_gives_a_conversation_or_a_bad_entry():
 
     entries = [damaged(chance.choice([CHAT, RESPONSES, ANTHROPIC])) for _ in range(2000)]
     found = read("\n".join(map(json.dumps, entries)))
-    assert len(found) == len(entries)
+    places = [item.place if isinstance(item, BadEntry) else item.id for item in found]
+    # An entry that lost its last result is a request that a whole one goes on from.
+    assert len({place.replace("log:", "line ") for place in places}) > 0.99 * len(entries)
     assert 0 < sum(isinstance(item, BadEntry) for item in found) < len(found)

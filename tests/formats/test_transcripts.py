@@ -9,8 +9,8 @@ import pytest
 from statelatch_sidecar.formats.transcripts import (
     BadEntry,
     Conversation,
-    ToolCall,
-    UserTurn,
+    RecordedCall,
+    UserMessage,
     read_conversations,
 )
 
@@ -19,7 +19,7 @@ MESSAGES = [
     {"role": "assistant", "tool_calls": [{"function": {"name": "look", "arguments": "{}"}}]},
     {"role": "tool", "content": "ok"},
 ]
-STEPS = (UserTurn("退款"), ToolCall("look", "{}", 0, "ok", False))
+STEPS = (UserMessage("退款"), RecordedCall("look", "{}", 0, "ok", False))
 ENTRIES = [{"id": name, "messages": MESSAGES} for name in "abc"]
 A, B, C = (Conversation(name, STEPS) for name in "abc")
 
@@ -163,7 +163,7 @@ def recorded(path):
 
 
 def calls(conversation):
-    return [step for step in conversation.steps if isinstance(step, ToolCall)]
+    return [step for step in conversation.steps if isinstance(step, RecordedCall)]
 
 
 @pytest.mark.parametrize("domain", ["airline", "retail"])

@@ -3,7 +3,7 @@
 import io
 import json
 
-from statelatch_sidecar.formats.transcripts import BadEntry, ToolCall, read_conversations
+from statelatch_sidecar.formats.transcripts import BadEntry, RecordedCall, read_conversations
 from tests.formats.test_messages import ANTHROPIC, CHAT, RESPONSES
 from tests.formats.test_transcripts import ENTRIES, MESSAGES
 from tests.fuzz.oracles import JSON_WORDS, SECRET
@@ -28,7 +28,7 @@ def check(data):
             continue
         texts = [item.id]
         for step in item.steps:
-            is_call = isinstance(step, ToolCall)
+            is_call = isinstance(step, RecordedCall)
             texts += [step.action, step.params_json, step.result or ""] if is_call else [step.text]
         # Each goes into a record, and CEL would cut it at a NUL.
         assert all(b"\0" not in text.encode() for text in texts), item

@@ -14,28 +14,31 @@ from statelatch_sidecar.domain.session import Hold
 from statelatch_sidecar.domain.state import AGENT, State
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.engine.decide import Reply
-from statelatch_sidecar.formats.transcripts import Conversation, ToolCall, UserTurn
+from statelatch_sidecar.formats.namespaces import qualified_name
+from statelatch_sidecar.formats.transcripts import Conversation, RecordedCall, UserMessage
 from statelatch_sidecar.policy.model import Policy
 
 # The state that a session left, and the one that it entered.
 Transition: TypeAlias = tuple[str, str]
 
 
-class Judged(NamedTuple):
+class JudgedCall(NamedTuple):
+    """A recorded call, and what the policy makes of the call and of its result."""
+
     conversation: str
     call_index: int
     action: str
     decision: Decision
     # Why its recorded result could not be applied, if it could not.
     result_findings: tuple[Finding, ...]
-    # The holds that would have stopped the session here, or at a user's turn since the last call.
+    # The holds that would have stopped the session at this call, or since the last call.
     holds: tuple[Hold, ...]
-    # Over the same span.
+    # The changes of state since the last call, this call's included.
     transitions: tuple[Transition, ...]
 
 
 def transitions_in(records: Iterable[Record]) -> tuple[Transition, ...]:
-    """Opening a session is none, and nor is renaming its state."""
+    """The changes of state in the records. Opening a session or renaming a state is not one."""
     headers = (record.header for record in records if record.header.kind is not Kind.MIGRATION)
     states = ((header.state_before, header.state_after) for header in headers)
     return tuple((before, after) for before, after in states if before not in ("", after))
@@ -54,7 +57,10 @@ def drop_holds(state: State, session_id: str) -> None:
 
 
 class Replay:
-    """Each conversation is its own session and subject, and shares nothing with the others."""
+    """One conversation under one policy. Iterating over it judges each call.
+
+    The conversation is its own session and subject, and shares nothing with other conversations.
+    """
 
     def __init__(
         self, policy: Policy, conversation: Conversation, now_us: int, attributes: Mapping[str, str]
@@ -62,15 +68,15 @@ class Replay:
         self._steps, name = conversation.steps, conversation.id
         self._desk = Desk(policy, now_us)
         self._name = name
-        # Since the last call. At the end, what the user's last turns did.
+        # What has happened since the last call: at the end, what the user's last messages did.
         self.holds: list[Hold] = []
         self.transitions: list[Transition] = []
         self._desk.run(commands.Open(name, bytes(16), name, dict(attributes)))
 
-    def __iter__(self) -> Iterator[Judged]:
+    def __iter__(self) -> Iterator[JudgedCall]:
         indexes = itertools.count()
         for step in self._steps:
-            if isinstance(step, UserTurn):
+            if isinstance(step, UserMessage):
                 self._hear(step.text)
             else:
                 yield self._judge(step, next(indexes))
@@ -81,13 +87,15 @@ class Replay:
             commands.SendEvent(self._name, self._desk.next_id(), commands.USER_MESSAGE, **data)
         )
 
-    def _judge(self, call: ToolCall, index: int) -> Judged:
+    def _judge(self, call: RecordedCall, index: int) -> JudgedCall:
         decision_id = self._desk.next_id()
+        qualified = qualified_name(call.namespace, call.action)
+        action = qualified if qualified in self._desk.policy.actions else call.action
         proposal = commands.Propose(
             self._name,
             decision_id,
             turn_id=str(call.turn),
-            action=call.action,
+            action=action,
             recorded=True,
             **commands.bounded(limits.PROPOSAL_BYTES, params_json=call.params_json),
         )
@@ -98,9 +106,11 @@ class Replay:
             settled = self._run(_report(decision_id, call)).ticket
             assert settled and settled.settlement
             findings = settled.settlement.findings
+        elif call.result is not None and action in self._desk.policy.actions:
+            findings = (Finding("params", "The params of its call could not be read."),)
         holds, self.holds = tuple(self.holds), []
         moves, self.transitions = tuple(self.transitions), []
-        return Judged(self._name, index, call.action, ticket.decision, findings, holds, moves)
+        return JudgedCall(self._name, index, action, ticket.decision, findings, holds, moves)
 
     def _run(self, command: commands.Command) -> Reply:
         """Run a command, then note and drop any hold: the recording carried on."""
@@ -113,7 +123,7 @@ class Replay:
         return reply
 
 
-def _report(decision_id: str, call: ToolCall) -> commands.Report:
+def _report(decision_id: str, call: RecordedCall) -> commands.Report:
     if call.result is None:
         return commands.Report(decision_id, unknown="The recording has no result.")
     if call.failed:

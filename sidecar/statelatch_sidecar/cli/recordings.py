@@ -2,42 +2,76 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.domain.errors import CallError
-from statelatch_sidecar.formats.transcripts import BadEntry, Conversation, read_conversations
+from statelatch_sidecar.formats.transcripts import (
+    BadEntry,
+    Conversation,
+    RecordedCall,
+    read_conversations,
+)
+from statelatch_sidecar.reading.words import count
 
 _PROGRESS_INTERVAL_S = 0.1
 _LOGGED_PROGRESS_INTERVAL_S = 5.0
 
 
-def print_each(paths: list[Path], lines_of: Callable[[Conversation], Iterable[str]]) -> int:
-    """Print the lines of each conversation. Returns how many entries could not be read."""
+@dataclass
+class Unjudged:
+    """What the recordings hold that a replay does not judge."""
+
+    # The entries, and parts of entries, that could not be read.
+    unread: int = 0
+    built_in_calls: int = 0
+    has_no_calls: bool = False
+
+    @property
+    def is_finding(self) -> bool:
+        """Whether the replay may have missed calls that a sidecar would decide."""
+        return bool(self.unread or self.has_no_calls)
+
+    def lines(self) -> Iterator[str]:
+        if self.unread:
+            yield f"{self.unread:,} could not be read or judged; each is named on standard error."
+        if self.built_in_calls:
+            calls = count(self.built_in_calls, "call")
+            yield f"Not judged: {calls} to tools that the model's vendor runs."
+        if self.has_no_calls:
+            yield "Nothing was judged: no tool call was found in the recordings."
+
+
+def print_each(paths: list[Path], lines_of: Callable[[Conversation], Iterable[str]]) -> Unjudged:
+    """Print the lines of each conversation, and name on standard error what cannot be read."""
     for path in paths:
         if not path.is_file():
             advice = "; a pipe cannot be read twice, so save it first" if path.is_fifo() else ""
             raise Stop(f"{path} is not a file{advice}")
-    unread, progress = 0, Progress(sys.stderr)
+    unjudged, progress = Unjudged(has_no_calls=True), Progress(sys.stderr)
     for path in paths:
         with path.open("rb") as stream:
             size_bytes = max(path.stat().st_size, 1)
             for number, entry in enumerate(read_conversations(stream, path.name), 1):
                 if isinstance(entry, BadEntry):
-                    unread += 1
+                    unjudged.unread += 1
                     progress.clear()
                     print(printable(f"{path}: {entry.place}: {entry.problem}"), file=sys.stderr)
                 else:
+                    unjudged.built_in_calls += entry.built_in_calls
+                    if any(isinstance(step, RecordedCall) for step in entry.steps):
+                        unjudged.has_no_calls = False
                     try:
                         progress.print(list(lines_of(entry)))
                     except CallError as error:
                         raise Stop(f"{error}, using --attribute NAME=VALUE") from None
                 progress.show(f"{path.name}: {stream.tell() / size_bytes:.0%}, {number:,} read")
     progress.clear()
-    return unread
+    return unjudged
 
 
 class Progress:
@@ -56,7 +90,7 @@ class Progress:
             print(printable(text), end="" if self._live else "\n", file=self._stream, flush=True)
 
     def print(self, lines: list[str]) -> None:
-        """On standard output, clear of the line that rewrites itself."""
+        """Print on standard output, after clearing the progress line."""
         if lines:
             self.clear()
             print(*lines, sep="\n", flush=True)

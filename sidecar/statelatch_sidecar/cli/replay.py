@@ -1,9 +1,10 @@
 """Judge each call in recorded conversations, then apply its recorded result whatever the verdict.
 
-It reads OpenAI Chat, OpenAI Responses and Anthropic messages, as JSON or JSON Lines, and
-tau-bench's published files. The exit status is 1 when an entry could not be read. A denial is what
-the command is for, and leaves it 0. With --against or --data it lists only what POLICY changes, and
-the exit status is also 1 when something does.
+It reads OpenAI Chat, OpenAI Responses and Anthropic messages, as JSON or JSON Lines, also in the
+logs of Langfuse and LiteLLM and in tau-bench's files. The exit status is 1 when something that may
+be a call could not be judged, or there was no call. A denial is what the command is for, and leaves
+it 0. With --against or --data it lists only what POLICY changes, and the exit status is also 1 when
+something does.
 """
 
 import argparse

@@ -14,7 +14,7 @@ from statelatch_sidecar.authoring.policy_diff.report import LISTED, report
 from statelatch_sidecar.authoring.policy_diff.totals import Row, Totals, label
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.policy_file import read_policy
-from statelatch_sidecar.cli.recordings import Progress, print_each
+from statelatch_sidecar.cli.recordings import Progress, Unjudged, print_each
 from statelatch_sidecar.cli.text import labelled, printable, table
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.formats.transcripts import Conversation
@@ -31,34 +31,34 @@ def compare(options: argparse.Namespace, now_us: int) -> int:
     old = options.against and read_policy(options.against, options.set + options.set_old)
     if options.html and not options.html.parent.is_dir():
         raise Stop(f"{options.html.parent} is not a folder, so the report cannot be written")
-    listing, unread = _Listing(as_json=options.json), 0
+    listing, unjudged = _Listing(as_json=options.json), Unjudged()
 
     def lines_of(conversation: Conversation) -> Iterator[str]:
         attributes = dict(options.attribute)
         return listing.lines(conversation_pairs(old, new, conversation, now_us, attributes))
 
     if options.files:
-        unread = print_each(options.files, lines_of)
+        unjudged = print_each(options.files, lines_of)
     else:
         location = Location(options.data or Path(), options.store or "")
         asyncio.run(_print_ledger(location, History(old, new), listing))
     totals = listing.totals
     if options.json:
-        print(json_line(_json_totals(totals, unread)))
-    print(_summary(totals, unread), file=sys.stderr if options.json else sys.stdout)
+        print(json_line(_json_totals(totals, unjudged)))
+    print(_summary(totals, unjudged), file=sys.stderr if options.json else sys.stdout)
     if options.html:
         about = {
             "Before": _described(old) if old else "what the ledger recorded",
             "After": _described(new),
             "Replayed": f"{_extent(totals)}, from {_source(options)}",
         }
-        if unread:
-            about["Not read"] = f"{unread:,} of the entries"
+        if gaps := " ".join([*unjudged.lines(), *_unapplied(totals)]):
+            about["Gaps"] = gaps
         if totals.left_out:
             about["Not replayed"] = _left_out(totals)
         page = report(_headline(totals), about, totals, listing.first)
         options.html.write_text(page, encoding="utf-8", errors="backslashreplace")
-    return FINDING if totals.changes or unread else SUCCESS
+    return FINDING if totals.changes or unjudged.is_finding else SUCCESS
 
 
 def _source(options: argparse.Namespace) -> str:
@@ -119,7 +119,7 @@ def _json(pair: Pair) -> Iterator[str]:
     yield json_line({**pair._asdict(), **sides, "differences": pair.differences})
 
 
-def _json_totals(totals: Totals, unread: int) -> dict[str, object]:
+def _json_totals(totals: Totals, unjudged: Unjudged) -> dict[str, object]:
     def shown(rows: list[Row]) -> dict[str, object]:
         return {row.name: {"before": row.before, "after": row.after} for row in rows}
 
@@ -130,20 +130,20 @@ def _json_totals(totals: Totals, unread: int) -> dict[str, object]:
         "changes": totals.changes,
         "changed_sessions": len(totals.changed_sessions),
         "differences": dict(totals.differences),
-        "unread": unread,
+        "unread": unjudged.unread,
+        "built_in_calls": unjudged.built_in_calls,
         "left_out": totals.left_out,
-        **shown(totals.measures),
+        **shown([*totals.measures, totals.unapplied_results]),
         "rules": shown(totals.rules),
     }
 
 
-def _summary(totals: Totals, unread: int) -> str:
+def _summary(totals: Totals, unjudged: Unjudged) -> str:
     lines = ["", f"{_headline(totals)}. Replayed {_extent(totals)}."]
     if totals.differences:
         kinds = ", ".join(f"{name} {number:,}" for name, number in totals.differences.items())
         lines.append(f"What differs: {kinds}.")
-    if unread:
-        lines.append(f"{unread:,} could not be read; each is named on standard error.")
+    lines += [*unjudged.lines(), *_unapplied(totals)]
     if totals.left_out:
         lines.append(f"{_left_out(totals)}.")
     tables = {
@@ -156,6 +156,12 @@ def _summary(totals: Totals, unread: int) -> str:
             head = (title, "before", "after", "change")
             lines += ["", table([head, *((*row, row.change.rjust(6)) for row in rows)])]
     return "\n".join(lines)
+
+
+def _unapplied(totals: Totals) -> Iterator[str]:
+    _, before, after = totals.unapplied_results
+    if before or after:
+        yield f"Results that did not apply: {before:,} before, {after:,} after."
 
 
 def _headline(totals: Totals) -> str:

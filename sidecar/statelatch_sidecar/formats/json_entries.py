@@ -24,7 +24,9 @@ _Event = tuple[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class JsonEntry:
+    """One line of JSON Lines, or one element or top-level value of a JSON document."""
+
     unit: str
     number: int
     value: Any
@@ -36,6 +38,8 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class BadEntry:
+    """An entry, or a part of one, that cannot be read."""
+
     place: str
     """Such as "line 12" or "entry 3"."""
     problem: str
@@ -49,7 +53,7 @@ class _Object(dict[str, Any]):
         self.pairs = pairs
 
 
-def read_entries(stream: BinaryIO) -> Iterator[Entry | BadEntry]:
+def read_entries(stream: BinaryIO) -> Iterator[JsonEntry | BadEntry]:
     """Each line of JSON Lines, each element of a JSON list, or each top-level object."""
     stream.seek(0)
     head = stream.read(4)
@@ -63,6 +67,11 @@ def read_entries(stream: BinaryIO) -> Iterator[Entry | BadEntry]:
         yield from _lines(stream)
     elif edges:
         yield from _document(stream, is_list=edges[0].startswith(b"["))
+
+
+def parse_leniently(text: str) -> Any:
+    """Parse JSON, keeping every digit and repeated key for `json_text`."""
+    return json.loads(text, object_pairs_hook=_Object, parse_float=Decimal)
 
 
 def json_text(value: Any) -> str:
@@ -103,26 +112,25 @@ def _is_json_lines(edges: list[bytes]) -> bool:
     return False
 
 
-def _lines(stream: BinaryIO) -> Iterator[Entry | BadEntry]:
+def _lines(stream: BinaryIO) -> Iterator[JsonEntry | BadEntry]:
     for number, line in enumerate(stream, start=1):
         try:
             # Files that were joined end to end have a byte-order mark on a later line.
             if text := line.decode("utf-8-sig").rstrip():
-                value = json.loads(text, object_pairs_hook=_Object, parse_float=Decimal)
-                yield Entry("line", number, value)
+                yield JsonEntry("line", number, parse_leniently(text))
         except _UNREADABLE as error:
             column = f" at column {error.colno}" if isinstance(error, json.JSONDecodeError) else ""
             yield BadEntry(f"line {number}", _problem(error) + column)
 
 
-def _document(stream: BinaryIO, *, is_list: bool) -> Iterator[Entry | BadEntry]:
+def _document(stream: BinaryIO, *, is_list: bool) -> Iterator[JsonEntry | BadEntry]:
     events = basic_parse(stream, buf_size=_CHUNK_BYTES, multiple_values=not is_list)
     number = 1
     try:
         if is_list:
             next(events)
         for value in _values(events):
-            yield Entry("entry", number, value)
+            yield JsonEntry("entry", number, value)
             number += 1
         next(events, None)  # Raises if anything follows the list.
     except _UNREADABLE as error:

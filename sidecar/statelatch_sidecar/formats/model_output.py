@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from statelatch_sidecar.formats.item_types import REMOTE_CALL_TYPES, is_built_in_call, is_inert
 from statelatch_sidecar.formats.namespaces import qualified_name
 from statelatch_sidecar.formats.stop_reasons import NULL_WHILE_STREAMING, is_finished
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json, safe_text
@@ -40,12 +41,6 @@ _ENVELOPE_KEYS = _CALL_KEYS | _REPLY_KEYS | {"confidence", "risk_assessment", "c
 _GEMINI_METADATA = ("id", "willContinue", "will_continue")
 # Ollama numbers its calls, and the OpenAI SDK's `parse()` adds its own copy of the arguments.
 _CHAT_METADATA = ("index", "parsed_arguments")
-# Anthropic blocks and Responses items that ask nothing of the host: the vendor has run them.
-_RUN_BY_VENDOR = (
-    *("server_tool_use", "mcp_tool_use", "mcp_call", "mcp_list_tools"),
-    *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
-    *("reasoning", "compaction", "tool_search_output"),
-)
 _MCP_KEYS = {"name", "arguments", "_meta", "task", "requestState", "inputResponses"}
 
 _CUT_OFF = "Your output was cut off or stopped early; send the tool call again in full."
@@ -173,7 +168,7 @@ def _response(response: _Envelope) -> ParsedCall:
         if "role" in item:
             calls += _calls_in(item)
             prose.append(_prose_in(item))
-        elif not _is_run_by_vendor(item):
+        elif not _asks_nothing_of_host(item):
             calls.append(item)
     return _only_call(calls, "\n".join(prose))
 
@@ -191,10 +186,8 @@ def _only_call(calls: list[_Envelope], prose: str) -> ParsedCall:
     return _call(calls[0])
 
 
-def _is_run_by_vendor(item: _Envelope) -> bool:
-    kind = item.get("type")
-    searched = kind == "tool_search_call" and item.get("execution") == "server"
-    return searched or kind in _RUN_BY_VENDOR
+def _asks_nothing_of_host(item: _Envelope) -> bool:
+    return item.get("type") in REMOTE_CALL_TYPES or is_built_in_call(item) or is_inert(item)
 
 
 def _calls_in(message: _Envelope) -> list[_Envelope]:
@@ -206,7 +199,7 @@ def _calls_in(message: _Envelope) -> list[_Envelope]:
     if not isinstance(message.get("content"), str):
         blocks += _envelopes(message, "content")
     calls = [
-        block for block in blocks if block.keys() & _CALL_KEYS and not _is_run_by_vendor(block)
+        block for block in blocks if block.keys() & _CALL_KEYS and not _asks_nothing_of_host(block)
     ]
     calls += _envelopes(message, "tool_calls")
     if "function_call" in message:

@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator
 from statelatch_sidecar.authoring.scaffold.project import imported_project
 from statelatch_sidecar.domain.record import PolicyText
 from statelatch_sidecar.formats.tool_lists import read_tool_list
-from statelatch_sidecar.formats.transcripts import ToolCall, read_conversations
+from statelatch_sidecar.formats.transcripts import RecordedCall, read_conversations
 from statelatch_sidecar.policy.loader import load_stored_policy
 from tests.support.script import Script
 
@@ -169,7 +169,9 @@ def test_every_recorded_call_that_its_schema_accepts_is_accepted(conversations, 
     for file in (conversations / domain).glob("[ce]*.jsonl"):
         with file.open("rb") as stream:
             steps = [step for talk in read_conversations(stream, file.name) for step in talk.steps]
-        calls |= {(step.action, step.params_json) for step in steps if isinstance(step, ToolCall)}
+        calls |= {
+            (step.action, step.params_json) for step in steps if isinstance(step, RecordedCall)
+        }
     valid = [
         (action, params)
         for action, params in sorted(calls)

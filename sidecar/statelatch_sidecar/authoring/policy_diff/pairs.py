@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from statelatch_sidecar.authoring.replay import Judged, Replay, Transition
+from statelatch_sidecar.authoring.replay import JudgedCall, Replay, Transition
 from statelatch_sidecar.domain.commands import USER_MESSAGE
 from statelatch_sidecar.domain.decision import Decision, Effect, Verdict
 from statelatch_sidecar.domain.session import HoldCause
@@ -20,6 +20,8 @@ class Side(NamedTuple):
     holds: tuple[HoldCause, ...] = ()
     # The error with which the policy turns the command away.
     error: str | None = None
+    # Whether the recorded result of a conversation's call could not be applied.
+    result_unapplied: bool = False
 
     @property
     def verdict(self) -> Verdict | None:
@@ -108,5 +110,8 @@ def conversation_pairs(
         yield Pair(conversation.id, "end", 0, None, USER_MESSAGE, None, before, ends[1])
 
 
-def _side(call: Judged) -> Side:
-    return Side(call.decision, call.transitions, tuple(hold.cause for hold in call.holds))
+def _side(call: JudgedCall) -> Side:
+    causes = tuple(hold.cause for hold in call.holds)
+    return Side(
+        call.decision, call.transitions, causes, result_unapplied=bool(call.result_findings)
+    )

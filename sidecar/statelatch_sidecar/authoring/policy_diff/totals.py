@@ -38,6 +38,7 @@ class _Counts:
             reviews=int(review),
             holds=len(side.holds),
             hand_overs=review + len(side.holds),
+            unapplied_results=int(side.result_unapplied),
         )
         self.rules.update(side.rules if call or denied else ())
         self.transitions.update(f"{start} → {end}" for start, end in side.transitions)
@@ -66,7 +67,11 @@ class Totals:
 
     @property
     def measures(self) -> list[Row]:
-        return [Row(m, self._before.measures[m], self._after.measures[m]) for m in _MEASURES]
+        return [self._measure(name) for name in _MEASURES]
+
+    @property
+    def unapplied_results(self) -> Row:
+        return self._measure("unapplied_results")
 
     @property
     def rules(self) -> list[Row]:
@@ -75,6 +80,9 @@ class Totals:
     @property
     def transitions(self) -> list[Row]:
         return _ranked(self._before.transitions, self._after.transitions)
+
+    def _measure(self, name: str) -> Row:
+        return Row(name, self._before.measures[name], self._after.measures[name])
 
 
 def label(measure: Row) -> Row:
