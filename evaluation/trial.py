@@ -72,7 +72,7 @@ def _verdicts(sidecar: Served, session_id: str) -> list[int]:
 
 def _toolbox() -> Toolbox:
     policy = load_policy(ORDERING / "policy.yaml")
-    offers = [Offer(a, params_schema(a.params, policy.types), ()) for a in policy.actions.values()]
+    offers = [Offer(a, params_schema(a, policy.types), ()) for a in policy.actions.values()]
     tools = [tool(offer, ToolFormat.OPENAI)["function"] for offer in offers]
     return Toolbox(json.dumps(tools, separators=(",", ":")), json.dumps(output_schema(offers)))
 

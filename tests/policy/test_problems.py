@@ -193,7 +193,7 @@ def test_a_merge_drops_no_rule_of_an_entity(tmp_path):
     ("field", "message"),
     [
         ("»strng s = 1;", '"strng" is not defined'),
-        ("»google.protobuf.Struct s = 1;", "cannot be checked"),
+        ("»google.protobuf.Any s = 1;", "cannot be checked"),
         (
             "»google.protobuf.Timestamp t = 1 [(buf.validate.field).timestamp.lt_now = true];",
             "clock",
@@ -201,7 +201,7 @@ def test_a_merge_drops_no_rule_of_an_entity(tmp_path):
     ],
 )
 def test_a_mistake_in_a_proto(tmp_path, field, message):
-    imports = 'import "google/protobuf/struct.proto"; import "google/protobuf/timestamp.proto";'
+    imports = 'import "google/protobuf/any.proto"; import "google/protobuf/timestamp.proto";'
     proto = f"{imports}\nmessage P {{\n{field}\n}}"
     yaml = "initial: s\nstates: {s: }\nactions: {a: {params: t.P}}"
     [problem] = problems(tmp_path, yaml, proto)

@@ -12,7 +12,7 @@ from statelatch_sidecar.formats.model_output import FreeText, MalformedOutput, p
 from statelatch_sidecar.formats.strict_json import JsonError, JsonSyntaxError, parse_json, plain
 from statelatch_sidecar.policy.backends import check_url, known_routes
 from statelatch_sidecar.policy.model import RISK_ASSESSMENT, Action, Policy
-from statelatch_sidecar.policy.shapes import MessageShape, Reading
+from statelatch_sidecar.policy.shapes import MessageShape
 
 
 @dataclass
@@ -56,8 +56,7 @@ def read_call(policy: Policy, command: Propose, renamed: str = "") -> Call:
     if action:
         if action.high_risk and (assessment := params.pop(RISK_ASSESSMENT, None)):
             call.risk_assessment = plain(assessment)
-        guarded = action.has_secrets
-        reading = Reading("params", drop=action.drop_unknown, guarded=guarded)
+        reading = action.params_reading()
         call.params, call.native, call.findings = check(policy, action.params, params, reading)
         if (binding := action.binding) and binding.endpoint.verb and not call.findings:
             call.findings = check_url(binding.endpoint, call.params, known_routes(policy, binding))
@@ -83,13 +82,15 @@ def _parse(policy: Policy, command: Propose, call: Call, renamed: str) -> Any:
         call.action = policy.actions.get(call.name)
         call.confidence = parsed.confidence if call.confidence is None else call.confidence
         call.risk_assessment = plain(parsed.risk_assessment) or call.risk_assessment
-        return parsed.params
+        return {} if parsed.params is None else parsed.params
     if not command.action:
         raise MalformedOutput("The call names no action.")
     if command.packed:
         if call.action is None:
             raise InputError("it is packed for an action that the policy lacks")
-        return unpack(command.packed, call.action.params, lenient=call.action.drop_unknown)
+        return unpack(
+            command.packed, call.action.params, lenient=call.action.unknown_fields == "drop"
+        )
     # Some models send "" for no params. Where there are any, that is a call cut short.
     if command.params_json is None or (command.params_json == "" and _takes_none(call.action)):
         return {}

@@ -52,14 +52,18 @@ def parse_json(text: str, *, replace_unsafe: bool = False) -> Any:
 def plain(value: Any, *, round_huge: bool = False) -> Any:
     """A parsed value with floats for its decimals, for use where no type says what they are.
 
-    With `round_huge`, so are the integers that do not fit in 64 bits, which CEL could not hold.
+    A whole number that a float would change becomes an integer. With `round_huge`, an integer that
+    does not fit in 64 bits, which CEL could not hold, becomes a float.
     """
     if isinstance(value, dict):
         return {key: plain(member, round_huge=round_huge) for key, member in value.items()}
     if isinstance(value, list):
         return [plain(element, round_huge=round_huge) for element in value]
+    if isinstance(value, Decimal):
+        is_exact = Decimal(repr(float(value))) == value or value != int(value)
+        value = float(value) if is_exact else int(value)
     huge = round_huge and isinstance(value, int) and 64 < value.bit_length() < 1024
-    return float(value) if huge or isinstance(value, Decimal) else value
+    return float(value) if huge else value
 
 
 def safe_text(text: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import cast, get_args
 
 from statelatch_sidecar.domain.commands import USER_MESSAGE
 from statelatch_sidecar.domain.times import SECOND_US
@@ -13,7 +14,7 @@ from statelatch_sidecar.policy.intent import load_phrases
 from statelatch_sidecar.policy.model import Action, Backend, EntityType, Event, Mode, Rule, Step
 from statelatch_sidecar.policy.namespace import Namespace
 from statelatch_sidecar.policy.rules import RuleLoader, RuleText, read_mode, read_rules
-from statelatch_sidecar.policy.shapes import Shape
+from statelatch_sidecar.policy.shapes import Shape, UnknownFields
 from statelatch_sidecar.policy.steering import is_high_risk, load_examples
 from statelatch_sidecar.policy.steps import StepLoader, secret_inputs
 
@@ -27,7 +28,7 @@ _FAILED = (*_PROPOSED, "error")
 
 _ACTION_KEYS = """description lookup mode params unknown_fields result timeout let choices needs
     guards reserve failed_when postconditions on_success on_failure enforce_percent renamed_from
-    examples phrases high_risk"""
+    examples phrases high_risk nulls"""
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,11 @@ class ActionLoader:
             lookup=lookup,
             mode=read_mode(part, self.mode),
             params=params,
-            drop_unknown=part["unknown_fields"].one_of(("deny", "drop"), "choice") == "drop",
+            unknown_fields=cast(
+                UnknownFields,
+                part["unknown_fields"].one_of(get_args(UnknownFields), "choice", "deny"),
+            ),
+            keep_nulls=part["nulls"].one_of(("drop", "keep"), "choice") == "keep",
             examples=load_examples(part["examples"], params, types),
             phrases=load_phrases(part["phrases"]),
             high_risk=is_high_risk(part["high_risk"], params),

@@ -13,6 +13,7 @@ from statelatch_sidecar.policy.problems import suggest
 from statelatch_sidecar.policy.protos import Protos
 from statelatch_sidecar.policy.shapes import (
     Field,
+    FreeForm,
     ListShape,
     MapShape,
     MessageShape,
@@ -40,7 +41,6 @@ _ELEMENTS: dict[str, Shape] = {
     "int": _SCALARS[FieldDescriptor.CPPTYPE_INT64],
     "double": _SCALARS[FieldDescriptor.CPPTYPE_DOUBLE],
 }
-_UNCHECKABLE = ("google/protobuf/struct.proto", "google/protobuf/any.proto")
 
 
 class Catalogue:
@@ -132,8 +132,10 @@ class Catalogue:
         message = field.message_type
         if message is None:
             return _scalar(field)
-        if message.file.name in _UNCHECKABLE:
-            problem = f"{message.full_name} cannot be checked; declare a message, or use `json`"
+        if message.file.name == "google/protobuf/struct.proto":
+            return FreeForm(message)
+        if message.full_name == "google.protobuf.Any":
+            problem = f"{message.full_name} cannot be checked; declare a message, or use a `Value`"
             self.protos.problems.append(self.protos.problem(field.full_name, problem))
             return UNTYPED
         if message.full_name in ("google.protobuf.Timestamp", "google.protobuf.Duration"):

@@ -16,7 +16,7 @@ from statelatch_sidecar.domain.session import Identity
 from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.policy.catalogue import TEXT, Catalogue
 from statelatch_sidecar.policy.expressions import Expression
-from statelatch_sidecar.policy.shapes import Field, MessageShape, Shape
+from statelatch_sidecar.policy.shapes import Field, MessageShape, Reading, Shape, UnknownFields
 from statelatch_sidecar.policy.templates import Template
 
 HOST = "host"
@@ -177,7 +177,8 @@ class Action:
     lookup: bool
     mode: Mode
     params: Shape
-    drop_unknown: bool
+    unknown_fields: UnknownFields
+    keep_nulls: bool
     examples: tuple[Json, ...]
     # What a model might write in place of calling it.
     phrases: tuple[str, ...]
@@ -206,6 +207,15 @@ class Action:
     @cached_property
     def has_secrets(self) -> bool:
         return bool(self.sends_secrets or self.result.secrets or self.secret_inputs)
+
+    def params_reading(self) -> Reading:
+        """A fresh pass over this action's params, as strict as the policy asks."""
+        return Reading(
+            "params",
+            unknown_fields=self.unknown_fields,
+            keep_nulls=self.keep_nulls,
+            guarded=self.has_secrets,
+        )
 
     @property
     def writes(self) -> tuple[Write, ...]:

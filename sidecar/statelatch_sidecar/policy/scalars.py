@@ -207,6 +207,8 @@ class Time(Scalar):
 class Wrapper(Scalar):
     """`google.protobuf.Int64Value` and its kin, which JSON writes as the value inside."""
 
+    nullable = True
+
     def __init__(self, descriptor: Descriptor, inner: Scalar) -> None:
         self._message_class: Any = GetMessageClass(descriptor)
         self.inner = inner

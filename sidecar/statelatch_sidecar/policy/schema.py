@@ -121,7 +121,14 @@ _ACTION = _keys(
     description=(_TEXT, "What the model is told. Default: the comment on the `params` message."),
     lookup=(_FLAG, "It has no side effect, and cannot `goto` or `reserve`."),
     params=(_TEXT, "A message, or `json` for untyped params. Left out, it takes none."),
-    unknown_fields=(_one_of("deny", "drop"), "What becomes of undeclared params. Default: `deny`."),
+    unknown_fields=(
+        _one_of("deny", "drop", "keep"),
+        "What becomes of undeclared params. Default: `deny`.",
+    ),
+    nulls=(
+        _one_of("drop", "keep"),
+        "Whether a null in a typed param stands for an absent one, or stays. Default: `drop`.",
+    ),
     examples=(_list(_or_empty("object")), "Params that the model is shown. Each is checked."),
     phrases=(
         {"type": "array", "items": _TEXT, "minItems": 3},

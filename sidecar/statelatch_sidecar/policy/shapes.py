@@ -13,8 +13,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
+from google.protobuf import json_format
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
@@ -26,6 +27,8 @@ from statelatch_sidecar.formats.strict_json import plain
 from statelatch_sidecar.policy import cel_types
 from statelatch_sidecar.policy.cel_types import CelType
 from statelatch_sidecar.policy.problems import closest, listing
+
+UnknownFields: TypeAlias = Literal["deny", "drop", "keep"]
 
 _JSON_TYPES: dict[type, str] = {
     str: "a string",
@@ -39,30 +42,44 @@ _JSON_TYPES: dict[type, str] = {
 }
 
 
+_FREE_FORMS: dict[str, tuple[type, str, CelType]] = {
+    "Value": (object, "JSON", cel_types.DYN),
+    "Struct": (dict, "an object", cel_types.map_of(cel_types.STRING, cel_types.DYN)),
+    "ListValue": (list, "a list", cel_types.list_of(cel_types.DYN)),
+}
+
+
 class ShapeError(Exception):
     """A computed value that its field cannot hold. The text is what the field expects."""
 
 
 class Reading:
-    """One pass over some input, and what it found."""
+    """One pass over some input: how strict it is, and what it found."""
 
     def __init__(
         self,
         what: str,
         *,
         lenient: bool = False,
-        drop: bool = False,
+        unknown_fields: UnknownFields = "deny",
+        keep_nulls: bool = False,
         partial: bool = False,
         guarded: bool = False,
     ) -> None:
         self.what = what
         self.lenient = lenient
-        self.drop_unknown = drop or lenient
+        self.unknown_fields = "drop" if lenient else unknown_fields
+        # Otherwise a null in a typed field stands for an absent field.
+        self.keep_nulls = keep_nulls
         # No field is required.
         self.partial = partial or lenient
         # The input may hold a secret anywhere, even in a key.
         self.guarded = guarded
         self.findings: list[Finding] = []
+        # The paths of the unknown fields and the nulls that the result leaves out.
+        self.removed: list[str] = []
+        # False once the result holds something that a Protobuf message would lose.
+        self.fits_message = True
 
     def fail(self, rule: str, path: str, expected: str, problem: str) -> None:
         if len(self.findings) < limits.FINDINGS:
@@ -76,6 +93,14 @@ class Reading:
         problem = f"must be {shape.expected}{contrast}"
         self.fail(f"{self.what}.type", path, shape.expected, problem)
 
+    def keeps_null(self, path: str) -> bool:
+        """Whether a null in a typed place stays. Either way, that is noted."""
+        if self.keep_nulls:
+            self.fits_message = False
+        else:
+            self.removed.append(path)
+        return self.keep_nulls
+
     def quote(self, key: str) -> str:
         """A caller's key, if it is fit to repeat in a message."""
         pattern = r"[A-Za-z_]{1,40}" if self.guarded else r"[\w#/.:@ -]{1,64}"
@@ -87,6 +112,8 @@ class Shape(ABC):
     expected: str
     # The JSON of an unset field, where unset and zero cannot be told apart.
     zero: Json = None
+    # Whether null is one of its values.
+    nullable = False
 
     @abstractmethod
     def read(self, value: Any, path: str, reading: Reading) -> Json:
@@ -115,15 +142,45 @@ class Untyped(Shape):
 
     cel_type = cel_types.DYN
     expected = "JSON"
+    nullable = True
 
     def read(self, value: Any, path: str, reading: Reading) -> Json:
-        return plain(value, round_huge=True) if reading.lenient else _without_nulls(plain(value))
+        return plain(value, round_huge=reading.lenient)
 
     def json(self, value: Any) -> Json:
         return value
 
     def accepts(self, given: CelType) -> bool:
         return True
+
+
+class FreeForm(Untyped):
+    """A field of type `google.protobuf.Value`, `Struct` or `ListValue`: JSON inside a message."""
+
+    def __init__(self, descriptor: Descriptor) -> None:
+        self._message_class: Any = GetMessageClass(descriptor)
+        self.container, self.expected, self.cel_type = _FREE_FORMS[descriptor.name]
+        self.nullable = self.container is object
+
+    def read(self, value: Any, path: str, reading: Reading) -> Json:
+        if not isinstance(value, self.container):
+            return reading.wrong(path, self, value)
+        value = super().read(value, path, reading)
+        reading.fits_message &= _fits_doubles(value)
+        return value
+
+    def native(self, value: Json) -> Any:
+        return json_format.ParseDict(value, self._message_class())
+
+    def json(self, value: Any) -> Json:
+        if isinstance(value, Message):
+            value = json_format.MessageToDict(value)
+        if not isinstance(value, self.container):
+            raise ShapeError(self.expected)
+        return value
+
+    def accepts(self, given: CelType) -> bool:
+        return self.nullable or given.name in (self.cel_type.name, "dyn")
 
 
 class ListShape(Shape):
@@ -185,12 +242,18 @@ class MapShape(Shape):
             native = self.key.read(self.native_key(key), f"{place} (its key)", reading)
             # A lenient reading takes `007` for 7, which has one spelling from here on.
             key = key if native is None else self.key_text(native)
-            if member is not None:
+            if member is not None or (isinstance(self.element, Untyped) and self.element.nullable):
                 entries[key] = self.element.read(member, place, reading)
+            elif reading.keeps_null(place):
+                entries[key] = None
         return entries
 
     def native(self, value: Json) -> Any:
-        return {self.native_key(k): self.element.native(member) for k, member in value.items()}
+        return {
+            self.native_key(key): self.element.native(member)
+            for key, member in value.items()
+            if member is not None or isinstance(self.element, Untyped)
+        }
 
     def json(self, value: Any) -> Json:
         if not isinstance(value, Mapping):
@@ -226,6 +289,16 @@ class Field:
     def secrets(self) -> Secrets:
         return ((),) if self.secret else self.shape.secrets
 
+    @cached_property
+    def takes_null(self) -> bool:
+        """Whether null is an ordinary value here, which Protobuf can hold too."""
+        return isinstance(self.shape, Untyped) and self.shape.nullable
+
+    def clash_in(self, members: Mapping[str, Json]) -> str | None:
+        """The name under which the members already hold this field, or another of its oneof."""
+        names = (self.json_name, *self.rivals)
+        return next((name for name in names if members.get(name) is not None), None)
+
 
 class MessageShape(Shape):
     expected = "an object"
@@ -242,34 +315,65 @@ class MessageShape(Shape):
         return {field.json_name: field for field in self.fields.values()}
 
     @cached_property
-    def _by_any_name(self) -> dict[str, Field]:
+    def by_any_name(self) -> dict[str, Field]:
         camel_case = {field.descriptor.json_name: field for field in self.fields.values()}
         return camel_case | self.fields | self.by_json_name
+
+    @cached_property
+    def _required(self) -> list[tuple[str, Field]]:
+        return [(name, field) for name, field in self.by_json_name.items() if field.required]
 
     def read(self, value: Any, path: str, reading: Reading) -> Json:
         if not isinstance(value, dict):
             return reading.wrong(path, self, value)
-        known = self._by_any_name if reading.lenient else self.by_json_name
+        known = self.by_any_name if reading.lenient else self.by_json_name
         prefix = f"{path}." if path else ""
         members: dict[str, Json] = {}
         for name, member in value.items():
             field = known.get(name)
             if field is None:
-                self._unknown(name, prefix, reading)
-            elif member is not None:
-                if clash := [n for n in (field.json_name, *field.rivals) if n in members]:
-                    problem = f"cannot be given together with `{clash[0]}`"
+                if self._keeps_unknown(name, prefix, reading):
+                    members[name] = plain(member)
+            elif member is not None or field.takes_null:
+                if (field.rivals or reading.lenient) and (clash := field.clash_in(members)):
+                    problem = f"cannot be given together with `{clash}`"
                     reading.fail(f"{reading.what}.oneof", prefix + name, "only one", problem)
                 members[field.json_name] = field.shape.read(member, prefix + name, reading)
-        for name, field in () if reading.partial else self.by_json_name.items():
-            if field.required and name not in members:
+            elif (field.shape.nullable or not field.required) and reading.keeps_null(prefix + name):
+                members[field.json_name] = None
+        for name, field in () if reading.partial else self._required:
+            if name not in members:
                 expected = field.shape.expected
                 problem = f"is required; it must be {expected}"
                 reading.fail(f"{reading.what}.required", prefix + name, expected, problem)
+        if reading.lenient and value and self._required and known.keys().isdisjoint(value):
+            self.refuse_unrelated(path, reading)
         return members
 
-    def _unknown(self, name: str, prefix: str, reading: Reading) -> None:
-        if reading.drop_unknown or len(reading.findings) >= limits.FINDINGS:
+    def refuse_unrelated(self, path: str, reading: Reading) -> None:
+        """Note an object that shares no field with this type, and would read as all zeros."""
+        expected = f"some of {listing(self.by_json_name)}"
+        reading.fail(
+            f"{reading.what}.unrelated",
+            path,
+            expected,
+            f"has none of the fields of {self.cel_type}",
+        )
+
+    def _keeps_unknown(self, name: str, prefix: str, reading: Reading) -> bool:
+        # A tool that takes both spellings would use a value that no rule has seen.
+        is_alias = name in self.by_any_name
+        if reading.unknown_fields == "keep" and not is_alias:
+            reading.fits_message = False
+            return True
+        if reading.unknown_fields != "drop":
+            self._refuse_unknown(name, prefix, reading)
+        elif not reading.lenient:
+            reading.removed.append(prefix + reading.quote(name))
+        return False
+
+    def _refuse_unknown(self, name: str, prefix: str, reading: Reading) -> None:
+        if len(reading.findings) >= limits.FINDINGS:
             return
         expected = f"only {listing(self.by_json_name)}" if self.fields else "no fields"
         match = closest(name, self.by_json_name)
@@ -281,7 +385,7 @@ class MessageShape(Shape):
         members = {
             field.name: field.shape.native(member)
             for name, member in value.items()
-            if (field := known.get(name))
+            if (field := known.get(name)) and (member is not None or field.takes_null)
         }
         return self.message_class(**members)
 
@@ -315,7 +419,8 @@ class MessageShape(Shape):
         return ((),) if found and self in outer else found
 
 
-def _without_nulls(value: Json) -> Json:
-    if isinstance(value, dict):
-        return {key: _without_nulls(member) for key, member in value.items() if member is not None}
-    return [_without_nulls(element) for element in value] if isinstance(value, list) else value
+def _fits_doubles(value: Json) -> bool:
+    """Whether a `Struct`, which has no integers, would hold every number in it exactly."""
+    if isinstance(value, dict | list):
+        return all(map(_fits_doubles, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, int) or abs(value) <= 1 << 53

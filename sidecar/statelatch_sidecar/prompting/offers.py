@@ -143,7 +143,7 @@ def _offer(policy: Policy, name: str, values: _Values) -> Offer:
 
 @lru_cache(maxsize=2048)
 def _plain_schema(policy: Policy, name: str) -> Schema:
-    return params_schema(policy.actions[name].params, policy.types)
+    return params_schema(policy.actions[name], policy.types)
 
 
 def _narrowed(params: Schema, choice: Choice, values: tuple[Json, ...]) -> Schema:

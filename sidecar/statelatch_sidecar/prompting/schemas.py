@@ -10,7 +10,15 @@ from typing import Any
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.policy import scalars
 from statelatch_sidecar.policy.catalogue import Catalogue
-from statelatch_sidecar.policy.shapes import Field, ListShape, MapShape, MessageShape, Shape
+from statelatch_sidecar.policy.model import Action
+from statelatch_sidecar.policy.shapes import (
+    Field,
+    FreeForm,
+    ListShape,
+    MapShape,
+    MessageShape,
+    Shape,
+)
 
 Schema = dict[str, Any]
 
@@ -28,10 +36,10 @@ _FORMATS = ("email", "hostname", "ipv4", "ipv6", "uri", "uuid")
 _RE2_ONLY = re.compile(r"\\[pPAzQC]|\\x\{|\[:|\(\?(?!:)")
 
 
-def params_schema(shape: Shape, types: Catalogue) -> Schema:
-    if not isinstance(shape, MessageShape):
+def params_schema(action: Action, types: Catalogue) -> Schema:
+    if not isinstance(action.params, MessageShape):
         return {"type": "object", "properties": {}}
-    return _Builder(types).message(shape, ())
+    return _Builder(action, types).message(action.params, ())
 
 
 def note(schema: Schema, sentence: str) -> None:
@@ -39,8 +47,8 @@ def note(schema: Schema, sentence: str) -> None:
 
 
 class _Builder:
-    def __init__(self, types: Catalogue) -> None:
-        self._types = types
+    def __init__(self, action: Action, types: Catalogue) -> None:
+        self._action, self._types = action, types
 
     def message(self, shape: MessageShape, outer: tuple[Shape, ...]) -> Schema:
         if shape in outer:
@@ -61,7 +69,7 @@ class _Builder:
             note(schema, f"Rule: {count} one of {', '.join(group.fields)} is not empty or zero.")
         for rule in getattr(own, "cel", ()):
             note(schema, _custom(rule))
-        return schema | {"additionalProperties": False}
+        return schema | {"additionalProperties": self._action.unknown_fields == "keep"}
 
     def _is_required(self, field: Field, schema: Schema) -> bool:
         """An absent list is an empty one, which its rules may refuse."""
@@ -74,6 +82,8 @@ class _Builder:
         schema = self._value(field.shape, rules, outer, has_zero=field.zero is not None)
         if comment := self._types.protos.comment(field.descriptor.full_name):
             schema["description"] = f"{comment} {schema.get('description', '')}".strip()
+        if self._action.keep_nulls and isinstance(field.shape, scalars.Wrapper):
+            note(schema, "It may be null.")
         if field.rivals:
             note(schema, f"Not together with {' or '.join(field.rivals)}.")
         return schema
@@ -123,6 +133,10 @@ def _as_written(value: Any) -> Any:
 
 def _scalar(shape: Shape) -> Schema:
     match shape:
+        case FreeForm():
+            return {"dict": {"type": "object"}, "list": {"type": "array", "items": {}}}.get(
+                shape.container.__name__, {}
+            )
         case scalars.Wrapper():
             return _scalar(shape.inner)
         case scalars.Boolean():

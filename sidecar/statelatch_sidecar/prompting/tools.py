@@ -92,7 +92,7 @@ def output_schema(offers: Iterable[Offer]) -> Schema:
 
 def _gemini_parameters(params: Schema) -> Schema:
     """`parameters` has no way to say a map, untyped JSON, or an object with no properties."""
-    if not params["properties"] and "additionalProperties" in params:
+    if not params["properties"] and params.get("additionalProperties") is False:
         return {}
     if _lists_its_properties(params):
         return {"parameters": _within(params, _fits_gemini)}
@@ -102,7 +102,10 @@ def _gemini_parameters(params: Schema) -> Schema:
 def _lists_its_properties(schema: Schema) -> bool:
     schema = schema.get("items", schema)
     inner = schema.get("properties", {}).values()
-    return schema["type"] != "object" or (bool(inner) and all(map(_lists_its_properties, inner)))
+    if schema.get("type", "object") != "object":
+        return True
+    is_open = schema.get("additionalProperties") is True
+    return bool(inner) and not is_open and all(map(_lists_its_properties, inner))
 
 
 def _fits_gemini_json(schema: Schema, key: str) -> bool:

@@ -179,7 +179,7 @@ class _Planner:
             elif place in self._removed:
                 yield "notes", f"{path} is stored, and nothing will read it any more"
             elif shape := self._added.get(place):
-                reading = Reading("value", partial=True, drop=True)
+                reading = Reading("value", partial=True, unknown_fields="drop")
                 shape.read(value, "", reading)
                 if reading.findings:
                     yield "refusals", f"{path} is stored with an earlier type; choose another name"

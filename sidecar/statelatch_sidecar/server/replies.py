@@ -14,7 +14,7 @@ from statelatch_sidecar.domain.values import REDACTED, Json, canonical, json_tex
 from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.engine.draft import Draft
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.policy.shapes import MessageShape, Reading, Shape
+from statelatch_sidecar.policy.shapes import MessageShape, Shape
 from statelatch_sidecar.prompting.outputs import is_screened
 from statelatch_sidecar.server import enums
 
@@ -117,14 +117,16 @@ def _shadow(shadow: Shadow) -> decision_pb2.Shadow:
 
 def _grant(ticket: Ticket, grant: Grant, policy: Policy) -> decision_pb2.Grant:
     params, action = ticket.decision.params, policy.actions.get(grant.action)
-    reading = Reading("params")
-    if action and (grant.shadow or grant.policy_version != policy.version):
+    fits = False
+    if action:
+        reading = action.params_reading()
         action.params.read(params, "", reading)
+        fits = reading.fits_message and not reading.findings
     return decision_pb2.Grant(
         action=grant.action,
         params_json=json_text(params),
         expire_time=timestamp(grant.expire_us),
-        params=packed(action.params, params) if action and not reading.findings else None,
+        params=packed(action.params, params) if action and fits else None,
         # The earlier policy that will settle the grant is not at hand.
         screened=grant.policy_version != policy.version
         or bool(action and is_screened(action, grant)),

@@ -166,7 +166,7 @@ def _check_names(verb: str, part: Part, policy: Policy, on_purpose: Collection[s
     if verb == "propose" and Reason.UNKNOWN_ACTION not in on_purpose:
         if action := policy.actions.get(part[verb].one_of(policy.actions, "action")):
             _check_fields(part["result"], action.result)
-            if not (action.drop_unknown or Reason.INVALID_PARAMS in on_purpose):
+            if not (action.unknown_fields != "deny" or Reason.INVALID_PARAMS in on_purpose):
                 _check_fields(part["params"], action.params)
     elif verb == "event" and Reason.UNKNOWN_EVENT not in on_purpose:
         event = policy.events.get(part[verb].one_of(policy.events, "event"))
