@@ -177,7 +177,7 @@ class Stall:
     """Cancels a run in its first tool, or while the reply with its first grant is on its way."""
 
     def __init__(self, client, during, folder):
-        self.runs, self._run, send = 0, None, client._link._send
+        self.runs, self._run, send = 0, None, client._transport._send
 
         async def stalling(method, request, **options):
             reply = await send(method, request, **options)
@@ -193,7 +193,7 @@ class Stall:
             self._run.cancel()
             await asyncio.Future()
 
-        client._link._send, self.unlock = stalling, unlock
+        client._transport._send, self.unlock = stalling, unlock
 
     async def cancel(self, run):
         self._run = asyncio.create_task(run)

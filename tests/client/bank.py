@@ -74,7 +74,7 @@ def answer(sidecar, session_id, *, approve=True):
 
 def set_timeout(client, seconds):
     """So that only a call that must run out has a short timeout, which a slow machine can pass."""
-    client._link._timeout_s = seconds
+    client._transport._timeout_s = seconds
 
 
 def raising(error):

@@ -5,15 +5,15 @@
 Only the names in `__all__` are public, and no module that begins with an underscore.
 """
 
-from statelatch._asyncio import AsyncClient
-from statelatch._blocking import Client, Session
+from statelatch._async_client import AsyncClient
+from statelatch._client import Client, Session
 from statelatch._decisions import Decision, Grant
-from statelatch._dispatching import current_grant
+from statelatch._dispatcher import current_grant
 from statelatch._errors import ChainBroken, FieldConflict, NoEffect, ReportError, SidecarError
-from statelatch._executing import Execution
-from statelatch._running import Result
+from statelatch._execution import Execution
+from statelatch._runner import Result
 from statelatch._session import AsyncSession
-from statelatch._subscribing import Subscriber
+from statelatch._subscriber import Subscriber
 from statelatch._turns import Exchange, ToolCall, Turn
 
 __all__ = [

@@ -31,18 +31,18 @@ _ENUMS: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Head:
+class ChainHead:
     """The last checked record of a chain. Its hash, in hex, covers every record before it."""
 
     sequence: int = 0
     hash: str = "0" * 64
 
 
-def follow(head: Head, record: LedgerRecord, *, filtered: bool) -> Head:
+def follow(head: ChainHead, record: LedgerRecord, *, filtered: bool) -> ChainHead:
     """The head after `record`. A filter leaves gaps, and no link can be checked across one."""
     if problem := _altered(record) or _misplaced(head, record, filtered):
         raise ChainBroken(f"record {record.sequence} of chain {record.chain} {problem}")
-    return Head(record.sequence, record.hash.hex())
+    return ChainHead(record.sequence, record.hash.hex())
 
 
 def _altered(record: LedgerRecord) -> str | None:
@@ -78,7 +78,7 @@ def _is_named(field: str, number: int, header: dict[str, Any]) -> bool:
     return numbers[name] == number if name in numbers else number not in numbers.values()
 
 
-def _misplaced(head: Head, record: LedgerRecord, filtered: bool) -> str | None:
+def _misplaced(head: ChainHead, record: LedgerRecord, filtered: bool) -> str | None:
     if record.sequence <= head.sequence:
         return f"is out of order: it came after record {head.sequence}"
     if record.sequence > head.sequence + 1:

@@ -3,18 +3,18 @@
 import grpc
 
 from statelatch._errors import FieldConflict, SidecarError
-from statelatch._links import Link
+from statelatch._transport import Transport
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.session_pb2 import Entity
 
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
-async def write(link: Link, request: pb.SetFieldsRequest) -> Entity:
+async def write(transport: Transport, request: pb.SetFieldsRequest) -> Entity:
     # A batch carries an error's metadata in its reply. A lone call carries it as a
     # `google.rpc.Status`, which only a further package could decode.
     batch = pb.BatchRequest(calls=[pb.BatchCall(set_fields=request)])
-    reply: pb.BatchResponse = await link.call("Batch", batch)
+    reply: pb.BatchResponse = await transport.call("Batch", batch)
     [result] = reply.results
     if result.HasField("set_fields"):
         return result.set_fields.entity

@@ -4,18 +4,18 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar, Unpack, overload
 
 from statelatch import _decisions as decisions
-from statelatch import _executing as executing
+from statelatch import _execution as execution
 from statelatch import _fields
 from statelatch import _payloads as payloads
-from statelatch import _proposing as proposing
-from statelatch import _running as running
+from statelatch import _proposals as proposals
+from statelatch import _runner as runner
 from statelatch._decisions import Decision
-from statelatch._executing import Execution
-from statelatch._links import Link
+from statelatch._execution import Execution
 from statelatch._payloads import Payload, ToolFormat
-from statelatch._proposing import Options
-from statelatch._running import Result, Tool
-from statelatch._turns import Answer, Exchange, Loop, Tools, Turn
+from statelatch._proposals import ProposalOptions
+from statelatch._runner import Result, Tool
+from statelatch._transport import Transport
+from statelatch._turns import Exchange, ModelOutput, Tools, Turn, TurnLoop
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import session_pb2
 from statelatch.v1.prompt_pb2 import Prompt
@@ -27,14 +27,14 @@ T = TypeVar("T")
 class AsyncSession:
     """One conversation or task. `AsyncClient.open_session` makes it."""
 
-    def __init__(self, link: Link, session_id: str) -> None:
-        self._link = link
+    def __init__(self, transport: Transport, session_id: str) -> None:
+        self._transport = transport
         self.session_id = session_id
 
     async def turn(
         self,
         message: str,
-        model: Callable[[Prompt, Sequence[Exchange]], Answer | Awaitable[Answer]],
+        model: Callable[[Prompt, Sequence[Exchange]], ModelOutput | Awaitable[ModelOutput]],
         tools: Tools,
         *,
         reply_action: str | None = None,
@@ -46,8 +46,8 @@ class AsyncSession:
 
         With `reply_action`, the model's words are proposed as that action's `text`.
         """
-        loop = Loop(
-            self, self._link, model, tools, reply_action, tool_format, max_model_calls, wait_s
+        loop = TurnLoop(
+            self, self._transport, model, tools, reply_action, tool_format, max_model_calls, wait_s
         )
         return await loop.run(message)
 
@@ -55,7 +55,7 @@ class AsyncSession:
         """What to tell a model about the session as it stands."""
         form = payloads.tool_format(tool_format)
         request = pb.GetPromptRequest(session_id=self.session_id, tool_format=form)
-        reply: pb.GetPromptResponse = await self._link.call("GetPrompt", request)
+        reply: pb.GetPromptResponse = await self._transport.call("GetPrompt", request)
         return reply.prompt
 
     async def route(
@@ -68,53 +68,59 @@ class AsyncSession:
             message=payloads.sendable(message),
             tool_format=payloads.tool_format(tool_format),
         )
-        reply: pb.RouteResponse = await self._link.call("Route", request)
+        reply: pb.RouteResponse = await self._transport.call("Route", request)
         return reply
 
     @overload
     async def run(
-        self, action: str, params: Payload, tool: Tool[Awaitable[T]], **options: Unpack[Options]
+        self,
+        action: str,
+        params: Payload,
+        tool: Tool[Awaitable[T]],
+        **options: Unpack[ProposalOptions],
     ) -> Result[T]: ...
     @overload
     async def run(
-        self, action: str, params: Payload, tool: Tool[T], **options: Unpack[Options]
+        self, action: str, params: Payload, tool: Tool[T], **options: Unpack[ProposalOptions]
     ) -> Result[T]: ...
     async def run(
-        self, action: str, params: Payload, tool: Tool[Any], **options: Unpack[Options]
+        self, action: str, params: Payload, tool: Tool[Any], **options: Unpack[ProposalOptions]
     ) -> Result[Any]:
         """Propose an action and, if it is granted, call `tool(grant)` and report the outcome."""
-        running.check_tool(tool)
+        runner.check_tool(tool)
         decision = await self.propose(action, params, **options)
-        return await running.run(self._link, decision, tool)
+        return await runner.run(self._transport, decision, tool)
 
     @overload
     async def run_output(
-        self, model_output: str, tool: Tool[Awaitable[T]], **options: Unpack[Options]
+        self, model_output: str, tool: Tool[Awaitable[T]], **options: Unpack[ProposalOptions]
     ) -> Result[T]: ...
     @overload
     async def run_output(
-        self, model_output: str, tool: Tool[T], **options: Unpack[Options]
+        self, model_output: str, tool: Tool[T], **options: Unpack[ProposalOptions]
     ) -> Result[T]: ...
     async def run_output(
-        self, model_output: str, tool: Tool[Any], **options: Unpack[Options]
+        self, model_output: str, tool: Tool[Any], **options: Unpack[ProposalOptions]
     ) -> Result[Any]:
         """As `run`, for a model's raw output. `grant.action` tells the tool what to do."""
-        running.check_tool(tool)
+        runner.check_tool(tool)
         decision = await self.propose_output(model_output, **options)
-        return await running.run(self._link, decision, tool)
+        return await runner.run(self._transport, decision, tool)
 
     async def execute(
-        self, action: str, params: Payload = None, **options: Unpack[Options]
+        self, action: str, params: Payload = None, **options: Unpack[ProposalOptions]
     ) -> Execution:
         """Propose an action that is bound to a backend, for the sidecar to run."""
         request = pb.ExecuteRequest(session_id=self.session_id, call=payloads.call(action, params))
-        return await executing.execute(self._link, request, options)
+        return await execution.execute(self._transport, request, options)
 
-    async def execute_output(self, model_output: str, **options: Unpack[Options]) -> Execution:
+    async def execute_output(
+        self, model_output: str, **options: Unpack[ProposalOptions]
+    ) -> Execution:
         """As `execute`, for a model's raw output."""
         text = payloads.sendable(model_output)
         request = pb.ExecuteRequest(session_id=self.session_id, model_output=text)
-        return await executing.execute(self._link, request, options)
+        return await execution.execute(self._transport, request, options)
 
     async def propose(
         self,
@@ -122,36 +128,36 @@ class AsyncSession:
         params: Payload = None,
         *,
         validate_only: bool = False,
-        **options: Unpack[Options],
+        **options: Unpack[ProposalOptions],
     ) -> Decision:
         """Ask whether an action may run. If there is a grant, run its params and report."""
         call = payloads.call(action, params)
         request = pb.ProposeRequest(
             session_id=self.session_id, call=call, validate_only=validate_only
         )
-        return await proposing.propose(self._link, request, options)
+        return await proposals.propose(self._transport, request, options)
 
     async def propose_output(
-        self, model_output: str, *, validate_only: bool = False, **options: Unpack[Options]
+        self, model_output: str, *, validate_only: bool = False, **options: Unpack[ProposalOptions]
     ) -> Decision:
         """As `propose`, for a model's raw output, which the sidecar parses."""
         text = payloads.sendable(model_output)
         request = pb.ProposeRequest(
             session_id=self.session_id, model_output=text, validate_only=validate_only
         )
-        return await proposing.propose(self._link, request, options)
+        return await proposals.propose(self._transport, request, options)
 
     async def report(self, decision_id: str, result: object) -> pb.ReportResponse:
         """Say what a grant's tool returned: text, a Protobuf message, or a value for JSON."""
-        return await running.report(self._link, decision_id, payloads.result(result))
+        return await runner.report(self._transport, decision_id, payloads.result(result))
 
     async def report_error(self, decision_id: str, why: str) -> pb.ReportResponse:
         """Say that a grant's action failed, and certainly had no effect."""
-        return await running.report(self._link, decision_id, payloads.error(why))
+        return await runner.report(self._transport, decision_id, payloads.error(why))
 
     async def report_unknown(self, decision_id: str, why: str) -> pb.ReportResponse:
         """Say that a grant's action may have had an effect. A later report can settle it."""
-        return await running.report(self._link, decision_id, payloads.unknown(why))
+        return await runner.report(self._transport, decision_id, payloads.unknown(why))
 
     async def send_event(
         self, event: str, data: Payload = None, *, request_id: str | None = None
@@ -161,7 +167,7 @@ class AsyncSession:
         request.session_id = self.session_id
         request.request_id = payloads.request_id(request_id)
         request.entity_view = ENTITY_VIEW_NONE
-        reply: pb.SendEventResponse = await self._link.call("SendEvent", request)
+        reply: pb.SendEventResponse = await self._transport.call("SendEvent", request)
         return decisions.without_grant(reply.decision)
 
     async def user_message(self, text: str, *, request_id: str | None = None) -> Decision:
@@ -188,26 +194,26 @@ class AsyncSession:
             fields_json=payloads.as_text(fields),
             expected_versions=versions,
         )
-        return await _fields.write(self._link, request)
+        return await _fields.write(self._transport, request)
 
     async def get(self, *, packed: bool = False, reveal: bool = False) -> session_pb2.Session:
         """The session as it now stands, with its entities as JSON and, if `packed`, as messages."""
         view = ENTITY_VIEW_PACKED if packed else ENTITY_VIEW_UNSPECIFIED
         request = pb.GetSessionRequest(session_id=self.session_id, entity_view=view, reveal=reveal)
-        reply: pb.GetSessionResponse = await self._link.call("GetSession", request)
+        reply: pb.GetSessionResponse = await self._transport.call("GetSession", request)
         return reply.session
 
     async def close(self) -> None:
         """Finish the session for good. Its open grants can still be reported."""
         request = pb.CloseSessionRequest(session_id=self.session_id, entity_view=ENTITY_VIEW_NONE)
-        await self._link.call("CloseSession", request)
+        await self._transport.call("CloseSession", request)
 
 
 async def open_session(
-    link: Link, session_id: str, subject: str, attributes: Mapping[str, str] | None
+    transport: Transport, session_id: str, subject: str, attributes: Mapping[str, str] | None
 ) -> AsyncSession:
     request = pb.OpenSessionRequest(
         session_id=session_id, subject=subject, attributes=attributes, entity_view=ENTITY_VIEW_NONE
     )
-    await link.call("OpenSession", request)
-    return AsyncSession(link, session_id)
+    await transport.call("OpenSession", request)
+    return AsyncSession(transport, session_id)

@@ -5,21 +5,21 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from statelatch._decisions import Decision, Grant, without_grant
-from statelatch._executing import Execution
-from statelatch._links import Link
+from statelatch._execution import Execution
 from statelatch._payloads import Payload, ToolFormat, new_id
-from statelatch._proposing import Options
-from statelatch._running import Result, check_tool, no_tool
-from statelatch._waiting import check as check_wait
+from statelatch._proposals import ProposalOptions
+from statelatch._reviews import check as check_wait
+from statelatch._runner import Result, check_tool, no_tool
+from statelatch._transport import Transport
 from statelatch.v1.prompt_pb2 import Prompt
 
 if TYPE_CHECKING:
     from statelatch._session import AsyncSession
 
-Stop: TypeAlias = Literal["answered", "review", "held", "finished", "refused", "limit"]
+TurnStop: TypeAlias = Literal["answered", "review", "held", "finished", "refused", "limit"]
 Tools: TypeAlias = Mapping[str, Callable[[Grant], Any]]
 
-_STOPS: dict[str, Stop] = {"AGENT_PAUSED": "held", "SESSION_FINISHED": "finished"}
+_STOPS: dict[str, TurnStop] = {"AGENT_PAUSED": "held", "SESSION_FINISHED": "finished"}
 _SKIPPED = "This call was not made, because the turn had ended."
 
 
@@ -33,7 +33,7 @@ class ToolCall:
 
 
 # Words for the user, or calls.
-Answer: TypeAlias = str | Sequence[ToolCall]
+ModelOutput: TypeAlias = str | Sequence[ToolCall]
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Exchange:
 class Turn:
     """What came of a user's message."""
 
-    stop: Stop
+    stop: TurnStop
     # What to say to the user. Empty when there is no answer.
     text: str
     exchanges: tuple[Exchange, ...]
@@ -57,11 +57,11 @@ class Turn:
 
 
 @dataclass
-class Loop:
+class TurnLoop:
     """One turn, while it runs."""
 
     session: "AsyncSession"
-    link: Link
+    transport: Transport
     model: Callable[[Prompt, Sequence[Exchange]], Any]
     tools: Tools
     reply_action: str | None
@@ -87,7 +87,7 @@ class Loop:
         stop = await self._until_stopped(message)
         return Turn(stop, self._text, tuple(self._exchanges), self._decision)
 
-    async def _until_stopped(self, message: str) -> Stop:
+    async def _until_stopped(self, message: str) -> TurnStop:
         routed = await self.session.route(message, tool_format=self.tool_format)
         self._decision = decision = without_grant(routed.decision)
         if decision.held:
@@ -114,16 +114,16 @@ class Loop:
             prompt = None
         return "limit"
 
-    async def _stopped(self, prompt: Prompt) -> Stop | None:
+    async def _stopped(self, prompt: Prompt) -> TurnStop | None:
         """A session that cannot act offers nothing, and a trial proposal tells why."""
         if prompt.actions:
             return None
         trial = await self.session.propose("", validate_only=True)
         return "held" if trial.held else _STOPS.get(trial.reason)
 
-    async def _ask(self, prompt: Prompt) -> Stop | None:
+    async def _ask(self, prompt: Prompt) -> TurnStop | None:
         self._backend_actions = prompt.backend_actions
-        answer = await self.link.resolve(self.model(prompt, tuple(self._exchanges)))
+        answer = await self.transport.resolve(self.model(prompt, tuple(self._exchanges)))
         if not isinstance(answer, str):
             return await self._exchange(_calls(answer))
         if self.reply_action:
@@ -131,7 +131,7 @@ class Loop:
         self._text = answer
         return "answered"
 
-    async def _exchange(self, calls: tuple[ToolCall, ...]) -> Stop | None:
+    async def _exchange(self, calls: tuple[ToolCall, ...]) -> TurnStop | None:
         turn_id, messages, stop = new_id(), [], None
         for call in calls:
             if stop:
@@ -144,7 +144,7 @@ class Loop:
         self._exchanges.append(Exchange(calls, tuple(messages)))
         return stop
 
-    async def _act(self, call: ToolCall, options: Options) -> Result[Any] | Execution:
+    async def _act(self, call: ToolCall, options: ProposalOptions) -> Result[Any] | Execution:
         """`Execute` gives no grant, so an action without a tool can never leave one open."""
         if call.action in self.tools and call.action not in self._backend_actions:
             tool = self.tools[call.action]
@@ -161,7 +161,7 @@ class Loop:
         # That denial is about the host. The model needs the one that is about its call.
         return await self.session.run(call.action, call.params, no_tool, **options)
 
-    def _stop_after(self, done: Result[Any] | Execution) -> Stop | None:
+    def _stop_after(self, done: Result[Any] | Execution) -> TurnStop | None:
         decision = done.decision
         if decision.action == self.reply_action and done.outcome == "succeeded":
             # What was checked is what is said. Without a grant, a backend has said it already.

@@ -38,14 +38,14 @@ except ModuleNotFoundError as error:
 
     raise missing_extra(__name__, "langgraph", error) from error
 
-from statelatch import _dispatching as dispatching
-from statelatch import _offering as offering
-from statelatch._asyncio import AsyncClient
-from statelatch._blocking import Client
-from statelatch._dispatching import Answer
-from statelatch._links import finish
-from statelatch._offering import Offer
+from statelatch import _dispatcher as dispatcher
+from statelatch import _offers as offers
+from statelatch._async_client import AsyncClient
+from statelatch._client import Client
+from statelatch._dispatcher import ToolReply
+from statelatch._offers import Offer
 from statelatch._session import AsyncSession, open_session
+from statelatch._transport import run_blocking
 from statelatch.langgraph import _messages as conversation
 from statelatch.langgraph import _tools
 from statelatch.v1.decision_pb2 import EFFECT_REVIEW
@@ -73,10 +73,10 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> None:
         if not isinstance(client, Client | AsyncClient):
             raise TypeError(f"expected a Client or an AsyncClient, not a {type(client).__name__}")
-        self._client, self._link = client, client._link
-        self._unguarded = offering.tool_names(unguarded)
+        self._client, self._transport = client, client._transport
+        self._unguarded = offers.tool_names(unguarded)
         self._user_messages = user_messages
-        self._dispatcher = dispatching.Dispatcher()
+        self._dispatcher = dispatcher.Dispatcher()
 
     def bind(
         self, model: BaseChatModel, tools: Sequence[Any], **options: Any
@@ -94,13 +94,13 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
             bound = model.bind_tools(offered, **options) if offered else model
             first = messages[0] if messages and isinstance(messages[0], SystemMessage) else None
             shown = [_with_context(first, offer), *messages[bool(first) :]]
-            reply: BaseMessage = await self._link.resolve(call(bound, shown))
+            reply: BaseMessage = await self._transport.resolve(call(bound, shown))
             conversation.mark(reply, offer, messages)
             return reply
 
         def invoke(given: Sequence[Any], config: RunnableConfig) -> BaseMessage:
             self._need(Client)
-            return finish(ask(given, lambda bound, shown: bound.invoke(shown, config)))
+            return run_blocking(ask(given, lambda bound, shown: bound.invoke(shown, config)))
 
         async def ainvoke(given: Sequence[Any], config: RunnableConfig) -> BaseMessage:
             self._need(AsyncClient)
@@ -134,7 +134,7 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
         self._need(Client)
-        return finish(self._ask(request, handler))
+        return run_blocking(self._ask(request, handler))
 
     async def awrap_model_call(
         self,
@@ -148,7 +148,7 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Output]
     ) -> _Output:
         self._need(Client)
-        return finish(self._act(request, handler))
+        return run_blocking(self._act(request, handler))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Output]]
@@ -167,11 +167,11 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
             raise ValueError('a run needs a session: pass {"configurable": {"thread_id": …}}')
         subject = settings.get("statelatch_subject", "")
         attributes = settings.get("statelatch_attributes")
-        return await open_session(self._link, str(session_id), subject, attributes)
+        return await open_session(self._transport, str(session_id), subject, attributes)
 
     async def _offer(self, messages: Sequence[BaseMessage]) -> Offer:
         said = conversation.from_user(messages) if self._user_messages else []
-        return await offering.offer(await self._session(), said)
+        return await offers.offer(await self._session(), said)
 
     def _offered(self, offer: Offer, tools: Sequence[Any]) -> list[Any]:
         offered, without_tool = [], set(offer.backend_actions)
@@ -198,7 +198,7 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
             tools=self._offered(offer, request.tools),
             system_message=_with_context(request.system_message, offer),
         )
-        response: ModelResponse[Any] = await self._link.resolve(handler(narrowed))
+        response: ModelResponse[Any] = await self._transport.resolve(handler(narrowed))
         for reply in response.result:
             conversation.mark(reply, offer, messages, response.result)
         return response
@@ -215,10 +215,10 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         # An earlier middleware may have changed the call, and what is proposed is what will run.
         call = replace(due[1], action=asked["name"], params=asked["args"])
         if call.action in self._unguarded:
-            output: _Output = await self._link.resolve(handler(request))
+            output: _Output = await self._transport.resolve(handler(request))
         else:
             session = await self._session()
-            tool = partial(_tools.run, self._link, request, handler) if request.tool else None
+            tool = partial(_tools.run, self._transport, request, handler) if request.tool else None
             # Only the sidecar knows what a reviewer said, so the value of a resume is not read.
             while (answer := await self._dispatcher.answer(session, call, tool)).waits:
                 interrupt(_review(answer))
@@ -242,11 +242,11 @@ def _with_context(system: SystemMessage | None, offer: Offer) -> SystemMessage:
     return extended
 
 
-def _stopped(stop: offering.Stop) -> AIMessage:
-    return AIMessage(offering.STOP_TEXTS[stop], response_metadata={"statelatch_stop": stop})
+def _stopped(stop: offers.RunStop) -> AIMessage:
+    return AIMessage(offers.STOP_TEXTS[stop], response_metadata={"statelatch_stop": stop})
 
 
-def _review(answer: Answer) -> dict[str, str]:
+def _review(answer: ToolReply) -> dict[str, str]:
     decision = answer.decision
     return {
         "type": "statelatch_review",
@@ -256,7 +256,7 @@ def _review(answer: Answer) -> dict[str, str]:
     }
 
 
-def _use_up_resume(answer: Answer) -> None:
+def _use_up_resume(answer: ToolReply) -> None:
     """Left unread in a subgraph, a review's resume value would answer the next interrupt."""
     decision = answer.decision
     if decision.verdict == "deny" or any(f.effect == EFFECT_REVIEW for f in decision.findings):
@@ -264,7 +264,7 @@ def _use_up_resume(answer: Answer) -> None:
             interrupt(None)
 
 
-def _output(answer: Answer, request: ToolCallRequest) -> _Output:
+def _output(answer: ToolReply, request: ToolCallRequest) -> _Output:
     asked = request.tool_call
     if answer.returned is None:
         status = "success" if answer.succeeded else "error"

@@ -8,8 +8,8 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langgraph.types import Command
 
-from statelatch._dispatching import Call, digest
-from statelatch._offering import Offer
+from statelatch._dispatcher import ModelCall, digest
+from statelatch._offers import Offer
 from statelatch._payloads import new_id
 
 _ORIGIN = "statelatch_origin"
@@ -72,7 +72,7 @@ def mark(
         seen.add(call["id"])
 
 
-def next_call(messages: Sequence[BaseMessage]) -> tuple[str | None, Call] | None:
+def next_call(messages: Sequence[BaseMessage]) -> tuple[str | None, ModelCall] | None:
     """The model's first call that has no result, and its id. A new user message drops them all."""
     results = list(takewhile(lambda message: not isinstance(message, AIMessage), messages[::-1]))
     if len(results) == len(messages) or any(map(_is_human, results)):
@@ -88,11 +88,11 @@ def next_call(messages: Sequence[BaseMessage]) -> tuple[str | None, Call] | None
         if not origin or None in ids or len(set(ids)) < len(ids):
             raise ValueError("these calls cannot be told apart; call the model through `bind`")
         has_backend = call["name"] in asked.response_metadata.get(_BACKEND_ACTIONS, ())
-        return call["id"], Call(origin, position, call["name"], call["args"], has_backend)
+        return call["id"], ModelCall(origin, position, call["name"], call["args"], has_backend)
     return None
 
 
-def answer_id(call: Call) -> str:
+def answer_id(call: ModelCall) -> str:
     return _ANSWER + call.request_id
 
 

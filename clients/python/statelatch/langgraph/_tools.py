@@ -11,22 +11,25 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from pydantic import ValidationError
 
 from statelatch._decisions import Grant
-from statelatch._dispatching import Returned, Swallowed
+from statelatch._dispatcher import HandledToolError, ToolOutput
 from statelatch._errors import NoEffect
-from statelatch._links import Link
+from statelatch._transport import Transport
 from statelatch.langgraph import _messages as messages
 
 _ABSENT = object()
 
 
 async def run(
-    link: Link, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any], grant: Grant
-) -> Returned:
+    transport: Transport,
+    request: ToolCallRequest,
+    handler: Callable[[ToolCallRequest], Any],
+    grant: Grant,
+) -> ToolOutput:
     assert request.tool
     watched = _Watched(request.tool, grant)
     call: ToolCall = {**request.tool_call, "args": deepcopy(grant.params)}
     try:
-        output = await link.resolve(
+        output = await transport.resolve(
             handler(request.override(tool_call=call, tool=cast(BaseTool, watched)))
         )
     except Exception:
@@ -39,8 +42,8 @@ async def run(
     own = watched.result or shown
     # A later middleware that answers in the tool's place may have done anything, or nothing.
     if watched.error or not watched.started or (own and own.status == "error"):
-        raise Swallowed(messages.result_text(shown))
-    return Returned(output, messages.result_text(own))
+        raise HandledToolError(messages.result_text(shown))
+    return ToolOutput(output, messages.result_text(own))
 
 
 class _Watched:

@@ -22,10 +22,10 @@ except ModuleNotFoundError as error:
 
     raise missing_extra(__name__, "openai-agents", error) from error
 
-from statelatch import _offering as offering
-from statelatch import _waiting as waiting
+from statelatch import _offers as offers
+from statelatch import _reviews as reviews
 from statelatch._errors import NoEffect
-from statelatch._running import NO_TOOL
+from statelatch._runner import NO_TOOL
 from statelatch._session import AsyncSession
 from statelatch.openai_agents._model import GuardedModel, SessionStopped
 from statelatch.openai_agents._tools import Guard, mark_of
@@ -55,8 +55,8 @@ async def guard(
         raise TypeError(f"expected a session of an AsyncClient, not a {type(session).__name__}")
     # The runner lists an agent's tools before its model is asked, and to load a saved state.
     backend_actions = tuple((await session.prompt()).backend_actions)
-    names = offering.tool_names(unguarded)
-    shared = Guard(session, backend_actions, names, user_messages, waiting.check(wait_s))
+    names = offers.tool_names(unguarded)
+    shared = Guard(session, backend_actions, names, user_messages, reviews.check(wait_s))
     return _guarded(agent, shared, model_provider or MultiProvider(), {})
 
 

@@ -32,20 +32,20 @@ from openai.types.responses import (
     ResponseOutputText,
 )
 
-from statelatch import _dispatching as dispatching
-from statelatch import _offering as offering
+from statelatch import _dispatcher as dispatcher
+from statelatch import _offers as offers
 from statelatch._errors import SidecarError
-from statelatch._offering import Offer, Stop
+from statelatch._offers import Offer, RunStop
 from statelatch._payloads import new_id
-from statelatch._waiting import withdraw
+from statelatch._reviews import withdraw
 from statelatch.openai_agents._tools import Guard, mark_of
 
 
 class SessionStopped(AgentsException):
     """The model was not called, and the agent's `output_type` has no room to say so."""
 
-    def __init__(self, stop: Stop) -> None:
-        super().__init__(offering.STOP_TEXTS[stop])
+    def __init__(self, stop: RunStop) -> None:
+        super().__init__(offers.STOP_TEXTS[stop])
         self.stop = stop
 
 
@@ -123,8 +123,8 @@ class GuardedModel(Model):
         guard = self._guard
         await self._withdraw_rejected(request.items)
         said = enumerate(_from_user(request.items) if guard.user_messages else ())
-        keyed = [(dispatching.digest(guard.input_id, place, text), text) for place, text in said]
-        offer = await offering.offer(guard.session, keyed)
+        keyed = [(dispatcher.digest(guard.input_id, place, text), text) for place, text in said]
+        offer = await offers.offer(guard.session, keyed)
         if offer.stop:
             guard.input_id = new_id()
             return offer
@@ -150,7 +150,7 @@ class GuardedModel(Model):
         for mark in marks:
             if mark["origin"] == marks[-1]["origin"] and "review" in mark:
                 try:
-                    await withdraw(self._guard.session._link, mark["review"])
+                    await withdraw(self._guard.session._transport, mark["review"])
                 except SidecarError as error:
                     if error.reason not in ("NOT_UNDER_REVIEW", "DECISION_NOT_FOUND"):
                         raise
@@ -199,11 +199,11 @@ def _is_object(arguments: str) -> bool:
     return False
 
 
-def _stopped(stop: Stop, request: _Request) -> ResponseOutputMessage:
+def _stopped(stop: RunStop, request: _Request) -> ResponseOutputMessage:
     """What is said in the model's place."""
     if request.output_schema and not request.output_schema.is_plain_text():
         raise SessionStopped(stop)
-    content = ResponseOutputText(type="output_text", text=offering.STOP_TEXTS[stop], annotations=[])
+    content = ResponseOutputText(type="output_text", text=offers.STOP_TEXTS[stop], annotations=[])
     return ResponseOutputMessage(
         id=FAKE_RESPONSES_ID,
         type="message",

@@ -31,13 +31,13 @@ from agents.util._approvals import evaluate_function_tool_approval
 from openai.types.responses import ResponseFunctionToolCall
 from pydantic import BaseModel
 
-from statelatch import _dispatching as dispatching
+from statelatch import _dispatcher as dispatcher
 from statelatch import _payloads as payloads
 from statelatch._decisions import Decision, Grant
-from statelatch._dispatching import Answer, Call, Returned, Swallowed
+from statelatch._dispatcher import HandledToolError, ModelCall, ToolOutput, ToolReply
 from statelatch._errors import NoEffect
+from statelatch._reviews import withdraw
 from statelatch._session import AsyncSession
-from statelatch._waiting import withdraw
 
 _SKIPPED = "This call was not made, because an earlier one had to wait for a person. Make it again."
 _UNAPPROVED = "`{}` did not run: it needs a reviewer's approval, and has none."
@@ -62,7 +62,7 @@ class Guard:
     input_id: str = field(default_factory=payloads.new_id)
 
     def __post_init__(self) -> None:
-        self._dispatcher = dispatching.Dispatcher()
+        self._dispatcher = dispatcher.Dispatcher()
         self.begin(())
 
     def begin(self, calls: Sequence[ResponseFunctionToolCall]) -> None:
@@ -148,7 +148,7 @@ class Guard:
             mark["review"] = decision.decision_id
         return decision.verdict == "review"
 
-    async def _answer(self, context: ToolContext[Any], tool: dispatching.Tool) -> Answer:
+    async def _answer(self, context: ToolContext[Any], tool: dispatcher.ToolRunner) -> ToolReply:
         call, _ = _call(context.tool_call)
         if granted := self._granted.pop(call.request_id, None):
             return await self._dispatcher.settle(self.session, granted, tool)
@@ -156,20 +156,22 @@ class Guard:
         if not answer.waits:
             return answer
         # The run was resumed without a reviewer's answer, and a call cannot interrupt it twice.
-        await withdraw(self.session._link, answer.decision.decision_id)
-        return Answer(answer.decision, _UNAPPROVED.format(call.action))
+        await withdraw(self.session._transport, answer.decision.decision_id)
+        return ToolReply(answer.decision, _UNAPPROVED.format(call.action))
 
 
-def _call(asked: ResponseFunctionToolCall | None) -> tuple[Call, dict[str, Any]]:
+def _call(asked: ResponseFunctionToolCall | None) -> tuple[ModelCall, dict[str, Any]]:
     if asked is None or (mark := mark_of(asked)) is None:
         raise UserError("this call is not from the guarded model; leave out RunConfig.model")
     params = mark.get("arguments", asked.arguments)
-    return Call(mark["origin"], mark["position"], asked.name, params, mark["has_backend"]), mark
+    return ModelCall(
+        mark["origin"], mark["position"], asked.name, params, mark["has_backend"]
+    ), mark
 
 
 async def _run(
     tool: FunctionTool, raising: FunctionTool, context: ToolContext[Any], grant: Grant
-) -> Returned:
+) -> ToolOutput:
     context.tool_arguments = json.dumps(grant.params, ensure_ascii=False)
     try:
         output = await raising.on_invoke_tool(context, context.tool_arguments)
@@ -184,9 +186,9 @@ async def _run(
         )
         if text is None:
             raise
-        raise Swallowed(text) from error
+        raise HandledToolError(text) from error
     _refuse_to_resume(context)
-    return Returned(output, _text(output))
+    return ToolOutput(output, _text(output))
 
 
 def _refuse_to_resume(context: ToolContext[Any]) -> None:
@@ -196,7 +198,9 @@ def _refuse_to_resume(context: ToolContext[Any]) -> None:
     nested = peek_agent_tool_run_result(context.tool_call, scope_id=scope_id)
     if getattr(nested, "interruptions", None):
         drop_agent_tool_run_result(context.tool_call, scope_id=scope_id)
-        raise Swallowed(f"`{context.tool_name}` stopped to ask for an approval, and cannot go on.")
+        raise HandledToolError(
+            f"`{context.tool_name}` stopped to ask for an approval, and cannot go on."
+        )
 
 
 def _text(output: Any) -> str:

@@ -1,7 +1,7 @@
-"""The line to a sidecar, and all that differs between blocking and asyncio.
+"""The connection to a sidecar, and all that differs between the blocking and asyncio clients.
 
-The rest of the client is written once, as coroutines over a `Link`. Those of a `BlockingLink`
-never suspend, so `finish` runs them to their end with no event loop.
+The rest of the client is written once, as coroutines over a `Transport`. With a `BlockingTransport`
+they never suspend, so `run_blocking` runs them to their end with no event loop.
 """
 
 import asyncio
@@ -45,7 +45,7 @@ _OPTIONS = (
 ASYNC_TOOL = "Client cannot await a tool or a model; use AsyncClient, or one that blocks"
 
 
-class Link(ABC):
+class Transport(ABC):
     def __init__(self, address: str | None, token: str | None, timeout_s: float) -> None:
         if not 0 < timeout_s < float("inf"):
             raise ValueError(f"timeout_s must be a positive number of seconds, not {timeout_s}")
@@ -129,7 +129,7 @@ class Link(ABC):
     async def _sleep(self, seconds: float) -> None: ...
 
 
-class BlockingLink(Link):
+class BlockingTransport(Transport):
     def __init__(self, address: str | None, token: str | None, timeout_s: float) -> None:
         super().__init__(address, token, timeout_s)
         self._channel: grpc.Channel = self._dial(grpc)
@@ -156,7 +156,7 @@ class BlockingLink(Link):
         time.sleep(seconds)
 
 
-class AsyncLink(Link):
+class AsyncTransport(Transport):
     def __init__(self, address: str | None, token: str | None, timeout_s: float) -> None:
         super().__init__(address, token, timeout_s)
         self._channel: grpc.aio.Channel | None = None
@@ -188,10 +188,10 @@ class AsyncLink(Link):
         await asyncio.sleep(seconds)
 
 
-def finish(work: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine whose link is a `BlockingLink`."""
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine whose transport is a `BlockingTransport`."""
     try:
         work.send(None)
     except StopIteration as end:
         return cast(T, end.value)
-    raise AssertionError("a blocking link never suspends")
+    raise AssertionError("a blocking transport never suspends")

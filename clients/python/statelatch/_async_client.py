@@ -3,15 +3,15 @@
 from collections.abc import Awaitable, Mapping
 from typing import Any, Self, TypeVar, overload
 
-from statelatch import _executing as executing
-from statelatch import _proposing as proposing
-from statelatch import _running as running
-from statelatch import _waiting as waiting
+from statelatch import _execution as execution
+from statelatch import _proposals as proposals
+from statelatch import _reviews as reviews
+from statelatch import _runner as runner
 from statelatch._decisions import Decision
-from statelatch._executing import Execution
-from statelatch._links import AsyncLink
-from statelatch._running import Result, Tool
+from statelatch._execution import Execution
+from statelatch._runner import Result, Tool
 from statelatch._session import AsyncSession, open_session
+from statelatch._transport import AsyncTransport
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ class AsyncClient:
     def __init__(
         self, address: str | None = None, *, token: str | None = None, timeout_s: float = 10
     ) -> None:
-        self._link = AsyncLink(address, token, timeout_s)
+        self._transport = AsyncTransport(address, token, timeout_s)
 
     async def __aenter__(self) -> Self:
         return self
@@ -32,17 +32,17 @@ class AsyncClient:
 
     async def close(self) -> None:
         """Wait for the reports that are under way, and disconnect. Sessions stay open."""
-        await self._link.close()
+        await self._transport.close()
 
     async def open_session(
         self, session_id: str, *, subject: str = "", attributes: Mapping[str, str] | None = None
     ) -> "AsyncSession":
         """Start a session, or take up the one that was opened with the same arguments."""
-        return await open_session(self._link, session_id, subject, attributes)
+        return await open_session(self._transport, session_id, subject, attributes)
 
     async def get_decision(self, decision_id: str) -> Decision:
         """A decision as it now stands. It carries no grant, which may have been run already."""
-        return await proposing.get_decision(self._link, decision_id)
+        return await proposals.get_decision(self._transport, decision_id)
 
     @overload
     async def resume(
@@ -52,12 +52,12 @@ class AsyncClient:
     async def resume(self, decision_id: str, tool: Tool[T], *, wait_s: float = 0) -> Result[T]: ...
     async def resume(self, decision_id: str, tool: Tool[Any], *, wait_s: float = 0) -> Result[Any]:
         """Go on with a `run` that ended in a review. Of all who do, only one runs its tool."""
-        return await running.resume(self._link, decision_id, tool, wait_s)
+        return await runner.resume(self._transport, decision_id, tool, wait_s)
 
     async def resume_execution(self, decision_id: str, *, wait_s: float = 0) -> Execution:
         """Go on with an `execute` that ended in a review. All who do get the one outcome."""
-        return await executing.resume(self._link, decision_id, wait_s)
+        return await execution.resume(self._transport, decision_id, wait_s)
 
     async def withdraw(self, decision_id: str) -> Decision:
         """End a review, or an approval that nobody has claimed."""
-        return await waiting.withdraw(self._link, decision_id)
+        return await reviews.withdraw(self._transport, decision_id)

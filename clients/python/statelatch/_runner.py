@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
 
 from statelatch import _payloads as payloads
-from statelatch import _waiting as waiting
+from statelatch import _reviews as reviews
 from statelatch._decisions import OUTCOMES, Decision, Grant, Outcome
 from statelatch._errors import NoEffect, ReportError
-from statelatch._links import Link
+from statelatch._transport import Transport
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
 
@@ -58,19 +58,21 @@ def no_tool(grant: Grant) -> NoReturn:
     raise NoEffect(NO_TOOL.format(grant.action))
 
 
-async def resume(link: Link, decision_id: str, tool: Tool[object], wait_s: float) -> Result[Any]:
+async def resume(
+    transport: Transport, decision_id: str, tool: Tool[object], wait_s: float
+) -> Result[Any]:
     check_tool(tool)
-    return await run(link, await waiting.claim(link, decision_id, wait_s), tool)
+    return await run(transport, await reviews.claim(transport, decision_id, wait_s), tool)
 
 
-async def run(link: Link, decision: Decision, tool: Tool[object]) -> Result[Any]:
-    return await run_awaiting(link, decision, lambda grant: link.resolve(tool(grant)))
+async def run(transport: Transport, decision: Decision, tool: Tool[object]) -> Result[Any]:
+    return await run_awaiting(transport, decision, lambda grant: transport.resolve(tool(grant)))
 
 
 async def run_awaiting(
-    link: Link, decision: Decision, tool: Tool[Awaitable[object]]
+    transport: Transport, decision: Decision, tool: Tool[Awaitable[object]]
 ) -> Result[Any]:
-    """For a tool that is itself a coroutine over `link`."""
+    """For a tool that is itself a coroutine over `transport`."""
     grant = decision.grant
     if grant is None:
         return Result(decision, decision.message)
@@ -78,10 +80,10 @@ async def run_awaiting(
         value = await tool(grant)
     except NoEffect as failure:
         text = str(failure) or NO_EFFECT
-        reply = await _deliver(link, grant, payloads.error(text), failure)
+        reply = await _deliver(transport, grant, payloads.error(text), failure)
         return Result(decision, _with_findings(text, reply), None, reply)
     except BaseException as error:
-        await _report_unknown(link, grant, error)
+        await _report_unknown(transport, grant, error)
         raise
 
     try:
@@ -90,36 +92,38 @@ async def run_awaiting(
         # The value may say that the action worked or that it did not; a later report can tell.
         problem = f"`{grant.action}` ran, but its result cannot be serialised: {error}"
         unreported = ReportError(problem, grant.decision_id, value)
-        await _report_unknown(link, grant, unreported)
+        await _report_unknown(transport, grant, unreported)
         raise unreported from error
     text = request.result_text or payloads.as_text(value)
-    reply = await _deliver(link, grant, request, value)
+    reply = await _deliver(transport, grant, request, value)
     return Result(decision, _with_findings(text, reply), value, reply)
 
 
-async def report(link: Link, decision_id: str, request: pb.ReportRequest) -> pb.ReportResponse:
+async def report(
+    transport: Transport, decision_id: str, request: pb.ReportRequest
+) -> pb.ReportResponse:
     request.decision_id = decision_id
     request.entity_view = ENTITY_VIEW_NONE
-    reply: pb.ReportResponse = await link.shield(link.call("Report", request))
+    reply: pb.ReportResponse = await transport.shield(transport.call("Report", request))
     return reply
 
 
 async def _deliver(
-    link: Link, grant: Grant, request: pb.ReportRequest, value: object
+    transport: Transport, grant: Grant, request: pb.ReportRequest, value: object
 ) -> pb.ReportResponse:
     try:
-        return await report(link, grant.decision_id, request)
+        return await report(transport, grant.decision_id, request)
     except Exception as error:
         problem = f"`{grant.action}` ran, but its report was not delivered: {error}"
         raise ReportError(problem, grant.decision_id, value) from error
 
 
-async def _report_unknown(link: Link, grant: Grant, error: BaseException) -> None:
+async def _report_unknown(transport: Transport, grant: Grant, error: BaseException) -> None:
     """A failure here must not hide `error`, and an unreported grant ends as unknown anyway."""
     why = "".join(traceback.format_exception_only(error)).strip()
     note = f"The outcome of `{grant.action}` (decision {grant.decision_id}) is unknown."
     try:
-        await report(link, grant.decision_id, payloads.unknown(why))
+        await report(transport, grant.decision_id, payloads.unknown(why))
     except Exception as failure:
         note += f" The sidecar was not told: {failure}"
     error.add_note(note)

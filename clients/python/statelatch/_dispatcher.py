@@ -9,11 +9,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from statelatch import _running as running
+from statelatch import _runner as runner
 from statelatch._decisions import Decision, Grant
 from statelatch._errors import NoEffect
 from statelatch._payloads import Payload
-from statelatch._proposing import Options
+from statelatch._proposals import ProposalOptions
 from statelatch._session import AsyncSession
 
 _KEPT_RESULTS = 256
@@ -33,7 +33,7 @@ def digest(*parts: object) -> str:
 
 
 @dataclass(frozen=True)
-class Call:
+class ModelCall:
     """One call of a model's message. It has the same request id however often it is answered."""
 
     # Stands for the message. It salts the params in the request id, so it is never sent.
@@ -48,29 +48,29 @@ class Call:
     def request_id(self) -> str:
         return digest(self.origin, self.position, self.action, self.params)
 
-    def options(self, wait_s: float = 0) -> Options:
+    def options(self, wait_s: float = 0) -> ProposalOptions:
         return {"request_id": self.request_id, "turn_id": digest(self.origin), "wait_s": wait_s}
 
 
 @dataclass(frozen=True)
-class Returned:
+class ToolOutput:
     """What a tool gave its framework, and the same as text for the sidecar."""
 
     output: Any = field(repr=False)
     text: str = field(repr=False)
 
 
-class Swallowed(Exception):
+class HandledToolError(Exception):
     """A tool failed, and its framework made this text of it for the model."""
 
 
 @dataclass(frozen=True)
-class Answer:
+class ToolReply:
     """What to hand the model: what the tool returned, if it did, and then `message`."""
 
     decision: Decision
     message: str
-    returned: Returned | None = None
+    returned: ToolOutput | None = None
     succeeded: bool = False
 
     @property
@@ -78,33 +78,35 @@ class Answer:
         return self.decision.verdict == "review"
 
 
-Tool: TypeAlias = Callable[[Grant], Awaitable[Returned]]
+ToolRunner: TypeAlias = Callable[[Grant], Awaitable[ToolOutput]]
 
 
 class Dispatcher:
     """Answers calls, and keeps the latest results for a framework that asks again."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[str, Returned | NoEffect] = OrderedDict()
+        self._kept: OrderedDict[str, ToolOutput | NoEffect] = OrderedDict()
         self._lock = threading.Lock()
 
     async def answer(
-        self, session: AsyncSession, call: Call, tool: Tool | None, wait_s: float = 0
-    ) -> Answer:
+        self, session: AsyncSession, call: ModelCall, tool: ToolRunner | None, wait_s: float = 0
+    ) -> ToolReply:
         if call.has_backend:
             done = await session.execute(call.action, call.params, **call.options(wait_s))
-            return Answer(done.decision, done.message, succeeded=done.outcome == "succeeded")
+            return ToolReply(done.decision, done.message, succeeded=done.outcome == "succeeded")
         if tool is None:
             # A call that could not run is proposed only to be denied, which counts against it.
             trial = await session.propose(call.action, call.params, validate_only=True)
             if trial.verdict != "deny":
-                return Answer(replace(trial, verdict="deny"), running.NO_TOOL.format(call.action))
+                return ToolReply(replace(trial, verdict="deny"), runner.NO_TOOL.format(call.action))
         decision = await session.propose(call.action, call.params, **call.options(wait_s))
-        return await self.settle(session, decision, tool or running.no_tool)
+        return await self.settle(session, decision, tool or runner.no_tool)
 
-    async def settle(self, session: AsyncSession, decision: Decision, tool: Tool) -> Answer:
+    async def settle(
+        self, session: AsyncSession, decision: Decision, tool: ToolRunner
+    ) -> ToolReply:
         if decision.verdict != "allow":
-            return Answer(decision, decision.message)
+            return ToolReply(decision, decision.message)
         if decision.grant is None:
             return await self._again(session, decision)
         returned = None
@@ -123,37 +125,37 @@ class Dispatcher:
             return returned.text
 
         try:
-            result = await running.run_awaiting(session._link, decision, run)
-        except Swallowed as error:
-            return Answer(decision, f"{error}\n{_unknown(decision)}")
+            result = await runner.run_awaiting(session._transport, decision, run)
+        except HandledToolError as error:
+            return ToolReply(decision, f"{error}\n{_unknown(decision)}")
         if returned is None or result.report is None:
-            return Answer(decision, result.message)
+            return ToolReply(decision, result.message)
         findings = "\n".join(finding.message for finding in result.report.findings)
-        return Answer(decision, findings, returned, result.outcome == "succeeded")
+        return ToolReply(decision, findings, returned, result.outcome == "succeeded")
 
-    async def _again(self, session: AsyncSession, decision: Decision) -> Answer:
+    async def _again(self, session: AsyncSession, decision: Decision) -> ToolReply:
         """The grant went to an earlier attempt, so the tool must not run."""
         kept, outcome = self._kept.get(decision.decision_id), decision.outcome
         unsettled = outcome in (None, "unknown")
-        if isinstance(kept, Returned):
+        if isinstance(kept, ToolOutput):
             if unsettled:
                 await session.report(decision.decision_id, kept.text)
-            return Answer(decision, "", kept, outcome != "failed")
+            return ToolReply(decision, "", kept, outcome != "failed")
         if kept:
-            text = str(kept) or running.NO_EFFECT
+            text = str(kept) or runner.NO_EFFECT
             if unsettled:
                 await session.report_error(decision.decision_id, text)
-            return Answer(decision, text)
+            return ToolReply(decision, text)
         if outcome is None:
             # Left open, it would make every later call BUSY. A late report still settles it.
             why = "The host was restarted, or lost the sidecar's reply, before it could report."
             await session.report_unknown(decision.decision_id, why)
         if unsettled:
-            return Answer(decision, _unknown(decision))
+            return ToolReply(decision, _unknown(decision))
         text = f"`{decision.action}` has run already, and {outcome}. Its output was not kept."
-        return Answer(decision, text, succeeded=outcome == "succeeded")
+        return ToolReply(decision, text, succeeded=outcome == "succeeded")
 
-    def _keep(self, grant: Grant, result: Returned | NoEffect) -> None:
+    def _keep(self, grant: Grant, result: ToolOutput | NoEffect) -> None:
         with self._lock:
             self._kept[grant.decision_id] = result
             if len(self._kept) > _KEPT_RESULTS:

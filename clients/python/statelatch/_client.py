@@ -1,22 +1,22 @@
-"""The blocking client: the asyncio session's coroutines, run over a link that blocks."""
+"""The blocking client: the asyncio session's coroutines, run over a transport that blocks."""
 
 import functools
 import inspect
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
-from statelatch import _executing as executing
-from statelatch import _proposing as proposing
-from statelatch import _running as running
-from statelatch import _waiting as waiting
+from statelatch import _execution as execution
+from statelatch import _proposals as proposals
+from statelatch import _reviews as reviews
+from statelatch import _runner as runner
 from statelatch._decisions import Decision
-from statelatch._executing import Execution
-from statelatch._links import ASYNC_TOOL, BlockingLink, finish
+from statelatch._execution import Execution
 from statelatch._payloads import Payload, ToolFormat
-from statelatch._proposing import Options
-from statelatch._running import Result, Tool
+from statelatch._proposals import ProposalOptions
+from statelatch._runner import Result, Tool
 from statelatch._session import AsyncSession, open_session
-from statelatch._turns import Answer, Exchange, Tools, Turn
+from statelatch._transport import ASYNC_TOOL, BlockingTransport, run_blocking
+from statelatch._turns import Exchange, ModelOutput, Tools, Turn
 from statelatch.v1.prompt_pb2 import Prompt
 
 P = ParamSpec("P")
@@ -35,7 +35,7 @@ class Client:
     def __init__(
         self, address: str | None = None, *, token: str | None = None, timeout_s: float = 10
     ) -> None:
-        self._link = BlockingLink(address, token, timeout_s)
+        self._transport = BlockingTransport(address, token, timeout_s)
 
     def __enter__(self) -> Self:
         return self
@@ -45,30 +45,30 @@ class Client:
 
     def close(self) -> None:
         """Disconnect. Sessions stay open."""
-        self._link.close()
+        self._transport.close()
 
     def open_session(
         self, session_id: str, *, subject: str = "", attributes: Mapping[str, str] | None = None
     ) -> "Session":
         """Start a session, or take up the one that was opened with the same arguments."""
-        return Session(finish(open_session(self._link, session_id, subject, attributes)))
+        return Session(run_blocking(open_session(self._transport, session_id, subject, attributes)))
 
     def get_decision(self, decision_id: str) -> Decision:
         """A decision as it now stands. It carries no grant, which may have been run already."""
-        return finish(proposing.get_decision(self._link, decision_id))
+        return run_blocking(proposals.get_decision(self._transport, decision_id))
 
     def resume(self, decision_id: str, tool: Tool[T], *, wait_s: float = 0) -> Result[T]:
         """Go on with a `run` that ended in a review. Of all who do, only one runs its tool."""
         _check_blocks(tool)
-        return finish(running.resume(self._link, decision_id, tool, wait_s))
+        return run_blocking(runner.resume(self._transport, decision_id, tool, wait_s))
 
     def resume_execution(self, decision_id: str, *, wait_s: float = 0) -> Execution:
         """Go on with an `execute` that ended in a review. All who do get the one outcome."""
-        return finish(executing.resume(self._link, decision_id, wait_s))
+        return run_blocking(execution.resume(self._transport, decision_id, wait_s))
 
     def withdraw(self, decision_id: str) -> Decision:
         """End a review, or an approval that nobody has claimed."""
-        return finish(waiting.withdraw(self._link, decision_id))
+        return run_blocking(reviews.withdraw(self._transport, decision_id))
 
 
 def _blocking(
@@ -76,7 +76,7 @@ def _blocking(
 ) -> Callable[Concatenate["Session", P], T]:
     @functools.wraps(method)
     def call(self: "Session", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return finish(method(self._session, *args, **kwargs))
+        return run_blocking(method(self._session, *args, **kwargs))
 
     return call
 
@@ -91,7 +91,7 @@ class Session:
     def turn(
         self,
         message: str,
-        model: Callable[[Prompt, Sequence[Exchange]], Answer],
+        model: Callable[[Prompt, Sequence[Exchange]], ModelOutput],
         tools: Tools,
         *,
         reply_action: str | None = None,
@@ -105,7 +105,7 @@ class Session:
         """
         for function in (model, *tools.values()):
             _check_blocks(function)
-        return finish(
+        return run_blocking(
             self._session.turn(
                 message,
                 model,
@@ -118,16 +118,18 @@ class Session:
         )
 
     def run(
-        self, action: str, params: Payload, tool: Tool[T], **options: Unpack[Options]
+        self, action: str, params: Payload, tool: Tool[T], **options: Unpack[ProposalOptions]
     ) -> Result[T]:
         """Propose an action and, if it is granted, call `tool(grant)` and report the outcome."""
         _check_blocks(tool)
-        return finish(self._session.run(action, params, tool, **options))
+        return run_blocking(self._session.run(action, params, tool, **options))
 
-    def run_output(self, model_output: str, tool: Tool[T], **options: Unpack[Options]) -> Result[T]:
+    def run_output(
+        self, model_output: str, tool: Tool[T], **options: Unpack[ProposalOptions]
+    ) -> Result[T]:
         """As `run`, for a model's raw output. `grant.action` tells the tool what to do."""
         _check_blocks(tool)
-        return finish(self._session.run_output(model_output, tool, **options))
+        return run_blocking(self._session.run_output(model_output, tool, **options))
 
     prompt = _blocking(AsyncSession.prompt)
     route = _blocking(AsyncSession.route)

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from datetime import UTC
 
 from statelatch import _decisions as decisions
-from statelatch import _proposing as proposing
-from statelatch import _waiting as waiting
+from statelatch import _proposals as proposals
+from statelatch import _reviews as reviews
 from statelatch._decisions import Decision, Outcome
 from statelatch._errors import SidecarError
-from statelatch._links import Link
-from statelatch._proposing import Options
+from statelatch._proposals import ProposalOptions
+from statelatch._transport import Transport
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
 
@@ -44,23 +44,25 @@ class Execution:
         return self.response.session.HasField("hold")
 
 
-async def execute(link: Link, request: pb.ExecuteRequest, options: Options) -> Execution:
-    wait_s = proposing.complete(request, options)
+async def execute(
+    transport: Transport, request: pb.ExecuteRequest, options: ProposalOptions
+) -> Execution:
+    wait_s = proposals.complete(request, options)
     request.entity_view = ENTITY_VIEW_NONE
     try:
-        reply: pb.ExecuteResponse = await link.call("Execute", request)
+        reply: pb.ExecuteResponse = await transport.call("Execute", request)
     except SidecarError as error:
         again = f"request_id={request.request_id!r}"
         error.add_note(f"To learn whether the action ran, repeat the call with {again}.")
         raise
-    if waiting.is_worth_claiming(reply.decision, wait_s):
-        return await resume(link, reply.decision.decision_id, wait_s)
+    if reviews.is_worth_claiming(reply.decision, wait_s):
+        return await resume(transport, reply.decision.decision_id, wait_s)
     return _execution(reply)
 
 
-async def resume(link: Link, decision_id: str, wait_s: float) -> Execution:
+async def resume(transport: Transport, decision_id: str, wait_s: float) -> Execution:
     request = pb.ExecuteRequest(decision_id=decision_id, entity_view=ENTITY_VIEW_NONE)
-    return _execution(await waiting.until_answered(link, "Execute", request, wait_s))
+    return _execution(await reviews.until_answered(transport, "Execute", request, wait_s))
 
 
 def _execution(reply: pb.ExecuteResponse) -> Execution:

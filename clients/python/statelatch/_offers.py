@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeAlias
 from statelatch._schemas import Schema, merged
 from statelatch._session import AsyncSession
 
-Stop: TypeAlias = Literal["held", "refused"]
-STOP_TEXTS: dict[Stop, str] = {
+RunStop: TypeAlias = Literal["held", "refused"]
+STOP_TEXTS: dict[RunStop, str] = {
     "held": "A person has to look at this conversation before I can go on.",
     "refused": "I cannot act on that message.",
 }
@@ -25,7 +25,7 @@ def tool_names(given: Collection[str]) -> frozenset[str]:
 class Offer:
     """What a model may be told and offered. With `stop`, it must not be called."""
 
-    stop: Stop | None = None
+    stop: RunStop | None = None
     context: str = ""
     # The `description` and `parameters` of each offered action, by name.
     functions: dict[str, dict[str, Any]] = field(default_factory=dict)

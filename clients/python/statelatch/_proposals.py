@@ -5,13 +5,13 @@ from typing import Any, TypedDict
 
 from statelatch import _decisions as decisions
 from statelatch import _payloads as payloads
-from statelatch import _waiting as waiting
+from statelatch import _reviews as reviews
 from statelatch._decisions import Decision
-from statelatch._links import Link
+from statelatch._transport import Transport
 from statelatch.v1 import agent_service_pb2 as pb
 
 
-class Options(TypedDict, total=False):
+class ProposalOptions(TypedDict, total=False):
     """What may go with a proposal; `ProposeRequest` describes all but `wait_s`."""
 
     request_id: str | None
@@ -24,30 +24,32 @@ class Options(TypedDict, total=False):
     wait_s: float
 
 
-def complete(request: pb.ProposeRequest | pb.ExecuteRequest, options: Options) -> float:
+def complete(request: pb.ProposeRequest | pb.ExecuteRequest, options: ProposalOptions) -> float:
     """Add the options to a proposal. Returns `wait_s`."""
-    if unknown := options.keys() - Options.__optional_keys__:
+    if unknown := options.keys() - ProposalOptions.__optional_keys__:
         raise TypeError(f"a proposal has no option `{min(unknown)}`")
     sent: dict[str, Any] = {name: value for name, value in options.items() if name != "wait_s"}
     sent["request_id"] = payloads.request_id(options.get("request_id"))
     if assessment := sent.get("risk_assessment"):
         sent["risk_assessment"] = payloads.sendable(assessment)
     request.MergeFrom(type(request)(**sent))  # type: ignore[arg-type]
-    return waiting.check(options.get("wait_s", 0))
+    return reviews.check(options.get("wait_s", 0))
 
 
-async def propose(link: Link, request: pb.ProposeRequest, options: Options) -> Decision:
+async def propose(
+    transport: Transport, request: pb.ProposeRequest, options: ProposalOptions
+) -> Decision:
     wait_s = complete(request, options)
-    reply: pb.ProposeResponse = await link.call("Propose", request)
+    reply: pb.ProposeResponse = await transport.call("Propose", request)
     if request.validate_only:
         return decisions.without_grant(reply.decision)
-    if waiting.is_worth_claiming(reply.decision, wait_s):
-        return await waiting.claim(link, reply.decision.decision_id, wait_s)
+    if reviews.is_worth_claiming(reply.decision, wait_s):
+        return await reviews.claim(transport, reply.decision.decision_id, wait_s)
     own_request_id = options.get("request_id") is None
     return decisions.on_proposal(reply.decision, own_request_id=own_request_id)
 
 
-async def get_decision(link: Link, decision_id: str) -> Decision:
+async def get_decision(transport: Transport, decision_id: str) -> Decision:
     request = pb.GetDecisionRequest(decision_id=decision_id)
-    reply: pb.GetDecisionResponse = await link.call("GetDecision", request)
+    reply: pb.GetDecisionResponse = await transport.call("GetDecision", request)
     return decisions.without_grant(reply.decision)

@@ -11,9 +11,9 @@ from typing import Self
 
 import grpc
 
-from statelatch._chain import Head, follow
+from statelatch._chain import ChainHead, follow
 from statelatch._errors import ChainBroken
-from statelatch._links import BlockingLink
+from statelatch._transport import BlockingTransport
 from statelatch.v1.audit_service_pb2 import WatchRecordsRequest, WatchRecordsResponse
 from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
 from statelatch.v1.record_pb2 import LedgerRecord, RecordFilter
@@ -27,7 +27,7 @@ class _Position:
 
     filtered: bool
     cursor: str = ""
-    heads: Mapping[int, Head] = field(default_factory=dict)
+    heads: Mapping[int, ChainHead] = field(default_factory=dict)
 
 
 class Subscriber:
@@ -52,7 +52,7 @@ class Subscriber:
         self._saved = _load(self._path, filtered=filter is not None and filter.ByteSize() > 0)
         # A file that cannot be written must fail before any record is handled.
         self._save(self._saved)
-        self._link = _WatchLink(address, token, timeout_s)
+        self._transport = _WatchTransport(address, token, timeout_s)
 
     def __enter__(self) -> Self:
         return self
@@ -62,17 +62,17 @@ class Subscriber:
 
     def close(self) -> None:
         """Disconnect. A loop over the records, on any thread, ends after its present batch."""
-        self._link.close()
+        self._transport.close()
 
     def __iter__(self) -> Iterator[LedgerRecord]:
         """A batch counts as handled once the record after its last is asked for."""
         filtered = self._saved.filtered
         request = WatchRecordsRequest(cursor=self._saved.cursor, filter=self._filter)
-        with closing(self._link.watch(request)) as batches:
+        with closing(self._transport.watch(request)) as batches:
             for batch in batches:
                 heads = dict(self._saved.heads)
                 for record in batch.records:
-                    head = heads.get(record.chain, Head())
+                    head = heads.get(record.chain, ChainHead())
                     heads[record.chain] = follow(head, record, filtered=filtered)
                     yield record
                 # Without records, an unfiltered cursor has no reason to move.
@@ -98,7 +98,7 @@ def _load(path: Path | None, *, filtered: bool) -> _Position:
     try:
         saved = json.loads(path.read_bytes())
         heads = {
-            int(chain): Head(int(head["sequence"]), str(head["hash"]))
+            int(chain): ChainHead(int(head["sequence"]), str(head["hash"]))
             for chain, head in saved["heads"].items()
         }
         position = _Position(saved["filtered"], str(saved["cursor"]), heads)
@@ -110,7 +110,7 @@ def _load(path: Path | None, *, filtered: bool) -> _Position:
     return position
 
 
-class _WatchLink(BlockingLink):
+class _WatchTransport(BlockingTransport):
     def __init__(self, address: str | None, token: str | None, timeout_s: float) -> None:
         super().__init__(address, token, timeout_s)
         self._audit = AuditServiceStub(self._channel)
