@@ -20,6 +20,24 @@ class Checked(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     @typing.final
+    class ReferencesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.int
+        @property
+        def value(self) -> global___Reference: ...
+        def __init__(
+            self,
+            *,
+            key: builtins.int = ...,
+            value: global___Reference | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    @typing.final
     class TypesEntry(google.protobuf.message.Message):
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -37,9 +55,12 @@ class Checked(google.protobuf.message.Message):
         def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    REFERENCES_FIELD_NUMBER: builtins.int
     TYPES_FIELD_NUMBER: builtins.int
     ROOT_FIELD_NUMBER: builtins.int
     SOURCE_FIELD_NUMBER: builtins.int
+    @property
+    def references(self) -> google.protobuf.internal.containers.MessageMap[builtins.int, global___Reference]: ...
     @property
     def types(self) -> google.protobuf.internal.containers.MessageMap[builtins.int, global___Type]: ...
     @property
@@ -49,12 +70,13 @@ class Checked(google.protobuf.message.Message):
     def __init__(
         self,
         *,
+        references: collections.abc.Mapping[builtins.int, global___Reference] | None = ...,
         types: collections.abc.Mapping[builtins.int, global___Type] | None = ...,
         root: global___Node | None = ...,
         source: global___Source | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["root", b"root", "source", b"source"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["root", b"root", "source", b"source", "types", b"types"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["references", b"references", "root", b"root", "source", b"source", "types", b"types"]) -> None: ...
 
 global___Checked = Checked
 
@@ -63,17 +85,42 @@ class Parsed(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     ROOT_FIELD_NUMBER: builtins.int
+    SOURCE_FIELD_NUMBER: builtins.int
     @property
     def root(self) -> global___Node: ...
+    @property
+    def source(self) -> global___Source: ...
     def __init__(
         self,
         *,
         root: global___Node | None = ...,
+        source: global___Source | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["root", b"root"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["root", b"root"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["root", b"root", "source", b"source"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["root", b"root", "source", b"source"]) -> None: ...
 
 global___Parsed = Parsed
+
+@typing.final
+class Reference(google.protobuf.message.Message):
+    """What a name resolved to."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VALUE_FIELD_NUMBER: builtins.int
+    @property
+    def value(self) -> global___Literal:
+        """Set for a constant of an enum."""
+
+    def __init__(
+        self,
+        *,
+        value: global___Literal | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["value", b"value"]) -> None: ...
+
+global___Reference = Reference
 
 @typing.final
 class Source(google.protobuf.message.Message):
@@ -158,22 +205,34 @@ global___Node = Node
 class Literal(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    NULL_FIELD_NUMBER: builtins.int
+    TRUTH_FIELD_NUMBER: builtins.int
     NUMBER_FIELD_NUMBER: builtins.int
+    UNSIGNED_FIELD_NUMBER: builtins.int
+    REAL_FIELD_NUMBER: builtins.int
     TEXT_FIELD_NUMBER: builtins.int
+    DATA_FIELD_NUMBER: builtins.int
+    null: builtins.int
+    truth: builtins.bool
     number: builtins.int
+    unsigned: builtins.int
+    real: builtins.float
     text: builtins.str
+    data: builtins.bytes
     def __init__(
         self,
         *,
-        number: builtins.int | None = ...,
-        text: builtins.str | None = ...,
+        null: builtins.int = ...,
+        truth: builtins.bool = ...,
+        number: builtins.int = ...,
+        unsigned: builtins.int = ...,
+        real: builtins.float = ...,
+        text: builtins.str = ...,
+        data: builtins.bytes = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_number", b"_number", "_text", b"_text", "number", b"number", "text", b"text"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_number", b"_number", "_text", b"_text", "number", b"number", "text", b"text"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_number", b"_number"]) -> typing.Literal["number"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_text", b"_text"]) -> typing.Literal["text"] | None: ...
+    def HasField(self, field_name: typing.Literal["data", b"data", "kind", b"kind", "null", b"null", "number", b"number", "real", b"real", "text", b"text", "truth", b"truth", "unsigned", b"unsigned"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data", "kind", b"kind", "null", b"null", "number", b"number", "real", b"real", "text", b"text", "truth", b"truth", "unsigned", b"unsigned"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["null", "truth", "number", "unsigned", "real", "text", "data"] | None: ...
 
 global___Literal = Literal
 
@@ -244,14 +303,20 @@ class List(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     ELEMENTS_FIELD_NUMBER: builtins.int
+    OPTIONAL_INDICES_FIELD_NUMBER: builtins.int
     @property
     def elements(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Node]: ...
+    @property
+    def optional_indices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The elements that are written `?element`."""
+
     def __init__(
         self,
         *,
         elements: collections.abc.Iterable[global___Node] | None = ...,
+        optional_indices: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["elements", b"elements"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["elements", b"elements", "optional_indices", b"optional_indices"]) -> None: ...
 
 global___List = List
 
@@ -268,7 +333,10 @@ class Struct(google.protobuf.message.Message):
         FIELD_FIELD_NUMBER: builtins.int
         KEY_FIELD_NUMBER: builtins.int
         VALUE_FIELD_NUMBER: builtins.int
+        IS_OPTIONAL_FIELD_NUMBER: builtins.int
         field: builtins.str
+        is_optional: builtins.bool
+        """Written `?key: value`."""
         @property
         def key(self) -> global___Node: ...
         @property
@@ -279,9 +347,10 @@ class Struct(google.protobuf.message.Message):
             field: builtins.str | None = ...,
             key: global___Node | None = ...,
             value: global___Node | None = ...,
+            is_optional: builtins.bool = ...,
         ) -> None: ...
         def HasField(self, field_name: typing.Literal["_field", b"_field", "field", b"field", "key", b"key", "value", b"value"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["_field", b"_field", "field", b"field", "key", b"key", "value", b"value"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["_field", b"_field", "field", b"field", "is_optional", b"is_optional", "key", b"key", "value", b"value"]) -> None: ...
         def WhichOneof(self, oneof_group: typing.Literal["_field", b"_field"]) -> typing.Literal["field"] | None: ...
 
     MESSAGE_NAME_FIELD_NUMBER: builtins.int
@@ -402,6 +471,7 @@ class Type(google.protobuf.message.Message):
     LIST_FIELD_NUMBER: builtins.int
     MAP_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
+    TYPE_FIELD_NUMBER: builtins.int
     ABSTRACT_FIELD_NUMBER: builtins.int
     null: builtins.int
     primitive: builtins.int
@@ -415,6 +485,10 @@ class Type(google.protobuf.message.Message):
     @property
     def map(self) -> global___Type.MapOf: ...
     @property
+    def type(self) -> global___Type:
+        """The type of a type's name, such as `int`."""
+
+    @property
     def abstract(self) -> global___Type.Abstract: ...
     def __init__(
         self,
@@ -426,10 +500,11 @@ class Type(google.protobuf.message.Message):
         list: global___Type.ListOf | None = ...,
         map: global___Type.MapOf | None = ...,
         message: builtins.str = ...,
+        type: global___Type | None = ...,
         abstract: global___Type.Abstract | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["abstract", b"abstract", "kind", b"kind", "list", b"list", "map", b"map", "message", b"message", "null", b"null", "primitive", b"primitive", "well_known", b"well_known", "wrapper", b"wrapper"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["abstract", b"abstract", "kind", b"kind", "list", b"list", "map", b"map", "message", b"message", "null", b"null", "primitive", b"primitive", "well_known", b"well_known", "wrapper", b"wrapper"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["null", "primitive", "wrapper", "well_known", "list", "map", "message", "abstract"] | None: ...
+    def HasField(self, field_name: typing.Literal["abstract", b"abstract", "kind", b"kind", "list", b"list", "map", b"map", "message", b"message", "null", b"null", "primitive", b"primitive", "type", b"type", "well_known", b"well_known", "wrapper", b"wrapper"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["abstract", b"abstract", "kind", b"kind", "list", b"list", "map", b"map", "message", b"message", "null", b"null", "primitive", b"primitive", "type", b"type", "well_known", b"well_known", "wrapper", b"wrapper"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["null", "primitive", "wrapper", "well_known", "list", "map", "message", "type", "abstract"] | None: ...
 
 global___Type = Type

@@ -1,0 +1,9 @@
+"""How an expression fails."""
+
+
+class EvaluationError(Exception):
+    """An expression has no value. The text says why, and quotes no value."""
+
+
+class ArgumentError(EvaluationError, ValueError):
+    """A pattern or a time zone is not valid. The loader finds this in literals and constants."""

@@ -1,0 +1,93 @@
+"""Reaching into a message, a map or a list. On an optional, each reaches into the value."""
+
+from collections.abc import Callable
+
+from statelatch_sidecar.policy.cel.errors import EvaluationError
+from statelatch_sidecar.policy.cel.functions.equality import KEY, has_key
+from statelatch_sidecar.policy.cel.values import (
+    ANY,
+    NO_VALUE,
+    NUMBER,
+    MessageField,
+    MessageValue,
+    OptionalValue,
+    Overloads,
+    Value,
+    sorted_keys,
+    type_name,
+)
+
+
+def _select(operand: Value, name: str) -> Value:
+    if type(operand) is dict:
+        return _entry(operand, name)
+    if type(operand) is OptionalValue:
+        return _select_optional(operand, name)
+    return _field(operand, name).read(operand.members)
+
+
+def _has(operand: Value, name: str) -> bool:
+    if type(operand) is dict:
+        return has_key(operand, name)
+    if type(operand) is OptionalValue:
+        return operand.has_value and _has(operand.value, name)
+    return _field(operand, name).is_set(operand.members)
+
+
+def _select_optional(operand: Value, name: str) -> OptionalValue:
+    if not _has(operand, name):
+        return NO_VALUE
+    while type(operand) is OptionalValue:
+        operand = operand.value
+    return OptionalValue(True, _select(operand, name))
+
+
+def _field(message: Value, name: str) -> MessageField:
+    if type(message) is not MessageValue or name not in message.type.cel_fields:
+        raise EvaluationError(f"{type_name(message)} has no field `{name}`")
+    return message.type.cel_fields[name]
+
+
+def _entry(entries: dict[Value, Value], key: Value) -> Value:
+    if not has_key(entries, key):
+        raise EvaluationError("key not found in map")
+    return entries[key]
+
+
+def _element(elements: list[Value], index: float) -> Value:
+    if not (found := _index_optional(elements, index)).has_value:
+        raise EvaluationError("index out of bounds")
+    return found.value
+
+
+def _index_optional(operand: Value, key: Value) -> OptionalValue:
+    if type(operand) is OptionalValue:
+        return _index_optional(operand.value, key) if operand.has_value else NO_VALUE
+    if type(operand) is dict and type(key) in KEY:
+        return OptionalValue(True, operand[key]) if has_key(operand, key) else NO_VALUE
+    if type(operand) is list and type(key) in NUMBER and key == int(key):
+        return OptionalValue(True, operand[int(key)]) if 0 <= key < len(operand) else NO_VALUE
+    raise EvaluationError(f"{type_name(operand)} cannot be indexed by this {type_name(key)}")
+
+
+def keys(entries: Value) -> list[Value]:
+    """What a macro iterates over, when its range is not a list."""
+    if type(entries) is not dict:
+        raise EvaluationError(f"expected a list or a map, but this is {type_name(entries)}")
+    return sorted_keys(entries)
+
+
+# By the mode of a `Select`.
+SELECTIONS: dict[str, Callable[[Value, str], Value]] = {
+    "value": _select,
+    "has": _has,
+    "optional": _select_optional,
+}
+
+OVERLOADS: Overloads = [
+    ("_[_]", [dict, KEY], _entry),
+    ("_[_]", [list, NUMBER], _element),
+    ("_[_]", [OptionalValue, ANY], _index_optional),
+    ("_[?_]", [ANY, ANY], _index_optional),
+    ("size", [(str, bytes, list, dict)], len),
+]
