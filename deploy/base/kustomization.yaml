@@ -9,9 +9,11 @@ resources:
 
 patches:
   - path: sidecar.yaml
-    target:
+    target: &workloads
       kind: Deployment|StatefulSet
       labelSelector: statelatch=sidecar
+  - path: start-last.yaml
+    target: *workloads
 
 configMapGenerator:
   - name: statelatch-policy

@@ -1,4 +1,5 @@
 # A patch. Its kind and name count for nothing: kustomization.yaml chooses the workloads.
+# It only adds. The pod's grace period and security context are the workload's own.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -9,25 +10,14 @@ spec:
       labels:
         statelatch: sidecar
     spec:
-      # The agent and then the sidecar must stop within this, so keep it above the longest
-      # `timeout` of an action.
-      terminationGracePeriodSeconds: 90
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile: {type: RuntimeDefault}
-        # The group of the volumes, and so of the socket. Both containers are in it.
-        fsGroup: 65532
-        # Otherwise each mount would open the ledger and admin.token to that group.
-        fsGroupChangePolicy: OnRootMismatch
-
       initContainers:
         - name: statelatch
           image: statelatch
           # A native sidecar: it starts before the agent, and is stopped after it.
           restartPolicy: Always
-          # Connecting to a socket takes the right to write it. The usual mask would deny that to
-          # an agent that runs as another user.
-          command: [sh, -c, umask 007 && exec statelatch serve]
+          # Connecting to a socket takes the right to write it, and the agent may be any user in
+          # any group. Each call still needs a token, and the ledger's files set their own modes.
+          command: [sh, -c, umask 0 && exec statelatch serve]
           env:
             - {name: STATELATCH_POLICY, value: /etc/statelatch/policy}
             - {name: STATELATCH_LISTEN, value: "unix:/run/statelatch/agent.sock 0.0.0.0:7433"}
@@ -61,6 +51,8 @@ spec:
             requests: {cpu: 150m, memory: 256Mi}
             limits: {memory: 512Mi}
           securityContext:
+            runAsNonRoot: true
+            seccompProfile: {type: RuntimeDefault}
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
             readOnlyRootFilesystem: true
@@ -83,7 +75,7 @@ spec:
             - {name: statelatch-socket, mountPath: /run/statelatch, readOnly: true}
             - {name: statelatch-agent-token, mountPath: /etc/statelatch/token, readOnly: true}
 
-      # The overlay adds `statelatch-data`.
+      # Only the container that mounts a Secret can read it. The overlay adds `statelatch-data`.
       volumes:
         - name: statelatch-policy
           configMap: {name: statelatch-policy}
@@ -95,9 +87,8 @@ spec:
           secret:
             secretName: statelatch-tokens
             items: [{key: agent.token, path: agent.token}]
-            defaultMode: 0440
         - name: statelatch-tls
-          secret: {secretName: statelatch-tls, defaultMode: 0440}
+          secret: {secretName: statelatch-tls}
         - name: statelatch-socket
           emptyDir: {}
         - name: statelatch-tmp

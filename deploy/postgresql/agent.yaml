@@ -15,6 +15,12 @@ spec:
         app.kubernetes.io/name: agent
     spec:
       automountServiceAccountToken: false
+      # The agent and then the sidecar must stop within this, so keep it above the longest
+      # `timeout` of an action.
+      terminationGracePeriodSeconds: 90
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: agent
           image: agent

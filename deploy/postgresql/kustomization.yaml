@@ -8,6 +8,9 @@ components:
   - ../base
 patches:
   - path: store.yaml
+    target:
+      kind: Deployment|StatefulSet
+      labelSelector: statelatch=sidecar
 
 # Add `newName`, if your cluster pulls from a registry.
 images:

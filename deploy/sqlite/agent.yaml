@@ -17,6 +17,16 @@ spec:
         app.kubernetes.io/name: agent
     spec:
       automountServiceAccountToken: false
+      # The agent and then the sidecar must stop within this, so keep it above the longest
+      # `timeout` of an action.
+      terminationGracePeriodSeconds: 90
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+        # Lets the sidecar write to its claim. Any group serves.
+        fsGroup: 65532
+        # Otherwise each mount would open the ledger and admin.token to that group.
+        fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: agent
           image: agent

@@ -52,7 +52,7 @@ class Pod(contextlib.ExitStack):
         super().__init__()
         self._kubectl, self._spec, self._image, self._inside = kubectl, spec, image, inside
         self.name = folder.name
-        self._folder, self._group = folder, spec["securityContext"]["fsGroup"]
+        self._folder, self._group = folder, spec["securityContext"].get("fsGroup")
         self._containers = {
             c["name"]: c for c in spec.get("initContainers", []) + spec["containers"]
         }
@@ -96,10 +96,14 @@ class Pod(contextlib.ExitStack):
 
         def started():
             assert sidecar.process.poll() is None, sidecar.finish()
-            return self.passes("startupProbe")
+            return self.passes("readinessProbe")
 
         eventually(started)
         return sidecar
+
+    @property
+    def probes(self):
+        return [key for key in self._containers["statelatch"] if key.endswith("Probe")]
 
     def passes(self, probe):
         target = self._containers["statelatch"][probe]["grpc"]
@@ -126,7 +130,7 @@ class Pod(contextlib.ExitStack):
         if "runAsUser" in container["securityContext"]:
             user, group = container["securityContext"]["runAsUser"], 0
         assert int(user), "runAsNonRoot would refuse it"
-        ids = [f"--reuid={user}", f"--regid={group}", f"--groups={self._group}"]
+        ids = [f"--reuid={user}", f"--regid={group}", f"--groups={self._group or group}"]
         return ["setpriv", *ids, "--bounding-set=-all", "--inh-caps=-all", "--no-new-privs"]
 
     def _environment(self, container):

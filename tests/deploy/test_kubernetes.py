@@ -1,12 +1,14 @@
 """The manifests, as an API server takes them and as their pods run. One file, to share both."""
 
 import contextlib
+import json
 import os
 import signal
 import sys
 from pathlib import Path
 
 import pytest
+from ruamel.yaml import YAML
 
 from tests.deploy.cluster import api_server, running
 from tests.deploy.image import build
@@ -19,7 +21,6 @@ from tests.support.lacking import lacking
 from tests.support.waiting import eventually
 
 AGENT = Path(__file__).with_name("agent.py").read_text()
-PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 
 
 @pytest.fixture(scope="module")
@@ -121,6 +122,32 @@ def test_every_pod_is_admitted_as_restricted(cluster, overlay, tmp_path):
     assert selected.split() == [f"pod/{agent['metadata']['name']}"]
 
 
+@pytest.mark.parametrize("overlay", WORKLOADS)
+def test_a_workload_keeps_its_settings_and_its_proxy_starts_first(cluster, overlay, tmp_path):
+    release = Release(cluster, overlay, tmp_path)
+    file = tmp_path / "deploy" / overlay / "agent.yaml"
+    workload = YAML(typ="safe").load(file)
+    own = workload["spec"]["template"]["spec"]
+    own["terminationGracePeriodSeconds"] = 600
+    own["securityContext"] |= {
+        "fsGroup": 2000,
+        "fsGroupChangePolicy": "Always",
+        "seccompProfile": {"type": "Localhost", "localhostProfile": "own.json"},
+    }
+    [agent] = own["containers"]
+    proxy = {**agent, "name": "proxy", "restartPolicy": "Always"}
+    own["initContainers"] = [proxy, {**agent, "name": "migrate"}]
+    file.write_text(json.dumps(workload))
+    release.apply()
+
+    spec = release.admit(release.agent_pod())["spec"]
+    assert spec["terminationGracePeriodSeconds"] == 600
+    assert spec["securityContext"] == own["securityContext"]
+    assert [each["name"] for each in spec["initContainers"]] == ["proxy", "migrate", "statelatch"]
+    # This probe would hold back a database proxy that is an ordinary container.
+    assert ("startupProbe" in spec["initContainers"][-1]) == (overlay == "sqlite")
+
+
 def test_the_server_refuses_a_misspelt_field_and_a_lax_pod(cluster, tmp_path):
     release = Release(cluster, "sqlite", tmp_path)
     release.apply()
@@ -135,14 +162,14 @@ def test_the_server_refuses_a_misspelt_field_and_a_lax_pod(cluster, tmp_path):
 
 def test_a_grant_outlasts_its_sidecar_and_its_pod(sqlite):
     pod, sidecar = sqlite.start_agent_pod()
-    assert all(map(pod.passes, PROBES))
+    assert all(map(pod.passes, pod.probes))
     first, second = start_refund(pod, "first"), start_refund(pod, "second")
     first.read_until("granted")
     decision_id = second.read_until("granted").split()[1]
 
     # The container is killed, and leaves its socket behind.
     sidecar.stop(signal.SIGKILL)
-    assert not any(map(pod.passes, PROBES))
+    assert not any(map(pod.passes, pod.probes))
     sidecar = pod.start_sidecar()
     assert first.finish() == (0, "succeeded\n")
 
@@ -163,7 +190,7 @@ def test_on_postgresql_a_pod_outlasts_the_database_and_a_grant_its_pod(fleet):
     eventually(lambda: not pod.passes("readinessProbe"))
     assert pod.passes("livenessProbe")
     node.network.call(database.start)
-    eventually(lambda: all(map(pod.passes, PROBES)))
+    eventually(lambda: all(map(pod.passes, pod.probes)))
     assert refund(pod, "other") == "succeeded"
 
     agent.stop(signal.SIGKILL)
@@ -197,6 +224,8 @@ def test_the_agent_has_its_own_token_and_nothing_more(sqlite):
     pod, _ = sqlite.start_agent_pod()
     _, files = pod.start("agent", "find", "/etc/statelatch", "/var/lib", "-type", "f").finish()
     assert [Path(file).name for file in files.split()] == ["agent.token"]
+    private = ("find", "/var/lib/statelatch/data", "-prune", "-printf", "%m")
+    assert pod.start("statelatch", *private).finish()[1].endswith("700")
     status, output = pod.start("agent", "statelatch", "reviews").finish()
     assert status == 2 and "needs the `reviewer` role" in output
     anonymous = ("env", "-u", "STATELATCH_TOKEN_FILE", "python", "-c", AGENT, "chat", "1")

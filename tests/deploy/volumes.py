@@ -15,11 +15,12 @@ def contents(kubectl, kind, name):
 
 
 def prepare(kubectl, volume, folder, group):
-    """Make the volume, or bring it up to date."""
+    """Make the volume, or bring it up to date. `group` is the pod's `fsGroup`, if any."""
     if not folder.exists():
         folder.mkdir(parents=True)
-        os.chown(folder, 0, group)
-        folder.chmod(0o2775 if "persistentVolumeClaim" in volume else 0o2777)
+        os.chown(folder, 0, group or 0)
+        mode = 0o755 if "persistentVolumeClaim" in volume else 0o777
+        folder.chmod(mode | 0o2070 if group else mode)
     match volume:
         case {"configMap": source}:
             _project(contents(kubectl, "configmap", source["name"]), source, folder)
