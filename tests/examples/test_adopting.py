@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from statelatch import Client
 from tests.languages.tools import run
 from tests.support.policies import ROOT
 from tests.support.sidecars import spawned, statelatch
@@ -23,3 +24,13 @@ def test_one_action_is_shadowed_and_then_enforced(tmp_path, mode, second):
         )
     assert said.split() == ["allow", second]
     assert ("once" in statelatch("shadow", "--data", sidecar.data).stdout) == bool(mode)
+
+
+def test_only_a_small_positive_refund_is_allowed(tmp_path):
+    policy = tmp_path / "policy.yaml"
+    policy.write_text(BLOCKS["yaml"].replace("mode: shadow\n", ""))
+    verdicts = {-500: "deny", 0: "deny", "500": "deny", None: "deny", 1: "allow", 10001: "review"}
+    with spawned(policy, tmp_path / "data") as sidecar, Client(sidecar.address) as client:
+        for amount, verdict in verdicts.items():
+            session = client.open_session(f"refund-{amount}", subject=f"customer-{amount}")
+            assert session.propose("refund", {"amount_cents": amount}).verdict == verdict, amount

@@ -101,7 +101,7 @@ def test_the_dashboard_has_the_scorecards_score(query):
 
 def test_each_alert_fires_and_stays_quiet():
     require("promtool")
-    cases = ROOT / "tests" / "telemetry" / "alerts.test.yaml"
+    cases = ROOT / "tests" / "server" / "telemetry" / "alerts.test.yaml"
     run("promtool", "test", "rules", cases)
     checks = [c for t in YAML(typ="safe").load(cases)["tests"] for c in t["promql_expr_test"]]
     fired = {
