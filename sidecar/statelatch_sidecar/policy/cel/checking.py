@@ -1,11 +1,13 @@
 """Parsing an expression and checking its types, both of which cel-expr-python does."""
 
 from collections.abc import Callable, Iterator, Mapping
+from typing import TypeVar
 
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 from google.protobuf import any_pb2
 from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message import DecodeError
 
 from statelatch_sidecar.policy.cel.errors import ArgumentError
 from statelatch_sidecar.policy.cel.functions.patterns import written_regex
@@ -13,6 +15,8 @@ from statelatch_sidecar.policy.cel.functions.times import zone
 from statelatch_sidecar.policy.cel.tree import Call, Expr, Literal, from_checked
 from statelatch_sidecar.policy.cel_types import CelType
 from statelatch_sidecar.policy.proto import syntax_tree_pb2
+
+_Form = TypeVar("_Form", syntax_tree_pb2.Parsed, syntax_tree_pb2.Checked)
 
 # The functions that Statelatch adds to CEL. A signature lists the parameters, then the result.
 ADDED_FUNCTIONS = {
@@ -52,15 +56,13 @@ def checking_environment(pool: DescriptorPool, variables: Mapping[str, CelType])
 
 def parse(environment: cel.Env, text: str) -> Expr:
     """The tree of an expression, with every type `dyn`. Raises as `check` does."""
-    parsed = syntax_tree_pb2.Parsed.FromString(_serialized(environment, text, typed=False))
+    parsed = _tree(environment, text, syntax_tree_pb2.Parsed)
     return from_checked(syntax_tree_pb2.Checked(root=parsed.root, source=parsed.source))
 
 
 def check(environment: cel.Env, text: str) -> Expr:
     """The typed tree of an expression, or a `RuntimeError` with the checker's report."""
-    return from_checked(
-        syntax_tree_pb2.Checked.FromString(_serialized(environment, text, typed=True))
-    )
+    return from_checked(_tree(environment, text, syntax_tree_pb2.Checked))
 
 
 def literal_problems(tree: Expr) -> Iterator[tuple[str, int]]:
@@ -79,6 +81,12 @@ def _declaration(name: str, signature: str) -> cel.Overload:
     return cel.Overload(f"{name} {signature}", result, parameters)
 
 
-def _serialized(environment: cel.Env, text: str, *, typed: bool) -> bytes:
-    expression = environment.compile(text, disable_check=not typed)
-    return any_pb2.Any.FromString(expression.serialize()).value
+def _tree(environment: cel.Env, text: str, form: type[_Form]) -> _Form:
+    try:
+        text.encode()
+        expression = environment.compile(text, disable_check=form is syntax_tree_pb2.Parsed)
+        return form.FromString(any_pb2.Any.FromString(expression.serialize()).value)
+    except UnicodeEncodeError:
+        raise RuntimeError("the expression is not valid Unicode") from None
+    except DecodeError:
+        raise RuntimeError("the expression is nested too deeply") from None

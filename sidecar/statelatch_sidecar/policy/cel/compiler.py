@@ -13,13 +13,14 @@ from statelatch_sidecar.policy import cel_types
 from statelatch_sidecar.policy.cel import tree
 from statelatch_sidecar.policy.cel.emitter import Block, Emitter, Slot
 from statelatch_sidecar.policy.cel.errors import EvaluationError
-from statelatch_sidecar.policy.cel.functions import access, literals, lookup
+from statelatch_sidecar.policy.cel.functions import access, equality, literals, lookup
 from statelatch_sidecar.policy.cel.inline import inline_form
 from statelatch_sidecar.policy.cel.tree import Expr
 from statelatch_sidecar.policy.cel.values import (
     MessageType,
     MessageValue,
     OptionalValue,
+    UInt,
     Value,
     type_name,
 )
@@ -27,6 +28,14 @@ from statelatch_sidecar.policy.cel.values import (
 ITERATION_LIMIT = 10_000
 # Python allows 20 nested `try` and `for` statements in a function, and one level takes up to two.
 _NESTING_LIMIT = 7
+# For each function that looks a key up, the positions of the map and of the key.
+_LOOKUPS = {"_[_]": (0, 1), "_[?_]": (0, 1), "@in": (1, 0)}
+_EXAMPLE_KEYS = {
+    cel_types.STRING: "",
+    cel_types.INT: 0,
+    cel_types.UINT: UInt(0),
+    cel_types.BOOL: False,
+}
 
 
 class Frame(Protocol):
@@ -69,6 +78,14 @@ class _IterationLimitError(Exception):
 
 def _not_bool(value: Value) -> EvaluationError:
     return EvaluationError(f"expected true or false, but this is {type_name(value)}")
+
+
+def _key_type(table: Expr) -> cel_types.CelType:
+    """The static type of a map's keys, even inside `dyn()` or an optional. Otherwise `dyn`."""
+    if isinstance(table, tree.Call) and table.function == "dyn":
+        return _key_type(table.args[0])
+    static = table.type.parameters[0] if table.type.name == "optional_type" else table.type
+    return static.parameters[0] if static.name == "map" else cel_types.DYN
 
 
 class _Compiler:
@@ -198,6 +215,9 @@ class _Compiler:
                 return self._apply(lookup("@sum_doubles"), [self._value(node.args[0])])
 
         general, args = lookup(node.function), list(map(self._value, node.args))
+        if node.function in _LOOKUPS:
+            table, key = _LOOKUPS[node.function]
+            self._check_key(node.args[table], args[key])
         form = inline_form(node.function, [arg.type for arg in node.args])
         if form is None or all(map(self._code.is_constant, args)):
             return self._apply(general, args, foldable=node.function != "lists.range")
@@ -209,6 +229,18 @@ class _Compiler:
                 tests.append(f"type({name}) is {name}_type")
         condition = " and ".join(filter(None, [*tests, form.condition])) or "True"
         return self._code.compute(f"out = {form.value} if {condition} else general(*args)", **holes)
+
+    def _check_key(self, table: Expr, key: Slot) -> None:
+        """Hold a key to the kind that a map's static type declares, without reading the map."""
+        example = _EXAMPLE_KEYS.get(_key_type(table))
+        if example is not None and key.known_type is not type(example):
+            self._code.emit(
+                "if type(key) is not declared: require_kind(key, example)",
+                key=key,
+                declared=type(example),
+                require_kind=equality.require_kind,
+                example=example,
+            )
 
     def _apply(
         self, function: Callable[..., Value], args: list[Slot], *, foldable: bool = True
@@ -348,12 +380,16 @@ class _Compiler:
         self._code.emit(template, element=element, a=elements, keys=access.keys, body=body)
 
     def _bind(self, node: tree.Bind) -> Slot:
-        """The value is computed when it is first used, and kept in a list of one."""
+        """The value, or its error, is computed when it is first used, and kept in a list of one."""
         inner, kept = self._inner_function(node.value), self._code.compute("out = []")
         template = """
             if not kept:
-                kept.append(inner())
-            out = kept[0]
+                try:
+                    kept.append(inner())
+                except EvaluationError as raised:
+                    kept.append(raised)
+            if isinstance(out := kept[0], EvaluationError):
+                raise out
             """
         use = partial(self._code.compute, template, kept=kept, inner=inner)
         with self._binding(node.variable, use):

@@ -91,7 +91,7 @@ def _parsed(template: str) -> list[ast.stmt]:
 
 def _filled(nodes: list[Any], holes: Mapping[str, Any]) -> list[Any]:
     """Copy a list of sibling nodes, in which one hole may stand for several."""
-    copies = []
+    copies: list[ast.AST] = []
     for node in nodes:
         match node:
             case ast.Expr(ast.Name(name)):

@@ -59,8 +59,13 @@ _FORMS: dict[str, list[InlineForm]] = {
         InlineForm((dict, str), "a[b]", "b in a"),
         InlineForm((list, int), "a[b]", "0 <= b < len(a)"),
     ],
-    # A miss may be an error, so only a hit is settled here.
-    "@in": [InlineForm((str, container), "True", "a in b") for container in (list, dict)],
+    # A miss among other kinds is an error. A dict whose first key is a string has no other kind.
+    "@in": [
+        InlineForm((str, list), "out", "((out := a in b) or {*map(type, b)} <= {str})"),
+        InlineForm((int, list), "a in b", "{*map(type, b)} <= {int}"),
+        InlineForm((str, dict), "a in b", "type(next(iter(b), a)) is str"),
+    ],
+    "_[?_]": [InlineForm((dict, str), "OptionalValue(True, a[b])", "b in a")],
     "size": [InlineForm((sized,), "len(a)") for sized in (list, str, dict)],
     "contains": [InlineForm((str, str), "b in a")],
     "startsWith": [InlineForm((str, str), "a.startswith(b)")],

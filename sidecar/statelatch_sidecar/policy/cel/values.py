@@ -1,10 +1,14 @@
 """The values that expressions compute with.
 
 A value's exact Python type is its CEL type, so code tests `type(value) is int` and never uses
-`isinstance`, for which `True` and `UInt(1)` are ints too. Nothing here changes a value in place.
+`isinstance`, for which `True` and `UInt(1)` are ints too. The exception is a map, which is a `dict`
+or any other `Mapping`. Such a mapping may be large and load its entries on demand, so it is
+iterated only by a macro over it, by `format`, by `distinct`, and by `==` with a map of its size.
+
+No value is ever changed in place. A result may be shared with later evaluations.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from msgspec import Struct
@@ -15,7 +19,7 @@ from statelatch_sidecar.policy.cel.time_values import Duration, Timestamp
 # An instance of one of the types in `TYPE_NAMES`.
 Value: TypeAlias = Any
 # For each overload: a function's name, the type or types of each parameter, and what it does.
-Overloads: TypeAlias = list[tuple[str, list[type | tuple[type, ...]], Callable[..., Value]]]
+Overloads: TypeAlias = list[tuple[str, Sequence[type | tuple[type, ...]], Callable[..., Value]]]
 
 INT_MIN, INT_MAX, UINT_MAX = -(1 << 63), (1 << 63) - 1, (1 << 64) - 1
 
@@ -61,7 +65,12 @@ class MessageField(NamedTuple):
         return stored if stored is None or self.decode is None else self.decode(stored)
 
     def is_set(self, members: Mapping[str, Any]) -> bool:
-        return self.key in members and (self.has_presence or self.read(members) != self.default)
+        if self.key not in members:
+            return False
+        if self.has_presence or (value := self.read(members)) is None:
+            return True
+        # Comparing a mapping would copy it.
+        return bool(value if type(self.default) is dict else value != self.default)
 
 
 class MessageType(Protocol):
@@ -107,13 +116,18 @@ NUMBER = (int, UInt, float)
 ORDERED = (bool, str, bytes, Timestamp, Duration)
 
 
+def class_of(value: Value) -> type:
+    """The type in `TYPE_NAMES` that a value counts as."""
+    if type(value) in TYPE_NAMES:
+        return type(value)
+    if isinstance(value, Mapping):
+        return dict
+    raise EvaluationError("a value is of no type that expressions know")
+
+
 def type_name(value: Value) -> str:
     """The name of a value's type, as CEL spells it."""
-    if type(value) is MessageValue:
-        return value.type.full_name
-    if type(value) not in TYPE_NAMES:
-        raise EvaluationError("a value is of no type that expressions know")
-    return TYPE_NAMES[type(value)]
+    return value.type.full_name if type(value) is MessageValue else TYPE_NAMES[class_of(value)]
 
 
 def kind_of(value: Value) -> str:
@@ -123,9 +137,9 @@ def kind_of(value: Value) -> str:
 
 def sorted_keys(entries: Mapping[Value, Value]) -> list[Value]:
     """The keys of a map in the order of iteration: booleans, then integers, then strings."""
-    if set(map(type, entries)) == {str}:
-        return sorted(entries)
-    return sorted(entries, key=lambda key: (kind_of(key), key))
+    keys = list(entries)
+    is_mixed = len(set(map(type, keys))) > 1
+    return sorted(keys, key=(lambda key: (kind_of(key), key)) if is_mixed else None)
 
 
 def checked_int(number: int) -> int:

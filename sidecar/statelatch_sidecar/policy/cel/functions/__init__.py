@@ -23,7 +23,7 @@ from statelatch_sidecar.policy.cel.functions import (
     strings,
     times,
 )
-from statelatch_sidecar.policy.cel.values import Value, type_name
+from statelatch_sidecar.policy.cel.values import Value, class_of, type_name
 
 _MODULES = (
     access,
@@ -48,19 +48,18 @@ for _module in _MODULES:
 
 @cache
 def lookup(name: str) -> Callable[..., Value]:
-    """The function of a name. Whatever its arguments are, it raises only `EvaluationError`."""
+    """The function of a name. It fails with an `EvaluationError`, or with a mapping's own error."""
     implementations, shown = _IMPLEMENTATIONS[name], name.strip("_").replace("@", "")
 
     def call(*args: Value) -> Value:
         implementation = implementations.get(tuple(map(type, args)))
+        implementation = implementation or implementations.get(tuple(map(class_of, args)))
         if implementation is None:
             types = ", ".join(map(type_name, args))
             raise EvaluationError(f"`{shown}` cannot be applied to ({types})")
         try:
             return implementation(*args)
-        except (ValueError, ArithmeticError, RecursionError) as error:
-            if isinstance(error, EvaluationError):
-                raise
+        except (UnicodeError, OverflowError, RecursionError):
             # Python's own message may quote a value.
             raise EvaluationError(f"`{shown}` was given a value that it cannot take") from None
 

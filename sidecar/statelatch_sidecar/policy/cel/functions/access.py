@@ -1,9 +1,9 @@
 """Reaching into a message, a map or a list. On an optional, each reaches into the value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from statelatch_sidecar.policy.cel.errors import EvaluationError
-from statelatch_sidecar.policy.cel.functions.equality import KEY, has_key
+from statelatch_sidecar.policy.cel.functions.equality import KEY, find_key
 from statelatch_sidecar.policy.cel.values import (
     ANY,
     NO_VALUE,
@@ -13,13 +13,14 @@ from statelatch_sidecar.policy.cel.values import (
     OptionalValue,
     Overloads,
     Value,
+    class_of,
     sorted_keys,
     type_name,
 )
 
 
 def _select(operand: Value, name: str) -> Value:
-    if type(operand) is dict:
+    if class_of(operand) is dict:
         return _entry(operand, name)
     if type(operand) is OptionalValue:
         return _select_optional(operand, name)
@@ -27,8 +28,8 @@ def _select(operand: Value, name: str) -> Value:
 
 
 def _has(operand: Value, name: str) -> bool:
-    if type(operand) is dict:
-        return has_key(operand, name)
+    if class_of(operand) is dict:
+        return name in operand
     if type(operand) is OptionalValue:
         return operand.has_value and _has(operand.value, name)
     return _field(operand, name).is_set(operand.members)
@@ -48,10 +49,10 @@ def _field(message: Value, name: str) -> MessageField:
     return message.type.cel_fields[name]
 
 
-def _entry(entries: dict[Value, Value], key: Value) -> Value:
-    if not has_key(entries, key):
+def _entry(entries: Mapping[Value, Value], key: Value) -> Value:
+    if (found := find_key(entries, key)) is None:
         raise EvaluationError("key not found in map")
-    return entries[key]
+    return entries[found]
 
 
 def _element(elements: list[Value], index: float) -> Value:
@@ -63,16 +64,17 @@ def _element(elements: list[Value], index: float) -> Value:
 def _index_optional(operand: Value, key: Value) -> OptionalValue:
     if type(operand) is OptionalValue:
         return _index_optional(operand.value, key) if operand.has_value else NO_VALUE
-    if type(operand) is dict and type(key) in KEY:
-        return OptionalValue(True, operand[key]) if has_key(operand, key) else NO_VALUE
-    if type(operand) is list and type(key) in NUMBER and key == int(key):
+    if class_of(operand) is dict and type(key) in KEY:
+        found = find_key(operand, key)
+        return NO_VALUE if found is None else OptionalValue(True, operand[found])
+    if type(operand) is list and type(key) in NUMBER and key % 1 == 0:
         return OptionalValue(True, operand[int(key)]) if 0 <= key < len(operand) else NO_VALUE
     raise EvaluationError(f"{type_name(operand)} cannot be indexed by this {type_name(key)}")
 
 
 def keys(entries: Value) -> list[Value]:
     """What a macro iterates over, when its range is not a list."""
-    if type(entries) is not dict:
+    if class_of(entries) is not dict:
         raise EvaluationError(f"expected a list or a map, but this is {type_name(entries)}")
     return sorted_keys(entries)
 

@@ -18,8 +18,8 @@ from statelatch_sidecar.policy.cel.values import (
     type_name,
 )
 
-_INT = re.compile(r"\s*[+-]?\d+\s*", re.ASCII)
-_UINT = re.compile(r"\s*\+?\d+\s*", re.ASCII)
+_INT = re.compile(r"\s*[+-]?\d{1,1000}\s*", re.ASCII)
+_UINT = re.compile(r"\s*\+?\d{1,1000}\s*", re.ASCII)
 _DOUBLE = re.compile(
     r"\s*[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)\s*", re.ASCII | re.IGNORECASE
 )

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 
 from statelatch_sidecar.policy.cel.errors import EvaluationError
 from statelatch_sidecar.policy.cel.time_values import Duration, Timestamp
@@ -26,10 +27,10 @@ def _format(template: str, values: list[Value]) -> str:
             return "%"
         if not unused:
             raise EvaluationError("`format` has more clauses than values")
-        precision = int(clause[1] or 6)
+        precision = float(clause[1] or 6)
         if precision > _PRECISION_LIMIT:
             raise EvaluationError(f"`format` gives at most {_PRECISION_LIMIT} digits")
-        return _clause(clause[2], precision, unused.pop())
+        return _clause(clause[2], int(precision), unused.pop())
 
     return _CLAUSE.sub(expand, template)
 
@@ -75,7 +76,7 @@ def _text(value: Value) -> str:
             return value.name
         case list():
             return f"[{', '.join(map(_text, value))}]"
-        case dict():
+        case Mapping():
             entries = sorted((_text(key), _text(member)) for key, member in value.items())
             return "{" + ", ".join(map(": ".join, entries)) + "}"
     raise EvaluationError(f"`format` cannot write {type_name(value)}")

@@ -1,6 +1,6 @@
 """The functions of CEL's lists extension, and `sum`."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from fractions import Fraction
 
 from statelatch_sidecar.policy.cel.errors import EvaluationError
@@ -52,7 +52,7 @@ def _fingerprint(value: Value) -> Hashable:
     match value:
         case list():
             content = tuple(map(_fingerprint, value))
-        case dict():
+        case Mapping():
             content = frozenset(_fingerprint(list(entry)) for entry in value.items())
         case MessageValue(message, members):
             fields = [field for field in message.cel_fields.values() if field.is_set(members)]

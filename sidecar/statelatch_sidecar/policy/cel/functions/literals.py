@@ -35,7 +35,7 @@ def create_list(optional: frozenset[int], *elements: Value) -> list[Value]:
 
 
 def create_map(optional: frozenset[int], *keys_then_values: Value) -> dict[Value, Value]:
-    """The keys are put in order, which `has_key` relies on."""
+    """The keys are put in order, which `find_key` relies on."""
     size, entries = len(keys_then_values) // 2, {}
     for key in keys_then_values[:size]:
         if type(key) not in (str, bool, int, UInt):

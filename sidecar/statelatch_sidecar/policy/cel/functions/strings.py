@@ -6,6 +6,8 @@ from string import ascii_lowercase, ascii_uppercase
 from statelatch_sidecar.policy.cel.errors import EvaluationError
 from statelatch_sidecar.policy.cel.values import Overloads, Value
 
+_LENGTH_LIMIT = 16 << 20
+
 _TO_LOWER = str.maketrans(ascii_uppercase, ascii_lowercase)
 _TO_UPPER = str.maketrans(ascii_lowercase, ascii_uppercase)
 _ESCAPES = str.maketrans(
@@ -46,7 +48,20 @@ def _split(text: str, separator: str, limit: int = -1) -> list[str]:
 def _join(parts: list[Value], separator: str = "") -> str:
     if not set(map(type, parts)) <= {str}:
         raise EvaluationError("`join` needs a list of strings")
+    _limit_length(sum(map(len, parts)) + len(separator) * (len(parts) - 1))
     return separator.join(parts)
+
+
+def _replace(text: str, old: str, new: str, limit: int = -1) -> str:
+    count = text.count(old) if limit < 0 else min(text.count(old), limit)
+    _limit_length(len(text) + count * (len(new) - len(old)))
+    return text.replace(old, new, count)
+
+
+def _limit_length(length: int) -> None:
+    """`join` and `replace` multiply the lengths of their arguments, which a model may choose."""
+    if length > _LENGTH_LIMIT:
+        raise EvaluationError(f"the result would be longer than {_LENGTH_LIMIT:,} characters")
 
 
 OVERLOADS: Overloads = [
@@ -60,8 +75,8 @@ OVERLOADS: Overloads = [
     ("lastIndexOf", [str, str], str.rfind),
     ("lastIndexOf", [str, str, int], _last_index),
     ("lowerAscii", [str], lambda text: text.translate(_TO_LOWER)),
-    ("replace", [str, str, str], str.replace),
-    ("replace", [str, str, str, int], str.replace),
+    ("replace", [str, str, str], _replace),
+    ("replace", [str, str, str, int], _replace),
     ("reverse", [str], lambda text: text[::-1]),
     ("split", [str, str], _split),
     ("split", [str, str, int], _split),
