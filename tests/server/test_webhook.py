@@ -2,18 +2,23 @@
 
 import asyncio
 import base64
+import functools
 import json
+import re
+import socket
+import subprocess
 import threading
 
 import pytest
 import standardwebhooks
+import tenacity
 
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.ledger import bookmarks
 from statelatch_sidecar.server.webhook import Webhook
 from tests.runtime.backends.fakes import HttpFake, Reply
 from tests.server.calls import event, opening, propose, until
-from tests.support.policies import policy_from, write_policy
+from tests.support.policies import ROOT, policy_from, write_policy
 from tests.support.sidecars import served, spawned, statelatch
 
 SECRET = "whsec_" + base64.b64encode(b"0123456789abcdef01234567").decode()
@@ -35,6 +40,13 @@ events:
 
 
 class Receiver(HttpFake):
+    # The reply to any alert that says "poison".
+    poisoned = None
+
+    def receive(self, target, headers, body):
+        reply = super().receive(target, headers, body)
+        return self.poisoned if self.poisoned and b"poison" in body else reply
+
     def parse(self, data):
         return data
 
@@ -52,6 +64,21 @@ class Receiver(HttpFake):
 def receiver():
     with Receiver().running() as running:
         yield running
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The pauses between an alert's first attempts, which are noted and not taken."""
+    noted = []
+
+    async def sleep(seconds):
+        noted.append(seconds)
+        await asyncio.sleep(0.001)
+
+    retrying = functools.partial(tenacity.AsyncRetrying, sleep=sleep)
+    monkeypatch.setattr(tenacity, "AsyncRetrying", retrying)
+    monkeypatch.setattr("statelatch_sidecar.server.webhook._RETRY_S", 0.01)
+    return noted
 
 
 def sending(receiver, data, url=None, secret=SECRET):
@@ -87,6 +114,50 @@ async def test_an_alert_is_retried_under_one_id_and_later_ones_wait(receiver, da
     assert "HTTP 307" in caplog.text and "hidden" not in caplog.text
 
 
+@pytest.mark.parametrize(
+    "refusal", [*(Reply(status=status) for status in (400, 413, 500, 503)), Reply(cuts=True)]
+)
+async def test_a_refused_alert_blocks_no_other_and_is_not_lost(receiver, data, waits, refusal):
+    def messages():
+        return [alert["message"] for alert in receiver.alerts()]
+
+    def deferred():
+        return (data / "alerts.cursor").read_text().split()[1:]
+
+    receiver.poisoned = refusal
+    async with sending(receiver, data) as sidecar:
+        await say(sidecar, "poison 1", "one", "poison 2", "two")
+        await until(lambda: "two" in messages() and messages().count("poison 2") > 5)
+        await until(lambda: messages().count("poison 1") > 6)
+    assert [text for text in messages() if "poison" not in text] == ["one", "two"]
+    assert len(deferred()) == 2
+
+    receiver.poisoned, earlier = None, len(receiver.calls)
+    async with sending(receiver, data):
+        await until(lambda: not deferred())
+    assert set(messages()[earlier:]) == {"poison 1", "poison 2"}
+
+
+async def test_alerts_keep_their_order_while_nothing_listens(data, waits):
+    with socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        receiver, port = Receiver(), reserved.getsockname()[1]
+        async with sending(receiver, data, f"http://127.0.0.1:{port}") as sidecar:
+            await say(sidecar, "one", "two")
+            await until(lambda: len(waits) > 12)
+            with receiver.running(port=port):
+                assert await receiver.messages(2) == ["one", "two"]
+
+
+async def test_a_receivers_wait_is_taken_up_to_a_minute(receiver, data, waits):
+    receiver.will(*(Reply(status=429, headers={"retry-after": wait}) for wait in ("37", "9999")))
+    async with sending(receiver, data) as sidecar:
+        await say(sidecar, "one")
+        await receiver.messages(3)
+    assert waits == [37, 60]
+
+
 async def test_a_restart_sends_what_was_not_accepted(receiver, data):
     receiver.will(Reply(), Reply(hangs=True))
     async with sending(receiver, data) as sidecar:
@@ -114,20 +185,44 @@ async def test_older_alerts_are_sent_only_when_the_cursor_is_emptied(receiver, d
 async def test_alerts_go_on_after_an_unexpected_fault(receiver, data, monkeypatch, caplog):
     async with sending(receiver, data) as sidecar:
         with monkeypatch.context() as broken:
-            broken.setattr("statelatch_sidecar.server.webhook.encode", None)
+            broken.setattr("statelatch_sidecar.server.webhook_client.encode", None)
             await say(sidecar, "one")
             await until(lambda: "TypeError" in caplog.text)
         assert await receiver.messages(1) == ["one"]
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"url": "ftp://hidden"}, {"secret": "hidden"}, {"secret": "whsec_hidden!"}]
+    "wrong",
+    [
+        {"url": "ftp://hidden"},
+        *({"secret": text} for text in ("hidden", "hidden" * 8, "a hidden phrase, and a long one")),
+        *({"secret": f"whsec_{text}"} for text in ("hidden", "hidden!" * 8, "hiddené" * 8)),
+    ],
 )
 async def test_a_bad_url_or_secret_stops_the_start_unquoted(receiver, data, wrong):
     with pytest.raises(StartError) as caught:
         async with sending(receiver, data, **wrong):
             pass
     assert "hidden" not in str(caught.value)
+
+
+async def test_each_secret_that_is_advised_works_in_the_documented_receiver(receiver, data):
+    plain, page = "a phrase, and a long one " * 3, (ROOT / "docs" / "alerts.md").read_text()
+    with pytest.raises(StartError) as caught:
+        async with sending(receiver, data, secret=plain):
+            pass
+    script = "\n".join(re.findall(r'echo "whsec_.*\)"', f"{page}\n{caught.value}"))
+    secrets = subprocess.check_output(f"SECRET='{plain}'\n{script}", shell=True, text=True).split()
+    [code] = re.findall("```python\n(.*?)```", page, re.DOTALL)
+    unpadded = "whsec_" + base64.b64encode(bytes(range(16))).decode().rstrip("=")
+    for number, secret in enumerate([unpadded, *secrets]):
+        async with sending(receiver, data / str(number), secret=secret) as sidecar:
+            await say(sidecar, "one")
+            await until(lambda: receiver.calls)
+        call = receiver.calls.pop()
+        exec(code, names := {"secret": secret, "body": call.body, "headers": call.headers})
+        assert names["alert"]["data"]["message"] == "one"
+    assert standardwebhooks.Webhook(plain.encode()).verify(call.body, call.headers)
 
 
 async def test_serve_delivers_across_a_kill(receiver, tmp_path, data):

@@ -55,7 +55,7 @@ class HttpFake(Fake):
     kind, refusal, breakdown, decline = "http", 422, 500, 401
 
     @contextlib.contextmanager
-    def running(self, tls=None):
+    def running(self, tls=None, port=0):
         fake = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -78,7 +78,7 @@ class HttpFake(Fake):
             def log_message(self, *_):
                 pass
 
-        with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
             self.authority = f"127.0.0.1:{server.server_port}"
             self.address = f"{'https' if tls else 'http'}://{self.authority}"
             if tls:
