@@ -57,7 +57,7 @@ FORMS = {
         assistant(type="message", content=[{"type": "output_text", "text": "Ok"}]),
         status="completed",
     ),
-    "a deferred tool": {**RESPONSES_ITEM, "namespace": "refund", "status": None},
+    "unset keys as null": {**RESPONSES_ITEM, "namespace": None, "status": None},
     "gemini reply": gemini(finishReason="STOP"),
     "ollama reply": ollama(done=True, done_reason="stop"),
     "anthropic message after the vendor's tools": assistant(
@@ -248,8 +248,21 @@ def test_a_reply_that_is_still_being_streamed_gives_no_call(vendor):
 @pytest.mark.parametrize(
     "call", [{**RESPONSES_ITEM, "namespace": "crm"}, {**TOOL_USE, "toolset_name": "crm"}]
 )
-def test_a_call_in_a_namespace_has_its_qualified_name(call):
-    assert parse_model_output(json.dumps(call)) == ParsedCall("crm.refund", PARAMS)
+@pytest.mark.parametrize(
+    ("actions", "action"),
+    [
+        (["refund"], "refund"),
+        (["refund", "crm.refund"], "crm.refund"),
+        (["refund", "billing.refund"], "crm.refund"),
+    ],
+)
+def test_a_namespace_counts_where_the_policy_tells_namesakes_apart(call, actions, action):
+    assert parse_model_output(json.dumps(call)).action_among(actions) == action
+
+
+def test_a_deferred_tool_is_its_own_namespace():
+    call = parse_model_output(json.dumps({**RESPONSES_ITEM, "namespace": "refund"}))
+    assert call.action_among(["refund", "crm.refund"]) == "refund"
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from statelatch_sidecar.domain.session import Hold
 from statelatch_sidecar.domain.state import AGENT, State
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.engine.decide import Reply
-from statelatch_sidecar.formats.namespaces import qualified_name
+from statelatch_sidecar.formats.namespaces import action_name
 from statelatch_sidecar.formats.transcripts import Conversation, RecordedCall, UserMessage
 from statelatch_sidecar.policy.model import Policy
 
@@ -89,8 +89,7 @@ class Replay:
 
     def _judge(self, call: RecordedCall, index: int) -> JudgedCall:
         decision_id = self._desk.next_id()
-        qualified = qualified_name(call.namespace, call.action)
-        action = qualified if qualified in self._desk.policy.actions else call.action
+        action = action_name(call.namespace, call.action, self._desk.policy.actions)
         proposal = commands.Propose(
             self._name,
             decision_id,

@@ -78,7 +78,7 @@ def _parse(policy: Policy, command: Propose, call: Call, renamed: str) -> Any:
         raise MalformedOutput(f"The call is refused: {error}.")
     if command.model_output is not None:
         parsed = parse_model_output(command.model_output)
-        call.name = renamed or parsed.action
+        call.name = renamed or parsed.action_among(policy.actions)
         call.action = policy.actions.get(call.name)
         call.confidence = parsed.confidence if call.confidence is None else call.confidence
         call.risk_assessment = plain(parsed.risk_assessment) or call.risk_assessment

@@ -28,6 +28,7 @@ _OUTPUT_TYPES = tuple(
     f"{call}_output" for call in ("function_call", "custom_tool_call", *_HOST_TOOLS)
 )
 _NAMESPACE_KEYS = ("namespace", "toolset_name", "server_label", "server_name")
+_ASSISTANT_KEYS = ("role", "content", "tool_calls", "function_call")
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 # A backslash left before the new escape would cancel it, so escaped backslashes are matched whole.
 _UNSAFE_IN_JSON = re.compile(r"\\\\|\\?([\0\ud800-\udfff])")
@@ -186,8 +187,7 @@ def _read_by_role(message: _Message, timeline: Timeline) -> None:
         _read_assistant(message, timeline)
     elif message["role"] in ("tool", "function"):
         timeline.add_result(message.get("tool_call_id"), message, message.get("content"))
-    read_keys = ("role", "content", "tool_calls", "function_call")
-    read_keys = read_keys if message["role"] == "assistant" else read_keys[:2]
+    read_keys = _ASSISTANT_KEYS if message["role"] == "assistant" else ("role", "content")
     rest = {key: message[key] for key in message if key not in read_keys}
     if hides_a_call(rest, (), timeline.call_ids):
         timeline.add_unread("a tool call under an unknown key")

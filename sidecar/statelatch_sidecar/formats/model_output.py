@@ -5,12 +5,13 @@ Each error is a sentence for the model, and none quotes the output, which may ho
 """
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 from statelatch_sidecar.formats.item_types import REMOTE_CALL_TYPES, is_built_in_call, is_inert
-from statelatch_sidecar.formats.namespaces import qualified_name
+from statelatch_sidecar.formats.namespaces import action_name
 from statelatch_sidecar.formats.stop_reasons import NULL_WHILE_STREAMING, is_finished
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json, safe_text
 
@@ -53,8 +54,9 @@ _STRAY_KEY = "Your tool call has a key that its format lacks; put every paramete
 
 @dataclass(frozen=True, slots=True)
 class ParsedCall:
+    """A tool call as the model wrote it."""
+
     action: str
-    """For a tool in a namespace, its qualified name."""
     params: Any
     """As `parse_json` returns them, so not always an object.
 
@@ -62,6 +64,11 @@ class ParsedCall:
     """
     confidence: float | None = None
     risk_assessment: Any = None
+    namespace: str = ""
+
+    def action_among(self, actions: Collection[str]) -> str:
+        """The name to look up in a policy with these actions, with its namespace if need be."""
+        return action_name(self.namespace, self.action, actions)
 
 
 class MalformedOutput(ValueError):
@@ -275,7 +282,7 @@ def _typed_item(item: _Envelope, params_key: str) -> ParsedCall:
     own_keys = {"type", "id", "call_id", "status", "name", *namespace_keys}
     if params_key not in item and item.keys() - own_keys:
         raise MalformedOutput(_STRAY_KEY.format(params_key))
-    return ParsedCall(qualified_name(namespace, _name(item, "name")), _params(item, params_key))
+    return ParsedCall(_name(item, "name"), _params(item, params_key), namespace=namespace)
 
 
 def _function(function: _Envelope, metadata: tuple[str, ...] = ()) -> ParsedCall:

@@ -10,9 +10,10 @@ from statelatch_sidecar.formats.namespaces import qualified_name
 from statelatch_sidecar.formats.strict_json import JsonError, JsonSyntaxError, parse_json, plain
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+_RESULT_KEYS = ("output_schema", "outputSchema")
 _TOOL_KEYS = {
     *("type", "name", "title", "description", "strict", "annotations", *_SCHEMA_KEYS),
-    *("allowed_callers", "async", "defer_loading", "output_schema"),
+    *("allowed_callers", "async", "defer_loading", *_RESULT_KEYS),
 }
 
 
@@ -22,6 +23,8 @@ class ToolListError(ValueError):
 
 @dataclass(frozen=True)
 class Tool:
+    """One tool of a list."""
+
     # Qualified by its namespace when another tool of the list has the same name.
     name: str
     description: str
@@ -30,10 +33,14 @@ class Tool:
     read_only: bool
     # The namespace that `name` leaves out, if any.
     namespace: str = ""
+    # The JSON Schema of its result, if it has one.
+    result_schema: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
 class ToolList:
+    """The tools of a list, and what the list holds or lacks besides."""
+
     tools: list[Tool]
     # The types of the nameless tools that a vendor provides, such as `web_search`.
     built_in: list[str]
@@ -80,14 +87,14 @@ def _flattened(entries: list[Any]) -> Iterator[tuple[str, str, Any]]:
 
 
 def _with_distinct_names(found: list[tuple[str, Tool]]) -> list[Tool]:
-    uses = Counter(tool.name for _, tool in found)
+    uses = Counter(tool.name.rpartition(".")[2] for _, tool in found)
     qualified = {qualified_name(tool.namespace, tool.name) for _, tool in found}
     tools: dict[str, Tool] = {}
     for number, listed in found:
         name = qualified_name(listed.namespace, listed.name)
         if name in tools:
             raise ToolListError(f"tool {number} repeats the name `{name}`")
-        is_ambiguous = uses[listed.name] > 1 or listed.name in qualified
+        is_ambiguous = uses[listed.name.rpartition(".")[2]] > 1 or listed.name in qualified
         tools[name] = replace(listed, name=name, namespace="") if is_ambiguous else listed
     return list(tools.values())
 
@@ -118,4 +125,5 @@ def _tool(entry: Any, kind: object, number: str) -> Tool:
     if schema is None and kind == "function" and entry.keys() <= _TOOL_KEYS:
         schema = {"type": "object", "additionalProperties": False}
     read_only = isinstance(hints, dict) and hints.get("readOnlyHint") is True
-    return Tool(name, description.strip(), schema, read_only)
+    result = next((entry[key] for key in _RESULT_KEYS if isinstance(entry.get(key), dict)), None)
+    return Tool(name, description.strip(), schema, read_only, result_schema=result)

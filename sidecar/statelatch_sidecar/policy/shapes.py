@@ -252,7 +252,7 @@ class MapShape(Shape):
         return {
             self.native_key(key): self.element.native(member)
             for key, member in value.items()
-            if member is not None or isinstance(self.element, Untyped)
+            if member is not None or (isinstance(self.element, Untyped) and self.element.nullable)
         }
 
     def json(self, value: Any) -> Json:

@@ -5,11 +5,9 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
-from statelatch_sidecar.authoring.scaffold.project import imported_project
-from statelatch_sidecar.domain.record import PolicyText
-from statelatch_sidecar.formats.tool_lists import read_tool_list
+from statelatch_sidecar.domain.values import REDACTED, masked
 from statelatch_sidecar.formats.transcripts import RecordedCall, read_conversations
-from statelatch_sidecar.policy.loader import load_stored_policy
+from tests.authoring.scaffold.imports import imported
 from tests.support.script import Script
 
 TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
@@ -21,10 +19,8 @@ def holding(**properties):
     return closed | {"properties": properties, "required": list(properties)}
 
 
-def imported(tools):
-    project = imported_project("test", read_tool_list(json.dumps(tools).encode()))
-    protos = {"tools.proto": project.files["tools.proto"]}
-    return load_stored_policy(PolicyText(project.files["policy.yaml"], protos, {})), project.notes
+PASSWORD = TEXT | {"format": "password"}
+LOGIN, ENTERED = holding(user=TEXT, password=PASSWORD), {"user": "u", "password": "p"}
 
 
 def accepts(policy, params, action="t"):
@@ -115,27 +111,45 @@ def test_a_name_that_no_action_may_have_is_changed_and_reported():
 
 
 @pytest.mark.parametrize(
-    "schema",
+    ("schema", "value"),
     [
-        {},
-        True,
-        {"type": "object"},
-        {"type": ["string", "integer"]},
-        {"anyOf": [holding(a=TEXT), holding(b=TEXT)]},
-        {"type": "array", "items": {"type": "array", "items": TEXT}},
-        {"type": "array", "items": {"type": ["string", "null"]}},
-        holding(a=TEXT) | {"additionalProperties": True},
-        {"$ref": "other.json#/a"},
-        {"$ref": "#/nowhere"},
-        {"$ref": "#/properties/v"},
-        WHOLE | {"minimum": "1"},
+        ({}, None),
+        (True, [[1, "a"]]),
+        ({"type": "object"}, {"deleted_at": None}),
+        ({"type": ["string", "integer"]}, 1),
+        ({"anyOf": [holding(a=TEXT), holding(b=TEXT)]}, {"b": "x"}),
+        ({"type": "array", "items": {"type": "array", "items": TEXT}}, [["a"]]),
+        ({"type": "array", "items": {"type": ["string", "null"]}}, ["a", None]),
+        (holding(**{"[a]": TEXT}), {"[a]": "x"}),
+        ({"$ref": "other.json#/a"}, 1),
+        ({"$ref": "#/nowhere"}, 1),
+        ({"$ref": "#/properties/v"}, 1),
+        (WHOLE | {"minimum": "1"}, 1),
     ],
 )
-def test_what_protobuf_cannot_type_is_left_as_json_and_named(schema):
-    policy, notes = imported([{"name": "t", "inputSchema": holding(v=schema)}])
-    [(note, places)] = notes.items()
-    assert "params: json" in note and places == ["t.v"]
-    assert accepts(policy, {"v": [[1, "a"]]})
+def test_what_protobuf_cannot_type_is_free_form_and_leaves_the_rest_typed(schema, value):
+    policy, notes = imported([{"name": "t", "inputSchema": holding(v=schema, n=WHOLE)}])
+    assert [places for note, places in notes.items() if "Free-form" in note] == [["t.v"]]
+    assert accepts(policy, {"v": value, "n": 1})
+    assert not accepts(policy, {"v": value, "n": "many"})
+
+
+@pytest.mark.parametrize("kind", ["string", "integer", "number", "boolean"])
+def test_a_required_param_that_is_nullable_must_be_given(kind):
+    assert_agrees(holding(v={"type": [kind, "null"]}), [{"v": None}, {}, {"v": []}])
+
+
+def test_openapis_nullable_allows_null():
+    policy, _ = imported([{"name": "t", "inputSchema": holding(v=TEXT | {"nullable": True})}])
+    assert accepts(policy, {"v": None}) and not accepts(policy, {})
+
+
+@pytest.mark.parametrize("call", [{"v": None}, {"objects": {"k": None}}])
+def test_a_null_is_never_taken_out_of_a_call(call):
+    objects = {"type": "object", "additionalProperties": {"type": "object"}}
+    schema = holding(v=TEXT, objects=objects) | {"required": []}
+    policy, _ = imported([{"name": "t", "inputSchema": schema}], enforce=True)
+    assert Script(policy).propose("t", call).params == call
 
 
 @pytest.mark.parametrize(
@@ -153,18 +167,98 @@ def test_a_keyword_that_is_not_checked_is_named(schema, keyword, value):
     assert accepts(policy, {"v": value}) and not accepts(policy, {"v": []})
 
 
-def test_an_undeclared_param_is_dropped_where_the_schema_allows_it():
-    policy, notes = imported([{"name": "t", "inputSchema": {"properties": {"a": TEXT}}}])
+@pytest.mark.parametrize(
+    ("others", "verdict"),
+    [
+        ({}, "deny"),
+        ({"additionalProperties": False}, "deny"),
+        ({"additionalProperties": True}, "allow"),
+        ({"additionalProperties": {}}, "allow"),
+        ({"additionalProperties": WHOLE}, "allow"),
+        ({"patternProperties": {"^b": WHOLE}}, "allow"),
+        ({"oneOf": [{"required": ["b"]}, {"required": ["c"]}]}, "allow"),
+    ],
+)
+def test_an_undeclared_param_passes_only_where_the_schema_says_so(others, verdict):
+    schema = {"properties": {"a": TEXT}} | others
+    policy, _ = imported([{"name": "t", "inputSchema": schema}], enforce=True)
     decision = Script(policy).propose("t", {"a": "x", "b": 1})
-    assert decision.shadow is None and decision.params == {"a": "x"}
-    assert list(notes.values()) == [["t"]]
+    assert (decision.verdict, decision.params) == (verdict, {"a": "x", "b": 1})
+    assert Script(policy).propose("t", {"a": 1, "b": 1}).verdict == "deny"
+
+
+@pytest.mark.parametrize(
+    ("schema", "call", "shown"),
+    [
+        (holding(v=PASSWORD, n=WHOLE), {"v": "x"}, {"v": REDACTED}),
+        (holding(v=TEXT | {"writeOnly": True}, n=WHOLE), {"v": "x"}, {"v": REDACTED}),
+        (holding(v=LOGIN, n=WHOLE), {"v": ENTERED}, {"v": ENTERED | {"password": REDACTED}}),
+        (holding(v={"anyOf": [LOGIN, TEXT]}, n=WHOLE), {"v": ENTERED}, {"v": REDACTED}),
+        ({"oneOf": [holding(v=PASSWORD), holding(w=TEXT)]}, {"v": "x"}, {"v": REDACTED}),
+    ],
+)
+def test_a_password_is_masked_and_the_rest_is_not(schema, call, shown):
+    policy, _ = imported([{"name": "t", "inputSchema": schema}], enforce=True)
+    decision = Script(policy).propose("t", call | {"n": 1})
+    assert decision.verdict == "allow"
+    assert masked(decision.params, decision.secrets) == shown | {"n": 1}
+
+
+@pytest.mark.parametrize(
+    ("schema", "result", "shown"),
+    [
+        (LOGIN, ENTERED, ENTERED | {"password": REDACTED}),
+        (LOGIN, {"user": 7}, {"user": 7}),
+        ({"oneOf": [LOGIN, holding(n=WHOLE)]}, ENTERED, ENTERED | {"password": REDACTED}),
+        (
+            holding(result={"type": "array", "items": LOGIN}) | {"title": "tOutput"},
+            [ENTERED],
+            [ENTERED | {"password": REDACTED}],
+        ),
+    ],
+)
+def test_a_password_in_a_result_is_masked(schema, result, shown):
+    policy, _ = imported([{"name": "t", "inputSchema": holding(), "outputSchema": schema}])
+    settlement = Script(policy).do("t", {}, result)
+    assert masked(settlement.result, policy.actions["t"].result.secrets) == shown
+
+
+@pytest.mark.parametrize(
+    ("schemas", "place"),
+    [
+        ({"inputSchema": {"type": "object", "additionalProperties": PASSWORD}}, "t"),
+        ({"inputSchema": holding(), "outputSchema": PASSWORD}, "t.result"),
+    ],
+)
+def test_a_secret_that_no_field_can_stand_for_is_named(schemas, place):
+    _, notes = imported([{"name": "t", **schemas}])
+    assert [places for note, places in notes.items() if "NOT masked" in note] == [[place]]
+
+
+def test_a_models_call_reaches_the_imported_tool_of_its_namespace():
+    tool = {"type": "function", "name": "refund", "parameters": holding(id=TEXT)}
+    policy, _ = imported([{"type": "namespace", "name": "crm", "tools": [tool]}], enforce=True)
+    call = {"type": "function_call", "namespace": "crm", "name": "refund", "arguments": {"id": "A"}}
+    decision = Script(policy).propose(model_output=json.dumps(call))
+    assert (decision.verdict, decision.action) == ("allow", "refund")
+
+
+def closed(schema):
+    """The schema with `additionalProperties: false` beside each `properties`."""
+
+    def close(part):
+        return {"additionalProperties": False, **part} if "properties" in part else part
+
+    return json.loads(json.dumps(schema), object_hook=close)
 
 
 @pytest.mark.parametrize("domain", ["airline", "retail"])
-def test_every_recorded_call_that_its_schema_accepts_is_accepted(conversations, domain):
+def test_every_recorded_call_that_fits_its_schema_with_no_undeclared_key_is_accepted(
+    conversations, domain
+):
     tools = json.loads((conversations / domain / "tools.json").read_bytes())
     policy, _ = imported(tools)
-    schemas = {t["function"]["name"]: t["function"]["parameters"] for t in tools}
+    schemas = {t["function"]["name"]: closed(t["function"]["parameters"]) for t in tools}
     calls = set()
     for file in (conversations / domain).glob("[ce]*.jsonl"):
         with file.open("rb") as stream:

@@ -1,136 +1,223 @@
-"""The Protobuf messages for one tool's params."""
+"""The Protobuf messages that stand for one JSON Schema.
+
+Where no Protobuf type says what the schema says, a field gets a wider type, and a note says so.
+"""
 
 import json
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 from statelatch_sidecar.authoring.scaffold import names
-from statelatch_sidecar.authoring.scaffold.rules import SCALARS, counts, group, scalar_rules
-from statelatch_sidecar.authoring.scaffold.schemas import ANNOTATIONS, Schema, Untypable, flatten
+from statelatch_sidecar.authoring.scaffold.constraints import SCALARS, counts, group, scalar_rules
+from statelatch_sidecar.authoring.scaffold.schemas import (
+    ANNOTATIONS,
+    OTHER_KEYS_KEYWORDS,
+    Schema,
+    UntypableError,
+    allows_other_keys,
+    declared_keys,
+    flatten,
+    subschemas,
+)
+from statelatch_sidecar.authoring.scaffold.secrets import holds_secret, is_secret
 from statelatch_sidecar.policy.catalogue import camel_case
 
+_VALUE, _STRUCT, _LIST = (f"google.protobuf.{name}" for name in ("Value", "Struct", "ListValue"))
+# A field of a wrapper type is required, and takes null.
+_WRAPPERS = {kind: f"google.protobuf.{kind.capitalize()}Value" for kind in SCALARS.values()}
 _WHY_UNCHECKED = {"pattern": "RE2 cannot compile it", "format": "it only annotates a schema"}
-_MAY_BE_ABSENT = "A required list or map may be left out, which Protobuf reads as empty"
+_MAY_BE_ABSENT = "A required list, map or nullable object may be left out"
+_MAY_BE_EMPTY = "An optional or nullable list or map may be empty"
 
 
-@dataclass(frozen=True)
-class Note:
-    """Where a policy differs from its tool list."""
+class Note(NamedTuple):
+    """A remark for the author of an imported policy, and the tool or field that it is about."""
 
     text: str
     place: str
 
 
-class Untyped(Exception):
-    """One value has no type, so the tool's params as a whole have none."""
+class _FieldType(NamedTuple):
+    """A Protobuf type, with the label and the options that a field of that type needs."""
 
-    def __init__(self, place: str, clause: object) -> None:
-        self.note = Note(f"Left as `params: json`, with nothing checked: a value {clause}", place)
+    name: str
+    rules: str = ""
+    # The value may hold a secret that no field inside the value is marked for.
+    secret: bool = False
 
 
-class Messages:
-    """Raises `Untyped`."""
+class MessageBuilder:
+    """Writes the messages for a tool's params or result, and collects notes on them."""
 
-    def __init__(self, tool: str, root: Schema, taken: Collection[str]) -> None:
+    def __init__(self, root: Schema, taken: Collection[str], *, checked: bool = True) -> None:
+        """Without `checked`, the messages refuse as little as they can, and only mark secrets."""
         self.texts: dict[str, str] = {}
         self.notes: list[Note] = []
-        # Whether the schema lets undeclared keys pass somewhere, by saying nothing of them.
-        self.open = False
-        self._root = root
-        self._taken = taken
+        # The places of the objects, by whether they allow undeclared keys. None: they do not say.
+        self.objects: dict[bool | None, list[str]] = {True: [], False: [], None: []}
+        self._root, self._taken, self._checked = root, taken, checked
         self._by_content: dict[str, str] = {}
-        with _at(tool):
-            schema = flatten(root, root)
-            if schema.get("type", "object") != "object":
-                raise Untypable("is not an object")
-            self.name = self._message(schema, tool)
-            self._note_rest(schema, tool)
+
+    def typed_message(self, given: Any, place: str) -> str:
+        """Write an outermost message and return its name. Raises `UntypableError`."""
+        schema = flatten(given, self._root)
+        if schema.get("type", "object") != "object":
+            raise UntypableError("is not an object")
+        if "properties" not in schema and allows_other_keys(schema, self._root) is not False:
+            raise UntypableError("has no `properties` of its own")
+        name = self._message(schema, place)
+        self._note_unchecked(schema, place)
+        return name
+
+    def open_message(self, given: Any, place: str) -> str:
+        """Write an outermost message that takes any object, and return its name."""
+        declarations = declared_keys(given, self._root)
+        branch = {
+            key: {"anyOf": schemas}
+            for key, schemas in declarations.items()
+            if names.can_be_json_name(key)
+        }
+        schema = {"anyOf": [{"properties": branch}], "additionalProperties": True}
+        return self._message(schema, place)
 
     def _message(self, schema: Schema, place: str) -> str:
+        declarations = declared_keys(schema, self._root)
+        if not all(map(names.can_be_json_name, declarations)):
+            raise UntypableError("has a key that no `json_name` can be")
+        self.objects[allows_other_keys(schema, self._root)].append(place)
         properties, required = schema.pop("properties", {}), schema.pop("required", [])
-        others = schema.pop("additionalProperties", None)
-        if others not in (None, False) or "patternProperties" in schema:
-            raise Untypable("invites keys that it does not declare")
-        if not all(isinstance(key, str) and key in properties for key in required):
-            raise Untypable("requires a key that it does not declare")
-        if any(not key or (key[0], key[-1]) == ("[", "]") for key in properties):
-            raise Untypable("has a key that no `json_name` can be")
-        self.open |= others is None
         # A recursive schema comes back to the same content, and ends here.
-        content = json.dumps([properties, required])
+        content = json.dumps([properties, required, declarations])
         if content in self._by_content:
             return self._by_content[content]
         name = names.message_name(place, {*self._taken, *self.texts})
         self._by_content[content], self.texts[name] = name, ""
         lines = []
-        for number, (key, field) in enumerate(names.field_names(properties).items(), 1):
-            with _at(f"{place}.{key}"):
-                member = flatten(properties[key], self._root)
-                kind, rules = self._field(member, f"{place}.{key}", required=key in required)
-            options = [f"(buf.validate.field) = {{{rules}}}"] if rules else []
+        for number, (key, field) in enumerate(names.field_names(declarations).items(), 1):
+            own, inner_place = properties.get(key, {}), f"{place}.{key}"
+            kind, rules, secret = self._field(own, inner_place, required=key in required)
+            options = []
             # Left to itself, protoc would give `a_b` the JSON name of its neighbour `aB`.
-            if field != key or camel_case(field) in properties.keys() - {key}:
-                options.insert(0, f"json_name = {names.quoted(key)}")
+            if field != key or camel_case(field) in declarations.keys() - {key}:
+                options.append(f"json_name = {names.quoted(key)}")
+            in_branches = [other for other in declarations[key] if other is not own]
+            if secret or holds_secret({"anyOf": in_branches}, self._root):
+                options.append("debug_redact = true")
+                self.notes.append(Note("Masked as a secret, with `debug_redact`", inner_place))
+            if rules and self._checked:
+                options.append(f"(buf.validate.field) = {{{rules}}}")
             brackets = f" [{', '.join(options)}]" if options else ""
-            lines += names.comment(member.get("description", ""), "  // ")
+            lines += names.comment(self._description(own), "  // ")
             lines.append(f"  {kind} {field} = {number}{brackets};")
         self.texts[name] = "\n".join([f"message {name} {{", *lines, "}"])
         return name
 
-    def _field(self, schema: Schema, place: str, *, required: bool) -> tuple[str, str]:
-        """A field's type with its label, and its rules."""
-        required = required and not schema.get("nullable")
+    def _field(self, given: Any, place: str, *, required: bool) -> _FieldType:
+        required = required and self._checked
+        schema = self._flattened(given, place)
+        nullable = schema.get("nullable", False)
+        if schema.get("type") != "array" and not _is_map(schema):
+            single = self._single(given, schema, place)
+            if required and (single.name == _VALUE or not nullable):
+                return single
+            if required and single.name in _WRAPPERS:
+                return single._replace(name=_WRAPPERS[single.name])
+            if required:
+                self._note(_MAY_BE_ABSENT, place)
+            return single._replace(name=f"optional {single.name}")
         never_empty = schema.get("minItems") or schema.get("minProperties")
-        if schema.get("type") == "array":
-            if "prefixItems" in schema or isinstance(schema.get("items"), list):
-                raise Untypable("is a tuple")
-            items = flatten(schema.pop("items", None), self._root)
-            if items.get("nullable"):
-                raise Untypable("is a list that may hold null")
-            element, each = self._single(items, place)
-            own = list(counts(schema, minItems="min_items", maxItems="max_items"))
-            if element in SCALARS.values() and schema.pop("uniqueItems", False):
-                own.append("unique: true")
-            kind, rules = f"repeated {element}", group("repeated", [*own, group("items", [each])])
-        elif _is_map(schema):
-            values = flatten(schema.pop("additionalProperties"), self._root)
-            element, each = self._single(values, place)
-            own = list(counts(schema, minProperties="min_pairs", maxProperties="max_pairs"))
-            kind, rules = f"map<string, {element}>", group("map", [*own, group("values", [each])])
-        else:
-            kind, rules = self._single(schema, place)
-            return kind if required else f"optional {kind}", rules
-        self._note_rest(schema, place)
-        if required and not never_empty:
-            self.notes.append(Note(_MAY_BE_ABSENT, place))
-        if never_empty and rules and not required:
-            self.notes.append(Note("An optional list or map may be empty, as if left out", place))
+        kind, rules, secret = (self._map if _is_map(schema) else self._list)(schema, place)
+        self._note_unchecked(schema, place)
+        # Protobuf reads a list or map that is absent, or null, as an empty one.
+        if required and (nullable or not never_empty):
+            self._note(_MAY_BE_ABSENT, place)
+        if never_empty and rules and (nullable or not required):
+            self._note(_MAY_BE_EMPTY, place)
             rules += ", ignore: IGNORE_IF_ZERO_VALUE"
-        return kind, rules
+        return _FieldType(kind, rules, secret or self._is_secret(given, schema))
 
-    def _single(self, schema: Schema, place: str) -> tuple[str, str]:
-        kind = schema.get("type")
+    def _list(self, schema: Schema, place: str) -> _FieldType:
+        is_tuple = "prefixItems" in schema or isinstance(schema.get("items"), list)
+        element = self._element({} if is_tuple else schema.pop("items", {}), place)
+        rules = list(counts(schema, minItems="min_items", maxItems="max_items"))
+        if element.name in SCALARS.values() and schema.pop("uniqueItems", False):
+            rules.append("unique: true")
+        rules.append(group("items", [element.rules]))
+        return _FieldType(f"repeated {element.name}", group("repeated", rules), element.secret)
+
+    def _map(self, schema: Schema, place: str) -> _FieldType:
+        element = self._element(schema.pop("additionalProperties"), place)
+        rules = list(counts(schema, minProperties="min_pairs", maxProperties="max_pairs"))
+        rules.append(group("values", [element.rules]))
+        return _FieldType(f"map<string, {element.name}>", group("map", rules), element.secret)
+
+    def _element(self, given: Any, place: str) -> _FieldType:
+        schema = self._flattened(given, place)
+        if schema.get("nullable"):
+            return self._free_form(_VALUE, given, place, "is an element that may be null")
+        return self._single(given, schema, place)
+
+    def _single(self, given: Any, schema: Schema, place: str) -> _FieldType:
+        """The type of a value that is no list or map field. `schema` is `given`, flattened."""
+        kind, rules = schema.get("type"), ""
         if kind in SCALARS:
-            typed = SCALARS[kind], scalar_rules(schema)
-        elif kind == "array" or _is_map(schema):
-            raise Untypable("is a list or map directly inside another")
+            name, rules = SCALARS[kind], scalar_rules(schema)
+        elif kind == "array":
+            return self._free_form(_LIST, given, place, "is a list directly inside a list or map")
         elif kind != "object":
-            raise Untypable("has no type")
-        elif schema.get("properties") or schema.get("additionalProperties") is False:
-            typed = self._message(schema, place), ""
+            return _FieldType(_VALUE, secret=holds_secret(given, self._root))
+        elif schema.get("properties") or allows_other_keys(schema, self._root) is False:
+            try:
+                name = self._message(schema, place)
+            except UntypableError as error:
+                return self._free_form(_STRUCT, given, place, str(error))
         else:
-            raise Untypable("is an object of any content")
-        self._note_rest(schema, place)
-        return typed
+            return self._free_form(_STRUCT, given, place, "has no `properties` of its own")
+        self._note_unchecked(schema, place)
+        return _FieldType(name, rules, self._is_secret(given, schema))
 
-    def _note_rest(self, schema: Schema, place: str) -> None:
-        for keyword, value in schema.items():
-            if keyword in (*ANNOTATIONS, "type") or keyword.startswith("x-") or value is False:
-                continue
-            why = _WHY_UNCHECKED.get(keyword, "it has no equal among the field rules")
-            self.notes.append(Note(f"`{keyword}` is not checked, as {why}", place))
+    def _flattened(self, given: Any, place: str) -> Schema:
+        """The flat schema, or the empty one for a value that is to be free-form."""
+        if not (self._checked or holds_secret(given, self._root)):
+            return {}
+        try:
+            schema = flatten(given, self._root)
+            if schema.get("type", "null") == "null":
+                raise UntypableError("has no type")
+        except UntypableError as error:
+            self._note_free_form(str(error), place)
+            return {}
+        return schema
+
+    def _free_form(self, name: str, given: Any, place: str, clause: str) -> _FieldType:
+        self._note_free_form(clause, place)
+        return _FieldType(name, secret=holds_secret(given, self._root))
+
+    def _is_secret(self, given: Any, rest: Schema) -> bool:
+        """Whether a value is marked, or has a secret under the keywords that no type stands for."""
+        return is_secret(given, self._root) or holds_secret(rest, self._root)
+
+    def _description(self, given: Any) -> str:
+        texts = (schema.get("description") for schema in subschemas(given, self._root))
+        return next((text for text in texts if isinstance(text, str)), "")
+
+    def _note_free_form(self, clause: str, place: str) -> None:
+        self._note(f"Free-form JSON, whose content is not checked, as the value {clause}", place)
+
+    def _note_unchecked(self, rest: Schema, place: str) -> None:
+        for keyword, value in rest.items():
+            is_carried = (
+                keyword in (*ANNOTATIONS, "type")
+                or (keyword in OTHER_KEYS_KEYWORDS and value in (True, {}))
+                or (keyword, value) == ("format", "password")
+            )
+            if not (is_carried or keyword.startswith("x-") or value is False):
+                why = _WHY_UNCHECKED.get(keyword, "it has no equal among the field rules")
+                self._note(f"`{keyword}` is not checked, as {why}", place)
+
+    def _note(self, text: str, place: str) -> None:
+        if self._checked:
+            self.notes.append(Note(text, place))
 
 
 def _is_map(schema: Schema) -> bool:
@@ -138,13 +225,3 @@ def _is_map(schema: Schema) -> bool:
     values: Any = schema.get("additionalProperties")
     is_object = schema.get("type") == "object"
     return is_object and not declares_keys and isinstance(values, dict) and bool(values)
-
-
-@contextmanager
-def _at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except Untypable as error:
-        raise Untyped(place, error) from None
-    except RecursionError:
-        raise Untyped(place, "nests too deeply") from None

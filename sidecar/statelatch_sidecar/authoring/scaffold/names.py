@@ -1,4 +1,4 @@
-"""Any name or text, spelt so that Protobuf, CEL and a policy take it."""
+"""Spelling any name or text so that Protobuf, CEL and a policy accept it."""
 
 import itertools
 import re
@@ -15,9 +15,9 @@ _CEL_WORDS = ("in", "null", "true", "false")
 
 
 def action_names(tools: Collection[str]) -> dict[str, str]:
-    """A tool keeps its name if an action may have it.
+    """The name of each tool's action: the tool's own name, if an action may have that.
 
-    The gateway finds a tool's action by this too, so the order of the tools must not matter.
+    The gateway finds a tool's action this way too, so the order of the tools must not matter.
     """
     names: dict[str, str] = {}
     for tool in sorted(tools):
@@ -30,7 +30,7 @@ def action_names(tools: Collection[str]) -> dict[str, str]:
 
 
 def field_names(keys: Collection[str]) -> dict[str, str]:
-    """A key keeps its name if a field may have it.
+    """The name of each key's field: the key itself, if a field may have that name.
 
     protoc refuses two fields with one camelCase form, and a policy ignores a `json_name` that is
     the field's camelCase form, so a new name avoids both.
@@ -51,12 +51,19 @@ def field_names(keys: Collection[str]) -> dict[str, str]:
     return names
 
 
+def can_be_json_name(key: str) -> bool:
+    """Whether protoc accepts the key as a `json_name`. A key in brackets names an extension."""
+    return bool(key) and (key[0], key[-1]) != ("[", "]")
+
+
 def message_name(text: str, taken: Collection[str]) -> str:
+    """An unused name in CamelCase, made of the words of the text."""
     stem = "".join(word[0].upper() + word[1:] for word in _words(text))
     return unused(stem if stem[:1].isalpha() else f"Tool{stem}", taken)
 
 
 def unused(stem: str, taken: Collection[str]) -> str:
+    """The stem, with a number after it if the stem is taken."""
     return next(name for name in _numbered(stem) if name not in taken)
 
 
@@ -67,7 +74,7 @@ def quoted(text: str) -> str:
 
 
 def comment(text: str, start: str) -> list[str]:
-    """Lines that begin with `start`, and in which no character can end the comment."""
+    """The text as comment lines that begin with `start`, less what could end the comment."""
     lines = ("".join(c if c.isprintable() else " " for c in line) for line in text.splitlines())
     wrapper = textwrap.TextWrapper(100 - len(start), break_long_words=False, break_on_hyphens=False)
     return [start + part for line in lines for part in wrapper.wrap(line)]

@@ -3,15 +3,15 @@
 import math
 from typing import Any
 
-from statelatch_sidecar.authoring.scaffold.schemas import Schema, Untypable, flatten
+from statelatch_sidecar.authoring.scaffold.schemas import Schema, UntypableError, flatten
 
 _LONGEST = 100
 
 
 def sample(schema: Any, root: Schema, depth_left: int = 4) -> Any:
-    """Raises `Untypable` where it cannot guess."""
+    """A value that probably fits the schema. Raises `UntypableError` where it cannot guess."""
     if depth_left == 0:
-        raise Untypable("nests too deeply")
+        raise UntypableError("nests too deeply")
     own = flatten(schema, root)
     offered = [*own.get("enum", ()), *own.get("examples", ()), own.get("default")]
     if offered := [value for value in offered if value is not None]:
@@ -25,10 +25,10 @@ def sample(schema: Any, root: Schema, depth_left: int = 4) -> Any:
         case "boolean":
             return True
         case "array":
-            return [sample(own.get("items"), root, depth_left - 1)] * _size(own, "minItems", 1)
+            return [sample(own.get("items", {}), root, depth_left - 1)] * _size(own, "minItems", 1)
     members = own.get("properties", {})
-    required = (key for key in members if key in own.get("required", ()))
-    return {key: sample(members[key], root, depth_left - 1) for key in required}
+    required = map(str, own.get("required", ()))
+    return {key: sample(members.get(key, {}), root, depth_left - 1) for key in required}
 
 
 def _size(schema: Schema, keyword: str, default: int) -> int:

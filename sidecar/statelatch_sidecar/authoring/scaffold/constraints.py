@@ -1,6 +1,6 @@
 """A JSON Schema's keywords as protovalidate rules.
 
-Each function takes from the schema the keywords that it carries over, so what is left is unchecked.
+Each function removes the keywords that it translates from the schema, so the rest are unchecked.
 """
 
 import math
@@ -18,7 +18,7 @@ _INT64 = range(-(1 << 63), 1 << 63)
 
 
 def scalar_rules(schema: Schema) -> str:
-    """As `string: {min_len: 1}`, or empty."""
+    """The rules of a scalar, such as `string: {min_len: 1}`. Empty if it has none."""
     kind = SCALARS[schema["type"]]
     rules = list(_choices(schema, kind))
     if kind == "string":
@@ -29,10 +29,12 @@ def scalar_rules(schema: Schema) -> str:
 
 
 def group(name: str, rules: list[str]) -> str:
+    """The rules in braces after the name. Empty if there are none."""
     return f"{name}: {{{', '.join(filter(None, rules))}}}" if any(rules) else ""
 
 
 def counts(schema: Schema, **rules: str) -> Iterator[str]:
+    """The limits on a length or size. `rules` has the name of the rule for each keyword."""
     for keyword, rule in rules.items():
         if _is_int64(schema.get(keyword)) and schema[keyword] >= 0:
             yield f"{rule}: {int(schema.pop(keyword))}"
