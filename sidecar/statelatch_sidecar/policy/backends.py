@@ -157,7 +157,7 @@ class Binder:
         )
 
     def result(self, binding: Binding | None, declared: Shape) -> Shape:
-        """A gRPC method says what the result is."""
+        """Return the result's shape: a gRPC method's response, or else the declared one."""
         response = binding.endpoint.response if binding else None
         if response and self.part["result"] and response is not declared:
             self.part["result"].fail(f"the method returns {response.cel_type}; name that, or none")

@@ -23,7 +23,7 @@ from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.cursors import from_cursor, to_cursor
 from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.store import Entry, Place, Reader, StoreError
-from statelatch_sidecar.runtime.backends.retries import backoff
+from statelatch_sidecar.runtime.backends.retries import backoff, last_failure
 from statelatch_sidecar.runtime.faults import as_call_error, log
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server.webhook_client import NotAccepted, Unreachable, WebhookClient
@@ -183,11 +183,11 @@ def _retrying() -> tenacity.AsyncRetrying:
 
     def stop(state: tenacity.RetryCallState) -> bool:
         nonlocal refusals
-        refusals += not isinstance(state.outcome and state.outcome.exception(), Unreachable)
+        refusals += not isinstance(last_failure(state), Unreachable)
         return refusals >= _REFUSALS_IN_ORDER
 
     def wait_s(state: tenacity.RetryCallState) -> float:
-        failure = state.outcome and state.outcome.exception()
+        failure = last_failure(state)
         asked_s = failure.retry_after_s if isinstance(failure, NotAccepted) else None
         return max(backoff(_LONGEST_RETRY_S)(state), min(asked_s or 0, _LONGEST_RETRY_S))
 

@@ -142,9 +142,9 @@ class Host:
 
 
 @contextlib.asynccontextmanager
-async def hosting(backend, data, policy=None, address=None, **options):
+async def hosting(backend, data, policy=None, address=None, token=TOKEN, **options):
     """With the session `s1` open. At the end, every decision must derive again from the ledger."""
-    environment = {"BANK": address or backend.address, "TOKEN": f"{TOKEN}\n"}
+    environment = {"BANK": address or backend.address, "TOKEN": f"{token}\n"}
     policy = policy or policy_for(backend.kind)
     async with served(policy, data, environment=environment, **options) as sidecar:
         await sidecar.agent.OpenSession(opening())

@@ -94,12 +94,17 @@ async def test_a_conflict_after_a_lost_attempt_means_still_running(host, backend
     lost, conflict = Reply(status=backend.breakdown), Reply(status=status, headers=headers)
     backend.will(conflict)
     assert (outcome(await host.execute("set_limit")), len(backend.calls)) == ("failed", 1)
-    backend.will(lost, conflict)
-    assert (outcome(await host.execute("set_limit")), len(backend.calls)) == ("succeeded", 4)
+    backend.will(lost, *[conflict] * 6)
+    assert (outcome(await host.execute("set_limit")), len(backend.calls)) == ("succeeded", 9)
     backend.will(lost, conflict, conflict)
+    assert (outcome(await host.look()), len(backend.calls)) == ("unknown", 12)
+
+
+@cases(("http", 409, {"retry-after": "3600"}), ("grpc", "ABORTED", retry_info(3600)))
+async def test_a_call_that_runs_past_its_timeout_is_unknown(host, backend, status, headers):
+    backend.will(Reply(status=backend.breakdown), Reply(status=status, headers=headers))
     response = await host.execute("set_limit")
-    assert (outcome(response), is_held(response), len(backend.calls)) == ("unknown", True, 7)
-    assert "may still be running" in response.error
+    assert (outcome(response), is_held(response), len(backend.calls)) == ("unknown", True, 2)
 
 
 @cases(("http", 409, {"retry-after": "1"}), ("http", 503, {"retry-after": "1"}))

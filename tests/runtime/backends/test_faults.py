@@ -145,6 +145,17 @@ async def test_nonsense_applies_no_step_and_holds_the_session(host, backend, bod
 
 
 @only_http
+@pytest.mark.parametrize(
+    ("sent", "declared"), [("latin-1", "ISO-8859-1"), ("utf-8", "ISO-8859-1"), ("utf-8", "none")]
+)
+async def test_a_result_keeps_its_letters_in_any_charset(host, backend, sent, declared):
+    text = '{"note": "Zoë"}'
+    headers = {"content-type": f"application/json; charset={declared}"}
+    backend.will(Reply(text.encode(sent), headers=headers))
+    assert (await host.look()).result_text == text
+
+
+@only_http
 async def test_a_compressed_bomb_is_never_opened(host, backend):
     bomb = gzip.compress(gzip.compress(bytes(64 * MIB), 1))
     backend.will(Reply(bomb, headers={"content-encoding": "gzip, gzip"}))

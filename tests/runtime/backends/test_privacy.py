@@ -56,12 +56,18 @@ async def test_an_echoed_address_or_token_reaches_nobody(backend, data, caplog):
     assert "t0p" not in caplog.text
 
 
+async def test_a_short_secret_is_masked_in_an_error(backend, data):
+    backend.will(Reply(b"4821 is no key for order 148210", backend.refusal))
+    async with hosting(backend, data, token="4821") as host:
+        assert (await host.look()).error.endswith("[redacted] is no key for order 148210")
+
+
 async def test_a_host_named_by_a_plain_word_garbles_no_result():
     environment = {"BANK": "http://inventory", "TOKEN": TOKEN}
-    link = ResolvedBackend(policy_for("http").backends["bank"], environment)
-    assert link.scrub('{"inventory": 3}') == '{"inventory": 3}'
-    assert link.scrub("see http://inventory/a") == "see [redacted]/a"
-    await link.transport.close()
+    backend = ResolvedBackend(policy_for("http").backends["bank"], environment)
+    assert backend.scrub('{"inventory": 3}') == '{"inventory": 3}'
+    assert backend.scrub("see http://inventory/a") == "see [redacted]/a"
+    await backend.transport.close()
 
 
 async def test_a_marked_field_of_a_result_is_masked(host, backend):

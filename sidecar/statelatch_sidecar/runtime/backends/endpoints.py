@@ -9,11 +9,13 @@ from statelatch_sidecar.policy.model import Backend
 from statelatch_sidecar.policy.problems import listing
 from statelatch_sidecar.runtime.backends.transport import Transport
 
-# Scrubbing anything shorter would garble results, and so short a value is no secret.
+# A shorter value, such as a version or a region, is likely to be a result's own data too.
 _SHORTEST_SECRET = 8
 
 
 class ResolvedBackend:
+    """A backend's transport and headers. Raises `StartError` for a missing or bad variable."""
+
     def __init__(self, backend: Backend, environment: Mapping[str, str]) -> None:
         in_headers = [
             name for value in backend.headers.values() for name in value.get_identifiers()
@@ -48,16 +50,28 @@ class ResolvedBackend:
             for value in sorted(private, key=len, reverse=True)
             if len(value) >= _SHORTEST_SECRET
         ]
+        self._short = [
+            re.compile(rf"(?<![^\W_]){''.join(map(_spellings, value))}(?![^\W_])")
+            for value in private
+            if len(value) < _SHORTEST_SECRET
+        ]
+
+    def scrub_error(self, text: str) -> str:
+        """Scrub an error's text, of short values too: no fact is read from it."""
+        text = self.scrub(text)
+        for short in self._short:
+            text = short.sub(REDACTED, text)
+        return text
 
     def scrub(self, text: str) -> str:
-        """A backend may quote its own address or the token that it was sent."""
+        """Mask the backend's address and its headers' variables, which it may quote."""
         for private in self._private:
             text = private.sub(REDACTED, text)
         return text
 
 
 def _spellings(character: str) -> str:
-    """A pattern for a character as it is, and as JSON or a URL escapes it."""
+    """Return a pattern for a character as it is, and as JSON or a URL escapes it."""
     if character.isalnum():
         return character
     code = ord(character)

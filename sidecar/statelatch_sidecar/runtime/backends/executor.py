@@ -35,30 +35,32 @@ RUNNING_CALLS = 1000
 DRAIN_S = 20.0
 
 _STOPPED = "The sidecar stopped during the call."
-_PASSING = (Cause.STORE_FAILED, Cause.OVERLOADED)
+_TRANSIENT = (Cause.STORE_FAILED, Cause.OVERLOADED)
 
 
 class Executor:
+    """Runs the actions that are bound to a backend, each in a task that outlives its caller."""
+
     def __init__(self, runtime: Runtime, environment: Mapping[str, str]) -> None:
         """Raises `StartError` when the environment lacks what a backend needs."""
         self._runtime = runtime
         self._environment = environment
-        self._links: dict[bytes, ResolvedBackend] = {}
+        self._backends: dict[bytes, ResolvedBackend] = {}
         self.prepare(runtime.policy)
         self._fallbacks = FallbackCache()
         self._running: dict[str, asyncio.Task[Reply]] = {}
         self._stopping = False
 
     def prepare(self, policy: Policy) -> None:
-        """Link to a policy's backends. Earlier links stay, for the calls that are under way."""
+        """Resolve a policy's backends. Earlier ones stay, for the calls that are under way."""
         for backend in policy.backends.values():
-            if _link_key(backend) not in self._links:
-                self._links[_link_key(backend)] = ResolvedBackend(backend, self._environment)
+            if _backend_key(backend) not in self._backends:
+                self._backends[_backend_key(backend)] = ResolvedBackend(backend, self._environment)
 
     async def start(self) -> None:
-        """A call that was under way when the last sidecar died may have arrived.
+        """Settle as unknown each call that was under way when the last sidecar died.
 
-        In a fleet it may be another sidecar's, so only its timeout ends it.
+        In a fleet such a call may be another sidecar's, so only its timeout ends it.
         """
         if self._runtime.store.shared:
             return
@@ -75,8 +77,8 @@ class Executor:
             for task in late:
                 task.cancel()
             await asyncio.gather(*late, return_exceptions=True)
-        for link in self._links.values():
-            await link.transport.close()
+        for backend in self._backends.values():
+            await backend.transport.close()
 
     async def execute(
         self, command: Propose | Claim, actor: str, trace: Mapping[str, str]
@@ -140,7 +142,7 @@ class Executor:
         return settled
 
     async def _load_policy(self, version: str) -> None:
-        """The answer to a repeat is masked by the policy that granted it."""
+        """Load the policy that granted an action, which masks the answer to a repeat."""
         try:
             await self._runtime.transactions.known.load(self._runtime.store.reader, version)
         except Exception as error:
@@ -153,10 +155,10 @@ class Executor:
         action = draft.policy.actions[grant.action]
         binding = action.binding
         assert binding
-        link = self._links[_link_key(binding.backend)]
+        backend = self._backends[_backend_key(binding.backend)]
         about = (ticket.decision.fingerprint, ticket.session_id, decision_id, action.name)
         headers = {
-            **link.headers,
+            **backend.headers,
             **trace,
             "idempotency-key": decision_id,
             "statelatch-fingerprint": about[0],
@@ -175,7 +177,7 @@ class Executor:
                     binding.backend.check, dict(zip(CHECK_FIELDS, about, strict=True)), {}, own
                 )
             timeout_s = (grant.expire_us - SETTLING_US - self._runtime.clock()) / SECOND_US
-            report = await RetriedCall(link, action, binding, decision_id, timeout_s).make(
+            report = await RetriedCall(backend, action, binding, decision_id, timeout_s).make(
                 check, request
             )
         if not binding.fallback_us:
@@ -208,10 +210,10 @@ class Executor:
         return await self._settle(Report(decision_id, unknown=why, executed=True))
 
     async def _settle(self, report: Report) -> Reply:
-        """The backend's answer exists nowhere else, so a failed commit is tried for a while."""
+        """Commit an outcome, with retries: the backend's answer exists nowhere else."""
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(
-                lambda e: isinstance(e, CallError) and e.cause in _PASSING
+                lambda e: isinstance(e, CallError) and e.cause in _TRANSIENT
             ),
             wait=backoff(longest_s=2),
             stop=lambda state: self._stopping or (state.seconds_since_start or 0) > 60,
@@ -220,7 +222,7 @@ class Executor:
         return await retrying(self._runtime.run, report, SIDECAR)
 
 
-def _link_key(backend: Backend) -> bytes:
+def _backend_key(backend: Backend) -> bytes:
     headers = {name: value.template for name, value in backend.headers.items()}
     return canonical([backend.address_variable, headers, backend.service is None])
 

@@ -14,6 +14,8 @@ class CachedResult(NamedTuple):
 
 
 class FallbackCache:
+    """Results by key, within a budget of bytes. The oldest result is evicted first."""
+
     def __init__(self) -> None:
         self._results: OrderedDict[bytes, CachedResult] = OrderedDict()
         self._total_bytes = 0
@@ -22,10 +24,10 @@ class FallbackCache:
         earlier = self._results.get(key)
         return earlier if earlier and 0 <= now_us - earlier.time_us <= oldest_age_us else None
 
-    def put(self, key: bytes, earlier: CachedResult) -> None:
+    def put(self, key: bytes, result: CachedResult) -> None:
         self.drop(key)
-        self._results[key] = earlier
-        self._total_bytes += _size_bytes(key, earlier)
+        self._results[key] = result
+        self._total_bytes += _size_bytes(key, result)
         while self._total_bytes > _BUDGET_BYTES:
             self.drop(next(iter(self._results)))
 
@@ -34,5 +36,5 @@ class FallbackCache:
             self._total_bytes -= _size_bytes(key, earlier)
 
 
-def _size_bytes(key: bytes, earlier: CachedResult) -> int:
-    return 256 + len(key) + len(earlier.result_text)
+def _size_bytes(key: bytes, result: CachedResult) -> int:
+    return 256 + len(key) + len(result.result_text)

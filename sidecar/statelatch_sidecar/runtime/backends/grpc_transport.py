@@ -56,6 +56,8 @@ _REDIAL_S = 1.3
 
 
 class GrpcTransport:
+    """A channel to one gRPC backend. Raises `ValueError` for a bad address."""
+
     def __init__(self, address: str) -> None:
         if address.startswith(_TLS):
             credentials = grpc.ssl_channel_credentials()
@@ -92,7 +94,7 @@ class GrpcTransport:
         await self._channel.close()
 
     async def _connect(self, deadline: float) -> None:
-        """UNAVAILABLE does not tell whether a call left. Not sending until connected does."""
+        """Wait for a connection. UNAVAILABLE alone would not tell whether a call had left."""
         now = asyncio.get_running_loop().time
         try:
             async with asyncio.timeout_at(deadline) as limit:

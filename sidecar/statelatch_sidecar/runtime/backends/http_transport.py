@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
@@ -24,20 +25,20 @@ from statelatch_sidecar.runtime.backends.transport import (
     UNREADABLE,
     BackendRequest,
     BackendResult,
-    Busy,
     CallFailure,
     Conflict,
     Declined,
     Lost,
     NeverSent,
     Rejected,
+    StillRunning,
     Throttled,
     Unsendable,
 )
 
 
 def http_client(url: str) -> httpx2.AsyncClient:
-    """A client that goes to this address and no other: no redirect, no proxy, no cookie."""
+    """Return a client that goes to this address and no other: no redirect, no proxy, no cookie."""
     try:
         base = httpx2.URL(url)
         fit = base.scheme in ("http", "https") and base.host and 0 <= (base.port or 0) < 2**16
@@ -56,6 +57,8 @@ def http_client(url: str) -> httpx2.AsyncClient:
 
 
 class HttpTransport:
+    """A pool of connections to one HTTP backend. Raises `ValueError` for a bad address."""
+
     def __init__(self, address: str) -> None:
         self._client = http_client(address)
         self._base = address.rstrip("/")
@@ -85,7 +88,7 @@ class HttpTransport:
             ) from None
 
         compressed = response.headers.get("content-encoding", "identity").lower() != "identity"
-        status, text = response.status_code, "" if compressed else body.decode(errors="replace")
+        status, text = response.status_code, "" if compressed else _text(body, response)
         if not response.is_success:
             wait_s = retry_after_s(response)
             raise _failure(status, wait_s)(f"The call ended with HTTP {status}.", text, wait_s)
@@ -121,7 +124,7 @@ class HttpTransport:
 
 
 async def _read(response: httpx2.Response) -> bytes:
-    """The body, or enough of it to know that it is past the limit.
+    """Return the body, or enough of it to know that it is past the limit.
 
     It is never decompressed: none was asked for, and one chunk can grow to gigabytes.
     """
@@ -133,12 +136,21 @@ async def _read(response: httpx2.Response) -> bytes:
     return bytes(body)
 
 
+def _text(body: bytes, response: httpx2.Response) -> str:
+    """Decode a body. UTF-8 is tried first, since many servers send it under another name."""
+    for encoding in filter(None, ["utf-8", response.charset_encoding]):
+        with suppress(ValueError, LookupError):
+            # The round trip refuses a lone surrogate, which could not be stored.
+            return body.decode(encoding).encode().decode()
+    return body.decode(errors="replace")
+
+
 def _failure(status: int, wait_s: float | None) -> type[CallFailure]:
-    """A redirect may follow the effect, as 303 does, so it is no refusal."""
+    """Classify a status. A redirect is no refusal: it may follow the effect, as 303 does."""
     if not 400 <= status < 500:
         return Lost
     if status == HTTPStatus.CONFLICT:
-        return Conflict if wait_s is None else Busy
+        return Conflict if wait_s is None else StillRunning
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.REQUEST_TIMEOUT):
         return Declined
     # Some services signal a rate limit with 403 and `Retry-After`.

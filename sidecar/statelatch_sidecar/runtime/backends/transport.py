@@ -69,7 +69,13 @@ class Busy(Lost):
     healthy = None
 
 
+class StillRunning(Busy):
+    """The backend is still at work on an earlier attempt under the same idempotency key."""
+
+
 class BackendRequest(NamedTuple):
+    """What a transport needs to make one call."""
+
     endpoint: Endpoint
     params: dict[str, Json]
     # By entity, the fields that the action `reads`.
@@ -80,7 +86,9 @@ class BackendRequest(NamedTuple):
 
 
 class Transport(Protocol):
+    """A connection to one backend."""
+
     async def send(self, request: BackendRequest, timeout_s: float) -> BackendResult:
-        """Raises `CallFailure`, and nothing else but a cancellation."""
+        """Make one attempt. Raises `CallFailure`, and nothing else but a cancellation."""
 
     async def close(self) -> None: ...
