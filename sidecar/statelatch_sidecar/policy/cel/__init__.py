@@ -7,8 +7,9 @@ rest as calls into `functions`. The function computes with `values`.
 The language departs from standard CEL in these ways:
 
 - Comparing values of different kinds is an error, where CEL says that they differ. So is looking
-  for a value in a list, or for a key in a map, that holds another kind and no match. The three
-  types of number are one kind and compare exactly, and anything compares with null.
+  for a value in a list, or for a key in a map, that holds another kind and no match, and so is
+  `distinct` on mixed kinds. The three types of number are one kind and compare exactly, and
+  anything compares with null.
 - A map is iterated in the order of its keys, and cannot hold both `true` and `1` as keys.
 - A field of a message may hold an explicit null.
 """

@@ -17,6 +17,7 @@ from statelatch_sidecar.policy.cel.functions import access, equality, literals, 
 from statelatch_sidecar.policy.cel.inline import inline_form
 from statelatch_sidecar.policy.cel.tree import Expr
 from statelatch_sidecar.policy.cel.values import (
+    NO_VALUE,
     MessageType,
     MessageValue,
     OptionalValue,
@@ -102,6 +103,7 @@ class _Compiler:
             EvaluationError=EvaluationError,
             IterationLimitError=_IterationLimitError,
             MessageValue=MessageValue,
+            NO_VALUE=NO_VALUE,
             OptionalValue=OptionalValue,
             not_bool=_not_bool,
         )
@@ -188,6 +190,9 @@ class _Compiler:
             inline, condition = "name in a", "type(a) is dict"
         elif node.mode == "has" and field and field.has_presence:
             inline = "key in a.members"
+        elif node.mode == "optional" and not field:
+            inline = "(OptionalValue(True, a[name]) if name in a else NO_VALUE)"
+            condition = "type(a) is dict"
         elif node.mode != "value":
             return self._code.compute("out = general(a, name)", **holes)
         elif not field:
@@ -286,12 +291,13 @@ class _Compiler:
     def _fallback(self, node: tree.Call) -> Slot:
         """`a.or(b)` and `a.orValue(b)`, which evaluate `b` only if `a` has no value."""
         a, (otherwise, b) = self._value(node.args[0]), self._block(node.args[1])
+        is_or = node.function == "or"
         template = f"""
             if type(a) is OptionalValue and a.has_value:
-                out = {"a" if node.function == "or" else "a.value"}
+                out = {"a" if is_or else "a.value"}
             else:
                 otherwise
-                out = general(a, b)
+                out = {"" if is_or else "b if type(a) is OptionalValue else "}general(a, b)
             """
         general = lookup(node.function)
         return self._code.compute(template, a=a, otherwise=otherwise, b=b, general=general)

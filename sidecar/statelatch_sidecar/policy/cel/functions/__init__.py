@@ -52,13 +52,16 @@ def lookup(name: str) -> Callable[..., Value]:
     implementations, shown = _IMPLEMENTATIONS[name], name.strip("_").replace("@", "")
 
     def call(*args: Value) -> Value:
-        implementation = implementations.get(tuple(map(type, args)))
-        implementation = implementation or implementations.get(tuple(map(class_of, args)))
-        if implementation is None:
-            types = ", ".join(map(type_name, args))
-            raise EvaluationError(f"`{shown}` cannot be applied to ({types})")
+        types = tuple(map(type, args))
+        if types not in implementations:
+            classes = tuple(map(class_of, args))
+            if classes not in implementations:
+                names = ", ".join(map(type_name, args))
+                raise EvaluationError(f"`{shown}` cannot be applied to ({names})")
+            # An argument is a new class of mapping.
+            implementations[types] = implementations[classes]
         try:
-            return implementation(*args)
+            return implementations[types](*args)
         except (UnicodeError, OverflowError, RecursionError):
             # Python's own message may quote a value.
             raise EvaluationError(f"`{shown}` was given a value that it cannot take") from None

@@ -66,7 +66,7 @@ OVERLOADS: Overloads = [
     ("double", [str], lambda text: float(_spelling(_DOUBLE, text, "double"))),
     ("duration", [Duration], lambda duration: duration),
     ("duration", [str], Duration.parse),
-    ("int", [(int, UInt)], lambda number: checked_int(int(number))),
+    ("int", [(int, UInt, bool)], lambda number: checked_int(int(number))),
     ("int", [float], lambda number: _truncated(number, signed=True)),
     ("int", [str], lambda text: checked_int(int(_spelling(_INT, text, "int")))),
     ("int", [Timestamp], lambda time: time.nanos // SECOND),

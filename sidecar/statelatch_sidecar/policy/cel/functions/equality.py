@@ -62,13 +62,13 @@ def find_key(entries: Mapping[Value, Value], key: Value) -> Value:
 
     The keys of any other mapping are not looked at. `require_kind` stands in for that.
     """
-    if type(entries) is dict and entries and not (type(key) is str and key in entries):
+    if type(entries) is dict and entries:
         # A map with keys of several kinds is a literal, and is sorted, so its ends show that.
         first, last = next(iter(entries)), next(reversed(entries))
-        if kind_of(first) == kind_of(last):
+        if type(first) is not type(last):
+            _contains(key, list(entries))  # For its error alone.
+        elif type(key) is not type(first):
             require_kind(key, first)
-        else:
-            _contains(key, list(entries))  # It finds the key or raises.
     if type(key) is float:
         if not key.is_integer():
             return None

@@ -66,12 +66,12 @@ def _text(value: Value) -> str:
             return str(value).lower()
         case float():
             return _fixed(value, 6, "g")
-        case str() | int():
+        case str() | int() | Duration():
             return str(value)
         case bytes():
             return value.decode()
-        case Timestamp() | Duration():
-            return re.sub(r"(\.\d*[1-9])0+", r"\1", str(value))
+        case Timestamp():
+            return re.sub(r"(\.\d*[1-9])0+Z", r"\1Z", str(value))
         case TypeValue():
             return value.name
         case list():

@@ -1,9 +1,10 @@
 """The functions of CEL's lists extension, and `sum`."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from fractions import Fraction
 
 from statelatch_sidecar.policy.cel.errors import EvaluationError
+from statelatch_sidecar.policy.cel.functions.equality import require_kind
 from statelatch_sidecar.policy.cel.values import (
     NUMBER,
     ORDERED,
@@ -13,6 +14,7 @@ from statelatch_sidecar.policy.cel.values import (
     Value,
     checked_int,
     kind_of,
+    sorted_keys,
 )
 
 _RANGE_LIMIT = 1_000_000
@@ -41,28 +43,35 @@ def _flatten(elements: list[Value], depth: int = 1) -> list[Value]:
 
 def _distinct(elements: list[Value]) -> list[Value]:
     firsts: dict[Hashable, Value] = {}
+    examples: dict[Hashable, Value] = {}
     for element in elements:
-        firsts.setdefault(_fingerprint(element), element)
+        firsts.setdefault(_fingerprint(element, (), examples), element)
     return list(firsts.values())
 
 
-def _fingerprint(value: Value) -> Hashable:
-    """A key that two values share exactly when they are equal."""
-    content: Hashable
+def _fingerprint(value: Value, place: Hashable, examples: dict[Hashable, Value]) -> Hashable:
+    """A key that two values in the same place of their elements share exactly when they are equal.
+
+    `examples` has the first value seen in each place, because another kind there is an error.
+    """
+    if value is None:
+        return None
+    require_kind(value, examples.setdefault(place, value))
+    parts: Iterable[tuple[Hashable, Value]]
     match value:
         case list():
-            content = tuple(map(_fingerprint, value))
+            parts = enumerate(value)
         case Mapping():
-            content = frozenset(_fingerprint(list(entry)) for entry in value.items())
+            parts = (((kind_of(key), key), value[key]) for key in sorted_keys(value))
         case MessageValue(message, members):
-            fields = [field for field in message.cel_fields.values() if field.is_set(members)]
-            content = _fingerprint({field.key: field.read(members) for field in fields})
+            fields = message.cel_fields.values()
+            parts = ((field.key, field.read(members)) for field in fields if field.is_set(members))
         case OptionalValue(has_value, inner):
-            content = has_value, _fingerprint(inner)
+            parts = [(has_value, inner)]
         case _:
             # NaN equals nothing, not even itself.
-            content = value if value == value else object()
-    return kind_of(value), content
+            return value if value == value else object()
+    return tuple((key, _fingerprint(part, (place, key), examples)) for key, part in parts)
 
 
 def _sort_by(elements: list[Value], keys: list[Value]) -> list[Value]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import partial
 from zoneinfo import ZoneInfo
 
 from statelatch_sidecar.policy.cel.errors import ArgumentError, EvaluationError
@@ -13,6 +14,7 @@ from statelatch_sidecar.policy.cel.values import Overloads, checked_int
 _OFFSET = re.compile(r"([+-]?)([01]?\d|2[0-3]):([0-5]\d)", re.ASCII)
 # The other directives depend on the platform, or on the process's own zone.
 _PORTABLE_PATTERN = re.compile(r"(?:[^%\0]|%[YymdHIMSfpzjaAbBuwGV%])*")
+_400_YEARS = 146_097 * 24 * HOUR
 
 _PARTS: dict[str, Callable[[datetime], int]] = {
     "getFullYear": lambda time: time.year,
@@ -63,11 +65,13 @@ def _format_time(time: Timestamp, pattern: str, zone_name: str) -> str:
     return time.to_datetime(zone(zone_name)).strftime(_portable(pattern))
 
 
-def _part(name: str, part: Callable[[datetime], int]) -> Overloads:
-    return [
-        (name, [Timestamp], lambda time: part(time.to_datetime(UTC))),
-        (name, [Timestamp, str], lambda time, zone_name: part(time.to_datetime(zone(zone_name)))),
-    ]
+def _part(name: str, time: Timestamp, zone_name: str = "") -> int:
+    # In a zone, the first and the last instants fall in years that `datetime` lacks. So they are
+    # read 400 years further in, where the calendar is the same.
+    cycles = {1: 1, 9999: -1}.get(time.to_datetime().year, 0)
+    moved = Timestamp(time.nanos + cycles * _400_YEARS)
+    part = _PARTS[name](moved.to_datetime(zone(zone_name) if zone_name else UTC))
+    return part - 400 * cycles if name == "getFullYear" else part
 
 
 def _milliseconds(duration: Duration) -> int:
@@ -83,7 +87,8 @@ OVERLOADS: Overloads = [
     ("_+_", [Duration, Duration], lambda a, b: Duration(checked_int(a.nanos + b.nanos))),
     ("_-_", [Duration, Duration], lambda a, b: Duration(checked_int(a.nanos - b.nanos))),
     ("_-_", [Timestamp, Timestamp], lambda a, b: Duration(checked_int(a.nanos - b.nanos))),
-    *(overload for name, part in _PARTS.items() for overload in _part(name, part)),
+    *((name, [Timestamp], partial(_part, name)) for name in _PARTS),
+    *((name, [Timestamp, str], partial(_part, name)) for name in _PARTS),
     ("getHours", [Duration], lambda duration: quotient(duration.nanos, HOUR)),
     ("getMinutes", [Duration], lambda duration: quotient(duration.nanos, MINUTE)),
     ("getSeconds", [Duration], lambda duration: quotient(duration.nanos, SECOND)),
