@@ -14,7 +14,6 @@ from pathlib import Path
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.options import assignment, time_us
 from statelatch_sidecar.cli.policy_file import add_policy
-from statelatch_sidecar.cli.replay_changes import compare
 from statelatch_sidecar.cli.replay_verdicts import judge
 
 
@@ -71,6 +70,9 @@ def run(options: argparse.Namespace) -> int:
         raise Stop("--set-old needs an old policy; name it with --against")
     now_us = time.time_ns() // 1000 if options.now is None else options.now
     if options.against or not options.files:
+        # A comparison needs the stores, which are slow to import.
+        from statelatch_sidecar.cli.replay_changes import compare
+
         return compare(options, now_us)
     if options.html or options.set_new:
         raise Stop("--html and --set-new belong to a comparison; add --against OLD")

@@ -11,7 +11,8 @@ CALLS_KEY = re.compile(r"(tool|function)_?(call|invocation|use)s?$", re.I)
 _CALL_TYPE = re.compile(r"[_-](call|use|invocation)$|^TOOL$")
 _CALL_IN_JSON_TEXT = re.compile(r'(call|use|invocation)s?\\*"|"TOOL\\*"', re.I)
 # The markup of open models, and Statelatch's own form of a call.
-_CALL_IN_PROSE = re.compile(r'<tool_call>|<function=|\[TOOL_CALLS]|\A\s*(```\w*\s*)?{\s*"action"')
+_CALL_MARKUP = ("<tool_call>", "<function=", "[TOOL_CALLS]")
+_OWN_CALL = re.compile(r'\s*(```\w*\s*)?{\s*"action"')
 
 
 def hides_a_call(value: Any, read: Collection[int], call_ids: Collection[str]) -> bool:
@@ -42,7 +43,7 @@ def hides_a_call(value: Any, read: Collection[int], call_ids: Collection[str]) -
 
 def is_call_in_prose(text: str) -> bool:
     """Whether a model's text spells out a call, which its host may have parsed and run."""
-    return _CALL_IN_PROSE.search(text) is not None
+    return any(markup in text for markup in _CALL_MARKUP) or _OWN_CALL.match(text) is not None
 
 
 def is_json_text(value: Any) -> bool:

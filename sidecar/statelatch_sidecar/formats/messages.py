@@ -189,7 +189,7 @@ def _read_by_role(message: _Message, timeline: Timeline) -> None:
         timeline.add_result(message.get("tool_call_id"), message, message.get("content"))
     read_keys = _ASSISTANT_KEYS if message["role"] == "assistant" else ("role", "content")
     rest = {key: message[key] for key in message if key not in read_keys}
-    if hides_a_call(rest, (), timeline.call_ids):
+    if rest and hides_a_call(rest, (), timeline.call_ids):
         timeline.add_unread("a tool call under an unknown key")
 
 
@@ -202,7 +202,7 @@ def _read_user(message: _Message, timeline: Timeline) -> None:
 
 
 def _read_assistant(message: _Message, timeline: Timeline) -> None:
-    others = message.keys() - {"tool_calls", "function_call"}
+    others = message.keys() - _ASSISTANT_KEYS
     if any(message[key] and CALLS_KEY.search(key) for key in others):
         raise UnreadableMessage("has tool calls under a key other than `tool_calls`")
     timeline.start_turn()

@@ -68,6 +68,9 @@ def plain(value: Any, *, round_huge: bool = False) -> Any:
 
 def safe_text(text: str) -> str:
     """The text with U+FFFD for each NUL and lone surrogate."""
+    # Most text is ASCII, which these two tests clear far sooner than the pattern does.
+    if text.isascii() and "\0" not in text:
+        return text
     return _UNSAFE_CHARACTER.sub("\ufffd", text)
 
 
