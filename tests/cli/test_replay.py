@@ -116,7 +116,9 @@ def test_a_replay_that_judges_nothing_does_not_pass(replay, options):
     assert "Not judged: 1 call to tools that the model's vendor runs." in run.stdout
 
 
-def test_a_call_is_judged_by_its_qualified_name_where_the_policy_tells_namesakes_apart(replay, tmp_path):
+def test_a_call_is_judged_by_its_qualified_name_where_the_policy_tells_namesakes_apart(
+    replay, tmp_path
+):
     policy = write_policy(
         tmp_path, "initial: s\nstates: {s: {actions: [a]}}\nactions: {a: {}, crm.a: {}}"
     )

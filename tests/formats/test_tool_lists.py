@@ -1,4 +1,4 @@
-"""Tool lists with namespaces. `tests/authoring/scaffold/test_init.py` has the other layouts."""
+"""Tool lists with namespaces. `tests/cli/test_init.py` has the other layouts."""
 
 import json
 

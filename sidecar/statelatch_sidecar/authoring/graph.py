@@ -10,6 +10,8 @@ from statelatch_sidecar.policy.shapes import Field, ListShape, MapShape, Shape
 
 
 class Arrow(NamedTuple):
+    """A transition between two states, with the lines of its label."""
+
     start: str
     end: str
     lines: tuple[str, ...]
@@ -17,6 +19,7 @@ class Arrow(NamedTuple):
 
 
 def mermaid(policy: Policy) -> str:
+    """The state machine as a Mermaid flowchart."""
     # A name may hold a dot or be a word of Mermaid's own, so it appears only as a label.
     ids = {state: f"s{number}" for number, state in enumerate(policy.states)}
     lines = ["flowchart TD", f"  start(( )) --> {ids[policy.initial]}"]
@@ -32,6 +35,7 @@ def mermaid(policy: Policy) -> str:
 
 
 def dot(policy: Policy) -> str:
+    """The state machine in Graphviz's DOT language."""
     lines = [f"digraph {_dot_text([policy.name])} {{", "  node [shape=box, style=rounded];"]
     lines += ['  "(start)" [shape=point];', f'  "(start)" -> "{policy.initial}";']
     for name, state in policy.states.items():
@@ -46,6 +50,7 @@ def dot(policy: Policy) -> str:
 
 
 def entity_table(policy: Policy) -> str:
+    """A Markdown table of each entity's fields, and who may write them."""
     rows = [("Field", "Type", "Shared by", "May be written by"), ("---",) * 4]
     for entity in policy.entities.values():
         key = entity.shared_by.text.replace("|", r"\|") if entity.shared_by else ""
@@ -57,6 +62,7 @@ def entity_table(policy: Policy) -> str:
 
 
 def arrows(policy: Policy) -> Iterator[Arrow]:
+    """An arrow for each `goto`, from each state in which its step can run."""
     for name, state in policy.states.items():
         for action in map(policy.actions.__getitem__, state.actions):
             yield from _gotos(name, action.on_success, _action_lines(action), is_event=False)
@@ -85,7 +91,7 @@ def _rule_text(rule: Rule) -> str:
 
 
 def _state_lines(policy: Policy, name: str) -> list[str]:
-    """Its name, then the actions that keep a session in it."""
+    """The state's name, then the actions that keep a session in that state."""
     common = _staying_everywhere(policy)
     own = (policy.actions[a] for a in policy.states[name].actions if a not in common)
     lines = [name + " (exit)" * (name in policy.exits)]
@@ -133,7 +139,7 @@ def _type_name(shape: Shape, field: Field) -> str:
 
 
 def _writers(policy: Policy, entity: EntityType, field: Field) -> str:
-    """Without a `writers` rule, those whose steps do write it, and an admin."""
+    """The field's `writers`. Without that rule, an admin and whatever has a step to write it."""
     writers = entity.writers.get(field.name)
     if writers is None:
         found = (

@@ -71,7 +71,7 @@ def _next_step(folder: Path, server: str, *, imported: bool) -> str:
 
 
 def _server_arguments(options: argparse.Namespace) -> str:
-    """As they were given, for the gateway to get the same."""
+    """The arguments that name MCP servers, as a shell would pass them to the gateway."""
     words = [word for name in options.env for word in ("--env", name)]
     words += ["--url", options.url] if options.url else []
     words += ["--servers", str(options.servers)] if options.servers else []

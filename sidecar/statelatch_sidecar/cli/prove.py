@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from statelatch_sidecar.authoring.model_check.properties import (
-    PLACE_LIMIT,
+    CONFIGURATION_LIMIT,
     Conclusion,
     Proof,
     prove,
@@ -81,7 +81,8 @@ def _lines(policy: Policy, proof: Proof) -> Iterator[str]:
         yield "        This path breaks it only if these allow, which could not be decided:"
         yield from (printable(f"          {doubt}") for doubt in proof.doubts)
     if proof.gave_up:
-        yield f"        The search gave up after {PLACE_LIMIT:,} combinations of states and facts."
+        extent = f"{CONFIGURATION_LIMIT:,} combinations of states and facts"
+        yield f"        The search gave up after {extent}."
 
 
 def _in_words(claim: Property) -> str:

@@ -10,8 +10,8 @@ import msgspec
 
 from statelatch_sidecar.authoring.policy_diff.history import History
 from statelatch_sidecar.authoring.policy_diff.pairs import Pair, Side, conversation_pairs
-from statelatch_sidecar.authoring.policy_diff.report import LISTED, report
-from statelatch_sidecar.authoring.policy_diff.totals import Row, Totals, label
+from statelatch_sidecar.authoring.policy_diff.report import LISTED_CHANGES, report
+from statelatch_sidecar.authoring.policy_diff.totals import BeforeAfter, Totals, label
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.policy_file import read_policy
 from statelatch_sidecar.cli.recordings import Progress, Unjudged, print_each
@@ -27,6 +27,7 @@ from statelatch_sidecar.reading.words import count, literal
 
 
 def compare(options: argparse.Namespace, now_us: int) -> int:
+    """Print what the new policy changes, and return the exit status."""
     new = read_policy(options.policy, options.set + options.set_new)
     old = options.against and read_policy(options.against, options.set + options.set_old)
     if options.html and not options.html.parent.is_dir():
@@ -67,6 +68,8 @@ def _source(options: argparse.Namespace) -> str:
 
 
 class _Listing:
+    """Formats the pairs that differ, while it sums all pairs and keeps the first for the report."""
+
     def __init__(self, *, as_json: bool) -> None:
         self.totals = Totals()
         self.first: list[Pair] = []
@@ -76,7 +79,7 @@ class _Listing:
         for pair in pairs:
             self.totals.add(pair)
             if pair.differences:
-                if len(self.first) < LISTED:
+                if len(self.first) < LISTED_CHANGES:
                     self.first.append(pair)
                 yield from self._show(pair)
 
@@ -120,7 +123,7 @@ def _json(pair: Pair) -> Iterator[str]:
 
 
 def _json_totals(totals: Totals, unjudged: Unjudged) -> dict[str, object]:
-    def shown(rows: list[Row]) -> dict[str, object]:
+    def shown(rows: list[BeforeAfter]) -> dict[str, object]:
         return {row.name: {"before": row.before, "after": row.after} for row in rows}
 
     return {

@@ -17,6 +17,7 @@ from statelatch_sidecar.reading.words import count
 
 
 def judge(options: argparse.Namespace, now_us: int) -> int:
+    """Print the policy's verdicts on the recordings, and return the exit status."""
     policy, tally = read_policy(options.policy, options.set), _VerdictTotals()
 
     def lines_of(conversation: Conversation) -> Iterator[str]:
@@ -75,6 +76,8 @@ def _rules_of(call: JudgedCall) -> set[tuple[str, str]]:
 
 
 class _VerdictTotals:
+    """The sums of a replay, kept as its conversations are judged."""
+
     def __init__(self) -> None:
         self._conversations = self._held = 0
         self._verdicts: Counter[Verdict] = Counter()

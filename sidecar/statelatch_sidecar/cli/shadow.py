@@ -37,7 +37,9 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
 
 
 @dataclass
-class _Tally:
+class _StoppedCalls:
+    """A count of calls, and of those among them that enforcement would have stopped."""
+
     calls: int = 0
     would_deny: int = 0
     would_review: int = 0
@@ -64,12 +66,14 @@ class _Tally:
 
 
 class _Summary:
+    """The stopped calls in all, by action and by rule."""
+
     def __init__(self) -> None:
-        self._all = _Tally()
+        self._all = _StoppedCalls()
         self._left_out = 0
         self._sessions: set[str] = set()
-        self._actions: defaultdict[str, _Tally] = defaultdict(_Tally)
-        self._rules: defaultdict[str, _Tally] = defaultdict(_Tally)
+        self._actions: defaultdict[str, _StoppedCalls] = defaultdict(_StoppedCalls)
+        self._rules: defaultdict[str, _StoppedCalls] = defaultdict(_StoppedCalls)
 
     def add(self, record: Record) -> None:
         if record.body_dropped:
@@ -115,5 +119,5 @@ class _Summary:
         )
 
 
-def _ranked(tallies: dict[str, _Tally]) -> list[tuple[str, _Tally]]:
+def _ranked(tallies: dict[str, _StoppedCalls]) -> list[tuple[str, _StoppedCalls]]:
     return sorted(tallies.items(), key=lambda item: (-sum(item[1].stopped[:2]), item[0]))

@@ -138,7 +138,7 @@ def _document(stream: BinaryIO, *, is_list: bool) -> Iterator[JsonEntry | BadEnt
 
 
 def _values(events: Iterator[_Event]) -> Iterator[Any]:
-    """The values up to the end of the open list or object, whose keys are among them."""
+    """The values up to the end of the open list or object. An object's keys count as values."""
     for kind, scalar in events:
         if kind == "start_array":
             yield list(_values(events))

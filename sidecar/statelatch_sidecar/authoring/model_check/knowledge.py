@@ -17,7 +17,7 @@ from statelatch_sidecar.policy.shapes import Field, ShapeError
 
 
 class Unknown:
-    pass
+    """The type of `UNKNOWN`, which stands for a value that the search cannot follow."""
 
 
 UNKNOWN = Unknown()
@@ -36,6 +36,8 @@ Values = tuple[Any, ...]
 
 
 class Knowledge:
+    """The values that a search tracks, and the conditions that those values decide."""
+
     def __init__(self, policy: Policy, tracked: tuple[Tracked, ...]) -> None:
         self.policy = policy
         self.success_counts = SuccessCounts(policy)
@@ -46,7 +48,10 @@ class Knowledge:
     def decide(
         self, condition: Expression, state: str, values: Values, settling: Action | None = None
     ) -> bool | None:
-        """None when it may go either way. While an action settles, its lets are from earlier."""
+        """The condition's value, or None when it may go either way.
+
+        The lets of a `settling` action were computed at its grant, so are not known.
+        """
         kept = frozenset(settling.kept_lets if settling else ())
         reads_state = ("session", "state") in condition.reads
         value = self._evaluate(condition, state if reads_state else "", values, kept)
@@ -63,7 +68,7 @@ class Knowledge:
                 yield position, self._constant(field, value) if whole else UNKNOWN
 
     def _constant(self, field: Field, value: Expression | None) -> Any:
-        """Only constants are followed, which keeps the number of values finite."""
+        """The value that a write stores. Only constants are followed, so the values are finite."""
         if value is None:
             return None
         if value.reads or not isinstance(field.shape, Scalar):
@@ -102,6 +107,8 @@ def trackable(policy: Policy, condition: Expression) -> Iterator[Tracked]:
 
 
 class _Reader:
+    """Gives an expression the values that are known, and an error for any other."""
+
     def __init__(
         self, policy: Policy, state: str, known: Mapping[Tracked, Any], kept: frozenset[str]
     ) -> None:

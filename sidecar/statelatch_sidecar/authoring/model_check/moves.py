@@ -21,7 +21,9 @@ from statelatch_sidecar.policy.expressions import Expression
 from statelatch_sidecar.policy.model import Action, Rule, Step
 
 
-class Place(NamedTuple):
+class Configuration(NamedTuple):
+    """A session as the search sees it: its state, its tracked values and its open grants."""
+
     state: str
     values: Values
     pending: str = ""
@@ -36,7 +38,9 @@ class Doubt(NamedTuple):
 
 
 class Move(NamedTuple):
-    to: Place
+    """One thing that can happen to a session, and the configuration that it leads to."""
+
+    to: Configuration
     text: str
     granted: str = ""
     # The action that succeeded, or the event that arrived.
@@ -46,16 +50,20 @@ class Move(NamedTuple):
 
 
 class _Run(NamedTuple):
+    """Where a list of steps has led so far."""
+
     state: str
     values: Values
     doubts: tuple[Doubt, ...] = ()
 
 
 class Moves:
+    """The moves that a policy allows from any configuration."""
+
     def __init__(
         self, knowledge: Knowledge, watched: Collection[str], *, shadow: bool = True
     ) -> None:
-        """An action or event that changes nothing tracked is left out, unless it is `watched`."""
+        """Leave out each action and event that changes nothing tracked, unless it is `watched`."""
         self._knowledge, self._policy, self._shadow = knowledge, knowledge.policy, shadow
         policy = self._policy
         self._actions = {
@@ -72,56 +80,63 @@ class Moves:
             a for n, a in self._actions.items() if n in self._marked and self._is_shadowed(a)
         ]
 
-    def start(self) -> Place:
-        return Place(self._policy.initial, self._knowledge.initial)
+    def start(self) -> Configuration:
+        return Configuration(self._policy.initial, self._knowledge.initial)
 
-    def after(self, place: Place) -> Iterator[Move]:
-        yield from self.settlements(place)
+    def after(self, here: Configuration) -> Iterator[Move]:
+        """Every move that can come next."""
+        yield from self.settlements(here)
         for shadowed in self._shadowed_and_marked:
-            yield self._grant(place, shadowed, (), "shadow mode lets `{}` through", floats=True)
-        if self._policy.state(place.state).final:
+            yield self._grant(here, shadowed, (), "shadow mode lets `{}` through", floats=True)
+        if self._policy.state(here.state).final:
             return
-        for name in self._policy.state(place.state).actions:
+        for name in self._policy.state(here.state).actions:
             action = self._actions.get(name)
             enforced = action and (action.mode.enforce_percent or not self._shadow)
-            if action and enforced and (action.lookup or not place.pending):
-                doubts = self._conditions(action, place)
+            if action and enforced and (action.lookup or not here.pending):
+                doubts = self._conditions(action, here)
                 if doubts is not None:
-                    yield self._grant(
-                        place, action, doubts, "`{}` is granted", floats=action.lookup
-                    )
-        yield from self._event_moves(place)
-        for state in () if place.pending else self._policy.exits:
+                    yield self._grant(here, action, doubts, "`{}` is granted", floats=action.lookup)
+        yield from self._event_moves(here)
+        for state in () if here.pending else self._policy.exits:
             text = "the session is held, and a person releases it"
-            yield Move(place._replace(state=state), text, by_person=True)
+            yield Move(here._replace(state=state), text, by_person=True)
 
-    def settlements(self, place: Place) -> Iterator[Move]:
+    def settlements(self, here: Configuration) -> Iterator[Move]:
+        """Every way in which an open grant can end."""
         # Any other action in shadow mode matters only where it can move the session.
-        permitted = self._policy.state(place.state).actions
+        permitted = self._policy.state(here.state).actions
         moving = (
             n
             for n in permitted
             if n in self._actions and n not in self._marked and self._is_shadowed(self._actions[n])
         )
-        if place.pending:
-            yield from self._settlements(place, self._actions[place.pending], floats=False)
-        for name in (*sorted(place.floating), *moving):
-            yield from self._settlements(place, self._actions[name], floats=True)
+        if here.pending:
+            yield from self._settlements(here, self._actions[here.pending], floats=False)
+        for name in (*sorted(here.floating), *moving):
+            yield from self._settlements(here, self._actions[name], floats=True)
 
     def may_float(self, name: str) -> bool:
+        """Whether several grants of the action can be open at once."""
         return self._actions[name].lookup or self._is_shadowed(self._actions[name])
 
     def _is_shadowed(self, action: Action) -> bool:
         return self._shadow and action.mode.shadows_some
 
     def _grant(
-        self, place: Place, action: Action, doubts: tuple[Doubt, ...], text: str, *, floats: bool
+        self,
+        here: Configuration,
+        action: Action,
+        doubts: tuple[Doubt, ...],
+        text: str,
+        *,
+        floats: bool,
     ) -> Move:
         reserved = (
             p for write in action.reserve for p, _ in self._knowledge.written(write.target, None)
         )
-        to = place._replace(
-            values=_with(place.values, ((position, UNKNOWN) for position in reserved))
+        to = here._replace(
+            values=_with(here.values, ((position, UNKNOWN) for position in reserved))
         )
         if not floats:
             to = to._replace(pending=action.name)
@@ -129,14 +144,14 @@ class Moves:
             to = to._replace(floating=to.floating | {action.name})
         return Move(to, text.format(action.name), granted=action.name, doubts=doubts)
 
-    def _conditions(self, action: Action, place: Place) -> tuple[Doubt, ...] | None:
-        """None when a need or a guard certainly refuses the action."""
+    def _conditions(self, action: Action, here: Configuration) -> tuple[Doubt, ...] | None:
+        """The action's undecided conditions, or None if a need or a guard certainly refuses it."""
         doubts = [Doubt(f"the choices for `{choice.param}`") for choice in action.choices]
         for rule in (*action.needs, *action.guards):
             if rule.effect in (Effect.DENY, Effect.HOLD) and not (
                 self._shadow and rule.mode.shadows_some
             ):
-                met = self._is_met(rule, place)
+                met = self._is_met(rule, here)
                 if met is False:
                     return None
                 if met is None:
@@ -144,30 +159,29 @@ class Moves:
                     doubts += [Doubt(f"the rule `{rule.name}`", part) for part in parts]
         return tuple(doubts)
 
-    def _is_met(self, rule: Rule, place: Place) -> bool | None:
-        applies = (
-            self._knowledge.decide(rule.when, place.state, place.values) if rule.when else True
-        )
-        holds = self._knowledge.decide(rule.require, place.state, place.values)
+    def _is_met(self, rule: Rule, here: Configuration) -> bool | None:
+        """Whether the rule is met, or None if that may go either way."""
+        applies = self._knowledge.decide(rule.when, here.state, here.values) if rule.when else True
+        holds = self._knowledge.decide(rule.require, here.state, here.values)
         if applies is False or holds:
             return True
         return False if applies and holds is False and not rule.for_each else None
 
-    def _settlements(self, place: Place, action: Action, *, floats: bool) -> Iterator[Move]:
+    def _settlements(self, here: Configuration, action: Action, *, floats: bool) -> Iterator[Move]:
         name = action.name
-        after = place if floats else place._replace(pending="")
-        counted = place._replace(values=self._counted(place.values, name))
-        may_move = not floats or name in self._policy.state(place.state).actions
+        after = here if floats else here._replace(pending="")
+        counted = here._replace(values=self._counted(here.values, name))
+        may_move = not floats or name in self._policy.state(here.state).actions
         for verb, start, steps, happened in (
             ("succeeds", counted, action.on_success, name),
-            ("fails", place, action.on_failure, ""),
+            ("fails", here, action.on_failure, ""),
         ):
             text = f"`{name}` {verb}"
             for run in self._runs(steps, start, action, may_move):
                 to = after._replace(state=run.state, values=run.values)
                 yield Move(to, text, happened=happened, doubts=run.doubts)
                 # A person who settles an unknown outcome may name an exit in place of its goto.
-                for state in self._policy.exits if not floats and run.state != place.state else ():
+                for state in self._policy.exits if not floats and run.state != here.state else ():
                     settled = f"a person settles that {text}, and takes an exit"
                     yield Move(
                         to._replace(state=state), settled, "", happened, run.doubts, by_person=True
@@ -182,20 +196,20 @@ class Moves:
                 to = after._replace(values=start.values)
                 yield Move(to, skipped, "", happened, (Doubt(why),), by_person=not floats)
 
-    def _event_moves(self, place: Place) -> Iterator[Move]:
+    def _event_moves(self, here: Configuration) -> Iterator[Move]:
         for event in self._events:
-            if event.states is None or place.state in event.states:
-                runs = self._runs(event.steps, place, None, may_move=True)
-                runs = [run for run in runs if run.state == place.state or not place.pending]
+            if event.states is None or here.state in event.states:
+                runs = self._runs(event.steps, here, None, may_move=True)
+                runs = [run for run in runs if run.state == here.state or not here.pending]
                 if event.name == USER_MESSAGE:
-                    runs += self._runs(event.steps, place, None, may_move=False)
+                    runs += self._runs(event.steps, here, None, may_move=False)
                 for run in runs:
-                    to = place._replace(state=run.state, values=run.values)
+                    to = here._replace(state=run.state, values=run.values)
                     text = f"the event `{event.name}` arrives"
                     yield Move(to, text, happened=event.name, doubts=run.doubts)
 
     def _runs(
-        self, steps: Iterable[Step], start: Place, action: Action | None, may_move: bool
+        self, steps: Iterable[Step], start: Configuration, action: Action | None, may_move: bool
     ) -> list[_Run]:
         """Each way in which the steps can end."""
         runs = [_Run(start.state, start.values)]

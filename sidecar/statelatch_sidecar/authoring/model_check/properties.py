@@ -11,17 +11,19 @@ from enum import StrEnum, auto
 from typing import NamedTuple
 
 from statelatch_sidecar.authoring.model_check.knowledge import Knowledge, Tracked, trackable
-from statelatch_sidecar.authoring.model_check.moves import Move, Moves, Place
+from statelatch_sidecar.authoring.model_check.moves import Configuration, Move, Moves
 from statelatch_sidecar.policy.model import Policy, Property
 
-# A search that follows facts gives up after visiting this many places.
-PLACE_LIMIT = 200_000
+# A search that follows facts gives up after visiting this many configurations.
+CONFIGURATION_LIMIT = 200_000
 
-# A place, and the property's own count: of what it is about, or of what must come before.
-_Node = tuple[Place, int]
+# A configuration, and how often the property's subject, or what must precede it, has occurred.
+_Node = tuple[Configuration, int]
 
 
 class Conclusion(StrEnum):
+    """What the search found out about a property."""
+
     HOLDS = auto()
     BROKEN = auto()
     # The path that would break the property leans on a condition that could not be decided.
@@ -29,6 +31,8 @@ class Conclusion(StrEnum):
 
 
 class Proof(NamedTuple):
+    """A property, and the shortest path that may break it."""
+
     claim: Property
     # None when the property holds.
     path: list[Move] | None
@@ -43,14 +47,16 @@ class Proof(NamedTuple):
 
     @property
     def doubts(self) -> list[str]:
+        """The undecided conditions that the path needs, in words."""
         return list(dict.fromkeys(doubt.what for move in self.path or () for doubt in move.doubts))
 
 
 class _TooLarge(Exception):
-    pass
+    """The search has passed `CONFIGURATION_LIMIT`."""
 
 
 def prove(policy: Policy, claim: Property) -> Proof:
+    """Search for a path that breaks the property, following more facts until none would help."""
     tracked: tuple[Tracked, ...] = ()
     path = _Search(policy, claim, tracked).shortest_break()
     while path and (more := [t for t in dict.fromkeys(_behind(policy, path)) if t not in tracked]):
@@ -63,11 +69,14 @@ def prove(policy: Policy, claim: Property) -> Proof:
 
 
 def _behind(policy: Policy, path: list[Move]) -> Iterator[Tracked]:
+    """The values that might decide the path's undecided conditions."""
     for doubt in (doubt for move in path for doubt in move.doubts):
         yield from trackable(policy, doubt.condition) if doubt.condition else ()
 
 
 class _Search:
+    """A breadth-first search for one property, with a fixed set of tracked values."""
+
     def __init__(self, policy: Policy, claim: Property, tracked: tuple[Tracked, ...]) -> None:
         self._claim, self._bounded = claim, bool(tracked)
         self._earlier = claim.only_after or claim.never_after
@@ -78,7 +87,7 @@ class _Search:
         self._moves = Moves(Knowledge(policy, tracked), watched)
 
     def shortest_break(self) -> list[Move] | None:
-        """Of the shortest paths, one with the fewest doubts."""
+        """The shortest path that breaks the property, or None. The fewest doubts settle a tie."""
         start = self._moves.start()
         count = self._count(0, "", Move(start, ""))
         if count is None:
@@ -94,11 +103,11 @@ class _Search:
             came_by[node] = (before, last)
             if node is None:
                 return _path_to_break(came_by)
-            if self._bounded and len(came_by) > PLACE_LIMIT:
+            if self._bounded and len(came_by) > CONFIGURATION_LIMIT:
                 raise _TooLarge
-            place, so_far = node
-            for move in self._moves.after(place):
-                count = self._count(so_far, place.state, move)
+            here, so_far = node
+            for move in self._moves.after(here):
+                count = self._count(so_far, here.state, move)
                 following = None if count is None else (move.to, count)
                 if following not in came_by:
                     cost = (length + 1, doubts + len(move.doubts), next(order))

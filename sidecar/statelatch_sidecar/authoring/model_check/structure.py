@@ -3,11 +3,12 @@
 from collections import defaultdict
 
 from statelatch_sidecar.authoring.model_check.knowledge import Knowledge
-from statelatch_sidecar.authoring.model_check.moves import Moves, Place
+from statelatch_sidecar.authoring.model_check.moves import Configuration, Moves
 from statelatch_sidecar.policy.model import Policy
 
 
 def flaws(policy: Policy) -> list[str]:
+    """A sentence for each unreachable state, dead end, and action that is never allowed."""
     moves = Moves(Knowledge(policy, ()), policy.actions, shadow=False)
     granted: dict[str, set[str]] = {policy.initial: set()}
     # By state, those that lead to it without a person.
@@ -15,7 +16,7 @@ def flaws(policy: Policy) -> list[str]:
     unexplored = [policy.initial]
     while unexplored:
         state = unexplored.pop()
-        for move in moves.after(Place(state, ())):
+        for move in moves.after(Configuration(state, ())):
             granted[state].update([move.granted] if move.granted else ())
             for end in moves.settlements(move.to) if move.to.pending else [move]:
                 if end.to.state not in granted:

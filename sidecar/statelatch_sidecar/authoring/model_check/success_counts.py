@@ -76,6 +76,7 @@ class SuccessCounts:
 
 
 def mentions(text: str, action: str) -> bool:
+    """Whether an expression's text has the action's name as a whole word."""
     return re.search(rf"(?<!\w){re.escape(action)}(?!\w)", text) is not None
 
 

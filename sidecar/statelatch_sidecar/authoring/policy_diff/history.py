@@ -17,10 +17,11 @@ from statelatch_sidecar.policy.model import Policy
 
 
 class History:
-    """With no old policy, the records are the baseline.
+    """Runs a ledger's commands again under the new policy, and under the old one if there is one.
 
-    A session that has lost a body cannot be run again. It is left out, but what it really did to
-    its subject, the agent and shared entities still applies, or others would be judged without it.
+    With no old policy, the records are the baseline. A session that has lost a body cannot be run
+    again. That session is left out, but what it really did to its subject, the agent and shared
+    entities still applies, or other sessions would be judged without those effects.
     """
 
     def __init__(self, old: Policy | None, new: Policy) -> None:
@@ -34,6 +35,7 @@ class History:
         self._left_out: dict[str, str] = {}
 
     async def pairs(self, reader: Reader) -> AsyncIterator[Pair]:
+        """A pair for each command of the ledger, oldest first."""
         retention, subjects = await self._start(reader)
         async for found in _by_command(reader):
             (first, opening), session_id = found[0], found[0][0].session_id or ""
@@ -51,7 +53,7 @@ class History:
                     rerun.accept(record, self._left_out.get(session_id, ""))
 
     async def _start(self, reader: Reader) -> tuple[Retention, dict[str, str]]:
-        """From the base. Also gives the subject of each session there."""
+        """Load the snapshot of dropped records. Return the retention, and the sessions' subjects."""
         subjects = {}
         async with reader.snapshot() as snapshot:
             async for key, value in base_items(all_base_rows(snapshot)):
@@ -63,6 +65,7 @@ class History:
             return await load_retention(snapshot), subjects
 
     def pair(self, number: int, records: list[Record]) -> Pair:
+        """Run one command, given as its records, under both policies."""
         first, recorded = records[0].header, side_of(records)
         before = self._old.run(records) if self._old else recorded
         after = self._new.run(records)
@@ -84,9 +87,9 @@ class History:
 
 
 async def _by_command(reader: Reader) -> AsyncIterator[list[tuple[Entry, Record]]]:
-    """The records of each command, oldest first. One that has lost its body comes alone.
+    """The records of each command, oldest first. A record that has lost its body comes alone.
 
-    It stops at the tips that it found, however busy the sidecars are.
+    Reading stops at the records that were last at the start, however busy the sidecars are.
     """
     waiting: deque[list[tuple[Entry, Record]]] = deque()
     # A command's records follow each other in one chain, while other chains go on.

@@ -13,7 +13,10 @@ from statelatch_sidecar.policy.model import Policy
 
 
 class Side(NamedTuple):
-    """It quotes no message: one policy's may hold a value that the other keeps secret."""
+    """What one policy makes of a call or a command.
+
+    It quotes no message, since one policy's message may hold a value that the other keeps secret.
+    """
 
     decision: Decision | None = None
     transitions: tuple[Transition, ...] = ()
@@ -33,12 +36,13 @@ class Side(NamedTuple):
 
     @property
     def rules(self) -> list[str]:
-        """Those behind the verdict."""
+        """The names of the rules behind the verdict."""
         findings = self.decision.findings if self.decision else ()
         enforced = (f.rule for f in findings if not f.shadow and f.effect is not Effect.WARN)
         return [] if self.verdict is Verdict.ALLOW else list(dict.fromkeys(enforced))
 
     def renamed(self, states: Mapping[str, str]) -> "Side":
+        """This side with the states under their new names."""
         moves = ((states.get(a, a), states.get(b, b)) for a, b in self.transitions)
         return self._replace(transitions=tuple((a, b) for a, b in moves if a != b))
 
@@ -54,6 +58,8 @@ class Side(NamedTuple):
 
 
 class Pair(NamedTuple):
+    """A call or a command, with its side under the old policy and under the new."""
+
     # Or the conversation's id.
     session_id: str
     # `call` or `end` in a conversation. In a ledger, the kind of the command's first record.
@@ -69,7 +75,10 @@ class Pair(NamedTuple):
 
     @property
     def differences(self) -> list[str]:
-        """A claim has no verdict under a policy that asked for no review, which is no change."""
+        """The names of the parts in which the two sides differ.
+
+        A claim has no verdict under a policy that asked for no review, which is no change.
+        """
         before, after = self.before, self.after
         differs = {
             "verdict": before.verdict and after.verdict and before.verdict != after.verdict,
@@ -89,7 +98,7 @@ class Pair(NamedTuple):
 
 
 def shown_params(*sides: Side) -> Json:
-    """What is secret on any side is masked."""
+    """The call's params, with a mask over whatever any side keeps secret."""
     decisions = [side.decision for side in sides if side.decision]
     params = next((d.params for d in decisions if d.params is not None), None)
     return masked(params, tuple(path for decision in decisions for path in decision.secrets))
@@ -98,6 +107,7 @@ def shown_params(*sides: Side) -> Json:
 def conversation_pairs(
     old: Policy, new: Policy, conversation: Conversation, now_us: int, attributes: Mapping[str, str]
 ) -> Iterator[Pair]:
+    """A pair for each call, and one more if the user's last messages move or hold the session."""
     runs = [Replay(policy, conversation, now_us, attributes) for policy in (old, new)]
     for first, second in zip(*runs, strict=True):
         before, after = _side(first).renamed(new.state_moves), _side(second)

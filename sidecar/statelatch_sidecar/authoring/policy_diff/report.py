@@ -6,14 +6,15 @@ from html import escape
 from importlib.resources import files
 
 from statelatch_sidecar.authoring.policy_diff.pairs import Pair, Side
-from statelatch_sidecar.authoring.policy_diff.totals import Row, Totals, label
+from statelatch_sidecar.authoring.policy_diff.totals import BeforeAfter, Totals, label
 
 # The most changes that a page lists.
-LISTED = 1000
+LISTED_CHANGES = 1000
 _SECURITY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
 def report(headline: str, about: Mapping[str, str], totals: Totals, changes: list[Pair]) -> str:
+    """The page's HTML. `about` has the facts that stand under the headline."""
     style = files(__package__).joinpath("report.css").read_text(encoding="utf-8")
     facts = "".join(f"<dt>{escape(k)}</dt><dd>{escape(v)}</dd>" for k, v in about.items())
     measure = {row.name: row for row in totals.measures}
@@ -42,13 +43,13 @@ def report(headline: str, about: Mapping[str, str], totals: Totals, changes: lis
 """
 
 
-def _tile(title: str, row: Row, note: str = "") -> str:
+def _tile(title: str, row: BeforeAfter, note: str = "") -> str:
     note = note or ("no net change" if row.before == row.after else row.change)
     figures = f"<b>{row.before:,} → {row.after:,}</b><small>{note}</small>"
     return f'<section class="tile"><h2>{title}</h2>{figures}</section>'
 
 
-def _chart(title: str, column: str, rows: list[Row]) -> str:
+def _chart(title: str, column: str, rows: list[BeforeAfter]) -> str:
     """A table with bars in it, so that it reads as well without them."""
     if not rows:
         return ""
@@ -59,7 +60,7 @@ def _chart(title: str, column: str, rows: list[Row]) -> str:
     return _table(title, "chart", head, (_bars(row, most) for row in rows))
 
 
-def _bars(row: Row, most: int) -> str:
+def _bars(row: BeforeAfter, most: int) -> str:
     stress = " changed" if row.before != row.after else ""
     return (
         f'<th scope="row">{escape(row.name)}</th>'

@@ -11,7 +11,9 @@ _CALLS = ("call", Kind.DECISION)
 _MEASURES = ("allowed", "denied", "transitions", "reviews", "holds", "hand_overs")
 
 
-class Row(NamedTuple):
+class BeforeAfter(NamedTuple):
+    """How often one thing happens under the old policy and under the new."""
+
     name: str
     before: int
     after: int
@@ -22,6 +24,8 @@ class Row(NamedTuple):
 
 
 class _Counts:
+    """The counts of one policy's sides."""
+
     def __init__(self) -> None:
         self.measures: Counter[str] = Counter()
         self.rules: Counter[str] = Counter()
@@ -45,6 +49,8 @@ class _Counts:
 
 
 class Totals:
+    """The sums of a comparison, kept as its pairs arrive."""
+
     def __init__(self) -> None:
         self.calls = self.changes = self.left_out = 0
         self.sessions: set[str] = set()
@@ -66,30 +72,31 @@ class Totals:
             self.differences.update(differences)
 
     @property
-    def measures(self) -> list[Row]:
+    def measures(self) -> list[BeforeAfter]:
         return [self._measure(name) for name in _MEASURES]
 
     @property
-    def unapplied_results(self) -> Row:
+    def unapplied_results(self) -> BeforeAfter:
         return self._measure("unapplied_results")
 
     @property
-    def rules(self) -> list[Row]:
+    def rules(self) -> list[BeforeAfter]:
         return _ranked(self._before.rules, self._after.rules)
 
     @property
-    def transitions(self) -> list[Row]:
+    def transitions(self) -> list[BeforeAfter]:
         return _ranked(self._before.transitions, self._after.transitions)
 
-    def _measure(self, name: str) -> Row:
-        return Row(name, self._before.measures[name], self._after.measures[name])
+    def _measure(self, name: str) -> BeforeAfter:
+        return BeforeAfter(name, self._before.measures[name], self._after.measures[name])
 
 
-def label(measure: Row) -> Row:
+def label(measure: BeforeAfter) -> BeforeAfter:
+    """The measure with its name as a table shows it."""
     return measure._replace(name=measure.name.replace("_", "-"))
 
 
-def _ranked(before: Counter[str], after: Counter[str]) -> list[Row]:
-    """The greatest change first."""
-    rows = (Row(name, before[name], after[name]) for name in before | after)
+def _ranked(before: Counter[str], after: Counter[str]) -> list[BeforeAfter]:
+    """The counts for each name, with the greatest change first."""
+    rows = (BeforeAfter(name, before[name], after[name]) for name in before | after)
     return sorted(rows, key=lambda row: (-abs(row.after - row.before), -row.after, row.name))

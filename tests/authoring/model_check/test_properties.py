@@ -122,7 +122,7 @@ def test_many_guards_on_successes_are_proven(length):
 
 
 def test_a_search_that_gives_up_says_so(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(properties, "PLACE_LIMIT", 5)
+    monkeypatch.setattr(properties, "CONFIGURATION_LIMIT", 5)
     options = argparse.Namespace(policy=write_policy(tmp_path, checklist(5)), set=[], json=False)
     assert prove_command.run(options) == 1
     text = capsys.readouterr().out
