@@ -53,7 +53,7 @@ class History:
                     rerun.accept(record, self._left_out.get(session_id, ""))
 
     async def _start(self, reader: Reader) -> tuple[Retention, dict[str, str]]:
-        """Load the snapshot of dropped records. Return the retention, and the sessions' subjects."""
+        """Load the compacted snapshot. Return the retention, and each session's subject."""
         subjects = {}
         async with reader.snapshot() as snapshot:
             async for key, value in base_items(all_base_rows(snapshot)):
