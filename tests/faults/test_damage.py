@@ -9,13 +9,13 @@ import grpc
 import pytest
 
 from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.ledger.sqlite.schema import PAGE_BYTES
 from statelatch_sidecar.runtime.cache import Cache
 from tests.ledger.files import blamed, sql
 from tests.server.calls import batch, opening, proposal, report, shop
 from tests.support import postgres
 from tests.support.sidecars import served, spawned, statelatch
 
-PAGE_BYTES = 4096
 PAY = proposal("pay", {"amount": 90}, "s1", "r1")
 # Its session is another of the same subject, who has 10 left.
 OVER = proposal("pay", {"amount": 50}, "s2", "r2")
@@ -126,7 +126,7 @@ HARMS = {
     "a cell under another owner": f"UPDATE state SET owner = owner || ' ' {SPENT}",
     "a name that is not text": f"UPDATE state SET part = CAST(x'ff' AS TEXT) {SPENT}",
     "a session's status": "DELETE FROM state WHERE part = 'status' AND owner LIKE '%s2%'",
-    "a grant's digit": "UPDATE records SET body = replace(body, ':90', ':99') WHERE sequence = 5",
+    "a grant's sum": "UPDATE records SET body = replace(plain(body), ':90', ':99') WHERE rowid = 5",
     "a header": "UPDATE records SET header = '{' WHERE sequence = 5",
 }
 

@@ -5,14 +5,17 @@ import json
 import sqlite3
 from contextlib import closing
 
+from statelatch_sidecar.ledger.compression import decompressed
 from statelatch_sidecar.ledger.sqlite.reader import SqliteReader
 from statelatch_sidecar.ledger.verifying.verify import verify
 
 
 def sql(data, statement, *parameters):
+    """In the statement, `plain(header)` and `plain(body)` are those columns uncompressed."""
     with closing(sqlite3.connect(data / "ledger.db", isolation_level=None)) as database:
         database.row_factory = sqlite3.Row
         database.execute("PRAGMA synchronous = OFF")
+        database.create_function("plain", 1, decompressed)
         return [dict(row) for row in database.execute(statement, parameters)]
 
 
@@ -21,7 +24,7 @@ def forge(data, sequence, edit):
     before = sql(data, "SELECT hash FROM records WHERE sequence = ?", sequence - 1)
     previous = before[0]["hash"] if before else bytes(32)
     for row in sql(data, "SELECT * FROM records WHERE sequence >= ? ORDER BY 1", sequence):
-        header, body = json.loads(row["header"]), json.loads(row["body"] or "null")
+        header, body = (json.loads(decompressed(row[c]) or "null") for c in ("header", "body"))
         if row["sequence"] == sequence:
             edit(header, body)
         if body := body and json.dumps(body).encode():

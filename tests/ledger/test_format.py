@@ -61,7 +61,7 @@ async def test_the_manual_computes_the_fingerprint(data):
         await sidecar.agent.Report(report(await propose(sidecar, "finish", {}, "s2")))
         notes, shown = await entity(sidecar, "notes", "s2"), await session(sidecar, "s2")
 
-    [opened] = sql(data, "SELECT body FROM records WHERE session_id = 's2' LIMIT 1")
+    [opened] = sql(data, "SELECT plain(body) AS body FROM records WHERE session_id = 's2' LIMIT 1")
     salt = base64.b64decode(json.loads(opened["body"])["identity"]["salt"])
     cells = [["notes", "texts", key, text] for key, text in notes["texts"].items()]
     cells.append(["notes", "paid", None, notes["paid"]])

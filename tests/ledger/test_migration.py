@@ -1,15 +1,22 @@
 """A ledger of each format opens, and a start either brings it up to date or leaves it alone."""
 
+import shutil
+import signal
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
 
 from statelatch.v1.decision_pb2 import OUTCOME_FAILED, VERDICT_ALLOW
+from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.postgres import schema as postgres_schema
 from statelatch_sidecar.ledger.sqlite import schema as sqlite_schema
+from statelatch_sidecar.ledger.verifying.verify import verify
+from tests.ledger.files import sql, verified
 from tests.ledger.formats.make import fixture_path, postgres_text, sqlite_text
 from tests.runtime.retention.calls import DAY_S, erase, firm, round_after, session_ids, shared
 from tests.server.calls import assert_intact, propose, report
@@ -18,6 +25,26 @@ from tests.support import postgres
 from tests.support.sidecars import Clock, served
 
 LATEST = len(sqlite_schema.STEPS)
+RELEASED = [1]
+# It opens a ledger, and kills itself after that many of SQLite's instructions.
+KILLED_START = """
+import asyncio, itertools, os, pathlib, signal, sqlite3, sys
+from statelatch_sidecar.ledger.sqlite import repacking, store
+
+def connect(*arguments, real=sqlite3.connect, counter=itertools.count(1), **options):
+    def step():
+        if next(counter) == int(sys.argv[2]):
+            os.kill(os.getpid(), signal.SIGKILL)
+    connection = real(*arguments, **options)
+    connection.set_progress_handler(step, 1)
+    return connection
+
+async def start():
+    await (await store.SqliteStore.open(pathlib.Path(sys.argv[1]))).close()
+
+sqlite3.connect, repacking._RECORDS_A_COMMIT = connect, 5
+asyncio.run(start())
+"""
 
 
 class Stored:
@@ -32,6 +59,15 @@ class Stored:
     def load(self, version):
         path = fixture_path(version, "postgres" if self.url else "sqlite")
         self.run(path.read_text(encoding="utf-8"))
+        if not self.url:
+            self.run("PRAGMA journal_mode = WAL")
+
+    async def upgrade(self):
+        await (await Location(self.data, self.url).open_store()).close()
+
+    async def load_upgraded(self):
+        self.load(RELEASED[-1])
+        await self.upgrade()
 
     def run(self, script):
         if self.url:
@@ -55,18 +91,27 @@ class Stored:
 @pytest.fixture
 def stored(tmp_path, store_url):
     ledger = Stored(tmp_path / "data", store_url)
+    steps = list(ledger.steps)
     yield ledger
-    del ledger.steps[LATEST:]
+    ledger.steps[:] = steps
 
 
-def test_each_format_has_a_fixture_for_each_store():
+def test_both_stores_count_formats_alike():
     assert len(postgres_schema.STEPS) == LATEST
-    paths = [fixture_path(n + 1, store) for n in range(LATEST) for store in ("sqlite", "postgres")]
-    assert all(path.is_file() for path in paths), "run python -m tests.ledger.formats.make"
 
 
-@pytest.mark.parametrize("version", range(1, LATEST + 1))
-async def test_a_ledger_of_each_format_verifies_and_goes_on(stored, version):
+@pytest.mark.parametrize("version", RELEASED)
+async def test_a_released_ledger_is_read_and_verified_untouched(stored, version):
+    stored.load(version)
+    before = stored.text()
+    reader = await Location(stored.data, stored.url).open_reader()
+    found = await verify(reader, decisions=True)
+    await reader.close()
+    assert (found.problems, found.record_count, stored.text()) == ([], 22, before)
+
+
+@pytest.mark.parametrize("version", RELEASED)
+async def test_a_released_ledger_verifies_and_goes_on(stored, version):
     stored.load(version)
     async with stored.serve() as sidecar:
         assert (await assert_intact(sidecar)).derived_count >= 5
@@ -93,17 +138,19 @@ async def test_the_released_steps_make_the_tables_of_the_fixture(stored):
     """A step that is edited, and not added, would reach no ledger that exists."""
 
     def tables(text):
-        return [line.strip() for line in text.splitlines() if not line.startswith(("INS", "SEL"))]
+        return [
+            line.strip() for line in text.splitlines() if not line.startswith(("INS", "SEL", "PRA"))
+        ]
 
-    await (await Location(stored.data, stored.url).open_store()).close()
-    fixture = fixture_path(LATEST, "postgres" if stored.url else "sqlite")
+    del stored.steps[RELEASED[-1] :]
+    fixture = fixture_path(RELEASED[-1], "postgres" if stored.url else "sqlite")
+    stored.run(";".join(["CREATE SCHEMA statelatch"] * bool(stored.url) + stored.steps))
     assert tables(stored.text()) == tables(fixture.read_text(encoding="utf-8"))
 
 
 async def test_an_added_step_runs_once_at_the_start(stored):
-    stored.load(LATEST)
+    await stored.load_upgraded()
     stored.steps.append(f"CREATE TABLE {stored.prefix}added (n integer)")
-    assert "earlier ledger format" in await stored.refusal(Location.open_reader)
     for _ in range(2):
         async with stored.serve() as sidecar:
             await assert_intact(sidecar)
@@ -111,7 +158,7 @@ async def test_an_added_step_runs_once_at_the_start(stored):
 
 
 async def test_a_step_that_fails_changes_nothing(stored):
-    stored.load(LATEST)
+    await stored.load_upgraded()
     before = stored.text()
     stored.steps.append(f"DELETE FROM {stored.prefix}state")
     stored.steps.append(f"DROP TABLE {stored.prefix}absent")
@@ -120,7 +167,7 @@ async def test_a_step_that_fails_changes_nothing(stored):
 
 
 async def test_a_later_format_is_refused_untouched(stored):
-    stored.load(LATEST)
+    await stored.load_upgraded()
     setting = "UPDATE statelatch.format SET version" if stored.url else "PRAGMA user_version"
     stored.run(f"{setting} = {LATEST + 1}")
     read = stored.text if stored.url else (stored.data / "ledger.db").read_bytes
@@ -128,3 +175,57 @@ async def test_a_later_format_is_refused_untouched(stored):
     for opening in (Location.open_store, Location.open_reader):
         assert f"has ledger format {LATEST + 1}" in await stored.refusal(opening)
     assert read() == before
+
+
+async def test_a_lost_connection_half_way_leaves_the_earlier_format(tmp_path, database):
+    stored = Stored(tmp_path / "data", database)
+    stored.load(1)
+    before = stored.text()
+    stored.steps.append("SELECT pg_terminate_backend(pg_backend_pid())")
+    try:
+        assert "terminating" in await stored.refusal(Location.open_store)
+    finally:
+        stored.steps.pop()
+    assert stored.text() == before
+
+
+def packing(data):
+    """The page size, and how many records are not compressed."""
+    plain = "SELECT count(*) FROM records WHERE header = plain(header) OR body = plain(body)"
+    [row] = sql(data, f"SELECT page_size, ({plain}) FROM pragma_page_size")
+    return tuple(row.values())
+
+
+async def test_a_kill_anywhere_in_the_upgrade_loses_nothing(tmp_path):
+    original = Stored(tmp_path / "original", "")
+    original.load(1)
+    expected, left_behind = await verified(original.data), set()
+    for instructions in range(1, 10_000, 400):
+        data = shutil.copytree(original.data, tmp_path / str(instructions))
+        start = subprocess.run([sys.executable, "-c", KILLED_START, data, str(instructions)])
+        left_behind.add(packing(shutil.copytree(data, tmp_path / f"{instructions}-seen")))
+        await (await Location(data).open_store()).close()
+        assert await verified(data) == expected and packing(data) == (16384, 0)
+        if start.returncode != -signal.SIGKILL:
+            break
+    assert start.returncode == 0
+    assert {(4096, 22), (4096, 0), (16384, 0)} < left_behind
+
+
+async def test_a_file_that_another_program_has_open_is_repacked_at_a_later_start(tmp_path, caplog):
+    stored = Stored(tmp_path / "data", "")
+    stored.load(1)
+    reader = await Location(stored.data).open_reader()
+    async with stored.serve() as sidecar:
+        await assert_intact(sidecar)
+    await reader.close()
+    assert "until the next start" in caplog.text and packing(stored.data) == (4096, 0)
+    await stored.upgrade()
+    assert packing(stored.data) == (16384, 0)
+
+
+def test_a_backup_of_format_1_is_restored(tmp_path):
+    backup = Stored(tmp_path / "backup", "")
+    backup.load(1)
+    assert main(["restore", str(backup.data), "--data", str(tmp_path / "restored")]) == 0
+    assert main(["verify", "--decisions", "--data", str(tmp_path / "restored")]) == 0

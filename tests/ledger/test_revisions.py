@@ -1,8 +1,10 @@
 import pytest
 
+from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.record import ENGINE_REVISION
 from tests.ledger.files import blamed, forge, sql, verified
-from tests.server.calls import opening, propose, shop
+from tests.server.calls import failure, opening, proposal, propose, shop
+from tests.support import postgres
 from tests.support.sidecars import served, statelatch
 
 DENIAL = 3
@@ -67,3 +69,29 @@ async def test_a_record_of_a_later_revision_is_not_passed(data):
     set_revision(data, ENGINE_REVISION + 1, 4)
     [(_, message)] = (await verified(data)).problems
     assert "upgrade first" in message
+
+
+async def test_a_sidecar_refuses_a_file_that_a_later_revision_wrote(data):
+    set_revision(data, ENGINE_REVISION + 1, 4)
+    with pytest.raises(StartError, match=f"has engine revision {ENGINE_REVISION + 1}"):
+        async with served(shop(), data):
+            pass
+
+
+async def test_a_fleet_names_its_revision_and_stops_a_sidecar_of_an_earlier_one(tmp_path, database):
+    async with served(shop(), tmp_path, store_url=database) as sidecar:
+        for _ in range(2):
+            await sidecar.agent.OpenSession(opening())
+            named = postgres.sql(database, "SELECT engine_revision FROM statelatch.format")
+            assert named == [(ENGINE_REVISION,)]
+            # As after a failover that lost the start of this sidecar.
+            postgres.sql(database, "UPDATE statelatch.format SET engine_revision = 1")
+        postgres.sql(
+            database, f"UPDATE statelatch.format SET engine_revision = {ENGINE_REVISION + 1}"
+        )
+        call = sidecar.agent.Propose(proposal())
+        assert await failure(call) == ("UNAVAILABLE", "STORE_FAILED")
+        assert "a later release" in await call.details()
+    with pytest.raises(StartError, match=f"has engine revision {ENGINE_REVISION + 1}"):
+        async with served(shop(), tmp_path, store_url=database):
+            pass

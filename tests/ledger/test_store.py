@@ -139,7 +139,7 @@ async def test_pages_end_at_a_count_or_a_size_and_never_before_one_record(store)
     assert await page(store, after=7) == await page(store, after=5, until=2) == ([], False)
 
 
-@pytest.mark.parametrize("most", [1, 7])
+@pytest.mark.parametrize("limit", [1, 7])
 async def test_each_selection_pages_through_exactly_its_records(store, limit):
     chance = random.Random(limit)
     entries = [entry(n, chance.choice("abc"), chance.choice("xyz")) for n in range(1, 61)]

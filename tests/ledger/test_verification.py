@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from statelatch_sidecar.domain.record import Kind
+from statelatch_sidecar.ledger.compression import decompressed
 from tests.ledger.files import blamed, forge, sql
 from tests.server.calls import assert_intact, batch, opening, proposal, session, shop
 from tests.support.sidecars import served
@@ -22,7 +23,8 @@ def where(row):
 def altered(value):
     match value:
         case bytes():
-            return value[:-1] + bytes([value[-1] ^ 1])
+            plain = decompressed(value)
+            return plain[:-1] + bytes([plain[-1] ^ 1])
         case str():
             return value + "x"
     return (value or 0) + 1000
@@ -87,7 +89,9 @@ async def test_cutting_the_tail_anywhere_names_the_first_record_lost(data):
 
 
 async def test_a_wrong_decision_with_right_hashes_is_caught_by_deriving_it(data):
-    [denial] = sql(data, "SELECT sequence FROM records WHERE instr(header, 'GUARD_FAILED') LIMIT 1")
+    [denial] = sql(
+        data, "SELECT sequence FROM records WHERE instr(plain(header), 'GUARD_FAILED') LIMIT 1"
+    )
 
     def allow(header, body):
         header["verdict"] = body["decision"]["verdict"] = "allow"
@@ -98,7 +102,9 @@ async def test_a_wrong_decision_with_right_hashes_is_caught_by_deriving_it(data)
 
 
 async def test_a_decision_that_another_release_worded_otherwise_is_derived(data):
-    [denial] = sql(data, "SELECT sequence FROM records WHERE instr(header, 'GUARD_FAILED') LIMIT 1")
+    [denial] = sql(
+        data, "SELECT sequence FROM records WHERE instr(plain(header), 'GUARD_FAILED') LIMIT 1"
+    )
 
     def reword(_, body):
         body["decision"]["message"] = body["decision"]["findings"][0]["message"] = "No."
@@ -131,7 +137,7 @@ async def test_a_write_with_no_session_must_still_fit_its_entity(data):
 
 
 async def test_a_rejection_forged_into_an_approval_is_caught_by_deriving_it(data):
-    [approval] = sql(data, "SELECT sequence FROM records WHERE instr(body, '\"resolve\"')")
+    [approval] = sql(data, "SELECT sequence FROM records WHERE instr(plain(body), '\"resolve\"')")
     forge(data, approval["sequence"], lambda _, body: body["command"].update(approve=False))
     assert approval["sequence"] in await blamed(data, decisions=True)
 

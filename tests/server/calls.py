@@ -195,12 +195,12 @@ def paused_commit(sidecar):
     async def fetch(query, *values, **options):
         if query == "COMMIT":
             # The server would end a transaction that a slow test keeps silent for a few seconds.
-            await store.link.fetch("SET LOCAL idle_in_transaction_session_timeout = 0")
+            await store.connection.fetch("SET LOCAL idle_in_transaction_session_timeout = 0")
             await asyncio.to_thread(pause)
-        return await type(store.link).fetch(store.link, query, *values, **options)
+        return await type(store.connection).fetch(store.connection, query, *values, **options)
 
     if store.shared:
-        patch = mock.patch.object(store.link, "fetch", fetch)
+        patch = mock.patch.object(store.connection, "fetch", fetch)
     else:
         writer = Writer(sidecar)
         patch = mock.patch.object(writer, "commit", lambda: (pause(), writer.real.commit()))

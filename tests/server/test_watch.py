@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import random
 import shutil
 import tracemalloc
 
@@ -164,7 +165,8 @@ async def test_a_stalled_subscriber_costs_nothing_and_then_misses_nothing(sideca
         return page
 
     async def decide_five_mib():
-        refused = [proposal("absent", {"text": "x" * 128 * KIB}) for _ in range(20)]
+        text = base64.b64encode(random.Random(0).randbytes(96 * KIB)).decode()
+        refused = [proposal("absent", {"text": text}) for _ in range(20)]
         await sidecar.agent.Batch(batch(*refused))
 
     monkeypatch.setattr(pages, "read_page", noting)
@@ -187,7 +189,7 @@ async def test_a_stalled_subscriber_costs_nothing_and_then_misses_nothing(sideca
         assert after_bytes - before_bytes < 8 * MIB
         if not sidecar.runtime.store.shared:
             assert (sidecar.data / "ledger.db-wal").stat().st_size < 20 * MIB
-            assert (sidecar.data / "ledger.db").stat().st_size > 50 * MIB
+            assert (sidecar.data / "ledger.db").stat().st_size > 21 * MIB
         found += (await take(stream, 240))[0]
     assert sequences(found) == list(range(1, 243))
 

@@ -6,6 +6,7 @@ import json
 import sqlite3
 from contextlib import closing
 
+from statelatch_sidecar.ledger.compression import decompressed
 from tests.simulation.loop import Killed
 
 _connect = sqlite3.connect
@@ -73,10 +74,10 @@ class Disk:
         records = [
             {
                 "sequence": n,
-                "header": h.decode(),
+                "header": decompressed(h).decode(),
                 "hash": x.hex(),
                 "salt": s.hex(),
-                "body": b.decode(),
+                "body": decompressed(b).decode(),
             }
             for n, h, x, s, b in self._witness.execute(query, [self.record_count]).fetchall()
         ]

@@ -222,6 +222,9 @@ class SharedStore(Store, Protocol):
     async def check(self) -> None:
         """Raises `StoreError` if a write is sure to fail."""
 
+    async def replication_risk(self) -> str | None:
+        """Say why a commit does not wait for a standby, or return None if it does."""
+
 
 def damaged_row(row: Row) -> Damaged:
     """It is named by its record, since its owner and part may hold content."""

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import grpc
 
@@ -20,11 +20,12 @@ from statelatch.v1 import (
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.errors import CallError, Cause, PolicyRefused, StartError
 from statelatch_sidecar.ledger.locations import Location
-from statelatch_sidecar.ledger.store import StoreError
+from statelatch_sidecar.ledger.store import SharedStore, Store, StoreError
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.backends.executor import Executor
 from statelatch_sidecar.runtime.backups import Backups, BackupSchedule
 from statelatch_sidecar.runtime.commit_batch import Clock
+from statelatch_sidecar.runtime.faults import log
 from statelatch_sidecar.runtime.reload import Reloader
 from statelatch_sidecar.runtime.retention.schedule import RetentionSchedule, RetentionSettings
 from statelatch_sidecar.runtime.runtime import Runtime, system_clock
@@ -145,6 +146,7 @@ async def serving(
             running.push_async_callback(each.stop, _GRACE_S)
 
         try:
+            await _log_ledger(store)
             await runtime.start()
             running.push_async_callback(runtime.stop)
             await observe(runtime, running, traces, metrics, logs)
@@ -178,6 +180,16 @@ async def serving(
             await each.start()
         running.push_async_callback(health.enter_graceful_shutdown)
         yield Sidecar(bound, runtime, reloader, health_address)
+
+
+async def _log_ledger(store: Store) -> None:
+    """Log where the ledger is, and warn of what an operator may not have meant."""
+    if await store.reader.tips():
+        log.info("ledger in %s", store.name)
+    else:
+        log.warning("new ledger in %s: no earlier grant or limit is known", store.name)
+    if store.shared and (risk := await cast(SharedStore, store).replication_risk()):
+        log.warning("%s %s, so a failover can lose answered decisions", store.name, risk)
 
 
 def _followed(

@@ -1,32 +1,45 @@
 """Write the fixtures of the present format: `python -m tests.ledger.formats.make`.
 
-Run it once for each format. A released format's fixtures never change.
+Run it when a format is first released. A fixture is what that release wrote, and never changes.
 """
 
 import asyncio
+import gzip
 import re
 import sqlite3
-import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
 
 from statelatch_sidecar.ledger.sqlite.schema import STEPS
-from tests.runtime.retention.calls import begin, close, dump, erase, firm, pay, round_after
-from tests.server.calls import propose, report
+from tests.runtime.retention.calls import (
+    archives_of,
+    begin,
+    close,
+    dump,
+    erase,
+    firm,
+    pay,
+    round_after,
+)
+from tests.server.calls import event, propose, report
 from tests.support import postgres
 from tests.support.sidecars import served
 
 
-def fixture_path(version, store):
-    return Path(__file__).with_name(f"{version}.{store}.sql")
+def fixture_path(version, store, kind="sql"):
+    return Path(__file__).with_name(f"{version}.{store}.{kind}")
 
 
 async def write(data, store_url):
-    """It leaves a grant, a review and a hold open, and 60 of the tenant's budget used."""
+    """Leave a grant, a review and a hold open, and return the text of the one archive.
+
+    The grant and the hold keep 40 of the tenant's budget reserved, and 60 is used in all.
+    """
     async with served(firm(), data, store_url=store_url, instance="one") as sidecar:
         for name in ("expired", "granted"):
             await begin(sidecar, name, name)
+            await sidecar.agent.SendEvent(event("user_message", {"text": f"words-of-{name}"}, name))
         await close(sidecar, "expired")
         await propose(sidecar, "pay", {"amount": 10}, "granted", "r1")
         await round_after(sidecar, 31, finished_days=1)
@@ -37,6 +50,8 @@ async def write(data, store_url):
         held = await propose(sidecar, "pay", {"amount": 30}, "held")
         await sidecar.agent.Report(report(held, unknown="timed out"))
         await propose(sidecar, "ask", {}, "asked")
+        [archive] = archives_of(sidecar).iterdir()
+        return gzip.decompress(archive.read_bytes())
 
 
 def sqlite_text(data):
@@ -62,15 +77,13 @@ def postgres_text(url):
 
 
 def main():
-    paths = [fixture_path(len(STEPS), store) for store in ("sqlite", "postgres")]
-    if any(path.exists() for path in paths):
-        sys.exit(f"format {len(STEPS)} has fixtures; if it is not released, delete them first")
-    with tempfile.TemporaryDirectory() as folder, postgres.running() as server:
-        data, url = Path(folder, "data"), server.new_database()
-        asyncio.run(write(data, ""))
-        asyncio.run(write(Path(folder, "fleet"), url))
-        for path, text in zip(paths, (sqlite_text(data), postgres_text(url)), strict=True):
-            path.write_text(text, encoding="utf-8")
+    with postgres.running() as server:
+        for store, url in (("sqlite", ""), ("postgres", server.new_database())):
+            with tempfile.TemporaryDirectory() as folder:
+                archive = asyncio.run(write(data := Path(folder, "data"), url))
+                text = postgres_text(url) if url else sqlite_text(data)
+            fixture_path(len(STEPS), store).write_text(text, encoding="utf-8")
+            fixture_path(len(STEPS), store, "jsonl").write_bytes(archive)
 
 
 if __name__ == "__main__":

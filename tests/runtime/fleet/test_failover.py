@@ -113,3 +113,16 @@ async def test_without_its_synchronous_standby_nothing_is_granted_or_shown(serve
     standby.promote()
     assert (await until_answered(first, PAY)).duplicate
     await assert_intact(first)
+
+
+async def test_the_log_says_when_standbys_are_asynchronous(join, servers, caplog):
+    primary, _, url = servers
+    primary.wait_for("SELECT count(*) > 0 FROM pg_stat_replication")
+    await join(url=url)
+    assert "only asynchronous standbys (synchronous_standby_names is empty)" in caplog.text
+    caplog.clear()
+    primary.replicate_synchronously()
+    await join(url=url)
+    assert "standby" not in caplog.text
+    await join(url=f"{url}?options=-csynchronous_commit%3Dlocal")
+    assert "only asynchronous standbys (synchronous_commit is `local`)" in caplog.text

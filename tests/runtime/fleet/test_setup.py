@@ -13,6 +13,7 @@ from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.ledger.postgres.connection import Address
 from statelatch_sidecar.ledger.postgres.store import PostgresStore
 from tests.runtime.fleet.watching import verdict
+from tests.runtime.retention.calls import erase
 from tests.server.calls import (
     PROTO,
     YAML,
@@ -46,6 +47,26 @@ async def test_sidecars_that_start_together_make_one_ledger(join, database):
     await asyncio.gather(*(store.close() for store in stores))
     fleet = await asyncio.gather(join(), join(), join())
     assert len(await records(fleet[0])) == len({s.runtime.ledger_id for s in fleet}) == 1
+
+
+async def test_a_publication_of_all_tables_stops_nothing(join, database):
+    sql(database, "CREATE PUBLICATION everything FOR ALL TABLES")
+    sidecar = await join()
+    await sidecar.agent.OpenSession(opening())
+    await sidecar.agent.Report(report(await propose(sidecar, "pay", {"amount": 1}), {"paid": 1}))
+    await erase(sidecar)
+    await assert_intact(sidecar)
+    unidentified = """SELECT relname FROM pg_class
+        WHERE relnamespace = 'statelatch'::regnamespace AND relkind = 'r' AND relreplident <> 'f'
+        AND oid NOT IN (SELECT indrelid FROM pg_index WHERE indisprimary)"""
+    assert sql(database, unidentified) == []
+
+
+async def test_the_log_says_when_a_ledger_is_new(tmp_path, store_url, caplog):
+    for is_new in (True, False):
+        caplog.clear()
+        async with served(shop(), tmp_path, store_url=store_url):
+            assert ("new ledger in" in caplog.text) == is_new
 
 
 async def test_a_role_needs_only_to_own_the_schema(join, database):

@@ -77,7 +77,9 @@ async def _unjoined(
     """Whoever writes the database can show each call another chain, so hashes must join the two."""
     goals = {head.chain: head.hash.hex() for head in verified}
     behind = {
-        h.chain: _chain.Head(h.sequence, h.hash) for h in signed if h.hash != goals.get(h.chain)
+        h.chain: _chain.ChainHead(h.sequence, h.hash)
+        for h in signed
+        if h.hash != goals.get(h.chain)
     }
     cursor = to_cursor(
         {head.chain: Tip(head.sequence, bytes.fromhex(head.hash)) for head in signed}

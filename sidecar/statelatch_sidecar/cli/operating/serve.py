@@ -101,7 +101,6 @@ async def _serve(
     ) as sidecar:
         loop.add_signal_handler(signal.SIGHUP, sidecar.reloader.request)
         log_policy(policy)
-        log.info("ledger in %s", sidecar.runtime.store.name)
         if sidecar.health_address:
             log.info("health on %s", sidecar.health_address)
         log.info("listening on %s", " ".join(sidecar.addresses))

@@ -116,7 +116,7 @@ class Connection:
 
 def columns(rows: Sequence[Sequence[object]], count: int) -> list[list[object]]:
     """Rows as one array for each column, for `unnest`."""
-    return [[row[index] for row in rows] for index in range(count)]
+    return list(map(list, zip(*rows, strict=True))) if rows else [[]] * count
 
 
 async def _ask(connection: AsyncConnection[Any], query: str, values: Sequence[object]) -> list[Any]:

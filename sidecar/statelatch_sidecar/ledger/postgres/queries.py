@@ -1,10 +1,13 @@
 """Reading a PostgreSQL ledger."""
 
+import math
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
+from operator import itemgetter
 from typing import Any
 
 from statelatch_sidecar.domain.session import Position
+from statelatch_sidecar.ledger.compression import entries_from
 from statelatch_sidecar.ledger.postgres.connection import Connection, columns
 from statelatch_sidecar.ledger.postgres.lookups import each, sizes_of_next
 from statelatch_sidecar.ledger.postgres.schema import index_key
@@ -21,6 +24,7 @@ from statelatch_sidecar.ledger.store import (
 )
 
 _ENTRIES = f"SELECT {', '.join(Entry._fields)} FROM statelatch.records"
+_NUMBER = itemgetter(Entry._fields.index("number"))
 _ROW = ", ".join(Row._fields)
 _ROWS = f"SELECT {_ROW} FROM statelatch.state"
 _SCAN_ROWS = 500
@@ -77,10 +81,11 @@ class Queries:
         if (None, None) in sizes:
             raise StoreError(_BEHIND)
         chosen = fitting(sizes[:limit], limit_bytes)
-        entries = await self._entries(each(_ENTRIES, number="bigint"), chosen) if chosen else []
-        if len(entries) < len(chosen):
+        found = await self.fetch(each(_ENTRIES, number="bigint"), chosen) if chosen else []
+        if len(found) < len(chosen):
             raise StoreError("records went missing between two reads, as after a failover")
-        return entries, len(chosen) < len(sizes)
+        entries = entries_from(sorted(found, key=_NUMBER), limit_bytes)
+        return entries, len(entries) < len(sizes)
 
     async def entries_of_decisions(self, decision_ids: Collection[str]) -> list[Entry]:
         return await self._entries(each(_ENTRIES, decision_id="text"), list(set(decision_ids)))
@@ -148,8 +153,7 @@ class Queries:
         await self._connection.close()
 
     async def _entries(self, query: str, *values: object) -> list[Entry]:
-        found = map(Entry._make, await self.fetch(query, *values))
-        return sorted(found, key=lambda entry: entry.number)
+        return entries_from(sorted(await self.fetch(query, *values), key=_NUMBER), math.inf)
 
     async def _rows(self, query: str, *values: object) -> list[Row]:
         return list(map(Row._make, await self.fetch(query, *values)))

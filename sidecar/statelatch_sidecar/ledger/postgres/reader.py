@@ -5,8 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from statelatch_sidecar.domain.errors import StartError
-from statelatch_sidecar.ledger.formats import require_current
+from statelatch_sidecar.ledger.formats import require_readable
 from statelatch_sidecar.ledger.postgres.connection import Address, Connection
 from statelatch_sidecar.ledger.postgres.queries import Queries
 from statelatch_sidecar.ledger.postgres.schema import STEPS
@@ -33,9 +32,7 @@ class PostgresReader(Queries):
     async def open(cls, address: Address) -> "PostgresReader":
         reader = cls(address)
         try:
-            if not (version := await reader.format()):
-                raise StartError(f"{address.name} holds no ledger")
-            require_current(version, STEPS, address.name)
+            require_readable(await reader.format(), STEPS, address.name)
         except BaseException:
             await reader.close()
             raise
@@ -87,7 +84,7 @@ class PostgresReader(Queries):
         if connection.is_open:
             with suppress(Aborted):
                 return await connection.fetch(query, *values)
-        # While the writer has a primary, nothing would ever renew a connection that fell to a standby.
+        # While the writer has a primary, nothing would renew a connection that fell to a standby.
         await connection.open(or_read_only=not (self._writer and self._writer.is_open))
         return await connection.fetch(query, *values)
 

@@ -63,6 +63,12 @@ STEPS = [
         held_until timestamptz NOT NULL
     );
     """,
+    # Format 2 also compresses new records, which changes no table.
+    """
+    -- A table in a publication, as under FOR ALL TABLES, cannot be updated without an identity.
+    ALTER TABLE statelatch.format
+        ADD engine_revision integer NOT NULL DEFAULT 1, REPLICA IDENTITY FULL;
+    """,
 ]
 
 

@@ -18,7 +18,8 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from statelatch_sidecar.domain.errors import StartError
-from statelatch_sidecar.ledger.formats import steps_from
+from statelatch_sidecar.domain.record import ENGINE_REVISION
+from statelatch_sidecar.ledger.formats import require_writable, steps_from
 from statelatch_sidecar.ledger.postgres.connection import SILENCE_S, Address, Connection
 from statelatch_sidecar.ledger.postgres.queries import Queries
 from statelatch_sidecar.ledger.postgres.reader import PostgresReader
@@ -36,8 +37,11 @@ _BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED;
             WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"""
 _EXCLUSIVE = f"SELECT pg_advisory_xact_lock({_FLEET}, 0)"
 _SHARED = f"SELECT pg_advisory_xact_lock_shared({_FLEET}, 0)"
-_LEASE = """SELECT (SELECT version FROM statelatch.format), chain, sequence, hash
+_LEASE = """SELECT (SELECT version FROM statelatch.format),
+    (SELECT engine_revision FROM statelatch.format), chain, sequence, hash
     FROM statelatch.chains"""
+_REPLICATION = """SELECT current_setting('synchronous_standby_names') <> '',
+    current_setting('synchronous_commit') <> 'local', (SELECT count(*) FROM pg_stat_replication)"""
 
 
 class PostgresStore:
@@ -56,6 +60,8 @@ class PostgresStore:
         store = cls(Address(url))
         try:
             await store._migrate()
+            [(revision,)] = await store.own.fetch("SELECT engine_revision FROM statelatch.format")
+            require_writable(revision, store.name)
         except BaseException as error:
             await store.close()
             if isinstance(error, StoreError):
@@ -76,11 +82,20 @@ class PostgresStore:
         free = await self.connection.fetch(
             f"{_BEGIN}; {locks}; {_LEASE} ORDER BY chain LIMIT 1 FOR UPDATE SKIP LOCKED"
         )
-        [(version, chain, *tip)] = free or await self.connection.fetch(
+        [(version, revision, chain, *tip)] = free or await self.connection.fetch(
             f"{_LEASE} WHERE chain = $1 FOR UPDATE", random.randint(1, CHAINS)
         )
         if version != len(STEPS):
             raise StoreError(f"a later release has moved the ledger to format {version}")
+        if revision > ENGINE_REVISION:
+            raise StoreError(f"a later release has moved the ledger to engine revision {revision}")
+        if revision < ENGINE_REVISION:
+            # This stops every sidecar of an earlier revision, so none may be in a transaction.
+            if not self._exclusive:
+                await self.connection.fetch("ROLLBACK")
+                return await self.begin(None)
+            statement = "UPDATE statelatch.format SET engine_revision = $1"
+            await self.connection.fetch(statement, ENGINE_REVISION)
         self._heard_s = time.monotonic()
         return Lease(chain, Tip(*tip))
 
@@ -112,6 +127,14 @@ class PostgresStore:
         if await self.connection.fetch("SHOW transaction_read_only") != [("off",)]:
             await self.connection.close()
             raise StoreError("the database is read-only")
+
+    async def replication_risk(self) -> str | None:
+        [(has_names, waits, standby_count)] = await self.reader.fetch(_REPLICATION)
+        if has_names and waits:
+            return None
+        why = "synchronous_commit is `local`" if has_names else "synchronous_standby_names is empty"
+        what = "has only asynchronous standbys" if standby_count else "has no synchronous standby"
+        return f"{what} ({why})"
 
     async def close(self) -> None:
         await self.connection.close()

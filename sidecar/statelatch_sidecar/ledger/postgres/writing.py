@@ -1,6 +1,7 @@
 """A transaction's writes as statements. The usual ones make a single statement."""
 
 from statelatch_sidecar.domain.limits import MIB
+from statelatch_sidecar.ledger.compression import compressed, stored_columns
 from statelatch_sidecar.ledger.postgres.connection import ANSWER_S, Connection, columns
 from statelatch_sidecar.ledger.postgres.schema import index_key
 from statelatch_sidecar.ledger.store import Writes
@@ -40,10 +41,10 @@ async def write(connection: Connection, writes: Writes) -> None:
     size_bytes = sum(len(entry.body or b"") for entry in entries)
     await connection.fetch(
         _WRITE,
-        *(*columns(entries, 9), *columns(rows, 8), *columns(shared, 4), *tip),
+        *(*columns(stored_columns(entries), 9), *columns(rows, 8), *columns(shared, 4), *tip),
         answer_s=ANSWER_S + size_bytes / _SLOWEST_BYTES_A_SECOND,
     )
-    if drops := [(*position, residue) for position, residue in writes.drops.items()]:
+    if drops := [(*at, compressed(residue)) for at, residue in writes.drops.items()]:
         await connection.fetch(_DROP, *columns(drops, 3), answer_s=60)
     if writes.erased:
         await connection.fetch(_ERASE, list(map(index_key, writes.erased)), answer_s=60)

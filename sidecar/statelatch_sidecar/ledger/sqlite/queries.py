@@ -1,5 +1,6 @@
 """The queries of a SQLite ledger, on whichever connection runs them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.domain.values import json_text
+from statelatch_sidecar.ledger.compression import entries_from
 from statelatch_sidecar.ledger.sqlite.damage import sound_row
 from statelatch_sidecar.ledger.sqlite.schema import APPLICATION_ID
 from statelatch_sidecar.ledger.store import (
@@ -80,8 +82,10 @@ class Queries(ABC):
         }
         sizes = await self.fetch(_sizes_query(selection), parameters)
         chosen = fitting(sizes[:limit], limit_bytes)
-        entries = await self._entries(f"sequence {_LISTED}", json_text(chosen)) if chosen else []
-        return entries, len(chosen) < len(sizes)
+        entries = await self._entries(
+            f"sequence {_LISTED}", json_text(chosen), limit_bytes=limit_bytes
+        )
+        return entries, len(entries) < len(sizes)
 
     async def entries_of_decisions(self, decision_ids: Collection[str]) -> list[Entry]:
         return await self._entries(f"decision_id {_LISTED}", json_text(list(decision_ids)))
@@ -112,9 +116,11 @@ class Queries(ABC):
         query = "SELECT owner FROM state WHERE due_us <= ? ORDER BY due_us LIMIT ?"
         return [owner for (owner,) in await self.fetch(query, [now_us, limit])]
 
-    async def _entries(self, condition: str, *parameters: object) -> list[Entry]:
+    async def _entries(
+        self, condition: str, *parameters: object, limit_bytes: float = math.inf
+    ) -> list[Entry]:
         found = await self.fetch(f"{_ENTRIES} WHERE {condition} ORDER BY sequence", parameters)
-        return list(map(Entry._make, found))
+        return entries_from(found, limit_bytes)
 
 
 def _sizes_query(selection: Selection) -> str:

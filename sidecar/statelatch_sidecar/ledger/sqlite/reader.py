@@ -11,7 +11,7 @@ import aiosqlite
 
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.session import Position
-from statelatch_sidecar.ledger.formats import require_current
+from statelatch_sidecar.ledger.formats import require_readable
 from statelatch_sidecar.ledger.sqlite.damage import lost_commits, marked, row_as_found, store_error
 from statelatch_sidecar.ledger.sqlite.queries import CHAIN, ROWS, Queries
 from statelatch_sidecar.ledger.sqlite.schema import STEPS
@@ -48,7 +48,7 @@ class SqliteReader(Queries):
         connection.text_factory = lambda data: data.decode(errors="replace")
         reader = cls(path, connection)
         try:
-            require_current(await reader.format(), STEPS, str(path))
+            require_readable(await reader.format(), STEPS, str(path))
         except BaseException:
             await reader.close()
             raise

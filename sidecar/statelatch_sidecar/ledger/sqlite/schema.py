@@ -1,6 +1,7 @@
 """The tables of a SQLite ledger. A released step never changes: a new format adds one."""
 
 APPLICATION_ID = int.from_bytes(b"Stlt")
+PAGE_BYTES = 16384
 
 STEPS = [
     f"""
@@ -38,4 +39,6 @@ STEPS = [
         PRIMARY KEY (owner, sequence)
     ) WITHOUT ROWID;
     """,
+    # Format 2 changes no table. It compresses records and has larger pages: see `repacking.py`.
+    "",
 ]

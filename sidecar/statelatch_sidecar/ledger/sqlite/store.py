@@ -13,13 +13,15 @@ import os
 import sqlite3
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.limits import MIB
-from statelatch_sidecar.ledger.formats import steps_from
+from statelatch_sidecar.ledger.chain import unseal
+from statelatch_sidecar.ledger.compression import compressed, stored_columns
+from statelatch_sidecar.ledger.formats import require_writable, steps_from
 from statelatch_sidecar.ledger.sqlite.damage import (
     CommitMarker,
     checksum,
@@ -29,11 +31,15 @@ from statelatch_sidecar.ledger.sqlite.damage import (
 )
 from statelatch_sidecar.ledger.sqlite.queries import CHAIN, Queries
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME, SqliteReader
-from statelatch_sidecar.ledger.sqlite.schema import STEPS
+from statelatch_sidecar.ledger.sqlite.repacking import repack
+from statelatch_sidecar.ledger.sqlite.schema import PAGE_BYTES, STEPS
 from statelatch_sidecar.ledger.store import GENESIS, Damaged, Lease, StoreError, Tip, Writes
 
 _SETTINGS = f"""
+PRAGMA page_size = {PAGE_BYTES};
 PRAGMA journal_mode = WAL;
+PRAGMA wal_autocheckpoint = {8 * MIB // PAGE_BYTES};
+PRAGMA cache_size = {8 * MIB // PAGE_BYTES};
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
 PRAGMA secure_delete = ON;
@@ -103,10 +109,14 @@ class SqliteStore:
                 store = cls(folder, writer, mark)
                 held.callback(store._thread.shutdown)
                 steps = steps_from(await store.own.format(), STEPS, str(path))
+                if len(steps) < len(STEPS):
+                    require_writable(await store._engine_revision(), str(path))
                 writer.executescript(_SETTINGS)
                 if steps:
                     version = f"PRAGMA user_version = {len(STEPS)}"
                     writer.executescript(";".join(["BEGIN", *steps, version, "COMMIT"]))
+                repack(writer, path)
+                writer.executescript(_SETTINGS)
                 store.reader = await SqliteReader.open(folder)
             except (OSError, sqlite3.Error, StoreError) as error:
                 raise StartError(f"cannot use the data folder {folder}: {error}") from None
@@ -135,6 +145,14 @@ class SqliteStore:
 
     async def close(self) -> None:
         await self._held.aclose()
+
+    async def _engine_revision(self) -> int:
+        """Return the last record's revision. Damage is left for whatever needs that record."""
+        last = (await self.own.tips()).get(CHAIN, GENESIS).sequence
+        with suppress(Damaged):
+            if entry := await self.own.entry_numbered(last):
+                return unseal(entry).header.engine_revision
+        return 0
 
     def _commit(self, statements: list[_Statement], scrub: bool) -> None:
         for statement in statements:
@@ -167,7 +185,7 @@ class SqliteStore:
 def _statements(writes: Writes) -> Iterator[_Statement]:
     """There is one chain, in which a record's number is its sequence, so neither is stored."""
     rows = writes.rows.values()
-    yield from _inserts("INSERT INTO records", [entry[1:-1] for entry in writes.entries])
+    yield from _inserts("INSERT INTO records", [c[1:] for c in stored_columns(writes.entries)])
     kept = [(*row[1:], checksum(row)) for row in rows if row.value is not None]
     yield from _inserts("REPLACE INTO state", kept)
     shared = [(write.owner, write.sequence) for write in writes.shared_writes]
@@ -176,7 +194,8 @@ def _statements(writes: Writes) -> Iterator[_Statement]:
         if row.value is None:
             yield "DELETE FROM state WHERE owner = ? AND part = ?", (row.owner, row.part)
     for at, residue in writes.drops.items():
-        yield "UPDATE records SET salt = NULL, body = ? WHERE sequence = ?", (residue, at.sequence)
+        values = (compressed(residue), at.sequence)
+        yield "UPDATE records SET salt = NULL, body = ? WHERE sequence = ?", values
     for owner in writes.erased:
         yield "DELETE FROM shared_writes WHERE owner = ?", (owner,)
 
