@@ -7,6 +7,7 @@ from jsonschema import Draft202012Validator
 
 from statelatch_sidecar.domain.values import REDACTED, masked
 from statelatch_sidecar.formats.transcripts import RecordedCall, read_conversations
+from statelatch_sidecar.prompting.schemas import params_schema
 from tests.authoring.scaffold.imports import imported
 from tests.support.script import Script
 
@@ -132,6 +133,14 @@ def test_what_protobuf_cannot_type_is_free_form_and_leaves_the_rest_typed(schema
     assert [places for note, places in notes.items() if "Free-form" in note] == [["t.v"]]
     assert accepts(policy, {"v": value, "n": 1})
     assert not accepts(policy, {"v": value, "n": "many"})
+
+
+def test_the_model_is_told_the_schema_of_a_free_form_field():
+    either = {"anyOf": [TEXT, {"$ref": "#/$defs/pair"}]}
+    schema = holding(v=either) | {"$defs": {"pair": holding(left=WHOLE, right=WHOLE)}}
+    policy, _ = imported([{"name": "t", "inputSchema": schema}])
+    told = params_schema(policy.actions["t"], policy.types)["properties"]["v"]["description"]
+    assert json.dumps(either) in told and json.dumps(schema["$defs"]["pair"]) in told
 
 
 @pytest.mark.parametrize("kind", ["string", "integer", "number", "boolean"])

@@ -17,6 +17,7 @@ from statelatch_sidecar.authoring.scaffold.schemas import (
     allows_other_keys,
     declared_keys,
     flatten,
+    in_words,
     subschemas,
 )
 from statelatch_sidecar.authoring.scaffold.secrets import holds_secret, is_secret
@@ -108,6 +109,9 @@ class MessageBuilder:
                 options.append(f"(buf.validate.field) = {{{rules}}}")
             brackets = f" [{', '.join(options)}]" if options else ""
             lines += names.comment(self._description(own), "  // ")
+            # A model is shown the policy's schema, which has only this comment for free-form JSON.
+            if any(free_form in kind for free_form in (_VALUE, _STRUCT, _LIST)):
+                lines += names.comment(in_words(declarations[key], self._root), "  // ")
             lines.append(f"  {kind} {field} = {number}{brackets};")
         self.texts[name] = "\n".join([f"message {name} {{", *lines, "}"])
         return name

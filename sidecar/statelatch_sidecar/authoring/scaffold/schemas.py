@@ -1,5 +1,6 @@
 """Reading a JSON Schema: its one type, its subschemas, and the keys that it declares."""
 
+import json
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
@@ -109,6 +110,21 @@ def allows_other_keys(schema: Schema, root: Schema) -> bool | None:
         ):
             return True
     return False if any(schema.get(keyword) is False for keyword in OTHER_KEYS_KEYWORDS) else None
+
+
+def in_words(schemas: list[Any], root: Schema) -> str:
+    """A sentence that quotes the schemas and all that they refer to. Empty if they say nothing."""
+    texts = [_quoted(s) for s in schemas if isinstance(s, dict) and s.keys() - ANNOTATIONS]
+    targets = {}
+    for part in subschemas({"anyOf": schemas}, root, MEMBER_KEYWORDS):
+        if isinstance(reference := part.get("$ref"), str):
+            with suppress(UntypableError):
+                targets[reference] = f", where {reference} is {_quoted(_target(reference, root))}"
+    return f"JSON Schema: {' or '.join(texts)}{''.join(targets.values())}." if texts else ""
+
+
+def _quoted(schema: Any) -> str:
+    return json.dumps(schema, ensure_ascii=False)
 
 
 def _with_one_type(schema: Schema) -> Schema:
