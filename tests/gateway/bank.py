@@ -1,6 +1,6 @@
 """A real MCP server that logs each call, and misbehaves on request.
 
-bank.py LOG [--legacy] [--prefix TEXT] [--port NUMBER]
+bank.py LOG [--legacy] [--prefix TEXT] [--port NUMBER] [--also TOOL]
 """
 
 import argparse
@@ -23,6 +23,7 @@ parser.add_argument("log", type=Path)
 parser.add_argument("--legacy", action="store_true")
 parser.add_argument("--prefix", default="")
 parser.add_argument("--port", type=int)
+parser.add_argument("--also", action="append", default=[])
 options = parser.parse_args()
 
 PAY = {
@@ -35,6 +36,9 @@ PAY = {
 }
 ECHO = {"type": "object", "properties": {"do": {"type": "string"}}, "additionalProperties": True}
 schemas = {"login": ECHO, "look": ECHO, "pay": PAY, "act": ECHO, "slow": ECHO, "repo/wipe": ECHO}
+schemas |= dict.fromkeys(options.also, ECHO)
+# By MCP session. Over stdio there is one.
+notes = {}
 bus, met, waiting = InMemorySubscriptionBus(), anyio.Event(), []
 
 
@@ -55,9 +59,11 @@ async def list_tools(context, params):
 async def call_tool(context, params):
     arguments, key = params.arguments, context.meta.get("statelatch/idempotency-key")
     entry = {"tool": params.name, "arguments": arguments, "key": key, "pid": os.getpid()}
+    entry["meta"] = {name: value for name, value in context.meta.items() if "example" in name}
+    entry["session"] = context.request and context.request.headers.get("mcp-session-id")
     with options.log.open("a") as log:
         log.write(json.dumps(entry) + "\n")
-    match arguments.get("do"):
+    match (arguments or {}).get("do"):
         case "die":
             os._exit(1)
         case "hang":
@@ -72,6 +78,8 @@ async def call_tool(context, params):
             await met.wait()
         case "mismatch":
             raise MCPError(types.HEADER_MISMATCH, "On this error, the SDK's client calls again.")
+        case "refuse":
+            raise MCPError(types.INVALID_PARAMS, "Those params are wrong.")
         case "ask":
             return types.InputRequiredResult(request_state="On this too.")
         case "return":
@@ -82,8 +90,13 @@ async def call_tool(context, params):
             await context.session.report_progress(1, 2, "Halfway.")
             while not Path(arguments["for"]).exists():
                 await anyio.sleep(0.02)
-        case "drop":
-            del schemas[arguments["tool"]]
+        case "note":
+            kept = notes.setdefault(entry["session"], [])
+            kept += arguments.get("add", [])
+            return text(" ".join(kept))
+        case "drop" | "add":
+            if schemas.pop(arguments["tool"], None) is None:
+                schemas[arguments["tool"]] = ECHO
             await bus.publish(ToolsListChanged())
             await context.session.send_tool_list_changed()
     return text("done")
@@ -91,6 +104,13 @@ async def call_tool(context, params):
 
 def text(words):
     return types.CallToolResult(content=[types.TextContent(text=words)])
+
+
+async def without_discovery(context, call_next):
+    """The client then falls back on the handshake, which over HTTP begins a session."""
+    if context.method == "server/discover":
+        raise MCPError(types.METHOD_NOT_FOUND, "Method not found")
+    return await call_next(context)
 
 
 async def over_stdio():
@@ -109,6 +129,8 @@ server = Server(
     on_call_tool=call_tool,
     on_subscriptions_listen=ListenHandler(bus),
 )
+if options.legacy:
+    server.middleware.append(without_discovery)
 if options.port is None:
     anyio.run(over_stdio)
 else:

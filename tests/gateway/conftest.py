@@ -1,6 +1,6 @@
 import pytest
 
-from tests.gateway.stage import BANK, Log, bank_on_http, bank_policy, over_http
+from tests.gateway.harness import BANK, Log, bank_on_http, bank_policy, over_http
 from tests.support.sidecars import spawned
 
 
@@ -30,6 +30,13 @@ def bank(folder):
 @pytest.fixture(scope="module")
 def gateway(folder, sidecar):
     """One for a whole file, over HTTP, where each test can have a session of its own."""
-    options = ["--sidecar", sidecar.address, "--no-effect", "act=^No such"]
+    options = [
+        "--sidecar",
+        sidecar.address,
+        "--subject",
+        "one-person",
+        "--no-effect",
+        "act=^No such",
+    ]
     with over_http(folder, *options, "--", *BANK, folder / "calls.jsonl") as served:
         yield served

@@ -13,7 +13,7 @@ from mcp.shared.exceptions import MCPError
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.review_service_pb2 import ListReviewsRequest, ReleaseHoldRequest
 from statelatch_sidecar.gateway.results import result_text
-from tests.gateway.stage import (
+from tests.gateway.harness import (
     BANK,
     ERAS,
     answer,

@@ -13,7 +13,7 @@ import pytest
 
 from statelatch_sidecar.cli.main import COMMANDS, main
 from statelatch_sidecar.policy.loader import load_policy
-from tests.gateway.stage import BANK, Log, over_stdio, said
+from tests.gateway.harness import BANK, Log, over_stdio, said
 from tests.support.policies import EXAMPLES, ROOT
 from tests.support.sidecars import STATELATCH
 
@@ -78,6 +78,7 @@ def test_two_servers_with_one_tool_name_are_refused(bank, tmp_path_factory, monk
         ("p --http 7434 -- server", None, "write IP:PORT"),
         ("p --env STATELATCH_TOKEN_FILE -- server", None, "never given to a server"),
         ("p --env NO_SUCH_VARIABLE -- server", None, "is not set"),
+        ("p --http --max-callers 0 -- server", None, "must be 1 or more"),
         ("p --callers f -- server", {}, "need --http"),
         ("p --http --callers f -- server", {"ann": "short"}, "16 or more"),
         ("p --http --callers f -- server", {"a": "t" * 16, "b": "t" * 16}, "its own token"),

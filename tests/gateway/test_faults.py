@@ -6,19 +6,17 @@ import json
 import subprocess
 
 import pytest
-from mcp import types
 from mcp.shared.exceptions import MCPError
 
 from statelatch import AsyncClient
 from statelatch_sidecar.cli.main import main
-from statelatch_sidecar.domain.errors import StartError
-from statelatch_sidecar.gateway.proposals import GrantLost, Proposal, decide
-from statelatch_sidecar.gateway.reviews import Reviews
-from statelatch_sidecar.gateway.servers import Server, from_url
-from statelatch_sidecar.gateway.sessions import Identity, Sessions
-from statelatch_sidecar.gateway.toolbox import Toolbox
-from statelatch_sidecar.gateway.upstream import Upstream
-from tests.gateway.stage import (
+from statelatch_sidecar.gateway.config import from_url
+from statelatch_sidecar.gateway.pool import UpstreamPool
+from statelatch_sidecar.gateway.proposals import GrantLost, ToolProposal, decide
+from statelatch_sidecar.gateway.review_store import ReviewStore
+from statelatch_sidecar.gateway.sessions import GatewaySessions, SessionIdentity
+from statelatch_sidecar.gateway.tool_registry import ToolRegistry
+from tests.gateway.harness import (
     BANK,
     POLICY,
     PROTO,
@@ -209,32 +207,20 @@ async def test_a_grant_whose_reply_was_lost_is_known_not_to_have_run(sidecar, mo
 
         monkeypatch.setattr(remote, "propose", as_after_a_lost_reply)
         with pytest.raises(GrantLost) as lost:
-            await decide(Proposal(remote, "turn", "act", {}), Reviews(None), execute=False)
+            await decide(ToolProposal(remote, "turn", "act", {}), ReviewStore(None), execute=False)
         assert (await remote.get()).open_decision_ids == [str(lost.value)]
 
 
 async def test_a_review_that_retention_has_dropped_does_not_block_its_action(tmp_path):
     async with served(firm(), tmp_path / "data") as sidecar, AsyncClient(sidecar.address) as client:
         remote = await client.open_session("s", subject="u", attributes={"tenant": "t"})
-        proposal, reviews = Proposal(remote, "turn", "ask", {}), Reviews(None)
+        proposal, reviews = ToolProposal(remote, "turn", "ask", {}), ReviewStore(None)
         forgotten = await decide(proposal, reviews, execute=False)
         await client.withdraw(forgotten.decision_id)
         await round_after(sidecar, days=31)
         again = await decide(proposal, reviews, execute=False)
     assert again.verdict == "review" and again.decision_id != forgotten.decision_id
-    assert len(reviews.of("s", "ask")) == 1
-
-
-@pytest.mark.parametrize("name", ["repo/wipe", "repo_wipe"])
-async def test_a_server_cannot_take_over_the_action_of_another(name):
-    first, second = (Upstream(each, Server(), tasks=None) for each in ("first", "second"))
-    first.tools = [types.Tool(name="repo/wipe", input_schema={"type": "object"})]
-    toolbox = Toolbox([second, first])
-    second.tools = [types.Tool(name=name, input_schema={"type": "object"})]
-    for called in ("repo/wipe", "repo_wipe"):
-        assert toolbox.find(called) == ("repo_wipe", (first, first.tools[0]))
-    with pytest.raises(StartError, match="both have a tool `repo_wipe`"):
-        Toolbox([second, first])
+    assert len(reviews.requests("s", "ask")) == 1
 
 
 async def test_calls_keep_their_order_while_the_session_is_opened(sidecar, bank, log, monkeypatch):
@@ -256,8 +242,8 @@ async def test_calls_keep_their_order_while_the_session_is_opened(sidecar, bank,
 
 async def test_a_session_is_forgotten_when_nothing_uses_it(sidecar):
     async with AsyncClient(sidecar.address) as client:
-        sessions = Sessions(client, Toolbox([]), {})
-        kept = sessions.get(Identity("kept", ""))
-        await sessions.get(Identity("passing", "")).tools()
+        sessions = GatewaySessions(client, UpstreamPool(ToolRegistry([]), None), {})
+        kept = sessions.get(SessionIdentity("kept", ""))
+        await sessions.get(SessionIdentity("passing", "")).tools()
         gc.collect()
         assert list(sessions) == [kept]

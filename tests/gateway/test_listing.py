@@ -8,9 +8,9 @@ import pytest
 
 from statelatch.v1.audit_service_pb2 import ListRecordsRequest
 from statelatch.v1.decision_pb2 import Reason
+from statelatch_sidecar.gateway.config import from_url
 from statelatch_sidecar.gateway.results import NoEffectRule
-from statelatch_sidecar.gateway.servers import from_url
-from tests.gateway.stage import ERAS, answer, decision_of, in_process, outcome, said, session
+from tests.gateway.harness import ERAS, answer, decision_of, in_process, outcome, said, session
 from tests.support.policies import write_policy
 from tests.support.sidecars import spawned
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from statelatch_sidecar.gateway.servers import Server
-from tests.gateway.stage import ERAS, in_process, said
+from statelatch_sidecar.gateway.config import ServerConfig
+from tests.gateway.harness import ERAS, in_process, said
 from tests.support.policies import write_policy
 from tests.support.sidecars import spawned
 
@@ -28,7 +28,9 @@ actions:
 PROTO = "message Card { string brand = 1; int64 number = 2 [debug_redact = true]; }"
 CARD = {"brand": "visa", "number": 4111111111111111}
 MASKED = {"brand": "visa", "number": "[redacted]"}
-VAULT = {"vault": Server(command=sys.executable, args=[str(Path(__file__).with_name("vault.py"))])}
+VAULT = {
+    "vault": ServerConfig(command=sys.executable, args=[str(Path(__file__).with_name("vault.py"))])
+}
 
 
 def block(text):
@@ -66,7 +68,7 @@ async def test_no_part_of_a_result_or_an_error_repeats_the_secret(sidecar, bank)
         {"content": [block(f"Error: {text}")]},
         {"content": [block(text)], "structuredContent": CARD, "isError": True},
     ]
-    async with in_process(sidecar, {"bank": Server(url=bank)}) as agent:
+    async with in_process(sidecar, {"bank": ServerConfig(url=bank)}) as agent:
         for given in masked:
             result = await agent.call("look", do="return", result=given)
             assert json.loads(said(result)) == MASKED and "4111" not in str(result)
@@ -79,7 +81,7 @@ async def test_no_part_of_a_result_or_an_error_repeats_the_secret(sidecar, bank)
 async def test_a_result_that_the_sidecar_could_not_mask_is_withheld(tmp_path, bank, log):
     go = tmp_path / "go"
     with spawned(write_policy(tmp_path, POLICY, PROTO), tmp_path / "data") as sidecar:
-        async with in_process(sidecar, {"bank": Server(url=bank)}, timeout_s=3) as agent:
+        async with in_process(sidecar, {"bank": ServerConfig(url=bank)}, timeout_s=3) as agent:
             running = asyncio.create_task(agent.call("look", do="wait", **{"for": str(go)}))
             await log.next_call(0)
             sidecar.process.kill()

@@ -24,9 +24,10 @@ from statelatch_sidecar.cli.policy_file import add_set, read_policy
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.cli.upstreams import add_upstreams, upstreams
 from statelatch_sidecar.domain.errors import PolicyRefused, SocketTaken, StartError
-from statelatch_sidecar.gateway import over_http, over_stdio
-from statelatch_sidecar.gateway.assembly import open_gateway
-from statelatch_sidecar.gateway.callers import Callers, Tokens
+from statelatch_sidecar.gateway import http_transport, stdio_transport
+from statelatch_sidecar.gateway.app import open_gateway
+from statelatch_sidecar.gateway.callers import Callers, CallerTokens
+from statelatch_sidecar.gateway.pool import PoolLimits
 from statelatch_sidecar.gateway.results import NoEffectRule
 
 log = logging.getLogger("statelatch")
@@ -86,6 +87,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a name by which callers reach the gateway; may be repeated",
     )
+    group.add_argument(
+        "--max-callers",
+        type=int,
+        default=PoolLimits().callers,
+        metavar="NUMBER",
+        help="how many callers may have their own servers at once (default: %(default)s)",
+    )
+    group.add_argument(
+        "--caller-idle",
+        type=int,
+        default=PoolLimits().idle_s,
+        metavar="SECONDS",
+        help="close a caller's servers after this long without a request (default: %(default)s)",
+    )
 
 
 def run(options: argparse.Namespace) -> int:
@@ -97,6 +112,8 @@ def run(options: argparse.Namespace) -> int:
         raise Stop("--callers and --host-name need --http")
     if options.callers and options.subject:
         raise Stop("with --callers, a caller's token gives its subject; leave out --subject")
+    if options.max_callers < 1 or options.caller_idle < 0:
+        raise Stop("--max-callers must be 1 or more, and --caller-idle 0 or more")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
     try:
@@ -119,7 +136,7 @@ def _rule(text: str) -> NoEffectRule:
 async def _serve(options: argparse.Namespace) -> None:
     if not (servers := upstreams(options)):
         raise Stop("name an MCP server: a command after `--`, --url or --servers")
-    tokens = Tokens(options.callers) if options.callers else None
+    tokens = CallerTokens(options.callers) if options.callers else None
     session_id, listener = options.session, None
     data = options.data or (Path(DEFAULT_DATA) if options.policy else None)
     async with AsyncExitStack() as running:
@@ -141,15 +158,16 @@ async def _serve(options: argparse.Namespace) -> None:
             attributes=dict(options.attribute),
             rules=options.no_effect,
             data=data,
+            limits=PoolLimits(options.max_callers, options.caller_idle),
         )
-        front = await running.enter_async_context(gateway)
+        server = await running.enter_async_context(gateway)
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         if listener:
-            await over_http.serve(front, stop, listener, tokens, options.host_name)
+            await http_transport.serve(server, stop, listener, tokens, options.host_name)
         else:
-            await over_stdio.serve(front, stop)
+            await stdio_transport.serve(server, stop)
 
 
 def _client(address: str) -> AsyncClient:
@@ -161,7 +179,7 @@ def _client(address: str) -> AsyncClient:
 
 @asynccontextmanager
 async def _own_sidecar(options: argparse.Namespace, data: Path) -> AsyncIterator[str]:
-    """In this process, so that no end of the gateway can leave it behind."""
+    """Run a sidecar, and yield its address. It is in this process, so it ends with the gateway."""
     from statelatch_sidecar.runtime.reload import log_policy
     from statelatch_sidecar.runtime.retention.schedule import ARCHIVES, RetentionSettings
     from statelatch_sidecar.server.sidecar import serving

@@ -81,7 +81,7 @@ def _server_arguments(options: argparse.Namespace) -> str:
 def _listed_by_servers(options: argparse.Namespace) -> bytes:
     import asyncio
 
-    from statelatch_sidecar.gateway.toolbox import list_tools
+    from statelatch_sidecar.gateway.pool import list_tools
 
     try:
         return asyncio.run(list_tools(upstreams(options)))

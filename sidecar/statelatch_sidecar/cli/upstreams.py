@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from statelatch_sidecar.cli.exits import Stop
-from statelatch_sidecar.gateway import servers
+from statelatch_sidecar.gateway import config
 
 
 def add_upstreams(parser: argparse.ArgumentParser) -> None:
@@ -22,14 +22,14 @@ def add_upstreams(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def upstreams(options: argparse.Namespace) -> dict[str, servers.Server]:
-    """Empty when none is named. Raises `StartError` too."""
+def upstreams(options: argparse.Namespace) -> dict[str, config.ServerConfig]:
+    """Return the servers that the options name, if any. Raises `Stop` or `StartError`."""
     if sum(map(bool, (options.command, options.url, options.servers))) > 1:
         raise Stop("give one of a command, --url and --servers; the file can name several servers")
     if options.env and not options.command:
         raise Stop("--env is for a command after `--`; in a --servers file, write `env`")
     if options.command:
-        return servers.from_command(options.command, options.env)
+        return config.from_command(options.command, options.env)
     if options.url:
-        return servers.from_url(options.url)
-    return servers.from_file(options.servers) if options.servers else {}
+        return config.from_url(options.url)
+    return config.from_file(options.servers) if options.servers else {}

@@ -15,7 +15,7 @@ from mcp.shared.exceptions import MCPError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from statelatch_sidecar.domain.errors import StartError
-from statelatch_sidecar.gateway.sessions import Identity
+from statelatch_sidecar.gateway.sessions import SessionIdentity
 
 SESSION_HEADER = "Statelatch-Session"
 
@@ -25,7 +25,7 @@ _NO_SESSION = (
 )
 
 
-class Tokens:
+class CallerTokens:
     """The bearer tokens of HTTP callers, each of which stands for a subject."""
 
     def __init__(self, path: Path) -> None:
@@ -50,32 +50,45 @@ class Tokens:
 
 @dataclass(frozen=True)
 class Callers:
+    """How the gateway's options tell its callers and their sessions apart."""
+
     # Always set over stdio. Over HTTP it may be empty, and each request then names its session.
     session_id: str
     subject: str
-    tokens: Tokens | None = None
+    tokens: CallerTokens | None = None
 
-    def identify(self, context: ServerRequestContext[Any]) -> Identity:
-        """Raises `MCPError`."""
-        name = self.session_id or _named_by(context)
+    @property
+    def are_several(self) -> bool:
+        """Whether requests may come from different people, who must not share a server."""
+        return self.tokens is not None or not (self.session_id or self.subject)
+
+    def identify(self, context: ServerRequestContext[Any]) -> SessionIdentity:
+        """Return the session that a request belongs to. Raises `MCPError`."""
+        name = self.session_id or _header_name(context)
         if self.tokens is None:
-            return Identity(name, self.subject)
+            return SessionIdentity(name or _connection_name(context), self.subject, not name)
         assert context.request
         subject = context.request.user.username
         # No name that one caller sends can reach, or use up, the session of another.
-        return Identity(f"{subject}/{name}", subject)
+        return SessionIdentity(f"{subject}/{name or _connection_name(context)}", subject, not name)
 
 
-def _named_by(context: ServerRequestContext[Any]) -> str:
+def _header_name(context: ServerRequestContext[Any]) -> str:
+    """Return the session's name from the request's header, or "" if there is no such header."""
     assert context.request
-    headers = context.request.headers
-    if (name := headers.get(SESSION_HEADER)) is not None:
-        if not re.fullmatch(r"[\w.:-]{1,128}", name, re.ASCII):
-            form = "1 to 128 letters, digits and `_.:-`"
-            raise MCPError(types.INVALID_REQUEST, f"`{SESSION_HEADER}` must be {form}")
-        return str(name)
+    name: str | None = context.request.headers.get(SESSION_HEADER)
+    if name is not None and not re.fullmatch(r"[\w.:-]{1,128}", name, re.ASCII):
+        form = "1 to 128 letters, digits and `_.:-`"
+        raise MCPError(types.INVALID_REQUEST, f"`{SESSION_HEADER}` must be {form}")
+    return name or ""
+
+
+def _connection_name(context: ServerRequestContext[Any]) -> str:
+    """Return a session name for the request's MCP connection."""
+    assert context.request
     # One session for all who name none would let one conversation act on what another proved.
     if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
         raise MCPError(types.INVALID_REQUEST, _NO_SESSION)
     # Whoever knows the connection's own id can join it, so that stays out of the ledger.
-    return f"mcp-{hashlib.sha256(headers['mcp-session-id'].encode()).hexdigest()[:32]}"
+    connection_id = context.request.headers["mcp-session-id"]
+    return f"mcp-{hashlib.sha256(connection_id.encode()).hexdigest()[:32]}"

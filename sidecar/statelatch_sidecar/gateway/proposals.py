@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 from statelatch import AsyncSession, Decision, Execution, SidecarError
-from statelatch_sidecar.gateway.reviews import Request, Reviews
+from statelatch_sidecar.gateway.review_store import ReviewStore, SentRequest
 
 
-class Proposal(NamedTuple):
+class ToolProposal(NamedTuple):
+    """A host's call, as the sidecar is asked about it."""
+
     session: AsyncSession
     turn_id: str
     action: str
@@ -23,16 +25,18 @@ class GrantLost(Exception):
     """The reply with the grant of this decision never arrived, so nothing has run."""
 
 
-async def decide(proposal: Proposal, reviews: Reviews, *, execute: bool) -> Decision | Execution:
-    """Raises `MayHaveRun`, `GrantLost` or `SidecarError`."""
+async def decide(
+    proposal: ToolProposal, reviews: ReviewStore, *, execute: bool
+) -> Decision | Execution:
+    """Return the sidecar's answer. Raises `MayHaveRun`, `GrantLost` or `SidecarError`."""
     answer = await _ask_again(proposal, reviews)
     return await _ask_anew(proposal, reviews, execute=execute) if answer is None else answer
 
 
-async def _ask_again(proposal: Proposal, reviews: Reviews) -> Decision | Execution | None:
-    """What came of this very call's review, if it has one. The client claims an approval."""
+async def _ask_again(proposal: ToolProposal, reviews: ReviewStore) -> Decision | Execution | None:
+    """Return what came of this same call's review, if it has one, claiming an approval."""
     session_id = proposal.session.session_id
-    for request in reviews.of(session_id, proposal.action):
+    for request in reviews.requests(session_id, proposal.action):
         try:
             answer = await _ask(proposal, request)
         except SidecarError as error:
@@ -48,8 +52,10 @@ async def _ask_again(proposal: Proposal, reviews: Reviews) -> Decision | Executi
     return None
 
 
-async def _ask_anew(proposal: Proposal, reviews: Reviews, *, execute: bool) -> Decision | Execution:
-    request = Request(uuid4().hex, proposal.turn_id, execute)
+async def _ask_anew(
+    proposal: ToolProposal, reviews: ReviewStore, *, execute: bool
+) -> Decision | Execution:
+    request = SentRequest(uuid4().hex, proposal.turn_id, execute)
     answer = await _ask(proposal, request)
     decision = _decision(answer)
     if decision.verdict == "review":
@@ -60,10 +66,11 @@ async def _ask_anew(proposal: Proposal, reviews: Reviews, *, execute: bool) -> D
     return answer
 
 
-async def _ask(proposal: Proposal, request: Request) -> Decision | Execution:
+async def _ask(proposal: ToolProposal, request: SentRequest) -> Decision | Execution:
     session, action = proposal.session, proposal.action
     # A call is the same one in whatever order the model writes its arguments.
-    params = json.dumps(dict(sorted(proposal.params.items())), ensure_ascii=False)
+    in_order = dict(sorted(proposal.params.items()))
+    params = json.dumps(in_order, ensure_ascii=False, separators=(",", ":"))
     request_id, turn_id, execute = request
     if not execute:
         return await session.propose(action, params, request_id=request_id, turn_id=turn_id)

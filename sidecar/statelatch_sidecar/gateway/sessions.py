@@ -1,8 +1,7 @@
 """What the gateway keeps of a session, for only as long as a call or a listener needs it."""
 
-import json
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 from uuid import uuid4
@@ -14,7 +13,9 @@ from mcp import types
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 
 from statelatch import AsyncClient, AsyncSession, SidecarError
-from statelatch_sidecar.gateway.toolbox import Offer, Toolbox
+from statelatch_sidecar.gateway.offers import SessionOffer
+from statelatch_sidecar.gateway.pool import UpstreamPool
+from statelatch_sidecar.gateway.tool_registry import ToolRegistry
 
 T = TypeVar("T")
 
@@ -23,40 +24,59 @@ _POLL_S = 1
 _PARALLEL_CALLS = 64
 
 
-class Identity(NamedTuple):
+class SessionIdentity(NamedTuple):
+    """The session of a request, and its end user, if one is known."""
+
     session_id: str
     subject: str
+    # The session was made for one connection, and no host can name it afterwards.
+    transient: bool = False
 
 
-class Session:
-    def __init__(self, opener: Callable[[], Awaitable[AsyncSession]], toolbox: Toolbox) -> None:
-        self.room = anyio.Semaphore(_PARALLEL_CALLS)
-        # Calls are decided in the order of their arrival, and one with effects keeps the rest out.
-        self.order = anyio.Lock()
+class GatewaySession:
+    """The order of one session's calls, and the listeners to its list of tools."""
+
+    def __init__(
+        self, opener: Callable[[], Awaitable[AsyncSession]], registry: ToolRegistry
+    ) -> None:
+        self.registry = registry
+        self._call_slots = anyio.Semaphore(_PARALLEL_CALLS)
+        # Not a lock, which only the task that holds it could release.
+        self._order = anyio.Semaphore(1)
         # Calls that arrive with no answer between them are one turn of the model.
         self.turn_id = uuid4().hex
         self.changes = InMemorySubscriptionBus()
         self.listen = ListenHandler(self.changes)
         self.watchers = 0
-        self._opener, self._toolbox = opener, toolbox
+        self._opener = opener
         self._remote: AsyncSession | None = None
         self._listed: list[types.Tool] | None = None
         self._ever_listed = False
 
+    @asynccontextmanager
+    async def next_in_order(self) -> AsyncIterator[Callable[[], None]]:
+        """Wait for the calls that arrived earlier, and keep later calls waiting.
+
+        The next call goes ahead at the block's end, or once the yielded function is called.
+        """
+        async with self._call_slots:
+            await self._order.acquire()
+            with ExitStack() as place:
+                place.callback(self._order.release)
+                yield place.close
+
     async def remote(self) -> AsyncSession:
-        """Opened on first use, so that a host can connect while the sidecar is down."""
+        """Return the sidecar's session. It opens on first use, as the sidecar may be down."""
         if self._remote is None:
             self._remote = await _cancellable(self._opener())
         return self._remote
 
-    async def offer(self) -> Offer:
-        prompt = await _cancellable((await self.remote()).prompt(tool_format="mcp"))
-        actions = [types.Tool.model_validate(tool) for tool in json.loads(prompt.tools_json)]
-        return Offer(actions, prompt.backend_actions, prompt.masked_actions)
+    async def offer(self) -> SessionOffer:
+        return SessionOffer(await _cancellable((await self.remote()).prompt(tool_format="mcp")))
 
     async def tools(self) -> list[types.Tool]:
-        """The tools to list now. If they have changed, that is announced."""
-        tools = self._toolbox.listing(await self.offer())
+        """Return the tools to list now, and announce it if they have changed."""
+        tools = self.registry.listing(await self.offer())
         changed = self._ever_listed and tools != self._listed
         self._listed, self._ever_listed = tools, True
         if changed:
@@ -64,10 +84,11 @@ class Session:
         return tools
 
     def forget_tools(self) -> None:
-        """A host did not get its list, so the next one is news whatever it holds."""
+        """Make the next list count as a change, since a host did not get the one it asked for."""
         self._listed, self._ever_listed = None, True
 
     async def announce(self) -> None:
+        """Tell the listeners, if there are any, of a change in the tools."""
         if self.watchers:
             with suppress(SidecarError):
                 await self.tools()
@@ -81,39 +102,46 @@ class Session:
             self.watchers -= 1
 
 
-class Sessions:
-    def __init__(
-        self, client: AsyncClient, toolbox: Toolbox, attributes: Mapping[str, str]
-    ) -> None:
-        self._client, self._toolbox, self._attributes = client, toolbox, attributes
-        self._in_use: WeakValueDictionary[Identity, Session] = WeakValueDictionary()
+class GatewaySessions:
+    """The sessions that are in use. One that nothing refers to is forgotten."""
 
-    def __iter__(self) -> Iterator[Session]:
+    def __init__(
+        self, client: AsyncClient, pool: UpstreamPool, attributes: Mapping[str, str]
+    ) -> None:
+        self._client, self._pool, self._attributes = client, pool, attributes
+        self._in_use: WeakValueDictionary[str, GatewaySession] = WeakValueDictionary()
+
+    def __iter__(self) -> Iterator[GatewaySession]:
         return iter(list(self._in_use.values()))
 
-    def get(self, identity: Identity) -> Session:
-        if session := self._in_use.get(identity):
+    def get(self, identity: SessionIdentity) -> GatewaySession:
+        session_id, subject = identity.session_id, identity.subject
+        if session := self._in_use.get(session_id):
             return session
-        session_id, subject = identity
         opener = partial(
             self._client.open_session, session_id, subject=subject, attributes=self._attributes
         )
-        return self._in_use.setdefault(identity, Session(opener, self._toolbox))
+        # Without a subject, nothing says that two sessions belong to one person.
+        registry = self._pool.registry_of(subject or session_id)
+        return self._in_use.setdefault(session_id, GatewaySession(opener, registry))
 
-    async def watch(self) -> None:
-        """Find changes from outside. The agent's role has no stream, so this asks."""
+    async def poll_changes(self) -> None:
+        """Announce changes from outside, until cancelled. The agent's role has no stream."""
         while True:
             await anyio.sleep(_POLL_S)
             await self._announce()
 
     async def _announce(self) -> None:
-        """Apart from `watch`, whose loop variable would keep the last session alive."""
+        # In `poll_changes`, the loop variable would keep the last session alive.
         for session in self:
             await session.announce()
 
 
 async def _cancellable(call: Awaitable[T]) -> T:
-    """gRPC swaps a cancellation for its own, which anyio would let end the whole connection."""
+    """Await a gRPC call, and let anyio recognise its cancellation.
+
+    gRPC raises a cancellation of its own, which would end the host's whole connection.
+    """
     try:
         return await call
     except anyio.get_cancelled_exc_class():

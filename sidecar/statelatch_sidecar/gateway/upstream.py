@@ -3,7 +3,7 @@
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import cast
+from typing import Any, Self, cast
 
 import anyio
 import httpx2
@@ -14,10 +14,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from statelatch import Grant
-from statelatch_sidecar.gateway.servers import Server
-
-IDEMPOTENCY_KEY = "statelatch/idempotency-key"
+from statelatch_sidecar.gateway.config import ServerConfig
 
 log = logging.getLogger("statelatch.gateway")
 
@@ -30,12 +27,14 @@ _PAGES = 1000
 _EVENT_BYTES = 64 * 1024 * 1024
 
 
-class Down(Exception):
+class UpstreamUnavailable(Exception):
     """The server cannot be reached, and was sent no call."""
 
 
 class Upstream:
-    def __init__(self, name: str, server: Server, tasks: TaskGroup) -> None:
+    """A connection to one MCP server, which is made on demand and made again once it is lost."""
+
+    def __init__(self, name: str, server: ServerConfig, tasks: TaskGroup) -> None:
         self.name = name
         # As last listed. They outlast the connection, because a call is what renews that.
         self.tools: list[types.Tool] = []
@@ -43,13 +42,21 @@ class Upstream:
         self._server, self._tasks = server, tasks
         self._client: Client | None = None
         self._connection = anyio.CancelScope()
+        self._connection_ended: anyio.Event | None = None
         self._connecting = anyio.Lock()
         self._outdated = anyio.Event()
 
-    async def ready(self) -> None:
-        """Check that the server answers, and start or dial it if need be. Raises `Down`.
+    def fork(self) -> Self:
+        """Return a separate connection to the same server, which is not open yet."""
+        fork = type(self)(self.name, self._server, self._tasks)
+        fork.tools, fork.instructions = self.tools, self.instructions
+        return fork
 
-        Once a call is sent, a failure can only mean unknown. Before, it costs nothing.
+    async def ensure_connected(self) -> None:
+        """Check that the server answers, and start or dial it if need be.
+
+        Raises `UpstreamUnavailable`. A failure here costs nothing, whereas one after a call is sent
+        leaves its outcome unknown.
         """
         try:
             client = self._client
@@ -58,29 +65,47 @@ class Upstream:
             async with self._connecting:
                 # Another call may have connected meanwhile.
                 if self._client is client or self._client is None:
-                    self._client = None
-                    self._connection.cancel()
+                    await self._end_connection()
                     await self._tasks.start(self._hold_connection)
         except Exception as error:
-            raise Down(f"the server `{self.name}` does not answer ({describe(error)})") from None
+            why = f"the server `{self.name}` does not answer ({describe(error)})"
+            raise UpstreamUnavailable(why) from None
 
-    async def call(self, tool: str, grant: Grant, progress: ProgressFnT) -> types.CallToolResult:
-        """`Client.call_tool` may send a call again. That of its session never does."""
+    async def disconnect(self) -> None:
+        """End the server's process or session, and wait until it has ended."""
+        async with self._connecting:
+            await self._end_connection()
+
+    async def call(
+        self,
+        tool: str,
+        arguments: dict[str, Any] | None,
+        meta: dict[str, Any],
+        progress: ProgressFnT,
+    ) -> types.CallToolResult:
+        """Send a call exactly once. `Client.call_tool` may resend it; its session's never does."""
         if self._client is None:
-            raise Down(f"the server `{self.name}` has gone")
+            raise UpstreamUnavailable(f"the server `{self.name}` has gone")
         result = await self._client.session.call_tool(
             tool,
-            grant.params,
+            arguments,
             progress_callback=progress,
-            meta=cast(types.RequestParamsMeta, {IDEMPOTENCY_KEY: grant.decision_id}),
+            meta=cast(types.RequestParamsMeta, meta),
             allow_input_required=True,
         )
         if isinstance(result, types.InputRequiredResult):
             raise RuntimeError("the server asked for input, which the gateway does not pass on")
         return result
 
+    async def _end_connection(self) -> None:
+        self._client = None
+        self._connection.cancel()
+        if self._connection_ended:
+            await self._connection_ended.wait()
+
     async def _hold_connection(self, *, task_status: TaskStatus[None]) -> None:
-        """The SDK's contexts must be left by the task that entered them."""
+        """Own one connection. The SDK's contexts must be left by the task that entered them."""
+        self._connection_ended = ended = anyio.Event()
         self._connection = scope = anyio.CancelScope(deadline=anyio.current_time() + _START_S)
         client = None
         try:
@@ -102,17 +127,18 @@ class Upstream:
         finally:
             if self._client is client:
                 self._client = None
+            ended.set()
         if client is None:
             raise TimeoutError(f"it listed no tools within {_START_S} s")
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[Client]:
         server = self._server
-        way: StdioServerParameters | Transport
+        transport: StdioServerParameters | Transport
         async with AsyncExitStack() as stack:
             if server.command:
                 # The child gets `env` and a few variables such as PATH, and nothing else of ours.
-                way = StdioServerParameters(
+                transport = StdioServerParameters(
                     command=server.command, args=server.args, env=server.env, cwd=server.cwd
                 )
             else:
@@ -122,7 +148,7 @@ class Upstream:
                     timeout=httpx2.Timeout(10, read=None),
                     limits=httpx2.Limits(max_connections=None),
                 )
-                way = streamable_http_client(
+                transport = streamable_http_client(
                     server.url,
                     http_client=await stack.enter_async_context(http),
                     max_sse_event_size=_EVENT_BYTES,
@@ -130,16 +156,16 @@ class Upstream:
                 )
             # Checking a result would raise after the tool has run. The host's client checks it.
             client = Client(
-                way, cache=None, validate_tool_results=False, message_handler=self._hear
+                transport, cache=None, validate_tool_results=False, message_handler=self._on_message
             )
             yield await stack.enter_async_context(client)
 
-    async def _hear(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self._outdated.set()
 
     async def _listen(self, client: Client) -> None:
-        """From 2026-07-28 a server tells only those who listen, and repeats nothing they missed."""
+        """Subscribe to changes of the tools. From 2026-07-28 a server repeats none we missed."""
         while True:
             with suppress(MCPError, RuntimeError):
                 async with client.listen(tools_list_changed=True) as changes:
@@ -159,13 +185,14 @@ class Upstream:
 
 
 def describe(error: BaseException) -> str:
+    """Return the text of an error, or of the first error in a group."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return str(error) or type(error).__name__
 
 
 async def _is_connected(client: Client) -> bool:
-    """A server that is slow to answer may only be busy with another call."""
+    """Probe the connection. A slow server may only be busy, so it counts as connected."""
     try:
         with anyio.move_on_after(_PROBE_S):
             if client.session.discover_result:

@@ -108,7 +108,7 @@ def test_a_name_that_no_action_may_have_is_changed_and_reported():
     assert policy.actions.keys() & set(names) == {"a_b", "get-it.v2", "true", "null"}
     assert all(accepts(policy, {}, action) for action in policy.actions)
     [renamed] = notes.values()
-    assert len(renamed) == 6 and "a/b as a_b_2" in renamed
+    assert len(renamed) == 6 and "a/b as a_b_c14cddc" in renamed
 
 
 @pytest.mark.parametrize(

@@ -5,28 +5,10 @@ import re
 import textwrap
 from collections.abc import Collection, Iterator
 
-from statelatch_sidecar.domain.commands import USER_MESSAGE
 from statelatch_sidecar.policy.catalogue import camel_case
-from statelatch_sidecar.policy.model import WRITER_WORDS
 
-_RESERVED_ACTIONS = (*WRITER_WORDS, USER_MESSAGE)
 # An expression cannot select a field that has one of these names.
 _CEL_WORDS = ("in", "null", "true", "false")
-
-
-def action_names(tools: Collection[str]) -> dict[str, str]:
-    """The name of each tool's action: the tool's own name, if an action may have that.
-
-    The gateway finds a tool's action this way too, so the order of the tools must not matter.
-    """
-    names: dict[str, str] = {}
-    for tool in sorted(tools):
-        stem = re.sub(r"[^\w.-]", "_", tool, flags=re.ASCII)[:128]
-        if stem in _RESERVED_ACTIONS or not re.match("[A-Za-z_]", stem):
-            stem = f"tool_{stem}"[:128]
-        taken = {*tools, *names.values()} if stem != tool else ()
-        names[tool] = tool if stem == tool else unused(stem[:120], taken)
-    return names
 
 
 def field_names(keys: Collection[str]) -> dict[str, str]:

@@ -9,9 +9,10 @@ from typing import Any
 
 from statelatch_sidecar.authoring.scaffold.actions import PACKAGE, ActionImporter
 from statelatch_sidecar.authoring.scaffold.messages import Note
-from statelatch_sidecar.authoring.scaffold.names import action_names, comment, unused
+from statelatch_sidecar.authoring.scaffold.names import comment, unused
 from statelatch_sidecar.authoring.scaffold.samples import sample
 from statelatch_sidecar.authoring.scaffold.schemas import UntypableError
+from statelatch_sidecar.authoring.tool_names import action_names
 from statelatch_sidecar.authoring.yaml_text import yaml_text
 from statelatch_sidecar.domain.commands import Propose
 from statelatch_sidecar.domain.record import PolicyText

@@ -1,4 +1,4 @@
-"""What a server of 2026-07-28 may say, and a host of an earlier protocol cannot be told.
+"""Converts the tools and results of protocol 2026-07-28 for a host of an earlier version.
 
 Up to 2025-11-25, structured output is always an object. Any other would spoil the whole reply.
 """
@@ -8,13 +8,13 @@ import json
 from mcp import types
 
 
-def older_tool(tool: types.Tool) -> types.Tool:
+def legacy_tool(tool: types.Tool) -> types.Tool:
     if tool.output_schema is None or tool.output_schema.get("type") == "object":
         return tool
     return tool.model_copy(update={"output_schema": None})
 
 
-def older_result(result: types.CallToolResult) -> types.CallToolResult:
+def legacy_result(result: types.CallToolResult) -> types.CallToolResult:
     if isinstance(result.structured_content, dict | None):
         return result
     text = types.TextContent(text=json.dumps(result.structured_content, ensure_ascii=False))

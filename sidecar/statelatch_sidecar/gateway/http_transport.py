@@ -12,8 +12,8 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.middleware.authentication import AuthenticationMiddleware
 from starlette.types import ASGIApp
 
-from statelatch_sidecar.gateway.callers import Tokens
-from statelatch_sidecar.gateway.front import LISTENERS, Front
+from statelatch_sidecar.gateway.callers import CallerTokens
+from statelatch_sidecar.gateway.server import MAX_LISTENERS, GatewayServer
 
 log = logging.getLogger("statelatch.gateway")
 
@@ -22,18 +22,18 @@ _LOCAL_NAMES = ("127.0.0.1", "localhost", "[::1]")
 _GRACE_S = 1
 
 
-class _Server(uvicorn.Server):
+class _Uvicorn(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """The command has the signals, as it has more to stop than this."""
+        """Leave the signals to the command, which has more to stop than this server."""
         yield
 
 
 async def serve(
-    front: Front,
+    gateway: GatewayServer,
     stop: asyncio.Event,
     listener: socket.socket,
-    tokens: Tokens | None,
+    tokens: CallerTokens | None,
     host_names: Sequence[str],
 ) -> None:
     ip, port = listener.getsockname()[:2]
@@ -41,18 +41,20 @@ async def serve(
     hosts = [form for name in (*_LOCAL_NAMES, own, *host_names) for form in (name, f"{name}:*")]
     origins = [f"{scheme}://{host}" for host in hosts for scheme in ("http", "https")]
     security = TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=origins)
-    app: ASGIApp = front.streamable_http_app(transport_security=security, max_sessions=LISTENERS)
+    app: ASGIApp = gateway.streamable_http_app(
+        transport_security=security, max_sessions=MAX_LISTENERS
+    )
     if tokens:
         app = AuthenticationMiddleware(RequireAuthMiddleware(app, []), BearerAuthBackend(tokens))
     config = uvicorn.Config(
         app, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=_GRACE_S
     )
-    server = _Server(config)
-    async with front.session_manager.run():
+    server = _Uvicorn(config)
+    async with gateway.session_manager.run():
         serving = asyncio.create_task(server.serve([listener]))
         serving.add_done_callback(lambda _: stop.set())
         log.info("serving MCP on http://%s:%d/mcp", own, port)
         await stop.wait()
-        await front.drain()
+        await gateway.drain()
         server.should_exit = True
     await serving

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from statelatch_sidecar.domain.errors import StartError
 
 
-class Server(msgspec.Struct, frozen=True):
+class ServerConfig(msgspec.Struct, frozen=True):
     """An entry of `mcpServers`. Hosts add keys of their own, which are ignored."""
 
     command: str = ""
@@ -25,29 +25,29 @@ class Server(msgspec.Struct, frozen=True):
     disabled: bool = False
 
 
-class _File(msgspec.Struct, rename="camel"):
+class _ServersFile(msgspec.Struct, rename="camel"):
     mcp_servers: dict[str, msgspec.Raw]
 
 
-def from_command(command: list[str], variables: Iterable[str]) -> dict[str, Server]:
+def from_command(command: list[str], variables: Iterable[str]) -> dict[str, ServerConfig]:
     env = {name: _variable(name) for name in variables}
-    return {Path(command[0]).name: Server(command[0], command[1:], env)}
+    return {Path(command[0]).name: ServerConfig(command[0], command[1:], env)}
 
 
-def from_url(url: str) -> dict[str, Server]:
-    return {_host(url): Server(url=url)}
+def from_url(url: str) -> dict[str, ServerConfig]:
+    return {_host(url): ServerConfig(url=url)}
 
 
-def from_file(path: Path) -> dict[str, Server]:
+def from_file(path: Path) -> dict[str, ServerConfig]:
     try:
         text = path.read_text(encoding="utf-8-sig")
-        entries = msgspec.json.decode(text, type=_File).mcp_servers
+        entries = msgspec.json.decode(text, type=_ServersFile).mcp_servers
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise StartError(f'{path}: {error}; expected {{"mcpServers": {{NAME: …}}}}') from None
     servers = {}
     for name, entry in entries.items():
         try:
-            server = msgspec.json.decode(entry, type=Server)
+            server = msgspec.json.decode(entry, type=ServerConfig)
             if not server.disabled:
                 servers[name] = _checked(server)
         except (msgspec.DecodeError, StartError) as error:
@@ -57,7 +57,7 @@ def from_file(path: Path) -> dict[str, Server]:
     return servers
 
 
-def _checked(server: Server) -> Server:
+def _checked(server: ServerConfig) -> ServerConfig:
     if bool(server.command) == bool(server.url):
         raise StartError("give either `command` or `url`")
     if server.type == "sse":
@@ -68,7 +68,7 @@ def _checked(server: Server) -> Server:
 
 
 def _host(url: str) -> str:
-    """The rest of a URL may hold a key, so only this is ever shown."""
+    """Return a URL's host and port. The rest may hold a key, and is never shown."""
     try:
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:

@@ -10,11 +10,11 @@ from typing import Any
 import anyio
 from mcp.server.stdio import stdio_server
 
-from statelatch_sidecar.gateway.front import Front
+from statelatch_sidecar.gateway.server import GatewayServer
 
 
-async def serve(front: Front, stop: asyncio.Event) -> None:
-    """Until the input ends, or `stop` is set. Meanwhile a stray `print` goes to standard error."""
+async def serve(gateway: GatewayServer, stop: asyncio.Event) -> None:
+    """Serve until the input ends or `stop` is set. A stray `print` goes to standard error."""
     lines: asyncio.Queue[bytes] = asyncio.Queue(1)
     # The SDK's own reader cannot be cancelled, and would keep the process alive after a signal.
     threading.Thread(target=_read, args=(lines, asyncio.get_running_loop()), daemon=True).start()
@@ -25,13 +25,13 @@ async def serve(front: Front, stop: asyncio.Event) -> None:
 
     async def end_on_stop() -> None:
         await stop.wait()
-        await front.drain()
+        await gateway.drain()
         await lines.put(b"")
 
     stdin: Any = until_the_end()
     async with stdio_server(stdin) as (reader, writer), anyio.create_task_group() as tasks:
         tasks.start_soon(end_on_stop)
-        await front.run(reader, writer, front.create_initialization_options())
+        await gateway.run(reader, writer, gateway.create_initialization_options())
         tasks.cancel_scope.cancel()
 
 

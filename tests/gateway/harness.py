@@ -20,8 +20,9 @@ from statelatch import AsyncClient
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import review_service_pb2
 from statelatch.v1.decision_pb2 import Outcome
-from statelatch_sidecar.gateway.assembly import open_gateway
+from statelatch_sidecar.gateway.app import open_gateway
 from statelatch_sidecar.gateway.callers import Callers
+from statelatch_sidecar.gateway.pool import PoolLimits
 from tests.support.policies import write_policy
 from tests.support.sidecars import STATELATCH
 
@@ -125,8 +126,10 @@ async def in_process(sidecar, servers, *, era="auto", timeout_s=60, rules=()):
     callers = Callers(uuid4().hex, "")
     async with (
         AsyncClient(sidecar.address, timeout_s=timeout_s) as client,
-        open_gateway(client, servers, callers, attributes={}, rules=rules, data=None) as front,
-        _agent(front, era, callers.session_id) as agent,
+        open_gateway(
+            client, servers, callers, attributes={}, rules=rules, data=None, limits=PoolLimits()
+        ) as server,
+        _agent(server, era, callers.session_id) as agent,
     ):
         yield agent
 

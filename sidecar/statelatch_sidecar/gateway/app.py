@@ -1,0 +1,78 @@
+"""Builds a gateway from its parts, and starts and stops them in order."""
+
+import logging
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+
+import anyio
+
+from statelatch import AsyncClient, SidecarError
+from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.gateway.callers import Callers
+from statelatch_sidecar.gateway.calls import CallHandler
+from statelatch_sidecar.gateway.config import ServerConfig
+from statelatch_sidecar.gateway.pool import PoolLimits, UpstreamPool, open_registry
+from statelatch_sidecar.gateway.results import NoEffectRule
+from statelatch_sidecar.gateway.review_store import ReviewStore
+from statelatch_sidecar.gateway.server import GatewayServer
+from statelatch_sidecar.gateway.sessions import GatewaySessions, SessionIdentity
+from statelatch_sidecar.gateway.tool_registry import ToolRegistry
+
+log = logging.getLogger("statelatch.gateway")
+
+# A model behind the gateway gets no prompt, and would take a tool that must wait not to exist.
+_LIST_CHANGES = (
+    "Only the tools that can be used now are listed. Others appear once the steps before them are "
+    "done, such as looking something up. If the tool that you need is missing, take those first."
+)
+
+
+@asynccontextmanager
+async def open_gateway(
+    client: AsyncClient,
+    servers: Mapping[str, ServerConfig],
+    callers: Callers,
+    *,
+    attributes: Mapping[str, str],
+    rules: Sequence[NoEffectRule],
+    data: Path | None,
+    limits: PoolLimits,
+) -> AsyncIterator[GatewayServer]:
+    """Yield an MCP server that is ready for a transport. Raises `StartError`."""
+    with closing(ReviewStore(data)) as reviews:
+        async with open_registry(servers) as registry, anyio.create_task_group() as tasks:
+            rules = [_with_tool_name(rule, registry) for rule in rules]
+            if callers.are_several:
+                # These connections only showed that the servers answer. Each caller gets its own.
+                await registry.disconnect()
+            pool = UpstreamPool(registry, limits if callers.are_several else None)
+            sessions = GatewaySessions(client, pool, attributes)
+            if callers.session_id and not callers.tokens:
+                await _open_early(sessions, SessionIdentity(callers.session_id, callers.subject))
+            tasks.start_soon(sessions.poll_changes)
+            tasks.start_soon(pool.close_idle)
+            texts = (*(upstream.instructions for upstream in registry.upstreams), _LIST_CHANGES)
+            calls = CallHandler(pool, reviews, rules, tasks)
+            yield GatewayServer(callers, sessions, pool, calls, "\n\n".join(filter(None, texts)))
+            tasks.cancel_scope.cancel()
+
+
+def _with_tool_name(rule: NoEffectRule, registry: ToolRegistry) -> NoEffectRule:
+    """Return the rule under its tool's own name. An operator may have written the action's."""
+    if rule.tool == "*":
+        return rule
+    if (tool := registry.tool_named(rule.tool)) is None:
+        raise StartError(f"--no-effect names `{rule.tool}`, which is not one tool of a server")
+    return rule._replace(tool=tool)
+
+
+async def _open_early(sessions: GatewaySessions, identity: SessionIdentity) -> None:
+    """Open the only session now, so that the operator hears of a wrong subject, not the model."""
+    log.info("session %s", identity.session_id)
+    try:
+        await sessions.get(identity).remote()
+    except SidecarError as error:
+        if error.reason != "UNREACHABLE":
+            raise StartError(str(error)) from None
+        log.warning("%s; nothing is forwarded until it does", error)

@@ -1,0 +1,33 @@
+"""What the policy offers a session at one moment. An upstream server has no say in it."""
+
+import json
+
+from mcp import types
+
+from statelatch.v1.prompt_pb2 import Prompt
+
+
+class SessionOffer:
+    """The parts of a `Prompt` that say which tools to list, and how to run them."""
+
+    def __init__(self, prompt: Prompt) -> None:
+        tools = (types.Tool.model_validate(tool) for tool in json.loads(prompt.tools_json))
+        # The actions that the session can take now, as MCP tools.
+        self.offered = {tool.name: tool for tool in tools}
+        self.backend_actions = frozenset(prompt.backend_actions)
+        # A masked result no longer fits its tool's output schema.
+        self.masked_actions = frozenset(prompt.masked_actions)
+        self._enforced_actions = frozenset(prompt.enforced_actions)
+        self._policy_in_shadow = prompt.shadow
+        # All the policy's actions. A stopped session, which can run none, lacks those in shadow.
+        self.actions = self._enforced_actions.union(self.offered)
+
+    def in_shadow(self, action: str) -> bool:
+        """Return whether an action is in shadow mode. One that the policy lacks has its mode."""
+        if action in self._enforced_actions:
+            return False
+        return self._policy_in_shadow or action in self.offered
+
+    def is_lookup(self, action: str) -> bool:
+        tool = self.offered.get(action)
+        return bool(tool and tool.annotations and tool.annotations.read_only_hint)
