@@ -5,6 +5,8 @@ import uuid
 
 import pytest
 
+from statelatch import Client
+from statelatch.v1.record_pb2 import RECORD_KIND_OUTCOME
 from tests.adapters import shop as shops
 from tests.client.backend import http_backend
 from tests.support.policies import write_policy
@@ -70,3 +72,28 @@ def start(kind, sidecar, session_id, shop):
 @pytest.fixture
 def host(start):
     return start()
+
+
+@pytest.fixture
+def outcomes(sidecar, session_id):
+    return lambda: [r.outcome for r in shops.records(sidecar, session_id, RECORD_KIND_OUTCOME)]
+
+
+@pytest.fixture
+def latch(sidecar):
+    from statelatch.langgraph import StatelatchMiddleware
+
+    with Client(sidecar.address) as client:
+        yield StatelatchMiddleware(client)
+
+
+@pytest.fixture
+def config(session_id):
+    return {"configurable": {"thread_id": session_id}}
+
+
+@pytest.fixture
+def tools(shop):
+    from tests.adapters.hosts import langchain_tools
+
+    return langchain_tools(shop.functions())

@@ -23,6 +23,9 @@ from statelatch import AsyncClient, Client
 from statelatch.langgraph import StatelatchMiddleware
 from statelatch.openai_agents import guard, review_id
 
+KINDS = ["middleware", "async middleware", "node", "async node", "agents", "streamed agents"]
+HELLO = {"messages": [("user", "hello")]}
+
 
 @dataclass
 class Ran:
@@ -46,7 +49,8 @@ class Script(BaseChatModel):
         return self.bind(tools=[convert_to_openai_function(each) for each in tools])
 
     def _generate(self, messages, stop=None, run_manager=None, tools=()):
-        self.asked.append((messages[0].text, {each["name"]: each for each in tools}))
+        system = messages[0].text if messages[0].type == "system" else None
+        self.asked.append((system, {each["name"]: each for each in tools}))
         step = self.steps.pop(0)
         if isinstance(step, Exception):
             raise step
@@ -55,6 +59,10 @@ class Script(BaseChatModel):
         else:
             reply = AIMessage("", tool_calls=[{"name": n, "args": a, "id": "1"} for n, a in step])
         return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+def script(*steps):
+    return Script(steps=list(steps), asked=[])
 
 
 def langchain_tools(functions):

@@ -15,7 +15,7 @@ initial: locked
 anytime: [find, note]
 states:
   locked: {actions: [unlock]}
-  open: {actions: [pay, pick, receipt, send, leave]}
+  open: {actions: [pay, pick, receipt, send, tip, leave]}
   gone: {final: true}
 actions:
   find:
@@ -36,6 +36,7 @@ actions:
       - {name: known, require: "params.payee != 'nobody'", message: Nobody is no payee.}
       - {name: honest, require: "params.payee != 'thief'", else: hold}
       - {name: small, require: params.cents <= 1000, else: review}
+  tip: {params: t.Tip}
   receipt:
     needs: [{name: paid, require: session.successes.pay > 0, from: [pay]}]
   send:
@@ -48,6 +49,7 @@ PROTO = """
 message Item { string id = 1; }
 message Till { map<string, Item> seen = 1; }
 message Pay { string payee = 1; int64 cents = 2; }
+message Tip { int64 cents = 1; optional string payee = 2; }
 message Receipt { int64 cents = 1; }
 """
 UNLOCK, FIND = ("unlock", {}), ("find", {})

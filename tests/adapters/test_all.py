@@ -15,18 +15,13 @@ from statelatch.v1.decision_pb2 import (
     VERDICT_DENY,
 )
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RECORD_KIND_EVENT, RECORD_KIND_OUTCOME
+from tests.adapters.hosts import KINDS
 from tests.adapters.shop import FIND, UNLOCK, commands, pay, records
 from tests.client.bank import answer, set_timeout
 from tests.support.sidecars import spawned
 
-KINDS = ["middleware", "async middleware", "node", "async node", "agents", "streamed agents"]
 pytestmark = pytest.mark.parametrize("kind", KINDS)
 HELD = "A person has to look at this conversation before I can go on."
-
-
-@pytest.fixture
-def outcomes(sidecar, session_id):
-    return lambda: [r.outcome for r in records(sidecar, session_id, RECORD_KIND_OUTCOME)]
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ entities:
   account: {type: t.Account, writers: {nickname: [host], branch: [host]}}
 initial: open
 states:
-  open: {actions: [pay, note]}
+  open: {actions: [pay, note, card]}
 actions:
   pay:
     params: t.Pay
@@ -21,6 +21,7 @@ actions:
       - {name: sure, require: "!has(proposal.confidence) || proposal.confidence > 0.5"}
     on_success:
       - set: {account.paid_cents: account.paid_cents + result.cents}
+  card: {lookup: true, result: t.Card}
   note:
     params: json
     on_success:
@@ -37,13 +38,15 @@ events:
 PROTO = """
 message Account { int64 paid_cents = 1; string note = 2; string nickname = 3; int64 branch = 4; }
 message Pay { string payee = 1; int64 cents = 2; }
+message Card { string brand = 1; string number = 2 [debug_redact = true]; }
 message Receipt { int64 cents = 1; }
 """
 RENT = {"payee": "landlord", "cents": 500}
 RISKY = {"risk": {"fraud": 0.9}}
 
-_pay = policy_from(YAML, PROTO).actions["pay"]
-Pay, Receipt = _pay.params.message_class, _pay.result.message_class
+_actions = policy_from(YAML, PROTO).actions
+Pay, Receipt = _actions["pay"].params.message_class, _actions["pay"].result.message_class
+Card = _actions["card"].result.message_class
 
 
 class Teller:

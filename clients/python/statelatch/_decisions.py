@@ -1,6 +1,7 @@
 """Decisions and grants, and the one place where a reply becomes a right to run."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
@@ -38,7 +39,7 @@ class Grant:
     _packed: any_pb2.Any = field(repr=False)
 
     def unpack(self, kind: type[M]) -> M:
-        """The params as the action's own message."""
+        """Return the params as the action's own message."""
         params = kind()
         if not self._packed.Unpack(params):
             raise TypeError(f"the params of `{self.action}` are not a {kind.DESCRIPTOR.full_name}")
@@ -73,8 +74,13 @@ class Decision:
         raise TypeError("a decision is neither true nor false; test its `grant` or its `verdict`")
 
 
+def enforced(findings: Iterable[pb.Finding]) -> list[str]:
+    """Return the findings' messages for the model, which is not told what shadow mode finds."""
+    return [finding.message for finding in findings if not finding.shadow]
+
+
 def without_grant(reply: pb.Decision) -> Decision:
-    """A verdict that this client does not know is a denial."""
+    """Return the decision with no grant. A verdict that this client does not know is a denial."""
     verdict = _VERDICTS.get(reply.verdict, "deny")
     return Decision(
         decision_id=reply.decision_id,
@@ -96,7 +102,9 @@ def without_grant(reply: pb.Decision) -> Decision:
 
 
 def on_proposal(reply: pb.Decision, *, own_request_id: bool) -> Decision:
-    """A request id made for this one call is known to nobody else, so its duplicate is the call's
+    """Return the decision on a proposal, with its grant if this caller may run it.
+
+    A request id made for this one call is known to nobody else, so its duplicate is the call's
     own retry after a lost reply. The caller's id may have been answered, and run, anywhere. The
     grant of an approved review belongs to whoever claimed it.
     """
@@ -104,7 +112,7 @@ def on_proposal(reply: pb.Decision, *, own_request_id: bool) -> Decision:
 
 
 def with_grant(reply: pb.Decision, *, own: bool) -> Decision:
-    """The decision, with its grant when that is new, or is `own`: given to this call alone."""
+    """Return the decision, with its grant if that is new or is `own`: given to this call alone."""
     decision = without_grant(reply)
     if decision.verdict != "allow":
         return decision

@@ -7,28 +7,36 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias, TypeVar
 
+from statelatch import _payloads as payloads
+from statelatch import _reviews as reviews
 from statelatch import _runner as runner
-from statelatch._decisions import Decision, Grant
+from statelatch._decisions import OUTCOMES, Decision, Grant, enforced
 from statelatch._errors import NoEffect
 from statelatch._payloads import Payload
 from statelatch._proposals import ProposalOptions
 from statelatch._session import AsyncSession
+from statelatch.v1.agent_service_pb2 import ReportResponse
 
-_KEPT_RESULTS = 256
+K = TypeVar("K")
+V = TypeVar("V")
+
+UNKNOWN = "Nobody knows whether `{}` took effect."
+_UNCHECKED_ERROR = "The error of `{}` is withheld, because the sidecar could not check it."
+_KEPT_ENTRIES = 256
 _grant: ContextVar[Grant] = ContextVar("statelatch_grant")
 
 
 def current_grant() -> Grant:
-    """In a tool that an adapter runs, its grant. `decision_id` is the idempotency key."""
+    """Return the grant of the tool that an adapter is running. Call it from inside that tool."""
     if grant := _grant.get(None):
         return grant
     raise LookupError("there is no grant here: this is not a tool that a Statelatch adapter runs")
 
 
 def digest(*parts: object) -> str:
-    """An id that every process derives alike. Content needs a random part beside it, as salt."""
+    """Return an id that every process derives alike. Content needs a random part as its salt."""
     return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:32]
 
 
@@ -36,7 +44,7 @@ def digest(*parts: object) -> str:
 class ModelCall:
     """One call of a model's message. It has the same request id however often it is answered."""
 
-    # Stands for the message. It salts the params in the request id, so it is never sent.
+    # Identifies the message. It salts the params in the request id, so it is never sent.
     origin: str = field(repr=False)
     position: int
     action: str
@@ -54,24 +62,30 @@ class ModelCall:
 
 @dataclass(frozen=True)
 class ToolOutput:
-    """What a tool gave its framework, and the same as text for the sidecar."""
+    """What a tool returned to its framework, and the same as text for the sidecar."""
 
-    output: Any = field(repr=False)
+    value: Any = field(repr=False)
     text: str = field(repr=False)
 
 
 class HandledToolError(Exception):
-    """A tool failed, and its framework made this text of it for the model."""
+    """A tool's failure that its framework has already turned into this text for the model."""
+
+
+class MaskedToolError(Exception):
+    """Replaces a tool's exception whose text may hold a secret. The original is its `__cause__`."""
 
 
 @dataclass(frozen=True)
 class ToolReply:
-    """What to hand the model: what the tool returned, if it did, and then `message`."""
+    """What to hand the model: the tool's output, if there is one, and then `message`."""
 
     decision: Decision
     message: str
-    returned: ToolOutput | None = None
+    output: ToolOutput | None = None
     succeeded: bool = False
+    # If set, the model gets this in place of everything in `output`.
+    masked_text: str | None = None
 
     @property
     def waits(self) -> bool:
@@ -81,15 +95,59 @@ class ToolReply:
 ToolRunner: TypeAlias = Callable[[Grant], Awaitable[ToolOutput]]
 
 
-class Dispatcher:
-    """Answers calls, and keeps the latest results for a framework that asks again."""
+@dataclass
+class _Run:
+    """A tool's finished run, and the sidecar's answer to its report once that has come."""
+
+    grant: Grant
+    result: ToolOutput | NoEffect
+    report: ReportResponse | None = None
+
+
+class _Recent(Generic[K, V]):
+    """A map of the latest entries, which threads may share."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[str, ToolOutput | NoEffect] = OrderedDict()
+        self._entries: OrderedDict[K, V] = OrderedDict()
         self._lock = threading.Lock()
+
+    def get(self, key: K) -> V | None:
+        return self._entries.get(key)
+
+    def put(self, key: K, value: V) -> None:
+        with self._lock:
+            self._entries[key] = value
+            if len(self._entries) > _KEPT_ENTRIES:
+                self._entries.popitem(last=False)
+
+
+class Dispatcher:
+    """Proposes a model's calls and runs their grants, once each, however often it is asked.
+
+    `control_flow` names the exceptions by which a framework steers a run. They are never replaced.
+    """
+
+    def __init__(self, control_flow: tuple[type[Exception], ...] = ()) -> None:
+        self._control_flow = control_flow
+        self._runs = _Recent[str, _Run]()
+        # The request id and the decision id of the review that each call of a message last opened.
+        self._reviews = _Recent[tuple[str, str, int], tuple[str, str]]()
 
     async def answer(
         self, session: AsyncSession, call: ModelCall, tool: ToolRunner | None, wait_s: float = 0
+    ) -> ToolReply:
+        """Decide on a call and, if it is allowed, run it with its backend or with `tool`."""
+        place = (session.session_id, call.origin, call.position)
+        if (review := self._reviews.get(place)) and review[0] != call.request_id:
+            # The call was edited while it waited. Its old review would make the new call BUSY.
+            await reviews.withdraw_if_open(session._transport, review[1])
+        reply = await self._decide(session, call, tool, wait_s)
+        if reply.waits:
+            self._reviews.put(place, (call.request_id, reply.decision.decision_id))
+        return reply
+
+    async def _decide(
+        self, session: AsyncSession, call: ModelCall, tool: ToolRunner | None, wait_s: float
     ) -> ToolReply:
         if call.has_backend:
             done = await session.execute(call.action, call.params, **call.options(wait_s))
@@ -105,62 +163,66 @@ class Dispatcher:
     async def settle(
         self, session: AsyncSession, decision: Decision, tool: ToolRunner
     ) -> ToolReply:
+        """Run the tool if the decision has a grant, and report the outcome."""
         if decision.verdict != "allow":
             return ToolReply(decision, decision.message)
-        if decision.grant is None:
-            return await self._again(session, decision)
-        returned = None
-
-        async def run(grant: Grant) -> str:
-            nonlocal returned
-            token = _grant.set(grant)
-            try:
-                returned = await tool(grant)
-            except NoEffect as failure:
-                self._keep(grant, failure)
-                raise
-            finally:
-                _grant.reset(token)
-            self._keep(grant, returned)
-            return returned.text
-
+        grant = decision.grant
+        if grant is None:
+            return await self._repeat(session, decision)
+        token = _grant.set(grant)
         try:
-            result = await runner.run_awaiting(session._transport, decision, run)
+            run = _Run(grant, await tool(grant))
+        except NoEffect as failure:
+            run = _Run(grant, failure)
         except HandledToolError as error:
-            return ToolReply(decision, f"{error}\n{_unknown(decision)}")
-        if returned is None or result.report is None:
-            return ToolReply(decision, result.message)
-        findings = "\n".join(finding.message for finding in result.report.findings)
-        return ToolReply(decision, findings, returned, result.outcome == "succeeded")
+            report = await runner.report_unknown(session._transport, grant, error, str(error))
+            text = _masked_error(grant, report) or str(error)
+            return ToolReply(decision, f"{text}\n{UNKNOWN.format(grant.action)}")
+        except BaseException as error:
+            report = await runner.report_unknown(session._transport, grant, error)
+            # The framework, or a middleware, may hand the exception's text to the model.
+            is_failure = isinstance(error, Exception) and not isinstance(error, self._control_flow)
+            if is_failure and (masked := _masked_error(grant, report)):
+                raise MaskedToolError(masked) from error
+            raise
+        finally:
+            _grant.reset(token)
+        self._runs.put(grant.decision_id, run)
+        return await _reported(session, decision, run)
 
-    async def _again(self, session: AsyncSession, decision: Decision) -> ToolReply:
-        """The grant went to an earlier attempt, so the tool must not run."""
-        kept, outcome = self._kept.get(decision.decision_id), decision.outcome
-        unsettled = outcome in (None, "unknown")
-        if isinstance(kept, ToolOutput):
-            if unsettled:
-                await session.report(decision.decision_id, kept.text)
-            return ToolReply(decision, "", kept, outcome != "failed")
-        if kept:
-            text = str(kept) or runner.NO_EFFECT
-            if unsettled:
-                await session.report_error(decision.decision_id, text)
-            return ToolReply(decision, text)
+    async def _repeat(self, session: AsyncSession, decision: Decision) -> ToolReply:
+        """Answer a call whose grant went to an earlier attempt, so that the tool must not run."""
+        if run := self._runs.get(decision.decision_id):
+            return await _reported(session, decision, run)
+        outcome = decision.outcome
         if outcome is None:
             # Left open, it would make every later call BUSY. A late report still settles it.
             why = "The host was restarted, or lost the sidecar's reply, before it could report."
             await session.report_unknown(decision.decision_id, why)
-        if unsettled:
-            return ToolReply(decision, _unknown(decision))
+        if outcome in (None, "unknown"):
+            return ToolReply(decision, UNKNOWN.format(decision.action))
         text = f"`{decision.action}` has run already, and {outcome}. Its output was not kept."
         return ToolReply(decision, text, succeeded=outcome == "succeeded")
 
-    def _keep(self, grant: Grant, result: ToolOutput | NoEffect) -> None:
-        with self._lock:
-            self._kept[grant.decision_id] = result
-            if len(self._kept) > _KEPT_RESULTS:
-                self._kept.popitem(last=False)
+
+async def _reported(session: AsyncSession, decision: Decision, run: _Run) -> ToolReply:
+    """Report a run unless that is done, and return what the model may see of it."""
+    transport, result = session._transport, run.result
+    if isinstance(result, NoEffect):
+        text = str(result) or runner.NO_EFFECT
+        if run.report is None:
+            run.report = await runner.deliver(transport, run.grant, payloads.error(text), result)
+        return ToolReply(decision, runner.message_for_model(text, run.report))
+    if run.report is None:
+        request = payloads.result(result.text)
+        run.report = await runner.deliver(transport, run.grant, request, result.text)
+    findings = "\n".join(enforced(run.report.findings))
+    succeeded = OUTCOMES.get(run.report.outcome) == "succeeded"
+    return ToolReply(decision, findings, result, succeeded, runner.masked_text(run.report))
 
 
-def _unknown(decision: Decision) -> str:
-    return f"Nobody knows whether `{decision.action}` took effect."
+def _masked_error(grant: Grant, report: ReportResponse | None) -> str | None:
+    """Return what replaces the text of a tool's exception, or None if the model may see it."""
+    if report is None:
+        return _UNCHECKED_ERROR.format(grant.action) if grant.screened else None
+    return runner.masked_text(report)

@@ -51,6 +51,10 @@ class ReportError(Exception):
     def __str__(self) -> str:
         return str(self.args[0])
 
+    def __repr__(self) -> str:
+        # Frameworks show a model an exception's `repr`, and nothing has masked `value`.
+        return f"{type(self).__name__}({self.args[0]!r})"
+
 
 class ChainBroken(Exception):
     """The audit stream failed a check: a record was altered or dropped, or history has forked."""

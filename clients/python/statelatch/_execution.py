@@ -25,7 +25,7 @@ class Execution:
 
     @property
     def outcome(self) -> Outcome | None:
-        """None when the action did not run."""
+        """How the action ended, or None when it did not run."""
         return self.decision.outcome
 
     @property
@@ -35,19 +35,19 @@ class Execution:
 
     @property
     def stale(self) -> bool:
-        """The backend could not answer, and `text` is an earlier result."""
+        """Whether the backend could not answer, so that `text` is an earlier result."""
         return self.response.stale
 
     @property
     def held(self) -> bool:
-        """The session waits for a person: stop, and tell the user."""
+        """Whether the session waits for a person: stop, and tell the user."""
         return self.response.session.HasField("hold")
 
 
 async def execute(
     transport: Transport, request: pb.ExecuteRequest, options: ProposalOptions
 ) -> Execution:
-    wait_s = proposals.complete(request, options)
+    wait_s = proposals.add_options(request, options)
     request.entity_view = ENTITY_VIEW_NONE
     try:
         reply: pb.ExecuteResponse = await transport.call("Execute", request)
@@ -79,5 +79,5 @@ def _execution(reply: pb.ExecuteResponse) -> Execution:
             text = f"Nobody knows whether `{decision.action}` ran. {reply.error}"
         case None:
             text = decision.message
-    lines = [text, *(finding.message for finding in reply.findings)]
+    lines = [text, *decisions.enforced(reply.findings)]
     return Execution(decision, "\n".join(lines), reply)

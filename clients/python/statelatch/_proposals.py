@@ -12,7 +12,7 @@ from statelatch.v1 import agent_service_pb2 as pb
 
 
 class ProposalOptions(TypedDict, total=False):
-    """What may go with a proposal; `ProposeRequest` describes all but `wait_s`."""
+    """The options of a proposal. `ProposeRequest` describes all but `wait_s`."""
 
     request_id: str | None
     turn_id: str | None
@@ -24,8 +24,8 @@ class ProposalOptions(TypedDict, total=False):
     wait_s: float
 
 
-def complete(request: pb.ProposeRequest | pb.ExecuteRequest, options: ProposalOptions) -> float:
-    """Add the options to a proposal. Returns `wait_s`."""
+def add_options(request: pb.ProposeRequest | pb.ExecuteRequest, options: ProposalOptions) -> float:
+    """Add the options to a proposal, and return `wait_s`."""
     if unknown := options.keys() - ProposalOptions.__optional_keys__:
         raise TypeError(f"a proposal has no option `{min(unknown)}`")
     sent: dict[str, Any] = {name: value for name, value in options.items() if name != "wait_s"}
@@ -33,13 +33,13 @@ def complete(request: pb.ProposeRequest | pb.ExecuteRequest, options: ProposalOp
     if assessment := sent.get("risk_assessment"):
         sent["risk_assessment"] = payloads.sendable(assessment)
     request.MergeFrom(type(request)(**sent))  # type: ignore[arg-type]
-    return reviews.check(options.get("wait_s", 0))
+    return reviews.check_wait(options.get("wait_s", 0))
 
 
 async def propose(
     transport: Transport, request: pb.ProposeRequest, options: ProposalOptions
 ) -> Decision:
-    wait_s = complete(request, options)
+    wait_s = add_options(request, options)
     reply: pb.ProposeResponse = await transport.call("Propose", request)
     if request.validate_only:
         return decisions.without_grant(reply.decision)

@@ -1,10 +1,13 @@
 """Running a grant: call the tool at most once, and report what came of it."""
 
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
 
+from google.protobuf.message import Message
+
+from statelatch import _decisions as decisions
 from statelatch import _payloads as payloads
 from statelatch import _reviews as reviews
 from statelatch._decisions import OUTCOMES, Decision, Grant, Outcome
@@ -25,92 +28,90 @@ class Result(Generic[T]):
 
     decision: Decision
     # Ready to hand to the model: why the tool did not run, why it failed, or what it returned.
+    # The result's secrets are masked.
     message: str
-    # What the tool returned. None when it did not run, or raised `NoEffect`.
-    value: T | None = None
+    # What the tool returned, unmasked. None when it did not run, or raised `NoEffect`.
+    value: T | None = field(default=None, repr=False)
     # The sidecar's answer to the report. None when the tool did not run.
     report: pb.ReportResponse | None = field(default=None, repr=False)
 
     @property
     def ran(self) -> bool:
-        """This call ran the tool."""
+        """Whether this call ran the tool."""
         return self.report is not None
 
     @property
     def outcome(self) -> Outcome | None:
-        """As the sidecar settled it. On a duplicate, that of the first run."""
+        """The outcome that the sidecar settled on. For a duplicate, that of the first run."""
         return OUTCOMES.get(self.report.outcome) if self.report else self.decision.outcome
 
     @property
     def held(self) -> bool:
-        """The session waits for a person: stop, and tell the user."""
+        """Whether the session waits for a person: stop, and tell the user."""
         return self.report.session.HasField("hold") if self.report else self.decision.held
 
 
 def check_tool(tool: object) -> None:
-    """Found after the grant, this mistake would hold the session."""
+    """Refuse a tool that cannot be called. After a grant, the mistake would hold the session."""
     if not callable(tool):
         raise TypeError(f"the tool must be a function of the grant, not a {type(tool).__name__}")
 
 
 def no_tool(grant: Grant) -> NoReturn:
-    """Stands for a tool that the host lacks, in case its action is granted after all."""
+    """A stand-in for a tool that the host lacks, in case its action is granted after all."""
     raise NoEffect(NO_TOOL.format(grant.action))
 
 
 async def resume(
     transport: Transport, decision_id: str, tool: Tool[object], wait_s: float
 ) -> Result[Any]:
+    """Claim a review's grant, waiting up to `wait_s` for the reviewer, and run the tool."""
     check_tool(tool)
     return await run(transport, await reviews.claim(transport, decision_id, wait_s), tool)
 
 
 async def run(transport: Transport, decision: Decision, tool: Tool[object]) -> Result[Any]:
-    return await run_awaiting(transport, decision, lambda grant: transport.resolve(tool(grant)))
-
-
-async def run_awaiting(
-    transport: Transport, decision: Decision, tool: Tool[Awaitable[object]]
-) -> Result[Any]:
-    """For a tool that is itself a coroutine over `transport`."""
+    """Call the tool if the decision has a grant, and report the outcome."""
     grant = decision.grant
     if grant is None:
         return Result(decision, decision.message)
     try:
-        value = await tool(grant)
+        value = await transport.resolve(tool(grant))
     except NoEffect as failure:
         text = str(failure) or NO_EFFECT
-        reply = await _deliver(transport, grant, payloads.error(text), failure)
-        return Result(decision, _with_findings(text, reply), None, reply)
+        reply = await deliver(transport, grant, payloads.error(text), failure)
+        return Result(decision, message_for_model(text, reply), None, reply)
     except BaseException as error:
-        await _report_unknown(transport, grant, error)
+        await report_unknown(transport, grant, error)
         raise
 
     try:
-        request = payloads.result(value)
+        text = payloads.as_text(value)
+        request = payloads.result(value if isinstance(value, Message) else text)
     except Exception as error:
         # The value may say that the action worked or that it did not; a later report can tell.
         problem = f"`{grant.action}` ran, but its result cannot be serialised: {error}"
         unreported = ReportError(problem, grant.decision_id, value)
-        await _report_unknown(transport, grant, unreported)
+        await report_unknown(transport, grant, unreported)
         raise unreported from error
-    text = request.result_text or payloads.as_text(value)
-    reply = await _deliver(transport, grant, request, value)
-    return Result(decision, _with_findings(text, reply), value, reply)
+    reply = await deliver(transport, grant, request, value)
+    return Result(decision, message_for_model(text, reply), value, reply)
 
 
 async def report(
     transport: Transport, decision_id: str, request: pb.ReportRequest
 ) -> pb.ReportResponse:
+    """Send a report, which goes on even if the caller is cancelled."""
     request.decision_id = decision_id
     request.entity_view = ENTITY_VIEW_NONE
     reply: pb.ReportResponse = await transport.shield(transport.call("Report", request))
     return reply
 
 
-async def _deliver(
+async def deliver(
     transport: Transport, grant: Grant, request: pb.ReportRequest, value: object
 ) -> pb.ReportResponse:
+    """Report on a tool that has run. A failure is a `ReportError` that keeps the tool's `value`."""
     try:
         return await report(transport, grant.decision_id, request)
     except Exception as error:
@@ -118,16 +119,31 @@ async def _deliver(
         raise ReportError(problem, grant.decision_id, value) from error
 
 
-async def _report_unknown(transport: Transport, grant: Grant, error: BaseException) -> None:
-    """A failure here must not hide `error`, and an unreported grant ends as unknown anyway."""
-    why = "".join(traceback.format_exception_only(error)).strip()
+async def report_unknown(
+    transport: Transport, grant: Grant, error: BaseException, why: str = ""
+) -> pb.ReportResponse | None:
+    """Report a tool's exception as an unknown outcome, and say so in a note on the exception.
+
+    Returns None if the report fails. Raising would hide `error`, and a grant that nobody reports
+    ends as unknown anyway.
+    """
+    why = why or "".join(traceback.format_exception_only(error)).strip()
     note = f"The outcome of `{grant.action}` (decision {grant.decision_id}) is unknown."
+    reply = None
     try:
-        await report(transport, grant.decision_id, payloads.unknown(why))
+        reply = await report(transport, grant.decision_id, payloads.unknown(why))
     except Exception as failure:
         note += f" The sidecar was not told: {failure}"
     error.add_note(note)
+    return reply
 
 
-def _with_findings(text: str, reply: pb.ReportResponse) -> str:
-    return "\n".join([text, *(finding.message for finding in reply.findings)])
+def masked_text(reply: pb.ReportResponse) -> str | None:
+    """Return what replaces a tool's output for the model, or None if the model may see it."""
+    return reply.masked_text if reply.HasField("masked_text") else None
+
+
+def message_for_model(output: str, reply: pb.ReportResponse) -> str:
+    """Return a tool's output, masked if the sidecar says so, followed by the report's findings."""
+    masked = masked_text(reply)
+    return "\n".join([output if masked is None else masked, *decisions.enforced(reply.findings)])

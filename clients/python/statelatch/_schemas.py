@@ -6,7 +6,7 @@ Schema: TypeAlias = dict[str, Any]
 
 
 def merged(policy: Schema, tool: Schema) -> Schema:
-    """The policy's schema, with the tool's own words and types where the policy has none."""
+    """Return the policy's schema, with the tool's own words and types where the policy has none."""
     own = tool.get("properties", {})
     fields = {name: _described(each, own.get(name)) for name, each in policy["properties"].items()}
     if policy.get("additionalProperties") is False:
@@ -15,6 +15,18 @@ def merged(policy: Schema, tool: Schema) -> Schema:
     schema = policy | tool | {"properties": own | fields}
     required = dict.fromkeys([*tool.get("required", ()), *policy.get("required", ())])
     return schema | {"required": list(required)} if required else schema
+
+
+def with_nulls(schema: Schema) -> Schema:
+    """Return a policy's schema in which each optional field, at any depth, also takes null."""
+    if isinstance(schema.get("items"), dict):
+        return schema | {"items": with_nulls(schema["items"])}
+    if "properties" not in schema:
+        return schema
+    fields = {name: with_nulls(each) for name, each in schema["properties"].items()}
+    for name in fields.keys() - schema.get("required", ()):
+        fields[name] = {"anyOf": [fields[name], {"type": "null"}]}
+    return schema | {"properties": fields}
 
 
 def _described(field: Schema, own: object) -> Schema:

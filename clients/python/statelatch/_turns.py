@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from statelatch._decisions import Decision, Grant, without_grant
 from statelatch._execution import Execution
+from statelatch._offers import only_observes
 from statelatch._payloads import Payload, ToolFormat, new_id
 from statelatch._proposals import ProposalOptions
-from statelatch._reviews import check as check_wait
+from statelatch._reviews import check_wait
 from statelatch._runner import Result, check_tool, no_tool
 from statelatch._transport import Transport
 from statelatch.v1.prompt_pb2 import Prompt
@@ -58,7 +59,7 @@ class Turn:
 
 @dataclass
 class TurnLoop:
-    """One turn, while it runs."""
+    """The state of one call of `Session.turn`."""
 
     session: "AsyncSession"
     transport: Transport
@@ -92,9 +93,11 @@ class TurnLoop:
         self._decision = decision = without_grant(routed.decision)
         if decision.held:
             return "held"
-        if decision.verdict != "allow":
+        if decision.reason in _STOPS:
+            return _STOPS[decision.reason]
+        if decision.verdict != "allow" and not only_observes(await self.session.prompt()):
             # Guards would otherwise judge the model's calls without what the user just said.
-            return _STOPS.get(decision.reason, "refused")
+            return "refused"
         if routed.HasField("reply"):
             self._text = routed.reply
             return "answered"
@@ -115,7 +118,7 @@ class TurnLoop:
         return "limit"
 
     async def _stopped(self, prompt: Prompt) -> TurnStop | None:
-        """A session that cannot act offers nothing, and a trial proposal tells why."""
+        """Return why the session cannot act, if so. It offers nothing, and a trial tells why."""
         if prompt.actions:
             return None
         trial = await self.session.propose("", validate_only=True)
@@ -145,7 +148,7 @@ class TurnLoop:
         return stop
 
     async def _act(self, call: ToolCall, options: ProposalOptions) -> Result[Any] | Execution:
-        """`Execute` gives no grant, so an action without a tool can never leave one open."""
+        """Run a call with its tool, or else by `Execute`, which never leaves a grant open."""
         if call.action in self.tools and call.action not in self._backend_actions:
             tool = self.tools[call.action]
             result = await self.session.run(call.action, call.params, tool, **options)

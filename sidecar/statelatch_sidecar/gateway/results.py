@@ -54,8 +54,9 @@ def reported(
         return _error(_UNREPORTED.format(grant.action)) if grant.screened else result
     if not reply.HasField("masked_text"):
         return result
-    text = "\n".join([reply.masked_text, *(finding.message for finding in reply.findings)])
-    refused = reply.conflict or any(finding.effect != EFFECT_WARN for finding in reply.findings)
+    findings = [finding for finding in reply.findings if not finding.shadow]
+    text = "\n".join([reply.masked_text, *(finding.message for finding in findings)])
+    refused = reply.conflict or any(finding.effect != EFFECT_WARN for finding in findings)
     if result.is_error or refused:
         return _error(text)
     return _success(text, None if result.structured_content is None else reply.masked_text)

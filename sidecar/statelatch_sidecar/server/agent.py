@@ -56,14 +56,14 @@ def _reported(
         outcome=enums.OUTCOME[ticket.settlement.outcome],
         duplicate=reply.duplicate,
         session=replies.session(reply.session, request.entity_view),
-        findings=replies.findings(ticket.settlement.findings),
+        findings=executions.outcome_findings(ticket.grant, ticket.settlement),
         conflict=reply.conflict,
     )
     # A later policy may lack the action, or give it a result that marks no secret.
     action = policies[ticket.grant.policy_version].actions.get(ticket.grant.action)
     if action and outputs.is_screened(action, ticket.grant):
         kind = request.WhichOneof("report")
-        text = None if kind == "result" else getattr(request, kind)
+        text = None if kind in (None, "result") else getattr(request, kind)
         if (masked := outputs.masked_output(action, ticket, text, late=reply.conflict)) is not None:
             response.masked_text = masked
     return response

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from statelatch.v1 import agent_service_pb2 as pb
-from statelatch_sidecar.domain.decision import Outcome, Settlement
+from statelatch.v1.decision_pb2 import Finding
+from statelatch_sidecar.domain.decision import Grant, Outcome, Settlement
 from statelatch_sidecar.domain.values import REDACTED, json_text, masked
 from statelatch_sidecar.engine.decide import Reply
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json
@@ -25,11 +26,11 @@ def response(
     grant, settlement, report = ticket.grant, ticket.settlement, ticket.report
     if grant is None or settlement is None:
         return message
-    message.findings.extend(replies.findings(settlement.findings))
+    message.findings.extend(outcome_findings(grant, settlement))
     # A later policy may lack the action, or give it a result that marks no secret.
     action = policies[grant.policy_version].actions[grant.action]
     # A result that the policy refused may be wrong, or another customer's.
-    refused = outputs.is_refused(settlement)
+    refused = outputs.is_refused(settlement) and not grant.shadow
     if report is None:
         if settlement.outcome is not Outcome.SUCCEEDED:
             message.error = (
@@ -45,6 +46,14 @@ def response(
             message.stale = True
             message.result_time.CopyFrom(replies.timestamp(report.stale_us))
     return message
+
+
+def outcome_findings(grant: Grant, settlement: Settlement) -> list[Finding]:
+    """Return the findings on a result. Under shadow mode they are marked, so no model is told."""
+    findings = list(replies.findings(settlement.findings))
+    for finding in findings:
+        finding.shadow |= grant.shadow
+    return findings
 
 
 def _add_result(

@@ -7,7 +7,6 @@ LangGraph saves each result before the next call can interrupt or crash.
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -29,7 +28,7 @@ try:
     from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, ensure_config
     from langchain_core.tools import BaseTool, StructuredTool
     from langchain_core.utils.function_calling import convert_to_openai_function
-    from langgraph.errors import GraphInterrupt
+    from langgraph.errors import GraphBubbleUp, GraphInterrupt
     from langgraph.prebuilt import ToolNode
     from langgraph.prebuilt.tool_node import ToolCallRequest
     from langgraph.types import Command, interrupt
@@ -38,16 +37,15 @@ except ModuleNotFoundError as error:
 
     raise missing_extra(__name__, "langgraph", error) from error
 
-from statelatch import _dispatcher as dispatcher
 from statelatch import _offers as offers
 from statelatch._async_client import AsyncClient
 from statelatch._client import Client
-from statelatch._dispatcher import ToolReply
+from statelatch._dispatcher import Dispatcher, ModelCall, ToolReply, ToolRunner
 from statelatch._offers import Offer
 from statelatch._session import AsyncSession, open_session
 from statelatch._transport import run_blocking
 from statelatch.langgraph import _messages as conversation
-from statelatch.langgraph import _tools
+from statelatch.langgraph._tools import CallGuard
 from statelatch.v1.decision_pb2 import EFFECT_REVIEW
 
 __all__ = ["StatelatchMiddleware"]
@@ -56,7 +54,7 @@ _Output = ToolMessage | Command[Any]
 
 
 class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
-    """Guards an agent's tools. Put it first in `middleware`.
+    """Guards an agent's tools. It does so from any place in `middleware`, and is best put first.
 
     Give it a `Client` for `invoke` and `stream`, or an `AsyncClient` for `ainvoke` and `astream`.
     A run's session is its `thread_id`. `unguarded` tools are always offered and never proposed.
@@ -76,12 +74,12 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         self._client, self._transport = client, client._transport
         self._unguarded = offers.tool_names(unguarded)
         self._user_messages = user_messages
-        self._dispatcher = dispatcher.Dispatcher()
+        self._dispatcher = Dispatcher(control_flow=(GraphBubbleUp,))
 
     def bind(
         self, model: BaseChatModel, tools: Sequence[Any], **options: Any
     ) -> Runnable[Sequence[Any], BaseMessage]:
-        """For a graph of your own, in place of `model.bind_tools(tools, **options)`."""
+        """Return a guarded `model.bind_tools(tools, **options)`, for a graph of your own."""
 
         async def ask(given: Sequence[Any], call: Callable[[Any, list[Any]], Any]) -> BaseMessage:
             messages = convert_to_messages(given)
@@ -90,10 +88,10 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
             offer = await self._offer(messages)
             if offer.stop:
                 return _stopped(offer.stop)
-            offered = self._offered(offer, tools)
+            offered = self._offered(offer, tools, strict=bool(options.get("strict")))
             bound = model.bind_tools(offered, **options) if offered else model
             first = messages[0] if messages and isinstance(messages[0], SystemMessage) else None
-            shown = [_with_context(first, offer), *messages[bool(first) :]]
+            shown = [*filter(None, [_with_context(first, offer)]), *messages[bool(first) :]]
             reply: BaseMessage = await self._transport.resolve(call(bound, shown))
             conversation.mark(reply, offer, messages)
             return reply
@@ -109,13 +107,13 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         return RunnableLambda(invoke, ainvoke, name="statelatch")
 
     def tool_node(self, tools: Sequence[Any], **options: Any) -> ToolNode:
-        """For a graph of your own, in place of `ToolNode(tools, **options)`."""
+        """Return a guarded `ToolNode(tools, **options)`, for a graph of your own."""
         wrap, awrap = self.wrap_tool_call, self.awrap_tool_call
         return ToolNode(tools, wrap_tool_call=wrap, awrap_tool_call=awrap, **options)
 
     @staticmethod
     def after_tools(then: str, *, tools: str = "tools") -> Callable[[Any], str]:
-        """The conditional edge from the tool node: back to it until every call has a result."""
+        """Return the edge from the tool node, which leads back until every call has a result."""
         return lambda state: tools if conversation.next_call(conversation.of(state)) else then
 
     @hook_config(can_jump_to=["tools"])
@@ -160,8 +158,8 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         if not isinstance(self._client, kind):
             raise TypeError("`invoke` needs a middleware with a Client, `ainvoke` an AsyncClient")
 
-    async def _session(self) -> AsyncSession:
-        settings = ensure_config().get("configurable", {})
+    async def _session(self, config: RunnableConfig | None = None) -> AsyncSession:
+        settings = ensure_config(config).get("configurable", {})
         session_id = settings.get("statelatch_session", settings.get("thread_id"))
         if session_id is None:
             raise ValueError('a run needs a session: pass {"configurable": {"thread_id": …}}')
@@ -173,19 +171,19 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         said = conversation.from_user(messages) if self._user_messages else []
         return await offers.offer(await self._session(), said)
 
-    def _offered(self, offer: Offer, tools: Sequence[Any]) -> list[Any]:
+    def _offered(self, offer: Offer, tools: Sequence[Any], *, strict: bool) -> list[Any]:
         offered, without_tool = [], set(offer.backend_actions)
         for tool in tools:
             # A vendor's own tool is a dict. The vendor runs it, so no policy can guard it.
             own = tool if isinstance(tool, dict) else convert_to_openai_function(tool)
-            name = own.get("name") or own.get("type")
+            name = own.get("name") or own.get("function", {}).get("name") or own.get("type", "")
             without_tool.discard(name)
-            if name in self._unguarded:
+            if name in self._unguarded or offer.leaves_unchanged(name):
                 offered.append(tool)
             elif name in offer.functions and not isinstance(tool, dict):
-                offered.append(_shown(offer, name, own))
+                offered.append(_shown(offer, name, own, strict))
         bound = (name for name in offer.functions if name in without_tool)
-        return offered + [_shown(offer, name, {}) for name in bound]
+        return offered + [_shown(offer, name, {}, strict) for name in bound]
 
     async def _ask(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
@@ -194,8 +192,10 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         offer = await self._offer(messages)
         if offer.stop:
             return ModelResponse(result=[_stopped(offer.stop)])
+        # With a `response_format`, `create_agent` turns OpenAI's strict mode on.
+        strict = request.response_format is not None or bool(request.model_settings.get("strict"))
         narrowed = request.override(
-            tools=self._offered(offer, request.tools),
+            tools=self._offered(offer, request.tools, strict=strict),
             system_message=_with_context(request.system_message, offer),
         )
         response: ModelResponse[Any] = await self._transport.resolve(handler(narrowed))
@@ -210,31 +210,45 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         due = conversation.next_call(conversation.of(request.state))
         if due is None:
             raise ValueError(f"`{asked['name']}` is not an open call of the model's last message")
-        if due[0] != asked["id"]:
+        if due.id != asked["id"]:
             return Command()
-        # An earlier middleware may have changed the call, and what is proposed is what will run.
-        call = replace(due[1], action=asked["name"], params=asked["args"])
-        if call.action in self._unguarded:
-            output: _Output = await self._transport.resolve(handler(request))
-        else:
-            session = await self._session()
-            tool = partial(_tools.run, self._transport, request, handler) if request.tool else None
-            # Only the sidecar knows what a reviewer said, so the value of a resume is not read.
-            while (answer := await self._dispatcher.answer(session, call, tool)).waits:
-                interrupt(_review(answer))
-            _use_up_resume(answer)
-            output = _output(answer, request)
-        if result := conversation.result_in(output, asked["id"]):
-            result.id = conversation.answer_id(call)
+        guard = CallGuard(self._transport, self._unguarded, partial(self._decide, due))
+        output: _Output = await guard.run(request, handler)
+        if result := conversation.result_in(output, due.id):
+            result.id = conversation.answer_id(due)
         return output
 
+    async def _decide(
+        self,
+        due: conversation.OpenCall,
+        action: str,
+        params: dict[str, Any],
+        tool: ToolRunner | None,
+        config: RunnableConfig | None,
+    ) -> ToolReply:
+        session = await self._session(config)
+        has_backend = due.backends.get(action)
+        if has_backend is None:
+            # The call was edited into an action that the model did not ask for.
+            has_backend = action in (await session.prompt()).backend_actions
+        call = ModelCall(due.origin, due.position, action, params, has_backend)
+        # Only the sidecar knows what a reviewer said, so the value of a resume is not read.
+        while (answer := await self._dispatcher.answer(session, call, tool)).waits:
+            interrupt(_review(answer))
+        _use_up_resume(answer)
+        return answer
 
-def _shown(offer: Offer, name: str, own: dict[str, Any]) -> BaseTool:
-    text, schema = offer.describe(name, own.get("description", ""), own.get("parameters", {}))
+
+def _shown(offer: Offer, name: str, own: dict[str, Any], strict: bool) -> BaseTool:
+    """Return an offered action as a tool for the model to see. It is never invoked."""
+    description, parameters = own.get("description", ""), own.get("parameters", {})
+    text, schema = offer.describe(name, description, parameters, strict=strict)
     return StructuredTool(name=name, description=text, args_schema=schema)
 
 
-def _with_context(system: SystemMessage | None, offer: Offer) -> SystemMessage:
+def _with_context(system: SystemMessage | None, offer: Offer) -> SystemMessage | None:
+    if not offer.context:
+        return system
     if system is None:
         return SystemMessage(offer.context)
     extended = copy(system)
@@ -257,21 +271,8 @@ def _review(answer: ToolReply) -> dict[str, str]:
 
 
 def _use_up_resume(answer: ToolReply) -> None:
-    """Left unread in a subgraph, a review's resume value would answer the next interrupt."""
+    """Read a review's resume value, which in a subgraph would answer the next interrupt."""
     decision = answer.decision
     if decision.verdict == "deny" or any(f.effect == EFFECT_REVIEW for f in decision.findings):
         with suppress(GraphInterrupt):
             interrupt(None)
-
-
-def _output(answer: ToolReply, request: ToolCallRequest) -> _Output:
-    asked = request.tool_call
-    if answer.returned is None:
-        status = "success" if answer.succeeded else "error"
-        return ToolMessage(
-            answer.message, name=asked["name"], tool_call_id=asked["id"], status=status
-        )
-    output: _Output = answer.returned.output
-    if answer.message and (result := conversation.result_in(output, asked["id"])):
-        conversation.add_text(result, answer.message)
-    return output

@@ -2,22 +2,31 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import dropwhile, takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    ToolMessage,
+    convert_to_messages,
+)
 from langgraph.types import Command
 
-from statelatch._dispatcher import ModelCall, digest
+from statelatch._dispatcher import digest
 from statelatch._offers import Offer
 from statelatch._payloads import new_id
 
 _ORIGIN = "statelatch_origin"
 _BACKEND_ACTIONS = "statelatch_backend_actions"
+_ACTIONS = "statelatch_actions"
 _ANSWER = "statelatch-"
 
 
 def of(state: Any) -> Sequence[BaseMessage]:
+    """Return the conversation in a graph's state."""
     found = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", 0)
     if not isinstance(found, Sequence):
         raise TypeError("the graph's state must keep its conversation under `messages`")
@@ -25,7 +34,7 @@ def of(state: Any) -> Sequence[BaseMessage]:
 
 
 def from_user(messages: Sequence[BaseMessage]) -> list[tuple[str, str]]:
-    """A request id and the text of each of the user's latest messages in a row.
+    """Return a request id and the text of each of the user's latest messages in a row.
 
     Those before were told in their own turn. LangChain marks what it writes in the user's role,
     such as a summary, with `lc_source`.
@@ -61,8 +70,10 @@ def mark(
         return
     ids = [m.id for m in before if m is before[-1] or not isinstance(m, AIMessage)]
     origin = digest(ids) if ids and ids[-1] else new_id()
-    bound = [call["name"] for call in reply.tool_calls if call["name"] in offer.backend_actions]
-    reply.response_metadata = {**reply.response_metadata, _ORIGIN: origin, _BACKEND_ACTIONS: bound}
+    actions = [call["name"] for call in reply.tool_calls]
+    bound = [action for action in actions if action in offer.backend_actions]
+    marks = {_ORIGIN: origin, _ACTIONS: actions, _BACKEND_ACTIONS: bound}
+    reply.response_metadata = {**reply.response_metadata, **marks}
     seen = set()
     # A structured response comes with its result, so its call must keep its id.
     answered = {result.name for result in beside if isinstance(result, ToolMessage)}
@@ -72,8 +83,18 @@ def mark(
         seen.add(call["id"])
 
 
-def next_call(messages: Sequence[BaseMessage]) -> tuple[str | None, ModelCall] | None:
-    """The model's first call that has no result, and its id. A new user message drops them all."""
+class OpenCall(NamedTuple):
+    """A call of the model's last message that has no result yet."""
+
+    id: str | None
+    origin: str
+    position: int
+    # Whether each action that the message asked for had a backend when the model was prompted.
+    backends: Mapping[str, bool]
+
+
+def next_call(messages: Sequence[BaseMessage]) -> OpenCall | None:
+    """Return the model's first call that has no result. A new user message drops every call."""
     results = list(takewhile(lambda message: not isinstance(message, AIMessage), messages[::-1]))
     if len(results) == len(messages) or any(map(_is_human, results)):
         return None
@@ -87,13 +108,15 @@ def next_call(messages: Sequence[BaseMessage]) -> tuple[str | None, ModelCall] |
         origin = asked.response_metadata.get(_ORIGIN) or (asked.id and digest(asked.id))
         if not origin or None in ids or len(set(ids)) < len(ids):
             raise ValueError("these calls cannot be told apart; call the model through `bind`")
-        has_backend = call["name"] in asked.response_metadata.get(_BACKEND_ACTIONS, ())
-        return call["id"], ModelCall(origin, position, call["name"], call["args"], has_backend)
+        backends = dict.fromkeys(asked.response_metadata.get(_ACTIONS, ()), False)
+        backends |= dict.fromkeys(asked.response_metadata.get(_BACKEND_ACTIONS, ()), True)
+        return OpenCall(call["id"], origin, position, backends)
     return None
 
 
-def answer_id(call: ModelCall) -> str:
-    return _ANSWER + call.request_id
+def answer_id(call: OpenCall) -> str:
+    """Return the message id for a call's result, which `is_answer` recognises."""
+    return _ANSWER + digest(call.origin, call.position, call.id)
 
 
 def is_answer(message: BaseMessage) -> bool:
@@ -101,7 +124,7 @@ def is_answer(message: BaseMessage) -> bool:
 
 
 def result_in(output: Any, call_id: str | None) -> ToolMessage | None:
-    """A tool gives a message, a command that may hold one, or a list of these."""
+    """Return a call's result in a tool's output: a message, a command, or a list of these."""
     return next((found for found in _results(output) if found.tool_call_id == call_id), None)
 
 
@@ -109,14 +132,38 @@ def _results(output: Any) -> Iterator[ToolMessage]:
     if isinstance(output, ToolMessage):
         yield output
     elif isinstance(output, Command) and isinstance(output.update, Mapping):
-        yield from _results(output.update.get("messages"))
+        yield from _results(_added_messages(output.update))
     elif isinstance(output, list):
         for item in output:
             yield from _results(item)
 
 
+def _added_messages(update: Mapping[str, Any]) -> list[BaseMessage]:
+    added = update.get("messages", [])
+    return convert_to_messages(added if isinstance(added, list) else [added])
+
+
+def copied(output: Any, call_id: str | None, masked_text: str | None) -> Any:
+    """Return a tool's output with a copy of the call's result.
+
+    With `masked_text`, that is the result's content, and every other message is left out, since it
+    may repeat a secret. Artifacts and other updates stay: no model is shown them.
+    """
+    if isinstance(output, list):
+        items = (copied(item, call_id, masked_text) for item in output)
+        return [item for item in items if item is not None]
+    if isinstance(output, Command):
+        if not (isinstance(output.update, Mapping) and "messages" in output.update):
+            return output
+        added = copied(_added_messages(output.update), call_id, masked_text)
+        return replace(output, update={**output.update, "messages": added})
+    if isinstance(output, ToolMessage) and output.tool_call_id == call_id:
+        return output.model_copy(update={} if masked_text is None else {"content": masked_text})
+    return output if masked_text is None else None
+
+
 def result_text(result: ToolMessage | None) -> str:
-    """LangChain passes on a list as content, whether it holds content blocks or a tool's data."""
+    """Return a result as text for the sidecar. A list may hold content blocks or a tool's data."""
     if result is None:
         return ""
     content = result.content

@@ -1,104 +1,192 @@
-"""Running a LangChain tool under a grant, and learning what really came of it."""
+"""Guarding one LangChain tool call at the last moment, underneath every middleware.
 
-from collections.abc import Callable
+A later middleware may edit a call, send it to another tool, retry it or answer it. So nothing is
+proposed until `ToolNode` invokes the tool, and the request that goes down the chain only ever holds
+a `_GuardedTool`, which decides on the call that it is really given.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from copy import deepcopy
-from typing import Any, cast
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
 
-from langchain_core.messages import ToolCall
-from langchain_core.tools import BaseTool
-from langchain_core.utils.function_calling import convert_to_openai_function
-from langgraph.prebuilt.tool_node import ToolCallRequest
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.messages import ToolCall, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, StructuredTool
+from langgraph.prebuilt.tool_node import ToolCallRequest, _get_all_injected_args
 from pydantic import ValidationError
 
 from statelatch._decisions import Grant
-from statelatch._dispatcher import HandledToolError, ToolOutput
+from statelatch._dispatcher import UNKNOWN, HandledToolError, ToolOutput, ToolReply, ToolRunner
 from statelatch._errors import NoEffect
-from statelatch._transport import Transport
+from statelatch._transport import BlockingTransport, Transport, run_blocking
 from statelatch.langgraph import _messages as messages
 
-_ABSENT = object()
+# Proposes an action with its params, and runs the tool, if there is one, on a grant.
+Decide: TypeAlias = Callable[
+    [str, dict[str, Any], ToolRunner | None, RunnableConfig | None], Awaitable[ToolReply]
+]
+
+# The guard that let the present tool start, and that tool's name.
+_running: ContextVar[tuple["CallGuard", str] | None] = ContextVar("statelatch_tool", default=None)
 
 
-async def run(
-    transport: Transport,
-    request: ToolCallRequest,
-    handler: Callable[[ToolCallRequest], Any],
-    grant: Grant,
-) -> ToolOutput:
-    assert request.tool
-    watched = _Watched(request.tool, grant)
-    call: ToolCall = {**request.tool_call, "args": deepcopy(grant.params)}
-    try:
-        output = await transport.resolve(
-            handler(request.override(tool_call=call, tool=cast(BaseTool, watched)))
+class CallGuard:
+    """Takes one call of a model's message through the later middleware to its tool."""
+
+    def __init__(self, transport: Transport, unguarded: frozenset[str], decide: Decide) -> None:
+        self._transport, self._unguarded, self._decide = transport, unguarded, decide
+        # A review's interrupt or a failure to reach the sidecar, which no middleware may swallow.
+        self._stop: Exception | None = None
+        # The action whose tool raised an exception, so that its outcome is unknown.
+        self._failed_action: str | None = None
+
+    async def run(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
+        """Pass the request to the next handler, and return the output for the graph."""
+        guarded = _GuardedRequest(
+            request.tool_call, request.tool, request.state, request.runtime, self
         )
-    except Exception:
-        if isinstance(watched.error, NoEffect):
-            raise watched.error from None
-        raise
-    if isinstance(watched.error, NoEffect):
-        raise watched.error
-    shown = messages.result_in(output, call["id"])
-    own = watched.result or shown
-    # A later middleware that answers in the tool's place may have done anything, or nothing.
-    if watched.error or not watched.started or (own and own.status == "error"):
-        raise HandledToolError(messages.result_text(shown))
-    return ToolOutput(output, messages.result_text(own))
-
-
-class _Watched:
-    """Stands for a tool, underneath the error handling of `ToolNode` and any later middleware.
-
-    Those may turn an exception into text, retry, or change the arguments.
-    """
-
-    def __init__(self, tool: BaseTool, grant: Grant) -> None:
-        self._tool, self._grant = tool, grant
-        self.started = False
-        self.error: Exception | None = None
-        self.result: Any = None
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._tool, name)
-
-    def invoke(self, call: ToolCall, config: Any = None) -> Any:
-        self._start()
+        # `ToolNode` invokes the tool with this very dict.
+        config = request.runtime.config
+        callbacks = config["callbacks"]
+        assert isinstance(callbacks, BaseCallbackManager)
+        config["callbacks"] = watching = callbacks.copy()
+        watching.add_handler(_UngrantedStart(self, self._unguarded), inherit=False)
         try:
-            self._check(call)
-            return self._keep(call, self._tool.invoke(call, config))
-        except Exception as error:
-            self.error = error
-            raise
+            output = await self._transport.resolve(handler(guarded))
+        finally:
+            config["callbacks"] = callbacks
+        if self._stop:
+            raise self._stop
+        if self._failed_action and (result := messages.result_in(output, request.tool_call["id"])):
+            messages.add_text(result, UNKNOWN.format(self._failed_action))
+        return output
 
-    async def ainvoke(self, call: ToolCall, config: Any = None) -> Any:
-        self._start()
+    async def invoke(
+        self, tool: BaseTool | None, call: ToolCall, config: RunnableConfig | None
+    ) -> Any:
+        """Decide on the call that is about to run, and run it if it is granted."""
+        if tool and (tool.name in self._unguarded or _running.get() == (self, tool.name)):
+            # The second case is a middleware's wrapper around the tool, which has the grant.
+            return await self._start(tool, call, config)
+        if not (isinstance(call, dict) and call.get("type") == "tool_call"):
+            raise TypeError("a middleware must run a guarded tool by calling its `handler`")
+        injected = _injected_names(tool) if tool else set()
+        params = {name: value for name, value in call["args"].items() if name not in injected}
+        given = {name: value for name, value in call["args"].items() if name in injected}
+        runner = partial(self._run_granted, tool, {**call, "args": given}, config) if tool else None
+        self._stop = self._failed_action = None
         try:
-            self._check(call)
-            return self._keep(call, await self._tool.ainvoke(call, config))
+            reply = await self._decide(tool.name if tool else call["name"], params, runner, config)
         except Exception as error:
-            self.error = error
+            if self._failed_action is None:
+                self._stop = error
             raise
+        return _output(reply, call)
 
-    def _start(self) -> None:
-        if self.started:
-            raise self.error or RuntimeError(f"the grant for `{self._grant.action}` is used up")
-        self.started = True
-
-    def _check(self, call: ToolCall) -> None:
-        action, granted, args = self._grant.action, self._grant.params, call["args"]
-        # This schema leaves out the injected arguments, which are the host's to give.
-        schema = convert_to_openai_function(self._tool).get("parameters", {})
-        for name in (*granted, *schema.get("properties", ())):
-            if args.get(name, _ABSENT) != granted.get(name, _ABSENT):
-                raise NoEffect(f"`{action}` did not run: `{name}` is not what was granted.")
+    async def _run_granted(
+        self, tool: BaseTool, injected: ToolCall, config: RunnableConfig | None, grant: Grant
+    ) -> ToolOutput:
+        call: ToolCall = {**injected, "args": {**deepcopy(grant.params), **injected["args"]}}
         try:
             # Later, an error of the arguments would look the same as one from the tool's body.
-            self._tool._to_args_and_kwargs(dict(args), call["id"])
+            tool._to_args_and_kwargs(dict(call["args"]), call["id"])
         except ValidationError as error:
             fields = ", ".join(".".join(map(str, problem["loc"])) for problem in error.errors())
-            raise NoEffect(f"`{action}` did not run: its tool refuses {fields}.") from error
-
-    def _keep(self, call: ToolCall, output: Any) -> Any:
+            raise NoEffect(f"`{tool.name}` did not run: its tool refuses {fields}.") from error
+        try:
+            output = await self._start(tool, call, config)
+        except NoEffect:
+            raise
+        except Exception:
+            self._failed_action = tool.name
+            raise
         result = messages.result_in(output, call["id"])
-        self.result = result and result.model_copy()
-        return output
+        if result and result.status == "error":
+            raise HandledToolError(messages.result_text(result))
+        return ToolOutput(output, messages.result_text(result))
+
+    async def _start(self, tool: BaseTool, call: ToolCall, config: RunnableConfig | None) -> Any:
+        token = _running.set((self, tool.name))
+        try:
+            if isinstance(self._transport, BlockingTransport):
+                return tool.invoke(call, config)
+            return await tool.ainvoke(call, config)
+        finally:
+            _running.reset(token)
+
+
+@dataclass
+class _GuardedRequest(ToolCallRequest):
+    """A request whose tool is guarded. `override` copies its class, so another tool is too."""
+
+    guard: CallGuard
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.tool, _GuardedTool):
+            guarded = _GuardedTool(self.tool, self.tool_call["name"], self.guard)
+            object.__setattr__(self, "tool", guarded)
+
+
+class _GuardedTool:
+    """A proxy for a tool, which goes through its guard when it is invoked.
+
+    An action with a backend needs no tool, so there is a proxy even where the agent has none.
+    """
+
+    def __init__(self, tool: BaseTool | None, name: str, guard: CallGuard) -> None:
+        self._tool, self._guard = tool, guard
+        self._shown = tool or StructuredTool(name=name, args_schema={"type": "object"})
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._shown, name)
+
+    def model_copy(self, **options: Any) -> "_GuardedTool":
+        copied = self._tool and self._tool.model_copy(**options)
+        return _GuardedTool(copied, self._shown.name, self._guard)
+
+    def invoke(self, call: ToolCall, config: RunnableConfig | None = None) -> Any:
+        return run_blocking(self._guard.invoke(self._tool, call, config))
+
+    async def ainvoke(self, call: ToolCall, config: RunnableConfig | None = None) -> Any:
+        return await self._guard.invoke(self._tool, call, config)
+
+
+class _UngrantedStart(BaseCallbackHandler):
+    """Stops a tool that reaches `ToolNode` in a request that a middleware built from scratch."""
+
+    raise_error = run_inline = True
+
+    def __init__(self, guard: CallGuard, unguarded: frozenset[str]) -> None:
+        self._guard, self._unguarded = guard, unguarded
+
+    def on_tool_start(self, serialized: dict[str, Any], *_: Any, **__: Any) -> None:
+        name, running = serialized["name"], _running.get()
+        if name not in self._unguarded and not (running and running[0] is self._guard):
+            advice = "a middleware must change a call with `request.override`"
+            raise PermissionError(f"`{name}` did not run, because it has no grant; {advice}")
+
+
+def _injected_names(tool: BaseTool) -> set[str]:
+    """Return the arguments that `ToolNode` supplies. They are the host's, and are not proposed."""
+    injected = _get_all_injected_args(tool)
+    named = filter(None, (injected.store, injected.runtime))
+    return {*injected.all_injected_keys, *injected.state, *named}
+
+
+def _output(reply: ToolReply, call: ToolCall) -> Any:
+    """Return a reply as a tool's output."""
+    if reply.output is None:
+        status = "success" if reply.succeeded else "error"
+        return ToolMessage(reply.message, name=call["name"], tool_call_id=call["id"], status=status)
+    # The dispatcher keeps the original, and later middleware may change what it is given.
+    output = messages.copied(reply.output.value, call["id"], reply.masked_text)
+    result = messages.result_in(output, call["id"])
+    if result is None and reply.masked_text is not None:
+        output = result = ToolMessage(reply.masked_text, name=call["name"], tool_call_id=call["id"])
+    if result and reply.message:
+        messages.add_text(result, reply.message)
+    return output

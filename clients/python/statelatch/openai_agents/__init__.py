@@ -44,7 +44,7 @@ async def guard(
     wait_s: float = 0,
     model_provider: ModelProvider | None = None,
 ) -> Agent[C]:
-    """A copy of the agent and of those it hands off to, for one session and one run at a time.
+    """Return a guarded copy of the agent and its handoffs, for one session and one run at a time.
 
     `unguarded` tools are always offered and never proposed. With `user_messages=False`, the input
     is not told to the sidecar as the user's, as befits an agent that another calls. `wait_s` is how
@@ -56,12 +56,12 @@ async def guard(
     # The runner lists an agent's tools before its model is asked, and to load a saved state.
     backend_actions = tuple((await session.prompt()).backend_actions)
     names = offers.tool_names(unguarded)
-    shared = Guard(session, backend_actions, names, user_messages, reviews.check(wait_s))
+    shared = Guard(session, backend_actions, names, user_messages, reviews.check_wait(wait_s))
     return _guarded(agent, shared, model_provider or MultiProvider(), {})
 
 
 def review_id(interruption: ToolApprovalItem) -> str | None:
-    """The decision that a reviewer must answer. None if only the tool's own approval is wanted."""
+    """Return the id of the decision under review, or None for a tool's own approval."""
     return (mark_of(interruption.raw_item) or {}).get("review")
 
 
@@ -79,11 +79,11 @@ def _guarded(
     def model() -> Model:
         return agent.model if isinstance(agent.model, Model) else provider.get_model(agent.model)
 
-    own = {tool.name for tool in agent.tools}
+    own = {tool.name: tool for tool in agent.tools}
     bound = (_backend_tool(action) for action in shared.backend_actions if action not in own)
     tools = [_tool(tool, shared) for tool in (*agent.tools, *bound)]
     copies[id(agent)] = guarded = agent.clone(
-        model=GuardedModel(model, shared), model_settings=agent.model_settings, tools=tools
+        model=GuardedModel(model, shared, own), model_settings=agent.model_settings, tools=tools
     )
     guarded.handoffs = [
         _checked(each) if isinstance(each, Handoff) else _guarded(each, shared, provider, copies)
@@ -110,7 +110,7 @@ def _backend_tool(action: str) -> FunctionTool:
 
 
 def _checked(handoff: Handoff[Any, Any]) -> Handoff[Any, Any]:
-    """A `Handoff` hides its agent until it is used, so that agent cannot be copied beforehand."""
+    """Return a handoff that refuses an unguarded agent, which is hidden until it is used."""
 
     async def invoke(context: RunContextWrapper[Any], arguments: str) -> Any:
         agent = await handoff.on_invoke_handoff(context, arguments)

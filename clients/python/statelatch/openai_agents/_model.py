@@ -34,10 +34,9 @@ from openai.types.responses import (
 
 from statelatch import _dispatcher as dispatcher
 from statelatch import _offers as offers
-from statelatch._errors import SidecarError
 from statelatch._offers import Offer, RunStop
 from statelatch._payloads import new_id
-from statelatch._reviews import withdraw
+from statelatch._reviews import withdraw_if_open
 from statelatch.openai_agents._tools import Guard, mark_of
 
 
@@ -68,8 +67,12 @@ class _Request:
 
 
 class GuardedModel(Model):
-    def __init__(self, resolve: Callable[[], Model], guard: Guard) -> None:
-        self._resolve, self._guard = resolve, guard
+    """Wraps an agent's model. `own_tools` are the agent's tools from before they were guarded."""
+
+    def __init__(
+        self, resolve: Callable[[], Model], guard: Guard, own_tools: Mapping[str, Tool]
+    ) -> None:
+        self._resolve, self._guard, self._own_tools = resolve, guard, own_tools
 
     @cached_property
     def _model(self) -> Model:
@@ -129,7 +132,7 @@ class GuardedModel(Model):
             guard.input_id = new_id()
             return offer
         parts = (request.system_instructions, offer.context)
-        request.system_instructions = "\n\n".join(filter(None, parts))
+        request.system_instructions = "\n\n".join(filter(None, parts)) or None
         request.tools = list(self._offered(offer, request.tools))
         return offer
 
@@ -137,6 +140,8 @@ class GuardedModel(Model):
         for tool in tools:
             if tool.name in self._guard.unguarded:
                 yield tool
+            elif offer.leaves_unchanged(tool.name):
+                yield self._own_tools.get(tool.name, tool)
             elif isinstance(tool, FunctionTool) and tool.name in offer.functions:
                 text, schema = offer.describe(tool.name, tool.description, tool.params_json_schema)
                 # Strict mode would make every optional param required.
@@ -145,23 +150,19 @@ class GuardedModel(Model):
                 )
 
     async def _withdraw_rejected(self, items: Sequence[Mapping[str, Any]]) -> None:
-        """After `RunState.reject` no tool is called, and an open review would keep all BUSY."""
+        """Withdraw the reviews that `RunState.reject` left open, which would make calls BUSY."""
         marks = [mark for item in items if (mark := mark_of(item))]
         for mark in marks:
             if mark["origin"] == marks[-1]["origin"] and "review" in mark:
-                try:
-                    await withdraw(self._guard.session._transport, mark["review"])
-                except SidecarError as error:
-                    if error.reason not in ("NOT_UNDER_REVIEW", "DECISION_NOT_FOUND"):
-                        raise
+                await withdraw_if_open(self._guard.session._transport, mark["review"])
 
     def _mark(self, output: Sequence[Any], request: _Request, offer: Offer) -> None:
-        """`provider_data` is saved with a run's state, and is not sent to the vendor."""
+        """Note each call's identity in `provider_data`, which is saved but never sent."""
         calls = [item for item in output if isinstance(item, ResponseFunctionToolCall)]
         origin, seen = new_id(), {item.get("call_id") for item in request.items}
         for position, call in enumerate(calls):
-            has_backend = call.name in offer.backend_actions
-            mark = {"origin": origin, "position": position, "has_backend": has_backend}
+            mark = {"origin": origin, "position": position, "action": call.name}
+            mark["has_backend"] = call.name in offer.backend_actions
             if not call.call_id or call.call_id in seen:
                 # The runner would skip the call as a repeat, or end the run.
                 call.call_id = f"call_{new_id()}"
@@ -183,7 +184,7 @@ def _request(arguments: Sequence[Any], options: dict[str, Any]) -> _Request:
 
 
 def _from_user(items: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The messages that nothing has answered yet."""
+    """Return the user's messages that nothing has answered yet."""
     spoken = (item for item in reversed(items) if item.get("role") not in ("system", "developer"))
     contents = [item["content"] for item in takewhile(lambda i: i.get("role") == "user", spoken)]
     return [
@@ -200,7 +201,7 @@ def _is_object(arguments: str) -> bool:
 
 
 def _stopped(stop: RunStop, request: _Request) -> ResponseOutputMessage:
-    """What is said in the model's place."""
+    """Return the message that is said in the model's place."""
     if request.output_schema and not request.output_schema.is_plain_text():
         raise SessionStopped(stop)
     content = ResponseOutputText(type="output_text", text=offers.STOP_TEXTS[stop], annotations=[])

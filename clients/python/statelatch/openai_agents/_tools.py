@@ -36,7 +36,7 @@ from statelatch import _payloads as payloads
 from statelatch._decisions import Decision, Grant
 from statelatch._dispatcher import HandledToolError, ModelCall, ToolOutput, ToolReply
 from statelatch._errors import NoEffect
-from statelatch._reviews import withdraw
+from statelatch._reviews import withdraw, withdraw_if_open
 from statelatch._session import AsyncSession
 
 _SKIPPED = "This call was not made, because an earlier one had to wait for a person. Make it again."
@@ -44,14 +44,14 @@ _UNAPPROVED = "`{}` did not run: it needs a reviewer's approval, and has none."
 
 
 def mark_of(item: Any) -> dict[str, Any] | None:
-    """What the guarded model knew of a call, and later the id of its `review`."""
+    """Return what the guarded model noted on a call, and later the id of the call's `review`."""
     data = (item if isinstance(item, Mapping) else item.model_extra or {}).get("provider_data")
     return data.get("statelatch") if isinstance(data, Mapping) else None
 
 
 @dataclass
 class Guard:
-    """What the agents of one session share."""
+    """Wraps the tools of one session's agents, and keeps their calls in the model's order."""
 
     session: AsyncSession
     backend_actions: tuple[str, ...]
@@ -66,7 +66,7 @@ class Guard:
         self.begin(())
 
     def begin(self, calls: Sequence[ResponseFunctionToolCall]) -> None:
-        """A model has answered with these calls."""
+        """Start on the calls of a model's new message."""
         self._unasked = {call.call_id: call for call in calls}
         self._line: list[asyncio.Task[Any]] = []
         self._interrupted = False
@@ -74,16 +74,23 @@ class Guard:
         self._granted: dict[str, Decision] = {}
 
     def wrap(self, tool: FunctionTool) -> FunctionTool:
+        """Return a copy of the tool that runs only under a grant."""
         # Left alone, the tool would turn its exceptions into text that reads as a result.
         raising = set_function_tool_failure_error_function(copy(tool), None)
 
         async def invoke(context: ToolContext[Any], arguments: str) -> Any:
-            answer = await self._answer(context, partial(_run, tool, raising, context))
-            if answer.returned is None:
+            # These are the tool and the arguments that are about to run, whoever has edited them.
+            call = self._model_call(context.tool_call, tool.name, arguments)
+            answer = await self._answer(
+                call, _mark(context.tool_call), partial(_run, tool, raising, context)
+            )
+            if answer.output is None:
                 return answer.message
+            if answer.masked_text is not None:
+                return "\n".join(filter(None, (answer.masked_text, answer.message)))
             if answer.message or tool.output_json_schema:
-                return "\n".join(filter(None, (answer.returned.text, answer.message)))
-            return answer.returned.output
+                return "\n".join(filter(None, (answer.output.text, answer.message)))
+            return answer.output.value
 
         in_line: ToolInputGuardrail[Any] = ToolInputGuardrail(self._admit, name="statelatch")
         # A denial is text, whatever the tool's own output would be.
@@ -97,7 +104,7 @@ class Guard:
         )
 
     async def _wait_in_line(self) -> None:
-        """The runner starts a task for each call, in the model's order. Each waits for the last."""
+        """Wait for the earlier calls. The runner starts a task for each, in the model's order."""
         task = asyncio.current_task()
         assert task
         if task not in self._line:
@@ -107,7 +114,7 @@ class Guard:
                 await asyncio.wait(earlier)
 
     async def _admit(self, data: Any) -> ToolGuardrailFunctionOutput:
-        """A call that is approved already does not pass through `_needs_approval`."""
+        """Keep a call in line or skip it. An approved call never reaches `_needs_approval`."""
         call_id = data.context.tool_call_id
         await self._wait_in_line()
         if self._unasked.pop(call_id, None) and self._interrupted:
@@ -119,7 +126,7 @@ class Guard:
     async def _needs_approval(
         self, tool: FunctionTool, context: RunContextWrapper[Any], params: Any, call_id: str
     ) -> bool:
-        """This is a call's only chance to interrupt the run."""
+        """Return whether the call waits for a person. Only here can it interrupt the run."""
         if asked := self._unasked.pop(call_id, None):
             await self._wait_in_line()
             if self._interrupted:
@@ -131,8 +138,11 @@ class Guard:
         return waits
 
     async def _open_review(self, asked: ResponseFunctionToolCall) -> bool:
-        """A trial comes first, since a tool's own guardrails could still leave a grant unused."""
-        call, mark = _call(asked)
+        """Open a review if the call needs one, and return whether it did.
+
+        A trial comes first, since a tool's own guardrails could still leave a grant unused.
+        """
+        call = self._model_call(asked, asked.name, asked.arguments)
         trial = await self.session.propose(call.action, call.params, validate_only=True)
         if trial.verdict != "review":
             return False
@@ -145,11 +155,25 @@ class Guard:
             # The facts have changed since the trial.
             self._granted[call.request_id] = decision
         if decision.verdict == "review":
-            mark["review"] = decision.decision_id
+            _mark(asked).update(review=decision.decision_id, reviewed_request=call.request_id)
         return decision.verdict == "review"
 
-    async def _answer(self, context: ToolContext[Any], tool: dispatcher.ToolRunner) -> ToolReply:
-        call, _ = _call(context.tool_call)
+    def _model_call(
+        self, asked: ResponseFunctionToolCall | None, action: str, arguments: str
+    ) -> ModelCall:
+        mark = _mark(asked)
+        # Arguments that are no JSON object were put aside, with `{}` in their place.
+        params = mark.get("arguments", arguments) if arguments == "{}" else arguments
+        redirected = mark.get("action", action) != action
+        has_backend = action in self.backend_actions if redirected else mark["has_backend"]
+        return ModelCall(mark["origin"], mark["position"], action, params, has_backend)
+
+    async def _answer(
+        self, call: ModelCall, mark: Mapping[str, Any], tool: dispatcher.ToolRunner
+    ) -> ToolReply:
+        if mark.get("reviewed_request", call.request_id) != call.request_id:
+            # The call was edited while it waited. Its old review would make the new call BUSY.
+            await withdraw_if_open(self.session._transport, mark["review"])
         if granted := self._granted.pop(call.request_id, None):
             return await self._dispatcher.settle(self.session, granted, tool)
         answer = await self._dispatcher.answer(self.session, call, tool, self.wait_s)
@@ -160,13 +184,10 @@ class Guard:
         return ToolReply(answer.decision, _UNAPPROVED.format(call.action))
 
 
-def _call(asked: ResponseFunctionToolCall | None) -> tuple[ModelCall, dict[str, Any]]:
+def _mark(asked: ResponseFunctionToolCall | None) -> dict[str, Any]:
     if asked is None or (mark := mark_of(asked)) is None:
         raise UserError("this call is not from the guarded model; leave out RunConfig.model")
-    params = mark.get("arguments", asked.arguments)
-    return ModelCall(
-        mark["origin"], mark["position"], asked.name, params, mark["has_backend"]
-    ), mark
+    return mark
 
 
 async def _run(
@@ -192,7 +213,7 @@ async def _run(
 
 
 def _refuse_to_resume(context: ToolContext[Any]) -> None:
-    """An agent used as a tool returns half done to ask for approval, but a grant runs only once."""
+    """Fail if an agent used as a tool stopped for an approval, since a grant runs only once."""
     assert context.tool_call
     scope_id = get_agent_tool_state_scope(context)
     nested = peek_agent_tool_run_result(context.tool_call, scope_id=scope_id)
@@ -204,7 +225,7 @@ def _refuse_to_resume(context: ToolContext[Any]) -> None:
 
 
 def _text(output: Any) -> str:
-    """JSON where there is one, though the runner shows the model `str(output)`."""
+    """Return a tool's output for the sidecar: as JSON where it has that form, else as `str`."""
     if isinstance(output, ToolOutputText):
         return output.text
     try:

@@ -1,0 +1,116 @@
+"""No adapter shows the model a result's secret."""
+
+import json
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import HumanMessage, ToolMessage
+from langchain_core.tools import ToolException, tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.prebuilt import ToolRuntime
+from langgraph.types import Command
+
+from statelatch import Client, NoEffect
+from statelatch.langgraph import StatelatchMiddleware
+from tests.adapters.hosts import HELLO, KINDS, own_graph, ran, script
+from tests.support.policies import write_policy
+
+NUMBER = "4111111111111111"
+CARD = {"brand": "visa", "number": NUMBER}
+MASKED = {"brand": "visa", "number": "[redacted]"}
+ASK = [("card", {})]
+YAML = """
+initial: open
+states: {open: {actions: [card]}}
+actions: {card: {lookup: true, result: t.Card}}
+"""
+PROTO = "message Card { string brand = 1; string number = 2 [debug_redact = true]; }"
+
+
+@pytest.fixture(scope="module")
+def policy(tmp_path_factory):
+    return write_policy(tmp_path_factory.mktemp("vault"), YAML, PROTO)
+
+
+def giving(outcome):
+    def card():
+        """Look up the card."""
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    return card
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_secret_field_is_masked(start):
+    [result] = start([giving(CARD)]).say("card", ASK, "done").results
+    assert json.loads(result) == MASKED
+
+
+@pytest.mark.parametrize("kind", ["middleware", "async node", "agents"])
+@pytest.mark.parametrize("outcome", [f"Card {NUMBER}", NoEffect(f"{NUMBER} is blocked")])
+def test_output_that_no_type_describes_is_withheld(start, outcome):
+    [result] = start([giving(outcome)]).say("card", ASK, "done").results
+    assert ("is withheld" in result, NUMBER in result) == (True, False)
+
+
+@pytest.mark.parametrize("kind", ["node", "async node", "agents"])
+def test_an_exception_that_becomes_text_is_withheld(start):
+    [result] = start([giving(KeyError(NUMBER))]).say("card", ASK, "done").results
+    assert ("is withheld" in result, NUMBER in result) == (True, False)
+
+
+@pytest.mark.parametrize("kind", ["middleware"])
+def test_the_host_still_gets_the_tools_exception_as_the_cause(start):
+    error = KeyError(NUMBER)
+    with pytest.raises(Exception, match="is withheld") as raised:
+        start([giving(error)]).say("card", ASK)
+    assert raised.value.__cause__ is error
+
+
+def test_an_error_that_the_tool_handles_itself_is_withheld(latch, config):
+    card = tool(giving(ToolException(NUMBER)))
+    card.handle_tool_error = True
+    agent = create_agent(script(ASK, "done"), [card], middleware=[latch])
+    [result] = ran(agent.invoke(HELLO, config)).results
+    assert ("is withheld" in result, NUMBER in result) == (True, False)
+
+
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_no_message_of_a_command_repeats_the_secret(latch, config, as_dict):
+    @tool
+    def card(runtime: ToolRuntime) -> Command:
+        """Look up the card."""
+        fields = {"content": json.dumps(CARD), "tool_call_id": runtime.tool_call_id}
+        result = {"role": "tool", **fields} if as_dict else ToolMessage(**fields)
+        return Command(update={"messages": [result, HumanMessage(NUMBER)]})
+
+    state = create_agent(script(ASK, "done"), [card], middleware=[latch]).invoke(HELLO, config)
+    assert json.loads(ran(state).results[0]) == MASKED
+    assert NUMBER not in repr(state)
+
+
+def test_a_step_that_runs_again_gets_the_masked_result(latch, config):
+    model = script(ASK, "done", ASK, "done")
+    graph = own_graph(latch, model, [tool(giving(CARD))]).compile(InMemorySaver())
+    graph.invoke(HELLO, config)
+    before = [s for s in graph.get_state_history(config) if s.next == ("model",)][-1]
+    assert json.loads(ran(graph.invoke(None, before.config)).results[0]) == MASKED
+
+
+@pytest.mark.parametrize("outcome", [CARD, KeyError(NUMBER)], ids=["result", "exception"])
+def test_nothing_is_shown_when_the_report_is_not_delivered(sidecar, config, outcome):
+    @tool
+    def card() -> dict:
+        """Look up the card."""
+        client.close()
+        return giving(outcome)()
+
+    client = Client(sidecar.address)
+    latch = StatelatchMiddleware(client)
+    graph = own_graph(latch, script(ASK), [card], handle_tool_errors=True).compile(InMemorySaver())
+    with pytest.raises(Exception, match="the client is closed"):
+        graph.invoke(HELLO, config)
+    [result] = ran(graph.get_state(config).values).results
+    assert ("`card`" in result, NUMBER in result) == (True, False)
