@@ -39,7 +39,7 @@ class ChainHead:
 
 
 def follow(head: ChainHead, record: LedgerRecord, *, filtered: bool) -> ChainHead:
-    """The head after `record`. A filter leaves gaps, and no link can be checked across one."""
+    """Check a record, and return the new head. No link can be checked across a filter's gap."""
     if problem := _altered(record) or _misplaced(head, record, filtered):
         raise ChainBroken(f"record {record.sequence} of chain {record.chain} {problem}")
     return ChainHead(record.sequence, record.hash.hex())
@@ -65,6 +65,9 @@ def _altered(record: LedgerRecord) -> str | None:
     # A header leaves out what is empty or zero.
     wrong = [name for name, value in repeated.items() if header.get(name, type(value)()) != value]
     wrong += [name for name in _ENUMS if not _is_named(name, getattr(record, name), header)]
+    # The first revision is left out of a header, and a sidecar of that revision sends none.
+    if header.get("engine_revision", 1) != (record.engine_revision or 1):
+        wrong.append("engine_revision")
     return f"was altered: its `{wrong[0]}` is not what its header says" if wrong else None
 
 
@@ -89,7 +92,7 @@ def _misplaced(head: ChainHead, record: LedgerRecord, filtered: bool) -> str | N
 
 
 def _distinct(members: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Two readers could take different values from a member that is there twice."""
+    """Refuse a repeated member, from which two readers could take different values."""
     if len(found := dict(members)) != len(members):
         raise ValueError("a member is repeated")
     return found
