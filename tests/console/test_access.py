@@ -7,7 +7,7 @@ import pytest
 
 from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.console import sign_ins
-from tests.console.office import Person, ask, console, done, opened, words
+from tests.console.harness import Person, ask, console, done, opened, words
 from tests.support.certificates import issuer_in
 
 FIELD = "/field?session=known&entity=account&field=address"

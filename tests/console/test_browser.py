@@ -15,7 +15,7 @@ from statelatch.v1.admin_service_pb2 import (
     GetEntityRequest,
 )
 from statelatch.v1.record_pb2 import RECORD_KIND_RELEASE, RECORD_KIND_REVIEW
-from tests.console.office import ask, done, lose, opened, sidecar_in, trip
+from tests.console.harness import ask, done, lose, opened, sidecar_in, trip
 from tests.languages.tools import require
 
 # The page asks for news every two seconds, which the tests need not sit through.

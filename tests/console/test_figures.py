@@ -7,10 +7,10 @@ import pytest
 
 from statelatch.v1.decision_pb2 import REASON_GUARD_FAILED, VERDICT_ALLOW, VERDICT_DENY
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, LedgerRecord
+from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.console.figures import SPANS, Figures
-from statelatch_sidecar.console.machine import draw
+from statelatch_sidecar.console.state_diagram import draw
 from statelatch_sidecar.console.tally import DAY_S, Tally
-from statelatch_sidecar.reading.records import Record
 from tests.support.policies import EXAMPLES, example, policy_from
 
 LOOPS = """
@@ -40,7 +40,7 @@ def decision(time_s, verdict, instance=""):
         kind=RECORD_KIND_DECISION, verdict=verdict, reason=reason, instance=instance
     )
     sent.time.FromSeconds(time_s)
-    return Record.of(sent)
+    return AuditRecord.of(sent)
 
 
 def test_the_path_is_drawn_with_loops_exits_and_states_that_the_policy_has_lost():

@@ -16,14 +16,14 @@ from statelatch.v1.admin_service_pb2 import EraseSubjectRequest
 from statelatch.v1.agent_service_pb2 import ClaimGrantRequest
 from statelatch.v1.audit_service_pb2 import DiffSessionRequest
 from statelatch.v1.decision_pb2 import VERDICT_ALLOW
-from statelatch_sidecar.console import app, visits
+from statelatch_sidecar.console import app, request_context
 from statelatch_sidecar.console.sign_ins import SignIns
-from statelatch_sidecar.console.site import Site
-from statelatch_sidecar.console.tally import Follower, Tally
+from statelatch_sidecar.console.site import PublicSite
+from statelatch_sidecar.console.tally import Tally, TallyUpdater
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.runtime.retention.schedule import RetentionSchedule, RetentionSettings
 from statelatch_sidecar.runtime.runtime import system_clock
-from tests.console.office import POLICY, PROTO, done, words
+from tests.console.harness import POLICY, PROTO, done, words
 from tests.support.policies import write_policy
 from tests.support.postgres import sql
 from tests.support.sidecars import Clock, served
@@ -50,7 +50,9 @@ async def shop(folder, policy=POLICY, store_url="", names="a"):
         target = "ipv4:" + ",".join(sidecar.address for sidecar in sidecars)
         in_turn = [("grpc.lb_policy_name", "round_robin")]
         channel = await enter(grpc.aio.insecure_channel(target, in_turn))
-        console = httpx2.ASGITransport(app.application(channel, Site(URL, local=True), SignIns()))
+        console = httpx2.ASGITransport(
+            app.application(channel, PublicSite(URL, local=True), SignIns())
+        )
         http = await enter(
             httpx2.AsyncClient(transport=console, base_url=URL, headers={"origin": URL})
         )
@@ -89,7 +91,7 @@ async def erase(sidecar, subject):
 
 
 async def test_an_entity_with_too_many_writes_is_shown_as_it_stands(tmp_path, monkeypatch):
-    monkeypatch.setattr(visits, "MAX_SHARED_WRITES", 3)
+    monkeypatch.setattr(request_context, "MAX_SHARED_WRITES", 3)
     async with shop(tmp_path, ONE_BOOK) as (sidecar, http):
         mine, twin, other = [
             await sidecar.client.open_session(name, subject=subject)
@@ -168,8 +170,8 @@ async def test_every_page_opens_once_bodies_are_dropped_and_once_a_writer_is_era
 async def test_the_overviews_memory_holds_nothing_that_a_model_or_a_user_wrote(
     tmp_path, monkeypatch
 ):
-    follower = Follower()
-    monkeypatch.setattr(app, "Follower", lambda: follower)
+    updater = TallyUpdater()
+    monkeypatch.setattr(app, "TallyUpdater", lambda: updater)
     async with shop(tmp_path) as (sidecar, http):
         for number, (action, params) in enumerate(
             [("zed", {}), ("refund", {"zed": 1}), ("refund", {"cents": "zed"})]
@@ -181,7 +183,7 @@ async def test_the_overviews_memory_holds_nothing_that_a_model_or_a_user_wrote(
         while "Still counting" in (text := await read(http, "/overview")):
             pass
         assert "Decisions 7" in text
-        [tally] = (held for held in vars(follower).values() if isinstance(held, Tally))
+        [tally] = (held for held in vars(updater).values() if isinstance(held, Tally))
         assert "zed" not in repr(vars(tally))
 
 

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from statelatch.v1.admin_service_pb2 import EraseSubjectRequest
-from tests.console.office import POLICY, Person, ask, done, link_named, lose, opened, trip, words
+from tests.console.harness import POLICY, Person, ask, done, link_named, lose, opened, trip, words
 from tests.support.policies import EXAMPLES
 
 

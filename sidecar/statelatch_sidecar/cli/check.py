@@ -2,9 +2,9 @@
 
 import argparse
 
+from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.policy_file import add_policy, read_policy
-from statelatch_sidecar.reading.words import count
 
 add_arguments = add_policy
 

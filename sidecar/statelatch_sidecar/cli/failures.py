@@ -1,7 +1,7 @@
 """How a failed call ends a command, whether a sidecar answered it or this process did."""
 
+from statelatch_sidecar.audit_client.reader import PastRetention
 from statelatch_sidecar.cli.exits import FINDING, WRONG_CALL, Stop
-from statelatch_sidecar.reading.ledger import PastRetention
 
 # The call was well made, and the sidecar's state or policy says no.
 _FINDINGS = (

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 from statelatch.v1 import audit_service_pb2 as pb
 from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
+from statelatch_sidecar.audit_client.reader import LedgerReader
 from statelatch_sidecar.cli.connection import Connection, add_connection, connect
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.options import add_reveal, data_folder, store_url, variable
-from statelatch_sidecar.reading.ledger import LedgerReader
 
 
 class Audit(Protocol):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
+from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.domain.errors import CallError
@@ -16,7 +17,6 @@ from statelatch_sidecar.formats.transcripts import (
     RecordedCall,
     read_conversations,
 )
-from statelatch_sidecar.reading.words import count
 
 _PROGRESS_INTERVAL_S = 0.1
 _LOGGED_PROGRESS_INTERVAL_S = 5.0

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import msgspec
 
+from statelatch_sidecar.audit_client.formatting import count, literal
+from statelatch_sidecar.audit_client.records import json_line
 from statelatch_sidecar.authoring.policy_diff.history import History
 from statelatch_sidecar.authoring.policy_diff.pairs import Pair, Side, conversation_pairs
 from statelatch_sidecar.authoring.policy_diff.report import LISTED_CHANGES, report
@@ -22,8 +24,6 @@ from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.reading.records import json_line
-from statelatch_sidecar.reading.words import count, literal
 
 
 def compare(options: argparse.Namespace, now_us: int) -> int:

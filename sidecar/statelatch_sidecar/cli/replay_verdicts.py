@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 
+from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.authoring.replay import JudgedCall, Replay
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS
 from statelatch_sidecar.cli.policy_file import read_policy
@@ -13,7 +14,6 @@ from statelatch_sidecar.cli.recordings import Unjudged, print_each
 from statelatch_sidecar.cli.text import printable, table
 from statelatch_sidecar.domain.decision import Effect, Verdict
 from statelatch_sidecar.formats.transcripts import Conversation
-from statelatch_sidecar.reading.words import count
 
 
 def judge(options: argparse.Namespace, now_us: int) -> int:

@@ -10,9 +10,9 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from statelatch.v1.decision_pb2 import Finding, Reason
 from statelatch.v1.session_pb2 import Entity
+from statelatch_sidecar.audit_client.formatting import literal
+from statelatch_sidecar.audit_client.records import json_line, timestamp, word
 from statelatch_sidecar.cli.text import printable
-from statelatch_sidecar.reading.records import json_line, timestamp, word
-from statelatch_sidecar.reading.words import literal
 
 
 def as_json(message: Message, *, without: str = "") -> str:

@@ -10,6 +10,8 @@ import msgspec
 
 from statelatch.v1.audit_service_pb2 import Moment
 from statelatch.v1.record_pb2 import RECORD_KIND_POLICY, RecordFilter
+from statelatch_sidecar.audit_client.cells import WrittenCell
+from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.authoring.scenarios.coverage import Coverage
 from statelatch_sidecar.authoring.scenarios.exporting import export_session
 from statelatch_sidecar.authoring.scenarios.loader import load_scenarios
@@ -25,8 +27,6 @@ from statelatch_sidecar.domain.values import REDACTED, json_text
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
-from statelatch_sidecar.reading.cells import Cell
-from statelatch_sidecar.reading.records import Record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,12 +65,12 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
     return SUCCESS
 
 
-async def _standing_writes(ledger: Ledger, opening: Record) -> list[Record]:
+async def _standing_writes(ledger: Ledger, opening: AuditRecord) -> list[AuditRecord]:
     """What a session found in the entities that it shares, as if others' records still said so."""
     diff = await ledger.diff(opening.session_id, None, Moment(number=opening.number))
     return [
         replace(cell.record, session_id="", body={"changes": [_present(vars(cell.change))]})
-        for cell in Cell.all_in(diff)
+        for cell in WrittenCell.all_in(diff)
     ]
 
 
@@ -85,7 +85,7 @@ async def _policy(ledger: Ledger, version: str) -> Policy:
     raise Stop(f"the ledger lacks the text of policy {version}; run `statelatch verify`", FINDING)
 
 
-def _is_masked(records: list[Record], session_id: str) -> bool:
+def _is_masked(records: list[AuditRecord], session_id: str) -> bool:
     """Of another session's record, only the changes are used."""
     used = [r.body if r.session_id == session_id else r.body.get("changes") for r in records]
     return json_text(REDACTED) in json_text(used)

@@ -9,12 +9,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RecordFilter
+from statelatch_sidecar.audit_client.formatting import count
+from statelatch_sidecar.audit_client.records import AuditRecord, json_line
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.options import time_us
 from statelatch_sidecar.cli.text import table
-from statelatch_sidecar.reading.records import Record, json_line
-from statelatch_sidecar.reading.words import count
 
 # A record's header never holds a name that the model made up.
 _UNKNOWN_ACTION = "(unknown)"
@@ -47,7 +47,7 @@ class _StoppedCalls:
     # The latest decision that would have been stopped.
     example: str | None = None
 
-    def add(self, record: Record, would: str | None) -> None:
+    def add(self, record: AuditRecord, would: str | None) -> None:
         self.calls += 1
         if would:
             self.would_deny += would == "deny"
@@ -75,7 +75,7 @@ class _Summary:
         self._actions: defaultdict[str, _StoppedCalls] = defaultdict(_StoppedCalls)
         self._rules: defaultdict[str, _StoppedCalls] = defaultdict(_StoppedCalls)
 
-    def add(self, record: Record) -> None:
+    def add(self, record: AuditRecord) -> None:
         if record.body_dropped:
             self._left_out += 1
             return

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
+from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.authoring.scenarios.coverage import Coverage
 from statelatch_sidecar.authoring.scenarios.junit import Case, junit_xml
 from statelatch_sidecar.authoring.scenarios.loader import load_scenarios
@@ -14,7 +15,6 @@ from statelatch_sidecar.cli.text import Colour, coloured, printable
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
 from statelatch_sidecar.policy.sources import read_text
-from statelatch_sidecar.reading.words import count
 
 _PATTERN = "*.test.yaml"
 

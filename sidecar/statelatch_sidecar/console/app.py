@@ -11,6 +11,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
+from statelatch_sidecar.audit_client.policies import PolicyCache
 from statelatch_sidecar.console.pages import (
     decision,
     field,
@@ -21,14 +22,13 @@ from statelatch_sidecar.console.pages import (
     signing_in,
 )
 from statelatch_sidecar.console.rendering import render
-from statelatch_sidecar.console.sidecar import Rpcs
+from statelatch_sidecar.console.request_context import ConsoleState, signed_in
+from statelatch_sidecar.console.sidecar_client import RpcMethods
 from statelatch_sidecar.console.sign_ins import SignIns
-from statelatch_sidecar.console.site import Site, guarded
-from statelatch_sidecar.console.tally import Follower
-from statelatch_sidecar.console.verifying import Verifier
-from statelatch_sidecar.console.visits import Console, signed_in
+from statelatch_sidecar.console.site import PublicSite, guarded
+from statelatch_sidecar.console.tally import TallyUpdater
+from statelatch_sidecar.console.verification import Verifier
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.reading.policies import Policies
 
 # All that someone who is not signed in can make the console read.
 _SIGN_IN_BYTES = 32 * limits.KIB
@@ -56,13 +56,15 @@ _ROUTES = [
 ]
 
 
-def application(channel: grpc.aio.Channel, site: Site, sign_ins: SignIns) -> ASGIApp:
+def application(channel: grpc.aio.Channel, site: PublicSite, sign_ins: SignIns) -> ASGIApp:
     app = Starlette(
         routes=_ROUTES, exception_handlers={404: _not_found}, max_body_size=limits.REQUEST_BYTES
     )
     # Behind a proxy that ends TLS, that redirect would lead to `http:`.
     app.router.redirect_slashes = False
-    app.state.console = Console(site, Rpcs(channel), sign_ins, Policies(), Follower(), Verifier())
+    app.state.console = ConsoleState(
+        site, RpcMethods(channel), sign_ins, PolicyCache(), TallyUpdater(), Verifier()
+    )
     return guarded(app, site)
 
 

@@ -11,7 +11,7 @@ from statelatch_sidecar.domain.health import Health, Sign
 _LISTED = 6
 
 
-class Span(NamedTuple):
+class TimeSpan(NamedTuple):
     label: str
     length_s: int
     bar_s: int
@@ -19,7 +19,7 @@ class Span(NamedTuple):
     tick: int
 
 
-SPANS = {"day": Span("24 hours", DAY_S, 3600, 6), "hour": Span("Hour", 3600, BUCKET_S, 10)}
+SPANS = {"day": TimeSpan("24 hours", DAY_S, 3600, 6), "hour": TimeSpan("Hour", 3600, BUCKET_S, 10)}
 
 
 class Bar(NamedTuple):
@@ -41,7 +41,7 @@ class Bar(NamedTuple):
         return 100 * self.denied / max(self.total, 1)
 
 
-class Need(NamedTuple):
+class ActionLoad(NamedTuple):
     action: str
     reviews: int
     holds: int
@@ -56,7 +56,7 @@ class Figures:
     counts: Counter[Key]
 
     @classmethod
-    def of(cls, tally: Tally, span: Span, now_s: float) -> Self:
+    def of(cls, tally: Tally, span: TimeSpan, now_s: float) -> Self:
         end_s = (int(now_s) // span.bar_s + 1) * span.bar_s
         bars, total = [], Counter[Key]()
         for start_s in range(end_s - span.length_s, end_s, span.bar_s):
@@ -82,12 +82,12 @@ class Figures:
         return self._by(Measure.RULES).most_common(_LISTED)
 
     @property
-    def needs(self) -> list[Need]:
+    def needs(self) -> list[ActionLoad]:
         reviews, holds, proposals = map(
             self._by, (Measure.REVIEWS, Measure.HOLDS, Measure.PROPOSALS)
         )
         most = (reviews + holds).most_common(_LISTED)
-        return [Need(key[0], reviews[key], holds[key], proposals[key]) for key, _ in most]
+        return [ActionLoad(key[0], reviews[key], holds[key], proposals[key]) for key, _ in most]
 
     @property
     def hold_count(self) -> int:

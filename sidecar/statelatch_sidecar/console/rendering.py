@@ -13,11 +13,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 from starlette.requests import Request
 
-from statelatch_sidecar.console import lookalikes, wording
+from statelatch_sidecar.audit_client.cells import CellChange, cell_path
+from statelatch_sidecar.audit_client.formatting import count, duration
+from statelatch_sidecar.audit_client.records import AuditRecord
+from statelatch_sidecar.console import confusables, wording
 from statelatch_sidecar.domain.values import REDACTED
-from statelatch_sidecar.reading.cells import Change, cell_path
-from statelatch_sidecar.reading.records import Record
-from statelatch_sidecar.reading.words import count, duration
 
 
 def render(template: str, request: Request, **values: Any) -> str:
@@ -36,17 +36,17 @@ def sentence(message: str) -> str:
     return message[:1].upper() + message[1:] + "." * (not message.endswith("."))
 
 
-def _field_link(session_id: str, change: Change, at: int) -> str:
+def _field_link(session_id: str, change: CellChange, at: int) -> str:
     place = {"entity": change.entity, "field": change.field, "key": change.key}
     return link("/field", session=session_id, **place, at=at)
 
 
-def _shared_changes(record: Record, keys: dict[str, str]) -> list[Change]:
+def _shared_changes(record: AuditRecord, keys: dict[str, str]) -> list[CellChange]:
     """What another session's record did to the entities that are shared by these keys."""
-    return [c for c in Change.all_in(record) if keys.get(c.entity) == c.shared_key]
+    return [c for c in CellChange.all_in(record) if keys.get(c.entity) == c.shared_key]
 
 
-def _narrowed(changes: list[Change]) -> list[tuple[Change, str, Any, Any]]:
+def _narrowed(changes: list[CellChange]) -> list[tuple[CellChange, str, Any, Any]]:
     return [(change, *member) for change in changes for member in change.narrowed()]
 
 
@@ -62,12 +62,12 @@ def _in_a_line(value: Any, *, inner: bool = False) -> str:
 
 def _visible(value: object) -> object:
     is_text = isinstance(value, str) and not isinstance(value, Markup)
-    return lookalikes.visible(str(value)) if is_text else value
+    return confusables.visible(str(value)) if is_text else value
 
 
 def _prose(message: str) -> Markup:
     """The sidecar's messages put names in backticks."""
-    parts = re.split(r"`([^`\n]+)`", lookalikes.visible(message))
+    parts = re.split(r"`([^`\n]+)`", confusables.visible(message))
     return Markup().join(
         Markup("<code>{}</code>").format(part) if index % 2 else part
         for index, part in enumerate(parts)
@@ -109,7 +109,7 @@ def _environment() -> Environment:
         duration=duration,
         grouped="{:,}".format,
         in_a_line=_in_a_line,
-        passes_for_latin=lookalikes.passes_for_latin,
+        passes_for_latin=confusables.passes_for_latin,
         moment=_moment,
         parsed=lambda text: json.loads(text or "null"),
         plain=wording.plain,
@@ -121,7 +121,7 @@ def _environment() -> Environment:
     environment.globals.update(
         REDACTED=REDACTED,
         cell_path=cell_path,
-        changes_in=Change.all_in,
+        changes_in=CellChange.all_in,
         field_link=_field_link,
         link=link,
         narrowed=_narrowed,

@@ -21,7 +21,7 @@ _LOCAL_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?")
 
 
 @dataclass(frozen=True)
-class Site:
+class PublicSite:
     # As a browser writes an origin: in lower case, with no path and no default port.
     url: str
     # Whether loopback's names will do as well, on any port, as a tunnel would choose it.
@@ -44,7 +44,7 @@ class Site:
         return f"{scheme}://{host}" if known else None
 
 
-def guarded(app: ASGIApp, site: Site) -> ASGIApp:
+def guarded(app: ASGIApp, site: PublicSite) -> ASGIApp:
     """Outside the whole application, so that its errors get the headers too."""
 
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from statelatch.v1.audit_service_pb2 import ListRecordsRequest
 from statelatch.v1.record_pb2 import RecordFilter, RecordKind
-from statelatch_sidecar.console.sidecar import Refused, Revoked, Sidecar
-from statelatch_sidecar.reading.records import Record
+from statelatch_sidecar.audit_client.records import AuditRecord
+from statelatch_sidecar.console.sidecar_client import RequestRefused, SidecarClient, TokenRevoked
 
 DAY_S = 86_400
 BUCKET_S = 120
@@ -41,7 +41,7 @@ class Measure(Enum):
 Key = tuple[Measure, *tuple[str, ...]]
 
 
-class Alert(NamedTuple):
+class AlertRef(NamedTuple):
     time_s: float
     number: int
 
@@ -53,10 +53,10 @@ class Tally:
         self.reached_s = float(start_s)
         self.complete = False
         self.cursor = ""
-        self.alerts: deque[Alert] = deque(maxlen=KEPT_ALERTS)
+        self.alerts: deque[AlertRef] = deque(maxlen=KEPT_ALERTS)
         self._buckets: dict[int, Counter[Key]] = {}
 
-    def add(self, record: Record) -> None:
+    def add(self, record: AuditRecord) -> None:
         time_s = datetime.fromisoformat(record.time).timestamp()
         self.reached_s = max(self.reached_s, time_s)
         counts = self._buckets.setdefault(int(time_s // BUCKET_S * BUCKET_S), Counter())
@@ -74,7 +74,7 @@ class Tally:
                 counts[(Measure.TRIPS,)] += 1
         elif record.kind == "alert":
             counts[(Measure.ALERTS,)] += 1
-            self.alerts.append(Alert(time_s, record.number))
+            self.alerts.append(AlertRef(time_s, record.number))
 
     def forget(self, before_s: float) -> None:
         self._buckets = {start: c for start, c in self._buckets.items() if start >= before_s}
@@ -91,7 +91,7 @@ def _rule(finding: dict[str, Any]) -> Key:
     return Measure.RULES, finding["rule"], effect
 
 
-class Follower:
+class TallyUpdater:
     """One tally for all, since every auditor is shown the same records.
 
     It moves on only when someone asks, and with their token, which it then lets go.
@@ -101,7 +101,7 @@ class Follower:
         self._tally = Tally(0)
         self._task: asyncio.Task[None] | None = None
 
-    async def tally(self, sidecar: Sidecar, wait_s: float) -> Tally:
+    async def tally(self, sidecar: SidecarClient, wait_s: float) -> Tally:
         """As far as it gets in that time. It goes on meanwhile, so a later call finds more."""
         if not self._task or self._task.done():
             self._task = asyncio.create_task(self._catch_up(sidecar))
@@ -112,7 +112,7 @@ class Follower:
             task.result()
         return self._tally
 
-    async def _catch_up(self, sidecar: Sidecar) -> None:
+    async def _catch_up(self, sidecar: SidecarClient) -> None:
         day_ago_s = int(time.time()) - DAY_S
         if self._tally.reached_s < day_ago_s:
             self._tally = Tally(day_ago_s)
@@ -120,17 +120,17 @@ class Follower:
         try:
             while await self._read_page(sidecar):
                 pass
-        except Revoked:
+        except TokenRevoked:
             # The token may be another person's than the one who is waiting now.
             self._tally.complete = False
-        except Refused as refused:
+        except RequestRefused as refused:
             if refused.reason in _LOST_PLACE:
                 self._tally = Tally(day_ago_s)
             elif refused.reason != "ROLE_REQUIRED":
                 raise
             self._tally.complete = False
 
-    async def _read_page(self, sidecar: Sidecar) -> bool:
+    async def _read_page(self, sidecar: SidecarClient) -> bool:
         """Gives whether more follow."""
         tally, asked_s = self._tally, time.time()
         request = ListRecordsRequest(filter=_COUNTED, page_size=_PAGE_RECORDS)
@@ -140,7 +140,7 @@ class Follower:
             request.start_time.FromSeconds(tally.start_s)
         page = await sidecar.call("ListRecords", request)
         for sent in page.records:
-            tally.add(Record.of(sent))
+            tally.add(AuditRecord.of(sent))
         tally.cursor, tally.complete = page.cursor, not page.next_page_token
         if tally.complete:
             tally.reached_s = asked_s

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from statelatch.v1.session_pb2 import Hold, HoldCause
-from statelatch_sidecar.reading.records import Record, word
+from statelatch_sidecar.audit_client.records import AuditRecord, word
 
 
 class Badge(NamedTuple):
@@ -75,7 +75,7 @@ def reason(name: str) -> str:
     return _REASONS.get(name) or plain(name.lower())
 
 
-def title(record: Record) -> str:
+def title(record: AuditRecord) -> str:
     if record.kind == "write":
         return "A correction" if record.source == "person" else "A write by the host"
     if record.kind == "event" and record.action == "user_message":
@@ -85,7 +85,7 @@ def title(record: Record) -> str:
     return _TITLES.get(record.kind, plain(record.kind)).format(record.action)
 
 
-def writer(record: Record) -> str:
+def writer(record: AuditRecord) -> str:
     """Who wrote a field, of the record that changed it."""
     action, person = record.action, record.actor if record.by_person else ""
     match record.kind:
@@ -104,7 +104,7 @@ def writer(record: Record) -> str:
     return f"{title(record)}."
 
 
-def badge(record: Record) -> Badge | None:
+def badge(record: AuditRecord) -> Badge | None:
     match record.kind, record.verdict:
         case "review", "":
             return Badge("Approved", "good")

@@ -6,13 +6,13 @@ The entities that it shares are included, whichever session wrote them.
 import argparse
 from collections.abc import Iterator
 
+from statelatch_sidecar.audit_client.cells import WrittenCell
+from statelatch_sidecar.audit_client.records import json_line
 from statelatch_sidecar.cli.auditing.selection import add_at, field
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.options import add_json, utf8
 from statelatch_sidecar.cli.text import labelled, printable
-from statelatch_sidecar.reading.cells import Cell
-from statelatch_sidecar.reading.records import json_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @with_ledger
 async def run(ledger: Ledger, options: argparse.Namespace) -> int:
-    written = list(Cell.all_in(await ledger.diff(options.session, None, options.at)))
+    written = list(WrittenCell.all_in(await ledger.diff(options.session, None, options.at)))
     cells = [cell for cell in written if not options.field or cell.change.within(options.field)]
     if options.field and not cells:
         await _require_declared(ledger, options.field)
@@ -48,10 +48,10 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
 async def _require_declared(ledger: Ledger, path: str) -> None:
     """A misspelt name must not pass for a field that nothing has written."""
     # This brings in the policy's compiler, which only an empty answer needs.
+    from statelatch_sidecar.audit_client.policies import PolicyCache
     from statelatch_sidecar.policy.problems import suggest
-    from statelatch_sidecar.reading.policies import Policies
 
-    if not (policy := await Policies().in_effect(ledger.audit)):
+    if not (policy := await PolicyCache().in_effect(ledger.audit)):
         return
     entities = policy.entities
     entity, _, member = path.partition(".")
@@ -62,7 +62,7 @@ async def _require_declared(ledger: Ledger, path: str) -> None:
         raise Stop(f"`{entity}` has no field `{member}`; {suggest(member, members)}")
 
 
-async def _comment(ledger: Ledger, cell: Cell) -> str:
+async def _comment(ledger: Ledger, cell: WrittenCell) -> str:
     """Why a person corrected it. That is in the record's body, which a cell lacks."""
     record = cell.record
     if record.source != "person":
@@ -71,7 +71,7 @@ async def _comment(ledger: Ledger, cell: Cell) -> str:
     return str(command.get("comment", ""))
 
 
-def _lines(cell: Cell, comment: str, session_id: str) -> Iterator[str]:
+def _lines(cell: WrittenCell, comment: str, session_id: str) -> Iterator[str]:
     change, record = cell.change, cell.record
     yield printable(f"{change.path} {change.left}")
     other = cell.elsewhere(session_id)

@@ -9,12 +9,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from statelatch.v1.audit_service_pb2 import VerifyLedgerRequest
+from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.cli.auditing import signing
 from statelatch_sidecar.cli.auditing.verify import problem_lines
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
 from statelatch_sidecar.ledger.disk import write_whole
-from statelatch_sidecar.reading.words import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +36,7 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
     if not found.intact:
         raise Stop("\n".join([*problem_lines(found), "Nothing is signed."]), FINDING)
 
-    heads = [signing.Head(head.chain, head.sequence, head.hash.hex()) for head in found.heads]
+    heads = [signing.SignedHead(h.chain, h.sequence, h.hash.hex()) for h in found.heads]
     write_whole(path, signing.sign(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", heads, key))
     print(f"Signed {count(found.record_count, 'record')} into {path}.")
     return SUCCESS

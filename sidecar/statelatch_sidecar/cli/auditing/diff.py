@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from statelatch.v1.audit_service_pb2 import DiffSessionResponse
+from statelatch_sidecar.audit_client.cells import WrittenCell
+from statelatch_sidecar.audit_client.records import json_line
 from statelatch_sidecar.cli.auditing.selection import moment
 from statelatch_sidecar.cli.auditing.timeline import transition
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.options import add_json, utf8
 from statelatch_sidecar.cli.text import Colour, coloured, printable
-from statelatch_sidecar.reading.cells import Cell
-from statelatch_sidecar.reading.records import json_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +55,7 @@ def _json(session_id: str, diff: DiffSessionResponse) -> dict[str, Any]:
             ],
             "written_by": cell.writer(),
         }
-        for cell in Cell.all_in(diff)
+        for cell in WrittenCell.all_in(diff)
     ]
     return {
         "session_id": session_id,
@@ -70,7 +70,7 @@ def _json(session_id: str, diff: DiffSessionResponse) -> dict[str, Any]:
 def _lines(session_id: str, diff: DiffSessionResponse) -> Iterator[str]:
     if diff.state_before != diff.state_after:
         yield printable(f"state: {diff.state_before or '(not open)'} → {diff.state_after}")
-    for cell in Cell.all_in(diff):
+    for cell in WrittenCell.all_in(diff):
         for path, old, new in cell.change.narrowed():
             yield printable(f"{path}: {transition(old, new)}")
         yield coloured(printable(f"    {cell.origin(session_id)}"), Colour.DIM)

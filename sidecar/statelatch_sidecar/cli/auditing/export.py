@@ -6,10 +6,10 @@ export can be checked from the file alone.
 
 import argparse
 
+from statelatch_sidecar.audit_client.records import json_line
 from statelatch_sidecar.cli.auditing.selection import add_filter, read_filter
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.reading.records import json_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

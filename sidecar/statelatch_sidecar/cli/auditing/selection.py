@@ -6,9 +6,9 @@ import re
 from statelatch.v1.audit_service_pb2 import Moment
 from statelatch.v1.decision_pb2 import Verdict
 from statelatch.v1.record_pb2 import RecordFilter, RecordKind
+from statelatch_sidecar.audit_client.records import word
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.options import time_us, utf8
-from statelatch_sidecar.reading.records import word
 
 _KINDS = {word(RecordKind, number): number for number in RecordKind.values() if number}
 _VERDICTS = {word(Verdict, number): number for number in Verdict.values() if number}

@@ -3,13 +3,13 @@
 import argparse
 
 from statelatch.v1.record_pb2 import RecordFilter
+from statelatch_sidecar.audit_client.records import json_line
 from statelatch_sidecar.cli.auditing.selection import add_at
 from statelatch_sidecar.cli.auditing.show_decision import DecisionView
 from statelatch_sidecar.cli.auditing.show_session import SessionView
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.options import add_json, utf8
-from statelatch_sidecar.reading.records import json_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

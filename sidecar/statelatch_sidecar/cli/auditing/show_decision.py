@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
+from statelatch_sidecar.audit_client.cells import CellChange, cell_path
+from statelatch_sidecar.audit_client.decisions import DecisionHistory
+from statelatch_sidecar.audit_client.formatting import literal
 from statelatch_sidecar.cli.auditing import timeline
 from statelatch_sidecar.cli.text import heading, labelled, printable, section
-from statelatch_sidecar.reading.cells import Change, cell_path
-from statelatch_sidecar.reading.decisions import Story
-from statelatch_sidecar.reading.words import literal
 
 
-class DecisionView(Story):
+class DecisionView(DecisionHistory):
     def as_json(self) -> dict[str, Any]:
         reads = {name: [c.as_json() for c in cells] for name, cells in self.reads.items()}
         return {
@@ -89,7 +89,7 @@ class DecisionView(Story):
             yield printable(f"  {cell_path(let['name'], let.get('key'))} = {literal(let['value'])}")
 
     def _writes(self) -> Iterator[str]:
-        for change in Change.all_in(self.record):
+        for change in CellChange.all_in(self.record):
             for path, old, new in change.narrowed():
                 yield printable(f"  {path}: {timeline.transition(old, new)}")
 

@@ -6,23 +6,23 @@ from typing import Any, Self
 
 from statelatch.v1.audit_service_pb2 import Moment
 from statelatch.v1.record_pb2 import RecordFilter
+from statelatch_sidecar.audit_client.cells import CellChange, WrittenCell
+from statelatch_sidecar.audit_client.formatting import literal
+from statelatch_sidecar.audit_client.records import AuditRecord, timestamp
+from statelatch_sidecar.audit_client.sessions import SessionHistory, since_removal
 from statelatch_sidecar.cli.auditing import timeline
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.ledger import Ledger
 from statelatch_sidecar.cli.text import heading, labelled, printable, section
-from statelatch_sidecar.reading.cells import Cell, Change
-from statelatch_sidecar.reading.records import Record, timestamp
-from statelatch_sidecar.reading.sessions import SessionPast, since_removal
-from statelatch_sidecar.reading.words import literal
 
 _LATEST_RECORDS = 10
 
 
 @dataclass(frozen=True)
-class SessionView(SessionPast):
+class SessionView(SessionHistory):
     # The last record by then that concerns it, which may be another session's shared write.
     number: int
-    values: list[Change]
+    values: list[CellChange]
 
     @classmethod
     async def read(cls, ledger: Ledger, session_id: str, at: Moment | None) -> Self:
@@ -42,7 +42,7 @@ class SessionView(SessionPast):
             opened = f"record {own[0].number}, {own[0].time}"
             raise Stop(printable(f"`{session_id}` was not open yet; it opened at {opened}"))
         # Asked for by number, so that the entities fit the records while the session goes on.
-        cells = Cell.all_in(await ledger.diff(session_id, None, Moment(number=number)))
+        cells = WrittenCell.all_in(await ledger.diff(session_id, None, Moment(number=number)))
         values = [cell.change for cell in cells if cell.change.new is not None]
         return cls([record for record in own if record.number <= number], number, values)
 
@@ -98,7 +98,7 @@ class SessionView(SessionPast):
             yield printable(f"  {cell.path} = {literal(cell.new)}{shared}")
 
 
-def present_session(records: list[Record]) -> list[Record]:
+def present_session(records: list[AuditRecord]) -> list[AuditRecord]:
     """Of one session id's records, those since it was last opened. `Stop` if it was removed."""
     if (last := records[-1]).kind == "erasure":
         how = "was erased" if last.source == "person" else "expired"
@@ -108,7 +108,7 @@ def present_session(records: list[Record]) -> list[Record]:
     return since_removal(records)
 
 
-def _by(at: Moment | None, record: Record) -> bool:
+def _by(at: Moment | None, record: AuditRecord) -> bool:
     if at is None:
         return True
     if at.HasField("time"):

@@ -18,7 +18,7 @@ from statelatch_sidecar.ledger.cursors import to_cursor
 from statelatch_sidecar.ledger.store import Tip
 
 
-class Head(msgspec.Struct, forbid_unknown_fields=True):
+class SignedHead(msgspec.Struct, forbid_unknown_fields=True):
     chain: int
     sequence: int
     hash: str
@@ -26,11 +26,11 @@ class Head(msgspec.Struct, forbid_unknown_fields=True):
 
 class Checkpoint(msgspec.Struct, forbid_unknown_fields=True):
     time: str
-    heads: list[Head]
+    heads: list[SignedHead]
     signature: bytes
 
 
-def sign(time: str, heads: list[Head], key: Ed25519PrivateKey) -> bytes:
+def sign(time: str, heads: list[SignedHead], key: Ed25519PrivateKey) -> bytes:
     checkpoint = Checkpoint(time, heads, key.sign(_signed_text(time, heads)))
     return msgspec.json.format(msgspec.json.encode(checkpoint)) + b"\n"
 
@@ -62,7 +62,7 @@ async def verify_against(
     return found
 
 
-async def _fault(audit: Audit, head: Head) -> str:
+async def _fault(audit: Audit, head: SignedHead) -> str:
     try:
         request = pb.GetRecordRequest(chain=head.chain, sequence=head.sequence)
         record = (await audit.call("GetRecord", request)).record
@@ -72,8 +72,8 @@ async def _fault(audit: Audit, head: Head) -> str:
 
 
 async def _unjoined(
-    audit: Audit, signed: list[Head], verified: Iterable[pb.ChainHead]
-) -> list[Head]:
+    audit: Audit, signed: list[SignedHead], verified: Iterable[pb.ChainHead]
+) -> list[SignedHead]:
     """Whoever writes the database can show each call another chain, so hashes must join the two."""
     goals = {head.chain: head.hash.hex() for head in verified}
     behind = {
@@ -115,7 +115,7 @@ def public_key(path: Path) -> Ed25519PublicKey:
     raise Stop(f"{path} is not an Ed25519 public key in PEM; make it with `openssl pkey -pubout`")
 
 
-def _signed_text(time: str, heads: Sequence[Head]) -> bytes:
+def _signed_text(time: str, heads: Sequence[SignedHead]) -> bytes:
     lines = ["statelatch checkpoint 1", time, *(f"{h.chain} {h.sequence} {h.hash}" for h in heads)]
     # Otherwise a head could be moved into `time`, out of the check and under the same signature.
     if any("\n" in line for line in lines):

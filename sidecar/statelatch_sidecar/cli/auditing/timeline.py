@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from statelatch_sidecar.audit_client.cells import CellChange
+from statelatch_sidecar.audit_client.formatting import count, literal
+from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.cli.text import Colour, coloured, printable
-from statelatch_sidecar.reading.cells import Change
-from statelatch_sidecar.reading.records import Record
-from statelatch_sidecar.reading.words import count, literal
 
 _INDENT = " " * 7
 _LONGEST_DETAIL = 200
@@ -23,7 +23,7 @@ _COLOURS = {
 
 
 def lines(
-    records: Iterable[Record], *, sessions: bool = False, whole: bool = False
+    records: Iterable[AuditRecord], *, sessions: bool = False, whole: bool = False
 ) -> Iterator[str]:
     """Unless `whole` is asked for, results are left out and long details are cut short."""
     for record in records:
@@ -42,7 +42,7 @@ def lines(
             yield _INDENT + printable(detail if fits else f"{detail[:_LONGEST_DETAIL]}…")
 
 
-def headline(record: Record) -> str:
+def headline(record: AuditRecord) -> str:
     match record.kind:
         case "policy":
             return f"policy {record.policy_version} took effect"
@@ -75,7 +75,7 @@ def headline(record: Record) -> str:
     return record.kind
 
 
-def ruling(record: Record) -> str:
+def ruling(record: AuditRecord) -> str:
     text = f"{record.verdict} {record.reason}".strip()
     if shadow := record.body.get("decision", {}).get("shadow"):
         return f"{text} (shadow mode; would {shadow['verdict']} {shadow['reason']})"
@@ -92,13 +92,13 @@ def transition(old: Any, new: Any) -> str:
     return f"{literal(old)} → {literal(new)}"
 
 
-def _person(record: Record) -> str:
+def _person(record: AuditRecord) -> str:
     if record.by_person:
         return f", by {record.actor}"
     return ", by the host" if record.kind == "write" else ""
 
 
-def _details(record: Record, whole: bool) -> Iterator[str]:
+def _details(record: AuditRecord, whole: bool) -> Iterator[str]:
     body = record.body
     command, decision, settlement = (body.get(n, {}) for n in ("command", "decision", "settlement"))
     if decision.get("params") and record.kind != "review":
@@ -114,7 +114,7 @@ def _details(record: Record, whole: bool) -> Iterator[str]:
     for finding in record.findings:
         if finding["message"] not in record.message:
             yield f"{finding['rule']}: {finding['message']}"
-    members = [member for change in Change.all_in(record) for member in change.narrowed()]
+    members = [member for change in CellChange.all_in(record) for member in change.narrowed()]
     most = len(members) if whole else _MOST_CHANGES
     for path, old, new in members[:most]:
         yield f"{path}: {transition(old, new)}"

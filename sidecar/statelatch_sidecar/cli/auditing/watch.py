@@ -11,13 +11,13 @@ import sys
 from contextlib import suppress
 
 from statelatch.v1.audit_service_pb2 import WatchRecordsRequest
+from statelatch_sidecar.audit_client.records import json_line
 from statelatch_sidecar.cli.auditing import timeline
 from statelatch_sidecar.cli.auditing.selection import add_filter, read_filter
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.failures import Unavailable
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.options import add_json, utf8
-from statelatch_sidecar.reading.records import json_line
 
 _RETRY_INTERVAL_S = 0.5
 

@@ -19,7 +19,7 @@ from statelatch_sidecar.cli.options import data_folder, variable
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.console import app
 from statelatch_sidecar.console.sign_ins import SignIns
-from statelatch_sidecar.console.site import Site
+from statelatch_sidecar.console.site import PublicSite
 
 _DEFAULT_LISTEN = "127.0.0.1:7435"
 _HTTPS_URL = re.compile(r"(https://(?:[a-z0-9.-]+|\[[0-9a-f:]+\]))(?::443|(:[0-9]{1,5}))?/?")
@@ -73,7 +73,7 @@ def _own_token(options: argparse.Namespace) -> str | None:
 async def _serve(options: argparse.Namespace, listener: socket.socket, token: str | None) -> None:
     tls = (options.tls_cert, options.tls_key) if options.tls_cert else None
     own = f"{'https' if tls else 'http'}://{url_host(listener)}:{listener.getsockname()[1]}"
-    site, sign_ins = Site(options.url or own, local=not options.url), SignIns()
+    site, sign_ins = PublicSite(options.url or own, local=not options.url), SignIns()
     async with open_channel(options) as (address, channel):
         try:
             server = app.server(app.application(channel, site, sign_ins), tls)

@@ -8,6 +8,7 @@ import asyncio
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.options import add_data, add_store, data_folder, store_variable
 from statelatch_sidecar.domain.errors import StartError
@@ -17,7 +18,6 @@ from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
 from statelatch_sidecar.ledger.sqlite.store import SqliteStore
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.ledger.verifying.verify import verify
-from statelatch_sidecar.reading.words import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

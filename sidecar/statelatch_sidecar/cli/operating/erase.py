@@ -8,11 +8,11 @@ import argparse
 
 from statelatch.v1.admin_service_pb2 import EraseSubjectRequest
 from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
+from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.options import add_comment, utf8
-from statelatch_sidecar.reading.words import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,15 +8,15 @@ import asyncio
 from pathlib import Path
 
 from statelatch.v1.audit_service_pb2 import VerifyLedgerRequest
+from statelatch_sidecar.audit_client.formatting import count
+from statelatch_sidecar.audit_client.reader import LedgerReader
+from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.cli.direct import open_directly
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.options import add_data, data_folder
 from statelatch_sidecar.ledger.sqlite.copying import copy_ledger
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
 from statelatch_sidecar.ledger.store import StoreError
-from statelatch_sidecar.reading.ledger import LedgerReader
-from statelatch_sidecar.reading.records import Record
-from statelatch_sidecar.reading.words import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> int:
     return SUCCESS
 
 
-async def _last_verified(backup: Path) -> Record:
+async def _last_verified(backup: Path) -> AuditRecord:
     """A backup has one chain, so its last record's number is its count of records."""
     async with open_directly(backup) as direct:
         found = await direct.call("VerifyLedger", VerifyLedgerRequest())

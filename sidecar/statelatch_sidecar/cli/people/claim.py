@@ -21,6 +21,7 @@ from statelatch.v1.decision_pb2 import (
     Decision,
     Outcome,
 )
+from statelatch_sidecar.audit_client.records import word
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import (
     Connection,
@@ -33,7 +34,6 @@ from statelatch_sidecar.cli.failures import Unavailable
 from statelatch_sidecar.cli.options import utf8
 from statelatch_sidecar.cli.text import heading, labelled, printable
 from statelatch_sidecar.domain.limits import WAIT_S
-from statelatch_sidecar.reading.records import word
 
 _RETRY_INTERVAL_S = 0.5
 

@@ -15,17 +15,17 @@ from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
 from statelatch.v1.agent_service_pb2 import SetFieldsRequest
 from statelatch.v1.agent_service_pb2_grpc import AgentServiceStub
 from statelatch.v1.session_pb2 import Entity
+from statelatch_sidecar.audit_client.formatting import literal
+from statelatch_sidecar.audit_client.masked_writes import masked_loss
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, new_request_id, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.cli.options import add_comment, utf8
 from statelatch_sidecar.cli.people.entities import add_entity, read_entity
 from statelatch_sidecar.cli.text import printable
-from statelatch_sidecar.reading.masked_writes import masked_loss
-from statelatch_sidecar.reading.words import literal
 
 
-class _Write(NamedTuple):
+class _Assignment(NamedTuple):
     field: str
     # As it was typed, so that the sidecar judges every digit.
     value_json: str
@@ -96,19 +96,19 @@ async def _send(
     return entity
 
 
-def _write(text: str) -> _Write:
+def _write(text: str) -> _Assignment:
     """The value may be a secret, so no error repeats it."""
     if not (parts := re.fullmatch(r"(\w+)(:?=)(.*)", utf8(text), re.DOTALL)):
         raise argparse.ArgumentTypeError("expected FIELD=TEXT or FIELD:=JSON, of a top-level field")
     field, sign, value = parts.groups()
     if sign == "=":
-        return _Write(field, literal(value))
+        return _Assignment(field, literal(value))
     try:
         json.loads(value)
     except (ValueError, RecursionError):
         problem = f"what follows `{field}:=` is not JSON; write a string as {field}=TEXT"
         raise argparse.ArgumentTypeError(problem) from None
-    return _Write(field, value)
+    return _Assignment(field, value)
 
 
 def _version(text: str) -> tuple[str, int]:

@@ -7,11 +7,16 @@ from starlette.responses import Response
 
 from statelatch.v1.admin_service_pb2 import ResumeAgentRequest
 from statelatch.v1.audit_service_pb2 import GetStatusRequest
+from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.console.figures import SPANS, Figures
-from statelatch_sidecar.console.sidecar import Refused
+from statelatch_sidecar.console.request_context import (
+    ADMIN,
+    AUDITOR,
+    RequestContext,
+    requires_roles,
+)
+from statelatch_sidecar.console.sidecar_client import RequestRefused
 from statelatch_sidecar.console.tally import DAY_S, KEPT_ALERTS, Tally
-from statelatch_sidecar.console.visits import ADMIN, AUDITOR, Visit, needs
-from statelatch_sidecar.reading.records import Record
 
 # A page waits this long for work that then goes on without it.
 _WAIT_S = 0.4
@@ -19,67 +24,67 @@ _LATEST_ALERTS = 3
 _PAGE_ALERTS = 25
 
 
-@needs(AUDITOR)
-async def show(visit: Visit) -> Response:
-    name = visit.query("span") or "day"
+@requires_roles(AUDITOR)
+async def show(context: RequestContext) -> Response:
+    name = context.query("span") or "day"
     if name not in SPANS:
-        raise Refused(f"`span` must be {' or '.join(SPANS)}")
-    tally = await visit.console.follower.tally(visit.sidecar, _WAIT_S)
+        raise RequestRefused(f"`span` must be {' or '.join(SPANS)}")
+    tally = await context.console.tally_updater.tally(context.sidecar, _WAIT_S)
     figures = Figures.of(tally, SPANS[name], time.time())
     latest = _alerts_since(tally, figures.whole.start_s)[:_LATEST_ALERTS]
-    status = await visit.sidecar.call("GetStatus", GetStatusRequest())
-    return visit.page(
+    status = await context.sidecar.call("GetStatus", GetStatusRequest())
+    return context.page(
         "overview.html",
         spans=SPANS,
         span=SPANS[name],
         tally=tally,
         figures=figures,
-        alerts=await _records(visit, latest),
-        verifier=visit.console.verifier,
+        alerts=await _records(context, latest),
+        verifier=context.console.verifier,
         sidecar=status,
-        policy=await visit.console.policies.get(visit.sidecar, status.policy_version),
+        policy=await context.console.policies.get(context.sidecar, status.policy_version),
     )
 
 
-@needs(AUDITOR)
-async def alerts(visit: Visit) -> Response:
-    tally = await visit.console.follower.tally(visit.sidecar, _WAIT_S)
-    before = visit.number("before")
+@requires_roles(AUDITOR)
+async def alerts(context: RequestContext) -> Response:
+    tally = await context.console.tally_updater.tally(context.sidecar, _WAIT_S)
+    before = context.number("before")
     numbers = [n for n in _alerts_since(tally, time.time() - DAY_S) if not before or n < before]
     shown = numbers[:_PAGE_ALERTS]
-    return visit.page(
+    return context.page(
         "alerts.html",
         tally=tally,
-        alerts=await _records(visit, shown),
+        alerts=await _records(context, shown),
         before=before,
         following=shown[-1] if len(numbers) > len(shown) else 0,
         kept=KEPT_ALERTS,
     )
 
 
-@needs(AUDITOR)
-async def verify(visit: Visit) -> Response:
-    await visit.console.verifier.start(visit.sidecar, _WAIT_S)
-    return visit.done("")
+@requires_roles(AUDITOR)
+async def verify(context: RequestContext) -> Response:
+    await context.console.verifier.start(context.sidecar, _WAIT_S)
+    return context.done("")
 
 
-@needs(ADMIN)
-async def offer_resume(visit: Visit) -> Response:
-    return visit.page("resume.html")
+@requires_roles(ADMIN)
+async def offer_resume(context: RequestContext) -> Response:
+    return context.page("resume.html")
 
 
-@needs(ADMIN)
-async def resume(visit: Visit) -> Response:
-    comment = visit.form.get("comment", "").strip()
-    request = ResumeAgentRequest(request_id=visit.form.get("request_id", ""), comment=comment)
-    resumed = (await visit.sidecar.call("ResumeAgent", request)).resumed
-    return visit.done("You resumed the agent." if resumed else "The agent was not paused.", "/")
+@requires_roles(ADMIN)
+async def resume(context: RequestContext) -> Response:
+    comment = context.form.get("comment", "").strip()
+    request = ResumeAgentRequest(request_id=context.form.get("request_id", ""), comment=comment)
+    resumed = (await context.sidecar.call("ResumeAgent", request)).resumed
+    return context.done("You resumed the agent." if resumed else "The agent was not paused.", "/")
 
 
 def _alerts_since(tally: Tally, start_s: float) -> list[int]:
     return sorted((alert.number for alert in tally.alerts if alert.time_s >= start_s), reverse=True)
 
 
-async def _records(visit: Visit, numbers: list[int]) -> list[Record]:
+async def _records(context: RequestContext, numbers: list[int]) -> list[AuditRecord]:
     """Read each time, so that the text of an alert is gone as soon as it is erased."""
-    return await asyncio.gather(*map(visit.ledger.record, numbers))
+    return await asyncio.gather(*map(context.ledger.record, numbers))

@@ -7,10 +7,22 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from statelatch.v1.caller_service_pb2 import GetCallerRequest
-from statelatch_sidecar.console import visits
+from statelatch_sidecar.console import request_context
 from statelatch_sidecar.console.rendering import render
-from statelatch_sidecar.console.sidecar import Down, Refused, Revoked, Sidecar
-from statelatch_sidecar.console.visits import ADMIN, AUDITOR, REVIEWER, Console, Visit, needs
+from statelatch_sidecar.console.request_context import (
+    ADMIN,
+    AUDITOR,
+    REVIEWER,
+    ConsoleState,
+    RequestContext,
+    requires_roles,
+)
+from statelatch_sidecar.console.sidecar_client import (
+    RequestRefused,
+    SidecarClient,
+    SidecarUnavailable,
+    TokenRevoked,
+)
 
 log = logging.getLogger("statelatch.console")
 
@@ -20,38 +32,38 @@ _OWN_PAGE = re.compile(r"/[a-z]+(\?[\w.~%+=&-]*)?", re.ASCII)
 _SPENT = "This link has been used, or has run out. Sign in with a token, or restart the console."
 
 
-@needs()
-async def home(visit: Visit) -> Response:
-    homes = (page for role, page in _HOMES.items() if role in visit.person.roles)
+@requires_roles()
+async def home(context: RequestContext) -> Response:
+    homes = (page for role, page in _HOMES.items() if role in context.person.roles)
     return RedirectResponse(next(homes, "/reviews"), 303)
 
 
 async def show(request: Request) -> Response:
     """Opening the link does not spend it, so a chat's preview or a browser's prefetch cannot."""
-    console: Console = request.app.state.console
+    console: ConsoleState = request.app.state.console
     secret, following = (request.query_params.get(name, "") for name in ("secret", "next"))
     if secret and not console.sign_ins.link_token(secret):
-        if visits.signed_in(request):
+        if request_context.signed_in(request):
             return RedirectResponse("/", 303)
         return _form(request, following, refusal=_SPENT, status=401)
     return _form(request, following, secret)
 
 
 async def sign_in(request: Request) -> Response:
-    console: Console = request.app.state.console
-    form = await visits.read_form(request)
+    console: ConsoleState = request.app.state.console
+    form = await request_context.read_form(request)
     secret, following = form.get("secret", ""), form.get("next", "")
     token = console.sign_ins.link_token(secret) if secret else form.get("token", "").strip()
     if token is None:
         return _form(request, following, refusal=_SPENT, status=401)
     try:
         name = await _name(console, token)
-    except Revoked:
+    except TokenRevoked:
         log.warning("a sign-in was refused")
         return _form(request, following, "", "The sidecar does not know this token.", 401)
-    except Refused as refused:
-        return _form(request, following, "", str(refused), visits.status_of(refused))
-    except Down as down:
+    except RequestRefused as refused:
+        return _form(request, following, "", str(refused), request_context.status_of(refused))
+    except SidecarUnavailable as down:
         log.warning("the sidecar did not answer: %s", down)
         refusal = "The sidecar is not answering, so nobody can sign in. Try again in a moment."
         return _form(request, following, secret, refusal, 503)
@@ -59,7 +71,7 @@ async def sign_in(request: Request) -> Response:
         return _form(request, following, refusal=_SPENT, status=401)
 
     log.info("%s signed in", name)
-    visits.sign_out(request)
+    request_context.sign_out(request)
     response = RedirectResponse(following if _OWN_PAGE.fullmatch(following) else "/", 303)
     # Lax, so that a link in an alert opens its page. A form from elsewhere still gets no cookie.
     response.set_cookie(
@@ -74,24 +86,24 @@ async def sign_in(request: Request) -> Response:
 
 async def leave(request: Request) -> Response:
     """It does not ask the sidecar, so it works while that is down."""
-    person = visits.signed_in(request)
-    if person and not visits.is_own(await visits.read_form(request), person):
+    person = request_context.signed_in(request)
+    if person and not request_context.is_own(await request_context.read_form(request), person):
         text = "This page was from an earlier sign-in, so you are still signed in."
-        return Visit(request, person).problem(403, "Not signed out", text)
-    visits.sign_out(request)
+        return RequestContext(request, person).problem(403, "Not signed out", text)
+    request_context.sign_out(request)
     site = request.app.state.console.site
     response = RedirectResponse("/sign-in", 303)
     response.delete_cookie(site.cookie, httponly=True, secure=site.secure)
     return response
 
 
-async def _name(console: Console, token: str) -> str:
+async def _name(console: ConsoleState, token: str) -> str:
     if not re.fullmatch("[ -~]{1,4096}", token):
-        raise Revoked
-    caller = await Sidecar(console.rpcs, token).call("GetCaller", GetCallerRequest())
+        raise TokenRevoked
+    caller = await SidecarClient(console.rpcs, token).call("GetCaller", GetCallerRequest())
     if not _HOMES.keys() & caller.roles:
         needed = "The console needs the `reviewer`, `auditor` or `admin` role."
-        raise Refused(f"This is an agent's token. {needed}", "ROLE_REQUIRED")
+        raise RequestRefused(f"This is an agent's token. {needed}", "ROLE_REQUIRED")
     return str(caller.name)
 
 

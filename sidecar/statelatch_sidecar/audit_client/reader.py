@@ -6,36 +6,36 @@ from typing import Any, Protocol
 
 from statelatch.v1 import audit_service_pb2 as pb
 from statelatch.v1.record_pb2 import LedgerRecord, RecordFilter
-from statelatch_sidecar.reading.records import Record
+from statelatch_sidecar.audit_client.records import AuditRecord
 
 
 class PastRetention(Exception):
     """A call may raise this for `BODY_DROPPED`."""
 
 
-class Calls(Protocol):
+class AuditCaller(Protocol):
     async def call(self, rpc: str, request: object) -> Any: ...
 
 
 class LedgerReader:
-    def __init__(self, audit: Calls, *, reveal: bool, max_shared_writes: int = 0) -> None:
+    def __init__(self, audit: AuditCaller, *, reveal: bool, max_shared_writes: int = 0) -> None:
         self.audit = audit
         self._max_shared_writes = max_shared_writes
         self._reveal = reveal
 
-    async def record(self, number: int) -> Record:
+    async def record(self, number: int) -> AuditRecord:
         request = pb.GetRecordRequest(number=number, reveal=self._reveal)
-        return Record.of((await self.audit.call("GetRecord", request)).record)
+        return AuditRecord.of((await self.audit.call("GetRecord", request)).record)
 
-    async def whole(self, page: Iterable[LedgerRecord]) -> list[Record]:
+    async def whole(self, page: Iterable[LedgerRecord]) -> list[AuditRecord]:
         return [
-            await self.record(sent.number) if sent.body_omitted else Record.of(sent)
+            await self.record(sent.number) if sent.body_omitted else AuditRecord.of(sent)
             for sent in page
         ]
 
     async def records(
         self, wanted: RecordFilter, start: datetime | None = None
-    ) -> AsyncIterator[Record]:
+    ) -> AsyncIterator[AuditRecord]:
         request = pb.ListRecordsRequest(filter=wanted, page_size=1000, reveal=self._reveal)
         if start:
             request.start_time.FromDatetime(start)
@@ -51,7 +51,7 @@ class LedgerReader:
         await self.require(end)
         return await self._whole(pb.DiffSessionRequest(session_id=session_id, start=start, end=end))
 
-    async def before(self, record: Record) -> pb.DiffSessionResponse:
+    async def before(self, record: AuditRecord) -> pb.DiffSessionResponse:
         """Its session as it found it. PostgreSQL skips numbers, so no record may have this one."""
         end = pb.Moment(number=record.number - 1)
         return await self._whole(pb.DiffSessionRequest(session_id=record.session_id, end=end))

@@ -10,12 +10,12 @@ from statelatch.v1.review_service_pb2 import (
     ListReviewsRequest,
     Review,
 )
-from statelatch_sidecar.console.sidecar import Sidecar
+from statelatch_sidecar.console.sidecar_client import SidecarClient
 
 PAGE_ITEMS = 20
 
 
-class Place(NamedTuple):
+class QueueCursor(NamedTuple):
     """Where a page starts: after one item, which each list reaches from its own page token."""
 
     after: str = ""
@@ -23,7 +23,7 @@ class Place(NamedTuple):
     holds: str = ""
 
 
-class Item(NamedTuple):
+class QueueItem(NamedTuple):
     # Sorts as the sidecar's lists do: by time, then by id.
     order: str
     key: str
@@ -32,15 +32,15 @@ class Item(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Queue:
-    items: list[Item]
-    next: Place | None
+class ReviewQueue:
+    items: list[QueueItem]
+    next: QueueCursor | None
     agent_paused: bool
 
 
 class _Listed(NamedTuple):
     # Each with the token of the page that it came on.
-    items: list[tuple[Item, str]]
+    items: list[tuple[QueueItem, str]]
     last_page: Any
     last_token: str
 
@@ -48,10 +48,10 @@ class _Listed(NamedTuple):
         return next((token for item, token in self.items if item.order > order), self.last_token)
 
 
-async def read_queue(sidecar: Sidecar, place: Place, session_id: str) -> Queue:
-    async def listed(rpc: str, request: Any, items_of: Callable[[Any], list[Item]]) -> _Listed:
+async def read_queue(sidecar: SidecarClient, place: QueueCursor, session_id: str) -> ReviewQueue:
+    async def listed(rpc: str, request: Any, items_of: Callable[[Any], list[QueueItem]]) -> _Listed:
         request.session_id, request.page_size = session_id, PAGE_ITEMS + 1
-        found: list[tuple[Item, str]] = []
+        found: list[tuple[QueueItem, str]] = []
         while True:
             page, token = await sidecar.call(rpc, request), request.page_token
             found += ((item, token) for item in items_of(page) if item.order > place.after)
@@ -65,16 +65,16 @@ async def read_queue(sidecar: Sidecar, place: Place, session_id: str) -> Queue:
     following = None
     if len(merged) > PAGE_ITEMS:
         last = merged[PAGE_ITEMS - 1].order
-        following = Place(last, reviews.token_after(last), holds.token_after(last))
-    return Queue(merged[:PAGE_ITEMS], following, holds.last_page.agent_paused)
+        following = QueueCursor(last, reviews.token_after(last), holds.token_after(last))
+    return ReviewQueue(merged[:PAGE_ITEMS], following, holds.last_page.agent_paused)
 
 
-def _reviews(page: Any) -> list[Item]:
-    return [Item(*_named(r.create_time, r.decision_id), review=r) for r in page.reviews]
+def _reviews(page: Any) -> list[QueueItem]:
+    return [QueueItem(*_named(r.create_time, r.decision_id), review=r) for r in page.reviews]
 
 
-def _holds(page: Any) -> list[Item]:
-    return [Item(*_named(h.hold.create_time, h.hold.hold_id), held=h) for h in page.holds]
+def _holds(page: Any) -> list[QueueItem]:
+    return [QueueItem(*_named(h.hold.create_time, h.hold.hold_id), held=h) for h in page.holds]
 
 
 def _named(time: Any, key: str) -> tuple[str, str]:

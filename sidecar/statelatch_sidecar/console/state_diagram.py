@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.authoring.graph import arrows
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.reading.records import Record
 
 _BOX_HEIGHT = 40
 _ROW = _BOX_HEIGHT + 20
@@ -20,7 +20,7 @@ _CHARACTER = 7.8
 _MARGIN = 4
 
 
-class Box(NamedTuple):
+class StateBox(NamedTuple):
     name: str
     y: int
     # What brought the session here or, if it never came, what would.
@@ -30,26 +30,26 @@ class Box(NamedTuple):
     final: bool
 
 
-class Line(NamedTuple):
+class TransitionLine(NamedTuple):
     path: str
     title: str
     taken: bool
 
 
 @dataclass(frozen=True)
-class Drawing:
+class StateDiagram:
     width: int
     height: int
     box_x: int
     box_width: int
-    boxes: list[Box]
-    lines: list[Line]
+    boxes: list[StateBox]
+    lines: list[TransitionLine]
     # The states in the order in which the session was in them.
     path: list[str]
     box_height: int = _BOX_HEIGHT
 
 
-def draw(policy: Policy, records: list[Record]) -> Drawing:
+def draw(policy: Policy, records: list[AuditRecord]) -> StateDiagram:
     """`records` are the session's own, from its opening on."""
     moves = [r for r in records if r.state_before and r.state_before != r.state_after]
     path = [records[0].state_after, *(move.state_after for move in moves)]
@@ -64,7 +64,7 @@ def draw(policy: Policy, records: list[Record]) -> Drawing:
     captions |= {path[0]: "start"} | {move.state_after: f"by {_cause(move)}" for move in moves}
     rows = {name: row for row, name in enumerate(_ordered(policy, edges, path))}
     boxes = [
-        Box(
+        StateBox(
             name=name,
             y=_MARGIN + row * _ROW,
             caption=captions.get(name, ""),
@@ -82,7 +82,7 @@ def draw(policy: Policy, records: list[Record]) -> Drawing:
     box_width = max(176, round(longest * _CHARACTER) + 32)
     left = _MARGIN + _gutter(up)
     lines = [
-        Line(
+        TransitionLine(
             _route(span, left, box_width, down.get(span) or -up.get(span, 0)),
             f"{edge[0]} to {edge[1]}: {taken.get(edge) or ', '.join(dict.fromkeys(labels[edge]))}",
             edge in taken,
@@ -92,10 +92,12 @@ def draw(policy: Policy, records: list[Record]) -> Drawing:
     # Those that were taken are drawn last, and so on top.
     lines.sort(key=lambda line: line.taken)
     width = left + box_width + _gutter(down) + _MARGIN
-    return Drawing(width, boxes[-1].y + _BOX_HEIGHT + _MARGIN, left, box_width, boxes, lines, path)
+    return StateDiagram(
+        width, boxes[-1].y + _BOX_HEIGHT + _MARGIN, left, box_width, boxes, lines, path
+    )
 
 
-def _cause(move: Record) -> str:
+def _cause(move: AuditRecord) -> str:
     if move.kind == "migration":
         return "a new policy"
     return "a person" if move.source == "person" else move.action

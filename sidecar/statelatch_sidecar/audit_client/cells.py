@@ -7,12 +7,12 @@ from itertools import zip_longest
 from typing import Any, Self
 
 from statelatch.v1.audit_service_pb2 import DiffSessionResponse
-from statelatch_sidecar.reading.records import Record
-from statelatch_sidecar.reading.words import literal
+from statelatch_sidecar.audit_client.formatting import literal
+from statelatch_sidecar.audit_client.records import AuditRecord
 
 
 @dataclass(frozen=True)
-class Change:
+class CellChange:
     """`statelatch.v1.FieldChange` explains each member. A value of None is an absent one."""
 
     entity: str
@@ -25,7 +25,7 @@ class Change:
     cause: str
 
     @classmethod
-    def all_in(cls, record: Record) -> list[Self]:
+    def all_in(cls, record: AuditRecord) -> list[Self]:
         absent = {"key": None, "shared_key": "", "old": None, "new": None}
         return [
             cls(**{name: (absent | change)[name] for name in cls.__annotations__})
@@ -54,17 +54,17 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Cell:
+class WrittenCell:
     """A change, and the record that made it or, of several, the last. That record has no body."""
 
-    change: Change
-    record: Record
+    change: CellChange
+    record: AuditRecord
 
     @classmethod
     def all_in(cls, diff: DiffSessionResponse) -> Iterator[Self]:
         for difference in diff.differences:
             sent = difference.change
-            change = Change(
+            change = CellChange(
                 entity=sent.entity,
                 field=sent.field,
                 key=sent.key if sent.HasField("key") else None,
@@ -74,7 +74,7 @@ class Cell:
                 version=sent.version,
                 cause=sent.cause,
             )
-            yield cls(change, Record.of(difference.written_by))
+            yield cls(change, AuditRecord.of(difference.written_by))
 
     def as_json(self) -> dict[str, Any]:
         """The value as it was left, and who wrote it."""

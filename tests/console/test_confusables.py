@@ -2,7 +2,7 @@
 
 import pytest
 
-from statelatch_sidecar.console.lookalikes import passes_for_latin, visible
+from statelatch_sidecar.console.confusables import passes_for_latin, visible
 
 
 @pytest.mark.parametrize(

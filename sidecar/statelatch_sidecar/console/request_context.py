@@ -16,14 +16,20 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
 from statelatch.v1.caller_service_pb2 import GetCallerRequest
+from statelatch_sidecar.audit_client.policies import PolicyCache
+from statelatch_sidecar.audit_client.reader import LedgerReader
 from statelatch_sidecar.console.rendering import link, render, sentence
-from statelatch_sidecar.console.sidecar import Down, Refused, Revoked, Rpcs, Sidecar
+from statelatch_sidecar.console.sidecar_client import (
+    RequestRefused,
+    RpcMethods,
+    SidecarClient,
+    SidecarUnavailable,
+    TokenRevoked,
+)
 from statelatch_sidecar.console.sign_ins import SignIn, SignIns
-from statelatch_sidecar.console.site import Site
-from statelatch_sidecar.console.tally import Follower
-from statelatch_sidecar.console.verifying import Verifier
-from statelatch_sidecar.reading.ledger import LedgerReader
-from statelatch_sidecar.reading.policies import Policies
+from statelatch_sidecar.console.site import PublicSite
+from statelatch_sidecar.console.tally import TallyUpdater
+from statelatch_sidecar.console.verification import Verifier
 
 log = logging.getLogger("statelatch.console")
 
@@ -35,22 +41,22 @@ _TITLES = {403: "You may not do this", 404: "Not found", 502: "The sidecar faile
 
 
 @dataclass(frozen=True)
-class Console:
+class ConsoleState:
     """What all requests share."""
 
-    site: Site
-    rpcs: Rpcs
+    site: PublicSite
+    rpcs: RpcMethods
     sign_ins: SignIns
-    policies: Policies
-    follower: Follower
+    policies: PolicyCache
+    tally_updater: TallyUpdater
     verifier: Verifier
 
 
-class Visit:
+class RequestContext:
     def __init__(self, request: Request, person: SignIn) -> None:
         self.request, self.person = request, person
-        self.console: Console = request.app.state.console
-        self.sidecar = Sidecar(self.console.rpcs, person.token)
+        self.console: ConsoleState = request.app.state.console
+        self.sidecar = SidecarClient(self.console.rpcs, person.token)
         # Nothing here ever asks to reveal, so a masked value never reaches this process.
         self.ledger = LedgerReader(self.sidecar, reveal=False, max_shared_writes=MAX_SHARED_WRITES)
         self.form: dict[str, str] = {}
@@ -61,7 +67,7 @@ class Visit:
     def required(self, name: str) -> str:
         """An empty id is refused, because in a filter it would select everything."""
         if not (value := self.query(name)):
-            raise Refused(f"the address lacks `{name}`")
+            raise RequestRefused(f"the address lacks `{name}`")
         return value
 
     def number(self, name: str) -> int:
@@ -91,30 +97,30 @@ class Visit:
         return self.page("problem.html", status, **values)
 
 
-Page = Callable[[Visit], Awaitable[Response]]
+Page = Callable[[RequestContext], Awaitable[Response]]
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 
-def needs(*roles: str) -> Callable[[Page], Endpoint]:
+def requires_roles(*roles: str) -> Callable[[Page], Endpoint]:
     """Make an endpoint of a page, for those who have all of these roles."""
 
     def decorate(page: Page) -> Endpoint:
         async def endpoint(request: Request) -> Response:
             if not (person := signed_in(request)):
                 return _to_sign_in(request)
-            visit = Visit(request, person)
+            context = RequestContext(request, person)
             try:
-                await _admit(visit, roles)
-                return await page(visit)
-            except Revoked:
+                await _admit(context, roles)
+                return await page(context)
+            except TokenRevoked:
                 sign_out(request)
                 return _to_sign_in(request)
-            except Down as down:
-                return _down(visit, down)
-            except Refused as refused:
+            except SidecarUnavailable as down:
+                return _down(context, down)
+            except RequestRefused as refused:
                 status = status_of(refused)
                 title = _TITLES.get(status, "That did not work")
-                return visit.problem(status, title, sentence(str(refused)))
+                return context.problem(status, title, sentence(str(refused)))
 
         return endpoint
 
@@ -122,12 +128,12 @@ def needs(*roles: str) -> Callable[[Page], Endpoint]:
 
 
 def signed_in(request: Request) -> SignIn | None:
-    console: Console = request.app.state.console
+    console: ConsoleState = request.app.state.console
     return console.sign_ins.find(request.cookies.get(console.site.cookie, ""))
 
 
 def sign_out(request: Request) -> None:
-    console: Console = request.app.state.console
+    console: ConsoleState = request.app.state.console
     console.sign_ins.end(request.cookies.get(console.site.cookie, ""))
 
 
@@ -151,26 +157,30 @@ def own_address(request: Request) -> str:
 
 def whole_number(name: str, text: str) -> int:
     if not re.fullmatch("[0-9]{1,18}", text):
-        raise Refused(f"`{name}` must be a whole number")
+        raise RequestRefused(f"`{name}` must be a whole number")
     return int(text)
 
 
-def status_of(refused: Refused) -> int:
+def status_of(refused: RequestRefused) -> int:
     return 404 if refused.reason.endswith("NOT_FOUND") else _STATUSES.get(refused.reason, 409)
 
 
-async def _admit(visit: Visit, roles: tuple[str, ...]) -> None:
-    person = visit.person
-    if visit.request.method == "POST":
-        form = await read_form(visit.request)
+async def _admit(context: RequestContext, roles: tuple[str, ...]) -> None:
+    person = context.person
+    if context.request.method == "POST":
+        form = await read_form(context.request)
         if not is_own(form, person):
             advice = "nothing was done. Open the page again"
-            raise Refused(f"the form is not one of this sign-in's, so {advice}", "ROLE_REQUIRED")
-        visit.form = form
-    caller = await visit.sidecar.call("GetCaller", GetCallerRequest())
+            raise RequestRefused(
+                f"the form is not one of this sign-in's, so {advice}", "ROLE_REQUIRED"
+            )
+        context.form = form
+    caller = await context.sidecar.call("GetCaller", GetCallerRequest())
     person.name, person.roles = caller.name, frozenset(caller.roles)
     for role in (role for role in roles if role not in person.roles):
-        raise Refused(f"this needs the `{role}` role, which `{caller.name}` lacks", "ROLE_REQUIRED")
+        raise RequestRefused(
+            f"this needs the `{role}` role, which `{caller.name}` lacks", "ROLE_REQUIRED"
+        )
 
 
 def _to_sign_in(request: Request) -> Response:
@@ -180,10 +190,10 @@ def _to_sign_in(request: Request) -> Response:
     return RedirectResponse(link("/sign-in", next="" if wanted == "/" else wanted), 303)
 
 
-def _down(visit: Visit, down: Down) -> Response:
+def _down(context: RequestContext, down: SidecarUnavailable) -> Response:
     text = "This page will catch up when it is back."
-    if visit.request.method == "POST":
+    if context.request.method == "POST":
         text = "What you sent may not have been recorded. It is safe to send it again."
-    if not by_script(visit.request):
+    if not by_script(context.request):
         log.warning("the sidecar did not answer: %s", down)
-    return visit.problem(503, "The sidecar is not answering", text)
+    return context.problem(503, "The sidecar is not answering", text)

@@ -3,7 +3,12 @@
 import asyncio
 
 from statelatch.v1.audit_service_pb2 import VerifyLedgerRequest
-from statelatch_sidecar.console.sidecar import Down, Refused, Revoked, Sidecar
+from statelatch_sidecar.console.sidecar_client import (
+    RequestRefused,
+    SidecarClient,
+    SidecarUnavailable,
+    TokenRevoked,
+)
 
 
 class Verifier:
@@ -17,14 +22,14 @@ class Verifier:
     def running(self) -> bool:
         return self._task is not None and not self._task.done()
 
-    async def start(self, sidecar: Sidecar, wait_s: float) -> None:
+    async def start(self, sidecar: SidecarClient, wait_s: float) -> None:
         if not self._task or self._task.done():
             self._task = asyncio.create_task(self._verify(sidecar))
         await asyncio.wait([self._task], timeout=wait_s)
 
-    async def _verify(self, sidecar: Sidecar) -> None:
+    async def _verify(self, sidecar: SidecarClient) -> None:
         self.broke_off = False
         try:
             await sidecar.call("VerifyLedger", VerifyLedgerRequest(), timeout_s=None)
-        except (Down, Refused, Revoked):
+        except (SidecarUnavailable, RequestRefused, TokenRevoked):
             self.broke_off = True

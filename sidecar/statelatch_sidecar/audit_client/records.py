@@ -12,7 +12,7 @@ from statelatch_sidecar.domain.health import Sign, signs_of
 
 
 @dataclass(frozen=True)
-class Record:
+class AuditRecord:
     """`statelatch.v1.LedgerRecord` explains each member."""
 
     number: int

@@ -4,25 +4,25 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from statelatch.v1.record_pb2 import RecordFilter
-from statelatch_sidecar.reading.cells import Cell
-from statelatch_sidecar.reading.ledger import LedgerReader, PastRetention
-from statelatch_sidecar.reading.records import Record
-from statelatch_sidecar.reading.sessions import since_removal
+from statelatch_sidecar.audit_client.cells import WrittenCell
+from statelatch_sidecar.audit_client.reader import LedgerReader, PastRetention
+from statelatch_sidecar.audit_client.records import AuditRecord
+from statelatch_sidecar.audit_client.sessions import since_removal
 
 
 @dataclass(frozen=True)
-class Story:
-    record: Record
-    earlier: list[Record]
+class DecisionHistory:
+    record: AuditRecord
+    earlier: list[AuditRecord]
     # By each name that it read, the cells as it found them. One that nothing had written has none.
     # A name is left out if the reader's bound on shared writes keeps its past from being known.
-    reads: dict[str, list[Cell]]
-    followed: list[Record]
+    reads: dict[str, list[WrittenCell]]
+    followed: list[AuditRecord]
     # Retention or an erasure has taken what would show them.
     reads_lost: bool = False
 
     @classmethod
-    async def read(cls, ledger: LedgerReader, records: list[Record]) -> Self:
+    async def read(cls, ledger: LedgerReader, records: list[AuditRecord]) -> Self:
         """From the records that carry the decision's id."""
         record, *followed = records
         if not record.session_id or record.body_dropped:
@@ -38,7 +38,7 @@ class Story:
             before = await ledger.before(record)
         except PastRetention:
             return cls(record, earlier, {}, followed, reads_lost=True)
-        cells = list(Cell.all_in(before))
+        cells = list(WrittenCell.all_in(before))
         reads = {
             name: [cell for cell in cells if cell.change.within(name)]
             for name in record.body["decision"].get("reads", ())

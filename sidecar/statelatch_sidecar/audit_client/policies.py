@@ -3,32 +3,32 @@
 import asyncio
 
 from statelatch.v1.audit_service_pb2 import GetRecordRequest, GetStatusRequest
+from statelatch_sidecar.audit_client.reader import AuditCaller
+from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.domain.record import PolicyText
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
-from statelatch_sidecar.reading.ledger import Calls
-from statelatch_sidecar.reading.records import Record
 
 _KEPT = 16
 
 
-class Policies:
+class PolicyCache:
     """A version is a digest of its text, so what is kept here is never stale."""
 
     def __init__(self) -> None:
         self._loaded: dict[str, Policy | None] = {}
 
-    async def get(self, audit: Calls, version: str) -> Policy | None:
+    async def get(self, audit: AuditCaller, version: str) -> Policy | None:
         """None for another release's policy, which this one cannot load."""
         if version not in self._loaded:
             reply = await audit.call("GetRecord", GetRecordRequest(policy_version=version))
-            text = PolicyText(**Record.of(reply.record).body["policy"])
+            text = PolicyText(**AuditRecord.of(reply.record).body["policy"])
             policy = await asyncio.to_thread(_load, text)
             self._loaded = dict([*self._loaded.items(), (version, policy)][-_KEPT:])
         return self._loaded[version]
 
-    async def in_effect(self, audit: Calls) -> Policy | None:
+    async def in_effect(self, audit: AuditCaller) -> Policy | None:
         status = await audit.call("GetStatus", GetStatusRequest())
         return await self.get(audit, status.policy_version)
 

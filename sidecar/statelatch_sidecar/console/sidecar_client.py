@@ -8,7 +8,7 @@ from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
 from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
 from statelatch.v1.caller_service_pb2_grpc import CallerServiceStub
 from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
-from statelatch_sidecar.reading.ledger import PastRetention
+from statelatch_sidecar.audit_client.reader import PastRetention
 
 _TIMEOUT_S = 20
 _STUBS = (AdminServiceStub, AuditServiceStub, CallerServiceStub, ReviewServiceStub)
@@ -20,7 +20,7 @@ _SILENT = (
 )
 
 
-class Refused(Exception):
+class RequestRefused(Exception):
     """The request cannot be met as it stands. The text is for the person."""
 
     def __init__(self, message: str, reason: str = "INVALID_REQUEST") -> None:
@@ -29,27 +29,27 @@ class Refused(Exception):
         self.reason = reason
 
 
-class NoBody(Refused, PastRetention):
+class BodyDropped(RequestRefused, PastRetention):
     """A page may still have something to show without it."""
 
 
-class Revoked(Exception):
+class TokenRevoked(Exception):
     """The sidecar does not know the token."""
 
 
-class Down(Exception):
+class SidecarUnavailable(Exception):
     """No answer came, so a write may or may not have had its effect."""
 
 
-class Rpcs:
+class RpcMethods:
     """All that the console can call. `AgentService` is not among them: it never acts as a host."""
 
     def __init__(self, channel: grpc.aio.Channel) -> None:
         self.by_name = {name: rpc for stub in _STUBS for name, rpc in vars(stub(channel)).items()}
 
 
-class Sidecar:
-    def __init__(self, rpcs: Rpcs, token: str) -> None:
+class SidecarClient:
+    def __init__(self, rpcs: RpcMethods, token: str) -> None:
         self._rpcs = rpcs
         # A call with no token would be taken for the console's own, by address or certificate.
         self._metadata = (("authorization", f"Bearer {token}"),)
@@ -62,10 +62,12 @@ class Sidecar:
             code, details = error.code(), error.details() or ""
             reason = dict(tuple(error.trailing_metadata() or ())).get("statelatch-reason", "")
         if code is grpc.StatusCode.UNAUTHENTICATED:
-            raise Revoked
+            raise TokenRevoked
         if code in _SILENT:
-            raise Down(details)
+            raise SidecarUnavailable(details)
         if not reason:
             advice = "check that it is a sidecar of this release"
-            raise Refused(f"the sidecar answered {rpc} with {code.name}; {advice}", "INTERNAL")
-        raise (NoBody if reason == "BODY_DROPPED" else Refused)(details, str(reason))
+            raise RequestRefused(
+                f"the sidecar answered {rpc} with {code.name}; {advice}", "INTERNAL"
+            )
+        raise (BodyDropped if reason == "BODY_DROPPED" else RequestRefused)(details, str(reason))
