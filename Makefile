@@ -8,7 +8,7 @@ JAVA_EXAMPLE := clients/java/example/target/example.jar
 RELEASED := proto/released.binpb
 
 .PHONY: install demo demo-console test lint lint-clients bench bench-faults eval typescript java
-.PHONY: bench-kills bench-overload fuzz soak
+.PHONY: bench-relative bench-kills bench-overload fuzz soak
 .PHONY: generate check-generated check-breaking release-contract
 
 install: .venv/installed
@@ -64,6 +64,9 @@ bench: install .venv-peers/installed
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet -r $<
 	@touch $@
+
+bench-relative: install
+	$(BIN)/python -m benchmarks.relative $(ARGS)
 
 bench-faults: install
 	$(BIN)/python -m benchmarks.faults $(ARGS)

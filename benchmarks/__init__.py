@@ -1,1 +1,1 @@
-"""Durable decisions beside a bare grpc.aio echo server. `make bench` runs it."""
+"""The programs that give the figures in docs/measurements.md."""

@@ -1,13 +1,15 @@
 """Starting the processes that a benchmark measures."""
 
+import ctypes
 import os
 import re
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +19,8 @@ POLICY = Path(__file__).with_name("policy.yaml")
 
 
 class Server(NamedTuple):
+    """A process that is listening, and how long it took to start."""
+
     process: psutil.Process
     address: str
     start_s: float
@@ -24,8 +28,22 @@ class Server(NamedTuple):
 
     @property
     def cpu_s(self) -> float:
-        times = self.process.cpu_times()
-        return times.user + times.system
+        """The CPU time of all the process's threads."""
+        if sys.platform != "linux":
+            return sum(self.process.cpu_times()[:2])
+        # On Linux psutil counts in ticks of 10 ms, which is too coarse for a short round.
+        clock = ctypes.c_int()
+        if error := ctypes.CDLL(None).clock_getcpuclockid(self.process.pid, ctypes.byref(clock)):
+            raise OSError(error, os.strerror(error))
+        return time.clock_gettime(clock.value)
+
+    @property
+    def stored_bytes(self) -> int:
+        """The size of a sidecar's SQLite ledger, counting the pages that are still in its log."""
+        uri = f"{(self.data / 'ledger.db').resolve().as_uri()}?mode=ro"
+        with closing(sqlite3.connect(uri, uri=True)) as ledger:
+            query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+            return int(ledger.execute(query).fetchone()[0])
 
     @property
     def peak_mib(self) -> int:
@@ -35,7 +53,7 @@ class Server(NamedTuple):
 
 @contextmanager
 def scratch() -> Iterator[Path]:
-    """Here, and not in the system's temporary folder, which may be in memory."""
+    """Make a temporary folder in the current one. The system's own may be in memory."""
     with tempfile.TemporaryDirectory(prefix="statelatch-data-", dir=".") as folder:
         yield Path(folder)
 
@@ -44,6 +62,7 @@ def scratch() -> Iterator[Path]:
 def started(
     module: str, *arguments: object, env: Mapping[str, str] = os.environ
 ) -> Iterator[Server]:
+    """Run a Python module, and wait until it prints the address on which it listens."""
     command, start = [sys.executable, "-m", module, *map(str, arguments)], time.perf_counter()
     with (
         tempfile.NamedTemporaryFile("w") as log,
@@ -63,6 +82,7 @@ def started(
 def sidecar(
     *flags: object, policy: Path = POLICY, env: Mapping[str, str] = os.environ
 ) -> Iterator[Server]:
+    """Run a sidecar on loopback, with a new data folder."""
     with scratch() as data:
         serve = ("serve", policy, "--data", data, "--listen", "127.0.0.1:0", *flags)
         with started("statelatch_sidecar", *serve, env=env) as server:

@@ -16,8 +16,8 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from benchmarks.servers import Server, scratch, sidecar
-from benchmarks.speed.client import Client, Pace, Timing, client
-from benchmarks.speed.shop import AGENT
+from benchmarks.speed.agent import AGENT
+from benchmarks.speed.client import LoadGenerator, Pace, Timing, load_generator
 from statelatch.v1.agent_service_pb2 import ClaimGrantRequest
 from statelatch_sidecar.cli.text import table
 from statelatch_sidecar.domain.limits import KIB
@@ -29,25 +29,25 @@ _PROBE_INTERVAL_S = 0.1
 _WAIT_S = 5
 _NAMES = {code.value[0]: code.name for code in grpc.StatusCode}
 
-Flood = Callable[[Client, Server, Any], Timing]
+Flood = Callable[[LoadGenerator, Server, Any], Timing]
 
 
-def _unary(load: Client, server: Server, _: Any, *, per_second: int) -> Timing:
+def _unary(load: LoadGenerator, server: Server, _: Any, *, per_second: int) -> Timing:
     calls = [proposal("absent", session_id=f"s{n % 100}") for n in range(5 * per_second)]
     return _send(load, server, "Propose", calls, Pace(per_second=per_second, may_fail=True))
 
 
-def _large(load: Client, server: Server, _: Any) -> Timing:
+def _large(load: LoadGenerator, server: Server, _: Any) -> Timing:
     call = batch(*[proposal("look", {"text": "x" * 255 * KIB}, validate_only=True)] * 16)
     return _send(load, server, "Batch", [call], Pace(500, again=999, may_fail=True))
 
 
-def _batches(load: Client, server: Server, _: Any) -> Timing:
+def _batches(load: LoadGenerator, server: Server, _: Any) -> Timing:
     call = batch(*[proposal("pay", {"amount": 1}, validate_only=True)] * 1000)
     return _send(load, server, "Batch", [call], Pace(per_second=200, again=999, may_fail=True))
 
 
-def _claims(load: Client, server: Server, stubs: Any) -> Timing:
+def _claims(load: LoadGenerator, server: Server, stubs: Any) -> Timing:
     review = stubs.agent.Propose(proposal("ask")).decision
     call = ClaimGrantRequest(decision_id=review.decision_id)
     call.wait.FromSeconds(4 * _WAIT_S)
@@ -55,7 +55,7 @@ def _claims(load: Client, server: Server, stubs: Any) -> Timing:
     return _send(load, server, "ClaimGrant", [call], pace)
 
 
-def _streams(_: Client, __: Server, stubs: Any) -> Timing:
+def _streams(_: LoadGenerator, __: Server, stubs: Any) -> Timing:
     """Each is timed to its first response, and then stays open."""
     timing, streams = Timing(0, []), []
     for _number in range(2000):
@@ -83,7 +83,7 @@ FLOODS: dict[str, Flood] = {
 }
 
 
-def _send(load: Client, server: Server, rpc: str, calls: list[Any], pace: Pace) -> Timing:
+def _send(load: LoadGenerator, server: Server, rpc: str, calls: list[Any], pace: Pace) -> Timing:
     return load.send([server], AGENT + rpc, [call.SerializeToString() for call in calls], pace)
 
 
@@ -110,7 +110,7 @@ def _rows(name: str, timing: Timing) -> Iterator[tuple[str, ...]]:
         yield (f"  {name}", _NAMES[code], f"{len(times_s):,}", *shown)
 
 
-def _measure(name: str, load: Client, policy: Path) -> Iterator[tuple[str, ...]]:
+def _measure(name: str, load: LoadGenerator, policy: Path) -> Iterator[tuple[str, ...]]:
     with (
         sidecar(policy=policy) as server,
         grpc.insecure_channel(server.address) as channel,
@@ -145,7 +145,7 @@ def main() -> None:
     parser.add_argument("--only", default="", metavar="TEXT", help="floods with this in their name")
     only = parser.parse_args().only
     rows: list[tuple[str, ...]] = [("flood: peak memory", "status", "calls", "p50 ms", "p99 ms")]
-    with client() as load, scratch() as folder:
+    with load_generator() as load, scratch() as folder:
         policy = write_policy(folder, YAML, PROTO)
         for name in filter(lambda name: only in name, FLOODS):
             rows += _measure(name, load, policy)

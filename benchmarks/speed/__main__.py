@@ -1,12 +1,12 @@
-"""Measure the sidecar, and hold each figure against its target. Run it on a quiet machine."""
+"""Measure the sidecar's speed and memory. Run it on a quiet machine."""
 
 import argparse
 import os
 import platform
 
-from benchmarks.speed import calls, company, growth, others, waking
-from benchmarks.speed.client import client
-from benchmarks.speed.rounds import Setting
+from benchmarks.speed import alternatives, calls, growth, overheads, waking
+from benchmarks.speed.client import load_generator
+from benchmarks.speed.rounds import Run
 
 PARTS = {
     part.__name__: part
@@ -17,11 +17,11 @@ PARTS = {
         growth.sessions,
         growth.sizes,
         growth.memory,
-        company.subscribers,
-        company.telemetry,
-        company.fleet,
-        others.steps,
-        others.opa,
+        overheads.subscribers,
+        overheads.telemetry,
+        overheads.fleet,
+        alternatives.steps,
+        alternatives.opa,
     )
 }
 
@@ -36,10 +36,10 @@ def main() -> None:
         parser.error(f"there is no part `{unknown.pop()}`")
     machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
     print(f"{options.rounds} rounds of {options.calls:,} calls; {machine}")
-    with client() as load:
+    with load_generator() as load:
         for name in options.parts or PARTS:
             print(f"\n{name}", flush=True)
-            PARTS[name](Setting(load, options.rounds, options.calls))
+            PARTS[name](Run(load, options.rounds, options.calls))
 
 
 main()

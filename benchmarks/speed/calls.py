@@ -7,23 +7,24 @@ from pathlib import Path
 
 from benchmarks.servers import sidecar, started
 from benchmarks.speed import echo
+from benchmarks.speed.agent import ALONE, BATCHED, MANY
 from benchmarks.speed.client import Pace, Timing
-from benchmarks.speed.rounds import Setting, compare, judge
-from benchmarks.speed.shop import ALONE, BATCHED, MANY, Shop
+from benchmarks.speed.rounds import Run, compare, show
+from benchmarks.speed.shop import Shop
 
 _ALONE_CALLS = 500
 
 
-def calls(setting: Setting) -> None:
+def calls(run: Run) -> None:
     with sidecar() as server, started(echo.__name__) as bare:
-        shop = Shop(setting.client, [server], setting.calls)
+        shop = Shop(run.load, [server], run.calls)
 
         def echoed(pace: Pace, count: int | None = None) -> Timing:
             requests = [request.SerializeToString() for request in shop.proposals(count)]
-            return setting.client.send([bare], echo.METHOD, requests, pace)
+            return run.load.send([bare], echo.METHOD, requests, pace)
 
         found = compare(
-            setting,
+            run,
             {
                 "a synced write": partial(_synced_writes, server.data / "synced"),
                 "echo, 1 in flight": partial(echoed, ALONE, _ALONE_CALLS),
@@ -38,27 +39,28 @@ def calls(setting: Setting) -> None:
         )
     bare_call, unary = found["echo, 64"], found["Propose, 64"]
     floor_us = found["echo, 1 in flight"].p50_us + found["a synced write"].p50_us
-    judge("unary rate, of echo's", unary.rate / bare_call.rate, least=0.6)
-    judge("echo's CPU, of unary's", bare_call.cpu_us / unary.cpu_us, least=0.6)
-    judge("batched rate, of echo's", found["Propose in Batch"].rate / bare_call.rate, least=4)
+    show("unary rate, of echo's", unary.rate / bare_call.rate)
+    show("echo's CPU, of unary's", bare_call.cpu_us / unary.cpu_us)
+    show("batched rate, of echo's", found["Propose in Batch"].rate / bare_call.rate)
     lone_us = found["Propose, 1 in flight"].p50_us
-    judge("latency, of echo's and a synced write's", lone_us / floor_us, most=1.5)
+    show("latency, of echo's and a synced write's", lone_us / floor_us)
 
 
-def arrivals(setting: Setting) -> None:
-    """Latency runs from when a call was due, so a queue shows in it. Each rate lasts a second."""
+def arrivals(run: Run) -> None:
+    """Time calls at fixed rates, each for a second. Latency runs from when a call was due."""
     with sidecar() as server:
-        shop = Shop(setting.client, [server], 2000)
+        shop = Shop(run.load, [server], 2000)
         paces = {n: Pace(per_second=n, may_fail=True) for n in (100, 250, 500, 1000, 2000)}
-        found = compare(
-            setting,
-            {f"Propose, {n:,} a second": partial(shop.propose, paces[n], n) for n in paces},
-        )
-    judge("p99 ms at 2,000 a second", found["Propose, 2,000 a second"].p99_us / 1000, most=15)
+        cases = {
+            f"{name}, {rate:,} a second": partial(send, pace, rate)
+            for name, send in (("Propose", shop.propose), ("AsyncClient", shop.propose_gathered))
+            for rate, pace in paces.items()
+        }
+        compare(run, cases)
 
 
 def _synced_writes(path: Path) -> Timing:
-    """One page, in place and then `fsync`: the cheapest that a commit could be."""
+    """Time one page's write and `fsync`, the cheapest that a commit could be."""
     descriptor, latencies_s = os.open(path, os.O_WRONLY | os.O_CREAT), []
     for _ in range(_ALONE_CALLS):
         start = time.perf_counter()

@@ -13,6 +13,8 @@ _SOURCE = Path(__file__).parents[2] / "clients" / "go"
 
 
 class Timing(msgspec.Struct):
+    """What some calls took, and what they returned."""
+
     elapsed_s: float
     latencies_s: list[float]
     responses: list[bytes] = []
@@ -31,6 +33,8 @@ class Timing(msgspec.Struct):
 
 
 class Pace(msgspec.Struct, frozen=True):
+    """How the load generator sends its calls."""
+
     in_flight: int = 1
     # With this, calls leave at a fixed rate instead.
     per_second: float = 0
@@ -40,14 +44,16 @@ class Pace(msgspec.Struct, frozen=True):
     may_fail: bool = False
 
 
-class Client:
+class LoadGenerator:
+    """The running Go program, which takes one job at a time."""
+
     def __init__(self, process: "subprocess.Popen[bytes]") -> None:
         self._process = process
 
     def send(
         self, servers: Sequence[Server], method: str, requests: Sequence[bytes], pace: Pace
     ) -> Timing:
-        """Each request once, to the servers in turn. A method that is a URL is sent over HTTP."""
+        """Send the requests to the servers in rotation. A method that is a URL goes over HTTP."""
         assert self._process.stdin and self._process.stdout
         job = {
             "addresses": [server.address for server in servers],
@@ -70,9 +76,10 @@ class Client:
 
 
 @contextmanager
-def client() -> Iterator[Client]:
+def load_generator() -> Iterator[LoadGenerator]:
+    """Build the Go program, and run it until the block ends."""
     with scratch() as folder:
         program = folder.resolve() / "load"
         subprocess.run(["go", "build", "-o", program, "./internal/load"], cwd=_SOURCE, check=True)
         with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-            yield Client(process)
+            yield LoadGenerator(process)

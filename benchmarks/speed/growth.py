@@ -8,9 +8,10 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from benchmarks.servers import POLICY, Server, scratch, sidecar
+from benchmarks.speed.agent import BATCHED
 from benchmarks.speed.client import Timing
-from benchmarks.speed.rounds import Setting, compare, judge
-from benchmarks.speed.shop import BATCHED, Shop
+from benchmarks.speed.rounds import Run, compare, show
+from benchmarks.speed.shop import Shop
 from statelatch_sidecar.domain.limits import MIB
 
 SESSIONS = 100_000
@@ -18,8 +19,8 @@ SESSIONS = 100_000
 _LARGE_SESSIONS = 32
 
 
-def sizes(setting: Setting) -> None:
-    client, count = setting.client, setting.calls
+def sizes(run: Run) -> None:
+    client, count = run.load, run.calls
     with (
         scratch() as folder,
         sidecar() as usual,
@@ -27,53 +28,51 @@ def sizes(setting: Setting) -> None:
         sidecar() as with_long_ledger,
     ):
         # Each of the others ends with two records for each session, and two more for each round.
-        Shop(client, [with_long_ledger], count).steps(BATCHED, 10 * (setting.rounds + 2))
+        Shop(client, [with_long_ledger], count).steps(BATCHED, 10 * (run.rounds + 2))
         servers = {"as above": usual, "policy": with_large_policy, "ledger": with_long_ledger}
         shops = {name: Shop(client, [server], count) for name, server in servers.items()}
-        found = compare(setting, {n: partial(shop.propose, BATCHED) for n, shop in shops.items()})
+        found = compare(run, {n: partial(shop.propose, BATCHED) for n, shop in shops.items()})
     for name in ("policy", "ledger"):
-        judge(f"time with 10 times the {name}", found["as above"].rate / found[name].rate, most=1.1)
+        show(f"time with 10 times the {name}", found["as above"].rate / found[name].rate)
 
 
-def sessions(setting: Setting) -> None:
+def sessions(run: Run) -> None:
     with sidecar() as one, sidecar() as other:
         shops = {
-            f"{count:,} prices": Shop(setting.client, [server], _LARGE_SESSIONS, count)
+            f"{count:,} prices": Shop(run.load, [server], _LARGE_SESSIONS, count)
             for server, count in ((one, 500), (other, 5000))
         }
 
         def proposed(shop: Shop) -> Timing:
-            timings = (shop.propose(BATCHED) for _ in range(setting.calls // _LARGE_SESSIONS))
+            timings = (shop.propose(BATCHED) for _ in range(run.calls // _LARGE_SESSIONS))
             return sum(timings, Timing(0, []))
 
-        small, large = compare(setting, {n: partial(proposed, shops[n]) for n in shops}).values()
-    judge("time with 10 times the session", small.rate / large.rate, most=1.5)
+        small, large = compare(run, {n: partial(proposed, shops[n]) for n in shops}).values()
+    show("time with 10 times the session", small.rate / large.rate)
 
 
-def memory(setting: Setting) -> None:
+def memory(run: Run) -> None:
     starts_s = []
-    for _ in range(setting.rounds):
+    for _ in range(run.rounds):
         with sidecar() as server:
             starts_s.append(server.start_s)
     spread = f"{min(starts_s):.2f} to {max(starts_s):.2f}"
     print(f"  start, until it listens: {statistics.median(starts_s):.2f} s ({spread})")
     with sidecar() as server:
-        judge("idle, MB", _resident_mb(server), most=120)
+        show("idle, MB", _resident_mb(server))
         for _ in range(SESSIONS // 5000):
-            shop = Shop(setting.client, [server], 5000)
+            shop = Shop(run.load, [server], 5000)
             shop.propose(BATCHED)
-        judge(
-            f"after {SESSIONS:,} sessions with a purchase each, MB", _resident_mb(server), most=200
-        )
-        before_bytes = _stored_bytes(server)
+        show(f"after {SESSIONS:,} sessions with a purchase each, MB", _resident_mb(server))
+        before_bytes = server.stored_bytes
         steps = shop.steps(BATCHED, 4).count
-        each = (_stored_bytes(server) - before_bytes) / steps
+        each = (server.stored_bytes - before_bytes) / steps
         print(f"  stored for a decision and its outcome: {each:,.0f} bytes, with indexes")
-        print(f"  the whole ledger: {_stored_bytes(server) / MIB:,.0f} MiB")
+        print(f"  the whole ledger: {server.stored_bytes / MIB:,.0f} MiB")
 
 
 def _larger_policy(folder: Path) -> Path:
-    """Ten times the actions, all permitted, and ten times the states."""
+    """Write a policy with ten times the actions, all permitted, and ten times the states."""
     yaml = YAML(typ="safe")
     policy = yaml.load(POLICY)
     for number in range(9):
@@ -88,7 +87,3 @@ def _larger_policy(folder: Path) -> Path:
 
 def _resident_mb(server: Server) -> float:
     return server.process.memory_info().rss / 1e6
-
-
-def _stored_bytes(server: Server) -> int:
-    return (server.data / "ledger.db").stat().st_size

@@ -7,17 +7,21 @@ from typing import NamedTuple
 
 import psutil
 
-from benchmarks.speed.client import Client, Timing
+from benchmarks.speed.client import LoadGenerator, Timing
 from statelatch_sidecar.cli.text import table
 
 
-class Setting(NamedTuple):
-    client: Client
+class Run(NamedTuple):
+    """The load generator and the sizes of one run of the benchmark."""
+
+    load: LoadGenerator
     rounds: int
     calls: int
 
 
 class Figures(NamedTuple):
+    """One case's results over all rounds."""
+
     rates: list[float]
     p50_us: int
     p99_us: int
@@ -29,13 +33,13 @@ class Figures(NamedTuple):
         return statistics.median(self.rates)
 
 
-def compare(setting: Setting, cases: Mapping[str, Callable[[], Timing]]) -> dict[str, Figures]:
-    """It prints their table. A first round warms them up, and is not counted."""
+def compare(run: Run, cases: Mapping[str, Callable[[], Timing]]) -> dict[str, Figures]:
+    """Run the cases, and print their table. A first round warms them up, and is not counted."""
     before = psutil.cpu_times()
-    runs = [[case() for case in cases.values()] for _ in range(1 + setting.rounds)][1:]
+    rounds = [[case() for case in cases.values()] for _ in range(1 + run.rounds)][1:]
     after = psutil.cpu_times()
     figures = {
-        name: _figures(own) for name, own in zip(cases, zip(*runs, strict=True), strict=True)
+        name: _figures(own) for name, own in zip(cases, zip(*rounds, strict=True), strict=True)
     }
     rows: list[Sequence[str | int]] = [("", "a second", "range", "p50 µs", "p99 µs", "CPU µs")]
     for name, own in figures.items():
@@ -47,16 +51,14 @@ def compare(setting: Setting, cases: Mapping[str, Callable[[], Timing]]) -> dict
     return figures
 
 
-def judge(measure: str, value: float, *, least: float = 0, most: float = 0) -> None:
-    met = value >= least if least else value <= most
-    target = f"at least {least:g}" if least else f"at most {most:g}"
-    print(f"  {measure}: {value:,.2f} (target {target}: {'met' if met else 'MISSED'})")
+def show(measure: str, value: float) -> None:
+    print(f"  {measure}: {value:,.2f}")
 
 
-def _figures(runs: Sequence[Timing]) -> Figures:
-    timed = (pair for run in runs for pair in zip_longest(run.latencies_s, run.codes))
+def _figures(rounds: Sequence[Timing]) -> Figures:
+    timed = (pair for each in rounds for pair in zip_longest(each.latencies_s, each.codes))
     latencies_s = sorted(latency for latency, code in timed if not code)
     p50, p99 = (round(latencies_s[int(len(latencies_s) * share)] * 1e6) for share in (0.5, 0.99))
-    cpu_us = round(statistics.median(run.server_cpu_s / run.count for run in runs) * 1e6)
-    refused = statistics.mean(sum(map(bool, run.codes)) / len(run.latencies_s) for run in runs)
-    return Figures([run.count / run.elapsed_s for run in runs], p50, p99, cpu_us, refused)
+    cpu_us = round(statistics.median(each.server_cpu_s / each.count for each in rounds) * 1e6)
+    refused = statistics.mean(sum(map(bool, each.codes)) / len(each.latencies_s) for each in rounds)
+    return Figures([each.count / each.elapsed_s for each in rounds], p50, p99, cpu_us, refused)

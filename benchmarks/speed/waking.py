@@ -6,7 +6,7 @@ from functools import partial
 
 from benchmarks.servers import POLICY
 from benchmarks.speed.client import Timing
-from benchmarks.speed.rounds import Setting, compare
+from benchmarks.speed.rounds import Run, compare
 from benchmarks.speed.shop import BUY, prices
 from statelatch_sidecar.domain.commands import Open, Propose, SendEvent
 from statelatch_sidecar.domain.decision import Verdict
@@ -17,7 +17,7 @@ from statelatch_sidecar.policy.loader import load_policy
 _DECISIONS = 100
 
 
-def waking(setting: Setting) -> None:
+def waking(run: Run) -> None:
     policy, state = load_policy(POLICY, {}), State()
     policies = Policies(policy, {policy.version: policy})
     shown = SendEvent("s", "prices", "prices_shown", "prices", json.dumps(prices()))
@@ -40,4 +40,4 @@ def waking(setting: Setting) -> None:
         timing.elapsed_s = sum(timing.latencies_s)
         return timing
 
-    compare(setting, {f"after {ms} ms of sleep": partial(timed, ms) for ms in (0, 1, 10)})
+    compare(run, {f"after {ms} ms of sleep": partial(timed, ms) for ms in (0, 1, 10)})

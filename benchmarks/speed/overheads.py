@@ -8,25 +8,24 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from benchmarks.servers import sidecar
+from benchmarks.speed.agent import ALONE, BATCHED, MANY
 from benchmarks.speed.client import Pace
-from benchmarks.speed.rounds import Setting, compare, judge
-from benchmarks.speed.shop import ALONE, BATCHED, MANY, Shop
+from benchmarks.speed.rounds import Run, compare, show
+from benchmarks.speed.shop import Shop
 from tests.support.postgres import running
 
 
-def subscribers(setting: Setting) -> None:
-    """The time runs until every subscriber has every record."""
+def subscribers(run: Run) -> None:
+    """Time proposals until every subscriber has every record."""
     with sidecar() as server:
-        shop = Shop(setting.client, [server], setting.calls)
+        shop = Shop(run.load, [server], run.calls)
         paces = {f"{n} subscribers": Pace(MANY.in_flight, subscribers=n) for n in (0, 1, 10)}
-        found = compare(
-            setting, {name: partial(shop.propose, pace) for name, pace in paces.items()}
-        )
+        found = compare(run, {name: partial(shop.propose, pace) for name, pace in paces.items()})
     ratio = found["10 subscribers"].rate / found["0 subscribers"].rate
-    judge("rate with ten, of that with none", ratio, least=0.8)
+    show("rate with ten, of that with none", ratio)
 
 
-def telemetry(setting: Setting) -> None:
+def telemetry(run: Run) -> None:
     with _collector() as url, ExitStack() as servers:
         exporting = {
             **os.environ,
@@ -43,19 +42,19 @@ def telemetry(setting: Setting) -> None:
             "OTLP, everything": sidecar(env=exporting),
         }
         shops = {
-            name: Shop(setting.client, [servers.enter_context(way)], setting.calls)
+            name: Shop(run.load, [servers.enter_context(way)], run.calls)
             for name, way in ways.items()
         }
-        compare(setting, {name: partial(shop.propose, MANY) for name, shop in shops.items()})
+        compare(run, {name: partial(shop.propose, MANY) for name, shop in shops.items()})
 
 
-def fleet(setting: Setting) -> None:
-    """Calls go to the sidecars in turn, so a session's next call mostly meets another."""
+def fleet(run: Run) -> None:
+    """Time sidecars that share a database. A session's next call mostly meets another one."""
     with running(durable=True) as postgres, ExitStack() as stack:
         url = postgres.new_database()
         servers = [stack.enter_context(sidecar("--store", url)) for _ in range(3)]
-        shops = {n: Shop(setting.client, servers[:n], setting.calls) for n in (1, 2, 3)}
-        on_sqlite = Shop(setting.client, [stack.enter_context(sidecar())], setting.calls)
+        shops = {n: Shop(run.load, servers[:n], run.calls) for n in (1, 2, 3)}
+        on_sqlite = Shop(run.load, [stack.enter_context(sidecar())], run.calls)
         cases = {
             "SQLite, 1 in flight": partial(on_sqlite.propose, ALONE, 300),
             "PostgreSQL, 1 in flight": partial(shops[1].propose, ALONE, 300),
@@ -63,7 +62,7 @@ def fleet(setting: Setting) -> None:
             **{f"{n} on PostgreSQL, 64": partial(shops[n].propose, MANY) for n in shops},
             **{f"{n} on PostgreSQL, Batch": partial(shops[n].propose, BATCHED) for n in shops},
         }
-        compare(setting, cases)
+        compare(run, cases)
 
 
 class _Discard(BaseHTTPRequestHandler):

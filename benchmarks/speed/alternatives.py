@@ -13,9 +13,10 @@ from pathlib import Path
 import psutil
 
 from benchmarks.servers import Server, scratch, sidecar
+from benchmarks.speed.agent import ALONE, BATCHED, MANY
 from benchmarks.speed.client import Timing
-from benchmarks.speed.rounds import Setting, compare, judge
-from benchmarks.speed.shop import ALONE, BATCHED, BUY, MANY, Shop, prices
+from benchmarks.speed.rounds import Run, compare, show
+from benchmarks.speed.shop import BUY, Shop, prices
 
 SESSIONS = 64
 _PEERS = Path(__file__).with_name("peers")
@@ -24,42 +25,42 @@ _PYTHON = Path(__file__).parents[2] / ".venv-peers" / "bin" / "python"
 _STEPS = {"LangGraph": 8, "DBOS": 4, "Burr": 16}
 
 
-def steps(setting: Setting) -> None:
-    """A step is a decision and its outcome, each durable before the next begins."""
+def steps(run: Run) -> None:
+    """Time steps: a decision and its outcome, each durable before the next begins."""
     with sidecar() as server, ExitStack() as stack:
-        shop = Shop(setting.client, [server], SESSIONS)
+        shop = Shop(run.load, [server], SESSIONS)
         cases: dict[str, Callable[[], Timing]] = {
             "Statelatch, 1 in flight": partial(shop.steps, ALONE, 4),
             "Statelatch": partial(shop.steps, MANY, 16),
             "Statelatch, Batch": partial(shop.steps, BATCHED, 16),
         }
         cases |= {name: stack.enter_context(_peer(name)) for name in _STEPS}
-        found = compare(setting, cases)
+        found = compare(run, cases)
     for way in ("Statelatch", "Statelatch, Batch"):
-        for name, least in (("LangGraph", 5), ("DBOS", 5), ("Burr", 1)):
-            judge(f"{way}, of {name}", found[way].rate / found[name].rate, least=least)
+        for name in _STEPS:
+            show(f"{way}, of {name}", found[way].rate / found[name].rate)
 
 
-def opa(setting: Setting) -> None:
+def opa(run: Run) -> None:
     facts = {"basket": prices(), "account": {"spent_cents": 0}, "confidence": 0.9}
     question = json.dumps({"input": {**facts, "params": json.loads(BUY.params_json)}}).encode()
     with sidecar() as server, _opa() as engine:
-        shop = Shop(setting.client, [server], setting.calls)
+        shop = Shop(run.load, [server], run.calls)
 
         def ask() -> Timing:
             url = f"http://{engine.address}/v1/data/shop/allow"
-            timing = setting.client.send([engine], url, [question] * setting.calls, MANY)
+            timing = run.load.send([engine], url, [question] * run.calls, MANY)
             if any(json.loads(answer) != {"result": True} for answer in timing.responses):
                 raise SystemExit("OPA did not allow the purchase")
             return timing
 
-        found = compare(setting, {"OPA, 64": ask, "Batch": partial(shop.propose, BATCHED)})
-    judge("batched and durable, of OPA's", found["Batch"].rate / found["OPA, 64"].rate, least=1)
+        found = compare(run, {"OPA, 64": ask, "Batch": partial(shop.propose, BATCHED)})
+    show("batched and durable, of OPA's", found["Batch"].rate / found["OPA, 64"].rate)
 
 
 @contextmanager
 def _peer(name: str) -> Iterator[Callable[[], Timing]]:
-    """It runs in a process of its own, with no network between it and its caller."""
+    """Start a peer, and yield a function that times a round inside the peer's own process."""
     with scratch() as folder:
         module = f"{__package__}.peers.on_{name.lower()}"
         command = list(

@@ -1,0 +1,1 @@
+"""`make bench-relative`: this checkout's costs as ratios, to another checkout's or to its own."""
