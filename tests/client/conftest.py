@@ -137,7 +137,7 @@ class Relay(grpc.GenericRpcHandler):
 @pytest.fixture
 def relay(sidecar):
     relay = Relay(sidecar)
-    with ThreadPoolExecutor(2) as threads:
+    with ThreadPoolExecutor(16) as threads:
         server = grpc.server(threads, [relay])
         relay.address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
         server.start()

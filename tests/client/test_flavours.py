@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from statelatch import AsyncClient, AsyncSession, Client, ReportError, Session
+from statelatch import AsyncClient, AsyncSession, Client, ReportError, Session, SidecarError
 from tests.client.bank import RENT, Teller
 
 
@@ -83,3 +83,26 @@ async def test_a_result_is_reported_although_its_caller_is_cancelled(sidecar, se
         with pytest.raises(asyncio.CancelledError):
             await run
     assert account()["paid_cents"] == 500
+
+
+def test_the_asyncio_client_outlives_its_event_loops(sidecar, session_id, account):
+    client = AsyncClient(sidecar.address)
+    session = asyncio.run(client.open_session(session_id))
+    for _ in range(3):
+        assert asyncio.run(session.run("pay", RENT, pay_later)).outcome == "succeeded"
+    assert len(client._transport._connections) == 1
+    asyncio.run(client.close())
+    with pytest.raises(SidecarError, match="the client is closed"):
+        asyncio.run(session.get())
+    assert account()["paid_cents"] == 1500
+
+
+def test_event_loops_on_several_threads_share_an_asyncio_client(sidecar, session_id):
+    client = AsyncClient(sidecar.address)
+
+    async def pay(number):
+        session = await client.open_session(f"{session_id}-{number}")
+        return (await session.run("pay", RENT, pay_later)).outcome
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(asyncio.run, map(pay, range(8)))) == ["succeeded"] * 8

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class AsyncClient:
-    """A connection to a sidecar, for the tasks of one event loop. The arguments are `Client`'s."""
+    """A connection to a sidecar, for asyncio, on any event loop. The arguments are `Client`'s."""
 
     def __init__(
         self, address: str | None = None, *, token: str | None = None, timeout_s: float = 10
@@ -41,7 +41,7 @@ class AsyncClient:
         return await open_session(self._transport, session_id, subject, attributes)
 
     async def get_decision(self, decision_id: str) -> Decision:
-        """A decision as it now stands. It carries no grant, which may have been run already."""
+        """Return a decision as it now stands, without its grant, which may have been run."""
         return await proposals.get_decision(self._transport, decision_id)
 
     @overload
@@ -51,11 +51,11 @@ class AsyncClient:
     @overload
     async def resume(self, decision_id: str, tool: Tool[T], *, wait_s: float = 0) -> Result[T]: ...
     async def resume(self, decision_id: str, tool: Tool[Any], *, wait_s: float = 0) -> Result[Any]:
-        """Go on with a `run` that ended in a review. Of all who do, only one runs its tool."""
+        """Continue a `run` that ended in a review. Of several callers, only one runs its tool."""
         return await runner.resume(self._transport, decision_id, tool, wait_s)
 
     async def resume_execution(self, decision_id: str, *, wait_s: float = 0) -> Execution:
-        """Go on with an `execute` that ended in a review. All who do get the one outcome."""
+        """Continue an `execute` that ended in a review. Every caller gets the same outcome."""
         return await execution.resume(self._transport, decision_id, wait_s)
 
     async def withdraw(self, decision_id: str) -> Decision:

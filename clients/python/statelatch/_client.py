@@ -54,16 +54,16 @@ class Client:
         return Session(run_blocking(open_session(self._transport, session_id, subject, attributes)))
 
     def get_decision(self, decision_id: str) -> Decision:
-        """A decision as it now stands. It carries no grant, which may have been run already."""
+        """Return a decision as it now stands, without its grant, which may have been run."""
         return run_blocking(proposals.get_decision(self._transport, decision_id))
 
     def resume(self, decision_id: str, tool: Tool[T], *, wait_s: float = 0) -> Result[T]:
-        """Go on with a `run` that ended in a review. Of all who do, only one runs its tool."""
+        """Continue a `run` that ended in a review. Of several callers, only one runs its tool."""
         _check_blocks(tool)
         return run_blocking(runner.resume(self._transport, decision_id, tool, wait_s))
 
     def resume_execution(self, decision_id: str, *, wait_s: float = 0) -> Execution:
-        """Go on with an `execute` that ended in a review. All who do get the one outcome."""
+        """Continue an `execute` that ended in a review. Every caller gets the same outcome."""
         return run_blocking(execution.resume(self._transport, decision_id, wait_s))
 
     def withdraw(self, decision_id: str) -> Decision:

@@ -1,4 +1,4 @@
-"""What a client shows a sidecar, and how it knows the sidecar: a token, and TLS."""
+"""A client's bearer token and TLS settings."""
 
 import os
 from contextlib import suppress
@@ -10,12 +10,14 @@ Metadata = tuple[tuple[str, str], ...]
 
 
 class Token:
+    """A bearer token as gRPC metadata: the one given, or the one in $STATELATCH_TOKEN_FILE."""
+
     def __init__(self, given: str | None) -> None:
         self._path = None if given is not None else _named("TOKEN_FILE")
         self.metadata = self._read() if given is None else _authorization(given, "`token`")
 
     def has_replaced(self, refused: Metadata) -> bool:
-        """Read its file again, which a rotation may have changed."""
+        """Read the token's file again, and return whether the refused token has been rotated."""
         if self._path:
             with suppress(OSError, ValueError):
                 self.metadata = self._read()
@@ -29,7 +31,7 @@ class Token:
 
 
 def tls_from_environment(address: str) -> grpc.ChannelCredentials | None:
-    """A sidecar never speaks TLS on a Unix socket."""
+    """Return the TLS credentials that the environment names. A Unix socket never has any."""
     authority, key, chain = map(_named, ("CA_FILE", "CLIENT_KEY_FILE", "CLIENT_CERT_FILE"))
     if address.startswith("unix:") or not (authority or key or chain):
         return None

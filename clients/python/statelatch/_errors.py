@@ -61,5 +61,6 @@ class ChainBroken(Exception):
 
 
 def missing_extra(module: str, extra: str, error: ModuleNotFoundError) -> ModuleNotFoundError:
+    """Return the error for an adapter whose framework is not installed."""
     advice = f"install `statelatch-client[{extra}]`, or `statelatch[{extra}]` with the sidecar"
     return ModuleNotFoundError(f"{module} needs `{error.name}`; {advice}", name=error.name)

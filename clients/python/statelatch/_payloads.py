@@ -71,6 +71,7 @@ def unknown(text: str) -> pb.ReportRequest:
 
 
 def as_text(value: object) -> str:
+    """Return text as it is, a message in Protobuf's text format, and anything else as JSON."""
     if isinstance(value, Message):
         return text_format.MessageToString(value, as_utf8=True, as_one_line=True)
     if isinstance(value, str):
@@ -79,7 +80,7 @@ def as_text(value: object) -> str:
 
 
 def sendable(text: str) -> str:
-    """Protobuf cannot carry a lone surrogate, so it goes as its escape for the sidecar to judge."""
+    """Escape lone surrogates, which Protobuf cannot carry, so that the sidecar can judge them."""
     return text.encode(errors="backslashreplace").decode()
 
 

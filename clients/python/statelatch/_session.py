@@ -1,11 +1,10 @@
-"""A session for asyncio. It also does the work of the blocking one."""
+"""A session for asyncio. The blocking `Session` runs the same coroutines."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar, Unpack, overload
 
 from statelatch import _decisions as decisions
 from statelatch import _execution as execution
-from statelatch import _fields
 from statelatch import _payloads as payloads
 from statelatch import _proposals as proposals
 from statelatch import _runner as runner
@@ -52,7 +51,7 @@ class AsyncSession:
         return await loop.run(message)
 
     async def prompt(self, *, tool_format: ToolFormat = "openai") -> Prompt:
-        """What to tell a model about the session as it stands."""
+        """Return what to tell a model about the session as it stands."""
         form = payloads.tool_format(tool_format)
         request = pb.GetPromptRequest(session_id=self.session_id, tool_format=form)
         reply: pb.GetPromptResponse = await self._transport.call("GetPrompt", request)
@@ -61,7 +60,7 @@ class AsyncSession:
     async def route(
         self, message: str, *, tool_format: ToolFormat = "openai", request_id: str | None = None
     ) -> pb.RouteResponse:
-        """As `user_message`, and get a `call` to propose, a `reply` to say, or the `prompt`."""
+        """Send the user's message, and return a `call` to propose, a `reply` or the `prompt`."""
         request = pb.RouteRequest(
             session_id=self.session_id,
             request_id=payloads.request_id(request_id),
@@ -148,15 +147,18 @@ class AsyncSession:
         return await proposals.propose(self._transport, request, options)
 
     async def report(self, decision_id: str, result: object) -> pb.ReportResponse:
-        """Say what a grant's tool returned: text, a Protobuf message, or a value for JSON."""
+        """Report what a grant's tool returned: text, a Protobuf message, or a value for JSON.
+
+        If the response has `masked_text`, show a model that in place of the result.
+        """
         return await runner.report(self._transport, decision_id, payloads.result(result))
 
     async def report_error(self, decision_id: str, why: str) -> pb.ReportResponse:
-        """Say that a grant's action failed, and certainly had no effect."""
+        """Report that a grant's action failed, and certainly had no effect."""
         return await runner.report(self._transport, decision_id, payloads.error(why))
 
     async def report_unknown(self, decision_id: str, why: str) -> pb.ReportResponse:
-        """Say that a grant's action may have had an effect. A later report can settle it."""
+        """Report that a grant's action may have had an effect. A later report can settle it."""
         return await runner.report(self._transport, decision_id, payloads.unknown(why))
 
     async def send_event(
@@ -194,10 +196,11 @@ class AsyncSession:
             fields_json=payloads.as_text(fields),
             expected_versions=versions,
         )
-        return await _fields.write(self._transport, request)
+        reply: pb.SetFieldsResponse = await self._transport.call("SetFields", request)
+        return reply.entity
 
     async def get(self, *, packed: bool = False, reveal: bool = False) -> session_pb2.Session:
-        """The session as it now stands, with its entities as JSON and, if `packed`, as messages."""
+        """Return the session, with its entities as JSON and, if `packed`, as messages too."""
         view = ENTITY_VIEW_PACKED if packed else ENTITY_VIEW_UNSPECIFIED
         request = pb.GetSessionRequest(session_id=self.session_id, entity_view=view, reveal=reveal)
         reply: pb.GetSessionResponse = await self._transport.call("GetSession", request)

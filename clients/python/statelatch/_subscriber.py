@@ -23,7 +23,7 @@ _PAUSE_S = 0.2
 
 @dataclass(frozen=True)
 class _Position:
-    """The cursor is the sidecar's word, so the heads are kept beside it to check what it gives."""
+    """A subscriber's place: the sidecar's cursor, and the chain heads that check what follows."""
 
     filtered: bool
     cursor: str = ""
@@ -65,7 +65,7 @@ class Subscriber:
         self._transport.close()
 
     def __iter__(self) -> Iterator[LedgerRecord]:
-        """A batch counts as handled once the record after its last is asked for."""
+        """Yield the records. A batch counts as handled once the next record is asked for."""
         filtered = self._saved.filtered
         request = WatchRecordsRequest(cursor=self._saved.cursor, filter=self._filter)
         with closing(self._transport.watch(request)) as batches:
@@ -111,12 +111,14 @@ def _load(path: Path | None, *, filtered: bool) -> _Position:
 
 
 class _WatchTransport(BlockingTransport):
+    """A blocking transport that can also follow `WatchRecords`."""
+
     def __init__(self, address: str | None, token: str | None, timeout_s: float) -> None:
         super().__init__(address, token, timeout_s)
         self._audit = AuditServiceStub(self._channel)
 
     def watch(self, request: WatchRecordsRequest) -> Generator[WatchRecordsResponse, None, None]:
-        """Each new stream starts from the cursor that `request` then holds."""
+        """Yield the stream's responses, reconnecting from the cursor that `request` then holds."""
         deadline = None
         while not self._closed.is_set():
             shown = self._token.metadata
@@ -131,7 +133,7 @@ class _WatchTransport(BlockingTransport):
                     problem = "the ledger no longer holds the last record that was checked"
                     raise ChainBroken(f"{problem}: {error.details()}") from failure
                 deadline = deadline or time.monotonic() + self._timeout_s
-                goes_on = self._may_pass(failure, shown) and time.monotonic() < deadline
+                goes_on = self._is_retryable(failure, shown) and time.monotonic() < deadline
                 if not (goes_on or self._closed.is_set()):
                     raise failure from None
             finally:

@@ -13,13 +13,23 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import grpc
 from google.protobuf.message import Message
 
+from statelatch._batching import (
+    Batcher,
+    BatchFailed,
+    TaskBatcher,
+    ThreadBatcher,
+    can_share,
+    response_in,
+)
 from statelatch._credentials import Metadata, Token, tls_from_environment
 from statelatch._errors import SidecarError
+from statelatch.v1.agent_service_pb2 import BatchCall, BatchRequest
 from statelatch.v1.agent_service_pb2_grpc import AgentServiceStub
 
 T = TypeVar("T")
@@ -29,7 +39,7 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 1.0
 _LONGEST_WAIT_S = 3600
 _NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 # CANCELLED is how gRPC turns a call away from a flooded server, or ends a stopping one's stream.
-_PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+_RETRYABLE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 _OPTIONS = (
     # `https_proxy` is there for the agent's own traffic, and must not carry grants and tokens.
     ("grpc.enable_http_proxy", 0),
@@ -46,6 +56,8 @@ ASYNC_TOOL = "Client cannot await a tool or a model; use AsyncClient, or one tha
 
 
 class Transport(ABC):
+    """Makes calls to one sidecar, and repeats those that fail for a passing reason."""
+
     def __init__(self, address: str | None, token: str | None, timeout_s: float) -> None:
         if not 0 < timeout_s < float("inf"):
             raise ValueError(f"timeout_s must be a positive number of seconds, not {timeout_s}")
@@ -55,7 +67,9 @@ class Transport(ABC):
         self._closed = threading.Event()
 
     async def call(self, method: str, request: Any, *, wait_until: float | None = None) -> Any:
-        """Every call is safe to repeat, so the same request goes again until the deadline.
+        """Make a call and return its response. A failure that may pass is retried until a deadline.
+
+        The first attempt may share a batch with other calls. A retry always goes alone.
 
         With `wait_until`, the sidecar is asked to wait so long for a person, and the timeout runs
         from then. `Execute` is bounded by its action's own timeout, which only the sidecar knows,
@@ -65,62 +79,99 @@ class Transport(ABC):
         # While a request queues for a connection, its `wait` goes out of date.
         may_queue = bounded and wait_until is None
         deadline = (wait_until or time.monotonic()) + self._timeout_s
-        pause_s = _FIRST_PAUSE_S
+        pause_s, shares = _FIRST_PAUSE_S, can_share(method, request)
         failure: SidecarError | None = None
         while True:
-            if self._closed.is_set():
-                message = f"{method} failed: the client is closed"
-                raise SidecarError(message, grpc.StatusCode.CANCELLED, "")
+            self._check_open(method)
             if wait_until is not None:
                 wait_s = min(max(wait_until - time.monotonic(), 0), _LONGEST_WAIT_S)
                 request.wait.FromTimedelta(timedelta(seconds=wait_s))
             shown = self._token.metadata
+            # The first attempt fails at once and so learns why; the rest may queue.
+            queues = may_queue and failure is not None
+            send = partial(self._send_alone, method, request, deadline if bounded else None, queues)
+            if shares:
+                send = partial(self._batcher.send, method, request, deadline, send)
             try:
-                # The first attempt fails at once and so learns why; the rest may queue.
-                return await self._send(
-                    method,
-                    request,
-                    timeout=deadline - time.monotonic() if bounded else None,
-                    metadata=shown,
-                    wait_for_ready=may_queue and failure is not None,
-                )
+                return await send()
+            except SidecarError as error:
+                failure = error
+            except BatchFailed:
+                if time.monotonic() >= deadline:
+                    raise self._unreachable(method, grpc.StatusCode.DEADLINE_EXCEEDED) from None
             except grpc.RpcError as error:
                 if not (bounded or failure):
                     deadline = max(deadline, time.monotonic() + self._timeout_s)
                 if not failure or error.code() is not grpc.StatusCode.DEADLINE_EXCEEDED:
                     failure = self._failure(method, error)
-            if not self._may_pass(failure, shown) or time.monotonic() + pause_s >= deadline:
+            if failure and (
+                not self._is_retryable(failure, shown) or time.monotonic() + pause_s >= deadline
+            ):
                 raise failure
             await self._sleep(random.uniform(pause_s / 2, pause_s))
-            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+            pause_s, shares = min(2 * pause_s, _LONGEST_PAUSE_S), False
 
-    def _may_pass(self, failure: SidecarError, shown: Metadata) -> bool:
+    async def _send_alone(
+        self, method: str, request: Any, deadline: float | None, wait_for_ready: bool
+    ) -> Any:
+        options = {
+            "timeout": None if deadline is None else deadline - time.monotonic(),
+            "metadata": self._token.metadata,
+            "wait_for_ready": wait_for_ready,
+        }
+        if method != "SetFields":
+            return await self._send(method, request, **options)
+        # A batch carries a conflict's field and version in its reply. A lone call carries them as
+        # a `google.rpc.Status`, which only a further package could decode.
+        batch = BatchRequest(calls=[BatchCall(set_fields=request)])
+        [result] = (await self._send("Batch", batch, **options)).results
+        return response_in(result, method)
+
+    async def _send_batch(self, request: BatchRequest, timeout_s: float) -> Any:
+        return await self._send("Batch", request, timeout=timeout_s, metadata=self._token.metadata)
+
+    def _check_open(self, method: str) -> None:
+        if self._closed.is_set():
+            message = f"{method} failed: the client is closed"
+            raise SidecarError(message, grpc.StatusCode.CANCELLED, "")
+
+    def _is_retryable(self, failure: SidecarError, shown: Metadata) -> bool:
         if failure.reason == "BAD_TOKEN":
             return self._token.has_replaced(shown)
-        return failure.code in _PASSING or failure.reason == "OVERLOADED"
+        return failure.code in _RETRYABLE or failure.reason == "OVERLOADED"
 
-    def _dial(self, flavour: Any) -> Any:
+    def _dial(self, api: Any) -> Any:
+        """Return a new channel of `grpc` or `grpc.aio`."""
         if self._tls:
-            return flavour.secure_channel(self._address, self._tls, _OPTIONS)
-        return flavour.insecure_channel(self._address, _OPTIONS)
+            return api.secure_channel(self._address, self._tls, _OPTIONS)
+        return api.insecure_channel(self._address, _OPTIONS)
 
     def _failure(self, method: str, error: grpc.RpcError) -> SidecarError:
         trailers: Any = error.trailing_metadata() or ()
         code, reason = error.code(), dict(tuple(trailers)).get("statelatch-reason", "")
         if reason or code not in _NO_ANSWER:
             return SidecarError(f"{method} failed: {error.details()}", code, reason)
+        return self._unreachable(method, code, error.details())
+
+    def _unreachable(
+        self, method: str, code: grpc.StatusCode, details: str | None = "Deadline Exceeded"
+    ) -> SidecarError:
         silence = f"no answer from a sidecar at {self._address} within {self._timeout_s:g} s"
         advice = "check that `statelatch serve` is listening there"
-        message = f"{method} failed: {silence}; {advice} ({error.details()})"
+        message = f"{method} failed: {silence}; {advice} ({details})"
         return SidecarError(message, code, "UNREACHABLE")
 
     @abstractmethod
     async def resolve(self, returned: object) -> Any:
-        """The value of what a tool or a model returned."""
+        """Return the value of what a tool or a model returned, which may be awaitable."""
 
     @abstractmethod
     async def shield(self, work: Coroutine[Any, Any, T]) -> T:
         """Do the work to its end, even if the caller is cancelled."""
+
+    @property
+    @abstractmethod
+    def _batcher(self) -> Batcher: ...
 
     @abstractmethod
     async def _send(self, method: str, request: Message, **options: Any) -> Any: ...
@@ -130,10 +181,13 @@ class Transport(ABC):
 
 
 class BlockingTransport(Transport):
+    """One channel, which threads share."""
+
     def __init__(self, address: str | None, token: str | None, timeout_s: float) -> None:
         super().__init__(address, token, timeout_s)
         self._channel: grpc.Channel = self._dial(grpc)
         self._stub = AgentServiceStub(self._channel)
+        self._thread_batcher = ThreadBatcher(self._send_batch)
 
     def close(self) -> None:
         self._closed.set()
@@ -149,40 +203,73 @@ class BlockingTransport(Transport):
     async def shield(self, work: Coroutine[Any, Any, T]) -> T:
         return await work
 
+    @property
+    def _batcher(self) -> Batcher:
+        return self._thread_batcher
+
     async def _send(self, method: str, request: Message, **options: Any) -> Any:
-        return getattr(self._stub, method)(request, **options)
+        try:
+            return getattr(self._stub, method)(request, **options)
+        except ValueError:
+            # Another thread has closed the channel since `call` looked.
+            self._check_open(method)
+            raise
 
     async def _sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
 
+class _LoopConnection:
+    """The parts of an `AsyncTransport` that belong to one event loop."""
+
+    def __init__(self, channel: grpc.aio.Channel, batcher: TaskBatcher) -> None:
+        self.channel, self.stub, self.batcher = channel, AgentServiceStub(channel), batcher
+        self.shielded: set[asyncio.Task[Any]] = set()
+
+
 class AsyncTransport(Transport):
+    """A channel for each event loop that makes calls, since a client may outlive a loop."""
+
     def __init__(self, address: str | None, token: str | None, timeout_s: float) -> None:
         super().__init__(address, token, timeout_s)
-        self._channel: grpc.aio.Channel | None = None
-        self._shielded: set[asyncio.Task[Any]] = set()
+        self._connections: dict[asyncio.AbstractEventLoop, _LoopConnection] = {}
 
     async def close(self) -> None:
-        await asyncio.gather(*self._shielded, return_exceptions=True)
+        if own := self._connections.get(asyncio.get_running_loop()):
+            await asyncio.gather(*own.shielded, return_exceptions=True)
         self._closed.set()
-        if self._channel:
-            await self._channel.close()
+        # Another loop's channel closes when it is dropped, once its calls have ended.
+        self._connections = {}
+        if own:
+            await own.channel.close()
 
     async def resolve(self, returned: object) -> Any:
         return await returned if inspect.isawaitable(returned) else returned
 
     async def shield(self, work: Coroutine[Any, Any, T]) -> T:
-        task = asyncio.create_task(work)
-        self._shielded.add(task)
-        task.add_done_callback(self._shielded.discard)
+        if self._closed.is_set():
+            return await work
+        task, shielded = asyncio.create_task(work), self._connection().shielded
+        shielded.add(task)
+        task.add_done_callback(shielded.discard)
         return await asyncio.shield(task)
 
+    def _connection(self) -> _LoopConnection:
+        loop = asyncio.get_running_loop()
+        if (connection := self._connections.get(loop)) is None:
+            for ended in [each for each in list(self._connections) if each.is_closed()]:
+                self._connections.pop(ended, None)
+            connection = _LoopConnection(self._dial(grpc.aio), TaskBatcher(self._send_batch))
+            self._connections[loop] = connection
+        return connection
+
+    @property
+    def _batcher(self) -> Batcher:
+        return self._connection().batcher
+
     async def _send(self, method: str, request: Message, **options: Any) -> Any:
-        # A channel belongs to the loop that makes it, and a client may be older than its loop.
-        if not self._channel:
-            self._channel = self._dial(grpc.aio)
-            self._stub = AgentServiceStub(self._channel)
-        return await getattr(self._stub, method)(request, **options)
+        self._check_open(method)
+        return await getattr(self._connection().stub, method)(request, **options)
 
     async def _sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
