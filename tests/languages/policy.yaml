@@ -8,7 +8,7 @@ entities:
 
 initial: open
 states:
-  open: {actions: [search_docs, pay, note]}
+  open: {actions: [search_docs, pay, note, customer, count]}
 
 actions:
   search_docs:
@@ -36,6 +36,14 @@ actions:
 
   note:
     params: json
+
+  customer:
+    lookup: true
+    result: ordering.v1.Customer
+
+  count:
+    mode: shadow
+    result: ordering.v1.Order
 
 events:
   refund:

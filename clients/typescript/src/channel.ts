@@ -64,7 +64,7 @@ export class Channel {
 
   async unary<I extends DescMessage, O extends DescMessage>(
     method: Method<I, O>,
-    request: MessageInitShape<I>,
+    request: MessageInitShape<I> | Uint8Array,
     timeoutS = Infinity,
   ): Promise<MessageShape<O>> {
     const start = this.#start(method, request);
@@ -105,18 +105,17 @@ export class Channel {
 
   #start<I extends DescMessage, O extends DescMessage>(
     method: Method<I, O>,
-    request: MessageInitShape<I>,
+    request: MessageInitShape<I> | Uint8Array,
   ) {
     if (this.#closed) {
       throw new SidecarError(`${method.name} failed: the client is closed`, status.CANCELLED, "");
     }
-    const input: I = method.input;
     const output: O = method.output;
     return [
       `/${method.parent.typeName}/${method.name}`,
       (bytes: Uint8Array) => Buffer.from(bytes),
       (bytes: Buffer) => fromBinary(output, bytes),
-      toBinary(input, create(input, request)),
+      request instanceof Uint8Array ? request : serialised(method, request),
       this.#metadata.clone(),
     ] as const;
   }
@@ -131,6 +130,14 @@ export class Channel {
     const message = `${method.name} failed: ${silence}; ${advice} (${details})`;
     return new SidecarError(message, code, "UNREACHABLE");
   }
+}
+
+export function serialised<I extends DescMessage>(
+  method: Method<I, DescMessage>,
+  request: MessageInitShape<I>,
+): Uint8Array {
+  const input: I = method.input;
+  return toBinary(input, create(input, request));
 }
 
 /** Whoever sets these expects TLS, and must not have a token sent in the clear. */

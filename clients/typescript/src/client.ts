@@ -1,9 +1,9 @@
 import { type Address, Channel } from "./channel.js";
 import { checkNoOthers, checkTool, checkWait } from "./checks.js";
 import { type Decision, withGrant, withoutGrant } from "./decisions.js";
-import { agent, Link } from "./link.js";
-import { type Result, run, type Tool } from "./running.js";
+import { type Result, run, type Tool } from "./runner.js";
 import { Session } from "./session.js";
+import { agent, Transport } from "./transport.js";
 import { EntityView } from "./v1.js";
 
 export interface ClientOptions extends Address {
@@ -13,7 +13,7 @@ export interface ClientOptions extends Address {
 
 /** A connection to a sidecar, for any number of sessions. */
 export class Client {
-  readonly #link: Link;
+  readonly #transport: Transport;
 
   constructor(options: ClientOptions = {}) {
     if (typeof options !== "object") throw new TypeError("give the address as { address }");
@@ -22,7 +22,7 @@ export class Client {
     if (!(Number.isFinite(timeoutS) && timeoutS > 0)) {
       throw new RangeError(`timeoutS must be a positive number of seconds, not ${timeoutS}`);
     }
-    this.#link = new Link(new Channel({ address, token }), timeoutS);
+    this.#transport = new Transport(new Channel({ address, token }), timeoutS);
   }
 
   /** Start a session, or take up the one that was opened with the same arguments. */
@@ -33,13 +33,13 @@ export class Client {
     const { subject, attributes, ...others } = options;
     checkNoOthers(others);
     const entityView = EntityView.NONE;
-    await this.#link.call(agent.openSession, { sessionId, subject, attributes, entityView });
-    return new Session(this.#link, sessionId);
+    await this.#transport.call(agent.openSession, { sessionId, subject, attributes, entityView });
+    return new Session(this.#transport, sessionId);
   }
 
   /** A decision as it now stands. It carries no grant, which may have been run already. */
   async getDecision(decisionId: string): Promise<Decision> {
-    return withoutGrant((await this.#link.call(agent.getDecision, { decisionId })).decision);
+    return withoutGrant((await this.#transport.call(agent.getDecision, { decisionId })).decision);
   }
 
   /** Go on with a `run` that ended in a review. Of all who do, only one runs its tool. */
@@ -51,17 +51,17 @@ export class Client {
     checkTool(tool);
     checkWait(waitS);
     checkNoOthers(others);
-    const claimed = await this.#link.claim(decisionId, waitS);
-    return run(this.#link, withGrant(claimed, { own: true }), tool);
+    const claimed = await this.#transport.claim(decisionId, waitS);
+    return run(this.#transport, withGrant(claimed, { own: true }), tool);
   }
 
   /** End a review, or an approval that nobody has claimed. */
   async withdraw(decisionId: string): Promise<Decision> {
-    return withoutGrant((await this.#link.call(agent.withdraw, { decisionId })).decision);
+    return withoutGrant((await this.#transport.call(agent.withdraw, { decisionId })).decision);
   }
 
   /** Wait for the reports that are under way, end other calls, and disconnect. */
   close(): Promise<void> {
-    return this.#link.close();
+    return this.#transport.close();
   }
 }

@@ -24,6 +24,8 @@ export class Grant {
   readonly decisionId: string;
   readonly action: string;
   readonly expireTime: Date;
+  /** The policy may mask the tool's output, so show a model none of it before it is reported. */
+  readonly screened: boolean;
   // Params may hold secrets, so they stay out of logs.
   readonly #params: Record<string, unknown>;
   readonly #paramsJson: string;
@@ -33,6 +35,7 @@ export class Grant {
     this.decisionId = decisionId;
     this.action = grant.action;
     this.expireTime = grant.expireTime ? timestampDate(grant.expireTime) : new Date(0);
+    this.screened = grant.screened;
     this.#params = parse(grant.paramsJson) as Record<string, unknown>;
     this.#paramsJson = grant.paramsJson;
     this.#packed = grant.params;
@@ -74,6 +77,8 @@ export interface Decision {
   readonly fingerprint: string;
   readonly allowedActions: readonly string[];
   readonly held: boolean;
+  /** The params that were sent and that the grant does not carry, as in `flights[0].price`. */
+  readonly removed: readonly string[];
 }
 
 /** A verdict that this client does not know is a denial, and so is a reply with no decision. */
@@ -94,6 +99,7 @@ export function withoutGrant(reply: pb.Decision = create(pb.DecisionSchema)): De
     fingerprint: reply.fingerprint,
     allowedActions: reply.allowedActions,
     held: reply.held,
+    removed: reply.removed,
   };
 }
 

@@ -9,6 +9,6 @@ export { Client, type ClientOptions } from "./client.js";
 export type { Decision, Grant, Outcome, Verdict } from "./decisions.js";
 export { NoEffect, ReportError, SidecarError } from "./errors.js";
 export { type Payload, type Typed, typed } from "./payloads.js";
-export type { Result, Tool } from "./running.js";
+export type { Result, Tool } from "./runner.js";
 export type { ProposalOptions, Session } from "./session.js";
 export { connect, type Stub } from "./stubs.js";

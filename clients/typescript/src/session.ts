@@ -1,11 +1,12 @@
 import { randomUUID } from "node:crypto";
 import type { MessageInitShape } from "@bufbuild/protobuf";
+import { mayBeProse } from "./batching.js";
 import { checkNoOthers, checkTool, checkWait } from "./checks.js";
 import { type Decision, withGrant, withoutGrant } from "./decisions.js";
-import { agent, type Link } from "./link.js";
 import * as payloads from "./payloads.js";
 import { type Payload, sendable } from "./payloads.js";
-import { type Result, run, type Tool } from "./running.js";
+import { type Result, run, type Tool } from "./runner.js";
+import { agent, type Transport } from "./transport.js";
 import * as pb from "./v1.js";
 
 /** What may go with a proposal; `ProposeRequest` describes all but `waitS`. */
@@ -25,13 +26,13 @@ type Proposal = MessageInitShape<typeof pb.ProposeRequestSchema>["proposal"];
 
 /** One conversation or task. `Client.openSession` makes it. */
 export class Session {
-  readonly #link: Link;
+  readonly #transport: Transport;
 
   constructor(
-    link: Link,
+    transport: Transport,
     readonly sessionId: string,
   ) {
-    this.#link = link;
+    this.#transport = transport;
   }
 
   /** Propose an action and, if it is granted, call `tool(grant)` and report the outcome. */
@@ -42,13 +43,13 @@ export class Session {
     options?: ProposalOptions,
   ): Promise<Result<T>> {
     checkTool(tool);
-    return run(this.#link, await this.propose(action, params, options), tool);
+    return run(this.#transport, await this.propose(action, params, options), tool);
   }
 
   /** As `run`, for a model's raw output. `grant.action` tells the tool what to do. */
   async runOutput<T>(output: string, tool: Tool<T>, options?: ProposalOptions): Promise<Result<T>> {
     checkTool(tool);
-    return run(this.#link, await this.proposeOutput(output, options), tool);
+    return run(this.#transport, await this.proposeOutput(output, options), tool);
   }
 
   /** Ask whether an action may run. If there is a grant, run its params and report. */
@@ -62,19 +63,22 @@ export class Session {
     return this.#decide({ case: "modelOutput", value: sendable(output) }, options);
   }
 
-  /** Say what a grant's tool returned: text, a `typed` message, or a value for JSON. */
+  /**
+   * Report what a grant's tool returned: text, a `typed` message, or a value for JSON.
+   * If the response has `maskedText`, show a model that in place of the result.
+   */
   async report(decisionId: string, result: unknown): Promise<pb.ReportResponse> {
-    return this.#link.report(decisionId, payloads.result(result));
+    return this.#transport.report(decisionId, payloads.result(result));
   }
 
-  /** Say that a grant's action failed, and certainly had no effect. */
+  /** Report that a grant's action failed, and certainly had no effect. */
   async reportError(decisionId: string, why: string): Promise<pb.ReportResponse> {
-    return this.#link.report(decisionId, payloads.failure("error", why));
+    return this.#transport.report(decisionId, payloads.failure("error", why));
   }
 
-  /** Say that a grant's action may have had an effect. A later report can settle it. */
+  /** Report that a grant's action may have had an effect. A later report can settle it. */
   async reportUnknown(decisionId: string, why: string): Promise<pb.ReportResponse> {
-    return this.#link.report(decisionId, payloads.failure("unknown", why));
+    return this.#transport.report(decisionId, payloads.failure("unknown", why));
   }
 
   /** Supply a fact that the model cannot. The verdict is an allow when it was applied. */
@@ -84,7 +88,7 @@ export class Session {
     { requestId, ...others }: { requestId?: string } = {},
   ): Promise<Decision> {
     checkNoOthers(others);
-    const reply = await this.#link.call(agent.sendEvent, {
+    const reply = await this.#transport.call(agent.sendEvent, {
       sessionId: this.sessionId,
       requestId: requestId ?? randomUUID(),
       event,
@@ -103,13 +107,13 @@ export class Session {
   async get({ packed = false, reveal = false } = {}): Promise<pb.Session> {
     const entityView = packed ? pb.EntityView.PACKED : pb.EntityView.UNSPECIFIED;
     const request = { sessionId: this.sessionId, entityView, reveal };
-    return (await this.#link.call(agent.getSession, request)).session as pb.Session;
+    return (await this.#transport.call(agent.getSession, request)).session as pb.Session;
   }
 
   /** Finish the session for good. Its open grants can still be reported. */
   async close(): Promise<void> {
     const request = { sessionId: this.sessionId, entityView: pb.EntityView.NONE };
-    await this.#link.call(agent.closeSession, request);
+    await this.#transport.call(agent.closeSession, request);
   }
 
   async #decide(proposal: Proposal, options: Asking): Promise<Decision> {
@@ -117,22 +121,23 @@ export class Session {
     const { turnId, confidence, risk, riskAssessment, expectedFingerprint, ...others } = fields;
     checkNoOthers(others);
     checkWait(waitS);
-    const { decision } = await this.#link.call(agent.propose, {
+    const request = {
       sessionId: this.sessionId,
       requestId: requestId ?? randomUUID(),
       proposal,
       turnId,
       confidence,
-      // A copy, so that every retry is the same request.
-      risk: { ...risk },
+      risk,
       riskAssessment: sendable(riskAssessment ?? ""),
       expectedFingerprint,
       validateOnly,
-    });
+    };
+    const alone = proposal?.case === "modelOutput" && mayBeProse(proposal.value);
+    const { decision } = await this.#transport.call(agent.propose, request, { alone });
     if (validateOnly) return withoutGrant(decision);
     // A repeated proposal may find its review approved, and then need not wait.
     if (decision?.verdict === pb.Verdict.REVIEW && (waitS > 0 || decision.approved)) {
-      return withGrant(await this.#link.claim(decision.decisionId, waitS), { own: true });
+      return withGrant(await this.#transport.claim(decision.decisionId, waitS), { own: true });
     }
     // A request id made for this one call is known to nobody else, so its duplicate is the call's
     // own retry after a lost reply. The caller's id may have been answered, and run, anywhere. The

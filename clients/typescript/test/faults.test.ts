@@ -5,7 +5,6 @@ import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { type AddressInfo, createServer, type Socket } from "node:net";
 import { after, beforeEach, type TestContext, test } from "node:test";
-import { setTimeout as sleep } from "node:timers/promises";
 import { status } from "@grpc/grpc-js";
 import { Client, connect, NoEffect, ReportError } from "statelatch-client";
 import { AgentService, AuditService, Outcome, Verdict } from "statelatch-client/v1";
@@ -19,6 +18,7 @@ import {
   SMALL,
   teller,
   throwing,
+  until,
 } from "./support.js";
 
 const lose = failing(status.UNAVAILABLE);
@@ -38,10 +38,6 @@ after(() => {
   relay.server.forceShutdown();
   return sidecar.remove();
 });
-
-async function until(condition: () => unknown) {
-  while (!(await condition())) await sleep(10);
-}
 
 test("lost replies are asked for again, unchanged, and the tool runs once", async () => {
   relay.faults = { Propose: [lose, overload], Report: [lose, failing(status.CANCELLED)] };

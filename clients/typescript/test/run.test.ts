@@ -4,7 +4,12 @@ import { after, test } from "node:test";
 import { inspect } from "node:util";
 import { create } from "@bufbuild/protobuf";
 import { Client, NoEffect, ReportError, typed } from "statelatch-client";
-import { OrderSchema, ProductSchema, SearchDocsSchema } from "../examples/gen/ordering_pb.js";
+import {
+  CustomerSchema,
+  OrderSchema,
+  ProductSchema,
+  SearchDocsSchema,
+} from "../examples/gen/ordering_pb.js";
 import { LARGE, paidCents, Sidecar, SMALL, teller, throwing } from "./support.js";
 
 const sidecar = await new Sidecar().start();
@@ -206,4 +211,28 @@ test("neither a withdrawn review nor a plain grant can be resumed", async () => 
   assert.equal(result.decision.reason, "REVIEW_WITHDRAWN");
   const plain = await session.propose("pay", SMALL);
   await assert.rejects(client.resume(plain.decisionId, throwing("ran")), { name: "SidecarError" });
+});
+
+const PHONE = "5550100199";
+
+test("the message masks a result's secret, and the value does not", async () => {
+  const customer = { phone_number: PHONE };
+  const packed = typed(CustomerSchema, { phoneNumber: PHONE });
+  for (const value of [customer, JSON.stringify(customer), packed]) {
+    const result = await (await open()).run("customer", {}, () => value);
+    assert.equal(JSON.parse(result.message).phone_number, "[redacted]");
+    assert.deepEqual([result.value, result.decision.grant?.screened], [value, true]);
+  }
+});
+
+test("output that no type describes is withheld where it may hold a secret", async () => {
+  for (const tool of [() => `Call ${PHONE}`, throwing(new NoEffect(PHONE))]) {
+    const { message } = await (await open()).run("customer", {}, tool);
+    assert.deepEqual([message.includes("is withheld"), message.includes(PHONE)], [true, false]);
+  }
+});
+
+test("the model is not told what shadow mode finds in a result", async () => {
+  const { message, report } = await (await open()).run("count", {}, () => "many");
+  assert.deepEqual([message, report?.findings[0]?.shadow], ["many", true]);
 });

@@ -131,6 +131,10 @@ export function teller(meanwhile: () => unknown = () => {}) {
   return Object.assign(pay, { grants });
 }
 
+export async function until(condition: () => unknown) {
+  while (!(await condition())) await sleep(10);
+}
+
 export function throwing(error: unknown) {
   return () => {
     throw error;

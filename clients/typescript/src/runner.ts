@@ -2,8 +2,8 @@
 
 import { type Decision, type Grant, OUTCOMES, type Outcome } from "./decisions.js";
 import { describe, NoEffect, ReportError } from "./errors.js";
-import type { Link } from "./link.js";
 import * as payloads from "./payloads.js";
+import type { Transport } from "./transport.js";
 import type { ReportResponse } from "./v1.js";
 
 export type Tool<T> = (grant: Grant) => T | PromiseLike<T>;
@@ -11,11 +11,14 @@ export type Tool<T> = (grant: Grant) => T | PromiseLike<T>;
 /** What came of a proposal, and of its tool if that ran. */
 export interface Result<T> {
   readonly decision: Decision;
-  /** Ready to hand to the model: why the tool did not run, why it failed, or what it returned. */
+  /**
+   * Ready to hand to the model: why the tool did not run, why it failed, or what it returned.
+   * The result's secrets are masked.
+   */
   readonly message: string;
   /** This call ran the tool. */
   readonly ran: boolean;
-  /** What the tool returned. Unset when it did not run, or threw `NoEffect`. */
+  /** What the tool returned, unmasked. Unset when it did not run, or threw `NoEffect`. */
   readonly value?: T;
   /** As the sidecar settled it. On a duplicate, that of the first run. */
   readonly outcome: Outcome | undefined;
@@ -25,7 +28,11 @@ export interface Result<T> {
   readonly report?: ReportResponse;
 }
 
-export async function run<T>(link: Link, decision: Decision, tool: Tool<T>): Promise<Result<T>> {
+export async function run<T>(
+  transport: Transport,
+  decision: Decision,
+  tool: Tool<T>,
+): Promise<Result<T>> {
   const { grant, message, outcome, held } = decision;
   if (!grant) return { decision, message, ran: false, outcome, held };
 
@@ -33,9 +40,9 @@ export async function run<T>(link: Link, decision: Decision, tool: Tool<T>): Pro
   try {
     value = await tool(grant);
   } catch (error) {
-    if (!(error instanceof NoEffect)) throw await reportUnknown(link, grant, error);
+    if (!(error instanceof NoEffect)) throw await reportUnknown(transport, grant, error);
     const text = error.message || "The action failed, and had no effect.";
-    const reply = await deliver(link, grant, payloads.failure("error", text), error);
+    const reply = await deliver(transport, grant, payloads.failure("error", text), error);
     return settled(decision, text, reply);
   }
 
@@ -48,20 +55,27 @@ export async function run<T>(link: Link, decision: Decision, tool: Tool<T>): Pro
     // The value may say that the action worked or that it did not; a later report can tell.
     const problem = `\`${grant.action}\` ran, but its result cannot be serialised`;
     const unreported = new ReportError(problem, grant.decisionId, value, error);
-    throw await reportUnknown(link, grant, unreported);
+    throw await reportUnknown(transport, grant, unreported);
   }
-  return { ...settled(decision, text, await deliver(link, grant, report, value)), value };
+  return { ...settled(decision, text, await deliver(transport, grant, report, value)), value };
 }
 
 function settled(decision: Decision, text: string, report: ReportResponse): Result<never> {
-  const message = [text, ...report.findings.map((finding) => finding.message)].join("\n");
+  // The model is not told what shadow mode finds.
+  const findings = report.findings.filter((each) => !each.shadow).map((each) => each.message);
+  const message = [report.maskedText ?? text, ...findings].join("\n");
   const held = report.session?.hold !== undefined;
   return { decision, message, ran: true, outcome: OUTCOMES[report.outcome], held, report };
 }
 
-async function deliver(link: Link, grant: Grant, report: payloads.Report, value: unknown) {
+async function deliver(
+  transport: Transport,
+  grant: Grant,
+  report: payloads.Report,
+  value: unknown,
+) {
   try {
-    return await link.report(grant.decisionId, report);
+    return await transport.report(grant.decisionId, report);
   } catch (error) {
     const problem = `\`${grant.action}\` ran, but its report was not delivered`;
     throw new ReportError(problem, grant.decisionId, value, error);
@@ -69,10 +83,10 @@ async function deliver(link: Link, grant: Grant, report: payloads.Report, value:
 }
 
 /** A failure here must not hide `error`, and an unreported grant ends as unknown anyway. */
-async function reportUnknown(link: Link, grant: Grant, error: unknown): Promise<unknown> {
+async function reportUnknown(transport: Transport, grant: Grant, error: unknown): Promise<unknown> {
   let note = `The outcome of \`${grant.action}\` (decision ${grant.decisionId}) is unknown.`;
   try {
-    await link.report(grant.decisionId, payloads.failure("unknown", describe(error)));
+    await transport.report(grant.decisionId, payloads.failure("unknown", describe(error)));
   } catch (failure) {
     note += ` The sidecar was not told: ${describe(failure)}`;
   }

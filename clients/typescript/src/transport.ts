@@ -1,11 +1,12 @@
-/** The line to a sidecar. Every call is safe to repeat, so it goes again until its deadline. */
+/** Makes calls to a sidecar. Every call is safe to repeat, and is retried until its deadline. */
 
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { DescMessage, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
 import { durationFromMs } from "@bufbuild/protobuf/wkt";
 import { status } from "@grpc/grpc-js";
-import type { Channel, Method } from "./channel.js";
+import { Batcher, canShare } from "./batching.js";
+import { type Channel, type Method, serialised } from "./channel.js";
 import { SidecarError } from "./errors.js";
 import type { Report } from "./payloads.js";
 import * as pb from "./v1.js";
@@ -14,26 +15,37 @@ const FIRST_PAUSE_S = 0.02;
 const LONGEST_PAUSE_S = 1;
 const LONGEST_WAIT_S = 3600;
 // CANCELLED is how gRPC itself turns a call away from a flooded server.
-const PASSING = [status.UNAVAILABLE, status.CANCELLED];
+const RETRYABLE = [status.UNAVAILABLE, status.CANCELLED];
 
 export const agent = pb.AgentService.method;
 const nowS = () => performance.now() / 1000;
 
-export class Link {
+export class Transport {
   readonly #channel: Channel;
+  readonly #batcher: Batcher;
   readonly #timeoutS: number;
   readonly #reports = new Set<Promise<unknown>>();
 
   constructor(channel: Channel, timeoutS: number) {
     this.#channel = channel;
+    this.#batcher = new Batcher(channel);
     this.#timeoutS = timeoutS;
   }
 
-  call<I extends DescMessage, O extends DescMessage>(
+  /** Unless `alone`, the first attempt may share a batch with other calls. A retry never does. */
+  async call<I extends DescMessage, O extends DescMessage>(
     method: Method<I, O>,
     request: MessageInitShape<I>,
+    { alone = false } = {},
   ): Promise<MessageShape<O>> {
-    return this.#repeat(nowS(), (leftS) => this.#channel.unary(method, request, leftS));
+    const [bytes, startS] = [serialised(method, request), nowS()];
+    let shares = !alone && canShare(method, bytes);
+    return this.#repeat(startS, async () => {
+      const leftS = () => startS + this.#timeoutS - nowS();
+      const first = shares && this.#batcher.send(method, bytes, leftS());
+      shares = false;
+      return (await first) || this.#channel.unary(method, bytes, leftS());
+    });
   }
 
   report(decisionId: string, report: Report): Promise<pb.ReportResponse> {
@@ -48,10 +60,10 @@ export class Link {
     const endS = nowS() + waitS;
     // The sidecar ends one wait after an hour, or when it stops, so there may be several.
     for (;;) {
-      const { decision } = await this.#repeat(endS, (leftS) => {
+      const { decision } = await this.#repeat(endS, () => {
         const thisWaitS = Math.min(Math.max(endS - nowS(), 0), LONGEST_WAIT_S);
         const wait = durationFromMs(Math.ceil(thisWaitS * 1000));
-        const boundS = Math.min(leftS, LONGEST_WAIT_S + this.#timeoutS);
+        const boundS = Math.min(endS - nowS(), LONGEST_WAIT_S) + this.#timeoutS;
         return this.#channel.unary(agent.claimGrant, { decisionId, requestId, wait }, boundS);
       });
       if (decision?.verdict !== pb.Verdict.REVIEW || nowS() >= endS) return decision;
@@ -64,19 +76,19 @@ export class Link {
   }
 
   /** The timeout runs from `fromS`, which is the end of any wait for a person. */
-  async #repeat<T>(fromS: number, attempt: (leftS: number) => Promise<T>): Promise<T> {
+  async #repeat<T>(fromS: number, attempt: () => Promise<T>): Promise<T> {
     const deadlineS = fromS + this.#timeoutS;
     let failure: SidecarError | undefined;
     for (let pauseS = FIRST_PAUSE_S; ; pauseS = Math.min(2 * pauseS, LONGEST_PAUSE_S)) {
       try {
-        return await attempt(deadlineS - nowS());
+        return await attempt();
       } catch (error) {
         if (!(error instanceof SidecarError)) throw error;
         // An earlier failure says more than the deadline that ended the last attempt.
         if (!failure || error.code !== status.DEADLINE_EXCEEDED) failure = error;
       }
-      const passing = PASSING.includes(failure.code) || failure.reason === "OVERLOADED";
-      if (!passing || this.#channel.closed || nowS() + pauseS >= deadlineS) throw failure;
+      const retryable = RETRYABLE.includes(failure.code) || failure.reason === "OVERLOADED";
+      if (!retryable || this.#channel.closed || nowS() + pauseS >= deadlineS) throw failure;
       await sleep(pauseS * (500 + 500 * Math.random()));
     }
   }
