@@ -1,58 +1,122 @@
-"""One decision, with all that led to it and all that followed."""
+"""One decision, with what led to it and all that followed."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 from statelatch.v1.record_pb2 import RecordFilter
+from statelatch_sidecar.audit_client.bodies import FactView
 from statelatch_sidecar.audit_client.cells import WrittenCell
+from statelatch_sidecar.audit_client.formatting import literal
 from statelatch_sidecar.audit_client.reader import LedgerReader, PastRetention
 from statelatch_sidecar.audit_client.records import AuditRecord
-from statelatch_sidecar.audit_client.sessions import since_removal
+from statelatch_sidecar.domain.values import Json
+
+# How many earlier records, and how many entries of each map, a history keeps by default.
+HISTORY_LIMIT = 20
+
+
+class FieldRead(NamedTuple):
+    """A field that a decision read, as it was then. A field that nothing wrote has no cells."""
+
+    cells: list[WrittenCell]
+    # How many more entries the map had.
+    omitted: int
+
+
+class EarlierRecords(NamedTuple):
+    """The end of a session's records before a decision."""
+
+    latest: list[AuditRecord]
+    # How many came before `latest`.
+    omitted: int = 0
+    # The user's last message, which may be among the omitted records.
+    user_message: AuditRecord | None = None
 
 
 @dataclass(frozen=True)
 class DecisionHistory:
+    """A decision's own records, the fields that it read, and its session's earlier records."""
+
     record: AuditRecord
-    earlier: list[AuditRecord]
-    # By each name that it read, the cells as it found them. One that nothing had written has none.
-    # A name is left out if the reader's bound on shared writes keeps its past from being known.
-    reads: dict[str, list[WrittenCell]]
     followed: list[AuditRecord]
-    # Retention or an erasure has taken what would show them.
+    earlier: EarlierRecords
+    # By `entity.field`. A shared entity with more writes than the reader allows is left out.
+    reads: dict[str, FieldRead] = field(default_factory=dict)
+    # Retention or an erasure has removed the values that the decision read.
     reads_lost: bool = False
 
     @classmethod
-    async def read(cls, ledger: LedgerReader, records: list[AuditRecord]) -> Self:
-        """From the records that carry the decision's id."""
+    async def read(
+        cls, ledger: LedgerReader, records: list[AuditRecord], limit: int | None = HISTORY_LIMIT
+    ) -> Self:
+        """Read the history of the decision that `records` belong to. None is no limit."""
         record, *followed = records
         if not record.session_id or record.body_dropped:
-            return cls(record, [], {}, followed, reads_lost=record.body_dropped)
-        earlier = []
-        async for found in ledger.records(RecordFilter(session_id=record.session_id)):
-            if found.number >= record.number:
-                break
-            earlier.append(found)
-        earlier = since_removal(earlier)
-        # The decision's own record already holds what it reserved.
+            return cls(record, followed, EarlierRecords([]), reads_lost=record.body_dropped)
+        earlier = await _earlier_records(ledger, record, limit)
         try:
-            before = await ledger.before(record)
+            # The state just after the record would include what the decision itself reserved.
+            before = await ledger.session_before(record)
         except PastRetention:
-            return cls(record, earlier, {}, followed, reads_lost=True)
-        cells = list(WrittenCell.all_in(before))
+            return cls(record, followed, earlier, reads_lost=True)
+        cells, decision = list(WrittenCell.all_in(before)), record.body.decision
+        keys = set(_as_keys(decision.params))
         reads = {
-            name: [cell for cell in cells if cell.change.within(name)]
-            for name in record.body["decision"].get("reads", ())
+            name: _most_relevant([c for c in cells if c.change.belongs_to(name)], keys, limit)
+            for name in decision.reads
             if name.partition(".")[0] not in before.busy_entities
         }
-        return cls(record, earlier, reads, followed)
+        return cls(record, followed, earlier, reads)
 
     @property
-    def lets(self) -> list[dict[str, Any]]:
-        body = self.record.body
-        return list((body.get("review") or body.get("grant") or {}).get("lets", ()))
+    def lets(self) -> tuple[FactView, ...]:
+        terms = self.record.body.review or self.record.body.grant
+        return terms.lets if terms else ()
 
     @property
     def still_open(self) -> str:
-        """`grant`, `review` or nothing."""
-        turns = [record for record in (self.record, *self.followed) if record.turns]
-        return turns[-1].opens if turns else ""
+        """What the decision still has open: `grant`, `review` or ""."""
+        steps = [record for record in (self.record, *self.followed) if record.opens_or_ends]
+        return steps[-1].opens if steps else ""
+
+
+async def _earlier_records(
+    ledger: LedgerReader, decision: AuditRecord, limit: int | None
+) -> EarlierRecords:
+    latest, total, user_message = deque[AuditRecord](maxlen=limit), 0, None
+    async for record in ledger.records(RecordFilter(session_id=decision.session_id)):
+        if record.number >= decision.number:
+            break
+        if record.kind == "erasure":
+            # The records so far were those of a removed session with the same id.
+            latest, total, user_message = deque(maxlen=limit), 0, None
+            continue
+        latest.append(record)
+        total += 1
+        if record.is_user_message:
+            user_message = record
+    return EarlierRecords(list(latest), total - len(latest), user_message)
+
+
+def _most_relevant(cells: list[WrittenCell], keys: set[str], limit: int | None) -> FieldRead:
+    """Keep the entries whose keys the call names, and then those that were written last.
+
+    The ledger does not say which entries a rule read, but a rule nearly always looks up a param.
+    """
+    ranked = sorted(cells, key=lambda cell: (cell.change.key not in keys, -cell.record.number))
+    kept = {cell.change.path for cell in ranked[:limit]}
+    return FieldRead([cell for cell in cells if cell.change.path in kept], len(cells) - len(kept))
+
+
+def _as_keys(value: Json) -> Iterator[str]:
+    """Yield each name and scalar within a value, spelt as the key of a map would be."""
+    if isinstance(value, dict):
+        yield from value
+        value = list(value.values())
+    if isinstance(value, list):
+        for element in value:
+            yield from _as_keys(element)
+    else:
+        yield value if isinstance(value, str) else literal(value)

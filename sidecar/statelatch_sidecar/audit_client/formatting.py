@@ -1,4 +1,4 @@
-"""Numbers and values for a person."""
+"""Numbers and values as text for a person."""
 
 import json
 
@@ -15,5 +15,5 @@ def duration(seconds: int) -> str:
 
 
 def literal(value: object) -> str:
-    """A value as JSON for a person. It has yet to be made safe to show."""
+    """Return a value as readable JSON. The caller must still escape it for a terminal or a page."""
     return json.dumps(value, ensure_ascii=False)

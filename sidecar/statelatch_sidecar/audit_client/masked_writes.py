@@ -6,7 +6,7 @@ parts, and so cannot see that the new value leaves them out.
 
 from collections.abc import Iterator
 
-from statelatch_sidecar.audit_client.cells import member_path
+from statelatch_sidecar.audit_client.changes import member_path
 from statelatch_sidecar.domain.values import REDACTED, Json
 
 # Stands for a member that the new value leaves out. None is an explicit `null`.

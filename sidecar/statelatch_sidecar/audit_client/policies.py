@@ -14,17 +14,17 @@ _KEPT = 16
 
 
 class PolicyCache:
-    """A version is a digest of its text, so what is kept here is never stale."""
+    """The policies that were loaded last. A version is a digest, so no entry is ever stale."""
 
     def __init__(self) -> None:
         self._loaded: dict[str, Policy | None] = {}
 
     async def get(self, audit: AuditCaller, version: str) -> Policy | None:
-        """None for another release's policy, which this one cannot load."""
+        """Return the policy of a version, or None if this release cannot load it."""
         if version not in self._loaded:
             reply = await audit.call("GetRecord", GetRecordRequest(policy_version=version))
-            text = PolicyText(**AuditRecord.of(reply.record).body["policy"])
-            policy = await asyncio.to_thread(_load, text)
+            text = AuditRecord.of(reply.record).body.policy
+            policy = await asyncio.to_thread(_load, text) if text else None
             self._loaded = dict([*self._loaded.items(), (version, policy)][-_KEPT:])
         return self._loaded[version]
 

@@ -1,4 +1,4 @@
-"""Reading records through `AuditService`, a page after another."""
+"""Reading records through `AuditService`, page by page."""
 
 from collections.abc import AsyncIterator, Iterable
 from datetime import datetime
@@ -10,14 +10,18 @@ from statelatch_sidecar.audit_client.records import AuditRecord
 
 
 class PastRetention(Exception):
-    """A call may raise this for `BODY_DROPPED`."""
+    """The moment that was asked for lies among records whose bodies retention has dropped."""
 
 
 class AuditCaller(Protocol):
+    """Makes a unary call of `AuditService`, by the name of its RPC."""
+
     async def call(self, rpc: str, request: object) -> Any: ...
 
 
 class LedgerReader:
+    """Reads records and the past states of sessions, and hides the paging."""
+
     def __init__(self, audit: AuditCaller, *, reveal: bool, max_shared_writes: int = 0) -> None:
         self.audit = audit
         self._max_shared_writes = max_shared_writes
@@ -27,7 +31,8 @@ class LedgerReader:
         request = pb.GetRecordRequest(number=number, reveal=self._reveal)
         return AuditRecord.of((await self.audit.call("GetRecord", request)).record)
 
-    async def whole(self, page: Iterable[LedgerRecord]) -> list[AuditRecord]:
+    async def with_bodies(self, page: Iterable[LedgerRecord]) -> list[AuditRecord]:
+        """Return a page's records, after fetching each body that was too large for the page."""
         return [
             await self.record(sent.number) if sent.body_omitted else AuditRecord.of(sent)
             for sent in page
@@ -40,28 +45,31 @@ class LedgerReader:
         if start:
             request.start_time.FromDatetime(start)
         async for page in self._pages("ListRecords", request):
-            for record in await self.whole(page.records):
+            for record in await self.with_bodies(page.records):
                 yield record
 
     async def diff(
         self, session_id: str, start: pb.Moment | None, end: pb.Moment | None
     ) -> pb.DiffSessionResponse:
-        """Every page in one. With no start, it holds each cell that was written by the end."""
+        """Return how a session differs between two moments. With no start, that is every cell."""
         await self.require(start)
         await self.require(end)
-        return await self._whole(pb.DiffSessionRequest(session_id=session_id, start=start, end=end))
+        return await self._merged_diff(
+            pb.DiffSessionRequest(session_id=session_id, start=start, end=end)
+        )
 
-    async def before(self, record: AuditRecord) -> pb.DiffSessionResponse:
-        """Its session as it found it. PostgreSQL skips numbers, so no record may have this one."""
+    async def session_before(self, record: AuditRecord) -> pb.DiffSessionResponse:
+        """Return the record's session as it was just before the record."""
+        # PostgreSQL skips numbers, so this number need not be a record's.
         end = pb.Moment(number=record.number - 1)
-        return await self._whole(pb.DiffSessionRequest(session_id=record.session_id, end=end))
+        return await self._merged_diff(pb.DiffSessionRequest(session_id=record.session_id, end=end))
 
     async def require(self, moment: pb.Moment | None) -> None:
-        """A record that does not exist is a slip of the hand, and must not pass for "now"."""
+        """Fail if a moment names no record. A mistyped number must not pass for "now"."""
         if moment and moment.number:
             await self.record(moment.number)
 
-    async def _whole(self, request: pb.DiffSessionRequest) -> pb.DiffSessionResponse:
+    async def _merged_diff(self, request: pb.DiffSessionRequest) -> pb.DiffSessionResponse:
         request.reveal, request.max_shared_writes = self._reveal, self._max_shared_writes
         whole = pb.DiffSessionResponse()
         async for page in self._pages("DiffSession", request):

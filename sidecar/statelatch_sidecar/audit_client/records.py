@@ -1,4 +1,4 @@
-"""A record as a reader holds it, which is also how the commands print it as JSON."""
+"""A record of the ledger as a client of the API holds it, and its form as JSON."""
 
 import json
 from collections.abc import Iterator
@@ -6,14 +6,22 @@ from dataclasses import dataclass
 from datetime import UTC
 from typing import Any, Self
 
+import msgspec
+from google.protobuf.timestamp_pb2 import Timestamp
+
 from statelatch.v1.decision_pb2 import Outcome, Reason, Verdict
 from statelatch.v1.record_pb2 import LedgerRecord, RecordKind, Source
+from statelatch_sidecar.audit_client.bodies import FindingView, RecordBody
+from statelatch_sidecar.domain.commands import USER_MESSAGE
 from statelatch_sidecar.domain.health import Sign, signs_of
+from statelatch_sidecar.domain.values import Json
+
+_decode_body = msgspec.json.Decoder(RecordBody).decode
 
 
 @dataclass(frozen=True)
 class AuditRecord:
-    """`statelatch.v1.LedgerRecord` explains each member."""
+    """One record, with its enums as words. `statelatch.v1.LedgerRecord` explains each member."""
 
     number: int
     chain: int
@@ -35,7 +43,9 @@ class AuditRecord:
     fingerprint_before: str
     fingerprint_after: str
     message: str
-    body: dict[str, Any]
+    body: RecordBody
+    # The whole body, with the members that `RecordBody` has no use for.
+    body_json: str
     body_dropped: bool
     header: str
     hash: str
@@ -43,6 +53,7 @@ class AuditRecord:
 
     @classmethod
     def of(cls, sent: LedgerRecord) -> Self:
+        body_json = sent.body_json or "{}"
         return cls(
             number=sent.number,
             chain=sent.chain,
@@ -64,15 +75,25 @@ class AuditRecord:
             fingerprint_before=sent.fingerprint_before,
             fingerprint_after=sent.fingerprint_after,
             message=sent.message,
-            body=json.loads(sent.body_json or "{}"),
+            body=_decode_body(body_json),
+            body_json=body_json,
             body_dropped=sent.body_dropped,
             header=sent.header.decode(),
             hash=sent.hash.hex(),
             previous_hash=sent.previous_hash.hex(),
         )
 
+    def as_json(self) -> dict[str, Json]:
+        members = dict(vars(self))
+        members["body"] = json.loads(members.pop("body_json"))
+        return members
+
     @property
-    def turns(self) -> bool:
+    def is_user_message(self) -> bool:
+        return (self.kind, self.action) == ("event", USER_MESSAGE)
+
+    @property
+    def opens_or_ends(self) -> bool:
         """Whether it opens or ends a grant or a review. An approval leaves its review open."""
         return self.kind in ("decision", "claim", "review", "outcome") and bool(
             self.verdict or self.outcome
@@ -80,49 +101,49 @@ class AuditRecord:
 
     @property
     def opens(self) -> str:
-        """`grant`, `review` or nothing."""
-        return next((name for name in ("grant", "review") if name in self.body), "")
+        """What the record opens: `grant`, `review` or ""."""
+        return "grant" if self.body.grant else "review" if self.body.review else ""
 
     @property
     def by_person(self) -> bool:
-        """An alert or a hold that follows from a person's act is not that person's doing."""
+        """Whether it is a person's own act. An alert or a hold that follows the act is not."""
         acted = self.kind in ("review", "release", "outcome", "write", "resume")
         return self.source == "person" and acted and self.reason != "REVIEW_CANCELLED"
 
     @property
-    def findings(self) -> list[dict[str, Any]]:
-        """Those that are news. A decision's own record lists the guards that ask for a review."""
+    def findings(self) -> tuple[FindingView, ...]:
+        """Its new findings. A review's later records only repeat those of its decision."""
         if self.kind == "review" or (self.kind, self.verdict) == ("claim", "allow"):
-            return []
-        found = self.body.get("decision") or self.body.get("settlement", {})
-        return list(found.get("findings", ()))
+            return ()
+        return self.body.decision.findings or self.body.settlement.findings
 
     @property
     def signs(self) -> Iterator[Sign]:
-        """What it adds to the health score."""
-        findings = self.body.get("settlement", {}).get("findings", ())
+        """What the record adds to the health score."""
         return signs_of(
             self.kind,
             denial=self.reason if self.verdict == "deny" else None,
             outcome=self.outcome,
-            effects=[finding.get("effect", "deny") for finding in findings],
-            check_failed=self.body.get("command", {}).get("check_failed", False),
+            effects=[finding.effect for finding in self.body.settlement.findings],
+            check_failed=self.body.command.check_failed,
         )
 
     @property
-    def second(self) -> str:
-        """Its time, for a person."""
+    def short_time(self) -> str:
+        """The record's time, to the second."""
         return f"{self.time.partition('.')[0]}Z"
 
 
-def timestamp(sent: Any) -> str:
-    """Of one width and zone, so that times compare as their texts do."""
-    text: str = sent.ToDatetime(UTC).isoformat(timespec="microseconds")
-    return text.replace("+00:00", "Z")
+def timestamp(sent: Timestamp) -> str:
+    """Return a time as text of one width and zone, so that times compare as their texts do."""
+    return sent.ToDatetime(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def word(enum: Any, number: int) -> str:
-    """`allow` for VERDICT_ALLOW, nothing for unspecified, the number for a later release's."""
+    """Return an enum's value as a word, such as `allow` for VERDICT_ALLOW.
+
+    The unspecified value gives "", and a value from a later release gives its number.
+    """
     if number not in enum.values():
         return str(number)
     name: str = enum.Name(number).removeprefix(enum.Name(0).removesuffix("UNSPECIFIED"))
@@ -130,5 +151,5 @@ def word(enum: Any, number: int) -> str:
 
 
 def json_line(value: object) -> str:
-    """All ASCII, so it is as safe in a terminal as in a file. Integers keep every digit."""
-    return json.dumps(value, default=vars, separators=(",", ":"))
+    """Return a value as one line of JSON. It is all ASCII, and so is safe in a terminal."""
+    return json.dumps(value, default=AuditRecord.as_json, separators=(",", ":"))

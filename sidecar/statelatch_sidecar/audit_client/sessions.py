@@ -1,34 +1,33 @@
 """What a session's own records say of it."""
 
 from dataclasses import dataclass
-from typing import Any
 
+from statelatch_sidecar.audit_client.bodies import CommandView
 from statelatch_sidecar.audit_client.records import AuditRecord
-from statelatch_sidecar.domain.commands import USER_MESSAGE
-
-_USER_MESSAGE = ("event", USER_MESSAGE)
 
 
 @dataclass(frozen=True)
 class SessionHistory:
-    # The session's own records up to some moment. The first opened it.
+    """A session's own records, from its opening up to some moment."""
+
     records: list[AuditRecord]
 
     @property
-    def opening(self) -> dict[str, Any]:
-        """Its `subject` and `attributes`, where it had them and the body is still there."""
-        return dict(self.records[0].body.get("command", {}))
+    def opening(self) -> CommandView | None:
+        """The command that opened the session, or None if its body was dropped."""
+        first = self.records[0]
+        return None if first.body_dropped else first.body.command
 
     @property
     def holds(self) -> list[AuditRecord]:
         """The record of each hold that arose in the session and is not lifted."""
-        latest = {r.body["hold"]["hold_id"]: r for r in self.records if "hold" in r.body}
+        latest = {r.body.hold.hold_id: r for r in self.records if r.body.hold}
         return [record for record in latest.values() if record.kind == "hold"]
 
     @property
     def pending(self) -> list[AuditRecord]:
         """The record of each grant or review that is open."""
-        latest = {record.decision_id: record for record in self.records if record.turns}
+        latest = {record.decision_id: record for record in self.records if record.opens_or_ends}
         return [record for record in latest.values() if record.opens]
 
     @property
@@ -42,10 +41,10 @@ class SessionHistory:
 
 
 def since_removal(records: list[AuditRecord]) -> list[AuditRecord]:
-    """Of one session id's records, those after the last session that had it was removed."""
+    """Return the records of one session id that came after its last removal, if it had one."""
     removed = max((record.number for record in records if record.kind == "erasure"), default=0)
     return [record for record in records if record.number > removed]
 
 
 def last_user_message(records: list[AuditRecord]) -> AuditRecord | None:
-    return next((r for r in reversed(records) if (r.kind, r.action) == _USER_MESSAGE), None)
+    return next((r for r in reversed(records) if r.is_user_message), None)

@@ -4,9 +4,8 @@ The scenario expects what happened, and is run under the session's policy to che
 """
 
 import argparse
-from dataclasses import replace
-
-import msgspec
+import json
+from typing import NamedTuple, Self
 
 from statelatch.v1.audit_service_pb2 import Moment
 from statelatch.v1.record_pb2 import RECORD_KIND_POLICY, RecordFilter
@@ -22,11 +21,26 @@ from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.domain.errors import CallError
-from statelatch_sidecar.domain.record import PolicyText
-from statelatch_sidecar.domain.values import REDACTED, json_text
+from statelatch_sidecar.domain.values import REDACTED, Json, json_text
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
+
+
+class _Entry(NamedTuple):
+    """A record with its whole body, from which the exporter builds each command again."""
+
+    session_id: str
+    decision_id: str
+    time: str
+    action: str
+    state_after: str
+    body: dict[str, Json]
+
+    @classmethod
+    def of(cls, record: AuditRecord) -> Self:
+        header = (record.session_id, record.decision_id, record.time, record.action)
+        return cls(*header, record.state_after, json.loads(record.body_json))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,16 +59,18 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
     opening = present_session(own)[0]
     if opening.body_dropped:
         raise Stop(printable(f"retention has dropped the first records of `{options.session}`"))
+    entries = []
     if any(record.body_dropped for record in records):
-        later = [record for record in records if record.number >= opening.number]
-        records = [*await _standing_writes(ledger, opening), *later]
+        entries = await _standing_writes(ledger, opening)
+        records = [record for record in records if record.number >= opening.number]
+    entries += map(_Entry.of, records)
     policy = await _policy(ledger, own[-1].policy_version)
-    if policy.has_secrets and not options.reveal and _is_masked(records, options.session):
+    if policy.has_secrets and not options.reveal and _is_masked(entries, options.session):
         problem = "the session has masked values, and a scenario cannot run without them"
         raise Stop(f"{problem}; add --reveal, and keep the output as secret as they are")
 
     try:
-        scenario = export_session(options.session, records, policy)
+        scenario = export_session(options.session, entries, policy)
     except CallError as error:
         raise Stop(printable(f"its latest policy cannot open it: {error}"), FINDING) from None
     text = yaml_text({"scenarios": [scenario]}, compact=True)
@@ -65,29 +81,25 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
     return SUCCESS
 
 
-async def _standing_writes(ledger: Ledger, opening: AuditRecord) -> list[AuditRecord]:
-    """What a session found in the entities that it shares, as if others' records still said so."""
+async def _standing_writes(ledger: Ledger, opening: AuditRecord) -> list[_Entry]:
+    """Return an entry for each shared value that the session found when it opened."""
     diff = await ledger.diff(opening.session_id, None, Moment(number=opening.number))
     return [
-        replace(cell.record, session_id="", body={"changes": [_present(vars(cell.change))]})
+        _Entry.of(cell.record)._replace(session_id="", body={"changes": [cell.change.as_json()]})
         for cell in WrittenCell.all_in(diff)
     ]
 
 
-def _present(members: dict[str, object]) -> dict[str, object]:
-    return {name: value for name, value in members.items() if value is not None}
-
-
 async def _policy(ledger: Ledger, version: str) -> Policy:
     async for record in ledger.records(RecordFilter(kinds=[RECORD_KIND_POLICY])):
-        if record.policy_version == version:
-            return load_stored_policy(msgspec.convert(record.body["policy"], PolicyText))
+        if record.policy_version == version and record.body.policy:
+            return load_stored_policy(record.body.policy)
     raise Stop(f"the ledger lacks the text of policy {version}; run `statelatch verify`", FINDING)
 
 
-def _is_masked(records: list[AuditRecord], session_id: str) -> bool:
-    """Of another session's record, only the changes are used."""
-    used = [r.body if r.session_id == session_id else r.body.get("changes") for r in records]
+def _is_masked(entries: list[_Entry], session_id: str) -> bool:
+    """Return whether the scenario needs a masked value. Of others' records it takes the changes."""
+    used = [e.body if e.session_id == session_id else e.body.get("changes") for e in entries]
     return json_text(REDACTED) in json_text(used)
 
 

@@ -79,13 +79,13 @@ class _Summary:
         if record.body_dropped:
             self._left_out += 1
             return
-        decision = record.body.get("decision", {})
-        would = (decision.get("shadow") or {}).get("verdict")
+        decision = record.body.decision
+        would = decision.shadow.verdict if decision.shadow else None
         self._sessions.add(record.session_id)
         self._all.add(record, would)
         self._actions[record.action or _UNKNOWN_ACTION].add(record, would)
         if would:
-            effects = {f["rule"]: f.get("effect") for f in decision["findings"] if f.get("shadow")}
+            effects = {f.rule: f.effect for f in decision.findings if f.shadow}
             for rule, effect in effects.items():
                 if effect != "warn":
                     self._rules[rule].add(record, "review" if effect == "review" else "deny")

@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 from starlette.requests import Request
 
-from statelatch_sidecar.audit_client.cells import CellChange, cell_path
+from statelatch_sidecar.audit_client.changes import CellChange, cell_path
 from statelatch_sidecar.audit_client.formatting import count, duration
 from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.console import confusables, wording
@@ -43,11 +43,11 @@ def _field_link(session_id: str, change: CellChange, at: int) -> str:
 
 def _shared_changes(record: AuditRecord, keys: dict[str, str]) -> list[CellChange]:
     """What another session's record did to the entities that are shared by these keys."""
-    return [c for c in CellChange.all_in(record) if keys.get(c.entity) == c.shared_key]
+    return [c for c in record.body.changes if keys.get(c.entity) == c.shared_key]
 
 
-def _narrowed(changes: list[CellChange]) -> list[tuple[CellChange, str, Any, Any]]:
-    return [(change, *member) for change in changes for member in change.narrowed()]
+def _member_changes(changes: list[CellChange]) -> list[tuple[CellChange, str, Any, Any]]:
+    return [(change, *member) for change in changes for member in change.members()]
 
 
 def _in_a_line(value: Any, *, inner: bool = False) -> str:
@@ -121,10 +121,9 @@ def _environment() -> Environment:
     environment.globals.update(
         REDACTED=REDACTED,
         cell_path=cell_path,
-        changes_in=CellChange.all_in,
         field_link=_field_link,
         link=link,
-        narrowed=_narrowed,
+        member_changes=_member_changes,
         new_request_id=lambda: uuid.uuid4().hex,
         shared_changes=_shared_changes,
         wording=wording,

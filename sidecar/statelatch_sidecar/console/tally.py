@@ -5,10 +5,11 @@ import time
 from collections import Counter, deque
 from datetime import datetime
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from statelatch.v1.audit_service_pb2 import ListRecordsRequest
 from statelatch.v1.record_pb2 import RecordFilter, RecordKind
+from statelatch_sidecar.audit_client.bodies import FindingView
 from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.console.sidecar_client import RequestRefused, SidecarClient, TokenRevoked
 
@@ -70,7 +71,7 @@ class Tally:
                 counts[Measure.REVIEWS, record.action] += 1
         elif record.kind == "hold":
             counts[Measure.HOLDS, record.action] += 1
-            if record.body.get("hold", {}).get("cause") == "breaker":
+            if record.body.hold and record.body.hold.cause == "breaker":
                 counts[(Measure.TRIPS,)] += 1
         elif record.kind == "alert":
             counts[(Measure.ALERTS,)] += 1
@@ -86,9 +87,8 @@ class Tally:
         return total
 
 
-def _rule(finding: dict[str, Any]) -> Key:
-    effect = "shadow" if finding.get("shadow") else finding.get("effect", "deny")
-    return Measure.RULES, finding["rule"], effect
+def _rule(finding: FindingView) -> Key:
+    return Measure.RULES, finding.rule, "shadow" if finding.shadow else finding.effect
 
 
 class TallyUpdater:

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @with_ledger
 async def run(ledger: Ledger, options: argparse.Namespace) -> int:
     written = list(WrittenCell.all_in(await ledger.diff(options.session, None, options.at)))
-    cells = [cell for cell in written if not options.field or cell.change.within(options.field)]
+    cells = [cell for cell in written if not options.field or cell.change.belongs_to(options.field)]
     if options.field and not cells:
         await _require_declared(ledger, options.field)
     comments = [await _comment(ledger, cell) for cell in cells]
@@ -46,7 +46,7 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
 
 
 async def _require_declared(ledger: Ledger, path: str) -> None:
-    """A misspelt name must not pass for a field that nothing has written."""
+    """Stop if the policy lacks the field. A misspelt name must not pass for an unwritten one."""
     # This brings in the policy's compiler, which only an empty answer needs.
     from statelatch_sidecar.audit_client.policies import PolicyCache
     from statelatch_sidecar.policy.problems import suggest
@@ -63,20 +63,19 @@ async def _require_declared(ledger: Ledger, path: str) -> None:
 
 
 async def _comment(ledger: Ledger, cell: WrittenCell) -> str:
-    """Why a person corrected it. That is in the record's body, which a cell lacks."""
+    """Return the comment on a person's correction. It is in the body, which a cell lacks."""
     record = cell.record
     if record.source != "person":
         return ""
-    command = (await ledger.record(record.number)).body.get("command", {})
-    return str(command.get("comment", ""))
+    return (await ledger.record(record.number)).body.command.comment
 
 
 def _lines(cell: WrittenCell, comment: str, session_id: str) -> Iterator[str]:
     change, record = cell.change, cell.record
-    yield printable(f"{change.path} {change.left}")
-    other = cell.elsewhere(session_id)
+    yield printable(cell.describe_value())
+    other = cell.describe_place(session_id)
     yield from labelled(
-        when=f"{record.second}, record {record.number}, version {change.version}",
+        when=f"{record.short_time}, record {record.number}, version {change.version}",
         who=f"{record.actor} (source: {record.source}){other and ','}{other}",
         why=change.cause + f" ({record.kind} {record.action})" * bool(record.action),
         comment=comment,

@@ -48,12 +48,9 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
 def _json(session_id: str, diff: DiffSessionResponse) -> dict[str, Any]:
     differences = [
         {
-            "path": cell.change.path,
-            **vars(cell.change),
-            "members": [
-                {"path": path, "old": old, "new": new} for path, old, new in cell.change.narrowed()
-            ],
-            "written_by": cell.writer(),
+            **cell.change.as_json(),
+            "members": [member._asdict() for member in cell.change.members()],
+            "written_by": cell.writer_json(),
         }
         for cell in WrittenCell.all_in(diff)
     ]
@@ -71,6 +68,6 @@ def _lines(session_id: str, diff: DiffSessionResponse) -> Iterator[str]:
     if diff.state_before != diff.state_after:
         yield printable(f"state: {diff.state_before or '(not open)'} → {diff.state_after}")
     for cell in WrittenCell.all_in(diff):
-        for path, old, new in cell.change.narrowed():
+        for path, old, new in cell.change.members():
             yield printable(f"{path}: {transition(old, new)}")
-        yield coloured(printable(f"    {cell.origin(session_id)}"), Colour.DIM)
+        yield coloured(printable(f"    {cell.describe_write(session_id)}"), Colour.DIM)

@@ -1,38 +1,50 @@
-"""A decision's story, as lines or as JSON."""
+"""What `show` prints for a decision: its history, as lines or as JSON."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from statelatch_sidecar.audit_client.cells import CellChange, cell_path
 from statelatch_sidecar.audit_client.decisions import DecisionHistory
-from statelatch_sidecar.audit_client.formatting import literal
+from statelatch_sidecar.audit_client.formatting import count, literal
 from statelatch_sidecar.cli.auditing import timeline
 from statelatch_sidecar.cli.text import heading, labelled, printable, section
+from statelatch_sidecar.domain.values import Json
+
+# A list that every call appends to is one cell, and would fill the screen.
+_VALUE_CHARACTERS = 1000
+_SEE_ALL = "(add --all to see them)"
 
 
-class DecisionView(DecisionHistory):
-    def as_json(self) -> dict[str, Any]:
-        reads = {name: [c.as_json() for c in cells] for name, cells in self.reads.items()}
+class DecisionReport:
+    """A decision's history. Unless `whole`, its lines cut a long value short."""
+
+    def __init__(self, history: DecisionHistory, *, whole: bool) -> None:
+        self._history, self._record = history, history.record
+        self._value_limit = None if whole else _VALUE_CHARACTERS
+
+    def as_json(self) -> dict[str, Json]:
+        history, reads = self._history, self._history.reads.items()
+        cells = {name: [cell.as_json() for cell in read.cells] for name, read in reads}
         return {
-            "decision_id": self.record.decision_id,
-            "record": self.record,
-            "reads": None if self.reads_lost else reads,
-            "earlier": self.earlier,
-            "followed": self.followed,
+            "decision_id": self._record.decision_id,
+            "record": self._record,
+            "reads": None if history.reads_lost else cells,
+            "reads_omitted": {name: read.omitted for name, read in reads if read.omitted},
+            "earlier": history.earlier.latest,
+            "earlier_omitted": history.earlier.omitted,
+            "followed": history.followed,
         }
 
     def lines(self) -> Iterator[str]:
-        record = self.record
+        record = self._record
         moved = "" if record.state_after == record.state_before else f" → {record.state_after}"
         judged = record.kind in ("decision", "event")
         yield heading(f"Decision {record.decision_id}")
         yield from labelled(
             what="" if judged else timeline.headline(record),
-            verdict=timeline.ruling(record) if judged else "",
+            verdict=timeline.verdict(record) if judged else "",
             message=record.message,
             session=record.session_id,
             state=record.state_before + moved,
-            when=f"{record.second}, record {record.number}",
+            when=f"{record.short_time}, record {record.number}",
             who=f"{record.actor} (source: {record.source})",
             policy=record.policy_version,
         )
@@ -46,58 +58,73 @@ class DecisionView(DecisionHistory):
         yield from section("Fields read, as they were then", self._reads())
         yield from section("Values computed", self._lets())
         yield from section("Fields written", self._writes())
-        yield from section("Earlier in the session", timeline.lines(self.earlier))
+        yield from section("Earlier in the session", self._earlier())
         yield from section("What followed", self._followed())
 
     def _proposal(self) -> Iterator[str]:
-        """What the sidecar made of it, and the raw text where that says more."""
-        command, decision = self.record.body["command"], self.record.body["decision"]
-        is_event = self.record.kind == "event"
-        name, content = ("event", "data") if is_event else ("action", "params")
-        sent = {
-            name: self.record.action or command.get(name),
-            content: decision.get("params", command.get(f"{content}_json")),
-            "model_output": command.get("model_output"),
-            "oversize_bytes": command.get("oversize_bytes"),
-            "confidence": decision.get("confidence"),
-            "risk": command.get("risk"),
-            "request_id": command.get("request_id"),
-            "turn_id": command.get("turn_id"),
+        """Yield the call as the sidecar read it, and its raw text where that says more."""
+        record = self._record
+        command, decision = record.body.command, record.body.decision
+        if record.kind == "event":
+            data = command.data_json if decision.params is None else decision.params
+            call = {"event": record.action or command.event, "data": data}
+        else:
+            params = command.params_json if decision.params is None else decision.params
+            call = {"action": record.action or command.action, "params": params}
+        sent = call | {
+            "removed": ", ".join(decision.removed),
+            "model_output": command.model_output,
+            "oversize_bytes": command.oversize_bytes or None,
+            "confidence": decision.confidence,
+            "risk": command.risk or None,
+            "request_id": command.request_id,
+            "turn_id": command.turn_id,
         }
         return labelled(**{label: _plain(value) for label, value in sent.items()})
 
     def _findings(self) -> Iterator[str]:
-        for finding in self.record.body["decision"].get("findings", ()):
-            effect = finding.get("effect", "deny") + ", shadow" * finding.get("shadow", False)
-            yield printable(f"  {finding['rule']} ({effect}): {finding['message']}")
-            if "expected" in finding:
-                place = f"{finding['field']}: " if "field" in finding else ""
-                yield printable(f"      {place}expected {finding['expected']}")
+        for finding in self._record.body.decision.findings:
+            effect = finding.effect + ", shadow" * finding.shadow
+            yield printable(f"  {finding.rule} ({effect}): {finding.message}")
+            if finding.expected:
+                place = f"{finding.field}: " if finding.field else ""
+                yield printable(f"      {place}expected {finding.expected}")
 
     def _reads(self) -> Iterator[str]:
-        if self.reads_lost:
+        if self._history.reads_lost:
             yield "  are no longer known: retention has passed that moment"
-        for name, cells in self.reads.items():
-            if not cells:
+        for name, read in self._history.reads.items():
+            if not read.cells:
                 yield printable(f"  {name} had never been written")
-            for cell in cells:
-                yield printable(f"  {cell.change.path} {cell.change.left}")
-                yield printable(f"      {cell.origin(self.record.session_id)}")
+            for cell in read.cells:
+                yield self._value_line(cell.describe_value())
+                yield printable(f"      {cell.describe_write(self._record.session_id)}")
+            if read.omitted:
+                yield printable(f"  and {count(read.omitted, 'more key')} of {name} {_SEE_ALL}")
 
     def _lets(self) -> Iterator[str]:
-        for let in self.lets:
-            yield printable(f"  {cell_path(let['name'], let.get('key'))} = {literal(let['value'])}")
+        for let in self._history.lets:
+            yield self._value_line(f"{let.path} = {literal(let.value)}")
 
     def _writes(self) -> Iterator[str]:
-        for change in CellChange.all_in(self.record):
-            for path, old, new in change.narrowed():
+        for change in self._record.body.changes:
+            for path, old, new in change.members():
                 yield printable(f"  {path}: {timeline.transition(old, new)}")
 
+    def _earlier(self) -> Iterator[str]:
+        earlier = self._history.earlier
+        if earlier.omitted:
+            yield f"  {count(earlier.omitted, 'record')} before these {_SEE_ALL}"
+        yield from timeline.lines(earlier.latest)
+
     def _followed(self) -> Iterator[str]:
-        yield from timeline.lines(self.followed, whole=True)
-        if self.still_open:
-            yield f"  Its {self.still_open} is still open."
+        yield from timeline.lines(self._history.followed, whole=True)
+        if still_open := self._history.still_open:
+            yield f"  Its {still_open} is still open."
+
+    def _value_line(self, text: str) -> str:
+        return printable(f"  {timeline.shortened(text, self._value_limit)}")
 
 
-def _plain(value: Any) -> str:
+def _plain(value: Json) -> str:
     return "" if value is None else value if isinstance(value, str) else literal(value)

@@ -1,12 +1,15 @@
-"""A session as it stood at one moment."""
+"""What `show` prints for a session: its state at one moment, as lines or as JSON."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
+from msgspec import to_builtins
+
 from statelatch.v1.audit_service_pb2 import Moment
 from statelatch.v1.record_pb2 import RecordFilter
-from statelatch_sidecar.audit_client.cells import CellChange, WrittenCell
+from statelatch_sidecar.audit_client.cells import WrittenCell
+from statelatch_sidecar.audit_client.changes import CellChange
 from statelatch_sidecar.audit_client.formatting import literal
 from statelatch_sidecar.audit_client.records import AuditRecord, timestamp
 from statelatch_sidecar.audit_client.sessions import SessionHistory, since_removal
@@ -19,8 +22,10 @@ _LATEST_RECORDS = 10
 
 
 @dataclass(frozen=True)
-class SessionView(SessionHistory):
-    # The last record by then that concerns it, which may be another session's shared write.
+class SessionReport(SessionHistory):
+    """A session's records and the values of its entities, up to one moment."""
+
+    # The last record by then that concerns the session, which may be another's shared write.
     number: int
     values: list[CellChange]
 
@@ -32,7 +37,7 @@ class SessionView(SessionHistory):
         async for record in ledger.records(wanted):
             if record.session_id == session_id:
                 own.append(record)
-            if _by(at, record):
+            if _is_by(at, record):
                 number = record.number
         if not own:
             advice = "`statelatch watch` prints the ids of both"
@@ -48,7 +53,7 @@ class SessionView(SessionHistory):
 
     def as_json(self) -> dict[str, Any]:
         first, last = self.records[0], self.records[-1]
-        opening = self.opening or None
+        opening = self.opening
         entities: dict[str, Any] = {}
         for cell in self.values:
             entity = entities.setdefault(cell.entity, {"shared_key": cell.shared_key, "value": {}})
@@ -59,31 +64,31 @@ class SessionView(SessionHistory):
         return {
             "session_id": first.session_id,
             "number": self.number,
-            "subject": opening and opening.get("subject", ""),
-            "attributes": opening and opening.get("attributes", {}),
+            "subject": opening and opening.subject,
+            "attributes": opening and opening.attributes,
             "state": last.state_after,
             "fingerprint": last.fingerprint_after,
             "closed": self.closed,
             "policy_version": last.policy_version,
             "create_time": first.time,
             "last_active_time": last.time,
-            "holds": [record.body["hold"] for record in self.holds],
+            "holds": [to_builtins(record.body.hold) for record in self.holds],
             "open_decision_ids": [record.decision_id for record in self.pending],
             "entities": entities,
         }
 
     def lines(self) -> Iterator[str]:
         first, last = self.records[0], self.records[-1]
-        opening = self.opening or {"subject": "(dropped; see `statelatch sessions`)"}
+        opening = self.opening
         yield heading(f"Session {first.session_id}, after record {self.number}")
         yield from labelled(
-            subject=opening.get("subject", ""),
-            attributes=literal(opening["attributes"]) if "attributes" in opening else "",
+            subject=opening.subject if opening else "(dropped; see `statelatch sessions`)",
+            attributes=literal(opening.attributes) if opening and opening.attributes else "",
             state=last.state_after + ", held" * bool(self.holds) + ", closed" * self.closed,
             fingerprint=last.fingerprint_after,
             policy=last.policy_version,
-            opened=first.second,
-            last_active=last.second,
+            opened=first.short_time,
+            last_active=last.short_time,
         )
         yield from section("Holds", timeline.lines(self.holds))
         yield from section("Open grants and reviews", timeline.lines(self.pending))
@@ -99,7 +104,7 @@ class SessionView(SessionHistory):
 
 
 def present_session(records: list[AuditRecord]) -> list[AuditRecord]:
-    """Of one session id's records, those since it was last opened. `Stop` if it was removed."""
+    """Return a session id's records since it was last opened. Raises `Stop` if it is removed."""
     if (last := records[-1]).kind == "erasure":
         how = "was erased" if last.source == "person" else "expired"
         problem = f"session `{last.session_id}` {how} in record {last.number}"
@@ -108,7 +113,7 @@ def present_session(records: list[AuditRecord]) -> list[AuditRecord]:
     return since_removal(records)
 
 
-def _by(at: Moment | None, record: AuditRecord) -> bool:
+def _is_by(at: Moment | None, record: AuditRecord) -> bool:
     if at is None:
         return True
     if at.HasField("time"):

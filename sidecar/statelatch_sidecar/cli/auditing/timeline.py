@@ -1,16 +1,15 @@
 """Records as lines for a person: one that says what happened, then its details."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-from statelatch_sidecar.audit_client.cells import CellChange
 from statelatch_sidecar.audit_client.formatting import count, literal
 from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.cli.text import Colour, coloured, printable
+from statelatch_sidecar.domain.values import Json
 
 _INDENT = " " * 7
-_LONGEST_DETAIL = 200
-_MOST_CHANGES = 10
+_DETAIL_CHARACTERS = 200
+_LISTED_CHANGES = 10
 _COLOURS = {
     "allow": Colour.GREEN,
     "deny": Colour.RED,
@@ -25,12 +24,12 @@ _COLOURS = {
 def lines(
     records: Iterable[AuditRecord], *, sessions: bool = False, whole: bool = False
 ) -> Iterator[str]:
-    """Unless `whole` is asked for, results are left out and long details are cut short."""
+    """Yield the records' lines. Unless `whole`, results are left out and long details are cut."""
     for record in records:
         colour = _COLOURS.get(record.verdict or record.outcome or record.kind)
         decides = record.kind in ("decision", "event", "write")
         parts = (
-            coloured(f"{record.number:>5}  {record.second}", Colour.DIM),
+            coloured(f"{record.number:>5}  {record.short_time}", Colour.DIM),
             printable(record.session_id) if sessions else "",
             coloured(printable(headline(record) + _person(record)), colour),
             coloured(printable(record.decision_id), Colour.DIM) if decides else "",
@@ -38,51 +37,57 @@ def lines(
         )
         yield "  ".join(filter(None, parts))
         for detail in filter(None, _details(record, whole)):
-            fits = whole or len(detail) <= _LONGEST_DETAIL
-            yield _INDENT + printable(detail if fits else f"{detail[:_LONGEST_DETAIL]}…")
+            yield _INDENT + printable(shortened(detail, None if whole else _DETAIL_CHARACTERS))
+
+
+def shortened(text: str, limit: int | None) -> str:
+    """Return the text, cut to `limit` characters and an ellipsis if it is longer."""
+    return text if limit is None or len(text) <= limit else f"{text[:limit]}…"
 
 
 def headline(record: AuditRecord) -> str:
+    """Return what a record says happened, in a few words."""
+    body, command = record.body, record.body.command
     match record.kind:
         case "policy":
             return f"policy {record.policy_version} took effect"
         case "session_opened":
-            subject = record.body.get("command", {}).get("subject")
-            return f"opened for {subject}" if subject else "opened"
+            return f"opened for {command.subject}" if command.subject else "opened"
         case "session_closed":
             return "closed"
         case "decision":
-            return f"{record.action or 'proposal'}: {ruling(record)}"
+            return f"{record.action or 'proposal'}: {verdict(record)}"
         case "outcome":
             return f"{record.action} {'outcome ' * (record.outcome == 'unknown')}{record.outcome}"
         case "event":
-            refusal = "" if record.verdict == "allow" else f": {ruling(record)}"
+            refusal = "" if record.verdict == "allow" else f": {verdict(record)}"
             return f"event {record.action}".strip() + refusal
         case "review":
-            return f"review of {record.action}: {ruling(record) or 'approved'}"
+            return f"review of {record.action}: {verdict(record) or 'approved'}"
         case "claim":
-            return f"claim of {record.action}: {ruling(record)}"
+            return f"claim of {record.action}: {verdict(record)}"
         case "start":
             return f"{record.action} started"
         case "write":
-            command = record.body.get("command", {})
-            shared = f" (shared by {command['shared_key']})" if "shared_key" in command else ""
-            return f"write to {command.get('entity', 'an entity')}{shared}"
-        case "circuit" if circuit := record.body.get("circuit"):
-            return f"circuit of {circuit['backend']}: {circuit['state'].replace('_', ' ')}"
-        case "hold" | "release":
-            return f"{record.kind}: {record.body.get('hold', {}).get('cause', '')}".rstrip(": ")
+            shared = f" (shared by {command.shared_key})" if command.shared_key else ""
+            return f"write to {command.entity or 'an entity'}{shared}"
+        case "circuit" if body.circuit:
+            return f"circuit of {body.circuit.backend}: {body.circuit.state.replace('_', ' ')}"
+        case "hold" | "release" if body.hold:
+            return f"{record.kind}: {body.hold.cause}"
     return record.kind
 
 
-def ruling(record: AuditRecord) -> str:
+def verdict(record: AuditRecord) -> str:
+    """Return a record's verdict and reason, and the verdict that shadow mode set aside."""
     text = f"{record.verdict} {record.reason}".strip()
-    if shadow := record.body.get("decision", {}).get("shadow"):
-        return f"{text} (shadow mode; would {shadow['verdict']} {shadow['reason']})"
+    if shadow := record.body.decision.shadow:
+        return f"{text} (shadow mode; would {shadow.verdict} {shadow.reason})"
     return text
 
 
-def transition(old: Any, new: Any) -> str:
+def transition(old: Json, new: Json) -> str:
+    """Return a change from one value to another, in words."""
     if old is None:
         return f"added {literal(new)}"
     if new is None:
@@ -99,30 +104,35 @@ def _person(record: AuditRecord) -> str:
 
 
 def _details(record: AuditRecord, whole: bool) -> Iterator[str]:
-    body = record.body
-    command, decision, settlement = (body.get(n, {}) for n in ("command", "decision", "settlement"))
-    if decision.get("params") and record.kind != "review":
-        yield literal(decision["params"])
+    command, decision, result = (
+        record.body.command,
+        record.body.decision,
+        record.body.settlement.result,
+    )
+    if decision.params and record.kind != "review":
+        yield literal(decision.params)
     elif record.verdict == "deny":
-        yield from _quoted(command, "model_output", "params_json", "data_json")
-    yield from _quoted(command, "error", "unknown")
+        yield from _quoted(**command.raw_inputs)
+    if decision.removed and record.kind != "review":
+        yield f"removed from the call: {', '.join(decision.removed)}"
+    yield from _quoted(**command.reported_problems)
     if whole:
-        yield from _quoted(settlement, "result") or _quoted(command, "result_text")
-    if "stale_us" in command:
+        yield from _quoted(result=result) or _quoted(result_text=command.result_text)
+    if command.stale_us is not None:
         yield "The backend could not answer, so this is an earlier result."
     yield record.message
     for finding in record.findings:
-        if finding["message"] not in record.message:
-            yield f"{finding['rule']}: {finding['message']}"
-    members = [member for change in CellChange.all_in(record) for member in change.narrowed()]
-    most = len(members) if whole else _MOST_CHANGES
-    for path, old, new in members[:most]:
+        if finding.message not in record.message:
+            yield f"{finding.rule}: {finding.message}"
+    members = [member for change in record.body.changes for member in change.members()]
+    limit = len(members) if whole else _LISTED_CHANGES
+    for path, old, new in members[:limit]:
         yield f"{path}: {transition(old, new)}"
-    if rest := members[most:]:
+    if rest := members[limit:]:
         yield f"and {count(len(rest), 'more change')}"
     if record.state_before and record.state_before != record.state_after:
         yield f"state: {record.state_before} → {record.state_after}"
 
 
-def _quoted(members: dict[str, Any], *names: str) -> list[str]:
-    return [f"{name}: {literal(members[name])}" for name in names if name in members]
+def _quoted(**values: Json) -> list[str]:
+    return [f"{name}: {literal(value)}" for name, value in values.items() if value is not None]

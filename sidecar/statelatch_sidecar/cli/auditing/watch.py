@@ -47,12 +47,12 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
 
 
 async def _follow(ledger: Ledger, request: WatchRecordsRequest, *, as_json: bool) -> None:
-    """Keeps `request.cursor` just after the last record that was printed."""
+    """Print records as they come, and keep `request.cursor` just after the last."""
     reached = connected = False
     while True:
         try:
             async for response in ledger.audit.watch(request):
-                records = await ledger.whole(response.records)
+                records = await ledger.with_bodies(response.records)
                 if not connected:
                     _say(f"watching {ledger.audit.name}")
                     reached = connected = True

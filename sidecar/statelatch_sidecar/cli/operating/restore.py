@@ -39,7 +39,8 @@ def run(options: argparse.Namespace) -> int:
     except StoreError as error:
         raise Stop(error) from None
     print(f"{count(last.number, 'record')} restored to {data}.")
-    print(f"It knows nothing of what was granted after {last.second}; check that before it serves.")
+    advice = "check that before it serves"
+    print(f"It knows nothing of what was granted after {last.short_time}; {advice}.")
     return SUCCESS
 
 

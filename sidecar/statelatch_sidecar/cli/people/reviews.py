@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from statelatch.v1 import review_service_pb2 as pb
 from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
-from statelatch_sidecar.audit_client.cells import cell_path
+from statelatch_sidecar.audit_client.changes import cell_path
 from statelatch_sidecar.audit_client.formatting import count, duration
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar

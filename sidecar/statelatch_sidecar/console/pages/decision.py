@@ -4,7 +4,6 @@ from starlette.responses import Response
 
 from statelatch.v1.record_pb2 import RecordFilter
 from statelatch_sidecar.audit_client.decisions import DecisionHistory
-from statelatch_sidecar.audit_client.sessions import last_user_message
 from statelatch_sidecar.console.request_context import AUDITOR, RequestContext, requires_roles
 from statelatch_sidecar.console.sidecar_client import RequestRefused
 
@@ -15,6 +14,6 @@ async def show(context: RequestContext) -> Response:
     records = [r async for r in context.ledger.records(RecordFilter(decision_id=decision_id))]
     if not records:
         raise RequestRefused(f"the ledger has no decision `{decision_id}`", "DECISION_NOT_FOUND")
-    story = await DecisionHistory.read(context.ledger, records)
-    asked = last_user_message(story.earlier) if story.record.kind == "decision" else None
-    return context.page("decision.html", story=story, asked=asked)
+    history = await DecisionHistory.read(context.ledger, records)
+    asked = history.earlier.user_message if history.record.kind == "decision" else None
+    return context.page("decision.html", history=history, asked=asked)

@@ -8,7 +8,8 @@ from starlette.responses import Response
 from statelatch.v1.admin_service_pb2 import CorrectEntityRequest, GetEntityRequest
 from statelatch.v1.record_pb2 import RECORD_KIND_EVENT, RecordFilter
 from statelatch.v1.session_pb2 import Entity
-from statelatch_sidecar.audit_client.cells import CellChange, WrittenCell
+from statelatch_sidecar.audit_client.cells import WrittenCell
+from statelatch_sidecar.audit_client.changes import CellChange
 from statelatch_sidecar.audit_client.masked_writes import masked_loss
 from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.audit_client.sessions import last_user_message
@@ -174,7 +175,7 @@ async def _writes(
     writes = []
     async for record in context.ledger.records(wanted):
         # Another session may share some other entity with this one, and have its own of this name.
-        own = (change for change in CellChange.all_in(record) if change.shared_key == shared_key)
+        own = (change for change in record.body.changes if change.shared_key == shared_key)
         if changes := [change for change in own if _is_of(change, entity, field, key)]:
             writes.append(FieldWrite(record, changes))
     return writes
