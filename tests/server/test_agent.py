@@ -6,6 +6,7 @@ from google.protobuf import any_pb2
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import decision_pb2 as d
 from statelatch.v1 import session_pb2
+from statelatch_sidecar.server import replies
 from tests.server.calls import (
     assert_intact,
     batch,
@@ -211,3 +212,10 @@ async def test_a_batch_runs_in_order_and_each_call_has_its_own_status(sidecar):
     assert closed.close_session.session.entities["notes"].field_versions == {"texts": 1}
     assert not (await sidecar.agent.Batch(batch())).results
     await assert_intact(sidecar)
+
+
+async def test_a_fault_in_one_answer_of_a_batch_loses_no_other_grant(sidecar, monkeypatch):
+    monkeypatch.setattr(replies, "session", lambda *_, **__: 1 / 0)
+    calls = batch(pb.GetSessionRequest(session_id="s1"), proposal())
+    faulty, granted = (await sidecar.agent.Batch(calls)).results
+    assert (faulty.error.reason, granted.propose.decision.grant.action) == ("INTERNAL", "look")

@@ -18,7 +18,7 @@ _UNREPORTED = (
 
 
 class NoEffectRule(NamedTuple):
-    """The operator's word that these errors of a tool come before any effect."""
+    """A pattern for the errors that, by the operator's word, a tool gives before any effect."""
 
     # `*` stands for every tool.
     tool: str
@@ -30,7 +30,7 @@ def had_no_effect(rules: Sequence[NoEffectRule], tool: str, error: str) -> bool:
 
 
 def result_text(result: types.CallToolResult) -> str:
-    """What the policy reads: the structured content, else the text, else what kinds there were."""
+    """Return the text that the policy reads: structured content, else text, else block types."""
     texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
     text, value = "\n".join(texts), result.structured_content
     if value is None or (result.is_error and texts):
@@ -101,7 +101,7 @@ def _success(text: str, structured_json: str | None) -> types.CallToolResult:
 
 
 def _error(text: str, decision: Decision | None = None) -> types.CallToolResult:
-    """A model sees a result, where a protocol error may never reach it."""
+    """Return an error as a tool's result, since a protocol error may never reach the model."""
     meta = None
     if decision is not None:
         about = {"id": decision.decision_id, "verdict": decision.verdict, "reason": decision.reason}

@@ -1,8 +1,10 @@
 """`AgentService`. A call on its own and a member of a batch take the same path."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial, partialmethod
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from statelatch.v1 import agent_service_pb2 as pb
@@ -15,6 +17,7 @@ from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.prompting import outputs
 from statelatch_sidecar.runtime.backends.executor import Executor
 from statelatch_sidecar.runtime.commit_batch import Answer
+from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server import enums, executions, replies, requests, steering
 from statelatch_sidecar.server.access import Caller
@@ -28,9 +31,14 @@ _NO_ROOM = CallError(
     " MiB; repeat it on its own",
 )
 _NOT_MADE = overloaded("the calls before it in the batch took too much memory, so it was not made")
+_UNKNOWN_CALL = "the call is empty, or of a kind this release lacks"
+_MAY_WAIT = ("execute", "claim_grant")
+_MAY_GRANT = ("propose", *_MAY_WAIT)
 
 
 class _Rpc(NamedTuple):
+    """How an RPC's request becomes a command, and the engine's reply a response."""
+
     command: Callable[[Any, Runtime], Command]
     response: Callable[[Any, Reply], Any]
 
@@ -47,7 +55,7 @@ def _with_decision(response: Any) -> Callable[[Any, Reply], Any]:
     return lambda _request, reply: response(decision=replies.decision(reply))
 
 
-def _reported(
+def _report_response(
     policies: Mapping[str, Policy], request: pb.ReportRequest, reply: Reply
 ) -> pb.ReportResponse:
     ticket = reply.ticket
@@ -69,12 +77,12 @@ def _reported(
     return response
 
 
-def _sent(request: pb.SendEventRequest, reply: Reply) -> pb.SendEventResponse:
+def _event_response(request: pb.SendEventRequest, reply: Reply) -> pb.SendEventResponse:
     session = replies.session(reply.session, request.entity_view)
     return pb.SendEventResponse(decision=replies.decision(reply), session=session)
 
 
-def _claimed(request: pb.ClaimGrantRequest, reply: Reply) -> pb.ClaimGrantResponse:
+def _claim_response(request: pb.ClaimGrantRequest, reply: Reply) -> pb.ClaimGrantResponse:
     claim = reply.ticket.claim if reply.ticket else None
     # With no id, nothing tells a retry from another process's claim.
     retry = claim is not None and claim.request_id == request.request_id != ""
@@ -82,11 +90,11 @@ def _claimed(request: pb.ClaimGrantRequest, reply: Reply) -> pb.ClaimGrantRespon
     return pb.ClaimGrantResponse(decision=replies.decision(reply, with_grant=own))
 
 
-def _unanswered(ticket: Ticket) -> bool:
+def _awaits_reviewer(ticket: Ticket) -> bool:
     return ticket.under_review and not ticket.approved
 
 
-def _written(request: pb.SetFieldsRequest, reply: Reply) -> pb.SetFieldsResponse:
+def _fields_response(request: pb.SetFieldsRequest, reply: Reply) -> pb.SetFieldsResponse:
     entity = replies.entity(reply.session, request.entity)
     return pb.SetFieldsResponse(entity=entity, duplicate=reply.duplicate)
 
@@ -97,34 +105,35 @@ _RPCS = {
     "close_session": _Rpc(requests.close_session, _with_session(pb.CloseSessionResponse)),
     "propose": _Rpc(requests.propose, _with_decision(pb.ProposeResponse)),
     "get_decision": _Rpc(requests.get_decision, _with_decision(pb.GetDecisionResponse)),
-    "send_event": _Rpc(requests.send_event, _sent),
-    "claim_grant": _Rpc(requests.claim_grant, _claimed),
+    "send_event": _Rpc(requests.send_event, _event_response),
+    "claim_grant": _Rpc(requests.claim_grant, _claim_response),
     "withdraw": _Rpc(requests.withdraw, _with_decision(pb.WithdrawResponse)),
-    "set_fields": _Rpc(requests.set_fields, _written),
+    "set_fields": _Rpc(requests.set_fields, _fields_response),
 }
 
 
-class _Call(NamedTuple):
+@dataclass(slots=True)
+class _Member:
+    """One call of a batch. A call whose request is refused has an answer and no command."""
+
     name: str
     request: Any
-    command: Command | CallError
-
-    @property
-    def is_slow(self) -> bool:
-        """It waits for a person or a backend, so it cannot share a commit."""
-        return self.name == "execute" or (
-            self.name == "claim_grant" and self.request.HasField("wait")
-        )
+    command: Command | None = None
+    # Whether it may wait for a person or a backend, and so cannot share a commit.
+    is_slow: bool = False
+    answer: Answer = _NOT_MADE
 
 
 class AgentService:
+    """The RPCs that a host calls. Each takes a request and its caller."""
+
     def __init__(self, runtime: Runtime, executor: Executor, hints: Hints) -> None:
         self._runtime = runtime
         self._executor = executor
         self._hints = hints
         self._steering = steering.Steering()
         self._rpcs = _RPCS | {
-            "report": _Rpc(requests.report, partial(_reported, runtime.transactions.known)),
+            "report": _Rpc(requests.report, partial(_report_response, runtime.transactions.known)),
             "execute": _Rpc(
                 requests.execute, partial(executions.response, runtime.transactions.known)
             ),
@@ -133,9 +142,13 @@ class AgentService:
         }
 
     async def _call(self, name: str, request: Any, caller: Caller) -> Any:
-        command = self._command(name, request, caller)
-        [command] = await self._hints.added(self._runtime.policy, [command])
-        reply = await self._run(name, request, command, caller)
+        command, policy = self._command(name, request, caller), self._runtime.policy
+        if policy.steering.intent:
+            [command] = await self._hints.added(policy, [command])
+        if name in _MAY_WAIT:
+            reply = await self._run_slow(name, request, command, caller)
+        else:
+            reply = await self._runtime.run(command, caller.actor)
         self._steering.observe(command, reply)
         return self._rpcs[name].response(request, reply)
 
@@ -154,107 +167,117 @@ class AgentService:
     route = partialmethod(_call, "route")
 
     async def batch(self, request: pb.BatchRequest, caller: Caller) -> pb.BatchResponse:
-        if len(request.calls) > limits.BATCH_CALLS:
+        """Make the calls in order. Unrelated callers may share a batch, so each fails alone."""
+        calls, policy = request.calls, self._runtime.policy
+        if len(calls) > limits.BATCH_CALLS:
             raise requests.invalid(f"a batch may have at most {limits.BATCH_CALLS} calls; split it")
         # Before the work of reading its calls, so that a refusal is cheap.
-        settling = all(call.HasField("report") for call in request.calls)
-        self._runtime.require_room(len(request.calls), settling=settling)
-        calls = [self._member(call, caller) for call in request.calls]
-        hinted = await self._hints.added(self._runtime.policy, [call.command for call in calls])
-        calls = [_Call(c.name, c.request, own) for c, own in zip(calls, hinted, strict=True)]
-        answers: list[Answer] = []
-        is_cut = False
-        for slow, run in itertools.groupby(calls, lambda call: call.is_slow):
-            together = list(run)
-            if is_cut:
-                # So the caller can repeat the rest, and its calls are still made in order.
-                answers += [_NOT_MADE] * len(together)
-            elif slow:
-                answers += [await self._alone(call, caller) for call in together]
+        settling = all(call.HasField("report") for call in calls)
+        self._runtime.require_room(len(calls), settling=settling)
+        members = [self._member(call, caller) for call in calls]
+        if policy.steering.intent:
+            hinted = await self._hints.added(policy, [member.command for member in members])
+            for member, command in zip(members, hinted, strict=True):
+                member.command = command
+        await self._run_members([member for member in members if member.command], caller)
+        return self._batch_response(members)
+
+    def _command(self, name: str, request: Any, caller: Caller) -> Command:
+        if name == "get_session":
+            caller.may_reveal(request.reveal)
+        return self._steering.annotated(self._rpcs[name].command(request, self._runtime))
+
+    def _member(self, call: pb.BatchCall, caller: Caller) -> _Member:
+        name = call.WhichOneof("request")
+        if name is None:
+            return _Member("", None, answer=requests.invalid(_UNKNOWN_CALL))
+        request = getattr(call, name)
+        try:
+            command = self._command(name, request, caller)
+        except Exception as error:
+            return _Member(name, request, answer=as_call_error(error))
+        is_slow = name in _MAY_WAIT and (name == "execute" or request.HasField("wait"))
+        return _Member(name, request, command, is_slow)
+
+    async def _run_members(self, members: list[_Member], caller: Caller) -> None:
+        """Give each member its answer. Those between two slow ones share a commit."""
+        for is_slow, group in itertools.groupby(members, attrgetter("is_slow")):
+            run = list(group)
+            if is_slow:
+                answers = [await self._slow_answer(member, caller) for member in run]
             else:
-                own = await self._together(together, caller, is_all=len(together) == len(calls))
-                answers += own
-                is_cut = _NOT_MADE in own
-        return pb.BatchResponse(results=list(self._results(calls, answers)))
+                commands = [member.command for member in run if member.command]
+                try:
+                    answers = await self._runtime.submit(commands, caller.actor)
+                except CallError as error:
+                    if len(run) == len(members):
+                        raise
+                    answers = [error] * len(run)
+            for member, answer in zip(run, answers, strict=False):
+                member.answer = answer
+            if len(answers) < len(run):
+                # Memory ran short. The caller repeats the rest, so its calls stay in order.
+                return
 
-    async def _together(self, calls: list[_Call], caller: Caller, *, is_all: bool) -> list[Answer]:
-        commands = [call.command for call in calls if not isinstance(call.command, CallError)]
+    async def _slow_answer(self, member: _Member, caller: Caller) -> Answer:
+        assert member.command
         try:
-            answers = iter(await self._runtime.submit(commands, caller.actor))
-        except CallError as error:
-            if is_all:
-                raise
-            answers = iter([error] * len(commands))
-        return [
-            call.command if isinstance(call.command, CallError) else next(answers, _NOT_MADE)
-            for call in calls
-        ]
+            return await self._run_slow(member.name, member.request, member.command, caller)
+        except Exception as error:
+            return as_call_error(error)
 
-    async def _alone(self, call: _Call, caller: Caller) -> Answer:
-        if isinstance(call.command, CallError):
-            return call.command
-        try:
-            return await self._run(call.name, call.request, call.command, caller)
-        except CallError as error:
-            return error
-
-    async def _run(self, name: str, request: Any, command: Command, caller: Caller) -> Reply:
+    async def _run_slow(self, name: str, request: Any, command: Command, caller: Caller) -> Reply:
+        """Run a command that may wait for a person or a backend."""
         if isinstance(command, Claim) and (wait_s := requests.wait_s(request)):
-            await self._runtime.wait_while(command.decision_id, _unanswered, wait_s)
+            await self._runtime.wait_while(command.decision_id, _awaits_reviewer, wait_s)
         if name == "execute" and isinstance(command, Propose | Claim):
             return await self._executor.execute(command, caller.actor, onward_trace(caller.trace))
         return await self._runtime.run(command, caller.actor)
 
-    def _member(self, call: pb.BatchCall, caller: Caller) -> _Call:
-        name = call.WhichOneof("request")
-        if name is None:
-            return _Call(
-                "", None, requests.invalid("the call is empty, or of a kind this release lacks")
-            )
-        request = getattr(call, name)
-        try:
-            return _Call(name, request, self._command(name, request, caller))
-        except CallError as error:
-            return _Call(name, request, error)
-
-    def _command(self, name: str, request: Any, caller: Caller) -> Command:
-        caller.may_reveal(name == "get_session" and request.reveal)
-        return self._steering.annotated(self._rpcs[name].command(request, self._runtime))
-
-    def _results(self, calls: list[_Call], answers: list[Answer]) -> Iterator[pb.BatchResult]:
-        """Each may hold a whole session, so a small batch could ask for gigabytes."""
+    def _batch_response(self, members: list[_Member]) -> pb.BatchResponse:
+        """Return the members' results, within a bound, since each may hold a whole session."""
+        response = pb.BatchResponse()
+        results = [(member, response.results.add(), _is_new_grant(member)) for member in members]
         # Every new grant is sent, so the other answers have the room that the grants leave.
-        grants = {
-            index: self._result(call, answer)
-            for index, (call, answer) in enumerate(zip(calls, answers, strict=True))
-            if isinstance(answer, Reply) and _is_new_grant(call.command, answer)
-        }
-        room_bytes = limits.BATCH_RESPONSE_BYTES - sum(each.ByteSize() for each in grants.values())
-        for index, (call, answer) in enumerate(zip(calls, answers, strict=True)):
-            if isinstance(answer, CallError):
-                yield _failed(answer)
+        for member, result, is_grant in results:
+            if is_grant:
+                self._fill(result, member)
+        room_bytes = limits.BATCH_RESPONSE_BYTES - response.ByteSize()
+        for member, result, is_grant in results:
+            if isinstance(member.answer, CallError):
+                _fail(result, member.answer)
                 continue
-            assert not isinstance(call.command, CallError)
-            self._steering.observe(call.command, answer)
-            if index in grants:
-                yield grants[index]
+            assert member.command
+            self._steering.observe(member.command, member.answer)
+            if is_grant:
                 continue
             if room_bytes > 0:
-                result = self._result(call, answer)
+                self._fill(result, member)
                 room_bytes -= result.ByteSize()
-            yield result if room_bytes > 0 else _failed(_NO_ROOM)
+            if room_bytes <= 0:
+                _fail(result, _NO_ROOM)
+        return response
 
-    def _result(self, call: _Call, reply: Reply) -> pb.BatchResult:
-        return pb.BatchResult(**{call.name: self._rpcs[call.name].response(call.request, reply)})
+    def _fill(self, result: pb.BatchResult, member: _Member) -> None:
+        """Write the response of a member that the engine has answered."""
+        assert not isinstance(member.answer, CallError)
+        try:
+            own = self._rpcs[member.name].response(member.request, member.answer)
+        except Exception as error:
+            _fail(result, as_call_error(error))
+        else:
+            getattr(result, member.name).CopyFrom(own)
 
 
-def _is_new_grant(command: Command | CallError, reply: Reply) -> bool:
-    """A repeat would give it only as a duplicate, which a host does not run, or not at all."""
-    asked = isinstance(command, Propose | Claim) and not reply.duplicate
-    return bool(asked and reply.ticket and reply.ticket.open_grant)
+def _is_new_grant(member: _Member) -> bool:
+    """Return whether the answer holds a grant that a repeat of the call would not let run."""
+    reply = member.answer
+    if isinstance(reply, CallError) or member.name not in _MAY_GRANT:
+        return False
+    return bool(not reply.duplicate and reply.ticket and reply.ticket.open_grant)
 
 
-def _failed(error: CallError) -> pb.BatchResult:
+def _fail(result: pb.BatchResult, error: CallError) -> None:
     code, reason = code_number(error), error.cause.name
     details = pb.BatchError(code=code, reason=reason, message=str(error), metadata=error.metadata)
-    return pb.BatchResult(error=details)
+    result.error.CopyFrom(details)

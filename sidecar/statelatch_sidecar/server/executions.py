@@ -17,6 +17,7 @@ from statelatch_sidecar.server import replies
 def response(
     policies: Mapping[str, Policy], request: pb.ExecuteRequest, reply: Reply
 ) -> pb.ExecuteResponse:
+    """Return the decision and, if the backend was called, its outcome and masked result."""
     ticket = reply.ticket
     assert ticket
     message = pb.ExecuteResponse(
@@ -59,6 +60,7 @@ def outcome_findings(grant: Grant, settlement: Settlement) -> list[Finding]:
 def _add_result(
     message: pb.ExecuteResponse, action: Action, settlement: Settlement, text: str
 ) -> None:
+    """Set a success's result, as text and as the action's own message, without its secrets."""
     shape, secrets = action.result, outputs.result_secrets(action, settlement)
     # A field that the type does not declare cannot be marked, so where a secret may be, it goes.
     declared_only = bool(secrets) or outputs.reads_secrets(action)
