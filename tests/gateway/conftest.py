@@ -9,6 +9,14 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("gateway")
 
 
+@pytest.fixture(scope="module", autouse=True)
+def state_home(folder):
+    """Keeps the gateways' open reviews out of the home folder of whoever runs the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(folder / "state"))
+        yield folder / "state"
+
+
 @pytest.fixture(scope="module")
 def sidecar(folder):
     with spawned(bank_policy(folder), folder / "data") as served:

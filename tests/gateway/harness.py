@@ -116,6 +116,9 @@ async def _agent(way, era, session_id):
 def over_stdio(*arguments, era="auto", env=None, session_id=None):
     session_id = session_id or uuid4().hex
     words = [*STATELATCH[1:], "gateway", "--session", session_id, *map(os.fspath, arguments)]
+    # The SDK passes on only a few variables of its own choice.
+    inherited = ("PYTHONPATH", "XDG_STATE_HOME")
+    env = {name: os.environ[name] for name in inherited if name in os.environ} | (env or {})
     way = StdioServerParameters(command=STATELATCH[0], args=words, env=env)
     return _agent(way, era, session_id)
 

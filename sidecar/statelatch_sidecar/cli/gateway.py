@@ -29,6 +29,7 @@ from statelatch_sidecar.gateway.app import open_gateway
 from statelatch_sidecar.gateway.callers import Callers, CallerTokens
 from statelatch_sidecar.gateway.pool import PoolLimits
 from statelatch_sidecar.gateway.results import NoEffectRule
+from statelatch_sidecar.gateway.review_store import default_folder
 
 log = logging.getLogger("statelatch")
 
@@ -151,6 +152,9 @@ async def _serve(options: argparse.Namespace) -> None:
             address = await running.enter_async_context(_own_sidecar(options, Path(data or "")))
         elif data:
             data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        elif options.session or listener:
+            # Any other session ends with this process, and so do its reviews.
+            data = default_folder(address)
         gateway = open_gateway(
             await running.enter_async_context(_client(address)),
             servers,

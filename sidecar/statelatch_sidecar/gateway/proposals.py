@@ -46,9 +46,10 @@ async def _ask_again(proposal: ToolProposal, reviews: ReviewStore) -> Decision |
             elif error.reason != "REQUEST_ID_REUSED":
                 raise
             continue
-        if _decision(answer).verdict != "review":
-            reviews.remove(session_id, proposal.action, request)
-        return answer
+        # Each repeat of a request gets the grant, so only the gateway that removes it goes on.
+        waiting = _decision(answer).verdict == "review"
+        if waiting or reviews.remove(session_id, proposal.action, request):
+            return answer
     return None
 
 

@@ -6,6 +6,8 @@ may contain its subject's name, so it is stored as a digest.
 """
 
 import hashlib
+import logging
+import os
 import sqlite3
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +15,9 @@ from typing import NamedTuple
 
 from statelatch_sidecar.domain.errors import StartError
 
+log = logging.getLogger("statelatch.gateway")
+
+_FILE = "gateway.db"
 # A model that never asks again leaves its row behind.
 _KEPT_ROWS = 10_000
 _PRIVATE = 0o600
@@ -31,7 +36,7 @@ class ReviewStore:
     """The open reviews of each session and action. Without a folder they are kept in memory."""
 
     def __init__(self, folder: Path | None) -> None:
-        path = folder / "gateway.db" if folder else None
+        path = folder / _FILE if folder else None
         try:
             if path:
                 _make_private(path)
@@ -64,11 +69,13 @@ class ReviewStore:
             "DELETE FROM requests WHERE rowid <= ? - ?", (added.lastrowid, _KEPT_ROWS)
         )
 
-    def remove(self, session_id: str, action: str, request: SentRequest) -> None:
-        self._database.execute(
+    def remove(self, session_id: str, action: str, request: SentRequest) -> bool:
+        """Forget a request. Of several gateways that share the file, only one is told True."""
+        removed = self._database.execute(
             "DELETE FROM requests WHERE session_digest = ? AND action = ? AND request_id = ?",
             (_digest(session_id), action, request.request_id),
         )
+        return removed.rowcount > 0
 
     def _migrate(self) -> None:
         """Move the rows of the table `reviews`, which has whole session ids, and wipe it."""
@@ -89,6 +96,22 @@ class ReviewStore:
         )
 
 
+def default_folder(sidecar_address: str) -> Path | None:
+    """Create and return the user's own folder for one sidecar's reviews, or None if it cannot be.
+
+    It is not under the working folder, since a host may start the gateway in any.
+    """
+    try:
+        state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+        folder = state / "statelatch" / f"gateway-{_digest(sidecar_address).hex()[:16]}"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _make_private(folder / _FILE)
+    except (OSError, RuntimeError) as error:
+        log.warning("open reviews will not outlast a restart (%s); give --data to keep them", error)
+        return None
+    return folder
+
+
 def _make_private(path: Path) -> None:
     """Create or tighten the database's files. SQLite gives a new journal the database's mode."""
     # Closing a file that this process has open elsewhere would drop SQLite's locks on it.
@@ -99,5 +122,5 @@ def _make_private(path: Path) -> None:
             path.with_name(path.name + suffix).chmod(_PRIVATE)
 
 
-def _digest(session_id: str) -> bytes:
-    return hashlib.sha256(session_id.encode()).digest()
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()

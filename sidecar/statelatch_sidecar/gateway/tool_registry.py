@@ -152,12 +152,14 @@ def _assign_actions(tools: Mapping[str, _FirstSeen], policy: Collection[str]) ->
     Where several tools want one action, the earliest gets it. The others, and all of them in a tie,
     get a name that no action can have, so that no tool is judged by the rules of another.
     """
-    rivals: dict[str, list[str]] = {}
+    candidates: dict[str, list[str]] = {}
     for tool in tools:
         qualified = qualified_name(tool)
-        rivals.setdefault(qualified if qualified in policy else plain_name(tool), []).append(tool)
+        candidates.setdefault(qualified if qualified in policy else plain_name(tool), []).append(
+            tool
+        )
     actions = {}
-    for action, wanting in rivals.items():
+    for action, wanting in candidates.items():
         first = min(tools[tool].generation for tool in wanting)
         earliest = [tool for tool in wanting if tools[tool].generation == first]
         for tool in wanting:
