@@ -1,4 +1,4 @@
-"""The console's addresses, and serving them."""
+"""The console's routes, and the HTTP server for them."""
 
 from pathlib import Path
 
@@ -39,7 +39,7 @@ _ROUTES = [
     Route("/", signing_in.home),
     Route("/sign-in", signing_in.show),
     Route("/sign-in", signing_in.sign_in, methods=_POST, max_body_size=_SIGN_IN_BYTES),
-    Route("/sign-out", signing_in.leave, methods=_POST),
+    Route("/sign-out", signing_in.sign_out, methods=_POST),
     Route("/reviews", reviews.show),
     Route("/reviews", reviews.act, methods=_POST),
     Route("/sessions", search.show),
@@ -69,7 +69,7 @@ def application(channel: grpc.aio.Channel, site: PublicSite, sign_ins: SignIns) 
 
 
 def server(app: ASGIApp, tls: tuple[Path, Path] | None) -> uvicorn.Server:
-    """Raises `OSError` for a certificate or a key that cannot be used."""
+    """Return a server for the app. Raises `OSError` for an unusable certificate or key."""
     certificate, key = tls or (None, None)
     config = uvicorn.Config(
         app,

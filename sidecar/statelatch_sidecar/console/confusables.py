@@ -23,7 +23,7 @@ _LATIN_TWINS = frozenset(
 
 
 def visible(text: str) -> str:
-    """With the code of each character that hides or reverses text."""
+    """Return the text, with a code in place of each character that hides or reverses text."""
     return _PIECE.sub(lambda piece: _seen(piece[0][0]) + (piece[2] or ""), text)
 
 

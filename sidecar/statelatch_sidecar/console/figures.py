@@ -1,4 +1,4 @@
-"""What the overview shows of a tally."""
+"""The overview's charts and rankings, computed from a tally."""
 
 import math
 from collections import Counter, defaultdict
@@ -12,6 +12,8 @@ _LISTED = 6
 
 
 class TimeSpan(NamedTuple):
+    """A period that the overview can show, and how its chart divides it."""
+
     label: str
     length_s: int
     bar_s: int
@@ -23,6 +25,8 @@ SPANS = {"day": TimeSpan("24 hours", DAY_S, 3600, 6), "hour": TimeSpan("Hour", 3
 
 
 class Bar(NamedTuple):
+    """The number of decisions of each verdict in one interval of the chart."""
+
     start_s: int
     allowed: int
     reviewed: int
@@ -42,6 +46,8 @@ class Bar(NamedTuple):
 
 
 class ActionLoad(NamedTuple):
+    """How often one action needed a person."""
+
     action: str
     reviews: int
     holds: int
@@ -50,7 +56,7 @@ class ActionLoad(NamedTuple):
 
 @dataclass(frozen=True)
 class Figures:
-    """The span ends with the bar that is being filled, so its start is on a bar's edge."""
+    """The counts of one time span, which ends with the bar that is still being filled."""
 
     bars: list[Bar]
     counts: Counter[Key]
@@ -82,12 +88,12 @@ class Figures:
         return self._by(Measure.RULES).most_common(_LISTED)
 
     @property
-    def needs(self) -> list[ActionLoad]:
+    def action_loads(self) -> list[ActionLoad]:
         reviews, holds, proposals = map(
             self._by, (Measure.REVIEWS, Measure.HOLDS, Measure.PROPOSALS)
         )
-        most = (reviews + holds).most_common(_LISTED)
-        return [ActionLoad(key[0], reviews[key], holds[key], proposals[key]) for key, _ in most]
+        busiest = (reviews + holds).most_common(_LISTED)
+        return [ActionLoad(key[0], reviews[key], holds[key], proposals[key]) for key, _ in busiest]
 
     @property
     def hold_count(self) -> int:
@@ -103,13 +109,13 @@ class Figures:
 
     @property
     def health(self) -> Health | None:
-        """An idle ledger has no score."""
+        """The health of all instances together, or None if they were idle."""
         signs = sum(self._signs_by_instance().values(), Counter[Sign]())
         return Health.of(signs) if signs else None
 
     @property
     def health_by_instance(self) -> list[tuple[str, Health]]:
-        """Lowest first."""
+        """The instances with the lowest scores, lowest first."""
         scored = [
             (instance, Health.of(signs)) for instance, signs in self._signs_by_instance().items()
         ]
@@ -126,6 +132,6 @@ class Figures:
 
 
 def _round_up(highest: float) -> int:
-    """The top of an axis. It is even, so that the line half way has a whole number too."""
+    """Return the top of an axis. It is even, so that the middle line has a whole number too."""
     step = 2 * 10 ** max(0, len(str(math.ceil(highest))) - 2) * (5 if highest > 10 else 1)
     return int(max(1, math.ceil(highest / step)) * step)

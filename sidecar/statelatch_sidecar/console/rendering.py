@@ -25,7 +25,7 @@ def render(template: str, request: Request, **values: Any) -> str:
 
 
 def link(path: str, /, **query: object) -> str:
-    """Ids go in the query, because one may hold a slash, or be `..`."""
+    """Return a page's address. Ids go in the query, because an id may hold a slash or be `..`."""
     # The empty text is a key that a map may have.
     kept = {name: v for name, v in query.items() if v or (name, v) == ("key", "")}
     given = urlencode(kept)
@@ -42,7 +42,7 @@ def _field_link(session_id: str, change: CellChange, at: int) -> str:
 
 
 def _shared_changes(record: AuditRecord, keys: dict[str, str]) -> list[CellChange]:
-    """What another session's record did to the entities that are shared by these keys."""
+    """Return a record's changes to the entities that are shared by these keys."""
     return [c for c in record.body.changes if keys.get(c.entity) == c.shared_key]
 
 
@@ -51,7 +51,7 @@ def _member_changes(changes: list[CellChange]) -> list[tuple[CellChange, str, An
 
 
 def _in_a_line(value: Any, *, inner: bool = False) -> str:
-    """For a glance. Where a person must judge a value, it is laid out whole."""
+    """Return a value as one compact line, for lists. A review lays its values out in full."""
     if isinstance(value, dict):
         text = ", ".join(f"{name}: {_in_a_line(v, inner=True)}" for name, v in value.items())
         return f"({text})" if inner else text
@@ -66,7 +66,7 @@ def _visible(value: object) -> object:
 
 
 def _prose(message: str) -> Markup:
-    """The sidecar's messages put names in backticks."""
+    """Return a sidecar's message as HTML, with each name in backticks as code."""
     parts = re.split(r"`([^`\n]+)`", confusables.visible(message))
     return Markup().join(
         Markup("<code>{}</code>").format(part) if index % 2 else part

@@ -53,6 +53,8 @@ class ConsoleState:
 
 
 class RequestContext:
+    """What a page needs to answer one request: the person, their clients and their input."""
+
     def __init__(self, request: Request, person: SignIn) -> None:
         self.request, self.person = request, person
         self.console: ConsoleState = request.app.state.console
@@ -65,13 +67,13 @@ class RequestContext:
         return self.request.query_params.get(name, "")
 
     def required(self, name: str) -> str:
-        """An empty id is refused, because in a filter it would select everything."""
+        """Return a query parameter, and refuse an empty one, which would filter nothing out."""
         if not (value := self.query(name)):
             raise RequestRefused(f"the address lacks `{name}`")
         return value
 
     def number(self, name: str) -> int:
-        """Zero when it is left out."""
+        """Return a query parameter as a whole number, or 0 if it is left out."""
         return whole_number(name, self.query(name) or "0")
 
     def page(self, template: str, status: int = 200, **values: Any) -> Response:
@@ -82,7 +84,7 @@ class RequestContext:
         return HTMLResponse(render(template, self.request, **shared | values), status)
 
     def done(self, notice: str, address: str = "") -> Response:
-        """A form has had its effect. A reload of the page that follows must not send it again."""
+        """Answer a form that has had its effect, with a redirect so that a reload cannot resend."""
         if by_script(self.request):
             return PlainTextResponse(notice)
         self.person.notice = notice
@@ -116,7 +118,7 @@ def requires_roles(*roles: str) -> Callable[[Page], Endpoint]:
                 sign_out(request)
                 return _to_sign_in(request)
             except SidecarUnavailable as down:
-                return _down(context, down)
+                return _unavailable(context, down)
             except RequestRefused as refused:
                 status = status_of(refused)
                 title = _TITLES.get(status, "That did not work")
@@ -138,16 +140,17 @@ def sign_out(request: Request) -> None:
 
 
 async def read_form(request: Request) -> dict[str, str]:
-    """A browser sends each line break as CR LF, whatever was typed."""
+    """Return a form's fields. A browser sends each line break as CR LF, which is undone here."""
     members = parse_qsl((await request.body()).decode(errors="replace"), keep_blank_values=True)
     return {name: value.replace("\r\n", "\n") for name, value in members}
 
 
-def is_own(form: dict[str, str], person: SignIn) -> bool:
+def has_form_key(form: dict[str, str], person: SignIn) -> bool:
     return secrets.compare_digest(form.get("form_key", "").encode(), person.form_key.encode())
 
 
 def by_script(request: Request) -> bool:
+    """Return whether the page's script sent the request, and so wants text in place of a page."""
     return "statelatch-live" in request.headers
 
 
@@ -169,7 +172,7 @@ async def _admit(context: RequestContext, roles: tuple[str, ...]) -> None:
     person = context.person
     if context.request.method == "POST":
         form = await read_form(context.request)
-        if not is_own(form, person):
+        if not has_form_key(form, person):
             advice = "nothing was done. Open the page again"
             raise RequestRefused(
                 f"the form is not one of this sign-in's, so {advice}", "ROLE_REQUIRED"
@@ -190,7 +193,7 @@ def _to_sign_in(request: Request) -> Response:
     return RedirectResponse(link("/sign-in", next="" if wanted == "/" else wanted), 303)
 
 
-def _down(context: RequestContext, down: SidecarUnavailable) -> Response:
+def _unavailable(context: RequestContext, down: SidecarUnavailable) -> Response:
     text = "This page will catch up when it is back."
     if context.request.method == "POST":
         text = "What you sent may not have been recorded. It is safe to send it again."

@@ -24,6 +24,8 @@ class QueueCursor(NamedTuple):
 
 
 class QueueItem(NamedTuple):
+    """One review or one hold."""
+
     # Sorts as the sidecar's lists do: by time, then by id.
     order: str
     key: str
@@ -33,12 +35,16 @@ class QueueItem(NamedTuple):
 
 @dataclass(frozen=True)
 class ReviewQueue:
+    """One page of the queue."""
+
     items: list[QueueItem]
     next: QueueCursor | None
     agent_paused: bool
 
 
-class _Listed(NamedTuple):
+class _ListPart(NamedTuple):
+    """What was read of one of the sidecar's two lists."""
+
     # Each with the token of the page that it came on.
     items: list[tuple[QueueItem, str]]
     last_page: Any
@@ -48,19 +54,21 @@ class _Listed(NamedTuple):
         return next((token for item, token in self.items if item.order > order), self.last_token)
 
 
-async def read_queue(sidecar: SidecarClient, place: QueueCursor, session_id: str) -> ReviewQueue:
-    async def listed(rpc: str, request: Any, items_of: Callable[[Any], list[QueueItem]]) -> _Listed:
+async def read_queue(sidecar: SidecarClient, cursor: QueueCursor, session_id: str) -> ReviewQueue:
+    async def listed(
+        rpc: str, request: Any, items_of: Callable[[Any], list[QueueItem]]
+    ) -> _ListPart:
         request.session_id, request.page_size = session_id, PAGE_ITEMS + 1
         found: list[tuple[QueueItem, str]] = []
         while True:
             page, token = await sidecar.call(rpc, request), request.page_token
-            found += ((item, token) for item in items_of(page) if item.order > place.after)
+            found += ((item, token) for item in items_of(page) if item.order > cursor.after)
             if len(found) > PAGE_ITEMS or not page.next_page_token:
-                return _Listed(found, page, token)
+                return _ListPart(found, page, token)
             request.page_token = page.next_page_token
 
-    reviews = await listed("ListReviews", ListReviewsRequest(page_token=place.reviews), _reviews)
-    holds = await listed("ListHolds", ListHoldsRequest(page_token=place.holds), _holds)
+    reviews = await listed("ListReviews", ListReviewsRequest(page_token=cursor.reviews), _reviews)
+    holds = await listed("ListHolds", ListHoldsRequest(page_token=cursor.holds), _holds)
     merged = sorted((item for item, _ in reviews.items + holds.items), key=lambda item: item.order)
     following = None
     if len(merged) > PAGE_ITEMS:
@@ -70,12 +78,16 @@ async def read_queue(sidecar: SidecarClient, place: QueueCursor, session_id: str
 
 
 def _reviews(page: Any) -> list[QueueItem]:
-    return [QueueItem(*_named(r.create_time, r.decision_id), review=r) for r in page.reviews]
+    return [
+        QueueItem(*_order_and_key(r.create_time, r.decision_id), review=r) for r in page.reviews
+    ]
 
 
 def _holds(page: Any) -> list[QueueItem]:
-    return [QueueItem(*_named(h.hold.create_time, h.hold.hold_id), held=h) for h in page.holds]
+    return [
+        QueueItem(*_order_and_key(h.hold.create_time, h.hold.hold_id), held=h) for h in page.holds
+    ]
 
 
-def _named(time: Any, key: str) -> tuple[str, str]:
+def _order_and_key(time: Any, key: str) -> tuple[str, str]:
     return f"{time.ToMicroseconds():018}-{key}", key

@@ -30,7 +30,7 @@ class RequestRefused(Exception):
 
 
 class BodyDropped(RequestRefused, PastRetention):
-    """A page may still have something to show without it."""
+    """The request needs a body that retention has dropped. A page may go on without it."""
 
 
 class TokenRevoked(Exception):
@@ -42,13 +42,15 @@ class SidecarUnavailable(Exception):
 
 
 class RpcMethods:
-    """All that the console can call. `AgentService` is not among them: it never acts as a host."""
+    """The RPCs that the console can call, by name. `AgentService` is not among them."""
 
     def __init__(self, channel: grpc.aio.Channel) -> None:
         self.by_name = {name: rpc for stub in _STUBS for name, rpc in vars(stub(channel)).items()}
 
 
 class SidecarClient:
+    """Calls the sidecar with one person's token, and raises this module's errors."""
+
     def __init__(self, rpcs: RpcMethods, token: str) -> None:
         self._rpcs = rpcs
         # A call with no token would be taken for the console's own, by address or certificate.

@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 SIGN_IN_S = 12 * 3600
 LINK_S = 3600
 # So the sign-ins are bounded by the roster, and nobody can crowd another out.
-_BROWSERS_A_TOKEN = 20
+_BROWSERS_PER_TOKEN = 20
 
 
 @dataclass
 class SignIn:
+    """One browser's sign-in, or one unused link."""
+
     token: str = field(repr=False)
     end_s: float
     # As the sidecar last gave them, to draw the page while it is down. They permit nothing.
@@ -26,6 +28,8 @@ class SignIn:
 
 
 class SignIns:
+    """The current sign-ins and links."""
+
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self._clock = clock
         # Both are by a digest, so the time of a lookup tells nothing of a key. Oldest first.
@@ -33,11 +37,11 @@ class SignIns:
         self._links: dict[bytes, SignIn] = {}
 
     def begin(self, token: str) -> str:
-        """Gives the key for the browser's cookie."""
+        """Begin a sign-in, and return the key for the browser's cookie."""
         now_s, key = self._clock(), secrets.token_urlsafe()
         own = [place for place, other in self._browsers.items() if other.token == token]
         ended = [place for place, other in self._browsers.items() if other.end_s <= now_s]
-        for place in {*ended, *own[: 1 - _BROWSERS_A_TOKEN]}:
+        for place in {*ended, *own[: 1 - _BROWSERS_PER_TOKEN]}:
             del self._browsers[place]
         self._browsers[_digest(key)] = SignIn(token, now_s + SIGN_IN_S)
         return key
@@ -49,7 +53,7 @@ class SignIns:
         self._browsers.pop(_digest(key), None)
 
     def offer_link(self, token: str) -> str:
-        """Gives the secret that stands for the token, once."""
+        """Return a secret with which one browser can sign in as the token."""
         secret = secrets.token_urlsafe()
         self._links[_digest(secret)] = SignIn(token, self._clock() + LINK_S)
         return secret
@@ -59,7 +63,7 @@ class SignIns:
         return link.token if link else None
 
     def spend_link(self, secret: str) -> bool:
-        """Of two who race with one link, only one is told True."""
+        """Use up a link. Of two requests that race for it, only one gets True."""
         return self._links.pop(_digest(secret), None) is not None
 
     def _current(self, found: SignIn | None) -> SignIn | None:

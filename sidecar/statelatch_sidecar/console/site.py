@@ -22,6 +22,8 @@ _LOCAL_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?")
 
 @dataclass(frozen=True)
 class PublicSite:
+    """The address at which browsers reach the console."""
+
     # As a browser writes an origin: in lower case, with no path and no default port.
     url: str
     # Whether loopback's names will do as well, on any port, as a tunnel would choose it.
@@ -33,19 +35,19 @@ class PublicSite:
 
     @property
     def cookie(self) -> str:
-        """A browser shares cookies between ports, so two consoles on one host need two names."""
+        """The cookie's name. It has the port, since a browser shares cookies between ports."""
         port = re.search(":([0-9]+)$", self.url)
         return "__Host-" * self.secure + "statelatch" + (f"-{port[1]}" if port else "")
 
     def origin(self, host: str) -> str | None:
-        """None for another name, which a page elsewhere may have pointed at this address."""
+        """Return the origin for a `Host` header, or None if that is not one of the console's."""
         scheme, _, own = self.url.partition("://")
         known = host == own or (self.local and _LOCAL_HOST.fullmatch(host))
         return f"{scheme}://{host}" if known else None
 
 
 def guarded(app: ASGIApp, site: PublicSite) -> ASGIApp:
-    """Outside the whole application, so that its errors get the headers too."""
+    """Wrap the app to check `Host` and `Origin`, and to add the headers, to its errors too."""
 
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:

@@ -21,6 +21,8 @@ _MARGIN = 4
 
 
 class StateBox(NamedTuple):
+    """One state in the diagram."""
+
     name: str
     y: int
     # What brought the session here or, if it never came, what would.
@@ -31,6 +33,8 @@ class StateBox(NamedTuple):
 
 
 class TransitionLine(NamedTuple):
+    """One arrow between two states, as an SVG path."""
+
     path: str
     title: str
     taken: bool
@@ -38,6 +42,8 @@ class TransitionLine(NamedTuple):
 
 @dataclass(frozen=True)
 class StateDiagram:
+    """The layout that the template draws as SVG."""
+
     width: int
     height: int
     box_x: int
@@ -50,7 +56,7 @@ class StateDiagram:
 
 
 def draw(policy: Policy, records: list[AuditRecord]) -> StateDiagram:
-    """`records` are the session's own, from its opening on."""
+    """Lay out a policy's states, and the path of a session's own records from its opening on."""
     moves = [r for r in records if r.state_before and r.state_before != r.state_after]
     path = [records[0].state_after, *(move.state_after for move in moves)]
     labels: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -104,7 +110,7 @@ def _cause(move: AuditRecord) -> str:
 
 
 def _ordered(policy: Policy, edges: list[tuple[str, str]], path: list[str]) -> list[str]:
-    """Reverse postorder, which keeps each branch together and lets only loops lead up."""
+    """Return the states in reverse postorder, so that only a loop has an arrow leading up."""
     finished: list[str] = []
     seen, stack = {path[0]}, [path[0]]
     while stack:
@@ -119,7 +125,7 @@ def _ordered(policy: Policy, edges: list[tuple[str, str]], path: list[str]) -> l
 
 
 def _lanes(spans: Iterable[tuple[int, int]]) -> dict[tuple[int, int], int]:
-    """From 1. Short moves run inside long ones, and two share a lane only if they do not meet."""
+    """Return each arrow's lane, from 1. Short arrows run inside long ones, and none overlap."""
     lanes: dict[tuple[int, int], int] = {}
     for span in sorted(spans, key=lambda span: abs(span[0] - span[1])):
         used = {n for o, n in lanes.items() if min(o) <= max(span) and min(span) <= max(o)}
@@ -132,7 +138,7 @@ def _gutter(lanes: dict[tuple[int, int], int]) -> int:
 
 
 def _route(span: tuple[int, int], left: int, width: int, lane: int) -> str:
-    """Lane 0 is straight down, and a negative one is on the left."""
+    """Return an arrow's SVG path. Lane 0 is straight down, and a negative lane is on the left."""
     start, end = (_MARGIN + row * _ROW + _BOX_HEIGHT // 2 for row in span)
     if not lane:
         return f"M{left + width // 2} {start + _BOX_HEIGHT // 2}V{end - _BOX_HEIGHT // 2 - 2}"

@@ -27,7 +27,7 @@ _LOST_PLACE = ("LEDGER_DIVERGED", "CURSOR_EXPIRED")
 
 
 class Measure(Enum):
-    """What is counted, and in the comment by what."""
+    """What a tally counts. Each comment names the rest of the count's key."""
 
     VERDICTS = auto()  # verdict
     PROPOSALS = auto()  # action
@@ -43,11 +43,15 @@ Key = tuple[Measure, *tuple[str, ...]]
 
 
 class AlertRef(NamedTuple):
+    """An alert's time and record number. Its text is not kept, since it may be erased."""
+
     time_s: float
     number: int
 
 
 class Tally:
+    """The counts of the records read so far, in buckets of `BUCKET_S` seconds."""
+
     def __init__(self, start_s: int) -> None:
         self.start_s = start_s
         # How far the records that were read reach, and whether that was the ledger's end.
@@ -92,9 +96,9 @@ def _rule(finding: FindingView) -> Key:
 
 
 class TallyUpdater:
-    """One tally for all, since every auditor is shown the same records.
+    """Keeps one tally up to date for all auditors, who are shown the same records.
 
-    It moves on only when someone asks, and with their token, which it then lets go.
+    It reads only when someone asks, with that person's token, and keeps no token afterwards.
     """
 
     def __init__(self) -> None:
@@ -102,7 +106,7 @@ class TallyUpdater:
         self._task: asyncio.Task[None] | None = None
 
     async def tally(self, sidecar: SidecarClient, wait_s: float) -> Tally:
-        """As far as it gets in that time. It goes on meanwhile, so a later call finds more."""
+        """Return the tally after at most `wait_s` of reading. The reading goes on afterwards."""
         if not self._task or self._task.done():
             self._task = asyncio.create_task(self._catch_up(sidecar))
             # Nobody may be waiting when it fails. The next to ask meets the same failure.
@@ -131,7 +135,7 @@ class TallyUpdater:
             self._tally.complete = False
 
     async def _read_page(self, sidecar: SidecarClient) -> bool:
-        """Gives whether more follow."""
+        """Add one page of records to the tally, and return whether more follow."""
         tally, asked_s = self._tally, time.time()
         request = ListRecordsRequest(filter=_COUNTED, page_size=_PAGE_RECORDS)
         if tally.cursor:

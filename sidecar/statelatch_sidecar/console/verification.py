@@ -12,7 +12,7 @@ from statelatch_sidecar.console.sidecar_client import (
 
 
 class Verifier:
-    """The sidecar keeps the result. This knows only of a check that runs, or that broke off."""
+    """Runs one `VerifyLedger` at a time in the background. The sidecar keeps the result."""
 
     def __init__(self) -> None:
         self.broke_off = False

@@ -7,6 +7,8 @@ from statelatch_sidecar.audit_client.records import AuditRecord, word
 
 
 class Badge(NamedTuple):
+    """A short coloured label."""
+
     text: str
     # `good`, `bad`, `wait` or nothing. The text always says as much as the colour.
     tone: str = ""
@@ -58,7 +60,7 @@ _TITLES = {
 
 
 def plain(name: str) -> str:
-    """`Create order` for `create_order`."""
+    """Return a name as words, such as `Create order` for `create_order`."""
     text = name.replace("_", " ")
     return text[:1].upper() + text[1:]
 
@@ -86,7 +88,7 @@ def title(record: AuditRecord) -> str:
 
 
 def writer(record: AuditRecord) -> str:
-    """Who wrote a field, of the record that changed it."""
+    """Return a sentence on who wrote a field, given the record that changed it."""
     action, person = record.action, record.actor if record.by_person else ""
     match record.kind:
         case "write":

@@ -19,7 +19,9 @@ _ADDRESS = re.compile(r"[\w+'-]+(\.[\w+'-]+)*@[\w-]+(\.[\w-]+)*", re.ASCII)
 _SECURITY = ("starttls", "tls", "none")
 
 
-class Mail(NamedTuple):
+class MailSettings(NamedTuple):
+    """A mail server, the login for it, and the sender and recipients of a message."""
+
     host: str
     port: int
     security: str
@@ -70,7 +72,7 @@ def add_mail(parser: argparse.ArgumentParser) -> None:
         group.add_argument(f"--{flag}", default=default, metavar=metavar, help=about)
 
 
-def read_mail(options: argparse.Namespace) -> Mail | None:
+def read_mail(options: argparse.Namespace) -> MailSettings | None:
     recipients = options.mail_to or variable("MAIL_TO").split()
     if not recipients:
         return None
@@ -86,7 +88,7 @@ def read_mail(options: argparse.Namespace) -> Mail | None:
     if user and security == "none":
         raise Stop("a password is never sent in plain text; use --smtp-security starttls or tls")
     password = _password(options.smtp_password_file) if user else ""
-    return Mail(
+    return MailSettings(
         host.strip("[]"), int(port), security, user, password, options.mail_from, recipients
     )
 

@@ -26,6 +26,8 @@ _LISTED = 3
 
 
 class _Score(NamedTuple):
+    """One instance's health, and the signs that it was computed from."""
+
     instance: str
     health: Health
     signs: Counter[Sign]
@@ -81,7 +83,7 @@ def _day(text: str) -> date:
 
 
 async def _scores(options: argparse.Namespace) -> tuple[list[_Score], dict[str, str]]:
-    """Lowest first, and why each of the others could not be read. One must not hide the rest."""
+    """Return the scores, lowest first, and the error of each instance that could not be read."""
     if not options.instances:
         return _lowest_first(await _read(options)), {}
     if options.sidecar or options.store:
@@ -97,13 +99,13 @@ async def _scores(options: argparse.Namespace) -> tuple[list[_Score], dict[str, 
 
 
 def _lowest_first(scores: list[_Score]) -> list[_Score]:
-    """Two sidecars of one fleet give the same scores."""
+    """Sort the scores, and drop the repeats that two sidecars of one fleet give."""
     distinct = {score.instance: score for score in scores}.values()
     return sorted(distinct, key=lambda score: (score.health.score, score.instance))
 
 
 async def _read(options: argparse.Namespace) -> list[_Score]:
-    """A fleet's ledger gives a score for each of its sidecars. One that was idle has none."""
+    """Return a score for each sidecar that wrote to one ledger on the day."""
     signs: dict[str, Counter[Sign]] = defaultdict(Counter)
     left_out = 0
     wanted = RecordFilter(kinds=[RECORD_KIND_DECISION, RECORD_KIND_OUTCOME])

@@ -19,12 +19,16 @@ from statelatch_sidecar.ledger.store import Tip
 
 
 class SignedHead(msgspec.Struct, forbid_unknown_fields=True):
+    """The last record of one chain when the checkpoint was made."""
+
     chain: int
     sequence: int
     hash: str
 
 
 class Checkpoint(msgspec.Struct, forbid_unknown_fields=True):
+    """The content of a checkpoint's file."""
+
     time: str
     heads: list[SignedHead]
     signature: bytes
@@ -74,7 +78,10 @@ async def _fault(audit: Audit, head: SignedHead) -> str:
 async def _unjoined(
     audit: Audit, signed: list[SignedHead], verified: Iterable[pb.ChainHead]
 ) -> list[SignedHead]:
-    """Whoever writes the database can show each call another chain, so hashes must join the two."""
+    """Return the signed heads from which no unbroken chain leads to the verified heads.
+
+    Whoever can write the database could show each call a different chain.
+    """
     goals = {head.chain: head.hash.hex() for head in verified}
     behind = {
         h.chain: _chain.ChainHead(h.sequence, h.hash)

@@ -76,7 +76,10 @@ async def run(sidecar: Connection, options: argparse.Namespace) -> int:
 
 
 async def _answered(sidecar: Connection, method: Any, request: Any, wait_s: float) -> Any:
-    """The same request again recovers a grant whose reply was lost in a restart."""
+    """Repeat a claim until its review is answered or the wait ends, and return the last reply.
+
+    The request is the same each time, which recovers a grant whose reply was lost in a restart.
+    """
     end = time.monotonic() + wait_s
     # An address that has never answered is more likely wrong than restarting.
     reached = False

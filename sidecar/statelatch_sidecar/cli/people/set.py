@@ -26,6 +26,8 @@ from statelatch_sidecar.cli.text import printable
 
 
 class _Assignment(NamedTuple):
+    """A field and its new value."""
+
     field: str
     # As it was typed, so that the sidecar judges every digit.
     value_json: str
@@ -34,7 +36,7 @@ class _Assignment(NamedTuple):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_entity(parser)
     parser.add_argument(
-        "writes", type=_write, nargs="+", metavar="FIELD=TEXT", help="or FIELD:=JSON"
+        "writes", type=_assignment, nargs="+", metavar="FIELD=TEXT", help="or FIELD:=JSON"
     )
     writer = parser.add_mutually_exclusive_group(required=True)
     add_comment(writer, "write as admin, and say why")
@@ -96,8 +98,8 @@ async def _send(
     return entity
 
 
-def _write(text: str) -> _Assignment:
-    """The value may be a secret, so no error repeats it."""
+def _assignment(text: str) -> _Assignment:
+    """Parse FIELD=TEXT or FIELD:=JSON. The value may be a secret, so no error repeats it."""
     if not (parts := re.fullmatch(r"(\w+)(:?=)(.*)", utf8(text), re.DOTALL)):
         raise argparse.ArgumentTypeError("expected FIELD=TEXT or FIELD:=JSON, of a top-level field")
     field, sign, value = parts.groups()

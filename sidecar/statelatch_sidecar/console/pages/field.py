@@ -37,6 +37,8 @@ _CONFLICT = (
 
 
 class FieldWrite(NamedTuple):
+    """A record, and its changes to the page's field."""
+
     record: AuditRecord
     changes: list[CellChange]
 
@@ -152,7 +154,7 @@ def _is_of(change: CellChange, entity: str, field: str, key: str | None) -> bool
 
 
 async def _declared(context: RequestContext, entity: str, field: str) -> EntityType | None:
-    """The entity in the policy that is in effect, if it has the field."""
+    """Return the entity's type in the policy in effect, or None if that lacks the field."""
     policy = await context.console.policies.in_effect(context.sidecar)
     found = policy.entities.get(entity) if policy else None
     return found if found and field in found.shape.by_json_name else None
@@ -182,7 +184,7 @@ async def _writes(
 
 
 async def _causes(context: RequestContext, write: AuditRecord) -> list[AuditRecord]:
-    """What led to a write: the user's last words, then its decision's records up to its own."""
+    """Return what led to a write: the user's last message, then the decision's records."""
     if not write.decision_id:
         return [write]
     of_decision = context.ledger.records(RecordFilter(decision_id=write.decision_id))

@@ -86,5 +86,5 @@ def _alerts_since(tally: Tally, start_s: float) -> list[int]:
 
 
 async def _records(context: RequestContext, numbers: list[int]) -> list[AuditRecord]:
-    """Read each time, so that the text of an alert is gone as soon as it is erased."""
+    """Read the alerts' records anew, so that an alert's text is gone as soon as it is erased."""
     return await asyncio.gather(*map(context.ledger.record, numbers))

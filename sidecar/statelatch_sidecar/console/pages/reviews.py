@@ -44,12 +44,10 @@ async def act(context: RequestContext) -> Response:
 
 
 async def _page(context: RequestContext, refusal: str = "", status: int = 200) -> Response:
-    place, session_id = (
-        QueueCursor(*map(context.query, QueueCursor._fields)),
-        context.query("session"),
-    )
-    queue = await read_queue(context.sidecar, place, session_id)
-    values = {"queue": queue, "place": place, "session_id": session_id, "refusal": refusal}
+    cursor = QueueCursor(*map(context.query, QueueCursor._fields))
+    session_id = context.query("session")
+    queue = await read_queue(context.sidecar, cursor, session_id)
+    values = {"queue": queue, "place": cursor, "session_id": session_id, "refusal": refusal}
     return context.page("reviews.html", status, **values)
 
 

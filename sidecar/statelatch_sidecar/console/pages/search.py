@@ -27,7 +27,7 @@ async def show(context: RequestContext) -> Response:
 
 
 async def _named(context: RequestContext, wanted: str) -> list[str]:
-    """What has this id: a `session`, a `decision`, both or neither."""
+    """Return what has this id: a `session`, a `decision`, both or neither."""
     named = []
     by = {"session": RecordFilter(session_id=wanted), "decision": RecordFilter(decision_id=wanted)}
     for kind, selected in by.items():

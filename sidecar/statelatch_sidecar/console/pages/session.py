@@ -31,10 +31,12 @@ class TimelinePage(NamedTuple):
 
 
 class EntityValues(NamedTuple):
+    """The cells of a session's entities at one moment."""
+
     cells: list[WrittenCell]
     # The shared entities that are given as they are now, since their past is too long to read.
     busy: list[str]
-    # Why there are none.
+    # Why there are no cells, if they could not be read.
     lack: str = ""
 
 
@@ -84,7 +86,7 @@ async def _values(context: RequestContext, session_id: str, at: Moment | None) -
 async def _timeline(
     context: RequestContext, session_id: str, *, include_shared: bool
 ) -> list[AuditRecord]:
-    """Its own records and, from its opening on, others' writes to the entities that it shares."""
+    """Return the session's records and, if asked, others' writes to what it shares."""
     wanted = RecordFilter(session_id=session_id, include_shared=include_shared)
     records = sorted([r async for r in context.ledger.records(wanted)], key=lambda r: r.number)
     # The id of a session that was removed may have been used again.
@@ -95,7 +97,7 @@ async def _timeline(
 
 
 def _window(timeline: list[AuditRecord], asked: int, wanted: AuditRecord) -> TimelinePage:
-    """Unless one is asked for, the page that has the wanted record."""
+    """Return the page that is asked for or, for 0, the page that has the wanted record."""
     last = (len(timeline) - 1) // _PAGE_RECORDS + 1
     number = min(asked, last) or timeline.index(wanted) // _PAGE_RECORDS + 1
     return TimelinePage(
@@ -106,7 +108,7 @@ def _window(timeline: list[AuditRecord], asked: int, wanted: AuditRecord) -> Tim
 def _entities(
     policy: Policy | None, cells: list[WrittenCell]
 ) -> dict[str, dict[str, list[WrittenCell]]]:
-    """By entity and field. A field that has no value is there too, since it can be corrected."""
+    """Group cells by entity and field. An empty field is included, since it can be corrected."""
     entities: dict[str, dict[str, list[WrittenCell]]] = defaultdict(dict)
     for entity in policy.entities.values() if policy else ():
         entities[entity.name] = {name: [] for name in entity.shape.by_json_name}

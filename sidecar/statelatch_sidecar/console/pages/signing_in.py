@@ -39,7 +39,7 @@ async def home(context: RequestContext) -> Response:
 
 
 async def show(request: Request) -> Response:
-    """Opening the link does not spend it, so a chat's preview or a browser's prefetch cannot."""
+    """Show the form. This spends no link, so neither does a chat's preview or a prefetch."""
     console: ConsoleState = request.app.state.console
     secret, following = (request.query_params.get(name, "") for name in ("secret", "next"))
     if secret and not console.sign_ins.link_token(secret):
@@ -84,10 +84,12 @@ async def sign_in(request: Request) -> Response:
     return response
 
 
-async def leave(request: Request) -> Response:
-    """It does not ask the sidecar, so it works while that is down."""
+async def sign_out(request: Request) -> Response:
+    """Sign the person out. This does not call the sidecar, so it works while that is down."""
     person = request_context.signed_in(request)
-    if person and not request_context.is_own(await request_context.read_form(request), person):
+    if person and not request_context.has_form_key(
+        await request_context.read_form(request), person
+    ):
         text = "This page was from an earlier sign-in, so you are still signed in."
         return RequestContext(request, person).problem(403, "Not signed out", text)
     request_context.sign_out(request)
