@@ -1,5 +1,6 @@
 """A ledger of each format opens, and a start either brings it up to date or leaves it alone."""
 
+import gzip
 import shutil
 import signal
 import sqlite3
@@ -18,7 +19,16 @@ from statelatch_sidecar.ledger.sqlite import schema as sqlite_schema
 from statelatch_sidecar.ledger.verifying.verify import verify
 from tests.ledger.files import sql, verified
 from tests.ledger.formats.make import fixture_path, postgres_text, sqlite_text
-from tests.runtime.retention.calls import DAY_S, erase, firm, round_after, session_ids, shared
+from tests.runtime.retention.calls import (
+    DAY_S,
+    archives_of,
+    erase,
+    firm,
+    round_after,
+    session_ids,
+    shared,
+    traces,
+)
 from tests.server.calls import assert_intact, propose, report
 from tests.server.people import claim, list_holds, list_reviews, release, resolve
 from tests.support import postgres
@@ -131,6 +141,22 @@ async def test_a_released_ledger_verifies_and_goes_on(stored, version):
         assert (await erase(sidecar, "expired")).record_count == 0
         assert (await erase(sidecar, "held")).session_count == 1
         await round_after(sidecar, 31)
+        await assert_intact(sidecar)
+
+
+async def test_what_format_1_left_of_erased_people_and_old_messages_goes(stored):
+    stored.load(1)
+    archive = fixture_path(1, "postgres" if stored.url else "sqlite", "jsonl").read_bytes()
+    async with stored.serve() as sidecar:
+        name = f"{sidecar.runtime.ledger_id.hex()[:8]}-20260101T000000Z-{1:012}-{7:012}.jsonl.gz"
+        archives_of(sidecar).mkdir()
+        (archives_of(sidecar) / name).write_bytes(gzip.compress(archive))
+        words = ("words-of-expired", "words-of-granted")
+        assert await traces(sidecar, stored.url, *words, in_archives=False) == {words[1]}
+        await round_after(sidecar, 1)
+        assert (await erase(sidecar, "expired")).archived_record_count == 3
+        assert not await traces(sidecar, stored.url, *words, in_archives=False)
+        assert await traces(sidecar, stored.url, *words) == {words[1]}
         await assert_intact(sidecar)
 
 

@@ -930,10 +930,13 @@ func (x *CreateBackupResponse) GetLastHash() []byte {
 // The person to forget. A repeat finds nothing more to remove.
 type EraseSubjectRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Required. The ledger does not record it.
+	// The person. The ledger does not record it. Set either this or `session_id`.
 	Subject string `protobuf:"bytes,1,opt,name=subject,proto3" json:"subject,omitempty"`
 	// Required. Why, for the ledger, so it should not name the person; at most 4 KiB.
-	Comment       string `protobuf:"bytes,2,opt,name=comment,proto3" json:"comment,omitempty"`
+	Comment string `protobuf:"bytes,2,opt,name=comment,proto3" json:"comment,omitempty"`
+	// The one session to erase, with any expired ones that had its id. Its subject's shared entities
+	// and strikes stay.
+	SessionId     string `protobuf:"bytes,3,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -982,6 +985,13 @@ func (x *EraseSubjectRequest) GetComment() string {
 	return ""
 }
 
+func (x *EraseSubjectRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
 // What was removed.
 type EraseSubjectResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -992,7 +1002,11 @@ type EraseSubjectResponse struct {
 	// The names of the shared entities that were the person's own.
 	ErasedEntities []string `protobuf:"bytes,3,rep,name=erased_entities,json=erasedEntities,proto3" json:"erased_entities,omitempty"`
 	// The names of those that the sessions shared by another key. Correct what they hold of the person.
-	KeptEntities  []string `protobuf:"bytes,4,rep,name=kept_entities,json=keptEntities,proto3" json:"kept_entities,omitempty"`
+	KeptEntities []string `protobuf:"bytes,4,rep,name=kept_entities,json=keptEntities,proto3" json:"kept_entities,omitempty"`
+	// How many bodies were taken out of this sidecar's archives.
+	ArchivedRecordCount uint64 `protobuf:"varint,5,opt,name=archived_record_count,json=archivedRecordCount,proto3" json:"archived_record_count,omitempty"`
+	// The folders of the backups that still hold what was erased, or that could not be read.
+	Backups       []string `protobuf:"bytes,6,rep,name=backups,proto3" json:"backups,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1051,6 +1065,20 @@ func (x *EraseSubjectResponse) GetErasedEntities() []string {
 func (x *EraseSubjectResponse) GetKeptEntities() []string {
 	if x != nil {
 		return x.KeptEntities
+	}
+	return nil
+}
+
+func (x *EraseSubjectResponse) GetArchivedRecordCount() uint64 {
+	if x != nil {
+		return x.ArchivedRecordCount
+	}
+	return 0
+}
+
+func (x *EraseSubjectResponse) GetBackups() []string {
+	if x != nil {
+		return x.Backups
 	}
 	return nil
 }
@@ -1131,15 +1159,19 @@ const file_statelatch_v1_admin_service_proto_rawDesc = "" +
 	"\x14CreateBackupResponse\x12\x16\n" +
 	"\x06folder\x18\x01 \x01(\tR\x06folder\x12!\n" +
 	"\frecord_count\x18\x02 \x01(\x04R\vrecordCount\x12\x1b\n" +
-	"\tlast_hash\x18\x03 \x01(\fR\blastHash\"I\n" +
+	"\tlast_hash\x18\x03 \x01(\fR\blastHash\"h\n" +
 	"\x13EraseSubjectRequest\x12\x18\n" +
 	"\asubject\x18\x01 \x01(\tR\asubject\x12\x18\n" +
-	"\acomment\x18\x02 \x01(\tR\acomment\"\xac\x01\n" +
+	"\acomment\x18\x02 \x01(\tR\acomment\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x03 \x01(\tR\tsessionId\"\xfa\x01\n" +
 	"\x14EraseSubjectResponse\x12#\n" +
 	"\rsession_count\x18\x01 \x01(\x04R\fsessionCount\x12!\n" +
 	"\frecord_count\x18\x02 \x01(\x04R\vrecordCount\x12'\n" +
 	"\x0ferased_entities\x18\x03 \x03(\tR\x0eerasedEntities\x12#\n" +
-	"\rkept_entities\x18\x04 \x03(\tR\fkeptEntities2\xc4\x05\n" +
+	"\rkept_entities\x18\x04 \x03(\tR\fkeptEntities\x122\n" +
+	"\x15archived_record_count\x18\x05 \x01(\x04R\x13archivedRecordCount\x12\x18\n" +
+	"\abackups\x18\x06 \x03(\tR\abackups2\xc4\x05\n" +
 	"\fAdminService\x12N\n" +
 	"\tGetEntity\x12\x1f.statelatch.v1.GetEntityRequest\x1a .statelatch.v1.GetEntityResponse\x12Z\n" +
 	"\rCorrectEntity\x12#.statelatch.v1.CorrectEntityRequest\x1a$.statelatch.v1.CorrectEntityResponse\x12W\n" +

@@ -53,8 +53,10 @@ type AdminServiceClient interface {
 	// every call that was answered before this one. For SQLite only.
 	CreateBackup(ctx context.Context, in *CreateBackupRequest, opts ...grpc.CallOption) (*CreateBackupResponse, error)
 	// Removes one person's sessions, the bodies of their records, and the entities that are shared by
-	// their subject, limits included. Headers stay, and archives and backups are not touched. It fails
-	// with CHANGE_REFUSED while one of the sessions has an open grant or review, or an unknown outcome.
+	// their subject, limits included; or removes one session. Headers stay. It returns once those
+	// bytes are out of the sidecar's archives and its SQLite files, and names the backups that still
+	// have them. It fails with CHANGE_REFUSED while one of the sessions has an open grant or review,
+	// or an unknown outcome. After STORE_FAILED, repeat it.
 	EraseSubject(ctx context.Context, in *EraseSubjectRequest, opts ...grpc.CallOption) (*EraseSubjectResponse, error)
 }
 
@@ -170,8 +172,10 @@ type AdminServiceServer interface {
 	// every call that was answered before this one. For SQLite only.
 	CreateBackup(context.Context, *CreateBackupRequest) (*CreateBackupResponse, error)
 	// Removes one person's sessions, the bodies of their records, and the entities that are shared by
-	// their subject, limits included. Headers stay, and archives and backups are not touched. It fails
-	// with CHANGE_REFUSED while one of the sessions has an open grant or review, or an unknown outcome.
+	// their subject, limits included; or removes one session. Headers stay. It returns once those
+	// bytes are out of the sidecar's archives and its SQLite files, and names the backups that still
+	// have them. It fails with CHANGE_REFUSED while one of the sessions has an open grant or review,
+	// or an unknown outcome. After STORE_FAILED, repeat it.
 	EraseSubject(context.Context, *EraseSubjectRequest) (*EraseSubjectResponse, error)
 	mustEmbedUnimplementedAdminServiceServer()
 }

@@ -824,7 +824,10 @@ type VerifyLedgerResponse struct {
 	// Their hashes and effects are verified, and they leave `intact` as it is.
 	RevisedCount uint64 `protobuf:"varint,6,opt,name=revised_count,json=revisedCount,proto3" json:"revised_count,omitempty"`
 	// How each of those commands differs, up to the first 100.
-	Revised       []*LedgerProblem `protobuf:"bytes,7,rep,name=revised,proto3" json:"revised,omitempty"`
+	Revised []*LedgerProblem `protobuf:"bytes,7,rep,name=revised,proto3" json:"revised,omitempty"`
+	// How many commands could not be derived again, because retention has removed user messages that
+	// they read. Their hashes and effects are verified, and `derived_count` leaves them out.
+	SkippedCount  uint64 `protobuf:"varint,8,opt,name=skipped_count,json=skippedCount,proto3" json:"skipped_count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -906,6 +909,13 @@ func (x *VerifyLedgerResponse) GetRevised() []*LedgerProblem {
 		return x.Revised
 	}
 	return nil
+}
+
+func (x *VerifyLedgerResponse) GetSkippedCount() uint64 {
+	if x != nil {
+		return x.SkippedCount
+	}
+	return 0
 }
 
 // The last record of a chain, whose hash stands for all before it.
@@ -1391,7 +1401,7 @@ const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\n" +
 	"written_by\x18\x02 \x01(\v2\x1b.statelatch.v1.LedgerRecordR\twrittenBy\"3\n" +
 	"\x13VerifyLedgerRequest\x12\x1c\n" +
-	"\tdecisions\x18\x01 \x01(\bR\tdecisions\"\xbd\x02\n" +
+	"\tdecisions\x18\x01 \x01(\bR\tdecisions\"\xe2\x02\n" +
 	"\x14VerifyLedgerResponse\x12\x16\n" +
 	"\x06intact\x18\x01 \x01(\bR\x06intact\x12!\n" +
 	"\frecord_count\x18\x02 \x01(\x04R\vrecordCount\x12#\n" +
@@ -1399,7 +1409,8 @@ const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\bproblems\x18\x04 \x03(\v2\x1c.statelatch.v1.LedgerProblemR\bproblems\x12.\n" +
 	"\x05heads\x18\x05 \x03(\v2\x18.statelatch.v1.ChainHeadR\x05heads\x12#\n" +
 	"\rrevised_count\x18\x06 \x01(\x04R\frevisedCount\x126\n" +
-	"\arevised\x18\a \x03(\v2\x1c.statelatch.v1.LedgerProblemR\arevised\"Q\n" +
+	"\arevised\x18\a \x03(\v2\x1c.statelatch.v1.LedgerProblemR\arevised\x12#\n" +
+	"\rskipped_count\x18\b \x01(\x04R\fskippedCount\"Q\n" +
 	"\tChainHead\x12\x14\n" +
 	"\x05chain\x18\x01 \x01(\rR\x05chain\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x12\n" +

@@ -90,8 +90,6 @@ class Retention(Frozen, frozen=True):
     base_digest: bytes = b""
     # Erasures and expiries. Whoever remembers state from before one must see that it happened.
     removals: int = 0
-    # Erasures alone.
-    erasures: int = 0
 
     def has_dropped(self, position: Position) -> bool:
         return position.sequence <= self.dropped.get(position.chain, 0)

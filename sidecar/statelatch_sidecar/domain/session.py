@@ -6,6 +6,9 @@ from typing import NamedTuple
 from statelatch_sidecar.domain.entity import Entity
 from statelatch_sidecar.domain.values import Frozen
 
+# Stands, in the base, for a user's message that retention has removed. No real one holds a NUL.
+FORGOTTEN = "\0"
+
 
 class Position(NamedTuple):
     """A record's place in its chain."""

@@ -1,4 +1,4 @@
-"""The base: the state that the records add up to whose bodies retention has passed.
+"""The base: a snapshot of the state at the last record that retention dropped.
 
 Verifying starts from it, and so does a session's history. It is kept as a second set of rows, and
 each `retention` record holds their digest.
@@ -13,10 +13,18 @@ from msgspec.structs import replace
 
 from statelatch_sidecar.domain.entity import Change
 from statelatch_sidecar.domain.record import Record
+from statelatch_sidecar.domain.session import FORGOTTEN
 from statelatch_sidecar.domain.state import Key, NotLoaded, State
 from statelatch_sidecar.domain.values import Frozen, encode
 from statelatch_sidecar.ledger.loading import by_owner, values_from
-from statelatch_sidecar.ledger.rows import cell_name, from_rows, listed, owner_of, rows_of
+from statelatch_sidecar.ledger.rows import (
+    cell_name,
+    from_rows,
+    listed,
+    messages_row,
+    owner_of,
+    rows_of,
+)
 from statelatch_sidecar.ledger.set_digest import SetDigest
 from statelatch_sidecar.ledger.store import Damaged, Reader, Row, Snapshot
 
@@ -76,8 +84,9 @@ class Base(State):
         return rows
 
     async def advance(self, records: list[Record]) -> None:
-        """The next records after those that it has."""
-        keys: set[Key] = {("session", record.header.session_id) for record in records}
+        """Apply the records that come next after the base."""
+        ids = {id_ for r in records for id_ in (r.header.session_id, *r.body.kept_messages)}
+        keys: set[Key] = {("session", id_) for id_ in ids}
         heads = (head for record in records for head in record.body.heads if head.shared_key)
         await self.load(keys | {("shared", head.name, head.shared_key) for head in heads})
         for record in records:
@@ -86,6 +95,18 @@ class Base(State):
             changes = {cell_name(record, change): change for change in record.body.changes}
             for row in rows_of(record, before, self):
                 self.write(row, changes.get((row.owner, row.part)))
+
+    async def forget_messages(self, session_ids: Collection[str]) -> list[str]:
+        """Replace these sessions' user messages with `FORGOTTEN`. Return the ids that had any."""
+        await self.load([("session", id_) for id_ in session_ids])
+        ids = []
+        for session in filter(None, map(self.session, session_ids)):
+            blanks = (FORGOTTEN,) * len(session.user_messages)
+            if session.user_messages != blanks and session.last_record:
+                ids.append(session.identity.session_id)
+                self.put(("session", ids[-1]), blank := replace(session, user_messages=blanks))
+                self.write(messages_row(session.last_record, blank))
+        return ids
 
     async def remove(self, keys: Collection[Key]) -> None:
         for row in removal(keys, await self.load(keys)):

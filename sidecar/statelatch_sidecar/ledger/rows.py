@@ -11,13 +11,15 @@ from statelatch_sidecar.domain.commands import SetFields
 from statelatch_sidecar.domain.entity import Change, Entity, Head, cell_bytes, put_cell
 from statelatch_sidecar.domain.marks import Cell, Mark
 from statelatch_sidecar.domain.record import Kind, Record, Retention
-from statelatch_sidecar.domain.session import Agent, Identity, Session, Standing, Status
+from statelatch_sidecar.domain.session import Agent, Identity, Position, Session, Standing, Status
 from statelatch_sidecar.domain.state import AGENT, RETENTION, Key, State
 from statelatch_sidecar.domain.values import Json, encode, json_text
 from statelatch_sidecar.ledger.store import Row, SharedWrite, damaged_row
 
 # The version of the last policy to take effect.
 ADOPTED: Key = ("adopted",)
+# Has a row for each erasure, oldest first, with the hashes of the records that it emptied.
+ERASURES: Key = ("erasures",)
 
 _PART_TYPES: dict[str, Any] = {
     "identity": Identity,
@@ -29,6 +31,8 @@ _PART_TYPES: dict[str, Any] = {
     "adopted": str,
     # The entities, with their keys, that a subject's expired sessions had to themselves.
     "keys": tuple[tuple[str, str], ...],
+    # The last record of each of a subject's expired sessions, whose bodies are in the archives.
+    "expired": tuple[Position, ...],
 }
 # Ends the name of the row that holds a cell's mark.
 _MARK = "mark"
@@ -89,7 +93,9 @@ def rows_of(record: Record, before: Session | None, state: State) -> Iterator[Ro
     if body.agent:
         yield Row(*at, *lead_of(AGENT), encode(body.agent))
     if body.retention:
-        yield Row(*at, *lead_of(RETENTION), encode(body.retention))
+        yield from _retention_rows(record, body.retention, state)
+    if body.subject:
+        yield Row(*at, *lead_of(("subject", body.subject)), encode(body.standing))
     for head in body.heads:
         owner = _shared_owner(head) if head.shared_key else own
         yield Row(*at, owner, json_text([head.name]), encode(head))
@@ -103,6 +109,22 @@ def rows_of(record: Record, before: Session | None, state: State) -> Iterator[Ro
         yield Row(*at, owner, part, None if mark.is_blank else encode(mark))
 
 
+def messages_row(at: Position, session: Session) -> Row:
+    owner, messages = owner_of(("session", session.identity.session_id)), session.user_messages
+    return Row(*at, owner, "user_messages", encode(messages) if messages else None)
+
+
+def _retention_rows(record: Record, retention: Retention, state: State) -> Iterator[Row]:
+    at, body = record.header.position, record.body
+    yield Row(*at, *lead_of(RETENTION), encode(retention))
+    for session in filter(None, map(state.session, body.kept_messages)):
+        yield messages_row(at, session)
+    if body.erased:
+        # A restored ledger counts again from its backup, so the count alone would not be unique.
+        part = f"{retention.removals:012} {record.header.time_us}"
+        yield Row(*at, owner_of(ERASURES), part, encode(body.erased))
+
+
 def _session_rows(record: Record, before: Session | None, state: State, own: str) -> Iterator[Row]:
     header, body = record.header, record.body
     at, session = (header.chain, header.sequence), state.session(header.session_id)
@@ -110,7 +132,7 @@ def _session_rows(record: Record, before: Session | None, state: State, own: str
     if body.identity:
         yield Row(*at, own, "identity", encode(body.identity))
     if body.user_message is not None:
-        yield Row(*at, own, "user_messages", encode(session.user_messages))
+        yield messages_row(header.position, session)
     if body.standing:
         yield Row(*at, *lead_of(("subject", session.identity.subject)), encode(body.standing))
     was, now = (
@@ -125,7 +147,10 @@ def shared_writes_of(record: Record) -> list[SharedWrite]:
     if isinstance(command, SetFields) and not record.header.session_id:
         # Even if it changed nothing, since an erasure finds a correction by this alone.
         heads = (Head(command.entity, command.shared_key),)
-    return [SharedWrite(*record.header.position, _shared_owner(h)) for h in heads if h.shared_key]
+    owners = [_shared_owner(head) for head in heads if head.shared_key]
+    if record.body.subject:
+        owners.append(owner_of(("subject", record.body.subject)))
+    return [SharedWrite(*record.header.position, owner) for owner in owners]
 
 
 def listed(session: Session) -> set[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """What a ledger needs of a database. A store keeps bytes, and knows nothing of their meaning."""
 
+import asyncio
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -115,7 +116,7 @@ class Writes:
     shared_writes: list[SharedWrite] = field(default_factory=list)
     # The records that lose their bodies, each with the residue that stays, if any.
     drops: dict[Position, bytes | None] = field(default_factory=dict)
-    # The owners that are erased: their shared writes go, and no old copy of a page should stay.
+    # The owners that are erased. Their shared writes go, and the store then needs a wipe.
     erased: list[str] = field(default_factory=list)
 
     def put(self, rows: Iterable[Row]) -> None:
@@ -205,7 +206,17 @@ class Store(Protocol):
         """Store all of it durably, or none."""
 
     async def abandon(self) -> None:
-        """It never fails."""
+        """End a transaction that failed. This never fails."""
+
+    @property
+    def needs_wipe(self) -> bool:
+        """Whether an erasure was committed, and no `wipe` has finished since."""
+
+    async def wipe(self, between_commits: asyncio.Lock) -> None:
+        """Overwrite what deleted rows left in the store's own files. Never cancel this.
+
+        It works in short steps, each under the lock that keeps transactions out.
+        """
 
     async def close(self) -> None: ...
 

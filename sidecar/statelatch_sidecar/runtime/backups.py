@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import shutil
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -16,7 +17,7 @@ from statelatch_sidecar.ledger.detached import Detached
 from statelatch_sidecar.ledger.sqlite.copying import continues, copy_ledger
 from statelatch_sidecar.ledger.sqlite.queries import CHAIN
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME, SqliteReader
-from statelatch_sidecar.ledger.store import StoreError, Tip
+from statelatch_sidecar.ledger.store import Reader, StoreError, Tip
 from statelatch_sidecar.runtime.faults import log
 from statelatch_sidecar.runtime.runtime import Runtime
 
@@ -48,7 +49,6 @@ class Backup(NamedTuple):
 class Backups:
     def __init__(self, runtime: Runtime, data: Path, schedule: BackupSchedule) -> None:
         self._runtime, self._data, self._schedule = runtime, data, schedule
-        self._one_at_a_time = asyncio.Lock()
         self._detached = Detached()
 
     def start(self) -> None:
@@ -66,9 +66,24 @@ class Backups:
         """The thread that copies would outlive a caller who gives up."""
         return await self._detached.run(self._create(request_id))
 
+    async def select(self, test: Callable[[Reader], Awaitable[bool]]) -> list[Path]:
+        """Return the backups that pass a test, or cannot be read. Hold the `files_lock`."""
+        await asyncio.to_thread(self._remove_unfinished)
+        selected = []
+        for backup in await asyncio.to_thread(self._listed):
+            with suppress(StoreError, StartError):
+                reader = await SqliteReader.open(backup.path)
+                try:
+                    if not await test(reader):
+                        continue
+                finally:
+                    await reader.close()
+            selected.append(backup.path.absolute())
+        return selected
+
     async def _create(self, request_id: str) -> tuple[Path, Tip]:
         request = hashlib.sha256(request_id.encode()).hexdigest()[:12]
-        async with self._one_at_a_time:
+        async with self._runtime.files_lock:
             try:
                 path = await asyncio.to_thread(self._write, request, self._runtime.clock())
                 reader = await SqliteReader.open(path)
@@ -89,13 +104,16 @@ class Backups:
         try:
             copy_ledger(self._data, path)
         finally:
-            # What this attempt or a crash left half made.
-            for folder in list(self._schedule.folder.glob(self._pattern)):
-                if not (folder / FILE_NAME).exists():
-                    shutil.rmtree(folder, ignore_errors=True)
+            self._remove_unfinished()
         log.info("backup in %s", path)
         self._prune(earlier, path)
         return path
+
+    def _remove_unfinished(self) -> None:
+        """Remove what a failed attempt or a crash left half made."""
+        for folder in list(self._schedule.folder.glob(self._pattern)):
+            if not (folder / FILE_NAME).exists():
+                shutil.rmtree(folder, ignore_errors=True)
 
     def _prune(self, earlier: list[Backup], newest: Path) -> None:
         """A restored ledger has the id of its original, whose later backups it does not replace."""

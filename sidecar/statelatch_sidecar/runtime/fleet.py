@@ -189,8 +189,9 @@ class _FleetBatch(CommitBatch):
         found = values_from(small, leads.values())
         self.adopted = leads.get(owner_of(ADOPTED), self.adopted)
         if RETENTION in found and found[RETENTION] != self._memory.items.get(RETENTION):
-            # An entity that was erased starts again from its first version.
-            self._memory.forget(*[key for key in self._memory.items if key[0] == "shared"])
+            # An erased entity starts again from its first version, and a session loses messages
+            # with no record of its own.
+            self._memory.forget(*[k for k in self._memory.items if k[0] in ("session", "shared")])
         for key in keys - small:
             lead, known = leads.get(owner_of(key)), self._memory.items.get(key)
             if lead is None:

@@ -69,6 +69,8 @@ class Runtime:
         self.clock = clock
         self.observers: list[Observer] = []
         self.ledger_id = b""
+        # Held to make an archive or a backup, and to erase, so that no copy escapes an erasure.
+        self.files_lock = asyncio.Lock()
         self.notifier = CommitNotifier(shared=store.shared)
         self.transactions = TransactionRunner(store, policy, clock, self._committed)
         if store.shared:

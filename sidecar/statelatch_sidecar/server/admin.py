@@ -5,7 +5,8 @@ from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.runtime.backups import Backups
 from statelatch_sidecar.runtime.reload import Reloader
-from statelatch_sidecar.runtime.retention.erasure import erase_subject
+from statelatch_sidecar.runtime.retention.eraser import Eraser
+from statelatch_sidecar.runtime.retention.erasure import ErasureRequest
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server import replies, requests
 from statelatch_sidecar.server.access import Caller
@@ -14,10 +15,13 @@ from statelatch_sidecar.server.session_list import page_of_sessions
 
 
 class AdminService:
-    def __init__(self, runtime: Runtime, reloader: Reloader, backups: Backups | None) -> None:
+    def __init__(
+        self, runtime: Runtime, reloader: Reloader, backups: Backups | None, eraser: Eraser
+    ) -> None:
         self._runtime = runtime
         self._reloader = reloader
         self._backups = backups
+        self._eraser = eraser
 
     async def get_policy(
         self, _request: pb.GetPolicyRequest, _caller: Caller
@@ -60,13 +64,22 @@ class AdminService:
     async def erase_subject(
         self, request: pb.EraseSubjectRequest, caller: Caller
     ) -> pb.EraseSubjectResponse:
-        subject = checked_id("subject", request.subject)
+        subject = checked_id("subject", request.subject, required=False)
+        session_id = checked_id("session_id", request.session_id, required=False)
+        if bool(subject) == bool(session_id):
+            raise invalid("set either `subject` or `session_id`")
         if not (comment := checked_comment(request.comment)):
-            raise invalid("`comment` is required: say why the subject is erased")
-        erased = await self._runtime.run_exclusive(
-            lambda batch: erase_subject(batch, subject, comment, caller.actor)
+            raise invalid("`comment` is required: say why this is erased")
+        asked = ErasureRequest(subject, session_id, comment, caller.actor)
+        erasure, archived_count, backups = await self._eraser.erase(asked)
+        return pb.EraseSubjectResponse(
+            session_count=erasure.session_count,
+            record_count=erasure.record_count,
+            erased_entities=erasure.erased_entities,
+            kept_entities=erasure.kept_entities,
+            archived_record_count=archived_count,
+            backups=map(str, backups),
         )
-        return pb.EraseSubjectResponse(**erased._asdict())
 
     async def correct_entity(
         self, request: pb.CorrectEntityRequest, caller: Caller

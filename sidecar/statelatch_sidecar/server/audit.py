@@ -129,6 +129,7 @@ class AuditService:
             record_count=found.record_count,
             derived_count=found.derived_count,
             problems=_problems(found.problems),
+            skipped_count=found.skipped_count,
             revised_count=found.revised_count,
             revised=_problems(found.revised),
             heads=[

@@ -27,7 +27,13 @@ from statelatch_sidecar.runtime.backups import Backups, BackupSchedule
 from statelatch_sidecar.runtime.commit_batch import Clock
 from statelatch_sidecar.runtime.faults import log
 from statelatch_sidecar.runtime.reload import Reloader
-from statelatch_sidecar.runtime.retention.schedule import RetentionSchedule, RetentionSettings
+from statelatch_sidecar.runtime.retention.eraser import Eraser
+from statelatch_sidecar.runtime.retention.idle import IdleSessions
+from statelatch_sidecar.runtime.retention.schedule import (
+    ARCHIVES,
+    RetentionSchedule,
+    RetentionSettings,
+)
 from statelatch_sidecar.runtime.runtime import Runtime, system_clock
 from statelatch_sidecar.server import addresses, discovery, tracing
 from statelatch_sidecar.server.access import Access
@@ -101,6 +107,7 @@ async def serving(
     security: Security | None = None,
     backup_schedule: BackupSchedule | None = None,
     retention: RetentionSettings | None = None,
+    idle_us: int | None = None,
     store_url: str = "",
     instance: str = "",
 ) -> AsyncIterator[Sidecar]:
@@ -125,7 +132,10 @@ async def serving(
         reloader = Reloader(runtime, executor, hints.prepare)
         agent = AgentService(runtime, executor, hints)
         backups = Backups(runtime, data, backup_schedule) if backup_schedule else None
-        admin = AdminService(runtime, reloader, backups)
+        # The default folder may have archives from before `--archives` named another.
+        archives = filter(None, [data / ARCHIVES, retention and retention.archives])
+        eraser = Eraser(runtime, archives, backups)
+        admin = AdminService(runtime, reloader, backups, eraser)
         audit = ServedAuditService(runtime)
         add = partial(add_service, server, access, Admission())
         names = [
@@ -162,13 +172,12 @@ async def serving(
                     f"with another {'--store' if store.shared else '--data'}."
                 ) from None
             raise StartError(f"cannot use the ledger in {store.name}: {error}") from None
-        if backups:
-            backups.start()
-            running.push_async_callback(backups.stop)
-        if retention:
-            schedule = RetentionSchedule(runtime, retention)
-            schedule.start()
-            running.push_async_callback(schedule.stop)
+        schedule = RetentionSchedule(runtime, retention) if retention else None
+        idle_sessions = IdleSessions(runtime, idle_us) if idle_us else None
+        for job in (eraser, backups, schedule, idle_sessions):
+            if job:
+                job.start()
+                running.push_async_callback(job.stop)
         if store.shared:
             following = discovery.follow_health(
                 health, names, lambda: runtime.transactions.unavailable_error

@@ -1,16 +1,20 @@
 """A policy with entities that are shared in each way, and retention's calls in few words."""
 
 import asyncio
+import contextlib
 import gzip
 import hashlib
 import json
+import re
 import subprocess
 
 import msgspec
+import zstandard
 
 from statelatch.v1 import admin_service_pb2 as admin
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import audit_service_pb2 as audit
+from statelatch_sidecar.ledger.compression import DICTIONARY
 from statelatch_sidecar.runtime.retention.schedule import (
     DAY_US,
     RetentionSchedule,
@@ -100,8 +104,9 @@ async def amend(sidecar, entity, key, **fields):
     return await correct(sidecar, entity, fields, shared_key=key, expected_versions=expected)
 
 
-def erase(sidecar, subject="u1", comment="request 1042"):
-    request = admin.EraseSubjectRequest(subject=subject, comment=comment)
+def erase(sidecar, subject="u1", comment="request 1042", session_id=""):
+    subject = "" if session_id else subject
+    request = admin.EraseSubjectRequest(subject=subject, session_id=session_id, comment=comment)
     return sidecar.administer.EraseSubject(request, metadata=sidecar.admin)
 
 
@@ -125,7 +130,7 @@ async def problems(sidecar):
 
 
 def archives_of(sidecar):
-    return sidecar.data.parent / "archives"
+    return sidecar.data / "archives"
 
 
 async def round_after(sidecar, days, *, bodies_days=30, finished_days=None):
@@ -136,10 +141,11 @@ async def round_after(sidecar, days, *, bodies_days=30, finished_days=None):
     ).run()
 
 
-def archived(folder):
+def archived(*folders):
     """Each line of each archive, oldest first, once its digests have been made again."""
     lines = []
-    for path in sorted(folder.glob("*.jsonl.gz")):
+    paths = [path for folder in folders for path in folder.glob("*.jsonl.gz")]
+    for path in sorted(paths, key=lambda path: path.name):
         for text in gzip.decompress(path.read_bytes()).splitlines():
             line, raw = json.loads(text), msgspec.json.decode(text, type=dict[str, msgspec.Raw])
             assert hashlib.sha256(raw["header"]).hexdigest() == line["hash"]
@@ -163,27 +169,30 @@ def dump(url, *options):
     return subprocess.run(command, capture_output=True, check=True).stdout
 
 
-async def traces(sidecar, store_url, *texts, in_gaps=True):
-    """The texts that are in the store's files or its dump: plain or in base64."""
+async def traces(sidecar, store_url, *texts, in_archives=True):
+    """The texts that are in the data folder or the database: plain, in base64 or compressed."""
+    paths = [path for path in sorted(sidecar.data.rglob("*")) if path.is_file()]
+    archives = [path for path in paths if path.suffix == ".gz"]
+    # Closing one of the files in this process would release SQLite's locks on it.
+    others = ["cat", *(path for path in paths if path not in archives)]
+    stored = subprocess.run(others, capture_output=True, check=True).stdout
     if store_url:
-        stored = await asyncio.to_thread(dump, store_url)
-    else:
-        # Closing one of the files in this process would release SQLite's locks on it.
-        paths = sorted(sidecar.data.glob("ledger.db*"))
-        stored = subprocess.run(["cat", *paths], capture_output=True, check=True).stdout
-        stored = stored if in_gaps else _without_gaps(stored, paths[0].stat().st_size)
+        stored += await asyncio.to_thread(dump, store_url)
+        bodies = postgres.sql(store_url, "SELECT body FROM statelatch.records WHERE body > ''")
+        stored += b"".join(body for (body,) in bodies)
+    stored += b"".join(_frames(stored))
+    if in_archives:
+        stored += b"".join(gzip.decompress(path.read_bytes()) for path in archives)
     return {text for text in texts if any(form in stored for form in _forms(text.encode()))}
 
 
-def _without_gaps(stored, database_bytes):
-    """A gap is the unused part of a tree's page, between its cells' pointers and the cells."""
-    wiped = bytearray(stored)
-    for page in range(4096, database_bytes, 4096):
-        if header_bytes := {2: 12, 5: 12, 10: 8, 13: 8}.get(stored[page]):
-            start = page + header_bytes + 2 * int.from_bytes(stored[page + 3 : page + 5])
-            end = page + int.from_bytes(stored[page + 5 : page + 7])
-            wiped[start:end] = bytes(end - start)
-    return wiped
+def _frames(stored):
+    """The content of each zstd frame, whether or not a row still owns it."""
+    words = zstandard.ZstdCompressionDict(DICTIONARY, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+    decompressor, view = zstandard.ZstdDecompressor(dict_data=words), memoryview(stored)
+    for start in re.finditer(re.escape(zstandard.FRAME_HEADER), stored):
+        with contextlib.suppress(zstandard.ZstdError):
+            yield decompressor.decompressobj().decompress(view[start.start() :][:20_000])
 
 
 def _forms(data):

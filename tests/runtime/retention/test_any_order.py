@@ -9,12 +9,13 @@ import json
 import os
 import random
 from collections import Counter
+from types import SimpleNamespace
 
 import grpc
 import pytest
 
 from statelatch.v1.decision_pb2 import OUTCOME_FAILED
-from statelatch.v1.record_pb2 import RECORD_KIND_ERASURE, RECORD_KIND_SESSION_OPENED
+from statelatch.v1.record_pb2 import RECORD_KIND_SESSION_OPENED
 from statelatch_sidecar.domain.commands import GetSession
 from statelatch_sidecar.runtime.retention import dropping
 from tests.runtime.retention import calls
@@ -80,6 +81,9 @@ class Side:
         erased = await erase(sidecar, subject)
         return list(erased.erased_entities)
 
+    async def erase_session(self, sidecar, session_id):
+        return (await erase(sidecar, session_id=session_id)).session_count
+
     async def adopt(self, _, credit):
         for sidecar in self.sidecars:
             await sidecar.runtime.adopt(firm(credit=credit, budget="150"), "admin")
@@ -96,7 +100,7 @@ class Side:
 class Traffic:
     def __init__(self, seed, kept, twin):
         self.random, self.kept, self.twin = random.Random(seed), kept, twin
-        self.done = Counter()
+        self.done, self.opened = Counter(), []
         self._sidecar = kept.sidecars[0]
         # The twin never expires a session, so it needs a new id where the other reopens one.
         self._twin_ids = {f"s{n}": f"s{n}" for n in range(6)}
@@ -106,7 +110,12 @@ class Traffic:
         renamed = [self._twin_ids.get(a, a) if isinstance(a, str) else a for a in arguments]
         answer = await self.kept.play(turn, name, *arguments)
         assert answer == await self.twin.play(turn, name, *renamed), (name, arguments)
-        self.done[name] += not isinstance(answer, str) or not answer.isupper()
+        succeeded = not isinstance(answer, str) or not answer.isupper()
+        self.done[name] += succeeded
+        if name == "open":
+            self.opened.append(SimpleNamespace(names=arguments[:2], erased=False))
+        for opened in self.opened if succeeded and name.startswith("erase") else ():
+            opened.erased |= arguments[0] in opened.names
 
     async def step(self, number):
         pick, roll = self.random.choice, self.random.random()
@@ -132,7 +141,11 @@ class Traffic:
         pick, roll = self.random.choice, self.random.random()
         if roll < 0.35 and await self._end_what_waits(session_id):
             return
-        if roll < 0.45:
+        if roll < 0.05:
+            await self.both("erase_session", session_id)
+        elif roll < 0.20:
+            await self.both("send", session_id, "user_message", {"text": request_id})
+        elif roll < 0.45:
             note = {"key": pick("ab"), "text": request_id}
             await self.both("send", session_id, pick(["note", "note", "forget"]), note)
         elif roll < 0.57:
@@ -208,13 +221,20 @@ async def test_retention_changes_no_decision_and_loses_no_record(
         stored = await records(kept[0])
         await calls.round_after(kept[0], 1, bodies_days=0)
         await assert_intact(kept[0])
+        for sidecar in kept:
+            # It returns once this sidecar's archives have followed every erasure.
+            await erase(sidecar, "stranger")
 
     assert all(traffic.done[name] for name in ("erase", "expire", "settle", "open")), traffic.done
-    lines = archived(archives_of(kept[0]))
+    lines = archived(*map(archives_of, kept))
     assert [line["hash"] for line in lines] == [record.hash.hex() for record in stored]
-    # Only an erasure may take a body before it is archived.
-    removed = {r.session_id for r in stored if r.kind == RECORD_KIND_ERASURE and r.actor == "admin"}
-    for line in (line for line in lines if line["body"] is None):
-        assert line["header"].get("session_id") in removed or line["header"]["kind"] == "write"
+    # The archives lack the bodies of the erased sessions, expired ones too, and of no others.
+    openings, is_erased = iter(traffic.opened), {}
+    for line in lines:
+        header = line["header"]
+        if header["kind"] == "session_opened":
+            is_erased[header["session_id"]] = next(openings).erased
+        if "session_id" in header and header["kind"] != "erasure":
+            assert (line["body"] is None) == is_erased[header["session_id"]]
     opened = Counter(r.session_id for r in stored if r.kind == RECORD_KIND_SESSION_OPENED)
     assert max(opened.values()) > 1

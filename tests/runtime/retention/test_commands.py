@@ -209,6 +209,7 @@ def test_a_backup_and_a_copy_keep_the_base(run, in_sqlite, database, tmp_path):
         ("--archive-every 0s", "--archive-every: expected a duration"),
         ("--archive-every forever", "--archive-every: expected a duration"),
         ("--keep-bodies 30", "--keep-bodies: expected a duration"),
+        ("--close-idle soon", "--close-idle: expected a duration"),
         ("--keep-finished soon", "--keep-finished: expected a duration"),
         ("--keep-bodies forever --keep-finished 1d", "needs --keep-bodies"),
         ("--store postgresql://127.0.0.1:1/none --keep-bodies 7d", "needs --archives"),
@@ -253,7 +254,10 @@ def test_a_real_sidecar_archives_lists_and_erases(in_sqlite, tmp_path, run):
         first = json.loads(run("sessions", "--json", *there))
         assert len(first["sessions"]) == 50 and "\n\nThere are more" in run("sessions", *there)
         assert "bob" in run("sessions", "--page-token", first["next_page_token"], *there)
-        assert "Erased 50 sessions" in run("erase", "ann", "--comment", "request 7", *there)
+        told = run("erase", "--session", "s1", "--comment", "request 6", *there)
+        assert "Erased 1 session" in told and "1 record in the archives" in told
+        told = run("erase", "ann", "--comment", "request 7", *there)
+        assert "Erased 49 sessions" in told and "49 records in the archives" in told
         assert "Nothing was erased" in run("erase", "Bob", "--comment", "request 8", *there)
         assert run("sessions", "--subject", "ann", *there) == "No sessions.\n"
         assert "intact" in run("verify", "--decisions", *there)

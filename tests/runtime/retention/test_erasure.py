@@ -1,12 +1,15 @@
-import json
-import random
-import sqlite3
+import asyncio
 
+import grpc
 import pytest
 
+from statelatch.v1.admin_service_pb2 import CreateBackupRequest
 from statelatch.v1.decision_pb2 import OUTCOME_FAILED, VERDICT_ALLOW, VERDICT_DENY
 from statelatch.v1.record_pb2 import RECORD_KIND_ERASURE
 from statelatch_sidecar.ledger.verifying import verify
+from statelatch_sidecar.runtime.backups import BackupSchedule
+from statelatch_sidecar.runtime.retention.archive_erasure import ArchiveFolder
+from statelatch_sidecar.runtime.retention.schedule import DAY_US
 from tests.runtime.retention.calls import (
     PROTO,
     YAML,
@@ -25,11 +28,11 @@ from tests.runtime.retention.calls import (
 )
 from tests.server.calls import (
     assert_intact,
-    batch,
     entity,
     event,
     failure,
     note,
+    opening,
     proposal,
     propose,
     records,
@@ -53,7 +56,7 @@ async def leave_traces(sidecar, session_id):
     await pay(sidecar, 30, session_id)
 
 
-async def test_nothing_of_the_person_is_left_in_the_store(sidecar, store_url):
+async def test_nothing_of_the_person_is_left_in_the_store_or_the_archives(sidecar, store_url):
     await leave_traces(sidecar, "expired")
     await close(sidecar, "expired")
     await leave_traces(sidecar, "dropped")
@@ -79,39 +82,135 @@ async def test_nothing_of_the_person_is_left_in_the_store(sidecar, store_url):
         ("dropped", "admin"),
     ]
     assert "request 1042" in named[-1].message
-    assert PERSON in json.dumps(archived(archives_of(sidecar)))
+    emptied = [line["number"] for line in archived(archives_of(sidecar)) if not line["body"]]
+    assert emptied == list(range(3, 18)) and erased.archived_record_count == len(emptied)
     await assert_intact(sidecar)
     await round_after(sidecar, 31)
     assert not await traces(sidecar, store_url, *PERSONAL)
 
 
-@pytest.mark.parametrize("rewritten", [True, False])
-async def test_no_page_of_a_busy_file_keeps_a_copy(tmp_path, monkeypatch, rewritten):
-    """SQLite moves rows between pages as its trees grow and shrink, and does not wipe behind."""
-    if not rewritten:
-        monkeypatch.setattr("statelatch_sidecar.ledger.sqlite.store.REWRITTEN_BYTES", 0)
-    pick, people = random.Random(1), [f"person-{n:02}-name" for n in range(12)]
-    async with served(firm(), tmp_path / "data") as sidecar:
-        for number in range(120):
-            await begin(sidecar, f"s{number}", people[number % 12])
-        for _ in range(12):
-            numbers = [pick.randrange(120) for _ in range(100)]
-            texts = [(people[n % 12] * pick.randint(1, 12), f"s{n}") for n in numbers]
-            await sidecar.agent.Batch(batch(*(note(pick.choice("abc"), *t) for t in texts)))
-        await round_after(sidecar, 31)
-        for person in people:
-            await erase(sidecar, person)
-            assert not await traces(sidecar, "", person, in_gaps=rewritten)
+async def test_one_session_goes_and_its_subject_keeps_its_limits(sidecar, store_url):
+    await leave_traces(sidecar, "own")
+    await round_after(sidecar, 31)
+    await begin(sidecar, "later", PERSON)
+    await pay(sidecar, 30, "own")
+    await propose(sidecar, "forbidden", {}, "own")
+
+    erased = await erase(sidecar, session_id="own")
+    assert (erased.session_count, erased.record_count, erased.archived_record_count) == (1, 4, 5)
+    assert erased.kept_entities == ["customer", "member", "tenant"]
+    assert await traces(sidecar, store_url, *PERSONAL) == {PERSON, "my-own-street"}
+    assert (await erase(sidecar, session_id="own")).ByteSize() == 0
+    # The strike of the erased session still counts, so this is the second.
+    assert (await pay(sidecar, 41, "later")).held
+    await assert_intact(sidecar)
+
+    await round_after(sidecar, 1)
+    await erase(sidecar, PERSON)
+    assert not await traces(sidecar, store_url, *PERSONAL)
+    await assert_intact(sidecar)
+    await round_after(sidecar, 31)
 
 
-async def test_the_log_is_emptied_even_if_the_file_cannot_be_rewritten(tmp_path, caplog):
-    async with served(firm(), tmp_path / "data") as sidecar:
+async def test_a_session_with_no_subject_can_be_erased(tmp_path, store_url):
+    policy = policy_from("initial: open\nstates: {open: {}}\nactions: {}")
+    async with served(policy, tmp_path / "data", store_url=store_url) as sidecar:
+        await sidecar.agent.OpenSession(opening("s1", ""))
+        await sidecar.agent.SendEvent(event("user_message", {"text": "my-own-message"}))
+        await round_after(sidecar, 1)
+        assert (await erase(sidecar, session_id="s1")).archived_record_count == 2
+        assert not await traces(sidecar, store_url, "my-own-message")
+        await assert_intact(sidecar)
+
+
+async def test_a_session_that_holds_its_subject_is_released_first(sidecar):
+    for _ in range(2):
+        await propose(sidecar, "forbidden")
+    assert (await failure(erase(sidecar, session_id="s1")))[1] == "CHANGE_REFUSED"
+    [listed] = (await list_holds(sidecar)).holds
+    await release(sidecar, listed.hold.hold_id)
+    assert (await erase(sidecar, session_id="s1")).session_count == 1
+
+
+async def test_another_person_who_had_the_sessions_id_stays_in_the_archives(sidecar, store_url):
+    await sidecar.agent.SendEvent(note("a", "another's-note"))
+    await close(sidecar)
+    await round_after(sidecar, 31, finished_days=1)
+    await leave_traces(sidecar, "s1")
+    await round_after(sidecar, 1)
+    await erase(sidecar, PERSON)
+    assert await traces(sidecar, store_url, *PERSONAL, "another's-note") == {"another's-note"}
+
+
+async def test_the_backups_that_still_have_the_person_are_named(tmp_path):
+    schedule = BackupSchedule(tmp_path / "backups", 3650 * DAY_US, 9)
+    async with served(firm(), tmp_path / "data", backup_schedule=schedule) as sidecar:
+
+        async def backup(name):
+            request = CreateBackupRequest(request_id=name)
+            return (await sidecar.administer.CreateBackup(request, metadata=sidecar.admin)).folder
+
+        await backup("before")
+        await amend(sidecar, "customer", PERSON, used=0)
+        corrected = await backup("corrected")
         await leave_traces(sidecar, "own")
-        # VACUUM attaches a temporary file, and fails like this where there is no room for one.
-        sidecar.runtime.store.writer.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
-        await erase(sidecar, PERSON)
-        assert "erased bytes may stay" in caplog.text
-        assert not await traces(sidecar, "", "my-own-message", in_gaps=False)
+        whole = await backup("whole")
+        assert (await erase(sidecar, session_id="own")).backups == [whole]
+        assert (await erase(sidecar, PERSON)).backups == [corrected, whole]
+        await backup("after")
+        assert (await erase(sidecar, PERSON)).backups == [corrected, whole]
+
+
+async def test_a_damaged_archive_is_named_and_nothing_is_erased(sidecar):
+    await round_after(sidecar, 1)
+    [path] = archives_of(sidecar).iterdir()
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(grpc.aio.AioRpcError, match=f"{path.name} is damaged"):
+        await erase(sidecar)
+    assert await session_ids(sidecar) == ["s1"]
+
+
+async def test_a_draft_that_a_crash_left_is_removed(sidecar, store_url):
+    await round_after(sidecar, 1)
+    (archives_of(sidecar) / ".draft-archive-left").write_text(PERSON)
+    await erase(sidecar, PERSON)
+    assert not await traces(sidecar, store_url, PERSON)
+
+
+async def until_gone(sidecar, store_url):
+    async with asyncio.timeout(60):
+        while await traces(sidecar, store_url, *PERSONAL):
+            await asyncio.sleep(0.02)
+
+
+async def test_the_next_start_finishes_an_erasure_that_was_cut_short(tmp_path, monkeypatch):
+    async def full_disk(*_):
+        raise OSError("No space left on device")
+
+    clock = Clock()
+    with monkeypatch.context() as patched:
+        patched.setattr(ArchiveFolder, "follow", full_disk)
+        async with served(firm(), tmp_path / "data", clock) as sidecar:
+            await leave_traces(sidecar, "own")
+            await round_after(sidecar, 1)
+            assert await failure(erase(sidecar, PERSON)) == ("UNAVAILABLE", "STORE_FAILED")
+            assert await traces(sidecar, "", PERSON, in_archives=False)
+    async with served(firm(), tmp_path / "data", clock) as sidecar:
+        await until_gone(sidecar, "")
+        await assert_intact(sidecar)
+    assert not sidecar.runtime.store.needs_wipe
+
+
+async def test_the_archives_of_another_sidecar_follow(tmp_path, database):
+    clock = Clock()
+    async with (
+        served(firm(), tmp_path / "one", clock, store_url=database) as one,
+        served(firm(), tmp_path / "two", clock, store_url=database) as two,
+    ):
+        await leave_traces(one, "own")
+        await round_after(one, 31)
+        await erase(two, PERSON)
+        await until_gone(one, database)
 
 
 async def test_their_limits_start_again_and_those_of_others_stand(sidecar):
@@ -148,6 +247,7 @@ async def test_it_is_refused_until_all_is_settled(sidecar):
 
 
 async def test_a_repeat_or_a_stranger_writes_nothing(sidecar):
+    await round_after(sidecar, 1)
     await erase(sidecar)
     count = len(await records(sidecar))
     for subject in ("u1", "stranger"):

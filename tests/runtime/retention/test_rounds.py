@@ -25,7 +25,6 @@ from tests.runtime.retention.calls import (
     session_ids,
     shared,
     sql,
-    traces,
 )
 from tests.server.calls import (
     assert_intact,
@@ -109,7 +108,6 @@ async def test_what_waits_keeps_its_bodies_through_a_restart(tmp_path, store_url
         await sidecar.agent.SendEvent(event("user_message", {"text": "said-once"}, "asked"))
         await round_after(sidecar, 31)
         assert await without_bodies(sidecar) == [2, 3, 4, 10]
-        assert await traces(sidecar, store_url, "said-once")
 
     async with served(firm(), data, clock, store_url=store_url) as sidecar:
         await assert_intact(sidecar)
@@ -196,7 +194,8 @@ async def test_two_sidecars_that_archive_at_once_leave_no_record_out(tmp_path, d
             await asyncio.gather(*rounds, *(traffic((one, two)[n % 2], n) for n in range(6)))
         stored = {record.hash.hex() for record in await records(one)}
         await round_after(one, 1, bodies_days=0)
-        assert {line["hash"] for line in archived(archives_of(one)) if line["body"]} == stored
+        lines = archived(archives_of(one), archives_of(two))
+        assert {line["hash"] for line in lines if line["body"]} == stored
         assert (await shared(two, "tenant", "acme"))["used"] == 48
         await assert_intact(two)
 

@@ -425,17 +425,23 @@ class EraseSubjectRequest(google.protobuf.message.Message):
 
     SUBJECT_FIELD_NUMBER: builtins.int
     COMMENT_FIELD_NUMBER: builtins.int
+    SESSION_ID_FIELD_NUMBER: builtins.int
     subject: builtins.str
-    """Required. The ledger does not record it."""
+    """The person. The ledger does not record it. Set either this or `session_id`."""
     comment: builtins.str
     """Required. Why, for the ledger, so it should not name the person; at most 4 KiB."""
+    session_id: builtins.str
+    """The one session to erase, with any expired ones that had its id. Its subject's shared entities
+    and strikes stay.
+    """
     def __init__(
         self,
         *,
         subject: builtins.str = ...,
         comment: builtins.str = ...,
+        session_id: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["comment", b"comment", "subject", b"subject"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["comment", b"comment", "session_id", b"session_id", "subject", b"subject"]) -> None: ...
 
 global___EraseSubjectRequest = EraseSubjectRequest
 
@@ -449,10 +455,14 @@ class EraseSubjectResponse(google.protobuf.message.Message):
     RECORD_COUNT_FIELD_NUMBER: builtins.int
     ERASED_ENTITIES_FIELD_NUMBER: builtins.int
     KEPT_ENTITIES_FIELD_NUMBER: builtins.int
+    ARCHIVED_RECORD_COUNT_FIELD_NUMBER: builtins.int
+    BACKUPS_FIELD_NUMBER: builtins.int
     session_count: builtins.int
     """How many sessions. An `erasure` record names each."""
     record_count: builtins.int
     """How many records lost their bodies."""
+    archived_record_count: builtins.int
+    """How many bodies were taken out of this sidecar's archives."""
     @property
     def erased_entities(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The names of the shared entities that were the person's own."""
@@ -461,6 +471,10 @@ class EraseSubjectResponse(google.protobuf.message.Message):
     def kept_entities(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The names of those that the sessions shared by another key. Correct what they hold of the person."""
 
+    @property
+    def backups(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The folders of the backups that still hold what was erased, or that could not be read."""
+
     def __init__(
         self,
         *,
@@ -468,7 +482,9 @@ class EraseSubjectResponse(google.protobuf.message.Message):
         record_count: builtins.int = ...,
         erased_entities: collections.abc.Iterable[builtins.str] | None = ...,
         kept_entities: collections.abc.Iterable[builtins.str] | None = ...,
+        archived_record_count: builtins.int = ...,
+        backups: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["erased_entities", b"erased_entities", "kept_entities", b"kept_entities", "record_count", b"record_count", "session_count", b"session_count"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["archived_record_count", b"archived_record_count", "backups", b"backups", "erased_entities", b"erased_entities", "kept_entities", b"kept_entities", "record_count", b"record_count", "session_count", b"session_count"]) -> None: ...
 
 global___EraseSubjectResponse = EraseSubjectResponse

@@ -135,8 +135,10 @@ class AdminServiceServicer(object):
 
     def EraseSubject(self, request, context):
         """Removes one person's sessions, the bodies of their records, and the entities that are shared by
-        their subject, limits included. Headers stay, and archives and backups are not touched. It fails
-        with CHANGE_REFUSED while one of the sessions has an open grant or review, or an unknown outcome.
+        their subject, limits included; or removes one session. Headers stay. It returns once those
+        bytes are out of the sidecar's archives and its SQLite files, and names the backups that still
+        have them. It fails with CHANGE_REFUSED while one of the sessions has an open grant or review,
+        or an unknown outcome. After STORE_FAILED, repeat it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

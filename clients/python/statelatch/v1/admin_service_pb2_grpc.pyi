@@ -73,8 +73,10 @@ class AdminServiceStub:
         statelatch.v1.admin_service_pb2.EraseSubjectResponse,
     ]
     """Removes one person's sessions, the bodies of their records, and the entities that are shared by
-    their subject, limits included. Headers stay, and archives and backups are not touched. It fails
-    with CHANGE_REFUSED while one of the sessions has an open grant or review, or an unknown outcome.
+    their subject, limits included; or removes one session. Headers stay. It returns once those
+    bytes are out of the sidecar's archives and its SQLite files, and names the backups that still
+    have them. It fails with CHANGE_REFUSED while one of the sessions has an open grant or review,
+    or an unknown outcome. After STORE_FAILED, repeat it.
     """
 
 class AdminServiceAsyncStub:
@@ -132,8 +134,10 @@ class AdminServiceAsyncStub:
         statelatch.v1.admin_service_pb2.EraseSubjectResponse,
     ]
     """Removes one person's sessions, the bodies of their records, and the entities that are shared by
-    their subject, limits included. Headers stay, and archives and backups are not touched. It fails
-    with CHANGE_REFUSED while one of the sessions has an open grant or review, or an unknown outcome.
+    their subject, limits included; or removes one session. Headers stay. It returns once those
+    bytes are out of the sidecar's archives and its SQLite files, and names the backups that still
+    have them. It fails with CHANGE_REFUSED while one of the sessions has an open grant or review,
+    or an unknown outcome. After STORE_FAILED, repeat it.
     """
 
 class AdminServiceServicer(metaclass=abc.ABCMeta):
@@ -207,8 +211,10 @@ class AdminServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[statelatch.v1.admin_service_pb2.EraseSubjectResponse, collections.abc.Awaitable[statelatch.v1.admin_service_pb2.EraseSubjectResponse]]:
         """Removes one person's sessions, the bodies of their records, and the entities that are shared by
-        their subject, limits included. Headers stay, and archives and backups are not touched. It fails
-        with CHANGE_REFUSED while one of the sessions has an open grant or review, or an unknown outcome.
+        their subject, limits included; or removes one session. Headers stay. It returns once those
+        bytes are out of the sidecar's archives and its SQLite files, and names the backups that still
+        have them. It fails with CHANGE_REFUSED while one of the sessions has an open grant or review,
+        or an unknown outcome. After STORE_FAILED, repeat it.
         """
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -376,6 +376,7 @@ class VerifyLedgerResponse(google.protobuf.message.Message):
     HEADS_FIELD_NUMBER: builtins.int
     REVISED_COUNT_FIELD_NUMBER: builtins.int
     REVISED_FIELD_NUMBER: builtins.int
+    SKIPPED_COUNT_FIELD_NUMBER: builtins.int
     intact: builtins.bool
     """Nothing is wrong."""
     record_count: builtins.int
@@ -385,6 +386,10 @@ class VerifyLedgerResponse(google.protobuf.message.Message):
     revised_count: builtins.int
     """How many commands an earlier revision of the engine decided otherwise than this one does.
     Their hashes and effects are verified, and they leave `intact` as it is.
+    """
+    skipped_count: builtins.int
+    """How many commands could not be derived again, because retention has removed user messages that
+    they read. Their hashes and effects are verified, and `derived_count` leaves them out.
     """
     @property
     def problems(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___LedgerProblem]:
@@ -408,8 +413,9 @@ class VerifyLedgerResponse(google.protobuf.message.Message):
         heads: collections.abc.Iterable[global___ChainHead] | None = ...,
         revised_count: builtins.int = ...,
         revised: collections.abc.Iterable[global___LedgerProblem] | None = ...,
+        skipped_count: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["derived_count", b"derived_count", "heads", b"heads", "intact", b"intact", "problems", b"problems", "record_count", b"record_count", "revised", b"revised", "revised_count", b"revised_count"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["derived_count", b"derived_count", "heads", b"heads", "intact", b"intact", "problems", b"problems", "record_count", b"record_count", "revised", b"revised", "revised_count", b"revised_count", "skipped_count", b"skipped_count"]) -> None: ...
 
 global___VerifyLedgerResponse = VerifyLedgerResponse
 

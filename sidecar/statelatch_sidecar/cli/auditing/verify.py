@@ -82,6 +82,11 @@ def _lines(found: pb.VerifyLedgerResponse, options: argparse.Namespace) -> Itera
             f"{count(found.revised_count, 'command')} of an earlier engine revision would now come "
             "out differently. Their hashes and effects are verified all the same."
         )
+    if found.skipped_count:
+        yield (
+            f"{count(found.skipped_count, 'command')} read user messages that retention has "
+            "removed, so only their hashes and effects are verified."
+        )
     yield from problem_lines(found)
     checked = f"{count(found.record_count, 'record')} checked"
     if options.decisions:

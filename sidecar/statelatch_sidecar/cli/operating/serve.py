@@ -96,6 +96,7 @@ async def _serve(
         security=serve_options.security(options),
         backup_schedule=serve_options.backup_schedule(options),
         retention=serve_options.retention(options),
+        idle_us=serve_options.idle_us(options),
         store_url=options.store,
         instance=serve_options.instance(options),
     ) as sidecar:

@@ -22,6 +22,7 @@ _BACKUP_EVERY, _KEEP_BACKUPS = "24h", "7"
 _GROUPS = {
     "running": (
         ("watch", _SWITCH, "on", "reload the policy when its files change, as well as on SIGHUP"),
+        ("close-idle", "DURATION", "", "close a session that has had no record for this long"),
         ("alert-webhook", "URL", "", "post each alert here, signed with the secret"),
         ("alert-secret-file", "FILE", "", "that secret; or give it in STATELATCH_ALERT_SECRET"),
         ("metrics-listen", "HOST:PORT", "", "serve Prometheus metrics, with no TLS or credentials"),
@@ -133,6 +134,10 @@ def retention(options: argparse.Namespace) -> RetentionSettings | None:
         None if options.archives == "none" else Path(options.archives or options.data / ARCHIVES)
     )
     return RetentionSettings(folder, every_us, bodies_us, finished_us)
+
+
+def idle_us(options: argparse.Namespace) -> int | None:
+    return _duration_us("close-idle", options.close_idle) if options.close_idle else None
 
 
 def _duration_us(flag: str, text: str) -> int:

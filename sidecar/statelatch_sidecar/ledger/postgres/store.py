@@ -11,6 +11,7 @@ its locks. The server ends one that falls silent, so a lost sidecar holds nothin
 commit nothing afterwards.
 """
 
+import asyncio
 import hashlib
 import random
 import time
@@ -46,6 +47,7 @@ _REPLICATION = """SELECT current_setting('synchronous_standby_names') <> '',
 
 class PostgresStore:
     shared = True
+    needs_wipe = False
 
     def __init__(self, address: Address) -> None:
         self.address, self.name = address, address.name
@@ -121,6 +123,9 @@ class PostgresStore:
     async def abandon(self) -> None:
         with suppress(StoreError):
             await self.connection.fetch("ROLLBACK")
+
+    async def wipe(self, between_commits: asyncio.Lock) -> None:
+        """The files are the server's, and so is the reuse of what deleted rows leave in them."""
 
     async def check(self) -> None:
         await self.connect()

@@ -8,19 +8,19 @@ waits for nothing.
 import asyncio
 import fcntl
 import itertools
-import logging
 import os
 import sqlite3
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.compression import compressed, stored_columns
+from statelatch_sidecar.ledger.disk import sync
 from statelatch_sidecar.ledger.formats import require_writable, steps_from
 from statelatch_sidecar.ledger.sqlite.damage import (
     CommitMarker,
@@ -33,12 +33,14 @@ from statelatch_sidecar.ledger.sqlite.queries import CHAIN, Queries
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME, SqliteReader
 from statelatch_sidecar.ledger.sqlite.repacking import repack
 from statelatch_sidecar.ledger.sqlite.schema import PAGE_BYTES, STEPS
+from statelatch_sidecar.ledger.sqlite.wiping import LogInUse, Wipe
 from statelatch_sidecar.ledger.store import GENESIS, Damaged, Lease, StoreError, Tip, Writes
 
+_CHECKPOINT_PAGES = 8 * MIB // PAGE_BYTES
 _SETTINGS = f"""
 PRAGMA page_size = {PAGE_BYTES};
 PRAGMA journal_mode = WAL;
-PRAGMA wal_autocheckpoint = {8 * MIB // PAGE_BYTES};
+PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES};
 PRAGMA cache_size = {8 * MIB // PAGE_BYTES};
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
@@ -46,10 +48,13 @@ PRAGMA secure_delete = ON;
 PRAGMA journal_size_limit = {16 * MIB};
 """
 _ROWS_A_STATEMENT = 256
-# No decision is made while the file is rewritten, so a larger one is left to its owner.
-REWRITTEN_BYTES = 256 * MIB
+# It exists from before an erasure's commit until the file is wiped.
+_WIPE_FLAG = f"{FILE_NAME}-erasing"
+# How long a wipe waits for a reader to end its snapshot, and how often it looks.
+READER_WAIT_S, _READER_POLL_S = 120.0, 0.5
 
 _Statement = tuple[str, Sequence[Any]]
+Result = TypeVar("Result")
 
 
 class _Own(Queries):
@@ -79,9 +84,11 @@ class SqliteStore:
     shared = False
     reader: SqliteReader
 
-    def __init__(self, folder: Path, writer: sqlite3.Connection, mark: CommitMarker) -> None:
+    def __init__(
+        self, folder: Path, writer: sqlite3.Connection, mark: CommitMarker, descriptor: int
+    ) -> None:
         self.name, self.writer = str(folder), writer
-        self._folder, self._mark = folder, mark
+        self._folder, self._mark, self._descriptor = folder, mark, descriptor
         self.own = _Own(folder / FILE_NAME, self)
         self._thread = ThreadPoolExecutor(1, "commit")
         self._held = AsyncExitStack()
@@ -95,8 +102,9 @@ class SqliteStore:
             try:
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 held.callback(os.close, _lock(folder))
-                if not path.exists():
-                    path.touch(mode=0o600)
+                # Closing this releases SQLite's locks on the file, so it outlasts the connections.
+                descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+                held.callback(os.close, descriptor)
                 writer = sqlite3.connect(
                     path,
                     isolation_level="IMMEDIATE",
@@ -106,7 +114,7 @@ class SqliteStore:
                 held.callback(writer.close)
                 mark = CommitMarker(folder)
                 held.callback(mark.close)
-                store = cls(folder, writer, mark)
+                store = cls(folder, writer, mark, descriptor)
                 held.callback(store._thread.shutdown)
                 steps = steps_from(await store.own.format(), STEPS, str(path))
                 if len(steps) < len(STEPS):
@@ -143,6 +151,33 @@ class SqliteStore:
     async def abandon(self) -> None:
         self._tip = None
 
+    @property
+    def needs_wipe(self) -> bool:
+        return (self._folder / _WIPE_FLAG).exists()
+
+    async def wipe(self, between_commits: asyncio.Lock) -> None:
+        wipe = Wipe(self.writer, self._folder / FILE_NAME, self._descriptor)
+        loop = asyncio.get_running_loop()
+
+        async def run(work: Callable[..., Result], *arguments: object) -> Result:
+            async with between_commits:
+                return await self._on_thread(work, *arguments)
+
+        await run(self._checkpoint_every, 0)
+        try:
+            is_done, stepped_s = False, loop.time()
+            while not is_done:
+                try:
+                    is_done, stepped_s = await run(wipe.step), loop.time()
+                except LogInUse:
+                    if loop.time() - stepped_s > READER_WAIT_S:
+                        problem = f"`verify` or another program keeps reading {self.name}"
+                        raise StoreError(problem) from None
+                    await asyncio.sleep(_READER_POLL_S)
+        finally:
+            await run(self._checkpoint_every, _CHECKPOINT_PAGES)
+        (self._folder / _WIPE_FLAG).unlink(missing_ok=True)
+
     async def close(self) -> None:
         await self._held.aclose()
 
@@ -154,30 +189,22 @@ class SqliteStore:
                 return unseal(entry).header.engine_revision
         return 0
 
-    def _commit(self, statements: list[_Statement], scrub: bool) -> None:
+    def _commit(self, statements: list[_Statement], erases: bool) -> None:
+        if erases:
+            (self._folder / _WIPE_FLAG).touch(mode=0o600)
+            sync(self._folder)
         for statement in statements:
             self.writer.execute(*statement)
         self.writer.commit()
-        if scrub:
-            self._scrub()
 
-    def _scrub(self) -> None:
-        """A row that moved between pages can leave a fragment, which only a rewrite clears."""
-        size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-        try:
-            try:
-                if self.writer.execute(size).fetchall()[0][0] <= REWRITTEN_BYTES:
-                    self.writer.execute("VACUUM")
-            finally:
-                # A rewrite needs room. Until this, the file and its log hold whole bodies.
-                self.writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-        except sqlite3.Error as error:
-            # The erasure is committed, and must not be reported as failed.
-            logging.getLogger("statelatch").error("erased bytes may stay in the file: %s", error)
+    def _checkpoint_every(self, page_count: int) -> None:
+        self.writer.execute(f"PRAGMA wal_autocheckpoint = {page_count}").fetchall()
 
-    async def _on_thread(self, work: Callable[..., None], *arguments: object) -> None:
+    async def _on_thread(self, work: Callable[..., Result], *arguments: object) -> Result:
         try:
-            await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
+            return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
+        except OSError as error:
+            raise StoreError(str(error)) from None
         except sqlite3.Error as error:
             raise store_error(self._folder / FILE_NAME, error) from None
 

@@ -19,7 +19,7 @@ from statelatch_sidecar.domain.record import (
     Record,
     Retention,
 )
-from statelatch_sidecar.domain.session import Position
+from statelatch_sidecar.domain.session import FORGOTTEN, Position
 from statelatch_sidecar.domain.state import State
 from statelatch_sidecar.domain.values import canonical
 from statelatch_sidecar.engine.decide import Policies, decide
@@ -48,6 +48,8 @@ class _Command:
     header: Header
     # The records that should still follow. None once they cannot be known.
     expected: list[Record] | None
+    # Its session had user messages then that retention has removed since.
+    lacks_messages: bool = False
 
 
 class Derivation:
@@ -100,6 +102,8 @@ class Derivation:
             self._findings.fail(header.position, problem)
             return
         self._findings.derived_count += 1
+        session = self._state.session(header.session_id)
+        command.lacks_messages = bool(session and FORGOTTEN in session.user_messages)
         policies = Policies(policy, self._policies)
         try:
             reply = decide(policies, self._state, recorded, header.actor, header.time_us)
@@ -115,7 +119,11 @@ class Derivation:
 
     def _differs(self, command: _Command, at: Position, how: str) -> None:
         revision = command.header.engine_revision
-        if revision < ENGINE_REVISION:
+        if command.lacks_messages:
+            self._findings.derived_count -= 1
+            self._findings.skipped_count += 1
+            command.expected = None
+        elif revision < ENGINE_REVISION:
             self._findings.note_revised(at, f"engine revision {revision} wrote it; {how}")
             command.expected = None
         else:
@@ -136,7 +144,9 @@ class Derivation:
 
 def _overreach(record: Record) -> str | None:
     """No command accounts for these records, so they may not change what decisions read."""
-    rest = replace(record.body, message="", policy=None, retention=None, residues=())
+    rest = replace(record.body, message="", policy=None)
+    if rest.retention:
+        rest = replace(rest, retention=None, residues=(), erased=(), kept_messages={})
     return None if rest == Body() else f"a record of kind {record.header.kind} cannot change this"
 
 

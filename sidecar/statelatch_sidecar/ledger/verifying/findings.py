@@ -15,6 +15,8 @@ class Findings:
     tips: dict[int, Tip] = field(default_factory=dict)
     record_count: int = 0
     derived_count: int = 0
+    # The commands that cannot be derived again, since retention has removed messages they read.
+    skipped_count: int = 0
     problems: list[tuple[Position, str]] = field(default_factory=list)
     # The commands that an earlier revision of the engine decided otherwise. They are no problem.
     revised_count: int = 0

@@ -2,10 +2,12 @@
 
 import asyncio
 import gzip
+import math
 import os
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,43 +21,75 @@ from statelatch_sidecar.ledger.pages import batches
 from statelatch_sidecar.ledger.store import Entry, Extent, Reader
 
 _DRAFT = ".draft-archive-"
+_SUFFIX = ".jsonl.gz"
 _ABANDONED_S = 3600
+GZIP_LEVEL = 6
 
 
 async def write_archive(
     reader: Reader, after: Extent, until: Extent, folder: Path, ledger_id: bytes, now_us: int
 ) -> Path:
-    """It appears whole and on disk, or not at all. Raises `StoreError` or `OSError`."""
+    """Archive the records between two extents, whole and on disk or not at all.
+
+    Raises `StoreError` or `OSError`.
+    """
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    _remove_old_drafts(folder)
+    remove_drafts(folder, _ABANDONED_S)
     counts = f"{sum(after.values()) + 1:012}-{sum(until.values()):012}"
-    path = folder / f"{ledger_id.hex()[:8]}-{to_datetime(now_us):%Y%m%dT%H%M%SZ}-{counts}.jsonl.gz"
-    descriptor, draft = tempfile.mkstemp(prefix=_DRAFT, dir=folder)
+    name = f"{name_prefix(ledger_id)}-{to_datetime(now_us):%Y%m%dT%H%M%SZ}-{counts}{_SUFFIX}"
+    with new_draft(folder) as (draft, file):
+        async for entries in batches(reader, after, until, limit=1000):
+            await asyncio.to_thread(_append, file, entries)
+        await asyncio.to_thread(publish, draft, file, folder / name)
+    return folder / name
+
+
+def name_prefix(ledger_id: bytes) -> str:
+    """Return how the names of a ledger's archives start. Ledgers may share a folder."""
+    return ledger_id.hex()[:8]
+
+
+def list_archives(folder: Path, ledger_id: bytes) -> list[Path]:
+    """Return a ledger's archives in the order of their first records."""
+    paths = folder.glob(f"{name_prefix(ledger_id)}-*-*-*{_SUFFIX}")
+    return sorted(paths, key=lambda path: path.name.split("-")[2:])
+
+
+@contextmanager
+def new_draft(folder: Path) -> Iterator[tuple[Path, BinaryIO]]:
+    """Make a file of mode 0600, which is removed at the end unless it was published."""
+    descriptor, name = tempfile.mkstemp(prefix=_DRAFT, dir=folder)
     try:
         with os.fdopen(descriptor, "wb") as file:
-            async for entries in batches(reader, after, until, limit=1000):
-                await asyncio.to_thread(_append, file, entries)
-        await asyncio.to_thread(_publish, Path(draft), path)
+            yield Path(name), file
     finally:
-        Path(draft).unlink(missing_ok=True)
-    return path
+        Path(name).unlink(missing_ok=True)
 
 
-def _remove_old_drafts(folder: Path) -> None:
-    """A crash leaves one, with bodies in it. A newer one may be another sidecar's."""
+def publish(draft: Path, file: BinaryIO, path: Path) -> None:
+    """Give a draft its name, and put both on disk."""
+    file.flush()
+    os.fsync(file.fileno())
+    draft.replace(path)
+    sync(path.parent)
+    sync(path.parent.parent)
+
+
+def remove_drafts(folder: Path, age_s: float = -math.inf) -> None:
+    """Remove the drafts that crashes left, which hold bodies. A recent one may still be in use."""
     for draft in folder.glob(f"{_DRAFT}*"):
         with suppress(FileNotFoundError):
-            if time.time() - draft.stat().st_mtime > _ABANDONED_S:
+            if time.time() - draft.stat().st_mtime > age_s:
                 draft.unlink()
 
 
 def _append(file: BinaryIO, entries: list[Entry]) -> None:
-    """Members of gzip, one after another, read as one file."""
-    file.write(gzip.compress(b"".join(map(_line, entries)), 6))
+    """Add a gzip member. Readers take a series of members for one stream."""
+    file.write(gzip.compress(b"".join(map(_line, entries)), GZIP_LEVEL))
 
 
 def _line(entry: Entry) -> bytes:
-    """The header and the body are there byte for byte, so their digests can be made again."""
+    """Return a record's line. It has the header and the body byte for byte, for their digests."""
     # It raises if the record is damaged.
     unseal(entry)
     body = entry.body or b"null"
@@ -69,10 +103,3 @@ def _line(entry: Entry) -> bytes:
     if entry.dropped and entry.body:
         members["residue"] = msgspec.Raw(entry.body)
     return encode(members) + b"\n"
-
-
-def _publish(draft: Path, path: Path) -> None:
-    sync(draft)
-    draft.replace(path)
-    sync(path.parent)
-    sync(path.parent.parent)

@@ -1,4 +1,4 @@
-"""The record that ends each piece of upkeep."""
+"""Reading how far retention has come, and writing the records that move it on."""
 
 from typing import Any
 
@@ -15,14 +15,17 @@ async def current(batch: CommitBatch) -> Retention:
     return batch.state.retention()
 
 
-def note(batch: CommitBatch, kind: Kind, actor: str, session_id: str = "", **body: Any) -> None:
+def add_record(
+    batch: CommitBatch, kind: Kind, actor: str, session_id: str = "", **body: Any
+) -> None:
+    """Add a record that comes of no command."""
     source = Source.SIDECAR if actor == SIDECAR else Source.PERSON
     version = batch.policies.current.version
     batch.add(Record(Header(kind, batch.clock(), actor, source, version, session_id), Body(**body)))
 
 
-async def with_base(batch: CommitBatch, retention: Retention, base: Base) -> Retention:
-    """Store a change to the base, and give the retention that vouches for it."""
+async def store_base(batch: CommitBatch, retention: Retention, base: Base) -> Retention:
+    """Store a change to the base, and return `retention` with the base's new digest."""
     rows, digest = await base.finish(retention.base_digest)
     batch.writes.put(rows)
     return replace(retention, base_digest=digest)

@@ -93,9 +93,10 @@ class RetentionSchedule:
         runtime, folder = self._runtime, self._settings.archives
         until, message = extent_of(await self._reader.tips()), "No archive is kept."
         if folder:
-            path = await write_archive(
-                self._reader, before.archived, until, folder, runtime.ledger_id, now_us
-            )
+            async with runtime.files_lock:
+                path = await write_archive(
+                    self._reader, before.archived, until, folder, runtime.ledger_id, now_us
+                )
             message = f"The records since the last archive are in {path.name}."
             log.info("archive in %s", path)
 
@@ -104,7 +105,9 @@ class RetentionSchedule:
             # Otherwise another sidecar was first, and this archive repeats some of its records.
             if retention.archived == before.archived:
                 retention = replace(retention, archived=until, archived_us=now_us)
-                progress.note(batch, Kind.RETENTION, SIDECAR, retention=retention, message=message)
+                progress.add_record(
+                    batch, Kind.RETENTION, SIDECAR, retention=retention, message=message
+                )
 
         await runtime.run_exclusive(note)
 
