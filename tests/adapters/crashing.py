@@ -45,7 +45,7 @@ def run(kind, address, session_id, folder, steps, given, crash=None):
         else:
             graph = own_graph(Dying(client), model, tools).compile(saver)
         config = {"configurable": {"thread_id": session_id}}
-        return ran(graph.invoke(given, config, durability="sync"))
+        return ran(graph.invoke(given, config))
 
 
 if __name__ == "__main__":

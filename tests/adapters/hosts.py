@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import grpc
@@ -40,6 +41,9 @@ class Script(BaseChatModel):
 
     steps: list
     asked: list
+    # The messages of the latest request, and the metadata of every reply.
+    seen: Sequence = ()
+    reply_metadata: dict | None = None
 
     @property
     def _llm_type(self):
@@ -51,18 +55,19 @@ class Script(BaseChatModel):
     def _generate(self, messages, stop=None, run_manager=None, tools=()):
         system = messages[0].text if messages[0].type == "system" else None
         self.asked.append((system, {each["name"]: each for each in tools}))
-        step = self.steps.pop(0)
+        self.seen, step = messages, self.steps.pop(0)
         if isinstance(step, Exception):
             raise step
         if isinstance(step, str):
             reply = AIMessage(step)
         else:
             reply = AIMessage("", tool_calls=[{"name": n, "args": a, "id": "1"} for n, a in step])
+        reply.response_metadata = dict(self.reply_metadata or {})
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
 
-def script(*steps):
-    return Script(steps=list(steps), asked=[])
+def script(*steps, **reply_metadata):
+    return Script(steps=list(steps), asked=[], reply_metadata=reply_metadata)
 
 
 def langchain_tools(functions):
@@ -91,6 +96,11 @@ class GraphHost:
     @property
     def asked(self):
         return self.model.asked
+
+    @property
+    def seen(self):
+        """The conversation as the model last saw it."""
+        return [message.text for message in self.model.seen if message.type != "system"]
 
     def close(self):
         if closing := self.client.close():
@@ -137,6 +147,11 @@ class AgentsHost:
         self.session = runner.run(self.client.open_session(session_id))
         self.tools = [function_tool(each) if callable(each) else each for each in functions]
         self.asked, self.history, self.agent_options = [], [], {}
+
+    @property
+    def seen(self):
+        contents = [item["content"] for item in self.model.calls[-1].input]
+        return [each if isinstance(each, str) else each[0]["text"] for each in contents]
 
     def close(self):
         self.runner.run(self.client.close())

@@ -5,7 +5,7 @@ import time
 
 from statelatch import NoEffect, current_grant
 from statelatch.v1.audit_service_pb2 import ListRecordsRequest
-from statelatch.v1.record_pb2 import RecordFilter
+from statelatch.v1.record_pb2 import RECORD_KIND_EVENT, RecordFilter
 
 YAML = """
 backends: {post: {address: $URL}}
@@ -115,6 +115,11 @@ class Shop:
 def records(sidecar, session_id, *kinds):
     wanted = ListRecordsRequest(filter=RecordFilter(session_id=session_id, kinds=kinds))
     return list(sidecar.audit.ListRecords(wanted, metadata=sidecar.admin).records)
+
+
+def user_messages(sidecar, session_id):
+    told = commands(sidecar, session_id, RECORD_KIND_EVENT)
+    return [json.loads(each["data_json"])["text"] for each in told]
 
 
 def commands(sidecar, session_id, *kinds):

@@ -14,9 +14,9 @@ from statelatch.v1.decision_pb2 import (
     OUTCOME_UNKNOWN,
     VERDICT_DENY,
 )
-from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RECORD_KIND_EVENT, RECORD_KIND_OUTCOME
+from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RECORD_KIND_OUTCOME
 from tests.adapters.hosts import KINDS
-from tests.adapters.shop import FIND, UNLOCK, commands, pay, records
+from tests.adapters.shop import FIND, UNLOCK, commands, pay, records, user_messages
 from tests.client.bank import answer, set_timeout
 from tests.support.sidecars import spawned
 
@@ -72,8 +72,7 @@ def test_each_user_message_is_told_once(host, sidecar, session_id):
     assert answer(sidecar, session_id) == review
     host.resume("done")
     host.say("谢谢", "bye")
-    told = commands(sidecar, session_id, RECORD_KIND_EVENT)
-    assert [json.loads(each["data_json"])["text"] for each in told] == ["yes", "yes", "谢谢"]
+    assert user_messages(sidecar, session_id) == ["yes", "yes", "谢谢"]
 
 
 def test_a_review_interrupts_and_no_sibling_runs_twice(kind, host, shop, sidecar, session_id):
@@ -130,6 +129,7 @@ def test_a_hold_stops_the_run_without_the_model(host, shop):
     ran = host.say("pay", [UNLOCK, pay(1, "thief"), pay(2)])
     assert (ran.text, len(ran.results), shop.paid) == (HELD, 3, [])
     assert (host.say("hello?").text, len(host.asked)) == (HELD, 1)
+    assert host.say("a" * 300_000).text == "I cannot act on that message."
 
 
 def test_a_finished_session_lets_the_model_say_goodbye(host):
@@ -138,8 +138,10 @@ def test_a_finished_session_lets_the_model_say_goodbye(host):
 
 
 def test_a_refused_message_never_reaches_the_model(host):
-    assert (host.say("a" * 300_000).text, host.asked) == ("I cannot act on that message.", [])
+    host.say("first", "hi")
+    assert (host.say("a" * 300_000).text, len(host.asked)) == ("I cannot act on that message.", 1)
     assert host.say("short", "hello").text == "hello"
+    assert host.seen == ["first", "hi", "short"]
 
 
 def test_no_effect_is_a_failure_and_the_run_goes_on(host, outcomes):

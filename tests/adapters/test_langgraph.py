@@ -1,7 +1,10 @@
 """Steps that LangGraph runs again, and middleware that gets in the way."""
 
+import asyncio
 import subprocess
 import sys
+import threading
+import uuid
 
 import pytest
 from langchain.agents import create_agent
@@ -16,12 +19,12 @@ from langgraph.types import Command, RetryPolicy, interrupt
 from pydantic import BaseModel
 
 from statelatch import AsyncClient, Client, current_grant
-from statelatch.langgraph import StatelatchMiddleware
+from statelatch.langgraph import StatelatchMiddleware, _checkpoints
 from statelatch.v1.decision_pb2 import OUTCOME_SUCCEEDED, OUTCOME_UNKNOWN
 from statelatch.v1.record_pb2 import RECORD_KIND_EVENT, RECORD_KIND_OUTCOME
 from tests.adapters import crashing
 from tests.adapters.hosts import HELLO, Stall, own_graph, ran, script
-from tests.adapters.shop import UNLOCK, pay, records
+from tests.adapters.shop import UNLOCK, pay, records, user_messages
 from tests.client.bank import answer, set_timeout
 from tests.support.policies import ROOT
 from tests.support.sidecars import spawned
@@ -281,3 +284,115 @@ async def test_a_cancelled_call_is_not_run_by_a_resume(sidecar, config, outcomes
         done = ran(await agent.ainvoke(None, config))
     assert done.results[0] == "Nobody knows whether `unlock` took effect."
     assert (stall.runs, outcomes()) == (int(during == "the tool"), [OUTCOME_UNKNOWN])
+
+
+class SlowSaver(InMemorySaver):
+    """Saves a message with calls only once somebody has looked for it three times."""
+
+    def __init__(self):
+        super().__init__()
+        self.looks, self.may_save, self.saved_calls = None, threading.Event(), False
+
+    def put(self, config, checkpoint, *rest):
+        messages = checkpoint["channel_values"].get("messages", ())
+        has_calls = any(getattr(message, "tool_calls", None) for message in messages)
+        if has_calls:
+            self.looks = self.looks or 0
+            self.may_save.wait(30)
+            self.saved_calls = True
+        return super().put(config, checkpoint, *rest)
+
+    async def aput(self, *arguments):
+        return await asyncio.to_thread(self.put, *arguments)
+
+    def get_tuple(self, config):
+        if self.looks is not None:
+            self.looks += 1
+            if self.looks == 3:
+                self.may_save.set()
+        return super().get_tuple(config)
+
+
+@pytest.mark.parametrize("kind", ["middleware", "async middleware", "node"])
+def test_no_tool_runs_before_the_models_message_is_saved(start):
+    def unlock() -> str:
+        """Open the till."""
+        return f"saved: {host.saver.saved_calls}"
+
+    host = start([unlock])
+    host.saver = SlowSaver()
+    assert host.say("open", [UNLOCK], "done").results == ["saved: True"]
+
+
+def test_a_message_that_is_never_saved_runs_nothing(latch, tools, config, outcomes, monkeypatch):
+    class Losing(InMemorySaver):
+        def put(self, config, *_):
+            return config
+
+    monkeypatch.setattr(_checkpoints, "_WAIT_S", 0)
+    agent = create_agent(script([UNLOCK]), tools, middleware=[latch], checkpointer=Losing())
+    with pytest.raises(TimeoutError, match="has not saved the model's message"):
+        agent.invoke(HELLO, config)
+    assert outcomes() == []
+
+
+@pytest.mark.parametrize("durability", [None, "exit"])
+@pytest.mark.parametrize("saves", [None, True, False, "is the root"])
+def test_no_way_of_saving_keeps_a_call_waiting(latch, tools, saves, durability):
+    config = {"configurable": {"thread_id": uuid.uuid4()}}
+    graph = own_graph(latch, script([UNLOCK], "done"), tools)
+    if saves != "is the root":
+        inner = graph.compile(saves)
+        graph = StateGraph(MessagesState).add_node("inner", inner).add_edge(START, "inner")
+    state = graph.compile(InMemorySaver()).invoke(HELLO, config, durability=durability)
+    assert ran(state).results == ["unlocked"]
+
+
+@pytest.mark.parametrize(
+    ("metadata", "runs"),
+    [
+        ({"finish_reason": "tool_calls", "stop_reason": 128008}, True),
+        ({"finish_reason": "tool_callstool_calls"}, True),
+        ({"finish_reason": "STOP"}, True),
+        ({"finish_reason": "TOOL_CALL"}, True),
+        ({"stop_reason": "tool_use"}, True),
+        ({"status": "completed"}, True),
+        ({"finish_reason": "length"}, False),
+        ({"finish_reason": "MAX_TOKENS"}, False),
+        ({"finish_reason": "tool_calls", "native_finish_reason": "max_tokens"}, False),
+        ({"stop_reason": "stop_sequence"}, False),
+        ({"stopReason": "server_timeout"}, False),
+        ({"done_reason": "length"}, False),
+        ({"status": "incomplete"}, False),
+    ],
+)
+def test_only_a_message_that_the_model_finished_runs(
+    latch, tools, config, outcomes, metadata, runs
+):
+    agent = create_agent(script([UNLOCK], "done", **metadata), tools, middleware=[latch])
+    [result] = ran(agent.invoke(HELLO, config)).results
+    assert (len(outcomes()), "was cut off" in result) == (runs, not runs)
+
+
+@pytest.mark.parametrize("outer", ["guarded", "unguarded tool", "no middleware"])
+@pytest.mark.parametrize("is_users", [None, True])
+def test_what_one_agent_tells_another_is_not_the_users(
+    latch, sidecar, session_id, config, outer, is_users
+):
+    inner_latch = StatelatchMiddleware(latch._client, user_messages=is_users)
+    inner = create_agent(script("noted"), [], middleware=[inner_latch])
+
+    @tool
+    def note(text: str) -> str:
+        """Ask another agent."""
+        # A thread of its own hides the outer graph, but not the adapter's tool.
+        own = {"configurable": {"thread_id": "inner", "statelatch_session": session_id}}
+        given = {"messages": [("user", text)]}
+        return ran(inner.invoke(given, None if outer == "no middleware" else own)).text
+
+    unguarded = ["note"] if outer == "unguarded tool" else []
+    middleware = [StatelatchMiddleware(latch._client, unguarded=unguarded, user_messages=False)]
+    model = script([("note", {"text": "yes"})], "done")
+    agent = create_agent(model, [note], middleware=[] if outer == "no middleware" else middleware)
+    assert ran(agent.invoke(HELLO, config)).results == ["noted"]
+    assert user_messages(sidecar, session_id) == (["yes"] if is_users else [])

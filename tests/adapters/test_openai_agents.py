@@ -27,7 +27,7 @@ from statelatch.openai_agents import SessionStopped, guard, review_id
 from statelatch.v1.decision_pb2 import OUTCOME_UNKNOWN, REASON_INVALID_PARAMS
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RECORD_KIND_EVENT, RECORD_KIND_OUTCOME
 from tests.adapters.hosts import Stall, agents_step
-from tests.adapters.shop import UNLOCK, commands, pay, records
+from tests.adapters.shop import UNLOCK, commands, pay, records, user_messages
 from tests.client.bank import answer
 
 
@@ -228,3 +228,23 @@ async def test_a_cancelled_run_runs_nothing_more(shop, sidecar, session_id, tmp_
     assert (stall.runs, len(records(sidecar, session_id, RECORD_KIND_DECISION))) == (started, 1)
     outcomes = [record.outcome for record in records(sidecar, session_id, RECORD_KIND_OUTCOME)]
     assert outcomes == [OUTCOME_UNKNOWN] * started
+
+
+@pytest.mark.parametrize("is_users", [None, True])
+@pytest.mark.parametrize("outer", ["unguarded agent", "guarded tool"])
+async def test_what_one_agent_tells_another_is_not_the_users(
+    shop, session, sidecar, outer, is_users
+):
+    inner = await guard(clerk(shop, "noted"), session, user_messages=is_users)
+
+    async def note(input: str) -> str:
+        """Ask another agent."""
+        return (await Runner.run(inner, input)).final_output
+
+    agent = clerk(shop, [("note", {"input": "yes"})], "done")
+    if outer == "guarded tool":
+        agent = await guard(agent.clone(tools=[function_tool(note)]), session, user_messages=False)
+    else:
+        agent = agent.clone(tools=[inner.as_tool("note", "Ask another agent.")])
+    assert (await Runner.run(agent, "hello")).new_items[1].output == "noted"
+    assert user_messages(sidecar, session.session_id) == (["yes"] if is_users else [])

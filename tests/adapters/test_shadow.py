@@ -7,7 +7,7 @@ from agents import function_tool
 from langchain.agents import create_agent
 from langchain_core.utils.function_calling import convert_to_openai_function
 
-from tests.adapters.hosts import HELLO, KINDS, langchain_tools, script
+from tests.adapters.hosts import HELLO, KINDS, langchain_tools, ran, script
 from tests.support.policies import write_policy
 
 YAML = """
@@ -68,3 +68,9 @@ def test_a_vendors_own_tool_is_offered(latch, config):
     model, hosted = script("hi"), {"name": "web_search", "parameters": {}}
     create_agent(model, [hosted], middleware=[latch]).invoke(HELLO, config)
     assert model.asked[0][1] == {"web_search": hosted}
+
+
+def test_a_call_that_was_cut_off_still_runs(latch, config):
+    model = script([("search", {"query": "de"})], "done", finish_reason="length")
+    agent = create_agent(model, langchain_tools([search]), middleware=[latch])
+    assert ran(agent.invoke(HELLO, config)).results == ["found de"]

@@ -79,6 +79,11 @@ def test_only_an_allow_with_a_grant_runs(session, relay, change):
     assert result.message
 
 
+def test_a_decision_names_the_params_that_were_removed(session, relay):
+    relay.spoil("Propose", [lambda reply, _: reply.decision.removed.append("items[0].price")])
+    assert session.propose("pay", RENT).removed == ("items[0].price",)
+
+
 def test_a_fault_that_will_not_pass_is_not_retried(session, relay):
     relay.spoil("Propose", [fail])
     teller = Teller()

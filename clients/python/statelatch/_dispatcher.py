@@ -35,6 +35,11 @@ def current_grant() -> Grant:
     raise LookupError("there is no grant here: this is not a tool that a Statelatch adapter runs")
 
 
+def has_grant() -> bool:
+    """Return whether the caller is within a tool that an adapter is running."""
+    return _grant.get(None) is not None
+
+
 def digest(*parts: object) -> str:
     """Return an id that every process derives alike. Content needs a random part as its salt."""
     return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:32]

@@ -65,16 +65,17 @@ async def offer(session: "AsyncSession", messages: Iterable[tuple[str, str]]) ->
     """Send the user's messages, each a request id and a text, and return the offer that follows."""
     told = [await session.user_message(text, request_id=key) for key, text in messages]
     prompt = await session.prompt()
-    finished = False
+    held = finished = False
     if not prompt.actions:
         trial = await session.propose("", validate_only=True)
-        if trial.held or trial.reason == "AGENT_PAUSED":
-            return Offer("held")
+        held = trial.held or trial.reason == "AGENT_PAUSED"
         finished = trial.reason == "SESSION_FINISHED"
     # Guards would otherwise judge the model's calls without what the user just said. A finished
     # session has no calls to judge, and its model may still say goodbye.
     if any(each.verdict != "allow" for each in told) and not (finished or only_observes(prompt)):
         return Offer("refused")
+    if held:
+        return Offer("held")
     return Offer(
         context="" if only_observes(prompt) and not finished else prompt.context,
         functions={t["function"]["name"]: t["function"] for t in json.loads(prompt.tools_json)},

@@ -108,7 +108,7 @@ class Transport(ABC):
                 not self._is_retryable(failure, shown) or time.monotonic() + pause_s >= deadline
             ):
                 raise failure
-            await self._sleep(random.uniform(pause_s / 2, pause_s))
+            await self.sleep(random.uniform(pause_s / 2, pause_s))
             pause_s, shares = min(2 * pause_s, _LONGEST_PAUSE_S), False
 
     async def _send_alone(
@@ -177,7 +177,8 @@ class Transport(ABC):
     async def _send(self, method: str, request: Message, **options: Any) -> Any: ...
 
     @abstractmethod
-    async def _sleep(self, seconds: float) -> None: ...
+    async def sleep(self, seconds: float) -> None:
+        """Pause the calling thread or task."""
 
 
 class BlockingTransport(Transport):
@@ -215,7 +216,7 @@ class BlockingTransport(Transport):
             self._check_open(method)
             raise
 
-    async def _sleep(self, seconds: float) -> None:
+    async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
 
@@ -271,7 +272,7 @@ class AsyncTransport(Transport):
         self._check_open(method)
         return await getattr(self._connection().stub, method)(request, **options)
 
-    async def _sleep(self, seconds: float) -> None:
+    async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
 

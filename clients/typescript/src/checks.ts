@@ -1,4 +1,4 @@
-/** A host's mistakes. Found after the grant, they would hold the session or run a tool twice. */
+/** Checks of a host's arguments. A mistake found after the grant would hold the session. */
 
 export function checkTool(tool: unknown): void {
   if (typeof tool !== "function") {
@@ -12,7 +12,7 @@ export function checkWait(waitS: number): void {
   }
 }
 
-/** Takes what is left of the options once the known ones are out. JavaScript has no compiler. */
+/** Refuse the options that are left once the known ones are taken out. */
 export function checkNoOthers(others: object): void {
   const [name] = Object.keys(others);
   if (name !== undefined) throw new TypeError(`there is no option \`${name}\``);

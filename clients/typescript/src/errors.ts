@@ -50,7 +50,7 @@ export class ReportError extends Error {
   }
 }
 
-/** Anything can be thrown, even a value that has no text. */
+/** Return a thrown value as text. Anything can be thrown, even a value that has none. */
 export function describe(thrown: unknown): string {
   try {
     return String(thrown) || "an empty string was thrown";

@@ -8,7 +8,7 @@ import { isMessage } from "@bufbuild/protobuf";
 
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 
-/** An integer that a `number` cannot hold exactly becomes a `bigint`. */
+/** Read JSON. An integer that a `number` cannot hold exactly becomes a `bigint`. */
 export function parse(text: string): unknown {
   const mark = randomUUID();
   const marked = text.replace(STRING_OR_NUMBER, (token) =>
@@ -19,7 +19,7 @@ export function parse(text: string): unknown {
   );
 }
 
-/** NaN and Infinity are written as such for the sidecar to refuse, since null means absent. */
+/** Write JSON. NaN and Infinity are written as such, and not as null, for the sidecar to refuse. */
 export function stringify(root: unknown): string {
   const mark = randomUUID();
   const marked = JSON.stringify(root ?? null, function (key, value) {

@@ -23,7 +23,7 @@ export class Typed<S extends DescMessage = DescMessage> {
     readonly message: MessageShape<S>,
   ) {}
 
-  /** So that it can be part of a result, as in a list of messages. */
+  /** Return the message as JSON, so that it can be part of a larger result. */
   toJSON(): JsonValue {
     return toJson(this.schema, this.message, { useProtoFieldName: true });
   }

@@ -82,7 +82,7 @@ async function deliver(
   }
 }
 
-/** A failure here must not hide `error`, and an unreported grant ends as unknown anyway. */
+/** Report a tool's error as an unknown outcome, and return the error even if that fails. */
 async function reportUnknown(transport: Transport, grant: Grant, error: unknown): Promise<unknown> {
   let note = `The outcome of \`${grant.action}\` (decision ${grant.decisionId}) is unknown.`;
   try {

@@ -54,7 +54,7 @@ export class Transport {
     return reply.finally(() => this.#reports.delete(reply));
   }
 
-  /** The sidecar gives the grant to one request id, and nobody else knows this one. */
+  /** Claim a review's grant. It goes to one request id, which only this call knows. */
   async claim(decisionId: string, waitS: number): Promise<pb.Decision | undefined> {
     const requestId = randomUUID();
     const endS = nowS() + waitS;
@@ -75,7 +75,7 @@ export class Transport {
     this.#channel.close();
   }
 
-  /** The timeout runs from `fromS`, which is the end of any wait for a person. */
+  /** Retry an attempt. The timeout runs from `fromS`, the end of any wait for a person. */
   async #repeat<T>(fromS: number, attempt: () => Promise<T>): Promise<T> {
     const deadlineS = fromS + this.#timeoutS;
     let failure: SidecarError | undefined;

@@ -78,6 +78,11 @@ for (const [name, change] of Object.entries(strange)) {
   });
 }
 
+test("a decision names the params that were removed", async () => {
+  relay.faults = { Propose: [(reply) => reply.decision.removed.push("items[0].price")] };
+  assert.deepEqual((await (await open()).propose("pay", SMALL)).removed, ["items[0].price"]);
+});
+
 test("a fault that will not pass is not retried", async () => {
   relay.faults = { Propose: [fail] };
   await assert.rejects((await open()).run("pay", SMALL, throwing("ran")), {

@@ -45,12 +45,14 @@ from statelatch._offers import Offer
 from statelatch._session import AsyncSession, open_session
 from statelatch._transport import run_blocking
 from statelatch.langgraph import _messages as conversation
-from statelatch.langgraph._tools import CallGuard
+from statelatch.langgraph._checkpoints import wait_until_saved
+from statelatch.langgraph._tools import CallGuard, is_within_tool
 from statelatch.v1.decision_pb2 import EFFECT_REVIEW
 
 __all__ = ["StatelatchMiddleware"]
 
 _Output = ToolMessage | Command[Any]
+_CUT_OFF = "Your output was cut off or stopped early, so this call was not made. Send it in full."
 
 
 class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -58,8 +60,8 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
 
     Give it a `Client` for `invoke` and `stream`, or an `AsyncClient` for `ainvoke` and `astream`.
     A run's session is its `thread_id`. `unguarded` tools are always offered and never proposed.
-    With `user_messages=False`, what comes in the user's role is not told to the sidecar, as befits
-    an agent that another calls.
+    `user_messages` says whether what comes in the user's role is the user's own, and is sent to the
+    sidecar. By default it is, unless another agent's tool has started this agent.
     """
 
     def __init__(
@@ -67,7 +69,7 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         client: Client | AsyncClient,
         *,
         unguarded: Collection[str] = (),
-        user_messages: bool = True,
+        user_messages: bool | None = None,
     ) -> None:
         if not isinstance(client, Client | AsyncClient):
             raise TypeError(f"expected a Client or an AsyncClient, not a {type(client).__name__}")
@@ -87,11 +89,12 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
                 raise ValueError("a call has no result yet; leave the tool node by `after_tools`")
             offer = await self._offer(messages)
             if offer.stop:
-                return _stopped(offer.stop)
+                return conversation.stopped(offer.stop)
             offered = self._offered(offer, tools, strict=bool(options.get("strict")))
             bound = model.bind_tools(offered, **options) if offered else model
             first = messages[0] if messages and isinstance(messages[0], SystemMessage) else None
-            shown = [*filter(None, [_with_context(first, offer)]), *messages[bool(first) :]]
+            rest = conversation.without_refused(messages[bool(first) :])
+            shown = [*filter(None, [_with_context(first, offer)]), *rest]
             reply: BaseMessage = await self._transport.resolve(call(bound, shown))
             conversation.mark(reply, offer, messages)
             return reply
@@ -168,7 +171,10 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         return await open_session(self._transport, str(session_id), subject, attributes)
 
     async def _offer(self, messages: Sequence[BaseMessage]) -> Offer:
-        said = conversation.from_user(messages) if self._user_messages else []
+        from_user = self._user_messages
+        if from_user is None:
+            from_user = not is_within_tool(ensure_config())
+        said = conversation.from_user(messages) if from_user else []
         return await offers.offer(await self._session(), said)
 
     def _offered(self, offer: Offer, tools: Sequence[Any], *, strict: bool) -> list[Any]:
@@ -191,10 +197,11 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         messages = conversation.of(request.state)
         offer = await self._offer(messages)
         if offer.stop:
-            return ModelResponse(result=[_stopped(offer.stop)])
+            return ModelResponse(result=[conversation.stopped(offer.stop)])
         # With a `response_format`, `create_agent` turns OpenAI's strict mode on.
         strict = request.response_format is not None or bool(request.model_settings.get("strict"))
         narrowed = request.override(
+            messages=conversation.without_refused(request.messages),
             tools=self._offered(offer, request.tools, strict=strict),
             system_message=_with_context(request.system_message, offer),
         )
@@ -212,20 +219,31 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
             raise ValueError(f"`{asked['name']}` is not an open call of the model's last message")
         if due.id != asked["id"]:
             return Command()
-        guard = CallGuard(self._transport, self._unguarded, partial(self._decide, due))
-        output: _Output = await guard.run(request, handler)
+        name, config = asked["name"], request.runtime.config
+        if due.is_finished or await self._is_unenforced(name, config):
+            guard = CallGuard(self._transport, self._unguarded, partial(self._decide, due, config))
+            output: _Output = await guard.run(request, handler)
+        else:
+            output = ToolMessage(_CUT_OFF, name=name, tool_call_id=due.id, status="error")
         if result := conversation.result_in(output, due.id):
             result.id = conversation.answer_id(due)
         return output
 
+    async def _is_unenforced(self, tool: str, config: RunnableConfig) -> bool:
+        """Return whether a tool is unguarded or in shadow mode."""
+        if tool in self._unguarded:
+            return True
+        return (await offers.offer(await self._session(config), ())).leaves_unchanged(tool)
+
     async def _decide(
         self,
         due: conversation.OpenCall,
+        config: RunnableConfig,
         action: str,
         params: dict[str, Any],
         tool: ToolRunner | None,
-        config: RunnableConfig | None,
     ) -> ToolReply:
+        await wait_until_saved(self._transport, config)
         session = await self._session(config)
         has_backend = due.backends.get(action)
         if has_backend is None:
@@ -254,10 +272,6 @@ def _with_context(system: SystemMessage | None, offer: Offer) -> SystemMessage |
     extended = copy(system)
     conversation.add_text(extended, f"\n{offer.context}")
     return extended
-
-
-def _stopped(stop: offers.RunStop) -> AIMessage:
-    return AIMessage(offers.STOP_TEXTS[stop], response_metadata={"statelatch_stop": stop})
 
 
 def _review(answer: ToolReply) -> dict[str, str]:

@@ -1,10 +1,11 @@
 """Reading and marking LangChain's messages. All that a call's identity rests on is in them."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import dropwhile, takewhile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.messages import (
     AIMessage,
@@ -16,13 +17,29 @@ from langchain_core.messages import (
 from langgraph.types import Command
 
 from statelatch._dispatcher import digest
-from statelatch._offers import Offer
+from statelatch._offers import STOP_TEXTS, Offer, RunStop
 from statelatch._payloads import new_id
+
+M = TypeVar("M", bound=BaseMessage)
 
 _ORIGIN = "statelatch_origin"
 _BACKEND_ACTIONS = "statelatch_backend_actions"
 _ACTIONS = "statelatch_actions"
 _ANSWER = "statelatch-"
+_STOP = "statelatch_stop"
+_STOP_REASON_KEYS = (
+    "finish_reason",
+    "finishReason",
+    "native_finish_reason",
+    "stop_reason",
+    "stopReason",
+    "done_reason",
+    "status",
+)
+# LangChain joins a stream's metadata, so a reason that came in two chunks appears twice.
+_GOOD_STOP_REASON = re.compile(
+    "(stop|completed?|tool_calls?|function_call|end_?turn|tool_?use|eos|eos_token)*", re.IGNORECASE
+)
 
 
 def of(state: Any) -> Sequence[BaseMessage]:
@@ -53,6 +70,28 @@ def from_user(messages: Sequence[BaseMessage]) -> list[tuple[str, str]]:
 
 def _is_human(message: BaseMessage) -> bool:
     return isinstance(message, HumanMessage)
+
+
+def stopped(stop: RunStop) -> AIMessage:
+    """Return the message that is said in the model's place."""
+    return AIMessage(STOP_TEXTS[stop], response_metadata={_STOP: stop})
+
+
+def without_refused(messages: Sequence[M]) -> list[M]:
+    """Return a conversation without the user's messages that the policy refused."""
+    kept, refused = [], False
+    for message in reversed(messages):
+        if isinstance(message, AIMessage):
+            refused = message.response_metadata.get(_STOP) == "refused"
+        if not (refused and isinstance(message, AIMessage | HumanMessage)):
+            kept.append(message)
+    return kept[::-1]
+
+
+def _is_finished(reply: AIMessage) -> bool:
+    """Return whether every stop reason is a known good one. A call that was cut off looks whole."""
+    reasons = map(reply.response_metadata.get, _STOP_REASON_KEYS)
+    return all(_GOOD_STOP_REASON.fullmatch(each) for each in reasons if isinstance(each, str))
 
 
 def mark(
@@ -91,6 +130,8 @@ class OpenCall(NamedTuple):
     position: int
     # Whether each action that the message asked for had a backend when the model was prompted.
     backends: Mapping[str, bool]
+    # Whether the model finished the message.
+    is_finished: bool
 
 
 def next_call(messages: Sequence[BaseMessage]) -> OpenCall | None:
@@ -110,7 +151,7 @@ def next_call(messages: Sequence[BaseMessage]) -> OpenCall | None:
             raise ValueError("these calls cannot be told apart; call the model through `bind`")
         backends = dict.fromkeys(asked.response_metadata.get(_ACTIONS, ()), False)
         backends |= dict.fromkeys(asked.response_metadata.get(_BACKEND_ACTIONS, ()), True)
-        return OpenCall(call["id"], origin, position, backends)
+        return OpenCall(call["id"], origin, position, backends, _is_finished(asked))
     return None
 
 

@@ -20,18 +20,29 @@ from langgraph.prebuilt.tool_node import ToolCallRequest, _get_all_injected_args
 from pydantic import ValidationError
 
 from statelatch._decisions import Grant
-from statelatch._dispatcher import UNKNOWN, HandledToolError, ToolOutput, ToolReply, ToolRunner
+from statelatch._dispatcher import (
+    UNKNOWN,
+    HandledToolError,
+    ToolOutput,
+    ToolReply,
+    ToolRunner,
+    has_grant,
+)
 from statelatch._errors import NoEffect
 from statelatch._transport import BlockingTransport, Transport, run_blocking
 from statelatch.langgraph import _messages as messages
 
 # Proposes an action with its params, and runs the tool, if there is one, on a grant.
-Decide: TypeAlias = Callable[
-    [str, dict[str, Any], ToolRunner | None, RunnableConfig | None], Awaitable[ToolReply]
-]
+Decide: TypeAlias = Callable[[str, dict[str, Any], ToolRunner | None], Awaitable[ToolReply]]
 
 # The guard that let the present tool start, and that tool's name.
 _running: ContextVar[tuple["CallGuard", str] | None] = ContextVar("statelatch_tool", default=None)
+
+
+def is_within_tool(config: RunnableConfig) -> bool:
+    """Return whether the present graph was started by another agent's tool."""
+    *outer, _ = config.get("configurable", {}).get("checkpoint_ns", "").split("|")
+    return has_grant() or bool(_running.get()) or any(n.startswith("tools:") for n in outer)
 
 
 class CallGuard:
@@ -80,7 +91,7 @@ class CallGuard:
         runner = partial(self._run_granted, tool, {**call, "args": given}, config) if tool else None
         self._stop = self._failed_action = None
         try:
-            reply = await self._decide(tool.name if tool else call["name"], params, runner, config)
+            reply = await self._decide(tool.name if tool else call["name"], params, runner)
         except Exception as error:
             if self._failed_action is None:
                 self._stop = error

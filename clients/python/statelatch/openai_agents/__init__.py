@@ -28,7 +28,7 @@ from statelatch._errors import NoEffect
 from statelatch._runner import NO_TOOL
 from statelatch._session import AsyncSession
 from statelatch.openai_agents._model import GuardedModel, SessionStopped
-from statelatch.openai_agents._tools import Guard, mark_of
+from statelatch.openai_agents._tools import ToolGate, mark_of
 
 __all__ = ["SessionStopped", "guard", "review_id"]
 
@@ -40,24 +40,24 @@ async def guard(
     session: AsyncSession,
     *,
     unguarded: Collection[str] = (),
-    user_messages: bool = True,
+    user_messages: bool | None = None,
     wait_s: float = 0,
     model_provider: ModelProvider | None = None,
 ) -> Agent[C]:
     """Return a guarded copy of the agent and its handoffs, for one session and one run at a time.
 
-    `unguarded` tools are always offered and never proposed. With `user_messages=False`, the input
-    is not told to the sidecar as the user's, as befits an agent that another calls. `wait_s` is how
-    long a resumed call waits for its reviewer. `model_provider` stands in for the `RunConfig`'s, to
-    find a model by its name.
+    `unguarded` tools are always offered and never proposed. `user_messages` says whether the input
+    is the user's own, and is sent to the sidecar. By default it is, unless the agent runs as
+    another's tool. `wait_s` is how long a resumed call waits for its reviewer. `model_provider`
+    stands in for the `RunConfig`'s, to find a model by its name.
     """
     if not isinstance(session, AsyncSession):
         raise TypeError(f"expected a session of an AsyncClient, not a {type(session).__name__}")
     # The runner lists an agent's tools before its model is asked, and to load a saved state.
     backend_actions = tuple((await session.prompt()).backend_actions)
     names = offers.tool_names(unguarded)
-    shared = Guard(session, backend_actions, names, user_messages, reviews.check_wait(wait_s))
-    return _guarded(agent, shared, model_provider or MultiProvider(), {})
+    gate = ToolGate(session, backend_actions, names, user_messages, reviews.check_wait(wait_s))
+    return _guarded(agent, gate, model_provider or MultiProvider(), {})
 
 
 def review_id(interruption: ToolApprovalItem) -> str | None:
@@ -66,7 +66,7 @@ def review_id(interruption: ToolApprovalItem) -> str | None:
 
 
 def _guarded(
-    agent: Agent[Any], shared: Guard, provider: ModelProvider, copies: dict[int, Agent[Any]]
+    agent: Agent[Any], gate: ToolGate, provider: ModelProvider, copies: dict[int, Agent[Any]]
 ) -> Agent[Any]:
     if id(agent) in copies:
         return copies[id(agent)]
@@ -80,25 +80,25 @@ def _guarded(
         return agent.model if isinstance(agent.model, Model) else provider.get_model(agent.model)
 
     own = {tool.name: tool for tool in agent.tools}
-    bound = (_backend_tool(action) for action in shared.backend_actions if action not in own)
-    tools = [_tool(tool, shared) for tool in (*agent.tools, *bound)]
+    bound = (_backend_tool(action) for action in gate.backend_actions if action not in own)
+    tools = [_tool(tool, gate) for tool in (*agent.tools, *bound)]
     copies[id(agent)] = guarded = agent.clone(
-        model=GuardedModel(model, shared, own), model_settings=agent.model_settings, tools=tools
+        model=GuardedModel(model, gate, own), model_settings=agent.model_settings, tools=tools
     )
     guarded.handoffs = [
-        _checked(each) if isinstance(each, Handoff) else _guarded(each, shared, provider, copies)
+        _checked(each) if isinstance(each, Handoff) else _guarded(each, gate, provider, copies)
         for each in agent.handoffs
     ]
     return guarded
 
 
-def _tool(tool: Tool, shared: Guard) -> Tool:
-    if tool.name in shared.unguarded:
+def _tool(tool: Tool, gate: ToolGate) -> Tool:
+    if tool.name in gate.unguarded:
         return tool
     if not isinstance(tool, FunctionTool):
         advice = "remove it, or name it in `unguarded`"
         raise ValueError(f"`{tool.name}` is no function tool, so it cannot be guarded; {advice}")
-    return shared.wrap(tool)
+    return gate.wrap(tool)
 
 
 def _backend_tool(action: str) -> FunctionTool:

@@ -24,6 +24,7 @@ from agents import (
     Usage,
 )
 from agents.models.fake_id import FAKE_RESPONSES_ID
+from agents.run_internal.guardrails import _input_guardrail_tool_gate
 from openai.types.responses import (
     Response,
     ResponseCompletedEvent,
@@ -37,7 +38,7 @@ from statelatch import _offers as offers
 from statelatch._offers import Offer, RunStop
 from statelatch._payloads import new_id
 from statelatch._reviews import withdraw_if_open
-from statelatch.openai_agents._tools import Guard, mark_of
+from statelatch.openai_agents._tools import ToolGate, mark_of
 
 
 class SessionStopped(AgentsException):
@@ -70,9 +71,9 @@ class GuardedModel(Model):
     """Wraps an agent's model. `own_tools` are the agent's tools from before they were guarded."""
 
     def __init__(
-        self, resolve: Callable[[], Model], guard: Guard, own_tools: Mapping[str, Tool]
+        self, resolve: Callable[[], Model], gate: ToolGate, own_tools: Mapping[str, Tool]
     ) -> None:
-        self._resolve, self._guard, self._own_tools = resolve, guard, own_tools
+        self._resolve, self._gate, self._own_tools = resolve, gate, own_tools
 
     @cached_property
     def _model(self) -> Model:
@@ -123,14 +124,17 @@ class GuardedModel(Model):
 
     async def _prepare(self, request: _Request) -> Offer:
         """Narrow the request to what is offered, unless the model must not be called at all."""
-        guard = self._guard
+        gate = self._gate
         await self._withdraw_rejected(request.items)
-        said = enumerate(_from_user(request.items) if guard.user_messages else ())
-        keyed = [(dispatcher.digest(guard.input_id, place, text), text) for place, text in said]
-        offer = await offers.offer(guard.session, keyed)
+        from_user = not _is_within_tool() if gate.user_messages is None else gate.user_messages
+        said = enumerate(_from_user(request.items) if from_user else ())
+        keyed = [(dispatcher.digest(gate.input_id, place, text), text) for place, text in said]
+        offer = await offers.offer(gate.session, keyed)
         if offer.stop:
-            guard.input_id = new_id()
+            gate.input_id = new_id()
             return offer
+        if not isinstance(request.input, str):
+            request.input = _without_refused(request.input)
         parts = (request.system_instructions, offer.context)
         request.system_instructions = "\n\n".join(filter(None, parts)) or None
         request.tools = list(self._offered(offer, request.tools))
@@ -138,7 +142,7 @@ class GuardedModel(Model):
 
     def _offered(self, offer: Offer, tools: Iterable[Tool]) -> Iterable[Tool]:
         for tool in tools:
-            if tool.name in self._guard.unguarded:
+            if tool.name in self._gate.unguarded:
                 yield tool
             elif offer.leaves_unchanged(tool.name):
                 yield self._own_tools.get(tool.name, tool)
@@ -154,7 +158,7 @@ class GuardedModel(Model):
         marks = [mark for item in items if (mark := mark_of(item))]
         for mark in marks:
             if mark["origin"] == marks[-1]["origin"] and "review" in mark:
-                await withdraw_if_open(self._guard.session._transport, mark["review"])
+                await withdraw_if_open(self._gate.session._transport, mark["review"])
 
     def _mark(self, output: Sequence[Any], request: _Request, offer: Offer) -> None:
         """Note each call's identity in `provider_data`, which is saved but never sent."""
@@ -167,15 +171,15 @@ class GuardedModel(Model):
                 # The runner would skip the call as a repeat, or end the run.
                 call.call_id = f"call_{new_id()}"
             seen.add(call.call_id)
-            if call.name not in self._guard.unguarded and not _is_object(call.arguments):
+            if call.name not in self._gate.unguarded and not _is_object(call.arguments):
                 # The runner would ask a person to approve these. The sidecar judges the original.
                 mark["arguments"], call.arguments = call.arguments or "{}", "{}"
             known = getattr(call, "provider_data", None) or {}
             call.provider_data = {**known, "statelatch": mark}  # type: ignore[attr-defined]
-        self._guard.begin(calls)
+        self._gate.begin(calls)
         # After a handoff, the next agent may be shown the same messages.
         if not {call.name for call in calls} & {each.tool_name for each in request.handoffs}:
-            self._guard.input_id = new_id()
+            self._gate.input_id = new_id()
 
 
 def _request(arguments: Sequence[Any], options: dict[str, Any]) -> _Request:
@@ -186,11 +190,30 @@ def _request(arguments: Sequence[Any], options: dict[str, Any]) -> _Request:
 def _from_user(items: Sequence[Mapping[str, Any]]) -> list[str]:
     """Return the user's messages that nothing has answered yet."""
     spoken = (item for item in reversed(items) if item.get("role") not in ("system", "developer"))
-    contents = [item["content"] for item in takewhile(lambda i: i.get("role") == "user", spoken)]
-    return [
-        content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
-        for content in reversed(contents)
-    ]
+    return [_text(item) for item in takewhile(lambda i: i.get("role") == "user", spoken)][::-1]
+
+
+def _text(message: Mapping[str, Any]) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
+
+
+def _without_refused(items: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """Return a conversation without the user's messages that the policy refused."""
+    kept, refused = [], False
+    for item in reversed(items):
+        role = item.get("role")
+        if role not in ("user", "system", "developer"):
+            refused = role == "assistant" and _text(item) == offers.STOP_TEXTS["refused"]
+        if not (refused and role in ("user", "assistant")):
+            kept.append(item)
+    return kept[::-1]
+
+
+def _is_within_tool() -> bool:
+    """Return whether a guarded tool, or any `Agent.as_tool`, has started the present run."""
+    run = _input_guardrail_tool_gate.get()
+    return dispatcher.has_grant() or bool(run and run.parent)
 
 
 def _is_object(arguments: str) -> bool:

@@ -50,13 +50,13 @@ def mark_of(item: Any) -> dict[str, Any] | None:
 
 
 @dataclass
-class Guard:
+class ToolGate:
     """Wraps the tools of one session's agents, and keeps their calls in the model's order."""
 
     session: AsyncSession
     backend_actions: tuple[str, ...]
     unguarded: frozenset[str]
-    user_messages: bool
+    user_messages: bool | None
     wait_s: float
     # Stands for the user's messages until a model has answered them, so a retry is a duplicate.
     input_id: str = field(default_factory=payloads.new_id)
