@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from statelatch_sidecar.domain.commands import Close, Command, Open, Propose, Report, SendEvent
-from statelatch_sidecar.engine.decide import Reply
+from statelatch_sidecar.engine import Result
 from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.verifying.verify import verify
 from statelatch_sidecar.policy.loader import load_policy
@@ -44,7 +44,7 @@ async def _fill(runtime: Runtime) -> None:
         commands = [command for name in names for command in _conversation(name)]
         answers = await runtime.submit(commands, "host")
         assert len(answers) == len(commands)
-        failed = [answer for answer in answers if not isinstance(answer, Reply)]
+        failed = [answer for answer in answers if not isinstance(answer, Result)]
         assert not failed, failed[0]
 
 

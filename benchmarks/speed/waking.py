@@ -11,7 +11,7 @@ from benchmarks.speed.shop import BUY, prices
 from statelatch_sidecar.domain.commands import Open, Propose, SendEvent
 from statelatch_sidecar.domain.decision import Verdict
 from statelatch_sidecar.domain.state import State
-from statelatch_sidecar.engine.decide import Policies, decide
+from statelatch_sidecar.engine import Policies, decide
 from statelatch_sidecar.policy.loader import load_policy
 
 _DECISIONS = 100

@@ -155,7 +155,7 @@ def test_the_claim_reserves_and_not_the_review():
 
 
 def test_a_claim_before_the_answer_changes_nothing(s):
-    assert (s.claim().verdict, s.reply.records, s.reply.duplicate) == ("review", [], False)
+    assert (s.claim().verdict, s.reply.records, s.reply.duplicate) == ("review", (), False)
 
 
 def test_a_rejection_tells_the_model_why_and_is_a_strike(s):
@@ -170,7 +170,7 @@ def test_a_rejection_tells_the_model_why_and_is_a_strike(s):
 def test_the_first_answer_stands_and_the_second_person_is_told_whose_it_was(s, approve):
     s.resolve(approve)
     s.resolve(approve)
-    assert (s.reply.duplicate, s.reply.records) == (True, [])
+    assert (s.reply.duplicate, s.reply.records) == (True, ())
     for second in (True, False):
         with refused("ALREADY_RESOLVED", "first") as raised:
             s.resolve(second, by="second")

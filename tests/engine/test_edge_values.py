@@ -60,6 +60,7 @@ def test_what_a_step_makes_secret_is_not_quoted_on_its_way_there():
     assert script.alerts == ["Kept [redacted]."]
 
 
-def test_untyped_params_lose_their_nulls_too():
+def test_untyped_params_keep_their_nulls():
     script = Script(policy_from(UNMARKED, UNMARKED_PROTO))
-    assert script.propose("loose", {"a": None, "b": {"c": None}}).params == {"b": {}}
+    sent = {"a": None, "b": {"c": None}}
+    assert script.propose("loose", sent).params == sent

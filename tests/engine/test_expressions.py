@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from statelatch_sidecar.policy.shapes import MessageShape
+from statelatch_sidecar.engine import Scope
 from tests.engine.policies import inline, shopper
 from tests.support.script import Script, rules
 
@@ -74,7 +74,7 @@ def test_an_expression_with_no_value_denies(broken):
     ("let", "claim"), [("string(params.blob)", "x == ''"), ("{string(params.blob): 1}", "'' in x")]
 )
 def test_a_let_is_never_cut_at_a_nul(let, claim):
-    assert verdict(claim, {"x": let}).reason == "GUARD_ERROR"
+    assert verdict(claim, {"x": let}).reason == "GUARD_FAILED"
 
 
 def test_a_let_is_evaluated_only_when_it_is_used():
@@ -156,10 +156,10 @@ def test_a_decision_builds_only_the_map_entry_that_it_reads(monkeypatch):
     s = shopper()
     others = [{"product_id": str(n), "price_cents": 1} for n in range(500)]
     s.do("search_docs", {"query": "all"}, {"products": others})
-    built, native = [], MessageShape.native
-    monkeypatch.setattr(MessageShape, "native", lambda *a: built.append(a[1]) or native(*a))
+    built, members = [], Scope.members
+    monkeypatch.setattr(Scope, "members", lambda *a: built.append(members(*a)) or built[-1])
 
     decision = s.propose("create_order", {"product_id": "100200", "quantity": 1})
     assert decision.reads == ("customer.tier", "purchase.products_seen")
     assert not s.report({"order_id": "o1", "total_cents": 100_000}).findings
-    assert {value["product_id"] for value in built if "price_cents" in value} == {"100200"}
+    assert {key for read in built for key in read.get("products_seen", ())} == {"100200"}

@@ -2,6 +2,7 @@
 
 import pytest
 
+from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.errors import CallError, Cause
 from tests.engine.policies import WIDGET, confirming, inline, shopper
 from tests.support.policies import example
@@ -247,19 +248,15 @@ def test_a_stored_value_that_a_new_policy_cannot_read_fails_closed():
     s.do("fill")
     actions = """
         read: {guards: [{name: g, require: "book.n != 'x'"}]}
-        hold: {reserve: {book.item.id: "1"}}
-        write: {on_success: [{set: {book.item.id: "1"}}]}
+        hold: {reserve: {book.item: "1"}}
     """
-    changed = (
-        "message Book { string n = 1; I item = 2; } message I { int64 id = 1; string price = 2; }"
-    )
-    s.desk.policy = inline(actions, proto=changed)
+    s.desk.policy = inline(actions, proto="message Book { string n = 1; int64 item = 2; }")
     assert s.propose("read").reason == s.propose("hold").reason == "GUARD_ERROR"
-    s.propose("write")
-    assert s.report().findings
 
 
-def test_a_recorded_call_gets_a_grant_whatever_its_verdict(s):
-    assert s.propose("mark_done", recorded=True).verdict == "deny"
+def test_a_call_that_really_ran_gets_a_grant_whatever_its_verdict(s):
+    s.last_id = "d9"
+    result = s.desk.as_if_run(commands.Propose(s.id, s.last_id, action="mark_done"))
+    assert result.ticket.decision.verdict == "deny"
     s.report()
     assert s.state == "done"

@@ -69,19 +69,19 @@ def test_it_does_not_bring_back_what_was_cleared(cell, value, step):
         initial: s
         states: {{s: {{actions: [get, refund]}}}}
         actions:
-          get: {{lookup: true, on_success: [{{set: {{"{cell}": "{value}"}}}}]}}
+          get: {{lookup: true, result: json, on_success: [{{set: {{"{cell}": result}}}}]}}
           refund:
             guards: [{{name: owed, require: "{cell} == {value}"}}]
             on_success: [{{{step}}}]
     """
     script = Script(policy_from(policy, PROTO))
-    script.do("get")
+    script.do("get", result=value)
     script.propose("get")
     lookup = script.last_id
     script.do("refund")
-    assert rules(script.report(of=lookup)) == ["outdated"]
+    assert rules(script.report(value, of=lookup)) == ["outdated"]
     assert script.propose("refund").verdict == "deny"
-    script.do("get")
+    script.do("get", result=value)
     assert script.propose("refund").verdict == "allow"
 
 
@@ -152,7 +152,7 @@ def test_one_that_starts_after_the_write_is_believed():
 
 def test_a_choice_from_a_map_does_not_list_the_map(monkeypatch):
     script, _ = overtaken_lookup("b")
-    monkeypatch.delattr("statelatch_sidecar.engine.conditions.permitted_values")
+    monkeypatch.delattr("statelatch_sidecar.engine.choices.permitted_values")
     assert script.propose("pick", {"id": "b"}).verdict == "review"
 
 

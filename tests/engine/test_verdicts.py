@@ -218,7 +218,7 @@ def test_validate_only_gives_the_verdict_and_leaves_no_trace():
     ] * 3:
         decision = s.propose("confirm_order", params, confidence=confidence, validate_only=True)
         assert decision.verdict == verdict
-        assert (s.reply.records, s.reply.ticket.grant, s.reply.ticket.review) == ([], None, None)
+        assert (s.reply.records, s.reply.ticket.grant, s.reply.ticket.review) == ((), None, None)
     assert s.desk.state.items == before
 
 

@@ -4,7 +4,7 @@ import importlib
 
 import pytest
 
-from statelatch_sidecar.engine import calls
+from statelatch_sidecar.policy import calls
 from tests.fuzz import HARNESSES, model_output, params
 
 

@@ -79,7 +79,6 @@ async def test_meta_absent_arguments_and_an_unlisted_name_arrive_too(sidecar, ba
     assert (call["tool"], call["arguments"], call["meta"]) == ("unlisted", None, meta)
 
 
-@pytest.mark.xfail(reason="the sidecar still bounds a proposal in shadow mode")
 async def test_only_the_limit_on_a_request_refuses_a_call_for_its_size(sidecar, bank, log):
     # With a space after each comma, the rows would pass the limit.
     large = {"text": "x" * 3_900_000, "rows": [1] * 100_000}

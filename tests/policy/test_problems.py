@@ -259,3 +259,13 @@ def test_a_damaged_policy_never_crashes_the_loader(tmp_path):
         except PolicyError:
             refused += 1
     assert refused > 50
+
+
+@pytest.mark.parametrize(
+    "require",
+    ['session.state != "strat"', "'strat' == session.state", "session.state in ['done', 'strat']"],
+)
+def test_a_misspelt_state_in_a_comparison_is_refused(tmp_path, require):
+    yaml = f"{FRAME}    guards:\n      - name: g\n        require: |\n          {require}\n"
+    [problem] = problems(tmp_path, yaml)
+    assert "unknown state `strat`; did you mean `start`?" in str(problem)

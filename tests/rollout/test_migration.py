@@ -196,6 +196,15 @@ async def test_going_back_to_an_old_name_must_say_so(sidecar):
     assert "give `pay` `renamed_from: charge`" in await refusal(sidecar, THREE)
 
 
+async def test_a_rename_may_not_lose_a_count_that_a_rule_reads(sidecar):
+    await Host(sidecar, "s").open("start", "pay")
+    renamed = THREE.replace("[pay]", "[charge]").replace("successes.pay", "successes.charge")
+    renamed = renamed.replace("  pay:\n", "  charge:\n")
+    assert "the rule `once` counts it; give its successor" in await refusal(sidecar, renamed)
+    await reload(sidecar, THREE.replace("session.successes.pay == 0", "'true'"))
+    await reload(sidecar, renamed)
+
+
 async def test_an_old_name_stays_while_a_grant_needs_it(sidecar):
     await (await Host(sidecar, "s").open("start")).propose("pay")
     await reload(sidecar, FIVE)

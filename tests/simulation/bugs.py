@@ -9,7 +9,7 @@ from unittest.mock import patch
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain.commands import Propose
-from statelatch_sidecar.engine import decide, edit, reviews, stages
+from statelatch_sidecar.engine import approvals, dispatch, edit, rules
 from statelatch_sidecar.ledger import pages
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.runtime import commit_batch, runtime, transactions
@@ -38,10 +38,10 @@ def bug(owner, name, *broken):
     return register
 
 
-@bug(stages, "check_rule", promises.FAIL_CLOSED)
+@bug(rules, "check_rule", promises.FAIL_CLOSED)
 def guard_error_allows(real, rule, scope):
     failure = real(rule, scope)
-    return None if failure and failure.errored else failure
+    return None if failure and failure.reason == "GUARD_ERROR" else failure
 
 
 @bug(runtime.Runtime, "_run", promises.DURABLE)
@@ -74,20 +74,21 @@ def grant_rounds_an_integer(real, ticket, grant, policy):
     return real(replace(ticket, decision=replace(ticket.decision, params=params)), grant, policy)
 
 
-@bug(edit.Edit, "end_reservation", promises.FOLLOWS_OUTCOMES)
-def returns_a_reservation_twice(real, self, entity, path, returned, holder, cause):
-    real(self, entity, path, 2 * returned, holder, cause)
+@bug(edit.Edit, "add", promises.FOLLOWS_OUTCOMES)
+def returns_a_reservation_twice(real, self, entity, path, amount, cause):
+    real(self, entity, path, 2 * amount if cause.endswith(".return") else amount, cause)
 
 
-@bug(decide, "_request", promises.ONE_GRANT)
-def decides_a_repeat_anew(real, draft, command):
-    if isinstance(command, Propose) and draft.ticket(command.decision_id):
-        decide.proposals.propose(draft, command)
-    return real(draft, command)
+@bug(dispatch, "_request", promises.ONE_GRANT)
+def decides_a_repeat_anew(real, work, command):
+    if isinstance(command, Propose) and work.ticket(command.decision_id):
+        call = dispatch.read_call(work.policy, command, work.session.identity)
+        dispatch.propose(work, dispatch.Proposal(command, call))
+    return real(work, command)
 
 
-@bug(reviews, "_changes", promises.AS_SEEN)
-def honours_a_stale_approval(_real, _ticket, _proposal):
+@bug(approvals, "_changes", promises.AS_SEEN)
+def honours_a_stale_approval(_real, *_arguments):
     return []
 
 
@@ -103,7 +104,7 @@ def leaves_out_a_persons_diff(real, self, record):
 _calls = itertools.count()
 
 
-@bug(stages, "_after_guards", promises.DETERMINISTIC)
+@bug(rules, "_next_step", promises.DETERMINISTIC)
 def advice_depends_on_hidden_state(real, *arguments):
     return f"{real(*arguments)} ({next(_calls)})"
 

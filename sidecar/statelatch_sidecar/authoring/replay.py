@@ -4,16 +4,13 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
-from msgspec.structs import replace
-
 from statelatch_sidecar.authoring.desk import Desk
 from statelatch_sidecar.domain import commands, limits
 from statelatch_sidecar.domain.decision import Decision, Finding
 from statelatch_sidecar.domain.record import Kind, Record
 from statelatch_sidecar.domain.session import Hold
-from statelatch_sidecar.domain.state import AGENT, State
 from statelatch_sidecar.domain.values import json_text
-from statelatch_sidecar.engine.decide import Reply
+from statelatch_sidecar.engine import Result
 from statelatch_sidecar.formats.namespaces import action_name
 from statelatch_sidecar.formats.transcripts import Conversation, RecordedCall, UserMessage
 from statelatch_sidecar.policy.model import Policy
@@ -42,18 +39,6 @@ def transitions_in(records: Iterable[Record]) -> tuple[Transition, ...]:
     headers = (record.header for record in records if record.header.kind is not Kind.MIGRATION)
     states = ((header.state_before, header.state_after) for header in headers)
     return tuple((before, after) for before, after in states if before not in ("", after))
-
-
-def drop_holds(state: State, session_id: str) -> None:
-    """Let a held session go on with clean counts, because the recording did."""
-    session = state.session(session_id)
-    if session is None or not (holds := session.status.holds):
-        return
-    status = replace(session.status, holds=(), corrections=0, strikes=())
-    state.put(("session", session_id), replace(session, status=status))
-    standing = state.standing(subject := session.identity.subject)
-    others = tuple(hold for hold in standing.holds if hold not in holds)
-    state.put(("subject", subject), replace(standing, holds=others, strikes=()))
 
 
 class Replay:
@@ -95,10 +80,9 @@ class Replay:
             decision_id,
             turn_id=str(call.turn),
             action=action,
-            recorded=True,
             **commands.bounded(limits.PROPOSAL_BYTES, params_json=call.params_json),
         )
-        ticket = self._run(proposal).ticket
+        ticket = self._follow(self._desk.as_if_run(proposal)).ticket
         assert ticket
         findings: tuple[Finding, ...] = ()
         if ticket.grant:
@@ -111,15 +95,16 @@ class Replay:
         moves, self.transitions = tuple(self.transitions), []
         return JudgedCall(self._name, index, action, ticket.decision, findings, holds, moves)
 
-    def _run(self, command: commands.Command) -> Reply:
-        """Run a command, then note and drop any hold: the recording carried on."""
-        reply = self._desk.run(command)
-        self.transitions += transitions_in(reply.records)
-        if holds := reply.session.holds:
+    def _run(self, command: commands.Command) -> Result:
+        return self._follow(self._desk.run(command))
+
+    def _follow(self, result: Result) -> Result:
+        """Note what a command did, and lift any hold: the recording carried on."""
+        self.transitions += transitions_in(result.records)
+        if holds := result.session.holds:
             self.holds += holds
-            drop_holds(self._desk.state, self._name)
-            self._desk.state.items.pop(AGENT, None)
-        return reply
+            self._desk.carry_on(self._name)
+        return result
 
 
 def _report(decision_id: str, call: RecordedCall) -> commands.Report:

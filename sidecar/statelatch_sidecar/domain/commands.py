@@ -39,14 +39,12 @@ class Propose(Frozen, frozen=True, tag="propose"):
     params_json: str | None = None
     packed: Packed | None = None
     model_output: str | None = None
-    # Set, in place of the content, when that was past its limit.
+    # Set when the content was past its limit. The content is then kept only for shadow mode.
     oversize_bytes: int = 0
     confidence: float | None = None
     risk: dict[str, float] = {}
     expected_fingerprint: str = ""
     validate_only: bool = False
-    # The call is from a recording, so it ran whatever the verdict, and gets a grant to settle.
-    recorded: bool = False
     # The sidecar is to run the action itself.
     execute: bool = False
     risk_assessment: str = ""

@@ -3,6 +3,7 @@
 from enum import StrEnum, auto
 
 from statelatch_sidecar.domain.commands import Claim, Release, Report, Request, Resolve
+from statelatch_sidecar.domain.marks import Lock
 from statelatch_sidecar.domain.values import Frozen, Json, Path, Secrets
 
 
@@ -83,9 +84,14 @@ class Decision(Frozen, frozen=True):
     findings: tuple[Finding, ...] = ()
     shadow: Shadow | None = None
     held: bool = False
+    # The session was closed or the agent paused, so no action was allowed.
+    stopped: bool = False
+    # Only in records of engine revision 1. The policy and `state` say the same.
     allowed_actions: tuple[str, ...] = ()
     # The params as checked, or an event's data. None when they did not get that far.
     params: Json = None
+    # The paths of what was sent, and is not in `params`.
+    removed: tuple[str, ...] = ()
     secrets: Secrets = ()
     confidence: float | None = None
     risk_assessment: Json = None
@@ -117,6 +123,8 @@ class Reservation(Frozen, frozen=True):
     path: Path
     amount: int | float
     secret: bool = False
+    # The version of its `Pool`.
+    pool: int = 0
 
 
 class Grant(Frozen, frozen=True):
@@ -129,6 +137,7 @@ class Grant(Frozen, frozen=True):
     # The lets that its postconditions and steps use. One that failed to evaluate is left out.
     lets: tuple[Fact, ...] = ()
     reservations: tuple[Reservation, ...] = ()
+    locks: tuple[Lock, ...] = ()
     # For a lookup, the version of each entity: its result is no newer than these.
     versions: dict[str, int] = {}
     # Issued in shadow mode, so its settlement never holds the session.

@@ -42,7 +42,7 @@ class Head(Frozen, frozen=True):
     acted_on: dict[str, int] = {}
     # By map, the same for a write that deletes an entry or a part of one, or replaces them all.
     deleted_from: dict[str, int] = {}
-    # By decision, the numbers that it would get back on failure. Setting one removes it here.
+    # By decision, the numbers that it reserved under format 1. The next write moves them to marks.
     reserved: dict[str, tuple[Path, ...]] = {}
     mark_count: int = 0
 
@@ -51,6 +51,22 @@ class Entity(Frozen, frozen=True):
     head: Head
     fields: dict[str, Json] = {}
     marks: dict[Cell, Mark] = {}
+
+    def cell(self, field: str, key: str | None) -> Json:
+        """A field's value, or one entry of a map. None when it is absent."""
+        value = self.fields.get(field)
+        return value if key is None or value is None else value.get(key)
+
+    def count(self, field: str) -> int:
+        """How many entries a map has."""
+        return len(self.fields.get(field, ()))
+
+    def mark(self, field: str, key: str | None) -> Mark | None:
+        return self.marks.get((field, key))
+
+    def marks_of(self, field: str | None) -> list[Mark]:
+        """The marks on a field and on its entries. With no field, all of them."""
+        return [mark for mark in self.marks.values() if field in (None, mark.field)]
 
     def after(self, head: Head, changes: Iterable[Change], marks: Iterable[Mark] = ()) -> "Entity":
         fields = dict(self.fields)

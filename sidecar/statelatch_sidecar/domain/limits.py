@@ -17,6 +17,7 @@ OPEN_LOOKUPS = 256
 FOR_EACH_ELEMENTS = 10_000
 USER_MESSAGES = 10
 FINDINGS = 50
+GAPS = 50
 BATCH_CALLS = 1000
 # A client takes 4 MiB by default, and would otherwise lose every answer.
 BATCH_RESPONSE_BYTES = 3 * MIB

@@ -23,6 +23,17 @@ class Gap(Frozen, frozen=True):
     version: int
     # Set while a late report of this decision can still close the gap.
     decision_id: str = ""
+    # Set where the path stands for keys that were not known: a digest of the call that would
+    # have found them. The same call closes the gap when its steps apply.
+    call: str = ""
+
+
+class Lock(Frozen, frozen=True):
+    """A cell that an unsettled grant's steps may write. With no key it is the whole field."""
+
+    entity: str
+    field: str
+    key: str | None = None
 
 
 class Pool(Frozen, frozen=True):
@@ -53,3 +64,8 @@ class Mark(Frozen, frozen=True):
     @property
     def is_blank(self) -> bool:
         return not (self.locks or self.gaps or self.pools or self.written)
+
+
+def covers(outer: Path, inner: Path) -> bool:
+    """Whether a write at one path replaces what is at another."""
+    return inner[: len(outer)] == outer

@@ -1,5 +1,6 @@
 """JSON values as Statelatch stores them, and the marks that say which parts are secret."""
 
+from decimal import Decimal
 from typing import Any, TypeAlias
 
 import msgspec
@@ -40,6 +41,13 @@ def masked(value: Json, secrets: Secrets, mark: str | None = REDACTED) -> Json:
 def within(secrets: Secrets, member: str) -> Secrets:
     """The secrets of one member of a value."""
     return tuple(path[1:] for path in secrets if not path or path[0] in (member, EACH))
+
+
+def exact_sum(first: float, second: float) -> float:
+    """Add numbers as the decimals that they are written as, so that 0.1 and 0.2 make 0.3."""
+    if isinstance(first, int) and isinstance(second, int):
+        return first + second
+    return float(Decimal(repr(first)) + Decimal(repr(second)))
 
 
 def json_text(value: Json) -> str:

@@ -1,1 +1,20 @@
-"""Pure decisions: a policy, the state, a command and the time in; records and a reply out."""
+"""Pure decisions: a policy, the state, a command and the time in; a frozen result out.
+
+The rest of the sidecar uses only the names that this module exports. docs/architecture.md follows
+one proposal through the package.
+"""
+
+from statelatch_sidecar.engine.choices import permitted_values
+from statelatch_sidecar.engine.conditions import RULE_OBSERVER, check_rule
+from statelatch_sidecar.engine.dispatch import Policies, Result, decide
+from statelatch_sidecar.engine.grants import SETTLING_US
+from statelatch_sidecar.engine.migrations import moves_of
+from statelatch_sidecar.engine.replay import as_if_run, carry_on
+from statelatch_sidecar.engine.scope import Reads, Scope
+from statelatch_sidecar.engine.sessions import shared_keys
+from statelatch_sidecar.engine.view import SessionView
+
+__all__ = [
+    "RULE_OBSERVER", "SETTLING_US", "Policies", "Reads", "Result", "Scope", "SessionView",
+    "as_if_run", "carry_on", "check_rule", "decide", "moves_of", "permitted_values", "shared_keys",
+]  # fmt: skip

@@ -1,18 +1,17 @@
-"""Testing choices, needs, guards and postconditions."""
+"""Testing needs, guards and postconditions."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.decision import Effect, Finding
-from statelatch_sidecar.domain.values import Json, json_text
-from statelatch_sidecar.engine.scope import Reads, Scope
-from statelatch_sidecar.policy.expressions import EvaluationError, sorted_keys
-from statelatch_sidecar.policy.model import CHOSEN, Choice, Rule
-from statelatch_sidecar.policy.shapes import Field, ListShape, ShapeError
-
-_CHOICES_SHOWN = 30
+from statelatch_sidecar.domain.decision import Effect, Finding, Reason
+from statelatch_sidecar.engine.scope import Busy, Reads, Scope, Unknown
+from statelatch_sidecar.policy.cel import EvaluationError
+from statelatch_sidecar.policy.model import Rule, overlap
 
 # Told of each rule that applied and had a value, and whether it was met. It decides nothing.
 RULE_OBSERVER: ContextVar[Callable[[Rule, bool], None] | None] = ContextVar("rules", default=None)
@@ -21,101 +20,91 @@ RULE_OBSERVER: ContextVar[Callable[[Rule, bool], None] | None] = ContextVar("rul
 class Failure(NamedTuple):
     """A condition that did not hold."""
 
+    # GUARD_FAILED when it was false. GUARD_ERROR, MISSING_FACT or BUSY when it had no value.
+    reason: Reason
     findings: tuple[Finding, ...]
-    # It had no value at all.
-    errored: bool
-    sources: tuple[str, ...]
-    reads: Reads
+    # The actions and events that could supply what it lacks.
+    sources: tuple[str, ...] = ()
+    reads: Reads = {}
+
+
+def reason_for(error: Exception) -> Reason:
+    if isinstance(error, Busy):
+        return Reason.BUSY
+    return Reason.MISSING_FACT if isinstance(error, Unknown) else Reason.GUARD_ERROR
 
 
 def check_rule(rule: Rule, scope: Scope) -> Failure | None:
+    outer, scope.reads = scope.reads, {}
+    reads, sources = scope.reads, rule.sources
+    reason, effect = Reason.GUARD_FAILED, rule.effect
     messages: dict[str, None] = {}
-    effect, errored, applied = rule.effect, False, False
-    with scope.noting() as reads:
-        try:
-            for _ in scope.each(rule.for_each):
-                applies = rule.when is None or rule.when.holds(scope)
-                applied |= applies
-                if applies and not rule.require.holds(scope):
-                    messages[_message(rule, scope)] = None
-        except EvaluationError as error:
-            effect, errored = Effect.DENY, True
+    try:
+        applied = _test(rule, scope, messages)
+        if not messages and rule.awaited:
+            _require_lookups(rule, scope)
+        if not messages and scope.heeds_locks and scope.session.status.pending:
+            _require_room(rule, scope)
+        if applied and (observe := RULE_OBSERVER.get()):
+            observe(rule, not messages)
+    except EvaluationError as error:
+        # One element that fails is enough, whatever a later one would turn out to be.
+        if not (messages and effect is Effect.DENY and isinstance(error, Busy | Unknown)):
+            reason = reason_for(error)
+            only_warns = effect is Effect.WARN and reason is not Reason.GUARD_ERROR
+            effect = Effect.WARN if only_warns else Effect.DENY
+            sources = getattr(error, "sources", ()) or sources
             messages = {f"The rule `{rule.name}` could not be checked: {error}.": None, **messages}
-    if applied and not errored and (observe := RULE_OBSERVER.get()):
-        observe(rule, not messages)
+    outer.update(reads)
+    scope.reads = outer
     if not messages:
         return None
-    shadow = rule.mode.shadows(scope.edit.draft.identity)
-    findings = tuple(
-        Finding(rule.name, message, expected=rule.require.text, effect=effect, shadow=shadow)
-        for message in list(messages)[: limits.FINDINGS]
-    )
-    return Failure(findings, errored, rule.sources, reads)
+    shadow = rule.mode.shadows(scope.session.identity)
+    findings = [
+        Finding(rule.name, message, "", rule.require.text, effect, shadow) for message in messages
+    ]
+    return Failure(reason, tuple(findings[: limits.FINDINGS]), sources, reads)
 
 
-def _message(rule: Rule, scope: Scope) -> str:
-    if rule.message:
-        return rule.message.render(scope)
-    return f"The rule `{rule.name}` is not met: it requires `{rule.require.text}`."
+def _test(rule: Rule, scope: Scope, messages: dict[str, None]) -> bool:
+    """Add a message for each element that fails the rule. Return whether the rule applied."""
+    applied = False
+    for _ in scope.each(rule.for_each) if rule.for_each else (None,):
+        if rule.when is None or rule.when.holds(scope):
+            applied = True
+            if not rule.require.holds(scope):
+                unmet = f"The rule `{rule.name}` is not met: it requires `{rule.require.text}`."
+                messages[rule.message.render(scope) if rule.message else unmet] = None
+    return applied
 
 
-def check_choice(choice: Choice, params: Any, scope: Scope) -> Failure | None:
-    given = list(_values_at(choice.fields, params, ""))
-    if all(_is_known_choice(choice, value, scope) for _, value in given):
-        return None
-    name = f"choices.{choice.param}"
-    try:
-        permitted = permitted_values(choice, scope)
-    except (EvaluationError, ShapeError):
-        problem = f"The choices for `{choice.param}` are not known yet."
-        return Failure((Finding(name, problem, choice.param),), True, choice.sources, {})
-
-    wrong = [path for path, value in given if value not in permitted][: limits.FINDINGS]
-    if not wrong:
-        return None
-    expected = "a value that has been looked up, and none has"
-    if permitted and (choice.values.secret or any(field.secret for field in choice.fields)):
-        expected = "a value that has been looked up"
-    elif permitted:
-        more = len(permitted) - _CHOICES_SHOWN
-        shown = ", ".join(json_text(value)[:100] for value in list(permitted)[:_CHOICES_SHOWN])
-        expected = f"one of {shown}" + (f" and {more} more" if more > 0 else "")
-    findings = tuple(
-        Finding(name, f"`{path}` must be {expected}.", path, expected) for path in wrong
-    )
-    return Failure(findings, False, choice.sources, {})
+def _require_lookups(rule: Rule, scope: Scope) -> None:
+    """Raise `Unknown` if the rule passed only because a field that it awaits is still unwritten."""
+    entities = scope.session.entities
+    for (name, field_name, key), site in scope.reads.items():
+        for _, awaited in overlap({(name, field_name)}, rule.awaited):
+            assert site.shape
+            field = site.shape.fields[awaited]
+            if not entities.is_written(name, field.json_name, key, field.is_map):
+                _passes(rule, scope, awaited=rule.awaited)
+                return
 
 
-def _is_known_choice(choice: Choice, value: Json, scope: Scope) -> bool:
-    scope.inputs[CHOSEN] = value
-    try:
-        return choice.contains is not None and choice.contains.holds(scope)
-    except EvaluationError:
-        return False
+def _require_room(rule: Rule, scope: Scope) -> None:
+    """Raise `Busy` if the rule would not pass once the session's open grants have succeeded."""
+    if ("session", "successes") in rule.reads or ("session", None) in rule.reads:
+        status = scope.session.status
+        counts = Counter(status.successes)
+        counts.update(pending.action for pending in status.pending if not pending.review)
+        session = replace(scope.session, status=replace(status, successes=counts))
+        if not _passes(rule, scope, session=session):
+            raise Busy("it counts calls that have not ended")
 
 
-def permitted_values(choice: Choice, scope: Scope) -> dict[Json, None]:
-    values = choice.values.evaluate(scope)
-    if not isinstance(values, list | dict):
-        raise EvaluationError("choices need a list or a map")
-    shape = choice.fields[-1].shape
-    shape = shape.element if isinstance(shape, ListShape) else shape
-    return dict.fromkeys(
-        map(shape.json, sorted_keys(values) if isinstance(values, dict) else values)
-    )
-
-
-def _values_at(fields: tuple[Field, ...], message: Any, prefix: str) -> Iterator[tuple[str, Json]]:
-    """The path and value of each param that a choice names. An absent one is not checked."""
-    field, rest = fields[0], fields[1:]
-    if field.zero is None and not message.HasField(field.name):
-        return
-    path, value, shape = prefix + field.json_name, getattr(message, field.name), field.shape
-    members = [(path, value)]
-    if isinstance(shape, ListShape):
-        members, shape = (
-            [(f"{path}[{i}]", element) for i, element in enumerate(value)],
-            shape.element,
-        )
-    for place, member in members:
-        yield from _values_at(rest, member, f"{place}.") if rest else [(place, shape.json(member))]
+def _passes(rule: Rule, scope: Scope, **assumed: object) -> bool:
+    """Test a rule again, with some attributes of the scope replaced for that test alone."""
+    trial = Scope(scope.session, **scope.inputs)
+    vars(trial).update(assumed)
+    messages: dict[str, None] = {}
+    _test(rule, trial, messages)
+    return not messages

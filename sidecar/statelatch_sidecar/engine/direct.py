@@ -7,10 +7,10 @@ from statelatch_sidecar.domain.decision import Verdict
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.values import REDACTED, Json
-from statelatch_sidecar.engine.draft import Draft
 from statelatch_sidecar.engine.edit import Edit, WriteError
+from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json
-from statelatch_sidecar.policy.expressions import EvaluationError
+from statelatch_sidecar.policy.cel import EvaluationError
 from statelatch_sidecar.policy.model import ADMIN, HOST, EntityType, Policy
 from statelatch_sidecar.policy.problems import listing, suggest
 from statelatch_sidecar.policy.shapes import Reading
@@ -25,10 +25,10 @@ def entity_named(policy: Policy, name: str, shared_key: str) -> EntityType:
     return entity
 
 
-def set_fields(draft: Draft, command: SetFields) -> None:
-    policy = draft.policy
+def set_fields(work: Workspace, command: SetFields) -> None:
+    policy = work.policy
     entity = entity_named(policy, command.entity, command.shared_key)
-    if draft.finished and not command.by_admin:
+    if work.session.finished and not command.by_admin:
         raise CallError(Cause.CHANGE_REFUSED, "the session is finished")
     values = _values(entity, command.fields_json, policy)
     # Writing one member of a oneof clears the others.
@@ -37,18 +37,18 @@ def set_fields(draft: Draft, command: SetFields) -> None:
         rival for name in values if values[name] is not None for rival in fields[name].rivals
     ]
     _check_writer(entity, [*values, *cleared], ADMIN if command.by_admin else HOST)
-    _check_versions(draft, command, [*values, *cleared])
+    _check_versions(work, command, [*values, *cleared])
 
-    edit = Edit(draft, policy)
+    edit = Edit(work.session.entities, policy)
     try:
         for name, value in values.items():
             edit.set(entity, (name,), value, "CorrectEntity" if command.by_admin else "SetFields")
         edit.check()
     except (WriteError, EvaluationError) as error:
         raise CallError(Cause.CHANGE_REFUSED, str(error)) from None
-    edit.commit()
-    decision = draft.decision(Verdict.ALLOW, None, message=command.comment)
-    draft.record(Kind.WRITE, command.decision_id, decision=decision, withhold=policy.has_secrets)
+    work.keep(edit)
+    decision = work.decision(Verdict.ALLOW, None, message=command.comment)
+    work.record(Kind.WRITE, command.decision_id, decision=decision, withhold=policy.has_secrets)
 
 
 def _values(entity: EntityType, text: str, policy: Policy) -> dict[str, Json]:
@@ -65,7 +65,7 @@ def _values(entity: EntityType, text: str, policy: Policy) -> dict[str, Json]:
         raise _invalid(" ".join(finding.message for finding in reading.findings))
     if shape.secrets and f'"{REDACTED}"' in text:
         raise _invalid(f"a value is {REDACTED}, which would replace the secret that it stands for")
-    stored = shape.json(shape.native(members))
+    stored = shape.stored(members)
     return {name: stored[name] if name in members else None for name in given}
 
 
@@ -77,8 +77,8 @@ def _check_writer(entity: EntityType, json_names: Iterable[str], writer: str) ->
             raise CallError(Cause.CHANGE_REFUSED, message)
 
 
-def _check_versions(draft: Draft, command: SetFields, names: Iterable[str]) -> None:
-    versions = draft.entity(command.entity).head.field_versions
+def _check_versions(work: Workspace, command: SetFields, names: Iterable[str]) -> None:
+    versions = work.session.entities.head(command.entity).field_versions
     for name in names:
         current, expected = versions.get(name, 0), command.expected_versions.get(name, 0)
         if current != expected:

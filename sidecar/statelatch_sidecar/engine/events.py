@@ -5,12 +5,11 @@ from statelatch_sidecar.domain.commands import USER_MESSAGE, SendEvent
 from statelatch_sidecar.domain.decision import Effect, Finding, Reason, Verdict
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.values import ALL_SECRET, Json, Secrets
-from statelatch_sidecar.engine.draft import Draft
-from statelatch_sidecar.engine.edit import Edit
-from statelatch_sidecar.engine.inputs import Checked, InputError, check, too_large, unpack
-from statelatch_sidecar.engine.scope import Scope
+from statelatch_sidecar.engine import marks
 from statelatch_sidecar.engine.steps import Effects, StepError, run_steps
-from statelatch_sidecar.formats.strict_json import JsonError, parse_json
+from statelatch_sidecar.engine.view import SessionView
+from statelatch_sidecar.engine.workspace import Workspace
+from statelatch_sidecar.policy.inputs import read_data
 from statelatch_sidecar.policy.model import Event, Policy
 from statelatch_sidecar.policy.problems import listing, suggest
 from statelatch_sidecar.policy.shapes import Reading
@@ -22,33 +21,39 @@ class _Refused(Exception):
         self.findings = findings
 
 
-def send_event(draft: Draft, command: SendEvent) -> None:
-    policy = draft.policy
+def send_event(work: Workspace, command: SendEvent) -> None:
+    policy = work.policy
     event = policy.events.get(command.event)
     data: Json = None
+    removed: tuple[str, ...] = ()
     reason = None
     try:
-        event = _admit(draft, command.event, event)
-        data, native, _ = _data(policy, event, command)
+        event = _admit(work.session, command.event, event)
+        (checked, findings), removed = read_data(policy, event, command)
+        if findings:
+            # The event happened, so what it always replaces is no longer known.
+            marks.leave_gaps(work, event.certain, event.name, marks.call_digest(event.name, None))
+            raise _Refused(Reason.INVALID_DATA, *findings)
+        data = checked
         if event.name == USER_MESSAGE:
-            draft.hear(data["text"], limits.USER_MESSAGES)
-        findings = _apply(draft, event, native, command.decision_id)
+            work.hear(data["text"], limits.USER_MESSAGES)
+        findings = _apply(work, event, data, command.decision_id) if event.steps else ()
     except _Refused as refusal:
         reason, findings = refusal.reason, refusal.findings
 
     name = event.name if event else ""
-    decision = draft.decision(
+    decision = work.decision(
         Verdict.DENY if reason else Verdict.ALLOW,
         reason,
         action=name,
-        message=" ".join(finding.message for finding in findings),
+        message=" ".join([finding.message for finding in findings]),
         findings=findings,
         params=data,
+        removed=() if reason else removed,
         secrets=_secrets(policy, event) if event else (),
     )
-    draft.record(
-        Kind.EVENT, command.decision_id, name, decision=decision, withhold=policy.has_secrets
-    )
+    withhold = policy.has_secrets
+    work.record(Kind.EVENT, command.decision_id, name, decision=decision, withhold=withhold)
 
 
 def _secrets(policy: Policy, event: Event) -> Secrets:
@@ -57,13 +62,13 @@ def _secrets(policy: Policy, event: Event) -> Secrets:
     return ALL_SECRET if unmarked else event.data.secrets
 
 
-def _admit(draft: Draft, name: str, event: Event | None) -> Event:
-    state = draft.status.state
-    if draft.finished:
+def _admit(session: SessionView, name: str, event: Event | None) -> Event:
+    policy, state = session.policy, session.status.state
+    if session.finished:
         raise _Refused(Reason.SESSION_FINISHED, Finding("session", "The session is finished."))
     if event is None:
-        quoted = Reading("event", guarded=draft.policy.has_secrets).quote(name)
-        message = f"There is no event `{quoted}`; {suggest(name, draft.policy.events)}"
+        quoted = Reading("event", guarded=policy.has_secrets).quote(name)
+        message = f"There is no event `{quoted}`; {suggest(name, policy.events)}"
         raise _Refused(Reason.UNKNOWN_EVENT, Finding("whitelist", message))
     if event.states is not None and state not in event.states:
         message = f"`{name}` is not allowed in the state `{state}`."
@@ -72,56 +77,39 @@ def _admit(draft: Draft, name: str, event: Event | None) -> Event:
     return event
 
 
-def _data(policy: Policy, event: Event, command: SendEvent) -> Checked:
-    try:
-        if command.oversize_bytes:
-            raise too_large(command.oversize_bytes, limits.EVENT_BYTES)
-        if command.packed:
-            value = unpack(command.packed, event.data)
-        else:
-            value = parse_json(command.data_json or "{}", replace_unsafe=event.name == USER_MESSAGE)
-        if not isinstance(value, dict):
-            raise InputError("it is not a JSON object")
-    except (JsonError, InputError) as error:
-        finding = Finding("data", f"The event's data is refused: {error}.")
-        raise _Refused(Reason.INVALID_DATA, finding) from None
-    checked = check(policy, event.data, value, Reading("data", guarded=policy.has_secrets))
-    if checked.findings:
-        raise _Refused(Reason.INVALID_DATA, *checked.findings)
-    return checked
-
-
-def _apply(draft: Draft, event: Event, data: object, decision_id: str) -> tuple[Finding, ...]:
-    effects = _run(draft, event, data, may_move=True)
+def _apply(work: Workspace, event: Event, data: Json, decision_id: str) -> tuple[Finding, ...]:
+    work.inputs["data"] = event.data.decode(data)
+    if _secrets(work.policy, event) == ALL_SECRET:
+        work.secret_inputs = {"data"}
+    effects = _run(work, event, may_move=True)
     warnings: tuple[Finding, ...] = ()
-    if effects.moves and (obstacle := _obstacle(draft)):
+    if effects.state != work.session.status.state and (obstacle := _obstacle(work.session)):
         reason, why = obstacle
         if event.name != USER_MESSAGE:
             raise _Refused(reason, Finding("session", f"The state cannot change while {why}."))
         # A user's message is never turned away, so only the move is dropped.
-        effects = _run(draft, event, data, may_move=False)
-        warnings = (
-            Finding("session", f"The state stays as it is while {why}.", effect=Effect.WARN),
-        )
-    effects.apply(decision_id, may_hold=not draft.policy.mode.shadows(draft.identity))
+        effects = _run(work, event, may_move=False)
+        message = f"The state stays as it is while {why}."
+        warnings = (Finding("session", message, effect=Effect.WARN),)
+    marks.close_widened_gaps(effects.edit, event.steps, event.name, None)
+    effects.apply(work, decision_id, may_hold=not work.policy.mode.shadows(work.session.identity))
     return warnings
 
 
-def _run(draft: Draft, event: Event, data: object, *, may_move: bool) -> Effects:
-    secret = _secrets(draft.policy, event) == ALL_SECRET
-    scope = Scope(
-        Edit(draft, draft.policy), secret_inputs={"data"} if secret else frozenset(), data=data
-    )
+def _run(work: Workspace, event: Event, *, may_move: bool) -> Effects:
     try:
-        return run_steps(event.steps, scope, may_move=may_move)
+        return run_steps(event.steps, work, may_move=may_move)
     except StepError as error:
-        draft.alert(f"The event `{event.name}` was not applied. {error.finding.message}")
+        message = f"The event `{event.name}` was not applied. {error.finding.message}"
+        if unknown := marks.leave_gaps(work, event.steps, event.name):
+            message += f" Unknown until written again: {listing(unknown)}."
+        work.notice(Kind.ALERT, message)
         raise _Refused(Reason.STEP_FAILED, error.finding) from None
 
 
-def _obstacle(draft: Draft) -> tuple[Reason, str] | None:
+def _obstacle(session: SessionView) -> tuple[Reason, str] | None:
     """What stops the state from changing. A review does not: it ends instead."""
-    for pending in draft.status.pending:
+    for pending in session.status.pending:
         if not (pending.lookup or pending.review):
             return Reason.BUSY, f"`{pending.action}` is running"
-    return (Reason.SESSION_HELD, "the session is held") if draft.holds else None
+    return (Reason.SESSION_HELD, "the session is held") if session.holds else None

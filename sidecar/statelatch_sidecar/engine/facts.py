@@ -1,66 +1,69 @@
-"""The values of lets as JSON, so that a grant settles with what it was issued on."""
+"""The values that a review or a grant rests on, in the form that its record keeps."""
 
-import base64
-import math
-from datetime import datetime, timedelta
-from typing import Any
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
-from google.protobuf.message import Message
-
-from statelatch_sidecar.domain.times import from_datetime, to_datetime
-from statelatch_sidecar.domain.values import Json
-from statelatch_sidecar.policy.catalogue import Catalogue
-from statelatch_sidecar.policy.expressions import sorted_keys
+from statelatch_sidecar.domain.decision import Fact
+from statelatch_sidecar.domain.values import ALL_SECRET, Json, within
+from statelatch_sidecar.engine.scope import Lets, Reads, Scope
+from statelatch_sidecar.policy.cel import EvaluationError
+from statelatch_sidecar.policy.expressions import Expression, Origin, Site
+from statelatch_sidecar.policy.let_values import freeze, thaw
+from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.shapes import ShapeError
 
-# Marks an object that stands for something which JSON lacks.
-_TYPE = "@type"
-_MICROSECOND = timedelta(microseconds=1)
+
+def let_facts(scope: Scope, lets: Mapping[str, Expression]) -> tuple[Fact, ...]:
+    """The value of each let that has one."""
+    facts = []
+    for name, let in lets.items():
+        with suppress(EvaluationError, ShapeError):
+            value = freeze(scope.let(name, let))
+            facts.append(Fact(name, value, secrets=ALL_SECRET if scope.withholds(let) else ()))
+    return tuple(facts)
 
 
-def freeze(value: Any, types: Catalogue) -> Json:
-    match value:
-        case None | bool() | int() | str():
-            return value
-        case float():
-            return value if math.isfinite(value) else {_TYPE: "double", "value": str(value)}
-        case list():
-            return [freeze(element, types) for element in value]
-        case dict():
-            entries = [[key, freeze(value[key], types)] for key in sorted_keys(value)]
-            plain = all(isinstance(key, str) and key != _TYPE for key in value)
-            return dict(entries) if plain else {_TYPE: "map", "value": entries}
-        case datetime():
-            return {_TYPE: "timestamp", "value": from_datetime(value)}
-        case timedelta():
-            return {_TYPE: "duration", "value": value // _MICROSECOND}
-        case bytes() | bytearray():
-            return {_TYPE: "bytes", "value": base64.b64encode(value).decode()}
-        case Message() if shape := types.find(value.DESCRIPTOR.full_name):
-            return {_TYPE: shape.cel_type.name, "value": shape.json(value)}
-    raise ShapeError("a value that can be stored")
+def restored_lets(policy: Policy, lets: Mapping[str, Expression], facts: Iterable[Fact]) -> Lets:
+    """Undo `let_facts`."""
+    lost = EvaluationError("a let had no value when the grant was issued")
+    restored: Lets = {name: (lost, {}) for name in lets}
+    for fact in facts:
+        restored[fact.name] = (thaw(fact.value, lets[fact.name].type, policy.types), {})
+    return restored
 
 
-def thaw(frozen: Json, types: Catalogue) -> Any:
-    if isinstance(frozen, list):
-        return [thaw(element, types) for element in frozen]
-    if not isinstance(frozen, dict):
-        return frozen
-    value: Json = frozen.get("value")
-    match frozen.get(_TYPE):
-        case None:
-            return {key: thaw(member, types) for key, member in frozen.items()}
-        case "double":
-            return float(value)
-        case "map":
-            return {key: thaw(member, types) for key, member in value}
-        case "timestamp":
-            return to_datetime(value)
-        case "duration":
-            return value * _MICROSECOND
-        case "bytes":
-            # CEL cuts `bytes` at a NUL, and takes a `bytearray` whole.
-            return bytearray(base64.b64decode(value))
-    shape = types.find(frozen[_TYPE])
-    assert shape
-    return shape.native(value)
+def read_facts(scope: Scope, reads: Reads) -> tuple[Fact, ...]:
+    """The values at the places that were read, in a fixed order."""
+    facts = (_fact(scope, site, key) for (_, _, key), site in reads.items())
+    return tuple(sorted(facts, key=lambda fact: (fact.name, fact.key or "")))
+
+
+def value_now(scope: Scope, fact: Fact) -> Json:
+    """What stands today where a fact was read, or None if the policy has no such place."""
+    policy = scope.policy
+    name, _, field_name = fact.name.partition(".")
+    if name == "session":
+        origin, shape = Origin.SESSION, policy.types.built_in("Session")
+    elif name in policy.entities:
+        origin, shape = Origin.ENTITY, policy.entities[name].shape
+    else:
+        return policy.constants.get(name)
+    field = shape.fields.get(field_name)
+    if field_name and not (field and (fact.key is None or field.is_map)):
+        return None
+    return _fact(scope, Site(name, origin, shape, field), fact.key).value
+
+
+def _fact(scope: Scope, site: Site, key: str | None) -> Fact:
+    if site.shape is None:
+        return Fact(site.name, scope.policy.constants[site.name])
+    members, field, secrets = scope.members(site, key), site.field, site.shape.secrets
+    if site.origin is Origin.SESSION and scope.policy.has_secrets:
+        secrets = (("user_messages",),)
+    if field is None:
+        return Fact(site.name, site.shape.with_zeros(members), secrets=secrets)
+    value, secrets = members.get(field.json_name, field.zero), within(secrets, field.json_name)
+    if key is None:
+        return Fact(site.path, value, secrets=secrets)
+    hides_key = site.secret_key or field.secret
+    return Fact(site.path, value.get(key), key, within(secrets, key), hides_key)

@@ -1,6 +1,7 @@
 """A person lets a session, or the whole agent, go on."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -9,54 +10,53 @@ from statelatch_sidecar.domain.decision import Effect, Finding, Ticket, Verdict
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.session import Hold, HoldCause
-from statelatch_sidecar.engine.draft import Draft
 from statelatch_sidecar.engine.settling import Settling
+from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import suggest
 
 _NOT_PAUSED = Finding("agent", "The agent was not paused.", effect=Effect.WARN)
 
 
-def release(draft: Draft, policies: Mapping[str, Policy], command: Release, ticket: Ticket) -> bool:
+def release(
+    work: Workspace, policies: Mapping[str, Policy], command: Release, ticket: Ticket
+) -> bool:
     """Returns whether this is a repeat."""
     if any(act.command == command for act in ticket.releases):
         return True
-    hold = _find(draft, command, ticket)
-    _check(draft, command, hold)
+    hold = _find(work, command, ticket)
+    _check(work, command, hold)
     decision_id, action = hold.decision_id, ticket.decision.action
 
-    draft.lift(hold, f"Released. {command.comment}".strip())
-    draft.update(corrections=0)
-    draft.set_strikes(())
-    settling = None if command.succeeded is None else Settling(draft, policies, ticket)
-    settlement = settling.by_person(command) if settling else None
-    if command.state in draft.policy.exits:
-        draft.move(command.state)
-    elif command.state not in ("", draft.status.state):
+    work.lift(hold, f"Released. {command.comment}".strip())
+    work.update(corrections=0)
+    work.set_strikes(())
+    body: dict[str, Any] = {}
+    if command.succeeded is not None:
+        settling = Settling(work, policies, ticket)
+        body = {"settlement": settling.by_person(command), "withhold": settling.withhold}
+    if command.state in work.session.policy.exits:
+        work.move(command.state)
+    elif command.state not in ("", work.session.status.state):
         # Undoing the move would let the action run again, on a path that no proof has seen.
-        message = f"this outcome moves the session to `{draft.status.state}`"
+        message = f"this outcome moves the session to `{work.session.status.state}`"
         raise CallError(Cause.CHANGE_REFUSED, f"{message}; name no state, or an exit")
-    if settling:
-        draft.record(
-            Kind.OUTCOME, decision_id, action, settlement=settlement, withhold=settling.withhold
-        )
-    else:
-        draft.follow_up(decision_id, action)
+    work.record(Kind.OUTCOME if body else None, decision_id, action, **body)
     return False
 
 
-def resume(draft: Draft, command: Resume) -> None:
+def resume(work: Workspace, command: Resume) -> None:
     """It is recorded even with no pause to lift, so that its repeat cannot lift a later one."""
-    agent = draft.agent
-    draft.set(agent=replace(agent, trips_us=(), paused=False) if agent.paused else agent)
+    agent = work.session.agent
+    work.set(agent=replace(agent, trips_us=(), paused=False) if agent.paused else agent)
     findings = () if agent.paused else (_NOT_PAUSED,)
     message = f"{'Resumed.' if agent.paused else _NOT_PAUSED.message} {command.comment}"
-    decision = draft.decision(Verdict.ALLOW, None, message=message.strip(), findings=findings)
-    draft.record(Kind.RESUME, command.decision_id, decision=decision)
+    decision = work.decision(Verdict.ALLOW, None, message=message.strip(), findings=findings)
+    work.record(Kind.RESUME, command.decision_id, decision=decision)
 
 
-def _find(draft: Draft, command: Release, ticket: Ticket) -> Hold:
-    for hold in draft.status.holds:
+def _find(work: Workspace, command: Release, ticket: Ticket) -> Hold:
+    for hold in work.session.status.holds:
         if hold.hold_id == command.hold_id:
             return hold
     for act in ticket.releases:
@@ -75,7 +75,7 @@ def no_such_hold(command: Release) -> CallError:
     return CallError(Cause.HOLD_NOT_FOUND, f"there is no hold `{command.hold_id}`; {advice}")
 
 
-def _check(draft: Draft, command: Release, hold: Hold) -> None:
+def _check(work: Workspace, command: Release, hold: Hold) -> None:
     problem = ""
     if hold.cause is HoldCause.UNKNOWN_OUTCOME and command.succeeded is None:
         problem = "nobody knows whether the action ran; say whether it succeeded or failed"
@@ -85,18 +85,18 @@ def _check(draft: Draft, command: Release, hold: Hold) -> None:
         problem = "this hold has no unknown outcome to settle; give no outcome"
     elif command.result_text is not None and not command.succeeded:
         problem = "only an outcome that succeeded has a result"
-    elif command.state not in ("", draft.status.state, *draft.policy.exits):
+    elif command.state not in ("", work.session.status.state, *work.policy.exits):
         problem = f"`{command.state}` is not one of the policy's `exits`; "
-        problem += suggest(command.state, draft.policy.exits)
+        problem += suggest(command.state, work.policy.exits)
     if problem:
         raise CallError(Cause.INVALID_REQUEST, problem)
 
-    if draft.finished and command.state not in ("", draft.status.state):
+    if work.session.finished and command.state not in ("", work.session.status.state):
         raise CallError(Cause.CHANGE_REFUSED, "the session is finished; name no state")
     # Its settlement could move the session again, out of the state in which the person left it.
-    unsettled = [p.decision_id for p in draft.status.pending if not (p.lookup or p.review)]
-    others = (other for other in draft.status.holds if other != hold)
+    unsettled = [p.decision_id for p in work.session.status.pending if not (p.lookup or p.review)]
+    others = (other for other in work.session.status.holds if other != hold)
     unsettled += [h.decision_id for h in others if h.cause is HoldCause.UNKNOWN_OUTCOME]
-    if unsettled and command.state not in ("", draft.status.state):
+    if unsettled and command.state not in ("", work.session.status.state):
         message = f"decision {unsettled[0]} is not settled, so the session cannot move"
         raise CallError(Cause.CHANGE_REFUSED, f"{message}; settle that first, or name no state")

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.session import Status
-from statelatch_sidecar.engine.draft import Draft
+from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.model import Policy
 
 
@@ -21,9 +21,9 @@ def moves_of(policy: Policy, status: Status) -> list[str]:
     ]
 
 
-def migrate(draft: Draft) -> None:
+def migrate(work: Workspace) -> None:
     """Its counts, holds, grants and reviews all stay: nothing that it did has changed."""
-    policy, status = draft.policy, draft.status
+    policy, status = work.policy, work.session.status
     if not (moves := moves_of(policy, status)):
         return
 
@@ -33,7 +33,7 @@ def migrate(draft: Draft) -> None:
     successes: Counter[str] = Counter()
     for action, count in status.successes.items():
         successes[renamed(action)] += count
-    draft.update(
+    work.update(
         state=policy.state_moves.get(status.state, status.state),
         successes=dict(successes),
         strikes=tuple(map(renamed, status.strikes)),
@@ -41,4 +41,5 @@ def migrate(draft: Draft) -> None:
             replace(pending, action=renamed(pending.action)) for pending in status.pending
         ),
     )
-    draft.record_alone(Kind.MIGRATION, f"Under the new policy, {'; '.join(moves)}.")
+    # Nothing follows from it, not even the end of a review.
+    work.append(Kind.MIGRATION, "", "", {"message": f"Under the new policy, {'; '.join(moves)}."})

@@ -1,24 +1,35 @@
-"""Running steps, and reserving and returning amounts."""
+"""Running the steps that follow an outcome or an event."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.decision import Finding, Grant, Reservation
+from statelatch_sidecar.domain.decision import Finding
+from statelatch_sidecar.domain.marks import Gap
+from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.session import HoldCause
-from statelatch_sidecar.domain.values import Json, Path
-from statelatch_sidecar.engine.draft import Draft
 from statelatch_sidecar.engine.edit import Edit, WriteError
-from statelatch_sidecar.engine.scope import Scope
-from statelatch_sidecar.policy.expressions import EvaluationError
-from statelatch_sidecar.policy.model import Action, Policy, Step, Target, Write
-from statelatch_sidecar.policy.shapes import Field, MapShape, Shape, ShapeError
+from statelatch_sidecar.engine.marks import add_gap
+from statelatch_sidecar.engine.reservations import pools_kept_by
+from statelatch_sidecar.engine.scope import Scope, Unknown
+from statelatch_sidecar.engine.workspace import Workspace
+from statelatch_sidecar.policy.cel import EvaluationError
+from statelatch_sidecar.policy.model import Step
+from statelatch_sidecar.policy.shapes import ShapeError
 
 
 class StepError(Exception):
+    """A step that could not be applied."""
+
     def __init__(self, cause: str, error: Exception) -> None:
-        why = f"a value is not {error}" if isinstance(error, ShapeError) else str(error)
-        self.finding = Finding(cause, f"`{cause}` could not be applied: {why}.")
+        self.finding = step_finding(cause, error)
+
+
+def step_finding(cause: str, error: Exception) -> Finding:
+    why = f"a value is not {error}" if isinstance(error, ShapeError) else str(error)
+    return Finding(cause, f"`{cause}` could not be applied: {why}.")
 
 
 @dataclass
@@ -26,102 +37,69 @@ class Effects:
     """What some steps ask for. Nothing has happened until it is applied."""
 
     edit: Edit
-    holds: list[str] = field(default_factory=list)
-    alerts: list[str] = field(default_factory=list)
+    state: str
+    holds: dict[str, None] = field(default_factory=dict)
+    alerts: dict[str, None] = field(default_factory=dict)
 
-    @property
-    def moves(self) -> bool:
-        return self.edit.state != self.edit.draft.status.state
-
-    def apply(self, decision_id: str, *, may_hold: bool) -> None:
-        draft = self.edit.draft
-        self.edit.commit()
+    def apply(self, work: Workspace, decision_id: str, *, may_hold: bool) -> None:
+        work.keep(self.edit)
+        work.move(self.state)
         if self.holds and may_hold:
-            draft.hold(HoldCause.STEP, " ".join(_few(self.holds)), decision_id)
-        for message in _few(self.alerts):
-            draft.alert(message)
+            work.hold(HoldCause.STEP, " ".join(list(self.holds)[: limits.FINDINGS]), decision_id)
+        for message in list(self.alerts)[: limits.FINDINGS]:
+            work.notice(Kind.ALERT, message)
 
 
-def run_steps(steps: Iterable[Step], scope: Scope, *, may_move: bool = True) -> Effects:
-    effects = Effects(scope.edit)
-    cause = ""
+def run_steps(
+    steps: Iterable[Step], scope: Scope, *, may_move: bool, as_of: Mapping[str, int] | None = None
+) -> Effects:
+    """Each step sees the writes of those before it. The scope is left as it was found."""
+    session, cause = scope.session, ""
+    effects = Effects(Edit(session.entities, scope.policy, as_of), session.status.state)
+    scope.session = replace(session, entities=effects.edit)
     try:
         for step in steps:
             cause = step.cause
-            for _ in scope.each(step.for_each):
+            for _ in scope.each(step.for_each) if step.for_each else (None,):
                 if step.when is None or step.when.holds(scope):
                     _run(step, scope, effects, may_move)
         cause = cause.partition("[")[0]
-        scope.edit.check()
+        effects.edit.check()
     except (EvaluationError, ShapeError, WriteError) as error:
         raise StepError(cause, error) from None
+    finally:
+        scope.session = session
+        scope.forget_lets()
     return effects
 
 
 def _run(step: Step, scope: Scope, effects: Effects, may_move: bool) -> None:
     # A mapping has no order, so one step's values are all computed before any is written.
-    writes = [(w.target.entity, _path(w.target, scope), _value(w, scope)) for w in step.writes]
-    for entity, path, value in writes:
-        scope.edit.set(entity, path, value, step.cause)
+    edit, writes, unknown = effects.edit, [], []
+    for write in step.writes:
+        entity, path = write.target.entity, write.target.path(scope)
+        try:
+            value = write.json(scope)
+        except Unknown:
+            paths = [path] if path else [(name,) for name in entity.shape.by_json_name]
+            unknown += [(entity, each) for each in paths]
+            continue
+        is_relative = write.is_relative and entity.name in edit.marked
+        kept = pools_kept_by(write, path, value, scope) if is_relative else ()
+        writes.append((entity, path, value, step.cause, kept))
+    for arguments in writes:
+        edit.set(*arguments)
+    # What is computed from an unknown value is unknown.
+    for entity, path in unknown:
+        source = step.cause.rpartition(".")[0]
+        add_gap(edit, entity, Gap(path, source, edit.next_version(entity.name)))
     if step.goto and may_move:
         # A grant's steps are those of the policy that issued it, which may name an old state.
-        scope.edit.state = scope.edit.draft.policy.state_moves.get(step.goto, step.goto)
+        session = scope.session
+        effects.state = session.policy.state_moves.get(step.goto, step.goto)
+        scope.session = replace(session, status=replace(session.status, state=effects.state))
     scope.forget_lets()
     if step.hold:
-        effects.holds.append(step.hold.render(scope))
+        effects.holds[step.hold.render(scope)] = None
     if step.alert:
-        effects.alerts.append(step.alert.render(scope))
-
-
-def reserve(action: Action, scope: Scope, decision_id: str) -> tuple[Edit, tuple[Reservation, ...]]:
-    """The edit that would take an action's reservations. The scope does not see it."""
-    edit, cause = Edit(scope.edit.draft, scope.policy), f"{action.name}.reserve"
-    taken = []
-    try:
-        for write in action.reserve:
-            target, amount = write.target, _value(write, scope)
-            if amount is None or amount < 0:
-                raise WriteError(f"the amount for `{target.text}` is negative or missing")
-            path = _path(target, scope)
-            edit.reserve(target.entity, path, amount, decision_id, cause)
-            taken.append(Reservation(target.entity.name, path, amount, target.secret))
-        edit.check()
-    except (EvaluationError, ShapeError, WriteError, ValueError) as error:
-        raise StepError(cause, error) from None
-    return edit, tuple(taken)
-
-
-def end_reservations(
-    draft: Draft, policy: Policy, grant: Grant, decision_id: str, *, give_back: bool
-) -> None:
-    """A return only undoes a write, so no field rule can refuse it."""
-    edit = Edit(draft, policy)
-    for reservation in grant.reservations:
-        entity, returned = policy.entities[reservation.entity], reservation.amount * give_back
-        edit.end_reservation(
-            entity, reservation.path, returned, decision_id, f"{grant.action}.return"
-        )
-    edit.commit()
-
-
-def _path(target: Target, scope: Scope) -> Path:
-    shape: Shape = target.entity.shape
-    path = []
-    for part in target.parts:
-        if isinstance(part, Field):
-            path.append(part.json_name)
-            shape = part.shape
-        else:
-            assert isinstance(shape, MapShape)
-            path.append(shape.key_text(part.evaluate(scope)))
-            shape = shape.element
-    return tuple(path)
-
-
-def _value(write: Write, scope: Scope) -> Json:
-    value = write.value.evaluate(scope) if write.value else None
-    return None if value is None else write.target.shape.json(value)
-
-
-def _few(messages: list[str]) -> list[str]:
-    return list(dict.fromkeys(messages))[: limits.FINDINGS]
+        effects.alerts[step.alert.render(scope)] = None

@@ -67,6 +67,7 @@ class ActionLoader:
             stale=cel_types.BOOL,
             error=cel_types.STRING,
         )
+        names.has_nulls = part["nulls"].one_of(("drop", "keep"), "choice") == "keep"
         own_lets = [names.let(let) for let in names.add_lets(part["let"])]
         rules = RuleLoader(names, self.sources)
         steps = StepLoader(names, self.entities, self.states)
@@ -97,7 +98,7 @@ class ActionLoader:
                 UnknownFields,
                 part["unknown_fields"].one_of(get_args(UnknownFields), "choice", "deny"),
             ),
-            keep_nulls=part["nulls"].one_of(("drop", "keep"), "choice") == "keep",
+            keep_nulls=names.has_nulls,
             examples=load_examples(part["examples"], params, types),
             phrases=load_phrases(part["phrases"]),
             high_risk=is_high_risk(part["high_risk"], params),
@@ -143,9 +144,9 @@ def _known_at_proposal(lets: Mapping[str, Expression]) -> dict[str, Expression]:
     return {name: let for name, let in sorted(lets.items()) if let.inputs <= set(_PROPOSED)}
 
 
-def _in_rules(rules: Iterable[Rule]) -> Iterator[Expression | None]:
+def _in_rules(rules: Iterable[Rule]) -> Iterator[Expression]:
     for rule in rules:
-        yield from (rule.require, rule.when, rule.for_each.over if rule.for_each else None)
+        yield from rule.conditions
         yield from rule.message.expressions if rule.message else ()
 
 

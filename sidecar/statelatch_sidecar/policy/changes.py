@@ -24,6 +24,17 @@ def breaking_changes(old: Policy, new: Policy) -> dict[Place, str]:
     return changes
 
 
+def lost_counts(old: Policy, new: Policy) -> dict[str, str]:
+    """The actions whose counts a rule reads and the new policy would forget, each with why."""
+    lost = {}
+    for name in old.actions.keys() - new.actions.keys() - new.action_moves.keys():
+        for action in old.actions.values():
+            for rule in (*action.needs, *action.guards):
+                if any(condition.counts & {name, None} for condition in rule.conditions):
+                    lost[name] = f"`{name}` has been used, and the rule `{rule.name}` counts it"
+    return lost
+
+
 def clash(one: Policy, other: Policy) -> str | None:
     """Why sidecars that have these two policies could misread each other's sessions."""
     for old, new in ((one, other), (other, one)):

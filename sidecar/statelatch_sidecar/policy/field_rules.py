@@ -1,7 +1,7 @@
 """The protovalidate rules in a policy's messages."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -10,6 +10,9 @@ from google.protobuf.descriptor import Descriptor, OneofDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
+from statelatch_sidecar.domain.entities import Entities
+from statelatch_sidecar.domain.values import Json
+from statelatch_sidecar.policy.expressions import MISFIT, MISFITS
 from statelatch_sidecar.policy.shapes import ListShape, MapShape, MessageShape, Reading, Shape
 
 _READS_CLOCK = re.compile(r"\b(lt_now: true|gt_now: true|within \{)|expression: .*(?<![\w.])now\b")
@@ -20,7 +23,7 @@ class FieldRules:
         # A validator caches rules by message name, so policies cannot share one.
         self._validator = protovalidate.Validator()
         self.declared = cache(_declared)
-        self._has_rules = cache(self._find_rules)
+        self.exist_in = cache(self._find_rules)
 
     def problems(self, shape: MessageShape) -> Iterator[tuple[str, str]]:
         """Rules that could never be applied, by the name of the message or field that has them."""
@@ -37,21 +40,54 @@ class FieldRules:
         except protovalidate.EvaluationError:
             pass
 
-    def check(self, shape: Shape, value: Any, reading: Reading, path: str = "") -> None:
-        """Note every rule that a native value breaks."""
+    def check(self, shape: Shape, value: Json, reading: Reading, path: str = "") -> None:
+        """Note every rule that a value of the right type breaks."""
         if isinstance(shape, ListShape):
             for index, element in enumerate(value):
                 self.check(shape.element, element, reading, f"{path}[{index}]")
-        elif isinstance(shape, MessageShape):
-            for _field, *broken in self.broken(shape, value, reading, path):
+        elif isinstance(shape, MessageShape) and self.exist_in(shape.descriptor):
+            for _field, *broken in self.broken(shape, shape.native(value), reading, path):
                 reading.fail(*broken)
+
+    def broken_write(
+        self,
+        shape: MessageShape,
+        name: str,
+        entities: Entities,
+        written: Mapping[str, Collection[str | None]],
+        guarded: bool,
+    ) -> str:
+        """The first rule that an entity's written cells break, in words.
+
+        Only those cells are read, unless a rule spans the whole map or the whole entity.
+        """
+        if not self.exist_in(shape.descriptor):
+            return ""
+        is_whole = self.declared(shape.descriptor) is not None
+        members = dict(entities.entity(name).fields) if is_whole else {}
+        for field, keys in () if is_whole else written.items():
+            top = shape.by_json_name[field]
+            if top.is_map and self.declared(top.descriptor) is None:
+                entries = (
+                    (key, entities.value(name, field, key)) for key in keys if key is not None
+                )
+                members[field] = {key: entry for key, entry in entries if entry is not None}
+            elif keys:
+                members[field] = entities.value(name, field)
+        try:
+            message = shape.native(members)
+        except MISFITS:
+            return MISFIT
+        reading = Reading("entity", guarded=guarded)
+        for top_name, _, path, _, problem in self.broken(shape, message, reading, name):
+            if top_name not in shape.fields or written.get(shape.fields[top_name].json_name):
+                return f"`{path}` {problem}"
+        return ""
 
     def broken(
         self, shape: MessageShape, message: Message, reading: Reading, prefix: str = ""
     ) -> list[tuple[str, str, str, str, str]]:
         """For each broken rule: its top-level field, its id, a path, what it expects, a clause."""
-        if not self._has_rules(shape.descriptor):
-            return []
         try:
             violations = self._validator.collect_violations(message)
         except (protovalidate.EvaluationError, protovalidate.CompilationError):

@@ -8,6 +8,7 @@ from statelatch_sidecar.domain.record import PolicyText
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.policy import cel_types
 from statelatch_sidecar.policy.actions import ActionLoader
+from statelatch_sidecar.policy.analysis import Vocabularies
 from statelatch_sidecar.policy.backends import load_backends
 from statelatch_sidecar.policy.catalogue import Catalogue
 from statelatch_sidecar.policy.constants import load_constants, type_of
@@ -22,7 +23,8 @@ from statelatch_sidecar.policy.model import (
     Property,
     StateType,
 )
-from statelatch_sidecar.policy.namespace import Compiler, Namespace
+from statelatch_sidecar.policy.namespace import IDENTITY_FIELDS, Compiler, Namespace
+from statelatch_sidecar.policy.plans import planned
 from statelatch_sidecar.policy.problems import PolicyError
 from statelatch_sidecar.policy.protos import Protos
 from statelatch_sidecar.policy.rules import read_mode, read_rules
@@ -41,14 +43,15 @@ _OPTIONAL = """description mode protos constants entities let anytime needs guar
 
 def load_policy(path: Path, settings: Mapping[str, str] | None = None) -> Policy:
     """Raises `PolicyError`, `SettingError` for a wrong setting, or `OSError`."""
-    return _load(read_sources(path, settings or {}))
+    return _load(read_sources(path, settings or {}), is_stored=False)
 
 
 def load_stored_policy(text: PolicyText) -> Policy:
-    return _load(Sources(text, Document("policy.yaml", text.yaml), {}))
+    """Load a policy from a ledger, without the checks that a later release has added."""
+    return _load(Sources(text, Document("policy.yaml", text.yaml), {}), is_stored=True)
 
 
-def _load(sources: Sources) -> Policy:
+def _load(sources: Sources, *, is_stored: bool) -> Policy:
     document = sources.document
     part = document.root.fields(_REQUIRED, _OPTIONAL)
     if part["statelatch"].text() not in (FORMAT, ""):
@@ -58,11 +61,16 @@ def _load(sources: Sources) -> Policy:
     actions, events = _actions_and_events(part)
     writers = [*actions, *events]
 
-    names = _built_in_names(types, actions)
+    vocabularies: Vocabularies = {
+        "session.state": ("state", part["states"].mapping()),
+        "proposal.action": ("action", actions),
+    }
+    names = _built_in_names(Compiler(types, {} if is_stored else vocabularies), actions)
     constants = load_constants(names.declared(part["constants"]), sources.text.settings)
     for name, value in constants.items():
         keys = tuple(value) if isinstance(value, dict) else None
-        names.variables[name] = Variable(name, Origin.CONSTANT, type_of(value), keys=keys)
+        constant = Variable(name, Origin.CONSTANT, type_of(value), keys=keys, value=value)
+        names.variables[name] = constant
     entities = _entities(part["entities"], names, writers)
     lets = names.add_lets(part["let"])
     for node in (*lets.values(), part["failed_when"]):
@@ -82,7 +90,7 @@ def _load(sources: Sources) -> Policy:
         mode=read_mode(part),
     )
     part["description"].text()
-    loaded = {name: loader.action(name, node) for name, node in actions.items()}
+    loaded = planned({name: loader.action(name, node) for name, node in actions.items()})
     policy = Policy(
         name=part["name"].text(),
         version=version_of(sources.text),
@@ -103,7 +111,6 @@ def _load(sources: Sources) -> Policy:
         action_moves=_moves(actions, "action", Node(document, None)),
         files=tuple(map(Path, [document.file, *sources.paths.values()])),
         types=types,
-        environment=names.compiler.running,
     )
     if problems := document.problems + types.protos.problems:
         raise PolicyError(problems)
@@ -127,13 +134,13 @@ def _actions_and_events(part: Mapping[str, Node]) -> tuple[dict[str, Node], dict
     return actions, events
 
 
-def _built_in_names(types: Catalogue, actions: Collection[str]) -> Namespace:
-    session = types.built_in("Session").cel_type
+def _built_in_names(compiler: Compiler, actions: Collection[str]) -> Namespace:
+    session = compiler.types.built_in("Session").cel_type
     variables = [
         Variable("session", Origin.SESSION, session, keys=tuple(actions)),
         Variable("now", Origin.INPUT, cel_types.TIMESTAMP),
     ]
-    return Namespace(Compiler(types), {variable.name: variable for variable in variables}, {})
+    return Namespace(compiler, {variable.name: variable for variable in variables}, {})
 
 
 def _entities(node: Node, names: Namespace, writers: list[str]) -> dict[str, EntityType | None]:
@@ -158,7 +165,7 @@ def _shared_by(node: Node, names: Namespace) -> Expression | None:
     if not node:
         return None
     key = names.expression(node, ())
-    if not {field for _, field in key.reads} <= {"id", "subject", "attributes"}:
+    if not {field for _, field in key.reads} <= IDENTITY_FIELDS:
         node.fail("a key is fixed when a session opens; use its `id`, `subject` or `attributes`")
     elif key.type not in (cel_types.STRING, cel_types.DYN):
         node.fail(f"a key must be a string, but this is {key.type}")

@@ -2,11 +2,12 @@
 
 import hashlib
 import string
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Set
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from google.protobuf.descriptor import ServiceDescriptor
 
@@ -15,8 +16,19 @@ from statelatch_sidecar.domain.record import PolicyText
 from statelatch_sidecar.domain.session import Identity
 from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.policy.catalogue import TEXT, Catalogue
-from statelatch_sidecar.policy.expressions import Expression
-from statelatch_sidecar.policy.shapes import Field, MessageShape, Reading, Shape, UnknownFields
+from statelatch_sidecar.policy.cel import EvaluationError
+from statelatch_sidecar.policy.expressions import Expression, Frame, Origin, Site
+from statelatch_sidecar.policy.shapes import (
+    Field,
+    ListShape,
+    MapShape,
+    MessageShape,
+    Reading,
+    Shape,
+    ShapeError,
+    UnknownFields,
+    has_free_form,
+)
 from statelatch_sidecar.policy.templates import Template
 
 HOST = "host"
@@ -26,6 +38,14 @@ ONCE = "once"
 WRITER_WORDS = (HOST, ADMIN, ONCE)
 CHOSEN = "_chosen"
 RISK_ASSESSMENT = "risk_assessment"
+
+# An entity, and one of its top-level fields by the name that expressions use.
+FieldName: TypeAlias = tuple[str, str]
+
+
+def overlap(reads: Set[tuple[str, str | None]], fields: Set[FieldName]) -> frozenset[FieldName]:
+    """The fields that are among the reads, alone or as part of their whole entity."""
+    return frozenset(name for name in fields if name in reads or (name[0], None) in reads)
 
 
 @dataclass(frozen=True)
@@ -41,7 +61,7 @@ class Mode:
     def shadows(self, identity: Identity) -> bool:
         """A subject's place is fixed, so raising the percentage only ever adds subjects."""
         if self.enforce_percent in (0, 100):
-            return self.shadows_some
+            return self.enforce_percent == 0
         digest = hashlib.sha256((identity.subject or identity.session_id).encode()).digest()
         return int.from_bytes(digest[:8]) % 100 >= self.enforce_percent
 
@@ -73,12 +93,71 @@ class Target:
     shape: Shape
     secret: bool
 
+    @cached_property
+    def fields(self) -> tuple[Field, ...]:
+        """The top-level fields that a write here changes. One member of a oneof clears the rest."""
+        shape, first = self.entity.shape, self.parts[0] if self.parts else None
+        if not isinstance(first, Field):
+            return tuple(shape.fields.values())
+        return (first, *(shape.by_json_name[rival] for rival in first.rivals))
+
+    @cached_property
+    def places(self) -> frozenset[FieldName]:
+        return frozenset((self.entity.name, field.name) for field in self.fields)
+
+    @cached_property
+    def site(self) -> Site:
+        """The read of the top-level field that it leads into."""
+        return Site(self.entity.name, Origin.ENTITY, self.entity.shape, self.fields[0])
+
+    @cached_property
+    def _tables(self) -> list[MapShape]:
+        """The map that each of its keys is a key of."""
+        shape: Shape = self.entity.shape
+        tables = []
+        for part in self.parts:
+            if isinstance(part, Field):
+                shape = part.shape
+            else:
+                assert isinstance(shape, MapShape)
+                tables.append(shape)
+                shape = shape.element
+        return tables
+
+    def path(self, frame: Frame, length: int | None = None) -> tuple[str, ...]:
+        """The JSON names and the keys that lead to the place, or the first few of them."""
+        tables, path = iter(self._tables), []
+        for part in self.parts[:length]:
+            if isinstance(part, Field):
+                path.append(part.json_name)
+            else:
+                path.append(next(tables).key_text(part.evaluate(frame)))
+        return tuple(path)
+
+    def fixed_path(self, frame: Frame) -> tuple[str, ...]:
+        """The path up to its first key that cannot be computed yet, or that may still change."""
+        changing = (i for i, p in enumerate(self.parts) if isinstance(p, Expression) and p.volatile)
+        for length in range(next(changing, len(self.parts)), 0, -1):
+            with suppress(EvaluationError, ShapeError):
+                return self.path(frame, length)
+        return ()
+
 
 @dataclass(frozen=True)
 class Write:
     target: Target
     # None deletes.
     value: Expression | None
+
+    @cached_property
+    def is_relative(self) -> bool:
+        """Whether the new value is computed from the field that it replaces."""
+        return self.value is not None and bool(overlap(self.value.reads, self.target.places))
+
+    def json(self, frame: Frame) -> Json:
+        """The new value as it is stored."""
+        value = self.value.evaluate(frame) if self.value else None
+        return None if value is None else self.target.shape.json(value)
 
 
 @dataclass(frozen=True)
@@ -114,6 +193,18 @@ class Rule:
     strike: bool = False
     mode: Mode = ENFORCED
     alert: bool = False
+    # The fields that it reads, and that a lookup among its sources writes.
+    awaited: frozenset[FieldName] = frozenset()
+
+    @cached_property
+    def conditions(self) -> tuple[Expression, ...]:
+        """The expressions that decide whether it is met."""
+        parts = (self.require, self.when, self.for_each.over if self.for_each else None)
+        return tuple(part for part in parts if part)
+
+    @cached_property
+    def reads(self) -> frozenset[tuple[str, str | None]]:
+        return frozenset().union(*(condition.reads for condition in self.conditions))
 
 
 @dataclass(frozen=True)
@@ -124,6 +215,16 @@ class Choice:
     # Whether `CHOSEN` is among the values. On a map this reads one entry, not all of them.
     contains: Expression | None
     sources: tuple[str, ...]
+
+    @cached_property
+    def shape(self) -> Shape:
+        """The type of one value."""
+        shape = self.fields[-1].shape
+        return shape.element if isinstance(shape, ListShape) else shape
+
+    @cached_property
+    def secret(self) -> bool:
+        return self.values.secret or any(field.secret for field in self.fields)
 
 
 @dataclass(frozen=True)
@@ -171,6 +272,18 @@ class Binding:
 
 
 @dataclass(frozen=True)
+class Plan:
+    """An action's steps, cut down to the writes that the engine must know of in advance."""
+
+    # While a grant is unsettled, these lock their cells.
+    locking: tuple[Step, ...] = ()
+    # These supply a field that a rule awaits, even where they leave it empty.
+    supplying: tuple[Step, ...] = ()
+    # A lookup's writes that follow from its having run, whatever its result.
+    certain: tuple[Step, ...] = ()
+
+
+@dataclass(frozen=True)
 class Action:
     name: str
     description: str
@@ -203,10 +316,16 @@ class Action:
     # The inputs (`params`, `result`) that a step copies into a secret field without their own
     # type marking them. Readers of the ledger see none of such an input.
     secret_inputs: frozenset[str]
+    plan: Plan = field(default_factory=Plan)
 
     @cached_property
     def has_secrets(self) -> bool:
         return bool(self.sends_secrets or self.result.secrets or self.secret_inputs)
+
+    @cached_property
+    def params_fit_message(self) -> bool:
+        """Whether any params that pass their check can be sent as its message, with no loss."""
+        return not (self.keep_nulls or self.unknown_fields == "keep" or has_free_form(self.params))
 
     def params_reading(self) -> Reading:
         """A fresh pass over this action's params, as strict as the policy asks."""
@@ -260,6 +379,15 @@ class Event:
     states: tuple[str, ...] | None
     steps: tuple[Step, ...]
     secret_inputs: frozenset[str]
+
+    @cached_property
+    def certain(self) -> tuple[Step, ...]:
+        """Its steps, cut down to the writes that replace a value whatever the event's data is."""
+        return tuple(
+            replace(step, writes=tuple(write for write in step.writes if not write.is_relative))
+            for step in self.steps
+            if not (step.when or step.for_each)
+        )
 
 
 @dataclass(frozen=True)
@@ -353,11 +481,36 @@ class Policy:
     # The YAML file, then the protos, as they were found.
     files: tuple[Path, ...]
     types: Catalogue = field(repr=False)
-    environment: Any = field(repr=False)
 
     def state(self, name: str) -> StateType:
         """Only a finished session can be left in a state that the policy no longer has."""
         return self.states.get(name) or StateType(name, (), final=bool(name))
+
+    def sent_sites(self, action: Action) -> list[Site]:
+        """The entities' fields that an action's backend is sent."""
+        sites = []
+        for name, json_names in action.binding.reads.items() if action.binding else ():
+            shape = self.entities[name].shape
+            sites += [Site(name, Origin.ENTITY, shape, shape.by_json_name[n]) for n in json_names]
+        return sites
+
+    @cached_property
+    def proposal_shape(self) -> MessageShape:
+        return self.types.built_in("Proposal")
+
+    @cached_property
+    def awaited(self) -> frozenset[FieldName]:
+        """The fields that some rule must not read before they have been looked up."""
+        rules = (rule for action in self.actions.values() for rule in action.needs + action.guards)
+        return frozenset().union(*(rule.awaited for rule in rules))
+
+    @cached_property
+    def shadows_some(self) -> bool:
+        return self.mode.shadows_some or any(a.mode.shadows_some for a in self.actions.values())
+
+    @cached_property
+    def shared_entities(self) -> frozenset[str]:
+        return frozenset(name for name, entity in self.entities.items() if entity.shared_by)
 
     @cached_property
     def has_secrets(self) -> bool:

@@ -1,27 +1,18 @@
 """The names that expressions may use, and compiling an expression against them."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 
-from cel_expr_python import cel
-from google.protobuf import any_pb2
+from cel_expr_python.cel import Env
 
-from statelatch_sidecar.policy import cel_types
+from statelatch_sidecar.policy import cel, cel_types
+from statelatch_sidecar.policy.analysis import Analysis, Vocabularies
 from statelatch_sidecar.policy.catalogue import Catalogue
 from statelatch_sidecar.policy.cel_types import CelType
 from statelatch_sidecar.policy.document import Node
-from statelatch_sidecar.policy.expressions import (
-    Expression,
-    Origin,
-    Variable,
-    checking_environment,
-    running_environment,
-)
-from statelatch_sidecar.policy.functions import FUNCTIONS
+from statelatch_sidecar.policy.expressions import Expression, Origin, Variable
 from statelatch_sidecar.policy.problems import closest, suggest
-from statelatch_sidecar.policy.proto import syntax_tree_pb2
-from statelatch_sidecar.policy.rewriting import Rewriter, free_names
 
 _WHERE_KNOWN = {
     "params": "in an action's rules and steps, but not in `choices`",
@@ -42,25 +33,32 @@ _STRING_OR_COMMENT = re.compile(
     r"""[rR]("{3}|'{3}|"|').*?\1|("{3}|'{3}|"|')(?:\\.|[^\\])*?\2|//""", re.S
 )
 _COMMON_FUNCTIONS = "size contains startsWith endsWith matches lowerAscii exists filter orValue"
+# Stands for `null` in a comparison, where the checker would refuse it beside a typed value. It is
+# as long as `null`, so offsets hold, and no policy can declare it.
+_NULL = "_nil"
+# A grant keeps the value of a let that uses no other inputs. An event's steps all see one `data`.
+_SETTLED_INPUTS = frozenset({"params", "proposal", "now", "data"})
+IDENTITY_FIELDS = frozenset({"id", "subject", "attributes"})
 
 
 class Compiler:
     """What all of a policy's expressions share."""
 
-    def __init__(self, types: Catalogue) -> None:
-        self.types = types
-        self.running = running_environment(types.protos.pool)
+    def __init__(self, types: Catalogue, vocabularies: Vocabularies) -> None:
+        self.types, self.vocabularies = types, vocabularies
         # Building an environment costs a hundred times as much as compiling in it.
         self.checking = cache(self._checking)
         self.checked_lets: set[Node] = set()
         # A policy-wide rule is compiled for each action, and its problems are told once.
         self.reported: set[tuple[Node, int]] = set()
 
-    def _checking(self, variables: tuple[tuple[str, CelType], ...]) -> cel.Env:
-        return checking_environment(self.types.protos.pool, dict(variables))
+    def _checking(self, variables: tuple[tuple[str, CelType], ...]) -> Env:
+        return cel.checking_environment(self.types.protos.pool, dict(variables))
 
 
 class Namespace:
+    """The variables and lets that one part of a policy can use."""
+
     def __init__(
         self,
         compiler: Compiler,
@@ -71,6 +69,8 @@ class Namespace:
         self.compiler = compiler
         self.variables = dict(variables)
         self.owner = owner
+        # Whether a typed value may be null, as it may under `nulls: keep`.
+        self.has_nulls = False
         self._lets = dict(lets)
         self._compiling: list[str] = []
 
@@ -144,48 +144,57 @@ class Namespace:
             self._fail(node, f"{problem}; write the block with `|`", span.start + comment.start())
             return broken
         try:
-            parsed = self.compiler.checking(()).compile(text, disable_check=True)
-            root = syntax_tree_pb2.Parsed.FromString(_content(parsed).value).root
-            used = self._resolve(dict(free_names(root)), elements or {})
-            signature = tuple(sorted((name, variable.type) for name, variable in used.items()))
-            packed = _content(self.compiler.checking(signature).compile(text))
+            parsed = cel.parse(self.compiler.checking(()), text)
+            used = self._resolve(cel.free_names(parsed), elements or {})
+            tree = self._check(text, parsed, used)
         except RuntimeError as error:
             for message, offset in self._explain(str(error), text, elements or {}):
                 self._fail(node, message, span.start + offset)
             return broken
 
-        tree = syntax_tree_pb2.Checked.FromString(packed.value)
-        rewriter = Rewriter(tree, used, self.compiler.types)
-        kind = rewriter.type_of(tree.root)
-        secret = rewriter.visit(tree.root, {})
-        if "optional_type" in kind.names():
-            rewriter.problems.append(("this is an optional; end it with `.orValue(…)`", 0))
-            kind = cel_types.DYN
-        packed.value = tree.SerializeToString()
-
-        lets = {name: variable.let for name, variable in used.items() if variable.let}
-        expression = Expression(
-            text=" ".join(text.split()),
-            type=kind,
-            program=self.compiler.running.deserialize(packed.SerializeToString()),
-            sites=tuple(rewriter.sites),
-            secret=secret,
-            conceals=rewriter.conceals or any(let.conceals for let in lets.values()),
-            inputs=frozenset(name for name, v in used.items() if v.origin is Origin.INPUT).union(
-                *(let.inputs for let in lets.values())
-            ),
-            reads=frozenset(
-                (site.variable.name, site.field)
-                for site in rewriter.sites
-                if site.variable.origin in (Origin.ENTITY, Origin.SESSION)
-            ).union(*(let.reads for let in lets.values())),
-            lets=lets | {name: inner for let in lets.values() for name, inner in let.lets.items()},
-        )
+        analysis = Analysis(tree, used, self.compiler.types)
+        analysis.check_words(self.compiler.vocabularies)
+        expression = self._compile(text, tree, used, analysis)
+        if "optional_type" in tree.type.names():
+            analysis.problems.append(("this is an optional; end it with `.orValue(…)`", 0))
         for name in sorted(expression.inputs - {*inputs, *(elements or ())}):
-            rewriter.problems.append((_not_here(name), max(text.find(name), 0)))
-        for message, offset in rewriter.problems:
+            analysis.problems.append((_not_here(name), max(text.find(name), 0)))
+        for message, offset in analysis.problems:
             self._fail(node, message, span.start + offset)
         return expression
+
+    def _check(self, text: str, parsed: cel.Expr, used: Mapping[str, Variable]) -> cel.Expr:
+        signature = sorted((name, variable.type) for name, variable in used.items())
+        for null in _compared_nulls(parsed) if self.has_nulls else ():
+            text = text[: null.offset] + _NULL + text[null.offset + len(_NULL) :]
+            signature = [*dict([*signature, (_NULL, cel_types.DYN)]).items()]
+        return cel.check(self.compiler.checking(tuple(signature)), text)
+
+    def _compile(
+        self, text: str, tree: cel.Expr, used: Mapping[str, Variable], analysis: Analysis
+    ) -> Expression:
+        nulls = (n.id for n in tree.walk() if isinstance(n, cel.Ident) and n.name == _NULL)
+        replacements = analysis.replacements | dict.fromkeys(nulls, cel.Constant(None))
+        lets = {name: variable.let for name, variable in used.items() if variable.let}
+        inputs = frozenset(name for name in used if used[name].origin is Origin.INPUT)
+        sites = [site for site in analysis.sites if site.origin is not Origin.CONSTANT]
+        return Expression(
+            text=" ".join(text.split()),
+            type=cel_types.DYN if "optional_type" in tree.type.names() else tree.type,
+            run=cel.compile_tree(tree, replacements, self.compiler.types.find),
+            site=analysis.site_of(tree),
+            secret=analysis.secret,
+            conceals=analysis.conceals or any(let.conceals for let in lets.values()),
+            volatile="now" in inputs
+            or any(s.origin is Origin.ENTITY or s.field_name not in IDENTITY_FIELDS for s in sites)
+            or any(let.volatile and let.inputs - _SETTLED_INPUTS for let in lets.values()),
+            inputs=inputs.union(*(let.inputs for let in lets.values())),
+            reads=frozenset((site.name, site.field_name) for site in sites).union(
+                *(let.reads for let in lets.values())
+            ),
+            counts=frozenset(analysis.counts).union(*(let.counts for let in lets.values())),
+            lets=lets | {name: inner for let in lets.values() for name, inner in let.lets.items()},
+        )
 
     def _resolve(
         self, names: Collection[str], elements: Mapping[str, Variable]
@@ -224,7 +233,7 @@ class Namespace:
 
     def _unknown_name(self, name: str, is_call: bool, elements: Collection[str]) -> str:
         if is_call:
-            match = closest(name, [f.name for f in FUNCTIONS] + _COMMON_FUNCTIONS.split())
+            match = closest(name, [*cel.ADDED_FUNCTIONS, *_COMMON_FUNCTIONS.split()])
             return f"unknown function `{name}`" + (f"; did you mean `{match}`?" if match else "")
         first = name.lstrip(".").split(".")[0]
         if first in _WHERE_KNOWN:
@@ -246,5 +255,7 @@ def _not_here(name: str) -> str:
     return f"`{name}` is not known here, only {_WHERE_KNOWN[name]}"
 
 
-def _content(expression: cel.Expression) -> any_pb2.Any:
-    return any_pb2.Any.FromString(expression.serialize())
+def _compared_nulls(tree: cel.Expr) -> Iterator[cel.Literal]:
+    for node in tree.walk():
+        if isinstance(node, cel.Call) and node.function in ("_==_", "_!=_"):
+            yield from (a for a in node.args if isinstance(a, cel.Literal) and a.value is None)

@@ -5,7 +5,6 @@ import math
 import re
 import struct
 from array import array
-from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -13,10 +12,12 @@ from google.protobuf.descriptor import Descriptor, EnumDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
 from statelatch_sidecar.domain.values import Json
-from statelatch_sidecar.policy import cel_types
+from statelatch_sidecar.policy import cel, cel_types
 from statelatch_sidecar.policy.cel_types import CelType
 from statelatch_sidecar.policy.problems import listing
 from statelatch_sidecar.policy.shapes import Reading, Shape, ShapeError
+
+_NUMBERS = (int, float, Decimal, cel.UInt)
 
 
 class Scalar(Shape):
@@ -41,6 +42,9 @@ class Boolean(Scalar):
     expected = "true or false"
     zero = False
 
+    def read(self, value: Any, path: str, reading: Reading) -> Json:
+        return value if type(value) is bool else reading.wrong(path, self, value)
+
     def json(self, value: Any) -> Json:
         self._require(isinstance(value, bool))
         return value
@@ -50,6 +54,10 @@ class Text(Scalar):
     cel_type = cel_types.STRING
     expected = "a string"
     zero = ""
+
+    def read(self, value: Any, path: str, reading: Reading) -> Json:
+        fits = isinstance(value, str) and "\0" not in value
+        return value if fits else reading.wrong(path, self, value)
 
     def json(self, value: Any) -> Json:
         self._require(isinstance(value, str))
@@ -62,6 +70,7 @@ class Bytes(Scalar):
     cel_type = cel_types.BYTES
     expected = "a string in base64"
     zero = ""
+    is_cel = is_stored = False
 
     def accept(self, value: Any, lenient: bool) -> Json:
         self._require(isinstance(value, str))
@@ -73,6 +82,8 @@ class Bytes(Scalar):
 
     def native(self, value: Json) -> Any:
         return base64.b64decode(value, validate=True)
+
+    decode = native
 
     def json(self, value: Any) -> Json:
         self._require(isinstance(value, bytes | bytearray))
@@ -87,6 +98,15 @@ class Integer(Scalar):
         self.expected = f"an integer ({'' if signed else 'unsigned, '}{bits} bits)"
         self.least = -(1 << bits - 1) if signed else 0
         self.most = self.least + (1 << bits) - 1
+        self.is_cel = signed
+
+    def read(self, value: Any, path: str, reading: Reading) -> Json:
+        if type(value) is int and self.least <= value <= self.most:
+            return value
+        return super().read(value, path, reading)
+
+    def decode(self, value: Json) -> cel.Value:
+        return value if self.is_cel else cel.UInt(value)
 
     def accept(self, value: Any, lenient: bool) -> Json:
         # Protobuf's own JSON writes integers as strings, and a backend may answer in it.
@@ -95,9 +115,9 @@ class Integer(Scalar):
         return self.json(value)
 
     def json(self, value: Any) -> Json:
-        self._require(type(value) in (int, float, Decimal) and self.least <= value <= self.most)
-        self._require(value == int(value))
-        return int(value)
+        if type(value) in _NUMBERS and self.least <= value <= self.most and value == int(value):
+            return int(value)
+        raise ShapeError(self.expected)
 
     def accepts(self, given: CelType) -> bool:
         return given in (cel_types.INT, cel_types.UINT, cel_types.DYN)
@@ -106,6 +126,7 @@ class Integer(Scalar):
 class Number(Scalar):
     cel_type = cel_types.DOUBLE
     zero = 0.0
+    is_cel = is_stored = False
 
     def __init__(self, bits: int) -> None:
         self.expected = f"a number that a {bits}-bit float can hold"
@@ -117,12 +138,19 @@ class Number(Scalar):
         if lenient:
             return number
         # Otherwise a guard would check one number and the tool would run with another.
-        self._require(not isinstance(value, int) or number == value)
+        self._require(
+            number == value or (type(value) is not int and Decimal(repr(number)) == value)
+        )
         self._require(self.bits == 64 or _is_float32(number))
         return value if isinstance(value, int) else number
 
+    def decode(self, value: Json) -> cel.Value:
+        return float(value) if self.bits == 64 else array("f", [value])[0]
+
+    stored = decode
+
     def json(self, value: Any) -> Json:
-        self._require(type(value) in (int, float, Decimal) and abs(value) <= self.most)
+        self._require(type(value) in _NUMBERS and abs(value) <= self.most)
         return float(value)
 
     def accepts(self, given: CelType) -> bool:
@@ -139,6 +167,7 @@ def _is_float32(number: float) -> bool:
 
 class Enumeration(Scalar):
     cel_type = cel_types.INT
+    is_cel = is_stored = False
 
     def __init__(self, descriptor: EnumDescriptor) -> None:
         self.numbers = {value.name: value.number for value in descriptor.values}
@@ -153,6 +182,8 @@ class Enumeration(Scalar):
     def native(self, value: Json) -> Any:
         return self.numbers[value]
 
+    decode = native
+
     def json(self, value: Any) -> Json:
         name = self._names.get(value) if type(value) is int else value
         self._require(isinstance(name, str) and name in self.numbers)
@@ -165,8 +196,11 @@ class Enumeration(Scalar):
 class Time(Scalar):
     """`google.protobuf.Timestamp` and `Duration`, which JSON writes as strings."""
 
+    is_cel = is_stored = False
+
     def __init__(self, descriptor: Descriptor) -> None:
         self._message_class: Any = GetMessageClass(descriptor)
+        self._value_class = cel.Timestamp if descriptor.name == "Timestamp" else cel.Duration
         if descriptor.name == "Timestamp":
             self.cel_type = cel_types.TIMESTAMP
             self.expected = "a string with a time and its offset, as `2024-05-15T15:00:00.000000Z`"
@@ -188,15 +222,20 @@ class Time(Scalar):
         message.FromJsonString(value)
         return message
 
+    def decode(self, value: Json) -> cel.Value:
+        return self._value_class.parse(value)
+
+    @property
+    def unset(self) -> cel.Value:
+        return self._value_class(0)
+
     def json(self, value: Any) -> Json:
+        if type(value) is self._value_class:
+            return str(value)
         message = self._message_class()
         try:
             if isinstance(value, str):
                 message.FromJsonString(value)
-            elif isinstance(value, datetime):
-                message.FromDatetime(value)
-            elif isinstance(value, timedelta):
-                message.FromTimedelta(value)
             else:
                 message.CopyFrom(value)
             return message.ToJsonString()
@@ -214,6 +253,10 @@ class Wrapper(Scalar):
         self.inner = inner
         self.cel_type = inner.cel_type
         self.expected = inner.expected
+        self.is_cel, self.is_stored = inner.is_cel, inner.is_stored
+
+    def decode(self, value: Json) -> cel.Value:
+        return self.inner.decode(value)
 
     def accept(self, value: Any, lenient: bool) -> Json:
         return self.inner.accept(value, lenient)

@@ -1,12 +1,17 @@
 """Protobuf types as they look from JSON and from CEL.
 
-A value has three forms. *Input* is what a caller sent. *JSON* is what is stored and granted: names
-as declared, integers as numbers. *Native* is what Protobuf and CEL hold. Protobuf's own
-`json_format` is no substitute: it repairs input, drops zeros, and quotes values in its errors.
+A value has these forms, and a shape converts between them:
 
-This module has the protocol and the containers; `scalars` has the leaves.
+    input    what a caller sent                          `read` checks it, and gives JSON
+    JSON     names as declared, integers as numbers      `stored` gives its one stored spelling
+    CEL      what expressions compute with               `decode` makes it, and `json` undoes that
+    native   a Protobuf message, for rules and the wire  `native` makes it, and `json` undoes that
+
+Protobuf's own `json_format` is no substitute: it repairs input, drops zeros, and quotes values in
+its errors. This module has the protocol and the containers; `scalars` has the leaves.
 """
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -24,7 +29,7 @@ from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.decision import Finding
 from statelatch_sidecar.domain.values import EACH, Json, Secrets
 from statelatch_sidecar.formats.strict_json import plain
-from statelatch_sidecar.policy import cel_types
+from statelatch_sidecar.policy import cel, cel_types
 from statelatch_sidecar.policy.cel_types import CelType
 from statelatch_sidecar.policy.problems import closest, listing
 
@@ -108,12 +113,16 @@ class Reading:
 
 
 class Shape(ABC):
+    """A Protobuf type."""
+
     cel_type: CelType
     expected: str
     # The JSON of an unset field, where unset and zero cannot be told apart.
     zero: Json = None
     # Whether null is one of its values.
     nullable = False
+    # Whether `decode`, and `stored`, give a value just as it is. Callers then skip the call.
+    is_cel = is_stored = True
 
     @abstractmethod
     def read(self, value: Any, path: str, reading: Reading) -> Json:
@@ -122,9 +131,20 @@ class Shape(ABC):
     def native(self, value: Json) -> Any:
         return value
 
+    def decode(self, value: Json) -> cel.Value:
+        return value
+
+    def stored(self, value: Json) -> Json:
+        return value if self.is_stored else self.json(self.decode(value))
+
+    @property
+    def unset(self) -> cel.Value:
+        """What a field of this type reads as in CEL when it has no value."""
+        return None if self.zero is None else self.decode(self.zero)
+
     @abstractmethod
     def json(self, value: Any) -> Json:
-        """Native to JSON, or a `ShapeError`."""
+        """A native or CEL value as it is stored, or a `ShapeError`."""
 
     def accepts(self, given: CelType) -> bool:
         return given in (self.cel_type, cel_types.DYN)
@@ -148,7 +168,23 @@ class Untyped(Shape):
         return plain(value, round_huge=reading.lenient)
 
     def json(self, value: Any) -> Json:
-        return value
+        match value:
+            case None | bool() | str():
+                return value
+            case int():
+                return int(value)
+            case float() if math.isfinite(value):
+                return value
+            case list():
+                return [Untyped.json(self, element) for element in value]
+            case dict() if all(isinstance(key, str) for key in value):
+                return {key: Untyped.json(self, member) for key, member in value.items()}
+            case cel.Timestamp() | cel.Duration():
+                return str(value)
+            # In untyped JSON, nothing would mark a message's secret fields.
+            case cel.MessageValue(MessageShape() as shape, members) if not shape.secrets:
+                return shape.stored(members)
+        raise ShapeError("JSON")
 
     def accepts(self, given: CelType) -> bool:
         return True
@@ -169,12 +205,17 @@ class FreeForm(Untyped):
         reading.fits_message &= _fits_doubles(value)
         return value
 
+    @property
+    def unset(self) -> cel.Value:
+        return None if self.nullable else self.container()
+
     def native(self, value: Json) -> Any:
         return json_format.ParseDict(value, self._message_class())
 
     def json(self, value: Any) -> Json:
         if isinstance(value, Message):
             value = json_format.MessageToDict(value)
+        value = super().json(value)
         if not isinstance(value, self.container):
             raise ShapeError(self.expected)
         return value
@@ -190,6 +231,7 @@ class ListShape(Shape):
         self.element = element
         self.cel_type = cel_types.list_of(element.cel_type)
         self.zero = []
+        self.is_cel, self.is_stored = element.is_cel, element.is_stored
 
     def read(self, value: Any, path: str, reading: Reading) -> Json:
         if not isinstance(value, list):
@@ -198,6 +240,12 @@ class ListShape(Shape):
 
     def native(self, value: Json) -> Any:
         return [self.element.native(element) for element in value]
+
+    def decode(self, value: Json) -> cel.Value:
+        return list(map(self.element.decode, value))
+
+    def stored(self, value: Json) -> Json:
+        return list(map(self.element.stored, value))
 
     def json(self, value: Any) -> Json:
         if isinstance(value, str | bytes | Mapping) or not hasattr(value, "__len__"):
@@ -215,19 +263,22 @@ class ListShape(Shape):
 
 class MapShape(Shape):
     expected = "an object"
+    is_stored = False
 
     def __init__(self, key: Shape, element: Shape) -> None:
         self.key = key
         self.element = element
         self.cel_type = cel_types.map_of(key.cel_type, element.cel_type)
         self.zero = {}
+        self.has_text_keys = key.cel_type == cel_types.STRING
+        self.is_cel = self.has_text_keys and element.is_cel
 
     def key_text(self, key: Any) -> str:
-        value = self.key.json(key)
+        value = key if self.has_text_keys and type(key) is str else self.key.json(key)
         return value if isinstance(value, str) else str(value).lower()
 
     def native_key(self, text: str) -> Any:
-        if self.key.cel_type == cel_types.STRING:
+        if self.has_text_keys:
             return text
         if re.fullmatch("0|-?[1-9][0-9]{0,19}", text):
             return int(text)
@@ -253,6 +304,20 @@ class MapShape(Shape):
             self.native_key(key): self.element.native(member)
             for key, member in value.items()
             if member is not None or (isinstance(self.element, Untyped) and self.element.nullable)
+        }
+
+    def decode(self, value: Json) -> cel.Value:
+        entries = {}
+        for text, member in value.items():
+            key = text if self.has_text_keys else self.key.decode(self.native_key(text))
+            entries[key] = None if member is None else self.element.decode(member)
+        return entries
+
+    def stored(self, value: Json) -> Json:
+        return {
+            key: self.element.stored(value[key])
+            for key in sorted(value)
+            if value[key] is not None or isinstance(self.element, Untyped)
         }
 
     def json(self, value: Any) -> Json:
@@ -290,6 +355,10 @@ class Field:
         return ((),) if self.secret else self.shape.secrets
 
     @cached_property
+    def is_map(self) -> bool:
+        return isinstance(self.shape, MapShape)
+
+    @cached_property
     def takes_null(self) -> bool:
         """Whether null is an ordinary value here, which Protobuf can hold too."""
         return isinstance(self.shape, Untyped) and self.shape.nullable
@@ -301,10 +370,14 @@ class Field:
 
 
 class MessageShape(Shape):
+    """A message's type, which is also the `cel.MessageType` of its values."""
+
     expected = "an object"
+    is_cel = is_stored = False
 
     def __init__(self, descriptor: Descriptor) -> None:
         self.descriptor = descriptor
+        self.full_name: str = descriptor.full_name
         self.cel_type = CelType(descriptor.full_name)
         self.message_class: Any = GetMessageClass(descriptor)
         # Filled in afterwards, because a message may contain itself.
@@ -318,6 +391,18 @@ class MessageShape(Shape):
     def by_any_name(self) -> dict[str, Field]:
         camel_case = {field.descriptor.json_name: field for field in self.fields.values()}
         return camel_case | self.fields | self.by_json_name
+
+    @cached_property
+    def cel_fields(self) -> dict[str, cel.MessageField]:
+        return {
+            name: cel.MessageField(
+                key=field.json_name,
+                default=field.shape.unset,
+                has_presence=field.zero is None,
+                decode=None if field.shape.is_cel else field.shape.decode,
+            )
+            for name, field in self.fields.items()
+        }
 
     @cached_property
     def _required(self) -> list[tuple[str, Field]]:
@@ -381,19 +466,51 @@ class MessageShape(Shape):
         reading.fail(f"{reading.what}.unknown", prefix + reading.quote(name), expected, problem)
 
     def native(self, value: Json) -> Any:
-        known = self.by_json_name
-        members = {
-            field.name: field.shape.native(member)
-            for name, member in value.items()
-            if (field := known.get(name)) and (member is not None or field.takes_null)
-        }
+        known, members = self.by_json_name, {}
+        for name, member in value.items():
+            if (field := known.get(name)) and (member is not None or field.takes_null):
+                members[field.name] = field.shape.native(member)
         return self.message_class(**members)
 
+    def decode(self, value: Json) -> cel.Value:
+        return cel.MessageValue(self, value)
+
+    @property
+    def unset(self) -> cel.Value:
+        return cel.MessageValue(self, {})
+
+    def build(self, values: Mapping[str, cel.Value]) -> cel.MessageValue:
+        members: dict[str, Json] = {}
+        for name, value in values.items():
+            field = self.fields[name]
+            if value is None and field.zero is None and not field.takes_null:
+                continue
+            for rival in field.rivals:
+                members.pop(rival, None)
+            try:
+                members[field.json_name] = field.shape.json(value)
+            except ShapeError as error:
+                raise cel.EvaluationError(f"`{name}` is not {error}") from None
+        return cel.MessageValue(self, members)
+
+    def stored(self, value: Json) -> Json:
+        members = {}
+        for name, field in self.by_json_name.items():
+            member = value.get(name)
+            if member is not None:
+                members[name] = member if field.shape.is_stored else field.shape.stored(member)
+            elif field.zero is not None or (field.takes_null and name in value):
+                members[name] = field.zero
+        return members
+
     def json(self, value: Any) -> Json:
+        if type(value) is cel.MessageValue and value.type.full_name == self.full_name:
+            return self.stored(value.members)
         if isinstance(value, dict):
             reading = Reading("value", lenient=True)
             members = self.read(value, "", reading)
-            value = None if reading.findings else self.native(members)
+            if not reading.findings:
+                return self.stored(members)
         if not isinstance(value, Message) or value.DESCRIPTOR.full_name != self.cel_type.name:
             raise ShapeError(f"a {self.cel_type}")
         return {
@@ -417,6 +534,15 @@ class MessageShape(Shape):
         )
         # No finite list of paths covers a message within itself, so the inner one is secret whole.
         return ((),) if found and self in outer else found
+
+
+def has_free_form(shape: Shape, outer: tuple[Shape, ...] = ()) -> bool:
+    """Whether a value of the type can hold untyped JSON anywhere."""
+    if isinstance(shape, ListShape | MapShape):
+        return has_free_form(shape.element, outer)
+    if isinstance(shape, MessageShape) and shape not in outer:
+        return any(has_free_form(field.shape, (*outer, shape)) for field in shape.fields.values())
+    return isinstance(shape, Untyped)
 
 
 def _fits_doubles(value: Json) -> bool:

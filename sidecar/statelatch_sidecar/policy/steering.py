@@ -7,9 +7,9 @@ from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.policy import cel_types
 from statelatch_sidecar.policy.catalogue import Catalogue
+from statelatch_sidecar.policy.cel import written_regex
 from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.expressions import Expression, Origin, Variable
-from statelatch_sidecar.policy.functions import written_regex
 from statelatch_sidecar.policy.intent import load_intent
 from statelatch_sidecar.policy.model import RISK_ASSESSMENT, Action, Route, Steering
 from statelatch_sidecar.policy.namespace import Namespace
@@ -30,7 +30,7 @@ def load_examples(node: Node, params: Shape, types: Catalogue) -> tuple[Json, ..
             continue
         example = params.read(value or {}, "", reading)
         if not reading.findings:
-            types.rules.check(params, params.native(example), reading)
+            types.rules.check(params, example, reading)
         for finding in reading.findings:
             item.fail(f"this example would be denied: {finding.message}")
         examples.append(example)

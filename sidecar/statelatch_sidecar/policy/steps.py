@@ -85,7 +85,7 @@ class StepLoader:
                 amount.key.fail(
                     f"only a number can be reserved; this is {write.target.shape.cel_type}"
                 )
-            elif write and _first_field(write.target) in write.target.entity.once:
+            elif write and write.target.fields[0].name in write.target.entity.once:
                 amount.key.fail("a field that is written `once` cannot be reserved")
             elif write:
                 writes.append(write)
@@ -119,7 +119,7 @@ class StepLoader:
         if target is None:
             return None
         entity, writer = target.entity, self.names.owner
-        for name in _fields_written(target):
+        for name in (field.name for field in target.fields):
             if not entity.permits(writer, name):
                 allowed = (
                     f"only {listing(entity.writers[name])}" if entity.writers[name] else "nobody"
@@ -177,18 +177,3 @@ class StepLoader:
                 node.fail(f"{problem}; use `.field` on a message and `[key]` on a map", index)
                 return None
         return Target(text, entity, tuple(parts), shape, secret)
-
-
-def _first_field(target: Target) -> str:
-    first = target.parts[0]
-    assert isinstance(first, Field)
-    return first.name
-
-
-def _fields_written(target: Target) -> list[str]:
-    """Writing one member of a oneof clears the others."""
-    shape = target.entity.shape
-    if not target.parts:
-        return list(shape.fields)
-    first = shape.fields[_first_field(target)]
-    return [first.name, *(shape.by_json_name[rival].name for rival in first.rivals)]

@@ -2,27 +2,35 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
-
-from google.protobuf.message import Message
+from datetime import timedelta
+from typing import Protocol
 
 from statelatch_sidecar.domain.values import REDACTED
-from statelatch_sidecar.policy.document import Node
-from statelatch_sidecar.policy.expressions import (
+from statelatch_sidecar.policy.cel import (
+    Duration,
     EvaluationError,
-    Expression,
-    Reader,
-    Variable,
+    MessageValue,
+    Timestamp,
+    Value,
     sorted_keys,
 )
+from statelatch_sidecar.policy.document import Node
+from statelatch_sidecar.policy.expressions import Expression, Frame, Variable
 from statelatch_sidecar.policy.namespace import Namespace
 
 _LONGEST_VALUE = 400
 
 
+class Reader(Frame, Protocol):
+    """A frame that also knows which values must not be shown."""
+
+    def withholds(self, expression: Expression) -> bool: ...
+
+
 @dataclass(frozen=True)
 class Template:
+    """A message: literal text, and the expressions that go between."""
+
     parts: tuple[str | Expression, ...]
 
     @property
@@ -76,13 +84,13 @@ def end_of_bracket(text: str, start: int) -> int:
     return 0
 
 
-def in_words(value: Any) -> str:
+def in_words(value: Value) -> str:
     """A value as one short line."""
     text = " ".join(_spelled(value).split())
     return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "…"
 
 
-def _spelled(value: Any) -> str:
+def _spelled(value: Value) -> str:
     match value:
         case None:
             return "nothing"
@@ -94,10 +102,12 @@ def _spelled(value: Any) -> str:
             return ", ".join(map(_spelled, value)) or "none"
         case dict():
             return ", ".join(f"{k}: {_spelled(value[k])}" for k in sorted_keys(value)) or "none"
-        case datetime():
-            return value.isoformat().replace("+00:00", "Z")
-        case Message():
-            return f"a {value.DESCRIPTOR.name}"
+        case Timestamp():
+            return value.to_datetime().isoformat().replace("+00:00", "Z")
+        case Duration():
+            return str(timedelta(microseconds=value.nanos // 1000))
+        case MessageValue():
+            return f"a {value.type.full_name.rpartition('.')[2]}"
     return str(value)
 
 

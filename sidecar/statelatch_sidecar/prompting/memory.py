@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from statelatch_sidecar.domain.decision import Decision, Verdict
 from statelatch_sidecar.domain.limits import KIB
 from statelatch_sidecar.domain.values import canonical, json_text
-from statelatch_sidecar.engine.draft import Draft
+from statelatch_sidecar.engine import SessionView
 from statelatch_sidecar.prompting.routes import Routed
 
 ENTRIES = 10_000
@@ -31,16 +31,16 @@ class Memory:
         self._asked: OrderedDict[str, _Asked] = OrderedDict()
         self._answers: OrderedDict[bytes, tuple[Routed, int]] = OrderedDict()
 
-    def prompted(self, draft: Draft, version: str, message: str | None = None) -> None:
+    def prompted(self, view: SessionView, version: str, message: str | None = None) -> None:
         """Without a message, the model is being asked again about the same one."""
-        session_id = draft.identity.session_id
+        session_id = view.identity.session_id
         earlier = self._asked.get(session_id, _Asked(""))
-        question = earlier.question if message is None else _question(draft, message)
+        question = earlier.question if message is None else _question(view, message)
         _keep(self._asked, session_id, _Asked(version, question))
 
-    def routed(self, draft: Draft) -> None:
+    def routed(self, view: SessionView) -> None:
         """The next proposal follows no prompt."""
-        self._asked.pop(draft.identity.session_id, None)
+        self._asked.pop(view.identity.session_id, None)
 
     def interrupted(self, session_id: str) -> None:
         """The user has said something else, so the next proposal may answer that."""
@@ -51,9 +51,9 @@ class Memory:
         asked = self._asked.get(session_id)
         return asked.prompt_version if asked else ""
 
-    def decided(self, draft: Draft, decision: Decision) -> None:
+    def decided(self, view: SessionView, decision: Decision) -> None:
         """Only the first proposal that passes is the answer to the message."""
-        session_id = draft.identity.session_id
+        session_id = view.identity.session_id
         asked = self._asked.get(session_id)
         if asked is None or asked.question is None or decision.verdict is Verdict.DENY:
             return
@@ -62,26 +62,26 @@ class Memory:
         passed = decision.verdict is Verdict.ALLOW and not decision.shadow and not decision.secrets
         if (
             passed
-            and decision.action in draft.policy.steering.cached_actions
+            and decision.action in view.policy.steering.cached_actions
             and len(params_json) <= _LARGEST_PARAMS
         ):
             _keep(
                 self._answers,
                 asked.question,
-                (Routed("", decision.action, params_json), draft.now_us),
+                (Routed("", decision.action, params_json), view.now_us),
             )
 
-    def earlier(self, draft: Draft, message: str) -> Routed | None:
-        routed, time_us = self._answers.get(_question(draft, message), (None, 0))
-        fresh = 0 <= draft.now_us - time_us < draft.policy.steering.cache_window_us
-        return routed if routed and fresh and routed.action in draft.allowed_actions else None
+    def earlier(self, view: SessionView, message: str) -> Routed | None:
+        routed, time_us = self._answers.get(_question(view, message), (None, 0))
+        fresh = 0 <= view.now_us - time_us < view.policy.steering.cache_window_us
+        return routed if routed and fresh and routed.action in view.allowed_actions else None
 
 
-def _question(draft: Draft, message: str) -> bytes:
+def _question(view: SessionView, message: str) -> bytes:
     # Sessions without a subject have nothing in common.
-    owner = draft.identity.subject or [draft.identity.session_id]
+    owner = view.identity.subject or [view.identity.session_id]
     return hashlib.sha256(
-        canonical([owner, draft.status.state, draft.policy.version, message])
+        canonical([owner, view.status.state, view.policy.version, message])
     ).digest()
 
 

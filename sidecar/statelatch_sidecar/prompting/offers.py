@@ -5,13 +5,11 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from statelatch_sidecar.domain.decision import Effect
+from statelatch_sidecar.domain.decision import Effect, Reason
 from statelatch_sidecar.domain.values import Json, json_text
-from statelatch_sidecar.engine.advice import events_behind
-from statelatch_sidecar.engine.conditions import check_rule, permitted_values
-from statelatch_sidecar.engine.draft import Draft
-from statelatch_sidecar.engine.scope import Reads, Scope
-from statelatch_sidecar.policy.expressions import EvaluationError
+from statelatch_sidecar.engine import Reads, Scope, SessionView, check_rule, permitted_values
+from statelatch_sidecar.policy.advice import events_behind
+from statelatch_sidecar.policy.cel import EvaluationError
 from statelatch_sidecar.policy.model import Choice, Policy, Rule
 from statelatch_sidecar.policy.shapes import ShapeError
 from statelatch_sidecar.prompting.schemas import Schema, note, params_schema
@@ -22,7 +20,8 @@ LISTED_CHOICES = 100
 
 # The values of each of an action's choices, or None for those that are not listed.
 _Values = tuple[tuple[Json, ...] | None, ...]
-_Narrowed = tuple[tuple[str, _Values], ...]
+# In shadow mode an action has None instead, and is offered as its tool has it.
+_Narrowed = tuple[tuple[str, _Values | None], ...]
 
 
 class Menu(NamedTuple):
@@ -34,14 +33,14 @@ class Menu(NamedTuple):
 
 
 def menu_of(scope: Scope) -> Menu:
-    offered: list[tuple[str, _Values]] = []
+    offered: list[tuple[str, _Values | None]] = []
     waiting = []
-    draft = scope.edit.draft
-    for name in _possible_actions(draft):
+    view = scope.session
+    for name in _possible_actions(view):
         action = scope.policy.actions[name]
         # Shadow mode must not change what the model can do.
-        if action.mode.shadows(draft.identity):
-            offered.append((name, (None,) * len(action.choices)))
+        if action.mode.shadows(view.identity):
+            offered.append((name, None))
             continue
         # Each action gives the lets its own meaning.
         scope.forget_lets()
@@ -65,13 +64,13 @@ def menu_texts(policy: Policy, offered: _Narrowed, form: ToolFormat) -> tuple[st
     return schema, json_text([tool(offer, form) for offer in offers])
 
 
-def _possible_actions(draft: Draft) -> list[str]:
+def _possible_actions(view: SessionView) -> list[str]:
     """The state's actions, then the others that shadow mode lets run in any state."""
-    if draft.status.closed or draft.holds or draft.agent.paused:
+    if view.stopped:
         return []
-    actions = draft.policy.actions
-    shadowed = (name for name in actions if actions[name].mode.shadows(draft.identity))
-    return list(dict.fromkeys((*draft.allowed_actions, *shadowed)))
+    actions = view.policy.actions
+    shadowed = (name for name in actions if actions[name].mode.shadows(view.identity))
+    return list(dict.fromkeys((*view.allowed_actions, *shadowed)))
 
 
 def _awaited(action: str, scope: Scope) -> tuple[str, ...]:
@@ -81,9 +80,10 @@ def _awaited(action: str, scope: Scope) -> tuple[str, ...]:
     """
     for rule in _rules_on_facts(scope.policy, action):
         failure = check_rule(rule, scope)
-        if failure is None or failure.errored or failure.findings[0].shadow:
+        if failure is None or failure.reason is Reason.GUARD_ERROR or failure.findings[0].shadow:
             continue
-        if sources := failure.sources or _only_events(scope.policy, failure.reads):
+        sources = failure.sources or _only_events(scope.policy, failure.reads)
+        if sources and action not in sources:
             return sources
     return ()
 
@@ -122,17 +122,20 @@ def _is_required(choice: Choice, policy: Policy, action: str) -> bool:
 
 def _listed(choice: Choice, scope: Scope) -> tuple[Json, ...] | None:
     try:
-        values = tuple(permitted_values(choice, scope))
+        values = permitted_values(choice, scope, LISTED_CHOICES)
     except (EvaluationError, ShapeError):
         return ()
-    secret = choice.values.secret or any(field.secret for field in choice.fields)
-    return None if values and (secret or len(values) > LISTED_CHOICES) else values
+    if values is None or (values and (choice.secret or len(values) > LISTED_CHOICES)):
+        return None
+    return tuple(values)
 
 
 @lru_cache(maxsize=2048)
-def _offer(policy: Policy, name: str, values: _Values) -> Offer:
+def _offer(policy: Policy, name: str, values: _Values | None) -> Offer:
     action = policy.actions[name]
     params, examples = _plain_schema(policy, action.name), action.examples
+    if values is None:
+        return Offer(replace(action, high_risk=False), params, examples)
     for choice, own in zip(action.choices, values, strict=True):
         if own is not None:
             params = _narrowed(params, choice, own)

@@ -2,18 +2,20 @@
 
 import hashlib
 from contextlib import suppress
-from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from google.protobuf.message import Message
-
 from statelatch_sidecar.domain.values import Json, masked
-from statelatch_sidecar.engine.advice import way_to_supply
-from statelatch_sidecar.engine.draft import Draft
-from statelatch_sidecar.engine.edit import Edit
-from statelatch_sidecar.engine.scope import Scope
-from statelatch_sidecar.policy.expressions import EvaluationError, sorted_keys
+from statelatch_sidecar.engine import Scope, SessionView
+from statelatch_sidecar.policy.advice import way_to_supply
+from statelatch_sidecar.policy.cel import (
+    Duration,
+    EvaluationError,
+    MessageValue,
+    Timestamp,
+    UInt,
+    sorted_keys,
+)
 from statelatch_sidecar.policy.model import Action, Policy
 from statelatch_sidecar.policy.shapes import MessageShape, ShapeError
 from statelatch_sidecar.policy.templates import in_words
@@ -44,10 +46,10 @@ class Prompt(NamedTuple):
     masked_actions: tuple[str, ...]
 
 
-def prompt_for(draft: Draft, form: ToolFormat) -> Prompt:
-    policy = draft.policy
-    menu = menu_of(Scope(Edit(draft, policy)))
-    parts = _parts(draft, menu)
+def prompt_for(view: SessionView, form: ToolFormat) -> Prompt:
+    policy = view.policy
+    menu = menu_of(Scope(view))
+    parts = _parts(view, menu)
     context = None
     if policy.steering.template:
         # A filter can raise anything on a value that it did not expect, and a fact may be absent.
@@ -63,38 +65,40 @@ def prompt_for(draft: Draft, form: ToolFormat) -> Prompt:
         version=_version(policy),
         actions=tuple(name for name, _ in menu.offered),
         backend_actions=_backend_actions(policy),
-        shadow=policy.mode.shadows(draft.identity),
+        shadow=policy.mode.shadows(view.identity),
         enforced_actions=tuple(
             name
             for name, action in policy.actions.items()
-            if not action.mode.shadows(draft.identity)
+            if not action.mode.shadows(view.identity)
         ),
         masked_actions=tuple(name for name, action in policy.actions.items() if action.has_secrets),
     )
 
 
-def as_json(value: Any, policy: Policy) -> Json:
+def as_json(value: Any) -> Json:
     """A value of an expression, with its secret fields left out."""
     match value:
         case list():
-            return [as_json(element, policy) for element in value]
+            return [as_json(element) for element in value]
         case dict():
-            return {str(key): as_json(value[key], policy) for key in sorted_keys(value)}
-        case Message() if shape := policy.types.find(value.DESCRIPTOR.full_name):
-            return masked(shape.json(value), shape.secrets, None)
-        case Message() | datetime() | timedelta() | bytes() | bytearray():
+            return {str(key): as_json(value[key]) for key in sorted_keys(value)}
+        case MessageValue(MessageShape() as shape, members):
+            return masked(shape.stored(members), shape.secrets, None)
+        case Timestamp() | Duration() | bytes():
             return in_words(value)
+        case UInt():
+            return int(value)
     return value
 
 
-def _parts(draft: Draft, menu: Menu) -> dict[str, Any]:
-    policy, status = draft.policy, draft.status
-    scope, facts = Scope(Edit(draft, policy)), {}
+def _parts(view: SessionView, menu: Menu) -> dict[str, Any]:
+    policy, status = view.policy, view.status
+    scope, facts = Scope(view), {}
     for name, fact in policy.steering.facts.items():
         with suppress(EvaluationError, ShapeError):
-            facts[Own(name)] = as_json(fact.evaluate(scope), policy)
-    stopped = "The session is finished." if draft.finished and not menu.offered else ""
-    if not stopped and (draft.holds or draft.agent.paused):
+            facts[Own(name)] = as_json(fact.evaluate(scope))
+    stopped = "The session is finished." if view.finished and not menu.offered else ""
+    if not stopped and (view.holds or view.agent.paused):
         stopped = "The session waits for a person."
     return {
         "state": Own(status.state),

@@ -4,10 +4,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from statelatch_sidecar.domain.values import json_text
-from statelatch_sidecar.engine.draft import Draft
-from statelatch_sidecar.engine.edit import Edit
-from statelatch_sidecar.engine.scope import Scope
-from statelatch_sidecar.policy.expressions import EvaluationError
+from statelatch_sidecar.engine import Scope, SessionView
+from statelatch_sidecar.policy.cel import EvaluationError
 from statelatch_sidecar.policy.model import Route
 from statelatch_sidecar.policy.shapes import MessageShape, ShapeError
 from statelatch_sidecar.prompting.prompts import as_json
@@ -21,33 +19,33 @@ class Routed(NamedTuple):
     reply: str | None = None
 
 
-def first_route(draft: Draft, message: str) -> Routed | None:
+def first_route(view: SessionView, message: str) -> Routed | None:
     """A route that cannot be evaluated does not match: the model is asked instead."""
-    for route in draft.policy.steering.routes:
-        if route.reply or route.action in draft.allowed_actions:
+    for route in view.policy.steering.routes:
+        if route.reply or route.action in view.allowed_actions:
             with suppress(EvaluationError, ShapeError):
-                if routed := _follow(route, draft, message):
+                if routed := _follow(route, view, message):
                     return routed
     return None
 
 
-def _follow(route: Route, draft: Draft, message: str) -> Routed | None:
+def _follow(route: Route, view: SessionView, message: str) -> Routed | None:
     match = route.pattern.search(message) if route.pattern else None
     if route.pattern and match is None:
         return None
     captures = {name: text or "" for name, text in match.groupdict().items()} if match else {}
-    scope = Scope(Edit(draft, draft.policy), message=message, match=captures)
+    scope = Scope(view, message=message, match=captures)
     if route.when and not route.when.holds(scope):
         return None
     if route.reply:
         return Routed(route.name, reply=route.reply.render(scope))
 
-    shape = draft.policy.actions[route.action].params
+    shape = view.policy.actions[route.action].params
     values = {name: expression.evaluate(scope) for name, expression in route.params.items()}
     if isinstance(shape, MessageShape):
         params = {
             name: shape.by_json_name[name].shape.json(value) for name, value in values.items()
         }
     else:
-        params = as_json(values, draft.policy)
+        params = as_json(values)
     return Routed(route.name, route.action, json_text(params))

@@ -134,9 +134,9 @@ def _as_written(value: Any) -> Any:
 def _scalar(shape: Shape) -> Schema:
     match shape:
         case FreeForm():
-            return {"dict": {"type": "object"}, "list": {"type": "array", "items": {}}}.get(
-                shape.container.__name__, {}
-            )
+            if shape.container is list:
+                return {"type": "array", "items": {}}
+            return {"type": "object"} if shape.container is dict else {}
         case scalars.Wrapper():
             return _scalar(shape.inner)
         case scalars.Boolean():

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Command
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.domain.state import Key, NotLoaded
-from statelatch_sidecar.engine.decide import Policies, Reply, decide
+from statelatch_sidecar.engine import Policies, Result, decide
 from statelatch_sidecar.ledger.chain import seal
 from statelatch_sidecar.ledger.loading import load, stored_policies
 from statelatch_sidecar.ledger.rows import rows_of, shared_writes_of
@@ -22,7 +24,7 @@ from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.runtime.prefetch import implied_keys, named_keys, session_key
 
 Clock = Callable[[], int]
-Answer = Reply | CallError
+Answer = Result | CallError
 Item = TypeVar("Item")
 
 # How much a key holds shows only once it is read.
@@ -80,8 +82,8 @@ class CommitBatch:
 
     async def run(self, command: Command, actor: str) -> Answer:
         answer = await self.decide(command, actor)
-        if isinstance(answer, Reply):
-            answer.records[:] = map(self.add, answer.records)
+        if isinstance(answer, Result):
+            answer = replace(answer, records=tuple(map(self.add, answer.records)))
             self._taken_bytes += _copied_bytes(answer)
         return answer
 
@@ -144,9 +146,9 @@ class CommitBatch:
         return sum(map(weight_bytes, values.values()))
 
 
-def _copied_bytes(reply: Reply) -> int:
-    """A reply keeps its own copy of each map in which it changed an entry."""
+def _copied_bytes(reply: Result) -> int:
+    """A reply keeps each map in which it changed an entry as that map was before."""
     changes = (change for record in reply.records for change in record.body.changes)
     maps = {(change.entity, change.field) for change in changes if change.key is not None}
-    entries = (len(reply.session.entity(name).fields.get(field, ())) for name, field in maps)
+    entries = (reply.session.entities.count(name, field) for name, field in maps)
     return _MAP_ENTRY_BYTES * sum(entries)

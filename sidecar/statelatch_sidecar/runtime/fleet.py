@@ -17,7 +17,7 @@ from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.domain.session import Session
 from statelatch_sidecar.domain.state import AGENT, RETENTION, Key
 from statelatch_sidecar.domain.values import encode
-from statelatch_sidecar.engine.decide import Policies, Reply
+from statelatch_sidecar.engine import Policies, Result
 from statelatch_sidecar.ledger.loading import values_from
 from statelatch_sidecar.ledger.rows import ADOPTED, lead_of, owner_of
 from statelatch_sidecar.ledger.store import Damaged, Row, SharedStore, StoreError
@@ -70,7 +70,7 @@ class FleetTransactionRunner(TransactionRunner):
         except StoreError as error:
             raise as_call_error(error) from None
         # What is overdue must be recorded, and only a commit shows that a grant is durable.
-        replies = [answer for answer in answers if isinstance(answer, Reply)]
+        replies = [answer for answer in answers if isinstance(answer, Result)]
         if any(r.records or (r.ticket and r.ticket.open_grant) for r in replies):
             return None
         return answers
@@ -164,7 +164,7 @@ class _FleetBatch(CommitBatch):
         if self.refusal and not isinstance(command, Migrate):
             return CallError(self.refusal.cause, str(self.refusal))
         answer = await super().decide(command, actor)
-        if isinstance(answer, Reply) and not answer.duplicate:
+        if isinstance(answer, Result) and not answer.duplicate:
             session = self.state.items.get(("session", answer.session.identity.session_id))
             return await foreign_state(self, command, session) or answer
         return answer

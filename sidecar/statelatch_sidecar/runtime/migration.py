@@ -11,11 +11,7 @@ from statelatch_sidecar.domain.entity import Entity
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import Body, Header, Kind, PolicyText, Record, Source
 from statelatch_sidecar.domain.session import HoldCause, Session
-from statelatch_sidecar.domain.state import State
-from statelatch_sidecar.engine.decide import Policies
-from statelatch_sidecar.engine.draft import Draft
-from statelatch_sidecar.engine.migrations import moves_of
-from statelatch_sidecar.engine.sessions import shared_key
+from statelatch_sidecar.engine import Policies, moves_of, shared_keys
 from statelatch_sidecar.ledger.loading import by_owner, load, stored_policies
 from statelatch_sidecar.ledger.rows import from_rows
 from statelatch_sidecar.ledger.store import Reader
@@ -110,7 +106,9 @@ class _Planner:
         revived = any(
             old.state(name).final and not state.final for name, state in new.states.items()
         )
-        if self._breaking or self._removed or self._added or lost_states or renames or revived:
+        self._lost_counts = changes.lost_counts(old, new)
+        fields = self._breaking or self._removed or self._added
+        if fields or lost_states or renames or revived or self._lost_counts:
             async for item in self._everything():
                 if isinstance(item, Session):
                     await self._session(item, old)
@@ -149,9 +147,9 @@ class _Planner:
 
     def _sharing(self, session: Session) -> Iterator[tuple[str, str]]:
         """A session keeps the keys that it has, and needs one for each entity that is shared."""
-        draft, keys = Draft(self._new, State(), session, 0), session.identity.shared_keys
+        wanted, keys = shared_keys(self._new, session.identity), session.identity.shared_keys
         for name, entity in self._new.entities.items():
-            key = shared_key(draft, entity)
+            key = wanted.get(name)
             if entity.shared_by and key is None:
                 yield (
                     "refusals",
@@ -161,12 +159,15 @@ class _Planner:
                 yield "refusals", f"`{name}` is shared in another way; add a new entity instead"
 
     def _counts_lost(self, session: Session, old: Policy) -> Iterator[tuple[str, str]]:
-        """Going back to an action's old name would let it run again as if it never had."""
+        """Under a name that has no count, an action could run again as if it never had."""
         used = {*session.status.successes, *(pending.action for pending in session.status.pending)}
         for before, now in old.action_moves.items():
             dropped = now not in self._new.actions and now not in self._new.action_moves
             if now in used and dropped and before in self._new.actions:
                 yield "refusals", f"`{now}` has been used; give `{before}` `renamed_from: {now}`"
+        for name in used & self._lost_counts.keys():
+            advice = f"give its successor `renamed_from: {name}`, or remove the rule first"
+            yield "refusals", f"{self._lost_counts[name]}; {advice}"
 
     def _facts(self, entity: Entity) -> Iterator[tuple[str, str]]:
         for name, value in entity.fields.items():

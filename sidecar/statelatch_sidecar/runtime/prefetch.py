@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.commands import Command
 from statelatch_sidecar.domain.decision import Ticket
+from statelatch_sidecar.domain.session import Identity
 from statelatch_sidecar.domain.state import Key, State
-from statelatch_sidecar.engine.sessions import shared_keys_at_opening
+from statelatch_sidecar.engine import shared_keys
 from statelatch_sidecar.policy.model import Policy
 
 
@@ -31,12 +32,13 @@ def session_key(state: State, command: Command) -> Key | None:
 
 
 def implied_keys(policy: Policy, state: State, command: Command) -> Iterator[Key]:
-    """Those that its session names."""
-    shared_keys = {}
+    """Return the keys of the subject and the shared entities that the command's session uses."""
+    keys = {}
     if session := state.items.get(session_key(state, command) or ()):
         yield ("subject", session.identity.subject)
-        shared_keys = session.identity.shared_keys
-    elif isinstance(command, commands.Open):
-        shared_keys = shared_keys_at_opening(policy, command)
-    for name, key in shared_keys.items():
+        keys = session.identity.shared_keys
+    elif isinstance(command, commands.Open) and policy.shared_entities:
+        identity = Identity(command.session_id, b"", 0, command.subject, command.attributes)
+        keys = shared_keys(policy, identity)
+    for name, key in keys.items():
         yield ("shared", name, key)

@@ -20,7 +20,7 @@ from statelatch_sidecar.domain.decision import Ticket
 from statelatch_sidecar.domain.errors import CallError, Cause, overloaded, shutting_down
 from statelatch_sidecar.domain.record import SIDECAR, Record
 from statelatch_sidecar.domain.session import Position
-from statelatch_sidecar.engine.decide import Reply
+from statelatch_sidecar.engine import Result
 from statelatch_sidecar.ledger.detached import Detached
 from statelatch_sidecar.ledger.rows import key_of
 from statelatch_sidecar.ledger.store import Damaged, SharedStore, Store
@@ -30,7 +30,7 @@ from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.runtime.fleet import FleetTransactionRunner
 from statelatch_sidecar.runtime.migration import Plan, put_into_effect
 from statelatch_sidecar.runtime.notifier import CommitNotifier
-from statelatch_sidecar.runtime.transactions import Result, TransactionRunner, Work
+from statelatch_sidecar.runtime.transactions import TransactionRunner, Value, Work
 
 _TIMER_INTERVAL_S = 0.25
 _FLEET_TIMER_INTERVAL_S = 0.5
@@ -117,10 +117,10 @@ class Runtime:
             await transactions.check()
         return plan
 
-    async def run_exclusive(self, work: Work[Result]) -> Result:
+    async def run_exclusive(self, work: Work[Value]) -> Value:
         """A turn of its own, with no other in the fleet beside it."""
 
-        async def take() -> Result:
+        async def take() -> Value:
             async with self.transactions.lock:
                 return await self.transactions.run(work, None)
 
@@ -155,7 +155,7 @@ class Runtime:
         self._has_jobs.set()
         return await (self._observed(job) if self.observers else job.answers)
 
-    async def run(self, command: Command, actor: str) -> Reply:
+    async def run(self, command: Command, actor: str) -> Result:
         [answer] = await self.submit([command], actor)
         if isinstance(answer, CallError):
             raise answer
@@ -163,7 +163,7 @@ class Runtime:
 
     async def wait_while(
         self, decision_id: str, waiting: Callable[[Ticket], object], wait_s: float
-    ) -> Reply:
+    ) -> Result:
         """The decision, once it has stopped waiting or the time is up."""
         end_s = time.monotonic() + wait_s
         with self.notifier.subscribe(decision_id) as woken:
@@ -301,7 +301,7 @@ class Runtime:
         expiries = [Expire(key_of(owner)[1]) for owner in owners]
         answers = await self.submit(expiries, SIDECAR) if expiries else []
         may_be_more = len(owners) == limit or len(answers) < len(owners)
-        return may_be_more and all(isinstance(answer, Reply) for answer in answers)
+        return may_be_more and all(isinstance(answer, Result) for answer in answers)
 
 
 async def _answer(batch: CommitBatch, job: _Job, *, flooded: bool) -> list[Answer]:

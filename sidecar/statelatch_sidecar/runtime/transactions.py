@@ -10,7 +10,7 @@ from typing import TypeVar
 from statelatch_sidecar.domain.commands import Command
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.record import Record
-from statelatch_sidecar.engine.decide import Policies
+from statelatch_sidecar.engine import Policies
 from statelatch_sidecar.ledger.loading import load
 from statelatch_sidecar.ledger.rows import ADOPTED
 from statelatch_sidecar.ledger.store import Aborted, Store
@@ -20,8 +20,8 @@ from statelatch_sidecar.runtime.commit_batch import Answer, Clock, CommitBatch, 
 
 RETRIES = 3
 
-Result = TypeVar("Result")
-Work = Callable[[CommitBatch], Awaitable[Result]]
+Value = TypeVar("Value")
+Work = Callable[[CommitBatch], Awaitable[Value]]
 
 
 class NeedsExclusive(Exception):
@@ -53,7 +53,7 @@ class TransactionRunner:
         """Why no turn can be taken now, where that is known without trying."""
         return None
 
-    async def run(self, work: Work[Result], commands: Sequence[Command] | None) -> Result:
+    async def run(self, work: Work[Value], commands: Sequence[Command] | None) -> Value:
         """With no commands to go by, the turn runs alone in the fleet. Hold `lock` to call this.
 
         `work` may be called more than once. Cancelling this could stop a commit half way.

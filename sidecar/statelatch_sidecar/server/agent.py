@@ -12,7 +12,7 @@ from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Claim, Command, Propose
 from statelatch_sidecar.domain.decision import Ticket
 from statelatch_sidecar.domain.errors import CallError, Cause, overloaded
-from statelatch_sidecar.engine.decide import Reply
+from statelatch_sidecar.engine import Result
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.prompting import outputs
 from statelatch_sidecar.runtime.backends.executor import Executor
@@ -40,23 +40,23 @@ class _Rpc(NamedTuple):
     """How an RPC's request becomes a command, and the engine's reply a response."""
 
     command: Callable[[Any, Runtime], Command]
-    response: Callable[[Any, Reply], Any]
+    response: Callable[[Any, Result], Any]
 
 
-def _with_session(response: Any) -> Callable[[Any, Reply], Any]:
-    def respond(request: Any, reply: Reply) -> Any:
+def _with_session(response: Any) -> Callable[[Any, Result], Any]:
+    def respond(request: Any, reply: Result) -> Any:
         reveal = getattr(request, "reveal", False)
         return response(session=replies.session(reply.session, request.entity_view, reveal=reveal))
 
     return respond
 
 
-def _with_decision(response: Any) -> Callable[[Any, Reply], Any]:
+def _with_decision(response: Any) -> Callable[[Any, Result], Any]:
     return lambda _request, reply: response(decision=replies.decision(reply))
 
 
 def _report_response(
-    policies: Mapping[str, Policy], request: pb.ReportRequest, reply: Reply
+    policies: Mapping[str, Policy], request: pb.ReportRequest, reply: Result
 ) -> pb.ReportResponse:
     ticket = reply.ticket
     assert ticket and ticket.grant and ticket.settlement
@@ -77,12 +77,12 @@ def _report_response(
     return response
 
 
-def _event_response(request: pb.SendEventRequest, reply: Reply) -> pb.SendEventResponse:
+def _event_response(request: pb.SendEventRequest, reply: Result) -> pb.SendEventResponse:
     session = replies.session(reply.session, request.entity_view)
     return pb.SendEventResponse(decision=replies.decision(reply), session=session)
 
 
-def _claim_response(request: pb.ClaimGrantRequest, reply: Reply) -> pb.ClaimGrantResponse:
+def _claim_response(request: pb.ClaimGrantRequest, reply: Result) -> pb.ClaimGrantResponse:
     claim = reply.ticket.claim if reply.ticket else None
     # With no id, nothing tells a retry from another process's claim.
     retry = claim is not None and claim.request_id == request.request_id != ""
@@ -94,7 +94,7 @@ def _awaits_reviewer(ticket: Ticket) -> bool:
     return ticket.under_review and not ticket.approved
 
 
-def _fields_response(request: pb.SetFieldsRequest, reply: Reply) -> pb.SetFieldsResponse:
+def _fields_response(request: pb.SetFieldsRequest, reply: Result) -> pb.SetFieldsResponse:
     entity = replies.entity(reply.session, request.entity)
     return pb.SetFieldsResponse(entity=entity, duplicate=reply.duplicate)
 
@@ -226,7 +226,7 @@ class AgentService:
         except Exception as error:
             return as_call_error(error)
 
-    async def _run_slow(self, name: str, request: Any, command: Command, caller: Caller) -> Reply:
+    async def _run_slow(self, name: str, request: Any, command: Command, caller: Caller) -> Result:
         """Run a command that may wait for a person or a backend."""
         if isinstance(command, Claim) and (wait_s := requests.wait_s(request)):
             await self._runtime.wait_while(command.decision_id, _awaits_reviewer, wait_s)

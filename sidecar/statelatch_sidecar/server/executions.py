@@ -6,7 +6,7 @@ from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.decision_pb2 import Finding
 from statelatch_sidecar.domain.decision import Grant, Outcome, Settlement
 from statelatch_sidecar.domain.values import REDACTED, json_text, masked
-from statelatch_sidecar.engine.decide import Reply
+from statelatch_sidecar.engine import Result
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json
 from statelatch_sidecar.policy.model import Action, Policy
 from statelatch_sidecar.policy.shapes import MessageShape, Reading
@@ -15,7 +15,7 @@ from statelatch_sidecar.server import replies
 
 
 def response(
-    policies: Mapping[str, Policy], request: pb.ExecuteRequest, reply: Reply
+    policies: Mapping[str, Policy], request: pb.ExecuteRequest, reply: Result
 ) -> pb.ExecuteResponse:
     """Return the decision and, if the backend was called, its outcome and masked result."""
     ticket = reply.ticket

@@ -1,19 +1,19 @@
 """Sessions and decisions as the contract's messages."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 from google.protobuf import any_pb2
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from statelatch.v1 import decision_pb2, session_pb2
+from statelatch_sidecar.domain.commands import Propose
 from statelatch_sidecar.domain.decision import Finding, Grant, Shadow, Ticket
 from statelatch_sidecar.domain.session import Hold
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.domain.values import REDACTED, Json, canonical, json_text, masked
-from statelatch_sidecar.engine.decide import Reply
-from statelatch_sidecar.engine.draft import Draft
-from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.engine import Result, SessionView
+from statelatch_sidecar.policy.expressions import MISFITS
+from statelatch_sidecar.policy.model import Action, Policy
 from statelatch_sidecar.policy.shapes import MessageShape, Shape
 from statelatch_sidecar.prompting.outputs import is_screened
 from statelatch_sidecar.server import enums
@@ -37,10 +37,11 @@ def findings(found: Iterable[Finding]) -> list[decision_pb2.Finding]:
     ]
 
 
-def decision(reply: Reply, *, with_grant: bool = True) -> decision_pb2.Decision:
+def decision(reply: Result, *, with_grant: bool = True) -> decision_pb2.Decision:
     ticket = reply.ticket
     assert ticket
     made, grant = ticket.decision, ticket.open_grant
+    permitted = reply.session.policy.state(made.state).actions
     return decision_pb2.Decision(
         decision_id=ticket.request.decision_id,
         verdict=enums.VERDICT[made.verdict],
@@ -54,7 +55,8 @@ def decision(reply: Reply, *, with_grant: bool = True) -> decision_pb2.Decision:
         outcome=enums.OUTCOME[ticket.settlement and ticket.settlement.outcome],
         state=made.state,
         fingerprint=made.fingerprint,
-        allowed_actions=made.allowed_actions,
+        allowed_actions=made.allowed_actions or (() if made.held or made.stopped else permitted),
+        removed=made.removed,
         session_id=ticket.session_id,
         action=made.action,
         shadow=_shadow(made.shadow) if made.shadow else None,
@@ -63,29 +65,31 @@ def decision(reply: Reply, *, with_grant: bool = True) -> decision_pb2.Decision:
     )
 
 
-def session(draft: Draft, view: int, *, reveal: bool = False) -> session_pb2.Session:
-    identity, status = draft.identity, draft.status
-    shown = {} if view == session_pb2.ENTITY_VIEW_NONE else draft.policy.entities
+def session(session: SessionView, view: int, *, reveal: bool = False) -> session_pb2.Session:
+    identity, status = session.identity, session.status
+    shown = {} if view == session_pb2.ENTITY_VIEW_NONE else session.policy.entities
     return session_pb2.Session(
         session_id=identity.session_id,
         subject=identity.subject,
         state=status.state,
-        fingerprint=draft.fingerprint,
-        hold=hold(draft.holds[0]) if draft.holds else None,
+        fingerprint=session.fingerprint,
+        hold=hold(session.holds[0]) if session.holds else None,
         last_active_time=timestamp(status.active_us),
-        entities={name: entity(draft, name, view, reveal=reveal) for name in shown},
+        entities={name: entity(session, name, view, reveal=reveal) for name in shown},
         attributes=identity.attributes,
-        finished=draft.finished,
-        allowed_actions=draft.allowed_actions,
+        finished=session.finished,
+        allowed_actions=session.allowed_actions,
         open_decision_ids=[pending.decision_id for pending in status.pending],
         corrections=status.corrections,
-        strikes=len(draft.strikes),
+        strikes=len(session.strikes),
         create_time=timestamp(identity.time_us),
     )
 
 
-def entity(draft: Draft, name: str, view: int = 0, *, reveal: bool = False) -> session_pb2.Entity:
-    stored, shape = draft.entity(name), draft.policy.entities[name].shape
+def entity(
+    session: SessionView, name: str, view: int = 0, *, reveal: bool = False
+) -> session_pb2.Entity:
+    stored, shape = session.entity(name), session.policy.entities[name].shape
 
     def shown(mark: str | None) -> Json:
         return shape.with_zeros(masked(stored.fields, () if reveal else shape.secrets, mark))
@@ -95,6 +99,7 @@ def entity(draft: Draft, name: str, view: int = 0, *, reveal: bool = False) -> s
         field_versions=stored.head.field_versions,
         value=packed(shape, shown(None)) if view == session_pb2.ENTITY_VIEW_PACKED else None,
         shared_key=stored.head.shared_key,
+        unknown_fields=sorted({mark.field for mark in stored.marks_of(None) if mark.gaps}),
     )
 
 
@@ -116,27 +121,46 @@ def _shadow(shadow: Shadow) -> decision_pb2.Shadow:
 
 
 def _grant(ticket: Ticket, grant: Grant, policy: Policy) -> decision_pb2.Grant:
-    params, action = ticket.decision.params, policy.actions.get(grant.action)
-    fits = False
-    if action:
-        reading = action.params_reading()
-        action.params.read(params, "", reading)
-        fits = reading.fits_message and not reading.findings
+    params, action, request = (
+        ticket.decision.params,
+        policy.actions.get(grant.action),
+        ticket.request,
+    )
+    assert isinstance(request, Propose)
+    # Shadow mode hands back the very text or bytes that were sent.
+    text, sent = (request.params_json, request.packed) if grant.shadow else (None, None)
+    message = _any(sent.type_name, sent.data) if sent else None
+    if action and not (sent or request.oversize_bytes):
+        is_checked = grant.policy_version == policy.version and not grant.shadow
+        if (is_checked and action.params_fit_message) or _fits_message(action, params):
+            message = packed(action.params, params)
     return decision_pb2.Grant(
         action=grant.action,
-        params_json=json_text(params),
+        params_json=text or json_text(params or {}),
         expire_time=timestamp(grant.expire_us),
-        params=packed(action.params, params) if action and fits else None,
+        params=message,
         # The earlier policy that will settle the grant is not at hand.
         screened=grant.policy_version != policy.version
         or bool(action and is_screened(action, grant)),
     )
 
 
+def _fits_message(action: Action, params: Json) -> bool:
+    """Whether the action's message would hold all of the params."""
+    reading = action.params_reading()
+    action.params.read(params, "", reading)
+    return reading.fits_message and not (reading.findings or reading.removed)
+
+
 def packed(shape: Shape, value: Json) -> any_pb2.Any | None:
     """None for a type that is not the policy's own, and for a value stored under another type."""
-    if isinstance(shape, MessageShape) and not shape.cel_type.name.startswith("statelatch."):
-        with suppress(TypeError, ValueError, KeyError, AttributeError):
-            data = shape.native(value).SerializeToString()
-            return any_pb2.Any(type_url=f"type.googleapis.com/{shape.cel_type}", value=data)
-    return None
+    if not isinstance(shape, MessageShape) or shape.full_name.startswith("statelatch."):
+        return None
+    try:
+        return _any(shape.full_name, shape.native(value).SerializeToString())
+    except MISFITS:
+        return None
+
+
+def _any(type_name: str, data: bytes) -> any_pb2.Any:
+    return any_pb2.Any(type_url=f"type.googleapis.com/{type_name}", value=data)

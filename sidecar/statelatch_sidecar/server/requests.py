@@ -84,15 +84,17 @@ def propose(request: pb.ProposeRequest | pb.ExecuteRequest, runtime: Runtime) ->
     }
 
     call = request.call
-    content: dict[str, Any]
+    sent: dict[str, Any] = {}
     if request.HasField("model_output"):
-        content = bounded(limits.PROPOSAL_BYTES, model_output=request.model_output)
-    elif call.HasField("params"):
-        content = bounded(limits.PROPOSAL_BYTES, packed=_packed(call.params))
+        sent = {"model_output": request.model_output}
     elif call.HasField("params_json"):
-        content = bounded(limits.PROPOSAL_BYTES, params_json=call.params_json)
-    else:
-        content = {}
+        sent = {"params_json": call.params_json}
+    elif call.HasField("params"):
+        sent = {"packed": _packed(call.params)}
+    content = sent and bounded(limits.PROPOSAL_BYTES, **sent)
+    if runtime.policy.shadows_some:
+        # Shadow mode refuses no call for its size.
+        content |= sent
     return commands.Propose(
         session_id=session_id,
         decision_id="" if validate_only else runtime.decision_id(session_id, request_id),

@@ -11,7 +11,7 @@ from statelatch_sidecar.domain import commands, limits
 from statelatch_sidecar.domain.decision import Fact, Ticket
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.values import json_text
-from statelatch_sidecar.engine.draft import Draft
+from statelatch_sidecar.engine import SessionView
 from statelatch_sidecar.ledger.loading import load_agent, queued
 from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.ledger.rows import Queue
@@ -32,9 +32,9 @@ class ReviewService:
         self, request: pb.ListReviewsRequest, caller: Caller
     ) -> pb.ListReviewsResponse:
         view, response = View(reveal=caller.may_reveal(request.reveal)), pb.ListReviewsResponse()
-        async for _, ticket, draft in self._waiting(Queue.REVIEWS, request, response, caller):
+        async for _, ticket, session in self._waiting(Queue.REVIEWS, request, response, caller):
             if ticket.under_review and not ticket.approved:
-                response.reviews.append(_review(ticket, draft, view))
+                response.reviews.append(_review(ticket, session, view))
         return response
 
     async def list_holds(
@@ -42,17 +42,17 @@ class ReviewService:
     ) -> pb.ListHoldsResponse:
         view, response = View(reveal=caller.may_reveal(request.reveal)), pb.ListHoldsResponse()
         response.agent_paused = (await load_agent(self._runtime.store.reader)).paused
-        async for hold_id, ticket, draft in self._waiting(Queue.HOLDS, request, response, caller):
+        async for hold_id, ticket, session in self._waiting(Queue.HOLDS, request, response, caller):
             decision, settlement = ticket.decision, ticket.settlement
-            for hold in (hold for hold in draft.status.holds if hold.hold_id == hold_id):
+            for hold in (hold for hold in session.status.holds if hold.hold_id == hold_id):
                 response.holds.add(
                     hold=replies.hold(hold),
-                    subject=draft.identity.subject,
-                    state=draft.status.state,
+                    subject=session.identity.subject,
+                    state=session.status.state,
                     action=decision.action,
                     params_json=_params_json(ticket, view),
                     findings=replies.findings((settlement or decision).findings),
-                    exits=draft.policy.exits,
+                    exits=session.policy.exits,
                 )
         return response
 
@@ -91,7 +91,7 @@ class ReviewService:
 
     async def _waiting(
         self, queue: Queue, request: Any, response: Any, caller: Caller
-    ) -> AsyncIterator[tuple[str, Ticket, Draft]]:
+    ) -> AsyncIterator[tuple[str, Ticket, SessionView]]:
         """One page of a queue as it now stands, which ends early if the response grows large."""
         most = min(request.page_size or 100, 1000)
         session_id = checked_id("session_id", request.session_id, required=False)
@@ -113,15 +113,15 @@ class ReviewService:
                 return
 
 
-def _review(ticket: Ticket, draft: Draft, view: View) -> pb.Review:
+def _review(ticket: Ticket, session: SessionView, view: View) -> pb.Review:
     decision, review, request = ticket.decision, ticket.review, ticket.request
     assert review and isinstance(request, commands.Propose)
-    action = draft.policy.actions.get(decision.action)
+    action = session.policy.actions.get(decision.action)
     return pb.Review(
         decision_id=request.decision_id,
         session_id=request.session_id,
-        subject=draft.identity.subject,
-        state=draft.status.state,
+        subject=session.identity.subject,
+        state=session.status.state,
         action=decision.action,
         description=action.description if action else "",
         params_json=_params_json(ticket, view),

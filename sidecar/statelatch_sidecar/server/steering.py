@@ -7,8 +7,7 @@ from statelatch.v1 import prompt_pb2
 from statelatch_sidecar.domain import commands, limits
 from statelatch_sidecar.domain.commands import Command
 from statelatch_sidecar.domain.values import json_text
-from statelatch_sidecar.engine.decide import Reply
-from statelatch_sidecar.engine.draft import Draft
+from statelatch_sidecar.engine import Result, SessionView
 from statelatch_sidecar.formats.strict_json import safe_text
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.prompting.memory import Memory
@@ -47,17 +46,17 @@ class Steering:
     def __init__(self) -> None:
         self._memory = Memory()
 
-    def prompt(self, request: pb.GetPromptRequest, reply: Reply) -> pb.GetPromptResponse:
+    def prompt(self, request: pb.GetPromptRequest, reply: Result) -> pb.GetPromptResponse:
         return pb.GetPromptResponse(prompt=self._prompt(reply.session, _format(request)))
 
-    def route(self, request: pb.RouteRequest, reply: Reply) -> pb.RouteResponse:
-        draft, message = reply.session, safe_text(request.message)
+    def route(self, request: pb.RouteRequest, reply: Result) -> pb.RouteResponse:
+        view, message = reply.session, safe_text(request.message)
         response = pb.RouteResponse(decision=replies.decision(reply))
-        routed = first_route(draft, message) or self._memory.earlier(draft, message)
+        routed = first_route(view, message) or self._memory.earlier(view, message)
         if routed is None:
-            response.prompt.CopyFrom(self._prompt(draft, _format(request), message))
+            response.prompt.CopyFrom(self._prompt(view, _format(request), message))
             return response
-        self._memory.routed(draft)
+        self._memory.routed(view)
         response.route, response.cached = routed.route, not routed.route
         if routed.reply is None:
             response.call.CopyFrom(pb.Call(action=routed.action, params_json=routed.params_json))
@@ -73,7 +72,7 @@ class Steering:
             return replace(command, prompt_version=version)
         return command
 
-    def observe(self, command: Command, reply: Reply) -> None:
+    def observe(self, command: Command, reply: Result) -> None:
         if reply.duplicate or reply.ticket is None:
             return
         match command:
@@ -83,10 +82,10 @@ class Steering:
                 self._memory.interrupted(command.session_id)
 
     def _prompt(
-        self, draft: Draft, form: ToolFormat, message: str | None = None
+        self, view: SessionView, form: ToolFormat, message: str | None = None
     ) -> prompt_pb2.Prompt:
-        prompt = prompt_for(draft, form)
-        self._memory.prompted(draft, prompt.version, message)
+        prompt = prompt_for(view, form)
+        self._memory.prompted(view, prompt.version, message)
         return prompt_pb2.Prompt(**prompt._asdict())
 
 

@@ -8,10 +8,11 @@ from typing import Any
 
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.times import SECOND_US
-from tests.engine.simulation.driver import BROKEN, FAILED, UNKNOWN
+from tests.engine.simulation.driver import BROKEN, FAILED, PADDING, UNKNOWN
 from tests.engine.simulation.people import People
 from tests.engine.simulation.queues import Queues
 from tests.engine.simulation.worlds import Facts
+from tests.support.script import rules
 
 DEFAULT_TIMEOUT_S = 300
 BLOCKED = ("AGENT_PAUSED", "SESSION_HELD", "SESSION_FINISHED", "BUSY", "STALE_STATE")
@@ -24,6 +25,7 @@ class Granted:
     params: Any
     amount: int
     expire_us: int
+    move: int
     outcome: str | None = None
     was_unknown: bool = False
     reports: list = field(default_factory=list)
@@ -48,6 +50,8 @@ class Checker:
         self.world = world
         self.sessions = {}
         self.shared = defaultdict(dict)
+        self.shared_unknown = defaultdict(dict)
+        self.moves = 0
         self.requests = {}
         self.grants = {}
         self.records = []
@@ -60,6 +64,7 @@ class Checker:
 
     def check(self, move):
         command, reply = move.command, move.reply
+        self.moves += 1
         refusal = self.people.refusal(move)
         if isinstance(command, commands.Propose | commands.SendEvent):
             reused = self.requests.get(command.decision_id, command) != command
@@ -74,7 +79,8 @@ class Checker:
             self._read(Expected("", None), reply.records)
             return
         if identity.session_id not in self.sessions:
-            facts = Facts(self.world.initial, self.shared[command.subject])
+            shared = (self.shared[command.subject], self.shared_unknown[command.subject])
+            facts = Facts(self.world.initial, *shared)
             self.sessions[identity.session_id] = Expected(command.subject, facts)
         session = self.sessions[identity.session_id]
 
@@ -120,6 +126,38 @@ class Checker:
     def writing(self, actions):
         return any(action not in self.world.lookups for action in actions)
 
+    def locked(self, session, action):
+        """Whether an unsettled grant of the same subject may write what the action's rules read."""
+        return action == "give" and any(
+            (grant.action, grant.session.subject) == (action, session.subject)
+            for grant in self.grants.values()
+            if grant.outcome in (None, UNKNOWN)
+        )
+
+    def forget(self, facts, source):
+        """The steps of an action or event did not apply, so what they write is not known."""
+        for name in self.world.writes.get(source, ()):
+            if not (name == "owner" and name in facts.own):
+                self._unknown(facts, name)[name] = self.moves
+                self.seen[f"unknown {name}"] += 1
+
+    def applied(self, grant):
+        session = grant.session
+        self.learn(session.facts, grant.action, grant.move)
+        if grant.action == "give" and "given" not in session.facts.shared_unknown:
+            self.people.versions[session.subject, "given"] += 1
+
+    def learn(self, facts, source, granted=None):
+        """The steps applied. A lookup tells nothing of what became unknown after its grant."""
+        for name in () if source in self.world.relative else self.world.writes.get(source, ()):
+            unknown = self._unknown(facts, name)
+            if name in unknown and (source not in self.world.lookups or unknown[name] < granted):
+                del unknown[name]
+                self.seen["known again"] += 1
+
+    def _unknown(self, facts, name):
+        return facts.shared_unknown if name in self.world.shared_fields else facts.unknown
+
     def _expire(self, session, now_us):
         for decision_id, grant in list(session.grants.items()):
             if grant.expire_us <= now_us:
@@ -135,7 +173,8 @@ class Checker:
             "AGENT_PAUSED": self.people.paused,
             "SESSION_HELD": self.held(session),
             "SESSION_FINISHED": self.finished(session),
-            "BUSY": self.writing([action]) and self.writing(running + waiting),
+            "BUSY": (self.writing([action]) and self.writing(running + waiting))
+            or self.locked(session, action),
             "STALE_STATE": command.expected_fingerprint not in ("", session.fingerprint),
         }
         return {reason for reason, applies in causes.items() if applies}
@@ -149,6 +188,12 @@ class Checker:
         expected = "deny"
         if not obstacles and action in world.states[session.facts.state]:
             expected = world.verdict(session.facts, action, params, command.confidence)
+        if expected == "unknown":
+            assert decision.reason == "MISSING_FACT", "a fact that is not known opens no guard"
+            self.seen["denied for an unknown fact"] += 1
+            expected = "deny"
+        if decision.reason == "BUSY" and "generous" in rules(decision):
+            self.seen["denied for a lock"] += 1
         if expected == "review" and any(record.header.kind == "hold" for record in records):
             expected = "deny"
         assert decision.verdict == expected, "the verdict is the policy's"
@@ -171,9 +216,15 @@ class Checker:
     def grant(self, session, move, action, params):
         decision_id, decision = move.command.decision_id, move.reply.ticket.decision
         assert json.dumps(decision.params) == json.dumps(params), "what was checked runs"
+        request = move.reply.ticket.request
+        left_out = [
+            name for name in PADDING if name in (request.params_json or request.model_output)
+        ]
+        assert list(decision.removed) == left_out, "no call is changed in silence"
+        self.seen["removed"] += bool(left_out)
         amount = self.world.amount(session.facts, action, params)
         expire_us = move.now_us + self.world.timeouts_s.get(action, DEFAULT_TIMEOUT_S) * SECOND_US
-        grant = Granted(session, action, params, amount, expire_us)
+        grant = Granted(session, action, params, amount, expire_us, self.moves)
         session.grants[decision_id] = self.grants[decision_id] = grant
         self.world.reserve(session.facts, action, params, amount)
 
@@ -189,6 +240,10 @@ class Checker:
         )
         decision = move.reply.ticket.decision
         assert decision.verdict == ("allow" if applies else "deny"), "the verdict is the policy's"
+        if applies:
+            self.learn(session.facts, command.event)
+        elif decision.reason == "INVALID_DATA":
+            self.forget(session.facts, command.event)
         self.seen[f"event {decision.reason or 'applied'}"] += 1
 
     def _report(self, session, move, records):
@@ -211,6 +266,10 @@ class Checker:
                 self.seen["reservation returned"] += before != session.facts.shared
             elif meant != UNKNOWN:
                 sound = meant != BROKEN and self.world.succeed(*terms, grant.amount, meant)
+                if sound:
+                    self.applied(grant)
+                else:
+                    self.forget(session.facts, grant.action)
         if grant.outcome != UNKNOWN:
             grant.reports.append(command)
         assert reply.ticket.settlement.outcome == grant.outcome, "the first settlement wins"
@@ -257,6 +316,11 @@ class Checker:
             stored = actual.entity(name).fields
             assert stored == without_zeros(fields), "state follows outcomes"
             assert stored == without_zeros(self.from_diffs[name, owner]), "every change is recorded"
+        for name, unknown in zip(
+            world.entities, (facts.unknown, facts.shared_unknown), strict=True
+        ):
+            gaps = {mark.field for mark in actual.entity(name).marks.values() if mark.gaps}
+            assert gaps == set(unknown), "what is not known is marked so"
         used = actual.entity(world.entities[1]).fields.get(world.credit, 0)
         assert 0 <= used <= world.credit_limit, "credit is never exceeded"
         assert actual.fingerprint == session.fingerprint, "every change is recorded"

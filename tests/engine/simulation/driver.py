@@ -11,7 +11,7 @@ from statelatch_sidecar.authoring.desk import Desk
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.times import SECOND_US
-from statelatch_sidecar.engine.decide import Reply
+from statelatch_sidecar.engine import Result
 from tests.engine.simulation.staff import Staff
 from tests.support.script import START_US
 
@@ -20,6 +20,8 @@ SESSIONS = 4
 BROKEN = "broken"
 FAILED = "failed"
 UNKNOWN = "unknown"
+# What a model adds to a call, and the policy removes.
+PADDING = {"card": None, "wrapped": True}
 
 
 @dataclass
@@ -28,7 +30,7 @@ class Move:
     # What the driver put into it: an (action, params), a result, an event's data, or a word above.
     meant: Any
     now_us: int
-    reply: Reply | None = None
+    reply: Result | None = None
     error: CallError | None = None
 
 
@@ -105,7 +107,8 @@ class Driver:
         anything = [action for actions in states.values() for action in actions]
         action = rng.choice(fitting if fitting and rng.random() < 0.92 else anything)
         params = self.world.params(rng, action)
-        content, meant = self._spelt(action, json.dumps(params)), (action, params)
+        padding = PADDING if action in self.world.dropping and rng.random() < 0.3 else {}
+        content, meant = self._spelt(action, json.dumps(params | padding)), (action, params)
         if rng.random() < 0.12:
             content, meant = self._spoilt(action, params), BROKEN
         command = commands.Propose(
@@ -130,7 +133,7 @@ class Driver:
 
     def _spoilt(self, action, params):
         rng, text = self.rng, json.dumps(params)
-        name = rng.choice([*params, "extra"])
+        name = rng.choice([*params] if action in self.world.dropping else [*params, "extra"])
         wrong = rng.choice(["[]", "{}", "2.5", "NaN", "1e999", '"\\u0000"', "9" * 30])
         content = self._spelt(action, text)
         key = "params_json" if "action" in content else "model_output"

@@ -59,6 +59,8 @@ class People:
                 asked = self.asked[command.decision_id]
                 if asked.answer or not self._is_open(command.decision_id, move.now_us):
                     return "ALREADY_RESOLVED"
+            case commands.Claim() if self._must_wait(command.decision_id, move.now_us):
+                return "OVERLOADED"
             case commands.Withdraw() if command.decision_id in self.checker.grants:
                 return "NOT_UNDER_REVIEW"
             case commands.Release():
@@ -89,6 +91,7 @@ class People:
                 fields, name, value, cell = self._target(command)
                 self.versions[cell] += (fields.get(name) or None) != (value or None)
                 fields[name] = value
+                self.checker.shared_unknown[cell[0]].pop(name, None)
                 self.seen["write" if session else "write by key"] += 1
             case commands.Resume() if self.paused:
                 self.trips_us, self.paused = [], False
@@ -102,6 +105,11 @@ class People:
         held = asked.was_held or self.checker.writing(overdue)
         return not held and session.reviews.get(decision_id, ("", 0))[1] > now_us
 
+    def _must_wait(self, decision_id, now_us):
+        asked = self.asked[decision_id]
+        claimable = asked.answer and self._is_open(decision_id, now_us) and not self.paused
+        return claimable and self.checker.locked(asked.session, asked.action)
+
     def _claim(self, session, move, records):
         decision_id, decision = move.command.decision_id, move.reply.ticket.decision
         asked = self.asked[decision_id]
@@ -114,8 +122,9 @@ class People:
             reason = "AGENT_PAUSED"
         elif self.world.rests_on(*terms) != asked.rests_on:
             reason = "APPROVAL_STALE"
-        elif self.world.verdict(*terms, asked.confidence) == "deny":
-            reason = "GUARD_FAILED"
+        else:
+            verdict = self.world.verdict(*terms, asked.confidence)
+            reason = {"deny": "GUARD_FAILED", "unknown": "MISSING_FACT"}.get(verdict)
         assert decision.reason == reason, "an approval covers what the person saw"
         assert sum(bool(r.body.grant) for r in records) == (not reason), "only an allow has a grant"
         self.seen[f"claim {reason or 'granted'}"] += 1
@@ -152,8 +161,11 @@ class People:
             terms = (session.facts, grant.action, grant.params)
             if not command.succeeded:
                 self.world.reserve(*terms, -grant.amount)
-            elif not command.skip_steps:
+            elif command.skip_steps:
+                self.checker.forget(session.facts, grant.action)
+            else:
                 self.world.succeed(*terms, grant.amount, result)
+                self.checker.applied(grant)
             self.seen[f"released as {grant.outcome}"] += 1
         session.facts.state = command.state or session.facts.state
         self.seen["released to an exit" if command.state else "released"] += 1

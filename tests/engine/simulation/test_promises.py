@@ -34,12 +34,13 @@ COMMON_CASES = [
     *("REVIEW_REJECTED", "REVIEW_WITHDRAWN", "ALREADY_RESOLVED", "NOT_UNDER_REVIEW"),
     *("released", "released to an exit", "released as succeeded", "released as failed"),
     *("write", "write by key", "FIELD_CONFLICT", "CHANGE_REFUSED", "repeat by a person"),
+    *("denied for an unknown fact", "known again"),
 ]
 CASES = {
     "ordering": ["within_credit", "within_order_limit", "hold step", "event EVENT_NOT_ALLOWED"],
     "wallet": [
         *("credit", "cap", "calm", "trial", "GUARD_ERROR", "hold guard", "event BUSY"),
-        *("AGENT_PAUSED", "resumed"),
+        *("AGENT_PAUSED", "resumed", "denied for a lock", "unknown given", "removed"),
     ],
 }
 

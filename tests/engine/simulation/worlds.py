@@ -14,7 +14,10 @@ class Facts:
 
     state: str
     shared: dict
+    # By the name of each field that is not known, the move at which it became so.
+    shared_unknown: dict
     own: dict = field(default_factory=dict)
+    unknown: dict = field(default_factory=dict)
 
 
 class Ordering:
@@ -40,6 +43,14 @@ class Ordering:
     writable = [("customer", "tier", ["", "vip", "standard"])] * 3
     writable += [("customer", "address", ["", "here", "there"])]
     hosts_fields = set()
+    # The fields that the steps of each action and event write.
+    writes = {
+        "search_docs": ["products_seen"],
+        "create_order": ["order_id", "total_cents"],
+        "customer_confirmed": ["customer_confirmed"],
+        "phone_verified": ["phone_number"],
+    }
+    shared_fields, relative, dropping = {"phone_number"}, set(), set()
 
     def __init__(self):
         self.policy = example("ordering", credit_limit_cents=str(self.credit_limit))
@@ -73,6 +84,8 @@ class Ordering:
         own = facts.own
         doubted = confidence < 0.6 and action.endswith("_order")
         if action == "create_order":
+            if "products_seen" in facts.unknown:
+                return "unknown"
             if params["product_id"] not in own.get("products_seen", {}):
                 return "deny"
             limit = 2_000_000 if facts.shared.get("tier") == "vip" else 500_000
@@ -81,7 +94,11 @@ class Ordering:
             return "deny"
         if action == "confirm_order":
             total = facts.shared.get(self.credit, 0) + own["total_cents"]
-            if not own.get("customer_confirmed") or total > self.credit_limit:
+            if total > self.credit_limit:
+                return "deny"
+            if "customer_confirmed" in facts.unknown:
+                return "unknown"
+            if not own.get("customer_confirmed"):
                 return "deny"
         return "review" if doubted else "allow"
 
@@ -135,7 +152,10 @@ WALLET_PROTO = """
     message Visit {
       map<string, int64> payees = 1; string owner = 2; int64 paid = 3; int64 tip = 4;
     }
-    message Wallet { int64 spent = 1; map<string, int64> spent_on = 2; string label = 3; }
+    message Wallet {
+      int64 spent = 1; map<string, int64> spent_on = 2; string label = 3; int64 given = 4;
+    }
+    message Gift { int64 cents = 1; optional string card = 2; }
     message Payee { string id = 1; int64 cap = 2; }
     message Pay { string payee = 1; int64 cents = 2; bool urgent = 3; int64 reference = 4; }
     message Name { string name = 1; }
@@ -148,7 +168,7 @@ WALLET = """
     anytime: [list_payees]
     states:
       out: {actions: [sign_in]}
-      inside: {actions: [pay, leave]}
+      inside: {actions: [pay, give, leave]}
       left: {final: true}
     exits: [out, left]
     limits:
@@ -188,6 +208,11 @@ WALLET = """
           - {name: sane, require: params.cents < 1000, else: hold}
         reserve: {wallet.spent: params.cents, "wallet.spent_on[params.payee]": params.cents}
         on_success: [{set: {visit.paid: visit.paid + params.cents}}]
+      give:
+        params: t.Gift
+        unknown_fields: drop
+        guards: [{name: generous, require: wallet.given + params.cents <= 60}]
+        on_success: [{set: {wallet.given: wallet.given + params.cents}}]
       leave: {on_success: [{goto: left}]}
     events:
       sign_out: {steps: [{delete: visit.paid, goto: out}]}
@@ -199,7 +224,7 @@ class Wallet:
     initial = "out"
     states = {
         "out": ["sign_in", "list_payees"],
-        "inside": ["pay"] * 12 + ["list_payees"] * 3 + ["leave"],
+        "inside": ["pay"] * 12 + ["give"] * 6 + ["list_payees"] * 3 + ["leave"],
         "left": [],
     }
     lookups = {"list_payees"}
@@ -210,7 +235,18 @@ class Wallet:
     holding = set()
     moving = {"leave"}
     writable = [("visit", "tip", [0, 1, 5])] * 2 + [("wallet", "label", ["", "a", "b"])]
+    writable += [("wallet", "given", [0])]
     hosts_fields = {"tip"}
+    writes = {
+        "list_payees": ["payees"],
+        "sign_in": ["owner"],
+        "pay": ["paid"],
+        "give": ["given"],
+        "sign_out": ["paid"],
+    }
+    shared_fields = {"given"}
+    # The actions whose steps add to what they write, and those that drop unknown fields.
+    relative, dropping = {"pay", "give"}, {"give"}
 
     def __init__(self):
         self.policy = policy_from(WALLET, WALLET_PROTO)
@@ -222,7 +258,8 @@ class Wallet:
             "urgent": rng.random() < 0.2,
             "reference": 9007199254740993,
         }
-        return {"pay": pay, "sign_in": {"name": rng.choice("xxxxy")}}.get(action, {})
+        others = {"sign_in": {"name": rng.choice("xxxxy")}, "give": {"cents": rng.choice([5, 40])}}
+        return pay if action == "pay" else others.get(action, {})
 
     def result(self, rng, action, params):
         payees = [{"id": name, "cap": rng.choice([0, 30, 60, 60, 60])} for name in "ab"]
@@ -233,6 +270,12 @@ class Wallet:
 
     def verdict(self, facts, action, params, confidence):
         doubted = confidence < 0.6
+        if action == "give" and "given" in facts.shared_unknown:
+            return "unknown"
+        if action == "give" and facts.shared.get("given", 0) + params["cents"] > 60:
+            return "deny"
+        if action == "pay" and "payees" in facts.unknown:
+            return "unknown"
         if action == "pay":
             cap, cents = facts.own.get("payees", {}).get(params["payee"]), params["cents"]
             if cap is None or not 0 <= cents <= self.credit_limit - facts.shared.get("spent", 0):
@@ -258,7 +301,10 @@ class Wallet:
         if action == "list_payees":
             own["payees"] = {payee["id"]: payee["cap"] for payee in result if payee["cap"]}
         elif action == "pay":
-            add(own, "paid", amount)
+            add(own, "paid", 0 if "paid" in facts.unknown else amount)
+        elif action == "give":
+            add(facts.shared, "given", 0 if "given" in facts.shared_unknown else amount)
+            assert facts.shared["given"] <= 60, "a limit holds however it is kept"
         elif action == "leave":
             facts.state = "left"
         elif own.setdefault("owner", params["name"]) == params["name"]:

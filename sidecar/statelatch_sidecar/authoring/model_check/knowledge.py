@@ -1,6 +1,6 @@
 """What is known of a session on a path, and deciding conditions by it.
 
-A condition is run by the real CEL engine, with an error for every value that is not known. CEL
+A condition is run as the engine runs it, with an error for every value that is not known. CEL
 gives a value despite an error only where the error's place could hold anything, as in
 `false && x`. So a result is certain, and an error means that it may go either way.
 """
@@ -10,7 +10,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from statelatch_sidecar.authoring.model_check.success_counts import SuccessCounts, mentions
-from statelatch_sidecar.policy.expressions import EvaluationError, Expression, Origin, Site
+from statelatch_sidecar.policy.cel import EvaluationError, MessageValue, Value
+from statelatch_sidecar.policy.expressions import Expression, Origin, Site
 from statelatch_sidecar.policy.model import HOST, Action, Policy, Target
 from statelatch_sidecar.policy.scalars import Scalar
 from statelatch_sidecar.policy.shapes import Field, ShapeError
@@ -113,29 +114,24 @@ class _Reader:
         self, policy: Policy, state: str, known: Mapping[Tracked, Any], kept: frozenset[str]
     ) -> None:
         self._policy, self._state, self._known, self._kept = policy, state, known, kept
-        self.activation = policy.environment.Activation({})
+        self.inputs: dict[str, Value] = {}
 
-    def withholds(self, expression: Expression) -> bool:
-        return False
+    def let(self, name: str, expression: Expression) -> Value:
+        if name in self._kept and expression.reads:
+            raise EvaluationError("not known")
+        return expression.evaluate(self)
 
-    def read(self, site: Site, key: Any) -> Any:
-        variable = site.variable
-        if variable.origin is Origin.CONSTANT:
-            return self._policy.constants[variable.name]
-        if variable.let and not (variable.name in self._kept and variable.let.reads):
-            return variable.let.evaluate(self)
-        if variable.origin is Origin.SESSION:
-            session = self._policy.types.built_in("Session")
-            if site.field == "state":
-                return session.native({"state": self._state})
-            if site.field == "successes" and isinstance(key, str):
-                return session.native({"successes": {key: self._value(SUCCESSES, key)}})
-        if variable.origin is Origin.ENTITY and site.field:
-            shape = self._policy.entities[variable.name].shape
-            value = self._value(variable.name, site.field)
-            return shape.native(
-                {} if value is None else {shape.fields[site.field].json_name: value}
-            )
+    def read(self, site: Site, key: Value = None) -> Value:
+        if site.shape is None:
+            return self._policy.constants[site.name]
+        if site.origin is Origin.SESSION:
+            if site.field_name == "state":
+                return MessageValue(site.shape, {"state": self._state})
+            if site.field_name == "successes" and isinstance(key, str):
+                return MessageValue(site.shape, {"successes": {key: self._value(SUCCESSES, key)}})
+        elif site.field:
+            value = self._value(site.name, site.field.name)
+            return MessageValue(site.shape, {} if value is None else {site.field.json_name: value})
         raise EvaluationError("not known")
 
     def _value(self, entity: str, name: str) -> Any:

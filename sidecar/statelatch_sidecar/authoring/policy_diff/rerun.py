@@ -10,27 +10,26 @@ Each command is judged afresh, and then the state is brought back in line with t
     was released    never held           the person's exit or outcome still applies
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from statelatch_sidecar.authoring.policy_diff.pairs import Side
-from statelatch_sidecar.authoring.replay import drop_holds, transitions_in
+from statelatch_sidecar.authoring.replay import transitions_in
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.decision import Ticket
 from statelatch_sidecar.domain.errors import CallError
-from statelatch_sidecar.domain.record import Body, Kind, Record, Source
+from statelatch_sidecar.domain.record import Body, Kind, Record
 from statelatch_sidecar.domain.session import Hold, HoldCause, Status
 from statelatch_sidecar.domain.state import AGENT, Key, State
-from statelatch_sidecar.engine.decide import Policies, Reply, decide
-from statelatch_sidecar.engine.draft import Draft
-from statelatch_sidecar.engine.proposals import Proposal
+from statelatch_sidecar.engine import Policies, Result, as_if_run, carry_on, decide
 from statelatch_sidecar.policy.model import Policy
 
 _JUDGED = (Kind.DECISION, Kind.CLAIM, Kind.EVENT)
 
 
-def side_of(records: list[Record]) -> Side:
+def side_of(records: Sequence[Record]) -> Side:
     return Side(
         next((r.body.decision for r in records if r.header.kind in _JUDGED), None),
         transitions_in(records),
@@ -42,6 +41,7 @@ class Rerun:
     def __init__(self, policy: Policy) -> None:
         self.state = State()
         self._policy = policy
+        self._policies = Policies(policy, {policy.version: policy})
         self._really_paused = False
         self._actor, self._now_us = "", 0
 
@@ -125,12 +125,7 @@ class Rerun:
         """Grant a call that really ran. It has been counted already, and is not counted again."""
         ticket = self.state.ticket(decision_id)
         assert ticket and isinstance(ticket.request, commands.Propose)
-        command = replace(ticket.request, recorded=True)
-        draft = self._draft(ticket.session_id)
-        draft.close(decision_id)
-        draft.begin(command, self._actor, Source.MODEL)
-        Proposal(draft, command).conclude(Kind.DECISION)
-        self._apply(draft.records)
+        self._apply(as_if_run(self._policies, self.state, ticket.request, self._now_us).records)
 
     def _report(self, command: commands.Report) -> Side:
         """The result applies, whether this policy has the host or the sidecar run the action."""
@@ -171,25 +166,19 @@ class Rerun:
         if status and (session := self.state.session(session_id)):
             for decision_id in _reviews(session.status) - _reviews(status):
                 self._run(commands.Withdraw(decision_id))
-            if not status.holds:
-                drop_holds(self.state, session_id)
+            if session.status.holds and not status.holds:
+                self._apply(carry_on(self._policies, self.state, session_id, self._now_us).records)
 
     def _run(self, command: commands.Command) -> Side:
         return self._apply(self._decide(command).records)
 
-    def _decide(self, command: commands.Command) -> Reply:
-        policies = Policies(self._policy, {self._policy.version: self._policy})
-        return decide(policies, self.state, command, self._actor, self._now_us)
+    def _decide(self, command: commands.Command) -> Result:
+        return decide(self._policies, self.state, command, self._actor, self._now_us)
 
-    def _apply(self, records: list[Record]) -> Side:
+    def _apply(self, records: Sequence[Record]) -> Side:
         for record in records:
             self.state.apply(record)
         return side_of(records)
-
-    def _draft(self, session_id: str) -> Draft:
-        session = self.state.session(session_id)
-        assert session
-        return Draft(self._policy, self.state, session, self._now_us)
 
     def _update(self, session_id: str, **members: object) -> None:
         session = self.state.session(session_id)

@@ -10,7 +10,7 @@ from typing import Any
 
 from statelatch_sidecar.authoring.scaffold.names import quoted
 from statelatch_sidecar.authoring.scaffold.schemas import Schema
-from statelatch_sidecar.policy.functions import regex
+from statelatch_sidecar.policy.cel import regex
 
 SCALARS = {"string": "string", "integer": "int64", "number": "double", "boolean": "bool"}
 

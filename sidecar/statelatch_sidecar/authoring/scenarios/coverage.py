@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from statelatch_sidecar.domain.decision import Outcome
 from statelatch_sidecar.domain.record import Record
-from statelatch_sidecar.engine.conditions import RULE_OBSERVER
+from statelatch_sidecar.engine import RULE_OBSERVER
 from statelatch_sidecar.policy.document import Document
 from statelatch_sidecar.policy.model import Policy, Rule
 from statelatch_sidecar.policy.rules import read_rules

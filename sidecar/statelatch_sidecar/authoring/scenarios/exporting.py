@@ -13,9 +13,9 @@ from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.decision import Outcome, Reason, Verdict
 from statelatch_sidecar.domain.entity import put_cell
 from statelatch_sidecar.domain.values import Json, json_text
-from statelatch_sidecar.engine.inputs import InputError, unpack
 from statelatch_sidecar.policy.catalogue import UNTYPED
 from statelatch_sidecar.policy.document import Document
+from statelatch_sidecar.policy.inputs import InputError, unpack
 from statelatch_sidecar.policy.model import ADMIN, HOST, Policy
 from statelatch_sidecar.policy.shapes import Shape
 
@@ -259,7 +259,7 @@ def _text(
         return _UNREADABLE if command.oversize_bytes else text
     try:
         lenient = isinstance(command, commands.Report)
-        return json_text(unpack(command.packed, shape, lenient=lenient))
+        return json_text(unpack(command.packed, shape, lenient=lenient)[0])
     except InputError:
         return _UNREADABLE
 

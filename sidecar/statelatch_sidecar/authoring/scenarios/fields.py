@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from statelatch_sidecar.authoring.scenarios import nodes
 from statelatch_sidecar.authoring.scenarios.model import Expected
 from statelatch_sidecar.domain.values import Json
-from statelatch_sidecar.engine.draft import Draft
+from statelatch_sidecar.engine import SessionView
 from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import suggest
@@ -59,14 +59,14 @@ def stored(node: Node, shape: Shape) -> Json:
     members = shape.read(value, "", reading)
     for finding in reading.findings:
         node.fail(finding.message)
-    return None if reading.findings else shape.json(shape.native(members))
+    return None if reading.findings else shape.stored(members)
 
 
-def value_at(session: Draft, path: Iterable[str]) -> Json:
+def value_at(session: SessionView, path: Iterable[str]) -> Json:
     """None where there is nothing."""
     name, *parts = path
     shape: Shape = session.policy.entities[name].shape
-    value: Json = shape.json(shape.native(session.entity(name).fields))
+    value: Json = shape.stored(session.entity(name).fields)
     for part in parts:
         if isinstance(value, list):
             value = value[int(part)] if int(part) < len(value) else None

@@ -10,7 +10,7 @@ from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.decision import Decision, Effect, Finding, Settlement, Verdict
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.values import Json, json_text
-from statelatch_sidecar.engine.draft import Draft
+from statelatch_sidecar.engine import SessionView
 
 _NONE = "none"
 
@@ -43,7 +43,7 @@ class Answer:
         return " ".join([told, *untold]).strip()
 
 
-def judge(step: Step, answer: Answer, session: Draft | None) -> list[Failure]:
+def judge(step: Step, answer: Answer, session: SessionView | None) -> list[Failure]:
     failures = []
     actuals = _actuals(answer, session)
     for expected in (*_implied(step, answer), *step.expected):
@@ -78,7 +78,7 @@ def _implied(step: Step, answer: Answer) -> Iterator[Expected]:
         yield Expected(step.place, "rules", [])
 
 
-def _actuals(answer: Answer, session: Draft | None) -> dict[str, Json]:
+def _actuals(answer: Answer, session: SessionView | None) -> dict[str, Json]:
     decision = answer.decision
     return {
         "verdict": decision.verdict if decision else _NONE,

@@ -10,9 +10,8 @@ from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.decision import Finding
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.times import to_datetime
-from statelatch_sidecar.engine.calls import read_call
-from statelatch_sidecar.engine.decide import Reply
-from statelatch_sidecar.engine.draft import Draft
+from statelatch_sidecar.engine import Result, SessionView
+from statelatch_sidecar.policy.calls import read_call
 from statelatch_sidecar.policy.problems import suggest
 
 _CONFLICT = Finding("conflict", "The grant was settled differently before.")
@@ -95,7 +94,7 @@ class _Play:
         return Answer()
 
     def _propose(self, step: Step, command: commands.Propose) -> Answer:
-        action = read_call(self._desk.policy, command, "").action
+        action = read_call(self._desk.policy, command).action
         execute = bool(action and action.binding) if step.execute is None else step.execute
         labels = self._labels[command.session_id]
         labels[LAST] = labels[step.label or LAST] = command.decision_id
@@ -154,7 +153,7 @@ class _Play:
             raise _Impossible(f"no proposal has the id `{label}`; {suggest(label, labels)}")
         return labels[label]
 
-    def _view(self, session_id: str) -> Draft:
+    def _view(self, session_id: str) -> SessionView:
         return self._run(commands.GetSession(session_id)).session
 
     def _decide(self, command: commands.Command) -> Answer:
@@ -162,7 +161,7 @@ class _Play:
         assert ticket
         return Answer(decision=ticket.decision)
 
-    def _run(self, command: commands.Command) -> Reply:
+    def _run(self, command: commands.Command) -> Result:
         reply = self._desk.run(command)
         # An exit that a person names is not one of the policy's transitions.
         if not (isinstance(command, commands.Release) and command.state):

@@ -22,7 +22,7 @@ from statelatch_sidecar.domain.record import (
 from statelatch_sidecar.domain.session import FORGOTTEN, Position
 from statelatch_sidecar.domain.state import State
 from statelatch_sidecar.domain.values import canonical
-from statelatch_sidecar.engine.decide import Policies, decide
+from statelatch_sidecar.engine import Policies, decide
 from statelatch_sidecar.ledger.verifying.findings import Findings
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
@@ -33,6 +33,7 @@ WORDING = frozenset({"message", "expected", "last_denial"})
 # How the engine keeps its books. Revisions differ in these without deciding anything otherwise.
 _BOOKKEEPING = frozenset(
     {"heads", "marks", "locks", "pool", "versions", "shared_versions", "removed", "reads"}
+    | {"allowed_actions", "stopped"}
 )
 _SEALING = frozenset(
     {"engine_revision", "instance", "chain", "sequence", "session_previous"}
@@ -110,7 +111,7 @@ class Derivation:
         except (CallError, KeyError) as error:
             self._differs(command, header.position, f"its command fails when run again: {error}")
         else:
-            command.expected = reply.records
+            command.expected = list(reply.records)
 
     def _end_command(self, at: Position, missing: str) -> None:
         command = self._commands.pop(at.chain, None)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Mapping
 
 import tenacity
+from msgspec.structs import replace
 
 from statelatch_sidecar.domain.commands import Claim, Propose, Report
 from statelatch_sidecar.domain.decision import Outcome
@@ -16,9 +17,7 @@ from statelatch_sidecar.domain.errors import CallError, Cause, overloaded, shutt
 from statelatch_sidecar.domain.record import SIDECAR
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.domain.values import Json, canonical
-from statelatch_sidecar.engine.decide import Reply
-from statelatch_sidecar.engine.draft import Draft
-from statelatch_sidecar.engine.proposals import SETTLING_US
+from statelatch_sidecar.engine import SETTLING_US, Result, SessionView
 from statelatch_sidecar.ledger.loading import queued
 from statelatch_sidecar.ledger.rows import Queue
 from statelatch_sidecar.policy.backends import CHECK_FIELDS, known_routes
@@ -48,7 +47,7 @@ class Executor:
         self._backends: dict[bytes, ResolvedBackend] = {}
         self.prepare(runtime.policy)
         self._fallbacks = FallbackCache()
-        self._running: dict[str, asyncio.Task[Reply]] = {}
+        self._running: dict[str, asyncio.Task[Result]] = {}
         self._stopping = False
 
     def prepare(self, policy: Policy) -> None:
@@ -82,7 +81,7 @@ class Executor:
 
     async def execute(
         self, command: Propose | Claim, actor: str, trace: Mapping[str, str]
-    ) -> Reply:
+    ) -> Result:
         decision_id = command.decision_id
         while earlier := self._running.get(decision_id):
             with self._runtime.waiting():
@@ -111,7 +110,7 @@ class Executor:
 
     async def _execute(
         self, command: Propose | Claim, actor: str, trace: Mapping[str, str]
-    ) -> Reply:
+    ) -> Result:
         decided = await self._runtime.run(command, actor)
         if decided.ticket is None or decided.ticket.grant is None:
             return decided
@@ -138,8 +137,7 @@ class Executor:
             except Exception as error:
                 as_call_error(error)
                 settled = await self._give_up(command.decision_id, "The sidecar met a fault.")
-        settled.duplicate = decided.duplicate
-        return settled
+        return replace(settled, duplicate=decided.duplicate)
 
     async def _load_policy(self, version: str) -> None:
         """Load the policy that granted an action, which masks the answer to a repeat."""
@@ -148,11 +146,11 @@ class Executor:
         except Exception as error:
             raise as_call_error(error) from None
 
-    async def _call(self, decided: Reply, trace: Mapping[str, str]) -> Reply:
-        draft, ticket = decided.session, decided.ticket
+    async def _call(self, decided: Result, trace: Mapping[str, str]) -> Result:
+        view, ticket = decided.session, decided.ticket
         assert ticket and ticket.grant
         grant, decision_id = ticket.grant, ticket.request.decision_id
-        action = draft.policy.actions[grant.action]
+        action = view.policy.actions[grant.action]
         binding = action.binding
         assert binding
         backend = self._backends[_backend_key(binding.backend)]
@@ -163,7 +161,7 @@ class Executor:
             "idempotency-key": decision_id,
             "statelatch-fingerprint": about[0],
         }
-        facts, routes = _facts(draft, binding), known_routes(draft.policy, binding)
+        facts, routes = _facts(view, binding), known_routes(view.policy, binding)
         request = BackendRequest(binding.endpoint, ticket.decision.params, facts, headers, routes)
 
         if grant.fallback_only:
@@ -184,11 +182,11 @@ class Executor:
             return await self._settle(report)
 
         # Sessions without a subject have nothing in common.
-        owner = draft.identity.subject or [ticket.session_id]
+        owner = view.identity.subject or [ticket.session_id]
         key = canonical([grant.policy_version, action.name, owner, request.params, request.facts])
         return await self._settle_lookup(report, key, binding)
 
-    async def _settle_lookup(self, report: Report, key: bytes, binding: Binding) -> Reply:
+    async def _settle_lookup(self, report: Report, key: bytes, binding: Binding) -> Result:
         now_us = self._runtime.clock()
         earlier = self._fallbacks.get(key, now_us, binding.fallback_us)
         if earlier and not report.healthy:
@@ -206,10 +204,10 @@ class Executor:
             self._fallbacks.put(key, CachedResult(report.result_text or "", now_us))
         return settled
 
-    async def _give_up(self, decision_id: str, why: str) -> Reply:
+    async def _give_up(self, decision_id: str, why: str) -> Result:
         return await self._settle(Report(decision_id, unknown=why, executed=True))
 
-    async def _settle(self, report: Report) -> Reply:
+    async def _settle(self, report: Report) -> Result:
         """Commit an outcome, with retries: the backend's answer exists nowhere else."""
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(
@@ -227,9 +225,9 @@ def _backend_key(backend: Backend) -> bytes:
     return canonical([backend.address_variable, headers, backend.service is None])
 
 
-def _facts(draft: Draft, binding: Binding) -> dict[str, Json]:
+def _facts(view: SessionView, binding: Binding) -> dict[str, Json]:
     facts = {}
     for name, fields in binding.reads.items():
-        values = draft.policy.entities[name].shape.with_zeros(draft.entity(name).fields)
+        values = view.policy.entities[name].shape.with_zeros(view.entity(name).fields)
         facts[name] = {field: values[field] for field in fields if field in values}
     return facts

@@ -12,7 +12,7 @@ from statelatch_sidecar.domain.commands import Alert
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.record import SIDECAR, Kind, Retention
 from statelatch_sidecar.domain.times import SECOND_US
-from statelatch_sidecar.engine.decide import Policies
+from statelatch_sidecar.engine import Policies
 from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.loading import load_retention, sessions_of
 from statelatch_sidecar.ledger.rows import opened_before

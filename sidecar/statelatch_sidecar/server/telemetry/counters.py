@@ -14,7 +14,7 @@ from statelatch_sidecar.domain.decision import Outcome, Reason, Verdict
 from statelatch_sidecar.domain.health import Sign, signs_of
 from statelatch_sidecar.domain.record import Kind, Record
 from statelatch_sidecar.domain.session import HoldCause
-from statelatch_sidecar.engine.decide import Reply
+from statelatch_sidecar.engine import Result
 from statelatch_sidecar.runtime.commit_batch import Answer
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server.status import FAILED_CALLS
@@ -85,7 +85,7 @@ class Counters:
             if (
                 isinstance(command, Propose)
                 and not command.validate_only
-                and isinstance(answer, Reply)
+                and isinstance(answer, Result)
             ):
                 self._latency.record(took_ns / 1e9)
 

@@ -10,7 +10,7 @@ from opentelemetry.trace import TracerProvider, get_current_span
 from statelatch_sidecar.domain.commands import Claim, Command, Propose, SendEvent
 from statelatch_sidecar.domain.decision import Decision, Reason, Verdict
 from statelatch_sidecar.domain.record import Kind, Record
-from statelatch_sidecar.engine.decide import Reply
+from statelatch_sidecar.engine import Result
 from statelatch_sidecar.runtime.commit_batch import Answer
 
 # In their order, each with the reasons for which it stops a proposal.
@@ -46,7 +46,7 @@ class DecisionSpans:
         if not get_current_span().get_span_context().trace_flags.sampled:
             return
         for command, answer in zip(commands, answers, strict=True):
-            if isinstance(command, Propose | Claim | SendEvent) and isinstance(answer, Reply):
+            if isinstance(command, Propose | Claim | SendEvent) and isinstance(answer, Result):
                 own = {**_attributes(command, answer), "latency_ms": took_ns / 1e6}
                 named = {f"statelatch.{name}": value for name, value in own.items()}
                 span = self._tracer.start_span(
@@ -55,7 +55,7 @@ class DecisionSpans:
                 span.end(start_ns + took_ns)
 
 
-def _attributes(command: Propose | Claim | SendEvent, reply: Reply) -> _Attributes:
+def _attributes(command: Propose | Claim | SendEvent, reply: Result) -> _Attributes:
     assert reply.ticket
     decision = reply.ticket.decision
     waiting = decision.verdict is Verdict.REVIEW and not reply.ticket.approved

@@ -1,18 +1,27 @@
 """The end of a denial: the shortest legal way on, in words for the model."""
 
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 
-from statelatch_sidecar.engine.samples import sample_call
-from statelatch_sidecar.engine.scope import Reads
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import listing
+from statelatch_sidecar.policy.samples import sample_call
+
+WAIT_FOR_PERSON = "Make no more calls, and tell the user that a person will take over."
+NOW_HELD = f"The session is now held. {WAIT_FOR_PERSON}"
+# A denial names no more than so many of the actions that are allowed.
+LISTED_ACTIONS = 40
 
 
+@lru_cache(maxsize=1024)
 def allowed_now(policy: Policy, state: str) -> str:
     actions = policy.state(state).actions
-    return f"Allowed now: {listing(actions, most=40)}." if actions else "No action is allowed now."
+    return (
+        f"Allowed now: {listing(actions, most=LISTED_ACTIONS)}."
+        if actions
+        else "No action is allowed now."
+    )
 
 
 def way_to(policy: Policy, state: str, action: str) -> str:
@@ -41,7 +50,23 @@ def way_to_supply(policy: Policy, state: str, sources: Collection[str]) -> str:
     return f"It comes from {listing(sources, 'or')}, which cannot be reached from here."
 
 
-def events_behind(policy: Policy, reads: Reads) -> list[str]:
+@lru_cache(maxsize=1024)
+def suppliers(policy: Policy, entity: str, field: str) -> tuple[str, ...]:
+    """The lookups and events that can write a field without knowing what it holds."""
+    steps = {name: action.on_success for name, action in policy.actions.items() if action.lookup}
+    steps |= {name: event.steps for name, event in policy.events.items()}
+    return tuple(
+        name
+        for name in steps
+        if any(
+            (entity, field) in write.target.places and not write.is_relative
+            for step in steps[name]
+            for write in step.writes
+        )
+    )
+
+
+def events_behind(policy: Policy, reads: Iterable[tuple[str, str | None, str | None]]) -> list[str]:
     """The events without which some fields cannot change, however the model tries."""
     events = []
     for name, field, _ in reads:

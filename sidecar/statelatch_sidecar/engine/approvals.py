@@ -1,0 +1,79 @@
+"""What an approval covers, and the stage that holds a claim to it."""
+
+from msgspec.structs import replace
+
+from statelatch_sidecar.domain.decision import Effect, Finding, Reason, Review, Ticket, Verdict
+from statelatch_sidecar.domain.errors import overloaded
+from statelatch_sidecar.domain.values import canonical
+from statelatch_sidecar.engine.facts import let_facts, read_facts, value_now
+from statelatch_sidecar.engine.ruling import Proposal, Ruling, denial
+from statelatch_sidecar.engine.scope import Scope
+from statelatch_sidecar.policy.expressions import Expression
+from statelatch_sidecar.policy.model import Action
+from statelatch_sidecar.policy.problems import listing
+
+
+def review_of(scope: Scope, action: Action, ruling: Ruling) -> Review:
+    """What a person is shown. The fields that a backend is sent say as much as the params do."""
+    policy, now_us = scope.policy, scope.session.now_us
+    sent = {(site.name, site.field_name, None): site for site in policy.sent_sites(action)}
+    scope.reads = ruling.grounds | sent
+    let_facts(scope, action.lets)
+    facts = read_facts(scope, scope.reads)
+    lets = let_facts(scope, _shown_lets(action, ruling))
+    return Review(policy.version, now_us, now_us + policy.limits.review_timeout_us, facts, lets)
+
+
+def apply_approval(scope: Scope, proposal: Proposal, ruling: Ruling) -> Ruling:
+    ticket = proposal.approval
+    if ticket is None:
+        return ruling
+    # The call was well made when it was proposed, so it is no correction now.
+    ruling = replace(ruling, alerts=_new(ruling.alerts, ticket), correction=False)
+    if ruling.absolute:
+        return ruling
+    if changed := _changes(scope, proposal, ruling, ticket):
+        message = f"The approval is void, because {listing(changed)} changed."
+        next_step = f"Call `{ticket.decision.action}` again if it is still wanted."
+        stale = denial(Reason.APPROVAL_STALE, "review", message, next_step)
+        return replace(stale, alerts=ruling.alerts)
+    if ruling.reason is Reason.BUSY and not ruling.out_of_turn:
+        raise overloaded("the approval stands, but another call may change what its rules read")
+    if ruling.verdict is Verdict.DENY:
+        return ruling
+    return replace(ruling, verdict=Verdict.ALLOW, reason=None, next_step="", strike=False)
+
+
+def _changes(scope: Scope, proposal: Proposal, ruling: Ruling, ticket: Ticket) -> list[str]:
+    """What is no longer as the person saw it: a fact, the params, or the guards that object."""
+    review, action = ticket.review, proposal.call.action
+    assert review
+    changed = [f.name for f in review.facts if canonical(value_now(scope, f)) != canonical(f.value)]
+    if canonical(proposal.call.params) != canonical(ticket.decision.params):
+        changed.append("params")
+    shown = {fact.name for fact in review.facts if fact.key is None}
+    if action:
+        changed += sorted({site.path for site in scope.policy.sent_sites(action)} - shown)
+    if ruling.verdict is Verdict.REVIEW:
+        asking = tuple(f for f in ruling.findings if f.effect is Effect.REVIEW and not f.shadow)
+        changed += [finding.rule for finding in _new(asking, ticket)]
+    if action and review.policy_version != scope.policy.version:
+        # Another policy can make other values of the same facts.
+        lets = {n: let for n, let in _shown_lets(action, ruling).items() if "now" not in let.inputs}
+        seen = {fact.name: fact.value for fact in review.lets}
+        changed += [f.name for f in let_facts(scope, lets) if seen.get(f.name, f.value) != f.value]
+    return list(dict.fromkeys(changed))
+
+
+def _shown_lets(action: Action, ruling: Ruling) -> dict[str, Expression]:
+    """The action's lets, and those of the guards that ask for a review."""
+    asking = {finding.rule for finding in ruling.findings if finding.effect is Effect.REVIEW}
+    guards = (guard for guard in action.guards if guard.name in asking)
+    theirs = {name: let for guard in guards for name, let in guard.require.lets.items()}
+    return dict(sorted({**action.lets, **theirs}.items()))
+
+
+def _new(findings: tuple[Finding, ...], ticket: Ticket) -> tuple[Finding, ...]:
+    """The findings of guards that had not failed when the review began."""
+    seen = {(f.rule, f.expected, f.effect) for f in ticket.decision.findings if not f.shadow}
+    return tuple(f for f in findings if (f.rule, f.expected, f.effect) not in seen)

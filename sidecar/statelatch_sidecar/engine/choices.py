@@ -1,0 +1,83 @@
+"""Testing that a param is one of the values that have been looked up."""
+
+from collections.abc import Iterator
+
+from statelatch_sidecar.domain import limits
+from statelatch_sidecar.domain.decision import Finding, Reason
+from statelatch_sidecar.domain.values import Json, json_text
+from statelatch_sidecar.engine.conditions import Failure, reason_for
+from statelatch_sidecar.engine.scope import Busy, Scope, Unknown
+from statelatch_sidecar.policy.cel import EvaluationError, sorted_keys
+from statelatch_sidecar.policy.expressions import Origin
+from statelatch_sidecar.policy.model import CHOSEN, Choice
+from statelatch_sidecar.policy.shapes import Field, ListShape, ShapeError
+
+# A denial shows the first few choices, and none of a map that would take long to read.
+_SHOWN, _READ = 30, 1000
+
+
+def check_choice(choice: Choice, params: Json, scope: Scope) -> Failure | None:
+    name, shape = f"choices.{choice.param}", choice.shape
+    given = _values_at(choice.fields, params, "")
+    try:
+        wrong = [(path, value) for path, value in given if not _is_among(choice, value, scope)]
+        permitted = permitted_values(choice, scope, _READ) if wrong else None
+    except (Busy, Unknown) as error:
+        finding = Finding(name, f"`{choice.param}` could not be checked: {error}.", choice.param)
+        return Failure(reason_for(error), (finding,), getattr(error, "sources", ()))
+    except (EvaluationError, ShapeError):
+        finding = Finding(
+            name, f"The choices for `{choice.param}` are not known yet.", choice.param
+        )
+        return Failure(Reason.GUARD_ERROR, (finding,), choice.sources)
+    paths = [path for path, value in wrong if shape.stored(value) not in (permitted or ())]
+    if not paths:
+        return None
+    expected = "a value that has been looked up" + (", and none has" if permitted == {} else "")
+    if permitted and not choice.secret:
+        shown = ", ".join(json_text(value)[:100] for value in list(permitted)[:_SHOWN])
+        more = len(permitted) - _SHOWN
+        expected = f"one of {shown}" + (f" and {more} more" if more > 0 else "")
+    findings = [Finding(name, f"`{path}` must be {expected}.", path, expected) for path in paths]
+    return Failure(Reason.GUARD_FAILED, tuple(findings[: limits.FINDINGS]), choice.sources)
+
+
+def permitted_values(choice: Choice, scope: Scope, limit: int) -> dict[Json, None] | None:
+    """A choice's values. None for an entity's map that is past `limit`, or is not wholly known."""
+    site = choice.values.site
+    table = site.field if site and site.origin is Origin.ENTITY and choice.contains else None
+    if site and table and table.is_map:
+        if scope.session.entities.count(site.name, table.json_name) > limit:
+            return None
+        try:
+            scope.require_known(site, None)
+        except (Busy, Unknown):
+            return None
+    values = choice.values.evaluate(scope)
+    if not isinstance(values, list | dict):
+        raise EvaluationError("choices need a list or a map")
+    members = sorted_keys(values) if isinstance(values, dict) else values
+    return dict.fromkeys(map(choice.shape.json, members))
+
+
+def _is_among(choice: Choice, value: Json, scope: Scope) -> bool:
+    """The quick test, which reads one entry of a map. False may also mean that it cannot tell."""
+    scope.inputs[CHOSEN] = choice.shape.decode(value)
+    try:
+        return choice.contains is not None and choice.contains.holds(scope)
+    except (Busy, Unknown):
+        raise
+    except EvaluationError:
+        return False
+
+
+def _values_at(fields: tuple[Field, ...], members: Json, prefix: str) -> Iterator[tuple[str, Json]]:
+    """The path and value of each param that a choice names. An absent one is not checked."""
+    field, rest = fields[0], fields[1:]
+    path, value = prefix + field.json_name, members.get(field.json_name, field.zero)
+    if value is None:
+        return
+    is_list = isinstance(field.shape, ListShape)
+    found = [(f"{path}[{i}]", each) for i, each in enumerate(value)] if is_list else [(path, value)]
+    for place, member in found:
+        yield from _values_at(rest, member, f"{place}.") if rest else [(place, member)]

@@ -1,0 +1,166 @@
+"""The engine's one entry.
+
+`decide` reads no clock, does no I/O and changes nothing that it is given. The caller stores the
+records, applies them to its `State`, and only then sends the reply.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple, assert_never
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from statelatch_sidecar.domain import commands
+from statelatch_sidecar.domain.commands import Command
+from statelatch_sidecar.domain.decision import Ticket
+from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.domain.record import Kind, Record, Source
+from statelatch_sidecar.domain.state import State
+from statelatch_sidecar.engine import direct, events, holds, migrations, outcomes, reviews, sessions
+from statelatch_sidecar.engine.grants import propose
+from statelatch_sidecar.engine.ruling import Proposal
+from statelatch_sidecar.engine.view import SessionView
+from statelatch_sidecar.engine.workspace import Workspace
+from statelatch_sidecar.policy.calls import read_call
+from statelatch_sidecar.policy.model import Policy
+
+
+class Policies(NamedTuple):
+    current: Policy
+    # By version, the current one included. A grant settles under the one that issued it.
+    known: Mapping[str, Policy]
+
+
+class Result(Struct, frozen=True):
+    """What a command gives: the records to store, and what to answer once they are stored."""
+
+    records: tuple[Record, ...]
+    # The session as the command left it.
+    session: SessionView
+    ticket: Ticket | None = None
+    duplicate: bool = False
+    conflict: bool = False
+
+
+def decide(policies: Policies, state: State, command: Command, actor: str, now_us: int) -> Result:
+    """Raises `CallError`, or `NotLoaded` from a state that is only a cache."""
+    work = workspace_for(policies, state, command, now_us)
+    work.begin(command, actor, _source(command))
+    ticket, duplicate, conflict = None, False, False
+    if isinstance(command, commands.Request):
+        ticket, duplicate = _request(work, command)
+    elif isinstance(command, commands.FollowUp):
+        duplicate, conflict = _follow_up(work, policies.known, command)
+        ticket = work.ticket(command.decision_id)
+    elif isinstance(command, commands.Open):
+        sessions.open_session(work, command, exists=bool(state.session(command.session_id)))
+    elif isinstance(command, commands.Close):
+        sessions.close_session(work)
+    elif isinstance(command, commands.Migrate):
+        migrations.migrate(work)
+    elif isinstance(command, commands.Alert):
+        work.record(Kind.ALERT, message=command.message)
+    elif isinstance(command, commands.GetEntity):
+        direct.entity_named(work.policy, command.entity, command.shared_key)
+    return Result(tuple(work.records), work.session, ticket, duplicate, conflict)
+
+
+def workspace_for(policies: Policies, state: State, command: Command, now_us: int) -> Workspace:
+    """The command's session, brought up to date."""
+    policy, session_id = policies.current, _session_id(state, command)
+    session = state.session(session_id) if session_id else sessions.no_session(command, now_us)
+    if session is None:
+        return Workspace(
+            policy, state, sessions.new_session(policy, command, session_id, now_us), now_us
+        )
+    work = Workspace(policy, state, session, now_us)
+    if session_id and not isinstance(command, commands.Migrate):
+        if session.status.pending:
+            outcomes.catch_up(work, policies.known)
+        if not policy.shared_entities <= session.identity.shared_keys.keys():
+            work.share(
+                sessions.bound(policy, session.identity, isinstance(command, commands.Asking))
+            )
+    return work
+
+
+def _request(work: Workspace, command: commands.Request) -> tuple[Ticket | None, bool]:
+    """Return the request's ticket, and whether the request is a repeat."""
+    if command.decision_id and (earlier := work.ticket(command.decision_id)):
+        if _as_sent(earlier.request) != _as_sent(command):
+            message = f"request id `{command.request_id}` was used before with other content"
+            advice = "repeat it unchanged, or use a new id"
+            raise CallError(Cause.REQUEST_ID_REUSED, f"{message}; {advice}")
+        return earlier, True
+    match command:
+        case commands.Propose():
+            call = read_call(work.policy, command, work.session.identity)
+            decision = propose(work, Proposal(command, call, counts=not command.validate_only))
+            if command.validate_only:
+                return Ticket(command, decision), False
+        case commands.SendEvent():
+            events.send_event(work, command)
+        case commands.SetFields():
+            direct.set_fields(work, command)
+        case commands.Resume():
+            holds.resume(work, command)
+        case _:
+            assert_never(command)
+    return work.ticket(command.decision_id), False
+
+
+def _as_sent(command: commands.Request) -> commands.Request:
+    if isinstance(command, commands.Propose):
+        return replace(command, prompt_version="", likely_action="")
+    return command
+
+
+def _follow_up(
+    work: Workspace, policies: Mapping[str, Policy], command: commands.FollowUp
+) -> tuple[bool, bool]:
+    """Return whether the command is a repeat, and whether it conflicts with a settlement."""
+    ticket = work.ticket(command.decision_id)
+    assert ticket
+    match command:
+        case commands.Report():
+            return outcomes.report(work, policies, command, ticket)
+        case commands.Claim():
+            return reviews.claim(work, command, ticket), False
+        case commands.Withdraw():
+            return reviews.withdraw(work, ticket), False
+        case commands.Resolve():
+            return reviews.resolve(work, command, ticket), False
+        case commands.Release():
+            return holds.release(work, policies, command, ticket), False
+        case commands.GetDecision():
+            return False, False
+        case _:
+            assert_never(command)
+
+
+def _session_id(state: State, command: Command) -> str:
+    """Empty for a command that is about no session."""
+    if not isinstance(command, commands.FollowUp):
+        return getattr(command, "session_id", "")
+    ticket = state.ticket(command.decision_id)
+    if ticket and ticket.session_id:
+        return ticket.session_id
+    if isinstance(command, commands.Release):
+        raise holds.no_such_hold(command)
+    message = f"there is no decision `{command.decision_id}`; use the id that Propose returned"
+    raise CallError(Cause.DECISION_NOT_FOUND, message)
+
+
+def _source(command: Command) -> Source:
+    match command:
+        case commands.Propose():
+            return Source.MODEL
+        case commands.Alert() | commands.Migrate() | commands.Close(idle=True):
+            return Source.SIDECAR
+        case commands.Report():
+            return Source.TOOL
+        case commands.Resolve() | commands.Release() | commands.Resume():
+            return Source.PERSON
+        case commands.SetFields(by_admin=True):
+            return Source.PERSON
+    return Source.HOST

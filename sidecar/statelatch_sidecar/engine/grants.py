@@ -1,0 +1,136 @@
+"""Deciding a proposal: judge it, open its grant or its review, and record the decision."""
+
+from contextlib import suppress
+
+from statelatch_sidecar.domain.commands import Propose
+from statelatch_sidecar.domain.decision import Decision, Effect, Grant, Review, Verdict
+from statelatch_sidecar.domain.record import Kind
+from statelatch_sidecar.domain.session import Pending
+from statelatch_sidecar.domain.times import SECOND_US
+from statelatch_sidecar.domain.values import Json
+from statelatch_sidecar.engine import circuits
+from statelatch_sidecar.engine.approvals import review_of
+from statelatch_sidecar.engine.facts import let_facts
+from statelatch_sidecar.engine.marks import count_locks, locks_for
+from statelatch_sidecar.engine.pipeline import judge
+from statelatch_sidecar.engine.reservations import RESERVE_ERRORS, reserve
+from statelatch_sidecar.engine.ruling import Proposal, Ruling
+from statelatch_sidecar.engine.workspace import Workspace
+from statelatch_sidecar.policy.actions import DEFAULT_TIMEOUT_US
+from statelatch_sidecar.policy.cel import MessageValue
+from statelatch_sidecar.policy.model import Action
+
+# A call that the sidecar makes ends at the action's timeout. Its grant lasts this much longer, so
+# that the call's own report comes before the timer.
+SETTLING_US = 2 * SECOND_US
+# Each later record of the session repeats the last denial, until the next proposal.
+_LONGEST_DENIAL = 1000
+
+
+def propose(work: Workspace, proposal: Proposal) -> Decision:
+    command, call = proposal.command, proposal.call
+    if call.action:
+        bind_call(work, call.action, command, call.confidence, call.checked)
+    ruling = judge(work, proposal)
+    reads = {site.path for site in work.reads.values() if site.name in work.policy.entities}
+
+    grant = review = None
+    if command.validate_only:
+        pass
+    elif ruling.verdict is Verdict.ALLOW or (proposal.ran and call.action and call.runnable):
+        grant = _open_grant(work, proposal, ruling)
+    elif ruling.verdict is Verdict.REVIEW:
+        review = _open_review(work, proposal, ruling)
+    decision = work.decision(
+        ruling.verdict,
+        ruling.reason,
+        action=call.action.name if call.action else "",
+        message=_message(ruling) if ruling.findings else "",
+        findings=ruling.findings,
+        shadow=ruling.shadow,
+        params=call.params,
+        removed=call.removed,
+        secrets=call.secrets,
+        confidence=call.confidence,
+        risk_assessment=call.risk_assessment,
+        reads=tuple(sorted(reads)),
+    )
+    if not command.validate_only:
+        if ruling.verdict is not Verdict.DENY:
+            corrections = 0 if ruling.verdict is Verdict.ALLOW else work.session.status.corrections
+            work.update(corrections=corrections, last_denial="")
+        elif ruling.correction or ruling.strike:
+            work.update(last_denial="" if decision.held else decision.message[:_LONGEST_DENIAL])
+        kind = Kind.CLAIM if proposal.approval else Kind.DECISION
+        body = {"decision": decision, "grant": grant, "review": review}
+        withhold = work.policy.has_secrets
+        work.record(kind, command.decision_id, decision.action, withhold=withhold, **body)
+    return decision
+
+
+def bind_call(
+    work: Workspace, action: Action, command: Propose, confidence: float | None, params: Json
+) -> None:
+    """Give expressions their `proposal`, and their `params` unless those do not fit their type."""
+    members: dict[str, Json] = {"action": action.name, "risk": command.risk}
+    if confidence is not None:
+        members["confidence"] = confidence
+    work.inputs["proposal"] = MessageValue(work.policy.proposal_shape, members)
+    if params is not None:
+        work.inputs["params"] = action.params.decode(params)
+    work.secret_inputs = action.withheld_inputs
+
+
+def _message(ruling: Ruling) -> str:
+    allowed = ruling.verdict is Verdict.ALLOW
+    told = [f for f in ruling.findings if not f.shadow and (allowed or f.effect is not Effect.WARN)]
+    return " ".join([*[finding.message for finding in told], ruling.next_step]).strip()
+
+
+def _open_grant(work: Workspace, proposal: Proposal, ruling: Ruling) -> Grant:
+    command, action, session = proposal.command, proposal.call.action, work.session
+    lets = let_facts(work, action.kept_lets) if action and action.kept_lets else ()
+    locks = locks_for(action.plan.locking, work) if action and action.plan.locking else ()
+    reserved = ruling.reserved
+    if action and action.reserve and not reserved:
+        # The call goes ahead without having passed, so it reserves what it can.
+        with suppress(*RESERVE_ERRORS):
+            reserved = reserve(action, work)
+    if reserved:
+        work.keep(reserved[0])
+    if locks:
+        count_locks(work, locks, 1)
+    lookup = action is None or action.lookup
+    backend = action.binding.backend if action and action.binding and command.execute else None
+    timeout_us = action.timeout_us if action else DEFAULT_TIMEOUT_US
+    grant = Grant(
+        policy_version=work.policy.version,
+        expire_us=session.now_us + timeout_us + (SETTLING_US if backend else 0),
+        action=proposal.call.name,
+        lookup=lookup,
+        lets=lets,
+        reservations=reserved[1] if reserved else (),
+        locks=locks,
+        versions=work.session.entities.versions() if action and lookup else {},
+        shadow=proposal.call.shadow,
+        stays=ruling.out_of_turn and ruling.verdict is Verdict.ALLOW,
+        backend=backend.name if backend else "",
+        fallback_only=backend is not None and circuits.is_blocked(session, backend),
+    )
+    if backend and not grant.fallback_only:
+        circuits.let_through(work, backend, command.decision_id, grant.expire_us)
+        work.notice(Kind.START, f"Calling the backend `{backend.name}`.")
+    name, times = action.name if action else "", (session.now_us, grant.expire_us)
+    pending = Pending(command.decision_id, name, *times, lookup, started=backend is not None)
+    work.update(pending=(*session.status.pending, pending))
+    return grant
+
+
+def _open_review(work: Workspace, proposal: Proposal, ruling: Ruling) -> Review:
+    action, session = proposal.call.action, work.session
+    assert action
+    review = review_of(work, action, ruling)
+    terms = (proposal.command.decision_id, action.name, review.time_us, review.expire_us)
+    pending = Pending(*terms, action.lookup, review=True, hold_count=session.standing.hold_count)
+    work.update(pending=(*session.status.pending, pending))
+    return review

@@ -1,0 +1,122 @@
+"""Turning what a caller sent into a checked value: params, an event's data, or a result."""
+
+from typing import Any, NamedTuple
+
+from google.protobuf.message import DecodeError, Message
+
+from statelatch_sidecar.domain import limits
+from statelatch_sidecar.domain.commands import USER_MESSAGE, Packed, Report, SendEvent
+from statelatch_sidecar.domain.decision import Finding
+from statelatch_sidecar.domain.values import ALL_SECRET, Json, Secrets
+from statelatch_sidecar.formats.strict_json import JsonError, parse_json, safe_text
+from statelatch_sidecar.policy.catalogue import TEXT
+from statelatch_sidecar.policy.model import Action, Event, Policy
+from statelatch_sidecar.policy.shapes import MessageShape, Reading, Shape, ShapeError
+
+# The members by which APIs mark an error: by being set, and by being false.
+_ERROR_FLAGS = frozenset({"error", "errors", "isError", "is_error"})
+_SUCCESS_FLAGS = frozenset({"ok", "success"})
+
+
+class InputError(Exception):
+    """Input that cannot be read at all. The text reads "it …"."""
+
+
+class Checked(NamedTuple):
+    """An input as checked, and what is wrong with it."""
+
+    # None when the value does not fit its type. One that only breaks a rule is kept.
+    json: Json
+    findings: tuple[Finding, ...]
+
+
+def check(policy: Policy, shape: Shape, value: Any, reading: Reading) -> Checked:
+    cleaned = shape.read(value, "", reading)
+    if reading.findings:
+        return Checked(None, tuple(reading.findings))
+    policy.types.rules.check(shape, cleaned, reading)
+    return Checked(cleaned, tuple(reading.findings))
+
+
+def read_result(policy: Policy, action: Action, report: Report) -> Checked:
+    """Check the result that a report brings against the action's type."""
+    shape = action.result
+    try:
+        if report.oversize_bytes:
+            raise too_large(report.oversize_bytes, limits.RESULT_BYTES)
+        if report.packed:
+            value, _ = unpack(report.packed, shape, lenient=True)
+        elif shape is TEXT:
+            return Checked(safe_text(report.result_text or ""), ())
+        else:
+            value = parse_json(report.result_text or "", replace_unsafe=True)
+    except (JsonError, InputError) as error:
+        return Checked(None, (Finding("result", f"The result is refused: {error}."),))
+    reading = Reading("result", lenient=True, guarded=action.has_secrets)
+    if isinstance(shape, MessageShape) and isinstance(value, dict) and shape.fields:
+        _refuse_error_body(shape, value, reading)
+    if reading.findings:
+        return Checked(None, tuple(reading.findings))
+    return check(policy, shape, value, reading)
+
+
+def result_secrets(action: Action, result: Json) -> Secrets:
+    """A result's secret parts. A tool may repeat its params anywhere but in a boolean field."""
+    if not isinstance(action.result, MessageShape) or result is None:
+        return ALL_SECRET
+    if not action.withheld_inputs:
+        return action.result.secrets
+    echoes = ((name,) for name, value in result.items() if not isinstance(value, bool))
+    return (*action.result.secrets, *echoes)
+
+
+def _refuse_error_body(shape: MessageShape, value: dict[str, Any], reading: Reading) -> None:
+    """A missing field reads as zero, so a tool's error would pass for a result of all zeros."""
+    known = shape.by_any_name
+    if value and known.keys().isdisjoint(value):
+        shape.refuse_unrelated("", reading)
+        return
+    for name in sorted((_ERROR_FLAGS | _SUCCESS_FLAGS) & value.keys() - known.keys()):
+        if value[name] is False if name in _SUCCESS_FLAGS else value[name]:
+            problem = f"marks the result as an error, and is no field of {shape.cel_type}"
+            reading.fail("result.error", name, "a result", problem)
+
+
+def read_data(policy: Policy, event: Event, command: SendEvent) -> tuple[Checked, tuple[str, ...]]:
+    """Check an event's data. Also return the paths of the nulls that were taken for absent."""
+    try:
+        if command.oversize_bytes:
+            raise too_large(command.oversize_bytes, limits.EVENT_BYTES)
+        if command.packed:
+            value, _ = unpack(command.packed, event.data)
+        else:
+            value = parse_json(command.data_json or "{}", replace_unsafe=event.name == USER_MESSAGE)
+        if not isinstance(value, dict):
+            raise InputError("it is not a JSON object")
+    except (JsonError, InputError) as error:
+        return Checked(None, (Finding("data", f"The event's data is refused: {error}."),)), ()
+    reading = Reading("data", guarded=policy.has_secrets)
+    return check(policy, event.data, value, reading), tuple(reading.removed[: limits.FINDINGS])
+
+
+def unpack(packed: Packed, shape: Shape, *, lenient: bool = False) -> tuple[Json, bool]:
+    """A packed message as the JSON that says the same, and whether it had unknown fields."""
+    if not isinstance(shape, MessageShape) or packed.type_name != shape.cel_type.name:
+        expected = f"a {shape.cel_type}" if isinstance(shape, MessageShape) else "sent as text"
+        raise InputError(f"it is not {expected}")
+    try:
+        message: Message = shape.message_class.FromString(packed.data)
+        size_bytes = message.ByteSize()
+        message.DiscardUnknownFields()
+        has_unknown = message.ByteSize() != size_bytes
+        if has_unknown and not lenient:
+            raise InputError(f"it has fields that this policy's {shape.cel_type} lacks")
+        return shape.json(message), has_unknown
+    except DecodeError:
+        raise InputError(f"it is not a whole {shape.cel_type}") from None
+    except ShapeError as error:
+        raise InputError(f"it has a field that is not {error}") from None
+
+
+def too_large(size_bytes: int, limit_bytes: int) -> InputError:
+    return InputError(f"it is {size_bytes} bytes long, and the limit is {limit_bytes}")
