@@ -35,7 +35,7 @@ HEADINGS = "First choice right | Abstains | Right when it names | Names with no 
 
 
 class Domain(NamedTuple):
-    """Each text counts once, so that no example is also a test."""
+    """The recorded texts of one domain. Each counts once, so that no example is also a test."""
 
     # The assistant's texts that came with exactly one call, and that call's action.
     announcing: list[tuple[str, str]]
@@ -67,7 +67,7 @@ def read_domain(folder: Path) -> Domain:
 
 
 def drawn(domain: Domain, seed: int) -> Phrases:
-    """Three examples for each action that has a text left over."""
+    """Draw three examples for each action that has a text left over."""
     texts = defaultdict(list)
     for text, action in domain.announcing:
         texts[action].append(text)
@@ -81,7 +81,7 @@ def held_out(domain: Domain, phrases: Phrases) -> list[tuple[str, str]]:
 
 
 def scores(domain: Domain, phrases: Phrases, model: Embed) -> tuple[Score, ...]:
-    """One for each method. A baseline gets the margin at which it abstains as often."""
+    """Score each method. A baseline gets the margin at which it abstains as often."""
     tests = held_out(domain, phrases)
 
     def score(classifier: Classifier, is_sure: Callable[[Guess], bool]) -> Score:

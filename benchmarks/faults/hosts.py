@@ -52,7 +52,7 @@ class Hosts:
                 hosts.create_task(host())
 
     async def _pay(self, number: int) -> None:
-        """The proposal goes to two sidecars at once, as from a host that is too eager to repeat."""
+        """Make a payment, proposed to two sidecars at once as by a host too eager to repeat."""
         chance = random.Random(number)
         session_id, subject = f"s{number}", f"u{number // RIVALS}"
         first, second, third = chance.sample(range(3), 3)
@@ -83,7 +83,7 @@ def broken_promises(
     ledger: Sequence[record_pb2.LedgerRecord],
     spent: Mapping[str, int],
 ) -> Iterator[str]:
-    """The hosts' notes, against the ledger and each subject's account as they are at the end."""
+    """Return where the hosts' notes disagree with the final ledger or a subject's account."""
     recorded = defaultdict(list)
     for record in ledger:
         recorded[record.session_id].append((record.kind, record.decision_id, record.verdict))

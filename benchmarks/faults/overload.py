@@ -56,7 +56,7 @@ def _claims(load: LoadGenerator, server: Server, stubs: Any) -> Timing:
 
 
 def _streams(_: LoadGenerator, __: Server, stubs: Any) -> Timing:
-    """Each is timed to its first response, and then stays open."""
+    """Open streams and keep them open. Each is timed to its first response."""
     timing, streams = Timing(0, []), []
     for _number in range(2000):
         start_s, code = time.monotonic(), 0
@@ -88,7 +88,7 @@ def _send(load: LoadGenerator, server: Server, rpc: str, calls: list[Any], pace:
 
 
 def _probe(call: Callable[[], object], done: threading.Event) -> Timing:
-    """On a connection other than the flood's."""
+    """Time small calls during a flood, on a connection other than the flood's."""
     timing = Timing(0, [])
     while not done.wait(_PROBE_INTERVAL_S):
         start_s, code = time.monotonic(), 0

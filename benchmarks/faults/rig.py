@@ -50,7 +50,7 @@ class Rig:
         self.restart_database("immediate")
 
     def cut_off_sidecar(self) -> None:
-        """Just as it commits, so while it has its locks, and until the server has taken them."""
+        """Cut a sidecar off as it commits, until the server has taken its locks away."""
         to_primary, to_standby = self._proxies
         to_primary.freeze_at(b"COMMIT\0")
         while not to_primary.is_frozen:

@@ -68,7 +68,7 @@ async def more_payments(hosts: Hosts, count: int) -> None:
 
 
 async def _commits(sidecar: Any) -> None:
-    """Returns once the sidecar has committed something new."""
+    """Wait until the sidecar has committed something new."""
     request = opening(f"probe-{uuid.uuid4()}", "probe")
     async with asyncio.timeout(60):
         while True:

@@ -300,7 +300,7 @@ def _filled(template: str, params: Mapping[str, Json]) -> str:
 
 
 def _matches(route: str, path: str) -> bool:
-    """Whether a router would take the path to the route. Some ignore case and a final slash."""
+    """Return whether a router may take the path to the route, ignoring case and a final slash."""
     patterns = PLACEHOLDER.sub("?*", route).lower().rstrip("/").split("/")
     segments = path.lower().rstrip("/").split("/")
     return len(segments) == len(patterns) and all(map(fnmatchcase, segments, patterns))

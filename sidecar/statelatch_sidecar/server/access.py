@@ -1,4 +1,4 @@
-"""Who is calling, and what they may do."""
+"""Authentication of callers, and the check of their roles."""
 
 import asyncio
 import ipaddress
@@ -20,12 +20,15 @@ _TRACE_HEADERS = ("traceparent", "tracestate")
 
 
 class Caller(NamedTuple):
+    """Who made a call: the name that records give them, and their roles."""
+
     actor: str
     roles: frozenset[Role]
     # The W3C trace headers that came with the call.
     trace: tuple[tuple[str, str], ...] = ()
 
     def require(self, role: Role, purpose: str = "this call") -> None:
+        """Raise `CallError` unless the caller has the role."""
         if role not in self.roles:
             lack = f"{purpose} needs the `{role}` role, which `{self.actor}` lacks"
             advice = (
@@ -34,6 +37,7 @@ class Caller(NamedTuple):
             raise CallError(Cause.ROLE_REQUIRED, f"{lack}; {advice}")
 
     def may_reveal(self, asked: bool) -> bool:
+        """Return `asked`. Raises `CallError` if a caller who is no admin asks for secrets."""
         if asked:
             self.require(Role.ADMIN, "`reveal`")
         return asked
@@ -45,28 +49,35 @@ _LOCAL = Caller(LOCAL_NAME, frozenset([Role.AGENT]))
 
 
 class Access:
-    """A token decides who is calling. Without one a certificate does, and then the address."""
+    """Identifies callers: by their token, or else their certificate, or else their address."""
 
     def __init__(
         self, folder: Path, roster: RotatingFiles[Roster] | None = None, *, local_agent: bool = True
     ) -> None:
         self._admin_digest = digest(_admin_token(folder / TOKEN_FILE))
         self._roster, self._local_agent = roster, local_agent
+        self.can_revoke = roster is not None
         self._running: dict[asyncio.Timeout, tuple[Any, Caller]] = {}
         if roster:
             roster.on_change = self._end_revoked
 
     def identify(self, context: Any) -> Caller:
-        metadata = context.invocation_metadata() or ()
-        header = next((value for name, value in metadata if name == "authorization"), None)
+        """Return who made a gRPC call. Raises `CallError` if the caller is not known."""
+        header: str | None = None
+        trace: tuple[tuple[str, str], ...] = ()
+        for name, value in context.invocation_metadata() or ():
+            if name == "authorization" and header is None:
+                header = value
+            elif name in _TRACE_HEADERS:
+                trace += ((name, value),)
         caller = self._by_connection(context) if header is None else self._by_token(header)
-        trace = tuple((name, value) for name, value in metadata if name in _TRACE_HEADERS)
         return caller._replace(trace=trace) if trace else caller
 
     async def unless_revoked(self, context: Any, caller: Caller, work: Awaitable[Any]) -> Any:
-        """A call may wait an hour for a grant, so it is ended as if its caller had hung up."""
-        if not self._roster:
-            return await work
+        """Await a call's work, and cancel it if the roster takes away the caller's rights.
+
+        A call may wait an hour for a grant, so the check at its start is not enough.
+        """
         try:
             async with asyncio.timeout(None) as limit:
                 self._running[limit] = context, caller
@@ -112,6 +123,7 @@ class Access:
 
 @lru_cache(maxsize=1024)
 def is_local(peer: str) -> bool:
+    """Return whether a gRPC peer is on loopback or a Unix socket."""
     scheme, _, address = unquote(peer).partition(":")
     if scheme not in ("ipv4", "ipv6"):
         return scheme in ("unix", "unix-abstract")
@@ -119,6 +131,7 @@ def is_local(peer: str) -> bool:
 
 
 def write_token(path: Path) -> str:
+    """Write a new token to a file that only its owner can read, and return the token."""
     token = secrets.token_hex(32)
     write_whole(path, f"{token}\n".encode(), 0o600)
     return token

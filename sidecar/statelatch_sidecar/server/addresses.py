@@ -12,7 +12,7 @@ _FORMS = "write HOST:PORT or unix:PATH"
 
 
 def listen(server: grpc.aio.Server, address: str, tls: grpc.ServerCredentials | None = None) -> str:
-    """Bind the address. The result has the port that the system chose for port 0."""
+    """Bind the address, and return it with the port that the system chose for port 0."""
     try:
         if tls is None or address.startswith("unix:"):
             port = server.add_insecure_port(address)
@@ -24,7 +24,10 @@ def listen(server: grpc.aio.Server, address: str, tls: grpc.ServerCredentials | 
 
 
 def check_free(address: str) -> None:
-    """gRPC would replace a live Unix socket, or settle for half of a host's addresses."""
+    """Raise `StartError` if the address is malformed or in use.
+
+    gRPC would replace a live Unix socket, or settle for half of a host's addresses.
+    """
     try:
         if address.startswith("unix:"):
             _check_socket(Path(address.removeprefix("unix:").removeprefix("//")))

@@ -1,4 +1,4 @@
-"""`CallerService`."""
+"""`CallerService`, which tells callers their own name and roles."""
 
 from statelatch.v1 import caller_service_pb2 as pb
 from statelatch_sidecar.server.access import Caller

@@ -12,12 +12,13 @@ from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.server.access import Access
 from statelatch_sidecar.server.status import abort
 
-# It serves for as long as the process answers. Restarting a sidecar does not mend its database.
+# A service that is up while the process answers. Restarting a sidecar does not mend its database.
 LIVENESS = "liveness"
 _Status = health_pb2.HealthCheckResponse
 
 
 async def add_health(servers: Sequence[grpc.aio.Server], names: Sequence[str]) -> Any:
+    """Add one health service to the servers, with every name serving, and return it."""
     service = health.aio.HealthServicer()
     for name in (LIVENESS, *names):
         await service.set(name, _Status.SERVING)
@@ -26,10 +27,13 @@ async def add_health(servers: Sequence[grpc.aio.Server], names: Sequence[str]) -
     return service
 
 
-async def follow_health(service: Any, names: Sequence[str], trouble: Callable[[], object]) -> None:
+async def update_health(
+    service: Any, names: Sequence[str], unavailable_error: Callable[[], object]
+) -> None:
+    """Keep the named services not serving for as long as there is an `unavailable_error`."""
     shown: int = _Status.SERVING
     while True:
-        if (status := _Status.NOT_SERVING if trouble() else _Status.SERVING) != shown:
+        if (status := _Status.NOT_SERVING if unavailable_error() else _Status.SERVING) != shown:
             shown = status
             for name in ("", *names):
                 await service.set(name, status)
@@ -45,6 +49,8 @@ def add_reflection(server: grpc.aio.Server, names: Sequence[str], access: Access
 
 
 class _Reflection:
+    """gRPC's stock reflection service, behind a check that the caller is known."""
+
     def __init__(self, stock: Any, access: Access) -> None:
         self._stock, self._access = stock, access
 

@@ -36,9 +36,9 @@ def add_service(
     service: object,
     role: Role | None,
 ) -> str:
-    """Serve the one service of a generated module, and give its name.
+    """Serve the one service of a generated module, and return the service's name.
 
-    With no role, it answers any caller that is known.
+    With no role, the service answers any caller that is known.
     """
     [descriptor] = contract.DESCRIPTOR.services_by_name.values()
     handlers = {
@@ -53,10 +53,11 @@ def add_service(
 def _handler(
     rpc: MethodDescriptor, method: Any, access: Access, admission: Admission, role: Role | None
 ) -> Any:
+    """Wrap a method in the check of the role, admission, and the turning of errors to statuses."""
     parse = GetMessageClass(rpc.input_type).FromString
-    intake, settles = RequestReader(), rpc.name == "Report"
+    reader, is_report = RequestReader(), rpc.name == "Report"
 
-    def entitled(context: Any) -> Caller:
+    def authorize(context: Any) -> Caller:
         caller = access.identify(context)
         if role is not None:
             caller.require(role)
@@ -72,10 +73,13 @@ def _handler(
 
     async def unary(_requests: Any, context: Any) -> Any:
         try:
-            caller, data = entitled(context), await intake.read(context)
-            admission.enter(len(data), settles=settles)
+            caller, data = authorize(context), await reader.read(context)
+            admission.enter(len(data), is_report=is_report)
             try:
-                return await access.unless_revoked(context, caller, method(parsed(data), caller))
+                work = method(parsed(data), caller)
+                if access.can_revoke:
+                    work = access.unless_revoked(context, caller, work)
+                return await work
             finally:
                 admission.leave(len(data))
         except asyncio.CancelledError:
@@ -88,12 +92,12 @@ def _handler(
 
     async def streaming(_requests: Any, context: Any) -> AsyncIterator[None]:
         try:
-            caller, data = entitled(context), await intake.read(context)
+            caller, data = authorize(context), await reader.read(context)
             with admission.stream(len(data)):
                 async with aclosing(method(parsed(data), caller)) as responses:
                     async for response in responses:
                         # A stream may outlast its caller's token.
-                        entitled(context)
+                        authorize(context)
                         await context.write(response)
             return
         except asyncio.CancelledError:
@@ -110,7 +114,8 @@ def _handler(
         yield await abort(context, failure)
 
     serialize = GetMessageClass(rpc.output_type).SerializeToString
-    # Alike on the wire. Given a unary handler, gRPC would read every request before it asked.
+    # A stream of one request is the same on the wire, and is read only when the handler asks.
+    # gRPC would read the request of a unary handler before admission could bound the memory.
     if rpc.server_streaming:
         return grpc.stream_stream_rpc_method_handler(streaming, response_serializer=serialize)
     return grpc.stream_unary_rpc_method_handler(unary, response_serializer=serialize)

@@ -30,6 +30,8 @@ _T = TypeVar("_T")
 
 
 class Hints:
+    """The intent classifiers of the policies in use, and the thread on which they run."""
+
     def __init__(self) -> None:
         # For the policy in effect, and for the one that a reload has brought.
         self._classifiers: Mapping[Intent, Classifier] = {}
@@ -50,7 +52,7 @@ class Hints:
         self._thread.shutdown(wait=False)
 
     async def added(self, policy: Policy, commands: list[_T]) -> list[_T]:
-        """The same commands in the same order. With no free text among them, nothing waits."""
+        """Return the commands, with a likely action on each proposal that is free text."""
         intent = policy.steering.intent
         if intent is None:
             return commands
@@ -106,7 +108,7 @@ def _with_hint(command: _T, action: str) -> _T:
 
 
 def _install_command() -> str:
-    """Statelatch is on no package index, so this names where it was installed from."""
+    """Return the command that adds the extra, from wherever Statelatch was installed."""
     found = next(iter(metadata.distributions(name="statelatch")), None)
     origin = json.loads((found and found.read_text("direct_url.json")) or "{}")
     url = origin.get("url", "file://PATH/TO/STATELATCH")

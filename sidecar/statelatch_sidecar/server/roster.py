@@ -1,6 +1,6 @@
 """The roster: who each token or client certificate stands for, and their roles.
 
-It holds digests, so whoever can read it still has no token.
+The file holds digests, so whoever can read it still has no token.
 """
 
 import hashlib
@@ -19,6 +19,8 @@ ADMIN_NAME, LOCAL_NAME = "admin", "local"
 
 
 class Role(StrEnum):
+    """The right to call one service."""
+
     AGENT = auto()
     REVIEWER = auto()
     AUDITOR = auto()
@@ -26,6 +28,8 @@ class Role(StrEnum):
 
 
 class RosterEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """One caller in the roster file, with a token's digest or a certificate's name."""
+
     name: str
     roles: Annotated[list[Role], msgspec.Meta(min_length=1)]
     sha256: Annotated[str, msgspec.Meta(pattern="^[0-9a-fA-F]{64}$")] | None = None
@@ -46,22 +50,24 @@ class RosterEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True
 
 
 class Roster(NamedTuple):
+    """A roster file's entries, by their credential."""
+
     by_digest: dict[str, RosterEntry]
     by_certificate: dict[bytes, RosterEntry]
 
     def with_certificate(self, names: Iterable[bytes]) -> RosterEntry | None:
-        """Of several entries that name one certificate, the file's first."""
+        """Return the file's first entry that has one of a certificate's names."""
         own = set(names)
         return next((entry for name, entry in self.by_certificate.items() if name in own), None)
 
 
 def digest(token: str) -> str:
-    """A token is random and long, so a plain digest does not give it away."""
+    """Return a token's SHA-256. A token is random and long, so it needs no salt or slow hash."""
     return hashlib.sha256(token.encode()).hexdigest()
 
 
 def parse_roster(data: bytes) -> Roster:
-    """Raises `ValueError`, whose text quotes no line, in case a token was pasted into one."""
+    """Read a roster file. Raises `ValueError`, which quotes no line, as one may hold a token."""
     try:
         document = YAML(typ="safe").load(data)
     except Exception as error:

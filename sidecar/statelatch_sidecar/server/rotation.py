@@ -14,9 +14,10 @@ T = TypeVar("T")
 
 
 class RotatingFiles(Generic[T]):
-    """What some files last held that was good. `parse` takes their bytes, or raises `ValueError`.
+    """The last valid content of some files, as `value`.
 
-    Contents are compared, not times, because Kubernetes swaps a Secret by a symbolic link.
+    `parse` takes the files' bytes, and raises `ValueError` if they are not valid. Contents are
+    compared, not times, because Kubernetes swaps a Secret by a symbolic link.
     """
 
     def __init__(self, paths: Sequence[Path], parse: Callable[..., T]) -> None:
@@ -30,8 +31,8 @@ class RotatingFiles(Generic[T]):
         except ValueError as error:
             raise StartError(f"cannot use {self._names}: {error}") from None
 
-    async def follow(self) -> None:
-        """A change counts once it has been read twice, so that half of a write does not."""
+    async def watch(self) -> None:
+        """Poll the files. A change counts once it is read twice, so half of a write does not."""
         earlier = self._tried
         while True:
             await asyncio.sleep(POLL_S)
@@ -47,7 +48,7 @@ class RotatingFiles(Generic[T]):
             earlier = now
 
     def _read(self) -> list[bytes] | str:
-        """The files' bytes, or why there are none."""
+        """Return the files' bytes, or the reason why they cannot be read."""
         try:
             return [path.read_bytes() for path in self._paths]
         except OSError as error:

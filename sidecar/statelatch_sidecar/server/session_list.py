@@ -16,7 +16,7 @@ from statelatch_sidecar.server.requests import checked_id, invalid
 
 
 class ServedAuditService(AuditService):
-    """With the one call that needs a running sidecar, and not only its ledger."""
+    """`AuditService` with `FindSessions`, which needs a running sidecar and not only its ledger."""
 
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime.store.reader, runtime.notifier)
@@ -25,20 +25,20 @@ class ServedAuditService(AuditService):
     async def find_sessions(
         self, request: FindSessionsRequest, caller: Caller
     ) -> FindSessionsResponse:
-        sessions, following = await page_of_sessions(self._runtime, request, caller)
-        return FindSessionsResponse(sessions=sessions, next_page_token=following)
+        sessions, next_token = await page_of_sessions(self._runtime, request, caller)
+        return FindSessionsResponse(sessions=sessions, next_page_token=next_token)
 
 
 async def page_of_sessions(
     runtime: Runtime, request: ListSessionsRequest | FindSessionsRequest, caller: Caller
 ) -> tuple[list[Session], str]:
-    """Also the token of the next page."""
+    """Return a page of sessions, and the token of the next page."""
     subject = checked_id("subject", request.subject, required=False)
-    most, after = min(request.page_size or 50, 200), request.page_token
+    limit, after = min(request.page_size or 50, 200), request.page_token
     if after and not re.fullmatch(r"[0-9]{18} [^\0]{1,256}", after):
         raise invalid("`page_token` must be the `next_page_token` of an earlier page")
-    listed = await sessions_of(runtime.store.reader, subject, after, most + 1)
-    reads = [commands.GetSession(session_id) for _, session_id in listed[:most]]
+    listed = await sessions_of(runtime.store.reader, subject, after, limit + 1)
+    reads = [commands.GetSession(session_id) for _, session_id in listed[:limit]]
     answers = await runtime.submit(reads, caller.actor)
     sessions = []
     for answer in answers:

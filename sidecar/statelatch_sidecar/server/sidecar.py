@@ -60,11 +60,11 @@ _OPTIONS = (
     # Otherwise two sidecars would silently share one port.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
-    # Of each method. gRPC cancels any more by itself, far faster than Python could refuse them.
+    # A limit for each method. gRPC cancels any more calls, far faster than Python could.
     ("grpc.server.max_pending_requests", limits.UNREAD_CALLS),
     ("grpc.server.max_pending_requests_hard_limit", limits.UNREAD_CALLS),
     ("grpc.server_max_unrequested_time_in_server", limits.UNREAD_S),
-    # Otherwise each of those may buffer megabytes before it is read.
+    # Otherwise each pending call may buffer megabytes before it is read.
     ("grpc.http2.bdp_probe", 0),
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.keepalive_permit_without_calls", 1),
@@ -76,6 +76,8 @@ _GRACE_S = 2
 
 
 class Security(NamedTuple):
+    """How the server identifies its callers and encrypts its connections."""
+
     roster: Path | None = None
     # The certificate, its key and, for mutual TLS, the clients' authority.
     tls: Sequence[Path] = ()
@@ -85,6 +87,8 @@ class Security(NamedTuple):
 
 
 class Sidecar(NamedTuple):
+    """A sidecar that is serving, with the addresses that it has bound."""
+
     addresses: list[str]
     runtime: Runtime
     reloader: Reloader
@@ -116,7 +120,7 @@ async def serving(
     for address in (*listen, *filter(None, [security.health_address])):
         addresses.check_free(address)
     async with AsyncExitStack() as running:
-        roster = _followed([security.roster], parse_roster, running) if security.roster else None
+        roster = _watched([security.roster], parse_roster, running) if security.roster else None
         credentials = _credentials(security.tls, running) if security.tls else None
         hints = Hints()
         running.callback(hints.stop)
@@ -179,10 +183,10 @@ async def serving(
                 job.start()
                 running.push_async_callback(job.stop)
         if store.shared:
-            following = discovery.follow_health(
+            updating = discovery.update_health(
                 health, names, lambda: runtime.transactions.unavailable_error
             )
-            running.callback(asyncio.create_task(following).cancel)
+            running.callback(asyncio.create_task(updating).cancel)
         reloader.start(watch=watch)
         running.push_async_callback(reloader.stop)
         for each in servers:
@@ -201,15 +205,15 @@ async def _log_ledger(store: Store) -> None:
         log.warning("%s %s, so a failover can lose answered decisions", store.name, risk)
 
 
-def _followed(
+def _watched(
     paths: Sequence[Path], parse: Callable[..., Any], running: AsyncExitStack
 ) -> RotatingFiles[Any]:
     files = RotatingFiles(paths, parse)
-    running.callback(asyncio.create_task(files.follow()).cancel)
+    running.callback(asyncio.create_task(files.watch()).cancel)
     return files
 
 
 def _credentials(paths: Sequence[Path], running: AsyncExitStack) -> grpc.ServerCredentials:
     from statelatch_sidecar.server import tls
 
-    return tls.credentials(_followed(paths, tls.configuration, running), mutual=len(paths) == 3)
+    return tls.credentials(_watched(paths, tls.configuration, running), mutual=len(paths) == 3)

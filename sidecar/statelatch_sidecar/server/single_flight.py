@@ -12,8 +12,12 @@ KEPT_RESULTS = 8
 
 
 class SingleFlight(Generic[Result]):
+    """Shares the work on a key among all who ask for that key while the work runs.
+
+    A result that `worth_keeping` accepts is shared for a second longer.
+    """
+
     def __init__(self, worth_keeping: Callable[[Result], bool]) -> None:
-        """Any result is shared while it is being made, and such a one for a moment longer."""
         self._worth_keeping = worth_keeping
         self._tasks: dict[Hashable, asyncio.Task[Result]] = {}
         self._kept: dict[Hashable, asyncio.TimerHandle] = {}

@@ -46,11 +46,13 @@ _LONGEST_TEXT = 500
 
 
 def code_number(error: CallError) -> int:
+    """Return the number of the error's gRPC status code."""
     number: int = CODES[error.cause].value[0]
     return number
 
 
 async def abort(context: Any, error: CallError) -> Any:
+    """End a call with the error's status, its `ErrorInfo` and its reason as a trailer."""
     FAILED_CALLS[error.cause] += 1
     status = status_pb2.Status(code=code_number(error), message=str(error)[:_LONGEST_TEXT])
     status.details.add().Pack(
@@ -65,7 +67,7 @@ async def abort(context: Any, error: CallError) -> Any:
     # Each traceback is in a cycle with the request, which would stay until the collector came by.
     error.__traceback__ = error.__context__ = None
     try:
-        # OpenTelemetry's interceptor records `abort_with_status` as a success, and this correctly.
+        # OpenTelemetry's interceptor would record `abort_with_status` as a success.
         await context.abort(CODES[error.cause], status.message, trailers)
     except grpc.aio.AbortError as aborted:
         asyncio.get_running_loop().call_soon(aborted.with_traceback, None)
@@ -73,7 +75,7 @@ async def abort(context: Any, error: CallError) -> Any:
 
 
 def note_abandoned(context: Any) -> None:
-    """The caller has gone and gets no status. Without one, its span would show a success."""
+    """Set the status of a call whose caller has gone, or its span would show a success."""
     remaining_s = context.time_remaining()
     overdue = remaining_s is not None and remaining_s <= 0
     context.set_code(StatusCode.DEADLINE_EXCEEDED if overdue else StatusCode.CANCELLED)

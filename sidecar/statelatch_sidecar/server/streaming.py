@@ -21,45 +21,50 @@ HEARTBEAT_INTERVAL_S = 5.0
 _PAGE_INTERVAL_S = 0.05
 
 
-class _Part(NamedTuple):
+class _Page(NamedTuple):
+    """One response of a stream, and the place from which the stream goes on."""
+
     response: WatchRecordsResponse
     end: Place
     retention: Retention
     more: bool
-    # As it was before the ledger was read.
+    # The notifier's count, and the time, just before the ledger was read.
     commit_count: int
     start_s: float
 
 
 class RecordStreams:
+    """The source of every `WatchRecords` stream."""
+
     def __init__(self, reader: Reader, notifier: CommitNotifier) -> None:
         self._reader, self._notifier = reader, notifier
-        self._parts: SingleFlight[_Part] = SingleFlight(lambda part: bool(part.response.records))
+        self._pages: SingleFlight[_Page] = SingleFlight(lambda page: bool(page.response.records))
 
     async def follow(
         self, place: Place, retention: Retention, wanted: pages.Filter
     ) -> AsyncGenerator[WatchRecordsResponse, None]:
+        """Yield the wanted records after a place as they commit, with heartbeats in between."""
         notifier, loop = self._notifier, asyncio.get_running_loop()
         heartbeat_time = loop.time()
         with notifier.subscribe() as woken:
             while True:
                 woken.clear()
                 key = (frozenset(place.items()), encode(retention), wanted)
-                part = await self._parts.get(key, partial(self._read, place, retention, wanted))
-                place, retention = part.end, part.retention
-                if part.response.records or loop.time() >= heartbeat_time:
-                    yield part.response
+                page = await self._pages.get(key, partial(self._read, place, retention, wanted))
+                place, retention = page.end, page.retention
+                if page.response.records or loop.time() >= heartbeat_time:
+                    yield page.response
                     heartbeat_time = loop.time() + HEARTBEAT_INTERVAL_S
-                if part.more:
+                if page.more:
                     continue
-                if part.commit_count == notifier.count:
+                if page.commit_count == notifier.count:
                     if notifier.stopped:
                         message = "the sidecar is stopping; resume from your cursor"
                         raise CallError(Cause.SHUTTING_DOWN, message)
                     await notifier.wait(woken, heartbeat_time - loop.time())
-                await asyncio.sleep(part.start_s + _PAGE_INTERVAL_S - loop.time())
+                await asyncio.sleep(page.start_s + _PAGE_INTERVAL_S - loop.time())
 
-    async def _read(self, after: Place, known: Retention, wanted: pages.Filter) -> _Part:
+    async def _read(self, after: Place, known: Retention, wanted: pages.Filter) -> _Page:
         commit_count, start_s, view = (
             self._notifier.count,
             asyncio.get_running_loop().time(),
@@ -70,4 +75,4 @@ class RecordStreams:
             records=[records.for_page(*found, view) for found in page.records],
             cursor=cursors.to_cursor(page.end, retention),
         )
-        return _Part(response, page.end, retention, page.more, commit_count, start_s)
+        return _Page(response, page.end, retention, page.more, commit_count, start_s)

@@ -11,7 +11,10 @@ from statelatch_sidecar.server.rotation import RotatingFiles
 
 
 def configuration(chain: bytes, key: bytes, client_ca: bytes | None = None) -> Any:
-    """Raises `ValueError`. gRPC would say only that it cannot listen."""
+    """Check the PEM files, and return them as gRPC's certificate configuration.
+
+    Raises `ValueError` with the cause, where gRPC would say only that it cannot listen.
+    """
     own, *_ = _certificates(chain, "the certificate")
     try:
         public_key = load_pem_private_key(key, password=None).public_key()
@@ -25,12 +28,13 @@ def configuration(chain: bytes, key: bytes, client_ca: bytes | None = None) -> A
 
 
 def credentials(files: RotatingFiles[Any], *, mutual: bool) -> grpc.ServerCredentials:
-    """gRPC asks at each new connection, and None tells it that nothing has changed."""
+    """Return credentials that give each new connection the files' latest certificate."""
     given = files.value
 
     def renewed() -> Any:
         nonlocal given
         earlier, given = given, files.value
+        # None tells gRPC that nothing has changed.
         return None if given is earlier else given
 
     return grpc.dynamic_ssl_server_credentials(given, renewed, require_client_authentication=mutual)

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 
 def interceptors(provider: "TracerProvider | None") -> list[Any]:
+    """Return the server's interceptors: OpenTelemetry's if traces are on, and otherwise none."""
     if provider is None:
         return []
 
@@ -19,7 +20,7 @@ def interceptors(provider: "TracerProvider | None") -> list[Any]:
 
 
 def onward_trace(received: tuple[tuple[str, str], ...]) -> dict[str, str]:
-    """The trace headers for a backend: the sidecar's own span if it has one, else the caller's."""
+    """Return a backend's trace headers: of the sidecar's own span, or else of the caller's."""
     if not received and "opentelemetry.trace" not in sys.modules:
         return {}
 

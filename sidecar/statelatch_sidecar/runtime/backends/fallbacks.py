@@ -9,6 +9,8 @@ _BUDGET_BYTES = 16 * MIB
 
 
 class CachedResult(NamedTuple):
+    """A lookup's result, and when the backend gave it."""
+
     result_text: str
     time_us: int
 
@@ -20,9 +22,9 @@ class FallbackCache:
         self._results: OrderedDict[bytes, CachedResult] = OrderedDict()
         self._total_bytes = 0
 
-    def get(self, key: bytes, now_us: int, oldest_age_us: int) -> CachedResult | None:
+    def get(self, key: bytes, now_us: int, max_age_us: int) -> CachedResult | None:
         earlier = self._results.get(key)
-        return earlier if earlier and 0 <= now_us - earlier.time_us <= oldest_age_us else None
+        return earlier if earlier and 0 <= now_us - earlier.time_us <= max_age_us else None
 
     def put(self, key: bytes, result: CachedResult) -> None:
         self.drop(key)

@@ -25,13 +25,15 @@ _LATENCY_BOUNDS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25,
 
 
 class _Counter:
+    """One counter metric, with a count for each series of label values."""
+
     def __init__(self, meter: Meter, name: str, about: str, *labels: str) -> None:
         self._labels = labels
         self._counts: dict[tuple[str, ...], int] = {}
         meter.create_observable_counter(f"statelatch.{name}", [self._observe], description=about)
 
-    def expect(self, *values: Iterable[str]) -> None:
-        """Start these series at zero. `increase` misses the first event of one that starts at 1."""
+    def start_at_zero(self, *values: Iterable[str]) -> None:
+        """Create every series of these label values, or `increase` would miss its first event."""
         for series in product(*values):
             self._counts.setdefault(series, 0)
 
@@ -50,6 +52,8 @@ def _failed_calls(_options: CallbackOptions) -> list[Observation]:
 
 
 class Counters:
+    """The runtime's observer that counts records and times decisions."""
+
     def __init__(self, meter: Meter, runtime: Runtime) -> None:
         self._runtime = runtime
         self._decisions = _Counter(meter, "decisions", "Proposals decided", "action", "verdict")
@@ -68,11 +72,11 @@ class Counters:
             "From a proposal's place in the queue to its commit",
             explicit_bucket_boundaries_advisory=_LATENCY_BOUNDS_S,
         )
-        self._denials.expect(Reason)
-        self._holds.expect(HoldCause)
-        self._signs.expect(Sign)
-        self._records.expect(Kind)
-        self._expect_actions()
+        self._denials.start_at_zero(Reason)
+        self._holds.start_at_zero(HoldCause)
+        self._signs.start_at_zero(Sign)
+        self._records.start_at_zero(Kind)
+        self._start_action_series()
 
     def committed(self, records: Sequence[Record]) -> None:
         for record in records:
@@ -89,11 +93,11 @@ class Counters:
             ):
                 self._latency.record(took_ns / 1e9)
 
-    def _expect_actions(self) -> None:
+    def _start_action_series(self) -> None:
         actions = [*self._runtime.policy.actions, UNKNOWN_ACTION]
-        self._decisions.expect(actions, Verdict)
-        self._outcomes.expect(actions, Outcome)
-        self._people.expect([*actions, *self._runtime.policy.events])
+        self._decisions.start_at_zero(actions, Verdict)
+        self._outcomes.start_at_zero(actions, Outcome)
+        self._people.start_at_zero([*actions, *self._runtime.policy.events])
 
     def _count(self, record: Record) -> None:
         header, body = record.header, record.body
@@ -102,7 +106,7 @@ class Counters:
         denial = header.reason if header.verdict is Verdict.DENY else None
         self._records.add(header.kind)
         if header.kind is Kind.POLICY:
-            self._expect_actions()
+            self._start_action_series()
         elif header.kind is Kind.DECISION and header.verdict:
             self._decisions.add(action, header.verdict)
             if denial:

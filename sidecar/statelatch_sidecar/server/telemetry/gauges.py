@@ -1,4 +1,4 @@
-"""What waits in the store. It is read from there, so it is right after a restart.
+"""Gauges of waiting reviews and holds, and of circuits. They are read from the store.
 
 Sidecars that share a store report the same values. The label `ledger` lets a query count them once.
 """
@@ -37,7 +37,7 @@ _UNREADABLE: _Readings = {"store.readable": [Observation(0)]}
 
 
 class Gauges:
-    """An exporter's thread sees the last reading, and so never waits for the event loop."""
+    """The last reading of each gauge, which an exporter takes without waiting for the loop."""
 
     def __init__(self, meter: Meter, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -47,7 +47,7 @@ class Gauges:
             callback = partial(self._observe, name)
             meter.create_observable_gauge(f"statelatch.{name}", [callback], unit, about)
 
-    async def follow(self) -> None:
+    async def poll(self) -> None:
         while True:
             await asyncio.sleep(_INTERVAL_S)
             await self.read()

@@ -30,10 +30,11 @@ _SHOWN = (
 )
 
 
-class Bridge(logging.Handler):
-    """It sends a line's text alone: an exception's own words may quote a secret.
+class ExportHandler(logging.Handler):
+    """A logging handler that exports the text of the sidecar's own lines.
 
-    For that reason too it sends no line of the gateway, which quotes the errors of its servers.
+    Exceptions are left out, since their words may quote a secret. So are the gateway's lines,
+    which quote the errors of its servers.
     """
 
     def __init__(self, provider: LoggerProvider) -> None:
@@ -52,7 +53,7 @@ class Bridge(logging.Handler):
 
 
 class RecordLogs:
-    """A header never holds a user's or a model's words, so nothing here needs masking."""
+    """The runtime's observer that logs records' headers, which hold no user's or model's words."""
 
     def __init__(self, provider: LoggerProvider) -> None:
         self._logger = provider.get_logger("statelatch")
@@ -65,7 +66,7 @@ class RecordLogs:
     def answered(
         self, commands: Sequence[Command], answers: Sequence[Answer], start_ns: int, took_ns: int
     ) -> None:
-        """Only what is committed is logged."""
+        """Do nothing: only committed records are logged."""
 
     def _emit(self, header: Header) -> None:
         severity = SeverityNumber.WARN if header.kind in _URGENT else SeverityNumber.INFO

@@ -19,8 +19,10 @@ async def observe(
     metrics: "MeterProvider | None",
     logs: "LoggerProvider | None",
 ) -> None:
-    """Call it straight after the runtime starts. It attaches before its first `await`, so it
-    sees the records of timers that ran out while no sidecar was running.
+    """Attach an observer for each signal that is on. Call this straight after the runtime starts.
+
+    The observers are attached before the first `await`, so they see the records of timers that
+    ran out while no sidecar was running.
     """
     if traces:
         from statelatch_sidecar.server.telemetry.spans import DecisionSpans
@@ -38,4 +40,4 @@ async def observe(
         runtime.observers.append(Counters(meter, runtime))
         gauges = Gauges(meter, runtime)
         await gauges.read()
-        running.callback(asyncio.create_task(gauges.follow()).cancel)
+        running.callback(asyncio.create_task(gauges.poll()).cancel)

@@ -14,22 +14,23 @@ from statelatch_sidecar.runtime.faults import log
 _SILENCE_S = 30
 
 
-class _InTurn(CollectorRegistry):
-    """The reader has one queue, so of two scrapes at once one could take both results."""
+class _SerialRegistry(CollectorRegistry):
+    """A registry that serves one scrape at a time, since scrapes share the reader's one queue."""
 
-    _turn = threading.Lock()
+    _scrape_lock = threading.Lock()
 
     def collect(self) -> list[Metric]:
-        with self._turn:
+        with self._scrape_lock:
             return list(super().collect())
 
 
 @contextmanager
 def endpoint(address: str) -> Iterator[PrometheusMetricReader]:
+    """Serve `/metrics` until the block ends. Raises `StartError`."""
     host, _, port = address.rpartition(":")
     if not host or host == "unix" or not port.isdecimal() or int(port) > 65535:
         raise StartError(f"cannot serve metrics on `{address}`; write HOST:PORT")
-    registry = _InTurn()
+    registry = _SerialRegistry()
     ProcessCollector(registry=registry)
     reader = PrometheusMetricReader(scope_info_enabled=False, registry=registry)
     try:
@@ -47,7 +48,7 @@ def endpoint(address: str) -> Iterator[PrometheusMetricReader]:
 
 
 def _drop_silent_connections(server: Any) -> None:
-    """Each has a thread and a descriptor, which a scraper that vanishes would keep for ever."""
+    """Time connections out, or a scraper that vanishes would keep a thread and a descriptor."""
     server.RequestHandlerClass.timeout = _SILENCE_S
     # It would print a traceback for each connection that times out or breaks.
     server.handle_error = lambda *_: None

@@ -25,6 +25,8 @@ _OTLP = {"grpc": "otlp_proto_grpc", "http/protobuf": "otlp_proto_http"}
 
 
 class Providers(NamedTuple):
+    """The provider of each signal, or None for a signal that is off."""
+
     traces: "TracerProvider | None"
     metrics: "MeterProvider | None"
     logs: "LoggerProvider | None"
@@ -33,7 +35,7 @@ class Providers(NamedTuple):
 @contextmanager
 def exporting(metrics_address: str = "", console: TextIO | None = None) -> Iterator[Providers]:
     """Export until the block ends. `console` replaces standard output. Raises `StartError`."""
-    logging.getLogger("opentelemetry.util.re").addFilter(_without_the_header)
+    logging.getLogger("opentelemetry.util.re").addFilter(_hide_header)
     with ExitStack() as running:
         providers = Providers(
             _tracer_provider(console),
@@ -42,27 +44,27 @@ def exporting(metrics_address: str = "", console: TextIO | None = None) -> Itera
         )
         running.callback(_flush, providers)
         if providers.logs:
-            from statelatch_sidecar.server.telemetry.logs import Bridge
+            from statelatch_sidecar.server.telemetry.logs import ExportHandler
 
             # Not the root logger: the exporters' own complaints would feed themselves.
-            log.addHandler(bridge := Bridge(providers.logs))
-            running.callback(log.removeHandler, bridge)
+            log.addHandler(handler := ExportHandler(providers.logs))
+            running.callback(log.removeHandler, handler)
         yield providers
 
 
-def _without_the_header(line: logging.LogRecord) -> bool:
-    """The SDK quotes a header that it cannot read, and most are keys to a collector."""
+def _hide_header(line: logging.LogRecord) -> bool:
+    """Reword the SDK's complaint about a header, which quotes what may be a collector's key."""
     line.msg, line.args = "an entry of OTEL_EXPORTER_OTLP_*HEADERS is ignored; write NAME=VALUE", ()
     return True
 
 
 def _tracer_provider(console: TextIO | None) -> "TracerProvider | None":
-    if not (names := _chosen("TRACES")):
+    if not (names := _exporter_names("TRACES")):
         return None
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-    with _explained("traces"):
+    with _as_start_error("traces"):
         # It reads OTEL_PROPAGATORS as it is imported.
         import_module("opentelemetry.propagate")
         provider = TracerProvider(resource=_resource(), shutdown_on_exit=False)
@@ -74,7 +76,7 @@ def _tracer_provider(console: TextIO | None) -> "TracerProvider | None":
 def _meter_provider(
     address: str, console: TextIO | None, running: ExitStack
 ) -> "MeterProvider | None":
-    names = _chosen("METRICS")
+    names = _exporter_names("METRICS")
     if "prometheus" in names:
         names.remove("prometheus")
         host, port = (_setting(f"EXPORTER_PROMETHEUS_{part}") for part in ("HOST", "PORT"))
@@ -87,7 +89,7 @@ def _meter_provider(
     from opentelemetry.sdk.metrics import MeterProvider
     from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 
-    with _explained("metrics"):
+    with _as_start_error("metrics"):
         readers: list[MetricReader] = [
             PeriodicExportingMetricReader(_exporter("METRICS", name, console)) for name in names
         ]
@@ -99,12 +101,12 @@ def _meter_provider(
 
 
 def _logger_provider(console: TextIO | None) -> "LoggerProvider | None":
-    if not (names := _chosen("LOGS")):
+    if not (names := _exporter_names("LOGS")):
         return None
     from opentelemetry.sdk.logs import LoggerProvider
     from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
 
-    with _explained("logs"):
+    with _as_start_error("logs"):
         provider = LoggerProvider(_resource(), shutdown_on_exit=False)
         for name in names:
             exporter = _exporter("LOGS", name, console)
@@ -124,8 +126,8 @@ def _disabled() -> bool:
     return _setting("SDK_DISABLED").lower() == "true"
 
 
-def _chosen(signal: str) -> list[str]:
-    """A signal is on when its exporter or an OTLP endpoint is set."""
+def _exporter_names(signal: str) -> list[str]:
+    """Return the names of a signal's exporters. An OTLP endpoint alone implies `otlp`."""
     implied = "otlp" if _otlp_setting(signal, "ENDPOINT") else ""
     names = (name.strip() for name in (_setting(f"{signal}_EXPORTER") or implied).split(","))
     return [] if _disabled() else [n for n in dict.fromkeys(names) if n not in ("", "none")]
@@ -156,7 +158,8 @@ def _resource() -> "Resource":
 
 
 @contextmanager
-def _explained(signal: str) -> Iterator[None]:
+def _as_start_error(signal: str) -> Iterator[None]:
+    """Turn an error in the SDK's set-up into a `StartError`."""
     try:
         yield
     except StartError:
@@ -167,7 +170,7 @@ def _explained(signal: str) -> Iterator[None]:
 
 
 def _flush(providers: Providers) -> None:
-    """Each would wait many seconds for a stalled collector, so each has a thread to abandon."""
+    """Shut the providers down, on threads that are abandoned if the collector is stalled."""
     threads = [threading.Thread(target=p.shutdown, daemon=True) for p in providers if p]
     deadline = time.monotonic() + _FLUSH_S
     for thread in threads:

@@ -13,7 +13,7 @@ from statelatch_sidecar.domain.record import Kind, Record
 from statelatch_sidecar.engine import Result
 from statelatch_sidecar.runtime.commit_batch import Answer
 
-# In their order, each with the reasons for which it stops a proposal.
+# The stages in their order, each with the reasons for which it stops a proposal.
 STAGES = {
     "session": (
         Reason.EXECUTE_REQUIRED,
@@ -34,11 +34,13 @@ _Attributes = dict[str, str | bool | float | list[str]]
 
 
 class DecisionSpans:
+    """The runtime's observer that adds a span for each decision of a sampled call."""
+
     def __init__(self, provider: TracerProvider) -> None:
         self._tracer = provider.get_tracer("statelatch")
 
     def committed(self, records: Sequence[Record]) -> None:
-        """A record alone has no caller, and so no trace to join."""
+        """Do nothing: a record alone has no caller, and so no trace to join."""
 
     def answered(
         self, commands: Sequence[Command], answers: Sequence[Answer], start_ns: int, took_ns: int
@@ -84,7 +86,7 @@ def _attributes(command: Propose | Claim | SendEvent, reply: Result) -> _Attribu
 
 
 def _stages(decision: Decision) -> _Attributes:
-    """In shadow mode, what each stage found before its verdict was set aside."""
+    """Return each stage's result. In shadow mode, those are the results under enforcement."""
     ruled = decision.shadow or decision
     results: _Attributes = {}
     result = "passed"
