@@ -156,10 +156,11 @@ def test_a_decision_builds_only_the_map_entry_that_it_reads(monkeypatch):
     s = shopper()
     others = [{"product_id": str(n), "price_cents": 1} for n in range(500)]
     s.do("search_docs", {"query": "all"}, {"products": others})
-    built, members = [], Scope.members
-    monkeypatch.setattr(Scope, "members", lambda *a: built.append(members(*a)) or built[-1])
+    built, read = [], Scope.read
+    monkeypatch.setattr(Scope, "read", lambda *a: built.append(read(*a)) or built[-1])
 
     decision = s.propose("create_order", {"product_id": "100200", "quantity": 1})
     assert decision.reads == ("customer.tier", "purchase.products_seen")
     assert not s.report({"order_id": "o1", "total_cents": 100_000}).findings
-    assert {key for read in built for key in read.get("products_seen", ())} == {"100200"}
+    messages = [value.members for value in built if hasattr(value, "members")]
+    assert {key for members in messages for key in members.get("products_seen", ())} == {"100200"}

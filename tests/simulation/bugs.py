@@ -38,10 +38,9 @@ def bug(owner, name, *broken):
     return register
 
 
-@bug(rules, "check_rule", promises.FAIL_CLOSED)
-def guard_error_allows(real, rule, scope):
-    failure = real(rule, scope)
-    return None if failure and failure.reason == "GUARD_ERROR" else failure
+@bug(rules, "check_rules", promises.FAIL_CLOSED)
+def guard_error_allows(real, conditions, scope):
+    return [failure for failure in real(conditions, scope) if failure.reason != "GUARD_ERROR"]
 
 
 @bug(runtime.Runtime, "_run", promises.DURABLE)

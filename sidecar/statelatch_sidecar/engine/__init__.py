@@ -5,7 +5,7 @@ one proposal through the package.
 """
 
 from statelatch_sidecar.engine.choices import permitted_values
-from statelatch_sidecar.engine.conditions import RULE_OBSERVER, check_rule
+from statelatch_sidecar.engine.conditions import RULE_OBSERVER, check_rules
 from statelatch_sidecar.engine.dispatch import Policies, Result, decide
 from statelatch_sidecar.engine.grants import SETTLING_US
 from statelatch_sidecar.engine.migrations import moves_of
@@ -16,5 +16,5 @@ from statelatch_sidecar.engine.view import SessionView
 
 __all__ = [
     "RULE_OBSERVER", "SETTLING_US", "Policies", "Reads", "Result", "Scope", "SessionView",
-    "as_if_run", "carry_on", "check_rule", "decide", "moves_of", "permitted_values", "shared_keys",
+    "as_if_run", "carry_on", "check_rules", "decide", "moves_of", "permitted_values", "shared_keys",
 ]  # fmt: skip

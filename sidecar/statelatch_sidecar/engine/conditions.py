@@ -1,10 +1,10 @@
 """Testing needs, guards and postconditions."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain import limits
@@ -17,7 +17,7 @@ from statelatch_sidecar.policy.model import Rule, overlap
 RULE_OBSERVER: ContextVar[Callable[[Rule, bool], None] | None] = ContextVar("rules", default=None)
 
 
-class Failure(NamedTuple):
+class Failure(Struct, frozen=True):
     """A condition that did not hold."""
 
     # GUARD_FAILED when it was false. GUARD_ERROR, MISSING_FACT or BUSY when it had no value.
@@ -26,6 +26,8 @@ class Failure(NamedTuple):
     # The actions and events that could supply what it lacks.
     sources: tuple[str, ...] = ()
     reads: Reads = {}
+    # None for a choice, and for the terms of a grant.
+    rule: Rule | None = None
 
 
 def reason_for(error: Exception) -> Reason:
@@ -34,36 +36,40 @@ def reason_for(error: Exception) -> Reason:
     return Reason.MISSING_FACT if isinstance(error, Unknown) else Reason.GUARD_ERROR
 
 
-def check_rule(rule: Rule, scope: Scope) -> Failure | None:
-    outer, scope.reads = scope.reads, {}
-    reads, sources = scope.reads, rule.sources
-    reason, effect = Reason.GUARD_FAILED, rule.effect
-    messages: dict[str, None] = {}
-    try:
-        applied = _test(rule, scope, messages)
-        if not messages and rule.awaited:
-            _require_lookups(rule, scope)
-        if not messages and scope.heeds_locks and scope.session.status.pending:
-            _require_room(rule, scope)
-        if applied and (observe := RULE_OBSERVER.get()):
-            observe(rule, not messages)
-    except EvaluationError as error:
-        # One element that fails is enough, whatever a later one would turn out to be.
-        if not (messages and effect is Effect.DENY and isinstance(error, Busy | Unknown)):
-            reason = reason_for(error)
-            only_warns = effect is Effect.WARN and reason is not Reason.GUARD_ERROR
-            effect = Effect.WARN if only_warns else Effect.DENY
-            sources = getattr(error, "sources", ()) or sources
-            messages = {f"The rule `{rule.name}` could not be checked: {error}.": None, **messages}
-    outer.update(reads)
-    scope.reads = outer
-    if not messages:
-        return None
-    shadow = rule.mode.shadows(scope.session.identity)
-    findings = [
-        Finding(rule.name, message, "", rule.require.text, effect, shadow) for message in messages
-    ]
-    return Failure(reason, tuple(findings[: limits.FINDINGS]), sources, reads)
+def check_rules(rules: Iterable[Rule], scope: Scope) -> list[Failure]:
+    failures, observe = [], RULE_OBSERVER.get()
+    for rule in rules:
+        outer, scope.reads = scope.reads, {}
+        messages: dict[str, None] = {}
+        error = None
+        try:
+            applied = _test(rule, scope, messages)
+            if rule.awaited and not messages:
+                _require_lookups(rule, scope)
+            if rule.counts_successes and scope.heeds_locks and not messages:
+                _require_room(rule, scope)
+            if observe and applied:
+                observe(rule, not messages)
+        except EvaluationError as raised:
+            error = raised
+        if messages or error:
+            failures.append(_failure(rule, scope, list(messages), error))
+        outer.update(scope.reads)
+        scope.reads = outer
+    return failures
+
+
+def _failure(rule: Rule, scope: Scope, messages: list[str], error: Exception | None) -> Failure:
+    reason, effect, sources = Reason.GUARD_FAILED, rule.effect, rule.sources
+    # One element that fails is enough, whatever a later one would turn out to be.
+    if error and not (messages and effect is Effect.DENY and isinstance(error, Busy | Unknown)):
+        reason, sources = reason_for(error), getattr(error, "sources", ()) or sources
+        only_warns = effect is Effect.WARN and reason is not Reason.GUARD_ERROR
+        effect = Effect.WARN if only_warns else Effect.DENY
+        messages.insert(0, f"The rule `{rule.name}` could not be checked: {error}.")
+    terms = ("", rule.require.text, effect, rule.mode.shadows(scope.session.identity))
+    findings = [Finding(rule.name, message, *terms) for message in messages[: limits.FINDINGS]]
+    return Failure(reason, tuple(findings), sources, scope.reads, rule)
 
 
 def _test(rule: Rule, scope: Scope, messages: dict[str, None]) -> bool:
@@ -92,10 +98,9 @@ def _require_lookups(rule: Rule, scope: Scope) -> None:
 
 def _require_room(rule: Rule, scope: Scope) -> None:
     """Raise `Busy` if the rule would not pass once the session's open grants have succeeded."""
-    if ("session", "successes") in rule.reads or ("session", None) in rule.reads:
-        status = scope.session.status
-        counts = Counter(status.successes)
-        counts.update(pending.action for pending in status.pending if not pending.review)
+    status = scope.session.status
+    if running := [pending.action for pending in status.pending if not pending.review]:
+        counts = Counter(status.successes) + Counter(running)
         session = replace(scope.session, status=replace(status, successes=counts))
         if not _passes(rule, scope, session=session):
             raise Busy("it counts calls that have not ended")

@@ -24,6 +24,13 @@ from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.calls import read_call
 from statelatch_sidecar.policy.model import Policy
 
+_SOURCES = {
+    commands.Propose: Source.MODEL,
+    commands.Report: Source.TOOL,
+    **dict.fromkeys((commands.Alert, commands.Migrate), Source.SIDECAR),
+    **dict.fromkeys((commands.Resolve, commands.Release, commands.Resume), Source.PERSON),
+}
+
 
 class Policies(NamedTuple):
     current: Policy
@@ -152,15 +159,8 @@ def _session_id(state: State, command: Command) -> str:
 
 
 def _source(command: Command) -> Source:
-    match command:
-        case commands.Propose():
-            return Source.MODEL
-        case commands.Alert() | commands.Migrate() | commands.Close(idle=True):
-            return Source.SIDECAR
-        case commands.Report():
-            return Source.TOOL
-        case commands.Resolve() | commands.Release() | commands.Resume():
-            return Source.PERSON
-        case commands.SetFields(by_admin=True):
-            return Source.PERSON
-    return Source.HOST
+    if isinstance(command, commands.SetFields) and command.by_admin:
+        return Source.PERSON
+    if isinstance(command, commands.Close) and command.idle:
+        return Source.SIDECAR
+    return _SOURCES.get(type(command), Source.HOST)

@@ -1,7 +1,6 @@
 """The values that a review or a grant rests on, in the form that its record keeps."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 
 from statelatch_sidecar.domain.decision import Fact
 from statelatch_sidecar.domain.values import ALL_SECRET, Json, within
@@ -17,9 +16,11 @@ def let_facts(scope: Scope, lets: Mapping[str, Expression]) -> tuple[Fact, ...]:
     """The value of each let that has one."""
     facts = []
     for name, let in lets.items():
-        with suppress(EvaluationError, ShapeError):
+        try:
             value = freeze(scope.let(name, let))
-            facts.append(Fact(name, value, secrets=ALL_SECRET if scope.withholds(let) else ()))
+        except (EvaluationError, ShapeError):
+            continue
+        facts.append(Fact(name, value, secrets=ALL_SECRET if scope.withholds(let) else ()))
     return tuple(facts)
 
 
@@ -57,7 +58,7 @@ def value_now(scope: Scope, fact: Fact) -> Json:
 def _fact(scope: Scope, site: Site, key: str | None) -> Fact:
     if site.shape is None:
         return Fact(site.name, scope.policy.constants[site.name])
-    members, field, secrets = scope.members(site, key), site.field, site.shape.secrets
+    members, field, secrets = _members(scope, site, key), site.field, site.shape.secrets
     if site.origin is Origin.SESSION and scope.policy.has_secrets:
         secrets = (("user_messages",),)
     if field is None:
@@ -67,3 +68,13 @@ def _fact(scope: Scope, site: Site, key: str | None) -> Fact:
         return Fact(site.path, value, secrets=secrets)
     hides_key = site.secret_key or field.secret
     return Fact(site.path, value.get(key), key, within(secrets, key), hides_key)
+
+
+def _members(scope: Scope, site: Site, key: str | None) -> Mapping[str, Json]:
+    """What is stored where a site reads, whether or not it is known."""
+    if site.origin is Origin.SESSION:
+        return scope.session_members(site.field_name, key)
+    if site.field is None:
+        return scope.session.entity(site.name).fields
+    value = scope.session.entities.value(site.name, site.field.json_name, key)
+    return {} if value is None else {site.field.json_name: value if key is None else {key: value}}

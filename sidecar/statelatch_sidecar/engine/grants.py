@@ -56,9 +56,11 @@ def propose(work: Workspace, proposal: Proposal) -> Decision:
         reads=tuple(sorted(reads)),
     )
     if not command.validate_only:
+        status = work.session.status
         if ruling.verdict is not Verdict.DENY:
-            corrections = 0 if ruling.verdict is Verdict.ALLOW else work.session.status.corrections
-            work.update(corrections=corrections, last_denial="")
+            corrections = 0 if ruling.verdict is Verdict.ALLOW else status.corrections
+            if corrections != status.corrections or status.last_denial:
+                work.update(corrections=corrections, last_denial="")
         elif ruling.correction or ruling.strike:
             work.update(last_denial="" if decision.held else decision.message[:_LONGEST_DENIAL])
         kind = Kind.CLAIM if proposal.approval else Kind.DECISION

@@ -40,16 +40,14 @@ from statelatch_sidecar.policy.shapes import Reading
 Check = Callable[[Workspace, Proposal], Ruling | None]
 Adjustment = Callable[[Workspace, Proposal, Ruling], Ruling]
 
-_ALLOW = Ruling(Verdict.ALLOW)
-
 
 def judge(work: Workspace, proposal: Proposal) -> Ruling:
     work.heeds_locks = True
     for check in CHECKS:
         if ruling := check(work, proposal):
             break
+    assert ruling, "the last check always rules"
     work.heeds_locks = False
-    ruling = ruling or _ALLOW
     for adjust in ADJUSTMENTS:
         ruling = adjust(work, proposal, ruling)
     return ruling

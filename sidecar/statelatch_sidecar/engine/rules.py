@@ -1,13 +1,11 @@
 """The stages that apply an action's own rules: its needs and choices, then its guards."""
 
-from collections.abc import Iterable
-
 from statelatch_sidecar.domain.decision import Effect, Finding, Reason, Shadow, Verdict
 from statelatch_sidecar.engine.choices import check_choice
-from statelatch_sidecar.engine.conditions import Failure, check_rule, reason_for
+from statelatch_sidecar.engine.conditions import Failure, check_rules, reason_for
 from statelatch_sidecar.engine.reservations import RESERVE_ERRORS, reserve
 from statelatch_sidecar.engine.ruling import Proposal, Ruling, correction
-from statelatch_sidecar.engine.scope import Busy, Scope, Unknown
+from statelatch_sidecar.engine.scope import Busy, Reads, Scope, Unknown
 from statelatch_sidecar.engine.steps import step_finding
 from statelatch_sidecar.policy import advice
 from statelatch_sidecar.policy.cel import EvaluationError
@@ -15,63 +13,72 @@ from statelatch_sidecar.policy.model import Action
 
 # When guards deny for several reasons, the decision gives the first of these.
 _DENIALS = (Reason.GUARD_ERROR, Reason.GUARD_FAILED, Reason.BUSY, Reason.MISSING_FACT)
+_FAULTS = (Reason.GUARD_ERROR, Reason.GUARD_FAILED)
+# The same for needs. One need often cannot be checked until another is met, so errors come last.
+_UNMET_NEEDS = (Reason.GUARD_FAILED, Reason.BUSY, Reason.MISSING_FACT, Reason.GUARD_ERROR)
+_DENYING = (Effect.DENY, Effect.HOLD)
 _WAIT = "Wait a moment, then try again."
 
 
 def check_needs(scope: Scope, proposal: Proposal) -> Ruling | None:
     action = proposal.call.action
     assert action
-    if not (action.needs or action.choices):
-        return None
-    results = [check_rule(need, scope) for need in action.needs]
-    results += [check_choice(choice, proposal.call.checked, scope) for choice in action.choices]
-    # One need often cannot be checked until another is met, and then only the other is of use.
-    for reason in (Reason.GUARD_FAILED, Reason.BUSY, Reason.MISSING_FACT, Reason.GUARD_ERROR):
-        if failures := [failure for failure in results if failure and failure.reason is reason]:
+    found = check_rules(action.needs, scope) if action.needs else []
+    for choice in action.choices:
+        found += filter(None, [check_choice(choice, proposal.call.checked, scope)])
+    for reason in _UNMET_NEEDS if found else ():
+        if failures := [failure for failure in found if failure.reason is reason]:
+            findings = tuple(finding for failure in failures for finding in failure.findings)
             if reason is Reason.BUSY:
-                return Ruling(Verdict.DENY, reason, _findings(failures), _WAIT)
-            next_step = _way_to_facts(action, failures, scope)
-            return correction(Reason.MISSING_FACT, _findings(failures), next_step)
+                return Ruling(Verdict.DENY, reason, findings, _WAIT)
+            return correction(Reason.MISSING_FACT, findings, _way_to_facts(action, failures, scope))
     return None
 
 
-def check_guards(scope: Scope, proposal: Proposal) -> Ruling | None:
-    """Apply every guard, and work out the reservations and the lets that a grant would keep."""
+def check_guards(scope: Scope, proposal: Proposal) -> Ruling:
+    """Apply every guard. Unless one denies, work out what a grant would keep and reserve."""
     action = proposal.call.action
     assert action
-    failed = [(guard, failure) for guard in action.guards if (failure := check_rule(guard, scope))]
-    if not (failed or action.reserve or action.kept_lets or action.binding):
-        return None
-    failures = [failure for _, failure in failed]
-    enforced = [failure for failure in failures if not failure.findings[0].shadow]
-    grounds = {place: site for failure in enforced for place, site in failure.reads.items()}
-
-    read_by_rules, reserved = scope.reads, None
-    try:
-        scope.reads = {}
-        _require_terms(action, scope)
-        scope.reads = grounds
-        reserved = reserve(action, scope) if action.reserve else None
-    except RESERVE_ERRORS as error:
-        # A guard that denies has the better explanation.
-        if _verdict(enforced)[0] is not Verdict.DENY:
-            enforced.append(_failure_of_terms(action, error))
-            failures.append(enforced[-1])
-    scope.reads = read_by_rules | grounds
-
+    failures = check_rules(action.guards, scope)
+    enforced, reserved = [], None
+    grounds: Reads = {}
+    for failure in failures:
+        if not failure.findings[0].shadow:
+            enforced.append(failure)
+            grounds |= failure.reads
     verdict, reason = _verdict(enforced)
-    would, would_reason = _verdict(failures)
-    false = [(guard, failure) for guard, failure in failed if failure.reason in _DENIALS[:2]]
+    if verdict is not Verdict.DENY:
+        read_by_rules, scope.reads = scope.reads, {}
+        try:
+            _require_terms(action, scope)
+            scope.reads = grounds
+            reserved = reserve(action, scope) if action.reserve else None
+        except RESERVE_ERRORS as error:
+            failures.append(_failure_of_terms(action, error))
+            enforced.append(failures[-1])
+            verdict, reason = _verdict(enforced)
+        scope.reads = read_by_rules | grounds
+    if not failures:
+        return Ruling(verdict, reserved=reserved)
+
+    findings: tuple[Finding, ...] = ()
+    alerts: tuple[Finding, ...] = ()
+    strike = verdict is Verdict.DENY and reason in _FAULTS
+    for failure in failures:
+        findings += failure.findings
+        if failure.rule and failure.reason in _FAULTS:
+            strike |= failure.rule.strike and not failure.findings[0].shadow
+            alerts += failure.findings[:1] if failure.rule.alert else ()
+    would, would_reason = (verdict, reason) if enforced == failures else _verdict(failures)
     return Ruling(
         verdict,
         reason,
-        _findings(failures),
+        findings,
         _next_step(action, verdict, reason, enforced, scope),
         correction=reason is Reason.MISSING_FACT,
-        strike=(verdict is Verdict.DENY and reason in _DENIALS[:2])
-        or any(guard.strike and failure in enforced for guard, failure in false),
+        strike=strike,
         shadow=Shadow(would, would_reason) if would_reason and would is not verdict else None,
-        alerts=tuple(failure.findings[0] for guard, failure in false if guard.alert),
+        alerts=alerts,
         grounds=grounds,
         reserved=reserved,
     )
@@ -86,7 +93,7 @@ def _require_terms(action: Action, scope: Scope) -> None:
             # A lookup may be the way to learn the value, and any other error is its steps' to tell.
             if isinstance(error, Busy) or (isinstance(error, Unknown) and not action.lookup):
                 raise
-    for site in scope.policy.sent_sites(action):
+    for site in scope.policy.sent_sites(action) if action.binding else ():
         scope.require_known(site, None)
 
 
@@ -101,19 +108,11 @@ def _verdict(failures: list[Failure]) -> tuple[Verdict, Reason | None]:
     """Deny outranks review, so nobody is asked to approve what could not run."""
     if not failures:
         return Verdict.ALLOW, None
-    if reasons := [failure.reason for failure in failures if _denies(failure)]:
+    if reasons := [f.reason for f in failures if f.findings[0].effect in _DENYING]:
         return Verdict.DENY, min(reasons, key=_DENIALS.index)
     if any(failure.findings[0].effect is Effect.REVIEW for failure in failures):
         return Verdict.REVIEW, Reason.GUARD_FAILED
     return Verdict.ALLOW, None
-
-
-def _denies(failure: Failure) -> bool:
-    return failure.findings[0].effect in (Effect.DENY, Effect.HOLD)
-
-
-def _findings(failures: Iterable[Failure]) -> tuple[Finding, ...]:
-    return sum([failure.findings for failure in failures], ())
 
 
 def _next_step(
@@ -126,7 +125,7 @@ def _next_step(
     if reason is Reason.BUSY:
         return _WAIT
     policy, state = scope.policy, scope.session.status.state
-    blocking = [failure for failure in failures if _denies(failure)]
+    blocking = [failure for failure in failures if failure.findings[0].effect in _DENYING]
     if reason is Reason.MISSING_FACT:
         return _way_to_facts(action, blocking, scope)
     sources = [f.sources or advice.events_behind(policy, f.reads) for f in blocking]

@@ -1,5 +1,7 @@
 """What the pipeline is given, and what it gives."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from statelatch_sidecar.domain.commands import Propose
@@ -46,8 +48,8 @@ class Ruling(Struct, frozen=True):
     reserved: tuple[Edit, tuple[Reservation, ...]] | None = None
 
 
-def denial(reason: Reason, rule: str, message: str, next_step: str = "", **terms: bool) -> Ruling:
-    return Ruling(Verdict.DENY, reason, (Finding(rule, message),), next_step, **terms)  # type: ignore[arg-type]
+def denial(reason: Reason, rule: str, message: str, next_step: str = "", **terms: Any) -> Ruling:
+    return Ruling(Verdict.DENY, reason, (Finding(rule, message),), next_step, **terms)
 
 
 def correction(reason: Reason, findings: tuple[Finding, ...], next_step: str) -> Ruling:

@@ -1,6 +1,6 @@
 """What expressions see of a session, and a note of what they read."""
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Set
 from typing import TypeAlias
 
 from statelatch_sidecar.domain import limits
@@ -59,31 +59,28 @@ class Scope:
         self.granted_in = ""
 
     def read(self, site: Site, key: Value = None) -> Value:
+        """A constant, or a message that holds only the field or the entry that the site reads."""
         name, field = site.name, site.field
         if site.shape is None:
             self.reads[name, None, None] = site
             return self.policy.constants[name]
-        text = None
-        if key is not None:
+        if key is not None and not (site.has_text_keys and type(key) is str):
             assert field and isinstance(field.shape, MapShape)
             try:
-                text = field.shape.key_text(key)
+                key = field.shape.key_text(key)
             except ShapeError:
                 raise EvaluationError("the key is not of the type that the map has") from None
-        self.reads[name, site.field_name, text] = site
-        if site.origin is Origin.ENTITY and (self.awaited or name in self.session.entities.marked):
-            self.require_known(site, text)
-        return MessageValue(site.shape, self.members(site, text))
-
-    def members(self, site: Site, key: str | None) -> Mapping[str, Json]:
-        """The stored members of a site's message, cut down to the field or entry that it reads."""
+        self.reads[name, site.field_name, key] = site
         if site.origin is Origin.SESSION:
-            return self._session_members(site.field_name, key)
-        if site.field is None:
-            return self.session.entity(site.name).fields
-        field = site.field.json_name
-        value = self.session.entities.value(site.name, field, key)
-        return {} if value is None else {field: value if key is None else {key: value}}
+            return MessageValue(site.shape, self.session_members(site.field_name, key))
+        entities = self.session.entities
+        if self.awaited or name in entities.marked:
+            self.require_known(site, key)
+        if field is None:
+            return MessageValue(site.shape, entities.entity(name).fields)
+        value = entities.value(name, field.json_name, key)
+        members = {} if value is None else {field.json_name: value if key is None else {key: value}}
+        return MessageValue(site.shape, members)
 
     def require_known(self, site: Site, key: str | None) -> None:
         """Raise `Busy` or `Unknown` unless a rule may rest on what the site reads."""
@@ -137,9 +134,11 @@ class Scope:
 
     def withholds(self, expression: Expression) -> bool:
         """Whether a value may hold a secret: by its type, or by what it is made from."""
+        if not self.policy.has_secrets:
+            return False
         if expression.secret or self.policy.types.holds_secrets(expression.type):
             return True
-        if not self.policy.has_secrets or expression.type == cel_types.BOOL:
+        if expression.type == cel_types.BOOL:
             return False
         from_user = {("session", "user_messages"), ("session", None)} & expression.reads
         # The element of a `for_each` may come from any input.
@@ -156,7 +155,7 @@ class Scope:
         names = (self.granted_in, *self.policy.states)
         return next((name for name in names if moves.get(name) == state), state)
 
-    def _session_members(self, field: str | None, key: str | None) -> dict[str, Json]:
+    def session_members(self, field: str | None, key: str | None) -> dict[str, Json]:
         session, actions = self.session, self.policy.actions
         members: dict[str, Json] = {
             "id": session.identity.session_id,

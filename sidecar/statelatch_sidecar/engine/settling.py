@@ -9,7 +9,7 @@ from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.session import Hold, HoldCause
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.engine import marks
-from statelatch_sidecar.engine.conditions import check_rule
+from statelatch_sidecar.engine.conditions import check_rules
 from statelatch_sidecar.engine.facts import restored_lets
 from statelatch_sidecar.engine.grants import bind_call
 from statelatch_sidecar.engine.reservations import end_reservations
@@ -125,8 +125,8 @@ class Settling:
             work.inputs |= {"result_text": text, "stale": report.stale_us is not None}
             is_missing = self._release and report.result_text is None
             work.inputs["result"] = "" if is_missing else action.result.decode(result)
-            for rule in action.postconditions:
-                findings += failure.findings if (failure := check_rule(rule, work)) else ()
+            for failure in check_rules(action.postconditions, work):
+                findings += failure.findings
         if findings:
             # Nothing in a refused result can be believed, not even which entries it is about.
             work.inputs.pop("result", None)

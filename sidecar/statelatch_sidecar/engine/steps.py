@@ -1,8 +1,8 @@
 """Running the steps that follow an outcome or an event."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain import limits
@@ -32,14 +32,13 @@ def step_finding(cause: str, error: Exception) -> Finding:
     return Finding(cause, f"`{cause}` could not be applied: {why}.")
 
 
-@dataclass
-class Effects:
+class Effects(Struct):
     """What some steps ask for. Nothing has happened until it is applied."""
 
     edit: Edit
     state: str
-    holds: dict[str, None] = field(default_factory=dict)
-    alerts: dict[str, None] = field(default_factory=dict)
+    holds: dict[str, None] = {}
+    alerts: dict[str, None] = {}
 
     def apply(self, work: Workspace, decision_id: str, *, may_hold: bool) -> None:
         work.keep(self.edit)

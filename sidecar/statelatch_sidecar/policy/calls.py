@@ -1,7 +1,8 @@
 """Reading a proposal: which action, with which params."""
 
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Propose
@@ -19,8 +20,7 @@ from statelatch_sidecar.policy.shapes import MessageShape, Reading
 UNKNOWN_PACKED = "(unknown fields)"
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct):
     """A proposal's content, as far as it could be read."""
 
     name: str

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from statelatch_sidecar.policy.cel import EvaluationError, Value
 from statelatch_sidecar.policy.cel_types import CelType
-from statelatch_sidecar.policy.shapes import Field, MessageShape
+from statelatch_sidecar.policy.shapes import Field, MapShape, MessageShape
 
 # What decoding raises on a value that was stored under a policy with other types.
 MISFITS = (TypeError, ValueError, KeyError, AttributeError)
@@ -59,6 +59,11 @@ class Site:
     @cached_property
     def field_name(self) -> str | None:
         return self.field.name if self.field else None
+
+    @cached_property
+    def has_text_keys(self) -> bool:
+        shape = self.field.shape if self.field else None
+        return isinstance(shape, MapShape) and shape.has_text_keys
 
     @cached_property
     def path(self) -> str:

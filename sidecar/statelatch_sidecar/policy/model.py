@@ -203,6 +203,10 @@ class Rule:
         return tuple(part for part in parts if part)
 
     @cached_property
+    def counts_successes(self) -> bool:
+        return any(condition.counts for condition in self.conditions)
+
+    @cached_property
     def reads(self) -> frozenset[tuple[str, str | None]]:
         return frozenset().union(*(condition.reads for condition in self.conditions))
 

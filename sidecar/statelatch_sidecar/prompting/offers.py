@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from statelatch_sidecar.domain.decision import Effect, Reason
 from statelatch_sidecar.domain.values import Json, json_text
-from statelatch_sidecar.engine import Reads, Scope, SessionView, check_rule, permitted_values
+from statelatch_sidecar.engine import Reads, Scope, SessionView, check_rules, permitted_values
 from statelatch_sidecar.policy.advice import events_behind
 from statelatch_sidecar.policy.cel import EvaluationError
 from statelatch_sidecar.policy.model import Choice, Policy, Rule
@@ -78,9 +78,8 @@ def _awaited(action: str, scope: Scope) -> tuple[str, ...]:
 
     If nothing is known to help, the action stays on offer, so that its denial can say why.
     """
-    for rule in _rules_on_facts(scope.policy, action):
-        failure = check_rule(rule, scope)
-        if failure is None or failure.reason is Reason.GUARD_ERROR or failure.findings[0].shadow:
+    for failure in check_rules(_rules_on_facts(scope.policy, action), scope):
+        if failure.reason is Reason.GUARD_ERROR or failure.findings[0].shadow:
             continue
         sources = failure.sources or _only_events(scope.policy, failure.reads)
         if sources and action not in sources:
