@@ -137,7 +137,8 @@ def test_a_failed_step_leaves_a_shared_entry_unknown_to_every_session(s):
     assert (denied.reason, rules(denied)) == ("MISSING_FACT", ["once"])
     assert "A person must correct that value" in denied.message
     other.do("refund", B, ORDER)
-    other.write("shop", {"refunded": {"b": 2}}, by_admin=True)
+    other.write("shop", {"refunded": {"a": None, "c": 1}}, by_admin=True, merge_maps=True)
+    assert other.entity("shop") == {"refunded": {"b": 2, "c": 1}}
     assert other.propose("refund", A).verdict == "allow"
 
 

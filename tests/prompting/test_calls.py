@@ -134,11 +134,16 @@ async def test_the_cache_is_by_subject_state_and_message(sidecar):
 async def test_the_cache_has_a_window_and_a_bound(sidecar, monkeypatch):
     monkeypatch.setattr(memory, "ENTRIES", 2)
     for message in "abc":
-        await teach(sidecar, message)
+        await teach(sidecar, message, "search", {"query": message})
     sidecar.clock.advance(299)
     assert [(await say(sidecar, message)).cached for message in "abc"] == [False, True, True]
     sidecar.clock.advance(1)
     assert not (await say(sidecar, "c")).cached
+
+
+async def test_an_answer_that_rests_on_earlier_turns_is_not_cached(sidecar):
+    await teach(sidecar, "and the other one?", "search", {"query": "her"})
+    assert not (await say(sidecar, "and the other one?")).cached
 
 
 async def test_a_denial_or_an_answer_to_a_later_message_is_not_cached(sidecar):
@@ -163,8 +168,8 @@ async def test_only_lookups_are_cached_unless_the_policy_says(tmp_path, setting,
     async with opened(store(setting), tmp_path) as sidecar:
         await sidecar.agent.SendEvent(event("noted", NOTES))
         await teach(sidecar, "tea")
-        await teach(sidecar, "stop", "cancel", {"order_ids": ["A1"]})
-        assert [(await say(sidecar, text)).cached for text in ("tea", "stop")] == cached
+        await teach(sidecar, "stop A1", "cancel", {"order_ids": ["A1"]})
+        assert [(await say(sidecar, text)).cached for text in ("tea", "stop A1")] == cached
 
 
 async def test_each_call_of_a_batch_sees_the_session_at_its_turn(sidecar):

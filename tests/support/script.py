@@ -84,7 +84,7 @@ class Script:
         """Release the oldest hold, or the one that is named."""
         self.run(commands.Release(hold_id or self.session.holds[0].hold_id, by, **options), by)
 
-    def write(self, entity, fields, *, by_admin=False, versions=None):
+    def write(self, entity, fields, *, by_admin=False, versions=None, **options):
         """SetFields or CorrectEntity, at the current versions unless others are given."""
         current = self.session.entity(entity).head.field_versions
         expected = current if versions is None else versions
@@ -95,6 +95,7 @@ class Script:
             as_text(fields),
             expected_versions=expected,
             by_admin=by_admin,
+            **options,
         )
         self.run(command)
 

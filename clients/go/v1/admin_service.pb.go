@@ -200,7 +200,9 @@ type CorrectEntityRequest struct {
 	// As in SetFieldsRequest.
 	ExpectedVersions map[string]uint64 `protobuf:"bytes,6,rep,name=expected_versions,json=expectedVersions,proto3" json:"expected_versions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// Required. Why, for the ledger; at most 4 KiB.
-	Comment       string `protobuf:"bytes,7,opt,name=comment,proto3" json:"comment,omitempty"`
+	Comment string `protobuf:"bytes,7,opt,name=comment,proto3" json:"comment,omitempty"`
+	// As in SetFieldsRequest.
+	MergeMaps     bool `protobuf:"varint,8,opt,name=merge_maps,json=mergeMaps,proto3" json:"merge_maps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -293,6 +295,13 @@ func (x *CorrectEntityRequest) GetComment() string {
 		return x.Comment
 	}
 	return ""
+}
+
+func (x *CorrectEntityRequest) GetMergeMaps() bool {
+	if x != nil {
+		return x.MergeMaps
+	}
+	return false
 }
 
 type isCorrectEntityRequest_Owner interface {
@@ -1099,7 +1108,7 @@ const file_statelatch_v1_admin_service_proto_rawDesc = "" +
 	"entityViewB\a\n" +
 	"\x05owner\"B\n" +
 	"\x11GetEntityResponse\x12-\n" +
-	"\x06entity\x18\x01 \x01(\v2\x15.statelatch.v1.EntityR\x06entity\"\x80\x03\n" +
+	"\x06entity\x18\x01 \x01(\v2\x15.statelatch.v1.EntityR\x06entity\"\x9f\x03\n" +
 	"\x14CorrectEntityRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x16\n" +
@@ -1111,7 +1120,9 @@ const file_statelatch_v1_admin_service_proto_rawDesc = "" +
 	"\vfields_json\x18\x05 \x01(\tR\n" +
 	"fieldsJson\x12f\n" +
 	"\x11expected_versions\x18\x06 \x03(\v29.statelatch.v1.CorrectEntityRequest.ExpectedVersionsEntryR\x10expectedVersions\x12\x18\n" +
-	"\acomment\x18\a \x01(\tR\acomment\x1aC\n" +
+	"\acomment\x18\a \x01(\tR\acomment\x12\x1d\n" +
+	"\n" +
+	"merge_maps\x18\b \x01(\bR\tmergeMaps\x1aC\n" +
 	"\x15ExpectedVersionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01B\a\n" +

@@ -1411,8 +1411,11 @@ type SetFieldsRequest struct {
 	// never to have changed. If a field that you write has another version, the call fails with
 	// FIELD_CONFLICT. The versions of other fields do not matter.
 	ExpectedVersions map[string]uint64 `protobuf:"bytes,5,rep,name=expected_versions,json=expectedVersions,proto3" json:"expected_versions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Write only the entries that `fields_json` gives of a top-level map, and delete those that it
+	// gives as `null`. Otherwise a map is replaced whole.
+	MergeMaps     bool `protobuf:"varint,6,opt,name=merge_maps,json=mergeMaps,proto3" json:"merge_maps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SetFieldsRequest) Reset() {
@@ -1478,6 +1481,13 @@ func (x *SetFieldsRequest) GetExpectedVersions() map[string]uint64 {
 		return x.ExpectedVersions
 	}
 	return nil
+}
+
+func (x *SetFieldsRequest) GetMergeMaps() bool {
+	if x != nil {
+		return x.MergeMaps
+	}
+	return false
 }
 
 // The written entity.
@@ -2973,7 +2983,7 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"\x05stale\x18\x06 \x01(\bR\x05stale\x12;\n" +
 	"\vresult_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"resultTime\x122\n" +
-	"\bfindings\x18\b \x03(\v2\x16.statelatch.v1.FindingR\bfindings\"\xb2\x02\n" +
+	"\bfindings\x18\b \x03(\v2\x16.statelatch.v1.FindingR\bfindings\"\xd1\x02\n" +
 	"\x10SetFieldsRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1d\n" +
@@ -2982,7 +2992,9 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"\x06entity\x18\x03 \x01(\tR\x06entity\x12\x1f\n" +
 	"\vfields_json\x18\x04 \x01(\tR\n" +
 	"fieldsJson\x12b\n" +
-	"\x11expected_versions\x18\x05 \x03(\v25.statelatch.v1.SetFieldsRequest.ExpectedVersionsEntryR\x10expectedVersions\x1aC\n" +
+	"\x11expected_versions\x18\x05 \x03(\v25.statelatch.v1.SetFieldsRequest.ExpectedVersionsEntryR\x10expectedVersions\x12\x1d\n" +
+	"\n" +
+	"merge_maps\x18\x06 \x01(\bR\tmergeMaps\x1aC\n" +
 	"\x15ExpectedVersionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"`\n" +

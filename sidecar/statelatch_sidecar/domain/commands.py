@@ -127,6 +127,7 @@ class SetFields(Frozen, frozen=True, tag="set_fields"):
     shared_key: str = ""
     expected_versions: dict[str, int] = {}
     by_admin: bool = False
+    merge_maps: bool = False
     comment: str = ""
 
 

@@ -6,7 +6,7 @@ from statelatch_sidecar.domain.commands import SetFields
 from statelatch_sidecar.domain.decision import Verdict
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import Kind
-from statelatch_sidecar.domain.values import REDACTED, Json
+from statelatch_sidecar.domain.values import REDACTED, Json, Path
 from statelatch_sidecar.engine.edit import Edit, WriteError
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json
@@ -30,19 +30,18 @@ def set_fields(work: Workspace, command: SetFields) -> None:
     entity = entity_named(policy, command.entity, command.shared_key)
     if work.session.finished and not command.by_admin:
         raise CallError(Cause.CHANGE_REFUSED, "the session is finished")
-    values = _values(entity, command.fields_json, policy)
+    values = _values(entity, command, policy)
     # Writing one member of a oneof clears the others.
-    fields = entity.shape.by_json_name
-    cleared = [
-        rival for name in values if values[name] is not None for rival in fields[name].rivals
-    ]
-    _check_writer(entity, [*values, *cleared], ADMIN if command.by_admin else HOST)
-    _check_versions(work, command, [*values, *cleared])
+    names = [path[0] for path in values]
+    for path, value in values.items():
+        names += entity.shape.by_json_name[path[0]].rivals if value is not None else ()
+    _check_writer(entity, names, ADMIN if command.by_admin else HOST)
+    _check_versions(work, command, names)
 
     edit = Edit(work.session.entities, policy)
     try:
-        for name, value in values.items():
-            edit.set(entity, (name,), value, "CorrectEntity" if command.by_admin else "SetFields")
+        for path, value in values.items():
+            edit.set(entity, path, value, "CorrectEntity" if command.by_admin else "SetFields")
         edit.check()
     except (WriteError, EvaluationError) as error:
         raise CallError(Cause.CHANGE_REFUSED, str(error)) from None
@@ -51,8 +50,9 @@ def set_fields(work: Workspace, command: SetFields) -> None:
     work.record(Kind.WRITE, command.decision_id, decision=decision, withhold=policy.has_secrets)
 
 
-def _values(entity: EntityType, text: str, policy: Policy) -> dict[str, Json]:
-    """By JSON name, each field's new value as it is stored, or None to clear it."""
+def _values(entity: EntityType, command: SetFields, policy: Policy) -> dict[Path, Json]:
+    """By path, each new value as it is stored, or None to clear it."""
+    text = command.fields_json
     try:
         given = parse_json(text)
     except JsonError as error:
@@ -66,7 +66,13 @@ def _values(entity: EntityType, text: str, policy: Policy) -> dict[str, Json]:
     if shape.secrets and f'"{REDACTED}"' in text:
         raise _invalid(f"a value is {REDACTED}, which would replace the secret that it stands for")
     stored = shape.stored(members)
-    return {name: stored[name] if name in members else None for name in given}
+    values: dict[Path, Json] = {}
+    for name in given:
+        if command.merge_maps and name in members and shape.by_json_name[name].is_map:
+            values |= {(name, key): stored[name].get(key) for key in given[name]}
+        else:
+            values[name,] = stored[name] if name in members else None
+    return values
 
 
 def _check_writer(entity: EntityType, json_names: Iterable[str], writer: str) -> None:

@@ -4,17 +4,18 @@ It is bounded and not stored. Losing it costs a call to the model, and never cha
 """
 
 import hashlib
+import re
 from collections import OrderedDict
 from typing import NamedTuple, TypeVar
 
 from statelatch_sidecar.domain.decision import Decision, Verdict
 from statelatch_sidecar.domain.limits import KIB
-from statelatch_sidecar.domain.values import canonical, json_text
+from statelatch_sidecar.domain.values import Json, canonical, json_text
 from statelatch_sidecar.engine import SessionView
 from statelatch_sidecar.prompting.routes import Routed
 
 ENTRIES = 10_000
-_LARGEST_PARAMS = 2 * KIB
+_LONGEST_TEXT = 2 * KIB
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
@@ -24,6 +25,7 @@ class _Asked(NamedTuple):
     prompt_version: str
     # Under which to remember the model's answer. None when no message is waiting for one.
     question: bytes | None = None
+    message: str = ""
 
 
 class Memory:
@@ -31,16 +33,17 @@ class Memory:
         self._asked: OrderedDict[str, _Asked] = OrderedDict()
         self._answers: OrderedDict[bytes, tuple[Routed, int]] = OrderedDict()
 
-    def prompted(self, view: SessionView, version: str, message: str | None = None) -> None:
+    def prompted(self, session: SessionView, version: str, message: str | None = None) -> None:
         """Without a message, the model is being asked again about the same one."""
-        session_id = view.identity.session_id
-        earlier = self._asked.get(session_id, _Asked(""))
-        question = earlier.question if message is None else _question(view, message)
-        _keep(self._asked, session_id, _Asked(version, question))
+        session_id = session.identity.session_id
+        asked = self._asked.get(session_id, _Asked(""))._replace(prompt_version=version)
+        if message is not None:
+            asked = _Asked(version, _question(session, message), message[:_LONGEST_TEXT])
+        _keep(self._asked, session_id, asked)
 
-    def routed(self, view: SessionView) -> None:
+    def routed(self, session: SessionView) -> None:
         """The next proposal follows no prompt."""
-        self._asked.pop(view.identity.session_id, None)
+        self._asked.pop(session.identity.session_id, None)
 
     def interrupted(self, session_id: str) -> None:
         """The user has said something else, so the next proposal may answer that."""
@@ -51,9 +54,9 @@ class Memory:
         asked = self._asked.get(session_id)
         return asked.prompt_version if asked else ""
 
-    def decided(self, view: SessionView, decision: Decision) -> None:
+    def decided(self, session: SessionView, decision: Decision) -> None:
         """Only the first proposal that passes is the answer to the message."""
-        session_id = view.identity.session_id
+        session_id = session.identity.session_id
         asked = self._asked.get(session_id)
         if asked is None or asked.question is None or decision.verdict is Verdict.DENY:
             return
@@ -62,27 +65,36 @@ class Memory:
         passed = decision.verdict is Verdict.ALLOW and not decision.shadow and not decision.secrets
         if (
             passed
-            and decision.action in view.policy.steering.cached_actions
-            and len(params_json) <= _LARGEST_PARAMS
+            and decision.action in session.policy.steering.cached_actions
+            and len(params_json) <= _LONGEST_TEXT
+            and _is_said(decision.params, asked.message.casefold())
         ):
             _keep(
                 self._answers,
                 asked.question,
-                (Routed("", decision.action, params_json), view.now_us),
+                (Routed("", decision.action, params_json), session.now_us),
             )
 
-    def earlier(self, view: SessionView, message: str) -> Routed | None:
-        routed, time_us = self._answers.get(_question(view, message), (None, 0))
-        fresh = 0 <= view.now_us - time_us < view.policy.steering.cache_window_us
-        return routed if routed and fresh and routed.action in view.allowed_actions else None
+    def earlier(self, session: SessionView, message: str) -> Routed | None:
+        routed, time_us = self._answers.get(_question(session, message), (None, 0))
+        fresh = 0 <= session.now_us - time_us < session.policy.steering.cache_window_us
+        return routed if routed and fresh and routed.action in session.allowed_actions else None
 
 
-def _question(view: SessionView, message: str) -> bytes:
+def _question(session: SessionView, message: str) -> bytes:
     # Sessions without a subject have nothing in common.
-    owner = view.identity.subject or [view.identity.session_id]
+    owner = session.identity.subject or [session.identity.session_id]
     return hashlib.sha256(
-        canonical([owner, view.status.state, view.policy.version, message])
+        canonical([owner, session.status.state, session.policy.version, message])
     ).digest()
+
+
+def _is_said(value: Json, message: str) -> bool:
+    """Whether every part of a value is in the message, so that none came from earlier turns."""
+    if isinstance(value, dict | list):
+        members = value.values() if isinstance(value, dict) else value
+        return all(_is_said(member, message) for member in members)
+    return bool(re.search(rf"(?<!\w){re.escape(str(value).casefold())}(?!\w)", message, re.ASCII))
 
 
 def _keep(table: OrderedDict[_Key, _Value], key: _Key, value: _Value) -> None:

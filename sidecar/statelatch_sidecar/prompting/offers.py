@@ -35,11 +35,11 @@ class Menu(NamedTuple):
 def menu_of(scope: Scope) -> Menu:
     offered: list[tuple[str, _Values | None]] = []
     waiting = []
-    view = scope.session
-    for name in _possible_actions(view):
+    session = scope.session
+    for name in _possible_actions(session):
         action = scope.policy.actions[name]
         # Shadow mode must not change what the model can do.
-        if action.mode.shadows(view.identity):
+        if action.mode.shadows(session.identity):
             offered.append((name, None))
             continue
         # Each action gives the lets its own meaning.
@@ -64,13 +64,13 @@ def menu_texts(policy: Policy, offered: _Narrowed, form: ToolFormat) -> tuple[st
     return schema, json_text([tool(offer, form) for offer in offers])
 
 
-def _possible_actions(view: SessionView) -> list[str]:
+def _possible_actions(session: SessionView) -> list[str]:
     """The state's actions, then the others that shadow mode lets run in any state."""
-    if view.stopped:
+    if session.stopped:
         return []
-    actions = view.policy.actions
-    shadowed = (name for name in actions if actions[name].mode.shadows(view.identity))
-    return list(dict.fromkeys((*view.allowed_actions, *shadowed)))
+    actions = session.policy.actions
+    shadowed = (name for name in actions if actions[name].mode.shadows(session.identity))
+    return list(dict.fromkeys((*session.allowed_actions, *shadowed)))
 
 
 def _awaited(action: str, scope: Scope) -> tuple[str, ...]:

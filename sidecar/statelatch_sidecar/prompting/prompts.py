@@ -46,10 +46,10 @@ class Prompt(NamedTuple):
     masked_actions: tuple[str, ...]
 
 
-def prompt_for(view: SessionView, form: ToolFormat) -> Prompt:
-    policy = view.policy
-    menu = menu_of(Scope(view))
-    parts = _parts(view, menu)
+def prompt_for(session: SessionView, form: ToolFormat) -> Prompt:
+    policy = session.policy
+    menu = menu_of(Scope(session))
+    parts = _parts(session, menu)
     context = None
     if policy.steering.template:
         # A filter can raise anything on a value that it did not expect, and a fact may be absent.
@@ -65,11 +65,11 @@ def prompt_for(view: SessionView, form: ToolFormat) -> Prompt:
         version=_version(policy),
         actions=tuple(name for name, _ in menu.offered),
         backend_actions=_backend_actions(policy),
-        shadow=policy.mode.shadows(view.identity),
+        shadow=policy.mode.shadows(session.identity),
         enforced_actions=tuple(
             name
             for name, action in policy.actions.items()
-            if not action.mode.shadows(view.identity)
+            if not action.mode.shadows(session.identity)
         ),
         masked_actions=tuple(name for name, action in policy.actions.items() if action.has_secrets),
     )
@@ -91,14 +91,14 @@ def as_json(value: Any) -> Json:
     return value
 
 
-def _parts(view: SessionView, menu: Menu) -> dict[str, Any]:
-    policy, status = view.policy, view.status
-    scope, facts = Scope(view), {}
+def _parts(session: SessionView, menu: Menu) -> dict[str, Any]:
+    policy, status = session.policy, session.status
+    scope, facts = Scope(session), {}
     for name, fact in policy.steering.facts.items():
         with suppress(EvaluationError, ShapeError):
             facts[Own(name)] = as_json(fact.evaluate(scope))
-    stopped = "The session is finished." if view.finished and not menu.offered else ""
-    if not stopped and (view.holds or view.agent.paused):
+    stopped = "The session is finished." if session.finished and not menu.offered else ""
+    if not stopped and (session.holds or session.agent.paused):
         stopped = "The session waits for a person."
     return {
         "state": Own(status.state),

@@ -19,28 +19,28 @@ class Routed(NamedTuple):
     reply: str | None = None
 
 
-def first_route(view: SessionView, message: str) -> Routed | None:
+def first_route(session: SessionView, message: str) -> Routed | None:
     """A route that cannot be evaluated does not match: the model is asked instead."""
-    for route in view.policy.steering.routes:
-        if route.reply or route.action in view.allowed_actions:
+    for route in session.policy.steering.routes:
+        if route.reply or route.action in session.allowed_actions:
             with suppress(EvaluationError, ShapeError):
-                if routed := _follow(route, view, message):
+                if routed := _follow(route, session, message):
                     return routed
     return None
 
 
-def _follow(route: Route, view: SessionView, message: str) -> Routed | None:
+def _follow(route: Route, session: SessionView, message: str) -> Routed | None:
     match = route.pattern.search(message) if route.pattern else None
     if route.pattern and match is None:
         return None
     captures = {name: text or "" for name, text in match.groupdict().items()} if match else {}
-    scope = Scope(view, message=message, match=captures)
+    scope = Scope(session, message=message, match=captures)
     if route.when and not route.when.holds(scope):
         return None
     if route.reply:
         return Routed(route.name, reply=route.reply.render(scope))
 
-    shape = view.policy.actions[route.action].params
+    shape = session.policy.actions[route.action].params
     values = {name: expression.evaluate(scope) for name, expression in route.params.items()}
     if isinstance(shape, MessageShape):
         params = {

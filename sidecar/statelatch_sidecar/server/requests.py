@@ -173,6 +173,7 @@ def write(request: Any, runtime: Runtime, session_id: str, **more: Any) -> comma
         decision_id=runtime.decision_id(session_id, request_id),
         entity=checked_id("entity", request.entity),
         fields_json=request.fields_json,
+        merge_maps=request.merge_maps,
         request_id=request_id,
         expected_versions={
             checked_id("expected_versions", n): versions[n] for n in sorted(versions)

@@ -50,13 +50,13 @@ class Steering:
         return pb.GetPromptResponse(prompt=self._prompt(reply.session, _format(request)))
 
     def route(self, request: pb.RouteRequest, reply: Result) -> pb.RouteResponse:
-        view, message = reply.session, safe_text(request.message)
+        session, message = reply.session, safe_text(request.message)
         response = pb.RouteResponse(decision=replies.decision(reply))
-        routed = first_route(view, message) or self._memory.earlier(view, message)
+        routed = first_route(session, message) or self._memory.earlier(session, message)
         if routed is None:
-            response.prompt.CopyFrom(self._prompt(view, _format(request), message))
+            response.prompt.CopyFrom(self._prompt(session, _format(request), message))
             return response
-        self._memory.routed(view)
+        self._memory.routed(session)
         response.route, response.cached = routed.route, not routed.route
         if routed.reply is None:
             response.call.CopyFrom(pb.Call(action=routed.action, params_json=routed.params_json))
@@ -82,10 +82,10 @@ class Steering:
                 self._memory.interrupted(command.session_id)
 
     def _prompt(
-        self, view: SessionView, form: ToolFormat, message: str | None = None
+        self, session: SessionView, form: ToolFormat, message: str | None = None
     ) -> prompt_pb2.Prompt:
-        prompt = prompt_for(view, form)
-        self._memory.prompted(view, prompt.version, message)
+        prompt = prompt_for(session, form)
+        self._memory.prompted(session, prompt.version, message)
         return prompt_pb2.Prompt(**prompt._asdict())
 
 

@@ -99,6 +99,7 @@ class CorrectEntityRequest(google.protobuf.message.Message):
     FIELDS_JSON_FIELD_NUMBER: builtins.int
     EXPECTED_VERSIONS_FIELD_NUMBER: builtins.int
     COMMENT_FIELD_NUMBER: builtins.int
+    MERGE_MAPS_FIELD_NUMBER: builtins.int
     request_id: builtins.str
     """Required. The same on every retry, which then succeeds as a duplicate."""
     entity: builtins.str
@@ -111,6 +112,8 @@ class CorrectEntityRequest(google.protobuf.message.Message):
     """Required. As in SetFieldsRequest."""
     comment: builtins.str
     """Required. Why, for the ledger; at most 4 KiB."""
+    merge_maps: builtins.bool
+    """As in SetFieldsRequest."""
     @property
     def expected_versions(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
         """As in SetFieldsRequest."""
@@ -125,9 +128,10 @@ class CorrectEntityRequest(google.protobuf.message.Message):
         fields_json: builtins.str = ...,
         expected_versions: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
         comment: builtins.str = ...,
+        merge_maps: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["owner", b"owner", "session_id", b"session_id", "shared_key", b"shared_key"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["comment", b"comment", "entity", b"entity", "expected_versions", b"expected_versions", "fields_json", b"fields_json", "owner", b"owner", "request_id", b"request_id", "session_id", b"session_id", "shared_key", b"shared_key"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["comment", b"comment", "entity", b"entity", "expected_versions", b"expected_versions", "fields_json", b"fields_json", "merge_maps", b"merge_maps", "owner", b"owner", "request_id", b"request_id", "session_id", b"session_id", "shared_key", b"shared_key"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["owner", b"owner"]) -> typing.Literal["session_id", "shared_key"] | None: ...
 
 global___CorrectEntityRequest = CorrectEntityRequest

@@ -681,6 +681,7 @@ class SetFieldsRequest(google.protobuf.message.Message):
     ENTITY_FIELD_NUMBER: builtins.int
     FIELDS_JSON_FIELD_NUMBER: builtins.int
     EXPECTED_VERSIONS_FIELD_NUMBER: builtins.int
+    MERGE_MAPS_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """Required."""
     request_id: builtins.str
@@ -690,6 +691,10 @@ class SetFieldsRequest(google.protobuf.message.Message):
     fields_json: builtins.str
     """Required. A JSON object of at most 256 KiB. Each member replaces that top-level field, and
     `null` clears it.
+    """
+    merge_maps: builtins.bool
+    """Write only the entries that `fields_json` gives of a top-level map, and delete those that it
+    gives as `null`. Otherwise a map is replaced whole.
     """
     @property
     def expected_versions(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
@@ -706,8 +711,9 @@ class SetFieldsRequest(google.protobuf.message.Message):
         entity: builtins.str = ...,
         fields_json: builtins.str = ...,
         expected_versions: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
+        merge_maps: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["entity", b"entity", "expected_versions", b"expected_versions", "fields_json", b"fields_json", "request_id", b"request_id", "session_id", b"session_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["entity", b"entity", "expected_versions", b"expected_versions", "fields_json", b"fields_json", "merge_maps", b"merge_maps", "request_id", b"request_id", "session_id", b"session_id"]) -> None: ...
 
 global___SetFieldsRequest = SetFieldsRequest
 

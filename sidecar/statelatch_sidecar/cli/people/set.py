@@ -42,6 +42,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_comment(writer, "write as admin, and say why")
     writer.add_argument("--as-host", action="store_true", help="write as the host of --session")
     parser.add_argument(
+        "--merge", action="store_true", help="write only the entries that are given of a map"
+    )
+    parser.add_argument(
         "--if-version",
         type=_version,
         action="append",
@@ -87,6 +90,7 @@ async def _send(
         "entity": options.entity,
         "fields_json": f"{{{members}}}",
         "expected_versions": versions,
+        "merge_maps": options.merge,
     }
     if options.as_host:
         agent = AgentServiceStub(sidecar.channel)
