@@ -27,7 +27,7 @@ def names(*structs):
     ],
 )
 def test_a_view_reads_only_members_that_the_engine_writes(view, stored):
-    assert names(view) - {"removed"} <= names(*stored)
+    assert names(view) <= names(*stored)
 
 
 def test_a_later_releases_record_is_read_and_exported_whole():

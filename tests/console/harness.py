@@ -54,6 +54,7 @@ POLICY = """
           - set: {account.address: params.address, account.pin: params.pin}
       note:
         params: t.Note
+        unknown_fields: drop
         on_success:
           - set: {"case.notes[params.name]": params.text}
           - {when: params.name == 'alert', alert: "{params.text}"}

@@ -91,7 +91,7 @@ async def erase(sidecar, subject):
 
 
 async def test_an_entity_with_too_many_writes_is_shown_as_it_stands(tmp_path, monkeypatch):
-    monkeypatch.setattr(request_context, "MAX_SHARED_WRITES", 3)
+    monkeypatch.setattr(request_context, "MAX_SHARED_WRITES", 7)
     async with shop(tmp_path, ONE_BOOK) as (sidecar, http):
         mine, twin, other = [
             await sidecar.client.open_session(name, subject=subject)

@@ -228,3 +228,23 @@ def test_the_demo_opens_the_console_on_a_shop_and_leaves_nothing(tmp_path, monke
         finally:
             process.terminate()
     assert process.returncode == 0 and not list(tmp_path.iterdir())
+
+
+def test_a_decision_names_the_fields_that_were_removed_from_its_call(office, lead):
+    decision = office.session().propose("note", {"name": "a", "text": "b", "urgent": True})
+    assert "Removed from the call urgent" in lead.read("/decision", id=decision.decision_id)
+
+
+def test_an_admin_sees_that_a_field_is_unknown_until_it_is_corrected(office, lead):
+    session = office.session()
+    decision = session.propose("refund", {"cents": 100})
+    session.report(decision.decision_id, '{"error": "upstream timeout"}')
+    place = {"session": session.session_id, "entity": "case", "field": "refunded_cents"}
+    marked = "refunded_cents not set unknown"
+    assert marked in lead.read("/session", id=session.session_id)
+    assert "This field is unknown" in lead.read("/field", **place)
+
+    address = str(lead.get("/field", **place).url)
+    corrected = lead.send(address, value="100", version="0", comment="The bank confirms it.")
+    assert "You corrected" in words(corrected) and "is unknown" not in words(corrected)
+    assert "refunded_cents 100 notes" in lead.read("/session", id=session.session_id)

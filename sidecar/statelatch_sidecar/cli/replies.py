@@ -37,9 +37,13 @@ def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:
 def entity_lines(name: str, entity: Entity, only: Iterable[str] | None = None) -> Iterator[str]:
     values = json.loads(entity.value_json)
     # A field that has been cleared has a version and no value.
-    for field in sorted({*values, *entity.field_versions} if only is None else only):
-        version = entity.field_versions.get(field, 0)
-        yield printable(f"{name}.{field} = {literal(values.get(field))}  (version {version})")
+    for field in sorted(
+        {*values, *entity.field_versions, *entity.unknown_fields} if only is None else only
+    ):
+        about = f"version {entity.field_versions.get(field, 0)}"
+        if field in entity.unknown_fields:
+            about += "; unknown until it is written again"
+        yield printable(f"{name}.{field} = {literal(values.get(field))}  ({about})")
 
 
 def _members(message: Message) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`show DECISION` late in a long session."""
+"""`show DECISION`: late in a long session, and for a call that was changed."""
 
 import pytest
 
@@ -21,6 +21,7 @@ POLICY = """
               shop.log: shop.log + params.id + " was found in the warehouse. "
       ship:
         params: t.Order
+        unknown_fields: drop
         guards:
           - {name: found, require: params.id in shop.found && shop.log != "", message: Find it.}
 """
@@ -72,3 +73,11 @@ def test_all_leaves_nothing_out(sidecar, shipped_after):
     assert (shown["earlier_omitted"], shown["reads_omitted"]) == (0, {})
     [log] = shown["reads"]["shop.log"]
     assert log["value"] in output(*command)
+
+
+def test_a_field_that_was_removed_from_a_call_is_named(sidecar):
+    host = Host(sidecar, "changed")
+    host.run("find", {"id": "A-1"})
+    shipped = host.run("ship", {"id": "A-1", "express": True})
+    assert "removed     express\n" in output("show", shipped, *over_grpc(sidecar))
+    assert "removed from the call: express\n" in output("show", "changed", *over_grpc(sidecar))

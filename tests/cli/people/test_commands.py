@@ -276,3 +276,13 @@ def test_blame_tells_an_unknown_name_from_an_unwritten_one(cli, session, me):
 )
 def test_a_wrong_call_says_what_is_wrong(cli, command, named):
     assert named in cli(*command.split(), status=2).splitlines()[-1]
+
+
+def test_get_marks_a_field_as_unknown_until_it_is_written_again(cli, session, review, me):
+    cli("approve", review)
+    cli("claim", review)
+    session.report(review, '{"error": "upstream timeout"}')
+    assert "cart.paid = 0  (version 0; unknown" in cli("get", "cart", "--session", me)
+    assert cli("get", "cart", "--session", me, "--json")["unknown_fields"] == ["paid"]
+    cli("set", "cart", "paid:=700", "--session", me, "--comment", "The bank confirms it.")
+    assert "unknown" not in cli("get", "cart", "--session", me)

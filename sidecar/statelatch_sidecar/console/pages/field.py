@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from statelatch.v1.admin_service_pb2 import CorrectEntityRequest, GetEntityRequest
+from statelatch.v1.admin_service_pb2 import CorrectEntityRequest
 from statelatch.v1.record_pb2 import RECORD_KIND_EVENT, RecordFilter
-from statelatch.v1.session_pb2 import Entity
 from statelatch_sidecar.audit_client.cells import WrittenCell
 from statelatch_sidecar.audit_client.changes import CellChange
 from statelatch_sidecar.audit_client.masked_writes import masked_loss
 from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.audit_client.sessions import last_user_message
+from statelatch_sidecar.console.entities import stored_entity
 from statelatch_sidecar.console.pages.session import shared_keys
 from statelatch_sidecar.console.rendering import link, sentence
 from statelatch_sidecar.console.request_context import (
@@ -53,6 +53,8 @@ class CorrectionForm(NamedTuple):
     expected: str
     # The field, or a part of it, is marked `debug_redact`.
     masked: bool
+    # Steps that would have written the field did not apply, so its last value may be wrong.
+    unknown: bool
     # What the box holds at first.
     value: str
 
@@ -67,7 +69,8 @@ async def correct(context: RequestContext) -> Response:
     session_id, entity, field = map(context.required, ("session", "entity", "field"))
     try:
         value_json = _value_json(context.form)
-        current = json.loads((await _stored(context, entity)).value_json).get(field)
+        stored = await stored_entity(context, session_id, entity)
+        current = json.loads(stored.value_json).get(field)
         if loss := masked_loss(field, current, json.loads(value_json)):
             raise RequestRefused(loss)
         request = CorrectEntityRequest(
@@ -197,15 +200,9 @@ async def _causes(context: RequestContext, write: AuditRecord) -> list[AuditReco
     return [asked, *causes] if asked else causes
 
 
-async def _stored(context: RequestContext, entity: str) -> Entity:
-    request = GetEntityRequest(entity=entity, session_id=context.query("session"))
-    stored: Entity = (await context.sidecar.call("GetEntity", request)).entity
-    return stored
-
-
 async def _editor(context: RequestContext, entity: EntityType, name: str) -> CorrectionForm:
     field = entity.shape.by_json_name[name]
-    stored = await _stored(context, entity.name)
+    stored = await stored_entity(context, context.query("session"), entity.name)
     value = json.loads(stored.value_json).get(name)
     # A text box would lose a carriage return.
     is_text = type(field.shape) is Text and "\r" not in (value or "")
@@ -219,5 +216,6 @@ async def _editor(context: RequestContext, entity: EntityType, name: str) -> Cor
         is_text=is_text,
         expected=field.shape.expected,
         masked=bool(field.secrets),
+        unknown=name in stored.unknown_fields,
         value=shown,
     )

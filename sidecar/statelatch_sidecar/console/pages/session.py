@@ -10,6 +10,7 @@ from statelatch.v1.record_pb2 import RecordFilter
 from statelatch_sidecar.audit_client.cells import WrittenCell
 from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.audit_client.sessions import SessionHistory
+from statelatch_sidecar.console.entities import unknown_fields
 from statelatch_sidecar.console.request_context import AUDITOR, RequestContext, requires_roles
 from statelatch_sidecar.console.sidecar_client import RequestRefused
 from statelatch_sidecar.console.state_diagram import draw
@@ -64,6 +65,7 @@ async def show(context: RequestContext) -> Response:
         drawing=draw(policy, in_states) if policy else None,
         entities=_entities(policy, then.cells),
         shared_keys=shared_keys(now.cells),
+        unknown=set() if pinned or now.lack else await unknown_fields(context, session_id),
         lack=then.lack,
         busy=now.busy,
     )
