@@ -75,6 +75,8 @@ class Catalogue:
             shape.fields.update((field.name, self._field(field)) for field in descriptor.fields)
             for name, problem in self.rules.problems(shape):
                 self.protos.problems.append(self.protos.problem(name, problem))
+            # Compile the rules now, so that no proposal waits for that.
+            self.rules.predicate(shape)
         return self._messages[descriptor.full_name]
 
     def find(self, name: str) -> MessageShape | None:

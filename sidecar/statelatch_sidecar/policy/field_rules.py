@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import protovalidate
 from google.protobuf.descriptor import Descriptor, OneofDescriptor
@@ -13,20 +13,36 @@ from google.protobuf.message_factory import GetMessageClass
 from statelatch_sidecar.domain.entities import Entities
 from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.policy.expressions import MISFIT, MISFITS
+from statelatch_sidecar.policy.field_predicates import Predicate, compile_predicate
 from statelatch_sidecar.policy.shapes import ListShape, MapShape, MessageShape, Reading, Shape
 
 _READS_CLOCK = re.compile(r"\b(lt_now: true|gt_now: true|within \{)|expression: .*(?<![\w.])now\b")
 
 
+class _Violation(NamedTuple):
+    """A broken rule, in words that quote no secret."""
+
+    # The top-level field. Empty for a rule on the whole message.
+    field: str
+    rule: str
+    path: str
+    expected: str
+    # What follows the path in a sentence, as in "must be greater than 0".
+    problem: str
+
+
 class FieldRules:
+    """Checks values against the rules of one policy's messages."""
+
     def __init__(self) -> None:
         # A validator caches rules by message name, so policies cannot share one.
         self._validator = protovalidate.Validator()
         self.declared = cache(_declared)
         self.exist_in = cache(self._find_rules)
+        self.predicate = cache(self._compile)
 
     def problems(self, shape: MessageShape) -> Iterator[tuple[str, str]]:
-        """Rules that could never be applied, by the name of the message or field that has them."""
+        """Yield each rule that could never be applied: its message's or field's name, and why."""
         descriptor = shape.descriptor
         declarations: list[Any] = [descriptor, *descriptor.fields]
         for declaration in declarations:
@@ -42,12 +58,13 @@ class FieldRules:
 
     def check(self, shape: Shape, value: Json, reading: Reading, path: str = "") -> None:
         """Note every rule that a value of the right type breaks."""
-        if isinstance(shape, ListShape):
+        if isinstance(shape, MessageShape):
+            if (passes := self.predicate(shape)) and not passes(value):
+                for found in self._violations(shape, shape.native(value), reading, path):
+                    reading.fail(found.rule, found.path, found.expected, found.problem)
+        elif isinstance(shape, ListShape):
             for index, element in enumerate(value):
                 self.check(shape.element, element, reading, f"{path}[{index}]")
-        elif isinstance(shape, MessageShape) and self.exist_in(shape.descriptor):
-            for _field, *broken in self.broken(shape, shape.native(value), reading, path):
-                reading.fail(*broken)
 
     def broken_write(
         self,
@@ -57,7 +74,7 @@ class FieldRules:
         written: Mapping[str, Collection[str | None]],
         guarded: bool,
     ) -> str:
-        """The first rule that an entity's written cells break, in words.
+        """Describe the first rule that an entity's written cells break, or return "".
 
         Only those cells are read, unless a rule spans the whole map or the whole entity.
         """
@@ -79,19 +96,29 @@ class FieldRules:
         except MISFITS:
             return MISFIT
         reading = Reading("entity", guarded=guarded)
-        for top_name, _, path, _, problem in self.broken(shape, message, reading, name):
-            if top_name not in shape.fields or written.get(shape.fields[top_name].json_name):
-                return f"`{path}` {problem}"
+        for found in self._violations(shape, message, reading, name):
+            if found.field not in shape.fields or written.get(shape.fields[found.field].json_name):
+                return f"`{found.path}` {found.problem}"
         return ""
 
-    def broken(
-        self, shape: MessageShape, message: Message, reading: Reading, prefix: str = ""
-    ) -> list[tuple[str, str, str, str, str]]:
-        """For each broken rule: its top-level field, its id, a path, what it expects, a clause."""
+    def _compile(self, shape: MessageShape) -> Predicate | None:
+        """Return a message's predicate, or None if the message holds no rule."""
+        if not self._has_rules(shape):
+            return None
+        return compile_predicate(shape, self.declared, self.predicate, self._has_rules)
+
+    def _has_rules(self, shape: Shape) -> bool:
+        shape = shape.element if isinstance(shape, ListShape | MapShape) else shape
+        return isinstance(shape, MessageShape) and self.exist_in(shape.descriptor)
+
+    def _violations(
+        self, shape: MessageShape, message: Message, reading: Reading, prefix: str
+    ) -> list[_Violation]:
+        """Ask protovalidate which rules a message breaks."""
         try:
             violations = self._validator.collect_violations(message)
         except (protovalidate.EvaluationError, protovalidate.CompilationError):
-            return [("", "rules", prefix, "", "has a rule that could not be evaluated")]
+            return [_Violation("", "rules", prefix, "", "has a rule that could not be evaluated")]
         found = []
         for violation in violations:
             details = violation.proto
@@ -105,7 +132,8 @@ class FieldRules:
                 text, problem = rule, f"breaks the rule `{rule}`"
             else:
                 problem = f"breaks a rule: {text.rstrip('.')}"
-            found.append((elements[0].field_name if elements else "", rule, path, text, problem))
+            field = elements[0].field_name if elements else ""
+            found.append(_Violation(field, rule, path, text, problem))
         # Violations in a map come in the map's own order, which differs between processes.
         return sorted(found)
 
@@ -143,6 +171,7 @@ def _declared(declaration: Any) -> Any:
 
 
 def _path(shape: Shape, elements: Any, path: str, reading: Reading) -> str:
+    """Spell a violation's path with JSON names, and hide keys that may be secret."""
     for element in elements:
         field = shape.fields.get(element.field_name) if isinstance(shape, MessageShape) else None
         name = field.json_name if field else element.field_name
