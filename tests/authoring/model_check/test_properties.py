@@ -9,6 +9,7 @@ from statelatch_sidecar.authoring.model_check.structure import flaws
 from statelatch_sidecar.cli import prove as prove_command
 from statelatch_sidecar.policy.loader import load_policy
 from tests.support.policies import EXAMPLES, ORDERING, policy_from, write_policy
+from tests.support.script import Script
 from tests.support.sidecars import statelatch
 
 LOOP = ("- goto: done", "- goto: order_confirming")
@@ -163,6 +164,71 @@ def test_a_count_is_followed_as_far_as_a_guard_can_tell_it_apart(guard, conclusi
             guards: [{{name: g, require: "{guard}"}}]
         properties: [{{name: p, action: go, never_after: stop}}]
     """)
+    assert prove(policy, policy.properties[0]).conclusion == conclusion
+
+
+def awaiting(guard, more="", claim="only_after: check"):
+    """`pay` has a guard whose facts come from the lookup `check`."""
+    yaml = f"""
+        entities: {{e: {{type: t.E}}}}
+        initial: s
+        states: {{s: {{actions: [check, pay, other]}}}}
+        actions:
+          check:
+            lookup: true
+            on_success:
+              - {{when: e.calm, set: {{e.frozen: "true"}}, delete: "e.blocked['b']"}}
+          pay: {{params: t.P, guards: [{{name: g, from: [check], {guard}}}]}}
+          other: {{{more}}}
+        properties: [{{name: p, action: pay, {claim}}}]
+    """
+    proto = "message E { bool frozen = 1; bool calm = 2; map<string, bool> blocked = 3; }"
+    return policy_from(yaml, proto + "message P { bool b = 1; }")
+
+
+@pytest.mark.parametrize(
+    ("guard", "conclusion", "verdict"),
+    [
+        ("require: '!e.frozen'", "holds", "deny"),
+        ("require: '!e.frozen', else: hold", "holds", "deny"),
+        ("require: '!e.frozen', else: review", "holds", "deny"),
+        ("require: e.frozen, else: review", "broken", "review"),
+        ("require: '!e.frozen', else: warn", "broken", "allow"),
+        ("require: '!e.frozen', mode: shadow", "broken", "allow"),
+        ("require: '!e.frozen || !e.calm'", "broken", "allow"),
+        ("require: '!e.frozen || params.b'", "undecided", "allow"),
+        ("require: '!e.frozen && params.b'", "undecided", "deny"),
+        ("require: 'false', when: e.frozen", "holds", "deny"),
+        ("require: '!e.frozen', when: e.calm", "broken", "allow"),
+        ("require: '!has(e.blocked.a)'", "holds", "deny"),
+        ("require: 'true', for_each: {id: e.blocked}", "holds", "deny"),
+        ("require: '!e.frozen', for_each: {n: '[1].filter(n, n > 1)'}", "undecided", "allow"),
+    ],
+)
+def test_a_guard_does_not_pass_before_the_lookup_that_it_names(guard, conclusion, verdict):
+    policy = awaiting(guard)
+    assert Script(policy).propose("pay", {"b": True}).verdict == verdict
+    assert prove(policy, policy.properties[0]).conclusion == conclusion
+
+
+@pytest.mark.parametrize("step", ["set: {e.frozen: 'false'}", "delete: e.frozen"])
+def test_any_write_ends_the_wait_for_a_lookup(step):
+    policy = awaiting("require: '!e.frozen'", f"on_success: [{{{step}}}]")
+    proof, script = prove(policy, policy.properties[0]), Script(policy)
+    assert (proof.conclusion, story(proof)[1]) == ("broken", "`other` succeeds")
+    script.do("other")
+    script.do("pay", {"b": True})
+
+
+@pytest.mark.parametrize(
+    ("require", "conclusion", "verdict"),
+    [("!e.frozen", "broken", "allow"), ("!has(e.blocked.a)", "undecided", "deny")],
+)
+def test_a_lookup_that_writes_nothing_ends_the_wait_for_its_cells(require, conclusion, verdict):
+    policy = awaiting(f"require: '{require}'", claim="never_after: check")
+    script = Script(policy)
+    script.do("check")
+    assert script.propose("pay", {"b": True}).verdict == verdict
     assert prove(policy, policy.properties[0]).conclusion == conclusion
 
 

@@ -6,6 +6,8 @@ import random
 from collections import Counter
 from contextlib import suppress
 
+import pytest
+
 from statelatch_sidecar.authoring.model_check.properties import prove
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.errors import CallError
@@ -17,7 +19,9 @@ PROTO = "message E { bool f = 1; bool g = 2; int64 n = 3; } message P { bool b =
 STATES, ACTIONS, EVENTS = ["s0", "s1", "s2", "end"], ["a", "b", "c", "d"], ["x", "user_message"]
 
 
-def made_by(chance):
+def made_by(chance, *, awaiting=False):
+    """With `awaiting`, the action `a` is a lookup that writes a fact, and guards name it."""
+
     def sometimes(share, **members):
         return members if chance.random() < share else {}
 
@@ -37,13 +41,25 @@ def made_by(chance):
             return [{"goto": chance.choice(STATES)}]
         return [effect | sometimes(0.3, when=condition(*more)) for effect in chosen]
 
-    def action():
-        lookup = chance.random() < 0.2
+    def supply():
+        value = chance.choice(["true", "false", "params.b"])
+        step = {"set": {f"e.{chance.choice('fg')}": value}} | sometimes(0.6, when=condition())
+        return [
+            step | sometimes(0.15, for_each={"i": chance.choice(["[1]", "[1].filter(n, n > 1)"])})
+        ]
+
+    def action(name):
+        supplies = awaiting and name == "a"
+        lookup = supplies or chance.random() < 0.2
         guard = {"name": "g", "require": condition("params.b")} | sometimes(0.05, mode="shadow")
         guard |= sometimes(0.2, **{"else": chance.choice(["review", "warn", "hold"])})
+        if awaiting:
+            guard |= {"from": ["a"], "require": condition("params.b", *["!e.f", "!e.g"] * 6)}
+            guard |= sometimes(0.3, **{"else": "review"}) | sometimes(0.2, when=condition())
+            guard |= sometimes(0.15, for_each={"i": chance.choice(["[e.f]", "[1].filter(n, e.g)"])})
         return (
             {"params": "t.P", "lookup": lookup, "let": {"was": "e.f"}}
-            | {"on_success": steps(not lookup, "params.b", "was")}
+            | {"on_success": supply() if supplies else steps(not lookup, "params.b", "was")}
             | sometimes(0.3, on_failure=steps(not lookup))
             | sometimes(0.7, guards=[guard])
             | sometimes(0.15, result="t.P")
@@ -63,7 +79,7 @@ def made_by(chance):
         "entities": {"e": {"type": "t.E"} | writers},
         "initial": "s0",
         "states": states | {"end": {"final": True}},
-        "actions": {name: action() for name in ACTIONS},
+        "actions": {name: action(name) for name in ACTIONS},
         "events": {
             "x": {"steps": steps(chance.random() < 0.4)} | only_in,
             "user_message": {"steps": steps(chance.random() < 0.2)},
@@ -144,11 +160,12 @@ def breaks(claim, past):
     return any((earlier in past[:index]) == bool(claim.never_after) for index in places)
 
 
-def test_no_run_breaks_what_is_proven():
+@pytest.mark.parametrize("awaiting", [False, True])
+def test_no_run_breaks_what_is_proven(awaiting):
     seen = Counter()
     for seed in range(POLICIES):
         chance = random.Random(seed)
-        policy = made_by(chance)
+        policy = made_by(chance, awaiting=awaiting)
         runs = [list(history(wander(policy, chance))) for _ in range(20)]
         for claim in policy.properties:
             holds = prove(policy, claim).path is None

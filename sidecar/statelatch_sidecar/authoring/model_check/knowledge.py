@@ -6,22 +6,32 @@ gives a value despite an error only where the error's place could hold anything,
 """
 
 from collections.abc import Iterator, Mapping
+from enum import Enum, auto
 from functools import cache
 from typing import Any, NamedTuple
 
 from statelatch_sidecar.authoring.model_check.success_counts import SuccessCounts, mentions
 from statelatch_sidecar.policy.cel import EvaluationError, MessageValue, Value
 from statelatch_sidecar.policy.expressions import Expression, Origin, Site
-from statelatch_sidecar.policy.model import HOST, Action, Policy, Target
+from statelatch_sidecar.policy.model import HOST, Action, FieldName, Policy, Rule, Target
 from statelatch_sidecar.policy.scalars import Scalar
 from statelatch_sidecar.policy.shapes import Field, ShapeError
 
 
-class Unknown:
-    """The type of `UNKNOWN`, which stands for a value that the search cannot follow."""
+class _Marker(Enum):
+    """What stands in place of a value."""
+
+    # A value that the search cannot follow.
+    UNKNOWN = auto()
+    # A field that a rule awaits, before anything has written it or looked it up.
+    UNWRITTEN = auto()
 
 
-UNKNOWN = Unknown()
+UNKNOWN, UNWRITTEN = _Marker
+
+
+class _NotLookedUp(EvaluationError):
+    """A rule read an unwritten field that it awaits."""
 
 
 class Tracked(NamedTuple):
@@ -43,7 +53,10 @@ class Knowledge:
         self.policy = policy
         self.success_counts = SuccessCounts(policy)
         self.index = {value: position for position, value in enumerate(tracked)}
-        self.initial: Values = tuple(0 if value.entity == SUCCESSES else None for value in tracked)
+        self.initial: Values = tuple(
+            0 if value.entity == SUCCESSES else UNWRITTEN if value in policy.awaited else None
+            for value in tracked
+        )
         self._evaluate = cache(self._evaluate_afresh)
 
     def decide(
@@ -58,6 +71,36 @@ class Knowledge:
         value = self._evaluate(condition, state if reads_state else "", values, kept)
         return value if isinstance(value, bool) else None
 
+    def waits(self, rule: Rule, state: str, values: Values) -> bool | None:
+        """Whether testing the rule needs a field that it awaits and that is still unwritten.
+
+        None when that may go either way.
+        """
+        if all(self._is_written(name, values) for name in rule.awaited):
+            return False
+        is_reached = True
+        for condition in filter(
+            None, (rule.for_each and rule.for_each.over, rule.when, rule.require)
+        ):
+            value = self._evaluate(condition, state, values, frozenset(), rule.awaited)
+            if value is UNWRITTEN and is_reached:
+                return True
+            if isinstance(value, _Marker):
+                return None
+            if condition is rule.when and value is False:
+                break
+            # A `for_each` may have no element to test.
+            is_reached = not rule.for_each
+        return False
+
+    def looked_up(self, action: Action, values: Values) -> Iterator[tuple[int, Any]]:
+        """Like `written`, for the awaited fields that a lookup supplies without setting them."""
+        for step in action.plan.supplying:
+            for write in step.writes:
+                for position, value in self.written(write.target, None):
+                    if values[position] is UNWRITTEN:
+                        yield position, UNKNOWN if step.for_each else value
+
     def written(self, target: Target, value: Expression | None) -> Iterator[tuple[int, Any]]:
         """The position of each tracked value that a write changes, and what it becomes."""
         shape, first = target.entity.shape, target.parts[0] if target.parts else None
@@ -67,6 +110,15 @@ class Knowledge:
             if position is not None:
                 whole = field is first and len(target.parts) == 1
                 yield position, self._constant(field, value) if whole else UNKNOWN
+
+    def _is_written(self, name: FieldName, values: Values) -> bool:
+        """Whether the whole of a field has certainly been written."""
+        position = self.index.get(Tracked(*name))
+        if position is None or values[position] is UNWRITTEN:
+            return False
+        # These fields also become unknown when one entry, or another member of the oneof, is set.
+        field = self.policy.entities[name[0]].shape.fields[name[1]]
+        return values[position] is not UNKNOWN or not (field.is_map or field.rivals)
 
     def _constant(self, field: Field, value: Expression | None) -> Any:
         """The value that a write stores. Only constants are followed, so the values are finite."""
@@ -80,16 +132,26 @@ class Knowledge:
             return UNKNOWN
 
     def _evaluate_afresh(
-        self, expression: Expression, state: str, values: Values, kept: frozenset[str]
+        self,
+        expression: Expression,
+        state: str,
+        values: Values,
+        kept: frozenset[str],
+        awaited: frozenset[FieldName] = frozenset(),
     ) -> Any:
+        """The expression's value, `UNKNOWN`, or `UNWRITTEN` if an `awaited` field must fail it."""
         decides = self.success_counts.decides
         known = {
             value: values[position]
             for value, position in self.index.items()
             if value.entity != SUCCESSES or decides(expression, value.name, values[position])
         }
+        reader = _Reader(self.policy, state, known, kept, awaited)
         try:
-            return expression.evaluate(_Reader(self.policy, state, known, kept))
+            return expression.evaluate(reader)
+        except _NotLookedUp:
+            # A value that is not known here might have absorbed the error, as in `x || true`.
+            return UNKNOWN if reader.met_unknown or expression.inputs else UNWRITTEN
         except EvaluationError:
             return UNKNOWN
 
@@ -111,14 +173,21 @@ class _Reader:
     """Gives an expression the values that are known, and an error for any other."""
 
     def __init__(
-        self, policy: Policy, state: str, known: Mapping[Tracked, Any], kept: frozenset[str]
+        self,
+        policy: Policy,
+        state: str,
+        known: Mapping[Tracked, Any],
+        kept: frozenset[str],
+        awaited: frozenset[FieldName],
     ) -> None:
-        self._policy, self._state, self._known, self._kept = policy, state, known, kept
+        self._policy, self._state, self._known = policy, state, known
+        self._kept, self._awaited = kept, awaited
+        self.met_unknown = False
         self.inputs: dict[str, Value] = {}
 
     def let(self, name: str, expression: Expression) -> Value:
         if name in self._kept and expression.reads:
-            raise EvaluationError("not known")
+            raise self._not_known()
         return expression.evaluate(self)
 
     def read(self, site: Site, key: Value = None) -> Value:
@@ -132,10 +201,16 @@ class _Reader:
         elif site.field:
             value = self._value(site.name, site.field.name)
             return MessageValue(site.shape, {} if value is None else {site.field.json_name: value})
-        raise EvaluationError("not known")
+        raise self._not_known()
 
     def _value(self, entity: str, name: str) -> Any:
         value = self._known.get(Tracked(entity, name), UNKNOWN)
         if value is UNKNOWN:
-            raise EvaluationError("not known")
-        return value
+            raise self._not_known()
+        if value is UNWRITTEN and (entity, name) in self._awaited:
+            raise _NotLookedUp("not looked up")
+        return None if value is UNWRITTEN else value
+
+    def _not_known(self) -> EvaluationError:
+        self.met_unknown = True
+        return EvaluationError("not known")

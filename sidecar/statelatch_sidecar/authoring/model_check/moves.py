@@ -148,16 +148,23 @@ class Moves:
         """The action's undecided conditions, or None if a need or a guard certainly refuses it."""
         doubts = [Doubt(f"the choices for `{choice.param}`") for choice in action.choices]
         for rule in (*action.needs, *action.guards):
-            if rule.effect in (Effect.DENY, Effect.HOLD) and not (
-                self._shadow and rule.mode.shadows_some
-            ):
-                met = self._is_met(rule, here)
-                if met is False:
-                    return None
-                if met is None:
-                    parts = filter(None, (rule.require, rule.when))
-                    doubts += [Doubt(f"the rule `{rule.name}`", part) for part in parts]
+            if (refuses := self._refuses(rule, here)) is None:
+                doubts += [Doubt(f"the rule `{rule.name}`", part) for part in rule.conditions]
+            elif refuses:
+                return None
         return tuple(doubts)
+
+    def _refuses(self, rule: Rule, here: Configuration) -> bool | None:
+        """Whether the rule keeps its action from a grant, or None if that may go either way."""
+        if rule.effect is Effect.WARN or (self._shadow and rule.mode.shadows_some):
+            return False
+        waits = self._knowledge.waits(rule, here.state, here.values)
+        if rule.effect is Effect.REVIEW:
+            # A person may approve what fails the rule, but not what meets it for lack of a fact.
+            met = waits is not False and self._is_met(rule, here)
+            return False if met is False else (met and waits)
+        met = self._is_met(rule, here)
+        return True if waits or met is False else (met and waits)
 
     def _is_met(self, rule: Rule, here: Configuration) -> bool | None:
         """Whether the rule is met, or None if that may go either way."""
@@ -170,7 +177,8 @@ class Moves:
     def _settlements(self, here: Configuration, action: Action, *, floats: bool) -> Iterator[Move]:
         name = action.name
         after = here if floats else here._replace(pending="")
-        counted = here._replace(values=self._counted(here.values, name))
+        supplied = _with(here.values, self._knowledge.looked_up(action, here.values))
+        counted = here._replace(values=self._counted(supplied, name))
         may_move = not floats or name in self._policy.state(here.state).actions
         for verb, start, steps, happened in (
             ("succeeds", counted, action.on_success, name),
