@@ -9,8 +9,8 @@ import grpc
 import pytest
 
 from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.ledger.cache import Cache
 from statelatch_sidecar.ledger.sqlite.schema import PAGE_BYTES
-from statelatch_sidecar.runtime.cache import Cache
 from tests.ledger.files import blamed, sql
 from tests.server.calls import batch, opening, proposal, report, shop
 from tests.support import postgres
@@ -119,7 +119,7 @@ def test_the_command_refuses_to_start_and_names_the_cause(data, policy):
     assert done.returncode == 2 and "ledger.db is damaged" in done.stderr, done.stderr
 
 
-SPENT = "WHERE part LIKE '%spent%'"
+SPENT = "WHERE part LIKE '%spent%null]'"
 HARMS = {
     "a digit of a limit": f"UPDATE state SET value = '10' {SPENT}",
     "a cell that is gone": f"DELETE FROM state {SPENT}",

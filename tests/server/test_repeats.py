@@ -6,7 +6,7 @@ import pytest
 
 from statelatch.v1 import decision_pb2 as d
 from statelatch.v1 import record_pb2, session_pb2
-from statelatch_sidecar.runtime import cache
+from statelatch_sidecar.ledger import cache
 from tests.server.calls import (
     assert_intact,
     entity,

@@ -7,7 +7,8 @@ import pytest
 from statelatch.v1 import admin_service_pb2 as admin
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.runtime import cache, commit_batch
+from statelatch_sidecar.ledger import cache
+from statelatch_sidecar.runtime import commit_batch
 from tests.server.calls import (
     assert_intact,
     batch,

@@ -20,8 +20,9 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from statelatch_sidecar.domain import limits
+from statelatch_sidecar.ledger import cache
 from statelatch_sidecar.ledger.verifying import derivation
-from statelatch_sidecar.runtime import cache, commit_batch, migration, runtime
+from statelatch_sidecar.runtime import commit_batch, migration, runtime
 from tests.simulation import staff
 from tests.simulation.bugs import BUGS
 from tests.simulation.checker.promises import Breach

@@ -101,7 +101,7 @@ class Sidecar:
             self._services = [
                 AgentService(runtime, None, Hints()),
                 ReviewService(runtime),
-                AdminService(runtime, None, None),
+                AdminService(runtime, None, None, None),
                 AuditService(store.reader, runtime.notifier),
             ]
             await self._stop.wait()

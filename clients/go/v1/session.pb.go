@@ -324,6 +324,8 @@ type Entity struct {
 	// The top-level fields that are unknown, whole or in part, because steps that would have written
 	// them did not apply. `value_json` has their last values, on which no rule passes.
 	UnknownFields []string `protobuf:"bytes,5,rep,name=unknown_fields,json=unknownFields,proto3" json:"unknown_fields,omitempty"`
+	// The maps that `value_json` and `value` leave out, because a shared entity has grown past 1 MiB.
+	OmittedFields []string `protobuf:"bytes,6,rep,name=omitted_fields,json=omittedFields,proto3" json:"omitted_fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -389,6 +391,13 @@ func (x *Entity) GetSharedKey() string {
 func (x *Entity) GetUnknownFields() []string {
 	if x != nil {
 		return x.UnknownFields
+	}
+	return nil
+}
+
+func (x *Entity) GetOmittedFields() []string {
+	if x != nil {
+		return x.OmittedFields
 	}
 	return nil
 }
@@ -514,7 +523,7 @@ const file_statelatch_v1_session_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x15.statelatch.v1.EntityR\x05value:\x028\x01\x1a=\n" +
 	"\x0fAttributesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xac\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd3\x02\n" +
 	"\x06Entity\x12\x1d\n" +
 	"\n" +
 	"value_json\x18\x01 \x01(\tR\tvalueJson\x12O\n" +
@@ -522,7 +531,8 @@ const file_statelatch_v1_session_proto_rawDesc = "" +
 	"\x05value\x18\x03 \x01(\v2\x14.google.protobuf.AnyR\x05value\x12\x1d\n" +
 	"\n" +
 	"shared_key\x18\x04 \x01(\tR\tsharedKey\x12%\n" +
-	"\x0eunknown_fields\x18\x05 \x03(\tR\runknownFields\x1a@\n" +
+	"\x0eunknown_fields\x18\x05 \x03(\tR\runknownFields\x12%\n" +
+	"\x0eomitted_fields\x18\x06 \x03(\tR\romittedFields\x1a@\n" +
 	"\x12FieldVersionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xe6\x01\n" +

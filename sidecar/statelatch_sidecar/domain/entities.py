@@ -78,6 +78,7 @@ class Entities:
     def entity(self, name: str) -> Entity:
         """One entity with the writes applied."""
         stored = self.stored.get(name) or Entity(Head(name))
+        stored.require_whole()
         changes = [
             Change(name, field, 0, "", key, new=value)
             for (owner, field), cells in self.cells.items()

@@ -1,11 +1,13 @@
 """Entities as cells.
 
 A cell is a top-level field, or one entry of a top-level map. Cells are what is read, written,
-stored and diffed, so a decision's cost does not grow with the rest of its session.
+stored and diffed, so a decision's cost does not grow with the rest of its session. A large shared
+entity is not even loaded whole: its map entries and its marks come by key, as they are read.
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from statelatch_sidecar.domain.marks import Cell, Mark
 from statelatch_sidecar.domain.values import Frozen, Json, Path, Secrets, canonical, encode
@@ -45,44 +47,119 @@ class Head(Frozen, frozen=True):
     # By decision, the numbers that it reserved under format 1. The next write moves them to marks.
     reserved: dict[str, tuple[Path, ...]] = {}
     mark_count: int = 0
+    # For a shared entity, the size of each map that has had an entry. Format 1 did not count them.
+    entry_counts: dict[str, int] = {}
+
+
+class Span(NamedTuple):
+    """A part of a shared entity, with its marks: one cell, one field or, with no field, all."""
+
+    name: str
+    shared_key: str
+    field: str | None = None
+    key: str | None = None
+    # With a field and no key: the span is that field's own cell, without any entries.
+    is_cell: bool = False
+
+
+class SpanNotLoaded(Exception):
+    """A read needs a part of an entity that is not in memory. Load it, then read again."""
+
+    def __init__(self, span: Span) -> None:
+        self.span = span
+
+
+class Loaded(Frozen, frozen=True):
+    """How much of a large entity is in memory, besides every field that is not a map."""
+
+    values: frozenset[Cell] = frozenset()
+    marks: frozenset[Cell] = frozenset()
+    # These have all their entries and marks.
+    fields: frozenset[str] = frozenset()
 
 
 class Entity(Frozen, frozen=True):
+    """An entity's value and marks. Unless it is whole, a read may raise `SpanNotLoaded`."""
+
     head: Head
     fields: dict[str, Json] = {}
     marks: dict[Cell, Mark] = {}
+    # None when it is whole.
+    loaded: Loaded | None = None
 
     def cell(self, field: str, key: str | None) -> Json:
         """A field's value, or one entry of a map. None when it is absent."""
+        loaded = self.loaded
+        if (
+            loaded
+            and self.head.entry_counts.get(field)
+            and not (field in loaded.fields or (key is not None and (field, key) in loaded.values))
+        ):
+            raise self._missing(field, key, is_cell=key is not None)
         value = self.fields.get(field)
         return value if key is None or value is None else value.get(key)
 
     def count(self, field: str) -> int:
         """How many entries a map has."""
+        if self.loaded:
+            return self.head.entry_counts.get(field, 0)
         return len(self.fields.get(field, ()))
 
     def mark(self, field: str, key: str | None) -> Mark | None:
+        if self.loaded and (field, key) not in self.loaded.marks and self._may_lack_marks(field):
+            raise self._missing(field, key, is_cell=True)
         return self.marks.get((field, key))
 
     def marks_of(self, field: str | None) -> list[Mark]:
         """The marks on a field and on its entries. With no field, all of them."""
+        if self._may_lack_marks(field):
+            raise self._missing(field)
         return [mark for mark in self.marks.values() if field in (None, mark.field)]
 
-    def after(self, head: Head, changes: Iterable[Change], marks: Iterable[Mark] = ()) -> "Entity":
-        fields = dict(self.fields)
+    def has(self, span: Span) -> bool:
+        """Whether a span has been loaded."""
+        loaded, cell = self.loaded, (span.field, span.key)
+        if loaded is None or span.field in loaded.fields:
+            return True
+        return span.is_cell and cell in loaded.values and cell in loaded.marks
+
+    def require_whole(self) -> None:
+        if self.loaded:
+            raise self._missing(None)
+
+    def after(self, head: Head, changes: Sequence[Change], marks: Sequence[Mark] = ()) -> "Entity":
+        """The entity once a record's changes and marks are applied. It reads nothing."""
+        fields, merged, loaded = dict(self.fields), self.marks, self.loaded
         copied: set[str] = set()
         for change in changes:
             if change.key is not None and change.field not in copied:
                 fields[change.field] = dict(fields.get(change.field, {}))
                 copied.add(change.field)
             put_cell(fields, change.field, change.key, change.new)
-        merged = self.marks
-        if changed := {(mark.field, mark.key): mark for mark in marks}:
-            merged = merged | changed
-            for cell, mark in changed.items():
+        if marks:
+            merged = dict(merged)
+            for mark in marks:
+                merged[mark.field, mark.key] = mark
                 if mark.is_blank:
-                    del merged[cell]
-        return Entity(head, fields, merged)
+                    del merged[mark.field, mark.key]
+        if loaded:
+            loaded = Loaded(
+                loaded.values.union([(change.field, change.key) for change in changes]),
+                loaded.marks.union([(mark.field, mark.key) for mark in marks]),
+                loaded.fields,
+            )
+        return Entity(head, fields, merged, loaded)
+
+    def _may_lack_marks(self, field: str | None) -> bool:
+        loaded = self.loaded
+        return bool(
+            loaded and field not in loaded.fields and len(self.marks) < self.head.mark_count
+        )
+
+    def _missing(
+        self, field: str | None, key: str | None = None, *, is_cell: bool = False
+    ) -> SpanNotLoaded:
+        return SpanNotLoaded(Span(self.head.name, self.head.shared_key, field, key, is_cell))
 
 
 def get_cell(fields: dict[str, Json], field: str, key: str | None) -> Json:

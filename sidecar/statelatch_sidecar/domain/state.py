@@ -12,7 +12,7 @@ from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.decision import Ticket
 from statelatch_sidecar.domain.entity import Entity, Head
 from statelatch_sidecar.domain.errors import CallError, Cause
-from statelatch_sidecar.domain.record import Record, Retention, ticket_after
+from statelatch_sidecar.domain.record import Kind, Record, Retention, ticket_after
 from statelatch_sidecar.domain.session import Agent, Session, Standing
 
 # ("session", id), ("shared", entity, key), ("subject", subject), ("ticket", id), or one of these
@@ -34,39 +34,52 @@ class NotLoaded(Exception):
         self.keys = keys
 
 
-class State:
-    """Everything, in memory. What it lacks does not exist."""
+class _AllItems(dict[Key, Any]):
+    def __missing__(self, key: Key) -> None:
+        return None
 
-    def __init__(self) -> None:
-        self.items: dict[Key, Any] = {}
+
+class _SomeItems(dict[Key, Any]):
+    def __missing__(self, key: Key) -> None:
+        raise NotLoaded(key)
+
+
+class State:
+    """The state in memory. If it is whole, what it lacks does not exist.
+
+    Otherwise it holds None for what does not exist, and raises `NotLoaded` for what it lacks.
+    """
+
+    def __init__(self, *, is_whole: bool = True) -> None:
+        self.items: dict[Key, Any] = _AllItems() if is_whole else _SomeItems()
 
     def get(self, key: Key) -> Any:
-        return self.items.get(key)
+        return self.items[key]
 
     def put(self, key: Key, value: object) -> None:
         self.items[key] = value
 
     def session(self, session_id: str) -> Session | None:
-        return cast(Session | None, self.get(("session", session_id)))
+        return cast(Session | None, self.items["session", session_id])
 
     def ticket(self, decision_id: str) -> Ticket | None:
-        ticket = self.get(("ticket", decision_id))
+        ticket = self.items["ticket", decision_id]
         if ticket is DROPPED:
             message = f"decision `{decision_id}` was made, but its records have lost their bodies"
             raise CallError(Cause.BODY_DROPPED, f"{message}; a new request needs a new request id")
         return cast(Ticket | None, ticket)
 
     def shared(self, name: str, key: str) -> Entity:
-        return self.get(("shared", name, key)) or Entity(Head(name, key))
+        return self.items["shared", name, key] or Entity(Head(name, key))
 
     def standing(self, subject: str) -> Standing:
-        return self.get(("subject", subject)) or _CLEAN_STANDING
+        return self.items["subject", subject] or _CLEAN_STANDING
 
     def agent(self) -> Agent:
-        return self.get(AGENT) or _CLEAN_AGENT
+        return self.items[AGENT] or _CLEAN_AGENT
 
     def retention(self) -> Retention:
-        return self.get(RETENTION) or Retention()
+        return self.items[RETENTION] or Retention()
 
     def apply(self, record: Record) -> None:
         header, body = record.header, record.body
@@ -111,9 +124,12 @@ class State:
         if body.user_message is not None:
             messages = (*messages, body.user_message)[-limits.USER_MESSAGES :]
         identity = body.identity or session.identity
-        return Session(identity, body.status, entities, messages, header.position)
+        status, successes = body.status, session.status.successes
+        if successes and header.kind is not Kind.MIGRATION:
+            status = replace(status, successes=successes | status.successes)
+        return Session(identity, status, entities, messages, header.position)
 
 
 def _after(entity: Entity, head: Head, record: Record) -> Entity:
-    changes = (change for change in record.body.changes if change.entity == head.name)
-    return entity.after(head, changes, (m for m in record.body.marks if m.entity == head.name))
+    changes = [change for change in record.body.changes if change.entity == head.name]
+    return entity.after(head, changes, [m for m in record.body.marks if m.entity == head.name])

@@ -132,9 +132,28 @@ class Edit(Entities):
                 acted_on=acted_on,
                 deleted_from=deleted_from,
                 mark_count=base.mark_count + added,
+                entry_counts=self._entry_counts(base) if base.shared_key else {},
             )
         self.heads |= heads
         return heads
+
+    def _entry_counts(self, base: Head) -> dict[str, int]:
+        """The sizes of a shared entity's maps after this edit."""
+        counts, stored = dict(base.entry_counts), self.stored[base.name]
+        if not (counts or stored.loaded):
+            # Format 1 did not count. A field that this policy lacks may be a map too.
+            entity = self._policy.entities.get(base.name)
+            known = entity.shape.by_json_name if entity else {}
+            for field, value in sorted(stored.fields.items()):
+                if isinstance(value, dict) and (field not in known or known[field].is_map):
+                    counts[field] = len(value)
+        for change in self.changes:
+            if change.entity == base.name and change.key is None:
+                counts.pop(change.field, None)
+            elif change.entity == base.name:
+                added = (change.old is None) - (change.new is None)
+                counts[change.field] = counts.get(change.field, 0) + added
+        return counts
 
     def _pool_reserved(self, entity: EntityType) -> None:
         """Move the reservations that format 1 listed in a head into pools of version 0."""

@@ -202,8 +202,12 @@ class Workspace(Scope):
         if self.session.status.active_us != self.session.now_us:
             self.update(active_us=self.session.now_us)
         session, before = self.session, None if kind is Kind.SESSION_OPENED else self._recorded
+        status = session.status
+        if before and before.status.successes and kind is not Kind.MIGRATION:
+            changed = status.successes.items() - before.status.successes.items()
+            status = replace(status, successes=dict(sorted(changed)))
         body = Body(
-            status=session.status if session.identity.session_id else None,
+            status=status if session.identity.session_id else None,
             changes=tuple(self._changes),
             heads=tuple(self._heads.values()),
             marks=tuple(self._marks.values()),

@@ -19,6 +19,7 @@ read_body = msgspec.json.Decoder(Body).decode
 def seal(
     record: Record, lease: Lease, session_previous: Position | None, instance: str
 ) -> tuple[Record, Entry]:
+    """Give a record its place after the lease's tip. Return it so, and as a store keeps it."""
     body, salt = encode(record.body), os.urandom(16)
     chain, sequence = lease.chain, lease.tip.sequence + 1
     header = replace(
@@ -32,7 +33,7 @@ def seal(
         previous_hash=lease.tip.hash.hex(),
     )
     hashed = encode(header)
-    about = (header.kind.value, header.session_id or None, header.decision_id or None)
+    about = (str(header.kind), header.session_id or None, header.decision_id or None)
     entry = Entry(chain, sequence, *about, hashed, hash_of(hashed), salt, body)
     return Record(header, record.body), entry
 

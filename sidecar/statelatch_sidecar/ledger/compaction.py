@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from statelatch_sidecar.domain.entity import Change
+from statelatch_sidecar.domain.entity import Change, Entity, Head
 from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.domain.session import FORGOTTEN
-from statelatch_sidecar.domain.state import Key, NotLoaded, State
+from statelatch_sidecar.domain.state import Key, State
 from statelatch_sidecar.domain.values import Frozen, encode
 from statelatch_sidecar.ledger.loading import by_owner, values_from
 from statelatch_sidecar.ledger.rows import (
@@ -68,14 +68,13 @@ class Base(State):
     """A change to the base. It loads the parts that it needs."""
 
     def __init__(self, reader: Reader) -> None:
-        super().__init__()
+        super().__init__(is_whole=False)
         self._reader = reader
         self._rows: dict[tuple[str, str], Row] = {}
 
-    def get(self, key: Key) -> object:
-        if key not in self.items:
-            raise NotLoaded(key)
-        return self.items[key]
+    def shared(self, name: str, key: str) -> Entity:
+        """A record gives a shared entity's rows by itself, so none is loaded to apply it."""
+        return Entity(Head(name, key))
 
     async def load(self, keys: Collection[Key]) -> list[Row]:
         missing = {key for key in keys if key not in self.items}
@@ -86,9 +85,7 @@ class Base(State):
     async def advance(self, records: list[Record]) -> None:
         """Apply the records that come next after the base."""
         ids = {id_ for r in records for id_ in (r.header.session_id, *r.body.kept_messages)}
-        keys: set[Key] = {("session", id_) for id_ in ids}
-        heads = (head for record in records for head in record.body.heads if head.shared_key)
-        await self.load(keys | {("shared", head.name, head.shared_key) for head in heads})
+        await self.load([("session", id_) for id_ in ids])
         for record in records:
             before = self.session(record.header.session_id)
             self.apply(record)

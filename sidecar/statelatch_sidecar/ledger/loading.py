@@ -10,19 +10,46 @@ from statelatch_sidecar.domain.session import Agent
 from statelatch_sidecar.domain.state import AGENT, DROPPED, RETENTION, Key
 from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.ledger.chain import unseal
-from statelatch_sidecar.ledger.rows import Queue, from_rows, key_of, owner_of, sessions_owner
-from statelatch_sidecar.ledger.store import Entry, Reader, Row
+from statelatch_sidecar.ledger.rows import (
+    Queue,
+    from_rows,
+    head_from,
+    key_of,
+    lead_of,
+    owner_of,
+    sessions_owner,
+)
+from statelatch_sidecar.ledger.spans import is_large, load_large
+from statelatch_sidecar.ledger.store import Entry, Reader, Row, RowReader
 
 
-async def load(reader: Reader, keys: Collection[Key]) -> dict[Key, Any]:
-    """The value of each key, or None, in at most two queries."""
+async def load(
+    reader: Reader, keys: Collection[Key], leads: Iterable[Row] | None = None
+) -> dict[Key, Any]:
+    """Return the value of each key, or None. `leads` has the keys' lead rows, if they were read."""
     loaded: dict[Key, Any] = {}
     if ids := [key[1] for key in keys if key[0] == "ticket"]:
         tickets = tickets_from(await reader.entries_of_decisions(ids))
-        loaded.update((("ticket", id_), tickets.get(id_)) for id_ in ids)
+        loaded = {("ticket", id_): tickets.get(id_) for id_ in ids}
     if owned := [key for key in keys if key[0] != "ticket"]:
-        loaded.update(values_from(owned, await reader.rows(list(map(owner_of, owned)))))
+        loaded.update(await load_rows(reader, owned, leads))
     return loaded
+
+
+async def load_rows(
+    reader: RowReader, keys: Collection[Key], leads: Iterable[Row] | None = None
+) -> dict[Key, Any]:
+    """Return the value of each key that is stored as rows. A large entity comes only in part."""
+    large: dict[Key, Any] = {}
+    if shared := {lead_of(key) for key in keys if key[0] == "shared"}:
+        rows = await reader.rows_at(shared) if leads is None else leads
+        heads = [head_from(row) for row in rows if (row.owner, row.part) in shared]
+        if large_heads := list(filter(is_large, heads)):
+            large = await load_large(reader, large_heads)
+    whole = [key for key in keys if key not in large]
+    return large | values_from(
+        whole, await reader.rows(list(map(owner_of, whole))) if whole else ()
+    )
 
 
 async def load_agent(reader: Reader) -> Agent:

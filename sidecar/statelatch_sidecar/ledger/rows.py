@@ -35,7 +35,7 @@ _PART_TYPES: dict[str, Any] = {
     "expired": tuple[Position, ...],
 }
 # Ends the name of the row that holds a cell's mark.
-_MARK = "mark"
+MARK = "mark"
 _LAST_US = 10**18 - 1
 _decode = msgspec.json.decode
 
@@ -48,7 +48,7 @@ class Queue(StrEnum):
 
 
 def owner_of(key: Key) -> str:
-    return json_text(key)
+    return encode(key).decode()
 
 
 def key_of(owner: str) -> Key:
@@ -78,35 +78,45 @@ def cell_name(record: Record, change: Change) -> tuple[str, str]:
     return owner_of(key), json_text([change.entity, change.field, change.key])
 
 
-def rows_of(record: Record, before: Session | None, state: State) -> Iterator[Row]:
-    """What a sealed record writes. `before` is its session as it was; `state` has applied it."""
-    header, body = record.header, record.body
-    at, own = (header.chain, header.sequence), owner_of(("session", header.session_id))
+def rows_of(record: Record, before: Session | None, state: State) -> list[Row]:
+    """Return what a sealed record writes. `state` has applied it to the session `before`."""
+    header, body, rows = record.header, record.body, []
+    at, own = (header.chain, header.sequence), encode(("session", header.session_id)).decode()
     if body.status:
-        yield Row(*at, own, "status", encode(body.status), body.status.due_us)
-        yield from _session_rows(record, before, state, own)
+        session: Session = state.items["session", header.session_id]
+        rows.append(Row(*at, own, "status", encode(session.status), body.status.due_us))
+        rows += _session_rows(record, before, session, own)
     elif not header.session_id:
         # Nothing loads this row. With it every commit writes one, so a cut tail always shows.
-        yield Row(*at, owner_of(("chain", str(header.chain))), "last", encode(header.kind))
+        rows.append(Row(*at, owner_of(("chain", str(header.chain))), "last", encode(header.kind)))
     if header.kind is Kind.POLICY:
-        yield Row(*at, *lead_of(ADOPTED), encode(header.policy_version))
+        rows.append(Row(*at, *lead_of(ADOPTED), encode(header.policy_version)))
     if body.agent:
-        yield Row(*at, *lead_of(AGENT), encode(body.agent))
+        rows.append(Row(*at, *lead_of(AGENT), encode(body.agent)))
     if body.retention:
-        yield from _retention_rows(record, body.retention, state)
+        rows += _retention_rows(record, body.retention, state)
     if body.subject:
-        yield Row(*at, *lead_of(("subject", body.subject)), encode(body.standing))
+        rows.append(Row(*at, *lead_of(("subject", body.subject)), encode(body.standing)))
+    if body.heads:
+        rows += _entity_rows(record, own)
+    return rows
+
+
+def _entity_rows(record: Record, own: str) -> list[Row]:
+    body, at = record.body, (record.header.chain, record.header.sequence)
+    rows, owners = [], {}
     for head in body.heads:
-        owner = _shared_owner(head) if head.shared_key else own
-        yield Row(*at, owner, json_text([head.name]), encode(head))
+        shared = head.shared_key and encode(("shared", head.name, head.shared_key)).decode()
+        owners[head.name] = shared or own
+        rows.append(Row(*at, shared or own, encode([head.name]).decode(), encode(head)))
     for change in body.changes:
-        yield Row(
-            *at, *cell_name(record, change), None if change.new is None else encode(change.new)
-        )
+        part = encode([change.entity, change.field, change.key]).decode()
+        value = None if change.new is None else encode(change.new)
+        rows.append(Row(*at, owners[change.entity], part, value))
     for mark in body.marks:
-        owner = owner_of(("shared", mark.entity, mark.shared_key)) if mark.shared_key else own
-        part = json_text([mark.entity, mark.field, mark.key, _MARK])
-        yield Row(*at, owner, part, None if mark.is_blank else encode(mark))
+        part = encode([mark.entity, mark.field, mark.key, MARK]).decode()
+        rows.append(Row(*at, owners[mark.entity], part, None if mark.is_blank else encode(mark)))
+    return rows
 
 
 def messages_row(at: Position, session: Session) -> Row:
@@ -125,32 +135,34 @@ def _retention_rows(record: Record, retention: Retention, state: State) -> Itera
         yield Row(*at, owner_of(ERASURES), part, encode(body.erased))
 
 
-def _session_rows(record: Record, before: Session | None, state: State, own: str) -> Iterator[Row]:
-    header, body = record.header, record.body
-    at, session = (header.chain, header.sequence), state.session(header.session_id)
-    assert session
+def _session_rows(record: Record, before: Session | None, session: Session, own: str) -> list[Row]:
+    header, body, rows = record.header, record.body, []
+    at = (header.chain, header.sequence)
     if body.identity:
-        yield Row(*at, own, "identity", encode(body.identity))
+        rows.append(Row(*at, own, "identity", encode(body.identity)))
     if body.user_message is not None:
-        yield messages_row(header.position, session)
+        rows.append(messages_row(header.position, session))
     if body.standing:
-        yield Row(*at, *lead_of(("subject", session.identity.subject)), encode(body.standing))
+        subject = ("subject", session.identity.subject)
+        rows.append(Row(*at, *lead_of(subject), encode(body.standing)))
     was, now = (
         (_queued(before.status), _queued(session.status)) if before else (set(), listed(session))
     )
     for name in sorted(was ^ now):
-        yield Row(*at, *name, encode(header.session_id) if name in now else None)
+        rows.append(Row(*at, *name, encode(header.session_id) if name in now else None))
+    return rows
 
 
 def shared_writes_of(record: Record) -> list[SharedWrite]:
-    heads, command = record.body.heads, record.body.command
-    if isinstance(command, SetFields) and not record.header.session_id:
+    """Return a record's entries in the index of writes to what sessions share."""
+    header, body, command = record.header, record.body, record.body.command
+    keys: list[Key] = [("shared", h.name, h.shared_key) for h in body.heads if h.shared_key]
+    if isinstance(command, SetFields) and not header.session_id:
         # Even if it changed nothing, since an erasure finds a correction by this alone.
-        heads = (Head(command.entity, command.shared_key),)
-    owners = [_shared_owner(head) for head in heads if head.shared_key]
-    if record.body.subject:
-        owners.append(owner_of(("subject", record.body.subject)))
-    return [SharedWrite(*record.header.position, owner) for owner in owners]
+        keys = [("shared", command.entity, command.shared_key)]
+    if body.subject:
+        keys.append(("subject", body.subject))
+    return [SharedWrite(header.chain, header.sequence, encode(key).decode()) for key in keys]
 
 
 def listed(session: Session) -> set[tuple[str, str]]:
@@ -168,6 +180,14 @@ def from_rows(key: Key, rows: Sequence[Row]) -> Any:
         raise damaged_row(rows[0]) from None
 
 
+def head_from(row: Row) -> Head:
+    """Return the head in a shared entity's lead row. Raises `Damaged`."""
+    try:
+        return _decode(row.value or b"", type=Head)
+    except ValueError:
+        raise damaged_row(row) from None
+
+
 def _assembled(key: Key, rows: Sequence[Row]) -> Any:
     parts: dict[str, Any] = {}
     heads: dict[str, Head] = {}
@@ -182,7 +202,7 @@ def _assembled(key: Key, rows: Sequence[Row]) -> Any:
             last = row.position if row.part == "status" else last
             continue
         name, *cell = _decode(row.part)
-        if cell[2:] == [_MARK]:
+        if cell[2:] == [MARK]:
             marks.setdefault(name, {})[cell[0], cell[1]] = _decode(row.value, type=Mark)
         elif cell:
             value = _decode(row.value)
@@ -209,14 +229,12 @@ def _assembled(key: Key, rows: Sequence[Row]) -> Any:
 
 
 def _queued(status: Status) -> set[tuple[str, str]]:
-    """The rows that stand for what waits in a session. Their parts sort oldest first."""
-    waiting = [(Queue.HOLDS, hold.time_us, hold.hold_id) for hold in status.holds]
+    """Return the rows that stand for what waits in a session. Their parts sort oldest first."""
+    names = set()
+    for hold in status.holds:
+        names.add((owner_of(("queue", Queue.HOLDS)), f"{hold.time_us:018} {hold.hold_id}"))
     for pending in status.pending:
         if pending.started or (pending.review and not pending.approved):
             queue = Queue.STARTED if pending.started else Queue.REVIEWS
-            waiting.append((queue, pending.time_us, pending.decision_id))
-    return {(owner_of(("queue", queue)), f"{time_us:018} {id_}") for queue, time_us, id_ in waiting}
-
-
-def _shared_owner(head: Head) -> str:
-    return owner_of(("shared", head.name, head.shared_key))
+            names.add((owner_of(("queue", queue)), f"{pending.time_us:018} {pending.decision_id}"))
+    return names

@@ -120,11 +120,24 @@ class Writes:
     erased: list[str] = field(default_factory=list)
 
     def put(self, rows: Iterable[Row]) -> None:
-        self.rows.update(((row.owner, row.part), row) for row in rows)
+        for row in rows:
+            self.rows[row.owner, row.part] = row
 
 
-class Reader(Protocol):
-    """Sees only what is committed, and holds nothing open between calls.
+class RowReader(Protocol):
+    """Whatever holds rows of the state."""
+
+    async def rows(self, owners: Collection[str]) -> list[Row]: ...
+
+    async def rows_at(self, names: Collection[tuple[str, str]]) -> list[Row]:
+        """Return the rows that have these owners and parts."""
+
+    async def rows_starting(self, owner: str, prefix: str) -> list[Row]:
+        """Return an owner's rows whose parts start with a prefix."""
+
+
+class Reader(RowReader, Protocol):
+    """Reads a ledger. It sees only what is committed, and holds nothing open between calls.
 
     Lists of entries are in the order of their numbers.
     """
@@ -147,11 +160,6 @@ class Reader(Protocol):
     async def entries_of_decisions(self, decision_ids: Collection[str]) -> list[Entry]: ...
 
     async def policy_entries(self) -> list[Entry]: ...
-
-    async def rows(self, owners: Collection[str]) -> list[Row]: ...
-
-    async def rows_at(self, names: Collection[tuple[str, str]]) -> list[Row]:
-        """By owner and part."""
 
     async def rows_after(self, owner: str, part: str, value: bytes | None, limit: int) -> list[Row]:
         """An owner's next rows in the order of their parts; given a value, only those with it."""

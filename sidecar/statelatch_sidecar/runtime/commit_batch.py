@@ -1,27 +1,29 @@
 """The commands that share one commit."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import takewhile
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Command
+from statelatch_sidecar.domain.entity import Span, SpanNotLoaded
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.domain.state import Key, NotLoaded
 from statelatch_sidecar.engine import Policies, Result, decide
+from statelatch_sidecar.ledger.cache import EXPANSION, Cache, weight_bytes
 from statelatch_sidecar.ledger.chain import seal
 from statelatch_sidecar.ledger.loading import load, stored_policies
 from statelatch_sidecar.ledger.rows import rows_of, shared_writes_of
-from statelatch_sidecar.ledger.store import GENESIS, Damaged, Lease, Reader, Writes
+from statelatch_sidecar.ledger.spans import load_spans
+from statelatch_sidecar.ledger.store import GENESIS, Damaged, Lease, Reader, Row, Tip, Writes
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.runtime.cache import Cache, weight_bytes
 from statelatch_sidecar.runtime.faults import as_call_error
-from statelatch_sidecar.runtime.prefetch import implied_keys, named_keys, session_key
+from statelatch_sidecar.runtime.prefetch import implied_keys, named_keys, session_keys
 
 Clock = Callable[[], int]
 Answer = Result | CallError
@@ -33,6 +35,8 @@ _MAP_ENTRY_BYTES = 50
 
 
 class KnownPolicies(dict[str, Policy]):
+    """Compiled policies by version. Asking for one that is only stored raises `NotLoaded`."""
+
     def __missing__(self, version: str) -> Policy:
         raise NotLoaded(("policy", version))
 
@@ -44,7 +48,10 @@ class KnownPolicies(dict[str, Policy]):
 
 
 class CommitBatch:
-    """It writes to its state as it goes. If anything here raises, that state must be dropped."""
+    """Decides commands in order, and collects what their one transaction must store.
+
+    It writes to its state as it goes, so if anything here raises, that state must be dropped.
+    """
 
     def __init__(self, reader: Reader, state: Cache, policies: Policies, clock: Clock) -> None:
         self.reader, self.state, self.policies, self.clock = reader, state, policies, clock
@@ -54,51 +61,55 @@ class CommitBatch:
         self.writes = Writes()
         # Estimates of the memory that the commands have taken, and that was loaded ahead of them.
         self._taken_bytes = self._ahead_bytes = 0
+        # The lead rows that `_take_current` last read, if it reads any.
+        self._leads: list[Row] | None = None
 
     def with_room(self, items: Iterable[Item]) -> Iterator[Item]:
-        """The first item, and further ones until the work on them has taken too much memory."""
+        """Yield the first item, and more until the work on them has taken too much memory."""
         limit_bytes = self._taken_bytes + limits.TURN_BYTES
         return takewhile(lambda _: self._taken_bytes <= limit_bytes, items)
 
     async def prefetch(self, commands: Sequence[Command]) -> None:
         """Load in a few queries what the commands would otherwise ask for one by one."""
-        policy, state = self.policies.current, self.state
-        await self.load_ahead(key for command in commands for key in named_keys(command))
-        await self.load_ahead(filter(None, (session_key(state, command) for command in commands)))
-        await self.load_ahead(key for c in commands for key in implied_keys(policy, state, c))
+        await self.load_ahead(named_keys(commands))
+        await self.load_ahead(sessions := session_keys(self.state, commands))
+        await self.load_ahead(implied_keys(self.policies.current, self.state, commands, sessions))
 
     async def decide(self, command: Command, actor: str) -> Answer:
-        """It changes nothing."""
+        """Decide a command, loading what it reads. This changes nothing."""
         while True:
             try:
                 return decide(self.policies, self.state, command, actor, self.clock())
             except NotLoaded as missing:
-                try:
-                    await self.load(missing.keys)
-                except Damaged as error:
-                    return as_call_error(error)
+                loading = self.load(missing.keys)
+            except SpanNotLoaded as missing:
+                loading = self.load_spans([missing.span])
             except Exception as error:
+                return as_call_error(error)
+            try:
+                await loading
+            except Damaged as error:
                 return as_call_error(error)
 
     async def run(self, command: Command, actor: str) -> Answer:
+        """Decide a command, and add its records."""
         answer = await self.decide(command, actor)
         if isinstance(answer, Result):
             answer = replace(answer, records=tuple(map(self.add, answer.records)))
-            self._taken_bytes += _copied_bytes(answer)
+            self._taken_bytes += _retained_bytes(answer)
         return answer
 
     def add(self, record: Record) -> Record:
-        """Gives the record as it is sealed."""
-        session_id = record.header.session_id
-        session = self.state.session(session_id) if session_id else None
-        previous = session.last_record if session else None
-        sealed, entry = seal(record, self.lease, previous, self.instance)
+        """Seal a record into the chain, apply it, and return it as sealed."""
+        session_id, writes = record.header.session_id, self.writes
+        session = self.state.items["session", session_id] if session_id else None
+        sealed, entry = seal(record, self.lease, session and session.last_record, self.instance)
         self.state.apply(sealed)
-        self.lease = Lease(entry.chain, entry.tip)
+        self.lease = Lease(entry.chain, Tip(entry.sequence, entry.hash))
         self.records.append(sealed)
-        self.writes.entries.append(entry)
-        self.writes.put(rows_of(sealed, session, self.state))
-        self.writes.shared_writes += shared_writes_of(sealed)
+        writes.entries.append(entry)
+        writes.put(rows_of(sealed, session, self.state))
+        writes.shared_writes += shared_writes_of(sealed)
         # Once as the record, and once as its bytes.
         self._taken_bytes += 2 * len(entry.body or b"")
         return sealed
@@ -107,48 +118,50 @@ class CommitBatch:
         for some in await self._unread(keys):
             self._taken_bytes += await self._read(some)
 
-    async def load_ahead(self, keys: Iterable[Key]) -> None:
-        """What is damaged or too much is left out, to cost only the commands that do need it."""
-        wanted = list(keys)
+    async def load_spans(self, spans: Collection[Span]) -> None:
+        self._taken_bytes += EXPANSION * await load_spans(self.reader, self.state, spans)
+
+    async def load_ahead(self, keys: Collection[Key]) -> None:
+        """Load keys, but for any that are damaged or too large. Those cost only their commands."""
         try:
-            for some in await self._unread(wanted):
+            for some in await self._unread(keys):
                 if self._ahead_bytes <= limits.TURN_BYTES:
                     self._ahead_bytes += await self._read(some)
         except Damaged:
-            if len(wanted) > 1:
-                for key in dict.fromkeys(wanted):
+            if len(keys) > 1:
+                for key in dict.fromkeys(keys):
                     await self.load_ahead([key])
 
     async def _unread(self, keys: Iterable[Key]) -> list[list[Key]]:
-        """Those that must come from the store, a few at a time and in their order."""
+        """Return the keys that must come from the store, a few at a time and in their order."""
         items = self.state.items
-        missing = dict.fromkeys(key for key in keys if key not in items)
+        missing = {key: None for key in keys if key not in items}
         if not missing:
             return []
         for key in [key for key in missing if key[0] == "policy"]:
             del missing[key]
             assert isinstance(self.policies.known, KnownPolicies)
             await self.policies.known.load(self.reader, key[1])
-        for key, value in (await self._at_hand(set(missing))).items():
-            self.state.put(key, value)
+        await self._take_current(set(missing))
         unread = [key for key in missing if key not in items]
         return [unread[at : at + _KEYS_A_READ] for at in range(0, len(unread), _KEYS_A_READ)]
 
-    async def _at_hand(self, keys: set[Key]) -> dict[Key, Any]:
-        """The values that need no reading in full."""
-        return {}
+    async def _take_current(self, keys: set[Key]) -> None:
+        """Put into the state the values that need no reading in full."""
 
     async def _read(self, keys: list[Key]) -> int:
-        """Gives their weight."""
-        values = await load(self.reader, keys)
-        for key, value in values.items():
-            self.state.put(key, value)
+        """Read keys into the state, and return their weight."""
+        values = await load(self.reader, keys, self._leads)
+        self.state.put_all(values)
         return sum(map(weight_bytes, values.values()))
 
 
-def _copied_bytes(reply: Result) -> int:
-    """A reply keeps each map in which it changed an entry as that map was before."""
-    changes = (change for record in reply.records for change in record.body.changes)
-    maps = {(change.entity, change.field) for change in changes if change.key is not None}
-    entries = (reply.session.entities.count(name, field) for name, field in maps)
-    return _MAP_ENTRY_BYTES * sum(entries)
+def _retained_bytes(result: Result) -> int:
+    """Estimate what a result keeps alive: each map that it changed, as that map was before."""
+    stored, counts = result.session.entities.stored, {}
+    for record in result.records:
+        for change in record.body.changes:
+            if change.key is not None and change.entity in stored:
+                entries = stored[change.entity].fields.get(change.field, ())
+                counts[change.entity, change.field] = len(entries)
+    return _MAP_ENTRY_BYTES * sum(counts.values())

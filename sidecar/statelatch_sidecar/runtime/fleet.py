@@ -1,7 +1,8 @@
-"""Turns on a store that other sidecars write too.
+"""Transactions on a store that other sidecars write too.
 
-What is in memory may be out of date, so a turn starts from nothing. It reads a part of the state
-only once it has that part's lock, and takes it from memory only if the store shows it is current.
+What is in memory may be out of date, so a transaction starts from nothing. It reads a part of the
+state only once it has that part's lock, and takes it from memory only if the store shows that it is
+current.
 """
 
 import asyncio
@@ -11,31 +12,33 @@ from typing import Any
 
 from statelatch_sidecar.domain.commands import Command, FollowUp, Migrate, Read, Request
 from statelatch_sidecar.domain.decision import Ticket
-from statelatch_sidecar.domain.entity import Entity
+from statelatch_sidecar.domain.entity import Entity, SpanNotLoaded
 from statelatch_sidecar.domain.errors import CallError, Cause
-from statelatch_sidecar.domain.record import Record
+from statelatch_sidecar.domain.record import SIDECAR, Record
 from statelatch_sidecar.domain.session import Session
 from statelatch_sidecar.domain.state import AGENT, RETENTION, Key
 from statelatch_sidecar.domain.values import encode
-from statelatch_sidecar.engine import Policies, Result
+from statelatch_sidecar.engine import Policies, Result, decide
+from statelatch_sidecar.ledger.cache import Cache
 from statelatch_sidecar.ledger.loading import values_from
 from statelatch_sidecar.ledger.rows import ADOPTED, lead_of, owner_of
 from statelatch_sidecar.ledger.store import Damaged, Row, SharedStore, StoreError
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.runtime.cache import Cache
 from statelatch_sidecar.runtime.commit_batch import Answer, Clock, CommitBatch
 from statelatch_sidecar.runtime.faults import as_call_error, log
-from statelatch_sidecar.runtime.prefetch import implied_keys, named_keys, session_key
+from statelatch_sidecar.runtime.prefetch import implied_keys, named_keys, session_keys
 from statelatch_sidecar.runtime.transactions import NeedsExclusive, TransactionRunner
 from statelatch_sidecar.runtime.version_skew import VersionSkew, foreign_state
 
-# Every turn reads these, so only one that runs alone may write them.
+# Every transaction reads these, so only an exclusive one may write them.
 _COMMON = (AGENT, RETENTION, ADOPTED)
 _NOBODY: Key = ("subject", "")
 
 
 class FleetTransactionRunner(TransactionRunner):
-    # Each has a few locks, and makes other sidecars wait for all the rest.
+    """Runs a sidecar's transactions beside those of the other sidecars of a fleet."""
+
+    # Each command takes a few locks, and other sidecars wait for them until the commit.
     max_commands = 64
     _store: SharedStore
 
@@ -57,7 +60,7 @@ class FleetTransactionRunner(TransactionRunner):
         return self._store_fault or self._skew.refusal(self.policy)
 
     async def read(self, commands: Sequence[Command], actor: str) -> list[Answer] | None:
-        """From a snapshot, which waits for no lock and which a standby can give too."""
+        """Answer reads from a snapshot, which needs no lock and which a standby can give too."""
         if not all(isinstance(command, Read) for command in commands):
             return None
         try:
@@ -76,7 +79,7 @@ class FleetTransactionRunner(TransactionRunner):
         return answers
 
     async def check(self) -> None:
-        """Without a commit, for as long as all is well."""
+        """Check the store and the fleet's policy. It commits only after a failure."""
         if not self._store_fault:
             with suppress(StoreError):
                 await self._store.check()
@@ -106,8 +109,7 @@ class FleetTransactionRunner(TransactionRunner):
         if not batch.exclusive and any(lead_of(key) in batch.writes.rows for key in _COMMON):
             raise NeedsExclusive
         await self._store.commit(batch.writes)
-        for key, value in batch.state.items.items():
-            self._cache.put(key, value)
+        self._cache.put_all(batch.state.items)
         self._cache.forget(*[key for key, value in batch.state.items.items() if value is None])
         self._cache.trim()
         if self._store_fault:
@@ -122,24 +124,25 @@ class FleetTransactionRunner(TransactionRunner):
             self._store_fault = CallError(Cause.STORE_FAILED, message)
 
     async def _likely_locks(self, commands: Sequence[Command], policies: Policies) -> set[Key]:
-        """Read with no lock, since what leads from a command to its keys hardly ever changes."""
+        """Return the keys to lock. They are read with no lock, since they hardly ever change."""
         await self._store.connect()
         memory = self._cache
         hints = CommitBatch(self._store.own, memory, policies, self._clock)
-        await hints.load_ahead(
-            ("ticket", c.decision_id) for c in commands if isinstance(c, FollowUp)
-        )
-        keys = set(filter(None, (session_key(memory, command) for command in commands)))
-        await hints.load_ahead(keys)
+        follow_ups = [command for command in commands if isinstance(command, FollowUp)]
+        await hints.load_ahead([("ticket", command.decision_id) for command in follow_ups])
+        await hints.load_ahead(sessions := session_keys(memory, commands))
+        keys = {*sessions, *implied_keys(policies.current, memory, commands, sessions)}
+        keys.update([key for key in named_keys(commands) if key[0] != "ticket"])
         for command in commands:
             # A ticket is under its session's lock, if it has a session.
-            on_its_own = isinstance(command, Request) and not session_key(memory, command)
-            keys.update(key for key in named_keys(command) if key[0] != "ticket" or on_its_own)
-            keys.update(implied_keys(policies.current, memory, command))
+            if isinstance(command, Request) and not getattr(command, "session_id", ""):
+                keys.add(("ticket", command.decision_id))
         return keys - {_NOBODY}
 
 
 class _FleetBatch(CommitBatch):
+    """A batch that locks each part of the state before it reads it."""
+
     def __init__(
         self,
         store: SharedStore,
@@ -156,6 +159,24 @@ class _FleetBatch(CommitBatch):
         self.refusal: CallError | None = None
         self._store, self._memory, self._locked = store, memory, {*locked, *_COMMON, _NOBODY}
 
+    async def prefetch(self, commands: Sequence[Command]) -> None:
+        """Also try the commands out, so that one query loads the map entries that they read."""
+        await super().prefetch(commands)
+        in_part = [v for v in self.state.items.values() if isinstance(v, Entity) and v.loaded]
+        if len(commands) < 2 or not in_part:
+            return
+        spans = set()
+        for command in commands:
+            try:
+                decide(self.policies, self.state, command, SIDECAR, self.clock())
+            except SpanNotLoaded as missing:
+                spans.add(missing.span)
+            except Exception:
+                # The command meets the same when it is run.
+                continue
+        with suppress(Damaged):
+            await self.load_spans([span for span in spans if span.is_cell])
+
     async def run(self, command: Command, actor: str) -> Answer:
         await self._store.lock(())
         return await super().run(command, actor)
@@ -169,10 +190,11 @@ class _FleetBatch(CommitBatch):
             return await foreign_state(self, command, session) or answer
         return answer
 
-    async def _at_hand(self, keys: set[Key]) -> dict[Key, Any]:
+    async def _take_current(self, keys: set[Key]) -> None:
         owned = {key for key in keys if key[0] != "ticket"}
         await self._lock(owned - self._locked)
-        return await self._current(owned) if owned else {}
+        if owned:
+            self.state.put_all(await self._current(owned))
 
     async def _lock(self, keys: set[Key]) -> None:
         await self._store.lock(list(map(owner_of, keys)))
@@ -183,8 +205,9 @@ class _FleetBatch(CommitBatch):
                 self.state.forget(key)
 
     async def _current(self, keys: set[Key]) -> dict[Key, Any]:
-        """The values that one row of each owner gives, or shows to be as they are in memory."""
-        leads = {row.owner: row for row in await self.reader.rows_at(list(map(lead_of, keys)))}
+        """Return the values that their lead rows give, or show to be as they are in memory."""
+        self._leads = await self.reader.rows_at(list(map(lead_of, keys)))
+        leads = {row.owner: row for row in self._leads}
         small = {key for key in keys if key[0] not in ("session", "shared")}
         found = values_from(small, leads.values())
         self.adopted = leads.get(owner_of(ADOPTED), self.adopted)

@@ -1,9 +1,8 @@
-"""The parts of the state that a command will most likely read. It loads any other as it goes."""
+"""The parts of the state that commands will most likely read. A command loads any other itself."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
-from statelatch_sidecar.domain import commands
-from statelatch_sidecar.domain.commands import Command
+from statelatch_sidecar.domain.commands import Command, FollowUp, GetEntity, Open, SetFields
 from statelatch_sidecar.domain.decision import Ticket
 from statelatch_sidecar.domain.session import Identity
 from statelatch_sidecar.domain.state import Key, State
@@ -11,34 +10,45 @@ from statelatch_sidecar.engine import shared_keys
 from statelatch_sidecar.policy.model import Policy
 
 
-def named_keys(command: Command) -> Iterator[Key]:
-    if session_id := getattr(command, "session_id", ""):
-        yield ("session", session_id)
-    if decision_id := getattr(command, "decision_id", ""):
-        yield ("ticket", decision_id)
-    if isinstance(command, commands.Open):
-        yield ("subject", command.subject)
-    elif isinstance(command, (commands.SetFields, commands.GetEntity)) and command.shared_key:
-        yield ("shared", command.entity, command.shared_key)
+def named_keys(commands: Iterable[Command]) -> list[Key]:
+    """Return the keys that the commands name themselves."""
+    keys: list[Key] = []
+    for command in commands:
+        if session_id := getattr(command, "session_id", ""):
+            keys.append(("session", session_id))
+        if decision_id := getattr(command, "decision_id", ""):
+            keys.append(("ticket", decision_id))
+        if isinstance(command, Open):
+            keys.append(("subject", command.subject))
+        elif isinstance(command, (SetFields, GetEntity)) and command.shared_key:
+            keys.append(("shared", command.entity, command.shared_key))
+    return keys
 
 
-def session_key(state: State, command: Command) -> Key | None:
-    """A command that follows a decision names its session only through the ticket."""
-    session_id = getattr(command, "session_id", "")
-    if isinstance(command, commands.FollowUp):
-        ticket = state.items.get(("ticket", command.decision_id))
-        session_id = ticket.session_id if isinstance(ticket, Ticket) else ""
-    return ("session", session_id) if session_id else None
+def session_keys(state: State, commands: Iterable[Command]) -> list[Key]:
+    """Return the keys of the commands' sessions. A follow-up's is known once its ticket is."""
+    keys: list[Key] = []
+    for command in commands:
+        session_id = getattr(command, "session_id", "")
+        if isinstance(command, FollowUp):
+            ticket = state.items.get(("ticket", command.decision_id))
+            session_id = ticket.session_id if isinstance(ticket, Ticket) else ""
+        if session_id:
+            keys.append(("session", session_id))
+    return keys
 
 
-def implied_keys(policy: Policy, state: State, command: Command) -> Iterator[Key]:
-    """Return the keys of the subject and the shared entities that the command's session uses."""
-    keys = {}
-    if session := state.items.get(session_key(state, command) or ()):
-        yield ("subject", session.identity.subject)
-        keys = session.identity.shared_keys
-    elif isinstance(command, commands.Open) and policy.shared_entities:
-        identity = Identity(command.session_id, b"", 0, command.subject, command.attributes)
-        keys = shared_keys(policy, identity)
-    for name, key in keys.items():
-        yield ("shared", name, key)
+def implied_keys(
+    policy: Policy, state: State, commands: Iterable[Command], sessions: Iterable[Key]
+) -> list[Key]:
+    """Return the keys of the subjects and the shared entities that the commands' sessions use."""
+    keys: list[Key] = []
+    pairs: list[tuple[str, str]] = []
+    for session in filter(None, map(state.items.get, sessions)):
+        keys.append(("subject", session.identity.subject))
+        pairs += session.identity.shared_keys.items()
+    for command in commands if policy.shared_entities else ():
+        if isinstance(command, Open) and not state.items.get(("session", command.session_id)):
+            identity = Identity(command.session_id, b"", 0, command.subject, command.attributes)
+            pairs += shared_keys(policy, identity).items()
+    return keys + [("shared", *pair) for pair in pairs]

@@ -12,18 +12,20 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple, Protocol, cast
 
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.commands import Command, Expire, GetDecision, Report
+from statelatch_sidecar.domain.commands import Command, Expire, GetDecision, GetEntity, Report
 from statelatch_sidecar.domain.decision import Ticket
+from statelatch_sidecar.domain.entity import Entity, Span, SpanNotLoaded
 from statelatch_sidecar.domain.errors import CallError, Cause, overloaded, shutting_down
 from statelatch_sidecar.domain.record import SIDECAR, Record
 from statelatch_sidecar.domain.session import Position
-from statelatch_sidecar.engine import Result
+from statelatch_sidecar.engine import Result, SessionView
 from statelatch_sidecar.ledger.detached import Detached
 from statelatch_sidecar.ledger.rows import key_of
-from statelatch_sidecar.ledger.store import Damaged, SharedStore, Store
+from statelatch_sidecar.ledger.store import Damaged, SharedStore, Store, StoreError
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.commit_batch import Answer, Clock, CommitBatch
 from statelatch_sidecar.runtime.faults import as_call_error
@@ -34,7 +36,7 @@ from statelatch_sidecar.runtime.transactions import TransactionRunner, Value, Wo
 
 _TIMER_INTERVAL_S = 0.25
 _FLEET_TIMER_INTERVAL_S = 0.5
-# After a turn of this many calls, the next waits for more, while one arrives in each such time.
+# After a commit of this many calls, the next waits for more, while one arrives in each such time.
 _BUSY_JOBS = 4
 _GATHER_S = 0.001
 _GATHERED_COMMANDS = 48
@@ -45,7 +47,10 @@ def system_clock() -> int:
 
 
 class Observer(Protocol):
-    """Each call is a callback of its own on the event loop, so no fault in it reaches a caller."""
+    """Hears of commits and answers, for telemetry.
+
+    Each call is a callback of its own on the event loop, so no fault in it reaches a caller.
+    """
 
     def committed(self, records: Sequence[Record]) -> None: ...
 
@@ -56,12 +61,16 @@ class Observer(Protocol):
 
 
 class _Job(NamedTuple):
+    """The commands of one call, as they wait in the queue."""
+
     commands: Sequence[Command]
     actor: str
     answers: "asyncio.Future[list[Answer]]"
 
 
 class Runtime:
+    """The queue of commands, the task that decides them, and the timer for their deadlines."""
+
     def __init__(
         self, store: Store, policy: Policy, clock: Clock = system_clock, instance: str = ""
     ) -> None:
@@ -89,7 +98,7 @@ class Runtime:
         return self.transactions.policy
 
     async def start(self) -> None:
-        """Raises `CallError` if the policy does not fit the sessions in the store."""
+        """Put the policy into effect, and start. Raises `CallError` if the policy is refused."""
         await self.adopt(self.policy, SIDECAR)
         first = await self.store.own.entries_at([Position(1, 1)])
         self.ledger_id = first[0].hash if first else b""
@@ -118,14 +127,8 @@ class Runtime:
         return plan
 
     async def run_exclusive(self, work: Work[Value]) -> Value:
-        """A turn of its own, with no other in the fleet beside it."""
-
-        async def take() -> Value:
-            async with self.transactions.lock:
-                return await self.transactions.run(work, None)
-
-        self._admit(())
-        return await self._detached.run(take())
+        """Run `work` in a transaction of its own, with no other in the fleet beside it."""
+        return await self._run_apart(work, None)
 
     def decision_id(self, session_id: str, request_id: str) -> str:
         """One request has one id, so a repeat finds its first decision. No two ledgers share one.
@@ -161,10 +164,29 @@ class Runtime:
             raise answer
         return answer
 
+    async def read_view(self, view: SessionView, reading: Callable[[], Value]) -> Value:
+        """Call a function that reads a result's entities, and load the spans that it needs.
+
+        An entity that lacks one is replaced by the entity as it is now, which may be newer.
+        """
+        spans: list[Span] = []
+        while True:
+            try:
+                return reading()
+            except SpanNotLoaded as missing:
+                name, shared_key = missing.span.name, missing.span.shared_key
+                spans.append(missing.span)
+            work = partial(_load_entity, spans=[span for span in spans if span.name == name])
+            try:
+                entity = await self._run_apart(work, [GetEntity("", name, shared_key)])
+            except StoreError as error:
+                raise as_call_error(error) from None
+            view.entities.stored[name] = entity
+
     async def wait_while(
         self, decision_id: str, waiting: Callable[[Ticket], object], wait_s: float
     ) -> Result:
-        """The decision, once it has stopped waiting or the time is up."""
+        """Return the decision, once it has stopped waiting or the time is up."""
         end_s = time.monotonic() + wait_s
         with self.notifier.subscribe(decision_id) as woken:
             while True:
@@ -187,9 +209,19 @@ class Runtime:
             self._waiting_claims -= 1
 
     def require_room(self, count: int, *, settling: bool = False) -> None:
-        """Room is kept for what ends a grant, since a grant with no report holds its session."""
+        """Refuse calls past the queue's bound. Reports have more room: a grant waits for each."""
         if self._waiting_commands + count > limits.WAITING_CALLS * (1 + settling):
             raise overloaded(f"more than {limits.WAITING_CALLS} calls are waiting")
+
+    async def _run_apart(self, work: Work[Value], commands: Sequence[Command] | None) -> Value:
+        """Run a transaction outside the queue, and to its end even if the caller gives up."""
+
+        async def run() -> Value:
+            async with self.transactions.lock:
+                return await self.transactions.run(work, commands)
+
+        self._admit(())
+        return await self._detached.run(run())
 
     def _admit(self, commands: Sequence[Command]) -> None:
         if self._stopping.is_set():
@@ -270,7 +302,7 @@ class Runtime:
     async def _put_back(self, jobs: list[_Job]) -> None:
         self._jobs.extendleft(reversed(jobs))
         self._waiting_commands += sum(len(job.commands) for job in jobs)
-        # A turn of reads waits for nothing, and its callers must first let go of their answers.
+        # A batch of reads waits for nothing, and its callers must first let go of their answers.
         await asyncio.sleep(0)
 
     def _committed(self, records: list[Record]) -> None:
@@ -292,9 +324,10 @@ class Runtime:
             await asyncio.wait([stopping], timeout=interval_s)
 
     async def _expire(self) -> bool:
-        """Whether more may be due. Deadlines are in the store, so any sidecar ends them, even late.
+        """End the grants and reviews that are overdue, and return whether more may be.
 
-        Of sidecars that try at once, the first ends the grant and the others find nothing to do.
+        Deadlines are in the store, so any sidecar ends them, even late. Of sidecars that try at
+        once, the first ends the grant and the others find nothing to do.
         """
         limit = self.transactions.max_commands
         owners = await self.store.reader.owners_due(self.clock(), limit)
@@ -302,6 +335,15 @@ class Runtime:
         answers = await self.submit(expiries, SIDECAR) if expiries else []
         may_be_more = len(owners) == limit or len(answers) < len(owners)
         return may_be_more and all(isinstance(answer, Result) for answer in answers)
+
+
+async def _load_entity(batch: CommitBatch, spans: Sequence[Span]) -> Entity:
+    """Return a shared entity with these spans loaded."""
+    name, shared_key = spans[0].name, spans[0].shared_key
+    await batch.load([("shared", name, shared_key)])
+    if missing := [span for span in spans if not batch.state.shared(name, shared_key).has(span)]:
+        await batch.load_spans(missing)
+    return batch.state.shared(name, shared_key)
 
 
 async def _answer(batch: CommitBatch, job: _Job, *, flooded: bool) -> list[Answer]:

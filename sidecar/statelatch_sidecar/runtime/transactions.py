@@ -1,6 +1,6 @@
-"""A turn: one transaction on the store, in which a group of commands is decided and committed.
+"""Running transactions: in each, a batch of commands is decided and committed.
 
-A sidecar takes one turn at a time. If one fails, all that is in memory is dropped and read again.
+A sidecar runs one at a time. If one fails, all that is in memory is dropped and read again.
 """
 
 import asyncio
@@ -11,11 +11,11 @@ from statelatch_sidecar.domain.commands import Command
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.engine import Policies
+from statelatch_sidecar.ledger.cache import Cache
 from statelatch_sidecar.ledger.loading import load
 from statelatch_sidecar.ledger.rows import ADOPTED
 from statelatch_sidecar.ledger.store import Aborted, Store
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.runtime.cache import Cache
 from statelatch_sidecar.runtime.commit_batch import Answer, Clock, CommitBatch, KnownPolicies
 
 RETRIES = 3
@@ -25,13 +25,13 @@ Work = Callable[[CommitBatch], Awaitable[Value]]
 
 
 class NeedsExclusive(Exception):
-    """The group has written what every other turn reads."""
+    """The batch has written what every other transaction reads, so it must run again, alone."""
 
 
 class TransactionRunner:
-    """On a store that no other sidecar writes, where whatever is in memory is current."""
+    """Runs transactions on a store that no other sidecar writes, so its cache is always current."""
 
-    # How many commands a turn takes from the queue.
+    # How many commands a transaction takes from the queue.
     max_commands = 512
 
     def __init__(
@@ -50,13 +50,14 @@ class TransactionRunner:
 
     @property
     def unavailable_error(self) -> CallError | None:
-        """Why no turn can be taken now, where that is known without trying."""
+        """Why no transaction can run now, where that is known without trying."""
         return None
 
     async def run(self, work: Work[Value], commands: Sequence[Command] | None) -> Value:
-        """With no commands to go by, the turn runs alone in the fleet. Hold `lock` to call this.
+        """Run `work` in one transaction, which is exclusive if `commands` is None.
 
-        `work` may be called more than once. Cancelling this could stop a commit half way.
+        Hold `lock` to call this, and never cancel it: that could stop a commit half way. `work`
+        may be called more than once.
         """
         retries = 0
         while True:
@@ -78,11 +79,11 @@ class TransactionRunner:
                 return result
 
     async def read(self, commands: Sequence[Command], actor: str) -> list[Answer] | None:
-        """The answers, if they need no turn."""
+        """Return the commands' answers if they need no transaction, and otherwise None."""
         return None
 
     async def check(self) -> None:
-        """Bring `trouble` up to date. Hold `lock` to call this."""
+        """Bring `unavailable_error` up to date. Hold `lock` to call this."""
 
     async def _begin(self, commands: Sequence[Command] | None) -> CommitBatch:
         lease = await self._store.begin(())

@@ -1,5 +1,7 @@
 """`AdminService`."""
 
+from functools import partial
+
 from statelatch.v1 import admin_service_pb2 as pb
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.errors import CallError, Cause
@@ -15,6 +17,8 @@ from statelatch_sidecar.server.session_list import page_of_sessions
 
 
 class AdminService:
+    """The RPCs of an operator. Each takes a request and its caller."""
+
     def __init__(
         self, runtime: Runtime, reloader: Reloader, backups: Backups | None, eraser: Eraser
     ) -> None:
@@ -51,9 +55,11 @@ class AdminService:
     ) -> pb.GetEntityResponse:
         session_id, shared_key = _owner(request)
         command = commands.GetEntity(session_id, checked_id("entity", request.entity), shared_key)
-        draft = (await self._runtime.run(command, caller.actor)).session
-        entity = replies.entity(draft, request.entity, request.entity_view, reveal=request.reveal)
-        return pb.GetEntityResponse(entity=entity)
+        view = (await self._runtime.run(command, caller.actor)).session
+        show = partial(
+            replies.entity, view, request.entity, request.entity_view, reveal=request.reveal
+        )
+        return pb.GetEntityResponse(entity=await self._runtime.read_view(view, show))
 
     async def list_sessions(
         self, request: pb.ListSessionsRequest, caller: Caller
@@ -96,7 +102,8 @@ class AdminService:
             comment=request.comment.strip(),
         )
         reply = await self._runtime.run(command, caller.actor)
-        entity = replies.entity(reply.session, request.entity)
+        show = partial(replies.entity, reply.session, request.entity)
+        entity = await self._runtime.read_view(reply.session, show)
         return pb.CorrectEntityResponse(entity=entity, duplicate=reply.duplicate)
 
     async def resume_agent(

@@ -150,7 +150,8 @@ class AgentService:
         else:
             reply = await self._runtime.run(command, caller.actor)
         self._steering.observe(command, reply)
-        return self._rpcs[name].response(request, reply)
+        respond = partial(self._rpcs[name].response, request, reply)
+        return await self._runtime.read_view(reply.session, respond)
 
     open_session = partialmethod(_call, "open_session")
     get_session = partialmethod(_call, "get_session")
@@ -180,7 +181,7 @@ class AgentService:
             for member, command in zip(members, hinted, strict=True):
                 member.command = command
         await self._run_members([member for member in members if member.command], caller)
-        return self._batch_response(members)
+        return await self._batch_response(members)
 
     def _command(self, name: str, request: Any, caller: Caller) -> Command:
         if name == "get_session":
@@ -234,14 +235,14 @@ class AgentService:
             return await self._executor.execute(command, caller.actor, onward_trace(caller.trace))
         return await self._runtime.run(command, caller.actor)
 
-    def _batch_response(self, members: list[_Member]) -> pb.BatchResponse:
+    async def _batch_response(self, members: list[_Member]) -> pb.BatchResponse:
         """Return the members' results, within a bound, since each may hold a whole session."""
         response = pb.BatchResponse()
         results = [(member, response.results.add(), _is_new_grant(member)) for member in members]
         # Every new grant is sent, so the other answers have the room that the grants leave.
         for member, result, is_grant in results:
             if is_grant:
-                self._fill(result, member)
+                await self._fill(result, member)
         room_bytes = limits.BATCH_RESPONSE_BYTES - response.ByteSize()
         for member, result, is_grant in results:
             if isinstance(member.answer, CallError):
@@ -252,17 +253,18 @@ class AgentService:
             if is_grant:
                 continue
             if room_bytes > 0:
-                self._fill(result, member)
+                await self._fill(result, member)
                 room_bytes -= result.ByteSize()
             if room_bytes <= 0:
                 _fail(result, _NO_ROOM)
         return response
 
-    def _fill(self, result: pb.BatchResult, member: _Member) -> None:
+    async def _fill(self, result: pb.BatchResult, member: _Member) -> None:
         """Write the response of a member that the engine has answered."""
         assert not isinstance(member.answer, CallError)
+        respond = partial(self._rpcs[member.name].response, member.request, member.answer)
         try:
-            own = self._rpcs[member.name].response(member.request, member.answer)
+            own = await self._runtime.read_view(member.answer.session, respond)
         except Exception as error:
             _fail(result, as_call_error(error))
         else:

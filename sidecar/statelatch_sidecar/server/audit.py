@@ -120,7 +120,7 @@ class AuditService:
     async def verify_ledger(
         self, request: pb.VerifyLedgerRequest, caller: Caller
     ) -> pb.VerifyLedgerResponse:
-        # Each check holds all of the state in memory, so they take turns.
+        # One at a time, so that their memory and their scratch files do not add up.
         async with self._verifying:
             start = datetime.now(UTC)
             found = await verify(self._reader, decisions=request.decisions)

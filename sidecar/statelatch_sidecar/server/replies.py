@@ -6,6 +6,7 @@ from google.protobuf import any_pb2
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from statelatch.v1 import decision_pb2, session_pb2
+from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Propose
 from statelatch_sidecar.domain.decision import Finding, Grant, Shadow, Ticket
 from statelatch_sidecar.domain.session import Hold
@@ -89,17 +90,29 @@ def session(session: SessionView, view: int, *, reveal: bool = False) -> session
 def entity(
     session: SessionView, name: str, view: int = 0, *, reveal: bool = False
 ) -> session_pb2.Entity:
-    stored, shape = session.entity(name), session.policy.entities[name].shape
+    shape, entities = session.policy.entities[name].shape, session.entities
+    head, omitted = entities.head(name), []
+    if head.shared_key and head.size_bytes > limits.ENTITY_BYTES:
+        omitted = sorted(field for field, count in head.entry_counts.items() if count)
+    if omitted:
+        values = {f: entities.value(name, f) for f in head.field_versions if f not in omitted}
+        fields = {field: value for field, value in values.items() if value is not None}
+        marks = [entities.mark(name, field, None) for field in shape.by_json_name]
+    else:
+        stored = session.entity(name)
+        fields, marks = stored.fields, stored.marks_of(None)
 
     def shown(mark: str | None) -> Json:
-        return shape.with_zeros(masked(stored.fields, () if reveal else shape.secrets, mark))
+        members = shape.with_zeros(masked(fields, () if reveal else shape.secrets, mark))
+        return {field: value for field, value in members.items() if field not in omitted}
 
     return session_pb2.Entity(
         value_json=canonical(shown(REDACTED)).decode(),
-        field_versions=stored.head.field_versions,
+        field_versions=head.field_versions,
         value=packed(shape, shown(None)) if view == session_pb2.ENTITY_VIEW_PACKED else None,
-        shared_key=stored.head.shared_key,
-        unknown_fields=sorted({mark.field for mark in stored.marks_of(None) if mark.gaps}),
+        shared_key=head.shared_key,
+        unknown_fields=sorted({mark.field for mark in marks if mark.gaps}),
+        omitted_fields=omitted,
     )
 
 

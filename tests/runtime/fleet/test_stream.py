@@ -201,8 +201,8 @@ TAMPERINGS = {
     "UPDATE chains SET sequence = 2 WHERE chain = 3": "outside chain 3",
     "UPDATE chains SET hash = sha256(hash) WHERE chain = 2": "ends elsewhere",
     "INSERT INTO records SELECT 40, 1, kind, NULL, NULL, header, hash FROM records LIMIT 1": "40",
-    "UPDATE state SET value = '0' WHERE part LIKE '%spent%'": "account",
-    "UPDATE state SET part_key = 'hidden' WHERE part LIKE '%spent%'": "another name",
+    "UPDATE state SET value = '0' WHERE part LIKE '%spent%null]'": "account",
+    "UPDATE state SET part_key = 'hidden' WHERE part LIKE '%spent%null]'": "another name",
     "UPDATE state SET due_us = NULL": "s2",
     "DELETE FROM shared_writes WHERE chain = 3": "the index",
 }

@@ -4,7 +4,7 @@ import grpc
 import pytest
 
 from statelatch.v1.admin_service_pb2 import CreateBackupRequest
-from statelatch.v1.decision_pb2 import OUTCOME_FAILED, VERDICT_ALLOW, VERDICT_DENY
+from statelatch.v1.decision_pb2 import OUTCOME_FAILED, REASON_BUSY, VERDICT_ALLOW, VERDICT_DENY
 from statelatch.v1.record_pb2 import RECORD_KIND_ERASURE
 from statelatch_sidecar.ledger.verifying import verify
 from statelatch_sidecar.runtime.backups import BackupSchedule
@@ -44,6 +44,12 @@ from tests.support.sidecars import Clock, served
 
 PERSON = "ada.quillfeather"
 PERSONAL = (PERSON, "my-own-nickname", "my-own-message", "my-own-note", "my-own-street")
+LOCKING = """\
+  claim:
+    guards: [{name: free, require: "!('prize' in tenant.codes)"}]
+    on_success: [{set: {"tenant.codes['prize']": "'taken'"}}]
+  finish:
+"""
 
 
 async def leave_traces(sidecar, session_id):
@@ -244,6 +250,26 @@ async def test_it_is_refused_until_all_is_settled(sidecar):
     [listed] = (await list_holds(sidecar)).holds
     await release(sidecar, listed.hold.hold_id, outcome=OUTCOME_FAILED)
     assert (await erase(sidecar)).session_count == 1
+
+
+async def test_no_lock_outlasts_the_session_that_took_it(tmp_path, store_url):
+    yaml = YAML.replace("  finish:\n", LOCKING).replace("[look,", "[claim, look,")
+    async with served(policy_from(yaml, PROTO), tmp_path / "data", store_url=store_url) as sidecar:
+        for name in ("s1", "s2"):
+            await begin(sidecar, name, name)
+        locking = await propose(sidecar, "claim")
+        await sidecar.agent.Report(report(locking, unknown="?"))
+        await close(sidecar)
+        await round_after(sidecar, 31, finished_days=1)
+        for target in ({"subject": "s1"}, {"session_id": "s1"}):
+            assert (await failure(erase(sidecar, **target)))[1] == "CHANGE_REFUSED"
+        assert (await propose(sidecar, "claim", {}, "s2")).reason == REASON_BUSY
+
+        [listed] = (await list_holds(sidecar)).holds
+        await release(sidecar, listed.hold.hold_id, outcome=OUTCOME_FAILED)
+        await erase(sidecar, "s1")
+        assert (await propose(sidecar, "claim", {}, "s2")).verdict == VERDICT_ALLOW
+        await assert_intact(sidecar)
 
 
 async def test_a_repeat_or_a_stranger_writes_nothing(sidecar):

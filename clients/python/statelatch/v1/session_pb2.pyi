@@ -233,6 +233,7 @@ class Entity(google.protobuf.message.Message):
     VALUE_FIELD_NUMBER: builtins.int
     SHARED_KEY_FIELD_NUMBER: builtins.int
     UNKNOWN_FIELDS_FIELD_NUMBER: builtins.int
+    OMITTED_FIELDS_FIELD_NUMBER: builtins.int
     value_json: builtins.str
     """The value as a JSON object: declared field names, integers as numbers, zeros included. A
     `debug_redact` field that is set reads "[redacted]".
@@ -253,6 +254,10 @@ class Entity(google.protobuf.message.Message):
         them did not apply. `value_json` has their last values, on which no rule passes.
         """
 
+    @property
+    def omitted_fields(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The maps that `value_json` and `value` leave out, because a shared entity has grown past 1 MiB."""
+
     def __init__(
         self,
         *,
@@ -261,9 +266,10 @@ class Entity(google.protobuf.message.Message):
         value: google.protobuf.any_pb2.Any | None = ...,
         shared_key: builtins.str = ...,
         unknown_fields: collections.abc.Iterable[builtins.str] | None = ...,
+        omitted_fields: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["field_versions", b"field_versions", "shared_key", b"shared_key", "unknown_fields", b"unknown_fields", "value", b"value", "value_json", b"value_json"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["field_versions", b"field_versions", "omitted_fields", b"omitted_fields", "shared_key", b"shared_key", "unknown_fields", b"unknown_fields", "value", b"value", "value_json", b"value_json"]) -> None: ...
 
 global___Entity = Entity
 

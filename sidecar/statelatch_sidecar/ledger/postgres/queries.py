@@ -10,7 +10,7 @@ from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.ledger.compression import entries_from
 from statelatch_sidecar.ledger.postgres.connection import Connection, columns
 from statelatch_sidecar.ledger.postgres.lookups import each, sizes_of_next
-from statelatch_sidecar.ledger.postgres.schema import index_key
+from statelatch_sidecar.ledger.postgres.schema import KEY_PREFIX_LENGTH, index_key
 from statelatch_sidecar.ledger.store import (
     Entry,
     Extent,
@@ -99,6 +99,11 @@ class Queries:
     async def rows_at(self, names: Collection[tuple[str, str]]) -> list[Row]:
         keys = columns([(index_key(owner), index_key(part)) for owner, part in set(names)], 2)
         return await self._rows(each(_ROWS, owner_key="text", part_key="text"), *keys)
+
+    async def rows_starting(self, owner: str, prefix: str) -> list[Row]:
+        query = f"{_ROWS} WHERE owner_key = $1 AND part_key >= $2 AND part_key < $2 || chr(1114111)"
+        rows = await self._rows(query, index_key(owner), prefix[:KEY_PREFIX_LENGTH])
+        return [row for row in rows if row.part.startswith(prefix)]
 
     async def rows_after(self, owner: str, part: str, value: bytes | None, limit: int) -> list[Row]:
         query = f"""{_ROWS} WHERE owner_key = $1 AND part_key > $2

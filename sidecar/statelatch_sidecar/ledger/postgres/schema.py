@@ -4,6 +4,8 @@ import hashlib
 
 CHAINS = 32
 _LONGEST_KEY_BYTES = 1000
+# How much of a longer name its index key starts with.
+KEY_PREFIX_LENGTH = 100
 
 STEPS = [
     f"""
@@ -77,4 +79,4 @@ def index_key(name: str) -> str:
     data = name.encode()
     if len(data) <= _LONGEST_KEY_BYTES:
         return name
-    return f"{name[:100]}\n{hashlib.sha256(data).hexdigest()}"
+    return f"{name[:KEY_PREFIX_LENGTH]}\n{hashlib.sha256(data).hexdigest()}"

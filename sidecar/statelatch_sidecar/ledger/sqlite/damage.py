@@ -6,11 +6,11 @@ write-ahead log at the first damaged frame, as after a crash, which forgets the 
 
 import os
 import sqlite3
-import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 from statelatch_sidecar.ledger.store import Damaged, Row, StoreError, damaged_row
 
@@ -28,23 +28,27 @@ def store_error(path: Path, error: sqlite3.Error) -> StoreError:
     return StoreError(f"{path}: {error}")
 
 
-def checksum(row: Row) -> bytes:
-    name = f"{row.sequence} {row.owner} {row.part} {row.due_us}"
-    return zlib.crc32(row.value or b"", zlib.crc32(name.encode())).to_bytes(4)
+def checksums(rows: Iterable[Row]) -> list[bytes]:
+    """Return the CRC-32 of each row."""
+    return [
+        crc32(value or b"", crc32(f"{sequence} {owner} {part} {due_us}".encode())).to_bytes(4)
+        for _, sequence, owner, part, value, due_us in rows
+    ]
 
 
-def sound_row(columns: Sequence[Any]) -> Row:
-    """Of a row's columns and its checksum."""
-    row = Row._make(columns[:-1])
-    if checksum(row) != columns[-1]:
-        raise damaged_row(row)
-    return row
+def sound_rows(found: Sequence[Sequence[Any]]) -> list[Row]:
+    """Make rows of stored columns that end in a checksum. Raises `Damaged`."""
+    rows = [Row(*columns[:-1]) for columns in found]
+    for row, checksum, columns in zip(rows, checksums(rows), found, strict=True):
+        if checksum != columns[-1]:
+            raise damaged_row(row)
+    return rows
 
 
 def row_as_found(columns: Sequence[Any]) -> Row:
-    """For a check of all rows, which must go on. A damaged one has a value that no record gives."""
+    """Make a row for a check that must go on. A damaged row gets a value that no record gives."""
     row = Row._make(columns[:-1])
-    return row if checksum(row) == columns[-1] else row._replace(value=b"")
+    return row if checksums([row]) == [columns[-1]] else row._replace(value=b"")
 
 
 class CommitMarker:

@@ -10,7 +10,7 @@ from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.ledger.compression import entries_from
-from statelatch_sidecar.ledger.sqlite.damage import sound_row
+from statelatch_sidecar.ledger.sqlite.damage import sound_rows
 from statelatch_sidecar.ledger.sqlite.schema import APPLICATION_ID
 from statelatch_sidecar.ledger.store import (
     Entry,
@@ -29,6 +29,7 @@ _ENTRIES = f"""SELECT {CHAIN}, sequence, kind, session_id, decision_id, CAST(hea
     CAST(hash AS BLOB), CAST(salt AS BLOB), CAST(body AS BLOB), sequence FROM records"""
 ROWS = f"""SELECT {CHAIN}, sequence, owner, part, CAST(state.value AS BLOB), due_us, checksum
     FROM state"""
+STARTING = "owner = ?1 AND part >= ?2 AND part < ?2 || char(1114111)"
 _LISTED = "IN (SELECT value FROM json_each(?))"
 _NEXT = "sequence > :after AND sequence <= :until ORDER BY sequence LIMIT :limit"
 
@@ -95,18 +96,19 @@ class Queries(ABC):
 
     async def rows(self, owners: Collection[str]) -> list[Row]:
         found = await self.fetch(f"{ROWS} WHERE owner {_LISTED}", [json_text(list(owners))])
-        return list(map(sound_row, found))
+        return sound_rows(found)
 
     async def rows_at(self, names: Collection[tuple[str, str]]) -> list[Row]:
         named = "json_extract(name.value, '$[0]'), json_extract(name.value, '$[1]')"
         query = f"{ROWS} WHERE (owner, part) IN (SELECT {named} FROM json_each(?) AS name)"
-        return list(map(sound_row, await self.fetch(query, [json_text(list(names))])))
+        return sound_rows(await self.fetch(query, [json_text(list(names))]))
+
+    async def rows_starting(self, owner: str, prefix: str) -> list[Row]:
+        return sound_rows(await self.fetch(f"{ROWS} WHERE {STARTING}", [owner, prefix]))
 
     async def rows_after(self, owner: str, part: str, value: bytes | None, limit: int) -> list[Row]:
         wanted = "owner = ? AND part > ? AND value = coalesce(?, value) ORDER BY part LIMIT ?"
-        return list(
-            map(sound_row, await self.fetch(f"{ROWS} WHERE {wanted}", [owner, part, value, limit]))
-        )
+        return sound_rows(await self.fetch(f"{ROWS} WHERE {wanted}", [owner, part, value, limit]))
 
     async def row_count(self, owner: str) -> int:
         [(count,)] = await self.fetch("SELECT count(*) FROM state WHERE owner = ?", [owner])

@@ -92,7 +92,7 @@ class SqliteReader(Queries):
         try:
             # A scan that is given up ends with its connection, and could not be closed after it.
             cursor = await self._connection.execute(query, parameters)
-            while page := await cursor.fetchmany(500):
+            while page := await cursor.fetchmany(100):
                 for values in page:
                     yield make(values)
         except sqlite3.Error as error:

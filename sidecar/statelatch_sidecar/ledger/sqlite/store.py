@@ -7,10 +7,9 @@ waits for nothing.
 
 import asyncio
 import fcntl
-import itertools
 import os
 import sqlite3
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from pathlib import Path
@@ -19,12 +18,10 @@ from typing import Any, TypeVar
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.ledger.chain import unseal
-from statelatch_sidecar.ledger.compression import compressed, stored_columns
 from statelatch_sidecar.ledger.disk import sync
 from statelatch_sidecar.ledger.formats import require_writable, steps_from
 from statelatch_sidecar.ledger.sqlite.damage import (
     CommitMarker,
-    checksum,
     lost_commits,
     marked,
     store_error,
@@ -34,6 +31,7 @@ from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME, SqliteReader
 from statelatch_sidecar.ledger.sqlite.repacking import repack
 from statelatch_sidecar.ledger.sqlite.schema import PAGE_BYTES, STEPS
 from statelatch_sidecar.ledger.sqlite.wiping import LogInUse, Wipe
+from statelatch_sidecar.ledger.sqlite.writing import Statement, statements_of
 from statelatch_sidecar.ledger.store import GENESIS, Damaged, Lease, StoreError, Tip, Writes
 
 _CHECKPOINT_PAGES = 8 * MIB // PAGE_BYTES
@@ -47,13 +45,11 @@ PRAGMA fullfsync = ON;
 PRAGMA secure_delete = ON;
 PRAGMA journal_size_limit = {16 * MIB};
 """
-_ROWS_A_STATEMENT = 256
 # It exists from before an erasure's commit until the file is wiped.
 _WIPE_FLAG = f"{FILE_NAME}-erasing"
 # How long a wipe waits for a reader to end its snapshot, and how often it looks.
 READER_WAIT_S, _READER_POLL_S = 120.0, 0.5
 
-_Statement = tuple[str, Sequence[Any]]
 Result = TypeVar("Result")
 
 
@@ -144,7 +140,7 @@ class SqliteStore:
 
     async def commit(self, writes: Writes) -> None:
         if writes.entries:
-            await self._on_thread(self._commit, list(_statements(writes)), bool(writes.erased))
+            await self._on_thread(self._commit, list(statements_of(writes)), bool(writes.erased))
             self._tip = writes.entries[-1].tip
             self._mark.move(self._tip.sequence)
 
@@ -189,7 +185,7 @@ class SqliteStore:
                 return unseal(entry).header.engine_revision
         return 0
 
-    def _commit(self, statements: list[_Statement], erases: bool) -> None:
+    def _commit(self, statements: list[Statement], erases: bool) -> None:
         if erases:
             (self._folder / _WIPE_FLAG).touch(mode=0o600)
             sync(self._folder)
@@ -207,32 +203,6 @@ class SqliteStore:
             raise StoreError(str(error)) from None
         except sqlite3.Error as error:
             raise store_error(self._folder / FILE_NAME, error) from None
-
-
-def _statements(writes: Writes) -> Iterator[_Statement]:
-    """There is one chain, in which a record's number is its sequence, so neither is stored."""
-    rows = writes.rows.values()
-    yield from _inserts("INSERT INTO records", [c[1:] for c in stored_columns(writes.entries)])
-    kept = [(*row[1:], checksum(row)) for row in rows if row.value is not None]
-    yield from _inserts("REPLACE INTO state", kept)
-    shared = [(write.owner, write.sequence) for write in writes.shared_writes]
-    yield from _inserts("INSERT INTO shared_writes", shared)
-    for row in rows:
-        if row.value is None:
-            yield "DELETE FROM state WHERE owner = ? AND part = ?", (row.owner, row.part)
-    for at, residue in writes.drops.items():
-        values = (compressed(residue), at.sequence)
-        yield "UPDATE records SET salt = NULL, body = ? WHERE sequence = ?", values
-    for owner in writes.erased:
-        yield "DELETE FROM shared_writes WHERE owner = ?", (owner,)
-
-
-def _inserts(statement: str, rows: Sequence[tuple[Any, ...]]) -> Iterator[_Statement]:
-    """Many rows in each, since every statement must take the interpreter's lock again."""
-    for start in range(0, len(rows), _ROWS_A_STATEMENT):
-        chunk = rows[start : start + _ROWS_A_STATEMENT]
-        places = ",".join([f"({','.join('?' * len(chunk[0]))})"] * len(chunk))
-        yield f"{statement} VALUES {places}", list(itertools.chain.from_iterable(chunk))
 
 
 def _lock(folder: Path) -> int:

@@ -3,20 +3,20 @@
 import msgspec
 
 from statelatch_sidecar.domain.record import Header, Kind, Record, Retention
-from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.ledger import chain
 from statelatch_sidecar.ledger.store import GENESIS, Entry
 from statelatch_sidecar.ledger.verifying.findings import Findings
+from statelatch_sidecar.ledger.verifying.scratch import Scratch
 
 
 class ChainCheck:
-    def __init__(self, findings: Findings, retention: Retention) -> None:
-        self._findings, self._retention = findings, retention
-        # The digest of each residue that no erasure has owned to yet.
-        self._unexplained: dict[Position, str] = {}
+    """Takes every entry, in the ledger's order."""
+
+    def __init__(self, findings: Findings, retention: Retention, scratch: Scratch) -> None:
+        self._findings, self._retention, self._scratch = findings, retention, scratch
 
     def check(self, entry: Entry) -> Record | None:
-        """The record, if it is sound and follows the last one of its chain."""
+        """Return the record, if it is sound and follows the last one of its chain."""
         findings = self._findings
         before, expected = findings.tips.get(entry.chain, GENESIS), findings.next_in(entry.chain)
         findings.tips[entry.chain] = entry.tip
@@ -37,13 +37,12 @@ class ChainCheck:
         if isinstance(found, str):
             findings.fail(entry.position, found)
             return None
-        for position, digest in found.body.residues:
-            if self._unexplained.get(position) == digest:
-                del self._unexplained[position]
+        if found.body.residues:
+            self._scratch.take_residues(found.body.residues)
         return found if follows else None
 
     def finish(self) -> None:
-        for position in self._unexplained:
+        for position in self._scratch.remaining_residues():
             self._findings.fail(position, "its body is gone, and no erasure accounts for that")
 
     def _opened(self, entry: Entry) -> Record | str:
@@ -64,7 +63,7 @@ class ChainCheck:
         if header.kind is Kind.POLICY:
             return "its body is gone, and a policy's is kept for good"
         if not self._retention.has_dropped(entry.position):
-            self._unexplained[entry.position] = chain.residue_digest(header, entry.body)
+            self._scratch.put_residue(entry.position, chain.residue_digest(header, entry.body))
         elif entry.body is not None:
             return "its body has no salt"
         return None

@@ -5,6 +5,7 @@ problem. Where an earlier revision did, a difference is noted as revised and is 
 """
 
 import asyncio
+import re
 from dataclasses import dataclass
 
 import msgspec
@@ -16,14 +17,15 @@ from statelatch_sidecar.domain.record import (
     UNCOMMANDED,
     Body,
     Header,
+    PolicyText,
     Record,
     Retention,
 )
 from statelatch_sidecar.domain.session import FORGOTTEN, Position
-from statelatch_sidecar.domain.state import State
 from statelatch_sidecar.domain.values import canonical
 from statelatch_sidecar.engine import Policies, decide
 from statelatch_sidecar.ledger.verifying.findings import Findings
+from statelatch_sidecar.ledger.verifying.rebuilt import RebuiltState
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
@@ -33,12 +35,15 @@ WORDING = frozenset({"message", "expected", "last_denial"})
 # How the engine keeps its books. Revisions differ in these without deciding anything otherwise.
 _BOOKKEEPING = frozenset(
     {"heads", "marks", "locks", "pool", "versions", "shared_versions", "removed", "reads"}
-    | {"allowed_actions", "stopped"}
+    | {"allowed_actions", "stopped", "successes"}
 )
 _SEALING = frozenset(
     {"engine_revision", "instance", "chain", "sequence", "session_previous"}
     | {"body_digest", "previous_hash"}
 )
+# A policy reads a session's user messages by their name, or as a part of the whole session.
+_MAY_READ_MESSAGES = re.compile(r"user_messages|\bsession\b(?!\s*\.)")
+_COMPILED_POLICIES = 4
 
 
 @dataclass
@@ -53,12 +58,29 @@ class _Command:
     lacks_messages: bool = False
 
 
+class _StoredPolicies(dict[str, Policy]):
+    """Policies by version. Only the last few stay compiled, and any other is compiled again."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.texts: dict[str, PolicyText] = {}
+
+    def add(self, policy: Policy) -> Policy:
+        if len(self) == _COMPILED_POLICIES:
+            del self[next(iter(self))]
+        self[policy.version], self.texts[policy.version] = policy, policy.text
+        return policy
+
+    def __missing__(self, version: str) -> Policy:
+        return self.add(load_stored_policy(self.texts[version]))
+
+
 class Derivation:
     """Takes each record in order, before the state applies it."""
 
-    def __init__(self, findings: Findings, state: State, retention: Retention) -> None:
+    def __init__(self, findings: Findings, state: RebuiltState, retention: Retention) -> None:
         self._findings, self._state, self._retention = findings, state, retention
-        self._policies: dict[str, Policy] = {}
+        self._policies = _StoredPolicies()
         # By chain: a command's records follow each other in one chain, while other chains go on.
         self._commands: dict[int, _Command] = {}
         # The chains whose first records after the base may come of a command that is in it.
@@ -78,7 +100,7 @@ class Derivation:
                 self._findings.fail(header.position, problem)
             return
         if body.command:
-            self._run_again(record)
+            await self._run_again(record)
         command = self._commands.get(header.chain)
         if command is None or command.header.engine_revision != header.engine_revision:
             if header.chain not in self._midway:
@@ -93,25 +115,31 @@ class Derivation:
             missing = "it is missing: the last command gave a record of kind {} too"
             self._end_command(self._findings.next_in(chain), missing)
 
-    def _run_again(self, record: Record) -> None:
+    async def _run_again(self, record: Record) -> None:
         header, recorded = record.header, record.body.command
         assert recorded
         command = self._commands[header.chain] = _Command(header, None)
-        policy = self._policies.get(header.policy_version)
-        if policy is None:
+        if header.policy_version not in self._policies.texts:
             problem = f"the ledger does not hold its policy, {header.policy_version}"
             self._findings.fail(header.position, problem)
             return
         self._findings.derived_count += 1
-        session = self._state.session(header.session_id)
-        command.lacks_messages = bool(session and FORGOTTEN in session.user_messages)
-        policies = Policies(policy, self._policies)
-        try:
-            reply = decide(policies, self._state, recorded, header.actor, header.time_us)
-        except (CallError, KeyError) as error:
-            self._differs(command, header.position, f"its command fails when run again: {error}")
+        policy = self._policies[header.policy_version]
+        policies, state = Policies(policy, self._policies), self._state.cache
+
+        def run() -> list[Record] | Exception:
+            session = state.session(header.session_id)
+            if session and FORGOTTEN in session.user_messages:
+                command.lacks_messages = bool(_MAY_READ_MESSAGES.search(policy.text.yaml))
+            try:
+                return list(decide(policies, state, recorded, header.actor, header.time_us).records)
+            except (CallError, KeyError) as error:
+                return error
+
+        if isinstance(found := await self._state.read(run), list):
+            command.expected = found
         else:
-            command.expected = list(reply.records)
+            self._differs(command, header.position, f"its command fails when run again: {found}")
 
     def _end_command(self, at: Position, missing: str) -> None:
         command = self._commands.pop(at.chain, None)
@@ -132,14 +160,14 @@ class Derivation:
 
     async def _load_policy(self, record: Record) -> str | None:
         version, text = record.header.policy_version, record.body.policy
-        if text and version not in self._policies:
+        if text and version not in self._policies.texts:
             try:
                 policy = await asyncio.to_thread(load_stored_policy, text)
             except PolicyError as error:
                 return f"its policy does not load: {error.problems[0]}"
             if policy.version != version:
                 return "its policy's text does not have the version that it names"
-            self._policies[version] = policy
+            self._policies.add(policy)
         return None
 
 

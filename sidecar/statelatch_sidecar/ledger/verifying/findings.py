@@ -7,11 +7,13 @@ from statelatch_sidecar.ledger.store import GENESIS, Tip
 
 # For a problem that is no record's.
 NOWHERE = Position(0, 0)
-_MAX_PROBLEMS = 100
+MAX_PROBLEMS = 100
 
 
 @dataclass
 class Findings:
+    """The counts and the problems of one check. Only the first problems are kept."""
+
     tips: dict[int, Tip] = field(default_factory=dict)
     record_count: int = 0
     derived_count: int = 0
@@ -24,12 +26,12 @@ class Findings:
 
     def note_revised(self, at: Position, message: str) -> None:
         self.revised_count += 1
-        if len(self.revised) < _MAX_PROBLEMS:
+        if len(self.revised) < MAX_PROBLEMS:
             self.revised.append((at, message))
 
     def fail(self, at: tuple[object, object], message: str) -> None:
         """A damaged column can hold anything in place of a number."""
-        if len(self.problems) < _MAX_PROBLEMS:
+        if len(self.problems) < MAX_PROBLEMS:
             numbers = (max(n, 0) if isinstance(n, int) else 0 for n in at)
             self.problems.append((Position(*numbers), message))
 

@@ -161,7 +161,8 @@ class Executor:
             "idempotency-key": decision_id,
             "statelatch-fingerprint": about[0],
         }
-        facts, routes = _facts(view, binding), known_routes(view.policy, binding)
+        facts = await self._runtime.read_view(view, lambda: _facts(view, binding))
+        routes = known_routes(view.policy, binding)
         request = BackendRequest(binding.endpoint, ticket.decision.params, facts, headers, routes)
 
         if grant.fallback_only:
@@ -228,6 +229,8 @@ def _backend_key(backend: Backend) -> bytes:
 def _facts(view: SessionView, binding: Binding) -> dict[str, Json]:
     facts = {}
     for name, fields in binding.reads.items():
-        values = view.policy.entities[name].shape.with_zeros(view.entity(name).fields)
+        stored = {field: view.entities.value(name, field) for field in fields}
+        present = {field: value for field, value in stored.items() if value is not None}
+        values = view.policy.entities[name].shape.with_zeros(present)
         facts[name] = {field: values[field] for field in fields if field in values}
     return facts

@@ -13,11 +13,11 @@ from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.record import SIDECAR, Kind, Retention
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.engine import Policies
+from statelatch_sidecar.ledger.cache import Cache
 from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.loading import load_retention, sessions_of
 from statelatch_sidecar.ledger.rows import opened_before
 from statelatch_sidecar.ledger.store import StoreError, extent_of
-from statelatch_sidecar.runtime.cache import Cache
 from statelatch_sidecar.runtime.commit_batch import CommitBatch
 from statelatch_sidecar.runtime.faults import as_call_error, log
 from statelatch_sidecar.runtime.retention import progress
@@ -44,6 +44,8 @@ class RetentionSettings(NamedTuple):
 
 
 class RetentionSchedule:
+    """Runs the rounds of retention in the background."""
+
     def __init__(self, runtime: Runtime, settings: RetentionSettings) -> None:
         self._runtime, self._settings, self._reader = runtime, settings, runtime.store.reader
 
@@ -55,7 +57,7 @@ class RetentionSchedule:
         await asyncio.wait([self._task])
 
     async def run(self) -> None:
-        """One round. Decisions go on between its turns, and any turn may be its last."""
+        """Run one round. Decisions go on between its transactions, and any may be its last."""
         now_us, settings = self._runtime.clock(), self._settings
         retention = await load_retention(self._reader)
         if now_us >= await self._last_us(retention) + settings.every_us:
@@ -84,7 +86,7 @@ class RetentionSchedule:
                     await self._runtime.run(Alert(f"Retention must wait: {why}."), SIDECAR)
 
     async def _last_us(self, retention: Retention) -> int:
-        """Before the first round, when the ledger began."""
+        """Return the time of the last round or, before the first, of the ledger's start."""
         if retention.archived_us:
             return retention.archived_us
         return unseal((await self._reader.policy_entries())[0]).header.time_us
@@ -119,14 +121,14 @@ class RetentionSchedule:
         runtime, place = self._runtime, opened_before(before_us)
         while page := await sessions_of(self._reader, "", place, 100):
             place, ids = page[-1][0], [id_ for _, id_ in page]
-            # A look that takes no turn, since most pages have nothing to remove.
+            # A look outside any transaction, since most pages have nothing to remove.
             look = CommitBatch(self._reader, Cache(), Policies(runtime.policy, {}), runtime.clock)
             if await expired(look, ids, before_us):
                 work = partial(expire_sessions, ids=ids, before_us=before_us)
                 await self._between_decisions(work)
 
     async def _between_decisions(self, work: Work[None]) -> None:
-        """It rests for as long as it worked, so decisions keep at least half of the time."""
+        """Run a transaction, then rest as long again, so decisions keep half of the time."""
         loop = asyncio.get_running_loop()
         start_s = loop.time()
         await self._runtime.run_exclusive(work)

@@ -1,0 +1,93 @@
+"""The part of the state that is kept in memory."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+
+from statelatch_sidecar.domain.decision import Ticket
+from statelatch_sidecar.domain.entity import Entity
+from statelatch_sidecar.domain.limits import MIB
+from statelatch_sidecar.domain.session import Session
+from statelatch_sidecar.domain.state import Key, State
+from statelatch_sidecar.domain.values import encode
+from statelatch_sidecar.ledger.loading import is_open
+from statelatch_sidecar.ledger.spans import is_large, loaded_bytes
+
+BUDGET_BYTES = 48 * MIB
+
+# Rough costs in memory: of any item, and of each byte of JSON once it is Python objects.
+_ITEM_BYTES = 2000
+EXPANSION = 5
+_WORN_COUNT = 256
+
+
+class Cache(State):
+    """A part of the state, within a budget of memory."""
+
+    def __init__(self, budget_bytes: int | None = None) -> None:
+        super().__init__(is_whole=False)
+        self._own_budget_bytes = budget_bytes
+        self._weights: OrderedDict[Key, int] = OrderedDict()
+        self._total_bytes = 0
+        self._changed: set[Key] = set()
+        # By large entity, its version when it came into the cache.
+        self._first_versions: dict[Key, int] = {}
+
+    def put(self, key: Key, value: object) -> None:
+        self.items[key] = value
+        self._changed.add(key)
+
+    def put_all(self, values: Mapping[Key, object]) -> None:
+        self.items.update(values)
+        self._changed.update(values)
+
+    def forget(self, *keys: Key) -> None:
+        for key in keys:
+            self.items.pop(key, None)
+            self._changed.discard(key)
+            self._first_versions.pop(key, None)
+            self._total_bytes -= self._weights.pop(key, 0)
+
+    def trim(self) -> None:
+        """Forget what was written longest ago. Call this only when all of it is committed."""
+        changed, self._changed = self._changed, set()
+        for key in changed:
+            value = self.items[key]
+            is_big = isinstance(value, Entity) and is_large(value.head)
+            if (key[0] == "ticket" and not is_open(value)) or (
+                is_big and self._is_worn(key, value)
+            ):
+                self.forget(key)
+            else:
+                weight = weight_bytes(value)
+                self._total_bytes += weight - self._weights.pop(key, 0)
+                self._weights[key] = weight
+        while self._total_bytes > self._budget_bytes:
+            self.forget(next(iter(self._weights)))
+
+    @property
+    def _budget_bytes(self) -> int:
+        return BUDGET_BYTES if self._own_budget_bytes is None else self._own_budget_bytes
+
+    def _is_worn(self, key: Key, entity: Entity) -> bool:
+        """Each write copies the loaded part of a map, so a large entity starts afresh at times."""
+        write_count = entity.head.version - self._first_versions.setdefault(
+            key, entity.head.version
+        )
+        cell_count = len(entity.loaded.values) if entity.loaded else 0
+        return (
+            max(write_count, cell_count) > _WORN_COUNT or weight_bytes(entity) > self._budget_bytes
+        )
+
+
+def weight_bytes(value: object) -> int:
+    """Estimate the memory that a part of the state takes."""
+    size_bytes = 0
+    if isinstance(value, Session):
+        size_bytes = sum(map(len, (*value.user_messages, *value.identity.attributes.values())))
+        for entity in value.entities.values():
+            size_bytes += entity.head.size_bytes
+    elif isinstance(value, Entity):
+        size_bytes = loaded_bytes(value) if value.loaded else value.head.size_bytes
+    elif isinstance(value, Ticket):
+        size_bytes = len(encode(value))
+    return _ITEM_BYTES + EXPANSION * size_bytes

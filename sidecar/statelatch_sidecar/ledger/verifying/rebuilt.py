@@ -1,0 +1,76 @@
+"""The state that the records so far add up to, as a check of the ledger rebuilds it."""
+
+from collections.abc import Callable, Collection
+from typing import TypeVar
+
+from statelatch_sidecar.domain.entity import SpanNotLoaded
+from statelatch_sidecar.domain.limits import MIB
+from statelatch_sidecar.domain.record import Record
+from statelatch_sidecar.domain.state import DROPPED, Key, NotLoaded
+from statelatch_sidecar.ledger.cache import EXPANSION, Cache, weight_bytes
+from statelatch_sidecar.ledger.loading import load_rows, tickets_from
+from statelatch_sidecar.ledger.rows import rows_of, shared_writes_of
+from statelatch_sidecar.ledger.spans import load_spans
+from statelatch_sidecar.ledger.store import Extent, Reader, Writes
+from statelatch_sidecar.ledger.verifying.scratch import Scratch
+
+CACHE_BYTES = 4 * MIB
+
+Value = TypeVar("Value")
+
+
+class RebuiltState:
+    """A cache over the rows in a `Scratch`. Tickets come from the ledger's own records."""
+
+    def __init__(self, scratch: Scratch, reader: Reader, base: Extent) -> None:
+        self.cache = Cache(CACHE_BYTES)
+        self.reader = reader
+        self._scratch = scratch
+        # By chain, the last record whose effect this has.
+        self._applied = dict(base)
+        self._writes, self._loaded_bytes = Writes(), 0
+
+    async def read(self, reading: Callable[[], Value]) -> Value:
+        """Call a function that reads `cache`, again after each load that it asks for."""
+        while True:
+            try:
+                return reading()
+            except NotLoaded as missing:
+                await self.load(missing.keys)
+            except SpanNotLoaded as missing:
+                read_bytes = await load_spans(self._scratch, self.cache, [missing.span])
+                self._loaded_bytes += EXPANSION * read_bytes
+
+    async def load(self, keys: Collection[Key]) -> None:
+        missing = {key for key in keys if key not in self.cache.items}
+        tickets = {key for key in missing if key[0] == "ticket"}
+        values = await load_rows(self._scratch, missing - tickets) if missing - tickets else {}
+        if tickets:
+            entries = await self.reader.entries_of_decisions([key[1] for key in tickets])
+            applied = self._applied
+            found = tickets_from(e for e in entries if 0 < e.sequence <= applied.get(e.chain, 0))
+            for key in tickets:
+                values[key] = None if found.get(key[1]) is DROPPED else found.get(key[1])
+        for key, value in values.items():
+            self.cache.put(key, value)
+            self._loaded_bytes += weight_bytes(value)
+
+    async def apply(self, record: Record) -> None:
+        header, body = record.header, record.body
+        keys: list[Key] = [("session", id_) for id_ in (header.session_id, *body.kept_messages)]
+        keys += [("shared", head.name, head.shared_key) for head in body.heads if head.shared_key]
+        await self.load(keys)
+        before = self.cache.session(header.session_id)
+        self.cache.apply(record)
+        self._applied[header.chain] = header.sequence
+        self._writes.put(rows_of(record, before, self.cache))
+        self._writes.shared_writes += shared_writes_of(record)
+        if self._loaded_bytes > CACHE_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        """Write what the cache has changed to the scratch, and trim the cache."""
+        self._scratch.put_rows(self._writes.rows.values())
+        self._scratch.put_shared_writes(self._writes.shared_writes)
+        self._writes, self._loaded_bytes = Writes(), 0
+        self.cache.trim()
