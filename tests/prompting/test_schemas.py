@@ -95,7 +95,7 @@ message Grouped {
 """
 
 
-def session_with(**messages):
+def session_with(nulls="drop", **messages):
     """An action for each list of fields, and one with untyped params."""
     proto, actions = TYPES, "untyped: {params: json}, bare: {}"
     for name, fields in messages.items():
@@ -104,7 +104,7 @@ def session_with(**messages):
             for n, (kind, rules) in enumerate(fields)
         ]
         proto += f"message {name} {{ {' '.join(lines)} }}\n"
-        actions += f", {name}: {{params: t.{name}}}"
+        actions += f", {name}: {{params: t.{name}, nulls: {nulls}}}"
     states = f"open: {{actions: [untyped, bare, {', '.join(messages)}]}}"
     return Script(
         policy_from(f"initial: open\nstates: {{{states}}}\nactions: {{{actions}}}", proto)
@@ -150,6 +150,71 @@ def test_schema_and_engine_agree_on_random_params(script):
         assert by_schema == by_engine, params
         seen.add(by_engine)
     assert seen == {True, False}
+
+
+@pytest.fixture(scope="module")
+def keeping():
+    return session_with("keep", **{f"m{n}": [field] for n, field in enumerate(SAID)})
+
+
+def test_a_schema_takes_null_just_where_it_would_reach_the_tool(script, keeping):
+    found = set()
+    for n, field in enumerate(SAID):
+        by_schema, by_engine = verdicts(keeping, f"m{n}")({"f0": None})
+        assert by_schema == by_engine, field
+        assert not verdicts(script, f"m{n}")({"f0": None})[0], field
+        found.add(by_schema)
+    assert found == {True, False}
+
+
+NULLS_PROTO = """
+    import "google/protobuf/wrappers.proto";
+    message P {
+      google.protobuf.StringValue id = 1;
+      // Who it goes to.
+      optional string owner = 2;
+    }
+    message Page { repeated P rows = 1; map<string, string> tags = 2; }
+    service S { rpc Run(P) returns (P); }
+"""
+NULLS_POLICY = """
+    initial: s
+    states: {s: {actions: [assign, page, post, get, rpc]}}
+    backends: {web: {address: $WEB}, grpc: {address: $GRPC, service: t.S}}
+    actions:
+      assign: {params: t.P, nulls: keep, choices: {owner: "['a']"}}
+      page: {params: t.Page, nulls: keep}
+      post: {params: t.P, nulls: keep, backend: web, call: "POST /p/{id}"}
+      get: {params: t.P, nulls: keep, backend: web, call: GET /p}
+      rpc: {params: t.P, nulls: keep, backend: grpc, call: Run}
+"""
+
+
+@pytest.mark.parametrize("form", ToolFormat)
+def test_each_format_says_null_in_its_own_way(form):
+    script = Script(policy_from(NULLS_POLICY, NULLS_PROTO))
+    made = prompt(script, form)
+    keys = ("parameters", "parametersJsonSchema", "input_schema", "inputSchema")
+    tools = [tool.get("function", tool) for tool in json.loads(made.tools_json)]
+    assign, page = (next(t[key] for key in keys if key in t) for t in tools[:2])
+    owner, about = {"type": "string", "enum": ["a"]}, {"description": "Who it goes to."}
+    if form is ToolFormat.GEMINI:
+        assert assign["properties"]["owner"] == owner | about | {"nullable": True}
+    else:
+        assert assign["properties"]["owner"] == about | {"anyOf": [owner, {"type": "null"}]}
+    script.do("assign", {"id": None, "owner": None})
+    params = {"rows": [{"id": None, "owner": None}], "tags": None}
+    Draft202012Validator(page).validate(params)
+    output = Draft202012Validator(json.loads(made.output_schema_json))
+    output.validate({"action": "page", "params": params})
+
+
+@pytest.mark.parametrize("action", ["post", "get", "rpc"])
+@pytest.mark.parametrize("null", ["id", "owner"])
+def test_a_null_is_not_offered_where_a_backend_could_not_be_sent_it(action, null):
+    judge = verdicts(Script(policy_from(NULLS_POLICY, NULLS_PROTO)), action)
+    is_in_body = (action, null) == ("post", "owner")
+    assert judge({"id": "a", "owner": "a", null: None}) == (is_in_body, is_in_body)
 
 
 def parts(schema):

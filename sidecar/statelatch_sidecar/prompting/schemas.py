@@ -1,6 +1,7 @@
 """An action's params as JSON Schema, from its protos, their comments and their field rules.
 
 A schema accepts what the engine accepts. Where it cannot say a rule, its description does.
+A field that takes null has OpenAPI's `nullable`, which `tools` spells as each format needs.
 """
 
 import re
@@ -9,6 +10,7 @@ from typing import Any
 
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.policy import scalars
+from statelatch_sidecar.policy.backends import BODILESS
 from statelatch_sidecar.policy.catalogue import Catalogue
 from statelatch_sidecar.policy.model import Action
 from statelatch_sidecar.policy.shapes import (
@@ -37,16 +39,20 @@ _RE2_ONLY = re.compile(r"\\[pPAzQC]|\\x\{|\[:|\(\?(?!:)")
 
 
 def params_schema(action: Action, types: Catalogue) -> Schema:
+    """Return the schema of an action's params, before its `choices` narrow them."""
     if not isinstance(action.params, MessageShape):
         return {"type": "object", "properties": {}}
     return _Builder(action, types).message(action.params, ())
 
 
 def note(schema: Schema, sentence: str) -> None:
+    """Add a sentence to a schema's description."""
     schema["description"] = f"{schema.get('description', '')} {sentence}".strip()
 
 
 class _Builder:
+    """Builds the schemas within one action's params. `outer` is the messages around a value."""
+
     def __init__(self, action: Action, types: Catalogue) -> None:
         self._action, self._types = action, types
 
@@ -62,7 +68,12 @@ class _Builder:
             for name, field in fields.items()
         }
         schema: Schema = {"type": "object", "properties": properties}
-        if required := [n for n, f in fields.items() if self._is_required(f, properties[n])]:
+        required = [
+            name
+            for name, field in fields.items()
+            if field.required or self._rules_require(field, properties[name])
+        ]
+        if required:
             schema["required"] = required
         for group in getattr(own, "oneof", ()):
             count = "exactly" if group.required else "at most"
@@ -71,19 +82,29 @@ class _Builder:
             note(schema, _custom(rule))
         return schema | {"additionalProperties": self._action.unknown_fields == "keep"}
 
-    def _is_required(self, field: Field, schema: Schema) -> bool:
-        """An absent list is an empty one, which its rules may refuse."""
+    def _rules_require(self, field: Field, schema: Schema) -> bool:
+        """Whether a field's rules refuse its absence. An absent list is an empty one."""
         rules = self._types.rules.declared(field.descriptor)
         not_empty = schema.get("minItems") or schema.get("minProperties")
-        return bool(field.required or not_empty or (rules and rules.required and not rules.ignore))
+        return bool(not_empty or (rules and rules.required and not rules.ignore))
+
+    def _takes_null(self, field: Field, schema: Schema) -> bool:
+        """Whether a null in a typed field would reach the tool. To its rules, a null is absent."""
+        if not self._action.keep_nulls or field.takes_null or self._rules_require(field, schema):
+            return False
+        # Neither a Protobuf message nor a URL can carry a null.
+        call = self._action.binding.endpoint if self._action.binding else None
+        if call and (call.verb in ("", *BODILESS) or f"{{{field.json_name}}}" in call.path):
+            return False
+        return field.shape.nullable or not field.required
 
     def _field(self, field: Field, outer: tuple[Shape, ...], *, ruled: bool) -> Schema:
         rules = self._types.rules.declared(field.descriptor) if ruled else None
         schema = self._value(field.shape, rules, outer, has_zero=field.zero is not None)
         if comment := self._types.protos.comment(field.descriptor.full_name):
             schema["description"] = f"{comment} {schema.get('description', '')}".strip()
-        if self._action.keep_nulls and isinstance(field.shape, scalars.Wrapper):
-            note(schema, "It may be null.")
+        if self._takes_null(field, schema):
+            schema["nullable"] = True
         if field.rivals:
             note(schema, f"Not together with {' or '.join(field.rivals)}.")
         return schema
@@ -153,7 +174,8 @@ def _scalar(shape: Shape) -> Schema:
 
 
 def _constrain(schema: Schema, shape: Shape, given: dict[str, Any]) -> None:
-    """Lengths of bytes, and bounds on times, are not those of the strings that stand for them."""
+    """Add standard rules to a schema: as keywords where it has them, and otherwise in words."""
+    # Lengths of bytes, and bounds on times, are not those of the strings that stand for them.
     literal = not isinstance(getattr(shape, "inner", shape), scalars.Bytes | scalars.Time)
     lows, highs = (
         [given[n] for n in names if n in given] for names in (("gt", "gte"), ("lt", "lte"))
@@ -196,6 +218,7 @@ def _bound(schema: Schema, name: str, value: float) -> None:
 
 
 def _choose(schema: Schema, shape: Shape, name: str, values: list[Any]) -> None:
+    """Add a `const`, `in` or `not_in` rule to a schema."""
     if isinstance(shape, scalars.Enumeration):
         values = [word for word, number in shape.numbers.items() if number in values]
     if name != "not_in":
@@ -207,11 +230,11 @@ def _choose(schema: Schema, shape: Shape, name: str, values: list[Any]) -> None:
 
 
 def _exclude_zero(schema: Schema, shape: Shape) -> None:
-    """`required` on a field that cannot tell unset from zero refuses the zero."""
-    least = {"": "minLength", "[]": "minItems", "{}": "minProperties"}
+    """Refuse the zero, as `required` does on a field that cannot tell unset from zero."""
+    minimums = {"": "minLength", "[]": "minItems", "{}": "minProperties"}
     zero = shape.zero if isinstance(shape.zero, str) else json_text(shape.zero)
-    if zero in least:
-        schema[least[zero]] = max(schema.get(least[zero], 0), 1)
+    if zero in minimums:
+        schema[minimums[zero]] = max(schema.get(minimums[zero], 0), 1)
     else:
         _choose(
             schema, shape, "not_in", [0 if isinstance(shape, scalars.Enumeration) else shape.zero]

@@ -15,7 +15,7 @@ _ASSESSMENT = {
     "description": "What could go wrong with this call, and why it is right all the same.",
 }
 _COMMON = "type description enum properties required items pattern minimum maximum"
-_COMMON += " minItems maxItems minLength maxLength"
+_COMMON += " minItems maxItems minLength maxLength nullable"
 # Anthropic and MCP take any JSON Schema.
 _OPENAI = frozenset(
     f"{_COMMON} additionalProperties format exclusiveMinimum exclusiveMaximum".split()
@@ -24,6 +24,8 @@ _GEMINI = frozenset(f"{_COMMON} minProperties maxProperties".split())
 
 
 class ToolFormat(StrEnum):
+    """The API whose list of tools a prompt is written for."""
+
     OPENAI = auto()
     ANTHROPIC = auto()
     GEMINI = auto()
@@ -40,12 +42,14 @@ _NAMES = {
 
 @lru_cache(maxsize=64)
 def refused_name(policy: Policy, form: ToolFormat) -> str | None:
-    """An action whose name would make the vendor refuse the whole list of tools."""
+    """Return an action whose name would make the vendor refuse the whole list of tools."""
     pattern = _NAMES.get(form)
     return next((name for name in policy.actions if pattern and not pattern.fullmatch(name)), None)
 
 
 class Offer(NamedTuple):
+    """An action as one session's model is shown it."""
+
     action: Action
     # Narrowed by its `choices`.
     params: Schema
@@ -54,6 +58,7 @@ class Offer(NamedTuple):
 
 
 def tool(offer: Offer, form: ToolFormat) -> Schema:
+    """Return an offer as a tool's definition in a vendor's format."""
     action, params = offer.action, offer.params
     if action.high_risk:
         properties = {**params.get("properties", {}), RISK_ASSESSMENT: _ASSESSMENT}
@@ -64,23 +69,24 @@ def tool(offer: Offer, form: ToolFormat) -> Schema:
     )
     match form:
         case ToolFormat.OPENAI:
-            return {
-                "type": "function",
-                "function": about | {"parameters": _within(params, _fits_openai)},
-            }
+            parameters = _with_null_types(_within(params, _fits_openai))
+            return {"type": "function", "function": about | {"parameters": parameters}}
         case ToolFormat.ANTHROPIC:
-            return about | {"input_schema": params}
+            return about | {"input_schema": _with_null_types(params)}
         case ToolFormat.GEMINI:
             # It requires a description.
             return {"description": action.name} | about | _gemini_parameters(params)
         case ToolFormat.MCP:
-            return about | {"inputSchema": params, "annotations": {"readOnlyHint": action.lookup}}
+            hints = {"readOnlyHint": action.lookup}
+            return about | {"inputSchema": _with_null_types(params), "annotations": hints}
 
 
 def output_schema(offers: Iterable[Offer]) -> Schema:
+    """Return the schema of a model's whole output: a call of any one of the offers."""
     branches, examples = [], []
     for action, params, own_examples in offers:
-        properties = {"action": {"type": "string", "enum": [action.name]}, "params": params}
+        name = {"type": "string", "enum": [action.name]}
+        properties = {"action": name, "params": _with_null_types(params)}
         properties |= {RISK_ASSESSMENT: _ASSESSMENT} if action.high_risk else {}
         described = {"description": action.description} if action.description else {}
         closed = {"required": list(properties), "additionalProperties": False}
@@ -91,12 +97,15 @@ def output_schema(offers: Iterable[Offer]) -> Schema:
 
 
 def _gemini_parameters(params: Schema) -> Schema:
-    """`parameters` has no way to say a map, untyped JSON, or an object with no properties."""
+    """Return the params under `parameters`, or under `parametersJsonSchema` where they need it.
+
+    `parameters` has no way to say a map, untyped JSON, or an object with no properties.
+    """
     if not params["properties"] and params.get("additionalProperties") is False:
         return {}
     if _lists_its_properties(params):
         return {"parameters": _within(params, _fits_gemini)}
-    return {"parametersJsonSchema": _within(params, _fits_gemini_json)}
+    return {"parametersJsonSchema": _with_null_types(_within(params, _fits_gemini_json))}
 
 
 def _lists_its_properties(schema: Schema) -> bool:
@@ -126,11 +135,24 @@ def _within(schema: Schema, fits: Callable[[Schema, str], bool]) -> Schema:
     for key, value in schema.items():
         if key not in kept and value is not False:
             note(kept, f"Rule: {key} {json_text(value)}.")
-    if "properties" in kept:
-        kept["properties"] = {
-            name: _within(inner, fits) for name, inner in kept["properties"].items()
-        }
+    return _map_inner(kept, lambda inner: _within(inner, fits))
+
+
+def _with_null_types(schema: Schema) -> Schema:
+    """The schema with each `nullable` as JSON Schema says it. `anyOf` leaves an `enum` as it is."""
+    schema = _map_inner(schema, _with_null_types)
+    if not schema.pop("nullable", False):
+        return schema
+    described = {"description": schema.pop("description")} if "description" in schema else {}
+    return {"anyOf": [schema, {"type": "null"}], **described}
+
+
+def _map_inner(schema: Schema, convert: Callable[[Schema], Schema]) -> Schema:
+    """A copy of the schema, with each schema directly within it converted."""
+    copy = dict(schema)
+    if "properties" in copy:
+        copy["properties"] = {name: convert(inner) for name, inner in copy["properties"].items()}
     for key in ("items", "additionalProperties"):
-        if isinstance(kept.get(key), dict):
-            kept[key] = _within(kept[key], fits)
-    return kept
+        if isinstance(copy.get(key), dict):
+            copy[key] = convert(copy[key])
+    return copy
