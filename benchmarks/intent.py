@@ -19,10 +19,10 @@ from typing import NamedTuple
 import numpy as np
 from ruamel.yaml import YAML
 
-from statelatch_sidecar.policy.intent import (
+from statelatch_sidecar.policy.grammar import (
     DEFAULT_MODEL,
-    LEAST_PHRASES,
     MIN_MARGIN,
+    MIN_PHRASES,
     MIN_SIMILARITY,
 )
 from statelatch_sidecar.prompting.embedding import Embedder
@@ -72,8 +72,8 @@ def drawn(domain: Domain, seed: int) -> Phrases:
     for text, action in domain.announcing:
         texts[action].append(text)
     chance = random.Random(seed)
-    enough = {action: own for action, own in texts.items() if len(own) > LEAST_PHRASES}
-    return {action: chance.sample(own, LEAST_PHRASES) for action, own in enough.items()}
+    enough = {action: own for action, own in texts.items() if len(own) > MIN_PHRASES}
+    return {action: chance.sample(own, MIN_PHRASES) for action, own in enough.items()}
 
 
 def held_out(domain: Domain, phrases: Phrases) -> list[tuple[str, str]]:

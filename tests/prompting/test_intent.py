@@ -15,7 +15,7 @@ from statelatch.v1 import decision_pb2
 from statelatch.v1.admin_service_pb2 import ReloadPolicyRequest
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.errors import StartError
-from statelatch_sidecar.policy.intent import DEFAULT_MODEL
+from statelatch_sidecar.policy.grammar import DEFAULT_MODEL
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.prompting import embedding
 from statelatch_sidecar.prompting.intent import Classifier

@@ -2,33 +2,30 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import cast, get_args
+from typing import cast
 
 from statelatch_sidecar.domain.commands import USER_MESSAGE
-from statelatch_sidecar.domain.times import SECOND_US
-from statelatch_sidecar.policy import cel_types
-from statelatch_sidecar.policy.backends import BINDING_KEYS, Binder
+from statelatch_sidecar.domain.times import duration_us
+from statelatch_sidecar.policy import cel_types, grammar
+from statelatch_sidecar.policy.backends import Binder
 from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.expressions import Expression
 from statelatch_sidecar.policy.intent import load_phrases
 from statelatch_sidecar.policy.model import Action, Backend, EntityType, Event, Mode, Rule, Step
 from statelatch_sidecar.policy.namespace import Namespace
 from statelatch_sidecar.policy.rules import RuleLoader, RuleText, read_mode, read_rules
+from statelatch_sidecar.policy.sections import Section
 from statelatch_sidecar.policy.shapes import Shape, UnknownFields
 from statelatch_sidecar.policy.steering import is_high_risk, load_examples
 from statelatch_sidecar.policy.steps import StepLoader, secret_inputs
 
-DEFAULT_TIMEOUT_US = 300 * SECOND_US
+DEFAULT_TIMEOUT_US = duration_us(grammar.DEFAULT_TIMEOUT)
 
 # The inputs that are known at each point in an action's life.
 _PROPOSED = ("params", "proposal", "now")
 _REPORTED = (*_PROPOSED, "result_text")
 _SUCCEEDED = (*_REPORTED, "result", "stale")
 _FAILED = (*_PROPOSED, "error")
-
-_ACTION_KEYS = """description lookup mode params unknown_fields result timeout let choices needs
-    guards reserve failed_when postconditions on_success on_failure enforce_percent renamed_from
-    examples phrases high_risk nulls"""
 
 
 @dataclass(frozen=True)
@@ -46,11 +43,11 @@ class ActionLoader:
     mode: Mode
 
     def action(self, name: str, node: Node) -> Action:
-        part = node.fields(optional=f"{_ACTION_KEYS} backend {BINDING_KEYS}")
+        part = grammar.ACTION.read(node)
         types = self.names.compiler.types
         params, result = types.arguments(part["params"]), types.result(part["result"])
         lookup = part["lookup"].flag()
-        timeout_us = part["timeout"].duration_us(DEFAULT_TIMEOUT_US)
+        timeout_us = part.duration_us("timeout")
         binder = Binder(part, types, self.entities, params, lookup)
         binding = binder.binding(self.backends, timeout_us)
         result = binder.result(binding, result)
@@ -67,14 +64,14 @@ class ActionLoader:
             stale=cel_types.BOOL,
             error=cel_types.STRING,
         )
-        names.has_nulls = part["nulls"].one_of(("drop", "keep"), "choice") == "keep"
+        names.has_nulls = part.word("nulls", "choice") == "keep"
         own_lets = [names.let(let) for let in names.add_lets(part["let"])]
         rules = RuleLoader(names, self.sources)
         steps = StepLoader(names, self.entities, self.states)
 
-        def conditions(section: str, policy_wide: list[RuleText]) -> tuple[Rule, ...]:
+        def conditions(key: str, section: Section, policy_wide: list[RuleText]) -> tuple[Rule, ...]:
             shared = [text for text in policy_wide if text.applies_to(name)]
-            return rules.rules(shared + read_rules(part[section], section), _PROPOSED)
+            return rules.rules(shared + read_rules(part[key], section), _PROPOSED)
 
         if lookup and part["reserve"]:
             part["reserve"].key.fail("a lookup cannot `reserve`; remove this, or `lookup: true`")
@@ -82,7 +79,7 @@ class ActionLoader:
         failure_test = part["failed_when"] or self.failed_when
         failed_when = names.condition(failure_test, _REPORTED) if failure_test else None
         postconditions = rules.rules(
-            read_rules(part["postconditions"], "postconditions"), _SUCCEEDED
+            read_rules(part["postconditions"], grammar.POSTCONDITION), _SUCCEEDED
         )
         on_success = steps.steps(part["on_success"], _SUCCEEDED, may_move=not lookup)
         on_failure = steps.steps(part["on_failure"], _FAILED, may_move=not lookup)
@@ -94,10 +91,7 @@ class ActionLoader:
             lookup=lookup,
             mode=read_mode(part, self.mode),
             params=params,
-            unknown_fields=cast(
-                UnknownFields,
-                part["unknown_fields"].one_of(get_args(UnknownFields), "choice", "deny"),
-            ),
+            unknown_fields=cast(UnknownFields, part.word("unknown_fields", "choice")),
             keep_nulls=names.has_nulls,
             examples=load_examples(part["examples"], params, types),
             phrases=load_phrases(part["phrases"]),
@@ -107,8 +101,8 @@ class ActionLoader:
             binding=binding,
             lets=_known_at_proposal({v.name: v.let for v in own_lets if v.let}),
             choices=rules.choices(part["choices"], params),
-            needs=conditions("needs", self.needs),
-            guards=conditions("guards", self.guards),
+            needs=conditions("needs", grammar.NEED, self.needs),
+            guards=conditions("guards", grammar.GUARD, self.guards),
             reserve=reserve,
             failed_when=failed_when,
             postconditions=postconditions,
@@ -124,11 +118,11 @@ class ActionLoader:
     def event(self, name: str, node: Node) -> Event:
         types = self.names.compiler.types
         if name == USER_MESSAGE:
-            part = node.fields(optional="description let steps")
+            part = grammar.BUILT_IN_EVENT.read(node)
             data: Shape = types.built_in("UserMessage")
             states = None
         else:
-            part = node.fields(optional="description let steps data states")
+            part = grammar.EVENT.read(node)
             data = types.arguments(part["data"])
             states = part["states"].some_of(self.states, "state") if part["states"] else None
         names = self.names.nested(name, data=data.cel_type)

@@ -9,17 +9,16 @@ from fnmatch import fnmatchcase
 from google.protobuf.descriptor import ServiceDescriptor
 
 from statelatch_sidecar.domain.decision import Finding
-from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.domain.values import Json, json_text
-from statelatch_sidecar.policy import cel_types
+from statelatch_sidecar.policy import cel_types, grammar
 from statelatch_sidecar.policy.catalogue import Catalogue, innermost
 from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.model import Backend, Binding, Endpoint, EntityType, Policy
 from statelatch_sidecar.policy.problems import listing, suggest
 from statelatch_sidecar.policy.scalars import Scalar
+from statelatch_sidecar.policy.sections import Part
 from statelatch_sidecar.policy.shapes import MessageShape, Shape
 
-BINDING_KEYS = "call reads idempotent attempts attempt_timeout fallback"
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 BODILESS = ("GET", "DELETE")
 # What a check may ask for.
@@ -47,21 +46,21 @@ def load_backends(node: Node, types: Catalogue) -> dict[str, Backend]:
 
 
 def _backend(name: str, node: Node, types: Catalogue) -> Backend:
-    part = node.fields("address", "service headers check circuit")
-    address = re.fullmatch(r"\$(\w+)|\$\{(\w+)\}", part["address"].text(), re.ASCII)
+    part = grammar.BACKEND.read(node)
+    address = re.fullmatch(grammar.ADDRESS_PATTERN, part["address"].text(), re.ASCII)
     if part["address"].text() and not address:
         part["address"].fail("an address comes from the environment; write it as `$VARIABLE`")
     service = types.protos.services.get(part["service"].one_of(types.protos.services, "service"))
-    circuit = part["circuit"].fields(optional="failures cool_off")
+    circuit = grammar.CIRCUIT.read(part["circuit"])
     broken = part["service"] and service is None
     return Backend(
         name=name,
         service=service,
-        address_variable=address[1] or address[2] if address else "",
+        address_variable=address[1].strip("{}") if address else "",
         headers={key.lower(): _header(value) for key, value in part["headers"].mapping().items()},
         check=_check(part["check"], service, types) if part["check"] and not broken else None,
-        failures=circuit["failures"].count(5, least=1),
-        cool_off_us=circuit["cool_off"].duration_us(30 * SECOND_US),
+        failures=circuit.count("failures"),
+        cool_off_us=circuit.duration_us("cool_off"),
     )
 
 
@@ -114,7 +113,7 @@ def _endpoint(node: Node, service: ServiceDescriptor | None, types: Catalogue) -
 class Binder:
     """Reads the keys of one action that say how the sidecar runs it."""
 
-    part: Mapping[str, Node]
+    part: Part
     types: Catalogue
     entities: Mapping[str, EntityType | None]
     params: Shape
@@ -123,7 +122,7 @@ class Binder:
     def binding(self, backends: Mapping[str, Backend], timeout_us: int) -> Binding | None:
         part = self.part
         if not part["backend"]:
-            for key in (key for key in BINDING_KEYS.split() if part[key]):
+            for key in (key for key in grammar.BINDING.keys if part[key]):
                 part[key].key.fail(f"`{key}` is for an action with a `backend`")
             return None
         if not part["call"]:
@@ -151,9 +150,9 @@ class Binder:
                 if entity
             ),
             repeatable=part["idempotent"].flag() or self.lookup,
-            attempts=part["attempts"].count(3, least=1),
-            attempt_timeout_us=part["attempt_timeout"].duration_us(timeout_us),
-            fallback_us=part["fallback"].duration_us(0),
+            attempts=part.count("attempts"),
+            attempt_timeout_us=part.duration_us("attempt_timeout") or timeout_us,
+            fallback_us=part.duration_us("fallback"),
         )
 
     def result(self, binding: Binding | None, declared: Shape) -> Shape:

@@ -19,13 +19,12 @@ from statelatch_sidecar.domain.limits import JSON_DEPTH
 from statelatch_sidecar.domain.times import duration_us
 from statelatch_sidecar.policy.problems import PolicyError, Problem, listing, suggest
 
+NAME_PATTERN = "[A-Za-z_][A-Za-z0-9_.-]{0,127}"
+
 _TAG = "tag:yaml.org,2002:"
-_NAME = re.compile(r"[A-Za-z_][\w.-]{0,127}", re.ASCII)
 _BEYOND_YAML = re.compile(r"\\U(?!000|0010)|%YAML (?!1\.2\b)")
 _QUOTE_IT = "put an expression in quotes when it starts with one of ! [ { * & ' \" or holds `: `"
 _MOST_REPEATED_NODES = 200_000
-# A merge replaces a key's whole value, and under these it would allow what its author forbade.
-_RULE_KEYS = frozenset({"needs", "guards", "postconditions", "choices", "reserve", "writers"})
 _HINTS = {
     "\t": "indent with spaces, not tabs",
     "\xa0": "replace the no-break space (U+00A0) here or on the line above with a plain one",
@@ -171,16 +170,23 @@ class Node:
         for name, value in members.items():
             if name not in known:
                 value.key.fail(f"unknown key `{name}`; {suggest(name, known)}")
-            elif name in _RULE_KEYS and value.replaced:
-                inherited = {rule for other in value.replaced for rule in other._rule_names()}
-                if lost := sorted(inherited - value._rule_names()):
-                    problem = f"`{name}` replaces what `<<` brings, and would drop {listing(lost)}"
-                    value.key.fail(f"{problem}; repeat each here, or do not merge")
         for name in required.split():
             if name not in members and (self.is_mapping or self._is_empty):
                 self.fail(f"`{name}` is missing")
         absent = Node(self.document, None, self)
         return {name: members.get(name, absent) for name in known}
+
+    def refuse_dropped_rules(self) -> None:
+        """Note a problem if this value replaces one from `<<`, and lacks some of its rules.
+
+        A merge replaces a key's whole value, and so would allow what its author forbade.
+        """
+        inherited = {rule for other in self.replaced for rule in other._rule_names()}
+        if self.replaced and (lost := sorted(inherited - self._rule_names())):
+            problem = (
+                f"`{self.key.text()}` replaces what `<<` brings, and would drop {listing(lost)}"
+            )
+            self.key.fail(f"{problem}; repeat each here, or do not merge")
 
     def _rule_names(self) -> set[str]:
         if self.is_mapping:
@@ -221,7 +227,7 @@ class Node:
 
     def name(self) -> str:
         text = self.text()
-        if text and not _NAME.fullmatch(text):
+        if text and not re.fullmatch(NAME_PATTERN, text):
             self.fail(f"`{text}` cannot be a name; use ASCII letters, digits, `_`, `-` and `.`")
             return ""
         return text
@@ -243,12 +249,12 @@ class Node:
             return False
         return bool(self) and self.text().lower() == "true"
 
-    def count(self, default: int, *, least: int = 0) -> int:
+    def count(self, default: int, *, minimum: int = 0) -> int:
         text = self.text()
-        if re.fullmatch("[0-9]{1,9}", text) and int(text) >= least:
+        if re.fullmatch("[0-9]{1,9}", text) and int(text) >= minimum:
             return int(text)
         if text:
-            self.fail(f"expected a whole number, {least} or more")
+            self.fail(f"expected a whole number, {minimum} or more")
         return default
 
     def fraction(self, default: float) -> float:

@@ -5,31 +5,26 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from statelatch_sidecar.policy.document import Node
+from statelatch_sidecar.policy.grammar import DEFAULT_MODEL, INTENT, MIN_PHRASES
 from statelatch_sidecar.policy.model import Action, Intent
-
-DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-# Chosen on the airline recordings alone: see docs/measurements.md.
-MIN_SIMILARITY = 0.5
-MIN_MARGIN = 0.05
-LEAST_PHRASES = 3
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
 def load_phrases(node: Node) -> tuple[str, ...]:
     phrases = tuple(dict.fromkeys(item.text().strip() for item in node.items()))
-    if node and len(phrases) < LEAST_PHRASES:
-        node.key.fail(f"give at least {LEAST_PHRASES} different `phrases`, or leave the key out")
+    if node and len(phrases) < MIN_PHRASES:
+        node.key.fail(f"give at least {MIN_PHRASES} different `phrases`, or leave the key out")
     return phrases
 
 
 def load_intent(node: Node, actions: Mapping[str, Action]) -> Intent | None:
-    part = node.fields(optional="model min_similarity min_margin")
+    part = INTENT.read(node)
     intent = Intent(
         phrases={name: action.phrases for name, action in actions.items() if action.phrases},
         model=_model(part["model"]),
-        min_similarity=part["min_similarity"].fraction(MIN_SIMILARITY),
-        min_margin=part["min_margin"].fraction(MIN_MARGIN),
+        min_similarity=part.fraction("min_similarity"),
+        min_margin=part.fraction("min_margin"),
     )
     if node and not intent.phrases:
         node.key.fail("no action has `phrases` to learn from; add some, or remove `intent`")

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from statelatch_sidecar.domain.commands import USER_MESSAGE
 from statelatch_sidecar.domain.record import PolicyText
-from statelatch_sidecar.domain.times import SECOND_US
-from statelatch_sidecar.policy import cel_types
+from statelatch_sidecar.policy import cel_types, grammar
 from statelatch_sidecar.policy.actions import ActionLoader
 from statelatch_sidecar.policy.analysis import Vocabularies
 from statelatch_sidecar.policy.backends import load_backends
@@ -28,17 +27,10 @@ from statelatch_sidecar.policy.plans import planned
 from statelatch_sidecar.policy.problems import PolicyError
 from statelatch_sidecar.policy.protos import Protos
 from statelatch_sidecar.policy.rules import read_mode, read_rules
+from statelatch_sidecar.policy.sections import Part
 from statelatch_sidecar.policy.shapes import MessageShape
 from statelatch_sidecar.policy.sources import Sources, read_sources, version_of
 from statelatch_sidecar.policy.steering import load_steering
-
-FORMAT = "1"
-
-_HOUR_US = 3600 * SECOND_US
-_REQUIRED = "statelatch name initial states actions"
-_OPTIONAL = """description mode protos constants entities let anytime needs guards failed_when
-    limits events backends exits properties enforce_percent removed_states
-    prompt routes route_cache intent"""
 
 
 def load_policy(path: Path, settings: Mapping[str, str] | None = None) -> Policy:
@@ -53,9 +45,9 @@ def load_stored_policy(text: PolicyText) -> Policy:
 
 def _load(sources: Sources, *, is_stored: bool) -> Policy:
     document = sources.document
-    part = document.root.fields(_REQUIRED, _OPTIONAL)
-    if part["statelatch"].text() not in (FORMAT, ""):
-        problem = f"this release reads policy format {FORMAT}; write `statelatch: {FORMAT}`"
+    part = grammar.POLICY.read(document.root)
+    if part["statelatch"].text() not in (expected := str(grammar.FORMAT), ""):
+        problem = f"this release reads policy format {expected}; write `statelatch: {expected}`"
         part["statelatch"].fail(f"{problem}, or upgrade Statelatch")
     types = Catalogue(Protos(sources.text.protos, sources.paths))
     actions, events = _actions_and_events(part)
@@ -84,8 +76,8 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
         entities=entities,
         states=states,
         sources=writers,
-        needs=read_rules(part["needs"], "needs", actions),
-        guards=read_rules(part["guards"], "guards", actions),
+        needs=read_rules(part["needs"], grammar.POLICY_NEED, actions),
+        guards=read_rules(part["guards"], grammar.POLICY_GUARD, actions),
         failed_when=part["failed_when"],
         mode=read_mode(part),
     )
@@ -123,7 +115,7 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
     return policy
 
 
-def _actions_and_events(part: Mapping[str, Node]) -> tuple[dict[str, Node], dict[str, Node]]:
+def _actions_and_events(part: Part) -> tuple[dict[str, Node], dict[str, Node]]:
     actions, events = part["actions"].named(), part["events"].named()
     for name, node in [*actions.items(), *events.items()]:
         if name in WRITER_WORDS:
@@ -147,7 +139,7 @@ def _entities(node: Node, names: Namespace, writers: list[str]) -> dict[str, Ent
     entities: dict[str, EntityType | None] = {}
     before_entities = names.nested("")
     for name, entry in node.mapping().items():
-        part = entry.fields("type", "shared_by writers")
+        part = grammar.ENTITY.read(entry)
         shape = names.compiler.types.entity(part["type"])
         shared_by = _shared_by(part["shared_by"], before_entities)
         if not names.is_free(entry.key):
@@ -186,11 +178,11 @@ def _writers(
     return writers, frozenset(once)
 
 
-def _states(part: Mapping[str, Node], actions: Collection[str]) -> dict[str, StateType]:
+def _states(part: Part, actions: Collection[str]) -> dict[str, StateType]:
     anytime = part["anytime"].some_of(actions, "action")
     states = {}
     for name, node in part["states"].named().items():
-        state = node.fields(optional="description actions final renamed_from")
+        state = grammar.STATE.read(node)
         state["description"].text()
         own, final = state["actions"].some_of(actions, "action"), state["final"].flag()
         if own and final:
@@ -216,25 +208,25 @@ def _moves(declared: Mapping[str, Node], what: str, removed: Node) -> dict[str, 
 
 
 def _limits(node: Node) -> Limits:
-    part = node.fields(optional="corrections strikes review_timeout scope agent")
-    agent = part["agent"].fields("trips window") if part["agent"] else None
+    part = grammar.LIMITS.read(node)
+    agent = grammar.AGENT_LIMITS.read(part["agent"]) if part["agent"] else None
     return Limits(
-        corrections=part["corrections"].count(2),
-        strikes=part["strikes"].count(3, least=1),
-        review_timeout_us=part["review_timeout"].duration_us(_HOUR_US),
-        by_subject=part["scope"].one_of(("session", "subject"), "scope") == "subject",
-        agent_trips=agent["trips"].count(0, least=1) if agent else 0,
-        agent_window_us=agent["window"].duration_us(0) if agent else 0,
+        corrections=part.count("corrections"),
+        strikes=part.count("strikes"),
+        review_timeout_us=part.duration_us("review_timeout"),
+        by_subject=part.word("scope", "scope") == "subject",
+        agent_trips=agent.count("trips") if agent else 0,
+        agent_window_us=agent.duration_us("window") if agent else 0,
     )
 
 
 def _property(
     node: Node, actions: Collection[str], events: Collection[str], states: Collection[str]
 ) -> Property:
-    part = node.fields("name", "action state only_after never_after at_most")
-    if bool(part["action"]) == bool(part["state"]):
+    part = grammar.PROPERTY.read(node)
+    if sum(bool(part[key]) for key in grammar.SUBJECTS) != 1:
         node.fail("a property is about one `action` or one `state`")
-    if sum(bool(part[key]) for key in ("only_after", "never_after", "at_most")) != 1:
+    if sum(bool(part[key]) for key in grammar.CLAIMS) != 1:
         node.fail("a property makes one claim: `only_after`, `never_after` or `at_most`")
     earlier = ([*actions, *events, *states], "action, event or state")
     for claim in (part["only_after"], part["never_after"]):
@@ -246,5 +238,5 @@ def _property(
         state=part["state"].one_of(states, "state"),
         only_after=part["only_after"].one_of(*earlier),
         never_after=part["never_after"].one_of(*earlier),
-        at_most=part["at_most"].count(0) if part["at_most"] else None,
+        at_most=part.count("at_most") if part["at_most"] else None,
     )

@@ -1,10 +1,10 @@
 """Loading an action's conditions: choices, needs, guards and postconditions."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from statelatch_sidecar.domain.decision import Effect
-from statelatch_sidecar.policy import cel_types
+from statelatch_sidecar.policy import cel_types, grammar
 from statelatch_sidecar.policy.catalogue import UNTYPED, innermost
 from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.expressions import Expression, Origin, Variable
@@ -12,31 +12,26 @@ from statelatch_sidecar.policy.model import CHOSEN, ENFORCED, Choice, Mode, Rule
 from statelatch_sidecar.policy.namespace import Namespace
 from statelatch_sidecar.policy.problems import suggest
 from statelatch_sidecar.policy.scalars import Scalar
+from statelatch_sidecar.policy.sections import Part, Section
 from statelatch_sidecar.policy.shapes import Field, MessageShape, Shape
 from statelatch_sidecar.policy.steps import load_loop
 from statelatch_sidecar.policy.templates import load_template
 
-_EXTRA_KEYS = {
-    "needs": "from",
-    "guards": "from else strike alert mode enforce_percent",
-    "postconditions": "",
-}
 
-
-def read_mode(part: Mapping[str, Node], inherited: Mode = ENFORCED) -> Mode:
-    mode, percent = part["mode"].one_of(("enforce", "shadow"), "mode"), part["enforce_percent"]
+def read_mode(part: Part, inherited: Mode = ENFORCED) -> Mode:
+    mode, percent = part.word("mode", "mode"), part["enforce_percent"]
     if percent and part["mode"].text() in ("", "enforce"):
         percent.key.fail("`enforce_percent` goes with `mode: shadow`, beside it")
-    if percent.count(0) > 100:
+    if part.count("enforce_percent") > 100:
         percent.fail("expected a percentage from 0 to 100")
-    return {"shadow": Mode(percent.count(0)), "enforce": ENFORCED}.get(mode, inherited)
+    return {"shadow": Mode(part.count("enforce_percent")), "enforce": ENFORCED}.get(mode, inherited)
 
 
 @dataclass(frozen=True)
 class RuleText:
     """A rule whose keys have been read, and whose expressions await an action."""
 
-    part: Mapping[str, Node]
+    part: Part
     # None is every action.
     actions: tuple[str, ...] | None = None
 
@@ -44,14 +39,13 @@ class RuleText:
         return self.actions is None or action in self.actions
 
 
-def read_rules(node: Node, section: str, actions: Collection[str] | None = None) -> list[RuleText]:
+def read_rules(
+    node: Node, section: Section, actions: Collection[str] | None = None
+) -> list[RuleText]:
     """The rules of one action or, given the actions that they may name, of the whole policy."""
-    optional = f"for_each when message {_EXTRA_KEYS[section]}"
-    if actions is not None:
-        optional += " actions"
     texts = []
     for item in node.items():
-        part = item.fields("name require", optional)
+        part = section.read(item)
         listed = part.get("actions")
         if listed and not listed.items():
             listed.fail("name at least one action, or remove `actions` for a rule on all of them")
@@ -80,7 +74,7 @@ class RuleLoader:
     def choices(self, node: Node, params: Shape) -> tuple[Choice, ...]:
         choices = []
         for param, entry in node.mapping().items():
-            part = entry.fields("values", "from") if entry.is_mapping else {"values": entry}
+            part = grammar.CHOICE.read(entry) if entry.is_mapping else {"values": entry}
             values = self.names.expression(part["values"], ("now",))
             sources = (
                 part["from"].some_of(self.sources, "action or event") if "from" in part else ()
@@ -106,7 +100,7 @@ class RuleLoader:
         chosen = {CHOSEN: Variable(CHOSEN, Origin.INPUT, cel_types.STRING)}
         return self.names.expression(values, ("now",), chosen, frame=f"{CHOSEN} in (%s\n)")
 
-    def _rule(self, part: Mapping[str, Node], inputs: Collection[str]) -> Rule:
+    def _rule(self, part: Part, inputs: Collection[str]) -> Rule:
         names = self.names
         absent = Node(part["name"].document, None)
         loop, elements = load_loop(part["for_each"], names, inputs)
@@ -117,7 +111,7 @@ class RuleLoader:
             when=names.condition(part["when"], inputs, elements) if part["when"] else None,
             message=load_template(part["message"], names, inputs, elements),
             sources=part.get("from", absent).some_of(self.sources, "action or event"),
-            effect=Effect(part.get("else", absent).one_of(list(Effect), "effect", Effect.DENY)),
+            effect=Effect(part.word("else", "effect")) if "else" in part else Effect.DENY,
             strike=part.get("strike", absent).flag(),
             alert=part.get("alert", absent).flag(),
             mode=read_mode(part) if "mode" in part else ENFORCED,

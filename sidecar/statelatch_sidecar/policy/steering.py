@@ -3,9 +3,8 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.domain.values import Json
-from statelatch_sidecar.policy import cel_types
+from statelatch_sidecar.policy import cel_types, grammar
 from statelatch_sidecar.policy.catalogue import Catalogue
 from statelatch_sidecar.policy.cel import written_regex
 from statelatch_sidecar.policy.document import Node
@@ -14,6 +13,7 @@ from statelatch_sidecar.policy.intent import load_intent
 from statelatch_sidecar.policy.model import RISK_ASSESSMENT, Action, Route, Steering
 from statelatch_sidecar.policy.namespace import Namespace
 from statelatch_sidecar.policy.problems import listing, suggest
+from statelatch_sidecar.policy.sections import Part
 from statelatch_sidecar.policy.shapes import MessageShape, Reading, Shape
 from statelatch_sidecar.policy.templates import load_template
 
@@ -45,15 +45,13 @@ def is_high_risk(node: Node, params: Shape) -> bool:
     return node.flag()
 
 
-def load_steering(
-    part: Mapping[str, Node], names: Namespace, actions: Mapping[str, Action]
-) -> Steering:
-    prompt = part["prompt"].fields(optional="facts template")
+def load_steering(part: Part, names: Namespace, actions: Mapping[str, Action]) -> Steering:
+    prompt = grammar.PROMPT.read(part["prompt"])
     cache = part["route_cache"]
     is_off = cache and not cache.is_mapping and cache.one_of(("off",), "setting")
-    caching = {} if is_off else cache.fields(optional="window actions")
+    caching = None if is_off else grammar.ROUTE_CACHE.read(cache)
     lookups = [name for name, action in actions.items() if action.lookup]
-    listed = caching.get("actions")
+    listed = caching["actions"] if caching else None
     cached = listed.some_of(actions, "action") if listed else lookups if caching else ()
     own = names.nested("prompt")
     facts = {name: _shown(own, node) for name, node in prompt["facts"].named().items()}
@@ -65,7 +63,7 @@ def load_steering(
         cached_actions=frozenset(
             n for n in cached if not (actions[n].params.secrets or actions[n].high_risk)
         ),
-        cache_window_us=caching["window"].duration_us(300 * SECOND_US) if caching else 0,
+        cache_window_us=caching.duration_us("window") if caching else 0,
         intent=load_intent(part["intent"], actions),
     )
 
@@ -100,7 +98,7 @@ def _routes(node: Node, names: Namespace, actions: Mapping[str, Action]) -> tupl
 
 
 def _route(node: Node, names: Namespace, actions: Mapping[str, Action]) -> Route:
-    part = node.fields("name", "when match action params reply")
+    part = grammar.ROUTE.read(node)
     if bool(part["action"]) == bool(part["reply"]):
         node.fail("a route gives one `action` or one `reply`")
     if not (part["when"] or part["match"]):
@@ -137,9 +135,7 @@ def _route(node: Node, names: Namespace, actions: Mapping[str, Action]) -> Route
     )
 
 
-def _check_params(
-    node: Node, part: Mapping[str, Node], action: Action, params: Mapping[str, Expression]
-) -> None:
+def _check_params(node: Node, part: Part, action: Action, params: Mapping[str, Expression]) -> None:
     if action.high_risk:
         part["action"].fail(f"`{action.name}` is high-risk, and a route cannot assess that")
     if not isinstance(action.params, MessageShape):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from statelatch_sidecar.policy import cel_types
+from statelatch_sidecar.policy import cel_types, grammar
 from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.expressions import Expression, Origin, Variable
 from statelatch_sidecar.policy.model import EntityType, Loop, Step, Target, Write
@@ -92,7 +92,7 @@ class StepLoader:
         return tuple(writes)
 
     def _step(self, node: Node, cause: str, inputs: Collection[str], may_move: bool) -> Step:
-        part = node.fields(optional="for_each when set delete goto hold alert")
+        part = grammar.STEP.read(node)
         if not any(part[key] for key in ("set", "delete", "goto", "hold", "alert")):
             node.fail("the step does nothing; give it `set`, `delete`, `goto`, `hold` or `alert`")
         if part["goto"] and not may_move:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from statelatch_sidecar.domain.decision import Outcome
 from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.engine import RULE_OBSERVER
+from statelatch_sidecar.policy import grammar
 from statelatch_sidecar.policy.document import Document
 from statelatch_sidecar.policy.model import Policy, Rule
 from statelatch_sidecar.policy.rules import read_rules
@@ -98,11 +99,11 @@ def _rules(policy: Policy) -> Iterator[tuple[tuple[str, str, str], Rule]]:
 
 def _rule_names(policy: Policy) -> Iterator[tuple[tuple[str, str, str], RuleName]]:
     """Each action has its own copy of a policy-wide rule, and only the text shows them as one."""
-    sections = Document("", policy.text.yaml).root.fields(optional="needs guards")
+    sections = grammar.POLICY.read(Document("", policy.text.yaml).root)
     wide = {
         (kind, action, text.part["name"].text()): text.actions or ()
-        for kind in ("need", "guard")
-        for text in read_rules(sections[f"{kind}s"], f"{kind}s", policy.actions)
+        for kind, section in (("need", grammar.POLICY_NEED), ("guard", grammar.POLICY_GUARD))
+        for text in read_rules(sections[f"{kind}s"], section, policy.actions)
         for action in text.actions or policy.actions
     }
     for key, rule in _rules(policy):

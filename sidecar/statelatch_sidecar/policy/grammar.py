@@ -1,0 +1,282 @@
+"""The grammar of a policy file: each section's keys, with their forms, defaults and descriptions.
+
+The loader reads a file through these sections, and `schema` publishes them. Names, types and
+expressions are the loader's alone to check.
+"""
+
+from typing import get_args
+
+from statelatch_sidecar.domain.commands import USER_MESSAGE
+from statelatch_sidecar.domain.decision import Effect
+from statelatch_sidecar.policy.sections import (
+    DURATION,
+    EXPRESSION,
+    FLAG,
+    FRACTION,
+    MAPPING,
+    NAME,
+    ONE_OR_MORE,
+    TEXT,
+    Key,
+    Section,
+    at_least,
+    list_of,
+    map_of,
+    named,
+    one_of,
+)
+from statelatch_sidecar.policy.shapes import UnknownFields
+
+FORMAT = 1
+DEFAULT_TIMEOUT = "5m"
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+# Chosen on the airline recordings alone: see docs/measurements.md.
+MIN_SIMILARITY = 0.5
+MIN_MARGIN = 0.05
+MIN_PHRASES = 3
+ADDRESS_PATTERN = r"\$(\w+|\{\w+\})"
+# A property has exactly one key of each group.
+SUBJECTS, CLAIMS = ("action", "state"), ("only_after", "never_after", "at_most")
+
+_NAMES = list_of(TEXT)
+_EXPRESSIONS = map_of(EXPRESSION)
+
+# Keys that several sections have.
+_DESCRIPTION = Key(TEXT, "What it is for.")
+_RENAMED_FROM = Key(ONE_OR_MORE, "Its earlier names. Live sessions that use one are moved.")
+_LET = Key(_EXPRESSIONS, "Named expressions, each evaluated when it is first used.")
+_FAILED_WHEN = Key(
+    EXPRESSION, "Recognises, in `result_text`, a failure sent as an ordinary result."
+)
+_MODE = Key(one_of("enforce", "shadow"), "`shadow` records the verdict and allows the call.")
+_ENFORCE_PERCENT = Key(
+    at_least(0) | {"maximum": 100},
+    "Beside `mode: shadow`, the share of subjects for whom it is enforced.",
+)
+_WHEN = Key(EXPRESSION, "It applies only if this is true.")
+_FOR_EACH = Key(
+    _EXPRESSIONS | {"minProperties": 1, "maxProperties": 1},
+    "`{name: list or map}`. It applies to each element.",
+)
+_FROM = Key(_NAMES, "The actions or events that supply what is missing.")
+_APPLIES_TO = Key(_NAMES | {"minItems": 1}, "The actions it applies to. Default: all.")
+
+POSTCONDITION = Section(
+    name=Key(NAME, "The rule's name in findings.", required=True),
+    require=Key(EXPRESSION, "The rule is met only when this is true.", required=True),
+    for_each=_FOR_EACH,
+    when=_WHEN,
+    message=Key(TEXT, "What the model is told. `{...}` holds an expression."),
+)
+NEED = Section(**POSTCONDITION.keys, from_=_FROM)
+GUARD = Section(
+    **NEED.keys,
+    else_=Key(one_of(*Effect), "What a failure does.", default=Effect.DENY),
+    strike=Key(FLAG, "Counts a strike even for a review or a warning."),
+    alert=Key(FLAG, "Raises an alert on every failure."),
+    mode=_MODE,
+    enforce_percent=_ENFORCE_PERCENT,
+)
+POLICY_NEED = Section(**NEED.keys, actions=_APPLIES_TO)
+POLICY_GUARD = Section(**GUARD.keys, actions=_APPLIES_TO)
+
+STEP = Section(
+    for_each=_FOR_EACH,
+    when=_WHEN,
+    set=Key(_EXPRESSIONS, "`path: expression`. A path is an entity, then `.field` or `[key]`."),
+    delete=Key(ONE_OR_MORE, "The paths to clear."),
+    goto=Key(TEXT, "The next state."),
+    hold=Key(TEXT, "Holds the session, with this message for a person."),
+    alert=Key(TEXT, "Raises an alert, with this message for a person."),
+)
+_STEPS = list_of(STEP.form)
+
+CHOICE = Section(
+    values=Key(EXPRESSION, "A list of the values, or a map with them as keys.", required=True),
+    from_=_FROM,
+)
+
+# The keys of an action that has a `backend`.
+BINDING = Section(
+    call=Key(TEXT, "A unary gRPC method, or an HTTP method and path: `POST /orders/{order_id}`."),
+    reads=Key(_NAMES, "The entity fields that the backend receives, as `entity.field`."),
+    idempotent=Key(FLAG, "It may be sent again when it may already have arrived."),
+    attempts=Key(at_least(1), "At most so many tries.", default=3),
+    attempt_timeout=Key(DURATION, "How long one try may take. Default: `timeout`."),
+    fallback=Key(DURATION, "For a lookup, how old an earlier result may be and still stand in."),
+)
+ACTION = Section(
+    description=Key(TEXT, "What the model is told. Default: the comment on the `params` message."),
+    lookup=Key(FLAG, "It has no side effect, and cannot `goto` or `reserve`."),
+    mode=_MODE,
+    params=Key(TEXT, "A message, or `json` for untyped params. Left out, it takes none."),
+    unknown_fields=Key(
+        one_of(*get_args(UnknownFields)), "What becomes of undeclared params.", default="deny"
+    ),
+    result=Key(TEXT, "A message, `list<...>`, `json`, or `text` (the default)."),
+    timeout=Key(DURATION, "How long a grant may stay unreported.", default=DEFAULT_TIMEOUT),
+    let=_LET,
+    choices=Key(
+        map_of({"anyOf": [TEXT, CHOICE.form]}),
+        "Narrows params to values from the entities.",
+        holds_rules=True,
+    ),
+    needs=Key(list_of(NEED.form), "Facts that must have been looked up.", holds_rules=True),
+    guards=Key(list_of(GUARD.form), "Rules of the business that must hold.", holds_rules=True),
+    reserve=Key(
+        _EXPRESSIONS,
+        "`path: amount`. Added at the grant, and taken back on failure.",
+        holds_rules=True,
+    ),
+    failed_when=_FAILED_WHEN,
+    postconditions=Key(
+        list_of(POSTCONDITION.form), "Rules that are checked on the result.", holds_rules=True
+    ),
+    on_success=Key(_STEPS, "The steps that follow a success."),
+    on_failure=Key(_STEPS, "The steps that follow a failure."),
+    enforce_percent=_ENFORCE_PERCENT,
+    renamed_from=_RENAMED_FROM,
+    examples=Key(list_of(MAPPING), "Params that the model is shown. Each is checked."),
+    phrases=Key(
+        {"type": "array", "items": TEXT, "minItems": MIN_PHRASES},
+        "What a model might write in place of the call. They need the extra `intent`.",
+    ),
+    high_risk=Key(FLAG, "A proposal must carry a `risk_assessment`, which is recorded."),
+    nulls=Key(
+        one_of("drop", "keep"),
+        "Whether a null in a typed param stands for an absent one, or stays.",
+        default="drop",
+    ),
+    backend=Key(TEXT, "The backend on which the sidecar runs it."),
+    **BINDING.keys,
+)
+
+BUILT_IN_EVENT = Section(description=_DESCRIPTION, let=_LET, steps=Key(_STEPS, "What follows it."))
+EVENT = Section(
+    **BUILT_IN_EVENT.keys,
+    data=Key(TEXT, "A message, or `json`. Left out, it has none."),
+    states=Key(_NAMES, "The states that accept it. Default: all that are not final."),
+)
+_USER_MESSAGE = Key(BUILT_IN_EVENT.form, "The built-in event, with `data.text`.")
+
+STATE = Section(
+    description=_DESCRIPTION,
+    actions=Key(_NAMES, "The actions that it permits."),
+    final=Key(FLAG, "A session that enters it is finished."),
+    renamed_from=_RENAMED_FROM,
+)
+
+ENTITY = Section(
+    type=Key(TEXT, "The message that holds its facts.", required=True),
+    shared_by=Key(TEXT, "A key from `session`. Sessions with the same key see the same entity."),
+    writers=Key(
+        map_of(ONE_OR_MORE),
+        "Who may write a field: actions, events, `host`, `admin`; `once`.",
+        holds_rules=True,
+    ),
+)
+
+CIRCUIT = Section(
+    failures=Key(at_least(1), "So many failed actions in a row open it.", default=5),
+    cool_off=Key(DURATION, "How long it stays open.", default="30s"),
+)
+BACKEND = Section(
+    address=Key(
+        TEXT | {"pattern": f"^{ADDRESS_PATTERN}$"},
+        "`$VARIABLE`, which holds the address.",
+        required=True,
+    ),
+    service=Key(TEXT, "A gRPC service of the protos. Left out, the backend is HTTP with JSON."),
+    headers=Key(_EXPRESSIONS, "Sent with every call. `$VARIABLE` comes from the environment."),
+    check=Key(TEXT, "A call that must pass before each action, written like `call`."),
+    circuit=Key(CIRCUIT.form, "When its circuit breaker opens, and for how long."),
+)
+
+AGENT_LIMITS = Section(
+    trips=Key(at_least(1), "So many tripped breakers pause the agent.", required=True),
+    window=Key(DURATION, "The time within which they count.", required=True),
+)
+LIMITS = Section(
+    corrections=Key(at_least(0), "Bad proposals in a row that pass without a hold.", default=2),
+    strikes=Key(at_least(1), "So many strikes trip the breaker.", default=3),
+    review_timeout=Key(DURATION, "How long a review may wait.", default="1h"),
+    scope=Key(one_of("session", "subject"), "What strikes and holds span.", default="session"),
+    agent=Key(AGENT_LIMITS.form, "When to pause the whole agent. Left out, never."),
+)
+
+PROPERTY = Section(
+    name=Key(NAME, "The property's name in a proof.", required=True),
+    action=Key(TEXT, "The claim is about this action being granted."),
+    state=Key(TEXT, "The claim is about this state being entered."),
+    only_after=Key(TEXT, "It happens only after this action, event or state."),
+    never_after=Key(TEXT, "It never happens after this action, event or state."),
+    at_most=Key(at_least(0), "It happens at most so many times in a session."),
+)
+_ONE_OF_EACH = {
+    "allOf": [{"oneOf": [{"required": [key]} for key in keys]} for keys in (SUBJECTS, CLAIMS)]
+}
+
+PROMPT = Section(
+    facts=Key(named(EXPRESSION), "Named expressions: all that the model is shown of the entities."),
+    template=Key(TEXT, "Jinja2, in place of the built-in wording of the context."),
+)
+ROUTE = Section(
+    name=Key(NAME, "The route's name in a response.", required=True),
+    when=_WHEN,
+    match=Key(TEXT, "RE2, searched for in the user's message. Named groups are in `match`."),
+    action=Key(TEXT, "The action to propose."),
+    params=Key(_EXPRESSIONS, "`param: expression`."),
+    reply=Key(TEXT, "What to tell the user instead. `{...}` holds an expression."),
+)
+ROUTE_CACHE = Section(
+    window=Key(DURATION, "How long a proposal is remembered.", default="5m"),
+    actions=Key(_NAMES, "The actions whose proposals are remembered. Default: the lookups."),
+)
+INTENT = Section(
+    model=Key(
+        TEXT, "An ONNX embedding model: `owner/name` on the Hugging Face hub, or `./folder`."
+    ),
+    min_similarity=Key(
+        FRACTION, "How like an action's phrases the text must be.", default=MIN_SIMILARITY
+    ),
+    min_margin=Key(FRACTION, "How far behind the next action must be.", default=MIN_MARGIN),
+)
+
+POLICY = Section(
+    statelatch=Key({"enum": [FORMAT, str(FORMAT)]}, "The format of this file.", required=True),
+    name=Key(TEXT, "The policy's name.", required=True),
+    initial=Key(TEXT, "The state in which a session opens.", required=True),
+    states=Key(named(STATE.form), "The state machine.", required=True),
+    actions=Key(named(ACTION.form), "What the model may ask for.", required=True),
+    description=_DESCRIPTION,
+    mode=_MODE,
+    protos=Key(_NAMES, "proto3 files, relative to the policy."),
+    constants=Key(MAPPING, "Values that expressions use by name, and `--set` replaces."),
+    entities=Key(map_of(ENTITY.form), "The facts that a session keeps."),
+    let=_LET,
+    anytime=Key(_NAMES, "Actions that every state permits, unless it is final."),
+    needs=Key(list_of(POLICY_NEED.form), "Facts that several actions need.", holds_rules=True),
+    guards=Key(list_of(POLICY_GUARD.form), "Rules on several actions.", holds_rules=True),
+    failed_when=_FAILED_WHEN,
+    limits=Key(LIMITS.form, "When a session is held, or the agent paused."),
+    events=Key(
+        named(EVENT.form) | {"properties": {USER_MESSAGE: _USER_MESSAGE.schema}},
+        "Facts that only the host can supply.",
+    ),
+    backends=Key(named(BACKEND.form), "Services that the sidecar calls itself."),
+    exits=Key(_NAMES, "States in which a person may leave a held session."),
+    properties=Key(
+        list_of(PROPERTY.form | _ONE_OF_EACH),
+        "Claims about every path, which `statelatch prove` checks.",
+    ),
+    enforce_percent=_ENFORCE_PERCENT,
+    removed_states=Key(map_of(TEXT), "`old: new`. Live sessions in a removed state are moved."),
+    prompt=Key(PROMPT.form, "What the model is told."),
+    routes=Key(
+        list_of(ROUTE.form), "Rules that answer a user's message before the model is asked."
+    ),
+    route_cache=Key(
+        {"anyOf": [one_of("off"), ROUTE_CACHE.form]}, "Reuse of the model's proposals."
+    ),
+    intent=Key(INTENT.form, "The classifier that names the action which free text likely meant."),
+)
