@@ -2,6 +2,7 @@
 
 import pytest
 
+from statelatch_sidecar.domain.values import encode
 from tests.support.policies import policy_from
 from tests.support.script import Script, refused
 
@@ -101,12 +102,12 @@ def test_a_reservation_from_after_a_reset_is_returned_and_one_from_before_is_not
 
 
 def test_a_record_does_not_repeat_the_other_open_reservations(sessions):
-    first, _ = sessions
+    first, sizes = sessions[0], []
     for number in range(50):
         last = first.another(f"s-{number}")
         last.propose("reserve", pay(1))
-    [mark] = last.records[-1].body.marks
-    assert [(pool.count, pool.total) for pool in mark.pools] == [(50, 50)]
+        sizes.append(len(encode(last.records[-1])))
+    assert max(sizes) - min(sizes) < 30
 
 
 def test_open_lookups_count_against_a_limit_on_successes(sessions):

@@ -202,6 +202,25 @@ def test_an_event_that_does_not_apply_leaves_its_cells_unknown(s, data):
     assert rules(s.propose("hint")) == []
 
 
+def test_a_step_that_copies_no_result_supplies_nothing():
+    actions = """
+        entities: {book: {type: t.Book}}
+        initial: s
+        states: {s: {actions: [get, pay]}}
+        actions:
+          get:
+            lookup: true
+            result: t.Order
+            on_success: [{when: result.cents > 0, set: {book.frozen: result.refunded}}]
+          pay: {guards: [{name: thawed, require: "!book.frozen", from: [get]}]}
+    """
+    script = Script(policy_from(actions, PROTO))
+    script.do("get", result={"cents": 0})
+    assert script.propose("pay").reason == "MISSING_FACT"
+    script.do("get", result=ORDER)
+    script.do("pay")
+
+
 def test_what_is_computed_from_an_unknown_value_is_unknown_and_no_person_can_approve_it(s):
     s.event("flagged", {"level": 0})
     s.do("copy")

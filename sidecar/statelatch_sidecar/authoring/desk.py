@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from statelatch_sidecar import engine
 from statelatch_sidecar.domain.commands import Command, Propose
 from statelatch_sidecar.domain.entity import Entity, Head
-from statelatch_sidecar.domain.marks import Mark
+from statelatch_sidecar.domain.marks import WHOLE, Mark
 from statelatch_sidecar.domain.state import State
 from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.engine import Policies, Result
@@ -64,7 +64,7 @@ class Desk:
         }
         for field in values:
             mark = marks.get((field, None)) or Mark(name, field, None, key)
-            marks[field, None] = replace(mark, written=version)
+            marks[field, None] = replace(mark, supplied=(WHOLE,))
         head = replace(old.head, version=version, field_versions=versions, mark_count=len(marks))
         fields = {field: v for field, v in {**old.fields, **values}.items() if v is not None}
         new = Entity(head, fields, marks)

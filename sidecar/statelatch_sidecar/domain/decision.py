@@ -123,8 +123,8 @@ class Reservation(Frozen, frozen=True):
     path: Path
     amount: int | float
     secret: bool = False
-    # The version of its `Pool`.
-    pool: int = 0
+    # The entity's version with the amount added. Format 1 has 0, and lists it in the head.
+    version: int = 0
 
 
 class Grant(Frozen, frozen=True):

@@ -12,7 +12,7 @@ class Entities:
 
     def __init__(self, stored: Mapping[str, Entity], over: "Entities | None" = None) -> None:
         """With `over`, it starts with a copy of the writes in that."""
-        self.stored = dict(stored)
+        self.stored = stored
         self.heads: dict[str, Head] = dict(over.heads) if over else {}
         # By entity and field, then by key. A value of None is a deleted cell.
         self.cells: dict[tuple[str, str], dict[str | None, Json]] = {}
@@ -21,7 +21,7 @@ class Entities:
         self.marked: set[str] = set(over.marked) if over else set()
         for place, cells in over.cells.items() if over else ():
             self.cells[place] = dict(cells)
-        for name, entity in stored.items():
+        for name, entity in () if over and over.stored is stored else stored.items():
             if entity.head.mark_count:
                 self.marked.add(name)
 
@@ -62,13 +62,13 @@ class Entities:
         found = [m for m in marks.values() if m.entity == name and field in (None, m.field)]
         return sorted(found, key=lambda mark: (mark.field, mark.key is not None, mark.key))
 
-    def is_written(self, name: str, field: str, key: str | None, is_map: bool) -> bool:
-        """Whether a cell has been given a value, or has been left empty on purpose."""
+    def is_supplied(self, name: str, field: str, key: str | None, is_map: bool) -> bool:
+        """Whether a cell has been written, or left empty on purpose."""
         if key is None and field in self.head(name).field_versions:
             return True
         if self.value(name, field, key) is not None:
             return True
-        return any(mark.written for mark in self.marks_over(name, field, key, is_map))
+        return any(mark.supplied for mark in self.marks_over(name, field, key, is_map))
 
     def versions(self) -> dict[str, int]:
         """The versions that a lookup's result is no older than, where that could matter."""

@@ -44,9 +44,11 @@ class Head(Frozen, frozen=True):
     acted_on: dict[str, int] = {}
     # By map, the same for a write that deletes an entry or a part of one, or replaces them all.
     deleted_from: dict[str, int] = {}
-    # By decision, the numbers that it reserved under format 1. The next write moves them to marks.
+    # By decision, the numbers that it reserved under format 1. Replacing one removed it here.
     reserved: dict[str, tuple[Path, ...]] = {}
     mark_count: int = 0
+    # The fields on which anything has ever been reserved.
+    reservable: tuple[str, ...] = ()
     # For a shared entity, the size of each map that has had an entry. Format 1 did not count them.
     entry_counts: dict[str, int] = {}
 

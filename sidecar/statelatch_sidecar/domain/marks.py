@@ -4,12 +4,15 @@ Most cells have none. A mark is stored in a row of its own, and a record holds o
 it changes, so a record's size does not depend on how many other grants are open.
 """
 
+from hashlib import sha256
 from typing import TypeAlias
 
-from statelatch_sidecar.domain.values import Frozen, Path
+from statelatch_sidecar.domain.values import Frozen, Json, Path, canonical
 
 # The JSON name of a top-level field and, in a map, a key. With no key it is the whole field.
 Cell: TypeAlias = tuple[str, str | None]
+
+WHOLE = "*"
 
 
 class Gap(Frozen, frozen=True):
@@ -23,8 +26,7 @@ class Gap(Frozen, frozen=True):
     version: int
     # Set while a late report of this decision can still close the gap.
     decision_id: str = ""
-    # Set where the path stands for keys that were not known: a digest of the call that would
-    # have found them. The same call closes the gap when its steps apply.
+    # A digest of the call that left it, where making that call again can make up for it.
     call: str = ""
 
 
@@ -34,16 +36,15 @@ class Lock(Frozen, frozen=True):
     entity: str
     field: str
     key: str | None = None
+    # The cell's value at the grant, where a step writes it from a let that has read it.
+    base: Json = None
 
 
-class Pool(Frozen, frozen=True):
-    """The open reservations on one number. A write that replaces the number ends its pool."""
+class Reset(Frozen, frozen=True):
+    """A write that replaced a value. What was reserved on that value is no longer returned."""
 
     path: Path
-    # The entity's version at the pool's first reservation. Each reservation names it.
     version: int
-    count: int
-    total: int | float
 
 
 class Mark(Frozen, frozen=True):
@@ -56,16 +57,23 @@ class Mark(Frozen, frozen=True):
     # How many unsettled grants have steps that may write the cell.
     locks: int = 0
     gaps: tuple[Gap, ...] = ()
-    pools: tuple[Pool, ...] = ()
-    # The entity's version at the cell's last write. It is kept only where the value does not show
-    # that there was one: for a cell that stayed empty, and for an entry of a map that has a gap.
+    resets: tuple[Reset, ...] = ()
+    # For an entry of a map that has a gap, the entity's version when the entry was written.
     written: int = 0
+    # The fields of the cell that have been written, or `WHOLE`. They are kept only where a rule
+    # awaits the cell, and its value does not show as much.
+    supplied: tuple[str, ...] = ()
 
     @property
     def is_blank(self) -> bool:
-        return not (self.locks or self.gaps or self.pools or self.written)
+        return not (self.locks or self.gaps or self.resets or self.written or self.supplied)
 
 
 def covers(outer: Path, inner: Path) -> bool:
     """Whether a write at one path replaces what is at another."""
     return inner[: len(outer)] == outer
+
+
+def call_digest(name: str, params: Json) -> str:
+    """What a gap keeps of the call that left it."""
+    return sha256(canonical([name, params])).hexdigest()[:16]

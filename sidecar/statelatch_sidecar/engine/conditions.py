@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.decision import Effect, Finding, Reason
+from statelatch_sidecar.engine.awaiting import AwaitingScope
 from statelatch_sidecar.engine.scope import Busy, Reads, Scope, Unknown
 from statelatch_sidecar.policy.cel import EvaluationError
-from statelatch_sidecar.policy.model import Rule, overlap
+from statelatch_sidecar.policy.model import Rule
 
 # Told of each rule that applied and had a value, and whether it was met. It decides nothing.
 RULE_OBSERVER: ContextVar[Callable[[Rule, bool], None] | None] = ContextVar("rules", default=None)
@@ -44,8 +45,9 @@ def check_rules(rules: Iterable[Rule], scope: Scope) -> list[Failure]:
         error = None
         try:
             applied = _test(rule, scope, messages)
-            if rule.awaited and not messages:
-                _require_lookups(rule, scope)
+            # A person's approval would let the whole rule pass.
+            if rule.awaited and (rule.effect is Effect.REVIEW or not messages):
+                _test(rule, AwaitingScope(scope, rule), {})
             if rule.counts_successes and scope.heeds_locks and not messages:
                 _require_room(rule, scope)
             if observe and applied:
@@ -84,32 +86,14 @@ def _test(rule: Rule, scope: Scope, messages: dict[str, None]) -> bool:
     return applied
 
 
-def _require_lookups(rule: Rule, scope: Scope) -> None:
-    """Raise `Unknown` if the rule passed only because a field that it awaits is still unwritten."""
-    entities = scope.session.entities
-    for (name, field_name, key), site in scope.reads.items():
-        for _, awaited in overlap({(name, field_name)}, rule.awaited):
-            assert site.shape
-            field = site.shape.fields[awaited]
-            if not entities.is_written(name, field.json_name, key, field.is_map):
-                _passes(rule, scope, awaited=rule.awaited)
-                return
-
-
 def _require_room(rule: Rule, scope: Scope) -> None:
     """Raise `Busy` if the rule would not pass once the session's open grants have succeeded."""
     status = scope.session.status
     if running := [pending.action for pending in status.pending if not pending.review]:
         counts = Counter(status.successes) + Counter(running)
-        session = replace(scope.session, status=replace(status, successes=counts))
-        if not _passes(rule, scope, session=session):
+        trial = Scope(replace(scope.session, status=replace(status, successes=counts)))
+        trial.inputs, trial.retry_of = dict(scope.inputs), scope.retry_of
+        unmet: dict[str, None] = {}
+        _test(rule, trial, unmet)
+        if unmet:
             raise Busy("it counts calls that have not ended")
-
-
-def _passes(rule: Rule, scope: Scope, **assumed: object) -> bool:
-    """Test a rule again, with some attributes of the scope replaced for that test alone."""
-    trial = Scope(scope.session, **scope.inputs)
-    vars(trial).update(assumed)
-    messages: dict[str, None] = {}
-    _test(rule, trial, messages)
-    return not messages

@@ -12,6 +12,7 @@ from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json
 from statelatch_sidecar.policy.cel import EvaluationError
 from statelatch_sidecar.policy.model import ADMIN, HOST, EntityType, Policy
+from statelatch_sidecar.policy.paths import cell_of
 from statelatch_sidecar.policy.problems import listing, suggest
 from statelatch_sidecar.policy.shapes import Reading
 
@@ -35,7 +36,9 @@ def set_fields(work: Workspace, command: SetFields) -> None:
     names = [path[0] for path in values]
     for path, value in values.items():
         names += entity.shape.by_json_name[path[0]].rivals if value is not None else ()
-    _check_writer(entity, names, ADMIN if command.by_admin else HOST)
+    # An admin may correct what is unknown, since nothing else may be able to.
+    known = [path[0] for path in values if not (command.by_admin and _has_gap(work, entity, path))]
+    _check_writer(entity, known and names, ADMIN if command.by_admin else HOST)
     _check_versions(work, command, names)
 
     edit = Edit(work.session.entities, policy)
@@ -73,6 +76,12 @@ def _values(entity: EntityType, command: SetFields, policy: Policy) -> dict[Path
         else:
             values[name,] = stored[name] if name in members else None
     return values
+
+
+def _has_gap(work: Workspace, entity: EntityType, path: Path) -> bool:
+    is_map = entity.shape.by_json_name[path[0]].is_map
+    found = work.session.entities.marks_over(entity.name, *cell_of(entity.shape, path), is_map)
+    return any(mark.gaps for mark in found)
 
 
 def _check_writer(entity: EntityType, json_names: Iterable[str], writer: str) -> None:

@@ -1,7 +1,6 @@
 """Writes to a session's entities, which apply together or not at all."""
 
-from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,11 +8,13 @@ from msgspec.structs import replace
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.entities import Entities
 from statelatch_sidecar.domain.entity import Change, Head, cell_bytes
-from statelatch_sidecar.domain.marks import Cell, Mark, Pool, covers
+from statelatch_sidecar.domain.marks import Cell, Mark, Reset, covers
 from statelatch_sidecar.domain.values import Json, Path, within
 from statelatch_sidecar.policy.model import EntityType, Policy
-from statelatch_sidecar.policy.paths import cell_of, displaced, replaced, shifted
+from statelatch_sidecar.policy.paths import cell_of, displaced, part_of, replaced, shifted
 from statelatch_sidecar.policy.shapes import Field, MapShape
+
+_TOO_LARGE = "`{}` would grow past {} bytes"
 
 
 class WriteError(Exception):
@@ -30,43 +31,53 @@ class Edit(Entities):
         super().__init__(base.stored, base)
         self._base, self._policy, self._as_of = base, policy, as_of
         self.changes: list[Change] = []
+        self.new_heads: dict[str, Head] = {}
         self.new_marks: dict[tuple[str, str, str | None], Mark] = {}
         # The fields in which a lookup would have replaced a newer fact with an older one.
         self.outdated: dict[str, None] = {}
-        # By entity and field, the keys of the cells that were written, even with no change.
-        self.written: dict[str, dict[str, set[str | None]]] = {}
-        # By entity, the maps that lost an entry or a part of one, and the fields' new versions.
-        self._deleted_from: dict[str, set[str]] = {}
-        self._versions: dict[str, dict[str, int]] = {}
-        for name, entity in base.stored.items():
-            if entity.head.reserved and base.head(name).reserved and name in policy.entities:
-                self._pool_reserved(policy.entities[name])
+        # By entity and field, the keys of the cells whose field rules must be checked.
+        self._written: dict[str, dict[str, set[str | None]]] = {}
 
     def set(
-        self, entity: EntityType, path: Path, value: Json, cause: str, kept: Container[Pool] = ()
+        self, entity: EntityType, path: Path, value: Json, cause: str, *, shifts: bool = False
     ) -> None:
-        """Write a value, or delete one with None.
-
-        The value is known from here on. Reservations on a number that it replaces are no longer
-        returned, except those in the pools that are `kept`.
-        """
+        """Write a value, or delete one with None. A write that `shifts` a number replaces none."""
         if not path:
             for name in entity.shape.by_json_name:
-                self.set(entity, (name,), (value or {}).get(name), cause, kept)
+                self.set(entity, (name,), (value or {}).get(name), cause)
             return
-        self._write(entity, path, value, cause)
-        if entity.name in self.marked:
+        self._write(entity, path, value, cause, shifts)
+        name, top = entity.name, entity.shape.by_json_name[path[0]]
+        if not shifts and (name in self.marked or self.heeds_shifts(name, None)):
             for cleared in (path, *(displaced(entity.shape, path) if value is not None else ())):
-                self._renew_marks(entity, cleared, kept)
-        field, key = cell_of(entity.shape, path)
-        top = entity.shape.by_json_name[field]
-        if (entity.name, top.name) in self._policy.awaited:
-            self.note_written(entity.name, top, key)
+                self._mark_replaced(entity, cleared)
+        if (name, top.name) in self._policy.awaited:
+            key = cell_of(entity.shape, path)[1]
+            self.note_supplied(entity, top, key, part_of(entity.shape, path))
 
     def add(self, entity: EntityType, path: Path, amount: float, cause: str) -> None:
-        field, key = cell_of(entity.shape, path)
-        total = shifted(entity.shape, path, self.value(entity.name, field, key), amount)
-        self._write(entity, path, total, cause)
+        """Reserve an amount, or return one."""
+        name, (field, key) = entity.name, cell_of(entity.shape, path)
+        total = shifted(entity.shape, path, self.value(name, field, key), amount)
+        self._write(entity, path, total, cause, True)
+        if field not in (reservable := self.heads[name].reservable):
+            self.rehead(name, reservable=(*reservable, field))
+
+    def heeds_shifts(self, name: str, field: str | None) -> bool:
+        """Whether it matters if a write shifts a field, or any field, or else replaces it."""
+        head = self._base.head(name)
+        if head.reserved or (head.reservable if field is None else field in head.reservable):
+            return True
+        return field is not None and not self.is_since(name, head.acted_on.get(field, 0))
+
+    def rehead(self, name: str, **members: Any) -> None:
+        """Replace members of an entity's head. One edit raises its version once."""
+        if (head := self.new_heads.get(name)) is None:
+            head = self._base.head(name)
+            members["version"] = head.version + 1
+            if head.shared_key and not head.entry_counts and self.stored[name].fields:
+                members.setdefault("entry_counts", self._counted(name))
+        self.heads[name] = self.new_heads[name] = replace(head, **members)
 
     def remark(self, name: str, cell: Cell, **members: Any) -> None:
         """Replace members of a cell's mark."""
@@ -74,13 +85,15 @@ class Edit(Entities):
         if (new := replace(old, **members)) != old:
             self.marks[name, *cell] = self.new_marks[name, *cell] = new
             self.marked.add(name)
+            self.rehead(name, mark_count=self.head(name).mark_count + old.is_blank - new.is_blank)
 
-    def note_written(self, name: str, top: Field, key: str | None) -> None:
-        """Mark a cell as written, unless its value shows that. No entry does for a whole map."""
-        field, is_whole_map = top.json_name, top.is_map and key is None
-        is_shown = not is_whole_map and self.value(name, field, key) is not None
-        if not (is_shown or self.mark(name, field, key).written):
-            self.remark(name, (field, key), written=self.next_version(name))
+    def note_supplied(self, entity: EntityType, top: Field, key: str | None, part: str) -> None:
+        """Mark a cell that a rule awaits as supplied, unless its value shows that."""
+        name, field = entity.name, top.json_name
+        in_part = self._policy.awaited.get((name, top.name))
+        if in_part or (top.is_map and key is None) or self.value(name, field, key) is None:
+            parts = {*self.mark(name, field, key).supplied, part}
+            self.remark(name, (field, key), supplied=tuple(sorted(parts)))
 
     def next_version(self, name: str) -> int:
         return self._base.head(name).version + 1
@@ -91,159 +104,112 @@ class Edit(Entities):
 
     def check(self) -> None:
         """Raise `WriteError` unless what was written obeys the size limit and its field rules."""
-        for name, written in self.written.items():
-            entity, base = self._policy.entities[name], self._base.head(name)
-            changes = [change for change in self.changes if change.entity == name]
-            if entity.shared_by:
+        policy, limit = self._policy, limits.ENTITY_BYTES
+        for name, written in self._written.items():
+            entity, head = policy.entities[name], self.head(name)
+            if head.size_bytes > limit and not entity.shared_by:
+                if head.size_bytes > self._base.head(name).size_bytes:
+                    raise WriteError(_TOO_LARGE.format(name, limit))
+            elif head.size_bytes > limit:
                 # A shared entity is read cell by cell, so only a cell has a limit.
-                size_bytes = max((cell_bytes(c.key, c.new) for c in changes), default=0)
-                limit_bytes = limits.ENTITY_BYTES
-            else:
-                size_bytes = base.size_bytes + sum(map(_growth_bytes, changes))
-                limit_bytes = max(limits.ENTITY_BYTES, base.size_bytes)
-            if size_bytes > limit_bytes:
-                raise WriteError(f"`{name}` would grow past {limits.ENTITY_BYTES} bytes")
-            if problem := self._policy.types.rules.broken_write(
-                entity.shape, name, self, written, self._policy.has_secrets
-            ):
+                for change in self.changes:
+                    if change.entity == name and cell_bytes(change.key, change.new) > limit:
+                        raise WriteError(_TOO_LARGE.format(f"{name}.{change.field}", limit))
+            rules = policy.types.rules
+            if problem := rules.broken_write(entity.shape, name, self, written, policy.has_secrets):
                 raise WriteError(problem)
 
-    def finish(self) -> dict[str, Head]:
-        """Bring the heads up to date, and return those that changed."""
-        heads = {}
-        for name in self.written | {place[0]: {} for place in self.new_marks}:
-            base = self.head(name)
-            marks = {cell: mark for cell, mark in self.new_marks.items() if cell[0] == name}
-            acts = self._as_of is None and name in self.written
-            if not (acts or marks or name in self._versions):
-                continue
-            version, acted_on, deleted_from = base.version + 1, base.acted_on, base.deleted_from
-            if acts:
-                acted_on = acted_on | dict.fromkeys(sorted(self.written[name]), version)
-                deleted = sorted(self._deleted_from.get(name, ()))
-                deleted_from = deleted_from | dict.fromkeys(deleted, version)
-            growth_bytes = sum(_growth_bytes(c) for c in self.changes if c.entity == name)
-            added = sum(self._base.mark(*cell).is_blank - m.is_blank for cell, m in marks.items())
-            heads[name] = replace(
-                base,
-                version=version,
-                field_versions=base.field_versions | self._versions.get(name, {}),
-                size_bytes=base.size_bytes + growth_bytes,
-                acted_on=acted_on,
-                deleted_from=deleted_from,
-                mark_count=base.mark_count + added,
-                entry_counts=self._entry_counts(base) if base.shared_key else {},
-            )
-        self.heads |= heads
-        return heads
-
-    def _entry_counts(self, base: Head) -> dict[str, int]:
-        """The sizes of a shared entity's maps after this edit."""
-        counts, stored = dict(base.entry_counts), self.stored[base.name]
-        if not (counts or stored.loaded):
-            # Format 1 did not count. A field that this policy lacks may be a map too.
-            entity = self._policy.entities.get(base.name)
-            known = entity.shape.by_json_name if entity else {}
-            for field, value in sorted(stored.fields.items()):
-                if isinstance(value, dict) and (field not in known or known[field].is_map):
-                    counts[field] = len(value)
-        for change in self.changes:
-            if change.entity == base.name and change.key is None:
-                counts.pop(change.field, None)
-            elif change.entity == base.name:
-                added = (change.old is None) - (change.new is None)
-                counts[change.field] = counts.get(change.field, 0) + added
+    def _counted(self, name: str) -> dict[str, int]:
+        """The sizes of a shared entity's maps, which format 1 did not count."""
+        stored, entity, counts = self.stored[name], self._policy.entities.get(name), {}
+        known = entity.shape.by_json_name if entity else {}
+        for field, value in () if stored.loaded else sorted(stored.fields.items()):
+            # A field that this policy lacks may be a map too.
+            if isinstance(value, dict) and (field not in known or known[field].is_map):
+                counts[field] = len(value)
         return counts
 
-    def _pool_reserved(self, entity: EntityType) -> None:
-        """Move the reservations that format 1 listed in a head into pools of version 0."""
-        head = self.head(entity.name)
-        counts = Counter(path for paths in head.reserved.values() for path in paths)
-        if all(path[0] in entity.shape.by_json_name for path in counts):
-            self.heads[entity.name] = replace(head, reserved={})
-            for path, count in counts.items():
-                cell = cell_of(entity.shape, path)
-                pools = (*self.mark(entity.name, *cell).pools, Pool(path, 0, count, 0))
-                self.remark(entity.name, cell, pools=pools)
-
-    def _write(self, entity: EntityType, path: Path, value: Json, cause: str) -> None:
-        name, top = entity.name, entity.shape.by_json_name[path[0]]
-        written = self.written.setdefault(name, {})
-        keys = written.setdefault(top.json_name, set())
+    def _write(self, entity: EntityType, path: Path, value: Json, cause: str, shifts: bool) -> None:
+        name, field, top = entity.name, path[0], entity.shape.by_json_name[path[0]]
         cells: dict[str | None, Json]
         if not isinstance(top.shape, MapShape):
-            current = self.value(name, top.json_name) if path[1:] else None
-            cells = {None: replaced(top.shape, current, path[1:], value)}
+            inner = path[1:]
+            cells = {
+                None: replaced(top.shape, self.value(name, field), inner, value) if inner else value
+            }
         elif path[1:]:
-            current = self.value(name, top.json_name, path[1])
+            current = self.value(name, field, path[1])
             cells = {path[1]: replaced(top.shape.element, current, path[2:], value)}
         else:
-            old_keys = self.value(name, top.json_name) or ()
+            old_keys = self.value(name, field) or ()
             cells = {key: (value or {}).get(key) for key in sorted({*old_keys, *(value or ())})}
-        if top.is_map and (len(path) == 1 or value is None):
-            self._deleted_from.setdefault(name, set()).add(top.json_name)
         for key, new in cells.items():
-            self._put(entity, top, key, new, cause)
+            self._put(entity, top, key, new, cause, shifts)
+        keys = self._written.setdefault(name, {}).setdefault(field, set())
         # Clearing a whole field breaks no rule.
         if value is not None or path[1:]:
             keys.update(cells or (None,))
-        if value is not None:
-            for rival in top.rivals:
-                written.setdefault(rival, set())
-                self._put(entity, entity.shape.by_json_name[rival], None, None, cause)
-            if top.name in entity.once and top.json_name not in self.head(name).field_versions:
-                self._versions.setdefault(name, {})[top.json_name] = 1
+        rivals = top.rivals if value is not None else ()
+        for rival in rivals:
+            self._put(entity, entity.shape.by_json_name[rival], None, None, cause, shifts)
+        head = self.head(name)
+        if top.name in entity.once and value is not None and field not in head.field_versions:
+            self.rehead(name, field_versions={**head.field_versions, field: 1})
+        if self._as_of is None:
+            # Even a write that changes nothing is newer than the result of an open lookup.
+            acted = dict.fromkeys((field, *rivals), head.version + (name not in self.new_heads))
+            deletes = top.is_map and (len(path) == 1 or value is None)
+            deleted_from = head.deleted_from | acted if deletes else head.deleted_from
+            self.rehead(name, acted_on=head.acted_on | acted, deleted_from=deleted_from)
 
-    def _put(self, entity: EntityType, top: Field, key: str | None, new: Json, cause: str) -> None:
-        name, field, head = entity.name, top.json_name, self.head(entity.name)
+    def _put(
+        self, entity: EntityType, top: Field, key: str | None, new: Json, cause: str, shifts: bool
+    ) -> None:
+        name, field, base = entity.name, top.json_name, self._base.head(entity.name)
         zero = top.zero if key is None else None
         old, new = self.value(name, field, key), None if new == zero else new
         if old == new:
             return
-        # An absent entry is a fact too, if it was deleted after the lookup's result was made.
-        newer = head.deleted_from if key is not None and old is None else head.acted_on
-        if newer and not all(self.is_since(name, newer.get(f, 0)) for f in (field, *top.rivals)):
-            self.outdated[f"{name}.{field}"] = None
-            return
+        if self._as_of is not None and not shifts:
+            # An absent entry is a fact too, if it was deleted after the lookup's result was made.
+            newer = base.deleted_from if key is not None and old is None else base.acted_on
+            if not all(self.is_since(name, newer.get(f, 0)) for f in (field, *top.rivals)):
+                self.outdated[f"{name}.{field}"] = None
+                return
         # One edit is one write, however many of the field's parts it fills in.
-        if top.name in entity.once and field in head.field_versions:
+        if top.name in entity.once and field in base.field_versions:
             raise WriteError(f"`{name}.{field}` may be written only once")
         self.cells.setdefault((name, field), {})[key] = new
-        version = self._versions.setdefault(name, {})[field] = head.field_versions.get(field, 0) + 1
-        secrets = top.secrets if key is None or not top.secrets else within(top.secrets, key)
-        self.changes.append(
-            Change(
-                name,
-                field,
-                version,
-                cause,
-                key,
-                old,
-                new,
-                head.shared_key,
-                zero,
-                secrets,
-                top.secret,
-            )
+        head, version = self.new_heads.get(name, base), base.field_versions.get(field, 0) + 1
+        size_bytes = head.size_bytes + cell_bytes(key, new) - cell_bytes(key, old)
+        self.rehead(
+            name, field_versions={**head.field_versions, field: version}, size_bytes=size_bytes
         )
+        counts = self.heads[name].entry_counts
+        if base.shared_key and key is not None:
+            count = counts.get(field, 0) + (old is None) - (new is None)
+            self.rehead(name, entry_counts={**counts, field: count})
+        elif field in counts:
+            self.rehead(name, entry_counts={f: n for f, n in counts.items() if f != field})
+        secrets = top.secrets if key is None or not top.secrets else within(top.secrets, key)
+        place = (name, field, version, cause, key)
+        self.changes.append(Change(*place, old, new, base.shared_key, zero, secrets, top.secret))
 
-    def _renew_marks(self, entity: EntityType, path: Path, kept: Container[Pool]) -> None:
-        """Close the gaps and end the pools that a write at the path covers."""
+    def _mark_replaced(self, entity: EntityType, path: Path) -> None:
+        """The value at a path is known from here on, and includes no earlier reservation."""
         name, (field, key) = entity.name, cell_of(entity.shape, path)
         if f"{name}.{field}" in self.outdated:
             return
-        overtaken = not self.is_since(name, self.head(name).acted_on.get(field, 0))
+        base, version = self._base.head(name), self.next_version(name)
+        is_newest = self.is_since(name, base.acted_on.get(field, 0))
         for mark in self.marks_over(name, field, key, entity.shape.by_json_name[field].is_map):
             recent = [gap for gap in mark.gaps if self.is_since(name, gap.version)]
             gaps = tuple(g for g in mark.gaps if not (g in recent and covers(path, g.path)))
-            pools = tuple(
-                p for p in mark.pools if overtaken or p in kept or not covers(path, p.path)
-            )
-            self.remark(name, (field, mark.key), gaps=gaps, pools=pools)
+            resets = tuple(r for r in mark.resets if not (is_newest and covers(path, r.path)))
+            self.remark(name, (field, mark.key), gaps=gaps, resets=resets)
             # One whole entry is known again, in a map that is otherwise unknown.
             if gaps and mark.key is None and path[1:] == (key,) and len(recent) == len(gaps):
-                self.remark(name, (field, key), written=self.next_version(name))
-
-
-def _growth_bytes(change: Change) -> int:
-    return cell_bytes(change.key, change.new) - cell_bytes(change.key, change.old)
+                self.remark(name, (field, key), written=version)
+        if is_newest and (field in base.reservable or base.reserved):
+            resets = (*self.mark(name, field, key).resets, Reset(path, version))
+            self.remark(name, (field, key), resets=resets)

@@ -9,7 +9,7 @@ from statelatch_sidecar.engine import marks
 from statelatch_sidecar.engine.steps import Effects, StepError, run_steps
 from statelatch_sidecar.engine.view import SessionView
 from statelatch_sidecar.engine.workspace import Workspace
-from statelatch_sidecar.policy.inputs import read_data
+from statelatch_sidecar.policy.inputs import read_data, usable_data
 from statelatch_sidecar.policy.model import Event, Policy
 from statelatch_sidecar.policy.problems import listing, suggest
 from statelatch_sidecar.policy.shapes import Reading
@@ -31,8 +31,10 @@ def send_event(work: Workspace, command: SendEvent) -> None:
         event = _admit(work.session, command.event, event)
         (checked, findings), removed = read_data(policy, event, command)
         if findings:
-            # The event happened, so what it always replaces is no longer known.
-            marks.leave_gaps(work, event.certain, event.name, marks.call_digest(event.name, None))
+            # The event happened, so what it would have written is no longer known.
+            if (usable := usable_data(event, command)) is not None:
+                work.inputs["data"] = usable
+            marks.leave_gaps(work, event.steps, event.name)
             raise _Refused(Reason.INVALID_DATA, *findings)
         data = checked
         if event.name == USER_MESSAGE:
@@ -91,14 +93,13 @@ def _apply(work: Workspace, event: Event, data: Json, decision_id: str) -> tuple
         effects = _run(work, event, may_move=False)
         message = f"The state stays as it is while {why}."
         warnings = (Finding("session", message, effect=Effect.WARN),)
-    marks.close_widened_gaps(effects.edit, event.steps, event.name, None)
     effects.apply(work, decision_id, may_hold=not work.policy.mode.shadows(work.session.identity))
     return warnings
 
 
 def _run(work: Workspace, event: Event, *, may_move: bool) -> Effects:
     try:
-        return run_steps(event.steps, work, may_move=may_move)
+        return run_steps(event.steps, work, None, may_move=may_move)
     except StepError as error:
         message = f"The event `{event.name}` was not applied. {error.finding.message}"
         if unknown := marks.leave_gaps(work, event.steps, event.name):

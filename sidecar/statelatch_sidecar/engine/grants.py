@@ -11,7 +11,7 @@ from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.engine import circuits
 from statelatch_sidecar.engine.approvals import review_of
 from statelatch_sidecar.engine.facts import let_facts
-from statelatch_sidecar.engine.marks import count_locks, locks_for
+from statelatch_sidecar.engine.marks import take_locks
 from statelatch_sidecar.engine.pipeline import judge
 from statelatch_sidecar.engine.reservations import RESERVE_ERRORS, reserve
 from statelatch_sidecar.engine.ruling import Proposal, Ruling
@@ -31,6 +31,7 @@ def propose(work: Workspace, proposal: Proposal) -> Decision:
     command, call = proposal.command, proposal.call
     if call.action:
         bind_call(work, call.action, command, call.confidence, call.checked)
+        work.retry_of = (call.name, call.params) if call.action.lookup else None
     ruling = judge(work, proposal)
     reads = {site.path for site in work.reads.values() if site.name in work.policy.entities}
 
@@ -91,8 +92,10 @@ def _message(ruling: Ruling) -> str:
 
 def _open_grant(work: Workspace, proposal: Proposal, ruling: Ruling) -> Grant:
     command, action, session = proposal.command, proposal.call.action, work.session
+    if ruling.findings:
+        # A let that was `Busy` for the rules has a value for a call that goes ahead.
+        work.forget_lets()
     lets = let_facts(work, action.kept_lets) if action and action.kept_lets else ()
-    locks = locks_for(action.plan.locking, work) if action and action.plan.locking else ()
     reserved = ruling.reserved
     if action and action.reserve and not reserved:
         # The call goes ahead without having passed, so it reserves what it can.
@@ -100,8 +103,7 @@ def _open_grant(work: Workspace, proposal: Proposal, ruling: Ruling) -> Grant:
             reserved = reserve(action, work)
     if reserved:
         work.keep(reserved[0])
-    if locks:
-        count_locks(work, locks, 1)
+    locks = take_locks(work, action.plan.locking) if action and action.plan.locking else ()
     lookup = action is None or action.lookup
     backend = action.binding.backend if action and action.binding and command.execute else None
     timeout_us = action.timeout_us if action else DEFAULT_TIMEOUT_US

@@ -8,7 +8,7 @@ from statelatch_sidecar.domain.session import HoldCause
 from statelatch_sidecar.domain.state import State
 from statelatch_sidecar.engine.dispatch import Policies, Result, workspace_for
 from statelatch_sidecar.engine.grants import propose
-from statelatch_sidecar.engine.marks import count_locks
+from statelatch_sidecar.engine.marks import release_locks
 from statelatch_sidecar.engine.ruling import Proposal
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.calls import read_call
@@ -39,7 +39,7 @@ def carry_on(
         work.lift(hold, "The recording went on.")
         ticket = work.ticket(hold.decision_id)
         if hold.cause is HoldCause.UNKNOWN_OUTCOME and ticket and ticket.grant:
-            count_locks(work, ticket.grant.locks, -1)
+            release_locks(work, ticket.grant.locks)
     work.update(corrections=0)
     work.set_strikes(())
     if resumes:

@@ -1,21 +1,23 @@
 """Reserving amounts for a grant, and returning them if it fails.
 
-The open reservations on one number form a pool. An amount is returned only while its pool lasts,
-and a write that replaces the number ends the pool: the new number no longer includes the amount.
+An amount is returned only while the number includes it. A write that *shifts* the number, as
+`spent + 5` does, carries the amount along. Any other write leaves a `Reset` on the cell.
 """
 
+import math
+from collections.abc import Iterable
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain.decision import Grant, Reservation
-from statelatch_sidecar.domain.marks import Pool, covers
+from statelatch_sidecar.domain.marks import Lock, covers
 from statelatch_sidecar.domain.values import Json, Path, exact_sum
 from statelatch_sidecar.engine.edit import Edit, WriteError
 from statelatch_sidecar.engine.scope import Scope
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.cel import EvaluationError
-from statelatch_sidecar.policy.model import Action, EntityType, Write
+from statelatch_sidecar.policy.model import Action, Write
 from statelatch_sidecar.policy.paths import cell_of, number_at
 from statelatch_sidecar.policy.shapes import ShapeError
 
@@ -34,57 +36,68 @@ def reserve(action: Action, scope: Scope) -> tuple[Edit, tuple[Reservation, ...]
         if scope.heeds_locks and entity.name in edit.marked:
             scope.require_known(target.site, cell_of(entity.shape, path)[1])
         edit.add(entity, path, amount, f"{action.name}.reserve")
-        pool = _pool(edit, entity, path) or Pool(path, edit.next_version(entity.name), 0, 0)
-        _count(edit, entity, pool, 1, amount)
-        taken.append(Reservation(entity.name, path, amount, target.secret, pool.version))
+        version = edit.heads[entity.name].version
+        taken.append(Reservation(entity.name, path, amount, target.secret, version))
     edit.check()
     return edit, tuple(taken)
 
 
-def end_reservations(work: Workspace, grant: Grant, *, give_back: bool) -> None:
+def end_reservations(work: Workspace, grant: Grant, decision_id: str, *, give_back: bool) -> None:
     """A return only undoes a write, so no field rule can refuse it."""
+    if not give_back and grant.reservations[0].version:
+        return
     edit = Edit(work.session.entities, work.policy)
     for reservation in grant.reservations:
         entity, path = work.policy.entities[reservation.entity], reservation.path
-        pool = _pool(edit, entity, path)
-        if pool and pool.version == reservation.pool:
-            _count(edit, entity, pool, -1, -reservation.amount)
-            if give_back and reservation.amount:
+        head, (field, key) = work.session.entities.head(entity.name), cell_of(entity.shape, path)
+        resets = (
+            r for mark in edit.marks_over(entity.name, field, key, False) for r in mark.resets
+        )
+        stands = not any(covers(r.path, path) and r.version > reservation.version for r in resets)
+        if not reservation.version:
+            stands &= path in head.reserved.get(decision_id, ())
+            others = {
+                other: paths for other, paths in head.reserved.items() if other != decision_id
+            }
+            edit.rehead(entity.name, reserved=others)
+        if give_back and stands and reservation.amount:
+            # An unsigned number may have been shifted below the amount.
+            with suppress(ShapeError):
                 edit.add(entity, path, -reservation.amount, f"{grant.action}.return")
     work.keep(edit)
 
 
-def pools_kept_by(write: Write, path: Path, value: Json, scope: Scope) -> list[Pool]:
-    """The pools whose amounts a write carries over into its new number, as `spent + 5` does.
-
-    The test is to compute the value again as if the pool had been returned.
-    """
-    session, entity, kept = scope.session, write.target.entity, []
-    field, key = cell_of(entity.shape, path) if path else (None, None)
-    for mark in session.entities.marks_over(entity.name, field, key, is_map=True):
-        for pool in (pool for pool in mark.pools if covers(path, pool.path)):
-            inner, total = pool.path[len(path) :], pool.total or 1
-            without = Edit(session.entities, scope.policy)
-            scope.session = replace(session, entities=without)
-            scope.forget_lets()
-            with suppress(EvaluationError, ShapeError):
-                without.add(entity, pool.path, -total, "")
-                other = number_at(write.json(scope), inner)
-                if exact_sum(other, total) == number_at(value, inner):
-                    kept.append(pool)
-            scope.session = session
-            scope.forget_lets()
-    return kept
+def shifted_value(
+    write: Write, path: Path, value: Json, scope: Scope, edit: Edit, locks: Iterable[Lock]
+) -> Json:
+    """What a write stores if it shifts its number. None if it does not, or if that is no matter."""
+    name, (field, key) = write.target.entity.name, cell_of(write.target.entity.shape, path)
+    cell = (name, field, key)
+    bases = [lock.base for lock in locks if (lock.entity, lock.field, lock.key) == cell]
+    base = bases[0] if bases else None
+    if value is None or not (base is not None or edit.heeds_shifts(name, field)):
+        return None
+    inner = path[1 if key is None else 2 :]
+    current = number_at(edit.value(*cell), inner)
+    if _shifts(write, path, current, scope, keeps_lets=True):
+        return value
+    if base is None or not _shifts(write, path, current, scope, keeps_lets=False):
+        return None
+    # The value was made from the number as it was at the grant, so it lacks what has come since.
+    return write.target.shape.json(exact_sum(value, exact_sum(current, -number_at(base, inner))))
 
 
-def _pool(edit: Edit, entity: EntityType, path: Path) -> Pool | None:
-    pools = edit.mark(entity.name, *cell_of(entity.shape, path)).pools
-    return next((pool for pool in pools if pool.path == path), None)
-
-
-def _count(edit: Edit, entity: EntityType, pool: Pool, count: int, amount: float) -> None:
-    cell = cell_of(entity.shape, pool.path)
-    pools = [other for other in edit.mark(entity.name, *cell).pools if other.path != pool.path]
-    if pool.count + count:
-        pools.append(replace(pool, count=pool.count + count, total=exact_sum(pool.total, amount)))
-    edit.remark(entity.name, cell, pools=tuple(pools))
+def _shifts(write: Write, path: Path, current: float, scope: Scope, *, keeps_lets: bool) -> bool:
+    """Whether a write would add the same amount to its number, to one more, and to zero."""
+    added = []
+    for number in (current, current + 1, 0):
+        edit = Edit(scope.session.entities, scope.policy)
+        trial = Scope(replace(scope.session, entities=edit))
+        trial.policy, trial.inputs = scope.policy, scope.inputs
+        trial.lets = dict(scope.kept_lets) if keeps_lets else {}
+        with suppress(EvaluationError, ShapeError, TypeError):
+            edit.add(write.target.entity, path, exact_sum(number, -current), "")
+            added.append(write.json(trial) - number)
+    # Doubles round, by as much as the number's last digit.
+    slack = abs(current) * 1e-12 + 1e-12 if float in map(type, added) else 0
+    return len(added) > 1 and all(math.fabs(other - added[0]) <= slack for other in added)

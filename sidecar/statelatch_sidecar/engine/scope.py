@@ -4,12 +4,13 @@ from collections.abc import Iterator, Set
 from typing import TypeAlias
 
 from statelatch_sidecar.domain import limits
+from statelatch_sidecar.domain.marks import call_digest
 from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.engine.view import SessionView
 from statelatch_sidecar.policy import advice, cel, cel_types
 from statelatch_sidecar.policy.cel import EvaluationError, MessageValue, Value
 from statelatch_sidecar.policy.expressions import Expression, Origin, Site
-from statelatch_sidecar.policy.model import FieldName, Loop, Policy
+from statelatch_sidecar.policy.model import Loop, Policy
 from statelatch_sidecar.policy.shapes import MapShape, ShapeError
 
 # By variable, field and key, the places that have been read.
@@ -38,8 +39,6 @@ class Scope:
 
     # Whether reading a locked cell raises `Busy`.
     heeds_locks = False
-    # Reading one of these fields before it has been written raises `Unknown`.
-    awaited: Set[FieldName] = frozenset()
 
     def __init__(self, session: SessionView, **inputs: Value) -> None:
         self.session = session
@@ -57,6 +56,8 @@ class Scope:
         # Of the grant that is being settled: the lets that it fixed, and the state that it saw.
         self.kept_lets: Lets = {}
         self.granted_in = ""
+        # The name and params of a call that does not see the gaps which the same call has left.
+        self.retry_of: tuple[str, Json] | None = None
 
     def read(self, site: Site, key: Value = None) -> Value:
         """A constant, or a message that holds only the field or the entry that the site reads."""
@@ -74,7 +75,7 @@ class Scope:
         if site.origin is Origin.SESSION:
             return MessageValue(site.shape, self.session_members(site.field_name, key))
         entities = self.session.entities
-        if self.awaited or name in entities.marked:
+        if name in entities.marked:
             self.require_known(site, key)
         if field is None:
             return MessageValue(site.shape, entities.entity(name).fields)
@@ -93,15 +94,11 @@ class Scope:
                 raise Busy(f"another call that may change `{path}` has not ended")
             # An entry that was written after its whole map became unknown is known.
             written = max((m.written for m in marks if key is not None and m.key == key), default=0)
-            for mark in marks:
-                for gap in mark.gaps:
-                    if mark.key is not None or gap.version > written:
-                        why = f"`{path}` is not known, because `{gap.source}` could not write it"
-                        raise Unknown(why, advice.suppliers(self.policy, site.name, field.name))
-            if (site.name, field.name) in self.awaited and not entities.is_written(
-                site.name, field.json_name, key, field.is_map
-            ):
-                raise Unknown(f"`{path}` has not been looked up", ())
+            for is_cell, gap in [(m.key is not None, gap) for m in marks for gap in m.gaps]:
+                is_own = self.retry_of and gap.call == call_digest(*self.retry_of)
+                if not is_own and (is_cell or gap.version > written):
+                    why = f"`{path}` is not known, because `{gap.source}` could not write it"
+                    raise Unknown(why, advice.suppliers(self.policy, site.name, field.name))
 
     def let(self, name: str, expression: Expression) -> Value:
         if name not in self.lets:

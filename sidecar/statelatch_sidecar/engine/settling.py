@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from statelatch_sidecar.domain.commands import Propose, Release, Report
 from statelatch_sidecar.domain.decision import Effect, Finding, Outcome, Settlement, Ticket, Verdict
 from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.domain.marks import call_digest
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.session import Hold, HoldCause
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.engine import marks
 from statelatch_sidecar.engine.conditions import check_rules
+from statelatch_sidecar.engine.edit import Edit
 from statelatch_sidecar.engine.facts import restored_lets
 from statelatch_sidecar.engine.grants import bind_call
 from statelatch_sidecar.engine.reservations import end_reservations
@@ -21,6 +23,7 @@ from statelatch_sidecar.policy.catalogue import TEXT
 from statelatch_sidecar.policy.cel import EvaluationError
 from statelatch_sidecar.policy.inputs import Checked, read_result, result_secrets
 from statelatch_sidecar.policy.model import Action, Policy, Step
+from statelatch_sidecar.policy.plans import RESULT_INPUTS
 from statelatch_sidecar.policy.problems import listing
 
 _SUCCEEDED = Settlement(Outcome.SUCCEEDED)
@@ -45,7 +48,7 @@ class Settling:
             fits = decision.verdict is Verdict.ALLOW and not grant.shadow
             params = decision.params if fits else fitted(action, decision.params)
             bind_call(work, action, request, decision.confidence, params)
-            work.granted_in = decision.state
+            work.granted_in, work.retry_of = decision.state, (action.name, decision.params)
             if action.kept_lets:
                 work.kept_lets = restored_lets(policy, action.kept_lets, grant.lets)
                 work.forget_lets()
@@ -90,8 +93,8 @@ class Settling:
             work.hold(HoldCause.UNKNOWN_OUTCOME, message, self._decision_id)
         elif was_open:
             # Nobody is asked to settle it, so the locks give way to gaps.
-            marks.count_locks(work, grant.locks, -1)
-            self._leave_gaps(self._doubtful_steps(), self._decision_id)
+            marks.release_locks(work, grant.locks)
+            marks.leave_gaps(work, self._doubtful_steps(), grant.action, self._decision_id)
         return Settlement(Outcome.UNKNOWN, findings)
 
     def _doubtful_steps(self) -> tuple[Step, ...]:
@@ -129,9 +132,7 @@ class Settling:
                 findings += failure.findings
         if findings:
             # Nothing in a refused result can be believed, not even which entries it is about.
-            work.inputs.pop("result", None)
-            work.inputs.pop("result_text", None)
-            work.forget_lets()
+            self._forget_result()
             self._give_up(action.on_success, findings)
         else:
             findings = self._follow(action, action.on_success, succeeded=True)
@@ -154,31 +155,37 @@ class Settling:
             work.lift(hold, "A late report settled the outcome.")
             was_open = True
         if grant.locks and (was_open or self._release):
-            marks.count_locks(work, grant.locks, -1)
+            marks.release_locks(work, grant.locks)
         if self._ticket.unknowns:
-            marks.lift_gaps(work, self._doubtful_steps(), self._decision_id)
+            edit, places = (
+                Edit(work.session.entities, work.policy),
+                marks.footprint(self._doubtful_steps(), work),
+            )
+            marks.close_gaps(edit, places, lambda _, gap: gap.decision_id == self._decision_id)
+            work.keep(edit)
         if grant.reservations:
-            end_reservations(work, grant, give_back=give_back)
+            end_reservations(work, grant, self._decision_id, give_back=give_back)
 
     def _follow(
         self, action: Action, steps: tuple[Step, ...], *, succeeded: bool = False
     ) -> tuple[Finding, ...]:
         """Apply the steps, or say why none was applied."""
         work, grant, release = self._work, self._grant, self._release
-        if not steps or (release and release.skip_steps):
-            self._leave_gaps(steps)
+        if release and release.skip_steps:
+            marks.leave_gaps(work, steps, action.name)
+            return ()
+        if not steps:
             return ()
         in_turn = not grant.shadow or action.name in work.policy.state(work.own_state).actions
-        # A fallback was made before its grant, so any write may be the newer.
-        as_of = None if not grant.lookup else {} if work.inputs.get("stale") else grant.versions
         try:
-            effects = run_steps(steps, work, may_move=in_turn and not grant.stays, as_of=as_of)
+            effects = run_steps(steps, work, grant, may_move=in_turn and not grant.stays)
         except StepError as error:
             self._give_up(steps, (error.finding,))
             return (error.finding,)
-        if succeeded and action.lookup:
+        if succeeded and action.plan.supplying:
             marks.note_looked_up(effects.edit, action, work)
-            marks.close_widened_gaps(effects.edit, steps, action.name, self._ticket.decision.params)
+        if action.lookup and effects.edit.marked:
+            self._make_up(steps, effects.edit)
         # A person who names an exit has already said what becomes of the session.
         may_hold = not grant.shadow and not (release and release.state)
         effects.apply(work, self._decision_id, may_hold=may_hold)
@@ -188,24 +195,32 @@ class Settling:
         message = f"{newer}, so what it held was kept. Look it up again."
         return (Finding("outdated", message, effect=Effect.WARN),)
 
+    def _make_up(self, steps: tuple[Step, ...], edit: Edit) -> None:
+        """Close the gaps that the same lookup left earlier: this result takes that one's place."""
+        self._forget_result()
+        call = call_digest(self._grant.action, self._ticket.decision.params)
+        places = marks.footprint(steps, self._work)
+        marks.close_gaps(edit, places, lambda e, g: g.call == call and edit.is_since(e, g.version))
+
+    def _forget_result(self) -> None:
+        for name in RESULT_INPUTS:
+            self._work.inputs.pop(name, None)
+        self._work.forget_lets()
+
     def _give_up(self, steps: tuple[Step, ...], findings: tuple[Finding, ...]) -> None:
         grant, why = self._grant, " ".join(finding.message for finding in findings)
         if self._release:
             advice = "Give a result that fits, or settle the outcome and skip the steps."
             raise CallError(Cause.CHANGE_REFUSED, f"{why} {advice}")
         message = f"The outcome of `{grant.action}` was recorded, but no step applied. {why}"
-        if unknown := self._leave_gaps(steps):
+        if grant.lookup:
+            # The gaps then depend on the params alone, so that the same lookup finds them.
+            self._forget_result()
+        if unknown := marks.leave_gaps(self._work, steps, grant.action):
             message += f" Unknown until written again: {listing(unknown)}."
         if not (grant.lookup or grant.shadow):
             self._work.hold(HoldCause.BAD_RESULT, message, self._decision_id)
         self._work.notice(Kind.ALERT, message)
-
-    def _leave_gaps(self, steps: tuple[Step, ...], decision_id: str = "") -> list[str]:
-        if not steps:
-            return []
-        name, params = self._grant.action, self._ticket.decision.params
-        call = marks.call_digest(name, params) if self._grant.lookup else ""
-        return marks.leave_gaps(self._work, steps, name, call, decision_id)
 
     def _unknown_hold(self) -> Hold | None:
         holds = (h for h in self._work.session.status.holds if h.cause is HoldCause.UNKNOWN_OUTCOME)

@@ -1,18 +1,18 @@
 """Running the steps that follow an outcome or an event."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.decision import Finding
-from statelatch_sidecar.domain.marks import Gap
+from statelatch_sidecar.domain.decision import Finding, Grant
+from statelatch_sidecar.domain.marks import Lock
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.session import HoldCause
 from statelatch_sidecar.engine.edit import Edit, WriteError
-from statelatch_sidecar.engine.marks import add_gap
-from statelatch_sidecar.engine.reservations import pools_kept_by
+from statelatch_sidecar.engine.marks import add_gaps, footprint, places_of
+from statelatch_sidecar.engine.reservations import shifted_value
 from statelatch_sidecar.engine.scope import Scope, Unknown
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.cel import EvaluationError
@@ -50,18 +50,30 @@ class Effects(Struct):
 
 
 def run_steps(
-    steps: Iterable[Step], scope: Scope, *, may_move: bool, as_of: Mapping[str, int] | None = None
+    steps: Iterable[Step], scope: Scope, grant: Grant | None, *, may_move: bool
 ) -> Effects:
     """Each step sees the writes of those before it. The scope is left as it was found."""
     session, cause = scope.session, ""
+    # A fallback was made before its grant, so any write may be the newer.
+    as_of = (
+        ({} if scope.inputs.get("stale") else grant.versions) if grant and grant.lookup else None
+    )
     effects = Effects(Edit(session.entities, scope.policy, as_of), session.status.state)
     scope.session = replace(session, entities=effects.edit)
     try:
         for step in steps:
             cause = step.cause
-            for _ in scope.each(step.for_each) if step.for_each else (None,):
-                if step.when is None or step.when.holds(scope):
-                    _run(step, scope, effects, may_move)
+            try:
+                for _ in scope.each(step.for_each) if step.for_each else (None,):
+                    if step.when is None or step.when.holds(scope):
+                        _write(step, scope, effects.edit, grant.locks if grant else ())
+                        _follow(step, scope, effects, may_move)
+            except Unknown:
+                if step.goto:
+                    raise
+                # It may apply or not, so its cells are unknown, and its hold or alert is raised.
+                add_gaps(effects.edit, footprint([step], scope), step.owner, scope)
+                _follow(step, scope, effects, may_move)
         cause = cause.partition("[")[0]
         effects.edit.check()
     except (EvaluationError, ShapeError, WriteError) as error:
@@ -72,26 +84,26 @@ def run_steps(
     return effects
 
 
-def _run(step: Step, scope: Scope, effects: Effects, may_move: bool) -> None:
+def _write(step: Step, scope: Scope, edit: Edit, locks: Iterable[Lock]) -> None:
     # A mapping has no order, so one step's values are all computed before any is written.
-    edit, writes, unknown = effects.edit, [], []
+    writes, unknown = [], []
     for write in step.writes:
-        entity, path = write.target.entity, write.target.path(scope)
+        path = write.target.path(scope)
         try:
             value = write.json(scope)
         except Unknown:
-            paths = [path] if path else [(name,) for name in entity.shape.by_json_name]
-            unknown += [(entity, each) for each in paths]
+            unknown += places_of(write, path)
             continue
-        is_relative = write.is_relative and entity.name in edit.marked
-        kept = pools_kept_by(write, path, value, scope) if is_relative else ()
-        writes.append((entity, path, value, step.cause, kept))
-    for arguments in writes:
-        edit.set(*arguments)
-    # What is computed from an unknown value is unknown.
-    for entity, path in unknown:
-        source = step.cause.rpartition(".")[0]
-        add_gap(edit, entity, Gap(path, source, edit.next_version(entity.name)))
+        shifted = shifted_value(write, path, value, scope, edit, locks) if write.may_shift else None
+        writes.append((write.target.entity, path, value if shifted is None else shifted, shifted))
+    for entity, path, value, shifted in writes:
+        edit.set(entity, path, value, step.cause, shifts=shifted is not None)
+    if unknown:
+        add_gaps(edit, unknown, step.owner, scope)
+
+
+def _follow(step: Step, scope: Scope, effects: Effects, may_move: bool) -> None:
+    """Do what a step asks for besides its writes."""
     if step.goto and may_move:
         # A grant's steps are those of the policy that issued it, which may name an old state.
         session = scope.session

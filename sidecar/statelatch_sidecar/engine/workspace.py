@@ -92,7 +92,7 @@ class Workspace(Scope):
             entities, keys = self.session.entities, identity.shared_keys
             shared = {name: self._state.shared(name, key) for name, key in keys.items()}
             self.session = replace(
-                self.session, entities=Entities(entities.stored | shared, entities)
+                self.session, entities=Entities({**entities.stored, **shared}, entities)
             )
             self.set(identity=identity)
 
@@ -103,13 +103,12 @@ class Workspace(Scope):
 
     def keep(self, edit: Edit) -> None:
         """Make an edit's writes and marks the session's."""
-        self._heads |= edit.finish()
+        self._heads |= edit.new_heads
         self._changes += edit.changes
         self._marks |= edit.new_marks
         session = self.session = replace(self.session, entities=edit)
-        if edit.changes:
-            salt, digest = session.identity.salt, session.status.digest
-            self.update(digest=digest_after(salt, digest, edit.changes))
+        if own := [change for change in edit.changes if not change.shared_key]:
+            self.update(digest=digest_after(session.identity.salt, session.status.digest, own))
 
     def move(self, state: str) -> None:
         if state != self.session.status.state:

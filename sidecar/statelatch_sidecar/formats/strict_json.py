@@ -10,10 +10,13 @@ import re
 from decimal import Decimal
 from typing import Any, NoReturn
 
+import msgspec
+
 from statelatch_sidecar.domain.limits import JSON_DEPTH
 
 # CEL cuts a string at NUL, and a lone surrogate has no UTF-8 form.
 _UNSAFE_CHARACTER = re.compile("[\0\ud800-\udfff]")
+_DOUBLE_DIGITS = 17
 _TOO_DEEP = f"it nests deeper than {JSON_DEPTH} levels"
 
 
@@ -29,7 +32,7 @@ def parse_json(text: str, *, replace_unsafe: bool = False) -> Any:
     """Parse one JSON value.
 
     A number written with a point or an exponent comes back as a `Decimal` when it may be an
-    integer, so that `9007199254740993.0` keeps its last digit, and as a `float` otherwise.
+    integer or has more digits than a double, so that none is lost, and as a `float` otherwise.
     With `replace_unsafe`, NUL and lone surrogates become U+FFFD instead of an error.
     """
     try:
@@ -64,6 +67,18 @@ def plain(value: Any, *, round_huge: bool = False) -> Any:
         value = float(value) if is_exact else int(value)
     huge = round_huge and isinstance(value, int) and 64 < value.bit_length() < 1024
     return float(value) if huge else value
+
+
+def is_rounded(value: Any) -> bool:
+    """Whether `plain` would change a number in a parsed value."""
+    if isinstance(value, dict | list):
+        return any(map(is_rounded, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Decimal) and Decimal(repr(plain(value))) != value
+
+
+def exact_text(value: Any) -> str:
+    """A parsed value as JSON, with every digit of its numbers."""
+    return msgspec.json.Encoder(decimal_format="number").encode(value).decode()
 
 
 def safe_text(text: str) -> str:
@@ -101,7 +116,14 @@ def _number(text: str) -> float | Decimal:
     number = float(text)
     if not math.isfinite(number):
         _not_finite(text)
-    return Decimal(text) if number.is_integer() else number
+    return Decimal(text) if number.is_integer() or _is_too_fine(text) else number
+
+
+def _is_too_fine(text: str) -> bool:
+    """Whether a number has more digits than any spelling of a double needs."""
+    if len(text) <= _DOUBLE_DIGITS:
+        return False
+    return len(text.lower().partition("e")[0].replace(".", "").strip("-0")) > _DOUBLE_DIGITS
 
 
 def _not_finite(_text: str) -> NoReturn:

@@ -51,7 +51,7 @@ class Analysis:
                         what, known = vocabulary
                         self.problems += [
                             (f"unknown {what} `{word}`; {suggest(word, known)}", offset)
-                            for word, offset in self._words(other)
+                            for word, offset in self.words(other)
                             if word not in known
                         ]
 
@@ -62,11 +62,13 @@ class Analysis:
             return f"{variable.name}.{node.field}"
         return ""
 
-    def _words(self, node: cel.Expr) -> Iterator[tuple[str, int]]:
-        """The strings that a literal or a constant is, or has as elements or keys."""
+    def words(self, node: cel.Expr) -> Iterator[tuple[str, int]]:
+        """The strings that a literal, a constant or a let is, or has as elements or keys."""
         if isinstance(node, cel.CreateList | cel.CreateMap):
             for member in node.elements if isinstance(node, cel.CreateList) else node.keys:
-                yield from self._words(member)
+                yield from self.words(member)
+        if (variable := self._variable(node)) and variable.let:
+            yield from ((word, node.offset) for word in variable.let.words)
         value = self._known_value(node)
         values = value if isinstance(value, list | dict) else [value]
         yield from ((word, node.offset) for word in values if isinstance(word, str))

@@ -101,7 +101,7 @@ def _check(policy: Policy, command: Propose, call: Call, sent: dict[str, Any]) -
             call.findings += (Finding("risk_assessment", message, RISK_ASSESSMENT, "a string"),)
         call.params, call.removed = (
             call.checked,
-            (*call.removed, *reading.removed[: limits.FINDINGS]),
+            (*call.removed, *reading.removed_paths),
         )
         call.secrets = ALL_SECRET if "params" in action.secret_inputs else action.params.secrets
         call.reason = Reason.INVALID_PARAMS if call.findings else None

@@ -106,6 +106,8 @@ class Expression:
     reads: frozenset[tuple[str, str | None]] = frozenset()
     # The actions whose `session.successes` it reads. None stands for any.
     counts: frozenset[str | None] = frozenset()
+    # The strings that it is or holds, as far as they are known at load.
+    words: tuple[str, ...] = ()
     lets: Mapping[str, "Expression"] = field(default_factory=dict)
 
     def evaluate(self, frame: Frame) -> Value:

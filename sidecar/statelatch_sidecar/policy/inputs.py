@@ -10,6 +10,7 @@ from statelatch_sidecar.domain.decision import Finding
 from statelatch_sidecar.domain.values import ALL_SECRET, Json, Secrets
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json, safe_text
 from statelatch_sidecar.policy.catalogue import TEXT
+from statelatch_sidecar.policy.cel import EvaluationError, MessageValue, Value
 from statelatch_sidecar.policy.model import Action, Event, Policy
 from statelatch_sidecar.policy.shapes import MessageShape, Reading, Shape, ShapeError
 
@@ -96,7 +97,36 @@ def read_data(policy: Policy, event: Event, command: SendEvent) -> tuple[Checked
     except (JsonError, InputError) as error:
         return Checked(None, (Finding("data", f"The event's data is refused: {error}."),)), ()
     reading = Reading("data", guarded=policy.has_secrets)
-    return check(policy, event.data, value, reading), tuple(reading.removed[: limits.FINDINGS])
+    return check(policy, event.data, value, reading), reading.removed_paths
+
+
+def usable_data(event: Event, command: SendEvent) -> Value:
+    """What expressions can see of an event's refused data: the fields that do fit their types."""
+    try:
+        sent = parse_json(command.data_json or "")
+    except JsonError:
+        sent = {}
+    members = _Usable()
+    if not isinstance(shape := event.data, MessageShape):
+        return None
+    for name, value in sent.items() if isinstance(sent, dict) else ():
+        reading = Reading("data", partial=True)
+        member = shape.read({name: value}, "", reading)
+        members |= {} if reading.findings else member
+    return MessageValue(shape, members)
+
+
+class _Usable(dict[str, Json]):
+    """A message's members. An absent one was refused or misspelt, so it does not read as zero."""
+
+    def get(self, name: str, _default: Json = None) -> Json:
+        return self[name]
+
+    def __contains__(self, name: Any) -> bool:
+        return self[name] is not None
+
+    def __missing__(self, name: str) -> Json:
+        raise EvaluationError("the data is refused")
 
 
 def unpack(packed: Packed, shape: Shape, *, lenient: bool = False) -> tuple[Json, bool]:

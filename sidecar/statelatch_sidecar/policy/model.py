@@ -4,7 +4,7 @@ import hashlib
 import string
 from collections.abc import Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -106,6 +106,12 @@ class Target:
         return frozenset((self.entity.name, field.name) for field in self.fields)
 
     @cached_property
+    def part(self) -> str:
+        """The JSON name of the field within its cell that it leads into. Empty for a whole cell."""
+        inner = self.parts[2 if self.fields[0].is_map else 1 :]
+        return inner[0].json_name if inner and isinstance(inner[0], Field) else ""
+
+    @cached_property
     def site(self) -> Site:
         """The read of the top-level field that it leads into."""
         return Site(self.entity.name, Origin.ENTITY, self.entity.shape, self.fields[0])
@@ -154,6 +160,17 @@ class Write:
         """Whether the new value is computed from the field that it replaces."""
         return self.value is not None and bool(overlap(self.value.reads, self.target.places))
 
+    @cached_property
+    def may_shift(self) -> bool:
+        """Whether it is a relative write of a number, and so may be one like `spent + 5`."""
+        return self.is_relative and self.target.shape.cel_type.name in ("int", "uint", "double")
+
+    @cached_property
+    def shifts_by_let(self) -> bool:
+        """Whether a let reads that number, so that a grant fixes the number as it then was."""
+        lets = self.value.lets.values() if self.value and self.may_shift else ()
+        return any(overlap(let.reads, self.target.places) for let in lets)
+
     def json(self, frame: Frame) -> Json:
         """The new value as it is stored."""
         value = self.value.evaluate(frame) if self.value else None
@@ -177,6 +194,11 @@ class Step:
     hold: Template | None
     alert: Template | None
 
+    @property
+    def owner(self) -> str:
+        """The name of its action or event."""
+        return self.cause.rpartition(".")[0]
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -195,6 +217,8 @@ class Rule:
     alert: bool = False
     # The fields that it reads, and that a lookup among its sources writes.
     awaited: frozenset[FieldName] = frozenset()
+    # Within those, the fields of a cell that the lookups write on their own.
+    awaited_parts: frozenset[tuple[FieldName, str]] = frozenset()
 
     @cached_property
     def conditions(self) -> tuple[Expression, ...]:
@@ -384,15 +408,6 @@ class Event:
     steps: tuple[Step, ...]
     secret_inputs: frozenset[str]
 
-    @cached_property
-    def certain(self) -> tuple[Step, ...]:
-        """Its steps, cut down to the writes that replace a value whatever the event's data is."""
-        return tuple(
-            replace(step, writes=tuple(write for write in step.writes if not write.is_relative))
-            for step in self.steps
-            if not (step.when or step.for_each)
-        )
-
 
 @dataclass(frozen=True)
 class StateType:
@@ -503,10 +518,11 @@ class Policy:
         return self.types.built_in("Proposal")
 
     @cached_property
-    def awaited(self) -> frozenset[FieldName]:
-        """The fields that some rule must not read before they have been looked up."""
-        rules = (rule for action in self.actions.values() for rule in action.needs + action.guards)
-        return frozenset().union(*(rule.awaited for rule in rules))
+    def awaited(self) -> dict[FieldName, bool]:
+        """The fields that a rule must not read before a lookup, and whether any awaits a part."""
+        rules = [rule for action in self.actions.values() for rule in action.needs + action.guards]
+        in_part = {name: True for rule in rules for name, _ in rule.awaited_parts}
+        return {name: False for rule in rules for name in rule.awaited} | in_part
 
     @cached_property
     def shadows_some(self) -> bool:

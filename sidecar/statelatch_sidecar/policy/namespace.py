@@ -193,6 +193,7 @@ class Namespace:
                 *(let.reads for let in lets.values())
             ),
             counts=frozenset(analysis.counts).union(*(let.counts for let in lets.values())),
+            words=tuple(word for word, _ in analysis.words(tree)),
             lets=lets | {name: inner for let in lets.values() for name, inner in let.lets.items()},
         )
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import cast
 
-from statelatch_sidecar.domain.marks import Cell
+from statelatch_sidecar.domain.marks import WHOLE, Cell
 from statelatch_sidecar.domain.values import Json, Path, exact_sum
 from statelatch_sidecar.policy.shapes import MapShape, MessageShape, Shape
 
@@ -19,6 +19,12 @@ def member_shape(shape: Shape, name: str) -> Shape:
 def cell_of(entity: MessageShape, path: Path) -> Cell:
     """The cell that a path leads into."""
     return path[0], path[1] if path[1:] and entity.by_json_name[path[0]].is_map else None
+
+
+def part_of(entity: MessageShape, path: Path) -> str:
+    """The field within its cell that a path leads into, or `WHOLE` if it ends at the cell."""
+    inner = path[1 if cell_of(entity, path)[1] is None else 2 :]
+    return inner[0] if inner else WHOLE
 
 
 def number_at(value: Json, path: Path) -> Json:

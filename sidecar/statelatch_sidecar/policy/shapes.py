@@ -28,7 +28,7 @@ from google.protobuf.message_factory import GetMessageClass
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.decision import Finding
 from statelatch_sidecar.domain.values import EACH, Json, Secrets
-from statelatch_sidecar.formats.strict_json import plain
+from statelatch_sidecar.formats.strict_json import is_rounded, plain
 from statelatch_sidecar.policy import cel, cel_types
 from statelatch_sidecar.policy.cel_types import CelType
 from statelatch_sidecar.policy.problems import closest, listing
@@ -85,6 +85,18 @@ class Reading:
         self.removed: list[str] = []
         # False once the result holds something that a Protobuf message would lose.
         self.fits_message = True
+
+    @property
+    def removed_paths(self) -> tuple[str, ...]:
+        """What was removed, within a bound. A last entry says how much is not named."""
+        more = len(self.removed) - limits.FINDINGS
+        return (*self.removed[: limits.FINDINGS], *([f"(and {more} more)"] if more > 0 else ()))
+
+    def untyped(self, value: Any, path: str) -> Json:
+        """Input that no type describes. Params must not hold a number that would be rounded."""
+        if not self.lenient and is_rounded(value):
+            self.fail(f"{self.what}.type", path, "a number", "holds a number with too many digits")
+        return plain(value, round_huge=self.lenient)
 
     def fail(self, rule: str, path: str, expected: str, problem: str) -> None:
         if len(self.findings) < limits.FINDINGS:
@@ -165,7 +177,7 @@ class Untyped(Shape):
     nullable = True
 
     def read(self, value: Any, path: str, reading: Reading) -> Json:
-        return plain(value, round_huge=reading.lenient)
+        return reading.untyped(value, path)
 
     def json(self, value: Any) -> Json:
         match value:
@@ -418,7 +430,7 @@ class MessageShape(Shape):
             field = known.get(name)
             if field is None:
                 if self._keeps_unknown(name, prefix, reading):
-                    members[name] = plain(member)
+                    members[name] = reading.untyped(member, prefix + reading.quote(name))
             elif member is not None or field.takes_null:
                 if (field.rivals or reading.lenient) and (clash := field.clash_in(members)):
                     problem = f"cannot be given together with `{clash}`"

@@ -13,6 +13,8 @@ from statelatch_sidecar.domain.session import Hold
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.domain.values import REDACTED, Json, canonical, json_text, masked
 from statelatch_sidecar.engine import Result, SessionView
+from statelatch_sidecar.formats.model_output import parse_model_output
+from statelatch_sidecar.formats.strict_json import exact_text
 from statelatch_sidecar.policy.expressions import MISFITS
 from statelatch_sidecar.policy.model import Action, Policy
 from statelatch_sidecar.policy.shapes import MessageShape, Shape
@@ -142,6 +144,8 @@ def _grant(ticket: Ticket, grant: Grant, policy: Policy) -> decision_pb2.Grant:
     assert isinstance(request, Propose)
     # Shadow mode hands back the very text or bytes that were sent.
     text, sent = (request.params_json, request.packed) if grant.shadow else (None, None)
+    if grant.shadow and request.model_output is not None:
+        text = exact_text(parse_model_output(request.model_output).params or {})
     message = _any(sent.type_name, sent.data) if sent else None
     if action and not (sent or request.oversize_bytes):
         is_checked = grant.policy_version == policy.version and not grant.shadow
