@@ -10,7 +10,7 @@ from statelatch_sidecar.domain.values import Json
 class Entities:
     """Reads see the writes first and the stored entities second, so no write copies a map."""
 
-    def __init__(self, stored: Mapping[str, Entity], over: "Entities | None" = None) -> None:
+    def __init__(self, stored: dict[str, Entity], over: "Entities | None" = None) -> None:
         """With `over`, it starts with a copy of the writes in that."""
         self.stored = stored
         self.heads: dict[str, Head] = dict(over.heads) if over else {}

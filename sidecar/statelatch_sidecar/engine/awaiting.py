@@ -13,7 +13,7 @@ from statelatch_sidecar.policy.shapes import Field, MapShape
 
 
 class AwaitingScope(Scope):
-    """A scope in which reading what a rule awaits raises `Unknown`, until that has been supplied."""
+    """A scope in which reading what a rule awaits raises `Unknown` until it is supplied."""
 
     def __init__(self, scope: Scope, rule: Rule) -> None:
         super().__init__(scope.session)

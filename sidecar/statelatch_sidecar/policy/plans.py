@@ -61,9 +61,11 @@ def planned(actions: Mapping[str, Action]) -> dict[str, Action]:
             return bool(overlap(rivals, write.target.places))
 
         def supplies(step: Step, write: Write) -> bool:
+            tests = (step.when, step.for_each and step.for_each.over)
+            may_skip = any(test and test.inputs & RESULT_INPUTS for test in tests)
             # A step that would have copied the result, and was skipped, has supplied nothing.
             copies = write.value and write.value.inputs & RESULT_INPUTS and not step.for_each
-            return action.lookup and bool(write.target.places & awaited) and not copies
+            return action.lookup and may_skip and not copies and bool(write.target.places & awaited)
 
         return Plan(
             locking=tuple(_narrowed(action.on_success + action.on_failure, locks)),

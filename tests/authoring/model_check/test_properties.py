@@ -177,7 +177,7 @@ def awaiting(guard, more="", claim="only_after: check"):
           check:
             lookup: true
             on_success:
-              - {{when: e.calm, set: {{e.frozen: "true"}}, delete: "e.blocked['b']"}}
+              - {{when: result != "", set: {{e.frozen: "true"}}, delete: "e.blocked['b']"}}
           pay: {{params: t.P, guards: [{{name: g, from: [check], {guard}}}]}}
           other: {{{more}}}
         properties: [{{name: p, action: pay, {claim}}}]
@@ -192,7 +192,7 @@ def awaiting(guard, more="", claim="only_after: check"):
         ("require: '!e.frozen'", "holds", "deny"),
         ("require: '!e.frozen', else: hold", "holds", "deny"),
         ("require: '!e.frozen', else: review", "holds", "deny"),
-        ("require: e.frozen, else: review", "broken", "review"),
+        ("require: e.frozen, else: review", "holds", "deny"),
         ("require: '!e.frozen', else: warn", "broken", "allow"),
         ("require: '!e.frozen', mode: shadow", "broken", "allow"),
         ("require: '!e.frozen || !e.calm'", "broken", "allow"),
@@ -222,7 +222,7 @@ def test_any_write_ends_the_wait_for_a_lookup(step):
 
 @pytest.mark.parametrize(
     ("require", "conclusion", "verdict"),
-    [("!e.frozen", "broken", "allow"), ("!has(e.blocked.a)", "undecided", "deny")],
+    [("!e.frozen", "undecided", "allow"), ("!has(e.blocked.a)", "undecided", "deny")],
 )
 def test_a_lookup_that_writes_nothing_ends_the_wait_for_its_cells(require, conclusion, verdict):
     policy = awaiting(f"require: '{require}'", claim="never_after: check")

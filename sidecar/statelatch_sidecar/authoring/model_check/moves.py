@@ -160,9 +160,8 @@ class Moves:
             return False
         waits = self._knowledge.waits(rule, here.state, here.values)
         if rule.effect is Effect.REVIEW:
-            # A person may approve what fails the rule, but not what meets it for lack of a fact.
-            met = waits is not False and self._is_met(rule, here)
-            return False if met is False else (met and waits)
+            # A person may approve what fails the rule, but not what it lacks a fact for.
+            return waits
         met = self._is_met(rule, here)
         return True if waits or met is False else (met and waits)
 
