@@ -30,7 +30,7 @@ _FAILED = (*_PROPOSED, "error")
 
 @dataclass(frozen=True)
 class ActionLoader:
-    """What the rest of the policy gives each action and event."""
+    """Loads each action and event, given what the rest of the policy declares."""
 
     names: Namespace
     entities: Mapping[str, EntityType | None]
@@ -135,6 +135,7 @@ class ActionLoader:
 
 
 def _known_at_proposal(lets: Mapping[str, Expression]) -> dict[str, Expression]:
+    """Return the lets that need no result, and so can be computed when an action is proposed."""
     return {name: let for name, let in sorted(lets.items()) if let.inputs <= set(_PROPOSED)}
 
 

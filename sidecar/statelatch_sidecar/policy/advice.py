@@ -18,7 +18,7 @@ LISTED_ACTIONS = 40
 def allowed_now(policy: Policy, state: str) -> str:
     actions = policy.state(state).actions
     return (
-        f"Allowed now: {listing(actions, most=LISTED_ACTIONS)}."
+        f"Allowed now: {listing(actions, limit=LISTED_ACTIONS)}."
         if actions
         else "No action is allowed now."
     )

@@ -44,7 +44,10 @@ _ELEMENTS: dict[str, Shape] = {
 
 
 class Catalogue:
-    """Builds each shape once. A name that is wrong reads as untyped, so that it is one error."""
+    """The shapes of a policy's types, each built once.
+
+    A wrong type name reads as untyped, so that it causes one error and no more.
+    """
 
     def __init__(self, protos: Protos) -> None:
         self.protos = protos
@@ -52,6 +55,7 @@ class Catalogue:
         self._messages: dict[str, MessageShape] = {}
 
     def built_in(self, name: str) -> MessageShape:
+        """Return the shape of one of the sidecar's own messages, such as `Session`."""
         name = f"statelatch.context.{name}"
         return self._messages.get(name) or self.message(
             self.protos.pool.FindMessageTypeByName(name)
@@ -61,7 +65,7 @@ class Catalogue:
         return self._named(node, node.text(), {})
 
     def arguments(self, node: Node) -> Shape:
-        """The type of `params` or `data`."""
+        """Read the type of an action's `params` or an event's `data`."""
         if not node:
             return self.built_in("Nothing")
         return self._named(node, node.text(), {"json": UNTYPED})
@@ -80,11 +84,12 @@ class Catalogue:
         return self._messages[descriptor.full_name]
 
     def find(self, name: str) -> MessageShape | None:
-        """The shape of a message that an expression can hold."""
+        """Return the shape of a message that an expression can hold, or None."""
         descriptor = self.protos.messages.get(name)
         return self.message(descriptor) if descriptor else self._messages.get(name)
 
     def holds_secrets(self, cel_type: CelType) -> bool:
+        """Whether a value of the type can hold a `debug_redact` field."""
         names = cel_type.names() if self.secret_field_names else ()
         return any(shape.secrets for name in names if (shape := self.find(name)))
 
@@ -129,6 +134,7 @@ class Catalogue:
         )
 
     def _single(self, field: FieldDescriptor) -> Shape:
+        """Return the shape of one value of a field, which may be repeated."""
         if field.enum_type:
             return scalars.Enumeration(field.enum_type)
         message = field.message_type
@@ -148,7 +154,7 @@ class Catalogue:
 
 
 def innermost(shape: Shape) -> Shape:
-    """What a field holds: one of them, or a list."""
+    """Return the shape of a list's element, or any other shape as it is."""
     return shape.element if isinstance(shape, ListShape) else shape
 
 
@@ -157,7 +163,7 @@ def _scalar(field: FieldDescriptor) -> scalars.Scalar:
 
 
 def camel_case(name: str) -> str:
-    """The JSON name that protoc gives a field that has none of its own."""
+    """Return the JSON name that protoc gives a field that has none of its own."""
     return re.sub("_+(.?)", lambda match: match[1].upper(), name)
 
 

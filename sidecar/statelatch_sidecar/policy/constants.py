@@ -22,6 +22,7 @@ class SettingError(Exception):
 
 
 def load_constants(nodes: Mapping[str, Node], settings: Mapping[str, str]) -> dict[str, Any]:
+    """Read the constants, and apply `--set`. Raise `SettingError` for a wrong setting."""
     constants = {name: node.value() for name, node in nodes.items()}
     for name, value in constants.items():
         if not _is_usable(value):
@@ -34,6 +35,7 @@ def load_constants(nodes: Mapping[str, Node], settings: Mapping[str, str]) -> di
 
 
 def type_of(value: Any) -> CelType:
+    """Return a constant's CEL type. Mixed elements are `dyn`."""
     if isinstance(value, list):
         return cel_types.list_of(_common(value))
     if isinstance(value, dict):
@@ -55,7 +57,7 @@ def _is_usable(value: Any) -> bool:
 
 
 def _holds_backspace(value: Any) -> bool:
-    """A pattern that was meant to have a word boundary there would silently never match."""
+    """Whether some text has a backspace, with which a pattern would silently never match."""
     if isinstance(value, list | dict):
         return any(map(_holds_backspace, value.values() if isinstance(value, dict) else value))
     return isinstance(value, str) and "\b" in value

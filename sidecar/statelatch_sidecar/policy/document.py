@@ -23,8 +23,8 @@ NAME_PATTERN = "[A-Za-z_][A-Za-z0-9_.-]{0,127}"
 
 _TAG = "tag:yaml.org,2002:"
 _BEYOND_YAML = re.compile(r"\\U(?!000|0010)|%YAML (?!1\.2\b)")
-_QUOTE_IT = "put an expression in quotes when it starts with one of ! [ { * & ' \" or holds `: `"
-_MOST_REPEATED_NODES = 200_000
+_QUOTE_HINT = "put an expression in quotes when it starts with one of ! [ { * & ' \" or holds `: `"
+_REPEATED_NODES_LIMIT = 200_000
 _HINTS = {
     "\t": "indent with spaces, not tabs",
     "\xa0": "replace the no-break space (U+00A0) here or on the line above with a plain one",
@@ -33,7 +33,10 @@ _HINTS = {
 
 
 class Document:
+    """A parsed YAML file, and the problems that reading its nodes has found."""
+
     def __init__(self, file: str, text: str) -> None:
+        """Parse the text. Raise `PolicyError` if it is not YAML that can be read any further."""
         self.file = file
         self.text = text
         self.problems: list[Problem] = []
@@ -41,7 +44,7 @@ class Document:
         try:
             root = yaml.compose(text)
             # An alias can stand for itself, or for so many others that reading would never end.
-            if _size(root, {}) > len(text) + _MOST_REPEATED_NODES:
+            if _size(root, {}) > len(text) + _REPEATED_NODES_LIMIT:
                 problem = "an alias stands inside its own anchor, or the aliases repeat too much"
                 raise PolicyError([self.problem(0, problem)])
             self.root = Node(self, root)
@@ -52,7 +55,7 @@ class Document:
             problem = f"not valid YAML: {error.problem}"
             index, line = error.problem_mark.index, error.problem_mark.line
             nearby = "".join(text.splitlines()[max(line - 1, 0) : line + 1])
-            hint = next((hint for sign, hint in _HINTS.items() if sign in nearby), _QUOTE_IT)
+            hint = next((hint for sign, hint in _HINTS.items() if sign in nearby), _QUOTE_HINT)
             raise PolicyError([self.problem(index, f"{problem}; {hint}")]) from None
         except ReaderError as error:
             problem = f"not valid YAML: it holds the control character U+{error.character:04X}"
@@ -72,12 +75,13 @@ class Document:
         self.problems += [self.problem(tag.index, advice) for tag in tags]
 
     def problem(self, index: int, message: str) -> Problem:
+        """Return a problem at an index into the file's text."""
         line = self.text.count("\n", 0, index) + 1
         return Problem(self.file, line, index - self.text.rfind("\n", 0, index), message)
 
 
 def _size(raw: Any, known: dict[int, float]) -> float:
-    """How many nodes it has, with each alias written out."""
+    """Count the nodes in a tree, with each alias written out."""
     if not isinstance(raw, MappingNode | SequenceNode):
         return 1
     if id(raw) not in known:
@@ -88,6 +92,7 @@ def _size(raw: Any, known: dict[int, float]) -> float:
 
 
 def _merged(under: "dict[str, Node]", over: "dict[str, Node]") -> "dict[str, Node]":
+    """Merge two mappings as `<<` does, and note on each value which others it replaced."""
     for name in under.keys() & over.keys():
         over[name].replaced += [under[name], *under[name].replaced]
     return under | over
@@ -101,7 +106,7 @@ class Node:
         self._raw = raw
         self._start: int = raw.start_mark.index if raw else parent._start if parent else 0
         self.key = self
-        # It serves several actions, so a problem in it says which one it arose for.
+        # Whether the node serves several actions. A problem then names the action it arose for.
         self.shared = False
         # The values that `<<` brought for its key, and that it outranks.
         self.replaced: list[Node] = []
@@ -124,7 +129,7 @@ class Node:
 
     @property
     def is_folded(self) -> bool:
-        """Whether it is text of several lines, which YAML has joined."""
+        """Whether the node is text of several lines, which YAML has joined."""
         written = self.document.text[self._start : self._raw.end_mark.index].strip()
         style: str | None = self._raw.style
         header_lines = 1 if style == ">" else 0
@@ -140,6 +145,7 @@ class Node:
         self.document.problems.append(self.document.problem(index, message))
 
     def mapping(self) -> "dict[str, Node]":
+        """Read a mapping, with what `<<` brings. Each value's `key` is the node of its key."""
         if not self.is_mapping:
             if not self._is_empty:
                 self.fail("expected a mapping of `key: value`")
@@ -164,7 +170,7 @@ class Node:
         return members
 
     def fields(self, required: str = "", optional: str = "") -> "dict[str, Node]":
-        """A node for each of the space-separated keys, which are the only ones permitted."""
+        """Read a mapping that permits only the space-separated keys, and give a node for each."""
         known = required.split() + optional.split()
         members = self.mapping()
         for name, value in members.items():
@@ -195,7 +201,7 @@ class Node:
         return {name.text() for name in names if name}
 
     def named(self) -> "dict[str, Node]":
-        """A mapping whose keys are names that the author chose."""
+        """Read a mapping whose keys are names that the author chose."""
         return {name: value for name, value in self.mapping().items() if value.key.name()}
 
     def items(self) -> "list[Node]":
@@ -206,17 +212,17 @@ class Node:
         return []
 
     def one_or_more(self) -> "list[Node]":
-        """A list, or its only item without the brackets."""
+        """Read a list, or its only item without the brackets."""
         return self.items() if self.is_list or not self else [self]
 
     def text(self) -> str:
-        """A scalar as it is written, so that `true` and `1.0` can be expressions."""
+        """Read a scalar as it is written, so that `true` and `1.0` can be expressions."""
         if not self:
             return ""
         if self._raw.start_mark.line in self.document.tagged_lines and not self._raw.value:
             return ""
         if not isinstance(self._raw, ScalarNode):
-            self.fail(f"expected text; {_QUOTE_IT}")
+            self.fail(f"expected text; {_QUOTE_HINT}")
         elif not self._raw.value.strip():
             self.fail("expected text, but found nothing")
         elif re.search("[\0\ud800-\udfff]", self._raw.value):
@@ -233,6 +239,7 @@ class Node:
         return text
 
     def one_of(self, known: Collection[str], what: str, default: str = "") -> str:
+        """Read one of the known words. A message calls such a word a `what`."""
         text = self.text()
         if text and text not in known:
             self.fail(f"unknown {what} `{text}`; {suggest(text, known)}")
@@ -240,6 +247,7 @@ class Node:
         return text or default
 
     def some_of(self, known: Collection[str], what: str) -> tuple[str, ...]:
+        """Read a list of known words, without repeats."""
         names = (item.one_of(known, what) for item in self.items())
         return tuple(dict.fromkeys(filter(None, names)))
 
@@ -272,7 +280,7 @@ class Node:
         return default
 
     def value(self, depth_left: int = JSON_DEPTH) -> Any:
-        """The node as plain data. A date stays text."""
+        """Read the node as plain data. A date stays text."""
         if depth_left == 0:
             self.fail(f"the value nests deeper than {JSON_DEPTH} levels")
             return None
@@ -297,7 +305,7 @@ class Node:
             return None
 
     def _index_of(self, offset: int) -> int:
-        """Follow the scalar's visible characters through its quotes, folds and indents."""
+        """Find a scalar's character in the file, through the scalar's quotes, folds and indents."""
         source, index = self.document.text, self._start
         if self._raw.style in ("|", ">"):
             index = source.find("\n", index)

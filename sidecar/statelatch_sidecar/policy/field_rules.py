@@ -38,7 +38,7 @@ class FieldRules:
         # A validator caches rules by message name, so policies cannot share one.
         self._validator = protovalidate.Validator()
         self.declared = cache(_declared)
-        self.exist_in = cache(self._find_rules)
+        self.has_rules_within = cache(self._has_rules_within)
         self.predicate = cache(self._compile)
 
     def problems(self, shape: MessageShape) -> Iterator[tuple[str, str]]:
@@ -78,7 +78,7 @@ class FieldRules:
 
         Only those cells are read, unless a rule spans the whole map or the whole entity.
         """
-        if not self.exist_in(shape.descriptor):
+        if not self.has_rules_within(shape.descriptor):
             return ""
         is_whole = self.declared(shape.descriptor) is not None
         members = dict(entities.entity(name).fields) if is_whole else {}
@@ -109,7 +109,7 @@ class FieldRules:
 
     def _has_rules(self, shape: Shape) -> bool:
         shape = shape.element if isinstance(shape, ListShape | MapShape) else shape
-        return isinstance(shape, MessageShape) and self.exist_in(shape.descriptor)
+        return isinstance(shape, MessageShape) and self.has_rules_within(shape.descriptor)
 
     def _violations(
         self, shape: MessageShape, message: Message, reading: Reading, prefix: str
@@ -137,7 +137,7 @@ class FieldRules:
         # Violations in a map come in the map's own order, which differs between processes.
         return sorted(found)
 
-    def _find_rules(self, outermost: Descriptor) -> bool:
+    def _has_rules_within(self, outermost: Descriptor) -> bool:
         """Whether a message, or one that it can hold, declares a rule."""
         found = [outermost]
         for message in found:
@@ -156,7 +156,7 @@ class FieldRules:
 
 
 def _declared(declaration: Any) -> Any:
-    """The `buf.validate` option on a message, a field or a oneof, or None."""
+    """Return the `buf.validate` option on a message, a field or a oneof, or None."""
     if isinstance(declaration, OneofDescriptor):
         kind, file = "oneof", declaration.containing_type.file
     else:

@@ -19,6 +19,7 @@ def load_phrases(node: Node) -> tuple[str, ...]:
 
 
 def load_intent(node: Node, actions: Mapping[str, Action]) -> Intent | None:
+    """Load the classifier's settings, or return None if no action has phrases."""
     part = INTENT.read(node)
     intent = Intent(
         phrases={name: action.phrases for name, action in actions.items() if action.phrases},
@@ -32,7 +33,10 @@ def load_intent(node: Node, actions: Mapping[str, Action]) -> Intent | None:
 
 
 def _model(node: Node) -> Path | str:
-    """The spelling decides, so that a folder which is missing is never asked of the hub."""
+    """Read `model` as a folder or as a hub's name.
+
+    The spelling decides, so that a folder which is missing is never asked of the hub.
+    """
     text = node.text() or DEFAULT_MODEL
     if text.startswith(("./", "../", "/")):
         return Path(node.document.file).parent / text

@@ -34,7 +34,10 @@ from statelatch_sidecar.policy.steering import load_steering
 
 
 def load_policy(path: Path, settings: Mapping[str, str] | None = None) -> Policy:
-    """Raises `PolicyError`, `SettingError` for a wrong setting, or `OSError`."""
+    """Load a policy file and its protos, with the constants that `settings` replaces.
+
+    Raises `PolicyError`, `SettingError` for a wrong setting, or `OSError`.
+    """
     return _load(read_sources(path, settings or {}), is_stored=False)
 
 
@@ -136,6 +139,7 @@ def _built_in_names(compiler: Compiler, actions: Collection[str]) -> Namespace:
 
 
 def _entities(node: Node, names: Namespace, writers: list[str]) -> dict[str, EntityType | None]:
+    """Load the entities and add their names. An entity whose type is wrong is None."""
     entities: dict[str, EntityType | None] = {}
     before_entities = names.nested("")
     for name, entry in node.mapping().items():
@@ -167,6 +171,7 @@ def _shared_by(node: Node, names: Namespace) -> Expression | None:
 def _writers(
     node: Node, shape: MessageShape, known: list[str]
 ) -> tuple[dict[str, tuple[str, ...]], frozenset[str]]:
+    """Return who may write each field that is restricted, and the fields written only once."""
     writers, once = {}, set()
     for entry in node.mapping().values():
         field = entry.key.one_of(shape.fields, f"field of {shape.cel_type}")
@@ -192,7 +197,10 @@ def _states(part: Part, actions: Collection[str]) -> dict[str, StateType]:
 
 
 def _moves(declared: Mapping[str, Node], what: str, removed: Node) -> dict[str, str]:
-    """An old name that is still in use would be moved again at every reload."""
+    """Map each old name of a state or an action to its new name.
+
+    An old name must be out of use, or its sessions would be moved again at every reload.
+    """
     pairs = [(new.key, new.one_of(declared, what)) for new in removed.mapping().values()]
     for name, node in declared.items():
         if old := node.mapping().get("renamed_from"):

@@ -51,10 +51,11 @@ class Protos:
             self._index(files[name], paths.get(name, name))
 
     def problem(self, full_name: str, message: str) -> Problem:
-        """A problem at the declaration of a message or a field."""
+        """Return a problem at the declaration of a message or a field."""
         return Problem(*self._places.get(full_name, (full_name, 1, 1)), message)
 
     def comment(self, full_name: str) -> str:
+        """Return the comment on a message or a field, on one line."""
         return self._comments.get(full_name, "")
 
     def _index(self, file: descriptor_pb2.FileDescriptorProto, path: str) -> None:
@@ -78,6 +79,7 @@ class Protos:
 def _declarations(
     prefix: str, path: tuple[int, ...], messages: Any
 ) -> Iterator[tuple[str, tuple[int, ...], bool]]:
+    """Yield each message and field: its full name, its source path, and whether it is a message."""
     for index, message in enumerate(messages):
         name = prefix + message.name
         yield name, (*path, index), True
@@ -93,7 +95,10 @@ def _built_in_files() -> Iterator[descriptor_pb2.FileDescriptorProto]:
 
 @lru_cache(maxsize=16)
 def _protoc(texts: tuple[tuple[str, str], ...]) -> tuple[bytes, str]:
-    """A descriptor set, or errors. protoc prints those itself, so it runs in its own process."""
+    """Compile files, and return their descriptor set and protoc's errors.
+
+    protoc prints its errors itself, so it runs in its own process.
+    """
     rules = validate_pb.desc()
     known = descriptor_pb2.FileDescriptorSet()
     for file in (*rules.dependencies, rules):

@@ -19,6 +19,7 @@ from statelatch_sidecar.policy.templates import load_template
 
 
 def read_mode(part: Part, inherited: Mode = ENFORCED) -> Mode:
+    """Read `mode` and `enforce_percent`. Without a `mode`, return the inherited one."""
     mode, percent = part.word("mode", "mode"), part["enforce_percent"]
     if percent and part["mode"].text() in ("", "enforce"):
         percent.key.fail("`enforce_percent` goes with `mode: shadow`, beside it")
@@ -29,7 +30,7 @@ def read_mode(part: Part, inherited: Mode = ENFORCED) -> Mode:
 
 @dataclass(frozen=True)
 class RuleText:
-    """A rule whose keys have been read, and whose expressions await an action."""
+    """A rule whose keys have been read. Its expressions are compiled for each action in turn."""
 
     part: Part
     # None is every action.
@@ -42,7 +43,7 @@ class RuleText:
 def read_rules(
     node: Node, section: Section, actions: Collection[str] | None = None
 ) -> list[RuleText]:
-    """The rules of one action or, given the actions that they may name, of the whole policy."""
+    """Read one action's rules or, given the actions that they may name, the whole policy's."""
     texts = []
     for item in node.items():
         part = section.read(item)
@@ -57,6 +58,8 @@ def read_rules(
 
 @dataclass(frozen=True)
 class RuleLoader:
+    """Compiles the rules and the choices of one action."""
+
     names: Namespace
     # The actions and events that `from` may name.
     sources: Collection[str]
@@ -94,6 +97,7 @@ class RuleLoader:
         return tuple(choices)
 
     def _contains(self, values: Node) -> Expression | None:
+        """Compile the test of one key against a map of choices, which reads only that entry."""
         # Compiling it again would repeat its problems, at other offsets.
         if values.document.problems:
             return None
@@ -119,6 +123,7 @@ class RuleLoader:
 
 
 def _param_fields(key: Node, shape: Shape) -> tuple[Field, ...]:
+    """Return the fields along a dotted param name, or none if it names an unknown field."""
     fields = []
     for name in key.text().split("."):
         shape = innermost(shape)

@@ -7,6 +7,7 @@ from statelatch_sidecar.policy.shapes import ListShape, MapShape, MessageShape, 
 
 
 def sample_call(action: Action) -> str:
+    """Return a call of the action: its first example, or else one with placeholders."""
     # An author's example may hold a real code or key.
     secret = action.params.secrets or "params" in action.secret_inputs
     shown = action.examples and not secret
@@ -18,6 +19,7 @@ def sample_call(action: Action) -> str:
 
 
 def _placeholder(shape: Shape, name: str, outer: tuple[Shape, ...]) -> Json:
+    """Return a value to fill in. `outer` has the messages around it, to end a recursion."""
     match shape:
         case MessageShape() if shape not in outer:
             members: dict[str, Json] = {}

@@ -17,6 +17,8 @@ _BUILT_IN = ("google/protobuf/", "buf/validate/")
 
 
 class Sources(NamedTuple):
+    """A policy's text, and its parsed YAML."""
+
     text: PolicyText
     document: Document
     # For messages, where each proto was found.
@@ -24,7 +26,7 @@ class Sources(NamedTuple):
 
 
 def read_sources(path: Path, settings: Mapping[str, str]) -> Sources:
-    """The policy, the protos that it names, and those that they import."""
+    """Read the policy, the protos that it names, and the protos that those import."""
     document = Document(str(path), read_text(path))
     files = _proto_files(path.parent, document.root.mapping().get("protos"))
     protos = {name: read_text(file) for name, file in sorted(files.items())}
@@ -33,11 +35,12 @@ def read_sources(path: Path, settings: Mapping[str, str]) -> Sources:
 
 
 def version_of(text: PolicyText) -> str:
+    """Return a policy's version: a digest of its files and its settings."""
     return hashlib.sha256(canonical([text.yaml, text.protos, text.settings])).hexdigest()[:24]
 
 
 def read_text(path: Path) -> str:
-    """Line ends and a BOM are dropped here, so they change neither meaning nor version."""
+    """Read a UTF-8 file. A BOM and the kind of line end change neither meaning nor version."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -47,6 +50,7 @@ def read_text(path: Path) -> str:
 
 
 def _proto_files(folder: Path, listed: Node | None) -> dict[str, Path]:
+    """Find the listed protos and their imports, by the names that protoc is to know them by."""
     named: list[Path] = []
     for item in listed.items() if listed else ():
         name = item.text()
@@ -76,7 +80,7 @@ def _proto_files(folder: Path, listed: Node | None) -> dict[str, Path]:
 
 
 def _is_file(path: Path) -> bool:
-    """`Path.is_file` raises at a name that is too long."""
+    """Like `Path.is_file`, which would raise at a name that is too long."""
     return os.path.isfile(path)  # noqa: PTH113
 
 

@@ -22,6 +22,7 @@ TEMPLATE_NAMES = ("state", "stopped", "actions", "waiting", "facts", "denial", "
 
 
 def load_examples(node: Node, params: Shape, types: Catalogue) -> tuple[Json, ...]:
+    """Load an action's examples, and note each that would be denied as params."""
     examples = []
     for item in node.items():
         reading, value = Reading("params"), item.value()
@@ -38,6 +39,7 @@ def load_examples(node: Node, params: Shape, types: Catalogue) -> tuple[Json, ..
 
 
 def is_high_risk(node: Node, params: Shape) -> bool:
+    """Read `high_risk`, and note a param whose name the assessment would need."""
     if node.flag() and isinstance(params, MessageShape) and RISK_ASSESSMENT in params.by_json_name:
         node.fail(
             f"a tool call carries its `{RISK_ASSESSMENT}` as a param; rename the action's own"
@@ -46,6 +48,7 @@ def is_high_risk(node: Node, params: Shape) -> bool:
 
 
 def load_steering(part: Part, names: Namespace, actions: Mapping[str, Action]) -> Steering:
+    """Load the sections `prompt`, `routes`, `route_cache` and `intent`."""
     prompt = grammar.PROMPT.read(part["prompt"])
     cache = part["route_cache"]
     is_off = cache and not cache.is_mapping and cache.one_of(("off",), "setting")
@@ -53,12 +56,15 @@ def load_steering(part: Part, names: Namespace, actions: Mapping[str, Action]) -
     lookups = [name for name, action in actions.items() if action.lookup]
     listed = caching["actions"] if caching else None
     cached = listed.some_of(actions, "action") if listed else lookups if caching else ()
-    own = names.nested("prompt")
-    facts = {name: _shown(own, node) for name, node in prompt["facts"].named().items()}
+    prompt_names = names.nested("prompt")
+    facts = {
+        name: _public_expression(prompt_names, node)
+        for name, node in prompt["facts"].named().items()
+    }
     return Steering(
         facts=facts,
         template=_template(prompt["template"], facts) if prompt["template"] else None,
-        routes=_routes(part["routes"], own, actions),
+        routes=_routes(part["routes"], prompt_names, actions),
         # A secret or an assessment belongs to the one call that it came with.
         cached_actions=frozenset(
             n for n in cached if not (actions[n].params.secrets or actions[n].high_risk)
@@ -68,9 +74,10 @@ def load_steering(part: Part, names: Namespace, actions: Mapping[str, Action]) -
     )
 
 
-def _shown(
+def _public_expression(
     names: Namespace, node: Node, elements: Mapping[str, Variable] | None = None
 ) -> Expression:
+    """Compile an expression whose value a model may see, and so must not be secret."""
     expression = names.expression(node, ("now",), elements)
     if expression.secret:
         node.fail("this value comes from a `debug_redact` field, which never reaches a model")
@@ -78,10 +85,10 @@ def _shown(
 
 
 def _template(node: Node, facts: Collection[str]) -> Any:
-    from statelatch_sidecar.policy.wording import compile_wording
+    from statelatch_sidecar.policy.context_template import compile_context_template
 
     try:
-        return compile_wording(node.text(), TEMPLATE_NAMES, facts)
+        return compile_context_template(node.text(), TEMPLATE_NAMES, facts)
     except ValueError as error:
         node.fail(str(error))
         return None
@@ -116,7 +123,8 @@ def _route(node: Node, names: Namespace, actions: Mapping[str, Action]) -> Route
     }
     action = actions.get(part["action"].one_of(actions, "action"))
     params = {
-        name: _shown(names, value, elements) for name, value in part["params"].mapping().items()
+        name: _public_expression(names, value, elements)
+        for name, value in part["params"].mapping().items()
     }
     for name, value in part["params"].mapping().items():
         if names.compiler.types.holds_secrets(params[name].type):
@@ -136,6 +144,7 @@ def _route(node: Node, names: Namespace, actions: Mapping[str, Action]) -> Route
 
 
 def _check_params(node: Node, part: Part, action: Action, params: Mapping[str, Expression]) -> None:
+    """Note a route whose action could not be proposed with the route's params."""
     if action.high_risk:
         part["action"].fail(f"`{action.name}` is high-risk, and a route cannot assess that")
     if not isinstance(action.params, MessageShape):

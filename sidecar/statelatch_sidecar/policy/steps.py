@@ -17,13 +17,13 @@ from statelatch_sidecar.policy.templates import end_of_bracket, load_template
 Elements = Mapping[str, Variable]
 
 _NAME = re.compile(r"\w+")
-_MARK_IT = "comes from a `debug_redact` field"
+_FROM_SECRET = "comes from a `debug_redact` field"
 
 
 def load_loop(
     node: Node, names: Namespace, inputs: Collection[str]
 ) -> tuple[Loop | None, Elements]:
-    """A `for_each`, and the name that it adds."""
+    """Load a `for_each`. Also return the variable that it adds."""
     members = node.mapping()
     if node.is_mapping and len(members) != 1:
         node.fail("expected one name and a list, as in `for_each: {item: result.items}`")
@@ -39,7 +39,7 @@ def load_loop(
 
 
 def secret_inputs(steps: Iterable[Step], reserve: Iterable[Write] = ()) -> frozenset[str]:
-    """The inputs from which a value that is not marked secret goes into a field that is."""
+    """Return the inputs from which an unmarked value is written to a secret field."""
     found: set[str] = set()
     groups = [(step.writes, step.for_each) for step in steps] + [(tuple(reserve), None)]
     for writes, loop in groups:
@@ -47,7 +47,7 @@ def secret_inputs(steps: Iterable[Step], reserve: Iterable[Write] = ()) -> froze
             target, value = write.target, write.value
             keys = [part for part in target.parts if isinstance(part, Expression)]
             unmarked = [key for key in keys if target.secret and not key.secret]
-            if value and (value.conceals or _hides(target, value)):
+            if value and (value.conceals or _makes_secret(target, value)):
                 unmarked.append(value)
             for expression in unmarked:
                 found |= expression.inputs
@@ -56,14 +56,15 @@ def secret_inputs(steps: Iterable[Step], reserve: Iterable[Write] = ()) -> froze
     return frozenset(found & {"params", "result", "result_text", "error", "data"})
 
 
-def _hides(target: Target, value: Expression) -> bool:
+def _makes_secret(target: Target, value: Expression) -> bool:
+    """Whether a value that is not marked secret may end up in a field that is."""
     untyped = "dyn" in value.type.names() and bool(target.shape.secrets)
     return not value.secret and (target.secret or untyped)
 
 
 @dataclass(frozen=True)
 class StepLoader:
-    """Loads the steps of one action or event, which is their writer."""
+    """Loads the steps of one action or event, and checks that it may write their fields."""
 
     names: Namespace
     # None for an entity whose type is wrong, which is reported once, where it is declared.
@@ -132,10 +133,11 @@ class StepLoader:
             if value.type != cel_types.NULL and not target.shape.accepts(value.type):
                 source.fail(f"{target.text} is {target.shape.cel_type}, but this is {value.type}")
             elif value.secret and not target.secret:
-                source.fail(f"this value {_MARK_IT}; mark {target.text} `debug_redact` too")
+                source.fail(f"this value {_FROM_SECRET}; mark {target.text} `debug_redact` too")
         return Write(target, value)
 
     def _target(self, node: Node, inputs: Collection[str], elements: Elements) -> Target | None:
+        """Parse a path such as `seen.orders[params.id].status`. Return None if it is wrong."""
         text = node.text()
         name = _NAME.match(text)
         if not name or name[0] not in self.entities:
@@ -169,7 +171,9 @@ class StepLoader:
                 if not shape.key.accepts(key.type):
                     node.fail(f"the key must be {shape.key.cel_type}, not {key.type}", index + 1)
                 elif key.secret and not secret:
-                    node.fail(f"this key {_MARK_IT}; mark the map `debug_redact` too", index + 1)
+                    node.fail(
+                        f"this key {_FROM_SECRET}; mark the map `debug_redact` too", index + 1
+                    )
                 parts.append(key)
                 shape, index = shape.element, end
             else:

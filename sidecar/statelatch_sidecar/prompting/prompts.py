@@ -16,10 +16,10 @@ from statelatch_sidecar.policy.cel import (
     UInt,
     sorted_keys,
 )
+from statelatch_sidecar.policy.context_template import Verbatim, quoted
 from statelatch_sidecar.policy.model import Action, Policy
 from statelatch_sidecar.policy.shapes import MessageShape, ShapeError
 from statelatch_sidecar.policy.templates import in_words
-from statelatch_sidecar.policy.wording import Own, quoted
 from statelatch_sidecar.prompting.offers import Menu, menu_of, menu_texts
 from statelatch_sidecar.prompting.tools import ToolFormat
 
@@ -96,15 +96,17 @@ def _parts(session: SessionView, menu: Menu) -> dict[str, Any]:
     scope, facts = Scope(session), {}
     for name, fact in policy.steering.facts.items():
         with suppress(EvaluationError, ShapeError):
-            facts[Own(name)] = as_json(fact.evaluate(scope))
+            facts[Verbatim(name)] = as_json(fact.evaluate(scope))
     stopped = "The session is finished." if session.finished and not menu.offered else ""
     if not stopped and (session.holds or session.agent.paused):
         stopped = "The session waits for a person."
     return {
-        "state": Own(status.state),
-        "stopped": Own(stopped),
-        "actions": {Own(name): Own(policy.actions[name].description) for name, _ in menu.offered},
-        "waiting": {Own(name): list(map(Own, sources)) for name, sources in menu.waiting},
+        "state": Verbatim(status.state),
+        "stopped": Verbatim(stopped),
+        "actions": {
+            Verbatim(name): Verbatim(policy.actions[name].description) for name, _ in menu.offered
+        },
+        "waiting": {Verbatim(name): list(map(Verbatim, sources)) for name, sources in menu.waiting},
         "facts": facts,
         "denial": status.last_denial,
         "corrections_left": max(policy.limits.corrections - status.corrections, 0),

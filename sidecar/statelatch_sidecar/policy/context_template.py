@@ -15,7 +15,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from statelatch_sidecar.policy.problems import suggest
 
 
-class Own(str):
+class Verbatim(str):
     """A name or a description from the policy, which is printed as it is."""
 
     # The sandbox gives their results the type of the text that they fill in.
@@ -23,18 +23,18 @@ class Own(str):
 
 
 def quoted(value: object) -> str:
-    """JSON with none of the characters that a model could take for the end of a line."""
+    """Return JSON with none of the characters that a model could take for the end of a line."""
     text = json.dumps(value, ensure_ascii=False, default=str)
     return text.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
 
 
 def _printed(value: object) -> str:
-    return str(value) if isinstance(value, Own | jinja2.Undefined) else quoted(value)
+    return str(value) if isinstance(value, Verbatim | jinja2.Undefined) else quoted(value)
 
 
 class _Environment(ImmutableSandboxedEnvironment):
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """`facts.items` is the fact of that name if there is one, and not Python's method."""
+        """Prefer a member to an attribute, so that `facts.items` can be a fact."""
         is_member = isinstance(obj, dict) and attribute in obj
         return obj[attribute] if is_member else super().getattr(obj, attribute)
 
@@ -55,8 +55,11 @@ _REFUSED: Any = (
 )
 
 
-def compile_wording(text: str, names: Collection[str], facts: Collection[str]) -> Any:
-    """Raises `ValueError`, whose text says what is wrong."""
+def compile_context_template(text: str, names: Collection[str], facts: Collection[str]) -> Any:
+    """Compile a template that may use these names and facts.
+
+    Raises `ValueError`, whose text says what is wrong.
+    """
     try:
         tree = _ENVIRONMENT.parse(text)
         if refused := tree.find(_REFUSED):
