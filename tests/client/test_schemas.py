@@ -23,3 +23,13 @@ def test_untyped_params_take_the_tools_schema_and_keep_the_assessment():
     schema = merged({"properties": assessment, "required": ["risk_assessment"]}, TOOL)
     assert schema["properties"] == TOOL["properties"] | assessment
     assert schema["required"] == ["cents", "risk_assessment"]
+
+
+def test_null_is_offered_only_where_the_tool_may_take_it():
+    text = {"type": "string"}
+    either = {"anyOf": [text, {"type": "null"}]}
+    policy = {"properties": {"a": either, "b": either}, "additionalProperties": False}
+    tool = {"properties": {"a": text, "b": {"type": ["string", "null"]}}}
+    assert merged(policy, tool)["properties"] == {"a": text, "b": either}
+    strict = merged(policy, tool, strict=True)["properties"]
+    assert strict["a"] == either

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from statelatch._schemas import Schema, merged, with_nulls
+from statelatch._schemas import Schema, merged
 from statelatch.v1.prompt_pb2 import Prompt
 
 if TYPE_CHECKING:
@@ -57,8 +57,9 @@ class Offer:
         `strict` says that the vendor will require every param, so an optional one must take null.
         """
         function = self.functions[action]
-        schema = with_nulls(function["parameters"]) if strict else function["parameters"]
-        return text or function.get("description", ""), merged(schema, own)
+        return text or function.get("description", ""), merged(
+            function["parameters"], own, strict=strict
+        )
 
 
 async def offer(session: "AsyncSession", messages: Iterable[tuple[str, str]]) -> Offer:
