@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+from unittest.mock import Mock
 
 import pytest
 
@@ -13,6 +14,7 @@ from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.ledger import cache, spans
 from statelatch_sidecar.ledger.verifying import rebuilt
+from statelatch_sidecar.runtime import commit_batch
 from tests.runtime.retention.calls import amend, round_after, sql
 from tests.server.calls import assert_intact, batch, failure, opening, proposal, propose, report
 from tests.server.people import get_entity
@@ -22,11 +24,12 @@ from tests.support.sidecars import Clock, served
 PROTO = """
 message Shop { map<string, bool> refunded = 1; map<string, int64> used = 2; int64 total = 3; }
 message Order { string id = 1; }
+message Orders { repeated string ids = 1; }
 """
 YAML = """
 entities: {shop: {type: t.Shop, shared_by: "'all'"}}
 initial: open
-states: {open: {actions: [refund, undo, spend, count, clear]}}
+states: {open: {actions: [refund, undo, spend, count, clear, reopen]}}
 limits: {strikes: 1000, corrections: 1000}
 actions:
   refund:
@@ -42,6 +45,10 @@ actions:
     reserve: {"shop.used[params.id]": "1", shop.total: "1"}
   count:
     guards: [{name: even, require: "size(shop.refunded) % 2 == 0"}]
+  reopen:
+    params: t.Orders
+    guards: [{name: refunded, require: "params.ids.all(id, id in shop.refunded)"}]
+    on_success: [{for_each: {id: params.ids}, delete: ["shop.refunded[id]"]}]
   clear:
     on_success: [{delete: [shop.refunded]}]
 """
@@ -89,6 +96,20 @@ async def test_a_call_reads_only_its_own_entries(tmp_path, store_url, rows_read)
         whole = json.loads((await get_entity(sidecar, "shop", shared_key="all")).entity.value_json)
         assert (len(whole["refunded"]), whole["total"]) == (2001, 7)
         await round_after(sidecar, 31)
+        await assert_intact(sidecar)
+
+
+async def test_a_loop_over_many_keys_is_not_started_again_for_each(
+    tmp_path, store_url, rows_read, monkeypatch
+):
+    await fill(tmp_path / "data", store_url)
+    ids, deciding = [f"order-{number}" for number in range(300)], Mock(wraps=commit_batch.decide)
+    async with served(shop(), tmp_path / "data", store_url=store_url) as sidecar:
+        monkeypatch.setattr(commit_batch, "decide", deciding)
+        assert (await propose(sidecar, "reopen", {"ids": [*ids, "none"]})).verdict == VERDICT_DENY
+        assert deciding.call_count < 10 and sum(rows_read) < 1000
+        await sidecar.agent.Report(report(await propose(sidecar, "reopen", {"ids": ids})))
+        assert (await propose(sidecar, "refund", {"id": ids[-1]})).verdict == VERDICT_ALLOW
         await assert_intact(sidecar)
 
 

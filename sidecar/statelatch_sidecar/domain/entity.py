@@ -6,7 +6,8 @@ entity is not even loaded whole: its map entries and its marks come by key, as t
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from statelatch_sidecar.domain.marks import Cell, Mark
@@ -71,6 +72,10 @@ class SpanNotLoaded(Exception):
         self.span = span
 
 
+# While this is set, a read of a cell that is not loaded asks it for an entity that has the cell.
+CELL_SOURCE: ContextVar[Callable[[Head, Span], "Entity"] | None] = ContextVar("cells", default=None)
+
+
 class Loaded(Frozen, frozen=True):
     """How much of a large entity is in memory, besides every field that is not a map."""
 
@@ -97,7 +102,9 @@ class Entity(Frozen, frozen=True):
             and self.head.entry_counts.get(field)
             and not (field in loaded.fields or (key is not None and (field, key) in loaded.values))
         ):
-            raise self._missing(field, key, is_cell=key is not None)
+            if key is None:
+                raise self._missing(field)
+            return self._with_cell(field, key).cell(field, key)
         value = self.fields.get(field)
         return value if key is None or value is None else value.get(key)
 
@@ -109,7 +116,7 @@ class Entity(Frozen, frozen=True):
 
     def mark(self, field: str, key: str | None) -> Mark | None:
         if self.loaded and (field, key) not in self.loaded.marks and self._may_lack_marks(field):
-            raise self._missing(field, key, is_cell=True)
+            return self._with_cell(field, key).mark(field, key)
         return self.marks.get((field, key))
 
     def marks_of(self, field: str | None) -> list[Mark]:
@@ -158,10 +165,14 @@ class Entity(Frozen, frozen=True):
             loaded and field not in loaded.fields and len(self.marks) < self.head.mark_count
         )
 
-    def _missing(
-        self, field: str | None, key: str | None = None, *, is_cell: bool = False
-    ) -> SpanNotLoaded:
-        return SpanNotLoaded(Span(self.head.name, self.head.shared_key, field, key, is_cell))
+    def _with_cell(self, field: str, key: str | None) -> "Entity":
+        span = Span(self.head.name, self.head.shared_key, field, key, is_cell=True)
+        if source := CELL_SOURCE.get():
+            return source(self.head, span)
+        raise SpanNotLoaded(span)
+
+    def _missing(self, field: str | None) -> SpanNotLoaded:
+        return SpanNotLoaded(Span(self.head.name, self.head.shared_key, field))
 
 
 def get_cell(fields: dict[str, Json], field: str, key: str | None) -> Json:

@@ -4,12 +4,14 @@ Such an entity comes with its head and the fields that are not maps. A read of a
 `SpanNotLoaded`, and whoever runs the read loads that span and reads again.
 """
 
+import asyncio
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 
 import msgspec
 
-from statelatch_sidecar.domain.entity import Entity, Head, Loaded, Span, put_cell
+from statelatch_sidecar.domain.entity import CELL_SOURCE, Entity, Head, Loaded, Span, put_cell
 from statelatch_sidecar.domain.limits import KIB
 from statelatch_sidecar.domain.marks import Cell, Mark
 from statelatch_sidecar.domain.state import Key, State
@@ -19,6 +21,7 @@ from statelatch_sidecar.ledger.store import Damaged, Row, RowReader, damaged_row
 
 # An entity within both of these is loaded whole, which saves a query for each new key.
 WHOLE_BYTES, WHOLE_MARKS = 8 * KIB, 64
+_RESTARTS = 4
 
 
 def is_large(head: Head) -> bool:
@@ -49,6 +52,34 @@ async def load_spans(reader: RowReader, state: State, spans: Collection[Span]) -
     for key, entity in entities.items():
         state.put(key, entity)
     return sum(map(loaded_bytes, entities.values())) - before
+
+
+async def wanted_spans(
+    reader: RowReader, reading: Callable[[], object], missing: Span, miss_count: int
+) -> Collection[Span]:
+    """Return what to load for a function that has raised `SpanNotLoaded` so many times.
+
+    Starting a loop over many keys again for each key would take quadratic time. So after a few
+    misses the function runs once on a thread, where it can wait for each cell that it reads.
+    """
+    if miss_count <= _RESTARTS or not missing.is_cell:
+        return [missing]
+    loop, found = asyncio.get_running_loop(), dict[Span, Entity]()
+
+    def source(head: Head, span: Span) -> Entity:
+        if span not in found:
+            loading = _with_spans(reader, {_key(head): Entity(head, loaded=Loaded())}, [span])
+            [found[span]] = asyncio.run_coroutine_threadsafe(loading, loop).result().values()
+        return found[span]
+
+    def trial() -> None:
+        CELL_SOURCE.set(source)
+        # Whatever ends the trial, the function meets it again in its real run.
+        with suppress(Exception):
+            reading()
+
+    await asyncio.to_thread(trial)
+    return {missing, *found}
 
 
 def loaded_bytes(entity: Entity) -> int:

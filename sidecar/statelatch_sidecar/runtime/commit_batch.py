@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import takewhile
 from typing import TypeVar
 
@@ -18,7 +19,7 @@ from statelatch_sidecar.ledger.cache import EXPANSION, Cache, weight_bytes
 from statelatch_sidecar.ledger.chain import seal
 from statelatch_sidecar.ledger.loading import load, stored_policies
 from statelatch_sidecar.ledger.rows import rows_of, shared_writes_of
-from statelatch_sidecar.ledger.spans import load_spans
+from statelatch_sidecar.ledger.spans import load_spans, wanted_spans
 from statelatch_sidecar.ledger.store import GENESIS, Damaged, Lease, Reader, Row, Tip, Writes
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
@@ -77,13 +78,15 @@ class CommitBatch:
 
     async def decide(self, command: Command, actor: str) -> Answer:
         """Decide a command, loading what it reads. This changes nothing."""
+        miss_count = 0
         while True:
             try:
                 return decide(self.policies, self.state, command, actor, self.clock())
             except NotLoaded as missing:
                 loading = self.load(missing.keys)
             except SpanNotLoaded as missing:
-                loading = self.load_spans([missing.span])
+                miss_count += 1
+                loading = self._load_wanted(command, actor, missing.span, miss_count)
             except Exception as error:
                 return as_call_error(error)
             try:
@@ -131,6 +134,10 @@ class CommitBatch:
             if len(keys) > 1:
                 for key in dict.fromkeys(keys):
                     await self.load_ahead([key])
+
+    async def _load_wanted(self, command: Command, actor: str, span: Span, miss_count: int) -> None:
+        deciding = partial(decide, self.policies, self.state, command, actor, self.clock())
+        await self.load_spans(await wanted_spans(self.reader, deciding, span, miss_count))
 
     async def _unread(self, keys: Iterable[Key]) -> list[list[Key]]:
         """Return the keys that must come from the store, a few at a time and in their order."""

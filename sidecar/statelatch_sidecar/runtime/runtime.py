@@ -40,6 +40,8 @@ _FLEET_TIMER_INTERVAL_S = 0.5
 _BUSY_JOBS = 4
 _GATHER_S = 0.001
 _GATHERED_COMMANDS = 48
+# Each cell that a reply lacks costs a transaction, so past this many it takes their whole map.
+_VIEW_MISSES = 64
 
 
 def system_clock() -> int:
@@ -175,7 +177,8 @@ class Runtime:
                 return reading()
             except SpanNotLoaded as missing:
                 name, shared_key = missing.span.name, missing.span.shared_key
-                spans.append(missing.span)
+                field = Span(name, shared_key, missing.span.field)
+                spans.append(missing.span if len(spans) < _VIEW_MISSES else field)
             work = partial(_load_entity, spans=[span for span in spans if span.name == name])
             try:
                 entity = await self._run_apart(work, [GetEntity("", name, shared_key)])

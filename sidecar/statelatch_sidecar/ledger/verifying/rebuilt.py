@@ -3,14 +3,14 @@
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
-from statelatch_sidecar.domain.entity import SpanNotLoaded
+from statelatch_sidecar.domain.entity import Span, SpanNotLoaded
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.domain.state import DROPPED, Key, NotLoaded
 from statelatch_sidecar.ledger.cache import EXPANSION, Cache, weight_bytes
 from statelatch_sidecar.ledger.loading import load_rows, tickets_from
 from statelatch_sidecar.ledger.rows import rows_of, shared_writes_of
-from statelatch_sidecar.ledger.spans import load_spans
+from statelatch_sidecar.ledger.spans import load_spans, wanted_spans
 from statelatch_sidecar.ledger.store import Extent, Reader, Writes
 from statelatch_sidecar.ledger.verifying.scratch import Scratch
 
@@ -32,14 +32,30 @@ class RebuiltState:
 
     async def read(self, reading: Callable[[], Value]) -> Value:
         """Call a function that reads `cache`, again after each load that it asks for."""
+        miss_count = 0
         while True:
             try:
                 return reading()
             except NotLoaded as missing:
                 await self.load(missing.keys)
             except SpanNotLoaded as missing:
-                read_bytes = await load_spans(self._scratch, self.cache, [missing.span])
-                self._loaded_bytes += EXPANSION * read_bytes
+                miss_count += 1
+                spans = await wanted_spans(self._scratch, reading, missing.span, miss_count)
+                await self._load_spans(spans)
+
+    async def prefetch(self, record: Record) -> None:
+        """Load what a record changes. `apply` needs that, and the record's checks read it."""
+        header, body = record.header, record.body
+        keys: list[Key] = [("session", id_) for id_ in (header.session_id, *body.kept_messages)]
+        keys += [("shared", head.name, head.shared_key) for head in body.heads if head.shared_key]
+        await self.load(keys)
+        spans = [
+            Span(change.entity, change.shared_key, change.field, change.key, is_cell=True)
+            for change in body.changes
+            if change.key is not None and ("shared", change.entity, change.shared_key) in keys
+        ]
+        if spans := [span for span in spans if not self.cache.shared(*span[:2]).has(span)]:
+            await self._load_spans(spans)
 
     async def load(self, keys: Collection[Key]) -> None:
         missing = {key for key in keys if key not in self.cache.items}
@@ -55,11 +71,11 @@ class RebuiltState:
             self.cache.put(key, value)
             self._loaded_bytes += weight_bytes(value)
 
-    async def apply(self, record: Record) -> None:
-        header, body = record.header, record.body
-        keys: list[Key] = [("session", id_) for id_ in (header.session_id, *body.kept_messages)]
-        keys += [("shared", head.name, head.shared_key) for head in body.heads if head.shared_key]
-        await self.load(keys)
+    async def _load_spans(self, spans: Collection[Span]) -> None:
+        self._loaded_bytes += EXPANSION * await load_spans(self._scratch, self.cache, spans)
+
+    def apply(self, record: Record) -> None:
+        header = record.header
         before = self.cache.session(header.session_id)
         self.cache.apply(record)
         self._applied[header.chain] = header.sequence

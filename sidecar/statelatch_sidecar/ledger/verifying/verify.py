@@ -122,14 +122,17 @@ class _Verifier:
     async def _check_effect(self, entry: Entry, record: Record) -> None:
         state, problem = self._state, None
         try:
+            is_after_base = not self.retention.has_dropped(entry.position)
+            if is_after_base:
+                await state.prefetch(record)
             if self._derivation and not entry.dropped:
                 await self._derivation.check(record)
-            if not self.retention.has_dropped(entry.position):
+            if is_after_base:
                 problem = await state.read(
                     lambda: effect_problem(state.cache, record, erased=entry.dropped)
                 )
                 if not problem:
-                    await state.apply(record)
+                    state.apply(record)
         except Exception as error:
             if isinstance(error, CallError | StoreError) and not isinstance(error, Damaged):
                 raise
