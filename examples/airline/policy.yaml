@@ -315,7 +315,8 @@ actions:
     needs:
       # Bags that are free for a regular member are free for all.
       - name: membership_seen
-        require: user_id in seen.users || paid_bags == 0
+        when: params.total_baggages > party * allowance.regular[cabin]
+        require: user_id in seen.users
         from: [get_user_details]
         message: The bag allowance depends on the membership of {user_id}.
     guards:

@@ -49,10 +49,10 @@ def test_every_violation_is_denied(calls):
     assert verdicts == {"deny": 103}
 
 
-@pytest.mark.parametrize(("write", "least"), [(True, 0.99), (False, 0.995)])
-def test_calls_that_break_no_rule_are_allowed(calls, write, least):
+@pytest.mark.parametrize(("write", "count"), [(True, 441), (False, 2642)])
+def test_calls_that_break_no_rule_are_allowed(calls, write, count):
     verdicts = Counter(c["verdict"] for c in calls if c["label"] == "ok" and c["write"] == write)
-    assert verdicts["allow"] / verdicts.total() >= least
+    assert verdicts == {"allow": count}
 
 
 def test_no_verdict_comes_of_an_error_and_every_result_applies(calls):
