@@ -38,7 +38,10 @@ class _Ledger:
         self.lists = [
             (audit.list_records, ListRecordsRequest(page_size=1)),
             (review.list_reviews, ListReviewsRequest(page_size=1)),
-            (AdminService(runtime, None, None).list_sessions, ListSessionsRequest(page_size=1)),
+            (
+                AdminService(runtime, None, None, None).list_sessions,
+                ListSessionsRequest(page_size=1),
+            ),
             (review.list_holds, ListHoldsRequest()),
             (audit.diff_session, DiffSessionRequest(session_id="s1")),
         ]

@@ -35,9 +35,9 @@ def _values(events):
 
 
 def is_same(granted, sent):
-    """Nulls in an object are absent. A number with a point may be read as a double."""
+    """A null in a typed field is absent. A number with a point may be read as a double."""
     if isinstance(sent, dict):
-        kept = {key: value for key, value in sent.items() if value is not None}
+        kept = {k: value for k, value in sent.items() if value is not None or k in (granted or ())}
         alike = isinstance(granted, dict) and granted.keys() == kept.keys()
         return alike and all(is_same(granted[key], kept[key]) for key in kept)
     if isinstance(sent, list):

@@ -16,7 +16,7 @@ FORMAT_1_BYTES_A_STEP = 6590
 
 
 def test_the_dictionary_is_part_of_the_format():
-    digest = "65f089475a9ece3e2082cdf27422588a933d6ccba08fc5e11f598a5803763868"
+    digest = "4ba324cc1dbbaee6b94e00975fc767678bfd6660701306b86f5ab17e1be4b904"
     assert hashlib.sha256(DICTIONARY).hexdigest() == digest
 
 

@@ -34,8 +34,9 @@ def as_read(record):
 @pytest.mark.parametrize("name", ["ordering", "wallet"])
 def test_a_random_session_passes_as_a_scenario(name):
     world = WORLDS[name]()
-    # A scenario has one session, so it cannot repeat the strikes of a subject's others.
+    # A scenario has one session, so it cannot repeat the strikes of others, or the agent's pause.
     yaml = world.policy.text.yaml.replace("scope: subject", "scope: session")
+    yaml = yaml.replace("trips: 2", "trips: 1000")
     world.policy = load_stored_policy(replace(world.policy.text, yaml=yaml))
     replies = [move.reply for move in Driver(world, 1).moves(400) if move.reply]
     records = [as_read(record) for reply in replies for record in reply.records]

@@ -162,7 +162,8 @@ class _Export:
                 )
             case commands.SetFields():
                 by = ADMIN if command.by_admin else HOST
-                return {"write": command.entity, "fields": _readable(command.fields_json), "by": by}
+                fields, merge = _readable(command.fields_json), command.merge_maps or None
+                return _present(write=command.entity, fields=fields, by=by, merge=merge)
             case commands.Close():
                 return {"close": command.session_id}
             case commands.Expire():
@@ -176,7 +177,14 @@ class _Export:
         reason, action = decision.get("reason"), self._policy.actions.get(command.action)
         nameless = action is None and command.model_output is None
         held_elsewhere = reason == Reason.SESSION_HELD and not self._holds
-        if reason in _FROM_OUTSIDE or held_elsewhere or (nameless and reason in _AT_THE_DOOR):
+        # The lock may be another session's.
+        locked = reason == Reason.BUSY and decision["findings"][0]["rule"] != "session"
+        if (
+            reason in _FROM_OUTSIDE
+            or held_elsewhere
+            or locked
+            or (nameless and reason in _AT_THE_DOOR)
+        ):
             return None
         step: Members
         if command.model_output is not None or not command.action:

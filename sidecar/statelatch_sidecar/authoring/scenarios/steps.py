@@ -30,7 +30,7 @@ _VERBS = {
     "withdraw": "",
     "release": "state outcome result skip_steps comment",
     "resume": "",
-    "write": "fields by",
+    "write": "fields by merge",
     "given": "",
     "wait": "",
     "open": "subject attributes",
@@ -128,7 +128,8 @@ def _act(verb: str, part: Part, policy: Policy) -> Act | None:
                 part[verb].fail("`fields` is missing")
             by_admin = part["by"].one_of((HOST, ADMIN), "writer") == ADMIN
             fields = nodes.payload(part["fields"]) or ""
-            return commands.SetFields("", "", entity, fields, by_admin=by_admin)
+            merge = part["merge"].flag()
+            return commands.SetFields("", "", entity, fields, by_admin=by_admin, merge_maps=merge)
         case "given":
             return Given(
                 {
