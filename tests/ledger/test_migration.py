@@ -118,6 +118,7 @@ async def test_a_released_ledger_is_read_and_verified_untouched(stored, version)
     found = await verify(reader, decisions=True)
     await reader.close()
     assert (found.problems, found.record_count, stored.text()) == ([], 22, before)
+    assert found.derived_count and not found.revised
 
 
 @pytest.mark.parametrize("version", RELEASED)

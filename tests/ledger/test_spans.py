@@ -7,9 +7,10 @@ import random
 from unittest.mock import Mock
 
 import pytest
+from msgspec.structs import replace
 
 from statelatch.v1 import agent_service_pb2 as pb
-from statelatch.v1.decision_pb2 import VERDICT_ALLOW, VERDICT_DENY
+from statelatch.v1.decision_pb2 import REASON_GUARD_FAILED, VERDICT_ALLOW, VERDICT_DENY
 from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.ledger import cache, spans
@@ -111,6 +112,26 @@ async def test_a_loop_over_many_keys_is_not_started_again_for_each(
         await sidecar.agent.Report(report(await propose(sidecar, "reopen", {"ids": ids})))
         assert (await propose(sidecar, "refund", {"id": ids[-1]})).verdict == VERDICT_ALLOW
         await assert_intact(sidecar)
+
+
+async def test_a_map_that_format_1_did_not_count_is_counted_at_its_next_write(
+    tmp_path, monkeypatch, rows_read
+):
+    def add_uncounted(batch, record, add=commit_batch.CommitBatch.add):
+        heads = tuple(replace(head, entry_counts={}) for head in record.body.heads)
+        return add(batch, replace(record, body=replace(record.body, heads=heads)))
+
+    with monkeypatch.context() as patched:
+        patched.setattr(commit_batch.CommitBatch, "add", add_uncounted)
+        await fill(tmp_path / "data", "")
+    async with served(shop(), tmp_path / "data") as sidecar:
+        await sidecar.agent.Report(report(await propose(sidecar, "refund", {"id": "new"})))
+    assert not rows_read
+    async with served(shop(), tmp_path / "data") as sidecar:
+        for id_ in ("new", "order-7"):
+            assert (await propose(sidecar, "refund", {"id": id_})).verdict == VERDICT_DENY
+        assert sum(rows_read) == 3
+        assert (await propose(sidecar, "count")).reason == REASON_GUARD_FAILED
 
 
 async def test_a_reply_leaves_out_the_maps_of_an_entity_past_the_limit(tmp_path, monkeypatch):

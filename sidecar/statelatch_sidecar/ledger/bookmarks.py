@@ -9,15 +9,18 @@ from statelatch_sidecar.ledger.disk import sync, write_whole
 
 
 class Bookmark(Protocol):
-    """Each method may raise `StoreError` or `OSError`."""
+    """A stored cursor. Each method may raise `StoreError` or `OSError`."""
 
     name: str
 
     async def start(self, cursor: str) -> None:
-        """Set it, unless it is set."""
+        """Set the cursor, unless it is set."""
 
     async def take(self) -> str | None:
-        """The cursor, or None while another sidecar does the work. Call it every few seconds."""
+        """Return the cursor, or None while another sidecar does the work.
+
+        Call it every few seconds.
+        """
 
     async def save(self, cursor: str) -> None: ...
 
@@ -25,6 +28,8 @@ class Bookmark(Protocol):
 
 
 class FileBookmark:
+    """A cursor in a file of the data folder."""
+
     def __init__(self, path: Path) -> None:
         self.name, self._path = str(path), path
         self._saves = Detached()
@@ -42,5 +47,5 @@ class FileBookmark:
         await self._saves.run(asyncio.to_thread(write_whole, self._path, cursor.encode()))
 
     async def release(self) -> None:
-        """A cancelled save goes on in its thread, and must not land on a later sidecar's."""
+        """Wait for any cancelled save, whose thread must not overwrite a later sidecar's cursor."""
         await self._saves.finish()

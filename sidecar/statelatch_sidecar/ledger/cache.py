@@ -69,7 +69,10 @@ class Cache(State):
         return BUDGET_BYTES if self._own_budget_bytes is None else self._own_budget_bytes
 
     def _is_worn(self, key: Key, entity: Entity) -> bool:
-        """Each write copies the loaded part of a map, so a large entity starts afresh at times."""
+        """Whether a large entity should be loaded afresh.
+
+        Each write copies what is loaded of its map.
+        """
         write_count = entity.head.version - self._first_versions.setdefault(
             key, entity.head.version
         )

@@ -39,7 +39,10 @@ def seal(
 
 
 def unseal(entry: Entry) -> Record:
-    """A body that was dropped reads as an empty one, or as its residue."""
+    """Return an entry's record, or raise `Damaged`.
+
+    A dropped body reads as empty, or as its residue.
+    """
     with suppress(msgspec.DecodeError, UnicodeDecodeError, TypeError):
         header, salt, body = read_header(entry.header), entry.salt, entry.body or b"{}"
         # A changed digit still parses, and a repeat would get a grant that nothing has checked.
@@ -51,14 +54,18 @@ def unseal(entry: Entry) -> Record:
 
 
 def hash_of(header: bytes) -> bytes:
+    """Return the hash that stands for a record in its chain."""
     return hashlib.sha256(header).digest()
 
 
 def body_digest(salt: bytes, body: bytes) -> str:
-    """Unsalted, this would give up a six-digit code in the body to a million guesses."""
+    """Return a body's digest.
+
+    Without the salt, a million guesses would find a six-digit code in it.
+    """
     return hashlib.sha256(salt + body).hexdigest()
 
 
 def residue_digest(header: Header, residue: bytes | None) -> str:
-    """The digest of the body that it replaced serves as its salt."""
+    """Return a residue's digest, salted with the digest of the body that it replaced."""
     return body_digest(header.body_digest.encode(), residue or b"")

@@ -41,6 +41,8 @@ class _Stored(Frozen, frozen=True):
 
 
 class BaseRow(NamedTuple):
+    """One row of the base, decoded."""
+
     # As it once was in the current state.
     row: Row
     change: Change | None
@@ -53,7 +55,7 @@ async def base_rows(reader: Reader, keys: Iterable[Key]) -> list[BaseRow]:
 
 
 async def base_items(rows: AsyncIterable[BaseRow]) -> AsyncIterator[tuple[Key, Any]]:
-    """The parts of the state that a decision can read, as the base has them."""
+    """Yield each part of the state that a decision can read, as the base has it."""
     async for key, own in by_owner(found.row async for found in rows):
         if key[0] in ("session", "shared", "subject", "agent"):
             yield key, from_rows(key, own)
@@ -65,7 +67,7 @@ async def all_base_rows(snapshot: Snapshot) -> AsyncIterator[BaseRow]:
 
 
 class Base(State):
-    """A change to the base. It loads the parts that it needs."""
+    """A change to the base, which loads the sessions that it needs."""
 
     def __init__(self, reader: Reader) -> None:
         super().__init__(is_whole=False)
@@ -73,7 +75,7 @@ class Base(State):
         self._rows: dict[tuple[str, str], Row] = {}
 
     def shared(self, name: str, key: str) -> Entity:
-        """A record gives a shared entity's rows by itself, so none is loaded to apply it."""
+        """Return an empty entity: a record alone gives the rows that it writes to a shared one."""
         return Entity(Head(name, key))
 
     async def load(self, keys: Collection[Key]) -> list[Row]:
@@ -110,7 +112,7 @@ class Base(State):
             self.write(row)
 
     async def finish(self, digest: bytes) -> tuple[list[Row], bytes]:
-        """The rows to store, and the digest of the whole base once they are."""
+        """Return the rows to store, and the digest that the whole base will then have."""
         whole = SetDigest(digest)
         for old in await self._reader.rows_at(self._rows):
             whole.remove(encode(old))
@@ -127,7 +129,7 @@ class Base(State):
 
 
 def removal(keys: Collection[Key], rows: list[Row]) -> list[Row]:
-    """What takes away the owners of some rows, and their places in lists and queues."""
+    """Return the writes that delete these rows, and their sessions' places in lists and queues."""
     names = {(row.owner, row.part) for row in rows}
     for key, value in values_from(keys, rows).items():
         if key[0] == "session" and value:

@@ -27,7 +27,10 @@ def to_cursor(place: Place, retention: Retention | None = None) -> str:
 
 
 async def from_cursor(reader: Reader, text: str, retention: Retention | None = None) -> Place:
-    """Given the retention, it fails if bodies have gone that the cursor's holder has to read."""
+    """Return a cursor's place.
+
+    Given `retention`, fail if bodies are gone that its holder has yet to read.
+    """
     if not text:
         return {}
     try:
@@ -62,7 +65,10 @@ async def require(reader: Reader, place: Place) -> None:
 
 
 async def place_before(reader: Reader, time_us: int) -> Place:
-    """By bisection, so where a clock stepped back across the time, it is either crossing."""
+    """Return the place just before a time.
+
+    If a clock stepped back across it, that is either crossing.
+    """
     place = {}
     for chain, tip in (await reader.tips()).items():
         earlier, later = 0, tip.sequence + 1

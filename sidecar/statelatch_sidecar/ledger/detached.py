@@ -10,12 +10,17 @@ Result = TypeVar("Result")
 
 
 class Detached:
+    """A set of tasks that their callers cannot cancel."""
+
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._finishing = False
 
     def start(self, work: Coroutine[Any, Any, Result]) -> "asyncio.Task[Result]":
-        """After `finish` it raises `CallError`, since the store would close under the work."""
+        """Start a task.
+
+        After `finish` this raises `CallError`, since the store would close under it.
+        """
         if self._finishing:
             work.close()
             raise shutting_down()

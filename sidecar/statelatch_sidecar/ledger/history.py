@@ -28,6 +28,8 @@ class Moment(NamedTuple):
 
 
 class Written(NamedTuple):
+    """A record, reduced to the changes that it made to a session and its shared entities."""
+
     # Without its body.
     entry: Entry
     header: Header
@@ -35,6 +37,8 @@ class Written(NamedTuple):
 
 
 class Comparison(NamedTuple):
+    """How a session differs between two moments."""
+
     # The session's last record at each moment, or None before it opened.
     before: Header | None
     after: Header | None
@@ -47,7 +51,11 @@ class Comparison(NamedTuple):
 async def compare(
     reader: Reader, session_id: str, start: Moment | None, end: Moment | None, max_writes: int = 0
 ) -> Comparison:
-    """Given `most_writes`, a shared entity that has had more is taken as it stands now."""
+    """Compare a session at two moments.
+
+    A shared entity that has had more than `max_writes` writes, if that is set, is taken as it
+    stands now.
+    """
     async with reader.snapshot() as snapshot:
         session = (await load(snapshot, [("session", session_id)]))["session", session_id]
         if session is None:
@@ -90,14 +98,14 @@ async def compare(
 
 
 def _spanning(first: Change, last: Change) -> Change:
-    """Two writes of one cell as one. What either marks as secret stays so."""
+    """Merge two writes of one cell. What either marks as secret stays so."""
     secrets = tuple({*first.secrets, *last.secrets})
     secret_key = first.secret_key or last.secret_key
     return replace(last, old=first.old, secrets=secrets, secret_key=secret_key)
 
 
 async def _standing(snapshot: Snapshot, keys: list[Key]) -> AsyncIterator[tuple[Change, Written]]:
-    """The last write of each cell, which its row names."""
+    """Yield the last write of each of these entities' cells."""
     rows = {(row.owner, row.part): row for row in await snapshot.rows(list(map(owner_of, keys)))}
     dropped: dict[Position, list[Change]] = defaultdict(list)
     for row, change, _ in await base_rows(snapshot, keys):
@@ -114,9 +122,10 @@ async def _standing(snapshot: Snapshot, keys: list[Key]) -> AsyncIterator[tuple[
 async def _history(
     snapshot: Snapshot, session: Session, shared: list[Key]
 ) -> tuple[list[Written], int]:
-    """Also the number of its last record that retention has passed.
+    """Return a session's history, and the number of its last record that retention has passed.
 
-    Of what those records did, only the writes that still stood after the last of them are known.
+    Of what the passed records did, only the writes that still stood after the last of them are
+    known.
     """
     session_id, retention = session.identity.session_id, await load_retention(snapshot)
     own: Key = ("session", session_id)

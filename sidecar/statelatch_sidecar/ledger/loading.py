@@ -68,7 +68,7 @@ def values_from(keys: Iterable[Key], rows: Iterable[Row]) -> dict[Key, Any]:
 
 
 async def by_owner(rows: AsyncIterable[Row]) -> AsyncIterator[tuple[Key, list[Row]]]:
-    """Of rows that come with each owner's together."""
+    """Group rows by their owner's key. Each owner's rows must come together."""
     own: list[Row] = []
     async for row in rows:
         if own and row.owner != own[0].owner:
@@ -82,7 +82,7 @@ async def by_owner(rows: AsyncIterable[Row]) -> AsyncIterator[tuple[Key, list[Ro
 async def queued(
     reader: Reader, queue: Queue, after: str, limit: int, session_id: str = ""
 ) -> list[tuple[str, str]]:
-    """The place in the queue, and the id, of each review, hold or call that waits there."""
+    """Return the place and the id of each review, hold or call that waits in a queue."""
     only = encode(session_id) if session_id else None
     return _places(await reader.rows_after(owner_of(("queue", queue)), after, only, limit))
 
@@ -90,7 +90,7 @@ async def queued(
 async def sessions_of(
     reader: Reader, subject: str, after: str, limit: int
 ) -> list[tuple[str, str]]:
-    """The place in the list, and the id, of each session. An empty subject stands for any."""
+    """Return the place and the id of each of a subject's sessions. No subject stands for any."""
     return _places(await reader.rows_after(sessions_owner(subject), after, None, limit))
 
 
@@ -99,7 +99,7 @@ def _places(rows: list[Row]) -> list[tuple[str, str]]:
 
 
 def tickets_from(entries: Iterable[Entry]) -> dict[str, Any]:
-    """By decision, its ticket or `DROPPED`."""
+    """Return, by decision id, the ticket that these entries add up to, or `DROPPED`."""
     tickets: dict[str, Any] = {}
     for entry in entries:
         decision_id = entry.decision_id or ""
@@ -115,6 +115,6 @@ def is_open(ticket: object) -> bool:
 
 
 async def stored_policies(reader: Reader) -> list[tuple[str, PolicyText]]:
-    """The version and text of each policy that has taken effect, in order."""
+    """Return the version and the text of each policy that has taken effect, in order."""
     records = map(unseal, await reader.policy_entries())
     return [(r.header.policy_version, r.body.policy) for r in records if r.body.policy]

@@ -9,8 +9,13 @@ from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME, SqliteReader
 from statelatch_sidecar.ledger.sqlite.store import SqliteStore
 from statelatch_sidecar.ledger.store import Reader, Store
 
+# In a data folder whose ledger `statelatch copy` has moved to PostgreSQL. It names the database.
+COPIED_NAME = f"{FILE_NAME}-copied"
+
 
 class Location(NamedTuple):
+    """The data folder and, in a fleet, the database's URL."""
+
     folder: Path
     # With this, the ledger is in PostgreSQL and not in the folder.
     url: str = ""
@@ -23,8 +28,13 @@ class Location(NamedTuple):
         return Address(self.url).name
 
     async def open_store(self) -> Store:
-        """Raises `StartError`."""
+        """Open the ledger for writing, and bring its format up to date. Raises `StartError`."""
         if not self.url:
+            if (copied := self.folder / COPIED_NAME).exists():
+                target = copied.read_text(encoding="utf-8", errors="replace").strip()
+                problem = f"the ledger in {self.folder} was copied to {target}"
+                advice = f"serve that with --store, or delete {copied} to give up the copy"
+                raise StartError(f"{problem}, and both would grant the same limits; {advice}")
             return await SqliteStore.open(self.folder)
         from statelatch_sidecar.ledger.postgres.store import PostgresStore
 
@@ -36,7 +46,7 @@ class Location(NamedTuple):
         return store
 
     async def open_reader(self) -> Reader:
-        """It changes nothing. Raises `StartError` or `StoreError`."""
+        """Open the ledger without changing it. Raises `StartError` or `StoreError`."""
         if not self.url:
             return await SqliteReader.open(self.folder)
         from statelatch_sidecar.ledger.postgres.connection import Address

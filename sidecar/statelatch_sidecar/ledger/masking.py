@@ -19,6 +19,8 @@ _RAW = """action event params_json data_json fields_json model_output packed res
 
 
 class View:
+    """Turns the parts of a body into JSON values, with secrets masked unless `reveal` is set."""
+
     def __init__(self, *, reveal: bool = False) -> None:
         self._reveal = reveal
 

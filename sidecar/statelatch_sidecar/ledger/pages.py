@@ -41,7 +41,7 @@ class Filter:
     fields: frozenset[str] = frozenset()
 
     def passes(self, record: Record) -> bool:
-        """The part of the filter that the store's indexes do not apply."""
+        """Whether a record passes the part of the filter that the store's indexes do not apply."""
         header, changes = record.header, record.body.changes
         # Another session's record may have only noted a reservation's end.
         others = self.include_shared and self.session_id not in ("", header.session_id)
@@ -58,6 +58,8 @@ class Filter:
 
 
 class Page(NamedTuple):
+    """The records that passed a filter, and where the next page starts."""
+
     records: list[tuple[Entry, Record]]
     # The last records that were looked at, whether or not they passed.
     end: Place
@@ -90,7 +92,7 @@ async def read_page(
 async def read_kept_page(
     reader: Reader, after: Place, known: Retention, wanted: Filter, limit: int = PAGE_RECORDS
 ) -> tuple[Page, Retention]:
-    """It fails if retention has overtaken the reader since it was as `known`."""
+    """Read a page, and fail if retention has overtaken the reader since it stood at `known`."""
     page = await read_page(reader, after, wanted, limit)
     retention = await load_retention(reader) if page.has_dropped else known
     if after:
@@ -105,7 +107,7 @@ async def batches(
     selection: Selection = _EVERY,
     limit: int = PAGE_RECORDS,
 ) -> AsyncIterator[list[Entry]]:
-    """Every entry between two extents."""
+    """Yield every selected entry between two extents, a page at a time."""
     reached, more = dict(after), True
     while more:
         entries, more = await reader.entries(reached, until, selection, limit, _PAGE_BYTES)

@@ -41,6 +41,8 @@ _decode = msgspec.json.decode
 
 
 class Queue(StrEnum):
+    """The lists of what waits for a person or a backend."""
+
     REVIEWS = auto()
     HOLDS = auto()
     # Calls to backends that have no outcome yet.
@@ -56,17 +58,17 @@ def key_of(owner: str) -> Key:
 
 
 def sessions_owner(subject: str = "") -> str:
-    """The list of a subject's sessions, or of all."""
+    """Return the owner of the list of a subject's sessions or, with no subject, of all sessions."""
     return owner_of(("sessions", subject))
 
 
 def opened_before(time_us: int) -> str:
-    """The place in a list of sessions after which come those that opened by this time."""
+    """Return the place in a list of sessions after which all were opened by this time."""
     return f"{_LAST_US - max(time_us, 0):018}"
 
 
 def lead_of(key: Key) -> tuple[str, str]:
-    """The row that is written whenever any of an owner's rows is."""
+    """Return the name of a key's lead row, which every record that changes the key writes."""
     parts = {"session": "status", "subject": "standing"}
     part = json_text([key[1]]) if key[0] == "shared" else parts.get(key[0], key[0])
     return owner_of(key), part
@@ -166,14 +168,14 @@ def shared_writes_of(record: Record) -> list[SharedWrite]:
 
 
 def listed(session: Session) -> set[tuple[str, str]]:
-    """The rows that stand for a session in lists, whose parts sort newest first, and in queues."""
+    """Return the names of a session's rows in queues, and in lists, which sort newest first."""
     identity = session.identity
     part = f"{opened_before(identity.time_us)} {identity.session_id}"
     return {(sessions_owner(s), part) for s in ("", identity.subject)} | _queued(session.status)
 
 
 def from_rows(key: Key, rows: Sequence[Row]) -> Any:
-    """What one owner's rows hold, or None when it has none. Raises `Damaged`."""
+    """Return the value that one owner's rows hold, or None if it has no rows. Raises `Damaged`."""
     try:
         return _assembled(key, rows)
     except (ValueError, LookupError, TypeError):

@@ -11,8 +11,10 @@ _SIZE_BYTES = 3072 // 8
 
 
 class SetDigest:
+    """The digest of a set, as members are added and removed."""
+
     def __init__(self, stored: bytes = b"") -> None:
-        """The empty set's is empty."""
+        """Start from a stored digest. The empty set's digest is empty."""
         self._added, self._removed = int.from_bytes(stored) if stored else 1, 1
 
     def add(self, member: bytes) -> None:

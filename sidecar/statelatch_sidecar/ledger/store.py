@@ -93,7 +93,7 @@ class SharedWrite(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """With both a session and owners, the records of either."""
+    """The records to read. With both a session and owners, it selects the records of either."""
 
     session_id: str = ""
     owners: tuple[str, ...] = ()
@@ -143,10 +143,13 @@ class Reader(RowReader, Protocol):
     """
 
     async def tips(self) -> dict[int, Tip]:
-        """At one instant, so whatever these records depend on is among those before them."""
+        """Return each chain's last record at one instant.
+
+        All that those depend on comes before them.
+        """
 
     async def lacks(self, place: Place) -> list[Position]:
-        """The records of a place that the ledger does not have, with those hashes."""
+        """Return the records of a place that the ledger does not have with those hashes."""
 
     async def entries_at(self, positions: Collection[Position]) -> list[Entry]: ...
 
@@ -155,47 +158,56 @@ class Reader(RowReader, Protocol):
     async def entries(
         self, after: Extent, until: Extent, selection: Selection, limit: int, limit_bytes: int
     ) -> tuple[list[Entry], bool]:
-        """At least one entry if there is any, and whether more remain."""
+        """Return the next entries, at least one if there is any, and whether more remain."""
 
     async def entries_of_decisions(self, decision_ids: Collection[str]) -> list[Entry]: ...
 
     async def policy_entries(self) -> list[Entry]: ...
 
     async def rows_after(self, owner: str, part: str, value: bytes | None, limit: int) -> list[Row]:
-        """An owner's next rows in the order of their parts; given a value, only those with it."""
+        """Return an owner's next rows in the order of their parts.
+
+        Given a value, only rows that have it.
+        """
 
     async def row_count(self, owner: str) -> int: ...
 
     async def owners_due(self, now_us: int, limit: int) -> list[str]: ...
 
     def snapshot(self) -> AbstractAsyncContextManager["Snapshot"]:
-        """The database at one instant. Keep it briefly: old versions pile up meanwhile."""
+        """Open the database at one instant. Keep it briefly: old versions pile up meanwhile."""
 
     async def close(self) -> None: ...
 
 
 class Snapshot(Reader, Protocol):
+    """A reader that sees the database at one instant, and can scan all of it."""
+
     def all_rows(self, prefix: str = "") -> AsyncIterator[Row]:
-        """Those whose owners start with a short prefix. Each owner's come together."""
+        """Yield the rows whose owners start with a short prefix.
+
+        Each owner's rows come together.
+        """
 
     def all_shared_writes(self) -> AsyncIterator[SharedWrite]: ...
 
     async def strays(self) -> list[Position]:
-        """The entries that are in no chain: before the first of theirs, or past its tip."""
+        """Return the entries that are in no chain: before the first of theirs, or past its tip."""
 
     async def damage(self) -> list[str]:
-        """What the database's own check of its pages and indexes finds."""
+        """Return what the database's own check of its pages and indexes finds."""
 
 
 class Store(Protocol):
-    """One task uses the store and its `own` reader; any number may use `reader`.
+    """A ledger that can be written.
 
-    A transaction is `begin`, then `commit` or `abandon`. It is abandoned after any failure.
+    One task uses the store and its `own` reader, and any number may use `reader`. A transaction is
+    `begin`, then `commit` or, after any failure, `abandon`.
     """
 
     @property
     def name(self) -> str:
-        """For a person. It holds no password."""
+        """The store's name, for a person. It holds no password."""
 
     @property
     def shared(self) -> bool:
@@ -230,7 +242,7 @@ class Store(Protocol):
 
 
 class SharedStore(Store, Protocol):
-    """What a store has besides if it is `shared`."""
+    """A store that other sidecars write too."""
 
     async def connect(self) -> None:
         """Make `own` usable outside a transaction."""
@@ -246,13 +258,16 @@ class SharedStore(Store, Protocol):
 
 
 def damaged_row(row: Row) -> Damaged:
-    """It is named by its record, since its owner and part may hold content."""
+    """Return the error for a row.
+
+    It names the row's record, since the row's own name may hold content.
+    """
     at = row.sequence if isinstance(row.sequence, int) else "?"
     return Damaged(f"the state that record {at} of chain {row.chain} wrote is damaged")
 
 
 def fitting(sizes: Iterable[tuple[int, int]], limit_bytes: int) -> list[int]:
-    """Of records' numbers and sizes, the first numbers that fit, and at least one."""
+    """Given records' numbers and sizes, return the first numbers that fit, and at least one."""
     chosen: list[int] = []
     for number, size_bytes in sizes:
         limit_bytes -= size_bytes

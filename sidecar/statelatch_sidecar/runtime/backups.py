@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import shutil
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -17,7 +16,7 @@ from statelatch_sidecar.ledger.detached import Detached
 from statelatch_sidecar.ledger.sqlite.copying import continues, copy_ledger
 from statelatch_sidecar.ledger.sqlite.queries import CHAIN
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME, SqliteReader
-from statelatch_sidecar.ledger.store import Reader, StoreError, Tip
+from statelatch_sidecar.ledger.store import StoreError, Tip
 from statelatch_sidecar.runtime.faults import log
 from statelatch_sidecar.runtime.runtime import Runtime
 
@@ -26,6 +25,8 @@ _RETRY_US = 600 * SECOND_US
 
 
 class BackupSchedule(NamedTuple):
+    """Where backups go, how often one is made, and how many are kept."""
+
     folder: Path
     every_us: int
     keep: int
@@ -47,6 +48,8 @@ class Backup(NamedTuple):
 
 
 class Backups:
+    """Makes a SQLite ledger's backups, and removes the ones that newer backups replace."""
+
     def __init__(self, runtime: Runtime, data: Path, schedule: BackupSchedule) -> None:
         self._runtime, self._data, self._schedule = runtime, data, schedule
         self._detached = Detached()
@@ -63,23 +66,13 @@ class Backups:
         await asyncio.gather(self._scheduled, self._detached.finish(), return_exceptions=True)
 
     async def create(self, request_id: str) -> tuple[Path, Tip]:
-        """The thread that copies would outlive a caller who gives up."""
+        """Make a backup, even if the caller gives up. Return its folder and its last record."""
         return await self._detached.run(self._create(request_id))
 
-    async def select(self, test: Callable[[Reader], Awaitable[bool]]) -> list[Path]:
-        """Return the backups that pass a test, or cannot be read. Hold the `files_lock`."""
-        await asyncio.to_thread(self._remove_unfinished)
-        selected = []
-        for backup in await asyncio.to_thread(self._listed):
-            with suppress(StoreError, StartError):
-                reader = await SqliteReader.open(backup.path)
-                try:
-                    if not await test(reader):
-                        continue
-                finally:
-                    await reader.close()
-            selected.append(backup.path.absolute())
-        return selected
+    def folders(self) -> list[Path]:
+        """Return the backups, oldest first, and remove any half-made one. Hold the `files_lock`."""
+        self._remove_unfinished()
+        return [backup.path for backup in self._listed()]
 
     async def _create(self, request_id: str) -> tuple[Path, Tip]:
         request = hashlib.sha256(request_id.encode()).hexdigest()[:12]
@@ -116,7 +109,10 @@ class Backups:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def _prune(self, earlier: list[Backup], newest: Path) -> None:
-        """A restored ledger has the id of its original, whose later backups it does not replace."""
+        """Remove the oldest backups that the newest continues.
+
+        After a restore, it does not continue them all.
+        """
         replaced = []
         for backup in reversed(earlier):
             if continues(newest, backup.path):
@@ -132,7 +128,10 @@ class Backups:
 
     @property
     def _prefix(self) -> str:
-        """Ledgers may share a folder, and none removes another's backups."""
+        """How this ledger's backups are named.
+
+        Ledgers may share a folder, and none removes another's.
+        """
         return self._runtime.ledger_id.hex()[:8]
 
     @property

@@ -12,7 +12,10 @@ log = logging.getLogger("statelatch")
 
 @functools.lru_cache(maxsize=1000)
 def _log_once(message: str) -> None:
-    """The timer meets a damaged session with a deadline several times a second."""
+    """Log an error the first time only.
+
+    The timer meets a damaged session several times a second.
+    """
     log.error("%s", message)
 
 

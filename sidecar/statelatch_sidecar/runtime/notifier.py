@@ -12,6 +12,8 @@ _ANY = ""
 
 
 class CommitNotifier:
+    """Wakes the calls and the streams that wait for a commit."""
+
     def __init__(self, *, shared: bool) -> None:
         """`shared` says that other processes write the ledger."""
         self.stopped = False

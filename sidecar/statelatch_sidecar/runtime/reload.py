@@ -36,6 +36,8 @@ def log_policy(policy: Policy) -> None:
 
 
 class Reloader:
+    """Puts the policy's files into effect again, when they change or when it is asked to."""
+
     def __init__(
         self,
         runtime: Runtime,
@@ -61,12 +63,12 @@ class Reloader:
         await self._detached.finish()
 
     def request(self) -> None:
-        """For a signal, which has nobody to answer."""
+        """Start a reload with nobody to answer, as for a signal."""
         with suppress(CallError):
             self._detached.start(self._reload(SIDECAR))
 
     async def reload(self, actor: str) -> Plan | None:
-        """What was done, or None if the files hold the policy that is in effect."""
+        """Reload, and return what was done, or None if the files hold the policy in effect."""
         result = await self._detached.run(self._reload(actor))
         if isinstance(result, CallError):
             raise result
@@ -92,7 +94,10 @@ class Reloader:
         return plan
 
     def _load(self) -> Policy:
-        """A ConfigMap may be swapped between one file and the next, so they are read twice."""
+        """Load the policy.
+
+        A ConfigMap may be swapped between two of its files, so they are read twice.
+        """
         for _ in range(3):
             sources = read_sources(self._path, self._settings)
             self._files = self._files.union(map(Path, sources.paths.values()))
@@ -125,7 +130,7 @@ class Reloader:
             before = now
 
     def _stamps(self) -> _Stamps:
-        """Through links, so that a ConfigMap's swap shows. A missing proto shows when it comes."""
+        """Return a stamp of each file, missing or not. A ConfigMap's swap changes it."""
         stamps: _Stamps = {}
         for path in {*self._files, *_protos_beside(self._files)}:
             with suppress(OSError):

@@ -59,7 +59,7 @@ class Observer(Protocol):
     def answered(
         self, commands: Sequence[Command], answers: Sequence[Answer], start_ns: int, took_ns: int
     ) -> None:
-        """It runs in the context of the call that brought the commands."""
+        """Hear of a call's answers, in the context of that call."""
 
 
 class _Job(NamedTuple):
@@ -133,7 +133,7 @@ class Runtime:
         return await self._run_apart(work, None)
 
     def decision_id(self, session_id: str, request_id: str) -> str:
-        """One request has one id, so a repeat finds its first decision. No two ledgers share one.
+        """Return a request's decision id, under which a repeat finds it. No two ledgers share one.
 
         A session's ids start alike, which keeps them together in the store's index.
         """

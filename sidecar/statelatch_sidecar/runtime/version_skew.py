@@ -21,6 +21,8 @@ _ADVICE = "repeat the call on a sidecar that has the newer policy"
 
 
 class VersionSkew:
+    """Tracks whether a later policy in the ledger clashes with this sidecar's."""
+
     def __init__(self, known: KnownPolicies) -> None:
         self._known = known
         self._seen: tuple[Row | None, str] = (None, "")
@@ -32,7 +34,10 @@ class VersionSkew:
         return None
 
     async def follow(self, reader: Reader, adopted: Row | None, own: Policy) -> None:
-        """`adopted` is the row that each policy writes as it takes effect."""
+        """Catch up with the ledger's policies.
+
+        `adopted` is the row that each writes as it takes effect.
+        """
         if self._seen == (adopted, own.version):
             return
         later: list[str] = []
@@ -60,7 +65,10 @@ class VersionSkew:
 async def foreign_state(
     batch: CommitBatch, command: Command, session: Session | None
 ) -> CallError | None:
-    """The engine would take such a session for a finished one. It may still be read or closed."""
+    """Return the error for a session in a state that the policy lacks.
+
+    It may still be read or closed.
+    """
     if (
         session
         and (state := session.status.state) not in batch.policies.current.states
@@ -73,7 +81,7 @@ async def foreign_state(
 
 
 async def _is_final(batch: CommitBatch, state: str) -> bool:
-    """By the last policy to have that state. After a rollback, it is older than this sidecar's."""
+    """Whether a state is final in the last policy to have it, which may be an older one."""
     for version, _ in reversed(await stored_policies(batch.reader)):
         await batch.load([("policy", version)])
         if found := batch.policies.known[version].states.get(state):

@@ -31,7 +31,10 @@ _LARGEST = (1 << 63) - 1
 
 
 class AuditService:
-    """It needs only a ledger, so the commands use it with no sidecar too."""
+    """The RPCs that read a ledger.
+
+    They need no runtime, so the commands also call them directly.
+    """
 
     def __init__(self, reader: Reader, notifier: CommitNotifier) -> None:
         self._reader, self._streams = reader, RecordStreams(reader, notifier)

@@ -30,7 +30,6 @@ from statelatch_sidecar.runtime.reload import Reloader
 from statelatch_sidecar.runtime.retention.eraser import Eraser
 from statelatch_sidecar.runtime.retention.idle import IdleSessions
 from statelatch_sidecar.runtime.retention.schedule import (
-    ARCHIVES,
     RetentionSchedule,
     RetentionSettings,
 )
@@ -136,9 +135,7 @@ async def serving(
         reloader = Reloader(runtime, executor, hints.prepare)
         agent = AgentService(runtime, executor, hints)
         backups = Backups(runtime, data, backup_schedule) if backup_schedule else None
-        # The default folder may have archives from before `--archives` named another.
-        archives = filter(None, [data / ARCHIVES, retention and retention.archives])
-        eraser = Eraser(runtime, archives, backups)
+        eraser = Eraser(runtime, data, retention.archives if retention else None, backups)
         admin = AdminService(runtime, reloader, backups, eraser)
         audit = ServedAuditService(runtime)
         add = partial(add_service, server, access, Admission())

@@ -122,6 +122,11 @@ async def test_a_copy_keeps_hashes_cursors_ids_and_open_grants(join, run, databa
 
     status, text = await run(*copy)
     assert status == 2 and "has a ledger already" in text
+    with pytest.raises(StartError, match="was copied to the database"):
+        async with served(shop(), data):
+            pass
+    async with served(shop(), data, store_url=database) as beside_the_original:
+        assert (await erase(beside_the_original)).backups == [str(data)]
 
 
 async def test_a_copy_is_whole_or_nothing_and_takes_no_damaged_ledger(run, database, tmp_path):

@@ -232,9 +232,20 @@ async def test_their_limits_start_again_and_those_of_others_stand(sidecar):
     assert await failure(repeat) == ("FAILED_PRECONDITION", "BODY_DROPPED")
     assert (await pay(sidecar, 100)).verdict == VERDICT_ALLOW
     assert (await entity(sidecar, "tenant"))["used"] == 300
-    await round_after(sidecar, 1)
-    residues = [line["residue"] for line in archived(archives_of(sidecar)) if "residue" in line]
-    assert [(c["entity"], c["new"]) for c in residues[0]["changes"]] == [("tenant", 200)]
+
+
+async def test_a_map_key_that_was_only_locked_leaves_with_the_residue(tmp_path, store_url):
+    locking = LOCKING.replace("'prize'", "session.subject")
+    yaml = YAML.replace("  finish:\n", locking).replace("[look,", "[claim, look,")
+    async with served(policy_from(yaml, PROTO), tmp_path / "data", store_url=store_url) as sidecar:
+        await begin(sidecar, "s1", PERSON)
+        await sidecar.agent.Report(report(await propose(sidecar, "claim"), error="declined"))
+        assert (await erase(sidecar, PERSON)).kept_entities == ["tenant"]
+        await assert_intact(sidecar)
+        await round_after(sidecar, 31)
+        await sidecar.runtime.store.wipe(sidecar.runtime.transactions.lock)
+        assert not await traces(sidecar, store_url, PERSON)
+        await assert_intact(sidecar)
 
 
 async def test_it_is_refused_until_all_is_settled(sidecar):

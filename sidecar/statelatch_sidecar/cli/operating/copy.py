@@ -12,6 +12,8 @@ from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.options import add_data, add_store, data_folder, store_variable
 from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.ledger.disk import write_whole
+from statelatch_sidecar.ledger.locations import COPIED_NAME
 from statelatch_sidecar.ledger.postgres.copying import copy_into
 from statelatch_sidecar.ledger.postgres.store import PostgresStore
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
@@ -35,7 +37,7 @@ def run(options: argparse.Namespace) -> int:
         print(asyncio.run(_copy(folder, url)))
     except (StartError, StoreError) as error:
         raise Stop(error) from None
-    print(f"Never serve the ledger in {folder} again: both would grant the same limits.")
+    print(f"No sidecar will serve the ledger in {folder} again. Keep it only as a backup.")
     return SUCCESS
 
 
@@ -52,4 +54,5 @@ async def _copy(folder: Path, url: str) -> str:
         await copy_into(target, source.reader)
         if await verify(target.reader) != original:
             raise Stop("The copy differs: run `statelatch verify --store URL`.", FINDING)
+        write_whole(folder / COPIED_NAME, f"{target.name}\n".encode())
         return f"{count(original.record_count, 'record')} copied to {target.name}, and verified."

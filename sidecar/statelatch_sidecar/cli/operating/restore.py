@@ -45,7 +45,10 @@ def run(options: argparse.Namespace) -> int:
 
 
 async def _last_verified(backup: Path) -> AuditRecord:
-    """A backup has one chain, so its last record's number is its count of records."""
+    """Verify a backup, and return its last record.
+
+    With one chain, that is the one numbered as the count.
+    """
     async with open_directly(backup) as direct:
         found = await direct.call("VerifyLedger", VerifyLedgerRequest())
         if not found.intact:

@@ -148,7 +148,10 @@ def _duration_us(flag: str, text: str) -> int:
 
 
 def _switch(text: str) -> str:
-    """argparse checks `choices` on a flag, but not on a default that came from a variable."""
+    """Check an on/off value.
+
+    argparse's `choices` would miss a default that came from a variable.
+    """
     if text not in ("on", "off"):
         raise argparse.ArgumentTypeError(f"expected on or off, not `{text}`")
     return text

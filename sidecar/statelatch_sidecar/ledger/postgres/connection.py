@@ -54,7 +54,7 @@ class Address:
 
 
 class Connection:
-    """For one task at a time."""
+    """One connection to the server, for one task at a time."""
 
     def __init__(self, address: Address) -> None:
         self._address = address
@@ -65,7 +65,7 @@ class Connection:
         return self._connection is not None
 
     async def open(self, *, or_read_only: bool = False) -> None:
-        """It takes the first server that can be written or, failing that and if asked, any."""
+        """Connect to the first writable server or, failing that and if asked, to any."""
         if self._connection is None:
             try:
                 self._connection = await self._connect("read-write")
@@ -76,7 +76,7 @@ class Connection:
             await self.fetch(_SETTINGS)
 
     async def fetch(self, query: str, *values: object, answer_s: float = ANSWER_S) -> list[Any]:
-        """With no values there may be several statements, and the rows are those of the last.
+        """Return a query's rows. With no values it may be several statements, and the last counts.
 
         Any failure closes the connection, and with that ends its transaction.
         """
@@ -115,7 +115,7 @@ class Connection:
 
 
 def columns(rows: Sequence[Sequence[object]], count: int) -> list[list[object]]:
-    """Rows as one array for each column, for `unnest`."""
+    """Turn rows into one array for each column, for `unnest`."""
     return list(map(list, zip(*rows, strict=True))) if rows else [[]] * count
 
 
@@ -128,12 +128,15 @@ async def _ask(connection: AsyncConnection[Any], query: str, values: Sequence[ob
 
 
 def _hang_up(connection: AsyncConnection[Any]) -> None:
-    """Asking the server to cancel would need the network, and could end a commit's wait for its
-    standby as if that had answered."""
+    """Shut a connection's socket down.
+
+    A cancel request would need the network, and could end a commit's wait for its standby as if
+    that had answered.
+    """
     with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(connection.fileno())) as own:
         own.shutdown(socket.SHUT_RDWR)
 
 
 def _text(error: psycopg.Error) -> str:
-    """Without the detail, which may quote a row."""
+    """Return an error's message without its detail, which may quote a row."""
     return error.diag.message_primary or str(error).partition("\n")[0]

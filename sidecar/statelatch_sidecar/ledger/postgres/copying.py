@@ -10,7 +10,10 @@ _ROWS_A_STATEMENT = 200
 
 
 async def copy_into(store: PostgresStore, source: Snapshot) -> None:
-    """The chain, the state and the records' numbers stay as they are."""
+    """Copy a ledger into an empty store.
+
+    The chain, the state and the records' numbers stay as they are.
+    """
     connection = store.connection
     await store.begin(None)
     if await store.own.tips():

@@ -20,7 +20,10 @@ _OF_SESSION_OR_OWNERS = f"""(
 
 
 def each(select: str, **types: str) -> str:
-    """What a `SELECT` finds for each key. The keys come as an array for each of these columns."""
+    """Return a query that runs `select` for each key.
+
+    The keys come as one array for each named column.
+    """
     arrays = ", ".join(f"${n}::{kind}[]" for n, kind in enumerate(types.values(), 1))
     key, asked = ", ".join(types), ", ".join(f"asked.{name}" for name in types)
     return f"""SELECT found.* FROM unnest({arrays}) AS asked ({key}),
@@ -28,9 +31,10 @@ def each(select: str, **types: str) -> str:
 
 
 def sizes_of_next(selection: Selection) -> str:
-    """The next few of each chain, merged by number. A row of nulls shows a standby that is behind.
+    """Return a query for the numbers and sizes of the next records of all chains.
 
-    The tips may have come from another server, and a reader would then pass over what this lacks.
+    It gives a row of nulls on a standby that is behind. The tips may have come from another server,
+    and a reader would then pass over what this one lacks.
     """
     source, wanted = _RECORDS, "session_id = session" if selection.session_id else "true"
     if selection.decision_id:

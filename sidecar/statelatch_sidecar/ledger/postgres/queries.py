@@ -32,7 +32,7 @@ _BEHIND = "only a standby can be reached, and it is behind"
 
 
 class Queries:
-    """On one connection, so in whatever transaction that has."""
+    """The queries of a ledger, on one connection and in whatever transaction that has."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -41,7 +41,7 @@ class Queries:
         return await self._connection.fetch(query, *values)
 
     async def format(self) -> int:
-        """0 for a database with no ledger."""
+        """Return the ledger's format, or 0 for a database with no ledger."""
         [(table,)] = await self.fetch("SELECT to_regclass('statelatch.format')")
         found = await self.fetch("SELECT version FROM statelatch.format") if table else [[0]]
         return int(found[0][0])
@@ -121,7 +121,7 @@ class Queries:
 
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator["Queries"]:
-        """A transaction that runs alone sees the ledger stand still."""
+        """Yield this reader itself, since the ledger stands still for an exclusive transaction."""
         yield self
 
     async def all_rows(self, prefix: str = "") -> AsyncIterator[Row]:
@@ -142,7 +142,7 @@ class Queries:
         return list(map(Position._make, await self._connection.fetch(query, answer_s=3600)))
 
     async def damage(self) -> list[str]:
-        """Pages and indexes are for `pg_amcheck`. This finds a row that a lookup would miss."""
+        """Name the rows that a lookup would miss. Pages and indexes are left to `pg_amcheck`."""
         damage = []
         scan = self._scan("state", "owner, part", "owner_key, part_key", "", "")
         async for owner, part, *keys in scan:
@@ -164,7 +164,7 @@ class Queries:
         return list(map(Row._make, await self.fetch(query, *values)))
 
     async def _scan(self, table: str, shown: str, key: str, *start: object) -> AsyncIterator[Any]:
-        """In the order of a table's key, which ends each row. No statement takes long."""
+        """Yield a table's rows, a page a statement, in the order of the key that ends each."""
         places = ", ".join(f"${n}" for n, _ in enumerate(start, 1))
         query = f"""SELECT {shown}, {key} FROM statelatch.{table}
             WHERE ({key}) > ({places}) ORDER BY {key} LIMIT {_SCAN_ROWS}"""

@@ -18,6 +18,8 @@ _WAIT_S = 10
 
 
 class PostgresReader(Queries):
+    """A reader that borrows a connection from a small pool for each query or snapshot."""
+
     def __init__(self, address: Address, writer: Connection | None = None) -> None:
         self._address, self._writer = address, writer
         self._idle: list[Connection] = []
@@ -59,7 +61,10 @@ class PostgresReader(Queries):
                 await connection.fetch("COMMIT")
 
     async def renew(self) -> None:
-        """The primary may be another server now, and a standby can lack what was just written."""
+        """Close the idle connections.
+
+        After a failover they may lead to a standby that is behind.
+        """
         self._generation += 1
         while self._idle:
             await self._idle.pop().close()
@@ -80,7 +85,7 @@ class PostgresReader(Queries):
                     await connection.close()
 
     async def _first(self, connection: Connection, query: str, *values: object) -> list[Any]:
-        """A connection may have died while it was idle."""
+        """Run a borrowed connection's first query, and connect again if it died while idle."""
         if connection.is_open:
             with suppress(Aborted):
                 return await connection.fetch(query, *values)

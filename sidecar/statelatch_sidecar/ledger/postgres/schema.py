@@ -75,7 +75,10 @@ STEPS = [
 
 
 def index_key(name: str) -> str:
-    """An index entry holds under 3 KB, and a map's key or a shared key may be longer."""
+    """Return a name as an index holds it.
+
+    An entry must be under 3 KB, and a map's key may be longer.
+    """
     data = name.encode()
     if len(data) <= _LONGEST_KEY_BYTES:
         return name

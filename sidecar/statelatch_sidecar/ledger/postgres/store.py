@@ -46,6 +46,8 @@ _REPLICATION = """SELECT current_setting('synchronous_standby_names') <> '',
 
 
 class PostgresStore:
+    """A `SharedStore` in PostgreSQL."""
+
     shared = True
     needs_wipe = False
 
@@ -102,16 +104,20 @@ class PostgresStore:
         return Lease(chain, Tip(*tip))
 
     async def lock(self, owners: Collection[str]) -> None:
-        """Out of order, so it can deadlock. The server then aborts one side."""
+        """Lock more owners.
+
+        That is out of order and can deadlock, and the server then aborts one side.
+        """
         needed = () if self._exclusive else owners
         if needed or time.monotonic() - self._heard_s > SILENCE_S / 4:
             await self.connection.fetch(_locks(needed))
             self._heard_s = time.monotonic()
 
     async def commit(self, writes: Writes) -> None:
-        """With nothing to write, the lease still makes this wait for a synchronous standby.
+        """Store the writes, and commit.
 
-        So a repeat's answer is never a decision that only a dying primary has.
+        With nothing to write, the lease still makes this wait for a synchronous standby. So a
+        repeat's answer is never a decision that only a dying primary has.
         """
         if writes.entries:
             await write(self.connection, writes)
@@ -125,7 +131,7 @@ class PostgresStore:
             await self.connection.fetch("ROLLBACK")
 
     async def wipe(self, between_commits: asyncio.Lock) -> None:
-        """The files are the server's, and so is the reuse of what deleted rows leave in them."""
+        """Do nothing: the files are the server's, and so is what deleted rows leave in them."""
 
     async def check(self) -> None:
         await self.connect()

@@ -13,7 +13,7 @@ from statelatch_sidecar.ledger.store import StoreError
 
 
 def copy_ledger(source: Path, target: Path) -> None:
-    """Between data folders. It blocks, and raises `StoreError` or `OSError`."""
+    """Copy a ledger between data folders. It blocks, and raises `StoreError` or `OSError`."""
     target.mkdir(mode=0o700, parents=True, exist_ok=True)
     draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=target))
     try:

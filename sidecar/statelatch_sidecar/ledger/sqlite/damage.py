@@ -70,7 +70,7 @@ class CommitMarker:
 
 
 def marked(folder: Path) -> int:
-    """0 where there is no mark, as in a backup."""
+    """Return the sequence in a folder's `CommitMarker`, or 0 where it has none, as in a backup."""
     try:
         return int((folder / MARK_NAME).read_bytes())
     except (OSError, ValueError):

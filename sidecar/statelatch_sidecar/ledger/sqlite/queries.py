@@ -35,15 +35,17 @@ _NEXT = "sequence > :after AND sequence <= :until ORDER BY sequence LIMIT :limit
 
 
 class Queries(ABC):
+    """A `Reader`'s queries. A subclass says how to run one."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
 
     @abstractmethod
     async def fetch(self, query: str, parameters: Any = ()) -> list[Any]:
-        """One statement, run to its end: an open cursor would block checkpoints."""
+        """Run one statement to its end, since an open cursor would block checkpoints."""
 
     async def format(self) -> int:
-        """0 for an empty database."""
+        """Return the ledger's format, or 0 for an empty database."""
         query = "SELECT * FROM pragma_application_id, pragma_user_version"
         [(application, version)] = await self.fetch(query)
         if application == APPLICATION_ID:

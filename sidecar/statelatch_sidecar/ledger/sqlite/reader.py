@@ -25,6 +25,8 @@ FILE_NAME = "ledger.db"
 
 
 class SqliteReader(Queries):
+    """A `Reader`, and a `Snapshot`, on a read-only connection of its own."""
+
     def __init__(self, path: Path, connection: aiosqlite.Connection) -> None:
         super().__init__(path)
         self._connection = connection
@@ -33,7 +35,7 @@ class SqliteReader(Queries):
 
     @classmethod
     async def open(cls, folder: Path) -> "SqliteReader":
-        """Read-only, so it is safe beside a running sidecar."""
+        """Open a folder's ledger read-only, which is safe beside a running sidecar."""
         path = folder / FILE_NAME
         if not path.is_file():
             raise StartError(

@@ -42,7 +42,7 @@ def _compress(writer: sqlite3.Connection) -> None:
 
 
 def _enlarge_pages(writer: sqlite3.Connection, folder: Path) -> None:
-    """A file with a write-ahead log cannot change its page size."""
+    """Rewrite the file with larger pages, which SQLite does only without a write-ahead log."""
     writer.executescript(f"PRAGMA journal_mode = DELETE; PRAGMA page_size = {PAGE_BYTES}")
     # VACUUM makes a whole copy, for which the system's temporary folder may be too small.
     quoted = str(folder).replace("'", "''")

@@ -77,6 +77,8 @@ class _Own(Queries):
 
 
 class SqliteStore:
+    """A `Store` in a data folder. It commits on a thread of its own."""
+
     shared = False
     reader: SqliteReader
 
@@ -206,7 +208,7 @@ class SqliteStore:
 
 
 def _lock(folder: Path) -> int:
-    """The system releases the lock when the process ends, however it ends."""
+    """Lock the data folder. The system releases the lock when the process ends, however it ends."""
     descriptor = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

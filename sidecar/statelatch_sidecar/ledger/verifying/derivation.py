@@ -35,7 +35,7 @@ WORDING = frozenset({"message", "expected", "last_denial"})
 # How the engine keeps its books. Revisions differ in these without deciding anything otherwise.
 _BOOKKEEPING = frozenset(
     {"heads", "marks", "locks", "versions", "shared_versions", "removed", "reads"}
-    | {"allowed_actions", "stopped", "successes"}
+    | {"allowed_actions", "stopped", "successes", "version"}
 )
 _SEALING = frozenset(
     {"engine_revision", "instance", "chain", "sequence", "session_previous"}
@@ -172,7 +172,7 @@ class Derivation:
 
 
 def _overreach(record: Record) -> str | None:
-    """No command accounts for these records, so they may not change what decisions read."""
+    """Say so if a record that no command accounts for changes what decisions read."""
     rest = replace(record.body, message="", policy=None)
     if rest.retention:
         rest = replace(rest, retention=None, residues=(), erased=(), kept_messages={})

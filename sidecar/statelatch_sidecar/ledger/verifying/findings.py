@@ -30,7 +30,10 @@ class Findings:
             self.revised.append((at, message))
 
     def fail(self, at: tuple[object, object], message: str) -> None:
-        """A damaged column can hold anything in place of a number."""
+        """Note a problem at a chain and a sequence.
+
+        A damaged column can hold anything in their place.
+        """
         if len(self.problems) < MAX_PROBLEMS:
             numbers = (max(n, 0) if isinstance(n, int) else 0 for n in at)
             self.problems.append((Position(*numbers), message))

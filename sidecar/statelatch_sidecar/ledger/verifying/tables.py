@@ -38,7 +38,7 @@ async def load_base(
 async def _check_waiting(
     snapshot: Snapshot, retention: Retention, status: Status, findings: Findings
 ) -> None:
-    """A decision that was not over at the base must have kept its bodies."""
+    """Check that each decision that was not over at the base has kept its bodies."""
     for decision_id in sorted(status.waiting_ids):
         entries = await snapshot.entries_of_decisions([decision_id])
         if any(entry.dropped and retention.has_dropped(entry.position) for entry in entries):

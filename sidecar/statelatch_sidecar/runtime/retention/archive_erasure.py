@@ -38,6 +38,7 @@ class _Line(msgspec.Struct):
     hash: str
     header: _Header
     body: msgspec.Raw
+    # Only in an archive of format 1.
     residue: msgspec.Raw = _NULL
 
 

@@ -92,14 +92,13 @@ def _line(entry: Entry) -> bytes:
     """Return a record's line. It has the header and the body byte for byte, for their digests."""
     # It raises if the record is damaged.
     unseal(entry)
-    body = entry.body or b"null"
+    # A residue may hold an erased person's map keys, so it must not outlast the store's copy.
+    body = None if entry.dropped else msgspec.Raw(entry.body or b"null")
     members = {
         "number": entry.number,
         "hash": entry.hash.hex(),
         "salt": entry.salt and entry.salt.hex(),
         "header": msgspec.Raw(entry.header),
-        "body": None if entry.dropped else msgspec.Raw(body),
+        "body": body,
     }
-    if entry.dropped and entry.body:
-        members["residue"] = msgspec.Raw(entry.body)
     return encode(members) + b"\n"

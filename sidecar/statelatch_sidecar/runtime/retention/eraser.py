@@ -5,13 +5,12 @@ finished in the background, and so is an erasure that another sidecar of a fleet
 """
 
 import asyncio
-from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.domain.errors import CallError, Cause, StartError
 from statelatch_sidecar.ledger.detached import Detached
+from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME, SqliteReader
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.runtime.backups import Backups
 from statelatch_sidecar.runtime.faults import as_call_error, log
@@ -23,6 +22,7 @@ from statelatch_sidecar.runtime.retention.erasure import (
     erase,
     has_traces,
 )
+from statelatch_sidecar.runtime.retention.schedule import ARCHIVES
 from statelatch_sidecar.runtime.runtime import Runtime
 
 POLL_S = 1.0
@@ -30,6 +30,8 @@ _RETRY_POLLS = 60
 
 
 class ErasureReport(NamedTuple):
+    """What an erasure removed, and where copies remain."""
+
     erasure: Erasure
     archived_count: int
     # The backups that still hold what was erased.
@@ -39,9 +41,12 @@ class ErasureReport(NamedTuple):
 class Eraser:
     """Runs erasures one at a time, and never beside the making of an archive or a backup."""
 
-    def __init__(self, runtime: Runtime, archives: Iterable[Path], backups: Backups | None) -> None:
-        self._runtime, self._backups = runtime, backups
-        self._paths = sorted({path.resolve() for path in archives})
+    def __init__(
+        self, runtime: Runtime, data: Path, archives: Path | None, backups: Backups | None
+    ) -> None:
+        self._runtime, self._data, self._backups = runtime, data, backups
+        # The default folder may have archives from before `--archives` named another.
+        self._paths = sorted({path.resolve() for path in (data / ARCHIVES, archives) if path})
         self._detached = Detached()
 
     def start(self) -> None:
@@ -71,12 +76,19 @@ class Eraser:
             try:
                 archived_count = await self._follow_in_archives()
                 await self._wipe_store()
-                holds = partial(has_traces, request=request, erasure=erasure)
-                backups = await self._backups.select(holds) if self._backups else []
+                copies = await asyncio.to_thread(self._copies)
+                backups = [path for path in copies if await _may_hold(path, request, erasure)]
             except (OSError, StoreError) as error:
                 message = f"the erasure is recorded, but its bytes may still be on disk: {error}"
                 raise CallError(Cause.STORE_FAILED, f"{message}; erase again") from None
             return ErasureReport(erasure, archived_count, backups)
+
+    def _copies(self) -> list[Path]:
+        """Return the folders of the backups, and of the ledger that a fleet's was copied from."""
+        folders = self._backups.folders() if self._backups else []
+        if self._runtime.store.shared and (self._data / FILE_NAME).exists():
+            folders.append(self._data)
+        return [folder.absolute() for folder in folders]
 
     async def _follow_in_archives(self) -> int:
         return sum([await folder.follow(self._runtime.store.reader) for folder in self._folders])
@@ -109,3 +121,15 @@ class Eraser:
                 if self._runtime.store.needs_wipe:
                     await self._wipe_store()
                 log.info("an erasure has been finished in the files")
+
+
+async def _may_hold(folder: Path, request: ErasureRequest, erasure: Erasure) -> bool:
+    """Whether the ledger in a folder has anything that was erased, or cannot be read."""
+    try:
+        reader = await SqliteReader.open(folder)
+        try:
+            return await has_traces(reader, request, erasure)
+        finally:
+            await reader.close()
+    except (StoreError, StartError):
+        return True

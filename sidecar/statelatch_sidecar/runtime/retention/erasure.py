@@ -138,7 +138,7 @@ async def _session_ids(reader: Reader, request: ErasureRequest) -> list[str]:
 
 
 def _require_settled(session: Session) -> None:
-    """Otherwise the session's reservations and locks could never end, nor its outcome be known."""
+    """Refuse a session with an unsettled grant, whose reservations and locks could never end."""
     status = session.status
     if status.pending or any(hold.cause is HoldCause.UNKNOWN_OUTCOME for hold in status.holds):
         what = "an open grant or review" if status.pending else "an unknown outcome"
@@ -147,7 +147,10 @@ def _require_settled(session: Session) -> None:
 
 
 async def _require_no_subject_hold(batch: CommitBatch, session: Session) -> None:
-    """A hold is released through its session, so without that the subject would stay held."""
+    """Refuse a session that holds its subject.
+
+    Only through that session can the hold be released.
+    """
     subject, session_id = session.identity.subject, session.identity.session_id
     await batch.load([("subject", subject)])
     if any(hold.session_id == session_id for hold in batch.state.standing(subject).holds):

@@ -17,7 +17,10 @@ from statelatch_sidecar.runtime.retention.removal import (
 
 
 def is_finished(policy: Policy, status: Status) -> bool:
-    """A state that the policy lacks may be a newer policy's, so it does not count as final."""
+    """Whether a session is closed or final.
+
+    A state that the policy lacks may be a newer policy's.
+    """
     state = policy.states.get(status.state)
     return status.closed or bool(state and state.final)
 

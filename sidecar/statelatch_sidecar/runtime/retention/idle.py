@@ -85,5 +85,5 @@ async def _close(batch: CommitBatch, ids: Sequence[str], before_us: int) -> None
 
 
 def _is_idle(status: Status, before_us: int) -> bool:
-    """A session that waits for a report or for a person is not idle."""
+    """Whether a session has had no record since a time, and waits for no report and no person."""
     return status.active_us <= before_us and not status.waiting_ids

@@ -57,14 +57,17 @@ async def keep_last_record(batch: CommitBatch, base: Base, session: Session) -> 
 
 
 def expired_key(subject: str) -> Key:
-    """It has a digest in place of the subject, whose name may leave with their last session."""
+    """Return the key of a subject's expired sessions.
+
+    It is a digest, so the name itself can expire.
+    """
     return ("expired", hashlib.sha256(subject.encode()).hexdigest())
 
 
 async def _add_to_row(
     batch: CommitBatch, base: Base, session: Session, key: Key, members: set[Any]
 ) -> None:
-    """No record gives this row, so it goes into the base as well as the state."""
+    """Add members to a row that no record gives, in the base as well as in the state."""
     assert session.last_record
     await batch.load([key])
     value = tuple(sorted(members.union(batch.state.get(key) or ())))

@@ -35,6 +35,8 @@ _RETRY_US = 600 * SECOND_US
 
 
 class RetentionSettings(NamedTuple):
+    """Where archives go, how often a round runs, and how long bodies and finished sessions stay."""
+
     # None drops bodies without archiving them.
     archives: Path | None
     every_us: int = DAY_US
@@ -68,7 +70,10 @@ class RetentionSchedule:
             await self._expire(now_us - settings.finished_us)
 
     async def _on_schedule(self) -> None:
-        """The ledger has the time of the last round, so restarts neither skip nor repeat one."""
+        """Run each round when it is due.
+
+        The ledger has the last one's time, so a restart moves none.
+        """
         clock, due_us = self._runtime.clock, 0
         while True:
             await asyncio.sleep(POLL_S)
