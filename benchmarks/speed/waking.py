@@ -32,10 +32,10 @@ def waking(run: Run) -> None:
             if sleep_ms:
                 time.sleep(sleep_ms / 1000)
             start_s, cpu_s = time.perf_counter(), time.process_time()
-            ticket = decide(policies, state, buy, "host", 0).ticket
+            progress = decide(policies, state, buy, "host", 0).decision_state
             timing.latencies_s.append(time.perf_counter() - start_s)
             timing.server_cpu_s += time.process_time() - cpu_s
-            if not ticket or ticket.decision.verdict is not Verdict.ALLOW:
+            if not progress or progress.decision.verdict is not Verdict.ALLOW:
                 raise SystemExit("the proposal was not allowed")
         timing.elapsed_s = sum(timing.latencies_s)
         return timing

@@ -40,7 +40,7 @@ def s():
 
 def reload(old, new):
     def change(s):
-        s.desk.policy = inline(*(text.replace(old, new) for text in (ACTIONS, REST, PROTO)))
+        s.engine.policy = inline(*(text.replace(old, new) for text in (ACTIONS, REST, PROTO)))
 
     return change
 
@@ -92,7 +92,7 @@ def test_an_approval_is_void_after_a_change_to_what_it_rested_on(s, change, appr
     steps = [lambda s: s.resolve(of="asked"), VOIDING[change]]
     for step in steps if approved_first else reversed(steps):
         step(s)
-    assert (s.claim("asked").reason, s.ticket("asked").grant) == ("APPROVAL_STALE", None)
+    assert (s.claim("asked").reason, s.decision_state("asked").grant) == ("APPROVAL_STALE", None)
     assert (s.session.status.pending, s.session.strikes) == ((), ())
 
 
@@ -118,7 +118,7 @@ def test_an_approval_is_void_when_its_map_has_become_a_number():
     s = Script(inline(actions % "\"'a' in book.n\"", proto="message Book {map<string,bool> n=1;}"))
     s.propose("pay")
     s.resolve()
-    s.desk.policy = inline(actions % "book.n > 0", proto="message Book {int64 n=1;}")
+    s.engine.policy = inline(actions % "book.n > 0", proto="message Book {int64 n=1;}")
     assert s.claim().reason == "APPROVAL_STALE"
 
 
@@ -126,7 +126,7 @@ def test_an_approval_does_not_override_a_guard_that_denies(s):
     s.resolve()
     s.write("book", {"flag": True})
     decision = s.claim()
-    assert (decision.reason, s.ticket().grant) == ("GUARD_FAILED", None)
+    assert (decision.reason, s.decision_state().grant) == ("GUARD_FAILED", None)
     assert "solvent" in rules(decision) and s.session.strikes == ("pay",)
 
 
@@ -195,7 +195,7 @@ def test_a_review_that_has_ended_can_be_neither_approved_nor_claimed(s, end, rea
     end(s)
     with refused("ALREADY_RESOLVED"):
         s.resolve(of="asked", by="second")
-    assert (s.claim("asked").reason, s.ticket("asked").grant) == (reason, None)
+    assert (s.claim("asked").reason, s.decision_state("asked").grant) == (reason, None)
     assert s.run(Withdraw("asked")).duplicate
 
 

@@ -27,7 +27,7 @@ PROTO = "message Account { string payee = 1; string note = 2; }"
 def approved():
     script = Script(policy_from(POLICY, PROTO))
     script.propose("pay", execute=True)
-    assert [fact.name for fact in script.ticket().review.facts] == ["account.payee"]
+    assert [fact.name for fact in script.decision_state().review.facts] == ["account.payee"]
     script.run(commands.Resolve(script.last_id, True))
     return script, commands.Claim(script.last_id, execute=True)
 
@@ -36,12 +36,12 @@ def approved():
 def test_a_change_to_one_voids_it(event, reason):
     script, claim = approved()
     script.event(event)
-    assert script.run(claim).ticket.decision.reason == reason
+    assert script.run(claim).decision_state.decision.reason == reason
 
 
 def test_so_does_a_policy_that_sends_more():
     script, claim = approved()
-    script.desk.policy = policy_from(
+    script.engine.policy = policy_from(
         POLICY.replace("[account.payee]", "[account.payee, account.note]"), PROTO
     )
-    assert script.run(claim).ticket.decision.reason == "APPROVAL_STALE"
+    assert script.run(claim).decision_state.decision.reason == "APPROVAL_STALE"

@@ -58,17 +58,23 @@ def test_only_a_grant_can_be_reported(s):
 def test_a_repeated_request_returns_its_grant_while_open_and_its_outcome_after(s):
     first = s.propose("verify_user", CODE, decision_id="r1")
     assert s.propose("verify_user", CODE, decision_id="r1") == first
-    assert s.reply.duplicate and s.reply.ticket.open_grant and not s.reply.records
+    assert s.reply.duplicate and s.reply.decision_state.open_grant and not s.reply.records
     s.report({"verified": True})
     assert s.propose("verify_user", CODE, decision_id="r1") == first
-    assert (s.reply.ticket.open_grant, s.reply.ticket.settlement.outcome) == (None, "succeeded")
+    assert (s.reply.decision_state.open_grant, s.reply.decision_state.settlement.outcome) == (
+        None,
+        "succeeded",
+    )
 
 
 def test_a_repeated_request_gets_no_grant_once_its_time_is_up(s):
     s.propose("verify_user", CODE, decision_id="r1")
-    s.desk.now_us = s.ticket().grant.expire_us
+    s.engine.now_us = s.decision_state().grant.expire_us
     s.propose("verify_user", CODE, decision_id="r1")
-    assert (s.reply.ticket.open_grant, s.reply.ticket.settlement.outcome) == (None, "unknown")
+    assert (s.reply.decision_state.open_grant, s.reply.decision_state.settlement.outcome) == (
+        None,
+        "unknown",
+    )
 
 
 def test_a_request_id_cannot_be_reused_for_other_content(s):
@@ -81,9 +87,9 @@ def test_a_request_id_cannot_be_reused_for_other_content(s):
 def test_a_grant_with_no_report_ends_as_unknown_and_keeps_its_reservation():
     s = confirming()
     s.wait(29)
-    assert s.ticket().open_grant
+    assert s.decision_state().open_grant
     s.wait(1)
-    assert s.ticket().settlement.outcome == "unknown"
+    assert s.decision_state().settlement.outcome == "unknown"
     assert (s.holds, credit(s), s.state) == (["unknown_outcome"], 500_000, "order_confirming")
 
 
@@ -236,7 +242,7 @@ def test_a_grant_settles_under_the_policy_that_issued_it():
     s = Script(inline(old))
     s.propose("pay")
     paying = s.last_id
-    s.desk.policy = inline("refund: {}")
+    s.engine.policy = inline("refund: {}")
     assert s.propose("refund").reason == "BUSY"
     s.report(error="declined", of=paying)
     assert (s.entity("book")["n"], s.entity("book")["note"]) == (0, "old")
@@ -250,13 +256,13 @@ def test_a_stored_value_that_a_new_policy_cannot_read_fails_closed():
         read: {guards: [{name: g, require: "book.n != 'x'"}]}
         hold: {reserve: {book.item: "1"}}
     """
-    s.desk.policy = inline(actions, proto="message Book { string n = 1; int64 item = 2; }")
+    s.engine.policy = inline(actions, proto="message Book { string n = 1; int64 item = 2; }")
     assert s.propose("read").reason == s.propose("hold").reason == "GUARD_ERROR"
 
 
 def test_a_call_that_really_ran_gets_a_grant_whatever_its_verdict(s):
     s.last_id = "d9"
-    result = s.desk.as_if_run(commands.Propose(s.id, s.last_id, action="mark_done"))
-    assert result.ticket.decision.verdict == "deny"
+    result = s.engine.as_if_run(commands.Propose(s.id, s.last_id, action="mark_done"))
+    assert result.decision_state.decision.verdict == "deny"
     s.report()
     assert s.state == "done"

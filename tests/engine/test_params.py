@@ -150,7 +150,7 @@ def test_a_wrong_value_is_denied_with_its_field_and_what_was_expected(s, field):
 @pytest.mark.parametrize("action", ["every", "untyped"])
 def test_json_that_readers_disagree_on_is_denied(s, action, text):
     assert s.propose(action, text).reason in ("INVALID_PARAMS", "MALFORMED_OUTPUT")
-    assert s.ticket().grant is None
+    assert s.decision_state().grant is None
 
 
 def test_every_wrong_field_is_named_at_once(s):

@@ -102,7 +102,7 @@ def test_an_outcome_is_given_exactly_when_one_is_unknown(placing, corrected):
 def test_a_release_settles_an_unknown_outcome(placing, options, state, used, holds):
     placing.release(**options)
     assert (placing.state, credit(placing), placing.holds) == (state, used, holds)
-    assert placing.ticket().settled
+    assert placing.decision_state().settled
 
 
 def test_a_result_that_does_not_fit_is_refused_so_that_the_person_can_correct_it(drafting):

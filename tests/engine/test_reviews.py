@@ -35,9 +35,9 @@ def test_a_review_stores_its_params_and_what_was_read_down_to_the_map_key():
     s = shopper()
     s.do("search_docs", {"query": "a"}, {"products": [{**WIDGET, "product_id": "300400"}]})
     decision = s.propose("create_order", LARGE)
-    assert (decision.verdict, decision.params, s.ticket().grant) == ("review", LARGE, None)
+    assert (decision.verdict, decision.params, s.decision_state().grant) == ("review", LARGE, None)
     assert "600000 cents is over this customer's limit of 500000." in decision.message
-    review = s.ticket().review
+    review = s.decision_state().review
     assert {(fact.name, fact.key): fact.value for fact in review.facts} == {
         ("customer.tier", None): "",
         ("order_limit_cents", None): {"standard": 500_000, "vip": 2_000_000},
@@ -48,19 +48,19 @@ def test_a_review_stores_its_params_and_what_was_read_down_to_the_map_key():
 
 
 def test_a_review_rests_on_its_failed_guards_and_its_reserve_alone(s):
-    assert [fact.name for fact in s.ticket().review.facts] == ["book.flag", "book.n"]
+    assert [fact.name for fact in s.decision_state().review.facts] == ["book.flag", "book.n"]
 
 
 def test_a_review_blocks_other_actions_but_no_lookup_or_write(s):
     assert s.propose("pay", {}).reason == "BUSY"
     s.do("look")
     assert s.event("note").verdict == "allow"
-    assert s.ticket("asked").decision.verdict == "review"
+    assert s.decision_state("asked").decision.verdict == "review"
 
 
 def test_a_review_ends_at_its_timeout(s):
     s.wait(3599)
-    assert s.ticket().decision.verdict == "review"
+    assert s.decision_state().decision.verdict == "review"
     s.wait(1)
     decision = s.propose("pay", {}, decision_id="asked")
     assert (decision.verdict, decision.reason) == ("deny", "REVIEW_EXPIRED")
@@ -74,7 +74,7 @@ def test_a_review_ends_at_its_timeout(s):
 )
 def test_a_review_is_cancelled_by(s, end):
     end(s)
-    decision = s.ticket("asked").decision
+    decision = s.decision_state("asked").decision
     assert (decision.verdict, decision.reason) == ("deny", "REVIEW_CANCELLED")
     assert (s.kinds()[-1], s.session.status.pending) == ("review", ())
 
@@ -87,4 +87,4 @@ def test_a_hold_on_the_subject_cancels_a_review_in_another_session(released):
     assert other.propose("unknown").held
     if released:
         other.release()
-    assert s.run(GetDecision("asked")).ticket.decision.reason == "REVIEW_CANCELLED"
+    assert s.run(GetDecision("asked")).decision_state.decision.reason == "REVIEW_CANCELLED"

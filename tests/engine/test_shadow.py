@@ -86,7 +86,7 @@ def test_a_second_open_call_is_allowed_and_an_unknown_outcome_holds_nothing(s):
     s.propose("start")
     assert s.propose("start").shadow.reason == "BUSY"
     s.wait(300)
-    assert (s.ticket().settlement.outcome, s.holds) == ("unknown", [])
+    assert (s.decision_state().settlement.outcome, s.holds) == ("unknown", [])
 
 
 def test_a_hold_or_a_closed_session_binds_shadow_mode_too(s):

@@ -62,7 +62,7 @@ def test_the_first_stage_that_fails_gives_the_reason_and_the_way_on(s, output, r
     decision = s.propose(model_output=output)
     assert (decision.verdict, decision.reason) == ("deny", reason)
     assert "`verify_user`" in decision.message
-    assert s.ticket().grant is None
+    assert s.decision_state().grant is None
     assert s.kinds() == ["session_opened", "decision"]
 
 
@@ -113,8 +113,8 @@ def test_the_gravest_else_wins(n, verdict, holds):
     s = Script(inline(GRADED))
     decision = s.propose("act", {"n": n})
     assert (decision.verdict, len(decision.findings), s.holds) == (verdict, n, holds)
-    assert bool(s.ticket().grant) == (verdict == "allow")
-    assert bool(s.ticket().review) == (verdict == "review")
+    assert bool(s.decision_state().grant) == (verdict == "allow")
+    assert bool(s.decision_state().review) == (verdict == "review")
 
 
 def test_a_warning_is_told_to_the_model():
@@ -209,7 +209,7 @@ def test_a_proposal_made_for_an_earlier_session_is_stale():
 def test_validate_only_gives_the_verdict_and_leaves_no_trace():
     s = drafted()
     s.event("customer_confirmed")
-    before = dict(s.desk.state.items)
+    before = dict(s.engine.state.items)
     for verdict, params, confidence in [
         ("allow", ORDER, 1),
         ("review", ORDER, 0),
@@ -218,8 +218,12 @@ def test_validate_only_gives_the_verdict_and_leaves_no_trace():
     ] * 3:
         decision = s.propose("confirm_order", params, confidence=confidence, validate_only=True)
         assert decision.verdict == verdict
-        assert (s.reply.records, s.reply.ticket.grant, s.reply.ticket.review) == ((), None, None)
-    assert s.desk.state.items == before
+        assert (s.reply.records, s.reply.decision_state.grant, s.reply.decision_state.review) == (
+            (),
+            None,
+            None,
+        )
+    assert s.engine.state.items == before
 
 
 def test_a_closed_session_takes_no_call_but_its_grant_settles():
@@ -254,4 +258,4 @@ def test_an_empty_shared_key_or_an_unknown_id_fails_the_call(s, command, cause):
     with pytest.raises(CallError) as error:
         s.run(command)
     assert error.value.cause is cause
-    assert s.desk.state.session("s2") is None
+    assert s.engine.state.session("s2") is None

@@ -32,7 +32,7 @@ def shop(*arguments):
 
 
 @contextlib.asynccontextmanager
-async def desk(tmp_path, *arguments, subject="customer-1"):
+async def engine(tmp_path, *arguments, subject="customer-1"):
     with shop(*arguments) as (environment, _):
         async with served(example("returns"), tmp_path, environment=environment) as sidecar:
             await sidecar.agent.OpenSession(opening(subject=subject))
@@ -70,7 +70,7 @@ def test_the_script_confirms_one_return_and_rejects_another(tmp_path):
 
 
 async def test_each_step_allows_only_the_next(tmp_path):
-    async with desk(tmp_path) as sidecar:
+    async with engine(tmp_path) as sidecar:
         for due in ORDER:
             for other in {*ORDER, "notify_rejection"} - {due}:
                 assert outcome(await execute(sidecar, other, due)) == "ACTION_NOT_ALLOWED"
@@ -87,7 +87,7 @@ async def test_each_step_allows_only_the_next(tmp_path):
     ],
 )
 async def test_a_broken_postcondition_holds(tmp_path, arguments, subject, steps, rule, state):
-    async with desk(tmp_path, *arguments, subject=subject) as sidecar:
+    async with engine(tmp_path, *arguments, subject=subject) as sidecar:
         *_, last = [await execute(sidecar, action) for action in ORDER[:steps]]
     assert [finding.rule for finding in last.findings] == [rule]
     assert (last.session.state, is_held(last)) == (state, True)
@@ -95,7 +95,7 @@ async def test_a_broken_postcondition_holds(tmp_path, arguments, subject, steps,
 
 async def test_only_the_sms_event_writes_the_phone_number(tmp_path):
     write = {"session_id": "s1", "entity": "customer", "fields_json": '{"phone_number": "1"}'}
-    async with desk(tmp_path) as sidecar:
+    async with engine(tmp_path) as sidecar:
         request = admin_service_pb2.GetEntityRequest(session_id="s1", entity="customer")
         before = await sidecar.administer.GetEntity(request, metadata=sidecar.admin)
         write["expected_versions"] = dict(before.entity.field_versions)

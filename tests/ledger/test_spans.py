@@ -118,8 +118,8 @@ async def test_a_map_that_format_1_did_not_count_is_counted_at_its_next_write(
     tmp_path, monkeypatch, rows_read
 ):
     def add_uncounted(batch, record, add=commit_batch.CommitBatch.add):
-        heads = tuple(replace(head, entry_counts={}) for head in record.body.heads)
-        return add(batch, replace(record, body=replace(record.body, heads=heads)))
+        metas = tuple(replace(meta, entry_counts={}) for meta in record.body.metas)
+        return add(batch, replace(record, body=replace(record.body, metas=metas)))
 
     with monkeypatch.context() as patched:
         patched.setattr(commit_batch.CommitBatch, "add", add_uncounted)

@@ -9,7 +9,8 @@ from collections import Counter
 import protovalidate
 import pytest
 
-from statelatch_sidecar.policy.shapes import MessageShape, Reading
+from statelatch_sidecar.policy.reading import Reading
+from statelatch_sidecar.policy.shapes import MessageShape
 from tests.support.policies import example, policy_from
 
 SEEDS = int(os.environ.get("PREDICATE_SEEDS", 2))

@@ -41,7 +41,7 @@ async def test_a_batched_grant_makes_few_calls_in_the_runtime_and_the_ledger(tmp
             answers = await sidecar.runtime.submit(payments(range(256)), "test")
         finally:
             sys.setprofile(None)
-    assert all(answer.ticket.grant for answer in answers)
+    assert all(answer.decision_state.grant for answer in answers)
     own = [n for path, n in calls.items() if {"runtime", "ledger"} & set(path.parts[-3:-1])]
     assert sum(own) / 256 <= 35
 
@@ -65,7 +65,7 @@ async def test_a_record_holds_only_the_count_that_it_changes(tmp_path):
         entries, _ = await reader.entries({1: 1}, until, Selection(), 1000, 1 << 30)
         assert max(len(entry.body) for entry in entries[:-1]) < 1000
         assert denied.session.status.successes == dict.fromkeys(names, 1)
-        assert denied.ticket.decision.reason == "GUARD_FAILED"
+        assert denied.decision_state.decision.reason == "GUARD_FAILED"
         await assert_intact(sidecar)
 
 

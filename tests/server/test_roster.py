@@ -229,9 +229,9 @@ def test_a_token_from_the_command_has_its_roles_and_is_never_overwritten(data, t
     assert stat.S_IMODE(token.stat().st_mode) == 0o600
     assert token.read_text().strip() not in roster.read_text()
     with spawned(ORDERING, data, env={"STATELATCH_ROSTER": str(roster)}) as sidecar:
-        as_desk = "--sidecar", sidecar.address, "--token-file", token
-        assert statelatch("reviews", *as_desk).returncode == 0
-        assert "`admin` role, which `review desk` lacks" in statelatch("reload", *as_desk).stderr
+        as_engine = "--sidecar", sidecar.address, "--token-file", token
+        assert statelatch("reviews", *as_engine).returncode == 0
+        assert "`admin` role, which `review desk` lacks" in statelatch("reload", *as_engine).stderr
 
 
 async def test_callers_learn_their_own_name_and_roles(sidecar):

@@ -66,11 +66,13 @@ async def keeps_the_cache_after_a_failure(real, self, work, commands):
 
 
 @bug(replies, "_grant", promises.AS_CHECKED)
-def grant_rounds_an_integer(real, ticket, grant, policy):
+def grant_rounds_an_integer(real, progress, grant, policy):
     params = {
-        n: int(float(v)) if isinstance(v, int) else v for n, v in ticket.decision.params.items()
+        n: int(float(v)) if isinstance(v, int) else v for n, v in progress.decision.params.items()
     }
-    return real(replace(ticket, decision=replace(ticket.decision, params=params)), grant, policy)
+    return real(
+        replace(progress, decision=replace(progress.decision, params=params)), grant, policy
+    )
 
 
 @bug(edit.Edit, "add", promises.FOLLOWS_OUTCOMES)
@@ -80,7 +82,7 @@ def returns_a_reservation_twice(real, self, entity, path, amount, cause):
 
 @bug(dispatch, "_request", promises.ONE_GRANT)
 def decides_a_repeat_anew(real, work, command):
-    if isinstance(command, Propose) and work.ticket(command.decision_id):
+    if isinstance(command, Propose) and work.decision_state(command.decision_id):
         call = dispatch.read_call(work.policy, command, work.session.identity)
         dispatch.propose(work, dispatch.Proposal(command, call))
     return real(work, command)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
-from statelatch_sidecar.authoring.desk import Desk
+from statelatch_sidecar.authoring.in_memory import InMemoryEngine
 from statelatch_sidecar.domain import commands, limits
 from statelatch_sidecar.domain.decision import Decision, Finding
 from statelatch_sidecar.domain.record import Kind, Record
@@ -51,12 +51,12 @@ class Replay:
         self, policy: Policy, conversation: Conversation, now_us: int, attributes: Mapping[str, str]
     ) -> None:
         self._steps, name = conversation.steps, conversation.id
-        self._desk = Desk(policy, now_us)
+        self._engine = InMemoryEngine(policy, now_us)
         self._name = name
         # What has happened since the last call: at the end, what the user's last messages did.
         self.holds: list[Hold] = []
         self.transitions: list[Transition] = []
-        self._desk.run(commands.Open(name, bytes(16), name, dict(attributes)))
+        self._engine.run(commands.Open(name, bytes(16), name, dict(attributes)))
 
     def __iter__(self) -> Iterator[JudgedCall]:
         indexes = itertools.count()
@@ -69,12 +69,12 @@ class Replay:
     def _hear(self, text: str) -> None:
         data = commands.bounded(limits.EVENT_BYTES, data_json=json_text({"text": text}))
         self._run(
-            commands.SendEvent(self._name, self._desk.next_id(), commands.USER_MESSAGE, **data)
+            commands.SendEvent(self._name, self._engine.next_id(), commands.USER_MESSAGE, **data)
         )
 
     def _judge(self, call: RecordedCall, index: int) -> JudgedCall:
-        decision_id = self._desk.next_id()
-        action = action_name(call.namespace, call.action, self._desk.policy.actions)
+        decision_id = self._engine.next_id()
+        action = action_name(call.namespace, call.action, self._engine.policy.actions)
         proposal = commands.Propose(
             self._name,
             decision_id,
@@ -82,28 +82,28 @@ class Replay:
             action=action,
             **commands.bounded(limits.PROPOSAL_BYTES, params_json=call.params_json),
         )
-        ticket = self._follow(self._desk.as_if_run(proposal)).ticket
-        assert ticket
+        progress = self._follow(self._engine.as_if_run(proposal)).decision_state
+        assert progress
         findings: tuple[Finding, ...] = ()
-        if ticket.grant:
-            settled = self._run(_report(decision_id, call)).ticket
+        if progress.grant:
+            settled = self._run(_report(decision_id, call)).decision_state
             assert settled and settled.settlement
             findings = settled.settlement.findings
-        elif call.result is not None and action in self._desk.policy.actions:
+        elif call.result is not None and action in self._engine.policy.actions:
             findings = (Finding("params", "The params of its call could not be read."),)
         holds, self.holds = tuple(self.holds), []
         moves, self.transitions = tuple(self.transitions), []
-        return JudgedCall(self._name, index, action, ticket.decision, findings, holds, moves)
+        return JudgedCall(self._name, index, action, progress.decision, findings, holds, moves)
 
     def _run(self, command: commands.Command) -> Result:
-        return self._follow(self._desk.run(command))
+        return self._follow(self._engine.run(command))
 
     def _follow(self, result: Result) -> Result:
         """Note what a command did, and lift any hold: the recording carried on."""
         self.transitions += transitions_in(result.records)
         if holds := result.session.holds:
             self.holds += holds
-            self._desk.carry_on(self._name)
+            self._engine.carry_on(self._name)
         return result
 
 

@@ -12,7 +12,7 @@ from statelatch.v1.record_pb2 import RECORD_KIND_POLICY, RecordFilter
 from statelatch_sidecar.audit_client.cells import WrittenCell
 from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.authoring.scenarios.coverage import Coverage
-from statelatch_sidecar.authoring.scenarios.exporting import export_session
+from statelatch_sidecar.authoring.scenarios.export import export_session
 from statelatch_sidecar.authoring.scenarios.loader import load_scenarios
 from statelatch_sidecar.authoring.scenarios.runner import run_scenario
 from statelatch_sidecar.authoring.yaml_text import yaml_text
@@ -61,7 +61,7 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
         raise Stop(printable(f"retention has dropped the first records of `{options.session}`"))
     entries = []
     if any(record.body_dropped for record in records):
-        entries = await _standing_writes(ledger, opening)
+        entries = await _subject_state_writes(ledger, opening)
         records = [record for record in records if record.number >= opening.number]
     entries += map(_Entry.of, records)
     policy = await _policy(ledger, own[-1].policy_version)
@@ -81,7 +81,7 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
     return SUCCESS
 
 
-async def _standing_writes(ledger: Ledger, opening: AuditRecord) -> list[_Entry]:
+async def _subject_state_writes(ledger: Ledger, opening: AuditRecord) -> list[_Entry]:
     """Return an entry for each shared value that the session found when it opened."""
     diff = await ledger.diff(opening.session_id, None, Moment(number=opening.number))
     return [

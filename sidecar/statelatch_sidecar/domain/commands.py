@@ -15,6 +15,8 @@ class Packed(Frozen, frozen=True):
 
 
 class Open(Frozen, frozen=True, tag="open"):
+    """Open a session, or find the one that was opened alike."""
+
     session_id: str
     # Chance comes in with the command, which keeps the engine deterministic.
     salt: bytes
@@ -23,6 +25,8 @@ class Open(Frozen, frozen=True, tag="open"):
 
 
 class Close(Frozen, frozen=True, tag="close"):
+    """Close a session. Its open grants can still be settled."""
+
     session_id: str
     # The sidecar closes it, because it has had no record for too long. No caller can set this.
     idle: bool = False
@@ -74,6 +78,8 @@ class Report(Frozen, frozen=True, tag="report"):
 
 
 class SendEvent(Frozen, frozen=True, tag="send_event"):
+    """Tell a session of an event."""
+
     session_id: str
     decision_id: str
     event: str
@@ -84,16 +90,22 @@ class SendEvent(Frozen, frozen=True, tag="send_event"):
 
 
 class Claim(Frozen, frozen=True, tag="claim"):
+    """Take the grant of a review that a person has approved."""
+
     decision_id: str
     request_id: str = ""
     execute: bool = False
 
 
 class Withdraw(Frozen, frozen=True, tag="withdraw"):
+    """End a review that the host no longer wants."""
+
     decision_id: str
 
 
 class Resolve(Frozen, frozen=True, tag="resolve"):
+    """A person's answer to a review."""
+
     decision_id: str
     approve: bool
     request_id: str = ""
@@ -101,6 +113,8 @@ class Resolve(Frozen, frozen=True, tag="resolve"):
 
 
 class Release(Frozen, frozen=True, tag="release"):
+    """A person lifts a hold, and settles its outcome if that is unknown."""
+
     hold_id: str
     request_id: str = ""
     comment: str = ""
@@ -132,12 +146,16 @@ class SetFields(Frozen, frozen=True, tag="set_fields"):
 
 
 class Resume(Frozen, frozen=True, tag="resume"):
+    """A person lifts the agent's pause."""
+
     decision_id: str
     request_id: str = ""
     comment: str = ""
 
 
 class GetEntity(Frozen, frozen=True, tag="get_entity"):
+    """Read an entity, by its session or by its shared key."""
+
     session_id: str
     entity: str
     shared_key: str = ""
@@ -162,10 +180,14 @@ class Alert(Frozen, frozen=True, tag="alert"):
 
 
 class GetSession(Frozen, frozen=True, tag="get_session"):
+    """Read a session."""
+
     session_id: str
 
 
 class GetDecision(Frozen, frozen=True, tag="get_decision"):
+    """Read where a decision stands."""
+
     decision_id: str
 
 

@@ -8,6 +8,8 @@ from statelatch_sidecar.domain.values import Frozen, Json, Path, Secrets
 
 
 class Verdict(StrEnum):
+    """The answer to a proposal or an event."""
+
     ALLOW = auto()
     DENY = auto()
     REVIEW = auto()
@@ -44,6 +46,8 @@ class Reason(StrEnum):
 
 
 class Effect(StrEnum):
+    """What a failed rule asks for."""
+
     DENY = auto()
     REVIEW = auto()
     HOLD = auto()
@@ -51,6 +55,8 @@ class Effect(StrEnum):
 
 
 class Outcome(StrEnum):
+    """What came of a grant."""
+
     SUCCEEDED = auto()
     FAILED = auto()
     UNKNOWN = auto()
@@ -75,6 +81,8 @@ class Shadow(Frozen, frozen=True):
 
 
 class Decision(Frozen, frozen=True):
+    """A verdict, its reasons, and the session as the verdict left it."""
+
     verdict: Verdict
     state: str
     fingerprint: str
@@ -110,6 +118,8 @@ class Fact(Frozen, frozen=True):
 
 
 class Review(Frozen, frozen=True):
+    """What a person is shown, and what their approval covers."""
+
     policy_version: str
     time_us: int
     expire_us: int
@@ -119,11 +129,13 @@ class Review(Frozen, frozen=True):
 
 
 class Reservation(Frozen, frozen=True):
+    """An amount that a grant has added to a number, and takes back if it fails."""
+
     entity: str
     path: Path
     amount: int | float
     secret: bool = False
-    # The entity's version with the amount added. Format 1 has 0, and lists it in the head.
+    # The entity's version with the amount added. Format 1 has 0, and lists it in the metadata.
     version: int = 0
 
 
@@ -151,6 +163,8 @@ class Grant(Frozen, frozen=True):
 
 
 class Settlement(Frozen, frozen=True):
+    """How a grant ended."""
+
     outcome: Outcome
     # Why no step was applied.
     findings: tuple[Finding, ...] = ()
@@ -166,7 +180,7 @@ class Act(Frozen, frozen=True):
     actor: str
 
 
-class Ticket(Frozen, frozen=True):
+class DecisionState(Frozen, frozen=True):
     """Where one decision stands. It is never stored: its records add up to it."""
 
     request: Request

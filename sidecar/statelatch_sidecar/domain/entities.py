@@ -1,8 +1,6 @@
 """The entities of one session, with a command's writes laid over them."""
 
-from collections.abc import Mapping
-
-from statelatch_sidecar.domain.entity import Change, Entity, Head
+from statelatch_sidecar.domain.entity import Change, Entity, EntityMeta
 from statelatch_sidecar.domain.marks import Mark
 from statelatch_sidecar.domain.values import Json
 
@@ -13,7 +11,7 @@ class Entities:
     def __init__(self, stored: dict[str, Entity], over: "Entities | None" = None) -> None:
         """With `over`, it starts with a copy of the writes in that."""
         self.stored = stored
-        self.heads: dict[str, Head] = dict(over.heads) if over else {}
+        self.metas: dict[str, EntityMeta] = dict(over.metas) if over else {}
         # By entity and field, then by key. A value of None is a deleted cell.
         self.cells: dict[tuple[str, str], dict[str | None, Json]] = {}
         self.marks: dict[tuple[str, str, str | None], Mark] = dict(over.marks) if over else {}
@@ -22,12 +20,12 @@ class Entities:
         for place, cells in over.cells.items() if over else ():
             self.cells[place] = dict(cells)
         for name, entity in () if over and over.stored is stored else stored.items():
-            if entity.head.mark_count:
+            if entity.meta.mark_count:
                 self.marked.add(name)
 
-    def head(self, name: str) -> Head:
+    def meta(self, name: str) -> EntityMeta:
         stored = self.stored.get(name)
-        return self.heads.get(name) or (stored.head if stored else Head(name))
+        return self.metas.get(name) or (stored.meta if stored else EntityMeta(name))
 
     def value(self, name: str, field: str, key: str | None = None) -> Json:
         """A field's value, or one entry of a map. None when it is absent."""
@@ -49,7 +47,7 @@ class Entities:
         """A cell's mark, which is blank for most."""
         stored = self.stored.get(name)
         found = self.marks.get((name, field, key)) or (stored and stored.mark(field, key))
-        return found or Mark(name, field, key, stored.head.shared_key if stored else "")
+        return found or Mark(name, field, key, stored.meta.shared_key if stored else "")
 
     def marks_over(self, name: str, field: str | None, key: str | None, is_map: bool) -> list[Mark]:
         """The marks that bear on an entry, on a field or, with no field, on a whole entity."""
@@ -64,7 +62,7 @@ class Entities:
 
     def is_supplied(self, name: str, field: str, key: str | None, is_map: bool) -> bool:
         """Whether a cell has been written, or left empty on purpose."""
-        if key is None and field in self.head(name).field_versions:
+        if key is None and field in self.meta(name).field_versions:
             return True
         if self.value(name, field, key) is not None:
             return True
@@ -72,12 +70,12 @@ class Entities:
 
     def versions(self) -> dict[str, int]:
         """The versions that a lookup's result is no older than, where that could matter."""
-        heads = map(self.head, sorted(self.stored.keys() | self.heads.keys()))
-        return {head.name: head.version for head in heads if head.acted_on or head.mark_count}
+        metas = map(self.meta, sorted(self.stored.keys() | self.metas.keys()))
+        return {meta.name: meta.version for meta in metas if meta.acted_on or meta.mark_count}
 
     def entity(self, name: str) -> Entity:
         """One entity with the writes applied."""
-        stored = self.stored.get(name) or Entity(Head(name))
+        stored = self.stored.get(name) or Entity(EntityMeta(name))
         stored.require_whole()
         changes = [
             Change(name, field, 0, "", key, new=value)
@@ -86,4 +84,4 @@ class Entities:
             if owner == name
         ]
         marks = [mark for mark in self.marks.values() if mark.entity == name]
-        return stored.after(self.head(name), changes, marks)
+        return stored.after(self.meta(name), changes, marks)

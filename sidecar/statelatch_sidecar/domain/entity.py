@@ -33,7 +33,7 @@ class Change(Frozen, frozen=True):
     secret_key: bool = False
 
 
-class Head(Frozen, frozen=True):
+class EntityMeta(Frozen, frozen=True):
     """What is known of an entity besides its value."""
 
     name: str
@@ -73,7 +73,9 @@ class SpanNotLoaded(Exception):
 
 
 # While this is set, a read of a cell that is not loaded asks it for an entity that has the cell.
-CELL_SOURCE: ContextVar[Callable[[Head, Span], "Entity"] | None] = ContextVar("cells", default=None)
+CELL_SOURCE: ContextVar[Callable[[EntityMeta, Span], "Entity"] | None] = ContextVar(
+    "cells", default=None
+)
 
 
 class Loaded(Frozen, frozen=True):
@@ -88,7 +90,7 @@ class Loaded(Frozen, frozen=True):
 class Entity(Frozen, frozen=True):
     """An entity's value and marks. Unless it is whole, a read may raise `SpanNotLoaded`."""
 
-    head: Head
+    meta: EntityMeta
     fields: dict[str, Json] = {}
     marks: dict[Cell, Mark] = {}
     # None when it is whole.
@@ -99,7 +101,7 @@ class Entity(Frozen, frozen=True):
         loaded = self.loaded
         if (
             loaded
-            and self.head.entry_counts.get(field)
+            and self.meta.entry_counts.get(field)
             and not (field in loaded.fields or (key is not None and (field, key) in loaded.values))
         ):
             if key is None:
@@ -111,7 +113,7 @@ class Entity(Frozen, frozen=True):
     def count(self, field: str) -> int:
         """How many entries a map has."""
         if self.loaded:
-            return self.head.entry_counts.get(field, 0)
+            return self.meta.entry_counts.get(field, 0)
         return len(self.fields.get(field, ()))
 
     def mark(self, field: str, key: str | None) -> Mark | None:
@@ -136,7 +138,9 @@ class Entity(Frozen, frozen=True):
         if self.loaded:
             raise self._missing(None)
 
-    def after(self, head: Head, changes: Sequence[Change], marks: Sequence[Mark] = ()) -> "Entity":
+    def after(
+        self, meta: EntityMeta, changes: Sequence[Change], marks: Sequence[Mark] = ()
+    ) -> "Entity":
         """The entity once a record's changes and marks are applied. It reads nothing."""
         fields, merged, loaded = dict(self.fields), self.marks, self.loaded
         copied: set[str] = set()
@@ -157,22 +161,22 @@ class Entity(Frozen, frozen=True):
                 loaded.marks.union([(mark.field, mark.key) for mark in marks]),
                 loaded.fields,
             )
-        return Entity(head, fields, merged, loaded)
+        return Entity(meta, fields, merged, loaded)
 
     def _may_lack_marks(self, field: str | None) -> bool:
         loaded = self.loaded
         return bool(
-            loaded and field not in loaded.fields and len(self.marks) < self.head.mark_count
+            loaded and field not in loaded.fields and len(self.marks) < self.meta.mark_count
         )
 
     def _with_cell(self, field: str, key: str | None) -> "Entity":
-        span = Span(self.head.name, self.head.shared_key, field, key, is_cell=True)
+        span = Span(self.meta.name, self.meta.shared_key, field, key, is_cell=True)
         if source := CELL_SOURCE.get():
-            return source(self.head, span)
+            return source(self.meta, span)
         raise SpanNotLoaded(span)
 
     def _missing(self, field: str | None) -> SpanNotLoaded:
-        return SpanNotLoaded(Span(self.head.name, self.head.shared_key, field))
+        return SpanNotLoaded(Span(self.meta.name, self.meta.shared_key, field))
 
 
 def get_cell(fields: dict[str, Json], field: str, key: str | None) -> Json:

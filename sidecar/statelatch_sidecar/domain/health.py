@@ -9,6 +9,8 @@ from statelatch_sidecar.domain.record import Kind
 
 
 class Sign(StrEnum):
+    """Something in a record that the health score counts."""
+
     PROPOSAL = auto()
     # A proposal that was denied for what it asked, and not for when it came.
     VIOLATION = auto()

@@ -2,21 +2,22 @@
 
 from enum import StrEnum, auto
 
+from msgspec import field
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain.commands import Claim, Command, Release, Report, Request, Resolve
 from statelatch_sidecar.domain.decision import (
     Act,
     Decision,
+    DecisionState,
     Grant,
     Outcome,
     Reason,
     Review,
     Settlement,
-    Ticket,
     Verdict,
 )
-from statelatch_sidecar.domain.entity import Change, Head
+from statelatch_sidecar.domain.entity import Change, EntityMeta
 from statelatch_sidecar.domain.marks import Mark
 from statelatch_sidecar.domain.session import (
     Agent,
@@ -24,8 +25,8 @@ from statelatch_sidecar.domain.session import (
     Hold,
     Identity,
     Position,
-    Standing,
     Status,
+    SubjectState,
 )
 from statelatch_sidecar.domain.values import Frozen
 
@@ -62,6 +63,8 @@ UNCOMMANDED = (Kind.POLICY, Kind.RETENTION, Kind.ERASURE)
 
 
 class Source(StrEnum):
+    """Whose word a record rests on."""
+
     MODEL = auto()
     TOOL = auto()
     HOST = auto()
@@ -128,6 +131,8 @@ class Header(Frozen, frozen=True):
 
 
 class Body(Frozen, frozen=True):
+    """What happened, and what it did to the state."""
+
     # What happened. Of the records that one command gives, only the first holds it.
     command: Command | None = None
     # The command's raw text may hold a secret.
@@ -153,10 +158,10 @@ class Body(Frozen, frozen=True):
     status: Status | None = None
     user_message: str | None = None
     changes: tuple[Change, ...] = ()
-    heads: tuple[Head, ...] = ()
+    metas: tuple[EntityMeta, ...] = field(default=(), name="heads")
     marks: tuple[Mark, ...] = ()
-    standing: Standing | None = None
-    # Whose `standing` it is, in the residue of an erased session.
+    subject_state: SubjectState | None = field(default=None, name="standing")
+    # Whose `subject_state` it is, in the residue of an erased session.
     subject: str = ""
     agent: Agent | None = None
     retention: Retention | None = None
@@ -165,31 +170,35 @@ class Body(Frozen, frozen=True):
 
 
 class Record(Frozen, frozen=True):
+    """One entry of the ledger."""
+
     header: Header
     body: Body
 
 
-def ticket_after(ticket: Ticket | None, record: Record) -> Ticket | None:
-    """A decision's ticket, moved on by one of its records."""
+def decision_state_after(progress: DecisionState | None, record: Record) -> DecisionState | None:
+    """A decision's state, moved on by one of its records."""
     body, command = record.body, record.body.command
-    if ticket is None:
+    if progress is None:
         if isinstance(command, Request) and body.decision:
-            return Ticket(command, body.decision, body.review, body.grant)
+            return DecisionState(command, body.decision, body.review, body.grant)
         return None
     match command:
         case Resolve():
-            ticket = replace(ticket, answer=Act(command, record.header.actor))
+            progress = replace(progress, answer=Act(command, record.header.actor))
         case Release():
-            ticket = replace(ticket, releases=(*ticket.releases, Act(command, record.header.actor)))
+            progress = replace(
+                progress, releases=(*progress.releases, Act(command, record.header.actor))
+            )
         case Claim():
-            ticket = replace(ticket, claim=command)
+            progress = replace(progress, claim=command)
         case Report() if not body.settlement:
-            ticket = replace(ticket, conflicts=(*ticket.conflicts, command))
+            progress = replace(progress, conflicts=(*progress.conflicts, command))
     if body.decision:
-        ticket = replace(ticket, decision=body.decision, grant=body.grant)
+        progress = replace(progress, decision=body.decision, grant=body.grant)
     if body.settlement:
         report = command if isinstance(command, Report) else None
-        ticket = replace(ticket, settlement=body.settlement, report=report)
-        if not ticket.settled:
-            ticket = replace(ticket, unknowns=(*ticket.unknowns, report))
-    return ticket
+        progress = replace(progress, settlement=body.settlement, report=report)
+        if not progress.settled:
+            progress = replace(progress, unknowns=(*progress.unknowns, report))
+    return progress

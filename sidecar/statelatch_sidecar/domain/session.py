@@ -29,6 +29,8 @@ class HoldCause(StrEnum):
 
 
 class Hold(Frozen, frozen=True):
+    """A stop that lasts until a person lifts it."""
+
     hold_id: str
     cause: HoldCause
     message: str
@@ -96,6 +98,8 @@ class Status(Frozen, frozen=True):
 
 
 class Session(Frozen, frozen=True):
+    """One conversation or task, with its own entities."""
+
     identity: Identity
     status: Status
     entities: dict[str, Entity] = {}
@@ -103,7 +107,7 @@ class Session(Frozen, frozen=True):
     last_record: Position | None = None
 
 
-class Standing(Frozen, frozen=True):
+class SubjectState(Frozen, frozen=True):
     """A subject's strikes and holds, under `limits.scope: subject`."""
 
     strikes: tuple[str, ...] = ()
@@ -113,6 +117,8 @@ class Standing(Frozen, frozen=True):
 
 
 class CircuitState(StrEnum):
+    """Whether calls go out to a backend."""
+
     CLOSED = auto()
     OPEN = auto()
     HALF_OPEN = auto()
@@ -131,6 +137,8 @@ class Circuit(Frozen, frozen=True):
 
 
 class CircuitChange(Frozen, frozen=True):
+    """A backend's circuit has entered a state."""
+
     backend: str
     state: CircuitState
 

@@ -9,21 +9,21 @@ from typing import Any, TypeAlias, cast
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.decision import Ticket
-from statelatch_sidecar.domain.entity import Entity, Head
+from statelatch_sidecar.domain.decision import DecisionState
+from statelatch_sidecar.domain.entity import Entity, EntityMeta
 from statelatch_sidecar.domain.errors import CallError, Cause
-from statelatch_sidecar.domain.record import Kind, Record, Retention, ticket_after
-from statelatch_sidecar.domain.session import Agent, Session, Standing
+from statelatch_sidecar.domain.record import Kind, Record, Retention, decision_state_after
+from statelatch_sidecar.domain.session import Agent, Session, SubjectState
 
-# ("session", id), ("shared", entity, key), ("subject", subject), ("ticket", id), or one of these
+# ("session", id), ("shared", entity, key), ("subject", subject), ("decision", id), or one of these
 Key: TypeAlias = tuple[str, ...]
 AGENT: Key = ("agent",)
 RETENTION: Key = ("retention",)
 
-# Stands for the ticket of a decision whose bodies are gone.
+# Stands for the state of a decision whose bodies are gone.
 DROPPED = object()
 
-_CLEAN_STANDING = Standing()
+_CLEAN_SUBJECT_STATE = SubjectState()
 _CLEAN_AGENT = Agent()
 
 
@@ -62,18 +62,18 @@ class State:
     def session(self, session_id: str) -> Session | None:
         return cast(Session | None, self.items["session", session_id])
 
-    def ticket(self, decision_id: str) -> Ticket | None:
-        ticket = self.items["ticket", decision_id]
-        if ticket is DROPPED:
+    def decision_state(self, decision_id: str) -> DecisionState | None:
+        progress = self.items["decision", decision_id]
+        if progress is DROPPED:
             message = f"decision `{decision_id}` was made, but its records have lost their bodies"
             raise CallError(Cause.BODY_DROPPED, f"{message}; a new request needs a new request id")
-        return cast(Ticket | None, ticket)
+        return cast(DecisionState | None, progress)
 
     def shared(self, name: str, key: str) -> Entity:
-        return self.items["shared", name, key] or Entity(Head(name, key))
+        return self.items["shared", name, key] or Entity(EntityMeta(name, key))
 
-    def standing(self, subject: str) -> Standing:
-        return self.items["subject", subject] or _CLEAN_STANDING
+    def subject_state(self, subject: str) -> SubjectState:
+        return self.items["subject", subject] or _CLEAN_SUBJECT_STATE
 
     def agent(self) -> Agent:
         return self.items[AGENT] or _CLEAN_AGENT
@@ -90,19 +90,19 @@ class State:
             for session_id, count in body.kept_messages.items():
                 self._keep_messages(session_id, count)
         if body.subject:
-            self.put(("subject", body.subject), body.standing)
-        for head in body.heads:
-            if head.shared_key:
-                entity = _after(self.shared(head.name, head.shared_key), head, record)
-                self.put(("shared", head.name, head.shared_key), entity)
+            self.put(("subject", body.subject), body.subject_state)
+        for meta in body.metas:
+            if meta.shared_key:
+                entity = _after(self.shared(meta.name, meta.shared_key), meta, record)
+                self.put(("shared", meta.name, meta.shared_key), entity)
         if body.status:
             session = self._session_after(record)
             self.put(("session", header.session_id), session)
-            if body.standing:
-                self.put(("subject", session.identity.subject), body.standing)
-        key = ("ticket", header.decision_id)
-        if header.decision_id and (ticket := ticket_after(self.items.get(key), record)):
-            self.put(key, ticket)
+            if body.subject_state:
+                self.put(("subject", session.identity.subject), body.subject_state)
+        key = ("decision", header.decision_id)
+        if header.decision_id and (progress := decision_state_after(self.items.get(key), record)):
+            self.put(key, progress)
 
     def _keep_messages(self, session_id: str, count: int) -> None:
         if session := self.session(session_id):
@@ -117,10 +117,10 @@ class State:
             assert body.identity
             session = Session(body.identity, body.status)
         entities, messages = session.entities, session.user_messages
-        for head in body.heads:
-            if not head.shared_key:
-                entity = _after(entities.get(head.name) or Entity(head), head, record)
-                entities = {**entities, head.name: entity}
+        for meta in body.metas:
+            if not meta.shared_key:
+                entity = _after(entities.get(meta.name) or Entity(meta), meta, record)
+                entities = {**entities, meta.name: entity}
         if body.user_message is not None:
             messages = (*messages, body.user_message)[-limits.USER_MESSAGES :]
         identity = body.identity or session.identity
@@ -130,6 +130,6 @@ class State:
         return Session(identity, status, entities, messages, header.position)
 
 
-def _after(entity: Entity, head: Head, record: Record) -> Entity:
-    changes = [change for change in record.body.changes if change.entity == head.name]
-    return entity.after(head, changes, [m for m in record.body.marks if m.entity == head.name])
+def _after(entity: Entity, meta: EntityMeta, record: Record) -> Entity:
+    changes = [change for change in record.body.changes if change.entity == meta.name]
+    return entity.after(meta, changes, [m for m in record.body.marks if m.entity == meta.name])

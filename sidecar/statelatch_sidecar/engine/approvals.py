@@ -2,7 +2,14 @@
 
 from msgspec.structs import replace
 
-from statelatch_sidecar.domain.decision import Effect, Finding, Reason, Review, Ticket, Verdict
+from statelatch_sidecar.domain.decision import (
+    DecisionState,
+    Effect,
+    Finding,
+    Reason,
+    Review,
+    Verdict,
+)
 from statelatch_sidecar.domain.errors import overloaded
 from statelatch_sidecar.domain.values import canonical
 from statelatch_sidecar.engine.facts import let_facts, read_facts, value_now
@@ -25,16 +32,16 @@ def review_of(scope: Scope, action: Action, ruling: Ruling) -> Review:
 
 
 def apply_approval(scope: Scope, proposal: Proposal, ruling: Ruling) -> Ruling:
-    ticket = proposal.approval
-    if ticket is None:
+    progress = proposal.approval
+    if progress is None:
         return ruling
     # The call was well made when it was proposed, so it is no correction now.
-    ruling = replace(ruling, alerts=_new(ruling.alerts, ticket), correction=False)
+    ruling = replace(ruling, alerts=_new(ruling.alerts, progress), correction=False)
     if ruling.absolute:
         return ruling
-    if changed := _changes(scope, proposal, ruling, ticket):
+    if changed := _changes(scope, proposal, ruling, progress):
         message = f"The approval is void, because {listing(changed)} changed."
-        next_step = f"Call `{ticket.decision.action}` again if it is still wanted."
+        next_step = f"Call `{progress.decision.action}` again if it is still wanted."
         stale = denial(Reason.APPROVAL_STALE, "review", message, next_step)
         return replace(stale, alerts=ruling.alerts)
     if ruling.reason is Reason.BUSY and not ruling.out_of_turn:
@@ -44,19 +51,21 @@ def apply_approval(scope: Scope, proposal: Proposal, ruling: Ruling) -> Ruling:
     return replace(ruling, verdict=Verdict.ALLOW, reason=None, next_step="", strike=False)
 
 
-def _changes(scope: Scope, proposal: Proposal, ruling: Ruling, ticket: Ticket) -> list[str]:
+def _changes(
+    scope: Scope, proposal: Proposal, ruling: Ruling, progress: DecisionState
+) -> list[str]:
     """What is no longer as the person saw it: a fact, the params, or the guards that object."""
-    review, action = ticket.review, proposal.call.action
+    review, action = progress.review, proposal.call.action
     assert review
     changed = [f.name for f in review.facts if canonical(value_now(scope, f)) != canonical(f.value)]
-    if canonical(proposal.call.params) != canonical(ticket.decision.params):
+    if canonical(proposal.call.params) != canonical(progress.decision.params):
         changed.append("params")
     shown = {fact.name for fact in review.facts if fact.key is None}
     if action:
         changed += sorted({site.path for site in scope.policy.sent_sites(action)} - shown)
     if ruling.verdict is Verdict.REVIEW:
         asking = tuple(f for f in ruling.findings if f.effect is Effect.REVIEW and not f.shadow)
-        changed += [finding.rule for finding in _new(asking, ticket)]
+        changed += [finding.rule for finding in _new(asking, progress)]
     if action and review.policy_version != scope.policy.version:
         # Another policy can make other values of the same facts.
         lets = {n: let for n, let in _shown_lets(action, ruling).items() if "now" not in let.inputs}
@@ -73,7 +82,7 @@ def _shown_lets(action: Action, ruling: Ruling) -> dict[str, Expression]:
     return dict(sorted({**action.lets, **theirs}.items()))
 
 
-def _new(findings: tuple[Finding, ...], ticket: Ticket) -> tuple[Finding, ...]:
+def _new(findings: tuple[Finding, ...], progress: DecisionState) -> tuple[Finding, ...]:
     """The findings of guards that had not failed when the review began."""
-    seen = {(f.rule, f.expected, f.effect) for f in ticket.decision.findings if not f.shadow}
+    seen = {(f.rule, f.expected, f.effect) for f in progress.decision.findings if not f.shadow}
     return tuple(f for f in findings if (f.rule, f.expected, f.effect) not in seen)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.decision import Finding, Reason
 from statelatch_sidecar.domain.values import Json, json_text
-from statelatch_sidecar.engine.conditions import Failure, reason_for
-from statelatch_sidecar.engine.scope import Busy, Scope, Unknown
+from statelatch_sidecar.engine.conditions import UnmetCondition, reason_for
+from statelatch_sidecar.engine.scope import Locked, Scope, Unknown
 from statelatch_sidecar.policy.cel import EvaluationError, sorted_keys
 from statelatch_sidecar.policy.expressions import Origin
 from statelatch_sidecar.policy.model import CHOSEN, Choice
@@ -16,20 +16,20 @@ from statelatch_sidecar.policy.shapes import Field, ListShape, ShapeError
 _SHOWN, _READ = 30, 1000
 
 
-def check_choice(choice: Choice, params: Json, scope: Scope) -> Failure | None:
+def check_choice(choice: Choice, params: Json, scope: Scope) -> UnmetCondition | None:
     name, shape = f"choices.{choice.param}", choice.shape
     given = _values_at(choice.fields, params, "")
     try:
         wrong = [(path, value) for path, value in given if not _is_among(choice, value, scope)]
         permitted = permitted_values(choice, scope, _READ) if wrong else None
-    except (Busy, Unknown) as error:
+    except (Locked, Unknown) as error:
         finding = Finding(name, f"`{choice.param}` could not be checked: {error}.", choice.param)
-        return Failure(reason_for(error), (finding,), getattr(error, "sources", ()))
+        return UnmetCondition(reason_for(error), (finding,), getattr(error, "sources", ()))
     except (EvaluationError, ShapeError):
         finding = Finding(
             name, f"The choices for `{choice.param}` are not known yet.", choice.param
         )
-        return Failure(Reason.GUARD_ERROR, (finding,), choice.sources)
+        return UnmetCondition(Reason.GUARD_ERROR, (finding,), choice.sources)
     paths = [path for path, value in wrong if shape.stored(value) not in (permitted or ())]
     if not paths:
         return None
@@ -39,7 +39,7 @@ def check_choice(choice: Choice, params: Json, scope: Scope) -> Failure | None:
         more = len(permitted) - _SHOWN
         expected = f"one of {shown}" + (f" and {more} more" if more > 0 else "")
     findings = [Finding(name, f"`{path}` must be {expected}.", path, expected) for path in paths]
-    return Failure(Reason.GUARD_FAILED, tuple(findings[: limits.FINDINGS]), choice.sources)
+    return UnmetCondition(Reason.GUARD_FAILED, tuple(findings[: limits.FINDINGS]), choice.sources)
 
 
 def permitted_values(choice: Choice, scope: Scope, limit: int) -> dict[Json, None] | None:
@@ -51,7 +51,7 @@ def permitted_values(choice: Choice, scope: Scope, limit: int) -> dict[Json, Non
             return None
         try:
             scope.require_known(site, None)
-        except (Busy, Unknown):
+        except (Locked, Unknown):
             return None
     values = choice.values.evaluate(scope)
     if not isinstance(values, list | dict):
@@ -65,7 +65,7 @@ def _is_among(choice: Choice, value: Json, scope: Scope) -> bool:
     scope.inputs[CHOSEN] = choice.shape.decode(value)
     try:
         return choice.contains is not None and choice.contains.holds(scope)
-    except (Busy, Unknown):
+    except (Locked, Unknown):
         raise
     except EvaluationError:
         return False

@@ -47,7 +47,7 @@ def is_blocked(session: SessionView, backend: Backend) -> bool:
 
 
 def let_through(work: Workspace, backend: Backend, decision_id: str, expire_us: int) -> None:
-    """If the probe is lost, another may go when its time is up."""
+    """Make a call the probe, unless the circuit is closed. Another may go when it times out."""
     circuit = work.session.agent.circuits.get(backend.name, _CLOSED)
     if circuit.state is not CircuitState.CLOSED:
         probing = Circuit(CircuitState.HALF_OPEN, circuit.failures, expire_us, decision_id)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.decision import Effect, Finding, Reason
 from statelatch_sidecar.engine.awaiting import AwaitingScope
-from statelatch_sidecar.engine.scope import Busy, Reads, Scope, Unknown
+from statelatch_sidecar.engine.scope import Locked, Reads, Scope, Unknown
 from statelatch_sidecar.policy.cel import EvaluationError
 from statelatch_sidecar.policy.model import Rule
 
@@ -18,7 +18,7 @@ from statelatch_sidecar.policy.model import Rule
 RULE_OBSERVER: ContextVar[Callable[[Rule, bool], None] | None] = ContextVar("rules", default=None)
 
 
-class Failure(Struct, frozen=True):
+class UnmetCondition(Struct, frozen=True):
     """A condition that did not hold."""
 
     # GUARD_FAILED when it was false. GUARD_ERROR, MISSING_FACT or BUSY when it had no value.
@@ -32,12 +32,12 @@ class Failure(Struct, frozen=True):
 
 
 def reason_for(error: Exception) -> Reason:
-    if isinstance(error, Busy):
+    if isinstance(error, Locked):
         return Reason.BUSY
     return Reason.MISSING_FACT if isinstance(error, Unknown) else Reason.GUARD_ERROR
 
 
-def check_rules(rules: Iterable[Rule], scope: Scope) -> list[Failure]:
+def check_rules(rules: Iterable[Rule], scope: Scope) -> list[UnmetCondition]:
     failures, observe = [], RULE_OBSERVER.get()
     for rule in rules:
         outer, scope.reads = scope.reads, {}
@@ -61,17 +61,19 @@ def check_rules(rules: Iterable[Rule], scope: Scope) -> list[Failure]:
     return failures
 
 
-def _failure(rule: Rule, scope: Scope, messages: list[str], error: Exception | None) -> Failure:
+def _failure(
+    rule: Rule, scope: Scope, messages: list[str], error: Exception | None
+) -> UnmetCondition:
     reason, effect, sources = Reason.GUARD_FAILED, rule.effect, rule.sources
     # One element that fails is enough, whatever a later one would turn out to be.
-    if error and not (messages and effect is Effect.DENY and isinstance(error, Busy | Unknown)):
+    if error and not (messages and effect is Effect.DENY and isinstance(error, Locked | Unknown)):
         reason, sources = reason_for(error), getattr(error, "sources", ()) or sources
         only_warns = effect is Effect.WARN and reason is not Reason.GUARD_ERROR
         effect = Effect.WARN if only_warns else Effect.DENY
         messages.insert(0, f"The rule `{rule.name}` could not be checked: {error}.")
     terms = ("", rule.require.text, effect, rule.mode.shadows(scope.session.identity))
     findings = [Finding(rule.name, message, *terms) for message in messages[: limits.FINDINGS]]
-    return Failure(reason, tuple(findings), sources, scope.reads, rule)
+    return UnmetCondition(reason, tuple(findings), sources, scope.reads, rule)
 
 
 def _test(rule: Rule, scope: Scope, messages: dict[str, None]) -> bool:
@@ -87,7 +89,7 @@ def _test(rule: Rule, scope: Scope, messages: dict[str, None]) -> bool:
 
 
 def _require_room(rule: Rule, scope: Scope) -> None:
-    """Raise `Busy` if the rule would not pass once the session's open grants have succeeded."""
+    """Raise `Locked` if the rule would not pass once the session's open grants have succeeded."""
     status = scope.session.status
     if running := [pending.action for pending in status.pending if not pending.review]:
         counts = Counter(status.successes) + Counter(running)
@@ -96,4 +98,4 @@ def _require_room(rule: Rule, scope: Scope) -> None:
         unmet: dict[str, None] = {}
         _test(rule, trial, unmet)
         if unmet:
-            raise Busy("it counts calls that have not ended")
+            raise Locked("it counts calls that have not ended")

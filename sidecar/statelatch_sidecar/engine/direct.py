@@ -14,7 +14,7 @@ from statelatch_sidecar.policy.cel import EvaluationError
 from statelatch_sidecar.policy.model import ADMIN, HOST, EntityType, Policy
 from statelatch_sidecar.policy.paths import cell_of
 from statelatch_sidecar.policy.problems import listing, suggest
-from statelatch_sidecar.policy.shapes import Reading
+from statelatch_sidecar.policy.reading import Reading
 
 
 def entity_named(policy: Policy, name: str, shared_key: str) -> EntityType:
@@ -93,7 +93,7 @@ def _check_writer(entity: EntityType, json_names: Iterable[str], writer: str) ->
 
 
 def _check_versions(work: Workspace, command: SetFields, names: Iterable[str]) -> None:
-    versions = work.session.entities.head(command.entity).field_versions
+    versions = work.session.entities.meta(command.entity).field_versions
     for name in names:
         current, expected = versions.get(name, 0), command.expected_versions.get(name, 0)
         if current != expected:

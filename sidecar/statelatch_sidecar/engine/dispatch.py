@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.commands import Command
-from statelatch_sidecar.domain.decision import Ticket
+from statelatch_sidecar.domain.decision import DecisionState
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import Kind, Record, Source
 from statelatch_sidecar.domain.state import State
@@ -33,6 +33,8 @@ _SOURCES = {
 
 
 class Policies(NamedTuple):
+    """The policy in effect, and those that open grants were issued under."""
+
     current: Policy
     # By version, the current one included. A grant settles under the one that issued it.
     known: Mapping[str, Policy]
@@ -44,21 +46,21 @@ class Result(Struct, frozen=True):
     records: tuple[Record, ...]
     # The session as the command left it.
     session: SessionView
-    ticket: Ticket | None = None
+    decision_state: DecisionState | None = None
     duplicate: bool = False
     conflict: bool = False
 
 
 def decide(policies: Policies, state: State, command: Command, actor: str, now_us: int) -> Result:
-    """Raises `CallError`, or `NotLoaded` from a state that is only a cache."""
+    """Run one command. Raises `CallError`, or `NotLoaded` from a state that is only a cache."""
     work = workspace_for(policies, state, command, now_us)
     work.begin(command, actor, _source(command))
-    ticket, duplicate, conflict = None, False, False
+    progress, duplicate, conflict = None, False, False
     if isinstance(command, commands.Request):
-        ticket, duplicate = _request(work, command)
+        progress, duplicate = _request(work, command)
     elif isinstance(command, commands.FollowUp):
         duplicate, conflict = _follow_up(work, policies.known, command)
-        ticket = work.ticket(command.decision_id)
+        progress = work.decision_state(command.decision_id)
     elif isinstance(command, commands.Open):
         sessions.open_session(work, command, exists=bool(state.session(command.session_id)))
     elif isinstance(command, commands.Close):
@@ -69,7 +71,7 @@ def decide(policies: Policies, state: State, command: Command, actor: str, now_u
         work.record(Kind.ALERT, message=command.message)
     elif isinstance(command, commands.GetEntity):
         direct.entity_named(work.policy, command.entity, command.shared_key)
-    return Result(tuple(work.records), work.session, ticket, duplicate, conflict)
+    return Result(tuple(work.records), work.session, progress, duplicate, conflict)
 
 
 def workspace_for(policies: Policies, state: State, command: Command, now_us: int) -> Workspace:
@@ -91,9 +93,9 @@ def workspace_for(policies: Policies, state: State, command: Command, now_us: in
     return work
 
 
-def _request(work: Workspace, command: commands.Request) -> tuple[Ticket | None, bool]:
-    """Return the request's ticket, and whether the request is a repeat."""
-    if command.decision_id and (earlier := work.ticket(command.decision_id)):
+def _request(work: Workspace, command: commands.Request) -> tuple[DecisionState | None, bool]:
+    """Return the request's decision state, and whether the request is a repeat."""
+    if command.decision_id and (earlier := work.decision_state(command.decision_id)):
         if _as_sent(earlier.request) != _as_sent(command):
             message = f"request id `{command.request_id}` was used before with other content"
             advice = "repeat it unchanged, or use a new id"
@@ -104,7 +106,7 @@ def _request(work: Workspace, command: commands.Request) -> tuple[Ticket | None,
             call = read_call(work.policy, command, work.session.identity)
             decision = propose(work, Proposal(command, call, counts=not command.validate_only))
             if command.validate_only:
-                return Ticket(command, decision), False
+                return DecisionState(command, decision), False
         case commands.SendEvent():
             events.send_event(work, command)
         case commands.SetFields():
@@ -113,7 +115,7 @@ def _request(work: Workspace, command: commands.Request) -> tuple[Ticket | None,
             holds.resume(work, command)
         case _:
             assert_never(command)
-    return work.ticket(command.decision_id), False
+    return work.decision_state(command.decision_id), False
 
 
 def _as_sent(command: commands.Request) -> commands.Request:
@@ -126,19 +128,19 @@ def _follow_up(
     work: Workspace, policies: Mapping[str, Policy], command: commands.FollowUp
 ) -> tuple[bool, bool]:
     """Return whether the command is a repeat, and whether it conflicts with a settlement."""
-    ticket = work.ticket(command.decision_id)
-    assert ticket
+    progress = work.decision_state(command.decision_id)
+    assert progress
     match command:
         case commands.Report():
-            return outcomes.report(work, policies, command, ticket)
+            return outcomes.report(work, policies, command, progress)
         case commands.Claim():
-            return reviews.claim(work, command, ticket), False
+            return reviews.claim(work, command, progress), False
         case commands.Withdraw():
-            return reviews.withdraw(work, ticket), False
+            return reviews.withdraw(work, progress), False
         case commands.Resolve():
-            return reviews.resolve(work, command, ticket), False
+            return reviews.resolve(work, command, progress), False
         case commands.Release():
-            return holds.release(work, policies, command, ticket), False
+            return holds.release(work, policies, command, progress), False
         case commands.GetDecision():
             return False, False
         case _:
@@ -149,9 +151,9 @@ def _session_id(state: State, command: Command) -> str:
     """Empty for a command that is about no session."""
     if not isinstance(command, commands.FollowUp):
         return getattr(command, "session_id", "")
-    ticket = state.ticket(command.decision_id)
-    if ticket and ticket.session_id:
-        return ticket.session_id
+    progress = state.decision_state(command.decision_id)
+    if progress and progress.session_id:
+        return progress.session_id
     if isinstance(command, commands.Release):
         raise holds.no_such_hold(command)
     message = f"there is no decision `{command.decision_id}`; use the id that Propose returned"

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.entities import Entities
-from statelatch_sidecar.domain.entity import Change, Head, cell_bytes
+from statelatch_sidecar.domain.entity import Change, EntityMeta, cell_bytes
 from statelatch_sidecar.domain.marks import Cell, Mark, Reset, covers
 from statelatch_sidecar.domain.values import Json, Path, within
 from statelatch_sidecar.policy.model import EntityType, Policy
@@ -31,7 +31,7 @@ class Edit(Entities):
         super().__init__(base.stored, base)
         self._base, self._policy, self._as_of = base, policy, as_of
         self.changes: list[Change] = []
-        self.new_heads: dict[str, Head] = {}
+        self.new_metas: dict[str, EntityMeta] = {}
         self.new_marks: dict[tuple[str, str, str | None], Mark] = {}
         # The fields in which a lookup would have replaced a newer fact with an older one.
         self.outdated: dict[str, None] = {}
@@ -60,24 +60,24 @@ class Edit(Entities):
         name, (field, key) = entity.name, cell_of(entity.shape, path)
         total = shifted(entity.shape, path, self.value(name, field, key), amount)
         self._write(entity, path, total, cause, True)
-        if field not in (reservable := self.heads[name].reservable):
-            self.rehead(name, reservable=(*reservable, field))
+        if field not in (reservable := self.metas[name].reservable):
+            self.update_meta(name, reservable=(*reservable, field))
 
     def heeds_shifts(self, name: str, field: str | None) -> bool:
         """Whether it matters if a write shifts a field, or any field, or else replaces it."""
-        head = self._base.head(name)
-        if head.reserved or (head.reservable if field is None else field in head.reservable):
+        meta = self._base.meta(name)
+        if meta.reserved or (meta.reservable if field is None else field in meta.reservable):
             return True
-        return field is not None and not self.is_since(name, head.acted_on.get(field, 0))
+        return field is not None and not self.is_since(name, meta.acted_on.get(field, 0))
 
-    def rehead(self, name: str, **members: Any) -> None:
-        """Replace members of an entity's head. One edit raises its version once."""
-        if (head := self.new_heads.get(name)) is None:
-            head = self._base.head(name)
-            members["version"] = head.version + 1
-            if head.shared_key and not head.entry_counts and self.stored[name].fields:
+    def update_meta(self, name: str, **members: Any) -> None:
+        """Replace members of an entity's metadata. One edit raises its version once."""
+        if (meta := self.new_metas.get(name)) is None:
+            meta = self._base.meta(name)
+            members["version"] = meta.version + 1
+            if meta.shared_key and not meta.entry_counts and self.stored[name].fields:
                 members.setdefault("entry_counts", self._counted(name))
-        self.heads[name] = self.new_heads[name] = replace(head, **members)
+        self.metas[name] = self.new_metas[name] = replace(meta, **members)
 
     def remark(self, name: str, cell: Cell, **members: Any) -> None:
         """Replace members of a cell's mark."""
@@ -85,7 +85,9 @@ class Edit(Entities):
         if (new := replace(old, **members)) != old:
             self.marks[name, *cell] = self.new_marks[name, *cell] = new
             self.marked.add(name)
-            self.rehead(name, mark_count=self.head(name).mark_count + old.is_blank - new.is_blank)
+            self.update_meta(
+                name, mark_count=self.meta(name).mark_count + old.is_blank - new.is_blank
+            )
 
     def note_supplied(self, entity: EntityType, top: Field, key: str | None, part: str) -> None:
         """Mark a cell that a rule awaits as supplied, unless its value shows that."""
@@ -96,7 +98,7 @@ class Edit(Entities):
             self.remark(name, (field, key), supplied=tuple(sorted(parts)))
 
     def next_version(self, name: str) -> int:
-        return self._base.head(name).version + 1
+        return self._base.meta(name).version + 1
 
     def is_since(self, name: str, version: int) -> bool:
         """Whether what this edit writes is no older than a version of an entity."""
@@ -106,11 +108,11 @@ class Edit(Entities):
         """Raise `WriteError` unless what was written obeys the size limit and its field rules."""
         policy, limit = self._policy, limits.ENTITY_BYTES
         for name, written in self._written.items():
-            entity, head = policy.entities[name], self.head(name)
-            if head.size_bytes > limit and not entity.shared_by:
-                if head.size_bytes > self._base.head(name).size_bytes:
+            entity, meta = policy.entities[name], self.meta(name)
+            if meta.size_bytes > limit and not entity.shared_by:
+                if meta.size_bytes > self._base.meta(name).size_bytes:
                     raise WriteError(_TOO_LARGE.format(name, limit))
-            elif head.size_bytes > limit:
+            elif meta.size_bytes > limit:
                 # A shared entity is read cell by cell, so only a cell has a limit.
                 for change in self.changes:
                     if change.entity == name and cell_bytes(change.key, change.new) > limit:
@@ -152,20 +154,20 @@ class Edit(Entities):
         rivals = top.rivals if value is not None else ()
         for rival in rivals:
             self._put(entity, entity.shape.by_json_name[rival], None, None, cause, shifts)
-        head = self.head(name)
-        if top.name in entity.once and value is not None and field not in head.field_versions:
-            self.rehead(name, field_versions={**head.field_versions, field: 1})
+        meta = self.meta(name)
+        if top.name in entity.once and value is not None and field not in meta.field_versions:
+            self.update_meta(name, field_versions={**meta.field_versions, field: 1})
         if self._as_of is None:
             # Even a write that changes nothing is newer than the result of an open lookup.
-            acted = dict.fromkeys((field, *rivals), head.version + (name not in self.new_heads))
+            acted = dict.fromkeys((field, *rivals), meta.version + (name not in self.new_metas))
             deletes = top.is_map and (len(path) == 1 or value is None)
-            deleted_from = head.deleted_from | acted if deletes else head.deleted_from
-            self.rehead(name, acted_on=head.acted_on | acted, deleted_from=deleted_from)
+            deleted_from = meta.deleted_from | acted if deletes else meta.deleted_from
+            self.update_meta(name, acted_on=meta.acted_on | acted, deleted_from=deleted_from)
 
     def _put(
         self, entity: EntityType, top: Field, key: str | None, new: Json, cause: str, shifts: bool
     ) -> None:
-        name, field, base = entity.name, top.json_name, self._base.head(entity.name)
+        name, field, base = entity.name, top.json_name, self._base.meta(entity.name)
         zero = top.zero if key is None else None
         old, new = self.value(name, field, key), None if new == zero else new
         if old == new:
@@ -180,17 +182,17 @@ class Edit(Entities):
         if top.name in entity.once and field in base.field_versions:
             raise WriteError(f"`{name}.{field}` may be written only once")
         self.cells.setdefault((name, field), {})[key] = new
-        head, version = self.new_heads.get(name, base), base.field_versions.get(field, 0) + 1
-        size_bytes = head.size_bytes + cell_bytes(key, new) - cell_bytes(key, old)
-        self.rehead(
-            name, field_versions={**head.field_versions, field: version}, size_bytes=size_bytes
+        meta, version = self.new_metas.get(name, base), base.field_versions.get(field, 0) + 1
+        size_bytes = meta.size_bytes + cell_bytes(key, new) - cell_bytes(key, old)
+        self.update_meta(
+            name, field_versions={**meta.field_versions, field: version}, size_bytes=size_bytes
         )
-        counts = self.heads[name].entry_counts
+        counts = self.metas[name].entry_counts
         if base.shared_key and key is not None:
             count = counts.get(field, 0) + (old is None) - (new is None)
-            self.rehead(name, entry_counts={**counts, field: count})
+            self.update_meta(name, entry_counts={**counts, field: count})
         elif field in counts:
-            self.rehead(name, entry_counts={f: n for f, n in counts.items() if f != field})
+            self.update_meta(name, entry_counts={f: n for f, n in counts.items() if f != field})
         secrets = top.secrets if key is None or not top.secrets else within(top.secrets, key)
         place = (name, field, version, cause, key)
         self.changes.append(Change(*place, old, new, base.shared_key, zero, secrets, top.secret))
@@ -200,7 +202,7 @@ class Edit(Entities):
         name, (field, key) = entity.name, cell_of(entity.shape, path)
         if f"{name}.{field}" in self.outdated:
             return
-        base, version = self._base.head(name), self.next_version(name)
+        base, version = self._base.meta(name), self.next_version(name)
         is_newest = self.is_since(name, base.acted_on.get(field, 0))
         for mark in self.marks_over(name, field, key, entity.shape.by_json_name[field].is_map):
             recent = [gap for gap in mark.gaps if self.is_since(name, gap.version)]

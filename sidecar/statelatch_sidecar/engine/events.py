@@ -12,10 +12,12 @@ from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.inputs import read_data, usable_data
 from statelatch_sidecar.policy.model import Event, Policy
 from statelatch_sidecar.policy.problems import listing, suggest
-from statelatch_sidecar.policy.shapes import Reading
+from statelatch_sidecar.policy.reading import Reading
 
 
 class _Refused(Exception):
+    """An event that is denied."""
+
     def __init__(self, reason: Reason, *findings: Finding) -> None:
         self.reason = reason
         self.findings = findings

@@ -93,7 +93,7 @@ def _message(ruling: Ruling) -> str:
 def _open_grant(work: Workspace, proposal: Proposal, ruling: Ruling) -> Grant:
     command, action, session = proposal.command, proposal.call.action, work.session
     if ruling.findings:
-        # A let that was `Busy` for the rules has a value for a call that goes ahead.
+        # A let that was `Locked` for the rules has a value for a call that goes ahead.
         work.forget_lets()
     lets = let_facts(work, action.kept_lets) if action and action.kept_lets else ()
     reserved = ruling.reserved
@@ -135,6 +135,8 @@ def _open_review(work: Workspace, proposal: Proposal, ruling: Ruling) -> Review:
     assert action
     review = review_of(work, action, ruling)
     terms = (proposal.command.decision_id, action.name, review.time_us, review.expire_us)
-    pending = Pending(*terms, action.lookup, review=True, hold_count=session.standing.hold_count)
+    pending = Pending(
+        *terms, action.lookup, review=True, hold_count=session.subject_state.hold_count
+    )
     work.update(pending=(*session.status.pending, pending))
     return review

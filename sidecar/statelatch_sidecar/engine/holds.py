@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain.commands import Release, Resume
-from statelatch_sidecar.domain.decision import Effect, Finding, Ticket, Verdict
+from statelatch_sidecar.domain.decision import DecisionState, Effect, Finding, Verdict
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.session import Hold, HoldCause
@@ -19,21 +19,21 @@ _NOT_PAUSED = Finding("agent", "The agent was not paused.", effect=Effect.WARN)
 
 
 def release(
-    work: Workspace, policies: Mapping[str, Policy], command: Release, ticket: Ticket
+    work: Workspace, policies: Mapping[str, Policy], command: Release, progress: DecisionState
 ) -> bool:
-    """Returns whether this is a repeat."""
-    if any(act.command == command for act in ticket.releases):
+    """Return whether this is a repeat."""
+    if any(act.command == command for act in progress.releases):
         return True
-    hold = _find(work, command, ticket)
+    hold = _find(work, command, progress)
     _check(work, command, hold)
-    decision_id, action = hold.decision_id, ticket.decision.action
+    decision_id, action = hold.decision_id, progress.decision.action
 
     work.lift(hold, f"Released. {command.comment}".strip())
     work.update(corrections=0)
     work.set_strikes(())
     body: dict[str, Any] = {}
     if command.succeeded is not None:
-        settling = Settling(work, policies, ticket)
+        settling = Settling(work, policies, progress)
         body = {"settlement": settling.by_person(command), "withhold": settling.withhold}
     if command.state in work.session.policy.exits:
         work.move(command.state)
@@ -46,7 +46,7 @@ def release(
 
 
 def resume(work: Workspace, command: Resume) -> None:
-    """It is recorded even with no pause to lift, so that its repeat cannot lift a later one."""
+    """Lift the agent's pause. With none it is still recorded, so a repeat lifts no later one."""
     agent = work.session.agent
     work.set(agent=replace(agent, trips_us=(), paused=False) if agent.paused else agent)
     findings = () if agent.paused else (_NOT_PAUSED,)
@@ -55,17 +55,17 @@ def resume(work: Workspace, command: Resume) -> None:
     work.record(Kind.RESUME, command.decision_id, decision=decision)
 
 
-def _find(work: Workspace, command: Release, ticket: Ticket) -> Hold:
+def _find(work: Workspace, command: Release, progress: DecisionState) -> Hold:
     for hold in work.session.status.holds:
         if hold.hold_id == command.hold_id:
             return hold
-    for act in ticket.releases:
+    for act in progress.releases:
         if isinstance(act.command, Release) and act.command.hold_id == command.hold_id:
             message = f"`{act.actor}` has already released it"
             raise CallError(Cause.ALREADY_RESOLVED, message, actor=act.actor)
-    was_unknown = command.hold_id.endswith(HoldCause.UNKNOWN_OUTCOME) and ticket.unknowns
-    if was_unknown and ticket.settlement and ticket.settled:
-        message = f"a report has already settled the outcome as {ticket.settlement.outcome}"
+    was_unknown = command.hold_id.endswith(HoldCause.UNKNOWN_OUTCOME) and progress.unknowns
+    if was_unknown and progress.settlement and progress.settled:
+        message = f"a report has already settled the outcome as {progress.settlement.outcome}"
         raise CallError(Cause.ALREADY_RESOLVED, message)
     raise no_such_hold(command)
 

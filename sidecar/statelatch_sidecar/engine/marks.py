@@ -17,7 +17,7 @@ from statelatch_sidecar.policy.plans import RESULT_INPUTS
 from statelatch_sidecar.policy.shapes import ShapeError
 
 
-class Place(NamedTuple):
+class WritePlace(NamedTuple):
     """A place that a write may change. A path that stops short of a key stands for every key."""
 
     entity: EntityType
@@ -25,7 +25,7 @@ class Place(NamedTuple):
     write: Write
 
 
-def footprint(steps: Iterable[Step], scope: Scope) -> Iterator[Place]:
+def footprint(steps: Iterable[Step], scope: Scope) -> Iterator[WritePlace]:
     """Every place that the steps could write, whatever their missing inputs turn out to be."""
     for step in steps:
         for _ in _rounds(step, scope):
@@ -36,12 +36,12 @@ def footprint(steps: Iterable[Step], scope: Scope) -> Iterator[Place]:
                 yield from places_of(write, write.target.fixed_path(scope))
 
 
-def places_of(write: Write, path: Path) -> list[Place]:
+def places_of(write: Write, path: Path) -> list[WritePlace]:
     """The places that a write at a path changes: its own, and its rivals in a oneof."""
     entity = write.target.entity
     whole = [(name,) for name in entity.shape.by_json_name]
     paths = [path, *displaced(entity.shape, path)] if path else whole
-    return [Place(entity, each, write) for each in paths]
+    return [WritePlace(entity, each, write) for each in paths]
 
 
 def take_locks(work: Workspace, steps: Iterable[Step]) -> tuple[Lock, ...]:
@@ -67,14 +67,14 @@ def release_locks(work: Workspace, locks: Iterable[Lock]) -> None:
 
 
 def add_gaps(
-    edit: Edit, places: Iterable[Place], source: str, scope: Scope, decision_id: str = ""
+    edit: Edit, places: Iterable[WritePlace], source: str, scope: Scope, decision_id: str = ""
 ) -> list[str]:
     """Make some places unknown, and return the names of their fields."""
     names: dict[str, None] = {}
     call = call_digest(*scope.retry_of) if scope.retry_of else ""
     for entity, path, write in places:
         top, cell = entity.shape.by_json_name[path[0]], cell_of(entity.shape, path)
-        if top.name in entity.once and path[0] in edit.head(entity.name).field_versions:
+        if top.name in entity.once and path[0] in edit.meta(entity.name).field_versions:
             continue
         # No second call makes up for a count that the first has missed.
         version = edit.next_version(entity.name)
@@ -100,7 +100,9 @@ def leave_gaps(
     return names
 
 
-def close_gaps(edit: Edit, places: Iterable[Place], closes: Callable[[str, Gap], bool]) -> None:
+def close_gaps(
+    edit: Edit, places: Iterable[WritePlace], closes: Callable[[str, Gap], bool]
+) -> None:
     """Close the gaps in some places that pass a test, which is also told the entity's name."""
     for entity, path, _ in places:
         cell = cell_of(entity.shape, path)

@@ -22,7 +22,7 @@ def moves_of(policy: Policy, status: Status) -> list[str]:
 
 
 def migrate(work: Workspace) -> None:
-    """Its counts, holds, grants and reviews all stay: nothing that it did has changed."""
+    """Rename a session's state and actions. Its counts, holds, grants and reviews all stay."""
     policy, status = work.policy, work.session.status
     if not (moves := moves_of(policy, status)):
         return

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from statelatch_sidecar.domain.commands import Expire, Report
-from statelatch_sidecar.domain.decision import Reason, Ticket
+from statelatch_sidecar.domain.decision import DecisionState, Reason
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import SIDECAR, Kind, Source
 from statelatch_sidecar.engine import circuits
@@ -13,10 +13,10 @@ from statelatch_sidecar.policy.model import Policy
 
 
 def report(
-    work: Workspace, policies: Mapping[str, Policy], command: Report, ticket: Ticket
+    work: Workspace, policies: Mapping[str, Policy], command: Report, progress: DecisionState
 ) -> tuple[bool, bool]:
     """Return whether the report is a repeat, and whether it conflicts with the settlement."""
-    grant, decision_id, name = ticket.grant, command.decision_id, ticket.decision.action
+    grant, decision_id, name = progress.grant, command.decision_id, progress.decision.action
     if grant is None:
         message = f"decision {decision_id} gave no grant, so there is nothing to report"
         raise CallError(Cause.NO_GRANT, f"{message}; run an action only on VERDICT_ALLOW")
@@ -24,12 +24,12 @@ def report(
         message = f"the sidecar runs `{name}`, and only its backend can answer"
         raise CallError(Cause.NO_GRANT, message)
     # However it is worded, and whatever has been learnt since, a second `unknown` is no news.
-    unknown_again = ticket.unknowns and command.unknown is not None
-    if command in (ticket.report, *ticket.unknowns) or unknown_again:
+    unknown_again = progress.unknowns and command.unknown is not None
+    if command in (progress.report, *progress.unknowns) or unknown_again:
         return True, False
-    settling = Settling(work, policies, ticket)
-    if (settled := ticket.settlement) and ticket.settled:
-        if command in ticket.conflicts:
+    settling = Settling(work, policies, progress)
+    if (settled := progress.settlement) and progress.settled:
+        if command in progress.conflicts:
             return True, True
         message = f"`{name}` was settled as {settled.outcome}, and a later report differs."
         work.record(Kind.ALERT, decision_id, name, message=message, withhold=settling.withhold)
@@ -49,7 +49,7 @@ def catch_up(work: Workspace, policies: Mapping[str, Policy]) -> None:
     """
     session, was_held, is_due = work.session, False, False
     for pending in session.status.pending:
-        was_held |= pending.review and pending.hold_count != session.standing.hold_count
+        was_held |= pending.review and pending.hold_count != session.subject_state.hold_count
         is_due |= pending.expire_us <= session.now_us
     if not (was_held or is_due):
         return
@@ -61,9 +61,9 @@ def catch_up(work: Workspace, policies: Mapping[str, Policy]) -> None:
             message = f"The review ended because {why} in time."
             work.end_review(first.decision_id, Reason.REVIEW_EXPIRED, message)
             continue
-        ticket, message = work.ticket(first.decision_id), "No report came in time."
-        assert ticket
-        unknown = Settling(work, policies, ticket).unknown(message)
+        progress, message = work.decision_state(first.decision_id), "No report came in time."
+        assert progress
+        unknown = Settling(work, policies, progress).unknown(message)
         work.record(
             Kind.OUTCOME, first.decision_id, first.action, settlement=unknown, message=message
         )

@@ -35,7 +35,7 @@ from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy import advice
 from statelatch_sidecar.policy.advice import WAIT_FOR_PERSON
 from statelatch_sidecar.policy.problems import closest
-from statelatch_sidecar.policy.shapes import Reading
+from statelatch_sidecar.policy.reading import Reading
 
 Check = Callable[[Workspace, Proposal], Ruling | None]
 Adjustment = Callable[[Workspace, Proposal, Ruling], Ruling]

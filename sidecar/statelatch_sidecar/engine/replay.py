@@ -20,12 +20,12 @@ def as_if_run(policies: Policies, state: State, command: Propose, now_us: int) -
     If the call has been decided before, its review ends, and it is not counted a second time.
     """
     work = workspace_for(policies, state, command, now_us)
-    is_new = work.ticket(command.decision_id) is None
+    is_new = work.decision_state(command.decision_id) is None
     work.close(command.decision_id)
     work.begin(command, SIDECAR, Source.MODEL)
     call = read_call(work.policy, command, work.session.identity)
     propose(work, Proposal(command, call, ran=True, counts=is_new))
-    return Result(tuple(work.records), work.session, work.ticket(command.decision_id))
+    return Result(tuple(work.records), work.session, work.decision_state(command.decision_id))
 
 
 def carry_on(
@@ -37,9 +37,9 @@ def carry_on(
     work = Workspace(policies.current, state, session, now_us)
     for hold in session.status.holds:
         work.lift(hold, "The recording went on.")
-        ticket = work.ticket(hold.decision_id)
-        if hold.cause is HoldCause.UNKNOWN_OUTCOME and ticket and ticket.grant:
-            release_locks(work, ticket.grant.locks)
+        progress = work.decision_state(hold.decision_id)
+        if hold.cause is HoldCause.UNKNOWN_OUTCOME and progress and progress.grant:
+            release_locks(work, progress.grant.locks)
     work.update(corrections=0)
     work.set_strikes(())
     if resumes:

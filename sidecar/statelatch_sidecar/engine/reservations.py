@@ -36,30 +36,30 @@ def reserve(action: Action, scope: Scope) -> tuple[Edit, tuple[Reservation, ...]
         if scope.heeds_locks and entity.name in edit.marked:
             scope.require_known(target.site, cell_of(entity.shape, path)[1])
         edit.add(entity, path, amount, f"{action.name}.reserve")
-        version = edit.heads[entity.name].version
+        version = edit.metas[entity.name].version
         taken.append(Reservation(entity.name, path, amount, target.secret, version))
     edit.check()
     return edit, tuple(taken)
 
 
 def end_reservations(work: Workspace, grant: Grant, decision_id: str, *, give_back: bool) -> None:
-    """A return only undoes a write, so no field rule can refuse it."""
+    """End a grant's reservations. A return only undoes a write, so no field rule refuses it."""
     if not give_back and grant.reservations[0].version:
         return
     edit = Edit(work.session.entities, work.policy)
     for reservation in grant.reservations:
         entity, path = work.policy.entities[reservation.entity], reservation.path
-        head, (field, key) = work.session.entities.head(entity.name), cell_of(entity.shape, path)
+        meta, (field, key) = work.session.entities.meta(entity.name), cell_of(entity.shape, path)
         resets = (
             r for mark in edit.marks_over(entity.name, field, key, False) for r in mark.resets
         )
         stands = not any(covers(r.path, path) and r.version > reservation.version for r in resets)
         if not reservation.version:
-            stands &= path in head.reserved.get(decision_id, ())
+            stands &= path in meta.reserved.get(decision_id, ())
             others = {
-                other: paths for other, paths in head.reserved.items() if other != decision_id
+                other: paths for other, paths in meta.reserved.items() if other != decision_id
             }
-            edit.rehead(entity.name, reserved=others)
+            edit.update_meta(entity.name, reserved=others)
         if give_back and stands and reservation.amount:
             # An unsigned number may have been shifted below the amount.
             with suppress(ShapeError):

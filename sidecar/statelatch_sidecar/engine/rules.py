@@ -2,10 +2,10 @@
 
 from statelatch_sidecar.domain.decision import Effect, Finding, Reason, Shadow, Verdict
 from statelatch_sidecar.engine.choices import check_choice
-from statelatch_sidecar.engine.conditions import Failure, check_rules, reason_for
+from statelatch_sidecar.engine.conditions import UnmetCondition, check_rules, reason_for
 from statelatch_sidecar.engine.reservations import RESERVE_ERRORS, reserve
 from statelatch_sidecar.engine.ruling import Proposal, Ruling, correction
-from statelatch_sidecar.engine.scope import Busy, Reads, Scope, Unknown
+from statelatch_sidecar.engine.scope import Locked, Reads, Scope, Unknown
 from statelatch_sidecar.engine.steps import step_finding
 from statelatch_sidecar.policy import advice
 from statelatch_sidecar.policy.cel import EvaluationError
@@ -91,20 +91,20 @@ def _require_terms(action: Action, scope: Scope) -> None:
             scope.let(name, let)
         except EvaluationError as error:
             # A lookup may be the way to learn the value, and any other error is its steps' to tell.
-            if isinstance(error, Busy) or (isinstance(error, Unknown) and not action.lookup):
+            if isinstance(error, Locked) or (isinstance(error, Unknown) and not action.lookup):
                 raise
     for site in scope.policy.sent_sites(action) if action.binding else ():
         scope.require_known(site, None)
 
 
-def _failure_of_terms(action: Action, error: Exception) -> Failure:
+def _failure_of_terms(action: Action, error: Exception) -> UnmetCondition:
     finding = step_finding(f"{action.name}.reserve", error)
-    if isinstance(error, Busy | Unknown):
+    if isinstance(error, Locked | Unknown):
         finding = Finding("facts", f"`{action.name}` cannot run yet: {error}.")
-    return Failure(reason_for(error), (finding,), getattr(error, "sources", ()))
+    return UnmetCondition(reason_for(error), (finding,), getattr(error, "sources", ()))
 
 
-def _verdict(failures: list[Failure]) -> tuple[Verdict, Reason | None]:
+def _verdict(failures: list[UnmetCondition]) -> tuple[Verdict, Reason | None]:
     """Deny outranks review, so nobody is asked to approve what could not run."""
     if not failures:
         return Verdict.ALLOW, None
@@ -116,7 +116,11 @@ def _verdict(failures: list[Failure]) -> tuple[Verdict, Reason | None]:
 
 
 def _next_step(
-    action: Action, verdict: Verdict, reason: Reason | None, failures: list[Failure], scope: Scope
+    action: Action,
+    verdict: Verdict,
+    reason: Reason | None,
+    failures: list[UnmetCondition],
+    scope: Scope,
 ) -> str:
     if verdict is Verdict.ALLOW:
         return ""
@@ -135,7 +139,7 @@ def _next_step(
     return f"{next_step} {advice.allowed_now(policy, state)}"
 
 
-def _way_to_facts(action: Action, failures: list[Failure], scope: Scope) -> str:
+def _way_to_facts(action: Action, failures: list[UnmetCondition], scope: Scope) -> str:
     policy, state = scope.policy, scope.session.status.state
     ways: dict[str, None] = {}
     for failure in failures:

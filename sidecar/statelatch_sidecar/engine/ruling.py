@@ -5,7 +5,14 @@ from typing import Any
 from msgspec import Struct
 
 from statelatch_sidecar.domain.commands import Propose
-from statelatch_sidecar.domain.decision import Finding, Reason, Reservation, Shadow, Ticket, Verdict
+from statelatch_sidecar.domain.decision import (
+    DecisionState,
+    Finding,
+    Reason,
+    Reservation,
+    Shadow,
+    Verdict,
+)
 from statelatch_sidecar.engine.edit import Edit
 from statelatch_sidecar.engine.scope import Reads
 from statelatch_sidecar.policy.calls import Call
@@ -17,7 +24,7 @@ class Proposal(Struct, frozen=True):
     command: Propose
     call: Call
     # The approved review, when the host is claiming one.
-    approval: Ticket | None = None
+    approval: DecisionState | None = None
     # The call is known to have run, so it gets a grant to settle whatever its verdict.
     ran: bool = False
     # Whether it counts towards the session's breakers.

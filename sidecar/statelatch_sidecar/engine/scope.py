@@ -30,14 +30,14 @@ class Unknown(EvaluationError):
         self.sources = sources
 
 
-class Busy(EvaluationError):
+class Locked(EvaluationError):
     """An expression read something that an unsettled grant may change."""
 
 
 class Scope:
     """The frame in which expressions run. It changes nothing of the session."""
 
-    # Whether reading a locked cell raises `Busy`.
+    # Whether reading a locked cell raises `Locked`.
     heeds_locks = False
 
     def __init__(self, session: SessionView, **inputs: Value) -> None:
@@ -84,14 +84,14 @@ class Scope:
         return MessageValue(site.shape, members)
 
     def require_known(self, site: Site, key: str | None) -> None:
-        """Raise `Busy` or `Unknown` unless a rule may rest on what the site reads."""
+        """Raise `Locked` or `Unknown` unless a rule may rest on what the site reads."""
         assert site.shape
         entities = self.session.entities
         for field in (site.field,) if site.field else site.shape.fields.values():
             path = f"{site.name}.{field.name}"
             marks = entities.marks_over(site.name, field.json_name, key, field.is_map)
             if self.heeds_locks and any(mark.locks for mark in marks):
-                raise Busy(f"another call that may change `{path}` has not ended")
+                raise Locked(f"another call that may change `{path}` has not ended")
             # An entry that was written after its whole map became unknown is known.
             written = max((m.written for m in marks if key is not None and m.key == key), default=0)
             for is_cell, gap in [(m.key is not None, gap) for m in marks for gap in m.gaps]:

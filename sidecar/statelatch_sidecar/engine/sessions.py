@@ -6,7 +6,7 @@ from statelatch_sidecar.domain.commands import Command, GetEntity, Open, SetFiel
 from statelatch_sidecar.domain.entities import Entities
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import Kind
-from statelatch_sidecar.domain.session import Agent, Identity, Session, Standing, Status
+from statelatch_sidecar.domain.session import Agent, Identity, Session, Status, SubjectState
 from statelatch_sidecar.engine.scope import Scope
 from statelatch_sidecar.engine.view import SessionView
 from statelatch_sidecar.engine.workspace import Workspace
@@ -62,7 +62,9 @@ def bound(policy: Policy, identity: Identity, required: bool) -> Identity:
 def shared_keys(policy: Policy, identity: Identity) -> dict[str, str]:
     """The keys that a policy gives an identity. One that is empty or missing is left out."""
     status, keys = Status(policy.initial, 0), {}
-    session = SessionView(policy, 0, identity, status, "", (), Entities({}), Standing(), Agent())
+    session = SessionView(
+        policy, 0, identity, status, "", (), Entities({}), SubjectState(), Agent()
+    )
     for name, entity in policy.entities.items():
         try:
             key = entity.shared_by and entity.shared_by.evaluate(Scope(session))

@@ -3,7 +3,14 @@
 from collections.abc import Mapping
 
 from statelatch_sidecar.domain.commands import Propose, Release, Report
-from statelatch_sidecar.domain.decision import Effect, Finding, Outcome, Settlement, Ticket, Verdict
+from statelatch_sidecar.domain.decision import (
+    DecisionState,
+    Effect,
+    Finding,
+    Outcome,
+    Settlement,
+    Verdict,
+)
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.marks import call_digest
 from statelatch_sidecar.domain.record import Kind
@@ -32,10 +39,12 @@ _SUCCEEDED = Settlement(Outcome.SUCCEEDED)
 class Settling:
     """The settlement of one grant. It sets the workspace's scope to the grant's terms."""
 
-    def __init__(self, work: Workspace, policies: Mapping[str, Policy], ticket: Ticket) -> None:
-        grant, decision, request = ticket.grant, ticket.decision, ticket.request
+    def __init__(
+        self, work: Workspace, policies: Mapping[str, Policy], progress: DecisionState
+    ) -> None:
+        grant, decision, request = progress.grant, progress.decision, progress.request
         assert grant and isinstance(request, Propose)
-        self._work, self._ticket, self._grant = work, ticket, grant
+        self._work, self._decision_state, self._grant = work, progress, grant
         self._decision_id = request.decision_id
         self._release: Release | None = None
         policy = policies[grant.policy_version]
@@ -156,7 +165,7 @@ class Settling:
             was_open = True
         if grant.locks and (was_open or self._release):
             marks.release_locks(work, grant.locks)
-        if self._ticket.unknowns:
+        if self._decision_state.unknowns:
             edit, places = (
                 Edit(work.session.entities, work.policy),
                 marks.footprint(self._doubtful_steps(), work),
@@ -198,7 +207,7 @@ class Settling:
     def _make_up(self, steps: tuple[Step, ...], edit: Edit) -> None:
         """Close the gaps that the same lookup left earlier: this result takes that one's place."""
         self._forget_result()
-        call = call_digest(self._grant.action, self._ticket.decision.params)
+        call = call_digest(self._grant.action, self._decision_state.decision.params)
         places = marks.footprint(steps, self._work)
         marks.close_gaps(edit, places, lambda e, g: g.call == call and edit.is_since(e, g.version))
 

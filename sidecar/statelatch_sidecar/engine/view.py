@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from statelatch_sidecar.domain.entities import Entities
 from statelatch_sidecar.domain.entity import Entity
-from statelatch_sidecar.domain.session import Agent, Hold, Identity, Pending, Standing, Status
+from statelatch_sidecar.domain.session import Agent, Hold, Identity, Pending, Status, SubjectState
 from statelatch_sidecar.policy.model import Policy
 
 
@@ -18,15 +18,15 @@ class SessionView(Struct, frozen=True):
     fingerprint: str
     user_messages: tuple[str, ...]
     entities: Entities
-    standing: Standing
+    subject_state: SubjectState
     agent: Agent
 
     @property
     def holds(self) -> tuple[Hold, ...]:
         """The session's own holds, then those of its subject's other sessions."""
-        if not self.standing.holds:
+        if not self.subject_state.holds:
             return self.status.holds
-        others = (hold for hold in self.standing.holds if hold not in self.status.holds)
+        others = (hold for hold in self.subject_state.holds if hold not in self.status.holds)
         return (*self.status.holds, *others)
 
     @property
@@ -40,7 +40,7 @@ class SessionView(Struct, frozen=True):
 
     @property
     def strikes(self) -> tuple[str, ...]:
-        return self.standing.strikes if self.counts_by_subject else self.status.strikes
+        return self.subject_state.strikes if self.counts_by_subject else self.status.strikes
 
     @property
     def finished(self) -> bool:

@@ -5,11 +5,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain.commands import Command
-from statelatch_sidecar.domain.decision import Decision, Finding, Reason, Ticket, Verdict
+from statelatch_sidecar.domain.decision import Decision, DecisionState, Finding, Reason, Verdict
 from statelatch_sidecar.domain.entities import Entities
-from statelatch_sidecar.domain.entity import Change, Head, digest_after, fingerprint
+from statelatch_sidecar.domain.entity import Change, EntityMeta, digest_after, fingerprint
 from statelatch_sidecar.domain.marks import Mark
-from statelatch_sidecar.domain.record import Body, Header, Kind, Record, Source, ticket_after
+from statelatch_sidecar.domain.record import (
+    Body,
+    Header,
+    Kind,
+    Record,
+    Source,
+    decision_state_after,
+)
 from statelatch_sidecar.domain.session import Hold, HoldCause, Identity, Session
 from statelatch_sidecar.domain.state import State
 from statelatch_sidecar.engine.edit import Edit
@@ -39,24 +46,24 @@ class Workspace(Scope):
             digest,
             session.user_messages,
             Entities(entities),
-            state.standing(identity.subject),
+            state.subject_state(identity.subject),
             state.agent(),
         )
         super().__init__(view)
         self.records: list[Record] = []
         self._state = state
-        self._tickets: dict[str, Ticket] = {}
+        self._decision_states: dict[str, DecisionState] = {}
         self._actor, self._source = "", Source.SIDECAR
         # The session as the last record left it, what the next must carry, and what must follow.
         self._recorded = view
         self._unrecorded: dict[str, Any] = {}
         self._changes: list[Change] = []
-        self._heads: dict[str, Head] = {}
+        self._metas: dict[str, EntityMeta] = {}
         self._marks: dict[tuple[str, str, str | None], Mark] = {}
         self._notices: list[tuple[Kind, dict[str, Any]]] = []
 
-    def ticket(self, decision_id: str) -> Ticket | None:
-        return self._tickets.get(decision_id) or self._state.ticket(decision_id)
+    def decision_state(self, decision_id: str) -> DecisionState | None:
+        return self._decision_states.get(decision_id) or self._state.decision_state(decision_id)
 
     def decision(self, verdict: Verdict, reason: Reason | None, **details: Any) -> Decision:
         """A decision that describes the session as it now stands."""
@@ -66,7 +73,7 @@ class Workspace(Scope):
             session.status.state,
             session.fingerprint,
             reason,
-            held=bool(session.status.holds or session.standing.holds),
+            held=bool(session.status.holds or session.subject_state.holds),
             stopped=session.status.closed or session.agent.paused,
             **details,
         )
@@ -82,7 +89,7 @@ class Workspace(Scope):
         self.session = replace(session, status=status, fingerprint=digest)
 
     def set(self, **parts: Any) -> None:
-        """Replace `identity`, `standing` or `agent`."""
+        """Replace `identity`, `subject_state` or `agent`."""
         self.session = replace(self.session, **parts)
         self._unrecorded.update(parts)
 
@@ -103,7 +110,7 @@ class Workspace(Scope):
 
     def keep(self, edit: Edit) -> None:
         """Make an edit's writes and marks the session's."""
-        self._heads |= edit.new_heads
+        self._metas |= edit.new_metas
         self._changes += edit.changes
         self._marks |= edit.new_marks
         session = self.session = replace(self.session, entities=edit)
@@ -118,8 +125,8 @@ class Workspace(Scope):
     def set_strikes(self, strikes: tuple[str, ...]) -> None:
         if not self.session.counts_by_subject:
             self.update(strikes=strikes)
-        elif strikes != self.session.standing.strikes:
-            self.set(standing=replace(self.session.standing, strikes=strikes))
+        elif strikes != self.session.subject_state.strikes:
+            self.set(subject_state=replace(self.session.subject_state, strikes=strikes))
 
     def close(self, decision_id: str) -> bool:
         """End an open grant or review. Return whether the decision had one."""
@@ -129,21 +136,21 @@ class Workspace(Scope):
         return len(others) < len(pending)
 
     def hold(self, cause: HoldCause, message: str, decision_id: str) -> None:
-        session, standing = self.session, self.session.standing
+        session, subject_state = self.session, self.session.subject_state
         session_id, now_us = session.identity.session_id, session.now_us
         hold = Hold(f"{decision_id}-{cause}", cause, message, session_id, decision_id, now_us)
         self.update(holds=(*session.status.holds, hold))
         if session.counts_by_subject:
-            holds, count = (*standing.holds, hold), standing.hold_count + 1
-            self.set(standing=replace(standing, holds=holds, hold_count=count))
+            holds, count = (*subject_state.holds, hold), subject_state.hold_count + 1
+            self.set(subject_state=replace(subject_state, holds=holds, hold_count=count))
         self.notice(Kind.HOLD, message, hold=hold)
 
     def lift(self, hold: Hold, why: str) -> None:
-        status, standing = self.session.status, self.session.standing
+        status, subject_state = self.session.status, self.session.subject_state
         self.update(holds=tuple(other for other in status.holds if other != hold))
-        if hold in standing.holds:
-            others = tuple(other for other in standing.holds if other != hold)
-            self.set(standing=replace(standing, holds=others))
+        if hold in subject_state.holds:
+            others = tuple(other for other in subject_state.holds if other != hold)
+            self.set(subject_state=replace(subject_state, holds=others))
         self.notice(Kind.RELEASE, why, hold=hold)
 
     def notice(self, kind: Kind, message: str, **body: Any) -> None:
@@ -157,8 +164,8 @@ class Workspace(Scope):
         self._actor, self._source = actor, source
         self._unrecorded["command"] = command
         if names := self.session.identity.shared_keys:
-            head = self.session.entities.head
-            self._unrecorded["shared_versions"] = {name: head(name).version for name in names}
+            meta = self.session.entities.meta
+            self._unrecorded["shared_versions"] = {name: meta(name).version for name in names}
 
     def record(
         self, kind: Kind | None, decision_id: str = "", action: str = "", **body: Any
@@ -170,7 +177,7 @@ class Workspace(Scope):
             self.append(kind, decision_id, action, body)
         for notice_kind, notice in notices:
             self.append(notice_kind, decision_id, action, notice)
-        if self.session.status.holds or self.session.standing.holds:
+        if self.session.status.holds or self.session.subject_state.holds:
             self.cancel_reviews("was held")
         elif moved or self.session.status.closed:
             self.cancel_reviews("changed state" if moved else "was closed")
@@ -181,10 +188,10 @@ class Workspace(Scope):
             self.end_review(reviews[0].decision_id, Reason.REVIEW_CANCELLED, message)
 
     def end_review(self, decision_id: str, reason: Reason, message: str) -> None:
-        ticket = self.ticket(decision_id)
-        assert ticket
+        progress = self.decision_state(decision_id)
+        assert progress
         self.close(decision_id)
-        asked, next_step = ticket.decision, NOW_HELD if self.session.holds else ""
+        asked, next_step = progress.decision, NOW_HELD if self.session.holds else ""
         ended = self.decision(
             Verdict.DENY,
             reason,
@@ -208,7 +215,7 @@ class Workspace(Scope):
         body = Body(
             status=status if session.identity.session_id else None,
             changes=tuple(self._changes),
-            heads=tuple(self._heads.values()),
+            metas=tuple(self._metas.values()),
             marks=tuple(self._marks.values()),
             **self._unrecorded,
             **members,
@@ -231,7 +238,9 @@ class Workspace(Scope):
             fingerprint_after=session.fingerprint,
         )
         self._recorded = session
-        self._unrecorded, self._changes, self._heads, self._marks = {}, [], {}, {}
+        self._unrecorded, self._changes, self._metas, self._marks = {}, [], {}, {}
         self.records.append(record := Record(header, body))
-        if decision_id and (ticket := ticket_after(self.ticket(decision_id), record)):
-            self._tickets[decision_id] = ticket
+        if decision_id and (
+            progress := decision_state_after(self.decision_state(decision_id), record)
+        ):
+            self._decision_states[decision_id] = progress

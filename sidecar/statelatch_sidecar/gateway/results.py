@@ -67,8 +67,8 @@ def nothing_done(why: str) -> types.CallToolResult:
 
 
 def unknown(action: str, why: str) -> types.CallToolResult:
-    way_on = "Do not repeat the call; tell the user that a person must look into it."
-    return _error(f"Nobody knows whether `{action}` ran: {why}. {way_on}")
+    next_step = "Do not repeat the call; tell the user that a person must look into it."
+    return _error(f"Nobody knows whether `{action}` ran: {why}. {next_step}")
 
 
 def not_granted(decision: Decision) -> types.CallToolResult:
@@ -78,11 +78,11 @@ def not_granted(decision: Decision) -> types.CallToolResult:
         return _error(decision.message, decision)
     # The sidecar's own wording is for a host that claims the grant, and forbids a second call.
     reasons = [finding.message for finding in decision.findings if not finding.shadow]
-    way_on = (
+    next_step = (
         f"Nothing was done: a person must approve this call (review {decision.decision_id}). "
         "Tell the user so. Once it is approved, make the call again with the same arguments."
     )
-    return _error(" ".join([*reasons, way_on]), decision)
+    return _error(" ".join([*reasons, next_step]), decision)
 
 
 def executed(execution: Execution) -> types.CallToolResult:

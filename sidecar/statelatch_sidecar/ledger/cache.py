@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Mapping
 
-from statelatch_sidecar.domain.decision import Ticket
+from statelatch_sidecar.domain.decision import DecisionState
 from statelatch_sidecar.domain.entity import Entity
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.domain.session import Session
@@ -52,8 +52,8 @@ class Cache(State):
         changed, self._changed = self._changed, set()
         for key in changed:
             value = self.items[key]
-            is_big = isinstance(value, Entity) and is_large(value.head)
-            if (key[0] == "ticket" and not is_open(value)) or (
+            is_big = isinstance(value, Entity) and is_large(value.meta)
+            if (key[0] == "decision" and not is_open(value)) or (
                 is_big and self._is_worn(key, value)
             ):
                 self.forget(key)
@@ -73,8 +73,8 @@ class Cache(State):
 
         Each write copies what is loaded of its map.
         """
-        write_count = entity.head.version - self._first_versions.setdefault(
-            key, entity.head.version
+        write_count = entity.meta.version - self._first_versions.setdefault(
+            key, entity.meta.version
         )
         cell_count = len(entity.loaded.values) if entity.loaded else 0
         return (
@@ -88,9 +88,9 @@ def weight_bytes(value: object) -> int:
     if isinstance(value, Session):
         size_bytes = sum(map(len, (*value.user_messages, *value.identity.attributes.values())))
         for entity in value.entities.values():
-            size_bytes += entity.head.size_bytes
+            size_bytes += entity.meta.size_bytes
     elif isinstance(value, Entity):
-        size_bytes = loaded_bytes(value) if value.loaded else value.head.size_bytes
-    elif isinstance(value, Ticket):
+        size_bytes = loaded_bytes(value) if value.loaded else value.meta.size_bytes
+    elif isinstance(value, DecisionState):
         size_bytes = len(encode(value))
     return _ITEM_BYTES + EXPANSION * size_bytes

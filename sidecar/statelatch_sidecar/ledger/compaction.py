@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from statelatch_sidecar.domain.entity import Change, Entity, Head
+from statelatch_sidecar.domain.entity import Change, Entity, EntityMeta
 from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.domain.session import FORGOTTEN
 from statelatch_sidecar.domain.state import Key, State
@@ -76,7 +76,7 @@ class Base(State):
 
     def shared(self, name: str, key: str) -> Entity:
         """Return an empty entity: a record alone gives the rows that it writes to a shared one."""
-        return Entity(Head(name, key))
+        return Entity(EntityMeta(name, key))
 
     async def load(self, keys: Collection[Key]) -> list[Row]:
         missing = {key for key in keys if key not in self.items}

@@ -62,9 +62,9 @@ async def compare(
             raise CallError(Cause.SESSION_NOT_FOUND, f"the ledger has no session `{session_id}`")
         shared: list[Key] = [("shared", *pair) for pair in session.identity.shared_keys.items()]
         entities = await load(snapshot, shared if max_writes else ())
-        busy = [key for key, found in entities.items() if found and found.head.version > max_writes]
+        busy = [key for key, found in entities.items() if found and found.meta.version > max_writes]
         history, horizon = await _history(snapshot, session, [k for k in shared if k not in busy])
-        standing = [found async for found in _standing(snapshot, busy)] if busy else []
+        subject_state = [found async for found in _subject_state(snapshot, busy)] if busy else []
     first = _number_at(history, start) if start else 0
     last = _number_at(history, end) if end else history[-1].entry.number
     if start and end and first > last:
@@ -81,7 +81,7 @@ async def compare(
             cell = (change.entity, change.field, change.key or "")
             earlier = cells[cell][0] if cell in cells else change
             cells[cell] = (_spanning(earlier, change), written)
-    for change, written in standing:
+    for change, written in subject_state:
         cells[change.entity, change.field, change.key or ""] = (change, written)
     differences = [cells[cell] for cell in sorted(cells)]
     if start:
@@ -104,7 +104,9 @@ def _spanning(first: Change, last: Change) -> Change:
     return replace(last, old=first.old, secrets=secrets, secret_key=secret_key)
 
 
-async def _standing(snapshot: Snapshot, keys: list[Key]) -> AsyncIterator[tuple[Change, Written]]:
+async def _subject_state(
+    snapshot: Snapshot, keys: list[Key]
+) -> AsyncIterator[tuple[Change, Written]]:
     """Yield the last write of each of these entities' cells."""
     rows = {(row.owner, row.part): row for row in await snapshot.rows(list(map(owner_of, keys)))}
     dropped: dict[Position, list[Change]] = defaultdict(list)
@@ -129,10 +131,10 @@ async def _history(
     """
     session_id, retention = session.identity.session_id, await load_retention(snapshot)
     own: Key = ("session", session_id)
-    standing: dict[Position, list[Change]] = defaultdict(list)
+    subject_state: dict[Position, list[Change]] = defaultdict(list)
     for row, change, _ in await base_rows(snapshot, [own, *shared]):
         if change and row.value:
-            standing[row.position].append(replace(change, new=msgspec.json.decode(row.value)))
+            subject_state[row.position].append(replace(change, new=msgspec.json.decode(row.value)))
 
     history, horizon, owners = [], 0, set(map(owner_of, [own, *shared]))
     selection = Selection(session_id, tuple(map(owner_of, shared)))
@@ -141,7 +143,7 @@ async def _history(
             record = unseal(entry)
             changes = record.body.changes
             if retention.has_dropped(entry.position):
-                changes, horizon = tuple(standing[entry.position]), entry.number
+                changes, horizon = tuple(subject_state[entry.position]), entry.number
             else:
                 changes = tuple(c for c in changes if cell_name(record, c)[0] in owners)
             history.append(Written(entry._replace(body=None), record.header, changes))

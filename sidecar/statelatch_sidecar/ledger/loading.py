@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterable
 from typing import Any
 
-from statelatch_sidecar.domain.decision import Ticket
-from statelatch_sidecar.domain.record import PolicyText, Retention, ticket_after
+from statelatch_sidecar.domain.decision import DecisionState
+from statelatch_sidecar.domain.record import PolicyText, Retention, decision_state_after
 from statelatch_sidecar.domain.session import Agent
 from statelatch_sidecar.domain.state import AGENT, DROPPED, RETENTION, Key
 from statelatch_sidecar.domain.values import encode
@@ -13,9 +13,9 @@ from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.rows import (
     Queue,
     from_rows,
-    head_from,
     key_of,
     lead_of,
+    meta_from,
     owner_of,
     sessions_owner,
 )
@@ -28,10 +28,10 @@ async def load(
 ) -> dict[Key, Any]:
     """Return the value of each key, or None. `leads` has the keys' lead rows, if they were read."""
     loaded: dict[Key, Any] = {}
-    if ids := [key[1] for key in keys if key[0] == "ticket"]:
-        tickets = tickets_from(await reader.entries_of_decisions(ids))
-        loaded = {("ticket", id_): tickets.get(id_) for id_ in ids}
-    if owned := [key for key in keys if key[0] != "ticket"]:
+    if ids := [key[1] for key in keys if key[0] == "decision"]:
+        decision_states = decision_states_from(await reader.entries_of_decisions(ids))
+        loaded = {("decision", id_): decision_states.get(id_) for id_ in ids}
+    if owned := [key for key in keys if key[0] != "decision"]:
         loaded.update(await load_rows(reader, owned, leads))
     return loaded
 
@@ -43,9 +43,9 @@ async def load_rows(
     large: dict[Key, Any] = {}
     if shared := {lead_of(key) for key in keys if key[0] == "shared"}:
         rows = await reader.rows_at(shared) if leads is None else leads
-        heads = [head_from(row) for row in rows if (row.owner, row.part) in shared]
-        if large_heads := list(filter(is_large, heads)):
-            large = await load_large(reader, large_heads)
+        metas = [meta_from(row) for row in rows if (row.owner, row.part) in shared]
+        if large_metas := list(filter(is_large, metas)):
+            large = await load_large(reader, large_metas)
     whole = [key for key in keys if key not in large]
     return large | values_from(
         whole, await reader.rows(list(map(owner_of, whole))) if whole else ()
@@ -98,20 +98,24 @@ def _places(rows: list[Row]) -> list[tuple[str, str]]:
     return [(row.part, row.part.partition(" ")[2]) for row in rows]
 
 
-def tickets_from(entries: Iterable[Entry]) -> dict[str, Any]:
-    """Return, by decision id, the ticket that these entries add up to, or `DROPPED`."""
-    tickets: dict[str, Any] = {}
+def decision_states_from(entries: Iterable[Entry]) -> dict[str, Any]:
+    """Return, by decision id, the decision state that these entries add up to, or `DROPPED`."""
+    decision_states: dict[str, Any] = {}
     for entry in entries:
         decision_id = entry.decision_id or ""
-        ticket = tickets.get(decision_id)
-        gone = entry.dropped or ticket is DROPPED
-        tickets[decision_id] = DROPPED if gone else ticket_after(ticket, unseal(entry))
-    return tickets
+        progress = decision_states.get(decision_id)
+        gone = entry.dropped or progress is DROPPED
+        decision_states[decision_id] = (
+            DROPPED if gone else decision_state_after(progress, unseal(entry))
+        )
+    return decision_states
 
 
-def is_open(ticket: object) -> bool:
+def is_open(progress: object) -> bool:
     """Whether its grant or review is open, so that any command of its session may end it."""
-    return isinstance(ticket, Ticket) and bool(ticket.open_grant or ticket.under_review)
+    return isinstance(progress, DecisionState) and bool(
+        progress.open_grant or progress.under_review
+    )
 
 
 async def stored_policies(reader: Reader) -> list[tuple[str, PolicyText]]:

@@ -45,7 +45,7 @@ class Filter:
         header, changes = record.header, record.body.changes
         # Another session's record may have only noted a reservation's end.
         others = self.include_shared and self.session_id not in ("", header.session_id)
-        if others and record.body.heads and not any(change.shared_key for change in changes):
+        if others and record.body.metas and not any(change.shared_key for change in changes):
             return False
         return (
             (not self.kinds or header.kind in self.kinds)

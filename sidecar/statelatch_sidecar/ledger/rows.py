@@ -8,10 +8,17 @@ from typing import Any
 import msgspec
 
 from statelatch_sidecar.domain.commands import SetFields
-from statelatch_sidecar.domain.entity import Change, Entity, Head, cell_bytes, put_cell
+from statelatch_sidecar.domain.entity import Change, Entity, EntityMeta, cell_bytes, put_cell
 from statelatch_sidecar.domain.marks import Cell, Mark
 from statelatch_sidecar.domain.record import Kind, Record, Retention
-from statelatch_sidecar.domain.session import Agent, Identity, Position, Session, Standing, Status
+from statelatch_sidecar.domain.session import (
+    Agent,
+    Identity,
+    Position,
+    Session,
+    Status,
+    SubjectState,
+)
 from statelatch_sidecar.domain.state import AGENT, RETENTION, Key, State
 from statelatch_sidecar.domain.values import Json, encode, json_text
 from statelatch_sidecar.ledger.store import Row, SharedWrite, damaged_row
@@ -25,7 +32,7 @@ _PART_TYPES: dict[str, Any] = {
     "identity": Identity,
     "status": Status,
     "user_messages": tuple[str, ...],
-    "standing": Standing,
+    "standing": SubjectState,
     "agent": Agent,
     "retention": Retention,
     "adopted": str,
@@ -98,8 +105,8 @@ def rows_of(record: Record, before: Session | None, state: State) -> list[Row]:
     if body.retention:
         rows += _retention_rows(record, body.retention, state)
     if body.subject:
-        rows.append(Row(*at, *lead_of(("subject", body.subject)), encode(body.standing)))
-    if body.heads:
+        rows.append(Row(*at, *lead_of(("subject", body.subject)), encode(body.subject_state)))
+    if body.metas:
         rows += _entity_rows(record, own)
     return rows
 
@@ -107,10 +114,10 @@ def rows_of(record: Record, before: Session | None, state: State) -> list[Row]:
 def _entity_rows(record: Record, own: str) -> list[Row]:
     body, at = record.body, (record.header.chain, record.header.sequence)
     rows, owners = [], {}
-    for head in body.heads:
-        shared = head.shared_key and encode(("shared", head.name, head.shared_key)).decode()
-        owners[head.name] = shared or own
-        rows.append(Row(*at, shared or own, encode([head.name]).decode(), encode(head)))
+    for meta in body.metas:
+        shared = meta.shared_key and encode(("shared", meta.name, meta.shared_key)).decode()
+        owners[meta.name] = shared or own
+        rows.append(Row(*at, shared or own, encode([meta.name]).decode(), encode(meta)))
     for change in body.changes:
         part = encode([change.entity, change.field, change.key]).decode()
         value = None if change.new is None else encode(change.new)
@@ -144,9 +151,9 @@ def _session_rows(record: Record, before: Session | None, session: Session, own:
         rows.append(Row(*at, own, "identity", encode(body.identity)))
     if body.user_message is not None:
         rows.append(messages_row(header.position, session))
-    if body.standing:
+    if body.subject_state:
         subject = ("subject", session.identity.subject)
-        rows.append(Row(*at, *lead_of(subject), encode(body.standing)))
+        rows.append(Row(*at, *lead_of(subject), encode(body.subject_state)))
     was, now = (
         (_queued(before.status), _queued(session.status)) if before else (set(), listed(session))
     )
@@ -158,7 +165,7 @@ def _session_rows(record: Record, before: Session | None, session: Session, own:
 def shared_writes_of(record: Record) -> list[SharedWrite]:
     """Return a record's entries in the index of writes to what sessions share."""
     header, body, command = record.header, record.body, record.body.command
-    keys: list[Key] = [("shared", h.name, h.shared_key) for h in body.heads if h.shared_key]
+    keys: list[Key] = [("shared", h.name, h.shared_key) for h in body.metas if h.shared_key]
     if isinstance(command, SetFields) and not header.session_id:
         # Even if it changed nothing, since an erasure finds a correction by this alone.
         keys = [("shared", command.entity, command.shared_key)]
@@ -182,17 +189,17 @@ def from_rows(key: Key, rows: Sequence[Row]) -> Any:
         raise damaged_row(rows[0]) from None
 
 
-def head_from(row: Row) -> Head:
-    """Return the head in a shared entity's lead row. Raises `Damaged`."""
+def meta_from(row: Row) -> EntityMeta:
+    """Return the metadata in a shared entity's lead row. Raises `Damaged`."""
     try:
-        return _decode(row.value or b"", type=Head)
+        return _decode(row.value or b"", type=EntityMeta)
     except ValueError:
         raise damaged_row(row) from None
 
 
 def _assembled(key: Key, rows: Sequence[Row]) -> Any:
     parts: dict[str, Any] = {}
-    heads: dict[str, Head] = {}
+    metas: dict[str, EntityMeta] = {}
     fields: dict[str, dict[str, Json]] = {}
     marks: dict[str, dict[Cell, Mark]] = {}
     sizes: Counter[str] = Counter()
@@ -211,16 +218,16 @@ def _assembled(key: Key, rows: Sequence[Row]) -> Any:
             put_cell(fields.setdefault(name, {}), cell[0], cell[1], value)
             sizes[name] += cell_bytes(cell[1], value)
         else:
-            heads[name] = _decode(row.value, type=Head)
+            metas[name] = _decode(row.value, type=EntityMeta)
 
     # A cell that is lost would read as zero, and so as a limit that nobody has used.
-    if sizes != Counter({name: head.size_bytes for name, head in heads.items()}):
+    if sizes != Counter({name: meta.size_bytes for name, meta in metas.items()}):
         raise ValueError("an entity has other cells than its head counts")
     entities = {
-        name: Entity(head, fields.get(name, {}), marks.get(name, {}))
-        for name, head in heads.items()
+        name: Entity(meta, fields.get(name, {}), marks.get(name, {}))
+        for name, meta in metas.items()
     }
-    if any(len(entity.marks) != entity.head.mark_count for entity in entities.values()):
+    if any(len(entity.marks) != entity.meta.mark_count for entity in entities.values()):
         raise ValueError("an entity has other marks than its head counts")
     if key[0] == "shared":
         return entities.get(key[1])

@@ -1,7 +1,7 @@
 """Loading a large shared entity by key, so that a call costs the same at any size.
 
-Such an entity comes with its head and the fields that are not maps. A read of anything else raises
-`SpanNotLoaded`, and whoever runs the read loads that span and reads again.
+Such an entity comes with its metadata and the fields that are not maps. A read of anything else
+raises `SpanNotLoaded`, and whoever runs the read loads that span and reads again.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import msgspec
 
-from statelatch_sidecar.domain.entity import CELL_SOURCE, Entity, Head, Loaded, Span, put_cell
+from statelatch_sidecar.domain.entity import CELL_SOURCE, Entity, EntityMeta, Loaded, Span, put_cell
 from statelatch_sidecar.domain.limits import KIB
 from statelatch_sidecar.domain.marks import Cell, Mark
 from statelatch_sidecar.domain.state import Key, State
@@ -24,19 +24,19 @@ WHOLE_BYTES, WHOLE_MARKS = 8 * KIB, 64
 _RESTARTS = 4
 
 
-def is_large(head: Head) -> bool:
+def is_large(meta: EntityMeta) -> bool:
     """Whether an entity is loaded by key. One of format 1 is not, until its entries are counted."""
-    has_many_entries = bool(head.entry_counts) and head.size_bytes > WHOLE_BYTES
-    return has_many_entries or (bool(head.shared_key) and head.mark_count > WHOLE_MARKS)
+    has_many_entries = bool(meta.entry_counts) and meta.size_bytes > WHOLE_BYTES
+    return has_many_entries or (bool(meta.shared_key) and meta.mark_count > WHOLE_MARKS)
 
 
-async def load_large(reader: RowReader, heads: Collection[Head]) -> dict[Key, Entity]:
+async def load_large(reader: RowReader, metas: Collection[EntityMeta]) -> dict[Key, Entity]:
     """Return each entity with its fields that are not maps, and the marks on its whole fields."""
-    entities = {_key(head): Entity(head, loaded=Loaded()) for head in heads}
+    entities = {_key(meta): Entity(meta, loaded=Loaded()) for meta in metas}
     spans = [
-        Span(head.name, head.shared_key, field, is_cell=True)
-        for head in heads
-        for field in head.field_versions
+        Span(meta.name, meta.shared_key, field, is_cell=True)
+        for meta in metas
+        for field in meta.field_versions
     ]
     return await _with_spans(reader, entities, spans)
 
@@ -66,9 +66,9 @@ async def wanted_spans(
         return [missing]
     loop, found = asyncio.get_running_loop(), dict[Span, Entity]()
 
-    def source(head: Head, span: Span) -> Entity:
+    def source(meta: EntityMeta, span: Span) -> Entity:
         if span not in found:
-            loading = _with_spans(reader, {_key(head): Entity(head, loaded=Loaded())}, [span])
+            loading = _with_spans(reader, {_key(meta): Entity(meta, loaded=Loaded())}, [span])
             [found[span]] = asyncio.run_coroutine_threadsafe(loading, loop).result().values()
         return found[span]
 
@@ -85,10 +85,10 @@ async def wanted_spans(
 def loaded_bytes(entity: Entity) -> int:
     """Estimate how much of an entity's size is in memory."""
     if entity.loaded is None:
-        return entity.head.size_bytes
-    counts = entity.head.entry_counts
+        return entity.meta.size_bytes
+    counts = entity.meta.entry_counts
     in_memory = sum(len(entity.fields.get(field, ())) for field in counts)
-    return entity.head.size_bytes * (1 + in_memory) // (1 + sum(counts.values()))
+    return entity.meta.size_bytes * (1 + in_memory) // (1 + sum(counts.values()))
 
 
 async def _with_spans(
@@ -114,11 +114,11 @@ async def _with_spans(
 
 
 def _with_rows(entity: Entity, spans: list[Span], rows: Iterable[Row]) -> Entity:
-    head, loaded = entity.head, entity.loaded
+    meta, loaded = entity.meta, entity.loaded
     if loaded is None:
         return entity
     fields, marks = dict(entity.fields), dict(entity.marks)
-    for field in head.entry_counts.keys() & fields.keys():
+    for field in meta.entry_counts.keys() & fields.keys():
         fields[field] = dict(fields[field])
     for row in rows:
         try:
@@ -136,17 +136,17 @@ def _with_rows(entity: Entity, spans: list[Span], rows: Iterable[Row]) -> Entity
 
     cells: set[Cell] = {(span.field, span.key) for span in spans if span.field and span.is_cell}
     whole = {span.field for span in spans if not span.is_cell}
-    for field, count in head.entry_counts.items():
+    for field, count in meta.entry_counts.items():
         # An entry that is lost would read as absent, and so as an id that nobody has used.
         if whole & {field, None} and len(fields.get(field, ())) != count:
-            raise Damaged(f"the shared entity `{head.name}` is damaged")
+            raise Damaged(f"the shared entity `{meta.name}` is damaged")
     if None in whole:
-        return Entity(head, fields, marks)
+        return Entity(meta, fields, marks)
     more = Loaded(
         loaded.values | cells, loaded.marks | cells, loaded.fields.union(filter(None, whole))
     )
-    return Entity(head, fields, marks, more)
+    return Entity(meta, fields, marks, more)
 
 
-def _key(of: Head | Span) -> Key:
+def _key(of: EntityMeta | Span) -> Key:
     return ("shared", of.name, of.shared_key)

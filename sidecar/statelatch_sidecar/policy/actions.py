@@ -13,9 +13,10 @@ from statelatch_sidecar.policy.expressions import Expression
 from statelatch_sidecar.policy.intent import load_phrases
 from statelatch_sidecar.policy.model import Action, Backend, EntityType, Event, Mode, Rule, Step
 from statelatch_sidecar.policy.namespace import Namespace
+from statelatch_sidecar.policy.reading import UnknownFields
 from statelatch_sidecar.policy.rules import RuleLoader, RuleText, read_mode, read_rules
 from statelatch_sidecar.policy.sections import Section
-from statelatch_sidecar.policy.shapes import Shape, UnknownFields
+from statelatch_sidecar.policy.shapes import Shape
 from statelatch_sidecar.policy.steering import is_high_risk, load_examples
 from statelatch_sidecar.policy.steps import StepLoader, secret_inputs
 

@@ -14,7 +14,8 @@ from statelatch_sidecar.formats.strict_json import JsonError, JsonSyntaxError, p
 from statelatch_sidecar.policy.backends import check_url, known_routes
 from statelatch_sidecar.policy.inputs import InputError, check, too_large, unpack
 from statelatch_sidecar.policy.model import RISK_ASSESSMENT, Action, Policy
-from statelatch_sidecar.policy.shapes import MessageShape, Reading
+from statelatch_sidecar.policy.reading import Reading
+from statelatch_sidecar.policy.shapes import MessageShape
 
 # Stands in `removed` for fields of a packed message, whose names the policy cannot know.
 UNKNOWN_PACKED = "(unknown fields)"

@@ -6,6 +6,8 @@ from statelatch_sidecar.policy.proto import syntax_tree_pb2
 
 
 class CelType(NamedTuple):
+    """A CEL type, such as `int` or `list<string>`."""
+
     name: str
     parameters: "tuple[CelType, ...]" = ()
 

@@ -114,7 +114,7 @@ def _type_change(before: Shape, after: Shape, path: str, seen: _Seen) -> str | N
 def _holds(before: Shape, after: Shape) -> bool:
     """Whether every value of one single-valued type means the same in another."""
     if isinstance(before, scalars.Integer) and isinstance(after, scalars.Integer):
-        return after.least <= before.least and before.most <= after.most
+        return after.minimum <= before.minimum and before.maximum <= after.maximum
     if isinstance(before, scalars.Number) and isinstance(after, scalars.Number):
-        return before.most <= after.most
+        return before.maximum <= after.maximum
     return isinstance(before, scalars.Scalar) and before.expected == after.expected

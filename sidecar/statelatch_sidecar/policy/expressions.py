@@ -21,6 +21,8 @@ MISFIT = "a stored value does not fit its type"
 
 
 class Origin(Enum):
+    """What kind of thing a name in an expression stands for."""
+
     ENTITY = auto()
     SESSION = auto()
     CONSTANT = auto()

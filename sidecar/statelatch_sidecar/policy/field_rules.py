@@ -14,7 +14,8 @@ from statelatch_sidecar.domain.entities import Entities
 from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.policy.expressions import MISFIT, MISFITS
 from statelatch_sidecar.policy.field_predicates import Predicate, compile_predicate
-from statelatch_sidecar.policy.shapes import ListShape, MapShape, MessageShape, Reading, Shape
+from statelatch_sidecar.policy.reading import Reading
+from statelatch_sidecar.policy.shapes import ListShape, MapShape, MessageShape, Shape
 
 _READS_CLOCK = re.compile(r"\b(lt_now: true|gt_now: true|within \{)|expression: .*(?<![\w.])now\b")
 

@@ -8,6 +8,7 @@ from typing import get_args
 
 from statelatch_sidecar.domain.commands import USER_MESSAGE
 from statelatch_sidecar.domain.decision import Effect
+from statelatch_sidecar.policy.reading import UnknownFields
 from statelatch_sidecar.policy.sections import (
     DURATION,
     EXPRESSION,
@@ -25,7 +26,6 @@ from statelatch_sidecar.policy.sections import (
     named,
     one_of,
 )
-from statelatch_sidecar.policy.shapes import UnknownFields
 
 FORMAT = 1
 DEFAULT_TIMEOUT = "5m"

@@ -12,7 +12,8 @@ from statelatch_sidecar.formats.strict_json import JsonError, parse_json, safe_t
 from statelatch_sidecar.policy.catalogue import TEXT
 from statelatch_sidecar.policy.cel import EvaluationError, MessageValue, Value
 from statelatch_sidecar.policy.model import Action, Event, Policy
-from statelatch_sidecar.policy.shapes import MessageShape, Reading, Shape, ShapeError
+from statelatch_sidecar.policy.reading import Reading
+from statelatch_sidecar.policy.shapes import MessageShape, Shape, ShapeError
 
 # The members by which APIs mark an error: by being set, and by being false.
 _ERROR_FLAGS = frozenset({"error", "errors", "isError", "is_error"})

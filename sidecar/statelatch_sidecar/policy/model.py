@@ -18,15 +18,14 @@ from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.policy.catalogue import TEXT, Catalogue
 from statelatch_sidecar.policy.cel import EvaluationError
 from statelatch_sidecar.policy.expressions import Expression, Frame, Origin, Site
+from statelatch_sidecar.policy.reading import Reading, UnknownFields
 from statelatch_sidecar.policy.shapes import (
     Field,
     ListShape,
     MapShape,
     MessageShape,
-    Reading,
     Shape,
     ShapeError,
-    UnknownFields,
     has_free_form,
 )
 from statelatch_sidecar.policy.templates import Template
@@ -71,6 +70,8 @@ ENFORCED = Mode()
 
 @dataclass(frozen=True)
 class EntityType:
+    """An entity's message, how it is shared, and who may write its fields."""
+
     name: str
     shape: MessageShape
     shared_by: Expression | None
@@ -151,6 +152,8 @@ class Target:
 
 @dataclass(frozen=True)
 class Write:
+    """One `set`, `delete` or `reserve`."""
+
     target: Target
     # None deletes.
     value: Expression | None
@@ -179,12 +182,16 @@ class Write:
 
 @dataclass(frozen=True)
 class Loop:
+    """A `for_each`: the name of the element, and the list or map."""
+
     name: str
     over: Expression
 
 
 @dataclass(frozen=True)
 class Step:
+    """One item of `on_success`, `on_failure` or an event's `steps`."""
+
     # Where the policy has it, as in `create_order.on_success[0]`.
     cause: str
     for_each: Loop | None
@@ -237,6 +244,8 @@ class Rule:
 
 @dataclass(frozen=True)
 class Choice:
+    """A param that must be one of the values of an expression."""
+
     param: str
     fields: tuple[Field, ...]
     values: Expression
@@ -271,6 +280,8 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Backend:
+    """A service that the sidecar calls itself."""
+
     name: str
     # None for HTTP.
     service: ServiceDescriptor | None
@@ -313,6 +324,8 @@ class Plan:
 
 @dataclass(frozen=True)
 class Action:
+    """Something that the model may ask for, with its rules and its steps."""
+
     name: str
     description: str
     lookup: bool
@@ -400,6 +413,8 @@ class Action:
 
 @dataclass(frozen=True)
 class Event:
+    """A fact that only the host can supply, with its steps."""
+
     name: str
     description: str
     data: Shape
@@ -411,6 +426,8 @@ class Event:
 
 @dataclass(frozen=True)
 class StateType:
+    """One state of the state machine."""
+
     name: str
     # With those of `anytime`.
     actions: tuple[str, ...]
@@ -419,6 +436,8 @@ class StateType:
 
 @dataclass(frozen=True)
 class Limits:
+    """When a session, a subject or the agent is stopped."""
+
     corrections: int
     strikes: int
     review_timeout_us: int
@@ -466,6 +485,8 @@ class Intent:
 
 @dataclass(frozen=True)
 class Steering:
+    """What the model is told, and what is answered without it."""
+
     # All that a model is shown of the entities, besides an action's choices.
     facts: Mapping[str, Expression]
     # Jinja2, in place of the built-in wording.
@@ -479,6 +500,8 @@ class Steering:
 
 @dataclass(frozen=True, eq=False)
 class Policy:
+    """A checked and compiled policy."""
+
     name: str
     version: str
     text: PolicyText

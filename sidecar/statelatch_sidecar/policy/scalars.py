@@ -15,7 +15,8 @@ from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.policy import cel, cel_types
 from statelatch_sidecar.policy.cel_types import CelType
 from statelatch_sidecar.policy.problems import listing
-from statelatch_sidecar.policy.shapes import Reading, Shape, ShapeError
+from statelatch_sidecar.policy.reading import Reading
+from statelatch_sidecar.policy.shapes import Shape, ShapeError
 
 _NUMBERS = (int, float, Decimal, cel.UInt)
 
@@ -27,7 +28,7 @@ class Scalar(Shape):
         try:
             return self.accept(value, reading.lenient)
         except ShapeError:
-            return reading.wrong(path, self, value)
+            return reading.wrong(path, self.expected, value)
 
     def accept(self, value: Any, lenient: bool) -> Json:
         return self.json(value)
@@ -38,12 +39,14 @@ class Scalar(Shape):
 
 
 class Boolean(Scalar):
+    """`bool`."""
+
     cel_type = cel_types.BOOL
     expected = "true or false"
     zero = False
 
     def read(self, value: Any, path: str, reading: Reading) -> Json:
-        return value if type(value) is bool else reading.wrong(path, self, value)
+        return value if type(value) is bool else reading.wrong(path, self.expected, value)
 
     def json(self, value: Any) -> Json:
         self._require(isinstance(value, bool))
@@ -51,13 +54,15 @@ class Boolean(Scalar):
 
 
 class Text(Scalar):
+    """`string`."""
+
     cel_type = cel_types.STRING
     expected = "a string"
     zero = ""
 
     def read(self, value: Any, path: str, reading: Reading) -> Json:
         fits = isinstance(value, str) and "\0" not in value
-        return value if fits else reading.wrong(path, self, value)
+        return value if fits else reading.wrong(path, self.expected, value)
 
     def json(self, value: Any) -> Json:
         self._require(isinstance(value, str))
@@ -67,6 +72,8 @@ class Text(Scalar):
 
 
 class Bytes(Scalar):
+    """`bytes`, which JSON writes in base64."""
+
     cel_type = cel_types.BYTES
     expected = "a string in base64"
     zero = ""
@@ -91,17 +98,19 @@ class Bytes(Scalar):
 
 
 class Integer(Scalar):
+    """Any of Protobuf's integer types."""
+
     zero = 0
 
     def __init__(self, bits: int, *, signed: bool) -> None:
         self.cel_type = cel_types.INT if signed else cel_types.UINT
         self.expected = f"an integer ({'' if signed else 'unsigned, '}{bits} bits)"
-        self.least = -(1 << bits - 1) if signed else 0
-        self.most = self.least + (1 << bits) - 1
+        self.minimum = -(1 << bits - 1) if signed else 0
+        self.maximum = self.minimum + (1 << bits) - 1
         self.is_cel = signed
 
     def read(self, value: Any, path: str, reading: Reading) -> Json:
-        if type(value) is int and self.least <= value <= self.most:
+        if type(value) is int and self.minimum <= value <= self.maximum:
             return value
         return super().read(value, path, reading)
 
@@ -115,7 +124,11 @@ class Integer(Scalar):
         return self.json(value)
 
     def json(self, value: Any) -> Json:
-        if type(value) in _NUMBERS and self.least <= value <= self.most and value == int(value):
+        if (
+            type(value) in _NUMBERS
+            and self.minimum <= value <= self.maximum
+            and value == int(value)
+        ):
             return int(value)
         raise ShapeError(self.expected)
 
@@ -124,6 +137,8 @@ class Integer(Scalar):
 
 
 class Number(Scalar):
+    """`float` and `double`."""
+
     cel_type = cel_types.DOUBLE
     zero = 0.0
     is_cel = is_stored = False
@@ -131,7 +146,7 @@ class Number(Scalar):
     def __init__(self, bits: int) -> None:
         self.expected = f"a number that a {bits}-bit float can hold"
         self.bits = bits
-        self.most = 3.4028234663852886e38 if bits == 32 else math.nextafter(math.inf, 0)
+        self.maximum = 3.4028234663852886e38 if bits == 32 else math.nextafter(math.inf, 0)
 
     def accept(self, value: Any, lenient: bool) -> Json:
         number = self.json(value)
@@ -150,7 +165,7 @@ class Number(Scalar):
     stored = decode
 
     def json(self, value: Any) -> Json:
-        self._require(type(value) in _NUMBERS and abs(value) <= self.most)
+        self._require(type(value) in _NUMBERS and abs(value) <= self.maximum)
         return float(value)
 
     def accepts(self, given: CelType) -> bool:
@@ -166,6 +181,8 @@ def _is_float32(number: float) -> bool:
 
 
 class Enumeration(Scalar):
+    """An enum, which JSON writes by name."""
+
     cel_type = cel_types.INT
     is_cel = is_stored = False
 

@@ -16,9 +16,8 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
@@ -26,26 +25,11 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.decision import Finding
 from statelatch_sidecar.domain.values import EACH, Json, Secrets
-from statelatch_sidecar.formats.strict_json import is_rounded, plain
 from statelatch_sidecar.policy import cel, cel_types
 from statelatch_sidecar.policy.cel_types import CelType
 from statelatch_sidecar.policy.problems import closest, listing
-
-UnknownFields: TypeAlias = Literal["deny", "drop", "keep"]
-
-_JSON_TYPES: dict[type, str] = {
-    str: "a string",
-    bool: "a boolean",
-    int: "a number",
-    float: "a number",
-    Decimal: "a number",
-    list: "a list",
-    dict: "an object",
-    type(None): "null",
-}
-
+from statelatch_sidecar.policy.reading import Reading
 
 _FREE_FORMS: dict[str, tuple[type, str, CelType]] = {
     "Value": (object, "JSON", cel_types.DYN),
@@ -56,72 +40,6 @@ _FREE_FORMS: dict[str, tuple[type, str, CelType]] = {
 
 class ShapeError(Exception):
     """A computed value that its field cannot hold. The text is what the field expects."""
-
-
-class Reading:
-    """One pass over some input: how strict it is, and what it found."""
-
-    def __init__(
-        self,
-        what: str,
-        *,
-        lenient: bool = False,
-        unknown_fields: UnknownFields = "deny",
-        keep_nulls: bool = False,
-        partial: bool = False,
-        guarded: bool = False,
-    ) -> None:
-        self.what = what
-        self.lenient = lenient
-        self.unknown_fields = "drop" if lenient else unknown_fields
-        # Otherwise a null in a typed field stands for an absent field.
-        self.keep_nulls = keep_nulls
-        # No field is required.
-        self.partial = partial or lenient
-        # The input may hold a secret anywhere, even in a key.
-        self.guarded = guarded
-        self.findings: list[Finding] = []
-        # The paths of the unknown fields and the nulls that the result leaves out.
-        self.removed: list[str] = []
-        # False once the result holds something that a Protobuf message would lose.
-        self.fits_message = True
-
-    @property
-    def removed_paths(self) -> tuple[str, ...]:
-        """What was removed, within a bound. A last entry says how much is not named."""
-        more = len(self.removed) - limits.FINDINGS
-        return (*self.removed[: limits.FINDINGS], *([f"(and {more} more)"] if more > 0 else ()))
-
-    def untyped(self, value: Any, path: str) -> Json:
-        """Input that no type describes. Params must not hold a number that would be rounded."""
-        if not self.lenient and is_rounded(value):
-            self.fail(f"{self.what}.type", path, "a number", "holds a number with too many digits")
-        return plain(value, round_huge=self.lenient)
-
-    def fail(self, rule: str, path: str, expected: str, problem: str) -> None:
-        if len(self.findings) < limits.FINDINGS:
-            subject = f"`{path}`" if path else f"The {self.what}"
-            self.findings.append(Finding(rule, f"{subject} {problem}.", path, expected))
-
-    def wrong(self, path: str, shape: "Shape", value: object) -> None:
-        found = _JSON_TYPES.get(type(value), "")
-        same_kind = shape.expected.replace("an integer", "a number").startswith(found)
-        contrast = "" if same_kind else f", not {found}"
-        problem = f"must be {shape.expected}{contrast}"
-        self.fail(f"{self.what}.type", path, shape.expected, problem)
-
-    def keeps_null(self, path: str) -> bool:
-        """Whether a null in a typed place stays. Either way, that is noted."""
-        if self.keep_nulls:
-            self.fits_message = False
-        else:
-            self.removed.append(path)
-        return self.keep_nulls
-
-    def quote(self, key: str) -> str:
-        """A caller's key, if it is fit to repeat in a message."""
-        pattern = r"[A-Za-z_]{1,40}" if self.guarded else r"[\w#/.:@ -]{1,64}"
-        return key if re.fullmatch(pattern, key) else "…"
 
 
 class Shape(ABC):
@@ -212,7 +130,7 @@ class FreeForm(Untyped):
 
     def read(self, value: Any, path: str, reading: Reading) -> Json:
         if not isinstance(value, self.container):
-            return reading.wrong(path, self, value)
+            return reading.wrong(path, self.expected, value)
         value = super().read(value, path, reading)
         reading.fits_message &= _fits_doubles(value)
         return value
@@ -237,6 +155,8 @@ class FreeForm(Untyped):
 
 
 class ListShape(Shape):
+    """A repeated field, or a result that is a list."""
+
     expected = "a list"
 
     def __init__(self, element: Shape) -> None:
@@ -247,7 +167,7 @@ class ListShape(Shape):
 
     def read(self, value: Any, path: str, reading: Reading) -> Json:
         if not isinstance(value, list):
-            return reading.wrong(path, self, value)
+            return reading.wrong(path, self.expected, value)
         return [self.element.read(v, f"{path}[{i}]", reading) for i, v in enumerate(value)]
 
     def native(self, value: Json) -> Any:
@@ -274,6 +194,8 @@ class ListShape(Shape):
 
 
 class MapShape(Shape):
+    """A map field. JSON writes each key as a string."""
+
     expected = "an object"
     is_stored = False
 
@@ -298,7 +220,7 @@ class MapShape(Shape):
 
     def read(self, value: Any, path: str, reading: Reading) -> Json:
         if not isinstance(value, dict):
-            return reading.wrong(path, self, value)
+            return reading.wrong(path, self.expected, value)
         entries = {}
         for key, member in value.items():
             place = f"{path}[{'…' if reading.guarded else reading.quote(key)}]"
@@ -350,6 +272,8 @@ class MapShape(Shape):
 
 @dataclass(frozen=True)
 class Field:
+    """One field of a message."""
+
     descriptor: FieldDescriptor
     # As in expressions and paths.
     name: str
@@ -422,7 +346,7 @@ class MessageShape(Shape):
 
     def read(self, value: Any, path: str, reading: Reading) -> Json:
         if not isinstance(value, dict):
-            return reading.wrong(path, self, value)
+            return reading.wrong(path, self.expected, value)
         known = self.by_any_name if reading.lenient else self.by_json_name
         prefix = f"{path}." if path else ""
         members: dict[str, Json] = {}

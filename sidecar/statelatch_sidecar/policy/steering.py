@@ -13,8 +13,9 @@ from statelatch_sidecar.policy.intent import load_intent
 from statelatch_sidecar.policy.model import RISK_ASSESSMENT, Action, Route, Steering
 from statelatch_sidecar.policy.namespace import Namespace
 from statelatch_sidecar.policy.problems import listing, suggest
+from statelatch_sidecar.policy.reading import Reading
 from statelatch_sidecar.policy.sections import Part
-from statelatch_sidecar.policy.shapes import MessageShape, Reading, Shape
+from statelatch_sidecar.policy.shapes import MessageShape, Shape
 from statelatch_sidecar.policy.templates import load_template
 
 # What a template of the context can use.

@@ -21,7 +21,7 @@ from statelatch_sidecar.policy.namespace import Namespace
 _LONGEST_VALUE = 400
 
 
-class Reader(Frame, Protocol):
+class TemplateFrame(Frame, Protocol):
     """A frame that also knows which values must not be shown."""
 
     def withholds(self, expression: Expression) -> bool: ...
@@ -37,7 +37,7 @@ class Template:
     def expressions(self) -> list[Expression]:
         return [part for part in self.parts if isinstance(part, Expression)]
 
-    def render(self, reader: Reader) -> str:
+    def render(self, reader: TemplateFrame) -> str:
         """Values go in as text and are never expanded again. One that fails reads `?`."""
         return "".join(p if isinstance(p, str) else _rendered(p, reader) for p in self.parts)
 
@@ -111,7 +111,7 @@ def _spelled(value: Value) -> str:
     return str(value)
 
 
-def _rendered(expression: Expression, reader: Reader) -> str:
+def _rendered(expression: Expression, reader: TemplateFrame) -> str:
     if reader.withholds(expression):
         return REDACTED
     try:

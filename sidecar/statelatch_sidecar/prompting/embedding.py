@@ -20,6 +20,8 @@ _TOKENS = 128
 
 
 class Embedder:
+    """Turns sentences into vectors."""
+
     def __init__(self, source: Path | str) -> None:
         """From a folder, or by name from the Hugging Face hub."""
         tokenizer, weights = (_file(source, name) for name in _FILES)

@@ -25,6 +25,8 @@ _WORD = re.compile(r"[^\W\d_]+")
 
 
 class Guess(NamedTuple):
+    """The action that a text is most like, and how sure that is."""
+
     action: str
     similarity: float
     # How far behind the next action is.
@@ -35,6 +37,8 @@ class Guess(NamedTuple):
 
 
 class Classifier:
+    """Names the action that free text most likely means."""
+
     def __init__(self, phrases: Phrases, *embeds: Embed) -> None:
         self._actions = list(phrases)
         self._centres = [

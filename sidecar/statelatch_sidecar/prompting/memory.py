@@ -22,6 +22,8 @@ _Value = TypeVar("_Value")
 
 
 class _Asked(NamedTuple):
+    """What a session was last prompted with."""
+
     prompt_version: str
     # Under which to remember the model's answer. None when no message is waiting for one.
     question: bytes | None = None
@@ -29,6 +31,8 @@ class _Asked(NamedTuple):
 
 
 class Memory:
+    """By session the last prompt's version, and by message the proposal that answered it."""
+
     def __init__(self) -> None:
         self._asked: OrderedDict[str, _Asked] = OrderedDict()
         self._answers: OrderedDict[bytes, tuple[Routed, int]] = OrderedDict()

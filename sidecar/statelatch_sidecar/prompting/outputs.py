@@ -7,7 +7,7 @@ parse, is withheld whole wherever the action's result could hold a secret.
 import re
 from collections.abc import Iterator
 
-from statelatch_sidecar.domain.decision import Effect, Grant, Outcome, Settlement, Ticket
+from statelatch_sidecar.domain.decision import DecisionState, Effect, Grant, Outcome, Settlement
 from statelatch_sidecar.domain.values import (
     ALL_SECRET,
     EACH,
@@ -38,13 +38,15 @@ def is_screened(action: Action, grant: Grant) -> bool:
     return action.has_secrets or bool(action.postconditions and not grant.shadow)
 
 
-def masked_output(action: Action, ticket: Ticket, text: str | None, *, late: bool) -> str | None:
+def masked_output(
+    action: Action, progress: DecisionState, text: str | None, *, late: bool
+) -> str | None:
     """Return what a model sees in place of a host's report, or None if it may see the report.
 
     The grant must be one that `is_screened`. `text` is the reported result or error, and None for
     a packed result. A `late` report came after another had settled the grant, so is unchecked.
     """
-    grant, settlement = ticket.grant, ticket.settlement
+    grant, settlement = progress.grant, progress.settlement
     assert grant and settlement
     # A result that has not passed the postconditions may be wrong, or another customer's.
     if late or (action.postconditions and not grant.shadow and _is_unchecked(settlement)):
@@ -53,9 +55,9 @@ def masked_output(action: Action, ticket: Ticket, text: str | None, *, late: boo
     if secrets or (not succeeded and "error" in action.secret_inputs):
         if not succeeded or settlement.result is None or () in secrets:
             return _SECRET_OUTPUT[settlement.outcome].format(action.name)
-        return without_echoes(json_text(masked(settlement.result, secrets)), action, ticket)
+        return without_echoes(json_text(masked(settlement.result, secrets)), action, progress)
     text = json_text(settlement.result) if text is None else text
-    shown = without_echoes(text, action, ticket)
+    shown = without_echoes(text, action, progress)
     return None if shown == text else shown
 
 
@@ -78,12 +80,12 @@ def reads_secrets(action: Action) -> bool:
     return action.binding is not None and action.binding.reads_secrets
 
 
-def without_echoes(text: str, action: Action, ticket: Ticket) -> str:
+def without_echoes(text: str, action: Action, progress: DecisionState) -> str:
     """Mask each secret param that a tool's output repeats. JSON stays JSON.
 
     The host may have supplied such a param, so the model may never have seen it.
     """
-    found = _secret_leaves(ticket.decision.params, action.params.secrets)
+    found = _secret_leaves(progress.decision.params, action.params.secrets)
     echoes = sorted({leaf for leaf in found if len(leaf) >= _SHORTEST_ECHO}, key=len, reverse=True)
     if not echoes:
         return text

@@ -34,6 +34,8 @@ _WORDING_VERSION = 1
 
 
 class Prompt(NamedTuple):
+    """The members of `statelatch.v1.Prompt`."""
+
     system: str
     context: str
     output_schema_json: str

@@ -12,6 +12,8 @@ from statelatch_sidecar.prompting.prompts import as_json
 
 
 class Routed(NamedTuple):
+    """A call or a reply that answers a message without the model."""
+
     # The route's name. Empty for a proposal from the cache.
     route: str
     action: str = ""

@@ -163,7 +163,7 @@ def _scalar(shape: Shape) -> Schema:
         case scalars.Boolean():
             return {"type": "boolean"}
         case scalars.Integer():
-            return {"type": "integer"} | ({"minimum": 0} if shape.least == 0 else {})
+            return {"type": "integer"} | ({"minimum": 0} if shape.minimum == 0 else {})
         case scalars.Number():
             return {"type": "number"}
         case scalars.Enumeration():

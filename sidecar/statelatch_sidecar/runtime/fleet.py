@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from statelatch_sidecar.domain.commands import Command, FollowUp, Migrate, Read, Request
-from statelatch_sidecar.domain.decision import Ticket
+from statelatch_sidecar.domain.decision import DecisionState
 from statelatch_sidecar.domain.entity import Entity, SpanNotLoaded
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import SIDECAR, Record
@@ -74,7 +74,7 @@ class FleetTransactionRunner(TransactionRunner):
             raise as_call_error(error) from None
         # What is overdue must be recorded, and only a commit shows that a grant is durable.
         replies = [answer for answer in answers if isinstance(answer, Result)]
-        if any(r.records or (r.ticket and r.ticket.open_grant) for r in replies):
+        if any(r.records or (r.decision_state and r.decision_state.open_grant) for r in replies):
             return None
         return answers
 
@@ -129,14 +129,14 @@ class FleetTransactionRunner(TransactionRunner):
         memory = self._cache
         hints = CommitBatch(self._store.own, memory, policies, self._clock)
         follow_ups = [command for command in commands if isinstance(command, FollowUp)]
-        await hints.load_ahead([("ticket", command.decision_id) for command in follow_ups])
+        await hints.load_ahead([("decision", command.decision_id) for command in follow_ups])
         await hints.load_ahead(sessions := session_keys(memory, commands))
         keys = {*sessions, *implied_keys(policies.current, memory, commands, sessions)}
-        keys.update([key for key in named_keys(commands) if key[0] != "ticket"])
+        keys.update([key for key in named_keys(commands) if key[0] != "decision"])
         for command in commands:
-            # A ticket is under its session's lock, if it has a session.
+            # A decision state is under its session's lock, if it has a session.
             if isinstance(command, Request) and not getattr(command, "session_id", ""):
-                keys.add(("ticket", command.decision_id))
+                keys.add(("decision", command.decision_id))
         return keys - {_NOBODY}
 
 
@@ -191,7 +191,7 @@ class _FleetBatch(CommitBatch):
         return answer
 
     async def _take_current(self, keys: set[Key]) -> None:
-        owned = {key for key in keys if key[0] != "ticket"}
+        owned = {key for key in keys if key[0] != "decision"}
         await self._lock(owned - self._locked)
         if owned:
             self.state.put_all(await self._current(owned))
@@ -199,9 +199,9 @@ class _FleetBatch(CommitBatch):
     async def _lock(self, keys: set[Key]) -> None:
         await self._store.lock(list(map(owner_of, keys)))
         self._locked |= keys
-        # A ticket that led to one of these sessions was read before the lock, so it is read again.
+        # A decision that led to one of these sessions was read before the lock: read it again.
         for key, item in list(self.state.items.items()) if keys else ():
-            if isinstance(item, Ticket) and ("session", item.session_id) in keys:
+            if isinstance(item, DecisionState) and ("session", item.session_id) in keys:
                 self.state.forget(key)
 
     async def _current(self, keys: set[Key]) -> dict[Key, Any]:
@@ -227,4 +227,4 @@ class _FleetBatch(CommitBatch):
 def _is_current(known: object, lead: Row) -> bool:
     if isinstance(known, Session):
         return known.last_record == lead.position
-    return isinstance(known, Entity) and encode(known.head) == lead.value
+    return isinstance(known, Entity) and encode(known.meta) == lead.value

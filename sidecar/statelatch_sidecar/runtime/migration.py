@@ -19,14 +19,17 @@ from statelatch_sidecar.policy import changes
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
-from statelatch_sidecar.policy.shapes import Field, Reading
+from statelatch_sidecar.policy.reading import Reading
+from statelatch_sidecar.policy.shapes import Field
 from statelatch_sidecar.runtime.commit_batch import CommitBatch
 
 _SESSION, _SHARED = "session", "shared entity"
 
 
 @dataclass
-class Plan:
+class MigrationPlan:
+    """What a policy would do to the stored sessions, in sentences."""
+
     # The sessions that get a record, and how many of them make each move.
     sessions: list[str] = field(default_factory=list)
     moves: list[str] = field(default_factory=list)
@@ -38,7 +41,7 @@ class Plan:
 
 async def put_into_effect(
     batch: CommitBatch, policy: Policy, known: MutableMapping[str, Policy], actor: str
-) -> Plan | None:
+) -> MigrationPlan | None:
     """In a turn that runs alone. None when the policy is the one in effect."""
     plan = await plan_migration(batch.reader, policy, known)
     if plan and plan.refusals:
@@ -59,11 +62,11 @@ async def put_into_effect(
 
 async def plan_migration(
     reader: Reader, policy: Policy, known: MutableMapping[str, Policy]
-) -> Plan | None:
+) -> MigrationPlan | None:
     """None when the policy is the one in effect. `known` gains the stored policies it loads."""
     stored = await stored_policies(reader)
     if not stored:
-        return Plan()
+        return MigrationPlan()
     if stored[-1][0] == policy.version:
         return None
     planner = _Planner(reader, dict(stored), known, policy)
@@ -71,6 +74,8 @@ async def plan_migration(
 
 
 class _Planner:
+    """Reads the store to make a `MigrationPlan`."""
+
     def __init__(
         self,
         reader: Reader,
@@ -94,7 +99,7 @@ class _Planner:
                 raise CallError(Cause.POLICY_REFUSED, message) from None
         return self._known[version]
 
-    async def plan(self, old: Policy) -> Plan:
+    async def plan(self, old: Policy) -> MigrationPlan:
         new = self._new
         self._breaking = changes.breaking_changes(old, new)
         self._removed = set(changes.removed_fields(old, new)) - self._breaking.keys()
@@ -114,7 +119,7 @@ class _Planner:
                     await self._session(item, old)
                 else:
                     self._count(_SHARED, set(self._facts(item)))
-        return Plan(self._sessions, *map(self._sentences, ("moves", "notes", "refusals")))
+        return MigrationPlan(self._sessions, *map(self._sentences, ("moves", "notes", "refusals")))
 
     async def _session(self, session: Session, old: Policy) -> None:
         status, new = session.status, self._new
@@ -171,7 +176,7 @@ class _Planner:
 
     def _facts(self, entity: Entity) -> Iterator[tuple[str, str]]:
         for name, value in entity.fields.items():
-            place, path = (entity.head.name, name), f"{entity.head.name}.{name}"
+            place, path = (entity.meta.name, name), f"{entity.meta.name}.{name}"
             if place in self._breaking:
                 yield (
                     "refusals",
@@ -214,8 +219,8 @@ class _Planner:
         ids += [
             hold.decision_id for hold in status.holds if hold.cause is HoldCause.UNKNOWN_OUTCOME
         ]
-        tickets = await load(self._reader, [("ticket", id_) for id_ in ids])
-        return [ticket.grant for ticket in tickets.values()]
+        decision_states = await load(self._reader, [("decision", id_) for id_ in ids])
+        return [progress.grant for progress in decision_states.values()]
 
     async def _everything(self) -> AsyncIterator[Session | Entity]:
         async with self._reader.snapshot() as snapshot:

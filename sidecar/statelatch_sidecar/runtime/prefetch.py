@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from statelatch_sidecar.domain.commands import Command, FollowUp, GetEntity, Open, SetFields
-from statelatch_sidecar.domain.decision import Ticket
+from statelatch_sidecar.domain.decision import DecisionState
 from statelatch_sidecar.domain.session import Identity
 from statelatch_sidecar.domain.state import Key, State
 from statelatch_sidecar.engine import shared_keys
@@ -17,7 +17,7 @@ def named_keys(commands: Iterable[Command]) -> list[Key]:
         if session_id := getattr(command, "session_id", ""):
             keys.append(("session", session_id))
         if decision_id := getattr(command, "decision_id", ""):
-            keys.append(("ticket", decision_id))
+            keys.append(("decision", decision_id))
         if isinstance(command, Open):
             keys.append(("subject", command.subject))
         elif isinstance(command, (SetFields, GetEntity)) and command.shared_key:
@@ -26,13 +26,13 @@ def named_keys(commands: Iterable[Command]) -> list[Key]:
 
 
 def session_keys(state: State, commands: Iterable[Command]) -> list[Key]:
-    """Return the keys of the commands' sessions. A follow-up's is known once its ticket is."""
+    """Return the keys of the commands' sessions. A follow-up names its session by its decision."""
     keys: list[Key] = []
     for command in commands:
         session_id = getattr(command, "session_id", "")
         if isinstance(command, FollowUp):
-            ticket = state.items.get(("ticket", command.decision_id))
-            session_id = ticket.session_id if isinstance(ticket, Ticket) else ""
+            progress = state.items.get(("decision", command.decision_id))
+            session_id = progress.session_id if isinstance(progress, DecisionState) else ""
         if session_id:
             keys.append(("session", session_id))
     return keys

@@ -16,7 +16,7 @@ from statelatch_sidecar.policy.problems import PolicyError
 from statelatch_sidecar.policy.sources import read_sources, version_of
 from statelatch_sidecar.runtime.backends.executor import Executor
 from statelatch_sidecar.runtime.faults import as_call_error, log
-from statelatch_sidecar.runtime.migration import Plan
+from statelatch_sidecar.runtime.migration import MigrationPlan
 from statelatch_sidecar.runtime.runtime import Runtime
 
 # A change is acted on once it has stood this long, so that a file is not read half written.
@@ -67,14 +67,14 @@ class Reloader:
         with suppress(CallError):
             self._detached.start(self._reload(SIDECAR))
 
-    async def reload(self, actor: str) -> Plan | None:
+    async def reload(self, actor: str) -> MigrationPlan | None:
         """Reload, and return what was done, or None if the files hold the policy in effect."""
         result = await self._detached.run(self._reload(actor))
         if isinstance(result, CallError):
             raise result
         return result
 
-    async def _reload(self, actor: str) -> Plan | CallError | None:
+    async def _reload(self, actor: str) -> MigrationPlan | CallError | None:
         async with self._one_at_a_time:
             try:
                 policy = await asyncio.to_thread(self._load)

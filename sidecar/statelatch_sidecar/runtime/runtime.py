@@ -17,7 +17,7 @@ from typing import NamedTuple, Protocol, cast
 
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Command, Expire, GetDecision, GetEntity, Report
-from statelatch_sidecar.domain.decision import Ticket
+from statelatch_sidecar.domain.decision import DecisionState
 from statelatch_sidecar.domain.entity import Entity, Span, SpanNotLoaded
 from statelatch_sidecar.domain.errors import CallError, Cause, overloaded, shutting_down
 from statelatch_sidecar.domain.record import SIDECAR, Record
@@ -30,7 +30,7 @@ from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.commit_batch import Answer, Clock, CommitBatch
 from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.runtime.fleet import FleetTransactionRunner
-from statelatch_sidecar.runtime.migration import Plan, put_into_effect
+from statelatch_sidecar.runtime.migration import MigrationPlan, put_into_effect
 from statelatch_sidecar.runtime.notifier import CommitNotifier
 from statelatch_sidecar.runtime.transactions import TransactionRunner, Value, Work
 
@@ -114,7 +114,7 @@ class Runtime:
         await self._detached.finish()
         self.notifier.stop()
 
-    async def adopt(self, policy: Policy, actor: str) -> Plan | None:
+    async def adopt(self, policy: Policy, actor: str) -> MigrationPlan | None:
         """Put a policy into effect between two commits, with the moves that it asks for.
 
         Gives None if it was in effect already. Cancelling this could stop a commit half way.
@@ -187,7 +187,7 @@ class Runtime:
             view.entities.stored[name] = entity
 
     async def wait_while(
-        self, decision_id: str, waiting: Callable[[Ticket], object], wait_s: float
+        self, decision_id: str, waiting: Callable[[DecisionState], object], wait_s: float
     ) -> Result:
         """Return the decision, once it has stopped waiting or the time is up."""
         end_s = time.monotonic() + wait_s
@@ -195,7 +195,7 @@ class Runtime:
             while True:
                 reply = await self.run(GetDecision(decision_id), SIDECAR)
                 left_s = end_s - time.monotonic()
-                if left_s <= 0 or not (reply.ticket and waiting(reply.ticket)):
+                if left_s <= 0 or not (reply.decision_state and waiting(reply.decision_state)):
                     return reply
                 with self.waiting():
                     await self.notifier.wait(woken, left_s)

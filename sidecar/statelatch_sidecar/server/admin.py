@@ -112,9 +112,9 @@ class AdminService:
         request_id = checked_id("request_id", request.request_id)
         decision_id = self._runtime.decision_id("", request_id)
         command = commands.Resume(decision_id, request_id, checked_comment(request.comment))
-        ticket = (await self._runtime.run(command, caller.actor)).ticket
-        assert ticket
-        return pb.ResumeAgentResponse(resumed=not ticket.decision.findings)
+        progress = (await self._runtime.run(command, caller.actor)).decision_state
+        assert progress
+        return pb.ResumeAgentResponse(resumed=not progress.decision.findings)
 
     async def create_backup(
         self, request: pb.CreateBackupRequest, _caller: Caller

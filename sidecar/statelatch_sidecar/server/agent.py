@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Claim, Command, Propose
-from statelatch_sidecar.domain.decision import Ticket
+from statelatch_sidecar.domain.decision import DecisionState
 from statelatch_sidecar.domain.errors import CallError, Cause, overloaded
 from statelatch_sidecar.engine import Result
 from statelatch_sidecar.policy.model import Policy
@@ -58,21 +58,23 @@ def _with_decision(response: Any) -> Callable[[Any, Result], Any]:
 def _report_response(
     policies: Mapping[str, Policy], request: pb.ReportRequest, reply: Result
 ) -> pb.ReportResponse:
-    ticket = reply.ticket
-    assert ticket and ticket.grant and ticket.settlement
+    progress = reply.decision_state
+    assert progress and progress.grant and progress.settlement
     response = pb.ReportResponse(
-        outcome=enums.OUTCOME[ticket.settlement.outcome],
+        outcome=enums.OUTCOME[progress.settlement.outcome],
         duplicate=reply.duplicate,
         session=replies.session(reply.session, request.entity_view),
-        findings=executions.outcome_findings(ticket.grant, ticket.settlement),
+        findings=executions.outcome_findings(progress.grant, progress.settlement),
         conflict=reply.conflict,
     )
     # A later policy may lack the action, or give it a result that marks no secret.
-    action = policies[ticket.grant.policy_version].actions.get(ticket.grant.action)
-    if action and outputs.is_screened(action, ticket.grant):
+    action = policies[progress.grant.policy_version].actions.get(progress.grant.action)
+    if action and outputs.is_screened(action, progress.grant):
         kind = request.WhichOneof("report")
         text = None if kind in (None, "result") else getattr(request, kind)
-        if (masked := outputs.masked_output(action, ticket, text, late=reply.conflict)) is not None:
+        if (
+            masked := outputs.masked_output(action, progress, text, late=reply.conflict)
+        ) is not None:
             response.masked_text = masked
     return response
 
@@ -83,15 +85,15 @@ def _event_response(request: pb.SendEventRequest, reply: Result) -> pb.SendEvent
 
 
 def _claim_response(request: pb.ClaimGrantRequest, reply: Result) -> pb.ClaimGrantResponse:
-    claim = reply.ticket.claim if reply.ticket else None
+    claim = reply.decision_state.claim if reply.decision_state else None
     # With no id, nothing tells a retry from another process's claim.
     retry = claim is not None and claim.request_id == request.request_id != ""
     own = retry or not reply.duplicate
     return pb.ClaimGrantResponse(decision=replies.decision(reply, with_grant=own))
 
 
-def _awaits_reviewer(ticket: Ticket) -> bool:
-    return ticket.under_review and not ticket.approved
+def _awaits_reviewer(progress: DecisionState) -> bool:
+    return progress.under_review and not progress.approved
 
 
 def _fields_response(request: pb.SetFieldsRequest, reply: Result) -> pb.SetFieldsResponse:
@@ -131,7 +133,7 @@ class AgentService:
         self._runtime = runtime
         self._executor = executor
         self._hints = hints
-        self._steering = steering.Steering()
+        self._steering = steering.PromptCalls()
         self._rpcs = _RPCS | {
             "report": _Rpc(requests.report, partial(_report_response, runtime.transactions.known)),
             "execute": _Rpc(
@@ -276,7 +278,7 @@ def _is_new_grant(member: _Member) -> bool:
     reply = member.answer
     if isinstance(reply, CallError) or member.name not in _MAY_GRANT:
         return False
-    return bool(not reply.duplicate and reply.ticket and reply.ticket.open_grant)
+    return bool(not reply.duplicate and reply.decision_state and reply.decision_state.open_grant)
 
 
 def _fail(result: pb.BatchResult, error: CallError) -> None:

@@ -46,9 +46,9 @@ class AuditService:
     ) -> pb.ListRecordsResponse:
         view = View(reveal=caller.may_reveal(request.reveal))
         after, retention = await self._start(request.page_token, request)
-        most = min(request.page_size or 100, 1000)
+        limit = min(request.page_size or 100, 1000)
         page, retention = await pages.read_kept_page(
-            self._reader, after, retention, _filter(request.filter), most
+            self._reader, after, retention, _filter(request.filter), limit
         )
         cursor = cursors.to_cursor(page.end, retention)
         return pb.ListRecordsResponse(
@@ -98,8 +98,8 @@ class AuditService:
             if token is None:
                 raise invalid("`page_token` is not one that DiffSession gave")
             end, skipped = history.Moment(number=int(token[1])), int(token[2])
-        start, most = _moment(request.start), request.max_shared_writes
-        found = await history.compare(self._reader, session_id, start, end, most)
+        start, limit = _moment(request.start), request.max_shared_writes
+        found = await history.compare(self._reader, session_id, start, end, limit)
 
         response = pb.DiffSessionResponse(busy_entities=found.busy)
         if before := found.before:

@@ -5,6 +5,8 @@ from statelatch_sidecar.server.access import Caller
 
 
 class CallerService:
+    """The RPC that tells a caller who it is."""
+
     async def get_caller(
         self, _request: pb.GetCallerRequest, caller: Caller
     ) -> pb.GetCallerResponse:

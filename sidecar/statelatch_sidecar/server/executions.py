@@ -9,7 +9,8 @@ from statelatch_sidecar.domain.values import REDACTED, json_text, masked
 from statelatch_sidecar.engine import Result
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json
 from statelatch_sidecar.policy.model import Action, Policy
-from statelatch_sidecar.policy.shapes import MessageShape, Reading
+from statelatch_sidecar.policy.reading import Reading
+from statelatch_sidecar.policy.shapes import MessageShape
 from statelatch_sidecar.prompting import outputs
 from statelatch_sidecar.server import replies
 
@@ -18,13 +19,13 @@ def response(
     policies: Mapping[str, Policy], request: pb.ExecuteRequest, reply: Result
 ) -> pb.ExecuteResponse:
     """Return the decision and, if the backend was called, its outcome and masked result."""
-    ticket = reply.ticket
-    assert ticket
+    progress = reply.decision_state
+    assert progress
     message = pb.ExecuteResponse(
         decision=replies.decision(reply),
         session=replies.session(reply.session, request.entity_view),
     )
-    grant, settlement, report = ticket.grant, ticket.settlement, ticket.report
+    grant, settlement, report = progress.grant, progress.settlement, progress.report
     if grant is None or settlement is None:
         return message
     message.findings.extend(outcome_findings(grant, settlement))
@@ -35,13 +36,13 @@ def response(
     if report is None:
         if settlement.outcome is not Outcome.SUCCEEDED:
             message.error = (
-                "A person settled it as failed." if ticket.settled else "No answer came in time."
+                "A person settled it as failed." if progress.settled else "No answer came in time."
             )
     elif settlement.outcome is not Outcome.SUCCEEDED:
         own_words = report.error or report.unknown
         message.error = own_words or (REDACTED if action.has_secrets else report.result_text or "")
     elif report.result_text is not None and not refused:
-        text = outputs.without_echoes(report.result_text, action, ticket)
+        text = outputs.without_echoes(report.result_text, action, progress)
         _add_result(message, action, settlement, text)
         if report.stale_us is not None:
             message.stale = True

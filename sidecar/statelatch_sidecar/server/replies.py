@@ -8,7 +8,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from statelatch.v1 import decision_pb2, session_pb2
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Propose
-from statelatch_sidecar.domain.decision import Finding, Grant, Shadow, Ticket
+from statelatch_sidecar.domain.decision import DecisionState, Finding, Grant, Shadow
 from statelatch_sidecar.domain.session import Hold
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.domain.values import REDACTED, Json, canonical, json_text, masked
@@ -41,30 +41,30 @@ def findings(found: Iterable[Finding]) -> list[decision_pb2.Finding]:
 
 
 def decision(reply: Result, *, with_grant: bool = True) -> decision_pb2.Decision:
-    ticket = reply.ticket
-    assert ticket
-    made, grant = ticket.decision, ticket.open_grant
+    progress = reply.decision_state
+    assert progress
+    made, grant = progress.decision, progress.open_grant
     permitted = reply.session.policy.state(made.state).actions
     return decision_pb2.Decision(
-        decision_id=ticket.request.decision_id,
+        decision_id=progress.request.decision_id,
         verdict=enums.VERDICT[made.verdict],
         reason=enums.REASON[made.reason],
         message=made.message,
         findings=findings(made.findings),
-        grant=_grant(ticket, grant, reply.session.policy)
+        grant=_grant(progress, grant, reply.session.policy)
         if grant and with_grant and not grant.backend
         else None,
         duplicate=reply.duplicate,
-        outcome=enums.OUTCOME[ticket.settlement and ticket.settlement.outcome],
+        outcome=enums.OUTCOME[progress.settlement and progress.settlement.outcome],
         state=made.state,
         fingerprint=made.fingerprint,
         allowed_actions=made.allowed_actions or (() if made.held or made.stopped else permitted),
         removed=made.removed,
-        session_id=ticket.session_id,
+        session_id=progress.session_id,
         action=made.action,
         shadow=_shadow(made.shadow) if made.shadow else None,
         held=made.held,
-        approved=ticket.approved,
+        approved=progress.approved,
     )
 
 
@@ -93,11 +93,11 @@ def entity(
     session: SessionView, name: str, view: int = 0, *, reveal: bool = False
 ) -> session_pb2.Entity:
     shape, entities = session.policy.entities[name].shape, session.entities
-    head, omitted = entities.head(name), []
-    if head.shared_key and head.size_bytes > limits.ENTITY_BYTES:
-        omitted = sorted(field for field, count in head.entry_counts.items() if count)
+    meta, omitted = entities.meta(name), []
+    if meta.shared_key and meta.size_bytes > limits.ENTITY_BYTES:
+        omitted = sorted(field for field, count in meta.entry_counts.items() if count)
     if omitted:
-        values = {f: entities.value(name, f) for f in head.field_versions if f not in omitted}
+        values = {f: entities.value(name, f) for f in meta.field_versions if f not in omitted}
         fields = {field: value for field, value in values.items() if value is not None}
         marks = [entities.mark(name, field, None) for field in shape.by_json_name]
     else:
@@ -110,9 +110,9 @@ def entity(
 
     return session_pb2.Entity(
         value_json=canonical(shown(REDACTED)).decode(),
-        field_versions=head.field_versions,
+        field_versions=meta.field_versions,
         value=packed(shape, shown(None)) if view == session_pb2.ENTITY_VIEW_PACKED else None,
-        shared_key=head.shared_key,
+        shared_key=meta.shared_key,
         unknown_fields=sorted({mark.field for mark in marks if mark.gaps}),
         omitted_fields=omitted,
     )
@@ -135,11 +135,11 @@ def _shadow(shadow: Shadow) -> decision_pb2.Shadow:
     )
 
 
-def _grant(ticket: Ticket, grant: Grant, policy: Policy) -> decision_pb2.Grant:
+def _grant(progress: DecisionState, grant: Grant, policy: Policy) -> decision_pb2.Grant:
     params, action, request = (
-        ticket.decision.params,
+        progress.decision.params,
         policy.actions.get(grant.action),
-        ticket.request,
+        progress.request,
     )
     assert isinstance(request, Propose)
     # Shadow mode hands back the very text or bytes that were sent.

@@ -8,7 +8,7 @@ from statelatch.v1 import review_service_pb2 as pb
 from statelatch.v1.decision_pb2 import OUTCOME_FAILED, OUTCOME_SUCCEEDED, OUTCOME_UNSPECIFIED
 from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
 from statelatch_sidecar.domain import commands, limits
-from statelatch_sidecar.domain.decision import Fact, Ticket
+from statelatch_sidecar.domain.decision import DecisionState, Fact
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.engine import SessionView
@@ -25,6 +25,8 @@ _PLACE = re.compile(r"[0-9]{18} [\w-]+", re.ASCII)
 
 
 class ReviewService:
+    """The RPCs that a reviewer calls."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 
@@ -32,9 +34,9 @@ class ReviewService:
         self, request: pb.ListReviewsRequest, caller: Caller
     ) -> pb.ListReviewsResponse:
         view, response = View(reveal=caller.may_reveal(request.reveal)), pb.ListReviewsResponse()
-        async for _, ticket, session in self._waiting(Queue.REVIEWS, request, response, caller):
-            if ticket.under_review and not ticket.approved:
-                response.reviews.append(_review(ticket, session, view))
+        async for _, progress, session in self._waiting(Queue.REVIEWS, request, response, caller):
+            if progress.under_review and not progress.approved:
+                response.reviews.append(_review(progress, session, view))
         return response
 
     async def list_holds(
@@ -42,15 +44,17 @@ class ReviewService:
     ) -> pb.ListHoldsResponse:
         view, response = View(reveal=caller.may_reveal(request.reveal)), pb.ListHoldsResponse()
         response.agent_paused = (await load_agent(self._runtime.store.reader)).paused
-        async for hold_id, ticket, session in self._waiting(Queue.HOLDS, request, response, caller):
-            decision, settlement = ticket.decision, ticket.settlement
+        async for hold_id, progress, session in self._waiting(
+            Queue.HOLDS, request, response, caller
+        ):
+            decision, settlement = progress.decision, progress.settlement
             for hold in (hold for hold in session.status.holds if hold.hold_id == hold_id):
                 response.holds.add(
                     hold=replies.hold(hold),
                     subject=session.identity.subject,
                     state=session.status.state,
                     action=decision.action,
-                    params_json=_params_json(ticket, view),
+                    params_json=_params_json(progress, view),
                     findings=replies.findings((settlement or decision).findings),
                     exits=session.policy.exits,
                 )
@@ -91,30 +95,30 @@ class ReviewService:
 
     async def _waiting(
         self, queue: Queue, request: Any, response: Any, caller: Caller
-    ) -> AsyncIterator[tuple[str, Ticket, SessionView]]:
+    ) -> AsyncIterator[tuple[str, DecisionState, SessionView]]:
         """One page of a queue as it now stands, which ends early if the response grows large."""
-        most = min(request.page_size or 100, 1000)
+        limit = min(request.page_size or 100, 1000)
         session_id = checked_id("session_id", request.session_id, required=False)
         after = request.page_token
         if after and not _PLACE.fullmatch(after):
             raise invalid("`page_token` must be the `next_page_token` of an earlier page")
-        waiting = await queued(self._runtime.store.reader, queue, after, most + 1, session_id)
+        waiting = await queued(self._runtime.store.reader, queue, after, limit + 1, session_id)
         # A hold's id starts with its decision's.
-        reads = [commands.GetDecision(id_.partition("-")[0]) for _, id_ in waiting[:most]]
+        reads = [commands.GetDecision(id_.partition("-")[0]) for _, id_ in waiting[:limit]]
         answers = await self._runtime.submit(reads, caller.actor)
         for index, ((place, id_), answer) in enumerate(zip(waiting, answers, strict=False), 1):
             if isinstance(answer, CallError):
                 raise answer
-            assert answer.ticket
-            yield id_, answer.ticket, answer.session
+            assert answer.decision_state
+            yield id_, answer.decision_state, answer.session
             is_last = index == len(answers) or response.ByteSize() > limits.MIB
             if is_last and index < len(waiting):
                 response.next_page_token = place
                 return
 
 
-def _review(ticket: Ticket, session: SessionView, view: View) -> pb.Review:
-    decision, review, request = ticket.decision, ticket.review, ticket.request
+def _review(progress: DecisionState, session: SessionView, view: View) -> pb.Review:
+    decision, review, request = progress.decision, progress.review, progress.request
     assert review and isinstance(request, commands.Propose)
     action = session.policy.actions.get(decision.action)
     return pb.Review(
@@ -124,7 +128,7 @@ def _review(ticket: Ticket, session: SessionView, view: View) -> pb.Review:
         state=session.status.state,
         action=decision.action,
         description=action.description if action else "",
-        params_json=_params_json(ticket, view),
+        params_json=_params_json(progress, view),
         findings=replies.findings(decision.findings),
         facts=_facts(review.facts, view),
         lets=_facts(review.lets, view),
@@ -135,8 +139,8 @@ def _review(ticket: Ticket, session: SessionView, view: View) -> pb.Review:
     )
 
 
-def _params_json(ticket: Ticket, view: View) -> str:
-    params = view.value(ticket.decision.params, ticket.decision.secrets)
+def _params_json(progress: DecisionState, view: View) -> str:
+    params = view.value(progress.decision.params, progress.decision.secrets)
     return "" if params is None else json_text(params)
 
 

@@ -42,7 +42,9 @@ def route(request: pb.RouteRequest, runtime: Runtime) -> commands.SendEvent:
     return commands.SendEvent(session_id, decision_id, commands.USER_MESSAGE, request_id, data_json)
 
 
-class Steering:
+class PromptCalls:
+    """Answers `GetPrompt` and `Route`, and remembers them for the proposals that follow."""
+
     def __init__(self) -> None:
         self._memory = Memory()
 
@@ -73,11 +75,11 @@ class Steering:
         return command
 
     def observe(self, command: Command, reply: Result) -> None:
-        if reply.duplicate or reply.ticket is None:
+        if reply.duplicate or reply.decision_state is None:
             return
         match command:
             case commands.Propose(validate_only=False):
-                self._memory.decided(reply.session, reply.ticket.decision)
+                self._memory.decided(reply.session, reply.decision_state.decision)
             case commands.SendEvent(event=commands.USER_MESSAGE):
                 self._memory.interrupted(command.session_id)
 

@@ -128,7 +128,9 @@ def wander(policy, chance):
         versions = script.session.entity("e").head.field_versions
         fields = json.dumps({"g": chance.random() < 0.5})
         script.run(
-            commands.SetFields("s1", script.desk.next_id(), "e", fields, expected_versions=versions)
+            commands.SetFields(
+                "s1", script.engine.next_id(), "e", fields, expected_versions=versions
+            )
         )
 
     moves = [propose, report] * 6 + [release] * 3 + [event, event, approve, write]

@@ -10,7 +10,7 @@ from statelatch.v1.decision_pb2 import OUTCOME_SUCCEEDED
 from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.policy.loader import load_policy
 from tests.examples.test_returns import ORDER as RETURN_STEPS
-from tests.examples.test_returns import desk, execute
+from tests.examples.test_returns import engine, execute
 from tests.server.calls import event, opening, proposal, report
 from tests.server.people import claim, correct, list_holds, release, resolve
 from tests.support.policies import ORDERING, example, policy_from, write_policy
@@ -173,7 +173,7 @@ async def test_a_risk_assessment_survives_a_round_trip(tmp_path, capsys):
 
 
 async def test_a_backends_answers_become_the_scenarios_results(tmp_path, capsys):
-    async with desk(tmp_path / "returns") as returns:
+    async with engine(tmp_path / "returns") as returns:
         await returns.agent.Propose(proposal("validate_order", {"order_id": "A-1"}))
         for action in RETURN_STEPS:
             await execute(returns, action)

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from statelatch_sidecar.authoring.scenarios.coverage import Coverage
-from statelatch_sidecar.authoring.scenarios.exporting import export_session
+from statelatch_sidecar.authoring.scenarios.export import export_session
 from statelatch_sidecar.authoring.scenarios.loader import load_scenarios
 from statelatch_sidecar.authoring.scenarios.runner import run_scenario
 from statelatch_sidecar.authoring.yaml_text import yaml_text

@@ -94,7 +94,7 @@ class Checker:
             case commands.Propose() | commands.SendEvent() if command.decision_id in self.requests:
                 assert reply.duplicate and not caused, "one grant for one request"
                 is_open = command.decision_id in session.grants
-                assert bool(reply.ticket.open_grant) == is_open, "one grant for one request"
+                assert bool(reply.decision_state.open_grant) == is_open, "one grant for one request"
                 self.seen["repeat with its grant" if is_open else "repeat"] += 1
             case commands.Propose():
                 self._proposal(session, move, caused)
@@ -180,7 +180,7 @@ class Checker:
         return {reason for reason, applies in causes.items() if applies}
 
     def _proposal(self, session, move, records):
-        command, decision, world = move.command, move.reply.ticket.decision, self.world
+        command, decision, world = move.command, move.reply.decision_state.decision, self.world
         action, params = (None, None) if move.meant == BROKEN else move.meant
         obstacles = self._obstacles(session, command, action)
         if decision.reason in BLOCKED:
@@ -202,7 +202,9 @@ class Checker:
 
         grants = [record for record in records if record.body.grant]
         if command.validate_only:
-            assert not records and not move.reply.ticket.grant, "validate_only leaves no trace"
+            assert not records and not move.reply.decision_state.grant, (
+                "validate_only leaves no trace"
+            )
             self.seen["validate_only"] += 1
             return
         self.requests[command.decision_id] = command
@@ -214,9 +216,9 @@ class Checker:
             self.people.ask(session, command, action, params)
 
     def grant(self, session, move, action, params):
-        decision_id, decision = move.command.decision_id, move.reply.ticket.decision
+        decision_id, decision = move.command.decision_id, move.reply.decision_state.decision
         assert json.dumps(decision.params) == json.dumps(params), "what was checked runs"
-        request = move.reply.ticket.request
+        request = move.reply.decision_state.request
         left_out = [
             name for name in PADDING if name in (request.params_json or request.model_output)
         ]
@@ -238,7 +240,7 @@ class Checker:
                 session.facts, command.event, move.meant, not running and not self.held(session)
             )
         )
-        decision = move.reply.ticket.decision
+        decision = move.reply.decision_state.decision
         assert decision.verdict == ("allow" if applies else "deny"), "the verdict is the policy's"
         if applies:
             self.learn(session.facts, command.event)
@@ -272,7 +274,7 @@ class Checker:
                     self.forget(session.facts, grant.action)
         if grant.outcome != UNKNOWN:
             grant.reports.append(command)
-        assert reply.ticket.settlement.outcome == grant.outcome, "the first settlement wins"
+        assert reply.decision_state.settlement.outcome == grant.outcome, "the first settlement wins"
         return not sound and self.writing([grant.action])
 
     def _read(self, session, records):

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from statelatch_sidecar.authoring.desk import Desk
+from statelatch_sidecar.authoring.in_memory import InMemoryEngine
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.times import SECOND_US
@@ -38,7 +38,7 @@ class Driver:
     def __init__(self, world, seed):
         self.world = world
         self.rng = random.Random(seed)
-        self.desk = Desk(world.policy, START_US)
+        self.engine = InMemoryEngine(world.policy, START_US)
         # The last view of each session that is still in use.
         self.sessions = {}
         self.grants = {}
@@ -65,9 +65,9 @@ class Driver:
             yield self._run(*choice())
 
     def _run(self, command, meant):
-        move = Move(command, meant, self.desk.now_us)
+        move = Move(command, meant, self.engine.now_us)
         try:
-            move.reply = self.desk.run(command)
+            move.reply = self.engine.run(command)
         except CallError as error:
             move.error = error
             return move
@@ -88,7 +88,7 @@ class Driver:
         return self.rng.choice(list(self.sessions))
 
     def open(self):
-        name = self.desk.next_id()
+        name = self.engine.next_id()
         subjects = [s.identity.subject for s in self.sessions.values() if not s.holds]
         subject = self.rng.choice(subjects) if subjects and self.rng.random() < 0.8 else f"u-{name}"
         return commands.Open(f"s-{name}", self.rng.randbytes(16), subject), None
@@ -97,7 +97,7 @@ class Driver:
         return commands.Close(self._session_id()), None
 
     def pass_time(self):
-        self.desk.now_us += self.rng.choice([1, 1, 5, 10, 10, 30, 60, 300, 3600]) * SECOND_US
+        self.engine.now_us += self.rng.choice([1, 1, 5, 10, 10, 30, 60, 300, 3600]) * SECOND_US
         return self.rng.choice([commands.Expire, commands.GetSession])(self._session_id()), None
 
     def propose(self):
@@ -113,7 +113,7 @@ class Driver:
             content, meant = self._spoilt(action, params), BROKEN
         command = commands.Propose(
             session_id,
-            self.desk.next_id(),
+            self.engine.next_id(),
             turn_id=rng.choice(["", "", f"t{len(self.sent) // 20}"]),
             confidence=rng.choice([0.9] * 8 + [0.2]),
             expected_fingerprint=rng.choice([""] * 25 + [session.fingerprint] * 4 + ["old"]),
@@ -179,7 +179,7 @@ class Driver:
         text, meant = json.dumps(data), data
         if self.rng.random() < 0.1:
             text, meant = json.dumps({**data, "extra": 1}), BROKEN
-        event = commands.SendEvent(self._session_id(), self.desk.next_id(), name, data_json=text)
+        event = commands.SendEvent(self._session_id(), self.engine.next_id(), name, data_json=text)
         return event, meant
 
     def repeat(self):

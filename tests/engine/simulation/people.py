@@ -111,7 +111,7 @@ class People:
         return claimable and self.checker.locked(asked.session, asked.action)
 
     def _claim(self, session, move, records):
-        decision_id, decision = move.command.decision_id, move.reply.ticket.decision
+        decision_id, decision = move.command.decision_id, move.reply.decision_state.decision
         asked = self.asked[decision_id]
         if not (decision_id in session.reviews and asked.answer and asked.answer.approve):
             assert not records, "only an approval gives a grant, and only one"

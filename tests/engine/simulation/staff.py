@@ -77,10 +77,10 @@ class Staff:
             entity,
             json.dumps({name: rng.choice(values)}),
             shared_key=session.identity.subject if by_key else "",
-            expected_versions=rng.choice([session.entity(entity).head.field_versions] * 5 + [{}]),
+            expected_versions=rng.choice([session.entity(entity).meta.field_versions] * 5 + [{}]),
             by_admin=by_admin,
         )
         return command, None
 
     def _id(self):
-        return self.driver.desk.next_id()
+        return self.driver.engine.next_id()

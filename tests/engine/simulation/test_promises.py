@@ -10,7 +10,7 @@ from collections import Counter
 import msgspec
 import pytest
 
-from statelatch_sidecar.authoring.desk import Desk
+from statelatch_sidecar.authoring.in_memory import InMemoryEngine
 from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.policy.loader import load_stored_policy
@@ -78,12 +78,12 @@ def test_the_runs_reach_the_cases_that_matter(name):
 def test_the_stored_records_alone_give_the_same_records_again(name):
     checker = run(name, 0)
     stored = [encode(record) for record in checker.records]
-    desk = Desk(load_stored_policy(checker.world.policy.text), 0)
+    engine = InMemoryEngine(load_stored_policy(checker.world.policy.text), 0)
     derived = []
     for record in (msgspec.json.decode(text, type=Record) for text in stored):
         if record.body.command:
-            desk.now_us = record.header.time_us
-            derived += desk.run(record.body.command, record.header.actor).records
+            engine.now_us = record.header.time_us
+            derived += engine.run(record.body.command, record.header.actor).records
     assert list(map(encode, derived)) == stored
 
 

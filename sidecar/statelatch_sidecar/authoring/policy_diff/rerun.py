@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from statelatch_sidecar.authoring.policy_diff.pairs import Side
 from statelatch_sidecar.authoring.replay import transitions_in
 from statelatch_sidecar.domain import commands
-from statelatch_sidecar.domain.decision import Ticket
+from statelatch_sidecar.domain.decision import DecisionState
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.record import Body, Kind, Record
 from statelatch_sidecar.domain.session import Hold, HoldCause, Status
@@ -38,6 +38,8 @@ def side_of(records: Sequence[Record]) -> Side:
 
 
 class Rerun:
+    """The state that a ledger's commands would have led to under another policy."""
+
     def __init__(self, policy: Policy) -> None:
         self.state = State()
         self._policy = policy
@@ -81,12 +83,12 @@ class Rerun:
         """What a record that cannot be run again did outside its session."""
         body = real.body
         self.state.apply(
-            Record(real.header, Body(changes=body.changes, heads=body.heads, marks=body.marks))
+            Record(real.header, Body(changes=body.changes, metas=body.metas, marks=body.marks))
         )
         if body.agent:
             self.assume(AGENT, body.agent)
-        if body.standing and subject:
-            self.assume(("subject", subject), body.standing)
+        if body.subject_state and subject:
+            self.assume(("subject", subject), body.subject_state)
 
     def _propose(self, command: commands.Propose, real: Record) -> Side:
         if renamed := self._policy.action_moves.get(real.header.action):
@@ -95,16 +97,18 @@ class Rerun:
         if command.expected_fingerprint == real.header.fingerprint_before:
             command = replace(command, expected_fingerprint="")
         reply = self._decide(command)
-        ticket = reply.ticket
-        assert ticket
-        if (ticket.grant and not real.body.grant) or (ticket.review and not real.body.review):
-            self.state.put(("ticket", command.decision_id), Ticket(command, ticket.decision))
-            if ticket.grant:
+        progress = reply.decision_state
+        assert progress
+        if (progress.grant and not real.body.grant) or (progress.review and not real.body.review):
+            self.state.put(
+                ("decision", command.decision_id), DecisionState(command, progress.decision)
+            )
+            if progress.grant:
                 self._update(command.session_id, corrections=0)
-            side = Side(ticket.decision)
+            side = Side(progress.decision)
         else:
             side = self._apply(reply.records)
-        if real.body.grant and not ticket.grant:
+        if real.body.grant and not progress.grant:
             self._grant(command.decision_id)
         return side
 
@@ -112,27 +116,27 @@ class Rerun:
         side = Side()
         with suppress(CallError):
             reply = self._decide(command)
-            assert reply.ticket
-            if real.body.grant or not reply.ticket.grant:
+            assert reply.decision_state
+            if real.body.grant or not reply.decision_state.grant:
                 side = self._apply(reply.records)
-            side = side._replace(decision=reply.ticket.decision)
-        ticket = self.state.ticket(command.decision_id)
-        if real.body.grant and ticket and not ticket.grant:
+            side = side._replace(decision=reply.decision_state.decision)
+        progress = self.state.decision_state(command.decision_id)
+        if real.body.grant and progress and not progress.grant:
             self._grant(command.decision_id)
         return side
 
     def _grant(self, decision_id: str) -> None:
         """Grant a call that really ran. It has been counted already, and is not counted again."""
-        ticket = self.state.ticket(decision_id)
-        assert ticket and isinstance(ticket.request, commands.Propose)
-        self._apply(as_if_run(self._policies, self.state, ticket.request, self._now_us).records)
+        progress = self.state.decision_state(decision_id)
+        assert progress and isinstance(progress.request, commands.Propose)
+        self._apply(as_if_run(self._policies, self.state, progress.request, self._now_us).records)
 
     def _report(self, command: commands.Report) -> Side:
         """The result applies, whether this policy has the host or the sidecar run the action."""
-        ticket = self.state.ticket(command.decision_id)
-        if not (ticket and ticket.grant):
+        progress = self.state.decision_state(command.decision_id)
+        if not (progress and progress.grant):
             return Side()
-        return self._run(replace(command, executed=bool(ticket.grant.backend)))
+        return self._run(replace(command, executed=bool(progress.grant.backend)))
 
     def _release(self, command: commands.Release, real: Record) -> Side:
         session_id = real.header.session_id
@@ -142,8 +146,8 @@ class Rerun:
                 cause = HoldCause(command.hold_id.rpartition("-")[2])
                 hold = Hold(command.hold_id, cause, "", session_id, command.decision_id, 0)
                 self._update(session_id, holds=(*holds, hold))
-        ticket = self.state.ticket(command.decision_id)
-        if command.succeeded is not None and not (ticket and ticket.grant):
+        progress = self.state.decision_state(command.decision_id)
+        if command.succeeded is not None and not (progress and progress.grant):
             # The policy lacks the action, so there is nothing to settle.
             return Side()
         state = self._policy.state_moves.get(command.state, command.state)
@@ -152,8 +156,8 @@ class Rerun:
     def _at_current_versions(self, command: commands.SetFields) -> commands.SetFields:
         """The write won its race, whatever versions the fields have reached under this policy."""
         read = commands.GetEntity(command.session_id, command.entity, command.shared_key)
-        head = self._decide(read).session.entity(command.entity).head
-        return replace(command, expected_versions=head.field_versions)
+        meta = self._decide(read).session.entity(command.entity).meta
+        return replace(command, expected_versions=meta.field_versions)
 
     def _follow(self, real: list[Record]) -> None:
         """End each review, hold and pause that the real session does not have."""

@@ -53,7 +53,7 @@ def blank_project(name: str) -> Project:
     """A small refund flow to edit."""
     folder = resources.files(__package__) / "blank"
     files = {file: (folder / file).read_text("utf-8") for file in (POLICY, "refunds.proto", _TEST)}
-    files[POLICY] = _head(name) + files[POLICY]
+    files[POLICY] = _meta(name) + files[POLICY]
     return Project(files | {_SCHEMA: schema_text()}, {})
 
 
@@ -73,7 +73,7 @@ def imported_project(name: str, listed: ToolList) -> Project:
         places.setdefault(note.text, []).append(note.place)
     machine = {"initial": _STATE, "states": {_STATE: {"actions": list(actions)}}}
     sections = [
-        _head(name) + yaml_text({"protos": [_PROTO]}),
+        _meta(name) + yaml_text({"protos": [_PROTO]}),
         _SHADOW + yaml_text({"mode": "shadow"}),
         yaml_text(machine),
         yaml_text({"actions": actions}),
@@ -118,7 +118,7 @@ def _valid_params(policy: Policy, action: str, tool: Tool) -> Any:
     return None if call.reason else json.loads(params)
 
 
-def _head(name: str) -> str:
+def _meta(name: str) -> str:
     return f"# yaml-language-server: $schema={_SCHEMA}\n" + yaml_text(
         {"statelatch": 1, "name": name}
     )

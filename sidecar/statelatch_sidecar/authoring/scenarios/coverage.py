@@ -29,6 +29,8 @@ class RuleName(NamedTuple):
 
 
 class Coverage:
+    """The rules and transitions that some scenarios have reached."""
+
     def __init__(self, policy: Policy) -> None:
         self.transitions = list(dict.fromkeys(_transitions(policy)))
         self._names = dict(_rule_names(policy))

@@ -10,7 +10,8 @@ from statelatch_sidecar.engine import SessionView
 from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import suggest
-from statelatch_sidecar.policy.shapes import ListShape, MapShape, MessageShape, Reading, Shape
+from statelatch_sidecar.policy.reading import Reading
+from statelatch_sidecar.policy.shapes import ListShape, MapShape, MessageShape, Shape
 
 _PART = r"\.([^.\[\]]+)|\[([^\]]*)\]"
 

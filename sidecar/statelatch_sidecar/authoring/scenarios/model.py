@@ -14,6 +14,8 @@ OLDEST = "oldest"
 
 
 class Place(NamedTuple):
+    """A line of a test file."""
+
     file: str
     line: int
 
@@ -22,10 +24,14 @@ class Place(NamedTuple):
 
 
 class Given(NamedTuple):
+    """A step that sets entities' fields outright."""
+
     entities: dict[str, dict[str, Json]]
 
 
 class Wait(NamedTuple):
+    """A step that lets time pass."""
+
     duration_us: int
 
 
@@ -35,6 +41,8 @@ Act: TypeAlias = commands.Command | Given | Wait
 
 
 class Expected(NamedTuple):
+    """One value that a step expects."""
+
     place: Place
     # A key of `expect`, or the path of a field.
     name: str
@@ -45,6 +53,8 @@ class Expected(NamedTuple):
 
 @dataclass(frozen=True)
 class Step:
+    """One thing that a scenario does, and what it expects."""
+
     place: Place
     act: Act | None
     # Sent if the act gives a grant.
@@ -59,6 +69,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Scenario:
+    """A session's steps, and what each should lead to."""
+
     place: Place
     name: str
     policy: Policy

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from statelatch_sidecar.authoring.desk import Desk
+from statelatch_sidecar.authoring.in_memory import InMemoryEngine
 from statelatch_sidecar.authoring.scenarios.coverage import Coverage
-from statelatch_sidecar.authoring.scenarios.judging import Answer, Failure, judge
+from statelatch_sidecar.authoring.scenarios.expectations import Answer, Failure, judge
 from statelatch_sidecar.authoring.scenarios.model import LAST, OLDEST, Given, Scenario, Step, Wait
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.decision import Finding
@@ -38,8 +38,10 @@ def run_scenario(scenario: Scenario, coverage: Coverage) -> list[Failure]:
 
 
 class _Play:
+    """One run of a scenario."""
+
     def __init__(self, scenario: Scenario, coverage: Coverage) -> None:
-        self._desk = Desk(scenario.policy, scenario.start_us)
+        self._engine = InMemoryEngine(scenario.policy, scenario.start_us)
         self._coverage = coverage
         self._opening = scenario.opening
         # By session, the decision behind each label.
@@ -59,8 +61,8 @@ class _Play:
         return judge(step, answer, self._view(session_id) if session_id in self._labels else None)
 
     def _act(self, step: Step, session_id: str) -> Answer:
-        desk = self._desk
-        ids = {"session_id": session_id, "decision_id": desk.next_id()}
+        engine = self._engine
+        ids = {"session_id": session_id, "decision_id": engine.next_id()}
         match act := step.act:
             case commands.Propose():
                 return self._propose(step, replace(act, **ids))
@@ -76,7 +78,7 @@ class _Play:
             case commands.Release():
                 return self._release(act, session_id)
             case commands.SetFields():
-                versions = self._view(session_id).entity(act.entity).head.field_versions
+                versions = self._view(session_id).entity(act.entity).meta.field_versions
                 self._run(replace(act, expected_versions=versions, **ids))
             case commands.Resume():
                 self._run(replace(act, decision_id=ids["decision_id"]))
@@ -88,13 +90,13 @@ class _Play:
                 self._run(commands.Close(session_id))
             case Given():
                 for name, values in act.entities.items():
-                    desk.give(session_id, name, values)
+                    engine.give(session_id, name, values)
             case Wait():
-                self._pass_time(desk.now_us + act.duration_us)
+                self._pass_time(engine.now_us + act.duration_us)
         return Answer()
 
     def _propose(self, step: Step, command: commands.Propose) -> Answer:
-        action = read_call(self._desk.policy, command).action
+        action = read_call(self._engine.policy, command).action
         execute = bool(action and action.binding) if step.execute is None else step.execute
         labels = self._labels[command.session_id]
         labels[LAST] = labels[step.label or LAST] = command.decision_id
@@ -102,23 +104,23 @@ class _Play:
         return self._settled(answer, step, command.decision_id)
 
     def _claim(self, step: Step, decision_id: str) -> Answer:
-        ticket = self._desk.state.ticket(decision_id)
-        assert ticket and isinstance(ticket.request, commands.Propose)
-        answer = self._decide(commands.Claim(decision_id, execute=ticket.request.execute))
+        progress = self._engine.state.decision_state(decision_id)
+        assert progress and isinstance(progress.request, commands.Propose)
+        answer = self._decide(commands.Claim(decision_id, execute=progress.request.execute))
         return self._settled(answer, step, decision_id)
 
     def _settled(self, answer: Answer, step: Step, decision_id: str) -> Answer:
-        ticket = self._desk.state.ticket(decision_id)
-        if step.report and ticket and ticket.grant:
+        progress = self._engine.state.decision_state(decision_id)
+        if step.report and progress and progress.grant:
             answer.settlement = self._report(step.report, decision_id).settlement
         return answer
 
     def _report(self, report: commands.Report, decision_id: str) -> Answer:
-        ticket = self._desk.state.ticket(decision_id)
-        executed = bool(ticket and ticket.grant and ticket.grant.backend)
+        progress = self._engine.state.decision_state(decision_id)
+        executed = bool(progress and progress.grant and progress.grant.backend)
         reply = self._run(replace(report, decision_id=decision_id, executed=executed))
-        assert reply.ticket and reply.ticket.settlement
-        settlement = reply.ticket.settlement
+        assert reply.decision_state and reply.decision_state.settlement
+        settlement = reply.decision_state.settlement
         if reply.conflict:
             settlement = replace(settlement, findings=(_CONFLICT,))
         return Answer(settlement=settlement)
@@ -129,19 +131,19 @@ class _Play:
         if hold is None:
             causes = ", ".join(hold.cause for hold in holds) or "none"
             raise _Impossible(f"release: expected the hold `{release.hold_id}`, got {causes}")
-        ticket = self._run(replace(release, hold_id=hold.hold_id)).ticket
+        progress = self._run(replace(release, hold_id=hold.hold_id)).decision_state
         settles = release.succeeded is not None
-        return Answer(settlement=ticket.settlement if ticket and settles else None)
+        return Answer(settlement=progress.settlement if progress and settles else None)
 
     def _open(self, command: commands.Open) -> None:
         self._run(command)
         self._labels.setdefault(command.session_id, {})
 
     def _pass_time(self, until_us: int) -> None:
-        if until_us < self._desk.now_us:
-            now = to_datetime(self._desk.now_us).isoformat()
+        if until_us < self._engine.now_us:
+            now = to_datetime(self._engine.now_us).isoformat()
             raise _Impossible(f"time cannot go back, and it is already {now}")
-        self._desk.now_us = until_us
+        self._engine.now_us = until_us
         for session_id in self._labels:
             self._run(commands.Expire(session_id))
 
@@ -157,12 +159,12 @@ class _Play:
         return self._run(commands.GetSession(session_id)).session
 
     def _decide(self, command: commands.Command) -> Answer:
-        ticket = self._run(command).ticket
-        assert ticket
-        return Answer(decision=ticket.decision)
+        progress = self._run(command).decision_state
+        assert progress
+        return Answer(decision=progress.decision)
 
     def _run(self, command: commands.Command) -> Result:
-        reply = self._desk.run(command)
+        reply = self._engine.run(command)
         # An exit that a person names is not one of the policy's transitions.
         if not (isinstance(command, commands.Release) and command.state):
             self._coverage.note(reply.records)

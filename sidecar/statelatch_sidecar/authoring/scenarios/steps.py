@@ -13,7 +13,8 @@ from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.model import ADMIN, HOST, Policy
 from statelatch_sidecar.policy.problems import listing, suggest
-from statelatch_sidecar.policy.shapes import Reading, Shape
+from statelatch_sidecar.policy.reading import Reading
+from statelatch_sidecar.policy.shapes import Shape
 
 _REPORT = "result error unknown stale"
 _PROPOSAL = f"id confidence risk risk_assessment turn execute {_REPORT}"

@@ -18,7 +18,7 @@ from statelatch_sidecar.domain.errors import CallError, StartError
 from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.runtime.migration import Plan, plan_migration
+from statelatch_sidecar.runtime.migration import MigrationPlan, plan_migration
 from statelatch_sidecar.runtime.runtime import Runtime
 
 
@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> int:
         found = asyncio.run(_migrate(policy, location, dry_run=options.dry_run))
     except (StartError, StoreError, CallError) as error:
         raise Stop(error) from None
-    plan = found or Plan()
+    plan = found or MigrationPlan()
     parts = {"moves": plan.moves, "notes": plan.notes, "refusals": plan.refusals}
     if options.json:
         about = {
@@ -56,7 +56,7 @@ def run(options: argparse.Namespace) -> int:
     return FINDING if plan.refusals else SUCCESS
 
 
-async def _migrate(policy: Policy, location: Location, *, dry_run: bool) -> Plan | None:
+async def _migrate(policy: Policy, location: Location, *, dry_run: bool) -> MigrationPlan | None:
     async with AsyncExitStack() as opened:
         reader = await location.open_reader()
         opened.push_async_callback(reader.close)
@@ -68,7 +68,7 @@ async def _migrate(policy: Policy, location: Location, *, dry_run: bool) -> Plan
         return await Runtime(store, policy).adopt(policy, "migrate")
 
 
-def _headline(policy: Policy, plan: Plan | None, dry_run: bool) -> str:
+def _headline(policy: Policy, plan: MigrationPlan | None, dry_run: bool) -> str:
     if plan is None:
         return f"Version {policy.version} is in effect already."
     if plan.refusals:

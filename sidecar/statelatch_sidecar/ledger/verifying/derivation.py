@@ -34,7 +34,7 @@ from statelatch_sidecar.policy.problems import PolicyError
 WORDING = frozenset({"message", "expected", "last_denial"})
 # How the engine keeps its books. Revisions differ in these without deciding anything otherwise.
 _BOOKKEEPING = frozenset(
-    {"heads", "marks", "locks", "versions", "shared_versions", "removed", "reads"}
+    {"metas", "marks", "locks", "versions", "shared_versions", "removed", "reads"}
     | {"allowed_actions", "stopped", "successes", "version"}
 )
 _SEALING = frozenset(

@@ -10,7 +10,7 @@ def effect_problem(state: State, record: Record, *, erased: bool) -> str | None:
     """Say why a record cannot be applied to the state, or return None if it can."""
     header, body = record.header, record.body
     changed = {change.entity for change in body.changes} | {mark.entity for mark in body.marks}
-    if changed - {head.name for head in body.heads}:
+    if changed - {meta.name for meta in body.metas}:
         return "it changes an entity without giving its version"
     if erased or not header.session_id or header.kind is Kind.ERASURE:
         return _wrong_old_value(state, None, body.changes)

@@ -8,7 +8,7 @@ from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.domain.state import DROPPED, Key, NotLoaded
 from statelatch_sidecar.ledger.cache import EXPANSION, Cache, weight_bytes
-from statelatch_sidecar.ledger.loading import load_rows, tickets_from
+from statelatch_sidecar.ledger.loading import decision_states_from, load_rows
 from statelatch_sidecar.ledger.rows import rows_of, shared_writes_of
 from statelatch_sidecar.ledger.spans import load_spans, wanted_spans
 from statelatch_sidecar.ledger.store import Extent, Reader, Writes
@@ -47,7 +47,7 @@ class RebuiltState:
         """Load what a record changes. `apply` needs that, and the record's checks read it."""
         header, body = record.header, record.body
         keys: list[Key] = [("session", id_) for id_ in (header.session_id, *body.kept_messages)]
-        keys += [("shared", head.name, head.shared_key) for head in body.heads if head.shared_key]
+        keys += [("shared", meta.name, meta.shared_key) for meta in body.metas if meta.shared_key]
         await self.load(keys)
         spans = [
             Span(change.entity, change.shared_key, change.field, change.key, is_cell=True)
@@ -59,13 +59,19 @@ class RebuiltState:
 
     async def load(self, keys: Collection[Key]) -> None:
         missing = {key for key in keys if key not in self.cache.items}
-        tickets = {key for key in missing if key[0] == "ticket"}
-        values = await load_rows(self._scratch, missing - tickets) if missing - tickets else {}
-        if tickets:
-            entries = await self.reader.entries_of_decisions([key[1] for key in tickets])
+        decision_states = {key for key in missing if key[0] == "decision"}
+        values = (
+            await load_rows(self._scratch, missing - decision_states)
+            if missing - decision_states
+            else {}
+        )
+        if decision_states:
+            entries = await self.reader.entries_of_decisions([key[1] for key in decision_states])
             applied = self._applied
-            found = tickets_from(e for e in entries if 0 < e.sequence <= applied.get(e.chain, 0))
-            for key in tickets:
+            found = decision_states_from(
+                e for e in entries if 0 < e.sequence <= applied.get(e.chain, 0)
+            )
+            for key in decision_states:
                 values[key] = None if found.get(key[1]) is DROPPED else found.get(key[1])
         for key, value in values.items():
             self.cache.put(key, value)

@@ -90,7 +90,7 @@ class _Verifier:
                 # The check of the chains names a damaged record.
                 with suppress(Damaged):
                     await self._state.load(
-                        [("ticket", e.decision_id) for e in whole if e.decision_id]
+                        [("decision", e.decision_id) for e in whole if e.decision_id]
                     )
             for entry in entries:
                 record = self._chains.check(entry)

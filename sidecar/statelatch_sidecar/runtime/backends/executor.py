@@ -112,15 +112,15 @@ class Executor:
         self, command: Propose | Claim, actor: str, trace: Mapping[str, str]
     ) -> Result:
         decided = await self._runtime.run(command, actor)
-        if decided.ticket is None or decided.ticket.grant is None:
+        if decided.decision_state is None or decided.decision_state.grant is None:
             return decided
-        await self._load_policy(decided.ticket.grant.policy_version)
-        if decided.ticket.open_grant is None:
+        await self._load_policy(decided.decision_state.grant.policy_version)
+        if decided.decision_state.open_grant is None:
             return decided
         if decided.duplicate and self._runtime.store.shared:
             # Another sidecar may be making the call. If none is, the grant runs out.
             settled = await self._runtime.wait_while(
-                command.decision_id, lambda ticket: ticket.open_grant, math.inf
+                command.decision_id, lambda progress: progress.open_grant, math.inf
             )
         elif decided.duplicate:
             # No task has it, so its commit was reported as failed, or its settlement never landed.
@@ -147,14 +147,14 @@ class Executor:
             raise as_call_error(error) from None
 
     async def _call(self, decided: Result, trace: Mapping[str, str]) -> Result:
-        view, ticket = decided.session, decided.ticket
-        assert ticket and ticket.grant
-        grant, decision_id = ticket.grant, ticket.request.decision_id
+        view, progress = decided.session, decided.decision_state
+        assert progress and progress.grant
+        grant, decision_id = progress.grant, progress.request.decision_id
         action = view.policy.actions[grant.action]
         binding = action.binding
         assert binding
         backend = self._backends[_backend_key(binding.backend)]
-        about = (ticket.decision.fingerprint, ticket.session_id, decision_id, action.name)
+        about = (progress.decision.fingerprint, progress.session_id, decision_id, action.name)
         headers = {
             **backend.headers,
             **trace,
@@ -163,7 +163,7 @@ class Executor:
         }
         facts = await self._runtime.read_view(view, lambda: _facts(view, binding))
         routes = known_routes(view.policy, binding)
-        request = BackendRequest(binding.endpoint, ticket.decision.params, facts, headers, routes)
+        request = BackendRequest(binding.endpoint, progress.decision.params, facts, headers, routes)
 
         if grant.fallback_only:
             report = Report(decision_id, error="The backend is unavailable.", executed=True)
@@ -183,7 +183,7 @@ class Executor:
             return await self._settle(report)
 
         # Sessions without a subject have nothing in common.
-        owner = view.identity.subject or [ticket.session_id]
+        owner = view.identity.subject or [progress.session_id]
         key = canonical([grant.policy_version, action.name, owner, request.params, request.facts])
         return await self._settle_lookup(report, key, binding)
 
@@ -197,7 +197,7 @@ class Executor:
             )
             return await self._settle(stale)
         settled = await self._settle(report)
-        settlement = settled.ticket.settlement if settled.ticket else None
+        settlement = settled.decision_state.settlement if settled.decision_state else None
         if settlement and settlement.outcome is Outcome.FAILED and report.healthy:
             # The backend's word that there is no such result outdates the one that it gave before.
             self._fallbacks.drop(key)

@@ -153,7 +153,7 @@ async def _require_no_subject_hold(batch: CommitBatch, session: Session) -> None
     """
     subject, session_id = session.identity.subject, session.identity.session_id
     await batch.load([("subject", subject)])
-    if any(hold.session_id == session_id for hold in batch.state.standing(subject).holds):
+    if any(hold.session_id == session_id for hold in batch.state.subject_state(subject).holds):
         message = f"session `{session_id}` has a hold that stops its subject's other sessions"
         raise CallError(Cause.CHANGE_REFUSED, f"{message}; release it, or erase the subject")
 
@@ -206,25 +206,25 @@ async def _drop_bodies(
 
 def _residue(body: Body, gone: Collection[Key], subject: str) -> Body:
     """Return what a body did to the parts of the state that stay."""
-    heads = tuple(
-        head
-        for head in body.heads
-        if head.shared_key and ("shared", head.name, head.shared_key) not in gone
+    metas = tuple(
+        meta
+        for meta in body.metas
+        if meta.shared_key and ("shared", meta.name, meta.shared_key) not in gone
     )
-    names = {head.name for head in heads}
+    names = {meta.name for meta in metas}
     residue = Body(
         changes=tuple(change for change in body.changes if change.entity in names),
-        heads=heads,
+        metas=metas,
         marks=tuple(mark for mark in body.marks if mark.entity in names),
         agent=body.agent,
     )
-    if body.standing is None or ("subject", subject) in gone:
+    if body.subject_state is None or ("subject", subject) in gone:
         return residue
     holds = tuple(
         replace(hold, message="") if ("session", hold.session_id) in gone else hold
-        for hold in body.standing.holds
+        for hold in body.subject_state.holds
     )
-    return replace(residue, subject=subject, standing=replace(body.standing, holds=holds))
+    return replace(residue, subject=subject, subject_state=replace(body.subject_state, holds=holds))
 
 
 async def _entries_of_sessions(reader: Reader, ends: list[Position]) -> list[Entry]:

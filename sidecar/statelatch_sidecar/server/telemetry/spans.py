@@ -58,12 +58,12 @@ class DecisionSpans:
 
 
 def _attributes(command: Propose | Claim | SendEvent, reply: Result) -> _Attributes:
-    assert reply.ticket
-    decision = reply.ticket.decision
-    waiting = decision.verdict is Verdict.REVIEW and not reply.ticket.approved
+    assert reply.decision_state
+    decision = reply.decision_state.decision
+    waiting = decision.verdict is Verdict.REVIEW and not reply.decision_state.approved
     found: _Attributes = {
         "decision_id": command.decision_id,
-        "session_id": reply.ticket.session_id,
+        "session_id": reply.decision_state.session_id,
         "policy_version": reply.session.policy.version,
         "state": decision.state,
         "fingerprint": decision.fingerprint,

@@ -16,6 +16,8 @@ _NONE = "none"
 
 
 class Failure(NamedTuple):
+    """An expectation that was not met."""
+
     place: Place
     message: str
 

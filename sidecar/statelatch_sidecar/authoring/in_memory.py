@@ -5,17 +5,16 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from statelatch_sidecar import engine
 from statelatch_sidecar.domain.commands import Command, Propose
-from statelatch_sidecar.domain.entity import Entity, Head
+from statelatch_sidecar.domain.entity import Entity, EntityMeta
 from statelatch_sidecar.domain.marks import WHOLE, Mark
 from statelatch_sidecar.domain.state import State
 from statelatch_sidecar.domain.values import Json
-from statelatch_sidecar.engine import Policies, Result
+from statelatch_sidecar.engine import Policies, Result, as_if_run, carry_on, decide
 from statelatch_sidecar.policy.model import Policy
 
 
-class Desk:
+class InMemoryEngine:
     """Runs commands, and applies their records to a state of its own."""
 
     def __init__(self, policy: Policy, now_us: int) -> None:
@@ -34,15 +33,13 @@ class Desk:
         return f"d{next(self._numbers)}"
 
     def run(self, command: Command, actor: str = "local") -> Result:
-        return self.apply(engine.decide(self.policies, self.state, command, actor, self.now_us))
+        return self.apply(decide(self.policies, self.state, command, actor, self.now_us))
 
     def as_if_run(self, command: Propose) -> Result:
-        return self.apply(engine.as_if_run(self.policies, self.state, command, self.now_us))
+        return self.apply(as_if_run(self.policies, self.state, command, self.now_us))
 
     def carry_on(self, session_id: str) -> None:
-        self.apply(
-            engine.carry_on(self.policies, self.state, session_id, self.now_us, resumes=True)
-        )
+        self.apply(carry_on(self.policies, self.state, session_id, self.now_us, resumes=True))
 
     def apply(self, result: Result) -> Result:
         for record in result.records:
@@ -55,8 +52,8 @@ class Desk:
         assert session
         key = session.identity.shared_keys.get(name, "")
         old = self.state.shared(name, key) if key else session.entities.get(name)
-        old = old or Entity(Head(name))
-        version, versions = old.head.version + 1, old.head.field_versions
+        old = old or Entity(EntityMeta(name))
+        version, versions = old.meta.version + 1, old.meta.field_versions
         versions = versions | {field: versions.get(field, 0) + 1 for field in values}
         # What is given is known, and counts as looked up.
         marks = {
@@ -65,9 +62,9 @@ class Desk:
         for field in values:
             mark = marks.get((field, None)) or Mark(name, field, None, key)
             marks[field, None] = replace(mark, supplied=(WHOLE,))
-        head = replace(old.head, version=version, field_versions=versions, mark_count=len(marks))
+        meta = replace(old.meta, version=version, field_versions=versions, mark_count=len(marks))
         fields = {field: v for field, v in {**old.fields, **values}.items() if v is not None}
-        new = Entity(head, fields, marks)
+        new = Entity(meta, fields, marks)
         if key:
             self.state.put(("shared", name, key), new)
         else:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from statelatch_sidecar.authoring.desk import Desk
+from statelatch_sidecar.authoring.in_memory import InMemoryEngine
 from statelatch_sidecar.authoring.scenarios.model import LAST
 from statelatch_sidecar.authoring.yaml_text import yaml_text
 from statelatch_sidecar.domain import commands
@@ -30,7 +30,7 @@ _UNREADABLE = "(unreadable)"
 Members = dict[str, Any]
 
 
-class Entry(Protocol):
+class ShownRecord(Protocol):
     """A record, with its body as a reader of the ledger sees it."""
 
     @property
@@ -47,13 +47,13 @@ class Entry(Protocol):
     def body(self) -> Members: ...
 
 
-def export_session(session_id: str, records: Sequence[Entry], policy: Policy) -> Members:
+def export_session(session_id: str, records: Sequence[ShownRecord], policy: Policy) -> Members:
     """`records` are the session's, and those of others that changed what it shares."""
     first = next(record for record in records if record.session_id == session_id)
     opened = first.body["command"]
     subject, attributes = opened.get("subject", ""), opened.get("attributes", {})
     opening = commands.Open(session_id, b"", subject, attributes)
-    shared_keys = Desk(policy, 0).run(opening).session.identity.shared_keys
+    shared_keys = InMemoryEngine(policy, 0).run(opening).session.identity.shared_keys
 
     export = _Export(policy, shared_keys, first.time)
     for group in _by_command(records):
@@ -69,9 +69,9 @@ def export_session(session_id: str, records: Sequence[Entry], policy: Policy) ->
     )
 
 
-def _by_command(records: Sequence[Entry]) -> Iterator[list[Entry]]:
+def _by_command(records: Sequence[ShownRecord]) -> Iterator[list[ShownRecord]]:
     """Of the records that one command gives, only the first holds it."""
-    group: list[Entry] = []
+    group: list[ShownRecord] = []
     for record in records:
         if group and ("command" in record.body or record.session_id != group[0].session_id):
             yield group
@@ -81,6 +81,8 @@ def _by_command(records: Sequence[Entry]) -> Iterator[list[Entry]]:
 
 
 class _Export:
+    """A scenario's steps, as they are built from records."""
+
     def __init__(self, policy: Policy, shared_keys: dict[str, str], start: str) -> None:
         self._policy, self._shared_keys, self._time = policy, shared_keys, start
         self._steps: list[Members] = []
@@ -91,7 +93,7 @@ class _Export:
         # What others have written since the last step.
         self._foreign: dict[str, set[str]] = {}
 
-    def add(self, group: list[Entry], *, own: bool) -> None:
+    def add(self, group: list[ShownRecord], *, own: bool) -> None:
         if own and (step := self._act(group)) is not None:
             self._give()
             if group[0].time > self._time:
@@ -128,7 +130,7 @@ class _Export:
             self._steps.append({"given": msgspec.to_builtins(given)})
         self._foreign = {}
 
-    def _act(self, group: list[Entry]) -> Members | None:
+    def _act(self, group: list[ShownRecord]) -> Members | None:
         """None for a command that a scenario has no need to repeat."""
         record = group[0]
         sent = record.body.get("command", {})
@@ -234,7 +236,7 @@ class _Export:
         number = list(self._proposals).index(decision_id) + 1
         return str(self._proposals[decision_id].setdefault("id", f"call-{number}"))
 
-    def _expect(self, group: list[Entry]) -> Members:
+    def _expect(self, group: list[ShownRecord]) -> Members:
         body, kind = group[0].body, group[0].body["command"]["type"]
         for hold in (record.body["hold"] for record in group if "hold" in record.body):
             # A hold has one record when it begins, and one when it is lifted.
