@@ -5,13 +5,15 @@ import tracemalloc
 from collections import Counter
 from pathlib import Path
 
+from statelatch.v1 import agent_service_pb2 as pb
 from statelatch_sidecar.domain.commands import Open, Propose, Report
 from statelatch_sidecar.ledger.store import Selection, extent_of
 from statelatch_sidecar.ledger.verifying import rebuilt
 from statelatch_sidecar.ledger.verifying.verify import verify
+from statelatch_sidecar.policy.loader import load_policy
 from tests.runtime.retention.calls import firm
 from tests.server.calls import assert_intact
-from tests.support.policies import policy_from
+from tests.support.policies import ROOT, policy_from
 from tests.support.sidecars import served
 
 ONCE = "session.successes.tool_000 == 0"
@@ -44,6 +46,30 @@ async def test_a_batched_grant_makes_few_calls_in_the_runtime_and_the_ledger(tmp
     assert all(answer.decision_state.grant for answer in answers)
     own = [n for path, n in calls.items() if {"runtime", "ledger"} & set(path.parts[-3:-1])]
     assert sum(own) / 256 <= 35
+
+
+async def test_the_python_calls_of_a_batched_grant_are_bounded(tmp_path):
+    """The whole way from request to reply, with a need, three guards and a reservation."""
+    count, calls = 200, Counter()
+    prices = '{"prices_cents": {"100007": 5}, "last_order_id": ""}'
+    buy = pb.Call(action="buy", params_json='{"product_id": "100007", "quantity": 2}')
+
+    def batch(name, request, **members):
+        requests = (request(session_id=f"s{n}", **members) for n in range(count))
+        return pb.BatchRequest(calls=[pb.BatchCall(**{name: each}) for each in requests])
+
+    async with served(load_policy(ROOT / "benchmarks/policy.yaml"), tmp_path) as sidecar:
+        await sidecar.agent.Batch(batch("open_session", pb.OpenSessionRequest, subject="u"))
+        shown = {"request_id": "e", "event": "prices_shown", "data_json": prices}
+        await sidecar.agent.Batch(batch("send_event", pb.SendEventRequest, **shown))
+        proposals = batch("propose", pb.ProposeRequest, request_id="p", call=buy)
+        sys.setprofile(lambda _frame, event, _: calls.__setitem__(event, calls.get(event, 0) + 1))
+        try:
+            response = await sidecar.agent.Batch(proposals)
+        finally:
+            sys.setprofile(None)
+    assert all(result.propose.decision.HasField("grant") for result in response.results)
+    assert calls["call"] / count <= 235
 
 
 async def test_a_record_holds_only_the_count_that_it_changes(tmp_path):

@@ -89,7 +89,7 @@ class Status(Frozen, frozen=True):
     @property
     def due_us(self) -> int | None:
         """When its next grant or review runs out."""
-        return min((pending.expire_us for pending in self.pending), default=None)
+        return min([pending.expire_us for pending in self.pending]) if self.pending else None
 
     @property
     def waiting_ids(self) -> set[str]:

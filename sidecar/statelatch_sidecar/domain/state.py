@@ -4,7 +4,7 @@
 is verified. So no change can be missing from the ledger.
 """
 
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
@@ -60,14 +60,15 @@ class State:
         self.items[key] = value
 
     def session(self, session_id: str) -> Session | None:
-        return cast(Session | None, self.items["session", session_id])
+        session: Session | None = self.items["session", session_id]
+        return session
 
     def decision_state(self, decision_id: str) -> DecisionState | None:
-        progress = self.items["decision", decision_id]
+        progress: DecisionState | None = self.items["decision", decision_id]
         if progress is DROPPED:
             message = f"decision `{decision_id}` was made, but its records have lost their bodies"
             raise CallError(Cause.BODY_DROPPED, f"{message}; a new request needs a new request id")
-        return cast(DecisionState | None, progress)
+        return progress
 
     def shared(self, name: str, key: str) -> Entity:
         return self.items["shared", name, key] or Entity(EntityMeta(name, key))

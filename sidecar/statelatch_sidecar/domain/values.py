@@ -19,8 +19,11 @@ encode = msgspec.json.Encoder().encode
 canonical = msgspec.json.Encoder(order="sorted").encode
 
 
-class Frozen(msgspec.Struct, frozen=True, omit_defaults=True):
-    """An immutable value whose field names are part of the ledger's format."""
+class Frozen(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """An immutable value whose field names are part of the ledger's format.
+
+    It can be in no reference cycle, so the garbage collector does not track it.
+    """
 
 
 def masked(value: Json, secrets: Secrets, mark: str | None = REDACTED) -> Json:

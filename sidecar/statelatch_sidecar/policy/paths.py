@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import reduce
-from typing import cast
 
 from statelatch_sidecar.domain.marks import WHOLE, Cell
 from statelatch_sidecar.domain.values import Json, Path, exact_sum
@@ -35,9 +34,9 @@ def number_at(value: Json, path: Path) -> Json:
 
 def shifted(entity: MessageShape, path: Path, cell: Json, amount: float) -> Json:
     """The number at a path with an amount added. `cell` is the value of the path's cell."""
-    shape = reduce(member_shape, path, cast(Shape, entity))
-    depth = 1 if cell_of(entity, path)[1] is None else 2
-    return shape.json(exact_sum(shape.json(number_at(cell, path[depth:])), amount))
+    shape = reduce(member_shape, path[1:], entity.by_json_name[path[0]].shape)
+    inner = path[2 if entity.by_json_name[path[0]].is_map else 1 :]
+    return shape.json(exact_sum(shape.json(number_at(cell, inner)), amount))
 
 
 def replaced(shape: Shape, current: Json, path: Path, value: Json) -> Json:

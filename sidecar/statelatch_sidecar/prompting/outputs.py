@@ -51,6 +51,8 @@ def masked_output(
     # A result that has not passed the postconditions may be wrong, or another customer's.
     if late or (action.postconditions and not grant.shadow and _is_unchecked(settlement)):
         return _UNCHECKED_OUTPUT.format(action.name)
+    if not action.has_secrets:
+        return None
     succeeded, secrets = settlement.outcome is Outcome.SUCCEEDED, result_secrets(action, settlement)
     if secrets or (not succeeded and "error" in action.secret_inputs):
         if not succeeded or settlement.result is None or () in secrets:
