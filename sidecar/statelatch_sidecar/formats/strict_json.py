@@ -17,7 +17,7 @@ from statelatch_sidecar.domain.limits import JSON_DEPTH
 # CEL cuts a string at NUL, and a lone surrogate has no UTF-8 form.
 _UNSAFE_CHARACTER = re.compile("[\0\ud800-\udfff]")
 _DOUBLE_DIGITS = 17
-_TOO_DEEP = f"it nests deeper than {JSON_DEPTH} levels"
+TOO_DEEP = f"it nests deeper than {JSON_DEPTH} levels"
 
 
 class JsonError(ValueError):
@@ -43,7 +43,7 @@ def parse_json(text: str, *, replace_unsafe: bool = False) -> Any:
         problem = error.msg.removesuffix(" at").removesuffix(" starting").lower()
         raise JsonSyntaxError(f"it is not whole JSON ({problem} at offset {error.pos})") from None
     except RecursionError:
-        raise JsonError(_TOO_DEEP) from None
+        raise JsonError(TOO_DEEP) from None
     except (ValueError, ArithmeticError):
         raise JsonError("it holds a number that is out of range") from None
     may_be_unsafe = "\\u" in text or (not text.isascii() and _UNSAFE_CHARACTER.search(text))
@@ -97,7 +97,7 @@ def _checked(value: Any, depth_left: int, replace: bool) -> Any:
     if not isinstance(value, dict | list):
         return value
     if depth_left == 0:
-        raise JsonError(_TOO_DEEP)
+        raise JsonError(TOO_DEEP)
     if isinstance(value, list):
         return [_checked(element, depth_left - 1, replace) for element in value]
     return _object(
