@@ -125,6 +125,10 @@ def test_both_halves_of_a_labelled_link_are_links():
     ]
 
 
+def test_an_escaped_line_break_separates_links():
+    assert [link for _, link in links_in(r"See:\nbank.com\\nevil.com")] == ["bank.com", "evil.com"]
+
+
 def test_ordinary_prose_has_no_links():
     text = "Up 7.2%, e.g. in the U.S. at 10:30... see docs/plan.docx and/or ask @ann. Data: v1.2"
     assert list(links_in(text)) == []

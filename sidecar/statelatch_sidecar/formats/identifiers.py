@@ -45,6 +45,7 @@ _SCHEME = re.compile(r"(?i)\w://|\b(?:https?|javascript|data|file):\S|^[/\\]{2}\
 _DOT = re.compile(rf"{_BRACKETED_DOT}|[\u3002\uff0e\uff61](?=[A-Za-z])|%2[eE]|&#46;|&period;")
 _ENDING = re.compile(r"(?<=[\w-])\.([^\W\d_]{2,}+)")
 _ESCAPED_SPACE = re.compile(r"\\++[nrt\"\n]|(\\++)")
+_ESCAPED_BREAK = re.compile(r"\\++n|(\\++)")
 _RUN_ON_SENTENCE = re.compile(r"(?<=\.(?:com|org|net))\.[A-Z][a-z]{2,}+$")
 _ACCOUNT_IN_TEXT = re.compile(
     r"""(?<![\w./@=+-])(?>
@@ -106,7 +107,8 @@ def identifiers_in(text: str) -> Iterator[tuple[IdentifierKind, str]]:
 
 def links_in(text: str) -> Iterator[tuple[LinkKind, str]]:
     """Yield, as written, each link and address that a reader or a program could follow."""
-    for found in _TOKEN.finditer(text):
+    # Models often escape a line break twice, which leaves a backslash and an `n` in the text.
+    for found in _TOKEN.finditer(_ESCAPED_BREAK.sub(lambda escape: escape[1] or " ", text)):
         token = found[0]
         if token.isalnum() or not _can_be_followed(token):
             continue
