@@ -164,3 +164,16 @@ def test_a_decision_builds_only_the_map_entry_that_it_reads(monkeypatch):
     assert not s.report({"order_id": "o1", "total_cents": 100_000}).findings
     messages = [value.members for value in built if hasattr(value, "members")]
     assert {key for members in messages for key in members.get("products_seen", ())} == {"100200"}
+
+
+def test_a_let_may_hold_an_address_and_share_its_name_with_a_function():
+    s = Script(
+        inline("""
+        act:
+          params: t.Args
+          let: {url: url(params.id), path: path.clean(url.getEscapedPath())}
+          on_success: [{set: {book.note: url.getHostname() + path}}]
+        """)
+    )
+    s.do("act", {"id": "https://Example.com/a//b"})
+    assert s.entity("book")["note"] == "example.com/a/b"

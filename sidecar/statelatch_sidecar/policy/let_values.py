@@ -36,6 +36,8 @@ def freeze(value: cel.Value) -> Json:
             return {_TYPE: "bytes", "value": base64.b64encode(value).decode()}
         case cel.MessageValue(MessageShape() as shape, members):
             return {_TYPE: shape.full_name, "value": shape.stored(members)}
+    if isinstance(value, cel.ADDRESSES):
+        return {_TYPE: cel.type_name(value), "value": str(value)}
     raise ShapeError("a value that can be stored")
 
 
@@ -59,6 +61,8 @@ def thaw(frozen: Json, kind: CelType, types: Catalogue) -> cel.Value:
             return cel.Duration(value * _NANOS_IN_MICROSECOND)
         case "bytes":
             return base64.b64decode(value)
+        case tag if tag in cel.ADDRESS_TYPES:
+            return cel.ADDRESS_TYPES[tag].parse(value)
     shape = types.find(frozen[_TYPE])
     assert shape
     return shape.decode(value)

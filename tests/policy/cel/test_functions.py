@@ -28,6 +28,20 @@ NOON = cel.Timestamp.parse("2024-07-01T12:00:00Z")
         (r"extract('订单 #W12', r'\pL+')", "订单"),
         ("extract('a', 'b')", ""),
         ("extract('a', 'a(b)?')", ""),
+        ("'abc 123 45'.find('([0-9])+')", "123"),
+        ("'abc'.find('[0-9]+')", ""),
+        ("'单1, 单22'.findAll('单([0-9]+)')", ["单1", "单22"]),
+        ("'1 2 3'.findAll('[0-9]', 2)", ["1", "2"]),
+        ("'1 2 3'.findAll('[0-9]', 0)", []),
+        ("'baa单'.findAll('a*')", ["", "aa", ""]),
+        ("regex.extractAll('单1, 单22, 单', '单([0-9]+)?')", ["1", "22"]),
+        ("regex.extractAll('a1 b2', '[a-z][0-9]')", ["a1", "b2"]),
+        ("""json.decode('{"a": [1, 2.0, null]}').a""", [1, 2.0, None]),
+        ("path.clean('out/../x')", "x"),
+        ("path.clean('//a/./b//c/')", "/a/b/c"),
+        ("path.clean('/../a')", "/a"),
+        ("path.clean('')", "."),
+        ("['a/../b'].map(path, path.clean(path))", ["b"]),
     ],
 )
 def test_a_function_gives(text, expected):
@@ -46,8 +60,35 @@ def test_a_function_gives(text, expected):
         ("parse_time('2024-07-01', '../UTC')", "unknown time zone"),
         ("format_time(timestamp(0), '%c', 'UTC')", "not portable"),
         ("extract('a', '(')", "not valid RE2"),
+        ("regex.extractAll('ab', '(a)(b)')", "more than one group"),
+        ("lists.range(6000).map(n, 'aa').join().findAll('a')", "may match 10,000 times"),
+        ("""json.decode('{"a": 1, "a": 2}')""", "repeats a key"),
+        ("json.decode('{')", "not whole JSON"),
+        ("json.decode('[9223372036854775808]')", "integer overflow"),
+        (r"path.clean(r'out/..\x')", "backslash"),
+        ("path.isWithin('a', '')", "folder is empty"),
     ],
 )
 def test_a_function_fails(text, error):
     with pytest.raises(cel.EvaluationError, match=error):
         evaluate(text)
+
+
+@pytest.mark.parametrize(
+    ("folder", "inside", "outside"),
+    [
+        (
+            "out/",
+            ["out", "./out/a", "x/../out/..a"],
+            ["out/../x", "outside", "/out/a", ""],
+        ),
+        ("/srv", ["/srv/a/../b", "//srv/a"], ["/srv/../etc", "srv/a", "/srv2"]),
+        ("/", ["/a", "/.."], ["a"]),
+        (".", ["a", "a/.."], ["..", "a/../../b", "/a", "~/.ssh", "C:/a"]),
+        ("..", ["../a"], ["../../a"]),
+        ("~/notes", ["~/notes/a"], ["~/notes/../a", "~root/notes", "~/../~/notes/a"]),
+    ],
+)
+def test_a_path_is_within_a_folder_only_if_it_ends_there(folder, inside, outside):
+    within = "params.paths.filter(each, path.isWithin(each, s))"
+    assert evaluate(within, s=folder, params={"paths": inside + outside}) == inside

@@ -14,14 +14,15 @@ The language departs from standard CEL in these ways:
 - A field of a message may hold an explicit null.
 """
 
+from statelatch_sidecar.policy.cel.addresses import ADDRESS_TYPES, ADDRESSES
 from statelatch_sidecar.policy.cel.checking import (
-    ADDED_FUNCTIONS,
     check,
     checking_environment,
     literal_problems,
     parse,
 )
 from statelatch_sidecar.policy.cel.compiler import Constant, Frame, Read, compile_tree
+from statelatch_sidecar.policy.cel.declarations import ADDED_FUNCTIONS
 from statelatch_sidecar.policy.cel.errors import EvaluationError
 from statelatch_sidecar.policy.cel.functions.equality import equal
 from statelatch_sidecar.policy.cel.functions.patterns import regex, written_regex
@@ -53,10 +54,10 @@ from statelatch_sidecar.policy.cel.values import (
 )
 
 __all__ = [
-    "ADDED_FUNCTIONS", "Bind", "Call", "Comprehension", "Constant", "CreateList", "CreateMap",
-    "CreateMessage", "Duration", "EvaluationError", "Expr", "Frame", "Ident", "Literal",
-    "MessageField", "MessageType", "MessageValue", "OptionalValue", "Read", "Select", "Timestamp",
-    "TypeValue", "UInt", "Value", "check", "checking_environment", "compile_tree", "equal",
-    "free_names", "literal_problems", "parse", "regex", "sorted_keys", "type_name",
-    "written_regex", "zone",
+    "ADDED_FUNCTIONS", "ADDRESSES", "ADDRESS_TYPES", "Bind", "Call", "Comprehension", "Constant",
+    "CreateList", "CreateMap", "CreateMessage", "Duration", "EvaluationError", "Expr", "Frame",
+    "Ident", "Literal", "MessageField", "MessageType", "MessageValue", "OptionalValue", "Read",
+    "Select", "Timestamp", "TypeValue", "UInt", "Value", "check", "checking_environment",
+    "compile_tree", "equal", "free_names", "literal_problems", "parse", "regex", "sorted_keys",
+    "type_name", "written_regex", "zone",
 ]  # fmt: skip

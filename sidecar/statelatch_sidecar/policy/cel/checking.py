@@ -9,8 +9,10 @@ from google.protobuf import any_pb2
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 
+from statelatch_sidecar.policy.cel.addresses import CIDR, IP, URL, Email
+from statelatch_sidecar.policy.cel.declarations import ADDED_FUNCTIONS
 from statelatch_sidecar.policy.cel.errors import ArgumentError
-from statelatch_sidecar.policy.cel.functions.patterns import written_regex
+from statelatch_sidecar.policy.cel.functions.patterns import single_group, written_regex
 from statelatch_sidecar.policy.cel.functions.times import zone
 from statelatch_sidecar.policy.cel.tree import Call, Expr, Literal, from_checked
 from statelatch_sidecar.policy.cel_types import CelType
@@ -18,20 +20,17 @@ from statelatch_sidecar.policy.proto import syntax_tree_pb2
 
 _Form = TypeVar("_Form", syntax_tree_pb2.Parsed, syntax_tree_pb2.Checked)
 
-# The functions that Statelatch adds to CEL. A signature lists the parameters, then the result.
-ADDED_FUNCTIONS = {
-    "sum": ("list<int> int", "list<double> double"),
-    "parse_time": ("string string timestamp", "string string string timestamp"),
-    "format_time": ("timestamp string string string",),
-    "extract": ("string string string",),
-}
-
-# The last argument of these functions is checked at load when it is a literal.
-_LITERAL_CHECKS: dict[str, Callable[[str], object]] = {
-    "parse_time": zone,
-    "format_time": zone,
-    "extract": written_regex,
-    "matches": written_regex,
+# By function, the position of an argument that is checked at load when it is a literal.
+_LITERAL_CHECKS: dict[str, tuple[int, Callable[[str], object]]] = {
+    **dict.fromkeys(("parse_time", "format_time"), (-1, zone)),
+    **dict.fromkeys(("extract", "matches", "find", "findAll"), (1, written_regex)),
+    "regex.extractAll": (1, lambda pattern: single_group(written_regex(pattern))),
+    "url": (0, URL.parse),
+    "email": (0, Email.parse),
+    "ip": (0, IP.parse),
+    "containsIP": (1, IP.parse),
+    "cidr": (0, CIDR.parse),
+    "containsCIDR": (1, CIDR.parse),
 }
 
 
@@ -66,19 +65,21 @@ def check(environment: cel.Env, text: str) -> Expr:
 
 
 def literal_problems(tree: Expr) -> Iterator[tuple[str, int]]:
-    """A message and an offset for each literal pattern or time zone that is not valid."""
+    """A message and an offset for each literal pattern, time zone or address that is not valid."""
     for node in tree.walk():
-        match node:
-            case Call(name, (*_, Literal(str(text)) as last)) if name in _LITERAL_CHECKS:
+        if isinstance(node, Call) and node.function in _LITERAL_CHECKS:
+            position, validate = _LITERAL_CHECKS[node.function]
+            argument = node.args[position]
+            if isinstance(argument, Literal) and isinstance(argument.value, str):
                 try:
-                    _LITERAL_CHECKS[name](text)
+                    validate(argument.value)
                 except ArgumentError as error:
-                    yield str(error), last.offset
+                    yield str(error), argument.offset
 
 
 def _declaration(name: str, signature: str) -> cel.Overload:
-    *parameters, result = map(cel.Type, signature.split())
-    return cel.Overload(f"{name} {signature}", result, parameters)
+    *parameters, result = map(cel.Type, signature.removeprefix(".").split())
+    return cel.Overload(f"{name} {signature}", result, parameters, signature.startswith("."))
 
 
 def _tree(environment: cel.Env, text: str, form: type[_Form]) -> _Form:

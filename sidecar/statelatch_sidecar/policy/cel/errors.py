@@ -6,4 +6,4 @@ class EvaluationError(Exception):
 
 
 class ArgumentError(EvaluationError, ValueError):
-    """A pattern or a time zone is not valid. The loader finds this in literals and constants."""
+    """A pattern, a time zone or an address is not valid. The loader finds this in literals."""

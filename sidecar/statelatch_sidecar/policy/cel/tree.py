@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from statelatch_sidecar.policy import cel_types
+from statelatch_sidecar.policy.cel.declarations import ADDED_FUNCTIONS
 from statelatch_sidecar.policy.cel.values import TypeValue, UInt, Value
 from statelatch_sidecar.policy.cel_types import CelType
 from statelatch_sidecar.policy.proto import syntax_tree_pb2
@@ -156,6 +157,9 @@ def _convert(
         case "call" if node.call.function == "_?._":
             left, right = node.call.args
             return Select(convert(left), right.literal.text, "optional", **common)
+        case "call" if (name := _dotted_name(node)) in ADDED_FUNCTIONS:
+            # Before it is checked, `path.clean(x)` looks like a use of a variable named `path`.
+            return Call(name, tuple(map(convert, node.call.args)), **common)
         case "call":
             args = [node.call.target] * node.call.HasField("target") + list(node.call.args)
             return Call(node.call.function, tuple(map(convert, args)), **common)
@@ -177,6 +181,10 @@ def _convert(
     macro, *parts = _macro(loop)
     test, element = (convert(part, loop.variable) if part else None for part in parts)
     return Comprehension(macro, loop.variable, convert(loop.range), test, element, **common)
+
+
+def _dotted_name(node: syntax_tree_pb2.Node) -> str:
+    return f"{node.call.target.name.name}.{node.call.function}"
 
 
 def _macro(loop: syntax_tree_pb2.Loop) -> tuple[Any, ...]:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from msgspec import Struct
 
+from statelatch_sidecar.policy.cel.addresses import ADDRESS_TYPES
 from statelatch_sidecar.policy.cel.errors import EvaluationError
 from statelatch_sidecar.policy.cel.time_values import Duration, Timestamp
 
@@ -109,6 +110,7 @@ TYPE_NAMES: dict[type, str] = {
     OptionalValue: "optional_type",
     TypeValue: "type",
     MessageValue: "message",
+    **{address: name for name, address in ADDRESS_TYPES.items()},
 }
 ANY = tuple(TYPE_NAMES)
 NUMBER = (int, UInt, float)

@@ -4,6 +4,7 @@ import math
 import re
 from decimal import Decimal
 
+from statelatch_sidecar.formats.strict_json import JsonError, parse_json, plain
 from statelatch_sidecar.policy.cel.errors import EvaluationError
 from statelatch_sidecar.policy.cel.time_values import SECOND, Duration, Timestamp
 from statelatch_sidecar.policy.cel.values import (
@@ -13,6 +14,7 @@ from statelatch_sidecar.policy.cel.values import (
     Overloads,
     TypeValue,
     UInt,
+    Value,
     checked_int,
     checked_uint,
     type_name,
@@ -57,6 +59,22 @@ def _double_text(number: float) -> str:
     return f"{digits.scaleb(-digits.adjusted()):f}e{digits.adjusted():+03}"
 
 
+def _from_json(text: str) -> Value:
+    try:
+        return _in_range(plain(parse_json(text)))
+    except JsonError as error:
+        raise EvaluationError(f"`json.decode` refuses the text: {error}") from None
+
+
+def _in_range(value: Value) -> Value:
+    if type(value) is int:
+        checked_int(value)
+    elif type(value) in (list, dict):
+        for member in value.values() if type(value) is dict else value:
+            _in_range(member)
+    return value
+
+
 OVERLOADS: Overloads = [
     ("bool", [bool], bool),
     ("bool", [str], _bool),
@@ -70,6 +88,7 @@ OVERLOADS: Overloads = [
     ("int", [float], lambda number: _truncated(number, signed=True)),
     ("int", [str], lambda text: checked_int(int(_spelling(_INT, text, "int")))),
     ("int", [Timestamp], lambda time: time.nanos // SECOND),
+    ("json.decode", [str], _from_json),
     ("string", [(str, int, UInt, Timestamp, Duration)], str),
     ("string", [bool], lambda truth: str(truth).lower()),
     ("string", [bytes], bytes.decode),

@@ -6,6 +6,7 @@ that the tool then reads as 1.
 
 from collections.abc import Iterator, Mapping
 
+from statelatch_sidecar.policy.cel.addresses import ADDRESSES
 from statelatch_sidecar.policy.cel.errors import EvaluationError
 from statelatch_sidecar.policy.cel.values import (
     ANY,
@@ -23,7 +24,7 @@ from statelatch_sidecar.policy.cel.values import (
 )
 
 KEY = (str, bool, *NUMBER)
-_SCALARS = frozenset([*NUMBER, *ORDERED, TypeValue])
+_SCALARS = frozenset([*NUMBER, *ORDERED, *ADDRESSES, TypeValue])
 
 
 def equal(left: Value, right: Value) -> bool:

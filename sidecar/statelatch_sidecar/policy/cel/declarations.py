@@ -1,0 +1,45 @@
+"""The functions that Statelatch adds to CEL, as the type checker is told of them.
+
+A signature lists the parameters, then the result. One that starts with `.` is a method's, whose
+target is the first parameter.
+"""
+
+ADDED_FUNCTIONS = {
+    "sum": ("list<int> int", "list<double> double"),
+    "parse_time": ("string string timestamp", "string string string timestamp"),
+    "format_time": ("timestamp string string string",),
+    "extract": ("string string string",),
+    "find": (".string string string",),
+    "findAll": (".string string list<string>", ".string string int list<string>"),
+    "regex.extractAll": ("string string list<string>",),
+    "json.decode": ("string dyn",),
+    "path.clean": ("string string",),
+    "path.isWithin": ("string string bool",),
+    "url": ("string net.URL",),
+    "isURL": ("string bool",),
+    "getScheme": (".net.URL string",),
+    "getHost": (".net.URL string",),
+    "getHostname": (".net.URL string",),
+    "getPort": (".net.URL string",),
+    "getEscapedPath": (".net.URL string",),
+    "getQuery": (".net.URL map<string,list<string>>",),
+    "email": ("string net.Email",),
+    "isEmail": ("string bool", ".string bool"),
+    "getLocalPart": (".net.Email string",),
+    "getDomain": (".net.Email string",),
+    "ip": ("string net.IP", ".net.CIDR net.IP"),
+    "isIP": ("string bool",),
+    "ip.isCanonical": ("string bool",),
+    "family": (".net.IP int",),
+    "isUnspecified": (".net.IP bool",),
+    "isLoopback": (".net.IP bool",),
+    "isLinkLocalUnicast": (".net.IP bool",),
+    "isLinkLocalMulticast": (".net.IP bool",),
+    "isGlobalUnicast": (".net.IP bool",),
+    "cidr": ("string net.CIDR",),
+    "isCIDR": ("string bool",),
+    "containsIP": (".net.CIDR net.IP bool", ".net.CIDR string bool"),
+    "containsCIDR": (".net.CIDR net.CIDR bool", ".net.CIDR string bool"),
+    "masked": (".net.CIDR net.CIDR",),
+    "prefixLength": (".net.CIDR int",),
+}
