@@ -18,6 +18,7 @@ LEAST = "statelatch: 1\nname: n\ninitial: s\nstates: {s: {actions: [a]}}\naction
 
 # With the examples, it has every kind of mapping that the loader reads.
 RARE_SECTIONS = """
+guards: [{name: o, origin: {name: session.subject}}]
     initial: s
     states: {s: {actions: [a]}}
     needs: [{name: n, require: true}]

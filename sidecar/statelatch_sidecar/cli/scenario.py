@@ -61,7 +61,7 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
         raise Stop(printable(f"retention has dropped the first records of `{options.session}`"))
     entries = []
     if any(record.body_dropped for record in records):
-        entries = await _subject_state_writes(ledger, opening)
+        entries = await _last_writes(ledger, opening)
         records = [record for record in records if record.number >= opening.number]
     entries += map(_Entry.of, records)
     policy = await _policy(ledger, own[-1].policy_version)
@@ -81,7 +81,7 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
     return SUCCESS
 
 
-async def _subject_state_writes(ledger: Ledger, opening: AuditRecord) -> list[_Entry]:
+async def _last_writes(ledger: Ledger, opening: AuditRecord) -> list[_Entry]:
     """Return an entry for each shared value that the session found when it opened."""
     diff = await ledger.diff(opening.session_id, None, Moment(number=opening.number))
     return [

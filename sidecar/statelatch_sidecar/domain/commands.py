@@ -153,6 +153,16 @@ class Resume(Frozen, frozen=True, tag="resume"):
     comment: str = ""
 
 
+class RemoveLabels(Frozen, frozen=True, tag="remove_labels"):
+    """A person takes labels off a session."""
+
+    session_id: str
+    decision_id: str
+    labels: tuple[str, ...]
+    request_id: str = ""
+    comment: str = ""
+
+
 class GetEntity(Frozen, frozen=True, tag="get_entity"):
     """Read an entity, by its session or by its shared key."""
 
@@ -199,7 +209,7 @@ def bounded(limit_bytes: int, **member: str | Packed) -> dict[str, Any]:
 
 
 # These make a decision's id, under which a repeat finds them.
-Request: TypeAlias = Propose | SendEvent | SetFields | Resume
+Request: TypeAlias = Propose | SendEvent | SetFields | Resume | RemoveLabels
 # These name a decision that exists, and find their session through it.
 FollowUp: TypeAlias = Report | Claim | Withdraw | Resolve | Release | GetDecision
 # These may lead to a grant or a write.

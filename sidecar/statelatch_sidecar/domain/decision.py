@@ -80,6 +80,18 @@ class Shadow(Frozen, frozen=True):
     reason: Reason
 
 
+class Sighting(Frozen, frozen=True):
+    """Where a value that an origin rule tested had been seen."""
+
+    rule: str
+    kind: str
+    # Empty where it may be a secret.
+    value: str
+    # `user`, the action in whose result it was, or empty for nowhere.
+    source: str
+    accepted: bool
+
+
 class Decision(Frozen, frozen=True):
     """A verdict, its reasons, and the session as the verdict left it."""
 
@@ -105,6 +117,7 @@ class Decision(Frozen, frozen=True):
     risk_assessment: Json = None
     # The entity fields that its needs and guards read, as `entity.field`.
     reads: tuple[str, ...] = ()
+    origins: tuple[Sighting, ...] = ()
 
 
 class Fact(Frozen, frozen=True):
@@ -139,6 +152,18 @@ class Reservation(Frozen, frozen=True):
     version: int = 0
 
 
+class Count(Frozen, frozen=True):
+    """What a grant has added to a counter, and takes back if it fails."""
+
+    entity: str
+    # A digest of the counter's key.
+    key: str
+    # The entry that it is a part of: its number, and its second.
+    number: int
+    time_s: int
+    amount: int | float
+
+
 class Grant(Frozen, frozen=True):
     """The terms on which a grant settles, whatever changes while it is open."""
 
@@ -150,6 +175,9 @@ class Grant(Frozen, frozen=True):
     lets: tuple[Fact, ...] = ()
     reservations: tuple[Reservation, ...] = ()
     locks: tuple[Lock, ...] = ()
+    counts: tuple[Count, ...] = ()
+    # When it was issued. Set only where a rule wants fresh facts.
+    time_us: int = 0
     # For a lookup, the version of each entity: its result is no newer than these.
     versions: dict[str, int] = {}
     # Issued in shadow mode, so its settlement never holds the session.

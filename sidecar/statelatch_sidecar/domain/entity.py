@@ -13,6 +13,8 @@ from typing import NamedTuple
 from statelatch_sidecar.domain.marks import Cell, Mark
 from statelatch_sidecar.domain.values import Frozen, Json, Path, Secrets, canonical, encode
 
+# The engine's own entities, which no policy can name and no reader is shown.
+ORIGINS, COUNTER_PREFIX = "_origins", "_counter:"
 _MODULUS = 1 << 256
 
 

@@ -18,6 +18,10 @@ FOR_EACH_ELEMENTS = 10_000
 USER_MESSAGES = 10
 FINDINGS = 50
 GAPS = 50
+# A session remembers untrusted values, trusted ones and the user's words until it holds so much.
+UNTRUSTED_BYTES, TRUSTED_BYTES, WORDS_BYTES = 1 * MIB, 3 * MIB, 6 * MIB
+UNTRUSTED_VALUES = 200
+ORIGIN_VALUES = 10_000
 BATCH_CALLS = 1000
 # A client takes 4 MiB by default, and would otherwise lose every answer.
 BATCH_RESPONSE_BYTES = 3 * MIB

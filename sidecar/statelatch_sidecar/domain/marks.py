@@ -63,10 +63,14 @@ class Mark(Frozen, frozen=True):
     # The fields of the cell that have been written, or `WHOLE`. They are kept only where a rule
     # awaits the cell, and its value does not show as much.
     supplied: tuple[str, ...] = ()
+    # Where a rule wants the cell fresh: the time of the last lookup that wrote it, and of the last
+    # that left it as it was.
+    fresh_us: int = 0
+    confirmed_us: int = 0
 
     @property
     def is_blank(self) -> bool:
-        return not (self.locks or self.gaps or self.resets or self.written or self.supplied)
+        return self == Mark(self.entity, self.field, self.key, self.shared_key)
 
 
 def covers(outer: Path, inner: Path) -> bool:

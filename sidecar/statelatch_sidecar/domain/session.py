@@ -77,6 +77,9 @@ class Status(Frozen, frozen=True):
     pending: tuple[Pending, ...] = ()
     holds: tuple[Hold, ...] = ()
     successes: dict[str, int] = {}
+    # By label, the action that brought it. Empty where its condition was false, or a person has
+    # removed it.
+    labels: dict[str, str] = {}
     corrections: int = 0
     # What the model was told of its last proposal, if that was denied for a fault of its own.
     last_denial: str = ""

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from statelatch_sidecar.domain.decision import (
     DecisionState,
     Effect,
+    Fact,
     Finding,
     Reason,
     Review,
@@ -19,6 +20,9 @@ from statelatch_sidecar.policy.expressions import Expression
 from statelatch_sidecar.policy.model import Action
 from statelatch_sidecar.policy.problems import listing
 
+# Begins the name of a fact that is a counter's total.
+_COUNTER = "counter "
+
 
 def review_of(scope: Scope, action: Action, ruling: Ruling) -> Review:
     """What a person is shown. The fields that a backend is sent say as much as the params do."""
@@ -26,7 +30,11 @@ def review_of(scope: Scope, action: Action, ruling: Ruling) -> Review:
     sent = {(site.name, site.field_name, None): site for site in policy.sent_sites(action)}
     scope.reads = ruling.grounds | sent
     let_facts(scope, action.lets)
-    facts = read_facts(scope, scope.reads)
+    failed = {finding.rule for finding in ruling.findings}
+    totals = (
+        Fact(_COUNTER + name, total) for name, total in scope.totals.items() if name in failed
+    )
+    facts = (*read_facts(scope, scope.reads), *totals)
     lets = let_facts(scope, _shown_lets(action, ruling))
     return Review(policy.version, now_us, now_us + policy.limits.review_timeout_us, facts, lets)
 
@@ -57,7 +65,7 @@ def _changes(
     """What is no longer as the person saw it: a fact, the params, or the guards that object."""
     review, action = progress.review, proposal.call.action
     assert review
-    changed = [f.name for f in review.facts if canonical(value_now(scope, f)) != canonical(f.value)]
+    changed = [fact.name for fact in review.facts if _has_changed(scope, fact)]
     if canonical(proposal.call.params) != canonical(progress.decision.params):
         changed.append("params")
     shown = {fact.name for fact in review.facts if fact.key is None}
@@ -72,6 +80,13 @@ def _changes(
         seen = {fact.name: fact.value for fact in review.lets}
         changed += [f.name for f in let_facts(scope, lets) if seen.get(f.name, f.value) != f.value]
     return list(dict.fromkeys(changed))
+
+
+def _has_changed(scope: Scope, fact: Fact) -> bool:
+    if fact.name.startswith(_COUNTER):
+        # A window that rolls only makes room, which takes nothing from what the person approved.
+        return bool(scope.totals.get(fact.name.removeprefix(_COUNTER), 0) > fact.value)
+    return canonical(value_now(scope, fact)) != canonical(fact.value)
 
 
 def _shown_lets(action: Action, ruling: Ruling) -> dict[str, Expression]:

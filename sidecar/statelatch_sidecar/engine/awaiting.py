@@ -38,6 +38,8 @@ class AwaitingScope(Scope):
         entities, why = self.session.entities, f"`{name}.{field.name}` has not been looked up"
         if not entities.is_supplied(name, field.json_name, key, field.is_map):
             raise Unknown(why, ())
+        if self._rule.within_us and not self._is_fresh(name, field, key, value):
+            raise Unknown(f"`{name}.{field.name}` was looked up too long ago", ())
         parts = {part for owner, part in self._rule.awaited_parts if owner == (name, field.name)}
 
         def cell(key: str | None, members: Json) -> Json:
@@ -50,6 +52,16 @@ class AwaitingScope(Scope):
         if not field.is_map:
             return {field.json_name: cell(None, value or {})}
         return {field.json_name: {key: cell(key, entry) for key, entry in value.items()}}
+
+    def _is_fresh(self, name: str, field: Field, key: str | None, value: Json) -> bool:
+        marks = self.session.entities.marks_over(name, field.json_name, key, field.is_map)
+        earliest_us = self.session.now_us - self._rule.within_us
+        written = {mark.key for mark in marks if mark.fresh_us >= earliest_us}
+        confirmed = {mark.key for mark in marks if mark.confirmed_us >= earliest_us}
+        if field.is_map and value and None not in written:
+            # A new list of entries says nothing of an old entry that it leaves out.
+            return set(value) <= written | confirmed
+        return bool((written | confirmed) & {None, key})
 
 
 class _Cell(dict[str, Json]):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.decision import Effect, Finding, Reason
 from statelatch_sidecar.engine.awaiting import AwaitingScope
+from statelatch_sidecar.engine.origins import origin_problems
 from statelatch_sidecar.engine.scope import Locked, Reads, Scope, Unknown
 from statelatch_sidecar.policy.cel import EvaluationError
 from statelatch_sidecar.policy.model import Rule
@@ -55,15 +56,13 @@ def check_rules(rules: Iterable[Rule], scope: Scope) -> list[UnmetCondition]:
         except EvaluationError as raised:
             error = raised
         if messages or error:
-            failures.append(_failure(rule, scope, list(messages), error))
+            failures.append(unmet(rule, scope, list(messages), error))
         outer.update(scope.reads)
         scope.reads = outer
     return failures
 
 
-def _failure(
-    rule: Rule, scope: Scope, messages: list[str], error: Exception | None
-) -> UnmetCondition:
+def unmet(rule: Rule, scope: Scope, messages: list[str], error: Exception | None) -> UnmetCondition:
     reason, effect, sources = Reason.GUARD_FAILED, rule.effect, rule.sources
     # One element that fails is enough, whatever a later one would turn out to be.
     if error and not (messages and effect is Effect.DENY and isinstance(error, Locked | Unknown)):
@@ -82,9 +81,12 @@ def _test(rule: Rule, scope: Scope, messages: dict[str, None]) -> bool:
     for _ in scope.each(rule.for_each) if rule.for_each else (None,):
         if rule.when is None or rule.when.holds(scope):
             applied = True
-            if not rule.require.holds(scope):
-                unmet = f"The rule `{rule.name}` is not met: it requires `{rule.require.text}`."
-                messages[rule.message.render(scope) if rule.message else unmet] = None
+            if rule.origin:
+                own = f"{rule.message.render(scope)} " if rule.message else ""
+                messages |= dict.fromkeys(own + problem for problem in origin_problems(rule, scope))
+            elif not rule.require.holds(scope):
+                plain = f"The rule `{rule.name}` is not met: it requires `{rule.require.text}`."
+                messages[rule.message.render(scope) if rule.message else plain] = None
     return applied
 
 
@@ -95,7 +97,7 @@ def _require_room(rule: Rule, scope: Scope) -> None:
         counts = Counter(status.successes) + Counter(running)
         trial = Scope(replace(scope.session, status=replace(status, successes=counts)))
         trial.inputs, trial.retry_of = dict(scope.inputs), scope.retry_of
-        unmet: dict[str, None] = {}
-        _test(rule, trial, unmet)
-        if unmet:
+        messages: dict[str, None] = {}
+        _test(rule, trial, messages)
+        if messages:
             raise Locked("it counts calls that have not ended")

@@ -16,7 +16,16 @@ from statelatch_sidecar.domain.decision import DecisionState
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import Kind, Record, Source
 from statelatch_sidecar.domain.state import State
-from statelatch_sidecar.engine import direct, events, holds, migrations, outcomes, reviews, sessions
+from statelatch_sidecar.engine import (
+    direct,
+    events,
+    holds,
+    labels,
+    migrations,
+    outcomes,
+    reviews,
+    sessions,
+)
 from statelatch_sidecar.engine.grants import propose
 from statelatch_sidecar.engine.ruling import Proposal
 from statelatch_sidecar.engine.view import SessionView
@@ -28,7 +37,9 @@ _SOURCES = {
     commands.Propose: Source.MODEL,
     commands.Report: Source.TOOL,
     **dict.fromkeys((commands.Alert, commands.Migrate), Source.SIDECAR),
-    **dict.fromkeys((commands.Resolve, commands.Release, commands.Resume), Source.PERSON),
+    **dict.fromkeys(
+        (commands.Resolve, commands.Release, commands.Resume, commands.RemoveLabels), Source.PERSON
+    ),
 }
 
 
@@ -111,6 +122,8 @@ def _request(work: Workspace, command: commands.Request) -> tuple[DecisionState 
             events.send_event(work, command)
         case commands.SetFields():
             direct.set_fields(work, command)
+        case commands.RemoveLabels():
+            labels.remove_labels(work, command)
         case commands.Resume():
             holds.resume(work, command)
         case _:

@@ -24,6 +24,9 @@ class WriteError(Exception):
 class Edit(Entities):
     """A copy of a session's entities that takes writes. `Workspace.keep` makes it the session's."""
 
+    # The action or event whose steps are running, and the time that its facts are from.
+    supplier = ("", 0)
+
     def __init__(
         self, base: Entities, policy: Policy, as_of: Mapping[str, int] | None = None
     ) -> None:
@@ -54,6 +57,8 @@ class Edit(Entities):
         if (name, top.name) in self._policy.awaited:
             key = cell_of(entity.shape, path)[1]
             self.note_supplied(entity, top, key, part_of(entity.shape, path))
+            if not (shifts or f"{name}.{top.json_name}" in self.outdated):
+                self.note_time(entity, top, key, "fresh_us")
 
     def add(self, entity: EntityType, path: Path, amount: float, cause: str) -> None:
         """Reserve an amount, or return one."""
@@ -96,6 +101,13 @@ class Edit(Entities):
         if in_part or (top.is_map and key is None) or self.value(name, field, key) is None:
             parts = {*self.mark(name, field, key).supplied, part}
             self.remark(name, (field, key), supplied=tuple(sorted(parts)))
+
+    def note_time(self, entity: EntityType, top: Field, key: str | None, member: str) -> None:
+        """Put the time of this edit's facts in a cell's mark, if a rule wants them fresh."""
+        source, time_us = self.supplier
+        if source in self._policy.timed.get((entity.name, top.name), ()):
+            earlier_us = getattr(self.mark(entity.name, top.json_name, key), member)
+            self.remark(entity.name, (top.json_name, key), **{member: max(time_us, earlier_us)})
 
     def next_version(self, name: str) -> int:
         return self._base.meta(name).version + 1
@@ -181,21 +193,33 @@ class Edit(Entities):
         # One edit is one write, however many of the field's parts it fills in.
         if top.name in entity.once and field in base.field_versions:
             raise WriteError(f"`{name}.{field}` may be written only once")
+        secrets = top.secrets if key is None or not top.secrets else within(top.secrets, key)
+        self._change(name, field, key, old, new, cause, zero, secrets, top.secret)
+
+    def put(self, name: str, field: str, key: str | None, new: Json, cause: str) -> None:
+        """Write a cell of one of the engine's own entities, which have no type and no rules."""
+        if (old := self.value(name, field, key)) != new:
+            self._change(name, field, key, old, new, cause)
+
+    def _change(
+        self, name: str, field: str, key: str | None, old: Json, new: Json, cause: str, *shown: Any
+    ) -> None:
+        """Change a cell. `shown` has the members of a `Change` that say how readers see it."""
         self.cells.setdefault((name, field), {})[key] = new
+        base = self._base.meta(name)
         meta, version = self.new_metas.get(name, base), base.field_versions.get(field, 0) + 1
         size_bytes = meta.size_bytes + cell_bytes(key, new) - cell_bytes(key, old)
-        self.update_meta(
-            name, field_versions={**meta.field_versions, field: version}, size_bytes=size_bytes
-        )
+        versions = {**meta.field_versions, field: version}
+        self.update_meta(name, field_versions=versions, size_bytes=size_bytes)
         counts = self.metas[name].entry_counts
         if base.shared_key and key is not None:
             count = counts.get(field, 0) + (old is None) - (new is None)
             self.update_meta(name, entry_counts={**counts, field: count})
         elif field in counts:
             self.update_meta(name, entry_counts={f: n for f, n in counts.items() if f != field})
-        secrets = top.secrets if key is None or not top.secrets else within(top.secrets, key)
-        place = (name, field, version, cause, key)
-        self.changes.append(Change(*place, old, new, base.shared_key, zero, secrets, top.secret))
+        self.changes.append(
+            Change(name, field, version, cause, key, old, new, base.shared_key, *shown)
+        )
 
     def _mark_replaced(self, entity: EntityType, path: Path) -> None:
         """The value at a path is known from here on, and includes no earlier reservation."""

@@ -6,6 +6,7 @@ from statelatch_sidecar.domain.decision import Effect, Finding, Reason, Verdict
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.values import ALL_SECRET, Json, Secrets
 from statelatch_sidecar.engine import marks
+from statelatch_sidecar.engine.origins import words_edit
 from statelatch_sidecar.engine.steps import Effects, StepError, run_steps
 from statelatch_sidecar.engine.view import SessionView
 from statelatch_sidecar.engine.workspace import Workspace
@@ -41,6 +42,8 @@ def send_event(work: Workspace, command: SendEvent) -> None:
         data = checked
         if event.name == USER_MESSAGE:
             work.hear(data["text"], limits.USER_MESSAGES)
+            if policy.has_origins:
+                work.keep(words_edit(work, data["text"]))
         findings = _apply(work, event, data, command.decision_id) if event.steps else ()
     except _Refused as refusal:
         reason, findings = refusal.reason, refusal.findings

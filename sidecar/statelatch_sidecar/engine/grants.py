@@ -2,15 +2,18 @@
 
 from contextlib import suppress
 
+from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Propose
-from statelatch_sidecar.domain.decision import Decision, Effect, Grant, Review, Verdict
+from statelatch_sidecar.domain.decision import Decision, Effect, Grant, Review, Sighting, Verdict
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.session import Pending
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.engine import circuits
 from statelatch_sidecar.engine.approvals import review_of
+from statelatch_sidecar.engine.counters import add_count, count_terms
 from statelatch_sidecar.engine.facts import let_facts
+from statelatch_sidecar.engine.labels import labels_after
 from statelatch_sidecar.engine.marks import take_locks
 from statelatch_sidecar.engine.pipeline import judge
 from statelatch_sidecar.engine.reservations import RESERVE_ERRORS, reserve
@@ -55,6 +58,7 @@ def propose(work: Workspace, proposal: Proposal) -> Decision:
         confidence=call.confidence,
         risk_assessment=call.risk_assessment,
         reads=tuple(sorted(reads)),
+        origins=_origins(work.sightings) if work.sightings else (),
     )
     if not command.validate_only:
         status = work.session.status
@@ -84,6 +88,11 @@ def bind_call(
     work.secret_inputs = action.withheld_inputs
 
 
+def _origins(sightings: list[Sighting]) -> tuple[Sighting, ...]:
+    """As many as a decision records, those that failed first."""
+    return tuple(sorted(dict.fromkeys(sightings), key=lambda s: s.accepted)[: limits.FINDINGS])
+
+
 def _message(ruling: Ruling) -> str:
     allowed = ruling.verdict is Verdict.ALLOW
     told = [f for f in ruling.findings if not f.shadow and (allowed or f.effect is not Effect.WARN)]
@@ -101,6 +110,8 @@ def _open_grant(work: Workspace, proposal: Proposal, ruling: Ruling) -> Grant:
         # The call goes ahead without having passed, so it reserves what it can.
         with suppress(*RESERVE_ERRORS):
             reserved = reserve(action, work)
+    labels = labels_after(work, action) if action and action.labels else session.status.labels
+    terms = count_terms(action, work) if action and action.counters else ()
     if reserved:
         work.keep(reserved[0])
     locks = take_locks(work, action.plan.locking) if action and action.plan.locking else ()
@@ -115,6 +126,8 @@ def _open_grant(work: Workspace, proposal: Proposal, ruling: Ruling) -> Grant:
         lets=lets,
         reservations=reserved[1] if reserved else (),
         locks=locks,
+        counts=tuple(add_count(*each, work) for each in terms) if terms else (),
+        time_us=session.now_us if work.policy.timed else 0,
         versions=work.session.entities.versions() if action and lookup else {},
         shadow=proposal.call.shadow,
         stays=ruling.out_of_turn and ruling.verdict is Verdict.ALLOW,
@@ -126,7 +139,7 @@ def _open_grant(work: Workspace, proposal: Proposal, ruling: Ruling) -> Grant:
         work.notice(Kind.START, f"Calling the backend `{backend.name}`.")
     name, times = action.name if action else "", (session.now_us, grant.expire_us)
     pending = Pending(command.decision_id, name, *times, lookup, started=backend is not None)
-    work.update(pending=(*session.status.pending, pending))
+    work.update(pending=(*session.status.pending, pending), labels=labels)
     return grant
 
 

@@ -14,11 +14,15 @@ def moves_of(policy: Policy, status: Status) -> list[str]:
     """What a policy would change in a session, in words."""
     state = policy.state_moves.get(status.state)
     used = {*status.successes, *status.strikes, *(pending.action for pending in status.pending)}
-    return [f"the state `{status.state}` becomes `{state}`"] * bool(state) + [
-        f"the action `{old}` becomes `{new}`"
-        for old, new in policy.action_moves.items()
-        if old in used
-    ]
+    return (
+        [f"the state `{status.state}` becomes `{state}`"] * bool(state)
+        + [
+            f"the action `{old}` becomes `{new}`"
+            for old, new in policy.action_moves.items()
+            if old in used
+        ]
+        + [f"it gets the label `{label}`" for label in _new_labels(policy, status)]
+    )
 
 
 def migrate(work: Workspace) -> None:
@@ -36,6 +40,7 @@ def migrate(work: Workspace) -> None:
     work.update(
         state=policy.state_moves.get(status.state, status.state),
         successes=dict(successes),
+        labels=status.labels | _new_labels(policy, status),
         strikes=tuple(map(renamed, status.strikes)),
         pending=tuple(
             replace(pending, action=renamed(pending.action)) for pending in status.pending
@@ -43,3 +48,11 @@ def migrate(work: Workspace) -> None:
     )
     # Nothing follows from it, not even the end of a review.
     work.append(Kind.MIGRATION, "", "", {"message": f"Under the new policy, {'; '.join(moves)}."})
+
+
+def _new_labels(policy: Policy, status: Status) -> dict[str, str]:
+    """The labels that the policy gives actions which ran before it did."""
+    ran = (*status.successes, *(p.action for p in status.pending if not p.review))
+    names = [policy.action_moves.get(name, name) for name in sorted(ran)]
+    actions = [policy.actions[name] for name in names if name in policy.actions]
+    return {label: a.name for a in actions for label in a.labels if label not in status.labels}

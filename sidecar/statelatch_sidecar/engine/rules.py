@@ -3,10 +3,12 @@
 from statelatch_sidecar.domain.decision import Effect, Finding, Reason, Shadow, Verdict
 from statelatch_sidecar.engine.choices import check_choice
 from statelatch_sidecar.engine.conditions import UnmetCondition, check_rules, reason_for
+from statelatch_sidecar.engine.counters import check_counters
 from statelatch_sidecar.engine.reservations import RESERVE_ERRORS, reserve
 from statelatch_sidecar.engine.ruling import Proposal, Ruling, correction
 from statelatch_sidecar.engine.scope import Locked, Reads, Scope, Unknown
 from statelatch_sidecar.engine.steps import step_finding
+from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy import advice
 from statelatch_sidecar.policy.cel import EvaluationError
 from statelatch_sidecar.policy.model import Action
@@ -35,11 +37,15 @@ def check_needs(scope: Scope, proposal: Proposal) -> Ruling | None:
     return None
 
 
-def check_guards(scope: Scope, proposal: Proposal) -> Ruling:
+def check_guards(scope: Workspace, proposal: Proposal) -> Ruling:
     """Apply every guard. Unless one denies, work out what a grant would keep and reserve."""
     action = proposal.call.action
     assert action
     failures = check_rules(action.guards, scope)
+    is_denied = failures and any(_is_denial(failure) for failure in failures)
+    # A counter is not asked about a call that is denied anyway, and its denial is no strike.
+    counted = check_counters(action, scope) if action.counters and not is_denied else []
+    failures += counted
     enforced, reserved = [], None
     grounds: Reads = {}
     for failure in failures:
@@ -64,6 +70,7 @@ def check_guards(scope: Scope, proposal: Proposal) -> Ruling:
     findings: tuple[Finding, ...] = ()
     alerts: tuple[Finding, ...] = ()
     strike = verdict is Verdict.DENY and reason in _FAULTS
+    strike &= not any(f.reason is reason is Reason.GUARD_FAILED and _is_denial(f) for f in counted)
     for failure in failures:
         findings += failure.findings
         if failure.rule and failure.reason in _FAULTS:
@@ -113,6 +120,10 @@ def _verdict(failures: list[UnmetCondition]) -> tuple[Verdict, Reason | None]:
     if any(failure.findings[0].effect is Effect.REVIEW for failure in failures):
         return Verdict.REVIEW, Reason.GUARD_FAILED
     return Verdict.ALLOW, None
+
+
+def _is_denial(failure: UnmetCondition) -> bool:
+    return failure.findings[0].effect in _DENYING and not failure.findings[0].shadow
 
 
 def _next_step(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Set
 from typing import TypeAlias
 
 from statelatch_sidecar.domain import limits
+from statelatch_sidecar.domain.decision import Sighting
 from statelatch_sidecar.domain.marks import call_digest
 from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.engine.view import SessionView
@@ -56,6 +57,11 @@ class Scope:
         # Of the grant that is being settled: the lets that it fixed, and the state that it saw.
         self.kept_lets: Lets = {}
         self.granted_in = ""
+        # The time of the facts that steps write: now, or when their action was granted.
+        self.facts_us = self.session.now_us
+        # What the rules have found out: where values were seen, and what counters stand at.
+        self.sightings: list[Sighting] = []
+        self.totals: dict[str, float] = {}
         # The name and params of a call that does not see the gaps which the same call has left.
         self.retry_of: tuple[str, Json] | None = None
 
@@ -165,4 +171,7 @@ class Scope:
             counts, moves = session.status.successes, session.policy.action_moves
             names = actions if key is None else actions.keys() & {key}
             members["successes"] = {name: counts.get(moves.get(name, name), 0) for name in names}
+        if field in (None, "labels"):
+            labels = session.status.labels
+            members["labels"] = {name: bool(labels.get(name)) for name in self.policy.labels}
         return members

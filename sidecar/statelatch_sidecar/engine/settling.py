@@ -18,9 +18,11 @@ from statelatch_sidecar.domain.session import Hold, HoldCause
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.engine import marks
 from statelatch_sidecar.engine.conditions import check_rules
+from statelatch_sidecar.engine.counters import return_counts
 from statelatch_sidecar.engine.edit import Edit
 from statelatch_sidecar.engine.facts import restored_lets
 from statelatch_sidecar.engine.grants import bind_call
+from statelatch_sidecar.engine.origins import result_edit
 from statelatch_sidecar.engine.reservations import end_reservations
 from statelatch_sidecar.engine.steps import StepError, run_steps
 from statelatch_sidecar.engine.workspace import Workspace
@@ -58,6 +60,7 @@ class Settling:
             params = decision.params if fits else fitted(action, decision.params)
             bind_call(work, action, request, decision.confidence, params)
             work.granted_in, work.retry_of = decision.state, (action.name, decision.params)
+            work.facts_us = grant.time_us
             if action.kept_lets:
                 work.kept_lets = restored_lets(policy, action.kept_lets, grant.lets)
                 work.forget_lets()
@@ -116,6 +119,7 @@ class Settling:
         if self._action is None:
             return Settlement(Outcome.FAILED)
         self._work.inputs["error"] = safe_text(error)
+        self._remember(self._action, error)
         return Settlement(Outcome.FAILED, self._follow(self._action, self._action.on_failure))
 
     def _succeeded(self, report: Report) -> Settlement:
@@ -135,6 +139,7 @@ class Settling:
         if not (findings or skips):
             text = json_text(result) if report.packed else safe_text(report.result_text or "")
             work.inputs |= {"result_text": text, "stale": report.stale_us is not None}
+            work.facts_us = report.stale_us or work.facts_us
             is_missing = self._release and report.result_text is None
             work.inputs["result"] = "" if is_missing else action.result.decode(result)
             for failure in check_rules(action.postconditions, work):
@@ -142,12 +147,18 @@ class Settling:
         if findings:
             # Nothing in a refused result can be believed, not even which entries it is about.
             self._forget_result()
+        self._remember(action, json_text(result) if report.packed else report.result_text or "")
+        if findings:
             self._give_up(action.on_success, findings)
         else:
             findings = self._follow(action, action.on_success, succeeded=True)
         if skips or not action.has_secrets:
             return Settlement(Outcome.SUCCEEDED, findings)
         return Settlement(Outcome.SUCCEEDED, findings, result, result_secrets(action, result))
+
+    def _remember(self, action: Action, text: str) -> None:
+        if self._work.policy.has_origins:
+            self._work.keep(result_edit(self._work, action, self._decision_state, safe_text(text)))
 
     def _result(self, action: Action, report: Report) -> Checked:
         if not (self._release and report.result_text is None):
@@ -172,6 +183,8 @@ class Settling:
             )
             marks.close_gaps(edit, places, lambda _, gap: gap.decision_id == self._decision_id)
             work.keep(edit)
+        if give_back and grant.counts:
+            return_counts(work, grant.counts, f"{grant.action}.return")
         if grant.reservations:
             end_reservations(work, grant, self._decision_id, give_back=give_back)
 

@@ -63,6 +63,8 @@ def run_steps(
     try:
         for step in steps:
             cause = step.cause
+            if scope.policy.timed:
+                effects.edit.supplier = (step.owner, scope.facts_us)
             try:
                 for _ in scope.each(step.for_each) if step.for_each else (None,):
                     if step.when is None or step.when.holds(scope):

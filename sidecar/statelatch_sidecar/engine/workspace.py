@@ -103,6 +103,13 @@ class Workspace(Scope):
             )
             self.set(identity=identity)
 
+    def attach(self, name: str, key: str) -> None:
+        """Add a shared entity whose key this command has computed."""
+        entities = self.session.entities
+        if name not in entities.stored:
+            stored = {**entities.stored, name: self._state.shared(name, key)}
+            self.session = replace(self.session, entities=Entities(stored, entities))
+
     def hear(self, text: str, limit: int) -> None:
         messages = (*self.session.user_messages, text)[-limit:]
         self.session = replace(self.session, user_messages=messages)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from statelatch_sidecar.domain.entity import Change
+from statelatch_sidecar.domain.entity import ORIGINS, Change
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import Header, Kind
 from statelatch_sidecar.domain.session import Position, Session
@@ -64,7 +64,7 @@ async def compare(
         entities = await load(snapshot, shared if max_writes else ())
         busy = [key for key, found in entities.items() if found and found.meta.version > max_writes]
         history, horizon = await _history(snapshot, session, [k for k in shared if k not in busy])
-        subject_state = [found async for found in _subject_state(snapshot, busy)] if busy else []
+        last_writes = [found async for found in _last_writes(snapshot, busy)] if busy else []
     first = _number_at(history, start) if start else 0
     last = _number_at(history, end) if end else history[-1].entry.number
     if start and end and first > last:
@@ -81,9 +81,9 @@ async def compare(
             cell = (change.entity, change.field, change.key or "")
             earlier = cells[cell][0] if cell in cells else change
             cells[cell] = (_spanning(earlier, change), written)
-    for change, written in subject_state:
+    for change, written in last_writes:
         cells[change.entity, change.field, change.key or ""] = (change, written)
-    differences = [cells[cell] for cell in sorted(cells)]
+    differences = [cells[cell] for cell in sorted(cells) if cell[0] != ORIGINS]
     if start:
         differences = [(c, written) for c, written in differences if c.old != c.new]
 
@@ -104,7 +104,7 @@ def _spanning(first: Change, last: Change) -> Change:
     return replace(last, old=first.old, secrets=secrets, secret_key=secret_key)
 
 
-async def _subject_state(
+async def _last_writes(
     snapshot: Snapshot, keys: list[Key]
 ) -> AsyncIterator[tuple[Change, Written]]:
     """Yield the last write of each of these entities' cells."""
@@ -131,10 +131,10 @@ async def _history(
     """
     session_id, retention = session.identity.session_id, await load_retention(snapshot)
     own: Key = ("session", session_id)
-    subject_state: dict[Position, list[Change]] = defaultdict(list)
+    last_writes: dict[Position, list[Change]] = defaultdict(list)
     for row, change, _ in await base_rows(snapshot, [own, *shared]):
         if change and row.value:
-            subject_state[row.position].append(replace(change, new=msgspec.json.decode(row.value)))
+            last_writes[row.position].append(replace(change, new=msgspec.json.decode(row.value)))
 
     history, horizon, owners = [], 0, set(map(owner_of, [own, *shared]))
     selection = Selection(session_id, tuple(map(owner_of, shared)))
@@ -143,7 +143,7 @@ async def _history(
             record = unseal(entry)
             changes = record.body.changes
             if retention.has_dropped(entry.position):
-                changes, horizon = tuple(subject_state[entry.position]), entry.number
+                changes, horizon = tuple(last_writes[entry.position]), entry.number
             else:
                 changes = tuple(c for c in changes if cell_name(record, c)[0] in owners)
             history.append(Written(entry._replace(body=None), record.header, changes))

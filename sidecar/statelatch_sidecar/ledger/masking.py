@@ -58,7 +58,7 @@ class View:
             circuit=to_builtins(body.circuit),
             retention=to_builtins(body.retention),
             shared_versions=body.shared_versions or None,
-            changes=list(map(self.change, body.changes)) or None,
+            changes=[self.change(c) for c in body.changes if not c.entity.startswith("_")] or None,
         )
 
     def fact(self, fact: Fact) -> dict[str, Json]:

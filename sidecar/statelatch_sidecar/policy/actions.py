@@ -8,6 +8,7 @@ from statelatch_sidecar.domain.commands import USER_MESSAGE
 from statelatch_sidecar.domain.times import duration_us
 from statelatch_sidecar.policy import cel_types, grammar
 from statelatch_sidecar.policy.backends import Binder
+from statelatch_sidecar.policy.counters import load_counter
 from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.expressions import Expression
 from statelatch_sidecar.policy.intent import load_phrases
@@ -40,6 +41,9 @@ class ActionLoader:
     sources: Collection[str]
     needs: list[RuleText]
     guards: list[RuleText]
+    counters: Mapping[str, RuleText]
+    tags: Collection[str]
+    labels: Collection[str]
     failed_when: Node
     mode: Mode
 
@@ -47,7 +51,7 @@ class ActionLoader:
         part = grammar.ACTION.read(node)
         types = self.names.compiler.types
         params, result = types.arguments(part["params"]), types.result(part["result"])
-        lookup = part["lookup"].flag()
+        lookup, tags = part["lookup"].flag(), part["tags"].some_of(self.tags, "tag")
         timeout_us = part.duration_us("timeout")
         binder = Binder(part, types, self.entities, params, lookup)
         binding = binder.binding(self.backends, timeout_us)
@@ -71,7 +75,7 @@ class ActionLoader:
         steps = StepLoader(names, self.entities, self.states)
 
         def conditions(key: str, section: Section, policy_wide: list[RuleText]) -> tuple[Rule, ...]:
-            shared = [text for text in policy_wide if text.applies_to(name)]
+            shared = [text for text in policy_wide if text.applies_to(name, tags)]
             return rules.rules(shared + read_rules(part[key], section), _PROPOSED)
 
         if lookup and part["reserve"]:
@@ -84,7 +88,9 @@ class ActionLoader:
         )
         on_success = steps.steps(part["on_success"], _SUCCEEDED, may_move=not lookup)
         on_failure = steps.steps(part["on_failure"], _FAILED, may_move=not lookup)
+        trusts = tuple(names.expression(item, _SUCCEEDED) for item in part["trusts"].items())
         settling = [failed_when, *_in_rules(postconditions), *_in_steps(on_success + on_failure)]
+        settling += trusts
         return Action(
             name=name,
             description=part["description"].text().strip()
@@ -114,7 +120,24 @@ class ActionLoader:
                 {n: let for used in settling if used for n, let in used.lets.items()}
             ),
             secret_inputs=secret_inputs(on_success + on_failure, reserve),
+            tags=tags,
+            labels=self._labels(part["labels"], names),
+            trusts=trusts,
+            counters=tuple(
+                load_counter(counter, text, names, _PROPOSED)
+                for counter, text in self.counters.items()
+                if text.applies_to(name, tags)
+            ),
+            result_format=part.word("result_format", "format"),
         )
+
+    def _labels(self, node: Node, names: Namespace) -> dict[str, Expression | None]:
+        if not node.is_mapping:
+            return dict.fromkeys(node.some_of(self.labels, "label"))
+        return {
+            condition.key.one_of(self.labels, "label"): names.condition(condition, _PROPOSED)
+            for condition in node.mapping().values()
+        }
 
     def event(self, name: str, node: Node) -> Event:
         types = self.names.compiler.types

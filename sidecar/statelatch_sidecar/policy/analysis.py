@@ -27,6 +27,8 @@ class Analysis:
         # A message, and the offset that it is about.
         self.problems = list(cel.literal_problems(tree))
         self.conceals = False
+        # Each literal key that a map of an entity or of the session is read with, by `path[]`.
+        self._keys: list[tuple[str, cel.Literal]] = []
         # The actions whose counts it reads. None stands for any.
         self.counts: set[str | None] = set()
         self._tree, self._variables, self._types = tree, variables, types
@@ -44,16 +46,18 @@ class Analysis:
 
     def check_words(self, vocabularies: Vocabularies) -> None:
         """Note each comparison of a field such as `session.state` with a word that it never is."""
+        uses: list[tuple[str, cel.Expr]] = [*self._keys]
         for node in self._tree.walk():
             if isinstance(node, cel.Call) and node.function in ("_==_", "_!=_", "@in"):
-                for side, other in (node.args, node.args[::-1]):
-                    if vocabulary := vocabularies.get(self._path(side)):
-                        what, known = vocabulary
-                        self.problems += [
-                            (f"unknown {what} `{word}`; {suggest(word, known)}", offset)
-                            for word, offset in self.words(other)
-                            if word not in known
-                        ]
+                uses += [(self._path(side), other) for side, other in (node.args, node.args[::-1])]
+        for path, node in uses:
+            if vocabulary := vocabularies.get(path):
+                what, known = vocabulary
+                self.problems += [
+                    (f"unknown {what} `{word}`; {suggest(word, known)}", offset)
+                    for word, offset in self.words(node)
+                    if word not in known
+                ]
 
     def _path(self, node: cel.Expr) -> str:
         if site := self.site_of(node):
@@ -94,6 +98,11 @@ class Analysis:
         return secret and not (node.type == cel_types.BOOL and isinstance(node, cel.Call))
 
     def _visit_parts(self, node: cel.Expr, local: Locals) -> bool:
+        tests_key = (isinstance(node, cel.Select) and node.mode == "has") or (
+            isinstance(node, cel.Call) and node.function == "@in"
+        )
+        if tests_key and (entry := _entry(node)) and self._path(entry[0]) == "session.labels":
+            self.problems.append(("every label is a key; write `session.labels.NAME`", node.offset))
         if (entry := _entry(node)) and (secret := self._entry_read(*entry, local)) is not None:
             return secret
         match node:
@@ -170,6 +179,8 @@ class Analysis:
 
     def _read(self, node: cel.Expr, site: Site, key: cel.Expr | None = None) -> None:
         self.sites.append(site)
+        if isinstance(key, cel.Literal):
+            self._keys.append((f"{site.path}[]", key))
         if site.origin is Origin.SESSION and site.field_name in (None, "successes"):
             self.counts.add(key.value if isinstance(key, cel.Literal) else None)
         self.replacements[node.id] = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from statelatch_sidecar.domain.entity import COUNTER_PREFIX
 from statelatch_sidecar.policy import scalars
 from statelatch_sidecar.policy.model import EntityType, Policy
 from statelatch_sidecar.policy.shapes import Field, ListShape, MapShape, MessageShape, Shape
@@ -33,6 +34,26 @@ def lost_counts(old: Policy, new: Policy) -> dict[str, str]:
                 if any(condition.counts & {name, None} for condition in rule.conditions):
                     lost[name] = f"`{name}` has been used, and the rule `{rule.name}` counts it"
     return lost
+
+
+def lost_counters(old: Policy, new: Policy) -> list[str]:
+    """Why the new policy may have renamed a counter, which would then start again from nothing."""
+    before, after = (
+        {c.entity: c.rule.name for action in policy.actions.values() for c in action.counters}
+        for policy in (old, new)
+    )
+    return [
+        f"the counter `{before[entity]}` is gone and another is new; give that one "
+        f"`renamed_from: {entity.removeprefix(COUNTER_PREFIX)}`, or change them in two reloads"
+        for entity in sorted(before.keys() - after.keys())
+        if after.keys() - before.keys()
+    ]
+
+
+def adds_labels(old: Policy, new: Policy) -> bool:
+    """Whether an action brings a label that it did not bring before."""
+    before = {(name, label) for name, action in old.actions.items() for label in action.labels}
+    return any((name, label) not in before for name, a in new.actions.items() for label in a.labels)
 
 
 def clash(one: Policy, other: Policy) -> str | None:

@@ -5,14 +5,14 @@ just the field, or the one map entry, that is about to be used. So evaluation co
 let is computed only when it is reached, and the frame learns which facts a verdict rests on.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Protocol
 
 from statelatch_sidecar.policy.cel import EvaluationError, Value
-from statelatch_sidecar.policy.cel_types import CelType
+from statelatch_sidecar.policy.cel_types import BOOL, CelType
 from statelatch_sidecar.policy.shapes import Field, MapShape, MessageShape
 
 # What decoding raises on a value that was stored under a policy with other types.
@@ -84,8 +84,8 @@ class Frame(Protocol):
     def let(self, name: str, expression: "Expression") -> Value: ...
 
 
-def _did_not_compile(_frame: Frame) -> Value:
-    raise EvaluationError("the expression did not compile")
+def _has_no_value(_frame: Frame) -> Value:
+    raise EvaluationError("the expression has no value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +94,7 @@ class Expression:
 
     text: str
     type: CelType
-    run: Callable[[Any], Value] = _did_not_compile
+    run: Callable[[Any], Value] = _has_no_value
     # Set when the expression is nothing but one field of an entity or of the session.
     site: Site | None = None
     # Its value derives from a `debug_redact` field.
@@ -131,3 +131,15 @@ class Expression:
         if type(value) is not bool:
             raise EvaluationError("the value is not true or false")
         return value
+
+
+def standing_for(text: str, parts: Sequence[Expression]) -> Expression:
+    """A condition on a proposal that is not written in CEL, and that uses what its parts use."""
+    return Expression(
+        text,
+        BOOL,
+        volatile=True,
+        inputs=frozenset({"proposal"}).union(*(part.inputs for part in parts)),
+        reads=frozenset().union(*(part.reads for part in parts)),
+        lets={name: let for part in parts for name, let in part.lets.items()},
+    )

@@ -59,26 +59,69 @@ _FOR_EACH = Key(
     "`{name: list or map}`. It applies to each element.",
 )
 _FROM = Key(_NAMES, "The actions or events that supply what is missing.")
-_APPLIES_TO = Key(_NAMES | {"minItems": 1}, "The actions it applies to. Default: all.")
+_APPLIES_TO = {
+    "actions": Key(_NAMES | {"minItems": 1}, "The actions it applies to. Default: all."),
+    "tags": Key(_NAMES | {"minItems": 1}, "It applies to the actions with any of these, too."),
+}
+_MESSAGE = Key(TEXT, "What the model is told. `{...}` holds an expression.")
+_ELSE = Key(one_of(*Effect), "What a failure does.", default=Effect.DENY)
+_ALERT = Key(FLAG, "Raises an alert on every failure.")
+_CONDITION = "The rule is met only when this is true."
+
+# By kind of value, an expression that gives the values.
+ORIGIN = Section(
+    email=Key(EXPRESSION, "E-mail addresses."),
+    url=Key(EXPRESSION, "Web addresses."),
+    account=Key(EXPRESSION, "Account numbers."),
+    name=Key(EXPRESSION, "Names of one or more words, in any letter case."),
+    exact=Key(EXPRESSION, "Values that must match letter for letter, such as a password."),
+    links=Key(EXPRESSION, "Texts. Each link and address inside them is checked."),
+    any_word=Key(EXPRESSION, "Words or phrases, of which the user must have said one."),
+)
 
 POSTCONDITION = Section(
     name=Key(NAME, "The rule's name in findings.", required=True),
-    require=Key(EXPRESSION, "The rule is met only when this is true.", required=True),
+    require=Key(EXPRESSION, _CONDITION, required=True),
     for_each=_FOR_EACH,
     when=_WHEN,
-    message=Key(TEXT, "What the model is told. `{...}` holds an expression."),
+    message=_MESSAGE,
 )
-NEED = Section(**POSTCONDITION.keys, from_=_FROM)
+NEED = Section(
+    **POSTCONDITION.keys,
+    from_=_FROM,
+    within=Key(DURATION, "How long ago `from` may have supplied what the rule reads."),
+)
 GUARD = Section(
-    **NEED.keys,
-    else_=Key(one_of(*Effect), "What a failure does.", default=Effect.DENY),
+    **NEED.keys | {"require": Key(EXPRESSION, f"{_CONDITION} A guard has this or `origin`.")},
+    origin=Key(ORIGIN.form, "Values that must have come from the user or from a trusted result."),
+    sources=Key(
+        list_of(one_of("user", "results")), "Whose values `origin` accepts. Default: both."
+    ),
+    else_=_ELSE,
     strike=Key(FLAG, "Counts a strike even for a review or a warning."),
-    alert=Key(FLAG, "Raises an alert on every failure."),
+    alert=_ALERT,
     mode=_MODE,
     enforce_percent=_ENFORCE_PERCENT,
 )
-POLICY_NEED = Section(**NEED.keys, actions=_APPLIES_TO)
-POLICY_GUARD = Section(**GUARD.keys, actions=_APPLIES_TO)
+_ONE_CONDITION = {"oneOf": [{"required": ["require"]}, {"required": ["origin"]}]}
+POLICY_NEED = Section(**NEED.keys, **_APPLIES_TO)
+POLICY_GUARD = Section(**GUARD.keys, **_APPLIES_TO)
+
+COUNTER = Section(
+    at_most=Key(EXPRESSION, "The most that may be counted for one key.", required=True),
+    **_APPLIES_TO,
+    key=Key(EXPRESSION, "What is counted apart, such as a customer. Default: one count for all."),
+    sum=Key(EXPRESSION, "The amount that a grant adds. Default: 1."),
+    window=Key(DURATION, "How long a grant counts. Without this or `day`, for ever."),
+    day=Key(TEXT, "A time zone. A grant counts until the end of its calendar day there."),
+    when=_WHEN,
+    message=_MESSAGE,
+    else_=_ELSE,
+    alert=_ALERT,
+    mode=_MODE,
+    enforce_percent=_ENFORCE_PERCENT,
+    renamed_from=Key(TEXT, "Its first name, under which its counts are kept."),
+)
 
 STEP = Section(
     for_each=_FOR_EACH,
@@ -122,7 +165,11 @@ ACTION = Section(
         holds_rules=True,
     ),
     needs=Key(list_of(NEED.form), "Facts that must have been looked up.", holds_rules=True),
-    guards=Key(list_of(GUARD.form), "Rules of the business that must hold.", holds_rules=True),
+    guards=Key(
+        list_of(GUARD.form | _ONE_CONDITION),
+        "Rules of the business that must hold.",
+        holds_rules=True,
+    ),
     reserve=Key(
         _EXPRESSIONS,
         "`path: amount`. Added at the grant, and taken back on failure.",
@@ -147,6 +194,14 @@ ACTION = Section(
         "Whether a null in a typed param stands for an absent one, or stays.",
         default="drop",
     ),
+    tags=Key(_NAMES, "The classes of action that it belongs to.", holds_rules=True),
+    labels=Key(
+        {"anyOf": [_NAMES, _EXPRESSIONS]},
+        "What its answer brings into the session: names, or `name: condition`.",
+        holds_rules=True,
+    ),
+    trusts=Key(list_of(EXPRESSION), "The parts of its result that `origin` rules accept."),
+    result_format=Key(one_of("json", "yaml"), "How a typed result is written.", default="json"),
     backend=Key(TEXT, "The backend on which the sidecar runs it."),
     **BINDING.keys,
 )
@@ -252,11 +307,16 @@ POLICY = Section(
     mode=_MODE,
     protos=Key(_NAMES, "proto3 files, relative to the policy."),
     constants=Key(MAPPING, "Values that expressions use by name, and `--set` replaces."),
+    tags=Key(named(TEXT), "Classes of actions, each with what it means."),
+    labels=Key(named(TEXT), "What a session's model may have been shown, each with what it means."),
+    counters=Key(named(COUNTER.form), "Limits on how often, or how much, actions are granted."),
     entities=Key(map_of(ENTITY.form), "The facts that a session keeps."),
     let=_LET,
     anytime=Key(_NAMES, "Actions that every state permits, unless it is final."),
     needs=Key(list_of(POLICY_NEED.form), "Facts that several actions need.", holds_rules=True),
-    guards=Key(list_of(POLICY_GUARD.form), "Rules on several actions.", holds_rules=True),
+    guards=Key(
+        list_of(POLICY_GUARD.form | _ONE_CONDITION), "Rules on several actions.", holds_rules=True
+    ),
     failed_when=_FAILED_WHEN,
     limits=Key(LIMITS.form, "When a session is held, or the agent paused."),
     events=Key(

@@ -16,6 +16,7 @@ from statelatch_sidecar.policy.expressions import Expression, Origin, Variable
 from statelatch_sidecar.policy.model import (
     ONCE,
     WRITER_WORDS,
+    Action,
     EntityType,
     Limits,
     Policy,
@@ -26,7 +27,7 @@ from statelatch_sidecar.policy.namespace import IDENTITY_FIELDS, Compiler, Names
 from statelatch_sidecar.policy.plans import planned
 from statelatch_sidecar.policy.problems import PolicyError
 from statelatch_sidecar.policy.protos import Protos
-from statelatch_sidecar.policy.rules import read_mode, read_rules
+from statelatch_sidecar.policy.rules import read_mode, read_wide_rules
 from statelatch_sidecar.policy.sections import Part
 from statelatch_sidecar.policy.shapes import MessageShape
 from statelatch_sidecar.policy.sources import Sources, read_sources, version_of
@@ -56,7 +57,11 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
     actions, events = _actions_and_events(part)
     writers = [*actions, *events]
 
+    tags, labels = (
+        {n: m.text() for n, m in part[key].named().items()} for key in ("tags", "labels")
+    )
     vocabularies: Vocabularies = {
+        "session.labels[]": ("label", labels),
         "session.state": ("state", part["states"].mapping()),
         "proposal.action": ("action", actions),
     }
@@ -71,7 +76,7 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
     for node in (*lets.values(), part["failed_when"]):
         node.shared = bool(node)
 
-    states = _states(part, actions)
+    states, counters = _states(part, actions), part["counters"].named()
     backends = load_backends(part["backends"], types)
     loader = ActionLoader(
         backends=backends,
@@ -79,8 +84,17 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
         entities=entities,
         states=states,
         sources=writers,
-        needs=read_rules(part["needs"], grammar.POLICY_NEED, actions),
-        guards=read_rules(part["guards"], grammar.POLICY_GUARD, actions),
+        needs=read_wide_rules(part["needs"].items(), grammar.POLICY_NEED, actions, tags),
+        guards=read_wide_rules(part["guards"].items(), grammar.POLICY_GUARD, actions, tags),
+        counters=dict(
+            zip(
+                counters,
+                read_wide_rules(counters.values(), grammar.COUNTER, actions, tags),
+                strict=True,
+            )
+        ),
+        tags=tags,
+        labels=labels,
         failed_when=part["failed_when"],
         mode=read_mode(part),
     )
@@ -100,6 +114,8 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
         backends=backends,
         limits=_limits(part["limits"]),
         steering=load_steering(part, names, loaded),
+        tags=tags,
+        labels=labels,
         exits=part["exits"].some_of(states, "state"),
         properties=tuple(_property(n, actions, events, states) for n in part["properties"].items()),
         state_moves=_moves(part["states"].named(), "state", part["removed_states"]),
@@ -107,6 +123,8 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
         files=tuple(map(Path, [document.file, *sources.paths.values()])),
         types=types,
     )
+    _check_counters(counters, loaded)
+    _check_windows(loaded, part)
     if problems := document.problems + types.protos.problems:
         raise PolicyError(problems)
     # A broken expression hides the lets in it, so this is told only of an otherwise sound policy.
@@ -116,6 +134,28 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
     if document.problems:
         raise PolicyError(document.problems)
     return policy
+
+
+def _check_counters(nodes: Mapping[str, Node], actions: Mapping[str, Action]) -> None:
+    owners: dict[str, str] = {}
+    for action in actions.values():
+        guards = {guard.name for guard in action.guards}
+        for counter in action.counters:
+            name = counter.rule.name
+            if owners.setdefault(counter.entity, name) != name:
+                nodes[name].key.fail(
+                    f"`{name}` would keep its counts with `{owners[counter.entity]}`"
+                )
+            elif name in guards:
+                nodes[name].key.fail(f"`{action.name}` also has a guard `{name}`; rename one")
+
+
+def _check_windows(actions: Mapping[str, Action], part: Part) -> None:
+    for name, action in actions.items():
+        for rule in (*action.needs, *action.guards):
+            if rule.within_us and not rule.awaited and name not in rule.sources:
+                problem = f"the rule `{rule.name}` reads nothing that a lookup in its `from` writes"
+                part["actions"].mapping()[name].key.fail(f"{problem}, so `within` cannot apply")
 
 
 def _actions_and_events(part: Part) -> tuple[dict[str, Node], dict[str, Node]]:

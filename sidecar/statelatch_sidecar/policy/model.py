@@ -1,10 +1,12 @@
 """A policy that has been checked. Nothing in it can name something that does not exist."""
 
 import hashlib
+import math
 import string
 from collections.abc import Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta, tzinfo
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -222,6 +224,13 @@ class Rule:
     strike: bool = False
     mode: Mode = ENFORCED
     alert: bool = False
+    # The actions and tags that a policy-wide rule lists, if any. None for an action's own rule.
+    shared_with: tuple[str, ...] | None = None
+    # In place of a condition: by kind, the values that must have been seen before.
+    origin: tuple[tuple[str, Expression], ...] = ()
+    origin_sources: tuple[str, ...] = ("user", "results")
+    # How old a fact that its sources supply may be. Zero lets any.
+    within_us: int = 0
     # The fields that it reads, and that a lookup among its sources writes.
     awaited: frozenset[FieldName] = frozenset()
     # Within those, the fields of a cell that the lookups write on their own.
@@ -240,6 +249,31 @@ class Rule:
     @cached_property
     def reads(self) -> frozenset[tuple[str, str | None]]:
         return frozenset().union(*(condition.reads for condition in self.conditions))
+
+
+@dataclass(frozen=True)
+class Counter:
+    """A limit on the count or the sum of grants, as it applies to one action."""
+
+    # Its name, `when`, message and effect. `require` only describes the limit.
+    rule: Rule
+    # The shared entity that holds its counts.
+    entity: str
+    limit: Expression
+    key: Expression | None
+    amount: Expression | None
+    # With neither, a grant counts for ever.
+    window_s: int
+    zone: tzinfo | None
+    # The same in words, as in `in 24h`.
+    period: str
+
+    def end_s(self, time_s: int) -> float:
+        """When a grant of that second stops counting."""
+        if self.zone is None:
+            return time_s + self.window_s if self.window_s else math.inf
+        day = datetime.fromtimestamp(time_s, self.zone).date() + timedelta(days=1)
+        return datetime(day.year, day.month, day.day, tzinfo=self.zone).timestamp()
 
 
 @dataclass(frozen=True)
@@ -357,6 +391,13 @@ class Action:
     # The inputs (`params`, `result`) that a step copies into a secret field without their own
     # type marking them. Readers of the ledger see none of such an input.
     secret_inputs: frozenset[str]
+    tags: tuple[str, ...]
+    # The labels that its grant sets, each with its condition if it has one.
+    labels: Mapping[str, Expression | None]
+    # The parts of its result that origin rules accept.
+    trusts: tuple[Expression, ...]
+    counters: tuple[Counter, ...]
+    result_format: str
     plan: Plan = field(default_factory=Plan)
 
     @cached_property
@@ -515,6 +556,9 @@ class Policy:
     backends: Mapping[str, Backend]
     limits: Limits
     steering: Steering
+    # By name, what each means.
+    tags: Mapping[str, str]
+    labels: Mapping[str, str]
     exits: tuple[str, ...]
     properties: tuple[Property, ...]
     # From the names that earlier versions used to today's. A removed state is among the first.
@@ -535,6 +579,20 @@ class Policy:
             shape = self.entities[name].shape
             sites += [Site(name, Origin.ENTITY, shape, shape.by_json_name[n]) for n in json_names]
         return sites
+
+    @cached_property
+    def has_origins(self) -> bool:
+        """Whether sessions must remember where they have seen values."""
+        return any(guard.origin for action in self.actions.values() for guard in action.guards)
+
+    @cached_property
+    def timed(self) -> dict[FieldName, frozenset[str]]:
+        """The fields that a rule wants fresh, each with the actions and events that refresh it."""
+        timed: dict[FieldName, frozenset[str]] = {}
+        for rule in (r for action in self.actions.values() for r in action.needs + action.guards):
+            for name in rule.awaited if rule.within_us else ():
+                timed[name] = timed.get(name, frozenset()).union(rule.sources)
+        return timed
 
     @cached_property
     def proposal_shape(self) -> MessageShape:

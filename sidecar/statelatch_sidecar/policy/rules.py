@@ -1,20 +1,20 @@
 """Loading an action's conditions: choices, needs, guards and postconditions."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from statelatch_sidecar.domain.decision import Effect
 from statelatch_sidecar.policy import cel_types, grammar
 from statelatch_sidecar.policy.catalogue import UNTYPED, innermost
 from statelatch_sidecar.policy.document import Node
-from statelatch_sidecar.policy.expressions import Expression, Origin, Variable
+from statelatch_sidecar.policy.expressions import Expression, Origin, Variable, standing_for
 from statelatch_sidecar.policy.model import CHOSEN, ENFORCED, Choice, Mode, Rule
 from statelatch_sidecar.policy.namespace import Namespace
 from statelatch_sidecar.policy.problems import suggest
 from statelatch_sidecar.policy.scalars import Scalar
 from statelatch_sidecar.policy.sections import Part, Section
 from statelatch_sidecar.policy.shapes import Field, MessageShape, Shape
-from statelatch_sidecar.policy.steps import load_loop
+from statelatch_sidecar.policy.steps import Elements, load_loop
 from statelatch_sidecar.policy.templates import load_template
 
 
@@ -33,26 +33,40 @@ class RuleText:
     """A rule whose keys have been read. Its expressions are compiled for each action in turn."""
 
     part: Part
-    # None is every action.
-    actions: tuple[str, ...] | None = None
+    # With neither, it applies to every action.
+    actions: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
 
-    def applies_to(self, action: str) -> bool:
-        return self.actions is None or action in self.actions
+    @property
+    def shared_with(self) -> tuple[str, ...] | None:
+        """For a policy-wide rule, its actions and then its tags."""
+        return (*self.actions, *self.tags) if "actions" in self.part else None
+
+    def applies_to(self, action: str, tags: Collection[str]) -> bool:
+        is_for_all = not (self.part.get("actions") or self.part.get("tags"))
+        return is_for_all or action in self.actions or any(tag in self.tags for tag in tags)
 
 
-def read_rules(
-    node: Node, section: Section, actions: Collection[str] | None = None
+def read_rules(node: Node, section: Section) -> list[RuleText]:
+    """Read one action's rules."""
+    return [RuleText(section.read(item)) for item in node.items()]
+
+
+def read_wide_rules(
+    nodes: Iterable[Node], section: Section, actions: Collection[str], tags: Collection[str]
 ) -> list[RuleText]:
-    """Read one action's rules or, given the actions that they may name, the whole policy's."""
+    """Read the whole policy's rules, given the actions and the tags that they may name."""
     texts = []
-    for item in node.items():
-        part = section.read(item)
-        listed = part.get("actions")
-        if listed and not listed.items():
-            listed.fail("name at least one action, or remove `actions` for a rule on all of them")
+    for part in map(section.read, nodes):
+        for key, what in (("actions", "action"), ("tags", "tag")):
+            if part[key] and not part[key].items():
+                part[key].fail(
+                    f"name at least one {what}, or remove `{key}` for a rule on all of them"
+                )
         for member in part.values():
-            member.shared = actions is not None
-        texts.append(RuleText(part, listed.some_of(actions or (), "action") if listed else None))
+            member.shared = True
+        named = (part["actions"].some_of(actions, "action"), part["tags"].some_of(tags, "tag"))
+        texts.append(RuleText(part, *named))
     return texts
 
 
@@ -67,7 +81,7 @@ class RuleLoader:
     def rules(self, texts: Iterable[RuleText], inputs: Collection[str]) -> tuple[Rule, ...]:
         rules: dict[str, Rule] = {}
         for text in texts:
-            rule = self._rule(text.part, inputs)
+            rule = replace(self._rule(text.part, inputs), shared_with=text.shared_with)
             if rule.name and rule.name in rules:
                 problem = f"`{self.names.owner}` already has a rule `{rule.name}`; rename one"
                 text.part["name"].fail(problem)
@@ -108,9 +122,15 @@ class RuleLoader:
         names = self.names
         absent = Node(part["name"].document, None)
         loop, elements = load_loop(part["for_each"], names, inputs)
+        origin = self._origin(part, inputs, elements) if "origin" in part else ()
+        sources = part.get("sources", absent).some_of(("user", "results"), "source")
+        if part.get("within") and not part["from"]:
+            part["within"].key.fail("`within` goes with `from`, which names the lookup")
         return Rule(
             name=part["name"].name(),
-            require=names.condition(part["require"], inputs, elements),
+            require=_described(origin)
+            if origin
+            else names.condition(part["require"], inputs, elements),
             for_each=loop,
             when=names.condition(part["when"], inputs, elements) if part["when"] else None,
             message=load_template(part["message"], names, inputs, elements),
@@ -119,7 +139,37 @@ class RuleLoader:
             strike=part.get("strike", absent).flag(),
             alert=part.get("alert", absent).flag(),
             mode=read_mode(part) if "mode" in part else ENFORCED,
+            origin=origin,
+            origin_sources=sources or Rule.origin_sources,
+            within_us=part.duration_us("within") if "within" in part else 0,
         )
+
+    def _origin(
+        self, part: Part, inputs: Collection[str], elements: Elements
+    ) -> tuple[tuple[str, Expression], ...]:
+        kinds = grammar.ORIGIN.read(part["origin"]) if part["origin"] else {}
+        given = {kind: node for kind, node in kinds.items() if node}
+        if bool(given) == bool(part["require"]):
+            problem = (
+                "a guard has `require` or `origin`, not both" if given else "`require` is missing"
+            )
+            part["require"].fail(problem)
+        elif part["sources"] and not given:
+            part["sources"].key.fail("`sources` goes with `origin`")
+        origin = []
+        for kind, node in given.items():
+            node.shared = part["origin"].shared
+            values = self.names.expression(node, inputs, elements)
+            if not set(values.type.names()) <= {"string", "list", "dyn", "null_type"}:
+                node.fail(f"expected a string or a list of strings, but this is {values.type}")
+            origin.append((kind, values))
+        return tuple(origin)
+
+
+def _described(origin: Iterable[tuple[str, Expression]]) -> Expression:
+    """An origin rule as a condition that says what it reads. Only the engine can decide it."""
+    text = ", ".join(f"{kind}: {values.text}" for kind, values in origin)
+    return standing_for(f"origin({text})", [values for _, values in origin])
 
 
 def _param_fields(key: Node, shape: Shape) -> tuple[Field, ...]:

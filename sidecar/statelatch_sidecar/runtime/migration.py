@@ -113,13 +113,22 @@ class _Planner:
         )
         self._lost_counts = changes.lost_counts(old, new)
         fields = self._breaking or self._removed or self._added
-        if fields or lost_states or renames or revived or self._lost_counts:
+        self._lost_labels = (
+            old.labels.keys() - new.labels.keys()
+            if new.labels.keys() - old.labels.keys()
+            else set()
+        )
+        rules = self._lost_counts or self._lost_labels or changes.adds_labels(old, new)
+        if fields or lost_states or renames or revived or rules:
             async for item in self._everything():
                 if isinstance(item, Session):
                     await self._session(item, old)
                 else:
                     self._count(_SHARED, set(self._facts(item)))
-        return MigrationPlan(self._sessions, *map(self._sentences, ("moves", "notes", "refusals")))
+        moves, notes, refusals = map(self._sentences, ("moves", "notes", "refusals"))
+        return MigrationPlan(
+            self._sessions, moves, notes, refusals + changes.lost_counters(old, new)
+        )
 
     async def _session(self, session: Session, old: Policy) -> None:
         status, new = session.status, self._new
@@ -170,6 +179,11 @@ class _Planner:
             dropped = now not in self._new.actions and now not in self._new.action_moves
             if now in used and dropped and before in self._new.actions:
                 yield "refusals", f"`{now}` has been used; give `{before}` `renamed_from: {now}`"
+        for label in filter(session.status.labels.get, self._lost_labels):
+            yield (
+                "refusals",
+                f"the label `{label}` is set; add a label and remove one in two reloads",
+            )
         for name in used & self._lost_counts.keys():
             advice = f"give its successor `renamed_from: {name}`, or remove the rule first"
             yield "refusals", f"{self._lost_counts[name]}; {advice}"

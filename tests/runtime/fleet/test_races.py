@@ -29,7 +29,7 @@ from tests.server.calls import (
     session,
 )
 from tests.server.people import bank
-from tests.support.policies import policy_from
+from tests.support.policies import example, policy_from
 from tests.support.postgres import writing_to
 
 
@@ -222,3 +222,25 @@ async def test_with_every_chain_leased_a_call_waits_for_one(join, database):
         await someone_waits(database, "transactionid")
     await opened
     await assert_intact(sidecar)
+
+
+async def test_twenty_sessions_on_two_sidecars_never_pass_a_counter(join):
+    fleet = [await join(example("desk")) for _ in range(2)]
+    for n in range(20):
+        await fleet[n % 2].agent.OpenSession(opening(f"s{n}", f"u{n}"))
+
+    async def refund(n, customer, order, cents):
+        params = {"customer_id": customer, "order_id": order, "amount_cents": cents}
+        decision = await propose(fleet[n % 2], "refund", params, session_id=f"s{n}")
+        if decision.HasField("grant"):
+            await fleet[(n + 1) % 2].agent.Report(report(decision))
+        return decision.HasField("grant")
+
+    for race, granted in (
+        (lambda n: refund(n, "count", f"a{n}", 1), 3),
+        (lambda n: refund(n, "sum", f"b{n}", 20_000), 2),
+        (lambda n: refund(n, f"c{n}", "order", 1), 1),
+        (lambda n: refund(n, f"d{n % 4}", f"d{n}", 1), 12),
+    ):
+        assert sum(await asyncio.gather(*map(race, range(20)))) == granted
+    await assert_intact(fleet[0])

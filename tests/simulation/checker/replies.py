@@ -62,15 +62,13 @@ class Replies:
 
     def _decision(self, event, told):
         id_, rpc, request = told["decision_id"], event["rpc"], event["request"]
-        subject_state = (
+        standing = (
             _word(told["verdict"]),
             told.get("approved", False),
             _word(told.get("outcome")),
         )
-        recorded = subject_state in self._sessions.since(id_, event["since"])
-        require(
-            recorded, DURABLE, f"{id_} was said to stand at {subject_state}, which no record says"
-        )
+        recorded = standing in self._sessions.since(id_, event["since"])
+        require(recorded, DURABLE, f"{id_} was said to stand at {standing}, which no record says")
         decision = self._sessions.decisions[id_]
         if rpc in ("propose", "send_event"):
             own = decision.command["request_id"] == request["request_id"]
@@ -81,7 +79,7 @@ class Replies:
                 require(id_ not in self._answered, ONE_GRANT, "a repeat was not marked as one")
                 self._answered.add(id_)
         if grant := told.get("grant"):
-            is_open = subject_state[0] == "allow" and subject_state[2] is None
+            is_open = standing[0] == "allow" and standing[2] is None
             require(is_open, ONE_GRANT, "a grant was handed out that is not open")
             own = rpc == "propose" or decision.claim == request.get("request_id")
             require(own, ONE_GRANT, "a second claim got the grant too")
@@ -95,10 +93,10 @@ class Replies:
 
     def _session(self, told, since):
         entities = told.get("entities")
-        subject_state = (told["state"], told["fingerprint"], "hold" in told)
+        standing = (told["state"], told["fingerprint"], "hold" in told)
         recorded = any(
             known
-            and known[:3] == subject_state
+            and known[:3] == standing
             and (not entities or known[3] == _cells(entities["visit"]))
             for known in self._sessions.since(told["session_id"], since)
         )

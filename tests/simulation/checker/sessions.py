@@ -42,7 +42,7 @@ class Decision:
     outcome: str | None = None
 
     @property
-    def subject_state(self):
+    def standing(self):
         return self.verdict, self.approved, self.outcome
 
 
@@ -59,8 +59,8 @@ class Sessions:
 
     def since(self, owner, sequence):
         """Each way that it has stood since that record. None is for not existing."""
-        for at, subject_state in reversed(self._timelines[owner]):
-            yield subject_state
+        for at, standing in reversed(self._timelines[owner]):
+            yield standing
             if at <= sequence:
                 return
 
@@ -85,7 +85,7 @@ class Sessions:
 
         at = last["sequence"]
         for id_ in {header.get("decision_id") for header, _ in records} & self.decisions.keys():
-            self._timelines[id_].append((at, self.decisions[id_].subject_state))
+            self._timelines[id_].append((at, self.decisions[id_].standing))
         if subject:
             self._compare(subject, self._wallets[subject], command)
             self._timelines[subject].append((at, dict(self._wallets[subject])))
@@ -96,8 +96,8 @@ class Sessions:
             self._compare_holds(session, records)
             moved = f"{session_id} is in `{last['state_after']}`, not `{session.state}`"
             require(last["state_after"] == session.state, FOLLOWS_OUTCOMES, moved)
-            subject_state = (session.state, last["fingerprint_after"], bool(session.holds))
-            self._timelines[session_id].append((at, (*subject_state, dict(session.cells))))
+            standing = (session.state, last["fingerprint_after"], bool(session.holds))
+            self._timelines[session_id].append((at, (*standing, dict(session.cells))))
 
     def rest(self):
         waiting = [id_ for session in self._sessions.values() for id_ in session.waiting]

@@ -7,10 +7,7 @@ from typing import NamedTuple
 from statelatch_sidecar.domain.decision import Outcome
 from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.engine import RULE_OBSERVER
-from statelatch_sidecar.policy import grammar
-from statelatch_sidecar.policy.document import Document
 from statelatch_sidecar.policy.model import Policy, Rule
-from statelatch_sidecar.policy.rules import read_rules
 
 
 class Transition(NamedTuple):
@@ -95,19 +92,18 @@ def _by(name: str, failed: bool) -> str:
 
 def _rules(policy: Policy) -> Iterator[tuple[tuple[str, str, str], Rule]]:
     for action in policy.actions.values():
-        for kind, rules in (("need", action.needs), ("guard", action.guards)):
+        counters = tuple(counter.rule for counter in action.counters)
+        for kind, rules in (
+            ("need", action.needs),
+            ("guard", action.guards),
+            ("counter", counters),
+        ):
             yield from (((kind, action.name, rule.name), rule) for rule in rules)
 
 
 def _rule_names(policy: Policy) -> Iterator[tuple[tuple[str, str, str], RuleName]]:
-    """Each action has its own copy of a policy-wide rule, and only the text shows them as one."""
-    sections = grammar.POLICY.read(Document("", policy.text.yaml).root)
-    wide = {
-        (kind, action, text.part["name"].text()): text.actions or ()
-        for kind, section in (("need", grammar.POLICY_NEED), ("guard", grammar.POLICY_GUARD))
-        for text in read_rules(sections[f"{kind}s"], section, policy.actions)
-        for action in text.actions or policy.actions
-    }
+    """Each action has its own copy of a policy-wide rule, and the copies get one name."""
     for key, rule in _rules(policy):
         kind, action, _ = key
-        yield key, RuleName(kind, rule.name, wide.get(key, (action,)))
+        actions = (action,) if rule.shared_with is None else rule.shared_with
+        yield key, RuleName(kind, rule.name, actions)

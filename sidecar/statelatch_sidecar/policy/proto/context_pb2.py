@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n-statelatch_sidecar/policy/proto/context.proto\x12\x12statelatch.context\"\xb1\x02\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12?\n\nattributes\x18\x04 \x03(\x0b\x32+.statelatch.context.Session.AttributesEntry\x12=\n\tsuccesses\x18\x05 \x03(\x0b\x32*.statelatch.context.Session.SuccessesEntry\x12\x15\n\ruser_messages\x18\x06 \x03(\t\x1a\x31\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x30\n\x0eSuccessesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xa5\x01\n\x08Proposal\x12\x0e\n\x06\x61\x63tion\x18\x01 \x01(\t\x12\x17\n\nconfidence\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x34\n\x04risk\x18\x03 \x03(\x0b\x32&.statelatch.context.Proposal.RiskEntry\x1a+\n\tRiskEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\r\n\x0b_confidence\"\x1b\n\x0bUserMessage\x12\x0c\n\x04text\x18\x01 \x01(\t\"\t\n\x07Nothingb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n-statelatch_sidecar/policy/proto/context.proto\x12\x12statelatch.context\"\x99\x03\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12?\n\nattributes\x18\x04 \x03(\x0b\x32+.statelatch.context.Session.AttributesEntry\x12=\n\tsuccesses\x18\x05 \x03(\x0b\x32*.statelatch.context.Session.SuccessesEntry\x12\x15\n\ruser_messages\x18\x06 \x03(\t\x12\x37\n\x06labels\x18\x07 \x03(\x0b\x32\'.statelatch.context.Session.LabelsEntry\x1a\x31\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x30\n\x0eSuccessesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x08:\x02\x38\x01\"\xa5\x01\n\x08Proposal\x12\x0e\n\x06\x61\x63tion\x18\x01 \x01(\t\x12\x17\n\nconfidence\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x34\n\x04risk\x18\x03 \x03(\x0b\x32&.statelatch.context.Proposal.RiskEntry\x1a+\n\tRiskEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\r\n\x0b_confidence\"\x1b\n\x0bUserMessage\x12\x0c\n\x04text\x18\x01 \x01(\t\"\t\n\x07Nothingb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,20 +35,24 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SESSION_ATTRIBUTESENTRY']._serialized_options = b'8\001'
   _globals['_SESSION_SUCCESSESENTRY']._loaded_options = None
   _globals['_SESSION_SUCCESSESENTRY']._serialized_options = b'8\001'
+  _globals['_SESSION_LABELSENTRY']._loaded_options = None
+  _globals['_SESSION_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_PROPOSAL_RISKENTRY']._loaded_options = None
   _globals['_PROPOSAL_RISKENTRY']._serialized_options = b'8\001'
   _globals['_SESSION']._serialized_start=70
-  _globals['_SESSION']._serialized_end=375
-  _globals['_SESSION_ATTRIBUTESENTRY']._serialized_start=276
-  _globals['_SESSION_ATTRIBUTESENTRY']._serialized_end=325
-  _globals['_SESSION_SUCCESSESENTRY']._serialized_start=327
-  _globals['_SESSION_SUCCESSESENTRY']._serialized_end=375
-  _globals['_PROPOSAL']._serialized_start=378
-  _globals['_PROPOSAL']._serialized_end=543
-  _globals['_PROPOSAL_RISKENTRY']._serialized_start=485
-  _globals['_PROPOSAL_RISKENTRY']._serialized_end=528
-  _globals['_USERMESSAGE']._serialized_start=545
-  _globals['_USERMESSAGE']._serialized_end=572
-  _globals['_NOTHING']._serialized_start=574
-  _globals['_NOTHING']._serialized_end=583
+  _globals['_SESSION']._serialized_end=479
+  _globals['_SESSION_ATTRIBUTESENTRY']._serialized_start=333
+  _globals['_SESSION_ATTRIBUTESENTRY']._serialized_end=382
+  _globals['_SESSION_SUCCESSESENTRY']._serialized_start=384
+  _globals['_SESSION_SUCCESSESENTRY']._serialized_end=432
+  _globals['_SESSION_LABELSENTRY']._serialized_start=434
+  _globals['_SESSION_LABELSENTRY']._serialized_end=479
+  _globals['_PROPOSAL']._serialized_start=482
+  _globals['_PROPOSAL']._serialized_end=647
+  _globals['_PROPOSAL_RISKENTRY']._serialized_start=589
+  _globals['_PROPOSAL_RISKENTRY']._serialized_end=632
+  _globals['_USERMESSAGE']._serialized_start=649
+  _globals['_USERMESSAGE']._serialized_end=676
+  _globals['_NOTHING']._serialized_start=678
+  _globals['_NOTHING']._serialized_end=687
 # @@protoc_insertion_point(module_scope)

@@ -52,12 +52,29 @@ class Session(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.bool
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.bool = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     ID_FIELD_NUMBER: builtins.int
     SUBJECT_FIELD_NUMBER: builtins.int
     STATE_FIELD_NUMBER: builtins.int
     ATTRIBUTES_FIELD_NUMBER: builtins.int
     SUCCESSES_FIELD_NUMBER: builtins.int
     USER_MESSAGES_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
     id: builtins.str
     subject: builtins.str
     state: builtins.str
@@ -71,6 +88,10 @@ class Session(google.protobuf.message.Message):
     def user_messages(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The user's recent messages, oldest first."""
 
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bool]:
+        """Whether the session has each label. Every label of the policy is a key."""
+
     def __init__(
         self,
         *,
@@ -80,8 +101,9 @@ class Session(google.protobuf.message.Message):
         attributes: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         successes: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
         user_messages: collections.abc.Iterable[builtins.str] | None = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.bool] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["attributes", b"attributes", "id", b"id", "state", b"state", "subject", b"subject", "successes", b"successes", "user_messages", b"user_messages"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attributes", b"attributes", "id", b"id", "labels", b"labels", "state", b"state", "subject", b"subject", "successes", b"successes", "user_messages", b"user_messages"]) -> None: ...
 
 global___Session = Session
 
