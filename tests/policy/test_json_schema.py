@@ -18,11 +18,10 @@ LEAST = "statelatch: 1\nname: n\ninitial: s\nstates: {s: {actions: [a]}}\naction
 
 # With the examples, it has every kind of mapping that the loader reads.
 RARE_SECTIONS = """
-guards: [{name: o, origin: {name: session.subject}}]
     initial: s
     states: {s: {actions: [a]}}
     needs: [{name: n, require: true}]
-    guards: [{name: g, require: true}]
+    guards: [{name: g, require: true}, {name: o, origin: {name: session.subject}}]
     routes: [{name: r, match: hi, reply: Hello.}]
     intent: {min_margin: 0.1}
     limits: {agent: {trips: 2, window: 1m}}
