@@ -9,6 +9,7 @@ from statelatch_sidecar.domain.commands import USER_MESSAGE, Packed, Report, Sen
 from statelatch_sidecar.domain.decision import Finding
 from statelatch_sidecar.domain.values import ALL_SECRET, Json, Secrets
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json, safe_text
+from statelatch_sidecar.formats.strict_yaml import parse_yaml
 from statelatch_sidecar.policy.catalogue import TEXT
 from statelatch_sidecar.policy.cel import EvaluationError, MessageValue, Value
 from statelatch_sidecar.policy.model import Action, Event, Policy
@@ -40,6 +41,13 @@ def check(policy: Policy, shape: Shape, value: Any, reading: Reading) -> Checked
     return Checked(cleaned, tuple(reading.findings))
 
 
+def parse_result(action: Action, text: str) -> Any:
+    """Parse a tool's output in the action's `result_format`, or raise `JsonError`."""
+    if action.result_format == "yaml":
+        return parse_yaml(text)
+    return parse_json(text, replace_unsafe=True)
+
+
 def read_result(policy: Policy, action: Action, report: Report) -> Checked:
     """Check the result that a report brings against the action's type."""
     shape = action.result
@@ -51,7 +59,7 @@ def read_result(policy: Policy, action: Action, report: Report) -> Checked:
         elif shape is TEXT:
             return Checked(safe_text(report.result_text or ""), ())
         else:
-            value = parse_json(report.result_text or "", replace_unsafe=True)
+            value = parse_result(action, report.result_text or "")
     except (JsonError, InputError) as error:
         return Checked(None, (Finding("result", f"The result is refused: {error}."),))
     reading = Reading("result", lenient=True, guarded=action.has_secrets)

@@ -18,8 +18,9 @@ from statelatch_sidecar.domain.values import (
     masked,
     within,
 )
-from statelatch_sidecar.formats.strict_json import JsonError, parse_json, plain
+from statelatch_sidecar.formats.strict_json import JsonError, plain
 from statelatch_sidecar.policy.catalogue import TEXT
+from statelatch_sidecar.policy.inputs import parse_result
 from statelatch_sidecar.policy.model import Action
 from statelatch_sidecar.policy.shapes import Untyped
 
@@ -93,11 +94,13 @@ def without_echoes(text: str, action: Action, progress: DecisionState) -> str:
         return text
     pattern = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, echoes))})(?!\w)", re.ASCII)
     try:
-        value = plain(parse_json(text, replace_unsafe=True))
+        value = plain(parse_result(action, text))
     except JsonError:
         return pattern.sub(REDACTED, text)
     shown = _replaced(value, pattern)
-    return text if shown == value else json_text(shown)
+    text = text if shown == value else json_text(shown)
+    # Prose is often valid YAML, in which the param is part of a key or a comment, or a number.
+    return pattern.sub(REDACTED, text) if action.result_format == "yaml" else text
 
 
 def _is_unchecked(settlement: Settlement) -> bool:

@@ -7,7 +7,8 @@ from statelatch.v1.decision_pb2 import Finding
 from statelatch_sidecar.domain.decision import Grant, Outcome, Settlement
 from statelatch_sidecar.domain.values import REDACTED, json_text, masked
 from statelatch_sidecar.engine import Result
-from statelatch_sidecar.formats.strict_json import JsonError, parse_json
+from statelatch_sidecar.formats.strict_json import JsonError
+from statelatch_sidecar.policy.inputs import parse_result
 from statelatch_sidecar.policy.model import Action, Policy
 from statelatch_sidecar.policy.reading import Reading
 from statelatch_sidecar.policy.shapes import MessageShape
@@ -70,7 +71,7 @@ def _add_result(
         return
     reading = Reading("result", lenient=True)
     try:
-        value = shape.read(parse_json(text, replace_unsafe=True), "", reading)
+        value = shape.read(parse_result(action, text), "", reading)
     except JsonError:
         return
     if reading.findings:
