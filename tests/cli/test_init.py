@@ -76,6 +76,24 @@ def test_only_a_read_only_tool_is_a_lookup(tmp_path, tools):
     assert [name for name, action in actions.items() if action.lookup] == ["find"]
 
 
+@pytest.mark.parametrize(
+    ("hints", "tags"),
+    [
+        (None, ("writes", "destructive", "open_world")),
+        ({"destructiveHint": False, "openWorldHint": "no"}, ("writes", "open_world")),
+        ({"destructiveHint": True, "openWorldHint": False}, ("writes", "destructive")),
+        ({"readOnlyHint": True, "destructiveHint": True}, ("open_world",)),
+        ({"readOnlyHint": True, "openWorldHint": False}, ()),
+    ],
+)
+def test_tags_follow_the_annotations_and_their_defaults(tmp_path, tools, hints, tags):
+    tools.write_text(json.dumps([PAY | {"inputSchema": CENTS, "annotations": hints}]))
+    assert main(["init", str(tmp_path), "--from", str(tools)]) == 0
+    policy = load_policy(tmp_path / "policy.yaml")
+    assert list(policy.tags) == ["writes", "destructive", "open_world"]
+    assert policy.actions["pay"].tags == tags
+
+
 def test_tools_that_are_missing_are_reported_as_plain_text(tmp_path, tools, capsys):
     tools.write_text(json.dumps({"tools": [PAY, {"type": "web\x1b[2J"}], "nextCursor": "2"}))
     assert main(["init", str(tmp_path), "--from", str(tools)]) == 0

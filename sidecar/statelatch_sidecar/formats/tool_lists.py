@@ -35,6 +35,9 @@ class Tool:
     namespace: str = ""
     # The JSON Schema of its result, if it has one.
     result_schema: dict[str, Any] | None = None
+    # As in MCP, a tool is taken for each of these unless its annotations say otherwise.
+    destructive: bool = True
+    open_world: bool = True
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,15 @@ def _tool(entry: Any, kind: object, number: str) -> Tool:
     # Under a key that is not known here, the tool may have a schema after all.
     if schema is None and kind == "function" and entry.keys() <= _TOOL_KEYS:
         schema = {"type": "object", "additionalProperties": False}
-    read_only = isinstance(hints, dict) and hints.get("readOnlyHint") is True
+    hints = hints if isinstance(hints, dict) else {}
+    read_only = hints.get("readOnlyHint") is True
     result = next((entry[key] for key in _RESULT_KEYS if isinstance(entry.get(key), dict)), None)
-    return Tool(name, description.strip(), schema, read_only, result_schema=result)
+    return Tool(
+        name,
+        description.strip(),
+        schema,
+        read_only,
+        result_schema=result,
+        destructive=not read_only and hints.get("destructiveHint") is not False,
+        open_world=hints.get("openWorldHint") is not False,
+    )

@@ -14,6 +14,11 @@ from statelatch_sidecar.authoring.scaffold.secrets import has_secret_without_key
 from statelatch_sidecar.formats.tool_lists import Tool
 
 PACKAGE = "tools.v1"
+TAGS = {
+    "writes": "It may change something.",
+    "destructive": "It may overwrite or delete something.",
+    "open_world": "It may reach outsiders, or bring back what they wrote.",
+}
 
 _DENIED = (
     "Undeclared params are denied, though the schema does not forbid them; "
@@ -37,6 +42,8 @@ class ActionImporter:
         if tool.read_only:
             action["lookup"] = True
             self.notes.append(Note("A lookup, on the word of its `readOnlyHint`", tool.name))
+        if tags := _tags(tool):
+            action["tags"] = tags
         action |= self._params(tool)
         # A result stays text, which any answer fits, unless a type is needed to mask a secret.
         if tool.result_schema and holds_secret(tool.result_schema, tool.result_schema):
@@ -93,6 +100,15 @@ class ActionImporter:
 
     def _note_unchecked(self, clause: str, place: str) -> None:
         self.notes.append(Note(f"The params are not checked, as their schema {clause}", place))
+
+
+def _tags(tool: Tool) -> list[str]:
+    applies = {
+        "writes": not tool.read_only,
+        "destructive": tool.destructive,
+        "open_world": tool.open_world,
+    }
+    return [tag for tag in TAGS if applies[tag]]
 
 
 def _unwrapped(result: Schema) -> Any:

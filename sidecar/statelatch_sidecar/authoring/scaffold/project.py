@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
-from statelatch_sidecar.authoring.scaffold.actions import PACKAGE, ActionImporter
+from statelatch_sidecar.authoring.scaffold.actions import PACKAGE, TAGS, ActionImporter
 from statelatch_sidecar.authoring.scaffold.messages import Note
 from statelatch_sidecar.authoring.scaffold.names import comment, unused
 from statelatch_sidecar.authoring.scaffold.samples import sample
@@ -37,6 +37,10 @@ _IMPORTS = {
 _SHADOW = """\
 # Shadow mode allows each call, and records what it would have denied.
 # Remove this key to enforce the policy.
+"""
+_TAGGED = """\
+# A guard or a counter with `tags: [destructive]` applies to each action that has the tag.
+# The actions' tags follow what the tool list says of them, so check them.
 """
 
 
@@ -75,6 +79,7 @@ def imported_project(name: str, listed: ToolList) -> Project:
     sections = [
         _meta(name) + yaml_text({"protos": [_PROTO]}),
         _SHADOW + yaml_text({"mode": "shadow"}),
+        _TAGGED + yaml_text({"tags": TAGS}),
         yaml_text(machine),
         yaml_text({"actions": actions}),
         *("\n".join(comment(f"{t}: {', '.join(p)}", "# ")) + "\n" for t, p in places.items()),
