@@ -22,3 +22,29 @@ def test_a_wrong_call_is_not_a_finding(tmp_path):
     assert (missing.returncode, unknown.returncode) == (2, 2)
     assert "none.yaml: No such file" in missing.stderr
     assert "did you mean `credit_limit_cents`?" in unknown.stderr
+
+
+def test_a_warning_has_a_place_and_fails_only_a_strict_check(tmp_path):
+    policy = """
+        initial: open
+        states: {open: {actions: [pay, wipe]}}
+        entities: {account: {type: t.Account}}
+        actions:
+          wipe:
+          pay:
+            params: t.Pay
+            guards: [{name: thawed, require: "!account.frozen && params.amount < 9.0"}]
+        """
+    proto = "message Pay { double amount = 1; }\nmessage Account { bool frozen = 1; }"
+    write_policy(tmp_path, policy, proto)
+    run = statelatch("check", "policy.yaml", cwd=tmp_path)
+    assert (run.returncode, "ok" in run.stdout) == (0, True)
+    assert [(line.split(": ")[0], line.split()[-1]) for line in run.stderr.splitlines()] == [
+        ("policy.yaml:5:3", "[no-rule]"),
+        ("policy.yaml:8:21", "[unwritten-field]"),
+        ("t.proto:4:15", "[money-in-double]"),
+        ("t.proto:4:15", "[no-lower-bound]"),
+    ]
+    strict = statelatch("check", "policy.yaml", "--strict", "--ignore", "no-rule", cwd=tmp_path)
+    assert (strict.returncode, strict.stderr.splitlines()[-1]) == (1, "policy.yaml: 3 warnings")
+    assert statelatch("check", ORDERING, "--strict").returncode == 0

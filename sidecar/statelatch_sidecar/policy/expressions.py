@@ -11,7 +11,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Protocol
 
-from statelatch_sidecar.policy.cel import EvaluationError, Value
+from statelatch_sidecar.policy.cel import EvaluationError, Expr, Value
 from statelatch_sidecar.policy.cel_types import BOOL, CelType
 from statelatch_sidecar.policy.shapes import Field, MapShape, MessageShape
 
@@ -111,6 +111,8 @@ class Expression:
     # The strings that it is or holds, as far as they are known at load.
     words: tuple[str, ...] = ()
     lets: Mapping[str, "Expression"] = field(default_factory=dict)
+    # None if it is no CEL of its own, or did not compile.
+    tree: Expr | None = None
 
     def evaluate(self, frame: Frame) -> Value:
         """Return the expression's value, or raise `EvaluationError`."""

@@ -183,6 +183,7 @@ class Namespace:
             type=cel_types.DYN if "optional_type" in tree.type.names() else tree.type,
             run=cel.compile_tree(tree, replacements, self.compiler.types.find),
             site=analysis.site_of(tree),
+            tree=tree,
             secret=analysis.secret,
             conceals=analysis.conceals or any(let.conceals for let in lets.values()),
             volatile="now" in inputs

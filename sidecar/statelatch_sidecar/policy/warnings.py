@@ -1,0 +1,265 @@
+"""What loads, but is likely wrong. Where a check is in doubt, it does not warn."""
+
+import re
+from collections.abc import Collection, Iterator
+from enum import StrEnum
+from typing import NamedTuple
+
+from statelatch_sidecar.policy.catalogue import UNTYPED, innermost
+from statelatch_sidecar.policy.document import Document, Node
+from statelatch_sidecar.policy.leanings import LOWER, UNKNOWN, Leaning, condition_leanings, leanings
+from statelatch_sidecar.policy.model import Action, FieldName, Policy, Rule, Step, Write, overlap
+from statelatch_sidecar.policy.plans import RESULT_INPUTS
+from statelatch_sidecar.policy.problems import Problem, listing
+from statelatch_sidecar.policy.shapes import Field, MapShape, MessageShape, Shape
+
+# A field is known by the last word of its name.
+_MONEY = {
+    "amount", "balance", "budget", "cost", "credit", "fare", "fee", "payment", "price", "refund",
+    "salary", "subtotal", "cents", "dollars", "euros", "eur", "gbp", "usd",
+}  # fmt: skip
+_AMOUNTS = _MONEY | {"total", "quantity", "qty"}
+_LAST_WORD = re.compile(r"([A-Z]?[a-z]+|[A-Z]+)[\d_]*$")
+_BOUNDS = {"gt", "gte", "const", "in", "cel", "cel_expression"}
+_ARITHMETIC = {"_+_", "_-_", "_*_", "_/_"}
+
+
+class Kind(StrEnum):
+    """The mistakes that are looked for."""
+
+    NO_RULE = "no-rule"
+    NO_LOWER_BOUND = "no-lower-bound"
+    UNWRITTEN_FIELD = "unwritten-field"
+    MONEY_IN_DOUBLE = "money-in-double"
+
+
+class PolicyWarning(NamedTuple):
+    """One likely mistake, and its place."""
+
+    problem: Problem
+    kind: Kind
+
+    def __str__(self) -> str:
+        return str(self.problem._replace(message=f"warning: {self.problem.message} [{self.kind}]"))
+
+
+def find_warnings(policy: Policy) -> list[PolicyWarning]:
+    """Return the warnings on a policy that was loaded from files, in the order of those files."""
+    places = _Places(policy)
+    checks = {
+        Kind.NO_RULE: _actions_without_rules,
+        Kind.NO_LOWER_BOUND: _unbounded_amounts,
+        Kind.UNWRITTEN_FIELD: _unwritten_fields,
+        Kind.MONEY_IN_DOUBLE: _money_in_doubles,
+    }
+    found = {
+        PolicyWarning(p, kind) for kind, check in checks.items() for p in check(policy, places)
+    }
+    return sorted(found)
+
+
+class _Places:
+    """Finds where a policy declares its actions, rules and fields."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._protos = policy.types.protos
+        self._root = Document(str(policy.files[0]), policy.text.yaml).root.mapping()
+
+    def action(self, action: Action, message: str) -> Problem:
+        return _at(self._root["actions"].mapping()[action.name].key, message)
+
+    def guard(self, action: Action, rule: Rule, message: str) -> Problem:
+        for owner in (self._root["actions"].mapping()[action.name].mapping(), self._root):
+            for node in owner["guards"].items() if "guards" in owner else ():
+                if (name := node.mapping()["name"]).text() == rule.name:
+                    return _at(name, message)
+        return self.action(action, message)
+
+    def field(self, field: Field, message: str) -> Problem:
+        return self._protos.problem(field.descriptor.full_name, message)
+
+
+def _at(node: Node, message: str) -> Problem:
+    node.fail(message)
+    return node.document.problems.pop()
+
+
+def _actions_without_rules(policy: Policy, places: _Places) -> Iterator[Problem]:
+    """An action that only a later state permits is limited by the way to that state."""
+    for name in policy.states[policy.initial].actions:
+        action = policy.actions[name]
+        is_limited = _rules(action) or action.choices or action.counters or action.postconditions
+        if not (action.lookup or is_limited or _only_steers(action)):
+            problem = f"`{action.name}` has an effect, and no rule limits it"
+            advice = "add a guard or a counter, or `lookup: true` if it changes nothing"
+            yield places.action(action, f"{problem}; {advice}")
+
+
+def _only_steers(action: Action) -> bool:
+    """Whether it changes the state, and either takes no params or lets its result decide."""
+    is_bare = isinstance(action.params, MessageShape) and not action.params.fields
+    moves = (step for step in action.on_success if step.goto)
+    return any(is_bare or (step.when and step.when.inputs & RESULT_INPUTS) for step in moves)
+
+
+def _unbounded_amounts(policy: Policy, places: _Places) -> Iterator[Problem]:
+    for action in (action for action in policy.actions.values() if not action.lookup):
+        uses = [use for use in _rule_leanings(action) if use.root not in policy.entities]
+        bounded = {use.field for use in uses if use.sign != LOWER and "_!=_" not in use.through}
+        bounded |= {choice.fields[-1].name for choice in action.choices}
+        # A proposal that would reserve or count a negative amount is denied.
+        bounded |= {use.field for use in _added_leanings(action)}
+        for field in _fields(action.params):
+            is_signed = innermost(field.shape).cel_type.name in ("int", "double")
+            is_amount = is_signed and _is_named(field.name, _AMOUNTS)
+            if is_amount and field.name not in bounded and not _has_bound(policy, field):
+                problem = f"`{action.name}` allows a negative `{field.name}`"
+                yield places.field(
+                    field, f"{problem}; add a guard, or a field rule such as `gt = 0`"
+                )
+        untyped = {use.field for use in uses if use.root == "params" and action.params is UNTYPED}
+        for name in untyped - bounded:
+            if _is_named(name, _AMOUNTS):
+                problem = f"`{action.name}` allows a negative `{name}`"
+                yield places.action(action, f"{problem}; require that it is above 0")
+
+
+def _has_bound(policy: Policy, field: Field) -> bool:
+    """Whether a protovalidate rule bounds a field from below, or is an expression that may."""
+    own = str(policy.types.rules.declared(field.descriptor))
+    shared = str(policy.types.rules.declared(field.descriptor.containing_type))
+    return field.name in shared or bool(_BOUNDS & set(re.findall("[a-z_]+", own)))
+
+
+def _unwritten_fields(policy: Policy, places: _Places) -> Iterator[Problem]:
+    writes = _writes_by_field(policy)
+    for action in policy.actions.values():
+        for guard in action.guards:
+            for entity, name in guard.reads:
+                if entity not in policy.entities or name is None:
+                    continue
+                # `writers` says that the host or a person supplies the field.
+                if {"host", "admin"} & set(policy.entities[entity].writers.get(name, ())):
+                    continue
+                if advice := _why_unwritten(policy, action, guard, (entity, name), writes):
+                    problem = f"the guard `{guard.name}` reads `{entity}.{name}`, {advice}"
+                    yield places.guard(action, guard, problem)
+
+
+_Writes = dict[FieldName, list[tuple[str, Step | None, Write]]]
+
+
+def _writes_by_field(policy: Policy) -> _Writes:
+    """By field, each write with its action or event, and its step unless it is a reservation."""
+    steps = [s for a in policy.actions.values() for s in a.on_success + a.on_failure]
+    steps += [step for event in policy.events.values() for step in event.steps]
+    found: _Writes = {}
+    writes: list[tuple[str, Step | None, Write]] = [
+        (action.name, None, write) for action in policy.actions.values() for write in action.reserve
+    ]
+    writes += [(step.owner, step, write) for step in steps for write in step.writes if write.value]
+    for entry in writes:
+        for field in entry[-1].target.places:
+            found.setdefault(field, []).append(entry)
+    return found
+
+
+def _why_unwritten(
+    policy: Policy, action: Action, guard: Rule, field: FieldName, writes: _Writes
+) -> str:
+    if field not in writes:
+        return "which nothing writes; add a step, or list `admin` or `host` under its `writers`"
+    # What the session itself has done rightly starts at zero. A fact from a lookup does not.
+    lookups = {
+        owner
+        for owner, step, write in writes[field]
+        if owner in policy.actions and policy.actions[owner].lookup and _copies_result(step, write)
+    }
+    signs = {use.sign for use in condition_leanings(guard) if (use.root, use.field) == field}
+    if not lookups or signs != {LOWER} or action.name in lookups:
+        return ""
+    supplied = {name for name in writes if any(owner in lookups for owner, _, _ in writes[name])}
+    if not _may_run_before(policy, action, lookups, supplied):
+        return ""
+    names = sorted(lookups)
+    return f"and can pass before {listing(names, 'or')} writes it; add `from: [{', '.join(names)}]`"
+
+
+def _copies_result(step: Step | None, write: Write) -> bool:
+    if step is None or write.is_relative:
+        return False
+    parts = (write.value, step.when, step.for_each and step.for_each.over)
+    return any(part and part.inputs & RESULT_INPUTS for part in parts)
+
+
+def _may_run_before(
+    policy: Policy, action: Action, lookups: set[str], supplied: set[FieldName]
+) -> bool:
+    """Whether some way through the states leads to the action with no rule that awaits a lookup."""
+
+    def waits(other: Action) -> bool:
+        needed = {(use.root, use.field) for use in _rule_leanings(other) if use.sign != LOWER}
+        needed |= {name for rule in _rules(other) for name in rule.awaited}
+        counted = {name for rule in _rules(other) for c in rule.conditions for name in c.counts}
+        chosen = any(overlap(choice.values.reads, supplied) for choice in other.choices)
+        return bool(needed & supplied or counted & lookups or chosen)
+
+    states = [policy.initial]
+    for state in states:
+        free = [a for name in policy.states[state].actions if not waits(a := policy.actions[name])]
+        if any(other is action for other in free):
+            return True
+        steps = [step for other in free for step in other.on_success + other.on_failure]
+        events = (e for e in policy.events.values() if e.states is None or state in e.states)
+        steps += [step for event in events for step in event.steps]
+        states += sorted({step.goto for step in steps} - {"", *states})
+    return False
+
+
+def _money_in_doubles(policy: Policy, places: _Places) -> Iterator[Problem]:
+    """Money that is only copied, matched or added with `sum` is exact enough."""
+    entities = [entity.shape for entity in policy.entities.values()]
+    for action in policy.actions.values():
+        tested = _rule_leanings(action)
+        written = [use for write in action.writes if write.value for use in leanings(write.value)]
+        computed = {use.field for use in tested + written if use.through & _ARITHMETIC}
+        computed |= {use.field for use in _added_leanings(action)}
+        limited = {use.field for use in tested if use.sign != UNKNOWN and "sum" not in use.through}
+        fields = [field for field in _fields(action.params) if field.name in computed | limited]
+        fields += [
+            field for shape in entities for field in _fields(shape) if field.name in computed
+        ]
+        for field in fields:
+            if innermost(field.shape).cel_type.name == "double" and _is_named(field.name, _MONEY):
+                problem = f"`{field.name}` holds money in a double, where 0.1 + 0.2 > 0.3"
+                yield places.field(field, f"{problem}; use an integer of the smallest unit")
+
+
+def _rules(action: Action) -> tuple[Rule, ...]:
+    return action.needs + action.guards
+
+
+def _rule_leanings(action: Action) -> list[Leaning]:
+    return [use for rule in _rules(action) for use in condition_leanings(rule)]
+
+
+def _added_leanings(action: Action) -> list[Leaning]:
+    """The fields in the amounts that its grant reserves or counts."""
+    amounts = [write.value for write in action.reserve] + [c.amount for c in action.counters]
+    return [use for amount in amounts if amount for use in leanings(amount)]
+
+
+def _fields(shape: Shape) -> Iterator[Field]:
+    """Yield the fields of a message, and once each those of the messages inside it."""
+    shapes = [shape]
+    for outer in shapes:
+        for field in outer.fields.values() if isinstance(outer, MessageShape) else ():
+            yield field
+            inner = field.shape.element if isinstance(field.shape, MapShape) else field.shape
+            if innermost(inner) not in shapes:
+                shapes.append(innermost(inner))
+
+
+def _is_named(name: str, words: Collection[str]) -> bool:
+    last = _LAST_WORD.search(name)
+    return last is not None and last[1].lower() in words
