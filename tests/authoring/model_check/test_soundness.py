@@ -125,7 +125,7 @@ def wander(policy, chance):
         script.event(name, {"text": "Hi."} if name == "user_message" else None)
 
     def write():
-        versions = script.session.entity("e").head.field_versions
+        versions = script.session.entity("e").meta.field_versions
         fields = json.dumps({"g": chance.random() < 0.5})
         script.run(
             commands.SetFields(

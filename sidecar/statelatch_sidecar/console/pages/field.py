@@ -140,7 +140,7 @@ async def _page(context: RequestContext, refusal: str = "", status: int = 200) -
         shared_key=shared_key,
         busy=busy,
         is_shared=declared and declared.shared_by,
-        subject_state=[cell.change for cell in cells if cell.change.new is not None],
+        standing=[cell.change for cell in cells if cell.change.new is not None],
         chosen=chosen,
         is_last=index == 0,
         causes=await _causes(context, chosen.record) if chosen else [],
