@@ -538,14 +538,16 @@ type GetPolicyResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its `name`.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// A digest of the three fields that follow.
+	// A digest of the fields that follow.
 	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
 	// The policy file.
 	Yaml string `protobuf:"bytes,3,opt,name=yaml,proto3" json:"yaml,omitempty"`
 	// Its .proto files, by the name under which each is imported.
 	Protos map[string]string `protobuf:"bytes,4,rep,name=protos,proto3" json:"protos,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The constants that `--set` replaced.
-	Settings      map[string]string `protobuf:"bytes,5,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Settings map[string]string `protobuf:"bytes,5,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The YAML files that it imports, directly or not, by their paths from its folder.
+	Imports       map[string]string `protobuf:"bytes,6,rep,name=imports,proto3" json:"imports,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -611,6 +613,13 @@ func (x *GetPolicyResponse) GetProtos() map[string]string {
 func (x *GetPolicyResponse) GetSettings() map[string]string {
 	if x != nil {
 		return x.Settings
+	}
+	return nil
+}
+
+func (x *GetPolicyResponse) GetImports() map[string]string {
+	if x != nil {
+		return x.Imports
 	}
 	return nil
 }
@@ -1138,17 +1147,21 @@ const file_statelatch_v1_admin_service_proto_rawDesc = "" +
 	"\x14ListSessionsResponse\x122\n" +
 	"\bsessions\x18\x01 \x03(\v2\x16.statelatch.v1.SessionR\bsessions\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x12\n" +
-	"\x10GetPolicyRequest\"\xdf\x02\n" +
+	"\x10GetPolicyRequest\"\xe4\x03\n" +
 	"\x11GetPolicyResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x12\n" +
 	"\x04yaml\x18\x03 \x01(\tR\x04yaml\x12D\n" +
 	"\x06protos\x18\x04 \x03(\v2,.statelatch.v1.GetPolicyResponse.ProtosEntryR\x06protos\x12J\n" +
-	"\bsettings\x18\x05 \x03(\v2..statelatch.v1.GetPolicyResponse.SettingsEntryR\bsettings\x1a9\n" +
+	"\bsettings\x18\x05 \x03(\v2..statelatch.v1.GetPolicyResponse.SettingsEntryR\bsettings\x12G\n" +
+	"\aimports\x18\x06 \x03(\v2-.statelatch.v1.GetPolicyResponse.ImportsEntryR\aimports\x1a9\n" +
 	"\vProtosEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
+	"\fImportsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x15\n" +
 	"\x13ReloadPolicyRequest\"\x81\x01\n" +
@@ -1205,7 +1218,7 @@ func file_statelatch_v1_admin_service_proto_rawDescGZIP() []byte {
 	return file_statelatch_v1_admin_service_proto_rawDescData
 }
 
-var file_statelatch_v1_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_statelatch_v1_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_statelatch_v1_admin_service_proto_goTypes = []any{
 	(*GetEntityRequest)(nil),      // 0: statelatch.v1.GetEntityRequest
 	(*GetEntityResponse)(nil),     // 1: statelatch.v1.GetEntityResponse
@@ -1226,39 +1239,41 @@ var file_statelatch_v1_admin_service_proto_goTypes = []any{
 	nil,                           // 16: statelatch.v1.CorrectEntityRequest.ExpectedVersionsEntry
 	nil,                           // 17: statelatch.v1.GetPolicyResponse.ProtosEntry
 	nil,                           // 18: statelatch.v1.GetPolicyResponse.SettingsEntry
-	(EntityView)(0),               // 19: statelatch.v1.EntityView
-	(*Entity)(nil),                // 20: statelatch.v1.Entity
-	(*Session)(nil),               // 21: statelatch.v1.Session
+	nil,                           // 19: statelatch.v1.GetPolicyResponse.ImportsEntry
+	(EntityView)(0),               // 20: statelatch.v1.EntityView
+	(*Entity)(nil),                // 21: statelatch.v1.Entity
+	(*Session)(nil),               // 22: statelatch.v1.Session
 }
 var file_statelatch_v1_admin_service_proto_depIdxs = []int32{
-	19, // 0: statelatch.v1.GetEntityRequest.entity_view:type_name -> statelatch.v1.EntityView
-	20, // 1: statelatch.v1.GetEntityResponse.entity:type_name -> statelatch.v1.Entity
+	20, // 0: statelatch.v1.GetEntityRequest.entity_view:type_name -> statelatch.v1.EntityView
+	21, // 1: statelatch.v1.GetEntityResponse.entity:type_name -> statelatch.v1.Entity
 	16, // 2: statelatch.v1.CorrectEntityRequest.expected_versions:type_name -> statelatch.v1.CorrectEntityRequest.ExpectedVersionsEntry
-	20, // 3: statelatch.v1.CorrectEntityResponse.entity:type_name -> statelatch.v1.Entity
-	21, // 4: statelatch.v1.ListSessionsResponse.sessions:type_name -> statelatch.v1.Session
+	21, // 3: statelatch.v1.CorrectEntityResponse.entity:type_name -> statelatch.v1.Entity
+	22, // 4: statelatch.v1.ListSessionsResponse.sessions:type_name -> statelatch.v1.Session
 	17, // 5: statelatch.v1.GetPolicyResponse.protos:type_name -> statelatch.v1.GetPolicyResponse.ProtosEntry
 	18, // 6: statelatch.v1.GetPolicyResponse.settings:type_name -> statelatch.v1.GetPolicyResponse.SettingsEntry
-	0,  // 7: statelatch.v1.AdminService.GetEntity:input_type -> statelatch.v1.GetEntityRequest
-	2,  // 8: statelatch.v1.AdminService.CorrectEntity:input_type -> statelatch.v1.CorrectEntityRequest
-	4,  // 9: statelatch.v1.AdminService.ListSessions:input_type -> statelatch.v1.ListSessionsRequest
-	6,  // 10: statelatch.v1.AdminService.GetPolicy:input_type -> statelatch.v1.GetPolicyRequest
-	8,  // 11: statelatch.v1.AdminService.ReloadPolicy:input_type -> statelatch.v1.ReloadPolicyRequest
-	10, // 12: statelatch.v1.AdminService.ResumeAgent:input_type -> statelatch.v1.ResumeAgentRequest
-	12, // 13: statelatch.v1.AdminService.CreateBackup:input_type -> statelatch.v1.CreateBackupRequest
-	14, // 14: statelatch.v1.AdminService.EraseSubject:input_type -> statelatch.v1.EraseSubjectRequest
-	1,  // 15: statelatch.v1.AdminService.GetEntity:output_type -> statelatch.v1.GetEntityResponse
-	3,  // 16: statelatch.v1.AdminService.CorrectEntity:output_type -> statelatch.v1.CorrectEntityResponse
-	5,  // 17: statelatch.v1.AdminService.ListSessions:output_type -> statelatch.v1.ListSessionsResponse
-	7,  // 18: statelatch.v1.AdminService.GetPolicy:output_type -> statelatch.v1.GetPolicyResponse
-	9,  // 19: statelatch.v1.AdminService.ReloadPolicy:output_type -> statelatch.v1.ReloadPolicyResponse
-	11, // 20: statelatch.v1.AdminService.ResumeAgent:output_type -> statelatch.v1.ResumeAgentResponse
-	13, // 21: statelatch.v1.AdminService.CreateBackup:output_type -> statelatch.v1.CreateBackupResponse
-	15, // 22: statelatch.v1.AdminService.EraseSubject:output_type -> statelatch.v1.EraseSubjectResponse
-	15, // [15:23] is the sub-list for method output_type
-	7,  // [7:15] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	19, // 7: statelatch.v1.GetPolicyResponse.imports:type_name -> statelatch.v1.GetPolicyResponse.ImportsEntry
+	0,  // 8: statelatch.v1.AdminService.GetEntity:input_type -> statelatch.v1.GetEntityRequest
+	2,  // 9: statelatch.v1.AdminService.CorrectEntity:input_type -> statelatch.v1.CorrectEntityRequest
+	4,  // 10: statelatch.v1.AdminService.ListSessions:input_type -> statelatch.v1.ListSessionsRequest
+	6,  // 11: statelatch.v1.AdminService.GetPolicy:input_type -> statelatch.v1.GetPolicyRequest
+	8,  // 12: statelatch.v1.AdminService.ReloadPolicy:input_type -> statelatch.v1.ReloadPolicyRequest
+	10, // 13: statelatch.v1.AdminService.ResumeAgent:input_type -> statelatch.v1.ResumeAgentRequest
+	12, // 14: statelatch.v1.AdminService.CreateBackup:input_type -> statelatch.v1.CreateBackupRequest
+	14, // 15: statelatch.v1.AdminService.EraseSubject:input_type -> statelatch.v1.EraseSubjectRequest
+	1,  // 16: statelatch.v1.AdminService.GetEntity:output_type -> statelatch.v1.GetEntityResponse
+	3,  // 17: statelatch.v1.AdminService.CorrectEntity:output_type -> statelatch.v1.CorrectEntityResponse
+	5,  // 18: statelatch.v1.AdminService.ListSessions:output_type -> statelatch.v1.ListSessionsResponse
+	7,  // 19: statelatch.v1.AdminService.GetPolicy:output_type -> statelatch.v1.GetPolicyResponse
+	9,  // 20: statelatch.v1.AdminService.ReloadPolicy:output_type -> statelatch.v1.ReloadPolicyResponse
+	11, // 21: statelatch.v1.AdminService.ResumeAgent:output_type -> statelatch.v1.ResumeAgentResponse
+	13, // 22: statelatch.v1.AdminService.CreateBackup:output_type -> statelatch.v1.CreateBackupResponse
+	15, // 23: statelatch.v1.AdminService.EraseSubject:output_type -> statelatch.v1.EraseSubjectResponse
+	16, // [16:24] is the sub-list for method output_type
+	8,  // [8:16] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_statelatch_v1_admin_service_proto_init() }
@@ -1281,7 +1296,7 @@ func file_statelatch_v1_admin_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statelatch_v1_admin_service_proto_rawDesc), len(file_statelatch_v1_admin_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

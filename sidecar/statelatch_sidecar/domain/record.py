@@ -79,6 +79,8 @@ class PolicyText(Frozen, frozen=True):
     # By the name under which each is imported.
     protos: dict[str, str] = {}
     settings: dict[str, str] = {}
+    # The YAML files that it imports, by their paths from its folder.
+    imports: dict[str, str] = {}
 
 
 class Retention(Frozen, frozen=True):

@@ -35,11 +35,14 @@ _HINTS = {
 class Document:
     """A parsed YAML file, and the problems that reading its nodes has found."""
 
-    def __init__(self, file: str, text: str) -> None:
-        """Parse the text. Raise `PolicyError` if it is not YAML that can be read any further."""
+    def __init__(self, file: str, text: str, problems: list[Problem] | None = None) -> None:
+        """Parse the text. Raise `PolicyError` if it is not YAML that can be read any further.
+
+        The files of one policy share a list of `problems`.
+        """
         self.file = file
         self.text = text
-        self.problems: list[Problem] = []
+        self.problems = [] if problems is None else problems
         yaml = YAML(typ="safe", pure=True)
         try:
             root = yaml.compose(text)
@@ -139,10 +142,17 @@ class Node:
     def _is_empty(self) -> bool:
         return self._raw is None or self._raw.tag == _TAG + "null"
 
+    def place(self, offset: int | None = None) -> str:
+        """Return `file:line:column` of the node, or of an offset into this scalar's text."""
+        return self._problem("", offset).place
+
     def fail(self, message: str, offset: int | None = None) -> None:
         """Note a problem, at an offset into this scalar's text if one is given."""
+        self.document.problems.append(self._problem(message, offset))
+
+    def _problem(self, message: str, offset: int | None) -> Problem:
         index = self._start if offset is None else self._index_of(offset)
-        self.document.problems.append(self.document.problem(index, message))
+        return self.document.problem(index, message)
 
     def mapping(self) -> "dict[str, Node]":
         """Read a mapping, with what `<<` brings. Each value's `key` is the node of its key."""

@@ -305,6 +305,7 @@ POLICY = Section(
     actions=Key(named(ACTION.form), "What the model may ask for.", required=True),
     description=_DESCRIPTION,
     mode=_MODE,
+    imports=Key(_NAMES, "YAML files of shared rules and names, relative to this file."),
     protos=Key(_NAMES, "proto3 files, relative to the policy."),
     constants=Key(MAPPING, "Values that expressions use by name, and `--set` replaces."),
     tags=Key(named(TEXT), "Classes of actions, each with what it means."),
@@ -339,4 +340,11 @@ POLICY = Section(
         {"anyOf": [one_of("off"), ROUTE_CACHE.form]}, "Reuse of the model's proposals."
     ),
     intent=Key(INTENT.form, "The classifier that names the action which free text likely meant."),
+)
+
+# The keys whose members an imported file adds to the policy's.
+IMPORTABLE = ("constants", "tags", "labels", "counters", "let", "needs", "guards")
+IMPORTED = Section(
+    statelatch=POLICY.keys["statelatch"]._replace(required=False),
+    **{key: POLICY.keys[key] for key in ("description", "imports", *IMPORTABLE)},
 )

@@ -11,8 +11,9 @@ from statelatch_sidecar.policy.analysis import Vocabularies
 from statelatch_sidecar.policy.backends import load_backends
 from statelatch_sidecar.policy.catalogue import Catalogue
 from statelatch_sidecar.policy.constants import load_constants, type_of
-from statelatch_sidecar.policy.document import Document, Node
+from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.expressions import Expression, Origin, Variable
+from statelatch_sidecar.policy.imports import read_with_imports
 from statelatch_sidecar.policy.model import (
     ONCE,
     WRITER_WORDS,
@@ -30,7 +31,7 @@ from statelatch_sidecar.policy.protos import Protos
 from statelatch_sidecar.policy.rules import read_mode, read_wide_rules
 from statelatch_sidecar.policy.sections import Part
 from statelatch_sidecar.policy.shapes import MessageShape
-from statelatch_sidecar.policy.sources import Sources, read_sources, version_of
+from statelatch_sidecar.policy.sources import Sources, read_sources, stored_sources, version_of
 from statelatch_sidecar.policy.steering import load_steering
 
 
@@ -44,15 +45,12 @@ def load_policy(path: Path, settings: Mapping[str, str] | None = None) -> Policy
 
 def load_stored_policy(text: PolicyText) -> Policy:
     """Load a policy from a ledger, without the checks that a later release has added."""
-    return _load(Sources(text, Document("policy.yaml", text.yaml), {}), is_stored=True)
+    return _load(stored_sources(text), is_stored=True)
 
 
 def _load(sources: Sources, *, is_stored: bool) -> Policy:
     document = sources.document
-    part = grammar.POLICY.read(document.root)
-    if part["statelatch"].text() not in (expected := str(grammar.FORMAT), ""):
-        problem = f"this release reads policy format {expected}; write `statelatch: {expected}`"
-        part["statelatch"].fail(f"{problem}, or upgrade Statelatch")
+    part = read_with_imports(document, sources.imported)
     types = Catalogue(Protos(sources.text.protos, sources.paths))
     actions, events = _actions_and_events(part)
     writers = [*actions, *events]
@@ -98,7 +96,6 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
         failed_when=part["failed_when"],
         mode=read_mode(part),
     )
-    part["description"].text()
     loaded = planned({name: loader.action(name, node) for name, node in actions.items()})
     policy = Policy(
         name=part["name"].text(),
@@ -120,7 +117,7 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
         properties=tuple(_property(n, actions, events, states) for n in part["properties"].items()),
         state_moves=_moves(part["states"].named(), "state", part["removed_states"]),
         action_moves=_moves(actions, "action", Node(document, None)),
-        files=tuple(map(Path, [document.file, *sources.paths.values()])),
+        files=sources.files,
         types=types,
     )
     _check_counters(counters, loaded)
@@ -128,8 +125,9 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
     if problems := document.problems + types.protos.problems:
         raise PolicyError(problems)
     # A broken expression hides the lets in it, so this is told only of an otherwise sound policy.
+    # An imported file serves other policies too, which may use what this one does not.
     for name, node in lets.items():
-        if node not in names.compiler.checked_lets:
+        if node.document is document and node not in names.compiler.checked_lets:
             node.key.fail(f"nothing uses the let `{name}`, so it cannot be checked; remove it")
     if document.problems:
         raise PolicyError(document.problems)

@@ -3,13 +3,14 @@
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from statelatch_sidecar.domain.record import PolicyText
 from statelatch_sidecar.domain.values import canonical
 from statelatch_sidecar.policy.document import Document, Node
+from statelatch_sidecar.policy.imports import Imports
 from statelatch_sidecar.policy.problems import PolicyError, Problem, suggest
 
 _IMPORT = re.compile(r"""(?:^|;)\s*import\s+(?:public\s+|weak\s+)?["']([^"'\n]+)["']""", re.M)
@@ -21,22 +22,53 @@ class Sources(NamedTuple):
 
     text: PolicyText
     document: Document
+    # By name, each after those that it imports.
+    imported: Mapping[str, Document]
     # For messages, where each proto was found.
     paths: Mapping[str, str]
+    # Every file that was read, the policy first.
+    files: tuple[Path, ...]
 
 
-def read_sources(path: Path, settings: Mapping[str, str]) -> Sources:
-    """Read the policy, the protos that it names, and the protos that those import."""
+def read_sources(
+    path: Path, settings: Mapping[str, str], on_file: Callable[[Path], None] = lambda _: None
+) -> Sources:
+    """Read the policy, the YAML files and the protos that it names, and all that those import.
+
+    `on_file` is told of each import and proto before it is read, even if it is missing or wrong.
+    """
+    files = [path]
+
+    def read_import(_name: str, file: Path) -> str | None:
+        on_file(file)
+        files.append(file)
+        return read_text(file) if _is_file(file) else None
+
     document = Document(str(path), read_text(path))
-    files = _proto_files(path.parent, document.root.mapping().get("protos"))
-    protos = {name: read_text(file) for name, file in sorted(files.items())}
-    paths = {name: os.path.normpath(file) for name, file in files.items()}
-    return Sources(PolicyText(document.text, protos, dict(settings)), document, paths)
+    imported = Imports(document, read_import, os.path.realpath).documents
+    found = _proto_files(path.parent, document.root.mapping().get("protos"))
+    for file in found.values():
+        on_file(file)
+    protos = {name: read_text(file) for name, file in sorted(found.items())}
+    paths = {name: os.path.normpath(file) for name, file in found.items()}
+    imports = {name: imported[name].text for name in sorted(imported)}
+    text = PolicyText(document.text, protos, dict(settings), imports)
+    return Sources(text, document, imported, paths, (*files, *map(Path, paths.values())))
+
+
+def stored_sources(text: PolicyText) -> Sources:
+    """Parse a ledger's copy of a policy. No file is opened."""
+    # The ledger does not keep the name of the policy's own file, which no import may seem to have.
+    file = "(policy)" if "policy.yaml" in text.imports else "policy.yaml"
+    document = Document(file, text.yaml)
+    imports = Imports(document, lambda name, _: text.imports.get(name), os.path.normpath)
+    return Sources(text, document, imports.documents, {}, (Path(document.file),))
 
 
 def version_of(text: PolicyText) -> str:
     """Return a policy's version: a digest of its files and its settings."""
-    return hashlib.sha256(canonical([text.yaml, text.protos, text.settings])).hexdigest()[:24]
+    parts = [text.yaml, text.protos, text.settings, *([text.imports] if text.imports else [])]
+    return hashlib.sha256(canonical(parts)).hexdigest()[:24]
 
 
 def read_text(path: Path) -> str:

@@ -48,6 +48,8 @@ class Reloader:
         self._runtime, self._executor, self._prepare = runtime, executor, prepare
         self._path, self._settings = runtime.policy.files[0], runtime.policy.text.settings
         self._files = frozenset(runtime.policy.files)
+        # How the files that a reload was the first to read stood just before it read them.
+        self._first_stamps: _Stamps = {}
         self._one_at_a_time = asyncio.Lock()
         self._detached = Detached()
         self._watcher: asyncio.Task[None] | None = None
@@ -99,12 +101,17 @@ class Reloader:
         A ConfigMap may be swapped between two of its files, so they are read twice.
         """
         for _ in range(3):
-            sources = read_sources(self._path, self._settings)
-            self._files = self._files.union(map(Path, sources.paths.values()))
+            sources = read_sources(self._path, self._settings, self._watch_also)
             policy = load_policy(self._path, self._settings)
             if policy.version == version_of(sources.text):
                 return policy
         raise OSError("the policy's files keep changing")
+
+    def _watch_also(self, path: Path) -> None:
+        """Watch a file that is about to be read. Its being new to the watcher is no change."""
+        if path not in self._files:
+            self._files |= {path}
+            self._first_stamps |= _stamps_of([path])
 
     async def _refuse(self, why: str, actor: str) -> CallError:
         version = self._runtime.policy.version
@@ -124,24 +131,24 @@ class Reloader:
             await asyncio.sleep(WATCH_INTERVAL_S)
             now = self._stamps()
             if now == before != handled:
+                self._first_stamps = {}
                 result = await self._detached.run(self._reload(SIDECAR))
                 if not isinstance(result, CallError) or result.cause is Cause.POLICY_REFUSED:
-                    handled = now
+                    handled = self._first_stamps | now
             before = now
 
     def _stamps(self) -> _Stamps:
-        """Return a stamp of each file, missing or not. A ConfigMap's swap changes it."""
-        stamps: _Stamps = {}
-        for path in {*self._files, *_protos_beside(self._files)}:
-            with suppress(OSError):
-                status = path.stat()
-                stamps[path] = (
-                    status.st_ino,
-                    status.st_mtime_ns,
-                    status.st_ctime_ns,
-                    status.st_size,
-                )
-        return stamps or {self._path: ()}
+        return _stamps_of({*self._files, *_protos_beside(self._files)}) or {self._path: ()}
+
+
+def _stamps_of(files: Iterable[Path]) -> _Stamps:
+    """Return a stamp of each file that exists. A ConfigMap's swap changes it."""
+    stamps: _Stamps = {}
+    for path in files:
+        with suppress(OSError):
+            status = path.stat()
+            stamps[path] = (status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size)
+    return stamps
 
 
 def _protos_beside(files: Iterable[Path]) -> Iterable[Path]:

@@ -36,6 +36,7 @@ class AdminService:
             version=policy.version,
             yaml=text.yaml,
             protos=text.protos,
+            imports=text.imports,
             settings=text.settings,
         )
 

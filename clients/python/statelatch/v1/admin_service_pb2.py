@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from statelatch.v1 import session_pb2 as statelatch_dot_v1_dot_session__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!statelatch/v1/admin_service.proto\x12\rstatelatch.v1\x1a\x1bstatelatch/v1/session.proto\"\x97\x01\n\x10GetEntityRequest\x12\x0e\n\x06\x65ntity\x18\x01 \x01(\t\x12\x14\n\nsession_id\x18\x02 \x01(\tH\x00\x12\x14\n\nshared_key\x18\x03 \x01(\tH\x00\x12\x0e\n\x06reveal\x18\x04 \x01(\x08\x12.\n\x0b\x65ntity_view\x18\x05 \x01(\x0e\x32\x19.statelatch.v1.EntityViewB\x07\n\x05owner\":\n\x11GetEntityResponse\x12%\n\x06\x65ntity\x18\x01 \x01(\x0b\x32\x15.statelatch.v1.Entity\"\xb8\x02\n\x14\x43orrectEntityRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0e\n\x06\x65ntity\x18\x02 \x01(\t\x12\x14\n\nsession_id\x18\x03 \x01(\tH\x00\x12\x14\n\nshared_key\x18\x04 \x01(\tH\x00\x12\x13\n\x0b\x66ields_json\x18\x05 \x01(\t\x12T\n\x11\x65xpected_versions\x18\x06 \x03(\x0b\x32\x39.statelatch.v1.CorrectEntityRequest.ExpectedVersionsEntry\x12\x0f\n\x07\x63omment\x18\x07 \x01(\t\x12\x12\n\nmerge_maps\x18\x08 \x01(\x08\x1a\x37\n\x15\x45xpectedVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x42\x07\n\x05owner\"Q\n\x15\x43orrectEntityResponse\x12%\n\x06\x65ntity\x18\x01 \x01(\x0b\x32\x15.statelatch.v1.Entity\x12\x11\n\tduplicate\x18\x02 \x01(\x08\"M\n\x13ListSessionsRequest\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"Y\n\x14ListSessionsResponse\x12(\n\x08sessions\x18\x01 \x03(\x0b\x32\x16.statelatch.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x12\n\x10GetPolicyRequest\"\xa0\x02\n\x11GetPolicyResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0c\n\x04yaml\x18\x03 \x01(\t\x12<\n\x06protos\x18\x04 \x03(\x0b\x32,.statelatch.v1.GetPolicyResponse.ProtosEntry\x12@\n\x08settings\x18\x05 \x03(\x0b\x32..statelatch.v1.GetPolicyResponse.SettingsEntry\x1a-\n\x0bProtosEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a/\n\rSettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x15\n\x13ReloadPolicyRequest\"\\\n\x14ReloadPolicyResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0f\n\x07\x63hanged\x18\x02 \x01(\x08\x12\x13\n\x0bmoved_count\x18\x03 \x01(\x04\x12\r\n\x05notes\x18\x04 \x03(\t\"9\n\x12ResumeAgentRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63omment\x18\x02 \x01(\t\"&\n\x13ResumeAgentResponse\x12\x0f\n\x07resumed\x18\x01 \x01(\x08\")\n\x13\x43reateBackupRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\"O\n\x14\x43reateBackupResponse\x12\x0e\n\x06\x66older\x18\x01 \x01(\t\x12\x14\n\x0crecord_count\x18\x02 \x01(\x04\x12\x11\n\tlast_hash\x18\x03 \x01(\x0c\"K\n\x13\x45raseSubjectRequest\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x0f\n\x07\x63omment\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\t\"\xa3\x01\n\x14\x45raseSubjectResponse\x12\x15\n\rsession_count\x18\x01 \x01(\x04\x12\x14\n\x0crecord_count\x18\x02 \x01(\x04\x12\x17\n\x0f\x65rased_entities\x18\x03 \x03(\t\x12\x15\n\rkept_entities\x18\x04 \x03(\t\x12\x1d\n\x15\x61rchived_record_count\x18\x05 \x01(\x04\x12\x0f\n\x07\x62\x61\x63kups\x18\x06 \x03(\t2\xc4\x05\n\x0c\x41\x64minService\x12N\n\tGetEntity\x12\x1f.statelatch.v1.GetEntityRequest\x1a .statelatch.v1.GetEntityResponse\x12Z\n\rCorrectEntity\x12#.statelatch.v1.CorrectEntityRequest\x1a$.statelatch.v1.CorrectEntityResponse\x12W\n\x0cListSessions\x12\".statelatch.v1.ListSessionsRequest\x1a#.statelatch.v1.ListSessionsResponse\x12N\n\tGetPolicy\x12\x1f.statelatch.v1.GetPolicyRequest\x1a .statelatch.v1.GetPolicyResponse\x12W\n\x0cReloadPolicy\x12\".statelatch.v1.ReloadPolicyRequest\x1a#.statelatch.v1.ReloadPolicyResponse\x12T\n\x0bResumeAgent\x12!.statelatch.v1.ResumeAgentRequest\x1a\".statelatch.v1.ResumeAgentResponse\x12W\n\x0c\x43reateBackup\x12\".statelatch.v1.CreateBackupRequest\x1a#.statelatch.v1.CreateBackupResponse\x12W\n\x0c\x45raseSubject\x12\".statelatch.v1.EraseSubjectRequest\x1a#.statelatch.v1.EraseSubjectResponseB1B\x11\x41\x64minServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!statelatch/v1/admin_service.proto\x12\rstatelatch.v1\x1a\x1bstatelatch/v1/session.proto\"\x97\x01\n\x10GetEntityRequest\x12\x0e\n\x06\x65ntity\x18\x01 \x01(\t\x12\x14\n\nsession_id\x18\x02 \x01(\tH\x00\x12\x14\n\nshared_key\x18\x03 \x01(\tH\x00\x12\x0e\n\x06reveal\x18\x04 \x01(\x08\x12.\n\x0b\x65ntity_view\x18\x05 \x01(\x0e\x32\x19.statelatch.v1.EntityViewB\x07\n\x05owner\":\n\x11GetEntityResponse\x12%\n\x06\x65ntity\x18\x01 \x01(\x0b\x32\x15.statelatch.v1.Entity\"\xb8\x02\n\x14\x43orrectEntityRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0e\n\x06\x65ntity\x18\x02 \x01(\t\x12\x14\n\nsession_id\x18\x03 \x01(\tH\x00\x12\x14\n\nshared_key\x18\x04 \x01(\tH\x00\x12\x13\n\x0b\x66ields_json\x18\x05 \x01(\t\x12T\n\x11\x65xpected_versions\x18\x06 \x03(\x0b\x32\x39.statelatch.v1.CorrectEntityRequest.ExpectedVersionsEntry\x12\x0f\n\x07\x63omment\x18\x07 \x01(\t\x12\x12\n\nmerge_maps\x18\x08 \x01(\x08\x1a\x37\n\x15\x45xpectedVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x42\x07\n\x05owner\"Q\n\x15\x43orrectEntityResponse\x12%\n\x06\x65ntity\x18\x01 \x01(\x0b\x32\x15.statelatch.v1.Entity\x12\x11\n\tduplicate\x18\x02 \x01(\x08\"M\n\x13ListSessionsRequest\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"Y\n\x14ListSessionsResponse\x12(\n\x08sessions\x18\x01 \x03(\x0b\x32\x16.statelatch.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x12\n\x10GetPolicyRequest\"\x90\x03\n\x11GetPolicyResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0c\n\x04yaml\x18\x03 \x01(\t\x12<\n\x06protos\x18\x04 \x03(\x0b\x32,.statelatch.v1.GetPolicyResponse.ProtosEntry\x12@\n\x08settings\x18\x05 \x03(\x0b\x32..statelatch.v1.GetPolicyResponse.SettingsEntry\x12>\n\x07imports\x18\x06 \x03(\x0b\x32-.statelatch.v1.GetPolicyResponse.ImportsEntry\x1a-\n\x0bProtosEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a/\n\rSettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cImportsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x15\n\x13ReloadPolicyRequest\"\\\n\x14ReloadPolicyResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0f\n\x07\x63hanged\x18\x02 \x01(\x08\x12\x13\n\x0bmoved_count\x18\x03 \x01(\x04\x12\r\n\x05notes\x18\x04 \x03(\t\"9\n\x12ResumeAgentRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63omment\x18\x02 \x01(\t\"&\n\x13ResumeAgentResponse\x12\x0f\n\x07resumed\x18\x01 \x01(\x08\")\n\x13\x43reateBackupRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\"O\n\x14\x43reateBackupResponse\x12\x0e\n\x06\x66older\x18\x01 \x01(\t\x12\x14\n\x0crecord_count\x18\x02 \x01(\x04\x12\x11\n\tlast_hash\x18\x03 \x01(\x0c\"K\n\x13\x45raseSubjectRequest\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x0f\n\x07\x63omment\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\t\"\xa3\x01\n\x14\x45raseSubjectResponse\x12\x15\n\rsession_count\x18\x01 \x01(\x04\x12\x14\n\x0crecord_count\x18\x02 \x01(\x04\x12\x17\n\x0f\x65rased_entities\x18\x03 \x03(\t\x12\x15\n\rkept_entities\x18\x04 \x03(\t\x12\x1d\n\x15\x61rchived_record_count\x18\x05 \x01(\x04\x12\x0f\n\x07\x62\x61\x63kups\x18\x06 \x03(\t2\xc4\x05\n\x0c\x41\x64minService\x12N\n\tGetEntity\x12\x1f.statelatch.v1.GetEntityRequest\x1a .statelatch.v1.GetEntityResponse\x12Z\n\rCorrectEntity\x12#.statelatch.v1.CorrectEntityRequest\x1a$.statelatch.v1.CorrectEntityResponse\x12W\n\x0cListSessions\x12\".statelatch.v1.ListSessionsRequest\x1a#.statelatch.v1.ListSessionsResponse\x12N\n\tGetPolicy\x12\x1f.statelatch.v1.GetPolicyRequest\x1a .statelatch.v1.GetPolicyResponse\x12W\n\x0cReloadPolicy\x12\".statelatch.v1.ReloadPolicyRequest\x1a#.statelatch.v1.ReloadPolicyResponse\x12T\n\x0bResumeAgent\x12!.statelatch.v1.ResumeAgentRequest\x1a\".statelatch.v1.ResumeAgentResponse\x12W\n\x0c\x43reateBackup\x12\".statelatch.v1.CreateBackupRequest\x1a#.statelatch.v1.CreateBackupResponse\x12W\n\x0c\x45raseSubject\x12\".statelatch.v1.EraseSubjectRequest\x1a#.statelatch.v1.EraseSubjectResponseB1B\x11\x41\x64minServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,6 +39,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETPOLICYRESPONSE_PROTOSENTRY']._serialized_options = b'8\001'
   _globals['_GETPOLICYRESPONSE_SETTINGSENTRY']._loaded_options = None
   _globals['_GETPOLICYRESPONSE_SETTINGSENTRY']._serialized_options = b'8\001'
+  _globals['_GETPOLICYRESPONSE_IMPORTSENTRY']._loaded_options = None
+  _globals['_GETPOLICYRESPONSE_IMPORTSENTRY']._serialized_options = b'8\001'
   _globals['_GETENTITYREQUEST']._serialized_start=82
   _globals['_GETENTITYREQUEST']._serialized_end=233
   _globals['_GETENTITYRESPONSE']._serialized_start=235
@@ -56,27 +58,29 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETPOLICYREQUEST']._serialized_start=863
   _globals['_GETPOLICYREQUEST']._serialized_end=881
   _globals['_GETPOLICYRESPONSE']._serialized_start=884
-  _globals['_GETPOLICYRESPONSE']._serialized_end=1172
-  _globals['_GETPOLICYRESPONSE_PROTOSENTRY']._serialized_start=1078
-  _globals['_GETPOLICYRESPONSE_PROTOSENTRY']._serialized_end=1123
-  _globals['_GETPOLICYRESPONSE_SETTINGSENTRY']._serialized_start=1125
-  _globals['_GETPOLICYRESPONSE_SETTINGSENTRY']._serialized_end=1172
-  _globals['_RELOADPOLICYREQUEST']._serialized_start=1174
-  _globals['_RELOADPOLICYREQUEST']._serialized_end=1195
-  _globals['_RELOADPOLICYRESPONSE']._serialized_start=1197
-  _globals['_RELOADPOLICYRESPONSE']._serialized_end=1289
-  _globals['_RESUMEAGENTREQUEST']._serialized_start=1291
-  _globals['_RESUMEAGENTREQUEST']._serialized_end=1348
-  _globals['_RESUMEAGENTRESPONSE']._serialized_start=1350
-  _globals['_RESUMEAGENTRESPONSE']._serialized_end=1388
-  _globals['_CREATEBACKUPREQUEST']._serialized_start=1390
-  _globals['_CREATEBACKUPREQUEST']._serialized_end=1431
-  _globals['_CREATEBACKUPRESPONSE']._serialized_start=1433
-  _globals['_CREATEBACKUPRESPONSE']._serialized_end=1512
-  _globals['_ERASESUBJECTREQUEST']._serialized_start=1514
-  _globals['_ERASESUBJECTREQUEST']._serialized_end=1589
-  _globals['_ERASESUBJECTRESPONSE']._serialized_start=1592
-  _globals['_ERASESUBJECTRESPONSE']._serialized_end=1755
-  _globals['_ADMINSERVICE']._serialized_start=1758
-  _globals['_ADMINSERVICE']._serialized_end=2466
+  _globals['_GETPOLICYRESPONSE']._serialized_end=1284
+  _globals['_GETPOLICYRESPONSE_PROTOSENTRY']._serialized_start=1142
+  _globals['_GETPOLICYRESPONSE_PROTOSENTRY']._serialized_end=1187
+  _globals['_GETPOLICYRESPONSE_SETTINGSENTRY']._serialized_start=1189
+  _globals['_GETPOLICYRESPONSE_SETTINGSENTRY']._serialized_end=1236
+  _globals['_GETPOLICYRESPONSE_IMPORTSENTRY']._serialized_start=1238
+  _globals['_GETPOLICYRESPONSE_IMPORTSENTRY']._serialized_end=1284
+  _globals['_RELOADPOLICYREQUEST']._serialized_start=1286
+  _globals['_RELOADPOLICYREQUEST']._serialized_end=1307
+  _globals['_RELOADPOLICYRESPONSE']._serialized_start=1309
+  _globals['_RELOADPOLICYRESPONSE']._serialized_end=1401
+  _globals['_RESUMEAGENTREQUEST']._serialized_start=1403
+  _globals['_RESUMEAGENTREQUEST']._serialized_end=1460
+  _globals['_RESUMEAGENTRESPONSE']._serialized_start=1462
+  _globals['_RESUMEAGENTRESPONSE']._serialized_end=1500
+  _globals['_CREATEBACKUPREQUEST']._serialized_start=1502
+  _globals['_CREATEBACKUPREQUEST']._serialized_end=1543
+  _globals['_CREATEBACKUPRESPONSE']._serialized_start=1545
+  _globals['_CREATEBACKUPRESPONSE']._serialized_end=1624
+  _globals['_ERASESUBJECTREQUEST']._serialized_start=1626
+  _globals['_ERASESUBJECTREQUEST']._serialized_end=1701
+  _globals['_ERASESUBJECTRESPONSE']._serialized_start=1704
+  _globals['_ERASESUBJECTRESPONSE']._serialized_end=1867
+  _globals['_ADMINSERVICE']._serialized_start=1870
+  _globals['_ADMINSERVICE']._serialized_end=2578
 # @@protoc_insertion_point(module_scope)

@@ -261,15 +261,32 @@ class GetPolicyResponse(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class ImportsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     NAME_FIELD_NUMBER: builtins.int
     VERSION_FIELD_NUMBER: builtins.int
     YAML_FIELD_NUMBER: builtins.int
     PROTOS_FIELD_NUMBER: builtins.int
     SETTINGS_FIELD_NUMBER: builtins.int
+    IMPORTS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Its `name`."""
     version: builtins.str
-    """A digest of the three fields that follow."""
+    """A digest of the fields that follow."""
     yaml: builtins.str
     """The policy file."""
     @property
@@ -280,6 +297,10 @@ class GetPolicyResponse(google.protobuf.message.Message):
     def settings(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """The constants that `--set` replaced."""
 
+    @property
+    def imports(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """The YAML files that it imports, directly or not, by their paths from its folder."""
+
     def __init__(
         self,
         *,
@@ -288,8 +309,9 @@ class GetPolicyResponse(google.protobuf.message.Message):
         yaml: builtins.str = ...,
         protos: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         settings: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        imports: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name", "protos", b"protos", "settings", b"settings", "version", b"version", "yaml", b"yaml"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["imports", b"imports", "name", b"name", "protos", b"protos", "settings", b"settings", "version", b"version", "yaml", b"yaml"]) -> None: ...
 
 global___GetPolicyResponse = GetPolicyResponse
 

@@ -130,7 +130,8 @@ class Derivation:
         def run() -> list[Record] | Exception:
             session = state.session(header.session_id)
             if session and FORGOTTEN in session.user_messages:
-                command.lacks_messages = bool(_MAY_READ_MESSAGES.search(policy.text.yaml))
+                texts = (policy.text.yaml, *policy.text.imports.values())
+                command.lacks_messages = any(map(_MAY_READ_MESSAGES.search, texts))
             try:
                 return list(decide(policies, state, recorded, header.actor, header.time_us).records)
             except (CallError, KeyError) as error:
