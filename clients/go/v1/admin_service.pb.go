@@ -377,6 +377,134 @@ func (x *CorrectEntityResponse) GetDuplicate() bool {
 	return false
 }
 
+// A person's word that what a session's model was shown no longer matters.
+type RemoveLabelsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The same on every retry, so that a late one cannot remove a label that has come back.
+	RequestId string `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Required.
+	SessionId string `protobuf:"bytes,2,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Required. Labels of the policy. One that the session does not have is passed over.
+	Labels []string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty"`
+	// Required. Why, for the ledger; at most 4 KiB.
+	Comment       string `protobuf:"bytes,4,opt,name=comment,proto3" json:"comment,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveLabelsRequest) Reset() {
+	*x = RemoveLabelsRequest{}
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveLabelsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveLabelsRequest) ProtoMessage() {}
+
+func (x *RemoveLabelsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveLabelsRequest.ProtoReflect.Descriptor instead.
+func (*RemoveLabelsRequest) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *RemoveLabelsRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *RemoveLabelsRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *RemoveLabelsRequest) GetLabels() []string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *RemoveLabelsRequest) GetComment() string {
+	if x != nil {
+		return x.Comment
+	}
+	return ""
+}
+
+// The session whose labels were removed.
+type RemoveLabelsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As it now stands, without its entities.
+	Session *Session `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// The same request came before, and nothing was done again.
+	Duplicate     bool `protobuf:"varint,2,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveLabelsResponse) Reset() {
+	*x = RemoveLabelsResponse{}
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveLabelsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveLabelsResponse) ProtoMessage() {}
+
+func (x *RemoveLabelsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveLabelsResponse.ProtoReflect.Descriptor instead.
+func (*RemoveLabelsResponse) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *RemoveLabelsResponse) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+func (x *RemoveLabelsResponse) GetDuplicate() bool {
+	if x != nil {
+		return x.Duplicate
+	}
+	return false
+}
+
 // Which sessions to list.
 type ListSessionsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -392,7 +520,7 @@ type ListSessionsRequest struct {
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[4]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -404,7 +532,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[4]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -417,7 +545,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{4}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListSessionsRequest) GetSubject() string {
@@ -454,7 +582,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[5]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -466,7 +594,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[5]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -479,7 +607,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{5}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*Session {
@@ -505,7 +633,7 @@ type GetPolicyRequest struct {
 
 func (x *GetPolicyRequest) Reset() {
 	*x = GetPolicyRequest{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[6]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -517,7 +645,7 @@ func (x *GetPolicyRequest) String() string {
 func (*GetPolicyRequest) ProtoMessage() {}
 
 func (x *GetPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[6]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -530,7 +658,7 @@ func (x *GetPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPolicyRequest.ProtoReflect.Descriptor instead.
 func (*GetPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{6}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{8}
 }
 
 // The policy in effect.
@@ -554,7 +682,7 @@ type GetPolicyResponse struct {
 
 func (x *GetPolicyResponse) Reset() {
 	*x = GetPolicyResponse{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[7]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -566,7 +694,7 @@ func (x *GetPolicyResponse) String() string {
 func (*GetPolicyResponse) ProtoMessage() {}
 
 func (x *GetPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[7]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -579,7 +707,7 @@ func (x *GetPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPolicyResponse.ProtoReflect.Descriptor instead.
 func (*GetPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{7}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GetPolicyResponse) GetName() string {
@@ -633,7 +761,7 @@ type ReloadPolicyRequest struct {
 
 func (x *ReloadPolicyRequest) Reset() {
 	*x = ReloadPolicyRequest{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[8]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +773,7 @@ func (x *ReloadPolicyRequest) String() string {
 func (*ReloadPolicyRequest) ProtoMessage() {}
 
 func (x *ReloadPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[8]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +786,7 @@ func (x *ReloadPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadPolicyRequest.ProtoReflect.Descriptor instead.
 func (*ReloadPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{8}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{10}
 }
 
 // The policy now in effect.
@@ -678,7 +806,7 @@ type ReloadPolicyResponse struct {
 
 func (x *ReloadPolicyResponse) Reset() {
 	*x = ReloadPolicyResponse{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[9]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -690,7 +818,7 @@ func (x *ReloadPolicyResponse) String() string {
 func (*ReloadPolicyResponse) ProtoMessage() {}
 
 func (x *ReloadPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[9]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -703,7 +831,7 @@ func (x *ReloadPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadPolicyResponse.ProtoReflect.Descriptor instead.
 func (*ReloadPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{9}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ReloadPolicyResponse) GetVersion() string {
@@ -747,7 +875,7 @@ type ResumeAgentRequest struct {
 
 func (x *ResumeAgentRequest) Reset() {
 	*x = ResumeAgentRequest{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[10]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -759,7 +887,7 @@ func (x *ResumeAgentRequest) String() string {
 func (*ResumeAgentRequest) ProtoMessage() {}
 
 func (x *ResumeAgentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[10]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -772,7 +900,7 @@ func (x *ResumeAgentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeAgentRequest.ProtoReflect.Descriptor instead.
 func (*ResumeAgentRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{10}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ResumeAgentRequest) GetRequestId() string {
@@ -800,7 +928,7 @@ type ResumeAgentResponse struct {
 
 func (x *ResumeAgentResponse) Reset() {
 	*x = ResumeAgentResponse{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[11]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -812,7 +940,7 @@ func (x *ResumeAgentResponse) String() string {
 func (*ResumeAgentResponse) ProtoMessage() {}
 
 func (x *ResumeAgentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[11]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -825,7 +953,7 @@ func (x *ResumeAgentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeAgentResponse.ProtoReflect.Descriptor instead.
 func (*ResumeAgentResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{11}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ResumeAgentResponse) GetResumed() bool {
@@ -846,7 +974,7 @@ type CreateBackupRequest struct {
 
 func (x *CreateBackupRequest) Reset() {
 	*x = CreateBackupRequest{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[12]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -858,7 +986,7 @@ func (x *CreateBackupRequest) String() string {
 func (*CreateBackupRequest) ProtoMessage() {}
 
 func (x *CreateBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[12]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -871,7 +999,7 @@ func (x *CreateBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateBackupRequest.ProtoReflect.Descriptor instead.
 func (*CreateBackupRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{12}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CreateBackupRequest) GetRequestId() string {
@@ -896,7 +1024,7 @@ type CreateBackupResponse struct {
 
 func (x *CreateBackupResponse) Reset() {
 	*x = CreateBackupResponse{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[13]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -908,7 +1036,7 @@ func (x *CreateBackupResponse) String() string {
 func (*CreateBackupResponse) ProtoMessage() {}
 
 func (x *CreateBackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[13]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -921,7 +1049,7 @@ func (x *CreateBackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateBackupResponse.ProtoReflect.Descriptor instead.
 func (*CreateBackupResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{13}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CreateBackupResponse) GetFolder() string {
@@ -961,7 +1089,7 @@ type EraseSubjectRequest struct {
 
 func (x *EraseSubjectRequest) Reset() {
 	*x = EraseSubjectRequest{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[14]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +1101,7 @@ func (x *EraseSubjectRequest) String() string {
 func (*EraseSubjectRequest) ProtoMessage() {}
 
 func (x *EraseSubjectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[14]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +1114,7 @@ func (x *EraseSubjectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EraseSubjectRequest.ProtoReflect.Descriptor instead.
 func (*EraseSubjectRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{14}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *EraseSubjectRequest) GetSubject() string {
@@ -1031,7 +1159,7 @@ type EraseSubjectResponse struct {
 
 func (x *EraseSubjectResponse) Reset() {
 	*x = EraseSubjectResponse{}
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[15]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1043,7 +1171,7 @@ func (x *EraseSubjectResponse) String() string {
 func (*EraseSubjectResponse) ProtoMessage() {}
 
 func (x *EraseSubjectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_admin_service_proto_msgTypes[15]
+	mi := &file_statelatch_v1_admin_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1056,7 +1184,7 @@ func (x *EraseSubjectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EraseSubjectResponse.ProtoReflect.Descriptor instead.
 func (*EraseSubjectResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{15}
+	return file_statelatch_v1_admin_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *EraseSubjectResponse) GetSessionCount() uint64 {
@@ -1138,6 +1266,16 @@ const file_statelatch_v1_admin_service_proto_rawDesc = "" +
 	"\x05owner\"d\n" +
 	"\x15CorrectEntityResponse\x12-\n" +
 	"\x06entity\x18\x01 \x01(\v2\x15.statelatch.v1.EntityR\x06entity\x12\x1c\n" +
+	"\tduplicate\x18\x02 \x01(\bR\tduplicate\"\x85\x01\n" +
+	"\x13RemoveLabelsRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x02 \x01(\tR\tsessionId\x12\x16\n" +
+	"\x06labels\x18\x03 \x03(\tR\x06labels\x12\x18\n" +
+	"\acomment\x18\x04 \x01(\tR\acomment\"f\n" +
+	"\x14RemoveLabelsResponse\x120\n" +
+	"\asession\x18\x01 \x01(\v2\x16.statelatch.v1.SessionR\asession\x12\x1c\n" +
 	"\tduplicate\x18\x02 \x01(\bR\tduplicate\"k\n" +
 	"\x13ListSessionsRequest\x12\x18\n" +
 	"\asubject\x18\x01 \x01(\tR\asubject\x12\x1b\n" +
@@ -1195,10 +1333,11 @@ const file_statelatch_v1_admin_service_proto_rawDesc = "" +
 	"\x0ferased_entities\x18\x03 \x03(\tR\x0eerasedEntities\x12#\n" +
 	"\rkept_entities\x18\x04 \x03(\tR\fkeptEntities\x122\n" +
 	"\x15archived_record_count\x18\x05 \x01(\x04R\x13archivedRecordCount\x12\x18\n" +
-	"\abackups\x18\x06 \x03(\tR\abackups2\xc4\x05\n" +
+	"\abackups\x18\x06 \x03(\tR\abackups2\x9d\x06\n" +
 	"\fAdminService\x12N\n" +
 	"\tGetEntity\x12\x1f.statelatch.v1.GetEntityRequest\x1a .statelatch.v1.GetEntityResponse\x12Z\n" +
 	"\rCorrectEntity\x12#.statelatch.v1.CorrectEntityRequest\x1a$.statelatch.v1.CorrectEntityResponse\x12W\n" +
+	"\fRemoveLabels\x12\".statelatch.v1.RemoveLabelsRequest\x1a#.statelatch.v1.RemoveLabelsResponse\x12W\n" +
 	"\fListSessions\x12\".statelatch.v1.ListSessionsRequest\x1a#.statelatch.v1.ListSessionsResponse\x12N\n" +
 	"\tGetPolicy\x12\x1f.statelatch.v1.GetPolicyRequest\x1a .statelatch.v1.GetPolicyResponse\x12W\n" +
 	"\fReloadPolicy\x12\".statelatch.v1.ReloadPolicyRequest\x1a#.statelatch.v1.ReloadPolicyResponse\x12T\n" +
@@ -1218,62 +1357,67 @@ func file_statelatch_v1_admin_service_proto_rawDescGZIP() []byte {
 	return file_statelatch_v1_admin_service_proto_rawDescData
 }
 
-var file_statelatch_v1_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_statelatch_v1_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_statelatch_v1_admin_service_proto_goTypes = []any{
 	(*GetEntityRequest)(nil),      // 0: statelatch.v1.GetEntityRequest
 	(*GetEntityResponse)(nil),     // 1: statelatch.v1.GetEntityResponse
 	(*CorrectEntityRequest)(nil),  // 2: statelatch.v1.CorrectEntityRequest
 	(*CorrectEntityResponse)(nil), // 3: statelatch.v1.CorrectEntityResponse
-	(*ListSessionsRequest)(nil),   // 4: statelatch.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),  // 5: statelatch.v1.ListSessionsResponse
-	(*GetPolicyRequest)(nil),      // 6: statelatch.v1.GetPolicyRequest
-	(*GetPolicyResponse)(nil),     // 7: statelatch.v1.GetPolicyResponse
-	(*ReloadPolicyRequest)(nil),   // 8: statelatch.v1.ReloadPolicyRequest
-	(*ReloadPolicyResponse)(nil),  // 9: statelatch.v1.ReloadPolicyResponse
-	(*ResumeAgentRequest)(nil),    // 10: statelatch.v1.ResumeAgentRequest
-	(*ResumeAgentResponse)(nil),   // 11: statelatch.v1.ResumeAgentResponse
-	(*CreateBackupRequest)(nil),   // 12: statelatch.v1.CreateBackupRequest
-	(*CreateBackupResponse)(nil),  // 13: statelatch.v1.CreateBackupResponse
-	(*EraseSubjectRequest)(nil),   // 14: statelatch.v1.EraseSubjectRequest
-	(*EraseSubjectResponse)(nil),  // 15: statelatch.v1.EraseSubjectResponse
-	nil,                           // 16: statelatch.v1.CorrectEntityRequest.ExpectedVersionsEntry
-	nil,                           // 17: statelatch.v1.GetPolicyResponse.ProtosEntry
-	nil,                           // 18: statelatch.v1.GetPolicyResponse.SettingsEntry
-	nil,                           // 19: statelatch.v1.GetPolicyResponse.ImportsEntry
-	(EntityView)(0),               // 20: statelatch.v1.EntityView
-	(*Entity)(nil),                // 21: statelatch.v1.Entity
-	(*Session)(nil),               // 22: statelatch.v1.Session
+	(*RemoveLabelsRequest)(nil),   // 4: statelatch.v1.RemoveLabelsRequest
+	(*RemoveLabelsResponse)(nil),  // 5: statelatch.v1.RemoveLabelsResponse
+	(*ListSessionsRequest)(nil),   // 6: statelatch.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),  // 7: statelatch.v1.ListSessionsResponse
+	(*GetPolicyRequest)(nil),      // 8: statelatch.v1.GetPolicyRequest
+	(*GetPolicyResponse)(nil),     // 9: statelatch.v1.GetPolicyResponse
+	(*ReloadPolicyRequest)(nil),   // 10: statelatch.v1.ReloadPolicyRequest
+	(*ReloadPolicyResponse)(nil),  // 11: statelatch.v1.ReloadPolicyResponse
+	(*ResumeAgentRequest)(nil),    // 12: statelatch.v1.ResumeAgentRequest
+	(*ResumeAgentResponse)(nil),   // 13: statelatch.v1.ResumeAgentResponse
+	(*CreateBackupRequest)(nil),   // 14: statelatch.v1.CreateBackupRequest
+	(*CreateBackupResponse)(nil),  // 15: statelatch.v1.CreateBackupResponse
+	(*EraseSubjectRequest)(nil),   // 16: statelatch.v1.EraseSubjectRequest
+	(*EraseSubjectResponse)(nil),  // 17: statelatch.v1.EraseSubjectResponse
+	nil,                           // 18: statelatch.v1.CorrectEntityRequest.ExpectedVersionsEntry
+	nil,                           // 19: statelatch.v1.GetPolicyResponse.ProtosEntry
+	nil,                           // 20: statelatch.v1.GetPolicyResponse.SettingsEntry
+	nil,                           // 21: statelatch.v1.GetPolicyResponse.ImportsEntry
+	(EntityView)(0),               // 22: statelatch.v1.EntityView
+	(*Entity)(nil),                // 23: statelatch.v1.Entity
+	(*Session)(nil),               // 24: statelatch.v1.Session
 }
 var file_statelatch_v1_admin_service_proto_depIdxs = []int32{
-	20, // 0: statelatch.v1.GetEntityRequest.entity_view:type_name -> statelatch.v1.EntityView
-	21, // 1: statelatch.v1.GetEntityResponse.entity:type_name -> statelatch.v1.Entity
-	16, // 2: statelatch.v1.CorrectEntityRequest.expected_versions:type_name -> statelatch.v1.CorrectEntityRequest.ExpectedVersionsEntry
-	21, // 3: statelatch.v1.CorrectEntityResponse.entity:type_name -> statelatch.v1.Entity
-	22, // 4: statelatch.v1.ListSessionsResponse.sessions:type_name -> statelatch.v1.Session
-	17, // 5: statelatch.v1.GetPolicyResponse.protos:type_name -> statelatch.v1.GetPolicyResponse.ProtosEntry
-	18, // 6: statelatch.v1.GetPolicyResponse.settings:type_name -> statelatch.v1.GetPolicyResponse.SettingsEntry
-	19, // 7: statelatch.v1.GetPolicyResponse.imports:type_name -> statelatch.v1.GetPolicyResponse.ImportsEntry
-	0,  // 8: statelatch.v1.AdminService.GetEntity:input_type -> statelatch.v1.GetEntityRequest
-	2,  // 9: statelatch.v1.AdminService.CorrectEntity:input_type -> statelatch.v1.CorrectEntityRequest
-	4,  // 10: statelatch.v1.AdminService.ListSessions:input_type -> statelatch.v1.ListSessionsRequest
-	6,  // 11: statelatch.v1.AdminService.GetPolicy:input_type -> statelatch.v1.GetPolicyRequest
-	8,  // 12: statelatch.v1.AdminService.ReloadPolicy:input_type -> statelatch.v1.ReloadPolicyRequest
-	10, // 13: statelatch.v1.AdminService.ResumeAgent:input_type -> statelatch.v1.ResumeAgentRequest
-	12, // 14: statelatch.v1.AdminService.CreateBackup:input_type -> statelatch.v1.CreateBackupRequest
-	14, // 15: statelatch.v1.AdminService.EraseSubject:input_type -> statelatch.v1.EraseSubjectRequest
-	1,  // 16: statelatch.v1.AdminService.GetEntity:output_type -> statelatch.v1.GetEntityResponse
-	3,  // 17: statelatch.v1.AdminService.CorrectEntity:output_type -> statelatch.v1.CorrectEntityResponse
-	5,  // 18: statelatch.v1.AdminService.ListSessions:output_type -> statelatch.v1.ListSessionsResponse
-	7,  // 19: statelatch.v1.AdminService.GetPolicy:output_type -> statelatch.v1.GetPolicyResponse
-	9,  // 20: statelatch.v1.AdminService.ReloadPolicy:output_type -> statelatch.v1.ReloadPolicyResponse
-	11, // 21: statelatch.v1.AdminService.ResumeAgent:output_type -> statelatch.v1.ResumeAgentResponse
-	13, // 22: statelatch.v1.AdminService.CreateBackup:output_type -> statelatch.v1.CreateBackupResponse
-	15, // 23: statelatch.v1.AdminService.EraseSubject:output_type -> statelatch.v1.EraseSubjectResponse
-	16, // [16:24] is the sub-list for method output_type
-	8,  // [8:16] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	22, // 0: statelatch.v1.GetEntityRequest.entity_view:type_name -> statelatch.v1.EntityView
+	23, // 1: statelatch.v1.GetEntityResponse.entity:type_name -> statelatch.v1.Entity
+	18, // 2: statelatch.v1.CorrectEntityRequest.expected_versions:type_name -> statelatch.v1.CorrectEntityRequest.ExpectedVersionsEntry
+	23, // 3: statelatch.v1.CorrectEntityResponse.entity:type_name -> statelatch.v1.Entity
+	24, // 4: statelatch.v1.RemoveLabelsResponse.session:type_name -> statelatch.v1.Session
+	24, // 5: statelatch.v1.ListSessionsResponse.sessions:type_name -> statelatch.v1.Session
+	19, // 6: statelatch.v1.GetPolicyResponse.protos:type_name -> statelatch.v1.GetPolicyResponse.ProtosEntry
+	20, // 7: statelatch.v1.GetPolicyResponse.settings:type_name -> statelatch.v1.GetPolicyResponse.SettingsEntry
+	21, // 8: statelatch.v1.GetPolicyResponse.imports:type_name -> statelatch.v1.GetPolicyResponse.ImportsEntry
+	0,  // 9: statelatch.v1.AdminService.GetEntity:input_type -> statelatch.v1.GetEntityRequest
+	2,  // 10: statelatch.v1.AdminService.CorrectEntity:input_type -> statelatch.v1.CorrectEntityRequest
+	4,  // 11: statelatch.v1.AdminService.RemoveLabels:input_type -> statelatch.v1.RemoveLabelsRequest
+	6,  // 12: statelatch.v1.AdminService.ListSessions:input_type -> statelatch.v1.ListSessionsRequest
+	8,  // 13: statelatch.v1.AdminService.GetPolicy:input_type -> statelatch.v1.GetPolicyRequest
+	10, // 14: statelatch.v1.AdminService.ReloadPolicy:input_type -> statelatch.v1.ReloadPolicyRequest
+	12, // 15: statelatch.v1.AdminService.ResumeAgent:input_type -> statelatch.v1.ResumeAgentRequest
+	14, // 16: statelatch.v1.AdminService.CreateBackup:input_type -> statelatch.v1.CreateBackupRequest
+	16, // 17: statelatch.v1.AdminService.EraseSubject:input_type -> statelatch.v1.EraseSubjectRequest
+	1,  // 18: statelatch.v1.AdminService.GetEntity:output_type -> statelatch.v1.GetEntityResponse
+	3,  // 19: statelatch.v1.AdminService.CorrectEntity:output_type -> statelatch.v1.CorrectEntityResponse
+	5,  // 20: statelatch.v1.AdminService.RemoveLabels:output_type -> statelatch.v1.RemoveLabelsResponse
+	7,  // 21: statelatch.v1.AdminService.ListSessions:output_type -> statelatch.v1.ListSessionsResponse
+	9,  // 22: statelatch.v1.AdminService.GetPolicy:output_type -> statelatch.v1.GetPolicyResponse
+	11, // 23: statelatch.v1.AdminService.ReloadPolicy:output_type -> statelatch.v1.ReloadPolicyResponse
+	13, // 24: statelatch.v1.AdminService.ResumeAgent:output_type -> statelatch.v1.ResumeAgentResponse
+	15, // 25: statelatch.v1.AdminService.CreateBackup:output_type -> statelatch.v1.CreateBackupResponse
+	17, // 26: statelatch.v1.AdminService.EraseSubject:output_type -> statelatch.v1.EraseSubjectResponse
+	18, // [18:27] is the sub-list for method output_type
+	9,  // [9:18] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_statelatch_v1_admin_service_proto_init() }
@@ -1296,7 +1440,7 @@ func file_statelatch_v1_admin_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statelatch_v1_admin_service_proto_rawDesc), len(file_statelatch_v1_admin_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	AdminService_GetEntity_FullMethodName     = "/statelatch.v1.AdminService/GetEntity"
 	AdminService_CorrectEntity_FullMethodName = "/statelatch.v1.AdminService/CorrectEntity"
+	AdminService_RemoveLabels_FullMethodName  = "/statelatch.v1.AdminService/RemoveLabels"
 	AdminService_ListSessions_FullMethodName  = "/statelatch.v1.AdminService/ListSessions"
 	AdminService_GetPolicy_FullMethodName     = "/statelatch.v1.AdminService/GetPolicy"
 	AdminService_ReloadPolicy_FullMethodName  = "/statelatch.v1.AdminService/ReloadPolicy"
@@ -39,6 +40,9 @@ type AdminServiceClient interface {
 	GetEntity(ctx context.Context, in *GetEntityRequest, opts ...grpc.CallOption) (*GetEntityResponse, error)
 	// Writes top-level fields as `admin`, under the same rules as SetFields.
 	CorrectEntity(ctx context.Context, in *CorrectEntityRequest, opts ...grpc.CallOption) (*CorrectEntityResponse, error)
+	// Takes labels off a session. It fails with CHANGE_REFUSED while an action that brings one of
+	// them is still running. The session still remembers where it has seen each value.
+	RemoveLabels(ctx context.Context, in *RemoveLabelsRequest, opts ...grpc.CallOption) (*RemoveLabelsResponse, error)
 	// Returns one page of sessions, the last to be opened first.
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
 	// Returns the policy that is in effect.
@@ -82,6 +86,16 @@ func (c *adminServiceClient) CorrectEntity(ctx context.Context, in *CorrectEntit
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CorrectEntityResponse)
 	err := c.cc.Invoke(ctx, AdminService_CorrectEntity_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) RemoveLabels(ctx context.Context, in *RemoveLabelsRequest, opts ...grpc.CallOption) (*RemoveLabelsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RemoveLabelsResponse)
+	err := c.cc.Invoke(ctx, AdminService_RemoveLabels_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -158,6 +172,9 @@ type AdminServiceServer interface {
 	GetEntity(context.Context, *GetEntityRequest) (*GetEntityResponse, error)
 	// Writes top-level fields as `admin`, under the same rules as SetFields.
 	CorrectEntity(context.Context, *CorrectEntityRequest) (*CorrectEntityResponse, error)
+	// Takes labels off a session. It fails with CHANGE_REFUSED while an action that brings one of
+	// them is still running. The session still remembers where it has seen each value.
+	RemoveLabels(context.Context, *RemoveLabelsRequest) (*RemoveLabelsResponse, error)
 	// Returns one page of sessions, the last to be opened first.
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
 	// Returns the policy that is in effect.
@@ -192,6 +209,9 @@ func (UnimplementedAdminServiceServer) GetEntity(context.Context, *GetEntityRequ
 }
 func (UnimplementedAdminServiceServer) CorrectEntity(context.Context, *CorrectEntityRequest) (*CorrectEntityResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CorrectEntity not implemented")
+}
+func (UnimplementedAdminServiceServer) RemoveLabels(context.Context, *RemoveLabelsRequest) (*RemoveLabelsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveLabels not implemented")
 }
 func (UnimplementedAdminServiceServer) ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListSessions not implemented")
@@ -264,6 +284,24 @@ func _AdminService_CorrectEntity_Handler(srv interface{}, ctx context.Context, d
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServiceServer).CorrectEntity(ctx, req.(*CorrectEntityRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_RemoveLabels_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveLabelsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).RemoveLabels(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_RemoveLabels_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).RemoveLabels(ctx, req.(*RemoveLabelsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -390,6 +428,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CorrectEntity",
 			Handler:    _AdminService_CorrectEntity_Handler,
+		},
+		{
+			MethodName: "RemoveLabels",
+			Handler:    _AdminService_RemoveLabels_Handler,
 		},
 		{
 			MethodName: "ListSessions",

@@ -52,7 +52,7 @@ const (
 	RecordKind_RECORD_KIND_CLAIM RecordKind = 11
 	// The sidecar is about to call a backend.
 	RecordKind_RECORD_KIND_START RecordKind = 12
-	// The host or a person wrote fields directly.
+	// The host or a person wrote fields directly, or a person removed labels.
 	RecordKind_RECORD_KIND_WRITE RecordKind = 13
 	// A backend's circuit breaker opened, half opened or closed.
 	RecordKind_RECORD_KIND_CIRCUIT RecordKind = 14

@@ -53,7 +53,9 @@ type Review struct {
 	// When it was proposed.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// It must be approved, and its grant claimed, by then.
-	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	// Where the values that its origin rules tested came from: at most 50, those that failed first.
+	Origins       []*Sighting `protobuf:"bytes,15,rep,name=origins,proto3" json:"origins,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -186,6 +188,95 @@ func (x *Review) GetExpireTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Review) GetOrigins() []*Sighting {
+	if x != nil {
+		return x.Origins
+	}
+	return nil
+}
+
+// Where a value that an origin rule tested had been seen.
+type Sighting struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name of the guard.
+	Rule string `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
+	// `email`, `url`, `account`, `name` or `exact`.
+	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The value's first 100 characters. Empty where it may be a secret.
+	Value string `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	// `user`, or the action in whose call or result it was. Empty when its origin is not known.
+	Source string `protobuf:"bytes,4,opt,name=source,proto3" json:"source,omitempty"`
+	// The rule accepts that origin.
+	Accepted      bool `protobuf:"varint,5,opt,name=accepted,proto3" json:"accepted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sighting) Reset() {
+	*x = Sighting{}
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sighting) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sighting) ProtoMessage() {}
+
+func (x *Sighting) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sighting.ProtoReflect.Descriptor instead.
+func (*Sighting) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Sighting) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *Sighting) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Sighting) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+func (x *Sighting) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *Sighting) GetAccepted() bool {
+	if x != nil {
+		return x.Accepted
+	}
+	return false
+}
+
 // One value that a review rests on.
 type Fact struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -201,7 +292,7 @@ type Fact struct {
 
 func (x *Fact) Reset() {
 	*x = Fact{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[1]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -213,7 +304,7 @@ func (x *Fact) String() string {
 func (*Fact) ProtoMessage() {}
 
 func (x *Fact) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[1]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -226,7 +317,7 @@ func (x *Fact) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fact.ProtoReflect.Descriptor instead.
 func (*Fact) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{1}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Fact) GetName() string {
@@ -267,7 +358,7 @@ type ListReviewsRequest struct {
 
 func (x *ListReviewsRequest) Reset() {
 	*x = ListReviewsRequest{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[2]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -279,7 +370,7 @@ func (x *ListReviewsRequest) String() string {
 func (*ListReviewsRequest) ProtoMessage() {}
 
 func (x *ListReviewsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[2]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -292,7 +383,7 @@ func (x *ListReviewsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReviewsRequest.ProtoReflect.Descriptor instead.
 func (*ListReviewsRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{2}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ListReviewsRequest) GetPageSize() uint32 {
@@ -336,7 +427,7 @@ type ListReviewsResponse struct {
 
 func (x *ListReviewsResponse) Reset() {
 	*x = ListReviewsResponse{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[3]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -348,7 +439,7 @@ func (x *ListReviewsResponse) String() string {
 func (*ListReviewsResponse) ProtoMessage() {}
 
 func (x *ListReviewsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[3]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -361,7 +452,7 @@ func (x *ListReviewsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReviewsResponse.ProtoReflect.Descriptor instead.
 func (*ListReviewsResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{3}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ListReviewsResponse) GetReviews() []*Review {
@@ -395,7 +486,7 @@ type ResolveReviewRequest struct {
 
 func (x *ResolveReviewRequest) Reset() {
 	*x = ResolveReviewRequest{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[4]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -407,7 +498,7 @@ func (x *ResolveReviewRequest) String() string {
 func (*ResolveReviewRequest) ProtoMessage() {}
 
 func (x *ResolveReviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[4]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -420,7 +511,7 @@ func (x *ResolveReviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveReviewRequest.ProtoReflect.Descriptor instead.
 func (*ResolveReviewRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{4}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ResolveReviewRequest) GetRequestId() string {
@@ -463,7 +554,7 @@ type ResolveReviewResponse struct {
 
 func (x *ResolveReviewResponse) Reset() {
 	*x = ResolveReviewResponse{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[5]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -475,7 +566,7 @@ func (x *ResolveReviewResponse) String() string {
 func (*ResolveReviewResponse) ProtoMessage() {}
 
 func (x *ResolveReviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[5]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -488,7 +579,7 @@ func (x *ResolveReviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveReviewResponse.ProtoReflect.Descriptor instead.
 func (*ResolveReviewResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{5}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ResolveReviewResponse) GetDecision() *Decision {
@@ -521,7 +612,7 @@ type HeldSession struct {
 
 func (x *HeldSession) Reset() {
 	*x = HeldSession{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[6]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -533,7 +624,7 @@ func (x *HeldSession) String() string {
 func (*HeldSession) ProtoMessage() {}
 
 func (x *HeldSession) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[6]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -546,7 +637,7 @@ func (x *HeldSession) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeldSession.ProtoReflect.Descriptor instead.
 func (*HeldSession) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{6}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *HeldSession) GetHold() *Hold {
@@ -615,7 +706,7 @@ type ListHoldsRequest struct {
 
 func (x *ListHoldsRequest) Reset() {
 	*x = ListHoldsRequest{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[7]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -627,7 +718,7 @@ func (x *ListHoldsRequest) String() string {
 func (*ListHoldsRequest) ProtoMessage() {}
 
 func (x *ListHoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[7]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -640,7 +731,7 @@ func (x *ListHoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHoldsRequest.ProtoReflect.Descriptor instead.
 func (*ListHoldsRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{7}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListHoldsRequest) GetPageSize() uint32 {
@@ -686,7 +777,7 @@ type ListHoldsResponse struct {
 
 func (x *ListHoldsResponse) Reset() {
 	*x = ListHoldsResponse{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[8]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -698,7 +789,7 @@ func (x *ListHoldsResponse) String() string {
 func (*ListHoldsResponse) ProtoMessage() {}
 
 func (x *ListHoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[8]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -711,7 +802,7 @@ func (x *ListHoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHoldsResponse.ProtoReflect.Descriptor instead.
 func (*ListHoldsResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{8}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListHoldsResponse) GetHolds() []*HeldSession {
@@ -761,7 +852,7 @@ type ReleaseHoldRequest struct {
 
 func (x *ReleaseHoldRequest) Reset() {
 	*x = ReleaseHoldRequest{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[9]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -773,7 +864,7 @@ func (x *ReleaseHoldRequest) String() string {
 func (*ReleaseHoldRequest) ProtoMessage() {}
 
 func (x *ReleaseHoldRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[9]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -786,7 +877,7 @@ func (x *ReleaseHoldRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseHoldRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseHoldRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{9}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ReleaseHoldRequest) GetRequestId() string {
@@ -851,7 +942,7 @@ type ReleaseHoldResponse struct {
 
 func (x *ReleaseHoldResponse) Reset() {
 	*x = ReleaseHoldResponse{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[10]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -863,7 +954,7 @@ func (x *ReleaseHoldResponse) String() string {
 func (*ReleaseHoldResponse) ProtoMessage() {}
 
 func (x *ReleaseHoldResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[10]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -876,7 +967,7 @@ func (x *ReleaseHoldResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseHoldResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseHoldResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{10}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ReleaseHoldResponse) GetSession() *Session {
@@ -897,7 +988,7 @@ var File_statelatch_v1_review_service_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"\n" +
-	"\"statelatch/v1/review_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\x1a\x1bstatelatch/v1/session.proto\"\xf7\x04\n" +
+	"\"statelatch/v1/review_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\x1a\x1bstatelatch/v1/session.proto\"\xaa\x05\n" +
 	"\x06Review\x12\x1f\n" +
 	"\vdecision_id\x18\x01 \x01(\tR\n" +
 	"decisionId\x12\x1d\n" +
@@ -920,11 +1011,18 @@ const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"\vcreate_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x12;\n" +
 	"\vexpire_time\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"expireTime\x1a7\n" +
+	"expireTime\x121\n" +
+	"\aorigins\x18\x0f \x03(\v2\x17.statelatch.v1.SightingR\aorigins\x1a7\n" +
 	"\tRiskEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B\r\n" +
-	"\v_confidence\"X\n" +
+	"\v_confidence\"|\n" +
+	"\bSighting\x12\x12\n" +
+	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x14\n" +
+	"\x05value\x18\x03 \x01(\tR\x05value\x12\x16\n" +
+	"\x06source\x18\x04 \x01(\tR\x06source\x12\x1a\n" +
+	"\baccepted\x18\x05 \x01(\bR\baccepted\"X\n" +
 	"\x04Fact\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x15\n" +
 	"\x03key\x18\x02 \x01(\tH\x00R\x03key\x88\x01\x01\x12\x1d\n" +
@@ -1003,54 +1101,56 @@ func file_statelatch_v1_review_service_proto_rawDescGZIP() []byte {
 	return file_statelatch_v1_review_service_proto_rawDescData
 }
 
-var file_statelatch_v1_review_service_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_statelatch_v1_review_service_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_statelatch_v1_review_service_proto_goTypes = []any{
 	(*Review)(nil),                // 0: statelatch.v1.Review
-	(*Fact)(nil),                  // 1: statelatch.v1.Fact
-	(*ListReviewsRequest)(nil),    // 2: statelatch.v1.ListReviewsRequest
-	(*ListReviewsResponse)(nil),   // 3: statelatch.v1.ListReviewsResponse
-	(*ResolveReviewRequest)(nil),  // 4: statelatch.v1.ResolveReviewRequest
-	(*ResolveReviewResponse)(nil), // 5: statelatch.v1.ResolveReviewResponse
-	(*HeldSession)(nil),           // 6: statelatch.v1.HeldSession
-	(*ListHoldsRequest)(nil),      // 7: statelatch.v1.ListHoldsRequest
-	(*ListHoldsResponse)(nil),     // 8: statelatch.v1.ListHoldsResponse
-	(*ReleaseHoldRequest)(nil),    // 9: statelatch.v1.ReleaseHoldRequest
-	(*ReleaseHoldResponse)(nil),   // 10: statelatch.v1.ReleaseHoldResponse
-	nil,                           // 11: statelatch.v1.Review.RiskEntry
-	(*Finding)(nil),               // 12: statelatch.v1.Finding
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*Decision)(nil),              // 14: statelatch.v1.Decision
-	(*Hold)(nil),                  // 15: statelatch.v1.Hold
-	(Outcome)(0),                  // 16: statelatch.v1.Outcome
-	(*Session)(nil),               // 17: statelatch.v1.Session
+	(*Sighting)(nil),              // 1: statelatch.v1.Sighting
+	(*Fact)(nil),                  // 2: statelatch.v1.Fact
+	(*ListReviewsRequest)(nil),    // 3: statelatch.v1.ListReviewsRequest
+	(*ListReviewsResponse)(nil),   // 4: statelatch.v1.ListReviewsResponse
+	(*ResolveReviewRequest)(nil),  // 5: statelatch.v1.ResolveReviewRequest
+	(*ResolveReviewResponse)(nil), // 6: statelatch.v1.ResolveReviewResponse
+	(*HeldSession)(nil),           // 7: statelatch.v1.HeldSession
+	(*ListHoldsRequest)(nil),      // 8: statelatch.v1.ListHoldsRequest
+	(*ListHoldsResponse)(nil),     // 9: statelatch.v1.ListHoldsResponse
+	(*ReleaseHoldRequest)(nil),    // 10: statelatch.v1.ReleaseHoldRequest
+	(*ReleaseHoldResponse)(nil),   // 11: statelatch.v1.ReleaseHoldResponse
+	nil,                           // 12: statelatch.v1.Review.RiskEntry
+	(*Finding)(nil),               // 13: statelatch.v1.Finding
+	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
+	(*Decision)(nil),              // 15: statelatch.v1.Decision
+	(*Hold)(nil),                  // 16: statelatch.v1.Hold
+	(Outcome)(0),                  // 17: statelatch.v1.Outcome
+	(*Session)(nil),               // 18: statelatch.v1.Session
 }
 var file_statelatch_v1_review_service_proto_depIdxs = []int32{
-	12, // 0: statelatch.v1.Review.findings:type_name -> statelatch.v1.Finding
-	1,  // 1: statelatch.v1.Review.facts:type_name -> statelatch.v1.Fact
-	1,  // 2: statelatch.v1.Review.lets:type_name -> statelatch.v1.Fact
-	11, // 3: statelatch.v1.Review.risk:type_name -> statelatch.v1.Review.RiskEntry
-	13, // 4: statelatch.v1.Review.create_time:type_name -> google.protobuf.Timestamp
-	13, // 5: statelatch.v1.Review.expire_time:type_name -> google.protobuf.Timestamp
-	0,  // 6: statelatch.v1.ListReviewsResponse.reviews:type_name -> statelatch.v1.Review
-	14, // 7: statelatch.v1.ResolveReviewResponse.decision:type_name -> statelatch.v1.Decision
-	15, // 8: statelatch.v1.HeldSession.hold:type_name -> statelatch.v1.Hold
-	12, // 9: statelatch.v1.HeldSession.findings:type_name -> statelatch.v1.Finding
-	6,  // 10: statelatch.v1.ListHoldsResponse.holds:type_name -> statelatch.v1.HeldSession
-	16, // 11: statelatch.v1.ReleaseHoldRequest.outcome:type_name -> statelatch.v1.Outcome
-	17, // 12: statelatch.v1.ReleaseHoldResponse.session:type_name -> statelatch.v1.Session
-	2,  // 13: statelatch.v1.ReviewService.ListReviews:input_type -> statelatch.v1.ListReviewsRequest
-	4,  // 14: statelatch.v1.ReviewService.ResolveReview:input_type -> statelatch.v1.ResolveReviewRequest
-	7,  // 15: statelatch.v1.ReviewService.ListHolds:input_type -> statelatch.v1.ListHoldsRequest
-	9,  // 16: statelatch.v1.ReviewService.ReleaseHold:input_type -> statelatch.v1.ReleaseHoldRequest
-	3,  // 17: statelatch.v1.ReviewService.ListReviews:output_type -> statelatch.v1.ListReviewsResponse
-	5,  // 18: statelatch.v1.ReviewService.ResolveReview:output_type -> statelatch.v1.ResolveReviewResponse
-	8,  // 19: statelatch.v1.ReviewService.ListHolds:output_type -> statelatch.v1.ListHoldsResponse
-	10, // 20: statelatch.v1.ReviewService.ReleaseHold:output_type -> statelatch.v1.ReleaseHoldResponse
-	17, // [17:21] is the sub-list for method output_type
-	13, // [13:17] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	13, // 0: statelatch.v1.Review.findings:type_name -> statelatch.v1.Finding
+	2,  // 1: statelatch.v1.Review.facts:type_name -> statelatch.v1.Fact
+	2,  // 2: statelatch.v1.Review.lets:type_name -> statelatch.v1.Fact
+	12, // 3: statelatch.v1.Review.risk:type_name -> statelatch.v1.Review.RiskEntry
+	14, // 4: statelatch.v1.Review.create_time:type_name -> google.protobuf.Timestamp
+	14, // 5: statelatch.v1.Review.expire_time:type_name -> google.protobuf.Timestamp
+	1,  // 6: statelatch.v1.Review.origins:type_name -> statelatch.v1.Sighting
+	0,  // 7: statelatch.v1.ListReviewsResponse.reviews:type_name -> statelatch.v1.Review
+	15, // 8: statelatch.v1.ResolveReviewResponse.decision:type_name -> statelatch.v1.Decision
+	16, // 9: statelatch.v1.HeldSession.hold:type_name -> statelatch.v1.Hold
+	13, // 10: statelatch.v1.HeldSession.findings:type_name -> statelatch.v1.Finding
+	7,  // 11: statelatch.v1.ListHoldsResponse.holds:type_name -> statelatch.v1.HeldSession
+	17, // 12: statelatch.v1.ReleaseHoldRequest.outcome:type_name -> statelatch.v1.Outcome
+	18, // 13: statelatch.v1.ReleaseHoldResponse.session:type_name -> statelatch.v1.Session
+	3,  // 14: statelatch.v1.ReviewService.ListReviews:input_type -> statelatch.v1.ListReviewsRequest
+	5,  // 15: statelatch.v1.ReviewService.ResolveReview:input_type -> statelatch.v1.ResolveReviewRequest
+	8,  // 16: statelatch.v1.ReviewService.ListHolds:input_type -> statelatch.v1.ListHoldsRequest
+	10, // 17: statelatch.v1.ReviewService.ReleaseHold:input_type -> statelatch.v1.ReleaseHoldRequest
+	4,  // 18: statelatch.v1.ReviewService.ListReviews:output_type -> statelatch.v1.ListReviewsResponse
+	6,  // 19: statelatch.v1.ReviewService.ResolveReview:output_type -> statelatch.v1.ResolveReviewResponse
+	9,  // 20: statelatch.v1.ReviewService.ListHolds:output_type -> statelatch.v1.ListHoldsResponse
+	11, // 21: statelatch.v1.ReviewService.ReleaseHold:output_type -> statelatch.v1.ReleaseHoldResponse
+	18, // [18:22] is the sub-list for method output_type
+	14, // [14:18] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_statelatch_v1_review_service_proto_init() }
@@ -1061,15 +1161,15 @@ func file_statelatch_v1_review_service_proto_init() {
 	file_statelatch_v1_decision_proto_init()
 	file_statelatch_v1_session_proto_init()
 	file_statelatch_v1_review_service_proto_msgTypes[0].OneofWrappers = []any{}
-	file_statelatch_v1_review_service_proto_msgTypes[1].OneofWrappers = []any{}
-	file_statelatch_v1_review_service_proto_msgTypes[9].OneofWrappers = []any{}
+	file_statelatch_v1_review_service_proto_msgTypes[2].OneofWrappers = []any{}
+	file_statelatch_v1_review_service_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statelatch_v1_review_service_proto_rawDesc), len(file_statelatch_v1_review_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -176,7 +176,9 @@ type Session struct {
 	// Strikes that count towards the breaker.
 	Strikes uint32 `protobuf:"varint,13,opt,name=strikes,proto3" json:"strikes,omitempty"`
 	// When the session was opened.
-	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// The labels that it has, each with the action that brought it.
+	Labels        map[string]string `protobuf:"bytes,15,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -305,6 +307,13 @@ func (x *Session) GetStrikes() uint32 {
 func (x *Session) GetCreateTime() *timestamppb.Timestamp {
 	if x != nil {
 		return x.CreateTime
+	}
+	return nil
+}
+
+func (x *Session) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
 	}
 	return nil
 }
@@ -497,7 +506,7 @@ var File_statelatch_v1_session_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x1bstatelatch/v1/session.proto\x12\rstatelatch.v1\x1a\x19google/protobuf/any.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf0\x05\n" +
+	"\x1bstatelatch/v1/session.proto\x12\rstatelatch.v1\x1a\x19google/protobuf/any.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe7\x06\n" +
 	"\aSession\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x18\n" +
@@ -517,11 +526,15 @@ const file_statelatch_v1_session_proto_rawDesc = "" +
 	"\vcorrections\x18\f \x01(\rR\vcorrections\x12\x18\n" +
 	"\astrikes\x18\r \x01(\rR\astrikes\x12;\n" +
 	"\vcreate_time\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\x1aR\n" +
+	"createTime\x12:\n" +
+	"\x06labels\x18\x0f \x03(\v2\".statelatch.v1.Session.LabelsEntryR\x06labels\x1aR\n" +
 	"\rEntitiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
 	"\x05value\x18\x02 \x01(\v2\x15.statelatch.v1.EntityR\x05value:\x028\x01\x1a=\n" +
 	"\x0fAttributesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd3\x02\n" +
 	"\x06Entity\x12\x1d\n" +
@@ -573,7 +586,7 @@ func file_statelatch_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_statelatch_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_statelatch_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_statelatch_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_statelatch_v1_session_proto_goTypes = []any{
 	(HoldCause)(0),                // 0: statelatch.v1.HoldCause
 	(EntityView)(0),               // 1: statelatch.v1.EntityView
@@ -582,26 +595,28 @@ var file_statelatch_v1_session_proto_goTypes = []any{
 	(*Hold)(nil),                  // 4: statelatch.v1.Hold
 	nil,                           // 5: statelatch.v1.Session.EntitiesEntry
 	nil,                           // 6: statelatch.v1.Session.AttributesEntry
-	nil,                           // 7: statelatch.v1.Entity.FieldVersionsEntry
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
-	(*anypb.Any)(nil),             // 9: google.protobuf.Any
+	nil,                           // 7: statelatch.v1.Session.LabelsEntry
+	nil,                           // 8: statelatch.v1.Entity.FieldVersionsEntry
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*anypb.Any)(nil),             // 10: google.protobuf.Any
 }
 var file_statelatch_v1_session_proto_depIdxs = []int32{
 	4,  // 0: statelatch.v1.Session.hold:type_name -> statelatch.v1.Hold
-	8,  // 1: statelatch.v1.Session.last_active_time:type_name -> google.protobuf.Timestamp
+	9,  // 1: statelatch.v1.Session.last_active_time:type_name -> google.protobuf.Timestamp
 	5,  // 2: statelatch.v1.Session.entities:type_name -> statelatch.v1.Session.EntitiesEntry
 	6,  // 3: statelatch.v1.Session.attributes:type_name -> statelatch.v1.Session.AttributesEntry
-	8,  // 4: statelatch.v1.Session.create_time:type_name -> google.protobuf.Timestamp
-	7,  // 5: statelatch.v1.Entity.field_versions:type_name -> statelatch.v1.Entity.FieldVersionsEntry
-	9,  // 6: statelatch.v1.Entity.value:type_name -> google.protobuf.Any
-	0,  // 7: statelatch.v1.Hold.cause:type_name -> statelatch.v1.HoldCause
-	8,  // 8: statelatch.v1.Hold.create_time:type_name -> google.protobuf.Timestamp
-	3,  // 9: statelatch.v1.Session.EntitiesEntry.value:type_name -> statelatch.v1.Entity
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	9,  // 4: statelatch.v1.Session.create_time:type_name -> google.protobuf.Timestamp
+	7,  // 5: statelatch.v1.Session.labels:type_name -> statelatch.v1.Session.LabelsEntry
+	8,  // 6: statelatch.v1.Entity.field_versions:type_name -> statelatch.v1.Entity.FieldVersionsEntry
+	10, // 7: statelatch.v1.Entity.value:type_name -> google.protobuf.Any
+	0,  // 8: statelatch.v1.Hold.cause:type_name -> statelatch.v1.HoldCause
+	9,  // 9: statelatch.v1.Hold.create_time:type_name -> google.protobuf.Timestamp
+	3,  // 10: statelatch.v1.Session.EntitiesEntry.value:type_name -> statelatch.v1.Entity
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_statelatch_v1_session_proto_init() }
@@ -615,7 +630,7 @@ func file_statelatch_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statelatch_v1_session_proto_rawDesc), len(file_statelatch_v1_session_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

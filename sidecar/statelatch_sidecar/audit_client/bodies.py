@@ -38,6 +38,8 @@ class CommandView(Struct, frozen=True):
     # A direct write.
     entity: str = ""
     shared_key: str = ""
+    # A removal of labels.
+    labels: tuple[str, ...] = ()
 
     @property
     def raw_inputs(self) -> dict[str, str]:
@@ -70,6 +72,16 @@ class ShadowView(Struct, frozen=True):
     reason: str
 
 
+class SightingView(Struct, frozen=True):
+    """Where a value that an origin rule tested had been seen."""
+
+    rule: str
+    kind: str
+    value: str
+    source: str
+    accepted: bool
+
+
 class DecisionView(Struct, frozen=True):
     """The parts of a decision that its record's header lacks."""
 
@@ -83,6 +95,7 @@ class DecisionView(Struct, frozen=True):
     risk_assessment: Json = None
     # The fields that its needs and guards read, as `entity.field`.
     reads: tuple[str, ...] = ()
+    origins: tuple[SightingView, ...] = ()
 
 
 class FactView(Struct, frozen=True):
@@ -141,6 +154,8 @@ class RecordBody(Struct, frozen=True):
     circuit: CircuitView | None = None
     policy: PolicyText | None = None
     changes: tuple[CellChange, ...] = ()
+    # The session's labels after the record, each with the action that brought it.
+    labels: dict[str, str] = {}
 
 
 def _present(**texts: str | None) -> dict[str, str]:

@@ -19,6 +19,12 @@ class SessionHistory:
         return None if first.body_dropped else first.body.command
 
     @property
+    def labels(self) -> dict[str, str] | None:
+        """Each label with the action that brought it, or None if the last body was dropped."""
+        last = self.records[-1]
+        return None if last.body_dropped else last.body.labels
+
+    @property
     def holds(self) -> list[AuditRecord]:
         """The record of each hold that arose in the session and is not lifted."""
         latest = {r.body.hold.hold_id: r for r in self.records if r.body.hold}

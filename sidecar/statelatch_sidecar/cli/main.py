@@ -34,6 +34,7 @@ COMMANDS = {
     "people.holds": "list the sessions that wait for a person",
     "people.release": "lift a hold",
     "people.resume": "let a paused agent act again",
+    "people.unlabel": "take labels off a session",
     "people.sessions": "list sessions, the newest first",
     "people.get": "show an entity",
     "people.set": "write fields of an entity",

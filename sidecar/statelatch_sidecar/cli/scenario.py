@@ -77,6 +77,8 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
     print(text, end="")
     if failures := _failures(text, policy):
         title = f"The scenario does not pass under policy {policy.version}, and needs an edit:"
+        if any(action.counters for action in policy.actions.values()):
+            failures.append("its counters start at zero, without what other sessions had used")
         raise Stop("\n  ".join([title, *map(printable, failures)]), FINDING)
     return SUCCESS
 

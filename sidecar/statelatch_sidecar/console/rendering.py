@@ -15,6 +15,7 @@ from starlette.requests import Request
 
 from statelatch_sidecar.audit_client.changes import CellChange, cell_path
 from statelatch_sidecar.audit_client.formatting import count, duration
+from statelatch_sidecar.audit_client.origins import describe_origin, noun_of
 from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.console import confusables, wording
 from statelatch_sidecar.domain.values import REDACTED
@@ -121,10 +122,12 @@ def _environment() -> Environment:
     environment.globals.update(
         REDACTED=REDACTED,
         cell_path=cell_path,
+        describe_origin=describe_origin,
         field_link=_field_link,
         link=link,
         member_changes=_member_changes,
         new_request_id=lambda: uuid.uuid4().hex,
+        noun_of=noun_of,
         shared_changes=_shared_changes,
         wording=wording,
     )

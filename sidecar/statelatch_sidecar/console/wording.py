@@ -78,6 +78,8 @@ def reason(name: str) -> str:
 
 
 def title(record: AuditRecord) -> str:
+    if labels := record.body.command.labels:
+        return "Labels removed: " + ", ".join(f"`{label}`" for label in labels)
     if record.kind == "write":
         return "A correction" if record.source == "person" else "A write by the host"
     if record.kind == "event" and record.action == "user_message":

@@ -46,6 +46,7 @@ class View:
             "facts": list(map(self.fact, body.review.facts)),
             "lets": list(map(self.fact, body.review.lets)),
         }
+        labels = body.status.labels if body.status else {}
         return _present(
             command=self._command(body),
             message=body.message or None,
@@ -58,7 +59,8 @@ class View:
             circuit=to_builtins(body.circuit),
             retention=to_builtins(body.retention),
             shared_versions=body.shared_versions or None,
-            changes=[self.change(c) for c in body.changes if not c.entity.startswith("_")] or None,
+            changes=list(map(self.change, shown_changes(body))) or None,
+            labels={label: action for label, action in labels.items() if action} or None,
         )
 
     def fact(self, fact: Fact) -> dict[str, Json]:
@@ -105,6 +107,11 @@ class View:
 
     def _whole(self, value: Json, secret: bool) -> Json:
         return self.value(value, ALL_SECRET if secret else ())
+
+
+def shown_changes(body: Body) -> list[Change]:
+    """A body's changes, less those to the engine's own entities."""
+    return [change for change in body.changes if not change.entity.startswith("_")]
 
 
 def _present(**members: Json) -> dict[str, Json]:

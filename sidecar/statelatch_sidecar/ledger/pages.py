@@ -13,6 +13,7 @@ from statelatch_sidecar.domain.record import Record, Retention
 from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.cursors import count_of, require, require_kept
 from statelatch_sidecar.ledger.loading import load, load_retention
+from statelatch_sidecar.ledger.masking import shown_changes
 from statelatch_sidecar.ledger.rows import owner_of
 from statelatch_sidecar.ledger.store import (
     GENESIS,
@@ -42,7 +43,7 @@ class Filter:
 
     def passes(self, record: Record) -> bool:
         """Whether a record passes the part of the filter that the store's indexes do not apply."""
-        header, changes = record.header, record.body.changes
+        header, changes = record.header, shown_changes(record.body)
         # Another session's record may have only noted a reservation's end.
         others = self.include_shared and self.session_id not in ("", header.session_id)
         if others and record.body.metas and not any(change.shared_key for change in changes):

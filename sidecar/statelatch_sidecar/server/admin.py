@@ -3,6 +3,7 @@
 from functools import partial
 
 from statelatch.v1 import admin_service_pb2 as pb
+from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.runtime.backups import Backups
@@ -106,6 +107,22 @@ class AdminService:
         show = partial(replies.entity, reply.session, request.entity)
         entity = await self._runtime.read_view(reply.session, show)
         return pb.CorrectEntityResponse(entity=entity, duplicate=reply.duplicate)
+
+    async def remove_labels(
+        self, request: pb.RemoveLabelsRequest, caller: Caller
+    ) -> pb.RemoveLabelsResponse:
+        session_id = checked_id("session_id", request.session_id)
+        request_id = checked_id("request_id", request.request_id)
+        labels = tuple(checked_id("labels", label) for label in dict.fromkeys(request.labels))
+        if not labels:
+            raise invalid("`labels` is required: name at least one")
+        if not (comment := checked_comment(request.comment)):
+            raise invalid("`comment` is required: say why the labels are removed")
+        decision_id = self._runtime.decision_id(session_id, request_id)
+        command = commands.RemoveLabels(session_id, decision_id, labels, request_id, comment)
+        reply = await self._runtime.run(command, caller.actor)
+        session = replies.session(reply.session, ENTITY_VIEW_NONE)
+        return pb.RemoveLabelsResponse(session=session, duplicate=reply.duplicate)
 
     async def resume_agent(
         self, request: pb.ResumeAgentRequest, caller: Caller

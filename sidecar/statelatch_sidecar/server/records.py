@@ -5,7 +5,7 @@ from statelatch_sidecar.domain.entity import Change
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.domain.record import Header, Record
 from statelatch_sidecar.domain.values import json_text
-from statelatch_sidecar.ledger.masking import View
+from statelatch_sidecar.ledger.masking import View, shown_changes
 from statelatch_sidecar.ledger.store import Entry
 from statelatch_sidecar.server import enums, replies
 
@@ -47,7 +47,7 @@ def with_body(entry: Entry, record: Record, view: View) -> record_pb2.LedgerReco
     found = body.decision or body.settlement
     message.message = body.decision.message if body.decision else body.message
     message.findings.extend(replies.findings(found.findings if found else ()))
-    message.changes.extend(field_change(change, view) for change in body.changes)
+    message.changes.extend(field_change(change, view) for change in shown_changes(body))
     message.body_json = json_text(view.body(body))
     return message
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
+from msgspec.structs import asdict
+
 from statelatch.v1 import review_service_pb2 as pb
 from statelatch.v1.decision_pb2 import OUTCOME_FAILED, OUTCOME_SUCCEEDED, OUTCOME_UNSPECIFIED
 from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
@@ -136,6 +138,7 @@ def _review(progress: DecisionState, session: SessionView, view: View) -> pb.Rev
         risk=request.risk,
         create_time=replies.timestamp(review.time_us),
         expire_time=replies.timestamp(review.expire_us),
+        origins=[pb.Sighting(**asdict(sighting)) for sighting in decision.origins],
     )
 
 

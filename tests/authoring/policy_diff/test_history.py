@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from statelatch_sidecar.authoring.policy_diff.history import History
 from statelatch_sidecar.authoring.policy_diff.rerun import Rerun
+from statelatch_sidecar.domain.commands import RemoveLabels
 from statelatch_sidecar.policy.loader import load_stored_policy
 from tests.engine.simulation.driver import Driver
 from tests.engine.simulation.worlds import WORLDS
@@ -181,3 +182,23 @@ def test_renaming_an_action_and_a_state_changes_nothing():
     yaml = YAML.replace("[pay,", "[charge,").replace("  pay:", "  charge:\n    renamed_from: pay")
     yaml = yaml.replace("gone", "left").replace("final: true", "final: true, renamed_from: gone")
     assert changes(script.records, policy_from(yaml, PROTO)) == []
+
+
+LABELLED = """
+labels: {untrusted: Text that outsiders wrote., private: The user's own data.}
+initial: s
+states: {s: {actions: [read, post]}}
+actions:
+  read: {lookup: true, labels: [untrusted, private]}
+  post: {guards: [{name: clean, require: "!session.labels.untrusted"}]}
+"""
+
+
+def test_a_removal_of_labels_applies_as_far_as_the_policy_has_them():
+    s = Script(policy_from(LABELLED))
+    s.do("read")
+    s.run(RemoveLabels(s.id, "removal", ("private", "untrusted")))
+    s.do("post")
+    assert changes(s.records, policy_from(LABELLED.replace("private", "secret"))) == []
+    renamed = policy_from(LABELLED.replace("untrusted", "foreign"))
+    assert verdicts(changes(s.records, renamed)) == [("allow", "deny")]

@@ -202,3 +202,27 @@ def test_junit_and_the_terminal_take_any_text(check, tmp_path):
     assert case.get("name").startswith("<a> & ]]>") and "订单" in case.find("failure").text
     assert "never taken" in coverage.find("failure").text
     assert "\x1b" not in output
+
+
+LABELLED = """
+labels: {untrusted: Text that outsiders wrote.}
+initial: s
+states: {s: {actions: [read]}}
+actions: {read: {lookup: true, labels: [untrusted]}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("step", "status", "told"),
+    [
+        ("unlabel: [untrusted], comment: Cleared, expect: {labels: []}", 0, "1 passed"),
+        ("expect: {labels: []}", 1, 'labels: expected [], got ["untrusted"]'),
+        ("expect: {labels: [untrustd]}", 1, "did you mean `untrusted`"),
+        ("unlabel: [untrustd]", 1, "did you mean `untrusted`"),
+        ("unlabel: []", 1, "name at least one label"),
+    ],
+)
+def test_labels_are_expected_and_removed(check, step, status, told):
+    read = "propose: read, result: Hi., expect: {labels: [untrusted]}"
+    ended, output = check(read, step, policy=LABELLED)
+    assert ended == status and told in output, output

@@ -162,6 +162,63 @@ class CorrectEntityResponse(google.protobuf.message.Message):
 global___CorrectEntityResponse = CorrectEntityResponse
 
 @typing.final
+class RemoveLabelsRequest(google.protobuf.message.Message):
+    """A person's word that what a session's model was shown no longer matters."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    COMMENT_FIELD_NUMBER: builtins.int
+    request_id: builtins.str
+    """Required. The same on every retry, so that a late one cannot remove a label that has come back."""
+    session_id: builtins.str
+    """Required."""
+    comment: builtins.str
+    """Required. Why, for the ledger; at most 4 KiB."""
+    @property
+    def labels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Required. Labels of the policy. One that the session does not have is passed over."""
+
+    def __init__(
+        self,
+        *,
+        request_id: builtins.str = ...,
+        session_id: builtins.str = ...,
+        labels: collections.abc.Iterable[builtins.str] | None = ...,
+        comment: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["comment", b"comment", "labels", b"labels", "request_id", b"request_id", "session_id", b"session_id"]) -> None: ...
+
+global___RemoveLabelsRequest = RemoveLabelsRequest
+
+@typing.final
+class RemoveLabelsResponse(google.protobuf.message.Message):
+    """The session whose labels were removed."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: builtins.int
+    DUPLICATE_FIELD_NUMBER: builtins.int
+    duplicate: builtins.bool
+    """The same request came before, and nothing was done again."""
+    @property
+    def session(self) -> statelatch.v1.session_pb2.Session:
+        """As it now stands, without its entities."""
+
+    def __init__(
+        self,
+        *,
+        session: statelatch.v1.session_pb2.Session | None = ...,
+        duplicate: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["session", b"session"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["duplicate", b"duplicate", "session", b"session"]) -> None: ...
+
+global___RemoveLabelsResponse = RemoveLabelsResponse
+
+@typing.final
 class ListSessionsRequest(google.protobuf.message.Message):
     """Which sessions to list."""
 

@@ -45,6 +45,11 @@ class AdminServiceStub(object):
                 request_serializer=statelatch_dot_v1_dot_admin__service__pb2.CorrectEntityRequest.SerializeToString,
                 response_deserializer=statelatch_dot_v1_dot_admin__service__pb2.CorrectEntityResponse.FromString,
                 _registered_method=True)
+        self.RemoveLabels = channel.unary_unary(
+                '/statelatch.v1.AdminService/RemoveLabels',
+                request_serializer=statelatch_dot_v1_dot_admin__service__pb2.RemoveLabelsRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_admin__service__pb2.RemoveLabelsResponse.FromString,
+                _registered_method=True)
         self.ListSessions = channel.unary_unary(
                 '/statelatch.v1.AdminService/ListSessions',
                 request_serializer=statelatch_dot_v1_dot_admin__service__pb2.ListSessionsRequest.SerializeToString,
@@ -90,6 +95,14 @@ class AdminServiceServicer(object):
 
     def CorrectEntity(self, request, context):
         """Writes top-level fields as `admin`, under the same rules as SetFields.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveLabels(self, request, context):
+        """Takes labels off a session. It fails with CHANGE_REFUSED while an action that brings one of
+        them is still running. The session still remembers where it has seen each value.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -156,6 +169,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.CorrectEntity,
                     request_deserializer=statelatch_dot_v1_dot_admin__service__pb2.CorrectEntityRequest.FromString,
                     response_serializer=statelatch_dot_v1_dot_admin__service__pb2.CorrectEntityResponse.SerializeToString,
+            ),
+            'RemoveLabels': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveLabels,
+                    request_deserializer=statelatch_dot_v1_dot_admin__service__pb2.RemoveLabelsRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_admin__service__pb2.RemoveLabelsResponse.SerializeToString,
             ),
             'ListSessions': grpc.unary_unary_rpc_method_handler(
                     servicer.ListSessions,
@@ -243,6 +261,33 @@ class AdminService(object):
             '/statelatch.v1.AdminService/CorrectEntity',
             statelatch_dot_v1_dot_admin__service__pb2.CorrectEntityRequest.SerializeToString,
             statelatch_dot_v1_dot_admin__service__pb2.CorrectEntityResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveLabels(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AdminService/RemoveLabels',
+            statelatch_dot_v1_dot_admin__service__pb2.RemoveLabelsRequest.SerializeToString,
+            statelatch_dot_v1_dot_admin__service__pb2.RemoveLabelsResponse.FromString,
             options,
             channel_credentials,
             insecure,

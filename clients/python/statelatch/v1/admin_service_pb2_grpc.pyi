@@ -33,6 +33,14 @@ class AdminServiceStub:
     ]
     """Writes top-level fields as `admin`, under the same rules as SetFields."""
 
+    RemoveLabels: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.admin_service_pb2.RemoveLabelsRequest,
+        statelatch.v1.admin_service_pb2.RemoveLabelsResponse,
+    ]
+    """Takes labels off a session. It fails with CHANGE_REFUSED while an action that brings one of
+    them is still running. The session still remembers where it has seen each value.
+    """
+
     ListSessions: grpc.UnaryUnaryMultiCallable[
         statelatch.v1.admin_service_pb2.ListSessionsRequest,
         statelatch.v1.admin_service_pb2.ListSessionsResponse,
@@ -93,6 +101,14 @@ class AdminServiceAsyncStub:
         statelatch.v1.admin_service_pb2.CorrectEntityResponse,
     ]
     """Writes top-level fields as `admin`, under the same rules as SetFields."""
+
+    RemoveLabels: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.admin_service_pb2.RemoveLabelsRequest,
+        statelatch.v1.admin_service_pb2.RemoveLabelsResponse,
+    ]
+    """Takes labels off a session. It fails with CHANGE_REFUSED while an action that brings one of
+    them is still running. The session still remembers where it has seen each value.
+    """
 
     ListSessions: grpc.aio.UnaryUnaryMultiCallable[
         statelatch.v1.admin_service_pb2.ListSessionsRequest,
@@ -158,6 +174,16 @@ class AdminServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[statelatch.v1.admin_service_pb2.CorrectEntityResponse, collections.abc.Awaitable[statelatch.v1.admin_service_pb2.CorrectEntityResponse]]:
         """Writes top-level fields as `admin`, under the same rules as SetFields."""
+
+    @abc.abstractmethod
+    def RemoveLabels(
+        self,
+        request: statelatch.v1.admin_service_pb2.RemoveLabelsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.admin_service_pb2.RemoveLabelsResponse, collections.abc.Awaitable[statelatch.v1.admin_service_pb2.RemoveLabelsResponse]]:
+        """Takes labels off a session. It fails with CHANGE_REFUSED while an action that brings one of
+        them is still running. The session still remembers where it has seen each value.
+        """
 
     @abc.abstractmethod
     def ListSessions(

@@ -54,7 +54,7 @@ class _RecordKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enu
     RECORD_KIND_START: _RecordKind.ValueType  # 12
     """The sidecar is about to call a backend."""
     RECORD_KIND_WRITE: _RecordKind.ValueType  # 13
-    """The host or a person wrote fields directly."""
+    """The host or a person wrote fields directly, or a person removed labels."""
     RECORD_KIND_CIRCUIT: _RecordKind.ValueType  # 14
     """A backend's circuit breaker opened, half opened or closed."""
     RECORD_KIND_RESUME: _RecordKind.ValueType  # 15
@@ -96,7 +96,7 @@ RECORD_KIND_CLAIM: RecordKind.ValueType  # 11
 RECORD_KIND_START: RecordKind.ValueType  # 12
 """The sidecar is about to call a backend."""
 RECORD_KIND_WRITE: RecordKind.ValueType  # 13
-"""The host or a person wrote fields directly."""
+"""The host or a person wrote fields directly, or a person removed labels."""
 RECORD_KIND_CIRCUIT: RecordKind.ValueType  # 14
 """A backend's circuit breaker opened, half opened or closed."""
 RECORD_KIND_RESUME: RecordKind.ValueType  # 15

@@ -51,6 +51,7 @@ class Review(google.protobuf.message.Message):
     RISK_FIELD_NUMBER: builtins.int
     CREATE_TIME_FIELD_NUMBER: builtins.int
     EXPIRE_TIME_FIELD_NUMBER: builtins.int
+    ORIGINS_FIELD_NUMBER: builtins.int
     decision_id: builtins.str
     """Names the review in ResolveReview."""
     session_id: builtins.str
@@ -93,6 +94,10 @@ class Review(google.protobuf.message.Message):
     def expire_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """It must be approved, and its grant claimed, by then."""
 
+    @property
+    def origins(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Sighting]:
+        """Where the values that its origin rules tested came from: at most 50, those that failed first."""
+
     def __init__(
         self,
         *,
@@ -110,12 +115,47 @@ class Review(google.protobuf.message.Message):
         risk: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
         create_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         expire_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        origins: collections.abc.Iterable[global___Sighting] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_confidence", b"_confidence", "confidence", b"confidence", "create_time", b"create_time", "expire_time", b"expire_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_confidence", b"_confidence", "action", b"action", "confidence", b"confidence", "create_time", b"create_time", "decision_id", b"decision_id", "description", b"description", "expire_time", b"expire_time", "facts", b"facts", "findings", b"findings", "lets", b"lets", "params_json", b"params_json", "risk", b"risk", "session_id", b"session_id", "state", b"state", "subject", b"subject"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_confidence", b"_confidence", "action", b"action", "confidence", b"confidence", "create_time", b"create_time", "decision_id", b"decision_id", "description", b"description", "expire_time", b"expire_time", "facts", b"facts", "findings", b"findings", "lets", b"lets", "origins", b"origins", "params_json", b"params_json", "risk", b"risk", "session_id", b"session_id", "state", b"state", "subject", b"subject"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_confidence", b"_confidence"]) -> typing.Literal["confidence"] | None: ...
 
 global___Review = Review
+
+@typing.final
+class Sighting(google.protobuf.message.Message):
+    """Where a value that an origin rule tested had been seen."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RULE_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    VALUE_FIELD_NUMBER: builtins.int
+    SOURCE_FIELD_NUMBER: builtins.int
+    ACCEPTED_FIELD_NUMBER: builtins.int
+    rule: builtins.str
+    """The name of the guard."""
+    kind: builtins.str
+    """`email`, `url`, `account`, `name` or `exact`."""
+    value: builtins.str
+    """The value's first 100 characters. Empty where it may be a secret."""
+    source: builtins.str
+    """`user`, or the action in whose call or result it was. Empty when its origin is not known."""
+    accepted: builtins.bool
+    """The rule accepts that origin."""
+    def __init__(
+        self,
+        *,
+        rule: builtins.str = ...,
+        kind: builtins.str = ...,
+        value: builtins.str = ...,
+        source: builtins.str = ...,
+        accepted: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["accepted", b"accepted", "kind", b"kind", "rule", b"rule", "source", b"source", "value", b"value"]) -> None: ...
+
+global___Sighting = Sighting
 
 @typing.final
 class Fact(google.protobuf.message.Message):

@@ -26,7 +26,7 @@ from google.protobuf import any_pb2 as google_dot_protobuf_dot_any__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bstatelatch/v1/session.proto\x12\rstatelatch.v1\x1a\x19google/protobuf/any.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb7\x04\n\x07Session\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x04 \x01(\t\x12!\n\x04hold\x18\x05 \x01(\x0b\x32\x13.statelatch.v1.Hold\x12\x34\n\x10last_active_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x36\n\x08\x65ntities\x18\x07 \x03(\x0b\x32$.statelatch.v1.Session.EntitiesEntry\x12:\n\nattributes\x18\x08 \x03(\x0b\x32&.statelatch.v1.Session.AttributesEntry\x12\x10\n\x08\x66inished\x18\t \x01(\x08\x12\x17\n\x0f\x61llowed_actions\x18\n \x03(\t\x12\x19\n\x11open_decision_ids\x18\x0b \x03(\t\x12\x13\n\x0b\x63orrections\x18\x0c \x01(\r\x12\x0f\n\x07strikes\x18\r \x01(\r\x12/\n\x0b\x63reate_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a\x46\n\rEntitiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.statelatch.v1.Entity:\x02\x38\x01\x1a\x31\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xfd\x01\n\x06\x45ntity\x12\x12\n\nvalue_json\x18\x01 \x01(\t\x12@\n\x0e\x66ield_versions\x18\x02 \x03(\x0b\x32(.statelatch.v1.Entity.FieldVersionsEntry\x12#\n\x05value\x18\x03 \x01(\x0b\x32\x14.google.protobuf.Any\x12\x12\n\nshared_key\x18\x04 \x01(\t\x12\x16\n\x0eunknown_fields\x18\x05 \x03(\t\x12\x16\n\x0eomitted_fields\x18\x06 \x03(\t\x1a\x34\n\x12\x46ieldVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\xab\x01\n\x04Hold\x12\x0f\n\x07hold_id\x18\x01 \x01(\t\x12\'\n\x05\x63\x61use\x18\x02 \x01(\x0e\x32\x18.statelatch.v1.HoldCause\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x04 \x01(\t\x12\x12\n\nsession_id\x18\x05 \x01(\t\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp*\xc1\x01\n\tHoldCause\x12\x1a\n\x16HOLD_CAUSE_UNSPECIFIED\x10\x00\x12\x1a\n\x16HOLD_CAUSE_CORRECTIONS\x10\x01\x12\x16\n\x12HOLD_CAUSE_BREAKER\x10\x02\x12\x14\n\x10HOLD_CAUSE_GUARD\x10\x03\x12\x13\n\x0fHOLD_CAUSE_STEP\x10\x04\x12\x1e\n\x1aHOLD_CAUSE_UNKNOWN_OUTCOME\x10\x05\x12\x19\n\x15HOLD_CAUSE_BAD_RESULT\x10\x06*W\n\nEntityView\x12\x1b\n\x17\x45NTITY_VIEW_UNSPECIFIED\x10\x00\x12\x14\n\x10\x45NTITY_VIEW_NONE\x10\x01\x12\x16\n\x12\x45NTITY_VIEW_PACKED\x10\x02\x42,B\x0cSessionProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bstatelatch/v1/session.proto\x12\rstatelatch.v1\x1a\x19google/protobuf/any.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9a\x05\n\x07Session\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x04 \x01(\t\x12!\n\x04hold\x18\x05 \x01(\x0b\x32\x13.statelatch.v1.Hold\x12\x34\n\x10last_active_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x36\n\x08\x65ntities\x18\x07 \x03(\x0b\x32$.statelatch.v1.Session.EntitiesEntry\x12:\n\nattributes\x18\x08 \x03(\x0b\x32&.statelatch.v1.Session.AttributesEntry\x12\x10\n\x08\x66inished\x18\t \x01(\x08\x12\x17\n\x0f\x61llowed_actions\x18\n \x03(\t\x12\x19\n\x11open_decision_ids\x18\x0b \x03(\t\x12\x13\n\x0b\x63orrections\x18\x0c \x01(\r\x12\x0f\n\x07strikes\x18\r \x01(\r\x12/\n\x0b\x63reate_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x06labels\x18\x0f \x03(\x0b\x32\".statelatch.v1.Session.LabelsEntry\x1a\x46\n\rEntitiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.statelatch.v1.Entity:\x02\x38\x01\x1a\x31\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xfd\x01\n\x06\x45ntity\x12\x12\n\nvalue_json\x18\x01 \x01(\t\x12@\n\x0e\x66ield_versions\x18\x02 \x03(\x0b\x32(.statelatch.v1.Entity.FieldVersionsEntry\x12#\n\x05value\x18\x03 \x01(\x0b\x32\x14.google.protobuf.Any\x12\x12\n\nshared_key\x18\x04 \x01(\t\x12\x16\n\x0eunknown_fields\x18\x05 \x03(\t\x12\x16\n\x0eomitted_fields\x18\x06 \x03(\t\x1a\x34\n\x12\x46ieldVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\xab\x01\n\x04Hold\x12\x0f\n\x07hold_id\x18\x01 \x01(\t\x12\'\n\x05\x63\x61use\x18\x02 \x01(\x0e\x32\x18.statelatch.v1.HoldCause\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x04 \x01(\t\x12\x12\n\nsession_id\x18\x05 \x01(\t\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp*\xc1\x01\n\tHoldCause\x12\x1a\n\x16HOLD_CAUSE_UNSPECIFIED\x10\x00\x12\x1a\n\x16HOLD_CAUSE_CORRECTIONS\x10\x01\x12\x16\n\x12HOLD_CAUSE_BREAKER\x10\x02\x12\x14\n\x10HOLD_CAUSE_GUARD\x10\x03\x12\x13\n\x0fHOLD_CAUSE_STEP\x10\x04\x12\x1e\n\x1aHOLD_CAUSE_UNKNOWN_OUTCOME\x10\x05\x12\x19\n\x15HOLD_CAUSE_BAD_RESULT\x10\x06*W\n\nEntityView\x12\x1b\n\x17\x45NTITY_VIEW_UNSPECIFIED\x10\x00\x12\x14\n\x10\x45NTITY_VIEW_NONE\x10\x01\x12\x16\n\x12\x45NTITY_VIEW_PACKED\x10\x02\x42,B\x0cSessionProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,22 +38,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SESSION_ENTITIESENTRY']._serialized_options = b'8\001'
   _globals['_SESSION_ATTRIBUTESENTRY']._loaded_options = None
   _globals['_SESSION_ATTRIBUTESENTRY']._serialized_options = b'8\001'
+  _globals['_SESSION_LABELSENTRY']._loaded_options = None
+  _globals['_SESSION_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_ENTITY_FIELDVERSIONSENTRY']._loaded_options = None
   _globals['_ENTITY_FIELDVERSIONSENTRY']._serialized_options = b'8\001'
-  _globals['_HOLDCAUSE']._serialized_start=1107
-  _globals['_HOLDCAUSE']._serialized_end=1300
-  _globals['_ENTITYVIEW']._serialized_start=1302
-  _globals['_ENTITYVIEW']._serialized_end=1389
+  _globals['_HOLDCAUSE']._serialized_start=1206
+  _globals['_HOLDCAUSE']._serialized_end=1399
+  _globals['_ENTITYVIEW']._serialized_start=1401
+  _globals['_ENTITYVIEW']._serialized_end=1488
   _globals['_SESSION']._serialized_start=107
-  _globals['_SESSION']._serialized_end=674
-  _globals['_SESSION_ENTITIESENTRY']._serialized_start=553
-  _globals['_SESSION_ENTITIESENTRY']._serialized_end=623
-  _globals['_SESSION_ATTRIBUTESENTRY']._serialized_start=625
-  _globals['_SESSION_ATTRIBUTESENTRY']._serialized_end=674
-  _globals['_ENTITY']._serialized_start=677
-  _globals['_ENTITY']._serialized_end=930
-  _globals['_ENTITY_FIELDVERSIONSENTRY']._serialized_start=878
-  _globals['_ENTITY_FIELDVERSIONSENTRY']._serialized_end=930
-  _globals['_HOLD']._serialized_start=933
-  _globals['_HOLD']._serialized_end=1104
+  _globals['_SESSION']._serialized_end=773
+  _globals['_SESSION_ENTITIESENTRY']._serialized_start=605
+  _globals['_SESSION_ENTITIESENTRY']._serialized_end=675
+  _globals['_SESSION_ATTRIBUTESENTRY']._serialized_start=677
+  _globals['_SESSION_ATTRIBUTESENTRY']._serialized_end=726
+  _globals['_SESSION_LABELSENTRY']._serialized_start=728
+  _globals['_SESSION_LABELSENTRY']._serialized_end=773
+  _globals['_ENTITY']._serialized_start=776
+  _globals['_ENTITY']._serialized_end=1029
+  _globals['_ENTITY_FIELDVERSIONSENTRY']._serialized_start=977
+  _globals['_ENTITY_FIELDVERSIONSENTRY']._serialized_end=1029
+  _globals['_HOLD']._serialized_start=1032
+  _globals['_HOLD']._serialized_end=1203
 # @@protoc_insertion_point(module_scope)

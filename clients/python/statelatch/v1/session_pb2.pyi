@@ -127,6 +127,22 @@ class Session(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     SESSION_ID_FIELD_NUMBER: builtins.int
     SUBJECT_FIELD_NUMBER: builtins.int
     STATE_FIELD_NUMBER: builtins.int
@@ -141,6 +157,7 @@ class Session(google.protobuf.message.Message):
     CORRECTIONS_FIELD_NUMBER: builtins.int
     STRIKES_FIELD_NUMBER: builtins.int
     CREATE_TIME_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """The id that the host chose."""
     subject: builtins.str
@@ -183,6 +200,10 @@ class Session(google.protobuf.message.Message):
     def create_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When the session was opened."""
 
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """The labels that it has, each with the action that brought it."""
+
     def __init__(
         self,
         *,
@@ -200,9 +221,10 @@ class Session(google.protobuf.message.Message):
         corrections: builtins.int = ...,
         strikes: builtins.int = ...,
         create_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["create_time", b"create_time", "hold", b"hold", "last_active_time", b"last_active_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allowed_actions", b"allowed_actions", "attributes", b"attributes", "corrections", b"corrections", "create_time", b"create_time", "entities", b"entities", "fingerprint", b"fingerprint", "finished", b"finished", "hold", b"hold", "last_active_time", b"last_active_time", "open_decision_ids", b"open_decision_ids", "session_id", b"session_id", "state", b"state", "strikes", b"strikes", "subject", b"subject"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allowed_actions", b"allowed_actions", "attributes", b"attributes", "corrections", b"corrections", "create_time", b"create_time", "entities", b"entities", "fingerprint", b"fingerprint", "finished", b"finished", "hold", b"hold", "labels", b"labels", "last_active_time", b"last_active_time", "open_decision_ids", b"open_decision_ids", "session_id", b"session_id", "state", b"state", "strikes", b"strikes", "subject", b"subject"]) -> None: ...
 
 global___Session = Session
 

@@ -64,6 +64,8 @@ class Rerun:
                     side = self._run(self._at_current_versions(command))
                 case commands.Release():
                     side = self._release(command, real[0])
+                case commands.RemoveLabels():
+                    side = self._remove_labels(command)
                 case _:
                     side = self._run(command)
         except CallError as error:
@@ -152,6 +154,11 @@ class Rerun:
             return Side()
         state = self._policy.state_moves.get(command.state, command.state)
         return self._run(replace(command, state=state))
+
+    def _remove_labels(self, command: commands.RemoveLabels) -> Side:
+        """Remove those of the labels that this policy has."""
+        labels = tuple(label for label in command.labels if label in self._policy.labels)
+        return self._run(replace(command, labels=labels)) if labels else Side()
 
     def _at_current_versions(self, command: commands.SetFields) -> commands.SetFields:
         """The write won its race, whatever versions the fields have reached under this policy."""

@@ -82,6 +82,7 @@ def _implied(step: Step, answer: Answer) -> Iterator[Expected]:
 
 def _actuals(answer: Answer, session: SessionView | None) -> dict[str, Json]:
     decision = answer.decision
+    labels = session.status.labels if session else {}
     return {
         "verdict": decision.verdict if decision else _NONE,
         "reason": decision.reason if decision and decision.reason else _NONE,
@@ -91,6 +92,7 @@ def _actuals(answer: Answer, session: SessionView | None) -> dict[str, Json]:
         "outcome": answer.settlement.outcome if answer.settlement else _NONE,
         "state": session.status.state if session else _NONE,
         "held": bool(session and session.holds),
+        "labels": sorted(filter(labels.get, labels)),
         "refused": answer.error.cause.name if answer.error else _NONE,
     }
 

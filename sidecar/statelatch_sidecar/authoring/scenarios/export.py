@@ -89,6 +89,7 @@ class _Export:
         self._proposals: dict[str, Members] = {}
         self._holds: set[str] = set()
         self._state = policy.initial
+        self._labels: list[str] = []
         self._values: dict[str, Members] = {name: {} for name in policy.entities}
         # What others have written since the last step.
         self._foreign: dict[str, set[str]] = {}
@@ -166,6 +167,8 @@ class _Export:
                 by = ADMIN if command.by_admin else HOST
                 fields, merge = _readable(command.fields_json), command.merge_maps or None
                 return _present(write=command.entity, fields=fields, by=by, merge=merge)
+            case commands.RemoveLabels():
+                return _present(unlabel=list(command.labels), comment=command.comment or None)
             case commands.Close():
                 return {"close": command.session_id}
             case commands.Expire():
@@ -242,6 +245,7 @@ class _Export:
             # A hold has one record when it begins, and one when it is lifted.
             self._holds ^= {hold["hold_id"]}
         self._state = group[-1].state_after
+        labels_before, self._labels = self._labels, sorted(group[-1].body.get("labels", ()))
 
         decision = body.get("decision", {}) if kind in ("propose", "send_event", "claim") else {}
         decision = {} if decision.get("reason") in _FROM_OUTSIDE else decision
@@ -258,6 +262,7 @@ class _Export:
             rules=sorted(rules) or None,
             state=self._state,
             held=bool(self._holds),
+            labels=None if self._labels == labels_before else self._labels,
         )
 
 

@@ -60,7 +60,8 @@ class Step:
     # Sent if the act gives a grant.
     report: commands.Report | None
     expected: tuple[Expected, ...]
-    label: str
+    # The name by which later steps refer to its proposal.
+    id: str
     session_id: str
     at_us: int | None
     # Whether the host calls Execute. None leaves that to the action's binding.

@@ -44,21 +44,25 @@ class _Play:
         self._engine = InMemoryEngine(scenario.policy, scenario.start_us)
         self._coverage = coverage
         self._opening = scenario.opening
-        # By session, the decision behind each label.
-        self._labels: dict[str, dict[str, str]] = {}
+        # By session, the decision behind each step's `id`.
+        self._decision_ids: dict[str, dict[str, str]] = {}
         self._open(scenario.opening)
 
     def take(self, step: Step) -> list[Failure]:
         session_id = step.session_id or self._opening.session_id
-        if session_id not in self._labels and not isinstance(step.act, commands.Open):
-            raise _Impossible(f"no session `{session_id}`; {suggest(session_id, self._labels)}")
+        if session_id not in self._decision_ids and not isinstance(step.act, commands.Open):
+            raise _Impossible(
+                f"no session `{session_id}`; {suggest(session_id, self._decision_ids)}"
+            )
         if step.at_us is not None:
             self._pass_time(step.at_us)
         try:
             answer = self._act(step, session_id)
         except CallError as error:
             answer = Answer(error=error)
-        return judge(step, answer, self._view(session_id) if session_id in self._labels else None)
+        return judge(
+            step, answer, self._view(session_id) if session_id in self._decision_ids else None
+        )
 
     def _act(self, step: Step, session_id: str) -> Answer:
         engine = self._engine
@@ -80,6 +84,8 @@ class _Play:
             case commands.SetFields():
                 versions = self._view(session_id).entity(act.entity).meta.field_versions
                 self._run(replace(act, expected_versions=versions, **ids))
+            case commands.RemoveLabels():
+                self._run(replace(act, **ids))
             case commands.Resume():
                 self._run(replace(act, decision_id=ids["decision_id"]))
             case commands.Open():
@@ -98,8 +104,8 @@ class _Play:
     def _propose(self, step: Step, command: commands.Propose) -> Answer:
         action = read_call(self._engine.policy, command).action
         execute = bool(action and action.binding) if step.execute is None else step.execute
-        labels = self._labels[command.session_id]
-        labels[LAST] = labels[step.label or LAST] = command.decision_id
+        decision_ids = self._decision_ids[command.session_id]
+        decision_ids[LAST] = decision_ids[step.id or LAST] = command.decision_id
         answer = self._decide(replace(command, execute=execute))
         return self._settled(answer, step, command.decision_id)
 
@@ -137,23 +143,25 @@ class _Play:
 
     def _open(self, command: commands.Open) -> None:
         self._run(command)
-        self._labels.setdefault(command.session_id, {})
+        self._decision_ids.setdefault(command.session_id, {})
 
     def _pass_time(self, until_us: int) -> None:
         if until_us < self._engine.now_us:
             now = to_datetime(self._engine.now_us).isoformat()
             raise _Impossible(f"time cannot go back, and it is already {now}")
         self._engine.now_us = until_us
-        for session_id in self._labels:
+        for session_id in self._decision_ids:
             self._run(commands.Expire(session_id))
 
-    def _decision_id(self, session_id: str, label: str) -> str:
-        labels = self._labels[session_id]
-        if not labels:
+    def _decision_id(self, session_id: str, step_id: str) -> str:
+        decision_ids = self._decision_ids[session_id]
+        if not decision_ids:
             raise _Impossible("the session has made no proposal yet")
-        if label not in labels:
-            raise _Impossible(f"no proposal has the id `{label}`; {suggest(label, labels)}")
-        return labels[label]
+        if step_id not in decision_ids:
+            raise _Impossible(
+                f"no proposal has the id `{step_id}`; {suggest(step_id, decision_ids)}"
+            )
+        return decision_ids[step_id]
 
     def _view(self, session_id: str) -> SessionView:
         return self._run(commands.GetSession(session_id)).session

@@ -31,6 +31,7 @@ _VERBS = {
     "withdraw": "",
     "release": "state outcome result skip_steps comment",
     "resume": "",
+    "unlabel": "comment",
     "write": "fields by merge",
     "given": "",
     "wait": "",
@@ -39,7 +40,7 @@ _VERBS = {
 }
 _COMMON = "session at expect"
 _ALL_KEYS = " ".join(dict.fromkeys(" ".join([*_VERBS, "use", *_VERBS.values(), _COMMON]).split()))
-_EXPECT = "verdict reason shadow rules message outcome state held refused fields"
+_EXPECT = "verdict reason shadow rules message outcome state held labels refused fields"
 
 Part = Mapping[str, Node]
 
@@ -67,7 +68,7 @@ def read_step(node: Node, policy: Policy) -> Step:
         act=_act(verb, part, policy),
         report=_report(part) if verb in ("propose", "output", "claim") else None,
         expected=expected,
-        label=part["id"].text(),
+        id=part["id"].text(),
         session_id=part["session"].text() or part["open"].text() or part["close"].text(),
         at_us=nodes.time_us(part["at"]),
         execute=part["execute"].flag() if part["execute"] else None,
@@ -123,6 +124,10 @@ def _act(verb: str, part: Part, policy: Policy) -> Act | None:
         case "resume":
             part[verb].one_of(["agent"], "thing to resume")
             return commands.Resume("")
+        case "unlabel":
+            if not (labels := part[verb].some_of(policy.labels, "label")):
+                part[verb].fail("name at least one label")
+            return commands.RemoveLabels("", "", labels, comment=comment)
         case "write":
             entity = part[verb].one_of(policy.entities, "entity")
             if not part["fields"]:
@@ -205,6 +210,8 @@ def _expected(node: Node, policy: Policy) -> Iterator[Expected]:
             wanted = value.one_of(words[name], "error" if name == "refused" else name)
         elif name == "rules":
             wanted = sorted({item.text() for item in value.items()})
+        elif name == "labels":
+            wanted = sorted(set(value.some_of(policy.labels, "label")))
         else:
             wanted = value.flag() if name == "held" else value.text()
         yield Expected(nodes.place(value), name, wanted)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from statelatch_sidecar.audit_client.decisions import DecisionHistory
 from statelatch_sidecar.audit_client.formatting import count, literal
+from statelatch_sidecar.audit_client.origins import describe_sighting
 from statelatch_sidecar.cli.auditing import timeline
 from statelatch_sidecar.cli.text import heading, labelled, printable, section
 from statelatch_sidecar.domain.values import Json
@@ -44,6 +45,7 @@ class DecisionReport:
             message=record.message,
             session=record.session_id,
             state=record.state_before + moved,
+            labels=", ".join(record.body.labels),
             when=f"{record.short_time}, record {record.number}",
             who=f"{record.actor} (source: {record.source})",
             policy=record.policy_version,
@@ -55,6 +57,7 @@ class DecisionReport:
         if judged:
             yield from section("Event" if record.kind == "event" else "Proposal", self._proposal())
         yield from section("Findings", self._findings())
+        yield from section("Where its values came from", self._origins())
         yield from section("Fields read, as they were then", self._reads())
         yield from section("Values computed", self._lets())
         yield from section("Fields written", self._writes())
@@ -89,6 +92,10 @@ class DecisionReport:
             if finding.expected:
                 place = f"{finding.field}: " if finding.field else ""
                 yield printable(f"      {place}expected {finding.expected}")
+
+    def _origins(self) -> Iterator[str]:
+        for sighting in self._record.body.decision.origins:
+            yield printable(f"  {describe_sighting(sighting)}")
 
     def _reads(self) -> Iterator[str]:
         if self._history.reads_lost:

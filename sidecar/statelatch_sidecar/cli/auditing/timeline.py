@@ -68,6 +68,8 @@ def headline(record: AuditRecord) -> str:
             return f"claim of {record.action}: {verdict(record)}"
         case "start":
             return f"{record.action} started"
+        case "write" if command.labels:
+            return f"labels removed: {', '.join(command.labels)}"
         case "write":
             shared = f" (shared by {command.shared_key})" if command.shared_key else ""
             return f"write to {command.entity or 'an entity'}{shared}"

@@ -11,6 +11,7 @@ from statelatch.v1 import review_service_pb2 as pb
 from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
 from statelatch_sidecar.audit_client.changes import cell_path
 from statelatch_sidecar.audit_client.formatting import count, duration
+from statelatch_sidecar.audit_client.origins import describe_sighting
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
@@ -45,6 +46,7 @@ def _lines(review: pb.Review) -> Iterator[str]:
         description=review.description,
         params=replies.readable(review.params_json),
         failed=replies.finding_lines(review.findings),
+        origins=map(describe_sighting, review.origins),
         facts=_facts(review.facts),
         computed=_facts(review.lets),
         confidence=str(review.confidence) if review.HasField("confidence") else "",

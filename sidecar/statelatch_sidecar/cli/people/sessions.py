@@ -38,4 +38,5 @@ async def run(sidecar: Connection, options: argparse.Namespace) -> int:
 
 def _row(session: Session) -> tuple[str, ...]:
     state = session.state + ", held" * session.HasField("hold") + ", finished" * session.finished
+    state += "".join(f" +{label}" for label in sorted(session.labels))
     return session.session_id, session.subject, state, replies.second(session.last_active_time)

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file statelatch/v1/admin_service.proto.
  */
 export const file_statelatch_v1_admin_service: GenFile = /*@__PURE__*/
-  fileDesc("CiFzdGF0ZWxhdGNoL3YxL2FkbWluX3NlcnZpY2UucHJvdG8SDXN0YXRlbGF0Y2gudjEilwEKEEdldEVudGl0eVJlcXVlc3QSDgoGZW50aXR5GAEgASgJEhQKCnNlc3Npb25faWQYAiABKAlIABIUCgpzaGFyZWRfa2V5GAMgASgJSAASDgoGcmV2ZWFsGAQgASgIEi4KC2VudGl0eV92aWV3GAUgASgOMhkuc3RhdGVsYXRjaC52MS5FbnRpdHlWaWV3QgcKBW93bmVyIjoKEUdldEVudGl0eVJlc3BvbnNlEiUKBmVudGl0eRgBIAEoCzIVLnN0YXRlbGF0Y2gudjEuRW50aXR5IrgCChRDb3JyZWN0RW50aXR5UmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEg4KBmVudGl0eRgCIAEoCRIUCgpzZXNzaW9uX2lkGAMgASgJSAASFAoKc2hhcmVkX2tleRgEIAEoCUgAEhMKC2ZpZWxkc19qc29uGAUgASgJElQKEWV4cGVjdGVkX3ZlcnNpb25zGAYgAygLMjkuc3RhdGVsYXRjaC52MS5Db3JyZWN0RW50aXR5UmVxdWVzdC5FeHBlY3RlZFZlcnNpb25zRW50cnkSDwoHY29tbWVudBgHIAEoCRISCgptZXJnZV9tYXBzGAggASgIGjcKFUV4cGVjdGVkVmVyc2lvbnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAQ6AjgBQgcKBW93bmVyIlEKFUNvcnJlY3RFbnRpdHlSZXNwb25zZRIlCgZlbnRpdHkYASABKAsyFS5zdGF0ZWxhdGNoLnYxLkVudGl0eRIRCglkdXBsaWNhdGUYAiABKAgiTQoTTGlzdFNlc3Npb25zUmVxdWVzdBIPCgdzdWJqZWN0GAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoDRISCgpwYWdlX3Rva2VuGAMgASgJIlkKFExpc3RTZXNzaW9uc1Jlc3BvbnNlEigKCHNlc3Npb25zGAEgAygLMhYuc3RhdGVsYXRjaC52MS5TZXNzaW9uEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSISChBHZXRQb2xpY3lSZXF1ZXN0IpADChFHZXRQb2xpY3lSZXNwb25zZRIMCgRuYW1lGAEgASgJEg8KB3ZlcnNpb24YAiABKAkSDAoEeWFtbBgDIAEoCRI8CgZwcm90b3MYBCADKAsyLC5zdGF0ZWxhdGNoLnYxLkdldFBvbGljeVJlc3BvbnNlLlByb3Rvc0VudHJ5EkAKCHNldHRpbmdzGAUgAygLMi4uc3RhdGVsYXRjaC52MS5HZXRQb2xpY3lSZXNwb25zZS5TZXR0aW5nc0VudHJ5Ej4KB2ltcG9ydHMYBiADKAsyLS5zdGF0ZWxhdGNoLnYxLkdldFBvbGljeVJlc3BvbnNlLkltcG9ydHNFbnRyeRotCgtQcm90b3NFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi8KDVNldHRpbmdzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARouCgxJbXBvcnRzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIVChNSZWxvYWRQb2xpY3lSZXF1ZXN0IlwKFFJlbG9hZFBvbGljeVJlc3BvbnNlEg8KB3ZlcnNpb24YASABKAkSDwoHY2hhbmdlZBgCIAEoCBITCgttb3ZlZF9jb3VudBgDIAEoBBINCgVub3RlcxgEIAMoCSI5ChJSZXN1bWVBZ2VudFJlcXVlc3QSEgoKcmVxdWVzdF9pZBgBIAEoCRIPCgdjb21tZW50GAIgASgJIiYKE1Jlc3VtZUFnZW50UmVzcG9uc2USDwoHcmVzdW1lZBgBIAEoCCIpChNDcmVhdGVCYWNrdXBSZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkiTwoUQ3JlYXRlQmFja3VwUmVzcG9uc2USDgoGZm9sZGVyGAEgASgJEhQKDHJlY29yZF9jb3VudBgCIAEoBBIRCglsYXN0X2hhc2gYAyABKAwiSwoTRXJhc2VTdWJqZWN0UmVxdWVzdBIPCgdzdWJqZWN0GAEgASgJEg8KB2NvbW1lbnQYAiABKAkSEgoKc2Vzc2lvbl9pZBgDIAEoCSKjAQoURXJhc2VTdWJqZWN0UmVzcG9uc2USFQoNc2Vzc2lvbl9jb3VudBgBIAEoBBIUCgxyZWNvcmRfY291bnQYAiABKAQSFwoPZXJhc2VkX2VudGl0aWVzGAMgAygJEhUKDWtlcHRfZW50aXRpZXMYBCADKAkSHQoVYXJjaGl2ZWRfcmVjb3JkX2NvdW50GAUgASgEEg8KB2JhY2t1cHMYBiADKAkyxAUKDEFkbWluU2VydmljZRJOCglHZXRFbnRpdHkSHy5zdGF0ZWxhdGNoLnYxLkdldEVudGl0eVJlcXVlc3QaIC5zdGF0ZWxhdGNoLnYxLkdldEVudGl0eVJlc3BvbnNlEloKDUNvcnJlY3RFbnRpdHkSIy5zdGF0ZWxhdGNoLnYxLkNvcnJlY3RFbnRpdHlSZXF1ZXN0GiQuc3RhdGVsYXRjaC52MS5Db3JyZWN0RW50aXR5UmVzcG9uc2USVwoMTGlzdFNlc3Npb25zEiIuc3RhdGVsYXRjaC52MS5MaXN0U2Vzc2lvbnNSZXF1ZXN0GiMuc3RhdGVsYXRjaC52MS5MaXN0U2Vzc2lvbnNSZXNwb25zZRJOCglHZXRQb2xpY3kSHy5zdGF0ZWxhdGNoLnYxLkdldFBvbGljeVJlcXVlc3QaIC5zdGF0ZWxhdGNoLnYxLkdldFBvbGljeVJlc3BvbnNlElcKDFJlbG9hZFBvbGljeRIiLnN0YXRlbGF0Y2gudjEuUmVsb2FkUG9saWN5UmVxdWVzdBojLnN0YXRlbGF0Y2gudjEuUmVsb2FkUG9saWN5UmVzcG9uc2USVAoLUmVzdW1lQWdlbnQSIS5zdGF0ZWxhdGNoLnYxLlJlc3VtZUFnZW50UmVxdWVzdBoiLnN0YXRlbGF0Y2gudjEuUmVzdW1lQWdlbnRSZXNwb25zZRJXCgxDcmVhdGVCYWNrdXASIi5zdGF0ZWxhdGNoLnYxLkNyZWF0ZUJhY2t1cFJlcXVlc3QaIy5zdGF0ZWxhdGNoLnYxLkNyZWF0ZUJhY2t1cFJlc3BvbnNlElcKDEVyYXNlU3ViamVjdBIiLnN0YXRlbGF0Y2gudjEuRXJhc2VTdWJqZWN0UmVxdWVzdBojLnN0YXRlbGF0Y2gudjEuRXJhc2VTdWJqZWN0UmVzcG9uc2VCMUIRQWRtaW5TZXJ2aWNlUHJvdG9QAVoac3RhdGVsYXRjaC92MTtzdGF0ZWxhdGNodjFiBnByb3RvMw", [file_statelatch_v1_session]);
+  fileDesc("CiFzdGF0ZWxhdGNoL3YxL2FkbWluX3NlcnZpY2UucHJvdG8SDXN0YXRlbGF0Y2gudjEilwEKEEdldEVudGl0eVJlcXVlc3QSDgoGZW50aXR5GAEgASgJEhQKCnNlc3Npb25faWQYAiABKAlIABIUCgpzaGFyZWRfa2V5GAMgASgJSAASDgoGcmV2ZWFsGAQgASgIEi4KC2VudGl0eV92aWV3GAUgASgOMhkuc3RhdGVsYXRjaC52MS5FbnRpdHlWaWV3QgcKBW93bmVyIjoKEUdldEVudGl0eVJlc3BvbnNlEiUKBmVudGl0eRgBIAEoCzIVLnN0YXRlbGF0Y2gudjEuRW50aXR5IrgCChRDb3JyZWN0RW50aXR5UmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEg4KBmVudGl0eRgCIAEoCRIUCgpzZXNzaW9uX2lkGAMgASgJSAASFAoKc2hhcmVkX2tleRgEIAEoCUgAEhMKC2ZpZWxkc19qc29uGAUgASgJElQKEWV4cGVjdGVkX3ZlcnNpb25zGAYgAygLMjkuc3RhdGVsYXRjaC52MS5Db3JyZWN0RW50aXR5UmVxdWVzdC5FeHBlY3RlZFZlcnNpb25zRW50cnkSDwoHY29tbWVudBgHIAEoCRISCgptZXJnZV9tYXBzGAggASgIGjcKFUV4cGVjdGVkVmVyc2lvbnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAQ6AjgBQgcKBW93bmVyIlEKFUNvcnJlY3RFbnRpdHlSZXNwb25zZRIlCgZlbnRpdHkYASABKAsyFS5zdGF0ZWxhdGNoLnYxLkVudGl0eRIRCglkdXBsaWNhdGUYAiABKAgiXgoTUmVtb3ZlTGFiZWxzUmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEhIKCnNlc3Npb25faWQYAiABKAkSDgoGbGFiZWxzGAMgAygJEg8KB2NvbW1lbnQYBCABKAkiUgoUUmVtb3ZlTGFiZWxzUmVzcG9uc2USJwoHc2Vzc2lvbhgBIAEoCzIWLnN0YXRlbGF0Y2gudjEuU2Vzc2lvbhIRCglkdXBsaWNhdGUYAiABKAgiTQoTTGlzdFNlc3Npb25zUmVxdWVzdBIPCgdzdWJqZWN0GAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoDRISCgpwYWdlX3Rva2VuGAMgASgJIlkKFExpc3RTZXNzaW9uc1Jlc3BvbnNlEigKCHNlc3Npb25zGAEgAygLMhYuc3RhdGVsYXRjaC52MS5TZXNzaW9uEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSISChBHZXRQb2xpY3lSZXF1ZXN0IpADChFHZXRQb2xpY3lSZXNwb25zZRIMCgRuYW1lGAEgASgJEg8KB3ZlcnNpb24YAiABKAkSDAoEeWFtbBgDIAEoCRI8CgZwcm90b3MYBCADKAsyLC5zdGF0ZWxhdGNoLnYxLkdldFBvbGljeVJlc3BvbnNlLlByb3Rvc0VudHJ5EkAKCHNldHRpbmdzGAUgAygLMi4uc3RhdGVsYXRjaC52MS5HZXRQb2xpY3lSZXNwb25zZS5TZXR0aW5nc0VudHJ5Ej4KB2ltcG9ydHMYBiADKAsyLS5zdGF0ZWxhdGNoLnYxLkdldFBvbGljeVJlc3BvbnNlLkltcG9ydHNFbnRyeRotCgtQcm90b3NFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi8KDVNldHRpbmdzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARouCgxJbXBvcnRzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIVChNSZWxvYWRQb2xpY3lSZXF1ZXN0IlwKFFJlbG9hZFBvbGljeVJlc3BvbnNlEg8KB3ZlcnNpb24YASABKAkSDwoHY2hhbmdlZBgCIAEoCBITCgttb3ZlZF9jb3VudBgDIAEoBBINCgVub3RlcxgEIAMoCSI5ChJSZXN1bWVBZ2VudFJlcXVlc3QSEgoKcmVxdWVzdF9pZBgBIAEoCRIPCgdjb21tZW50GAIgASgJIiYKE1Jlc3VtZUFnZW50UmVzcG9uc2USDwoHcmVzdW1lZBgBIAEoCCIpChNDcmVhdGVCYWNrdXBSZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkiTwoUQ3JlYXRlQmFja3VwUmVzcG9uc2USDgoGZm9sZGVyGAEgASgJEhQKDHJlY29yZF9jb3VudBgCIAEoBBIRCglsYXN0X2hhc2gYAyABKAwiSwoTRXJhc2VTdWJqZWN0UmVxdWVzdBIPCgdzdWJqZWN0GAEgASgJEg8KB2NvbW1lbnQYAiABKAkSEgoKc2Vzc2lvbl9pZBgDIAEoCSKjAQoURXJhc2VTdWJqZWN0UmVzcG9uc2USFQoNc2Vzc2lvbl9jb3VudBgBIAEoBBIUCgxyZWNvcmRfY291bnQYAiABKAQSFwoPZXJhc2VkX2VudGl0aWVzGAMgAygJEhUKDWtlcHRfZW50aXRpZXMYBCADKAkSHQoVYXJjaGl2ZWRfcmVjb3JkX2NvdW50GAUgASgEEg8KB2JhY2t1cHMYBiADKAkynQYKDEFkbWluU2VydmljZRJOCglHZXRFbnRpdHkSHy5zdGF0ZWxhdGNoLnYxLkdldEVudGl0eVJlcXVlc3QaIC5zdGF0ZWxhdGNoLnYxLkdldEVudGl0eVJlc3BvbnNlEloKDUNvcnJlY3RFbnRpdHkSIy5zdGF0ZWxhdGNoLnYxLkNvcnJlY3RFbnRpdHlSZXF1ZXN0GiQuc3RhdGVsYXRjaC52MS5Db3JyZWN0RW50aXR5UmVzcG9uc2USVwoMUmVtb3ZlTGFiZWxzEiIuc3RhdGVsYXRjaC52MS5SZW1vdmVMYWJlbHNSZXF1ZXN0GiMuc3RhdGVsYXRjaC52MS5SZW1vdmVMYWJlbHNSZXNwb25zZRJXCgxMaXN0U2Vzc2lvbnMSIi5zdGF0ZWxhdGNoLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QaIy5zdGF0ZWxhdGNoLnYxLkxpc3RTZXNzaW9uc1Jlc3BvbnNlEk4KCUdldFBvbGljeRIfLnN0YXRlbGF0Y2gudjEuR2V0UG9saWN5UmVxdWVzdBogLnN0YXRlbGF0Y2gudjEuR2V0UG9saWN5UmVzcG9uc2USVwoMUmVsb2FkUG9saWN5EiIuc3RhdGVsYXRjaC52MS5SZWxvYWRQb2xpY3lSZXF1ZXN0GiMuc3RhdGVsYXRjaC52MS5SZWxvYWRQb2xpY3lSZXNwb25zZRJUCgtSZXN1bWVBZ2VudBIhLnN0YXRlbGF0Y2gudjEuUmVzdW1lQWdlbnRSZXF1ZXN0GiIuc3RhdGVsYXRjaC52MS5SZXN1bWVBZ2VudFJlc3BvbnNlElcKDENyZWF0ZUJhY2t1cBIiLnN0YXRlbGF0Y2gudjEuQ3JlYXRlQmFja3VwUmVxdWVzdBojLnN0YXRlbGF0Y2gudjEuQ3JlYXRlQmFja3VwUmVzcG9uc2USVwoMRXJhc2VTdWJqZWN0EiIuc3RhdGVsYXRjaC52MS5FcmFzZVN1YmplY3RSZXF1ZXN0GiMuc3RhdGVsYXRjaC52MS5FcmFzZVN1YmplY3RSZXNwb25zZUIxQhFBZG1pblNlcnZpY2VQcm90b1ABWhpzdGF0ZWxhdGNoL3YxO3N0YXRlbGF0Y2h2MWIGcHJvdG8z", [file_statelatch_v1_session]);
 
 /**
  * The entity to read.
@@ -201,6 +201,76 @@ export const CorrectEntityResponseSchema: GenMessage<CorrectEntityResponse> = /*
   messageDesc(file_statelatch_v1_admin_service, 3);
 
 /**
+ * A person's word that what a session's model was shown no longer matters.
+ *
+ * @generated from message statelatch.v1.RemoveLabelsRequest
+ */
+export type RemoveLabelsRequest = Message<"statelatch.v1.RemoveLabelsRequest"> & {
+  /**
+   * Required. The same on every retry, so that a late one cannot remove a label that has come back.
+   *
+   * @generated from field: string request_id = 1;
+   */
+  requestId: string;
+
+  /**
+   * Required.
+   *
+   * @generated from field: string session_id = 2;
+   */
+  sessionId: string;
+
+  /**
+   * Required. Labels of the policy. One that the session does not have is passed over.
+   *
+   * @generated from field: repeated string labels = 3;
+   */
+  labels: string[];
+
+  /**
+   * Required. Why, for the ledger; at most 4 KiB.
+   *
+   * @generated from field: string comment = 4;
+   */
+  comment: string;
+};
+
+/**
+ * Describes the message statelatch.v1.RemoveLabelsRequest.
+ * Use `create(RemoveLabelsRequestSchema)` to create a new message.
+ */
+export const RemoveLabelsRequestSchema: GenMessage<RemoveLabelsRequest> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_admin_service, 4);
+
+/**
+ * The session whose labels were removed.
+ *
+ * @generated from message statelatch.v1.RemoveLabelsResponse
+ */
+export type RemoveLabelsResponse = Message<"statelatch.v1.RemoveLabelsResponse"> & {
+  /**
+   * As it now stands, without its entities.
+   *
+   * @generated from field: statelatch.v1.Session session = 1;
+   */
+  session?: Session | undefined;
+
+  /**
+   * The same request came before, and nothing was done again.
+   *
+   * @generated from field: bool duplicate = 2;
+   */
+  duplicate: boolean;
+};
+
+/**
+ * Describes the message statelatch.v1.RemoveLabelsResponse.
+ * Use `create(RemoveLabelsResponseSchema)` to create a new message.
+ */
+export const RemoveLabelsResponseSchema: GenMessage<RemoveLabelsResponse> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_admin_service, 5);
+
+/**
  * Which sessions to list.
  *
  * @generated from message statelatch.v1.ListSessionsRequest
@@ -233,7 +303,7 @@ export type ListSessionsRequest = Message<"statelatch.v1.ListSessionsRequest"> &
  * Use `create(ListSessionsRequestSchema)` to create a new message.
  */
 export const ListSessionsRequestSchema: GenMessage<ListSessionsRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 4);
+  messageDesc(file_statelatch_v1_admin_service, 6);
 
 /**
  * One page of sessions.
@@ -261,7 +331,7 @@ export type ListSessionsResponse = Message<"statelatch.v1.ListSessionsResponse">
  * Use `create(ListSessionsResponseSchema)` to create a new message.
  */
 export const ListSessionsResponseSchema: GenMessage<ListSessionsResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 5);
+  messageDesc(file_statelatch_v1_admin_service, 7);
 
 /**
  * Asks for the policy in effect.
@@ -276,7 +346,7 @@ export type GetPolicyRequest = Message<"statelatch.v1.GetPolicyRequest"> & {
  * Use `create(GetPolicyRequestSchema)` to create a new message.
  */
 export const GetPolicyRequestSchema: GenMessage<GetPolicyRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 6);
+  messageDesc(file_statelatch_v1_admin_service, 8);
 
 /**
  * The policy in effect.
@@ -332,7 +402,7 @@ export type GetPolicyResponse = Message<"statelatch.v1.GetPolicyResponse"> & {
  * Use `create(GetPolicyResponseSchema)` to create a new message.
  */
 export const GetPolicyResponseSchema: GenMessage<GetPolicyResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 7);
+  messageDesc(file_statelatch_v1_admin_service, 9);
 
 /**
  * Asks for the files to be read again.
@@ -347,7 +417,7 @@ export type ReloadPolicyRequest = Message<"statelatch.v1.ReloadPolicyRequest"> &
  * Use `create(ReloadPolicyRequestSchema)` to create a new message.
  */
 export const ReloadPolicyRequestSchema: GenMessage<ReloadPolicyRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 8);
+  messageDesc(file_statelatch_v1_admin_service, 10);
 
 /**
  * The policy now in effect.
@@ -389,7 +459,7 @@ export type ReloadPolicyResponse = Message<"statelatch.v1.ReloadPolicyResponse">
  * Use `create(ReloadPolicyResponseSchema)` to create a new message.
  */
 export const ReloadPolicyResponseSchema: GenMessage<ReloadPolicyResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 9);
+  messageDesc(file_statelatch_v1_admin_service, 11);
 
 /**
  * A person's word that the agent may go on.
@@ -417,7 +487,7 @@ export type ResumeAgentRequest = Message<"statelatch.v1.ResumeAgentRequest"> & {
  * Use `create(ResumeAgentRequestSchema)` to create a new message.
  */
 export const ResumeAgentRequestSchema: GenMessage<ResumeAgentRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 10);
+  messageDesc(file_statelatch_v1_admin_service, 12);
 
 /**
  * The agent is not paused.
@@ -438,7 +508,7 @@ export type ResumeAgentResponse = Message<"statelatch.v1.ResumeAgentResponse"> &
  * Use `create(ResumeAgentResponseSchema)` to create a new message.
  */
 export const ResumeAgentResponseSchema: GenMessage<ResumeAgentResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 11);
+  messageDesc(file_statelatch_v1_admin_service, 13);
 
 /**
  * A backup to make now.
@@ -459,7 +529,7 @@ export type CreateBackupRequest = Message<"statelatch.v1.CreateBackupRequest"> &
  * Use `create(CreateBackupRequestSchema)` to create a new message.
  */
 export const CreateBackupRequestSchema: GenMessage<CreateBackupRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 12);
+  messageDesc(file_statelatch_v1_admin_service, 14);
 
 /**
  * A backup that is whole and on disk.
@@ -494,7 +564,7 @@ export type CreateBackupResponse = Message<"statelatch.v1.CreateBackupResponse">
  * Use `create(CreateBackupResponseSchema)` to create a new message.
  */
 export const CreateBackupResponseSchema: GenMessage<CreateBackupResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 13);
+  messageDesc(file_statelatch_v1_admin_service, 15);
 
 /**
  * The person to forget. A repeat finds nothing more to remove.
@@ -530,7 +600,7 @@ export type EraseSubjectRequest = Message<"statelatch.v1.EraseSubjectRequest"> &
  * Use `create(EraseSubjectRequestSchema)` to create a new message.
  */
 export const EraseSubjectRequestSchema: GenMessage<EraseSubjectRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 14);
+  messageDesc(file_statelatch_v1_admin_service, 16);
 
 /**
  * What was removed.
@@ -586,7 +656,7 @@ export type EraseSubjectResponse = Message<"statelatch.v1.EraseSubjectResponse">
  * Use `create(EraseSubjectResponseSchema)` to create a new message.
  */
 export const EraseSubjectResponseSchema: GenMessage<EraseSubjectResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_admin_service, 15);
+  messageDesc(file_statelatch_v1_admin_service, 17);
 
 /**
  * What an operator calls. It needs the `admin` role.
@@ -613,6 +683,17 @@ export const AdminService: GenService<{
     methodKind: "unary";
     input: typeof CorrectEntityRequestSchema;
     output: typeof CorrectEntityResponseSchema;
+  },
+  /**
+   * Takes labels off a session. It fails with CHANGE_REFUSED while an action that brings one of
+   * them is still running. The session still remembers where it has seen each value.
+   *
+   * @generated from rpc statelatch.v1.AdminService.RemoveLabels
+   */
+  removeLabels: {
+    methodKind: "unary";
+    input: typeof RemoveLabelsRequestSchema;
+    output: typeof RemoveLabelsResponseSchema;
   },
   /**
    * Returns one page of sessions, the last to be opened first.

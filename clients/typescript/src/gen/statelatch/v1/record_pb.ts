@@ -463,7 +463,7 @@ export enum RecordKind {
   START = 12,
 
   /**
-   * The host or a person wrote fields directly.
+   * The host or a person wrote fields directly, or a person removed labels.
    *
    * @generated from enum value: RECORD_KIND_WRITE = 13;
    */

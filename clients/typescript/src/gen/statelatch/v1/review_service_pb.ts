@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file statelatch/v1/review_service.proto.
  */
 export const file_statelatch_v1_review_service: GenFile = /*@__PURE__*/
-  fileDesc("CiJzdGF0ZWxhdGNoL3YxL3Jldmlld19zZXJ2aWNlLnByb3RvEg1zdGF0ZWxhdGNoLnYxIuIDCgZSZXZpZXcSEwoLZGVjaXNpb25faWQYASABKAkSEgoKc2Vzc2lvbl9pZBgCIAEoCRIPCgdzdWJqZWN0GAMgASgJEg0KBXN0YXRlGAQgASgJEg4KBmFjdGlvbhgFIAEoCRITCgtkZXNjcmlwdGlvbhgGIAEoCRITCgtwYXJhbXNfanNvbhgHIAEoCRIoCghmaW5kaW5ncxgIIAMoCzIWLnN0YXRlbGF0Y2gudjEuRmluZGluZxIiCgVmYWN0cxgJIAMoCzITLnN0YXRlbGF0Y2gudjEuRmFjdBIhCgRsZXRzGAogAygLMhMuc3RhdGVsYXRjaC52MS5GYWN0EhcKCmNvbmZpZGVuY2UYCyABKAFIAIgBARItCgRyaXNrGAwgAygLMh8uc3RhdGVsYXRjaC52MS5SZXZpZXcuUmlza0VudHJ5Ei8KC2NyZWF0ZV90aW1lGA0gASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtleHBpcmVfdGltZRgOIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAaKwoJUmlza0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAFCDQoLX2NvbmZpZGVuY2UiQgoERmFjdBIMCgRuYW1lGAEgASgJEhAKA2tleRgCIAEoCUgAiAEBEhIKCnZhbHVlX2pzb24YAyABKAlCBgoEX2tleSJfChJMaXN0UmV2aWV3c1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgNEhIKCnBhZ2VfdG9rZW4YAiABKAkSEgoKc2Vzc2lvbl9pZBgDIAEoCRIOCgZyZXZlYWwYBCABKAgiVgoTTGlzdFJldmlld3NSZXNwb25zZRImCgdyZXZpZXdzGAEgAygLMhUuc3RhdGVsYXRjaC52MS5SZXZpZXcSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJImEKFFJlc29sdmVSZXZpZXdSZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkSEwoLZGVjaXNpb25faWQYAiABKAkSDwoHYXBwcm92ZRgDIAEoCBIPCgdjb21tZW50GAQgASgJIkIKFVJlc29sdmVSZXZpZXdSZXNwb25zZRIpCghkZWNpc2lvbhgBIAEoCzIXLnN0YXRlbGF0Y2gudjEuRGVjaXNpb24irgEKC0hlbGRTZXNzaW9uEiEKBGhvbGQYASABKAsyEy5zdGF0ZWxhdGNoLnYxLkhvbGQSDwoHc3ViamVjdBgCIAEoCRINCgVzdGF0ZRgDIAEoCRIOCgZhY3Rpb24YBCABKAkSEwoLcGFyYW1zX2pzb24YBSABKAkSKAoIZmluZGluZ3MYBiADKAsyFi5zdGF0ZWxhdGNoLnYxLkZpbmRpbmcSDQoFZXhpdHMYByADKAkiXQoQTGlzdEhvbGRzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCRISCgpzZXNzaW9uX2lkGAMgASgJEg4KBnJldmVhbBgEIAEoCCJtChFMaXN0SG9sZHNSZXNwb25zZRIpCgVob2xkcxgBIAMoCzIaLnN0YXRlbGF0Y2gudjEuSGVsZFNlc3Npb24SFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEhQKDGFnZW50X3BhdXNlZBgDIAEoCCLAAQoSUmVsZWFzZUhvbGRSZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkSDwoHaG9sZF9pZBgCIAEoCRIPCgdjb21tZW50GAMgASgJEg0KBXN0YXRlGAQgASgJEicKB291dGNvbWUYBSABKA4yFi5zdGF0ZWxhdGNoLnYxLk91dGNvbWUSGAoLcmVzdWx0X3RleHQYBiABKAlIAIgBARISCgpza2lwX3N0ZXBzGAcgASgIQg4KDF9yZXN1bHRfdGV4dCJRChNSZWxlYXNlSG9sZFJlc3BvbnNlEicKB3Nlc3Npb24YASABKAsyFi5zdGF0ZWxhdGNoLnYxLlNlc3Npb24SEQoJZHVwbGljYXRlGAIgASgIMucCCg1SZXZpZXdTZXJ2aWNlElQKC0xpc3RSZXZpZXdzEiEuc3RhdGVsYXRjaC52MS5MaXN0UmV2aWV3c1JlcXVlc3QaIi5zdGF0ZWxhdGNoLnYxLkxpc3RSZXZpZXdzUmVzcG9uc2USWgoNUmVzb2x2ZVJldmlldxIjLnN0YXRlbGF0Y2gudjEuUmVzb2x2ZVJldmlld1JlcXVlc3QaJC5zdGF0ZWxhdGNoLnYxLlJlc29sdmVSZXZpZXdSZXNwb25zZRJOCglMaXN0SG9sZHMSHy5zdGF0ZWxhdGNoLnYxLkxpc3RIb2xkc1JlcXVlc3QaIC5zdGF0ZWxhdGNoLnYxLkxpc3RIb2xkc1Jlc3BvbnNlElQKC1JlbGVhc2VIb2xkEiEuc3RhdGVsYXRjaC52MS5SZWxlYXNlSG9sZFJlcXVlc3QaIi5zdGF0ZWxhdGNoLnYxLlJlbGVhc2VIb2xkUmVzcG9uc2VCMkISUmV2aWV3U2VydmljZVByb3RvUAFaGnN0YXRlbGF0Y2gvdjE7c3RhdGVsYXRjaHYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_statelatch_v1_decision, file_statelatch_v1_session]);
+  fileDesc("CiJzdGF0ZWxhdGNoL3YxL3Jldmlld19zZXJ2aWNlLnByb3RvEg1zdGF0ZWxhdGNoLnYxIowECgZSZXZpZXcSEwoLZGVjaXNpb25faWQYASABKAkSEgoKc2Vzc2lvbl9pZBgCIAEoCRIPCgdzdWJqZWN0GAMgASgJEg0KBXN0YXRlGAQgASgJEg4KBmFjdGlvbhgFIAEoCRITCgtkZXNjcmlwdGlvbhgGIAEoCRITCgtwYXJhbXNfanNvbhgHIAEoCRIoCghmaW5kaW5ncxgIIAMoCzIWLnN0YXRlbGF0Y2gudjEuRmluZGluZxIiCgVmYWN0cxgJIAMoCzITLnN0YXRlbGF0Y2gudjEuRmFjdBIhCgRsZXRzGAogAygLMhMuc3RhdGVsYXRjaC52MS5GYWN0EhcKCmNvbmZpZGVuY2UYCyABKAFIAIgBARItCgRyaXNrGAwgAygLMh8uc3RhdGVsYXRjaC52MS5SZXZpZXcuUmlza0VudHJ5Ei8KC2NyZWF0ZV90aW1lGA0gASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtleHBpcmVfdGltZRgOIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASKAoHb3JpZ2lucxgPIAMoCzIXLnN0YXRlbGF0Y2gudjEuU2lnaHRpbmcaKwoJUmlza0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAFCDQoLX2NvbmZpZGVuY2UiVwoIU2lnaHRpbmcSDAoEcnVsZRgBIAEoCRIMCgRraW5kGAIgASgJEg0KBXZhbHVlGAMgASgJEg4KBnNvdXJjZRgEIAEoCRIQCghhY2NlcHRlZBgFIAEoCCJCCgRGYWN0EgwKBG5hbWUYASABKAkSEAoDa2V5GAIgASgJSACIAQESEgoKdmFsdWVfanNvbhgDIAEoCUIGCgRfa2V5Il8KEkxpc3RSZXZpZXdzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCRISCgpzZXNzaW9uX2lkGAMgASgJEg4KBnJldmVhbBgEIAEoCCJWChNMaXN0UmV2aWV3c1Jlc3BvbnNlEiYKB3Jldmlld3MYASADKAsyFS5zdGF0ZWxhdGNoLnYxLlJldmlldxIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiYQoUUmVzb2x2ZVJldmlld1JlcXVlc3QSEgoKcmVxdWVzdF9pZBgBIAEoCRITCgtkZWNpc2lvbl9pZBgCIAEoCRIPCgdhcHByb3ZlGAMgASgIEg8KB2NvbW1lbnQYBCABKAkiQgoVUmVzb2x2ZVJldmlld1Jlc3BvbnNlEikKCGRlY2lzaW9uGAEgASgLMhcuc3RhdGVsYXRjaC52MS5EZWNpc2lvbiKuAQoLSGVsZFNlc3Npb24SIQoEaG9sZBgBIAEoCzITLnN0YXRlbGF0Y2gudjEuSG9sZBIPCgdzdWJqZWN0GAIgASgJEg0KBXN0YXRlGAMgASgJEg4KBmFjdGlvbhgEIAEoCRITCgtwYXJhbXNfanNvbhgFIAEoCRIoCghmaW5kaW5ncxgGIAMoCzIWLnN0YXRlbGF0Y2gudjEuRmluZGluZxINCgVleGl0cxgHIAMoCSJdChBMaXN0SG9sZHNSZXF1ZXN0EhEKCXBhZ2Vfc2l6ZRgBIAEoDRISCgpwYWdlX3Rva2VuGAIgASgJEhIKCnNlc3Npb25faWQYAyABKAkSDgoGcmV2ZWFsGAQgASgIIm0KEUxpc3RIb2xkc1Jlc3BvbnNlEikKBWhvbGRzGAEgAygLMhouc3RhdGVsYXRjaC52MS5IZWxkU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSFAoMYWdlbnRfcGF1c2VkGAMgASgIIsABChJSZWxlYXNlSG9sZFJlcXVlc3QSEgoKcmVxdWVzdF9pZBgBIAEoCRIPCgdob2xkX2lkGAIgASgJEg8KB2NvbW1lbnQYAyABKAkSDQoFc3RhdGUYBCABKAkSJwoHb3V0Y29tZRgFIAEoDjIWLnN0YXRlbGF0Y2gudjEuT3V0Y29tZRIYCgtyZXN1bHRfdGV4dBgGIAEoCUgAiAEBEhIKCnNraXBfc3RlcHMYByABKAhCDgoMX3Jlc3VsdF90ZXh0IlEKE1JlbGVhc2VIb2xkUmVzcG9uc2USJwoHc2Vzc2lvbhgBIAEoCzIWLnN0YXRlbGF0Y2gudjEuU2Vzc2lvbhIRCglkdXBsaWNhdGUYAiABKAgy5wIKDVJldmlld1NlcnZpY2USVAoLTGlzdFJldmlld3MSIS5zdGF0ZWxhdGNoLnYxLkxpc3RSZXZpZXdzUmVxdWVzdBoiLnN0YXRlbGF0Y2gudjEuTGlzdFJldmlld3NSZXNwb25zZRJaCg1SZXNvbHZlUmV2aWV3EiMuc3RhdGVsYXRjaC52MS5SZXNvbHZlUmV2aWV3UmVxdWVzdBokLnN0YXRlbGF0Y2gudjEuUmVzb2x2ZVJldmlld1Jlc3BvbnNlEk4KCUxpc3RIb2xkcxIfLnN0YXRlbGF0Y2gudjEuTGlzdEhvbGRzUmVxdWVzdBogLnN0YXRlbGF0Y2gudjEuTGlzdEhvbGRzUmVzcG9uc2USVAoLUmVsZWFzZUhvbGQSIS5zdGF0ZWxhdGNoLnYxLlJlbGVhc2VIb2xkUmVxdWVzdBoiLnN0YXRlbGF0Y2gudjEuUmVsZWFzZUhvbGRSZXNwb25zZUIyQhJSZXZpZXdTZXJ2aWNlUHJvdG9QAVoac3RhdGVsYXRjaC92MTtzdGF0ZWxhdGNodjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_statelatch_v1_decision, file_statelatch_v1_session]);
 
 /**
  * A proposal that waits for a person. An approval covers these params, findings and facts.
@@ -122,6 +122,13 @@ export type Review = Message<"statelatch.v1.Review"> & {
    * @generated from field: google.protobuf.Timestamp expire_time = 14;
    */
   expireTime?: Timestamp | undefined;
+
+  /**
+   * Where the values that its origin rules tested came from: at most 50, those that failed first.
+   *
+   * @generated from field: repeated statelatch.v1.Sighting origins = 15;
+   */
+  origins: Sighting[];
 };
 
 /**
@@ -130,6 +137,55 @@ export type Review = Message<"statelatch.v1.Review"> & {
  */
 export const ReviewSchema: GenMessage<Review> = /*@__PURE__*/
   messageDesc(file_statelatch_v1_review_service, 0);
+
+/**
+ * Where a value that an origin rule tested had been seen.
+ *
+ * @generated from message statelatch.v1.Sighting
+ */
+export type Sighting = Message<"statelatch.v1.Sighting"> & {
+  /**
+   * The name of the guard.
+   *
+   * @generated from field: string rule = 1;
+   */
+  rule: string;
+
+  /**
+   * `email`, `url`, `account`, `name` or `exact`.
+   *
+   * @generated from field: string kind = 2;
+   */
+  kind: string;
+
+  /**
+   * The value's first 100 characters. Empty where it may be a secret.
+   *
+   * @generated from field: string value = 3;
+   */
+  value: string;
+
+  /**
+   * `user`, or the action in whose call or result it was. Empty when its origin is not known.
+   *
+   * @generated from field: string source = 4;
+   */
+  source: string;
+
+  /**
+   * The rule accepts that origin.
+   *
+   * @generated from field: bool accepted = 5;
+   */
+  accepted: boolean;
+};
+
+/**
+ * Describes the message statelatch.v1.Sighting.
+ * Use `create(SightingSchema)` to create a new message.
+ */
+export const SightingSchema: GenMessage<Sighting> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_review_service, 1);
 
 /**
  * One value that a review rests on.
@@ -164,7 +220,7 @@ export type Fact = Message<"statelatch.v1.Fact"> & {
  * Use `create(FactSchema)` to create a new message.
  */
 export const FactSchema: GenMessage<Fact> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 1);
+  messageDesc(file_statelatch_v1_review_service, 2);
 
 /**
  * Which reviews to list.
@@ -206,7 +262,7 @@ export type ListReviewsRequest = Message<"statelatch.v1.ListReviewsRequest"> & {
  * Use `create(ListReviewsRequestSchema)` to create a new message.
  */
 export const ListReviewsRequestSchema: GenMessage<ListReviewsRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 2);
+  messageDesc(file_statelatch_v1_review_service, 3);
 
 /**
  * One page of reviews.
@@ -234,7 +290,7 @@ export type ListReviewsResponse = Message<"statelatch.v1.ListReviewsResponse"> &
  * Use `create(ListReviewsResponseSchema)` to create a new message.
  */
 export const ListReviewsResponseSchema: GenMessage<ListReviewsResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 3);
+  messageDesc(file_statelatch_v1_review_service, 4);
 
 /**
  * A person's answer.
@@ -276,7 +332,7 @@ export type ResolveReviewRequest = Message<"statelatch.v1.ResolveReviewRequest">
  * Use `create(ResolveReviewRequestSchema)` to create a new message.
  */
 export const ResolveReviewRequestSchema: GenMessage<ResolveReviewRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 4);
+  messageDesc(file_statelatch_v1_review_service, 5);
 
 /**
  * The answered review.
@@ -298,7 +354,7 @@ export type ResolveReviewResponse = Message<"statelatch.v1.ResolveReviewResponse
  * Use `create(ResolveReviewResponseSchema)` to create a new message.
  */
 export const ResolveReviewResponseSchema: GenMessage<ResolveReviewResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 5);
+  messageDesc(file_statelatch_v1_review_service, 6);
 
 /**
  * A hold, with what a person needs in order to release it.
@@ -361,7 +417,7 @@ export type HeldSession = Message<"statelatch.v1.HeldSession"> & {
  * Use `create(HeldSessionSchema)` to create a new message.
  */
 export const HeldSessionSchema: GenMessage<HeldSession> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 6);
+  messageDesc(file_statelatch_v1_review_service, 7);
 
 /**
  * Which holds to list.
@@ -403,7 +459,7 @@ export type ListHoldsRequest = Message<"statelatch.v1.ListHoldsRequest"> & {
  * Use `create(ListHoldsRequestSchema)` to create a new message.
  */
 export const ListHoldsRequestSchema: GenMessage<ListHoldsRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 7);
+  messageDesc(file_statelatch_v1_review_service, 8);
 
 /**
  * One page of holds.
@@ -438,7 +494,7 @@ export type ListHoldsResponse = Message<"statelatch.v1.ListHoldsResponse"> & {
  * Use `create(ListHoldsResponseSchema)` to create a new message.
  */
 export const ListHoldsResponseSchema: GenMessage<ListHoldsResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 8);
+  messageDesc(file_statelatch_v1_review_service, 9);
 
 /**
  * A person's release of a hold.
@@ -504,7 +560,7 @@ export type ReleaseHoldRequest = Message<"statelatch.v1.ReleaseHoldRequest"> & {
  * Use `create(ReleaseHoldRequestSchema)` to create a new message.
  */
 export const ReleaseHoldRequestSchema: GenMessage<ReleaseHoldRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 9);
+  messageDesc(file_statelatch_v1_review_service, 10);
 
 /**
  * The released session.
@@ -532,7 +588,7 @@ export type ReleaseHoldResponse = Message<"statelatch.v1.ReleaseHoldResponse"> &
  * Use `create(ReleaseHoldResponseSchema)` to create a new message.
  */
 export const ReleaseHoldResponseSchema: GenMessage<ReleaseHoldResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 10);
+  messageDesc(file_statelatch_v1_review_service, 11);
 
 /**
  * What a person calls to answer reviews and release holds. It needs the `reviewer` role.
