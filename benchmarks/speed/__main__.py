@@ -4,7 +4,7 @@ import argparse
 import os
 import platform
 
-from benchmarks.speed import alternatives, calls, growth, overheads, waking
+from benchmarks.speed import alternatives, calls, growth, origins, overheads, waking
 from benchmarks.speed.client import load_generator
 from benchmarks.speed.rounds import Run
 
@@ -17,6 +17,7 @@ PARTS = {
         growth.sessions,
         growth.sizes,
         growth.memory,
+        origins.origins,
         overheads.subscribers,
         overheads.telemetry,
         overheads.fleet,

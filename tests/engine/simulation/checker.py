@@ -26,6 +26,7 @@ class Granted:
     amount: int
     expire_us: int
     move: int
+    time_us: int
     outcome: str | None = None
     was_unknown: bool = False
     reports: list = field(default_factory=list)
@@ -126,6 +127,18 @@ class Checker:
     def writing(self, actions):
         return any(action not in self.world.lookups for action in actions)
 
+    def verdict(self, session, action, params, confidence, now_us):
+        """The world's verdict, or a denial where the subject has paid twice within a minute."""
+        verdict = self.world.verdict(session.facts, action, params, confidence)
+        counted = [
+            grant
+            for grant in self.grants.values()
+            if (grant.action, grant.session.subject) == (action, session.subject)
+            and grant.outcome != FAILED
+            and now_us - grant.time_us < 60 * SECOND_US
+        ]
+        return "deny" if action == "pay" and verdict != "unknown" and len(counted) >= 2 else verdict
+
     def locked(self, session, action):
         """Whether an unsettled grant of the same subject may write what the action's rules read."""
         return action == "give" and any(
@@ -187,7 +200,7 @@ class Checker:
             assert decision.reason in obstacles, "a blocked session has a visible cause"
         expected = "deny"
         if not obstacles and action in world.states[session.facts.state]:
-            expected = world.verdict(session.facts, action, params, command.confidence)
+            expected = self.verdict(session, action, params, command.confidence, move.now_us)
         if expected == "unknown":
             assert decision.reason == "MISSING_FACT", "a fact that is not known opens no guard"
             self.seen["denied for an unknown fact"] += 1
@@ -226,9 +239,10 @@ class Checker:
         self.seen["removed"] += bool(left_out)
         amount = self.world.amount(session.facts, action, params)
         expire_us = move.now_us + self.world.timeouts_s.get(action, DEFAULT_TIMEOUT_S) * SECOND_US
-        grant = Granted(session, action, params, amount, expire_us, self.moves)
+        grant = Granted(session, action, params, amount, expire_us, self.moves, move.now_us)
         session.grants[decision_id] = self.grants[decision_id] = grant
         self.world.reserve(session.facts, action, params, amount)
+        session.facts.labelled |= action == "list_payees"
 
     def _event(self, session, move):
         command = self.requests[move.command.decision_id] = move.command
@@ -310,6 +324,7 @@ class Checker:
 
     def _compare(self, session, actual, now_us):
         facts, world = session.facts, self.world
+        assert any(actual.status.labels.values()) == facts.labelled, "a grant sets its label"
         assert actual.status.state == facts.state, "state follows outcomes"
         owners = (actual.identity.session_id, session.subject)
         for name, owner, fields in zip(

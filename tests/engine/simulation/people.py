@@ -123,7 +123,7 @@ class People:
         elif self.world.rests_on(*terms) != asked.rests_on:
             reason = "APPROVAL_STALE"
         else:
-            verdict = self.world.verdict(*terms, asked.confidence)
+            verdict = self.checker.verdict(session, *terms[1:], asked.confidence, move.now_us)
             reason = {"deny": "GUARD_FAILED", "unknown": "MISSING_FACT"}.get(verdict)
         assert decision.reason == reason, "an approval covers what the person saw"
         assert sum(bool(r.body.grant) for r in records) == (not reason), "only an allow has a grant"

@@ -41,6 +41,7 @@ CASES = {
     "wallet": [
         *("credit", "cap", "calm", "trial", "GUARD_ERROR", "hold guard", "event BUSY"),
         *("AGENT_PAUSED", "resumed", "denied for a lock", "unknown given", "removed"),
+        *("often", "unlisted"),
     ],
 }
 

@@ -18,6 +18,7 @@ class Facts:
     shared_unknown: dict
     own: dict = field(default_factory=dict)
     unknown: dict = field(default_factory=dict)
+    labelled: bool = False
 
 
 class Ordering:
@@ -177,12 +178,16 @@ WALLET = """
       strikes: 4
       review_timeout: 2m
       agent: {trips: 2, window: 1h}
+    labels: {listed: The model has seen the payees.}
+    counters:
+      often: {actions: [pay], key: session.subject, window: 1m, at_most: 2}
     failed_when: result_text.startsWith('Error')
     guards:
       - {name: sure, require: proposal.confidence >= 0.6, else: review, strike: true}
     actions:
       list_payees:
         lookup: true
+        labels: [listed]
         timeout: 10s
         result: list<t.Payee>
         on_success:
@@ -213,7 +218,9 @@ WALLET = """
         unknown_fields: drop
         guards: [{name: generous, require: wallet.given + params.cents <= 60}]
         on_success: [{set: {wallet.given: wallet.given + params.cents}}]
-      leave: {on_success: [{goto: left}]}
+      leave:
+        guards: [{name: unlisted, require: "!session.labels.listed", else: review}]
+        on_success: [{goto: left}]
     events:
       sign_out: {steps: [{delete: visit.paid, goto: out}]}
 """
@@ -224,7 +231,7 @@ class Wallet:
     initial = "out"
     states = {
         "out": ["sign_in", "list_payees"],
-        "inside": ["pay"] * 12 + ["give"] * 6 + ["list_payees"] * 3 + ["leave"],
+        "inside": ["pay"] * 12 + ["give"] * 10 + ["list_payees"] * 3 + ["leave"],
         "left": [],
     }
     lookups = {"list_payees"}
@@ -269,7 +276,7 @@ class Wallet:
         return rng.choice([("sign_out", {})] + [("user_message", {"text": "Hello"})] * 2)
 
     def verdict(self, facts, action, params, confidence):
-        doubted = confidence < 0.6
+        doubted = confidence < 0.6 or (action == "leave" and facts.labelled)
         if action == "give" and "given" in facts.shared_unknown:
             return "unknown"
         if action == "give" and facts.shared.get("given", 0) + params["cents"] > 60:
@@ -285,7 +292,7 @@ class Wallet:
 
     def rests_on(self, facts, action, params):
         if action != "pay":
-            return None
+            return action == "leave" and facts.labelled
         return facts.own["payees"].get(params["payee"]), facts.own.get("tip", 0)
 
     def amount(self, facts, action, params):
