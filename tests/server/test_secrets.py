@@ -10,8 +10,8 @@ from statelatch.v1 import audit_service_pb2 as audit
 from statelatch.v1 import decision_pb2 as d
 from statelatch.v1 import session_pb2
 from tests.server.calls import event, opening, proposal, report, watching
-from tests.support.policies import write_policy
-from tests.support.sidecars import spawned
+from tests.support.policies import policy_from, write_policy
+from tests.support.sidecars import served, spawned
 
 # Not hexadecimal, so that no digest holds it by chance.
 SECRET = "zq914277"
@@ -188,3 +188,18 @@ def test_what_is_beside_a_secret_stays_readable(seen):
 def test_no_salt_is_shown_even_with_reveal(seen):
     _, revealed, _ = seen
     assert "salt" not in str(revealed)
+
+
+async def test_a_repeated_report_is_masked_by_a_policy_that_only_the_ledger_has(data):
+    earlier = YAML.replace("echo: {params: t.Login}", "echo: {params: t.Login, result: t.Login}")
+    async with served(policy_from(earlier, PROTO), data) as sidecar:
+        await sidecar.agent.OpenSession(opening())
+        sent = report((await sidecar.agent.Propose(proposal("echo", LOGIN))).decision, LOGIN)
+        first = await sidecar.agent.Report(sent)
+    # The start that changes the policy reads the earlier one. The next start does not.
+    async with served(policy_from(YAML, PROTO), data):
+        pass
+    async with served(policy_from(YAML, PROTO), data) as sidecar:
+        again = await sidecar.agent.Report(sent)
+    assert again.duplicate and again.masked_text == first.masked_text
+    assert "u1" in again.masked_text and SECRET not in again.masked_text

@@ -27,7 +27,7 @@ def plain(message):
 class Network:
     def __init__(self, world, sidecar):
         self._world, self._sidecar = world, sidecar
-        self._copies = set()
+        self._copies = []
 
     async def call(self, actor, rpc, request):
         """Repeats the call until it is answered. Gives None for a refusal."""
@@ -37,9 +37,8 @@ class Network:
         for _ in range(_MOST_ATTEMPTS):
             if world.strikes("duplicate", 0.05):
                 delay_s = world.rng.choice([0.001, 0.02, 2])
-                copy = asyncio.create_task(self._attempt(actor, rpc, request, sent, delay_s))
-                self._copies.add(copy)
-                copy.add_done_callback(self._copies.discard)
+                copy = self._attempt(actor, rpc, request, sent, delay_s)
+                self._copies.append(asyncio.create_task(copy))
             answer = await self._attempt(actor, rpc, request, sent, 0.002)
             if answer is None or answer in _WORTH_REPEATING or world.strikes("lost reply", 0.03):
                 await world.pause(0.05)
@@ -48,6 +47,7 @@ class Network:
         raise TimeoutError(f"{rpc} {sent} got no answer in {_MOST_ATTEMPTS} attempts")
 
     async def drain(self):
+        """Waits for the duplicated calls, and raises what any of them raised."""
         await asyncio.gather(*self._copies)
 
     async def _attempt(self, actor, rpc, request, sent, delay_s):

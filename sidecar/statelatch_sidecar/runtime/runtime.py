@@ -10,7 +10,7 @@ import hashlib
 import socket
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple, Protocol, cast
@@ -22,6 +22,7 @@ from statelatch_sidecar.domain.entity import Entity, Span, SpanNotLoaded
 from statelatch_sidecar.domain.errors import CallError, Cause, overloaded, shutting_down
 from statelatch_sidecar.domain.record import SIDECAR, Record
 from statelatch_sidecar.domain.session import Position
+from statelatch_sidecar.domain.state import NotLoaded
 from statelatch_sidecar.engine import Result, SessionView
 from statelatch_sidecar.ledger.detached import Detached
 from statelatch_sidecar.ledger.rows import key_of
@@ -167,24 +168,33 @@ class Runtime:
         return answer
 
     async def read_view(self, view: SessionView, reading: Callable[[], Value]) -> Value:
-        """Call a function that reads a result's entities, and load the spans that it needs.
+        """Call a function that reads a result, and load the spans and policies that it needs.
 
-        An entity that lacks one is replaced by the entity as it is now, which may be newer.
+        An entity that lacks a span is replaced by the entity as it is now, which may be newer.
         """
         spans: list[Span] = []
         while True:
             try:
                 return reading()
+            except NotLoaded as missing:
+                [(_, version)] = missing.keys
+                loading: Awaitable[object] = self.transactions.known.load(
+                    self.store.reader, version
+                )
             except SpanNotLoaded as missing:
-                name, shared_key = missing.span.name, missing.span.shared_key
-                field = Span(name, shared_key, missing.span.field)
+                field = Span(missing.span.name, missing.span.shared_key, missing.span.field)
                 spans.append(missing.span if len(spans) < _VIEW_MISSES else field)
-            work = partial(_load_entity, spans=[span for span in spans if span.name == name])
+                loading = self._load_into(view, spans)
             try:
-                entity = await self._run_apart(work, [GetEntity("", name, shared_key)])
+                await loading
             except StoreError as error:
                 raise as_call_error(error) from None
-            view.entities.stored[name] = entity
+
+    async def _load_into(self, view: SessionView, spans: Sequence[Span]) -> None:
+        """Give a view the entity of the last span, with all of its spans among these."""
+        name, shared_key = spans[-1].name, spans[-1].shared_key
+        work = partial(_load_entity, spans=[span for span in spans if span.name == name])
+        view.entities.stored[name] = await self._run_apart(work, [GetEntity("", name, shared_key)])
 
     async def wait_while(
         self, decision_id: str, waiting: Callable[[DecisionState], object], wait_s: float

@@ -112,10 +112,7 @@ class Executor:
         self, command: Propose | Claim, actor: str, trace: Mapping[str, str]
     ) -> Result:
         decided = await self._runtime.run(command, actor)
-        if decided.decision_state is None or decided.decision_state.grant is None:
-            return decided
-        await self._load_policy(decided.decision_state.grant.policy_version)
-        if decided.decision_state.open_grant is None:
+        if decided.decision_state is None or decided.decision_state.open_grant is None:
             return decided
         if decided.duplicate and self._runtime.store.shared:
             # Another sidecar may be making the call. If none is, the grant runs out.
@@ -138,13 +135,6 @@ class Executor:
                 as_call_error(error)
                 settled = await self._give_up(command.decision_id, "The sidecar met a fault.")
         return replace(settled, duplicate=decided.duplicate)
-
-    async def _load_policy(self, version: str) -> None:
-        """Load the policy that granted an action, which masks the answer to a repeat."""
-        try:
-            await self._runtime.transactions.known.load(self._runtime.store.reader, version)
-        except Exception as error:
-            raise as_call_error(error) from None
 
     async def _call(self, decided: Result, trace: Mapping[str, str]) -> Result:
         view, progress = decided.session, decided.decision_state
