@@ -9,15 +9,18 @@ from ruamel.yaml import YAML
 from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.policy.schema import schema_text
+from tests.policy.test_imports import COMMON
 from tests.support.policies import EXAMPLES, write_policy
 from tests.support.sidecars import statelatch
 
 SCHEMA = json.loads(schema_text())
+IMPORTED = json.loads(schema_text(imported=True))
 POLICIES = sorted(EXAMPLES.glob("*/policy.yaml"))
 LEAST = "statelatch: 1\nname: n\ninitial: s\nstates: {s: {actions: [a]}}\nactions: {a: }"
 
 # With the examples, it has every kind of mapping that the loader reads.
 RARE_SECTIONS = """
+    imports: [common.yaml]
     initial: s
     states: {s: {actions: [a]}}
     needs: [{name: n, require: true}]
@@ -38,8 +41,8 @@ def parsed(text):
     return YAML(typ="safe", pure=True).load(text)
 
 
-def errors(policy):
-    return [error.message for error in Draft7Validator(SCHEMA).iter_errors(policy)]
+def errors(policy, schema=SCHEMA):
+    return [error.message for error in Draft7Validator(schema).iter_errors(policy)]
 
 
 def closed_mappings(schema):
@@ -65,6 +68,8 @@ def test_every_example_validates(path):
     "mistake",
     [
         "gaurds: []",
+        "imports: common.yaml",
+        "functions: {domain: x}",
         "statelatch: 2",
         "mode: shadowed",
         "states: [s]",
@@ -84,6 +89,14 @@ def test_a_typical_mistake_does_not_validate(mistake):
     assert errors(parsed(LEAST) | parsed(mistake))
 
 
+def test_an_imported_file_has_a_schema_of_its_own():
+    assert json.loads(statelatch("schema", "--imported").stdout) == IMPORTED
+    Draft7Validator.check_schema(IMPORTED)
+    assert errors(parsed(COMMON), IMPORTED) == []
+    assert errors(parsed(LEAST) | parsed(COMMON)) == []
+    assert errors(parsed(LEAST), IMPORTED)
+
+
 def test_its_keys_are_the_loaders(monkeypatch, tmp_path):
     read, fields = set(), Node.fields
 
@@ -92,11 +105,12 @@ def test_its_keys_are_the_loaders(monkeypatch, tmp_path):
         return fields(node, required, optional)
 
     monkeypatch.setattr(Node, "fields", recording)
+    (tmp_path / "common.yaml").write_text("")
     for path in [*POLICIES, write_policy(tmp_path, RARE_SECTIONS, "message P { string id = 1; }")]:
         load_policy(path)
     assert read == {
         (frozenset(mapping.get("required", ())), frozenset(mapping["properties"]))
-        for mapping in closed_mappings(SCHEMA)
+        for mapping in [*closed_mappings(SCHEMA), IMPORTED]
     }
 
 

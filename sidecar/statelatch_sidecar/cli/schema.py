@@ -7,9 +7,11 @@ from statelatch_sidecar.policy.schema import schema_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    parser.add_argument(
+        "--imported", action="store_true", help="print the schema of a file that policies import"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
-    print(schema_text(), end="")
+    print(schema_text(imported=options.imported), end="")
     return SUCCESS

@@ -93,7 +93,7 @@ def _entity_change(
 
 
 def _sharing(entity: EntityType) -> str:
-    return f"shared by `{entity.shared_by.text}`" if entity.shared_by else "the session's own"
+    return f"shared by `{entity.shared_by.expanded}`" if entity.shared_by else "the session's own"
 
 
 def _field_change(before: Field, owner: MessageShape, prefix: str, seen: _Seen) -> str | None:

@@ -113,6 +113,8 @@ class Expression:
     lets: Mapping[str, "Expression"] = field(default_factory=dict)
     # None if it is no CEL of its own, or did not compile.
     tree: Expr | None = None
+    # The text of that tree, in which the calls of the policy's functions are written out.
+    expanded: str = ""
 
     def evaluate(self, frame: Frame) -> Value:
         """Return the expression's value, or raise `EvaluationError`."""

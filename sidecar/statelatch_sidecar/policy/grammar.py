@@ -35,6 +35,8 @@ MIN_SIMILARITY = 0.5
 MIN_MARGIN = 0.05
 MIN_PHRASES = 3
 ADDRESS_PATTERN = r"\$(\w+|\{\w+\})"
+_WORD = " *[A-Za-z][A-Za-z0-9_]* *"
+SIGNATURE_PATTERN = rf"{_WORD}\(({_WORD}(,{_WORD})*)?\)"
 # A property has exactly one key of each group.
 SUBJECTS, CLAIMS = ("action", "state"), ("only_after", "never_after", "at_most")
 
@@ -313,6 +315,10 @@ POLICY = Section(
     counters=Key(named(COUNTER.form), "Limits on how often, or how much, actions are granted."),
     entities=Key(map_of(ENTITY.form), "The facts that a session keeps."),
     let=_LET,
+    functions=Key(
+        _EXPRESSIONS | {"propertyNames": {"pattern": f"^{SIGNATURE_PATTERN}$"}},
+        "`name(parameters): expression`. Each is checked where it is called.",
+    ),
     anytime=Key(_NAMES, "Actions that every state permits, unless it is final."),
     needs=Key(list_of(POLICY_NEED.form), "Facts that several actions need.", holds_rules=True),
     guards=Key(
@@ -343,7 +349,7 @@ POLICY = Section(
 )
 
 # The keys whose members an imported file adds to the policy's.
-IMPORTABLE = ("constants", "tags", "labels", "counters", "let", "needs", "guards")
+IMPORTABLE = ("constants", "tags", "labels", "counters", "let", "functions", "needs", "guards")
 IMPORTED = Section(
     statelatch=POLICY.keys["statelatch"]._replace(required=False),
     **{key: POLICY.keys[key] for key in ("description", "imports", *IMPORTABLE)},

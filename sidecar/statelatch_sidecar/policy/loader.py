@@ -11,8 +11,9 @@ from statelatch_sidecar.policy.analysis import Vocabularies
 from statelatch_sidecar.policy.backends import load_backends
 from statelatch_sidecar.policy.catalogue import Catalogue
 from statelatch_sidecar.policy.constants import load_constants, type_of
-from statelatch_sidecar.policy.document import Node
+from statelatch_sidecar.policy.document import Document, Node
 from statelatch_sidecar.policy.expressions import Expression, Origin, Variable
+from statelatch_sidecar.policy.functions import load_functions
 from statelatch_sidecar.policy.imports import read_with_imports
 from statelatch_sidecar.policy.model import (
     ONCE,
@@ -69,6 +70,7 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
         keys = tuple(value) if isinstance(value, dict) else None
         constant = Variable(name, Origin.CONSTANT, type_of(value), keys=keys, value=value)
         names.variables[name] = constant
+    names.compiler.functions = load_functions(part["functions"], names)
     entities = _entities(part["entities"], names, writers)
     lets = names.add_lets(part["let"])
     for node in (*lets.values(), part["failed_when"]):
@@ -124,14 +126,21 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
     _check_windows(loaded, part)
     if problems := document.problems + types.protos.problems:
         raise PolicyError(problems)
-    # A broken expression hides the lets in it, so this is told only of an otherwise sound policy.
-    # An imported file serves other policies too, which may use what this one does not.
-    for name, node in lets.items():
-        if node.document is document and node not in names.compiler.checked_lets:
-            node.key.fail(f"nothing uses the let `{name}`, so it cannot be checked; remove it")
+    # A broken expression hides the names in it, so this is told only of an otherwise sound policy.
+    _check_use(document, lets, names.compiler)
     if document.problems:
         raise PolicyError(document.problems)
     return policy
+
+
+def _check_use(policy: Document, lets: Mapping[str, Node], compiler: Compiler) -> None:
+    """Refuse the policy's own unused lets and functions. Imported ones may serve other policies."""
+    unused = [(f"let `{n}`", let) for n, let in lets.items() if let not in compiler.checked_lets]
+    functions = compiler.functions.items()
+    unused += [(f"function `{n}`", f.node) for n, f in functions if n not in compiler.called]
+    for what, node in unused:
+        if node.document is policy:
+            node.key.fail(f"nothing uses the {what}, so it cannot be checked; remove it")
 
 
 def _check_counters(nodes: Mapping[str, Node], actions: Mapping[str, Action]) -> None:

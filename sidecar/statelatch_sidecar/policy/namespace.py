@@ -11,6 +11,15 @@ from statelatch_sidecar.policy.analysis import Analysis, Vocabularies
 from statelatch_sidecar.policy.catalogue import Catalogue
 from statelatch_sidecar.policy.cel_types import CelType
 from statelatch_sidecar.policy.document import Node
+from statelatch_sidecar.policy.expansion import (
+    Expansion,
+    ExpansionError,
+    Function,
+    Parsed,
+    Place,
+    Text,
+    comment_in,
+)
 from statelatch_sidecar.policy.expressions import Expression, Origin, Variable
 from statelatch_sidecar.policy.problems import closest, suggest
 
@@ -24,14 +33,12 @@ _WHERE_KNOWN = {
     "data": "in an event's steps",
     "now": "once a session is open",
 }
-_TAKEN_BY_CEL = """true false null in as break const continue else for function if import let loop
+_CEL_WORDS = """true false null in as break const continue else for function if import let loop
     package namespace return var void while bool bytes double dyn int list map string type uint
     cel lists math optional strings"""
-_RESERVED = {*_WHERE_KNOWN, "session", *_TAKEN_BY_CEL.split()}
+TAKEN_BY_CEL = frozenset(_CEL_WORDS.split())
+RESERVED = {*_WHERE_KNOWN, "session", *TAKEN_BY_CEL}
 _CEL_ERROR = re.compile(r"ERROR: <input>:(-?\d+):(-?\d+): (.*)")
-_STRING_OR_COMMENT = re.compile(
-    r"""[rR]("{3}|'{3}|"|').*?\1|("{3}|'{3}|"|')(?:\\.|[^\\])*?\2|//""", re.S
-)
 _COMMON_FUNCTIONS = "size contains startsWith endsWith matches lowerAscii exists filter orValue"
 # Stands for `null` in a comparison, where the checker would refuse it beside a typed value. It is
 # as long as `null`, so offsets hold, and no policy can declare it.
@@ -49,8 +56,10 @@ class Compiler:
         # Building an environment costs a hundred times as much as compiling in it.
         self.checking = cache(self._checking)
         self.checked_lets: set[Node] = set()
+        self.functions: Mapping[str, Function] = {}
+        self.called: set[str] = set()
         # A policy-wide rule is compiled for each action, and its problems are told once.
-        self.reported: set[tuple[Node, int]] = set()
+        self.reported: set[Place] = set()
 
     def _checking(self, variables: tuple[tuple[str, CelType], ...]) -> Env:
         return cel.checking_environment(self.types.protos.pool, dict(variables))
@@ -86,7 +95,7 @@ class Namespace:
         name = key.text()
         if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
             key.fail(f"expressions cannot use the name `{name}`; use letters, digits and `_`")
-        elif name in _RESERVED:
+        elif name in RESERVED:
             key.fail(f"`{name}` already has a meaning in expressions; choose another name")
         elif name in self.variables or name in self._lets:
             key.fail(f"`{name}` is already a constant, an entity or a let; choose another name")
@@ -135,33 +144,62 @@ class Namespace:
         frame: str = "%s",
     ) -> Expression:
         """Compile a span of a node's text, in a frame. What is wrong is noted on the node."""
-        text = frame % node.text()[span]
-        broken = Expression(text, cel_types.DYN)
-        if not node.text():
-            return broken
-        if node.is_folded and (comment := _comment_in(node.text()[span])):
-            problem = "YAML joins these lines, so this comment would hide all that follows it"
-            self._fail(node, f"{problem}; write the block with `|`", span.start + comment.start())
+        written = frame % node.text()[span]
+        broken = Expression(written, cel_types.DYN)
+        source = self.parse(node, span, frame)
+        text = source and self._expand(source, elements or {})
+        if not (source and text):
             return broken
         try:
-            parsed = cel.parse(self.compiler.checking(()), text)
+            is_as_written = text.text == source.text
+            parsed = (
+                source.tree if is_as_written else cel.parse(self.compiler.checking(()), text.text)
+            )
             used = self._resolve(cel.free_names(parsed), elements or {})
-            tree = self._check(text, parsed, used)
+            tree = self._check(text.text, parsed, used)
         except RuntimeError as error:
-            for message, offset in self._explain(str(error), text, elements or {}):
-                self._fail(node, message, span.start + offset)
+            for message, offset in self._explain(str(error), text.text, elements or {}):
+                self._fail_at(text.place(offset), message)
             return broken
 
         analysis = Analysis(tree, used, self.compiler.types)
         analysis.check_words(self.compiler.vocabularies)
-        expression = self._compile(text, tree, used, analysis)
+        expression = self._compile(written, text.text, tree, used, analysis)
         if "optional_type" in tree.type.names():
             analysis.problems.append(("this is an optional; end it with `.orValue(…)`", 0))
         for name in sorted(expression.inputs - {*inputs, *(elements or ())}):
-            analysis.problems.append((_not_here(name), max(text.find(name), 0)))
+            analysis.problems.append((_not_here(name), max(text.text.find(name), 0)))
         for message, offset in analysis.problems:
-            self._fail(node, message, span.start + offset)
+            self._fail_at(text.place(offset), message)
         return expression
+
+    def parse(self, node: Node, span: slice = slice(0, None), frame: str = "%s") -> Parsed | None:
+        """Parse a span of a node's text, in a frame, or note why it cannot be parsed."""
+        if not node.text():
+            return None
+        if node.is_folded and (comment := comment_in(node.text()[span])) is not None:
+            problem = "YAML joins these lines, so this comment would hide all that follows it"
+            self._fail(node, f"{problem}; write the block with `|`", span.start + comment)
+            return None
+        text = frame % node.text()[span]
+        try:
+            return Parsed(node, span.start, text, cel.parse(self.compiler.checking(()), text))
+        except RuntimeError as error:
+            for message, offset in self._explain(str(error), text, ()):
+                self._fail(node, message, span.start + offset)
+            return None
+
+    def _expand(self, source: Parsed, elements: Collection[str]) -> Text | None:
+        try:
+            expansion = Expansion(source, self.compiler.functions)
+        except ExpansionError as error:
+            self._fail_at(error.place, str(error))
+            return None
+        self.compiler.called |= expansion.called
+        for name in expansion.outer_names.keys() & elements:
+            problem = f"a function cannot see `{name}`; pass it as an argument"
+            self._fail_at(expansion.outer_names[name], problem)
+        return expansion.result
 
     def _check(self, text: str, parsed: cel.Expr, used: Mapping[str, Variable]) -> cel.Expr:
         signature = sorted((name, variable.type) for name, variable in used.items())
@@ -171,7 +209,12 @@ class Namespace:
         return cel.check(self.compiler.checking(tuple(signature)), text)
 
     def _compile(
-        self, text: str, tree: cel.Expr, used: Mapping[str, Variable], analysis: Analysis
+        self,
+        written: str,
+        text: str,
+        tree: cel.Expr,
+        used: Mapping[str, Variable],
+        analysis: Analysis,
     ) -> Expression:
         nulls = (n.id for n in tree.walk() if isinstance(n, cel.Ident) and n.name == _NULL)
         replacements = analysis.replacements | dict.fromkeys(nulls, cel.Constant(None))
@@ -179,7 +222,8 @@ class Namespace:
         inputs = frozenset(name for name in used if used[name].origin is Origin.INPUT)
         sites = [site for site in analysis.sites if site.origin is not Origin.CONSTANT]
         return Expression(
-            text=" ".join(text.split()),
+            text=" ".join(written.split()),
+            expanded=" ".join(text.split()),
             type=cel_types.DYN if "optional_type" in tree.type.names() else tree.type,
             run=cel.compile_tree(tree, replacements, self.compiler.types.find),
             site=analysis.site_of(tree),
@@ -234,8 +278,11 @@ class Namespace:
         return explained
 
     def _unknown_name(self, name: str, is_call: bool, elements: Collection[str]) -> str:
+        own = self.compiler.functions
+        if is_call and name in own:
+            return f"`{name}` is not a method; write `{own[name].signature}`"
         if is_call:
-            match = closest(name, [*cel.ADDED_FUNCTIONS, *_COMMON_FUNCTIONS.split()])
+            match = closest(name, [*own, *cel.ADDED_FUNCTIONS, *_COMMON_FUNCTIONS.split()])
             return f"unknown function `{name}`" + (f"; did you mean `{match}`?" if match else "")
         first = name.lstrip(".").split(".")[0]
         if first in _WHERE_KNOWN:
@@ -244,13 +291,16 @@ class Namespace:
         return f"unknown name `{first}`; {suggest(first, known)}"
 
     def _fail(self, node: Node, message: str, offset: int) -> None:
-        if (node, offset) not in self.compiler.reported:
-            self.compiler.reported.add((node, offset))
-            node.fail(f"{message} (in `{self.owner}`)" if node.shared else message, offset)
+        self._fail_at(Place(node, offset), message)
 
-
-def _comment_in(text: str) -> re.Match[str] | None:
-    return next((found for found in _STRING_OR_COMMENT.finditer(text) if found[0] == "//"), None)
+    def _fail_at(self, place: Place, message: str) -> None:
+        if place in self.compiler.reported:
+            return
+        self.compiler.reported.add(place)
+        call = place.call
+        notes = [f"called at {call.node.place(call.offset)}"] if call else []
+        notes += [f"in `{self.owner}`"] if (call or place).node.shared else []
+        place.node.fail(f"{message} ({', '.join(notes)})" if notes else message, place.offset)
 
 
 def _not_here(name: str) -> str:

@@ -2,9 +2,11 @@
 
 import json
 
-from statelatch_sidecar.policy.grammar import POLICY
+from statelatch_sidecar.policy.grammar import IMPORTED, POLICY
 
 
-def schema_text() -> str:
-    head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Statelatch policy"}
-    return json.dumps(head | POLICY.form, indent=2) + "\n"
+def schema_text(*, imported: bool = False) -> str:
+    """Return the schema of a policy file, or that of a file which policies import."""
+    title, section = ("Statelatch import", IMPORTED) if imported else ("Statelatch policy", POLICY)
+    head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": title}
+    return json.dumps(head | section.form, indent=2) + "\n"

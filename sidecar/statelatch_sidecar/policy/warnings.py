@@ -1,5 +1,6 @@
 """What loads, but is likely wrong. Where a check is in doubt, it does not warn."""
 
+import os
 import re
 from collections.abc import Collection, Iterator
 from enum import StrEnum
@@ -64,12 +65,17 @@ class _Places:
     def __init__(self, policy: Policy) -> None:
         self._protos = policy.types.protos
         self._root = Document(str(policy.files[0]), policy.text.yaml).root.mapping()
+        self._imported = [
+            Document(os.path.normpath(policy.files[0].parent / name), text).root.mapping()
+            for name, text in policy.text.imports.items()
+        ]
 
     def action(self, action: Action, message: str) -> Problem:
         return _at(self._root["actions"].mapping()[action.name].key, message)
 
     def guard(self, action: Action, rule: Rule, message: str) -> Problem:
-        for owner in (self._root["actions"].mapping()[action.name].mapping(), self._root):
+        own = self._root["actions"].mapping()[action.name].mapping()
+        for owner in (own, self._root, *self._imported):
             for node in owner["guards"].items() if "guards" in owner else ():
                 if (name := node.mapping()["name"]).text() == rule.name:
                     return _at(name, message)

@@ -158,7 +158,10 @@ class Knowledge:
 
 def trackable(policy: Policy, condition: Expression) -> Iterator[Tracked]:
     """The values that might decide a condition, and that only this session's steps can change."""
-    texts = " ".join(expression.text for expression in (condition, *condition.lets.values()))
+    texts = " ".join(
+        expression.expanded or expression.text
+        for expression in (condition, *condition.lets.values())
+    )
     for name, field in sorted(condition.reads, key=str):
         if (name, field) == ("session", "successes"):
             yield from (

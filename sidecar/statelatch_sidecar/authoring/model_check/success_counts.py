@@ -81,7 +81,10 @@ def mentions(text: str, action: str) -> bool:
 
 
 def _texts(condition: Expression) -> list[str]:
-    return [expression.text for expression in (condition, *condition.lets.values())]
+    return [
+        expression.expanded or expression.text
+        for expression in (condition, *condition.lets.values())
+    ]
 
 
 def _conditions(policy: Policy) -> Iterator[Expression]:
