@@ -62,9 +62,9 @@ def test_the_path_is_drawn_with_loops_exits_and_states_that_the_policy_has_lost(
     assert min(xs) > 0 and max(xs) < drawing.width
 
 
-@pytest.mark.parametrize("name", sorted(p.parent.name for p in EXAMPLES.glob("*/policy.yaml")))
-def test_each_example_is_drawn_with_all_its_states(name):
-    policy = example(name)
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("**/policy.yaml")))
+def test_each_example_is_drawn_with_all_its_states(path):
+    policy = example(path.parent.relative_to(EXAMPLES))
     boxes = draw(policy, moves(policy.initial)).boxes
     assert boxes[0].name == policy.initial
     assert sorted(box.name for box in boxes) == sorted(policy.states)

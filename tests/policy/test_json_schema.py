@@ -15,7 +15,7 @@ from tests.support.sidecars import statelatch
 
 SCHEMA = json.loads(schema_text())
 IMPORTED = json.loads(schema_text(imported=True))
-POLICIES = sorted(EXAMPLES.glob("*/policy.yaml"))
+POLICIES = sorted(EXAMPLES.glob("**/policy.yaml"))
 LEAST = "statelatch: 1\nname: n\ninitial: s\nstates: {s: {actions: [a]}}\nactions: {a: }"
 
 # With the examples, it has every kind of mapping that the loader reads.

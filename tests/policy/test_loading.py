@@ -24,9 +24,9 @@ def test_the_ordering_example_is_the_designs_own(conversations):
         assert (ORDERING.parent / name).read_bytes() == original.read_bytes()
 
 
-@pytest.mark.parametrize("folder", sorted(path.parent for path in EXAMPLES.glob("*/policy.yaml")))
-def test_an_example_loads_again_from_its_stored_text(folder):
-    policy = example(folder.name)
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("**/policy.yaml")))
+def test_an_example_loads_again_from_its_stored_text(path):
+    policy = load_policy(path)
     assert load_stored_policy(policy.text).version == policy.version
 
 

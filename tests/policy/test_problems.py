@@ -167,10 +167,13 @@ def test_a_mistake_elsewhere(tmp_path, before, after, message):
         ("postconditions", "[{name: g, require: box.open}]", "[]", "g"),
         ("choices", "{n: '[1]'}", "{}", "n"),
         ("reserve", "{box.count: '1'}", "{}", "box.count"),
+        ("tags", "[x]", "[y]", "x"),
+        ("labels", "[x, y]", "{y: 'true'}", "x"),
     ],
 )
 def test_a_merge_drops_no_rule_of_an_action(tmp_path, key, inherited, own, lost):
-    yaml = f"{FRAME}  a: &a {{params: t.P, {key}: {inherited}}}\n"
+    declared = "tags: {x: X, y: Y}\nlabels: {x: X, y: Y}\ninitial:"
+    yaml = f"{FRAME.replace('initial:', declared)}  a: &a {{params: t.P, {key}: {inherited}}}\n"
     for rest in (
         f"  b: {{<<: *a, »{key}: {own} }}",
         f"  b: {{<<: [{{»{key}: {own} }}, *a]}}",

@@ -207,7 +207,7 @@ class Node:
     def _rule_names(self) -> set[str]:
         if self.is_mapping:
             return set(self.mapping())
-        names = (item.mapping().get("name") for item in self.items())
+        names = (i.mapping().get("name") if i.is_mapping else i for i in self.one_or_more())
         return {name.text() for name in names if name}
 
     def named(self) -> "dict[str, Node]":

@@ -17,7 +17,7 @@ IDENTITY = "orders_need_identity"
 
 
 @pytest.mark.parametrize(
-    "path", sorted(EXAMPLES.glob("*/policy.yaml")), ids=lambda p: p.parent.name
+    "path", sorted(EXAMPLES.glob("**/policy.yaml")), ids=lambda p: p.parent.name
 )
 def test_every_example_is_proven(path):
     run = statelatch("prove", path)

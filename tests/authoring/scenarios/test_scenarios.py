@@ -56,7 +56,7 @@ def check(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    "policy", sorted(EXAMPLES.glob("*/policy.yaml")), ids=lambda p: p.parent.name
+    "policy", sorted(EXAMPLES.glob("**/policy.yaml")), ids=lambda p: p.parent.name
 )
 def test_every_example_is_fully_covered(policy, capsys):
     assert main(["test", str(policy), "--require-coverage"]) == 0, capsys.readouterr().out
