@@ -208,7 +208,7 @@ class Node:
         if self.is_mapping:
             return set(self.mapping())
         names = (i.mapping().get("name") if i.is_mapping else i for i in self.one_or_more())
-        return {name.text() for name in names if name}
+        return {name.text() for name in names if name and not name._is_empty}
 
     def named(self) -> "dict[str, Node]":
         """Read a mapping whose keys are names that the author chose."""
