@@ -38,7 +38,8 @@ ADDRESS_PATTERN = r"\$(\w+|\{\w+\})"
 _WORD = " *[A-Za-z][A-Za-z0-9_]* *"
 SIGNATURE_PATTERN = rf"{_WORD}\(({_WORD}(,{_WORD})*)?\)"
 # A property has exactly one key of each group.
-SUBJECTS, CLAIMS = ("action", "state"), ("only_after", "never_after", "at_most")
+SUBJECTS = ("action", "tag", "state")
+CLAIMS = ("only_after", "never_after", "at_most", "reviewed_after")
 
 _NAMES = list_of(TEXT)
 _EXPRESSIONS = map_of(EXPRESSION)
@@ -264,10 +265,14 @@ LIMITS = Section(
 PROPERTY = Section(
     name=Key(NAME, "The property's name in a proof.", required=True),
     action=Key(TEXT, "The claim is about this action being granted."),
+    tag=Key(TEXT, "The claim is about any action with this tag being granted."),
     state=Key(TEXT, "The claim is about this state being entered."),
     only_after=Key(TEXT, "It happens only after this action, event or state."),
     never_after=Key(TEXT, "It never happens after this action, event or state."),
     at_most=Key(at_least(0), "It happens at most so many times in a session."),
+    reviewed_after=Key(
+        _NAMES | {"minItems": 1}, "It needs a review while the session has all of these labels."
+    ),
 )
 _ONE_OF_EACH = {
     "allOf": [{"oneOf": [{"required": [key]} for key in keys]} for keys in (SUBJECTS, CLAIMS)]

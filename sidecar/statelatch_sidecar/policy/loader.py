@@ -116,7 +116,9 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
         tags=tags,
         labels=labels,
         exits=part["exits"].some_of(states, "state"),
-        properties=tuple(_property(n, actions, events, states) for n in part["properties"].items()),
+        properties=tuple(
+            _property(n, actions, events, states, tags, labels) for n in part["properties"].items()
+        ),
         state_moves=_moves(part["states"].named(), "state", part["removed_states"]),
         action_moves=_moves(actions, "action", Node(document, None)),
         files=sources.files,
@@ -276,13 +278,24 @@ def _limits(node: Node) -> Limits:
 
 
 def _property(
-    node: Node, actions: Collection[str], events: Collection[str], states: Collection[str]
+    node: Node,
+    actions: Collection[str],
+    events: Collection[str],
+    states: Collection[str],
+    tags: Collection[str],
+    labels: Collection[str],
 ) -> Property:
     part = grammar.PROPERTY.read(node)
     if sum(bool(part[key]) for key in grammar.SUBJECTS) != 1:
-        node.fail("a property is about one `action` or one `state`")
+        node.fail("a property is about one `action`, one `tag` or one `state`")
     if sum(bool(part[key]) for key in grammar.CLAIMS) != 1:
-        node.fail("a property makes one claim: `only_after`, `never_after` or `at_most`")
+        node.fail(
+            "a property makes one claim: `only_after`, `never_after`, `at_most` or `reviewed_after`"
+        )
+    if (reviewed := part["reviewed_after"]) and part["state"]:
+        reviewed.key.fail("a state is not reviewed; name an `action` or a `tag`")
+    elif reviewed and not reviewed.items():
+        reviewed.fail("name at least one label")
     earlier = ([*actions, *events, *states], "action, event or state")
     for claim in (part["only_after"], part["never_after"]):
         if claim.text() in states and (claim.text() in actions or claim.text() in events):
@@ -290,8 +303,10 @@ def _property(
     return Property(
         name=part["name"].name(),
         action=part["action"].one_of(actions, "action"),
+        tag=part["tag"].one_of(tags, "tag"),
         state=part["state"].one_of(states, "state"),
         only_after=part["only_after"].one_of(*earlier),
         never_after=part["never_after"].one_of(*earlier),
         at_most=part.count("at_most") if part["at_most"] else None,
+        reviewed_after=reviewed.some_of(labels, "label"),
     )

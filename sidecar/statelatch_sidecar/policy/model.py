@@ -490,14 +490,17 @@ class Limits:
 
 @dataclass(frozen=True)
 class Property:
-    """A claim about every path through the policy. Exactly one of the last three is set."""
+    """A claim about every path through the policy. It has one subject and makes one claim."""
 
     name: str
     action: str
+    tag: str
     state: str
     only_after: str
     never_after: str
     at_most: int | None
+    # The labels that, once a session has them all, leave no grant without a review.
+    reviewed_after: tuple[str, ...]
 
 
 @dataclass(frozen=True)
