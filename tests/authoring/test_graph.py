@@ -1,6 +1,6 @@
 import re
 
-from statelatch_sidecar.authoring.graph import dot, entity_table, mermaid
+from statelatch_sidecar.authoring.graph import dot, entity_table, mermaid, tables
 from tests.support.policies import ORDERING, ROOT, example, policy_from
 from tests.support.sidecars import statelatch
 
@@ -38,3 +38,33 @@ def test_the_table_says_who_may_write_each_field():
     rows = entity_table(example("ordering")).splitlines()
     assert "| `customer.tier` | `string` | `session.subject` | `admin` |" in rows
     assert "| `purchase.order_id` | `string` |  | `create_order`, `admin` |" in rows
+
+
+LABELLED = """
+    tags: {outward: It sends <b>|something out.}
+    labels: {untrusted: Text that outsiders wrote.}
+    initial: s
+    states: {s: {actions: [read, send, pay]}}
+    counters:
+      daily: {tags: [outward], key: "session.subject + '`|'", window: 24h, at_most: 9, else: review}
+      cents: {actions: [pay], when: params.card, sum: params.cents, at_most: 500}
+    actions:
+      read: {lookup: true, params: json, labels: {untrusted: params.open}}
+      send: {tags: [outward], labels: [untrusted]}
+      pay: {tags: [outward], params: json}
+"""
+
+
+def test_tags_labels_and_counters_are_drawn_and_listed():
+    policy = policy_from(LABELLED)
+    assert "· send #outward +untrusted [daily: at most 9 in 24h, else review]" in dot(policy)
+    assert "· read +untrusted?<br>· send #35;outward" in mermaid(policy)
+    assert [table.splitlines()[2:] for table in tables(policy)] == [
+        [r"| `outward` | It sends \<b>\|something out. | `send`, `pay` |"],
+        ["| `untrusted` | Text that outsiders wrote. | `read`, `send` |"],
+        [
+            r"| `daily` | `9` grants in 24h, else review | `` session.subject + '`\|' `` |  "
+            "| `send`, `pay` |",
+            "| `cents` | `500` of `params.cents` in all |  | `params.card` | `pay` |",
+        ],
+    ]

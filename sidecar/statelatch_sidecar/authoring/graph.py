@@ -1,11 +1,23 @@
-"""A policy's state machine as a drawing, and its entities as a table."""
+"""A policy's state machine as a drawing, and its entities, tags, labels and counters as tables."""
 
 import html
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from statelatch_sidecar.domain.decision import Effect
-from statelatch_sidecar.policy.model import ADMIN, Action, EntityType, Policy, Rule, Step, Target
+from statelatch_sidecar.policy.expressions import Expression
+from statelatch_sidecar.policy.model import (
+    ADMIN,
+    Action,
+    Counter,
+    EntityType,
+    Policy,
+    Rule,
+    Step,
+    Target,
+)
 from statelatch_sidecar.policy.shapes import Field, ListShape, MapShape, Shape
 
 
@@ -51,14 +63,64 @@ def dot(policy: Policy) -> str:
 
 def entity_table(policy: Policy) -> str:
     """A Markdown table of each entity's fields, and who may write them."""
-    rows = [("Field", "Type", "Shared by", "May be written by"), ("---",) * 4]
+    rows = []
     for entity in policy.entities.values():
-        key = entity.shared_by.text.replace("|", r"\|") if entity.shared_by else ""
         for field in entity.shape.fields.values():
             kind = f"`{_type_name(field.shape, field)}`" + ", secret" * field.secret
             name, writers = f"`{entity.name}.{field.name}`", _writers(policy, entity, field)
-            rows.append((name, kind, key and f"`{key}`", writers))
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+            rows.append((name, kind, _code(entity.shared_by), writers))
+    return _table(("Field", "Type", "Shared by", "May be written by"), rows)
+
+
+def tables(policy: Policy) -> Iterator[str]:
+    """A Markdown table for each of entities, tags, labels and counters that the policy has."""
+    actions = policy.actions.values()
+    if policy.entities:
+        yield entity_table(policy)
+    if tags := [
+        (f"`{tag}`", _prose(meaning), _names(a.name for a in actions if tag in a.tags))
+        for tag, meaning in policy.tags.items()
+    ]:
+        yield _table(("Tag", "Meaning", "Actions"), tags)
+    if labels := [
+        (f"`{label}`", _prose(meaning), _names(a.name for a in actions if label in a.labels))
+        for label, meaning in policy.labels.items()
+    ]:
+        yield _table(("Label", "Meaning", "Brought by"), labels)
+    counted: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for action in actions:
+        for counter in action.counters:
+            counted[_counter_cells(counter)].append(action.name)
+    if counters := [(*cells, _names(names)) for cells, names in counted.items()]:
+        yield _table(("Counter", "Limit", "For each", "When", "Actions"), counters)
+
+
+def _counter_cells(counter: Counter) -> tuple[str, ...]:
+    rule, what = counter.rule, f"of {_code(counter.amount)}" if counter.amount else "grants"
+    limit = f"{_code(counter.limit)} {what} {counter.period}"
+    return f"`{rule.name}`", limit + _otherwise(rule), _code(counter.key), _code(rule.when)
+
+
+def _table(headings: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    lines = (headings, ("---",) * len(headings), *rows)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _code(expression: Expression | None) -> str:
+    """An expression as code in a table's cell, between more backticks than it has in a row."""
+    if expression is None:
+        return ""
+    text = " ".join(expression.text.split()).replace("|", r"\|")
+    fence = "`" + max(re.findall("`+", text), default="")
+    return f"`{text}`" if fence == "`" else f"{fence} {text} {fence}"
+
+
+def _prose(text: str) -> str:
+    return re.sub(r"[\\|<&`*_\[]", r"\\\g<0>", " ".join(text.split()))
 
 
 def arrows(policy: Policy) -> Iterator[Arrow]:
@@ -81,13 +143,18 @@ def _gotos(
 
 
 def _action_lines(action: Action) -> list[str]:
-    rules = [f"[{_rule_text(rule)}]" for rule in (*action.needs, *action.guards)]
-    return [action.name + " (shadow)" * action.mode.shadows_some, *rules]
+    return [
+        action.name + " (shadow)" * action.mode.shadows_some,
+        *(f"#{tag}" for tag in action.tags),
+        *(f"+{label}{'?' if when else ''}" for label, when in action.labels.items()),
+        *(f"[{rule.name}{_otherwise(rule)}]" for rule in (*action.needs, *action.guards)),
+        *(f"[{c.rule.name}: {c.rule.require.text}{_otherwise(c.rule)}]" for c in action.counters),
+    ]
 
 
-def _rule_text(rule: Rule) -> str:
+def _otherwise(rule: Rule) -> str:
     otherwise = "" if rule.effect is Effect.DENY else f", else {rule.effect}"
-    return rule.name + otherwise + ", shadow" * rule.mode.shadows_some
+    return otherwise + ", shadow" * rule.mode.shadows_some
 
 
 def _state_lines(policy: Policy, name: str) -> list[str]:
@@ -148,7 +215,7 @@ def _writers(policy: Policy, entity: EntityType, field: Field) -> str:
             if target.entity.name == entity.name and target.parts[:1] in ((), (field,))
         )
         writers = (*dict.fromkeys(found), ADMIN)
-    listed = ", ".join(f"`{writer}`" for writer in writers) or "nobody"
+    listed = _names(writers) or "nobody"
     return listed + ", once" * (field.name in entity.once)
 
 
