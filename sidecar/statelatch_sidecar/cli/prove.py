@@ -21,6 +21,7 @@ from statelatch_sidecar.cli.exits import FINDING, SUCCESS
 from statelatch_sidecar.cli.policy_file import add_policy, read_policy
 from statelatch_sidecar.cli.text import Colour, coloured, printable
 from statelatch_sidecar.policy.model import Policy, Property
+from statelatch_sidecar.policy.problems import listing
 
 _MARKS = {
     Conclusion.HOLDS: ("holds    ", Colour.GREEN),
@@ -86,12 +87,13 @@ def _lines(policy: Policy, proof: Proof) -> Iterator[str]:
 
 
 def _in_words(claim: Property) -> str:
+    what = f"an action tagged `{claim.tag}`" if claim.tag else f"`{claim.action or claim.state}`"
     if claim.never_after:
-        never = (
-            f"`{claim.action}` never runs" if claim.action else f"`{claim.state}` is never reached"
-        )
-        return f"{never} after `{claim.never_after}`"
-    subject = f"`{claim.action}` runs" if claim.action else f"`{claim.state}` is reached"
+        never = "is never reached" if claim.state else "never runs"
+        return f"{what} {never} after `{claim.never_after}`"
+    subject = f"{what} {'is reached' if claim.state else 'runs'}"
+    if claim.reviewed_after:
+        return f"{subject} only with a review in a session labelled {listing(claim.reviewed_after)}"
     if claim.at_most is None:
         return f"{subject} only after `{claim.only_after}`"
     return f"{subject} at most {'once' if claim.at_most == 1 else count(claim.at_most, 'time')}"

@@ -17,10 +17,14 @@ from tests.support.script import Script
 POLICIES = int(os.environ.get("SOUNDNESS_POLICIES", 40))
 PROTO = "message E { bool f = 1; bool g = 2; int64 n = 3; } message P { bool b = 1; }"
 STATES, ACTIONS, EVENTS = ["s0", "s1", "s2", "end"], ["a", "b", "c", "d"], ["x", "user_message"]
+LABELS = ["u", "p"]
 
 
-def made_by(chance, *, awaiting=False):
-    """With `awaiting`, the action `a` is a lookup that writes a fact, and guards name it."""
+def made_by(chance, *, awaiting=False, labelled=False):
+    """With `awaiting`, the action `a` is a lookup that writes a fact, and guards name it.
+
+    With `labelled`, there are tags, labels, origin rules, counters and facts that must be fresh.
+    """
 
     def sometimes(share, **members):
         return members if chance.random() < share else {}
@@ -29,6 +33,9 @@ def made_by(chance, *, awaiting=False):
         count = f"session.successes.{chance.choice(ACTIONS)}"
         known = ["e.f", "!e.f", "e.g", "!e.g", "e.n == 0", f"{count} == 0", f"{count} > 0"]
         known += [chance.choice([f"{count} == 2", f"{count} % 2 == 0"])]
+        known += (
+            [f"{no}session.labels.{name}" for name in LABELS for no in ("", "!")] * 2 * labelled
+        )
         first, second = chance.choices([*known, "session.state == 's1'", *more], k=2)
         return chance.choice([first, first, f"{first} && {second}", f"{first} || {second}"])
 
@@ -43,7 +50,8 @@ def made_by(chance, *, awaiting=False):
 
     def supply():
         value = chance.choice(["true", "false", "params.b"])
-        step = {"set": {f"e.{chance.choice('fg')}": value}} | sometimes(0.6, when=condition())
+        field = "f" if labelled else chance.choice("fg")
+        step = {"set": {f"e.{field}": value}} | sometimes(0.6, when=condition())
         return [
             step | sometimes(0.15, for_each={"i": chance.choice(["[1]", "[1].filter(n, n > 1)"])})
         ]
@@ -57,6 +65,8 @@ def made_by(chance, *, awaiting=False):
             guard |= {"from": ["a"], "require": condition("params.b", *["!e.f", "!e.g"] * 6)}
             guard |= sometimes(0.3, **{"else": "review"}) | sometimes(0.2, when=condition())
             guard |= sometimes(0.15, for_each={"i": chance.choice(["[e.f]", "[1].filter(n, e.g)"])})
+        if labelled and awaiting and "e.f" in guard["require"]:
+            guard |= sometimes(0.5, within="1m")
         return (
             {"params": "t.P", "lookup": lookup, "let": {"was": "e.f"}}
             | {"on_success": supply() if supplies else steps(not lookup, "params.b", "was")}
@@ -65,13 +75,38 @@ def made_by(chance, *, awaiting=False):
             | sometimes(0.15, result="t.P")
             | sometimes(0.1 * (not lookup), reserve={"e.n": "1"})
             | sometimes(0.1, mode="shadow", enforce_percent=chance.choice([0, 1, 99]))
+            | (labelling() if labelled else {})
         )
+
+    def some_labels():
+        return chance.sample(LABELS, chance.randint(1, 2))
+
+    def labelling():
+        labels = {name: chance.choice(["true", condition("params.b")]) for name in some_labels()}
+        brought = chance.choice([labels, list(labels)])
+        return sometimes(0.6, labels=brought) | sometimes(0.5, tags=["out"])
+
+    def wide_rule(**members):
+        effect = {"else": chance.choice(["review", "review", "review", "deny", "warn"])}
+        shadow = sometimes(0.05, mode="shadow")
+        return {"tags": ["out"]} | members | effect | shadow | sometimes(0.3, when=condition())
+
+    def labelled_sections():
+        clean = " || ".join(f"!session.labels.{name}" for name in some_labels())
+        origin = wide_rule(name="said", origin={"name": "params.b ? 'Hi' : 'Eve'"})
+        counter = wide_rule(at_most=chance.randint(0, 2)) | sometimes(0.5, window="1m")
+        return {
+            "tags": {"out": "Outward."},
+            "labels": dict.fromkeys(LABELS, "Shown."),
+            "guards": [wide_rule(name="clean", require=clean), *[origin] * (chance.random() < 0.3)],
+        } | sometimes(0.3, counters={"few": counter})
 
     subjects = [{"action": name} for name in ACTIONS] + [{"state": name} for name in STATES]
     claims = [
         {k: name} for k in ("only_after", "never_after") for name in ACTIONS + EVENTS + STATES
     ]
     claims += [{"at_most": 1}, {"at_most": 1}, {"at_most": 2}] * 3
+    subjects += [{"tag": "out"}] * 2 * labelled
     writers = sometimes(0.1, writers={"g": [*ACTIONS, *EVENTS, "host"]})
     states = {state: {"actions": chance.sample(ACTIONS, 2)} for state in STATES[:3]}
     only_in = sometimes(0.5, states=[chance.choice(STATES)])
@@ -89,6 +124,12 @@ def made_by(chance, *, awaiting=False):
             {"name": f"p{n}"} | chance.choice(subjects) | chance.choice(claims) for n in range(30)
         ],
     }
+    if labelled:
+        sections |= labelled_sections()
+        sections["properties"] += [
+            {"name": f"r{n}", "reviewed_after": some_labels()} | subject
+            for n, subject in enumerate(s for s in subjects if "state" not in s)
+        ]
     return policy_from("\n".join(f"{key}: {json.dumps(v)}" for key, v in sections.items()), PROTO)
 
 
@@ -133,7 +174,12 @@ def wander(policy, chance):
             )
         )
 
+    def unlabel():
+        labels = (chance.choice(LABELS),)
+        script.run(commands.RemoveLabels("s1", script.engine.next_id(), labels))
+
     moves = [propose, report] * 6 + [release] * 3 + [event, event, approve, write]
+    moves += [approve, unlabel] if policy.labels else []
     for _ in range(50):
         with suppress(CallError):
             chance.choice([*moves, lambda: script.wait(200)])()
@@ -142,37 +188,53 @@ def wander(policy, chance):
 
 def history(records):
     """What a property speaks of, in order."""
+    labels = set()
     for record in records:
         header = record.header
         if record.body.grant:
             yield "granted", header.action
+            if header.kind != "claim":
+                yield "unreviewed", (header.action, labels)
+        labels = {name for name, action in record.body.status.labels.items() if action}
         if header.outcome == "succeeded" or (header.kind, header.verdict) == ("event", "allow"):
             yield "happened", header.action
         if header.state_before != header.state_after:
             yield "entered", header.state_after
 
 
-def breaks(claim, past):
-    subject = ("granted", claim.action) if claim.action else ("entered", claim.state)
+def breaks(policy, claim, past):
+    actions = [n for n, a in policy.actions.items() if n == claim.action or claim.tag in a.tags]
+    if claim.reviewed_after:
+        grants = (item for kind, item in past if kind == "unreviewed")
+        return any(name in actions and labels >= {*claim.reviewed_after} for name, labels in grants)
+    entry = [("entered", claim.state)]
     if claim.at_most is not None:
-        return past.count(("happened", claim.action) if claim.action else subject) > claim.at_most
+        return sum(map(past.count, [("happened", n) for n in actions] or entry)) > claim.at_most
+    subjects = [("granted", name) for name in actions] or entry
     name = claim.only_after or claim.never_after
     earlier = ("entered" if name in STATES else "happened", name)
-    places = (index for index, item in enumerate(past) if item == subject)
+    places = (index for index, item in enumerate(past) if item in subjects)
     return any((earlier in past[:index]) == bool(claim.never_after) for index in places)
 
 
+@pytest.mark.parametrize("labelled", [False, True])
 @pytest.mark.parametrize("awaiting", [False, True])
-def test_no_run_breaks_what_is_proven(awaiting):
+def test_no_run_breaks_what_is_proven(awaiting, labelled):
     seen = Counter()
     for seed in range(POLICIES):
         chance = random.Random(seed)
-        policy = made_by(chance, awaiting=awaiting)
+        policy = made_by(chance, awaiting=awaiting, labelled=labelled)
         runs = [list(history(wander(policy, chance))) for _ in range(20)]
         for claim in policy.properties:
             holds = prove(policy, claim).path is None
-            refuted = any(breaks(claim, run) for run in runs)
+            refuted = any(breaks(policy, claim, run) for run in runs)
             assert not (holds and refuted), f"seed {seed}: {claim}\n{policy.text.yaml}"
             seen["proven" if holds else "refuted" if refuted else "open"] += 1
+            seen["proven reviewed" if holds else "refuted reviewed"] += bool(
+                claim.reviewed_after and (holds or refuted)
+            )
     # The runs are searching enough to confirm most of the paths that `prove` finds.
     assert seen["proven"] > 3 * POLICIES and seen["refuted"] > 2 * seen["open"], seen
+    assert not labelled or min(seen["proven reviewed"], seen["refuted reviewed"]) > POLICIES / 4, (
+        seen
+    )

@@ -35,13 +35,14 @@ class _NotLookedUp(EvaluationError):
 
 
 class Tracked(NamedTuple):
-    """A value that the search follows: a top-level field, or the successes of an action."""
+    """A value that the search follows: a top-level field, an action's successes, or a label."""
 
     entity: str
     name: str
 
 
-SUCCESSES = "session"
+# These stand in place of an entity's name.
+SUCCESSES, LABELS = "session.successes", "session.labels"
 # In the order of the search's tracked values. None is a field that is unset.
 Values = tuple[Any, ...]
 
@@ -54,7 +55,9 @@ class Knowledge:
         self.success_counts = SuccessCounts(policy)
         self.index = {value: position for position, value in enumerate(tracked)}
         self.initial: Values = tuple(
-            0 if value.entity == SUCCESSES else UNWRITTEN if value in policy.awaited else None
+            UNWRITTEN
+            if value in policy.awaited
+            else {SUCCESSES: 0, LABELS: False}.get(value.entity)
             for value in tracked
         )
         self._evaluate = cache(self._evaluate_afresh)
@@ -71,13 +74,22 @@ class Knowledge:
         value = self._evaluate(condition, state if reads_state else "", values, kept)
         return value if isinstance(value, bool) else None
 
+    def brings(self, condition: Expression | None, state: str, values: Values) -> bool | None:
+        """Whether a grant sets a label that has this condition. None if that may go either way."""
+        if condition is None:
+            return True
+        brings = self.decide(condition, state, values)
+        # A field that a refused result has left unknown fails the condition, which sets the label.
+        may_fail = any(name in self.policy.entities for name, _ in condition.reads)
+        return None if brings is False and may_fail else brings
+
     def waits(self, rule: Rule, state: str, values: Values) -> bool | None:
         """Whether testing the rule needs a field that it awaits and that is still unwritten.
 
-        None when that may go either way.
+        None when that may go either way, as under `within`: a field's age is not followed.
         """
         if all(self._is_written(name, values) for name in rule.awaited):
-            return False
+            return None if rule.within_us and rule.awaited else False
         is_reached = True
         for condition in filter(
             None, (rule.for_each and rule.for_each.over, rule.when, rule.require)
@@ -91,7 +103,7 @@ class Knowledge:
                 break
             # A `for_each` may have no element to test.
             is_reached = not rule.for_each
-        return False
+        return None if rule.within_us else False
 
     def looked_up(self, action: Action, values: Values) -> Iterator[tuple[int, Any]]:
         """Like `written`, for the awaited fields that a lookup supplies without setting them."""
@@ -167,6 +179,8 @@ def trackable(policy: Policy, condition: Expression) -> Iterator[Tracked]:
             yield from (
                 Tracked(SUCCESSES, action) for action in policy.actions if mentions(texts, action)
             )
+        if (name, field) == ("session", "labels"):
+            yield from (Tracked(LABELS, label) for label in policy.labels)
         entity = policy.entities.get(name)
         if field and entity and not (entity.shared_by or entity.permits(HOST, field)):
             yield Tracked(name, field)
@@ -201,6 +215,8 @@ class _Reader:
                 return MessageValue(site.shape, {"state": self._state})
             if site.field_name == "successes" and isinstance(key, str):
                 return MessageValue(site.shape, {"successes": {key: self._value(SUCCESSES, key)}})
+            if site.field_name == "labels" and isinstance(key, str):
+                return MessageValue(site.shape, {"labels": {key: self._value(LABELS, key)}})
         elif site.field:
             value = self._value(site.name, site.field.name)
             return MessageValue(site.shape, {} if value is None else {site.field.json_name: value})

@@ -3,12 +3,15 @@
 An enforced write is *pending* from its grant to its outcome, and blocks other writes and moves.
 Lookups, and actions in shadow mode, *float*: once granted they may settle at any time, any number
 of times. A model can always get its session held, so a person can always take an exit.
+A person can also remove a label at any time.
 """
 
 from collections.abc import Collection, Iterable, Iterator
+from itertools import product
 from typing import NamedTuple
 
 from statelatch_sidecar.authoring.model_check.knowledge import (
+    LABELS,
     SUCCESSES,
     UNKNOWN,
     Knowledge,
@@ -47,6 +50,8 @@ class Move(NamedTuple):
     happened: str = ""
     doubts: tuple[Doubt, ...] = ()
     by_person: bool = False
+    # The grant may need a person's approval. Where it may not, another move says so.
+    reviewed: bool = False
 
 
 class _Run(NamedTuple):
@@ -61,23 +66,43 @@ class Moves:
     """The moves that a policy allows from any configuration."""
 
     def __init__(
-        self, knowledge: Knowledge, watched: Collection[str], *, shadow: bool = True
+        self,
+        knowledge: Knowledge,
+        watched: Collection[str],
+        granted: Collection[str] = (),
+        *,
+        shadow: bool = True,
+        tell_reviews: bool = False,
     ) -> None:
-        """Leave out each action and event that changes nothing tracked, unless it is `watched`."""
+        """Leave out each action and event that changes nothing tracked, unless it is asked for.
+
+        Of the `watched`, all that happens is listed, and of the `granted` at least their grants.
+        With `tell_reviews`, a grant of the latter that needs no review is a move of its own.
+        """
         self._knowledge, self._policy, self._shadow = knowledge, knowledge.policy, shadow
+        self._reviews_told = granted if tell_reviews else ()
+        self._labels = {t.name: p for t, p in knowledge.index.items() if t.entity == LABELS}
         policy = self._policy
+        labelling = (n for n, a in policy.actions.items() if a.labels.keys() & self._labels.keys())
+        grants_matter = {*granted, *labelling}
         self._actions = {
-            n: a for n, a in policy.actions.items() if self._matters(a) or n in watched
+            n: a
+            for n, a in policy.actions.items()
+            if self._matters(a) or n in watched or n in grants_matter
         }
         self._events = [
             e for n, e in policy.events.items() if self._changes(e.steps) or n in watched
         ]
         # The floating actions for which it matters whether they have been granted yet.
         self._marked = {
-            n for n, a in self._actions.items() if n in watched or self._affects_values(a)
+            n
+            for n, a in self._actions.items()
+            if n in watched or self._affects_values(a) or (n in granted and self._matters(a))
         }
-        self._shadowed_and_marked = [
-            a for n, a in self._actions.items() if n in self._marked and self._is_shadowed(a)
+        self._shadowed = [
+            a
+            for n, a in self._actions.items()
+            if (n in self._marked or n in grants_matter) and self._is_shadowed(a)
         ]
 
     def start(self) -> Configuration:
@@ -86,17 +111,21 @@ class Moves:
     def after(self, here: Configuration) -> Iterator[Move]:
         """Every move that can come next."""
         yield from self.settlements(here)
-        for shadowed in self._shadowed_and_marked:
-            yield self._grant(here, shadowed, (), "shadow mode lets `{}` through", floats=True)
+        for shadowed in self._shadowed:
+            yield from self._grants(
+                here, shadowed, (), "shadow mode lets `{}` through", floats=True
+            )
+        for label, position in self._labels.items():
+            if here.values[position]:
+                to = here._replace(values=_with(here.values, [(position, False)]))
+                yield Move(to, f"a person removes the label `{label}`", by_person=True)
         if self._policy.state(here.state).final:
             return
         for name in self._policy.state(here.state).actions:
             action = self._actions.get(name)
             enforced = action and (action.mode.enforce_percent or not self._shadow)
             if action and enforced and (action.lookup or not here.pending):
-                doubts = self._conditions(action, here)
-                if doubts is not None:
-                    yield self._grant(here, action, doubts, "`{}` is granted", floats=action.lookup)
+                yield from self._enforced_grants(here, action)
         yield from self._event_moves(here)
         for state in () if here.pending else self._policy.exits:
             text = "the session is held, and a person releases it"
@@ -123,7 +152,20 @@ class Moves:
     def _is_shadowed(self, action: Action) -> bool:
         return self._shadow and action.mode.shadows_some
 
-    def _grant(
+    def _enforced_grants(self, here: Configuration, action: Action) -> Iterator[Move]:
+        if (doubts := self._conditions(action, here, approved=True)) is None:
+            return
+        is_told, floats = action.name in self._reviews_told, action.lookup
+        unaided = self._conditions(action, here, approved=False) if is_told else None
+        if unaided is not None:
+            yield from self._grants(
+                here, action, unaided, "`{}` is granted with no review", floats=floats
+            )
+        if unaided != doubts:
+            for move in self._grants(here, action, doubts, "`{}` is granted", floats=floats):
+                yield move._replace(reviewed=is_told)
+
+    def _grants(
         self,
         here: Configuration,
         action: Action,
@@ -131,7 +173,8 @@ class Moves:
         text: str,
         *,
         floats: bool,
-    ) -> Move:
+    ) -> Iterator[Move]:
+        """A grant's move, for each set of labels that it may bring."""
         reserved = (
             p for write in action.reserve for p, _ in self._knowledge.written(write.target, None)
         )
@@ -142,24 +185,45 @@ class Moves:
             to = to._replace(pending=action.name)
         elif action.name in self._marked:
             to = to._replace(floating=to.floating | {action.name})
-        return Move(to, text.format(action.name), granted=action.name, doubts=doubts)
+        for brought, more in self._labellings(here, action):
+            values = _with(to.values, ((self._labels[label], True) for label in brought))
+            told = text.format(action.name) + "".join(f", bringing `{label}`" for label in brought)
+            yield Move(to._replace(values=values), told, action.name, doubts=doubts + more)
 
-    def _conditions(self, action: Action, here: Configuration) -> tuple[Doubt, ...] | None:
-        """The action's undecided conditions, or None if a need or a guard certainly refuses it."""
+    def _labellings(
+        self, here: Configuration, action: Action
+    ) -> Iterator[tuple[list[str], tuple[Doubt, ...]]]:
+        """Each set of tracked labels that a grant may add, with the doubts that it leans on."""
+        options, doubts = [], []
+        for label, condition in action.labels.items():
+            if label in self._labels and not here.values[self._labels[label]]:
+                brings = self._knowledge.brings(condition, here.state, here.values)
+                options.append((label, "") if brings is None else (label if brings else "",))
+                if brings is None:
+                    doubts.append(
+                        Doubt(f"the condition of `{label}` in `{action.name}`", condition)
+                    )
+        return ((list(filter(None, chosen)), tuple(doubts)) for chosen in product(*options))
+
+    def _conditions(
+        self, action: Action, here: Configuration, *, approved: bool
+    ) -> tuple[Doubt, ...] | None:
+        """The action's undecided conditions, or None if one of them certainly refuses it."""
         doubts = [Doubt(f"the choices for `{choice.param}`") for choice in action.choices]
-        for rule in (*action.needs, *action.guards):
-            if (refuses := self._refuses(rule, here)) is None:
-                doubts += [Doubt(f"the rule `{rule.name}`", part) for part in rule.conditions]
+        rules = [("rule", rule) for rule in (*action.needs, *action.guards)]
+        for kind, rule in rules + [("counter", counter.rule) for counter in action.counters]:
+            if (refuses := self._refuses(rule, here, approved=approved)) is None:
+                doubts += [Doubt(f"the {kind} `{rule.name}`", part) for part in rule.conditions]
             elif refuses:
                 return None
         return tuple(doubts)
 
-    def _refuses(self, rule: Rule, here: Configuration) -> bool | None:
+    def _refuses(self, rule: Rule, here: Configuration, *, approved: bool) -> bool | None:
         """Whether the rule keeps its action from a grant, or None if that may go either way."""
         if rule.effect is Effect.WARN or (self._shadow and rule.mode.shadows_some):
             return False
         waits = self._knowledge.waits(rule, here.state, here.values)
-        if rule.effect is Effect.REVIEW:
+        if approved and rule.effect is Effect.REVIEW:
             # A person may approve what fails the rule, but not what it lacks a fact for.
             return waits
         met = self._is_met(rule, here)
