@@ -22,6 +22,7 @@ from statelatch_sidecar.domain.commands import USER_MESSAGE
 from statelatch_sidecar.domain.decision import Effect
 from statelatch_sidecar.policy.expressions import Expression
 from statelatch_sidecar.policy.model import Action, Rule, Step
+from statelatch_sidecar.policy.problems import listing
 
 
 class Configuration(NamedTuple):
@@ -187,7 +188,7 @@ class Moves:
             to = to._replace(floating=to.floating | {action.name})
         for brought, more in self._labellings(here, action):
             values = _with(to.values, ((self._labels[label], True) for label in brought))
-            told = text.format(action.name) + "".join(f", bringing `{label}`" for label in brought)
+            told = text.format(action.name) + (f", bringing {listing(brought)}" if brought else "")
             yield Move(to._replace(values=values), told, action.name, doubts=doubts + more)
 
     def _labellings(
