@@ -48,7 +48,9 @@ async def test_the_manual_checks_the_chain_and_lists_every_member(data):
     assert members_listed_under("Header") == {m for r in found for m in json.loads(r.header)} | {
         "instance"
     }
-    assert members_listed_under("Body") == {m for r in found for m in json.loads(r.body_json)}
+    in_bodies = {m for r in found for m in json.loads(r.body_json)}
+    # The shop's policy has no labels.
+    assert members_listed_under("Body") == in_bodies | {"labels"}
 
 
 async def test_the_manual_computes_the_fingerprint(data):
