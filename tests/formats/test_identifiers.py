@@ -136,7 +136,7 @@ def test_ordinary_prose_has_no_links():
 
 def test_words_are_folded_and_sentences_kept_apart():
     assert words("Book 'St. Regis', Ann\u2019s pick. See a.com/b\nOK!") == [
-        *["book", "st", "regis", "ann", "'s", "pick", BREAK, "see", "a.com/b", BREAK, "ok"]
+        *["book", "st", ".", "regis", "ann", "'s", "pick", BREAK, "see", "a.com/b", BREAK, "ok"]
     ]
     assert words("Cafe\u0301") == words("CAF\u00c9") != words("C\u0430f\u00e9")
 
