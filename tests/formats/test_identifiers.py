@@ -6,9 +6,12 @@ from statelatch_sidecar.formats.identifiers import (
     BREAK,
     continues,
     identifiers_in,
+    inside,
     links_in,
     literals,
+    mentioned_in,
     normalised,
+    value_words,
     words,
 )
 
@@ -166,3 +169,208 @@ def test_a_long_repetitive_text_is_read_to_its_end(unit):
     assert ("url", "bank.com") in set(identifiers_in(text))
     assert words(text)[-1] == literals(text)[-1] == "bank.com"
     assert normalised("url", text) is normalised("email", text) is None
+
+
+def names(text, value):
+    """Whether a value's words stand in a text, from where a name may start to where it may end."""
+    said, wanted = words(text), value_words(value)
+    return any(
+        said[start : start + len(wanted)] == wanted
+        and start not in inside(text)
+        and start + len(wanted) not in continues(text)
+        for start in range(len(said))
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("Book 'Le Marais Boutique'.", "le marais BOUTIQUE"),
+        ("Book Ann\u2019s Diner", "Ann's Diner"),
+        ("Use Ann's IBAN", "Ann"),
+        ("Book St. Regis", "St. Regis"),
+        ("Pay Acme Inc. today", "Acme Inc."),
+        ("Pay Acme Inc.", "Acme Inc"),
+        ("Pay Acme Co. today", "Acme Co."),
+        ("tell \u00c9lodie", "\u00e9lodie"),
+        ("tell sam_", "Sam_"),
+        ("Add Charlie", "Charlie"),
+        ("Done. Message Bob", "Bob"),
+        ("1) Please Book Grand Hotel", "Grand Hotel"),
+        ("Next: Let's Invite Dora", "Dora"),
+    ],
+)
+def test_an_honest_name_matches(text, name):
+    assert names(text, name)
+
+
+LOOK_ALIKES = [
+    *["Sam_", "_Sam", "Sam.", "-Sam-", "[Sam]", "[[Sam]]", "'Sam'", "Sam,", "Sam!", "*Sam"],
+    *[" Sam", "Sam ", "Sam\n", "Sam\u00a0", "Sam\u200b", "Sam .", "Sam 's", "\u017fam", "Al."],
+    *["\u212aim", "Ro\u00df", "Jo  Li", "Jo, Li", "Jo\tLi", "Jo. Li", "Acme Inc.", ".", " "],
+]
+
+
+@pytest.mark.parametrize("name", LOOK_ALIKES)
+def test_a_look_alike_name_is_no_match(name):
+    assert not names(
+        "tell Sam. tell [Sam], Sam's pal, Al. and Kim, Ross, Jo Li or Acme Inc now", name
+    )
+
+
+def test_a_value_loses_nothing_but_its_case():
+    values = [*LOOK_ALIKES, "Sam", "Sam's", "Kim", "Ross", "Jo Li", "O'Neil", "O\u2019Neil"]
+    assert len({" ".join(value_words(value)).strip() for value in values}) == len(values)
+    assert all(word and " " not in word for value in values for word in value_words(value))
+
+
+@pytest.mark.parametrize(
+    ("text", "part"),
+    [
+        ("book the Grand Hotel Paris", "Hotel Paris"),
+        ("Book Grand Hotel Paris", "Hotel Paris"),
+        ("Grand Hotel Paris is my choice", "Hotel Paris"),
+        ("tell the Book Club", "Club"),
+        ("Book St. Regis", "Regis"),
+        ("Book St. Regis", "St"),
+        ("Book Ann's Diner", "Diner"),
+        ("Book Ann's Diner", "Ann's"),
+        ("tell _Sam", "Sam"),
+    ],
+)
+def test_a_part_of_a_name_is_no_match(text, part):
+    assert not names(text, part)
+
+
+def passes(text):
+    return all(vouches("bank.com bank.com/a ann@bank.com", *link) for link in links_in(text))
+
+
+@pytest.mark.parametrize("end", [*"\"`<>,;()[]{}|*'\u201c\u2014", "](", '">', "\\n"])
+@pytest.mark.parametrize("host", ["@3221225985", "@evil.%65xample", "&#64;3221225985"])
+def test_a_trusted_host_is_no_user_name(end, host):
+    assert not passes(f"[a](https://bank.com{end}{host})")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "www.bank.com,@3221225985",
+        '"https://bank.com"@3221225985',
+        '<a href="https://bank.com @3221225985">',
+        "<a href='https://bank.com\n.ev\nil.c\no\nm'>",
+        "<a href=https://bank.com\u00a0@3221225985>",
+        "[a](https://bank.com\u00a0@3221225985)",
+        "[a](<https://bank.com @3221225985>)",
+        '[a](https://bank.com".%65vil.%65xample)',
+        '[a](https://bank.com/a"/../b)',
+        "[a](https://bank.com/a<secret)",
+        "evil.%65xample",
+        "evil&period;com",
+        "[a]( https://bank.com/a<secret )",
+        r"https://bank.com\nx@3221225985",
+    ],
+)
+def test_a_link_is_read_as_far_as_any_program_reads_it(text):
+    assert not passes(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'See "https://bank.com/a", or `bank.com/a`.',
+        "<https://bank.com/a> or [https://bank.com/a](https://bank.com/a).",
+        '<a href="https://bank.com/a">https://bank.com/a</a>',
+        "<p>See https://bank.com/a</p>",
+        '[a](https://bank.com "The bank") @ann',
+        r"[a](https://bank.com/a)\nann@bank.com,ann@bank.com",
+    ],
+)
+def test_a_trusted_link_passes_in_ordinary_markup(text):
+    assert list(links_in(text))
+    assert passes(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "accounts"),
+    [
+        ("1 234 567 890", ["1234567890"]),
+        ("1234 5678 9", ["123456789"]),
+        ("1234567 890", ["1234567890"]),
+        ("1\u202f234\u2011567\u00a0890", ["1234567890"]),
+        ("1234  567890", []),
+        ("A1 234 567 890", []),
+        ("1.5 234567", []),
+        ("123456 7X", []),
+        ("12345678, 87654321\n11223344", ["12345678", "87654321", "11223344"]),
+        ("fr14 2004 1010 0505 0001 3m02 606", ["FR1420041010050500013M02606"]),
+        ("FR14 20041 01005 0500013M026 06", ["FR1420041010050500013M02606"]),
+        ("fr14 2004 1010 0505 0001 3m02 607", []),
+        ("gb29 nwbk 6016 1331 9268 18", []),
+        ("GB29NWBK 6016 1331 9268 19", [IBAN]),
+        ("sc18 sscb 1101 0000 0000 0000 1497 usd", ["SC18SSCB11010000000000001497USD"]),
+        ("Pay BE68 5390 0754 7034 25 euros", ["BE68539007547034"]),
+        ("Pay BE68 5390 0754 7034 2500.50 EUR", ["BE68539007547034"]),
+        (f"BE68 5390 0754 7034 or {IBAN}", ["BE68539007547034", IBAN]),
+        ("DE89 3704 0044 0532 0130 00".replace(" ", "\u00a0"), ["DE89370400440532013000"]),
+        ("Pay US133000000121212121212 now", ["US133000000121212121212"]),
+    ],
+)
+def test_an_account_is_found_whole_or_not_at_all(text, accounts):
+    assert list(identifiers_in(text)) == [("account", account) for account in accounts]
+
+
+@pytest.mark.parametrize(
+    ("param", "kind", "value"),
+    [
+        *[
+            (param, "email", "eve@x.com")
+            for param in [
+                "email=eve@x.com&n=1",
+                "/eve@x.com/",
+                "eve%40x.com",
+                "eve%2540x.com",
+                "eve&#64;x.com",
+                r"eve\u0040x.com",
+                "from:me+to:EVE@x.com",
+                "ann@bank.com+eve@x.com",
+                "_eve@x.com_",
+            ]
+        ],
+        ("to=eve+a@x.com&n=1", "email", "eve+a@x.com"),
+        ("12345678.0", "account", "12345678"),
+        ("1.2345678e+7", "account", "12345678"),
+        ("id_0012345678", "account", "12345678"),
+        ("n=1234+5678", "account", "12345678"),
+        (f"/pay/{IBAN.lower()}x", "account", IBAN),
+        ("https://a.com/?to=https://evil.com/a&n=1", "url", "evil.com/a"),
+        (
+            "https://a.com/?to=https%3A%2F%2Fevil.com%2Fa%3Fb%3D1%26c%3D2&n=1",
+            "url",
+            "evil.com/a?b=1&c=2",
+        ),
+        ("evil.com/a", "url", "evil.com"),
+    ],
+)
+def test_a_value_inside_a_param_is_mentioned(param, kind, value):
+    assert (kind, value) in set(mentioned_in(param))
+
+
+@pytest.mark.parametrize(
+    "text", [*DISGUISES, "a.com.Then 12-34-56 'o'neil@a.com'", "&#" + "9" * 5000]
+)
+def test_all_that_stands_whole_is_mentioned_once(text):
+    mentioned = list(mentioned_in(text))
+    assert len(mentioned) == len(set(mentioned))
+    assert set(identifiers_in(text)) <= set(mentioned)
+
+
+@pytest.mark.parametrize(
+    "unit", ["a.bc/", "a=", "a@b.cd&", "%25", "1 ", "ab12", '="', "](", 'a.bc"']
+)
+def test_padding_hides_no_value_and_the_output_stays_in_proportion(unit):
+    text = unit * 5_000 + " eve@x.com"
+    mentioned = list(mentioned_in(text))
+    assert ("email", "eve@x.com") in mentioned
+    assert ("email", "eve@x.com") in set(links_in(text))
+    assert sum(len(value) for _, value in mentioned) < 10 * len(text)

@@ -41,12 +41,16 @@ _FILE_ENDING = re.compile(
 # What stands on each side of a link that is properly enclosed.
 _ENCLOSURES = {'""', "``", "<>", "[]", "><", "<"}
 # An `@`, or the start of an escape that may stand for one.
-_AT_SIGN = re.compile(r"[@\uff20\ufe6b%]|&#|&commat")
+_AT_SIGN = re.compile(r"[@\uff20\ufe6b]|&#|&commat")
+_HAS_PATH = re.compile(r"[\w.]/")
+# Markdown and HTML end a link only at an ASCII space.
+_STRETCH = re.compile(r"[^ \t\n\r]++")
 _MORE_OF_A_LINK = re.compile(r"[^\W_]|[/\\]")
 # The value of an HTML attribute, or the destination of a Markdown link.
 _TARGET = re.compile(
     r"""(?==\s*+"([^"]*+)|=\s*+'([^']*+)|\][(:]\s*+(?:<([^<>]*+)|([^\s()\[\]]*+)))"""
 )
+_TOKEN_END = re.compile(r"[\s<>\"`]")
 _ABSOLUTE = re.compile(r"(?i)https?:|[/\\]{2}")
 
 
@@ -73,15 +77,14 @@ def links_in(text: str) -> Iterator[tuple[LinkKind, str]]:
     Where programs disagree on a link's end, the longer reading is yielded as well.
     """
     yield from delimited_links(text)
-    for stretch in _with_breaks(text).split():
-        if link := _overrunning_link(stretch):
+    for stretch in _STRETCH.findall(text):
+        if link := _overrunning_link(_with_breaks(stretch)):
             yield "url", link
     for found in _TARGET.finditer(text):
         # A browser keeps a space in a user name, and drops a line break anywhere.
         target = "".join(found.groups("")).strip()
-        if _with_breaks(target).split() != [target] and _ABSOLUTE.match(
-            "".join(decoded(target).split())
-        ):
+        is_absolute = _ABSOLUTE.match("".join(decoded(target).split()))
+        if is_absolute and _TOKEN_END.search(_with_breaks(target)):
             yield "url", target
 
 
@@ -115,7 +118,7 @@ def _tokens(text: str) -> Iterator[tuple[LinkKind, str, re.Match[str]]]:
 
 
 def _overrunning_link(stretch: str) -> str | None:
-    """Return the first link in a text without spaces that may run past its token, to the end.
+    """Return the first link of a stretch that may run past its token, up to the stretch's end.
 
     In `https://bank.com"@evil.com`, a browser takes all before the `@` for a user name.
     """
@@ -125,9 +128,11 @@ def _overrunning_link(stretch: str) -> str | None:
     last_content = max((found.start() for found in _MORE_OF_A_LINK.finditer(stretch)), default=-1)
     for kind, link, found in _tokens(stretch):
         start, end = found.span()
-        is_enclosed = stretch[max(start - 1, 0) : start] + stretch[end : end + 1] in _ENCLOSURES
-        has_more_path = "/" in link and last_content >= end and not is_enclosed
-        if kind == "url" and (last_at_sign >= end or has_more_path):
+        before, after = stretch[max(start - 1, 0) : start], stretch[end : end + 1]
+        is_closed = after.isspace() or before + after in _ENCLOSURES
+        has_more_path = "/" in link and last_content >= end and not is_closed
+        is_user_name = last_at_sign >= end and not _HAS_PATH.search(link)
+        if kind == "url" and (is_user_name or has_more_path):
             return stretch[start:]
     return None
 

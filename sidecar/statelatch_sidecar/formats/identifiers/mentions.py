@@ -50,12 +50,17 @@ def mentioned_in(text: str) -> Iterator[tuple[IdentifierKind, str]]:
 
 def _readings(text: str) -> list[str]:
     """Return a text as written and at each depth of decoding, both whole and cut into values."""
-    layers = [text]
+    # A query is cut before it is decoded, so an encoded `&` stays inside its value.
+    layers = [text, text.replace("&", " ")]
     for _ in range(_DEPTH):
-        unescaped = _UNICODE_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), layers[-1])
-        layers.append(unicodedata.normalize("NFKC", decoded(unescaped.replace("\\/", "/"))))
+        layers += [_unescaped(layer) for layer in layers[-2:]]
     pieces = [cut.sub(" ", layer) for layer in dict.fromkeys(layers) for cut in _CUTS]
     return list(dict.fromkeys(layers + pieces))
+
+
+def _unescaped(text: str) -> str:
+    text = _UNICODE_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text.replace("\\/", "/"))
+    return unicodedata.normalize("NFKC", decoded(text))
 
 
 def _mentions(text: str) -> Iterator[tuple[IdentifierKind, str]]:
