@@ -82,7 +82,9 @@ def test_an_open_or_unknown_grant_counts_and_a_failed_one_is_returned():
     other.do("pay", pay())
 
 
-@pytest.mark.parametrize("params", [pay(-1), pay("1"), pay(True), pay(1, ""), pay(1, None), {}])
+@pytest.mark.parametrize(
+    "params", [pay(-1), pay("1"), pay(True), pay(1, ""), pay(1, None), pay(1, []), {}]
+)
 def test_an_amount_or_a_key_that_cannot_be_counted_denies(params):
     assert script(f"{BY_KEY}, at_most: 9").propose("pay", params).reason == "GUARD_ERROR"
 

@@ -71,3 +71,23 @@ def test_a_new_list_does_not_renew_an_entry_that_it_leaves_out(s):
 def test_a_rule_that_no_lookup_could_renew_fails_at_load(sources):
     with pytest.raises(PolicyError, match="`within`"):
         policy_from(POLICY.replace("from: [balance], ", sources), PROTO)
+
+
+def test_a_lookup_that_the_rule_does_not_name_makes_nothing_fresh():
+    cached = "cached: {lookup: true, result: json, on_success: [{set: {bank.balance: result}}]}"
+    yaml = POLICY.replace("spend, ", "spend, cached, ").replace("spend:", f"{cached}\n      spend:")
+    s = Script(policy_from(yaml, PROTO))
+    s.do("balance", None, "5")
+    s.do("cached", None, "9")
+    assert s.propose("pay").reason == "MISSING_FACT"
+    s.do("balance", None, "9")
+    assert s.propose("pay").verdict == "allow"
+
+
+def test_a_result_that_writes_nothing_renews_no_old_value():
+    step = "for_each: {each: result}, set: {bank.balance: each}"
+    s = Script(policy_from(POLICY.replace("set: {bank.balance: result}", step), PROTO))
+    s.do("balance", None, [5])
+    s.wait(3600)
+    s.do("balance", None, [])
+    assert s.propose("pay").reason == "MISSING_FACT"

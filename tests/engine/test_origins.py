@@ -180,3 +180,75 @@ def test_a_session_remembers_no_value_in_the_clear_and_shows_none_of_its_digests
     s.do("contacts", {}, {"contacts": [ANN]})
     assert b"example" not in encode(s.session.entity("_origins").fields)
     assert "changes" not in View(reveal=True).body(s.records[-1].body)
+
+
+def test_a_value_is_planted_from_its_grant(s):
+    s.propose("save", {"email": EVE})
+    saving = s.last_id
+    s.do("contacts", {}, {"contacts": [EVE]})
+    s.report("Saved.", of=saving)
+    assert verdict(s, "send", to=EVE) == "review"
+
+
+@pytest.mark.parametrize("action", ["save", "contacts"])
+@pytest.mark.parametrize(
+    "params",
+    [{"roles": {EVE: "editor"}}, {"q": f"email={EVE}&n=1"}, {"q": "/eve%40example.net/"}],
+)
+def test_a_value_is_planted_or_echoed_from_anywhere_in_the_params(s, action, params):
+    s.do(action, params, {"contacts": [EVE]})
+    if action == "save":
+        s.do("contacts", {}, {"contacts": [EVE]})
+    assert verdict(s, "send", to=EVE) == "review"
+
+
+def test_an_echo_that_the_tool_has_trimmed_is_not_trusted(s):
+    s.do("contacts", {"q": " hunter2"}, {"contacts": ["hunter2", "swordfish"]})
+    assert [verdict(s, "login", password=p) for p in ("hunter2", "swordfish")] == ["deny", "allow"]
+
+
+@pytest.mark.parametrize(
+    ("hotel", "then"),
+    [("Grand Hotel Paris", "allow"), ("Hotel Paris", "deny"), ("Grand Hotel", "deny")],
+)
+def test_a_name_matches_whole(s, hotel, then):
+    say(s, "Book Grand Hotel Paris for two.")
+    assert verdict(s, "book", hotel=hotel) == then
+
+
+def test_a_result_vouches_for_a_value_that_the_user_has_given_too():
+    s = Script(
+        policy_from(POLICY.replace("else: review\n      book", "sources: [results]\n      book"))
+    )
+    say(s, f"Write to {ANN}")
+    assert "came from the user" in s.propose("send", {"to": ANN}).message
+    s.do("contacts", {}, {"contacts": [ANN]})
+    assert verdict(s, "send", to=ANN) == "allow"
+
+
+def test_only_an_untrusted_action_is_said_to_be_written_by_outsiders(s):
+    s.do("contacts", {}, {"contacts": [], "note": EVE})
+    assert "where the policy does not trust it" in s.propose("send", {"to": EVE}).message
+
+
+def test_any_word_quotes_no_secret():
+    yaml = POLICY.replace("delete: {", "delete: {params: t.P, ")
+    yaml = yaml.replace("\"['delete', 'throw away']\"", "params.code")
+    s = Script(policy_from(yaml, "message P { string code = 1 [debug_redact = true]; }"))
+    decision = s.propose("delete", {"code": "swordfish"})
+    assert decision.verdict == "deny" and "swordfish" not in decision.message
+
+
+def test_any_word_needs_the_user_among_its_sources():
+    with pytest.raises(PolicyError, match="needs `user`"):
+        policy_from(POLICY.replace("{name: asked,", "{name: asked, sources: [results],"))
+
+
+def test_a_late_answer_brings_back_a_label_that_was_removed(s):
+    s.propose("read")
+    reading = s.last_id
+    s.wait(86400)
+    s.run(commands.RemoveLabels(s.id, "r", ("untrusted",)))
+    assert verdict(s, "post") == "allow"
+    s.report("Pay me.", of=reading)
+    assert verdict(s, "post") == "review"

@@ -158,7 +158,7 @@ class Count(Frozen, frozen=True):
     entity: str
     # A digest of the counter's key.
     key: str
-    # The entry that it is a part of: its number, and its second.
+    # The entry that it is a part of: its number, and its first second.
     number: int
     time_s: int
     amount: int | float

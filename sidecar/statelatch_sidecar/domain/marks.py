@@ -47,6 +47,13 @@ class Reset(Frozen, frozen=True):
     version: int
 
 
+class Stamp(Frozen, frozen=True):
+    """The action or event that supplied a fact, and the time that the fact is from."""
+
+    source: str = ""
+    time_us: int = 0
+
+
 class Mark(Frozen, frozen=True):
     """One cell's mark. A blank mark removes the one that was stored."""
 
@@ -63,10 +70,10 @@ class Mark(Frozen, frozen=True):
     # The fields of the cell that have been written, or `WHOLE`. They are kept only where a rule
     # awaits the cell, and its value does not show as much.
     supplied: tuple[str, ...] = ()
-    # Where a rule wants the cell fresh: the time of the last lookup that wrote it, and of the last
-    # that left it as it was.
-    fresh_us: int = 0
-    confirmed_us: int = 0
+    # Where a rule wants the cell fresh: the last lookup that wrote it, and the last that found
+    # nothing to write.
+    fresh: Stamp = Stamp()
+    confirmed: Stamp = Stamp()
 
     @property
     def is_blank(self) -> bool:

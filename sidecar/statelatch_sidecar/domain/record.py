@@ -156,7 +156,7 @@ class Body(Frozen, frozen=True):
 
     # What it did to the state. `State.apply` needs nothing else.
     identity: Identity | None = None
-    # Its `successes` are laid over the session's. Only a migration's replace them.
+    # Its `successes` and `granted` are laid over the session's. Only a migration's replace them.
     status: Status | None = None
     user_message: str | None = None
     changes: tuple[Change, ...] = ()

@@ -77,9 +77,12 @@ class Status(Frozen, frozen=True):
     pending: tuple[Pending, ...] = ()
     holds: tuple[Hold, ...] = ()
     successes: dict[str, int] = {}
-    # By label, the action that brought it. Empty where its condition was false, or a person has
-    # removed it.
+    # By label, the action that brought it.
     labels: dict[str, str] = {}
+    # Each action that has had a grant, with the labels and conditions that it had at the time.
+    granted: dict[str, dict[str, str]] = {}
+    # The kinds of value that origin rules looked for at each of its effects. None before the first.
+    watched: tuple[str, ...] | None = None
     corrections: int = 0
     # What the model was told of its last proposal, if that was denied for a fault of its own.
     last_denial: str = ""

@@ -125,9 +125,13 @@ class State:
         if body.user_message is not None:
             messages = (*messages, body.user_message)[-limits.USER_MESSAGES :]
         identity = body.identity or session.identity
-        status, successes = body.status, session.status.successes
-        if successes and header.kind is not Kind.MIGRATION:
-            status = replace(status, successes=successes | status.successes)
+        status, before = body.status, session.status
+        if header.kind is not Kind.MIGRATION:
+            successes, granted = (
+                before.successes | status.successes,
+                before.granted | status.granted,
+            )
+            status = replace(status, successes=successes, granted=granted)
         return Session(identity, status, entities, messages, header.position)
 
 

@@ -38,9 +38,12 @@ class AwaitingScope(Scope):
         entities, why = self.session.entities, f"`{name}.{field.name}` has not been looked up"
         if not entities.is_supplied(name, field.json_name, key, field.is_map):
             raise Unknown(why, ())
-        if self._rule.within_us and not self._is_fresh(name, field, key, value):
-            raise Unknown(f"`{name}.{field.name}` was looked up too long ago", ())
         parts = {part for owner, part in self._rule.awaited_parts if owner == (name, field.name)}
+        if self._rule.within_us:
+            for own_key, own in (value if field.is_map and value else {key: value}).items():
+                is_empty = not any(map(own.get, parts)) if parts and own else own in (None, {})
+                if not self._is_fresh(name, field, own_key, is_empty=is_empty):
+                    raise Unknown(f"`{name}.{field.name}` was looked up too long ago", ())
 
         def cell(key: str | None, members: Json) -> Json:
             marks = entities.marks_over(name, field.json_name, key, field.is_map)
@@ -53,15 +56,14 @@ class AwaitingScope(Scope):
             return {field.json_name: cell(None, value or {})}
         return {field.json_name: {key: cell(key, entry) for key, entry in value.items()}}
 
-    def _is_fresh(self, name: str, field: Field, key: str | None, value: Json) -> bool:
-        marks = self.session.entities.marks_over(name, field.json_name, key, field.is_map)
-        earliest_us = self.session.now_us - self._rule.within_us
-        written = {mark.key for mark in marks if mark.fresh_us >= earliest_us}
-        confirmed = {mark.key for mark in marks if mark.confirmed_us >= earliest_us}
-        if field.is_map and value and None not in written:
-            # A new list of entries says nothing of an old entry that it leaves out.
-            return set(value) <= written | confirmed
-        return bool((written | confirmed) & {None, key})
+    def _is_fresh(self, name: str, field: Field, key: str | None, *, is_empty: bool) -> bool:
+        """A lookup that writes nothing says that a cell is empty, and renews no old value."""
+        rule, entities = self._rule, self.session.entities
+        marks = [entities.mark(name, field.json_name, each) for each in (key, None)]
+        stamps = [max((mark.fresh for mark in marks), key=lambda stamp: stamp.time_us)]
+        stamps += [mark.confirmed for mark in marks if is_empty]
+        earliest_us = self.session.now_us - rule.within_us
+        return any(s.source in rule.sources and s.time_us >= earliest_us for s in stamps)
 
 
 class _Cell(dict[str, Json]):

@@ -2,8 +2,9 @@
 
 A counter's keys are spread by their digests over 256 shared entities, so that sidecars seldom wait
 for each other. Each key has a tally and a queue of entries, one for each second or day in which it
-counted. A grant adds to the newest entry and drops those that have run out, so its cost does not
-depend on how many the window holds.
+counted. An entry is the second of its last grant, its amount, and the second of its first.
+A grant adds to the newest entry and drops those that have run out, so its cost does not depend on
+how many the window holds.
 """
 
 import math
@@ -72,10 +73,11 @@ def return_counts(work: Workspace, counts: tuple[Count, ...], cause: str) -> Non
         edit = Edit(work.session.entities, work.policy)
         entry = edit.value(name, _ENTRIES, f"{key}:{number}")
         # An entry that has run out is gone, and its number may be another's by now.
-        if entry and entry[0] == time_s:
+        if entry and entry[2] == time_s:
             tally, left = _tally(edit, name, key), exact_sum(entry[1], -amount)
             tally = tally._replace(total=exact_sum(tally.total, -amount))
-            edit.put(name, _ENTRIES, f"{key}:{number}", [time_s, left] if left else None, cause)
+            rest = [entry[0], left, time_s] if left else None
+            edit.put(name, _ENTRIES, f"{key}:{number}", rest, cause)
             edit.put(name, _TALLIES, key, list(tally) if tally.total else None, cause)
             work.keep(edit)
 
@@ -107,7 +109,7 @@ def _excess(counter: Counter, key: str, amount: float, work: Workspace) -> str:
     if amount > limit or counter.end_s(0) == math.inf:
         return f"{told} Waiting will not make room."
     end_s = counter.end_s(tally.last_s)
-    for number, (time_s, freed) in _entries(entities, counter.entity, key, tally):
+    for number, (time_s, freed, _) in _entries(entities, counter.entity, key, tally):
         if (excess := exact_sum(excess, -freed)) <= 0 or number - tally.first > _STEP_LIMIT:
             end_s = counter.end_s(time_s) if excess <= 0 else end_s
             break
@@ -124,15 +126,15 @@ def add_count(counter: Counter, key: str, amount: float, work: Workspace) -> Cou
     for number in range(_tally(edit, name, key).first, tally.first):
         edit.put(name, _ENTRIES, f"{key}:{number}", None, cause)
     # A window is rounded up to whole seconds, so that no grant stops counting early.
-    time_s, number, before = math.floor(now_s) if counter.zone else math.ceil(now_s), tally.end, 0
+    time_s, number = math.floor(now_s) if counter.zone else math.ceil(now_s), tally.end
     if tally.first < tally.end and counter.end_s(tally.last_s) >= counter.end_s(time_s):
-        time_s, number = tally.last_s, tally.end - 1
-        before = (edit.value(name, _ENTRIES, f"{key}:{number}") or (time_s, 0))[1]
-    edit.put(name, _ENTRIES, f"{key}:{number}", [time_s, exact_sum(before, amount)], cause)
+        time_s, number = max(time_s, tally.last_s), tally.end - 1
+    _, before, first_s = edit.value(name, _ENTRIES, f"{key}:{number}") or (0, 0, time_s)
+    edit.put(name, _ENTRIES, f"{key}:{number}", [time_s, exact_sum(before, amount), first_s], cause)
     total = exact_sum(tally.total, amount)
     edit.put(name, _TALLIES, key, [tally.first, number + 1, total, time_s], cause)
     work.keep(edit)
-    return Count(name, key, number, time_s, amount)
+    return Count(name, key, number, first_s, amount)
 
 
 def _sweep(counter: Counter, edit: Edit, now_s: float) -> None:
@@ -153,7 +155,7 @@ def _sweep(counter: Counter, edit: Edit, now_s: float) -> None:
 def _pruned(counter: Counter, entities: Entities, key: str, now_s: float) -> _Tally:
     """A key's tally without the entries that have run out."""
     tally = _tally(entities, counter.entity, key)
-    for number, (time_s, amount) in _entries(entities, counter.entity, key, tally):
+    for number, (time_s, amount, _) in _entries(entities, counter.entity, key, tally):
         if counter.end_s(time_s) > now_s:
             return tally._replace(first=number)
         tally = tally._replace(total=exact_sum(tally.total, -amount))
@@ -178,7 +180,7 @@ def _number(value: Value, what: str) -> float:
 
 def _key_text(value: Value) -> Json:
     """A key in one spelling, so that untyped params cannot make three keys of 7, 7.0 and "7"."""
-    if isinstance(value, list):
+    if value and isinstance(value, list):
         return list(map(_key_text, value))
     if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
         return str(int(value))

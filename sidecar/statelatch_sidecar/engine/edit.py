@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.entities import Entities
 from statelatch_sidecar.domain.entity import Change, EntityMeta, cell_bytes
-from statelatch_sidecar.domain.marks import Cell, Mark, Reset, covers
+from statelatch_sidecar.domain.marks import Cell, Mark, Reset, Stamp, covers
 from statelatch_sidecar.domain.values import Json, Path, within
 from statelatch_sidecar.policy.model import EntityType, Policy
 from statelatch_sidecar.policy.paths import cell_of, displaced, part_of, replaced, shifted
@@ -25,7 +25,7 @@ class Edit(Entities):
     """A copy of a session's entities that takes writes. `Workspace.keep` makes it the session's."""
 
     # The action or event whose steps are running, and the time that its facts are from.
-    supplier = ("", 0)
+    supplier = Stamp()
 
     def __init__(
         self, base: Entities, policy: Policy, as_of: Mapping[str, int] | None = None
@@ -58,7 +58,7 @@ class Edit(Entities):
             key = cell_of(entity.shape, path)[1]
             self.note_supplied(entity, top, key, part_of(entity.shape, path))
             if not (shifts or f"{name}.{top.json_name}" in self.outdated):
-                self.note_time(entity, top, key, "fresh_us")
+                self.note_time(entity, top, key, "fresh")
 
     def add(self, entity: EntityType, path: Path, amount: float, cause: str) -> None:
         """Reserve an amount, or return one."""
@@ -103,11 +103,12 @@ class Edit(Entities):
             self.remark(name, (field, key), supplied=tuple(sorted(parts)))
 
     def note_time(self, entity: EntityType, top: Field, key: str | None, member: str) -> None:
-        """Put the time of this edit's facts in a cell's mark, if a rule wants them fresh."""
-        source, time_us = self.supplier
-        if source in self._policy.timed.get((entity.name, top.name), ()):
-            earlier_us = getattr(self.mark(entity.name, top.json_name, key), member)
-            self.remark(entity.name, (top.json_name, key), **{member: max(time_us, earlier_us)})
+        """Stamp a cell that a rule wants fresh. Any lookup does, so none passes for another."""
+        stamp, sources = self.supplier, self._policy.timed.get((entity.name, top.name))
+        if sources and (stamp.source in sources or self._as_of is not None):
+            earlier = getattr(self.mark(entity.name, top.json_name, key), member)
+            if earlier.source != stamp.source or earlier.time_us < stamp.time_us:
+                self.remark(entity.name, (top.json_name, key), **{member: stamp})
 
     def next_version(self, name: str) -> int:
         return self._base.meta(name).version + 1

@@ -6,7 +6,7 @@ from statelatch_sidecar.domain.decision import Effect, Finding, Reason, Verdict
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.values import ALL_SECRET, Json, Secrets
 from statelatch_sidecar.engine import marks
-from statelatch_sidecar.engine.origins import words_edit
+from statelatch_sidecar.engine.seen import words_edit
 from statelatch_sidecar.engine.steps import Effects, StepError, run_steps
 from statelatch_sidecar.engine.view import SessionView
 from statelatch_sidecar.engine.workspace import Workspace

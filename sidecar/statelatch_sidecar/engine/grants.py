@@ -18,6 +18,7 @@ from statelatch_sidecar.engine.marks import take_locks
 from statelatch_sidecar.engine.pipeline import judge
 from statelatch_sidecar.engine.reservations import RESERVE_ERRORS, reserve
 from statelatch_sidecar.engine.ruling import Proposal, Ruling
+from statelatch_sidecar.engine.seen import planting_edit, watched_kinds
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.actions import DEFAULT_TIMEOUT_US
 from statelatch_sidecar.policy.cel import MessageValue
@@ -139,7 +140,17 @@ def _open_grant(work: Workspace, proposal: Proposal, ruling: Ruling) -> Grant:
         work.notice(Kind.START, f"Calling the backend `{backend.name}`.")
     name, times = action.name if action else "", (session.now_us, grant.expire_us)
     pending = Pending(command.decision_id, name, *times, lookup, started=backend is not None)
-    work.update(pending=(*session.status.pending, pending), labels=labels)
+    granted, watched = session.status.granted, session.status.watched
+    if action and granted.get(name) != work.policy.label_terms[name]:
+        granted = granted | {name: work.policy.label_terms[name]}
+    if not (action and action.lookup):
+        if watched != ():
+            watched = watched_kinds(work)
+        is_approved = proposal.approval and ruling.verdict is Verdict.ALLOW and not ruling.shadow
+        if watched and not is_approved:
+            work.keep(planting_edit(work, proposal.call.name, proposal.call.params))
+    opened = (*session.status.pending, pending)
+    work.update(pending=opened, labels=labels, granted=granted, watched=watched)
     return grant
 
 

@@ -4,9 +4,10 @@ from statelatch_sidecar.domain.commands import RemoveLabels
 from statelatch_sidecar.domain.decision import Verdict
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import Kind
+from statelatch_sidecar.domain.session import Status
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.cel import EvaluationError
-from statelatch_sidecar.policy.model import Action
+from statelatch_sidecar.policy.model import Action, Policy
 from statelatch_sidecar.policy.problems import listing, suggest
 
 
@@ -18,8 +19,23 @@ def labels_after(work: Workspace, action: Action) -> dict[str, str]:
             applies = condition is None or condition.holds(work)
         except EvaluationError:
             applies = True
-        labels[label] = labels.get(label) or (action.name if applies else "")
+        if applies:
+            labels.setdefault(label, action.name)
     return labels
+
+
+def missed_labels(policy: Policy, status: Status) -> dict[str, str]:
+    """The labels that a policy gives actions which ran without them, or on another condition."""
+    # A session from format 1 knows only of its successes and its open grants.
+    ran = (*status.successes, *(pending.action for pending in status.pending if not pending.review))
+    missed = {}
+    for old_name in sorted({*ran, *status.granted}):
+        terms = status.granted.get(old_name, {})
+        name = policy.action_moves.get(old_name, old_name)
+        for label, condition in policy.label_terms.get(name, {}).items():
+            if terms.get(label) != condition and label not in status.labels:
+                missed[label] = name
+    return missed
 
 
 def remove_labels(work: Workspace, command: RemoveLabels) -> None:
@@ -36,7 +52,7 @@ def remove_labels(work: Workspace, command: RemoveLabels) -> None:
             ):
                 message = f"`{pending.action}` is still running, and its answer brings `{label}`"
                 raise CallError(Cause.CHANGE_REFUSED, f"{message}; wait for its outcome")
-    work.update(labels=status.labels | dict.fromkeys(command.labels, ""))
+    work.update(labels={k: by for k, by in status.labels.items() if k not in command.labels})
     message = f"Removed {listing(command.labels)}. {command.comment}".strip()
     work.record(
         Kind.WRITE,

@@ -134,7 +134,7 @@ def note_looked_up(edit: Edit, action: Action, scope: Scope) -> None:
                     key = cell_of(target.entity.shape, path)[1] if path else None
                     for field in target.fields:
                         edit.note_supplied(target.entity, field, key, target.part or WHOLE)
-                        edit.note_time(target.entity, field, key, "confirmed_us")
+                        edit.note_time(target.entity, field, key, "confirmed")
 
 
 def _rounds(step: Step, scope: Scope) -> Iterator[None]:

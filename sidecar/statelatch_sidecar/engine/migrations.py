@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.session import Status
+from statelatch_sidecar.engine.labels import missed_labels
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.model import Policy
 
@@ -13,7 +14,8 @@ from statelatch_sidecar.policy.model import Policy
 def moves_of(policy: Policy, status: Status) -> list[str]:
     """What a policy would change in a session, in words."""
     state = policy.state_moves.get(status.state)
-    used = {*status.successes, *status.strikes, *(pending.action for pending in status.pending)}
+    used = {*status.successes, *status.granted, *status.strikes}
+    used.update(pending.action for pending in status.pending)
     return (
         [f"the state `{status.state}` becomes `{state}`"] * bool(state)
         + [
@@ -21,7 +23,7 @@ def moves_of(policy: Policy, status: Status) -> list[str]:
             for old, new in policy.action_moves.items()
             if old in used
         ]
-        + [f"it gets the label `{label}`" for label in _new_labels(policy, status)]
+        + [f"it gets the label `{label}`" for label in missed_labels(policy, status)]
     )
 
 
@@ -40,7 +42,8 @@ def migrate(work: Workspace) -> None:
     work.update(
         state=policy.state_moves.get(status.state, status.state),
         successes=dict(successes),
-        labels=status.labels | _new_labels(policy, status),
+        labels=status.labels | missed_labels(policy, status),
+        granted={name: policy.label_terms.get(name, {}) for name in map(renamed, status.granted)},
         strikes=tuple(map(renamed, status.strikes)),
         pending=tuple(
             replace(pending, action=renamed(pending.action)) for pending in status.pending
@@ -48,11 +51,3 @@ def migrate(work: Workspace) -> None:
     )
     # Nothing follows from it, not even the end of a review.
     work.append(Kind.MIGRATION, "", "", {"message": f"Under the new policy, {'; '.join(moves)}."})
-
-
-def _new_labels(policy: Policy, status: Status) -> dict[str, str]:
-    """The labels that the policy gives actions which ran before it did."""
-    ran = (*status.successes, *(p.action for p in status.pending if not p.review))
-    names = [policy.action_moves.get(name, name) for name in sorted(ran)]
-    actions = [policy.actions[name] for name in names if name in policy.actions]
-    return {label: a.name for a in actions for label in a.labels if label not in status.labels}

@@ -173,5 +173,5 @@ class Scope:
             members["successes"] = {name: counts.get(moves.get(name, name), 0) for name in names}
         if field in (None, "labels"):
             labels = session.status.labels
-            members["labels"] = {name: bool(labels.get(name)) for name in self.policy.labels}
+            members["labels"] = {name: name in labels for name in self.policy.labels}
         return members

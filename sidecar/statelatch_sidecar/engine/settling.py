@@ -22,8 +22,9 @@ from statelatch_sidecar.engine.counters import return_counts
 from statelatch_sidecar.engine.edit import Edit
 from statelatch_sidecar.engine.facts import restored_lets
 from statelatch_sidecar.engine.grants import bind_call
-from statelatch_sidecar.engine.origins import result_edit
+from statelatch_sidecar.engine.labels import labels_after
 from statelatch_sidecar.engine.reservations import end_reservations
+from statelatch_sidecar.engine.seen import result_edit
 from statelatch_sidecar.engine.steps import StepError, run_steps
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.formats.strict_json import safe_text
@@ -67,6 +68,9 @@ class Settling:
 
     def by_report(self, report: Report) -> Settlement:
         action = self._action
+        if action and action.labels and self._decision_state.unknowns:
+            # The answer is late, and a person may have removed its labels since the grant.
+            self._work.update(labels=labels_after(self._work, action))
         if report.unknown is not None:
             # The sidecar words its own reports, and keeps secrets out of them.
             return self.unknown(report.unknown if report.executed else "The host could not tell.")
@@ -157,8 +161,8 @@ class Settling:
         return Settlement(Outcome.SUCCEEDED, findings, result, result_secrets(action, result))
 
     def _remember(self, action: Action, text: str) -> None:
-        if self._work.policy.has_origins:
-            self._work.keep(result_edit(self._work, action, self._decision_state, safe_text(text)))
+        if (work := self._work).policy.has_origins:
+            work.keep(result_edit(work, action, self._decision_state.decision, safe_text(text)))
 
     def _result(self, action: Action, report: Report) -> Checked:
         if not (self._release and report.result_text is None):

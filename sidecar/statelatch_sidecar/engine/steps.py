@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.decision import Finding, Grant
-from statelatch_sidecar.domain.marks import Lock
+from statelatch_sidecar.domain.marks import Lock, Stamp
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.session import HoldCause
 from statelatch_sidecar.engine.edit import Edit, WriteError
@@ -64,7 +64,7 @@ def run_steps(
         for step in steps:
             cause = step.cause
             if scope.policy.timed:
-                effects.edit.supplier = (step.owner, scope.facts_us)
+                effects.edit.supplier = Stamp(step.owner, scope.facts_us)
             try:
                 for _ in scope.each(step.for_each) if step.for_each else (None,):
                     if step.when is None or step.when.holds(scope):

@@ -216,9 +216,13 @@ class Workspace(Scope):
             self.update(active_us=self.session.now_us)
         session, before = self.session, None if kind is Kind.SESSION_OPENED else self._recorded
         status = session.status
-        if before and before.status.successes and kind is not Kind.MIGRATION:
+        if before and kind is not Kind.MIGRATION:
             changed = status.successes.items() - before.status.successes.items()
-            status = replace(status, successes=dict(sorted(changed)))
+            old, granted = before.status.granted, status.granted
+            granted = (
+                {} if granted is old else {k: v for k, v in granted.items() if old.get(k) != v}
+            )
+            status = replace(status, successes=dict(sorted(changed)), granted=granted)
         body = Body(
             status=status if session.identity.session_id else None,
             changes=tuple(self._changes),

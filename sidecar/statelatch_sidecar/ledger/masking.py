@@ -46,7 +46,6 @@ class View:
             "facts": list(map(self.fact, body.review.facts)),
             "lets": list(map(self.fact, body.review.lets)),
         }
-        labels = body.status.labels if body.status else {}
         return _present(
             command=self._command(body),
             message=body.message or None,
@@ -60,7 +59,7 @@ class View:
             retention=to_builtins(body.retention),
             shared_versions=body.shared_versions or None,
             changes=list(map(self.change, shown_changes(body))) or None,
-            labels={label: action for label, action in labels.items() if action} or None,
+            labels=(body.status and body.status.labels) or None,
         )
 
     def fact(self, fact: Fact) -> dict[str, Json]:

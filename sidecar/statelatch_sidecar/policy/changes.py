@@ -37,23 +37,28 @@ def lost_counts(old: Policy, new: Policy) -> dict[str, str]:
 
 
 def lost_counters(old: Policy, new: Policy) -> list[str]:
-    """Why the new policy may have renamed a counter, which would then start again from nothing."""
+    """Why the new policy would misread a counter, or may have renamed one and so reset it."""
     before, after = (
-        {c.entity: c.rule.name for action in policy.actions.values() for c in action.counters}
+        {c.entity: c for action in policy.actions.values() for c in action.counters}
         for policy in (old, new)
     )
-    return [
-        f"the counter `{before[entity]}` is gone and another is new; give that one "
+    renamed = [
+        f"the counter `{before[entity].rule.name}` is gone and another is new; give that one "
         f"`renamed_from: {entity.removeprefix(COUNTER_PREFIX)}`, or change them in two reloads"
         for entity in sorted(before.keys() - after.keys())
         if after.keys() - before.keys()
     ]
+    return renamed + [
+        f"the counter `{after[entity].rule.name}` would mix counts and sums; add another beside it"
+        for entity in sorted(before.keys() & after.keys())
+        if (before[entity].amount is None) != (after[entity].amount is None)
+    ]
 
 
 def adds_labels(old: Policy, new: Policy) -> bool:
-    """Whether an action brings a label that it did not bring before."""
-    before = {(name, label) for name, action in old.actions.items() for label in action.labels}
-    return any((name, label) not in before for name, a in new.actions.items() for label in a.labels)
+    """Whether an action brings a label that it did not bring before, or on another condition."""
+    before = old.label_terms
+    return any(terms.items() - before.get(a, {}).items() for a, terms in new.label_terms.items())
 
 
 def clash(one: Policy, other: Policy) -> str | None:

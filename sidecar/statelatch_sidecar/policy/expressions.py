@@ -9,9 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
+from hashlib import sha256
 from typing import Any, Protocol
 
-from statelatch_sidecar.policy.cel import EvaluationError, Expr, Value
+from statelatch_sidecar.domain.values import canonical
+from statelatch_sidecar.policy.cel import EvaluationError, Expr, Ident, Value
 from statelatch_sidecar.policy.cel_types import BOOL, CelType
 from statelatch_sidecar.policy.shapes import Field, MapShape, MessageShape
 
@@ -115,6 +117,14 @@ class Expression:
     tree: Expr | None = None
     # The text of that tree, in which the calls of the policy's functions are written out.
     expanded: str = ""
+
+    def digest(self, constants: Mapping[str, Any]) -> str:
+        """A short name for its text, its lets and its constants, which a reload may change."""
+        lets = {name: let.expanded for name, let in self.lets.items()}
+        trees = filter(None, (part.tree for part in (self, *self.lets.values())))
+        names = {node.name for tree in trees for node in tree.walk() if isinstance(node, Ident)}
+        values = {name: constants[name] for name in names & constants.keys()}
+        return sha256(canonical([self.expanded, lets, values])).hexdigest()[:8]
 
     def evaluate(self, frame: Frame) -> Value:
         """Return the expression's value, or raise `EvaluationError`."""

@@ -589,6 +589,30 @@ class Policy:
         return any(guard.origin for action in self.actions.values() for guard in action.guards)
 
     @cached_property
+    def origin_kinds(self) -> tuple[str, ...]:
+        """The kinds of value that its origin rules look for in results."""
+        guards = (guard for action in self.actions.values() for guard in action.guards)
+        kinds = {kind for guard in guards for kind, _ in guard.origin}
+        kinds |= {"email", "url"} if "links" in kinds else set()
+        return tuple(sorted(kinds - {"links", "any_word"}))
+
+    @cached_property
+    def trust_digests(self) -> dict[str, tuple[str, ...]]:
+        """By action, the digest of each expression in its `trusts`."""
+        return {
+            name: tuple(part.digest(self.constants) for part in action.trusts)
+            for name, action in self.actions.items()
+        }
+
+    @cached_property
+    def label_terms(self) -> dict[str, dict[str, str]]:
+        """By action and label, the digest of the label's condition. Empty for none."""
+        return {
+            name: {k: when.digest(self.constants) if when else "" for k, when in a.labels.items()}
+            for name, a in self.actions.items()
+        }
+
+    @cached_property
     def timed(self) -> dict[FieldName, frozenset[str]]:
         """The fields that a rule wants fresh, each with the actions and events that refresh it."""
         timed: dict[FieldName, frozenset[str]] = {}

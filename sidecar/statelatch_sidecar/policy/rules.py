@@ -124,6 +124,8 @@ class RuleLoader:
         loop, elements = load_loop(part["for_each"], names, inputs)
         origin = self._origin(part, inputs, elements) if "origin" in part else ()
         sources = part.get("sources", absent).some_of(("user", "results"), "source")
+        if sources and "user" not in sources and any(kind == "any_word" for kind, _ in origin):
+            part["sources"].fail("`any_word` looks at the user's words, so it needs `user`")
         if part.get("within") and not part["from"]:
             part["within"].key.fail("`within` goes with `from`, which names the lookup")
         return Rule(

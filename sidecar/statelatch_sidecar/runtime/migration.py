@@ -179,7 +179,7 @@ class _Planner:
             dropped = now not in self._new.actions and now not in self._new.action_moves
             if now in used and dropped and before in self._new.actions:
                 yield "refusals", f"`{now}` has been used; give `{before}` `renamed_from: {now}`"
-        for label in filter(session.status.labels.get, self._lost_labels):
+        for label in self._lost_labels & session.status.labels.keys():
             yield (
                 "refusals",
                 f"the label `{label}` is set; add a label and remove one in two reloads",

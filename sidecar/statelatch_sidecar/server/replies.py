@@ -86,7 +86,7 @@ def session(session: SessionView, view: int, *, reveal: bool = False) -> session
         corrections=status.corrections,
         strikes=len(session.strikes),
         create_time=timestamp(identity.time_us),
-        labels={label: action for label, action in status.labels.items() if action},
+        labels=status.labels,
     )
 
 

@@ -92,7 +92,7 @@ def _actuals(answer: Answer, session: SessionView | None) -> dict[str, Json]:
         "outcome": answer.settlement.outcome if answer.settlement else _NONE,
         "state": session.status.state if session else _NONE,
         "held": bool(session and session.holds),
-        "labels": sorted(filter(labels.get, labels)),
+        "labels": sorted(labels),
         "refused": answer.error.cause.name if answer.error else _NONE,
     }
 

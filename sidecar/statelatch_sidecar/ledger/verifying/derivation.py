@@ -35,7 +35,7 @@ WORDING = frozenset({"message", "expected", "last_denial"})
 # How the engine keeps its books. Revisions differ in these without deciding anything otherwise.
 _BOOKKEEPING = frozenset(
     {"metas", "marks", "locks", "versions", "shared_versions", "removed", "reads"}
-    | {"allowed_actions", "stopped", "successes", "version"}
+    | {"allowed_actions", "stopped", "successes", "granted", "watched", "version"}
 )
 _SEALING = frozenset(
     {"engine_revision", "instance", "chain", "sequence", "session_previous"}
