@@ -82,7 +82,7 @@ def planting_edit(scope: Scope, action: str, params: Json) -> Edit:
     """The edit that remembers what a call stores, which a trusted field may show later."""
     edit = Edit(scope.session.entities, scope.policy)
     keys = _mentioned(_texts(params), scope.policy.origin_kinds)
-    new = (key for key in keys if _seen(scope, edit, key).standing < Standing.TRUSTED)
+    new = (key for key in sorted(keys) if _seen(scope, edit, key).standing < Standing.TRUSTED)
     _note(scope, edit, new, Seen(Standing.PLANTED, action))
     return edit
 
@@ -91,7 +91,9 @@ def result_edit(scope: Scope, action: Action, decision: Decision, text: str) -> 
     """The edit that remembers a tool's answer. It is trusted only if the scope has its `result`."""
     edit, policy = Edit(scope.session.entities, scope.policy), scope.policy
     sent = list(_texts(decision.params))
-    echoed = set(_mentioned(sent, policy.origin_kinds))
+    found = islice(identifiers.identifiers_in(text), limits.UNTRUSTED_VALUES)
+    others = [key for key in found if key[0] in policy.origin_kinds]
+    echoed = _mentioned(sent, policy.origin_kinds) if others or action.trusts else set()
     # What was allowed only in shadow mode, or in a recording, was not allowed.
     passed = decision.verdict is Verdict.ALLOW and not decision.shadow
     if action.trusts and passed and "result" in scope.inputs:
@@ -106,8 +108,7 @@ def result_edit(scope: Scope, action: Action, decision: Decision, text: str) -> 
                             _note(scope, edit, [key], Seen(Standing.ECHOED, action.name))
                     else:
                         _note(scope, edit, [key], Seen(Standing.TRUSTED, action.name, voucher))
-    found = islice(identifiers.identifiers_in(text), limits.UNTRUSTED_VALUES)
-    others = (key for key in found if key not in echoed and key[0] in policy.origin_kinds)
+    others = [key for key in others if key not in echoed]
     _note(scope, edit, others, Seen(Standing.UNTRUSTED, action.name))
     return edit
 
@@ -169,12 +170,15 @@ def _vouched_for(values: Iterable[str], kinds: Collection[str]) -> Iterator[Key]
         yield from (key for key in identifiers.identifiers_in(value) if key[0] in kinds)
 
 
-def _mentioned(texts: Iterable[str], kinds: Collection[str]) -> Iterator[Key]:
+def _mentioned(texts: Iterable[str], kinds: Collection[str]) -> set[Key]:
     """Whatever a tool could make of the model's texts, read generously."""
-    for text in texts:
-        for value in dict.fromkeys((text, text.strip())):
-            yield from filter(None, (key_of(kind, value) for kind in kinds))
-        yield from (key for key in identifiers.mentioned_in(text) if key[0] in kinds)
+    keys: set[Key | None] = set()
+    for text in set(texts):
+        keys |= identifiers.mentioned_in(text, kinds)
+        for kind in ("name", "exact"):
+            if kind in kinds:
+                keys |= {key_of(kind, text), key_of(kind, text.strip())}
+    return {key for key in keys if key}
 
 
 def _seen(scope: Scope, entities: Entities, key: Key) -> Seen:

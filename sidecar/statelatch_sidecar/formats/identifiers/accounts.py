@@ -6,6 +6,7 @@ from collections.abc import Iterator
 IBAN_LENGTHS = range(15, 35)
 
 _ACCOUNT = re.compile(r"[A-Z]{2}[0-9]{2}[A-Z0-9]{4,32}|[0-9]{6,34}")
+_TWO_DIGITS = re.compile(r"[0-9][^0-9]*+[0-9]")
 _SPACE = re.compile(r"[^\S\n\r]|[\u00ad\u200b-\u200d\u2060\ufeff]")
 _HYPHEN = re.compile(r"[\u2010-\u2013\u2212]")
 # A run is all the groups that might belong to one account. Those of an IBAN can be short words.
@@ -32,6 +33,8 @@ def normalised_account(value: str) -> str | None:
 
 def accounts_in(text: str) -> Iterator[str]:
     """Yield the normalised accounts that stand whole in a text. A date is not one."""
+    if not _TWO_DIGITS.search(text):
+        return
     text, position = with_plain_gaps(text), 0
     while run := _RUN.search(text, position):
         if run["head"]:

@@ -14,4 +14,6 @@ _ENTITY = re.compile(r"&#0*+([0-9]{1,7});?|&#[xX][0-9A-Fa-f]++;?|&[A-Za-z]{2,32}
 
 def decoded(text: str) -> str:
     """Return a text with one layer of HTML's entities and of percent-encoding undone."""
+    if "&" not in text and "%" not in text:
+        return text
     return unquote(_ENTITY.sub(lambda e: html.unescape(f"&#{e[1]};" if e[1] else e[0]), text))

@@ -45,6 +45,7 @@ _AT_SIGN = re.compile(r"[@\uff20\ufe6b]|&#|&commat")
 _HAS_PATH = re.compile(r"[\w.]/")
 # Markdown and HTML end a link only at an ASCII space.
 _STRETCH = re.compile(r"[^ \t\n\r]++")
+_ONE_TOKEN = re.compile(r"[\w./:-]++")
 _MORE_OF_A_LINK = re.compile(r"[^\W_]|[/\\]")
 # The value of an HTML attribute, or the destination of a Markdown link.
 _TARGET = re.compile(
@@ -109,7 +110,7 @@ def _with_breaks(text: str) -> str:
 def _tokens(text: str) -> Iterator[tuple[LinkKind, str, re.Match[str]]]:
     for found in _TOKEN.finditer(text):
         token = found[0]
-        if token.isalnum() or not _can_be_followed(token):
+        if token.rstrip(".").isalnum() or not _can_be_followed(token):
             continue
         if (caption := _CAPTION.match(token)) and _can_be_followed(token[caption.end() :]):
             token = token[caption.end() :]
@@ -122,7 +123,7 @@ def _overrunning_link(stretch: str) -> str | None:
 
     In `https://bank.com"@evil.com`, a browser takes all before the `@` for a user name.
     """
-    if stretch.isalnum():
+    if _ONE_TOKEN.fullmatch(stretch):
         return None
     last_at_sign = max((found.start() for found in _AT_SIGN.finditer(stretch)), default=-1)
     last_content = max((found.start() for found in _MORE_OF_A_LINK.finditer(stretch)), default=-1)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from decimal import Decimal
 
 from statelatch_sidecar.formats.identifiers.accounts import IBAN_LENGTHS, is_iban, with_plain_gaps
@@ -12,6 +12,8 @@ from statelatch_sidecar.formats.identifiers.whole import IdentifierKind, identif
 
 # How many encodings are undone, and how many links are followed into one another's paths.
 _DEPTH = 3
+_PLAIN_WORDS = re.compile(r"[A-Za-z_ ]*+")
+_MAY_HIDE = re.compile(r"[&%\\\x80-\U0010ffff]")
 _UNICODE_ESCAPE = re.compile(r"\\u([0-9A-Fa-f]{4})")
 # Where a tool might cut a param into values, from few places to many.
 _CUTS = [re.compile(cut) for cut in (r"[&]", r"[&+,;|#'()\[\]{}]", r"[^\w.@-]")]
@@ -34,46 +36,38 @@ _IBAN_START = re.compile(r"(?=([A-Za-z]{2}[0-9]{2}[A-Za-z0-9]{11,30}))")
 _EXPONENTIAL = re.compile(r"(?<![0-9])[0-9]{1,34}(?:\.[0-9]{1,34})?[eE]\+?[0-9]{1,2}")
 
 
-def mentioned_in(text: str) -> Iterator[tuple[IdentifierKind, str]]:
-    """Yield, once each, the values of `identifiers_in` and all that a tool might cut out or decode.
+def mentioned_in(
+    text: str, kinds: Container[str] = ("email", "url", "account")
+) -> set[tuple[IdentifierKind, str]]:
+    """Return the values of `identifiers_in`, and all that a tool might cut out or decode.
 
     The output is at most in proportion to the text. It is never cut short, since padding could
     then hide a value.
     """
-    seen = set()
-    for reading in _readings(text):
-        for key in _mentions(reading):
-            if key not in seen:
-                seen.add(key)
-                yield key
+    if _PLAIN_WORDS.fullmatch(text):
+        return set()
+    layers = _layers(text)
+    found = {key for layer in layers for key in identifiers_in(layer) if key[0] in kinds}
+    readings = layers | {cut.sub(" ", layer) for layer in layers for cut in _CUTS}
+    for kind, find in _FINDERS.items():
+        if kind in kinds:
+            spellings = readings.union(*map(find, readings))
+            found.update((kind, value) for each in spellings if (value := normalised(kind, each)))
+    return found
 
 
-def _readings(text: str) -> list[str]:
-    """Return a text as written and at each depth of decoding, both whole and cut into values."""
+def _layers(text: str) -> set[str]:
+    """Return a text as written and at each depth of decoding."""
     # A query is cut before it is decoded, so an encoded `&` stays inside its value.
     layers = [text, text.replace("&", " ")]
-    for _ in range(_DEPTH):
+    for _ in range(_DEPTH if _MAY_HIDE.search(text) else 0):
         layers += [_unescaped(layer) for layer in layers[-2:]]
-    pieces = [cut.sub(" ", layer) for layer in dict.fromkeys(layers) for cut in _CUTS]
-    return list(dict.fromkeys(layers + pieces))
+    return set(layers)
 
 
 def _unescaped(text: str) -> str:
     text = _UNICODE_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text.replace("\\/", "/"))
     return unicodedata.normalize("NFKC", decoded(text))
-
-
-def _mentions(text: str) -> Iterator[tuple[IdentifierKind, str]]:
-    yield from identifiers_in(text)
-    candidates: dict[IdentifierKind, Iterator[str]] = {
-        "email": _emails(text),
-        "url": _urls(text, _DEPTH),
-        "account": _accounts(with_plain_gaps(text)),
-    }
-    for kind, spellings in candidates.items():
-        for spelling in dict.fromkeys([text, *spellings]):
-            if value := normalised(kind, spelling):
-                yield kind, value
 
 
 def _emails(text: str) -> Iterator[str]:
@@ -86,7 +80,7 @@ def _emails(text: str) -> Iterator[str]:
         previous_end = domain.start() + 1
 
 
-def _urls(text: str, depth: int) -> Iterator[str]:
+def _urls(text: str, depth: int = _DEPTH) -> Iterator[str]:
     for url in _URL.finditer(text):
         yield from (url[0], without_punctuation(url[0]))
         if depth and url["path"]:
@@ -94,6 +88,7 @@ def _urls(text: str, depth: int) -> Iterator[str]:
 
 
 def _accounts(text: str) -> Iterator[str]:
+    text = with_plain_gaps(text)
     for pattern in _ACCOUNTS:
         for account in pattern.findall(text):
             # A tool that stores a number drops its leading zeros.
@@ -102,3 +97,10 @@ def _accounts(text: str) -> Iterator[str]:
         yield str(int(Decimal(number)))
     for longest in dict.fromkeys(_IBAN_START.findall(re.sub(r"[\s.+-]", "", text))):
         yield from filter(is_iban, (longest[:length] for length in IBAN_LENGTHS))
+
+
+_FINDERS: dict[IdentifierKind, Callable[[str], Iterator[str]]] = {
+    "email": _emails,
+    "url": _urls,
+    "account": _accounts,
+}
