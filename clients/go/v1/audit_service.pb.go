@@ -622,7 +622,9 @@ type DiffSessionResponse struct {
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,6,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	// The entities that are over `max_shared_writes`. Their differences have no old values.
-	BusyEntities  []string `protobuf:"bytes,7,rep,name=busy_entities,json=busyEntities,proto3" json:"busy_entities,omitempty"`
+	BusyEntities []string `protobuf:"bytes,7,rep,name=busy_entities,json=busyEntities,proto3" json:"busy_entities,omitempty"`
+	// The fields that are unknown at `end`, in whole or in part, as `entity.field`.
+	UnknownFields []string `protobuf:"bytes,8,rep,name=unknown_fields,json=unknownFields,proto3" json:"unknown_fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -702,6 +704,13 @@ func (x *DiffSessionResponse) GetNextPageToken() string {
 func (x *DiffSessionResponse) GetBusyEntities() []string {
 	if x != nil {
 		return x.BusyEntities
+	}
+	return nil
+}
+
+func (x *DiffSessionResponse) GetUnknownFields() []string {
+	if x != nil {
+		return x.UnknownFields
 	}
 	return nil
 }
@@ -1385,7 +1394,7 @@ const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\x06Moment\x12\x18\n" +
 	"\x06number\x18\x01 \x01(\x04H\x00R\x06number\x120\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampH\x00R\x04timeB\x04\n" +
-	"\x02at\"\xbf\x02\n" +
+	"\x02at\"\xe6\x02\n" +
 	"\x13DiffSessionResponse\x12!\n" +
 	"\fstate_before\x18\x01 \x01(\tR\vstateBefore\x12\x1f\n" +
 	"\vstate_after\x18\x02 \x01(\tR\n" +
@@ -1394,7 +1403,8 @@ const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\x11fingerprint_after\x18\x04 \x01(\tR\x10fingerprintAfter\x12;\n" +
 	"\vdifferences\x18\x05 \x03(\v2\x19.statelatch.v1.DifferenceR\vdifferences\x12&\n" +
 	"\x0fnext_page_token\x18\x06 \x01(\tR\rnextPageToken\x12#\n" +
-	"\rbusy_entities\x18\a \x03(\tR\fbusyEntities\"|\n" +
+	"\rbusy_entities\x18\a \x03(\tR\fbusyEntities\x12%\n" +
+	"\x0eunknown_fields\x18\b \x03(\tR\runknownFields\"|\n" +
 	"\n" +
 	"Difference\x122\n" +
 	"\x06change\x18\x01 \x01(\v2\x1a.statelatch.v1.FieldChangeR\x06change\x12:\n" +

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from statelatch_sidecar.domain.entity import ORIGINS, Change
 from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.domain.marks import Mark
 from statelatch_sidecar.domain.record import Header, Kind
 from statelatch_sidecar.domain.session import Position, Session
 from statelatch_sidecar.domain.state import Key
@@ -16,8 +17,8 @@ from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.compaction import base_rows
 from statelatch_sidecar.ledger.loading import load, load_retention
 from statelatch_sidecar.ledger.pages import batches
-from statelatch_sidecar.ledger.rows import cell_name, owner_of
-from statelatch_sidecar.ledger.store import Entry, Reader, Selection, Snapshot, extent_of
+from statelatch_sidecar.ledger.rows import cell_name, mark_in, owner_of
+from statelatch_sidecar.ledger.store import Entry, Reader, Row, Selection, Snapshot, extent_of
 
 
 class Moment(NamedTuple):
@@ -34,6 +35,7 @@ class Written(NamedTuple):
     entry: Entry
     header: Header
     changes: tuple[Change, ...]
+    marks: tuple[Mark, ...] = ()
 
 
 class Comparison(NamedTuple):
@@ -46,6 +48,8 @@ class Comparison(NamedTuple):
     end_number: int
     # The shared entities whose writes were too many to read.
     busy: list[str]
+    # The fields that are unknown at the end, in whole or in part, as `entity.field`.
+    unknown: list[str]
 
 
 async def compare(
@@ -64,7 +68,9 @@ async def compare(
         entities = await load(snapshot, shared if max_writes else ())
         busy = [key for key, found in entities.items() if found and found.meta.version > max_writes]
         history, horizon = await _history(snapshot, session, [k for k in shared if k not in busy])
-        last_writes = [found async for found in _last_writes(snapshot, busy)] if busy else []
+        rows = await snapshot.rows(list(map(owner_of, busy))) if busy else []
+        last_writes = [found async for found in _last_writes(snapshot, busy, rows)] if busy else []
+        busy_marks = list(filter(None, map(mark_in, rows)))
     first = _number_at(history, start) if start else 0
     last = _number_at(history, end) if end else history[-1].entry.number
     if start and end and first > last:
@@ -94,7 +100,11 @@ async def compare(
     def latest(number: int) -> Header | None:
         return next((w.header for w in reversed(own) if opened <= w.entry.number <= number), None)
 
-    return Comparison(latest(first), latest(last), differences, last, [key[1] for key in busy])
+    marks = [mark for written in history if written.entry.number <= last for mark in written.marks]
+    standing = {(mark.entity, mark.field, mark.key): mark for mark in marks + busy_marks}
+    unknown = sorted({f"{mark.entity}.{mark.field}" for mark in standing.values() if mark.gaps})
+    names = [key[1] for key in busy]
+    return Comparison(latest(first), latest(last), differences, last, names, unknown)
 
 
 def _spanning(first: Change, last: Change) -> Change:
@@ -105,10 +115,10 @@ def _spanning(first: Change, last: Change) -> Change:
 
 
 async def _last_writes(
-    snapshot: Snapshot, keys: list[Key]
+    snapshot: Snapshot, keys: list[Key], stored: list[Row]
 ) -> AsyncIterator[tuple[Change, Written]]:
     """Yield the last write of each of these entities' cells."""
-    rows = {(row.owner, row.part): row for row in await snapshot.rows(list(map(owner_of, keys)))}
+    rows = {(row.owner, row.part): row for row in stored}
     dropped: dict[Position, list[Change]] = defaultdict(list)
     for row, change, _ in await base_rows(snapshot, keys):
         dropped[row.position] += [change] if change else []
@@ -132,7 +142,9 @@ async def _history(
     session_id, retention = session.identity.session_id, await load_retention(snapshot)
     own: Key = ("session", session_id)
     last_writes: dict[Position, list[Change]] = defaultdict(list)
+    last_marks: dict[Position, list[Mark]] = defaultdict(list)
     for row, change, _ in await base_rows(snapshot, [own, *shared]):
+        last_marks[row.position] += filter(None, [mark_in(row)])
         if change and row.value:
             last_writes[row.position].append(replace(change, new=msgspec.json.decode(row.value)))
 
@@ -141,12 +153,14 @@ async def _history(
     async for entries in batches(snapshot, {}, extent_of(await snapshot.tips()), selection):
         for entry in entries:
             record = unseal(entry)
-            changes = record.body.changes
+            changes, marks = record.body.changes, record.body.marks
             if retention.has_dropped(entry.position):
                 changes, horizon = tuple(last_writes[entry.position]), entry.number
+                marks = tuple(last_marks[entry.position])
             else:
                 changes = tuple(c for c in changes if cell_name(record, c)[0] in owners)
-            history.append(Written(entry._replace(body=None), record.header, changes))
+                marks = tuple(m for m in marks if cell_name(record, m)[0] in owners)
+            history.append(Written(entry._replace(body=None), record.header, changes, marks))
     return history, horizon
 
 

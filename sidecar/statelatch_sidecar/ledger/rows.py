@@ -81,10 +81,16 @@ def lead_of(key: Key) -> tuple[str, str]:
     return owner_of(key), part
 
 
-def cell_name(record: Record, change: Change) -> tuple[str, str]:
+def cell_name(record: Record, change: Change | Mark) -> tuple[str, str]:
     own = ("session", record.header.session_id)
     key = ("shared", change.entity, change.shared_key) if change.shared_key else own
     return owner_of(key), json_text([change.entity, change.field, change.key])
+
+
+def mark_in(row: Row) -> Mark | None:
+    """Return the mark that a row holds, if it is a mark's row."""
+    is_mark = row.part.endswith(f'"{MARK}"]') and _decode(row.part)[3:] == [MARK]
+    return _decode(row.value, type=Mark) if is_mark and row.value else None
 
 
 def rows_of(record: Record, before: Session | None, state: State) -> list[Row]:

@@ -101,7 +101,7 @@ class AuditService:
         start, limit = _moment(request.start), request.max_shared_writes
         found = await history.compare(self._reader, session_id, start, end, limit)
 
-        response = pb.DiffSessionResponse(busy_entities=found.busy)
+        response = pb.DiffSessionResponse(busy_entities=found.busy, unknown_fields=found.unknown)
         if before := found.before:
             response.state_before = before.state_after
             response.fingerprint_before = before.fingerprint_after

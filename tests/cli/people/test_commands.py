@@ -284,5 +284,6 @@ def test_get_marks_a_field_as_unknown_until_it_is_written_again(cli, session, re
     session.report(review, '{"error": "upstream timeout"}')
     assert "cart.paid = 0  (version 0; unknown" in cli("get", "cart", "--session", me)
     assert cli("get", "cart", "--session", me, "--json")["unknown_fields"] == ["paid"]
+    assert "cart.paid is unknown" in cli("show", me)
     cli("set", "cart", "paid:=700", "--session", me, "--comment", "The bank confirms it.")
     assert "unknown" not in cli("get", "cart", "--session", me)

@@ -19,7 +19,7 @@ from tests.runtime.retention.calls import (
     round_after,
     session_ids,
 )
-from tests.server.calls import failure, note, records, take, watching
+from tests.server.calls import event, failure, note, records, take, watching
 from tests.server.people import SECRET
 
 EXPIRED = ("OUT_OF_RANGE", "CURSOR_EXPIRED")
@@ -146,3 +146,15 @@ async def test_sessions_are_listed_newest_first_in_pages(sidecar):
     assert [session.session_id for session in second.sessions] == ["s 6 é"]
     wrong = list_sessions(sidecar, page_token="next")
     assert await failure(wrong) == ("INVALID_ARGUMENT", "INVALID_REQUEST")
+
+
+async def test_differences_name_what_is_unknown_at_their_end(sidecar):
+    await sidecar.agent.SendEvent(note("a", "old"))
+    known_until = (await records(sidecar))[-1].number
+    await sidecar.agent.SendEvent(event("note", {"key": "a", "text": 7}))
+    assert (await diff(sidecar)).unknown_fields == ["notes.texts"]
+    assert not (await diff(sidecar, end=known_until)).unknown_fields
+    await round_after(sidecar, 31)
+    assert (await diff(sidecar)).unknown_fields == ["notes.texts"]
+    await sidecar.agent.SendEvent(note("a", "new"))
+    assert not (await diff(sidecar)).unknown_fields

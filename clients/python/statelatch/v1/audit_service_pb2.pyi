@@ -285,6 +285,7 @@ class DiffSessionResponse(google.protobuf.message.Message):
     DIFFERENCES_FIELD_NUMBER: builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
     BUSY_ENTITIES_FIELD_NUMBER: builtins.int
+    UNKNOWN_FIELDS_FIELD_NUMBER: builtins.int
     state_before: builtins.str
     """Empty when the session was not yet open."""
     state_after: builtins.str
@@ -303,6 +304,10 @@ class DiffSessionResponse(google.protobuf.message.Message):
     def busy_entities(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The entities that are over `max_shared_writes`. Their differences have no old values."""
 
+    @property
+    def unknown_fields(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The fields that are unknown at `end`, in whole or in part, as `entity.field`."""
+
     def __init__(
         self,
         *,
@@ -313,8 +318,9 @@ class DiffSessionResponse(google.protobuf.message.Message):
         differences: collections.abc.Iterable[global___Difference] | None = ...,
         next_page_token: builtins.str = ...,
         busy_entities: collections.abc.Iterable[builtins.str] | None = ...,
+        unknown_fields: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["busy_entities", b"busy_entities", "differences", b"differences", "fingerprint_after", b"fingerprint_after", "fingerprint_before", b"fingerprint_before", "next_page_token", b"next_page_token", "state_after", b"state_after", "state_before", b"state_before"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["busy_entities", b"busy_entities", "differences", b"differences", "fingerprint_after", b"fingerprint_after", "fingerprint_before", b"fingerprint_before", "next_page_token", b"next_page_token", "state_after", b"state_after", "state_before", b"state_before", "unknown_fields", b"unknown_fields"]) -> None: ...
 
 global___DiffSessionResponse = DiffSessionResponse
 

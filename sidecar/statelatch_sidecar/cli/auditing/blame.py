@@ -27,18 +27,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @with_ledger
 async def run(ledger: Ledger, options: argparse.Namespace) -> int:
-    written = list(WrittenCell.all_in(await ledger.diff(options.session, None, options.at)))
+    diff = await ledger.diff(options.session, None, options.at)
+    written, unknown = list(WrittenCell.all_in(diff)), set(diff.unknown_fields)
     cells = [cell for cell in written if not options.field or cell.change.belongs_to(options.field)]
     if options.field and not cells:
         await _require_declared(ledger, options.field)
     comments = [await _comment(ledger, cell) for cell in cells]
     blamed = list(zip(cells, comments, strict=True))
     if options.json:
-        fields = [{**cell.as_json(), "comment": comment} for cell, comment in blamed]
+        fields = [
+            {**cell.as_json(), "comment": comment, "unknown": _field_path(cell) in unknown}
+            for cell, comment in blamed
+        ]
         print(json_line({"session_id": options.session, "fields": fields}))
     elif cells:
-        print("\n\n".join("\n".join(_lines(*each, options.session)) for each in blamed))
-    elif names := sorted({f"{cell.change.entity}.{cell.change.field}" for cell in written}):
+        print("\n\n".join("\n".join(_lines(*each, options.session, unknown)) for each in blamed))
+    elif names := sorted(set(map(_field_path, written))):
         print(printable(f"Nothing has written {options.field}. Written: {', '.join(names)}."))
     else:
         print("Nothing has been written.")
@@ -70,7 +74,11 @@ async def _comment(ledger: Ledger, cell: WrittenCell) -> str:
     return (await ledger.record(record.number)).body.command.comment
 
 
-def _lines(cell: WrittenCell, comment: str, session_id: str) -> Iterator[str]:
+def _field_path(cell: WrittenCell) -> str:
+    return f"{cell.change.entity}.{cell.change.field}"
+
+
+def _lines(cell: WrittenCell, comment: str, session_id: str, unknown: set[str]) -> Iterator[str]:
     change, record = cell.change, cell.record
     yield printable(cell.describe_value())
     other = cell.describe_place(session_id)
@@ -80,4 +88,5 @@ def _lines(cell: WrittenCell, comment: str, session_id: str) -> Iterator[str]:
         why=change.cause + f" ({record.kind} {record.action})" * bool(record.action),
         comment=comment,
         decision=record.decision_id,
+        since="a write has failed, so the field is unknown" * (_field_path(cell) in unknown),
     )

@@ -28,6 +28,8 @@ class SessionReport(SessionHistory):
     # The last record by then that concerns the session, which may be another's shared write.
     number: int
     values: list[CellChange]
+    # The fields whose values no rule believes, as `entity.field`.
+    unknown: list[str]
 
     @classmethod
     async def read(cls, ledger: Ledger, session_id: str, at: Moment | None) -> Self:
@@ -47,9 +49,10 @@ class SessionReport(SessionHistory):
             opened = f"record {own[0].number}, {own[0].time}"
             raise Stop(printable(f"`{session_id}` was not open yet; it opened at {opened}"))
         # Asked for by number, so that the entities fit the records while the session goes on.
-        cells = WrittenCell.all_in(await ledger.diff(session_id, None, Moment(number=number)))
-        values = [cell.change for cell in cells if cell.change.new is not None]
-        return cls([record for record in own if record.number <= number], number, values)
+        diff = await ledger.diff(session_id, None, Moment(number=number))
+        values = [cell.change for cell in WrittenCell.all_in(diff) if cell.change.new is not None]
+        by_then = [record for record in own if record.number <= number]
+        return cls(by_then, number, values, sorted(set(diff.unknown_fields)))
 
     def as_json(self) -> dict[str, Any]:
         first, last = self.records[0], self.records[-1]
@@ -76,6 +79,7 @@ class SessionReport(SessionHistory):
             "holds": [to_builtins(record.body.hold) for record in self.holds],
             "open_decision_ids": [record.decision_id for record in self.pending],
             "entities": entities,
+            "unknown_fields": self.unknown,
         }
 
     def lines(self) -> Iterator[str]:
@@ -103,6 +107,8 @@ class SessionReport(SessionHistory):
         for cell in self.values:
             shared = f"  (shared by {cell.shared_key})" if cell.shared_key else ""
             yield printable(f"  {cell.path} = {literal(cell.new)}{shared}")
+        for path in self.unknown:
+            yield printable(f"  {path} is unknown until it is written again")
 
 
 def present_session(records: list[AuditRecord]) -> list[AuditRecord]:

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from statelatch.v1.admin_service_pb2 import CorrectEntityRequest
+from statelatch.v1.admin_service_pb2 import CorrectEntityRequest, GetEntityRequest
 from statelatch.v1.record_pb2 import RECORD_KIND_EVENT, RecordFilter
+from statelatch.v1.session_pb2 import Entity
 from statelatch_sidecar.audit_client.cells import WrittenCell
 from statelatch_sidecar.audit_client.changes import CellChange
 from statelatch_sidecar.audit_client.masked_writes import masked_loss
 from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.audit_client.sessions import last_user_message
-from statelatch_sidecar.console.entities import stored_entity
 from statelatch_sidecar.console.pages.session import shared_keys
 from statelatch_sidecar.console.rendering import link, sentence
 from statelatch_sidecar.console.request_context import (
@@ -69,7 +69,7 @@ async def correct(context: RequestContext) -> Response:
     session_id, entity, field = map(context.required, ("session", "entity", "field"))
     try:
         value_json = _value_json(context.form)
-        stored = await stored_entity(context, session_id, entity)
+        stored = await _stored_entity(context, session_id, entity)
         current = json.loads(stored.value_json).get(field)
         if loss := masked_loss(field, current, json.loads(value_json)):
             raise RequestRefused(loss)
@@ -202,7 +202,7 @@ async def _causes(context: RequestContext, write: AuditRecord) -> list[AuditReco
 
 async def _editor(context: RequestContext, entity: EntityType, name: str) -> CorrectionForm:
     field = entity.shape.by_json_name[name]
-    stored = await stored_entity(context, context.query("session"), entity.name)
+    stored = await _stored_entity(context, context.query("session"), entity.name)
     value = json.loads(stored.value_json).get(name)
     # A text box would lose a carriage return.
     is_text = type(field.shape) is Text and "\r" not in (value or "")
@@ -219,3 +219,10 @@ async def _editor(context: RequestContext, entity: EntityType, name: str) -> Cor
         unknown=name in stored.unknown_fields,
         value=shown,
     )
+
+
+async def _stored_entity(context: RequestContext, session_id: str, name: str) -> Entity:
+    """Return an entity as it stands now. The sidecar gives it only to an admin."""
+    request = GetEntityRequest(entity=name, session_id=session_id)
+    stored: Entity = (await context.sidecar.call("GetEntity", request)).entity
+    return stored

@@ -10,7 +10,6 @@ from statelatch.v1.record_pb2 import RecordFilter
 from statelatch_sidecar.audit_client.cells import WrittenCell
 from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.audit_client.sessions import SessionHistory
-from statelatch_sidecar.console.entities import unknown_fields
 from statelatch_sidecar.console.request_context import AUDITOR, RequestContext, requires_roles
 from statelatch_sidecar.console.sidecar_client import RequestRefused
 from statelatch_sidecar.console.state_diagram import draw
@@ -37,6 +36,8 @@ class EntityValues(NamedTuple):
     cells: list[WrittenCell]
     # The shared entities that are given as they are now, since their past is too long to read.
     busy: list[str]
+    # The fields that are unknown, as `entity.field`.
+    unknown: set[str]
     # Why there are no cells, if they could not be read.
     lack: str = ""
 
@@ -65,7 +66,7 @@ async def show(context: RequestContext) -> Response:
         drawing=draw(policy, in_states) if policy else None,
         entities=_entities(policy, then.cells),
         shared_keys=shared_keys(now.cells),
-        unknown=set() if pinned or now.lack else await unknown_fields(context, session_id),
+        unknown=then.unknown,
         lack=then.lack,
         busy=now.busy,
     )
@@ -81,8 +82,9 @@ async def _values(context: RequestContext, session_id: str, at: Moment | None) -
     except RequestRefused as refused:
         if refused.reason not in _WITHOUT_VALUES:
             raise
-        return EntityValues([], [], _WITHOUT_VALUES[refused.reason])
-    return EntityValues(list(WrittenCell.all_in(diff)), sorted(set(diff.busy_entities)))
+        return EntityValues([], [], set(), _WITHOUT_VALUES[refused.reason])
+    cells = list(WrittenCell.all_in(diff))
+    return EntityValues(cells, sorted(set(diff.busy_entities)), set(diff.unknown_fields))
 
 
 async def _timeline(
