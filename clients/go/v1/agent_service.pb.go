@@ -904,7 +904,10 @@ type ClaimGrantRequest struct {
 	Wait *durationpb.Duration `protobuf:"bytes,2,opt,name=wait,proto3" json:"wait,omitempty"`
 	// The same on every retry. A duplicate carries the open grant only if this is the first claim's
 	// id, so a host that lost the reply can tell its own claim from another process's.
-	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// The host can ask the user, so stop waiting whenever the review `awaits_user`, as it does again
+	// after a reviewer's edit.
+	AsksUser      bool `protobuf:"varint,4,opt,name=asks_user,json=asksUser,proto3" json:"asks_user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -960,6 +963,13 @@ func (x *ClaimGrantRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *ClaimGrantRequest) GetAsksUser() bool {
+	if x != nil {
+		return x.AsksUser
+	}
+	return false
+}
+
 // The answer to a claim.
 type ClaimGrantResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1006,6 +1016,244 @@ func (x *ClaimGrantResponse) GetDecision() *Decision {
 	return nil
 }
 
+// The review to show the user.
+type GetUserReviewRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	DecisionId    string `protobuf:"bytes,1,opt,name=decision_id,json=decisionId,proto3" json:"decision_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetUserReviewRequest) Reset() {
+	*x = GetUserReviewRequest{}
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetUserReviewRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetUserReviewRequest) ProtoMessage() {}
+
+func (x *GetUserReviewRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetUserReviewRequest.ProtoReflect.Descriptor instead.
+func (*GetUserReviewRequest) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *GetUserReviewRequest) GetDecisionId() string {
+	if x != nil {
+		return x.DecisionId
+	}
+	return ""
+}
+
+// The user's review.
+type GetUserReviewResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As it now stands, masked.
+	Review        *Review `protobuf:"bytes,1,opt,name=review,proto3" json:"review,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetUserReviewResponse) Reset() {
+	*x = GetUserReviewResponse{}
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetUserReviewResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetUserReviewResponse) ProtoMessage() {}
+
+func (x *GetUserReviewResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetUserReviewResponse.ProtoReflect.Descriptor instead.
+func (*GetUserReviewResponse) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *GetUserReviewResponse) GetReview() *Review {
+	if x != nil {
+		return x.Review
+	}
+	return nil
+}
+
+// The end user's answer.
+type AnswerUserReviewRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in ResolveReviewRequest.
+	RequestId string `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// As in ResolveReviewRequest.
+	DecisionId string `protobuf:"bytes,2,opt,name=decision_id,json=decisionId,proto3" json:"decision_id,omitempty"`
+	// As in ResolveReviewRequest.
+	Approve bool `protobuf:"varint,3,opt,name=approve,proto3" json:"approve,omitempty"`
+	// As in ResolveReviewRequest.
+	Comment string `protobuf:"bytes,4,opt,name=comment,proto3" json:"comment,omitempty"`
+	// As in ResolveReviewRequest.
+	ParamsJson *string `protobuf:"bytes,5,opt,name=params_json,json=paramsJson,proto3,oneof" json:"params_json,omitempty"`
+	// As in ResolveReviewRequest.
+	Version       uint32 `protobuf:"varint,6,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AnswerUserReviewRequest) Reset() {
+	*x = AnswerUserReviewRequest{}
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AnswerUserReviewRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AnswerUserReviewRequest) ProtoMessage() {}
+
+func (x *AnswerUserReviewRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AnswerUserReviewRequest.ProtoReflect.Descriptor instead.
+func (*AnswerUserReviewRequest) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *AnswerUserReviewRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *AnswerUserReviewRequest) GetDecisionId() string {
+	if x != nil {
+		return x.DecisionId
+	}
+	return ""
+}
+
+func (x *AnswerUserReviewRequest) GetApprove() bool {
+	if x != nil {
+		return x.Approve
+	}
+	return false
+}
+
+func (x *AnswerUserReviewRequest) GetComment() string {
+	if x != nil {
+		return x.Comment
+	}
+	return ""
+}
+
+func (x *AnswerUserReviewRequest) GetParamsJson() string {
+	if x != nil && x.ParamsJson != nil {
+		return *x.ParamsJson
+	}
+	return ""
+}
+
+func (x *AnswerUserReviewRequest) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+// The review that the user answered.
+type AnswerUserReviewResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in ResolveReviewResponse.
+	Decision *Decision `protobuf:"bytes,1,opt,name=decision,proto3" json:"decision,omitempty"`
+	// As in ResolveReviewResponse.
+	Review        *Review `protobuf:"bytes,2,opt,name=review,proto3" json:"review,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AnswerUserReviewResponse) Reset() {
+	*x = AnswerUserReviewResponse{}
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AnswerUserReviewResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AnswerUserReviewResponse) ProtoMessage() {}
+
+func (x *AnswerUserReviewResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AnswerUserReviewResponse.ProtoReflect.Descriptor instead.
+func (*AnswerUserReviewResponse) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *AnswerUserReviewResponse) GetDecision() *Decision {
+	if x != nil {
+		return x.Decision
+	}
+	return nil
+}
+
+func (x *AnswerUserReviewResponse) GetReview() *Review {
+	if x != nil {
+		return x.Review
+	}
+	return nil
+}
+
 // The review to end.
 type WithdrawRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1018,7 +1266,7 @@ type WithdrawRequest struct {
 
 func (x *WithdrawRequest) Reset() {
 	*x = WithdrawRequest{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[13]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1030,7 +1278,7 @@ func (x *WithdrawRequest) String() string {
 func (*WithdrawRequest) ProtoMessage() {}
 
 func (x *WithdrawRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[13]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1043,7 +1291,7 @@ func (x *WithdrawRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WithdrawRequest.ProtoReflect.Descriptor instead.
 func (*WithdrawRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{13}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *WithdrawRequest) GetDecisionId() string {
@@ -1064,7 +1312,7 @@ type WithdrawResponse struct {
 
 func (x *WithdrawResponse) Reset() {
 	*x = WithdrawResponse{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[14]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1076,7 +1324,7 @@ func (x *WithdrawResponse) String() string {
 func (*WithdrawResponse) ProtoMessage() {}
 
 func (x *WithdrawResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[14]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1089,7 +1337,7 @@ func (x *WithdrawResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WithdrawResponse.ProtoReflect.Descriptor instead.
 func (*WithdrawResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{14}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WithdrawResponse) GetDecision() *Decision {
@@ -1128,13 +1376,15 @@ type ExecuteRequest struct {
 	EntityView EntityView `protobuf:"varint,11,opt,name=entity_view,json=entityView,proto3,enum=statelatch.v1.EntityView" json:"entity_view,omitempty"`
 	// As in ProposeRequest.
 	RiskAssessment string `protobuf:"bytes,12,opt,name=risk_assessment,json=riskAssessment,proto3" json:"risk_assessment,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// With `decision_id`, as in ClaimGrantRequest.
+	AsksUser      bool `protobuf:"varint,13,opt,name=asks_user,json=asksUser,proto3" json:"asks_user,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ExecuteRequest) Reset() {
 	*x = ExecuteRequest{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[15]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1146,7 +1396,7 @@ func (x *ExecuteRequest) String() string {
 func (*ExecuteRequest) ProtoMessage() {}
 
 func (x *ExecuteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[15]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1159,7 +1409,7 @@ func (x *ExecuteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecuteRequest.ProtoReflect.Descriptor instead.
 func (*ExecuteRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{15}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ExecuteRequest) GetSessionId() string {
@@ -1259,6 +1509,13 @@ func (x *ExecuteRequest) GetRiskAssessment() string {
 	return ""
 }
 
+func (x *ExecuteRequest) GetAsksUser() bool {
+	if x != nil {
+		return x.AsksUser
+	}
+	return false
+}
+
 type isExecuteRequest_Proposal interface {
 	isExecuteRequest_Proposal()
 }
@@ -1275,7 +1532,7 @@ type ExecuteRequest_ModelOutput struct {
 
 type ExecuteRequest_DecisionId struct {
 	// An earlier Execute whose verdict was VERDICT_REVIEW, to be claimed as by ClaimGrant. Of the
-	// other fields, only `wait` and `entity_view` are then read.
+	// other fields, only `wait`, `asks_user` and `entity_view` are then read.
 	DecisionId string `protobuf:"bytes,9,opt,name=decision_id,json=decisionId,proto3,oneof"`
 }
 
@@ -1311,7 +1568,7 @@ type ExecuteResponse struct {
 
 func (x *ExecuteResponse) Reset() {
 	*x = ExecuteResponse{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[16]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1323,7 +1580,7 @@ func (x *ExecuteResponse) String() string {
 func (*ExecuteResponse) ProtoMessage() {}
 
 func (x *ExecuteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[16]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1336,7 +1593,7 @@ func (x *ExecuteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecuteResponse.ProtoReflect.Descriptor instead.
 func (*ExecuteResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{16}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ExecuteResponse) GetDecision() *Decision {
@@ -1420,7 +1677,7 @@ type SetFieldsRequest struct {
 
 func (x *SetFieldsRequest) Reset() {
 	*x = SetFieldsRequest{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[17]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1432,7 +1689,7 @@ func (x *SetFieldsRequest) String() string {
 func (*SetFieldsRequest) ProtoMessage() {}
 
 func (x *SetFieldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[17]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1445,7 +1702,7 @@ func (x *SetFieldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetFieldsRequest.ProtoReflect.Descriptor instead.
 func (*SetFieldsRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{17}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SetFieldsRequest) GetSessionId() string {
@@ -1503,7 +1760,7 @@ type SetFieldsResponse struct {
 
 func (x *SetFieldsResponse) Reset() {
 	*x = SetFieldsResponse{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[18]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1515,7 +1772,7 @@ func (x *SetFieldsResponse) String() string {
 func (*SetFieldsResponse) ProtoMessage() {}
 
 func (x *SetFieldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[18]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1528,7 +1785,7 @@ func (x *SetFieldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetFieldsResponse.ProtoReflect.Descriptor instead.
 func (*SetFieldsResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{18}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SetFieldsResponse) GetEntity() *Entity {
@@ -1556,7 +1813,7 @@ type GetDecisionRequest struct {
 
 func (x *GetDecisionRequest) Reset() {
 	*x = GetDecisionRequest{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[19]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +1825,7 @@ func (x *GetDecisionRequest) String() string {
 func (*GetDecisionRequest) ProtoMessage() {}
 
 func (x *GetDecisionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[19]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1581,7 +1838,7 @@ func (x *GetDecisionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDecisionRequest.ProtoReflect.Descriptor instead.
 func (*GetDecisionRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{19}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *GetDecisionRequest) GetDecisionId() string {
@@ -1602,7 +1859,7 @@ type GetDecisionResponse struct {
 
 func (x *GetDecisionResponse) Reset() {
 	*x = GetDecisionResponse{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[20]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1614,7 +1871,7 @@ func (x *GetDecisionResponse) String() string {
 func (*GetDecisionResponse) ProtoMessage() {}
 
 func (x *GetDecisionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[20]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1627,7 +1884,7 @@ func (x *GetDecisionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDecisionResponse.ProtoReflect.Descriptor instead.
 func (*GetDecisionResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{20}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *GetDecisionResponse) GetDecision() *Decision {
@@ -1661,7 +1918,7 @@ type SendEventRequest struct {
 
 func (x *SendEventRequest) Reset() {
 	*x = SendEventRequest{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[21]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1673,7 +1930,7 @@ func (x *SendEventRequest) String() string {
 func (*SendEventRequest) ProtoMessage() {}
 
 func (x *SendEventRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[21]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1686,7 +1943,7 @@ func (x *SendEventRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendEventRequest.ProtoReflect.Descriptor instead.
 func (*SendEventRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{21}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SendEventRequest) GetSessionId() string {
@@ -1773,7 +2030,7 @@ type SendEventResponse struct {
 
 func (x *SendEventResponse) Reset() {
 	*x = SendEventResponse{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[22]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1785,7 +2042,7 @@ func (x *SendEventResponse) String() string {
 func (*SendEventResponse) ProtoMessage() {}
 
 func (x *SendEventResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[22]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1798,7 +2055,7 @@ func (x *SendEventResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendEventResponse.ProtoReflect.Descriptor instead.
 func (*SendEventResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{22}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SendEventResponse) GetDecision() *Decision {
@@ -1828,7 +2085,7 @@ type GetPromptRequest struct {
 
 func (x *GetPromptRequest) Reset() {
 	*x = GetPromptRequest{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[23]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1840,7 +2097,7 @@ func (x *GetPromptRequest) String() string {
 func (*GetPromptRequest) ProtoMessage() {}
 
 func (x *GetPromptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[23]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1853,7 +2110,7 @@ func (x *GetPromptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPromptRequest.ProtoReflect.Descriptor instead.
 func (*GetPromptRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{23}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GetPromptRequest) GetSessionId() string {
@@ -1881,7 +2138,7 @@ type GetPromptResponse struct {
 
 func (x *GetPromptResponse) Reset() {
 	*x = GetPromptResponse{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[24]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1893,7 +2150,7 @@ func (x *GetPromptResponse) String() string {
 func (*GetPromptResponse) ProtoMessage() {}
 
 func (x *GetPromptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[24]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1906,7 +2163,7 @@ func (x *GetPromptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPromptResponse.ProtoReflect.Descriptor instead.
 func (*GetPromptResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{24}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GetPromptResponse) GetPrompt() *Prompt {
@@ -1933,7 +2190,7 @@ type RouteRequest struct {
 
 func (x *RouteRequest) Reset() {
 	*x = RouteRequest{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[25]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1945,7 +2202,7 @@ func (x *RouteRequest) String() string {
 func (*RouteRequest) ProtoMessage() {}
 
 func (x *RouteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[25]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1958,7 +2215,7 @@ func (x *RouteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteRequest.ProtoReflect.Descriptor instead.
 func (*RouteRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{25}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RouteRequest) GetSessionId() string {
@@ -2012,7 +2269,7 @@ type RouteResponse struct {
 
 func (x *RouteResponse) Reset() {
 	*x = RouteResponse{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[26]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2024,7 +2281,7 @@ func (x *RouteResponse) String() string {
 func (*RouteResponse) ProtoMessage() {}
 
 func (x *RouteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[26]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2037,7 +2294,7 @@ func (x *RouteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteResponse.ProtoReflect.Descriptor instead.
 func (*RouteResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{26}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RouteResponse) GetAnswer() isRouteResponse_Answer {
@@ -2131,7 +2388,7 @@ type BatchRequest struct {
 
 func (x *BatchRequest) Reset() {
 	*x = BatchRequest{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[27]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2143,7 +2400,7 @@ func (x *BatchRequest) String() string {
 func (*BatchRequest) ProtoMessage() {}
 
 func (x *BatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[27]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2156,7 +2413,7 @@ func (x *BatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchRequest.ProtoReflect.Descriptor instead.
 func (*BatchRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{27}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *BatchRequest) GetCalls() []*BatchCall {
@@ -2193,7 +2450,7 @@ type BatchCall struct {
 
 func (x *BatchCall) Reset() {
 	*x = BatchCall{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[28]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2205,7 +2462,7 @@ func (x *BatchCall) String() string {
 func (*BatchCall) ProtoMessage() {}
 
 func (x *BatchCall) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[28]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2218,7 +2475,7 @@ func (x *BatchCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchCall.ProtoReflect.Descriptor instead.
 func (*BatchCall) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{28}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *BatchCall) GetRequest() isBatchCall_Request {
@@ -2451,7 +2708,7 @@ type BatchResponse struct {
 
 func (x *BatchResponse) Reset() {
 	*x = BatchResponse{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[29]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2463,7 +2720,7 @@ func (x *BatchResponse) String() string {
 func (*BatchResponse) ProtoMessage() {}
 
 func (x *BatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[29]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2476,7 +2733,7 @@ func (x *BatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchResponse.ProtoReflect.Descriptor instead.
 func (*BatchResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{29}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *BatchResponse) GetResults() []*BatchResult {
@@ -2514,7 +2771,7 @@ type BatchResult struct {
 
 func (x *BatchResult) Reset() {
 	*x = BatchResult{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[30]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2526,7 +2783,7 @@ func (x *BatchResult) String() string {
 func (*BatchResult) ProtoMessage() {}
 
 func (x *BatchResult) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[30]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2539,7 +2796,7 @@ func (x *BatchResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchResult.ProtoReflect.Descriptor instead.
 func (*BatchResult) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{30}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *BatchResult) GetResponse() isBatchResult_Response {
@@ -2794,7 +3051,7 @@ type BatchError struct {
 
 func (x *BatchError) Reset() {
 	*x = BatchError{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[31]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2806,7 +3063,7 @@ func (x *BatchError) String() string {
 func (*BatchError) ProtoMessage() {}
 
 func (x *BatchError) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[31]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2819,7 +3076,7 @@ func (x *BatchError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchError.ProtoReflect.Descriptor instead.
 func (*BatchError) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{31}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *BatchError) GetCode() int32 {
@@ -2854,7 +3111,7 @@ var File_statelatch_v1_agent_service_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"\n" +
-	"!statelatch/v1/agent_service.proto\x12\rstatelatch.v1\x1a\x19google/protobuf/any.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\x1a\x1astatelatch/v1/prompt.proto\x1a\x1bstatelatch/v1/session.proto\"\x9b\x02\n" +
+	"!statelatch/v1/agent_service.proto\x12\rstatelatch.v1\x1a\x19google/protobuf/any.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\x1a\x1astatelatch/v1/prompt.proto\x1a\"statelatch/v1/review_service.proto\x1a\x1bstatelatch/v1/session.proto\"\x9b\x02\n" +
 	"\x12OpenSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x18\n" +
@@ -2933,20 +3190,40 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"\bconflict\x18\x05 \x01(\bR\bconflict\x12$\n" +
 	"\vmasked_text\x18\x06 \x01(\tH\x00R\n" +
 	"maskedText\x88\x01\x01B\x0e\n" +
-	"\f_masked_text\"\x82\x01\n" +
+	"\f_masked_text\"\x9f\x01\n" +
 	"\x11ClaimGrantRequest\x12\x1f\n" +
 	"\vdecision_id\x18\x01 \x01(\tR\n" +
 	"decisionId\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x03 \x01(\tR\trequestId\"I\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\x12\x1b\n" +
+	"\tasks_user\x18\x04 \x01(\bR\basksUser\"I\n" +
 	"\x12ClaimGrantResponse\x123\n" +
-	"\bdecision\x18\x01 \x01(\v2\x17.statelatch.v1.DecisionR\bdecision\"2\n" +
+	"\bdecision\x18\x01 \x01(\v2\x17.statelatch.v1.DecisionR\bdecision\"7\n" +
+	"\x14GetUserReviewRequest\x12\x1f\n" +
+	"\vdecision_id\x18\x01 \x01(\tR\n" +
+	"decisionId\"F\n" +
+	"\x15GetUserReviewResponse\x12-\n" +
+	"\x06review\x18\x01 \x01(\v2\x15.statelatch.v1.ReviewR\x06review\"\xdd\x01\n" +
+	"\x17AnswerUserReviewRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x1f\n" +
+	"\vdecision_id\x18\x02 \x01(\tR\n" +
+	"decisionId\x12\x18\n" +
+	"\aapprove\x18\x03 \x01(\bR\aapprove\x12\x18\n" +
+	"\acomment\x18\x04 \x01(\tR\acomment\x12$\n" +
+	"\vparams_json\x18\x05 \x01(\tH\x00R\n" +
+	"paramsJson\x88\x01\x01\x12\x18\n" +
+	"\aversion\x18\x06 \x01(\rR\aversionB\x0e\n" +
+	"\f_params_json\"~\n" +
+	"\x18AnswerUserReviewResponse\x123\n" +
+	"\bdecision\x18\x01 \x01(\v2\x17.statelatch.v1.DecisionR\bdecision\x12-\n" +
+	"\x06review\x18\x02 \x01(\v2\x15.statelatch.v1.ReviewR\x06review\"2\n" +
 	"\x0fWithdrawRequest\x12\x1f\n" +
 	"\vdecision_id\x18\x01 \x01(\tR\n" +
 	"decisionId\"G\n" +
 	"\x10WithdrawResponse\x123\n" +
-	"\bdecision\x18\x01 \x01(\v2\x17.statelatch.v1.DecisionR\bdecision\"\xd7\x04\n" +
+	"\bdecision\x18\x01 \x01(\v2\x17.statelatch.v1.DecisionR\bdecision\"\xf4\x04\n" +
 	"\x0eExecuteRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1d\n" +
@@ -2966,7 +3243,8 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	" \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12:\n" +
 	"\ventity_view\x18\v \x01(\x0e2\x19.statelatch.v1.EntityViewR\n" +
 	"entityView\x12'\n" +
-	"\x0frisk_assessment\x18\f \x01(\tR\x0eriskAssessment\x1a7\n" +
+	"\x0frisk_assessment\x18\f \x01(\tR\x0eriskAssessment\x12\x1b\n" +
+	"\tasks_user\x18\r \x01(\bR\basksUser\x1a7\n" +
 	"\tRiskEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B\n" +
@@ -3099,7 +3377,8 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"\bmetadata\x18\x04 \x03(\v2'.statelatch.v1.BatchError.MetadataEntryR\bmetadata\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\xd9\b\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\x9a\n" +
+	"\n" +
 	"\fAgentService\x12T\n" +
 	"\vOpenSession\x12!.statelatch.v1.OpenSessionRequest\x1a\".statelatch.v1.OpenSessionResponse\x12Q\n" +
 	"\n" +
@@ -3108,7 +3387,9 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"\aPropose\x12\x1d.statelatch.v1.ProposeRequest\x1a\x1e.statelatch.v1.ProposeResponse\x12E\n" +
 	"\x06Report\x12\x1c.statelatch.v1.ReportRequest\x1a\x1d.statelatch.v1.ReportResponse\x12Q\n" +
 	"\n" +
-	"ClaimGrant\x12 .statelatch.v1.ClaimGrantRequest\x1a!.statelatch.v1.ClaimGrantResponse\x12K\n" +
+	"ClaimGrant\x12 .statelatch.v1.ClaimGrantRequest\x1a!.statelatch.v1.ClaimGrantResponse\x12Z\n" +
+	"\rGetUserReview\x12#.statelatch.v1.GetUserReviewRequest\x1a$.statelatch.v1.GetUserReviewResponse\x12c\n" +
+	"\x10AnswerUserReview\x12&.statelatch.v1.AnswerUserReviewRequest\x1a'.statelatch.v1.AnswerUserReviewResponse\x12K\n" +
 	"\bWithdraw\x12\x1e.statelatch.v1.WithdrawRequest\x1a\x1f.statelatch.v1.WithdrawResponse\x12H\n" +
 	"\aExecute\x12\x1d.statelatch.v1.ExecuteRequest\x1a\x1e.statelatch.v1.ExecuteResponse\x12T\n" +
 	"\vGetDecision\x12!.statelatch.v1.GetDecisionRequest\x1a\".statelatch.v1.GetDecisionResponse\x12N\n" +
@@ -3130,162 +3411,174 @@ func file_statelatch_v1_agent_service_proto_rawDescGZIP() []byte {
 	return file_statelatch_v1_agent_service_proto_rawDescData
 }
 
-var file_statelatch_v1_agent_service_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_statelatch_v1_agent_service_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_statelatch_v1_agent_service_proto_goTypes = []any{
-	(*OpenSessionRequest)(nil),    // 0: statelatch.v1.OpenSessionRequest
-	(*OpenSessionResponse)(nil),   // 1: statelatch.v1.OpenSessionResponse
-	(*GetSessionRequest)(nil),     // 2: statelatch.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),    // 3: statelatch.v1.GetSessionResponse
-	(*CloseSessionRequest)(nil),   // 4: statelatch.v1.CloseSessionRequest
-	(*CloseSessionResponse)(nil),  // 5: statelatch.v1.CloseSessionResponse
-	(*ProposeRequest)(nil),        // 6: statelatch.v1.ProposeRequest
-	(*Call)(nil),                  // 7: statelatch.v1.Call
-	(*ProposeResponse)(nil),       // 8: statelatch.v1.ProposeResponse
-	(*ReportRequest)(nil),         // 9: statelatch.v1.ReportRequest
-	(*ReportResponse)(nil),        // 10: statelatch.v1.ReportResponse
-	(*ClaimGrantRequest)(nil),     // 11: statelatch.v1.ClaimGrantRequest
-	(*ClaimGrantResponse)(nil),    // 12: statelatch.v1.ClaimGrantResponse
-	(*WithdrawRequest)(nil),       // 13: statelatch.v1.WithdrawRequest
-	(*WithdrawResponse)(nil),      // 14: statelatch.v1.WithdrawResponse
-	(*ExecuteRequest)(nil),        // 15: statelatch.v1.ExecuteRequest
-	(*ExecuteResponse)(nil),       // 16: statelatch.v1.ExecuteResponse
-	(*SetFieldsRequest)(nil),      // 17: statelatch.v1.SetFieldsRequest
-	(*SetFieldsResponse)(nil),     // 18: statelatch.v1.SetFieldsResponse
-	(*GetDecisionRequest)(nil),    // 19: statelatch.v1.GetDecisionRequest
-	(*GetDecisionResponse)(nil),   // 20: statelatch.v1.GetDecisionResponse
-	(*SendEventRequest)(nil),      // 21: statelatch.v1.SendEventRequest
-	(*SendEventResponse)(nil),     // 22: statelatch.v1.SendEventResponse
-	(*GetPromptRequest)(nil),      // 23: statelatch.v1.GetPromptRequest
-	(*GetPromptResponse)(nil),     // 24: statelatch.v1.GetPromptResponse
-	(*RouteRequest)(nil),          // 25: statelatch.v1.RouteRequest
-	(*RouteResponse)(nil),         // 26: statelatch.v1.RouteResponse
-	(*BatchRequest)(nil),          // 27: statelatch.v1.BatchRequest
-	(*BatchCall)(nil),             // 28: statelatch.v1.BatchCall
-	(*BatchResponse)(nil),         // 29: statelatch.v1.BatchResponse
-	(*BatchResult)(nil),           // 30: statelatch.v1.BatchResult
-	(*BatchError)(nil),            // 31: statelatch.v1.BatchError
-	nil,                           // 32: statelatch.v1.OpenSessionRequest.AttributesEntry
-	nil,                           // 33: statelatch.v1.ProposeRequest.RiskEntry
-	nil,                           // 34: statelatch.v1.ExecuteRequest.RiskEntry
-	nil,                           // 35: statelatch.v1.SetFieldsRequest.ExpectedVersionsEntry
-	nil,                           // 36: statelatch.v1.BatchError.MetadataEntry
-	(EntityView)(0),               // 37: statelatch.v1.EntityView
-	(*Session)(nil),               // 38: statelatch.v1.Session
-	(*anypb.Any)(nil),             // 39: google.protobuf.Any
-	(*Decision)(nil),              // 40: statelatch.v1.Decision
-	(Outcome)(0),                  // 41: statelatch.v1.Outcome
-	(*Finding)(nil),               // 42: statelatch.v1.Finding
-	(*durationpb.Duration)(nil),   // 43: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 44: google.protobuf.Timestamp
-	(*Entity)(nil),                // 45: statelatch.v1.Entity
-	(ToolFormat)(0),               // 46: statelatch.v1.ToolFormat
-	(*Prompt)(nil),                // 47: statelatch.v1.Prompt
+	(*OpenSessionRequest)(nil),       // 0: statelatch.v1.OpenSessionRequest
+	(*OpenSessionResponse)(nil),      // 1: statelatch.v1.OpenSessionResponse
+	(*GetSessionRequest)(nil),        // 2: statelatch.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),       // 3: statelatch.v1.GetSessionResponse
+	(*CloseSessionRequest)(nil),      // 4: statelatch.v1.CloseSessionRequest
+	(*CloseSessionResponse)(nil),     // 5: statelatch.v1.CloseSessionResponse
+	(*ProposeRequest)(nil),           // 6: statelatch.v1.ProposeRequest
+	(*Call)(nil),                     // 7: statelatch.v1.Call
+	(*ProposeResponse)(nil),          // 8: statelatch.v1.ProposeResponse
+	(*ReportRequest)(nil),            // 9: statelatch.v1.ReportRequest
+	(*ReportResponse)(nil),           // 10: statelatch.v1.ReportResponse
+	(*ClaimGrantRequest)(nil),        // 11: statelatch.v1.ClaimGrantRequest
+	(*ClaimGrantResponse)(nil),       // 12: statelatch.v1.ClaimGrantResponse
+	(*GetUserReviewRequest)(nil),     // 13: statelatch.v1.GetUserReviewRequest
+	(*GetUserReviewResponse)(nil),    // 14: statelatch.v1.GetUserReviewResponse
+	(*AnswerUserReviewRequest)(nil),  // 15: statelatch.v1.AnswerUserReviewRequest
+	(*AnswerUserReviewResponse)(nil), // 16: statelatch.v1.AnswerUserReviewResponse
+	(*WithdrawRequest)(nil),          // 17: statelatch.v1.WithdrawRequest
+	(*WithdrawResponse)(nil),         // 18: statelatch.v1.WithdrawResponse
+	(*ExecuteRequest)(nil),           // 19: statelatch.v1.ExecuteRequest
+	(*ExecuteResponse)(nil),          // 20: statelatch.v1.ExecuteResponse
+	(*SetFieldsRequest)(nil),         // 21: statelatch.v1.SetFieldsRequest
+	(*SetFieldsResponse)(nil),        // 22: statelatch.v1.SetFieldsResponse
+	(*GetDecisionRequest)(nil),       // 23: statelatch.v1.GetDecisionRequest
+	(*GetDecisionResponse)(nil),      // 24: statelatch.v1.GetDecisionResponse
+	(*SendEventRequest)(nil),         // 25: statelatch.v1.SendEventRequest
+	(*SendEventResponse)(nil),        // 26: statelatch.v1.SendEventResponse
+	(*GetPromptRequest)(nil),         // 27: statelatch.v1.GetPromptRequest
+	(*GetPromptResponse)(nil),        // 28: statelatch.v1.GetPromptResponse
+	(*RouteRequest)(nil),             // 29: statelatch.v1.RouteRequest
+	(*RouteResponse)(nil),            // 30: statelatch.v1.RouteResponse
+	(*BatchRequest)(nil),             // 31: statelatch.v1.BatchRequest
+	(*BatchCall)(nil),                // 32: statelatch.v1.BatchCall
+	(*BatchResponse)(nil),            // 33: statelatch.v1.BatchResponse
+	(*BatchResult)(nil),              // 34: statelatch.v1.BatchResult
+	(*BatchError)(nil),               // 35: statelatch.v1.BatchError
+	nil,                              // 36: statelatch.v1.OpenSessionRequest.AttributesEntry
+	nil,                              // 37: statelatch.v1.ProposeRequest.RiskEntry
+	nil,                              // 38: statelatch.v1.ExecuteRequest.RiskEntry
+	nil,                              // 39: statelatch.v1.SetFieldsRequest.ExpectedVersionsEntry
+	nil,                              // 40: statelatch.v1.BatchError.MetadataEntry
+	(EntityView)(0),                  // 41: statelatch.v1.EntityView
+	(*Session)(nil),                  // 42: statelatch.v1.Session
+	(*anypb.Any)(nil),                // 43: google.protobuf.Any
+	(*Decision)(nil),                 // 44: statelatch.v1.Decision
+	(Outcome)(0),                     // 45: statelatch.v1.Outcome
+	(*Finding)(nil),                  // 46: statelatch.v1.Finding
+	(*durationpb.Duration)(nil),      // 47: google.protobuf.Duration
+	(*Review)(nil),                   // 48: statelatch.v1.Review
+	(*timestamppb.Timestamp)(nil),    // 49: google.protobuf.Timestamp
+	(*Entity)(nil),                   // 50: statelatch.v1.Entity
+	(ToolFormat)(0),                  // 51: statelatch.v1.ToolFormat
+	(*Prompt)(nil),                   // 52: statelatch.v1.Prompt
 }
 var file_statelatch_v1_agent_service_proto_depIdxs = []int32{
-	32, // 0: statelatch.v1.OpenSessionRequest.attributes:type_name -> statelatch.v1.OpenSessionRequest.AttributesEntry
-	37, // 1: statelatch.v1.OpenSessionRequest.entity_view:type_name -> statelatch.v1.EntityView
-	38, // 2: statelatch.v1.OpenSessionResponse.session:type_name -> statelatch.v1.Session
-	37, // 3: statelatch.v1.GetSessionRequest.entity_view:type_name -> statelatch.v1.EntityView
-	38, // 4: statelatch.v1.GetSessionResponse.session:type_name -> statelatch.v1.Session
-	37, // 5: statelatch.v1.CloseSessionRequest.entity_view:type_name -> statelatch.v1.EntityView
-	38, // 6: statelatch.v1.CloseSessionResponse.session:type_name -> statelatch.v1.Session
+	36, // 0: statelatch.v1.OpenSessionRequest.attributes:type_name -> statelatch.v1.OpenSessionRequest.AttributesEntry
+	41, // 1: statelatch.v1.OpenSessionRequest.entity_view:type_name -> statelatch.v1.EntityView
+	42, // 2: statelatch.v1.OpenSessionResponse.session:type_name -> statelatch.v1.Session
+	41, // 3: statelatch.v1.GetSessionRequest.entity_view:type_name -> statelatch.v1.EntityView
+	42, // 4: statelatch.v1.GetSessionResponse.session:type_name -> statelatch.v1.Session
+	41, // 5: statelatch.v1.CloseSessionRequest.entity_view:type_name -> statelatch.v1.EntityView
+	42, // 6: statelatch.v1.CloseSessionResponse.session:type_name -> statelatch.v1.Session
 	7,  // 7: statelatch.v1.ProposeRequest.call:type_name -> statelatch.v1.Call
-	33, // 8: statelatch.v1.ProposeRequest.risk:type_name -> statelatch.v1.ProposeRequest.RiskEntry
-	39, // 9: statelatch.v1.Call.params:type_name -> google.protobuf.Any
-	40, // 10: statelatch.v1.ProposeResponse.decision:type_name -> statelatch.v1.Decision
-	39, // 11: statelatch.v1.ReportRequest.result:type_name -> google.protobuf.Any
-	37, // 12: statelatch.v1.ReportRequest.entity_view:type_name -> statelatch.v1.EntityView
-	41, // 13: statelatch.v1.ReportResponse.outcome:type_name -> statelatch.v1.Outcome
-	38, // 14: statelatch.v1.ReportResponse.session:type_name -> statelatch.v1.Session
-	42, // 15: statelatch.v1.ReportResponse.findings:type_name -> statelatch.v1.Finding
-	43, // 16: statelatch.v1.ClaimGrantRequest.wait:type_name -> google.protobuf.Duration
-	40, // 17: statelatch.v1.ClaimGrantResponse.decision:type_name -> statelatch.v1.Decision
-	40, // 18: statelatch.v1.WithdrawResponse.decision:type_name -> statelatch.v1.Decision
-	7,  // 19: statelatch.v1.ExecuteRequest.call:type_name -> statelatch.v1.Call
-	34, // 20: statelatch.v1.ExecuteRequest.risk:type_name -> statelatch.v1.ExecuteRequest.RiskEntry
-	43, // 21: statelatch.v1.ExecuteRequest.wait:type_name -> google.protobuf.Duration
-	37, // 22: statelatch.v1.ExecuteRequest.entity_view:type_name -> statelatch.v1.EntityView
-	40, // 23: statelatch.v1.ExecuteResponse.decision:type_name -> statelatch.v1.Decision
-	38, // 24: statelatch.v1.ExecuteResponse.session:type_name -> statelatch.v1.Session
-	39, // 25: statelatch.v1.ExecuteResponse.result:type_name -> google.protobuf.Any
-	44, // 26: statelatch.v1.ExecuteResponse.result_time:type_name -> google.protobuf.Timestamp
-	42, // 27: statelatch.v1.ExecuteResponse.findings:type_name -> statelatch.v1.Finding
-	35, // 28: statelatch.v1.SetFieldsRequest.expected_versions:type_name -> statelatch.v1.SetFieldsRequest.ExpectedVersionsEntry
-	45, // 29: statelatch.v1.SetFieldsResponse.entity:type_name -> statelatch.v1.Entity
-	40, // 30: statelatch.v1.GetDecisionResponse.decision:type_name -> statelatch.v1.Decision
-	39, // 31: statelatch.v1.SendEventRequest.data:type_name -> google.protobuf.Any
-	37, // 32: statelatch.v1.SendEventRequest.entity_view:type_name -> statelatch.v1.EntityView
-	40, // 33: statelatch.v1.SendEventResponse.decision:type_name -> statelatch.v1.Decision
-	38, // 34: statelatch.v1.SendEventResponse.session:type_name -> statelatch.v1.Session
-	46, // 35: statelatch.v1.GetPromptRequest.tool_format:type_name -> statelatch.v1.ToolFormat
-	47, // 36: statelatch.v1.GetPromptResponse.prompt:type_name -> statelatch.v1.Prompt
-	46, // 37: statelatch.v1.RouteRequest.tool_format:type_name -> statelatch.v1.ToolFormat
-	7,  // 38: statelatch.v1.RouteResponse.call:type_name -> statelatch.v1.Call
-	47, // 39: statelatch.v1.RouteResponse.prompt:type_name -> statelatch.v1.Prompt
-	40, // 40: statelatch.v1.RouteResponse.decision:type_name -> statelatch.v1.Decision
-	28, // 41: statelatch.v1.BatchRequest.calls:type_name -> statelatch.v1.BatchCall
-	0,  // 42: statelatch.v1.BatchCall.open_session:type_name -> statelatch.v1.OpenSessionRequest
-	2,  // 43: statelatch.v1.BatchCall.get_session:type_name -> statelatch.v1.GetSessionRequest
-	4,  // 44: statelatch.v1.BatchCall.close_session:type_name -> statelatch.v1.CloseSessionRequest
-	6,  // 45: statelatch.v1.BatchCall.propose:type_name -> statelatch.v1.ProposeRequest
-	9,  // 46: statelatch.v1.BatchCall.report:type_name -> statelatch.v1.ReportRequest
-	19, // 47: statelatch.v1.BatchCall.get_decision:type_name -> statelatch.v1.GetDecisionRequest
-	21, // 48: statelatch.v1.BatchCall.send_event:type_name -> statelatch.v1.SendEventRequest
-	11, // 49: statelatch.v1.BatchCall.claim_grant:type_name -> statelatch.v1.ClaimGrantRequest
-	13, // 50: statelatch.v1.BatchCall.withdraw:type_name -> statelatch.v1.WithdrawRequest
-	15, // 51: statelatch.v1.BatchCall.execute:type_name -> statelatch.v1.ExecuteRequest
-	17, // 52: statelatch.v1.BatchCall.set_fields:type_name -> statelatch.v1.SetFieldsRequest
-	23, // 53: statelatch.v1.BatchCall.get_prompt:type_name -> statelatch.v1.GetPromptRequest
-	25, // 54: statelatch.v1.BatchCall.route:type_name -> statelatch.v1.RouteRequest
-	30, // 55: statelatch.v1.BatchResponse.results:type_name -> statelatch.v1.BatchResult
-	1,  // 56: statelatch.v1.BatchResult.open_session:type_name -> statelatch.v1.OpenSessionResponse
-	3,  // 57: statelatch.v1.BatchResult.get_session:type_name -> statelatch.v1.GetSessionResponse
-	5,  // 58: statelatch.v1.BatchResult.close_session:type_name -> statelatch.v1.CloseSessionResponse
-	8,  // 59: statelatch.v1.BatchResult.propose:type_name -> statelatch.v1.ProposeResponse
-	10, // 60: statelatch.v1.BatchResult.report:type_name -> statelatch.v1.ReportResponse
-	20, // 61: statelatch.v1.BatchResult.get_decision:type_name -> statelatch.v1.GetDecisionResponse
-	22, // 62: statelatch.v1.BatchResult.send_event:type_name -> statelatch.v1.SendEventResponse
-	12, // 63: statelatch.v1.BatchResult.claim_grant:type_name -> statelatch.v1.ClaimGrantResponse
-	14, // 64: statelatch.v1.BatchResult.withdraw:type_name -> statelatch.v1.WithdrawResponse
-	16, // 65: statelatch.v1.BatchResult.execute:type_name -> statelatch.v1.ExecuteResponse
-	18, // 66: statelatch.v1.BatchResult.set_fields:type_name -> statelatch.v1.SetFieldsResponse
-	24, // 67: statelatch.v1.BatchResult.get_prompt:type_name -> statelatch.v1.GetPromptResponse
-	26, // 68: statelatch.v1.BatchResult.route:type_name -> statelatch.v1.RouteResponse
-	31, // 69: statelatch.v1.BatchResult.error:type_name -> statelatch.v1.BatchError
-	36, // 70: statelatch.v1.BatchError.metadata:type_name -> statelatch.v1.BatchError.MetadataEntry
-	0,  // 71: statelatch.v1.AgentService.OpenSession:input_type -> statelatch.v1.OpenSessionRequest
-	2,  // 72: statelatch.v1.AgentService.GetSession:input_type -> statelatch.v1.GetSessionRequest
-	4,  // 73: statelatch.v1.AgentService.CloseSession:input_type -> statelatch.v1.CloseSessionRequest
-	6,  // 74: statelatch.v1.AgentService.Propose:input_type -> statelatch.v1.ProposeRequest
-	9,  // 75: statelatch.v1.AgentService.Report:input_type -> statelatch.v1.ReportRequest
-	11, // 76: statelatch.v1.AgentService.ClaimGrant:input_type -> statelatch.v1.ClaimGrantRequest
-	13, // 77: statelatch.v1.AgentService.Withdraw:input_type -> statelatch.v1.WithdrawRequest
-	15, // 78: statelatch.v1.AgentService.Execute:input_type -> statelatch.v1.ExecuteRequest
-	19, // 79: statelatch.v1.AgentService.GetDecision:input_type -> statelatch.v1.GetDecisionRequest
-	21, // 80: statelatch.v1.AgentService.SendEvent:input_type -> statelatch.v1.SendEventRequest
-	17, // 81: statelatch.v1.AgentService.SetFields:input_type -> statelatch.v1.SetFieldsRequest
-	23, // 82: statelatch.v1.AgentService.GetPrompt:input_type -> statelatch.v1.GetPromptRequest
-	25, // 83: statelatch.v1.AgentService.Route:input_type -> statelatch.v1.RouteRequest
-	27, // 84: statelatch.v1.AgentService.Batch:input_type -> statelatch.v1.BatchRequest
-	1,  // 85: statelatch.v1.AgentService.OpenSession:output_type -> statelatch.v1.OpenSessionResponse
-	3,  // 86: statelatch.v1.AgentService.GetSession:output_type -> statelatch.v1.GetSessionResponse
-	5,  // 87: statelatch.v1.AgentService.CloseSession:output_type -> statelatch.v1.CloseSessionResponse
-	8,  // 88: statelatch.v1.AgentService.Propose:output_type -> statelatch.v1.ProposeResponse
-	10, // 89: statelatch.v1.AgentService.Report:output_type -> statelatch.v1.ReportResponse
-	12, // 90: statelatch.v1.AgentService.ClaimGrant:output_type -> statelatch.v1.ClaimGrantResponse
-	14, // 91: statelatch.v1.AgentService.Withdraw:output_type -> statelatch.v1.WithdrawResponse
-	16, // 92: statelatch.v1.AgentService.Execute:output_type -> statelatch.v1.ExecuteResponse
-	20, // 93: statelatch.v1.AgentService.GetDecision:output_type -> statelatch.v1.GetDecisionResponse
-	22, // 94: statelatch.v1.AgentService.SendEvent:output_type -> statelatch.v1.SendEventResponse
-	18, // 95: statelatch.v1.AgentService.SetFields:output_type -> statelatch.v1.SetFieldsResponse
-	24, // 96: statelatch.v1.AgentService.GetPrompt:output_type -> statelatch.v1.GetPromptResponse
-	26, // 97: statelatch.v1.AgentService.Route:output_type -> statelatch.v1.RouteResponse
-	29, // 98: statelatch.v1.AgentService.Batch:output_type -> statelatch.v1.BatchResponse
-	85, // [85:99] is the sub-list for method output_type
-	71, // [71:85] is the sub-list for method input_type
-	71, // [71:71] is the sub-list for extension type_name
-	71, // [71:71] is the sub-list for extension extendee
-	0,  // [0:71] is the sub-list for field type_name
+	37, // 8: statelatch.v1.ProposeRequest.risk:type_name -> statelatch.v1.ProposeRequest.RiskEntry
+	43, // 9: statelatch.v1.Call.params:type_name -> google.protobuf.Any
+	44, // 10: statelatch.v1.ProposeResponse.decision:type_name -> statelatch.v1.Decision
+	43, // 11: statelatch.v1.ReportRequest.result:type_name -> google.protobuf.Any
+	41, // 12: statelatch.v1.ReportRequest.entity_view:type_name -> statelatch.v1.EntityView
+	45, // 13: statelatch.v1.ReportResponse.outcome:type_name -> statelatch.v1.Outcome
+	42, // 14: statelatch.v1.ReportResponse.session:type_name -> statelatch.v1.Session
+	46, // 15: statelatch.v1.ReportResponse.findings:type_name -> statelatch.v1.Finding
+	47, // 16: statelatch.v1.ClaimGrantRequest.wait:type_name -> google.protobuf.Duration
+	44, // 17: statelatch.v1.ClaimGrantResponse.decision:type_name -> statelatch.v1.Decision
+	48, // 18: statelatch.v1.GetUserReviewResponse.review:type_name -> statelatch.v1.Review
+	44, // 19: statelatch.v1.AnswerUserReviewResponse.decision:type_name -> statelatch.v1.Decision
+	48, // 20: statelatch.v1.AnswerUserReviewResponse.review:type_name -> statelatch.v1.Review
+	44, // 21: statelatch.v1.WithdrawResponse.decision:type_name -> statelatch.v1.Decision
+	7,  // 22: statelatch.v1.ExecuteRequest.call:type_name -> statelatch.v1.Call
+	38, // 23: statelatch.v1.ExecuteRequest.risk:type_name -> statelatch.v1.ExecuteRequest.RiskEntry
+	47, // 24: statelatch.v1.ExecuteRequest.wait:type_name -> google.protobuf.Duration
+	41, // 25: statelatch.v1.ExecuteRequest.entity_view:type_name -> statelatch.v1.EntityView
+	44, // 26: statelatch.v1.ExecuteResponse.decision:type_name -> statelatch.v1.Decision
+	42, // 27: statelatch.v1.ExecuteResponse.session:type_name -> statelatch.v1.Session
+	43, // 28: statelatch.v1.ExecuteResponse.result:type_name -> google.protobuf.Any
+	49, // 29: statelatch.v1.ExecuteResponse.result_time:type_name -> google.protobuf.Timestamp
+	46, // 30: statelatch.v1.ExecuteResponse.findings:type_name -> statelatch.v1.Finding
+	39, // 31: statelatch.v1.SetFieldsRequest.expected_versions:type_name -> statelatch.v1.SetFieldsRequest.ExpectedVersionsEntry
+	50, // 32: statelatch.v1.SetFieldsResponse.entity:type_name -> statelatch.v1.Entity
+	44, // 33: statelatch.v1.GetDecisionResponse.decision:type_name -> statelatch.v1.Decision
+	43, // 34: statelatch.v1.SendEventRequest.data:type_name -> google.protobuf.Any
+	41, // 35: statelatch.v1.SendEventRequest.entity_view:type_name -> statelatch.v1.EntityView
+	44, // 36: statelatch.v1.SendEventResponse.decision:type_name -> statelatch.v1.Decision
+	42, // 37: statelatch.v1.SendEventResponse.session:type_name -> statelatch.v1.Session
+	51, // 38: statelatch.v1.GetPromptRequest.tool_format:type_name -> statelatch.v1.ToolFormat
+	52, // 39: statelatch.v1.GetPromptResponse.prompt:type_name -> statelatch.v1.Prompt
+	51, // 40: statelatch.v1.RouteRequest.tool_format:type_name -> statelatch.v1.ToolFormat
+	7,  // 41: statelatch.v1.RouteResponse.call:type_name -> statelatch.v1.Call
+	52, // 42: statelatch.v1.RouteResponse.prompt:type_name -> statelatch.v1.Prompt
+	44, // 43: statelatch.v1.RouteResponse.decision:type_name -> statelatch.v1.Decision
+	32, // 44: statelatch.v1.BatchRequest.calls:type_name -> statelatch.v1.BatchCall
+	0,  // 45: statelatch.v1.BatchCall.open_session:type_name -> statelatch.v1.OpenSessionRequest
+	2,  // 46: statelatch.v1.BatchCall.get_session:type_name -> statelatch.v1.GetSessionRequest
+	4,  // 47: statelatch.v1.BatchCall.close_session:type_name -> statelatch.v1.CloseSessionRequest
+	6,  // 48: statelatch.v1.BatchCall.propose:type_name -> statelatch.v1.ProposeRequest
+	9,  // 49: statelatch.v1.BatchCall.report:type_name -> statelatch.v1.ReportRequest
+	23, // 50: statelatch.v1.BatchCall.get_decision:type_name -> statelatch.v1.GetDecisionRequest
+	25, // 51: statelatch.v1.BatchCall.send_event:type_name -> statelatch.v1.SendEventRequest
+	11, // 52: statelatch.v1.BatchCall.claim_grant:type_name -> statelatch.v1.ClaimGrantRequest
+	17, // 53: statelatch.v1.BatchCall.withdraw:type_name -> statelatch.v1.WithdrawRequest
+	19, // 54: statelatch.v1.BatchCall.execute:type_name -> statelatch.v1.ExecuteRequest
+	21, // 55: statelatch.v1.BatchCall.set_fields:type_name -> statelatch.v1.SetFieldsRequest
+	27, // 56: statelatch.v1.BatchCall.get_prompt:type_name -> statelatch.v1.GetPromptRequest
+	29, // 57: statelatch.v1.BatchCall.route:type_name -> statelatch.v1.RouteRequest
+	34, // 58: statelatch.v1.BatchResponse.results:type_name -> statelatch.v1.BatchResult
+	1,  // 59: statelatch.v1.BatchResult.open_session:type_name -> statelatch.v1.OpenSessionResponse
+	3,  // 60: statelatch.v1.BatchResult.get_session:type_name -> statelatch.v1.GetSessionResponse
+	5,  // 61: statelatch.v1.BatchResult.close_session:type_name -> statelatch.v1.CloseSessionResponse
+	8,  // 62: statelatch.v1.BatchResult.propose:type_name -> statelatch.v1.ProposeResponse
+	10, // 63: statelatch.v1.BatchResult.report:type_name -> statelatch.v1.ReportResponse
+	24, // 64: statelatch.v1.BatchResult.get_decision:type_name -> statelatch.v1.GetDecisionResponse
+	26, // 65: statelatch.v1.BatchResult.send_event:type_name -> statelatch.v1.SendEventResponse
+	12, // 66: statelatch.v1.BatchResult.claim_grant:type_name -> statelatch.v1.ClaimGrantResponse
+	18, // 67: statelatch.v1.BatchResult.withdraw:type_name -> statelatch.v1.WithdrawResponse
+	20, // 68: statelatch.v1.BatchResult.execute:type_name -> statelatch.v1.ExecuteResponse
+	22, // 69: statelatch.v1.BatchResult.set_fields:type_name -> statelatch.v1.SetFieldsResponse
+	28, // 70: statelatch.v1.BatchResult.get_prompt:type_name -> statelatch.v1.GetPromptResponse
+	30, // 71: statelatch.v1.BatchResult.route:type_name -> statelatch.v1.RouteResponse
+	35, // 72: statelatch.v1.BatchResult.error:type_name -> statelatch.v1.BatchError
+	40, // 73: statelatch.v1.BatchError.metadata:type_name -> statelatch.v1.BatchError.MetadataEntry
+	0,  // 74: statelatch.v1.AgentService.OpenSession:input_type -> statelatch.v1.OpenSessionRequest
+	2,  // 75: statelatch.v1.AgentService.GetSession:input_type -> statelatch.v1.GetSessionRequest
+	4,  // 76: statelatch.v1.AgentService.CloseSession:input_type -> statelatch.v1.CloseSessionRequest
+	6,  // 77: statelatch.v1.AgentService.Propose:input_type -> statelatch.v1.ProposeRequest
+	9,  // 78: statelatch.v1.AgentService.Report:input_type -> statelatch.v1.ReportRequest
+	11, // 79: statelatch.v1.AgentService.ClaimGrant:input_type -> statelatch.v1.ClaimGrantRequest
+	13, // 80: statelatch.v1.AgentService.GetUserReview:input_type -> statelatch.v1.GetUserReviewRequest
+	15, // 81: statelatch.v1.AgentService.AnswerUserReview:input_type -> statelatch.v1.AnswerUserReviewRequest
+	17, // 82: statelatch.v1.AgentService.Withdraw:input_type -> statelatch.v1.WithdrawRequest
+	19, // 83: statelatch.v1.AgentService.Execute:input_type -> statelatch.v1.ExecuteRequest
+	23, // 84: statelatch.v1.AgentService.GetDecision:input_type -> statelatch.v1.GetDecisionRequest
+	25, // 85: statelatch.v1.AgentService.SendEvent:input_type -> statelatch.v1.SendEventRequest
+	21, // 86: statelatch.v1.AgentService.SetFields:input_type -> statelatch.v1.SetFieldsRequest
+	27, // 87: statelatch.v1.AgentService.GetPrompt:input_type -> statelatch.v1.GetPromptRequest
+	29, // 88: statelatch.v1.AgentService.Route:input_type -> statelatch.v1.RouteRequest
+	31, // 89: statelatch.v1.AgentService.Batch:input_type -> statelatch.v1.BatchRequest
+	1,  // 90: statelatch.v1.AgentService.OpenSession:output_type -> statelatch.v1.OpenSessionResponse
+	3,  // 91: statelatch.v1.AgentService.GetSession:output_type -> statelatch.v1.GetSessionResponse
+	5,  // 92: statelatch.v1.AgentService.CloseSession:output_type -> statelatch.v1.CloseSessionResponse
+	8,  // 93: statelatch.v1.AgentService.Propose:output_type -> statelatch.v1.ProposeResponse
+	10, // 94: statelatch.v1.AgentService.Report:output_type -> statelatch.v1.ReportResponse
+	12, // 95: statelatch.v1.AgentService.ClaimGrant:output_type -> statelatch.v1.ClaimGrantResponse
+	14, // 96: statelatch.v1.AgentService.GetUserReview:output_type -> statelatch.v1.GetUserReviewResponse
+	16, // 97: statelatch.v1.AgentService.AnswerUserReview:output_type -> statelatch.v1.AnswerUserReviewResponse
+	18, // 98: statelatch.v1.AgentService.Withdraw:output_type -> statelatch.v1.WithdrawResponse
+	20, // 99: statelatch.v1.AgentService.Execute:output_type -> statelatch.v1.ExecuteResponse
+	24, // 100: statelatch.v1.AgentService.GetDecision:output_type -> statelatch.v1.GetDecisionResponse
+	26, // 101: statelatch.v1.AgentService.SendEvent:output_type -> statelatch.v1.SendEventResponse
+	22, // 102: statelatch.v1.AgentService.SetFields:output_type -> statelatch.v1.SetFieldsResponse
+	28, // 103: statelatch.v1.AgentService.GetPrompt:output_type -> statelatch.v1.GetPromptResponse
+	30, // 104: statelatch.v1.AgentService.Route:output_type -> statelatch.v1.RouteResponse
+	33, // 105: statelatch.v1.AgentService.Batch:output_type -> statelatch.v1.BatchResponse
+	90, // [90:106] is the sub-list for method output_type
+	74, // [74:90] is the sub-list for method input_type
+	74, // [74:74] is the sub-list for extension type_name
+	74, // [74:74] is the sub-list for extension extendee
+	0,  // [0:74] is the sub-list for field type_name
 }
 
 func init() { file_statelatch_v1_agent_service_proto_init() }
@@ -3295,6 +3588,7 @@ func file_statelatch_v1_agent_service_proto_init() {
 	}
 	file_statelatch_v1_decision_proto_init()
 	file_statelatch_v1_prompt_proto_init()
+	file_statelatch_v1_review_service_proto_init()
 	file_statelatch_v1_session_proto_init()
 	file_statelatch_v1_agent_service_proto_msgTypes[6].OneofWrappers = []any{
 		(*ProposeRequest_Call)(nil),
@@ -3311,21 +3605,22 @@ func file_statelatch_v1_agent_service_proto_init() {
 		(*ReportRequest_Unknown)(nil),
 	}
 	file_statelatch_v1_agent_service_proto_msgTypes[10].OneofWrappers = []any{}
-	file_statelatch_v1_agent_service_proto_msgTypes[15].OneofWrappers = []any{
+	file_statelatch_v1_agent_service_proto_msgTypes[15].OneofWrappers = []any{}
+	file_statelatch_v1_agent_service_proto_msgTypes[19].OneofWrappers = []any{
 		(*ExecuteRequest_Call)(nil),
 		(*ExecuteRequest_ModelOutput)(nil),
 		(*ExecuteRequest_DecisionId)(nil),
 	}
-	file_statelatch_v1_agent_service_proto_msgTypes[21].OneofWrappers = []any{
+	file_statelatch_v1_agent_service_proto_msgTypes[25].OneofWrappers = []any{
 		(*SendEventRequest_DataJson)(nil),
 		(*SendEventRequest_Data)(nil),
 	}
-	file_statelatch_v1_agent_service_proto_msgTypes[26].OneofWrappers = []any{
+	file_statelatch_v1_agent_service_proto_msgTypes[30].OneofWrappers = []any{
 		(*RouteResponse_Call)(nil),
 		(*RouteResponse_Reply)(nil),
 		(*RouteResponse_Prompt)(nil),
 	}
-	file_statelatch_v1_agent_service_proto_msgTypes[28].OneofWrappers = []any{
+	file_statelatch_v1_agent_service_proto_msgTypes[32].OneofWrappers = []any{
 		(*BatchCall_OpenSession)(nil),
 		(*BatchCall_GetSession)(nil),
 		(*BatchCall_CloseSession)(nil),
@@ -3340,7 +3635,7 @@ func file_statelatch_v1_agent_service_proto_init() {
 		(*BatchCall_GetPrompt)(nil),
 		(*BatchCall_Route)(nil),
 	}
-	file_statelatch_v1_agent_service_proto_msgTypes[30].OneofWrappers = []any{
+	file_statelatch_v1_agent_service_proto_msgTypes[34].OneofWrappers = []any{
 		(*BatchResult_OpenSession)(nil),
 		(*BatchResult_GetSession)(nil),
 		(*BatchResult_CloseSession)(nil),
@@ -3362,7 +3657,7 @@ func file_statelatch_v1_agent_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statelatch_v1_agent_service_proto_rawDesc), len(file_statelatch_v1_agent_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   37,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,20 +19,22 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AgentService_OpenSession_FullMethodName  = "/statelatch.v1.AgentService/OpenSession"
-	AgentService_GetSession_FullMethodName   = "/statelatch.v1.AgentService/GetSession"
-	AgentService_CloseSession_FullMethodName = "/statelatch.v1.AgentService/CloseSession"
-	AgentService_Propose_FullMethodName      = "/statelatch.v1.AgentService/Propose"
-	AgentService_Report_FullMethodName       = "/statelatch.v1.AgentService/Report"
-	AgentService_ClaimGrant_FullMethodName   = "/statelatch.v1.AgentService/ClaimGrant"
-	AgentService_Withdraw_FullMethodName     = "/statelatch.v1.AgentService/Withdraw"
-	AgentService_Execute_FullMethodName      = "/statelatch.v1.AgentService/Execute"
-	AgentService_GetDecision_FullMethodName  = "/statelatch.v1.AgentService/GetDecision"
-	AgentService_SendEvent_FullMethodName    = "/statelatch.v1.AgentService/SendEvent"
-	AgentService_SetFields_FullMethodName    = "/statelatch.v1.AgentService/SetFields"
-	AgentService_GetPrompt_FullMethodName    = "/statelatch.v1.AgentService/GetPrompt"
-	AgentService_Route_FullMethodName        = "/statelatch.v1.AgentService/Route"
-	AgentService_Batch_FullMethodName        = "/statelatch.v1.AgentService/Batch"
+	AgentService_OpenSession_FullMethodName      = "/statelatch.v1.AgentService/OpenSession"
+	AgentService_GetSession_FullMethodName       = "/statelatch.v1.AgentService/GetSession"
+	AgentService_CloseSession_FullMethodName     = "/statelatch.v1.AgentService/CloseSession"
+	AgentService_Propose_FullMethodName          = "/statelatch.v1.AgentService/Propose"
+	AgentService_Report_FullMethodName           = "/statelatch.v1.AgentService/Report"
+	AgentService_ClaimGrant_FullMethodName       = "/statelatch.v1.AgentService/ClaimGrant"
+	AgentService_GetUserReview_FullMethodName    = "/statelatch.v1.AgentService/GetUserReview"
+	AgentService_AnswerUserReview_FullMethodName = "/statelatch.v1.AgentService/AnswerUserReview"
+	AgentService_Withdraw_FullMethodName         = "/statelatch.v1.AgentService/Withdraw"
+	AgentService_Execute_FullMethodName          = "/statelatch.v1.AgentService/Execute"
+	AgentService_GetDecision_FullMethodName      = "/statelatch.v1.AgentService/GetDecision"
+	AgentService_SendEvent_FullMethodName        = "/statelatch.v1.AgentService/SendEvent"
+	AgentService_SetFields_FullMethodName        = "/statelatch.v1.AgentService/SetFields"
+	AgentService_GetPrompt_FullMethodName        = "/statelatch.v1.AgentService/GetPrompt"
+	AgentService_Route_FullMethodName            = "/statelatch.v1.AgentService/Route"
+	AgentService_Batch_FullMethodName            = "/statelatch.v1.AgentService/Batch"
 )
 
 // AgentServiceClient is the client API for AgentService service.
@@ -57,9 +59,16 @@ type AgentServiceClient interface {
 	// Says what came of a grant, and applies the action's steps. The first settlement wins: the
 	// same report again is a duplicate, and a different one is recorded, alerts and applies nothing.
 	Report(ctx context.Context, in *ReportRequest, opts ...grpc.CallOption) (*ReportResponse, error)
-	// Checks an approved review again, and gives its grant. While nobody has answered, it returns
-	// the review verdict again. Only the first claim gets a grant that is not a duplicate.
+	// Checks an approved review again, and gives its grant. While an approval is missing or the
+	// agent is paused, it returns the review verdict again. Only the first claim gets a grant that
+	// is not a duplicate.
 	ClaimGrant(ctx context.Context, in *ClaimGrantRequest, opts ...grpc.CallOption) (*ClaimGrantResponse, error)
+	// Returns what to show the session's end user, for a review whose approvers include `user`. Any
+	// other fails with NOT_AN_APPROVER.
+	GetUserReview(ctx context.Context, in *GetUserReviewRequest, opts ...grpc.CallOption) (*GetUserReviewResponse, error)
+	// Passes on the end user's answer to such a review, as ResolveReview does a reviewer's. The
+	// answer must come from the person, and never from the model.
+	AnswerUserReview(ctx context.Context, in *AnswerUserReviewRequest, opts ...grpc.CallOption) (*AnswerUserReviewResponse, error)
 	// Ends a review or an unclaimed approval that is no longer wanted.
 	Withdraw(ctx context.Context, in *WithdrawRequest, opts ...grpc.CallOption) (*WithdrawResponse, error)
 	// Decides on an action that is bound to a backend and, on an allow, runs and settles it. It never
@@ -144,6 +153,26 @@ func (c *agentServiceClient) ClaimGrant(ctx context.Context, in *ClaimGrantReque
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ClaimGrantResponse)
 	err := c.cc.Invoke(ctx, AgentService_ClaimGrant_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) GetUserReview(ctx context.Context, in *GetUserReviewRequest, opts ...grpc.CallOption) (*GetUserReviewResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetUserReviewResponse)
+	err := c.cc.Invoke(ctx, AgentService_GetUserReview_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) AnswerUserReview(ctx context.Context, in *AnswerUserReviewRequest, opts ...grpc.CallOption) (*AnswerUserReviewResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AnswerUserReviewResponse)
+	err := c.cc.Invoke(ctx, AgentService_AnswerUserReview_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -252,9 +281,16 @@ type AgentServiceServer interface {
 	// Says what came of a grant, and applies the action's steps. The first settlement wins: the
 	// same report again is a duplicate, and a different one is recorded, alerts and applies nothing.
 	Report(context.Context, *ReportRequest) (*ReportResponse, error)
-	// Checks an approved review again, and gives its grant. While nobody has answered, it returns
-	// the review verdict again. Only the first claim gets a grant that is not a duplicate.
+	// Checks an approved review again, and gives its grant. While an approval is missing or the
+	// agent is paused, it returns the review verdict again. Only the first claim gets a grant that
+	// is not a duplicate.
 	ClaimGrant(context.Context, *ClaimGrantRequest) (*ClaimGrantResponse, error)
+	// Returns what to show the session's end user, for a review whose approvers include `user`. Any
+	// other fails with NOT_AN_APPROVER.
+	GetUserReview(context.Context, *GetUserReviewRequest) (*GetUserReviewResponse, error)
+	// Passes on the end user's answer to such a review, as ResolveReview does a reviewer's. The
+	// answer must come from the person, and never from the model.
+	AnswerUserReview(context.Context, *AnswerUserReviewRequest) (*AnswerUserReviewResponse, error)
 	// Ends a review or an unclaimed approval that is no longer wanted.
 	Withdraw(context.Context, *WithdrawRequest) (*WithdrawResponse, error)
 	// Decides on an action that is bound to a backend and, on an allow, runs and settles it. It never
@@ -302,6 +338,12 @@ func (UnimplementedAgentServiceServer) Report(context.Context, *ReportRequest) (
 }
 func (UnimplementedAgentServiceServer) ClaimGrant(context.Context, *ClaimGrantRequest) (*ClaimGrantResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ClaimGrant not implemented")
+}
+func (UnimplementedAgentServiceServer) GetUserReview(context.Context, *GetUserReviewRequest) (*GetUserReviewResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetUserReview not implemented")
+}
+func (UnimplementedAgentServiceServer) AnswerUserReview(context.Context, *AnswerUserReviewRequest) (*AnswerUserReviewResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AnswerUserReview not implemented")
 }
 func (UnimplementedAgentServiceServer) Withdraw(context.Context, *WithdrawRequest) (*WithdrawResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Withdraw not implemented")
@@ -452,6 +494,42 @@ func _AgentService_ClaimGrant_Handler(srv interface{}, ctx context.Context, dec 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AgentServiceServer).ClaimGrant(ctx, req.(*ClaimGrantRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_GetUserReview_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetUserReviewRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).GetUserReview(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_GetUserReview_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).GetUserReview(ctx, req.(*GetUserReviewRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_AnswerUserReview_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AnswerUserReviewRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).AnswerUserReview(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_AnswerUserReview_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).AnswerUserReview(ctx, req.(*AnswerUserReviewRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -630,6 +708,14 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ClaimGrant",
 			Handler:    _AgentService_ClaimGrant_Handler,
+		},
+		{
+			MethodName: "GetUserReview",
+			Handler:    _AgentService_GetUserReview_Handler,
+		},
+		{
+			MethodName: "AnswerUserReview",
+			Handler:    _AgentService_AnswerUserReview_Handler,
 		},
 		{
 			MethodName: "Withdraw",

@@ -64,7 +64,9 @@ type GetCallerResponse struct {
 	// The actor in the records of its calls.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Any of `admin`, `agent`, `auditor` and `reviewer`, in that order.
-	Roles         []string `protobuf:"bytes,2,rep,name=roles,proto3" json:"roles,omitempty"`
+	Roles []string `protobuf:"bytes,2,rep,name=roles,proto3" json:"roles,omitempty"`
+	// The groups for which it can approve, in order of name.
+	Groups        []string `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -113,15 +115,23 @@ func (x *GetCallerResponse) GetRoles() []string {
 	return nil
 }
 
+func (x *GetCallerResponse) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
 var File_statelatch_v1_caller_service_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_caller_service_proto_rawDesc = "" +
 	"\n" +
 	"\"statelatch/v1/caller_service.proto\x12\rstatelatch.v1\"\x12\n" +
-	"\x10GetCallerRequest\"=\n" +
+	"\x10GetCallerRequest\"U\n" +
 	"\x11GetCallerResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05roles\x18\x02 \x03(\tR\x05roles2_\n" +
+	"\x05roles\x18\x02 \x03(\tR\x05roles\x12\x16\n" +
+	"\x06groups\x18\x03 \x03(\tR\x06groups2_\n" +
 	"\rCallerService\x12N\n" +
 	"\tGetCaller\x12\x1f.statelatch.v1.GetCallerRequest\x1a .statelatch.v1.GetCallerResponseB2B\x12CallerServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3"
 

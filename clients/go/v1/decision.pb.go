@@ -86,7 +86,8 @@ type Reason int32
 const (
 	// The verdict is an allow.
 	Reason_REASON_UNSPECIFIED Reason = 0
-	// So many breakers tripped that the whole agent is stopped.
+	// So many breakers tripped that the whole agent is stopped. With VERDICT_REVIEW, the approval is
+	// kept, and can be claimed once the agent is resumed.
 	Reason_REASON_AGENT_PAUSED Reason = 1
 	// The session waits for a person.
 	Reason_REASON_SESSION_HELD Reason = 2
@@ -382,11 +383,16 @@ type Decision struct {
 	Shadow *Shadow `protobuf:"bytes,14,opt,name=shadow,proto3" json:"shadow,omitempty"`
 	// The session was held once the decision was made: stop, and tell the user a person is needed.
 	Held bool `protobuf:"varint,15,opt,name=held,proto3" json:"held,omitempty"`
-	// A person approved its review. While the verdict is VERDICT_REVIEW, it waits to be claimed.
+	// Its review has all its approvals. While the verdict is VERDICT_REVIEW, it waits to be claimed.
 	Approved bool `protobuf:"varint,16,opt,name=approved,proto3" json:"approved,omitempty"`
 	// The params that were sent and that the grant does not carry, as in `flights[0].price`: those
 	// removed by `unknown_fields: drop`, and each `null` that stood for an absent param.
-	Removed       []string `protobuf:"bytes,17,rep,name=removed,proto3" json:"removed,omitempty"`
+	Removed []string `protobuf:"bytes,17,rep,name=removed,proto3" json:"removed,omitempty"`
+	// Its review waits for the session's end user: see GetUserReview and AnswerUserReview.
+	AwaitsUser bool `protobuf:"varint,18,opt,name=awaits_user,json=awaitsUser,proto3" json:"awaits_user,omitempty"`
+	// A sentence that tells the model how a person changed the params. Show it with the tool's
+	// result. Empty when nobody changed them.
+	EditNote      string `protobuf:"bytes,19,opt,name=edit_note,json=editNote,proto3" json:"edit_note,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -538,6 +544,20 @@ func (x *Decision) GetRemoved() []string {
 		return x.Removed
 	}
 	return nil
+}
+
+func (x *Decision) GetAwaitsUser() bool {
+	if x != nil {
+		return x.AwaitsUser
+	}
+	return false
+}
+
+func (x *Decision) GetEditNote() string {
+	if x != nil {
+		return x.EditNote
+	}
+	return ""
 }
 
 // One rule that a proposal, an event or a result did not meet.
@@ -775,7 +795,7 @@ var File_statelatch_v1_decision_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_decision_proto_rawDesc = "" +
 	"\n" +
-	"\x1cstatelatch/v1/decision.proto\x12\rstatelatch.v1\x1a\x19google/protobuf/any.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe7\x04\n" +
+	"\x1cstatelatch/v1/decision.proto\x12\rstatelatch.v1\x1a\x19google/protobuf/any.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa5\x05\n" +
 	"\bDecision\x12\x1f\n" +
 	"\vdecision_id\x18\x01 \x01(\tR\n" +
 	"decisionId\x120\n" +
@@ -796,7 +816,10 @@ const file_statelatch_v1_decision_proto_rawDesc = "" +
 	"\x06shadow\x18\x0e \x01(\v2\x15.statelatch.v1.ShadowR\x06shadow\x12\x12\n" +
 	"\x04held\x18\x0f \x01(\bR\x04held\x12\x1a\n" +
 	"\bapproved\x18\x10 \x01(\bR\bapproved\x12\x18\n" +
-	"\aremoved\x18\x11 \x03(\tR\aremoved\"\xb0\x01\n" +
+	"\aremoved\x18\x11 \x03(\tR\aremoved\x12\x1f\n" +
+	"\vawaits_user\x18\x12 \x01(\bR\n" +
+	"awaitsUser\x12\x1b\n" +
+	"\tedit_note\x18\x13 \x01(\tR\beditNote\"\xb0\x01\n" +
 	"\aFinding\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x14\n" +
 	"\x05field\x18\x02 \x01(\tR\x05field\x12\x1a\n" +

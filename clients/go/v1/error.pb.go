@@ -90,6 +90,11 @@ const (
 	// UNAVAILABLE. Another sidecar of the fleet has a policy that this one's cannot work beside.
 	// Nothing was done; repeat the call on a sidecar that has the newer policy.
 	ErrorReason_ERROR_REASON_POLICY_SUPERSEDED ErrorReason = 25
+	// PERMISSION_DENIED. The review does not ask the caller, or the caller proposed the call.
+	ErrorReason_ERROR_REASON_NOT_AN_APPROVER ErrorReason = 26
+	// ABORTED. A person has edited the review since the version that was answered. The metadata has
+	// its current `version`. Read it again, then answer under a new request id.
+	ErrorReason_ERROR_REASON_REVIEW_CHANGED ErrorReason = 27
 )
 
 // Enum value maps for ErrorReason.
@@ -121,6 +126,8 @@ var (
 		23: "ERROR_REASON_CURSOR_EXPIRED",
 		24: "ERROR_REASON_BODY_DROPPED",
 		25: "ERROR_REASON_POLICY_SUPERSEDED",
+		26: "ERROR_REASON_NOT_AN_APPROVER",
+		27: "ERROR_REASON_REVIEW_CHANGED",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":         0,
@@ -149,6 +156,8 @@ var (
 		"ERROR_REASON_CURSOR_EXPIRED":      23,
 		"ERROR_REASON_BODY_DROPPED":        24,
 		"ERROR_REASON_POLICY_SUPERSEDED":   25,
+		"ERROR_REASON_NOT_AN_APPROVER":     26,
+		"ERROR_REASON_REVIEW_CHANGED":      27,
 	}
 )
 
@@ -183,7 +192,7 @@ var File_statelatch_v1_error_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x19statelatch/v1/error.proto\x12\rstatelatch.v1*\xe2\x06\n" +
+	"\x19statelatch/v1/error.proto\x12\rstatelatch.v1*\xa5\a\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12 \n" +
 	"\x1cERROR_REASON_INVALID_REQUEST\x10\x01\x12\x1a\n" +
@@ -211,7 +220,9 @@ const file_statelatch_v1_error_proto_rawDesc = "" +
 	"\x1aERROR_REASON_BACKUP_FAILED\x10\x16\x12\x1f\n" +
 	"\x1bERROR_REASON_CURSOR_EXPIRED\x10\x17\x12\x1d\n" +
 	"\x19ERROR_REASON_BODY_DROPPED\x10\x18\x12\"\n" +
-	"\x1eERROR_REASON_POLICY_SUPERSEDED\x10\x19B*B\n" +
+	"\x1eERROR_REASON_POLICY_SUPERSEDED\x10\x19\x12 \n" +
+	"\x1cERROR_REASON_NOT_AN_APPROVER\x10\x1a\x12\x1f\n" +
+	"\x1bERROR_REASON_REVIEW_CHANGED\x10\x1bB*B\n" +
 	"ErrorProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3"
 
 var (

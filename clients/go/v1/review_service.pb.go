@@ -55,7 +55,24 @@ type Review struct {
 	// It must be approved, and its grant claimed, by then.
 	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
 	// Where the values that its origin rules tested came from: at most 50, those that failed first.
-	Origins       []*Sighting `protobuf:"bytes,15,rep,name=origins,proto3" json:"origins,omitempty"`
+	Origins []*Sighting `protobuf:"bytes,15,rep,name=origins,proto3" json:"origins,omitempty"`
+	// 1 as proposed, and one more after each edit. Send it back with the answer.
+	Version uint32 `protobuf:"varint,16,opt,name=version,proto3" json:"version,omitempty"`
+	// Who must approve this version. Every one of these must be satisfied.
+	Approvers []*Approvers `protobuf:"bytes,17,rep,name=approvers,proto3" json:"approvers,omitempty"`
+	// The answers so far, oldest first. Those to an earlier version no longer count.
+	Answers []*Answer `protobuf:"bytes,18,rep,name=answers,proto3" json:"answers,omitempty"`
+	// What the model proposed. Unset unless a person has edited the params.
+	Original *Original `protobuf:"bytes,19,opt,name=original,proto3" json:"original,omitempty"`
+	// Where it stands, without a grant. It waits while the verdict is VERDICT_REVIEW and `approved`
+	// is not set.
+	Decision *Decision `protobuf:"bytes,20,opt,name=decision,proto3" json:"decision,omitempty"`
+	// Why the caller's approval would not count. Empty when the review waits for the caller.
+	CannotApprove string `protobuf:"bytes,21,opt,name=cannot_approve,json=cannotApprove,proto3" json:"cannot_approve,omitempty"`
+	// Whether the caller may reject it. That stays possible after their own approval.
+	CanReject bool `protobuf:"varint,22,opt,name=can_reject,json=canReject,proto3" json:"can_reject,omitempty"`
+	// What would stop the action if it were approved and claimed now. Unset when nothing would.
+	Obstacle      *Obstacle `protobuf:"bytes,23,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -195,6 +212,355 @@ func (x *Review) GetOrigins() []*Sighting {
 	return nil
 }
 
+func (x *Review) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Review) GetApprovers() []*Approvers {
+	if x != nil {
+		return x.Approvers
+	}
+	return nil
+}
+
+func (x *Review) GetAnswers() []*Answer {
+	if x != nil {
+		return x.Answers
+	}
+	return nil
+}
+
+func (x *Review) GetOriginal() *Original {
+	if x != nil {
+		return x.Original
+	}
+	return nil
+}
+
+func (x *Review) GetDecision() *Decision {
+	if x != nil {
+		return x.Decision
+	}
+	return nil
+}
+
+func (x *Review) GetCannotApprove() string {
+	if x != nil {
+		return x.CannotApprove
+	}
+	return ""
+}
+
+func (x *Review) GetCanReject() bool {
+	if x != nil {
+		return x.CanReject
+	}
+	return false
+}
+
+func (x *Review) GetObstacle() *Obstacle {
+	if x != nil {
+		return x.Obstacle
+	}
+	return nil
+}
+
+// People whose approval a review needs. An approval counts for each of these that its giver fits.
+type Approvers struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session's end user, who answers through the host. Otherwise reviewers answer.
+	User bool `protobuf:"varint,1,opt,name=user,proto3" json:"user,omitempty"`
+	// The reviewers' group. Empty is any reviewer.
+	Group string `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	// How many different people must approve.
+	Count uint32 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	// Those who have approved this version.
+	ApprovedBy    []string `protobuf:"bytes,4,rep,name=approved_by,json=approvedBy,proto3" json:"approved_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Approvers) Reset() {
+	*x = Approvers{}
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Approvers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Approvers) ProtoMessage() {}
+
+func (x *Approvers) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Approvers.ProtoReflect.Descriptor instead.
+func (*Approvers) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Approvers) GetUser() bool {
+	if x != nil {
+		return x.User
+	}
+	return false
+}
+
+func (x *Approvers) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Approvers) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Approvers) GetApprovedBy() []string {
+	if x != nil {
+		return x.ApprovedBy
+	}
+	return nil
+}
+
+// One person's answer to a review.
+type Answer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The reviewer, or the host that passed on the user's answer.
+	Actor string `protobuf:"bytes,1,opt,name=actor,proto3" json:"actor,omitempty"`
+	// It is the end user's answer.
+	User bool `protobuf:"varint,2,opt,name=user,proto3" json:"user,omitempty"`
+	// Otherwise it is a rejection.
+	Approve bool `protobuf:"varint,3,opt,name=approve,proto3" json:"approve,omitempty"`
+	// The version that it is about. For an edit, the version that the edit made.
+	Version uint32 `protobuf:"varint,4,opt,name=version,proto3" json:"version,omitempty"`
+	// It changed the params.
+	Edit bool `protobuf:"varint,5,opt,name=edit,proto3" json:"edit,omitempty"`
+	// Empty when there was none.
+	Comment string `protobuf:"bytes,6,opt,name=comment,proto3" json:"comment,omitempty"`
+	// When it was given.
+	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Answer) Reset() {
+	*x = Answer{}
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Answer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Answer) ProtoMessage() {}
+
+func (x *Answer) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Answer.ProtoReflect.Descriptor instead.
+func (*Answer) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Answer) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *Answer) GetUser() bool {
+	if x != nil {
+		return x.User
+	}
+	return false
+}
+
+func (x *Answer) GetApprove() bool {
+	if x != nil {
+		return x.Approve
+	}
+	return false
+}
+
+func (x *Answer) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Answer) GetEdit() bool {
+	if x != nil {
+		return x.Edit
+	}
+	return false
+}
+
+func (x *Answer) GetComment() string {
+	if x != nil {
+		return x.Comment
+	}
+	return ""
+}
+
+func (x *Answer) GetCreateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreateTime
+	}
+	return nil
+}
+
+// A call as the model proposed it, before a person's edit.
+type Original struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The params as checked, masked.
+	ParamsJson string `protobuf:"bytes,1,opt,name=params_json,json=paramsJson,proto3" json:"params_json,omitempty"`
+	// The guards that failed. Their approvers are still needed after an edit.
+	Findings      []*Finding `protobuf:"bytes,2,rep,name=findings,proto3" json:"findings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Original) Reset() {
+	*x = Original{}
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Original) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Original) ProtoMessage() {}
+
+func (x *Original) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Original.ProtoReflect.Descriptor instead.
+func (*Original) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Original) GetParamsJson() string {
+	if x != nil {
+		return x.ParamsJson
+	}
+	return ""
+}
+
+func (x *Original) GetFindings() []*Finding {
+	if x != nil {
+		return x.Findings
+	}
+	return nil
+}
+
+// What stands between an approval and its grant.
+type Obstacle struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The reason that a claim would get, such as REASON_AGENT_PAUSED or REASON_APPROVAL_STALE.
+	Reason Reason `protobuf:"varint,1,opt,name=reason,proto3,enum=statelatch.v1.Reason" json:"reason,omitempty"`
+	// One or two sentences for a person.
+	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	// The approval outlasts the obstacle, until the review's `expire_time`. Otherwise a claim is
+	// denied, and uses up the approval.
+	ApprovalKept  bool `protobuf:"varint,3,opt,name=approval_kept,json=approvalKept,proto3" json:"approval_kept,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Obstacle) Reset() {
+	*x = Obstacle{}
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Obstacle) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Obstacle) ProtoMessage() {}
+
+func (x *Obstacle) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Obstacle.ProtoReflect.Descriptor instead.
+func (*Obstacle) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Obstacle) GetReason() Reason {
+	if x != nil {
+		return x.Reason
+	}
+	return Reason_REASON_UNSPECIFIED
+}
+
+func (x *Obstacle) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Obstacle) GetApprovalKept() bool {
+	if x != nil {
+		return x.ApprovalKept
+	}
+	return false
+}
+
 // Where a value that an origin rule tested had been seen.
 type Sighting struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -214,7 +580,7 @@ type Sighting struct {
 
 func (x *Sighting) Reset() {
 	*x = Sighting{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[1]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -226,7 +592,7 @@ func (x *Sighting) String() string {
 func (*Sighting) ProtoMessage() {}
 
 func (x *Sighting) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[1]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -239,7 +605,7 @@ func (x *Sighting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sighting.ProtoReflect.Descriptor instead.
 func (*Sighting) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{1}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Sighting) GetRule() string {
@@ -292,7 +658,7 @@ type Fact struct {
 
 func (x *Fact) Reset() {
 	*x = Fact{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[2]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -304,7 +670,7 @@ func (x *Fact) String() string {
 func (*Fact) ProtoMessage() {}
 
 func (x *Fact) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[2]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -317,7 +683,7 @@ func (x *Fact) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fact.ProtoReflect.Descriptor instead.
 func (*Fact) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{2}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Fact) GetName() string {
@@ -358,7 +724,7 @@ type ListReviewsRequest struct {
 
 func (x *ListReviewsRequest) Reset() {
 	*x = ListReviewsRequest{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[3]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -370,7 +736,7 @@ func (x *ListReviewsRequest) String() string {
 func (*ListReviewsRequest) ProtoMessage() {}
 
 func (x *ListReviewsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[3]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -383,7 +749,7 @@ func (x *ListReviewsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReviewsRequest.ProtoReflect.Descriptor instead.
 func (*ListReviewsRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{3}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListReviewsRequest) GetPageSize() uint32 {
@@ -427,7 +793,7 @@ type ListReviewsResponse struct {
 
 func (x *ListReviewsResponse) Reset() {
 	*x = ListReviewsResponse{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[4]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -439,7 +805,7 @@ func (x *ListReviewsResponse) String() string {
 func (*ListReviewsResponse) ProtoMessage() {}
 
 func (x *ListReviewsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[4]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -452,7 +818,7 @@ func (x *ListReviewsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReviewsResponse.ProtoReflect.Descriptor instead.
 func (*ListReviewsResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{4}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListReviewsResponse) GetReviews() []*Review {
@@ -469,6 +835,107 @@ func (x *ListReviewsResponse) GetNextPageToken() string {
 	return ""
 }
 
+// The review to read.
+type GetReviewRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	DecisionId string `protobuf:"bytes,1,opt,name=decision_id,json=decisionId,proto3" json:"decision_id,omitempty"`
+	// Show `debug_redact` values. Needs the `admin` role.
+	Reveal        bool `protobuf:"varint,2,opt,name=reveal,proto3" json:"reveal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetReviewRequest) Reset() {
+	*x = GetReviewRequest{}
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetReviewRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetReviewRequest) ProtoMessage() {}
+
+func (x *GetReviewRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetReviewRequest.ProtoReflect.Descriptor instead.
+func (*GetReviewRequest) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *GetReviewRequest) GetDecisionId() string {
+	if x != nil {
+		return x.DecisionId
+	}
+	return ""
+}
+
+func (x *GetReviewRequest) GetReveal() bool {
+	if x != nil {
+		return x.Reveal
+	}
+	return false
+}
+
+// The review that was read.
+type GetReviewResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As it now stands.
+	Review        *Review `protobuf:"bytes,1,opt,name=review,proto3" json:"review,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetReviewResponse) Reset() {
+	*x = GetReviewResponse{}
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetReviewResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetReviewResponse) ProtoMessage() {}
+
+func (x *GetReviewResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetReviewResponse.ProtoReflect.Descriptor instead.
+func (*GetReviewResponse) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *GetReviewResponse) GetReview() *Review {
+	if x != nil {
+		return x.Review
+	}
+	return nil
+}
+
 // A person's answer.
 type ResolveReviewRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -479,14 +946,22 @@ type ResolveReviewRequest struct {
 	// Left out, the review is rejected, which counts as a strike.
 	Approve bool `protobuf:"varint,3,opt,name=approve,proto3" json:"approve,omitempty"`
 	// For the ledger, at most 4 KiB. The model is told the comment on a rejection.
-	Comment       string `protobuf:"bytes,4,opt,name=comment,proto3" json:"comment,omitempty"`
+	Comment string `protobuf:"bytes,4,opt,name=comment,proto3" json:"comment,omitempty"`
+	// Approve these params in place of the review's: a whole JSON object, in which a masked value
+	// that is left as shown keeps its value. They pass every stage again, and the call fails with
+	// CHANGE_REFUSED if they are denied. Earlier approvals no longer count. Left out, the params
+	// stay as they are.
+	ParamsJson *string `protobuf:"bytes,5,opt,name=params_json,json=paramsJson,proto3,oneof" json:"params_json,omitempty"`
+	// The review's `version` as the person saw it. Left out, 1. If the review has another, the call
+	// fails with REVIEW_CHANGED.
+	Version       uint32 `protobuf:"varint,6,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ResolveReviewRequest) Reset() {
 	*x = ResolveReviewRequest{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[5]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -498,7 +973,7 @@ func (x *ResolveReviewRequest) String() string {
 func (*ResolveReviewRequest) ProtoMessage() {}
 
 func (x *ResolveReviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[5]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -511,7 +986,7 @@ func (x *ResolveReviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveReviewRequest.ProtoReflect.Descriptor instead.
 func (*ResolveReviewRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{5}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ResolveReviewRequest) GetRequestId() string {
@@ -542,19 +1017,35 @@ func (x *ResolveReviewRequest) GetComment() string {
 	return ""
 }
 
+func (x *ResolveReviewRequest) GetParamsJson() string {
+	if x != nil && x.ParamsJson != nil {
+		return *x.ParamsJson
+	}
+	return ""
+}
+
+func (x *ResolveReviewRequest) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
 // The answered review.
 type ResolveReviewResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A denial after a rejection. After an approval it is still a review, with `approved` set, until
-	// the host claims it.
-	Decision      *Decision `protobuf:"bytes,1,opt,name=decision,proto3" json:"decision,omitempty"`
+	// A denial after a rejection. After an approval it is still a review until the host claims it,
+	// and `approved` is set once nobody else need approve.
+	Decision *Decision `protobuf:"bytes,1,opt,name=decision,proto3" json:"decision,omitempty"`
+	// The review after the answer: who else must approve, and any obstacle.
+	Review        *Review `protobuf:"bytes,2,opt,name=review,proto3" json:"review,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ResolveReviewResponse) Reset() {
 	*x = ResolveReviewResponse{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[6]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -566,7 +1057,7 @@ func (x *ResolveReviewResponse) String() string {
 func (*ResolveReviewResponse) ProtoMessage() {}
 
 func (x *ResolveReviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[6]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -579,12 +1070,19 @@ func (x *ResolveReviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveReviewResponse.ProtoReflect.Descriptor instead.
 func (*ResolveReviewResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{6}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ResolveReviewResponse) GetDecision() *Decision {
 	if x != nil {
 		return x.Decision
+	}
+	return nil
+}
+
+func (x *ResolveReviewResponse) GetReview() *Review {
+	if x != nil {
+		return x.Review
 	}
 	return nil
 }
@@ -612,7 +1110,7 @@ type HeldSession struct {
 
 func (x *HeldSession) Reset() {
 	*x = HeldSession{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[7]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -624,7 +1122,7 @@ func (x *HeldSession) String() string {
 func (*HeldSession) ProtoMessage() {}
 
 func (x *HeldSession) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[7]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -637,7 +1135,7 @@ func (x *HeldSession) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeldSession.ProtoReflect.Descriptor instead.
 func (*HeldSession) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{7}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *HeldSession) GetHold() *Hold {
@@ -706,7 +1204,7 @@ type ListHoldsRequest struct {
 
 func (x *ListHoldsRequest) Reset() {
 	*x = ListHoldsRequest{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[8]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -718,7 +1216,7 @@ func (x *ListHoldsRequest) String() string {
 func (*ListHoldsRequest) ProtoMessage() {}
 
 func (x *ListHoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[8]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -731,7 +1229,7 @@ func (x *ListHoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHoldsRequest.ProtoReflect.Descriptor instead.
 func (*ListHoldsRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{8}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListHoldsRequest) GetPageSize() uint32 {
@@ -777,7 +1275,7 @@ type ListHoldsResponse struct {
 
 func (x *ListHoldsResponse) Reset() {
 	*x = ListHoldsResponse{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[9]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -789,7 +1287,7 @@ func (x *ListHoldsResponse) String() string {
 func (*ListHoldsResponse) ProtoMessage() {}
 
 func (x *ListHoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[9]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -802,7 +1300,7 @@ func (x *ListHoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHoldsResponse.ProtoReflect.Descriptor instead.
 func (*ListHoldsResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{9}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListHoldsResponse) GetHolds() []*HeldSession {
@@ -852,7 +1350,7 @@ type ReleaseHoldRequest struct {
 
 func (x *ReleaseHoldRequest) Reset() {
 	*x = ReleaseHoldRequest{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[10]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -864,7 +1362,7 @@ func (x *ReleaseHoldRequest) String() string {
 func (*ReleaseHoldRequest) ProtoMessage() {}
 
 func (x *ReleaseHoldRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[10]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -877,7 +1375,7 @@ func (x *ReleaseHoldRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseHoldRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseHoldRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{10}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ReleaseHoldRequest) GetRequestId() string {
@@ -942,7 +1440,7 @@ type ReleaseHoldResponse struct {
 
 func (x *ReleaseHoldResponse) Reset() {
 	*x = ReleaseHoldResponse{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[11]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -954,7 +1452,7 @@ func (x *ReleaseHoldResponse) String() string {
 func (*ReleaseHoldResponse) ProtoMessage() {}
 
 func (x *ReleaseHoldResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[11]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -967,7 +1465,7 @@ func (x *ReleaseHoldResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseHoldResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseHoldResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{11}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ReleaseHoldResponse) GetSession() *Session {
@@ -988,7 +1486,7 @@ var File_statelatch_v1_review_service_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"\n" +
-	"\"statelatch/v1/review_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\x1a\x1bstatelatch/v1/session.proto\"\xaa\x05\n" +
+	"\"statelatch/v1/review_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\x1a\x1bstatelatch/v1/session.proto\"\x92\b\n" +
 	"\x06Review\x12\x1f\n" +
 	"\vdecision_id\x18\x01 \x01(\tR\n" +
 	"decisionId\x12\x1d\n" +
@@ -1012,11 +1510,43 @@ const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"createTime\x12;\n" +
 	"\vexpire_time\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"expireTime\x121\n" +
-	"\aorigins\x18\x0f \x03(\v2\x17.statelatch.v1.SightingR\aorigins\x1a7\n" +
+	"\aorigins\x18\x0f \x03(\v2\x17.statelatch.v1.SightingR\aorigins\x12\x18\n" +
+	"\aversion\x18\x10 \x01(\rR\aversion\x126\n" +
+	"\tapprovers\x18\x11 \x03(\v2\x18.statelatch.v1.ApproversR\tapprovers\x12/\n" +
+	"\aanswers\x18\x12 \x03(\v2\x15.statelatch.v1.AnswerR\aanswers\x123\n" +
+	"\boriginal\x18\x13 \x01(\v2\x17.statelatch.v1.OriginalR\boriginal\x123\n" +
+	"\bdecision\x18\x14 \x01(\v2\x17.statelatch.v1.DecisionR\bdecision\x12%\n" +
+	"\x0ecannot_approve\x18\x15 \x01(\tR\rcannotApprove\x12\x1d\n" +
+	"\n" +
+	"can_reject\x18\x16 \x01(\bR\tcanReject\x123\n" +
+	"\bobstacle\x18\x17 \x01(\v2\x17.statelatch.v1.ObstacleR\bobstacle\x1a7\n" +
 	"\tRiskEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B\r\n" +
-	"\v_confidence\"|\n" +
+	"\v_confidence\"l\n" +
+	"\tApprovers\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\bR\x04user\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\rR\x05count\x12\x1f\n" +
+	"\vapproved_by\x18\x04 \x03(\tR\n" +
+	"approvedBy\"\xd1\x01\n" +
+	"\x06Answer\x12\x14\n" +
+	"\x05actor\x18\x01 \x01(\tR\x05actor\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\bR\x04user\x12\x18\n" +
+	"\aapprove\x18\x03 \x01(\bR\aapprove\x12\x18\n" +
+	"\aversion\x18\x04 \x01(\rR\aversion\x12\x12\n" +
+	"\x04edit\x18\x05 \x01(\bR\x04edit\x12\x18\n" +
+	"\acomment\x18\x06 \x01(\tR\acomment\x12;\n" +
+	"\vcreate_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"createTime\"_\n" +
+	"\bOriginal\x12\x1f\n" +
+	"\vparams_json\x18\x01 \x01(\tR\n" +
+	"paramsJson\x122\n" +
+	"\bfindings\x18\x02 \x03(\v2\x16.statelatch.v1.FindingR\bfindings\"x\n" +
+	"\bObstacle\x12-\n" +
+	"\x06reason\x18\x01 \x01(\x0e2\x15.statelatch.v1.ReasonR\x06reason\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x12#\n" +
+	"\rapproval_kept\x18\x03 \x01(\bR\fapprovalKept\"|\n" +
 	"\bSighting\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x14\n" +
@@ -1038,16 +1568,27 @@ const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"\x06reveal\x18\x04 \x01(\bR\x06reveal\"n\n" +
 	"\x13ListReviewsResponse\x12/\n" +
 	"\areviews\x18\x01 \x03(\v2\x15.statelatch.v1.ReviewR\areviews\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x8a\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"K\n" +
+	"\x10GetReviewRequest\x12\x1f\n" +
+	"\vdecision_id\x18\x01 \x01(\tR\n" +
+	"decisionId\x12\x16\n" +
+	"\x06reveal\x18\x02 \x01(\bR\x06reveal\"B\n" +
+	"\x11GetReviewResponse\x12-\n" +
+	"\x06review\x18\x01 \x01(\v2\x15.statelatch.v1.ReviewR\x06review\"\xda\x01\n" +
 	"\x14ResolveReviewRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x1f\n" +
 	"\vdecision_id\x18\x02 \x01(\tR\n" +
 	"decisionId\x12\x18\n" +
 	"\aapprove\x18\x03 \x01(\bR\aapprove\x12\x18\n" +
-	"\acomment\x18\x04 \x01(\tR\acomment\"L\n" +
+	"\acomment\x18\x04 \x01(\tR\acomment\x12$\n" +
+	"\vparams_json\x18\x05 \x01(\tH\x00R\n" +
+	"paramsJson\x88\x01\x01\x12\x18\n" +
+	"\aversion\x18\x06 \x01(\rR\aversionB\x0e\n" +
+	"\f_params_json\"{\n" +
 	"\x15ResolveReviewResponse\x123\n" +
-	"\bdecision\x18\x01 \x01(\v2\x17.statelatch.v1.DecisionR\bdecision\"\xe9\x01\n" +
+	"\bdecision\x18\x01 \x01(\v2\x17.statelatch.v1.DecisionR\bdecision\x12-\n" +
+	"\x06review\x18\x02 \x01(\v2\x15.statelatch.v1.ReviewR\x06review\"\xe9\x01\n" +
 	"\vHeldSession\x12'\n" +
 	"\x04hold\x18\x01 \x01(\v2\x13.statelatch.v1.HoldR\x04hold\x12\x18\n" +
 	"\asubject\x18\x02 \x01(\tR\asubject\x12\x14\n" +
@@ -1082,9 +1623,10 @@ const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"\f_result_text\"e\n" +
 	"\x13ReleaseHoldResponse\x120\n" +
 	"\asession\x18\x01 \x01(\v2\x16.statelatch.v1.SessionR\asession\x12\x1c\n" +
-	"\tduplicate\x18\x02 \x01(\bR\tduplicate2\xe7\x02\n" +
+	"\tduplicate\x18\x02 \x01(\bR\tduplicate2\xb7\x03\n" +
 	"\rReviewService\x12T\n" +
-	"\vListReviews\x12!.statelatch.v1.ListReviewsRequest\x1a\".statelatch.v1.ListReviewsResponse\x12Z\n" +
+	"\vListReviews\x12!.statelatch.v1.ListReviewsRequest\x1a\".statelatch.v1.ListReviewsResponse\x12N\n" +
+	"\tGetReview\x12\x1f.statelatch.v1.GetReviewRequest\x1a .statelatch.v1.GetReviewResponse\x12Z\n" +
 	"\rResolveReview\x12#.statelatch.v1.ResolveReviewRequest\x1a$.statelatch.v1.ResolveReviewResponse\x12N\n" +
 	"\tListHolds\x12\x1f.statelatch.v1.ListHoldsRequest\x1a .statelatch.v1.ListHoldsResponse\x12T\n" +
 	"\vReleaseHold\x12!.statelatch.v1.ReleaseHoldRequest\x1a\".statelatch.v1.ReleaseHoldResponseB2B\x12ReviewServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3"
@@ -1101,56 +1643,75 @@ func file_statelatch_v1_review_service_proto_rawDescGZIP() []byte {
 	return file_statelatch_v1_review_service_proto_rawDescData
 }
 
-var file_statelatch_v1_review_service_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_statelatch_v1_review_service_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_statelatch_v1_review_service_proto_goTypes = []any{
 	(*Review)(nil),                // 0: statelatch.v1.Review
-	(*Sighting)(nil),              // 1: statelatch.v1.Sighting
-	(*Fact)(nil),                  // 2: statelatch.v1.Fact
-	(*ListReviewsRequest)(nil),    // 3: statelatch.v1.ListReviewsRequest
-	(*ListReviewsResponse)(nil),   // 4: statelatch.v1.ListReviewsResponse
-	(*ResolveReviewRequest)(nil),  // 5: statelatch.v1.ResolveReviewRequest
-	(*ResolveReviewResponse)(nil), // 6: statelatch.v1.ResolveReviewResponse
-	(*HeldSession)(nil),           // 7: statelatch.v1.HeldSession
-	(*ListHoldsRequest)(nil),      // 8: statelatch.v1.ListHoldsRequest
-	(*ListHoldsResponse)(nil),     // 9: statelatch.v1.ListHoldsResponse
-	(*ReleaseHoldRequest)(nil),    // 10: statelatch.v1.ReleaseHoldRequest
-	(*ReleaseHoldResponse)(nil),   // 11: statelatch.v1.ReleaseHoldResponse
-	nil,                           // 12: statelatch.v1.Review.RiskEntry
-	(*Finding)(nil),               // 13: statelatch.v1.Finding
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
-	(*Decision)(nil),              // 15: statelatch.v1.Decision
-	(*Hold)(nil),                  // 16: statelatch.v1.Hold
-	(Outcome)(0),                  // 17: statelatch.v1.Outcome
-	(*Session)(nil),               // 18: statelatch.v1.Session
+	(*Approvers)(nil),             // 1: statelatch.v1.Approvers
+	(*Answer)(nil),                // 2: statelatch.v1.Answer
+	(*Original)(nil),              // 3: statelatch.v1.Original
+	(*Obstacle)(nil),              // 4: statelatch.v1.Obstacle
+	(*Sighting)(nil),              // 5: statelatch.v1.Sighting
+	(*Fact)(nil),                  // 6: statelatch.v1.Fact
+	(*ListReviewsRequest)(nil),    // 7: statelatch.v1.ListReviewsRequest
+	(*ListReviewsResponse)(nil),   // 8: statelatch.v1.ListReviewsResponse
+	(*GetReviewRequest)(nil),      // 9: statelatch.v1.GetReviewRequest
+	(*GetReviewResponse)(nil),     // 10: statelatch.v1.GetReviewResponse
+	(*ResolveReviewRequest)(nil),  // 11: statelatch.v1.ResolveReviewRequest
+	(*ResolveReviewResponse)(nil), // 12: statelatch.v1.ResolveReviewResponse
+	(*HeldSession)(nil),           // 13: statelatch.v1.HeldSession
+	(*ListHoldsRequest)(nil),      // 14: statelatch.v1.ListHoldsRequest
+	(*ListHoldsResponse)(nil),     // 15: statelatch.v1.ListHoldsResponse
+	(*ReleaseHoldRequest)(nil),    // 16: statelatch.v1.ReleaseHoldRequest
+	(*ReleaseHoldResponse)(nil),   // 17: statelatch.v1.ReleaseHoldResponse
+	nil,                           // 18: statelatch.v1.Review.RiskEntry
+	(*Finding)(nil),               // 19: statelatch.v1.Finding
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*Decision)(nil),              // 21: statelatch.v1.Decision
+	(Reason)(0),                   // 22: statelatch.v1.Reason
+	(*Hold)(nil),                  // 23: statelatch.v1.Hold
+	(Outcome)(0),                  // 24: statelatch.v1.Outcome
+	(*Session)(nil),               // 25: statelatch.v1.Session
 }
 var file_statelatch_v1_review_service_proto_depIdxs = []int32{
-	13, // 0: statelatch.v1.Review.findings:type_name -> statelatch.v1.Finding
-	2,  // 1: statelatch.v1.Review.facts:type_name -> statelatch.v1.Fact
-	2,  // 2: statelatch.v1.Review.lets:type_name -> statelatch.v1.Fact
-	12, // 3: statelatch.v1.Review.risk:type_name -> statelatch.v1.Review.RiskEntry
-	14, // 4: statelatch.v1.Review.create_time:type_name -> google.protobuf.Timestamp
-	14, // 5: statelatch.v1.Review.expire_time:type_name -> google.protobuf.Timestamp
-	1,  // 6: statelatch.v1.Review.origins:type_name -> statelatch.v1.Sighting
-	0,  // 7: statelatch.v1.ListReviewsResponse.reviews:type_name -> statelatch.v1.Review
-	15, // 8: statelatch.v1.ResolveReviewResponse.decision:type_name -> statelatch.v1.Decision
-	16, // 9: statelatch.v1.HeldSession.hold:type_name -> statelatch.v1.Hold
-	13, // 10: statelatch.v1.HeldSession.findings:type_name -> statelatch.v1.Finding
-	7,  // 11: statelatch.v1.ListHoldsResponse.holds:type_name -> statelatch.v1.HeldSession
-	17, // 12: statelatch.v1.ReleaseHoldRequest.outcome:type_name -> statelatch.v1.Outcome
-	18, // 13: statelatch.v1.ReleaseHoldResponse.session:type_name -> statelatch.v1.Session
-	3,  // 14: statelatch.v1.ReviewService.ListReviews:input_type -> statelatch.v1.ListReviewsRequest
-	5,  // 15: statelatch.v1.ReviewService.ResolveReview:input_type -> statelatch.v1.ResolveReviewRequest
-	8,  // 16: statelatch.v1.ReviewService.ListHolds:input_type -> statelatch.v1.ListHoldsRequest
-	10, // 17: statelatch.v1.ReviewService.ReleaseHold:input_type -> statelatch.v1.ReleaseHoldRequest
-	4,  // 18: statelatch.v1.ReviewService.ListReviews:output_type -> statelatch.v1.ListReviewsResponse
-	6,  // 19: statelatch.v1.ReviewService.ResolveReview:output_type -> statelatch.v1.ResolveReviewResponse
-	9,  // 20: statelatch.v1.ReviewService.ListHolds:output_type -> statelatch.v1.ListHoldsResponse
-	11, // 21: statelatch.v1.ReviewService.ReleaseHold:output_type -> statelatch.v1.ReleaseHoldResponse
-	18, // [18:22] is the sub-list for method output_type
-	14, // [14:18] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	19, // 0: statelatch.v1.Review.findings:type_name -> statelatch.v1.Finding
+	6,  // 1: statelatch.v1.Review.facts:type_name -> statelatch.v1.Fact
+	6,  // 2: statelatch.v1.Review.lets:type_name -> statelatch.v1.Fact
+	18, // 3: statelatch.v1.Review.risk:type_name -> statelatch.v1.Review.RiskEntry
+	20, // 4: statelatch.v1.Review.create_time:type_name -> google.protobuf.Timestamp
+	20, // 5: statelatch.v1.Review.expire_time:type_name -> google.protobuf.Timestamp
+	5,  // 6: statelatch.v1.Review.origins:type_name -> statelatch.v1.Sighting
+	1,  // 7: statelatch.v1.Review.approvers:type_name -> statelatch.v1.Approvers
+	2,  // 8: statelatch.v1.Review.answers:type_name -> statelatch.v1.Answer
+	3,  // 9: statelatch.v1.Review.original:type_name -> statelatch.v1.Original
+	21, // 10: statelatch.v1.Review.decision:type_name -> statelatch.v1.Decision
+	4,  // 11: statelatch.v1.Review.obstacle:type_name -> statelatch.v1.Obstacle
+	20, // 12: statelatch.v1.Answer.create_time:type_name -> google.protobuf.Timestamp
+	19, // 13: statelatch.v1.Original.findings:type_name -> statelatch.v1.Finding
+	22, // 14: statelatch.v1.Obstacle.reason:type_name -> statelatch.v1.Reason
+	0,  // 15: statelatch.v1.ListReviewsResponse.reviews:type_name -> statelatch.v1.Review
+	0,  // 16: statelatch.v1.GetReviewResponse.review:type_name -> statelatch.v1.Review
+	21, // 17: statelatch.v1.ResolveReviewResponse.decision:type_name -> statelatch.v1.Decision
+	0,  // 18: statelatch.v1.ResolveReviewResponse.review:type_name -> statelatch.v1.Review
+	23, // 19: statelatch.v1.HeldSession.hold:type_name -> statelatch.v1.Hold
+	19, // 20: statelatch.v1.HeldSession.findings:type_name -> statelatch.v1.Finding
+	13, // 21: statelatch.v1.ListHoldsResponse.holds:type_name -> statelatch.v1.HeldSession
+	24, // 22: statelatch.v1.ReleaseHoldRequest.outcome:type_name -> statelatch.v1.Outcome
+	25, // 23: statelatch.v1.ReleaseHoldResponse.session:type_name -> statelatch.v1.Session
+	7,  // 24: statelatch.v1.ReviewService.ListReviews:input_type -> statelatch.v1.ListReviewsRequest
+	9,  // 25: statelatch.v1.ReviewService.GetReview:input_type -> statelatch.v1.GetReviewRequest
+	11, // 26: statelatch.v1.ReviewService.ResolveReview:input_type -> statelatch.v1.ResolveReviewRequest
+	14, // 27: statelatch.v1.ReviewService.ListHolds:input_type -> statelatch.v1.ListHoldsRequest
+	16, // 28: statelatch.v1.ReviewService.ReleaseHold:input_type -> statelatch.v1.ReleaseHoldRequest
+	8,  // 29: statelatch.v1.ReviewService.ListReviews:output_type -> statelatch.v1.ListReviewsResponse
+	10, // 30: statelatch.v1.ReviewService.GetReview:output_type -> statelatch.v1.GetReviewResponse
+	12, // 31: statelatch.v1.ReviewService.ResolveReview:output_type -> statelatch.v1.ResolveReviewResponse
+	15, // 32: statelatch.v1.ReviewService.ListHolds:output_type -> statelatch.v1.ListHoldsResponse
+	17, // 33: statelatch.v1.ReviewService.ReleaseHold:output_type -> statelatch.v1.ReleaseHoldResponse
+	29, // [29:34] is the sub-list for method output_type
+	24, // [24:29] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_statelatch_v1_review_service_proto_init() }
@@ -1161,15 +1722,16 @@ func file_statelatch_v1_review_service_proto_init() {
 	file_statelatch_v1_decision_proto_init()
 	file_statelatch_v1_session_proto_init()
 	file_statelatch_v1_review_service_proto_msgTypes[0].OneofWrappers = []any{}
-	file_statelatch_v1_review_service_proto_msgTypes[2].OneofWrappers = []any{}
-	file_statelatch_v1_review_service_proto_msgTypes[10].OneofWrappers = []any{}
+	file_statelatch_v1_review_service_proto_msgTypes[6].OneofWrappers = []any{}
+	file_statelatch_v1_review_service_proto_msgTypes[11].OneofWrappers = []any{}
+	file_statelatch_v1_review_service_proto_msgTypes[16].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statelatch_v1_review_service_proto_rawDesc), len(file_statelatch_v1_review_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -20,6 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	ReviewService_ListReviews_FullMethodName   = "/statelatch.v1.ReviewService/ListReviews"
+	ReviewService_GetReview_FullMethodName     = "/statelatch.v1.ReviewService/GetReview"
 	ReviewService_ResolveReview_FullMethodName = "/statelatch.v1.ReviewService/ResolveReview"
 	ReviewService_ListHolds_FullMethodName     = "/statelatch.v1.ReviewService/ListHolds"
 	ReviewService_ReleaseHold_FullMethodName   = "/statelatch.v1.ReviewService/ReleaseHold"
@@ -33,8 +34,11 @@ const (
 type ReviewServiceClient interface {
 	// Lists the reviews that wait for an answer, oldest first.
 	ListReviews(ctx context.Context, in *ListReviewsRequest, opts ...grpc.CallOption) (*ListReviewsResponse, error)
-	// Approves or rejects one review. The first answer stands: a later one fails with
-	// ALREADY_RESOLVED, which says who was first.
+	// Returns one review, whether it waits or has ended.
+	GetReview(ctx context.Context, in *GetReviewRequest, opts ...grpc.CallOption) (*GetReviewResponse, error)
+	// Approves or rejects one review. It is approved once all its approvers have approved the same
+	// params, and one rejection ends it. A later answer fails with ALREADY_RESOLVED, which says who
+	// ended it. An answer from someone whom it does not ask fails with NOT_AN_APPROVER.
 	ResolveReview(ctx context.Context, in *ResolveReviewRequest, opts ...grpc.CallOption) (*ResolveReviewResponse, error)
 	// Lists the holds, oldest first.
 	ListHolds(ctx context.Context, in *ListHoldsRequest, opts ...grpc.CallOption) (*ListHoldsResponse, error)
@@ -55,6 +59,16 @@ func (c *reviewServiceClient) ListReviews(ctx context.Context, in *ListReviewsRe
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListReviewsResponse)
 	err := c.cc.Invoke(ctx, ReviewService_ListReviews_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *reviewServiceClient) GetReview(ctx context.Context, in *GetReviewRequest, opts ...grpc.CallOption) (*GetReviewResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetReviewResponse)
+	err := c.cc.Invoke(ctx, ReviewService_GetReview_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -99,8 +113,11 @@ func (c *reviewServiceClient) ReleaseHold(ctx context.Context, in *ReleaseHoldRe
 type ReviewServiceServer interface {
 	// Lists the reviews that wait for an answer, oldest first.
 	ListReviews(context.Context, *ListReviewsRequest) (*ListReviewsResponse, error)
-	// Approves or rejects one review. The first answer stands: a later one fails with
-	// ALREADY_RESOLVED, which says who was first.
+	// Returns one review, whether it waits or has ended.
+	GetReview(context.Context, *GetReviewRequest) (*GetReviewResponse, error)
+	// Approves or rejects one review. It is approved once all its approvers have approved the same
+	// params, and one rejection ends it. A later answer fails with ALREADY_RESOLVED, which says who
+	// ended it. An answer from someone whom it does not ask fails with NOT_AN_APPROVER.
 	ResolveReview(context.Context, *ResolveReviewRequest) (*ResolveReviewResponse, error)
 	// Lists the holds, oldest first.
 	ListHolds(context.Context, *ListHoldsRequest) (*ListHoldsResponse, error)
@@ -119,6 +136,9 @@ type UnimplementedReviewServiceServer struct{}
 
 func (UnimplementedReviewServiceServer) ListReviews(context.Context, *ListReviewsRequest) (*ListReviewsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListReviews not implemented")
+}
+func (UnimplementedReviewServiceServer) GetReview(context.Context, *GetReviewRequest) (*GetReviewResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetReview not implemented")
 }
 func (UnimplementedReviewServiceServer) ResolveReview(context.Context, *ResolveReviewRequest) (*ResolveReviewResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ResolveReview not implemented")
@@ -164,6 +184,24 @@ func _ReviewService_ListReviews_Handler(srv interface{}, ctx context.Context, de
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(ReviewServiceServer).ListReviews(ctx, req.(*ListReviewsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ReviewService_GetReview_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetReviewRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ReviewServiceServer).GetReview(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ReviewService_GetReview_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ReviewServiceServer).GetReview(ctx, req.(*GetReviewRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -232,6 +270,10 @@ var ReviewService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListReviews",
 			Handler:    _ReviewService_ListReviews_Handler,
+		},
+		{
+			MethodName: "GetReview",
+			Handler:    _ReviewService_GetReview_Handler,
 		},
 		{
 			MethodName: "ResolveReview",

@@ -13,6 +13,7 @@ import google.protobuf.message
 import google.protobuf.timestamp_pb2
 import statelatch.v1.decision_pb2
 import statelatch.v1.prompt_pb2
+import statelatch.v1.review_service_pb2
 import statelatch.v1.session_pb2
 import typing
 
@@ -420,11 +421,16 @@ class ClaimGrantRequest(google.protobuf.message.Message):
     DECISION_ID_FIELD_NUMBER: builtins.int
     WAIT_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
+    ASKS_USER_FIELD_NUMBER: builtins.int
     decision_id: builtins.str
     """Required. The decision whose verdict was VERDICT_REVIEW."""
     request_id: builtins.str
     """The same on every retry. A duplicate carries the open grant only if this is the first claim's
     id, so a host that lost the reply can tell its own claim from another process's.
+    """
+    asks_user: builtins.bool
+    """The host can ask the user, so stop waiting whenever the review `awaits_user`, as it does again
+    after a reviewer's edit.
     """
     @property
     def wait(self) -> google.protobuf.duration_pb2.Duration:
@@ -436,9 +442,10 @@ class ClaimGrantRequest(google.protobuf.message.Message):
         decision_id: builtins.str = ...,
         wait: google.protobuf.duration_pb2.Duration | None = ...,
         request_id: builtins.str = ...,
+        asks_user: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["wait", b"wait"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["decision_id", b"decision_id", "request_id", b"request_id", "wait", b"wait"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["asks_user", b"asks_user", "decision_id", b"decision_id", "request_id", b"request_id", "wait", b"wait"]) -> None: ...
 
 global___ClaimGrantRequest = ClaimGrantRequest
 
@@ -462,6 +469,112 @@ class ClaimGrantResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["decision", b"decision"]) -> None: ...
 
 global___ClaimGrantResponse = ClaimGrantResponse
+
+@typing.final
+class GetUserReviewRequest(google.protobuf.message.Message):
+    """The review to show the user."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DECISION_ID_FIELD_NUMBER: builtins.int
+    decision_id: builtins.str
+    """Required."""
+    def __init__(
+        self,
+        *,
+        decision_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["decision_id", b"decision_id"]) -> None: ...
+
+global___GetUserReviewRequest = GetUserReviewRequest
+
+@typing.final
+class GetUserReviewResponse(google.protobuf.message.Message):
+    """The user's review."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REVIEW_FIELD_NUMBER: builtins.int
+    @property
+    def review(self) -> statelatch.v1.review_service_pb2.Review:
+        """As it now stands, masked."""
+
+    def __init__(
+        self,
+        *,
+        review: statelatch.v1.review_service_pb2.Review | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["review", b"review"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["review", b"review"]) -> None: ...
+
+global___GetUserReviewResponse = GetUserReviewResponse
+
+@typing.final
+class AnswerUserReviewRequest(google.protobuf.message.Message):
+    """The end user's answer."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    DECISION_ID_FIELD_NUMBER: builtins.int
+    APPROVE_FIELD_NUMBER: builtins.int
+    COMMENT_FIELD_NUMBER: builtins.int
+    PARAMS_JSON_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    request_id: builtins.str
+    """As in ResolveReviewRequest."""
+    decision_id: builtins.str
+    """As in ResolveReviewRequest."""
+    approve: builtins.bool
+    """As in ResolveReviewRequest."""
+    comment: builtins.str
+    """As in ResolveReviewRequest."""
+    params_json: builtins.str
+    """As in ResolveReviewRequest."""
+    version: builtins.int
+    """As in ResolveReviewRequest."""
+    def __init__(
+        self,
+        *,
+        request_id: builtins.str = ...,
+        decision_id: builtins.str = ...,
+        approve: builtins.bool = ...,
+        comment: builtins.str = ...,
+        params_json: builtins.str | None = ...,
+        version: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_params_json", b"_params_json", "params_json", b"params_json"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_params_json", b"_params_json", "approve", b"approve", "comment", b"comment", "decision_id", b"decision_id", "params_json", b"params_json", "request_id", b"request_id", "version", b"version"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_params_json", b"_params_json"]) -> typing.Literal["params_json"] | None: ...
+
+global___AnswerUserReviewRequest = AnswerUserReviewRequest
+
+@typing.final
+class AnswerUserReviewResponse(google.protobuf.message.Message):
+    """The review that the user answered."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DECISION_FIELD_NUMBER: builtins.int
+    REVIEW_FIELD_NUMBER: builtins.int
+    @property
+    def decision(self) -> statelatch.v1.decision_pb2.Decision:
+        """As in ResolveReviewResponse."""
+
+    @property
+    def review(self) -> statelatch.v1.review_service_pb2.Review:
+        """As in ResolveReviewResponse."""
+
+    def __init__(
+        self,
+        *,
+        decision: statelatch.v1.decision_pb2.Decision | None = ...,
+        review: statelatch.v1.review_service_pb2.Review | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["decision", b"decision", "review", b"review"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["decision", b"decision", "review", b"review"]) -> None: ...
+
+global___AnswerUserReviewResponse = AnswerUserReviewResponse
 
 @typing.final
 class WithdrawRequest(google.protobuf.message.Message):
@@ -538,6 +651,7 @@ class ExecuteRequest(google.protobuf.message.Message):
     WAIT_FIELD_NUMBER: builtins.int
     ENTITY_VIEW_FIELD_NUMBER: builtins.int
     RISK_ASSESSMENT_FIELD_NUMBER: builtins.int
+    ASKS_USER_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """As in ProposeRequest."""
     request_id: builtins.str
@@ -548,7 +662,7 @@ class ExecuteRequest(google.protobuf.message.Message):
     """As in ProposeRequest."""
     decision_id: builtins.str
     """An earlier Execute whose verdict was VERDICT_REVIEW, to be claimed as by ClaimGrant. Of the
-    other fields, only `wait` and `entity_view` are then read.
+    other fields, only `wait`, `asks_user` and `entity_view` are then read.
     """
     confidence: builtins.float
     """As in ProposeRequest."""
@@ -558,6 +672,8 @@ class ExecuteRequest(google.protobuf.message.Message):
     """How much of the entities to return."""
     risk_assessment: builtins.str
     """As in ProposeRequest."""
+    asks_user: builtins.bool
+    """With `decision_id`, as in ClaimGrantRequest."""
     @property
     def call(self) -> global___Call:
         """As in ProposeRequest."""
@@ -585,9 +701,10 @@ class ExecuteRequest(google.protobuf.message.Message):
         wait: google.protobuf.duration_pb2.Duration | None = ...,
         entity_view: statelatch.v1.session_pb2.EntityView.ValueType = ...,
         risk_assessment: builtins.str = ...,
+        asks_user: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_confidence", b"_confidence", "call", b"call", "confidence", b"confidence", "decision_id", b"decision_id", "model_output", b"model_output", "proposal", b"proposal", "wait", b"wait"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_confidence", b"_confidence", "call", b"call", "confidence", b"confidence", "decision_id", b"decision_id", "entity_view", b"entity_view", "expected_fingerprint", b"expected_fingerprint", "model_output", b"model_output", "proposal", b"proposal", "request_id", b"request_id", "risk", b"risk", "risk_assessment", b"risk_assessment", "session_id", b"session_id", "turn_id", b"turn_id", "wait", b"wait"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_confidence", b"_confidence", "asks_user", b"asks_user", "call", b"call", "confidence", b"confidence", "decision_id", b"decision_id", "entity_view", b"entity_view", "expected_fingerprint", b"expected_fingerprint", "model_output", b"model_output", "proposal", b"proposal", "request_id", b"request_id", "risk", b"risk", "risk_assessment", b"risk_assessment", "session_id", b"session_id", "turn_id", b"turn_id", "wait", b"wait"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_confidence", b"_confidence"]) -> typing.Literal["confidence"] | None: ...
     @typing.overload

@@ -69,6 +69,16 @@ class AgentServiceStub(object):
                 request_serializer=statelatch_dot_v1_dot_agent__service__pb2.ClaimGrantRequest.SerializeToString,
                 response_deserializer=statelatch_dot_v1_dot_agent__service__pb2.ClaimGrantResponse.FromString,
                 _registered_method=True)
+        self.GetUserReview = channel.unary_unary(
+                '/statelatch.v1.AgentService/GetUserReview',
+                request_serializer=statelatch_dot_v1_dot_agent__service__pb2.GetUserReviewRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_agent__service__pb2.GetUserReviewResponse.FromString,
+                _registered_method=True)
+        self.AnswerUserReview = channel.unary_unary(
+                '/statelatch.v1.AgentService/AnswerUserReview',
+                request_serializer=statelatch_dot_v1_dot_agent__service__pb2.AnswerUserReviewRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_agent__service__pb2.AnswerUserReviewResponse.FromString,
+                _registered_method=True)
         self.Withdraw = channel.unary_unary(
                 '/statelatch.v1.AgentService/Withdraw',
                 request_serializer=statelatch_dot_v1_dot_agent__service__pb2.WithdrawRequest.SerializeToString,
@@ -157,8 +167,25 @@ class AgentServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ClaimGrant(self, request, context):
-        """Checks an approved review again, and gives its grant. While nobody has answered, it returns
-        the review verdict again. Only the first claim gets a grant that is not a duplicate.
+        """Checks an approved review again, and gives its grant. While an approval is missing or the
+        agent is paused, it returns the review verdict again. Only the first claim gets a grant that
+        is not a duplicate.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetUserReview(self, request, context):
+        """Returns what to show the session's end user, for a review whose approvers include `user`. Any
+        other fails with NOT_AN_APPROVER.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AnswerUserReview(self, request, context):
+        """Passes on the end user's answer to such a review, as ResolveReview does a reviewer's. The
+        answer must come from the person, and never from the model.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -256,6 +283,16 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.ClaimGrant,
                     request_deserializer=statelatch_dot_v1_dot_agent__service__pb2.ClaimGrantRequest.FromString,
                     response_serializer=statelatch_dot_v1_dot_agent__service__pb2.ClaimGrantResponse.SerializeToString,
+            ),
+            'GetUserReview': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetUserReview,
+                    request_deserializer=statelatch_dot_v1_dot_agent__service__pb2.GetUserReviewRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_agent__service__pb2.GetUserReviewResponse.SerializeToString,
+            ),
+            'AnswerUserReview': grpc.unary_unary_rpc_method_handler(
+                    servicer.AnswerUserReview,
+                    request_deserializer=statelatch_dot_v1_dot_agent__service__pb2.AnswerUserReviewRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_agent__service__pb2.AnswerUserReviewResponse.SerializeToString,
             ),
             'Withdraw': grpc.unary_unary_rpc_method_handler(
                     servicer.Withdraw,
@@ -465,6 +502,60 @@ class AgentService(object):
             '/statelatch.v1.AgentService/ClaimGrant',
             statelatch_dot_v1_dot_agent__service__pb2.ClaimGrantRequest.SerializeToString,
             statelatch_dot_v1_dot_agent__service__pb2.ClaimGrantResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetUserReview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AgentService/GetUserReview',
+            statelatch_dot_v1_dot_agent__service__pb2.GetUserReviewRequest.SerializeToString,
+            statelatch_dot_v1_dot_agent__service__pb2.GetUserReviewResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AnswerUserReview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AgentService/AnswerUserReview',
+            statelatch_dot_v1_dot_agent__service__pb2.AnswerUserReviewRequest.SerializeToString,
+            statelatch_dot_v1_dot_agent__service__pb2.AnswerUserReviewResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -64,8 +64,25 @@ class AgentServiceStub:
         statelatch.v1.agent_service_pb2.ClaimGrantRequest,
         statelatch.v1.agent_service_pb2.ClaimGrantResponse,
     ]
-    """Checks an approved review again, and gives its grant. While nobody has answered, it returns
-    the review verdict again. Only the first claim gets a grant that is not a duplicate.
+    """Checks an approved review again, and gives its grant. While an approval is missing or the
+    agent is paused, it returns the review verdict again. Only the first claim gets a grant that
+    is not a duplicate.
+    """
+
+    GetUserReview: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.GetUserReviewRequest,
+        statelatch.v1.agent_service_pb2.GetUserReviewResponse,
+    ]
+    """Returns what to show the session's end user, for a review whose approvers include `user`. Any
+    other fails with NOT_AN_APPROVER.
+    """
+
+    AnswerUserReview: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.AnswerUserReviewRequest,
+        statelatch.v1.agent_service_pb2.AnswerUserReviewResponse,
+    ]
+    """Passes on the end user's answer to such a review, as ResolveReview does a reviewer's. The
+    answer must come from the person, and never from the model.
     """
 
     Withdraw: grpc.UnaryUnaryMultiCallable[
@@ -169,8 +186,25 @@ class AgentServiceAsyncStub:
         statelatch.v1.agent_service_pb2.ClaimGrantRequest,
         statelatch.v1.agent_service_pb2.ClaimGrantResponse,
     ]
-    """Checks an approved review again, and gives its grant. While nobody has answered, it returns
-    the review verdict again. Only the first claim gets a grant that is not a duplicate.
+    """Checks an approved review again, and gives its grant. While an approval is missing or the
+    agent is paused, it returns the review verdict again. Only the first claim gets a grant that
+    is not a duplicate.
+    """
+
+    GetUserReview: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.GetUserReviewRequest,
+        statelatch.v1.agent_service_pb2.GetUserReviewResponse,
+    ]
+    """Returns what to show the session's end user, for a review whose approvers include `user`. Any
+    other fails with NOT_AN_APPROVER.
+    """
+
+    AnswerUserReview: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.AnswerUserReviewRequest,
+        statelatch.v1.agent_service_pb2.AnswerUserReviewResponse,
+    ]
+    """Passes on the end user's answer to such a review, as ResolveReview does a reviewer's. The
+    answer must come from the person, and never from the model.
     """
 
     Withdraw: grpc.aio.UnaryUnaryMultiCallable[
@@ -286,8 +320,29 @@ class AgentServiceServicer(metaclass=abc.ABCMeta):
         request: statelatch.v1.agent_service_pb2.ClaimGrantRequest,
         context: _ServicerContext,
     ) -> typing.Union[statelatch.v1.agent_service_pb2.ClaimGrantResponse, collections.abc.Awaitable[statelatch.v1.agent_service_pb2.ClaimGrantResponse]]:
-        """Checks an approved review again, and gives its grant. While nobody has answered, it returns
-        the review verdict again. Only the first claim gets a grant that is not a duplicate.
+        """Checks an approved review again, and gives its grant. While an approval is missing or the
+        agent is paused, it returns the review verdict again. Only the first claim gets a grant that
+        is not a duplicate.
+        """
+
+    @abc.abstractmethod
+    def GetUserReview(
+        self,
+        request: statelatch.v1.agent_service_pb2.GetUserReviewRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.agent_service_pb2.GetUserReviewResponse, collections.abc.Awaitable[statelatch.v1.agent_service_pb2.GetUserReviewResponse]]:
+        """Returns what to show the session's end user, for a review whose approvers include `user`. Any
+        other fails with NOT_AN_APPROVER.
+        """
+
+    @abc.abstractmethod
+    def AnswerUserReview(
+        self,
+        request: statelatch.v1.agent_service_pb2.AnswerUserReviewRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.agent_service_pb2.AnswerUserReviewResponse, collections.abc.Awaitable[statelatch.v1.agent_service_pb2.AnswerUserReviewResponse]]:
+        """Passes on the end user's answer to such a review, as ResolveReview does a reviewer's. The
+        answer must come from the person, and never from the model.
         """
 
     @abc.abstractmethod

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"statelatch/v1/caller_service.proto\x12\rstatelatch.v1\"\x12\n\x10GetCallerRequest\"0\n\x11GetCallerResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05roles\x18\x02 \x03(\t2_\n\rCallerService\x12N\n\tGetCaller\x12\x1f.statelatch.v1.GetCallerRequest\x1a .statelatch.v1.GetCallerResponseB2B\x12\x43\x61llerServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"statelatch/v1/caller_service.proto\x12\rstatelatch.v1\"\x12\n\x10GetCallerRequest\"@\n\x11GetCallerResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05roles\x18\x02 \x03(\t\x12\x0e\n\x06groups\x18\x03 \x03(\t2_\n\rCallerService\x12N\n\tGetCaller\x12\x1f.statelatch.v1.GetCallerRequest\x1a .statelatch.v1.GetCallerResponseB2B\x12\x43\x61llerServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,7 +35,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETCALLERREQUEST']._serialized_start=53
   _globals['_GETCALLERREQUEST']._serialized_end=71
   _globals['_GETCALLERRESPONSE']._serialized_start=73
-  _globals['_GETCALLERRESPONSE']._serialized_end=121
-  _globals['_CALLERSERVICE']._serialized_start=123
-  _globals['_CALLERSERVICE']._serialized_end=218
+  _globals['_GETCALLERRESPONSE']._serialized_end=137
+  _globals['_CALLERSERVICE']._serialized_start=139
+  _globals['_CALLERSERVICE']._serialized_end=234
 # @@protoc_insertion_point(module_scope)

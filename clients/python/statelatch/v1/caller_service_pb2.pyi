@@ -32,18 +32,24 @@ class GetCallerResponse(google.protobuf.message.Message):
 
     NAME_FIELD_NUMBER: builtins.int
     ROLES_FIELD_NUMBER: builtins.int
+    GROUPS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """The actor in the records of its calls."""
     @property
     def roles(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Any of `admin`, `agent`, `auditor` and `reviewer`, in that order."""
 
+    @property
+    def groups(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The groups for which it can approve, in order of name."""
+
     def __init__(
         self,
         *,
         name: builtins.str = ...,
         roles: collections.abc.Iterable[builtins.str] | None = ...,
+        groups: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name", "roles", b"roles"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["groups", b"groups", "name", b"name", "roles", b"roles"]) -> None: ...
 
 global___GetCallerResponse = GetCallerResponse

@@ -58,7 +58,9 @@ class _ReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTyp
     REASON_UNSPECIFIED: _Reason.ValueType  # 0
     """The verdict is an allow."""
     REASON_AGENT_PAUSED: _Reason.ValueType  # 1
-    """So many breakers tripped that the whole agent is stopped."""
+    """So many breakers tripped that the whole agent is stopped. With VERDICT_REVIEW, the approval is
+    kept, and can be claimed once the agent is resumed.
+    """
     REASON_SESSION_HELD: _Reason.ValueType  # 2
     """The session waits for a person."""
     REASON_SESSION_FINISHED: _Reason.ValueType  # 3
@@ -118,7 +120,9 @@ class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper):
 REASON_UNSPECIFIED: Reason.ValueType  # 0
 """The verdict is an allow."""
 REASON_AGENT_PAUSED: Reason.ValueType  # 1
-"""So many breakers tripped that the whole agent is stopped."""
+"""So many breakers tripped that the whole agent is stopped. With VERDICT_REVIEW, the approval is
+kept, and can be claimed once the agent is resumed.
+"""
 REASON_SESSION_HELD: Reason.ValueType  # 2
 """The session waits for a person."""
 REASON_SESSION_FINISHED: Reason.ValueType  # 3
@@ -256,6 +260,8 @@ class Decision(google.protobuf.message.Message):
     HELD_FIELD_NUMBER: builtins.int
     APPROVED_FIELD_NUMBER: builtins.int
     REMOVED_FIELD_NUMBER: builtins.int
+    AWAITS_USER_FIELD_NUMBER: builtins.int
+    EDIT_NOTE_FIELD_NUMBER: builtins.int
     decision_id: builtins.str
     """Names this decision in Report, in GetDecision and in the ledger. Pass it to the tool as its
     idempotency key. Empty after `validate_only`.
@@ -285,7 +291,13 @@ class Decision(google.protobuf.message.Message):
     held: builtins.bool
     """The session was held once the decision was made: stop, and tell the user a person is needed."""
     approved: builtins.bool
-    """A person approved its review. While the verdict is VERDICT_REVIEW, it waits to be claimed."""
+    """Its review has all its approvals. While the verdict is VERDICT_REVIEW, it waits to be claimed."""
+    awaits_user: builtins.bool
+    """Its review waits for the session's end user: see GetUserReview and AnswerUserReview."""
+    edit_note: builtins.str
+    """A sentence that tells the model how a person changed the params. Show it with the tool's
+    result. Empty when nobody changed them.
+    """
     @property
     def findings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Finding]:
         """Every rule that failed. An allow can have some too: warnings, and rules in shadow mode."""
@@ -330,9 +342,11 @@ class Decision(google.protobuf.message.Message):
         held: builtins.bool = ...,
         approved: builtins.bool = ...,
         removed: collections.abc.Iterable[builtins.str] | None = ...,
+        awaits_user: builtins.bool = ...,
+        edit_note: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["grant", b"grant", "shadow", b"shadow"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["action", b"action", "allowed_actions", b"allowed_actions", "approved", b"approved", "decision_id", b"decision_id", "duplicate", b"duplicate", "findings", b"findings", "fingerprint", b"fingerprint", "grant", b"grant", "held", b"held", "message", b"message", "outcome", b"outcome", "reason", b"reason", "removed", b"removed", "session_id", b"session_id", "shadow", b"shadow", "state", b"state", "verdict", b"verdict"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "allowed_actions", b"allowed_actions", "approved", b"approved", "awaits_user", b"awaits_user", "decision_id", b"decision_id", "duplicate", b"duplicate", "edit_note", b"edit_note", "findings", b"findings", "fingerprint", b"fingerprint", "grant", b"grant", "held", b"held", "message", b"message", "outcome", b"outcome", "reason", b"reason", "removed", b"removed", "session_id", b"session_id", "shadow", b"shadow", "state", b"state", "verdict", b"verdict"]) -> None: ...
 
 global___Decision = Decision
 

@@ -91,6 +91,12 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     """UNAVAILABLE. Another sidecar of the fleet has a policy that this one's cannot work beside.
     Nothing was done; repeat the call on a sidecar that has the newer policy.
     """
+    ERROR_REASON_NOT_AN_APPROVER: _ErrorReason.ValueType  # 26
+    """PERMISSION_DENIED. The review does not ask the caller, or the caller proposed the call."""
+    ERROR_REASON_REVIEW_CHANGED: _ErrorReason.ValueType  # 27
+    """ABORTED. A person has edited the review since the version that was answered. The metadata has
+    its current `version`. Read it again, then answer under a new request id.
+    """
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. A denial is not a failure: it is an ordinary response.
@@ -168,5 +174,11 @@ whose first decision is gone is never decided again.
 ERROR_REASON_POLICY_SUPERSEDED: ErrorReason.ValueType  # 25
 """UNAVAILABLE. Another sidecar of the fleet has a policy that this one's cannot work beside.
 Nothing was done; repeat the call on a sidecar that has the newer policy.
+"""
+ERROR_REASON_NOT_AN_APPROVER: ErrorReason.ValueType  # 26
+"""PERMISSION_DENIED. The review does not ask the caller, or the caller proposed the call."""
+ERROR_REASON_REVIEW_CHANGED: ErrorReason.ValueType  # 27
+"""ABORTED. A person has edited the review since the version that was answered. The metadata has
+its current `version`. Read it again, then answer under a new request id.
 """
 global___ErrorReason = ErrorReason

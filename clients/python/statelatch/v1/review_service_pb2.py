@@ -27,7 +27,7 @@ from statelatch.v1 import decision_pb2 as statelatch_dot_v1_dot_decision__pb2
 from statelatch.v1 import session_pb2 as statelatch_dot_v1_dot_session__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"statelatch/v1/review_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\x1a\x1bstatelatch/v1/session.proto\"\x8c\x04\n\x06Review\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x0f\n\x07subject\x18\x03 \x01(\t\x12\r\n\x05state\x18\x04 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x05 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x06 \x01(\t\x12\x13\n\x0bparams_json\x18\x07 \x01(\t\x12(\n\x08\x66indings\x18\x08 \x03(\x0b\x32\x16.statelatch.v1.Finding\x12\"\n\x05\x66\x61\x63ts\x18\t \x03(\x0b\x32\x13.statelatch.v1.Fact\x12!\n\x04lets\x18\n \x03(\x0b\x32\x13.statelatch.v1.Fact\x12\x17\n\nconfidence\x18\x0b \x01(\x01H\x00\x88\x01\x01\x12-\n\x04risk\x18\x0c \x03(\x0b\x32\x1f.statelatch.v1.Review.RiskEntry\x12/\n\x0b\x63reate_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x07origins\x18\x0f \x03(\x0b\x32\x17.statelatch.v1.Sighting\x1a+\n\tRiskEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\r\n\x0b_confidence\"W\n\x08Sighting\x12\x0c\n\x04rule\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\t\x12\x0e\n\x06source\x18\x04 \x01(\t\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x05 \x01(\x08\"B\n\x04\x46\x61\x63t\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x03key\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x12\n\nvalue_json\x18\x03 \x01(\tB\x06\n\x04_key\"_\n\x12ListReviewsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\t\x12\x0e\n\x06reveal\x18\x04 \x01(\x08\"V\n\x13ListReviewsResponse\x12&\n\x07reviews\x18\x01 \x03(\x0b\x32\x15.statelatch.v1.Review\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"a\n\x14ResolveReviewRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x02 \x01(\t\x12\x0f\n\x07\x61pprove\x18\x03 \x01(\x08\x12\x0f\n\x07\x63omment\x18\x04 \x01(\t\"B\n\x15ResolveReviewResponse\x12)\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x17.statelatch.v1.Decision\"\xae\x01\n\x0bHeldSession\x12!\n\x04hold\x18\x01 \x01(\x0b\x32\x13.statelatch.v1.Hold\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x04 \x01(\t\x12\x13\n\x0bparams_json\x18\x05 \x01(\t\x12(\n\x08\x66indings\x18\x06 \x03(\x0b\x32\x16.statelatch.v1.Finding\x12\r\n\x05\x65xits\x18\x07 \x03(\t\"]\n\x10ListHoldsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\t\x12\x0e\n\x06reveal\x18\x04 \x01(\x08\"m\n\x11ListHoldsResponse\x12)\n\x05holds\x18\x01 \x03(\x0b\x32\x1a.statelatch.v1.HeldSession\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x14\n\x0c\x61gent_paused\x18\x03 \x01(\x08\"\xc0\x01\n\x12ReleaseHoldRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07hold_id\x18\x02 \x01(\t\x12\x0f\n\x07\x63omment\x18\x03 \x01(\t\x12\r\n\x05state\x18\x04 \x01(\t\x12\'\n\x07outcome\x18\x05 \x01(\x0e\x32\x16.statelatch.v1.Outcome\x12\x18\n\x0bresult_text\x18\x06 \x01(\tH\x00\x88\x01\x01\x12\x12\n\nskip_steps\x18\x07 \x01(\x08\x42\x0e\n\x0c_result_text\"Q\n\x13ReleaseHoldResponse\x12\'\n\x07session\x18\x01 \x01(\x0b\x32\x16.statelatch.v1.Session\x12\x11\n\tduplicate\x18\x02 \x01(\x08\x32\xe7\x02\n\rReviewService\x12T\n\x0bListReviews\x12!.statelatch.v1.ListReviewsRequest\x1a\".statelatch.v1.ListReviewsResponse\x12Z\n\rResolveReview\x12#.statelatch.v1.ResolveReviewRequest\x1a$.statelatch.v1.ResolveReviewResponse\x12N\n\tListHolds\x12\x1f.statelatch.v1.ListHoldsRequest\x1a .statelatch.v1.ListHoldsResponse\x12T\n\x0bReleaseHold\x12!.statelatch.v1.ReleaseHoldRequest\x1a\".statelatch.v1.ReleaseHoldResponseB2B\x12ReviewServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"statelatch/v1/review_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\x1a\x1bstatelatch/v1/session.proto\"\x9f\x06\n\x06Review\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x0f\n\x07subject\x18\x03 \x01(\t\x12\r\n\x05state\x18\x04 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x05 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x06 \x01(\t\x12\x13\n\x0bparams_json\x18\x07 \x01(\t\x12(\n\x08\x66indings\x18\x08 \x03(\x0b\x32\x16.statelatch.v1.Finding\x12\"\n\x05\x66\x61\x63ts\x18\t \x03(\x0b\x32\x13.statelatch.v1.Fact\x12!\n\x04lets\x18\n \x03(\x0b\x32\x13.statelatch.v1.Fact\x12\x17\n\nconfidence\x18\x0b \x01(\x01H\x00\x88\x01\x01\x12-\n\x04risk\x18\x0c \x03(\x0b\x32\x1f.statelatch.v1.Review.RiskEntry\x12/\n\x0b\x63reate_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x07origins\x18\x0f \x03(\x0b\x32\x17.statelatch.v1.Sighting\x12\x0f\n\x07version\x18\x10 \x01(\r\x12+\n\tapprovers\x18\x11 \x03(\x0b\x32\x18.statelatch.v1.Approvers\x12&\n\x07\x61nswers\x18\x12 \x03(\x0b\x32\x15.statelatch.v1.Answer\x12)\n\x08original\x18\x13 \x01(\x0b\x32\x17.statelatch.v1.Original\x12)\n\x08\x64\x65\x63ision\x18\x14 \x01(\x0b\x32\x17.statelatch.v1.Decision\x12\x16\n\x0e\x63\x61nnot_approve\x18\x15 \x01(\t\x12\x12\n\ncan_reject\x18\x16 \x01(\x08\x12)\n\x08obstacle\x18\x17 \x01(\x0b\x32\x17.statelatch.v1.Obstacle\x1a+\n\tRiskEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\r\n\x0b_confidence\"L\n\tApprovers\x12\x0c\n\x04user\x18\x01 \x01(\x08\x12\r\n\x05group\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\r\x12\x13\n\x0b\x61pproved_by\x18\x04 \x03(\t\"\x97\x01\n\x06\x41nswer\x12\r\n\x05\x61\x63tor\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\x08\x12\x0f\n\x07\x61pprove\x18\x03 \x01(\x08\x12\x0f\n\x07version\x18\x04 \x01(\r\x12\x0c\n\x04\x65\x64it\x18\x05 \x01(\x08\x12\x0f\n\x07\x63omment\x18\x06 \x01(\t\x12/\n\x0b\x63reate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"I\n\x08Original\x12\x13\n\x0bparams_json\x18\x01 \x01(\t\x12(\n\x08\x66indings\x18\x02 \x03(\x0b\x32\x16.statelatch.v1.Finding\"Y\n\x08Obstacle\x12%\n\x06reason\x18\x01 \x01(\x0e\x32\x15.statelatch.v1.Reason\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x15\n\rapproval_kept\x18\x03 \x01(\x08\"W\n\x08Sighting\x12\x0c\n\x04rule\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\t\x12\x0e\n\x06source\x18\x04 \x01(\t\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x05 \x01(\x08\"B\n\x04\x46\x61\x63t\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x03key\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x12\n\nvalue_json\x18\x03 \x01(\tB\x06\n\x04_key\"_\n\x12ListReviewsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\t\x12\x0e\n\x06reveal\x18\x04 \x01(\x08\"V\n\x13ListReviewsResponse\x12&\n\x07reviews\x18\x01 \x03(\x0b\x32\x15.statelatch.v1.Review\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"7\n\x10GetReviewRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\x0e\n\x06reveal\x18\x02 \x01(\x08\":\n\x11GetReviewResponse\x12%\n\x06review\x18\x01 \x01(\x0b\x32\x15.statelatch.v1.Review\"\x9c\x01\n\x14ResolveReviewRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x02 \x01(\t\x12\x0f\n\x07\x61pprove\x18\x03 \x01(\x08\x12\x0f\n\x07\x63omment\x18\x04 \x01(\t\x12\x18\n\x0bparams_json\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07version\x18\x06 \x01(\rB\x0e\n\x0c_params_json\"i\n\x15ResolveReviewResponse\x12)\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x17.statelatch.v1.Decision\x12%\n\x06review\x18\x02 \x01(\x0b\x32\x15.statelatch.v1.Review\"\xae\x01\n\x0bHeldSession\x12!\n\x04hold\x18\x01 \x01(\x0b\x32\x13.statelatch.v1.Hold\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x04 \x01(\t\x12\x13\n\x0bparams_json\x18\x05 \x01(\t\x12(\n\x08\x66indings\x18\x06 \x03(\x0b\x32\x16.statelatch.v1.Finding\x12\r\n\x05\x65xits\x18\x07 \x03(\t\"]\n\x10ListHoldsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\t\x12\x0e\n\x06reveal\x18\x04 \x01(\x08\"m\n\x11ListHoldsResponse\x12)\n\x05holds\x18\x01 \x03(\x0b\x32\x1a.statelatch.v1.HeldSession\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x14\n\x0c\x61gent_paused\x18\x03 \x01(\x08\"\xc0\x01\n\x12ReleaseHoldRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07hold_id\x18\x02 \x01(\t\x12\x0f\n\x07\x63omment\x18\x03 \x01(\t\x12\r\n\x05state\x18\x04 \x01(\t\x12\'\n\x07outcome\x18\x05 \x01(\x0e\x32\x16.statelatch.v1.Outcome\x12\x18\n\x0bresult_text\x18\x06 \x01(\tH\x00\x88\x01\x01\x12\x12\n\nskip_steps\x18\x07 \x01(\x08\x42\x0e\n\x0c_result_text\"Q\n\x13ReleaseHoldResponse\x12\'\n\x07session\x18\x01 \x01(\x0b\x32\x16.statelatch.v1.Session\x12\x11\n\tduplicate\x18\x02 \x01(\x08\x32\xb7\x03\n\rReviewService\x12T\n\x0bListReviews\x12!.statelatch.v1.ListReviewsRequest\x1a\".statelatch.v1.ListReviewsResponse\x12N\n\tGetReview\x12\x1f.statelatch.v1.GetReviewRequest\x1a .statelatch.v1.GetReviewResponse\x12Z\n\rResolveReview\x12#.statelatch.v1.ResolveReviewRequest\x1a$.statelatch.v1.ResolveReviewResponse\x12N\n\tListHolds\x12\x1f.statelatch.v1.ListHoldsRequest\x1a .statelatch.v1.ListHoldsResponse\x12T\n\x0bReleaseHold\x12!.statelatch.v1.ReleaseHoldRequest\x1a\".statelatch.v1.ReleaseHoldResponseB2B\x12ReviewServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,31 +38,43 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REVIEW_RISKENTRY']._loaded_options = None
   _globals['_REVIEW_RISKENTRY']._serialized_options = b'8\001'
   _globals['_REVIEW']._serialized_start=146
-  _globals['_REVIEW']._serialized_end=670
-  _globals['_REVIEW_RISKENTRY']._serialized_start=612
-  _globals['_REVIEW_RISKENTRY']._serialized_end=655
-  _globals['_SIGHTING']._serialized_start=672
-  _globals['_SIGHTING']._serialized_end=759
-  _globals['_FACT']._serialized_start=761
-  _globals['_FACT']._serialized_end=827
-  _globals['_LISTREVIEWSREQUEST']._serialized_start=829
-  _globals['_LISTREVIEWSREQUEST']._serialized_end=924
-  _globals['_LISTREVIEWSRESPONSE']._serialized_start=926
-  _globals['_LISTREVIEWSRESPONSE']._serialized_end=1012
-  _globals['_RESOLVEREVIEWREQUEST']._serialized_start=1014
-  _globals['_RESOLVEREVIEWREQUEST']._serialized_end=1111
-  _globals['_RESOLVEREVIEWRESPONSE']._serialized_start=1113
-  _globals['_RESOLVEREVIEWRESPONSE']._serialized_end=1179
-  _globals['_HELDSESSION']._serialized_start=1182
-  _globals['_HELDSESSION']._serialized_end=1356
-  _globals['_LISTHOLDSREQUEST']._serialized_start=1358
-  _globals['_LISTHOLDSREQUEST']._serialized_end=1451
-  _globals['_LISTHOLDSRESPONSE']._serialized_start=1453
-  _globals['_LISTHOLDSRESPONSE']._serialized_end=1562
-  _globals['_RELEASEHOLDREQUEST']._serialized_start=1565
-  _globals['_RELEASEHOLDREQUEST']._serialized_end=1757
-  _globals['_RELEASEHOLDRESPONSE']._serialized_start=1759
-  _globals['_RELEASEHOLDRESPONSE']._serialized_end=1840
-  _globals['_REVIEWSERVICE']._serialized_start=1843
-  _globals['_REVIEWSERVICE']._serialized_end=2202
+  _globals['_REVIEW']._serialized_end=945
+  _globals['_REVIEW_RISKENTRY']._serialized_start=887
+  _globals['_REVIEW_RISKENTRY']._serialized_end=930
+  _globals['_APPROVERS']._serialized_start=947
+  _globals['_APPROVERS']._serialized_end=1023
+  _globals['_ANSWER']._serialized_start=1026
+  _globals['_ANSWER']._serialized_end=1177
+  _globals['_ORIGINAL']._serialized_start=1179
+  _globals['_ORIGINAL']._serialized_end=1252
+  _globals['_OBSTACLE']._serialized_start=1254
+  _globals['_OBSTACLE']._serialized_end=1343
+  _globals['_SIGHTING']._serialized_start=1345
+  _globals['_SIGHTING']._serialized_end=1432
+  _globals['_FACT']._serialized_start=1434
+  _globals['_FACT']._serialized_end=1500
+  _globals['_LISTREVIEWSREQUEST']._serialized_start=1502
+  _globals['_LISTREVIEWSREQUEST']._serialized_end=1597
+  _globals['_LISTREVIEWSRESPONSE']._serialized_start=1599
+  _globals['_LISTREVIEWSRESPONSE']._serialized_end=1685
+  _globals['_GETREVIEWREQUEST']._serialized_start=1687
+  _globals['_GETREVIEWREQUEST']._serialized_end=1742
+  _globals['_GETREVIEWRESPONSE']._serialized_start=1744
+  _globals['_GETREVIEWRESPONSE']._serialized_end=1802
+  _globals['_RESOLVEREVIEWREQUEST']._serialized_start=1805
+  _globals['_RESOLVEREVIEWREQUEST']._serialized_end=1961
+  _globals['_RESOLVEREVIEWRESPONSE']._serialized_start=1963
+  _globals['_RESOLVEREVIEWRESPONSE']._serialized_end=2068
+  _globals['_HELDSESSION']._serialized_start=2071
+  _globals['_HELDSESSION']._serialized_end=2245
+  _globals['_LISTHOLDSREQUEST']._serialized_start=2247
+  _globals['_LISTHOLDSREQUEST']._serialized_end=2340
+  _globals['_LISTHOLDSRESPONSE']._serialized_start=2342
+  _globals['_LISTHOLDSRESPONSE']._serialized_end=2451
+  _globals['_RELEASEHOLDREQUEST']._serialized_start=2454
+  _globals['_RELEASEHOLDREQUEST']._serialized_end=2646
+  _globals['_RELEASEHOLDRESPONSE']._serialized_start=2648
+  _globals['_RELEASEHOLDRESPONSE']._serialized_end=2729
+  _globals['_REVIEWSERVICE']._serialized_start=2732
+  _globals['_REVIEWSERVICE']._serialized_end=3171
 # @@protoc_insertion_point(module_scope)

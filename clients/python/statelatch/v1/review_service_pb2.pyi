@@ -52,6 +52,14 @@ class Review(google.protobuf.message.Message):
     CREATE_TIME_FIELD_NUMBER: builtins.int
     EXPIRE_TIME_FIELD_NUMBER: builtins.int
     ORIGINS_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    APPROVERS_FIELD_NUMBER: builtins.int
+    ANSWERS_FIELD_NUMBER: builtins.int
+    ORIGINAL_FIELD_NUMBER: builtins.int
+    DECISION_FIELD_NUMBER: builtins.int
+    CANNOT_APPROVE_FIELD_NUMBER: builtins.int
+    CAN_REJECT_FIELD_NUMBER: builtins.int
+    OBSTACLE_FIELD_NUMBER: builtins.int
     decision_id: builtins.str
     """Names the review in ResolveReview."""
     session_id: builtins.str
@@ -68,6 +76,12 @@ class Review(google.protobuf.message.Message):
     """The params as checked, masked."""
     confidence: builtins.float
     """The proposal's confidence. Unset when it had none."""
+    version: builtins.int
+    """1 as proposed, and one more after each edit. Send it back with the answer."""
+    cannot_approve: builtins.str
+    """Why the caller's approval would not count. Empty when the review waits for the caller."""
+    can_reject: builtins.bool
+    """Whether the caller may reject it. That stays possible after their own approval."""
     @property
     def findings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[statelatch.v1.decision_pb2.Finding]:
         """The guards that failed."""
@@ -98,6 +112,28 @@ class Review(google.protobuf.message.Message):
     def origins(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Sighting]:
         """Where the values that its origin rules tested came from: at most 50, those that failed first."""
 
+    @property
+    def approvers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Approvers]:
+        """Who must approve this version. Every one of these must be satisfied."""
+
+    @property
+    def answers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Answer]:
+        """The answers so far, oldest first. Those to an earlier version no longer count."""
+
+    @property
+    def original(self) -> global___Original:
+        """What the model proposed. Unset unless a person has edited the params."""
+
+    @property
+    def decision(self) -> statelatch.v1.decision_pb2.Decision:
+        """Where it stands, without a grant. It waits while the verdict is VERDICT_REVIEW and `approved`
+        is not set.
+        """
+
+    @property
+    def obstacle(self) -> global___Obstacle:
+        """What would stop the action if it were approved and claimed now. Unset when nothing would."""
+
     def __init__(
         self,
         *,
@@ -116,12 +152,149 @@ class Review(google.protobuf.message.Message):
         create_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         expire_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         origins: collections.abc.Iterable[global___Sighting] | None = ...,
+        version: builtins.int = ...,
+        approvers: collections.abc.Iterable[global___Approvers] | None = ...,
+        answers: collections.abc.Iterable[global___Answer] | None = ...,
+        original: global___Original | None = ...,
+        decision: statelatch.v1.decision_pb2.Decision | None = ...,
+        cannot_approve: builtins.str = ...,
+        can_reject: builtins.bool = ...,
+        obstacle: global___Obstacle | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_confidence", b"_confidence", "confidence", b"confidence", "create_time", b"create_time", "expire_time", b"expire_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_confidence", b"_confidence", "action", b"action", "confidence", b"confidence", "create_time", b"create_time", "decision_id", b"decision_id", "description", b"description", "expire_time", b"expire_time", "facts", b"facts", "findings", b"findings", "lets", b"lets", "origins", b"origins", "params_json", b"params_json", "risk", b"risk", "session_id", b"session_id", "state", b"state", "subject", b"subject"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_confidence", b"_confidence", "confidence", b"confidence", "create_time", b"create_time", "decision", b"decision", "expire_time", b"expire_time", "obstacle", b"obstacle", "original", b"original"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_confidence", b"_confidence", "action", b"action", "answers", b"answers", "approvers", b"approvers", "can_reject", b"can_reject", "cannot_approve", b"cannot_approve", "confidence", b"confidence", "create_time", b"create_time", "decision", b"decision", "decision_id", b"decision_id", "description", b"description", "expire_time", b"expire_time", "facts", b"facts", "findings", b"findings", "lets", b"lets", "obstacle", b"obstacle", "original", b"original", "origins", b"origins", "params_json", b"params_json", "risk", b"risk", "session_id", b"session_id", "state", b"state", "subject", b"subject", "version", b"version"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_confidence", b"_confidence"]) -> typing.Literal["confidence"] | None: ...
 
 global___Review = Review
+
+@typing.final
+class Approvers(google.protobuf.message.Message):
+    """People whose approval a review needs. An approval counts for each of these that its giver fits."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    USER_FIELD_NUMBER: builtins.int
+    GROUP_FIELD_NUMBER: builtins.int
+    COUNT_FIELD_NUMBER: builtins.int
+    APPROVED_BY_FIELD_NUMBER: builtins.int
+    user: builtins.bool
+    """The session's end user, who answers through the host. Otherwise reviewers answer."""
+    group: builtins.str
+    """The reviewers' group. Empty is any reviewer."""
+    count: builtins.int
+    """How many different people must approve."""
+    @property
+    def approved_by(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Those who have approved this version."""
+
+    def __init__(
+        self,
+        *,
+        user: builtins.bool = ...,
+        group: builtins.str = ...,
+        count: builtins.int = ...,
+        approved_by: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["approved_by", b"approved_by", "count", b"count", "group", b"group", "user", b"user"]) -> None: ...
+
+global___Approvers = Approvers
+
+@typing.final
+class Answer(google.protobuf.message.Message):
+    """One person's answer to a review."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ACTOR_FIELD_NUMBER: builtins.int
+    USER_FIELD_NUMBER: builtins.int
+    APPROVE_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    EDIT_FIELD_NUMBER: builtins.int
+    COMMENT_FIELD_NUMBER: builtins.int
+    CREATE_TIME_FIELD_NUMBER: builtins.int
+    actor: builtins.str
+    """The reviewer, or the host that passed on the user's answer."""
+    user: builtins.bool
+    """It is the end user's answer."""
+    approve: builtins.bool
+    """Otherwise it is a rejection."""
+    version: builtins.int
+    """The version that it is about. For an edit, the version that the edit made."""
+    edit: builtins.bool
+    """It changed the params."""
+    comment: builtins.str
+    """Empty when there was none."""
+    @property
+    def create_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When it was given."""
+
+    def __init__(
+        self,
+        *,
+        actor: builtins.str = ...,
+        user: builtins.bool = ...,
+        approve: builtins.bool = ...,
+        version: builtins.int = ...,
+        edit: builtins.bool = ...,
+        comment: builtins.str = ...,
+        create_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["create_time", b"create_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["actor", b"actor", "approve", b"approve", "comment", b"comment", "create_time", b"create_time", "edit", b"edit", "user", b"user", "version", b"version"]) -> None: ...
+
+global___Answer = Answer
+
+@typing.final
+class Original(google.protobuf.message.Message):
+    """A call as the model proposed it, before a person's edit."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PARAMS_JSON_FIELD_NUMBER: builtins.int
+    FINDINGS_FIELD_NUMBER: builtins.int
+    params_json: builtins.str
+    """The params as checked, masked."""
+    @property
+    def findings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[statelatch.v1.decision_pb2.Finding]:
+        """The guards that failed. Their approvers are still needed after an edit."""
+
+    def __init__(
+        self,
+        *,
+        params_json: builtins.str = ...,
+        findings: collections.abc.Iterable[statelatch.v1.decision_pb2.Finding] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["findings", b"findings", "params_json", b"params_json"]) -> None: ...
+
+global___Original = Original
+
+@typing.final
+class Obstacle(google.protobuf.message.Message):
+    """What stands between an approval and its grant."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REASON_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    APPROVAL_KEPT_FIELD_NUMBER: builtins.int
+    reason: statelatch.v1.decision_pb2.Reason.ValueType
+    """The reason that a claim would get, such as REASON_AGENT_PAUSED or REASON_APPROVAL_STALE."""
+    message: builtins.str
+    """One or two sentences for a person."""
+    approval_kept: builtins.bool
+    """The approval outlasts the obstacle, until the review's `expire_time`. Otherwise a claim is
+    denied, and uses up the approval.
+    """
+    def __init__(
+        self,
+        *,
+        reason: statelatch.v1.decision_pb2.Reason.ValueType = ...,
+        message: builtins.str = ...,
+        approval_kept: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["approval_kept", b"approval_kept", "message", b"message", "reason", b"reason"]) -> None: ...
+
+global___Obstacle = Obstacle
 
 @typing.final
 class Sighting(google.protobuf.message.Message):
@@ -240,6 +413,49 @@ class ListReviewsResponse(google.protobuf.message.Message):
 global___ListReviewsResponse = ListReviewsResponse
 
 @typing.final
+class GetReviewRequest(google.protobuf.message.Message):
+    """The review to read."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DECISION_ID_FIELD_NUMBER: builtins.int
+    REVEAL_FIELD_NUMBER: builtins.int
+    decision_id: builtins.str
+    """Required."""
+    reveal: builtins.bool
+    """Show `debug_redact` values. Needs the `admin` role."""
+    def __init__(
+        self,
+        *,
+        decision_id: builtins.str = ...,
+        reveal: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["decision_id", b"decision_id", "reveal", b"reveal"]) -> None: ...
+
+global___GetReviewRequest = GetReviewRequest
+
+@typing.final
+class GetReviewResponse(google.protobuf.message.Message):
+    """The review that was read."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REVIEW_FIELD_NUMBER: builtins.int
+    @property
+    def review(self) -> global___Review:
+        """As it now stands."""
+
+    def __init__(
+        self,
+        *,
+        review: global___Review | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["review", b"review"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["review", b"review"]) -> None: ...
+
+global___GetReviewResponse = GetReviewResponse
+
+@typing.final
 class ResolveReviewRequest(google.protobuf.message.Message):
     """A person's answer."""
 
@@ -249,6 +465,8 @@ class ResolveReviewRequest(google.protobuf.message.Message):
     DECISION_ID_FIELD_NUMBER: builtins.int
     APPROVE_FIELD_NUMBER: builtins.int
     COMMENT_FIELD_NUMBER: builtins.int
+    PARAMS_JSON_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
     request_id: builtins.str
     """Required. The same on every retry, which then succeeds as a duplicate."""
     decision_id: builtins.str
@@ -257,6 +475,16 @@ class ResolveReviewRequest(google.protobuf.message.Message):
     """Left out, the review is rejected, which counts as a strike."""
     comment: builtins.str
     """For the ledger, at most 4 KiB. The model is told the comment on a rejection."""
+    params_json: builtins.str
+    """Approve these params in place of the review's: a whole JSON object, in which a masked value
+    that is left as shown keeps its value. They pass every stage again, and the call fails with
+    CHANGE_REFUSED if they are denied. Earlier approvals no longer count. Left out, the params
+    stay as they are.
+    """
+    version: builtins.int
+    """The review's `version` as the person saw it. Left out, 1. If the review has another, the call
+    fails with REVIEW_CHANGED.
+    """
     def __init__(
         self,
         *,
@@ -264,8 +492,12 @@ class ResolveReviewRequest(google.protobuf.message.Message):
         decision_id: builtins.str = ...,
         approve: builtins.bool = ...,
         comment: builtins.str = ...,
+        params_json: builtins.str | None = ...,
+        version: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["approve", b"approve", "comment", b"comment", "decision_id", b"decision_id", "request_id", b"request_id"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_params_json", b"_params_json", "params_json", b"params_json"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_params_json", b"_params_json", "approve", b"approve", "comment", b"comment", "decision_id", b"decision_id", "params_json", b"params_json", "request_id", b"request_id", "version", b"version"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_params_json", b"_params_json"]) -> typing.Literal["params_json"] | None: ...
 
 global___ResolveReviewRequest = ResolveReviewRequest
 
@@ -276,19 +508,25 @@ class ResolveReviewResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     DECISION_FIELD_NUMBER: builtins.int
+    REVIEW_FIELD_NUMBER: builtins.int
     @property
     def decision(self) -> statelatch.v1.decision_pb2.Decision:
-        """A denial after a rejection. After an approval it is still a review, with `approved` set, until
-        the host claims it.
+        """A denial after a rejection. After an approval it is still a review until the host claims it,
+        and `approved` is set once nobody else need approve.
         """
+
+    @property
+    def review(self) -> global___Review:
+        """The review after the answer: who else must approve, and any obstacle."""
 
     def __init__(
         self,
         *,
         decision: statelatch.v1.decision_pb2.Decision | None = ...,
+        review: global___Review | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["decision", b"decision"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["decision", b"decision"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["decision", b"decision", "review", b"review"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["decision", b"decision", "review", b"review"]) -> None: ...
 
 global___ResolveReviewResponse = ResolveReviewResponse
 

@@ -40,6 +40,11 @@ class ReviewServiceStub(object):
                 request_serializer=statelatch_dot_v1_dot_review__service__pb2.ListReviewsRequest.SerializeToString,
                 response_deserializer=statelatch_dot_v1_dot_review__service__pb2.ListReviewsResponse.FromString,
                 _registered_method=True)
+        self.GetReview = channel.unary_unary(
+                '/statelatch.v1.ReviewService/GetReview',
+                request_serializer=statelatch_dot_v1_dot_review__service__pb2.GetReviewRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_review__service__pb2.GetReviewResponse.FromString,
+                _registered_method=True)
         self.ResolveReview = channel.unary_unary(
                 '/statelatch.v1.ReviewService/ResolveReview',
                 request_serializer=statelatch_dot_v1_dot_review__service__pb2.ResolveReviewRequest.SerializeToString,
@@ -68,9 +73,17 @@ class ReviewServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetReview(self, request, context):
+        """Returns one review, whether it waits or has ended.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ResolveReview(self, request, context):
-        """Approves or rejects one review. The first answer stands: a later one fails with
-        ALREADY_RESOLVED, which says who was first.
+        """Approves or rejects one review. It is approved once all its approvers have approved the same
+        params, and one rejection ends it. A later answer fails with ALREADY_RESOLVED, which says who
+        ended it. An answer from someone whom it does not ask fails with NOT_AN_APPROVER.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -98,6 +111,11 @@ def add_ReviewServiceServicer_to_server(servicer, server):
                     servicer.ListReviews,
                     request_deserializer=statelatch_dot_v1_dot_review__service__pb2.ListReviewsRequest.FromString,
                     response_serializer=statelatch_dot_v1_dot_review__service__pb2.ListReviewsResponse.SerializeToString,
+            ),
+            'GetReview': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetReview,
+                    request_deserializer=statelatch_dot_v1_dot_review__service__pb2.GetReviewRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_review__service__pb2.GetReviewResponse.SerializeToString,
             ),
             'ResolveReview': grpc.unary_unary_rpc_method_handler(
                     servicer.ResolveReview,
@@ -143,6 +161,33 @@ class ReviewService(object):
             '/statelatch.v1.ReviewService/ListReviews',
             statelatch_dot_v1_dot_review__service__pb2.ListReviewsRequest.SerializeToString,
             statelatch_dot_v1_dot_review__service__pb2.ListReviewsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetReview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.ReviewService/GetReview',
+            statelatch_dot_v1_dot_review__service__pb2.GetReviewRequest.SerializeToString,
+            statelatch_dot_v1_dot_review__service__pb2.GetReviewResponse.FromString,
             options,
             channel_credentials,
             insecure,

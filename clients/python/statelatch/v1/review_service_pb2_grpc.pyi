@@ -27,12 +27,19 @@ class ReviewServiceStub:
     ]
     """Lists the reviews that wait for an answer, oldest first."""
 
+    GetReview: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.review_service_pb2.GetReviewRequest,
+        statelatch.v1.review_service_pb2.GetReviewResponse,
+    ]
+    """Returns one review, whether it waits or has ended."""
+
     ResolveReview: grpc.UnaryUnaryMultiCallable[
         statelatch.v1.review_service_pb2.ResolveReviewRequest,
         statelatch.v1.review_service_pb2.ResolveReviewResponse,
     ]
-    """Approves or rejects one review. The first answer stands: a later one fails with
-    ALREADY_RESOLVED, which says who was first.
+    """Approves or rejects one review. It is approved once all its approvers have approved the same
+    params, and one rejection ends it. A later answer fails with ALREADY_RESOLVED, which says who
+    ended it. An answer from someone whom it does not ask fails with NOT_AN_APPROVER.
     """
 
     ListHolds: grpc.UnaryUnaryMultiCallable[
@@ -58,12 +65,19 @@ class ReviewServiceAsyncStub:
     ]
     """Lists the reviews that wait for an answer, oldest first."""
 
+    GetReview: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.review_service_pb2.GetReviewRequest,
+        statelatch.v1.review_service_pb2.GetReviewResponse,
+    ]
+    """Returns one review, whether it waits or has ended."""
+
     ResolveReview: grpc.aio.UnaryUnaryMultiCallable[
         statelatch.v1.review_service_pb2.ResolveReviewRequest,
         statelatch.v1.review_service_pb2.ResolveReviewResponse,
     ]
-    """Approves or rejects one review. The first answer stands: a later one fails with
-    ALREADY_RESOLVED, which says who was first.
+    """Approves or rejects one review. It is approved once all its approvers have approved the same
+    params, and one rejection ends it. A later answer fails with ALREADY_RESOLVED, which says who
+    ended it. An answer from someone whom it does not ask fails with NOT_AN_APPROVER.
     """
 
     ListHolds: grpc.aio.UnaryUnaryMultiCallable[
@@ -92,13 +106,22 @@ class ReviewServiceServicer(metaclass=abc.ABCMeta):
         """Lists the reviews that wait for an answer, oldest first."""
 
     @abc.abstractmethod
+    def GetReview(
+        self,
+        request: statelatch.v1.review_service_pb2.GetReviewRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.review_service_pb2.GetReviewResponse, collections.abc.Awaitable[statelatch.v1.review_service_pb2.GetReviewResponse]]:
+        """Returns one review, whether it waits or has ended."""
+
+    @abc.abstractmethod
     def ResolveReview(
         self,
         request: statelatch.v1.review_service_pb2.ResolveReviewRequest,
         context: _ServicerContext,
     ) -> typing.Union[statelatch.v1.review_service_pb2.ResolveReviewResponse, collections.abc.Awaitable[statelatch.v1.review_service_pb2.ResolveReviewResponse]]:
-        """Approves or rejects one review. The first answer stands: a later one fails with
-        ALREADY_RESOLVED, which says who was first.
+        """Approves or rejects one review. It is approved once all its approvers have approved the same
+        params, and one rejection ends it. A later answer fails with ALREADY_RESOLVED, which says who
+        ended it. An answer from someone whom it does not ask fails with NOT_AN_APPROVER.
         """
 
     @abc.abstractmethod

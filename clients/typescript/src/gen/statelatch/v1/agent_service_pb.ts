@@ -10,6 +10,8 @@ import type { Decision, Finding, Outcome } from "./decision_pb.js";
 import { file_statelatch_v1_decision } from "./decision_pb.js";
 import type { Prompt, ToolFormat } from "./prompt_pb.js";
 import { file_statelatch_v1_prompt } from "./prompt_pb.js";
+import type { Review } from "./review_service_pb.js";
+import { file_statelatch_v1_review_service } from "./review_service_pb.js";
 import type { Entity, EntityView, Session } from "./session_pb.js";
 import { file_statelatch_v1_session } from "./session_pb.js";
 import type { Message } from "@bufbuild/protobuf";
@@ -18,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file statelatch/v1/agent_service.proto.
  */
 export const file_statelatch_v1_agent_service: GenFile = /*@__PURE__*/
-  fileDesc("CiFzdGF0ZWxhdGNoL3YxL2FnZW50X3NlcnZpY2UucHJvdG8SDXN0YXRlbGF0Y2gudjEi4wEKEk9wZW5TZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg8KB3N1YmplY3QYAiABKAkSRQoKYXR0cmlidXRlcxgDIAMoCzIxLnN0YXRlbGF0Y2gudjEuT3BlblNlc3Npb25SZXF1ZXN0LkF0dHJpYnV0ZXNFbnRyeRIuCgtlbnRpdHlfdmlldxgEIAEoDjIZLnN0YXRlbGF0Y2gudjEuRW50aXR5VmlldxoxCg9BdHRyaWJ1dGVzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASI+ChNPcGVuU2Vzc2lvblJlc3BvbnNlEicKB3Nlc3Npb24YASABKAsyFi5zdGF0ZWxhdGNoLnYxLlNlc3Npb24iZwoRR2V0U2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIuCgtlbnRpdHlfdmlldxgCIAEoDjIZLnN0YXRlbGF0Y2gudjEuRW50aXR5VmlldxIOCgZyZXZlYWwYAyABKAgiPQoSR2V0U2Vzc2lvblJlc3BvbnNlEicKB3Nlc3Npb24YASABKAsyFi5zdGF0ZWxhdGNoLnYxLlNlc3Npb24iWQoTQ2xvc2VTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEi4KC2VudGl0eV92aWV3GAIgASgOMhkuc3RhdGVsYXRjaC52MS5FbnRpdHlWaWV3Ij8KFENsb3NlU2Vzc2lvblJlc3BvbnNlEicKB3Nlc3Npb24YASABKAsyFi5zdGF0ZWxhdGNoLnYxLlNlc3Npb24i7AIKDlByb3Bvc2VSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKcmVxdWVzdF9pZBgCIAEoCRIPCgd0dXJuX2lkGAMgASgJEiMKBGNhbGwYBCABKAsyEy5zdGF0ZWxhdGNoLnYxLkNhbGxIABIWCgxtb2RlbF9vdXRwdXQYBSABKAlIABIXCgpjb25maWRlbmNlGAYgASgBSAGIAQESNQoEcmlzaxgHIAMoCzInLnN0YXRlbGF0Y2gudjEuUHJvcG9zZVJlcXVlc3QuUmlza0VudHJ5EhwKFGV4cGVjdGVkX2ZpbmdlcnByaW50GAggASgJEhUKDXZhbGlkYXRlX29ubHkYCSABKAgSFwoPcmlza19hc3Nlc3NtZW50GAogASgJGisKCVJpc2tFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAE6AjgBQgoKCHByb3Bvc2FsQg0KC19jb25maWRlbmNlImIKBENhbGwSDgoGYWN0aW9uGAEgASgJEhUKC3BhcmFtc19qc29uGAIgASgJSAASJgoGcGFyYW1zGAMgASgLMhQuZ29vZ2xlLnByb3RvYnVmLkFueUgAQgsKCWFyZ3VtZW50cyI8Cg9Qcm9wb3NlUmVzcG9uc2USKQoIZGVjaXNpb24YASABKAsyFy5zdGF0ZWxhdGNoLnYxLkRlY2lzaW9uIsEBCg1SZXBvcnRSZXF1ZXN0EhMKC2RlY2lzaW9uX2lkGAEgASgJEhUKC3Jlc3VsdF90ZXh0GAIgASgJSAASJgoGcmVzdWx0GAMgASgLMhQuZ29vZ2xlLnByb3RvYnVmLkFueUgAEg8KBWVycm9yGAQgASgJSAASEQoHdW5rbm93bhgFIAEoCUgAEi4KC2VudGl0eV92aWV3GAYgASgOMhkuc3RhdGVsYXRjaC52MS5FbnRpdHlWaWV3QggKBnJlcG9ydCLbAQoOUmVwb3J0UmVzcG9uc2USJwoHb3V0Y29tZRgBIAEoDjIWLnN0YXRlbGF0Y2gudjEuT3V0Y29tZRIRCglkdXBsaWNhdGUYAiABKAgSJwoHc2Vzc2lvbhgDIAEoCzIWLnN0YXRlbGF0Y2gudjEuU2Vzc2lvbhIoCghmaW5kaW5ncxgEIAMoCzIWLnN0YXRlbGF0Y2gudjEuRmluZGluZxIQCghjb25mbGljdBgFIAEoCBIYCgttYXNrZWRfdGV4dBgGIAEoCUgAiAEBQg4KDF9tYXNrZWRfdGV4dCJlChFDbGFpbUdyYW50UmVxdWVzdBITCgtkZWNpc2lvbl9pZBgBIAEoCRInCgR3YWl0GAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhIKCnJlcXVlc3RfaWQYAyABKAkiPwoSQ2xhaW1HcmFudFJlc3BvbnNlEikKCGRlY2lzaW9uGAEgASgLMhcuc3RhdGVsYXRjaC52MS5EZWNpc2lvbiImCg9XaXRoZHJhd1JlcXVlc3QSEwoLZGVjaXNpb25faWQYASABKAkiPQoQV2l0aGRyYXdSZXNwb25zZRIpCghkZWNpc2lvbhgBIAEoCzIXLnN0YXRlbGF0Y2gudjEuRGVjaXNpb24ixQMKDkV4ZWN1dGVSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKcmVxdWVzdF9pZBgCIAEoCRIPCgd0dXJuX2lkGAMgASgJEiMKBGNhbGwYBCABKAsyEy5zdGF0ZWxhdGNoLnYxLkNhbGxIABIWCgxtb2RlbF9vdXRwdXQYBSABKAlIABIVCgtkZWNpc2lvbl9pZBgJIAEoCUgAEhcKCmNvbmZpZGVuY2UYBiABKAFIAYgBARI1CgRyaXNrGAcgAygLMicuc3RhdGVsYXRjaC52MS5FeGVjdXRlUmVxdWVzdC5SaXNrRW50cnkSHAoUZXhwZWN0ZWRfZmluZ2VycHJpbnQYCCABKAkSJwoEd2FpdBgKIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIuCgtlbnRpdHlfdmlldxgLIAEoDjIZLnN0YXRlbGF0Y2gudjEuRW50aXR5VmlldxIXCg9yaXNrX2Fzc2Vzc21lbnQYDCABKAkaKwoJUmlza0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAFCCgoIcHJvcG9zYWxCDQoLX2NvbmZpZGVuY2UimQIKD0V4ZWN1dGVSZXNwb25zZRIpCghkZWNpc2lvbhgBIAEoCzIXLnN0YXRlbGF0Y2gudjEuRGVjaXNpb24SJwoHc2Vzc2lvbhgCIAEoCzIWLnN0YXRlbGF0Y2gudjEuU2Vzc2lvbhITCgtyZXN1bHRfdGV4dBgDIAEoCRIkCgZyZXN1bHQYBCABKAsyFC5nb29nbGUucHJvdG9idWYuQW55Eg0KBWVycm9yGAUgASgJEg0KBXN0YWxlGAYgASgIEi8KC3Jlc3VsdF90aW1lGAcgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIoCghmaW5kaW5ncxgIIAMoCzIWLnN0YXRlbGF0Y2gudjEuRmluZGluZyL+AQoQU2V0RmllbGRzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhIKCnJlcXVlc3RfaWQYAiABKAkSDgoGZW50aXR5GAMgASgJEhMKC2ZpZWxkc19qc29uGAQgASgJElAKEWV4cGVjdGVkX3ZlcnNpb25zGAUgAygLMjUuc3RhdGVsYXRjaC52MS5TZXRGaWVsZHNSZXF1ZXN0LkV4cGVjdGVkVmVyc2lvbnNFbnRyeRISCgptZXJnZV9tYXBzGAYgASgIGjcKFUV4cGVjdGVkVmVyc2lvbnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAQ6AjgBIk0KEVNldEZpZWxkc1Jlc3BvbnNlEiUKBmVudGl0eRgBIAEoCzIVLnN0YXRlbGF0Y2gudjEuRW50aXR5EhEKCWR1cGxpY2F0ZRgCIAEoCCIpChJHZXREZWNpc2lvblJlcXVlc3QSEwoLZGVjaXNpb25faWQYASABKAkiQAoTR2V0RGVjaXNpb25SZXNwb25zZRIpCghkZWNpc2lvbhgBIAEoCzIXLnN0YXRlbGF0Y2gudjEuRGVjaXNpb24ivwEKEFNlbmRFdmVudFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRISCgpyZXF1ZXN0X2lkGAIgASgJEg0KBWV2ZW50GAMgASgJEhMKCWRhdGFfanNvbhgEIAEoCUgAEiQKBGRhdGEYBSABKAsyFC5nb29nbGUucHJvdG9idWYuQW55SAASLgoLZW50aXR5X3ZpZXcYBiABKA4yGS5zdGF0ZWxhdGNoLnYxLkVudGl0eVZpZXdCCQoHcGF5bG9hZCJnChFTZW5kRXZlbnRSZXNwb25zZRIpCghkZWNpc2lvbhgBIAEoCzIXLnN0YXRlbGF0Y2gudjEuRGVjaXNpb24SJwoHc2Vzc2lvbhgCIAEoCzIWLnN0YXRlbGF0Y2gudjEuU2Vzc2lvbiJWChBHZXRQcm9tcHRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSLgoLdG9vbF9mb3JtYXQYAiABKA4yGS5zdGF0ZWxhdGNoLnYxLlRvb2xGb3JtYXQiOgoRR2V0UHJvbXB0UmVzcG9uc2USJQoGcHJvbXB0GAEgASgLMhUuc3RhdGVsYXRjaC52MS5Qcm9tcHQidwoMUm91dGVSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKcmVxdWVzdF9pZBgCIAEoCRIPCgdtZXNzYWdlGAMgASgJEi4KC3Rvb2xfZm9ybWF0GAQgASgOMhkuc3RhdGVsYXRjaC52MS5Ub29sRm9ybWF0IsIBCg1Sb3V0ZVJlc3BvbnNlEiMKBGNhbGwYASABKAsyEy5zdGF0ZWxhdGNoLnYxLkNhbGxIABIPCgVyZXBseRgCIAEoCUgAEicKBnByb21wdBgDIAEoCzIVLnN0YXRlbGF0Y2gudjEuUHJvbXB0SAASDQoFcm91dGUYBCABKAkSDgoGY2FjaGVkGAUgASgIEikKCGRlY2lzaW9uGAYgASgLMhcuc3RhdGVsYXRjaC52MS5EZWNpc2lvbkIICgZhbnN3ZXIiNwoMQmF0Y2hSZXF1ZXN0EicKBWNhbGxzGAEgAygLMhguc3RhdGVsYXRjaC52MS5CYXRjaENhbGwi1gUKCUJhdGNoQ2FsbBI5CgxvcGVuX3Nlc3Npb24YASABKAsyIS5zdGF0ZWxhdGNoLnYxLk9wZW5TZXNzaW9uUmVxdWVzdEgAEjcKC2dldF9zZXNzaW9uGAIgASgLMiAuc3RhdGVsYXRjaC52MS5HZXRTZXNzaW9uUmVxdWVzdEgAEjsKDWNsb3NlX3Nlc3Npb24YAyABKAsyIi5zdGF0ZWxhdGNoLnYxLkNsb3NlU2Vzc2lvblJlcXVlc3RIABIwCgdwcm9wb3NlGAQgASgLMh0uc3RhdGVsYXRjaC52MS5Qcm9wb3NlUmVxdWVzdEgAEi4KBnJlcG9ydBgFIAEoCzIcLnN0YXRlbGF0Y2gudjEuUmVwb3J0UmVxdWVzdEgAEjkKDGdldF9kZWNpc2lvbhgGIAEoCzIhLnN0YXRlbGF0Y2gudjEuR2V0RGVjaXNpb25SZXF1ZXN0SAASNQoKc2VuZF9ldmVudBgHIAEoCzIfLnN0YXRlbGF0Y2gudjEuU2VuZEV2ZW50UmVxdWVzdEgAEjcKC2NsYWltX2dyYW50GAggASgLMiAuc3RhdGVsYXRjaC52MS5DbGFpbUdyYW50UmVxdWVzdEgAEjIKCHdpdGhkcmF3GAkgASgLMh4uc3RhdGVsYXRjaC52MS5XaXRoZHJhd1JlcXVlc3RIABIwCgdleGVjdXRlGAogASgLMh0uc3RhdGVsYXRjaC52MS5FeGVjdXRlUmVxdWVzdEgAEjUKCnNldF9maWVsZHMYCyABKAsyHy5zdGF0ZWxhdGNoLnYxLlNldEZpZWxkc1JlcXVlc3RIABI1CgpnZXRfcHJvbXB0GAwgASgLMh8uc3RhdGVsYXRjaC52MS5HZXRQcm9tcHRSZXF1ZXN0SAASLAoFcm91dGUYDSABKAsyGy5zdGF0ZWxhdGNoLnYxLlJvdXRlUmVxdWVzdEgAQgkKB3JlcXVlc3QiPAoNQmF0Y2hSZXNwb25zZRIrCgdyZXN1bHRzGAEgAygLMhouc3RhdGVsYXRjaC52MS5CYXRjaFJlc3VsdCKSBgoLQmF0Y2hSZXN1bHQSOgoMb3Blbl9zZXNzaW9uGAEgASgLMiIuc3RhdGVsYXRjaC52MS5PcGVuU2Vzc2lvblJlc3BvbnNlSAASOAoLZ2V0X3Nlc3Npb24YAiABKAsyIS5zdGF0ZWxhdGNoLnYxLkdldFNlc3Npb25SZXNwb25zZUgAEjwKDWNsb3NlX3Nlc3Npb24YAyABKAsyIy5zdGF0ZWxhdGNoLnYxLkNsb3NlU2Vzc2lvblJlc3BvbnNlSAASMQoHcHJvcG9zZRgEIAEoCzIeLnN0YXRlbGF0Y2gudjEuUHJvcG9zZVJlc3BvbnNlSAASLwoGcmVwb3J0GAUgASgLMh0uc3RhdGVsYXRjaC52MS5SZXBvcnRSZXNwb25zZUgAEjoKDGdldF9kZWNpc2lvbhgGIAEoCzIiLnN0YXRlbGF0Y2gudjEuR2V0RGVjaXNpb25SZXNwb25zZUgAEjYKCnNlbmRfZXZlbnQYByABKAsyIC5zdGF0ZWxhdGNoLnYxLlNlbmRFdmVudFJlc3BvbnNlSAASOAoLY2xhaW1fZ3JhbnQYCCABKAsyIS5zdGF0ZWxhdGNoLnYxLkNsYWltR3JhbnRSZXNwb25zZUgAEjMKCHdpdGhkcmF3GAkgASgLMh8uc3RhdGVsYXRjaC52MS5XaXRoZHJhd1Jlc3BvbnNlSAASMQoHZXhlY3V0ZRgKIAEoCzIeLnN0YXRlbGF0Y2gudjEuRXhlY3V0ZVJlc3BvbnNlSAASNgoKc2V0X2ZpZWxkcxgLIAEoCzIgLnN0YXRlbGF0Y2gudjEuU2V0RmllbGRzUmVzcG9uc2VIABI2CgpnZXRfcHJvbXB0GAwgASgLMiAuc3RhdGVsYXRjaC52MS5HZXRQcm9tcHRSZXNwb25zZUgAEi0KBXJvdXRlGA0gASgLMhwuc3RhdGVsYXRjaC52MS5Sb3V0ZVJlc3BvbnNlSAASKgoFZXJyb3IYZCABKAsyGS5zdGF0ZWxhdGNoLnYxLkJhdGNoRXJyb3JIAEIKCghyZXNwb25zZSKnAQoKQmF0Y2hFcnJvchIMCgRjb2RlGAEgASgFEg4KBnJlYXNvbhgCIAEoCRIPCgdtZXNzYWdlGAMgASgJEjkKCG1ldGFkYXRhGAQgAygLMicuc3RhdGVsYXRjaC52MS5CYXRjaEVycm9yLk1ldGFkYXRhRW50cnkaLwoNTWV0YWRhdGFFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBMtkICgxBZ2VudFNlcnZpY2USVAoLT3BlblNlc3Npb24SIS5zdGF0ZWxhdGNoLnYxLk9wZW5TZXNzaW9uUmVxdWVzdBoiLnN0YXRlbGF0Y2gudjEuT3BlblNlc3Npb25SZXNwb25zZRJRCgpHZXRTZXNzaW9uEiAuc3RhdGVsYXRjaC52MS5HZXRTZXNzaW9uUmVxdWVzdBohLnN0YXRlbGF0Y2gudjEuR2V0U2Vzc2lvblJlc3BvbnNlElcKDENsb3NlU2Vzc2lvbhIiLnN0YXRlbGF0Y2gudjEuQ2xvc2VTZXNzaW9uUmVxdWVzdBojLnN0YXRlbGF0Y2gudjEuQ2xvc2VTZXNzaW9uUmVzcG9uc2USSAoHUHJvcG9zZRIdLnN0YXRlbGF0Y2gudjEuUHJvcG9zZVJlcXVlc3QaHi5zdGF0ZWxhdGNoLnYxLlByb3Bvc2VSZXNwb25zZRJFCgZSZXBvcnQSHC5zdGF0ZWxhdGNoLnYxLlJlcG9ydFJlcXVlc3QaHS5zdGF0ZWxhdGNoLnYxLlJlcG9ydFJlc3BvbnNlElEKCkNsYWltR3JhbnQSIC5zdGF0ZWxhdGNoLnYxLkNsYWltR3JhbnRSZXF1ZXN0GiEuc3RhdGVsYXRjaC52MS5DbGFpbUdyYW50UmVzcG9uc2USSwoIV2l0aGRyYXcSHi5zdGF0ZWxhdGNoLnYxLldpdGhkcmF3UmVxdWVzdBofLnN0YXRlbGF0Y2gudjEuV2l0aGRyYXdSZXNwb25zZRJICgdFeGVjdXRlEh0uc3RhdGVsYXRjaC52MS5FeGVjdXRlUmVxdWVzdBoeLnN0YXRlbGF0Y2gudjEuRXhlY3V0ZVJlc3BvbnNlElQKC0dldERlY2lzaW9uEiEuc3RhdGVsYXRjaC52MS5HZXREZWNpc2lvblJlcXVlc3QaIi5zdGF0ZWxhdGNoLnYxLkdldERlY2lzaW9uUmVzcG9uc2USTgoJU2VuZEV2ZW50Eh8uc3RhdGVsYXRjaC52MS5TZW5kRXZlbnRSZXF1ZXN0GiAuc3RhdGVsYXRjaC52MS5TZW5kRXZlbnRSZXNwb25zZRJOCglTZXRGaWVsZHMSHy5zdGF0ZWxhdGNoLnYxLlNldEZpZWxkc1JlcXVlc3QaIC5zdGF0ZWxhdGNoLnYxLlNldEZpZWxkc1Jlc3BvbnNlEk4KCUdldFByb21wdBIfLnN0YXRlbGF0Y2gudjEuR2V0UHJvbXB0UmVxdWVzdBogLnN0YXRlbGF0Y2gudjEuR2V0UHJvbXB0UmVzcG9uc2USQgoFUm91dGUSGy5zdGF0ZWxhdGNoLnYxLlJvdXRlUmVxdWVzdBocLnN0YXRlbGF0Y2gudjEuUm91dGVSZXNwb25zZRJCCgVCYXRjaBIbLnN0YXRlbGF0Y2gudjEuQmF0Y2hSZXF1ZXN0Ghwuc3RhdGVsYXRjaC52MS5CYXRjaFJlc3BvbnNlQjFCEUFnZW50U2VydmljZVByb3RvUAFaGnN0YXRlbGF0Y2gvdjE7c3RhdGVsYXRjaHYxYgZwcm90bzM", [file_google_protobuf_any, file_google_protobuf_duration, file_google_protobuf_timestamp, file_statelatch_v1_decision, file_statelatch_v1_prompt, file_statelatch_v1_session]);
+  fileDesc("CiFzdGF0ZWxhdGNoL3YxL2FnZW50X3NlcnZpY2UucHJvdG8SDXN0YXRlbGF0Y2gudjEi4wEKEk9wZW5TZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg8KB3N1YmplY3QYAiABKAkSRQoKYXR0cmlidXRlcxgDIAMoCzIxLnN0YXRlbGF0Y2gudjEuT3BlblNlc3Npb25SZXF1ZXN0LkF0dHJpYnV0ZXNFbnRyeRIuCgtlbnRpdHlfdmlldxgEIAEoDjIZLnN0YXRlbGF0Y2gudjEuRW50aXR5VmlldxoxCg9BdHRyaWJ1dGVzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASI+ChNPcGVuU2Vzc2lvblJlc3BvbnNlEicKB3Nlc3Npb24YASABKAsyFi5zdGF0ZWxhdGNoLnYxLlNlc3Npb24iZwoRR2V0U2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIuCgtlbnRpdHlfdmlldxgCIAEoDjIZLnN0YXRlbGF0Y2gudjEuRW50aXR5VmlldxIOCgZyZXZlYWwYAyABKAgiPQoSR2V0U2Vzc2lvblJlc3BvbnNlEicKB3Nlc3Npb24YASABKAsyFi5zdGF0ZWxhdGNoLnYxLlNlc3Npb24iWQoTQ2xvc2VTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEi4KC2VudGl0eV92aWV3GAIgASgOMhkuc3RhdGVsYXRjaC52MS5FbnRpdHlWaWV3Ij8KFENsb3NlU2Vzc2lvblJlc3BvbnNlEicKB3Nlc3Npb24YASABKAsyFi5zdGF0ZWxhdGNoLnYxLlNlc3Npb24i7AIKDlByb3Bvc2VSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKcmVxdWVzdF9pZBgCIAEoCRIPCgd0dXJuX2lkGAMgASgJEiMKBGNhbGwYBCABKAsyEy5zdGF0ZWxhdGNoLnYxLkNhbGxIABIWCgxtb2RlbF9vdXRwdXQYBSABKAlIABIXCgpjb25maWRlbmNlGAYgASgBSAGIAQESNQoEcmlzaxgHIAMoCzInLnN0YXRlbGF0Y2gudjEuUHJvcG9zZVJlcXVlc3QuUmlza0VudHJ5EhwKFGV4cGVjdGVkX2ZpbmdlcnByaW50GAggASgJEhUKDXZhbGlkYXRlX29ubHkYCSABKAgSFwoPcmlza19hc3Nlc3NtZW50GAogASgJGisKCVJpc2tFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAE6AjgBQgoKCHByb3Bvc2FsQg0KC19jb25maWRlbmNlImIKBENhbGwSDgoGYWN0aW9uGAEgASgJEhUKC3BhcmFtc19qc29uGAIgASgJSAASJgoGcGFyYW1zGAMgASgLMhQuZ29vZ2xlLnByb3RvYnVmLkFueUgAQgsKCWFyZ3VtZW50cyI8Cg9Qcm9wb3NlUmVzcG9uc2USKQoIZGVjaXNpb24YASABKAsyFy5zdGF0ZWxhdGNoLnYxLkRlY2lzaW9uIsEBCg1SZXBvcnRSZXF1ZXN0EhMKC2RlY2lzaW9uX2lkGAEgASgJEhUKC3Jlc3VsdF90ZXh0GAIgASgJSAASJgoGcmVzdWx0GAMgASgLMhQuZ29vZ2xlLnByb3RvYnVmLkFueUgAEg8KBWVycm9yGAQgASgJSAASEQoHdW5rbm93bhgFIAEoCUgAEi4KC2VudGl0eV92aWV3GAYgASgOMhkuc3RhdGVsYXRjaC52MS5FbnRpdHlWaWV3QggKBnJlcG9ydCLbAQoOUmVwb3J0UmVzcG9uc2USJwoHb3V0Y29tZRgBIAEoDjIWLnN0YXRlbGF0Y2gudjEuT3V0Y29tZRIRCglkdXBsaWNhdGUYAiABKAgSJwoHc2Vzc2lvbhgDIAEoCzIWLnN0YXRlbGF0Y2gudjEuU2Vzc2lvbhIoCghmaW5kaW5ncxgEIAMoCzIWLnN0YXRlbGF0Y2gudjEuRmluZGluZxIQCghjb25mbGljdBgFIAEoCBIYCgttYXNrZWRfdGV4dBgGIAEoCUgAiAEBQg4KDF9tYXNrZWRfdGV4dCJ4ChFDbGFpbUdyYW50UmVxdWVzdBITCgtkZWNpc2lvbl9pZBgBIAEoCRInCgR3YWl0GAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhIKCnJlcXVlc3RfaWQYAyABKAkSEQoJYXNrc191c2VyGAQgASgIIj8KEkNsYWltR3JhbnRSZXNwb25zZRIpCghkZWNpc2lvbhgBIAEoCzIXLnN0YXRlbGF0Y2gudjEuRGVjaXNpb24iKwoUR2V0VXNlclJldmlld1JlcXVlc3QSEwoLZGVjaXNpb25faWQYASABKAkiPgoVR2V0VXNlclJldmlld1Jlc3BvbnNlEiUKBnJldmlldxgBIAEoCzIVLnN0YXRlbGF0Y2gudjEuUmV2aWV3Ip8BChdBbnN3ZXJVc2VyUmV2aWV3UmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEhMKC2RlY2lzaW9uX2lkGAIgASgJEg8KB2FwcHJvdmUYAyABKAgSDwoHY29tbWVudBgEIAEoCRIYCgtwYXJhbXNfanNvbhgFIAEoCUgAiAEBEg8KB3ZlcnNpb24YBiABKA1CDgoMX3BhcmFtc19qc29uImwKGEFuc3dlclVzZXJSZXZpZXdSZXNwb25zZRIpCghkZWNpc2lvbhgBIAEoCzIXLnN0YXRlbGF0Y2gudjEuRGVjaXNpb24SJQoGcmV2aWV3GAIgASgLMhUuc3RhdGVsYXRjaC52MS5SZXZpZXciJgoPV2l0aGRyYXdSZXF1ZXN0EhMKC2RlY2lzaW9uX2lkGAEgASgJIj0KEFdpdGhkcmF3UmVzcG9uc2USKQoIZGVjaXNpb24YASABKAsyFy5zdGF0ZWxhdGNoLnYxLkRlY2lzaW9uItgDCg5FeGVjdXRlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhIKCnJlcXVlc3RfaWQYAiABKAkSDwoHdHVybl9pZBgDIAEoCRIjCgRjYWxsGAQgASgLMhMuc3RhdGVsYXRjaC52MS5DYWxsSAASFgoMbW9kZWxfb3V0cHV0GAUgASgJSAASFQoLZGVjaXNpb25faWQYCSABKAlIABIXCgpjb25maWRlbmNlGAYgASgBSAGIAQESNQoEcmlzaxgHIAMoCzInLnN0YXRlbGF0Y2gudjEuRXhlY3V0ZVJlcXVlc3QuUmlza0VudHJ5EhwKFGV4cGVjdGVkX2ZpbmdlcnByaW50GAggASgJEicKBHdhaXQYCiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SLgoLZW50aXR5X3ZpZXcYCyABKA4yGS5zdGF0ZWxhdGNoLnYxLkVudGl0eVZpZXcSFwoPcmlza19hc3Nlc3NtZW50GAwgASgJEhEKCWFza3NfdXNlchgNIAEoCBorCglSaXNrRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgBOgI4AUIKCghwcm9wb3NhbEINCgtfY29uZmlkZW5jZSKZAgoPRXhlY3V0ZVJlc3BvbnNlEikKCGRlY2lzaW9uGAEgASgLMhcuc3RhdGVsYXRjaC52MS5EZWNpc2lvbhInCgdzZXNzaW9uGAIgASgLMhYuc3RhdGVsYXRjaC52MS5TZXNzaW9uEhMKC3Jlc3VsdF90ZXh0GAMgASgJEiQKBnJlc3VsdBgEIAEoCzIULmdvb2dsZS5wcm90b2J1Zi5BbnkSDQoFZXJyb3IYBSABKAkSDQoFc3RhbGUYBiABKAgSLwoLcmVzdWx0X3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEigKCGZpbmRpbmdzGAggAygLMhYuc3RhdGVsYXRjaC52MS5GaW5kaW5nIv4BChBTZXRGaWVsZHNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKcmVxdWVzdF9pZBgCIAEoCRIOCgZlbnRpdHkYAyABKAkSEwoLZmllbGRzX2pzb24YBCABKAkSUAoRZXhwZWN0ZWRfdmVyc2lvbnMYBSADKAsyNS5zdGF0ZWxhdGNoLnYxLlNldEZpZWxkc1JlcXVlc3QuRXhwZWN0ZWRWZXJzaW9uc0VudHJ5EhIKCm1lcmdlX21hcHMYBiABKAgaNwoVRXhwZWN0ZWRWZXJzaW9uc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoBDoCOAEiTQoRU2V0RmllbGRzUmVzcG9uc2USJQoGZW50aXR5GAEgASgLMhUuc3RhdGVsYXRjaC52MS5FbnRpdHkSEQoJZHVwbGljYXRlGAIgASgIIikKEkdldERlY2lzaW9uUmVxdWVzdBITCgtkZWNpc2lvbl9pZBgBIAEoCSJAChNHZXREZWNpc2lvblJlc3BvbnNlEikKCGRlY2lzaW9uGAEgASgLMhcuc3RhdGVsYXRjaC52MS5EZWNpc2lvbiK/AQoQU2VuZEV2ZW50UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhIKCnJlcXVlc3RfaWQYAiABKAkSDQoFZXZlbnQYAyABKAkSEwoJZGF0YV9qc29uGAQgASgJSAASJAoEZGF0YRgFIAEoCzIULmdvb2dsZS5wcm90b2J1Zi5BbnlIABIuCgtlbnRpdHlfdmlldxgGIAEoDjIZLnN0YXRlbGF0Y2gudjEuRW50aXR5Vmlld0IJCgdwYXlsb2FkImcKEVNlbmRFdmVudFJlc3BvbnNlEikKCGRlY2lzaW9uGAEgASgLMhcuc3RhdGVsYXRjaC52MS5EZWNpc2lvbhInCgdzZXNzaW9uGAIgASgLMhYuc3RhdGVsYXRjaC52MS5TZXNzaW9uIlYKEEdldFByb21wdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIuCgt0b29sX2Zvcm1hdBgCIAEoDjIZLnN0YXRlbGF0Y2gudjEuVG9vbEZvcm1hdCI6ChFHZXRQcm9tcHRSZXNwb25zZRIlCgZwcm9tcHQYASABKAsyFS5zdGF0ZWxhdGNoLnYxLlByb21wdCJ3CgxSb3V0ZVJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRISCgpyZXF1ZXN0X2lkGAIgASgJEg8KB21lc3NhZ2UYAyABKAkSLgoLdG9vbF9mb3JtYXQYBCABKA4yGS5zdGF0ZWxhdGNoLnYxLlRvb2xGb3JtYXQiwgEKDVJvdXRlUmVzcG9uc2USIwoEY2FsbBgBIAEoCzITLnN0YXRlbGF0Y2gudjEuQ2FsbEgAEg8KBXJlcGx5GAIgASgJSAASJwoGcHJvbXB0GAMgASgLMhUuc3RhdGVsYXRjaC52MS5Qcm9tcHRIABINCgVyb3V0ZRgEIAEoCRIOCgZjYWNoZWQYBSABKAgSKQoIZGVjaXNpb24YBiABKAsyFy5zdGF0ZWxhdGNoLnYxLkRlY2lzaW9uQggKBmFuc3dlciI3CgxCYXRjaFJlcXVlc3QSJwoFY2FsbHMYASADKAsyGC5zdGF0ZWxhdGNoLnYxLkJhdGNoQ2FsbCLWBQoJQmF0Y2hDYWxsEjkKDG9wZW5fc2Vzc2lvbhgBIAEoCzIhLnN0YXRlbGF0Y2gudjEuT3BlblNlc3Npb25SZXF1ZXN0SAASNwoLZ2V0X3Nlc3Npb24YAiABKAsyIC5zdGF0ZWxhdGNoLnYxLkdldFNlc3Npb25SZXF1ZXN0SAASOwoNY2xvc2Vfc2Vzc2lvbhgDIAEoCzIiLnN0YXRlbGF0Y2gudjEuQ2xvc2VTZXNzaW9uUmVxdWVzdEgAEjAKB3Byb3Bvc2UYBCABKAsyHS5zdGF0ZWxhdGNoLnYxLlByb3Bvc2VSZXF1ZXN0SAASLgoGcmVwb3J0GAUgASgLMhwuc3RhdGVsYXRjaC52MS5SZXBvcnRSZXF1ZXN0SAASOQoMZ2V0X2RlY2lzaW9uGAYgASgLMiEuc3RhdGVsYXRjaC52MS5HZXREZWNpc2lvblJlcXVlc3RIABI1CgpzZW5kX2V2ZW50GAcgASgLMh8uc3RhdGVsYXRjaC52MS5TZW5kRXZlbnRSZXF1ZXN0SAASNwoLY2xhaW1fZ3JhbnQYCCABKAsyIC5zdGF0ZWxhdGNoLnYxLkNsYWltR3JhbnRSZXF1ZXN0SAASMgoId2l0aGRyYXcYCSABKAsyHi5zdGF0ZWxhdGNoLnYxLldpdGhkcmF3UmVxdWVzdEgAEjAKB2V4ZWN1dGUYCiABKAsyHS5zdGF0ZWxhdGNoLnYxLkV4ZWN1dGVSZXF1ZXN0SAASNQoKc2V0X2ZpZWxkcxgLIAEoCzIfLnN0YXRlbGF0Y2gudjEuU2V0RmllbGRzUmVxdWVzdEgAEjUKCmdldF9wcm9tcHQYDCABKAsyHy5zdGF0ZWxhdGNoLnYxLkdldFByb21wdFJlcXVlc3RIABIsCgVyb3V0ZRgNIAEoCzIbLnN0YXRlbGF0Y2gudjEuUm91dGVSZXF1ZXN0SABCCQoHcmVxdWVzdCI8Cg1CYXRjaFJlc3BvbnNlEisKB3Jlc3VsdHMYASADKAsyGi5zdGF0ZWxhdGNoLnYxLkJhdGNoUmVzdWx0IpIGCgtCYXRjaFJlc3VsdBI6CgxvcGVuX3Nlc3Npb24YASABKAsyIi5zdGF0ZWxhdGNoLnYxLk9wZW5TZXNzaW9uUmVzcG9uc2VIABI4CgtnZXRfc2Vzc2lvbhgCIAEoCzIhLnN0YXRlbGF0Y2gudjEuR2V0U2Vzc2lvblJlc3BvbnNlSAASPAoNY2xvc2Vfc2Vzc2lvbhgDIAEoCzIjLnN0YXRlbGF0Y2gudjEuQ2xvc2VTZXNzaW9uUmVzcG9uc2VIABIxCgdwcm9wb3NlGAQgASgLMh4uc3RhdGVsYXRjaC52MS5Qcm9wb3NlUmVzcG9uc2VIABIvCgZyZXBvcnQYBSABKAsyHS5zdGF0ZWxhdGNoLnYxLlJlcG9ydFJlc3BvbnNlSAASOgoMZ2V0X2RlY2lzaW9uGAYgASgLMiIuc3RhdGVsYXRjaC52MS5HZXREZWNpc2lvblJlc3BvbnNlSAASNgoKc2VuZF9ldmVudBgHIAEoCzIgLnN0YXRlbGF0Y2gudjEuU2VuZEV2ZW50UmVzcG9uc2VIABI4CgtjbGFpbV9ncmFudBgIIAEoCzIhLnN0YXRlbGF0Y2gudjEuQ2xhaW1HcmFudFJlc3BvbnNlSAASMwoId2l0aGRyYXcYCSABKAsyHy5zdGF0ZWxhdGNoLnYxLldpdGhkcmF3UmVzcG9uc2VIABIxCgdleGVjdXRlGAogASgLMh4uc3RhdGVsYXRjaC52MS5FeGVjdXRlUmVzcG9uc2VIABI2CgpzZXRfZmllbGRzGAsgASgLMiAuc3RhdGVsYXRjaC52MS5TZXRGaWVsZHNSZXNwb25zZUgAEjYKCmdldF9wcm9tcHQYDCABKAsyIC5zdGF0ZWxhdGNoLnYxLkdldFByb21wdFJlc3BvbnNlSAASLQoFcm91dGUYDSABKAsyHC5zdGF0ZWxhdGNoLnYxLlJvdXRlUmVzcG9uc2VIABIqCgVlcnJvchhkIAEoCzIZLnN0YXRlbGF0Y2gudjEuQmF0Y2hFcnJvckgAQgoKCHJlc3BvbnNlIqcBCgpCYXRjaEVycm9yEgwKBGNvZGUYASABKAUSDgoGcmVhc29uGAIgASgJEg8KB21lc3NhZ2UYAyABKAkSOQoIbWV0YWRhdGEYBCADKAsyJy5zdGF0ZWxhdGNoLnYxLkJhdGNoRXJyb3IuTWV0YWRhdGFFbnRyeRovCg1NZXRhZGF0YUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEymgoKDEFnZW50U2VydmljZRJUCgtPcGVuU2Vzc2lvbhIhLnN0YXRlbGF0Y2gudjEuT3BlblNlc3Npb25SZXF1ZXN0GiIuc3RhdGVsYXRjaC52MS5PcGVuU2Vzc2lvblJlc3BvbnNlElEKCkdldFNlc3Npb24SIC5zdGF0ZWxhdGNoLnYxLkdldFNlc3Npb25SZXF1ZXN0GiEuc3RhdGVsYXRjaC52MS5HZXRTZXNzaW9uUmVzcG9uc2USVwoMQ2xvc2VTZXNzaW9uEiIuc3RhdGVsYXRjaC52MS5DbG9zZVNlc3Npb25SZXF1ZXN0GiMuc3RhdGVsYXRjaC52MS5DbG9zZVNlc3Npb25SZXNwb25zZRJICgdQcm9wb3NlEh0uc3RhdGVsYXRjaC52MS5Qcm9wb3NlUmVxdWVzdBoeLnN0YXRlbGF0Y2gudjEuUHJvcG9zZVJlc3BvbnNlEkUKBlJlcG9ydBIcLnN0YXRlbGF0Y2gudjEuUmVwb3J0UmVxdWVzdBodLnN0YXRlbGF0Y2gudjEuUmVwb3J0UmVzcG9uc2USUQoKQ2xhaW1HcmFudBIgLnN0YXRlbGF0Y2gudjEuQ2xhaW1HcmFudFJlcXVlc3QaIS5zdGF0ZWxhdGNoLnYxLkNsYWltR3JhbnRSZXNwb25zZRJaCg1HZXRVc2VyUmV2aWV3EiMuc3RhdGVsYXRjaC52MS5HZXRVc2VyUmV2aWV3UmVxdWVzdBokLnN0YXRlbGF0Y2gudjEuR2V0VXNlclJldmlld1Jlc3BvbnNlEmMKEEFuc3dlclVzZXJSZXZpZXcSJi5zdGF0ZWxhdGNoLnYxLkFuc3dlclVzZXJSZXZpZXdSZXF1ZXN0Gicuc3RhdGVsYXRjaC52MS5BbnN3ZXJVc2VyUmV2aWV3UmVzcG9uc2USSwoIV2l0aGRyYXcSHi5zdGF0ZWxhdGNoLnYxLldpdGhkcmF3UmVxdWVzdBofLnN0YXRlbGF0Y2gudjEuV2l0aGRyYXdSZXNwb25zZRJICgdFeGVjdXRlEh0uc3RhdGVsYXRjaC52MS5FeGVjdXRlUmVxdWVzdBoeLnN0YXRlbGF0Y2gudjEuRXhlY3V0ZVJlc3BvbnNlElQKC0dldERlY2lzaW9uEiEuc3RhdGVsYXRjaC52MS5HZXREZWNpc2lvblJlcXVlc3QaIi5zdGF0ZWxhdGNoLnYxLkdldERlY2lzaW9uUmVzcG9uc2USTgoJU2VuZEV2ZW50Eh8uc3RhdGVsYXRjaC52MS5TZW5kRXZlbnRSZXF1ZXN0GiAuc3RhdGVsYXRjaC52MS5TZW5kRXZlbnRSZXNwb25zZRJOCglTZXRGaWVsZHMSHy5zdGF0ZWxhdGNoLnYxLlNldEZpZWxkc1JlcXVlc3QaIC5zdGF0ZWxhdGNoLnYxLlNldEZpZWxkc1Jlc3BvbnNlEk4KCUdldFByb21wdBIfLnN0YXRlbGF0Y2gudjEuR2V0UHJvbXB0UmVxdWVzdBogLnN0YXRlbGF0Y2gudjEuR2V0UHJvbXB0UmVzcG9uc2USQgoFUm91dGUSGy5zdGF0ZWxhdGNoLnYxLlJvdXRlUmVxdWVzdBocLnN0YXRlbGF0Y2gudjEuUm91dGVSZXNwb25zZRJCCgVCYXRjaBIbLnN0YXRlbGF0Y2gudjEuQmF0Y2hSZXF1ZXN0Ghwuc3RhdGVsYXRjaC52MS5CYXRjaFJlc3BvbnNlQjFCEUFnZW50U2VydmljZVByb3RvUAFaGnN0YXRlbGF0Y2gvdjE7c3RhdGVsYXRjaHYxYgZwcm90bzM", [file_google_protobuf_any, file_google_protobuf_duration, file_google_protobuf_timestamp, file_statelatch_v1_decision, file_statelatch_v1_prompt, file_statelatch_v1_review_service, file_statelatch_v1_session]);
 
 /**
  * The session to open.
@@ -506,6 +508,14 @@ export type ClaimGrantRequest = Message<"statelatch.v1.ClaimGrantRequest"> & {
    * @generated from field: string request_id = 3;
    */
   requestId: string;
+
+  /**
+   * The host can ask the user, so stop waiting whenever the review `awaits_user`, as it does again
+   * after a reviewer's edit.
+   *
+   * @generated from field: bool asks_user = 4;
+   */
+  asksUser: boolean;
 };
 
 /**
@@ -537,6 +547,132 @@ export const ClaimGrantResponseSchema: GenMessage<ClaimGrantResponse> = /*@__PUR
   messageDesc(file_statelatch_v1_agent_service, 12);
 
 /**
+ * The review to show the user.
+ *
+ * @generated from message statelatch.v1.GetUserReviewRequest
+ */
+export type GetUserReviewRequest = Message<"statelatch.v1.GetUserReviewRequest"> & {
+  /**
+   * Required.
+   *
+   * @generated from field: string decision_id = 1;
+   */
+  decisionId: string;
+};
+
+/**
+ * Describes the message statelatch.v1.GetUserReviewRequest.
+ * Use `create(GetUserReviewRequestSchema)` to create a new message.
+ */
+export const GetUserReviewRequestSchema: GenMessage<GetUserReviewRequest> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_agent_service, 13);
+
+/**
+ * The user's review.
+ *
+ * @generated from message statelatch.v1.GetUserReviewResponse
+ */
+export type GetUserReviewResponse = Message<"statelatch.v1.GetUserReviewResponse"> & {
+  /**
+   * As it now stands, masked.
+   *
+   * @generated from field: statelatch.v1.Review review = 1;
+   */
+  review?: Review | undefined;
+};
+
+/**
+ * Describes the message statelatch.v1.GetUserReviewResponse.
+ * Use `create(GetUserReviewResponseSchema)` to create a new message.
+ */
+export const GetUserReviewResponseSchema: GenMessage<GetUserReviewResponse> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_agent_service, 14);
+
+/**
+ * The end user's answer.
+ *
+ * @generated from message statelatch.v1.AnswerUserReviewRequest
+ */
+export type AnswerUserReviewRequest = Message<"statelatch.v1.AnswerUserReviewRequest"> & {
+  /**
+   * As in ResolveReviewRequest.
+   *
+   * @generated from field: string request_id = 1;
+   */
+  requestId: string;
+
+  /**
+   * As in ResolveReviewRequest.
+   *
+   * @generated from field: string decision_id = 2;
+   */
+  decisionId: string;
+
+  /**
+   * As in ResolveReviewRequest.
+   *
+   * @generated from field: bool approve = 3;
+   */
+  approve: boolean;
+
+  /**
+   * As in ResolveReviewRequest.
+   *
+   * @generated from field: string comment = 4;
+   */
+  comment: string;
+
+  /**
+   * As in ResolveReviewRequest.
+   *
+   * @generated from field: optional string params_json = 5;
+   */
+  paramsJson?: string | undefined;
+
+  /**
+   * As in ResolveReviewRequest.
+   *
+   * @generated from field: uint32 version = 6;
+   */
+  version: number;
+};
+
+/**
+ * Describes the message statelatch.v1.AnswerUserReviewRequest.
+ * Use `create(AnswerUserReviewRequestSchema)` to create a new message.
+ */
+export const AnswerUserReviewRequestSchema: GenMessage<AnswerUserReviewRequest> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_agent_service, 15);
+
+/**
+ * The review that the user answered.
+ *
+ * @generated from message statelatch.v1.AnswerUserReviewResponse
+ */
+export type AnswerUserReviewResponse = Message<"statelatch.v1.AnswerUserReviewResponse"> & {
+  /**
+   * As in ResolveReviewResponse.
+   *
+   * @generated from field: statelatch.v1.Decision decision = 1;
+   */
+  decision?: Decision | undefined;
+
+  /**
+   * As in ResolveReviewResponse.
+   *
+   * @generated from field: statelatch.v1.Review review = 2;
+   */
+  review?: Review | undefined;
+};
+
+/**
+ * Describes the message statelatch.v1.AnswerUserReviewResponse.
+ * Use `create(AnswerUserReviewResponseSchema)` to create a new message.
+ */
+export const AnswerUserReviewResponseSchema: GenMessage<AnswerUserReviewResponse> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_agent_service, 16);
+
+/**
  * The review to end.
  *
  * @generated from message statelatch.v1.WithdrawRequest
@@ -556,7 +692,7 @@ export type WithdrawRequest = Message<"statelatch.v1.WithdrawRequest"> & {
  * Use `create(WithdrawRequestSchema)` to create a new message.
  */
 export const WithdrawRequestSchema: GenMessage<WithdrawRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_agent_service, 13);
+  messageDesc(file_statelatch_v1_agent_service, 17);
 
 /**
  * The ended review.
@@ -577,7 +713,7 @@ export type WithdrawResponse = Message<"statelatch.v1.WithdrawResponse"> & {
  * Use `create(WithdrawResponseSchema)` to create a new message.
  */
 export const WithdrawResponseSchema: GenMessage<WithdrawResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_agent_service, 14);
+  messageDesc(file_statelatch_v1_agent_service, 18);
 
 /**
  * An action for the sidecar to run: a new proposal, or one that a person has approved.
@@ -630,7 +766,7 @@ export type ExecuteRequest = Message<"statelatch.v1.ExecuteRequest"> & {
   } | {
     /**
      * An earlier Execute whose verdict was VERDICT_REVIEW, to be claimed as by ClaimGrant. Of the
-     * other fields, only `wait` and `entity_view` are then read.
+     * other fields, only `wait`, `asks_user` and `entity_view` are then read.
      *
      * @generated from field: string decision_id = 9;
      */
@@ -679,6 +815,13 @@ export type ExecuteRequest = Message<"statelatch.v1.ExecuteRequest"> & {
    * @generated from field: string risk_assessment = 12;
    */
   riskAssessment: string;
+
+  /**
+   * With `decision_id`, as in ClaimGrantRequest.
+   *
+   * @generated from field: bool asks_user = 13;
+   */
+  asksUser: boolean;
 };
 
 /**
@@ -686,7 +829,7 @@ export type ExecuteRequest = Message<"statelatch.v1.ExecuteRequest"> & {
  * Use `create(ExecuteRequestSchema)` to create a new message.
  */
 export const ExecuteRequestSchema: GenMessage<ExecuteRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_agent_service, 15);
+  messageDesc(file_statelatch_v1_agent_service, 19);
 
 /**
  * The verdict and, after an allow, what came of the action.
@@ -757,7 +900,7 @@ export type ExecuteResponse = Message<"statelatch.v1.ExecuteResponse"> & {
  * Use `create(ExecuteResponseSchema)` to create a new message.
  */
 export const ExecuteResponseSchema: GenMessage<ExecuteResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_agent_service, 16);
+  messageDesc(file_statelatch_v1_agent_service, 20);
 
 /**
  * Facts that the host writes directly.
@@ -817,7 +960,7 @@ export type SetFieldsRequest = Message<"statelatch.v1.SetFieldsRequest"> & {
  * Use `create(SetFieldsRequestSchema)` to create a new message.
  */
 export const SetFieldsRequestSchema: GenMessage<SetFieldsRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_agent_service, 17);
+  messageDesc(file_statelatch_v1_agent_service, 21);
 
 /**
  * The written entity.
@@ -845,7 +988,7 @@ export type SetFieldsResponse = Message<"statelatch.v1.SetFieldsResponse"> & {
  * Use `create(SetFieldsResponseSchema)` to create a new message.
  */
 export const SetFieldsResponseSchema: GenMessage<SetFieldsResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_agent_service, 18);
+  messageDesc(file_statelatch_v1_agent_service, 22);
 
 /**
  * The decision to read.
@@ -866,7 +1009,7 @@ export type GetDecisionRequest = Message<"statelatch.v1.GetDecisionRequest"> & {
  * Use `create(GetDecisionRequestSchema)` to create a new message.
  */
 export const GetDecisionRequestSchema: GenMessage<GetDecisionRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_agent_service, 19);
+  messageDesc(file_statelatch_v1_agent_service, 23);
 
 /**
  * The decision that was read.
@@ -887,7 +1030,7 @@ export type GetDecisionResponse = Message<"statelatch.v1.GetDecisionResponse"> &
  * Use `create(GetDecisionResponseSchema)` to create a new message.
  */
 export const GetDecisionResponseSchema: GenMessage<GetDecisionResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_agent_service, 20);
+  messageDesc(file_statelatch_v1_agent_service, 24);
 
 /**
  * A fact from the host.
@@ -952,7 +1095,7 @@ export type SendEventRequest = Message<"statelatch.v1.SendEventRequest"> & {
  * Use `create(SendEventRequestSchema)` to create a new message.
  */
 export const SendEventRequestSchema: GenMessage<SendEventRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_agent_service, 21);
+  messageDesc(file_statelatch_v1_agent_service, 25);
 
 /**
  * The answer to an event.
@@ -980,7 +1123,7 @@ export type SendEventResponse = Message<"statelatch.v1.SendEventResponse"> & {
  * Use `create(SendEventResponseSchema)` to create a new message.
  */
 export const SendEventResponseSchema: GenMessage<SendEventResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_agent_service, 22);
+  messageDesc(file_statelatch_v1_agent_service, 26);
 
 /**
  * The session to describe.
@@ -1008,7 +1151,7 @@ export type GetPromptRequest = Message<"statelatch.v1.GetPromptRequest"> & {
  * Use `create(GetPromptRequestSchema)` to create a new message.
  */
 export const GetPromptRequestSchema: GenMessage<GetPromptRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_agent_service, 23);
+  messageDesc(file_statelatch_v1_agent_service, 27);
 
 /**
  * The session, described for a model.
@@ -1029,7 +1172,7 @@ export type GetPromptResponse = Message<"statelatch.v1.GetPromptResponse"> & {
  * Use `create(GetPromptResponseSchema)` to create a new message.
  */
 export const GetPromptResponseSchema: GenMessage<GetPromptResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_agent_service, 24);
+  messageDesc(file_statelatch_v1_agent_service, 28);
 
 /**
  * A user's message.
@@ -1071,7 +1214,7 @@ export type RouteRequest = Message<"statelatch.v1.RouteRequest"> & {
  * Use `create(RouteRequestSchema)` to create a new message.
  */
 export const RouteRequestSchema: GenMessage<RouteRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_agent_service, 25);
+  messageDesc(file_statelatch_v1_agent_service, 29);
 
 /**
  * What to do about a user's message.
@@ -1137,7 +1280,7 @@ export type RouteResponse = Message<"statelatch.v1.RouteResponse"> & {
  * Use `create(RouteResponseSchema)` to create a new message.
  */
 export const RouteResponseSchema: GenMessage<RouteResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_agent_service, 26);
+  messageDesc(file_statelatch_v1_agent_service, 30);
 
 /**
  * Several calls in one.
@@ -1158,7 +1301,7 @@ export type BatchRequest = Message<"statelatch.v1.BatchRequest"> & {
  * Use `create(BatchRequestSchema)` to create a new message.
  */
 export const BatchRequestSchema: GenMessage<BatchRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_agent_service, 27);
+  messageDesc(file_statelatch_v1_agent_service, 31);
 
 /**
  * One call of a batch.
@@ -1283,7 +1426,7 @@ export type BatchCall = Message<"statelatch.v1.BatchCall"> & {
  * Use `create(BatchCallSchema)` to create a new message.
  */
 export const BatchCallSchema: GenMessage<BatchCall> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_agent_service, 28);
+  messageDesc(file_statelatch_v1_agent_service, 32);
 
 /**
  * The answers to a batch.
@@ -1304,7 +1447,7 @@ export type BatchResponse = Message<"statelatch.v1.BatchResponse"> & {
  * Use `create(BatchResponseSchema)` to create a new message.
  */
 export const BatchResponseSchema: GenMessage<BatchResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_agent_service, 29);
+  messageDesc(file_statelatch_v1_agent_service, 33);
 
 /**
  * The answer to one call of a batch.
@@ -1437,7 +1580,7 @@ export type BatchResult = Message<"statelatch.v1.BatchResult"> & {
  * Use `create(BatchResultSchema)` to create a new message.
  */
 export const BatchResultSchema: GenMessage<BatchResult> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_agent_service, 30);
+  messageDesc(file_statelatch_v1_agent_service, 34);
 
 /**
  * The status that a call would have failed with on its own.
@@ -1479,7 +1622,7 @@ export type BatchError = Message<"statelatch.v1.BatchError"> & {
  * Use `create(BatchErrorSchema)` to create a new message.
  */
 export const BatchErrorSchema: GenMessage<BatchError> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_agent_service, 31);
+  messageDesc(file_statelatch_v1_agent_service, 35);
 
 /**
  * What the host, the program around the model, calls. It needs the `agent` role, which a caller
@@ -1544,8 +1687,9 @@ export const AgentService: GenService<{
     output: typeof ReportResponseSchema;
   },
   /**
-   * Checks an approved review again, and gives its grant. While nobody has answered, it returns
-   * the review verdict again. Only the first claim gets a grant that is not a duplicate.
+   * Checks an approved review again, and gives its grant. While an approval is missing or the
+   * agent is paused, it returns the review verdict again. Only the first claim gets a grant that
+   * is not a duplicate.
    *
    * @generated from rpc statelatch.v1.AgentService.ClaimGrant
    */
@@ -1553,6 +1697,28 @@ export const AgentService: GenService<{
     methodKind: "unary";
     input: typeof ClaimGrantRequestSchema;
     output: typeof ClaimGrantResponseSchema;
+  },
+  /**
+   * Returns what to show the session's end user, for a review whose approvers include `user`. Any
+   * other fails with NOT_AN_APPROVER.
+   *
+   * @generated from rpc statelatch.v1.AgentService.GetUserReview
+   */
+  getUserReview: {
+    methodKind: "unary";
+    input: typeof GetUserReviewRequestSchema;
+    output: typeof GetUserReviewResponseSchema;
+  },
+  /**
+   * Passes on the end user's answer to such a review, as ResolveReview does a reviewer's. The
+   * answer must come from the person, and never from the model.
+   *
+   * @generated from rpc statelatch.v1.AgentService.AnswerUserReview
+   */
+  answerUserReview: {
+    methodKind: "unary";
+    input: typeof AnswerUserReviewRequestSchema;
+    output: typeof AnswerUserReviewResponseSchema;
   },
   /**
    * Ends a review or an unclaimed approval that is no longer wanted.

@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file statelatch/v1/caller_service.proto.
  */
 export const file_statelatch_v1_caller_service: GenFile = /*@__PURE__*/
-  fileDesc("CiJzdGF0ZWxhdGNoL3YxL2NhbGxlcl9zZXJ2aWNlLnByb3RvEg1zdGF0ZWxhdGNoLnYxIhIKEEdldENhbGxlclJlcXVlc3QiMAoRR2V0Q2FsbGVyUmVzcG9uc2USDAoEbmFtZRgBIAEoCRINCgVyb2xlcxgCIAMoCTJfCg1DYWxsZXJTZXJ2aWNlEk4KCUdldENhbGxlchIfLnN0YXRlbGF0Y2gudjEuR2V0Q2FsbGVyUmVxdWVzdBogLnN0YXRlbGF0Y2gudjEuR2V0Q2FsbGVyUmVzcG9uc2VCMkISQ2FsbGVyU2VydmljZVByb3RvUAFaGnN0YXRlbGF0Y2gvdjE7c3RhdGVsYXRjaHYxYgZwcm90bzM");
+  fileDesc("CiJzdGF0ZWxhdGNoL3YxL2NhbGxlcl9zZXJ2aWNlLnByb3RvEg1zdGF0ZWxhdGNoLnYxIhIKEEdldENhbGxlclJlcXVlc3QiQAoRR2V0Q2FsbGVyUmVzcG9uc2USDAoEbmFtZRgBIAEoCRINCgVyb2xlcxgCIAMoCRIOCgZncm91cHMYAyADKAkyXwoNQ2FsbGVyU2VydmljZRJOCglHZXRDYWxsZXISHy5zdGF0ZWxhdGNoLnYxLkdldENhbGxlclJlcXVlc3QaIC5zdGF0ZWxhdGNoLnYxLkdldENhbGxlclJlc3BvbnNlQjJCEkNhbGxlclNlcnZpY2VQcm90b1ABWhpzdGF0ZWxhdGNoL3YxO3N0YXRlbGF0Y2h2MWIGcHJvdG8z");
 
 /**
  * Asks who is calling.
@@ -46,6 +46,13 @@ export type GetCallerResponse = Message<"statelatch.v1.GetCallerResponse"> & {
    * @generated from field: repeated string roles = 2;
    */
   roles: string[];
+
+  /**
+   * The groups for which it can approve, in order of name.
+   *
+   * @generated from field: repeated string groups = 3;
+   */
+  groups: string[];
 };
 
 /**

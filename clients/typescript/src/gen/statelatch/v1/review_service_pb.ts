@@ -6,7 +6,7 @@ import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegen
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
-import type { Decision, Finding, Outcome } from "./decision_pb.js";
+import type { Decision, Finding, Outcome, Reason } from "./decision_pb.js";
 import { file_statelatch_v1_decision } from "./decision_pb.js";
 import type { Hold, Session } from "./session_pb.js";
 import { file_statelatch_v1_session } from "./session_pb.js";
@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file statelatch/v1/review_service.proto.
  */
 export const file_statelatch_v1_review_service: GenFile = /*@__PURE__*/
-  fileDesc("CiJzdGF0ZWxhdGNoL3YxL3Jldmlld19zZXJ2aWNlLnByb3RvEg1zdGF0ZWxhdGNoLnYxIowECgZSZXZpZXcSEwoLZGVjaXNpb25faWQYASABKAkSEgoKc2Vzc2lvbl9pZBgCIAEoCRIPCgdzdWJqZWN0GAMgASgJEg0KBXN0YXRlGAQgASgJEg4KBmFjdGlvbhgFIAEoCRITCgtkZXNjcmlwdGlvbhgGIAEoCRITCgtwYXJhbXNfanNvbhgHIAEoCRIoCghmaW5kaW5ncxgIIAMoCzIWLnN0YXRlbGF0Y2gudjEuRmluZGluZxIiCgVmYWN0cxgJIAMoCzITLnN0YXRlbGF0Y2gudjEuRmFjdBIhCgRsZXRzGAogAygLMhMuc3RhdGVsYXRjaC52MS5GYWN0EhcKCmNvbmZpZGVuY2UYCyABKAFIAIgBARItCgRyaXNrGAwgAygLMh8uc3RhdGVsYXRjaC52MS5SZXZpZXcuUmlza0VudHJ5Ei8KC2NyZWF0ZV90aW1lGA0gASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtleHBpcmVfdGltZRgOIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASKAoHb3JpZ2lucxgPIAMoCzIXLnN0YXRlbGF0Y2gudjEuU2lnaHRpbmcaKwoJUmlza0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAFCDQoLX2NvbmZpZGVuY2UiVwoIU2lnaHRpbmcSDAoEcnVsZRgBIAEoCRIMCgRraW5kGAIgASgJEg0KBXZhbHVlGAMgASgJEg4KBnNvdXJjZRgEIAEoCRIQCghhY2NlcHRlZBgFIAEoCCJCCgRGYWN0EgwKBG5hbWUYASABKAkSEAoDa2V5GAIgASgJSACIAQESEgoKdmFsdWVfanNvbhgDIAEoCUIGCgRfa2V5Il8KEkxpc3RSZXZpZXdzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCRISCgpzZXNzaW9uX2lkGAMgASgJEg4KBnJldmVhbBgEIAEoCCJWChNMaXN0UmV2aWV3c1Jlc3BvbnNlEiYKB3Jldmlld3MYASADKAsyFS5zdGF0ZWxhdGNoLnYxLlJldmlldxIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiYQoUUmVzb2x2ZVJldmlld1JlcXVlc3QSEgoKcmVxdWVzdF9pZBgBIAEoCRITCgtkZWNpc2lvbl9pZBgCIAEoCRIPCgdhcHByb3ZlGAMgASgIEg8KB2NvbW1lbnQYBCABKAkiQgoVUmVzb2x2ZVJldmlld1Jlc3BvbnNlEikKCGRlY2lzaW9uGAEgASgLMhcuc3RhdGVsYXRjaC52MS5EZWNpc2lvbiKuAQoLSGVsZFNlc3Npb24SIQoEaG9sZBgBIAEoCzITLnN0YXRlbGF0Y2gudjEuSG9sZBIPCgdzdWJqZWN0GAIgASgJEg0KBXN0YXRlGAMgASgJEg4KBmFjdGlvbhgEIAEoCRITCgtwYXJhbXNfanNvbhgFIAEoCRIoCghmaW5kaW5ncxgGIAMoCzIWLnN0YXRlbGF0Y2gudjEuRmluZGluZxINCgVleGl0cxgHIAMoCSJdChBMaXN0SG9sZHNSZXF1ZXN0EhEKCXBhZ2Vfc2l6ZRgBIAEoDRISCgpwYWdlX3Rva2VuGAIgASgJEhIKCnNlc3Npb25faWQYAyABKAkSDgoGcmV2ZWFsGAQgASgIIm0KEUxpc3RIb2xkc1Jlc3BvbnNlEikKBWhvbGRzGAEgAygLMhouc3RhdGVsYXRjaC52MS5IZWxkU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSFAoMYWdlbnRfcGF1c2VkGAMgASgIIsABChJSZWxlYXNlSG9sZFJlcXVlc3QSEgoKcmVxdWVzdF9pZBgBIAEoCRIPCgdob2xkX2lkGAIgASgJEg8KB2NvbW1lbnQYAyABKAkSDQoFc3RhdGUYBCABKAkSJwoHb3V0Y29tZRgFIAEoDjIWLnN0YXRlbGF0Y2gudjEuT3V0Y29tZRIYCgtyZXN1bHRfdGV4dBgGIAEoCUgAiAEBEhIKCnNraXBfc3RlcHMYByABKAhCDgoMX3Jlc3VsdF90ZXh0IlEKE1JlbGVhc2VIb2xkUmVzcG9uc2USJwoHc2Vzc2lvbhgBIAEoCzIWLnN0YXRlbGF0Y2gudjEuU2Vzc2lvbhIRCglkdXBsaWNhdGUYAiABKAgy5wIKDVJldmlld1NlcnZpY2USVAoLTGlzdFJldmlld3MSIS5zdGF0ZWxhdGNoLnYxLkxpc3RSZXZpZXdzUmVxdWVzdBoiLnN0YXRlbGF0Y2gudjEuTGlzdFJldmlld3NSZXNwb25zZRJaCg1SZXNvbHZlUmV2aWV3EiMuc3RhdGVsYXRjaC52MS5SZXNvbHZlUmV2aWV3UmVxdWVzdBokLnN0YXRlbGF0Y2gudjEuUmVzb2x2ZVJldmlld1Jlc3BvbnNlEk4KCUxpc3RIb2xkcxIfLnN0YXRlbGF0Y2gudjEuTGlzdEhvbGRzUmVxdWVzdBogLnN0YXRlbGF0Y2gudjEuTGlzdEhvbGRzUmVzcG9uc2USVAoLUmVsZWFzZUhvbGQSIS5zdGF0ZWxhdGNoLnYxLlJlbGVhc2VIb2xkUmVxdWVzdBoiLnN0YXRlbGF0Y2gudjEuUmVsZWFzZUhvbGRSZXNwb25zZUIyQhJSZXZpZXdTZXJ2aWNlUHJvdG9QAVoac3RhdGVsYXRjaC92MTtzdGF0ZWxhdGNodjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_statelatch_v1_decision, file_statelatch_v1_session]);
+  fileDesc("CiJzdGF0ZWxhdGNoL3YxL3Jldmlld19zZXJ2aWNlLnByb3RvEg1zdGF0ZWxhdGNoLnYxIp8GCgZSZXZpZXcSEwoLZGVjaXNpb25faWQYASABKAkSEgoKc2Vzc2lvbl9pZBgCIAEoCRIPCgdzdWJqZWN0GAMgASgJEg0KBXN0YXRlGAQgASgJEg4KBmFjdGlvbhgFIAEoCRITCgtkZXNjcmlwdGlvbhgGIAEoCRITCgtwYXJhbXNfanNvbhgHIAEoCRIoCghmaW5kaW5ncxgIIAMoCzIWLnN0YXRlbGF0Y2gudjEuRmluZGluZxIiCgVmYWN0cxgJIAMoCzITLnN0YXRlbGF0Y2gudjEuRmFjdBIhCgRsZXRzGAogAygLMhMuc3RhdGVsYXRjaC52MS5GYWN0EhcKCmNvbmZpZGVuY2UYCyABKAFIAIgBARItCgRyaXNrGAwgAygLMh8uc3RhdGVsYXRjaC52MS5SZXZpZXcuUmlza0VudHJ5Ei8KC2NyZWF0ZV90aW1lGA0gASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtleHBpcmVfdGltZRgOIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASKAoHb3JpZ2lucxgPIAMoCzIXLnN0YXRlbGF0Y2gudjEuU2lnaHRpbmcSDwoHdmVyc2lvbhgQIAEoDRIrCglhcHByb3ZlcnMYESADKAsyGC5zdGF0ZWxhdGNoLnYxLkFwcHJvdmVycxImCgdhbnN3ZXJzGBIgAygLMhUuc3RhdGVsYXRjaC52MS5BbnN3ZXISKQoIb3JpZ2luYWwYEyABKAsyFy5zdGF0ZWxhdGNoLnYxLk9yaWdpbmFsEikKCGRlY2lzaW9uGBQgASgLMhcuc3RhdGVsYXRjaC52MS5EZWNpc2lvbhIWCg5jYW5ub3RfYXBwcm92ZRgVIAEoCRISCgpjYW5fcmVqZWN0GBYgASgIEikKCG9ic3RhY2xlGBcgASgLMhcuc3RhdGVsYXRjaC52MS5PYnN0YWNsZRorCglSaXNrRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgBOgI4AUINCgtfY29uZmlkZW5jZSJMCglBcHByb3ZlcnMSDAoEdXNlchgBIAEoCBINCgVncm91cBgCIAEoCRINCgVjb3VudBgDIAEoDRITCgthcHByb3ZlZF9ieRgEIAMoCSKXAQoGQW5zd2VyEg0KBWFjdG9yGAEgASgJEgwKBHVzZXIYAiABKAgSDwoHYXBwcm92ZRgDIAEoCBIPCgd2ZXJzaW9uGAQgASgNEgwKBGVkaXQYBSABKAgSDwoHY29tbWVudBgGIAEoCRIvCgtjcmVhdGVfdGltZRgHIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiSQoIT3JpZ2luYWwSEwoLcGFyYW1zX2pzb24YASABKAkSKAoIZmluZGluZ3MYAiADKAsyFi5zdGF0ZWxhdGNoLnYxLkZpbmRpbmciWQoIT2JzdGFjbGUSJQoGcmVhc29uGAEgASgOMhUuc3RhdGVsYXRjaC52MS5SZWFzb24SDwoHbWVzc2FnZRgCIAEoCRIVCg1hcHByb3ZhbF9rZXB0GAMgASgIIlcKCFNpZ2h0aW5nEgwKBHJ1bGUYASABKAkSDAoEa2luZBgCIAEoCRINCgV2YWx1ZRgDIAEoCRIOCgZzb3VyY2UYBCABKAkSEAoIYWNjZXB0ZWQYBSABKAgiQgoERmFjdBIMCgRuYW1lGAEgASgJEhAKA2tleRgCIAEoCUgAiAEBEhIKCnZhbHVlX2pzb24YAyABKAlCBgoEX2tleSJfChJMaXN0UmV2aWV3c1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgNEhIKCnBhZ2VfdG9rZW4YAiABKAkSEgoKc2Vzc2lvbl9pZBgDIAEoCRIOCgZyZXZlYWwYBCABKAgiVgoTTGlzdFJldmlld3NSZXNwb25zZRImCgdyZXZpZXdzGAEgAygLMhUuc3RhdGVsYXRjaC52MS5SZXZpZXcSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIjcKEEdldFJldmlld1JlcXVlc3QSEwoLZGVjaXNpb25faWQYASABKAkSDgoGcmV2ZWFsGAIgASgIIjoKEUdldFJldmlld1Jlc3BvbnNlEiUKBnJldmlldxgBIAEoCzIVLnN0YXRlbGF0Y2gudjEuUmV2aWV3IpwBChRSZXNvbHZlUmV2aWV3UmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEhMKC2RlY2lzaW9uX2lkGAIgASgJEg8KB2FwcHJvdmUYAyABKAgSDwoHY29tbWVudBgEIAEoCRIYCgtwYXJhbXNfanNvbhgFIAEoCUgAiAEBEg8KB3ZlcnNpb24YBiABKA1CDgoMX3BhcmFtc19qc29uImkKFVJlc29sdmVSZXZpZXdSZXNwb25zZRIpCghkZWNpc2lvbhgBIAEoCzIXLnN0YXRlbGF0Y2gudjEuRGVjaXNpb24SJQoGcmV2aWV3GAIgASgLMhUuc3RhdGVsYXRjaC52MS5SZXZpZXcirgEKC0hlbGRTZXNzaW9uEiEKBGhvbGQYASABKAsyEy5zdGF0ZWxhdGNoLnYxLkhvbGQSDwoHc3ViamVjdBgCIAEoCRINCgVzdGF0ZRgDIAEoCRIOCgZhY3Rpb24YBCABKAkSEwoLcGFyYW1zX2pzb24YBSABKAkSKAoIZmluZGluZ3MYBiADKAsyFi5zdGF0ZWxhdGNoLnYxLkZpbmRpbmcSDQoFZXhpdHMYByADKAkiXQoQTGlzdEhvbGRzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCRISCgpzZXNzaW9uX2lkGAMgASgJEg4KBnJldmVhbBgEIAEoCCJtChFMaXN0SG9sZHNSZXNwb25zZRIpCgVob2xkcxgBIAMoCzIaLnN0YXRlbGF0Y2gudjEuSGVsZFNlc3Npb24SFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEhQKDGFnZW50X3BhdXNlZBgDIAEoCCLAAQoSUmVsZWFzZUhvbGRSZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkSDwoHaG9sZF9pZBgCIAEoCRIPCgdjb21tZW50GAMgASgJEg0KBXN0YXRlGAQgASgJEicKB291dGNvbWUYBSABKA4yFi5zdGF0ZWxhdGNoLnYxLk91dGNvbWUSGAoLcmVzdWx0X3RleHQYBiABKAlIAIgBARISCgpza2lwX3N0ZXBzGAcgASgIQg4KDF9yZXN1bHRfdGV4dCJRChNSZWxlYXNlSG9sZFJlc3BvbnNlEicKB3Nlc3Npb24YASABKAsyFi5zdGF0ZWxhdGNoLnYxLlNlc3Npb24SEQoJZHVwbGljYXRlGAIgASgIMrcDCg1SZXZpZXdTZXJ2aWNlElQKC0xpc3RSZXZpZXdzEiEuc3RhdGVsYXRjaC52MS5MaXN0UmV2aWV3c1JlcXVlc3QaIi5zdGF0ZWxhdGNoLnYxLkxpc3RSZXZpZXdzUmVzcG9uc2USTgoJR2V0UmV2aWV3Eh8uc3RhdGVsYXRjaC52MS5HZXRSZXZpZXdSZXF1ZXN0GiAuc3RhdGVsYXRjaC52MS5HZXRSZXZpZXdSZXNwb25zZRJaCg1SZXNvbHZlUmV2aWV3EiMuc3RhdGVsYXRjaC52MS5SZXNvbHZlUmV2aWV3UmVxdWVzdBokLnN0YXRlbGF0Y2gudjEuUmVzb2x2ZVJldmlld1Jlc3BvbnNlEk4KCUxpc3RIb2xkcxIfLnN0YXRlbGF0Y2gudjEuTGlzdEhvbGRzUmVxdWVzdBogLnN0YXRlbGF0Y2gudjEuTGlzdEhvbGRzUmVzcG9uc2USVAoLUmVsZWFzZUhvbGQSIS5zdGF0ZWxhdGNoLnYxLlJlbGVhc2VIb2xkUmVxdWVzdBoiLnN0YXRlbGF0Y2gudjEuUmVsZWFzZUhvbGRSZXNwb25zZUIyQhJSZXZpZXdTZXJ2aWNlUHJvdG9QAVoac3RhdGVsYXRjaC92MTtzdGF0ZWxhdGNodjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_statelatch_v1_decision, file_statelatch_v1_session]);
 
 /**
  * A proposal that waits for a person. An approval covers these params, findings and facts.
@@ -129,6 +129,63 @@ export type Review = Message<"statelatch.v1.Review"> & {
    * @generated from field: repeated statelatch.v1.Sighting origins = 15;
    */
   origins: Sighting[];
+
+  /**
+   * 1 as proposed, and one more after each edit. Send it back with the answer.
+   *
+   * @generated from field: uint32 version = 16;
+   */
+  version: number;
+
+  /**
+   * Who must approve this version. Every one of these must be satisfied.
+   *
+   * @generated from field: repeated statelatch.v1.Approvers approvers = 17;
+   */
+  approvers: Approvers[];
+
+  /**
+   * The answers so far, oldest first. Those to an earlier version no longer count.
+   *
+   * @generated from field: repeated statelatch.v1.Answer answers = 18;
+   */
+  answers: Answer[];
+
+  /**
+   * What the model proposed. Unset unless a person has edited the params.
+   *
+   * @generated from field: statelatch.v1.Original original = 19;
+   */
+  original?: Original | undefined;
+
+  /**
+   * Where it stands, without a grant. It waits while the verdict is VERDICT_REVIEW and `approved`
+   * is not set.
+   *
+   * @generated from field: statelatch.v1.Decision decision = 20;
+   */
+  decision?: Decision | undefined;
+
+  /**
+   * Why the caller's approval would not count. Empty when the review waits for the caller.
+   *
+   * @generated from field: string cannot_approve = 21;
+   */
+  cannotApprove: string;
+
+  /**
+   * Whether the caller may reject it. That stays possible after their own approval.
+   *
+   * @generated from field: bool can_reject = 22;
+   */
+  canReject: boolean;
+
+  /**
+   * What would stop the action if it were approved and claimed now. Unset when nothing would.
+   *
+   * @generated from field: statelatch.v1.Obstacle obstacle = 23;
+   */
+  obstacle?: Obstacle | undefined;
 };
 
 /**
@@ -137,6 +194,175 @@ export type Review = Message<"statelatch.v1.Review"> & {
  */
 export const ReviewSchema: GenMessage<Review> = /*@__PURE__*/
   messageDesc(file_statelatch_v1_review_service, 0);
+
+/**
+ * People whose approval a review needs. An approval counts for each of these that its giver fits.
+ *
+ * @generated from message statelatch.v1.Approvers
+ */
+export type Approvers = Message<"statelatch.v1.Approvers"> & {
+  /**
+   * The session's end user, who answers through the host. Otherwise reviewers answer.
+   *
+   * @generated from field: bool user = 1;
+   */
+  user: boolean;
+
+  /**
+   * The reviewers' group. Empty is any reviewer.
+   *
+   * @generated from field: string group = 2;
+   */
+  group: string;
+
+  /**
+   * How many different people must approve.
+   *
+   * @generated from field: uint32 count = 3;
+   */
+  count: number;
+
+  /**
+   * Those who have approved this version.
+   *
+   * @generated from field: repeated string approved_by = 4;
+   */
+  approvedBy: string[];
+};
+
+/**
+ * Describes the message statelatch.v1.Approvers.
+ * Use `create(ApproversSchema)` to create a new message.
+ */
+export const ApproversSchema: GenMessage<Approvers> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_review_service, 1);
+
+/**
+ * One person's answer to a review.
+ *
+ * @generated from message statelatch.v1.Answer
+ */
+export type Answer = Message<"statelatch.v1.Answer"> & {
+  /**
+   * The reviewer, or the host that passed on the user's answer.
+   *
+   * @generated from field: string actor = 1;
+   */
+  actor: string;
+
+  /**
+   * It is the end user's answer.
+   *
+   * @generated from field: bool user = 2;
+   */
+  user: boolean;
+
+  /**
+   * Otherwise it is a rejection.
+   *
+   * @generated from field: bool approve = 3;
+   */
+  approve: boolean;
+
+  /**
+   * The version that it is about. For an edit, the version that the edit made.
+   *
+   * @generated from field: uint32 version = 4;
+   */
+  version: number;
+
+  /**
+   * It changed the params.
+   *
+   * @generated from field: bool edit = 5;
+   */
+  edit: boolean;
+
+  /**
+   * Empty when there was none.
+   *
+   * @generated from field: string comment = 6;
+   */
+  comment: string;
+
+  /**
+   * When it was given.
+   *
+   * @generated from field: google.protobuf.Timestamp create_time = 7;
+   */
+  createTime?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message statelatch.v1.Answer.
+ * Use `create(AnswerSchema)` to create a new message.
+ */
+export const AnswerSchema: GenMessage<Answer> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_review_service, 2);
+
+/**
+ * A call as the model proposed it, before a person's edit.
+ *
+ * @generated from message statelatch.v1.Original
+ */
+export type Original = Message<"statelatch.v1.Original"> & {
+  /**
+   * The params as checked, masked.
+   *
+   * @generated from field: string params_json = 1;
+   */
+  paramsJson: string;
+
+  /**
+   * The guards that failed. Their approvers are still needed after an edit.
+   *
+   * @generated from field: repeated statelatch.v1.Finding findings = 2;
+   */
+  findings: Finding[];
+};
+
+/**
+ * Describes the message statelatch.v1.Original.
+ * Use `create(OriginalSchema)` to create a new message.
+ */
+export const OriginalSchema: GenMessage<Original> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_review_service, 3);
+
+/**
+ * What stands between an approval and its grant.
+ *
+ * @generated from message statelatch.v1.Obstacle
+ */
+export type Obstacle = Message<"statelatch.v1.Obstacle"> & {
+  /**
+   * The reason that a claim would get, such as REASON_AGENT_PAUSED or REASON_APPROVAL_STALE.
+   *
+   * @generated from field: statelatch.v1.Reason reason = 1;
+   */
+  reason: Reason;
+
+  /**
+   * One or two sentences for a person.
+   *
+   * @generated from field: string message = 2;
+   */
+  message: string;
+
+  /**
+   * The approval outlasts the obstacle, until the review's `expire_time`. Otherwise a claim is
+   * denied, and uses up the approval.
+   *
+   * @generated from field: bool approval_kept = 3;
+   */
+  approvalKept: boolean;
+};
+
+/**
+ * Describes the message statelatch.v1.Obstacle.
+ * Use `create(ObstacleSchema)` to create a new message.
+ */
+export const ObstacleSchema: GenMessage<Obstacle> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_review_service, 4);
 
 /**
  * Where a value that an origin rule tested had been seen.
@@ -185,7 +411,7 @@ export type Sighting = Message<"statelatch.v1.Sighting"> & {
  * Use `create(SightingSchema)` to create a new message.
  */
 export const SightingSchema: GenMessage<Sighting> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 1);
+  messageDesc(file_statelatch_v1_review_service, 5);
 
 /**
  * One value that a review rests on.
@@ -220,7 +446,7 @@ export type Fact = Message<"statelatch.v1.Fact"> & {
  * Use `create(FactSchema)` to create a new message.
  */
 export const FactSchema: GenMessage<Fact> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 2);
+  messageDesc(file_statelatch_v1_review_service, 6);
 
 /**
  * Which reviews to list.
@@ -262,7 +488,7 @@ export type ListReviewsRequest = Message<"statelatch.v1.ListReviewsRequest"> & {
  * Use `create(ListReviewsRequestSchema)` to create a new message.
  */
 export const ListReviewsRequestSchema: GenMessage<ListReviewsRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 3);
+  messageDesc(file_statelatch_v1_review_service, 7);
 
 /**
  * One page of reviews.
@@ -290,7 +516,56 @@ export type ListReviewsResponse = Message<"statelatch.v1.ListReviewsResponse"> &
  * Use `create(ListReviewsResponseSchema)` to create a new message.
  */
 export const ListReviewsResponseSchema: GenMessage<ListReviewsResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 4);
+  messageDesc(file_statelatch_v1_review_service, 8);
+
+/**
+ * The review to read.
+ *
+ * @generated from message statelatch.v1.GetReviewRequest
+ */
+export type GetReviewRequest = Message<"statelatch.v1.GetReviewRequest"> & {
+  /**
+   * Required.
+   *
+   * @generated from field: string decision_id = 1;
+   */
+  decisionId: string;
+
+  /**
+   * Show `debug_redact` values. Needs the `admin` role.
+   *
+   * @generated from field: bool reveal = 2;
+   */
+  reveal: boolean;
+};
+
+/**
+ * Describes the message statelatch.v1.GetReviewRequest.
+ * Use `create(GetReviewRequestSchema)` to create a new message.
+ */
+export const GetReviewRequestSchema: GenMessage<GetReviewRequest> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_review_service, 9);
+
+/**
+ * The review that was read.
+ *
+ * @generated from message statelatch.v1.GetReviewResponse
+ */
+export type GetReviewResponse = Message<"statelatch.v1.GetReviewResponse"> & {
+  /**
+   * As it now stands.
+   *
+   * @generated from field: statelatch.v1.Review review = 1;
+   */
+  review?: Review | undefined;
+};
+
+/**
+ * Describes the message statelatch.v1.GetReviewResponse.
+ * Use `create(GetReviewResponseSchema)` to create a new message.
+ */
+export const GetReviewResponseSchema: GenMessage<GetReviewResponse> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_review_service, 10);
 
 /**
  * A person's answer.
@@ -325,6 +600,24 @@ export type ResolveReviewRequest = Message<"statelatch.v1.ResolveReviewRequest">
    * @generated from field: string comment = 4;
    */
   comment: string;
+
+  /**
+   * Approve these params in place of the review's: a whole JSON object, in which a masked value
+   * that is left as shown keeps its value. They pass every stage again, and the call fails with
+   * CHANGE_REFUSED if they are denied. Earlier approvals no longer count. Left out, the params
+   * stay as they are.
+   *
+   * @generated from field: optional string params_json = 5;
+   */
+  paramsJson?: string | undefined;
+
+  /**
+   * The review's `version` as the person saw it. Left out, 1. If the review has another, the call
+   * fails with REVIEW_CHANGED.
+   *
+   * @generated from field: uint32 version = 6;
+   */
+  version: number;
 };
 
 /**
@@ -332,7 +625,7 @@ export type ResolveReviewRequest = Message<"statelatch.v1.ResolveReviewRequest">
  * Use `create(ResolveReviewRequestSchema)` to create a new message.
  */
 export const ResolveReviewRequestSchema: GenMessage<ResolveReviewRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 5);
+  messageDesc(file_statelatch_v1_review_service, 11);
 
 /**
  * The answered review.
@@ -341,12 +634,19 @@ export const ResolveReviewRequestSchema: GenMessage<ResolveReviewRequest> = /*@_
  */
 export type ResolveReviewResponse = Message<"statelatch.v1.ResolveReviewResponse"> & {
   /**
-   * A denial after a rejection. After an approval it is still a review, with `approved` set, until
-   * the host claims it.
+   * A denial after a rejection. After an approval it is still a review until the host claims it,
+   * and `approved` is set once nobody else need approve.
    *
    * @generated from field: statelatch.v1.Decision decision = 1;
    */
   decision?: Decision | undefined;
+
+  /**
+   * The review after the answer: who else must approve, and any obstacle.
+   *
+   * @generated from field: statelatch.v1.Review review = 2;
+   */
+  review?: Review | undefined;
 };
 
 /**
@@ -354,7 +654,7 @@ export type ResolveReviewResponse = Message<"statelatch.v1.ResolveReviewResponse
  * Use `create(ResolveReviewResponseSchema)` to create a new message.
  */
 export const ResolveReviewResponseSchema: GenMessage<ResolveReviewResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 6);
+  messageDesc(file_statelatch_v1_review_service, 12);
 
 /**
  * A hold, with what a person needs in order to release it.
@@ -417,7 +717,7 @@ export type HeldSession = Message<"statelatch.v1.HeldSession"> & {
  * Use `create(HeldSessionSchema)` to create a new message.
  */
 export const HeldSessionSchema: GenMessage<HeldSession> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 7);
+  messageDesc(file_statelatch_v1_review_service, 13);
 
 /**
  * Which holds to list.
@@ -459,7 +759,7 @@ export type ListHoldsRequest = Message<"statelatch.v1.ListHoldsRequest"> & {
  * Use `create(ListHoldsRequestSchema)` to create a new message.
  */
 export const ListHoldsRequestSchema: GenMessage<ListHoldsRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 8);
+  messageDesc(file_statelatch_v1_review_service, 14);
 
 /**
  * One page of holds.
@@ -494,7 +794,7 @@ export type ListHoldsResponse = Message<"statelatch.v1.ListHoldsResponse"> & {
  * Use `create(ListHoldsResponseSchema)` to create a new message.
  */
 export const ListHoldsResponseSchema: GenMessage<ListHoldsResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 9);
+  messageDesc(file_statelatch_v1_review_service, 15);
 
 /**
  * A person's release of a hold.
@@ -560,7 +860,7 @@ export type ReleaseHoldRequest = Message<"statelatch.v1.ReleaseHoldRequest"> & {
  * Use `create(ReleaseHoldRequestSchema)` to create a new message.
  */
 export const ReleaseHoldRequestSchema: GenMessage<ReleaseHoldRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 10);
+  messageDesc(file_statelatch_v1_review_service, 16);
 
 /**
  * The released session.
@@ -588,7 +888,7 @@ export type ReleaseHoldResponse = Message<"statelatch.v1.ReleaseHoldResponse"> &
  * Use `create(ReleaseHoldResponseSchema)` to create a new message.
  */
 export const ReleaseHoldResponseSchema: GenMessage<ReleaseHoldResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 11);
+  messageDesc(file_statelatch_v1_review_service, 17);
 
 /**
  * What a person calls to answer reviews and release holds. It needs the `reviewer` role.
@@ -607,8 +907,19 @@ export const ReviewService: GenService<{
     output: typeof ListReviewsResponseSchema;
   },
   /**
-   * Approves or rejects one review. The first answer stands: a later one fails with
-   * ALREADY_RESOLVED, which says who was first.
+   * Returns one review, whether it waits or has ended.
+   *
+   * @generated from rpc statelatch.v1.ReviewService.GetReview
+   */
+  getReview: {
+    methodKind: "unary";
+    input: typeof GetReviewRequestSchema;
+    output: typeof GetReviewResponseSchema;
+  },
+  /**
+   * Approves or rejects one review. It is approved once all its approvers have approved the same
+   * params, and one rejection ends it. A later answer fails with ALREADY_RESOLVED, which says who
+   * ended it. An answer from someone whom it does not ask fails with NOT_AN_APPROVER.
    *
    * @generated from rpc statelatch.v1.ReviewService.ResolveReview
    */
