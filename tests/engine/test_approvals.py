@@ -2,7 +2,7 @@
 
 import pytest
 
-from statelatch_sidecar.domain.commands import Claim, Resume, SetFields, Withdraw
+from statelatch_sidecar.domain.commands import Claim, GetReview, Resume, SetFields, Withdraw
 from tests.engine.policies import PROTO, WIDGET, inline, shopper
 from tests.support.script import Script, refused, rules
 
@@ -130,15 +130,28 @@ def test_an_approval_does_not_override_a_guard_that_denies(s):
     assert "solvent" in rules(decision) and s.session.strikes == ("pay",)
 
 
-def test_a_paused_agent_gets_no_grant_for_an_approval(s):
+def test_a_pause_gives_no_grant_and_does_not_use_up_the_approval(s):
     s.resolve()
     other = s.another("s2", "u2")
     other.write("book", {"flag": True})
     other.propose("pay", {"id": "a"})
     other.propose("pay", {"id": "a"})
-    assert s.claim().reason == "AGENT_PAUSED"
+    assert s.claim().verdict == "review" and not s.reply.records
+    obstacle = s.run(GetReview("asked")).obstacle
+    assert (obstacle.reason, obstacle.approval_kept) == ("AGENT_PAUSED", True)
     s.run(Resume("resume"))
-    assert s.propose("pay", {"id": "a"}).verdict == "review"
+    assert s.run(GetReview("asked")).obstacle is None
+    assert s.claim().verdict == "allow"
+
+
+def test_a_changed_fact_is_an_obstacle_before_the_answer_and_after_it(s):
+    s.event("count", {"id": "a", "n": 6})
+    before = s.run(GetReview("asked"))
+    assert not before.records and before.session.reviews
+    assert (before.obstacle.reason, before.obstacle.approval_kept) == ("APPROVAL_STALE", False)
+    assert "`book.counts` changed" in before.obstacle.message
+    s.resolve()
+    assert s.reply.obstacle == before.obstacle
 
 
 def test_the_claim_reserves_and_not_the_review():

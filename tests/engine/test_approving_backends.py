@@ -28,7 +28,7 @@ def approved():
     script = Script(policy_from(POLICY, PROTO))
     script.propose("pay", execute=True)
     assert [fact.name for fact in script.decision_state().review.facts] == ["account.payee"]
-    script.run(commands.Resolve(script.last_id, True))
+    script.resolve()
     return script, commands.Claim(script.last_id, execute=True)
 
 

@@ -74,7 +74,10 @@ class Script:
 
     def resolve(self, approve=True, *, of=None, by="first", **options):
         """Answer the review of the last proposal, or that of the decision id `of`."""
-        command = commands.Resolve(of or self.last_id, approve, by, **options)
+        if "params" in options:
+            options["params_json"] = as_text(options.pop("params"))
+        request_id = options.pop("request_id", by)
+        command = commands.Resolve(of or self.last_id, approve, request_id, **options)
         return self.run(command, by).decision_state.decision
 
     def claim(self, of=None):

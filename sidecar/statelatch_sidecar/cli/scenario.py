@@ -33,13 +33,14 @@ class _Entry(NamedTuple):
     session_id: str
     decision_id: str
     time: str
+    actor: str
     action: str
     state_after: str
     body: dict[str, Json]
 
     @classmethod
     def of(cls, record: AuditRecord) -> Self:
-        header = (record.session_id, record.decision_id, record.time, record.action)
+        header = (record.session_id, record.decision_id, record.time, record.actor, record.action)
         return cls(*header, record.state_after, json.loads(record.body_json))
 
 

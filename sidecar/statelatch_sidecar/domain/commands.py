@@ -110,6 +110,14 @@ class Resolve(Frozen, frozen=True, tag="resolve"):
     approve: bool
     request_id: str = ""
     comment: str = ""
+    # Params to approve in place of the review's.
+    params_json: str | None = None
+    # The version of the review that the person saw.
+    version: int = 1
+    # The reviewer's groups. The sidecar adds them, from the roster or the sign-in.
+    groups: tuple[str, ...] = ()
+    # It is the end user's answer, which the host passes on.
+    by_user: bool = False
 
 
 class Release(Frozen, frozen=True, tag="release"):
@@ -201,6 +209,12 @@ class GetDecision(Frozen, frozen=True, tag="get_decision"):
     decision_id: str
 
 
+class GetReview(Frozen, frozen=True, tag="get_review"):
+    """Read where a review stands, and what would stop its action."""
+
+    decision_id: str
+
+
 def bounded(limit_bytes: int, **member: str | Packed) -> dict[str, Any]:
     """A command's one member of content or, when that is past its limit, only its size."""
     [content] = member.values()
@@ -211,11 +225,11 @@ def bounded(limit_bytes: int, **member: str | Packed) -> dict[str, Any]:
 # These make a decision's id, under which a repeat finds them.
 Request: TypeAlias = Propose | SendEvent | SetFields | Resume | RemoveLabels
 # These name a decision that exists, and find their session through it.
-FollowUp: TypeAlias = Report | Claim | Withdraw | Resolve | Release | GetDecision
+FollowUp: TypeAlias = Report | Claim | Withdraw | Resolve | Release | GetDecision | GetReview
 # These may lead to a grant or a write.
 Asking: TypeAlias = Request | Claim
 # The sidecar gives these itself.
 Upkeep: TypeAlias = Expire | Migrate | Alert
 # These change nothing of their own, though what is overdue in their session ends first.
-Read: TypeAlias = GetSession | GetDecision | GetEntity
+Read: TypeAlias = GetSession | GetDecision | GetReview | GetEntity
 Command: TypeAlias = Request | FollowUp | Upkeep | Open | Close | GetSession | GetEntity

@@ -2,7 +2,8 @@
 
 from enum import StrEnum, auto
 
-from statelatch_sidecar.domain.commands import Claim, Release, Report, Request, Resolve
+from statelatch_sidecar.domain.approvals import ANY_REVIEWER, Answer, Approvers, Tally, tally
+from statelatch_sidecar.domain.commands import Claim, Release, Report, Request
 from statelatch_sidecar.domain.marks import Lock
 from statelatch_sidecar.domain.values import Frozen, Json, Path, Secrets
 
@@ -139,6 +140,18 @@ class Review(Frozen, frozen=True):
     # What an approval rests on, and the lets that are made from it.
     facts: tuple[Fact, ...] = ()
     lets: tuple[Fact, ...] = ()
+    # Those whom its guards ask for. Empty stands for any one reviewer.
+    approvers: tuple[Approvers, ...] = ()
+    # Each edit of the params makes a new version.
+    version: int = 1
+    # The approvers of guards that this version's edit made fail, and its editor had not seen.
+    unseen: tuple[Approvers, ...] = ()
+    # Tells the model how the params differ from those that it proposed.
+    edit_note: str = ""
+
+    @property
+    def required(self) -> tuple[Approvers, ...]:
+        return self.approvers or (ANY_REVIEWER,)
 
 
 class Reservation(Frozen, frozen=True):
@@ -202,9 +215,9 @@ class Settlement(Frozen, frozen=True):
 
 
 class Act(Frozen, frozen=True):
-    """What a person did."""
+    """A person's release of a hold."""
 
-    command: Resolve | Release
+    command: Release
     actor: str
 
 
@@ -221,7 +234,14 @@ class DecisionState(Frozen, frozen=True):
     conflicts: tuple[Report, ...] = ()
     # Each report that left the outcome unknown, or None where the time ran out.
     unknowns: tuple[Report | None, ...] = ()
-    answer: Act | None = None
+    # For a review: who proposed the call, the decision as people were last asked about it and, if
+    # they edited it, as it was proposed.
+    proposer: str = ""
+    asked: Decision | None = None
+    original: Decision | None = None
+    answers: tuple[Answer, ...] = ()
+    # Its review has had every approval that it needs.
+    approved: bool = False
     claim: Claim | None = None
     releases: tuple[Act, ...] = ()
 
@@ -235,9 +255,21 @@ class DecisionState(Frozen, frozen=True):
         return self.decision.verdict is Verdict.REVIEW
 
     @property
-    def approved(self) -> bool:
-        command = self.answer.command if self.answer else None
-        return isinstance(command, Resolve) and command.approve
+    def awaits_answer(self) -> bool:
+        return self.under_review and not self.approved
+
+    @property
+    def awaits_user(self) -> bool:
+        return self.awaits_answer and any(t.approvers.user and t.missing for t in self.tallies)
+
+    @property
+    def tallies(self) -> list[Tally]:
+        """For each `Approvers` of its review, who has approved the present version."""
+        if (review := self.review) is None:
+            return []
+        approvals = [a for a in self.answers if a.command.approve and a.version == review.version]
+        plain = [answer for answer in approvals if not answer.is_edit]
+        return [tally(a, plain if a in review.unseen else approvals) for a in review.required]
 
     @property
     def open_grant(self) -> Grant | None:

@@ -31,6 +31,8 @@ class Cause(Enum):
     CURSOR_EXPIRED = auto()
     BODY_DROPPED = auto()
     POLICY_SUPERSEDED = auto()
+    NOT_AN_APPROVER = auto()
+    REVIEW_CHANGED = auto()
 
 
 class CallError(Exception):

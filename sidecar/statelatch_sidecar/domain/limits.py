@@ -17,6 +17,7 @@ OPEN_LOOKUPS = 256
 FOR_EACH_ELEMENTS = 10_000
 USER_MESSAGES = 10
 FINDINGS = 50
+REVIEW_VERSIONS = 20
 GAPS = 50
 # A session remembers untrusted values, trusted ones and the user's words until it holds so much.
 UNTRUSTED_BYTES, TRUSTED_BYTES, WORDS_BYTES = 1 * MIB, 3 * MIB, 6 * MIB

@@ -5,6 +5,7 @@ from enum import StrEnum, auto
 from msgspec import field
 from msgspec.structs import replace
 
+from statelatch_sidecar.domain.approvals import Answer
 from statelatch_sidecar.domain.commands import Claim, Command, Release, Report, Request, Resolve
 from statelatch_sidecar.domain.decision import (
     Act,
@@ -182,12 +183,15 @@ def decision_state_after(progress: DecisionState | None, record: Record) -> Deci
     """A decision's state, moved on by one of its records."""
     body, command = record.body, record.body.command
     if progress is None:
-        if isinstance(command, Request) and body.decision:
-            return DecisionState(command, body.decision, body.review, body.grant)
-        return None
+        if not (isinstance(command, Request) and body.decision):
+            return None
+        progress = DecisionState(command, body.decision, body.review, body.grant)
+        if body.review:
+            return replace(progress, proposer=record.header.actor, asked=body.decision)
+        return progress
     match command:
         case Resolve():
-            progress = replace(progress, answer=Act(command, record.header.actor))
+            progress = _answered(progress, command, record)
         case Release():
             progress = replace(
                 progress, releases=(*progress.releases, Act(command, record.header.actor))
@@ -204,3 +208,15 @@ def decision_state_after(progress: DecisionState | None, record: Record) -> Deci
         if not progress.settled:
             progress = replace(progress, unknowns=(*progress.unknowns, report))
     return progress
+
+
+def _answered(progress: DecisionState, command: Resolve, record: Record) -> DecisionState:
+    header, body = record.header, record.body
+    if is_edit := body.review is not None:
+        original = progress.original or progress.decision
+        progress = replace(progress, review=body.review, asked=body.decision, original=original)
+    version = command.version + is_edit
+    answer = Answer(command, header.actor, header.time_us, version, is_edit)
+    pending = body.status.pending if body.status else ()
+    approved = any(p.approved for p in pending if p.decision_id == command.decision_id)
+    return replace(progress, answers=(*progress.answers, answer), approved=approved)

@@ -4,6 +4,7 @@ The rest of the sidecar uses only the names that this module exports. docs/archi
 one proposal through the package.
 """
 
+from statelatch_sidecar.engine.answers import refusal_of
 from statelatch_sidecar.engine.choices import permitted_values
 from statelatch_sidecar.engine.conditions import RULE_OBSERVER, check_rules
 from statelatch_sidecar.engine.dispatch import Policies, Result, decide
@@ -16,5 +17,6 @@ from statelatch_sidecar.engine.view import SessionView
 
 __all__ = [
     "RULE_OBSERVER", "SETTLING_US", "Policies", "Reads", "Result", "Scope", "SessionView",
-    "as_if_run", "carry_on", "check_rules", "decide", "moves_of", "permitted_values", "shared_keys",
+    "as_if_run", "carry_on", "check_rules", "decide", "moves_of", "permitted_values", "refusal_of",
+    "shared_keys",
 ]  # fmt: skip

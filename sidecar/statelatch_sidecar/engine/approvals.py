@@ -1,7 +1,10 @@
 """What an approval covers, and the stage that holds a claim to it."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
+from statelatch_sidecar.domain.approvals import ANY_REVIEWER, Approvers
 from statelatch_sidecar.domain.decision import (
     DecisionState,
     Effect,
@@ -36,7 +39,27 @@ def review_of(scope: Scope, action: Action, ruling: Ruling) -> Review:
     )
     facts = (*read_facts(scope, scope.reads), *totals)
     lets = let_facts(scope, _shown_lets(action, ruling))
-    return Review(policy.version, now_us, now_us + policy.limits.review_timeout_us, facts, lets)
+    expire_us = now_us + policy.limits.review_timeout_us
+    approvers = _stored(ruling.approvers.values())
+    return Review(policy.version, now_us, expire_us, facts, lets, approvers)
+
+
+def review_after_edit(
+    scope: Scope, action: Action, ruling: Ruling, progress: DecisionState
+) -> Review:
+    """The next version of a review. It needs all whom the last one did, so no edit avoids them."""
+    earlier = progress.review
+    assert earlier
+    shown = (progress.decision, progress.original or progress.decision)
+    seen = {finding.rule for decision in shown for finding in decision.findings}
+    return replace(
+        review_of(scope, action, ruling),
+        time_us=earlier.time_us,
+        expire_us=earlier.expire_us,
+        approvers=_stored((*earlier.required, *ruling.approvers.values())),
+        version=earlier.version + 1,
+        unseen=tuple(dict.fromkeys(a for rule, a in ruling.approvers.items() if rule not in seen)),
+    )
 
 
 def apply_approval(scope: Scope, proposal: Proposal, ruling: Ruling) -> Ruling:
@@ -44,7 +67,7 @@ def apply_approval(scope: Scope, proposal: Proposal, ruling: Ruling) -> Ruling:
     if progress is None:
         return ruling
     # The call was well made when it was proposed, so it is no correction now.
-    ruling = replace(ruling, alerts=_new(ruling.alerts, progress), correction=False)
+    ruling = replace(ruling, alerts=new_findings(ruling.alerts, progress), correction=False)
     if ruling.absolute:
         return ruling
     if changed := _changes(scope, proposal, ruling, progress):
@@ -56,7 +79,18 @@ def apply_approval(scope: Scope, proposal: Proposal, ruling: Ruling) -> Ruling:
         raise overloaded("the approval stands, but another call may change what its rules read")
     if ruling.verdict is Verdict.DENY:
         return ruling
-    return replace(ruling, verdict=Verdict.ALLOW, reason=None, next_step="", strike=False)
+    assert progress.review
+    note = progress.review.edit_note
+    return replace(ruling, verdict=Verdict.ALLOW, reason=None, next_step=note, strike=False)
+
+
+def changed_facts(scope: Scope, review: Review) -> list[str]:
+    return list(dict.fromkeys(fact.name for fact in review.facts if _has_changed(scope, fact)))
+
+
+def _stored(approvers: Iterable[Approvers]) -> tuple[Approvers, ...]:
+    distinct = tuple(dict.fromkeys(approvers))
+    return () if distinct == (ANY_REVIEWER,) else distinct
 
 
 def _changes(
@@ -65,7 +99,7 @@ def _changes(
     """What is no longer as the person saw it: a fact, the params, or the guards that object."""
     review, action = progress.review, proposal.call.action
     assert review
-    changed = [fact.name for fact in review.facts if _has_changed(scope, fact)]
+    changed = changed_facts(scope, review)
     if canonical(proposal.call.params) != canonical(progress.decision.params):
         changed.append("params")
     shown = {fact.name for fact in review.facts if fact.key is None}
@@ -73,7 +107,8 @@ def _changes(
         changed += sorted({site.path for site in scope.policy.sent_sites(action)} - shown)
     if ruling.verdict is Verdict.REVIEW:
         asking = tuple(f for f in ruling.findings if f.effect is Effect.REVIEW and not f.shadow)
-        changed += [finding.rule for finding in _new(asking, progress)]
+        changed += [finding.rule for finding in new_findings(asking, progress)]
+        changed += [rule for rule, a in ruling.approvers.items() if a not in review.required]
     if action and review.policy_version != scope.policy.version:
         # Another policy can make other values of the same facts.
         lets = {n: let for n, let in _shown_lets(action, ruling).items() if "now" not in let.inputs}
@@ -97,7 +132,7 @@ def _shown_lets(action: Action, ruling: Ruling) -> dict[str, Expression]:
     return dict(sorted({**action.lets, **theirs}.items()))
 
 
-def _new(findings: tuple[Finding, ...], progress: DecisionState) -> tuple[Finding, ...]:
+def new_findings(findings: tuple[Finding, ...], progress: DecisionState) -> tuple[Finding, ...]:
     """The findings of guards that had not failed when the review began."""
     seen = {(f.rule, f.expected, f.effect) for f in progress.decision.findings if not f.shadow}
     return tuple(f for f in findings if (f.rule, f.expected, f.effect) not in seen)

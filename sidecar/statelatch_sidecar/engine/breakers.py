@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from statelatch_sidecar.domain.decision import Effect, Reason, Verdict
+from statelatch_sidecar.domain.decision import Effect, Finding, Reason, Verdict
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.session import HoldCause
 from statelatch_sidecar.engine.ruling import Proposal, Ruling
@@ -15,8 +15,7 @@ def apply_breakers(work: Workspace, proposal: Proposal, ruling: Ruling) -> Rulin
     if not (ruling.findings and proposal.counts):
         return ruling
     command, name = proposal.command, proposal.call.name
-    for finding in ruling.alerts:
-        work.notice(Kind.ALERT, f"The guard `{finding.rule}` failed on `{name}`. {finding.message}")
+    raise_alerts(work, name, ruling.alerts)
     if proposal.call.shadow or work.session.holds:
         return ruling
     if ruling.correction:
@@ -29,6 +28,12 @@ def apply_breakers(work: Workspace, proposal: Proposal, ruling: Ruling) -> Rulin
         return ruling
     reason = ruling.reason or Reason.GUARD_FAILED
     return replace(ruling, verdict=Verdict.DENY, reason=reason, next_step=NOW_HELD)
+
+
+def raise_alerts(work: Workspace, action: str, findings: tuple[Finding, ...]) -> None:
+    for finding in findings:
+        message = f"The guard `{finding.rule}` failed on `{action}`. {finding.message}"
+        work.notice(Kind.ALERT, message)
 
 
 def count_strike(work: Workspace, action: str, turn_id: str, decision_id: str) -> None:

@@ -17,6 +17,7 @@ from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import Kind, Record, Source
 from statelatch_sidecar.domain.state import State
 from statelatch_sidecar.engine import (
+    answers,
     direct,
     events,
     holds,
@@ -60,6 +61,8 @@ class Result(Struct, frozen=True):
     decision_state: DecisionState | None = None
     duplicate: bool = False
     conflict: bool = False
+    # After `GetReview` and `Resolve`.
+    obstacle: reviews.Obstacle | None = None
 
 
 def decide(policies: Policies, state: State, command: Command, actor: str, now_us: int) -> Result:
@@ -70,7 +73,7 @@ def decide(policies: Policies, state: State, command: Command, actor: str, now_u
     if isinstance(command, commands.Request):
         progress, duplicate = _request(work, command)
     elif isinstance(command, commands.FollowUp):
-        duplicate, conflict = _follow_up(work, policies.known, command)
+        duplicate, conflict = _follow_up(work, policies.known, command, actor)
         progress = work.decision_state(command.decision_id)
     elif isinstance(command, commands.Open):
         sessions.open_session(work, command, exists=bool(state.session(command.session_id)))
@@ -82,7 +85,10 @@ def decide(policies: Policies, state: State, command: Command, actor: str, now_u
         work.record(Kind.ALERT, message=command.message)
     elif isinstance(command, commands.GetEntity):
         direct.entity_named(work.policy, command.entity, command.shared_key)
-    return Result(tuple(work.records), work.session, progress, duplicate, conflict)
+    result = Result(tuple(work.records), work.session, progress, duplicate, conflict)
+    if progress and isinstance(command, commands.GetReview | commands.Resolve):
+        return replace(result, obstacle=reviews.obstacle(work, progress))
+    return result
 
 
 def workspace_for(policies: Policies, state: State, command: Command, now_us: int) -> Workspace:
@@ -138,7 +144,7 @@ def _as_sent(command: commands.Request) -> commands.Request:
 
 
 def _follow_up(
-    work: Workspace, policies: Mapping[str, Policy], command: commands.FollowUp
+    work: Workspace, policies: Mapping[str, Policy], command: commands.FollowUp, actor: str
 ) -> tuple[bool, bool]:
     """Return whether the command is a repeat, and whether it conflicts with a settlement."""
     progress = work.decision_state(command.decision_id)
@@ -151,9 +157,12 @@ def _follow_up(
         case commands.Withdraw():
             return reviews.withdraw(work, progress), False
         case commands.Resolve():
-            return reviews.resolve(work, command, progress), False
+            return answers.resolve(work, command, actor, progress), False
         case commands.Release():
             return holds.release(work, policies, command, progress), False
+        case commands.GetReview():
+            reviews.require_review(progress)
+            return False, False
         case commands.GetDecision():
             return False, False
         case _:
@@ -176,6 +185,8 @@ def _session_id(state: State, command: Command) -> str:
 def _source(command: Command) -> Source:
     if isinstance(command, commands.SetFields) and command.by_admin:
         return Source.PERSON
+    if isinstance(command, commands.Resolve) and command.by_user:
+        return Source.HOST
     if isinstance(command, commands.Close) and command.idle:
         return Source.SIDECAR
     return _SOURCES.get(type(command), Source.HOST)

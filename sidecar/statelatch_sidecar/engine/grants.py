@@ -33,11 +33,8 @@ _LONGEST_DENIAL = 1000
 
 def propose(work: Workspace, proposal: Proposal) -> Decision:
     command, call = proposal.command, proposal.call
-    if call.action:
-        bind_call(work, call.action, command, call.confidence, call.checked)
-        work.retry_of = (call.name, call.params) if call.action.lookup else None
-    ruling = judge(work, proposal)
-    reads = {site.path for site in work.reads.values() if site.name in work.policy.entities}
+    ruling = judge_call(work, proposal)
+    reads = entity_reads(work)
 
     grant = review = None
     if command.validate_only:
@@ -46,21 +43,7 @@ def propose(work: Workspace, proposal: Proposal) -> Decision:
         grant = _open_grant(work, proposal, ruling)
     elif ruling.verdict is Verdict.REVIEW:
         review = _open_review(work, proposal, ruling)
-    decision = work.decision(
-        ruling.verdict,
-        ruling.reason,
-        action=call.action.name if call.action else "",
-        message=_message(ruling) if ruling.findings else "",
-        findings=ruling.findings,
-        shadow=ruling.shadow,
-        params=call.params,
-        removed=call.removed,
-        secrets=call.secrets,
-        confidence=call.confidence,
-        risk_assessment=call.risk_assessment,
-        reads=tuple(sorted(reads)),
-        origins=_origins(work.sightings) if work.sightings else (),
-    )
+    decision = decision_on(work, proposal, ruling, reads)
     if not command.validate_only:
         status = work.session.status
         if ruling.verdict is not Verdict.DENY:
@@ -74,6 +57,42 @@ def propose(work: Workspace, proposal: Proposal) -> Decision:
         withhold = work.policy.has_secrets
         work.record(kind, command.decision_id, decision.action, withhold=withhold, **body)
     return decision
+
+
+def judge_call(work: Workspace, proposal: Proposal) -> Ruling:
+    """Put a call through the pipeline, with its params bound for the rules to read."""
+    call = proposal.call
+    if call.action:
+        bind_call(work, call.action, proposal.command, call.confidence, call.checked)
+        work.retry_of = (call.name, call.params) if call.action.lookup else None
+    return judge(work, proposal)
+
+
+def entity_reads(work: Workspace) -> tuple[str, ...]:
+    """The entity fields that have been read so far, as `entity.field`."""
+    entities = work.policy.entities
+    return tuple(sorted({site.path for site in work.reads.values() if site.name in entities}))
+
+
+def decision_on(
+    work: Workspace, proposal: Proposal, ruling: Ruling, reads: tuple[str, ...]
+) -> Decision:
+    call = proposal.call
+    return work.decision(
+        ruling.verdict,
+        ruling.reason,
+        action=call.action.name if call.action else "",
+        message=_message(ruling) if ruling.findings or ruling.next_step else "",
+        findings=ruling.findings,
+        shadow=ruling.shadow,
+        params=call.params,
+        removed=call.removed,
+        secrets=call.secrets,
+        confidence=call.confidence,
+        risk_assessment=call.risk_assessment,
+        reads=reads,
+        origins=_origins(work.sightings) if work.sightings else (),
+    )
 
 
 def bind_call(

@@ -1,51 +1,42 @@
-"""A review's end: a person's answer, the host's claim, or its withdrawal."""
+"""The host's end of a review: its claim, or its withdrawal."""
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from statelatch_sidecar.domain.commands import Claim, Propose, Resolve
-from statelatch_sidecar.domain.decision import DecisionState, Reason
+from statelatch_sidecar.domain.commands import Claim, Propose
+from statelatch_sidecar.domain.decision import DecisionState, Reason, Review, Verdict
 from statelatch_sidecar.domain.errors import CallError, Cause
-from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.values import json_text
-from statelatch_sidecar.engine import breakers
-from statelatch_sidecar.engine.grants import propose
+from statelatch_sidecar.engine.grants import judge_call, propose
 from statelatch_sidecar.engine.ruling import Proposal
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.calls import read_call
 
 
-def resolve(work: Workspace, command: Resolve, progress: DecisionState) -> bool:
-    """Return whether this is a repeat."""
-    decision_id, action = command.decision_id, progress.decision.action
-    _require_review(progress)
-    if progress.answer:
-        if progress.answer.command == command:
-            return True
-        actor, how = progress.answer.actor, "approved" if progress.approved else "rejected"
-        raise CallError(Cause.ALREADY_RESOLVED, f"`{actor}` has already {how} it", actor=actor)
-    if not progress.under_review:
-        message = f"the review has already ended: {progress.decision.reason}"
-        raise CallError(Cause.ALREADY_RESOLVED, message)
+class Obstacle(Struct, frozen=True):
+    """What would stop a review's action if it were approved and claimed now."""
 
-    if command.approve:
-        pending = work.session.status.pending
-        pending = tuple(
-            replace(p, approved=True) if p.decision_id == decision_id else p for p in pending
-        )
-        work.update(pending=pending)
-        message = f"Approved. {command.comment}".strip()
-        work.record(Kind.REVIEW, decision_id, action, message=message)
-    else:
-        breakers.count_strike(work, action, "", decision_id)
-        comment = f" Their comment: {json_text(command.comment)}" if command.comment else ""
-        message = f"A person rejected this call.{comment}"
-        work.end_review(decision_id, Reason.REVIEW_REJECTED, message)
-    return False
+    reason: Reason
+    message: str
+    # A claim would leave the approval standing.
+    approval_kept: bool = False
+
+
+_PAUSED = Obstacle(
+    Reason.AGENT_PAUSED,
+    "The agent is paused. The action can run only if it is resumed before the review expires.",
+    approval_kept=True,
+)
+# By the error of a claim that can be tried again.
+_PASSING = {
+    Cause.OVERLOADED: (Reason.BUSY, "Another call must end before the action can run."),
+    Cause.BACKEND_UNAVAILABLE: (Reason.BACKEND_UNAVAILABLE, "The action's service is unavailable."),
+}
 
 
 def withdraw(work: Workspace, progress: DecisionState) -> bool:
     """Return whether the review had already ended."""
-    _require_review(progress)
+    require_review(progress)
     if progress.grant:
         message = "its grant has been claimed; report it, with `error` if it did not run"
         raise CallError(Cause.NOT_UNDER_REVIEW, message)
@@ -57,28 +48,77 @@ def withdraw(work: Workspace, progress: DecisionState) -> bool:
 
 def claim(work: Workspace, command: Claim, progress: DecisionState) -> bool:
     """Check everything again, and grant what was approved. Return whether this is a repeat."""
-    _require_review(progress)
+    require_review(progress)
     request = progress.request
     assert isinstance(request, Propose)
     if request.execute != command.execute:
         right = "Execute, with `decision_id`" if request.execute else "ClaimGrant"
         raise CallError(Cause.NO_GRANT, f"`{progress.decision.action}` is claimed with {right}")
-    if not (progress.under_review and progress.approved):
+    if not (progress.under_review and progress.approved) or work.session.agent.paused:
         return progress.claim is not None
-
-    # The session knows the action by its present name, if a policy has renamed it.
-    [action] = (r.action for r in work.session.reviews if r.decision_id == command.decision_id)
-    work.close(command.decision_id)
-    # The approval rests on its facts, not on the whole session's fingerprint, and is a new turn.
-    again = replace(request, expected_fingerprint="", turn_id="")
-    call = read_call(work.policy, again, work.session.identity, action)
-    propose(work, Proposal(again, call, approval=progress))
+    propose(work, _claimed(work, progress))
     return False
 
 
-def _require_review(progress: DecisionState) -> None:
+def obstacle(work: Workspace, progress: DecisionState) -> Obstacle | None:
+    """Try a review's claim. The workspace must then be dropped."""
+    if not progress.under_review:
+        return None
+    work.reset(work.policy)
+    was_paused = work.session.agent.paused
+    # What a pause would hide may be worse than the pause.
+    work.set(agent=replace(work.session.agent, paused=False))
+    try:
+        ruling = judge_call(work, replace(_claimed(work, progress), counts=False))
+    except CallError as error:
+        return _PAUSED if was_paused else Obstacle(*_PASSING[error.cause], approval_kept=True)
+    if ruling.verdict is Verdict.DENY and ruling.reason:
+        return Obstacle(ruling.reason, " ".join(finding.message for finding in ruling.findings))
+    return _PAUSED if was_paused else None
+
+
+def proposed_again(work: Workspace, progress: DecisionState, params_json: str) -> Propose:
+    """Return the proposal behind a review, with other params."""
+    decision = progress.decision
+    return replace(
+        _as_new_turn(progress),
+        action=_action(work, progress),
+        params_json=params_json,
+        packed=None,
+        model_output=None,
+        confidence=decision.confidence,
+        risk_assessment=str(decision.risk_assessment or ""),
+    )
+
+
+def require_review(progress: DecisionState) -> Review:
     if progress.review is None:
         message = f"decision {progress.request.decision_id} was not a review"
         raise CallError(
             Cause.NOT_UNDER_REVIEW, f"{message}: its verdict is {progress.decision.verdict}"
         )
+    return progress.review
+
+
+def _claimed(work: Workspace, progress: DecisionState) -> Proposal:
+    """Close a review, and return the call that it was about."""
+    action, again = _action(work, progress), _as_new_turn(progress)
+    if progress.original:
+        again = proposed_again(work, progress, json_text(progress.decision.params))
+    work.close(again.decision_id)
+    call = read_call(work.policy, again, work.session.identity, action)
+    return Proposal(again, call, approval=progress)
+
+
+def _as_new_turn(progress: DecisionState) -> Propose:
+    """An approval rests on its own facts, and not on the whole session's fingerprint."""
+    assert isinstance(progress.request, Propose)
+    return replace(progress.request, expected_fingerprint="", turn_id="")
+
+
+def _action(work: Workspace, progress: DecisionState) -> str:
+    """The session knows a review's action by its present name, if a policy has renamed it."""
+    [action] = (
+        r.action for r in work.session.reviews if r.decision_id == progress.request.decision_id
+    )
+    return action

@@ -1,11 +1,12 @@
 """The stages that apply an action's own rules: its needs and choices, then its guards."""
 
+from statelatch_sidecar.domain.approvals import Approvers
 from statelatch_sidecar.domain.decision import Effect, Finding, Reason, Shadow, Verdict
 from statelatch_sidecar.engine.choices import check_choice
 from statelatch_sidecar.engine.conditions import UnmetCondition, check_rules, reason_for
 from statelatch_sidecar.engine.counters import check_counters
 from statelatch_sidecar.engine.reservations import RESERVE_ERRORS, reserve
-from statelatch_sidecar.engine.ruling import Proposal, Ruling, correction
+from statelatch_sidecar.engine.ruling import Proposal, Ruling, awaiting, correction
 from statelatch_sidecar.engine.scope import Locked, Reads, Scope, Unknown
 from statelatch_sidecar.engine.steps import step_finding
 from statelatch_sidecar.engine.workspace import Workspace
@@ -86,6 +87,7 @@ def check_guards(scope: Workspace, proposal: Proposal) -> Ruling:
         strike=strike,
         shadow=Shadow(would, would_reason) if would_reason and would is not verdict else None,
         alerts=alerts,
+        approvers=_approvers(enforced),
         grounds=grounds,
         reserved=reserved,
     )
@@ -122,6 +124,11 @@ def _verdict(failures: list[UnmetCondition]) -> tuple[Verdict, Reason | None]:
     return Verdict.ALLOW, None
 
 
+def _approvers(failures: list[UnmetCondition]) -> dict[str, Approvers]:
+    rules = (f.rule for f in failures if f.rule and f.findings[0].effect is Effect.REVIEW)
+    return {rule.name: rule.approvers for rule in rules}
+
+
 def _is_denial(failure: UnmetCondition) -> bool:
     return failure.findings[0].effect in _DENYING and not failure.findings[0].shadow
 
@@ -136,7 +143,7 @@ def _next_step(
     if verdict is Verdict.ALLOW:
         return ""
     if verdict is Verdict.REVIEW:
-        return f"A person must approve `{action.name}`. Do not call it again; tell the user so."
+        return awaiting(action.name, _approvers(failures).values())
     if reason is Reason.BUSY:
         return _WAIT
     policy, state = scope.policy, scope.session.status.state

@@ -1,9 +1,11 @@
 """What the pipeline is given, and what it gives."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
 
+from statelatch_sidecar.domain.approvals import Approvers
 from statelatch_sidecar.domain.commands import Propose
 from statelatch_sidecar.domain.decision import (
     DecisionState,
@@ -49,6 +51,8 @@ class Ruling(Struct, frozen=True):
     shadow: Shadow | None = None
     # The findings of guards that ask for an alert.
     alerts: tuple[Finding, ...] = ()
+    # By the name of each guard that asks for a review, whom it asks.
+    approvers: dict[str, Approvers] = {}
     # What the failed guards and the reservations read, which is what an approval rests on.
     grounds: Reads = {}
     # The reservations that a grant would take. None when the stages stopped short of them.
@@ -62,3 +66,10 @@ def denial(reason: Reason, rule: str, message: str, next_step: str = "", **terms
 def correction(reason: Reason, findings: tuple[Finding, ...], next_step: str) -> Ruling:
     """A denial of a call that the model can put right."""
     return Ruling(Verdict.DENY, reason, findings, next_step, correction=True)
+
+
+def awaiting(action: str, approvers: Iterable[Approvers]) -> str:
+    """What the model is to do while a review waits."""
+    if all(each.user for each in approvers):
+        return f"The user must approve `{action}`, and will be asked. Do not call it again."
+    return f"A person must approve `{action}`. Do not call it again; tell the user so."

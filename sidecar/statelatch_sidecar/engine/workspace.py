@@ -194,11 +194,13 @@ class Workspace(Scope):
         while reviews := self.session.reviews:
             self.end_review(reviews[0].decision_id, Reason.REVIEW_CANCELLED, message)
 
-    def end_review(self, decision_id: str, reason: Reason, message: str) -> None:
+    def end_review(
+        self, decision_id: str, reason: Reason, message: str, next_step: str = ""
+    ) -> None:
         progress = self.decision_state(decision_id)
         assert progress
         self.close(decision_id)
-        asked, next_step = progress.decision, NOW_HELD if self.session.holds else ""
+        asked, next_step = progress.decision, NOW_HELD if self.session.holds else next_step
         ended = self.decision(
             Verdict.DENY,
             reason,

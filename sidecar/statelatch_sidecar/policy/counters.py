@@ -11,7 +11,7 @@ from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.expressions import Expression, standing_for
 from statelatch_sidecar.policy.model import Counter, Rule
 from statelatch_sidecar.policy.namespace import Namespace
-from statelatch_sidecar.policy.rules import RuleText, read_mode
+from statelatch_sidecar.policy.rules import RuleText, read_approvers, read_mode
 from statelatch_sidecar.policy.templates import load_template
 
 _NUMBERS = {"int", "uint", "double", "dyn"}
@@ -43,6 +43,7 @@ def load_counter(name: str, text: RuleText, names: Namespace, inputs: Collection
         when=names.condition(part["when"], inputs) if part["when"] else None,
         message=load_template(part["message"], names, inputs),
         effect=Effect(part.word("else", "effect")),
+        approvers=read_approvers(part),
         alert=part["alert"].flag(),
         mode=read_mode(part),
         shared_with=text.shared_with,

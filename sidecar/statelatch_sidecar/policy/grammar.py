@@ -94,6 +94,14 @@ NEED = Section(
     from_=_FROM,
     within=Key(DURATION, "How long ago `from` may have supplied what the rule reads."),
 )
+APPROVERS = Section(
+    group=Key(TEXT, "The reviewers' group. Default: any reviewer."),
+    count=Key(at_least(1), "How many different people must approve.", default=1),
+)
+_APPROVERS = Key(
+    {"oneOf": [one_of("user"), APPROVERS.form]},
+    "With `else: review`, who approves: `user`, or `{group, count}`. Default: any one reviewer.",
+)
 GUARD = Section(
     **NEED.keys | {"require": Key(EXPRESSION, f"{_CONDITION} A guard has this or `origin`.")},
     origin=Key(ORIGIN.form, "Values that must have come from the user or from a trusted result."),
@@ -101,6 +109,7 @@ GUARD = Section(
         list_of(one_of("user", "results")), "Whose values `origin` accepts. Default: both."
     ),
     else_=_ELSE,
+    approvers=_APPROVERS,
     strike=Key(FLAG, "Counts a strike even for a review or a warning."),
     alert=_ALERT,
     mode=_MODE,
@@ -120,6 +129,7 @@ COUNTER = Section(
     when=_WHEN,
     message=_MESSAGE,
     else_=_ELSE,
+    approvers=_APPROVERS,
     alert=_ALERT,
     mode=_MODE,
     enforce_percent=_ENFORCE_PERCENT,

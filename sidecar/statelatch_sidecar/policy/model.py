@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 from google.protobuf.descriptor import ServiceDescriptor
 
+from statelatch_sidecar.domain.approvals import ANY_REVIEWER, Approvers
 from statelatch_sidecar.domain.decision import Effect
 from statelatch_sidecar.domain.record import PolicyText
 from statelatch_sidecar.domain.session import Identity
@@ -221,6 +222,7 @@ class Rule:
     # The actions and events that supply what it asks for.
     sources: tuple[str, ...] = ()
     effect: Effect = Effect.DENY
+    approvers: Approvers = ANY_REVIEWER
     strike: bool = False
     mode: Mode = ENFORCED
     alert: bool = False

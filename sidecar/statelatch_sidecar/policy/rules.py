@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
+from statelatch_sidecar.domain.approvals import ANY_REVIEWER, Approvers, check_group
 from statelatch_sidecar.domain.decision import Effect
 from statelatch_sidecar.policy import cel_types, grammar
 from statelatch_sidecar.policy.catalogue import UNTYPED, innermost
@@ -26,6 +27,25 @@ def read_mode(part: Part, inherited: Mode = ENFORCED) -> Mode:
     if part.count("enforce_percent") > 100:
         percent.fail("expected a percentage from 0 to 100")
     return {"shadow": Mode(part.count("enforce_percent")), "enforce": ENFORCED}.get(mode, inherited)
+
+
+def read_approvers(part: Part) -> Approvers:
+    """Read a guard's or a counter's `approvers`."""
+    if not (node := part.get("approvers")):
+        return ANY_REVIEWER
+    if part["else"].text() != Effect.REVIEW:
+        node.key.fail("`approvers` goes with `else: review`")
+    if not node.is_mapping:
+        if node.is_list or node.text() != "user":
+            node.fail("expected `user`, or reviewers as in `{group: finance, count: 2}`")
+        return Approvers(user=True)
+    reviewers = grammar.APPROVERS.read(node)
+    try:
+        group = check_group(reviewers["group"].text()) if "group" in node.mapping() else ""
+    except ValueError as error:
+        reviewers["group"].fail(str(error))
+        return ANY_REVIEWER
+    return Approvers(group=group, count=reviewers.count("count"))
 
 
 @dataclass(frozen=True)
@@ -138,6 +158,7 @@ class RuleLoader:
             message=load_template(part["message"], names, inputs, elements),
             sources=part.get("from", absent).some_of(self.sources, "action or event"),
             effect=Effect(part.word("else", "effect")) if "else" in part else Effect.DENY,
+            approvers=read_approvers(part),
             strike=part.get("strike", absent).flag(),
             alert=part.get("alert", absent).flag(),
             mode=read_mode(part) if "mode" in part else ENFORCED,

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from statelatch_sidecar.domain.record import Record
+from statelatch_sidecar.domain.record import Kind, Record
 
 # NOTIFY would be prompter, but it makes all commits of a database take turns.
 FLEET_POLL_S = 0.2
@@ -24,7 +24,10 @@ class CommitNotifier:
 
     def notify(self, records: list[Record]) -> None:
         self.count += 1
-        if self._waiters:
+        if self._waiters and any(record.header.kind is Kind.RESUME for record in records):
+            # Any claim may have been waiting for the end of the pause.
+            self._wake(set(self._waiters))
+        elif self._waiters:
             self._wake({_ANY, *(record.header.decision_id for record in records)})
 
     def stop(self) -> None:

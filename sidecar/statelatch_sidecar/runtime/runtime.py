@@ -17,7 +17,6 @@ from typing import NamedTuple, Protocol, cast
 
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Command, Expire, GetDecision, GetEntity, Report
-from statelatch_sidecar.domain.decision import DecisionState
 from statelatch_sidecar.domain.entity import Entity, Span, SpanNotLoaded
 from statelatch_sidecar.domain.errors import CallError, Cause, overloaded, shutting_down
 from statelatch_sidecar.domain.record import SIDECAR, Record
@@ -197,7 +196,7 @@ class Runtime:
         view.entities.stored[name] = await self._run_apart(work, [GetEntity("", name, shared_key)])
 
     async def wait_while(
-        self, decision_id: str, waiting: Callable[[DecisionState], object], wait_s: float
+        self, decision_id: str, waiting: Callable[[Result], object], wait_s: float
     ) -> Result:
         """Return the decision, once it has stopped waiting or the time is up."""
         end_s = time.monotonic() + wait_s
@@ -205,7 +204,7 @@ class Runtime:
             while True:
                 reply = await self.run(GetDecision(decision_id), SIDECAR)
                 left_s = end_s - time.monotonic()
-                if left_s <= 0 or not (reply.decision_state and waiting(reply.decision_state)):
+                if left_s <= 0 or not waiting(reply):
                     return reply
                 with self.waiting():
                     await self.notifier.wait(woken, left_s)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from statelatch_sidecar.domain.approvals import Person
 from statelatch_sidecar.domain.errors import CallError, Cause, StartError
 from statelatch_sidecar.ledger.disk import write_whole
 from statelatch_sidecar.server.roster import ADMIN_NAME, LOCAL_NAME, Role, Roster, digest
@@ -26,6 +27,17 @@ class Caller(NamedTuple):
     roles: frozenset[Role]
     # The W3C trace headers that came with the call.
     trace: tuple[tuple[str, str], ...] = ()
+    # Those for which a reviewer can approve.
+    groups: frozenset[str] = frozenset()
+
+    @property
+    def as_reviewer(self) -> Person:
+        return Person(self.actor, tuple(sorted(self.groups)))
+
+    @property
+    def for_user(self) -> Person:
+        """The end user, for whom a host speaks."""
+        return Person(self.actor, is_user=True)
 
     def require(self, role: Role, purpose: str = "this call") -> None:
         """Raise `CallError` unless the caller has the role."""
@@ -106,7 +118,7 @@ class Access:
         if shown == self._admin_digest:
             return ADMIN
         if self._roster and (entry := self._roster.value.by_digest.get(shown)):
-            return Caller(entry.name, frozenset(entry.roles))
+            return Caller(entry.name, frozenset(entry.roles), groups=frozenset(entry.groups))
         message = "the token is not one of this sidecar's; send `Bearer TOKEN`"
         raise CallError(Cause.BAD_TOKEN, message)
 
@@ -114,7 +126,7 @@ class Access:
         if self._roster and self._roster.value.by_certificate:
             names = context.auth_context().get("x509_subject_alternative_name", ())
             if entry := self._roster.value.with_certificate(names):
-                return Caller(entry.name, frozenset(entry.roles))
+                return Caller(entry.name, frozenset(entry.roles), groups=frozenset(entry.groups))
         if self._local_agent and is_local(context.peer()):
             return _LOCAL
         message = "send a bearer token, or a client certificate that the roster names"

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Claim, Command, Propose
-from statelatch_sidecar.domain.decision import DecisionState
 from statelatch_sidecar.domain.errors import CallError, Cause, overloaded
 from statelatch_sidecar.engine import Result
+from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.prompting import outputs
 from statelatch_sidecar.runtime.backends.executor import Executor
 from statelatch_sidecar.runtime.commit_batch import Answer
 from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.runtime.runtime import Runtime
-from statelatch_sidecar.server import enums, executions, replies, requests, steering
+from statelatch_sidecar.server import enums, executions, replies, requests, review_answers, steering
 from statelatch_sidecar.server.access import Caller
 from statelatch_sidecar.server.hints import Hints
 from statelatch_sidecar.server.status import code_number
@@ -92,8 +92,11 @@ def _claim_response(request: pb.ClaimGrantRequest, reply: Result) -> pb.ClaimGra
     return pb.ClaimGrantResponse(decision=replies.decision(reply, with_grant=own))
 
 
-def _awaits_reviewer(progress: DecisionState) -> bool:
-    return progress.under_review and not progress.approved
+def _claim_must_wait(reply: Result, *, asks_user: bool) -> bool:
+    progress = reply.decision_state
+    if not (progress and progress.under_review) or (asks_user and progress.awaits_user):
+        return False
+    return not progress.approved or reply.session.agent.paused
 
 
 def _fields_response(request: pb.SetFieldsRequest, reply: Result) -> pb.SetFieldsResponse:
@@ -169,6 +172,20 @@ class AgentService:
     get_prompt = partialmethod(_call, "get_prompt")
     route = partialmethod(_call, "route")
 
+    async def get_user_review(
+        self, request: pb.GetUserReviewRequest, caller: Caller
+    ) -> pb.GetUserReviewResponse:
+        review = await review_answers.read(
+            self._runtime, request.decision_id, caller.for_user, View()
+        )
+        return pb.GetUserReviewResponse(review=review)
+
+    async def answer_user_review(
+        self, request: pb.AnswerUserReviewRequest, caller: Caller
+    ) -> pb.AnswerUserReviewResponse:
+        review = await review_answers.answer(self._runtime, request, caller.for_user)
+        return pb.AnswerUserReviewResponse(decision=review.decision, review=review)
+
     async def batch(self, request: pb.BatchRequest, caller: Caller) -> pb.BatchResponse:
         """Make the calls in order. Unrelated callers may share a batch, so each fails alone."""
         calls, policy = request.calls, self._runtime.policy
@@ -232,7 +249,8 @@ class AgentService:
     async def _run_slow(self, name: str, request: Any, command: Command, caller: Caller) -> Result:
         """Run a command that may wait for a person or a backend."""
         if isinstance(command, Claim) and (wait_s := requests.wait_s(request)):
-            await self._runtime.wait_while(command.decision_id, _awaits_reviewer, wait_s)
+            must_wait = partial(_claim_must_wait, asks_user=request.asks_user)
+            await self._runtime.wait_while(command.decision_id, must_wait, wait_s)
         if name == "execute" and isinstance(command, Propose | Claim):
             return await self._executor.execute(command, caller.actor, onward_trace(caller.trace))
         return await self._runtime.run(command, caller.actor)

@@ -10,4 +10,6 @@ class CallerService:
     async def get_caller(
         self, _request: pb.GetCallerRequest, caller: Caller
     ) -> pb.GetCallerResponse:
-        return pb.GetCallerResponse(name=caller.actor, roles=sorted(caller.roles))
+        return pb.GetCallerResponse(
+            name=caller.actor, roles=sorted(caller.roles), groups=sorted(caller.groups)
+        )

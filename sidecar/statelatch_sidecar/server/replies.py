@@ -4,17 +4,19 @@ from collections.abc import Iterable
 
 from google.protobuf import any_pb2
 from google.protobuf.timestamp_pb2 import Timestamp
+from msgspec.structs import replace
 
 from statelatch.v1 import decision_pb2, session_pb2
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Propose
-from statelatch_sidecar.domain.decision import DecisionState, Finding, Grant, Shadow
+from statelatch_sidecar.domain.decision import DecisionState, Finding, Grant, Reason, Shadow
 from statelatch_sidecar.domain.session import Hold
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.domain.values import REDACTED, Json, canonical, json_text, masked
 from statelatch_sidecar.engine import Result, SessionView
 from statelatch_sidecar.formats.model_output import parse_model_output
 from statelatch_sidecar.formats.strict_json import exact_text
+from statelatch_sidecar.policy.advice import WAIT_FOR_PERSON
 from statelatch_sidecar.policy.expressions import MISFITS
 from statelatch_sidecar.policy.model import Action, Policy
 from statelatch_sidecar.policy.shapes import MessageShape, Shape
@@ -45,6 +47,9 @@ def decision(reply: Result, *, with_grant: bool = True) -> decision_pb2.Decision
     assert progress
     made, grant = progress.decision, progress.open_grant
     permitted = reply.session.policy.state(made.state).actions
+    if progress.approved and progress.under_review and reply.session.agent.paused:
+        message = f"`{made.action}` is approved, but the agent is paused. {WAIT_FOR_PERSON}"
+        made = replace(made, reason=Reason.AGENT_PAUSED, message=message, stopped=True)
     return decision_pb2.Decision(
         decision_id=progress.request.decision_id,
         verdict=enums.VERDICT[made.verdict],
@@ -65,6 +70,8 @@ def decision(reply: Result, *, with_grant: bool = True) -> decision_pb2.Decision
         shadow=_shadow(made.shadow) if made.shadow else None,
         held=made.held,
         approved=progress.approved,
+        awaits_user=progress.review is not None and progress.awaits_user,
+        edit_note=progress.review.edit_note if progress.review else "",
     )
 
 
@@ -144,8 +151,9 @@ def _grant(progress: DecisionState, grant: Grant, policy: Policy) -> decision_pb
     )
     assert isinstance(request, Propose)
     # Shadow mode hands back the very text or bytes that were sent.
-    text, sent = (request.params_json, request.packed) if grant.shadow else (None, None)
-    if grant.shadow and request.model_output is not None:
+    as_sent = grant.shadow and progress.original is None
+    text, sent = (request.params_json, request.packed) if as_sent else (None, None)
+    if as_sent and request.model_output is not None:
         text = exact_text(parse_model_output(request.model_output).params or {})
     message = _any(sent.type_name, sent.data) if sent else None
     if action and not (sent or request.oversize_bytes):

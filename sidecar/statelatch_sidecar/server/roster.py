@@ -12,6 +12,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 from ruamel.yaml import YAML
 
+from statelatch_sidecar.domain.approvals import check_group
 from statelatch_sidecar.domain.record import SIDECAR
 
 # The actors that the sidecar itself puts in records.
@@ -35,6 +36,8 @@ class RosterEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True
     sha256: Annotated[str, msgspec.Meta(pattern="^[0-9a-fA-F]{64}$")] | None = None
     # A subject alternative name of the client's certificate.
     certificate: Annotated[str, msgspec.Meta(min_length=1)] | None = None
+    # Those for which a reviewer can approve.
+    groups: list[str] = []
 
     def __post_init__(self) -> None:
         if not (0 < len(self.name) <= 128 and self.name.isprintable()):
@@ -43,6 +46,10 @@ class RosterEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True
             raise ValueError(f"the name `{self.name}` starts or ends with a space")
         if self.name.lower() in (ADMIN_NAME, LOCAL_NAME, SIDECAR):
             raise ValueError(f"the name `{self.name}` is the sidecar's own; choose another")
+        for group in self.groups:
+            check_group(group)
+        if self.groups and Role.REVIEWER not in self.roles:
+            raise ValueError(f"`{self.name}` has groups, so it needs the `reviewer` role")
         if bool(self.sha256) == bool(self.certificate):
             raise ValueError(f"`{self.name}` needs one of `sha256` and `certificate`")
         if (self.sha256 or "").lower() == digest(""):

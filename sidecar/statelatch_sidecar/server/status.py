@@ -36,6 +36,8 @@ CODES = {
     Cause.CURSOR_EXPIRED: StatusCode.OUT_OF_RANGE,
     Cause.BODY_DROPPED: StatusCode.FAILED_PRECONDITION,
     Cause.POLICY_SUPERSEDED: StatusCode.UNAVAILABLE,
+    Cause.NOT_AN_APPROVER: StatusCode.PERMISSION_DENIED,
+    Cause.REVIEW_CHANGED: StatusCode.ABORTED,
 }
 
 # How many of this process's calls have ended in each error. Metrics show it.

@@ -32,6 +32,8 @@ class Answer:
     decision: Decision | None = None
     settlement: Settlement | None = None
     error: CallError | None = None
+    # The decision's review has had every approval that it needs.
+    approved: bool = False
 
     @property
     def findings(self) -> list[Finding]:
@@ -92,6 +94,7 @@ def _actuals(answer: Answer, session: SessionView | None) -> dict[str, Json]:
         "outcome": answer.settlement.outcome if answer.settlement else _NONE,
         "state": session.status.state if session else _NONE,
         "held": bool(session and session.holds),
+        "approved": answer.approved,
         "labels": sorted(labels),
         "refused": answer.error.cause.name if answer.error else _NONE,
     }

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import msgspec
 
 from statelatch_sidecar.authoring.in_memory import InMemoryEngine
-from statelatch_sidecar.authoring.scenarios.model import LAST
+from statelatch_sidecar.authoring.scenarios.model import LAST, REVIEWER, USER
 from statelatch_sidecar.authoring.yaml_text import yaml_text
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.decision import Outcome, Reason, Verdict
@@ -39,6 +39,8 @@ class ShownRecord(Protocol):
     def decision_id(self) -> str: ...
     @property
     def time(self) -> str: ...
+    @property
+    def actor(self) -> str: ...
     @property
     def action(self) -> str: ...
     @property
@@ -93,6 +95,7 @@ class _Export:
         self._values: dict[str, Members] = {name: {} for name in policy.entities}
         # What others have written since the last step.
         self._foreign: dict[str, set[str]] = {}
+        self._reviewers: dict[str, int] = {}
 
     def add(self, group: list[ShownRecord], *, own: bool) -> None:
         if own and (step := self._act(group)) is not None:
@@ -146,8 +149,7 @@ class _Export:
             case commands.Report():
                 return self._report(command, record.action)
             case commands.Resolve():
-                step = {"approve" if command.approve else "reject": self._id(command.decision_id)}
-                return _present(**step, comment=command.comment or None)
+                return self._answer(command, record.actor)
             case commands.Claim():
                 outside = decision.get("reason") in _FROM_OUTSIDE
                 return {"withdraw" if outside else "claim": self._id(command.decision_id)}
@@ -177,6 +179,20 @@ class _Export:
                     if ended.body.get("decision", {}).get("reason") == Reason.REVIEW_CANCELLED:
                         self._steps.append({"withdraw": self._id(ended.decision_id)})
         return {}
+
+    def _answer(self, command: commands.Resolve, actor: str) -> Members:
+        """Reviewers are told apart by number, so that the file holds nobody's name."""
+        by: str | None = USER
+        if not command.by_user:
+            number = self._reviewers.setdefault(actor.casefold(), len(self._reviewers) + 1)
+            by = f"{REVIEWER}_{number}" if number > 1 else None
+        return _present(
+            **{"approve" if command.approve else "reject": self._id(command.decision_id)},
+            by=by,
+            groups=list(command.groups) or None,
+            params=None if command.params_json is None else _readable(command.params_json),
+            comment=command.comment or None,
+        )
 
     def _propose(self, command: commands.Propose, decision: Members) -> Members | None:
         reason, action = decision.get("reason"), self._policy.actions.get(command.action)

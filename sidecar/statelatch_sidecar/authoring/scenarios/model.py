@@ -11,6 +11,8 @@ from statelatch_sidecar.policy.model import Policy
 LAST = "last"
 # Stands for the session's oldest hold, where a step names a cause.
 OLDEST = "oldest"
+# Who proposes every call, who answers a review unless the step says, and the session's end user.
+PROPOSER, REVIEWER, USER = "host", "reviewer", "user"
 
 
 class Place(NamedTuple):
@@ -35,9 +37,16 @@ class Wait(NamedTuple):
     duration_us: int
 
 
+class Answering(NamedTuple):
+    """A step in which a person answers a review. A `version` of 0 stands for the present one."""
+
+    command: commands.Resolve
+    actor: str
+
+
 # A command here lacks the ids that exist only once the scenario runs. One that follows from a
 # decision has the step's `id` in place of the decision's, and a release has its hold's cause.
-Act: TypeAlias = commands.Command | Given | Wait
+Act: TypeAlias = commands.Command | Given | Wait | Answering
 
 
 class Expected(NamedTuple):

@@ -5,7 +5,16 @@ from msgspec.structs import replace
 from statelatch_sidecar.authoring.in_memory import InMemoryEngine
 from statelatch_sidecar.authoring.scenarios.coverage import Coverage
 from statelatch_sidecar.authoring.scenarios.expectations import Answer, Failure, judge
-from statelatch_sidecar.authoring.scenarios.model import LAST, OLDEST, Given, Scenario, Step, Wait
+from statelatch_sidecar.authoring.scenarios.model import (
+    LAST,
+    OLDEST,
+    PROPOSER,
+    Answering,
+    Given,
+    Scenario,
+    Step,
+    Wait,
+)
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.decision import Finding
 from statelatch_sidecar.domain.errors import CallError
@@ -74,7 +83,9 @@ class _Play:
                 return self._decide(replace(act, **ids))
             case commands.Report():
                 return self._report(act, self._decision_id(session_id, act.decision_id))
-            case commands.Resolve() | commands.Withdraw():
+            case Answering():
+                return self._answer(act, self._decision_id(session_id, act.command.decision_id))
+            case commands.Withdraw():
                 decision_id = self._decision_id(session_id, act.decision_id)
                 return self._decide(replace(act, decision_id=decision_id))
             case commands.Claim():
@@ -108,6 +119,17 @@ class _Play:
         decision_ids[LAST] = decision_ids[step.id or LAST] = command.decision_id
         answer = self._decide(replace(command, execute=execute))
         return self._settled(answer, step, command.decision_id)
+
+    def _answer(self, answering: Answering, decision_id: str) -> Answer:
+        progress = self._engine.state.decision_state(decision_id)
+        present = progress.review.version if progress and progress.review else 1
+        command = replace(
+            answering.command,
+            decision_id=decision_id,
+            request_id=self._engine.next_id(),
+            version=answering.command.version or present,
+        )
+        return self._decide(command, answering.actor)
 
     def _claim(self, step: Step, decision_id: str) -> Answer:
         progress = self._engine.state.decision_state(decision_id)
@@ -166,13 +188,13 @@ class _Play:
     def _view(self, session_id: str) -> SessionView:
         return self._run(commands.GetSession(session_id)).session
 
-    def _decide(self, command: commands.Command) -> Answer:
-        progress = self._run(command).decision_state
+    def _decide(self, command: commands.Command, actor: str = PROPOSER) -> Answer:
+        progress = self._run(command, actor).decision_state
         assert progress
-        return Answer(decision=progress.decision)
+        return Answer(decision=progress.decision, approved=progress.approved)
 
-    def _run(self, command: commands.Command) -> Result:
-        reply = self._engine.run(command)
+    def _run(self, command: commands.Command, actor: str = PROPOSER) -> Result:
+        reply = self._engine.run(command, actor)
         # An exit that a person names is not one of the policy's transitions.
         if not (isinstance(command, commands.Release) and command.state):
             self._coverage.note(reply.records)

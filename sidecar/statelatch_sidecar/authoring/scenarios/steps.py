@@ -4,7 +4,17 @@ from collections.abc import Collection, Iterator, Mapping
 
 from statelatch_sidecar.authoring.scenarios import nodes
 from statelatch_sidecar.authoring.scenarios.fields import expected_field, given_fields
-from statelatch_sidecar.authoring.scenarios.model import OLDEST, Act, Expected, Given, Step, Wait
+from statelatch_sidecar.authoring.scenarios.model import (
+    OLDEST,
+    REVIEWER,
+    USER,
+    Act,
+    Answering,
+    Expected,
+    Given,
+    Step,
+    Wait,
+)
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.decision import Outcome, Reason, Verdict
 from statelatch_sidecar.domain.errors import Cause
@@ -25,8 +35,8 @@ _VERBS = {
     "report": _REPORT,
     "event": "data",
     "user": "",
-    "approve": "comment",
-    "reject": "comment",
+    "approve": "by groups version comment params",
+    "reject": "by groups version comment",
     "claim": _REPORT,
     "withdraw": "",
     "release": "state outcome result skip_steps comment",
@@ -40,7 +50,7 @@ _VERBS = {
 }
 _COMMON = "session at expect"
 _ALL_KEYS = " ".join(dict.fromkeys(" ".join([*_VERBS, "use", *_VERBS.values(), _COMMON]).split()))
-_EXPECT = "verdict reason shadow rules message outcome state held labels refused fields"
+_EXPECT = "verdict reason shadow rules message outcome state held approved labels refused fields"
 
 Part = Mapping[str, Node]
 
@@ -106,7 +116,7 @@ def _act(verb: str, part: Part, policy: Policy) -> Act | None:
             data = json_text({"text": nodes.string(part[verb])})
             return commands.SendEvent("", "", commands.USER_MESSAGE, data_json=data)
         case "approve" | "reject":
-            return commands.Resolve(part[verb].text(), verb == "approve", comment=comment)
+            return _answering(verb, part)
         case "claim":
             return commands.Claim(part[verb].text())
         case "withdraw":
@@ -151,6 +161,22 @@ def _act(verb: str, part: Part, policy: Policy) -> Act | None:
         case "close":
             return commands.Close("")
     return None
+
+
+def _answering(verb: str, part: Part) -> Answering:
+    actor = part["by"].text() or REVIEWER
+    if actor == USER and part["groups"]:
+        part["groups"].key.fail("the user is in no group")
+    command = commands.Resolve(
+        part[verb].text(),
+        approve=verb == "approve",
+        comment=nodes.string(part["comment"]),
+        params_json=nodes.payload(part["params"]),
+        version=part["version"].count(0, minimum=1),
+        groups=tuple(group.text() for group in part["groups"].one_or_more()),
+        by_user=actor == USER,
+    )
+    return Answering(command, actor)
 
 
 def _report(part: Part) -> commands.Report | None:
@@ -213,6 +239,6 @@ def _expected(node: Node, policy: Policy) -> Iterator[Expected]:
         elif name == "labels":
             wanted = sorted(set(value.some_of(policy.labels, "label")))
         else:
-            wanted = value.flag() if name == "held" else value.text()
+            wanted = value.flag() if name in ("held", "approved") else value.text()
         yield Expected(nodes.place(value), name, wanted)
     yield from filter(None, (expected_field(v, policy) for v in part["fields"].mapping().values()))

@@ -17,12 +17,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="the actor in the records of its calls")
     roles = [role.value for role in Role]
     parser.add_argument("roles", nargs="+", choices=roles, metavar="ROLE", help=", ".join(roles))
+    parser.add_argument(
+        "--group",
+        action="append",
+        default=[],
+        metavar="GROUP",
+        help="a group for which this reviewer can approve; may be repeated",
+    )
     parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="a new file")
 
 
 def run(options: argparse.Namespace) -> int:
     try:
-        entry = RosterEntry(options.name, options.roles, sha256="to come")
+        entry = RosterEntry(options.name, options.roles, sha256="to come", groups=options.group)
     except ValueError as error:
         raise Stop(error) from None
     if options.out.exists():

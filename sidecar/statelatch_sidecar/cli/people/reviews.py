@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from statelatch.v1 import review_service_pb2 as pb
 from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
+from statelatch_sidecar.audit_client.approvers import describe_approvers
 from statelatch_sidecar.audit_client.changes import cell_path
 from statelatch_sidecar.audit_client.formatting import count, duration
 from statelatch_sidecar.audit_client.origins import describe_sighting
@@ -45,12 +46,17 @@ def _lines(review: pb.Review) -> Iterator[str]:
         action=review.action,
         description=review.description,
         params=replies.readable(review.params_json),
+        proposed=replies.readable(review.original.params_json) if review.version > 1 else "",
         failed=replies.finding_lines(review.findings),
         origins=map(describe_sighting, review.origins),
         facts=_facts(review.facts),
         computed=_facts(review.lets),
         confidence=str(review.confidence) if review.HasField("confidence") else "",
         risk=", ".join(f"{kind} {score}" for kind, score in sorted(review.risk.items())),
+        approvers=map(describe_approvers, review.approvers),
+        version=f"{review.version}: answer with `--version {review.version}`"
+        * (review.version > 1),
+        warning=review.obstacle.message,
         session=f"{review.session_id}, in state {review.state}",
         subject=review.subject,
         time_left=f"{left}, until {replies.second(review.expire_time)}",

@@ -116,9 +116,7 @@ class Executor:
             return decided
         if decided.duplicate and self._runtime.store.shared:
             # Another sidecar may be making the call. If none is, the grant runs out.
-            settled = await self._runtime.wait_while(
-                command.decision_id, lambda progress: progress.open_grant, math.inf
-            )
+            settled = await self._runtime.wait_while(command.decision_id, _is_open, math.inf)
         elif decided.duplicate:
             # No task has it, so its commit was reported as failed, or its settlement never landed.
             settled = await self._give_up(
@@ -224,3 +222,7 @@ def _facts(view: SessionView, binding: Binding) -> dict[str, Json]:
         values = view.policy.entities[name].shape.with_zeros(present)
         facts[name] = {field: values[field] for field in fields if field in values}
     return facts
+
+
+def _is_open(reply: Result) -> bool:
+    return bool(reply.decision_state and reply.decision_state.open_grant)

@@ -1,0 +1,93 @@
+"""A review as the contract's message, for one person to read."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import asdict
+
+from statelatch.v1 import review_service_pb2 as pb
+from statelatch_sidecar.domain import commands
+from statelatch_sidecar.domain.approvals import Answer, Person, Tally, describe_missing
+from statelatch_sidecar.domain.decision import Decision, DecisionState, Fact
+from statelatch_sidecar.domain.values import json_text
+from statelatch_sidecar.engine import Result, refusal_of
+from statelatch_sidecar.ledger.masking import View
+from statelatch_sidecar.server import enums, replies
+
+
+def review(reply: Result, person: Person, view: View) -> pb.Review:
+    """Return the review that a `GetReview` command found."""
+    progress, session = reply.decision_state, reply.session
+    assert progress and progress.review and isinstance(progress.request, commands.Propose)
+    terms, request, original = progress.review, progress.request, progress.original
+    asked = progress.asked or progress.decision
+    action = session.policy.actions.get(asked.action)
+    message = pb.Review(
+        decision_id=request.decision_id,
+        session_id=request.session_id,
+        subject=session.identity.subject,
+        state=session.status.state,
+        action=asked.action,
+        description=action.description if action else "",
+        params_json=params_json(asked, view),
+        findings=replies.findings(asked.findings),
+        facts=_facts(terms.facts, view),
+        lets=_facts(terms.lets, view),
+        confidence=asked.confidence,
+        risk=request.risk,
+        create_time=replies.timestamp(terms.time_us),
+        expire_time=replies.timestamp(terms.expire_us),
+        origins=[pb.Sighting(**asdict(sighting)) for sighting in asked.origins],
+        version=terms.version,
+        approvers=map(_approvers, progress.tallies),
+        answers=map(_answer, progress.answers),
+        # The grant is the host's, and only a claim gives it.
+        decision=replies.decision(reply, with_grant=False),
+        cannot_approve=cannot_approve(progress, person),
+        can_reject=refusal_of(progress, person, approve=False) is None,
+    )
+    if original:
+        message.original.params_json = params_json(original, view)
+        message.original.findings.extend(replies.findings(original.findings))
+    if obstacle := reply.obstacle:
+        message.obstacle.reason = enums.REASON[obstacle.reason]
+        message.obstacle.message = obstacle.message
+        message.obstacle.approval_kept = obstacle.approval_kept
+    return message
+
+
+def cannot_approve(progress: DecisionState, person: Person) -> str:
+    """Return why a person's approval would not count. Empty if the review waits for them."""
+    if refusal := refusal_of(progress, person, approve=True):
+        return str(refusal)
+    if any(tally.waits_for(person) for tally in progress.tallies):
+        return ""
+    return f"it still needs {describe_missing(progress.tallies)}, and no more from you"
+
+
+def params_json(decision: Decision, view: View) -> str:
+    params = view.value(decision.params, decision.secrets)
+    return "" if params is None else json_text(params)
+
+
+def _approvers(tally: Tally) -> pb.Approvers:
+    names = [person.actor for person in tally.people]
+    return pb.Approvers(**asdict(tally.approvers), approved_by=names)
+
+
+def _answer(answer: Answer) -> pb.Answer:
+    return pb.Answer(
+        actor=answer.actor,
+        user=answer.command.by_user,
+        approve=answer.command.approve,
+        version=answer.version,
+        edit=answer.is_edit,
+        comment=answer.command.comment,
+        create_time=replies.timestamp(answer.time_us),
+    )
+
+
+def _facts(facts: Iterable[Fact], view: View) -> list[pb.Fact]:
+    shown = map(view.fact, facts)
+    return [
+        pb.Fact(name=f["name"], key=f.get("key"), value_json=json_text(f["value"])) for f in shown
+    ]
