@@ -18,7 +18,7 @@ def names(*structs):
 @pytest.mark.parametrize(
     ("view", "stored"),
     [
-        (bodies.RecordBody, [record.Body]),
+        (bodies.RecordBody, [record.Body, session.Status]),
         (bodies.CommandView, commands.Command.__args__),
         (bodies.DecisionView, [decision.Decision]),
         (bodies.FindingView, [decision.Finding]),
@@ -35,7 +35,7 @@ def test_a_later_releases_record_is_read_and_exported_whole():
     body = {
         "command": {"type": "teleport", "comment": "Why not?"},
         "decision": {"findings": [finding], "params": {"id": 2**70}},
-        "labels": ["private"],
+        "moods": ["calm"],
     }
     read = AuditRecord.of(LedgerRecord(kind=99, body_json=json.dumps(body)))
     assert (read.kind, read.body.command.comment) == ("99", "Why not?")

@@ -63,10 +63,13 @@ DEPARTURES = {
     "format/map support (all key types)",
     # The checker takes `dyn` for the name of a type.
     "type/dyn_no_denotation",
+    # An IPv4 address that is written as IPv6 is an error in any spelling.
+    "ipv4/ipv4_equals_ipv6",
+    "ipv4/ipv4_not_equals_ipv6",
 }
 
 # For each file, the cases that pass, are refused, and depart. A refused case is ill-typed, or needs
-# what policies lack: CEL's own test messages, or its network extension.
+# what policies lack: CEL's own test messages, or a rare function.
 COUNTS = {
     "basic": (39, 4, 0),
     "bindings_ext": (8, 0, 0),
@@ -79,7 +82,7 @@ COUNTS = {
     "logic": (21, 9, 0),
     "macros": (42, 0, 2),
     "math_ext": (199, 0, 0),
-    "network_ext": (0, 69, 0),
+    "network_ext": (58, 9, 2),
     "optionals": (59, 11, 0),
     "string": (51, 0, 0),
     "string_ext": (185, 30, 1),
