@@ -8,8 +8,9 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
+from statelatch_sidecar.domain import decision
 from statelatch_sidecar.domain.commands import Propose
-from statelatch_sidecar.engine import approvals, dispatch, edit, rules
+from statelatch_sidecar.engine import answers, approvals, dispatch, edit, rules
 from statelatch_sidecar.ledger import pages
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.runtime import commit_batch, runtime, transactions
@@ -91,6 +92,16 @@ def decides_a_repeat_anew(real, work, command):
 @bug(approvals, "_changes", promises.AS_SEEN)
 def honours_a_stale_approval(_real, *_arguments):
     return []
+
+
+@bug(decision, "tally", promises.AS_SEEN, promises.DURABLE)
+def takes_one_approval_for_two(real, approvers, given):
+    return real(replace(approvers, count=1), given)
+
+
+@bug(answers, "refusal_of", promises.AS_SEEN)
+def lets_a_proposer_approve(real, progress, person, *, approve):
+    return real(replace(progress, proposer=""), person, approve=approve)
 
 
 @bug(commit_batch.CommitBatch, "add", promises.IN_LEDGER)

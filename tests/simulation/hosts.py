@@ -5,6 +5,7 @@ import json
 
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.decision_pb2 import VERDICT_REVIEW
+from statelatch.v1.review_service_pb2 import ResolveReviewRequest
 
 PAYEES = ["ann", "bob", "cy"]
 _WISHES = {
@@ -23,6 +24,20 @@ def result_text(world, action):
         caps = [{"id": payee, "cap": world.rng.choice([20, 30, 40])} for payee in PAYEES]
         return json.dumps(caps)
     return json.dumps({"verified": world.chance(0.9)}) if action == "sign_in" else "done"
+
+
+def answer_to(review, world):
+    """The members of a person's answer, which is sometimes an edit."""
+    answer = {
+        "request_id": world.new_id("a"),
+        "decision_id": review.decision_id,
+        "approve": world.chance(0.92),
+        "version": review.version,
+    }
+    if answer["approve"] and world.chance(0.15):
+        edit = {"cents": world.rng.choice([1, 10, 20, 45, 999])}
+        answer["params_json"] = json.dumps(json.loads(review.params_json) | edit)
+    return answer
 
 
 class Host:
@@ -99,10 +114,21 @@ class Host:
             # The facts may change under the approval.
             await world.pause(0.1)
             await self._look_up(decision.session_id)
+        if world.chance(0.1):
+            own = ResolveReviewRequest(request_id=world.new_id("a"), decision_id=id_, approve=True)
+            await self._call("resolve_review", own)
+        if decision.awaits_user or world.chance(0.1):
+            await self._ask_user(id_)
         # Two replicas of a host may both claim it.
         await asyncio.gather(
             *(self._claim(id_) for _ in range(self._rng.choice([0, 1, 1, 1, 1, 2])))
         )
+
+    async def _ask_user(self, decision_id):
+        request = pb.GetUserReviewRequest(decision_id=decision_id)
+        if shown := await self._call("get_user_review", request):
+            answer = pb.AnswerUserReviewRequest(**answer_to(shown.review, self._world))
+            await self._call("answer_user_review", answer)
 
     async def _claim(self, decision_id):
         request_id = self._world.new_id("c")

@@ -8,6 +8,7 @@ from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.server.access import Caller
 from statelatch_sidecar.server.roster import Role
+from tests.simulation.checker.approvals import groups_of
 from tests.simulation.sidecar import policies
 
 _ROLES = frozenset(Role)
@@ -16,7 +17,7 @@ _WORTH_REPEATING = ("STORE_FAILED", "SHUTTING_DOWN", "OVERLOADED")
 
 
 def caller(actor):
-    return Caller(actor, _ROLES)
+    return Caller(actor, _ROLES, groups=frozenset(groups_of(actor)))
 
 
 def plain(message):

@@ -42,7 +42,11 @@ actions:
     guards:
       - {name: credit, require: wallet.spent + total <= credit_cents}
       - {name: divisible, require: params.cents / params.parts >= 10, else: warn}
-      - {name: cap, require: "total <= visit.caps[params.payee] + wallet.allowance", else: review}
+      - name: cap
+        require: total <= visit.caps[params.payee] + wallet.allowance
+        else: review
+        approvers: {group: finance, count: 2}
+      - {name: agreed, require: params.parts != 3, else: review, approvers: user}
       - {name: sure, require: proposal.confidence >= 0.6, else: review}
     reserve: {wallet.spent: total}
     on_success: [{set: {visit.paid: visit.paid + total}}]

@@ -105,7 +105,7 @@ async def _play(world, sidecar):
         watching = [background.create_task(subscriber.run()) for subscriber in subscribers]
         await asyncio.gather(
             *(Host(f"host{n}", world, network).run() for n in range(world.rng.choice([6, 16, 40]))),
-            *(staff.review(f"reviewer{n}", world, network) for n in range(2)),
+            *(staff.review(name, world, network) for name in ("finance0", "finance1", "clerk")),
             *(staff.release(f"supervisor{n}", world, network) for n in range(2)),
             staff.correct("admin", world, network),
             staff.audit("auditor", world, network),

@@ -8,7 +8,7 @@ from statelatch.v1 import audit_service_pb2 as audit_pb
 from statelatch.v1 import review_service_pb2 as review_pb
 from statelatch.v1.decision_pb2 import OUTCOME_FAILED, OUTCOME_SUCCEEDED
 from statelatch.v1.session_pb2 import HOLD_CAUSE_UNKNOWN_OUTCOME
-from tests.simulation.hosts import result_text, subject
+from tests.simulation.hosts import answer_to, result_text, subject
 from tests.simulation.sidecar import policies
 
 
@@ -17,12 +17,10 @@ async def review(name, world, network):
         await world.pause(0.1)
         listed = await network.call(name, "list_reviews", review_pb.ListReviewsRequest(page_size=5))
         for waiting in listed.reviews if listed else ():
-            request = review_pb.ResolveReviewRequest(
-                request_id=world.new_id("a"),
-                decision_id=waiting.decision_id,
-                approve=world.chance(0.85),
-            )
-            await network.call(name, "resolve_review", request)
+            # Now and then someone answers what does not wait for them.
+            if not waiting.cannot_approve or world.chance(0.1):
+                request = review_pb.ResolveReviewRequest(**answer_to(waiting, world))
+                await network.call(name, "resolve_review", request)
 
 
 async def release(name, world, network):

@@ -19,6 +19,7 @@ COMMON_CASES = [
     *("crash", "error", "in a transaction", "before a commit", "after a commit"),
     *("duplicate", "lost reply", "caller gave up", "reload", "clock", "streamed"),
     *("repeat with its grant", "decision GUARD_ERROR", "claim", "REQUEST_ID_REUSED"),
+    *("partial approval", "edit", "NOT_AN_APPROVER"),
     *("outcome failed", "outcome unknown", "release", "retention", "erasure", "derived again"),
 ]
 

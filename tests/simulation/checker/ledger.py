@@ -13,6 +13,7 @@ _COMMANDS = {
     "close_session": "close",
     "claim_grant": "claim",
     "resolve_review": "resolve",
+    "answer_user_review": "resolve",
     "release_hold": "release",
     "correct_entity": "set_fields",
 }

@@ -16,7 +16,7 @@ from tests.simulation.checker.promises import (
 )
 
 _ALWAYS_RECORDED = ("open_session", "close_session", "propose", "send_event", "set_fields")
-_ALWAYS_RECORDED += ("correct_entity", "resolve_review", "release_hold")
+_ALWAYS_RECORDED += ("correct_entity", "release_hold")
 # In simulated time, where a commit takes about 4 ms and a subscriber stalls for seconds.
 _SLOWEST_DECISION_S = 0.5
 
@@ -38,6 +38,8 @@ class Replies:
         if rpc in _ALWAYS_RECORDED or (rpc == "report" and "unknown" not in request):
             recorded = name_of(rpc, request) in self._ledger.recorded
             require(recorded, DURABLE, f"{rpc} {request} was answered, and has no record")
+        if "review" in response and rpc != "get_user_review":
+            self._answer(event)
         if "decision" in response:
             self._decision(event, response["decision"])
         if rpc == "report":
@@ -52,6 +54,17 @@ class Replies:
         if rpc == "verify_ledger":
             require(response.get("intact"), DETERMINISTIC, f"{response.get('problems', ())[:2]}")
             self._seen["derived again"] += int(response.get("derived_count", 0))
+
+    def _answer(self, event):
+        """Only a person's second approval of one version is answered without a record."""
+        request, answers = event["request"], event["response"]["review"]["answers"]
+        is_user = event["rpc"] == "answer_user_review"
+        again = request.get("approve") and any(
+            answer.get("user", False) == is_user and (is_user or answer["actor"] == event["actor"])
+            for answer in answers
+        )
+        recorded = name_of(event["rpc"], request) in self._ledger.recorded
+        require(recorded or again, DURABLE, f"{request} was answered, and has no record")
 
     def _refusal(self, request, reason, since):
         self._seen[reason] += 1
@@ -111,15 +124,15 @@ class Replies:
     def _review(self, told):
         decision = self._sessions.decisions.get(told["decision_id"])
         require(decision, DURABLE, "a review was listed, and has no record")
-        then = decision.judgement
+        command, then = decision.versions[told["version"] - 1]
         read = {"total": then.total} | {n: v for d in then.doubts.values() for n, v in d.items()}
         shown = {
             f["name"]: json.loads(f["value_json"]) for f in (*told.get("facts", ()), *told["lets"])
         }
         shown["proposal.confidence"] = told["confidence"]
         require(read.items() <= shown.items(), AS_SEEN, f"{read} was shown as {shown}")
-        params = json.loads(told["params_json"]) == rules.params_of(decision.command["params_json"])
-        guards = then.doubts.keys() <= {finding["rule"] for finding in told["findings"]}
+        params = json.loads(told["params_json"]) == rules.params_of(command["params_json"])
+        guards = then.doubts.keys() <= {finding["rule"] for finding in told.get("findings", ())}
         require(params and guards, AS_SEEN, "a review shows other params or guards")
 
 

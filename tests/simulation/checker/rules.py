@@ -40,6 +40,8 @@ def judge(settings, session, wallet, command):
         doubts["cap"] = {"visit.caps": cap, "wallet.allowance": allowance}
     if command["confidence"] < 0.6:
         doubts["sure"] = {"proposal.confidence": command["confidence"]}
+    if params["parts"] == 3:
+        doubts["agreed"] = {}
     return Judgement("review" if doubts else "allow", total, doubts)
 
 

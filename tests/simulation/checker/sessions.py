@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tests.simulation.checker import rules
+from tests.simulation.checker.approvals import USER, Approvals
 from tests.simulation.checker.promises import (
     AS_CHECKED,
     AS_SEEN,
@@ -35,6 +36,9 @@ class Decision:
     verdict: str = ""
     judgement: rules.Judgement | None = None
     expire_us: int = 0
+    approvals: Approvals | None = None
+    # The command and the judgement of each version of its review.
+    versions: list = field(default_factory=list)
     approved: bool = False
     # The request id of the claim that ended its review.
     claim: str | None = None
@@ -132,18 +136,40 @@ class Sessions:
         self._grant(session, decision, header, body)
         if decision.verdict == "review":
             self._wait(session, decision, header, body["review"], rules.REVIEW_US)
+            decision.approvals = Approvals(header["actor"], decision.judgement.doubts)
+            decision.versions.append((command, decision.judgement))
 
-    def _on_review(self, session, command, header, _body):
+    def _on_review(self, session, command, header, body):
         decision = session.waiting.get(header["decision_id"])
         require(decision and not decision.granted, AS_SEEN, "a review that had ended went on")
-        if "verdict" in header:
-            _require_verdict(header, "deny")
+        person = USER if command.get("by_user") else header["actor"]
+        if command["type"] == "resolve" and command["decision_id"] == header["decision_id"]:
+            require(not decision.approved, AS_SEEN, "an approved review took another answer")
+            decision.approvals.check(person, command)
+        if header.get("verdict") == "deny":
             decision.verdict = "deny"
             del session.waiting[header["decision_id"]]
+            return
+        require(command.get("approve"), AS_SEEN, "a review outlasted its rejection")
+        if "review" in body:
+            self._edit(session, decision, command["params_json"], header)
+            decision.approvals.edit(person, decision.judgement.doubts)
         else:
-            first = command.get("approve") and not decision.approved
-            require(first, AS_SEEN, "an approval is not the first answer of a person")
-            decision.approved = True
+            sent = rules.params_of(command.get("params_json", decision.command["params_json"]))
+            same = sent == rules.params_of(decision.command["params_json"])
+            require(same, AS_CHECKED, "an edit was taken for a plain approval")
+            decision.approvals.approve(person)
+        decision.approved = decision.approvals.complete
+        self._seen["partial approval"] += not decision.approved
+
+    def _edit(self, session, decision, params_json, header):
+        self._seen["edit"] += 1
+        decision.command = decision.command | {"params_json": params_json}
+        del session.waiting[header["decision_id"]]
+        decision.judgement = self._judge(session, decision.command)
+        session.waiting[header["decision_id"]] = decision
+        require(decision.judgement.verdict != "deny", FAIL_CLOSED, "a denied edit was taken")
+        decision.versions.append((decision.command, decision.judgement))
 
     def _on_claim(self, session, command, header, body):
         decision = session.waiting.pop(header["decision_id"], None)
