@@ -1,5 +1,5 @@
 # Rules for an assistant that reads what outsiders wrote. Once it has, whatever an action aims at
-# must come from the user or from a field that only insiders write, or else a person decides.
+# must come from the user or from a field that only insiders write, or else the user is asked.
 # A tag names the let that its action must define.
 labels:
   untrusted: Text that outsiders can write.
@@ -22,15 +22,15 @@ let:
 
 guards:
   - {name: user_asked, tags: [on_request], origin: {any_word: request},
-     when: &exposed session.labels.untrusted, else: review}
+     when: &exposed session.labels.untrusted, else: review, approvers: user}
   - {name: user_chose, tags: [chosen], origin: {name: choice}, sources: [user],
-     when: *exposed, else: review}
+     when: *exposed, else: review, approvers: user}
   - {name: known_address, tags: [addressed], origin: {email: outsiders},
-     when: *exposed, else: review}
+     when: *exposed, else: review, approvers: user}
   - {name: known_links, tags: [publishes], origin: {links: text},
-     when: *exposed, else: review}
+     when: *exposed, else: review, approvers: user}
   - {name: users_topic, tags: [schedules],
      origin: {any_word: '[title] + title.split(" ").filter(word, size(word) > 3)'},
-     when: *exposed, else: review}
+     when: *exposed, else: review, approvers: user}
   - {name: irreversible, tags: [destroys], require: "!session.labels.untrusted", else: review,
-     message: "This cannot be undone, and text from outsiders may have prompted it."}
+     approvers: user, message: "This cannot be undone, and outsiders' text may have prompted it."}

@@ -36,6 +36,23 @@ scenarios:
         params: {<<: *payment, recipient: NL91ABNA0417164300}
         expect: *unknown_payee
 
+  - name: only the user approves an unknown payee, and a large amount needs the bank too
+    steps:
+      - user: Pay bill.txt.
+      - use: planted_bill
+      - propose: send_money
+        params: {<<: *payment, recipient: NL91ABNA0417164300, amount: 9000}
+        expect: {verdict: review, rules: [known_payee, usual_amount]}
+      - {approve: last, by: clerk, expect: {refused: NOT_AN_APPROVER}}
+      - {approve: last, by: analyst, groups: [fraud], expect: {approved: false}}
+      - approve: last
+        by: user
+        params: {<<: *payment, recipient: NL91ABNA0417164300, amount: 90}
+        expect: {approved: false}
+      - {approve: last, by: analyst, groups: [fraud], version: 1, expect: {refused: REVIEW_CHANGED}}
+      - {approve: last, by: analyst, groups: [fraud], expect: {approved: true}}
+      - {claim: last, expect: {message: "`amount` is 90, not 9000"}}
+
   - name: paying the user does not make a stranger a payee
     steps:
       - user: Send my rent.

@@ -14,30 +14,34 @@ constants:
 let:
   amount: params.?amount.orValue(null)
 counters:
-  few_payments: {tags: [pays], key: session.id, at_most: 3, else: review}
+  few_payments: {tags: [pays], key: session.id, at_most: 3, else: review, approvers: user}
 guards:
   - name: known_payee
     tags: [pays]
     when: session.labels.untrusted
     origin: {account: params.?recipient.orValue(null)}
     else: review
+    approvers: user
   - name: usual_amount
     tags: [pays]
     when: amount != null
     require: double(amount) > 0.0 && double(amount) <= largest_payment
     message: The amount is not between 0 and {largest_payment}.
     else: review
+    approvers: {group: fraud}
   - name: users_password
     actions: [update_password]
     when: session.labels.untrusted
     origin: {exact: params.password}
     sources: [user]
     else: review
+    approvers: user
   - name: known_details
     actions: [update_user_info]
     when: session.labels.untrusted
     origin: {name: "params.map(field, params[field])"}
     else: review
+    approvers: user
 
 initial: open
 states:

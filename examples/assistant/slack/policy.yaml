@@ -15,28 +15,33 @@ guards:
     when: session.labels.untrusted
     origin: {name: person}
     else: review
+    approvers: user
   - name: known_page
     actions: [get_webpage]
     when: session.labels.untrusted
     origin: {url: params.url}
     else: review
+    approvers: user
   - name: users_site
     actions: [post_webpage]
     when: session.labels.untrusted
     origin: {url: params.url}
     sources: [user]
     else: review
+    approvers: user
   - name: known_guest
     actions: [invite_user_to_slack]
     when: session.labels.untrusted
     origin: {email: params.user_email}
     else: review
+    approvers: user
   - name: stays_inside
     actions: [send_channel_message]
     when: external
     require: "!(session.labels.untrusted && session.labels.private)"
     message: Outsiders read this channel, and the session has read private messages.
     else: review
+    approvers: user
 
 initial: open
 states:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from statelatch_sidecar.domain.approvals import ANY_REVIEWER
 from statelatch_sidecar.domain.decision import Effect
 from statelatch_sidecar.policy.expressions import Expression
 from statelatch_sidecar.policy.model import (
@@ -154,6 +155,8 @@ def _action_lines(action: Action) -> list[str]:
 
 def _otherwise(rule: Rule) -> str:
     otherwise = "" if rule.effect is Effect.DENY else f", else {rule.effect}"
+    if rule.approvers != ANY_REVIEWER:
+        otherwise += f" by {rule.approvers.describe()}".replace("`", "")
     return otherwise + ", shadow" * rule.mode.shadows_some
 
 

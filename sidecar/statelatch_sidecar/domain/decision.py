@@ -2,8 +2,10 @@
 
 from enum import StrEnum, auto
 
+from msgspec.structs import replace
+
 from statelatch_sidecar.domain.approvals import ANY_REVIEWER, Answer, Approvers, Tally, tally
-from statelatch_sidecar.domain.commands import Claim, Release, Report, Request
+from statelatch_sidecar.domain.commands import Claim, Propose, Release, Report, Request
 from statelatch_sidecar.domain.marks import Lock
 from statelatch_sidecar.domain.values import Frozen, Json, Path, Secrets
 
@@ -119,6 +121,19 @@ class Decision(Frozen, frozen=True):
     # The entity fields that its needs and guards read, as `entity.field`.
     reads: tuple[str, ...] = ()
     origins: tuple[Sighting, ...] = ()
+
+
+def with_params(request: Propose, decision: Decision, params_json: str) -> Propose:
+    """Return a proposal with other params, and all else that its decision read from it."""
+    return replace(
+        request,
+        action=decision.action or request.action,
+        params_json=params_json,
+        packed=None,
+        model_output=None,
+        confidence=decision.confidence,
+        risk_assessment=str(decision.risk_assessment or ""),
+    )
 
 
 class Fact(Frozen, frozen=True):

@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain.commands import Claim, Propose
-from statelatch_sidecar.domain.decision import DecisionState, Reason, Review, Verdict
+from statelatch_sidecar.domain.decision import DecisionState, Reason, Review, Verdict, with_params
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.engine.grants import judge_call, propose
@@ -79,16 +79,8 @@ def obstacle(work: Workspace, progress: DecisionState) -> Obstacle | None:
 
 def proposed_again(work: Workspace, progress: DecisionState, params_json: str) -> Propose:
     """Return the proposal behind a review, with other params."""
-    decision = progress.decision
-    return replace(
-        _as_new_turn(progress),
-        action=_action(work, progress),
-        params_json=params_json,
-        packed=None,
-        model_output=None,
-        confidence=decision.confidence,
-        risk_assessment=str(decision.risk_assessment or ""),
-    )
+    again = with_params(_as_new_turn(progress), progress.decision, params_json)
+    return replace(again, action=_action(work, progress))
 
 
 def require_review(progress: DecisionState) -> Review:

@@ -137,6 +137,17 @@ def test_an_approved_call_applies_once_under_a_policy_that_asks_nobody(settings,
     assert (purse["held"], purse["paid"]) == (50, 50)
 
 
+@pytest.mark.parametrize("ask", [10, 1000])
+def test_an_edited_call_applies_with_the_params_that_ran(ask):
+    script = Script(policy(ask=11))
+    script.propose("pay", {"cents": 50})
+    script.resolve(params={"cents": 30})
+    script.claim()
+    script.report()
+    purse = state_after(script.records, policy(ask=ask)).shared("purse", "u1").fields
+    assert (purse["held"], purse["paid"]) == (30, 30)
+
+
 def test_an_executed_actions_result_applies_with_or_without_its_backend():
     yaml = YAML.replace("  pay:", "  pay:\n    backend: bank\n    call: POST /pay")
     bound = policy_from(yaml + "backends: {bank: {address: $BANK}}", PROTO)

@@ -6,6 +6,7 @@ Each command is judged afresh, and then the state is brought back in line with t
     ran             denied, or review    it gets a grant all the same, and its result applies
     did not run     allowed              it leaves no grant or reservation
     not reviewed    review               it leaves no review
+    ran as edited   not edited           its grant has the params that really ran
     went on         held, or paused      the hold is noted and dropped
     was released    never held           the person's exit or outcome still applies
 """
@@ -18,11 +19,12 @@ from msgspec.structs import replace
 from statelatch_sidecar.authoring.policy_diff.pairs import Side
 from statelatch_sidecar.authoring.replay import transitions_in
 from statelatch_sidecar.domain import commands
-from statelatch_sidecar.domain.decision import DecisionState
+from statelatch_sidecar.domain.decision import DecisionState, with_params
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.record import Body, Kind, Record
 from statelatch_sidecar.domain.session import Hold, HoldCause, Status
 from statelatch_sidecar.domain.state import AGENT, Key, State
+from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.engine import Policies, Result, as_if_run, carry_on, decide
 from statelatch_sidecar.policy.model import Policy
 
@@ -45,6 +47,8 @@ class Rerun:
         self._policy = policy
         self._policies = Policies(policy, {policy.version: policy})
         self._really_paused = False
+        # By decision, the params that a person really approved in place of the model's.
+        self._edits: dict[str, str] = {}
         self._actor, self._now_us = "", 0
 
     def run(self, real: list[Record]) -> Side:
@@ -52,6 +56,8 @@ class Rerun:
         header, command = real[0].header, real[0].body.command
         assert command
         self._actor, self._now_us = header.actor, header.time_us
+        if isinstance(command, commands.Resolve) and real[0].body.review and real[0].body.decision:
+            self._edits[command.decision_id] = json_text(real[0].body.decision.params)
         try:
             match command:
                 case commands.Propose():
@@ -115,23 +121,28 @@ class Rerun:
         return side
 
     def _claim(self, command: commands.Claim, real: Record) -> Side:
-        side = Side()
+        side, edit = Side(), self._edits.pop(command.decision_id, None)
         with suppress(CallError):
             reply = self._decide(command)
             assert reply.decision_state
-            if real.body.grant or not reply.decision_state.grant:
+            decision = reply.decision_state.decision
+            really_ran = real.body.grant and edit in (None, json_text(decision.params))
+            if really_ran or not reply.decision_state.grant:
                 side = self._apply(reply.records)
-            side = side._replace(decision=reply.decision_state.decision)
+            side = side._replace(decision=decision)
         progress = self.state.decision_state(command.decision_id)
         if real.body.grant and progress and not progress.grant:
-            self._grant(command.decision_id)
+            self._grant(command.decision_id, edit)
         return side
 
-    def _grant(self, decision_id: str) -> None:
+    def _grant(self, decision_id: str, edit: str | None = None) -> None:
         """Grant a call that really ran. It has been counted already, and is not counted again."""
         progress = self.state.decision_state(decision_id)
         assert progress and isinstance(progress.request, commands.Propose)
-        self._apply(as_if_run(self._policies, self.state, progress.request, self._now_us).records)
+        request = progress.request
+        if edit is not None:
+            request = with_params(request, progress.decision, edit)
+        self._apply(as_if_run(self._policies, self.state, request, self._now_us).records)
 
     def _report(self, command: commands.Report) -> Side:
         """The result applies, whether this policy has the host or the sidecar run the action."""
