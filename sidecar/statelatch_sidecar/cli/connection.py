@@ -111,11 +111,12 @@ class Connection:
 
     def _stop(self, error: grpc.aio.AioRpcError) -> Stop:
         code, details = error.code(), "\n".join(map(printable, (error.details() or "").split("\n")))
-        if code in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
+        reason = dict(tuple(error.trailing_metadata() or ())).get("statelatch-reason")
+        if code is grpc.StatusCode.UNAUTHENTICATED or reason == "ROLE_REQUIRED":
             refusal = f"the sidecar at {self.address} refuses {self._shown}"
             why = "" if code is grpc.StatusCode.UNAUTHENTICATED else f": {details.split(';')[0]}"
             return Stop(f"{refusal}{why}; name another token with --token-file")
-        if reason := dict(tuple(error.trailing_metadata() or ())).get("statelatch-reason"):
+        if reason:
             return failure(str(reason), details, passing=code is grpc.StatusCode.UNAVAILABLE)
         if code is grpc.StatusCode.UNAVAILABLE and re.search("(?i)ssl|tls|verif", details):
             return Stop(f"no TLS connection to {self.address}: {details}")

@@ -7,6 +7,8 @@ from statelatch_sidecar.cli.exits import FINDING, WRONG_CALL, Stop
 _FINDINGS = (
     "NOT_UNDER_REVIEW",
     "ALREADY_RESOLVED",
+    "NOT_AN_APPROVER",
+    "REVIEW_CHANGED",
     "FIELD_CONFLICT",
     "CHANGE_REFUSED",
     "BACKEND_UNAVAILABLE",

@@ -67,7 +67,9 @@ class Driver:
     def _run(self, command, meant):
         move = Move(command, meant, self.engine.now_us)
         try:
-            move.reply = self.engine.run(command)
+            move.reply = self.engine.run(
+                command, "reviewer" if isinstance(command, commands.Resolve) else "local"
+            )
         except CallError as error:
             move.error = error
             return move

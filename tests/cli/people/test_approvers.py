@@ -1,0 +1,82 @@
+"""Two approvers and an edit, with nothing but the commands."""
+
+import pytest
+
+from statelatch import Client
+from statelatch_sidecar.cli.main import main
+from tests.support.policies import write_policy
+from tests.support.sidecars import spawned
+
+YAML = """
+entities: {cart: {type: t.Cart, writers: {limit: [host]}}}
+initial: open
+states: {open: {actions: [pay]}}
+actions:
+  pay:
+    params: t.Pay
+    guards:
+      - {name: capped, require: params.cents <= 1000, message: That is over the cap.}
+      - name: within_limit
+        require: params.cents <= cart.limit
+        else: review
+        approvers: {group: finance, count: 2}
+"""
+PROTO = "message Cart { int64 limit = 1; } message Pay { int64 cents = 1; }"
+PEOPLE = {"first": "finance", "second": "finance", "outsider": "legal"}
+
+
+@pytest.fixture
+def office(tmp_path, capsys):
+    """A session, and a function that runs a command with one person's token."""
+    for name, group in PEOPLE.items():
+        assert not main(
+            ["token", name, "reviewer", "--group", group, "--out", f"{tmp_path}/{name}"]
+        )
+    roster, policy = tmp_path / "roster.yaml", write_policy(tmp_path, YAML, PROTO)
+    roster.write_text(capsys.readouterr().out)
+
+    def run(name, *arguments, status=0):
+        token = tmp_path / (name if name in PEOPLE else "d/admin.token")
+        ended = main([*arguments, "--sidecar", sidecar.address, "--token-file", str(token)])
+        text = "".join(capsys.readouterr())
+        assert ended == status, text
+        return text
+
+    with (
+        spawned(policy, tmp_path / "d", "--roster", roster) as sidecar,
+        Client(sidecar.address) as client,
+    ):
+        yield client.open_session("s1"), run
+
+
+def test_a_review_is_edited_approved_and_exported_as_a_scenario(office):
+    session, run = office
+    asked = session.propose("pay", {"cents": 700}).decision_id
+    assert "and not `outsider`" in run("outsider", "approve", asked, status=1)
+    assert "still needs a reviewer of the group `finance`." in run("first", "approve", asked)
+    assert "over the cap" in run(
+        "second", "approve", asked, "--params", '{"cents": 7000}', status=1
+    )
+    assert "`--version 2`" in run("second", "approve", asked, "--params", '{"cents": 70}')
+    listed = run("first", "reviews")
+    assert all(part in listed for part in ('"cents": 70}', '"cents": 700}', "approved by second"))
+    assert "now at version 2" in run("first", "approve", asked, status=1)
+    assert "runs when the host claims it" in run("first", "approve", asked, "--version", "2")
+    assert '"cents": 70}' in run("admin", "claim", asked)
+    # The command runs what it prints, and fails if that does not pass.
+    scenario = run("admin", "scenario", "s1")
+    assert "reviewer_2" in scenario and "second" not in scenario
+
+
+def test_an_approval_that_will_be_void_says_so(office):
+    session, run = office
+    asked = session.propose("pay", {"cents": 700}).decision_id
+    session.set_fields("cart", {"limit": 5})
+    assert "`cart.limit` changed" in run("first", "reviews")
+    run("first", "approve", asked)
+    assert "As things stand, it will not run" in run("second", "approve", asked)
+
+
+def test_only_a_reviewer_has_groups(tmp_path, capsys):
+    assert main(["token", "host", "agent", "--group", "finance", "--out", f"{tmp_path}/t"]) == 2
+    assert "needs the `reviewer` role" in capsys.readouterr().err
