@@ -65,7 +65,8 @@ groups:
         # With a full disk a sidecar is up, reads its store, and denies nothing.
         expr: |
           sum by (instance, reason) (
-            rate(statelatch_failed_calls_total{reason=~"STORE_FAILED|OVERLOADED|INTERNAL"}[3m])) > 0
+            rate(statelatch_failed_calls_total{
+              reason=~"STORE_FAILED|LEDGER_DAMAGED|OVERLOADED|INTERNAL"}[3m])) > 0
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -51,7 +51,7 @@ async def complaints(sidecar):
         try:
             decision = (await sidecar.agent.Propose(request)).decision
         except grpc.aio.AioRpcError as error:
-            assert error.trailing_metadata()["statelatch-reason"] == "STORE_FAILED", error
+            assert error.trailing_metadata()["statelatch-reason"] == "LEDGER_DAMAGED", error
             found.append(error.details())
         else:
             assert decision.duplicate or request is OVER

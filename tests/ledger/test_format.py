@@ -108,7 +108,7 @@ async def test_a_damaged_record_is_named_when_it_is_read(data):
     sql(data, "UPDATE records SET body = x'ff' WHERE sequence = 3")
     async with served(shop(), data) as sidecar:
         call = sidecar.audit.ListRecords(pb.ListRecordsRequest(), metadata=sidecar.admin)
-        assert await failure(call) == ("UNAVAILABLE", "STORE_FAILED")
+        assert await failure(call) == ("DATA_LOSS", "LEDGER_DAMAGED")
         assert "record 3" in await call.details()
     sql(data, "UPDATE records SET body = x'ff' WHERE sequence = 1")
     assert "record 1" in await refusal(data)

@@ -149,8 +149,8 @@ async def test_a_lost_entry_shows_when_its_map_is_read_whole(tmp_path, store_url
     async with served(shop(), tmp_path / "data", store_url=store_url) as sidecar:
         sql(sidecar, store_url, "DELETE FROM {}state WHERE part LIKE '%order-1999%'")
         assert await failure(sidecar.agent.Propose(proposal("count"))) == (
-            "UNAVAILABLE",
-            "STORE_FAILED",
+            "DATA_LOSS",
+            "LEDGER_DAMAGED",
         )
 
 

@@ -427,6 +427,265 @@ func (x *GetRecordResponse) GetRecord() *LedgerRecord {
 	return nil
 }
 
+// The record to explain: a decision, an edit of a review, a claim or an outcome.
+type ExplainRecordRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. A record whose body is gone fails with BODY_DROPPED.
+	Number uint64 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// Show `debug_redact` values. Needs the `admin` role.
+	Reveal bool `protobuf:"varint,2,opt,name=reveal,proto3" json:"reveal,omitempty"`
+	// Bounds the work: of each shared entity, no more than this many later writes are undone. A value
+	// that would need more has a `problem`. Left out, there is no bound.
+	MaxSharedWrites uint32 `protobuf:"varint,3,opt,name=max_shared_writes,json=maxSharedWrites,proto3" json:"max_shared_writes,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *ExplainRecordRequest) Reset() {
+	*x = ExplainRecordRequest{}
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainRecordRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainRecordRequest) ProtoMessage() {}
+
+func (x *ExplainRecordRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainRecordRequest.ProtoReflect.Descriptor instead.
+func (*ExplainRecordRequest) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ExplainRecordRequest) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *ExplainRecordRequest) GetReveal() bool {
+	if x != nil {
+		return x.Reveal
+	}
+	return false
+}
+
+func (x *ExplainRecordRequest) GetMaxSharedWrites() uint32 {
+	if x != nil {
+		return x.MaxSharedWrites
+	}
+	return 0
+}
+
+// Why a record's rules were not met.
+type ExplainRecordResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the order of the record's findings. A finding that is no rule of the policy has none.
+	Rules         []*RuleExplanation `protobuf:"bytes,1,rep,name=rules,proto3" json:"rules,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainRecordResponse) Reset() {
+	*x = ExplainRecordResponse{}
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainRecordResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainRecordResponse) ProtoMessage() {}
+
+func (x *ExplainRecordResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainRecordResponse.ProtoReflect.Descriptor instead.
+func (*ExplainRecordResponse) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ExplainRecordResponse) GetRules() []*RuleExplanation {
+	if x != nil {
+		return x.Rules
+	}
+	return nil
+}
+
+// One rule that was not met.
+type RuleExplanation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in the finding.
+	Rule string `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
+	// What its expressions and their lets name, at most 100. With `for_each`, the elements that
+	// failed come in turn, so a name can repeat.
+	Values        []*RuleValue `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RuleExplanation) Reset() {
+	*x = RuleExplanation{}
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RuleExplanation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RuleExplanation) ProtoMessage() {}
+
+func (x *RuleExplanation) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RuleExplanation.ProtoReflect.Descriptor instead.
+func (*RuleExplanation) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *RuleExplanation) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *RuleExplanation) GetValues() []*RuleValue {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+// One value in a rule.
+type RuleValue struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As the rule names it, with each key filled in: `catalog.products["p1"].price_cents`. A
+	// counter also has `the limit`, `already used` and `this call adds`.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// As JSON, masked. `null` when it is not set, and empty with a `problem`.
+	ValueJson string `protobuf:"bytes,2,opt,name=value_json,json=valueJson,proto3" json:"value_json,omitempty"`
+	// Why it had no value, or why that can no longer be told.
+	Problem string `protobuf:"bytes,3,opt,name=problem,proto3" json:"problem,omitempty"`
+	// `constant`, `let`, `entity`, `session`, `input` or `counter`.
+	Kind string `protobuf:"bytes,4,opt,name=kind,proto3" json:"kind,omitempty"`
+	// For a let, its expression.
+	Definition string `protobuf:"bytes,5,opt,name=definition,proto3" json:"definition,omitempty"`
+	// How many more elements or entries it has than the 100 that are given.
+	OmittedCount  uint32 `protobuf:"varint,6,opt,name=omitted_count,json=omittedCount,proto3" json:"omitted_count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RuleValue) Reset() {
+	*x = RuleValue{}
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RuleValue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RuleValue) ProtoMessage() {}
+
+func (x *RuleValue) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RuleValue.ProtoReflect.Descriptor instead.
+func (*RuleValue) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *RuleValue) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RuleValue) GetValueJson() string {
+	if x != nil {
+		return x.ValueJson
+	}
+	return ""
+}
+
+func (x *RuleValue) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *RuleValue) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *RuleValue) GetDefinition() string {
+	if x != nil {
+		return x.Definition
+	}
+	return ""
+}
+
+func (x *RuleValue) GetOmittedCount() uint32 {
+	if x != nil {
+		return x.OmittedCount
+	}
+	return 0
+}
+
 // The session and the moments to compare.
 type DiffSessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -449,7 +708,7 @@ type DiffSessionRequest struct {
 
 func (x *DiffSessionRequest) Reset() {
 	*x = DiffSessionRequest{}
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[6]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -461,7 +720,7 @@ func (x *DiffSessionRequest) String() string {
 func (*DiffSessionRequest) ProtoMessage() {}
 
 func (x *DiffSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[6]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -474,7 +733,7 @@ func (x *DiffSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffSessionRequest.ProtoReflect.Descriptor instead.
 func (*DiffSessionRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{6}
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DiffSessionRequest) GetSessionId() string {
@@ -535,7 +794,7 @@ type Moment struct {
 
 func (x *Moment) Reset() {
 	*x = Moment{}
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[7]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -547,7 +806,7 @@ func (x *Moment) String() string {
 func (*Moment) ProtoMessage() {}
 
 func (x *Moment) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[7]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -560,7 +819,7 @@ func (x *Moment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Moment.ProtoReflect.Descriptor instead.
 func (*Moment) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{7}
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Moment) GetAt() isMoment_At {
@@ -631,7 +890,7 @@ type DiffSessionResponse struct {
 
 func (x *DiffSessionResponse) Reset() {
 	*x = DiffSessionResponse{}
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[8]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -643,7 +902,7 @@ func (x *DiffSessionResponse) String() string {
 func (*DiffSessionResponse) ProtoMessage() {}
 
 func (x *DiffSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[8]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -656,7 +915,7 @@ func (x *DiffSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffSessionResponse.ProtoReflect.Descriptor instead.
 func (*DiffSessionResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{8}
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DiffSessionResponse) GetStateBefore() string {
@@ -728,7 +987,7 @@ type Difference struct {
 
 func (x *Difference) Reset() {
 	*x = Difference{}
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[9]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -740,7 +999,7 @@ func (x *Difference) String() string {
 func (*Difference) ProtoMessage() {}
 
 func (x *Difference) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[9]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -753,7 +1012,7 @@ func (x *Difference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Difference.ProtoReflect.Descriptor instead.
 func (*Difference) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{9}
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Difference) GetChange() *FieldChange {
@@ -781,7 +1040,7 @@ type VerifyLedgerRequest struct {
 
 func (x *VerifyLedgerRequest) Reset() {
 	*x = VerifyLedgerRequest{}
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[10]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -793,7 +1052,7 @@ func (x *VerifyLedgerRequest) String() string {
 func (*VerifyLedgerRequest) ProtoMessage() {}
 
 func (x *VerifyLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[10]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -806,7 +1065,7 @@ func (x *VerifyLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyLedgerRequest.ProtoReflect.Descriptor instead.
 func (*VerifyLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{10}
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *VerifyLedgerRequest) GetDecisions() bool {
@@ -843,7 +1102,7 @@ type VerifyLedgerResponse struct {
 
 func (x *VerifyLedgerResponse) Reset() {
 	*x = VerifyLedgerResponse{}
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[11]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -855,7 +1114,7 @@ func (x *VerifyLedgerResponse) String() string {
 func (*VerifyLedgerResponse) ProtoMessage() {}
 
 func (x *VerifyLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[11]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -868,7 +1127,7 @@ func (x *VerifyLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyLedgerResponse.ProtoReflect.Descriptor instead.
 func (*VerifyLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{11}
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *VerifyLedgerResponse) GetIntact() bool {
@@ -942,7 +1201,7 @@ type ChainHead struct {
 
 func (x *ChainHead) Reset() {
 	*x = ChainHead{}
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[12]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -954,7 +1213,7 @@ func (x *ChainHead) String() string {
 func (*ChainHead) ProtoMessage() {}
 
 func (x *ChainHead) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[12]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -967,7 +1226,7 @@ func (x *ChainHead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChainHead.ProtoReflect.Descriptor instead.
 func (*ChainHead) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{12}
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ChainHead) GetChain() uint32 {
@@ -1006,7 +1265,7 @@ type LedgerProblem struct {
 
 func (x *LedgerProblem) Reset() {
 	*x = LedgerProblem{}
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[13]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1018,7 +1277,7 @@ func (x *LedgerProblem) String() string {
 func (*LedgerProblem) ProtoMessage() {}
 
 func (x *LedgerProblem) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[13]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1031,7 +1290,7 @@ func (x *LedgerProblem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LedgerProblem.ProtoReflect.Descriptor instead.
 func (*LedgerProblem) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{13}
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *LedgerProblem) GetChain() uint32 {
@@ -1064,7 +1323,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[14]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1076,7 +1335,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[14]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1089,7 +1348,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{14}
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{18}
 }
 
 // How things stand.
@@ -1109,7 +1368,7 @@ type GetStatusResponse struct {
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[15]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1121,7 +1380,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[15]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1134,7 +1393,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{15}
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *GetStatusResponse) GetPolicyVersion() string {
@@ -1180,7 +1439,7 @@ type FindSessionsRequest struct {
 
 func (x *FindSessionsRequest) Reset() {
 	*x = FindSessionsRequest{}
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[16]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1192,7 +1451,7 @@ func (x *FindSessionsRequest) String() string {
 func (*FindSessionsRequest) ProtoMessage() {}
 
 func (x *FindSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[16]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1205,7 +1464,7 @@ func (x *FindSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindSessionsRequest.ProtoReflect.Descriptor instead.
 func (*FindSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{16}
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *FindSessionsRequest) GetSubject() string {
@@ -1242,7 +1501,7 @@ type FindSessionsResponse struct {
 
 func (x *FindSessionsResponse) Reset() {
 	*x = FindSessionsResponse{}
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[17]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1254,7 +1513,7 @@ func (x *FindSessionsResponse) String() string {
 func (*FindSessionsResponse) ProtoMessage() {}
 
 func (x *FindSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[17]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1267,7 +1526,7 @@ func (x *FindSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindSessionsResponse.ProtoReflect.Descriptor instead.
 func (*FindSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{17}
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *FindSessionsResponse) GetSessions() []*Session {
@@ -1299,7 +1558,7 @@ type Verification struct {
 
 func (x *Verification) Reset() {
 	*x = Verification{}
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[18]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1311,7 +1570,7 @@ func (x *Verification) String() string {
 func (*Verification) ProtoMessage() {}
 
 func (x *Verification) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_audit_service_proto_msgTypes[18]
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1324,7 +1583,7 @@ func (x *Verification) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verification.ProtoReflect.Descriptor instead.
 func (*Verification) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{18}
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Verification) GetTime() *timestamppb.Timestamp {
@@ -1381,7 +1640,26 @@ const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\x06number\x18\x04 \x01(\x04R\x06number\x12%\n" +
 	"\x0epolicy_version\x18\x05 \x01(\tR\rpolicyVersion\"H\n" +
 	"\x11GetRecordResponse\x123\n" +
-	"\x06record\x18\x01 \x01(\v2\x1b.statelatch.v1.LedgerRecordR\x06record\"\xec\x01\n" +
+	"\x06record\x18\x01 \x01(\v2\x1b.statelatch.v1.LedgerRecordR\x06record\"r\n" +
+	"\x14ExplainRecordRequest\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x16\n" +
+	"\x06reveal\x18\x02 \x01(\bR\x06reveal\x12*\n" +
+	"\x11max_shared_writes\x18\x03 \x01(\rR\x0fmaxSharedWrites\"M\n" +
+	"\x15ExplainRecordResponse\x124\n" +
+	"\x05rules\x18\x01 \x03(\v2\x1e.statelatch.v1.RuleExplanationR\x05rules\"W\n" +
+	"\x0fRuleExplanation\x12\x12\n" +
+	"\x04rule\x18\x01 \x01(\tR\x04rule\x120\n" +
+	"\x06values\x18\x02 \x03(\v2\x18.statelatch.v1.RuleValueR\x06values\"\xb1\x01\n" +
+	"\tRuleValue\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
+	"\n" +
+	"value_json\x18\x02 \x01(\tR\tvalueJson\x12\x18\n" +
+	"\aproblem\x18\x03 \x01(\tR\aproblem\x12\x12\n" +
+	"\x04kind\x18\x04 \x01(\tR\x04kind\x12\x1e\n" +
+	"\n" +
+	"definition\x18\x05 \x01(\tR\n" +
+	"definition\x12#\n" +
+	"\romitted_count\x18\x06 \x01(\rR\fomittedCount\"\xec\x01\n" +
 	"\x12DiffSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12+\n" +
@@ -1449,11 +1727,12 @@ const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\fVerification\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
 	"\x05actor\x18\x02 \x01(\tR\x05actor\x12;\n" +
-	"\x06result\x18\x03 \x01(\v2#.statelatch.v1.VerifyLedgerResponseR\x06result2\xe7\x04\n" +
+	"\x06result\x18\x03 \x01(\v2#.statelatch.v1.VerifyLedgerResponseR\x06result2\xc3\x05\n" +
 	"\fAuditService\x12Y\n" +
 	"\fWatchRecords\x12\".statelatch.v1.WatchRecordsRequest\x1a#.statelatch.v1.WatchRecordsResponse0\x01\x12T\n" +
 	"\vListRecords\x12!.statelatch.v1.ListRecordsRequest\x1a\".statelatch.v1.ListRecordsResponse\x12N\n" +
-	"\tGetRecord\x12\x1f.statelatch.v1.GetRecordRequest\x1a .statelatch.v1.GetRecordResponse\x12T\n" +
+	"\tGetRecord\x12\x1f.statelatch.v1.GetRecordRequest\x1a .statelatch.v1.GetRecordResponse\x12Z\n" +
+	"\rExplainRecord\x12#.statelatch.v1.ExplainRecordRequest\x1a$.statelatch.v1.ExplainRecordResponse\x12T\n" +
 	"\vDiffSession\x12!.statelatch.v1.DiffSessionRequest\x1a\".statelatch.v1.DiffSessionResponse\x12W\n" +
 	"\fVerifyLedger\x12\".statelatch.v1.VerifyLedgerRequest\x1a#.statelatch.v1.VerifyLedgerResponse\x12N\n" +
 	"\tGetStatus\x12\x1f.statelatch.v1.GetStatusRequest\x1a .statelatch.v1.GetStatusResponse\x12W\n" +
@@ -1471,7 +1750,7 @@ func file_statelatch_v1_audit_service_proto_rawDescGZIP() []byte {
 	return file_statelatch_v1_audit_service_proto_rawDescData
 }
 
-var file_statelatch_v1_audit_service_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_statelatch_v1_audit_service_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_statelatch_v1_audit_service_proto_goTypes = []any{
 	(*WatchRecordsRequest)(nil),   // 0: statelatch.v1.WatchRecordsRequest
 	(*WatchRecordsResponse)(nil),  // 1: statelatch.v1.WatchRecordsResponse
@@ -1479,67 +1758,75 @@ var file_statelatch_v1_audit_service_proto_goTypes = []any{
 	(*ListRecordsResponse)(nil),   // 3: statelatch.v1.ListRecordsResponse
 	(*GetRecordRequest)(nil),      // 4: statelatch.v1.GetRecordRequest
 	(*GetRecordResponse)(nil),     // 5: statelatch.v1.GetRecordResponse
-	(*DiffSessionRequest)(nil),    // 6: statelatch.v1.DiffSessionRequest
-	(*Moment)(nil),                // 7: statelatch.v1.Moment
-	(*DiffSessionResponse)(nil),   // 8: statelatch.v1.DiffSessionResponse
-	(*Difference)(nil),            // 9: statelatch.v1.Difference
-	(*VerifyLedgerRequest)(nil),   // 10: statelatch.v1.VerifyLedgerRequest
-	(*VerifyLedgerResponse)(nil),  // 11: statelatch.v1.VerifyLedgerResponse
-	(*ChainHead)(nil),             // 12: statelatch.v1.ChainHead
-	(*LedgerProblem)(nil),         // 13: statelatch.v1.LedgerProblem
-	(*GetStatusRequest)(nil),      // 14: statelatch.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),     // 15: statelatch.v1.GetStatusResponse
-	(*FindSessionsRequest)(nil),   // 16: statelatch.v1.FindSessionsRequest
-	(*FindSessionsResponse)(nil),  // 17: statelatch.v1.FindSessionsResponse
-	(*Verification)(nil),          // 18: statelatch.v1.Verification
-	nil,                           // 19: statelatch.v1.GetStatusResponse.CircuitsEntry
-	(*RecordFilter)(nil),          // 20: statelatch.v1.RecordFilter
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
-	(*LedgerRecord)(nil),          // 22: statelatch.v1.LedgerRecord
-	(*FieldChange)(nil),           // 23: statelatch.v1.FieldChange
-	(*Session)(nil),               // 24: statelatch.v1.Session
+	(*ExplainRecordRequest)(nil),  // 6: statelatch.v1.ExplainRecordRequest
+	(*ExplainRecordResponse)(nil), // 7: statelatch.v1.ExplainRecordResponse
+	(*RuleExplanation)(nil),       // 8: statelatch.v1.RuleExplanation
+	(*RuleValue)(nil),             // 9: statelatch.v1.RuleValue
+	(*DiffSessionRequest)(nil),    // 10: statelatch.v1.DiffSessionRequest
+	(*Moment)(nil),                // 11: statelatch.v1.Moment
+	(*DiffSessionResponse)(nil),   // 12: statelatch.v1.DiffSessionResponse
+	(*Difference)(nil),            // 13: statelatch.v1.Difference
+	(*VerifyLedgerRequest)(nil),   // 14: statelatch.v1.VerifyLedgerRequest
+	(*VerifyLedgerResponse)(nil),  // 15: statelatch.v1.VerifyLedgerResponse
+	(*ChainHead)(nil),             // 16: statelatch.v1.ChainHead
+	(*LedgerProblem)(nil),         // 17: statelatch.v1.LedgerProblem
+	(*GetStatusRequest)(nil),      // 18: statelatch.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),     // 19: statelatch.v1.GetStatusResponse
+	(*FindSessionsRequest)(nil),   // 20: statelatch.v1.FindSessionsRequest
+	(*FindSessionsResponse)(nil),  // 21: statelatch.v1.FindSessionsResponse
+	(*Verification)(nil),          // 22: statelatch.v1.Verification
+	nil,                           // 23: statelatch.v1.GetStatusResponse.CircuitsEntry
+	(*RecordFilter)(nil),          // 24: statelatch.v1.RecordFilter
+	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
+	(*LedgerRecord)(nil),          // 26: statelatch.v1.LedgerRecord
+	(*FieldChange)(nil),           // 27: statelatch.v1.FieldChange
+	(*Session)(nil),               // 28: statelatch.v1.Session
 }
 var file_statelatch_v1_audit_service_proto_depIdxs = []int32{
-	20, // 0: statelatch.v1.WatchRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
-	21, // 1: statelatch.v1.WatchRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
-	22, // 2: statelatch.v1.WatchRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
-	20, // 3: statelatch.v1.ListRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
-	21, // 4: statelatch.v1.ListRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
-	22, // 5: statelatch.v1.ListRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
-	22, // 6: statelatch.v1.GetRecordResponse.record:type_name -> statelatch.v1.LedgerRecord
-	7,  // 7: statelatch.v1.DiffSessionRequest.start:type_name -> statelatch.v1.Moment
-	7,  // 8: statelatch.v1.DiffSessionRequest.end:type_name -> statelatch.v1.Moment
-	21, // 9: statelatch.v1.Moment.time:type_name -> google.protobuf.Timestamp
-	9,  // 10: statelatch.v1.DiffSessionResponse.differences:type_name -> statelatch.v1.Difference
-	23, // 11: statelatch.v1.Difference.change:type_name -> statelatch.v1.FieldChange
-	22, // 12: statelatch.v1.Difference.written_by:type_name -> statelatch.v1.LedgerRecord
-	13, // 13: statelatch.v1.VerifyLedgerResponse.problems:type_name -> statelatch.v1.LedgerProblem
-	12, // 14: statelatch.v1.VerifyLedgerResponse.heads:type_name -> statelatch.v1.ChainHead
-	13, // 15: statelatch.v1.VerifyLedgerResponse.revised:type_name -> statelatch.v1.LedgerProblem
-	19, // 16: statelatch.v1.GetStatusResponse.circuits:type_name -> statelatch.v1.GetStatusResponse.CircuitsEntry
-	18, // 17: statelatch.v1.GetStatusResponse.last_verification:type_name -> statelatch.v1.Verification
-	24, // 18: statelatch.v1.FindSessionsResponse.sessions:type_name -> statelatch.v1.Session
-	21, // 19: statelatch.v1.Verification.time:type_name -> google.protobuf.Timestamp
-	11, // 20: statelatch.v1.Verification.result:type_name -> statelatch.v1.VerifyLedgerResponse
-	0,  // 21: statelatch.v1.AuditService.WatchRecords:input_type -> statelatch.v1.WatchRecordsRequest
-	2,  // 22: statelatch.v1.AuditService.ListRecords:input_type -> statelatch.v1.ListRecordsRequest
-	4,  // 23: statelatch.v1.AuditService.GetRecord:input_type -> statelatch.v1.GetRecordRequest
-	6,  // 24: statelatch.v1.AuditService.DiffSession:input_type -> statelatch.v1.DiffSessionRequest
-	10, // 25: statelatch.v1.AuditService.VerifyLedger:input_type -> statelatch.v1.VerifyLedgerRequest
-	14, // 26: statelatch.v1.AuditService.GetStatus:input_type -> statelatch.v1.GetStatusRequest
-	16, // 27: statelatch.v1.AuditService.FindSessions:input_type -> statelatch.v1.FindSessionsRequest
-	1,  // 28: statelatch.v1.AuditService.WatchRecords:output_type -> statelatch.v1.WatchRecordsResponse
-	3,  // 29: statelatch.v1.AuditService.ListRecords:output_type -> statelatch.v1.ListRecordsResponse
-	5,  // 30: statelatch.v1.AuditService.GetRecord:output_type -> statelatch.v1.GetRecordResponse
-	8,  // 31: statelatch.v1.AuditService.DiffSession:output_type -> statelatch.v1.DiffSessionResponse
-	11, // 32: statelatch.v1.AuditService.VerifyLedger:output_type -> statelatch.v1.VerifyLedgerResponse
-	15, // 33: statelatch.v1.AuditService.GetStatus:output_type -> statelatch.v1.GetStatusResponse
-	17, // 34: statelatch.v1.AuditService.FindSessions:output_type -> statelatch.v1.FindSessionsResponse
-	28, // [28:35] is the sub-list for method output_type
-	21, // [21:28] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	24, // 0: statelatch.v1.WatchRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
+	25, // 1: statelatch.v1.WatchRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
+	26, // 2: statelatch.v1.WatchRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
+	24, // 3: statelatch.v1.ListRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
+	25, // 4: statelatch.v1.ListRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
+	26, // 5: statelatch.v1.ListRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
+	26, // 6: statelatch.v1.GetRecordResponse.record:type_name -> statelatch.v1.LedgerRecord
+	8,  // 7: statelatch.v1.ExplainRecordResponse.rules:type_name -> statelatch.v1.RuleExplanation
+	9,  // 8: statelatch.v1.RuleExplanation.values:type_name -> statelatch.v1.RuleValue
+	11, // 9: statelatch.v1.DiffSessionRequest.start:type_name -> statelatch.v1.Moment
+	11, // 10: statelatch.v1.DiffSessionRequest.end:type_name -> statelatch.v1.Moment
+	25, // 11: statelatch.v1.Moment.time:type_name -> google.protobuf.Timestamp
+	13, // 12: statelatch.v1.DiffSessionResponse.differences:type_name -> statelatch.v1.Difference
+	27, // 13: statelatch.v1.Difference.change:type_name -> statelatch.v1.FieldChange
+	26, // 14: statelatch.v1.Difference.written_by:type_name -> statelatch.v1.LedgerRecord
+	17, // 15: statelatch.v1.VerifyLedgerResponse.problems:type_name -> statelatch.v1.LedgerProblem
+	16, // 16: statelatch.v1.VerifyLedgerResponse.heads:type_name -> statelatch.v1.ChainHead
+	17, // 17: statelatch.v1.VerifyLedgerResponse.revised:type_name -> statelatch.v1.LedgerProblem
+	23, // 18: statelatch.v1.GetStatusResponse.circuits:type_name -> statelatch.v1.GetStatusResponse.CircuitsEntry
+	22, // 19: statelatch.v1.GetStatusResponse.last_verification:type_name -> statelatch.v1.Verification
+	28, // 20: statelatch.v1.FindSessionsResponse.sessions:type_name -> statelatch.v1.Session
+	25, // 21: statelatch.v1.Verification.time:type_name -> google.protobuf.Timestamp
+	15, // 22: statelatch.v1.Verification.result:type_name -> statelatch.v1.VerifyLedgerResponse
+	0,  // 23: statelatch.v1.AuditService.WatchRecords:input_type -> statelatch.v1.WatchRecordsRequest
+	2,  // 24: statelatch.v1.AuditService.ListRecords:input_type -> statelatch.v1.ListRecordsRequest
+	4,  // 25: statelatch.v1.AuditService.GetRecord:input_type -> statelatch.v1.GetRecordRequest
+	6,  // 26: statelatch.v1.AuditService.ExplainRecord:input_type -> statelatch.v1.ExplainRecordRequest
+	10, // 27: statelatch.v1.AuditService.DiffSession:input_type -> statelatch.v1.DiffSessionRequest
+	14, // 28: statelatch.v1.AuditService.VerifyLedger:input_type -> statelatch.v1.VerifyLedgerRequest
+	18, // 29: statelatch.v1.AuditService.GetStatus:input_type -> statelatch.v1.GetStatusRequest
+	20, // 30: statelatch.v1.AuditService.FindSessions:input_type -> statelatch.v1.FindSessionsRequest
+	1,  // 31: statelatch.v1.AuditService.WatchRecords:output_type -> statelatch.v1.WatchRecordsResponse
+	3,  // 32: statelatch.v1.AuditService.ListRecords:output_type -> statelatch.v1.ListRecordsResponse
+	5,  // 33: statelatch.v1.AuditService.GetRecord:output_type -> statelatch.v1.GetRecordResponse
+	7,  // 34: statelatch.v1.AuditService.ExplainRecord:output_type -> statelatch.v1.ExplainRecordResponse
+	12, // 35: statelatch.v1.AuditService.DiffSession:output_type -> statelatch.v1.DiffSessionResponse
+	15, // 36: statelatch.v1.AuditService.VerifyLedger:output_type -> statelatch.v1.VerifyLedgerResponse
+	19, // 37: statelatch.v1.AuditService.GetStatus:output_type -> statelatch.v1.GetStatusResponse
+	21, // 38: statelatch.v1.AuditService.FindSessions:output_type -> statelatch.v1.FindSessionsResponse
+	31, // [31:39] is the sub-list for method output_type
+	23, // [23:31] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_statelatch_v1_audit_service_proto_init() }
@@ -1549,7 +1836,7 @@ func file_statelatch_v1_audit_service_proto_init() {
 	}
 	file_statelatch_v1_record_proto_init()
 	file_statelatch_v1_session_proto_init()
-	file_statelatch_v1_audit_service_proto_msgTypes[7].OneofWrappers = []any{
+	file_statelatch_v1_audit_service_proto_msgTypes[11].OneofWrappers = []any{
 		(*Moment_Number)(nil),
 		(*Moment_Time)(nil),
 	}
@@ -1559,7 +1846,7 @@ func file_statelatch_v1_audit_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statelatch_v1_audit_service_proto_rawDesc), len(file_statelatch_v1_audit_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,13 +19,14 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AuditService_WatchRecords_FullMethodName = "/statelatch.v1.AuditService/WatchRecords"
-	AuditService_ListRecords_FullMethodName  = "/statelatch.v1.AuditService/ListRecords"
-	AuditService_GetRecord_FullMethodName    = "/statelatch.v1.AuditService/GetRecord"
-	AuditService_DiffSession_FullMethodName  = "/statelatch.v1.AuditService/DiffSession"
-	AuditService_VerifyLedger_FullMethodName = "/statelatch.v1.AuditService/VerifyLedger"
-	AuditService_GetStatus_FullMethodName    = "/statelatch.v1.AuditService/GetStatus"
-	AuditService_FindSessions_FullMethodName = "/statelatch.v1.AuditService/FindSessions"
+	AuditService_WatchRecords_FullMethodName  = "/statelatch.v1.AuditService/WatchRecords"
+	AuditService_ListRecords_FullMethodName   = "/statelatch.v1.AuditService/ListRecords"
+	AuditService_GetRecord_FullMethodName     = "/statelatch.v1.AuditService/GetRecord"
+	AuditService_ExplainRecord_FullMethodName = "/statelatch.v1.AuditService/ExplainRecord"
+	AuditService_DiffSession_FullMethodName   = "/statelatch.v1.AuditService/DiffSession"
+	AuditService_VerifyLedger_FullMethodName  = "/statelatch.v1.AuditService/VerifyLedger"
+	AuditService_GetStatus_FullMethodName     = "/statelatch.v1.AuditService/GetStatus"
+	AuditService_FindSessions_FullMethodName  = "/statelatch.v1.AuditService/FindSessions"
 )
 
 // AuditServiceClient is the client API for AuditService service.
@@ -41,6 +42,9 @@ type AuditServiceClient interface {
 	ListRecords(ctx context.Context, in *ListRecordsRequest, opts ...grpc.CallOption) (*ListRecordsResponse, error)
 	// Returns one record.
 	GetRecord(ctx context.Context, in *GetRecordRequest, opts ...grpc.CallOption) (*GetRecordResponse, error)
+	// Returns the values in each rule that a record did not meet. They are worked out from the
+	// ledger, as they were at that moment and under that record's policy.
+	ExplainRecord(ctx context.Context, in *ExplainRecordRequest, opts ...grpc.CallOption) (*ExplainRecordResponse, error)
 	// Compares a session, and the entities that it shares, at two moments.
 	DiffSession(ctx context.Context, in *DiffSessionRequest, opts ...grpc.CallOption) (*DiffSessionResponse, error)
 	// Checks the hash chain, and the stored state against it. It reads the whole ledger.
@@ -93,6 +97,16 @@ func (c *auditServiceClient) GetRecord(ctx context.Context, in *GetRecordRequest
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetRecordResponse)
 	err := c.cc.Invoke(ctx, AuditService_GetRecord_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *auditServiceClient) ExplainRecord(ctx context.Context, in *ExplainRecordRequest, opts ...grpc.CallOption) (*ExplainRecordResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ExplainRecordResponse)
+	err := c.cc.Invoke(ctx, AuditService_ExplainRecord_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -152,6 +166,9 @@ type AuditServiceServer interface {
 	ListRecords(context.Context, *ListRecordsRequest) (*ListRecordsResponse, error)
 	// Returns one record.
 	GetRecord(context.Context, *GetRecordRequest) (*GetRecordResponse, error)
+	// Returns the values in each rule that a record did not meet. They are worked out from the
+	// ledger, as they were at that moment and under that record's policy.
+	ExplainRecord(context.Context, *ExplainRecordRequest) (*ExplainRecordResponse, error)
 	// Compares a session, and the entities that it shares, at two moments.
 	DiffSession(context.Context, *DiffSessionRequest) (*DiffSessionResponse, error)
 	// Checks the hash chain, and the stored state against it. It reads the whole ledger.
@@ -179,6 +196,9 @@ func (UnimplementedAuditServiceServer) ListRecords(context.Context, *ListRecords
 }
 func (UnimplementedAuditServiceServer) GetRecord(context.Context, *GetRecordRequest) (*GetRecordResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetRecord not implemented")
+}
+func (UnimplementedAuditServiceServer) ExplainRecord(context.Context, *ExplainRecordRequest) (*ExplainRecordResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ExplainRecord not implemented")
 }
 func (UnimplementedAuditServiceServer) DiffSession(context.Context, *DiffSessionRequest) (*DiffSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DiffSession not implemented")
@@ -256,6 +276,24 @@ func _AuditService_GetRecord_Handler(srv interface{}, ctx context.Context, dec f
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AuditServiceServer).GetRecord(ctx, req.(*GetRecordRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AuditService_ExplainRecord_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ExplainRecordRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AuditServiceServer).ExplainRecord(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AuditService_ExplainRecord_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AuditServiceServer).ExplainRecord(ctx, req.(*ExplainRecordRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -346,6 +384,10 @@ var AuditService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetRecord",
 			Handler:    _AuditService_GetRecord_Handler,
+		},
+		{
+			MethodName: "ExplainRecord",
+			Handler:    _AuditService_ExplainRecord_Handler,
 		},
 		{
 			MethodName: "DiffSession",

@@ -95,6 +95,9 @@ const (
 	// ABORTED. A person has edited the review since the version that was answered. The metadata has
 	// its current `version`. Read it again, then answer under a new request id.
 	ErrorReason_ERROR_REASON_REVIEW_CHANGED ErrorReason = 27
+	// DATA_LOSS. Something that the call needs is not as it was stored, and the message says what.
+	// Repeating the call does not help: verify the ledger, and restore a backup.
+	ErrorReason_ERROR_REASON_LEDGER_DAMAGED ErrorReason = 28
 )
 
 // Enum value maps for ErrorReason.
@@ -128,6 +131,7 @@ var (
 		25: "ERROR_REASON_POLICY_SUPERSEDED",
 		26: "ERROR_REASON_NOT_AN_APPROVER",
 		27: "ERROR_REASON_REVIEW_CHANGED",
+		28: "ERROR_REASON_LEDGER_DAMAGED",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":         0,
@@ -158,6 +162,7 @@ var (
 		"ERROR_REASON_POLICY_SUPERSEDED":   25,
 		"ERROR_REASON_NOT_AN_APPROVER":     26,
 		"ERROR_REASON_REVIEW_CHANGED":      27,
+		"ERROR_REASON_LEDGER_DAMAGED":      28,
 	}
 )
 
@@ -192,7 +197,7 @@ var File_statelatch_v1_error_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x19statelatch/v1/error.proto\x12\rstatelatch.v1*\xa5\a\n" +
+	"\x19statelatch/v1/error.proto\x12\rstatelatch.v1*\xc6\a\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12 \n" +
 	"\x1cERROR_REASON_INVALID_REQUEST\x10\x01\x12\x1a\n" +
@@ -222,7 +227,8 @@ const file_statelatch_v1_error_proto_rawDesc = "" +
 	"\x19ERROR_REASON_BODY_DROPPED\x10\x18\x12\"\n" +
 	"\x1eERROR_REASON_POLICY_SUPERSEDED\x10\x19\x12 \n" +
 	"\x1cERROR_REASON_NOT_AN_APPROVER\x10\x1a\x12\x1f\n" +
-	"\x1bERROR_REASON_REVIEW_CHANGED\x10\x1bB*B\n" +
+	"\x1bERROR_REASON_REVIEW_CHANGED\x10\x1b\x12\x1f\n" +
+	"\x1bERROR_REASON_LEDGER_DAMAGED\x10\x1cB*B\n" +
 	"ErrorProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3"
 
 var (

@@ -39,7 +39,7 @@ class LedgerDamaged(Stop):
 
 def failure(reason: str, message: str, *, passing: bool = False) -> Stop:
     """`reason` is an `ErrorReason` without its prefix. What is `passing` is worth another try."""
-    if reason == "STORE_FAILED" and "is damaged" in message:
+    if reason == "LEDGER_DAMAGED":
         return LedgerDamaged(message)
     kinds = {"RECORD_NOT_FOUND": RecordNotFound, "BODY_DROPPED": BodyDropped}
     kind = kinds.get(reason, Unavailable if passing else Stop)

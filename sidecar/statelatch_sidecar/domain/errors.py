@@ -33,6 +33,7 @@ class Cause(Enum):
     POLICY_SUPERSEDED = auto()
     NOT_AN_APPROVER = auto()
     REVIEW_CHANGED = auto()
+    LEDGER_DAMAGED = auto()
 
 
 class CallError(Exception):

@@ -8,15 +8,17 @@ from statelatch_sidecar.engine.answers import refusal_of
 from statelatch_sidecar.engine.choices import permitted_values
 from statelatch_sidecar.engine.conditions import RULE_OBSERVER, check_rules
 from statelatch_sidecar.engine.dispatch import Policies, Result, decide
+from statelatch_sidecar.engine.explanations import explain, explained_under
 from statelatch_sidecar.engine.grants import SETTLING_US
 from statelatch_sidecar.engine.migrations import moves_of
 from statelatch_sidecar.engine.replay import as_if_run, carry_on
+from statelatch_sidecar.engine.rule_values import RuleValue
 from statelatch_sidecar.engine.scope import Reads, Scope
 from statelatch_sidecar.engine.sessions import shared_keys
 from statelatch_sidecar.engine.view import SessionView
 
 __all__ = [
-    "RULE_OBSERVER", "SETTLING_US", "Policies", "Reads", "Result", "Scope", "SessionView",
-    "as_if_run", "carry_on", "check_rules", "decide", "moves_of", "permitted_values", "refusal_of",
-    "shared_keys",
+    "RULE_OBSERVER", "SETTLING_US", "Policies", "Reads", "Result", "RuleValue", "Scope",
+    "SessionView", "as_if_run", "carry_on", "check_rules", "decide", "explain", "explained_under",
+    "moves_of", "permitted_values", "refusal_of", "shared_keys",
 ]  # fmt: skip

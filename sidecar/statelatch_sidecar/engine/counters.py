@@ -67,6 +67,15 @@ def count_terms(action: Action, work: Workspace) -> list[tuple[Counter, str, flo
     return found
 
 
+def usage(counter: Counter, work: Workspace) -> tuple[float, float]:
+    """What a call's key has used, and what the call adds. Raises `EvaluationError`."""
+    if (terms := _terms(counter, work)) is None:
+        raise EvaluationError("the counter does not apply")
+    key, amount = terms
+    now_s = work.session.now_us / SECOND_US
+    return _pruned(counter, work.session.entities, key, now_s).total, amount
+
+
 def return_counts(work: Workspace, counts: tuple[Count, ...], cause: str) -> None:
     for name, key, number, time_s, amount in map(astuple, counts):
         work.attach(name, key[:2])

@@ -9,7 +9,7 @@ from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import Retention
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.ledger.chain import unseal
-from statelatch_sidecar.ledger.store import GENESIS, Place, Reader, StoreError, Tip
+from statelatch_sidecar.ledger.store import GENESIS, Damaged, Place, Reader, Tip
 
 _Chain = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 _Sequence = Annotated[int, msgspec.Meta(ge=1, le=1 << 62)]
@@ -76,7 +76,7 @@ async def place_before(reader: Reader, time_us: int) -> Place:
             middle = (earlier + later) // 2
             found = await reader.entries_at([Position(chain, middle)])
             if not found:
-                raise StoreError(f"chain {chain} lacks record {middle}; run `statelatch verify`")
+                raise Damaged(f"chain {chain} is damaged: it lacks record {middle}")
             if unseal(found[0]).header.time_us < time_us:
                 earlier, place[chain] = middle, found[0].tip
             else:

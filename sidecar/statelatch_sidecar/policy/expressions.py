@@ -117,6 +117,8 @@ class Expression:
     tree: Expr | None = None
     # The text of that tree, in which the calls of the policy's functions are written out.
     expanded: str = ""
+    # The names that its tree takes from outside.
+    variables: Mapping[str, Variable] = field(default_factory=dict)
 
     def digest(self, constants: Mapping[str, Any]) -> str:
         """A short name for its text, its lets and its constants, which a reload may change."""

@@ -41,6 +41,19 @@ def freeze(value: cel.Value) -> Json:
     raise ShapeError("a value that can be stored")
 
 
+def readable(value: cel.Value) -> Json:
+    """A value as JSON for a person. Unlike `freeze`, it does not keep the types apart."""
+    match value:
+        case list():
+            return list(map(readable, value))
+        case dict():
+            return {str(readable(key)): readable(value[key]) for key in cel.sorted_keys(value)}
+        case cel.Timestamp() | cel.Duration():
+            return str(value)
+    frozen = freeze(value)
+    return frozen["value"] if isinstance(frozen, dict) else frozen
+
+
 def thaw(frozen: Json, kind: CelType, types: Catalogue) -> cel.Value:
     """Undo `freeze`. Only the let's type tells an unsigned integer from a signed one."""
     inner = kind.parameters or (cel_types.DYN,)

@@ -42,7 +42,7 @@ _CEL_ERROR = re.compile(r"ERROR: <input>:(-?\d+):(-?\d+): (.*)")
 _COMMON_FUNCTIONS = "size contains startsWith endsWith matches lowerAscii exists filter orValue"
 # Stands for `null` in a comparison, where the checker would refuse it beside a typed value. It is
 # as long as `null`, so offsets hold, and no policy can declare it.
-_NULL = "_nil"
+NULL_NAME = "_nil"
 # A grant keeps the value of a let that uses no other inputs. An event's steps all see one `data`.
 _SETTLED_INPUTS = frozenset({"params", "proposal", "now", "data"})
 IDENTITY_FIELDS = frozenset({"id", "subject", "attributes"})
@@ -204,8 +204,8 @@ class Namespace:
     def _check(self, text: str, parsed: cel.Expr, used: Mapping[str, Variable]) -> cel.Expr:
         signature = sorted((name, variable.type) for name, variable in used.items())
         for null in _compared_nulls(parsed) if self.has_nulls else ():
-            text = text[: null.offset] + _NULL + text[null.offset + len(_NULL) :]
-            signature = [*dict([*signature, (_NULL, cel_types.DYN)]).items()]
+            text = text[: null.offset] + NULL_NAME + text[null.offset + len(NULL_NAME) :]
+            signature = [*dict([*signature, (NULL_NAME, cel_types.DYN)]).items()]
         return cel.check(self.compiler.checking(tuple(signature)), text)
 
     def _compile(
@@ -216,7 +216,7 @@ class Namespace:
         used: Mapping[str, Variable],
         analysis: Analysis,
     ) -> Expression:
-        nulls = (n.id for n in tree.walk() if isinstance(n, cel.Ident) and n.name == _NULL)
+        nulls = (n.id for n in tree.walk() if isinstance(n, cel.Ident) and n.name == NULL_NAME)
         replacements = analysis.replacements | dict.fromkeys(nulls, cel.Constant(None))
         lets = {name: variable.let for name, variable in used.items() if variable.let}
         inputs = frozenset(name for name in used if used[name].origin is Origin.INPUT)
@@ -228,6 +228,7 @@ class Namespace:
             run=cel.compile_tree(tree, replacements, self.compiler.types.find),
             site=analysis.site_of(tree),
             tree=tree,
+            variables=used,
             secret=analysis.secret,
             conceals=analysis.conceals or any(let.conceals for let in lets.values()),
             volatile="now" in inputs

@@ -19,13 +19,18 @@ def _log_once(message: str) -> None:
     log.error("%s", message)
 
 
+def cause_of(error: OSError | StoreError) -> Cause:
+    """Tell damage, which stays, from a failure of the store, which may pass."""
+    return Cause.LEDGER_DAMAGED if isinstance(error, Damaged) else Cause.STORE_FAILED
+
+
 def as_call_error(error: Exception) -> CallError:
     if isinstance(error, CallError):
         return error
     if isinstance(error, Damaged):
-        message = f"{error}, and nothing was granted; run `statelatch verify`"
+        message = f"{error}; run `statelatch verify`"
         _log_once(message)
-        return CallError(Cause.STORE_FAILED, message)
+        return CallError(Cause.LEDGER_DAMAGED, message)
     if isinstance(error, StoreError):
         log.error("the store failed: %s", error)
         message = f"the store failed ({error}), and nothing was granted; repeat the call unchanged"

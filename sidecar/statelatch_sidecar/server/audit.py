@@ -24,6 +24,7 @@ from statelatch_sidecar.ledger.verifying.verify import verify
 from statelatch_sidecar.runtime.notifier import CommitNotifier
 from statelatch_sidecar.server import enums, records
 from statelatch_sidecar.server.access import Caller
+from statelatch_sidecar.server.explaining import Explainer
 from statelatch_sidecar.server.requests import checked_id, invalid
 from statelatch_sidecar.server.streaming import RecordStreams
 
@@ -38,6 +39,7 @@ class AuditService:
 
     def __init__(self, reader: Reader, notifier: CommitNotifier) -> None:
         self._reader, self._streams = reader, RecordStreams(reader, notifier)
+        self._explainer = Explainer(reader)
         self._verifying = asyncio.Lock()
         self._last_verification: pb.Verification | None = None
 
@@ -85,6 +87,15 @@ class AuditService:
         if entry is None:
             raise CallError(Cause.RECORD_NOT_FOUND, missing)
         return pb.GetRecordResponse(record=records.with_body(entry, unseal(entry), view))
+
+    async def explain_record(
+        self, request: pb.ExplainRecordRequest, caller: Caller
+    ) -> pb.ExplainRecordResponse:
+        reveal = caller.may_reveal(request.reveal)
+        entry = await self._reader.entry_numbered(min(request.number, _LARGEST))
+        if entry is None:
+            raise CallError(Cause.RECORD_NOT_FOUND, f"the ledger has no record {request.number}")
+        return await self._explainer.explain(entry, request.max_shared_writes, reveal=reveal)
 
     async def diff_session(
         self, request: pb.DiffSessionRequest, caller: Caller

@@ -27,7 +27,7 @@ from statelatch.v1 import record_pb2 as statelatch_dot_v1_dot_record__pb2
 from statelatch.v1 import session_pb2 as statelatch_dot_v1_dot_session__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!statelatch/v1/audit_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astatelatch/v1/record.proto\x1a\x1bstatelatch/v1/session.proto\"\x94\x01\n\x13WatchRecordsRequest\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\t\x12+\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x1b.statelatch.v1.RecordFilter\x12\x10\n\x08\x66rom_now\x18\x03 \x01(\x08\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"T\n\x14WatchRecordsResponse\x12,\n\x07records\x18\x01 \x03(\x0b\x32\x1b.statelatch.v1.LedgerRecord\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\"\xa8\x01\n\x12ListRecordsRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.statelatch.v1.RecordFilter\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\x0e\n\x06reveal\x18\x04 \x01(\x08\x12.\n\nstart_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"l\n\x13ListRecordsResponse\x12,\n\x07records\x18\x01 \x03(\x0b\x32\x1b.statelatch.v1.LedgerRecord\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\t\"k\n\x10GetRecordRequest\x12\r\n\x05\x63hain\x18\x01 \x01(\r\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0e\n\x06reveal\x18\x03 \x01(\x08\x12\x0e\n\x06number\x18\x04 \x01(\x04\x12\x16\n\x0epolicy_version\x18\x05 \x01(\t\"@\n\x11GetRecordResponse\x12+\n\x06record\x18\x01 \x01(\x0b\x32\x1b.statelatch.v1.LedgerRecord\"\xb1\x01\n\x12\x44iffSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12$\n\x05start\x18\x02 \x01(\x0b\x32\x15.statelatch.v1.Moment\x12\"\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x15.statelatch.v1.Moment\x12\x0e\n\x06reveal\x18\x04 \x01(\x08\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x19\n\x11max_shared_writes\x18\x06 \x01(\r\"L\n\x06Moment\x12\x10\n\x06number\x18\x01 \x01(\x04H\x00\x12*\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.TimestampH\x00\x42\x04\n\x02\x61t\"\xef\x01\n\x13\x44iffSessionResponse\x12\x14\n\x0cstate_before\x18\x01 \x01(\t\x12\x13\n\x0bstate_after\x18\x02 \x01(\t\x12\x1a\n\x12\x66ingerprint_before\x18\x03 \x01(\t\x12\x19\n\x11\x66ingerprint_after\x18\x04 \x01(\t\x12.\n\x0b\x64ifferences\x18\x05 \x03(\x0b\x32\x19.statelatch.v1.Difference\x12\x17\n\x0fnext_page_token\x18\x06 \x01(\t\x12\x15\n\rbusy_entities\x18\x07 \x03(\t\x12\x16\n\x0eunknown_fields\x18\x08 \x03(\t\"i\n\nDifference\x12*\n\x06\x63hange\x18\x01 \x01(\x0b\x32\x1a.statelatch.v1.FieldChange\x12/\n\nwritten_by\x18\x02 \x01(\x0b\x32\x1b.statelatch.v1.LedgerRecord\"(\n\x13VerifyLedgerRequest\x12\x11\n\tdecisions\x18\x01 \x01(\x08\"\x89\x02\n\x14VerifyLedgerResponse\x12\x0e\n\x06intact\x18\x01 \x01(\x08\x12\x14\n\x0crecord_count\x18\x02 \x01(\x04\x12\x15\n\rderived_count\x18\x03 \x01(\x04\x12.\n\x08problems\x18\x04 \x03(\x0b\x32\x1c.statelatch.v1.LedgerProblem\x12\'\n\x05heads\x18\x05 \x03(\x0b\x32\x18.statelatch.v1.ChainHead\x12\x15\n\rrevised_count\x18\x06 \x01(\x04\x12-\n\x07revised\x18\x07 \x03(\x0b\x32\x1c.statelatch.v1.LedgerProblem\x12\x15\n\rskipped_count\x18\x08 \x01(\x04\":\n\tChainHead\x12\r\n\x05\x63hain\x18\x01 \x01(\r\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0c\n\x04hash\x18\x03 \x01(\x0c\"A\n\rLedgerProblem\x12\r\n\x05\x63hain\x18\x01 \x01(\r\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0f\n\x07message\x18\x03 \x01(\t\"\x12\n\x10GetStatusRequest\"\xec\x01\n\x11GetStatusResponse\x12\x16\n\x0epolicy_version\x18\x01 \x01(\t\x12\x14\n\x0c\x61gent_paused\x18\x02 \x01(\x08\x12@\n\x08\x63ircuits\x18\x03 \x03(\x0b\x32..statelatch.v1.GetStatusResponse.CircuitsEntry\x12\x36\n\x11last_verification\x18\x04 \x01(\x0b\x32\x1b.statelatch.v1.Verification\x1a/\n\rCircuitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"M\n\x13\x46indSessionsRequest\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"Y\n\x14\x46indSessionsResponse\x12(\n\x08sessions\x18\x01 \x03(\x0b\x32\x16.statelatch.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"|\n\x0cVerification\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61\x63tor\x18\x02 \x01(\t\x12\x33\n\x06result\x18\x03 \x01(\x0b\x32#.statelatch.v1.VerifyLedgerResponse2\xe7\x04\n\x0c\x41uditService\x12Y\n\x0cWatchRecords\x12\".statelatch.v1.WatchRecordsRequest\x1a#.statelatch.v1.WatchRecordsResponse0\x01\x12T\n\x0bListRecords\x12!.statelatch.v1.ListRecordsRequest\x1a\".statelatch.v1.ListRecordsResponse\x12N\n\tGetRecord\x12\x1f.statelatch.v1.GetRecordRequest\x1a .statelatch.v1.GetRecordResponse\x12T\n\x0b\x44iffSession\x12!.statelatch.v1.DiffSessionRequest\x1a\".statelatch.v1.DiffSessionResponse\x12W\n\x0cVerifyLedger\x12\".statelatch.v1.VerifyLedgerRequest\x1a#.statelatch.v1.VerifyLedgerResponse\x12N\n\tGetStatus\x12\x1f.statelatch.v1.GetStatusRequest\x1a .statelatch.v1.GetStatusResponse\x12W\n\x0c\x46indSessions\x12\".statelatch.v1.FindSessionsRequest\x1a#.statelatch.v1.FindSessionsResponseB1B\x11\x41uditServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!statelatch/v1/audit_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astatelatch/v1/record.proto\x1a\x1bstatelatch/v1/session.proto\"\x94\x01\n\x13WatchRecordsRequest\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\t\x12+\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x1b.statelatch.v1.RecordFilter\x12\x10\n\x08\x66rom_now\x18\x03 \x01(\x08\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"T\n\x14WatchRecordsResponse\x12,\n\x07records\x18\x01 \x03(\x0b\x32\x1b.statelatch.v1.LedgerRecord\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\"\xa8\x01\n\x12ListRecordsRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.statelatch.v1.RecordFilter\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\x0e\n\x06reveal\x18\x04 \x01(\x08\x12.\n\nstart_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"l\n\x13ListRecordsResponse\x12,\n\x07records\x18\x01 \x03(\x0b\x32\x1b.statelatch.v1.LedgerRecord\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\t\"k\n\x10GetRecordRequest\x12\r\n\x05\x63hain\x18\x01 \x01(\r\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0e\n\x06reveal\x18\x03 \x01(\x08\x12\x0e\n\x06number\x18\x04 \x01(\x04\x12\x16\n\x0epolicy_version\x18\x05 \x01(\t\"@\n\x11GetRecordResponse\x12+\n\x06record\x18\x01 \x01(\x0b\x32\x1b.statelatch.v1.LedgerRecord\"Q\n\x14\x45xplainRecordRequest\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0e\n\x06reveal\x18\x02 \x01(\x08\x12\x19\n\x11max_shared_writes\x18\x03 \x01(\r\"F\n\x15\x45xplainRecordResponse\x12-\n\x05rules\x18\x01 \x03(\x0b\x32\x1e.statelatch.v1.RuleExplanation\"I\n\x0fRuleExplanation\x12\x0c\n\x04rule\x18\x01 \x01(\t\x12(\n\x06values\x18\x02 \x03(\x0b\x32\x18.statelatch.v1.RuleValue\"w\n\tRuleValue\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nvalue_json\x18\x02 \x01(\t\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\x0c\n\x04kind\x18\x04 \x01(\t\x12\x12\n\ndefinition\x18\x05 \x01(\t\x12\x15\n\romitted_count\x18\x06 \x01(\r\"\xb1\x01\n\x12\x44iffSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12$\n\x05start\x18\x02 \x01(\x0b\x32\x15.statelatch.v1.Moment\x12\"\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x15.statelatch.v1.Moment\x12\x0e\n\x06reveal\x18\x04 \x01(\x08\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x19\n\x11max_shared_writes\x18\x06 \x01(\r\"L\n\x06Moment\x12\x10\n\x06number\x18\x01 \x01(\x04H\x00\x12*\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.TimestampH\x00\x42\x04\n\x02\x61t\"\xef\x01\n\x13\x44iffSessionResponse\x12\x14\n\x0cstate_before\x18\x01 \x01(\t\x12\x13\n\x0bstate_after\x18\x02 \x01(\t\x12\x1a\n\x12\x66ingerprint_before\x18\x03 \x01(\t\x12\x19\n\x11\x66ingerprint_after\x18\x04 \x01(\t\x12.\n\x0b\x64ifferences\x18\x05 \x03(\x0b\x32\x19.statelatch.v1.Difference\x12\x17\n\x0fnext_page_token\x18\x06 \x01(\t\x12\x15\n\rbusy_entities\x18\x07 \x03(\t\x12\x16\n\x0eunknown_fields\x18\x08 \x03(\t\"i\n\nDifference\x12*\n\x06\x63hange\x18\x01 \x01(\x0b\x32\x1a.statelatch.v1.FieldChange\x12/\n\nwritten_by\x18\x02 \x01(\x0b\x32\x1b.statelatch.v1.LedgerRecord\"(\n\x13VerifyLedgerRequest\x12\x11\n\tdecisions\x18\x01 \x01(\x08\"\x89\x02\n\x14VerifyLedgerResponse\x12\x0e\n\x06intact\x18\x01 \x01(\x08\x12\x14\n\x0crecord_count\x18\x02 \x01(\x04\x12\x15\n\rderived_count\x18\x03 \x01(\x04\x12.\n\x08problems\x18\x04 \x03(\x0b\x32\x1c.statelatch.v1.LedgerProblem\x12\'\n\x05heads\x18\x05 \x03(\x0b\x32\x18.statelatch.v1.ChainHead\x12\x15\n\rrevised_count\x18\x06 \x01(\x04\x12-\n\x07revised\x18\x07 \x03(\x0b\x32\x1c.statelatch.v1.LedgerProblem\x12\x15\n\rskipped_count\x18\x08 \x01(\x04\":\n\tChainHead\x12\r\n\x05\x63hain\x18\x01 \x01(\r\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0c\n\x04hash\x18\x03 \x01(\x0c\"A\n\rLedgerProblem\x12\r\n\x05\x63hain\x18\x01 \x01(\r\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0f\n\x07message\x18\x03 \x01(\t\"\x12\n\x10GetStatusRequest\"\xec\x01\n\x11GetStatusResponse\x12\x16\n\x0epolicy_version\x18\x01 \x01(\t\x12\x14\n\x0c\x61gent_paused\x18\x02 \x01(\x08\x12@\n\x08\x63ircuits\x18\x03 \x03(\x0b\x32..statelatch.v1.GetStatusResponse.CircuitsEntry\x12\x36\n\x11last_verification\x18\x04 \x01(\x0b\x32\x1b.statelatch.v1.Verification\x1a/\n\rCircuitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"M\n\x13\x46indSessionsRequest\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"Y\n\x14\x46indSessionsResponse\x12(\n\x08sessions\x18\x01 \x03(\x0b\x32\x16.statelatch.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"|\n\x0cVerification\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61\x63tor\x18\x02 \x01(\t\x12\x33\n\x06result\x18\x03 \x01(\x0b\x32#.statelatch.v1.VerifyLedgerResponse2\xc3\x05\n\x0c\x41uditService\x12Y\n\x0cWatchRecords\x12\".statelatch.v1.WatchRecordsRequest\x1a#.statelatch.v1.WatchRecordsResponse0\x01\x12T\n\x0bListRecords\x12!.statelatch.v1.ListRecordsRequest\x1a\".statelatch.v1.ListRecordsResponse\x12N\n\tGetRecord\x12\x1f.statelatch.v1.GetRecordRequest\x1a .statelatch.v1.GetRecordResponse\x12Z\n\rExplainRecord\x12#.statelatch.v1.ExplainRecordRequest\x1a$.statelatch.v1.ExplainRecordResponse\x12T\n\x0b\x44iffSession\x12!.statelatch.v1.DiffSessionRequest\x1a\".statelatch.v1.DiffSessionResponse\x12W\n\x0cVerifyLedger\x12\".statelatch.v1.VerifyLedgerRequest\x1a#.statelatch.v1.VerifyLedgerResponse\x12N\n\tGetStatus\x12\x1f.statelatch.v1.GetStatusRequest\x1a .statelatch.v1.GetStatusResponse\x12W\n\x0c\x46indSessions\x12\".statelatch.v1.FindSessionsRequest\x1a#.statelatch.v1.FindSessionsResponseB1B\x11\x41uditServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -49,34 +49,42 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETRECORDREQUEST']._serialized_end=767
   _globals['_GETRECORDRESPONSE']._serialized_start=769
   _globals['_GETRECORDRESPONSE']._serialized_end=833
-  _globals['_DIFFSESSIONREQUEST']._serialized_start=836
-  _globals['_DIFFSESSIONREQUEST']._serialized_end=1013
-  _globals['_MOMENT']._serialized_start=1015
-  _globals['_MOMENT']._serialized_end=1091
-  _globals['_DIFFSESSIONRESPONSE']._serialized_start=1094
-  _globals['_DIFFSESSIONRESPONSE']._serialized_end=1333
-  _globals['_DIFFERENCE']._serialized_start=1335
-  _globals['_DIFFERENCE']._serialized_end=1440
-  _globals['_VERIFYLEDGERREQUEST']._serialized_start=1442
-  _globals['_VERIFYLEDGERREQUEST']._serialized_end=1482
-  _globals['_VERIFYLEDGERRESPONSE']._serialized_start=1485
-  _globals['_VERIFYLEDGERRESPONSE']._serialized_end=1750
-  _globals['_CHAINHEAD']._serialized_start=1752
-  _globals['_CHAINHEAD']._serialized_end=1810
-  _globals['_LEDGERPROBLEM']._serialized_start=1812
-  _globals['_LEDGERPROBLEM']._serialized_end=1877
-  _globals['_GETSTATUSREQUEST']._serialized_start=1879
-  _globals['_GETSTATUSREQUEST']._serialized_end=1897
-  _globals['_GETSTATUSRESPONSE']._serialized_start=1900
-  _globals['_GETSTATUSRESPONSE']._serialized_end=2136
-  _globals['_GETSTATUSRESPONSE_CIRCUITSENTRY']._serialized_start=2089
-  _globals['_GETSTATUSRESPONSE_CIRCUITSENTRY']._serialized_end=2136
-  _globals['_FINDSESSIONSREQUEST']._serialized_start=2138
-  _globals['_FINDSESSIONSREQUEST']._serialized_end=2215
-  _globals['_FINDSESSIONSRESPONSE']._serialized_start=2217
-  _globals['_FINDSESSIONSRESPONSE']._serialized_end=2306
-  _globals['_VERIFICATION']._serialized_start=2308
-  _globals['_VERIFICATION']._serialized_end=2432
-  _globals['_AUDITSERVICE']._serialized_start=2435
-  _globals['_AUDITSERVICE']._serialized_end=3050
+  _globals['_EXPLAINRECORDREQUEST']._serialized_start=835
+  _globals['_EXPLAINRECORDREQUEST']._serialized_end=916
+  _globals['_EXPLAINRECORDRESPONSE']._serialized_start=918
+  _globals['_EXPLAINRECORDRESPONSE']._serialized_end=988
+  _globals['_RULEEXPLANATION']._serialized_start=990
+  _globals['_RULEEXPLANATION']._serialized_end=1063
+  _globals['_RULEVALUE']._serialized_start=1065
+  _globals['_RULEVALUE']._serialized_end=1184
+  _globals['_DIFFSESSIONREQUEST']._serialized_start=1187
+  _globals['_DIFFSESSIONREQUEST']._serialized_end=1364
+  _globals['_MOMENT']._serialized_start=1366
+  _globals['_MOMENT']._serialized_end=1442
+  _globals['_DIFFSESSIONRESPONSE']._serialized_start=1445
+  _globals['_DIFFSESSIONRESPONSE']._serialized_end=1684
+  _globals['_DIFFERENCE']._serialized_start=1686
+  _globals['_DIFFERENCE']._serialized_end=1791
+  _globals['_VERIFYLEDGERREQUEST']._serialized_start=1793
+  _globals['_VERIFYLEDGERREQUEST']._serialized_end=1833
+  _globals['_VERIFYLEDGERRESPONSE']._serialized_start=1836
+  _globals['_VERIFYLEDGERRESPONSE']._serialized_end=2101
+  _globals['_CHAINHEAD']._serialized_start=2103
+  _globals['_CHAINHEAD']._serialized_end=2161
+  _globals['_LEDGERPROBLEM']._serialized_start=2163
+  _globals['_LEDGERPROBLEM']._serialized_end=2228
+  _globals['_GETSTATUSREQUEST']._serialized_start=2230
+  _globals['_GETSTATUSREQUEST']._serialized_end=2248
+  _globals['_GETSTATUSRESPONSE']._serialized_start=2251
+  _globals['_GETSTATUSRESPONSE']._serialized_end=2487
+  _globals['_GETSTATUSRESPONSE_CIRCUITSENTRY']._serialized_start=2440
+  _globals['_GETSTATUSRESPONSE_CIRCUITSENTRY']._serialized_end=2487
+  _globals['_FINDSESSIONSREQUEST']._serialized_start=2489
+  _globals['_FINDSESSIONSREQUEST']._serialized_end=2566
+  _globals['_FINDSESSIONSRESPONSE']._serialized_start=2568
+  _globals['_FINDSESSIONSRESPONSE']._serialized_end=2657
+  _globals['_VERIFICATION']._serialized_start=2659
+  _globals['_VERIFICATION']._serialized_end=2783
+  _globals['_AUDITSERVICE']._serialized_start=2786
+  _globals['_AUDITSERVICE']._serialized_end=3493
 # @@protoc_insertion_point(module_scope)

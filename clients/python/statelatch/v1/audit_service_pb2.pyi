@@ -202,6 +202,120 @@ class GetRecordResponse(google.protobuf.message.Message):
 global___GetRecordResponse = GetRecordResponse
 
 @typing.final
+class ExplainRecordRequest(google.protobuf.message.Message):
+    """The record to explain: a decision, an edit of a review, a claim or an outcome."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: builtins.int
+    REVEAL_FIELD_NUMBER: builtins.int
+    MAX_SHARED_WRITES_FIELD_NUMBER: builtins.int
+    number: builtins.int
+    """Required. A record whose body is gone fails with BODY_DROPPED."""
+    reveal: builtins.bool
+    """Show `debug_redact` values. Needs the `admin` role."""
+    max_shared_writes: builtins.int
+    """Bounds the work: of each shared entity, no more than this many later writes are undone. A value
+    that would need more has a `problem`. Left out, there is no bound.
+    """
+    def __init__(
+        self,
+        *,
+        number: builtins.int = ...,
+        reveal: builtins.bool = ...,
+        max_shared_writes: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["max_shared_writes", b"max_shared_writes", "number", b"number", "reveal", b"reveal"]) -> None: ...
+
+global___ExplainRecordRequest = ExplainRecordRequest
+
+@typing.final
+class ExplainRecordResponse(google.protobuf.message.Message):
+    """Why a record's rules were not met."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RULES_FIELD_NUMBER: builtins.int
+    @property
+    def rules(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RuleExplanation]:
+        """In the order of the record's findings. A finding that is no rule of the policy has none."""
+
+    def __init__(
+        self,
+        *,
+        rules: collections.abc.Iterable[global___RuleExplanation] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["rules", b"rules"]) -> None: ...
+
+global___ExplainRecordResponse = ExplainRecordResponse
+
+@typing.final
+class RuleExplanation(google.protobuf.message.Message):
+    """One rule that was not met."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RULE_FIELD_NUMBER: builtins.int
+    VALUES_FIELD_NUMBER: builtins.int
+    rule: builtins.str
+    """As in the finding."""
+    @property
+    def values(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RuleValue]:
+        """What its expressions and their lets name, at most 100. With `for_each`, the elements that
+        failed come in turn, so a name can repeat.
+        """
+
+    def __init__(
+        self,
+        *,
+        rule: builtins.str = ...,
+        values: collections.abc.Iterable[global___RuleValue] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["rule", b"rule", "values", b"values"]) -> None: ...
+
+global___RuleExplanation = RuleExplanation
+
+@typing.final
+class RuleValue(google.protobuf.message.Message):
+    """One value in a rule."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    VALUE_JSON_FIELD_NUMBER: builtins.int
+    PROBLEM_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    DEFINITION_FIELD_NUMBER: builtins.int
+    OMITTED_COUNT_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """As the rule names it, with each key filled in: `catalog.products["p1"].price_cents`. A
+    counter also has `the limit`, `already used` and `this call adds`.
+    """
+    value_json: builtins.str
+    """As JSON, masked. `null` when it is not set, and empty with a `problem`."""
+    problem: builtins.str
+    """Why it had no value, or why that can no longer be told."""
+    kind: builtins.str
+    """`constant`, `let`, `entity`, `session`, `input` or `counter`."""
+    definition: builtins.str
+    """For a let, its expression."""
+    omitted_count: builtins.int
+    """How many more elements or entries it has than the 100 that are given."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        value_json: builtins.str = ...,
+        problem: builtins.str = ...,
+        kind: builtins.str = ...,
+        definition: builtins.str = ...,
+        omitted_count: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["definition", b"definition", "kind", b"kind", "name", b"name", "omitted_count", b"omitted_count", "problem", b"problem", "value_json", b"value_json"]) -> None: ...
+
+global___RuleValue = RuleValue
+
+@typing.final
 class DiffSessionRequest(google.protobuf.message.Message):
     """The session and the moments to compare."""
 

@@ -50,6 +50,11 @@ class AuditServiceStub(object):
                 request_serializer=statelatch_dot_v1_dot_audit__service__pb2.GetRecordRequest.SerializeToString,
                 response_deserializer=statelatch_dot_v1_dot_audit__service__pb2.GetRecordResponse.FromString,
                 _registered_method=True)
+        self.ExplainRecord = channel.unary_unary(
+                '/statelatch.v1.AuditService/ExplainRecord',
+                request_serializer=statelatch_dot_v1_dot_audit__service__pb2.ExplainRecordRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_audit__service__pb2.ExplainRecordResponse.FromString,
+                _registered_method=True)
         self.DiffSession = channel.unary_unary(
                 '/statelatch.v1.AuditService/DiffSession',
                 request_serializer=statelatch_dot_v1_dot_audit__service__pb2.DiffSessionRequest.SerializeToString,
@@ -93,6 +98,14 @@ class AuditServiceServicer(object):
 
     def GetRecord(self, request, context):
         """Returns one record.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExplainRecord(self, request, context):
+        """Returns the values in each rule that a record did not meet. They are worked out from the
+        ledger, as they were at that moment and under that record's policy.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -144,6 +157,11 @@ def add_AuditServiceServicer_to_server(servicer, server):
                     servicer.GetRecord,
                     request_deserializer=statelatch_dot_v1_dot_audit__service__pb2.GetRecordRequest.FromString,
                     response_serializer=statelatch_dot_v1_dot_audit__service__pb2.GetRecordResponse.SerializeToString,
+            ),
+            'ExplainRecord': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExplainRecord,
+                    request_deserializer=statelatch_dot_v1_dot_audit__service__pb2.ExplainRecordRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_audit__service__pb2.ExplainRecordResponse.SerializeToString,
             ),
             'DiffSession': grpc.unary_unary_rpc_method_handler(
                     servicer.DiffSession,
@@ -248,6 +266,33 @@ class AuditService(object):
             '/statelatch.v1.AuditService/GetRecord',
             statelatch_dot_v1_dot_audit__service__pb2.GetRecordRequest.SerializeToString,
             statelatch_dot_v1_dot_audit__service__pb2.GetRecordResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExplainRecord(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AuditService/ExplainRecord',
+            statelatch_dot_v1_dot_audit__service__pb2.ExplainRecordRequest.SerializeToString,
+            statelatch_dot_v1_dot_audit__service__pb2.ExplainRecordResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -41,6 +41,14 @@ class AuditServiceStub:
     ]
     """Returns one record."""
 
+    ExplainRecord: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.audit_service_pb2.ExplainRecordRequest,
+        statelatch.v1.audit_service_pb2.ExplainRecordResponse,
+    ]
+    """Returns the values in each rule that a record did not meet. They are worked out from the
+    ledger, as they were at that moment and under that record's policy.
+    """
+
     DiffSession: grpc.UnaryUnaryMultiCallable[
         statelatch.v1.audit_service_pb2.DiffSessionRequest,
         statelatch.v1.audit_service_pb2.DiffSessionResponse,
@@ -89,6 +97,14 @@ class AuditServiceAsyncStub:
         statelatch.v1.audit_service_pb2.GetRecordResponse,
     ]
     """Returns one record."""
+
+    ExplainRecord: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.audit_service_pb2.ExplainRecordRequest,
+        statelatch.v1.audit_service_pb2.ExplainRecordResponse,
+    ]
+    """Returns the values in each rule that a record did not meet. They are worked out from the
+    ledger, as they were at that moment and under that record's policy.
+    """
 
     DiffSession: grpc.aio.UnaryUnaryMultiCallable[
         statelatch.v1.audit_service_pb2.DiffSessionRequest,
@@ -144,6 +160,16 @@ class AuditServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[statelatch.v1.audit_service_pb2.GetRecordResponse, collections.abc.Awaitable[statelatch.v1.audit_service_pb2.GetRecordResponse]]:
         """Returns one record."""
+
+    @abc.abstractmethod
+    def ExplainRecord(
+        self,
+        request: statelatch.v1.audit_service_pb2.ExplainRecordRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.audit_service_pb2.ExplainRecordResponse, collections.abc.Awaitable[statelatch.v1.audit_service_pb2.ExplainRecordResponse]]:
+        """Returns the values in each rule that a record did not meet. They are worked out from the
+        ledger, as they were at that moment and under that record's policy.
+        """
 
     @abc.abstractmethod
     def DiffSession(

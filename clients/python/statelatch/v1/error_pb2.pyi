@@ -97,6 +97,10 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     """ABORTED. A person has edited the review since the version that was answered. The metadata has
     its current `version`. Read it again, then answer under a new request id.
     """
+    ERROR_REASON_LEDGER_DAMAGED: _ErrorReason.ValueType  # 28
+    """DATA_LOSS. Something that the call needs is not as it was stored, and the message says what.
+    Repeating the call does not help: verify the ledger, and restore a backup.
+    """
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. A denial is not a failure: it is an ordinary response.
@@ -180,5 +184,9 @@ ERROR_REASON_NOT_AN_APPROVER: ErrorReason.ValueType  # 26
 ERROR_REASON_REVIEW_CHANGED: ErrorReason.ValueType  # 27
 """ABORTED. A person has edited the review since the version that was answered. The metadata has
 its current `version`. Read it again, then answer under a new request id.
+"""
+ERROR_REASON_LEDGER_DAMAGED: ErrorReason.ValueType  # 28
+"""DATA_LOSS. Something that the call needs is not as it was stored, and the message says what.
+Repeating the call does not help: verify the ledger, and restore a backup.
 """
 global___ErrorReason = ErrorReason

@@ -18,7 +18,7 @@ from statelatch_sidecar.domain.session import Identity, Position
 from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.ledger.disk import write_whole
 from statelatch_sidecar.ledger.rows import ERASURES, owner_of
-from statelatch_sidecar.ledger.store import Reader, StoreError
+from statelatch_sidecar.ledger.store import Damaged, Reader
 from statelatch_sidecar.runtime.retention import archives
 from statelatch_sidecar.runtime.retention.erasure import ArchivedTraces, ErasureRequest
 
@@ -152,4 +152,4 @@ def _lines(path: Path) -> Iterator[tuple[bytes, _Line]]:
             for text in file:
                 yield text, _read_line(text)
     except (gzip.BadGzipFile, EOFError, zlib.error, msgspec.DecodeError, UnicodeDecodeError):
-        raise StoreError(f"the archive {path} is damaged; replace or remove it") from None
+        raise Damaged(f"the archive {path} is damaged; replace or remove it") from None

@@ -8,12 +8,12 @@ import asyncio
 from pathlib import Path
 from typing import NamedTuple
 
-from statelatch_sidecar.domain.errors import CallError, Cause, StartError
+from statelatch_sidecar.domain.errors import CallError, StartError
 from statelatch_sidecar.ledger.detached import Detached
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME, SqliteReader
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.runtime.backups import Backups
-from statelatch_sidecar.runtime.faults import as_call_error, log
+from statelatch_sidecar.runtime.faults import as_call_error, cause_of, log
 from statelatch_sidecar.runtime.retention.archive_erasure import ArchiveFolder
 from statelatch_sidecar.runtime.retention.erasure import (
     ArchivedTraces,
@@ -71,7 +71,7 @@ class Eraser:
                 for folder in self._folders:
                     await asyncio.to_thread(folder.find, request, archived)
             except (OSError, StoreError) as error:
-                raise CallError(Cause.STORE_FAILED, f"nothing was erased: {error}") from None
+                raise CallError(cause_of(error), f"nothing was erased: {error}") from None
             erasure = await self._runtime.run_exclusive(lambda b: erase(b, request, archived))
             try:
                 archived_count = await self._follow_in_archives()
@@ -80,7 +80,7 @@ class Eraser:
                 backups = [path for path in copies if await _may_hold(path, request, erasure)]
             except (OSError, StoreError) as error:
                 message = f"the erasure is recorded, but its bytes may still be on disk: {error}"
-                raise CallError(Cause.STORE_FAILED, f"{message}; erase again") from None
+                raise CallError(cause_of(error), f"{message}; erase again") from None
             return ErasureReport(erasure, archived_count, backups)
 
     def _copies(self) -> list[Path]:

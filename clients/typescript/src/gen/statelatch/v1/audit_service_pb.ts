@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file statelatch/v1/audit_service.proto.
  */
 export const file_statelatch_v1_audit_service: GenFile = /*@__PURE__*/
-  fileDesc("CiFzdGF0ZWxhdGNoL3YxL2F1ZGl0X3NlcnZpY2UucHJvdG8SDXN0YXRlbGF0Y2gudjEilAEKE1dhdGNoUmVjb3Jkc1JlcXVlc3QSDgoGY3Vyc29yGAEgASgJEisKBmZpbHRlchgCIAEoCzIbLnN0YXRlbGF0Y2gudjEuUmVjb3JkRmlsdGVyEhAKCGZyb21fbm93GAMgASgIEi4KCnN0YXJ0X3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIlQKFFdhdGNoUmVjb3Jkc1Jlc3BvbnNlEiwKB3JlY29yZHMYASADKAsyGy5zdGF0ZWxhdGNoLnYxLkxlZGdlclJlY29yZBIOCgZjdXJzb3IYAiABKAkiqAEKEkxpc3RSZWNvcmRzUmVxdWVzdBIrCgZmaWx0ZXIYASABKAsyGy5zdGF0ZWxhdGNoLnYxLlJlY29yZEZpbHRlchIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCRIOCgZyZXZlYWwYBCABKAgSLgoKc3RhcnRfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAibAoTTGlzdFJlY29yZHNSZXNwb25zZRIsCgdyZWNvcmRzGAEgAygLMhsuc3RhdGVsYXRjaC52MS5MZWRnZXJSZWNvcmQSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEg4KBmN1cnNvchgDIAEoCSJrChBHZXRSZWNvcmRSZXF1ZXN0Eg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEg4KBnJldmVhbBgDIAEoCBIOCgZudW1iZXIYBCABKAQSFgoOcG9saWN5X3ZlcnNpb24YBSABKAkiQAoRR2V0UmVjb3JkUmVzcG9uc2USKwoGcmVjb3JkGAEgASgLMhsuc3RhdGVsYXRjaC52MS5MZWRnZXJSZWNvcmQisQEKEkRpZmZTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiQKBXN0YXJ0GAIgASgLMhUuc3RhdGVsYXRjaC52MS5Nb21lbnQSIgoDZW5kGAMgASgLMhUuc3RhdGVsYXRjaC52MS5Nb21lbnQSDgoGcmV2ZWFsGAQgASgIEhIKCnBhZ2VfdG9rZW4YBSABKAkSGQoRbWF4X3NoYXJlZF93cml0ZXMYBiABKA0iTAoGTW9tZW50EhAKBm51bWJlchgBIAEoBEgAEioKBHRpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wSABCBAoCYXQi7wEKE0RpZmZTZXNzaW9uUmVzcG9uc2USFAoMc3RhdGVfYmVmb3JlGAEgASgJEhMKC3N0YXRlX2FmdGVyGAIgASgJEhoKEmZpbmdlcnByaW50X2JlZm9yZRgDIAEoCRIZChFmaW5nZXJwcmludF9hZnRlchgEIAEoCRIuCgtkaWZmZXJlbmNlcxgFIAMoCzIZLnN0YXRlbGF0Y2gudjEuRGlmZmVyZW5jZRIXCg9uZXh0X3BhZ2VfdG9rZW4YBiABKAkSFQoNYnVzeV9lbnRpdGllcxgHIAMoCRIWCg51bmtub3duX2ZpZWxkcxgIIAMoCSJpCgpEaWZmZXJlbmNlEioKBmNoYW5nZRgBIAEoCzIaLnN0YXRlbGF0Y2gudjEuRmllbGRDaGFuZ2USLwoKd3JpdHRlbl9ieRgCIAEoCzIbLnN0YXRlbGF0Y2gudjEuTGVkZ2VyUmVjb3JkIigKE1ZlcmlmeUxlZGdlclJlcXVlc3QSEQoJZGVjaXNpb25zGAEgASgIIokCChRWZXJpZnlMZWRnZXJSZXNwb25zZRIOCgZpbnRhY3QYASABKAgSFAoMcmVjb3JkX2NvdW50GAIgASgEEhUKDWRlcml2ZWRfY291bnQYAyABKAQSLgoIcHJvYmxlbXMYBCADKAsyHC5zdGF0ZWxhdGNoLnYxLkxlZGdlclByb2JsZW0SJwoFaGVhZHMYBSADKAsyGC5zdGF0ZWxhdGNoLnYxLkNoYWluSGVhZBIVCg1yZXZpc2VkX2NvdW50GAYgASgEEi0KB3JldmlzZWQYByADKAsyHC5zdGF0ZWxhdGNoLnYxLkxlZGdlclByb2JsZW0SFQoNc2tpcHBlZF9jb3VudBgIIAEoBCI6CglDaGFpbkhlYWQSDQoFY2hhaW4YASABKA0SEAoIc2VxdWVuY2UYAiABKAQSDAoEaGFzaBgDIAEoDCJBCg1MZWRnZXJQcm9ibGVtEg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEg8KB21lc3NhZ2UYAyABKAkiEgoQR2V0U3RhdHVzUmVxdWVzdCLsAQoRR2V0U3RhdHVzUmVzcG9uc2USFgoOcG9saWN5X3ZlcnNpb24YASABKAkSFAoMYWdlbnRfcGF1c2VkGAIgASgIEkAKCGNpcmN1aXRzGAMgAygLMi4uc3RhdGVsYXRjaC52MS5HZXRTdGF0dXNSZXNwb25zZS5DaXJjdWl0c0VudHJ5EjYKEWxhc3RfdmVyaWZpY2F0aW9uGAQgASgLMhsuc3RhdGVsYXRjaC52MS5WZXJpZmljYXRpb24aLwoNQ2lyY3VpdHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIk0KE0ZpbmRTZXNzaW9uc1JlcXVlc3QSDwoHc3ViamVjdBgBIAEoCRIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCSJZChRGaW5kU2Vzc2lvbnNSZXNwb25zZRIoCghzZXNzaW9ucxgBIAMoCzIWLnN0YXRlbGF0Y2gudjEuU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkifAoMVmVyaWZpY2F0aW9uEigKBHRpbWUYASABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg0KBWFjdG9yGAIgASgJEjMKBnJlc3VsdBgDIAEoCzIjLnN0YXRlbGF0Y2gudjEuVmVyaWZ5TGVkZ2VyUmVzcG9uc2Uy5wQKDEF1ZGl0U2VydmljZRJZCgxXYXRjaFJlY29yZHMSIi5zdGF0ZWxhdGNoLnYxLldhdGNoUmVjb3Jkc1JlcXVlc3QaIy5zdGF0ZWxhdGNoLnYxLldhdGNoUmVjb3Jkc1Jlc3BvbnNlMAESVAoLTGlzdFJlY29yZHMSIS5zdGF0ZWxhdGNoLnYxLkxpc3RSZWNvcmRzUmVxdWVzdBoiLnN0YXRlbGF0Y2gudjEuTGlzdFJlY29yZHNSZXNwb25zZRJOCglHZXRSZWNvcmQSHy5zdGF0ZWxhdGNoLnYxLkdldFJlY29yZFJlcXVlc3QaIC5zdGF0ZWxhdGNoLnYxLkdldFJlY29yZFJlc3BvbnNlElQKC0RpZmZTZXNzaW9uEiEuc3RhdGVsYXRjaC52MS5EaWZmU2Vzc2lvblJlcXVlc3QaIi5zdGF0ZWxhdGNoLnYxLkRpZmZTZXNzaW9uUmVzcG9uc2USVwoMVmVyaWZ5TGVkZ2VyEiIuc3RhdGVsYXRjaC52MS5WZXJpZnlMZWRnZXJSZXF1ZXN0GiMuc3RhdGVsYXRjaC52MS5WZXJpZnlMZWRnZXJSZXNwb25zZRJOCglHZXRTdGF0dXMSHy5zdGF0ZWxhdGNoLnYxLkdldFN0YXR1c1JlcXVlc3QaIC5zdGF0ZWxhdGNoLnYxLkdldFN0YXR1c1Jlc3BvbnNlElcKDEZpbmRTZXNzaW9ucxIiLnN0YXRlbGF0Y2gudjEuRmluZFNlc3Npb25zUmVxdWVzdBojLnN0YXRlbGF0Y2gudjEuRmluZFNlc3Npb25zUmVzcG9uc2VCMUIRQXVkaXRTZXJ2aWNlUHJvdG9QAVoac3RhdGVsYXRjaC92MTtzdGF0ZWxhdGNodjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_statelatch_v1_record, file_statelatch_v1_session]);
+  fileDesc("CiFzdGF0ZWxhdGNoL3YxL2F1ZGl0X3NlcnZpY2UucHJvdG8SDXN0YXRlbGF0Y2gudjEilAEKE1dhdGNoUmVjb3Jkc1JlcXVlc3QSDgoGY3Vyc29yGAEgASgJEisKBmZpbHRlchgCIAEoCzIbLnN0YXRlbGF0Y2gudjEuUmVjb3JkRmlsdGVyEhAKCGZyb21fbm93GAMgASgIEi4KCnN0YXJ0X3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIlQKFFdhdGNoUmVjb3Jkc1Jlc3BvbnNlEiwKB3JlY29yZHMYASADKAsyGy5zdGF0ZWxhdGNoLnYxLkxlZGdlclJlY29yZBIOCgZjdXJzb3IYAiABKAkiqAEKEkxpc3RSZWNvcmRzUmVxdWVzdBIrCgZmaWx0ZXIYASABKAsyGy5zdGF0ZWxhdGNoLnYxLlJlY29yZEZpbHRlchIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCRIOCgZyZXZlYWwYBCABKAgSLgoKc3RhcnRfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAibAoTTGlzdFJlY29yZHNSZXNwb25zZRIsCgdyZWNvcmRzGAEgAygLMhsuc3RhdGVsYXRjaC52MS5MZWRnZXJSZWNvcmQSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEg4KBmN1cnNvchgDIAEoCSJrChBHZXRSZWNvcmRSZXF1ZXN0Eg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEg4KBnJldmVhbBgDIAEoCBIOCgZudW1iZXIYBCABKAQSFgoOcG9saWN5X3ZlcnNpb24YBSABKAkiQAoRR2V0UmVjb3JkUmVzcG9uc2USKwoGcmVjb3JkGAEgASgLMhsuc3RhdGVsYXRjaC52MS5MZWRnZXJSZWNvcmQiUQoURXhwbGFpblJlY29yZFJlcXVlc3QSDgoGbnVtYmVyGAEgASgEEg4KBnJldmVhbBgCIAEoCBIZChFtYXhfc2hhcmVkX3dyaXRlcxgDIAEoDSJGChVFeHBsYWluUmVjb3JkUmVzcG9uc2USLQoFcnVsZXMYASADKAsyHi5zdGF0ZWxhdGNoLnYxLlJ1bGVFeHBsYW5hdGlvbiJJCg9SdWxlRXhwbGFuYXRpb24SDAoEcnVsZRgBIAEoCRIoCgZ2YWx1ZXMYAiADKAsyGC5zdGF0ZWxhdGNoLnYxLlJ1bGVWYWx1ZSJ3CglSdWxlVmFsdWUSDAoEbmFtZRgBIAEoCRISCgp2YWx1ZV9qc29uGAIgASgJEg8KB3Byb2JsZW0YAyABKAkSDAoEa2luZBgEIAEoCRISCgpkZWZpbml0aW9uGAUgASgJEhUKDW9taXR0ZWRfY291bnQYBiABKA0isQEKEkRpZmZTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiQKBXN0YXJ0GAIgASgLMhUuc3RhdGVsYXRjaC52MS5Nb21lbnQSIgoDZW5kGAMgASgLMhUuc3RhdGVsYXRjaC52MS5Nb21lbnQSDgoGcmV2ZWFsGAQgASgIEhIKCnBhZ2VfdG9rZW4YBSABKAkSGQoRbWF4X3NoYXJlZF93cml0ZXMYBiABKA0iTAoGTW9tZW50EhAKBm51bWJlchgBIAEoBEgAEioKBHRpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wSABCBAoCYXQi7wEKE0RpZmZTZXNzaW9uUmVzcG9uc2USFAoMc3RhdGVfYmVmb3JlGAEgASgJEhMKC3N0YXRlX2FmdGVyGAIgASgJEhoKEmZpbmdlcnByaW50X2JlZm9yZRgDIAEoCRIZChFmaW5nZXJwcmludF9hZnRlchgEIAEoCRIuCgtkaWZmZXJlbmNlcxgFIAMoCzIZLnN0YXRlbGF0Y2gudjEuRGlmZmVyZW5jZRIXCg9uZXh0X3BhZ2VfdG9rZW4YBiABKAkSFQoNYnVzeV9lbnRpdGllcxgHIAMoCRIWCg51bmtub3duX2ZpZWxkcxgIIAMoCSJpCgpEaWZmZXJlbmNlEioKBmNoYW5nZRgBIAEoCzIaLnN0YXRlbGF0Y2gudjEuRmllbGRDaGFuZ2USLwoKd3JpdHRlbl9ieRgCIAEoCzIbLnN0YXRlbGF0Y2gudjEuTGVkZ2VyUmVjb3JkIigKE1ZlcmlmeUxlZGdlclJlcXVlc3QSEQoJZGVjaXNpb25zGAEgASgIIokCChRWZXJpZnlMZWRnZXJSZXNwb25zZRIOCgZpbnRhY3QYASABKAgSFAoMcmVjb3JkX2NvdW50GAIgASgEEhUKDWRlcml2ZWRfY291bnQYAyABKAQSLgoIcHJvYmxlbXMYBCADKAsyHC5zdGF0ZWxhdGNoLnYxLkxlZGdlclByb2JsZW0SJwoFaGVhZHMYBSADKAsyGC5zdGF0ZWxhdGNoLnYxLkNoYWluSGVhZBIVCg1yZXZpc2VkX2NvdW50GAYgASgEEi0KB3JldmlzZWQYByADKAsyHC5zdGF0ZWxhdGNoLnYxLkxlZGdlclByb2JsZW0SFQoNc2tpcHBlZF9jb3VudBgIIAEoBCI6CglDaGFpbkhlYWQSDQoFY2hhaW4YASABKA0SEAoIc2VxdWVuY2UYAiABKAQSDAoEaGFzaBgDIAEoDCJBCg1MZWRnZXJQcm9ibGVtEg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEg8KB21lc3NhZ2UYAyABKAkiEgoQR2V0U3RhdHVzUmVxdWVzdCLsAQoRR2V0U3RhdHVzUmVzcG9uc2USFgoOcG9saWN5X3ZlcnNpb24YASABKAkSFAoMYWdlbnRfcGF1c2VkGAIgASgIEkAKCGNpcmN1aXRzGAMgAygLMi4uc3RhdGVsYXRjaC52MS5HZXRTdGF0dXNSZXNwb25zZS5DaXJjdWl0c0VudHJ5EjYKEWxhc3RfdmVyaWZpY2F0aW9uGAQgASgLMhsuc3RhdGVsYXRjaC52MS5WZXJpZmljYXRpb24aLwoNQ2lyY3VpdHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIk0KE0ZpbmRTZXNzaW9uc1JlcXVlc3QSDwoHc3ViamVjdBgBIAEoCRIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCSJZChRGaW5kU2Vzc2lvbnNSZXNwb25zZRIoCghzZXNzaW9ucxgBIAMoCzIWLnN0YXRlbGF0Y2gudjEuU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkifAoMVmVyaWZpY2F0aW9uEigKBHRpbWUYASABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg0KBWFjdG9yGAIgASgJEjMKBnJlc3VsdBgDIAEoCzIjLnN0YXRlbGF0Y2gudjEuVmVyaWZ5TGVkZ2VyUmVzcG9uc2UywwUKDEF1ZGl0U2VydmljZRJZCgxXYXRjaFJlY29yZHMSIi5zdGF0ZWxhdGNoLnYxLldhdGNoUmVjb3Jkc1JlcXVlc3QaIy5zdGF0ZWxhdGNoLnYxLldhdGNoUmVjb3Jkc1Jlc3BvbnNlMAESVAoLTGlzdFJlY29yZHMSIS5zdGF0ZWxhdGNoLnYxLkxpc3RSZWNvcmRzUmVxdWVzdBoiLnN0YXRlbGF0Y2gudjEuTGlzdFJlY29yZHNSZXNwb25zZRJOCglHZXRSZWNvcmQSHy5zdGF0ZWxhdGNoLnYxLkdldFJlY29yZFJlcXVlc3QaIC5zdGF0ZWxhdGNoLnYxLkdldFJlY29yZFJlc3BvbnNlEloKDUV4cGxhaW5SZWNvcmQSIy5zdGF0ZWxhdGNoLnYxLkV4cGxhaW5SZWNvcmRSZXF1ZXN0GiQuc3RhdGVsYXRjaC52MS5FeHBsYWluUmVjb3JkUmVzcG9uc2USVAoLRGlmZlNlc3Npb24SIS5zdGF0ZWxhdGNoLnYxLkRpZmZTZXNzaW9uUmVxdWVzdBoiLnN0YXRlbGF0Y2gudjEuRGlmZlNlc3Npb25SZXNwb25zZRJXCgxWZXJpZnlMZWRnZXISIi5zdGF0ZWxhdGNoLnYxLlZlcmlmeUxlZGdlclJlcXVlc3QaIy5zdGF0ZWxhdGNoLnYxLlZlcmlmeUxlZGdlclJlc3BvbnNlEk4KCUdldFN0YXR1cxIfLnN0YXRlbGF0Y2gudjEuR2V0U3RhdHVzUmVxdWVzdBogLnN0YXRlbGF0Y2gudjEuR2V0U3RhdHVzUmVzcG9uc2USVwoMRmluZFNlc3Npb25zEiIuc3RhdGVsYXRjaC52MS5GaW5kU2Vzc2lvbnNSZXF1ZXN0GiMuc3RhdGVsYXRjaC52MS5GaW5kU2Vzc2lvbnNSZXNwb25zZUIxQhFBdWRpdFNlcnZpY2VQcm90b1ABWhpzdGF0ZWxhdGNoL3YxO3N0YXRlbGF0Y2h2MWIGcHJvdG8z", [file_google_protobuf_timestamp, file_statelatch_v1_record, file_statelatch_v1_session]);
 
 /**
  * Where to start a stream. A stream is always masked.
@@ -246,6 +246,149 @@ export const GetRecordResponseSchema: GenMessage<GetRecordResponse> = /*@__PURE_
   messageDesc(file_statelatch_v1_audit_service, 5);
 
 /**
+ * The record to explain: a decision, an edit of a review, a claim or an outcome.
+ *
+ * @generated from message statelatch.v1.ExplainRecordRequest
+ */
+export type ExplainRecordRequest = Message<"statelatch.v1.ExplainRecordRequest"> & {
+  /**
+   * Required. A record whose body is gone fails with BODY_DROPPED.
+   *
+   * @generated from field: uint64 number = 1;
+   */
+  number: bigint;
+
+  /**
+   * Show `debug_redact` values. Needs the `admin` role.
+   *
+   * @generated from field: bool reveal = 2;
+   */
+  reveal: boolean;
+
+  /**
+   * Bounds the work: of each shared entity, no more than this many later writes are undone. A value
+   * that would need more has a `problem`. Left out, there is no bound.
+   *
+   * @generated from field: uint32 max_shared_writes = 3;
+   */
+  maxSharedWrites: number;
+};
+
+/**
+ * Describes the message statelatch.v1.ExplainRecordRequest.
+ * Use `create(ExplainRecordRequestSchema)` to create a new message.
+ */
+export const ExplainRecordRequestSchema: GenMessage<ExplainRecordRequest> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_audit_service, 6);
+
+/**
+ * Why a record's rules were not met.
+ *
+ * @generated from message statelatch.v1.ExplainRecordResponse
+ */
+export type ExplainRecordResponse = Message<"statelatch.v1.ExplainRecordResponse"> & {
+  /**
+   * In the order of the record's findings. A finding that is no rule of the policy has none.
+   *
+   * @generated from field: repeated statelatch.v1.RuleExplanation rules = 1;
+   */
+  rules: RuleExplanation[];
+};
+
+/**
+ * Describes the message statelatch.v1.ExplainRecordResponse.
+ * Use `create(ExplainRecordResponseSchema)` to create a new message.
+ */
+export const ExplainRecordResponseSchema: GenMessage<ExplainRecordResponse> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_audit_service, 7);
+
+/**
+ * One rule that was not met.
+ *
+ * @generated from message statelatch.v1.RuleExplanation
+ */
+export type RuleExplanation = Message<"statelatch.v1.RuleExplanation"> & {
+  /**
+   * As in the finding.
+   *
+   * @generated from field: string rule = 1;
+   */
+  rule: string;
+
+  /**
+   * What its expressions and their lets name, at most 100. With `for_each`, the elements that
+   * failed come in turn, so a name can repeat.
+   *
+   * @generated from field: repeated statelatch.v1.RuleValue values = 2;
+   */
+  values: RuleValue[];
+};
+
+/**
+ * Describes the message statelatch.v1.RuleExplanation.
+ * Use `create(RuleExplanationSchema)` to create a new message.
+ */
+export const RuleExplanationSchema: GenMessage<RuleExplanation> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_audit_service, 8);
+
+/**
+ * One value in a rule.
+ *
+ * @generated from message statelatch.v1.RuleValue
+ */
+export type RuleValue = Message<"statelatch.v1.RuleValue"> & {
+  /**
+   * As the rule names it, with each key filled in: `catalog.products["p1"].price_cents`. A
+   * counter also has `the limit`, `already used` and `this call adds`.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * As JSON, masked. `null` when it is not set, and empty with a `problem`.
+   *
+   * @generated from field: string value_json = 2;
+   */
+  valueJson: string;
+
+  /**
+   * Why it had no value, or why that can no longer be told.
+   *
+   * @generated from field: string problem = 3;
+   */
+  problem: string;
+
+  /**
+   * `constant`, `let`, `entity`, `session`, `input` or `counter`.
+   *
+   * @generated from field: string kind = 4;
+   */
+  kind: string;
+
+  /**
+   * For a let, its expression.
+   *
+   * @generated from field: string definition = 5;
+   */
+  definition: string;
+
+  /**
+   * How many more elements or entries it has than the 100 that are given.
+   *
+   * @generated from field: uint32 omitted_count = 6;
+   */
+  omittedCount: number;
+};
+
+/**
+ * Describes the message statelatch.v1.RuleValue.
+ * Use `create(RuleValueSchema)` to create a new message.
+ */
+export const RuleValueSchema: GenMessage<RuleValue> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_audit_service, 9);
+
+/**
  * The session and the moments to compare.
  *
  * @generated from message statelatch.v1.DiffSessionRequest
@@ -300,7 +443,7 @@ export type DiffSessionRequest = Message<"statelatch.v1.DiffSessionRequest"> & {
  * Use `create(DiffSessionRequestSchema)` to create a new message.
  */
 export const DiffSessionRequestSchema: GenMessage<DiffSessionRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_audit_service, 6);
+  messageDesc(file_statelatch_v1_audit_service, 10);
 
 /**
  * A point in the ledger's history. One among bodies that were dropped fails with BODY_DROPPED.
@@ -337,7 +480,7 @@ export type Moment = Message<"statelatch.v1.Moment"> & {
  * Use `create(MomentSchema)` to create a new message.
  */
 export const MomentSchema: GenMessage<Moment> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_audit_service, 7);
+  messageDesc(file_statelatch_v1_audit_service, 11);
 
 /**
  * How a session differs between two moments.
@@ -407,7 +550,7 @@ export type DiffSessionResponse = Message<"statelatch.v1.DiffSessionResponse"> &
  * Use `create(DiffSessionResponseSchema)` to create a new message.
  */
 export const DiffSessionResponseSchema: GenMessage<DiffSessionResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_audit_service, 8);
+  messageDesc(file_statelatch_v1_audit_service, 12);
 
 /**
  * One value that differs, and the record that last wrote it.
@@ -435,7 +578,7 @@ export type Difference = Message<"statelatch.v1.Difference"> & {
  * Use `create(DifferenceSchema)` to create a new message.
  */
 export const DifferenceSchema: GenMessage<Difference> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_audit_service, 9);
+  messageDesc(file_statelatch_v1_audit_service, 13);
 
 /**
  * How far to check.
@@ -456,7 +599,7 @@ export type VerifyLedgerRequest = Message<"statelatch.v1.VerifyLedgerRequest"> &
  * Use `create(VerifyLedgerRequestSchema)` to create a new message.
  */
 export const VerifyLedgerRequestSchema: GenMessage<VerifyLedgerRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_audit_service, 10);
+  messageDesc(file_statelatch_v1_audit_service, 14);
 
 /**
  * What the check found.
@@ -528,7 +671,7 @@ export type VerifyLedgerResponse = Message<"statelatch.v1.VerifyLedgerResponse">
  * Use `create(VerifyLedgerResponseSchema)` to create a new message.
  */
 export const VerifyLedgerResponseSchema: GenMessage<VerifyLedgerResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_audit_service, 11);
+  messageDesc(file_statelatch_v1_audit_service, 15);
 
 /**
  * The last record of a chain, whose hash stands for all before it.
@@ -563,7 +706,7 @@ export type ChainHead = Message<"statelatch.v1.ChainHead"> & {
  * Use `create(ChainHeadSchema)` to create a new message.
  */
 export const ChainHeadSchema: GenMessage<ChainHead> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_audit_service, 12);
+  messageDesc(file_statelatch_v1_audit_service, 16);
 
 /**
  * One thing that is wrong with a ledger.
@@ -598,7 +741,7 @@ export type LedgerProblem = Message<"statelatch.v1.LedgerProblem"> & {
  * Use `create(LedgerProblemSchema)` to create a new message.
  */
 export const LedgerProblemSchema: GenMessage<LedgerProblem> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_audit_service, 13);
+  messageDesc(file_statelatch_v1_audit_service, 17);
 
 /**
  * Asks how things stand.
@@ -613,7 +756,7 @@ export type GetStatusRequest = Message<"statelatch.v1.GetStatusRequest"> & {
  * Use `create(GetStatusRequestSchema)` to create a new message.
  */
 export const GetStatusRequestSchema: GenMessage<GetStatusRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_audit_service, 14);
+  messageDesc(file_statelatch_v1_audit_service, 18);
 
 /**
  * How things stand.
@@ -655,7 +798,7 @@ export type GetStatusResponse = Message<"statelatch.v1.GetStatusResponse"> & {
  * Use `create(GetStatusResponseSchema)` to create a new message.
  */
 export const GetStatusResponseSchema: GenMessage<GetStatusResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_audit_service, 15);
+  messageDesc(file_statelatch_v1_audit_service, 19);
 
 /**
  * Which page of sessions to read.
@@ -690,7 +833,7 @@ export type FindSessionsRequest = Message<"statelatch.v1.FindSessionsRequest"> &
  * Use `create(FindSessionsRequestSchema)` to create a new message.
  */
 export const FindSessionsRequestSchema: GenMessage<FindSessionsRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_audit_service, 16);
+  messageDesc(file_statelatch_v1_audit_service, 20);
 
 /**
  * One page of sessions.
@@ -718,7 +861,7 @@ export type FindSessionsResponse = Message<"statelatch.v1.FindSessionsResponse">
  * Use `create(FindSessionsResponseSchema)` to create a new message.
  */
 export const FindSessionsResponseSchema: GenMessage<FindSessionsResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_audit_service, 17);
+  messageDesc(file_statelatch_v1_audit_service, 21);
 
 /**
  * One check of the ledger.
@@ -753,7 +896,7 @@ export type Verification = Message<"statelatch.v1.Verification"> & {
  * Use `create(VerificationSchema)` to create a new message.
  */
 export const VerificationSchema: GenMessage<Verification> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_audit_service, 18);
+  messageDesc(file_statelatch_v1_audit_service, 22);
 
 /**
  * Reads the ledger. It needs the `auditor` role. Only committed records are ever shown.
@@ -791,6 +934,17 @@ export const AuditService: GenService<{
     methodKind: "unary";
     input: typeof GetRecordRequestSchema;
     output: typeof GetRecordResponseSchema;
+  },
+  /**
+   * Returns the values in each rule that a record did not meet. They are worked out from the
+   * ledger, as they were at that moment and under that record's policy.
+   *
+   * @generated from rpc statelatch.v1.AuditService.ExplainRecord
+   */
+  explainRecord: {
+    methodKind: "unary";
+    input: typeof ExplainRecordRequestSchema;
+    output: typeof ExplainRecordResponseSchema;
   },
   /**
    * Compares a session, and the entities that it shares, at two moments.
