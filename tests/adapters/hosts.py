@@ -87,9 +87,9 @@ def own_graph(latch, model, tools, *, retry=None, **options):
 
 
 class GraphHost:
-    def __init__(self, kind, runner, address, session_id, functions, **options):
+    def __init__(self, kind, runner, address, session_id, functions, ask_user=None, **options):
         self.kind, self.runner, self.functions, self.options = kind, runner, functions, options
-        self.client = (AsyncClient if "async" in kind else Client)(address)
+        self.client = (AsyncClient if "async" in kind else Client)(address, ask_user=ask_user)
         self.config = {"configurable": {"thread_id": session_id}}
         self.model, self.saver = Script(steps=[], asked=[]), InMemorySaver()
 
@@ -141,9 +141,9 @@ def agents_step(step):
 
 
 class AgentsHost:
-    def __init__(self, kind, runner, address, session_id, functions, **options):
+    def __init__(self, kind, runner, address, session_id, functions, ask_user=None, **options):
         self.kind, self.runner, self.options = kind, runner, options
-        self.client = AsyncClient(address)
+        self.client = AsyncClient(address, ask_user=ask_user)
         self.session = runner.run(self.client.open_session(session_id))
         self.tools = [function_tool(each) if callable(each) else each for each in functions]
         self.asked, self.history, self.agent_options = [], [], {}

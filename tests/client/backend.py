@@ -11,6 +11,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         params = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.keys.append(self.headers["idempotency-key"])
+        self.server.params = params
         time.sleep(params.get("sleep_s", 0))
         with contextlib.suppress(OSError):
             self.send_response(503 if self.server.down else params.get("status", 200))

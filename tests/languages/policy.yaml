@@ -34,6 +34,18 @@ actions:
     on_success:
       - set: {purchase.total_cents: purchase.total_cents + result.total_cents}
 
+  tip:
+    description: Tip the driver.
+    params: ordering.v1.Order
+    guards:
+      - {name: positive, require: params.total_cents > 0, message: A tip is more than nothing.}
+      - name: small
+        require: params.total_cents <= 100
+        else: review
+        approvers: user
+        message: That is generous.
+      - {name: modest, require: params.total_cents <= 1000, else: review}
+
   note:
     params: json
 

@@ -15,8 +15,10 @@ from statelatch._runner import Result
 from statelatch._session import AsyncSession
 from statelatch._subscriber import Subscriber
 from statelatch._turns import Exchange, ToolCall, Turn
+from statelatch._user_reviews import Approve, Reject, UserReview
 
 __all__ = [
+    "Approve",
     "AsyncClient",
     "AsyncSession",
     "ChainBroken",
@@ -27,6 +29,7 @@ __all__ = [
     "FieldConflict",
     "Grant",
     "NoEffect",
+    "Reject",
     "ReportError",
     "Result",
     "Session",
@@ -34,5 +37,6 @@ __all__ = [
     "Subscriber",
     "ToolCall",
     "Turn",
+    "UserReview",
     "current_grant",
 ]

@@ -17,6 +17,7 @@ from statelatch._runner import Result, Tool
 from statelatch._session import AsyncSession, open_session
 from statelatch._transport import ASYNC_TOOL, BlockingTransport, run_blocking
 from statelatch._turns import Exchange, ModelOutput, Tools, Turn
+from statelatch._user_reviews import UserAnswer, UserReview, check_callback
 from statelatch.v1.prompt_pb2 import Prompt
 
 P = ParamSpec("P")
@@ -30,11 +31,20 @@ class Client:
     `token` is by default the text of the file $STATELATCH_TOKEN_FILE; a local agent needs none.
     `timeout_s` bounds each call to the sidecar, with its retries. It does not bound a tool, a
     backend or a wait for a person.
+    `ask_user` is called whenever a call waits for its session's end user. It returns `Approve()`,
+    `Reject()`, or None to leave the review open.
     """
 
     def __init__(
-        self, address: str | None = None, *, token: str | None = None, timeout_s: float = 10
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        timeout_s: float = 10,
+        ask_user: Callable[[UserReview], UserAnswer | None] | None = None,
     ) -> None:
+        _check_blocks(ask_user)
+        self._ask_user = check_callback(ask_user)
         self._transport = BlockingTransport(address, token, timeout_s)
 
     def __enter__(self) -> Self:
@@ -51,7 +61,8 @@ class Client:
         self, session_id: str, *, subject: str = "", attributes: Mapping[str, str] | None = None
     ) -> "Session":
         """Start a session, or take up the one that was opened with the same arguments."""
-        return Session(run_blocking(open_session(self._transport, session_id, subject, attributes)))
+        opening = open_session(self._transport, self._ask_user, session_id, subject, attributes)
+        return Session(run_blocking(opening))
 
     def get_decision(self, decision_id: str) -> Decision:
         """Return a decision as it now stands, without its grant, which may have been run."""
@@ -60,11 +71,13 @@ class Client:
     def resume(self, decision_id: str, tool: Tool[T], *, wait_s: float = 0) -> Result[T]:
         """Continue a `run` that ended in a review. Of several callers, only one runs its tool."""
         _check_blocks(tool)
-        return run_blocking(runner.resume(self._transport, decision_id, tool, wait_s))
+        return run_blocking(
+            runner.resume(self._transport, decision_id, tool, wait_s, self._ask_user)
+        )
 
     def resume_execution(self, decision_id: str, *, wait_s: float = 0) -> Execution:
         """Continue an `execute` that ended in a review. Every caller gets the same outcome."""
-        return run_blocking(execution.resume(self._transport, decision_id, wait_s))
+        return run_blocking(execution.resume(self._transport, decision_id, wait_s, self._ask_user))
 
     def withdraw(self, decision_id: str) -> Decision:
         """End a review, or an approval that nobody has claimed."""
@@ -140,6 +153,8 @@ class Session:
     report = _blocking(AsyncSession.report)
     report_error = _blocking(AsyncSession.report_error)
     report_unknown = _blocking(AsyncSession.report_unknown)
+    get_user_review = _blocking(AsyncSession.get_user_review)
+    answer_user_review = _blocking(AsyncSession.answer_user_review)
     send_event = _blocking(AsyncSession.send_event)
     user_message = _blocking(AsyncSession.user_message)
     set_fields = _blocking(AsyncSession.set_fields)

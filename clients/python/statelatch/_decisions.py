@@ -36,6 +36,8 @@ class Grant:
     expire_time: datetime
     # The policy may mask the tool's output, so show a model none of it before it is reported.
     screened: bool
+    # How a person changed the params, to show the model with the result. Empty if nobody did.
+    edit_note: str = field(repr=False)
     _packed: any_pb2.Any = field(repr=False)
 
     def unpack(self, kind: type[M]) -> M:
@@ -68,6 +70,12 @@ class Decision:
     held: bool
     # The params that were sent and that the grant does not carry, as in `flights[0].price`.
     removed: tuple[str, ...]
+    # Its review has all its approvals. While the verdict is a review, it waits to be claimed.
+    approved: bool
+    # Its review waits for the session's end user.
+    awaits_user: bool
+    # As in `Grant`.
+    edit_note: str = field(repr=False)
 
     def __bool__(self) -> NoReturn:
         # Otherwise `if session.propose(...)` would pass every denial.
@@ -77,6 +85,11 @@ class Decision:
 def enforced(findings: Iterable[pb.Finding]) -> list[str]:
     """Return the findings' messages for the model, which is not told what shadow mode finds."""
     return [finding.message for finding in findings if not finding.shadow]
+
+
+def join_lines(*parts: str) -> str:
+    """Return the parts that are not empty, each on a line of its own."""
+    return "\n".join(filter(None, parts))
 
 
 def without_grant(reply: pb.Decision) -> Decision:
@@ -98,6 +111,9 @@ def without_grant(reply: pb.Decision) -> Decision:
         allowed_actions=tuple(reply.allowed_actions),
         held=reply.held,
         removed=tuple(reply.removed),
+        approved=reply.approved,
+        awaits_user=reply.awaits_user,
+        edit_note=reply.edit_note,
     )
 
 
@@ -120,9 +136,8 @@ def with_grant(reply: pb.Decision, *, own: bool) -> Decision:
         return replace(decision, grant=_grant(reply), duplicate=False)
     if reply.duplicate:
         outcome = f"Its outcome: {decision.outcome or 'not reported yet'}."
-        return replace(
-            decision, message=f"This was granted before, and is not run again. {outcome}"
-        )
+        message = f"This was granted before, and is not run again. {outcome}"
+        return replace(decision, message=join_lines(message, decision.edit_note))
     return replace(decision, verdict="deny", message=_NOT_GRANTED)
 
 
@@ -134,5 +149,6 @@ def _grant(reply: pb.Decision) -> Grant:
         params=json.loads(grant.params_json),
         expire_time=grant.expire_time.ToDatetime(UTC),
         screened=grant.screened,
+        edit_note=reply.edit_note,
         _packed=grant.params,
     )

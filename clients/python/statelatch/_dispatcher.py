@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 from statelatch import _payloads as payloads
 from statelatch import _reviews as reviews
 from statelatch import _runner as runner
-from statelatch._decisions import OUTCOMES, Decision, Grant, enforced
+from statelatch._decisions import OUTCOMES, Decision, Grant, join_lines
 from statelatch._errors import NoEffect
 from statelatch._payloads import Payload
 from statelatch._proposals import ProposalOptions
@@ -22,7 +22,6 @@ from statelatch.v1.agent_service_pb2 import ReportResponse
 K = TypeVar("K")
 V = TypeVar("V")
 
-UNKNOWN = "Nobody knows whether `{}` took effect."
 _UNCHECKED_ERROR = "The error of `{}` is withheld, because the sidecar could not check it."
 _KEPT_ENTRIES = 256
 _grant: ContextVar[Grant] = ContextVar("statelatch_grant")
@@ -38,6 +37,11 @@ def current_grant() -> Grant:
 def has_grant() -> bool:
     """Return whether the caller is within a tool that an adapter is running."""
     return _grant.get(None) is not None
+
+
+def unknown_outcome(granted: Grant | Decision) -> str:
+    """Return what the model is told about a call that may or may not have had its effect."""
+    return join_lines(f"Nobody knows whether `{granted.action}` took effect.", granted.edit_note)
 
 
 def digest(*parts: object) -> str:
@@ -182,7 +186,7 @@ class Dispatcher:
         except HandledToolError as error:
             report = await runner.report_unknown(session._transport, grant, error, str(error))
             text = _masked_error(grant, report) or str(error)
-            return ToolReply(decision, f"{text}\n{UNKNOWN.format(grant.action)}")
+            return ToolReply(decision, f"{text}\n{unknown_outcome(grant)}")
         except BaseException as error:
             report = await runner.report_unknown(session._transport, grant, error)
             # The framework, or a middleware, may hand the exception's text to the model.
@@ -205,9 +209,11 @@ class Dispatcher:
             why = "The host was restarted, or lost the sidecar's reply, before it could report."
             await session.report_unknown(decision.decision_id, why)
         if outcome in (None, "unknown"):
-            return ToolReply(decision, UNKNOWN.format(decision.action))
+            return ToolReply(decision, unknown_outcome(decision))
         text = f"`{decision.action}` has run already, and {outcome}. Its output was not kept."
-        return ToolReply(decision, text, succeeded=outcome == "succeeded")
+        return ToolReply(
+            decision, join_lines(text, decision.edit_note), succeeded=outcome == "succeeded"
+        )
 
 
 async def _reported(session: AsyncSession, decision: Decision, run: _Run) -> ToolReply:
@@ -217,13 +223,13 @@ async def _reported(session: AsyncSession, decision: Decision, run: _Run) -> Too
         text = str(result) or runner.NO_EFFECT
         if run.report is None:
             run.report = await runner.deliver(transport, run.grant, payloads.error(text), result)
-        return ToolReply(decision, runner.message_for_model(text, run.report))
+        return ToolReply(decision, runner.message_for_model(run.grant, text, run.report))
     if run.report is None:
         request = payloads.result(result.text)
         run.report = await runner.deliver(transport, run.grant, request, result.text)
-    findings = "\n".join(enforced(run.report.findings))
+    remarks = "\n".join(runner.remarks(run.grant, run.report))
     succeeded = OUTCOMES.get(run.report.outcome) == "succeeded"
-    return ToolReply(decision, findings, result, succeeded, runner.masked_text(run.report))
+    return ToolReply(decision, remarks, result, succeeded, runner.masked_text(run.report))
 
 
 def _masked_error(grant: Grant, report: ReportResponse | None) -> str | None:

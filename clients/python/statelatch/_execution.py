@@ -10,6 +10,7 @@ from statelatch._decisions import Decision, Outcome
 from statelatch._errors import SidecarError
 from statelatch._proposals import ProposalOptions
 from statelatch._transport import Transport
+from statelatch._user_reviews import AskUser
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
 
@@ -45,7 +46,10 @@ class Execution:
 
 
 async def execute(
-    transport: Transport, request: pb.ExecuteRequest, options: ProposalOptions
+    transport: Transport,
+    request: pb.ExecuteRequest,
+    options: ProposalOptions,
+    ask_user: AskUser | None,
 ) -> Execution:
     wait_s = proposals.add_options(request, options)
     request.entity_view = ENTITY_VIEW_NONE
@@ -55,14 +59,16 @@ async def execute(
         again = f"request_id={request.request_id!r}"
         error.add_note(f"To learn whether the action ran, repeat the call with {again}.")
         raise
-    if reviews.is_worth_claiming(reply.decision, wait_s):
-        return await resume(transport, reply.decision.decision_id, wait_s)
+    if reviews.is_worth_claiming(reply.decision, wait_s, ask_user):
+        return await resume(transport, reply.decision.decision_id, wait_s, ask_user)
     return _execution(reply)
 
 
-async def resume(transport: Transport, decision_id: str, wait_s: float) -> Execution:
+async def resume(
+    transport: Transport, decision_id: str, wait_s: float, ask_user: AskUser | None
+) -> Execution:
     request = pb.ExecuteRequest(decision_id=decision_id, entity_view=ENTITY_VIEW_NONE)
-    return _execution(await reviews.until_answered(transport, "Execute", request, wait_s))
+    return _execution(await reviews.until_answered(transport, "Execute", request, wait_s, ask_user))
 
 
 def _execution(reply: pb.ExecuteResponse) -> Execution:
@@ -80,4 +86,6 @@ def _execution(reply: pb.ExecuteResponse) -> Execution:
         case None:
             text = decision.message
     lines = [text, *decisions.enforced(reply.findings)]
+    if decision.outcome and decision.edit_note:
+        lines.append(decision.edit_note)
     return Execution(decision, "\n".join(lines), reply)

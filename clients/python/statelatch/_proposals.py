@@ -8,6 +8,7 @@ from statelatch import _payloads as payloads
 from statelatch import _reviews as reviews
 from statelatch._decisions import Decision
 from statelatch._transport import Transport
+from statelatch._user_reviews import AskUser
 from statelatch.v1 import agent_service_pb2 as pb
 
 
@@ -20,7 +21,7 @@ class ProposalOptions(TypedDict, total=False):
     risk: Mapping[str, float] | None
     risk_assessment: str | None
     expected_fingerprint: str | None
-    # How long to wait for a person's answer, if the verdict is a review.
+    # How long to wait for people's answers, if the verdict is a review. `ask_user` is not timed.
     wait_s: float
 
 
@@ -37,14 +38,17 @@ def add_options(request: pb.ProposeRequest | pb.ExecuteRequest, options: Proposa
 
 
 async def propose(
-    transport: Transport, request: pb.ProposeRequest, options: ProposalOptions
+    transport: Transport,
+    request: pb.ProposeRequest,
+    options: ProposalOptions,
+    ask_user: AskUser | None,
 ) -> Decision:
     wait_s = add_options(request, options)
     reply: pb.ProposeResponse = await transport.call("Propose", request)
     if request.validate_only:
         return decisions.without_grant(reply.decision)
-    if reviews.is_worth_claiming(reply.decision, wait_s):
-        return await reviews.claim(transport, reply.decision.decision_id, wait_s)
+    if reviews.is_worth_claiming(reply.decision, wait_s, ask_user):
+        return await reviews.claim(transport, reply.decision.decision_id, wait_s, ask_user)
     own_request_id = options.get("request_id") is None
     return decisions.on_proposal(reply.decision, own_request_id=own_request_id)
 

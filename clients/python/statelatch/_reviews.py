@@ -4,12 +4,17 @@ import time
 from typing import Any
 
 from statelatch import _decisions as decisions
+from statelatch import _user_reviews as user_reviews
 from statelatch._decisions import Decision
 from statelatch._errors import SidecarError
 from statelatch._payloads import new_id
-from statelatch._transport import Transport
+from statelatch._transport import LONGEST_WAIT_S, Transport
+from statelatch._user_reviews import AskUser
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import decision_pb2
+
+# While the user leaves a review open, no claim can tell when it is edited, so the client looks.
+_EDIT_POLL_S = 2
 
 
 def check_wait(wait_s: float) -> float:
@@ -19,15 +24,21 @@ def check_wait(wait_s: float) -> float:
     return wait_s
 
 
-def is_worth_claiming(decision: decision_pb2.Decision, wait_s: float) -> bool:
+def is_worth_claiming(
+    decision: decision_pb2.Decision, wait_s: float, ask_user: AskUser | None
+) -> bool:
     """Return whether a claim could get a grant. A repeat may find its review approved already."""
-    return decision.verdict == decision_pb2.VERDICT_REVIEW and (wait_s > 0 or decision.approved)
+    if decision.verdict != decision_pb2.VERDICT_REVIEW:
+        return False
+    return wait_s > 0 or decision.approved or (decision.awaits_user and ask_user is not None)
 
 
-async def claim(transport: Transport, decision_id: str, wait_s: float) -> Decision:
+async def claim(
+    transport: Transport, decision_id: str, wait_s: float, ask_user: AskUser | None
+) -> Decision:
     """Claim a review's grant. It goes to one request id, which only this call knows."""
     request = pb.ClaimGrantRequest(decision_id=decision_id, request_id=new_id())
-    reply: pb.ClaimGrantResponse = await until_answered(transport, "ClaimGrant", request, wait_s)
+    reply = await until_answered(transport, "ClaimGrant", request, wait_s, ask_user)
     return decisions.with_grant(reply.decision, own=True)
 
 
@@ -36,12 +47,30 @@ async def until_answered(
     method: str,
     request: pb.ClaimGrantRequest | pb.ExecuteRequest,
     wait_s: float,
+    ask_user: AskUser | None,
 ) -> Any:
-    """Call until a reviewer answers or `wait_s` is up. One call waits for at most an hour."""
+    """Claim until the review ends or `wait_s` is up. One call waits for at most an hour.
+
+    The user is asked once about each version that awaits them. Their time is not part of `wait_s`.
+    """
     end = time.monotonic() + check_wait(wait_s)
+    asked_version, left_open = 0, False
     while True:
-        reply = await transport.call(method, request, wait_until=end)
-        if reply.decision.verdict != decision_pb2.VERDICT_REVIEW or time.monotonic() >= end:
+        request.asks_user = ask_user is not None and not left_open
+        longest_s = _EDIT_POLL_S if left_open else LONGEST_WAIT_S
+        reply = await transport.call(method, request, wait_until=end, longest_wait_s=longest_s)
+        decision, left_open = reply.decision, False
+        if decision.verdict != decision_pb2.VERDICT_REVIEW:
+            return reply
+        if ask_user is not None and decision.awaits_user:
+            review = await user_reviews.get(transport, decision.session_id, decision.decision_id)
+            left_open = review.version == asked_version
+            if not left_open:
+                asked_version, began = review.version, time.monotonic()
+                await user_reviews.ask(transport, review, ask_user)
+                end += time.monotonic() - began
+                continue
+        if time.monotonic() >= end:
             return reply
 
 

@@ -13,6 +13,7 @@ from statelatch import _reviews as reviews
 from statelatch._decisions import OUTCOMES, Decision, Grant, Outcome
 from statelatch._errors import NoEffect, ReportError
 from statelatch._transport import Transport
+from statelatch._user_reviews import AskUser
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
 
@@ -63,11 +64,15 @@ def no_tool(grant: Grant) -> NoReturn:
 
 
 async def resume(
-    transport: Transport, decision_id: str, tool: Tool[object], wait_s: float
+    transport: Transport,
+    decision_id: str,
+    tool: Tool[object],
+    wait_s: float,
+    ask_user: AskUser | None,
 ) -> Result[Any]:
-    """Claim a review's grant, waiting up to `wait_s` for the reviewer, and run the tool."""
+    """Claim a review's grant, waiting up to `wait_s` for its approvers, and run the tool."""
     check_tool(tool)
-    return await run(transport, await reviews.claim(transport, decision_id, wait_s), tool)
+    return await run(transport, await reviews.claim(transport, decision_id, wait_s, ask_user), tool)
 
 
 async def run(transport: Transport, decision: Decision, tool: Tool[object]) -> Result[Any]:
@@ -80,7 +85,7 @@ async def run(transport: Transport, decision: Decision, tool: Tool[object]) -> R
     except NoEffect as failure:
         text = str(failure) or NO_EFFECT
         reply = await deliver(transport, grant, payloads.error(text), failure)
-        return Result(decision, message_for_model(text, reply), None, reply)
+        return Result(decision, message_for_model(grant, text, reply), None, reply)
     except BaseException as error:
         await report_unknown(transport, grant, error)
         raise
@@ -95,7 +100,7 @@ async def run(transport: Transport, decision: Decision, tool: Tool[object]) -> R
         await report_unknown(transport, grant, unreported)
         raise unreported from error
     reply = await deliver(transport, grant, request, value)
-    return Result(decision, message_for_model(text, reply), value, reply)
+    return Result(decision, message_for_model(grant, text, reply), value, reply)
 
 
 async def report(
@@ -134,7 +139,7 @@ async def report_unknown(
         reply = await report(transport, grant.decision_id, payloads.unknown(why))
     except Exception as failure:
         note += f" The sidecar was not told: {failure}"
-    error.add_note(note)
+    error.add_note(decisions.join_lines(note, grant.edit_note))
     return reply
 
 
@@ -143,7 +148,12 @@ def masked_text(reply: pb.ReportResponse) -> str | None:
     return reply.masked_text if reply.HasField("masked_text") else None
 
 
-def message_for_model(output: str, reply: pb.ReportResponse) -> str:
-    """Return a tool's output, masked if the sidecar says so, followed by the report's findings."""
+def remarks(grant: Grant, reply: pb.ReportResponse) -> list[str]:
+    """Return what the model is told after a tool's output: the findings, and a person's edit."""
+    return [*decisions.enforced(reply.findings), *filter(None, [grant.edit_note])]
+
+
+def message_for_model(grant: Grant, output: str, reply: pb.ReportResponse) -> str:
+    """Return a tool's output, masked if the sidecar says so, followed by its `remarks`."""
     masked = masked_text(reply)
-    return "\n".join([output if masked is None else masked, *decisions.enforced(reply.findings)])
+    return "\n".join([output if masked is None else masked, *remarks(grant, reply)])

@@ -1,6 +1,7 @@
 """A session for asyncio. The blocking `Session` runs the same coroutines."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar, Unpack, overload
 
 from statelatch import _decisions as decisions
@@ -8,6 +9,7 @@ from statelatch import _execution as execution
 from statelatch import _payloads as payloads
 from statelatch import _proposals as proposals
 from statelatch import _runner as runner
+from statelatch import _user_reviews as user_reviews
 from statelatch._decisions import Decision
 from statelatch._execution import Execution
 from statelatch._payloads import Payload, ToolFormat
@@ -15,6 +17,7 @@ from statelatch._proposals import ProposalOptions
 from statelatch._runner import Result, Tool
 from statelatch._transport import Transport
 from statelatch._turns import Exchange, ModelOutput, Tools, Turn, TurnLoop
+from statelatch._user_reviews import AskUser, UserAnswer, UserReview
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import session_pb2
 from statelatch.v1.prompt_pb2 import Prompt
@@ -26,9 +29,13 @@ T = TypeVar("T")
 class AsyncSession:
     """One conversation or task. `AsyncClient.open_session` makes it."""
 
-    def __init__(self, transport: Transport, session_id: str) -> None:
-        self._transport = transport
+    def __init__(self, transport: Transport, ask_user: AskUser | None, session_id: str) -> None:
+        self._transport, self._ask_user = transport, ask_user
         self.session_id = session_id
+
+    def _without_asking(self) -> "AsyncSession":
+        """Return the same session, for calls that must not turn to `ask_user`."""
+        return AsyncSession(self._transport, None, self.session_id)
 
     async def turn(
         self,
@@ -111,7 +118,7 @@ class AsyncSession:
     ) -> Execution:
         """Propose an action that is bound to a backend, for the sidecar to run."""
         request = pb.ExecuteRequest(session_id=self.session_id, call=payloads.call(action, params))
-        return await execution.execute(self._transport, request, options)
+        return await execution.execute(self._transport, request, options, self._ask_user)
 
     async def execute_output(
         self, model_output: str, **options: Unpack[ProposalOptions]
@@ -119,7 +126,7 @@ class AsyncSession:
         """As `execute`, for a model's raw output."""
         text = payloads.sendable(model_output)
         request = pb.ExecuteRequest(session_id=self.session_id, model_output=text)
-        return await execution.execute(self._transport, request, options)
+        return await execution.execute(self._transport, request, options, self._ask_user)
 
     async def propose(
         self,
@@ -134,7 +141,7 @@ class AsyncSession:
         request = pb.ProposeRequest(
             session_id=self.session_id, call=call, validate_only=validate_only
         )
-        return await proposals.propose(self._transport, request, options)
+        return await proposals.propose(self._transport, request, options, self._ask_user)
 
     async def propose_output(
         self, model_output: str, *, validate_only: bool = False, **options: Unpack[ProposalOptions]
@@ -144,7 +151,7 @@ class AsyncSession:
         request = pb.ProposeRequest(
             session_id=self.session_id, model_output=text, validate_only=validate_only
         )
-        return await proposals.propose(self._transport, request, options)
+        return await proposals.propose(self._transport, request, options, self._ask_user)
 
     async def report(self, decision_id: str, result: object) -> pb.ReportResponse:
         """Report what a grant's tool returned: text, a Protobuf message, or a value for JSON.
@@ -160,6 +167,21 @@ class AsyncSession:
     async def report_unknown(self, decision_id: str, why: str) -> pb.ReportResponse:
         """Report that a grant's action may have had an effect. A later report can settle it."""
         return await runner.report(self._transport, decision_id, payloads.unknown(why))
+
+    async def get_user_review(self, decision_id: str) -> UserReview:
+        """Return what to show the user, for a review of this session that asks them."""
+        return await user_reviews.get(self._transport, self.session_id, decision_id)
+
+    async def answer_user_review(
+        self, decision_id: str, answer: UserAnswer, *, version: int
+    ) -> UserReview:
+        """Pass on the user's answer to the `version` that they saw, and return the review after it.
+
+        Nothing runs until the call is resumed. An answer that comes too late changes nothing, and
+        the review's `decision` says how it ended.
+        """
+        review = await self.get_user_review(decision_id)
+        return await user_reviews.send(self._transport, replace(review, version=version), answer)
 
     async def send_event(
         self, event: str, data: Payload = None, *, request_id: str | None = None
@@ -213,10 +235,14 @@ class AsyncSession:
 
 
 async def open_session(
-    transport: Transport, session_id: str, subject: str, attributes: Mapping[str, str] | None
+    transport: Transport,
+    ask_user: AskUser | None,
+    session_id: str,
+    subject: str,
+    attributes: Mapping[str, str] | None,
 ) -> AsyncSession:
     request = pb.OpenSessionRequest(
         session_id=session_id, subject=subject, attributes=attributes, entity_view=ENTITY_VIEW_NONE
     )
     await transport.call("OpenSession", request)
-    return AsyncSession(transport, session_id)
+    return AsyncSession(transport, ask_user, session_id)

@@ -5,13 +5,15 @@ they never suspend, so `run_blocking` runs them to their end with no event loop.
 """
 
 import asyncio
+import contextvars
 import inspect
 import os
 import random
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -36,7 +38,7 @@ T = TypeVar("T")
 
 _DEFAULT_ADDRESS = "127.0.0.1:7433"
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 1.0
-_LONGEST_WAIT_S = 3600
+LONGEST_WAIT_S = 3600
 _NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 # CANCELLED is how gRPC turns a call away from a flooded server, or ends a stopping one's stream.
 _RETRYABLE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
@@ -52,7 +54,9 @@ _OPTIONS = (
     # A session's entities can add up to more than the default of 4 MiB.
     ("grpc.max_receive_message_length", -1),
 )
-ASYNC_TOOL = "Client cannot await a tool or a model; use AsyncClient, or one that blocks"
+ASYNC_TOOL = (
+    "Client cannot await a tool, a model or `ask_user`; use AsyncClient, or one that blocks"
+)
 
 
 class Transport(ABC):
@@ -66,14 +70,21 @@ class Transport(ABC):
         self._timeout_s = timeout_s
         self._closed = threading.Event()
 
-    async def call(self, method: str, request: Any, *, wait_until: float | None = None) -> Any:
+    async def call(
+        self,
+        method: str,
+        request: Any,
+        *,
+        wait_until: float | None = None,
+        longest_wait_s: float = LONGEST_WAIT_S,
+    ) -> Any:
         """Make a call and return its response. A failure that may pass is retried until a deadline.
 
         The first attempt may share a batch with other calls. A retry always goes alone.
 
-        With `wait_until`, the sidecar is asked to wait so long for a person, and the timeout runs
-        from then. `Execute` is bounded by its action's own timeout, which only the sidecar knows,
-        so only its retries have a deadline.
+        With `wait_until`, the sidecar is asked to wait so long for a person, but for at most
+        `longest_wait_s`, and the timeout runs from `wait_until`. `Execute` is bounded by its
+        action's own timeout, which only the sidecar knows, so only its retries have a deadline.
         """
         bounded = method != "Execute"
         # While a request queues for a connection, its `wait` goes out of date.
@@ -84,7 +95,7 @@ class Transport(ABC):
         while True:
             self._check_open(method)
             if wait_until is not None:
-                wait_s = min(max(wait_until - time.monotonic(), 0), _LONGEST_WAIT_S)
+                wait_s = min(max(wait_until - time.monotonic(), 0), longest_wait_s)
                 request.wait.FromTimedelta(timedelta(seconds=wait_s))
             shown = self._token.metadata
             # The first attempt fails at once and so learns why; the rest may queue.
@@ -166,6 +177,10 @@ class Transport(ABC):
         """Return the value of what a tool or a model returned, which may be awaitable."""
 
     @abstractmethod
+    async def call_slow(self, function: Callable[[T], object], argument: T) -> Any:
+        """Call a host's function that may take as long as a person does, holding up no other."""
+
+    @abstractmethod
     async def shield(self, work: Coroutine[Any, Any, T]) -> T:
         """Do the work to its end, even if the caller is cancelled."""
 
@@ -200,6 +215,9 @@ class BlockingTransport(Transport):
         if inspect.isawaitable(returned):
             raise TypeError(ASYNC_TOOL)
         return returned
+
+    async def call_slow(self, function: Callable[[T], object], argument: T) -> Any:
+        return await self.resolve(function(argument))
 
     async def shield(self, work: Coroutine[Any, Any, T]) -> T:
         return await work
@@ -246,6 +264,15 @@ class AsyncTransport(Transport):
 
     async def resolve(self, returned: object) -> Any:
         return await returned if inspect.isawaitable(returned) else returned
+
+    async def call_slow(self, function: Callable[[T], object], argument: T) -> Any:
+        if inspect.iscoroutinefunction(function):
+            return await function(argument)
+        # A thread of its own, since a few slow people would fill the loop's shared pool.
+        thread = ThreadPoolExecutor(1, "statelatch-ask-user")
+        called = thread.submit(contextvars.copy_context().run, function, argument)
+        thread.shutdown(wait=False)
+        return await self.resolve(await asyncio.wrap_future(called))
 
     async def shield(self, work: Coroutine[Any, Any, T]) -> T:
         if self._closed.is_set():

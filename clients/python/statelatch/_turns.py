@@ -170,10 +170,10 @@ class TurnLoop:
             # What was checked is what is said. Without a grant, a backend has said it already.
             self._text = str(decision.grant.params.get("text", "")) if decision.grant else ""
             return "held" if done.held else "answered"
-        if done.held:
-            return "held"
         if decision.verdict == "review":
             return "review"
+        if done.held:
+            return "held"
         settled = done.response if isinstance(done, Execution) else done.report
         return "finished" if settled and settled.session.finished else _STOPS.get(decision.reason)
 

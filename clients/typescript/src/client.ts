@@ -1,27 +1,38 @@
 import { type Address, Channel } from "./channel.js";
 import { checkNoOthers, checkTool, checkWait } from "./checks.js";
-import { type Decision, withGrant, withoutGrant } from "./decisions.js";
+import { type Decision, withoutGrant } from "./decisions.js";
+import { claim } from "./reviews.js";
 import { type Result, run, type Tool } from "./runner.js";
 import { Session } from "./session.js";
 import { agent, Transport } from "./transport.js";
+import type { AskUser } from "./user-reviews.js";
 import { EntityView } from "./v1.js";
 
 export interface ClientOptions extends Address {
   /** Bounds each call to the sidecar with its retries, but not a tool or a wait. 10 by default. */
   timeoutS?: number;
+  /** Called whenever a call waits for its session's end user. */
+  askUser?: AskUser;
 }
 
 /** A connection to a sidecar, for any number of sessions. */
 export class Client {
   readonly #transport: Transport;
+  readonly #askUser: AskUser | undefined;
 
   constructor(options: ClientOptions = {}) {
     if (typeof options !== "object") throw new TypeError("give the address as { address }");
-    const { address, token, timeoutS = 10, ...others } = options;
+    const { address, token, timeoutS = 10, askUser, ...others } = options;
     checkNoOthers(others);
     if (!(Number.isFinite(timeoutS) && timeoutS > 0)) {
       throw new RangeError(`timeoutS must be a positive number of seconds, not ${timeoutS}`);
     }
+    if (!(askUser === undefined || typeof askUser === "function")) {
+      throw new TypeError(
+        `askUser must be a function of the review, not of type ${typeof askUser}`,
+      );
+    }
+    this.#askUser = askUser;
     this.#transport = new Transport(new Channel({ address, token }), timeoutS);
   }
 
@@ -34,7 +45,7 @@ export class Client {
     checkNoOthers(others);
     const entityView = EntityView.NONE;
     await this.#transport.call(agent.openSession, { sessionId, subject, attributes, entityView });
-    return new Session(this.#transport, sessionId);
+    return new Session(this.#transport, this.#askUser, sessionId);
   }
 
   /** A decision as it now stands. It carries no grant, which may have been run already. */
@@ -51,8 +62,8 @@ export class Client {
     checkTool(tool);
     checkWait(waitS);
     checkNoOthers(others);
-    const claimed = await this.#transport.claim(decisionId, waitS);
-    return run(this.#transport, withGrant(claimed, { own: true }), tool);
+    const claimed = await claim(this.#transport, decisionId, waitS, this.#askUser);
+    return run(this.#transport, claimed, tool);
   }
 
   /** End a review, or an approval that nobody has claimed. */

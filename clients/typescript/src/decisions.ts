@@ -26,16 +26,19 @@ export class Grant {
   readonly expireTime: Date;
   /** The policy may mask the tool's output, so show a model none of it before it is reported. */
   readonly screened: boolean;
+  /** As in `Decision`. */
+  readonly editNote: string;
   // Params may hold secrets, so they stay out of logs.
   readonly #params: Record<string, unknown>;
   readonly #paramsJson: string;
   readonly #packed: Any | undefined;
 
-  constructor(decisionId: string, grant: pb.Grant) {
+  constructor({ decisionId, editNote }: Decision, grant: pb.Grant) {
     this.decisionId = decisionId;
     this.action = grant.action;
     this.expireTime = grant.expireTime ? timestampDate(grant.expireTime) : new Date(0);
     this.screened = grant.screened;
+    this.editNote = editNote;
     this.#params = parse(grant.paramsJson) as Record<string, unknown>;
     this.#paramsJson = grant.paramsJson;
     this.#packed = grant.params;
@@ -79,6 +82,22 @@ export interface Decision {
   readonly held: boolean;
   /** The params that were sent and that the grant does not carry, as in `flights[0].price`. */
   readonly removed: readonly string[];
+  /** Its review has all its approvals. While the verdict is a review, it waits to be claimed. */
+  readonly approved: boolean;
+  /** Its review waits for the session's end user. */
+  readonly awaitsUser: boolean;
+  /** How a person changed the params, to show the model with the result. Empty if nobody did. */
+  readonly editNote: string;
+}
+
+/** The findings' messages for the model, which is not told what shadow mode finds. */
+export function enforced(findings: readonly pb.Finding[]): string[] {
+  return findings.filter((each) => !each.shadow).map((each) => each.message);
+}
+
+/** A message for the model, followed by how a person changed the params, if one did. */
+export function withEditNote(message: string, { editNote }: { editNote: string }): string {
+  return editNote ? `${message}\n${editNote}` : message;
 }
 
 /** A verdict that this client does not know is a denial, and so is a reply with no decision. */
@@ -100,6 +119,9 @@ export function withoutGrant(reply: pb.Decision = create(pb.DecisionSchema)): De
     allowedActions: reply.allowedActions,
     held: reply.held,
     removed: reply.removed,
+    approved: reply.approved,
+    awaitsUser: reply.awaitsUser,
+    editNote: reply.editNote,
   };
 }
 
@@ -108,11 +130,12 @@ export function withGrant(reply: pb.Decision | undefined, { own }: { own: boolea
   const decision = withoutGrant(reply);
   if (decision.verdict !== "allow") return decision;
   if (reply?.grant && (own || !reply.duplicate)) {
-    return { ...decision, grant: new Grant(reply.decisionId, reply.grant), duplicate: false };
+    return { ...decision, grant: new Grant(decision, reply.grant), duplicate: false };
   }
   if (decision.duplicate) {
     const outcome = `Its outcome: ${decision.outcome ?? "not reported yet"}.`;
-    return { ...decision, message: `This was granted before, and is not run again. ${outcome}` };
+    const message = `This was granted before, and is not run again. ${outcome}`;
+    return { ...decision, message: withEditNote(message, decision) };
   }
   return { ...decision, verdict: "deny", message: NOT_GRANTED };
 }

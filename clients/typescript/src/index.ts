@@ -12,3 +12,4 @@ export { type Payload, type Typed, typed } from "./payloads.js";
 export type { Result, Tool } from "./runner.js";
 export type { ProposalOptions, Session } from "./session.js";
 export { connect, type Stub } from "./stubs.js";
+export type { AskUser, UserAnswer, UserReview } from "./user-reviews.js";

@@ -1,6 +1,13 @@
 /** Running a grant: call the tool at most once, and report what came of it. */
 
-import { type Decision, type Grant, OUTCOMES, type Outcome } from "./decisions.js";
+import {
+  type Decision,
+  enforced,
+  type Grant,
+  OUTCOMES,
+  type Outcome,
+  withEditNote,
+} from "./decisions.js";
 import { describe, NoEffect, ReportError } from "./errors.js";
 import * as payloads from "./payloads.js";
 import type { Transport } from "./transport.js";
@@ -61,9 +68,8 @@ export async function run<T>(
 }
 
 function settled(decision: Decision, text: string, report: ReportResponse): Result<never> {
-  // The model is not told what shadow mode finds.
-  const findings = report.findings.filter((each) => !each.shadow).map((each) => each.message);
-  const message = [report.maskedText ?? text, ...findings].join("\n");
+  const lines = [report.maskedText ?? text, ...enforced(report.findings)];
+  const message = withEditNote(lines.join("\n"), decision);
   const held = report.session?.hold !== undefined;
   return { decision, message, ran: true, outcome: OUTCOMES[report.outcome], held, report };
 }
@@ -91,6 +97,6 @@ async function reportUnknown(transport: Transport, grant: Grant, error: unknown)
     note += ` The sidecar was not told: ${describe(failure)}`;
   }
   // Unlike an assignment, this leaves a frozen error as it is.
-  if (error instanceof Error) Reflect.set(error, "statelatch", note);
+  if (error instanceof Error) Reflect.set(error, "statelatch", withEditNote(note, grant));
   return error;
 }

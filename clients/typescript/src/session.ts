@@ -5,8 +5,16 @@ import { checkNoOthers, checkTool, checkWait } from "./checks.js";
 import { type Decision, withGrant, withoutGrant } from "./decisions.js";
 import * as payloads from "./payloads.js";
 import { type Payload, sendable } from "./payloads.js";
+import { claim, isWorthClaiming } from "./reviews.js";
 import { type Result, run, type Tool } from "./runner.js";
 import { agent, type Transport } from "./transport.js";
+import {
+  type AskUser,
+  getReview,
+  sendAnswer,
+  type UserAnswer,
+  type UserReview,
+} from "./user-reviews.js";
 import * as pb from "./v1.js";
 
 /** What may go with a proposal; `ProposeRequest` describes all but `waitS`. */
@@ -17,7 +25,7 @@ export interface ProposalOptions {
   risk?: Record<string, number>;
   riskAssessment?: string;
   expectedFingerprint?: string;
-  /** How long to wait for a person's answer, if the verdict is a review. */
+  /** How long to wait for people's answers, if the verdict is a review. `askUser` is not timed. */
   waitS?: number;
 }
 
@@ -27,12 +35,15 @@ type Proposal = MessageInitShape<typeof pb.ProposeRequestSchema>["proposal"];
 /** One conversation or task. `Client.openSession` makes it. */
 export class Session {
   readonly #transport: Transport;
+  readonly #askUser: AskUser | undefined;
 
   constructor(
     transport: Transport,
+    askUser: AskUser | undefined,
     readonly sessionId: string,
   ) {
     this.#transport = transport;
+    this.#askUser = askUser;
   }
 
   /** Propose an action and, if it is granted, call `tool(grant)` and report the outcome. */
@@ -79,6 +90,29 @@ export class Session {
   /** Report that a grant's action may have had an effect. A later report can settle it. */
   async reportUnknown(decisionId: string, why: string): Promise<pb.ReportResponse> {
     return this.#transport.report(decisionId, payloads.failure("unknown", why));
+  }
+
+  /** What to show the user, for a review of this session that asks them. */
+  getUserReview(decisionId: string): Promise<UserReview> {
+    return getReview(this.#transport, this.sessionId, decisionId);
+  }
+
+  /**
+   * Pass on the user's answer to the `version` that they saw, and return the review after it.
+   *
+   * Nothing runs until the call is resumed. An answer that comes too late changes nothing, and the
+   * review's `decision` says how it ended.
+   */
+  async answerUserReview(
+    decisionId: string,
+    answer: UserAnswer,
+    options: { version: number },
+  ): Promise<UserReview> {
+    const { version, ...others } = { ...options };
+    checkNoOthers(others);
+    if (!Number.isInteger(version)) throw new TypeError("give the review's version as { version }");
+    const review = await this.getUserReview(decisionId);
+    return sendAnswer(this.#transport, { ...review, version }, answer);
   }
 
   /** Supply a fact that the model cannot. The verdict is an allow when it was applied. */
@@ -135,9 +169,8 @@ export class Session {
     const alone = proposal?.case === "modelOutput" && mayBeProse(proposal.value);
     const { decision } = await this.#transport.call(agent.propose, request, { alone });
     if (validateOnly) return withoutGrant(decision);
-    // A repeated proposal may find its review approved, and then need not wait.
-    if (decision?.verdict === pb.Verdict.REVIEW && (waitS > 0 || decision.approved)) {
-      return withGrant(await this.#transport.claim(decision.decisionId, waitS), { own: true });
+    if (decision && isWorthClaiming(decision, waitS, this.#askUser)) {
+      return claim(this.#transport, decision.decisionId, waitS, this.#askUser);
     }
     // A request id made for this one call is known to nobody else, so its duplicate is the call's
     // own retry after a lost reply. The caller's id may have been answered, and run, anywhere. The

@@ -1,6 +1,5 @@
 /** Makes calls to a sidecar. Every call is safe to repeat, and is retried until its deadline. */
 
-import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { DescMessage, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
 import { durationFromMs } from "@bufbuild/protobuf/wkt";
@@ -13,12 +12,11 @@ import * as pb from "./v1.js";
 
 const FIRST_PAUSE_S = 0.02;
 const LONGEST_PAUSE_S = 1;
-const LONGEST_WAIT_S = 3600;
 // CANCELLED is how gRPC itself turns a call away from a flooded server.
 const RETRYABLE = [status.UNAVAILABLE, status.CANCELLED];
 
 export const agent = pb.AgentService.method;
-const nowS = () => performance.now() / 1000;
+export const nowS = () => performance.now() / 1000;
 
 export class Transport {
   readonly #channel: Channel;
@@ -54,20 +52,18 @@ export class Transport {
     return reply.finally(() => this.#reports.delete(reply));
   }
 
-  /** Claim a review's grant. It goes to one request id, which only this call knows. */
-  async claim(decisionId: string, waitS: number): Promise<pb.Decision | undefined> {
-    const requestId = randomUUID();
-    const endS = nowS() + waitS;
-    // The sidecar ends one wait after an hour, or when it stops, so there may be several.
-    for (;;) {
-      const { decision } = await this.#repeat(endS, () => {
-        const thisWaitS = Math.min(Math.max(endS - nowS(), 0), LONGEST_WAIT_S);
-        const wait = durationFromMs(Math.ceil(thisWaitS * 1000));
-        const boundS = Math.min(endS - nowS(), LONGEST_WAIT_S) + this.#timeoutS;
-        return this.#channel.unary(agent.claimGrant, { decisionId, requestId, wait }, boundS);
-      });
-      if (decision?.verdict !== pb.Verdict.REVIEW || nowS() >= endS) return decision;
-    }
+  /** Make one claim, for which the sidecar waits until `endS`, but for at most `longestS`. */
+  async claim(
+    request: { decisionId: string; requestId: string; asksUser: boolean },
+    endS: number,
+    longestS: number,
+  ): Promise<pb.Decision | undefined> {
+    const { decision } = await this.#repeat(endS, () => {
+      const leftS = Math.min(endS - nowS(), longestS);
+      const wait = durationFromMs(Math.ceil(Math.max(leftS, 0) * 1000));
+      return this.#channel.unary(agent.claimGrant, { ...request, wait }, leftS + this.#timeoutS);
+    });
+    return decision;
   }
 
   async close(): Promise<void> {

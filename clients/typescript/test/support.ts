@@ -13,7 +13,7 @@ import { type DescMethod, fromBinary, type Message, toBinary } from "@bufbuild/p
 import { anyUnpack } from "@bufbuild/protobuf/wkt";
 import * as grpc from "@grpc/grpc-js";
 import { connect, type Grant, type Session } from "statelatch-client";
-import { AgentService, ReviewService } from "statelatch-client/v1";
+import { AdminService, AgentService, ReviewService } from "statelatch-client/v1";
 import { PurchaseSchema } from "../examples/gen/ordering_pb.js";
 
 const ROOT = fileURLToPath(new URL("../../../..", import.meta.url));
@@ -29,9 +29,14 @@ export class Sidecar {
   address = "127.0.0.1:0";
   stop = async (_signal: NodeJS.Signals) => {};
 
-  async start(): Promise<this> {
+  async start(...settings: string[]): Promise<this> {
     const serve = ["-m", "statelatch_sidecar", "serve", POLICY, "--data", this.folder];
-    const child = spawn(PYTHON, [...serve, "--listen", this.address]);
+    const child = spawn(PYTHON, [
+      ...serve,
+      ...settings.flatMap((each) => ["--set", each]),
+      "--listen",
+      this.address,
+    ]);
     const ended = once(child, "exit");
     this.stop = async (signal) => {
       child.kill(signal);
@@ -56,15 +61,29 @@ export class Sidecar {
     rmSync(this.folder, { recursive: true });
   }
 
-  /** Answer the session's review as soon as it has one. */
-  async answer({ sessionId }: Session, approve = true): Promise<string> {
-    const token = readFileSync(join(this.folder, "admin.token"), "utf8");
-    const stub = connect(ReviewService, { address: this.address, token });
+  get #admin() {
+    return { address: this.address, token: readFileSync(join(this.folder, "admin.token"), "utf8") };
+  }
+
+  async resumeAgent(): Promise<void> {
+    const stub = connect(AdminService, this.#admin);
+    await stub.resumeAgent({ requestId: randomUUID() });
+    stub.close();
+  }
+
+  /** Answer the session's review as soon as it has one, with any `params` as an edit. */
+  async answer(
+    { sessionId }: { sessionId: string },
+    approve = true,
+    params?: object,
+  ): Promise<string> {
+    const stub = connect(ReviewService, this.#admin);
+    const paramsJson = params && JSON.stringify(params);
     for (let attempt = 0; attempt < 1000; attempt++) {
       // Just after a restart, the connection that this process shares may still be down.
       const page = await stub.listReviews({ sessionId }).catch(() => undefined);
       for (const { decisionId } of page?.reviews ?? []) {
-        await stub.resolveReview({ requestId: randomUUID(), decisionId, approve });
+        await stub.resolveReview({ requestId: randomUUID(), decisionId, approve, paramsJson });
         stub.close();
         return decisionId;
       }

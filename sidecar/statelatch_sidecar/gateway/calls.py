@@ -116,7 +116,7 @@ class CallHandler:
             return answer
         if call.lookup:
             call.admit_next()
-        return await self._forward(call, answer)
+        return results.with_edit_note(await self._forward(call, answer), answer)
 
     async def _decide(self, call: _RoutedCall) -> Grant | types.CallToolResult:
         proposal = call.proposal

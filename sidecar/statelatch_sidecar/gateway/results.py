@@ -76,13 +76,20 @@ def not_granted(decision: Decision) -> types.CallToolResult:
         return _error(f"Nothing was done: no server has the tool `{decision.action}`.", decision)
     if decision.verdict != "review":
         return _error(decision.message, decision)
-    # The sidecar's own wording is for a host that claims the grant, and forbids a second call.
-    reasons = [finding.message for finding in decision.findings if not finding.shadow]
-    next_step = (
-        f"Nothing was done: a person must approve this call (review {decision.decision_id}). "
-        "Tell the user so. Once it is approved, make the call again with the same arguments."
-    )
-    return _error(" ".join([*reasons, next_step]), decision)
+    return _error(_waiting(decision), decision)
+
+
+def with_edit_note(result: types.CallToolResult, grant: Grant) -> types.CallToolResult:
+    """Return a granted call's result, followed by how a person changed its params, if one did."""
+    if not grant.edit_note:
+        return result
+    content = list(result.content)
+    if not content and result.structured_content is not None:
+        # A host falls back on structured content only when there are no blocks.
+        text = json.dumps(result.structured_content, ensure_ascii=False)
+        content.append(types.TextContent(text=text))
+    content.append(types.TextContent(text=grant.edit_note))
+    return result.model_copy(update={"content": content})
 
 
 def executed(execution: Execution) -> types.CallToolResult:
@@ -91,6 +98,29 @@ def executed(execution: Execution) -> types.CallToolResult:
     if execution.text is None:
         return _error(execution.message, execution.decision)
     return _success(execution.message, execution.text)
+
+
+def _waiting(decision: Decision) -> str:
+    """Return what a call under review waits for, and the way on.
+
+    The sidecar's own wording is for a host that claims the grant, and forbids a second call.
+    """
+    review, again = f"review {decision.decision_id}", "make the call again with the same arguments"
+    if decision.approved:
+        return (
+            f"Nothing was done: this call is approved ({review}), but the agent is paused. "
+            f"Tell the user so. Once a person has resumed the agent, {again}."
+        )
+    if decision.awaits_user:
+        who = (
+            f"the user must approve this call ({review}) in their application, "
+            "and telling you is no approval"
+        )
+    else:
+        who = f"a reviewer must approve this call ({review})"
+    reasons = [finding.message for finding in decision.findings if not finding.shadow]
+    next_step = f"Nothing was done: {who}. Tell the user so. Once it is approved, {again}."
+    return " ".join([*reasons, next_step])
 
 
 def _success(text: str, structured_json: str | None) -> types.CallToolResult:

@@ -5,7 +5,6 @@ LangGraph saves each result before the next call can interrupt or crash.
 """
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from contextlib import suppress
 from copy import copy
 from functools import partial
 from typing import Any
@@ -28,10 +27,10 @@ try:
     from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, ensure_config
     from langchain_core.tools import BaseTool, StructuredTool
     from langchain_core.utils.function_calling import convert_to_openai_function
-    from langgraph.errors import GraphBubbleUp, GraphInterrupt
+    from langgraph.errors import GraphBubbleUp
     from langgraph.prebuilt import ToolNode
     from langgraph.prebuilt.tool_node import ToolCallRequest
-    from langgraph.types import Command, interrupt
+    from langgraph.types import Command
 except ModuleNotFoundError as error:
     from statelatch._errors import missing_extra
 
@@ -44,10 +43,10 @@ from statelatch._dispatcher import Dispatcher, ModelCall, ToolReply, ToolRunner
 from statelatch._offers import Offer
 from statelatch._session import AsyncSession, open_session
 from statelatch._transport import run_blocking
+from statelatch.langgraph import _interrupts as interrupts
 from statelatch.langgraph import _messages as conversation
 from statelatch.langgraph._checkpoints import wait_until_saved
 from statelatch.langgraph._tools import CallGuard, is_within_tool
-from statelatch.v1.decision_pb2 import EFFECT_REVIEW
 
 __all__ = ["StatelatchMiddleware"]
 
@@ -168,7 +167,8 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
             raise ValueError('a run needs a session: pass {"configurable": {"thread_id": …}}')
         subject = settings.get("statelatch_subject", "")
         attributes = settings.get("statelatch_attributes")
-        return await open_session(self._transport, str(session_id), subject, attributes)
+        ask_user = self._client._ask_user
+        return await open_session(self._transport, ask_user, str(session_id), subject, attributes)
 
     async def _offer(self, messages: Sequence[BaseMessage]) -> Offer:
         from_user = self._user_messages
@@ -250,10 +250,16 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
             # The call was edited into an action that the model did not ask for.
             has_backend = action in (await session.prompt()).backend_actions
         call = ModelCall(due.origin, due.position, action, params, has_backend)
-        # Only the sidecar knows what a reviewer said, so the value of a resume is not read.
-        while (answer := await self._dispatcher.answer(session, call, tool)).waits:
-            interrupt(_review(answer))
-        _use_up_resume(answer)
+        # The run may have been resumed with the user's answer, so they are not asked at first.
+        answer = await self._dispatcher.answer(session._without_asking(), call, tool)
+        if not answer.waits:
+            interrupts.use_up_resume(answer.decision)
+            return answer
+        refusal = await interrupts.pass_on_resume(session, answer.decision)
+        if answer.decision.awaits_user:
+            answer = await self._dispatcher.answer(session, call, tool)
+        if answer.waits:
+            await interrupts.stop_for_review(session, answer.decision, refusal)
         return answer
 
 
@@ -272,21 +278,3 @@ def _with_context(system: SystemMessage | None, offer: Offer) -> SystemMessage |
     extended = copy(system)
     conversation.add_text(extended, f"\n{offer.context}")
     return extended
-
-
-def _review(answer: ToolReply) -> dict[str, str]:
-    decision = answer.decision
-    return {
-        "type": "statelatch_review",
-        "decision_id": decision.decision_id,
-        "action": decision.action,
-        "message": decision.message,
-    }
-
-
-def _use_up_resume(answer: ToolReply) -> None:
-    """Read a review's resume value, which in a subgraph would answer the next interrupt."""
-    decision = answer.decision
-    if decision.verdict == "deny" or any(f.effect == EFFECT_REVIEW for f in decision.findings):
-        with suppress(GraphInterrupt):
-            interrupt(None)

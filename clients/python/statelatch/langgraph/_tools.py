@@ -21,12 +21,12 @@ from pydantic import ValidationError
 
 from statelatch._decisions import Grant
 from statelatch._dispatcher import (
-    UNKNOWN,
     HandledToolError,
     ToolOutput,
     ToolReply,
     ToolRunner,
     has_grant,
+    unknown_outcome,
 )
 from statelatch._errors import NoEffect
 from statelatch._transport import BlockingTransport, Transport, run_blocking
@@ -52,8 +52,8 @@ class CallGuard:
         self._transport, self._unguarded, self._decide = transport, unguarded, decide
         # A review's interrupt or a failure to reach the sidecar, which no middleware may swallow.
         self._stop: Exception | None = None
-        # The action whose tool raised an exception, so that its outcome is unknown.
-        self._failed_action: str | None = None
+        # The grant whose tool raised an exception, so that its outcome is unknown.
+        self._failed: Grant | None = None
 
     async def run(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         """Pass the request to the next handler, and return the output for the graph."""
@@ -72,8 +72,8 @@ class CallGuard:
             config["callbacks"] = callbacks
         if self._stop:
             raise self._stop
-        if self._failed_action and (result := messages.result_in(output, request.tool_call["id"])):
-            messages.add_text(result, UNKNOWN.format(self._failed_action))
+        if self._failed and (result := messages.result_in(output, request.tool_call["id"])):
+            messages.add_text(result, unknown_outcome(self._failed))
         return output
 
     async def invoke(
@@ -89,11 +89,11 @@ class CallGuard:
         params = {name: value for name, value in call["args"].items() if name not in injected}
         given = {name: value for name, value in call["args"].items() if name in injected}
         runner = partial(self._run_granted, tool, {**call, "args": given}, config) if tool else None
-        self._stop = self._failed_action = None
+        self._stop = self._failed = None
         try:
             reply = await self._decide(tool.name if tool else call["name"], params, runner)
         except Exception as error:
-            if self._failed_action is None:
+            if self._failed is None:
                 self._stop = error
             raise
         return _output(reply, call)
@@ -113,7 +113,7 @@ class CallGuard:
         except NoEffect:
             raise
         except Exception:
-            self._failed_action = tool.name
+            self._failed = grant
             raise
         result = messages.result_in(output, call["id"])
         if result and result.status == "error":

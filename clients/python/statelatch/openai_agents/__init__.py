@@ -25,12 +25,14 @@ except ModuleNotFoundError as error:
 from statelatch import _offers as offers
 from statelatch import _reviews as reviews
 from statelatch._errors import NoEffect
+from statelatch._proposals import get_decision
 from statelatch._runner import NO_TOOL
 from statelatch._session import AsyncSession
+from statelatch._user_reviews import UserReview
 from statelatch.openai_agents._model import GuardedModel, SessionStopped
-from statelatch.openai_agents._tools import ToolGate, mark_of
+from statelatch.openai_agents._tools import AgentPaused, ToolGate, mark_of
 
-__all__ = ["SessionStopped", "guard", "review_id"]
+__all__ = ["AgentPaused", "SessionStopped", "guard", "review_id", "user_review"]
 
 C = TypeVar("C")
 
@@ -62,7 +64,16 @@ async def guard(
 
 def review_id(interruption: ToolApprovalItem) -> str | None:
     """Return the id of the decision under review, or None for a tool's own approval."""
-    return (mark_of(interruption.raw_item) or {}).get("review")
+    mark = mark_of(interruption.raw_item) or {}
+    return None if mark.get("answered") else mark.get("review")
+
+
+async def user_review(session: AsyncSession, interruption: ToolApprovalItem) -> UserReview | None:
+    """Return what to show the user, or None unless the interruption now waits for their answer."""
+    decision_id = review_id(interruption)
+    if decision_id and (await get_decision(session._transport, decision_id)).awaits_user:
+        return await session.get_user_review(decision_id)
+    return None
 
 
 def _guarded(

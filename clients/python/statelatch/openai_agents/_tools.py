@@ -1,6 +1,7 @@
 """Function tools of the OpenAI Agents SDK that run only under a grant, one after another."""
 
 import asyncio
+import inspect
 import json
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -9,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from agents import (
+    AgentsException,
     FunctionTool,
     ModelBehaviorError,
     RunContextWrapper,
@@ -23,6 +25,7 @@ from agents.agent_tool_state import (
     peek_agent_tool_run_result,
 )
 from agents.tool import (
+    default_tool_timeout_error_message,
     maybe_invoke_function_tool_failure_error_function,
     set_function_tool_failure_error_function,
 )
@@ -33,14 +36,28 @@ from pydantic import BaseModel
 
 from statelatch import _dispatcher as dispatcher
 from statelatch import _payloads as payloads
-from statelatch._decisions import Decision, Grant
+from statelatch import _user_reviews as user_reviews
+from statelatch._decisions import Decision, Grant, join_lines
 from statelatch._dispatcher import HandledToolError, ModelCall, ToolOutput, ToolReply
 from statelatch._errors import NoEffect
+from statelatch._proposals import get_decision
 from statelatch._reviews import withdraw, withdraw_if_open
 from statelatch._session import AsyncSession
 
 _SKIPPED = "This call was not made, because an earlier one had to wait for a person. Make it again."
-_UNAPPROVED = "`{}` did not run: it needs a reviewer's approval, and has none."
+_UNAPPROVED = "`{}` did not run: it needs {}'s approval, and has none."
+
+
+class AgentPaused(AgentsException):
+    """An approved call cannot run while the agent is paused. Its approval is kept.
+
+    Run the same saved state again once the agent is resumed.
+    """
+
+    def __init__(self, decision_id: str) -> None:
+        advice = "run the same state again once the agent is resumed"
+        super().__init__(f"the agent is paused, so the approval {decision_id} is kept; {advice}")
+        self.decision_id = decision_id
 
 
 def mark_of(item: Any) -> dict[str, Any] | None:
@@ -72,24 +89,28 @@ class ToolGate:
         self._interrupted = False
         self._skipped: set[str] = set()
         self._granted: dict[str, Decision] = {}
+        # By call id, for the calls whose tool has started with params that a person changed.
+        self._edit_notes: dict[str, str] = {}
 
     def wrap(self, tool: FunctionTool) -> FunctionTool:
         """Return a copy of the tool that runs only under a grant."""
         # Left alone, the tool would turn its exceptions into text that reads as a result.
         raising = set_function_tool_failure_error_function(copy(tool), None)
 
+        async def run(context: ToolContext[Any], grant: Grant) -> ToolOutput:
+            self._edit_notes[context.tool_call_id] = grant.edit_note
+            return await _run(tool, raising, context, grant)
+
         async def invoke(context: ToolContext[Any], arguments: str) -> Any:
             # These are the tool and the arguments that are about to run, whoever has edited them.
             call = self._model_call(context.tool_call, tool.name, arguments)
-            answer = await self._answer(
-                call, _mark(context.tool_call), partial(_run, tool, raising, context)
-            )
+            answer = await self._answer(call, _mark(context.tool_call), partial(run, context))
             if answer.output is None:
                 return answer.message
             if answer.masked_text is not None:
-                return "\n".join(filter(None, (answer.masked_text, answer.message)))
+                return join_lines(answer.masked_text, answer.message)
             if answer.message or tool.output_json_schema:
-                return "\n".join(filter(None, (answer.output.text, answer.message)))
+                return join_lines(answer.output.text, answer.message)
             return answer.output.value
 
         in_line: ToolInputGuardrail[Any] = ToolInputGuardrail(self._admit, name="statelatch")
@@ -98,10 +119,22 @@ class ToolGate:
             tool,
             on_invoke_tool=invoke,
             needs_approval=partial(self._needs_approval, tool),
+            timeout_error_function=partial(self._timed_out, tool),
             tool_input_guardrails=[in_line, *(tool.tool_input_guardrails or ())],
             output_json_schema=None,
             _output_type_adapter=None,
         )
+
+    async def _timed_out(self, tool: FunctionTool, context: Any, error: Exception) -> Any:
+        """Return the tool's own words on a timeout, followed by a person's edit."""
+        if tool.timeout_error_function is None:
+            seconds = tool.timeout_seconds or 0
+            said = default_tool_timeout_error_message(tool_name=tool.name, timeout_seconds=seconds)
+        else:
+            returned = tool.timeout_error_function(context, error)
+            said = await returned if inspect.isawaitable(returned) else returned
+        note = self._edit_notes.get(context.tool_call_id)
+        return f"{said}\n{note}" if note else said
 
     async def _wait_in_line(self) -> None:
         """Wait for the earlier calls. The runner starts a task for each, in the model's order."""
@@ -138,25 +171,43 @@ class ToolGate:
         return waits
 
     async def _open_review(self, asked: ResponseFunctionToolCall) -> bool:
-        """Open a review if the call needs one, and return whether it did.
+        """Open a review if the call needs one, and return whether the run must stop for it.
 
-        A trial comes first, since a tool's own guardrails could still leave a grant unused.
+        A tool's own guardrails and approval could still leave a grant unused. So a trial comes
+        first, and the user's approval is not claimed here.
         """
         call = self._model_call(asked, asked.name, asked.arguments)
-        trial = await self.session.propose(call.action, call.params, validate_only=True)
+        session = self.session._without_asking()
+        trial = await session.propose(call.action, call.params, validate_only=True)
         if trial.verdict != "review":
             return False
         if call.has_backend:
-            done = await self.session.execute(call.action, call.params, **call.options())
+            done = await session.execute(call.action, call.params, **call.options())
             decision = done.decision
         else:
-            decision = await self.session.propose(call.action, call.params, **call.options())
+            decision = await session.propose(call.action, call.params, **call.options())
         if decision.grant:
             # The facts have changed since the trial.
             self._granted[call.request_id] = decision
-        if decision.verdict == "review":
-            _mark(asked).update(review=decision.decision_id, reviewed_request=call.request_id)
-        return decision.verdict == "review"
+        if decision.verdict != "review":
+            return False
+        _mark(asked).update(review=decision.decision_id, reviewed_request=call.request_id)
+        if decision.awaits_user and await self._ends_with_user(decision.decision_id):
+            _mark(asked).update(answered=True)
+            return False
+        return True
+
+    async def _ends_with_user(self, decision_id: str) -> bool:
+        """Ask the user if the client can, and return whether the call has no more to wait for."""
+        session = self.session
+        if session._ask_user is None:
+            return False
+        review = await session.get_user_review(decision_id)
+        await user_reviews.ask(session._transport, review, session._ask_user)
+        decision = await get_decision(session._transport, decision_id)
+        # During a pause the run stops here, while it can still be saved.
+        can_run = decision.approved and decision.reason != "AGENT_PAUSED"
+        return can_run or decision.verdict != "review"
 
     def _model_call(
         self, asked: ResponseFunctionToolCall | None, action: str, arguments: str
@@ -179,9 +230,13 @@ class ToolGate:
         answer = await self._dispatcher.answer(self.session, call, tool, self.wait_s)
         if not answer.waits:
             return answer
-        # The run was resumed without a reviewer's answer, and a call cannot interrupt it twice.
-        await withdraw(self.session._transport, answer.decision.decision_id)
-        return ToolReply(answer.decision, _UNAPPROVED.format(call.action))
+        # A call cannot interrupt the run twice.
+        decision = answer.decision
+        if decision.approved:
+            raise AgentPaused(decision.decision_id)
+        await withdraw(self.session._transport, decision.decision_id)
+        approver = "the user" if decision.awaits_user else "a reviewer"
+        return ToolReply(decision, _UNAPPROVED.format(call.action, approver))
 
 
 def _mark(asked: ResponseFunctionToolCall | None) -> dict[str, Any]:
