@@ -137,6 +137,7 @@ def test_a_bad_answer_interrupts_again_and_says_why(host, shop):
         ({"approve": "no"}, "`approve` must be true or false"),
         ({"approve": True, "args": LESS}, "no key `args`"),
         ({"approve": True, "version": None}, "`decision_id` and `version`"),
+        ({"approve": True, "params": [200]}, "must be a JSON object"),
         ({"approve": True, "params": pay(0)[1]}, "Pay more than nothing."),
     ]:
         assert answer_interrupt(host, **answer).review

@@ -201,7 +201,7 @@ def test_a_host_reads_and_answers_a_review_later(client, session, sidecar):
     approve(sidecar, decision_id, cents=2000)
     for answer, version, reason in [
         (Approve(), 1, "REVIEW_CHANGED"),
-        (Approve(params={"cents": 0}), 2, "CHANGE_REFUSED"),
+        (Approve(params=FOR_USER | {"cents": 0}), 2, "CHANGE_REFUSED"),
     ]:
         with pytest.raises(SidecarError) as raised:
             session.answer_user_review(decision_id, answer, version=version)
@@ -272,7 +272,8 @@ async def test_slow_users_hold_up_nothing_else(sidecar, session_id, blocks):
         runs = asyncio.gather(*(session.run("pay", FOR_USER, Teller()) for session in sessions))
         for _ in sessions:
             await asked.acquire()
-        assert (await other.run("pay", {"cents": 1}, lambda _: asyncio.to_thread(str))).ran
+        small = FOR_USER | {"cents": 1}
+        assert (await other.run("pay", small, lambda _: asyncio.to_thread(str))).ran
         back.set()
         back_on_loop.set()
         assert [result.ran for result in await runs] == [True] * users

@@ -3,12 +3,14 @@ statelatch: 1
 name: languages
 protos: [../../examples/ordering/ordering.proto]
 
+limits: {agent: {trips: 1, window: 1h}}
+
 entities:
   purchase: {type: ordering.v1.Purchase}
 
 initial: open
 states:
-  open: {actions: [search_docs, pay, note, customer, count]}
+  open: {actions: [search_docs, pay, note, customer, count, tip]}
 
 actions:
   search_docs:
@@ -38,7 +40,6 @@ actions:
     description: Tip the driver.
     params: ordering.v1.Order
     guards:
-      - {name: positive, require: params.total_cents > 0, message: A tip is more than nothing.}
       - name: small
         require: params.total_cents <= 100
         else: review

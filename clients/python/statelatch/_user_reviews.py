@@ -43,7 +43,7 @@ class UserReview:
     expire_time: datetime
     # Where the review stands.
     decision: Decision
-    # Why the user's last edit was refused, when `ask_user` is called again for that reason.
+    # Why the user's last answer was refused, when `ask_user` is called again for that reason.
     refusal: str = ""
 
 
@@ -99,15 +99,16 @@ async def send(transport: Transport, review: UserReview, answer: UserAnswer) -> 
 
 
 async def try_answer(transport: Transport, review: UserReview, answer: UserAnswer) -> str:
-    """Pass on an answer, and return why its edit was refused, if it was.
+    """Pass on an answer, and return a sentence on why it was refused, if it was.
 
     An answer to an earlier version is dropped, so the review goes on waiting for the user.
     """
     try:
         await send(transport, review, answer)
     except SidecarError as error:
-        if error.reason == "CHANGE_REFUSED":
-            return str(error).removeprefix("AnswerUserReview failed: ")
+        if error.reason in ("CHANGE_REFUSED", "INVALID_REQUEST"):
+            why = str(error).removeprefix("AnswerUserReview failed: ")
+            return f"{why[:1].upper()}{why[1:]}."
         if error.reason != "REVIEW_CHANGED":
             raise
     return ""

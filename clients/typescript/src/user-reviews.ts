@@ -37,7 +37,7 @@ export interface UserReview {
   readonly expireTime: Date;
   /** Where the review stands. */
   readonly decision: Decision;
-  /** Why the user's last edit was refused, when `askUser` is called again for that reason. */
+  /** Why the user's last answer was refused, when `askUser` is called again for that reason. */
   readonly refusal: string;
 }
 
@@ -101,19 +101,22 @@ export async function ask(transport: Transport, first: UserReview, askUser: AskU
   }
 }
 
-/** Return why the answer's edit was refused, if it was. One to an earlier version is dropped. */
+/** Return why the answer was refused, if it was. One to an earlier version is dropped. */
 async function tryAnswer(transport: Transport, review: UserReview, answer: UserAnswer) {
   try {
     await sendAnswer(transport, review, answer);
   } catch (error) {
-    if (hasReason(error, "CHANGE_REFUSED")) return error.message.replace(/^\w+ failed: /, "");
+    if (hasReason(error, "CHANGE_REFUSED", "INVALID_REQUEST")) {
+      const why = error.message.replace(/^\w+ failed: /, "");
+      return `${why.charAt(0).toUpperCase()}${why.slice(1)}.`;
+    }
     if (!hasReason(error, "REVIEW_CHANGED")) throw error;
   }
   return "";
 }
 
-function hasReason(error: unknown, reason: string): error is SidecarError {
-  return error instanceof SidecarError && error.reason === reason;
+function hasReason(error: unknown, ...reasons: string[]): error is SidecarError {
+  return error instanceof SidecarError && reasons.includes(error.reason);
 }
 
 /** An answer as the request's fields. A misspelt `params` must not approve the old ones. */

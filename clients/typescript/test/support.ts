@@ -12,7 +12,7 @@ import { promisify } from "node:util";
 import { type DescMethod, fromBinary, type Message, toBinary } from "@bufbuild/protobuf";
 import { anyUnpack } from "@bufbuild/protobuf/wkt";
 import * as grpc from "@grpc/grpc-js";
-import { connect, type Grant, type Session } from "statelatch-client";
+import { connect, type Grant, type Session, type SidecarError } from "statelatch-client";
 import { AdminService, AgentService, ReviewService } from "statelatch-client/v1";
 import { PurchaseSchema } from "../examples/gen/ordering_pb.js";
 
@@ -29,14 +29,9 @@ export class Sidecar {
   address = "127.0.0.1:0";
   stop = async (_signal: NodeJS.Signals) => {};
 
-  async start(...settings: string[]): Promise<this> {
+  async start(): Promise<this> {
     const serve = ["-m", "statelatch_sidecar", "serve", POLICY, "--data", this.folder];
-    const child = spawn(PYTHON, [
-      ...serve,
-      ...settings.flatMap((each) => ["--set", each]),
-      "--listen",
-      this.address,
-    ]);
+    const child = spawn(PYTHON, [...serve, "--listen", this.address]);
     const ended = once(child, "exit");
     this.stop = async (signal) => {
       child.kill(signal);
@@ -103,6 +98,13 @@ export function failing(code: grpc.status, reason?: string): Fault {
   return () => Promise.reject({ code, details: "a fault", metadata });
 }
 
+/** The sidecar's own failure, as it sent it. */
+function asStatus({ code, message, reason }: SidecarError): never {
+  const metadata = new grpc.Metadata();
+  if (reason) metadata.set("statelatch-reason", reason);
+  throw { code, details: message.replace(/^\w+ failed: /, ""), metadata };
+}
+
 /** Passes each call to the sidecar, then gives the reply to the method's next fault, if any. */
 export class Relay {
   readonly server = new grpc.Server();
@@ -123,7 +125,7 @@ export class Relay {
   #relay(method: DescMethod, forward: (request: Message) => Promise<Message>): void {
     const relay = async (request: Message) => {
       this.requests[method.name] = [...(this.requests[method.name] ?? []), request];
-      const reply = await forward(request);
+      const reply = await forward(request).catch(asStatus);
       await this.faults[method.name]?.shift()?.(reply);
       return reply;
     };

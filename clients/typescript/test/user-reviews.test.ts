@@ -76,7 +76,7 @@ test("a refused edit is put to the user again, until it is repeated", async () =
   const { session, reviews } = await asking(...Array(9).fill({ approve: true, params: tip(0) }));
   assert.ok((await session.run("tip", FOR_USER, throwing("ran"))).decision.awaitsUser);
   assert.equal(reviews.length, 2);
-  assert.match(reviews[1]?.refusal ?? "", /A tip is more than nothing\./);
+  assert.equal(reviews[1]?.refusal, "The edit is refused. `total_cents` must be greater than 0.");
 });
 
 for (const first of [YES, undefined]) {
@@ -122,20 +122,15 @@ test("a host answers later, and only for the session's own user", async () => {
   assert.deepEqual((await client.resume(decisionId, teller())).value, FOR_USER);
 });
 
-test("an approval outlasts a pause, and the wait does not spin", async (context) => {
-  const paused = await new Sidecar().start("limits.agent={trips: 1, window: 1h}");
-  context.after(() => paused.remove());
-  const counting = await new Relay().start(paused);
-  context.after(() => counting.server.forceShutdown());
-  const own = new Client({ address: counting.address });
-  const [session, rogue] = [await own.openSession("s"), await own.openSession("rogue")];
+test("an approval outlasts a pause, and the wait does not spin", async () => {
+  const [{ own, session }, rogue] = [await asking(), await client.openSession("rogue")];
   await session.propose("pay", LARGE);
-  const decisionId = await paused.answer(session);
-  await until(async () => (await rogue.propose("tip", tip(0))).held);
+  const decisionId = await sidecar.answer(session);
+  await until(async () => (await rogue.propose("pay", tip(1))).held);
   const { decision } = await own.resume(decisionId, throwing("ran"), { waitS: 0.2 });
   assert.deepEqual([decision.verdict, decision.reason], ["review", "AGENT_PAUSED"]);
-  assert.ok((counting.requests.ClaimGrant?.length ?? 0) <= 2);
+  assert.ok((relay.requests.ClaimGrant?.length ?? 0) <= 2);
   const waiting = own.resume(decisionId, teller(), { waitS: 60 });
-  await paused.resumeAgent();
+  await sidecar.resumeAgent();
   assert.equal((await waiting).outcome, "succeeded");
 });
