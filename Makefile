@@ -4,11 +4,12 @@ PYTHON_STUBS := clients/python/statelatch/v1 sidecar/statelatch_sidecar/policy/p
 OTHER_STUBS := clients/typescript/src/gen clients/typescript/examples/gen \
 	clients/go/v1 clients/go/examples/orderingv1
 NODE_MODULES := clients/typescript/node_modules/.package-lock.json
+OIDC_PROVIDER := tests/support/oidc-provider/node_modules/.package-lock.json
 JAVA_EXAMPLE := clients/java/example/target/example.jar
 RELEASED := proto/released.binpb
 
 .PHONY: install demo demo-console test lint lint-clients bench bench-faults eval typescript java
-.PHONY: bench-relative bench-kills bench-overload fuzz soak
+.PHONY: bench-relative bench-kills bench-overload fuzz soak oidc-provider
 .PHONY: generate check-generated check-breaking release-contract
 
 install: .venv/installed
@@ -41,8 +42,11 @@ lint-clients: $(NODE_MODULES) java
 	cd clients/typescript && npm run --silent lint
 	cd clients/go && go vet ./... && ! gofmt -l . | grep .
 
-$(NODE_MODULES): clients/typescript/package-lock.json
-	cd clients/typescript && npm ci --silent
+%/node_modules/.package-lock.json: %/package-lock.json
+	cd $* && npm ci --silent
+
+# The tests of single sign-on run this provider, and make it themselves.
+oidc-provider: $(OIDC_PROVIDER)
 
 typescript: $(NODE_MODULES)
 	cd clients/typescript && npm run --silent build

@@ -98,6 +98,9 @@ const (
 	// DATA_LOSS. Something that the call needs is not as it was stored, and the message says what.
 	// Repeating the call does not help: verify the ledger, and restore a backup.
 	ErrorReason_ERROR_REASON_LEDGER_DAMAGED ErrorReason = 28
+	// UNAVAILABLE. An ID token cannot be verified, because the sign-in provider's keys cannot be
+	// fetched. Nothing was done; repeat the call later.
+	ErrorReason_ERROR_REASON_PROVIDER_UNAVAILABLE ErrorReason = 29
 )
 
 // Enum value maps for ErrorReason.
@@ -132,37 +135,39 @@ var (
 		26: "ERROR_REASON_NOT_AN_APPROVER",
 		27: "ERROR_REASON_REVIEW_CHANGED",
 		28: "ERROR_REASON_LEDGER_DAMAGED",
+		29: "ERROR_REASON_PROVIDER_UNAVAILABLE",
 	}
 	ErrorReason_value = map[string]int32{
-		"ERROR_REASON_UNSPECIFIED":         0,
-		"ERROR_REASON_INVALID_REQUEST":     1,
-		"ERROR_REASON_BAD_TOKEN":           2,
-		"ERROR_REASON_ROLE_REQUIRED":       3,
-		"ERROR_REASON_SESSION_NOT_FOUND":   4,
-		"ERROR_REASON_DECISION_NOT_FOUND":  5,
-		"ERROR_REASON_RECORD_NOT_FOUND":    6,
-		"ERROR_REASON_SESSION_EXISTS":      7,
-		"ERROR_REASON_REQUEST_ID_REUSED":   8,
-		"ERROR_REASON_NO_GRANT":            9,
-		"ERROR_REASON_LEDGER_DIVERGED":     10,
-		"ERROR_REASON_OVERLOADED":          11,
-		"ERROR_REASON_STORE_FAILED":        12,
-		"ERROR_REASON_SHUTTING_DOWN":       13,
-		"ERROR_REASON_INTERNAL":            14,
-		"ERROR_REASON_HOLD_NOT_FOUND":      15,
-		"ERROR_REASON_NOT_UNDER_REVIEW":    16,
-		"ERROR_REASON_ALREADY_RESOLVED":    17,
-		"ERROR_REASON_FIELD_CONFLICT":      18,
-		"ERROR_REASON_CHANGE_REFUSED":      19,
-		"ERROR_REASON_BACKEND_UNAVAILABLE": 20,
-		"ERROR_REASON_POLICY_REFUSED":      21,
-		"ERROR_REASON_BACKUP_FAILED":       22,
-		"ERROR_REASON_CURSOR_EXPIRED":      23,
-		"ERROR_REASON_BODY_DROPPED":        24,
-		"ERROR_REASON_POLICY_SUPERSEDED":   25,
-		"ERROR_REASON_NOT_AN_APPROVER":     26,
-		"ERROR_REASON_REVIEW_CHANGED":      27,
-		"ERROR_REASON_LEDGER_DAMAGED":      28,
+		"ERROR_REASON_UNSPECIFIED":          0,
+		"ERROR_REASON_INVALID_REQUEST":      1,
+		"ERROR_REASON_BAD_TOKEN":            2,
+		"ERROR_REASON_ROLE_REQUIRED":        3,
+		"ERROR_REASON_SESSION_NOT_FOUND":    4,
+		"ERROR_REASON_DECISION_NOT_FOUND":   5,
+		"ERROR_REASON_RECORD_NOT_FOUND":     6,
+		"ERROR_REASON_SESSION_EXISTS":       7,
+		"ERROR_REASON_REQUEST_ID_REUSED":    8,
+		"ERROR_REASON_NO_GRANT":             9,
+		"ERROR_REASON_LEDGER_DIVERGED":      10,
+		"ERROR_REASON_OVERLOADED":           11,
+		"ERROR_REASON_STORE_FAILED":         12,
+		"ERROR_REASON_SHUTTING_DOWN":        13,
+		"ERROR_REASON_INTERNAL":             14,
+		"ERROR_REASON_HOLD_NOT_FOUND":       15,
+		"ERROR_REASON_NOT_UNDER_REVIEW":     16,
+		"ERROR_REASON_ALREADY_RESOLVED":     17,
+		"ERROR_REASON_FIELD_CONFLICT":       18,
+		"ERROR_REASON_CHANGE_REFUSED":       19,
+		"ERROR_REASON_BACKEND_UNAVAILABLE":  20,
+		"ERROR_REASON_POLICY_REFUSED":       21,
+		"ERROR_REASON_BACKUP_FAILED":        22,
+		"ERROR_REASON_CURSOR_EXPIRED":       23,
+		"ERROR_REASON_BODY_DROPPED":         24,
+		"ERROR_REASON_POLICY_SUPERSEDED":    25,
+		"ERROR_REASON_NOT_AN_APPROVER":      26,
+		"ERROR_REASON_REVIEW_CHANGED":       27,
+		"ERROR_REASON_LEDGER_DAMAGED":       28,
+		"ERROR_REASON_PROVIDER_UNAVAILABLE": 29,
 	}
 )
 
@@ -197,7 +202,7 @@ var File_statelatch_v1_error_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x19statelatch/v1/error.proto\x12\rstatelatch.v1*\xc6\a\n" +
+	"\x19statelatch/v1/error.proto\x12\rstatelatch.v1*\xed\a\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12 \n" +
 	"\x1cERROR_REASON_INVALID_REQUEST\x10\x01\x12\x1a\n" +
@@ -228,7 +233,8 @@ const file_statelatch_v1_error_proto_rawDesc = "" +
 	"\x1eERROR_REASON_POLICY_SUPERSEDED\x10\x19\x12 \n" +
 	"\x1cERROR_REASON_NOT_AN_APPROVER\x10\x1a\x12\x1f\n" +
 	"\x1bERROR_REASON_REVIEW_CHANGED\x10\x1b\x12\x1f\n" +
-	"\x1bERROR_REASON_LEDGER_DAMAGED\x10\x1cB*B\n" +
+	"\x1bERROR_REASON_LEDGER_DAMAGED\x10\x1c\x12%\n" +
+	"!ERROR_REASON_PROVIDER_UNAVAILABLE\x10\x1dB*B\n" +
 	"ErrorProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3"
 
 var (

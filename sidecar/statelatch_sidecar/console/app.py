@@ -20,25 +20,29 @@ from statelatch_sidecar.console.pages import (
     search,
     session,
     signing_in,
+    single_sign_on,
 )
 from statelatch_sidecar.console.rendering import render
 from statelatch_sidecar.console.request_context import ConsoleState, signed_in
 from statelatch_sidecar.console.sidecar_client import RpcMethods
 from statelatch_sidecar.console.sign_ins import SignIns
 from statelatch_sidecar.console.site import PublicSite, guarded
+from statelatch_sidecar.console.sso import SsoClient
 from statelatch_sidecar.console.tally import TallyUpdater
 from statelatch_sidecar.console.verification import Verifier
 from statelatch_sidecar.domain import limits
 
-# All that someone who is not signed in can make the console read.
 _SIGN_IN_BYTES = 32 * limits.KIB
 _GRACE_S = 2
 _POST = ["POST"]
-# A form is sent to its own page, and no GET changes anything.
+# A form is sent to its own page, and no GET changes anything but who is signed in.
 _ROUTES = [
     Route("/", signing_in.home),
     Route("/sign-in", signing_in.show),
     Route("/sign-in", signing_in.sign_in, methods=_POST, max_body_size=_SIGN_IN_BYTES),
+    Route("/sign-in/sso", single_sign_on.begin),
+    Route(single_sign_on.CALLBACK, single_sign_on.finish),
+    Route("/signed-in", signing_in.signed_in_again),
     Route("/sign-out", signing_in.sign_out, methods=_POST),
     Route("/reviews", reviews.show),
     Route("/reviews", reviews.act, methods=_POST),
@@ -56,14 +60,16 @@ _ROUTES = [
 ]
 
 
-def application(channel: grpc.aio.Channel, site: PublicSite, sign_ins: SignIns) -> ASGIApp:
+def application(
+    channel: grpc.aio.Channel, site: PublicSite, sign_ins: SignIns, sso: SsoClient | None = None
+) -> ASGIApp:
     app = Starlette(
         routes=_ROUTES, exception_handlers={404: _not_found}, max_body_size=limits.REQUEST_BYTES
     )
     # Behind a proxy that ends TLS, that redirect would lead to `http:`.
     app.router.redirect_slashes = False
     app.state.console = ConsoleState(
-        site, RpcMethods(channel), sign_ins, PolicyCache(), TallyUpdater(), Verifier()
+        site, RpcMethods(channel), sign_ins, PolicyCache(), TallyUpdater(), Verifier(), sso
     )
     return guarded(app, site)
 

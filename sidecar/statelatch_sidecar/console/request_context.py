@@ -10,7 +10,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote
 
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
@@ -28,16 +28,30 @@ from statelatch_sidecar.console.sidecar_client import (
 )
 from statelatch_sidecar.console.sign_ins import SignIn, SignIns
 from statelatch_sidecar.console.site import PublicSite
+from statelatch_sidecar.console.sso import SsoClient
 from statelatch_sidecar.console.tally import TallyUpdater
 from statelatch_sidecar.console.verification import Verifier
+from statelatch_sidecar.domain import limits
 
 log = logging.getLogger("statelatch.console")
 
 REVIEWER, AUDITOR, ADMIN = "reviewer", "auditor", "admin"
 # An entity that every session shares has a history as long as the ledger, which no page can read.
 MAX_SHARED_WRITES = 500
-_STATUSES = {"INVALID_REQUEST": 400, "ROLE_REQUIRED": 403, "INTERNAL": 502}
-_TITLES = {403: "You may not do this", 404: "Not found", 502: "The sidecar failed"}
+# The largest form that is handed back to someone whose sign-in has ended.
+_UNSENT_BYTES = 256 * limits.KIB
+_STATUSES = {
+    "INVALID_REQUEST": 400,
+    "ROLE_REQUIRED": 403,
+    "INTERNAL": 502,
+    "PROVIDER_UNAVAILABLE": 503,
+}
+_TITLES = {
+    403: "You may not do this",
+    404: "Not found",
+    502: "The sidecar failed",
+    503: "Your sign-in cannot be checked",
+}
 
 
 @dataclass(frozen=True)
@@ -50,6 +64,7 @@ class ConsoleState:
     policies: PolicyCache
     tally_updater: TallyUpdater
     verifier: Verifier
+    sso: SsoClient | None = None
 
 
 class RequestContext:
@@ -95,7 +110,7 @@ class RequestContext:
             return PlainTextResponse(f"{title}. {text}", status)
         values = {"title": title, "text": text, "waits": False}
         if status == 503:
-            values |= {"waits": not self.form, "resend": self.form}
+            values |= {"waits": not self.form, "resend": _without_secrets(self.form)}
         return self.page("problem.html", status, **values)
 
 
@@ -109,14 +124,21 @@ def requires_roles(*roles: str) -> Callable[[Page], Endpoint]:
     def decorate(page: Page) -> Endpoint:
         async def endpoint(request: Request) -> Response:
             if not (person := signed_in(request)):
-                return _to_sign_in(request)
+                return _to_sign_in(request, await _strangers_form(request))
+            if person.provided and (sso := request.app.state.console.sso):
+                person.token = await sso.current_id_token(person.provided)
             context = RequestContext(request, person)
+            if request.method == "POST":
+                form = await read_form(request)
+                if not has_form_key(form, person):
+                    return _from_earlier_sign_in(context, form)
+                context.form = form
             try:
                 await _admit(context, roles)
                 return await page(context)
             except TokenRevoked:
                 sign_out(request)
-                return _to_sign_in(request)
+                return _to_sign_in(request, context.form)
             except SidecarUnavailable as down:
                 return _unavailable(context, down)
             except RequestRefused as refused:
@@ -141,7 +163,11 @@ def sign_out(request: Request) -> None:
 
 async def read_form(request: Request) -> dict[str, str]:
     """Return a form's fields. A browser sends each line break as CR LF, which is undone here."""
-    members = parse_qsl((await request.body()).decode(errors="replace"), keep_blank_values=True)
+    return _fields(await request.body())
+
+
+def _fields(body: bytes) -> dict[str, str]:
+    members = parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
     return {name: value.replace("\r\n", "\n") for name, value in members}
 
 
@@ -155,7 +181,7 @@ def by_script(request: Request) -> bool:
 
 
 def own_address(request: Request) -> str:
-    return link(request.url.path, **request.query_params)
+    return link(quote(request.scope["path"]), **request.query_params)
 
 
 def whole_number(name: str, text: str) -> int:
@@ -170,14 +196,6 @@ def status_of(refused: RequestRefused) -> int:
 
 async def _admit(context: RequestContext, roles: tuple[str, ...]) -> None:
     person = context.person
-    if context.request.method == "POST":
-        form = await read_form(context.request)
-        if not has_form_key(form, person):
-            advice = "nothing was done. Open the page again"
-            raise RequestRefused(
-                f"the form is not one of this sign-in's, so {advice}", "ROLE_REQUIRED"
-            )
-        context.form = form
     caller = await context.sidecar.call("GetCaller", GetCallerRequest())
     person.name, person.roles = caller.name, frozenset(caller.roles)
     for role in (role for role in roles if role not in person.roles):
@@ -186,9 +204,43 @@ async def _admit(context: RequestContext, roles: tuple[str, ...]) -> None:
         )
 
 
-def _to_sign_in(request: Request) -> Response:
+async def _strangers_form(request: Request) -> dict[str, str]:
+    """Return the form of someone who is not signed in, or nothing if it is too large."""
+    body = bytearray()
+    if request.method == "POST":
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > _UNSENT_BYTES:
+                return {}
+    return _fields(bytes(body))
+
+
+def _without_secrets(form: dict[str, str]) -> dict[str, str]:
+    """Return a form without the fields that its `masked` names, which no page may hold."""
+    masked = form.get("masked", "").split()
+    return {name: value for name, value in form.items() if name not in masked}
+
+
+def _unsent(request: Request, form: dict[str, str], person: SignIn | None) -> Response:
+    """Hand a form back in a page that can send it again, so that the console need not keep it."""
+    fields = {name: value for name, value in _without_secrets(form).items() if name != "form_key"}
+    page = render("unsent.html", request, person=person, fields=fields, withheld="masked" in form)
+    return HTMLResponse(page, 403 if person else 401)
+
+
+def _from_earlier_sign_in(context: RequestContext, form: dict[str, str]) -> Response:
+    if by_script(context.request):
+        text = "Open the console in another tab, then send this again."
+        return context.problem(403, "This page is from an earlier sign-in", text)
+    return _unsent(context.request, form, context.person)
+
+
+def _to_sign_in(request: Request, form: dict[str, str]) -> Response:
     if by_script(request):
-        return PlainTextResponse("You are signed out. Reload the page to sign in again.", 401)
+        advice = "Sign in again, then send this again." if form else "This page is out of date."
+        return PlainTextResponse(f"Your sign-in has ended. {advice}", 401)
+    if form:
+        return _unsent(request, form, None)
     wanted = own_address(request)
     return RedirectResponse(link("/sign-in", next="" if wanted == "/" else wanted), 303)
 

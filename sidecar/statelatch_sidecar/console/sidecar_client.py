@@ -34,7 +34,7 @@ class BodyDropped(RequestRefused, PastRetention):
 
 
 class TokenRevoked(Exception):
-    """The sidecar does not know the token."""
+    """The sidecar does not accept the token. The text says why."""
 
 
 class SidecarUnavailable(Exception):
@@ -64,8 +64,8 @@ class SidecarClient:
             code, details = error.code(), error.details() or ""
             reason = dict(tuple(error.trailing_metadata() or ())).get("statelatch-reason", "")
         if code is grpc.StatusCode.UNAUTHENTICATED:
-            raise TokenRevoked
-        if code in _SILENT:
+            raise TokenRevoked(details)
+        if code in _SILENT and reason != "PROVIDER_UNAVAILABLE":
             raise SidecarUnavailable(details)
         if not reason:
             advice = "check that it is a sidecar of this release"

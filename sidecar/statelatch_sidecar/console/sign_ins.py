@@ -6,10 +6,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from statelatch_sidecar.console.sso import ProviderTokens
+
 SIGN_IN_S = 12 * 3600
 LINK_S = 3600
-# So the sign-ins are bounded by the roster, and nobody can crowd another out.
-_BROWSERS_PER_TOKEN = 20
+# So the sign-ins are bounded by the number of people, and nobody can crowd another out.
+_BROWSERS_PER_OWNER = 20
 
 
 @dataclass
@@ -18,6 +20,8 @@ class SignIn:
 
     token: str = field(repr=False)
     end_s: float
+    # After single sign-on, what renews `token`.
+    provided: ProviderTokens | None = None
     # As the sidecar last gave them, to draw the page while it is down. They permit nothing.
     name: str = ""
     roles: frozenset[str] = frozenset()
@@ -25,6 +29,11 @@ class SignIn:
     form_key: str = field(default_factory=secrets.token_urlsafe, repr=False)
     # What the last form did, for the page that follows it.
     notice: str = ""
+
+    @property
+    def owner(self) -> tuple[str, str]:
+        """What one person's sign-ins have in common."""
+        return ("subject", self.provided.subject) if self.provided else ("token", self.token)
 
 
 class SignIns:
@@ -36,14 +45,15 @@ class SignIns:
         self._browsers: dict[bytes, SignIn] = {}
         self._links: dict[bytes, SignIn] = {}
 
-    def begin(self, token: str) -> str:
+    def begin(self, token: str, provided: ProviderTokens | None = None) -> str:
         """Begin a sign-in, and return the key for the browser's cookie."""
         now_s, key = self._clock(), secrets.token_urlsafe()
-        own = [place for place, other in self._browsers.items() if other.token == token]
+        new = SignIn(token, now_s + SIGN_IN_S, provided)
+        own = [place for place, other in self._browsers.items() if other.owner == new.owner]
         ended = [place for place, other in self._browsers.items() if other.end_s <= now_s]
-        for place in {*ended, *own[: 1 - _BROWSERS_PER_TOKEN]}:
+        for place in {*ended, *own[: 1 - _BROWSERS_PER_OWNER]}:
             del self._browsers[place]
-        self._browsers[_digest(key)] = SignIn(token, now_s + SIGN_IN_S)
+        self._browsers[_digest(key)] = new
         return key
 
     def find(self, key: str) -> SignIn | None:

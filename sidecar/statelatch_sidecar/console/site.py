@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import PlainTextResponse
+from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _HEADERS = {
@@ -38,6 +38,15 @@ class PublicSite:
         """The cookie's name. It has the port, since a browser shares cookies between ports."""
         port = re.search(":([0-9]+)$", self.url)
         return "__Host-" * self.secure + "statelatch" + (f"-{port[1]}" if port else "")
+
+    def set_cookie(
+        self, response: Response, value: str, *, suffix: str = "", lasts_s: int | None = None
+    ) -> None:
+        """Set a cookie that no script can read. One that lasts 0 seconds is removed."""
+        # Lax, so that a link in an alert opens its page. A form from elsewhere gets no cookie.
+        response.set_cookie(
+            self.cookie + suffix, value, lasts_s, httponly=True, samesite="lax", secure=self.secure
+        )
 
     def origin(self, host: str) -> str | None:
         """Return the origin for a `Host` header, or None if that is not one of the console's."""

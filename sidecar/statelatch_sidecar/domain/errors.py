@@ -34,6 +34,7 @@ class Cause(Enum):
     NOT_AN_APPROVER = auto()
     REVIEW_CHANGED = auto()
     LEDGER_DAMAGED = auto()
+    PROVIDER_UNAVAILABLE = auto()
 
 
 class CallError(Exception):

@@ -7,14 +7,24 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
 
 from statelatch_sidecar.domain.approvals import Person
 from statelatch_sidecar.domain.errors import CallError, Cause, StartError
 from statelatch_sidecar.ledger.disk import write_whole
-from statelatch_sidecar.server.roster import ADMIN_NAME, LOCAL_NAME, Role, Roster, digest
+from statelatch_sidecar.server.roster import (
+    ADMIN_NAME,
+    LOCAL_NAME,
+    Role,
+    Roster,
+    SsoIdentity,
+    digest,
+)
 from statelatch_sidecar.server.rotation import RotatingFiles
+
+if TYPE_CHECKING:
+    from statelatch_sidecar.server.sso import SingleSignOn
 
 TOKEN_FILE = "admin.token"
 _TRACE_HEADERS = ("traceparent", "tracestate")
@@ -60,18 +70,45 @@ ADMIN = Caller(ADMIN_NAME, frozenset(Role))
 _LOCAL = Caller(LOCAL_NAME, frozenset([Role.AGENT]))
 
 
+class SsoSettings(NamedTuple):
+    """The OpenID Connect provider whose ID tokens are accepted, and how they are read."""
+
+    issuer: str
+    client_id: str
+    name_claim: str = "email"
+    groups_claim: str = "groups"
+
+
+class KeysOutdated(CallError):
+    """An ID token is refused, but might not be once the provider's keys are fetched again."""
+
+
 class Access:
     """Identifies callers: by their token, or else their certificate, or else their address."""
 
     def __init__(
-        self, folder: Path, roster: RotatingFiles[Roster] | None = None, *, local_agent: bool = True
+        self,
+        folder: Path,
+        roster: RotatingFiles[Roster] | None = None,
+        sso: "SingleSignOn | None" = None,
+        *,
+        local_agent: bool = True,
     ) -> None:
         self._admin_digest = digest(_admin_token(folder / TOKEN_FILE))
-        self._roster, self._local_agent = roster, local_agent
+        self._roster, self._sso, self._local_agent = roster, sso, local_agent
         self.can_revoke = roster is not None
         self._running: dict[asyncio.Timeout, tuple[Any, Caller]] = {}
         if roster:
             roster.on_change = self._end_revoked
+
+    async def authenticate(self, context: Any) -> Caller:
+        """As `identify`, but wait for the sign-in provider's keys if the token needs newer ones."""
+        try:
+            return self.identify(context)
+        except KeysOutdated:
+            assert self._sso
+            await self._sso.fetch_keys()
+        return self.identify(context)
 
     def identify(self, context: Any) -> Caller:
         """Return who made a gRPC call. Raises `CallError` if the caller is not known."""
@@ -97,7 +134,9 @@ class Access:
         except TimeoutError:
             if not limit.expired():
                 raise
-            message = f"the roster took a credential or a role from `{caller.actor}` in this call"
+            message = (
+                f"the roster took a credential, role or group from `{caller.actor}` in this call"
+            )
             advice = "it may have had its effect, so repeat it with one that is in force"
             raise CallError(Cause.BAD_TOKEN, f"{message}; {advice}") from None
         finally:
@@ -106,7 +145,8 @@ class Access:
     def _end_revoked(self) -> None:
         for limit, (context, caller) in list(self._running.items()):
             with suppress(CallError):
-                if self.identify(context).roles >= caller.roles:
+                now = self.identify(context)
+                if now.roles >= caller.roles and now.groups >= caller.groups:
                     continue
             del self._running[limit]
             limit.reschedule(0)
@@ -119,6 +159,11 @@ class Access:
             return ADMIN
         if self._roster and (entry := self._roster.value.by_digest.get(shown)):
             return Caller(entry.name, frozenset(entry.roles), groups=frozenset(entry.groups))
+        if shown and token.count(".") == 2:
+            if self._roster and self._sso:
+                return _by_identity(self._sso.identify(token.strip()), self._roster.value)
+            message = "the token is not one of this sidecar's, which has no --oidc-issuer"
+            raise CallError(Cause.BAD_TOKEN, message)
         message = "the token is not one of this sidecar's; send `Bearer TOKEN`"
         raise CallError(Cause.BAD_TOKEN, message)
 
@@ -131,6 +176,20 @@ class Access:
             return _LOCAL
         message = "send a bearer token, or a client certificate that the roster names"
         raise CallError(Cause.BAD_TOKEN, message)
+
+
+def _by_identity(identity: SsoIdentity, roster: Roster) -> Caller:
+    """Return a person who has signed in, with all that the roster gives their provider's groups."""
+    name = roster.sso_names.get(identity.name.lower(), identity.name)
+    if name is None:
+        advice = "if they are one person, give that entry an `sso_name`"
+        raise CallError(Cause.BAD_TOKEN, f"the roster has another `{identity.name}`; {advice}")
+    given = [group for group in roster.sso_groups if group.sso_group in identity.groups]
+    if not given:
+        advice = "an admin gives one to a group with `sso_group` in the roster"
+        raise CallError(Cause.BAD_TOKEN, f"no group of `{name}` has a role here; {advice}")
+    roles = frozenset(role for group in given for role in group.roles)
+    return Caller(name, roles, groups=frozenset(own for group in given for own in group.groups))
 
 
 @lru_cache(maxsize=1024)

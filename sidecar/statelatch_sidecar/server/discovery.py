@@ -56,7 +56,7 @@ class _Reflection:
 
     async def ServerReflectionInfo(self, requests: Any, context: Any) -> AsyncIterator[Any]:
         try:
-            self._access.identify(context)
+            await self._access.authenticate(context)
         except CallError as error:
             await abort(context, error)
         async for response in self._stock.ServerReflectionInfo(requests, context):

@@ -57,8 +57,8 @@ def _handler(
     parse = GetMessageClass(rpc.input_type).FromString
     reader, is_report = RequestReader(), rpc.name == "Report"
 
-    def authorize(context: Any) -> Caller:
-        caller = access.identify(context)
+    async def authorize(context: Any) -> Caller:
+        caller = await access.authenticate(context)
         if role is not None:
             caller.require(role)
         return caller
@@ -73,7 +73,7 @@ def _handler(
 
     async def unary(_requests: Any, context: Any) -> Any:
         try:
-            caller, data = authorize(context), await reader.read(context)
+            caller, data = await authorize(context), await reader.read(context)
             admission.enter(len(data), is_report=is_report)
             try:
                 work = method(parsed(data), caller)
@@ -92,12 +92,12 @@ def _handler(
 
     async def streaming(_requests: Any, context: Any) -> AsyncIterator[None]:
         try:
-            caller, data = authorize(context), await reader.read(context)
+            caller, data = await authorize(context), await reader.read(context)
             with admission.stream(len(data)):
                 async with aclosing(method(parsed(data), caller)) as responses:
                     async for response in responses:
                         # A stream may outlast its caller's token.
-                        authorize(context)
+                        await authorize(context)
                         await context.write(response)
             return
         except asyncio.CancelledError:

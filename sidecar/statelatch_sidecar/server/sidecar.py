@@ -35,7 +35,7 @@ from statelatch_sidecar.runtime.retention.schedule import (
 )
 from statelatch_sidecar.runtime.runtime import Runtime, system_clock
 from statelatch_sidecar.server import addresses, discovery, tracing
-from statelatch_sidecar.server.access import Access
+from statelatch_sidecar.server.access import Access, SsoSettings
 from statelatch_sidecar.server.admin import AdminService
 from statelatch_sidecar.server.admission import Admission
 from statelatch_sidecar.server.agent import AgentService
@@ -53,12 +53,15 @@ if TYPE_CHECKING:
     from opentelemetry.sdk.logs import LoggerProvider
     from opentelemetry.sdk.trace import TracerProvider
 
+    from statelatch_sidecar.server.sso import SingleSignOn
     from statelatch_sidecar.server.webhook import Webhook
 
 _OPTIONS = (
     # Otherwise two sidecars would silently share one port.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
+    # An ID token lists groups. By default gRPC refuses some calls at random from 8 KiB on.
+    ("grpc.max_metadata_size", 16 * limits.KIB),
     # A limit for each method. gRPC cancels any more calls, far faster than Python could.
     ("grpc.server.max_pending_requests", limits.UNREAD_CALLS),
     ("grpc.server.max_pending_requests_hard_limit", limits.UNREAD_CALLS),
@@ -83,6 +86,7 @@ class Security(NamedTuple):
     local_agent: bool = True
     # Where to answer health alone, in plain text. Kubernetes' gRPC probes speak no TLS.
     health_address: str = ""
+    sso: SsoSettings | None = None
 
 
 class Sidecar(NamedTuple):
@@ -121,6 +125,7 @@ async def serving(
     async with AsyncExitStack() as running:
         roster = _watched([security.roster], parse_roster, running) if security.roster else None
         credentials = _credentials(security.tls, running) if security.tls else None
+        sso = _single_sign_on(security.sso, clock, running) if security.sso else None
         hints = Hints()
         running.callback(hints.stop)
         await hints.prepare(policy)
@@ -128,7 +133,7 @@ async def serving(
         store = await location.open_store()
         running.push_async_callback(store.close)
         runtime = Runtime(store, policy, clock, instance)
-        access = Access(data, roster, local_agent=security.local_agent)
+        access = Access(data, roster, sso, local_agent=security.local_agent)
 
         server = grpc.aio.server(options=_OPTIONS, interceptors=tracing.interceptors(traces))
         executor = Executor(runtime, os.environ if environment is None else environment)
@@ -208,6 +213,14 @@ def _watched(
     files = RotatingFiles(paths, parse)
     running.callback(asyncio.create_task(files.watch()).cancel)
     return files
+
+
+def _single_sign_on(settings: SsoSettings, clock: Clock, running: AsyncExitStack) -> "SingleSignOn":
+    from statelatch_sidecar.server.sso import SingleSignOn
+
+    sso = SingleSignOn(settings, clock)
+    running.push_async_callback(sso.close)
+    return sso
 
 
 def _credentials(paths: Sequence[Path], running: AsyncExitStack) -> grpc.ServerCredentials:

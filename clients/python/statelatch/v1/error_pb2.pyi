@@ -101,6 +101,10 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     """DATA_LOSS. Something that the call needs is not as it was stored, and the message says what.
     Repeating the call does not help: verify the ledger, and restore a backup.
     """
+    ERROR_REASON_PROVIDER_UNAVAILABLE: _ErrorReason.ValueType  # 29
+    """UNAVAILABLE. An ID token cannot be verified, because the sign-in provider's keys cannot be
+    fetched. Nothing was done; repeat the call later.
+    """
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. A denial is not a failure: it is an ordinary response.
@@ -188,5 +192,9 @@ its current `version`. Read it again, then answer under a new request id.
 ERROR_REASON_LEDGER_DAMAGED: ErrorReason.ValueType  # 28
 """DATA_LOSS. Something that the call needs is not as it was stored, and the message says what.
 Repeating the call does not help: verify the ledger, and restore a backup.
+"""
+ERROR_REASON_PROVIDER_UNAVAILABLE: ErrorReason.ValueType  # 29
+"""UNAVAILABLE. An ID token cannot be verified, because the sign-in provider's keys cannot be
+fetched. Nothing was done; repeat the call later.
 """
 global___ErrorReason = ErrorReason

@@ -1,7 +1,8 @@
 """Serve the web console, where people answer reviews and trace what an agent did.
 
-Each person signs in with their own token. Given a token of its own, the console also prints a link
-that signs one browser in with it. With --sidecar and no --token-file it has none.
+Each person signs in with their own token, or by single sign-on. Given a token of its own, the
+console also prints a link that signs one browser in with it. With --sidecar and no
+--token-file it has none.
 """
 
 import argparse
@@ -18,11 +19,19 @@ from statelatch_sidecar.cli.listening import listen, url_host
 from statelatch_sidecar.cli.options import data_folder, variable
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.console import app
+from statelatch_sidecar.console.pages.single_sign_on import CALLBACK
 from statelatch_sidecar.console.sign_ins import SignIns
 from statelatch_sidecar.console.site import PublicSite
+from statelatch_sidecar.console.sso import SsoClient
 
 _DEFAULT_LISTEN = "127.0.0.1:7435"
 _HTTPS_URL = re.compile(r"(https://(?:[a-z0-9.-]+|\[[0-9a-f:]+\]))(?::443|(:[0-9]{1,5}))?/?")
+_SSO_FLAGS = (
+    ("oidc-issuer", "URL", "the OpenID Connect provider, as the sidecar has it"),
+    ("oidc-client-id", "ID", "the console's client id at that provider"),
+    ("oidc-client-secret-file", "FILE", "its secret, if it has one"),
+    ("oidc-scopes", "SCOPES", "default: those of `email profile groups` that the provider lists"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,6 +49,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--tls-key", type=Path, metavar="FILE", help="its PEM key")
     add_connection(parser)
+    group = parser.add_argument_group("single sign-on (or as STATELATCH_OIDC_ISSUER, and so on)")
+    for flag, name, about in _SSO_FLAGS:
+        default = variable(flag.upper().replace("-", "_"))
+        group.add_argument(f"--{flag}", default=default, metavar=name, help=about)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -47,10 +60,10 @@ def run(options: argparse.Namespace) -> int:
         raise Stop("give both --tls-cert and --tls-key")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("statelatch").setLevel(logging.INFO)
-    token = _own_token(options)
+    token, sso = _own_token(options), _sso(options)
     advice = "people would send their tokens to it, so serve it over TLS and name it with --url"
     with listen(options.listen, unless_local="" if options.url else advice) as listener:
-        asyncio.run(_serve(options, listener, token))
+        asyncio.run(_serve(options, listener, token, sso))
     return SUCCESS
 
 
@@ -70,13 +83,36 @@ def _own_token(options: argparse.Namespace) -> str | None:
     return read_token(data_folder(options) / "admin.token")
 
 
-async def _serve(options: argparse.Namespace, listener: socket.socket, token: str | None) -> None:
+def _sso(options: argparse.Namespace) -> SsoClient | None:
+    issuer, client_id, path = (
+        options.oidc_issuer,
+        options.oidc_client_id,
+        options.oidc_client_secret_file,
+    )
+    if not (issuer or client_id or path or options.oidc_scopes):
+        return None
+    if not (issuer and client_id):
+        raise Stop("single sign-on needs both --oidc-issuer and --oidc-client-id")
+    try:
+        secret = Path(path).read_text("utf-8-sig") if path else variable("OIDC_CLIENT_SECRET")
+    except (OSError, UnicodeDecodeError) as error:
+        why = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise Stop(f"cannot read the client's secret from {path}: {why}") from None
+    try:
+        return SsoClient(issuer, client_id, secret.strip(), options.oidc_scopes)
+    except ValueError as error:
+        raise Stop(f"--oidc-issuer: expected {error}") from None
+
+
+async def _serve(
+    options: argparse.Namespace, listener: socket.socket, token: str | None, sso: SsoClient | None
+) -> None:
     tls = (options.tls_cert, options.tls_key) if options.tls_cert else None
     own = f"{'https' if tls else 'http'}://{url_host(listener)}:{listener.getsockname()[1]}"
     site, sign_ins = PublicSite(options.url or own, local=not options.url), SignIns()
     async with open_channel(options) as (address, channel):
         try:
-            server = app.server(app.application(channel, site, sign_ins), tls)
+            server = app.server(app.application(channel, site, sign_ins, sso), tls)
         except OSError as error:
             files = f"{options.tls_cert} and {options.tls_key}"
             raise Stop(f"cannot serve TLS with {files}: {error.strerror}") from None
@@ -84,9 +120,12 @@ async def _serve(options: argparse.Namespace, listener: socket.socket, token: st
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
         print(f"The console for the sidecar at {address} is listening on {own}")
+        if sso:
+            print(f"Single sign-on is on. The provider must allow {site.url}{CALLBACK}")
         if token:
             link = f"{site.url}/sign-in?secret={sign_ins.offer_link(token)}"
             print(f"Sign in with this link, which works once and for an hour:\n{link}", flush=True)
         else:
-            print(f"Sign in with your own token at {site.url}", flush=True)
+            ways = "single sign-on or your own token" if sso else "your own token"
+            print(f"Sign in with {ways} at {site.url}", flush=True)
         await server.serve([listener])

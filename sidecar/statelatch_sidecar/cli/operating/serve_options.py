@@ -10,6 +10,7 @@ from statelatch_sidecar.domain.limits import ID_BYTES
 from statelatch_sidecar.domain.times import duration_us
 from statelatch_sidecar.runtime.backups import BackupSchedule
 from statelatch_sidecar.runtime.retention.schedule import ARCHIVES, RetentionSettings
+from statelatch_sidecar.server.access import SsoSettings
 from statelatch_sidecar.server.sidecar import Security
 
 if TYPE_CHECKING:
@@ -38,6 +39,12 @@ _GROUPS = {
         ("tls-key", "FILE", "", "the certificate's PEM key"),
         ("tls-client-ca", "FILE", "", "mutual TLS: accept only clients of this authority"),
         ("local-agent", _SWITCH, "on", "whether a local caller with no credentials is an agent"),
+    ),
+    "single sign-on (the roster gives the provider's groups their roles)": (
+        ("oidc-issuer", "URL", "", "accept the ID tokens of this OpenID Connect provider"),
+        ("oidc-client-id", "ID", "", "the console's client id at that provider"),
+        ("oidc-name-claim", "CLAIM", "email", "the claim that names a person"),
+        ("oidc-groups-claim", "CLAIM", "groups", "the claim that lists their groups"),
     ),
     "backups": (
         ("backups", "FOLDER", "", "keep backups of the ledger here, best on another disk"),
@@ -88,7 +95,16 @@ def security(options: argparse.Namespace) -> Security:
     if tls and not (options.tls_cert and options.tls_key):
         raise Stop("TLS needs both --tls-cert and --tls-key")
     roster = Path(options.roster) if options.roster else None
-    return Security(roster, tls, options.local_agent == "on", options.health_listen)
+    return Security(roster, tls, options.local_agent == "on", options.health_listen, _sso(options))
+
+
+def _sso(options: argparse.Namespace) -> SsoSettings | None:
+    if not (options.oidc_issuer or options.oidc_client_id):
+        return None
+    if not (options.oidc_issuer and options.oidc_client_id and options.roster):
+        raise Stop("single sign-on needs --oidc-issuer, --oidc-client-id and --roster")
+    claims = options.oidc_name_claim, options.oidc_groups_claim
+    return SsoSettings(options.oidc_issuer, options.oidc_client_id, *claims)
 
 
 def instance(options: argparse.Namespace) -> str:

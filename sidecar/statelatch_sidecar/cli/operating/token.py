@@ -24,12 +24,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="GROUP",
         help="a group for which this reviewer can approve; may be repeated",
     )
+    parser.add_argument(
+        "--sso-name",
+        metavar="NAME",
+        help="with single sign-on: the same person's name at the provider, or `none`",
+    )
     parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="a new file")
 
 
 def run(options: argparse.Namespace) -> int:
     try:
-        entry = RosterEntry(options.name, options.roles, sha256="to come", groups=options.group)
+        entry = RosterEntry(
+            options.name,
+            options.roles,
+            sha256="to come",
+            groups=options.group,
+            sso_name=options.sso_name,
+        )
     except ValueError as error:
         raise Stop(error) from None
     if options.out.exists():

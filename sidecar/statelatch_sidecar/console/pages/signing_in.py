@@ -8,7 +8,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from statelatch.v1.caller_service_pb2 import GetCallerRequest
 from statelatch_sidecar.console import request_context
-from statelatch_sidecar.console.rendering import render
+from statelatch_sidecar.console.rendering import link, render
 from statelatch_sidecar.console.request_context import (
     ADMIN,
     AUDITOR,
@@ -28,8 +28,9 @@ log = logging.getLogger("statelatch.console")
 
 _HOMES = {REVIEWER: "/reviews", AUDITOR: "/overview", ADMIN: "/resume"}
 # One of the console's own pages, so that a link to sign in cannot lead on to another site.
-_OWN_PAGE = re.compile(r"/[a-z]+(\?[\w.~%+=&-]*)?", re.ASCII)
+_OWN_PAGE = re.compile(r"/[a-z][\w.~%/-]*(\?[\w.~%+=&-]*)?", re.ASCII)
 _SPENT = "This link has been used, or has run out. Sign in with a token, or restart the console."
+SIDECAR_DOWN = "The sidecar is not answering, so nobody can sign in. Try again in a moment."
 
 
 @requires_roles()
@@ -45,42 +46,46 @@ async def show(request: Request) -> Response:
     if secret and not console.sign_ins.link_token(secret):
         if request_context.signed_in(request):
             return RedirectResponse("/", 303)
-        return _form(request, following, refusal=_SPENT, status=401)
-    return _form(request, following, secret)
+        return form(request, following, refusal=_SPENT, status=401)
+    return form(request, following, secret, afresh="afresh" in request.query_params)
+
+
+@requires_roles()
+async def signed_in_again(context: RequestContext) -> Response:
+    """Send the person back to the tab that holds what they typed."""
+    return context.page("signed_in.html")
 
 
 async def sign_in(request: Request) -> Response:
     console: ConsoleState = request.app.state.console
-    form = await request_context.read_form(request)
-    secret, following = form.get("secret", ""), form.get("next", "")
-    token = console.sign_ins.link_token(secret) if secret else form.get("token", "").strip()
+    sent = await request_context.read_form(request)
+    secret, following = sent.get("secret", ""), sent.get("next", "")
+    token = console.sign_ins.link_token(secret) if secret else sent.get("token", "").strip()
     if token is None:
-        return _form(request, following, refusal=_SPENT, status=401)
+        return form(request, following, refusal=_SPENT, status=401)
     try:
-        name = await _name(console, token)
+        if not re.fullmatch("[ -~]{1,4096}", token):
+            raise TokenRevoked
+        name = await name_of(console, token)
     except TokenRevoked:
         log.warning("a sign-in was refused")
-        return _form(request, following, "", "The sidecar does not know this token.", 401)
+        return form(request, following, "", "The sidecar does not know this token.", 401)
     except RequestRefused as refused:
-        return _form(request, following, "", str(refused), request_context.status_of(refused))
+        return form(request, following, "", str(refused), request_context.status_of(refused))
     except SidecarUnavailable as down:
         log.warning("the sidecar did not answer: %s", down)
-        refusal = "The sidecar is not answering, so nobody can sign in. Try again in a moment."
-        return _form(request, following, secret, refusal, 503)
+        return form(request, following, secret, SIDECAR_DOWN, 503)
     if secret and not console.sign_ins.spend_link(secret):
-        return _form(request, following, refusal=_SPENT, status=401)
+        return form(request, following, refusal=_SPENT, status=401)
+    return admit(request, name, console.sign_ins.begin(token), following)
 
+
+def admit(request: Request, name: str, key: str, following: str) -> Response:
+    """Give the browser its new sign-in's key, and send it on to the page that it asked for."""
     log.info("%s signed in", name)
     request_context.sign_out(request)
     response = RedirectResponse(following if _OWN_PAGE.fullmatch(following) else "/", 303)
-    # Lax, so that a link in an alert opens its page. A form from elsewhere still gets no cookie.
-    response.set_cookie(
-        console.site.cookie,
-        console.sign_ins.begin(token),
-        httponly=True,
-        samesite="lax",
-        secure=console.site.secure,
-    )
+    request.app.state.console.site.set_cookie(response, key)
     return response
 
 
@@ -94,14 +99,14 @@ async def sign_out(request: Request) -> Response:
         return RequestContext(request, person).problem(403, "Not signed out", text)
     request_context.sign_out(request)
     site = request.app.state.console.site
-    response = RedirectResponse("/sign-in", 303)
-    response.delete_cookie(site.cookie, httponly=True, secure=site.secure)
+    # The provider still knows them, and would sign the next person in under their name.
+    response = RedirectResponse(link("/sign-in", afresh=int(bool(person and person.provided))), 303)
+    site.set_cookie(response, "", lasts_s=0)
     return response
 
 
-async def _name(console: ConsoleState, token: str) -> str:
-    if not re.fullmatch("[ -~]{1,4096}", token):
-        raise TokenRevoked
+async def name_of(console: ConsoleState, token: str) -> str:
+    """Return the sidecar's name for a token's holder, who must have a role that has pages."""
     caller = await SidecarClient(console.rpcs, token).call("GetCaller", GetCallerRequest())
     if not _HOMES.keys() & caller.roles:
         needed = "The console needs the `reviewer`, `auditor` or `admin` role."
@@ -109,8 +114,19 @@ async def _name(console: ConsoleState, token: str) -> str:
     return str(caller.name)
 
 
-def _form(
-    request: Request, following: str, secret: str = "", refusal: str = "", status: int = 200
+def form(
+    request: Request,
+    following: str,
+    secret: str = "",
+    refusal: str = "",
+    status: int = 200,
+    *,
+    afresh: bool = False,
 ) -> Response:
+    """Return the page for signing in. With `afresh`, the provider will ask who is there."""
     values = {"person": None, "following": following, "secret": secret, "refusal": refusal}
-    return HTMLResponse(render("sign_in.html", request, **values), status)
+    sso, token_refused = bool(request.app.state.console.sso), request.method == "POST"
+    page = render(
+        "sign_in.html", request, sso=sso, afresh=afresh, token_refused=token_refused, **values
+    )
+    return HTMLResponse(page, status)

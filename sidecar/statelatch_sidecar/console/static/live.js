@@ -2,6 +2,8 @@
 //
 // It never replaces a form, and never moves a control that is under the pointer or being typed in.
 
+import { hasTyped, offerSignIn } from "./sign_in.js";
+
 const INTERVAL_MS = 2000;
 const headers = { "statelatch-live": "1" };
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
@@ -57,8 +59,8 @@ async function refresh() {
   }
   if (!response.ok) {
     // Nobody should keep a page that is erased, or no longer theirs, unless they are typing in it.
-    const typed = all("textarea").some((field) => field.value !== field.defaultValue);
-    if ([401, 403, 404].includes(response.status) && !typed) reopen();
+    if ([401, 403, 404].includes(response.status) && !hasTyped()) reopen();
+    else if (response.status === 401) offerSignIn();
     return text;
   }
   const page = new DOMParser().parseFromString(text, "text/html");
@@ -87,6 +89,7 @@ async function answer(event) {
   const form = event.target;
   const body = new URLSearchParams(new FormData(form, event.submitter));
   const response = await fetch(form.action, { method: "POST", headers, body }).catch(() => null);
+  if (response?.status === 401) offerSignIn();
   const output = form.querySelector("output");
   output.textContent = response ? await response.text() : `${silent} It is safe to try again.`;
   output.className = response?.ok ? "good" : "bad";

@@ -1,0 +1,1 @@
+"""OpenID Connect, as both the sidecar and the console need it."""
