@@ -3,11 +3,11 @@
 import asyncio
 
 import pytest
-from agents import RunState, function_tool
+from agents import Runner, RunState, function_tool
 from langgraph.types import Command
 
 from statelatch import Approve, Client, Reject
-from statelatch.openai_agents import AgentPaused, user_review
+from statelatch.openai_agents import AgentPaused, review_id, user_review
 from tests.adapters.hosts import KINDS
 from tests.adapters.shop import pay
 from tests.client import approvals
@@ -98,6 +98,22 @@ def test_a_pause_while_the_user_decides_interrupts_the_run(start, shop, sidecar)
     finally:
         pause.__exit__(None, None, None)
     assert (host.resume("done").text, shop.paid) == ("done", [500])
+
+
+@pytest.mark.parametrize("kind", ["agents"])
+def test_a_result_in_memory_is_resumed_again_after_a_pause(host, shop, sidecar):
+    run, agent = host.runner.run, host._agent([[pay(50, "stranger")], "done"])
+    result = run(Runner.run(agent, "pay"))
+    approve(sidecar, review_id(*result.interruptions))
+
+    def resume():
+        state = result.to_state()
+        state.approve(*result.interruptions)
+        return run(Runner.run(agent, state))
+
+    with paused(sidecar), pytest.raises(AgentPaused):
+        resume()
+    assert (resume().final_output, shop.paid) == ("done", [50])
 
 
 def answer_interrupt(host, *steps, **answer):

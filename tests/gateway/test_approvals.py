@@ -39,6 +39,7 @@ async def test_the_same_call_again_runs_the_users_edit(gateway, sidecar, log):
             session = client.open_session(agent.session_id, subject="one-person")
             edit = Approve(params={"cents": 200})
             review = session.answer_user_review(decision_of(first)["id"], edit, version=1)
+        assert "again with its first arguments" in said(await agent.call("pay", cents=200))
         ran = await agent.call("pay", cents=500, note="rent")
     assert [block.text for block in ran.content] == ["done", review.decision.edit_note]
     assert [call["arguments"] for call in log.calls] == [{"cents": 200}]

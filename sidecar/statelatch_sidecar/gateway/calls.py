@@ -126,6 +126,10 @@ class CallHandler:
             return results.unknown(proposal.action, "the sidecar, which runs it, did not answer")
         except proposals.GrantLost as lost:
             return await self._not_sent(proposal, str(lost), "its grant was lost on the way")
+        decision = answer if isinstance(answer, Decision) else answer.decision
+        session_id = proposal.session.session_id
+        if decision.reason == "BUSY" and self._reviews.requests(session_id, proposal.action):
+            return results.behind_review(decision)
         if isinstance(answer, Decision):
             return answer.grant or results.not_granted(answer)
         return results.executed(answer)

@@ -79,6 +79,18 @@ def not_granted(decision: Decision) -> types.CallToolResult:
     return _error(_waiting(decision), decision)
 
 
+def behind_review(decision: Decision) -> types.CallToolResult:
+    """Return a `BUSY` denial of an action that has had a review with other arguments.
+
+    A model that has heard of a person's edit may send the new params, which claim nothing.
+    """
+    way_on = (
+        f"To finish an earlier call of `{decision.action}` that needed approval, make that call "
+        "again with its first arguments. Any change that a person made is then applied."
+    )
+    return _error(f"{decision.message} {way_on}", decision)
+
+
 def with_edit_note(result: types.CallToolResult, grant: Grant) -> types.CallToolResult:
     """Return a granted call's result, followed by how a person changed its params, if one did."""
     if not grant.edit_note:

@@ -51,11 +51,12 @@ _UNAPPROVED = "`{}` did not run: it needs {}'s approval, and has none."
 class AgentPaused(AgentsException):
     """An approved call cannot run while the agent is paused. Its approval is kept.
 
-    Run the same saved state again once the agent is resumed.
+    Once the agent is resumed, resume the run again. The SDK runs a `RunState` only once, so make
+    a new one from the interrupted result or its saved text.
     """
 
     def __init__(self, decision_id: str) -> None:
-        advice = "run the same state again once the agent is resumed"
+        advice = "when that ends, resume the run again with a new `RunState`"
         super().__init__(f"the agent is paused, so the approval {decision_id} is kept; {advice}")
         self.decision_id = decision_id
 
