@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
 
     from statelatch_sidecar.server.sso import SingleSignOn
-    from statelatch_sidecar.server.webhook import Webhook
+    from statelatch_sidecar.server.webhook.sender import Webhook
 
 _OPTIONS = (
     # Otherwise two sidecars would silently share one port.

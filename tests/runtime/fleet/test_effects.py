@@ -5,12 +5,12 @@ import asyncio
 import pytest
 
 from statelatch_sidecar.ledger.postgres import bookmarks
-from statelatch_sidecar.server import webhook
+from statelatch_sidecar.server.webhook import sender as webhook
 from tests.runtime.backends.bank import TOKEN, execution, outcome, policy_for
 from tests.runtime.backends.fakes import HttpFake, Reply
 from tests.runtime.fleet.watching import eventually
-from tests.server import test_webhook as alerts
-from tests.server.calls import assert_intact, opening, records, until
+from tests.server.calls import assert_intact, opening, propose, records, until
+from tests.server.webhook import receiving as alerts
 from tests.support.policies import policy_from
 from tests.support.postgres import sql, writing_to
 from tests.support.proxy import proxied
@@ -141,3 +141,19 @@ async def test_another_takes_over_where_the_sender_was(sender, receiver, postgre
         assert await receiver.messages(4) == ["one", "two", "two", "three"]
         proxy.thaw()
         await first.stop()
+
+
+async def test_a_fleet_reminds_once_of_a_review_whose_sender_has_gone(sender, receiver):
+    first = await sender()
+    await alerts.say(first, "sending")
+    await receiver.messages(1)
+    second, third = await sender(), await sender()
+    await propose(second, "refund", {"amount": 200})
+    await alerts.say(second, "announced")
+    await receiver.messages(3)
+    await first.stop()
+    second.clock.advance(46 * 60)
+    await until(lambda: "review.expiring" in receiver.types())
+    await alerts.say(third, "last")
+    await until(lambda: receiver.alerts()[-1]["message"] == "last")
+    assert [t for t in receiver.types() if t != "alert"] == ["review.opened", "review.expiring"]

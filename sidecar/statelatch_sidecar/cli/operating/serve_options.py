@@ -1,33 +1,42 @@
 """The optional parts of `statelatch serve`: their flags, and what those add up to."""
 
 import argparse
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.options import variable
+from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.domain.limits import ID_BYTES
 from statelatch_sidecar.domain.times import duration_us
 from statelatch_sidecar.runtime.backups import BackupSchedule
 from statelatch_sidecar.runtime.retention.schedule import ARCHIVES, RetentionSettings
 from statelatch_sidecar.server.access import SsoSettings
 from statelatch_sidecar.server.sidecar import Security
+from statelatch_sidecar.server.webhook.notification import Topic
 
 if TYPE_CHECKING:
-    from statelatch_sidecar.server.webhook import Webhook
+    from statelatch_sidecar.server.webhook.sender import Webhook
 
 _SWITCH = "{on,off}"
 _FOREVER = "forever"
+_ORIGIN = re.compile(r"(https?://(?:[a-z0-9.-]+|\[[0-9a-f:]+\])(?::[0-9]{1,5})?)/?")
 _BACKUP_EVERY, _KEEP_BACKUPS = "24h", "7"
 # By group: each flag, the name of its value, its default, and what it does.
 _GROUPS = {
     "running": (
         ("watch", _SWITCH, "on", "reload the policy when its files change, as well as on SIGHUP"),
         ("close-idle", "DURATION", "", "close a session that has had no record for this long"),
-        ("alert-webhook", "URL", "", "post each alert here, signed with the secret"),
-        ("alert-secret-file", "FILE", "", "that secret; or give it in STATELATCH_ALERT_SECRET"),
         ("metrics-listen", "HOST:PORT", "", "serve Prometheus metrics, with no TLS or credentials"),
         ("health-listen", "ADDRESS", "", "also answer health here, alone and without TLS"),
+    ),
+    "telling people": (
+        ("alert-webhook", "URL", "", "post notifications here, signed; Slack takes them too"),
+        ("alert-secret-file", "FILE", "", "the signing secret; or set STATELATCH_ALERT_SECRET"),
+        ("alert-topics", "LIST", ",".join(Topic), "what is posted"),
+        ("alert-details", _SWITCH, "on", "whether summaries and rules' messages are posted"),
+        ("console-url", "URL", "", "the address at which people reach the console, for links"),
     ),
     "a fleet": (
         ("store", "URL", "", "keep the ledger in PostgreSQL: postgresql://USER@HOST/DATABASE"),
@@ -76,7 +85,8 @@ def add_groups(parser: argparse.ArgumentParser) -> None:
 def webhook(options: argparse.Namespace) -> "Webhook | None":
     if not options.alert_webhook:
         return None
-    from statelatch_sidecar.server.webhook import Webhook
+    from statelatch_sidecar.server.webhook.composer import Contents
+    from statelatch_sidecar.server.webhook.sender import Webhook
 
     path, secret = options.alert_secret_file, variable("ALERT_SECRET")
     try:
@@ -87,7 +97,9 @@ def webhook(options: argparse.Namespace) -> "Webhook | None":
         raise Stop(
             "a webhook's alerts are signed; give --alert-secret-file or STATELATCH_ALERT_SECRET"
         )
-    return Webhook(options.alert_webhook, secret.strip())
+    topics, console_url = _topics(options.alert_topics), _console_url(options.console_url)
+    contents = Contents(topics, options.alert_details == "on", console_url)
+    return Webhook(options.alert_webhook, secret.strip(), contents)
 
 
 def security(options: argparse.Namespace) -> Security:
@@ -154,6 +166,23 @@ def retention(options: argparse.Namespace) -> RetentionSettings | None:
 
 def idle_us(options: argparse.Namespace) -> int | None:
     return _duration_us("close-idle", options.close_idle) if options.close_idle else None
+
+
+def _topics(text: str) -> frozenset[Topic]:
+    try:
+        return frozenset(map(Topic, text.replace(",", " ").split() or [text]))
+    except ValueError:
+        expected = f"one or more of {', '.join(Topic)}"
+        raise Stop(f"--alert-topics: expected {expected}, not `{printable(text)}`") from None
+
+
+def _console_url(text: str) -> str:
+    if origin := _ORIGIN.fullmatch(text.lower()):
+        return origin[1]
+    if text:
+        # It is not quoted, since it may be the webhook's URL, given here by mistake.
+        raise Stop("--console-url: expected https://HOST or http://HOST, with any port and no path")
+    return ""
 
 
 def _duration_us(flag: str, text: str) -> int:

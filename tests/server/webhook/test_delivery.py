@@ -1,8 +1,8 @@
 """Alerts on their way to a real HTTP server."""
 
+import argparse
 import asyncio
 import base64
-import functools
 import json
 import re
 import socket
@@ -11,85 +11,23 @@ import threading
 
 import pytest
 import standardwebhooks
-import tenacity
 
+from statelatch.v1.decision_pb2 import VERDICT_REVIEW
+from statelatch_sidecar.cli.exits import Stop
+from statelatch_sidecar.cli.operating import serve_options
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.ledger import bookmarks
-from statelatch_sidecar.server.webhook import Webhook
-from tests.runtime.backends.fakes import HttpFake, Reply
-from tests.server.calls import event, opening, propose, until
+from statelatch_sidecar.server.webhook.sender import Webhook
+from tests.runtime.backends.fakes import Reply
+from tests.server.calls import event, opening, proposal, propose, until
+from tests.server.webhook.receiving import PROTO, SECRET, YAML, Receiver, say
 from tests.support.policies import ROOT, policy_from, write_policy
 from tests.support.sidecars import served, spawned, statelatch
-
-SECRET = "whsec_" + base64.b64encode(b"0123456789abcdef01234567").decode()
-PROTO = "message Pay { string pin = 1 [debug_redact = true]; } message Say { string text = 1; }"
-YAML = """
-initial: open
-states: {open: {actions: [pay]}}
-actions:
-  pay:
-    params: t.Pay
-    guards:
-      - {name: right_pin, require: "false", message: "{params.pin} is wrong.", alert: true}
-events:
-  said:
-    data: t.Say
-    steps:
-      - alert: "{data.text}"
-"""
-
-
-class Receiver(HttpFake):
-    # The reply to any alert that says "poison".
-    poisoned = None
-
-    def receive(self, target, headers, body):
-        reply = super().receive(target, headers, body)
-        return self.poisoned if self.poisoned and b"poison" in body else reply
-
-    def parse(self, data):
-        return data
-
-    def alerts(self):
-        """Each as the specification's own library reads it, once it has checked the signature."""
-        verify = standardwebhooks.Webhook(SECRET).verify
-        return [verify(call.body, call.headers)["data"] for call in self.calls]
-
-    async def messages(self, count):
-        await until(lambda: len(self.calls) >= count)
-        return [alert["message"] for alert in self.alerts()]
-
-
-@pytest.fixture
-def receiver():
-    with Receiver().running() as running:
-        yield running
-
-
-@pytest.fixture
-def waits(monkeypatch):
-    """The pauses between an alert's first attempts, which are noted and not taken."""
-    noted = []
-
-    async def sleep(seconds):
-        noted.append(seconds)
-        await asyncio.sleep(0.001)
-
-    retrying = functools.partial(tenacity.AsyncRetrying, sleep=sleep)
-    monkeypatch.setattr(tenacity, "AsyncRetrying", retrying)
-    monkeypatch.setattr("statelatch_sidecar.server.webhook._RETRY_S", 0.01)
-    return noted
 
 
 def sending(receiver, data, url=None, secret=SECRET):
     webhook = receiver and Webhook(url or f"{receiver.address}/hook?key=hidden", secret)
     return served(policy_from(YAML, PROTO), data, webhook=webhook)
-
-
-async def say(sidecar, *texts):
-    await sidecar.agent.OpenSession(opening())
-    for text in texts:
-        await sidecar.agent.SendEvent(event("said", {"text": text}))
 
 
 async def test_a_guards_alert_is_signed_and_masked(receiver, data):
@@ -185,7 +123,7 @@ async def test_older_alerts_are_sent_only_when_the_cursor_is_emptied(receiver, d
 async def test_alerts_go_on_after_an_unexpected_fault(receiver, data, monkeypatch, caplog):
     async with sending(receiver, data) as sidecar:
         with monkeypatch.context() as broken:
-            broken.setattr("statelatch_sidecar.server.webhook_client.encode", None)
+            broken.setattr("statelatch_sidecar.server.webhook.payload.encode", None)
             await say(sidecar, "one")
             await until(lambda: "TypeError" in caplog.text)
         assert await receiver.messages(1) == ["one"]
@@ -264,3 +202,39 @@ async def test_a_release_waits_for_a_save_that_was_cancelled(tmp_path, monkeypat
         assert await bookmark.take() == "last"
     finally:
         resume.set()
+
+
+@pytest.mark.parametrize(
+    ("flag", "value"),
+    [
+        *(("--alert-topics", text) for text in ("", "alerts,review")),
+        *(("--console-url", f"{start}console.example") for start in ("", "ftp://", "https://a|b")),
+        ("--console-url", "https://hooks.example/hidden"),
+    ],
+)
+def test_serve_names_a_bad_setting(flag, value, monkeypatch):
+    monkeypatch.setenv("STATELATCH_ALERT_SECRET", SECRET)
+    serve_options.add_groups(parser := argparse.ArgumentParser())
+    with pytest.raises(Stop, match=f"{flag}: expected") as caught:
+        serve_options.webhook(
+            parser.parse_args(["--alert-webhook", "http://127.0.0.1", flag, value])
+        )
+    assert "hidden" not in str(caught.value)
+
+
+async def test_serve_sends_only_the_topics_and_details_asked_for(receiver, tmp_path, data):
+    env = {"STATELATCH_ALERT_WEBHOOK": receiver.address, "STATELATCH_ALERT_SECRET": SECRET}
+    flags = "--alert-topics alerts --alert-details off --console-url http://127.0.0.1:7435/"
+    policy = write_policy(tmp_path / "policy", YAML, PROTO)
+    with spawned(policy, data, *flags.split(), env=env) as sidecar:
+        sidecar.agent.OpenSession(opening())
+        assert (
+            sidecar.agent.Propose(proposal("refund", {"amount": 200})).decision.verdict
+            == VERDICT_REVIEW
+        )
+        sidecar.agent.SendEvent(event("stopped", {"text": "private"}))
+        sidecar.agent.OpenSession(opening("s2"))
+        sidecar.agent.SendEvent(event("said", {"text": "private"}, "s2"))
+        assert await receiver.messages(1) == ["An alert was raised on `said`."]
+    assert receiver.alerts()[0]["url"] == "http://127.0.0.1:7435/alerts"
+    assert b"private" not in receiver.calls[0].body

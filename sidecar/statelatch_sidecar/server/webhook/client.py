@@ -1,4 +1,4 @@
-"""One alert as a signed HTTP request, in the form of the Standard Webhooks specification."""
+"""A signed HTTP request, in the form of the Standard Webhooks specification."""
 
 import asyncio
 import base64
@@ -7,10 +7,7 @@ import hmac
 import httpx2
 
 from statelatch_sidecar.domain.errors import StartError
-from statelatch_sidecar.domain.record import Record
-from statelatch_sidecar.domain.times import SECOND_US, to_datetime
-from statelatch_sidecar.domain.values import encode
-from statelatch_sidecar.ledger.store import Entry
+from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.runtime.backends.http_transport import http_client, retry_after_s
 from statelatch_sidecar.runtime.runtime import system_clock
 
@@ -28,11 +25,11 @@ class NotAccepted(Exception):
 
 
 class Unreachable(NotAccepted):
-    """No connection could be made, so the alert's content is not the cause."""
+    """No connection could be made, so the request's content is not the cause."""
 
 
 class WebhookClient:
-    """Posts alerts to one URL. Raises `StartError` for an unusable URL or secret."""
+    """Posts to one URL. Raises `StartError` for an unusable URL or secret."""
 
     def __init__(self, url: str, secret: str) -> None:
         self._url, self._key = url, _signing_key(secret)
@@ -41,9 +38,8 @@ class WebhookClient:
         except ValueError as error:
             raise StartError(f"the alert webhook must be {error}") from None
 
-    async def post(self, entry: Entry, record: Record) -> None:
+    async def post(self, message_id: str, body: bytes) -> None:
         """Make one attempt. Raises `NotAccepted`."""
-        message_id, body = entry.hash.hex(), _payload(entry, record)
         seconds = str(system_clock() // SECOND_US)
         signature = hmac.digest(self._key, f"{message_id}.{seconds}.".encode() + body, "sha256")
         headers = {
@@ -67,23 +63,6 @@ class WebhookClient:
 
     async def close(self) -> None:
         await self._http.aclose()
-
-
-def _payload(entry: Entry, record: Record) -> bytes:
-    header = record.header
-    data = {
-        "message": "The alert's text is no longer kept." if entry.dropped else record.body.message,
-        "session_id": header.session_id,
-        "decision_id": header.decision_id,
-        "action": header.action,
-        "chain": header.chain,
-        "sequence": header.sequence,
-        "number": entry.number,
-        "policy_version": header.policy_version,
-    }
-    return encode(
-        {"type": "statelatch.alert", "timestamp": to_datetime(header.time_us), "data": data}
-    )
 
 
 def _signing_key(secret: str) -> bytes:

@@ -1,0 +1,1 @@
+"""Telling people of alerts, reviews and holds, through a signed webhook."""

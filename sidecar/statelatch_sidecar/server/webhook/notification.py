@@ -1,0 +1,48 @@
+"""A notification: one thing that people are told, before it takes the form of a request."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from statelatch_sidecar.domain.record import Header
+from statelatch_sidecar.domain.values import Json
+
+
+class Topic(StrEnum):
+    """What a notification is about. An operator chooses which are sent."""
+
+    ALERTS = "alerts"
+    REVIEWS = "reviews"
+    HOLDS = "holds"
+
+
+class Tone(StrEnum):
+    """What kind of news a notification is. Each value is its colour in a chat."""
+
+    BAD = "danger"
+    WAITING = "warning"
+    GOOD = "good"
+    OVER = "#8a8f98"
+
+
+@dataclass(frozen=True)
+class Notification:
+    """Only `details` may hold words that a model, a user or a tool chose."""
+
+    # The request's `type`, after `statelatch.`.
+    type: str
+    # The same on every attempt, from every sidecar.
+    id: bytes
+    time_us: int
+    # The record that it tells of, and that record's number.
+    header: Header
+    number: int
+    # Our own sentences, with the policy's names in backticks.
+    headline: str
+    tone: Tone
+    # The id of the review's or the hold's card in the console. Empty when there is none.
+    card_id: str = ""
+    # A line each, masked.
+    details: tuple[str, ...] = ()
+    # The members of the request's `data` that only this type has.
+    data: Mapping[str, Json] = field(default_factory=dict)
