@@ -8,7 +8,7 @@ import httpx2
 import pytest
 
 from statelatch_sidecar.cli.main import main
-from tests.console.company import company_in
+from tests.console.company import company_in, sidecar_of
 from tests.console.harness import Person, ask, words
 from tests.support.oidc import PUBLIC_CLIENT_ID, account
 
@@ -144,6 +144,17 @@ def test_while_the_provider_is_down_only_its_own_way_in_is_shut(company):
             assert refused.status_code == 503 and "provider cannot be used" in words(refused)
         assert not is_signed_in(late)
         assert is_signed_in(early) and is_signed_in(company.person("desk-2"))
+
+
+def test_a_sidecar_that_cannot_get_the_keys_lets_nobody_in_and_says_so(company):
+    elsewhere = ("--oidc-issuer", f"{company.provider.issuer}/realm")
+    with (
+        sidecar_of(company.folder, company.provider, *elsewhere, data="other") as sidecar,
+        company.spare_console(*company.console_flags, "--sidecar", sidecar.address) as (url, _),
+    ):
+        refused = sign_in(Person(url), "finance-1")
+        assert is_signed_in(Person(url, "desk-2"))
+    assert refused.status_code == 503 and "cannot get the sign-in provider's keys" in words(refused)
 
 
 def test_a_client_needs_no_secret_unless_the_provider_wants_one(company):
