@@ -9,7 +9,7 @@ JAVA_EXAMPLE := clients/java/example/target/example.jar
 RELEASED := proto/released.binpb
 
 .PHONY: install demo demo-console test lint lint-clients bench bench-faults eval typescript java
-.PHONY: bench-relative bench-kills bench-overload fuzz soak oidc-provider
+.PHONY: bench-relative bench-finding bench-kills bench-overload fuzz soak oidc-provider
 .PHONY: generate check-generated check-breaking release-contract
 
 install: .venv/installed
@@ -71,6 +71,9 @@ bench: install .venv-peers/installed
 
 bench-relative: install
 	$(BIN)/python -m benchmarks.relative $(ARGS)
+
+bench-finding: install
+	$(BIN)/python -m benchmarks.finding $(ARGS)
 
 bench-faults: install
 	$(BIN)/python -m benchmarks.faults $(ARGS)

@@ -63,15 +63,15 @@ class Script:
         self.run("search_docs", {"query": "desk"}, {"products": [DESK]})
         self.run("verify_user", {"code": "314159"}, {"verified": True})
 
-    def purchase(self) -> list[Command]:
+    def purchase(self, order_id: str = "A-1") -> list[Command]:
         """Thirteen records, one of them a denial."""
         self.begin()
-        order = {"order_id": "A-1", "total_cents": 45000}
+        order = {"order_id": order_id, "total_cents": 45000}
         self.run("create_order", {"product_id": "100042", "quantity": 1}, order)
-        self.propose("confirm_order", {"order_id": "A-1"})
+        self.propose("confirm_order", {"order_id": order_id})
         event_id = self._runtime.decision_id(self._id, "yes")
         self.commands.append(SendEvent(self._id, event_id, "customer_confirmed", "yes"))
-        self.run("confirm_order", {"order_id": "A-1"})
+        self.run("confirm_order", {"order_id": order_id})
         self.run("mark_done", {})
         return self.commands
 

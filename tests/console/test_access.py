@@ -17,6 +17,7 @@ PAGES = {
     "/sessions": {"audit", "lead"},
     "/session?id=known": {"audit", "lead"},
     FIELD: {"audit", "lead"},
+    "/decisions": {"audit", "lead"},
     "/overview": {"audit", "lead"},
     "/alerts": {"audit", "lead"},
     "/resume": {"keys", "lead"},

@@ -371,6 +371,8 @@ def test_what_others_wrote_stays_text_and_fits_a_phone(office, visit):
         ("/decision", {"id": malformed}),
         ("/field", {**place, "entity": "case", "field": "notes", "key": MARKUP}),
         ("/overview", {}),
+        ("/decisions", {"subject": f"subject {MARKUP}"}),
+        ("/decisions", {"rule": MARKUP, "action": MARKUP}),
         ("/alerts", {}),
         ("/field", {**place, "entity": "account", "field": "address"}),
     ]:
@@ -442,3 +444,26 @@ def test_pages_say_when_the_sidecar_is_down_and_catch_up_when_it_is_back(office,
         press(card(page, asked), "Approve")
         expect(card(page, asked).locator("output")).to_contain_text("You approved it")
         assert office.records(decision_id=asked)[-1].message == "Approved. Fine by me."
+
+
+@pytest.mark.parametrize("script", [True, False])
+def test_a_rule_on_the_overview_leads_to_a_decision(office, visit, script):
+    subject = f"3f2b8c1e-9d4a-4e7b-a6c5-0123456789a{script:d}"
+    denied = office.session(subject).propose("refund", {"cents": -7}).decision_id
+    office.session().propose("refund", {"cents": -8})
+    page = visit("audit", "/overview", script=script, viewport={"width": 390, "height": 800})
+    while page.get_by_text("Still counting").count():
+        page.reload()
+    row = page.locator("#rules tr", has_text="positive")
+    times = row.get_by_role("link").last.inner_text()
+    row.get_by_role("link", name="positive").click()
+
+    expect(page.locator(".total")).to_contain_text(f"{times} found")
+    expect(page.get_by_label("Rule", exact=True)).to_have_value("positive")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    page.get_by_label("Subject").fill(subject)
+    press(page, "Filter")
+    expect(page.locator(".total")).to_have_text(re.compile(r"^\s*1 found"))
+    page.get_by_role("link", name="The agent proposed refund").click()
+    expect(page).to_have_url(f"/decision?id={denied}")
+    expect(page.locator("main")).to_contain_text("A refund must be positive.")

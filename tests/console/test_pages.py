@@ -69,10 +69,10 @@ def test_search_finds_a_session_a_decision_and_a_subjects_sessions(office):
     assert audit.get("/sessions", q=f" {ids[0]} ").url.path == "/session"
     denied = sessions[0].propose("refund", {"cents": -1}).decision_id
     assert "A refund must be positive." in audit.read("/sessions", q=denied)
-    for nothing in ("regula", "x" * 300):
-        assert "Nothing has this id" in audit.read("/sessions", q=nothing)
+    for nothing in ("regulas", "x" * 300):
+        assert "Nothing is found" in audit.read("/sessions", q=nothing)
     office.session(name="regular")
-    assert "A session has this id too" in audit.read("/sessions", q="regular")
+    assert "Sessions whose id starts like this regular" in audit.read("/sessions", q="regular")
 
 
 def test_a_long_session_and_a_fields_writes_are_paged(office, lead):
@@ -208,7 +208,7 @@ def test_the_overview_adds_the_ledger_up_and_an_admin_resumes_the_agent(tmp_path
         office.sidecar.process.wait()
         for path in ("/overview", "/alerts", "/reviews"):
             down = lead.get(path)
-            assert down.status_code == 503 and "Decisions" not in down.text
+            assert down.status_code == 503 and "Decisions</dt>" not in down.text
         unsent = lead.send("/resume", comment="Keep this.")
         assert 'value="Keep this."' in unsent.text and "Send it again" in unsent.text
         assert office.person().http.post("/sign-in", data={"token": "lead"}).status_code == 503

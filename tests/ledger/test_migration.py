@@ -1,5 +1,6 @@
 """A ledger of each format opens, and a start either brings it up to date or leaves it alone."""
 
+import asyncio
 import gzip
 import shutil
 import signal
@@ -11,6 +12,7 @@ from contextlib import closing
 import pytest
 
 from statelatch.v1.decision_pb2 import OUTCOME_FAILED, VERDICT_ALLOW
+from statelatch.v1.record_pb2 import RECORD_KIND_DECISION
 from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.ledger.locations import Location
@@ -29,8 +31,9 @@ from tests.runtime.retention.calls import (
     shared,
     traces,
 )
-from tests.server.calls import assert_intact, propose, report
+from tests.server.calls import assert_intact, propose, records, report
 from tests.server.people import claim, list_holds, list_reviews, release, resolve
+from tests.server.test_finding import listed, search
 from tests.support import postgres
 from tests.support.sidecars import Clock, served
 
@@ -143,6 +146,28 @@ async def test_a_released_ledger_verifies_and_goes_on(stored, version):
         assert (await erase(sidecar, "held")).session_count == 1
         await round_after(sidecar, 31)
         await assert_intact(sidecar)
+
+
+async def test_the_decisions_and_sessions_of_format_1_are_found_after_its_migration(stored):
+    stored.load(1)
+    where = ("--store", stored.url) if stored.url else ("--data", str(stored.data))
+    assert await asyncio.to_thread(main, ["decisions", *where]) == 2
+    async with stored.serve() as sidecar:
+        decided = await records(sidecar, kinds=[RECORD_KIND_DECISION])
+        assert {row.record.number for row in await listed(sidecar)} == {r.number for r in decided}
+        [row] = await listed(sidecar, rule="cheap", subject="asked")
+        assert row.record.session_id == "asked"
+        assert [s.session_id for s in (await search(sidecar, "GRA")).sessions] == ["granted"]
+
+
+async def test_a_damaged_record_or_session_does_not_stop_the_migration(tmp_path):
+    stored = Stored(tmp_path / "data", "")
+    stored.load(1)
+    stored.run("UPDATE records SET body = x'ff' WHERE session_id = 'held' AND kind = 'decision'")
+    stored.run("""UPDATE state SET value = x'ff' WHERE owner = '["session","granted"]'""")
+    await stored.upgrade()
+    assert sql(stored.data, "SELECT 1 FROM postings WHERE term LIKE 'uasked%cheap%'")
+    assert (await verified(stored.data)).problems
 
 
 async def test_what_format_1_left_of_erased_people_and_old_messages_goes(stored):

@@ -22,6 +22,75 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// A kind of trouble. The last three are those that lower the health score.
+type Incident int32
+
+const (
+	// The record is no incident.
+	Incident_INCIDENT_UNSPECIFIED Incident = 0
+	// A proposal was sent to a person.
+	Incident_INCIDENT_REVIEW Incident = 1
+	// A session was held. In a filter it includes INCIDENT_BREAKER_TRIP.
+	Incident_INCIDENT_HOLD Incident = 2
+	// A session was held because its breaker tripped.
+	Incident_INCIDENT_BREAKER_TRIP Incident = 3
+	// A proposal was denied for what it asked, and not for when it came.
+	Incident_INCIDENT_VIOLATION Incident = 4
+	// A proposal had a stale fingerprint, or its backend's check failed.
+	Incident_INCIDENT_STALE_STATE Incident = 5
+	// An action succeeded, and the policy refused its result.
+	Incident_INCIDENT_REFUSED_RESULT Incident = 6
+)
+
+// Enum value maps for Incident.
+var (
+	Incident_name = map[int32]string{
+		0: "INCIDENT_UNSPECIFIED",
+		1: "INCIDENT_REVIEW",
+		2: "INCIDENT_HOLD",
+		3: "INCIDENT_BREAKER_TRIP",
+		4: "INCIDENT_VIOLATION",
+		5: "INCIDENT_STALE_STATE",
+		6: "INCIDENT_REFUSED_RESULT",
+	}
+	Incident_value = map[string]int32{
+		"INCIDENT_UNSPECIFIED":    0,
+		"INCIDENT_REVIEW":         1,
+		"INCIDENT_HOLD":           2,
+		"INCIDENT_BREAKER_TRIP":   3,
+		"INCIDENT_VIOLATION":      4,
+		"INCIDENT_STALE_STATE":    5,
+		"INCIDENT_REFUSED_RESULT": 6,
+	}
+)
+
+func (x Incident) Enum() *Incident {
+	p := new(Incident)
+	*p = x
+	return p
+}
+
+func (x Incident) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Incident) Descriptor() protoreflect.EnumDescriptor {
+	return file_statelatch_v1_audit_service_proto_enumTypes[0].Descriptor()
+}
+
+func (Incident) Type() protoreflect.EnumType {
+	return &file_statelatch_v1_audit_service_proto_enumTypes[0]
+}
+
+func (x Incident) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Incident.Descriptor instead.
+func (Incident) EnumDescriptor() ([]byte, []int) {
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{0}
+}
+
 // Where to start a stream. A stream is always masked.
 type WatchRecordsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1607,11 +1676,591 @@ func (x *Verification) GetResult() *VerifyLedgerResponse {
 	return nil
 }
 
+// Which page of decisions to read.
+type ListDecisionsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Left out, every decision on a proposal.
+	Filter *DecisionFilter `protobuf:"bytes,1,opt,name=filter,proto3" json:"filter,omitempty"`
+	// At most 200; 50 when left out. A page may be shorter without being the last.
+	PageSize uint32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The `next_page_token` of the page before, with the same filter. Empty is the start.
+	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDecisionsRequest) Reset() {
+	*x = ListDecisionsRequest{}
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDecisionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDecisionsRequest) ProtoMessage() {}
+
+func (x *ListDecisionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDecisionsRequest.ProtoReflect.Descriptor instead.
+func (*ListDecisionsRequest) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *ListDecisionsRequest) GetFilter() *DecisionFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *ListDecisionsRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListDecisionsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// One page of decisions.
+type ListDecisionsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Newest first.
+	Decisions []*ListedDecision `protobuf:"bytes,1,rep,name=decisions,proto3" json:"decisions,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// How many match on all pages together, up to 10,000.
+	TotalCount uint32 `protobuf:"varint,3,opt,name=total_count,json=totalCount,proto3" json:"total_count,omitempty"`
+	// More match than `total_count` says.
+	TotalExceeded bool `protobuf:"varint,4,opt,name=total_exceeded,json=totalExceeded,proto3" json:"total_exceeded,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDecisionsResponse) Reset() {
+	*x = ListDecisionsResponse{}
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDecisionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDecisionsResponse) ProtoMessage() {}
+
+func (x *ListDecisionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDecisionsResponse.ProtoReflect.Descriptor instead.
+func (*ListDecisionsResponse) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ListDecisionsResponse) GetDecisions() []*ListedDecision {
+	if x != nil {
+		return x.Decisions
+	}
+	return nil
+}
+
+func (x *ListDecisionsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+func (x *ListDecisionsResponse) GetTotalCount() uint32 {
+	if x != nil {
+		return x.TotalCount
+	}
+	return 0
+}
+
+func (x *ListDecisionsResponse) GetTotalExceeded() bool {
+	if x != nil {
+		return x.TotalExceeded
+	}
+	return false
+}
+
+// Selects decisions. One must match every field that is set, and any one entry of a list.
+//
+// A decision is listed by the record that decided its proposal. With `rule`, `effect`, `shadow`,
+// `incidents` or `instance`, it is listed by each of its records that matches, so also by an edit,
+// a refused claim, an outcome or a hold. A record that has lost its body has no rule and no subject.
+type DecisionFilter struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// This rule failed: a `Finding.rule`.
+	Rule string `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
+	// A rule failed and had this effect. With `rule`, that rule did.
+	Effect Effect `protobuf:"varint,2,opt,name=effect,proto3,enum=statelatch.v1.Effect" json:"effect,omitempty"`
+	// A rule in shadow mode failed. With `rule`, that rule did. It excludes `effect`.
+	Shadow bool `protobuf:"varint,3,opt,name=shadow,proto3" json:"shadow,omitempty"`
+	// The action. Set and empty, the proposals that named none that the policy knows.
+	Action *string `protobuf:"bytes,4,opt,name=action,proto3,oneof" json:"action,omitempty"`
+	// The verdict as the record gave it. An outcome and a hold have none.
+	Verdicts []Verdict `protobuf:"varint,5,rep,packed,name=verdicts,proto3,enum=statelatch.v1.Verdict" json:"verdicts,omitempty"`
+	// The record is one of these.
+	Incidents []Incident `protobuf:"varint,6,rep,packed,name=incidents,proto3,enum=statelatch.v1.Incident" json:"incidents,omitempty"`
+	// The session's subject, exactly.
+	Subject string `protobuf:"bytes,7,opt,name=subject,proto3" json:"subject,omitempty"`
+	// The record lowered the health score of this sidecar of a fleet. It excludes `subject`.
+	Instance string `protobuf:"bytes,8,opt,name=instance,proto3" json:"instance,omitempty"`
+	// At or after this time.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// Before this time.
+	EndTime       *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DecisionFilter) Reset() {
+	*x = DecisionFilter{}
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DecisionFilter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DecisionFilter) ProtoMessage() {}
+
+func (x *DecisionFilter) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DecisionFilter.ProtoReflect.Descriptor instead.
+func (*DecisionFilter) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *DecisionFilter) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *DecisionFilter) GetEffect() Effect {
+	if x != nil {
+		return x.Effect
+	}
+	return Effect_EFFECT_UNSPECIFIED
+}
+
+func (x *DecisionFilter) GetShadow() bool {
+	if x != nil {
+		return x.Shadow
+	}
+	return false
+}
+
+func (x *DecisionFilter) GetAction() string {
+	if x != nil && x.Action != nil {
+		return *x.Action
+	}
+	return ""
+}
+
+func (x *DecisionFilter) GetVerdicts() []Verdict {
+	if x != nil {
+		return x.Verdicts
+	}
+	return nil
+}
+
+func (x *DecisionFilter) GetIncidents() []Incident {
+	if x != nil {
+		return x.Incidents
+	}
+	return nil
+}
+
+func (x *DecisionFilter) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *DecisionFilter) GetInstance() string {
+	if x != nil {
+		return x.Instance
+	}
+	return ""
+}
+
+func (x *DecisionFilter) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *DecisionFilter) GetEndTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndTime
+	}
+	return nil
+}
+
+// A decision, by the record through which it was found.
+type ListedDecision struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Without `changes` and `body_json`. It has its `message` and `findings`, unless those take more
+	// than 8 KiB: then it has `body_omitted`.
+	Record *LedgerRecord `protobuf:"bytes,1,opt,name=record,proto3" json:"record,omitempty"`
+	// The session's subject. Empty when it has none, or the record has lost its body.
+	Subject string `protobuf:"bytes,2,opt,name=subject,proto3" json:"subject,omitempty"`
+	// The trouble that the record stands for, if any.
+	Incident Incident `protobuf:"varint,3,opt,name=incident,proto3,enum=statelatch.v1.Incident" json:"incident,omitempty"`
+	// The decision's verdict now, which differs from the record's once a review has ended.
+	CurrentVerdict Verdict `protobuf:"varint,4,opt,name=current_verdict,json=currentVerdict,proto3,enum=statelatch.v1.Verdict" json:"current_verdict,omitempty"`
+	// What has come of its grant so far.
+	CurrentOutcome Outcome `protobuf:"varint,5,opt,name=current_outcome,json=currentOutcome,proto3,enum=statelatch.v1.Outcome" json:"current_outcome,omitempty"`
+	// From Search: the searchable fields that have the value, as in `result.order_id`, each with the
+	// value as it was written.
+	MatchedFields map[string]string `protobuf:"bytes,6,rep,name=matched_fields,json=matchedFields,proto3" json:"matched_fields,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListedDecision) Reset() {
+	*x = ListedDecision{}
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListedDecision) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListedDecision) ProtoMessage() {}
+
+func (x *ListedDecision) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListedDecision.ProtoReflect.Descriptor instead.
+func (*ListedDecision) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *ListedDecision) GetRecord() *LedgerRecord {
+	if x != nil {
+		return x.Record
+	}
+	return nil
+}
+
+func (x *ListedDecision) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *ListedDecision) GetIncident() Incident {
+	if x != nil {
+		return x.Incident
+	}
+	return Incident_INCIDENT_UNSPECIFIED
+}
+
+func (x *ListedDecision) GetCurrentVerdict() Verdict {
+	if x != nil {
+		return x.CurrentVerdict
+	}
+	return Verdict_VERDICT_UNSPECIFIED
+}
+
+func (x *ListedDecision) GetCurrentOutcome() Outcome {
+	if x != nil {
+		return x.CurrentOutcome
+	}
+	return Outcome_OUTCOME_UNSPECIFIED
+}
+
+func (x *ListedDecision) GetMatchedFields() map[string]string {
+	if x != nil {
+		return x.MatchedFields
+	}
+	return nil
+}
+
+// What to search for. Letter case, and white space at either end, are ignored.
+type SearchRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The start of an id, or the whole value of a searchable field.
+	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	// How many of each kind of match: at most 200; 20 when left out.
+	PageSize uint32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The `next_page_token` of the page before. A later page has only `value_matches`.
+	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SearchRequest) Reset() {
+	*x = SearchRequest{}
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SearchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SearchRequest) ProtoMessage() {}
+
+func (x *SearchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SearchRequest.ProtoReflect.Descriptor instead.
+func (*SearchRequest) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *SearchRequest) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *SearchRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *SearchRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// What a search found. Masked values, and what an erasure removed, are never found.
+type SearchResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The sessions whose ids start with the text, by id.
+	Sessions []*SessionMatch `protobuf:"bytes,1,rep,name=sessions,proto3" json:"sessions,omitempty"`
+	// The subjects that start with the text and have a session, in order. FindSessions lists those.
+	Subjects []string `protobuf:"bytes,2,rep,name=subjects,proto3" json:"subjects,omitempty"`
+	// The decisions whose ids start with the text, by id.
+	Decisions []*ListedDecision `protobuf:"bytes,3,rep,name=decisions,proto3" json:"decisions,omitempty"`
+	// More ids start with the text than the three lists above hold. Search for a longer start.
+	IdsTruncated bool `protobuf:"varint,4,opt,name=ids_truncated,json=idsTruncated,proto3" json:"ids_truncated,omitempty"`
+	// The records in which a searchable field has the text as its value, newest first.
+	ValueMatches []*ListedDecision `protobuf:"bytes,5,rep,name=value_matches,json=valueMatches,proto3" json:"value_matches,omitempty"`
+	// For more of `value_matches`. Empty on the last page.
+	NextPageToken string `protobuf:"bytes,6,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SearchResponse) Reset() {
+	*x = SearchResponse{}
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SearchResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SearchResponse) ProtoMessage() {}
+
+func (x *SearchResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SearchResponse.ProtoReflect.Descriptor instead.
+func (*SearchResponse) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *SearchResponse) GetSessions() []*SessionMatch {
+	if x != nil {
+		return x.Sessions
+	}
+	return nil
+}
+
+func (x *SearchResponse) GetSubjects() []string {
+	if x != nil {
+		return x.Subjects
+	}
+	return nil
+}
+
+func (x *SearchResponse) GetDecisions() []*ListedDecision {
+	if x != nil {
+		return x.Decisions
+	}
+	return nil
+}
+
+func (x *SearchResponse) GetIdsTruncated() bool {
+	if x != nil {
+		return x.IdsTruncated
+	}
+	return false
+}
+
+func (x *SearchResponse) GetValueMatches() []*ListedDecision {
+	if x != nil {
+		return x.ValueMatches
+	}
+	return nil
+}
+
+func (x *SearchResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// A session that a search found.
+type SessionMatch struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its id.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Empty when it has none.
+	Subject string `protobuf:"bytes,2,opt,name=subject,proto3" json:"subject,omitempty"`
+	// When it was opened.
+	OpenTime      *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=open_time,json=openTime,proto3" json:"open_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionMatch) Reset() {
+	*x = SessionMatch{}
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionMatch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionMatch) ProtoMessage() {}
+
+func (x *SessionMatch) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_audit_service_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionMatch.ProtoReflect.Descriptor instead.
+func (*SessionMatch) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_audit_service_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *SessionMatch) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *SessionMatch) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *SessionMatch) GetOpenTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.OpenTime
+	}
+	return nil
+}
+
 var File_statelatch_v1_audit_service_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\n" +
-	"!statelatch/v1/audit_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astatelatch/v1/record.proto\x1a\x1bstatelatch/v1/session.proto\"\xb8\x01\n" +
+	"!statelatch/v1/audit_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\x1a\x1astatelatch/v1/record.proto\x1a\x1bstatelatch/v1/session.proto\"\xb8\x01\n" +
 	"\x13WatchRecordsRequest\x12\x16\n" +
 	"\x06cursor\x18\x01 \x01(\tR\x06cursor\x123\n" +
 	"\x06filter\x18\x02 \x01(\v2\x1b.statelatch.v1.RecordFilterR\x06filter\x12\x19\n" +
@@ -1727,7 +2376,67 @@ const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\fVerification\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
 	"\x05actor\x18\x02 \x01(\tR\x05actor\x12;\n" +
-	"\x06result\x18\x03 \x01(\v2#.statelatch.v1.VerifyLedgerResponseR\x06result2\xc3\x05\n" +
+	"\x06result\x18\x03 \x01(\v2#.statelatch.v1.VerifyLedgerResponseR\x06result\"\x89\x01\n" +
+	"\x14ListDecisionsRequest\x125\n" +
+	"\x06filter\x18\x01 \x01(\v2\x1d.statelatch.v1.DecisionFilterR\x06filter\x12\x1b\n" +
+	"\tpage_size\x18\x02 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\"\xc4\x01\n" +
+	"\x15ListDecisionsResponse\x12;\n" +
+	"\tdecisions\x18\x01 \x03(\v2\x1d.statelatch.v1.ListedDecisionR\tdecisions\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1f\n" +
+	"\vtotal_count\x18\x03 \x01(\rR\n" +
+	"totalCount\x12%\n" +
+	"\x0etotal_exceeded\x18\x04 \x01(\bR\rtotalExceeded\"\xa6\x03\n" +
+	"\x0eDecisionFilter\x12\x12\n" +
+	"\x04rule\x18\x01 \x01(\tR\x04rule\x12-\n" +
+	"\x06effect\x18\x02 \x01(\x0e2\x15.statelatch.v1.EffectR\x06effect\x12\x16\n" +
+	"\x06shadow\x18\x03 \x01(\bR\x06shadow\x12\x1b\n" +
+	"\x06action\x18\x04 \x01(\tH\x00R\x06action\x88\x01\x01\x122\n" +
+	"\bverdicts\x18\x05 \x03(\x0e2\x16.statelatch.v1.VerdictR\bverdicts\x125\n" +
+	"\tincidents\x18\x06 \x03(\x0e2\x17.statelatch.v1.IncidentR\tincidents\x12\x18\n" +
+	"\asubject\x18\a \x01(\tR\asubject\x12\x1a\n" +
+	"\binstance\x18\b \x01(\tR\binstance\x129\n" +
+	"\n" +
+	"start_time\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
+	"\bend_time\x18\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\aendTimeB\t\n" +
+	"\a_action\"\xb1\x03\n" +
+	"\x0eListedDecision\x123\n" +
+	"\x06record\x18\x01 \x01(\v2\x1b.statelatch.v1.LedgerRecordR\x06record\x12\x18\n" +
+	"\asubject\x18\x02 \x01(\tR\asubject\x123\n" +
+	"\bincident\x18\x03 \x01(\x0e2\x17.statelatch.v1.IncidentR\bincident\x12?\n" +
+	"\x0fcurrent_verdict\x18\x04 \x01(\x0e2\x16.statelatch.v1.VerdictR\x0ecurrentVerdict\x12?\n" +
+	"\x0fcurrent_outcome\x18\x05 \x01(\x0e2\x16.statelatch.v1.OutcomeR\x0ecurrentOutcome\x12W\n" +
+	"\x0ematched_fields\x18\x06 \x03(\v20.statelatch.v1.ListedDecision.MatchedFieldsEntryR\rmatchedFields\x1a@\n" +
+	"\x12MatchedFieldsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"_\n" +
+	"\rSearchRequest\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\x12\x1b\n" +
+	"\tpage_size\x18\x02 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\"\xb3\x02\n" +
+	"\x0eSearchResponse\x127\n" +
+	"\bsessions\x18\x01 \x03(\v2\x1b.statelatch.v1.SessionMatchR\bsessions\x12\x1a\n" +
+	"\bsubjects\x18\x02 \x03(\tR\bsubjects\x12;\n" +
+	"\tdecisions\x18\x03 \x03(\v2\x1d.statelatch.v1.ListedDecisionR\tdecisions\x12#\n" +
+	"\rids_truncated\x18\x04 \x01(\bR\fidsTruncated\x12B\n" +
+	"\rvalue_matches\x18\x05 \x03(\v2\x1d.statelatch.v1.ListedDecisionR\fvalueMatches\x12&\n" +
+	"\x0fnext_page_token\x18\x06 \x01(\tR\rnextPageToken\"\x80\x01\n" +
+	"\fSessionMatch\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x18\n" +
+	"\asubject\x18\x02 \x01(\tR\asubject\x127\n" +
+	"\topen_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bopenTime*\xb6\x01\n" +
+	"\bIncident\x12\x18\n" +
+	"\x14INCIDENT_UNSPECIFIED\x10\x00\x12\x13\n" +
+	"\x0fINCIDENT_REVIEW\x10\x01\x12\x11\n" +
+	"\rINCIDENT_HOLD\x10\x02\x12\x19\n" +
+	"\x15INCIDENT_BREAKER_TRIP\x10\x03\x12\x16\n" +
+	"\x12INCIDENT_VIOLATION\x10\x04\x12\x18\n" +
+	"\x14INCIDENT_STALE_STATE\x10\x05\x12\x1b\n" +
+	"\x17INCIDENT_REFUSED_RESULT\x10\x062\xe6\x06\n" +
 	"\fAuditService\x12Y\n" +
 	"\fWatchRecords\x12\".statelatch.v1.WatchRecordsRequest\x1a#.statelatch.v1.WatchRecordsResponse0\x01\x12T\n" +
 	"\vListRecords\x12!.statelatch.v1.ListRecordsRequest\x1a\".statelatch.v1.ListRecordsResponse\x12N\n" +
@@ -1736,7 +2445,9 @@ const file_statelatch_v1_audit_service_proto_rawDesc = "" +
 	"\vDiffSession\x12!.statelatch.v1.DiffSessionRequest\x1a\".statelatch.v1.DiffSessionResponse\x12W\n" +
 	"\fVerifyLedger\x12\".statelatch.v1.VerifyLedgerRequest\x1a#.statelatch.v1.VerifyLedgerResponse\x12N\n" +
 	"\tGetStatus\x12\x1f.statelatch.v1.GetStatusRequest\x1a .statelatch.v1.GetStatusResponse\x12W\n" +
-	"\fFindSessions\x12\".statelatch.v1.FindSessionsRequest\x1a#.statelatch.v1.FindSessionsResponseB1B\x11AuditServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3"
+	"\fFindSessions\x12\".statelatch.v1.FindSessionsRequest\x1a#.statelatch.v1.FindSessionsResponse\x12Z\n" +
+	"\rListDecisions\x12#.statelatch.v1.ListDecisionsRequest\x1a$.statelatch.v1.ListDecisionsResponse\x12E\n" +
+	"\x06Search\x12\x1c.statelatch.v1.SearchRequest\x1a\x1d.statelatch.v1.SearchResponseB1B\x11AuditServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3"
 
 var (
 	file_statelatch_v1_audit_service_proto_rawDescOnce sync.Once
@@ -1750,83 +2461,116 @@ func file_statelatch_v1_audit_service_proto_rawDescGZIP() []byte {
 	return file_statelatch_v1_audit_service_proto_rawDescData
 }
 
-var file_statelatch_v1_audit_service_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_statelatch_v1_audit_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_statelatch_v1_audit_service_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_statelatch_v1_audit_service_proto_goTypes = []any{
-	(*WatchRecordsRequest)(nil),   // 0: statelatch.v1.WatchRecordsRequest
-	(*WatchRecordsResponse)(nil),  // 1: statelatch.v1.WatchRecordsResponse
-	(*ListRecordsRequest)(nil),    // 2: statelatch.v1.ListRecordsRequest
-	(*ListRecordsResponse)(nil),   // 3: statelatch.v1.ListRecordsResponse
-	(*GetRecordRequest)(nil),      // 4: statelatch.v1.GetRecordRequest
-	(*GetRecordResponse)(nil),     // 5: statelatch.v1.GetRecordResponse
-	(*ExplainRecordRequest)(nil),  // 6: statelatch.v1.ExplainRecordRequest
-	(*ExplainRecordResponse)(nil), // 7: statelatch.v1.ExplainRecordResponse
-	(*RuleExplanation)(nil),       // 8: statelatch.v1.RuleExplanation
-	(*RuleValue)(nil),             // 9: statelatch.v1.RuleValue
-	(*DiffSessionRequest)(nil),    // 10: statelatch.v1.DiffSessionRequest
-	(*Moment)(nil),                // 11: statelatch.v1.Moment
-	(*DiffSessionResponse)(nil),   // 12: statelatch.v1.DiffSessionResponse
-	(*Difference)(nil),            // 13: statelatch.v1.Difference
-	(*VerifyLedgerRequest)(nil),   // 14: statelatch.v1.VerifyLedgerRequest
-	(*VerifyLedgerResponse)(nil),  // 15: statelatch.v1.VerifyLedgerResponse
-	(*ChainHead)(nil),             // 16: statelatch.v1.ChainHead
-	(*LedgerProblem)(nil),         // 17: statelatch.v1.LedgerProblem
-	(*GetStatusRequest)(nil),      // 18: statelatch.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),     // 19: statelatch.v1.GetStatusResponse
-	(*FindSessionsRequest)(nil),   // 20: statelatch.v1.FindSessionsRequest
-	(*FindSessionsResponse)(nil),  // 21: statelatch.v1.FindSessionsResponse
-	(*Verification)(nil),          // 22: statelatch.v1.Verification
-	nil,                           // 23: statelatch.v1.GetStatusResponse.CircuitsEntry
-	(*RecordFilter)(nil),          // 24: statelatch.v1.RecordFilter
-	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
-	(*LedgerRecord)(nil),          // 26: statelatch.v1.LedgerRecord
-	(*FieldChange)(nil),           // 27: statelatch.v1.FieldChange
-	(*Session)(nil),               // 28: statelatch.v1.Session
+	(Incident)(0),                 // 0: statelatch.v1.Incident
+	(*WatchRecordsRequest)(nil),   // 1: statelatch.v1.WatchRecordsRequest
+	(*WatchRecordsResponse)(nil),  // 2: statelatch.v1.WatchRecordsResponse
+	(*ListRecordsRequest)(nil),    // 3: statelatch.v1.ListRecordsRequest
+	(*ListRecordsResponse)(nil),   // 4: statelatch.v1.ListRecordsResponse
+	(*GetRecordRequest)(nil),      // 5: statelatch.v1.GetRecordRequest
+	(*GetRecordResponse)(nil),     // 6: statelatch.v1.GetRecordResponse
+	(*ExplainRecordRequest)(nil),  // 7: statelatch.v1.ExplainRecordRequest
+	(*ExplainRecordResponse)(nil), // 8: statelatch.v1.ExplainRecordResponse
+	(*RuleExplanation)(nil),       // 9: statelatch.v1.RuleExplanation
+	(*RuleValue)(nil),             // 10: statelatch.v1.RuleValue
+	(*DiffSessionRequest)(nil),    // 11: statelatch.v1.DiffSessionRequest
+	(*Moment)(nil),                // 12: statelatch.v1.Moment
+	(*DiffSessionResponse)(nil),   // 13: statelatch.v1.DiffSessionResponse
+	(*Difference)(nil),            // 14: statelatch.v1.Difference
+	(*VerifyLedgerRequest)(nil),   // 15: statelatch.v1.VerifyLedgerRequest
+	(*VerifyLedgerResponse)(nil),  // 16: statelatch.v1.VerifyLedgerResponse
+	(*ChainHead)(nil),             // 17: statelatch.v1.ChainHead
+	(*LedgerProblem)(nil),         // 18: statelatch.v1.LedgerProblem
+	(*GetStatusRequest)(nil),      // 19: statelatch.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),     // 20: statelatch.v1.GetStatusResponse
+	(*FindSessionsRequest)(nil),   // 21: statelatch.v1.FindSessionsRequest
+	(*FindSessionsResponse)(nil),  // 22: statelatch.v1.FindSessionsResponse
+	(*Verification)(nil),          // 23: statelatch.v1.Verification
+	(*ListDecisionsRequest)(nil),  // 24: statelatch.v1.ListDecisionsRequest
+	(*ListDecisionsResponse)(nil), // 25: statelatch.v1.ListDecisionsResponse
+	(*DecisionFilter)(nil),        // 26: statelatch.v1.DecisionFilter
+	(*ListedDecision)(nil),        // 27: statelatch.v1.ListedDecision
+	(*SearchRequest)(nil),         // 28: statelatch.v1.SearchRequest
+	(*SearchResponse)(nil),        // 29: statelatch.v1.SearchResponse
+	(*SessionMatch)(nil),          // 30: statelatch.v1.SessionMatch
+	nil,                           // 31: statelatch.v1.GetStatusResponse.CircuitsEntry
+	nil,                           // 32: statelatch.v1.ListedDecision.MatchedFieldsEntry
+	(*RecordFilter)(nil),          // 33: statelatch.v1.RecordFilter
+	(*timestamppb.Timestamp)(nil), // 34: google.protobuf.Timestamp
+	(*LedgerRecord)(nil),          // 35: statelatch.v1.LedgerRecord
+	(*FieldChange)(nil),           // 36: statelatch.v1.FieldChange
+	(*Session)(nil),               // 37: statelatch.v1.Session
+	(Effect)(0),                   // 38: statelatch.v1.Effect
+	(Verdict)(0),                  // 39: statelatch.v1.Verdict
+	(Outcome)(0),                  // 40: statelatch.v1.Outcome
 }
 var file_statelatch_v1_audit_service_proto_depIdxs = []int32{
-	24, // 0: statelatch.v1.WatchRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
-	25, // 1: statelatch.v1.WatchRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
-	26, // 2: statelatch.v1.WatchRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
-	24, // 3: statelatch.v1.ListRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
-	25, // 4: statelatch.v1.ListRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
-	26, // 5: statelatch.v1.ListRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
-	26, // 6: statelatch.v1.GetRecordResponse.record:type_name -> statelatch.v1.LedgerRecord
-	8,  // 7: statelatch.v1.ExplainRecordResponse.rules:type_name -> statelatch.v1.RuleExplanation
-	9,  // 8: statelatch.v1.RuleExplanation.values:type_name -> statelatch.v1.RuleValue
-	11, // 9: statelatch.v1.DiffSessionRequest.start:type_name -> statelatch.v1.Moment
-	11, // 10: statelatch.v1.DiffSessionRequest.end:type_name -> statelatch.v1.Moment
-	25, // 11: statelatch.v1.Moment.time:type_name -> google.protobuf.Timestamp
-	13, // 12: statelatch.v1.DiffSessionResponse.differences:type_name -> statelatch.v1.Difference
-	27, // 13: statelatch.v1.Difference.change:type_name -> statelatch.v1.FieldChange
-	26, // 14: statelatch.v1.Difference.written_by:type_name -> statelatch.v1.LedgerRecord
-	17, // 15: statelatch.v1.VerifyLedgerResponse.problems:type_name -> statelatch.v1.LedgerProblem
-	16, // 16: statelatch.v1.VerifyLedgerResponse.heads:type_name -> statelatch.v1.ChainHead
-	17, // 17: statelatch.v1.VerifyLedgerResponse.revised:type_name -> statelatch.v1.LedgerProblem
-	23, // 18: statelatch.v1.GetStatusResponse.circuits:type_name -> statelatch.v1.GetStatusResponse.CircuitsEntry
-	22, // 19: statelatch.v1.GetStatusResponse.last_verification:type_name -> statelatch.v1.Verification
-	28, // 20: statelatch.v1.FindSessionsResponse.sessions:type_name -> statelatch.v1.Session
-	25, // 21: statelatch.v1.Verification.time:type_name -> google.protobuf.Timestamp
-	15, // 22: statelatch.v1.Verification.result:type_name -> statelatch.v1.VerifyLedgerResponse
-	0,  // 23: statelatch.v1.AuditService.WatchRecords:input_type -> statelatch.v1.WatchRecordsRequest
-	2,  // 24: statelatch.v1.AuditService.ListRecords:input_type -> statelatch.v1.ListRecordsRequest
-	4,  // 25: statelatch.v1.AuditService.GetRecord:input_type -> statelatch.v1.GetRecordRequest
-	6,  // 26: statelatch.v1.AuditService.ExplainRecord:input_type -> statelatch.v1.ExplainRecordRequest
-	10, // 27: statelatch.v1.AuditService.DiffSession:input_type -> statelatch.v1.DiffSessionRequest
-	14, // 28: statelatch.v1.AuditService.VerifyLedger:input_type -> statelatch.v1.VerifyLedgerRequest
-	18, // 29: statelatch.v1.AuditService.GetStatus:input_type -> statelatch.v1.GetStatusRequest
-	20, // 30: statelatch.v1.AuditService.FindSessions:input_type -> statelatch.v1.FindSessionsRequest
-	1,  // 31: statelatch.v1.AuditService.WatchRecords:output_type -> statelatch.v1.WatchRecordsResponse
-	3,  // 32: statelatch.v1.AuditService.ListRecords:output_type -> statelatch.v1.ListRecordsResponse
-	5,  // 33: statelatch.v1.AuditService.GetRecord:output_type -> statelatch.v1.GetRecordResponse
-	7,  // 34: statelatch.v1.AuditService.ExplainRecord:output_type -> statelatch.v1.ExplainRecordResponse
-	12, // 35: statelatch.v1.AuditService.DiffSession:output_type -> statelatch.v1.DiffSessionResponse
-	15, // 36: statelatch.v1.AuditService.VerifyLedger:output_type -> statelatch.v1.VerifyLedgerResponse
-	19, // 37: statelatch.v1.AuditService.GetStatus:output_type -> statelatch.v1.GetStatusResponse
-	21, // 38: statelatch.v1.AuditService.FindSessions:output_type -> statelatch.v1.FindSessionsResponse
-	31, // [31:39] is the sub-list for method output_type
-	23, // [23:31] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	33, // 0: statelatch.v1.WatchRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
+	34, // 1: statelatch.v1.WatchRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
+	35, // 2: statelatch.v1.WatchRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
+	33, // 3: statelatch.v1.ListRecordsRequest.filter:type_name -> statelatch.v1.RecordFilter
+	34, // 4: statelatch.v1.ListRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
+	35, // 5: statelatch.v1.ListRecordsResponse.records:type_name -> statelatch.v1.LedgerRecord
+	35, // 6: statelatch.v1.GetRecordResponse.record:type_name -> statelatch.v1.LedgerRecord
+	9,  // 7: statelatch.v1.ExplainRecordResponse.rules:type_name -> statelatch.v1.RuleExplanation
+	10, // 8: statelatch.v1.RuleExplanation.values:type_name -> statelatch.v1.RuleValue
+	12, // 9: statelatch.v1.DiffSessionRequest.start:type_name -> statelatch.v1.Moment
+	12, // 10: statelatch.v1.DiffSessionRequest.end:type_name -> statelatch.v1.Moment
+	34, // 11: statelatch.v1.Moment.time:type_name -> google.protobuf.Timestamp
+	14, // 12: statelatch.v1.DiffSessionResponse.differences:type_name -> statelatch.v1.Difference
+	36, // 13: statelatch.v1.Difference.change:type_name -> statelatch.v1.FieldChange
+	35, // 14: statelatch.v1.Difference.written_by:type_name -> statelatch.v1.LedgerRecord
+	18, // 15: statelatch.v1.VerifyLedgerResponse.problems:type_name -> statelatch.v1.LedgerProblem
+	17, // 16: statelatch.v1.VerifyLedgerResponse.heads:type_name -> statelatch.v1.ChainHead
+	18, // 17: statelatch.v1.VerifyLedgerResponse.revised:type_name -> statelatch.v1.LedgerProblem
+	31, // 18: statelatch.v1.GetStatusResponse.circuits:type_name -> statelatch.v1.GetStatusResponse.CircuitsEntry
+	23, // 19: statelatch.v1.GetStatusResponse.last_verification:type_name -> statelatch.v1.Verification
+	37, // 20: statelatch.v1.FindSessionsResponse.sessions:type_name -> statelatch.v1.Session
+	34, // 21: statelatch.v1.Verification.time:type_name -> google.protobuf.Timestamp
+	16, // 22: statelatch.v1.Verification.result:type_name -> statelatch.v1.VerifyLedgerResponse
+	26, // 23: statelatch.v1.ListDecisionsRequest.filter:type_name -> statelatch.v1.DecisionFilter
+	27, // 24: statelatch.v1.ListDecisionsResponse.decisions:type_name -> statelatch.v1.ListedDecision
+	38, // 25: statelatch.v1.DecisionFilter.effect:type_name -> statelatch.v1.Effect
+	39, // 26: statelatch.v1.DecisionFilter.verdicts:type_name -> statelatch.v1.Verdict
+	0,  // 27: statelatch.v1.DecisionFilter.incidents:type_name -> statelatch.v1.Incident
+	34, // 28: statelatch.v1.DecisionFilter.start_time:type_name -> google.protobuf.Timestamp
+	34, // 29: statelatch.v1.DecisionFilter.end_time:type_name -> google.protobuf.Timestamp
+	35, // 30: statelatch.v1.ListedDecision.record:type_name -> statelatch.v1.LedgerRecord
+	0,  // 31: statelatch.v1.ListedDecision.incident:type_name -> statelatch.v1.Incident
+	39, // 32: statelatch.v1.ListedDecision.current_verdict:type_name -> statelatch.v1.Verdict
+	40, // 33: statelatch.v1.ListedDecision.current_outcome:type_name -> statelatch.v1.Outcome
+	32, // 34: statelatch.v1.ListedDecision.matched_fields:type_name -> statelatch.v1.ListedDecision.MatchedFieldsEntry
+	30, // 35: statelatch.v1.SearchResponse.sessions:type_name -> statelatch.v1.SessionMatch
+	27, // 36: statelatch.v1.SearchResponse.decisions:type_name -> statelatch.v1.ListedDecision
+	27, // 37: statelatch.v1.SearchResponse.value_matches:type_name -> statelatch.v1.ListedDecision
+	34, // 38: statelatch.v1.SessionMatch.open_time:type_name -> google.protobuf.Timestamp
+	1,  // 39: statelatch.v1.AuditService.WatchRecords:input_type -> statelatch.v1.WatchRecordsRequest
+	3,  // 40: statelatch.v1.AuditService.ListRecords:input_type -> statelatch.v1.ListRecordsRequest
+	5,  // 41: statelatch.v1.AuditService.GetRecord:input_type -> statelatch.v1.GetRecordRequest
+	7,  // 42: statelatch.v1.AuditService.ExplainRecord:input_type -> statelatch.v1.ExplainRecordRequest
+	11, // 43: statelatch.v1.AuditService.DiffSession:input_type -> statelatch.v1.DiffSessionRequest
+	15, // 44: statelatch.v1.AuditService.VerifyLedger:input_type -> statelatch.v1.VerifyLedgerRequest
+	19, // 45: statelatch.v1.AuditService.GetStatus:input_type -> statelatch.v1.GetStatusRequest
+	21, // 46: statelatch.v1.AuditService.FindSessions:input_type -> statelatch.v1.FindSessionsRequest
+	24, // 47: statelatch.v1.AuditService.ListDecisions:input_type -> statelatch.v1.ListDecisionsRequest
+	28, // 48: statelatch.v1.AuditService.Search:input_type -> statelatch.v1.SearchRequest
+	2,  // 49: statelatch.v1.AuditService.WatchRecords:output_type -> statelatch.v1.WatchRecordsResponse
+	4,  // 50: statelatch.v1.AuditService.ListRecords:output_type -> statelatch.v1.ListRecordsResponse
+	6,  // 51: statelatch.v1.AuditService.GetRecord:output_type -> statelatch.v1.GetRecordResponse
+	8,  // 52: statelatch.v1.AuditService.ExplainRecord:output_type -> statelatch.v1.ExplainRecordResponse
+	13, // 53: statelatch.v1.AuditService.DiffSession:output_type -> statelatch.v1.DiffSessionResponse
+	16, // 54: statelatch.v1.AuditService.VerifyLedger:output_type -> statelatch.v1.VerifyLedgerResponse
+	20, // 55: statelatch.v1.AuditService.GetStatus:output_type -> statelatch.v1.GetStatusResponse
+	22, // 56: statelatch.v1.AuditService.FindSessions:output_type -> statelatch.v1.FindSessionsResponse
+	25, // 57: statelatch.v1.AuditService.ListDecisions:output_type -> statelatch.v1.ListDecisionsResponse
+	29, // 58: statelatch.v1.AuditService.Search:output_type -> statelatch.v1.SearchResponse
+	49, // [49:59] is the sub-list for method output_type
+	39, // [39:49] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_statelatch_v1_audit_service_proto_init() }
@@ -1834,24 +2578,27 @@ func file_statelatch_v1_audit_service_proto_init() {
 	if File_statelatch_v1_audit_service_proto != nil {
 		return
 	}
+	file_statelatch_v1_decision_proto_init()
 	file_statelatch_v1_record_proto_init()
 	file_statelatch_v1_session_proto_init()
 	file_statelatch_v1_audit_service_proto_msgTypes[11].OneofWrappers = []any{
 		(*Moment_Number)(nil),
 		(*Moment_Time)(nil),
 	}
+	file_statelatch_v1_audit_service_proto_msgTypes[25].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statelatch_v1_audit_service_proto_rawDesc), len(file_statelatch_v1_audit_service_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   24,
+			NumEnums:      1,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_statelatch_v1_audit_service_proto_goTypes,
 		DependencyIndexes: file_statelatch_v1_audit_service_proto_depIdxs,
+		EnumInfos:         file_statelatch_v1_audit_service_proto_enumTypes,
 		MessageInfos:      file_statelatch_v1_audit_service_proto_msgTypes,
 	}.Build()
 	File_statelatch_v1_audit_service_proto = out.File

@@ -27,6 +27,8 @@ const (
 	AuditService_VerifyLedger_FullMethodName  = "/statelatch.v1.AuditService/VerifyLedger"
 	AuditService_GetStatus_FullMethodName     = "/statelatch.v1.AuditService/GetStatus"
 	AuditService_FindSessions_FullMethodName  = "/statelatch.v1.AuditService/FindSessions"
+	AuditService_ListDecisions_FullMethodName = "/statelatch.v1.AuditService/ListDecisions"
+	AuditService_Search_FullMethodName        = "/statelatch.v1.AuditService/Search"
 )
 
 // AuditServiceClient is the client API for AuditService service.
@@ -54,6 +56,11 @@ type AuditServiceClient interface {
 	// Returns one page of a subject's sessions, or of all, the last to be opened first. It is
 	// AdminService's ListSessions, for a caller who may only read.
 	FindSessions(ctx context.Context, in *FindSessionsRequest, opts ...grpc.CallOption) (*FindSessionsResponse, error)
+	// Returns one page of the decisions that match a filter, newest first.
+	ListDecisions(ctx context.Context, in *ListDecisionsRequest, opts ...grpc.CallOption) (*ListDecisionsResponse, error)
+	// Finds sessions, subjects and decisions by the start of an id, and decisions by the value of a
+	// searchable field.
+	Search(ctx context.Context, in *SearchRequest, opts ...grpc.CallOption) (*SearchResponse, error)
 }
 
 type auditServiceClient struct {
@@ -153,6 +160,26 @@ func (c *auditServiceClient) FindSessions(ctx context.Context, in *FindSessionsR
 	return out, nil
 }
 
+func (c *auditServiceClient) ListDecisions(ctx context.Context, in *ListDecisionsRequest, opts ...grpc.CallOption) (*ListDecisionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListDecisionsResponse)
+	err := c.cc.Invoke(ctx, AuditService_ListDecisions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *auditServiceClient) Search(ctx context.Context, in *SearchRequest, opts ...grpc.CallOption) (*SearchResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SearchResponse)
+	err := c.cc.Invoke(ctx, AuditService_Search_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AuditServiceServer is the server API for AuditService service.
 // All implementations must embed UnimplementedAuditServiceServer
 // for forward compatibility.
@@ -178,6 +205,11 @@ type AuditServiceServer interface {
 	// Returns one page of a subject's sessions, or of all, the last to be opened first. It is
 	// AdminService's ListSessions, for a caller who may only read.
 	FindSessions(context.Context, *FindSessionsRequest) (*FindSessionsResponse, error)
+	// Returns one page of the decisions that match a filter, newest first.
+	ListDecisions(context.Context, *ListDecisionsRequest) (*ListDecisionsResponse, error)
+	// Finds sessions, subjects and decisions by the start of an id, and decisions by the value of a
+	// searchable field.
+	Search(context.Context, *SearchRequest) (*SearchResponse, error)
 	mustEmbedUnimplementedAuditServiceServer()
 }
 
@@ -211,6 +243,12 @@ func (UnimplementedAuditServiceServer) GetStatus(context.Context, *GetStatusRequ
 }
 func (UnimplementedAuditServiceServer) FindSessions(context.Context, *FindSessionsRequest) (*FindSessionsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method FindSessions not implemented")
+}
+func (UnimplementedAuditServiceServer) ListDecisions(context.Context, *ListDecisionsRequest) (*ListDecisionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListDecisions not implemented")
+}
+func (UnimplementedAuditServiceServer) Search(context.Context, *SearchRequest) (*SearchResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Search not implemented")
 }
 func (UnimplementedAuditServiceServer) mustEmbedUnimplementedAuditServiceServer() {}
 func (UnimplementedAuditServiceServer) testEmbeddedByValue()                      {}
@@ -370,6 +408,42 @@ func _AuditService_FindSessions_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AuditService_ListDecisions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListDecisionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AuditServiceServer).ListDecisions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AuditService_ListDecisions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AuditServiceServer).ListDecisions(ctx, req.(*ListDecisionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AuditService_Search_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SearchRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AuditServiceServer).Search(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AuditService_Search_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AuditServiceServer).Search(ctx, req.(*SearchRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AuditService_ServiceDesc is the grpc.ServiceDesc for AuditService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -404,6 +478,14 @@ var AuditService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "FindSessions",
 			Handler:    _AuditService_FindSessions_Handler,
+		},
+		{
+			MethodName: "ListDecisions",
+			Handler:    _AuditService_ListDecisions_Handler,
+		},
+		{
+			MethodName: "Search",
+			Handler:    _AuditService_Search_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

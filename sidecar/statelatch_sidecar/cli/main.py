@@ -45,6 +45,8 @@ COMMANDS = {
     "operating.copy": "copy a SQLite ledger into PostgreSQL",
     "operating.erase": "remove one person's data from the ledger",
     "auditing.watch": "print records as they are written",
+    "auditing.decisions": "list decisions by rule, action, verdict, subject and time",
+    "auditing.search": "find ids by their start, and decisions by a searchable value",
     "auditing.show": "show a session, or a decision with all that led to it",
     "auditing.diff": "compare a session at two moments",
     "auditing.blame": "show who last wrote each field, and why",

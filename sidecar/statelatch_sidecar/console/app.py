@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 from statelatch_sidecar.audit_client.policies import PolicyCache
 from statelatch_sidecar.console.pages import (
     decision,
+    decisions,
     field,
     overview,
     reviews,
@@ -48,6 +49,7 @@ _ROUTES = [
     Route("/reviews", reviews.act, methods=_POST),
     Route("/sessions", search.show),
     Route("/session", session.show),
+    Route("/decisions", decisions.show),
     Route("/decision", decision.show),
     Route("/field", field.show),
     Route("/field", field.correct, methods=_POST),

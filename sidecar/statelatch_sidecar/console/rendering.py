@@ -14,6 +14,7 @@ from markupsafe import Markup, escape
 from starlette.requests import Request
 
 from statelatch_sidecar.audit_client.changes import CellChange, cell_path
+from statelatch_sidecar.audit_client.decision_lists import NO_ACTION
 from statelatch_sidecar.audit_client.formatting import count, duration
 from statelatch_sidecar.audit_client.origins import describe_origin, noun_of
 from statelatch_sidecar.audit_client.records import AuditRecord
@@ -40,6 +41,12 @@ def sentence(message: str) -> str:
 def _field_link(session_id: str, change: CellChange, at: int) -> str:
     place = {"entity": change.entity, "field": change.field, "key": change.key}
     return link("/field", session=session_id, **place, at=at)
+
+
+def _decisions_link(start_s: int, length_s: int = 0, **filters: str) -> str:
+    """Return the address of the decisions from a time on, for so long or with no end."""
+    since, until = (_moment(s).strftime("%Y-%m-%dT%H:%M") for s in (start_s, start_s + length_s))
+    return link("/decisions", **filters, since=since, until=until if length_s else "")
 
 
 def _shared_changes(record: AuditRecord, keys: dict[str, str]) -> list[CellChange]:
@@ -121,7 +128,9 @@ def _environment() -> Environment:
     )
     environment.globals.update(
         REDACTED=REDACTED,
+        NO_ACTION=NO_ACTION,
         cell_path=cell_path,
+        decisions_link=_decisions_link,
         describe_origin=describe_origin,
         field_link=_field_link,
         link=link,

@@ -1,6 +1,7 @@
 """The last day's records, added up. Only counts, names from the policy and numbers are kept."""
 
 import asyncio
+import json
 import time
 from collections import Counter, deque
 from datetime import datetime
@@ -16,11 +17,8 @@ from statelatch_sidecar.console.sidecar_client import RequestRefused, SidecarCli
 DAY_S = 86_400
 BUCKET_S = 120
 KEPT_ALERTS = 1000
-_COUNTED = RecordFilter(
-    kinds=[
-        RecordKind.Value(f"RECORD_KIND_{kind}") for kind in ("DECISION", "OUTCOME", "HOLD", "ALERT")
-    ]
-)
+_KINDS = ("DECISION", "REVIEW", "CLAIM", "OUTCOME", "HOLD", "ALERT", "RETENTION")
+_COUNTED = RecordFilter(kinds=[RecordKind.Value(f"RECORD_KIND_{kind}") for kind in _KINDS])
 # The sidecar reads a page between decisions, so one must be short.
 _PAGE_RECORDS = 100
 _LOST_PLACE = ("LEDGER_DIVERGED", "CURSOR_EXPIRED")
@@ -59,15 +57,27 @@ class Tally:
         self.complete = False
         self.cursor = ""
         self.alerts: deque[AlertRef] = deque(maxlen=KEPT_ALERTS)
+        # The number of the last record that took bodies away after they may have been counted.
+        self.outdated_by = 0
+        self._made_s = time.time()
         self._buckets: dict[int, Counter[Key]] = {}
+        # By chain, the first record that was counted with its body.
+        self._first_whole: dict[int, int] = {}
 
     def add(self, record: AuditRecord) -> None:
         time_s = datetime.fromisoformat(record.time).timestamp()
         self.reached_s = max(self.reached_s, time_s)
+        if record.kind == "retention":
+            if time_s > self._made_s - BUCKET_S and self._takes_counted_bodies(record):
+                self.outdated_by = record.number
+            return
+        if not record.body_dropped:
+            self._first_whole.setdefault(record.chain, record.sequence)
         counts = self._buckets.setdefault(int(time_s // BUCKET_S * BUCKET_S), Counter())
         counts.update((Measure.SIGNS, record.instance, sign) for sign in record.signs)
         # A rule that fails for each of ten elements has fired once.
-        counts.update({_rule(finding) for finding in record.findings})
+        findings = record.body.decision.findings if record.opens == "review" else record.findings
+        counts.update({_rule(finding) for finding in findings})
         if record.kind == "decision":
             counts[Measure.VERDICTS, record.verdict] += 1
             counts[Measure.PROPOSALS, record.action] += 1
@@ -90,6 +100,12 @@ class Tally:
             total.update(self._buckets.get(bucket_s, ()))
         return total
 
+    def _takes_counted_bodies(self, retention: AuditRecord) -> bool:
+        """Whether a `retention` record is an erasure's, or drops a body that was counted."""
+        dropped = json.loads(retention.body_json).get("retention", {}).get("dropped", {})
+        passed = (first <= dropped.get(str(c), 0) for c, first in self._first_whole.items())
+        return retention.source == "person" or any(passed)
+
 
 def _rule(finding: FindingView) -> Key:
     return Measure.RULES, finding.rule, "shadow" if finding.shadow else finding.effect
@@ -103,6 +119,7 @@ class TallyUpdater:
 
     def __init__(self) -> None:
         self._tally = Tally(0)
+        self._recounted_after = 0
         self._task: asyncio.Task[None] | None = None
 
     async def tally(self, sidecar: SidecarClient, wait_s: float) -> Tally:
@@ -122,17 +139,24 @@ class TallyUpdater:
             self._tally = Tally(day_ago_s)
         self._tally.forget(day_ago_s)
         try:
-            while await self._read_page(sidecar):
-                pass
+            await self._read_to_end(sidecar)
+            # A rule is named in a record's body, and the lists of decisions no longer have it.
+            if self._tally.outdated_by > self._recounted_after:
+                self._recounted_after, self._tally = self._tally.outdated_by, Tally(day_ago_s)
+                await self._read_to_end(sidecar)
         except TokenRevoked:
             # The token may be another person's than the one who is waiting now.
             self._tally.complete = False
         except RequestRefused as refused:
             if refused.reason in _LOST_PLACE:
-                self._tally = Tally(day_ago_s)
+                self._recounted_after, self._tally = 0, Tally(day_ago_s)
             elif refused.reason != "ROLE_REQUIRED":
                 raise
             self._tally.complete = False
+
+    async def _read_to_end(self, sidecar: SidecarClient) -> None:
+        while await self._read_page(sidecar):
+            pass
 
     async def _read_page(self, sidecar: SidecarClient) -> bool:
         """Add one page of records to the tally, and return whether more follow."""

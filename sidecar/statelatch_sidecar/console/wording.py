@@ -57,6 +57,37 @@ _TITLES = {
     "erasure": "The session was removed",
     "migration": "Moved to a new policy",
 }
+_LATER = {
+    "allow": "then allowed",
+    "deny": "then not run",
+    "succeeded": "it succeeded",
+    "failed": "it failed",
+    "unknown": "its outcome is unknown",
+}
+# The choices of the filters on the list of decisions.
+VERDICTS = {verdict: _BADGES[verdict].text for verdict in ("allow", "review", "deny")}
+EFFECTS = {
+    "deny": "Denied the call",
+    "review": "Asked a person",
+    "hold": "Held the session",
+    "warn": "Only warned",
+    "shadow": "None: shadow mode",
+}
+INCIDENTS = {
+    "person": "Needed a person",
+    "review": "Review",
+    "hold": "Hold",
+    "breaker_trip": "A breaker tripped",
+    "fault": "Lowered the health score",
+    "violation": "Broke a rule",
+    "stale_state": "Stale state",
+    "refused_result": "Result refused",
+}
+
+
+def later(name: str) -> str:
+    """Return what became of a listed decision, given its last verdict or its outcome."""
+    return _LATER.get(name, name)
 
 
 def plain(name: str) -> str:

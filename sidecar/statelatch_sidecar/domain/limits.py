@@ -19,6 +19,7 @@ USER_MESSAGES = 10
 FINDINGS = 50
 REVIEW_VERSIONS = 20
 GAPS = 50
+SEARCHABLE_VALUES = 1000
 # A session remembers untrusted values, trusted ones and the user's words until it holds so much.
 UNTRUSTED_BYTES, TRUSTED_BYTES, WORDS_BYTES = 1 * MIB, 3 * MIB, 6 * MIB
 UNTRUSTED_VALUES = 200

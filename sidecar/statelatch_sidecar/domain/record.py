@@ -154,6 +154,8 @@ class Body(Frozen, frozen=True):
     residues: tuple[tuple[Position, str], ...] = ()
     # The hash of each record whose body an erasure must also take out of the archives.
     erased: tuple[bytes, ...] = ()
+    # The values that a search finds it by, each after the name of its field. None is masked.
+    searchable: tuple[tuple[str, str], ...] = ()
 
     # What it did to the state. `State.apply` needs nothing else.
     identity: Identity | None = None

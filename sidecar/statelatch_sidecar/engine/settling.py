@@ -157,8 +157,10 @@ class Settling:
         else:
             findings = self._follow(action, action.on_success, succeeded=True)
         if skips or not action.has_secrets:
+            work.result = (result, ())
             return Settlement(Outcome.SUCCEEDED, findings)
-        return Settlement(Outcome.SUCCEEDED, findings, result, result_secrets(action, result))
+        work.result = (result, result_secrets(action, result))
+        return Settlement(Outcome.SUCCEEDED, findings, *work.result)
 
     def _remember(self, action: Action, text: str) -> None:
         if (work := self._work).policy.has_origins:

@@ -19,8 +19,10 @@ from statelatch_sidecar.domain.record import (
 )
 from statelatch_sidecar.domain.session import Hold, HoldCause, Identity, Session
 from statelatch_sidecar.domain.state import State
+from statelatch_sidecar.domain.values import Json, Secrets
 from statelatch_sidecar.engine.edit import Edit
 from statelatch_sidecar.engine.scope import Scope
+from statelatch_sidecar.engine.search_values import search_values
 from statelatch_sidecar.engine.view import SessionView
 from statelatch_sidecar.policy.advice import NOW_HELD
 from statelatch_sidecar.policy.model import Policy
@@ -51,6 +53,8 @@ class Workspace(Scope):
         )
         super().__init__(view)
         self.records: list[Record] = []
+        # The result that the next record settles a grant with, and its secret parts.
+        self.result: tuple[Json, Secrets] | None = None
         self._state = state
         self._decision_states: dict[str, DecisionState] = {}
         self._actor, self._source = "", Source.SIDECAR
@@ -233,6 +237,9 @@ class Workspace(Scope):
             **self._unrecorded,
             **members,
         )
+        if session.policy.searchable:
+            found = search_values(session.policy, kind, action, body, self.result)
+            body, self.result = replace(body, searchable=found), None
         header = Header(
             kind=kind,
             time_us=session.now_us,

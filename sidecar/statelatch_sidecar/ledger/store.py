@@ -1,7 +1,7 @@
 """What a ledger needs of a database. A store keeps bytes, and knows nothing of their meaning."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeAlias
@@ -92,6 +92,24 @@ class SharedWrite(NamedTuple):
     owner: str
 
 
+# An entry of the index: a term, and a record's time, chain and sequence. See `index.py`.
+Posting: TypeAlias = tuple[str, int, int, int]
+# It sorts after any character that follows a prefix.
+LAST_CHARACTER = chr(0x10FFFF)
+
+
+class Stamp(NamedTuple):
+    """A record's time and place, by which the postings of one term are ordered."""
+
+    time_us: int
+    chain: int
+    sequence: int
+
+    @property
+    def position(self) -> Position:
+        return Position(self.chain, self.sequence)
+
+
 class Selection(NamedTuple):
     """The records to read. With both a session and owners, it selects the records of either."""
 
@@ -114,6 +132,8 @@ class Writes:
     entries: list[Entry] = field(default_factory=list)
     rows: dict[tuple[str, str], Row] = field(default_factory=dict)
     shared_writes: list[SharedWrite] = field(default_factory=list)
+    postings: list[Posting] = field(default_factory=list)
+    removed_postings: list[Posting] = field(default_factory=list)
     # The records that lose their bodies, each with the residue that stays, if any.
     drops: dict[Position, bytes | None] = field(default_factory=dict)
     # The owners that are erased. Their shared writes go, and the store then needs a wipe.
@@ -141,6 +161,8 @@ class Reader(RowReader, Protocol):
 
     Lists of entries are in the order of their numbers.
     """
+
+    async def format(self) -> int: ...
 
     async def tips(self) -> dict[int, Tip]:
         """Return each chain's last record at one instant.
@@ -174,6 +196,22 @@ class Reader(RowReader, Protocol):
 
     async def owners_due(self, now_us: int, limit: int) -> list[str]: ...
 
+    async def terms(self, prefix: str, after: str, limit: int) -> list[str]:
+        """Return the next distinct terms of the index that start with a prefix, in order."""
+
+    async def newest(
+        self, terms: Sequence[str], start_us: int, before: Stamp, limit: int
+    ) -> list[Stamp]:
+        """Return the stamps of these terms' newest postings, from a time on and before a stamp."""
+
+    async def record_count(
+        self, terms: Sequence[str], start_us: int, end_us: int, limit: int
+    ) -> int:
+        """Count the records of a span of time that have any of these terms, up to a limit."""
+
+    async def decisions_starting(self, prefix: str, limit: int) -> list[Position]:
+        """Return the first record of each decision whose id has a prefix, in the ids' order."""
+
     def snapshot(self) -> AbstractAsyncContextManager["Snapshot"]:
         """Open the database at one instant. Keep it briefly: old versions pile up meanwhile."""
 
@@ -190,6 +228,8 @@ class Snapshot(Reader, Protocol):
         """
 
     def all_shared_writes(self) -> AsyncIterator[SharedWrite]: ...
+
+    def all_postings(self) -> AsyncIterator[Posting]: ...
 
     async def strays(self) -> list[Position]:
         """Return the entries that are in no chain: before the first of theirs, or past its tip."""

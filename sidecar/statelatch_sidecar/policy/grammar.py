@@ -346,6 +346,7 @@ POLICY = Section(
         "Facts that only the host can supply.",
     ),
     backends=Key(named(BACKEND.form), "Services that the sidecar calls itself."),
+    searchable=Key(_NAMES, "By `name` or `Owner.name`, the fields whose values a search finds."),
     exits=Key(_NAMES, "States in which a person may leave a held session."),
     properties=Key(
         list_of(PROPERTY.form | _ONE_OF_EACH),

@@ -30,6 +30,7 @@ from statelatch_sidecar.policy.plans import planned
 from statelatch_sidecar.policy.problems import PolicyError
 from statelatch_sidecar.policy.protos import Protos
 from statelatch_sidecar.policy.rules import read_mode, read_wide_rules
+from statelatch_sidecar.policy.searchable import load_searchable
 from statelatch_sidecar.policy.sections import Part
 from statelatch_sidecar.policy.shapes import MessageShape
 from statelatch_sidecar.policy.sources import Sources, read_sources, stored_sources, version_of
@@ -99,6 +100,10 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
         mode=read_mode(part),
     )
     loaded = planned({name: loader.action(name, node) for name, node in actions.items()})
+    loaded_events = {name: loader.event(name, node) for name, node in events.items()}
+    shapes = [shape for action in loaded.values() for shape in (action.params, action.result)]
+    shapes += (event.data for event in loaded_events.values())
+    shapes += (entity.shape for entity in entities.values() if entity)
     policy = Policy(
         name=part["name"].text(),
         version=version_of(sources.text),
@@ -109,10 +114,11 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
         initial=part["initial"].one_of(states, "state"),
         states=states,
         actions=loaded,
-        events={name: loader.event(name, node) for name, node in events.items()},
+        events=loaded_events,
         backends=backends,
         limits=_limits(part["limits"]),
         steering=load_steering(part, names, loaded),
+        searchable=load_searchable(part["searchable"], shapes),
         tags=tags,
         labels=labels,
         exits=part["exits"].some_of(states, "state"),

@@ -22,6 +22,7 @@ from statelatch_sidecar.policy.catalogue import TEXT, Catalogue
 from statelatch_sidecar.policy.cel import EvaluationError
 from statelatch_sidecar.policy.expressions import Expression, Frame, Origin, Site
 from statelatch_sidecar.policy.reading import Reading, UnknownFields
+from statelatch_sidecar.policy.searchable import Searchable
 from statelatch_sidecar.policy.shapes import (
     Field,
     ListShape,
@@ -561,6 +562,8 @@ class Policy:
     backends: Mapping[str, Backend]
     limits: Limits
     steering: Steering
+    # None when no field is searchable.
+    searchable: Searchable | None
     # By name, what each means.
     tags: Mapping[str, str]
     labels: Mapping[str, str]

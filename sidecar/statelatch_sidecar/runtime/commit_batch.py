@@ -17,6 +17,7 @@ from statelatch_sidecar.domain.state import Key, NotLoaded
 from statelatch_sidecar.engine import Policies, Result, decide
 from statelatch_sidecar.ledger.cache import EXPANSION, Cache, weight_bytes
 from statelatch_sidecar.ledger.chain import seal
+from statelatch_sidecar.ledger.index import postings_of, session_postings
 from statelatch_sidecar.ledger.loading import load, stored_policies
 from statelatch_sidecar.ledger.rows import rows_of, shared_writes_of
 from statelatch_sidecar.ledger.spans import load_spans, wanted_spans
@@ -113,6 +114,9 @@ class CommitBatch:
         writes.entries.append(entry)
         writes.put(rows_of(sealed, session, self.state))
         writes.shared_writes += shared_writes_of(sealed)
+        writes.postings += postings_of(sealed, session.identity.subject if session else "")
+        if session is None and (identity := sealed.body.identity):
+            writes.postings += session_postings(identity)
         # Once as the record, and once as its bytes.
         self._taken_bytes += 2 * len(entry.body or b"")
         return sealed

@@ -2,12 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from datetime import UTC, datetime
-from typing import Any
-
-from google.protobuf.timestamp_pb2 import Timestamp
 
 from statelatch.v1 import audit_service_pb2 as pb
 from statelatch.v1 import record_pb2
@@ -22,10 +19,10 @@ from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.ledger.store import Entry, Place, Reader
 from statelatch_sidecar.ledger.verifying.verify import verify
 from statelatch_sidecar.runtime.notifier import CommitNotifier
-from statelatch_sidecar.server import enums, records
+from statelatch_sidecar.server import enums, finding, records
 from statelatch_sidecar.server.access import Caller
 from statelatch_sidecar.server.explaining import Explainer
-from statelatch_sidecar.server.requests import checked_id, invalid
+from statelatch_sidecar.server.requests import checked_id, invalid, time_us_of
 from statelatch_sidecar.server.streaming import RecordStreams
 
 _LARGEST = (1 << 63) - 1
@@ -155,6 +152,14 @@ class AuditService:
         self._last_verification.time.FromDatetime(start)
         return result
 
+    async def list_decisions(
+        self, request: pb.ListDecisionsRequest, _caller: Caller
+    ) -> pb.ListDecisionsResponse:
+        return await finding.list_decisions(self._reader, request)
+
+    async def search(self, request: pb.SearchRequest, _caller: Caller) -> pb.SearchResponse:
+        return await finding.search(self._reader, request)
+
     async def get_status(
         self, _request: pb.GetStatusRequest, _caller: Caller
     ) -> pb.GetStatusResponse:
@@ -175,7 +180,7 @@ class AuditService:
         if not cursor and getattr(request, "from_now", False):
             return await reader.tips(), retention
         if not cursor and request.HasField("start_time"):
-            return await cursors.place_before(reader, _time_us(request.start_time)), retention
+            return await cursors.place_before(reader, time_us_of(request.start_time)), retention
         return await cursors.from_cursor(reader, cursor, retention), retention
 
 
@@ -188,17 +193,10 @@ def _filter(asked: record_pb2.RecordFilter) -> pages.Filter:
         session_id=checked_id("session_id", asked.session_id, required=False),
         decision_id=checked_id("decision_id", asked.decision_id, required=False),
         include_shared=asked.include_shared,
-        kinds=_members("kinds", enums.KIND, asked.kinds),
-        verdicts=_members("verdicts", enums.VERDICT, asked.verdicts),
+        kinds=enums.members("kinds", enums.KIND, asked.kinds),
+        verdicts=enums.members("verdicts", enums.VERDICT, asked.verdicts),
         fields=frozenset(asked.fields),
     )
-
-
-def _members(name: str, numbers: dict[Any, int], asked: Iterable[int]) -> frozenset[str]:
-    known = {number: member for member, number in numbers.items() if member}
-    if not set(asked) <= known.keys():
-        raise invalid(f"`{name}` holds a value that is unspecified, or unknown to this release")
-    return frozenset(known[number] for number in asked)
 
 
 def _moment(moment: pb.Moment) -> history.Moment | None:
@@ -206,12 +204,8 @@ def _moment(moment: pb.Moment) -> history.Moment | None:
         case "number":
             return history.Moment(number=min(moment.number, 10**17))
         case "time":
-            return history.Moment(time_us=_time_us(moment.time))
+            return history.Moment(time_us=time_us_of(moment.time))
     return None
-
-
-def _time_us(time: Timestamp) -> int:
-    return time.seconds * 1_000_000 + time.nanos // 1000
 
 
 def _problems(found: list[tuple[Position, str]]) -> list[pb.LedgerProblem]:

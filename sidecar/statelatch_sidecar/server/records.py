@@ -42,11 +42,16 @@ def without_body(entry: Entry, header: Header) -> record_pb2.LedgerRecord:
     )
 
 
-def with_body(entry: Entry, record: Record, view: View) -> record_pb2.LedgerRecord:
+def with_findings(entry: Entry, record: Record) -> record_pb2.LedgerRecord:
     body, message = record.body, without_body(entry, record.header)
     found = body.decision or body.settlement
     message.message = body.decision.message if body.decision else body.message
     message.findings.extend(replies.findings(found.findings if found else ()))
+    return message
+
+
+def with_body(entry: Entry, record: Record, view: View) -> record_pb2.LedgerRecord:
+    body, message = record.body, with_findings(entry, record)
     message.changes.extend(field_change(change, view) for change in shown_changes(body))
     message.body_json = json_text(view.body(body))
     return message

@@ -9,6 +9,7 @@ import re
 from typing import Any
 
 from google.protobuf import any_pb2
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch_sidecar.domain import commands, limits
@@ -32,6 +33,10 @@ def checked_id(name: str, value: str, *, required: bool = True) -> str:
             f"`{name}` must be at most {limits.ID_BYTES} bytes, with no control character"
         )
     return value
+
+
+def time_us_of(time: Timestamp) -> int:
+    return time.seconds * 1_000_000 + time.nanos // 1000
 
 
 def checked_comment(comment: str, name: str = "comment") -> str:

@@ -5,7 +5,7 @@ import pytest
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.ledger.postgres.store import PostgresStore
 from statelatch_sidecar.ledger.postgres.writing import write
-from statelatch_sidecar.ledger.store import Row, Selection, Tip, Writes
+from statelatch_sidecar.ledger.store import Row, Selection, Stamp, Tip, Writes
 from tests.support.postgres import sql
 
 FILL = """SET search_path = statelatch;
@@ -15,7 +15,8 @@ FILL = """SET search_path = statelatch;
     UPDATE chains SET sequence = 1 + {last} / 4 WHERE chain <= 4;
     INSERT INTO state SELECT 1, 1, owner, 'p' || i, '', NULL, owner, 'p' || i
         FROM n, coalesce(CASE WHEN i % 5 > 0 THEN 'o' || i / 10 END, 'list') AS owner;
-    INSERT INTO shared_writes SELECT 1 + i % 4, 1 + i / 4, 'o' || i / 10, 'o' || i / 10 FROM n"""
+    INSERT INTO shared_writes SELECT 1 + i % 4, 1 + i / 4, 'o' || i / 10, 'o' || i / 10 FROM n;
+    INSERT INTO postings SELECT i, 1 + i / 4, 1 + i % 4, 't' || i % 7 FROM n"""
 # Index entries and table rows alike, in this transaction.
 READ = """SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
     WHERE relnamespace = 'statelatch'::regnamespace"""
@@ -27,6 +28,7 @@ SELECTIONS += [("s450", ("o5",), "d4500")]
 def queries(store):
     own, until = store.own, dict.fromkeys(range(1, 5), LAST // 4 + 1)
     removal = Writes(rows={("o9", "none"): Row(1, 1, "o9", "none", None)})
+    removal.removed_postings.append(("t1", 9000, 1, 1))
     return {
         "lacks": lambda: own.lacks({4: Tip(4000, b"")}),
         "entries_at": lambda: own.entries_at([Position(1, 5), Position(4, 4000)]),
@@ -36,6 +38,10 @@ def queries(store):
         "rows_at": lambda: own.rows_at([("o5", "p51"), ("o999", "p9991")]),
         "rows_after": lambda: own.rows_after("list", "", None, 10),
         "owners_due": lambda: own.owners_due(1 << 60, 10),
+        "terms": lambda: own.terms("t", "", 10),
+        "newest": lambda: own.newest(["t1", "t2", "none"], 0, Stamp(9000, 1, 1), 10),
+        "record_count": lambda: own.record_count(["t1", "t2"], 5, 9000, 10),
+        "decisions_starting": lambda: own.decisions_starting("d", 10),
         "write": lambda: write(store.connection, removal),
         **{s: lambda s=s: own.entries({}, until, Selection(*s), 10, 1 << 20) for s in SELECTIONS},
     }

@@ -7,13 +7,61 @@ import builtins
 import collections.abc
 import google.protobuf.descriptor
 import google.protobuf.internal.containers
+import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import google.protobuf.timestamp_pb2
+import statelatch.v1.decision_pb2
 import statelatch.v1.record_pb2
 import statelatch.v1.session_pb2
+import sys
 import typing
 
+if sys.version_info >= (3, 10):
+    import typing as typing_extensions
+else:
+    import typing_extensions
+
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+
+class _Incident:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _IncidentEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Incident.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    INCIDENT_UNSPECIFIED: _Incident.ValueType  # 0
+    """The record is no incident."""
+    INCIDENT_REVIEW: _Incident.ValueType  # 1
+    """A proposal was sent to a person."""
+    INCIDENT_HOLD: _Incident.ValueType  # 2
+    """A session was held. In a filter it includes INCIDENT_BREAKER_TRIP."""
+    INCIDENT_BREAKER_TRIP: _Incident.ValueType  # 3
+    """A session was held because its breaker tripped."""
+    INCIDENT_VIOLATION: _Incident.ValueType  # 4
+    """A proposal was denied for what it asked, and not for when it came."""
+    INCIDENT_STALE_STATE: _Incident.ValueType  # 5
+    """A proposal had a stale fingerprint, or its backend's check failed."""
+    INCIDENT_REFUSED_RESULT: _Incident.ValueType  # 6
+    """An action succeeded, and the policy refused its result."""
+
+class Incident(_Incident, metaclass=_IncidentEnumTypeWrapper):
+    """A kind of trouble. The last three are those that lower the health score."""
+
+INCIDENT_UNSPECIFIED: Incident.ValueType  # 0
+"""The record is no incident."""
+INCIDENT_REVIEW: Incident.ValueType  # 1
+"""A proposal was sent to a person."""
+INCIDENT_HOLD: Incident.ValueType  # 2
+"""A session was held. In a filter it includes INCIDENT_BREAKER_TRIP."""
+INCIDENT_BREAKER_TRIP: Incident.ValueType  # 3
+"""A session was held because its breaker tripped."""
+INCIDENT_VIOLATION: Incident.ValueType  # 4
+"""A proposal was denied for what it asked, and not for when it came."""
+INCIDENT_STALE_STATE: Incident.ValueType  # 5
+"""A proposal had a stale fingerprint, or its backend's check failed."""
+INCIDENT_REFUSED_RESULT: Incident.ValueType  # 6
+"""An action succeeded, and the policy refused its result."""
+global___Incident = Incident
 
 @typing.final
 class WatchRecordsRequest(google.protobuf.message.Message):
@@ -734,3 +782,297 @@ class Verification(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["actor", b"actor", "result", b"result", "time", b"time"]) -> None: ...
 
 global___Verification = Verification
+
+@typing.final
+class ListDecisionsRequest(google.protobuf.message.Message):
+    """Which page of decisions to read."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FILTER_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    page_size: builtins.int
+    """At most 200; 50 when left out. A page may be shorter without being the last."""
+    page_token: builtins.str
+    """The `next_page_token` of the page before, with the same filter. Empty is the start."""
+    @property
+    def filter(self) -> global___DecisionFilter:
+        """Left out, every decision on a proposal."""
+
+    def __init__(
+        self,
+        *,
+        filter: global___DecisionFilter | None = ...,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["filter", b"filter"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["filter", b"filter", "page_size", b"page_size", "page_token", b"page_token"]) -> None: ...
+
+global___ListDecisionsRequest = ListDecisionsRequest
+
+@typing.final
+class ListDecisionsResponse(google.protobuf.message.Message):
+    """One page of decisions."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DECISIONS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    TOTAL_COUNT_FIELD_NUMBER: builtins.int
+    TOTAL_EXCEEDED_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
+    """Empty on the last page."""
+    total_count: builtins.int
+    """How many match on all pages together, up to 10,000."""
+    total_exceeded: builtins.bool
+    """More match than `total_count` says."""
+    @property
+    def decisions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ListedDecision]:
+        """Newest first."""
+
+    def __init__(
+        self,
+        *,
+        decisions: collections.abc.Iterable[global___ListedDecision] | None = ...,
+        next_page_token: builtins.str = ...,
+        total_count: builtins.int = ...,
+        total_exceeded: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["decisions", b"decisions", "next_page_token", b"next_page_token", "total_count", b"total_count", "total_exceeded", b"total_exceeded"]) -> None: ...
+
+global___ListDecisionsResponse = ListDecisionsResponse
+
+@typing.final
+class DecisionFilter(google.protobuf.message.Message):
+    """Selects decisions. One must match every field that is set, and any one entry of a list.
+
+    A decision is listed by the record that decided its proposal. With `rule`, `effect`, `shadow`,
+    `incidents` or `instance`, it is listed by each of its records that matches, so also by an edit,
+    a refused claim, an outcome or a hold. A record that has lost its body has no rule and no subject.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RULE_FIELD_NUMBER: builtins.int
+    EFFECT_FIELD_NUMBER: builtins.int
+    SHADOW_FIELD_NUMBER: builtins.int
+    ACTION_FIELD_NUMBER: builtins.int
+    VERDICTS_FIELD_NUMBER: builtins.int
+    INCIDENTS_FIELD_NUMBER: builtins.int
+    SUBJECT_FIELD_NUMBER: builtins.int
+    INSTANCE_FIELD_NUMBER: builtins.int
+    START_TIME_FIELD_NUMBER: builtins.int
+    END_TIME_FIELD_NUMBER: builtins.int
+    rule: builtins.str
+    """This rule failed: a `Finding.rule`."""
+    effect: statelatch.v1.decision_pb2.Effect.ValueType
+    """A rule failed and had this effect. With `rule`, that rule did."""
+    shadow: builtins.bool
+    """A rule in shadow mode failed. With `rule`, that rule did. It excludes `effect`."""
+    action: builtins.str
+    """The action. Set and empty, the proposals that named none that the policy knows."""
+    subject: builtins.str
+    """The session's subject, exactly."""
+    instance: builtins.str
+    """The record lowered the health score of this sidecar of a fleet. It excludes `subject`."""
+    @property
+    def verdicts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[statelatch.v1.decision_pb2.Verdict.ValueType]:
+        """The verdict as the record gave it. An outcome and a hold have none."""
+
+    @property
+    def incidents(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[global___Incident.ValueType]:
+        """The record is one of these."""
+
+    @property
+    def start_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """At or after this time."""
+
+    @property
+    def end_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """Before this time."""
+
+    def __init__(
+        self,
+        *,
+        rule: builtins.str = ...,
+        effect: statelatch.v1.decision_pb2.Effect.ValueType = ...,
+        shadow: builtins.bool = ...,
+        action: builtins.str | None = ...,
+        verdicts: collections.abc.Iterable[statelatch.v1.decision_pb2.Verdict.ValueType] | None = ...,
+        incidents: collections.abc.Iterable[global___Incident.ValueType] | None = ...,
+        subject: builtins.str = ...,
+        instance: builtins.str = ...,
+        start_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        end_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_action", b"_action", "action", b"action", "end_time", b"end_time", "start_time", b"start_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_action", b"_action", "action", b"action", "effect", b"effect", "end_time", b"end_time", "incidents", b"incidents", "instance", b"instance", "rule", b"rule", "shadow", b"shadow", "start_time", b"start_time", "subject", b"subject", "verdicts", b"verdicts"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_action", b"_action"]) -> typing.Literal["action"] | None: ...
+
+global___DecisionFilter = DecisionFilter
+
+@typing.final
+class ListedDecision(google.protobuf.message.Message):
+    """A decision, by the record through which it was found."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class MatchedFieldsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    RECORD_FIELD_NUMBER: builtins.int
+    SUBJECT_FIELD_NUMBER: builtins.int
+    INCIDENT_FIELD_NUMBER: builtins.int
+    CURRENT_VERDICT_FIELD_NUMBER: builtins.int
+    CURRENT_OUTCOME_FIELD_NUMBER: builtins.int
+    MATCHED_FIELDS_FIELD_NUMBER: builtins.int
+    subject: builtins.str
+    """The session's subject. Empty when it has none, or the record has lost its body."""
+    incident: global___Incident.ValueType
+    """The trouble that the record stands for, if any."""
+    current_verdict: statelatch.v1.decision_pb2.Verdict.ValueType
+    """The decision's verdict now, which differs from the record's once a review has ended."""
+    current_outcome: statelatch.v1.decision_pb2.Outcome.ValueType
+    """What has come of its grant so far."""
+    @property
+    def record(self) -> statelatch.v1.record_pb2.LedgerRecord:
+        """Without `changes` and `body_json`. It has its `message` and `findings`, unless those take more
+        than 8 KiB: then it has `body_omitted`.
+        """
+
+    @property
+    def matched_fields(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """From Search: the searchable fields that have the value, as in `result.order_id`, each with the
+        value as it was written.
+        """
+
+    def __init__(
+        self,
+        *,
+        record: statelatch.v1.record_pb2.LedgerRecord | None = ...,
+        subject: builtins.str = ...,
+        incident: global___Incident.ValueType = ...,
+        current_verdict: statelatch.v1.decision_pb2.Verdict.ValueType = ...,
+        current_outcome: statelatch.v1.decision_pb2.Outcome.ValueType = ...,
+        matched_fields: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["record", b"record"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["current_outcome", b"current_outcome", "current_verdict", b"current_verdict", "incident", b"incident", "matched_fields", b"matched_fields", "record", b"record", "subject", b"subject"]) -> None: ...
+
+global___ListedDecision = ListedDecision
+
+@typing.final
+class SearchRequest(google.protobuf.message.Message):
+    """What to search for. Letter case, and white space at either end, are ignored."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    text: builtins.str
+    """Required. The start of an id, or the whole value of a searchable field."""
+    page_size: builtins.int
+    """How many of each kind of match: at most 200; 20 when left out."""
+    page_token: builtins.str
+    """The `next_page_token` of the page before. A later page has only `value_matches`."""
+    def __init__(
+        self,
+        *,
+        text: builtins.str = ...,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "text", b"text"]) -> None: ...
+
+global___SearchRequest = SearchRequest
+
+@typing.final
+class SearchResponse(google.protobuf.message.Message):
+    """What a search found. Masked values, and what an erasure removed, are never found."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSIONS_FIELD_NUMBER: builtins.int
+    SUBJECTS_FIELD_NUMBER: builtins.int
+    DECISIONS_FIELD_NUMBER: builtins.int
+    IDS_TRUNCATED_FIELD_NUMBER: builtins.int
+    VALUE_MATCHES_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    ids_truncated: builtins.bool
+    """More ids start with the text than the three lists above hold. Search for a longer start."""
+    next_page_token: builtins.str
+    """For more of `value_matches`. Empty on the last page."""
+    @property
+    def sessions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SessionMatch]:
+        """The sessions whose ids start with the text, by id."""
+
+    @property
+    def subjects(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The subjects that start with the text and have a session, in order. FindSessions lists those."""
+
+    @property
+    def decisions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ListedDecision]:
+        """The decisions whose ids start with the text, by id."""
+
+    @property
+    def value_matches(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ListedDecision]:
+        """The records in which a searchable field has the text as its value, newest first."""
+
+    def __init__(
+        self,
+        *,
+        sessions: collections.abc.Iterable[global___SessionMatch] | None = ...,
+        subjects: collections.abc.Iterable[builtins.str] | None = ...,
+        decisions: collections.abc.Iterable[global___ListedDecision] | None = ...,
+        ids_truncated: builtins.bool = ...,
+        value_matches: collections.abc.Iterable[global___ListedDecision] | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["decisions", b"decisions", "ids_truncated", b"ids_truncated", "next_page_token", b"next_page_token", "sessions", b"sessions", "subjects", b"subjects", "value_matches", b"value_matches"]) -> None: ...
+
+global___SearchResponse = SearchResponse
+
+@typing.final
+class SessionMatch(google.protobuf.message.Message):
+    """A session that a search found."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    SUBJECT_FIELD_NUMBER: builtins.int
+    OPEN_TIME_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """Its id."""
+    subject: builtins.str
+    """Empty when it has none."""
+    @property
+    def open_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When it was opened."""
+
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str = ...,
+        subject: builtins.str = ...,
+        open_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["open_time", b"open_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["open_time", b"open_time", "session_id", b"session_id", "subject", b"subject"]) -> None: ...
+
+global___SessionMatch = SessionMatch

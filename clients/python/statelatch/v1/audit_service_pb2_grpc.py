@@ -75,6 +75,16 @@ class AuditServiceStub(object):
                 request_serializer=statelatch_dot_v1_dot_audit__service__pb2.FindSessionsRequest.SerializeToString,
                 response_deserializer=statelatch_dot_v1_dot_audit__service__pb2.FindSessionsResponse.FromString,
                 _registered_method=True)
+        self.ListDecisions = channel.unary_unary(
+                '/statelatch.v1.AuditService/ListDecisions',
+                request_serializer=statelatch_dot_v1_dot_audit__service__pb2.ListDecisionsRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_audit__service__pb2.ListDecisionsResponse.FromString,
+                _registered_method=True)
+        self.Search = channel.unary_unary(
+                '/statelatch.v1.AuditService/Search',
+                request_serializer=statelatch_dot_v1_dot_audit__service__pb2.SearchRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_audit__service__pb2.SearchResponse.FromString,
+                _registered_method=True)
 
 
 class AuditServiceServicer(object):
@@ -140,6 +150,21 @@ class AuditServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListDecisions(self, request, context):
+        """Returns one page of the decisions that match a filter, newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Search(self, request, context):
+        """Finds sessions, subjects and decisions by the start of an id, and decisions by the value of a
+        searchable field.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AuditServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -182,6 +207,16 @@ def add_AuditServiceServicer_to_server(servicer, server):
                     servicer.FindSessions,
                     request_deserializer=statelatch_dot_v1_dot_audit__service__pb2.FindSessionsRequest.FromString,
                     response_serializer=statelatch_dot_v1_dot_audit__service__pb2.FindSessionsResponse.SerializeToString,
+            ),
+            'ListDecisions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListDecisions,
+                    request_deserializer=statelatch_dot_v1_dot_audit__service__pb2.ListDecisionsRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_audit__service__pb2.ListDecisionsResponse.SerializeToString,
+            ),
+            'Search': grpc.unary_unary_rpc_method_handler(
+                    servicer.Search,
+                    request_deserializer=statelatch_dot_v1_dot_audit__service__pb2.SearchRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_audit__service__pb2.SearchResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -401,6 +436,60 @@ class AuditService(object):
             '/statelatch.v1.AuditService/FindSessions',
             statelatch_dot_v1_dot_audit__service__pb2.FindSessionsRequest.SerializeToString,
             statelatch_dot_v1_dot_audit__service__pb2.FindSessionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListDecisions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AuditService/ListDecisions',
+            statelatch_dot_v1_dot_audit__service__pb2.ListDecisionsRequest.SerializeToString,
+            statelatch_dot_v1_dot_audit__service__pb2.ListDecisionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Search(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AuditService/Search',
+            statelatch_dot_v1_dot_audit__service__pb2.SearchRequest.SerializeToString,
+            statelatch_dot_v1_dot_audit__service__pb2.SearchResponse.FromString,
             options,
             channel_credentials,
             insecure,

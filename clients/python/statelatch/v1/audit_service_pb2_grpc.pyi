@@ -75,6 +75,20 @@ class AuditServiceStub:
     AdminService's ListSessions, for a caller who may only read.
     """
 
+    ListDecisions: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.audit_service_pb2.ListDecisionsRequest,
+        statelatch.v1.audit_service_pb2.ListDecisionsResponse,
+    ]
+    """Returns one page of the decisions that match a filter, newest first."""
+
+    Search: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.audit_service_pb2.SearchRequest,
+        statelatch.v1.audit_service_pb2.SearchResponse,
+    ]
+    """Finds sessions, subjects and decisions by the start of an id, and decisions by the value of a
+    searchable field.
+    """
+
 class AuditServiceAsyncStub:
     """Reads the ledger. It needs the `auditor` role. Only committed records are ever shown."""
 
@@ -130,6 +144,20 @@ class AuditServiceAsyncStub:
     ]
     """Returns one page of a subject's sessions, or of all, the last to be opened first. It is
     AdminService's ListSessions, for a caller who may only read.
+    """
+
+    ListDecisions: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.audit_service_pb2.ListDecisionsRequest,
+        statelatch.v1.audit_service_pb2.ListDecisionsResponse,
+    ]
+    """Returns one page of the decisions that match a filter, newest first."""
+
+    Search: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.audit_service_pb2.SearchRequest,
+        statelatch.v1.audit_service_pb2.SearchResponse,
+    ]
+    """Finds sessions, subjects and decisions by the start of an id, and decisions by the value of a
+    searchable field.
     """
 
 class AuditServiceServicer(metaclass=abc.ABCMeta):
@@ -203,6 +231,24 @@ class AuditServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[statelatch.v1.audit_service_pb2.FindSessionsResponse, collections.abc.Awaitable[statelatch.v1.audit_service_pb2.FindSessionsResponse]]:
         """Returns one page of a subject's sessions, or of all, the last to be opened first. It is
         AdminService's ListSessions, for a caller who may only read.
+        """
+
+    @abc.abstractmethod
+    def ListDecisions(
+        self,
+        request: statelatch.v1.audit_service_pb2.ListDecisionsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.audit_service_pb2.ListDecisionsResponse, collections.abc.Awaitable[statelatch.v1.audit_service_pb2.ListDecisionsResponse]]:
+        """Returns one page of the decisions that match a filter, newest first."""
+
+    @abc.abstractmethod
+    def Search(
+        self,
+        request: statelatch.v1.audit_service_pb2.SearchRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.audit_service_pb2.SearchResponse, collections.abc.Awaitable[statelatch.v1.audit_service_pb2.SearchResponse]]:
+        """Finds sessions, subjects and decisions by the start of an id, and decisions by the value of a
+        searchable field.
         """
 
 def add_AuditServiceServicer_to_server(servicer: AuditServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

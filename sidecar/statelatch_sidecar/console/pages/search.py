@@ -1,37 +1,62 @@
-"""Finding a session by its id, its subject or one of its decisions."""
+"""The list of sessions, and the search by the start of an id or by a searchable value."""
 
 from starlette.responses import RedirectResponse, Response
 
-from statelatch.v1.audit_service_pb2 import FindSessionsRequest, ListRecordsRequest
-from statelatch.v1.record_pb2 import RecordFilter
+from statelatch.v1.audit_service_pb2 import (
+    FindSessionsRequest,
+    FindSessionsResponse,
+    SearchRequest,
+    SearchResponse,
+)
+from statelatch_sidecar.audit_client.decision_lists import DecisionRow
 from statelatch_sidecar.console.rendering import link
 from statelatch_sidecar.console.request_context import AUDITOR, RequestContext, requires_roles
 from statelatch_sidecar.domain import limits
 
 _PAGE_SESSIONS = 25
+_PAGE_MATCHES = 10
 
 
 @requires_roles(AUDITOR)
 async def show(context: RequestContext) -> Response:
-    wanted, token = context.query("q").strip(), context.query("page")
-    values = {"wanted": wanted, "token": token, "named": [], "sessions": [], "following": ""}
-    if len(wanted.encode()) > limits.ID_BYTES:
-        return context.page("search.html", 200, **values)
-    request = FindSessionsRequest(subject=wanted, page_size=_PAGE_SESSIONS, page_token=token)
-    page = await context.sidecar.call("FindSessions", request)
-    named = await _named(context, wanted) if wanted and not token else []
-    if len(named) == 1 and not page.sessions:
-        return RedirectResponse(link(f"/{named[0]}", id=wanted), 303)
-    values |= {"named": named, "sessions": page.sessions, "following": page.next_page_token}
-    return context.page("search.html", 200, **values)
+    # A later page is of a subject's sessions (`page`), or of the decisions with a value (`values`).
+    wanted, token, value_token = (context.query(name) for name in ("q", "page", "values"))
+    wanted, found, listed = wanted.strip(), SearchResponse(), FindSessionsResponse()
+    if wanted and len(wanted.encode()) <= limits.ID_BYTES:
+        search = SearchRequest(text=wanted, page_size=_PAGE_MATCHES, page_token=value_token)
+        found = await context.sidecar.call("Search", search)
+    if address := _only_match(wanted, found):
+        return RedirectResponse(address, 303)
+    subject = _whole_subject(wanted, found)
+    if subject or not wanted:
+        request = FindSessionsRequest(subject=subject, page_size=_PAGE_SESSIONS, page_token=token)
+        listed = await context.sidecar.call("FindSessions", request)
+    if token:
+        found = SearchResponse()
+    return context.page(
+        "search.html",
+        wanted=wanted,
+        token=token,
+        value_token=value_token,
+        subject=subject,
+        listed=listed,
+        found=found,
+        decisions=list(map(DecisionRow.of, found.decisions)),
+        value_matches=list(map(DecisionRow.of, found.value_matches)),
+    )
 
 
-async def _named(context: RequestContext, wanted: str) -> list[str]:
-    """Return what has this id: a `session`, a `decision`, both or neither."""
-    named = []
-    by = {"session": RecordFilter(session_id=wanted), "decision": RecordFilter(decision_id=wanted)}
-    for kind, selected in by.items():
-        request = ListRecordsRequest(filter=selected, page_size=1)
-        if (await context.sidecar.call("ListRecords", request)).records:
-            named.append(kind)
-    return named
+def _only_match(wanted: str, found: SearchResponse) -> str:
+    """Return the address of the session or the decision with this id, if nothing else matches."""
+    matches = [("/session", session.session_id) for session in found.sessions]
+    matches += [("/decision", listed.record.decision_id) for listed in found.decisions]
+    if len(matches) != 1 or found.subjects or found.value_matches:
+        return ""
+    [(path, id_)] = matches
+    return link(path, id=id_) if id_.casefold() == wanted.casefold() else ""
+
+
+def _whole_subject(wanted: str, found: SearchResponse) -> str:
+    """Return the subject that is the whole text: as it is written, or else the only one like it."""
+    alike = [name for name in found.subjects if name.strip().casefold() == wanted.casefold()]
+    return wanted if wanted in alike else alike[0] if len(alike) == 1 else ""

@@ -7,12 +7,13 @@ from statelatch_sidecar.ledger.postgres.writing import write
 from statelatch_sidecar.ledger.store import Snapshot, Writes, extent_of
 
 _ROWS_A_STATEMENT = 200
+_POSTINGS_A_STATEMENT = 2000
 
 
 async def copy_into(store: PostgresStore, source: Snapshot) -> None:
     """Copy a ledger into an empty store.
 
-    The chain, the state and the records' numbers stay as they are.
+    The chain, the state, the index and the records' numbers stay as they are.
     """
     connection = store.connection
     await store.begin(None)
@@ -35,6 +36,11 @@ async def copy_into(store: PostgresStore, source: Snapshot) -> None:
         if len(writes.shared_writes) == _ROWS_A_STATEMENT:
             await write(connection, writes)
             writes = Writes()
+    async for posting in source.all_postings():
+        writes.postings.append(posting)
+        if len(writes.postings) == _POSTINGS_A_STATEMENT:
+            await write(connection, writes)
+            writes = Writes()
     await write(connection, writes)
-    tables = "statelatch.records, statelatch.state, statelatch.shared_writes"
+    tables = "statelatch.records, statelatch.state, statelatch.shared_writes, statelatch.postings"
     await connection.fetch(f"ANALYZE {tables}; COMMIT", answer_s=600)

@@ -18,6 +18,38 @@ _OF_SESSION_OR_OWNERS = f"""(
     ) AS wanted (s),
     LATERAL (SELECT * FROM {_RECORDS} WHERE chain = c AND sequence = s OFFSET 0) AS r"""
 
+# Each step seeks the next term, so the cost does not grow with a term's postings.
+TERMS = """WITH RECURSIVE found (term) AS (
+        (SELECT term FROM statelatch.postings WHERE term > $1 AND term < $2 ORDER BY term LIMIT 1)
+        UNION ALL SELECT next.term FROM found, LATERAL (SELECT term FROM statelatch.postings
+            WHERE term > found.term AND term < $2 ORDER BY term LIMIT 1) AS next)
+    SELECT term FROM found LIMIT $3"""
+_NEWEST_FIRST = "ORDER BY time_us DESC, chain DESC, sequence DESC"
+_OF_TERM = f"""SELECT time_us, chain, sequence FROM statelatch.postings
+    WHERE term = asked AND time_us BETWEEN $2 AND $3
+        AND (time_us, chain, sequence) < ($3::bigint, $4::int, $5::bigint) {_NEWEST_FIRST}"""
+# Only the terms with the newest first postings can have any of the newest postings.
+NEWEST = f"""SELECT found.* FROM (
+        SELECT asked FROM unnest($1::text[]) AS asked, LATERAL ({_OF_TERM} LIMIT 1) AS first
+        {_NEWEST_FIRST} LIMIT $6) AS chosen,
+    LATERAL ({_OF_TERM} LIMIT $6) AS found {_NEWEST_FIRST} LIMIT $6"""
+# DISTINCT would read every posting before the limit applied, and a recursive UNION does not.
+RECORD_COUNT = """WITH RECURSIVE found AS (
+        SELECT posted.* FROM unnest($1::text[]) AS asked, LATERAL (
+            SELECT chain, sequence FROM statelatch.postings
+            WHERE term = asked AND time_us >= $2 AND time_us < $3 LIMIT $4) AS posted
+        UNION SELECT * FROM found WHERE false)
+    SELECT count(*) FROM (SELECT FROM found LIMIT $4) AS counted"""
+DECISIONS_STARTING = f"""WITH RECURSIVE found (id) AS (
+        (SELECT decision_id FROM {_RECORDS} WHERE decision_id >= $1 AND decision_id < $2
+            ORDER BY decision_id LIMIT 1)
+        UNION ALL SELECT next.decision_id FROM found, LATERAL (SELECT decision_id FROM {_RECORDS}
+            WHERE decision_id > id AND decision_id < $2 ORDER BY decision_id LIMIT 1) AS next)
+    SELECT chain, sequence FROM (SELECT id FROM found LIMIT $3) AS ids, LATERAL (
+        SELECT * FROM (SELECT chain, sequence, number FROM {_RECORDS}
+            WHERE decision_id = id OFFSET 0) AS own ORDER BY number LIMIT 1) AS first
+    ORDER BY id"""
+
 
 def each(select: str, **types: str) -> str:
     """Return a query that runs `select` for each key.

@@ -1,23 +1,27 @@
 """Reading a PostgreSQL ledger."""
 
 import math
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from operator import itemgetter
 from typing import Any
 
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.ledger.compression import entries_from
+from statelatch_sidecar.ledger.postgres import lookups
 from statelatch_sidecar.ledger.postgres.connection import Connection, columns
 from statelatch_sidecar.ledger.postgres.lookups import each, sizes_of_next
 from statelatch_sidecar.ledger.postgres.schema import KEY_PREFIX_LENGTH, index_key
 from statelatch_sidecar.ledger.store import (
+    LAST_CHARACTER,
     Entry,
     Extent,
     Place,
+    Posting,
     Row,
     Selection,
     SharedWrite,
+    Stamp,
     StoreError,
     Tip,
     fitting,
@@ -119,6 +123,26 @@ class Queries:
         query = "SELECT owner FROM statelatch.state WHERE due_us <= $1 ORDER BY due_us LIMIT $2"
         return [owner for (owner,) in await self.fetch(query, now_us, limit)]
 
+    async def terms(self, prefix: str, after: str, limit: int) -> list[str]:
+        found = await self.fetch(lookups.TERMS, max(prefix, after), prefix + LAST_CHARACTER, limit)
+        return [term for (term,) in found]
+
+    async def newest(
+        self, terms: Sequence[str], start_us: int, before: Stamp, limit: int
+    ) -> list[Stamp]:
+        found = await self.fetch(lookups.NEWEST, list(terms), start_us, *before, limit)
+        return list(map(Stamp._make, found))
+
+    async def record_count(
+        self, terms: Sequence[str], start_us: int, end_us: int, limit: int
+    ) -> int:
+        [(count,)] = await self.fetch(lookups.RECORD_COUNT, list(terms), start_us, end_us, limit)
+        return int(count)
+
+    async def decisions_starting(self, prefix: str, limit: int) -> list[Position]:
+        found = await self.fetch(lookups.DECISIONS_STARTING, prefix, prefix + LAST_CHARACTER, limit)
+        return list(map(Position._make, found))
+
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator["Queries"]:
         """Yield this reader itself, since the ledger stands still for an exclusive transaction."""
@@ -134,6 +158,11 @@ class Queries:
         key = "owner_key, chain, sequence"
         async for owner, _, chain, sequence in self._scan("shared_writes", "owner", key, "", 0, 0):
             yield SharedWrite(chain, sequence, owner)
+
+    async def all_postings(self) -> AsyncIterator[Posting]:
+        key = "term, time_us, chain, sequence"
+        async for row in self._scan("postings", "NULL", key, "", 0, 0, 0):
+            yield row[1:]
 
     async def strays(self) -> list[Position]:
         query = """SELECT r.chain, r.sequence FROM statelatch.records AS r

@@ -70,6 +70,14 @@ STEPS = [
     -- A table in a publication, as under FOR ALL TABLES, cannot be updated without an identity.
     ALTER TABLE statelatch.format
         ADD engine_revision integer NOT NULL DEFAULT 1, REPLICA IDENTITY FULL;
+
+    CREATE TABLE statelatch.postings (
+        time_us bigint,
+        sequence bigint,
+        chain integer,
+        term text COLLATE "C",
+        PRIMARY KEY (term, time_us, chain, sequence)
+    );
     """,
 ]
 

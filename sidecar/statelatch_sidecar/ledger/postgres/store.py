@@ -20,6 +20,7 @@ from contextlib import suppress
 
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.record import ENGINE_REVISION
+from statelatch_sidecar.ledger import index
 from statelatch_sidecar.ledger.formats import require_writable, steps_from
 from statelatch_sidecar.ledger.postgres.connection import SILENCE_S, Address, Connection
 from statelatch_sidecar.ledger.postgres.queries import Queries
@@ -165,9 +166,14 @@ class PostgresStore:
         ):
             await self.connection.fetch("CREATE SCHEMA statelatch")
         # Another sidecar may have done it while this one waited.
-        steps = steps_from(await self.own.format(), STEPS, self.name)
-        version = f"UPDATE statelatch.format SET version = {len(STEPS)}"
-        await self.connection.fetch(";".join([*steps, version, "COMMIT"]), answer_s=3600)
+        version = await self.own.format()
+        steps = steps_from(version, STEPS, self.name)
+        setting = f"UPDATE statelatch.format SET version = {len(STEPS)}"
+        await self.connection.fetch(";".join([*steps, setting]), answer_s=3600)
+        if 0 < version < index.FIRST_FORMAT:
+            async for postings in index.rebuilt_postings(self.own):
+                await write(self.connection, Writes(postings=postings))
+        await self.connection.fetch("COMMIT", answer_s=3600)
 
 
 def _locks(owners: Collection[str]) -> str:

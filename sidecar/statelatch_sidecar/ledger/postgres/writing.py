@@ -3,6 +3,7 @@
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.ledger.compression import compressed, stored_columns
 from statelatch_sidecar.ledger.postgres.connection import ANSWER_S, Connection, columns
+from statelatch_sidecar.ledger.postgres.lookups import each
 from statelatch_sidecar.ledger.postgres.schema import index_key
 from statelatch_sidecar.ledger.store import Writes
 
@@ -23,8 +24,20 @@ _WRITE = """WITH
         WHERE (owner_key, part_key) IN (SELECT owner_key, part_key FROM rows WHERE value IS NULL)),
     shared AS (
         INSERT INTO statelatch.shared_writes
-        SELECT * FROM unnest($18::int[], $19::bigint[], $20::text[], $21::text[]))
-    UPDATE statelatch.chains SET sequence = $23, hash = $24 WHERE chain = $22"""
+        SELECT * FROM unnest($18::int[], $19::bigint[], $20::text[], $21::text[])),
+    posted AS (
+        INSERT INTO statelatch.postings (term, time_us, chain, sequence)
+        SELECT * FROM unnest($22::text[], $23::bigint[], $24::int[], $25::bigint[])
+        ON CONFLICT DO NOTHING)
+    UPDATE statelatch.chains SET sequence = $27, hash = $28 WHERE chain = $26"""
+_EACH_POSTING = each(
+    "SELECT ctid FROM statelatch.postings",
+    term="text",
+    time_us="bigint",
+    chain="int",
+    sequence="bigint",
+)
+_REMOVE_POSTINGS = f"DELETE FROM statelatch.postings WHERE ctid = ANY(ARRAY({_EACH_POSTING}))"
 _DROP = """UPDATE statelatch.records SET salt = NULL, body = residue
     FROM unnest($1::int[], $2::bigint[], $3::bytea[]) AS drops (c, s, residue)
     WHERE chain = c AND sequence = s"""
@@ -41,10 +54,13 @@ async def write(connection: Connection, writes: Writes) -> None:
     size_bytes = sum(len(entry.body or b"") for entry in entries)
     await connection.fetch(
         _WRITE,
-        *(*columns(stored_columns(entries), 9), *columns(rows, 8), *columns(shared, 4), *tip),
+        *(*columns(stored_columns(entries), 9), *columns(rows, 8), *columns(shared, 4)),
+        *(*columns(writes.postings, 4), *tip),
         answer_s=ANSWER_S + size_bytes / _SLOWEST_BYTES_A_SECOND,
     )
     if drops := [(*at, compressed(residue)) for at, residue in writes.drops.items()]:
         await connection.fetch(_DROP, *columns(drops, 3), answer_s=60)
+    if writes.removed_postings:
+        await connection.fetch(_REMOVE_POSTINGS, *columns(writes.removed_postings, 4), answer_s=60)
     if writes.erased:
         await connection.fetch(_ERASE, list(map(index_key, writes.erased)), answer_s=60)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,13 @@ from statelatch_sidecar.ledger.compression import entries_from
 from statelatch_sidecar.ledger.sqlite.damage import sound_rows
 from statelatch_sidecar.ledger.sqlite.schema import APPLICATION_ID
 from statelatch_sidecar.ledger.store import (
+    LAST_CHARACTER,
     Entry,
     Extent,
     Place,
     Row,
     Selection,
+    Stamp,
     Tip,
     fitting,
 )
@@ -32,6 +34,21 @@ ROWS = f"""SELECT {CHAIN}, sequence, owner, part, CAST(state.value AS BLOB), due
 STARTING = "owner = ?1 AND part >= ?2 AND part < ?2 || char(1114111)"
 _LISTED = "IN (SELECT value FROM json_each(?))"
 _NEXT = "sequence > :after AND sequence <= :until ORDER BY sequence LIMIT :limit"
+# Each step seeks the next term, so the cost does not grow with a term's postings.
+_TERMS = """WITH RECURSIVE found (term) AS (
+        SELECT (SELECT min(term) FROM postings WHERE term > :after AND term < :end)
+        UNION ALL SELECT (SELECT min(term) FROM postings WHERE term > found.term AND term < :end)
+        FROM found WHERE found.term IS NOT NULL LIMIT :limit)
+    SELECT CAST(term AS TEXT) FROM found WHERE term IS NOT NULL"""
+# SQLite leaves a term as soon as one of its postings is too old to be among those that it keeps.
+_NEWEST = f"""SELECT time_us, chain, sequence FROM postings
+    WHERE term {_LISTED} AND time_us >= ? AND (time_us, chain, sequence) < (?, ?, ?)
+    ORDER BY time_us DESC, chain DESC, sequence DESC LIMIT ?"""
+_RECORD_COUNT = f"""SELECT count(*) FROM (SELECT DISTINCT sequence FROM postings
+    WHERE term {_LISTED} AND time_us >= ? AND time_us < ? LIMIT ?)"""
+_DECISIONS_STARTING = """SELECT min(sequence) FROM records
+    WHERE decision_id >= ?1 AND decision_id < ?1 || char(1114111)
+    GROUP BY decision_id ORDER BY decision_id LIMIT ?2"""
 
 
 class Queries(ABC):
@@ -119,6 +136,26 @@ class Queries(ABC):
     async def owners_due(self, now_us: int, limit: int) -> list[str]:
         query = "SELECT owner FROM state WHERE due_us <= ? ORDER BY due_us LIMIT ?"
         return [owner for (owner,) in await self.fetch(query, [now_us, limit])]
+
+    async def terms(self, prefix: str, after: str, limit: int) -> list[str]:
+        bounds = {"after": max(prefix, after), "end": prefix + LAST_CHARACTER, "limit": limit}
+        return [term for (term,) in await self.fetch(_TERMS, bounds)]
+
+    async def newest(
+        self, terms: Sequence[str], start_us: int, before: Stamp, limit: int
+    ) -> list[Stamp]:
+        found = await self.fetch(_NEWEST, [json_text(terms), start_us, *before, limit])
+        return list(map(Stamp._make, found))
+
+    async def record_count(
+        self, terms: Sequence[str], start_us: int, end_us: int, limit: int
+    ) -> int:
+        [(count,)] = await self.fetch(_RECORD_COUNT, [json_text(terms), start_us, end_us, limit])
+        return int(count)
+
+    async def decisions_starting(self, prefix: str, limit: int) -> list[Position]:
+        found = await self.fetch(_DECISIONS_STARTING, [prefix, limit])
+        return [Position(CHAIN, sequence) for (sequence,) in found]
 
     async def _entries(
         self, condition: str, *parameters: object, limit_bytes: float = math.inf

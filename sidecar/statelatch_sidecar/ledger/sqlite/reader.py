@@ -17,6 +17,7 @@ from statelatch_sidecar.ledger.sqlite.queries import CHAIN, ROWS, Queries
 from statelatch_sidecar.ledger.sqlite.schema import STEPS
 from statelatch_sidecar.ledger.store import (
     GENESIS,
+    Posting,
     Row,
     SharedWrite,
 )
@@ -78,6 +79,9 @@ class SqliteReader(Queries):
 
     def all_shared_writes(self) -> AsyncIterator[SharedWrite]:
         return self._scan(f"SELECT {CHAIN}, sequence, owner FROM shared_writes", SharedWrite._make)
+
+    def all_postings(self) -> AsyncIterator[Posting]:
+        return self._scan("SELECT term, time_us, chain, sequence FROM postings", tuple)
 
     async def strays(self) -> list[Position]:
         return [entry.position for entry in await self._entries("sequence < 1")]

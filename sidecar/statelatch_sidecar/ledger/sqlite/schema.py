@@ -39,6 +39,14 @@ STEPS = [
         PRIMARY KEY (owner, sequence)
     ) WITHOUT ROWID;
     """,
-    # Format 2 changes no table. It compresses records and has larger pages: see `repacking.py`.
-    "",
+    # Format 2 also compresses records and has larger pages: see `repacking.py`.
+    """
+    CREATE TABLE postings (
+        term TEXT NOT NULL,
+        time_us INTEGER NOT NULL,
+        chain INTEGER NOT NULL,
+        sequence INTEGER NOT NULL,
+        PRIMARY KEY (term, time_us, chain, sequence)
+    ) WITHOUT ROWID;
+    """,
 ]

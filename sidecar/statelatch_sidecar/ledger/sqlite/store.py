@@ -9,7 +9,7 @@ import asyncio
 import fcntl
 import os
 import sqlite3
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.limits import MIB
+from statelatch_sidecar.ledger import index
 from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.disk import sync
 from statelatch_sidecar.ledger.formats import require_writable, steps_from
@@ -114,13 +115,13 @@ class SqliteStore:
                 held.callback(mark.close)
                 store = cls(folder, writer, mark, descriptor)
                 held.callback(store._thread.shutdown)
-                steps = steps_from(await store.own.format(), STEPS, str(path))
+                version = await store.own.format()
+                steps = steps_from(version, STEPS, str(path))
                 if len(steps) < len(STEPS):
                     require_writable(await store._engine_revision(), str(path))
                 writer.executescript(_SETTINGS)
                 if steps:
-                    version = f"PRAGMA user_version = {len(STEPS)}"
-                    writer.executescript(";".join(["BEGIN", *steps, version, "COMMIT"]))
+                    await store._migrate(version, steps)
                 repack(writer, path)
                 writer.executescript(_SETTINGS)
                 store.reader = await SqliteReader.open(folder)
@@ -178,6 +179,17 @@ class SqliteStore:
 
     async def close(self) -> None:
         await self._held.aclose()
+
+    async def _migrate(self, version: int, steps: Sequence[str]) -> None:
+        """Bring the tables up to date, in one transaction."""
+        self.writer.executescript(
+            ";".join(["BEGIN", *steps, f"PRAGMA user_version = {len(STEPS)}"])
+        )
+        if 0 < version < index.FIRST_FORMAT:
+            async for postings in index.rebuilt_postings(self.own):
+                for statement in statements_of(Writes(postings=postings)):
+                    self.writer.execute(*statement)
+        self.writer.commit()
 
     async def _engine_revision(self) -> int:
         """Return the last record's revision. Damage is left for whatever needs that record."""

@@ -24,6 +24,9 @@ def statements_of(writes: Writes) -> Iterator[Statement]:
     yield from _inserts("REPLACE INTO state", summed)
     shared = [(write.owner, write.sequence) for write in writes.shared_writes]
     yield from _inserts("INSERT INTO shared_writes", shared)
+    yield from _inserts("INSERT OR IGNORE INTO postings", writes.postings)
+    for posting in writes.removed_postings:
+        yield "DELETE FROM postings WHERE (term, time_us, chain, sequence) = (?, ?, ?, ?)", posting
     for row in rows:
         if row.value is None:
             yield "DELETE FROM state WHERE owner = ? AND part = ?", (row.owner, row.part)

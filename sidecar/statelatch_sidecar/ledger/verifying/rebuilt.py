@@ -8,6 +8,7 @@ from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.domain.state import DROPPED, Key, NotLoaded
 from statelatch_sidecar.ledger.cache import EXPANSION, Cache, weight_bytes
+from statelatch_sidecar.ledger.index import postings_of
 from statelatch_sidecar.ledger.loading import decision_states_from, load_rows
 from statelatch_sidecar.ledger.rows import rows_of, shared_writes_of
 from statelatch_sidecar.ledger.spans import load_spans, wanted_spans
@@ -90,9 +91,18 @@ class RebuiltState:
         if self._loaded_bytes > CACHE_BYTES:
             self.flush()
 
+    async def post(self, record: Record, *, dropped: bool) -> None:
+        """Note a record's postings. One that the base has passed is in the index too."""
+        session_id = "" if dropped else record.header.session_id
+        if session_id:
+            await self.load([("session", session_id)])
+        session = self.cache.session(session_id) if session_id else None
+        self._writes.postings += postings_of(record, session.identity.subject if session else "")
+
     def flush(self) -> None:
         """Write what the cache has changed to the scratch, and trim the cache."""
         self._scratch.put_rows(self._writes.rows.values())
         self._scratch.put_shared_writes(self._writes.shared_writes)
+        self._scratch.put_postings(self._writes.postings)
         self._writes, self._loaded_bytes = Writes(), 0
         self.cache.trim()

@@ -7,7 +7,7 @@ from typing import Any
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.ledger.sqlite.queries import STARTING
-from statelatch_sidecar.ledger.store import Row, SharedWrite
+from statelatch_sidecar.ledger.store import Posting, Row, SharedWrite
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
@@ -16,6 +16,8 @@ PRAGMA cache_size = -4096;
 CREATE TABLE state (chain, sequence, owner, part, value, due_us, PRIMARY KEY (owner, part))
     WITHOUT ROWID;
 CREATE TABLE shared_writes (chain, sequence, owner, PRIMARY KEY (owner, chain, sequence))
+    WITHOUT ROWID;
+CREATE TABLE postings (term, time_us, chain, sequence, PRIMARY KEY (term, time_us, chain, sequence))
     WITHOUT ROWID;
 CREATE TABLE residues (chain, sequence, digest, PRIMARY KEY (chain, sequence)) WITHOUT ROWID;
 """
@@ -60,6 +62,22 @@ class Scratch:
 
     def remaining_rows(self) -> Iterator[Row]:
         return map(Row._make, self._fetch("SELECT * FROM state"))
+
+    def values_of_part(self, part: str) -> Iterator[bytes]:
+        return (value for (value,) in self._fetch("SELECT value FROM state WHERE part = ?", [part]))
+
+    # The postings that the records give
+
+    def put_postings(self, postings: Iterable[Posting]) -> None:
+        self._run("REPLACE INTO postings VALUES (?, ?, ?, ?)", postings)
+
+    def take_posting(self, posting: Posting) -> bool:
+        """Remove a posting, and return whether it was there."""
+        wanted = "(term, time_us, chain, sequence) = (?, ?, ?, ?)"
+        return self._run(f"DELETE FROM postings WHERE {wanted}", [posting]) > 0
+
+    def remaining_postings(self) -> Iterator[Posting]:
+        return self._fetch("SELECT * FROM postings")
 
     # The index of shared writes that the records give
 

@@ -12,6 +12,7 @@ from statelatch_sidecar.ledger.verifying.chains import ChainCheck
 from statelatch_sidecar.ledger.verifying.derivation import Derivation
 from statelatch_sidecar.ledger.verifying.effects import effect_problem
 from statelatch_sidecar.ledger.verifying.findings import NOWHERE, Findings
+from statelatch_sidecar.ledger.verifying.postings import compare_postings
 from statelatch_sidecar.ledger.verifying.rebuilt import RebuiltState
 from statelatch_sidecar.ledger.verifying.revisions import RevisionCheck
 from statelatch_sidecar.ledger.verifying.scratch import Scratch
@@ -114,6 +115,7 @@ class _Verifier:
         if self._state_known:
             if self._derivation:
                 self._derivation.finish()
+            await compare_postings(snapshot, self._scratch, findings)
             await tables.compare_state(snapshot, self._scratch, findings)
             await tables.compare_shared_writes(snapshot, self.retention, self._scratch, findings)
         for damage in await snapshot.damage():
@@ -133,6 +135,7 @@ class _Verifier:
                 )
                 if not problem:
                     state.apply(record)
+            await state.post(record, dropped=entry.dropped)
         except Exception as error:
             if isinstance(error, CallError | StoreError) and not isinstance(error, Damaged):
                 raise

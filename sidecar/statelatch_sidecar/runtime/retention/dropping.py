@@ -12,9 +12,10 @@ from msgspec.structs import replace
 
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.domain.record import SIDECAR, Kind, Retention
-from statelatch_sidecar.domain.session import Position, Session
+from statelatch_sidecar.domain.session import Session
 from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.compaction import Base
+from statelatch_sidecar.ledger.index import forget_bodies
 from statelatch_sidecar.ledger.pages import batches
 from statelatch_sidecar.ledger.store import Entry, Extent, Reader, Selection, extent_of
 from statelatch_sidecar.runtime.commit_batch import CommitBatch
@@ -48,7 +49,9 @@ async def drop_bodies(batch: CommitBatch, before_us: int) -> None:
     )
     base = Base(batch.reader)
     await base.advance(list(map(unseal, new)))
-    batch.writes.drops.update(dict.fromkeys(await _unused(batch.reader, base, retention, new)))
+    going = await _unused(batch.reader, base, retention, new)
+    batch.writes.drops.update(dict.fromkeys(entry.position for entry in going))
+    await forget_bodies(batch.reader, going, batch.writes)
 
     kept_messages = {}
     ids = sorted({e.session_id for e in entries if e.session_id and e.kind == Kind.EVENT})
@@ -69,7 +72,7 @@ async def drop_bodies(batch: CommitBatch, before_us: int) -> None:
 
 async def _unused(
     reader: Reader, base: Base, retention: Retention, entries: list[Entry]
-) -> list[Position]:
+) -> list[Entry]:
     """Return the records whose bodies can go, now that the base has passed these entries."""
     going = [e for e in entries if e.dropped or not (e.decision_id or e.kind == Kind.POLICY)]
     decisions: dict[str | None, list[Entry]] = defaultdict(list)
@@ -81,7 +84,7 @@ async def _unused(
         waits = session is not None and decision_id in session.status.waiting_ids
         if not waits and retention.has_dropped(own[-1].position):
             going += own
-    return [entry.position for entry in going]
+    return going
 
 
 async def _count_messages(reader: Reader, session: Session, after: Extent) -> int:

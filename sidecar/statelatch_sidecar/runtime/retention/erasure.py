@@ -18,6 +18,7 @@ from statelatch_sidecar.domain.state import Key
 from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.ledger.chain import residue_digest, unseal
 from statelatch_sidecar.ledger.compaction import Base
+from statelatch_sidecar.ledger.index import forget_bodies
 from statelatch_sidecar.ledger.loading import sessions_of
 from statelatch_sidecar.ledger.pages import batches
 from statelatch_sidecar.ledger.rows import lead_of, owner_of
@@ -189,6 +190,7 @@ async def _drop_bodies(
     A record whose effect is in the base needs no residue.
     """
     retention, digests = await progress.current(batch), {}
+    await forget_bodies(batch.reader, entries, batch.writes)
     for entry in entries:
         if entry.body is None:
             continue

@@ -12,6 +12,7 @@ from statelatch_sidecar.domain.session import Session
 from statelatch_sidecar.domain.state import Key
 from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.ledger.compaction import Base, removal
+from statelatch_sidecar.ledger.index import session_postings
 from statelatch_sidecar.ledger.rows import lead_of, owner_of
 from statelatch_sidecar.ledger.store import Row
 from statelatch_sidecar.policy.model import Policy
@@ -85,6 +86,7 @@ async def remove(
     await base.remove(keys)
     for key in keys:
         if key[0] == "session":
+            batch.writes.removed_postings += session_postings(batch.state.items[key].identity)
             progress.add_record(batch, Kind.ERASURE, actor, key[1], message=message)
     retention = await progress.store_base(batch, await progress.current(batch), base)
     retention = replace(retention, removals=retention.removals + 1)

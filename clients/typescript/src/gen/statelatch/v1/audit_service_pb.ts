@@ -2,10 +2,12 @@
 // @generated from file statelatch/v1/audit_service.proto (package statelatch.v1, syntax proto3)
 /* eslint-disable */
 
-import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
-import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
+import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
+import type { Effect, Outcome, Verdict } from "./decision_pb.js";
+import { file_statelatch_v1_decision } from "./decision_pb.js";
 import type { FieldChange, LedgerRecord, RecordFilter } from "./record_pb.js";
 import { file_statelatch_v1_record } from "./record_pb.js";
 import type { Session } from "./session_pb.js";
@@ -16,7 +18,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file statelatch/v1/audit_service.proto.
  */
 export const file_statelatch_v1_audit_service: GenFile = /*@__PURE__*/
-  fileDesc("CiFzdGF0ZWxhdGNoL3YxL2F1ZGl0X3NlcnZpY2UucHJvdG8SDXN0YXRlbGF0Y2gudjEilAEKE1dhdGNoUmVjb3Jkc1JlcXVlc3QSDgoGY3Vyc29yGAEgASgJEisKBmZpbHRlchgCIAEoCzIbLnN0YXRlbGF0Y2gudjEuUmVjb3JkRmlsdGVyEhAKCGZyb21fbm93GAMgASgIEi4KCnN0YXJ0X3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIlQKFFdhdGNoUmVjb3Jkc1Jlc3BvbnNlEiwKB3JlY29yZHMYASADKAsyGy5zdGF0ZWxhdGNoLnYxLkxlZGdlclJlY29yZBIOCgZjdXJzb3IYAiABKAkiqAEKEkxpc3RSZWNvcmRzUmVxdWVzdBIrCgZmaWx0ZXIYASABKAsyGy5zdGF0ZWxhdGNoLnYxLlJlY29yZEZpbHRlchIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCRIOCgZyZXZlYWwYBCABKAgSLgoKc3RhcnRfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAibAoTTGlzdFJlY29yZHNSZXNwb25zZRIsCgdyZWNvcmRzGAEgAygLMhsuc3RhdGVsYXRjaC52MS5MZWRnZXJSZWNvcmQSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEg4KBmN1cnNvchgDIAEoCSJrChBHZXRSZWNvcmRSZXF1ZXN0Eg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEg4KBnJldmVhbBgDIAEoCBIOCgZudW1iZXIYBCABKAQSFgoOcG9saWN5X3ZlcnNpb24YBSABKAkiQAoRR2V0UmVjb3JkUmVzcG9uc2USKwoGcmVjb3JkGAEgASgLMhsuc3RhdGVsYXRjaC52MS5MZWRnZXJSZWNvcmQiUQoURXhwbGFpblJlY29yZFJlcXVlc3QSDgoGbnVtYmVyGAEgASgEEg4KBnJldmVhbBgCIAEoCBIZChFtYXhfc2hhcmVkX3dyaXRlcxgDIAEoDSJGChVFeHBsYWluUmVjb3JkUmVzcG9uc2USLQoFcnVsZXMYASADKAsyHi5zdGF0ZWxhdGNoLnYxLlJ1bGVFeHBsYW5hdGlvbiJJCg9SdWxlRXhwbGFuYXRpb24SDAoEcnVsZRgBIAEoCRIoCgZ2YWx1ZXMYAiADKAsyGC5zdGF0ZWxhdGNoLnYxLlJ1bGVWYWx1ZSJ3CglSdWxlVmFsdWUSDAoEbmFtZRgBIAEoCRISCgp2YWx1ZV9qc29uGAIgASgJEg8KB3Byb2JsZW0YAyABKAkSDAoEa2luZBgEIAEoCRISCgpkZWZpbml0aW9uGAUgASgJEhUKDW9taXR0ZWRfY291bnQYBiABKA0isQEKEkRpZmZTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiQKBXN0YXJ0GAIgASgLMhUuc3RhdGVsYXRjaC52MS5Nb21lbnQSIgoDZW5kGAMgASgLMhUuc3RhdGVsYXRjaC52MS5Nb21lbnQSDgoGcmV2ZWFsGAQgASgIEhIKCnBhZ2VfdG9rZW4YBSABKAkSGQoRbWF4X3NoYXJlZF93cml0ZXMYBiABKA0iTAoGTW9tZW50EhAKBm51bWJlchgBIAEoBEgAEioKBHRpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wSABCBAoCYXQi7wEKE0RpZmZTZXNzaW9uUmVzcG9uc2USFAoMc3RhdGVfYmVmb3JlGAEgASgJEhMKC3N0YXRlX2FmdGVyGAIgASgJEhoKEmZpbmdlcnByaW50X2JlZm9yZRgDIAEoCRIZChFmaW5nZXJwcmludF9hZnRlchgEIAEoCRIuCgtkaWZmZXJlbmNlcxgFIAMoCzIZLnN0YXRlbGF0Y2gudjEuRGlmZmVyZW5jZRIXCg9uZXh0X3BhZ2VfdG9rZW4YBiABKAkSFQoNYnVzeV9lbnRpdGllcxgHIAMoCRIWCg51bmtub3duX2ZpZWxkcxgIIAMoCSJpCgpEaWZmZXJlbmNlEioKBmNoYW5nZRgBIAEoCzIaLnN0YXRlbGF0Y2gudjEuRmllbGRDaGFuZ2USLwoKd3JpdHRlbl9ieRgCIAEoCzIbLnN0YXRlbGF0Y2gudjEuTGVkZ2VyUmVjb3JkIigKE1ZlcmlmeUxlZGdlclJlcXVlc3QSEQoJZGVjaXNpb25zGAEgASgIIokCChRWZXJpZnlMZWRnZXJSZXNwb25zZRIOCgZpbnRhY3QYASABKAgSFAoMcmVjb3JkX2NvdW50GAIgASgEEhUKDWRlcml2ZWRfY291bnQYAyABKAQSLgoIcHJvYmxlbXMYBCADKAsyHC5zdGF0ZWxhdGNoLnYxLkxlZGdlclByb2JsZW0SJwoFaGVhZHMYBSADKAsyGC5zdGF0ZWxhdGNoLnYxLkNoYWluSGVhZBIVCg1yZXZpc2VkX2NvdW50GAYgASgEEi0KB3JldmlzZWQYByADKAsyHC5zdGF0ZWxhdGNoLnYxLkxlZGdlclByb2JsZW0SFQoNc2tpcHBlZF9jb3VudBgIIAEoBCI6CglDaGFpbkhlYWQSDQoFY2hhaW4YASABKA0SEAoIc2VxdWVuY2UYAiABKAQSDAoEaGFzaBgDIAEoDCJBCg1MZWRnZXJQcm9ibGVtEg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEg8KB21lc3NhZ2UYAyABKAkiEgoQR2V0U3RhdHVzUmVxdWVzdCLsAQoRR2V0U3RhdHVzUmVzcG9uc2USFgoOcG9saWN5X3ZlcnNpb24YASABKAkSFAoMYWdlbnRfcGF1c2VkGAIgASgIEkAKCGNpcmN1aXRzGAMgAygLMi4uc3RhdGVsYXRjaC52MS5HZXRTdGF0dXNSZXNwb25zZS5DaXJjdWl0c0VudHJ5EjYKEWxhc3RfdmVyaWZpY2F0aW9uGAQgASgLMhsuc3RhdGVsYXRjaC52MS5WZXJpZmljYXRpb24aLwoNQ2lyY3VpdHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIk0KE0ZpbmRTZXNzaW9uc1JlcXVlc3QSDwoHc3ViamVjdBgBIAEoCRIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCSJZChRGaW5kU2Vzc2lvbnNSZXNwb25zZRIoCghzZXNzaW9ucxgBIAMoCzIWLnN0YXRlbGF0Y2gudjEuU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkifAoMVmVyaWZpY2F0aW9uEigKBHRpbWUYASABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg0KBWFjdG9yGAIgASgJEjMKBnJlc3VsdBgDIAEoCzIjLnN0YXRlbGF0Y2gudjEuVmVyaWZ5TGVkZ2VyUmVzcG9uc2UywwUKDEF1ZGl0U2VydmljZRJZCgxXYXRjaFJlY29yZHMSIi5zdGF0ZWxhdGNoLnYxLldhdGNoUmVjb3Jkc1JlcXVlc3QaIy5zdGF0ZWxhdGNoLnYxLldhdGNoUmVjb3Jkc1Jlc3BvbnNlMAESVAoLTGlzdFJlY29yZHMSIS5zdGF0ZWxhdGNoLnYxLkxpc3RSZWNvcmRzUmVxdWVzdBoiLnN0YXRlbGF0Y2gudjEuTGlzdFJlY29yZHNSZXNwb25zZRJOCglHZXRSZWNvcmQSHy5zdGF0ZWxhdGNoLnYxLkdldFJlY29yZFJlcXVlc3QaIC5zdGF0ZWxhdGNoLnYxLkdldFJlY29yZFJlc3BvbnNlEloKDUV4cGxhaW5SZWNvcmQSIy5zdGF0ZWxhdGNoLnYxLkV4cGxhaW5SZWNvcmRSZXF1ZXN0GiQuc3RhdGVsYXRjaC52MS5FeHBsYWluUmVjb3JkUmVzcG9uc2USVAoLRGlmZlNlc3Npb24SIS5zdGF0ZWxhdGNoLnYxLkRpZmZTZXNzaW9uUmVxdWVzdBoiLnN0YXRlbGF0Y2gudjEuRGlmZlNlc3Npb25SZXNwb25zZRJXCgxWZXJpZnlMZWRnZXISIi5zdGF0ZWxhdGNoLnYxLlZlcmlmeUxlZGdlclJlcXVlc3QaIy5zdGF0ZWxhdGNoLnYxLlZlcmlmeUxlZGdlclJlc3BvbnNlEk4KCUdldFN0YXR1cxIfLnN0YXRlbGF0Y2gudjEuR2V0U3RhdHVzUmVxdWVzdBogLnN0YXRlbGF0Y2gudjEuR2V0U3RhdHVzUmVzcG9uc2USVwoMRmluZFNlc3Npb25zEiIuc3RhdGVsYXRjaC52MS5GaW5kU2Vzc2lvbnNSZXF1ZXN0GiMuc3RhdGVsYXRjaC52MS5GaW5kU2Vzc2lvbnNSZXNwb25zZUIxQhFBdWRpdFNlcnZpY2VQcm90b1ABWhpzdGF0ZWxhdGNoL3YxO3N0YXRlbGF0Y2h2MWIGcHJvdG8z", [file_google_protobuf_timestamp, file_statelatch_v1_record, file_statelatch_v1_session]);
+  fileDesc("CiFzdGF0ZWxhdGNoL3YxL2F1ZGl0X3NlcnZpY2UucHJvdG8SDXN0YXRlbGF0Y2gudjEilAEKE1dhdGNoUmVjb3Jkc1JlcXVlc3QSDgoGY3Vyc29yGAEgASgJEisKBmZpbHRlchgCIAEoCzIbLnN0YXRlbGF0Y2gudjEuUmVjb3JkRmlsdGVyEhAKCGZyb21fbm93GAMgASgIEi4KCnN0YXJ0X3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIlQKFFdhdGNoUmVjb3Jkc1Jlc3BvbnNlEiwKB3JlY29yZHMYASADKAsyGy5zdGF0ZWxhdGNoLnYxLkxlZGdlclJlY29yZBIOCgZjdXJzb3IYAiABKAkiqAEKEkxpc3RSZWNvcmRzUmVxdWVzdBIrCgZmaWx0ZXIYASABKAsyGy5zdGF0ZWxhdGNoLnYxLlJlY29yZEZpbHRlchIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCRIOCgZyZXZlYWwYBCABKAgSLgoKc3RhcnRfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAibAoTTGlzdFJlY29yZHNSZXNwb25zZRIsCgdyZWNvcmRzGAEgAygLMhsuc3RhdGVsYXRjaC52MS5MZWRnZXJSZWNvcmQSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEg4KBmN1cnNvchgDIAEoCSJrChBHZXRSZWNvcmRSZXF1ZXN0Eg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEg4KBnJldmVhbBgDIAEoCBIOCgZudW1iZXIYBCABKAQSFgoOcG9saWN5X3ZlcnNpb24YBSABKAkiQAoRR2V0UmVjb3JkUmVzcG9uc2USKwoGcmVjb3JkGAEgASgLMhsuc3RhdGVsYXRjaC52MS5MZWRnZXJSZWNvcmQiUQoURXhwbGFpblJlY29yZFJlcXVlc3QSDgoGbnVtYmVyGAEgASgEEg4KBnJldmVhbBgCIAEoCBIZChFtYXhfc2hhcmVkX3dyaXRlcxgDIAEoDSJGChVFeHBsYWluUmVjb3JkUmVzcG9uc2USLQoFcnVsZXMYASADKAsyHi5zdGF0ZWxhdGNoLnYxLlJ1bGVFeHBsYW5hdGlvbiJJCg9SdWxlRXhwbGFuYXRpb24SDAoEcnVsZRgBIAEoCRIoCgZ2YWx1ZXMYAiADKAsyGC5zdGF0ZWxhdGNoLnYxLlJ1bGVWYWx1ZSJ3CglSdWxlVmFsdWUSDAoEbmFtZRgBIAEoCRISCgp2YWx1ZV9qc29uGAIgASgJEg8KB3Byb2JsZW0YAyABKAkSDAoEa2luZBgEIAEoCRISCgpkZWZpbml0aW9uGAUgASgJEhUKDW9taXR0ZWRfY291bnQYBiABKA0isQEKEkRpZmZTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiQKBXN0YXJ0GAIgASgLMhUuc3RhdGVsYXRjaC52MS5Nb21lbnQSIgoDZW5kGAMgASgLMhUuc3RhdGVsYXRjaC52MS5Nb21lbnQSDgoGcmV2ZWFsGAQgASgIEhIKCnBhZ2VfdG9rZW4YBSABKAkSGQoRbWF4X3NoYXJlZF93cml0ZXMYBiABKA0iTAoGTW9tZW50EhAKBm51bWJlchgBIAEoBEgAEioKBHRpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wSABCBAoCYXQi7wEKE0RpZmZTZXNzaW9uUmVzcG9uc2USFAoMc3RhdGVfYmVmb3JlGAEgASgJEhMKC3N0YXRlX2FmdGVyGAIgASgJEhoKEmZpbmdlcnByaW50X2JlZm9yZRgDIAEoCRIZChFmaW5nZXJwcmludF9hZnRlchgEIAEoCRIuCgtkaWZmZXJlbmNlcxgFIAMoCzIZLnN0YXRlbGF0Y2gudjEuRGlmZmVyZW5jZRIXCg9uZXh0X3BhZ2VfdG9rZW4YBiABKAkSFQoNYnVzeV9lbnRpdGllcxgHIAMoCRIWCg51bmtub3duX2ZpZWxkcxgIIAMoCSJpCgpEaWZmZXJlbmNlEioKBmNoYW5nZRgBIAEoCzIaLnN0YXRlbGF0Y2gudjEuRmllbGRDaGFuZ2USLwoKd3JpdHRlbl9ieRgCIAEoCzIbLnN0YXRlbGF0Y2gudjEuTGVkZ2VyUmVjb3JkIigKE1ZlcmlmeUxlZGdlclJlcXVlc3QSEQoJZGVjaXNpb25zGAEgASgIIokCChRWZXJpZnlMZWRnZXJSZXNwb25zZRIOCgZpbnRhY3QYASABKAgSFAoMcmVjb3JkX2NvdW50GAIgASgEEhUKDWRlcml2ZWRfY291bnQYAyABKAQSLgoIcHJvYmxlbXMYBCADKAsyHC5zdGF0ZWxhdGNoLnYxLkxlZGdlclByb2JsZW0SJwoFaGVhZHMYBSADKAsyGC5zdGF0ZWxhdGNoLnYxLkNoYWluSGVhZBIVCg1yZXZpc2VkX2NvdW50GAYgASgEEi0KB3JldmlzZWQYByADKAsyHC5zdGF0ZWxhdGNoLnYxLkxlZGdlclByb2JsZW0SFQoNc2tpcHBlZF9jb3VudBgIIAEoBCI6CglDaGFpbkhlYWQSDQoFY2hhaW4YASABKA0SEAoIc2VxdWVuY2UYAiABKAQSDAoEaGFzaBgDIAEoDCJBCg1MZWRnZXJQcm9ibGVtEg0KBWNoYWluGAEgASgNEhAKCHNlcXVlbmNlGAIgASgEEg8KB21lc3NhZ2UYAyABKAkiEgoQR2V0U3RhdHVzUmVxdWVzdCLsAQoRR2V0U3RhdHVzUmVzcG9uc2USFgoOcG9saWN5X3ZlcnNpb24YASABKAkSFAoMYWdlbnRfcGF1c2VkGAIgASgIEkAKCGNpcmN1aXRzGAMgAygLMi4uc3RhdGVsYXRjaC52MS5HZXRTdGF0dXNSZXNwb25zZS5DaXJjdWl0c0VudHJ5EjYKEWxhc3RfdmVyaWZpY2F0aW9uGAQgASgLMhsuc3RhdGVsYXRjaC52MS5WZXJpZmljYXRpb24aLwoNQ2lyY3VpdHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIk0KE0ZpbmRTZXNzaW9uc1JlcXVlc3QSDwoHc3ViamVjdBgBIAEoCRIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCSJZChRGaW5kU2Vzc2lvbnNSZXNwb25zZRIoCghzZXNzaW9ucxgBIAMoCzIWLnN0YXRlbGF0Y2gudjEuU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkifAoMVmVyaWZpY2F0aW9uEigKBHRpbWUYASABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg0KBWFjdG9yGAIgASgJEjMKBnJlc3VsdBgDIAEoCzIjLnN0YXRlbGF0Y2gudjEuVmVyaWZ5TGVkZ2VyUmVzcG9uc2UibAoUTGlzdERlY2lzaW9uc1JlcXVlc3QSLQoGZmlsdGVyGAEgASgLMh0uc3RhdGVsYXRjaC52MS5EZWNpc2lvbkZpbHRlchIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCSKPAQoVTGlzdERlY2lzaW9uc1Jlc3BvbnNlEjAKCWRlY2lzaW9ucxgBIAMoCzIdLnN0YXRlbGF0Y2gudjEuTGlzdGVkRGVjaXNpb24SFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEhMKC3RvdGFsX2NvdW50GAMgASgNEhYKDnRvdGFsX2V4Y2VlZGVkGAQgASgIIswCCg5EZWNpc2lvbkZpbHRlchIMCgRydWxlGAEgASgJEiUKBmVmZmVjdBgCIAEoDjIVLnN0YXRlbGF0Y2gudjEuRWZmZWN0Eg4KBnNoYWRvdxgDIAEoCBITCgZhY3Rpb24YBCABKAlIAIgBARIoCgh2ZXJkaWN0cxgFIAMoDjIWLnN0YXRlbGF0Y2gudjEuVmVyZGljdBIqCglpbmNpZGVudHMYBiADKA4yFy5zdGF0ZWxhdGNoLnYxLkluY2lkZW50Eg8KB3N1YmplY3QYByABKAkSEAoIaW5zdGFuY2UYCCABKAkSLgoKc3RhcnRfdGltZRgJIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYCiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wQgkKB19hY3Rpb24i2wIKDkxpc3RlZERlY2lzaW9uEisKBnJlY29yZBgBIAEoCzIbLnN0YXRlbGF0Y2gudjEuTGVkZ2VyUmVjb3JkEg8KB3N1YmplY3QYAiABKAkSKQoIaW5jaWRlbnQYAyABKA4yFy5zdGF0ZWxhdGNoLnYxLkluY2lkZW50Ei8KD2N1cnJlbnRfdmVyZGljdBgEIAEoDjIWLnN0YXRlbGF0Y2gudjEuVmVyZGljdBIvCg9jdXJyZW50X291dGNvbWUYBSABKA4yFi5zdGF0ZWxhdGNoLnYxLk91dGNvbWUSSAoObWF0Y2hlZF9maWVsZHMYBiADKAsyMC5zdGF0ZWxhdGNoLnYxLkxpc3RlZERlY2lzaW9uLk1hdGNoZWRGaWVsZHNFbnRyeRo0ChJNYXRjaGVkRmllbGRzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJECg1TZWFyY2hSZXF1ZXN0EgwKBHRleHQYASABKAkSEQoJcGFnZV9zaXplGAIgASgNEhIKCnBhZ2VfdG9rZW4YAyABKAki6QEKDlNlYXJjaFJlc3BvbnNlEi0KCHNlc3Npb25zGAEgAygLMhsuc3RhdGVsYXRjaC52MS5TZXNzaW9uTWF0Y2gSEAoIc3ViamVjdHMYAiADKAkSMAoJZGVjaXNpb25zGAMgAygLMh0uc3RhdGVsYXRjaC52MS5MaXN0ZWREZWNpc2lvbhIVCg1pZHNfdHJ1bmNhdGVkGAQgASgIEjQKDXZhbHVlX21hdGNoZXMYBSADKAsyHS5zdGF0ZWxhdGNoLnYxLkxpc3RlZERlY2lzaW9uEhcKD25leHRfcGFnZV90b2tlbhgGIAEoCSJiCgxTZXNzaW9uTWF0Y2gSEgoKc2Vzc2lvbl9pZBgBIAEoCRIPCgdzdWJqZWN0GAIgASgJEi0KCW9wZW5fdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAqtgEKCEluY2lkZW50EhgKFElOQ0lERU5UX1VOU1BFQ0lGSUVEEAASEwoPSU5DSURFTlRfUkVWSUVXEAESEQoNSU5DSURFTlRfSE9MRBACEhkKFUlOQ0lERU5UX0JSRUFLRVJfVFJJUBADEhYKEklOQ0lERU5UX1ZJT0xBVElPThAEEhgKFElOQ0lERU5UX1NUQUxFX1NUQVRFEAUSGwoXSU5DSURFTlRfUkVGVVNFRF9SRVNVTFQQBjLmBgoMQXVkaXRTZXJ2aWNlElkKDFdhdGNoUmVjb3JkcxIiLnN0YXRlbGF0Y2gudjEuV2F0Y2hSZWNvcmRzUmVxdWVzdBojLnN0YXRlbGF0Y2gudjEuV2F0Y2hSZWNvcmRzUmVzcG9uc2UwARJUCgtMaXN0UmVjb3JkcxIhLnN0YXRlbGF0Y2gudjEuTGlzdFJlY29yZHNSZXF1ZXN0GiIuc3RhdGVsYXRjaC52MS5MaXN0UmVjb3Jkc1Jlc3BvbnNlEk4KCUdldFJlY29yZBIfLnN0YXRlbGF0Y2gudjEuR2V0UmVjb3JkUmVxdWVzdBogLnN0YXRlbGF0Y2gudjEuR2V0UmVjb3JkUmVzcG9uc2USWgoNRXhwbGFpblJlY29yZBIjLnN0YXRlbGF0Y2gudjEuRXhwbGFpblJlY29yZFJlcXVlc3QaJC5zdGF0ZWxhdGNoLnYxLkV4cGxhaW5SZWNvcmRSZXNwb25zZRJUCgtEaWZmU2Vzc2lvbhIhLnN0YXRlbGF0Y2gudjEuRGlmZlNlc3Npb25SZXF1ZXN0GiIuc3RhdGVsYXRjaC52MS5EaWZmU2Vzc2lvblJlc3BvbnNlElcKDFZlcmlmeUxlZGdlchIiLnN0YXRlbGF0Y2gudjEuVmVyaWZ5TGVkZ2VyUmVxdWVzdBojLnN0YXRlbGF0Y2gudjEuVmVyaWZ5TGVkZ2VyUmVzcG9uc2USTgoJR2V0U3RhdHVzEh8uc3RhdGVsYXRjaC52MS5HZXRTdGF0dXNSZXF1ZXN0GiAuc3RhdGVsYXRjaC52MS5HZXRTdGF0dXNSZXNwb25zZRJXCgxGaW5kU2Vzc2lvbnMSIi5zdGF0ZWxhdGNoLnYxLkZpbmRTZXNzaW9uc1JlcXVlc3QaIy5zdGF0ZWxhdGNoLnYxLkZpbmRTZXNzaW9uc1Jlc3BvbnNlEloKDUxpc3REZWNpc2lvbnMSIy5zdGF0ZWxhdGNoLnYxLkxpc3REZWNpc2lvbnNSZXF1ZXN0GiQuc3RhdGVsYXRjaC52MS5MaXN0RGVjaXNpb25zUmVzcG9uc2USRQoGU2VhcmNoEhwuc3RhdGVsYXRjaC52MS5TZWFyY2hSZXF1ZXN0Gh0uc3RhdGVsYXRjaC52MS5TZWFyY2hSZXNwb25zZUIxQhFBdWRpdFNlcnZpY2VQcm90b1ABWhpzdGF0ZWxhdGNoL3YxO3N0YXRlbGF0Y2h2MWIGcHJvdG8z", [file_google_protobuf_timestamp, file_statelatch_v1_decision, file_statelatch_v1_record, file_statelatch_v1_session]);
 
 /**
  * Where to start a stream. A stream is always masked.
@@ -899,6 +901,417 @@ export const VerificationSchema: GenMessage<Verification> = /*@__PURE__*/
   messageDesc(file_statelatch_v1_audit_service, 22);
 
 /**
+ * Which page of decisions to read.
+ *
+ * @generated from message statelatch.v1.ListDecisionsRequest
+ */
+export type ListDecisionsRequest = Message<"statelatch.v1.ListDecisionsRequest"> & {
+  /**
+   * Left out, every decision on a proposal.
+   *
+   * @generated from field: statelatch.v1.DecisionFilter filter = 1;
+   */
+  filter?: DecisionFilter | undefined;
+
+  /**
+   * At most 200; 50 when left out. A page may be shorter without being the last.
+   *
+   * @generated from field: uint32 page_size = 2;
+   */
+  pageSize: number;
+
+  /**
+   * The `next_page_token` of the page before, with the same filter. Empty is the start.
+   *
+   * @generated from field: string page_token = 3;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message statelatch.v1.ListDecisionsRequest.
+ * Use `create(ListDecisionsRequestSchema)` to create a new message.
+ */
+export const ListDecisionsRequestSchema: GenMessage<ListDecisionsRequest> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_audit_service, 23);
+
+/**
+ * One page of decisions.
+ *
+ * @generated from message statelatch.v1.ListDecisionsResponse
+ */
+export type ListDecisionsResponse = Message<"statelatch.v1.ListDecisionsResponse"> & {
+  /**
+   * Newest first.
+   *
+   * @generated from field: repeated statelatch.v1.ListedDecision decisions = 1;
+   */
+  decisions: ListedDecision[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+
+  /**
+   * How many match on all pages together, up to 10,000.
+   *
+   * @generated from field: uint32 total_count = 3;
+   */
+  totalCount: number;
+
+  /**
+   * More match than `total_count` says.
+   *
+   * @generated from field: bool total_exceeded = 4;
+   */
+  totalExceeded: boolean;
+};
+
+/**
+ * Describes the message statelatch.v1.ListDecisionsResponse.
+ * Use `create(ListDecisionsResponseSchema)` to create a new message.
+ */
+export const ListDecisionsResponseSchema: GenMessage<ListDecisionsResponse> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_audit_service, 24);
+
+/**
+ * Selects decisions. One must match every field that is set, and any one entry of a list.
+ *
+ * A decision is listed by the record that decided its proposal. With `rule`, `effect`, `shadow`,
+ * `incidents` or `instance`, it is listed by each of its records that matches, so also by an edit,
+ * a refused claim, an outcome or a hold. A record that has lost its body has no rule and no subject.
+ *
+ * @generated from message statelatch.v1.DecisionFilter
+ */
+export type DecisionFilter = Message<"statelatch.v1.DecisionFilter"> & {
+  /**
+   * This rule failed: a `Finding.rule`.
+   *
+   * @generated from field: string rule = 1;
+   */
+  rule: string;
+
+  /**
+   * A rule failed and had this effect. With `rule`, that rule did.
+   *
+   * @generated from field: statelatch.v1.Effect effect = 2;
+   */
+  effect: Effect;
+
+  /**
+   * A rule in shadow mode failed. With `rule`, that rule did. It excludes `effect`.
+   *
+   * @generated from field: bool shadow = 3;
+   */
+  shadow: boolean;
+
+  /**
+   * The action. Set and empty, the proposals that named none that the policy knows.
+   *
+   * @generated from field: optional string action = 4;
+   */
+  action?: string | undefined;
+
+  /**
+   * The verdict as the record gave it. An outcome and a hold have none.
+   *
+   * @generated from field: repeated statelatch.v1.Verdict verdicts = 5;
+   */
+  verdicts: Verdict[];
+
+  /**
+   * The record is one of these.
+   *
+   * @generated from field: repeated statelatch.v1.Incident incidents = 6;
+   */
+  incidents: Incident[];
+
+  /**
+   * The session's subject, exactly.
+   *
+   * @generated from field: string subject = 7;
+   */
+  subject: string;
+
+  /**
+   * The record lowered the health score of this sidecar of a fleet. It excludes `subject`.
+   *
+   * @generated from field: string instance = 8;
+   */
+  instance: string;
+
+  /**
+   * At or after this time.
+   *
+   * @generated from field: google.protobuf.Timestamp start_time = 9;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * Before this time.
+   *
+   * @generated from field: google.protobuf.Timestamp end_time = 10;
+   */
+  endTime?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message statelatch.v1.DecisionFilter.
+ * Use `create(DecisionFilterSchema)` to create a new message.
+ */
+export const DecisionFilterSchema: GenMessage<DecisionFilter> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_audit_service, 25);
+
+/**
+ * A decision, by the record through which it was found.
+ *
+ * @generated from message statelatch.v1.ListedDecision
+ */
+export type ListedDecision = Message<"statelatch.v1.ListedDecision"> & {
+  /**
+   * Without `changes` and `body_json`. It has its `message` and `findings`, unless those take more
+   * than 8 KiB: then it has `body_omitted`.
+   *
+   * @generated from field: statelatch.v1.LedgerRecord record = 1;
+   */
+  record?: LedgerRecord | undefined;
+
+  /**
+   * The session's subject. Empty when it has none, or the record has lost its body.
+   *
+   * @generated from field: string subject = 2;
+   */
+  subject: string;
+
+  /**
+   * The trouble that the record stands for, if any.
+   *
+   * @generated from field: statelatch.v1.Incident incident = 3;
+   */
+  incident: Incident;
+
+  /**
+   * The decision's verdict now, which differs from the record's once a review has ended.
+   *
+   * @generated from field: statelatch.v1.Verdict current_verdict = 4;
+   */
+  currentVerdict: Verdict;
+
+  /**
+   * What has come of its grant so far.
+   *
+   * @generated from field: statelatch.v1.Outcome current_outcome = 5;
+   */
+  currentOutcome: Outcome;
+
+  /**
+   * From Search: the searchable fields that have the value, as in `result.order_id`, each with the
+   * value as it was written.
+   *
+   * @generated from field: map<string, string> matched_fields = 6;
+   */
+  matchedFields: { [key: string]: string };
+};
+
+/**
+ * Describes the message statelatch.v1.ListedDecision.
+ * Use `create(ListedDecisionSchema)` to create a new message.
+ */
+export const ListedDecisionSchema: GenMessage<ListedDecision> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_audit_service, 26);
+
+/**
+ * What to search for. Letter case, and white space at either end, are ignored.
+ *
+ * @generated from message statelatch.v1.SearchRequest
+ */
+export type SearchRequest = Message<"statelatch.v1.SearchRequest"> & {
+  /**
+   * Required. The start of an id, or the whole value of a searchable field.
+   *
+   * @generated from field: string text = 1;
+   */
+  text: string;
+
+  /**
+   * How many of each kind of match: at most 200; 20 when left out.
+   *
+   * @generated from field: uint32 page_size = 2;
+   */
+  pageSize: number;
+
+  /**
+   * The `next_page_token` of the page before. A later page has only `value_matches`.
+   *
+   * @generated from field: string page_token = 3;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message statelatch.v1.SearchRequest.
+ * Use `create(SearchRequestSchema)` to create a new message.
+ */
+export const SearchRequestSchema: GenMessage<SearchRequest> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_audit_service, 27);
+
+/**
+ * What a search found. Masked values, and what an erasure removed, are never found.
+ *
+ * @generated from message statelatch.v1.SearchResponse
+ */
+export type SearchResponse = Message<"statelatch.v1.SearchResponse"> & {
+  /**
+   * The sessions whose ids start with the text, by id.
+   *
+   * @generated from field: repeated statelatch.v1.SessionMatch sessions = 1;
+   */
+  sessions: SessionMatch[];
+
+  /**
+   * The subjects that start with the text and have a session, in order. FindSessions lists those.
+   *
+   * @generated from field: repeated string subjects = 2;
+   */
+  subjects: string[];
+
+  /**
+   * The decisions whose ids start with the text, by id.
+   *
+   * @generated from field: repeated statelatch.v1.ListedDecision decisions = 3;
+   */
+  decisions: ListedDecision[];
+
+  /**
+   * More ids start with the text than the three lists above hold. Search for a longer start.
+   *
+   * @generated from field: bool ids_truncated = 4;
+   */
+  idsTruncated: boolean;
+
+  /**
+   * The records in which a searchable field has the text as its value, newest first.
+   *
+   * @generated from field: repeated statelatch.v1.ListedDecision value_matches = 5;
+   */
+  valueMatches: ListedDecision[];
+
+  /**
+   * For more of `value_matches`. Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 6;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * Describes the message statelatch.v1.SearchResponse.
+ * Use `create(SearchResponseSchema)` to create a new message.
+ */
+export const SearchResponseSchema: GenMessage<SearchResponse> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_audit_service, 28);
+
+/**
+ * A session that a search found.
+ *
+ * @generated from message statelatch.v1.SessionMatch
+ */
+export type SessionMatch = Message<"statelatch.v1.SessionMatch"> & {
+  /**
+   * Its id.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * Empty when it has none.
+   *
+   * @generated from field: string subject = 2;
+   */
+  subject: string;
+
+  /**
+   * When it was opened.
+   *
+   * @generated from field: google.protobuf.Timestamp open_time = 3;
+   */
+  openTime?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message statelatch.v1.SessionMatch.
+ * Use `create(SessionMatchSchema)` to create a new message.
+ */
+export const SessionMatchSchema: GenMessage<SessionMatch> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_audit_service, 29);
+
+/**
+ * A kind of trouble. The last three are those that lower the health score.
+ *
+ * @generated from enum statelatch.v1.Incident
+ */
+export enum Incident {
+  /**
+   * The record is no incident.
+   *
+   * @generated from enum value: INCIDENT_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * A proposal was sent to a person.
+   *
+   * @generated from enum value: INCIDENT_REVIEW = 1;
+   */
+  REVIEW = 1,
+
+  /**
+   * A session was held. In a filter it includes INCIDENT_BREAKER_TRIP.
+   *
+   * @generated from enum value: INCIDENT_HOLD = 2;
+   */
+  HOLD = 2,
+
+  /**
+   * A session was held because its breaker tripped.
+   *
+   * @generated from enum value: INCIDENT_BREAKER_TRIP = 3;
+   */
+  BREAKER_TRIP = 3,
+
+  /**
+   * A proposal was denied for what it asked, and not for when it came.
+   *
+   * @generated from enum value: INCIDENT_VIOLATION = 4;
+   */
+  VIOLATION = 4,
+
+  /**
+   * A proposal had a stale fingerprint, or its backend's check failed.
+   *
+   * @generated from enum value: INCIDENT_STALE_STATE = 5;
+   */
+  STALE_STATE = 5,
+
+  /**
+   * An action succeeded, and the policy refused its result.
+   *
+   * @generated from enum value: INCIDENT_REFUSED_RESULT = 6;
+   */
+  REFUSED_RESULT = 6,
+}
+
+/**
+ * Describes the enum statelatch.v1.Incident.
+ */
+export const IncidentSchema: GenEnum<Incident> = /*@__PURE__*/
+  enumDesc(file_statelatch_v1_audit_service, 0);
+
+/**
  * Reads the ledger. It needs the `auditor` role. Only committed records are ever shown.
  *
  * @generated from service statelatch.v1.AuditService
@@ -986,6 +1399,27 @@ export const AuditService: GenService<{
     methodKind: "unary";
     input: typeof FindSessionsRequestSchema;
     output: typeof FindSessionsResponseSchema;
+  },
+  /**
+   * Returns one page of the decisions that match a filter, newest first.
+   *
+   * @generated from rpc statelatch.v1.AuditService.ListDecisions
+   */
+  listDecisions: {
+    methodKind: "unary";
+    input: typeof ListDecisionsRequestSchema;
+    output: typeof ListDecisionsResponseSchema;
+  },
+  /**
+   * Finds sessions, subjects and decisions by the start of an id, and decisions by the value of a
+   * searchable field.
+   *
+   * @generated from rpc statelatch.v1.AuditService.Search
+   */
+  search: {
+    methodKind: "unary";
+    input: typeof SearchRequestSchema;
+    output: typeof SearchResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_statelatch_v1_audit_service, 0);

@@ -1,0 +1,25 @@
+"""The kinds of trouble by which decisions are counted and listed."""
+
+from enum import StrEnum, auto
+
+from statelatch_sidecar.domain.health import Sign
+
+
+class Incident(StrEnum):
+    """`statelatch.v1.Incident` explains each. A record is at most one."""
+
+    REVIEW = auto()
+    HOLD = auto()
+    BREAKER_TRIP = auto()
+    VIOLATION = auto()
+    STALE_STATE = auto()
+    REFUSED_RESULT = auto()
+
+
+# The incidents that lower the health score, by the signs that stand for them.
+FAULTS = {
+    Sign.VIOLATION: Incident.VIOLATION,
+    Sign.STALE_FINGERPRINT: Incident.STALE_STATE,
+    Sign.FAILED_CHECK: Incident.STALE_STATE,
+    Sign.FAILED_POSTCONDITION: Incident.REFUSED_RESULT,
+}
