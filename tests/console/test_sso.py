@@ -185,6 +185,21 @@ def test_a_form_is_handed_back_when_its_sign_in_has_ended(company):
     assert company.client.get_decision(asked).verdict == "deny"
 
 
+def test_a_form_is_handed_back_when_the_sidecar_stops_taking_the_sign_in(company):
+    person, roster = company.person(), company.folder / "roster.yaml"
+    sign_in(person, "support-1")
+    typed = {"act": "approve", "key": "any", "request_id": "r", "comment": "Fine."}
+    sent, whole = typed | {"form_key": person.form_key()}, roster.read_text()
+    roster.write_text(whole.replace("sso_group: Support", "sso_group: Former"))
+    try:
+        while (ended := person.http.post("/reviews", data=sent)).status_code != 401:
+            time.sleep(0.05)
+    finally:
+        roster.write_text(whole)
+    assert hidden_fields(ended) == typed | {"form_key": ""}
+    assert not is_signed_in(person)
+
+
 def test_a_masked_value_and_a_strangers_large_form_are_not_handed_back(company):
     field = "/field?session=known&entity=account&field=pin"
     typed = hidden_fields(company.person("lead").get(field))
