@@ -19,10 +19,11 @@ PAGES = {
     FIELD: {"audit", "lead"},
     "/decisions": {"audit", "lead"},
     "/overview": {"audit", "lead"},
+    "/verify": {"audit", "lead"},
     "/alerts": {"audit", "lead"},
     "/resume": {"keys", "lead"},
 }
-FORMS = {"/reviews": PAGES["/reviews"], FIELD: {"lead"}, "/overview": PAGES["/overview"]}
+FORMS = {"/reviews": PAGES["/reviews"], FIELD: {"lead"}, "/verify": PAGES["/overview"]}
 FORMS["/resume"] = PAGES["/resume"]
 
 

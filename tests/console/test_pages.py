@@ -109,8 +109,8 @@ def test_a_correction_is_checked_and_never_overwrites_a_write_that_came_between(
     def correct(value, version=0, comment="Counted again.", **more):
         return words(lead.send(field, value=value, version=version, comment=comment, **more))
 
-    assert "is not JSON" in correct('1, "notes": {"a": "b"}')
-    assert "integer" in correct('"many"').partition("Sessions /")[0]
+    assert "must be a whole number" in correct('1, "notes": {"a": "b"}')
+    assert "a whole number" in correct('"many"').partition("Sessions /")[0]
     assert "comment is required" in correct("1", comment=" ")
     session.run("refund", {"cents": 70}, lambda grant: grant.params)
     conflict = correct("9007199254740993")
@@ -199,7 +199,7 @@ def test_the_overview_adds_the_ledger_up_and_an_admin_resumes_the_agent(tmp_path
         assert "The agent is paused" in office.person("desk-1").read("/reviews")
 
         assert "You resumed the agent." in words(lead.send("/resume", comment="Fixed."))
-        office.person("audit").send("/overview")
+        office.person("audit").send("/verify")
         text = until_read(lead, "/overview", "Intact")
         assert f"{len(office.records())} records, asked by audit" in text
         assert "The agent Running" in text

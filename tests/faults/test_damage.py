@@ -8,9 +8,11 @@ from contextlib import AsyncExitStack
 import grpc
 import pytest
 
-from statelatch_sidecar.domain.errors import StartError
+from statelatch import AsyncClient, SidecarError
+from statelatch_sidecar.domain.errors import Cause, StartError
 from statelatch_sidecar.ledger.cache import Cache
 from statelatch_sidecar.ledger.sqlite.schema import PAGE_BYTES
+from statelatch_sidecar.server.status import FAILED_CALLS
 from tests.ledger.files import blamed, sql
 from tests.server.calls import batch, opening, proposal, report, shop
 from tests.support import postgres
@@ -157,3 +159,13 @@ async def test_in_a_fleet_too_and_the_sidecar_stays_healthy(tmp_path, database, 
         harmed, sound = (await sidecar.agent.Batch(batch(report(paid, {}), STRANGER))).results
         assert "is damaged" in harmed.error.message and sound.propose.decision.HasField("grant")
         assert sidecar.runtime.transactions.unavailable_error is None
+
+
+async def test_a_client_does_not_repeat_a_call_that_meets_damage(data):
+    sql(data, HARMS["a digit of a limit"])
+    before = FAILED_CALLS[Cause.LEDGER_DAMAGED]
+    async with served(shop(), data) as sidecar, AsyncClient(sidecar.address) as client:
+        with pytest.raises(SidecarError, match="is damaged") as raised:
+            await client.open_session("s1", subject="u1")
+    assert raised.value.reason == "LEDGER_DAMAGED"
+    assert FAILED_CALLS[Cause.LEDGER_DAMAGED] == before + 1

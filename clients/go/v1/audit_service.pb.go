@@ -564,7 +564,8 @@ func (x *ExplainRecordRequest) GetMaxSharedWrites() uint32 {
 // Why a record's rules were not met.
 type ExplainRecordResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In the order of the record's findings. A finding that is no rule of the policy has none.
+	// In the order of the record's findings. A finding that is no rule of the policy has none,
+	// and neither has any under a policy that this release cannot load.
 	Rules         []*RuleExplanation `protobuf:"bytes,1,rep,name=rules,proto3" json:"rules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -7,6 +7,7 @@ a later release. So an unknown member is passed over, and an enum is a plain str
 from msgspec import Struct
 
 from statelatch_sidecar.audit_client.changes import CellChange, cell_path
+from statelatch_sidecar.domain.approvals import Approvers
 from statelatch_sidecar.domain.record import PolicyText
 from statelatch_sidecar.domain.values import Json
 
@@ -35,6 +36,10 @@ class CommandView(Struct, frozen=True):
     unknown: str | None = None
     check_failed: bool = False
     stale_us: int | None = None
+    # An answer to a review.
+    approve: bool | None = None
+    groups: tuple[str, ...] = ()
+    by_user: bool = False
     # A direct write.
     entity: str = ""
     shared_key: str = ""
@@ -114,6 +119,10 @@ class TermsView(Struct, frozen=True):
     """The terms of a review or a grant."""
 
     lets: tuple[FactView, ...] = ()
+    # For a review, as in `domain.decision.Review`.
+    approvers: tuple[Approvers, ...] = ()
+    version: int = 1
+    unseen: tuple[Approvers, ...] = ()
 
 
 class SettlementView(Struct, frozen=True):

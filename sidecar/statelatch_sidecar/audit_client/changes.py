@@ -48,7 +48,7 @@ class CellChange(Struct, frozen=True, kw_only=True):
         If only a masked part has changed, no member is seen to differ, so the whole cell is given.
         """
         whole = MemberChange(self.path, self.old, self.new)
-        return list(_differing(*whole)) or [whole]
+        return list(differing(*whole)) or [whole]
 
     def as_json(self) -> dict[str, Json]:
         return {"path": self.path, **asdict(self)}
@@ -64,12 +64,13 @@ def member_path(path: str, key: str) -> str:
     return f"{path}.{key}" if key.isidentifier() else cell_path(path, key)
 
 
-def _differing(path: str, old: Json, new: Json) -> Iterator[MemberChange]:
+def differing(path: str, old: Json, new: Json) -> Iterator[MemberChange]:
+    """Yield each innermost member of a value that differs."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key in {**old, **new}:
-            yield from _differing(member_path(path, key), old.get(key), new.get(key))
+            yield from differing(member_path(path, key), old.get(key), new.get(key))
     elif isinstance(old, list) and isinstance(new, list):
         for index, (before, after) in enumerate(zip_longest(old, new)):
-            yield from _differing(f"{path}[{index}]", before, after)
+            yield from differing(f"{path}[{index}]", before, after)
     elif old != new:
         yield MemberChange(path, old, new)

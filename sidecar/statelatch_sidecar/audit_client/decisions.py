@@ -11,6 +11,8 @@ from statelatch_sidecar.audit_client.cells import WrittenCell
 from statelatch_sidecar.audit_client.formatting import literal
 from statelatch_sidecar.audit_client.reader import LedgerReader, PastRetention
 from statelatch_sidecar.audit_client.records import AuditRecord
+from statelatch_sidecar.audit_client.rule_values import RuleValues, read_rule_values
+from statelatch_sidecar.domain.approvals import describe_missing
 from statelatch_sidecar.domain.values import Json
 
 # How many earlier records, and how many entries of each map, a history keeps by default.
@@ -46,6 +48,7 @@ class DecisionHistory:
     reads: dict[str, FieldRead] = field(default_factory=dict)
     # Retention or an erasure has removed the values that the decision read.
     reads_lost: bool = False
+    rule_values: RuleValues = field(default_factory=dict)
 
     @classmethod
     async def read(
@@ -56,11 +59,12 @@ class DecisionHistory:
         if not record.session_id or record.body_dropped:
             return cls(record, followed, EarlierRecords([]), reads_lost=record.body_dropped)
         earlier = await _earlier_records(ledger, record, limit)
+        rule_values = await read_rule_values(ledger, records)
         try:
             # The state just after the record would include what the decision itself reserved.
             before = await ledger.session_before(record)
         except PastRetention:
-            return cls(record, followed, earlier, reads_lost=True)
+            return cls(record, followed, earlier, reads_lost=True, rule_values=rule_values)
         cells, decision = list(WrittenCell.all_in(before)), record.body.decision
         keys = set(_as_keys(decision.params))
         reads = {
@@ -68,12 +72,22 @@ class DecisionHistory:
             for name in decision.reads
             if name.partition(".")[0] not in before.busy_entities
         }
-        return cls(record, followed, earlier, reads)
+        return cls(record, followed, earlier, reads, rule_values=rule_values)
 
     @property
     def lets(self) -> tuple[FactView, ...]:
         terms = self.record.body.review or self.record.body.grant
         return terms.lets if terms else ()
+
+    @property
+    def standing(self) -> str:
+        """A sentence on what the decision still has open. Empty if it has nothing."""
+        steps = [r.progress for r in (self.record, *self.followed) if r.progress]
+        if self.still_open != "review" or not steps:
+            return self.still_open and f"Its {self.still_open} is still open."
+        if missing := describe_missing(steps[-1].tallies):
+            return f"Its review is still open, and waits for {missing}."
+        return "Its review is approved, and waits for the host to claim the grant."
 
     @property
     def still_open(self) -> str:

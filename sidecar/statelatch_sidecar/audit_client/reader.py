@@ -1,12 +1,14 @@
 """Reading records through `AuditService`, page by page."""
 
 from collections.abc import AsyncIterator, Iterable
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Protocol
 
 from statelatch.v1 import audit_service_pb2 as pb
 from statelatch.v1.record_pb2 import LedgerRecord, RecordFilter
 from statelatch_sidecar.audit_client.records import AuditRecord
+from statelatch_sidecar.audit_client.review_progress import ReviewFollower
 
 
 class PastRetention(Exception):
@@ -44,9 +46,27 @@ class LedgerReader:
         request = pb.ListRecordsRequest(filter=wanted, page_size=1000, reveal=self._reveal)
         if start:
             request.start_time.FromDatetime(start)
+        reviews = ReviewFollower()
         async for page in self._pages("ListRecords", request):
             for record in await self.with_bodies(page.records):
-                yield record
+                found = reviews.follow(record.kind, record.decision_id, record.actor, record.body)
+                # A filter on verdicts leaves approvals out, so the count would be wrong.
+                yield replace(record, progress=found) if found and not wanted.verdicts else record
+
+    async def with_progress(self, record: AuditRecord) -> AuditRecord:
+        """Return a record that was read on its own, with the progress of its review."""
+        if record.is_approval or record.opens == "review":
+            async for found in self.records(RecordFilter(decision_id=record.decision_id)):
+                if found.number == record.number:
+                    return replace(record, progress=found.progress)
+        return record
+
+    async def explain(self, record: AuditRecord) -> pb.ExplainRecordResponse:
+        request = pb.ExplainRecordRequest(
+            number=record.number, reveal=self._reveal, max_shared_writes=self._max_shared_writes
+        )
+        response: pb.ExplainRecordResponse = await self.audit.call("ExplainRecord", request)
+        return response
 
     async def diff(
         self, session_id: str, start: pb.Moment | None, end: pb.Moment | None

@@ -12,6 +12,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from statelatch.v1.decision_pb2 import Outcome, Reason, Verdict
 from statelatch.v1.record_pb2 import LedgerRecord, RecordKind, Source
 from statelatch_sidecar.audit_client.bodies import FindingView, RecordBody
+from statelatch_sidecar.audit_client.review_progress import ReviewProgress
 from statelatch_sidecar.domain.commands import USER_MESSAGE
 from statelatch_sidecar.domain.health import Sign, signs_of
 from statelatch_sidecar.domain.values import Json
@@ -50,6 +51,8 @@ class AuditRecord:
     header: str
     hash: str
     previous_hash: str
+    # For a record that opens or approves a review, if the review was read from its start.
+    progress: ReviewProgress | None = None
 
     @classmethod
     def of(cls, sent: LedgerRecord) -> Self:
@@ -85,6 +88,7 @@ class AuditRecord:
 
     def as_json(self) -> dict[str, Json]:
         members = dict(vars(self))
+        del members["progress"]
         members["body"] = json.loads(members.pop("body_json"))
         return members
 
@@ -111,9 +115,26 @@ class AuditRecord:
         return self.source == "person" and acted and self.reason != "REVIEW_CANCELLED"
 
     @property
+    def person(self) -> str:
+        """Whose own act it is: an actor, `the user` where the host passed it on, or ""."""
+        if self.body.command.by_user:
+            return "the user"
+        return self.actor if self.by_person else ""
+
+    @property
+    def is_approval(self) -> bool:
+        """Whether it is one person's approval, which need not be the last that the review needs."""
+        return self.kind == "review" and self.verdict in ("", "review")
+
+    @property
+    def is_edit(self) -> bool:
+        """Whether it is an approval of other params than the review had."""
+        return (self.kind, self.verdict) == ("review", "review")
+
+    @property
     def findings(self) -> tuple[FindingView, ...]:
-        """Its new findings. A review's later records only repeat those of its decision."""
-        if self.kind == "review" or (self.kind, self.verdict) == ("claim", "allow"):
+        """Its new findings. A review's end and its grant only repeat those that it had."""
+        if (self.kind, self.verdict) in (("review", "deny"), ("claim", "allow")):
             return ()
         return self.body.decision.findings or self.body.settlement.findings
 

@@ -38,8 +38,20 @@ class SessionHistory:
 
     @property
     def waits_for_answer(self) -> bool:
-        answered = {record.decision_id for record in self.records if record.kind == "review"}
-        return any(r.opens == "review" and r.decision_id not in answered for r in self.pending)
+        reviews = (record for record in self.pending if record.opens == "review")
+        progress = {r.decision_id: r.progress for r in self.records if r.progress}
+        return not all((p := progress.get(r.decision_id)) and p.is_complete for r in reviews)
+
+    @property
+    def pending_with_approvals(self) -> list[AuditRecord]:
+        """The record of each grant or review that is open, then its approvals since."""
+        return [
+            record
+            for opening in self.pending
+            for record in self.records
+            if record.decision_id == opening.decision_id
+            and (record is opening or (record.is_approval and record.number > opening.number))
+        ]
 
     @property
     def closed(self) -> bool:
@@ -50,7 +62,3 @@ def since_removal(records: list[AuditRecord]) -> list[AuditRecord]:
     """Return the records of one session id that came after its last removal, if it had one."""
     removed = max((record.number for record in records if record.kind == "erasure"), default=0)
     return [record for record in records if record.number > removed]
-
-
-def last_user_message(records: list[AuditRecord]) -> AuditRecord | None:
-    return next((r for r in reversed(records) if r.is_user_message), None)

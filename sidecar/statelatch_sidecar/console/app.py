@@ -22,6 +22,7 @@ from statelatch_sidecar.console.pages import (
     session,
     signing_in,
     single_sign_on,
+    verify,
 )
 from statelatch_sidecar.console.rendering import render
 from statelatch_sidecar.console.request_context import ConsoleState, signed_in
@@ -54,7 +55,8 @@ _ROUTES = [
     Route("/field", field.show),
     Route("/field", field.correct, methods=_POST),
     Route("/overview", overview.show),
-    Route("/overview", overview.verify, methods=_POST),
+    Route("/verify", verify.show),
+    Route("/verify", verify.start, methods=_POST),
     Route("/alerts", overview.alerts),
     Route("/resume", overview.offer_resume),
     Route("/resume", overview.resume, methods=_POST),

@@ -20,6 +20,7 @@ from statelatch_sidecar.audit_client.policies import PolicyCache
 from statelatch_sidecar.audit_client.reader import LedgerReader
 from statelatch_sidecar.console.rendering import link, render, sentence
 from statelatch_sidecar.console.sidecar_client import (
+    LedgerDamaged,
     RequestRefused,
     RpcMethods,
     SidecarClient,
@@ -141,6 +142,8 @@ def requires_roles(*roles: str) -> Callable[[Page], Endpoint]:
                 return _to_sign_in(request, context.form)
             except SidecarUnavailable as down:
                 return _unavailable(context, down)
+            except LedgerDamaged as damage:
+                return _damaged(context, sentence(str(damage)))
             except RequestRefused as refused:
                 status = status_of(refused)
                 title = _TITLES.get(status, "That did not work")
@@ -243,6 +246,13 @@ def _to_sign_in(request: Request, form: dict[str, str]) -> Response:
         return _unsent(request, form, None)
     wanted = own_address(request)
     return RedirectResponse(link("/sign-in", next="" if wanted == "/" else wanted), 303)
+
+
+def _damaged(context: RequestContext, damage: str) -> Response:
+    if by_script(context.request):
+        advice = "Trying again will not help. An auditor can verify the ledger."
+        return PlainTextResponse(f"The ledger is damaged. {damage} {advice}", 500)
+    return context.page("damaged.html", 500, damage=damage)
 
 
 def _unavailable(context: RequestContext, down: SidecarUnavailable) -> Response:

@@ -41,6 +41,10 @@ class SidecarUnavailable(Exception):
     """No answer came, so a write may or may not have had its effect."""
 
 
+class LedgerDamaged(Exception):
+    """Something that the call needs is not as it was stored. The text says what."""
+
+
 class RpcMethods:
     """The RPCs that the console can call, by name. `AgentService` is not among them."""
 
@@ -67,6 +71,9 @@ class SidecarClient:
             raise TokenRevoked(details)
         if code in _SILENT and reason != "PROVIDER_UNAVAILABLE":
             raise SidecarUnavailable(details)
+        if reason == "LEDGER_DAMAGED":
+            # What follows is advice for the command line.
+            raise LedgerDamaged(details.removesuffix("; run `statelatch verify`"))
         if not reason:
             advice = "check that it is a sidecar of this release"
             raise RequestRefused(

@@ -139,10 +139,19 @@ def writer(record: AuditRecord) -> str:
     return f"{title(record)}."
 
 
+def _approval(record: AuditRecord) -> Badge:
+    how, progress = "Edited and approved" if record.is_edit else "Approved", record.progress
+    if progress is None:
+        # It is not known whether this approval was the last that the review needed.
+        return Badge(how)
+    text = f"{how}, {progress.count}" if progress.count else how
+    return Badge(text, "good" if progress.is_complete else "wait")
+
+
 def badge(record: AuditRecord) -> Badge | None:
     match record.kind, record.verdict:
-        case "review", "":
-            return Badge("Approved", "good")
+        case "review", "" | "review":
+            return _approval(record)
         case "review", _:
             ending = plain(record.reason.removeprefix("REVIEW_").lower())
             return Badge(ending, "bad" if record.reason == "REVIEW_REJECTED" else "")

@@ -1,5 +1,6 @@
 """A decision, and all that can follow from it: a review, a grant, a settlement."""
 
+from collections.abc import Iterable
 from enum import StrEnum, auto
 
 from msgspec.structs import replace
@@ -168,6 +169,12 @@ class Review(Frozen, frozen=True):
     def required(self) -> tuple[Approvers, ...]:
         return self.approvers or (ANY_REVIEWER,)
 
+    def tallies(self, answers: Iterable[Answer]) -> list[Tally]:
+        """For each of its `Approvers`, who has approved this version."""
+        approvals = [a for a in answers if a.command.approve and a.version == self.version]
+        plain = [answer for answer in approvals if not answer.is_edit]
+        return [tally(a, plain if a in self.unseen else approvals) for a in self.required]
+
 
 class Reservation(Frozen, frozen=True):
     """An amount that a grant has added to a number, and takes back if it fails."""
@@ -280,11 +287,7 @@ class DecisionState(Frozen, frozen=True):
     @property
     def tallies(self) -> list[Tally]:
         """For each `Approvers` of its review, who has approved the present version."""
-        if (review := self.review) is None:
-            return []
-        approvals = [a for a in self.answers if a.command.approve and a.version == review.version]
-        plain = [answer for answer in approvals if not answer.is_edit]
-        return [tally(a, plain if a in review.unseen else approvals) for a in review.required]
+        return self.review.tallies(self.answers) if self.review else []
 
     @property
     def open_grant(self) -> Grant | None:

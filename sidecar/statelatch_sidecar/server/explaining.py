@@ -29,7 +29,7 @@ class Explainer:
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._policies: dict[str, Policy] = {}
+        self._policies: dict[str, Policy | None] = {}
 
     async def explain(
         self, entry: Entry, max_shared_writes: int, *, reveal: bool
@@ -37,7 +37,8 @@ class Explainer:
         record, progress = unseal(entry), await self._decision_after(entry)
         if not (progress and (version := explained_under(record, progress))):
             return pb.ExplainRecordResponse()
-        policy = await self._policy(version)
+        if (policy := await self._policy(version)) is None:
+            return pb.ExplainRecordResponse()
         async with self._reader.snapshot() as snapshot:
             past = PastState(snapshot, entry, max_shared_writes)
             rules = await past.run(
@@ -61,15 +62,16 @@ class Explainer:
         progress: DecisionState | None = decision_states_from(so_far).get(decision_id)
         return progress
 
-    async def _policy(self, version: str) -> Policy:
-        if policy := self._policies.get(version):
-            return policy
+    async def _policy(self, version: str) -> Policy | None:
+        """Return the policy of a version, or None if this release cannot load it."""
+        if version in self._policies:
+            return self._policies[version]
         text = dict(await stored_policies(self._reader))[version]
+        policy: Policy | None
         try:
             policy = await asyncio.to_thread(load_stored_policy, text)
         except PolicyError:
-            message = f"this release cannot load the policy `{version}`"
-            raise CallError(Cause.POLICY_REFUSED, message) from None
+            policy = None
         self._policies = dict([*self._policies.items(), (version, policy)][-_KEPT_POLICIES:])
         return policy
 

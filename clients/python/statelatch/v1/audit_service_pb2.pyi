@@ -286,7 +286,9 @@ class ExplainRecordResponse(google.protobuf.message.Message):
     RULES_FIELD_NUMBER: builtins.int
     @property
     def rules(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RuleExplanation]:
-        """In the order of the record's findings. A finding that is no rule of the policy has none."""
+        """In the order of the record's findings. A finding that is no rule of the policy has none,
+        and neither has any under a policy that this release cannot load.
+        """
 
     def __init__(
         self,

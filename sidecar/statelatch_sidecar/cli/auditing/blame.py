@@ -5,14 +5,29 @@ The entities that it shares are included, whichever session wrote them.
 
 import argparse
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from statelatch_sidecar.audit_client.causes import Causes
 from statelatch_sidecar.audit_client.cells import WrittenCell
-from statelatch_sidecar.audit_client.records import json_line
+from statelatch_sidecar.audit_client.formatting import literal
+from statelatch_sidecar.audit_client.records import AuditRecord, json_line
 from statelatch_sidecar.cli.auditing.selection import add_at, field
+from statelatch_sidecar.cli.auditing.timeline import shortened
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.options import add_json, utf8
 from statelatch_sidecar.cli.text import labelled, printable
+
+_MESSAGE_CHARACTERS = 300
+
+
+class _Reason(NamedTuple):
+    """What people said about a write."""
+
+    # That of a person's own write.
+    comment: str
+    # The user's last message before the call or the event, if the ledger has one.
+    user_message: str | None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,12 +47,13 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
     cells = [cell for cell in written if not options.field or cell.change.belongs_to(options.field)]
     if options.field and not cells:
         await _require_declared(ledger, options.field)
-    comments = [await _comment(ledger, cell) for cell in cells]
-    blamed = list(zip(cells, comments, strict=True))
+    causes, writes = Causes(ledger), {cell.record.number: cell.record for cell in cells}
+    reasons = {number: _reason(await causes.of(write)) for number, write in writes.items()}
+    blamed = [(cell, reasons[cell.record.number]) for cell in cells]
     if options.json:
         fields = [
-            {**cell.as_json(), "comment": comment, "unknown": _field_path(cell) in unknown}
-            for cell, comment in blamed
+            {**cell.as_json(), **reason._asdict(), "unknown": _field_path(cell) in unknown}
+            for cell, reason in blamed
         ]
         print(json_line({"session_id": options.session, "fields": fields}))
     elif cells:
@@ -66,27 +82,27 @@ async def _require_declared(ledger: Ledger, path: str) -> None:
         raise Stop(f"`{entity}` has no field `{member}`; {suggest(member, members)}")
 
 
-async def _comment(ledger: Ledger, cell: WrittenCell) -> str:
-    """Return the comment on a person's correction. It is in the body, which a cell lacks."""
-    record = cell.record
-    if record.source != "person":
-        return ""
-    return (await ledger.record(record.number)).body.command.comment
+def _reason(causes: list[AuditRecord]) -> _Reason:
+    first, write = causes[0], causes[-1]
+    said = first.body.decision.params if first.is_user_message else None
+    comment = write.body.command.comment if write.source == "person" else ""
+    return _Reason(comment, said.get("text", "") if isinstance(said, dict) else said)
 
 
 def _field_path(cell: WrittenCell) -> str:
     return f"{cell.change.entity}.{cell.change.field}"
 
 
-def _lines(cell: WrittenCell, comment: str, session_id: str, unknown: set[str]) -> Iterator[str]:
-    change, record = cell.change, cell.record
+def _lines(cell: WrittenCell, reason: _Reason, session_id: str, unknown: set[str]) -> Iterator[str]:
+    change, record, said = cell.change, cell.record, reason.user_message
     yield printable(cell.describe_value())
     other = cell.describe_place(session_id)
     yield from labelled(
         when=f"{record.short_time}, record {record.number}, version {change.version}",
         who=f"{record.actor} (source: {record.source}){other and ','}{other}",
         why=change.cause + f" ({record.kind} {record.action})" * bool(record.action),
-        comment=comment,
+        user_said="" if said is None else shortened(literal(said), _MESSAGE_CHARACTERS),
+        comment=reason.comment,
         decision=record.decision_id,
         since="a write has failed, so the field is unknown" * (_field_path(cell) in unknown),
     )

@@ -1,10 +1,13 @@
 """What `show` prints for a decision: its history, as lines or as JSON."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 
 from statelatch_sidecar.audit_client.decisions import DecisionHistory
 from statelatch_sidecar.audit_client.formatting import count, literal
 from statelatch_sidecar.audit_client.origins import describe_sighting
+from statelatch_sidecar.audit_client.records import AuditRecord
+from statelatch_sidecar.audit_client.rule_values import RuleValue
 from statelatch_sidecar.cli.auditing import timeline
 from statelatch_sidecar.cli.text import heading, labelled, printable, section
 from statelatch_sidecar.domain.values import Json
@@ -29,6 +32,11 @@ class DecisionReport:
             "record": self._record,
             "reads": None if history.reads_lost else cells,
             "reads_omitted": {name: read.omitted for name, read in reads if read.omitted},
+            "rule_values": [
+                {"number": number, "rule": rule, "values": [value._asdict() for value in values]}
+                for number, rules in history.rule_values.items()
+                for rule, values in rules.items()
+            ],
             "earlier": history.earlier.latest,
             "earlier_omitted": history.earlier.omitted,
             "followed": history.followed,
@@ -57,6 +65,8 @@ class DecisionReport:
         if judged:
             yield from section("Event" if record.kind == "event" else "Proposal", self._proposal())
         yield from section("Findings", self._findings())
+        asked = record.progress.describe() if record.progress else ()
+        yield from section("Who must approve", (printable(f"  {line}") for line in asked))
         yield from section("Where its values came from", self._origins())
         yield from section("Fields read, as they were then", self._reads())
         yield from section("Values computed", self._lets())
@@ -86,12 +96,22 @@ class DecisionReport:
         return labelled(**{label: _plain(value) for label, value in sent.items()})
 
     def _findings(self) -> Iterator[str]:
-        for finding in self._record.body.decision.findings:
+        findings = self._record.body.decision.findings
+        values = self._history.rule_values.get(self._record.number, {})
+        for finding, following in zip_longest(findings, findings[1:]):
             effect = finding.effect + ", shadow" * finding.shadow
             yield printable(f"  {finding.rule} ({effect}): {finding.message}")
             if finding.expected:
                 place = f"{finding.field}: " if finding.field else ""
                 yield printable(f"      {place}expected {finding.expected}")
+            if following is None or following.rule != finding.rule:
+                for value in values.get(finding.rule, ()):
+                    yield "    " + self._value_line(_describe(value))
+
+    def _later_values(self, record: AuditRecord) -> Iterator[str]:
+        for rule, values in self._history.rule_values.get(record.number, {}).items():
+            for value in values:
+                yield timeline.shortened(f"in {rule}: {_describe(value)}", self._value_limit)
 
     def _origins(self) -> Iterator[str]:
         for sighting in self._record.body.decision.origins:
@@ -125,12 +145,21 @@ class DecisionReport:
         yield from timeline.lines(earlier.latest)
 
     def _followed(self) -> Iterator[str]:
-        yield from timeline.lines(self._history.followed, whole=True)
-        if still_open := self._history.still_open:
-            yield f"  Its {still_open} is still open."
+        yield from timeline.lines(self._history.followed, whole=True, more=self._later_values)
+        if standing := self._history.standing:
+            yield printable(f"  {standing}")
 
     def _value_line(self, text: str) -> str:
         return printable(f"  {timeline.shortened(text, self._value_limit)}")
+
+
+def _describe(found: RuleValue) -> str:
+    if found.problem:
+        return f"{found.name} is not known: {found.problem}"
+    shown = "is not set" if found.value is None else f"= {literal(found.value)}"
+    more = f" and {found.omitted_count:,} more" if found.omitted_count else ""
+    note = "constant" if found.kind == "constant" else found.definition
+    return f"{found.name} {shown}{more}" + f"  ({note})" * bool(note)
 
 
 def _plain(value: Json) -> str:

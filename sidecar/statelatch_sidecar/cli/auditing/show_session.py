@@ -97,7 +97,7 @@ class SessionReport(SessionHistory):
             last_active=last.short_time,
         )
         yield from section("Holds", timeline.lines(self.holds))
-        yield from section("Open grants and reviews", timeline.lines(self.pending))
+        yield from section("Open grants and reviews", timeline.lines(self.pending_with_approvals))
         yield from section("Entities", self._entities())
         latest = self.records[-_LATEST_RECORDS:]
         title = f"Its records (the last {len(latest)} of {len(self.records):,})"

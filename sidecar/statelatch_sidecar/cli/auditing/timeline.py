@@ -1,6 +1,6 @@
 """Records as lines for a person: one that says what happened, then its details."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from statelatch_sidecar.audit_client.formatting import count, literal
 from statelatch_sidecar.audit_client.records import AuditRecord
@@ -22,9 +22,16 @@ _COLOURS = {
 
 
 def lines(
-    records: Iterable[AuditRecord], *, sessions: bool = False, whole: bool = False
+    records: Iterable[AuditRecord],
+    *,
+    sessions: bool = False,
+    whole: bool = False,
+    more: Callable[[AuditRecord], Iterable[str]] = lambda _: (),
 ) -> Iterator[str]:
-    """Yield the records' lines. Unless `whole`, results are left out and long details are cut."""
+    """Yield the records' lines. Unless `whole`, results are left out and long details are cut.
+
+    `more` gives further details of a record.
+    """
     for record in records:
         colour = _COLOURS.get(record.verdict or record.outcome or record.kind)
         decides = record.kind in ("decision", "event", "write")
@@ -36,7 +43,7 @@ def lines(
             coloured("(body dropped)", Colour.DIM) if record.body_dropped else "",
         )
         yield "  ".join(filter(None, parts))
-        for detail in filter(None, _details(record, whole)):
+        for detail in filter(None, [*_details(record, whole), *more(record)]):
             yield _INDENT + printable(shortened(detail, None if whole else _DETAIL_CHARACTERS))
 
 
@@ -62,8 +69,12 @@ def headline(record: AuditRecord) -> str:
         case "event":
             refusal = "" if record.verdict == "allow" else f": {verdict(record)}"
             return f"event {record.action}".strip() + refusal
+        case "review" if record.is_approval:
+            how = "edited and approved" if record.is_edit else "approved"
+            tally = record.progress.count if record.progress else ""
+            return f"review of {record.action}: {how}" + f" ({tally})" * bool(tally)
         case "review":
-            return f"review of {record.action}: {verdict(record) or 'approved'}"
+            return f"review of {record.action}: {verdict(record)}"
         case "claim":
             return f"claim of {record.action}: {verdict(record)}"
         case "start":
@@ -100,6 +111,8 @@ def transition(old: Json, new: Json) -> str:
 
 
 def _person(record: AuditRecord) -> str:
+    if record.body.command.by_user:
+        return f", by the user, through {record.actor}"
     if record.by_person:
         return f", by {record.actor}"
     return ", by the host" if record.kind == "write" else ""
@@ -122,10 +135,15 @@ def _details(record: AuditRecord, whole: bool) -> Iterator[str]:
         yield from _quoted(result=result) or _quoted(result_text=command.result_text)
     if command.stale_us is not None:
         yield "The backend could not answer, so this is an earlier result."
-    yield record.message
+    # An edit's message is for the model, and another approval's says less than its progress does.
+    message = "" if record.is_edit or (record.is_approval and record.progress) else record.message
+    if record.is_approval and not message:
+        yield from _approval(record)
+    yield message
     for finding in record.findings:
-        if finding.message not in record.message:
+        if finding.message not in message:
             yield f"{finding.rule}: {finding.message}"
+    yield from record.progress.describe() if record.progress else ()
     members = [member for change in record.body.changes for member in change.members()]
     limit = len(members) if whole else _LISTED_CHANGES
     for path, old, new in members[:limit]:
@@ -134,6 +152,18 @@ def _details(record: AuditRecord, whole: bool) -> Iterator[str]:
         yield f"and {count(len(rest), 'more change')}"
     if record.state_before and record.state_before != record.state_after:
         yield f"state: {record.state_before} → {record.state_after}"
+
+
+def _approval(record: AuditRecord) -> Iterator[str]:
+    progress = record.progress
+    if record.is_edit and not (progress and progress.edits):
+        unseen = "only masked values changed" if progress else "edited params"
+        yield f"{unseen}: {literal(record.body.decision.params)}"
+    for path, old, new in progress.edits if progress else ():
+        yield f"edited {path}: {transition(old, new)}"
+    if progress and progress.voided:
+        yield f"No longer counted: the approval of {', '.join(progress.voided)}."
+    yield from _quoted(comment=record.body.command.comment or None)
 
 
 def _quoted(**values: Json) -> list[str]:

@@ -53,6 +53,8 @@ async def _follow(ledger: Ledger, request: WatchRecordsRequest, *, as_json: bool
         try:
             async for response in ledger.audit.watch(request):
                 records = await ledger.with_bodies(response.records)
+                if not as_json:
+                    records = [await ledger.with_progress(record) for record in records]
                 if not connected:
                     _say(f"watching {ledger.audit.name}")
                     reached = connected = True

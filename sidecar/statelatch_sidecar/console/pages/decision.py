@@ -3,6 +3,7 @@
 from starlette.responses import Response
 
 from statelatch.v1.record_pb2 import RecordFilter
+from statelatch_sidecar.audit_client.causes import follows_user
 from statelatch_sidecar.audit_client.decisions import DecisionHistory
 from statelatch_sidecar.console.request_context import AUDITOR, RequestContext, requires_roles
 from statelatch_sidecar.console.sidecar_client import RequestRefused
@@ -15,5 +16,5 @@ async def show(context: RequestContext) -> Response:
     if not records:
         raise RequestRefused(f"the ledger has no decision `{decision_id}`", "DECISION_NOT_FOUND")
     history = await DecisionHistory.read(context.ledger, records)
-    asked = history.earlier.user_message if history.record.kind == "decision" else None
+    asked = history.earlier.user_message if follows_user(history.record) else None
     return context.page("decision.html", history=history, asked=asked)

@@ -6,13 +6,14 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from statelatch.v1.admin_service_pb2 import CorrectEntityRequest, GetEntityRequest
-from statelatch.v1.record_pb2 import RECORD_KIND_EVENT, RecordFilter
+from statelatch.v1.record_pb2 import RecordFilter
 from statelatch.v1.session_pb2 import Entity
+from statelatch_sidecar.audit_client.causes import Causes
 from statelatch_sidecar.audit_client.cells import WrittenCell
 from statelatch_sidecar.audit_client.changes import CellChange
 from statelatch_sidecar.audit_client.masked_writes import masked_loss
 from statelatch_sidecar.audit_client.records import AuditRecord
-from statelatch_sidecar.audit_client.sessions import last_user_message
+from statelatch_sidecar.console import typed_values
 from statelatch_sidecar.console.pages.session import shared_keys
 from statelatch_sidecar.console.rendering import link, sentence
 from statelatch_sidecar.console.request_context import (
@@ -25,8 +26,10 @@ from statelatch_sidecar.console.request_context import (
 )
 from statelatch_sidecar.console.sidecar_client import RequestRefused
 from statelatch_sidecar.domain.values import REDACTED
+from statelatch_sidecar.policy.catalogue import UNTYPED
 from statelatch_sidecar.policy.model import EntityType
 from statelatch_sidecar.policy.scalars import Text
+from statelatch_sidecar.policy.shapes import Shape
 
 _PAGE_WRITES = 20
 _NOT_CLEARED = "so nothing was written. Type a value, or choose to clear the field"
@@ -48,7 +51,7 @@ class CorrectionForm(NamedTuple):
 
     permitted: bool
     version: int
-    # Text is typed as it is, and any other value as JSON.
+    # Text is typed as it is, and any other value as `expected` says.
     is_text: bool
     expected: str
     # The field, or a part of it, is marked `debug_redact`.
@@ -68,7 +71,9 @@ async def show(context: RequestContext) -> Response:
 async def correct(context: RequestContext) -> Response:
     session_id, entity, field = map(context.required, ("session", "entity", "field"))
     try:
-        value_json = _value_json(context.form)
+        declared = await _declared(context, entity, field)
+        shape = declared.shape.by_json_name[field].shape if declared else UNTYPED
+        value_json = _value_json(context.form, shape)
         stored = await _stored_entity(context, session_id, entity)
         current = json.loads(stored.value_json).get(field)
         if loss := masked_loss(field, current, json.loads(value_json)):
@@ -93,7 +98,7 @@ async def correct(context: RequestContext) -> Response:
     return context.done(f"You corrected `{entity}.{field}`.", address)
 
 
-def _value_json(form: dict[str, str]) -> str:
+def _value_json(form: dict[str, str], shape: Shape) -> str:
     """Return the form's new value as JSON. Only the box `clear` clears the field."""
     value = form.get("value", "")
     if "clear" in form:
@@ -102,14 +107,9 @@ def _value_json(form: dict[str, str]) -> str:
         raise RequestRefused(f"the new value is empty, {_NOT_CLEARED}")
     if form.get("format") == "text":
         return json.dumps(value)
-    try:
-        parsed = json.loads(value)
-    except (ValueError, RecursionError):
-        raise RequestRefused("the new value is not JSON") from None
-    if parsed is None:
+    if value.strip() == "null":
         raise RequestRefused(f"the new value is null, {_NOT_CLEARED}")
-    # As it was typed, so that the sidecar judges every digit.
-    return value
+    return typed_values.as_json(shape, value)
 
 
 async def _page(context: RequestContext, refusal: str = "", status: int = 200) -> Response:
@@ -142,8 +142,8 @@ async def _page(context: RequestContext, refusal: str = "", status: int = 200) -
         is_shared=declared and declared.shared_by,
         standing=[cell.change for cell in cells if cell.change.new is not None],
         chosen=chosen,
-        is_last=index == 0,
-        causes=await _causes(context, chosen.record) if chosen else [],
+        is_past=index > 0,
+        causes=await Causes(context.ledger).of(chosen.record) if chosen else [],
         writes=writes[start : start + _PAGE_WRITES],
         newer=writes[start - 1] if start else None,
         older=next(iter(writes[start + _PAGE_WRITES :]), None),
@@ -186,20 +186,6 @@ async def _writes(
     return writes
 
 
-async def _causes(context: RequestContext, write: AuditRecord) -> list[AuditRecord]:
-    """Return what led to a write: the user's last message, then the decision's records."""
-    if not write.decision_id:
-        return [write]
-    of_decision = context.ledger.records(RecordFilter(decision_id=write.decision_id))
-    causes = [record async for record in of_decision if record.number <= write.number]
-    if causes[0].kind != "decision":
-        return causes
-    events = RecordFilter(session_id=write.session_id, kinds=[RECORD_KIND_EVENT])
-    earlier = [r async for r in context.ledger.records(events) if r.number < causes[0].number]
-    asked = last_user_message(earlier)
-    return [asked, *causes] if asked else causes
-
-
 async def _editor(context: RequestContext, entity: EntityType, name: str) -> CorrectionForm:
     field = entity.shape.by_json_name[name]
     stored = await _stored_entity(context, context.query("session"), entity.name)
@@ -209,12 +195,12 @@ async def _editor(context: RequestContext, entity: EntityType, name: str) -> Cor
     if value in (None, REDACTED):
         shown = ""
     else:
-        shown = value if is_text else json.dumps(value, indent=2, ensure_ascii=False)
+        shown = value if is_text else typed_values.as_text(field.shape, value)
     return CorrectionForm(
         permitted=entity.permits(ADMIN, field.name),
         version=stored.field_versions.get(name, 0),
         is_text=is_text,
-        expected=field.shape.expected,
+        expected=sentence(typed_values.expected(field.shape)),
         masked=bool(field.secrets),
         unknown=name in stored.unknown_fields,
         value=shown,

@@ -62,12 +62,6 @@ async def alerts(context: RequestContext) -> Response:
     )
 
 
-@requires_roles(AUDITOR)
-async def verify(context: RequestContext) -> Response:
-    await context.console.verifier.start(context.sidecar, _WAIT_S)
-    return context.done("")
-
-
 @requires_roles(ADMIN)
 async def offer_resume(context: RequestContext) -> Response:
     return context.page("resume.html")

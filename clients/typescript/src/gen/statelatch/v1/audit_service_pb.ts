@@ -290,7 +290,8 @@ export const ExplainRecordRequestSchema: GenMessage<ExplainRecordRequest> = /*@_
  */
 export type ExplainRecordResponse = Message<"statelatch.v1.ExplainRecordResponse"> & {
   /**
-   * In the order of the record's findings. A finding that is no rule of the policy has none.
+   * In the order of the record's findings. A finding that is no rule of the policy has none,
+   * and neither has any under a policy that this release cannot load.
    *
    * @generated from field: repeated statelatch.v1.RuleExplanation rules = 1;
    */
