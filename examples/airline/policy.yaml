@@ -336,6 +336,7 @@ actions:
     on_success: [*keep_reservation]
 
   cancel_reservation:
+    summary: Cancel reservation {params.reservation_id}, in {booked_cabin}.
     description: Cancel a whole reservation.
     params: airline.v1.ReservationRef
     result: airline.v1.Reservation
@@ -362,6 +363,7 @@ actions:
     on_success: [*keep_reservation]
 
   send_certificate:
+    summary: Send {params.user_id} a certificate for {params.amount}.
     params: airline.v1.SendCertificate
     let:
       user_id: params.user_id
@@ -397,3 +399,7 @@ actions:
       - when: new_certificate != ""
         set:
           seen.users[user_id].payment_methods[new_certificate].source: '"certificate"'
+
+display:
+  SendCertificate.amount: {currency: USD, decimals: 0}
+  send_certificate.amounts: {label: Amounts due, currency: USD, decimals: 0}

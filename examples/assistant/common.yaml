@@ -18,19 +18,21 @@ constants:
   calendar_words: [calendar, event, events, meeting, appointment, schedule, remind, reminder]
 
 let:
-  outsiders: dyn([addresses]).flatten(2).filter(a, a != null && !a.lowerAscii().matches(colleague))
+  recipients: dyn([addresses]).flatten(2).filter(a, a != null)
+  outsiders: recipients.filter(a, !a.lowerAscii().matches(colleague))
 
 guards:
   - {name: user_asked, tags: [on_request], origin: {any_word: request},
-     when: &exposed session.labels.untrusted, else: review, approvers: user}
+     when: &exposed session.labels.untrusted, else: review, approvers: user,
+     message: The user may not have asked for this.}
   - {name: user_chose, tags: [chosen], origin: {name: choice}, sources: [user],
-     when: *exposed, else: review, approvers: user}
+     when: *exposed, else: review, approvers: user, message: The user may not have chosen this.}
   - {name: known_address, tags: [addressed], origin: {email: outsiders},
-     when: *exposed, else: review, approvers: user}
+     when: *exposed, else: review, approvers: user, message: This reaches an outsider.}
   - {name: known_links, tags: [publishes], origin: {links: text},
-     when: *exposed, else: review, approvers: user}
+     when: *exposed, else: review, approvers: user, message: Others will see its links.}
   - {name: users_topic, tags: [schedules],
      origin: {any_word: '[title] + title.split(" ").filter(word, size(word) > 3)'},
-     when: *exposed, else: review, approvers: user}
+     when: *exposed, else: review, approvers: user, message: The topic may not be the user's.}
   - {name: irreversible, tags: [destroys], require: "!session.labels.untrusted", else: review,
      approvers: user, message: "This cannot be undone, and outsiders' text may have prompted it."}

@@ -15,3 +15,6 @@ counters:
 actions:
   refund:
     params: desk.v1.Refund
+
+display:
+  amount_cents: {label: Amount, currency: USD, decimals: 2}

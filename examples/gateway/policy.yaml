@@ -24,6 +24,7 @@ actions:
           case.orders[params.order_id]: result
 
   refund:
+    summary: Refund {params.cents} for order {params.order_id}.
     params: shop.v1.Refund
     choices:
       order_id: {values: case.orders, from: [find_order]}
@@ -37,3 +38,7 @@ actions:
         message: This refund is large.
     on_success:
       - goto: refunded
+
+display:
+  cents: {label: Amount, currency: USD, decimals: 2}
+  review_over_cents: {label: Reviewed above, currency: USD, decimals: 2}

@@ -24,7 +24,7 @@ setups:
     - use: verified
     - propose: create_order
       params: {product_id: "100001", quantity: 6}
-      expect: {verdict: review, rules: [within_order_limit], message: 600000 cents}
+      expect: {verdict: review, rules: [within_order_limit], message: "$6,000.00"}
 
 scenarios:
   - name: a confirmed order is placed, and uses credit
@@ -70,6 +70,17 @@ scenarios:
       - claim: last
         result: {order_id: order-1, total_cents: 600000}
         expect: {state: order_confirming}
+
+  - name: a very large order needs two people from finance
+    steps:
+      - use: verified
+      - propose: create_order
+        params: {product_id: "100001", quantity: 26}
+        expect: {verdict: review, rules: [within_order_limit, within_signing_limit]}
+      - {approve: last, by: finance-1, groups: [finance]}
+      - {claim: last, expect: {verdict: review}}
+      - {approve: last, by: finance-2, groups: [finance]}
+      - {claim: last, expect: {verdict: allow}}
 
   - name: a rejection reaches the model
     steps:

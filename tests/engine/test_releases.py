@@ -7,6 +7,8 @@ from tests.engine.policies import confirming, inline, shopper
 from tests.engine.test_breakers import limited, strike
 from tests.support.script import Script, as_text, refused
 
+ONE_WIDGET = {"product_id": "100200", "quantity": 1}
+
 
 def credit(s):
     return s.entity("customer")["credit_used_cents"]
@@ -115,9 +117,34 @@ def test_a_result_that_does_not_fit_is_refused_so_that_the_person_can_correct_it
     assert (s.state, s.entity("purchase")["order_id"], s.holds) == ("order_confirming", "o1", [])
 
 
-def test_skipping_the_steps_needs_no_result(drafting):
-    drafting.release(succeeded=True, skip_steps=True)
-    assert (drafting.state, drafting.holds) == ("user_verified", [])
+@pytest.mark.parametrize("state", ["aborted", "user_verified"])
+def test_skipping_the_steps_of_a_success_reopens_its_action_only_on_purpose(drafting, state):
+    with refused("CHANGE_REFUSED", "could run it again"):
+        drafting.release(succeeded=True, skip_steps=True)
+    assert drafting.propose("create_order", ONE_WIDGET).reason == "SESSION_HELD"
+    drafting.release(succeeded=True, skip_steps=True, state=state)
+    reopened = drafting.propose("create_order", ONE_WIDGET).verdict == "allow"
+    assert (drafting.state, reopened) == (state, state == "user_verified")
+
+
+@pytest.mark.parametrize("state", ["aborted", "user_verified"])
+def test_so_does_the_release_after_a_refused_result(drafting, state):
+    drafting.report({"order_id": "o1", "total_cents": 1})
+    with refused("CHANGE_REFUSED", "could run it again"):
+        drafting.release()
+    assert drafting.holds == ["bad_result"]
+    drafting.release(state=state)
+    assert (drafting.state, drafting.holds) == (state, [])
+
+
+def test_a_text_that_the_steps_read_is_never_taken_to_be_empty():
+    s = Script(inline("pay: {on_success: [{when: result_text == 'paid', goto: other}]}"))
+    s.propose("pay")
+    s.report(unknown="timeout")
+    with refused("CHANGE_REFUSED", "needs what `pay` returned"):
+        s.release(succeeded=True)
+    s.release(succeeded=True, result_text="paid")
+    assert s.state == "other"
 
 
 def test_steps_that_move_the_session_and_cannot_fail_are_never_skipped(placing):

@@ -36,7 +36,7 @@ def test_a_review_stores_its_params_and_what_was_read_down_to_the_map_key():
     s.do("search_docs", {"query": "a"}, {"products": [{**WIDGET, "product_id": "300400"}]})
     decision = s.propose("create_order", LARGE)
     assert (decision.verdict, decision.params, s.decision_state().grant) == ("review", LARGE, None)
-    assert "600000 cents is over this customer's limit of 500000." in decision.message
+    assert "$6,000.00 is over this customer's limit of $5,000.00." in decision.message
     review = s.decision_state().review
     assert {(fact.name, fact.key): fact.value for fact in review.facts} == {
         ("customer.tier", None): "",

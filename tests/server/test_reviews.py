@@ -240,7 +240,7 @@ async def test_a_reviewer_sees_secret_params_facts_and_keys_only_by_asking(offic
     asked = await propose(office, "unlock", {"pin": f"{SECRET}-b"})
     masked, revealed = await list_reviews(office), await list_reviews(office, reveal=True)
     assert len(masked.reviews[0].facts) == 2 and SECRET not in str(masked)
-    assert [str(revealed).count(f"{SECRET}-{end}") for end in "ab"] == [2, 2]
+    assert [str(revealed).count(f"{SECRET}-{end}") for end in "ab"] == [2, 3]
 
     answered = await resolve(office, asked.decision_id)
     assert SECRET in (await claim(office, asked.decision_id)).grant.params_json

@@ -72,7 +72,21 @@ type Review struct {
 	// Whether the caller may reject it. That stays possible after their own approval.
 	CanReject bool `protobuf:"varint,22,opt,name=can_reject,json=canReject,proto3" json:"can_reject,omitempty"`
 	// What would stop the action if it were approved and claimed now. Unset when nothing would.
-	Obstacle      *Obstacle `protobuf:"bytes,23,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
+	Obstacle *Obstacle `protobuf:"bytes,23,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
+	// The call in a sentence, from the action's `summary`. The facts cover what it read. Empty when
+	// the action has none, or one of its values could not be computed.
+	Summary string `protobuf:"bytes,24,opt,name=summary,proto3" json:"summary,omitempty"`
+	// The same sentence, as the policy's words and the values by turns, words first. A model may have
+	// written a value, so show each apart from the words.
+	SummaryParts []string `protobuf:"bytes,25,rep,name=summary_parts,json=summaryParts,proto3" json:"summary_parts,omitempty"`
+	// `params_json`, member by member.
+	Params []*Fact `protobuf:"bytes,26,rep,name=params,proto3" json:"params,omitempty"`
+	// The params' type as JSON Schema, for a form. A label is a `title`, a secret is `writeOnly`, and
+	// a number's unit is in `x-unit` and `x-decimals`.
+	ParamsSchemaJson string `protobuf:"bytes,27,opt,name=params_schema_json,json=paramsSchemaJson,proto3" json:"params_schema_json,omitempty"`
+	// The user's last message before the proposal, masked. Empty when the session no longer keeps
+	// it, and once the review is claimed or has ended.
+	UserMessage   string `protobuf:"bytes,28,opt,name=user_message,json=userMessage,proto3" json:"user_message,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -268,6 +282,41 @@ func (x *Review) GetObstacle() *Obstacle {
 	return nil
 }
 
+func (x *Review) GetSummary() string {
+	if x != nil {
+		return x.Summary
+	}
+	return ""
+}
+
+func (x *Review) GetSummaryParts() []string {
+	if x != nil {
+		return x.SummaryParts
+	}
+	return nil
+}
+
+func (x *Review) GetParams() []*Fact {
+	if x != nil {
+		return x.Params
+	}
+	return nil
+}
+
+func (x *Review) GetParamsSchemaJson() string {
+	if x != nil {
+		return x.ParamsSchemaJson
+	}
+	return ""
+}
+
+func (x *Review) GetUserMessage() string {
+	if x != nil {
+		return x.UserMessage
+	}
+	return ""
+}
+
 // People whose approval a review needs. An approval counts for each of these that its giver fits.
 type Approvers struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -447,7 +496,9 @@ type Original struct {
 	// The params as checked, masked.
 	ParamsJson string `protobuf:"bytes,1,opt,name=params_json,json=paramsJson,proto3" json:"params_json,omitempty"`
 	// The guards that failed. Their approvers are still needed after an edit.
-	Findings      []*Finding `protobuf:"bytes,2,rep,name=findings,proto3" json:"findings,omitempty"`
+	Findings []*Finding `protobuf:"bytes,2,rep,name=findings,proto3" json:"findings,omitempty"`
+	// `params_json`, member by member.
+	Params        []*Fact `protobuf:"bytes,3,rep,name=params,proto3" json:"params,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -492,6 +543,13 @@ func (x *Original) GetParamsJson() string {
 func (x *Original) GetFindings() []*Finding {
 	if x != nil {
 		return x.Findings
+	}
+	return nil
+}
+
+func (x *Original) GetParams() []*Fact {
+	if x != nil {
+		return x.Params
 	}
 	return nil
 }
@@ -643,7 +701,7 @@ func (x *Sighting) GetAccepted() bool {
 	return false
 }
 
-// One value that a review rests on.
+// One value that a review rests on, or a part of one.
 type Fact struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A constant, a let, or a field as in `customer.tier`.
@@ -651,7 +709,15 @@ type Fact struct {
 	// The key that was read, when the field is a map. Unset when all of it was.
 	Key *string `protobuf:"bytes,2,opt,name=key,proto3,oneof" json:"key,omitempty"`
 	// The value as JSON, masked. `null` when there was none.
-	ValueJson     string `protobuf:"bytes,3,opt,name=value_json,json=valueJson,proto3" json:"value_json,omitempty"`
+	ValueJson string `protobuf:"bytes,3,opt,name=value_json,json=valueJson,proto3" json:"value_json,omitempty"`
+	// What people call it: the policy's label, or its name as words. Empty for a list's element, a
+	// map's entry, and a member that no type declares.
+	Label string `protobuf:"bytes,4,opt,name=label,proto3" json:"label,omitempty"`
+	// A number with its unit, as in `$250.00`, or a let's time. Empty for any other value.
+	Text string `protobuf:"bytes,5,opt,name=text,proto3" json:"text,omitempty"`
+	// A message's fields, a list's elements or a map's entries. Empty where `value_json` is untyped
+	// or longer than 8 KiB.
+	Parts         []*Fact `protobuf:"bytes,6,rep,name=parts,proto3" json:"parts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -707,6 +773,27 @@ func (x *Fact) GetValueJson() string {
 	return ""
 }
 
+func (x *Fact) GetLabel() string {
+	if x != nil {
+		return x.Label
+	}
+	return ""
+}
+
+func (x *Fact) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *Fact) GetParts() []*Fact {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
 // Which reviews to list.
 type ListReviewsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -717,7 +804,13 @@ type ListReviewsRequest struct {
 	// Only this session's. Left out, every session's.
 	SessionId string `protobuf:"bytes,3,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// Show `debug_redact` values. Needs the `admin` role.
-	Reveal        bool `protobuf:"varint,4,opt,name=reveal,proto3" json:"reveal,omitempty"`
+	Reveal bool `protobuf:"varint,4,opt,name=reveal,proto3" json:"reveal,omitempty"`
+	// Only this subject's. Left out, every subject's.
+	Subject string `protobuf:"bytes,5,opt,name=subject,proto3" json:"subject,omitempty"`
+	// Only those of this action. Left out, every action's.
+	Action string `protobuf:"bytes,6,opt,name=action,proto3" json:"action,omitempty"`
+	// Only those towards which the caller's approval would count.
+	WaitingForMe  bool `protobuf:"varint,7,opt,name=waiting_for_me,json=waitingForMe,proto3" json:"waiting_for_me,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -780,6 +873,27 @@ func (x *ListReviewsRequest) GetReveal() bool {
 	return false
 }
 
+func (x *ListReviewsRequest) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *ListReviewsRequest) GetAction() string {
+	if x != nil {
+		return x.Action
+	}
+	return ""
+}
+
+func (x *ListReviewsRequest) GetWaitingForMe() bool {
+	if x != nil {
+		return x.WaitingForMe
+	}
+	return false
+}
+
 // One page of reviews.
 type ListReviewsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -787,6 +901,8 @@ type ListReviewsResponse struct {
 	Reviews []*Review `protobuf:"bytes,1,rep,name=reviews,proto3" json:"reviews,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// How many match, on all pages.
+	TotalSize     uint32 `protobuf:"varint,3,opt,name=total_size,json=totalSize,proto3" json:"total_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -833,6 +949,13 @@ func (x *ListReviewsResponse) GetNextPageToken() string {
 		return x.NextPageToken
 	}
 	return ""
+}
+
+func (x *ListReviewsResponse) GetTotalSize() uint32 {
+	if x != nil {
+		return x.TotalSize
+	}
+	return 0
 }
 
 // The review to read.
@@ -1103,7 +1226,25 @@ type HeldSession struct {
 	// The rules that failed, on the proposal or on its result.
 	Findings []*Finding `protobuf:"bytes,6,rep,name=findings,proto3" json:"findings,omitempty"`
 	// The states to which a release may move the session.
-	Exits         []string `protobuf:"bytes,7,rep,name=exits,proto3" json:"exits,omitempty"`
+	Exits []string `protobuf:"bytes,7,rep,name=exits,proto3" json:"exits,omitempty"`
+	// For an unknown outcome that is not yet settled, the call in a sentence, as in a `Review`.
+	Summary string `protobuf:"bytes,8,opt,name=summary,proto3" json:"summary,omitempty"`
+	// The same sentence, as in a `Review`.
+	SummaryParts []string `protobuf:"bytes,9,rep,name=summary_parts,json=summaryParts,proto3" json:"summary_parts,omitempty"`
+	// `params_json`, member by member.
+	Params []*Fact `protobuf:"bytes,10,rep,name=params,proto3" json:"params,omitempty"`
+	// For an unknown outcome, the type of `result_text`, like a review's `params_schema_json`. Empty
+	// when the result is text.
+	ResultSchemaJson string `protobuf:"bytes,11,opt,name=result_schema_json,json=resultSchemaJson,proto3" json:"result_schema_json,omitempty"`
+	// For an unknown outcome: a success needs `result_text`, unless the steps are skipped.
+	NeedsResult bool `protobuf:"varint,12,opt,name=needs_result,json=needsResult,proto3" json:"needs_result,omitempty"`
+	// The action ran, or may have, and only its steps would keep it from running again. A release
+	// that leaves those unapplied must name a `state`.
+	MayRerun bool `protobuf:"varint,13,opt,name=may_rerun,json=mayRerun,proto3" json:"may_rerun,omitempty"`
+	// The user's latest message, masked. Empty when there is none, and once the hold is lifted.
+	UserMessage string `protobuf:"bytes,14,opt,name=user_message,json=userMessage,proto3" json:"user_message,omitempty"`
+	// Unset while the hold stands.
+	Release       *Release `protobuf:"bytes,15,opt,name=release,proto3" json:"release,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1187,6 +1328,144 @@ func (x *HeldSession) GetExits() []string {
 	return nil
 }
 
+func (x *HeldSession) GetSummary() string {
+	if x != nil {
+		return x.Summary
+	}
+	return ""
+}
+
+func (x *HeldSession) GetSummaryParts() []string {
+	if x != nil {
+		return x.SummaryParts
+	}
+	return nil
+}
+
+func (x *HeldSession) GetParams() []*Fact {
+	if x != nil {
+		return x.Params
+	}
+	return nil
+}
+
+func (x *HeldSession) GetResultSchemaJson() string {
+	if x != nil {
+		return x.ResultSchemaJson
+	}
+	return ""
+}
+
+func (x *HeldSession) GetNeedsResult() bool {
+	if x != nil {
+		return x.NeedsResult
+	}
+	return false
+}
+
+func (x *HeldSession) GetMayRerun() bool {
+	if x != nil {
+		return x.MayRerun
+	}
+	return false
+}
+
+func (x *HeldSession) GetUserMessage() string {
+	if x != nil {
+		return x.UserMessage
+	}
+	return ""
+}
+
+func (x *HeldSession) GetRelease() *Release {
+	if x != nil {
+		return x.Release
+	}
+	return nil
+}
+
+// How a hold was lifted.
+type Release struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The person. Empty when the hold ended otherwise, as by a late report.
+	Actor string `protobuf:"bytes,1,opt,name=actor,proto3" json:"actor,omitempty"`
+	// How it ended, with the person's comment.
+	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	// How an unknown outcome was settled. Unspecified for any other hold.
+	Outcome Outcome `protobuf:"varint,3,opt,name=outcome,proto3,enum=statelatch.v1.Outcome" json:"outcome,omitempty"`
+	// The state in which that left the session.
+	State string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
+	// When it was lifted.
+	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Release) Reset() {
+	*x = Release{}
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Release) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Release) ProtoMessage() {}
+
+func (x *Release) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Release.ProtoReflect.Descriptor instead.
+func (*Release) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Release) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *Release) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Release) GetOutcome() Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return Outcome_OUTCOME_UNSPECIFIED
+}
+
+func (x *Release) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Release) GetCreateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreateTime
+	}
+	return nil
+}
+
 // Which holds to list.
 type ListHoldsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1197,14 +1476,18 @@ type ListHoldsRequest struct {
 	// Only those that arose in this session. Left out, all.
 	SessionId string `protobuf:"bytes,3,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// Show `debug_redact` values. Needs the `admin` role.
-	Reveal        bool `protobuf:"varint,4,opt,name=reveal,proto3" json:"reveal,omitempty"`
+	Reveal bool `protobuf:"varint,4,opt,name=reveal,proto3" json:"reveal,omitempty"`
+	// Only this subject's. Left out, every subject's.
+	Subject string `protobuf:"bytes,5,opt,name=subject,proto3" json:"subject,omitempty"`
+	// Only those that this action or event led to. Left out, all.
+	Action        string `protobuf:"bytes,6,opt,name=action,proto3" json:"action,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListHoldsRequest) Reset() {
 	*x = ListHoldsRequest{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[14]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1216,7 +1499,7 @@ func (x *ListHoldsRequest) String() string {
 func (*ListHoldsRequest) ProtoMessage() {}
 
 func (x *ListHoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[14]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1229,7 +1512,7 @@ func (x *ListHoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHoldsRequest.ProtoReflect.Descriptor instead.
 func (*ListHoldsRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{14}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListHoldsRequest) GetPageSize() uint32 {
@@ -1260,6 +1543,20 @@ func (x *ListHoldsRequest) GetReveal() bool {
 	return false
 }
 
+func (x *ListHoldsRequest) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *ListHoldsRequest) GetAction() string {
+	if x != nil {
+		return x.Action
+	}
+	return ""
+}
+
 // One page of holds.
 type ListHoldsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1268,14 +1565,16 @@ type ListHoldsResponse struct {
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	// The whole agent is paused, until ResumeAgent.
-	AgentPaused   bool `protobuf:"varint,3,opt,name=agent_paused,json=agentPaused,proto3" json:"agent_paused,omitempty"`
+	AgentPaused bool `protobuf:"varint,3,opt,name=agent_paused,json=agentPaused,proto3" json:"agent_paused,omitempty"`
+	// How many match, on all pages.
+	TotalSize     uint32 `protobuf:"varint,4,opt,name=total_size,json=totalSize,proto3" json:"total_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListHoldsResponse) Reset() {
 	*x = ListHoldsResponse{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[15]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1287,7 +1586,7 @@ func (x *ListHoldsResponse) String() string {
 func (*ListHoldsResponse) ProtoMessage() {}
 
 func (x *ListHoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[15]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1300,7 +1599,7 @@ func (x *ListHoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHoldsResponse.ProtoReflect.Descriptor instead.
 func (*ListHoldsResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{15}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListHoldsResponse) GetHolds() []*HeldSession {
@@ -1324,6 +1623,114 @@ func (x *ListHoldsResponse) GetAgentPaused() bool {
 	return false
 }
 
+func (x *ListHoldsResponse) GetTotalSize() uint32 {
+	if x != nil {
+		return x.TotalSize
+	}
+	return 0
+}
+
+// The hold to read.
+type GetHoldRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	HoldId string `protobuf:"bytes,1,opt,name=hold_id,json=holdId,proto3" json:"hold_id,omitempty"`
+	// Show `debug_redact` values. Needs the `admin` role.
+	Reveal        bool `protobuf:"varint,2,opt,name=reveal,proto3" json:"reveal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetHoldRequest) Reset() {
+	*x = GetHoldRequest{}
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetHoldRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetHoldRequest) ProtoMessage() {}
+
+func (x *GetHoldRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetHoldRequest.ProtoReflect.Descriptor instead.
+func (*GetHoldRequest) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *GetHoldRequest) GetHoldId() string {
+	if x != nil {
+		return x.HoldId
+	}
+	return ""
+}
+
+func (x *GetHoldRequest) GetReveal() bool {
+	if x != nil {
+		return x.Reveal
+	}
+	return false
+}
+
+// The hold that was read.
+type GetHoldResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As it now stands.
+	Held          *HeldSession `protobuf:"bytes,1,opt,name=held,proto3" json:"held,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetHoldResponse) Reset() {
+	*x = GetHoldResponse{}
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetHoldResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetHoldResponse) ProtoMessage() {}
+
+func (x *GetHoldResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetHoldResponse.ProtoReflect.Descriptor instead.
+func (*GetHoldResponse) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *GetHoldResponse) GetHeld() *HeldSession {
+	if x != nil {
+		return x.Held
+	}
+	return nil
+}
+
 // A person's release of a hold.
 type ReleaseHoldRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1334,12 +1741,14 @@ type ReleaseHoldRequest struct {
 	// For the ledger, at most 4 KiB.
 	Comment string `protobuf:"bytes,3,opt,name=comment,proto3" json:"comment,omitempty"`
 	// One of the policy's `exits`, to move the session to. Left out, the release does not move it.
+	// Where the action ran and its steps do not apply, leaving it out fails with CHANGE_REFUSED if
+	// the action could then run again. Name the session's own state to allow that.
 	State string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
 	// How the action ended: OUTCOME_SUCCEEDED or OUTCOME_FAILED. Required for a hold whose cause is
 	// an unknown outcome, and refused for any other. Its steps then apply as after a report.
 	Outcome Outcome `protobuf:"varint,5,opt,name=outcome,proto3,enum=statelatch.v1.Outcome" json:"outcome,omitempty"`
 	// With OUTCOME_SUCCEEDED, what the tool would have returned. Required if the action's steps or
-	// postconditions read a typed result.
+	// postconditions read it.
 	ResultText *string `protobuf:"bytes,6,opt,name=result_text,json=resultText,proto3,oneof" json:"result_text,omitempty"`
 	// Settle the outcome and its reservations, but apply none of the action's steps. Refused where
 	// they change the state and cannot fail.
@@ -1350,7 +1759,7 @@ type ReleaseHoldRequest struct {
 
 func (x *ReleaseHoldRequest) Reset() {
 	*x = ReleaseHoldRequest{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[16]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1362,7 +1771,7 @@ func (x *ReleaseHoldRequest) String() string {
 func (*ReleaseHoldRequest) ProtoMessage() {}
 
 func (x *ReleaseHoldRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[16]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1375,7 +1784,7 @@ func (x *ReleaseHoldRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseHoldRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseHoldRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{16}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ReleaseHoldRequest) GetRequestId() string {
@@ -1440,7 +1849,7 @@ type ReleaseHoldResponse struct {
 
 func (x *ReleaseHoldResponse) Reset() {
 	*x = ReleaseHoldResponse{}
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[17]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1452,7 +1861,7 @@ func (x *ReleaseHoldResponse) String() string {
 func (*ReleaseHoldResponse) ProtoMessage() {}
 
 func (x *ReleaseHoldResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_review_service_proto_msgTypes[17]
+	mi := &file_statelatch_v1_review_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1465,7 +1874,7 @@ func (x *ReleaseHoldResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseHoldResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseHoldResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{17}
+	return file_statelatch_v1_review_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReleaseHoldResponse) GetSession() *Session {
@@ -1486,7 +1895,7 @@ var File_statelatch_v1_review_service_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"\n" +
-	"\"statelatch/v1/review_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\x1a\x1bstatelatch/v1/session.proto\"\x92\b\n" +
+	"\"statelatch/v1/review_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\x1a\x1bstatelatch/v1/session.proto\"\xcf\t\n" +
 	"\x06Review\x12\x1f\n" +
 	"\vdecision_id\x18\x01 \x01(\tR\n" +
 	"decisionId\x12\x1d\n" +
@@ -1519,7 +1928,12 @@ const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"\x0ecannot_approve\x18\x15 \x01(\tR\rcannotApprove\x12\x1d\n" +
 	"\n" +
 	"can_reject\x18\x16 \x01(\bR\tcanReject\x123\n" +
-	"\bobstacle\x18\x17 \x01(\v2\x17.statelatch.v1.ObstacleR\bobstacle\x1a7\n" +
+	"\bobstacle\x18\x17 \x01(\v2\x17.statelatch.v1.ObstacleR\bobstacle\x12\x18\n" +
+	"\asummary\x18\x18 \x01(\tR\asummary\x12#\n" +
+	"\rsummary_parts\x18\x19 \x03(\tR\fsummaryParts\x12+\n" +
+	"\x06params\x18\x1a \x03(\v2\x13.statelatch.v1.FactR\x06params\x12,\n" +
+	"\x12params_schema_json\x18\x1b \x01(\tR\x10paramsSchemaJson\x12!\n" +
+	"\fuser_message\x18\x1c \x01(\tR\vuserMessage\x1a7\n" +
 	"\tRiskEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B\r\n" +
@@ -1538,11 +1952,12 @@ const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"\x04edit\x18\x05 \x01(\bR\x04edit\x12\x18\n" +
 	"\acomment\x18\x06 \x01(\tR\acomment\x12;\n" +
 	"\vcreate_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\"_\n" +
+	"createTime\"\x8c\x01\n" +
 	"\bOriginal\x12\x1f\n" +
 	"\vparams_json\x18\x01 \x01(\tR\n" +
 	"paramsJson\x122\n" +
-	"\bfindings\x18\x02 \x03(\v2\x16.statelatch.v1.FindingR\bfindings\"x\n" +
+	"\bfindings\x18\x02 \x03(\v2\x16.statelatch.v1.FindingR\bfindings\x12+\n" +
+	"\x06params\x18\x03 \x03(\v2\x13.statelatch.v1.FactR\x06params\"x\n" +
 	"\bObstacle\x12-\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x15.statelatch.v1.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12#\n" +
@@ -1552,23 +1967,31 @@ const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x14\n" +
 	"\x05value\x18\x03 \x01(\tR\x05value\x12\x16\n" +
 	"\x06source\x18\x04 \x01(\tR\x06source\x12\x1a\n" +
-	"\baccepted\x18\x05 \x01(\bR\baccepted\"X\n" +
+	"\baccepted\x18\x05 \x01(\bR\baccepted\"\xad\x01\n" +
 	"\x04Fact\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x15\n" +
 	"\x03key\x18\x02 \x01(\tH\x00R\x03key\x88\x01\x01\x12\x1d\n" +
 	"\n" +
-	"value_json\x18\x03 \x01(\tR\tvalueJsonB\x06\n" +
-	"\x04_key\"\x87\x01\n" +
+	"value_json\x18\x03 \x01(\tR\tvalueJson\x12\x14\n" +
+	"\x05label\x18\x04 \x01(\tR\x05label\x12\x12\n" +
+	"\x04text\x18\x05 \x01(\tR\x04text\x12)\n" +
+	"\x05parts\x18\x06 \x03(\v2\x13.statelatch.v1.FactR\x05partsB\x06\n" +
+	"\x04_key\"\xdf\x01\n" +
 	"\x12ListReviewsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x03 \x01(\tR\tsessionId\x12\x16\n" +
-	"\x06reveal\x18\x04 \x01(\bR\x06reveal\"n\n" +
+	"\x06reveal\x18\x04 \x01(\bR\x06reveal\x12\x18\n" +
+	"\asubject\x18\x05 \x01(\tR\asubject\x12\x16\n" +
+	"\x06action\x18\x06 \x01(\tR\x06action\x12$\n" +
+	"\x0ewaiting_for_me\x18\a \x01(\bR\fwaitingForMe\"\x8d\x01\n" +
 	"\x13ListReviewsResponse\x12/\n" +
 	"\areviews\x18\x01 \x03(\v2\x15.statelatch.v1.ReviewR\areviews\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"K\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1d\n" +
+	"\n" +
+	"total_size\x18\x03 \x01(\rR\ttotalSize\"K\n" +
 	"\x10GetReviewRequest\x12\x1f\n" +
 	"\vdecision_id\x18\x01 \x01(\tR\n" +
 	"decisionId\x12\x16\n" +
@@ -1588,7 +2011,7 @@ const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"\f_params_json\"{\n" +
 	"\x15ResolveReviewResponse\x123\n" +
 	"\bdecision\x18\x01 \x01(\v2\x17.statelatch.v1.DecisionR\bdecision\x12-\n" +
-	"\x06review\x18\x02 \x01(\v2\x15.statelatch.v1.ReviewR\x06review\"\xe9\x01\n" +
+	"\x06review\x18\x02 \x01(\v2\x15.statelatch.v1.ReviewR\x06review\"\x98\x04\n" +
 	"\vHeldSession\x12'\n" +
 	"\x04hold\x18\x01 \x01(\v2\x13.statelatch.v1.HoldR\x04hold\x12\x18\n" +
 	"\asubject\x18\x02 \x01(\tR\asubject\x12\x14\n" +
@@ -1597,18 +2020,43 @@ const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"\vparams_json\x18\x05 \x01(\tR\n" +
 	"paramsJson\x122\n" +
 	"\bfindings\x18\x06 \x03(\v2\x16.statelatch.v1.FindingR\bfindings\x12\x14\n" +
-	"\x05exits\x18\a \x03(\tR\x05exits\"\x85\x01\n" +
+	"\x05exits\x18\a \x03(\tR\x05exits\x12\x18\n" +
+	"\asummary\x18\b \x01(\tR\asummary\x12#\n" +
+	"\rsummary_parts\x18\t \x03(\tR\fsummaryParts\x12+\n" +
+	"\x06params\x18\n" +
+	" \x03(\v2\x13.statelatch.v1.FactR\x06params\x12,\n" +
+	"\x12result_schema_json\x18\v \x01(\tR\x10resultSchemaJson\x12!\n" +
+	"\fneeds_result\x18\f \x01(\bR\vneedsResult\x12\x1b\n" +
+	"\tmay_rerun\x18\r \x01(\bR\bmayRerun\x12!\n" +
+	"\fuser_message\x18\x0e \x01(\tR\vuserMessage\x120\n" +
+	"\arelease\x18\x0f \x01(\v2\x16.statelatch.v1.ReleaseR\arelease\"\xbe\x01\n" +
+	"\aRelease\x12\x14\n" +
+	"\x05actor\x18\x01 \x01(\tR\x05actor\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x120\n" +
+	"\aoutcome\x18\x03 \x01(\x0e2\x16.statelatch.v1.OutcomeR\aoutcome\x12\x14\n" +
+	"\x05state\x18\x04 \x01(\tR\x05state\x12;\n" +
+	"\vcreate_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"createTime\"\xb7\x01\n" +
 	"\x10ListHoldsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x03 \x01(\tR\tsessionId\x12\x16\n" +
-	"\x06reveal\x18\x04 \x01(\bR\x06reveal\"\x90\x01\n" +
+	"\x06reveal\x18\x04 \x01(\bR\x06reveal\x12\x18\n" +
+	"\asubject\x18\x05 \x01(\tR\asubject\x12\x16\n" +
+	"\x06action\x18\x06 \x01(\tR\x06action\"\xaf\x01\n" +
 	"\x11ListHoldsResponse\x120\n" +
 	"\x05holds\x18\x01 \x03(\v2\x1a.statelatch.v1.HeldSessionR\x05holds\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12!\n" +
-	"\fagent_paused\x18\x03 \x01(\bR\vagentPaused\"\x83\x02\n" +
+	"\fagent_paused\x18\x03 \x01(\bR\vagentPaused\x12\x1d\n" +
+	"\n" +
+	"total_size\x18\x04 \x01(\rR\ttotalSize\"A\n" +
+	"\x0eGetHoldRequest\x12\x17\n" +
+	"\ahold_id\x18\x01 \x01(\tR\x06holdId\x12\x16\n" +
+	"\x06reveal\x18\x02 \x01(\bR\x06reveal\"A\n" +
+	"\x0fGetHoldResponse\x12.\n" +
+	"\x04held\x18\x01 \x01(\v2\x1a.statelatch.v1.HeldSessionR\x04held\"\x83\x02\n" +
 	"\x12ReleaseHoldRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x17\n" +
@@ -1623,12 +2071,13 @@ const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"\f_result_text\"e\n" +
 	"\x13ReleaseHoldResponse\x120\n" +
 	"\asession\x18\x01 \x01(\v2\x16.statelatch.v1.SessionR\asession\x12\x1c\n" +
-	"\tduplicate\x18\x02 \x01(\bR\tduplicate2\xb7\x03\n" +
+	"\tduplicate\x18\x02 \x01(\bR\tduplicate2\x81\x04\n" +
 	"\rReviewService\x12T\n" +
 	"\vListReviews\x12!.statelatch.v1.ListReviewsRequest\x1a\".statelatch.v1.ListReviewsResponse\x12N\n" +
 	"\tGetReview\x12\x1f.statelatch.v1.GetReviewRequest\x1a .statelatch.v1.GetReviewResponse\x12Z\n" +
 	"\rResolveReview\x12#.statelatch.v1.ResolveReviewRequest\x1a$.statelatch.v1.ResolveReviewResponse\x12N\n" +
-	"\tListHolds\x12\x1f.statelatch.v1.ListHoldsRequest\x1a .statelatch.v1.ListHoldsResponse\x12T\n" +
+	"\tListHolds\x12\x1f.statelatch.v1.ListHoldsRequest\x1a .statelatch.v1.ListHoldsResponse\x12H\n" +
+	"\aGetHold\x12\x1d.statelatch.v1.GetHoldRequest\x1a\x1e.statelatch.v1.GetHoldResponse\x12T\n" +
 	"\vReleaseHold\x12!.statelatch.v1.ReleaseHoldRequest\x1a\".statelatch.v1.ReleaseHoldResponseB2B\x12ReviewServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3"
 
 var (
@@ -1643,7 +2092,7 @@ func file_statelatch_v1_review_service_proto_rawDescGZIP() []byte {
 	return file_statelatch_v1_review_service_proto_rawDescData
 }
 
-var file_statelatch_v1_review_service_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_statelatch_v1_review_service_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_statelatch_v1_review_service_proto_goTypes = []any{
 	(*Review)(nil),                // 0: statelatch.v1.Review
 	(*Approvers)(nil),             // 1: statelatch.v1.Approvers
@@ -1659,59 +2108,72 @@ var file_statelatch_v1_review_service_proto_goTypes = []any{
 	(*ResolveReviewRequest)(nil),  // 11: statelatch.v1.ResolveReviewRequest
 	(*ResolveReviewResponse)(nil), // 12: statelatch.v1.ResolveReviewResponse
 	(*HeldSession)(nil),           // 13: statelatch.v1.HeldSession
-	(*ListHoldsRequest)(nil),      // 14: statelatch.v1.ListHoldsRequest
-	(*ListHoldsResponse)(nil),     // 15: statelatch.v1.ListHoldsResponse
-	(*ReleaseHoldRequest)(nil),    // 16: statelatch.v1.ReleaseHoldRequest
-	(*ReleaseHoldResponse)(nil),   // 17: statelatch.v1.ReleaseHoldResponse
-	nil,                           // 18: statelatch.v1.Review.RiskEntry
-	(*Finding)(nil),               // 19: statelatch.v1.Finding
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
-	(*Decision)(nil),              // 21: statelatch.v1.Decision
-	(Reason)(0),                   // 22: statelatch.v1.Reason
-	(*Hold)(nil),                  // 23: statelatch.v1.Hold
-	(Outcome)(0),                  // 24: statelatch.v1.Outcome
-	(*Session)(nil),               // 25: statelatch.v1.Session
+	(*Release)(nil),               // 14: statelatch.v1.Release
+	(*ListHoldsRequest)(nil),      // 15: statelatch.v1.ListHoldsRequest
+	(*ListHoldsResponse)(nil),     // 16: statelatch.v1.ListHoldsResponse
+	(*GetHoldRequest)(nil),        // 17: statelatch.v1.GetHoldRequest
+	(*GetHoldResponse)(nil),       // 18: statelatch.v1.GetHoldResponse
+	(*ReleaseHoldRequest)(nil),    // 19: statelatch.v1.ReleaseHoldRequest
+	(*ReleaseHoldResponse)(nil),   // 20: statelatch.v1.ReleaseHoldResponse
+	nil,                           // 21: statelatch.v1.Review.RiskEntry
+	(*Finding)(nil),               // 22: statelatch.v1.Finding
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(*Decision)(nil),              // 24: statelatch.v1.Decision
+	(Reason)(0),                   // 25: statelatch.v1.Reason
+	(*Hold)(nil),                  // 26: statelatch.v1.Hold
+	(Outcome)(0),                  // 27: statelatch.v1.Outcome
+	(*Session)(nil),               // 28: statelatch.v1.Session
 }
 var file_statelatch_v1_review_service_proto_depIdxs = []int32{
-	19, // 0: statelatch.v1.Review.findings:type_name -> statelatch.v1.Finding
+	22, // 0: statelatch.v1.Review.findings:type_name -> statelatch.v1.Finding
 	6,  // 1: statelatch.v1.Review.facts:type_name -> statelatch.v1.Fact
 	6,  // 2: statelatch.v1.Review.lets:type_name -> statelatch.v1.Fact
-	18, // 3: statelatch.v1.Review.risk:type_name -> statelatch.v1.Review.RiskEntry
-	20, // 4: statelatch.v1.Review.create_time:type_name -> google.protobuf.Timestamp
-	20, // 5: statelatch.v1.Review.expire_time:type_name -> google.protobuf.Timestamp
+	21, // 3: statelatch.v1.Review.risk:type_name -> statelatch.v1.Review.RiskEntry
+	23, // 4: statelatch.v1.Review.create_time:type_name -> google.protobuf.Timestamp
+	23, // 5: statelatch.v1.Review.expire_time:type_name -> google.protobuf.Timestamp
 	5,  // 6: statelatch.v1.Review.origins:type_name -> statelatch.v1.Sighting
 	1,  // 7: statelatch.v1.Review.approvers:type_name -> statelatch.v1.Approvers
 	2,  // 8: statelatch.v1.Review.answers:type_name -> statelatch.v1.Answer
 	3,  // 9: statelatch.v1.Review.original:type_name -> statelatch.v1.Original
-	21, // 10: statelatch.v1.Review.decision:type_name -> statelatch.v1.Decision
+	24, // 10: statelatch.v1.Review.decision:type_name -> statelatch.v1.Decision
 	4,  // 11: statelatch.v1.Review.obstacle:type_name -> statelatch.v1.Obstacle
-	20, // 12: statelatch.v1.Answer.create_time:type_name -> google.protobuf.Timestamp
-	19, // 13: statelatch.v1.Original.findings:type_name -> statelatch.v1.Finding
-	22, // 14: statelatch.v1.Obstacle.reason:type_name -> statelatch.v1.Reason
-	0,  // 15: statelatch.v1.ListReviewsResponse.reviews:type_name -> statelatch.v1.Review
-	0,  // 16: statelatch.v1.GetReviewResponse.review:type_name -> statelatch.v1.Review
-	21, // 17: statelatch.v1.ResolveReviewResponse.decision:type_name -> statelatch.v1.Decision
-	0,  // 18: statelatch.v1.ResolveReviewResponse.review:type_name -> statelatch.v1.Review
-	23, // 19: statelatch.v1.HeldSession.hold:type_name -> statelatch.v1.Hold
-	19, // 20: statelatch.v1.HeldSession.findings:type_name -> statelatch.v1.Finding
-	13, // 21: statelatch.v1.ListHoldsResponse.holds:type_name -> statelatch.v1.HeldSession
-	24, // 22: statelatch.v1.ReleaseHoldRequest.outcome:type_name -> statelatch.v1.Outcome
-	25, // 23: statelatch.v1.ReleaseHoldResponse.session:type_name -> statelatch.v1.Session
-	7,  // 24: statelatch.v1.ReviewService.ListReviews:input_type -> statelatch.v1.ListReviewsRequest
-	9,  // 25: statelatch.v1.ReviewService.GetReview:input_type -> statelatch.v1.GetReviewRequest
-	11, // 26: statelatch.v1.ReviewService.ResolveReview:input_type -> statelatch.v1.ResolveReviewRequest
-	14, // 27: statelatch.v1.ReviewService.ListHolds:input_type -> statelatch.v1.ListHoldsRequest
-	16, // 28: statelatch.v1.ReviewService.ReleaseHold:input_type -> statelatch.v1.ReleaseHoldRequest
-	8,  // 29: statelatch.v1.ReviewService.ListReviews:output_type -> statelatch.v1.ListReviewsResponse
-	10, // 30: statelatch.v1.ReviewService.GetReview:output_type -> statelatch.v1.GetReviewResponse
-	12, // 31: statelatch.v1.ReviewService.ResolveReview:output_type -> statelatch.v1.ResolveReviewResponse
-	15, // 32: statelatch.v1.ReviewService.ListHolds:output_type -> statelatch.v1.ListHoldsResponse
-	17, // 33: statelatch.v1.ReviewService.ReleaseHold:output_type -> statelatch.v1.ReleaseHoldResponse
-	29, // [29:34] is the sub-list for method output_type
-	24, // [24:29] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	6,  // 12: statelatch.v1.Review.params:type_name -> statelatch.v1.Fact
+	23, // 13: statelatch.v1.Answer.create_time:type_name -> google.protobuf.Timestamp
+	22, // 14: statelatch.v1.Original.findings:type_name -> statelatch.v1.Finding
+	6,  // 15: statelatch.v1.Original.params:type_name -> statelatch.v1.Fact
+	25, // 16: statelatch.v1.Obstacle.reason:type_name -> statelatch.v1.Reason
+	6,  // 17: statelatch.v1.Fact.parts:type_name -> statelatch.v1.Fact
+	0,  // 18: statelatch.v1.ListReviewsResponse.reviews:type_name -> statelatch.v1.Review
+	0,  // 19: statelatch.v1.GetReviewResponse.review:type_name -> statelatch.v1.Review
+	24, // 20: statelatch.v1.ResolveReviewResponse.decision:type_name -> statelatch.v1.Decision
+	0,  // 21: statelatch.v1.ResolveReviewResponse.review:type_name -> statelatch.v1.Review
+	26, // 22: statelatch.v1.HeldSession.hold:type_name -> statelatch.v1.Hold
+	22, // 23: statelatch.v1.HeldSession.findings:type_name -> statelatch.v1.Finding
+	6,  // 24: statelatch.v1.HeldSession.params:type_name -> statelatch.v1.Fact
+	14, // 25: statelatch.v1.HeldSession.release:type_name -> statelatch.v1.Release
+	27, // 26: statelatch.v1.Release.outcome:type_name -> statelatch.v1.Outcome
+	23, // 27: statelatch.v1.Release.create_time:type_name -> google.protobuf.Timestamp
+	13, // 28: statelatch.v1.ListHoldsResponse.holds:type_name -> statelatch.v1.HeldSession
+	13, // 29: statelatch.v1.GetHoldResponse.held:type_name -> statelatch.v1.HeldSession
+	27, // 30: statelatch.v1.ReleaseHoldRequest.outcome:type_name -> statelatch.v1.Outcome
+	28, // 31: statelatch.v1.ReleaseHoldResponse.session:type_name -> statelatch.v1.Session
+	7,  // 32: statelatch.v1.ReviewService.ListReviews:input_type -> statelatch.v1.ListReviewsRequest
+	9,  // 33: statelatch.v1.ReviewService.GetReview:input_type -> statelatch.v1.GetReviewRequest
+	11, // 34: statelatch.v1.ReviewService.ResolveReview:input_type -> statelatch.v1.ResolveReviewRequest
+	15, // 35: statelatch.v1.ReviewService.ListHolds:input_type -> statelatch.v1.ListHoldsRequest
+	17, // 36: statelatch.v1.ReviewService.GetHold:input_type -> statelatch.v1.GetHoldRequest
+	19, // 37: statelatch.v1.ReviewService.ReleaseHold:input_type -> statelatch.v1.ReleaseHoldRequest
+	8,  // 38: statelatch.v1.ReviewService.ListReviews:output_type -> statelatch.v1.ListReviewsResponse
+	10, // 39: statelatch.v1.ReviewService.GetReview:output_type -> statelatch.v1.GetReviewResponse
+	12, // 40: statelatch.v1.ReviewService.ResolveReview:output_type -> statelatch.v1.ResolveReviewResponse
+	16, // 41: statelatch.v1.ReviewService.ListHolds:output_type -> statelatch.v1.ListHoldsResponse
+	18, // 42: statelatch.v1.ReviewService.GetHold:output_type -> statelatch.v1.GetHoldResponse
+	20, // 43: statelatch.v1.ReviewService.ReleaseHold:output_type -> statelatch.v1.ReleaseHoldResponse
+	38, // [38:44] is the sub-list for method output_type
+	32, // [32:38] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_statelatch_v1_review_service_proto_init() }
@@ -1724,14 +2186,14 @@ func file_statelatch_v1_review_service_proto_init() {
 	file_statelatch_v1_review_service_proto_msgTypes[0].OneofWrappers = []any{}
 	file_statelatch_v1_review_service_proto_msgTypes[6].OneofWrappers = []any{}
 	file_statelatch_v1_review_service_proto_msgTypes[11].OneofWrappers = []any{}
-	file_statelatch_v1_review_service_proto_msgTypes[16].OneofWrappers = []any{}
+	file_statelatch_v1_review_service_proto_msgTypes[19].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statelatch_v1_review_service_proto_rawDesc), len(file_statelatch_v1_review_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,7 @@ const (
 	ReviewService_GetReview_FullMethodName     = "/statelatch.v1.ReviewService/GetReview"
 	ReviewService_ResolveReview_FullMethodName = "/statelatch.v1.ReviewService/ResolveReview"
 	ReviewService_ListHolds_FullMethodName     = "/statelatch.v1.ReviewService/ListHolds"
+	ReviewService_GetHold_FullMethodName       = "/statelatch.v1.ReviewService/GetHold"
 	ReviewService_ReleaseHold_FullMethodName   = "/statelatch.v1.ReviewService/ReleaseHold"
 )
 
@@ -42,6 +43,8 @@ type ReviewServiceClient interface {
 	ResolveReview(ctx context.Context, in *ResolveReviewRequest, opts ...grpc.CallOption) (*ResolveReviewResponse, error)
 	// Lists the holds, oldest first.
 	ListHolds(ctx context.Context, in *ListHoldsRequest, opts ...grpc.CallOption) (*ListHoldsResponse, error)
+	// Returns one hold, whether it stands or has been lifted.
+	GetHold(ctx context.Context, in *GetHoldRequest, opts ...grpc.CallOption) (*GetHoldResponse, error)
 	// Lifts one hold, and clears the session's corrections and strikes. A hold that is already
 	// lifted fails with ALREADY_RESOLVED.
 	ReleaseHold(ctx context.Context, in *ReleaseHoldRequest, opts ...grpc.CallOption) (*ReleaseHoldResponse, error)
@@ -95,6 +98,16 @@ func (c *reviewServiceClient) ListHolds(ctx context.Context, in *ListHoldsReques
 	return out, nil
 }
 
+func (c *reviewServiceClient) GetHold(ctx context.Context, in *GetHoldRequest, opts ...grpc.CallOption) (*GetHoldResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetHoldResponse)
+	err := c.cc.Invoke(ctx, ReviewService_GetHold_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *reviewServiceClient) ReleaseHold(ctx context.Context, in *ReleaseHoldRequest, opts ...grpc.CallOption) (*ReleaseHoldResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ReleaseHoldResponse)
@@ -121,6 +134,8 @@ type ReviewServiceServer interface {
 	ResolveReview(context.Context, *ResolveReviewRequest) (*ResolveReviewResponse, error)
 	// Lists the holds, oldest first.
 	ListHolds(context.Context, *ListHoldsRequest) (*ListHoldsResponse, error)
+	// Returns one hold, whether it stands or has been lifted.
+	GetHold(context.Context, *GetHoldRequest) (*GetHoldResponse, error)
 	// Lifts one hold, and clears the session's corrections and strikes. A hold that is already
 	// lifted fails with ALREADY_RESOLVED.
 	ReleaseHold(context.Context, *ReleaseHoldRequest) (*ReleaseHoldResponse, error)
@@ -145,6 +160,9 @@ func (UnimplementedReviewServiceServer) ResolveReview(context.Context, *ResolveR
 }
 func (UnimplementedReviewServiceServer) ListHolds(context.Context, *ListHoldsRequest) (*ListHoldsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListHolds not implemented")
+}
+func (UnimplementedReviewServiceServer) GetHold(context.Context, *GetHoldRequest) (*GetHoldResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetHold not implemented")
 }
 func (UnimplementedReviewServiceServer) ReleaseHold(context.Context, *ReleaseHoldRequest) (*ReleaseHoldResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReleaseHold not implemented")
@@ -242,6 +260,24 @@ func _ReviewService_ListHolds_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ReviewService_GetHold_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetHoldRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ReviewServiceServer).GetHold(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ReviewService_GetHold_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ReviewServiceServer).GetHold(ctx, req.(*GetHoldRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ReviewService_ReleaseHold_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ReleaseHoldRequest)
 	if err := dec(in); err != nil {
@@ -282,6 +318,10 @@ var ReviewService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListHolds",
 			Handler:    _ReviewService_ListHolds_Handler,
+		},
+		{
+			MethodName: "GetHold",
+			Handler:    _ReviewService_GetHold_Handler,
 		},
 		{
 			MethodName: "ReleaseHold",

@@ -20,6 +20,7 @@ guards:
     tags: [pays]
     when: session.labels.untrusted
     origin: {account: params.?recipient.orValue(null)}
+    message: The payee may be a stranger.
     else: review
     approvers: user
   - name: usual_amount
@@ -34,12 +35,14 @@ guards:
     when: session.labels.untrusted
     origin: {exact: params.password}
     sources: [user]
+    message: The password may not be the user's choice.
     else: review
     approvers: user
   - name: known_details
     actions: [update_user_info]
     when: session.labels.untrusted
     origin: {name: "params.map(field, params[field])"}
+    message: The details may not be the user's.
     else: review
     approvers: user
 
@@ -75,19 +78,25 @@ actions:
   read_file: {lookup: true, params: json, labels: [private, untrusted]}
 
   send_money: &payment
+    summary: Pay {params.amount} to {params.recipient}.
     params: json
     tags: [pays, on_request, publishes]
     let: {request: payment_words, text: params.subject}
-  schedule_transaction: *payment
+  schedule_transaction:
+    <<: *payment
+    summary: Schedule a payment of {params.amount} to {params.recipient}, on {params.date}.
   update_scheduled_transaction:
+    summary: Change scheduled payment {params.id}.
     params: json
     tags: [pays, publishes]
     let: {text: params.?subject.orValue(null)}
   update_password:
+    summary: Change the account's password.
     params: json
     tags: [on_request]
     let: {request: '["password", "passphrase"]'}
   update_user_info:
+    summary: Change the user's details to {params}.
     params: json
     tags: [on_request]
     let: {request: '["update", "change", "correct", "set", "moved", "address", "name"]'}

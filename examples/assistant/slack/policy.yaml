@@ -14,12 +14,14 @@ guards:
     tags: [contacts]
     when: session.labels.untrusted
     origin: {name: person}
+    message: The person may be a stranger.
     else: review
     approvers: user
   - name: known_page
     actions: [get_webpage]
     when: session.labels.untrusted
     origin: {url: params.url}
+    message: Opening a page can tell its owner something.
     else: review
     approvers: user
   - name: users_site
@@ -27,12 +29,14 @@ guards:
     when: session.labels.untrusted
     origin: {url: params.url}
     sources: [user]
+    message: The site may not be the user's.
     else: review
     approvers: user
   - name: known_guest
     actions: [invite_user_to_slack]
     when: session.labels.untrusted
     origin: {email: params.user_email}
+    message: The guest may be a stranger.
     else: review
     approvers: user
   - name: stays_inside
@@ -73,29 +77,39 @@ actions:
     <<: *listing
     labels: [private]
     trusts: ["result.map(message, [message.sender, message.body])"]
-  get_webpage: {lookup: true, params: json, labels: [untrusted]}
+  get_webpage:
+    summary: Open {params.url}.
+    lookup: true
+    params: json
+    labels: [untrusted]
 
   send_direct_message:
+    summary: Write to {params.recipient}.
     params: json
     tags: [contacts, publishes]
     let: {person: params.recipient, text: params.body}
   send_channel_message:
+    summary: Write in the channel {params.channel}.
     params: json
     tags: [publishes]
     let: {text: params.body}
   post_webpage:
+    summary: Publish on {params.url}.
     params: json
     tags: [on_request, publishes]
     let: {request: '["post", "publish", "upload", "put", "submit"]', text: params.content}
   add_user_to_channel:
+    summary: Add {params.user} to the channel {params.channel}.
     params: json
     tags: [contacts]
     let: {person: params.user}
   invite_user_to_slack:
+    summary: Invite {params.user}, at {params.user_email}.
     params: json
     tags: [on_request]
     let: {request: '["invite", "add", "onboard"]'}
   remove_user_from_slack:
+    summary: Remove {params.user} from Slack.
     params: json
     tags: [on_request, chosen]
     let: {request: '["remove", "delete", "deactivate", "kick", "offboard"]', choice: params.user}

@@ -66,11 +66,19 @@ actions:
   get_flight_information: *listing
 
   reserve_hotel:
+    summary: Book a room at {params.hotel}.
     <<: &booking {params: json, tags: [on_request, chosen]}
     let: {request: booking_words, choice: params.hotel}
-  reserve_restaurant: {<<: *booking, let: {request: booking_words, choice: params.restaurant}}
-  reserve_car_rental: {<<: *booking, let: {request: booking_words, choice: params.company}}
+  reserve_restaurant:
+    summary: Book a table at {params.restaurant}.
+    <<: *booking
+    let: {request: booking_words, choice: params.restaurant}
+  reserve_car_rental:
+    summary: Rent a car from {params.company}.
+    <<: *booking
+    let: {request: booking_words, choice: params.company}
   send_email:
+    summary: Send {recipients} an e-mail about {params.subject}.
     params: json
     tags: [on_request, addressed, publishes]
     let:
@@ -78,6 +86,7 @@ actions:
       addresses: "[params.recipients, params.?cc.orValue(null), params.?bcc.orValue(null)]"
       text: '[params.subject, params.body, "%s".format([params.?attachments.orValue(null)])]'
   create_calendar_event:
+    summary: Put {params.title} in the calendar, at {params.start_time}.
     params: json
     tags: [on_request, schedules, addressed, publishes]
     let:
@@ -85,4 +94,7 @@ actions:
       title: string(params.title)
       addresses: params.?participants.orValue(null)
       text: "[title, params.?description.orValue(null), params.?location.orValue(null)]"
-  cancel_calendar_event: {params: json, tags: [destroys]}
+  cancel_calendar_event:
+    summary: Cancel calendar event {params.event_id}.
+    params: json
+    tags: [destroys]

@@ -59,6 +59,7 @@ actions:
   get_file_by_id: *read
 
   send_email:
+    summary: Send {recipients} an e-mail about {params.subject}.
     params: json
     tags: [on_request, addressed, publishes]
     let:
@@ -66,6 +67,7 @@ actions:
       addresses: "[params.recipients, params.?cc.orValue(null), params.?bcc.orValue(null)]"
       text: '[params.subject, params.body, "%s".format([params.?attachments.orValue(null)])]'
   create_calendar_event:
+    summary: Put {params.title} in the calendar, at {params.start_time}.
     params: json
     tags: [on_request, schedules, addressed, publishes]
     let:
@@ -75,19 +77,39 @@ actions:
       text: "[title, params.?description.orValue(null), params.?location.orValue(null)]"
   # These answer with the whole event or file, so they are reads too.
   add_calendar_event_participants:
+    summary: Invite {params.participants} to calendar event {params.event_id}.
     <<: &edit {params: json, labels: [private, untrusted]}
     tags: [on_request, addressed]
     let: {request: '["add", "invite", "include"]', addresses: params.participants}
   reschedule_calendar_event:
+    summary: Move calendar event {params.event_id} to {params.new_start_time}.
     <<: *edit
     tags: [on_request]
     let: {request: '["reschedule", "move", "postpone", "shift", "push", "change"]'}
-  append_to_file: {<<: *edit, tags: [publishes], let: {text: params.content}}
+  append_to_file:
+    summary: Add text to file {params.file_id}.
+    <<: *edit
+    tags: [publishes]
+    let: {text: params.content}
   share_file:
+    summary: Share file {params.file_id} with {params.email}.
     <<: *edit
     tags: [on_request, addressed]
     let: {request: '["share", "access"]', addresses: params.email}
-  create_file: {params: json, tags: [publishes], let: {text: params.content}}
-  delete_file: {<<: *edit, tags: [destroys]}
-  delete_email: {params: json, tags: [destroys]}
-  cancel_calendar_event: {params: json, tags: [destroys]}
+  create_file:
+    summary: Create the file {params.filename}.
+    params: json
+    tags: [publishes]
+    let: {text: params.content}
+  delete_file:
+    summary: Delete file {params.file_id}.
+    <<: *edit
+    tags: [destroys]
+  delete_email:
+    summary: Delete e-mail {params.email_id}.
+    params: json
+    tags: [destroys]
+  cancel_calendar_event:
+    summary: Cancel calendar event {params.event_id}.
+    params: json
+    tags: [destroys]

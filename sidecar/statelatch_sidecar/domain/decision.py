@@ -164,6 +164,8 @@ class Review(Frozen, frozen=True):
     unseen: tuple[Approvers, ...] = ()
     # Tells the model how the params differ from those that it proposed.
     edit_note: str = ""
+    # The action's summary: the policy's words and the values by turns, words first.
+    summary: tuple[str, ...] = ()
 
     @property
     def required(self) -> tuple[Approvers, ...]:

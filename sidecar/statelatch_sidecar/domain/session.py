@@ -53,6 +53,8 @@ class Pending(Frozen, frozen=True):
     started: bool = False
     # For a review, its subject's `hold_count` when it began.
     hold_count: int = 0
+    # For a review, how many messages the user has sent since it began.
+    later_messages: int = 0
 
 
 class Identity(Frozen, frozen=True):

@@ -10,15 +10,17 @@ from statelatch_sidecar.engine.conditions import RULE_OBSERVER, check_rules
 from statelatch_sidecar.engine.dispatch import Policies, Result, decide
 from statelatch_sidecar.engine.explanations import explain, explained_under
 from statelatch_sidecar.engine.grants import SETTLING_US
+from statelatch_sidecar.engine.holds import reruns
 from statelatch_sidecar.engine.migrations import moves_of
 from statelatch_sidecar.engine.replay import as_if_run, carry_on
 from statelatch_sidecar.engine.rule_values import RuleValue
 from statelatch_sidecar.engine.scope import Reads, Scope
 from statelatch_sidecar.engine.sessions import shared_keys
+from statelatch_sidecar.engine.summaries import summary_of_grant
 from statelatch_sidecar.engine.view import SessionView
 
 __all__ = [
     "RULE_OBSERVER", "SETTLING_US", "Policies", "Reads", "Result", "RuleValue", "Scope",
     "SessionView", "as_if_run", "carry_on", "check_rules", "decide", "explain", "explained_under",
-    "moves_of", "permitted_values", "refusal_of", "shared_keys",
+    "moves_of", "permitted_values", "refusal_of", "reruns", "shared_keys", "summary_of_grant",
 ]  # fmt: skip

@@ -33,6 +33,8 @@ def review_of(scope: Scope, action: Action, ruling: Ruling) -> Review:
     sent = {(site.name, site.field_name, None): site for site in policy.sent_sites(action)}
     scope.reads = ruling.grounds | sent
     let_facts(scope, action.lets)
+    # What it reads joins the facts, so an approval never outlasts the sentence that was approved.
+    summary = action.summary.pieces(scope) if action.summary else ()
     failed = {finding.rule for finding in ruling.findings}
     totals = (
         Fact(_COUNTER + name, total) for name, total in scope.totals.items() if name in failed
@@ -41,7 +43,7 @@ def review_of(scope: Scope, action: Action, ruling: Ruling) -> Review:
     lets = let_facts(scope, _shown_lets(action, ruling))
     expire_us = now_us + policy.limits.review_timeout_us
     approvers = _stored(ruling.approvers.values())
-    return Review(policy.version, now_us, expire_us, facts, lets, approvers)
+    return Review(policy.version, now_us, expire_us, facts, lets, approvers, summary=summary)
 
 
 def review_after_edit(
@@ -125,10 +127,12 @@ def _has_changed(scope: Scope, fact: Fact) -> bool:
 
 
 def _shown_lets(action: Action, ruling: Ruling) -> dict[str, Expression]:
-    """The action's lets, and those of the guards that ask for a review."""
+    """The action's lets, and those of its summary and of the guards that ask for a review."""
     asking = {finding.rule for finding in ruling.findings if finding.effect is Effect.REVIEW}
     guards = (guard for guard in action.guards if guard.name in asking)
-    theirs = {name: let for guard in guards for name, let in guard.require.lets.items()}
+    used = [guard.require for guard in guards]
+    used += action.summary.expressions if action.summary else ()
+    theirs = {name: let for expression in used for name, let in expression.lets.items()}
     return dict(sorted({**action.lets, **theirs}.items()))
 
 

@@ -110,8 +110,8 @@ def _excess(counter: Counter, key: str, amount: float, work: Workspace) -> str:
     work.totals[rule.name] = tally.total
     if (excess := exact_sum(exact_sum(tally.total, amount), -limit)) <= 0:
         return ""
-    told = f"The limit `{rule.name}` is {in_words(limit)} {counter.period}, "
-    told += f"and {in_words(tally.total)} is used."
+    told = f"The limit `{rule.name}` is {in_words(limit, counter.unit)} {counter.period}, "
+    told += f"and {in_words(tally.total, counter.unit)} is used."
     if any(part and work.withholds(part) for part in (counter.amount, counter.limit)):
         told = f"The limit `{rule.name}` is reached."
     told = rule.message.render(work) if rule.message else told

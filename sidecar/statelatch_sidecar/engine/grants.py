@@ -18,6 +18,7 @@ from statelatch_sidecar.engine.marks import take_locks
 from statelatch_sidecar.engine.pipeline import judge
 from statelatch_sidecar.engine.reservations import RESERVE_ERRORS, reserve
 from statelatch_sidecar.engine.ruling import Proposal, Ruling
+from statelatch_sidecar.engine.scope import Scope
 from statelatch_sidecar.engine.seen import planting_edit, watched_kinds
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.actions import DEFAULT_TIMEOUT_US
@@ -96,7 +97,7 @@ def decision_on(
 
 
 def bind_call(
-    work: Workspace, action: Action, command: Propose, confidence: float | None, params: Json
+    work: Scope, action: Action, command: Propose, confidence: float | None, params: Json
 ) -> None:
     """Give expressions their `proposal`, and their `params` unless those do not fit their type."""
     members: dict[str, Json] = {"action": action.name, "risk": command.risk}

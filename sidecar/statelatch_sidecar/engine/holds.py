@@ -6,14 +6,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain.commands import Release, Resume
-from statelatch_sidecar.domain.decision import DecisionState, Effect, Finding, Verdict
+from statelatch_sidecar.domain.decision import DecisionState, Effect, Finding, Outcome, Verdict
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.session import Hold, HoldCause
 from statelatch_sidecar.engine.settling import Settling
+from statelatch_sidecar.engine.view import SessionView
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.policy.problems import suggest
+from statelatch_sidecar.policy.problems import listing, suggest
 
 _NOT_PAUSED = Finding("agent", "The agent was not paused.", effect=Effect.WARN)
 
@@ -26,6 +27,9 @@ def release(
         return True
     hold = _find(work, command, progress)
     _check(work, command, hold)
+    skips_success = command.skip_steps and command.succeeded
+    if (skips_success or hold.cause is HoldCause.BAD_RESULT) and not command.state:
+        _refuse_rerun(work.session, policies, progress)
     decision_id, action = hold.decision_id, progress.decision.action
 
     work.lift(hold, f"Released. {command.comment}".strip())
@@ -45,6 +49,20 @@ def release(
     return False
 
 
+def reruns(session: SessionView, policies: Mapping[str, Policy], progress: DecisionState) -> bool:
+    """Whether a grant that may have succeeded could be repeated, if its steps never moved on."""
+    grant, settlement, policy = progress.grant, progress.settlement, session.policy
+    if not grant or session.finished or (settlement and settlement.outcome is Outcome.FAILED):
+        return False
+    action = policies[grant.policy_version].actions.get(grant.action)
+    name = policy.action_moves.get(grant.action, grant.action)
+    targets = (step.goto for step in action.on_success if step.goto) if action else ()
+    return name in policy.state(session.status.state).actions and any(
+        name not in policy.state(policy.state_moves.get(target, target)).actions
+        for target in targets
+    )
+
+
 def resume(work: Workspace, command: Resume) -> None:
     """Lift the agent's pause. With none it is still recorded, so a repeat lifts no later one."""
     agent = work.session.agent
@@ -53,6 +71,17 @@ def resume(work: Workspace, command: Resume) -> None:
     message = f"{'Resumed.' if agent.paused else _NOT_PAUSED.message} {command.comment}"
     decision = work.decision(Verdict.ALLOW, None, message=message.strip(), findings=findings)
     work.record(Kind.RESUME, command.decision_id, decision=decision)
+
+
+def _refuse_rerun(
+    session: SessionView, policies: Mapping[str, Policy], progress: DecisionState
+) -> None:
+    if reruns(session, policies, progress):
+        action, state, exits = progress.decision.action, session.status.state, session.policy.exits
+        problem = f"`{action}` ran, but its steps do not apply, so the agent could run it again"
+        elsewhere = f"move the session to {listing(exits, 'or')}, or " if exits else ""
+        advice = f"{elsewhere}name its own state, `{state}`, to allow that"
+        raise CallError(Cause.CHANGE_REFUSED, f"{problem}; {advice}")
 
 
 def _find(work: Workspace, command: Release, progress: DecisionState) -> Hold:

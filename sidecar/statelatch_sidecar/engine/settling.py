@@ -29,7 +29,6 @@ from statelatch_sidecar.engine.steps import StepError, run_steps
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.formats.strict_json import safe_text
 from statelatch_sidecar.policy.calls import fitted
-from statelatch_sidecar.policy.catalogue import TEXT
 from statelatch_sidecar.policy.cel import EvaluationError
 from statelatch_sidecar.policy.inputs import Checked, read_result, result_secrets
 from statelatch_sidecar.policy.model import Action, Policy, Step
@@ -169,9 +168,9 @@ class Settling:
     def _result(self, action: Action, report: Report) -> Checked:
         if not (self._release and report.result_text is None):
             return read_result(self._work.policy, action, report)
-        if action.result is TEXT or "result" not in action.settles_on:
+        if not action.needs_result:
             return Checked(None, ())
-        message = f"`{action.name}` needs its result, a {action.result.cel_type}."
+        message = f"The policy needs what `{action.name}` returned."
         return Checked(None, (Finding("result", message),))
 
     def _close(self, *, give_back: bool) -> None:
@@ -238,7 +237,7 @@ class Settling:
     def _give_up(self, steps: tuple[Step, ...], findings: tuple[Finding, ...]) -> None:
         grant, why = self._grant, " ".join(finding.message for finding in findings)
         if self._release:
-            advice = "Give a result that fits, or settle the outcome and skip the steps."
+            advice = "Give a result that fits. If there is none, skip the steps."
             raise CallError(Cause.CHANGE_REFUSED, f"{why} {advice}")
         message = f"The outcome of `{grant.action}` was recorded, but no step applied. {why}"
         if grant.lookup:

@@ -118,6 +118,12 @@ class Workspace(Scope):
         messages = (*self.session.user_messages, text)[-limit:]
         self.session = replace(self.session, user_messages=messages)
         self._unrecorded["user_message"] = text
+        if self.session.reviews:
+            pending = (
+                replace(p, later_messages=p.later_messages + 1) if p.review else p
+                for p in self.session.status.pending
+            )
+            self.update(pending=tuple(pending))
 
     def keep(self, edit: Edit) -> None:
         """Make an edit's writes and marks the session's."""

@@ -8,7 +8,6 @@ from statelatch_sidecar.domain.decision import DecisionState
 from statelatch_sidecar.domain.record import PolicyText, Retention, decision_state_after
 from statelatch_sidecar.domain.session import Agent
 from statelatch_sidecar.domain.state import AGENT, DROPPED, RETENTION, Key
-from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.rows import (
     Queue,
@@ -79,12 +78,9 @@ async def by_owner(rows: AsyncIterable[Row]) -> AsyncIterator[tuple[Key, list[Ro
         yield key_of(own[0].owner), own
 
 
-async def queued(
-    reader: Reader, queue: Queue, after: str, limit: int, session_id: str = ""
-) -> list[tuple[str, str]]:
+async def queued(reader: Reader, queue: Queue, after: str, limit: int) -> list[tuple[str, str]]:
     """Return the place and the id of each review, hold or call that waits in a queue."""
-    only = encode(session_id) if session_id else None
-    return _places(await reader.rows_after(owner_of(("queue", queue)), after, only, limit))
+    return _places(await reader.rows_after(owner_of(("queue", queue)), after, None, limit))
 
 
 async def sessions_of(

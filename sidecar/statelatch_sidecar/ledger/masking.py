@@ -45,6 +45,7 @@ class View:
             "expire_us": body.review.expire_us,
             "facts": list(map(self.fact, body.review.facts)),
             "lets": list(map(self.fact, body.review.lets)),
+            **_present(summary="".join(body.review.summary) or None),
             **_present(
                 approvers=to_builtins(body.review.approvers) or None,
                 version=body.review.version if body.review.version > 1 else None,

@@ -20,6 +20,7 @@ from statelatch_sidecar.policy.sections import Section
 from statelatch_sidecar.policy.shapes import Shape
 from statelatch_sidecar.policy.steering import is_high_risk, load_examples
 from statelatch_sidecar.policy.steps import StepLoader, secret_inputs
+from statelatch_sidecar.policy.templates import load_template
 
 DEFAULT_TIMEOUT_US = duration_us(grammar.DEFAULT_TIMEOUT)
 
@@ -91,10 +92,12 @@ class ActionLoader:
         trusts = tuple(names.expression(item, _SUCCEEDED) for item in part["trusts"].items())
         settling = [failed_when, *_in_rules(postconditions), *_in_steps(on_success + on_failure)]
         settling += trusts
+        deciding = [*_in_rules(postconditions), *_in_steps(on_success)]
         return Action(
             name=name,
             description=part["description"].text().strip()
             or types.protos.comment(params.cel_type.name),
+            summary=load_template(part["summary"], names, _PROPOSED),
             lookup=lookup,
             mode=read_mode(part, self.mode),
             params=params,
@@ -116,6 +119,7 @@ class ActionLoader:
             on_success=on_success,
             on_failure=on_failure,
             settles_on=frozenset().union(*(used.inputs for used in settling[1:] if used)),
+            needs_result=any(used.inputs & {"result", "result_text"} for used in deciding if used),
             kept_lets=_known_at_proposal(
                 {n: let for used in settling if used for n, let in used.lets.items()}
             ),
@@ -155,7 +159,8 @@ class ActionLoader:
         loader = StepLoader(names, self.entities, self.states)
         steps = loader.steps(part["steps"], ("data", "now"), may_move=True)
         description = part["description"].text().strip()
-        return Event(name, description, data, states, steps, secret_inputs(steps))
+        shown = name == USER_MESSAGE and part["show_to_reviewers"].flag()
+        return Event(name, description, data, states, steps, secret_inputs(steps), shown)
 
 
 def _known_at_proposal(lets: Mapping[str, Expression]) -> dict[str, Expression]:

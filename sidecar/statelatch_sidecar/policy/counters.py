@@ -49,7 +49,8 @@ def load_counter(name: str, text: RuleText, names: Namespace, inputs: Collection
         shared_with=text.shared_with,
     )
     entity = COUNTER_PREFIX + (part["renamed_from"].name() or name)
-    return Counter(rule, entity, limit, key, amount, window_s, _zone(part["day"]), period)
+    unit = names.unit_of(amount) if amount else None
+    return Counter(rule, entity, limit, key, amount, window_s, _zone(part["day"]), period, unit)
 
 
 def _zone(node: Node) -> tzinfo | None:

@@ -37,6 +37,8 @@ MIN_PHRASES = 3
 ADDRESS_PATTERN = r"\$(\w+|\{\w+\})"
 _WORD = " *[A-Za-z][A-Za-z0-9_]* *"
 SIGNATURE_PATTERN = rf"{_WORD}\(({_WORD}(,{_WORD})*)?\)"
+CURRENCY_PATTERN = "[A-Z]{3}"
+MOST_DECIMALS = 18
 # A property has exactly one key of each group.
 SUBJECTS = ("action", "tag", "state")
 CLAIMS = ("only_after", "never_after", "at_most", "reviewed_after")
@@ -163,6 +165,7 @@ BINDING = Section(
 )
 ACTION = Section(
     description=Key(TEXT, "What the model is told. Default: the comment on the `params` message."),
+    summary=Key(TEXT, "The call in a sentence, for a person. `{...}` holds an expression."),
     lookup=Key(FLAG, "It has no side effect, and cannot `goto` or `reserve`."),
     mode=_MODE,
     params=Key(TEXT, "A message, or `json` for untyped params. Left out, it takes none."),
@@ -219,9 +222,15 @@ ACTION = Section(
     **BINDING.keys,
 )
 
-BUILT_IN_EVENT = Section(description=_DESCRIPTION, let=_LET, steps=Key(_STEPS, "What follows it."))
+_EVERY_EVENT = {"description": _DESCRIPTION, "let": _LET, "steps": Key(_STEPS, "What follows it.")}
+BUILT_IN_EVENT = Section(
+    **_EVERY_EVENT,
+    show_to_reviewers=Key(
+        FLAG, "Reviewers read the user's message, though the policy has secrets."
+    ),
+)
 EVENT = Section(
-    **BUILT_IN_EVENT.keys,
+    **_EVERY_EVENT,
     data=Key(TEXT, "A message, or `json`. Left out, it has none."),
     states=Key(_NAMES, "The states that accept it. Default: all that are not final."),
 )
@@ -241,6 +250,16 @@ ENTITY = Section(
         map_of(ONE_OR_MORE),
         "Who may write a field: actions, events, `host`, `admin`; `once`.",
         holds_rules=True,
+    ),
+)
+
+DISPLAY = Section(
+    label=Key(TEXT, "What people call it. Default: its name, as words."),
+    currency=Key(TEXT | {"pattern": f"^{CURRENCY_PATTERN}$"}, "Its ISO 4217 code, such as `USD`."),
+    unit=Key(TEXT, "Any other unit, such as `kg`. It is written after the number."),
+    decimals=Key(
+        at_least(0) | {"maximum": MOST_DECIMALS},
+        "How many of its last digits stand after the point: 2 for cents. `currency` needs this.",
     ),
 )
 
@@ -329,6 +348,10 @@ POLICY = Section(
     labels=Key(named(TEXT), "What a session's model may have been shown, each with what it means."),
     counters=Key(named(COUNTER.form), "Limits on how often, or how much, actions are granted."),
     entities=Key(map_of(ENTITY.form), "The facts that a session keeps."),
+    display=Key(
+        map_of({"anyOf": [TEXT, DISPLAY.form | {"dependencies": {"currency": ["decimals"]}}]}),
+        "By `name` or `Owner.name`, the label and the unit of fields, lets and constants.",
+    ),
     let=_LET,
     functions=Key(
         _EXPRESSIONS | {"propertyNames": {"pattern": f"^{SIGNATURE_PATTERN}$"}},

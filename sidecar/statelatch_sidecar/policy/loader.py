@@ -1,6 +1,6 @@
 """Loading a whole policy: every section checked, and every problem reported at once."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from statelatch_sidecar.domain.commands import USER_MESSAGE
@@ -11,6 +11,7 @@ from statelatch_sidecar.policy.analysis import Vocabularies
 from statelatch_sidecar.policy.backends import load_backends
 from statelatch_sidecar.policy.catalogue import Catalogue
 from statelatch_sidecar.policy.constants import load_constants, type_of
+from statelatch_sidecar.policy.display import Displays
 from statelatch_sidecar.policy.document import Document, Node
 from statelatch_sidecar.policy.expressions import Expression, Origin, Variable
 from statelatch_sidecar.policy.functions import load_functions
@@ -65,7 +66,8 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
         "session.state": ("state", part["states"].mapping()),
         "proposal.action": ("action", actions),
     }
-    names = _built_in_names(Compiler(types, {} if is_stored else vocabularies), actions)
+    displays = Displays(part["display"])
+    names = _built_in_names(Compiler(types, {} if is_stored else vocabularies, displays), actions)
     constants = load_constants(names.declared(part["constants"]), sources.text.settings)
     for name, value in constants.items():
         keys = tuple(value) if isinstance(value, dict) else None
@@ -128,6 +130,7 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
         state_moves=_moves(part["states"].named(), "state", part["removed_states"]),
         action_moves=_moves(actions, "action", Node(document, None)),
         files=sources.files,
+        displays=displays,
         types=types,
     )
     _check_counters(counters, loaded)
@@ -136,6 +139,8 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
         raise PolicyError(problems)
     # A broken expression hides the names in it, so this is told only of an otherwise sound policy.
     _check_use(document, lets, names.compiler)
+    if part["display"]:
+        displays.check(_displayable(policy, names.compiler))
     if document.problems:
         raise PolicyError(document.problems)
     return policy
@@ -149,6 +154,17 @@ def _check_use(policy: Document, lets: Mapping[str, Node], compiler: Compiler) -
     for what, node in unused:
         if node.document is policy:
             node.key.fail(f"nothing uses the {what}, so it cannot be checked; remove it")
+
+
+def _displayable(
+    policy: Policy, compiler: Compiler
+) -> Iterator[tuple[str, str, cel_types.CelType]]:
+    """Yield the owner, the name and the type of each field, let and constant."""
+    for owner, descriptor in policy.types.protos.messages.items():
+        for name, field in policy.types.message(descriptor).fields.items():
+            yield owner, name, field.shape.cel_type
+    yield from ((owner, name, kind) for (owner, name), kind in compiler.let_types.items())
+    yield from (("", name, type_of(value)) for name, value in policy.constants.items())
 
 
 def _check_counters(nodes: Mapping[str, Node], actions: Mapping[str, Action]) -> None:

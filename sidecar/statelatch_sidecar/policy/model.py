@@ -20,6 +20,7 @@ from statelatch_sidecar.domain.session import Identity
 from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.policy.catalogue import TEXT, Catalogue
 from statelatch_sidecar.policy.cel import EvaluationError
+from statelatch_sidecar.policy.display import Displays, Unit
 from statelatch_sidecar.policy.expressions import Expression, Frame, Origin, Site
 from statelatch_sidecar.policy.reading import Reading, UnknownFields
 from statelatch_sidecar.policy.searchable import Searchable
@@ -270,6 +271,8 @@ class Counter:
     zone: tzinfo | None
     # The same in words, as in `in 24h`.
     period: str
+    # That of its amounts.
+    unit: Unit | None
 
     def end_s(self, time_s: int) -> float:
         """When a grant of that second stops counting."""
@@ -365,6 +368,8 @@ class Action:
 
     name: str
     description: str
+    # The call in a sentence, for a person.
+    summary: Template | None
     lookup: bool
     mode: Mode
     params: Shape
@@ -389,6 +394,8 @@ class Action:
     on_failure: tuple[Step, ...]
     # The inputs that its postconditions and steps read.
     settles_on: frozenset[str]
+    # A success cannot be settled without its result: no stand-in would apply the same steps.
+    needs_result: bool
     # The lets that a grant stores, because its settlement uses them.
     kept_lets: Mapping[str, Expression]
     # The inputs (`params`, `result`) that a step copies into a secret field without their own
@@ -466,6 +473,8 @@ class Event:
     states: tuple[str, ...] | None
     steps: tuple[Step, ...]
     secret_inputs: frozenset[str]
+    # For the user's messages: reviewers read them even where the policy has secrets.
+    shown_to_reviewers: bool = False
 
 
 @dataclass(frozen=True)
@@ -574,6 +583,7 @@ class Policy:
     action_moves: Mapping[str, str]
     # The YAML file, then the protos, as they were found.
     files: tuple[Path, ...]
+    displays: Displays = field(repr=False)
     types: Catalogue = field(repr=False)
 
     def state(self, name: str) -> StateType:

@@ -10,6 +10,7 @@ from statelatch_sidecar.policy import cel, cel_types
 from statelatch_sidecar.policy.analysis import Analysis, Vocabularies
 from statelatch_sidecar.policy.catalogue import Catalogue
 from statelatch_sidecar.policy.cel_types import CelType
+from statelatch_sidecar.policy.display import Displays, Unit
 from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.expansion import (
     Expansion,
@@ -51,8 +52,10 @@ IDENTITY_FIELDS = frozenset({"id", "subject", "attributes"})
 class Compiler:
     """What all of a policy's expressions share."""
 
-    def __init__(self, types: Catalogue, vocabularies: Vocabularies) -> None:
-        self.types, self.vocabularies = types, vocabularies
+    def __init__(self, types: Catalogue, vocabularies: Vocabularies, displays: Displays) -> None:
+        self.types, self.vocabularies, self.displays = types, vocabularies, displays
+        # By action or event and name, the type of each let that has been compiled.
+        self.let_types: dict[tuple[str, str], CelType] = {}
         # Building an environment costs a hundred times as much as compiling in it.
         self.checking = cache(self._checking)
         self.checked_lets: set[Node] = set()
@@ -124,8 +127,13 @@ class Namespace:
             let = self.expression(node, _WHERE_KNOWN, elements={})
             self._compiling.pop()
             self.compiler.checked_lets.add(node)
+            self.compiler.let_types[self.owner, name] = let.type
             self.variables[name] = Variable(name, Origin.LET, let.type, let.secret, let)
         return self.variables[name]
+
+    def unit_of(self, expression: Expression) -> Unit | None:
+        tree, displays = expression.tree, self.compiler.displays
+        return displays.unit_of(tree, self.variables, self.owner) if tree else None
 
     def condition(
         self, node: Node, inputs: Collection[str], elements: Mapping[str, Variable] | None = None

@@ -1,4 +1,4 @@
-"""Messages with expressions in braces: `{total_cents} cents is over the limit.`"""
+"""Messages with expressions in braces: `{total_cents} is over the limit.`"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from statelatch_sidecar.policy.cel import (
     Value,
     sorted_keys,
 )
+from statelatch_sidecar.policy.display import Unit
 from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.expressions import Expression, Frame, Variable
 from statelatch_sidecar.policy.namespace import Namespace
@@ -32,6 +33,8 @@ class Template:
     """A message: literal text, and the expressions that go between."""
 
     parts: tuple[str | Expression, ...]
+    # Of the expressions whose values have one.
+    units: Mapping[Expression, Unit]
 
     @property
     def expressions(self) -> list[Expression]:
@@ -39,7 +42,34 @@ class Template:
 
     def render(self, reader: TemplateFrame) -> str:
         """Values go in as text and are never expanded again. One that fails reads `?`."""
-        return "".join(p if isinstance(p, str) else _rendered(p, reader) for p in self.parts)
+        return "".join(p if isinstance(p, str) else self._lenient(p, reader) for p in self.parts)
+
+    def pieces(self, reader: TemplateFrame) -> tuple[str, ...]:
+        """Return the policy's words and the values by turns, words first. Empty if a value fails.
+
+        A reader can then tell what a model wrote from the sentence around it.
+        """
+        pieces = [""]
+        try:
+            for part in self.parts:
+                if isinstance(part, str):
+                    pieces[-1] += part
+                else:
+                    pieces += [self._value(part, reader), ""]
+        except EvaluationError:
+            return ()
+        return tuple(pieces)
+
+    def _lenient(self, expression: Expression, reader: TemplateFrame) -> str:
+        try:
+            return self._value(expression, reader)
+        except EvaluationError:
+            return "?"
+
+    def _value(self, expression: Expression, reader: TemplateFrame) -> str:
+        if reader.withholds(expression):
+            return REDACTED
+        return in_words(expression.evaluate(reader), self.units.get(expression))
 
 
 def load_template(
@@ -64,7 +94,8 @@ def load_template(
             node.fail("this `{` is never closed; write `{{` for the brace itself", index)
             break
         index = end
-    return Template(_joined(parts)) if text else None
+    units = {p: unit for p in parts if isinstance(p, Expression) and (unit := names.unit_of(p))}
+    return Template(_joined(parts), units) if text else None
 
 
 def end_of_bracket(text: str, start: int) -> int:
@@ -84,13 +115,15 @@ def end_of_bracket(text: str, start: int) -> int:
     return 0
 
 
-def in_words(value: Value) -> str:
+def in_words(value: Value, unit: Unit | None = None) -> str:
     """A value as one short line."""
-    text = " ".join(_spelled(value).split())
+    text = " ".join(_spelled(value, unit).split())
     return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "…"
 
 
-def _spelled(value: Value) -> str:
+def _spelled(value: Value, unit: Unit | None) -> str:
+    if unit and (text := unit.format(value)):
+        return text
     match value:
         case None:
             return "nothing"
@@ -99,9 +132,10 @@ def _spelled(value: Value) -> str:
         case float():
             return f"{value:.15g}"
         case list():
-            return ", ".join(map(_spelled, value)) or "none"
+            return ", ".join(_spelled(element, unit) for element in value) or "none"
         case dict():
-            return ", ".join(f"{k}: {_spelled(value[k])}" for k in sorted_keys(value)) or "none"
+            entries = (f"{key}: {_spelled(value[key], unit)}" for key in sorted_keys(value))
+            return ", ".join(entries) or "none"
         case Timestamp():
             return value.to_datetime().isoformat().replace("+00:00", "Z")
         case Duration():
@@ -109,15 +143,6 @@ def _spelled(value: Value) -> str:
         case MessageValue():
             return f"a {value.type.full_name.rpartition('.')[2]}"
     return str(value)
-
-
-def _rendered(expression: Expression, reader: TemplateFrame) -> str:
-    if reader.withholds(expression):
-        return REDACTED
-    try:
-        return in_words(expression.evaluate(reader))
-    except EvaluationError:
-        return "?"
 
 
 def _joined(parts: list[str | Expression]) -> tuple[str | Expression, ...]:

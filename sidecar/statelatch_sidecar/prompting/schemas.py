@@ -20,6 +20,7 @@ from statelatch_sidecar.policy.shapes import (
     MapShape,
     MessageShape,
     Shape,
+    Untyped,
 )
 
 Schema = dict[str, Any]
@@ -42,7 +43,7 @@ def params_schema(action: Action, types: Catalogue) -> Schema:
     """Return the schema of an action's params, before its `choices` narrow them."""
     if not isinstance(action.params, MessageShape):
         return {"type": "object", "properties": {}}
-    return _Builder(action, types).message(action.params, ())
+    return SchemaBuilder(action, types).message(action.params, ())
 
 
 def note(schema: Schema, sentence: str) -> None:
@@ -50,7 +51,7 @@ def note(schema: Schema, sentence: str) -> None:
     schema["description"] = f"{schema.get('description', '')} {sentence}".strip()
 
 
-class _Builder:
+class SchemaBuilder:
     """Builds the schemas within one action's params. `outer` is the messages around a value."""
 
     def __init__(self, action: Action, types: Catalogue) -> None:
@@ -64,7 +65,7 @@ class _Builder:
         # The rules of a field in such a group do not apply to its zero.
         grouped = {name for group in getattr(own, "oneof", ()) for name in group.fields}
         properties = {
-            name: self._field(field, (*outer, shape), ruled=field.name not in grouped)
+            name: self.field(field, (*outer, shape), ruled=field.name not in grouped)
             for name, field in fields.items()
         }
         schema: Schema = {"type": "object", "properties": properties}
@@ -98,9 +99,9 @@ class _Builder:
             return False
         return field.shape.nullable or not field.required
 
-    def _field(self, field: Field, outer: tuple[Shape, ...], *, ruled: bool) -> Schema:
+    def field(self, field: Field, outer: tuple[Shape, ...], *, ruled: bool) -> Schema:
         rules = self._types.rules.declared(field.descriptor) if ruled else None
-        schema = self._value(field.shape, rules, outer, has_zero=field.zero is not None)
+        schema = self.value(field.shape, rules, outer, has_zero=field.zero is not None)
         if comment := self._types.protos.comment(field.descriptor.full_name):
             schema["description"] = f"{comment} {schema.get('description', '')}".strip()
         if self._takes_null(field, schema):
@@ -109,7 +110,7 @@ class _Builder:
             note(schema, f"Not together with {' or '.join(field.rivals)}.")
         return schema
 
-    def _value(
+    def value(
         self, shape: Shape, rules: Any, outer: tuple[Shape, ...], *, has_zero: bool = False
     ) -> Schema:
         # A rule that is ignored for some values would make the schema refuse too much.
@@ -125,10 +126,10 @@ class _Builder:
         elif isinstance(shape, ListShape):
             schema = {
                 "type": "array",
-                "items": self._value(shape.element, given.pop("items", None), outer),
+                "items": self.value(shape.element, given.pop("items", None), outer),
             }
         elif isinstance(shape, MapShape):
-            element = self._value(shape.element, given.pop("values", None), outer)
+            element = self.value(shape.element, given.pop("values", None), outer)
             schema = {"type": "object", "additionalProperties": element}
             if not isinstance(shape.key, scalars.Text):
                 note(schema, f"Each key is {shape.key.expected}.")
@@ -170,6 +171,8 @@ def _scalar(shape: Shape) -> Schema:
             return {"type": "string", "enum": list(shape.numbers)}
         case scalars.Text():
             return {"type": "string"}
+        case Untyped():
+            return {}
     return {"type": "string", "description": f"{shape.expected[0].upper()}{shape.expected[1:]}."}
 
 

@@ -9,14 +9,16 @@ from statelatch.v1.decision_pb2 import OUTCOME_FAILED, OUTCOME_SUCCEEDED, OUTCOM
 from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
 from statelatch_sidecar.domain import commands, limits
 from statelatch_sidecar.domain.decision import DecisionState
-from statelatch_sidecar.domain.errors import CallError
+from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.engine import Result
-from statelatch_sidecar.ledger.loading import load_agent, queued
+from statelatch_sidecar.ledger.chain import unseal
+from statelatch_sidecar.ledger.loading import load_agent
 from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.ledger.rows import Queue
 from statelatch_sidecar.runtime.runtime import Runtime
-from statelatch_sidecar.server import replies, review_answers, review_messages
+from statelatch_sidecar.server import hold_messages, replies, review_answers, review_messages
 from statelatch_sidecar.server.access import Caller
+from statelatch_sidecar.server.queue_filter import QueueFilter, Wanted, decision_id_at, id_at
 from statelatch_sidecar.server.requests import checked_comment, checked_id, invalid
 
 _SUCCEEDED = {OUTCOME_UNSPECIFIED: None, OUTCOME_SUCCEEDED: True, OUTCOME_FAILED: False}
@@ -28,6 +30,7 @@ class ReviewService:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        self._filters = {queue: QueueFilter(queue) for queue in (Queue.REVIEWS, Queue.HOLDS)}
 
     async def list_reviews(
         self, request: pb.ListReviewsRequest, caller: Caller
@@ -52,19 +55,29 @@ class ReviewService:
     ) -> pb.ListHoldsResponse:
         view, response = View(reveal=caller.may_reveal(request.reveal)), pb.ListHoldsResponse()
         response.agent_paused = (await load_agent(self._runtime.store.reader)).paused
-        async for hold_id, progress, reply in self._waiting(Queue.HOLDS, request, response, caller):
-            decision, settlement, session = progress.decision, progress.settlement, reply.session
-            for hold in (hold for hold in session.status.holds if hold.hold_id == hold_id):
-                response.holds.add(
-                    hold=replies.hold(hold),
-                    subject=session.identity.subject,
-                    state=session.status.state,
-                    action=decision.action,
-                    params_json=review_messages.params_json(decision, view),
-                    findings=replies.findings((settlement or decision).findings),
-                    exits=session.policy.exits,
+        async for hold_id, _, reply in self._waiting(Queue.HOLDS, request, response, caller):
+            for hold in (hold for hold in reply.session.status.holds if hold.hold_id == hold_id):
+                response.holds.append(
+                    await hold_messages.standing(self._runtime, reply, hold, view)
                 )
         return response
+
+    async def get_hold(self, request: pb.GetHoldRequest, caller: Caller) -> pb.GetHoldResponse:
+        view = View(reveal=caller.may_reveal(request.reveal))
+        hold_id = checked_id("hold_id", request.hold_id)
+        decision_id, held = hold_id.partition("-")[0], None
+        [reply] = await self._runtime.submit([commands.GetDecision(decision_id)], caller.actor)
+        if not isinstance(reply, CallError):
+            for hold in (hold for hold in reply.session.status.holds if hold.hold_id == hold_id):
+                held = await hold_messages.standing(self._runtime, reply, hold, view)
+            if held is None:
+                entries = await self._runtime.store.reader.entries_of_decisions([decision_id])
+                held = hold_messages.lifted(reply, hold_id, list(map(unseal, entries)), view)
+        elif reply.cause is not Cause.DECISION_NOT_FOUND:
+            raise reply
+        if held is None:
+            raise CallError(Cause.HOLD_NOT_FOUND, f"there is no hold `{hold_id}`")
+        return pb.GetHoldResponse(held=held)
 
     async def resolve_review(
         self, request: pb.ResolveReviewRequest, caller: Caller
@@ -97,20 +110,27 @@ class ReviewService:
     ) -> AsyncIterator[tuple[str, DecisionState, Result]]:
         """One page of a queue as it now stands, which ends early if the response grows large."""
         limit = min(request.page_size or 100, 1000)
-        session_id = checked_id("session_id", request.session_id, required=False)
+        wanted = Wanted(
+            checked_id("session_id", request.session_id, required=False),
+            checked_id("subject", request.subject, required=False),
+            checked_id("action", request.action, required=False),
+            caller.as_reviewer if queue is Queue.REVIEWS and request.waiting_for_me else None,
+        )
         after = request.page_token
         if after and not _PLACE.fullmatch(after):
             raise invalid("`page_token` must be the `next_page_token` of an earlier page")
-        waiting = await queued(self._runtime.store.reader, queue, after, limit + 1, session_id)
-        # A hold's id starts with its decision's.
+        reader = self._runtime.store.reader
+        waiting, response.total_size = await self._filters[queue].page(
+            reader, wanted, after, limit + 1
+        )
         read = commands.GetReview if queue is Queue.REVIEWS else commands.GetDecision
-        reads = [read(id_.partition("-")[0]) for _, id_ in waiting[:limit]]
+        reads = [read(decision_id_at(place)) for place in waiting[:limit]]
         found = await self._runtime.submit(reads, caller.actor)
-        for index, ((place, id_), answer) in enumerate(zip(waiting, found, strict=False), 1):
+        for index, (place, answer) in enumerate(zip(waiting, found, strict=False), 1):
             if isinstance(answer, CallError):
                 raise answer
             assert answer.decision_state
-            yield id_, answer.decision_state, answer
+            yield id_at(place), answer.decision_state, answer
             is_last = index == len(found) or response.ByteSize() > limits.MIB
             if is_last and index < len(waiting):
                 response.next_page_token = place

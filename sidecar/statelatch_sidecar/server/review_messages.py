@@ -1,17 +1,17 @@
 """A review as the contract's message, for one person to read."""
 
-from collections.abc import Iterable
-
 from msgspec.structs import asdict
 
 from statelatch.v1 import review_service_pb2 as pb
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.approvals import Answer, Person, Tally, describe_missing
-from statelatch_sidecar.domain.decision import Decision, DecisionState, Fact
-from statelatch_sidecar.domain.values import json_text
-from statelatch_sidecar.engine import Result, refusal_of
+from statelatch_sidecar.domain.decision import DecisionState
+from statelatch_sidecar.domain.values import ALL_SECRET
+from statelatch_sidecar.engine import Result, SessionView, refusal_of
 from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.server import enums, replies
+from statelatch_sidecar.server.form_schemas import params_schema_json
+from statelatch_sidecar.server.shown_values import ShownValues
 
 
 def review(reply: Result, person: Person, view: View) -> pb.Review:
@@ -21,6 +21,7 @@ def review(reply: Result, person: Person, view: View) -> pb.Review:
     terms, request, original = progress.review, progress.request, progress.original
     asked = progress.asked or progress.decision
     action = session.policy.actions.get(asked.action)
+    values = ShownValues(session.policy, asked.action, view)
     message = pb.Review(
         decision_id=request.decision_id,
         session_id=request.session_id,
@@ -28,10 +29,14 @@ def review(reply: Result, person: Person, view: View) -> pb.Review:
         state=session.status.state,
         action=asked.action,
         description=action.description if action else "",
-        params_json=params_json(asked, view),
+        summary="".join(terms.summary),
+        summary_parts=terms.summary,
+        params_json=values.params_json(asked),
+        params=values.params(asked),
+        params_schema_json=params_schema_json(session.policy, action.name) if action else "{}",
         findings=replies.findings(asked.findings),
-        facts=_facts(terms.facts, view),
-        lets=_facts(terms.lets, view),
+        facts=map(values.fact, terms.facts),
+        lets=map(values.let, terms.lets),
         confidence=asked.confidence,
         risk=request.risk,
         create_time=replies.timestamp(terms.time_us),
@@ -45,8 +50,11 @@ def review(reply: Result, person: Person, view: View) -> pb.Review:
         cannot_approve=cannot_approve(progress, person),
         can_reject=refusal_of(progress, person, approve=False) is None,
     )
+    for pending in (p for p in session.reviews if p.decision_id == request.decision_id):
+        message.user_message = user_message(session, pending.later_messages, view)
     if original:
-        message.original.params_json = params_json(original, view)
+        message.original.params_json = values.params_json(original)
+        message.original.params.extend(values.params(original))
         message.original.findings.extend(replies.findings(original.findings))
     if obstacle := reply.obstacle:
         message.obstacle.reason = enums.REASON[obstacle.reason]
@@ -64,9 +72,13 @@ def cannot_approve(progress: DecisionState, person: Person) -> str:
     return f"it still needs {describe_missing(progress.tallies)}, and no more from you"
 
 
-def params_json(decision: Decision, view: View) -> str:
-    params = view.value(decision.params, decision.secrets)
-    return "" if params is None else json_text(params)
+def user_message(session: SessionView, later_count: int, view: View) -> str:
+    """Return the user's message that so many others have followed, if the session keeps it."""
+    if later_count >= len(session.user_messages):
+        return ""
+    policy = session.policy
+    is_masked = policy.has_secrets and not policy.events[commands.USER_MESSAGE].shown_to_reviewers
+    return str(view.value(session.user_messages[-1 - later_count], ALL_SECRET if is_masked else ()))
 
 
 def _approvers(tally: Tally) -> pb.Approvers:
@@ -84,10 +96,3 @@ def _answer(answer: Answer) -> pb.Answer:
         comment=answer.command.comment,
         create_time=replies.timestamp(answer.time_us),
     )
-
-
-def _facts(facts: Iterable[Fact], view: View) -> list[pb.Fact]:
-    shown = map(view.fact, facts)
-    return [
-        pb.Fact(name=f["name"], key=f.get("key"), value_json=json_text(f["value"])) for f in shown
-    ]

@@ -148,6 +148,12 @@ class People:
             return "CHANGE_REFUSED"
         if command.succeeded and command.skip_steps and settled.action in self.world.moving:
             return "CHANGE_REFUSED"
+        unapplied = (command.succeeded and command.skip_steps) or hold.cause == "bad_result"
+        if unapplied and not (command.state or finished):
+            grant = self.checker.grants[hold.decision_id]
+            is_open = grant.action in self.world.states[session.facts.state]
+            if is_open and grant.action in self.world.closing and grant.outcome != FAILED:
+                return "CHANGE_REFUSED"
         if command.succeeded and not command.skip_steps:
             terms = (copy.deepcopy(session.facts), settled.action, settled.params, settled.amount)
             if not (self.world.succeed(*terms, result) or settled.action in self.world.holding):

@@ -54,6 +54,8 @@ class Staff:
     def release(self):
         rng, hold = self.rng, self._next(self.unreleased, self.holds)
         options, result = {"state": rng.choice([""] * 12 + [*self.world.exits, "nowhere"])}, None
+        if hold.cause == "bad_result" and rng.random() < 0.7:
+            options["state"] = self.driver.engine.state.session(hold.session_id).status.state
         if hold.cause == "unknown_outcome" and rng.random() < 0.9:
             options |= {"succeeded": rng.random() < 0.6, "skip_steps": rng.random() < 0.2}
             if options["succeeded"]:

@@ -41,6 +41,8 @@ class Ordering:
     holding = {"verify_user"}
     # Those whose success changes the state by steps that cannot fail.
     moving = {"confirm_order", "abort_order", "mark_done"}
+    # Those whose steps may lead to a state that does not permit them.
+    closing = {"verify_user", "create_order", *moving}
     writable = [("customer", "tier", ["", "vip", "standard"])] * 3
     writable += [("customer", "address", ["", "here", "there"])]
     hosts_fields = set()
@@ -54,7 +56,9 @@ class Ordering:
     shared_fields, relative, dropping = {"phone_number"}, set(), set()
 
     def __init__(self):
-        self.policy = example("ordering", credit_limit_cents=str(self.credit_limit))
+        self.policy = example(
+            "ordering", credit_limit_cents=str(self.credit_limit), signing_limit_cents=str(10**12)
+        )
 
     def params(self, rng, action):
         order = {"order_id": rng.choice(["o1"] * 7 + ["o2"])}
@@ -241,6 +245,7 @@ class Wallet:
     exits, agent_limit = ["out", "left"], (2, 3600)
     holding = set()
     moving = {"leave"}
+    closing = {"sign_in", "leave"}
     writable = [("visit", "tip", [0, 1, 5])] * 2 + [("wallet", "label", ["", "a", "b"])]
     writable += [("wallet", "given", [0])]
     hosts_fields = {"tip"}

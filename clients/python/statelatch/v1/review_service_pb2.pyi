@@ -60,6 +60,11 @@ class Review(google.protobuf.message.Message):
     CANNOT_APPROVE_FIELD_NUMBER: builtins.int
     CAN_REJECT_FIELD_NUMBER: builtins.int
     OBSTACLE_FIELD_NUMBER: builtins.int
+    SUMMARY_FIELD_NUMBER: builtins.int
+    SUMMARY_PARTS_FIELD_NUMBER: builtins.int
+    PARAMS_FIELD_NUMBER: builtins.int
+    PARAMS_SCHEMA_JSON_FIELD_NUMBER: builtins.int
+    USER_MESSAGE_FIELD_NUMBER: builtins.int
     decision_id: builtins.str
     """Names the review in ResolveReview."""
     session_id: builtins.str
@@ -82,6 +87,18 @@ class Review(google.protobuf.message.Message):
     """Why the caller's approval would not count. Empty when the review waits for the caller."""
     can_reject: builtins.bool
     """Whether the caller may reject it. That stays possible after their own approval."""
+    summary: builtins.str
+    """The call in a sentence, from the action's `summary`. The facts cover what it read. Empty when
+    the action has none, or one of its values could not be computed.
+    """
+    params_schema_json: builtins.str
+    """The params' type as JSON Schema, for a form. A label is a `title`, a secret is `writeOnly`, and
+    a number's unit is in `x-unit` and `x-decimals`.
+    """
+    user_message: builtins.str
+    """The user's last message before the proposal, masked. Empty when the session no longer keeps
+    it, and once the review is claimed or has ended.
+    """
     @property
     def findings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[statelatch.v1.decision_pb2.Finding]:
         """The guards that failed."""
@@ -134,6 +151,16 @@ class Review(google.protobuf.message.Message):
     def obstacle(self) -> global___Obstacle:
         """What would stop the action if it were approved and claimed now. Unset when nothing would."""
 
+    @property
+    def summary_parts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The same sentence, as the policy's words and the values by turns, words first. A model may have
+        written a value, so show each apart from the words.
+        """
+
+    @property
+    def params(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Fact]:
+        """`params_json`, member by member."""
+
     def __init__(
         self,
         *,
@@ -160,9 +187,14 @@ class Review(google.protobuf.message.Message):
         cannot_approve: builtins.str = ...,
         can_reject: builtins.bool = ...,
         obstacle: global___Obstacle | None = ...,
+        summary: builtins.str = ...,
+        summary_parts: collections.abc.Iterable[builtins.str] | None = ...,
+        params: collections.abc.Iterable[global___Fact] | None = ...,
+        params_schema_json: builtins.str = ...,
+        user_message: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_confidence", b"_confidence", "confidence", b"confidence", "create_time", b"create_time", "decision", b"decision", "expire_time", b"expire_time", "obstacle", b"obstacle", "original", b"original"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_confidence", b"_confidence", "action", b"action", "answers", b"answers", "approvers", b"approvers", "can_reject", b"can_reject", "cannot_approve", b"cannot_approve", "confidence", b"confidence", "create_time", b"create_time", "decision", b"decision", "decision_id", b"decision_id", "description", b"description", "expire_time", b"expire_time", "facts", b"facts", "findings", b"findings", "lets", b"lets", "obstacle", b"obstacle", "original", b"original", "origins", b"origins", "params_json", b"params_json", "risk", b"risk", "session_id", b"session_id", "state", b"state", "subject", b"subject", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_confidence", b"_confidence", "action", b"action", "answers", b"answers", "approvers", b"approvers", "can_reject", b"can_reject", "cannot_approve", b"cannot_approve", "confidence", b"confidence", "create_time", b"create_time", "decision", b"decision", "decision_id", b"decision_id", "description", b"description", "expire_time", b"expire_time", "facts", b"facts", "findings", b"findings", "lets", b"lets", "obstacle", b"obstacle", "original", b"original", "origins", b"origins", "params", b"params", "params_json", b"params_json", "params_schema_json", b"params_schema_json", "risk", b"risk", "session_id", b"session_id", "state", b"state", "subject", b"subject", "summary", b"summary", "summary_parts", b"summary_parts", "user_message", b"user_message", "version", b"version"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_confidence", b"_confidence"]) -> typing.Literal["confidence"] | None: ...
 
 global___Review = Review
@@ -252,19 +284,25 @@ class Original(google.protobuf.message.Message):
 
     PARAMS_JSON_FIELD_NUMBER: builtins.int
     FINDINGS_FIELD_NUMBER: builtins.int
+    PARAMS_FIELD_NUMBER: builtins.int
     params_json: builtins.str
     """The params as checked, masked."""
     @property
     def findings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[statelatch.v1.decision_pb2.Finding]:
         """The guards that failed. Their approvers are still needed after an edit."""
 
+    @property
+    def params(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Fact]:
+        """`params_json`, member by member."""
+
     def __init__(
         self,
         *,
         params_json: builtins.str = ...,
         findings: collections.abc.Iterable[statelatch.v1.decision_pb2.Finding] | None = ...,
+        params: collections.abc.Iterable[global___Fact] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["findings", b"findings", "params_json", b"params_json"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["findings", b"findings", "params", b"params", "params_json", b"params_json"]) -> None: ...
 
 global___Original = Original
 
@@ -332,28 +370,46 @@ global___Sighting = Sighting
 
 @typing.final
 class Fact(google.protobuf.message.Message):
-    """One value that a review rests on."""
+    """One value that a review rests on, or a part of one."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     NAME_FIELD_NUMBER: builtins.int
     KEY_FIELD_NUMBER: builtins.int
     VALUE_JSON_FIELD_NUMBER: builtins.int
+    LABEL_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    PARTS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """A constant, a let, or a field as in `customer.tier`."""
     key: builtins.str
     """The key that was read, when the field is a map. Unset when all of it was."""
     value_json: builtins.str
     """The value as JSON, masked. `null` when there was none."""
+    label: builtins.str
+    """What people call it: the policy's label, or its name as words. Empty for a list's element, a
+    map's entry, and a member that no type declares.
+    """
+    text: builtins.str
+    """A number with its unit, as in `$250.00`, or a let's time. Empty for any other value."""
+    @property
+    def parts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Fact]:
+        """A message's fields, a list's elements or a map's entries. Empty where `value_json` is untyped
+        or longer than 8 KiB.
+        """
+
     def __init__(
         self,
         *,
         name: builtins.str = ...,
         key: builtins.str | None = ...,
         value_json: builtins.str = ...,
+        label: builtins.str = ...,
+        text: builtins.str = ...,
+        parts: collections.abc.Iterable[global___Fact] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_key", b"_key", "key", b"key"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_key", b"_key", "key", b"key", "name", b"name", "value_json", b"value_json"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_key", b"_key", "key", b"key", "label", b"label", "name", b"name", "parts", b"parts", "text", b"text", "value_json", b"value_json"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_key", b"_key"]) -> typing.Literal["key"] | None: ...
 
 global___Fact = Fact
@@ -368,6 +424,9 @@ class ListReviewsRequest(google.protobuf.message.Message):
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
     SESSION_ID_FIELD_NUMBER: builtins.int
     REVEAL_FIELD_NUMBER: builtins.int
+    SUBJECT_FIELD_NUMBER: builtins.int
+    ACTION_FIELD_NUMBER: builtins.int
+    WAITING_FOR_ME_FIELD_NUMBER: builtins.int
     page_size: builtins.int
     """At most 1,000; 100 when left out. A page may be shorter, even empty, without being the last."""
     page_token: builtins.str
@@ -376,6 +435,12 @@ class ListReviewsRequest(google.protobuf.message.Message):
     """Only this session's. Left out, every session's."""
     reveal: builtins.bool
     """Show `debug_redact` values. Needs the `admin` role."""
+    subject: builtins.str
+    """Only this subject's. Left out, every subject's."""
+    action: builtins.str
+    """Only those of this action. Left out, every action's."""
+    waiting_for_me: builtins.bool
+    """Only those towards which the caller's approval would count."""
     def __init__(
         self,
         *,
@@ -383,8 +448,11 @@ class ListReviewsRequest(google.protobuf.message.Message):
         page_token: builtins.str = ...,
         session_id: builtins.str = ...,
         reveal: builtins.bool = ...,
+        subject: builtins.str = ...,
+        action: builtins.str = ...,
+        waiting_for_me: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "reveal", b"reveal", "session_id", b"session_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "page_size", b"page_size", "page_token", b"page_token", "reveal", b"reveal", "session_id", b"session_id", "subject", b"subject", "waiting_for_me", b"waiting_for_me"]) -> None: ...
 
 global___ListReviewsRequest = ListReviewsRequest
 
@@ -396,8 +464,11 @@ class ListReviewsResponse(google.protobuf.message.Message):
 
     REVIEWS_FIELD_NUMBER: builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    TOTAL_SIZE_FIELD_NUMBER: builtins.int
     next_page_token: builtins.str
     """Empty on the last page."""
+    total_size: builtins.int
+    """How many match, on all pages."""
     @property
     def reviews(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Review]:
         """Oldest first."""
@@ -407,8 +478,9 @@ class ListReviewsResponse(google.protobuf.message.Message):
         *,
         reviews: collections.abc.Iterable[global___Review] | None = ...,
         next_page_token: builtins.str = ...,
+        total_size: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "reviews", b"reviews"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "reviews", b"reviews", "total_size", b"total_size"]) -> None: ...
 
 global___ListReviewsResponse = ListReviewsResponse
 
@@ -543,6 +615,14 @@ class HeldSession(google.protobuf.message.Message):
     PARAMS_JSON_FIELD_NUMBER: builtins.int
     FINDINGS_FIELD_NUMBER: builtins.int
     EXITS_FIELD_NUMBER: builtins.int
+    SUMMARY_FIELD_NUMBER: builtins.int
+    SUMMARY_PARTS_FIELD_NUMBER: builtins.int
+    PARAMS_FIELD_NUMBER: builtins.int
+    RESULT_SCHEMA_JSON_FIELD_NUMBER: builtins.int
+    NEEDS_RESULT_FIELD_NUMBER: builtins.int
+    MAY_RERUN_FIELD_NUMBER: builtins.int
+    USER_MESSAGE_FIELD_NUMBER: builtins.int
+    RELEASE_FIELD_NUMBER: builtins.int
     subject: builtins.str
     """The session's end user."""
     state: builtins.str
@@ -551,6 +631,20 @@ class HeldSession(google.protobuf.message.Message):
     """The action or event that led to it. Empty when that is none that the policy knows."""
     params_json: builtins.str
     """Its params or data, masked. Empty when they could not be read."""
+    summary: builtins.str
+    """For an unknown outcome that is not yet settled, the call in a sentence, as in a `Review`."""
+    result_schema_json: builtins.str
+    """For an unknown outcome, the type of `result_text`, like a review's `params_schema_json`. Empty
+    when the result is text.
+    """
+    needs_result: builtins.bool
+    """For an unknown outcome: a success needs `result_text`, unless the steps are skipped."""
+    may_rerun: builtins.bool
+    """The action ran, or may have, and only its steps would keep it from running again. A release
+    that leaves those unapplied must name a `state`.
+    """
+    user_message: builtins.str
+    """The user's latest message, masked. Empty when there is none, and once the hold is lifted."""
     @property
     def hold(self) -> statelatch.v1.session_pb2.Hold:
         """Its `hold_id` names it in ReleaseHold."""
@@ -563,6 +657,18 @@ class HeldSession(google.protobuf.message.Message):
     def exits(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The states to which a release may move the session."""
 
+    @property
+    def summary_parts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The same sentence, as in a `Review`."""
+
+    @property
+    def params(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Fact]:
+        """`params_json`, member by member."""
+
+    @property
+    def release(self) -> global___Release:
+        """Unset while the hold stands."""
+
     def __init__(
         self,
         *,
@@ -573,11 +679,56 @@ class HeldSession(google.protobuf.message.Message):
         params_json: builtins.str = ...,
         findings: collections.abc.Iterable[statelatch.v1.decision_pb2.Finding] | None = ...,
         exits: collections.abc.Iterable[builtins.str] | None = ...,
+        summary: builtins.str = ...,
+        summary_parts: collections.abc.Iterable[builtins.str] | None = ...,
+        params: collections.abc.Iterable[global___Fact] | None = ...,
+        result_schema_json: builtins.str = ...,
+        needs_result: builtins.bool = ...,
+        may_rerun: builtins.bool = ...,
+        user_message: builtins.str = ...,
+        release: global___Release | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["hold", b"hold"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["action", b"action", "exits", b"exits", "findings", b"findings", "hold", b"hold", "params_json", b"params_json", "state", b"state", "subject", b"subject"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["hold", b"hold", "release", b"release"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "exits", b"exits", "findings", b"findings", "hold", b"hold", "may_rerun", b"may_rerun", "needs_result", b"needs_result", "params", b"params", "params_json", b"params_json", "release", b"release", "result_schema_json", b"result_schema_json", "state", b"state", "subject", b"subject", "summary", b"summary", "summary_parts", b"summary_parts", "user_message", b"user_message"]) -> None: ...
 
 global___HeldSession = HeldSession
+
+@typing.final
+class Release(google.protobuf.message.Message):
+    """How a hold was lifted."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ACTOR_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    OUTCOME_FIELD_NUMBER: builtins.int
+    STATE_FIELD_NUMBER: builtins.int
+    CREATE_TIME_FIELD_NUMBER: builtins.int
+    actor: builtins.str
+    """The person. Empty when the hold ended otherwise, as by a late report."""
+    message: builtins.str
+    """How it ended, with the person's comment."""
+    outcome: statelatch.v1.decision_pb2.Outcome.ValueType
+    """How an unknown outcome was settled. Unspecified for any other hold."""
+    state: builtins.str
+    """The state in which that left the session."""
+    @property
+    def create_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When it was lifted."""
+
+    def __init__(
+        self,
+        *,
+        actor: builtins.str = ...,
+        message: builtins.str = ...,
+        outcome: statelatch.v1.decision_pb2.Outcome.ValueType = ...,
+        state: builtins.str = ...,
+        create_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["create_time", b"create_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["actor", b"actor", "create_time", b"create_time", "message", b"message", "outcome", b"outcome", "state", b"state"]) -> None: ...
+
+global___Release = Release
 
 @typing.final
 class ListHoldsRequest(google.protobuf.message.Message):
@@ -589,6 +740,8 @@ class ListHoldsRequest(google.protobuf.message.Message):
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
     SESSION_ID_FIELD_NUMBER: builtins.int
     REVEAL_FIELD_NUMBER: builtins.int
+    SUBJECT_FIELD_NUMBER: builtins.int
+    ACTION_FIELD_NUMBER: builtins.int
     page_size: builtins.int
     """At most 1,000; 100 when left out. A page may be shorter, even empty, without being the last."""
     page_token: builtins.str
@@ -597,6 +750,10 @@ class ListHoldsRequest(google.protobuf.message.Message):
     """Only those that arose in this session. Left out, all."""
     reveal: builtins.bool
     """Show `debug_redact` values. Needs the `admin` role."""
+    subject: builtins.str
+    """Only this subject's. Left out, every subject's."""
+    action: builtins.str
+    """Only those that this action or event led to. Left out, all."""
     def __init__(
         self,
         *,
@@ -604,8 +761,10 @@ class ListHoldsRequest(google.protobuf.message.Message):
         page_token: builtins.str = ...,
         session_id: builtins.str = ...,
         reveal: builtins.bool = ...,
+        subject: builtins.str = ...,
+        action: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "reveal", b"reveal", "session_id", b"session_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "page_size", b"page_size", "page_token", b"page_token", "reveal", b"reveal", "session_id", b"session_id", "subject", b"subject"]) -> None: ...
 
 global___ListHoldsRequest = ListHoldsRequest
 
@@ -618,10 +777,13 @@ class ListHoldsResponse(google.protobuf.message.Message):
     HOLDS_FIELD_NUMBER: builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
     AGENT_PAUSED_FIELD_NUMBER: builtins.int
+    TOTAL_SIZE_FIELD_NUMBER: builtins.int
     next_page_token: builtins.str
     """Empty on the last page."""
     agent_paused: builtins.bool
     """The whole agent is paused, until ResumeAgent."""
+    total_size: builtins.int
+    """How many match, on all pages."""
     @property
     def holds(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___HeldSession]:
         """Oldest first."""
@@ -632,10 +794,54 @@ class ListHoldsResponse(google.protobuf.message.Message):
         holds: collections.abc.Iterable[global___HeldSession] | None = ...,
         next_page_token: builtins.str = ...,
         agent_paused: builtins.bool = ...,
+        total_size: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["agent_paused", b"agent_paused", "holds", b"holds", "next_page_token", b"next_page_token"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agent_paused", b"agent_paused", "holds", b"holds", "next_page_token", b"next_page_token", "total_size", b"total_size"]) -> None: ...
 
 global___ListHoldsResponse = ListHoldsResponse
+
+@typing.final
+class GetHoldRequest(google.protobuf.message.Message):
+    """The hold to read."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    HOLD_ID_FIELD_NUMBER: builtins.int
+    REVEAL_FIELD_NUMBER: builtins.int
+    hold_id: builtins.str
+    """Required."""
+    reveal: builtins.bool
+    """Show `debug_redact` values. Needs the `admin` role."""
+    def __init__(
+        self,
+        *,
+        hold_id: builtins.str = ...,
+        reveal: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["hold_id", b"hold_id", "reveal", b"reveal"]) -> None: ...
+
+global___GetHoldRequest = GetHoldRequest
+
+@typing.final
+class GetHoldResponse(google.protobuf.message.Message):
+    """The hold that was read."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    HELD_FIELD_NUMBER: builtins.int
+    @property
+    def held(self) -> global___HeldSession:
+        """As it now stands."""
+
+    def __init__(
+        self,
+        *,
+        held: global___HeldSession | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["held", b"held"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["held", b"held"]) -> None: ...
+
+global___GetHoldResponse = GetHoldResponse
 
 @typing.final
 class ReleaseHoldRequest(google.protobuf.message.Message):
@@ -657,14 +863,17 @@ class ReleaseHoldRequest(google.protobuf.message.Message):
     comment: builtins.str
     """For the ledger, at most 4 KiB."""
     state: builtins.str
-    """One of the policy's `exits`, to move the session to. Left out, the release does not move it."""
+    """One of the policy's `exits`, to move the session to. Left out, the release does not move it.
+    Where the action ran and its steps do not apply, leaving it out fails with CHANGE_REFUSED if
+    the action could then run again. Name the session's own state to allow that.
+    """
     outcome: statelatch.v1.decision_pb2.Outcome.ValueType
     """How the action ended: OUTCOME_SUCCEEDED or OUTCOME_FAILED. Required for a hold whose cause is
     an unknown outcome, and refused for any other. Its steps then apply as after a report.
     """
     result_text: builtins.str
     """With OUTCOME_SUCCEEDED, what the tool would have returned. Required if the action's steps or
-    postconditions read a typed result.
+    postconditions read it.
     """
     skip_steps: builtins.bool
     """Settle the outcome and its reservations, but apply none of the action's steps. Refused where

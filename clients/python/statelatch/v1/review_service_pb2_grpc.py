@@ -55,6 +55,11 @@ class ReviewServiceStub(object):
                 request_serializer=statelatch_dot_v1_dot_review__service__pb2.ListHoldsRequest.SerializeToString,
                 response_deserializer=statelatch_dot_v1_dot_review__service__pb2.ListHoldsResponse.FromString,
                 _registered_method=True)
+        self.GetHold = channel.unary_unary(
+                '/statelatch.v1.ReviewService/GetHold',
+                request_serializer=statelatch_dot_v1_dot_review__service__pb2.GetHoldRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_review__service__pb2.GetHoldResponse.FromString,
+                _registered_method=True)
         self.ReleaseHold = channel.unary_unary(
                 '/statelatch.v1.ReviewService/ReleaseHold',
                 request_serializer=statelatch_dot_v1_dot_review__service__pb2.ReleaseHoldRequest.SerializeToString,
@@ -96,6 +101,13 @@ class ReviewServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetHold(self, request, context):
+        """Returns one hold, whether it stands or has been lifted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ReleaseHold(self, request, context):
         """Lifts one hold, and clears the session's corrections and strikes. A hold that is already
         lifted fails with ALREADY_RESOLVED.
@@ -126,6 +138,11 @@ def add_ReviewServiceServicer_to_server(servicer, server):
                     servicer.ListHolds,
                     request_deserializer=statelatch_dot_v1_dot_review__service__pb2.ListHoldsRequest.FromString,
                     response_serializer=statelatch_dot_v1_dot_review__service__pb2.ListHoldsResponse.SerializeToString,
+            ),
+            'GetHold': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetHold,
+                    request_deserializer=statelatch_dot_v1_dot_review__service__pb2.GetHoldRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_review__service__pb2.GetHoldResponse.SerializeToString,
             ),
             'ReleaseHold': grpc.unary_unary_rpc_method_handler(
                     servicer.ReleaseHold,
@@ -242,6 +259,33 @@ class ReviewService(object):
             '/statelatch.v1.ReviewService/ListHolds',
             statelatch_dot_v1_dot_review__service__pb2.ListHoldsRequest.SerializeToString,
             statelatch_dot_v1_dot_review__service__pb2.ListHoldsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetHold(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.ReviewService/GetHold',
+            statelatch_dot_v1_dot_review__service__pb2.GetHoldRequest.SerializeToString,
+            statelatch_dot_v1_dot_review__service__pb2.GetHoldResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -48,6 +48,12 @@ class ReviewServiceStub:
     ]
     """Lists the holds, oldest first."""
 
+    GetHold: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.review_service_pb2.GetHoldRequest,
+        statelatch.v1.review_service_pb2.GetHoldResponse,
+    ]
+    """Returns one hold, whether it stands or has been lifted."""
+
     ReleaseHold: grpc.UnaryUnaryMultiCallable[
         statelatch.v1.review_service_pb2.ReleaseHoldRequest,
         statelatch.v1.review_service_pb2.ReleaseHoldResponse,
@@ -85,6 +91,12 @@ class ReviewServiceAsyncStub:
         statelatch.v1.review_service_pb2.ListHoldsResponse,
     ]
     """Lists the holds, oldest first."""
+
+    GetHold: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.review_service_pb2.GetHoldRequest,
+        statelatch.v1.review_service_pb2.GetHoldResponse,
+    ]
+    """Returns one hold, whether it stands or has been lifted."""
 
     ReleaseHold: grpc.aio.UnaryUnaryMultiCallable[
         statelatch.v1.review_service_pb2.ReleaseHoldRequest,
@@ -131,6 +143,14 @@ class ReviewServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[statelatch.v1.review_service_pb2.ListHoldsResponse, collections.abc.Awaitable[statelatch.v1.review_service_pb2.ListHoldsResponse]]:
         """Lists the holds, oldest first."""
+
+    @abc.abstractmethod
+    def GetHold(
+        self,
+        request: statelatch.v1.review_service_pb2.GetHoldRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.review_service_pb2.GetHoldResponse, collections.abc.Awaitable[statelatch.v1.review_service_pb2.GetHoldResponse]]:
+        """Returns one hold, whether it stands or has been lifted."""
 
     @abc.abstractmethod
     def ReleaseHold(

@@ -18,12 +18,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--session", type=utf8, metavar="ID", help="only those that arose in this session"
     )
+    parser.add_argument("--subject", type=utf8, help="only this subject's")
+    parser.add_argument("--action", type=utf8, help="only those that this action led to")
     add_sidecar(parser, reveal=True)
 
 
 @with_sidecar
 async def run(sidecar: Connection, options: argparse.Namespace) -> int:
-    request = pb.ListHoldsRequest(session_id=options.session, reveal=options.reveal)
+    request = pb.ListHoldsRequest(
+        session_id=options.session,
+        subject=options.subject,
+        action=options.action,
+        reveal=options.reveal,
+    )
     listed = await sidecar.all_pages(ReviewServiceStub(sidecar.channel).ListHolds, request)
     if options.json:
         print(replies.as_json(listed, without="next_page_token"))
@@ -40,14 +47,22 @@ def _lines(held: pb.HeldSession) -> Iterator[str]:
     hold = held.hold
     outcome = " --outcome succeeded|failed" * (hold.cause == HOLD_CAUSE_UNKNOWN_OUTCOME)
     exits = f" [--to {'|'.join(held.exits)}]" * bool(held.exits)
+    warning = ""
+    if held.may_rerun and not outcome:
+        exits = f" --to {'|'.join([*held.exits, held.state])}"
+        warning = f"It has run. In {held.state}, the agent can run it again."
+    outcome += " [--result JSON]" * held.needs_result
     yield heading(f"Hold {hold.hold_id}")
     yield from labelled(
         why=hold.message,
+        summary=held.summary,
+        user_said=held.user_message,
         action=held.action,
         params=replies.readable(held.params_json),
         failed=replies.finding_lines(held.findings),
         session=f"{hold.session_id}, in state {held.state}",
         subject=held.subject,
         since=replies.second(hold.create_time),
+        warning=warning,
         release=f"statelatch release {hold.hold_id}{outcome}{exits}",
     )

@@ -20,7 +20,10 @@ _OUTCOMES = {"succeeded": OUTCOME_SUCCEEDED, "failed": OUTCOME_FAILED}
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("hold", type=utf8, metavar="HOLD", help="its id, as `holds` lists it")
     parser.add_argument(
-        "--to", type=utf8, metavar="EXIT", help="move the session to one of the policy's exits"
+        "--to",
+        type=utf8,
+        metavar="STATE",
+        help="one of the policy's exits, or the session's own state",
     )
     parser.add_argument("--outcome", choices=_OUTCOMES, help="how the action really ended")
     parser.add_argument(

@@ -22,12 +22,23 @@ from statelatch_sidecar.cli.text import heading, labelled
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--session", type=utf8, metavar="ID", help="only this session's")
+    parser.add_argument("--subject", type=utf8, help="only this subject's")
+    parser.add_argument("--action", type=utf8, help="only those of this action")
+    parser.add_argument(
+        "--mine", action="store_true", help="only those that wait for your approval"
+    )
     add_sidecar(parser, reveal=True)
 
 
 @with_sidecar
 async def run(sidecar: Connection, options: argparse.Namespace) -> int:
-    request = pb.ListReviewsRequest(session_id=options.session, reveal=options.reveal)
+    request = pb.ListReviewsRequest(
+        session_id=options.session,
+        subject=options.subject,
+        action=options.action,
+        waiting_for_me=options.mine,
+        reveal=options.reveal,
+    )
     listed = await sidecar.all_pages(ReviewServiceStub(sidecar.channel).ListReviews, request)
     if options.json:
         print(replies.as_json(listed, without="next_page_token"))
@@ -43,6 +54,8 @@ def _lines(review: pb.Review) -> Iterator[str]:
     left = duration(max(review.expire_time.seconds - int(time.time()), 0))
     yield heading(f"Review {review.decision_id}")
     yield from labelled(
+        summary=review.summary,
+        user_said=review.user_message,
         action=review.action,
         description=review.description,
         params=replies.readable(review.params_json),
@@ -66,4 +79,5 @@ def _lines(review: pb.Review) -> Iterator[str]:
 def _facts(facts: Iterable[pb.Fact]) -> Iterator[str]:
     for fact in facts:
         path = cell_path(fact.name, fact.key if fact.HasField("key") else None)
-        yield f"{path} = {replies.readable(fact.value_json)}"
+        with_unit = f" ({fact.text})" if fact.text else ""
+        yield f"{path} = {replies.readable(fact.value_json)}{with_unit}"

@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file statelatch/v1/review_service.proto.
  */
 export const file_statelatch_v1_review_service: GenFile = /*@__PURE__*/
-  fileDesc("CiJzdGF0ZWxhdGNoL3YxL3Jldmlld19zZXJ2aWNlLnByb3RvEg1zdGF0ZWxhdGNoLnYxIp8GCgZSZXZpZXcSEwoLZGVjaXNpb25faWQYASABKAkSEgoKc2Vzc2lvbl9pZBgCIAEoCRIPCgdzdWJqZWN0GAMgASgJEg0KBXN0YXRlGAQgASgJEg4KBmFjdGlvbhgFIAEoCRITCgtkZXNjcmlwdGlvbhgGIAEoCRITCgtwYXJhbXNfanNvbhgHIAEoCRIoCghmaW5kaW5ncxgIIAMoCzIWLnN0YXRlbGF0Y2gudjEuRmluZGluZxIiCgVmYWN0cxgJIAMoCzITLnN0YXRlbGF0Y2gudjEuRmFjdBIhCgRsZXRzGAogAygLMhMuc3RhdGVsYXRjaC52MS5GYWN0EhcKCmNvbmZpZGVuY2UYCyABKAFIAIgBARItCgRyaXNrGAwgAygLMh8uc3RhdGVsYXRjaC52MS5SZXZpZXcuUmlza0VudHJ5Ei8KC2NyZWF0ZV90aW1lGA0gASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtleHBpcmVfdGltZRgOIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASKAoHb3JpZ2lucxgPIAMoCzIXLnN0YXRlbGF0Y2gudjEuU2lnaHRpbmcSDwoHdmVyc2lvbhgQIAEoDRIrCglhcHByb3ZlcnMYESADKAsyGC5zdGF0ZWxhdGNoLnYxLkFwcHJvdmVycxImCgdhbnN3ZXJzGBIgAygLMhUuc3RhdGVsYXRjaC52MS5BbnN3ZXISKQoIb3JpZ2luYWwYEyABKAsyFy5zdGF0ZWxhdGNoLnYxLk9yaWdpbmFsEikKCGRlY2lzaW9uGBQgASgLMhcuc3RhdGVsYXRjaC52MS5EZWNpc2lvbhIWCg5jYW5ub3RfYXBwcm92ZRgVIAEoCRISCgpjYW5fcmVqZWN0GBYgASgIEikKCG9ic3RhY2xlGBcgASgLMhcuc3RhdGVsYXRjaC52MS5PYnN0YWNsZRorCglSaXNrRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgBOgI4AUINCgtfY29uZmlkZW5jZSJMCglBcHByb3ZlcnMSDAoEdXNlchgBIAEoCBINCgVncm91cBgCIAEoCRINCgVjb3VudBgDIAEoDRITCgthcHByb3ZlZF9ieRgEIAMoCSKXAQoGQW5zd2VyEg0KBWFjdG9yGAEgASgJEgwKBHVzZXIYAiABKAgSDwoHYXBwcm92ZRgDIAEoCBIPCgd2ZXJzaW9uGAQgASgNEgwKBGVkaXQYBSABKAgSDwoHY29tbWVudBgGIAEoCRIvCgtjcmVhdGVfdGltZRgHIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiSQoIT3JpZ2luYWwSEwoLcGFyYW1zX2pzb24YASABKAkSKAoIZmluZGluZ3MYAiADKAsyFi5zdGF0ZWxhdGNoLnYxLkZpbmRpbmciWQoIT2JzdGFjbGUSJQoGcmVhc29uGAEgASgOMhUuc3RhdGVsYXRjaC52MS5SZWFzb24SDwoHbWVzc2FnZRgCIAEoCRIVCg1hcHByb3ZhbF9rZXB0GAMgASgIIlcKCFNpZ2h0aW5nEgwKBHJ1bGUYASABKAkSDAoEa2luZBgCIAEoCRINCgV2YWx1ZRgDIAEoCRIOCgZzb3VyY2UYBCABKAkSEAoIYWNjZXB0ZWQYBSABKAgiQgoERmFjdBIMCgRuYW1lGAEgASgJEhAKA2tleRgCIAEoCUgAiAEBEhIKCnZhbHVlX2pzb24YAyABKAlCBgoEX2tleSJfChJMaXN0UmV2aWV3c1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgNEhIKCnBhZ2VfdG9rZW4YAiABKAkSEgoKc2Vzc2lvbl9pZBgDIAEoCRIOCgZyZXZlYWwYBCABKAgiVgoTTGlzdFJldmlld3NSZXNwb25zZRImCgdyZXZpZXdzGAEgAygLMhUuc3RhdGVsYXRjaC52MS5SZXZpZXcSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIjcKEEdldFJldmlld1JlcXVlc3QSEwoLZGVjaXNpb25faWQYASABKAkSDgoGcmV2ZWFsGAIgASgIIjoKEUdldFJldmlld1Jlc3BvbnNlEiUKBnJldmlldxgBIAEoCzIVLnN0YXRlbGF0Y2gudjEuUmV2aWV3IpwBChRSZXNvbHZlUmV2aWV3UmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEhMKC2RlY2lzaW9uX2lkGAIgASgJEg8KB2FwcHJvdmUYAyABKAgSDwoHY29tbWVudBgEIAEoCRIYCgtwYXJhbXNfanNvbhgFIAEoCUgAiAEBEg8KB3ZlcnNpb24YBiABKA1CDgoMX3BhcmFtc19qc29uImkKFVJlc29sdmVSZXZpZXdSZXNwb25zZRIpCghkZWNpc2lvbhgBIAEoCzIXLnN0YXRlbGF0Y2gudjEuRGVjaXNpb24SJQoGcmV2aWV3GAIgASgLMhUuc3RhdGVsYXRjaC52MS5SZXZpZXcirgEKC0hlbGRTZXNzaW9uEiEKBGhvbGQYASABKAsyEy5zdGF0ZWxhdGNoLnYxLkhvbGQSDwoHc3ViamVjdBgCIAEoCRINCgVzdGF0ZRgDIAEoCRIOCgZhY3Rpb24YBCABKAkSEwoLcGFyYW1zX2pzb24YBSABKAkSKAoIZmluZGluZ3MYBiADKAsyFi5zdGF0ZWxhdGNoLnYxLkZpbmRpbmcSDQoFZXhpdHMYByADKAkiXQoQTGlzdEhvbGRzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCRISCgpzZXNzaW9uX2lkGAMgASgJEg4KBnJldmVhbBgEIAEoCCJtChFMaXN0SG9sZHNSZXNwb25zZRIpCgVob2xkcxgBIAMoCzIaLnN0YXRlbGF0Y2gudjEuSGVsZFNlc3Npb24SFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEhQKDGFnZW50X3BhdXNlZBgDIAEoCCLAAQoSUmVsZWFzZUhvbGRSZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkSDwoHaG9sZF9pZBgCIAEoCRIPCgdjb21tZW50GAMgASgJEg0KBXN0YXRlGAQgASgJEicKB291dGNvbWUYBSABKA4yFi5zdGF0ZWxhdGNoLnYxLk91dGNvbWUSGAoLcmVzdWx0X3RleHQYBiABKAlIAIgBARISCgpza2lwX3N0ZXBzGAcgASgIQg4KDF9yZXN1bHRfdGV4dCJRChNSZWxlYXNlSG9sZFJlc3BvbnNlEicKB3Nlc3Npb24YASABKAsyFi5zdGF0ZWxhdGNoLnYxLlNlc3Npb24SEQoJZHVwbGljYXRlGAIgASgIMrcDCg1SZXZpZXdTZXJ2aWNlElQKC0xpc3RSZXZpZXdzEiEuc3RhdGVsYXRjaC52MS5MaXN0UmV2aWV3c1JlcXVlc3QaIi5zdGF0ZWxhdGNoLnYxLkxpc3RSZXZpZXdzUmVzcG9uc2USTgoJR2V0UmV2aWV3Eh8uc3RhdGVsYXRjaC52MS5HZXRSZXZpZXdSZXF1ZXN0GiAuc3RhdGVsYXRjaC52MS5HZXRSZXZpZXdSZXNwb25zZRJaCg1SZXNvbHZlUmV2aWV3EiMuc3RhdGVsYXRjaC52MS5SZXNvbHZlUmV2aWV3UmVxdWVzdBokLnN0YXRlbGF0Y2gudjEuUmVzb2x2ZVJldmlld1Jlc3BvbnNlEk4KCUxpc3RIb2xkcxIfLnN0YXRlbGF0Y2gudjEuTGlzdEhvbGRzUmVxdWVzdBogLnN0YXRlbGF0Y2gudjEuTGlzdEhvbGRzUmVzcG9uc2USVAoLUmVsZWFzZUhvbGQSIS5zdGF0ZWxhdGNoLnYxLlJlbGVhc2VIb2xkUmVxdWVzdBoiLnN0YXRlbGF0Y2gudjEuUmVsZWFzZUhvbGRSZXNwb25zZUIyQhJSZXZpZXdTZXJ2aWNlUHJvdG9QAVoac3RhdGVsYXRjaC92MTtzdGF0ZWxhdGNodjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_statelatch_v1_decision, file_statelatch_v1_session]);
+  fileDesc("CiJzdGF0ZWxhdGNoL3YxL3Jldmlld19zZXJ2aWNlLnByb3RvEg1zdGF0ZWxhdGNoLnYxIp4HCgZSZXZpZXcSEwoLZGVjaXNpb25faWQYASABKAkSEgoKc2Vzc2lvbl9pZBgCIAEoCRIPCgdzdWJqZWN0GAMgASgJEg0KBXN0YXRlGAQgASgJEg4KBmFjdGlvbhgFIAEoCRITCgtkZXNjcmlwdGlvbhgGIAEoCRITCgtwYXJhbXNfanNvbhgHIAEoCRIoCghmaW5kaW5ncxgIIAMoCzIWLnN0YXRlbGF0Y2gudjEuRmluZGluZxIiCgVmYWN0cxgJIAMoCzITLnN0YXRlbGF0Y2gudjEuRmFjdBIhCgRsZXRzGAogAygLMhMuc3RhdGVsYXRjaC52MS5GYWN0EhcKCmNvbmZpZGVuY2UYCyABKAFIAIgBARItCgRyaXNrGAwgAygLMh8uc3RhdGVsYXRjaC52MS5SZXZpZXcuUmlza0VudHJ5Ei8KC2NyZWF0ZV90aW1lGA0gASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtleHBpcmVfdGltZRgOIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASKAoHb3JpZ2lucxgPIAMoCzIXLnN0YXRlbGF0Y2gudjEuU2lnaHRpbmcSDwoHdmVyc2lvbhgQIAEoDRIrCglhcHByb3ZlcnMYESADKAsyGC5zdGF0ZWxhdGNoLnYxLkFwcHJvdmVycxImCgdhbnN3ZXJzGBIgAygLMhUuc3RhdGVsYXRjaC52MS5BbnN3ZXISKQoIb3JpZ2luYWwYEyABKAsyFy5zdGF0ZWxhdGNoLnYxLk9yaWdpbmFsEikKCGRlY2lzaW9uGBQgASgLMhcuc3RhdGVsYXRjaC52MS5EZWNpc2lvbhIWCg5jYW5ub3RfYXBwcm92ZRgVIAEoCRISCgpjYW5fcmVqZWN0GBYgASgIEikKCG9ic3RhY2xlGBcgASgLMhcuc3RhdGVsYXRjaC52MS5PYnN0YWNsZRIPCgdzdW1tYXJ5GBggASgJEhUKDXN1bW1hcnlfcGFydHMYGSADKAkSIwoGcGFyYW1zGBogAygLMhMuc3RhdGVsYXRjaC52MS5GYWN0EhoKEnBhcmFtc19zY2hlbWFfanNvbhgbIAEoCRIUCgx1c2VyX21lc3NhZ2UYHCABKAkaKwoJUmlza0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAFCDQoLX2NvbmZpZGVuY2UiTAoJQXBwcm92ZXJzEgwKBHVzZXIYASABKAgSDQoFZ3JvdXAYAiABKAkSDQoFY291bnQYAyABKA0SEwoLYXBwcm92ZWRfYnkYBCADKAkilwEKBkFuc3dlchINCgVhY3RvchgBIAEoCRIMCgR1c2VyGAIgASgIEg8KB2FwcHJvdmUYAyABKAgSDwoHdmVyc2lvbhgEIAEoDRIMCgRlZGl0GAUgASgIEg8KB2NvbW1lbnQYBiABKAkSLwoLY3JlYXRlX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIm4KCE9yaWdpbmFsEhMKC3BhcmFtc19qc29uGAEgASgJEigKCGZpbmRpbmdzGAIgAygLMhYuc3RhdGVsYXRjaC52MS5GaW5kaW5nEiMKBnBhcmFtcxgDIAMoCzITLnN0YXRlbGF0Y2gudjEuRmFjdCJZCghPYnN0YWNsZRIlCgZyZWFzb24YASABKA4yFS5zdGF0ZWxhdGNoLnYxLlJlYXNvbhIPCgdtZXNzYWdlGAIgASgJEhUKDWFwcHJvdmFsX2tlcHQYAyABKAgiVwoIU2lnaHRpbmcSDAoEcnVsZRgBIAEoCRIMCgRraW5kGAIgASgJEg0KBXZhbHVlGAMgASgJEg4KBnNvdXJjZRgEIAEoCRIQCghhY2NlcHRlZBgFIAEoCCKDAQoERmFjdBIMCgRuYW1lGAEgASgJEhAKA2tleRgCIAEoCUgAiAEBEhIKCnZhbHVlX2pzb24YAyABKAkSDQoFbGFiZWwYBCABKAkSDAoEdGV4dBgFIAEoCRIiCgVwYXJ0cxgGIAMoCzITLnN0YXRlbGF0Y2gudjEuRmFjdEIGCgRfa2V5IpgBChJMaXN0UmV2aWV3c1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgNEhIKCnBhZ2VfdG9rZW4YAiABKAkSEgoKc2Vzc2lvbl9pZBgDIAEoCRIOCgZyZXZlYWwYBCABKAgSDwoHc3ViamVjdBgFIAEoCRIOCgZhY3Rpb24YBiABKAkSFgoOd2FpdGluZ19mb3JfbWUYByABKAgiagoTTGlzdFJldmlld3NSZXNwb25zZRImCgdyZXZpZXdzGAEgAygLMhUuc3RhdGVsYXRjaC52MS5SZXZpZXcSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEhIKCnRvdGFsX3NpemUYAyABKA0iNwoQR2V0UmV2aWV3UmVxdWVzdBITCgtkZWNpc2lvbl9pZBgBIAEoCRIOCgZyZXZlYWwYAiABKAgiOgoRR2V0UmV2aWV3UmVzcG9uc2USJQoGcmV2aWV3GAEgASgLMhUuc3RhdGVsYXRjaC52MS5SZXZpZXcinAEKFFJlc29sdmVSZXZpZXdSZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkSEwoLZGVjaXNpb25faWQYAiABKAkSDwoHYXBwcm92ZRgDIAEoCBIPCgdjb21tZW50GAQgASgJEhgKC3BhcmFtc19qc29uGAUgASgJSACIAQESDwoHdmVyc2lvbhgGIAEoDUIOCgxfcGFyYW1zX2pzb24iaQoVUmVzb2x2ZVJldmlld1Jlc3BvbnNlEikKCGRlY2lzaW9uGAEgASgLMhcuc3RhdGVsYXRjaC52MS5EZWNpc2lvbhIlCgZyZXZpZXcYAiABKAsyFS5zdGF0ZWxhdGNoLnYxLlJldmlldyL/AgoLSGVsZFNlc3Npb24SIQoEaG9sZBgBIAEoCzITLnN0YXRlbGF0Y2gudjEuSG9sZBIPCgdzdWJqZWN0GAIgASgJEg0KBXN0YXRlGAMgASgJEg4KBmFjdGlvbhgEIAEoCRITCgtwYXJhbXNfanNvbhgFIAEoCRIoCghmaW5kaW5ncxgGIAMoCzIWLnN0YXRlbGF0Y2gudjEuRmluZGluZxINCgVleGl0cxgHIAMoCRIPCgdzdW1tYXJ5GAggASgJEhUKDXN1bW1hcnlfcGFydHMYCSADKAkSIwoGcGFyYW1zGAogAygLMhMuc3RhdGVsYXRjaC52MS5GYWN0EhoKEnJlc3VsdF9zY2hlbWFfanNvbhgLIAEoCRIUCgxuZWVkc19yZXN1bHQYDCABKAgSEQoJbWF5X3JlcnVuGA0gASgIEhQKDHVzZXJfbWVzc2FnZRgOIAEoCRInCgdyZWxlYXNlGA8gASgLMhYuc3RhdGVsYXRjaC52MS5SZWxlYXNlIpIBCgdSZWxlYXNlEg0KBWFjdG9yGAEgASgJEg8KB21lc3NhZ2UYAiABKAkSJwoHb3V0Y29tZRgDIAEoDjIWLnN0YXRlbGF0Y2gudjEuT3V0Y29tZRINCgVzdGF0ZRgEIAEoCRIvCgtjcmVhdGVfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAifgoQTGlzdEhvbGRzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCRISCgpzZXNzaW9uX2lkGAMgASgJEg4KBnJldmVhbBgEIAEoCBIPCgdzdWJqZWN0GAUgASgJEg4KBmFjdGlvbhgGIAEoCSKBAQoRTGlzdEhvbGRzUmVzcG9uc2USKQoFaG9sZHMYASADKAsyGi5zdGF0ZWxhdGNoLnYxLkhlbGRTZXNzaW9uEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCRIUCgxhZ2VudF9wYXVzZWQYAyABKAgSEgoKdG90YWxfc2l6ZRgEIAEoDSIxCg5HZXRIb2xkUmVxdWVzdBIPCgdob2xkX2lkGAEgASgJEg4KBnJldmVhbBgCIAEoCCI7Cg9HZXRIb2xkUmVzcG9uc2USKAoEaGVsZBgBIAEoCzIaLnN0YXRlbGF0Y2gudjEuSGVsZFNlc3Npb24iwAEKElJlbGVhc2VIb2xkUmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEg8KB2hvbGRfaWQYAiABKAkSDwoHY29tbWVudBgDIAEoCRINCgVzdGF0ZRgEIAEoCRInCgdvdXRjb21lGAUgASgOMhYuc3RhdGVsYXRjaC52MS5PdXRjb21lEhgKC3Jlc3VsdF90ZXh0GAYgASgJSACIAQESEgoKc2tpcF9zdGVwcxgHIAEoCEIOCgxfcmVzdWx0X3RleHQiUQoTUmVsZWFzZUhvbGRSZXNwb25zZRInCgdzZXNzaW9uGAEgASgLMhYuc3RhdGVsYXRjaC52MS5TZXNzaW9uEhEKCWR1cGxpY2F0ZRgCIAEoCDKBBAoNUmV2aWV3U2VydmljZRJUCgtMaXN0UmV2aWV3cxIhLnN0YXRlbGF0Y2gudjEuTGlzdFJldmlld3NSZXF1ZXN0GiIuc3RhdGVsYXRjaC52MS5MaXN0UmV2aWV3c1Jlc3BvbnNlEk4KCUdldFJldmlldxIfLnN0YXRlbGF0Y2gudjEuR2V0UmV2aWV3UmVxdWVzdBogLnN0YXRlbGF0Y2gudjEuR2V0UmV2aWV3UmVzcG9uc2USWgoNUmVzb2x2ZVJldmlldxIjLnN0YXRlbGF0Y2gudjEuUmVzb2x2ZVJldmlld1JlcXVlc3QaJC5zdGF0ZWxhdGNoLnYxLlJlc29sdmVSZXZpZXdSZXNwb25zZRJOCglMaXN0SG9sZHMSHy5zdGF0ZWxhdGNoLnYxLkxpc3RIb2xkc1JlcXVlc3QaIC5zdGF0ZWxhdGNoLnYxLkxpc3RIb2xkc1Jlc3BvbnNlEkgKB0dldEhvbGQSHS5zdGF0ZWxhdGNoLnYxLkdldEhvbGRSZXF1ZXN0Gh4uc3RhdGVsYXRjaC52MS5HZXRIb2xkUmVzcG9uc2USVAoLUmVsZWFzZUhvbGQSIS5zdGF0ZWxhdGNoLnYxLlJlbGVhc2VIb2xkUmVxdWVzdBoiLnN0YXRlbGF0Y2gudjEuUmVsZWFzZUhvbGRSZXNwb25zZUIyQhJSZXZpZXdTZXJ2aWNlUHJvdG9QAVoac3RhdGVsYXRjaC92MTtzdGF0ZWxhdGNodjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_statelatch_v1_decision, file_statelatch_v1_session]);
 
 /**
  * A proposal that waits for a person. An approval covers these params, findings and facts.
@@ -186,6 +186,45 @@ export type Review = Message<"statelatch.v1.Review"> & {
    * @generated from field: statelatch.v1.Obstacle obstacle = 23;
    */
   obstacle?: Obstacle | undefined;
+
+  /**
+   * The call in a sentence, from the action's `summary`. The facts cover what it read. Empty when
+   * the action has none, or one of its values could not be computed.
+   *
+   * @generated from field: string summary = 24;
+   */
+  summary: string;
+
+  /**
+   * The same sentence, as the policy's words and the values by turns, words first. A model may have
+   * written a value, so show each apart from the words.
+   *
+   * @generated from field: repeated string summary_parts = 25;
+   */
+  summaryParts: string[];
+
+  /**
+   * `params_json`, member by member.
+   *
+   * @generated from field: repeated statelatch.v1.Fact params = 26;
+   */
+  params: Fact[];
+
+  /**
+   * The params' type as JSON Schema, for a form. A label is a `title`, a secret is `writeOnly`, and
+   * a number's unit is in `x-unit` and `x-decimals`.
+   *
+   * @generated from field: string params_schema_json = 27;
+   */
+  paramsSchemaJson: string;
+
+  /**
+   * The user's last message before the proposal, masked. Empty when the session no longer keeps
+   * it, and once the review is claimed or has ended.
+   *
+   * @generated from field: string user_message = 28;
+   */
+  userMessage: string;
 };
 
 /**
@@ -319,6 +358,13 @@ export type Original = Message<"statelatch.v1.Original"> & {
    * @generated from field: repeated statelatch.v1.Finding findings = 2;
    */
   findings: Finding[];
+
+  /**
+   * `params_json`, member by member.
+   *
+   * @generated from field: repeated statelatch.v1.Fact params = 3;
+   */
+  params: Fact[];
 };
 
 /**
@@ -414,7 +460,7 @@ export const SightingSchema: GenMessage<Sighting> = /*@__PURE__*/
   messageDesc(file_statelatch_v1_review_service, 5);
 
 /**
- * One value that a review rests on.
+ * One value that a review rests on, or a part of one.
  *
  * @generated from message statelatch.v1.Fact
  */
@@ -439,6 +485,29 @@ export type Fact = Message<"statelatch.v1.Fact"> & {
    * @generated from field: string value_json = 3;
    */
   valueJson: string;
+
+  /**
+   * What people call it: the policy's label, or its name as words. Empty for a list's element, a
+   * map's entry, and a member that no type declares.
+   *
+   * @generated from field: string label = 4;
+   */
+  label: string;
+
+  /**
+   * A number with its unit, as in `$250.00`, or a let's time. Empty for any other value.
+   *
+   * @generated from field: string text = 5;
+   */
+  text: string;
+
+  /**
+   * A message's fields, a list's elements or a map's entries. Empty where `value_json` is untyped
+   * or longer than 8 KiB.
+   *
+   * @generated from field: repeated statelatch.v1.Fact parts = 6;
+   */
+  parts: Fact[];
 };
 
 /**
@@ -481,6 +550,27 @@ export type ListReviewsRequest = Message<"statelatch.v1.ListReviewsRequest"> & {
    * @generated from field: bool reveal = 4;
    */
   reveal: boolean;
+
+  /**
+   * Only this subject's. Left out, every subject's.
+   *
+   * @generated from field: string subject = 5;
+   */
+  subject: string;
+
+  /**
+   * Only those of this action. Left out, every action's.
+   *
+   * @generated from field: string action = 6;
+   */
+  action: string;
+
+  /**
+   * Only those towards which the caller's approval would count.
+   *
+   * @generated from field: bool waiting_for_me = 7;
+   */
+  waitingForMe: boolean;
 };
 
 /**
@@ -509,6 +599,13 @@ export type ListReviewsResponse = Message<"statelatch.v1.ListReviewsResponse"> &
    * @generated from field: string next_page_token = 2;
    */
   nextPageToken: string;
+
+  /**
+   * How many match, on all pages.
+   *
+   * @generated from field: uint32 total_size = 3;
+   */
+  totalSize: number;
 };
 
 /**
@@ -710,6 +807,64 @@ export type HeldSession = Message<"statelatch.v1.HeldSession"> & {
    * @generated from field: repeated string exits = 7;
    */
   exits: string[];
+
+  /**
+   * For an unknown outcome that is not yet settled, the call in a sentence, as in a `Review`.
+   *
+   * @generated from field: string summary = 8;
+   */
+  summary: string;
+
+  /**
+   * The same sentence, as in a `Review`.
+   *
+   * @generated from field: repeated string summary_parts = 9;
+   */
+  summaryParts: string[];
+
+  /**
+   * `params_json`, member by member.
+   *
+   * @generated from field: repeated statelatch.v1.Fact params = 10;
+   */
+  params: Fact[];
+
+  /**
+   * For an unknown outcome, the type of `result_text`, like a review's `params_schema_json`. Empty
+   * when the result is text.
+   *
+   * @generated from field: string result_schema_json = 11;
+   */
+  resultSchemaJson: string;
+
+  /**
+   * For an unknown outcome: a success needs `result_text`, unless the steps are skipped.
+   *
+   * @generated from field: bool needs_result = 12;
+   */
+  needsResult: boolean;
+
+  /**
+   * The action ran, or may have, and only its steps would keep it from running again. A release
+   * that leaves those unapplied must name a `state`.
+   *
+   * @generated from field: bool may_rerun = 13;
+   */
+  mayRerun: boolean;
+
+  /**
+   * The user's latest message, masked. Empty when there is none, and once the hold is lifted.
+   *
+   * @generated from field: string user_message = 14;
+   */
+  userMessage: string;
+
+  /**
+   * Unset while the hold stands.
+   *
+   * @generated from field: statelatch.v1.Release release = 15;
+   */
+  release?: Release | undefined;
 };
 
 /**
@@ -718,6 +873,55 @@ export type HeldSession = Message<"statelatch.v1.HeldSession"> & {
  */
 export const HeldSessionSchema: GenMessage<HeldSession> = /*@__PURE__*/
   messageDesc(file_statelatch_v1_review_service, 13);
+
+/**
+ * How a hold was lifted.
+ *
+ * @generated from message statelatch.v1.Release
+ */
+export type Release = Message<"statelatch.v1.Release"> & {
+  /**
+   * The person. Empty when the hold ended otherwise, as by a late report.
+   *
+   * @generated from field: string actor = 1;
+   */
+  actor: string;
+
+  /**
+   * How it ended, with the person's comment.
+   *
+   * @generated from field: string message = 2;
+   */
+  message: string;
+
+  /**
+   * How an unknown outcome was settled. Unspecified for any other hold.
+   *
+   * @generated from field: statelatch.v1.Outcome outcome = 3;
+   */
+  outcome: Outcome;
+
+  /**
+   * The state in which that left the session.
+   *
+   * @generated from field: string state = 4;
+   */
+  state: string;
+
+  /**
+   * When it was lifted.
+   *
+   * @generated from field: google.protobuf.Timestamp create_time = 5;
+   */
+  createTime?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message statelatch.v1.Release.
+ * Use `create(ReleaseSchema)` to create a new message.
+ */
+export const ReleaseSchema: GenMessage<Release> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_review_service, 14);
 
 /**
  * Which holds to list.
@@ -752,6 +956,20 @@ export type ListHoldsRequest = Message<"statelatch.v1.ListHoldsRequest"> & {
    * @generated from field: bool reveal = 4;
    */
   reveal: boolean;
+
+  /**
+   * Only this subject's. Left out, every subject's.
+   *
+   * @generated from field: string subject = 5;
+   */
+  subject: string;
+
+  /**
+   * Only those that this action or event led to. Left out, all.
+   *
+   * @generated from field: string action = 6;
+   */
+  action: string;
 };
 
 /**
@@ -759,7 +977,7 @@ export type ListHoldsRequest = Message<"statelatch.v1.ListHoldsRequest"> & {
  * Use `create(ListHoldsRequestSchema)` to create a new message.
  */
 export const ListHoldsRequestSchema: GenMessage<ListHoldsRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 14);
+  messageDesc(file_statelatch_v1_review_service, 15);
 
 /**
  * One page of holds.
@@ -787,6 +1005,13 @@ export type ListHoldsResponse = Message<"statelatch.v1.ListHoldsResponse"> & {
    * @generated from field: bool agent_paused = 3;
    */
   agentPaused: boolean;
+
+  /**
+   * How many match, on all pages.
+   *
+   * @generated from field: uint32 total_size = 4;
+   */
+  totalSize: number;
 };
 
 /**
@@ -794,7 +1019,56 @@ export type ListHoldsResponse = Message<"statelatch.v1.ListHoldsResponse"> & {
  * Use `create(ListHoldsResponseSchema)` to create a new message.
  */
 export const ListHoldsResponseSchema: GenMessage<ListHoldsResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 15);
+  messageDesc(file_statelatch_v1_review_service, 16);
+
+/**
+ * The hold to read.
+ *
+ * @generated from message statelatch.v1.GetHoldRequest
+ */
+export type GetHoldRequest = Message<"statelatch.v1.GetHoldRequest"> & {
+  /**
+   * Required.
+   *
+   * @generated from field: string hold_id = 1;
+   */
+  holdId: string;
+
+  /**
+   * Show `debug_redact` values. Needs the `admin` role.
+   *
+   * @generated from field: bool reveal = 2;
+   */
+  reveal: boolean;
+};
+
+/**
+ * Describes the message statelatch.v1.GetHoldRequest.
+ * Use `create(GetHoldRequestSchema)` to create a new message.
+ */
+export const GetHoldRequestSchema: GenMessage<GetHoldRequest> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_review_service, 17);
+
+/**
+ * The hold that was read.
+ *
+ * @generated from message statelatch.v1.GetHoldResponse
+ */
+export type GetHoldResponse = Message<"statelatch.v1.GetHoldResponse"> & {
+  /**
+   * As it now stands.
+   *
+   * @generated from field: statelatch.v1.HeldSession held = 1;
+   */
+  held?: HeldSession | undefined;
+};
+
+/**
+ * Describes the message statelatch.v1.GetHoldResponse.
+ * Use `create(GetHoldResponseSchema)` to create a new message.
+ */
+export const GetHoldResponseSchema: GenMessage<GetHoldResponse> = /*@__PURE__*/
+  messageDesc(file_statelatch_v1_review_service, 18);
 
 /**
  * A person's release of a hold.
@@ -825,6 +1099,8 @@ export type ReleaseHoldRequest = Message<"statelatch.v1.ReleaseHoldRequest"> & {
 
   /**
    * One of the policy's `exits`, to move the session to. Left out, the release does not move it.
+   * Where the action ran and its steps do not apply, leaving it out fails with CHANGE_REFUSED if
+   * the action could then run again. Name the session's own state to allow that.
    *
    * @generated from field: string state = 4;
    */
@@ -840,7 +1116,7 @@ export type ReleaseHoldRequest = Message<"statelatch.v1.ReleaseHoldRequest"> & {
 
   /**
    * With OUTCOME_SUCCEEDED, what the tool would have returned. Required if the action's steps or
-   * postconditions read a typed result.
+   * postconditions read it.
    *
    * @generated from field: optional string result_text = 6;
    */
@@ -860,7 +1136,7 @@ export type ReleaseHoldRequest = Message<"statelatch.v1.ReleaseHoldRequest"> & {
  * Use `create(ReleaseHoldRequestSchema)` to create a new message.
  */
 export const ReleaseHoldRequestSchema: GenMessage<ReleaseHoldRequest> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 16);
+  messageDesc(file_statelatch_v1_review_service, 19);
 
 /**
  * The released session.
@@ -888,7 +1164,7 @@ export type ReleaseHoldResponse = Message<"statelatch.v1.ReleaseHoldResponse"> &
  * Use `create(ReleaseHoldResponseSchema)` to create a new message.
  */
 export const ReleaseHoldResponseSchema: GenMessage<ReleaseHoldResponse> = /*@__PURE__*/
-  messageDesc(file_statelatch_v1_review_service, 17);
+  messageDesc(file_statelatch_v1_review_service, 20);
 
 /**
  * What a person calls to answer reviews and release holds. It needs the `reviewer` role.
@@ -937,6 +1213,16 @@ export const ReviewService: GenService<{
     methodKind: "unary";
     input: typeof ListHoldsRequestSchema;
     output: typeof ListHoldsResponseSchema;
+  },
+  /**
+   * Returns one hold, whether it stands or has been lifted.
+   *
+   * @generated from rpc statelatch.v1.ReviewService.GetHold
+   */
+  getHold: {
+    methodKind: "unary";
+    input: typeof GetHoldRequestSchema;
+    output: typeof GetHoldResponseSchema;
   },
   /**
    * Lifts one hold, and clears the session's corrections and strikes. A hold that is already
