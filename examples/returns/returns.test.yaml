@@ -62,7 +62,7 @@ scenarios:
     steps:
       - use: calculated
       - {propose: update_inventory, result: not JSON, expect: {rules: [result], held: true}}
-      - release: bad_result
+      - {release: bad_result, state: calculated}
       - {propose: update_inventory, expect: {verdict: deny, rules: [not_restocked_yet]}}
 
   - name: the host cannot run an action, or redirect the messages

@@ -82,7 +82,8 @@ def test_params_are_masked_and_stay_text_in_the_terminal_and_the_report(compare,
 
 def test_a_running_sidecars_ledger_is_compared_with_what_it_recorded(tmp_path):
     data = tmp_path / "data"
-    stricter = edited("ordering", tmp_path, "else: review", "else: deny")
+    guard = "<= limit_cents\n        else: "
+    stricter = edited("ordering", tmp_path, f"{guard}review", f"{guard}deny")
     with spawned(ORDERING, data) as sidecar:
         ids = shop(sidecar)
         same = statelatch("replay", ORDERING, "--data", data, "--json")

@@ -49,6 +49,7 @@ def closed_mappings(schema):
     if schema.get("additionalProperties") is False:
         yield schema
     inner = [schema.get("items"), schema.get("additionalProperties"), *schema.get("anyOf", ())]
+    inner += schema.get("oneOf", ())
     for part in [*inner, *schema.get("properties", {}).values()]:
         yield from closed_mappings(part) if isinstance(part, dict) else ()
 

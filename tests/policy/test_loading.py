@@ -18,10 +18,9 @@ def copy(tmp_path):
     return shutil.copytree(ORDERING.parent, tmp_path / "订单 copy") / "policy.yaml"
 
 
-def test_the_ordering_example_is_the_designs_own(conversations):
-    for name in ("policy.yaml", "ordering.proto"):
-        original = conversations.parent / "ordering" / name
-        assert (ORDERING.parent / name).read_bytes() == original.read_bytes()
+def test_a_released_policy_loads_as_written_and_keeps_its_version(conversations):
+    released = load_policy(conversations.parent / "ordering" / "policy.yaml")
+    assert released.version == "06808b78fab98403235ffd13"
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("**/policy.yaml")))

@@ -80,7 +80,7 @@ type Review struct {
 	// written a value, so show each apart from the words.
 	SummaryParts []string `protobuf:"bytes,25,rep,name=summary_parts,json=summaryParts,proto3" json:"summary_parts,omitempty"`
 	// `params_json`, member by member.
-	Params []*Fact `protobuf:"bytes,26,rep,name=params,proto3" json:"params,omitempty"`
+	LabelledParams []*Fact `protobuf:"bytes,26,rep,name=labelled_params,json=labelledParams,proto3" json:"labelled_params,omitempty"`
 	// The params' type as JSON Schema, for a form. A label is a `title`, a secret is `writeOnly`, and
 	// a number's unit is in `x-unit` and `x-decimals`.
 	ParamsSchemaJson string `protobuf:"bytes,27,opt,name=params_schema_json,json=paramsSchemaJson,proto3" json:"params_schema_json,omitempty"`
@@ -296,9 +296,9 @@ func (x *Review) GetSummaryParts() []string {
 	return nil
 }
 
-func (x *Review) GetParams() []*Fact {
+func (x *Review) GetLabelledParams() []*Fact {
 	if x != nil {
-		return x.Params
+		return x.LabelledParams
 	}
 	return nil
 }
@@ -498,9 +498,9 @@ type Original struct {
 	// The guards that failed. Their approvers are still needed after an edit.
 	Findings []*Finding `protobuf:"bytes,2,rep,name=findings,proto3" json:"findings,omitempty"`
 	// `params_json`, member by member.
-	Params        []*Fact `protobuf:"bytes,3,rep,name=params,proto3" json:"params,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	LabelledParams []*Fact `protobuf:"bytes,3,rep,name=labelled_params,json=labelledParams,proto3" json:"labelled_params,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Original) Reset() {
@@ -547,9 +547,9 @@ func (x *Original) GetFindings() []*Finding {
 	return nil
 }
 
-func (x *Original) GetParams() []*Fact {
+func (x *Original) GetLabelledParams() []*Fact {
 	if x != nil {
-		return x.Params
+		return x.LabelledParams
 	}
 	return nil
 }
@@ -1232,7 +1232,7 @@ type HeldSession struct {
 	// The same sentence, as in a `Review`.
 	SummaryParts []string `protobuf:"bytes,9,rep,name=summary_parts,json=summaryParts,proto3" json:"summary_parts,omitempty"`
 	// `params_json`, member by member.
-	Params []*Fact `protobuf:"bytes,10,rep,name=params,proto3" json:"params,omitempty"`
+	LabelledParams []*Fact `protobuf:"bytes,10,rep,name=labelled_params,json=labelledParams,proto3" json:"labelled_params,omitempty"`
 	// For an unknown outcome, the type of `result_text`, like a review's `params_schema_json`. Empty
 	// when the result is text.
 	ResultSchemaJson string `protobuf:"bytes,11,opt,name=result_schema_json,json=resultSchemaJson,proto3" json:"result_schema_json,omitempty"`
@@ -1342,9 +1342,9 @@ func (x *HeldSession) GetSummaryParts() []string {
 	return nil
 }
 
-func (x *HeldSession) GetParams() []*Fact {
+func (x *HeldSession) GetLabelledParams() []*Fact {
 	if x != nil {
-		return x.Params
+		return x.LabelledParams
 	}
 	return nil
 }
@@ -1895,7 +1895,7 @@ var File_statelatch_v1_review_service_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"\n" +
-	"\"statelatch/v1/review_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\x1a\x1bstatelatch/v1/session.proto\"\xcf\t\n" +
+	"\"statelatch/v1/review_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\x1a\x1bstatelatch/v1/session.proto\"\xe0\t\n" +
 	"\x06Review\x12\x1f\n" +
 	"\vdecision_id\x18\x01 \x01(\tR\n" +
 	"decisionId\x12\x1d\n" +
@@ -1930,8 +1930,8 @@ const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"can_reject\x18\x16 \x01(\bR\tcanReject\x123\n" +
 	"\bobstacle\x18\x17 \x01(\v2\x17.statelatch.v1.ObstacleR\bobstacle\x12\x18\n" +
 	"\asummary\x18\x18 \x01(\tR\asummary\x12#\n" +
-	"\rsummary_parts\x18\x19 \x03(\tR\fsummaryParts\x12+\n" +
-	"\x06params\x18\x1a \x03(\v2\x13.statelatch.v1.FactR\x06params\x12,\n" +
+	"\rsummary_parts\x18\x19 \x03(\tR\fsummaryParts\x12<\n" +
+	"\x0flabelled_params\x18\x1a \x03(\v2\x13.statelatch.v1.FactR\x0elabelledParams\x12,\n" +
 	"\x12params_schema_json\x18\x1b \x01(\tR\x10paramsSchemaJson\x12!\n" +
 	"\fuser_message\x18\x1c \x01(\tR\vuserMessage\x1a7\n" +
 	"\tRiskEntry\x12\x10\n" +
@@ -1952,12 +1952,12 @@ const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"\x04edit\x18\x05 \x01(\bR\x04edit\x12\x18\n" +
 	"\acomment\x18\x06 \x01(\tR\acomment\x12;\n" +
 	"\vcreate_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\"\x8c\x01\n" +
+	"createTime\"\x9d\x01\n" +
 	"\bOriginal\x12\x1f\n" +
 	"\vparams_json\x18\x01 \x01(\tR\n" +
 	"paramsJson\x122\n" +
-	"\bfindings\x18\x02 \x03(\v2\x16.statelatch.v1.FindingR\bfindings\x12+\n" +
-	"\x06params\x18\x03 \x03(\v2\x13.statelatch.v1.FactR\x06params\"x\n" +
+	"\bfindings\x18\x02 \x03(\v2\x16.statelatch.v1.FindingR\bfindings\x12<\n" +
+	"\x0flabelled_params\x18\x03 \x03(\v2\x13.statelatch.v1.FactR\x0elabelledParams\"x\n" +
 	"\bObstacle\x12-\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x15.statelatch.v1.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12#\n" +
@@ -2011,7 +2011,7 @@ const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"\f_params_json\"{\n" +
 	"\x15ResolveReviewResponse\x123\n" +
 	"\bdecision\x18\x01 \x01(\v2\x17.statelatch.v1.DecisionR\bdecision\x12-\n" +
-	"\x06review\x18\x02 \x01(\v2\x15.statelatch.v1.ReviewR\x06review\"\x98\x04\n" +
+	"\x06review\x18\x02 \x01(\v2\x15.statelatch.v1.ReviewR\x06review\"\xa9\x04\n" +
 	"\vHeldSession\x12'\n" +
 	"\x04hold\x18\x01 \x01(\v2\x13.statelatch.v1.HoldR\x04hold\x12\x18\n" +
 	"\asubject\x18\x02 \x01(\tR\asubject\x12\x14\n" +
@@ -2022,9 +2022,9 @@ const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"\bfindings\x18\x06 \x03(\v2\x16.statelatch.v1.FindingR\bfindings\x12\x14\n" +
 	"\x05exits\x18\a \x03(\tR\x05exits\x12\x18\n" +
 	"\asummary\x18\b \x01(\tR\asummary\x12#\n" +
-	"\rsummary_parts\x18\t \x03(\tR\fsummaryParts\x12+\n" +
-	"\x06params\x18\n" +
-	" \x03(\v2\x13.statelatch.v1.FactR\x06params\x12,\n" +
+	"\rsummary_parts\x18\t \x03(\tR\fsummaryParts\x12<\n" +
+	"\x0flabelled_params\x18\n" +
+	" \x03(\v2\x13.statelatch.v1.FactR\x0elabelledParams\x12,\n" +
 	"\x12result_schema_json\x18\v \x01(\tR\x10resultSchemaJson\x12!\n" +
 	"\fneeds_result\x18\f \x01(\bR\vneedsResult\x12\x1b\n" +
 	"\tmay_rerun\x18\r \x01(\bR\bmayRerun\x12!\n" +
@@ -2137,10 +2137,10 @@ var file_statelatch_v1_review_service_proto_depIdxs = []int32{
 	3,  // 9: statelatch.v1.Review.original:type_name -> statelatch.v1.Original
 	24, // 10: statelatch.v1.Review.decision:type_name -> statelatch.v1.Decision
 	4,  // 11: statelatch.v1.Review.obstacle:type_name -> statelatch.v1.Obstacle
-	6,  // 12: statelatch.v1.Review.params:type_name -> statelatch.v1.Fact
+	6,  // 12: statelatch.v1.Review.labelled_params:type_name -> statelatch.v1.Fact
 	23, // 13: statelatch.v1.Answer.create_time:type_name -> google.protobuf.Timestamp
 	22, // 14: statelatch.v1.Original.findings:type_name -> statelatch.v1.Finding
-	6,  // 15: statelatch.v1.Original.params:type_name -> statelatch.v1.Fact
+	6,  // 15: statelatch.v1.Original.labelled_params:type_name -> statelatch.v1.Fact
 	25, // 16: statelatch.v1.Obstacle.reason:type_name -> statelatch.v1.Reason
 	6,  // 17: statelatch.v1.Fact.parts:type_name -> statelatch.v1.Fact
 	0,  // 18: statelatch.v1.ListReviewsResponse.reviews:type_name -> statelatch.v1.Review
@@ -2149,7 +2149,7 @@ var file_statelatch_v1_review_service_proto_depIdxs = []int32{
 	0,  // 21: statelatch.v1.ResolveReviewResponse.review:type_name -> statelatch.v1.Review
 	26, // 22: statelatch.v1.HeldSession.hold:type_name -> statelatch.v1.Hold
 	22, // 23: statelatch.v1.HeldSession.findings:type_name -> statelatch.v1.Finding
-	6,  // 24: statelatch.v1.HeldSession.params:type_name -> statelatch.v1.Fact
+	6,  // 24: statelatch.v1.HeldSession.labelled_params:type_name -> statelatch.v1.Fact
 	14, // 25: statelatch.v1.HeldSession.release:type_name -> statelatch.v1.Release
 	27, // 26: statelatch.v1.Release.outcome:type_name -> statelatch.v1.Outcome
 	23, // 27: statelatch.v1.Release.create_time:type_name -> google.protobuf.Timestamp

@@ -61,6 +61,6 @@ def _held(reply: Result, hold: Hold, view: View) -> pb.HeldSession:
         state=session.status.state,
         action=decision.action,
         params_json=values.params_json(decision),
-        params=values.params(decision),
+        labelled_params=values.params(decision),
         findings=replies.findings((progress.settlement or decision).findings),
     )

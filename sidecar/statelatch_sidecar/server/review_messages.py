@@ -32,7 +32,7 @@ def review(reply: Result, person: Person, view: View) -> pb.Review:
         summary="".join(terms.summary),
         summary_parts=terms.summary,
         params_json=values.params_json(asked),
-        params=values.params(asked),
+        labelled_params=values.params(asked),
         params_schema_json=params_schema_json(session.policy, action.name) if action else "{}",
         findings=replies.findings(asked.findings),
         facts=map(values.fact, terms.facts),
@@ -54,7 +54,7 @@ def review(reply: Result, person: Person, view: View) -> pb.Review:
         message.user_message = user_message(session, pending.later_messages, view)
     if original:
         message.original.params_json = values.params_json(original)
-        message.original.params.extend(values.params(original))
+        message.original.labelled_params.extend(values.params(original))
         message.original.findings.extend(replies.findings(original.findings))
     if obstacle := reply.obstacle:
         message.obstacle.reason = enums.REASON[obstacle.reason]

@@ -62,7 +62,7 @@ class Review(google.protobuf.message.Message):
     OBSTACLE_FIELD_NUMBER: builtins.int
     SUMMARY_FIELD_NUMBER: builtins.int
     SUMMARY_PARTS_FIELD_NUMBER: builtins.int
-    PARAMS_FIELD_NUMBER: builtins.int
+    LABELLED_PARAMS_FIELD_NUMBER: builtins.int
     PARAMS_SCHEMA_JSON_FIELD_NUMBER: builtins.int
     USER_MESSAGE_FIELD_NUMBER: builtins.int
     decision_id: builtins.str
@@ -158,7 +158,7 @@ class Review(google.protobuf.message.Message):
         """
 
     @property
-    def params(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Fact]:
+    def labelled_params(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Fact]:
         """`params_json`, member by member."""
 
     def __init__(
@@ -189,12 +189,12 @@ class Review(google.protobuf.message.Message):
         obstacle: global___Obstacle | None = ...,
         summary: builtins.str = ...,
         summary_parts: collections.abc.Iterable[builtins.str] | None = ...,
-        params: collections.abc.Iterable[global___Fact] | None = ...,
+        labelled_params: collections.abc.Iterable[global___Fact] | None = ...,
         params_schema_json: builtins.str = ...,
         user_message: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_confidence", b"_confidence", "confidence", b"confidence", "create_time", b"create_time", "decision", b"decision", "expire_time", b"expire_time", "obstacle", b"obstacle", "original", b"original"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_confidence", b"_confidence", "action", b"action", "answers", b"answers", "approvers", b"approvers", "can_reject", b"can_reject", "cannot_approve", b"cannot_approve", "confidence", b"confidence", "create_time", b"create_time", "decision", b"decision", "decision_id", b"decision_id", "description", b"description", "expire_time", b"expire_time", "facts", b"facts", "findings", b"findings", "lets", b"lets", "obstacle", b"obstacle", "original", b"original", "origins", b"origins", "params", b"params", "params_json", b"params_json", "params_schema_json", b"params_schema_json", "risk", b"risk", "session_id", b"session_id", "state", b"state", "subject", b"subject", "summary", b"summary", "summary_parts", b"summary_parts", "user_message", b"user_message", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_confidence", b"_confidence", "action", b"action", "answers", b"answers", "approvers", b"approvers", "can_reject", b"can_reject", "cannot_approve", b"cannot_approve", "confidence", b"confidence", "create_time", b"create_time", "decision", b"decision", "decision_id", b"decision_id", "description", b"description", "expire_time", b"expire_time", "facts", b"facts", "findings", b"findings", "labelled_params", b"labelled_params", "lets", b"lets", "obstacle", b"obstacle", "original", b"original", "origins", b"origins", "params_json", b"params_json", "params_schema_json", b"params_schema_json", "risk", b"risk", "session_id", b"session_id", "state", b"state", "subject", b"subject", "summary", b"summary", "summary_parts", b"summary_parts", "user_message", b"user_message", "version", b"version"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_confidence", b"_confidence"]) -> typing.Literal["confidence"] | None: ...
 
 global___Review = Review
@@ -284,7 +284,7 @@ class Original(google.protobuf.message.Message):
 
     PARAMS_JSON_FIELD_NUMBER: builtins.int
     FINDINGS_FIELD_NUMBER: builtins.int
-    PARAMS_FIELD_NUMBER: builtins.int
+    LABELLED_PARAMS_FIELD_NUMBER: builtins.int
     params_json: builtins.str
     """The params as checked, masked."""
     @property
@@ -292,7 +292,7 @@ class Original(google.protobuf.message.Message):
         """The guards that failed. Their approvers are still needed after an edit."""
 
     @property
-    def params(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Fact]:
+    def labelled_params(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Fact]:
         """`params_json`, member by member."""
 
     def __init__(
@@ -300,9 +300,9 @@ class Original(google.protobuf.message.Message):
         *,
         params_json: builtins.str = ...,
         findings: collections.abc.Iterable[statelatch.v1.decision_pb2.Finding] | None = ...,
-        params: collections.abc.Iterable[global___Fact] | None = ...,
+        labelled_params: collections.abc.Iterable[global___Fact] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["findings", b"findings", "params", b"params", "params_json", b"params_json"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["findings", b"findings", "labelled_params", b"labelled_params", "params_json", b"params_json"]) -> None: ...
 
 global___Original = Original
 
@@ -617,7 +617,7 @@ class HeldSession(google.protobuf.message.Message):
     EXITS_FIELD_NUMBER: builtins.int
     SUMMARY_FIELD_NUMBER: builtins.int
     SUMMARY_PARTS_FIELD_NUMBER: builtins.int
-    PARAMS_FIELD_NUMBER: builtins.int
+    LABELLED_PARAMS_FIELD_NUMBER: builtins.int
     RESULT_SCHEMA_JSON_FIELD_NUMBER: builtins.int
     NEEDS_RESULT_FIELD_NUMBER: builtins.int
     MAY_RERUN_FIELD_NUMBER: builtins.int
@@ -662,7 +662,7 @@ class HeldSession(google.protobuf.message.Message):
         """The same sentence, as in a `Review`."""
 
     @property
-    def params(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Fact]:
+    def labelled_params(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Fact]:
         """`params_json`, member by member."""
 
     @property
@@ -681,7 +681,7 @@ class HeldSession(google.protobuf.message.Message):
         exits: collections.abc.Iterable[builtins.str] | None = ...,
         summary: builtins.str = ...,
         summary_parts: collections.abc.Iterable[builtins.str] | None = ...,
-        params: collections.abc.Iterable[global___Fact] | None = ...,
+        labelled_params: collections.abc.Iterable[global___Fact] | None = ...,
         result_schema_json: builtins.str = ...,
         needs_result: builtins.bool = ...,
         may_rerun: builtins.bool = ...,
@@ -689,7 +689,7 @@ class HeldSession(google.protobuf.message.Message):
         release: global___Release | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["hold", b"hold", "release", b"release"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["action", b"action", "exits", b"exits", "findings", b"findings", "hold", b"hold", "may_rerun", b"may_rerun", "needs_result", b"needs_result", "params", b"params", "params_json", b"params_json", "release", b"release", "result_schema_json", b"result_schema_json", "state", b"state", "subject", b"subject", "summary", b"summary", "summary_parts", b"summary_parts", "user_message", b"user_message"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "exits", b"exits", "findings", b"findings", "hold", b"hold", "labelled_params", b"labelled_params", "may_rerun", b"may_rerun", "needs_result", b"needs_result", "params_json", b"params_json", "release", b"release", "result_schema_json", b"result_schema_json", "state", b"state", "subject", b"subject", "summary", b"summary", "summary_parts", b"summary_parts", "user_message", b"user_message"]) -> None: ...
 
 global___HeldSession = HeldSession
 
