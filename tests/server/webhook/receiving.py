@@ -28,6 +28,7 @@ actions:
       - {name: right_pin, require: "false", message: "{params.pin} is wrong.", alert: true}
   refund:
     params: t.Refund
+    summary: "Refund {params.amount} on {params.pin}: {params.note}."
     guards:
       - name: small
         require: params.amount < 100

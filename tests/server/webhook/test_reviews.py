@@ -1,6 +1,7 @@
 """What the webhook is told of a review."""
 
 import json
+import re
 
 import pytest
 
@@ -14,11 +15,14 @@ FINANCE = "of the group `finance`"
 
 
 async def test_a_review_is_told_from_its_start_through_an_edit_to_its_end(office):
-    decision_id = await office.refund(pin="271828")
+    decision_id = await office.refund(pin="271828", note="broken")
     opened = await office.told("review.opened")
     assert opened["url"] == f"{CONSOLE}/reviews/{decision_id}"
     assert f"`refund` needs the approval of 2 reviewers {FINANCE} within 60 m" in opened["message"]
-    assert "200 is a lot, with the PIN [redacted]." in opened["message"]
+    assert (
+        "Refund 200 on [redacted]: broken. 200 is a lot, with the PIN [redacted]."
+        in opened["message"]
+    )
     assert (opened["version"], opened["rules"]) == (1, ["small"])
 
     await office.answer("first", decision_id, comment="A private remark.")
@@ -34,7 +38,7 @@ async def test_a_review_is_told_from_its_start_through_an_edit_to_its_end(office
     await office.answer("first", decision_id, version=2, comment="A private remark.")
     ended = await office.told("review.ended")
     assert (ended["outcome"], ended["actor"], ended["url"]) == ("approved", "first", opened["url"])
-    assert "approved by `second` and `first`, after an edit" in ended["message"]
+    assert "approved by `second` and `first`, after an edit. Refund 150 on" in ended["message"]
 
     assert (await claim(office.sidecar, decision_id)).HasField("grant")
     assert await office.news() == []
@@ -115,6 +119,17 @@ async def test_a_retry_after_an_erasure_keeps_its_id_and_loses_its_details(offic
     receiver.poisoned, receiver.poison = Reply(status=503), b"review.ended"
     await office.withdraw(decision_id)
     await until(lambda: "review.ended" in receiver.types())
+    assert b"Refund 200" in receiver.calls[-1].body
     await office.erase()
     await until(lambda: b"no longer kept" in receiver.calls[-1].body)
+    assert b"Refund 200" not in receiver.calls[-1].body
     assert len({c.headers["webhook-id"] for c in receiver.calls if receiver.poison in c.body}) == 1
+
+
+async def test_without_details_nothing_of_the_call_is_sent(closed):
+    async with closed.open(details=False):
+        await closed.refund(amount=987654, note="broken")
+        await closed.hold("A broken lamp.")
+        await until(lambda: len(closed.receiver.calls) == 3)
+    assert closed.receiver.types() == ["review.opened", "hold.opened", "review.ended"]
+    assert not re.search("987,?654|broken", json.dumps(closed.receiver.bodies()))

@@ -140,6 +140,7 @@ def _notification(
     header, review, asked = unseal(entries[-1]).header, progress.review, progress.asked
     assert review and asked
     findings = [f for f in asked.findings if f.effect is Effect.REVIEW and not f.shadow]
+    summary = "".join(review.summary)
     reasons = [finding.message for finding in findings] if progress.awaits_answer else []
     approvers = [
         {
@@ -166,7 +167,7 @@ def _notification(
         headline,
         tone,
         header.decision_id,
-        tuple(reasons[:_SHOWN_FINDINGS]),
+        tuple(filter(None, [summary, *reasons[:_SHOWN_FINDINGS]])),
         data,
     )
 
