@@ -424,28 +424,6 @@ def test_a_page_is_left_when_its_token_is_revoked_and_another_token_leads_back(o
     expect(page.get_by_role("heading", name="Alerts", exact=True)).to_be_visible()
 
 
-def test_pages_say_when_the_sidecar_is_down_and_catch_up_when_it_is_back(office, visit):
-    """It stops the module's sidecar, so it comes last."""
-    asked = ask(office.session())
-    page, other = visit("desk-1", "/reviews"), visit("lead", "/sessions")
-    card(page, asked).get_by_label("Comment").fill("Fine by me.")
-    office.sidecar.process.terminate()
-    office.sidecar.process.wait()
-
-    expect(page.locator("#trouble")).to_contain_text("The sidecar is not answering")
-    press(card(page, asked), "Approve")
-    expect(card(page, asked).locator("output")).to_contain_text("safe to send it again")
-    other.reload()
-    expect(other.get_by_role("heading", name="The sidecar is not answering")).to_be_visible()
-
-    with sidecar_in(office.folder, office.sidecar.address):
-        expect(other.get_by_role("heading", name="Sessions")).to_be_visible()
-        expect(page.locator("#trouble")).to_be_empty()
-        press(card(page, asked), "Approve")
-        expect(card(page, asked).locator("output")).to_contain_text("You approved it")
-        assert office.records(decision_id=asked)[-1].message == "Approved. Fine by me."
-
-
 @pytest.mark.parametrize("script", [True, False])
 def test_a_rule_on_the_overview_leads_to_a_decision(office, visit, script):
     subject = f"3f2b8c1e-9d4a-4e7b-a6c5-0123456789a{script:d}"
@@ -467,3 +445,25 @@ def test_a_rule_on_the_overview_leads_to_a_decision(office, visit, script):
     page.get_by_role("link", name="The agent proposed refund").click()
     expect(page).to_have_url(f"/decision?id={denied}")
     expect(page.locator("main")).to_contain_text("A refund must be positive.")
+
+
+def test_pages_say_when_the_sidecar_is_down_and_catch_up_when_it_is_back(office, visit):
+    """It stops the module's sidecar, so it comes last."""
+    asked = ask(office.session())
+    page, other = visit("desk-1", "/reviews"), visit("lead", "/sessions")
+    card(page, asked).get_by_label("Comment").fill("Fine by me.")
+    office.sidecar.process.terminate()
+    office.sidecar.process.wait()
+
+    expect(page.locator("#trouble")).to_contain_text("The sidecar is not answering")
+    press(card(page, asked), "Approve")
+    expect(card(page, asked).locator("output")).to_contain_text("safe to send it again")
+    other.reload()
+    expect(other.get_by_role("heading", name="The sidecar is not answering")).to_be_visible()
+
+    with sidecar_in(office.folder, office.sidecar.address):
+        expect(other.get_by_role("heading", name="Sessions")).to_be_visible()
+        expect(page.locator("#trouble")).to_be_empty()
+        press(card(page, asked), "Approve")
+        expect(card(page, asked).locator("output")).to_contain_text("You approved it")
+        assert office.records(decision_id=asked)[-1].message == "Approved. Fine by me."

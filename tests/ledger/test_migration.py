@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import json
 import shutil
 import signal
 import sqlite3
@@ -11,6 +12,7 @@ from contextlib import closing
 
 import pytest
 
+from statelatch.v1.audit_service_pb2 import ExplainRecordRequest
 from statelatch.v1.decision_pb2 import OUTCOME_FAILED, VERDICT_ALLOW
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION
 from statelatch_sidecar.cli.main import main
@@ -281,3 +283,18 @@ def test_a_backup_of_format_1_is_restored(tmp_path):
     backup.load(1)
     assert main(["restore", str(backup.data), "--data", str(tmp_path / "restored")]) == 0
     assert main(["verify", "--decisions", "--data", str(tmp_path / "restored")]) == 0
+
+
+async def test_a_review_of_the_released_format_has_its_rules_values(stored):
+    await stored.load_upgraded()
+    async with stored.serve() as sidecar:
+        kept = [r for r in await records(sidecar) if '"facts"' in r.body_json]
+        assert kept
+        for record in kept:
+            request = ExplainRecordRequest(number=record.number)
+            found = await sidecar.audit.ExplainRecord(request, metadata=sidecar.admin)
+            assert [rule.rule for rule in found.rules] == [f.rule for f in record.findings]
+            values = {v.name: json.loads(v.value_json) for r in found.rules for v in r.values}
+            facts = {f["name"]: f["value"] for f in json.loads(record.body_json)["review"]["facts"]}
+            common = values.keys() & facts.keys()
+            assert common and all(values[name] == facts[name] for name in common)

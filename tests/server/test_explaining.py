@@ -2,13 +2,17 @@
 
 import json
 
+import grpc
 import pytest
 
 from statelatch.v1 import audit_service_pb2 as pb
 from statelatch.v1 import review_service_pb2 as review
 from statelatch.v1.record_pb2 import RECORD_KIND_OUTCOME
+from statelatch_sidecar.ledger import past_state
+from tests.runtime.retention.calls import round_after
 from tests.server.calls import event, failure, opening, propose, records, report
 from tests.support.policies import policy_from
+from tests.support.postgres import writing_to
 from tests.support.sidecars import served
 
 PROTO = """
@@ -221,3 +225,37 @@ async def test_a_large_busy_entity_gives_a_true_value_or_none(data, store_url):
 async def test_a_record_that_is_not_there_is_refused(shop):
     call = shop.audit.ExplainRecord(pb.ExplainRecordRequest(number=10**6), metadata=shop.admin)
     assert await failure(call) == ("NOT_FOUND", "RECORD_NOT_FOUND")
+
+
+async def test_values_whose_writes_retention_has_dropped_are_still_given(data, store_url):
+    rule = "require: price < account.visits || session.successes.count > 1"
+    async with served(policy(rule), data, store_url=store_url) as sidecar:
+        await prepare(sidecar)
+        await sidecar.agent.Report(report(await propose(sidecar, "count", {"amount": 1})))
+        early = await propose(sidecar, "check", CALL)
+        await round_after(sidecar, 31)
+        late = await propose(sidecar, "check", CALL)
+        await stock(sidecar, lamp=1)
+        values = [("price", 150), *LAMP, ("account.visits", 1), ("session.successes.count", 1)]
+        assert await explained(sidecar, late) == {"rule": values}
+        with pytest.raises(grpc.aio.AioRpcError, match="is dropped"):
+            await explained(sidecar, early)
+
+
+async def test_in_a_fleet_the_writes_of_every_chain_are_undone(data, database, monkeypatch):
+    monkeypatch.setattr(past_state, "_FEW_WRITES", 0)
+    async with served(policy("require: price < limit"), data, store_url=database) as sidecar:
+
+        async def reprice(chain, cents):
+            with writing_to(database, chain):
+                await stock(sidecar, lamp=cents)
+
+        await prepare(sidecar)
+        await reprice(2, 200)
+        sidecar.clock.advance(1000)
+        await reprice(3, 300)
+        denied = await propose(sidecar, "check", CALL)
+        await reprice(2, 400)
+        await reprice(1, 500)
+        assert {record.chain for record in await records(sidecar)} == {1, 2, 3}
+        assert dict((await explained(sidecar, denied))["rule"])["price"] == 300
