@@ -16,10 +16,11 @@ states:
   open: {actions: [pay, send]}
 actions:
   pay:
-    description: Pay someone.
+    summary: Pay {params.payee} now.
     params: t.Pay
     guards: GUARDS
   send:
+    description: Send money.
     params: t.Pay
     backend: post
     call: POST /send

@@ -46,7 +46,8 @@ def test_the_user_is_shown_the_call_and_approves_it(asking):
     result = session.run("pay", FOR_USER | {"pin": "8421"}, teller)
     [review], [grant] = user.reviews, teller.grants
     assert (review.session_id, review.subject) == (session.session_id, "ann")
-    assert (review.action, review.summary) == ("pay", "Pay someone.")
+    assert (review.action, review.summary) == ("pay", "Pay ann now.")
+    assert review.summary_parts == ("Pay ", "ann", " now.")
     assert (review.params, review.original_params) == (FOR_USER | {"pin": "[redacted]"}, None)
     assert (review.reasons, review.obstacle, review.refusal) == (("That is a lot.",), "", "")
     assert (grant.params["pin"], result.message) == ("8421", '{"cents": 500}')
@@ -175,7 +176,9 @@ def test_an_answer_whose_reply_is_lost_counts_once(asking, relay):
 
 
 def test_execute_asks_the_user_and_sends_their_edit(asking, backend):
-    done = asking(Approve(params=LESS))[0].execute("send", FOR_USER)
+    session, user = asking(Approve(params=LESS))
+    done = session.execute("send", FOR_USER)
+    assert user.reviews[0].summary == "Send money."
     assert (done.text, backend.params) == ("sent", LESS)
     assert done.message == f"sent\n{done.decision.edit_note}" != "sent\n"
 

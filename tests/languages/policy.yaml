@@ -37,7 +37,7 @@ actions:
       - set: {purchase.total_cents: purchase.total_cents + result.total_cents}
 
   tip:
-    description: Tip the driver.
+    summary: Tip for order {params.order_id}.
     params: ordering.v1.Order
     guards:
       - name: small

@@ -30,6 +30,8 @@ class UserReview:
     action: str
     # The call in a sentence, or else what the policy says that the action does. It may be empty.
     summary: str = field(repr=False)
+    # The same, as the policy's words and the values by turns, to set each value apart.
+    summary_parts: tuple[str, ...] = field(repr=False)
     # As they would run, with secrets masked.
     params: dict[str, Any] = field(repr=False)
     # What the model proposed. None unless a person has edited the params.
@@ -169,7 +171,8 @@ def _user_review(review: review_service_pb2.Review) -> UserReview:
         subject=review.subject,
         version=review.version,
         action=review.action,
-        summary=review.description,
+        summary=review.summary or review.description,
+        summary_parts=tuple(review.summary_parts or [review.description]),
         params=json.loads(review.params_json or "{}"),
         original_params=json.loads(review.original.params_json or "{}") if edited else None,
         reasons=reasons,

@@ -24,6 +24,8 @@ export interface UserReview {
   readonly action: string;
   /** The call in a sentence, or else what the policy says that the action does. It may be empty. */
   readonly summary: string;
+  /** The same, as the policy's words and the values by turns, to set each value apart. */
+  readonly summaryParts: readonly string[];
   /** As they would run, with secrets masked. */
   readonly params: Params;
   /** What the model proposed. Unset unless a person has edited the params. */
@@ -143,7 +145,8 @@ function userReview(review: pb.Review = create(pb.ReviewSchema)): UserReview {
     subject,
     version,
     action,
-    summary: review.description,
+    summary: review.summary || review.description,
+    summaryParts: review.summary ? review.summaryParts : [review.description],
     params: parse(review.paramsJson || "{}") as Params,
     originalParams: original && (parse(original.paramsJson || "{}") as Params),
     // The approvers of a guard that the model's params failed are still asked after an edit.

@@ -33,7 +33,7 @@ test("the user is shown the call, and approves it", async () => {
   const { session, reviews } = await asking(YES);
   assert.equal((await session.run("tip", FOR_USER, teller())).message, JSON.stringify(FOR_USER));
   const { summary, params, reasons, sessionId } = reviews[0] as UserReview;
-  assert.deepEqual([summary, reasons], ["Tip the driver.", ["That is generous."]]);
+  assert.deepEqual([summary, reasons], ["Tip for order A.", ["That is generous."]]);
   assert.deepEqual([params, sessionId], [FOR_USER, session.sessionId]);
 });
 

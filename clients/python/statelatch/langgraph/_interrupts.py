@@ -52,6 +52,7 @@ async def stop_for_review(session: AsyncSession, decision: Decision, refusal: st
         value["version"] = review.version
         value["review"] = {
             "summary": review.summary,
+            "summary_parts": list(review.summary_parts),
             "params": review.params,
             "original_params": review.original_params,
             "reasons": list(review.reasons),
