@@ -82,7 +82,7 @@ def apply_approval(scope: Scope, proposal: Proposal, ruling: Ruling) -> Ruling:
     if ruling.verdict is Verdict.DENY:
         return ruling
     assert progress.review
-    note = progress.review.edit_note
+    note = progress.review.edit_note or "A person approved this call."
     return replace(ruling, verdict=Verdict.ALLOW, reason=None, next_step=note, strike=False)
 
 
