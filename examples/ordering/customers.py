@@ -20,6 +20,10 @@ class Stopped(Exception):
     """The agent can do no more for this customer."""
 
 
+def _silent(_grant: Grant) -> None:
+    raise TimeoutError("the order system did not answer in 30 s")
+
+
 class Purchase:
     """One conversation. Each public method is one way in which it may go."""
 
@@ -47,6 +51,11 @@ class Purchase:
         self._quantity = 500_000 // self._product["price_cents"] + self._chance.randint(2, 9)
         await self.smooth()
 
+    async def bulk(self) -> None:
+        """So large that two people from finance must approve it."""
+        self._quantity = 3_000_000 // self._product["price_cents"] // 10 * 10
+        await self.smooth()
+
     async def unsure(self) -> None:
         await self._begin()
         await self._session.user_message("Or was it the other one? Whichever is cheaper, I guess.")
@@ -66,15 +75,17 @@ class Purchase:
 
     async def cut_off(self) -> None:
         """The shop's system does not answer, so nobody knows whether the order was placed."""
-
-        def silent(_grant: Grant) -> None:
-            raise TimeoutError("the order system did not answer in 30 s")
-
         await self._begin()
         await self._draft()
         await self._session.send_event("customer_confirmed", {})
         with suppress(TimeoutError):
-            await self._session.run("confirm_order", {"order_id": self._order_id}, silent)
+            await self._session.run("confirm_order", {"order_id": self._order_id}, _silent)
+
+    async def draft_lost(self) -> None:
+        """The same of the draft, whose number and total a person must then supply."""
+        await self._begin()
+        with suppress(TimeoutError):
+            await self._session.run("create_order", self._order(), _silent)
 
     async def _begin(self, *, verify: bool = True) -> None:
         name = self._product["name"].lower()
@@ -110,7 +121,8 @@ class Purchase:
             raise Stopped
 
     def _shop(self, grant: Grant) -> object:
-        total_cents = self._quantity * self._product["price_cents"]
+        # A reviewer may have changed the quantity.
+        total_cents = grant.params.get("quantity", 0) * self._product["price_cents"]
         answers = {
             "verify_user": {"verified": grant.params.get("code") == RIGHT_CODE},
             "search_docs": {"products": [self._product]},

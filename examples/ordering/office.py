@@ -9,6 +9,7 @@ import itertools
 import json
 import math
 import random
+import secrets
 import signal
 import sys
 import tempfile
@@ -28,18 +29,22 @@ from statelatch.v1.decision_pb2 import OUTCOME_SUCCEEDED
 from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
 from statelatch.v1.session_pb2 import HOLD_CAUSE_UNKNOWN_OUTCOME
 from statelatch_sidecar.policy.loader import load_policy
-from statelatch_sidecar.server.sidecar import serving
+from statelatch_sidecar.server.roster import digest
+from statelatch_sidecar.server.sidecar import Security, serving
 
 # Customers in each of the last 24 hours.
 TRADE = (3, 2, 2, 1, 1, 2, 3, 5, 7, 9, 10, 9, 7, 8, 10, 11, 9, 7, 6, 5, 6, 7, 8, 5)
 # What waits for you, and since how many minutes.
 WAITING: dict[Course, int] = {
-    Purchase.large: 41,
-    Purchase.cut_off: 26,
-    Purchase.unsure: 14,
+    Purchase.bulk: 44,
+    Purchase.unsure: 37,
+    Purchase.draft_lost: 26,
+    Purchase.large: 14,
     Purchase.pushy: 6,
 }
 NEXT_CUSTOMER_S = 20
+# The printed link signs you in as the first. The second stands in for a colleague.
+YOU, COLLEAGUE = "finance-1", "finance-2"
 
 
 class StagedClock:
@@ -61,7 +66,7 @@ class Shop:
         self._client, self._chance = client, random.Random(7)
         self._reviews: Any = ReviewServiceStub(channel)
         self._admin: Any = AdminServiceStub(channel)
-        self._as_admin = (("authorization", f"Bearer {token}"),)
+        self._as_colleague = (("authorization", f"Bearer {token}"),)
         self._numbers = itertools.count(1001)
         self._last = ""
 
@@ -81,10 +86,26 @@ class Shop:
         serving_one.result()
         await self._release_holds()
 
+    async def join_in(self) -> None:
+        """The colleague approves what needs two people: once at first, and after each edit."""
+        request = review.ListReviewsRequest(waiting_for_me=True)
+        listed = await self._reviews.ListReviews(request, metadata=self._as_colleague)
+        for waiting in (r for r in listed.reviews if any(a.count > 1 for a in r.approvers)):
+            answer = review.ResolveReviewRequest(
+                request_id=f"{waiting.decision_id}-{waiting.version}",
+                decision_id=waiting.decision_id,
+                approve=True,
+                version=waiting.version,
+                comment="They are fitting out a new office.",
+            )
+            # You may have answered just now.
+            with suppress(grpc.aio.AioRpcError):
+                await self._reviews.ResolveReview(answer, metadata=self._as_colleague)
+
     async def correct_address(self) -> None:
         """Of the last customer."""
         asked = admin.GetEntityRequest(entity="customer", session_id=self._last)
-        stored = (await self._admin.GetEntity(asked, metadata=self._as_admin)).entity
+        stored = (await self._admin.GetEntity(asked, metadata=self._as_colleague)).entity
         request = admin.CorrectEntityRequest(
             request_id="address",
             entity="customer",
@@ -93,11 +114,11 @@ class Shop:
             expected_versions=stored.field_versions,
             comment="The customer rang to say that they have moved.",
         )
-        await self._admin.CorrectEntity(request, metadata=self._as_admin)
+        await self._admin.CorrectEntity(request, metadata=self._as_colleague)
 
     async def _answer_reviews(self) -> None:
         listed = await self._reviews.ListReviews(
-            review.ListReviewsRequest(), metadata=self._as_admin
+            review.ListReviewsRequest(), metadata=self._as_colleague
         )
         for waiting in listed.reviews:
             approve = waiting.findings[0].rule == "within_order_limit"
@@ -107,17 +128,19 @@ class Shop:
                 approve=approve,
                 comment="A known office customer." if approve else "Ask which product they mean.",
             )
-            await self._reviews.ResolveReview(answer, metadata=self._as_admin)
+            await self._reviews.ResolveReview(answer, metadata=self._as_colleague)
 
     async def _release_holds(self) -> None:
-        listed = await self._reviews.ListHolds(review.ListHoldsRequest(), metadata=self._as_admin)
+        listed = await self._reviews.ListHolds(
+            review.ListHoldsRequest(), metadata=self._as_colleague
+        )
         for hold in (held.hold for held in listed.holds):
             release = review.ReleaseHoldRequest(request_id=hold.hold_id, hold_id=hold.hold_id)
             if hold.cause == HOLD_CAUSE_UNKNOWN_OUTCOME:
                 release.outcome, release.comment = OUTCOME_SUCCEEDED, "The order is there."
             else:
                 release.state, release.comment = "aborted", "Handed over to the help desk."
-            await self._reviews.ReleaseHold(release, metadata=self._as_admin)
+            await self._reviews.ReleaseHold(release, metadata=self._as_colleague)
 
 
 async def play_the_past(shop: Shop, clock: StagedClock, hours: int) -> None:
@@ -128,19 +151,36 @@ async def play_the_past(shop: Shop, clock: StagedClock, hours: int) -> None:
         await shop.correct_address()
 
 
+def hire(data: Path) -> Path:
+    """Write a token for each person, and return the roster that names them."""
+    entries = []
+    for name in (YOU, COLLEAGUE):
+        (data / f"{name}.token").write_text(token := secrets.token_urlsafe())
+        roles = ["reviewer", "auditor", "admin"]
+        entries.append(
+            {"name": name, "roles": roles, "groups": ["finance"], "sha256": digest(token)}
+        )
+    (data / "roster.yaml").write_text(json.dumps(entries))
+    return data / "roster.yaml"
+
+
 async def main(listen: str, hours: int) -> int:
     clock, policy = StagedClock(), load_policy(Path(__file__).with_name("policy.yaml"), {})
     print("Playing a day at the shop…", flush=True)
     with tempfile.TemporaryDirectory(prefix="statelatch-demo-") as data:
-        async with serving(policy, Path(data), ["127.0.0.1:0"], clock=clock) as sidecar:
-            [address], token = sidecar.addresses, Path(data, "admin.token").read_text().strip()
+        security = Security(roster=hire(Path(data)))
+        async with serving(
+            policy, Path(data), ["127.0.0.1:0"], clock=clock, security=security
+        ) as sidecar:
+            [address], token = sidecar.addresses, Path(data, f"{COLLEAGUE}.token").read_text()
             async with (
                 AsyncClient(address) as client,
                 grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel,
             ):
                 shop = Shop(client, channel, token)
                 await play_the_past(shop, clock, hours)
-                return await keep_shop(shop, clock, ["--sidecar", address, "--data", data], listen)
+                connection = ["--sidecar", address, "--token-file", f"{data}/{YOU}.token"]
+                return await keep_shop(shop, clock, connection, listen)
 
 
 async def keep_shop(shop: Shop, clock: StagedClock, connection: list[str], listen: str) -> int:
@@ -150,6 +190,7 @@ async def keep_shop(shop: Shop, clock: StagedClock, connection: list[str], liste
         clock.set(60 * minutes)
         agents.append(asyncio.create_task(shop.serve(course, wait_s=3600)))
         await asyncio.wait(agents[-1:], timeout=0.4)
+    await shop.join_in()
     clock.set(-math.inf)
     print(f"A new customer comes every {NEXT_CUSTOMER_S} s. Ctrl-C ends the demo.\n", flush=True)
     command = [sys.executable, "-m", "statelatch_sidecar", "console", "--listen", listen]
@@ -157,8 +198,12 @@ async def keep_shop(shop: Shop, clock: StagedClock, connection: list[str], liste
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, console.terminate)
     ended = asyncio.create_task(console.wait())
-    while not (await asyncio.wait([ended], timeout=NEXT_CUSTOMER_S))[0]:
-        agents.append(asyncio.create_task(shop.serve(wait_s=3600)))
+    for second in itertools.count(1):
+        if (await asyncio.wait([ended], timeout=1))[0]:
+            break
+        await shop.join_in()
+        if second % NEXT_CUSTOMER_S == 0:
+            agents.append(asyncio.create_task(shop.serve(wait_s=3600)))
     for agent in agents:
         agent.cancel()
     await asyncio.wait(agents)

@@ -223,8 +223,8 @@ def test_the_demo_opens_the_console_on_a_shop_and_leaves_nothing(tmp_path, monke
             url, _, secret = link.partition("/sign-in?secret=")
             person = Person(url)
             person.http.post("/sign-in", data={"secret": secret})
-            text = until_read(person, "/reviews", "4 waiting")
-            assert "within_order_limit" in text and "Settle and release" in text
+            text = until_read(person, "/reviews", "5 waiting")
+            assert "2 people from finance" in text and "Settle and release" in text
         finally:
             process.terminate()
     assert process.returncode == 0 and not list(tmp_path.iterdir())

@@ -48,6 +48,8 @@ _ROUTES = [
     Route("/sign-out", signing_in.sign_out, methods=_POST),
     Route("/reviews", reviews.show),
     Route("/reviews", reviews.act, methods=_POST),
+    Route("/reviews/{key}", reviews.show),
+    Route("/reviews/{key}", reviews.act, methods=_POST),
     Route("/sessions", search.show),
     Route("/session", session.show),
     Route("/decisions", decisions.show),

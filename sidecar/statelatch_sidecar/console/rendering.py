@@ -18,7 +18,7 @@ from statelatch_sidecar.audit_client.decision_lists import NO_ACTION
 from statelatch_sidecar.audit_client.formatting import count, duration
 from statelatch_sidecar.audit_client.origins import describe_origin, noun_of
 from statelatch_sidecar.audit_client.records import AuditRecord
-from statelatch_sidecar.console import confusables, wording
+from statelatch_sidecar.console import card_answers, confusables, standing, typed_forms, wording
 from statelatch_sidecar.domain.values import REDACTED
 
 
@@ -120,6 +120,7 @@ def _environment() -> Environment:
         passes_for_latin=confusables.passes_for_latin,
         moment=_moment,
         parsed=lambda text: json.loads(text or "null"),
+        percent=lambda share: f"{round(share * 100, 1):g}%",
         plain=wording.plain,
         prose=_prose,
         seconds_ahead=_seconds_ahead,
@@ -132,11 +133,15 @@ def _environment() -> Environment:
         cell_path=cell_path,
         decisions_link=_decisions_link,
         describe_origin=describe_origin,
+        edit_form=card_answers.edit_form,
         field_link=_field_link,
         link=link,
         member_changes=_member_changes,
         new_request_id=lambda: uuid.uuid4().hex,
         noun_of=noun_of,
+        result_form=card_answers.result_form,
+        secret_names=typed_forms.secret_names,
+        standing=standing,
         shared_changes=_shared_changes,
         wording=wording,
     )

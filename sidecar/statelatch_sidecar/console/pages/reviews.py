@@ -1,10 +1,11 @@
-"""The queue of reviews and holds, and a person's answers."""
+"""The queue of reviews and holds, the page of one card, and the forms on both."""
 
-from starlette.responses import PlainTextResponse, Response
+from typing import Any
 
-from statelatch.v1.decision_pb2 import OUTCOME_FAILED, OUTCOME_SUCCEEDED, OUTCOME_UNSPECIFIED
-from statelatch.v1.review_service_pb2 import ReleaseHoldRequest, ResolveReviewRequest
-from statelatch_sidecar.console.rendering import sentence
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+
+from statelatch_sidecar.console.card_answers import Receipt, answer
+from statelatch_sidecar.console.rendering import render, sentence
 from statelatch_sidecar.console.request_context import (
     REVIEWER,
     RequestContext,
@@ -12,10 +13,13 @@ from statelatch_sidecar.console.request_context import (
     requires_roles,
     status_of,
 )
-from statelatch_sidecar.console.review_queue import QueueCursor, read_queue
+from statelatch_sidecar.console.review_queue import (
+    QueueCursor,
+    QueueFilter,
+    read_item,
+    read_queue,
+)
 from statelatch_sidecar.console.sidecar_client import RequestRefused
-
-_OUTCOMES = {"succeeded": OUTCOME_SUCCEEDED, "failed": OUTCOME_FAILED}
 
 
 @requires_roles(REVIEWER)
@@ -26,59 +30,34 @@ async def show(context: RequestContext) -> Response:
 @requires_roles(REVIEWER)
 async def act(context: RequestContext) -> Response:
     try:
-        match context.form.get("act"):
-            case "approve" | "reject" as answer:
-                return context.done(await _resolve(context, approve=answer == "approve"))
-            case "release":
-                return context.done(await _release(context))
-            case _:
-                raise RequestRefused("the form must say `approve`, `reject` or `release`")
+        receipt = await answer(context.sidecar, context.person.name, context.form)
     except RequestRefused as refused:
-        late = refused.reason == "ALREADY_RESOLVED"
-        refusal = f"Your answer came too late: {refused}." if late else sentence(str(refused))
-        # 410 tells the script that no other answer can succeed either.
-        status = 410 if late else status_of(refused)
+        refusal, status = sentence(str(refused)), status_of(refused)
+        if by_script(context.request):
+            return PlainTextResponse(refusal.replace("`", ""), status)
+        return await _page(context, status, refusal=refusal)
     if by_script(context.request):
-        return PlainTextResponse(refusal.replace("`", ""), status)
-    return await _page(context, refusal, status)
+        values = {"person": context.person, "form": {}, "receipt": receipt}
+        return HTMLResponse(render("answered.html", context.request, **values), receipt.status)
+    if receipt.status != 200:
+        return _card(context, receipt)
+    # Where more is to be said than that all is well, the card says it.
+    address = "" if receipt.tone == "good" else f"/reviews/{receipt.item.key}"
+    return context.done(receipt.text, address)
 
 
-async def _page(context: RequestContext, refusal: str = "", status: int = 200) -> Response:
+def _card(context: RequestContext, receipt: Receipt) -> Response:
+    # What was typed for the card as it was must not be sent for the card as it is.
+    form = {name: context.form.get(name, "") for name in ("key", "comment")}
+    values = {"item": receipt.item, "refusal": receipt.text, "form": form}
+    return context.page("review.html", receipt.status, **values)
+
+
+async def _page(context: RequestContext, status: int = 200, **values: Any) -> Response:
+    if key := context.request.path_params.get("key"):
+        item = await read_item(context.sidecar, key)
+        return context.page("review.html", status, item=item, **values)
     cursor = QueueCursor(*map(context.query, QueueCursor._fields))
-    session_id = context.query("session")
-    queue = await read_queue(context.sidecar, cursor, session_id)
-    values = {"queue": queue, "place": cursor, "session_id": session_id, "refusal": refusal}
-    return context.page("reviews.html", status, **values)
-
-
-async def _resolve(context: RequestContext, *, approve: bool) -> str:
-    form = context.form
-    request = ResolveReviewRequest(
-        request_id=form.get("request_id", ""),
-        decision_id=form.get("key", ""),
-        approve=approve,
-        comment=form.get("comment", "").strip(),
-    )
-    decision = (await context.sidecar.call("ResolveReview", request)).decision
-    if approve:
-        return "You approved it. The agent can go on."
-    return "You rejected it." + " The session is now held." * bool(decision.held)
-
-
-async def _release(context: RequestContext) -> str:
-    form = context.form
-    outcome, result = form.get("outcome", ""), form.get("result", "")
-    request = ReleaseHoldRequest(
-        request_id=form.get("request_id", ""),
-        hold_id=form.get("key", ""),
-        comment=form.get("comment", "").strip(),
-        state=form.get("state", ""),
-        outcome=_OUTCOMES.get(outcome, OUTCOME_UNSPECIFIED),
-        # The field is hidden for a failure, and may still hold what was typed before.
-        result_text=result if result.strip() and outcome == "succeeded" else None,
-        skip_steps="skip_steps" in form,
-    )
-    session = (await context.sidecar.call("ReleaseHold", request)).session
-    if session.HasField("hold"):
-        return f"You released it, but the session has another hold: {session.hold.message}"
-    return f"You released it. The session is in {session.state}."
+    wanted = QueueFilter(*(context.query(name) for name in QueueFilter._fields))
+    queue = await read_queue(context.sidecar, cursor, wanted)
+    return context.page("reviews.html", status, queue=queue, place=cursor, wanted=wanted, **values)

@@ -2,6 +2,7 @@
 //
 // It never replaces a form, and never moves a control that is under the pointer or being typed in.
 
+import { awaitCards } from "./cards.js";
 import { hasTyped, offerSignIn } from "./sign_in.js";
 
 const INTERVAL_MS = 2000;
@@ -29,28 +30,11 @@ function swap(region, fresh) {
   else fresh.replaceWith(region);
 }
 
-// A card that no longer waits keeps its place, or the next one's buttons would take it.
-function extend(queue, fresh) {
-  const waiting = new Map(all("article", fresh).map((card) => [card.id, card]));
-  for (const card of all("article", queue)) {
-    const same = waiting.get(card.id);
-    card.classList.toggle("gone", !same);
-    card.querySelector(".clock").replaceWith((same ?? card).querySelector(".clock"));
-    waiting.delete(card.id);
-  }
-  queue.append(...waiting.values());
-}
-
-function clearGone() {
-  for (const card of all("article.gone")) {
-    if (!all("textarea:enabled", card).some((field) => field.value)) card.remove();
-  }
-}
-
 // A reload would send a form again, if this page was the answer to one.
 const reopen = () => location.replace(location.pathname + location.search);
 
 async function refresh() {
+  const updateCards = awaitCards();
   const response = await fetch(location.href, { headers });
   const text = await response.text();
   if (document.querySelector("[data-waits]")) {
@@ -65,10 +49,11 @@ async function refresh() {
   }
   const page = new DOMParser().parseFromString(text, "text/html");
   document.title = page.title;
-  for (const region of all("[data-live], #queue")) {
+  for (const region of all("[data-live]")) {
     const fresh = page.getElementById(region.id);
-    if (fresh) (region.id === "queue" ? extend : swap)(region, fresh);
+    if (fresh) swap(region, fresh);
   }
+  await updateCards(page);
   return "";
 }
 
@@ -83,21 +68,4 @@ async function follow() {
   setTimeout(follow, Math.min(Math.max(INTERVAL_MS, 5 * (performance.now() - start)), 30000));
 }
 
-// An answer is sent in place, so that comments in other cards stay, and so does every button.
-async function answer(event) {
-  event.preventDefault();
-  const form = event.target;
-  const body = new URLSearchParams(new FormData(form, event.submitter));
-  const response = await fetch(form.action, { method: "POST", headers, body }).catch(() => null);
-  if (response?.status === 401) offerSignIn();
-  const output = form.querySelector("output");
-  output.textContent = response ? await response.text() : `${silent} It is safe to try again.`;
-  output.className = response?.ok ? "good" : "bad";
-  form.querySelector("fieldset").disabled = response?.ok || response?.status === 410;
-  output.focus({ preventScroll: true });
-}
-
-if (document.querySelector("[data-live], [data-waits]")) setTimeout(follow, INTERVAL_MS);
-document.getElementById("queue")?.addEventListener("submit", answer);
-document.getElementById("clear")?.addEventListener("click", clearGone);
-document.addEventListener("visibilitychange", () => document.hidden && clearGone());
+if (document.querySelector("[data-live], [data-waits], #queue")) setTimeout(follow, INTERVAL_MS);
