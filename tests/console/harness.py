@@ -74,6 +74,8 @@ PROTO = """
 STAFF = {
     "desk-1": "reviewer",
     "desk-2": "reviewer",
+    "finance-1": "reviewer",
+    "finance-2": "reviewer",
     "audit": "auditor",
     "lead": "reviewer, auditor, admin",
     "keys": "admin",
@@ -174,7 +176,8 @@ def done(_grant):
 
 def write_roster(folder, staff):
     lines = (
-        f"- {{name: {name}, roles: [{roles}], sha256: '{digest(name)}'}}\n"
+        f"- {{name: {name}, roles: [{roles}], sha256: '{digest(name)}', "
+        f"groups: [{'finance' * name.startswith('finance')}]}}\n"
         for name, roles in staff.items()
         if roles
     )

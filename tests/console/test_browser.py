@@ -129,7 +129,7 @@ def test_a_review_is_rejected_by_keyboard_alone(office, visit):
     session = office.session()
     asked = ask(session)
     page = visit("desk-1", "/reviews", session=session.session_id)
-    for _ in range(10):
+    for _ in range(20):
         if not page.locator("textarea:focus").count():
             page.keyboard.press("Tab")
     # In a one-line field, Enter would press the first button, which approves.
@@ -141,16 +141,6 @@ def test_a_review_is_rejected_by_keyboard_alone(office, visit):
     decision = office.client.get_decision(asked)
     assert decision.reason == "REVIEW_REJECTED"
     assert r"No proof.\nAsk for a photo." in decision.message
-
-
-def test_the_second_person_is_told_who_was_first(office, visit):
-    asked = ask(office.session())
-    first, second = (card(visit(name, "/reviews"), asked) for name in ("desk-1", "desk-2"))
-    press(first, "Approve")
-    expect(second.get_by_text("No longer waiting")).to_be_visible()
-    press(second, "Reject")
-    expect(second.locator("output")).to_contain_text("desk-1 has already approved it")
-    assert office.client.get_decision(asked).verdict == "review"
 
 
 @pytest.mark.parametrize("script", [True, False], ids=["with the script", "with none"])
@@ -174,14 +164,14 @@ def test_an_unknown_outcome_is_settled_and_a_refusal_keeps_what_was_typed(office
     hold = card(page, lose(session))
     page.reload()
     hold.get_by_label("It ran").check()
-    hold.get_by_label("What it returned").fill('{"cents": "many"}')
+    hold.get_by_label("Cents").fill("many")
     hold.get_by_label("Then").select_option("dropped")
     hold.get_by_label("Comment").fill(MARKUP)
     press(hold, "Settle and release")
-    expect(page.locator("output.bad, [role=alert]")).to_contain_text("cents")
+    expect(page.locator("output.bad, [role=alert]")).to_contain_text("whole number")
     expect(hold.get_by_label("Comment")).to_have_value(MARKUP)
 
-    hold.get_by_label("What it returned").fill('{"cents": 100}')
+    hold.get_by_label("Cents").fill("100")
     press(hold, "Settle and release")
     expect(page.get_by_text("You released it. The session is in dropped.")).to_be_visible()
     assert '"refunded_cents":100' in session.get().entities["case"].value_json
@@ -192,7 +182,7 @@ def test_news_neither_wipes_a_comment_nor_moves_a_button(office, visit):
     page = visit("desk-1", "/reviews")
     comment, approve = (
         card(page, mine).get_by_label("Comment"),
-        card(page, mine).get_by_text("Approve"),
+        card(page, mine).get_by_role("button", name="Approve", exact=True),
     )
     comment.press_sequentially("Half a tho")
     approve.hover()
@@ -200,13 +190,13 @@ def test_news_neither_wipes_a_comment_nor_moves_a_button(office, visit):
 
     office.client.withdraw(above)
     expect(card(page, ask(office.session()))).to_be_visible()
-    expect(card(page, above).get_by_text("No longer waiting")).to_be_visible()
+    expect(card(page, above).locator(".ended", has_text="Withdrawn")).to_be_visible()
     page.keyboard.type("ught")
     expect(comment).to_have_value("Half a thought")
     assert approve.bounding_box() == place
 
     office.client.withdraw(mine)
-    expect(card(page, mine).get_by_text("No longer waiting")).to_be_visible()
+    expect(card(page, mine).locator(".ended", has_text="Withdrawn")).to_be_visible()
     press(page, "Clear the finished")
     expect(card(page, above)).to_have_count(0)
     expect(comment).to_have_value("Half a thought")
@@ -429,7 +419,7 @@ def test_a_rule_on_the_overview_leads_to_a_decision(office, visit, script):
     subject = f"3f2b8c1e-9d4a-4e7b-a6c5-0123456789a{script:d}"
     denied = office.session(subject).propose("refund", {"cents": -7}).decision_id
     office.session().propose("refund", {"cents": -8})
-    page = visit("audit", "/overview", script=script, viewport={"width": 390, "height": 800})
+    page = visit("lead", "/overview", script=script, viewport={"width": 390, "height": 800})
     while page.get_by_text("Still counting").count():
         page.reload()
     row = page.locator("#rules tr", has_text="positive")

@@ -63,6 +63,8 @@ class Input:
         if self.secret or not self.is_set or (self.value is None and self.kind != "json"):
             return ""
         match self.kind:
+            case "group" | "list":
+                return ""
             case "boolean":
                 return "Yes" if self.value else "No"
             case "integer" | "number":
@@ -80,7 +82,6 @@ class Input:
         return any(
             form.get(each.name, each.text) != each.text or f"remove:{each.name}" in form
             for each in self.walk()
-            if each.kind not in ("group", "list") or f"remove:{each.name}" in form
         )
 
     def read(self, form: Mapping[str, str]) -> Json:
