@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from statelatch import Client
 from statelatch.v1.record_pb2 import RECORD_KIND_REVIEW
 from tests.console.company import company_in, sidecar_of, write_files
-from tests.console.harness import POLICY, ask, console
+from tests.console.harness import POLICY, ask, console, lose
 from tests.languages.tools import require
 from tests.support.balancer import balanced
 from tests.support.certificates import issuer_in
@@ -83,9 +83,8 @@ def in_a_new_tab(page, sign_in):
 
 
 def test_single_sign_on_leads_to_the_page_and_signing_out_lets_another_in(company, visit):
-    session = company.session()
-    asked, address = ask(session), f"{company.url}/reviews?session={session.session_id}"
-    page = visit(address)
+    asked = ask(company.session())
+    page = visit(address := f"{company.url}/reviews/{asked}")
     by_provider(page, "finance-1")
     expect(page).to_have_url(address)
     press(page, "Approve")
@@ -115,6 +114,22 @@ def test_comments_in_the_queue_survive_the_end_of_a_sign_in(company, visit, sign
         expect(card).to_contain_text("You approved")
         [answer] = company.records(decision_id=key, kinds=[RECORD_KIND_REVIEW])
         assert f"About {key}." in answer.message
+
+
+def test_what_a_refusal_gave_back_survives_too(company, visit):
+    by_token(page := visit(f"{company.url}/reviews/{lose(company.session())}"))
+    page.get_by_label("It ran").check()
+    page.get_by_label("Cents").fill("many")
+    page.get_by_label("Comment").fill("The bank confirms it.")
+    press(page, "Settle and release")
+    expect(page.locator("output.bad")).to_contain_text("whole number")
+
+    page.context.clear_cookies()
+    in_a_new_tab(page, by_token)
+    expect(page.get_by_label("Comment")).to_have_value("The bank confirms it.")
+    page.get_by_label("Cents").fill("100")
+    press(page, "Settle and release")
+    expect(page.locator("main")).to_contain_text("You released it")
 
 
 def test_a_correction_survives_a_restart_of_the_console(company, visit):
@@ -159,7 +174,7 @@ def test_two_people_approve_behind_a_tls_proxy_on_a_fleet(tmp_path, database, vi
         client = start(Client(second.address))
         asked = ask(client.open_session("s1", subject="user-1"))
 
-        pages = [visit(f"{url}/reviews?session=s1", ignore_https_errors=True) for _ in range(2)]
+        pages = [visit(f"{url}/reviews/{asked}", ignore_https_errors=True) for _ in range(2)]
         for page, account in zip(pages, ("finance-1", "finance-2"), strict=True):
             by_provider(page, account)
         [cookie] = pages[0].context.cookies(url)
