@@ -1,7 +1,9 @@
 """How long filtered lists and searches take on a large ledger, in SQLite and in PostgreSQL.
 
-The engine decides every record, with the clock staged to spread them over 30 days. PostgreSQL gets
-a copy of that ledger. Each query is then timed over gRPC, against a sidecar in its own process.
+The engine decides three sessions. Their records are repeated under other ids, subjects and order
+numbers, over 30 days, and are sealed, indexed and committed as a sidecar's are. That is quick, but
+the ledger would fail `verify`. PostgreSQL gets a copy of it. Each query is then timed over gRPC,
+against a sidecar in its own process.
 """
 
 import argparse
@@ -19,6 +21,8 @@ from pathlib import Path
 from typing import Any
 
 import grpc
+import msgspec
+from msgspec.structs import replace
 
 from benchmarks.console import KEEP_ALL, MONTH_S, POLICY, SUBJECTS, Script
 from benchmarks.servers import scratch, started
@@ -26,54 +30,83 @@ from statelatch.v1.audit_service_pb2 import ListDecisionsRequest, SearchRequest
 from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
 from statelatch_sidecar.audit_client.decision_lists import decision_filter
 from statelatch_sidecar.cli.text import table
-from statelatch_sidecar.domain.commands import Command
 from statelatch_sidecar.domain.errors import CallError
+from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.domain.times import SECOND_US
+from statelatch_sidecar.domain.values import encode
 from statelatch_sidecar.ledger.postgres.copying import copy_into
 from statelatch_sidecar.ledger.postgres.store import PostgresStore
 from statelatch_sidecar.ledger.sqlite.reader import SqliteReader
 from statelatch_sidecar.policy.loader import load_policy
+from statelatch_sidecar.runtime.commit_batch import CommitBatch
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server.sidecar import serving
 from tests.support import postgres
 
 _STORES = ("sqlite", "postgresql")
 _DAY_US = 86_400 * SECOND_US
-_SESSIONS_A_COMMIT = 200
+_SESSIONS_A_COMMIT = 500
+_decode_records = msgspec.json.Decoder(list[Record]).decode
 # A query gives how many rows it returned.
 Query = Callable[[], int]
 
 
-def _commands(runtime: Runtime, number: int) -> list[Command]:
-    """Return a session's commands. One subject has every fifth session, and one rule fires once."""
-    subject = "Regular" if number % 5 == 0 else f"Customer-{number % SUBJECTS}"
-    script = Script(runtime, f"Session-{number}", subject)
-    if number == 0:
-        script.propose("verify_user", {"code": "1"})
-    if number % 10 == 1:
-        script.propose("mark_done", {})
-    # The regular's orders stay drafts, since their credit would soon run out.
-    return script.purchase(f"Order-{number}")[: 8 if number % 5 == 0 else None]
+async def _models(runtime: Runtime) -> dict[str, bytes]:
+    """Have the engine decide three sessions, and return the records of each as JSON."""
+    openings: dict[str, tuple[str, object] | None] = {
+        "usual": None,
+        "early": ("mark_done", {}),
+        "malformed": ("verify_user", {"code": "1"}),
+    }
+    models = {}
+    for name, opening in openings.items():
+        script = Script(runtime, f"Session-{name}", f"Customer-{name}")
+        if opening:
+            script.propose(*opening)
+        records: list[Record] = []
+        for answer in await runtime.submit(script.purchase(f"Order-{name}"), "local"):
+            if isinstance(answer, CallError):
+                raise answer
+            records += answer.records
+        models[name] = encode(records)
+    return models
+
+
+def _session(runtime: Runtime, models: dict[str, bytes], number: int) -> list[Record]:
+    """Return a model's records under other ids. One subject has every fifth session."""
+    name = "malformed" if number == 0 else "early" if number % 10 == 1 else "usual"
+    session_id, text = f"Session-{number}", models[name]
+    for old, new in {
+        f"Session-{name}": session_id,
+        f"Customer-{name}": "Regular" if number % 5 == 0 else f"Customer-{number % SUBJECTS}",
+        f"Order-{name}": f"Order-{number}",
+        runtime.decision_id(f"Session-{name}", "")[:8]: runtime.decision_id(session_id, "")[:8],
+    }.items():
+        text = text.replace(f'"{old}'.encode(), f'"{new}'.encode())
+    return _decode_records(text)
 
 
 async def build(data: Path, record_count: int) -> None:
-    built, start_s = 0, time.time()
+    built, start_s, numbers = 0, time.time(), itertools.count()
 
-    def clock() -> int:
-        return int((start_s - MONTH_S * max(0, 1 - built / record_count)) * SECOND_US)
+    async def add_sessions(batch: CommitBatch) -> None:
+        nonlocal built
+        for number in itertools.islice(numbers, _SESSIONS_A_COMMIT):
+            records = _session(runtime, models, number)
+            identity = records[0].body.identity
+            assert identity
+            batch.state.put(("session", identity.session_id), None)
+            batch.state.put(("shared", "customer", identity.subject), None)
+            for record in records:
+                time_us = int((start_s - MONTH_S * (1 - built / record_count)) * SECOND_US)
+                batch.add(Record(replace(record.header, time_us=time_us), record.body))
+                built += 1
 
-    async with serving(load_policy(POLICY, {}), data, ["127.0.0.1:0"], clock=clock) as sidecar:
-        runtime, numbers = sidecar.runtime, itertools.count()
+    async with serving(load_policy(POLICY, {}), data, ["127.0.0.1:0"]) as sidecar:
+        runtime = sidecar.runtime
+        models = await _models(runtime)
         while built < record_count:
-            some = itertools.islice(numbers, _SESSIONS_A_COMMIT)
-            commands = [command for number in some for command in _commands(runtime, number)]
-            while commands:
-                answers = await runtime.submit(commands, "local")
-                del commands[: len(answers)]
-                for answer in answers:
-                    if isinstance(answer, CallError):
-                        raise answer
-                    built += len(answer.records)
+            await runtime.run_exclusive(add_sessions)
     print(f"Built {built:,} records in {time.time() - start_s:.0f} s", file=sys.stderr)
 
 
@@ -113,7 +146,7 @@ def _queries(audit: AuditServiceStub, token: str) -> dict[str, Query]:
             action="create_order", start_us=middle_us, end_us=middle_us + _DAY_US
         ),
         "A common rule": listing(rule="customer_confirmed"),
-        "A rule that fired once": listing(rule="string.pattern"),
+        "A rare rule": listing(rule="string.pattern"),
         "A common rule and a common action: none": listing(
             rule="customer_confirmed", action="create_order"
         ),

@@ -75,6 +75,6 @@ class DecisionRow:
             word(Incident, sent.incident),
             tuple(dict.fromkeys(finding.rule for finding in sent.record.findings)),
             " ".join(finding.message for finding in sent.record.findings) or record.message,
-            "" if now in (record.verdict, record.outcome) else now,
+            "" if now in (record.verdict, record.outcome) or record.kind == "hold" else now,
             dict(sorted(sent.matched_fields.items())),
         )

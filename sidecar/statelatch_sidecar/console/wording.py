@@ -60,9 +60,9 @@ _TITLES = {
 _LATER = {
     "allow": "then allowed",
     "deny": "then not run",
-    "succeeded": "it succeeded",
-    "failed": "it failed",
-    "unknown": "its outcome is unknown",
+    "succeeded": "then succeeded",
+    "failed": "then failed",
+    "unknown": "outcome unknown",
 }
 # The choices of the filters on the list of decisions.
 VERDICTS = {verdict: _BADGES[verdict].text for verdict in ("allow", "review", "deny")}

@@ -33,7 +33,8 @@ def search_values(
 
 def _written(policy: Policy, searchable: Searchable, changes: Iterable[Change]) -> Iterator[Match]:
     for change in changes:
-        if entity := policy.entities.get(change.entity):
+        entity = policy.entities.get(change.entity)
+        if entity and change.field in searchable.fields.get(entity.shape, ()):
             # As a part of its entity, so that the field's own mark counts.
             place = (change.field,) if change.key is None else (change.field, "")
             value = {change.field: change.new if change.key is None else {"": change.new}}

@@ -244,8 +244,9 @@ class Workspace(Scope):
             **members,
         )
         if session.policy.searchable:
-            found = search_values(session.policy, kind, action, body, self.result)
-            body, self.result = replace(body, searchable=found), None
+            if found := search_values(session.policy, kind, action, body, self.result):
+                body = replace(body, searchable=found)
+            self.result = None
         header = Header(
             kind=kind,
             time_us=session.now_us,

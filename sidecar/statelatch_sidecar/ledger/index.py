@@ -23,12 +23,13 @@ import unicodedata
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import msgspec
 
 from statelatch_sidecar.domain.commands import Report
-from statelatch_sidecar.domain.decision import Finding, Verdict
+from statelatch_sidecar.domain.decision import Effect, Outcome, Reason, Verdict
 from statelatch_sidecar.domain.health import signs_of
 from statelatch_sidecar.domain.incidents import FAULTS, Incident
 from statelatch_sidecar.domain.record import Body, Kind, Record
@@ -55,7 +56,8 @@ SHADOW = "shadow"
 # PostgreSQL indexes nothing over 2.7 KB.
 _PART_CHARACTERS = 200
 _CONTROL = re.compile("[\0-\x1f]")
-_NO_RULE = (("", ""),)
+_FIRED = attrgetter("rule", "effect", "shadow")
+_GRANTED_CLAIM = (Kind.CLAIM, Verdict.ALLOW)
 _LISTED_KINDS = frozenset({Kind.DECISION, Kind.REVIEW, Kind.CLAIM, Kind.OUTCOME, Kind.HOLD})
 
 
@@ -98,8 +100,15 @@ def value_term(value: str) -> str:
 
 def postings_of(record: Record, subject: str) -> list[Posting]:
     """Return a sealed record's postings. One that has lost its body has no subject."""
-    header, body = record.header, record.body
-    terms = _listing_terms(record, subject) if header.kind in _LISTED_KINDS else []
+    header, body, terms = record.header, record.body, []
+    if header.kind in _LISTED_KINDS:
+        incident, traits = _listed_as(*_facts(record))
+        for text in traits:
+            terms.append(scope(ALL) + text)
+            if subject:
+                terms.append(scope(SUBJECT, subject) + text)
+            if header.instance and incident in FAULTS.values():
+                terms.append(scope(INSTANCE, part(header.instance)) + text)
     if body.searchable:
         terms += dict.fromkeys(value_term(value) for _, value in body.searchable)
     return [(term, header.time_us, header.chain, header.sequence) for term in terms]
@@ -175,54 +184,56 @@ async def _sound_identities(reader: RowReader, session_ids: set[str]) -> dict[st
 
 
 def incident_of(record: Record) -> Incident | None:
+    return _listed_as(*_facts(record))[0]
+
+
+def _facts(record: Record) -> tuple[Any, ...]:
+    """Return the arguments of `_listed_as`. Every record comes here, so this does no more."""
     header, body = record.header, record.body
-    if header.kind is Kind.HOLD:
-        is_trip = body.hold and body.hold.cause is HoldCause.BREAKER
-        return Incident.BREAKER_TRIP if is_trip else Incident.HOLD
-    if header.kind is Kind.DECISION and header.verdict is not Verdict.DENY:
-        return Incident.REVIEW if header.verdict is Verdict.REVIEW else None
-    findings = body.settlement.findings if body.settlement else ()
-    check_failed = isinstance(body.command, Report) and body.command.check_failed
-    if header.kind is Kind.DECISION or findings or check_failed:
-        effects = [finding.effect for finding in findings]
-        for sign in signs_of(
-            header.kind,
-            denial=header.reason,
-            outcome=header.outcome,
-            effects=effects,
-            check_failed=check_failed,
-        ):
-            if sign in FAULTS:
-                return FAULTS[sign]
-    return None
-
-
-def _listing_terms(record: Record, subject: str) -> list[str]:
-    header, incident, findings = record.header, incident_of(record), _new_findings(record)
-    if not (incident or findings or header.kind is Kind.DECISION):
-        return []
-    scopes = [scope(ALL), scope(SUBJECT, subject)] if subject else [scope(ALL)]
-    if header.instance and incident in FAULTS.values():
-        scopes.append(scope(INSTANCE, part(header.instance)))
-    fired = {(f.rule, SHADOW if f.shadow else f.effect) for f in findings} if findings else _NO_RULE
-    terms = []
-    for rule, effect in fired:
-        traits = _traits_text(header.kind, header.action, header.verdict, incident, rule, effect)
-        terms += [start + traits for start in scopes]
-    return terms
-
-
-def _new_findings(record: Record) -> tuple[Finding, ...]:
-    """Return the rules that fired. A review's end and a granted claim only repeat earlier ones."""
-    header, body = record.header, record.body
-    if header.kind is Kind.REVIEW and not body.review:
-        return ()
-    if header.kind is Kind.CLAIM and header.verdict is Verdict.ALLOW:
-        return ()
     found = body.decision or body.settlement
-    return found.findings if found else ()
+    return (
+        header.kind,
+        header.action,
+        header.verdict,
+        header.reason,
+        header.outcome,
+        tuple(map(_FIRED, found.findings)) if found else (),
+        body.review is not None,
+        body.hold and body.hold.cause,
+        isinstance(body.command, Report) and body.command.check_failed,
+    )
 
 
 @lru_cache(maxsize=1024)
-def _traits_text(*traits: str | None) -> str:
-    return "".join(part(trait or "") + END for trait in traits)
+def _listed_as(
+    kind: Kind,
+    action: str,
+    verdict: Verdict | None,
+    reason: Reason | None,
+    outcome: Outcome | None,
+    fired: tuple[tuple[str, Effect, bool], ...],
+    opens_review: bool,
+    hold_cause: HoldCause | None,
+    check_failed: bool,
+) -> tuple[Incident | None, tuple[str, ...]]:
+    """Return a record's incident, and each of its `Traits` as text."""
+    signs = signs_of(
+        kind,
+        denial=reason if verdict is Verdict.DENY else None,
+        outcome=outcome,
+        effects=[effect for _, effect, _ in fired],
+        check_failed=check_failed,
+    )
+    incident = next((FAULTS[sign] for sign in signs if sign in FAULTS), None)
+    if kind is Kind.HOLD:
+        incident = Incident.BREAKER_TRIP if hold_cause is HoldCause.BREAKER else Incident.HOLD
+    elif kind is Kind.DECISION and verdict is Verdict.REVIEW:
+        incident = Incident.REVIEW
+
+    # A review's end and a granted claim only repeat earlier findings. An edit has its own.
+    repeats = not opens_review if kind is Kind.REVIEW else (kind, verdict) == _GRANTED_CLAIM
+    rules = {(rule, SHADOW if shadow else effect) for rule, effect, shadow in fired}
+    if repeats or not rules:
+        rules = {("", "")} if incident or kind is Kind.DECISION else set()
+    traits = (Traits(kind, action, verdict or "", incident or "", *rule) for rule in sorted(rules))
+    return incident, tuple("".join(part(text) + END for text in each) for each in traits)
