@@ -6,8 +6,10 @@ from html import unescape
 import pytest
 
 from statelatch.v1.agent_service_pb2 import ProposeRequest
+from statelatch.v1.decision_pb2 import VERDICT_DENY
 from tests.console.harness import POLICY, done, link_named, words
 from tests.console.test_history import drop_bodies, erase, read, shop
+from tests.server.people import claim, correct, resolve
 
 MARKED = POLICY.replace(
     "        on_success:\n          - set: {case.refunded_cents",
@@ -26,7 +28,11 @@ async def a_day(*sidecars):
             for _ in range(2):
                 await session.propose("refund", {"cents": -1})
         elif number == 1:
-            await session.propose("refund", {"cents": 9000})
+            asked = (await session.propose("refund", {"cents": 9000})).decision_id
+            await resolve(sidecar, asked, params_json='{"cents": 8000}')
+            # The approval rests on a fact that now changes, so its claim is refused.
+            await correct(sidecar, "case", {"refunded_cents": 1}, session_id=session.session_id)
+            assert (await claim(sidecar, asked)).verdict == VERDICT_DENY
         elif number == 2:
             await session.run("refund", {"cents": 5}, lambda _: {"cents": 6})
         elif number == 3:
@@ -67,12 +73,14 @@ async def test_each_figure_of_the_overview_leads_to_as_many_decisions(tmp_path, 
             "incident=refused_result": 1,
             "incident=breaker_trip": 4,
             "rule=positive&effect=deny": 8,
+            "rule=small_refund&effect=review": 2,
             "rule=as_asked&effect=deny": 1,
             "action=-&incident=hold": 1,
             "action=refund&incident=review": 1,
         }
         expected |= {"instance=a": 9, "instance=b": 4} if store_url else {}
         assert {key: totals[key] for key in expected} == expected
+        assert "The host claimed refund Denied" in await read(http, "/decisions?effect=deny")
 
 
 @pytest.mark.parametrize("removal", ["erasure", "retention"])
