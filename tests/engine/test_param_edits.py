@@ -2,7 +2,7 @@
 
 import pytest
 
-from statelatch_sidecar.domain import limits
+from statelatch_sidecar.domain import commands, limits
 from statelatch_sidecar.ledger.masking import View
 from tests.engine.policies import PROTO, inline
 from tests.support.script import Script, refused
@@ -178,3 +178,54 @@ def test_an_edited_secret_is_shown_to_nobody(charge):
     assert "`pin` has another value" in charge.claim().message
     shown = str([View().body(record.body) for record in charge.records])
     assert not any(secret in shown for secret in ("0ther", "s3cret", "4111", "4222"))
+
+
+def test_an_edit_whose_only_change_would_be_dropped_does_not_approve_the_old_params():
+    s = Script(inline(ACTIONS.replace("t.Args", "t.Args\n      unknown_fields: drop"), REST))
+    s.propose("pay", {"n": 500, "id": "a"})
+    with refused("CHANGE_REFUSED", "would not be given `amount`"):
+        s.resolve(params={"n": 500, "id": "a", "amount": 50}, **FINANCE)
+    assert not s.decision_state().answers
+
+
+REFUND = """
+    refund:
+      params: t.Args
+      guards: [{name: small, require: "book.counts[params.id] <= 100", else: review}]
+"""
+
+
+@pytest.fixture
+def refund():
+    s = Script(inline(REFUND, "entities: {book: {type: t.Book, writers: {counts: [host]}}}"))
+    s.write("book", {"counts": {"a": 101, "b": 1_000_000}})
+    s.propose("refund", {"id": "a", "n": 2})
+    return s
+
+
+def test_an_editor_has_not_approved_a_fact_that_the_edit_brings_in(refund):
+    refund.resolve(params={"id": "b", "n": 2})
+    assert refund.claim().verdict == "review"
+    refund.resolve(request_id="seen", version=2)
+    assert refund.claim().verdict == "allow"
+
+
+def test_an_edit_on_the_same_facts_needs_no_second_look(refund):
+    refund.resolve(params={"id": "a", "n": 1})
+    assert refund.claim().verdict == "allow"
+
+
+def test_an_editor_has_not_approved_a_guard_that_a_reload_has_rewritten(refund):
+    refund.engine.policy = inline(REFUND.replace("<= 100", "<= 100 && params.n > 5"))
+    refund.resolve(params={"id": "a", "n": 1})
+    assert refund.claim().verdict == "review"
+    refund.resolve(request_id="seen", version=2)
+    assert refund.claim().verdict == "allow"
+
+
+def test_a_shared_entity_without_a_key_is_an_obstacle_and_judges_no_edit(refund):
+    entities = "{book: {type: t.Book}, org: {type: t.Book, shared_by: session.attributes.org}}"
+    refund.engine.policy = inline(REFUND, f"entities: {entities}")
+    assert "`org`" in refund.run(commands.GetReview(refund.last_id)).obstacle.message
+    with refused("CHANGE_REFUSED", "no key for the shared entity `org`"):
+        refund.resolve(params={"id": "a", "n": 1})

@@ -7,6 +7,7 @@ from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import review_service_pb2 as review
 from statelatch.v1.decision_pb2 import OUTCOME_FAILED
 from statelatch_sidecar.server import queue_filter
+from tests.runtime.retention.calls import round_after
 from tests.server.calls import assert_intact, opening, propose
 from tests.server.people import PROTO, SECRET, YAML, ask, list_holds, list_reviews, release, resolve
 from tests.support.policies import policy_from
@@ -79,6 +80,14 @@ async def test_under_a_policy_with_secrets_the_message_is_masked(office):
     await ask(office)
     assert (await list_reviews(office)).reviews[0].user_message == "[redacted]"
     assert (await list_reviews(office, reveal=True)).reviews[0].user_message == SECRET
+
+
+async def test_a_message_that_retention_has_removed_is_not_shown(office):
+    await office.agent.OpenSession(opening("s1", "u1"))
+    await say(office, "Pay it.", 0)
+    await round_after(office, 31)
+    await ask(office)
+    assert (await list_reviews(office)).reviews[0].user_message == ""
 
 
 async def test_a_hold_is_filtered_and_can_be_read_after_it_is_lifted(office):

@@ -160,7 +160,8 @@ class Review(Frozen, frozen=True):
     approvers: tuple[Approvers, ...] = ()
     # Each edit of the params makes a new version.
     version: int = 1
-    # The approvers of guards that this version's edit made fail, and its editor had not seen.
+    # The approvers for whom the edit that made this version is no approval, because it brought in
+    # a guard, a fact or a policy that its editor had not seen.
     unseen: tuple[Approvers, ...] = ()
     # Tells the model how the params differ from those that it proposed.
     edit_note: str = ""

@@ -13,7 +13,7 @@ from statelatch_sidecar.engine import breakers
 from statelatch_sidecar.engine.approvals import changed_facts, new_findings, review_after_edit
 from statelatch_sidecar.engine.grants import decision_on, entity_reads, judge_call
 from statelatch_sidecar.engine.param_edits import edit_note, edited_params
-from statelatch_sidecar.engine.reviews import proposed_again, require_review
+from statelatch_sidecar.engine.reviews import missing_shared_key, proposed_again, require_review
 from statelatch_sidecar.engine.ruling import Proposal, awaiting
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.calls import read_call
@@ -119,12 +119,15 @@ def _edit(
     again = proposed_again(work, progress, edited_params(params_json, progress.decision))
     # With no session to go by, shadow mode lets no denied edit through.
     call = read_call(work.policy, again)
+    # What would be dropped may be the whole edit, under a misspelt name.
+    if call.removed:
+        raise _refused(f"The action would not be given {listing(call.removed)}.")
     if not call.findings and canonical(call.params) == canonical(progress.decision.params):
         return None
     if earlier.version >= limits.REVIEW_VERSIONS:
         raise _refused(f"A review has at most {limits.REVIEW_VERSIONS} versions.")
-    if call.removed:
-        raise _refused(f"The action would not be given {listing(call.removed)}.")
+    if problem := missing_shared_key(work):
+        raise _refused(problem)
 
     work.close(again.decision_id)
     proposal = Proposal(again, call, counts=False)

@@ -52,16 +52,14 @@ def review_after_edit(
     """The next version of a review. It needs all whom the last one did, so no edit avoids them."""
     earlier = progress.review
     assert earlier
-    shown = (progress.decision, progress.original or progress.decision)
-    seen = {finding.rule for decision in shown for finding in decision.findings}
-    return replace(
+    review = replace(
         review_of(scope, action, ruling),
         time_us=earlier.time_us,
         expire_us=earlier.expire_us,
         approvers=_stored((*earlier.required, *ruling.approvers.values())),
         version=earlier.version + 1,
-        unseen=tuple(dict.fromkeys(a for rule, a in ruling.approvers.items() if rule not in seen)),
     )
+    return replace(review, unseen=_unseen_by_editor(review, ruling, progress))
 
 
 def apply_approval(scope: Scope, proposal: Proposal, ruling: Ruling) -> Ruling:
@@ -88,6 +86,21 @@ def apply_approval(scope: Scope, proposal: Proposal, ruling: Ruling) -> Ruling:
 
 def changed_facts(scope: Scope, review: Review) -> list[str]:
     return list(dict.fromkeys(fact.name for fact in review.facts if _has_changed(scope, fact)))
+
+
+def _unseen_by_editor(
+    review: Review, ruling: Ruling, progress: DecisionState
+) -> tuple[Approvers, ...]:
+    """Those for whom an edit is no approval, because it asks about more than its editor saw."""
+    earlier = progress.review
+    assert earlier
+    places = {(fact.name, fact.key) for fact in earlier.facts}
+    has_new_facts = any((fact.name, fact.key) not in places for fact in review.facts)
+    if has_new_facts or review.policy_version != earlier.policy_version:
+        return review.required
+    shown = (progress.decision, progress.original or progress.decision)
+    seen = {finding.rule for decision in shown for finding in decision.findings}
+    return tuple(dict.fromkeys(a for rule, a in ruling.approvers.items() if rule not in seen))
 
 
 def _stored(approvers: Iterable[Approvers]) -> tuple[Approvers, ...]:

@@ -64,6 +64,8 @@ def obstacle(work: Workspace, progress: DecisionState) -> Obstacle | None:
     """Try a review's claim. The workspace must then be dropped."""
     if not progress.under_review:
         return None
+    if problem := missing_shared_key(work):
+        return Obstacle(Reason.MISSING_FACT, problem)
     work.reset(work.policy)
     was_paused = work.session.agent.paused
     # What a pause would hide may be worse than the pause.
@@ -75,6 +77,13 @@ def obstacle(work: Workspace, progress: DecisionState) -> Obstacle | None:
     if ruling.verdict is Verdict.DENY and ruling.reason:
         return Obstacle(ruling.reason, " ".join(finding.message for finding in ruling.findings))
     return _PAUSED if was_paused else None
+
+
+def missing_shared_key(work: Workspace) -> str:
+    """Name a shared entity that a reload has added, and for which the session has no key."""
+    if missing := work.policy.shared_entities - work.session.identity.shared_keys.keys():
+        return f"The session has no key for the shared entity `{min(missing)}`."
+    return ""
 
 
 def proposed_again(work: Workspace, progress: DecisionState, params_json: str) -> Propose:

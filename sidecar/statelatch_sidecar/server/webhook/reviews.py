@@ -1,7 +1,8 @@
 """What reviewers are told of a review, from its start to its end.
 
-A review that asks only the session's user is none of their business. Its params, its subject and
-people's comments stay on its card, which takes a sign-in and can be erased.
+A review that asks only the session's user is none of their business. Only the summary and the
+guards' messages can quote the call. The rest of its params, its subject and people's comments stay
+on its card, which takes a sign-in and can be erased.
 """
 
 import hashlib
