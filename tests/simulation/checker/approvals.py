@@ -1,5 +1,7 @@
 """Whether a review is approved, worked out from the answers in the ledger."""
 
+import json
+
 from tests.simulation.checker.promises import AS_SEEN, require
 
 USER = "the user"
@@ -16,9 +18,15 @@ def groups_of(actor):
     return {"finance"} if actor.startswith(("finance", "host")) else set()
 
 
+def grounds_of(decision, header):
+    """What a version rests on, of all that can differ between two: the policy, and whose cap."""
+    payee = json.loads(decision.command["params_json"])["payee"]
+    return {header["policy_version"], *([payee] if "cap" in decision.judgement.doubts else [])}
+
+
 class Approvals:
-    def __init__(self, proposer, guards):
-        self.version = 1
+    def __init__(self, proposer, guards, grounds):
+        self.version, self._grounds = 1, grounds
         self._proposer, self._first, self._shown = proposer, set(guards), set(guards)
         # By guard that has ever failed, who has approved the present version for it.
         self._given = {guard: set() for guard in guards}
@@ -38,9 +46,11 @@ class Approvals:
             if _APPROVERS[guard][0](person) and guard not in unseen:
                 people.add(person)
 
-    def edit(self, person, guards):
+    def edit(self, person, guards, grounds):
         unseen = set(guards) - self._shown - self._first
-        self.version, self._shown = self.version + 1, set(guards)
+        if not grounds <= self._grounds:
+            unseen = set(_APPROVERS)
+        self.version, self._shown, self._grounds = self.version + 1, set(guards), grounds
         self._given = {guard: set() for guard in (*self._given, *guards)}
         self.approve(person, unseen)
 

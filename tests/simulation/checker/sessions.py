@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tests.simulation.checker import rules
-from tests.simulation.checker.approvals import USER, Approvals
+from tests.simulation.checker.approvals import USER, Approvals, grounds_of
 from tests.simulation.checker.promises import (
     AS_CHECKED,
     AS_SEEN,
@@ -136,7 +136,8 @@ class Sessions:
         self._grant(session, decision, header, body)
         if decision.verdict == "review":
             self._wait(session, decision, header, body["review"], rules.REVIEW_US)
-            decision.approvals = Approvals(header["actor"], decision.judgement.doubts)
+            grounds = grounds_of(decision, header)
+            decision.approvals = Approvals(header["actor"], decision.judgement.doubts, grounds)
             decision.versions.append((command, decision.judgement))
 
     def _on_review(self, session, command, header, body):
@@ -153,7 +154,7 @@ class Sessions:
         require(command.get("approve"), AS_SEEN, "a review outlasted its rejection")
         if "review" in body:
             self._edit(session, decision, command["params_json"], header)
-            decision.approvals.edit(person, decision.judgement.doubts)
+            decision.approvals.edit(person, decision.judgement.doubts, grounds_of(decision, header))
         else:
             sent = rules.params_of(command.get("params_json", decision.command["params_json"]))
             same = sent == rules.params_of(decision.command["params_json"])
