@@ -20,8 +20,8 @@ from statelatch_sidecar.ledger.rows import Queue, owner_of
 from statelatch_sidecar.ledger.store import Reader, Row
 
 _T = TypeVar("_T")
-_ROWS_AT_ONCE = 500
-_DECISIONS_AT_ONCE = 50
+_ROWS_AT_ONCE = 250
+_DECISIONS_AT_ONCE = 25
 
 
 class Wanted(NamedTuple):
