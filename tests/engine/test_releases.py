@@ -128,7 +128,7 @@ def test_skipping_the_steps_of_a_success_reopens_its_action_only_on_purpose(draf
 
 
 @pytest.mark.parametrize("state", ["aborted", "user_verified"])
-def test_so_does_the_release_after_a_refused_result(drafting, state):
+def test_a_release_after_a_refused_result_reopens_its_action_only_on_purpose(drafting, state):
     drafting.report({"order_id": "o1", "total_cents": 1})
     with refused("CHANGE_REFUSED", "could run it again"):
         drafting.release()

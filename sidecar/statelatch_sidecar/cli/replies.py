@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from statelatch.v1.decision_pb2 import Finding, Reason
+from statelatch.v1.review_service_pb2 import Fact
 from statelatch.v1.session_pb2 import Entity
 from statelatch_sidecar.audit_client.formatting import literal
 from statelatch_sidecar.audit_client.records import json_line, timestamp, word
@@ -77,3 +78,12 @@ def _plain(field: Any, value: Any) -> Any:
     if hasattr(value, "keys"):
         return {key: _plain(field, value[key]) for key in sorted(value)}
     return [_plain(field, element) for element in value]
+
+
+def amount_lines(params: Iterable[Fact], within: str = "") -> Iterator[str]:
+    """A line for each number in the params that has a unit."""
+    for param in params:
+        label = param.label or within
+        if param.text:
+            yield f"{label}: {param.text}"
+        yield from amount_lines(param.parts, label)

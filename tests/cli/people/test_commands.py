@@ -19,6 +19,7 @@ entities:
   cart: {type: t.Cart, writers: {note: [host]}}
   customer: {type: t.Customer, shared_by: session.subject}
 limits: {strikes: 1, agent: {trips: 1, window: 1h}}
+display: {Pay.cents: {label: Amount, currency: EUR, decimals: 2}}
 initial: open
 exits: [closed]
 states:
@@ -27,6 +28,7 @@ states:
 actions:
   pay:
     params: t.Pay
+    summary: Pay {params.cents}.
     result: t.Receipt
     let: {total: params.cents + 5}
     guards: [{name: within_limit, require: total <= customer.limit, else: review}]
@@ -114,6 +116,17 @@ def test_a_review_shows_all_that_an_approval_covers(cli, review, me):
     assert "\x1b" not in text and "\u202e" not in text
     [listed] = cli("reviews", "--session", me, "--json")["reviews"]
     assert (listed["params"], listed["findings"][0]["effect"]) == (PAYMENT, "review")
+
+
+def test_a_review_is_found_by_filters_and_shown_in_the_policys_words(cli, review, me):
+    text = cli("reviews", "--subject", me, "--action", "pay", "--mine")
+    assert "Pay €7.00." in text and "Amount: €7.00" in text and "1 review waiting" in text
+    assert review not in cli("reviews", "--subject", me, "--action", "send")
+
+
+def test_a_hold_is_found_by_filters_and_has_its_calls_summary(cli, unknown, me):
+    assert "Pay €7.00." in cli("holds", "--subject", me, "--action", "pay")
+    assert unknown not in cli("holds", "--subject", f"not-{me}")
 
 
 def test_every_page_of_reviews_is_listed(cli, sidecar, me):

@@ -59,6 +59,7 @@ def _lines(held: pb.HeldSession) -> Iterator[str]:
         user_said=held.user_message,
         action=held.action,
         params=replies.readable(held.params_json),
+        amounts=replies.amount_lines(held.labelled_params),
         failed=replies.finding_lines(held.findings),
         session=f"{hold.session_id}, in state {held.state}",
         subject=held.subject,

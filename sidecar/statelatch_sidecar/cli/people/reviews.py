@@ -59,6 +59,7 @@ def _lines(review: pb.Review) -> Iterator[str]:
         action=review.action,
         description=review.description,
         params=replies.readable(review.params_json),
+        amounts=replies.amount_lines(review.labelled_params),
         proposed=replies.readable(review.original.params_json) if review.version > 1 else "",
         failed=replies.finding_lines(review.findings),
         origins=map(describe_sighting, review.origins),
@@ -79,5 +80,5 @@ def _lines(review: pb.Review) -> Iterator[str]:
 def _facts(facts: Iterable[pb.Fact]) -> Iterator[str]:
     for fact in facts:
         path = cell_path(fact.name, fact.key if fact.HasField("key") else None)
-        with_unit = f" ({fact.text})" if fact.text else ""
+        with_unit = f" ({fact.label}: {fact.text})" if fact.text else ""
         yield f"{path} = {replies.readable(fact.value_json)}{with_unit}"
