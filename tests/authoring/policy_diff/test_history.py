@@ -1,6 +1,7 @@
 """A ledger's commands under another policy, on the bare engine."""
 
 import functools
+import re
 from collections import Counter
 from itertools import starmap
 
@@ -92,6 +93,7 @@ def test_a_policy_changes_nothing_in_its_own_rich_ledger(name):
 def test_another_policy_leaves_nothing_open_that_the_ledger_does_not(name):
     own, records = simulated(name)
     yaml = own.text.yaml.replace("<=", ">").replace("else: review", "else: deny")
+    yaml = re.sub(r"(?m)^ +approvers: .*\n", "", yaml)
     other = load_stored_policy(replace(own.text, yaml=yaml))
     assert len(changes(records, other)) > 10
     state = state_after(records, other)
