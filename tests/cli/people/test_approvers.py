@@ -77,6 +77,19 @@ def test_an_approval_that_will_be_void_says_so(office):
     assert "As things stand, it will not run" in run("second", "approve", asked)
 
 
+def test_an_editor_is_told_when_they_must_look_again(office):
+    session, run = office
+    asked = session.propose("pay", {"cents": 700}).decision_id
+    assert "approve again" not in run("first", "approve", asked, "--params", '{"cents": 0}')
+    # The guard fails again, on a limit that the second version did not show.
+    edit = ("--version", "2", "--params", '{"cents": 70}')
+    assert "read it, and approve again" in run("second", "approve", asked, *edit)
+    run("second", "approve", asked, "--version", "3")
+    assert "runs when the host claims it" in run("first", "approve", asked, "--version", "3")
+    run("admin", "claim", asked)
+    assert "reviewer_2" in run("admin", "scenario", "s1")
+
+
 def test_only_a_reviewer_has_groups(tmp_path, capsys):
     assert main(["token", "host", "agent", "--group", "finance", "--out", f"{tmp_path}/t"]) == 2
     assert "needs the `reviewer` role" in capsys.readouterr().err

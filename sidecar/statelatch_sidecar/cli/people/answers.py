@@ -55,6 +55,8 @@ def _line(review: Review) -> str:
     elif missing := describe_missing(review.approvers):
         version = f", who must give `--version {review.version}`" * (review.version > 1)
         sentences.append(f"It still needs {missing}{version}.")
+        if not review.cannot_approve:
+            sentences.append("Your edit asks about more than you saw: read it, and approve again.")
     elif not obstacle.reason:
         sentences.append("It runs when the host claims it.")
     if obstacle.reason:
