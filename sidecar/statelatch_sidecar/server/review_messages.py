@@ -6,7 +6,6 @@ from statelatch.v1 import review_service_pb2 as pb
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.approvals import Answer, Person, Tally, describe_missing
 from statelatch_sidecar.domain.decision import DecisionState
-from statelatch_sidecar.domain.session import FORGOTTEN
 from statelatch_sidecar.domain.values import ALL_SECRET
 from statelatch_sidecar.engine import Result, SessionView, refusal_of
 from statelatch_sidecar.ledger.masking import View
@@ -75,12 +74,11 @@ def cannot_approve(progress: DecisionState, person: Person) -> str:
 
 def user_message(session: SessionView, later_count: int, view: View) -> str:
     """Return the user's message that so many others have followed, if the session keeps it."""
-    messages = session.user_messages
-    if later_count >= len(messages) or (text := messages[-1 - later_count]) == FORGOTTEN:
+    if later_count >= len(session.user_messages):
         return ""
     policy = session.policy
     is_masked = policy.has_secrets and not policy.events[commands.USER_MESSAGE].shown_to_reviewers
-    return str(view.value(text, ALL_SECRET if is_masked else ()))
+    return str(view.value(session.user_messages[-1 - later_count], ALL_SECRET if is_masked else ()))
 
 
 def _approvers(tally: Tally) -> pb.Approvers:
