@@ -96,6 +96,12 @@ def test_the_proposer_may_reject_but_not_approve():
     assert s.resolve(False, by="local").reason == "REVIEW_REJECTED"
 
 
+def test_a_reviewer_cannot_approve_a_call_that_is_made_for_them():
+    s = asked(1)
+    with refused("NOT_AN_APPROVER", "or is its user"):
+        s.resolve(by=s.session.identity.subject)
+
+
 def test_only_the_user_answers_a_review_for_the_user():
     s = asked(2, "new")
     assert s.decision_state().awaits_user

@@ -3,6 +3,7 @@
 import pytest
 
 from statelatch_sidecar.domain import commands, limits
+from statelatch_sidecar.domain.commands import Resolve
 from statelatch_sidecar.ledger.masking import View
 from tests.engine.policies import PROTO, inline
 from tests.support.script import Script, refused
@@ -229,3 +230,15 @@ def test_a_shared_entity_without_a_key_is_an_obstacle_and_judges_no_edit(refund)
     assert "`org`" in refund.run(commands.GetReview(refund.last_id)).obstacle.message
     with refused("CHANGE_REFUSED", "no key for the shared entity `org`"):
         refund.resolve(params={"id": "a", "n": 1})
+
+
+def test_an_end_user_gets_no_more_tries_at_a_guard_than_the_model():
+    actions = ACTIONS.replace("{group: finance, count: 2}", "user")
+    s = Script(inline(actions, f"{REST}\nlimits: {{strikes: 2}}"))
+    s.propose("pay", {"n": 500, "id": "a"})
+    for request_id, strikes in (("one", 1), ("one", 1), ("two", 2)):
+        command = Resolve(s.last_id, True, request_id, params_json='{"n": 5000}', by_user=True)
+        with refused("CHANGE_REFUSED", "Too much"):
+            raise s.run(command).refusal
+        assert len(s.session.strikes) == strikes and not s.decision_state().answers
+    assert s.holds == ["breaker"] and s.decision_state().decision.reason == "REVIEW_CANCELLED"

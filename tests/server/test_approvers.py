@@ -116,6 +116,16 @@ async def test_a_waiting_claim_returns_when_the_user_is_to_be_asked_again(office
     assert (await people.claim(office, asked)).grant.params_json == '{"amount":80}'
 
 
+async def test_a_users_denied_edit_fails_and_is_a_strike(office):
+    asked = await people.ask(office, amount=90)
+    request = pb.AnswerUserReviewRequest(
+        request_id="r", decision_id=asked, approve=True, params_json='{"amount": 900}'
+    )
+    assert await status_of(office.agent.AnswerUserReview(request)) == "FAILED_PRECONDITION"
+    session = (await office.agent.GetSession(pb.GetSessionRequest(session_id="s1"))).session
+    assert session.strikes == 1 and await people.waiting(office) == {asked}
+
+
 async def test_a_claim_waits_out_a_pause(office):
     asked = await people.ask(office)
     for session_id in ("s2", "s3"):

@@ -100,8 +100,8 @@ def takes_one_approval_for_two(real, approvers, given):
 
 
 @bug(answers, "refusal_of", promises.AS_SEEN)
-def lets_a_proposer_approve(real, progress, person, *, approve):
-    return real(replace(progress, proposer=""), person, approve=approve)
+def lets_a_proposer_approve(real, progress, subject, person, *, approve):
+    return real(replace(progress, proposer=""), subject, person, approve=approve)
 
 
 @bug(commit_batch.CommitBatch, "add", promises.IN_LEDGER)

@@ -33,6 +33,7 @@ class _Entry(NamedTuple):
     session_id: str
     decision_id: str
     time: str
+    kind: str
     actor: str
     action: str
     state_after: str
@@ -40,8 +41,8 @@ class _Entry(NamedTuple):
 
     @classmethod
     def of(cls, record: AuditRecord) -> Self:
-        header = (record.session_id, record.decision_id, record.time, record.actor, record.action)
-        return cls(*header, record.state_after, json.loads(record.body_json))
+        header = (record.session_id, record.decision_id, record.time, record.kind, record.actor)
+        return cls(*header, record.action, record.state_after, json.loads(record.body_json))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

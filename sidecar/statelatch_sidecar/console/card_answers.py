@@ -94,6 +94,9 @@ async def _resolve(sidecar: SidecarClient, review: Review, form: Form) -> Receip
             item, "You rejected it." + " The session is now held." * review.decision.held
         )
     text = "You approved it" + " with your changes" * request.HasField("params_json")
+    if not now.ending and not review.cannot_approve:
+        text = "Your changes are saved, and bring in something new. Read it, and approve again."
+        return Receipt(item, text, "wait")
     if not now.ending:
         return Receipt(item, f"{text}. It needs another approval before it can run.", "")
     return Receipt(item, f"{text}.", "good" if now.tone == "good" else "")

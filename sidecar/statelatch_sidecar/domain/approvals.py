@@ -51,6 +51,11 @@ class Person(NamedTuple):
         return None if self.is_user else self.actor.casefold()
 
 
+def requesters(proposer: str, subject: str) -> tuple[str, str]:
+    """Return the identities that cannot approve a call as reviewers: its proposer and its user."""
+    return proposer.casefold(), subject.casefold()
+
+
 class Answer(Frozen, frozen=True):
     """One person's answer to a review."""
 

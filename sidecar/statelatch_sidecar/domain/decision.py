@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain.approvals import ANY_REVIEWER, Answer, Approvers, Tally, tally
-from statelatch_sidecar.domain.commands import Claim, Propose, Release, Report, Request
+from statelatch_sidecar.domain.commands import Claim, Propose, Release, Report, Request, Resolve
 from statelatch_sidecar.domain.marks import Lock
 from statelatch_sidecar.domain.values import Frozen, Json, Path, Secrets
 
@@ -265,6 +265,8 @@ class DecisionState(Frozen, frozen=True):
     asked: Decision | None = None
     original: Decision | None = None
     answers: tuple[Answer, ...] = ()
+    # The user's edits that have counted as strikes.
+    denied_edits: tuple[Resolve, ...] = ()
     # Its review has had every approval that it needs.
     approved: bool = False
     claim: Claim | None = None

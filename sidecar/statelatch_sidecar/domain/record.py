@@ -192,6 +192,8 @@ def decision_state_after(progress: DecisionState | None, record: Record) -> Deci
             return replace(progress, proposer=record.header.actor, asked=body.decision)
         return progress
     match command:
+        case Resolve() if record.header.kind is Kind.ALERT:
+            progress = replace(progress, denied_edits=(*progress.denied_edits, command))
         case Resolve():
             progress = _answered(progress, command, record)
         case Release():

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.approvals import Answer, Person, describe_missing
+from statelatch_sidecar.domain.approvals import Answer, Person, describe_missing, requesters
 from statelatch_sidecar.domain.commands import Resolve
 from statelatch_sidecar.domain.decision import Decision, DecisionState, Reason, Review, Verdict
 from statelatch_sidecar.domain.errors import CallError, Cause
@@ -22,13 +22,21 @@ from statelatch_sidecar.policy.problems import listing
 _AFTER_REJECTION = "Do not repeat this call. Tell the user that it was rejected."
 
 
+class RecordedRefusal(Exception):
+    """An answer that fails, although its records are to be stored."""
+
+    def __init__(self, error: CallError) -> None:
+        self.error = error
+
+
 def resolve(work: Workspace, command: Resolve, actor: str, progress: DecisionState) -> bool:
-    """Return whether this is a repeat."""
+    """Return whether this is a repeat. Raises `RecordedRefusal` if it fails and has records."""
     review = require_review(progress)
     answer = Answer(command, actor, work.session.now_us, review.version)
     if any(_is_retry(answer, earlier) for earlier in progress.answers):
         return True
-    if refusal := refusal_of(progress, answer.person, approve=command.approve):
+    subject = work.session.identity.subject
+    if refusal := refusal_of(progress, subject, answer.person, approve=command.approve):
         raise refusal
     if command.version != review.version:
         message = f"a person has edited the review, which is now at version {review.version}"
@@ -36,7 +44,7 @@ def resolve(work: Workspace, command: Resolve, actor: str, progress: DecisionSta
         raise CallError(Cause.REVIEW_CHANGED, f"{message}; {advice}", version=str(review.version))
     if not command.approve:
         _reject(work, command, progress)
-    elif command.params_json is not None and (edit := _edit(work, command.params_json, progress)):
+    elif command.params_json is not None and (edit := _edit(work, command, progress)):
         decision, review = edit
         answer = replace(answer, version=review.version, is_edit=True)
         _approve(work, answer, replace(progress, review=review), decision)
@@ -47,7 +55,9 @@ def resolve(work: Workspace, command: Resolve, actor: str, progress: DecisionSta
     return False
 
 
-def refusal_of(progress: DecisionState, person: Person, *, approve: bool) -> CallError | None:
+def refusal_of(
+    progress: DecisionState, subject: str, person: Person, *, approve: bool
+) -> CallError | None:
     """Return why a review takes no such answer from a person, or None if it does."""
     required = require_review(progress).required
     if not any(approvers.admits(person) for approvers in required):
@@ -61,8 +71,10 @@ def refusal_of(progress: DecisionState, person: Person, *, approve: bool) -> Cal
     if not progress.under_review:
         message = f"the review has already ended: {progress.decision.reason}"
         return CallError(Cause.ALREADY_RESOLVED, message)
-    if approve and person.identity == Person(progress.proposer).identity:
-        message = f"`{person.actor}` proposed the call, so someone else must approve it"
+    if approve and person.identity in requesters(progress.proposer, subject):
+        message = (
+            f"`{person.actor}` proposed the call or is its user, so someone else must approve it"
+        )
         return CallError(Cause.NOT_AN_APPROVER, message)
     return None
 
@@ -112,11 +124,13 @@ def _approve(
 
 
 def _edit(
-    work: Workspace, params_json: str, progress: DecisionState
+    work: Workspace, command: Resolve, progress: DecisionState
 ) -> tuple[Decision, Review] | None:
     """Put edited params through the pipeline. Return None if they are the review's own."""
     earlier, pending = require_review(progress), work.session.status.pending
-    again = proposed_again(work, progress, edited_params(params_json, progress.decision))
+    again = proposed_again(
+        work, progress, edited_params(command.params_json or "", progress.decision)
+    )
     # With no session to go by, shadow mode lets no denied edit through.
     call = read_call(work.policy, again)
     # What would be dropped may be the whole edit, under a misspelt name.
@@ -135,7 +149,11 @@ def _edit(
     reads = entity_reads(work)
     work.update(pending=pending)
     if ruling.verdict is Verdict.DENY:
-        raise _refused(" ".join(finding.message for finding in ruling.findings))
+        why = " ".join(finding.message for finding in ruling.findings)
+        if command.by_user and ruling.strike and command not in progress.denied_edits:
+            _strike_for_edit(work, command, call.name, why)
+            raise RecordedRefusal(_refused(why))
+        raise _refused(why)
     # The new version rests on the facts as they are now, and the editor saw them as they were.
     if changed := changed_facts(work, earlier):
         raise _refused(f"{listing(changed)} changed after the call was proposed.")
@@ -146,6 +164,14 @@ def _edit(
     review = replace(review_after_edit(work, call.action, asking, progress), edit_note=note)
     asking = replace(asking, next_step=awaiting(call.name, review.required))
     return decision_on(work, proposal, asking, reads), review
+
+
+def _strike_for_edit(work: Workspace, command: Resolve, action: str, why: str) -> None:
+    """The end user is not trusted, so they get no more tries at a guard than the model does."""
+    breakers.count_strike(work, action, "", command.decision_id)
+    message = f"The user's edit of `{action}` was denied. {why}"
+    withhold = work.policy.has_secrets
+    work.record(Kind.ALERT, command.decision_id, action, message=message, withhold=withhold)
 
 
 def _refused(why: str) -> CallError:

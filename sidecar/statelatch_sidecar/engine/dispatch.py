@@ -63,6 +63,8 @@ class Result(Struct, frozen=True):
     conflict: bool = False
     # After `GetReview` and `Resolve`.
     obstacle: reviews.Obstacle | None = None
+    # After `Resolve`: the call fails with this, once the records are stored.
+    refusal: CallError | None = None
 
 
 def decide(policies: Policies, state: State, command: Command, actor: str, now_us: int) -> Result:
@@ -73,7 +75,10 @@ def decide(policies: Policies, state: State, command: Command, actor: str, now_u
     if isinstance(command, commands.Request):
         progress, duplicate = _request(work, command)
     elif isinstance(command, commands.FollowUp):
-        duplicate, conflict = _follow_up(work, policies.known, command, actor)
+        try:
+            duplicate, conflict = _follow_up(work, policies.known, command, actor)
+        except answers.RecordedRefusal as refusal:
+            return Result(tuple(work.records), work.session, refusal=refusal.error)
         progress = work.decision_state(command.decision_id)
     elif isinstance(command, commands.Open):
         sessions.open_session(work, command, exists=bool(state.session(command.session_id)))

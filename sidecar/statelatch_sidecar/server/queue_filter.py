@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from statelatch_sidecar.domain.approvals import Person, Tally
+from statelatch_sidecar.domain.approvals import Person, Tally, requesters
 from statelatch_sidecar.domain.decision import DecisionState
 from statelatch_sidecar.domain.session import Identity, Position
 from statelatch_sidecar.domain.values import encode
@@ -39,13 +39,15 @@ class _Item(NamedTuple):
     # A digest, so that an erased subject does not linger here.
     subject: bytes
     action: str
-    proposer: str | None
+    # The digests of those who cannot approve it.
+    requesters: tuple[bytes, ...]
     tallies: list[Tally]
     # The session's last record when the tallies were read. Any answer makes a later one.
     as_of: Position | None
 
     def waits_for(self, person: Person) -> bool:
-        return person.identity != self.proposer and any(t.waits_for(person) for t in self.tallies)
+        is_own = _digest(person.identity or "") in self.requesters
+        return not is_own and any(t.waits_for(person) for t in self.tallies)
 
 
 class QueueFilter:
@@ -128,7 +130,7 @@ class QueueFilter:
                 self._items[place] = _Item(
                     _digest(subjects[owner]),
                     progress.decision.action.casefold(),
-                    Person(progress.proposer).identity,
+                    tuple(map(_digest, requesters(progress.proposer, subjects[owner]))),
                     progress.tallies,
                     as_of,
                 )

@@ -38,4 +38,7 @@ async def answer(
         groups=person.groups,
         by_user=person.is_user,
     )
-    return review_messages.review(await runtime.run(command, person.actor), person, View())
+    reply = await runtime.run(command, person.actor)
+    if reply.refusal:
+        raise reply.refusal
+    return review_messages.review(reply, person, View())

@@ -47,8 +47,8 @@ def review(reply: Result, person: Person, view: View) -> pb.Review:
         answers=map(_answer, progress.answers),
         # The grant is the host's, and only a claim gives it.
         decision=replies.decision(reply, with_grant=False),
-        cannot_approve=cannot_approve(progress, person),
-        can_reject=refusal_of(progress, person, approve=False) is None,
+        cannot_approve=cannot_approve(progress, session.identity.subject, person),
+        can_reject=refusal_of(progress, session.identity.subject, person, approve=False) is None,
     )
     for pending in (p for p in session.reviews if p.decision_id == request.decision_id):
         message.user_message = user_message(session, pending.later_messages, view)
@@ -63,9 +63,9 @@ def review(reply: Result, person: Person, view: View) -> pb.Review:
     return message
 
 
-def cannot_approve(progress: DecisionState, person: Person) -> str:
+def cannot_approve(progress: DecisionState, subject: str, person: Person) -> str:
     """Return why a person's approval would not count. Empty if the review waits for them."""
-    if refusal := refusal_of(progress, person, approve=True):
+    if refusal := refusal_of(progress, subject, person, approve=True):
         return str(refusal)
     if any(tally.waits_for(person) for tally in progress.tallies):
         return ""

@@ -25,6 +25,7 @@ def as_read(record):
         session_id=header.session_id,
         decision_id=header.decision_id,
         time=to_datetime(header.time_us).isoformat(timespec="microseconds"),
+        kind=header.kind,
         actor=header.actor,
         action=header.action,
         state_after=header.state_after,

@@ -12,6 +12,8 @@ from statelatch_sidecar.authoring.yaml_text import yaml_text
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.decision import Outcome, Reason, Verdict
 from statelatch_sidecar.domain.entity import put_cell
+from statelatch_sidecar.domain.errors import Cause
+from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.values import Json, json_text
 from statelatch_sidecar.policy.catalogue import UNTYPED
 from statelatch_sidecar.policy.document import Document
@@ -39,6 +41,8 @@ class ShownRecord(Protocol):
     def decision_id(self) -> str: ...
     @property
     def time(self) -> str: ...
+    @property
+    def kind(self) -> str: ...
     @property
     def actor(self) -> str: ...
     @property
@@ -269,11 +273,13 @@ class _Export:
         rules = {f["rule"] for part in (decision, settlement) for f in part.get("findings", ())}
         if kind == "report" and not settlement:
             rules = {"conflict"}
-        shadow = decision.get("shadow", {}).get("verdict")
+        shadow, is_alert = decision.get("shadow", {}).get("verdict"), group[0].kind == Kind.ALERT
         return _present(
             verdict=decision.get("verdict"),
             reason=decision.get("reason") if decision.get("verdict") != Verdict.ALLOW else None,
             shadow=shadow,
+            # Of the answers that fail, only a user's denied edit is recorded.
+            refused=Cause.CHANGE_REFUSED.name if kind == "resolve" and is_alert else None,
             outcome=settlement.get("outcome"),
             rules=sorted(rules) or None,
             state=self._state,

@@ -195,6 +195,8 @@ class _Play:
 
     def _run(self, command: commands.Command, actor: str = PROPOSER) -> Result:
         reply = self._engine.run(command, actor)
+        if reply.refusal:
+            raise reply.refusal
         # An exit that a person names is not one of the policy's transitions.
         if not (isinstance(command, commands.Release) and command.state):
             self._coverage.note(reply.records)
