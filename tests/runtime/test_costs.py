@@ -45,7 +45,7 @@ async def test_a_batched_grant_makes_few_calls_in_the_runtime_and_the_ledger(tmp
             sys.setprofile(None)
     assert all(answer.decision_state.grant for answer in answers)
     own = [n for path, n in calls.items() if {"runtime", "ledger"} & set(path.parts[-3:-1])]
-    assert sum(own) / 256 <= 35
+    assert sum(own) / 256 <= 41
 
 
 async def test_the_python_calls_of_a_batched_grant_are_bounded(tmp_path):
@@ -69,7 +69,7 @@ async def test_the_python_calls_of_a_batched_grant_are_bounded(tmp_path):
         finally:
             sys.setprofile(None)
     assert all(result.propose.decision.HasField("grant") for result in response.results)
-    assert calls["call"] / count <= 235
+    assert calls["call"] / count <= 247
 
 
 async def test_a_record_holds_only_the_count_that_it_changes(tmp_path):

@@ -57,6 +57,7 @@ SHADOW = "shadow"
 _PART_CHARACTERS = 200
 _CONTROL = re.compile("[\0-\x1f]")
 _FIRED = attrgetter("rule", "effect", "shadow")
+_EVERY = ALL + END
 _GRANTED_CLAIM = (Kind.CLAIM, Verdict.ALLOW)
 _LISTED_KINDS = frozenset({Kind.DECISION, Kind.REVIEW, Kind.CLAIM, Kind.OUTCOME, Kind.HOLD})
 
@@ -104,7 +105,7 @@ def postings_of(record: Record, subject: str) -> list[Posting]:
     if header.kind in _LISTED_KINDS:
         incident, traits = _listed_as(*_facts(record))
         for text in traits:
-            terms.append(scope(ALL) + text)
+            terms.append(_EVERY + text)
             if subject:
                 terms.append(scope(SUBJECT, subject) + text)
             if header.instance and incident in FAULTS.values():
