@@ -124,13 +124,20 @@ def over_stdio(*arguments, era="auto", env=None, session_id=None):
 
 
 @contextlib.asynccontextmanager
-async def in_process(sidecar, servers, *, era="auto", timeout_s=60, rules=()):
+async def in_process(sidecar, servers, *, era="auto", timeout_s=60, rules=(), narrow=False):
     """The gateway without its command, whose start takes seconds."""
     callers = Callers(uuid4().hex, "")
     async with (
         AsyncClient(sidecar.address, timeout_s=timeout_s) as client,
         open_gateway(
-            client, servers, callers, attributes={}, rules=rules, data=None, limits=PoolLimits()
+            client,
+            servers,
+            callers,
+            attributes={},
+            rules=rules,
+            data=None,
+            limits=PoolLimits(),
+            narrow=narrow,
         ) as server,
         _agent(server, era, callers.session_id) as agent,
     ):

@@ -666,7 +666,8 @@ type ReportRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required. The decision that gave the grant.
 	DecisionId string `protobuf:"bytes,1,opt,name=decision_id,json=decisionId,proto3" json:"decision_id,omitempty"`
-	// Required. At most 1 MiB is kept; a longer result counts as one that breaks its type.
+	// Required. At most 1 MiB is kept; a longer result counts as one that breaks its type, if
+	// anything depends on the outcome.
 	//
 	// Types that are valid to be assigned to Report:
 	//
@@ -674,6 +675,7 @@ type ReportRequest struct {
 	//	*ReportRequest_Result
 	//	*ReportRequest_Error
 	//	*ReportRequest_Unknown
+	//	*ReportRequest_ToolError
 	Report isReportRequest_Report `protobuf_oneof:"report"`
 	// How much of the entities to return.
 	EntityView    EntityView `protobuf:"varint,6,opt,name=entity_view,json=entityView,proto3,enum=statelatch.v1.EntityView" json:"entity_view,omitempty"`
@@ -761,6 +763,15 @@ func (x *ReportRequest) GetUnknown() string {
 	return ""
 }
 
+func (x *ReportRequest) GetToolError() string {
+	if x != nil {
+		if x, ok := x.Report.(*ReportRequest_ToolError); ok {
+			return x.ToolError
+		}
+	}
+	return ""
+}
+
 func (x *ReportRequest) GetEntityView() EntityView {
 	if x != nil {
 		return x.EntityView
@@ -793,6 +804,13 @@ type ReportRequest_Unknown struct {
 	Unknown string `protobuf:"bytes,5,opt,name=unknown,proto3,oneof"`
 }
 
+type ReportRequest_ToolError struct {
+	// The tool answered with this error, perhaps after it had an effect. A lookup has then failed.
+	// Any other outcome is unknown, and holds the session only if a reservation, counter, step or
+	// rule depends on it.
+	ToolError string `protobuf:"bytes,7,opt,name=tool_error,json=toolError,proto3,oneof"`
+}
+
 func (*ReportRequest_ResultText) isReportRequest_Report() {}
 
 func (*ReportRequest_Result) isReportRequest_Report() {}
@@ -800,6 +818,8 @@ func (*ReportRequest_Result) isReportRequest_Report() {}
 func (*ReportRequest_Error) isReportRequest_Report() {}
 
 func (*ReportRequest_Unknown) isReportRequest_Report() {}
+
+func (*ReportRequest_ToolError) isReportRequest_Report() {}
 
 // The grant's settlement.
 type ReportResponse struct {
@@ -2078,7 +2098,10 @@ type GetPromptRequest struct {
 	// Required.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// Left out, OpenAI's.
-	ToolFormat    ToolFormat `protobuf:"varint,2,opt,name=tool_format,json=toolFormat,proto3,enum=statelatch.v1.ToolFormat" json:"tool_format,omitempty"`
+	ToolFormat ToolFormat `protobuf:"varint,2,opt,name=tool_format,json=toolFormat,proto3,enum=statelatch.v1.ToolFormat" json:"tool_format,omitempty"`
+	// Make `tools_json` and `output_schema_json` the same throughout the session: every action that
+	// any state permits, with no param narrowed by `choices`. `actions` still says what is offered.
+	AllTools      bool `protobuf:"varint,3,opt,name=all_tools,json=allTools,proto3" json:"all_tools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2125,6 +2148,13 @@ func (x *GetPromptRequest) GetToolFormat() ToolFormat {
 		return x.ToolFormat
 	}
 	return ToolFormat_TOOL_FORMAT_UNSPECIFIED
+}
+
+func (x *GetPromptRequest) GetAllTools() bool {
+	if x != nil {
+		return x.AllTools
+	}
+	return false
 }
 
 // The session, described for a model.
@@ -3170,7 +3200,7 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"\x06params\x18\x03 \x01(\v2\x14.google.protobuf.AnyH\x00R\x06paramsB\v\n" +
 	"\targuments\"F\n" +
 	"\x0fProposeResponse\x123\n" +
-	"\bdecision\x18\x01 \x01(\v2\x17.statelatch.v1.DecisionR\bdecision\"\xfd\x01\n" +
+	"\bdecision\x18\x01 \x01(\v2\x17.statelatch.v1.DecisionR\bdecision\"\x9e\x02\n" +
 	"\rReportRequest\x12\x1f\n" +
 	"\vdecision_id\x18\x01 \x01(\tR\n" +
 	"decisionId\x12!\n" +
@@ -3178,7 +3208,9 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"resultText\x12.\n" +
 	"\x06result\x18\x03 \x01(\v2\x14.google.protobuf.AnyH\x00R\x06result\x12\x16\n" +
 	"\x05error\x18\x04 \x01(\tH\x00R\x05error\x12\x1a\n" +
-	"\aunknown\x18\x05 \x01(\tH\x00R\aunknown\x12:\n" +
+	"\aunknown\x18\x05 \x01(\tH\x00R\aunknown\x12\x1f\n" +
+	"\n" +
+	"tool_error\x18\a \x01(\tH\x00R\ttoolError\x12:\n" +
 	"\ventity_view\x18\x06 \x01(\x0e2\x19.statelatch.v1.EntityViewR\n" +
 	"entityViewB\b\n" +
 	"\x06report\"\x98\x02\n" +
@@ -3297,12 +3329,13 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"\apayload\"z\n" +
 	"\x11SendEventResponse\x123\n" +
 	"\bdecision\x18\x01 \x01(\v2\x17.statelatch.v1.DecisionR\bdecision\x120\n" +
-	"\asession\x18\x02 \x01(\v2\x16.statelatch.v1.SessionR\asession\"m\n" +
+	"\asession\x18\x02 \x01(\v2\x16.statelatch.v1.SessionR\asession\"\x8a\x01\n" +
 	"\x10GetPromptRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12:\n" +
 	"\vtool_format\x18\x02 \x01(\x0e2\x19.statelatch.v1.ToolFormatR\n" +
-	"toolFormat\"B\n" +
+	"toolFormat\x12\x1b\n" +
+	"\tall_tools\x18\x03 \x01(\bR\ballTools\"B\n" +
 	"\x11GetPromptResponse\x12-\n" +
 	"\x06prompt\x18\x01 \x01(\v2\x15.statelatch.v1.PromptR\x06prompt\"\xa2\x01\n" +
 	"\fRouteRequest\x12\x1d\n" +
@@ -3603,6 +3636,7 @@ func file_statelatch_v1_agent_service_proto_init() {
 		(*ReportRequest_Result)(nil),
 		(*ReportRequest_Error)(nil),
 		(*ReportRequest_Unknown)(nil),
+		(*ReportRequest_ToolError)(nil),
 	}
 	file_statelatch_v1_agent_service_proto_msgTypes[10].OneofWrappers = []any{}
 	file_statelatch_v1_agent_service_proto_msgTypes[15].OneofWrappers = []any{}

@@ -152,6 +152,7 @@ class Session:
     propose_output = _blocking(AsyncSession.propose_output)
     report = _blocking(AsyncSession.report)
     report_error = _blocking(AsyncSession.report_error)
+    report_tool_error = _blocking(AsyncSession.report_tool_error)
     report_unknown = _blocking(AsyncSession.report_unknown)
     get_user_review = _blocking(AsyncSession.get_user_review)
     answer_user_review = _blocking(AsyncSession.answer_user_review)

@@ -66,6 +66,10 @@ def error(text: str) -> pb.ReportRequest:
     return pb.ReportRequest(error=_cut(sendable(text)))
 
 
+def tool_error(text: str) -> pb.ReportRequest:
+    return pb.ReportRequest(tool_error=_cut(sendable(text)))
+
+
 def unknown(text: str) -> pb.ReportRequest:
     return pb.ReportRequest(unknown=_cut(sendable(text)))
 

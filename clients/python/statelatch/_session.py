@@ -57,10 +57,17 @@ class AsyncSession:
         )
         return await loop.run(message)
 
-    async def prompt(self, *, tool_format: ToolFormat = "openai") -> Prompt:
-        """Return what to tell a model about the session as it stands."""
+    async def prompt(
+        self, *, tool_format: ToolFormat = "openai", all_tools: bool = False
+    ) -> Prompt:
+        """Return what to tell a model about the session as it stands.
+
+        With `all_tools`, its tools are the same throughout the session.
+        """
         form = payloads.tool_format(tool_format)
-        request = pb.GetPromptRequest(session_id=self.session_id, tool_format=form)
+        request = pb.GetPromptRequest(
+            session_id=self.session_id, tool_format=form, all_tools=all_tools
+        )
         reply: pb.GetPromptResponse = await self._transport.call("GetPrompt", request)
         return reply.prompt
 
@@ -163,6 +170,10 @@ class AsyncSession:
     async def report_error(self, decision_id: str, why: str) -> pb.ReportResponse:
         """Report that a grant's action failed, and certainly had no effect."""
         return await runner.report(self._transport, decision_id, payloads.error(why))
+
+    async def report_tool_error(self, decision_id: str, error: str) -> pb.ReportResponse:
+        """Report a tool's error that may have followed an effect. It holds only if that matters."""
+        return await runner.report(self._transport, decision_id, payloads.tool_error(error))
 
     async def report_unknown(self, decision_id: str, why: str) -> pb.ReportResponse:
         """Report that a grant's action may have had an effect. A later report can settle it."""

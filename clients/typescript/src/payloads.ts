@@ -53,7 +53,7 @@ export function result(value: unknown): Report {
   return { case: "resultText", value: cut(asText(value)) };
 }
 
-export function failure(kind: "error" | "unknown", why: string): Report {
+export function failure(kind: "error" | "toolError" | "unknown", why: string): Report {
   return { case: kind, value: cut(sendable(why)) };
 }
 

@@ -87,6 +87,11 @@ export class Session {
     return this.#transport.report(decisionId, payloads.failure("error", why));
   }
 
+  /** Report a tool's error that may have followed an effect. It holds only if that matters. */
+  async reportToolError(decisionId: string, error: string): Promise<pb.ReportResponse> {
+    return this.#transport.report(decisionId, payloads.failure("toolError", error));
+  }
+
   /** Report that a grant's action may have had an effect. A later report can settle it. */
   async reportUnknown(decisionId: string, why: string): Promise<pb.ReportResponse> {
     return this.#transport.report(decisionId, payloads.failure("unknown", why));

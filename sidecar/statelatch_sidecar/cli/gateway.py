@@ -60,6 +60,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TOOL[=PATTERN]",
         help="an error of this tool (* for all) means that it did nothing; may be repeated",
     )
+    parser.add_argument(
+        "--narrow",
+        action="store_true",
+        help="list only the tools that can be used now, with the policy's schemas",
+    )
     add_upstreams(parser)
 
     group = parser.add_argument_group("session")
@@ -161,6 +166,7 @@ async def _serve(options: argparse.Namespace) -> None:
             Callers(session_id, options.subject, tokens),
             attributes=dict(options.attribute),
             rules=options.no_effect,
+            narrow=options.narrow,
             data=data,
             limits=PoolLimits(options.max_callers, options.caller_idle),
         )

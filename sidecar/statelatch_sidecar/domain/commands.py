@@ -67,6 +67,8 @@ class Report(Frozen, frozen=True, tag="report"):
     oversize_bytes: int = 0
     error: str | None = None
     unknown: str | None = None
+    # `unknown` is the tool's own error, so the call is over.
+    answered: bool = False
     # The sidecar made the call. No caller can set this.
     executed: bool = False
     # Whether the backend worked, for its circuit. A refusal is work; None says nothing of it.

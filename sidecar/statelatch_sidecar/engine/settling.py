@@ -70,6 +70,10 @@ class Settling:
         if action and action.labels and self._decision_state.unknowns:
             # The answer is late, and a person may have removed its labels since the grant.
             self._work.update(labels=labels_after(self._work, action))
+        if report.answered and report.unknown is not None:
+            return self._tool_error(report.unknown)
+        if report.oversize_bytes and not self._is_at_stake():
+            return self._unkept_result()
         if report.unknown is not None:
             # The sidecar words its own reports, and keeps secrets out of them.
             return self.unknown(report.unknown if report.executed else "The host could not tell.")
@@ -99,11 +103,11 @@ class Settling:
             return self._failed(release.comment)
         return self._succeeded(Report(self._decision_id, release.result_text))
 
-    def unknown(self, why: str, *findings: Finding) -> Settlement:
+    def unknown(self, why: str, *findings: Finding, may_hold: bool = True) -> Settlement:
         """The action may have run, so its reservations stay, and so do its locks under a hold."""
         work, grant = self._work, self._grant
         was_open = work.close(self._decision_id)
-        if not (grant.lookup or grant.shadow or self._unknown_hold()):
+        if may_hold and not (grant.lookup or grant.shadow or self._unknown_hold()):
             message = f"Nobody knows whether `{grant.action}` ran. {why}"
             work.hold(HoldCause.UNKNOWN_OUTCOME, message, self._decision_id)
         elif was_open:
@@ -111,6 +115,26 @@ class Settling:
             marks.release_locks(work, grant.locks)
             marks.leave_gaps(work, self._doubtful_steps(), grant.action, self._decision_id)
         return Settlement(Outcome.UNKNOWN, findings)
+
+    def _tool_error(self, error: str) -> Settlement:
+        """A tool may raise after its work is done, which matters only if something is at stake."""
+        if self._grant.lookup:
+            return self._failed(error)
+        if self._action:
+            self._remember(self._action, error)
+        why = "Its tool gave an error, perhaps after doing the work."
+        return self.unknown(why, may_hold=self._is_at_stake())
+
+    def _unkept_result(self) -> Settlement:
+        """A success whose result is too large to keep, and which nothing was going to read."""
+        self._count_success()
+        finding = Finding("result", "The result is too large for the ledger.", effect=Effect.WARN)
+        return Settlement(Outcome.SUCCEEDED, (finding,))
+
+    def _is_at_stake(self) -> bool:
+        """Whether the outcome matters to the grant's policy, or to the one now in effect."""
+        policies = (self._work.policy, self._work.session.policy)
+        return any(policy.depends_on_outcome(self._grant.action) for policy in policies)
 
     def _doubtful_steps(self) -> tuple[Step, ...]:
         """The steps whose cells are unknown while the outcome is. An old lookup's facts stand."""
@@ -125,11 +149,11 @@ class Settling:
         self._remember(self._action, error)
         return Settlement(Outcome.FAILED, self._follow(self._action, self._action.on_failure))
 
-    def _succeeded(self, report: Report) -> Settlement:
+    def _count_success(self) -> None:
         self._close(give_back=False)
         work, action = self._work, self._action
         if action is None:
-            return _SUCCEEDED
+            return
         name = work.session.policy.action_moves.get(action.name, action.name)
         successes = work.session.status.successes
         work.update(successes={**successes, name: successes.get(name, 0) + 1})
@@ -137,6 +161,11 @@ class Settling:
         if name in (strikes := work.session.strikes):
             work.set_strikes(tuple(struck for struck in strikes if struck != name))
 
+    def _succeeded(self, report: Report) -> Settlement:
+        self._count_success()
+        work, action = self._work, self._action
+        if action is None:
+            return _SUCCEEDED
         skips = self._release and self._release.skip_steps
         result, findings = Checked(None, ()) if skips else self._result(action, report)
         if not (findings or skips):

@@ -38,6 +38,7 @@ async def open_gateway(
     rules: Sequence[NoEffectRule],
     data: Path | None,
     limits: PoolLimits,
+    narrow: bool = False,
 ) -> AsyncIterator[GatewayServer]:
     """Yield an MCP server that is ready for a transport. Raises `StartError`."""
     with closing(ReviewStore(data)) as reviews:
@@ -47,12 +48,12 @@ async def open_gateway(
                 # These connections only showed that the servers answer. Each caller gets its own.
                 await registry.disconnect()
             pool = UpstreamPool(registry, limits if callers.are_several else None)
-            sessions = GatewaySessions(client, pool, attributes)
+            sessions = GatewaySessions(client, pool, attributes, narrow=narrow)
             if callers.session_id and not callers.tokens:
                 await _open_early(sessions, SessionIdentity(callers.session_id, callers.subject))
             tasks.start_soon(sessions.poll_changes)
             tasks.start_soon(pool.close_idle)
-            texts = (*(upstream.instructions for upstream in registry.upstreams), _LIST_CHANGES)
+            texts = (*(each.instructions for each in registry.upstreams), _LIST_CHANGES * narrow)
             calls = CallHandler(pool, reviews, rules, tasks)
             yield GatewayServer(callers, sessions, pool, calls, "\n\n".join(filter(None, texts)))
             tasks.cancel_scope.cancel()

@@ -10,9 +10,11 @@ from statelatch.v1.prompt_pb2 import Prompt
 class SessionOffer:
     """The parts of a `Prompt` that say which tools to list, and how to run them."""
 
-    def __init__(self, prompt: Prompt) -> None:
+    def __init__(self, prompt: Prompt, *, narrow: bool = False) -> None:
+        # Whether it has only what the session can use now, with the policy's schemas.
+        self.narrow = narrow
         tools = (types.Tool.model_validate(tool) for tool in json.loads(prompt.tools_json))
-        # The actions that the session can take now, as MCP tools.
+        # The actions to list, as MCP tools.
         self.offered = {tool.name: tool for tool in tools}
         self.backend_actions = frozenset(prompt.backend_actions)
         # A masked result no longer fits its tool's output schema.

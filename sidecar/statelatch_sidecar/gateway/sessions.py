@@ -37,9 +37,9 @@ class GatewaySession:
     """The order of one session's calls, and the listeners to its list of tools."""
 
     def __init__(
-        self, opener: Callable[[], Awaitable[AsyncSession]], registry: ToolRegistry
+        self, opener: Callable[[], Awaitable[AsyncSession]], registry: ToolRegistry, *, narrow: bool
     ) -> None:
-        self.registry = registry
+        self.registry, self._narrow = registry, narrow
         self._call_slots = anyio.Semaphore(_PARALLEL_CALLS)
         # Not a lock, which only the task that holds it could release.
         self._order = anyio.Semaphore(1)
@@ -72,7 +72,8 @@ class GatewaySession:
         return self._remote
 
     async def offer(self) -> SessionOffer:
-        return SessionOffer(await _cancellable((await self.remote()).prompt(tool_format="mcp")))
+        prompt = (await self.remote()).prompt(tool_format="mcp", all_tools=not self._narrow)
+        return SessionOffer(await _cancellable(prompt), narrow=self._narrow)
 
     async def tools(self) -> list[types.Tool]:
         """Return the tools to list now, and announce it if they have changed."""
@@ -106,8 +107,14 @@ class GatewaySessions:
     """The sessions that are in use. One that nothing refers to is forgotten."""
 
     def __init__(
-        self, client: AsyncClient, pool: UpstreamPool, attributes: Mapping[str, str]
+        self,
+        client: AsyncClient,
+        pool: UpstreamPool,
+        attributes: Mapping[str, str],
+        *,
+        narrow: bool,
     ) -> None:
+        self._narrow = narrow
         self._client, self._pool, self._attributes = client, pool, attributes
         self._in_use: WeakValueDictionary[str, GatewaySession] = WeakValueDictionary()
 
@@ -123,7 +130,8 @@ class GatewaySessions:
         )
         # Without a subject, nothing says that two sessions belong to one person.
         registry = self._pool.registry_of(subject or session_id)
-        return self._in_use.setdefault(session_id, GatewaySession(opener, registry))
+        session = GatewaySession(opener, registry, narrow=self._narrow)
+        return self._in_use.setdefault(session_id, session)
 
     async def poll_changes(self) -> None:
         """Announce changes from outside, until cancelled. The agent's role has no stream."""

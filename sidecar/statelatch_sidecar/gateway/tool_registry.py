@@ -8,11 +8,12 @@ from typing import NamedTuple, Self
 import anyio
 from mcp import types
 
-from statelatch._schemas import merged
+from statelatch._schemas import Schema, merged
 from statelatch_sidecar.authoring.tool_names import plain_name, qualified_name
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.gateway.offers import SessionOffer
 from statelatch_sidecar.gateway.upstream import Upstream, UpstreamUnavailable
+from statelatch_sidecar.policy.model import RISK_ASSESSMENT
 
 log = logging.getLogger("statelatch.gateway")
 
@@ -113,7 +114,7 @@ class ToolRegistry:
             if not offer.in_shadow(action):
                 if action not in offer.offered:
                     continue
-                tool = _narrowed(tool, offer.offered[action])
+                tool = _enforced(tool, offer.offered[action], narrow=offer.narrow)
             if action in offer.masked_actions:
                 tool = tool.model_copy(update={"output_schema": None})
             tools.append(tool)
@@ -170,11 +171,25 @@ def _assign_actions(tools: Mapping[str, _FirstSeen], policy: Collection[str]) ->
     return actions
 
 
-def _narrowed(tool: types.Tool, action: types.Tool) -> types.Tool:
-    """Return a server's tool as the policy offers it. The gateway runs no call as a task."""
+def _enforced(tool: types.Tool, action: types.Tool, *, narrow: bool) -> types.Tool:
+    """Return a server's tool as an enforced policy lists it. The gateway runs no call as a task."""
     changes = {
-        "input_schema": merged(action.input_schema, tool.input_schema),
+        "input_schema": (merged if narrow else _with_assessment)(
+            action.input_schema, tool.input_schema
+        ),
         "description": tool.description or action.description,
         "execution": None,
     }
     return tool.model_copy(update=changes)
+
+
+def _with_assessment(policy: Schema, tool: Schema) -> Schema:
+    """Return a tool's own schema, with the one param that a high-risk action adds to it."""
+    own = tool.get("properties", {})
+    if RISK_ASSESSMENT in own or RISK_ASSESSMENT not in policy.get("required", ()):
+        return tool
+    properties = own | {RISK_ASSESSMENT: policy["properties"][RISK_ASSESSMENT]}
+    return tool | {
+        "properties": properties,
+        "required": [*tool.get("required", ()), RISK_ASSESSMENT],
+    }

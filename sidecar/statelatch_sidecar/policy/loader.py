@@ -129,6 +129,7 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
         ),
         state_moves=_moves(part["states"].named(), "state", part["removed_states"]),
         action_moves=_moves(actions, "action", Node(document, None)),
+        counted=frozenset(names.compiler.counted),
         files=sources.files,
         displays=displays,
         types=types,

@@ -581,6 +581,8 @@ class Policy:
     # From the names that earlier versions used to today's. A removed state is among the first.
     state_moves: Mapping[str, str]
     action_moves: Mapping[str, str]
+    # The actions whose successes any expression reads. None stands for all.
+    counted: frozenset[str | None]
     # The YAML file, then the protos, as they were found.
     files: tuple[Path, ...]
     displays: Displays = field(repr=False)
@@ -589,6 +591,16 @@ class Policy:
     def state(self, name: str) -> StateType:
         """Only a finished session can be left in a state that the policy no longer has."""
         return self.states.get(name) or StateType(name, (), final=bool(name))
+
+    def depends_on_outcome(self, name: str) -> bool:
+        """Whether a reservation, a counter, a step or a rule depends on how an action ends."""
+        if (action := self.actions.get(self.action_moves.get(name, name))) is None:
+            return False
+        steps = action.on_success or action.on_failure
+        is_counted = None in self.counted or action.name in self.counted
+        return bool(
+            action.reserve or action.counters or steps or action.postconditions or is_counted
+        )
 
     def sent_sites(self, action: Action) -> list[Site]:
         """The entities' fields that an action's backend is sent."""

@@ -61,6 +61,8 @@ class Compiler:
         self.checked_lets: set[Node] = set()
         self.functions: Mapping[str, Function] = {}
         self.called: set[str] = set()
+        # The actions whose `session.successes` any expression reads. None stands for all.
+        self.counted: set[str | None] = set()
         # A policy-wide rule is compiled for each action, and its problems are told once.
         self.reported: set[Place] = set()
 
@@ -173,6 +175,7 @@ class Namespace:
         analysis = Analysis(tree, used, self.compiler.types)
         analysis.check_words(self.compiler.vocabularies)
         expression = self._compile(written, text.text, tree, used, analysis)
+        self.compiler.counted |= expression.counts
         if "optional_type" in tree.type.names():
             analysis.problems.append(("this is an optional; end it with `.orValue(…)`", 0))
         for name in sorted(expression.inputs - {*inputs, *(elements or ())}):

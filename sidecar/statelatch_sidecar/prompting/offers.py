@@ -56,6 +56,23 @@ def menu_of(scope: Scope) -> Menu:
     return Menu(tuple(offered), tuple(waiting))
 
 
+def whole_menu(session: SessionView) -> _Narrowed:
+    """Every action that the session could take in any state, with no param narrowed."""
+    policy, whole = session.policy, list[tuple[str, _Values | None]]()
+    permitted = _permitted_anywhere(policy)
+    for name, action in policy.actions.items():
+        if action.mode.shadows(session.identity):
+            whole.append((name, None))
+        elif name in permitted:
+            whole.append((name, (None,) * len(action.choices)))
+    return tuple(whole)
+
+
+@lru_cache(maxsize=16)
+def _permitted_anywhere(policy: Policy) -> frozenset[str]:
+    return frozenset(name for state in policy.states.values() for name in state.actions)
+
+
 @lru_cache(maxsize=256)
 def menu_texts(policy: Policy, offered: _Narrowed, form: ToolFormat) -> tuple[str, str]:
     """The output schema and the tools, as JSON."""

@@ -20,7 +20,7 @@ from statelatch_sidecar.policy.context_template import Verbatim, quoted
 from statelatch_sidecar.policy.model import Action, Policy
 from statelatch_sidecar.policy.shapes import MessageShape, ShapeError
 from statelatch_sidecar.policy.templates import in_words
-from statelatch_sidecar.prompting.offers import Menu, menu_of, menu_texts
+from statelatch_sidecar.prompting.offers import Menu, menu_of, menu_texts, whole_menu
 from statelatch_sidecar.prompting.tools import ToolFormat
 
 SYSTEM = """\
@@ -48,7 +48,7 @@ class Prompt(NamedTuple):
     masked_actions: tuple[str, ...]
 
 
-def prompt_for(session: SessionView, form: ToolFormat) -> Prompt:
+def prompt_for(session: SessionView, form: ToolFormat, *, all_tools: bool = False) -> Prompt:
     policy = session.policy
     menu = menu_of(Scope(session))
     parts = _parts(session, menu)
@@ -58,7 +58,8 @@ def prompt_for(session: SessionView, form: ToolFormat) -> Prompt:
         # The model is then still told the truth, in the built-in wording.
         with suppress(Exception):
             context = policy.steering.template.render(parts).strip()
-    output_schema_json, tools_json = menu_texts(policy, menu.offered, form)
+    listed = whole_menu(session) if all_tools else menu.offered
+    output_schema_json, tools_json = menu_texts(policy, listed, form)
     return Prompt(
         system=SYSTEM,
         context=context or _wording(policy, **parts),

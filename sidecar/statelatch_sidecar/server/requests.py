@@ -129,10 +129,11 @@ def report(request: pb.ReportRequest, _runtime: Runtime) -> commands.Report:
         case "result":
             content = bounded(limits.RESULT_BYTES, packed=_packed(request.result))
         case "error" | "unknown" as kind:
-            kept = getattr(request, kind).encode()[: limits.RESULT_BYTES]
-            content = {kind: kept.decode(errors="ignore")}
+            content = {kind: _cut(getattr(request, kind))}
+        case "tool_error":
+            content = {"unknown": _cut(request.tool_error), "answered": True}
         case _:
-            raise invalid("set one of `result_text`, `result`, `error` and `unknown`")
+            raise invalid("set one of `result_text`, `result`, `error`, `tool_error` and `unknown`")
     return commands.Report(decision_id, **content)
 
 
@@ -185,6 +186,10 @@ def write(request: Any, runtime: Runtime, session_id: str, **more: Any) -> comma
         },
         **more,
     )
+
+
+def _cut(text: str) -> str:
+    return text.encode()[: limits.RESULT_BYTES].decode(errors="ignore")
 
 
 def _score(name: str, value: float) -> float:

@@ -49,7 +49,8 @@ class PromptCalls:
         self._memory = Memory()
 
     def prompt(self, request: pb.GetPromptRequest, reply: Result) -> pb.GetPromptResponse:
-        return pb.GetPromptResponse(prompt=self._prompt(reply.session, _format(request)))
+        prompt = self._prompt(reply.session, _format(request), all_tools=request.all_tools)
+        return pb.GetPromptResponse(prompt=prompt)
 
     def route(self, request: pb.RouteRequest, reply: Result) -> pb.RouteResponse:
         session, message = reply.session, safe_text(request.message)
@@ -84,9 +85,14 @@ class PromptCalls:
                 self._memory.interrupted(command.session_id)
 
     def _prompt(
-        self, session: SessionView, form: ToolFormat, message: str | None = None
+        self,
+        session: SessionView,
+        form: ToolFormat,
+        message: str | None = None,
+        *,
+        all_tools: bool = False,
     ) -> prompt_pb2.Prompt:
-        prompt = prompt_for(session, form)
+        prompt = prompt_for(session, form, all_tools=all_tools)
         self._memory.prompted(session, prompt.version, message)
         return prompt_pb2.Prompt(**prompt._asdict())
 

@@ -330,6 +330,7 @@ class ReportRequest(google.protobuf.message.Message):
     RESULT_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
     UNKNOWN_FIELD_NUMBER: builtins.int
+    TOOL_ERROR_FIELD_NUMBER: builtins.int
     ENTITY_VIEW_FIELD_NUMBER: builtins.int
     decision_id: builtins.str
     """Required. The decision that gave the grant."""
@@ -340,6 +341,11 @@ class ReportRequest(google.protobuf.message.Message):
     unknown: builtins.str
     """Why nobody knows whether it ran, as after a timeout. Unless the action is a lookup, this
     holds the session.
+    """
+    tool_error: builtins.str
+    """The tool answered with this error, perhaps after it had an effect. A lookup has then failed.
+    Any other outcome is unknown, and holds the session only if a reservation, counter, step or
+    rule depends on it.
     """
     entity_view: statelatch.v1.session_pb2.EntityView.ValueType
     """How much of the entities to return."""
@@ -355,11 +361,12 @@ class ReportRequest(google.protobuf.message.Message):
         result: google.protobuf.any_pb2.Any | None = ...,
         error: builtins.str = ...,
         unknown: builtins.str = ...,
+        tool_error: builtins.str = ...,
         entity_view: statelatch.v1.session_pb2.EntityView.ValueType = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["error", b"error", "report", b"report", "result", b"result", "result_text", b"result_text", "unknown", b"unknown"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["decision_id", b"decision_id", "entity_view", b"entity_view", "error", b"error", "report", b"report", "result", b"result", "result_text", b"result_text", "unknown", b"unknown"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["report", b"report"]) -> typing.Literal["result_text", "result", "error", "unknown"] | None: ...
+    def HasField(self, field_name: typing.Literal["error", b"error", "report", b"report", "result", b"result", "result_text", b"result_text", "tool_error", b"tool_error", "unknown", b"unknown"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["decision_id", b"decision_id", "entity_view", b"entity_view", "error", b"error", "report", b"report", "result", b"result", "result_text", b"result_text", "tool_error", b"tool_error", "unknown", b"unknown"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["report", b"report"]) -> typing.Literal["result_text", "result", "error", "unknown", "tool_error"] | None: ...
 
 global___ReportRequest = ReportRequest
 
@@ -975,17 +982,23 @@ class GetPromptRequest(google.protobuf.message.Message):
 
     SESSION_ID_FIELD_NUMBER: builtins.int
     TOOL_FORMAT_FIELD_NUMBER: builtins.int
+    ALL_TOOLS_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """Required."""
     tool_format: statelatch.v1.prompt_pb2.ToolFormat.ValueType
     """Left out, OpenAI's."""
+    all_tools: builtins.bool
+    """Make `tools_json` and `output_schema_json` the same throughout the session: every action that
+    any state permits, with no param narrowed by `choices`. `actions` still says what is offered.
+    """
     def __init__(
         self,
         *,
         session_id: builtins.str = ...,
         tool_format: statelatch.v1.prompt_pb2.ToolFormat.ValueType = ...,
+        all_tools: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["session_id", b"session_id", "tool_format", b"tool_format"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["all_tools", b"all_tools", "session_id", b"session_id", "tool_format", b"tool_format"]) -> None: ...
 
 global___GetPromptRequest = GetPromptRequest
 

@@ -249,7 +249,7 @@ class _Export:
             # As text, since a policy can read the very characters.
             result=_text(command, command.result_text, action.result if action else UNTYPED),
             error=command.error,
-            unknown=command.unknown,
+            **{"tool_error" if command.answered else "unknown": command.unknown},
             stale=command.stale_us is not None or None,
         )
 

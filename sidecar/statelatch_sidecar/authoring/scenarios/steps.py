@@ -26,7 +26,7 @@ from statelatch_sidecar.policy.problems import listing, suggest
 from statelatch_sidecar.policy.reading import Reading
 from statelatch_sidecar.policy.shapes import Shape
 
-_REPORT = "result error unknown stale"
+_REPORT = "result error tool_error unknown stale"
 _PROPOSAL = f"id confidence risk risk_assessment turn execute {_REPORT}"
 # What a step can do, and the other keys that each takes.
 _VERBS = {
@@ -107,7 +107,7 @@ def _act(verb: str, part: Part, policy: Policy) -> Act | None:
             )
         case "report":
             if not (report := _report(part)):
-                part[verb].fail("a report needs `result`, `error` or `unknown`")
+                part[verb].fail("a report needs `result`, `error`, `tool_error` or `unknown`")
             return report
         case "event":
             data = nodes.payload(part["data"])
@@ -180,16 +180,17 @@ def _answering(verb: str, part: Part) -> Answering:
 
 
 def _report(part: Part) -> commands.Report | None:
-    given = [part[name] for name in ("result", "error", "unknown") if part[name]]
+    given = [part[name] for name in ("result", "error", "tool_error", "unknown") if part[name]]
     for other in given[1:]:
-        other.key.fail("give only one of `result`, `error` and `unknown`")
+        other.key.fail("give only one of `result`, `error`, `tool_error` and `unknown`")
     if not given:
         return None
     return commands.Report(
         part["report"].text(),
         result_text=nodes.payload(part["result"]),
         error=nodes.payload(part["error"]),
-        unknown=nodes.payload(part["unknown"]),
+        unknown=nodes.payload(part["tool_error"] or part["unknown"]),
+        answered=bool(part["tool_error"]),
         stale_us=0 if part["stale"].flag() else None,
     )
 
