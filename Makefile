@@ -5,11 +5,12 @@ OTHER_STUBS := clients/typescript/src/gen clients/typescript/examples/gen \
 	clients/go/v1 clients/go/examples/orderingv1
 NODE_MODULES := clients/typescript/node_modules/.package-lock.json
 OIDC_PROVIDER := tests/support/oidc-provider/node_modules/.package-lock.json
+MCP_TOOLS := tests/support/mcp-tools/node_modules/.package-lock.json
 JAVA_EXAMPLE := clients/java/example/target/example.jar
 RELEASED := proto/released.binpb
 
 .PHONY: install demo demo-console test lint lint-clients bench bench-faults eval typescript java
-.PHONY: bench-relative bench-finding bench-kills bench-overload fuzz soak oidc-provider
+.PHONY: bench-relative bench-finding bench-kills bench-overload fuzz soak oidc-provider mcp-tools
 .PHONY: generate check-generated check-breaking release-contract
 
 install: .venv/installed
@@ -47,6 +48,9 @@ lint-clients: $(NODE_MODULES) java
 
 # The tests of single sign-on run this provider, and make it themselves.
 oidc-provider: $(OIDC_PROVIDER)
+
+# MCP's conformance suite and reference servers, for the gateway's tests.
+mcp-tools: $(MCP_TOOLS)
 
 typescript: $(NODE_MODULES)
 	cd clients/typescript && npm run --silent build
