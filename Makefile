@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+UV := $(BIN)/uv
 PYTHON_STUBS := clients/python/statelatch/v1 sidecar/statelatch_sidecar/policy/proto examples/ordering
 OTHER_STUBS := clients/typescript/src/gen clients/typescript/examples/gen \
 	clients/go/v1 clients/go/examples/orderingv1
@@ -15,10 +16,13 @@ RELEASED := proto/released.binpb
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml
+$(UV):
 	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "Statelatch needs Python 3.11 to 3.14: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet uv
+
+.venv/installed: pyproject.toml | $(UV)
+	$(UV) pip install --quiet --python .venv --editable '.[dev]'
 	@touch $@
 
 demo: install
@@ -68,9 +72,9 @@ soak: install
 bench: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
-.venv-peers/installed: benchmarks/speed/peers/requirements.txt
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet -r $<
+.venv-peers/installed: benchmarks/speed/peers/requirements.txt | $(UV)
+	$(PYTHON) -m venv --without-pip .venv-peers
+	$(UV) pip install --quiet --python .venv-peers --compile-bytecode -r $<
 	@touch $@
 
 bench-relative: install
@@ -91,18 +95,18 @@ bench-overload: install
 HARNESSES ?= model_output params transcripts policies cursors
 
 fuzz: install
-	$(BIN)/pip install --quiet -r tests/fuzz/requirements.txt
+	$(UV) pip install --quiet --python .venv -r tests/fuzz/requirements.txt
 	for harness in $(HARNESSES); do $(BIN)/python -m tests.fuzz $$harness $(ARGS) || exit; done
 
 eval: install
-	$(BIN)/pip install --quiet -r evaluation/requirements.txt
+	$(UV) pip install --quiet --python .venv -r evaluation/requirements.txt
 	$(BIN)/python -m evaluation $(ARGS)
 
 # Generated code refuses a runtime older than its generator, so the generator is the oldest
 # release that the client supports, in an environment of its own.
-.venv-generate/installed:
-	$(PYTHON) -m venv .venv-generate
-	.venv-generate/bin/pip install --quiet grpcio-tools==1.71.0 mypy-protobuf==3.6.0
+.venv-generate/installed: | $(UV)
+	$(PYTHON) -m venv --without-pip .venv-generate
+	$(UV) pip install --quiet --python .venv-generate grpcio-tools==1.71.0 mypy-protobuf==3.6.0
 	@touch $@
 
 .venv-generate/go-plugins: export GOBIN := $(CURDIR)/.venv-generate/bin

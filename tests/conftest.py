@@ -1,9 +1,19 @@
+import gc
+
 import pytest
 
 from tests.support.lacking import lacking
 from tests.support.policies import ROOT
 from tests.support.ports import kept_port
 from tests.support.postgres import running
+
+# The pace that the `statelatch` command sets.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the modules and tests, which last for the whole run."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -41,6 +41,8 @@ def environment(tmp_path_factory):
     """Shared, so that the dependencies are installed once."""
     folder = tmp_path_factory.mktemp("environment")
     run(sys.executable, "-m", "venv", "--without-pip", folder, cwd=folder)
+    uv = [sys.executable, "-m", "uv", "pip", "install", "--python", folder]
+    run(*uv, "--requirement", ROOT / "pyproject.toml", cwd=folder)
     return folder
 
 

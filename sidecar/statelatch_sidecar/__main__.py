@@ -1,5 +1,5 @@
 import sys
 
-from statelatch_sidecar.cli.main import main
+from statelatch_sidecar.cli.main import program
 
-sys.exit(main())
+sys.exit(program())

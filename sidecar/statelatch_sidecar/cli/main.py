@@ -1,6 +1,7 @@
 """The `statelatch` command. Each subcommand's module is imported only when it runs."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -59,8 +60,20 @@ COMMANDS = {
 _RUN_A_SERVER = ("init", "gateway")
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+def program() -> int:
+    """Run the process's command line.
+
+    The garbage collector runs rarely, and not at exit. At its default pace it doubles the time of
+    the imports, and walks each commit's objects many times, though nearly none is in a cycle.
+    """
+    gc.set_threshold(50_000)
+    try:
+        return main(sys.argv[1:])
+    finally:
+        gc.freeze()
+
+
+def main(arguments: Sequence[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

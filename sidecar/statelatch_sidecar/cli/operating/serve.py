@@ -64,9 +64,7 @@ def run(options: argparse.Namespace) -> int:
     policy = read_policy(Path(options.policy), settings)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
-    # A commit's objects outlive many default collections, and nearly none is part of a cycle.
     gc.freeze()
-    gc.set_threshold(50_000)
     try:
         with exporting(options.metrics_listen) as providers:
             uvloop.run(_serve(policy, listen, options, providers))
