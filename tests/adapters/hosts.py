@@ -150,7 +150,9 @@ class AgentsHost:
 
     @property
     def seen(self):
-        contents = [item["content"] for item in self.model.calls[-1].input]
+        contents = [
+            item.get("content", item.get("output", "")) for item in self.model.calls[-1].input
+        ]
         return [each if isinstance(each, str) else each[0]["text"] for each in contents]
 
     def close(self):

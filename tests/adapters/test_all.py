@@ -29,7 +29,27 @@ def status(sidecar, session_id):
     return lambda: sidecar.agent.GetSession(GetSessionRequest(session_id=session_id)).session
 
 
-def test_the_model_is_offered_what_the_state_and_the_choices_allow(host):
+def test_each_request_only_adds_to_the_one_before(host):
+    host.say("hello", "hi")
+    first = host.seen
+    host.say("open up", [UNLOCK], "done")
+    second = host.seen
+    ran = host.say("leave", [FIND], [FIND], [("leave", {})], "bye")
+    assert (second[: len(first)], host.seen[: len(second)]) == (first, second)
+    system, tools = host.asked[0]
+    assert all(request == (None, tools) for request in host.asked)
+    assert (system, "enum" in tools["pick"]["parameters"]["properties"]["id"]) == (None, False)
+    # A note comes only when something has changed, and never enters the host's history.
+    noted = [text.splitlines() for text in host.seen if "<statelatch>" in text]
+    assert [lines[3] for lines in noted] == [
+        f"State: {s}" for s in ("locked", "open", "open", "gone")
+    ]
+    assert (noted[0][0], noted[1][0]) == ("hello", "unlocked")
+    assert not any("statelatch" in result for result in ran.results)
+
+
+def test_a_narrow_offer_is_what_the_state_and_the_choices_allow(start):
+    host = start(narrow=True)
     ran = host.say("hello", [UNLOCK], [("receipt", {}), FIND, pay(1)], "done")
     (_, locked), (context, opened), (_, seen) = host.asked
     assert "`receipt` is not possible yet" in context
@@ -134,14 +154,14 @@ def test_a_hold_stops_the_run_without_the_model(host, shop):
 
 def test_a_finished_session_lets_the_model_say_goodbye(host):
     assert host.say("leave", [UNLOCK, ("leave", {})], "bye").text == "bye"
-    assert host.asked[-1][1] == {}
+    assert "The session is finished." in host.seen[-1]
 
 
 def test_a_refused_message_never_reaches_the_model(host):
     host.say("first", "hi")
     assert (host.say("a" * 300_000).text, len(host.asked)) == ("I cannot act on that message.", 1)
     assert host.say("short", "hello").text == "hello"
-    assert host.seen == ["first", "hi", "short"]
+    assert [text.splitlines()[0] for text in host.seen] == ["first", "hi", "short"]
 
 
 def test_no_effect_is_a_failure_and_the_run_goes_on(host, outcomes):
@@ -188,7 +208,9 @@ def test_only_an_unguarded_tool_escapes_the_policy(start, shop):
 
     host = start([think, steal], unguarded=["think"])
     ran = host.say("go", [("think", {}), ("steal", {})], "done")
-    assert (set(host.asked[0][1]), ran.results[0], shop.paid) == ({"think"}, "thought", [])
+    # The action with a backend needs no tool.
+    assert set(host.asked[0][1]) == {"think", "send"}
+    assert (ran.results[0], shop.paid) == ("thought", [])
 
 
 def test_nothing_runs_once_the_sidecar_is_down(start, shop, policy, backend, tmp_path):

@@ -1,14 +1,15 @@
 """One schema for the model, from the policy's and the tool's own. The gateway uses it too."""
 
+import json
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 Schema: TypeAlias = dict[str, Any]
 
 
-def merged(policy: Schema, tool: Schema, *, strict: bool = False) -> Schema:
+def merged(policy: Schema, tool: Schema) -> Schema:
     """Return the policy's schema, with the tool's own words and types where the policy has none."""
     own, narrowed = tool.get("properties", {}), _without_refused_nulls(policy, tool)
-    narrowed = with_nulls(narrowed) if strict else narrowed
     fields = {
         name: _described(each, own.get(name)) for name, each in narrowed["properties"].items()
     }
@@ -20,16 +21,66 @@ def merged(policy: Schema, tool: Schema, *, strict: bool = False) -> Schema:
     return schema | {"required": list(required)} if required else schema
 
 
+def with_text_enums(schema: Schema) -> Schema:
+    """Return a schema in which each `enum` that is not of strings is said in words.
+
+    Gemini takes no other, and an adapter cannot know which vendor is behind its model.
+    """
+    schema = _map_inner(schema, with_text_enums)
+    if not all(isinstance(value, str) for value in schema.get("enum", ())):
+        rule = f"Rule: enum {json.dumps(schema.pop('enum'), separators=(',', ':'))}."
+        schema["description"] = f"{schema.get('description', '')} {rule}".strip()
+    return schema
+
+
 def with_nulls(schema: Schema) -> Schema:
-    """Return a policy's schema in which each optional field, at any depth, also takes null."""
-    if isinstance(schema.get("items"), dict):
-        return schema | {"items": with_nulls(schema["items"])}
-    if "properties" not in schema:
-        return schema
-    fields = {name: with_nulls(each) for name, each in schema["properties"].items()}
-    for name in fields.keys() - schema.get("required", ()):
-        fields[name] = {"anyOf": [fields[name], {"type": "null"}]}
-    return schema | {"properties": fields}
+    """Return a schema in which each optional field, at any depth, also takes null."""
+    schema = _map_inner(schema, with_nulls)
+    for name, field in schema.get("properties", {}).items():
+        if _gains_null(schema, name):
+            schema["properties"][name] = {"anyOf": [field, {"type": "null"}]}
+    return schema
+
+
+def without_added_nulls(value: Any, schema: object) -> Any:
+    """Return params without each null that only `with_nulls(schema)` takes. It means "left out"."""
+    if not isinstance(schema, dict):
+        return value
+    for branch in schema.get("anyOf", ()):
+        value = without_added_nulls(value, branch)
+    if isinstance(value, list):
+        return [without_added_nulls(element, schema.get("items")) for element in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        name: without_added_nulls(member, schema.get("properties", {}).get(name))
+        for name, member in value.items()
+        if member is not None or not _gains_null(schema, name)
+    }
+
+
+def _gains_null(schema: Schema, name: str) -> bool:
+    """Return whether a field is optional, and has a type of which null is no value."""
+    field = schema.get("properties", {}).get(name)
+    if not isinstance(field, dict) or name in schema.get("required", ()):
+        return False
+    return all("null" not in each.get("type", "null") for each in field.get("anyOf", [field]))
+
+
+def _map_inner(schema: Schema, convert: Callable[[Schema], Schema]) -> Schema:
+    """Return a copy of a schema, with each schema directly within it converted."""
+
+    def converted(inner: Any) -> Any:
+        return convert(inner) if isinstance(inner, dict) else inner
+
+    copy = dict(schema)
+    for key in copy.keys() & {"items", "additionalProperties"}:
+        copy[key] = converted(copy[key])
+    if "anyOf" in copy:
+        copy["anyOf"] = list(map(converted, copy["anyOf"]))
+    if "properties" in copy:
+        copy["properties"] = {name: converted(each) for name, each in copy["properties"].items()}
+    return copy
 
 
 def _without_refused_nulls(field: Schema, own: object) -> Schema:

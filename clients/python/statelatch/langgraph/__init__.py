@@ -5,7 +5,6 @@ LangGraph saves each result before the next call can interrupt or crash.
 """
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from copy import copy
 from functools import partial
 from typing import Any
 
@@ -25,8 +24,7 @@ try:
         convert_to_messages,
     )
     from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, ensure_config
-    from langchain_core.tools import BaseTool, StructuredTool
-    from langchain_core.utils.function_calling import convert_to_openai_function
+    from langchain_core.tools import BaseTool
     from langgraph.errors import GraphBubbleUp
     from langgraph.prebuilt import ToolNode
     from langgraph.prebuilt.tool_node import ToolCallRequest
@@ -46,12 +44,12 @@ from statelatch._transport import run_blocking
 from statelatch.langgraph import _interrupts as interrupts
 from statelatch.langgraph import _messages as conversation
 from statelatch.langgraph._checkpoints import wait_until_saved
+from statelatch.langgraph._listing import Listing, is_strict, meant_params
 from statelatch.langgraph._tools import CallGuard, is_within_tool
 
 __all__ = ["StatelatchMiddleware"]
 
 _Output = ToolMessage | Command[Any]
-_CUT_OFF = "Your output was cut off or stopped early, so this call was not made. Send it in full."
 
 
 class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -60,7 +58,8 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
     Give it a `Client` for `invoke` and `stream`, or an `AsyncClient` for `ainvoke` and `astream`.
     A run's session is its `thread_id`. `unguarded` tools are always offered and never proposed.
     `user_messages` says whether what comes in the user's role is the user's own, and is sent to the
-    sidecar. By default it is, unless another agent's tool has started this agent.
+    sidecar. By default it is, unless another agent's tool has started this agent. `narrow` lists
+    only the tools that are allowed now, and puts the prompt's context in the system message.
     """
 
     def __init__(
@@ -69,12 +68,13 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         *,
         unguarded: Collection[str] = (),
         user_messages: bool | None = None,
+        narrow: bool = False,
     ) -> None:
         if not isinstance(client, Client | AsyncClient):
             raise TypeError(f"expected a Client or an AsyncClient, not a {type(client).__name__}")
         self._client, self._transport = client, client._transport
         self._unguarded = offers.tool_names(unguarded)
-        self._user_messages = user_messages
+        self._user_messages, self._narrow = user_messages, narrow
         self._dispatcher = Dispatcher(control_flow=(GraphBubbleUp,))
 
     def bind(
@@ -89,12 +89,14 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
             offer = await self._offer(messages)
             if offer.stop:
                 return conversation.stopped(offer.stop)
-            offered = self._offered(offer, tools, strict=bool(options.get("strict")))
-            bound = model.bind_tools(offered, **options) if offered else model
+            listing = Listing(offer, tools, self._unguarded, strict=is_strict(options))
+            bind = partial(model.bind_tools, listing.tools) if listing.tools else model.bind
+            bound = bind(**listing.options(options))
             first = messages[0] if messages and isinstance(messages[0], SystemMessage) else None
-            rest = conversation.without_refused(messages[bool(first) :])
+            rest, note = conversation.for_model(messages[bool(first) :], offer.note)
             shown = [*filter(None, [_with_context(first, offer)]), *rest]
             reply: BaseMessage = await self._transport.resolve(call(bound, shown))
+            conversation.keep(reply, note, strict=is_strict(options))
             conversation.mark(reply, offer, messages)
             return reply
 
@@ -175,21 +177,7 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         if from_user is None:
             from_user = not is_within_tool(ensure_config())
         said = conversation.from_user(messages) if from_user else []
-        return await offers.offer(await self._session(), said)
-
-    def _offered(self, offer: Offer, tools: Sequence[Any], *, strict: bool) -> list[Any]:
-        offered, without_tool = [], set(offer.backend_actions)
-        for tool in tools:
-            # A vendor's own tool is a dict. The vendor runs it, so no policy can guard it.
-            own = tool if isinstance(tool, dict) else convert_to_openai_function(tool)
-            name = own.get("name") or own.get("function", {}).get("name") or own.get("type", "")
-            without_tool.discard(name)
-            if name in self._unguarded or offer.leaves_unchanged(name):
-                offered.append(tool)
-            elif name in offer.functions and not isinstance(tool, dict):
-                offered.append(_shown(offer, name, own, strict))
-        bound = (name for name in offer.functions if name in without_tool)
-        return offered + [_shown(offer, name, {}, strict) for name in bound]
+        return await offers.offer(await self._session(), said, narrow=self._narrow)
 
     async def _ask(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
@@ -198,15 +186,19 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         offer = await self._offer(messages)
         if offer.stop:
             return ModelResponse(result=[conversation.stopped(offer.stop)])
-        # With a `response_format`, `create_agent` turns OpenAI's strict mode on.
-        strict = request.response_format is not None or bool(request.model_settings.get("strict"))
-        narrowed = request.override(
-            messages=conversation.without_refused(request.messages),
-            tools=self._offered(offer, request.tools, strict=strict),
+        strict = is_strict({"response_format": request.response_format, **request.model_settings})
+        listing = Listing(offer, request.tools, self._unguarded, strict=strict)
+        shown, note = conversation.for_model(request.messages, offer.note)
+        guarded = request.override(
+            messages=shown,
+            tools=listing.tools,
+            tool_choice=listing.choice(request.tool_choice),
+            model_settings=listing.options(request.model_settings),
             system_message=_with_context(request.system_message, offer),
         )
-        response: ModelResponse[Any] = await self._transport.resolve(handler(narrowed))
+        response: ModelResponse[Any] = await self._transport.resolve(handler(guarded))
         for reply in response.result:
+            conversation.keep(reply, note, strict=strict)
             conversation.mark(reply, offer, messages, response.result)
         return response
 
@@ -224,7 +216,7 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
             guard = CallGuard(self._transport, self._unguarded, partial(self._decide, due, config))
             output: _Output = await guard.run(request, handler)
         else:
-            output = ToolMessage(_CUT_OFF, name=name, tool_call_id=due.id, status="error")
+            output = ToolMessage(offers.CUT_OFF, name=name, tool_call_id=due.id, status="error")
         if result := conversation.result_in(output, due.id):
             result.id = conversation.answer_id(due)
         return output
@@ -241,7 +233,8 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         config: RunnableConfig,
         action: str,
         params: dict[str, Any],
-        tool: ToolRunner | None,
+        tool: BaseTool | None,
+        runner: ToolRunner | None,
     ) -> ToolReply:
         await wait_until_saved(self._transport, config)
         session = await self._session(config)
@@ -249,32 +242,23 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         if has_backend is None:
             # The call was edited into an action that the model did not ask for.
             has_backend = action in (await session.prompt()).backend_actions
+        if due.is_strict:
+            params = meant_params(await offers.offer(session, ()), action, params, tool)
         call = ModelCall(due.origin, due.position, action, params, has_backend)
         # The run may have been resumed with the user's answer, so they are not asked at first.
-        answer = await self._dispatcher.answer(session._without_asking(), call, tool)
+        answer = await self._dispatcher.answer(session._without_asking(), call, runner)
         if not answer.waits:
             interrupts.use_up_resume(answer.decision)
             return answer
         refusal = await interrupts.pass_on_resume(session, answer.decision)
         if answer.decision.awaits_user:
-            answer = await self._dispatcher.answer(session, call, tool)
+            answer = await self._dispatcher.answer(session, call, runner)
         if answer.waits:
             await interrupts.stop_for_review(session, answer.decision, refusal)
         return answer
 
 
-def _shown(offer: Offer, name: str, own: dict[str, Any], strict: bool) -> BaseTool:
-    """Return an offered action as a tool for the model to see. It is never invoked."""
-    description, parameters = own.get("description", ""), own.get("parameters", {})
-    text, schema = offer.describe(name, description, parameters, strict=strict)
-    return StructuredTool(name=name, description=text, args_schema=schema)
-
-
 def _with_context(system: SystemMessage | None, offer: Offer) -> SystemMessage | None:
     if not offer.context:
         return system
-    if system is None:
-        return SystemMessage(offer.context)
-    extended = copy(system)
-    conversation.add_text(extended, f"\n{offer.context}")
-    return extended
+    return conversation.with_text(system, offer.context) if system else SystemMessage(offer.context)

@@ -1,7 +1,6 @@
 """Reading and marking LangChain's messages. All that a call's identity rests on is in them."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import dropwhile, takewhile
@@ -16,8 +15,9 @@ from langchain_core.messages import (
 )
 from langgraph.types import Command
 
+from statelatch import _notes as notes
 from statelatch._dispatcher import digest
-from statelatch._offers import STOP_TEXTS, Offer, RunStop
+from statelatch._offers import STOP_TEXTS, Offer, RunStop, is_finished
 from statelatch._payloads import new_id
 
 M = TypeVar("M", bound=BaseMessage)
@@ -25,6 +25,7 @@ M = TypeVar("M", bound=BaseMessage)
 _ORIGIN = "statelatch_origin"
 _BACKEND_ACTIONS = "statelatch_backend_actions"
 _ACTIONS = "statelatch_actions"
+_STRICT = "statelatch_strict"
 _ANSWER = "statelatch-"
 _STOP = "statelatch_stop"
 _STOP_REASON_KEYS = (
@@ -35,10 +36,6 @@ _STOP_REASON_KEYS = (
     "stopReason",
     "done_reason",
     "status",
-)
-# LangChain joins a stream's metadata, so a reason that came in two chunks appears twice.
-_GOOD_STOP_REASON = re.compile(
-    "(stop|completed?|tool_calls?|function_call|end_?turn|tool_?use|eos|eos_token)*", re.IGNORECASE
 )
 
 
@@ -77,7 +74,7 @@ def stopped(stop: RunStop) -> AIMessage:
     return AIMessage(STOP_TEXTS[stop], response_metadata={_STOP: stop})
 
 
-def without_refused(messages: Sequence[M]) -> list[M]:
+def _without_refused(messages: Sequence[M]) -> list[M]:
     """Return a conversation without the user's messages that the policy refused."""
     kept, refused = [], False
     for message in reversed(messages):
@@ -88,10 +85,22 @@ def without_refused(messages: Sequence[M]) -> list[M]:
     return kept[::-1]
 
 
-def _is_finished(reply: AIMessage) -> bool:
-    """Return whether every stop reason is a known good one. A call that was cut off looks whole."""
-    reasons = map(reply.response_metadata.get, _STOP_REASON_KEYS)
-    return all(_GOOD_STOP_REASON.fullmatch(each) for each in reasons if isinstance(each, str))
+def for_model(messages: Sequence[M], note: str) -> tuple[list[M], str]:
+    """Return a conversation as the model is sent it, and the note to keep on its reply."""
+    return notes.place(
+        _without_refused(messages),
+        note,
+        kept=lambda m: m.response_metadata.get(notes.KEY, "") if isinstance(m, AIMessage) else None,
+        can_carry=lambda message: isinstance(message, HumanMessage | ToolMessage),
+        extended=with_text,
+    )
+
+
+def keep(reply: BaseMessage, note: str, *, strict: bool) -> None:
+    """Keep on a model's reply what later steps must know of its request."""
+    if isinstance(reply, AIMessage):
+        facts = {notes.KEY: note, _STRICT: strict}
+        reply.response_metadata = reply.response_metadata | {k: v for k, v in facts.items() if v}
 
 
 def mark(
@@ -132,6 +141,8 @@ class OpenCall(NamedTuple):
     backends: Mapping[str, bool]
     # Whether the model finished the message.
     is_finished: bool
+    # Whether strict mode made the model write null for each param that it would have left out.
+    is_strict: bool
 
 
 def next_call(messages: Sequence[BaseMessage]) -> OpenCall | None:
@@ -151,7 +162,9 @@ def next_call(messages: Sequence[BaseMessage]) -> OpenCall | None:
             raise ValueError("these calls cannot be told apart; call the model through `bind`")
         backends = dict.fromkeys(asked.response_metadata.get(_ACTIONS, ()), False)
         backends |= dict.fromkeys(asked.response_metadata.get(_BACKEND_ACTIONS, ()), True)
-        return OpenCall(call["id"], origin, position, backends, _is_finished(asked))
+        finished = is_finished(map(asked.response_metadata.get, _STOP_REASON_KEYS))
+        strict = _STRICT in asked.response_metadata
+        return OpenCall(call["id"], origin, position, backends, finished, strict)
     return None
 
 
@@ -211,6 +224,13 @@ def result_text(result: ToolMessage | None) -> str:
     if isinstance(content, str) or any(isinstance(p, dict) and "type" in p for p in content):
         return str(result.text)
     return json.dumps(content, ensure_ascii=False)
+
+
+def with_text(message: M, text: str) -> M:
+    """Return a copy of a message, with text at its end."""
+    extended = message.model_copy()
+    add_text(extended, f"\n{text}")
+    return extended
 
 
 def add_text(result: BaseMessage, text: str) -> None:

@@ -32,8 +32,10 @@ from statelatch._errors import NoEffect
 from statelatch._transport import BlockingTransport, Transport, run_blocking
 from statelatch.langgraph import _messages as messages
 
-# Proposes an action with its params, and runs the tool, if there is one, on a grant.
-Decide: TypeAlias = Callable[[str, dict[str, Any], ToolRunner | None], Awaitable[ToolReply]]
+# Proposes an action with its params. If it has a tool, the runner starts that on a grant.
+Decide: TypeAlias = Callable[
+    [str, dict[str, Any], BaseTool | None, ToolRunner | None], Awaitable[ToolReply]
+]
 
 # The guard that let the present tool start, and that tool's name.
 _running: ContextVar[tuple["CallGuard", str] | None] = ContextVar("statelatch_tool", default=None)
@@ -91,7 +93,7 @@ class CallGuard:
         runner = partial(self._run_granted, tool, {**call, "args": given}, config) if tool else None
         self._stop = self._failed = None
         try:
-            reply = await self._decide(tool.name if tool else call["name"], params, runner)
+            reply = await self._decide(tool.name if tool else call["name"], params, tool, runner)
         except Exception as error:
             if self._failed is None:
                 self._stop = error

@@ -43,6 +43,7 @@ async def guard(
     *,
     unguarded: Collection[str] = (),
     user_messages: bool | None = None,
+    narrow: bool = False,
     wait_s: float = 0,
     model_provider: ModelProvider | None = None,
 ) -> Agent[C]:
@@ -50,15 +51,17 @@ async def guard(
 
     `unguarded` tools are always offered and never proposed. `user_messages` says whether the input
     is the user's own, and is sent to the sidecar. By default it is, unless the agent runs as
-    another's tool. `wait_s` is how long a resumed call waits for its reviewer. `model_provider`
-    stands in for the `RunConfig`'s, to find a model by its name.
+    another's tool. `narrow` lists only the tools that are allowed now, and puts the prompt's
+    context in the instructions. `wait_s` is how long a resumed call waits for its reviewer.
+    `model_provider` stands in for the `RunConfig`'s, to find a model by its name.
     """
     if not isinstance(session, AsyncSession):
         raise TypeError(f"expected a session of an AsyncClient, not a {type(session).__name__}")
     # The runner lists an agent's tools before its model is asked, and to load a saved state.
     backend_actions = tuple((await session.prompt()).backend_actions)
     names = offers.tool_names(unguarded)
-    gate = ToolGate(session, backend_actions, names, user_messages, reviews.check_wait(wait_s))
+    wait_s = reviews.check_wait(wait_s)
+    gate = ToolGate(session, backend_actions, names, user_messages, narrow, wait_s)
     return _guarded(agent, gate, model_provider or MultiProvider(), {})
 
 

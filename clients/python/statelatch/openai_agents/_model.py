@@ -1,6 +1,6 @@
-"""A model of the OpenAI Agents SDK that is offered only what the session allows.
+"""A model of the OpenAI Agents SDK that is shown the policy's tools, and how its session stands.
 
-The runner itself keeps every tool. A call to one that was not offered thus gets the sidecar's
+The runner itself keeps every tool. A call to one that was not listed thus gets the sidecar's
 denial, where the runner would end the run with an error.
 """
 
@@ -34,10 +34,12 @@ from openai.types.responses import (
 )
 
 from statelatch import _dispatcher as dispatcher
+from statelatch import _notes as notes
 from statelatch import _offers as offers
 from statelatch._offers import Offer, RunStop
 from statelatch._payloads import new_id
 from statelatch._reviews import withdraw_if_open
+from statelatch.openai_agents._stop_reasons import watched
 from statelatch.openai_agents._tools import ToolGate, mark_of
 
 
@@ -74,10 +76,12 @@ class GuardedModel(Model):
         self, resolve: Callable[[], Model], gate: ToolGate, own_tools: Mapping[str, Tool]
     ) -> None:
         self._resolve, self._gate, self._own_tools = resolve, gate, own_tools
+        # Those of the latest reply.
+        self._stop_reasons: list[object] = []
 
     @cached_property
     def _model(self) -> Model:
-        return self._resolve()
+        return watched(self._resolve(), self._stop_reasons)
 
     def get_default_model_settings(self) -> ModelSettings | None:
         return self._model.get_default_model_settings()
@@ -100,16 +104,17 @@ class GuardedModel(Model):
 
     async def get_response(self, *arguments: Any, **options: Any) -> ModelResponse:
         request = _request(arguments, options)
-        offer = await self._prepare(request)
+        offer, note = await self._prepare(request)
         if offer.stop:
             return ModelResponse([_stopped(offer.stop, request)], Usage(), None)
         response = await self._model.get_response(**vars(request), **options)
+        _keep_note(response.output, note)
         self._mark(response.output, request, offer)
         return response
 
     async def stream_response(self, *arguments: Any, **options: Any) -> AsyncIterator[Any]:
         request = _request(arguments, options)
-        offer = await self._prepare(request)
+        offer, note = await self._prepare(request)
         if offer.stop:
             stopped = _stopped(offer.stop, request)
             whole = Response.model_construct(id=FAKE_RESPONSES_ID, output=[stopped])
@@ -119,26 +124,40 @@ class GuardedModel(Model):
             return
         async for event in self._model.stream_response(*vars(request).values(), **options):
             if isinstance(event, ResponseCompletedEvent):
+                _keep_note(event.response.output, note)
                 self._mark(event.response.output, request, offer)
             yield event
 
-    async def _prepare(self, request: _Request) -> Offer:
-        """Narrow the request to what is offered, unless the model must not be called at all."""
+    async def _prepare(self, request: _Request) -> tuple[Offer, str]:
+        """Fit the request to the offer. Return the offer, and the note to keep on the reply."""
         gate = self._gate
         await self._withdraw_rejected(request.items)
         from_user = not _is_within_tool() if gate.user_messages is None else gate.user_messages
         said = enumerate(_from_user(request.items) if from_user else ())
         keyed = [(dispatcher.digest(gate.input_id, place, text), text) for place, text in said]
-        offer = await offers.offer(gate.session, keyed)
+        offer = await offers.offer(gate.session, keyed, narrow=gate.narrow)
         if offer.stop:
             gate.input_id = new_id()
-            return offer
-        if not isinstance(request.input, str):
-            request.input = _without_refused(request.input)
+            return offer, ""
+        items, note = notes.place(
+            _without_refused(request.items),
+            offer.note,
+            kept=_kept_note,
+            can_carry=_can_carry_note,
+            extended=_with_text,
+        )
+        if note or not isinstance(request.input, str):
+            request.input = items
         parts = (request.system_instructions, offer.context)
         request.system_instructions = "\n\n".join(filter(None, parts)) or None
+        names = {tool.name for tool in request.tools}
+        closed = {name for name in names - gate.unguarded if not offer.allows(name)}
+        usable = (names - closed) | {handoff.tool_name for handoff in request.handoffs}
         request.tools = list(self._offered(offer, request.tools))
-        return offer
+        emptied = names and not (request.tools or request.handoffs)
+        if emptied or offers.is_hopeless(request.model_settings.tool_choice, usable, closed):
+            request.model_settings = replace(request.model_settings, tool_choice=None)
+        return offer, note
 
     def _offered(self, offer: Offer, tools: Iterable[Tool]) -> Iterable[Tool]:
         for tool in tools:
@@ -174,8 +193,9 @@ class GuardedModel(Model):
             if call.name not in self._gate.unguarded and not _is_object(call.arguments):
                 # The runner would ask a person to approve these. The sidecar judges the original.
                 mark["arguments"], call.arguments = call.arguments or "{}", "{}"
-            known = getattr(call, "provider_data", None) or {}
-            call.provider_data = {**known, "statelatch": mark}  # type: ignore[attr-defined]
+            if not (offers.is_finished(self._stop_reasons) or offer.leaves_unchanged(call.name)):
+                mark["cut_off"] = True
+            _keep(call, "statelatch", mark)
         self._gate.begin(calls)
         # After a handoff, the next agent may be shown the same messages.
         if not {call.name for call in calls} & {each.tool_name for each in request.handoffs}:
@@ -185,6 +205,35 @@ class GuardedModel(Model):
 def _request(arguments: Sequence[Any], options: dict[str, Any]) -> _Request:
     named = {name: options.pop(name) for name in _Request.__annotations__ if name in options}
     return _Request(*arguments, **named)
+
+
+def _keep(item: Any, key: str, value: object) -> None:
+    item.provider_data = {**(getattr(item, "provider_data", None) or {}), key: value}
+
+
+def _keep_note(output: Sequence[Any], note: str) -> None:
+    """Keep a note on a reply's first words or call. The SDK would drop reasoning that had one."""
+    replies = [i for i in output if isinstance(i, ResponseOutputMessage | ResponseFunctionToolCall)]
+    if note and replies:
+        _keep(replies[0], notes.KEY, note)
+
+
+def _kept_note(item: Mapping[str, Any]) -> str | None:
+    if item.get("role") != "assistant" and item.get("type") != "function_call":
+        return None
+    return str((item.get("provider_data") or {}).get(notes.KEY, ""))
+
+
+def _can_carry_note(item: Mapping[str, Any]) -> bool:
+    return item.get("role") == "user" or item.get("type") == "function_call_output"
+
+
+def _with_text(item: Mapping[str, Any], text: str) -> Mapping[str, Any]:
+    """Return a copy of a user's message or a tool's result, with text at its end."""
+    key = "content" if item.get("role") == "user" else "output"
+    if isinstance(item[key], str):
+        return {**item, key: f"{item[key]}\n\n{text}"}
+    return {**item, key: [*item[key], {"type": "input_text", "text": text}]}
 
 
 def _from_user(items: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -40,6 +40,7 @@ from statelatch import _user_reviews as user_reviews
 from statelatch._decisions import Decision, Grant, join_lines
 from statelatch._dispatcher import HandledToolError, ModelCall, ToolOutput, ToolReply
 from statelatch._errors import NoEffect
+from statelatch._offers import CUT_OFF
 from statelatch._proposals import get_decision
 from statelatch._reviews import withdraw, withdraw_if_open
 from statelatch._session import AsyncSession
@@ -75,6 +76,7 @@ class ToolGate:
     backend_actions: tuple[str, ...]
     unguarded: frozenset[str]
     user_messages: bool | None
+    narrow: bool
     wait_s: float
     # Stands for the user's messages until a model has answered them, so a retry is a duplicate.
     input_id: str = field(default_factory=payloads.new_id)
@@ -150,6 +152,8 @@ class ToolGate:
     async def _admit(self, data: Any) -> ToolGuardrailFunctionOutput:
         """Keep a call in line or skip it. An approved call never reaches `_needs_approval`."""
         call_id = data.context.tool_call_id
+        if _is_cut_off(data.context.tool_call):
+            return ToolGuardrailFunctionOutput.reject_content(CUT_OFF)
         await self._wait_in_line()
         if self._unasked.pop(call_id, None) and self._interrupted:
             self._skipped.add(call_id)
@@ -162,6 +166,8 @@ class ToolGate:
     ) -> bool:
         """Return whether the call waits for a person. Only here can it interrupt the run."""
         if asked := self._unasked.pop(call_id, None):
+            if _is_cut_off(asked):
+                return False
             await self._wait_in_line()
             if self._interrupted:
                 self._skipped.add(call_id)
@@ -244,6 +250,10 @@ def _mark(asked: ResponseFunctionToolCall | None) -> dict[str, Any]:
     if asked is None or (mark := mark_of(asked)) is None:
         raise UserError("this call is not from the guarded model; leave out RunConfig.model")
     return mark
+
+
+def _is_cut_off(asked: ResponseFunctionToolCall | None) -> bool:
+    return asked is not None and "cut_off" in (mark_of(asked) or {})
 
 
 async def _run(
