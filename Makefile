@@ -8,11 +8,12 @@ NODE_MODULES := clients/typescript/node_modules/.package-lock.json
 OIDC_PROVIDER := tests/support/oidc-provider/node_modules/.package-lock.json
 MCP_TOOLS := tests/support/mcp-tools/node_modules/.package-lock.json
 JAVA_EXAMPLE := clients/java/example/target/example.jar
+ADAPTERS := .venv-adapters
 RELEASED := proto/released.binpb
 
 .PHONY: install demo demo-console test lint lint-clients bench bench-faults eval typescript java
 .PHONY: bench-relative bench-finding bench-kills bench-overload fuzz soak oidc-provider mcp-tools
-.PHONY: generate check-generated check-breaking release-contract
+.PHONY: test-adapters generate check-generated check-breaking release-contract
 
 install: .venv/installed
 
@@ -31,13 +32,23 @@ demo: install
 demo-console: install
 	$(BIN)/python examples/ordering/office.py $(ARGS)
 
-test: install
+test: install test-adapters
 	$(BIN)/pytest -n 4 --dist loadfile
 
-lint: install
+# The sidecar's pins conflict with some frameworks', so these have the client alone beside them.
+$(ADAPTERS)/installed: tests/adapters/requirements.txt clients/python/pyproject.toml | $(UV)
+	$(UV) venv --quiet --clear --python $(BIN)/python $(ADAPTERS)
+	$(UV) pip install --quiet --python $(ADAPTERS) --editable clients/python --requirements $<
+	@touch $@
+
+test-adapters: install $(ADAPTERS)/installed
+	$(ADAPTERS)/bin/pytest tests/adapters
+
+lint: install $(ADAPTERS)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --python-executable $(ADAPTERS)/bin/python --config-file clients/python/pyproject.toml clients/python/statelatch
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
 	$(BIN)/buf format --diff --exit-code

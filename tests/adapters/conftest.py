@@ -1,46 +1,50 @@
-import asyncio
-import contextlib
 import os
-import uuid
 
-import pytest
-
-from statelatch import Client
-from statelatch.v1.record_pb2 import RECORD_KIND_OUTCOME
-from tests.adapters import shop as shops
-from tests.client.backend import http_backend
-from tests.support.policies import write_policy
-from tests.support.sidecars import spawned
-
-# Before either framework reads them, so that no trace is sent anywhere.
+# Before any framework reads them, so that nothing is sent anywhere.
 os.environ.update(
     LANGSMITH_TRACING="false",
     LANGSMITH_TRACING_V2="false",
     LANGCHAIN_TRACING_V2="false",
     OPENAI_AGENTS_DISABLE_TRACING="1",
+    OTEL_SDK_DISABLED="true",
+    PYDANTIC_AI_NO_BANNER="1",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
 )
+os.environ.pop("STATELATCH_TOKEN_FILE", None)
+
+import asyncio
+import contextlib
+import uuid
+
+import pytest
+
+from statelatch import Client
+from statelatch.langgraph import StatelatchMiddleware
+from statelatch.v1.record_pb2 import RECORD_KIND_OUTCOME
+from tests.adapters.drivers import HOSTS
+from tests.adapters.drivers.langgraph import langchain_tools
+from tests.adapters.relay import relayed
+from tests.adapters.shop import FOLDER, Shop
+from tests.adapters.sidecar import spawned
+from tests.client.backend import http_backend
 
 
-@pytest.fixture(autouse=True)
-def no_token(monkeypatch):
-    monkeypatch.delenv("STATELATCH_TOKEN_FILE", raising=False)
-
-
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def backend():
     with http_backend() as backend:
         yield backend
 
 
-@pytest.fixture(scope="module")
-def policy(tmp_path_factory):
-    return write_policy(tmp_path_factory.mktemp("shop"), shops.YAML, shops.PROTO)
-
-
-@pytest.fixture(scope="module")
-def sidecar(policy, backend):
-    with spawned(policy, policy.with_name("data"), env=backend.env) as served:
+@pytest.fixture(scope="session")
+def sidecar(tmp_path_factory, backend):
+    with spawned(FOLDER, tmp_path_factory.mktemp("sidecar"), backend.env) as served:
         yield served
+
+
+@pytest.fixture
+def relay(sidecar):
+    with relayed(sidecar.address) as relay:
+        yield relay
 
 
 @pytest.fixture
@@ -50,20 +54,18 @@ def session_id():
 
 @pytest.fixture
 def shop():
-    return shops.Shop()
+    return Shop()
 
 
 @pytest.fixture
 def start(kind, sidecar, session_id, shop):
     """Makes a host of the test's `kind`."""
-    from tests.adapters.hosts import AgentsHost, GraphHost
-
     with contextlib.ExitStack() as stack:
         runner = stack.enter_context(asyncio.Runner())
 
         def start(functions=None, address=sidecar.address, **options):
-            make = AgentsHost if "agents" in kind else GraphHost
-            host = make(kind, runner, address, session_id, functions or shop.functions(), **options)
+            functions = functions or shop.functions()
+            host = HOSTS[kind](kind, runner, address, session_id, functions, **options)
             return stack.enter_context(contextlib.closing(host))
 
         yield start
@@ -76,13 +78,11 @@ def host(start):
 
 @pytest.fixture
 def outcomes(sidecar, session_id):
-    return lambda: [r.outcome for r in shops.records(sidecar, session_id, RECORD_KIND_OUTCOME)]
+    return lambda: [record.outcome for record in sidecar.records(session_id, RECORD_KIND_OUTCOME)]
 
 
 @pytest.fixture
 def latch(sidecar):
-    from statelatch.langgraph import StatelatchMiddleware
-
     with Client(sidecar.address) as client:
         yield StatelatchMiddleware(client)
 
@@ -94,6 +94,4 @@ def config(session_id):
 
 @pytest.fixture
 def tools(shop):
-    from tests.adapters.hosts import langchain_tools
-
     return langchain_tools(shop.functions())

@@ -10,7 +10,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 
 from statelatch import Client
 from statelatch.langgraph import StatelatchMiddleware
-from tests.adapters.hosts import Script, own_graph, ran
+from tests.adapters.drivers.langgraph import Script, own_graph, ran
 from tests.adapters.shop import UNLOCK, pay
 
 CALLS = [UNLOCK, pay(1), pay(2), pay(3)]

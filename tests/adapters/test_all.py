@@ -6,8 +6,6 @@ import json
 import pytest
 from pydantic import TypeAdapter
 
-from statelatch import SidecarError
-from statelatch.v1.agent_service_pb2 import GetSessionRequest
 from statelatch.v1.decision_pb2 import (
     OUTCOME_FAILED,
     OUTCOME_SUCCEEDED,
@@ -15,18 +13,16 @@ from statelatch.v1.decision_pb2 import (
     VERDICT_DENY,
 )
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RECORD_KIND_OUTCOME
-from tests.adapters.hosts import KINDS
-from tests.adapters.shop import FIND, UNLOCK, commands, pay, records, user_messages
-from tests.client.bank import answer, set_timeout
-from tests.support.sidecars import spawned
+from tests.adapters.drivers import everywhere
+from tests.adapters.shop import FIND, UNLOCK, pay
 
-pytestmark = pytest.mark.parametrize("kind", KINDS)
+pytestmark = everywhere
 HELD = "A person has to look at this conversation before I can go on."
 
 
 @pytest.fixture
 def status(sidecar, session_id):
-    return lambda: sidecar.agent.GetSession(GetSessionRequest(session_id=session_id)).session
+    return lambda: sidecar.session(session_id)
 
 
 def test_each_request_only_adds_to_the_one_before(host):
@@ -68,13 +64,13 @@ def test_a_narrow_offer_is_what_the_state_and_the_choices_allow(start):
 def test_a_tool_gets_the_params_and_the_id_of_its_grant(host, shop, sidecar, session_id):
     host.say("pay", [UNLOCK], [pay(-(2**53) - 1, memo="the policy drops this")], "done")
     assert shop.paid == [-(2**53) - 1]
-    assert shop.keys == [records(sidecar, session_id, RECORD_KIND_OUTCOME)[-1].decision_id]
+    assert shop.keys == [sidecar.records(session_id, RECORD_KIND_OUTCOME)[-1].decision_id]
 
 
 def test_parallel_calls_run_in_order_as_one_turn(host, shop, sidecar, session_id):
     ran = host.say("pay", [UNLOCK, pay(3), FIND, pay(1), pay(1)], [pay(1)], "done")
     assert (ran.text, shop.paid, len(ran.results)) == ("done", [3, 1, 1, 1], 6)
-    turns = [each["turn_id"] for each in commands(sidecar, session_id, RECORD_KIND_DECISION)]
+    turns = [each["turn_id"] for each in sidecar.commands(session_id, RECORD_KIND_DECISION)]
     assert turns == [turns[0]] * 5 + [turns[5]]
     assert turns[0] != turns[5]
 
@@ -89,30 +85,30 @@ def test_denials_are_tool_results_and_count_once_for_a_message(host, shop, statu
 def test_each_user_message_is_told_once(host, sidecar, session_id):
     host.say("yes", [UNLOCK], [FIND], "done")
     review = host.say("yes", [pay(5000)]).review
-    assert answer(sidecar, session_id) == review
+    assert sidecar.answer(session_id) == review
     host.resume("done")
     host.say("谢谢", "bye")
-    assert user_messages(sidecar, session_id) == ["yes", "yes", "谢谢"]
+    assert sidecar.user_messages(session_id) == ["yes", "yes", "谢谢"]
 
 
-def test_a_review_interrupts_and_no_sibling_runs_twice(kind, host, shop, sidecar, session_id):
+def test_a_review_interrupts_and_no_sibling_runs_twice(host, shop, sidecar, session_id):
     ran = host.say("pay", [UNLOCK, pay(1), pay(5000), pay(2)])
-    assert (shop.paid, answer(sidecar, session_id)) == ([1], ran.review)
+    assert (shop.paid, sidecar.answer(session_id)) == ([1], ran.review)
     ran = host.resume("done")
     assert (ran.text, len(ran.results)) == ("done", 4)
     assert any("5000" in text for text in ran.results)
-    if "agents" in kind:
+    if not host.runs_later_calls:
         assert shop.paid == [1, 5000]
         assert any("was not made" in text for text in ran.results)
     else:
         assert shop.paid == [1, 5000, 2]
 
 
-def test_a_resume_is_no_approval(kind, host, shop, status):
+def test_a_resume_is_no_approval(host, shop, status):
     review = host.say("pay", [UNLOCK, pay(5000)]).review
     ran = host.resume("sorry")
     assert shop.paid == []
-    if "agents" in kind:
+    if not host.interrupts_again:
         assert "needs a reviewer's approval" in ran.results[-1]
         assert not status().open_decision_ids
     else:
@@ -121,7 +117,7 @@ def test_a_resume_is_no_approval(kind, host, shop, status):
 
 def test_a_rejection_is_a_tool_result(host, shop, sidecar, session_id):
     host.say("pay", [UNLOCK, pay(5000)])
-    answer(sidecar, session_id, approve=False)
+    sidecar.answer(session_id, approve=False)
     ran = host.resume("sorry")
     assert (ran.text, shop.paid) == ("sorry", [])
     assert "rejected" in ran.results[-1]
@@ -139,10 +135,10 @@ def test_the_sidecar_runs_an_action_with_a_backend(
     before = len(backend.keys)
     ran = host.say("send", [UNLOCK], [("send", pay(1)[1]), ("send", pay(5000)[1])])
     assert "send" in host.asked[1][1]
-    answer(sidecar, session_id)
+    sidecar.answer(session_id)
     assert host.resume("done").results == ["unlocked", "sent", "sent"]
     assert (backend.keys[before + 1 :], shop.paid) == ([ran.review], [])
-    assert VERDICT_DENY not in [record.verdict for record in records(sidecar, session_id)]
+    assert VERDICT_DENY not in [record.verdict for record in sidecar.records(session_id)]
 
 
 def test_a_hold_stops_the_run_without_the_model(host, shop):
@@ -170,9 +166,9 @@ def test_no_effect_is_a_failure_and_the_run_goes_on(host, outcomes):
     assert outcomes() == [OUTCOME_SUCCEEDED, OUTCOME_FAILED]
 
 
-def test_any_other_exception_is_unknown_even_if_it_becomes_text(kind, host, shop, outcomes):
-    # Only `create_agent` lets it through.
-    with pytest.raises(ConnectionError) if "middleware" in kind else contextlib.nullcontext():
+def test_any_other_exception_is_unknown_even_if_it_becomes_text(host, shop, outcomes):
+    raised = pytest.raises(Exception, match="the line dropped")
+    with raised if host.raises_tool_errors else contextlib.nullcontext():
         assert host.say("pay", [UNLOCK, pay(1, "flaky"), pay(2)]).text == HELD
     assert (outcomes(), shop.paid) == ([OUTCOME_SUCCEEDED, OUTCOME_UNKNOWN], [1])
 
@@ -213,14 +209,13 @@ def test_only_an_unguarded_tool_escapes_the_policy(start, shop):
     assert (ran.results[0], shop.paid) == ("thought", [])
 
 
-def test_nothing_runs_once_the_sidecar_is_down(start, shop, policy, backend, tmp_path):
-    with spawned(policy, tmp_path / "data", env=backend.env) as own:
-        host = start(address=own.address)
-        assert host.say("pay", [UNLOCK, pay(5000)]).review
-        own.process.kill()
-        set_timeout(host.client, 0.1)
-        with pytest.raises(Exception, match="no answer from a sidecar"):
-            host.resume("done")
-        with pytest.raises(SidecarError):
-            host.say("pay", [pay(1)])
+def test_nothing_runs_once_the_sidecar_is_down(start, shop, relay):
+    host = start(address=relay.address)
+    assert host.say("pay", [UNLOCK, pay(5000)]).review
+    relay.is_down = True
+    host.set_timeout(0.1)
+    with pytest.raises(Exception, match="no answer from a sidecar"):
+        host.resume("done")
+    with pytest.raises(Exception, match="no answer from a sidecar"):
+        host.say("pay", [pay(1)])
     assert (shop.paid, len(host.asked)) == ([], 1)

@@ -22,9 +22,8 @@ from statelatch import AsyncClient, Client
 from statelatch.langgraph import StatelatchMiddleware
 from statelatch.v1.decision_pb2 import OUTCOME_SUCCEEDED
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION
-from tests.adapters.hosts import HELLO, ran, script
-from tests.adapters.shop import UNLOCK, commands, pay
-from tests.client.bank import answer
+from tests.adapters.drivers.langgraph import HELLO, ran, script
+from tests.adapters.shop import UNLOCK, pay
 
 
 @tool
@@ -57,7 +56,7 @@ def beside(request, sidecar, tools, config):
 @pytest.fixture
 def proposed(sidecar, session_id):
     def read():
-        sent = commands(sidecar, session_id, RECORD_KIND_DECISION)
+        sent = sidecar.commands(session_id, RECORD_KIND_DECISION)
         return [(each["action"], json.loads(each["params_json"])) for each in sent]
 
     return read
@@ -93,7 +92,7 @@ def test_an_edit_is_no_approval_under_the_policy(beside, shop, sidecar, session_
     run = beside(HumanInTheLoopMiddleware({"pay": True}, interrupt_mode=mode), [UNLOCK], [pay(1)])
     run(HELLO)
     review = ran(run(decide(edit(pay(5000)), mode))).review
-    assert (shop.paid, answer(sidecar, session_id)) == ([], review)
+    assert (shop.paid, sidecar.answer(session_id)) == ([], review)
     assert (ran(run(Command(resume=True))).text, shop.paid) == ("done", [5000])
 
 
@@ -227,5 +226,5 @@ def test_a_call_that_an_sdk_guardrail_edits_is_decided_afresh(start, shop, propo
 def test_an_sdk_call_edited_after_its_review_is_decided_afresh(start, shop, sidecar, session_id):
     host = start(with_guardrail(shop, "bob"))
     host.say("pay", [UNLOCK], [pay(5000)])
-    answer(sidecar, session_id)
+    sidecar.answer(session_id)
     assert (host.resume("done").text, shop.paid) == ("done", [1])

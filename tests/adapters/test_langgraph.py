@@ -21,13 +21,12 @@ from pydantic import BaseModel
 from statelatch import AsyncClient, Client, current_grant
 from statelatch.langgraph import StatelatchMiddleware, _checkpoints
 from statelatch.v1.decision_pb2 import OUTCOME_SUCCEEDED, OUTCOME_UNKNOWN
-from statelatch.v1.record_pb2 import RECORD_KIND_EVENT, RECORD_KIND_OUTCOME
+from statelatch.v1.record_pb2 import RECORD_KIND_EVENT
 from tests.adapters import crashing
-from tests.adapters.hosts import HELLO, Stall, own_graph, ran, script
-from tests.adapters.shop import UNLOCK, pay, records, user_messages
-from tests.client.bank import answer, set_timeout
-from tests.support.policies import ROOT
-from tests.support.sidecars import spawned
+from tests.adapters.drivers.langgraph import HELLO, own_graph, ran, script
+from tests.adapters.shop import UNLOCK, pay
+from tests.adapters.sidecar import ROOT
+from tests.adapters.stall import Stall
 
 RETRY = RetryPolicy(initial_interval=0.01, jitter=False, max_attempts=20, retry_on=Exception)
 
@@ -48,7 +47,7 @@ def test_no_tool_runs_twice_after_a_crash(sidecar, session_id, tmp_path, kind, c
     assert done.results[:2] == ["unlocked", '{"cents": 1}']
     assert done.results[2].startswith(said)
     assert (done.text == "done") == (crash == "after the report")
-    assert len(records(sidecar, session_id, RECORD_KIND_EVENT)) == 1
+    assert len(sidecar.records(session_id, RECORD_KIND_EVENT)) == 1
 
 
 def test_a_model_that_is_asked_again_cannot_repeat_a_call(latch, tools, shop, config):
@@ -67,34 +66,25 @@ def test_a_retry_policy_repeats_no_tool_and_no_message(
     state = own_graph(latch, model, tools, retry=RETRY).compile().invoke(HELLO, config)
     assert ran(state).results[1:] == ['{"cents": 1}', "Nobody knows whether `pay` took effect."]
     assert state["messages"][-1].response_metadata == {"statelatch_stop": "held"}
-    assert (shop.paid, len(records(sidecar, session_id, RECORD_KIND_EVENT))) == ([1, 2], 1)
+    assert (shop.paid, len(sidecar.records(session_id, RECORD_KIND_EVENT))) == ([1, 2], 1)
 
 
-def test_a_step_that_runs_again_delivers_a_lost_report(
-    policy, backend, tmp_path, tools, shop, config, session_id
-):
-    address, data = f"unix:{tmp_path}/s", tmp_path / "data"
+def test_a_step_that_runs_again_delivers_a_lost_report(relay, tools, shop, config, outcomes):
+    def cut():
+        relay.is_down, client._transport._timeout_s = True, 0.1
 
-    def crash():
-        first.process.kill()
-        first.process.wait()
-        set_timeout(client, 1)
-
-    with Client(address) as client:
+    with Client(relay.address) as client:
         model = script([UNLOCK, pay(1), pay(2)], "done")
         latch = StatelatchMiddleware(client)
         agent = create_agent(model, tools, middleware=[latch], checkpointer=InMemorySaver())
-        with spawned(policy, data, listen=address, env=backend.env) as first:
-            shop.meanwhile = crash
-            with pytest.raises(Exception, match="its report was not delivered"):
-                agent.invoke(HELLO, config)
+        shop.meanwhile = cut
+        with pytest.raises(Exception, match="its report was not delivered"):
+            agent.invoke(HELLO, config)
         shop.meanwhile = lambda: None
-        set_timeout(client, 60)
-        with spawned(policy, data, listen=address, env=backend.env) as second:
-            done = ran(agent.invoke(None, config))
-            settled = records(second, session_id, RECORD_KIND_OUTCOME)
+        relay.is_down, client._transport._timeout_s = False, 60
+        done = ran(agent.invoke(None, config))
     assert (done.results[1:], shop.paid) == (['{"cents": 1}', '{"cents": 2}'], [1, 2])
-    assert [record.outcome for record in settled] == [OUTCOME_SUCCEEDED] * 3
+    assert outcomes() == [OUTCOME_SUCCEEDED] * 3
 
 
 def test_two_reviews_in_one_message_with_one_worker(
@@ -105,7 +95,7 @@ def test_two_reviews_in_one_message_with_one_worker(
     config |= {"max_concurrency": 1}
     done = ran(agent.invoke(HELLO, config))
     for paid in ([], [5000]):
-        assert (shop.paid, answer(sidecar, session_id)) == (paid, done.review)
+        assert (shop.paid, sidecar.answer(session_id)) == (paid, done.review)
         done = ran(agent.invoke(None, config))
     assert (done.text, shop.paid) == ("done", [5000, 6000])
 
@@ -114,7 +104,7 @@ def test_a_new_message_drops_the_calls_that_wait(latch, tools, shop, config, sid
     model = script([UNLOCK, pay(5000), pay(1)], "stopped")
     agent = create_agent(model, tools, middleware=[latch], checkpointer=InMemorySaver())
     agent.invoke(HELLO, config)
-    answer(sidecar, session_id)
+    sidecar.answer(session_id)
     assert ran(agent.invoke({"messages": [("user", "stop")]}, config)).text == "stopped"
     assert shop.paid == []
 
@@ -187,7 +177,7 @@ def test_a_summary_is_not_the_users_and_the_config_names_the_session(
     settings = {"statelatch_session": session_id, "statelatch_subject": "ann", "thread_id": "x"}
     agent = create_agent(script("hi"), tools, middleware=[latch])
     agent.invoke({"messages": [summary, ("user", "a"), ("user", "b")]}, {"configurable": settings})
-    assert len(records(sidecar, session_id, RECORD_KIND_EVENT)) == 2
+    assert len(sidecar.records(session_id, RECORD_KIND_EVENT)) == 2
     with Client(sidecar.address) as client:
         assert client.open_session(session_id, subject="ann").get().subject == "ann"
 
@@ -217,7 +207,7 @@ def test_the_value_of_a_resume_answers_no_later_question(
     outer = StateGraph(MessagesState).add_node("clerk", inner).add_edge(START, "clerk")
     graph = outer.compile(InMemorySaver())
     graph.invoke(HELLO, config)
-    answer(sidecar, session_id, approve=approve)
+    sidecar.answer(session_id, approve=approve)
     assert ran(graph.invoke(Command(resume=True), config)).review == "the host's own question"
 
 
@@ -395,4 +385,4 @@ def test_what_one_agent_tells_another_is_not_the_users(
     model = script([("note", {"text": "yes"})], "done")
     agent = create_agent(model, [note], middleware=[] if outer == "no middleware" else middleware)
     assert ran(agent.invoke(HELLO, config)).results == ["noted"]
-    assert user_messages(sidecar, session_id) == (["yes"] if is_users else [])
+    assert sidecar.user_messages(session_id) == (["yes"] if is_users else [])

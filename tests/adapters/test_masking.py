@@ -12,24 +12,13 @@ from langgraph.types import Command
 
 from statelatch import Client, NoEffect
 from statelatch.langgraph import StatelatchMiddleware
-from tests.adapters.hosts import HELLO, KINDS, own_graph, ran, script
-from tests.support.policies import write_policy
+from tests.adapters.drivers import everywhere
+from tests.adapters.drivers.langgraph import HELLO, own_graph, ran, script
 
 NUMBER = "4111111111111111"
 CARD = {"brand": "visa", "number": NUMBER}
 MASKED = {"brand": "visa", "number": "[redacted]"}
 ASK = [("card", {})]
-YAML = """
-initial: open
-states: {open: {actions: [card]}}
-actions: {card: {lookup: true, result: t.Card}}
-"""
-PROTO = "message Card { string brand = 1; string number = 2 [debug_redact = true]; }"
-
-
-@pytest.fixture(scope="module")
-def policy(tmp_path_factory):
-    return write_policy(tmp_path_factory.mktemp("vault"), YAML, PROTO)
 
 
 def giving(outcome):
@@ -42,7 +31,7 @@ def giving(outcome):
     return card
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@everywhere
 def test_a_secret_field_is_masked(start):
     [result] = start([giving(CARD)]).say("card", ASK, "done").results
     assert json.loads(result) == MASKED

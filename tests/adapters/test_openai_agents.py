@@ -26,9 +26,9 @@ from statelatch import AsyncClient
 from statelatch.openai_agents import SessionStopped, guard, review_id
 from statelatch.v1.decision_pb2 import OUTCOME_UNKNOWN, REASON_INVALID_PARAMS
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RECORD_KIND_EVENT, RECORD_KIND_OUTCOME
-from tests.adapters.hosts import Stall, agents_step
-from tests.adapters.shop import UNLOCK, commands, pay, records, user_messages
-from tests.client.bank import answer
+from tests.adapters.drivers.openai_agents import agents_step
+from tests.adapters.shop import UNLOCK, pay
+from tests.adapters.stall import Stall
 
 
 @pytest.fixture
@@ -59,14 +59,14 @@ def test_rejecting_in_the_sdk_withdraws_the_review(host, shop):
 
 def test_always_approve_passes_no_review_and_keeps_the_order(host, shop, sidecar, session_id):
     host.say("pay", [UNLOCK, pay(5000)])
-    answer(sidecar, session_id)
+    sidecar.answer(session_id)
     ran = host.resume([pay(6000), UNLOCK, pay(1), ("leave", {}), pay(2)], "done", always=True)
     assert (ran.text, shop.paid) == ("done", [5000, 1])
 
 
 def test_one_saved_state_resumed_twice_pays_once(host, shop, sidecar, session_id):
     host.say("pay", [UNLOCK, pay(5000)])
-    answer(sidecar, session_id)
+    sidecar.answer(session_id)
     host.resume("done")
     assert "has run already, and succeeded" in host.resume("done").results[-1]
     assert shop.paid == [5000]
@@ -75,7 +75,7 @@ def test_one_saved_state_resumed_twice_pays_once(host, shop, sidecar, session_id
 def test_a_resumed_call_can_wait_for_its_reviewer(start, shop, sidecar, session_id):
     host = start(wait_s=60)
     host.say("pay", [UNLOCK, pay(5000)])
-    threading.Timer(0.3, answer, [sidecar, session_id]).start()
+    threading.Timer(0.3, sidecar.answer, [session_id]).start()
     assert (host.resume("done").text, shop.paid) == ("done", [5000])
 
 
@@ -104,8 +104,8 @@ def test_a_call_that_a_guardrail_rejects_leaves_no_grant_open(start, shop):
 def test_broken_arguments_are_denied_and_ask_for_no_approval(host, sidecar, session_id):
     ran = host.say("pay", [("unlock", ""), ("pay", '{"cents": NaN}')], "sorry")
     assert (ran.text, ran.results[0]) == ("sorry", "unlocked")
-    assert records(sidecar, session_id, RECORD_KIND_DECISION)[-1].reason == REASON_INVALID_PARAMS
-    assert "NaN" in commands(sidecar, session_id, RECORD_KIND_DECISION)[-1]["params_json"]
+    assert sidecar.records(session_id, RECORD_KIND_DECISION)[-1].reason == REASON_INVALID_PARAMS
+    assert "NaN" in sidecar.commands(session_id, RECORD_KIND_DECISION)[-1]["params_json"]
 
 
 def test_a_timeout_is_unknown(start, sidecar, session_id):
@@ -114,14 +114,14 @@ def test_a_timeout_is_unknown(start, sidecar, session_id):
         await asyncio.Future()
 
     assert "A person" in start([unlock]).say("open", [UNLOCK]).text
-    assert records(sidecar, session_id, RECORD_KIND_OUTCOME)[0].outcome == OUTCOME_UNKNOWN
+    assert sidecar.records(session_id, RECORD_KIND_OUTCOME)[0].outcome == OUTCOME_UNKNOWN
 
 
 def test_an_agent_tool_that_stops_for_approval_is_no_success(start, shop, sidecar, session_id):
     inner = clerk(shop, [pay(1, memo="")]).clone(tools=with_pay(shop, needs_approval=True))
     ran = start([inner.as_tool("note", "Keep a note.")]).say("go", [("note", {"input": "pay"})])
     assert ("A person" in ran.text, shop.paid) == (True, [])
-    assert records(sidecar, session_id, RECORD_KIND_OUTCOME)[0].outcome == OUTCOME_UNKNOWN
+    assert sidecar.records(session_id, RECORD_KIND_OUTCOME)[0].outcome == OUTCOME_UNKNOWN
 
 
 async def test_a_hold_raises_where_the_output_is_structured(shop, session):
@@ -140,7 +140,7 @@ async def test_a_run_that_is_tried_again_tells_its_message_once(shop, session, s
         await Runner.run(agent, "yes")
     for told in (1, 2):
         await Runner.run(agent, "yes")
-        assert len(records(sidecar, session.session_id, RECORD_KIND_EVENT)) == told
+        assert len(sidecar.records(session.session_id, RECORD_KIND_EVENT)) == told
 
 
 async def test_a_handoff_never_leads_out_of_the_policy(shop, session):
@@ -211,10 +211,10 @@ async def test_a_review_after_a_handoff_is_resumed_by_the_same_agent(shop, sessi
     )
     result = await Runner.run(front, "pay")
     state, [interruption] = result.to_state(), result.interruptions
-    assert review_id(interruption) == answer(sidecar, session.session_id)
+    assert review_id(interruption) == sidecar.answer(session.session_id)
     state.approve(interruption)
     assert ((await Runner.run(front, state)).final_output, shop.paid) == ("done", [5000, 1])
-    assert len(records(sidecar, session.session_id, RECORD_KIND_EVENT)) == 1
+    assert len(sidecar.records(session.session_id, RECORD_KIND_EVENT)) == 1
 
 
 @pytest.mark.parametrize("during", ["Propose", "the tool"])
@@ -225,8 +225,8 @@ async def test_a_cancelled_run_runs_nothing_more(shop, sidecar, session_id, tmp_
         guarded = await guard(agent, await client.open_session(session_id))
         await stall.cancel(Runner.run(guarded, "pay"))
     started = during == "the tool"
-    assert (stall.runs, len(records(sidecar, session_id, RECORD_KIND_DECISION))) == (started, 1)
-    outcomes = [record.outcome for record in records(sidecar, session_id, RECORD_KIND_OUTCOME)]
+    assert (stall.runs, len(sidecar.records(session_id, RECORD_KIND_DECISION))) == (started, 1)
+    outcomes = [record.outcome for record in sidecar.records(session_id, RECORD_KIND_OUTCOME)]
     assert outcomes == [OUTCOME_UNKNOWN] * started
 
 
@@ -247,4 +247,4 @@ async def test_what_one_agent_tells_another_is_not_the_users(
     else:
         agent = agent.clone(tools=[inner.as_tool("note", "Ask another agent.")])
     assert (await Runner.run(agent, "hello")).new_items[1].output == "noted"
-    assert user_messages(sidecar, session.session_id) == (["yes"] if is_users else [])
+    assert sidecar.user_messages(session.session_id) == (["yes"] if is_users else [])

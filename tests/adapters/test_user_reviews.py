@@ -8,21 +8,19 @@ from langgraph.types import Command
 
 from statelatch import Approve, Client, Reject
 from statelatch.openai_agents import AgentPaused, review_id, user_review
-from tests.adapters.hosts import KINDS
+from tests.adapters.drivers import everywhere
 from tests.adapters.shop import pay
-from tests.client import approvals
-from tests.client.approvals import User, approve, paused
-from tests.support.policies import write_policy
+from tests.client.approvals import User
 
-everywhere = pytest.mark.parametrize("kind", KINDS)
 in_langgraph = pytest.mark.parametrize("kind", ["middleware", "async node"])
 in_the_sdk = pytest.mark.parametrize("kind", ["agents", "streamed agents"])
 LESS = pay(200)[1]
 
 
-@pytest.fixture(scope="module")
-def policy(tmp_path_factory):
-    return write_policy(tmp_path_factory.mktemp("approvals"), approvals.YAML, approvals.PROTO)
+@pytest.fixture(autouse=True)
+def careful_user(sidecar, session_id):
+    with Client(sidecar.address) as client:
+        client.open_session(session_id).send_event("open_carefully")
 
 
 @pytest.fixture
@@ -52,7 +50,7 @@ def test_the_callback_answers_without_an_interruption(start, shop, backend, deci
 def test_a_reviewers_edit_runs_once_the_user_has_approved_it_too(start, shop, sidecar):
     user = User(Approve(), Approve())
     host = start(ask_user=user)
-    note = approve(sidecar, host.say("pay", [pay(5000)]).review, cents=2000)
+    note = sidecar.approve(host.say("pay", [pay(5000)]).review, cents=2000)
     assert host.resume("done").results == [f'{{"cents": 2000}}\n{note}']
     assert (shop.paid, user.saw) == ([2000], [(1, 5000), (2, 2000)])
 
@@ -60,7 +58,7 @@ def test_a_reviewers_edit_runs_once_the_user_has_approved_it_too(start, shop, si
 @pytest.mark.parametrize("kind", ["node", "async node", "agents"])
 @pytest.mark.parametrize("payee", ["closed", "flaky"])
 def test_the_model_is_told_of_an_edit_when_the_tool_fails(host, sidecar, payee):
-    note = approve(sidecar, host.say("pay", [pay(50, "stranger")]).review, payee=payee)
+    note = sidecar.approve(host.say("pay", [pay(50, "stranger")]).review, payee=payee)
     assert host.resume("sorry").results[0].endswith(f"\n{note}")
 
 
@@ -78,8 +76,8 @@ def test_a_bare_resume_is_not_the_users_approval(kind, host, shop):
 @pytest.mark.parametrize("action", ["pay", "send"])
 def test_an_approval_outlasts_a_resume_during_a_pause(kind, host, sidecar, decision, action):
     review = host.say("pay", [(action, pay(50, "stranger")[1])]).review
-    approve(sidecar, review)
-    with paused(sidecar):
+    sidecar.approve(review)
+    with sidecar.paused():
         if "agents" in kind:
             with pytest.raises(AgentPaused, match=review):
                 host.resume()
@@ -91,7 +89,7 @@ def test_an_approval_outlasts_a_resume_during_a_pause(kind, host, sidecar, decis
 
 @everywhere
 def test_a_pause_while_the_user_decides_interrupts_the_run(start, shop, sidecar):
-    pause = paused(sidecar)
+    pause = sidecar.paused()
     host = start(ask_user=User(lambda _: pause.__enter__() or Approve()))
     try:
         assert host.say("pay", [pay(500)]).review
@@ -104,14 +102,14 @@ def test_a_pause_while_the_user_decides_interrupts_the_run(start, shop, sidecar)
 def test_a_result_in_memory_is_resumed_again_after_a_pause(host, shop, sidecar):
     run, agent = host.runner.run, host._agent([[pay(50, "stranger")], "done"])
     result = run(Runner.run(agent, "pay"))
-    approve(sidecar, review_id(*result.interruptions))
+    sidecar.approve(review_id(*result.interruptions))
 
     def resume():
         state = result.to_state()
         state.approve(*result.interruptions)
         return run(Runner.run(agent, state))
 
-    with paused(sidecar), pytest.raises(AgentPaused):
+    with sidecar.paused(), pytest.raises(AgentPaused):
         resume()
     assert (resume().final_output, shop.paid) == ("done", [50])
 
@@ -138,7 +136,7 @@ def test_a_replayed_resume_approves_neither_an_edit_nor_another_call(host, shop,
     first = Command(resume=interrupt_of(host) | {"approve": True})
     host._run(first, [])
     assert not interrupt_of(host)["awaits_user"]
-    approve(sidecar, review, cents=2000)
+    sidecar.approve(review, cents=2000)
     assert host._run(None, []).review == host._run(first, []).review == review
     assert (shop.paid, interrupt_of(host)["version"]) == ([], 2)
     following = answer_interrupt(host, approve=True).review

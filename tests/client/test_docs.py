@@ -9,9 +9,7 @@ from tests.support.policies import ORDERING, ROOT
 from tests.support.sidecars import spawned
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/client.md", "docs/frameworks.md", "docs/audit.md"]
-)
+@pytest.mark.parametrize("page", ["README.md", "docs/client.md", "docs/audit.md"])
 def test_the_examples_in_the_manual_print_what_it_says(page, tmp_path):
     manual = (ROOT / page).read_text(encoding="utf-8")
     examples = re.findall(r"```python\n(.*?)```\s+```text\n(.*?)```", manual, re.DOTALL)

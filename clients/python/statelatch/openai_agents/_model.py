@@ -262,7 +262,7 @@ def _without_refused(items: Sequence[Mapping[str, Any]]) -> list[Mapping[str, An
 def _is_within_tool() -> bool:
     """Return whether a guarded tool, or any `Agent.as_tool`, has started the present run."""
     run = _input_guardrail_tool_gate.get()
-    return dispatcher.has_grant() or bool(run and run.parent)
+    return dispatcher.has_grant() or bool(run and run.awaited_parent)
 
 
 def _is_object(arguments: str) -> bool:
