@@ -115,7 +115,12 @@ class Steered(Guarded):
         self._press_button(message)
         tools = dict.fromkeys(_action_names(self.toolbox), self._tool)
         turn = self.session.turn(
-            message.text, self._model, tools, reply_action=SPEAK, max_model_calls=CALLS_A_MESSAGE
+            message.text,
+            self._model,
+            tools,
+            reply_action=SPEAK,
+            narrow=True,
+            max_model_calls=CALLS_A_MESSAGE,
         )
         spoke = turn.stop == "answered" and bool(turn.exchanges)
         self.history += list(_as_history(turn.exchanges))[: -1 if spoke else None]

@@ -50,8 +50,11 @@ class Model:
     history: list[dict[str, Any]] = field(default_factory=list)
 
     def __call__(self, prompt: Prompt, exchanges: Sequence[Exchange]) -> str | list[ToolCall]:
-        system = {"role": "system", "content": f"{prompt.system}\n\n{prompt.context}"}
-        messages = [system, *self.history, *as_messages(exchanges)]
+        messages = [{"role": "system", "content": prompt.system}, *self.history]
+        for exchange in exchanges:
+            messages = with_context(messages, exchange.context)
+            messages += as_messages(exchange, len(messages))
+        messages = with_context(messages, prompt.context)
         body = {"model": self.name, "messages": messages, "tools": json.loads(prompt.tools_json)}
         url = f"{self.base_url.rstrip('/')}/chat/completions"
         headers = {"Content-Type": "application/json"}
@@ -60,27 +63,35 @@ class Model:
             request.add_unredirected_header("Authorization", f"Bearer {key}")
         try:
             with urllib.request.urlopen(request, timeout=120) as response:
-                message = json.load(response)["choices"][0]["message"]
+                choice = json.load(response)["choices"][0]
+            message = choice["message"]
             functions = [call["function"] for call in message.get("tool_calls") or ()]
             calls = [ToolCall(function["name"], function["arguments"]) for function in functions]
         except (OSError, ValueError, LookupError) as error:
             sys.exit(f"no chat completion from {url}: {error!r}; check --base-url and --model")
+        # A call that was cut off can look whole.
+        if (reason := choice.get("finish_reason")) not in (None, "stop", "tool_calls"):
+            sys.exit(f"the model stopped early, with the reason {reason!r}")
         # Words that come with calls are dropped, since no guard has seen them.
         return calls or message.get("content") or ""
 
 
-def as_messages(exchanges: Sequence[Exchange]) -> list[dict[str, Any]]:
+def with_context(messages: list[dict[str, Any]], context: str) -> list[dict[str, Any]]:
+    """The context ends the last message, so that each request of a turn only adds to the last."""
+    *earlier, last = messages
+    return [*earlier, last | {"content": f"{last['content']}\n\n{context}".strip()}]
+
+
+def as_messages(exchange: Exchange, position: int) -> list[dict[str, Any]]:
     """Ids are made here, because a routed call and a reply have none."""
-    messages: list[dict[str, Any]] = []
-    for exchange in exchanges:
-        calls: list[dict[str, Any]] = []
-        messages.append({"role": "assistant", "content": None, "tool_calls": calls})
-        for call, told in zip(exchange.calls, exchange.messages, strict=True):
-            call_id = f"call{len(messages):05}"
-            arguments = call.params if isinstance(call.params, str) else json.dumps(call.params)
-            function = {"name": call.action, "arguments": arguments}
-            calls.append({"id": call_id, "type": "function", "function": function})
-            messages.append({"role": "tool", "tool_call_id": call_id, "content": told})
+    calls: list[dict[str, Any]] = []
+    messages: list[dict[str, Any]] = [{"role": "assistant", "content": None, "tool_calls": calls}]
+    for call, told in zip(exchange.calls, exchange.messages, strict=True):
+        call_id = f"call{position + len(messages):05}"
+        arguments = call.params if isinstance(call.params, str) else json.dumps(call.params)
+        function = {"name": call.action, "arguments": arguments}
+        calls.append({"id": call_id, "type": "function", "function": function})
+        messages.append({"role": "tool", "tool_call_id": call_id, "content": told})
     return messages
 
 

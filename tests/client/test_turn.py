@@ -95,6 +95,20 @@ def test_a_denial_goes_back_and_each_call_gets_a_fresh_prompt(session):
     assert ["paid: 1" in prompt.context for prompt in model.prompts] == [False, False, True]
 
 
+def test_a_turn_has_every_tool_and_keeps_each_context(session):
+    model = Model([PAY], "Done.")
+    turn = session.turn("The rent, please.", model, {"pay": Teller()})
+    first, second = model.prompts
+    assert (first.tools_json, "audit" in first.tools_json) == (second.tools_json, True)
+    assert turn.exchanges[0].context == first.context != second.context
+
+
+def test_a_narrow_turn_has_only_the_tools_that_are_allowed(session):
+    model = Model([PAY], "Done.")
+    session.turn("The rent, please.", model, {"pay": Teller()}, narrow=True)
+    assert ["audit" in prompt.tools_json for prompt in model.prompts] == [False, False]
+
+
 def test_a_fixed_reply_needs_no_model(session):
     turn = session.turn("hours", Model(), {})
     assert (turn.stop, turn.text) == ("answered", "Always open.")

@@ -25,7 +25,8 @@ class Completions(BaseHTTPRequestHandler):
             return
         self.send_response(200)
         self.end_headers()
-        choice = {"message": {"role": "assistant", **self.server.answers.pop(0)}}
+        message = {"role": "assistant", **self.server.answers.pop(0)}
+        choice = {"finish_reason": message.pop("finish_reason", "stop"), "message": message}
         self.wfile.write(json.dumps({"choices": [choice]}).encode())
 
 
@@ -69,9 +70,10 @@ def test_a_promise_reaches_the_customer_only_after_the_refund(chat):
     said = ["[refund A-1]", "desk: Your refund is on its way.", "desk: Goodbye."]
     assert (done.returncode, done.stdout.splitlines()) == (0, said)
 
-    tools = {tool["function"]["name"]: tool["function"] for tool in asked[0]["tools"]}
-    assert tools["refund"]["parameters"]["properties"]["order_id"]["enum"] == ["A-1"]
-    assert "Lamp" in asked[0]["messages"][0]["content"]
+    assert all(request["tools"] == asked[0]["tools"] for request in asked)
+    first, second, third = (request["messages"] for request in asked[:3])
+    assert (second[: len(first)], third[: len(second)]) == (first, second)
+    assert '`order_id` is one of ["A-1"]' in first[-1]["content"]
     *_, proposal, denial = asked[1]["messages"]
     assert denial["tool_call_id"] == proposal["tool_calls"][0]["id"]
     assert "No refund has been made" in denial["content"]
@@ -80,6 +82,12 @@ def test_a_promise_reaches_the_customer_only_after_the_refund(chat):
 def test_a_model_that_insists_on_a_promise_is_handed_over(chat):
     done, _ = chat("Refund order A-2.\n", calling("refund", order_id="A-2"), PROMISE, PROMISE)
     assert done.stdout == "desk: A colleague will take over from here.\n"
+
+
+def test_a_call_that_was_cut_off_is_not_made(chat):
+    cut_off = calling("refund", order_id="A-1") | {"finish_reason": "length"}
+    done, _ = chat("My order a-1 arrived broken.\n", cut_off)
+    assert (done.returncode, done.stdout, "'length'" in done.stderr) == (1, "", True)
 
 
 def test_a_fixed_reply_calls_no_model(chat):

@@ -239,6 +239,13 @@ def test_only_a_stop_reason_that_is_known_to_be_good_gives_a_call(vendor):
             parse_model_output(json.dumps(stopped_for(reason)))
 
 
+@pytest.mark.parametrize("vendor", ["anthropic", "langchain", "router"])
+@pytest.mark.parametrize("reason", ["schema_enforcement_failed", "server_timeout"])
+def test_a_reply_that_anthropic_gave_up_on_gives_no_call(vendor, reason):
+    with pytest.raises(MalformedOutput, match="cut off"):
+        parse_model_output(json.dumps(STOPS[vendor][0](reason)))
+
+
 @pytest.mark.parametrize("vendor", ["chat", "anthropic", "gemini sdk"])
 def test_a_reply_that_is_still_being_streamed_gives_no_call(vendor):
     with pytest.raises(MalformedOutput, match="cut off"):

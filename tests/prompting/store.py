@@ -94,5 +94,5 @@ def worded(template):
     return store(f"{FACTS}  template: {json.dumps(template)}\n")
 
 
-def prompt(script, form=ToolFormat.OPENAI):
-    return prompt_for(script.session, form)
+def prompt(script, form=ToolFormat.OPENAI, **options):
+    return prompt_for(script.session, form, **options)

@@ -52,6 +52,15 @@ def test_only_shown_facts_and_choices_reach_the_model(form):
     assert "hush" not in str(told)
 
 
+@pytest.mark.parametrize("form", ToolFormat)
+def test_with_all_tools_the_choices_move_from_the_tools_to_the_context(form):
+    before, after = (prompt(each, form, all_tools=True) for each in (Script(store()), noted()))
+    assert before.tools_json == after.tools_json
+    assert '  `order_id` is one of ["A1", "B2"]' in after.context.splitlines()
+    assert "hush" not in str(after)
+    assert "is one of" not in prompt(noted(), form).context
+
+
 def test_a_fact_can_come_from_recent_messages():
     script = noted()
     script.event("user_message", {"text": "I need it now!"})

@@ -230,7 +230,7 @@ def test_openai_gets_its_subset_and_the_rest_in_words(script):
     every = [part for tool in tools for part in parts(tool["parameters"])]
     assert not {"not", "uniqueItems", "minProperties"} & {key for part in every for key in part}
     assert any("uniqueItems" in part.get("description", "") for part in every)
-    assert all("properties" in tool["parameters"] for tool in tools)
+    assert all("properties" in tool["parameters"] and tool["strict"] is False for tool in tools)
 
 
 def test_gemini_gets_its_subset_and_can_still_send_a_map(script):

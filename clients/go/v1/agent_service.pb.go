@@ -2100,7 +2100,8 @@ type GetPromptRequest struct {
 	// Left out, OpenAI's.
 	ToolFormat ToolFormat `protobuf:"varint,2,opt,name=tool_format,json=toolFormat,proto3,enum=statelatch.v1.ToolFormat" json:"tool_format,omitempty"`
 	// Make `tools_json` and `output_schema_json` the same throughout the session: every action that
-	// any state permits, with no param narrowed by `choices`. `actions` still says what is offered.
+	// any state permits, with no param narrowed by `choices`. `actions` still says what is offered,
+	// and `context` lists the choices.
 	AllTools      bool `protobuf:"varint,3,opt,name=all_tools,json=allTools,proto3" json:"all_tools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2213,7 +2214,9 @@ type RouteRequest struct {
 	// What the user wrote. At most 256 KiB as JSON.
 	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
 	// Left out, OpenAI's.
-	ToolFormat    ToolFormat `protobuf:"varint,4,opt,name=tool_format,json=toolFormat,proto3,enum=statelatch.v1.ToolFormat" json:"tool_format,omitempty"`
+	ToolFormat ToolFormat `protobuf:"varint,4,opt,name=tool_format,json=toolFormat,proto3,enum=statelatch.v1.ToolFormat" json:"tool_format,omitempty"`
+	// As in GetPromptRequest.
+	AllTools      bool `protobuf:"varint,5,opt,name=all_tools,json=allTools,proto3" json:"all_tools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2274,6 +2277,13 @@ func (x *RouteRequest) GetToolFormat() ToolFormat {
 		return x.ToolFormat
 	}
 	return ToolFormat_TOOL_FORMAT_UNSPECIFIED
+}
+
+func (x *RouteRequest) GetAllTools() bool {
+	if x != nil {
+		return x.AllTools
+	}
+	return false
 }
 
 // What to do about a user's message.
@@ -3337,7 +3347,7 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"toolFormat\x12\x1b\n" +
 	"\tall_tools\x18\x03 \x01(\bR\ballTools\"B\n" +
 	"\x11GetPromptResponse\x12-\n" +
-	"\x06prompt\x18\x01 \x01(\v2\x15.statelatch.v1.PromptR\x06prompt\"\xa2\x01\n" +
+	"\x06prompt\x18\x01 \x01(\v2\x15.statelatch.v1.PromptR\x06prompt\"\xbf\x01\n" +
 	"\fRouteRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1d\n" +
@@ -3345,7 +3355,8 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"request_id\x18\x02 \x01(\tR\trequestId\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12:\n" +
 	"\vtool_format\x18\x04 \x01(\x0e2\x19.statelatch.v1.ToolFormatR\n" +
-	"toolFormat\"\xf0\x01\n" +
+	"toolFormat\x12\x1b\n" +
+	"\tall_tools\x18\x05 \x01(\bR\ballTools\"\xf0\x01\n" +
 	"\rRouteResponse\x12)\n" +
 	"\x04call\x18\x01 \x01(\v2\x13.statelatch.v1.CallH\x00R\x04call\x12\x16\n" +
 	"\x05reply\x18\x02 \x01(\tH\x00R\x05reply\x12/\n" +

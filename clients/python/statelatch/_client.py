@@ -109,12 +109,14 @@ class Session:
         *,
         reply_action: str | None = None,
         tool_format: ToolFormat = "openai",
+        narrow: bool = False,
         max_model_calls: int = 8,
         wait_s: float = 0,
     ) -> Turn:
         """Take a user's message through routes, model and tools, to an answer or another stop.
 
-        With `reply_action`, the model's words are proposed as that action's `text`.
+        With `reply_action`, the model's words are proposed as that action's `text`. With `narrow`,
+        a prompt has only the tools that are allowed now, so they change within the turn.
         """
         for function in (model, *tools.values()):
             _check_blocks(function)
@@ -125,6 +127,7 @@ class Session:
                 tools,
                 reply_action=reply_action,
                 tool_format=tool_format,
+                narrow=narrow,
                 max_model_calls=max_model_calls,
                 wait_s=wait_s,
             )

@@ -45,15 +45,25 @@ class AsyncSession:
         *,
         reply_action: str | None = None,
         tool_format: ToolFormat = "openai",
+        narrow: bool = False,
         max_model_calls: int = 8,
         wait_s: float = 0,
     ) -> Turn:
         """Take a user's message through routes, model and tools, to an answer or another stop.
 
-        With `reply_action`, the model's words are proposed as that action's `text`.
+        With `reply_action`, the model's words are proposed as that action's `text`. With `narrow`,
+        a prompt has only the tools that are allowed now, so they change within the turn.
         """
         loop = TurnLoop(
-            self, self._transport, model, tools, reply_action, tool_format, max_model_calls, wait_s
+            self,
+            self._transport,
+            model,
+            tools,
+            reply_action,
+            tool_format,
+            narrow,
+            max_model_calls,
+            wait_s,
         )
         return await loop.run(message)
 
@@ -72,7 +82,12 @@ class AsyncSession:
         return reply.prompt
 
     async def route(
-        self, message: str, *, tool_format: ToolFormat = "openai", request_id: str | None = None
+        self,
+        message: str,
+        *,
+        tool_format: ToolFormat = "openai",
+        all_tools: bool = False,
+        request_id: str | None = None,
     ) -> pb.RouteResponse:
         """Send the user's message, and return a `call` to propose, a `reply` or the `prompt`."""
         request = pb.RouteRequest(
@@ -80,6 +95,7 @@ class AsyncSession:
             request_id=payloads.request_id(request_id),
             message=payloads.sendable(message),
             tool_format=payloads.tool_format(tool_format),
+            all_tools=all_tools,
         )
         reply: pb.RouteResponse = await self._transport.call("Route", request)
         return reply

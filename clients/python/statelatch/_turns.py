@@ -43,6 +43,8 @@ class Exchange:
 
     calls: tuple[ToolCall, ...]
     messages: tuple[str, ...] = field(repr=False)
+    # The context of the prompt that the model answered. Empty for a route's call.
+    context: str = field(default="", repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class TurnLoop:
     tools: Tools
     reply_action: str | None
     tool_format: ToolFormat
+    narrow: bool
     max_model_calls: int
     wait_s: float
 
@@ -89,7 +92,8 @@ class TurnLoop:
         return Turn(stop, self._text, tuple(self._exchanges), self._decision)
 
     async def _until_stopped(self, message: str) -> TurnStop:
-        routed = await self.session.route(message, tool_format=self.tool_format)
+        form, all_tools = self.tool_format, not self.narrow
+        routed = await self.session.route(message, tool_format=form, all_tools=all_tools)
         self._decision = decision = without_grant(routed.decision)
         if decision.held:
             return "held"
@@ -111,7 +115,7 @@ class TurnLoop:
 
         prompt = routed.prompt if routed.HasField("prompt") else None
         for _ in range(self.max_model_calls):
-            prompt = prompt or await self.session.prompt(tool_format=self.tool_format)
+            prompt = prompt or await self.session.prompt(tool_format=form, all_tools=all_tools)
             if stop := await self._stopped(prompt) or await self._ask(prompt):
                 return stop
             prompt = None
@@ -128,13 +132,14 @@ class TurnLoop:
         self._backend_actions = prompt.backend_actions
         answer = await self.transport.resolve(self.model(prompt, tuple(self._exchanges)))
         if not isinstance(answer, str):
-            return await self._exchange(_calls(answer))
+            return await self._exchange(_calls(answer), prompt.context)
         if self.reply_action:
-            return await self._exchange((ToolCall(self.reply_action, {"text": answer}),))
+            reply = ToolCall(self.reply_action, {"text": answer})
+            return await self._exchange((reply,), prompt.context)
         self._text = answer
         return "answered"
 
-    async def _exchange(self, calls: tuple[ToolCall, ...]) -> TurnStop | None:
+    async def _exchange(self, calls: tuple[ToolCall, ...], context: str = "") -> TurnStop | None:
         turn_id, messages, stop = new_id(), [], None
         for call in calls:
             if stop:
@@ -144,7 +149,7 @@ class TurnLoop:
             self._decision = done.decision
             messages.append(done.message)
             stop = self._stop_after(done)
-        self._exchanges.append(Exchange(calls, tuple(messages)))
+        self._exchanges.append(Exchange(calls, tuple(messages), context))
         return stop
 
     async def _act(self, call: ToolCall, options: ProposalOptions) -> Result[Any] | Execution:

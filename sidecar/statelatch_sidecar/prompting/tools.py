@@ -70,7 +70,9 @@ def tool(offer: Offer, form: ToolFormat) -> Schema:
     match form:
         case ToolFormat.OPENAI:
             parameters = _with_null_types(_within(params, _fits_openai))
-            return {"type": "function", "function": about | {"parameters": parameters}}
+            # Left unsaid, the Responses API turns strict mode on, which requires every param.
+            function = about | {"parameters": parameters, "strict": False}
+            return {"type": "function", "function": function}
         case ToolFormat.ANTHROPIC:
             return about | {"input_schema": _with_null_types(params)}
         case ToolFormat.GEMINI:

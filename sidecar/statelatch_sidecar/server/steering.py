@@ -57,7 +57,8 @@ class PromptCalls:
         response = pb.RouteResponse(decision=replies.decision(reply))
         routed = first_route(session, message) or self._memory.earlier(session, message)
         if routed is None:
-            response.prompt.CopyFrom(self._prompt(session, _format(request), message))
+            prompt = self._prompt(session, _format(request), message, all_tools=request.all_tools)
+            response.prompt.CopyFrom(prompt)
             return response
         self._memory.routed(session)
         response.route, response.cached = routed.route, not routed.route

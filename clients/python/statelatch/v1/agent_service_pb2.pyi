@@ -989,7 +989,8 @@ class GetPromptRequest(google.protobuf.message.Message):
     """Left out, OpenAI's."""
     all_tools: builtins.bool
     """Make `tools_json` and `output_schema_json` the same throughout the session: every action that
-    any state permits, with no param narrowed by `choices`. `actions` still says what is offered.
+    any state permits, with no param narrowed by `choices`. `actions` still says what is offered,
+    and `context` lists the choices.
     """
     def __init__(
         self,
@@ -1033,6 +1034,7 @@ class RouteRequest(google.protobuf.message.Message):
     REQUEST_ID_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
     TOOL_FORMAT_FIELD_NUMBER: builtins.int
+    ALL_TOOLS_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """Required."""
     request_id: builtins.str
@@ -1041,6 +1043,8 @@ class RouteRequest(google.protobuf.message.Message):
     """What the user wrote. At most 256 KiB as JSON."""
     tool_format: statelatch.v1.prompt_pb2.ToolFormat.ValueType
     """Left out, OpenAI's."""
+    all_tools: builtins.bool
+    """As in GetPromptRequest."""
     def __init__(
         self,
         *,
@@ -1048,8 +1052,9 @@ class RouteRequest(google.protobuf.message.Message):
         request_id: builtins.str = ...,
         message: builtins.str = ...,
         tool_format: statelatch.v1.prompt_pb2.ToolFormat.ValueType = ...,
+        all_tools: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["message", b"message", "request_id", b"request_id", "session_id", b"session_id", "tool_format", b"tool_format"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["all_tools", b"all_tools", "message", b"message", "request_id", b"request_id", "session_id", b"session_id", "tool_format", b"tool_format"]) -> None: ...
 
 global___RouteRequest = RouteRequest
 
