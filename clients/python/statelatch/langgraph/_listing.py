@@ -15,8 +15,7 @@ _TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls", "strict")
 
 def is_strict(options: Mapping[str, Any]) -> bool:
     """Return whether LangChain may use strict mode, which requires every param of a tool."""
-    strict = options.get("strict")
-    return bool(strict or (options.get("response_format") is not None and strict is None))
+    return bool(options.get("strict")) or options.get("response_format") is not None
 
 
 def meant_params(
