@@ -48,3 +48,11 @@ def gateway(folder, sidecar):
     ]
     with over_http(folder, *options, "--", *BANK, folder / "calls.jsonl") as served:
         yield served
+
+
+@pytest.fixture(scope="module")
+def narrow_gateway(folder, sidecar, bank):
+    """Like `gateway`, for the tests that watch its list of tools change."""
+    options = ["--sidecar", sidecar.address, "--subject", "one-person", "--narrow"]
+    with over_http(folder, *options, "--url", bank) as served:
+        yield served

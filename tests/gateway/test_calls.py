@@ -34,11 +34,13 @@ def block(text):
 
 @pytest.mark.parametrize("era", ERAS)
 @pytest.mark.parametrize("transport", ["stdio", "http"])
-async def test_a_conversation_on_each_transport_in_each_era(transport, era, gateway, sidecar, log):
+async def test_a_conversation_on_each_transport_in_each_era(
+    transport, era, narrow_gateway, sidecar, log
+):
     # Behind the gateway, the server speaks the other era.
     behind = [*BANK, log, *([] if era == "legacy" else ["--legacy"])]
-    on_stdio = over_stdio("--sidecar", sidecar.address, "--", *behind, era=era)
-    async with on_stdio if transport == "stdio" else gateway.agent(era) as agent:
+    on_stdio = over_stdio("--sidecar", sidecar.address, "--narrow", "--", *behind, era=era)
+    async with on_stdio if transport == "stdio" else narrow_gateway.agent(era) as agent:
         assert await agent.names() == ["act", "login", "look", "slow"]
         assert decision_of(await agent.call("pay", cents=5))["reason"] == "ACTION_NOT_ALLOWED"
         assert decision_of(await agent.call("repo/wipe"))["reason"] == "UNKNOWN_ACTION"
@@ -73,9 +75,9 @@ async def test_a_conversation_on_each_transport_in_each_era(transport, era, gate
 
 @pytest.mark.parametrize("era", ERAS)
 async def test_an_event_is_announced_and_a_typed_action_has_the_policys_schema(
-    era, gateway, sidecar
+    era, narrow_gateway, sidecar
 ):
-    async with gateway.agent(era) as agent:
+    async with narrow_gateway.agent(era) as agent:
         await agent.names()
         event = pb.SendEventRequest(session_id=agent.session_id, request_id="e", event="badge")
         async with agent.told_of_a_change():
@@ -87,12 +89,17 @@ async def test_an_event_is_announced_and_a_typed_action_has_the_policys_schema(
     assert tools["look"].input_schema["properties"] == {"do": {"type": "string"}}
 
 
+async def test_only_a_narrow_list_is_explained_to_the_model(narrow_gateway):
+    async with narrow_gateway.agent() as agent:
+        banks, own = agent.client.instructions.split("\n\n")
+    assert banks == "Log in first." and "Others appear" in own
+
+
 async def test_only_tools_are_offered(gateway):
     async with gateway.agent() as agent:
         offered = agent.client.server_capabilities
         assert offered.tools.list_changed and not (offered.resources or offered.prompts)
-        banks, own = agent.client.instructions.split("\n\n")
-        assert banks == "Log in first." and "Others appear" in own
+        assert agent.client.instructions == "Log in first."
         with pytest.raises(MCPError, match="Method not found"):
             await agent.client.read_resource("bank://accounts")
 
@@ -140,7 +147,8 @@ async def test_an_error_means_no_effect_only_when_someone_said_so(
         got = await agent.call(tool, do="return", result=result)
     assert (said(got), got.is_error) == (text, is_error)
     assert outcome(sidecar, log.calls[-1]) == expected
-    assert session(sidecar, agent).HasField("hold") == (expected == "unknown")
+    # Only `login` has a step that depends on its outcome.
+    assert session(sidecar, agent).HasField("hold") == (tool == "login")
 
 
 @pytest.mark.parametrize(("tool", "do"), [("act", "mismatch"), ("act", "ask"), ("slow", "hang")])
@@ -242,7 +250,8 @@ async def test_each_handshake_gets_a_session_and_a_stateless_host_must_name_one(
     async with gateway.agent(headers={}) as one, gateway.agent(headers={}) as other:
         assert one.client.protocol_version == "2025-11-25"
         await one.call("login")
-        assert "pay" in await one.names() and "pay" not in await other.names()
+        assert not (await one.call("pay", cents=5)).is_error
+        assert decision_of(await other.call("pay", cents=5))["reason"] == "ACTION_NOT_ALLOWED"
     async with gateway.agent("2026-07-28", headers={}) as stateless:
         with pytest.raises(MCPError, match="send the header `Statelatch-Session`"):
             await stateless.call("login")
@@ -253,7 +262,7 @@ async def test_a_named_session_outlasts_its_connection_and_its_era(gateway):
     async with gateway.agent("legacy", named) as agent:
         await agent.call("login")
     async with gateway.agent("2026-07-28", named) as agent:
-        assert "pay" in await agent.names()
+        assert not (await agent.call("pay", cents=5)).is_error
     async with gateway.agent("2026-07-28", {"Statelatch-Session": "a/b"}) as agent:
         with pytest.raises(MCPError, match="must be 1 to 128 letters"):
             await agent.names()

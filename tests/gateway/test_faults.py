@@ -103,10 +103,9 @@ async def test_its_own_sidecar_keeps_a_review_over_a_restart_and_reloads(
         assert await statelatch("approve", review["id"], *reviewer) == 0
         assert said(await agent.call("pay", cents=500)) == "done"
         async with agent.told_of_a_change():
-            write_policy(
-                folder, POLICY.replace("[look, act, slow]", "[look, act, slow, login]"), PROTO
-            )
-        assert "login" in await agent.names()
+            more = POLICY.replace("act, slow]", "act, slow, repo_wipe]")
+            write_policy(folder, more + "  repo_wipe: {params: json}", PROTO)
+        assert "repo/wipe" in await agent.names()
     assert [call["tool"] for call in log.calls] == ["login", "pay"]
     assert await statelatch("verify", "--data", data) == 0
 
@@ -159,7 +158,7 @@ async def test_a_token_gives_the_subject_and_a_stop_lets_a_call_end(tmp_path, si
         assert (session(sidecar, ann).subject, session(sidecar, ann).state) == ("ann", "in")
 
         async with gateway.agent("2026-07-28", headers(tokens["bob"])) as bob:
-            assert "pay" not in await bob.names()
+            assert decision_of(await bob.call("pay", cents=5))["reason"] == "ACTION_NOT_ALLOWED"
             running = asyncio.create_task(
                 bob.call("act", do="wait", **{"for": str(tmp_path / "go")})
             )
@@ -242,7 +241,7 @@ async def test_calls_keep_their_order_while_the_session_is_opened(sidecar, bank,
 
 async def test_a_session_is_forgotten_when_nothing_uses_it(sidecar):
     async with AsyncClient(sidecar.address) as client:
-        sessions = GatewaySessions(client, UpstreamPool(ToolRegistry([]), None), {})
+        sessions = GatewaySessions(client, UpstreamPool(ToolRegistry([]), None), {}, narrow=False)
         kept = sessions.get(SessionIdentity("kept", ""))
         await sessions.get(SessionIdentity("passing", "")).tools()
         gc.collect()

@@ -5,6 +5,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from mcp import Client
 
 from statelatch.v1.audit_service_pb2 import ListRecordsRequest
 from statelatch.v1.decision_pb2 import Reason
@@ -66,9 +67,22 @@ def sidecar(folder, post):
         yield served
 
 
+async def test_a_host_that_lists_once_has_every_tool_as_its_server_lists_it(sidecar, bank):
+    async with Client(bank) as direct, in_process(sidecar, from_url(bank)) as agent:
+        listed = (await agent.client.list_tools()).tools
+        own = (await direct.list_tools(cursor="2")).tools[0]
+        assert own.name == "pay" and own in listed
+        assert decision_of(await agent.call("pay", cents=5))["reason"] == "MISSING_FACT"
+        await agent.call("look")
+        assert said(await agent.call("pay", cents=5)) == "done"
+        await agent.call("pay", do="refuse")
+        assert session(sidecar, agent).HasField("hold")
+        assert (await agent.client.list_tools()).tools == listed
+
+
 @pytest.mark.parametrize("era", ERAS)
 async def test_a_tool_that_must_wait_names_its_way_and_then_appears(era, sidecar, bank, log):
-    async with in_process(sidecar, from_url(bank), era=era) as agent:
+    async with in_process(sidecar, from_url(bank), era=era, narrow=True) as agent:
         assert "pay" not in await agent.names()
         early = await agent.call("pay", cents=5)
         assert decision_of(early)["reason"] == "MISSING_FACT" and "`look`" in said(early)
@@ -81,7 +95,7 @@ async def test_a_tool_that_must_wait_names_its_way_and_then_appears(era, sidecar
 
 async def test_an_action_that_nothing_can_run_is_neither_listed_nor_reviewed(sidecar, bank):
     async with in_process(sidecar, from_url(bank)) as agent:
-        assert await agent.names() == ["look", "mail", "repo/wipe", "slow"]
+        assert await agent.names() == ["look", "mail", "pay", "repo/wipe", "slow"]
         assert "no server has the tool `orphan`" in said(await agent.call("orphan"))
     assert not session(sidecar, agent).open_decision_ids
 

@@ -127,7 +127,8 @@ async def test_a_servers_protocol_error_reaches_the_host(sidecar, bank, log):
 )
 async def test_an_actions_own_mode_outranks_the_policys(policy, listed, denied, tmp_path, bank):
     with spawned(write_policy(tmp_path, policy, PROTO), tmp_path / "data") as sidecar:
-        async with Client(bank) as direct, in_process(sidecar, from_url(bank)) as agent:
+        narrow = in_process(sidecar, from_url(bank), narrow=True)
+        async with Client(bank) as direct, narrow as agent:
             assert await agent.names() == listed
             [own] = [tool for tool in await tools_of(direct) if tool.name == "pay"]
             assert own in await tools_of(agent.client)
