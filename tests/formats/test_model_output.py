@@ -18,6 +18,7 @@ CHAT_CALL = {"id": "call_1", "type": "function", "function": FUNCTION}
 RESPONSES_ITEM = {"type": "function_call", "call_id": "call_1", "status": "completed", **FUNCTION}
 TOOL_USE = {"type": "tool_use", "id": "toolu_1", "name": "refund", "input": PARAMS}
 GEMINI_CALL = {"name": "refund", "args": PARAMS}
+BEDROCK_CALL = {"toolUseId": "tooluse_1", "name": "refund", "input": PARAMS}
 MCP_PARAMS = {"name": "refund", "arguments": PARAMS}
 ACTION = {"action": "refund", "params": PARAMS}
 SECRET = "hunter2"
@@ -39,6 +40,11 @@ def response(*items, **fields):
 def gemini(**fields):
     content = {"role": "model", "parts": [{"functionCall": GEMINI_CALL}]}
     return {"candidates": [{"content": content, **fields}]}
+
+
+def converse(*blocks, reason="tool_use"):
+    message = assistant(content=[*blocks, {"toolUse": BEDROCK_CALL}])
+    return {"ResponseMetadata": {}, "output": {"message": message}, "stopReason": reason}
 
 
 def ollama(**fields):
@@ -85,6 +91,15 @@ FORMS = {
     "gemini sdk part": {"function_call": {**GEMINI_CALL, "will_continue": None}, "text": None},
     "gemini call": {**GEMINI_CALL, "id": "1"},
     "gemini content": {"role": "model", "parts": [{"text": "Ok"}, {"functionCall": GEMINI_CALL}]},
+    "bedrock call": BEDROCK_CALL,
+    "bedrock block": {"toolUse": {**BEDROCK_CALL, "type": "tool_use"}},
+    "bedrock message": converse({"text": "Ok"})["output"]["message"],
+    "bedrock output": converse()["output"],
+    "bedrock reply": converse(
+        {"reasoningContent": {"reasoningText": {"text": "Hm."}}},
+        {"toolUse": {**BEDROCK_CALL, "type": "server_tool_use"}},
+        {"toolResult": {"toolUseId": "tooluse_1", "content": []}},
+    ),
     "mcp request": {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": MCP_PARAMS},
     "mcp params": MCP_PARAMS,
     "mcp params with metadata": {**MCP_PARAMS, "_meta": {"progressToken": 1}},
@@ -137,6 +152,13 @@ AMBIGUOUS = {
     "an incomplete item": {**RESPONSES_ITEM, "status": "incomplete"},
     "a message out of tokens": assistant(content=[TOOL_USE], stop_reason="max_tokens"),
     "a gemini fragment": {"functionCall": {**GEMINI_CALL, "willContinue": True}},
+    "two bedrock blocks": converse({"toolUse": BEDROCK_CALL}),
+    "a bedrock reply out of tokens": converse(reason="max_tokens"),
+    "a bedrock reply that a guardrail stopped": converse(reason="guardrail_intervened"),
+    "a call that bedrock found malformed": converse(reason="malformed_tool_use"),
+    "a tool that bedrock runs": {"toolUse": {**BEDROCK_CALL, "type": "server_tool_use"}},
+    "a param beside bedrock's input": {"toolUse": {**BEDROCK_CALL, SECRET: 5}},
+    "a bedrock block and a name": {"toolUse": BEDROCK_CALL, "name": SECRET},
     "an empty name": {"action": ""},
     "a name that is no string": {"name": [SECRET]},
     "a repeated key in arguments": {"name": "refund", "arguments": '{"a": 1, "a": 2}'},

@@ -161,6 +161,8 @@ def _output(envelope: _Envelope) -> ParsedCall:
             return _message(_unwrapped(envelope, "message"))
         case {"content": {"role": str()}}:
             return _message(_unwrapped(envelope, "content"))
+        case {"output": {"message": {"role": str()}}}:
+            return _output(_unwrapped(envelope, "output"))
         case {"output": list()}:
             return _response(envelope)
     raise MalformedOutput(_NOT_A_CALL)
@@ -194,6 +196,9 @@ def _only_call(calls: list[_Envelope], prose: str) -> ParsedCall:
 
 
 def _asks_nothing_of_host(item: _Envelope) -> bool:
+    # Bedrock wraps the call that has the type.
+    if isinstance(call := item.get("toolUse"), dict) and len(item) == 1:
+        return is_built_in_call(call)
     return item.get("type") in REMOTE_CALL_TYPES or is_built_in_call(item) or is_inert(item)
 
 
@@ -243,6 +248,10 @@ def _call(envelope: _Envelope) -> ParsedCall:
             return _function(_unwrapped(envelope, "functionCall"), _GEMINI_METADATA)
         case {"function_call": _}:
             return _function(_unwrapped(envelope, "function_call"), _GEMINI_METADATA)
+        case {"toolUse": _}:
+            return _bedrock_call(_unwrapped(envelope, "toolUse"))
+        case {"toolUseId": _}:
+            return _bedrock_call(envelope)
         case {"method": "tools/call"}:
             return _mcp_params(_unwrapped(envelope, "params", "method"))
         case {"name": _, "_meta": _} | {"name": _, "arguments": dict(), "task": dict()}:
@@ -294,6 +303,16 @@ def _function(function: _Envelope, metadata: tuple[str, ...] = ()) -> ParsedCall
     if function.keys() - {"name", params_key, *metadata}:
         raise MalformedOutput(_STRAY_KEY.format(params_key))
     return ParsedCall(_name(function, "name"), _params(function, params_key))
+
+
+def _bedrock_call(call: _Envelope) -> ParsedCall:
+    """The `toolUse` of a content block of Bedrock's Converse API."""
+    if call.get("type", "tool_use") != "tool_use":
+        raise MalformedOutput(_NOT_A_CALL)
+    _refuse_mixing(call, "name", "input")
+    if call.keys() - {"toolUseId", "name", "input", "type"}:
+        raise MalformedOutput(_STRAY_KEY.format("input"))
+    return ParsedCall(_name(call, "name"), _params(call, "input"))
 
 
 def _mcp_params(params: _Envelope) -> ParsedCall:

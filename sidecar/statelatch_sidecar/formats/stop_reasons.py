@@ -11,6 +11,7 @@ _OPENAI_CHAT = ("stop", "tool_calls", "function_call")
 _OPENAI_RESPONSES = ("completed",)
 # Not `stop_sequence`: the sequence may have occurred inside the call's input.
 _ANTHROPIC = ("end_turn", "tool_use")
+_BEDROCK = ("end_turn", "tool_use")
 _MCP_SAMPLING = ("endTurn", "toolUse")
 _GEMINI = ("STOP",)
 _OLLAMA = ("stop",)
@@ -22,7 +23,7 @@ _GOOD_BY_KEY: dict[str, tuple[object, ...]] = {
     "native_finish_reason": _OPENAI_CHAT + _OPENAI_RESPONSES + _ANTHROPIC + _GEMINI,
     "status": _OPENAI_RESPONSES,
     "stop_reason": _ANTHROPIC,
-    "stopReason": _ANTHROPIC + _MCP_SAMPLING,
+    "stopReason": _BEDROCK + _MCP_SAMPLING,
     "done": (True,),
     "done_reason": _OLLAMA,
     "doneReason": _OLLAMA,
