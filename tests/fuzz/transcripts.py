@@ -4,8 +4,9 @@ import io
 import json
 
 from statelatch_sidecar.formats.transcripts import BadEntry, RecordedCall, read_conversations
-from tests.formats.test_messages import ANTHROPIC, CHAT, RESPONSES
-from tests.formats.test_transcripts import ENTRIES, MESSAGES
+from tests.formats.transcripts.test_forms import SAMPLES
+from tests.formats.transcripts.test_messages import ANTHROPIC, CHAT, RESPONSES
+from tests.formats.transcripts.test_reader import ENTRIES, MESSAGES
 from tests.fuzz.oracles import JSON_WORDS, SECRET
 
 _KEYS = "role content type id name tool_calls tool_call_id call_id arguments input output is_error"
@@ -17,6 +18,7 @@ def seeds():
     for entries in ([CHAT], [RESPONSES], [ANTHROPIC], ENTRIES, MESSAGES, secretive):
         yield json.dumps(entries, indent=1).encode()
         yield "\n".join(map(json.dumps, entries)).encode()
+    yield from (path.read_bytes() for path in SAMPLES if path.stat().st_size < 6000)
 
 
 def check(data):

@@ -19,6 +19,14 @@ from statelatch_sidecar.policy.model import Policy
 Transition: TypeAlias = tuple[str, str]
 
 
+class Start(NamedTuple):
+    """When a conversation with no recorded times takes place."""
+
+    time_us: int
+    # Whether a conversation that has times is moved to start then too.
+    is_forced: bool = False
+
+
 class JudgedCall(NamedTuple):
     """A recorded call, and what the policy makes of the call and of its result."""
 
@@ -45,13 +53,20 @@ class Replay:
     """One conversation under one policy. Iterating over it judges each call.
 
     The conversation is its own session and subject, and shares nothing with other conversations.
+    The clock follows the recorded times, and never goes back.
     """
 
     def __init__(
-        self, policy: Policy, conversation: Conversation, now_us: int, attributes: Mapping[str, str]
+        self,
+        policy: Policy,
+        conversation: Conversation,
+        start: Start,
+        attributes: Mapping[str, str],
     ) -> None:
         self._steps, name = conversation.steps, conversation.id
-        self._engine = InMemoryEngine(policy, now_us)
+        recorded_us = next((step.time_us for step in self._steps if step.time_us), start.time_us)
+        self._shift_us = start.time_us - recorded_us if start.is_forced else 0
+        self._engine = InMemoryEngine(policy, recorded_us + self._shift_us)
         self._name = name
         # What has happened since the last call: at the end, what the user's last messages did.
         self.holds: list[Hold] = []
@@ -61,8 +76,12 @@ class Replay:
     def __iter__(self) -> Iterator[JudgedCall]:
         indexes = itertools.count()
         for step in self._steps:
+            if step.time_us:
+                self._engine.now_us = max(self._engine.now_us, step.time_us + self._shift_us)
             if isinstance(step, UserMessage):
                 self._hear(step.text)
+            elif step.repeated:
+                self._judge(step, next(indexes))
             else:
                 yield self._judge(step, next(indexes))
 

@@ -54,24 +54,33 @@ def print_each(paths: list[Path], lines_of: Callable[[Conversation], Iterable[st
             raise Stop(f"{path} is not a file{advice}")
     unjudged, progress = Unjudged(has_no_calls=True), Progress(sys.stderr)
     for path in paths:
-        with path.open("rb") as stream:
-            size_bytes = max(path.stat().st_size, 1)
-            for number, entry in enumerate(read_conversations(stream, path.name), 1):
-                if isinstance(entry, BadEntry):
-                    unjudged.unread += 1
-                    progress.clear()
-                    print(printable(f"{path}: {entry.place}: {entry.problem}"), file=sys.stderr)
-                else:
-                    unjudged.built_in_calls += entry.built_in_calls
-                    if any(isinstance(step, RecordedCall) for step in entry.steps):
-                        unjudged.has_no_calls = False
-                    try:
-                        progress.print(list(lines_of(entry)))
-                    except CallError as error:
-                        raise Stop(f"{error}, using --attribute NAME=VALUE") from None
-                progress.show(f"{path.name}: {stream.tell() / size_bytes:.0%}, {number:,} read")
+        for entry in _read(path, progress):
+            if isinstance(entry, BadEntry):
+                unjudged.unread += 1
+                progress.clear()
+                print(printable(f"{path}: {entry.place}: {entry.problem}"), file=sys.stderr)
+                continue
+            unjudged.built_in_calls += entry.built_in_calls
+            if any(isinstance(step, RecordedCall) for step in entry.steps):
+                unjudged.has_no_calls = False
+            try:
+                progress.print(list(lines_of(entry)))
+            except CallError as error:
+                raise Stop(f"{error}, using --attribute NAME=VALUE") from None
     progress.clear()
     return unjudged
+
+
+def _read(path: Path, progress: "Progress") -> Iterator[Conversation | BadEntry]:
+    size_bytes = max(path.stat().st_size, 1)
+    with path.open("rb") as stream:
+
+        def show_share_read() -> None:
+            progress.show(f"{path.name}: {stream.tell() / size_bytes:.0%} read")
+
+        for number, entry in enumerate(read_conversations(stream, path.name, show_share_read), 1):
+            yield entry
+            progress.show(f"{path.name}: {number:,} replayed")
 
 
 class Progress:

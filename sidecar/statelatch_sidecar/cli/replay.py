@@ -1,16 +1,17 @@
 """Judge each call in recorded conversations, then apply its recorded result whatever the verdict.
 
-It reads OpenAI Chat, OpenAI Responses and Anthropic messages, as JSON or JSON Lines, also in the
-logs of Langfuse and LiteLLM and in tau-bench's files. The exit status is 1 when something that may
-be a call could not be judged, or there was no call. A denial is what the command is for, and leaves
-it 0. With --against or --data it lists only what POLICY changes, and the exit status is also 1 when
-something does.
+It reads JSON or JSON Lines: the messages of OpenAI, Anthropic, Gemini, Bedrock Converse, LangChain,
+LangGraph and the Vercel AI SDK, logs of requests, and OpenTelemetry GenAI spans as OTLP JSON.
+Recorded times drive the clock. The exit status is 1 when something that may be a call could not be
+judged, or there was no call. A denial is what the command is for, and leaves it 0. With --against
+or --data it lists only what POLICY changes, and the exit status is also 1 when something does.
 """
 
 import argparse
 import time
 from pathlib import Path
 
+from statelatch_sidecar.authoring.replay import Start
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.options import assignment, time_us
 from statelatch_sidecar.cli.policy_file import add_policy
@@ -25,7 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     # With `nargs="*"`, argparse refuses a file that follows an option.
     files.required = False
     parser.add_argument(
-        "--now", type=time_us, metavar="TIME", help="the time that expressions see (default: now)"
+        "--now",
+        type=time_us,
+        metavar="TIME",
+        help="start each conversation at this time (default: its recorded time, or now)",
     )
     parser.add_argument(
         "--attribute",
@@ -68,12 +72,12 @@ def run(options: argparse.Namespace) -> int:
         raise Stop("a ledger has its own times and attributes; leave out --now and --attribute")
     if options.set_old and not options.against:
         raise Stop("--set-old needs an old policy; name it with --against")
-    now_us = time.time_ns() // 1000 if options.now is None else options.now
+    start = Start(time.time_ns() // 1000) if options.now is None else Start(options.now, True)
     if options.against or not options.files:
         # A comparison needs the stores, which are slow to import.
         from statelatch_sidecar.cli.replay_changes import compare
 
-        return compare(options, now_us)
+        return compare(options, start)
     if options.html or options.set_new:
         raise Stop("--html and --set-new belong to a comparison; add --against OLD")
-    return judge(options, now_us)
+    return judge(options, start)

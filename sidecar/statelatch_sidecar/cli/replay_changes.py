@@ -14,6 +14,7 @@ from statelatch_sidecar.authoring.policy_diff.history import History
 from statelatch_sidecar.authoring.policy_diff.pairs import Pair, Side, conversation_pairs
 from statelatch_sidecar.authoring.policy_diff.report import LISTED_CHANGES, report
 from statelatch_sidecar.authoring.policy_diff.totals import BeforeAfter, Totals, label
+from statelatch_sidecar.authoring.replay import Start
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.policy_file import read_policy
 from statelatch_sidecar.cli.recordings import Progress, Unjudged, print_each
@@ -26,7 +27,7 @@ from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.model import Policy
 
 
-def compare(options: argparse.Namespace, now_us: int) -> int:
+def compare(options: argparse.Namespace, start: Start) -> int:
     """Print what the new policy changes, and return the exit status."""
     new = read_policy(options.policy, options.set + options.set_new)
     old = options.against and read_policy(options.against, options.set + options.set_old)
@@ -36,7 +37,7 @@ def compare(options: argparse.Namespace, now_us: int) -> int:
 
     def lines_of(conversation: Conversation) -> Iterator[str]:
         attributes = dict(options.attribute)
-        return listing.lines(conversation_pairs(old, new, conversation, now_us, attributes))
+        return listing.lines(conversation_pairs(old, new, conversation, start, attributes))
 
     if options.files:
         unjudged = print_each(options.files, lines_of)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from statelatch_sidecar.audit_client.formatting import count
-from statelatch_sidecar.authoring.replay import JudgedCall, Replay
+from statelatch_sidecar.authoring.replay import JudgedCall, Replay, Start
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS
 from statelatch_sidecar.cli.policy_file import read_policy
 from statelatch_sidecar.cli.recordings import Unjudged, print_each
@@ -16,12 +16,12 @@ from statelatch_sidecar.domain.decision import Effect, Verdict
 from statelatch_sidecar.formats.transcripts import Conversation
 
 
-def judge(options: argparse.Namespace, now_us: int) -> int:
+def judge(options: argparse.Namespace, start: Start) -> int:
     """Print the policy's verdicts on the recordings, and return the exit status."""
     policy, tally = read_policy(options.policy, options.set), _VerdictTotals()
 
     def lines_of(conversation: Conversation) -> Iterator[str]:
-        replay = Replay(policy, conversation, now_us, dict(options.attribute))
+        replay = Replay(policy, conversation, start, dict(options.attribute))
         calls = list(replay)
         tally.add(calls, is_held=bool(replay.holds) or any(call.holds for call in calls))
         for call in calls:

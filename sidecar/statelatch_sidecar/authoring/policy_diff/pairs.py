@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from statelatch_sidecar.authoring.replay import JudgedCall, Replay, Transition
+from statelatch_sidecar.authoring.replay import JudgedCall, Replay, Start, Transition
 from statelatch_sidecar.domain.commands import USER_MESSAGE
 from statelatch_sidecar.domain.decision import Decision, Effect, Verdict
 from statelatch_sidecar.domain.session import HoldCause
@@ -105,10 +105,14 @@ def shown_params(*sides: Side) -> Json:
 
 
 def conversation_pairs(
-    old: Policy, new: Policy, conversation: Conversation, now_us: int, attributes: Mapping[str, str]
+    old: Policy,
+    new: Policy,
+    conversation: Conversation,
+    start: Start,
+    attributes: Mapping[str, str],
 ) -> Iterator[Pair]:
     """A pair for each call, and one more if the user's last messages move or hold the session."""
-    runs = [Replay(policy, conversation, now_us, attributes) for policy in (old, new)]
+    runs = [Replay(policy, conversation, start, attributes) for policy in (old, new)]
     for first, second in zip(*runs, strict=True):
         before, after = _side(first).renamed(new.state_moves), _side(second)
         action = first.decision.action or second.decision.action

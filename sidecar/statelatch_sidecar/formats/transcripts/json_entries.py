@@ -16,6 +16,8 @@ from typing import Any, BinaryIO
 from ijson.backends.python import basic_parse
 from ijson.common import IncompleteJSONError, JSONError
 
+from statelatch_sidecar.formats.transcripts.conversation import BadEntry
+
 _CHUNK_BYTES = 64 * 1024
 _SAMPLE_LINES = 100
 _UNREADABLE = (JSONError, ValueError, ArithmeticError, RecursionError)
@@ -34,15 +36,6 @@ class JsonEntry:
     @property
     def place(self) -> str:
         return f"{self.unit} {self.number}"
-
-
-@dataclass(frozen=True, slots=True)
-class BadEntry:
-    """An entry, or a part of one, that cannot be read."""
-
-    place: str
-    """Such as "line 12" or "entry 3"."""
-    problem: str
 
 
 class _Object(dict[str, Any]):
@@ -76,8 +69,9 @@ def parse_leniently(text: str) -> Any:
 
 def json_text(value: Any) -> str:
     """An entry's value, or a part of it, as JSON again, with every digit and repeated key."""
-    if isinstance(value, _Object):
-        members = [f"{json_text(key)}:{json_text(member)}" for key, member in value.pairs]
+    if isinstance(value, dict):
+        pairs = value.pairs if isinstance(value, _Object) else value.items()
+        members = [f"{json_text(key)}:{json_text(member)}" for key, member in pairs]
         return "{" + ",".join(members) + "}"
     if isinstance(value, list):
         return "[" + ",".join([json_text(element) for element in value]) + "]"

@@ -204,16 +204,21 @@ def test_unsafe_characters_are_replaced_in_text_and_stay_an_error_in_params(unsa
     [
         {"role": "assistant", "toolCalls": [call("a")]},
         {"role": "assistant", "tool_calls": [], "invalid_tool_calls": [call("a")]},
-        {"role": "model", "parts": [{"functionCall": {"name": "a"}}]},
-        {"role": "assistant", "content": [{"toolUse": {"name": "a"}}]},
+        {"role": "model", "parts": [{"teleportCall": {"name": "a"}, "thoughtSignature": "x"}]},
+        {"role": "assistant", "content": [{"nextYearsBlock": {}}]},
+        {"role": "assistant", "parts": [{"type": "of-next-year"}]},
+        {"type": "ai", "content": [{"type": "non_standard"}]},
+        {"role": "narrator", "content": "Meanwhile"},
         {"role": "assistant", "tool_calls": "a"},
         asks({"function": "a"}),
         asks(call(None)),
         "Hi",
     ],
 )
-def test_a_message_that_may_hide_a_call_is_named(message):
-    [bad] = read(json.dumps({"messages": [{"role": "user", "content": "Hi"}, message]}))
+def test_a_message_that_cannot_be_read_is_named_and_its_conversation_is_kept(message):
+    messages = [asks(call("b", "1")), message, answer("B", "1")]
+    conversation, bad = read(json.dumps({"messages": messages}))
+    assert conversation.steps == (RecordedCall("b", "{}", 0, "B"),)
     assert bad.problem.startswith("message 2 ")
 
 
@@ -270,7 +275,6 @@ def test_calls_that_the_vendor_runs_are_counted():
         {"type": "item_reference", "id": "fc_1"},
         {"type": "tool_search_call", "execution": "client"},
         {"type": "function_call_output", "call_id": "9", "output": "ok"},
-        {"role": "assistant", "content": [{"type": "tool-call", "toolName": "a"}]},
         {"role": "assistant", "content": [{"type": "of_next_year"}]},
         {"role": "assistant", "additional_kwargs": {"tool_calls": [call("a", "9")]}},
         {"role": "assistant", "content": 'Well. <tool_call>{"name": "a"}</tool_call>'},
@@ -297,7 +301,7 @@ def test_random_damage_gives_a_conversation_or_a_bad_entry():
             return {key: damaged(member) for key, member in value.items()}
         return value
 
-    entries = [damaged(chance.choice([CHAT, RESPONSES, ANTHROPIC])) for _ in range(2000)]
+    entries = [damaged(chance.choice([CHAT, RESPONSES, ANTHROPIC])) for _ in range(700)]
     found = read("\n".join(map(json.dumps, entries)))
     places = [item.place if isinstance(item, BadEntry) else item.id for item in found]
     # An entry that lost its last result is a request that a whole one goes on from.

@@ -2,6 +2,7 @@
 
 import io
 import json
+import tracemalloc
 from collections import defaultdict
 
 import pytest
@@ -128,8 +129,10 @@ def test_text_after_a_list_is_named():
         (b"{}", "no messages"),
         (b'{"messages": []}', "no messages"),
         (b'{"input": "2 + 2", "output": "4"}', "no messages"),
-        (b'{"messages": [{"role": "user"}, {"from": "gpt"}]}', "message 2 is not an OpenAI"),
+        (b'{"messages": [{"from": "gpt"}]}', "message 1 is in no known form"),
         (b'{"messages": [{"role": "User"}]}', "message 1 has a `role` other than"),
+        (b'{"level": "info"}\n' * 50, "no messages"),
+        (b'{"resourceSpans": []}', "no conversation"),
         (b"id,role\n1,user\n", "not valid JSON"),
         (b'{"id": "\\x"}', "not valid JSON"),
         (b'{"id": "caf\xe9"}', "not UTF-8"),
@@ -142,14 +145,24 @@ def test_text_after_a_list_is_named():
 def test_a_file_with_nothing_to_replay_says_why(data, problem):
     [bad] = read(data)
     assert problem in bad.problem
+    assert "Gemini, Bedrock Converse, LangChain" in bad.problem and "OTLP JSON" in bad.problem
 
 
-@pytest.mark.parametrize("write", [lines, dump])
-def test_the_first_conversation_comes_before_the_file_is_read(write):
-    data = write(ENTRIES * 2000)
-    stream = io.BytesIO(data)
-    assert next(read_conversations(stream, "log")) == A
-    assert stream.tell() < len(data) / 10
+def test_memory_holds_one_conversation_and_not_the_file():
+    messages = [*MESSAGES, {"role": "user", "content": "word " * 20_000}]
+    stream = io.BytesIO(lines({"id": n, "messages": messages} for n in range(300)))
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in read_conversations(stream, "log")) == 300
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < len(stream.getvalue()) / 4
+
+
+def test_single_messages_are_sorted_into_the_conversations_that_they_name():
+    rows = [{"conversation_id": name, **message} for message in MESSAGES for name in "abc"]
+    assert read(lines(rows)) == [A, B, C]
 
 
 def test_lines_may_be_of_any_length():

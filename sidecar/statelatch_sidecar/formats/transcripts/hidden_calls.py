@@ -6,10 +6,11 @@ from collections.abc import Collection
 from typing import Any
 
 # A key such as `tool_calls`, `toolUse` or `functionCall`.
-CALLS_KEY = re.compile(r"(tool|function)_?(call|invocation|use)s?$", re.I)
+_CALLS_KEY = re.compile(r"(tool|function)_?(call|invocation|use)s?$", re.I)
 # A type such as `shell_call`, `tool-call` or `tool_use`. Langfuse marks a tool's run `TOOL`.
 _CALL_TYPE = re.compile(r"[_-](call|use|invocation)$|^TOOL$")
 _CALL_IN_JSON_TEXT = re.compile(r'(call|use|invocation)s?\\*"|"TOOL\\*"', re.I)
+_ID_KEYS = ("call_id", "toolCallId", "toolUseId", "id")
 # The markup of open models, and Statelatch's own form of a call.
 _CALL_MARKUP = ("<tool_call>", "<function=", "[TOOL_CALLS]")
 _OWN_CALL = re.compile(r'\s*(```\w*\s*)?{\s*"action"')
@@ -30,8 +31,8 @@ def hides_a_call(value: Any, read: Collection[int], call_ids: Collection[str]) -
             unvisited += [(element, is_call) for element in value]
         elif isinstance(value, dict) and value:
             if not (is_call or _CALL_TYPE.search(str(value.get("type")))):
-                unvisited += [(value[key], bool(CALLS_KEY.search(key))) for key in value]
-            elif str(value.get("call_id") or value.get("id")) not in call_ids:
+                unvisited += [(value[key], bool(_CALLS_KEY.search(key))) for key in value]
+            elif str(next(filter(None, map(value.get, _ID_KEYS)), None)) not in call_ids:
                 return True
         elif is_json_text(value) and (is_call or _CALL_IN_JSON_TEXT.search(value)):
             try:
