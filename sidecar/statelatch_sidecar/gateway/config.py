@@ -12,6 +12,16 @@ from msgspec.structs import replace
 from statelatch_sidecar.domain.errors import StartError
 
 
+class OAuthConfig(msgspec.Struct, frozen=True, rename="camel"):
+    """An entry's `oauth`, for an authorization server that needs more than discovery gives."""
+
+    client_id: str = ""
+    client_secret: str = ""
+    issuer: str = ""
+    redirect_uri: str = ""
+    scopes: list[str] | str | None = None
+
+
 class ServerConfig(msgspec.Struct, frozen=True):
     """An entry of `mcpServers`. Hosts add keys of their own, which are ignored."""
 
@@ -23,6 +33,9 @@ class ServerConfig(msgspec.Struct, frozen=True):
     headers: dict[str, str] = {}
     type: str = ""
     disabled: bool = False
+    oauth: OAuthConfig | bool | None = None
+    # A person chose its name, which is otherwise its command's or its host's.
+    named: bool = True
 
 
 class _ServersFile(msgspec.Struct, rename="camel"):
@@ -31,11 +44,11 @@ class _ServersFile(msgspec.Struct, rename="camel"):
 
 def from_command(command: list[str], variables: Iterable[str]) -> dict[str, ServerConfig]:
     env = {name: _variable(name) for name in variables}
-    return {Path(command[0]).name: ServerConfig(command[0], command[1:], env)}
+    return {Path(command[0]).name: ServerConfig(command[0], command[1:], env, named=False)}
 
 
 def from_url(url: str) -> dict[str, ServerConfig]:
-    return {_host(url): ServerConfig(url=url)}
+    return {_host(url): ServerConfig(url=url, named=False)}
 
 
 def from_file(path: Path) -> dict[str, ServerConfig]:
@@ -57,6 +70,11 @@ def from_file(path: Path) -> dict[str, ServerConfig]:
     return servers
 
 
+def state_folder() -> Path:
+    """Return the folder of what the gateway keeps for the user, whichever policy it runs."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "statelatch"
+
+
 def _checked(server: ServerConfig) -> ServerConfig:
     if bool(server.command) == bool(server.url):
         raise StartError("give either `command` or `url`")
@@ -64,7 +82,13 @@ def _checked(server: ServerConfig) -> ServerConfig:
         raise StartError("the old SSE transport is not supported; name its streamable HTTP URL")
     if server.url:
         _host(server.url)
-    return replace(server, env=_expanded(server.env), headers=_expanded(server.headers))
+    if isinstance(oauth := server.oauth, OAuthConfig):
+        oauth = replace(oauth, client_secret=_expanded(oauth.client_secret))
+    env, headers = (
+        {key: _expanded(value) for key, value in values.items()}
+        for values in (server.env, server.headers)
+    )
+    return replace(server, env=env, headers=headers, oauth=oauth, named=True)
 
 
 def _host(url: str) -> str:
@@ -78,11 +102,8 @@ def _host(url: str) -> str:
     raise StartError("a server's URL must be as in http://127.0.0.1:8000/mcp")
 
 
-def _expanded(values: dict[str, str]) -> dict[str, str]:
-    return {
-        key: re.sub(r"\$\{(\w+)\}", lambda match: _variable(match[1]), value)
-        for key, value in values.items()
-    }
+def _expanded(value: str) -> str:
+    return re.sub(r"\$\{(\w+)\}", lambda match: _variable(match[1]), value)
 
 
 def _variable(name: str) -> str:

@@ -113,15 +113,25 @@ class UpstreamPool:
 
 
 @asynccontextmanager
-async def open_registry(servers: Mapping[str, ServerConfig]) -> AsyncIterator[ToolRegistry]:
-    """Connect to every server. The block's end disconnects forks too. Raises `StartError`."""
+async def open_registry(
+    servers: Mapping[str, ServerConfig], *, need_all: bool = False
+) -> AsyncIterator[ToolRegistry]:
+    """Connect to the servers. The block's end disconnects forks too.
+
+    Raises `StartError` if none answers or, with `need_all`, if any does not.
+    """
     try:
         async with anyio.create_task_group() as connections:
             upstreams = [Upstream(name, server, connections) for name, server in servers.items()]
-            async with anyio.create_task_group() as starts:
-                for upstream in upstreams:
-                    starts.start_soon(upstream.ensure_connected)
-            yield ToolRegistry(upstreams)
+            registry = ToolRegistry(upstreams)
+            if need_all:
+                async with anyio.create_task_group() as starts:
+                    for upstream in upstreams:
+                        starts.start_soon(upstream.ensure_connected)
+            else:
+                await registry.connect()
+                _report_missing(upstreams)
+            yield registry
             connections.cancel_scope.cancel()
     except ExceptionGroup as group:
         if refusals := group.subgroup((UpstreamUnavailable, StartError)):
@@ -129,9 +139,18 @@ async def open_registry(servers: Mapping[str, ServerConfig]) -> AsyncIterator[To
         raise
 
 
+def _report_missing(upstreams: list[Upstream]) -> None:
+    missing = [each for each in upstreams if not each.has_listed]
+    if len(missing) == len(upstreams):
+        raise StartError("; ".join(each.failure for each in missing))
+    for each in missing:
+        why = each.failure or f"the server `{each.name}` is slow to start"
+        log.warning("%s; it joins when it answers", why)
+
+
 async def list_tools(servers: Mapping[str, ServerConfig]) -> bytes:
     """Return all the servers' tools, as the JSON of an MCP listing. Raises `StartError`."""
-    async with open_registry(servers) as registry:
+    async with open_registry(servers, need_all=True) as registry:
         tools = [tool for upstream in registry.upstreams for tool in upstream.tools]
     listing = types.ListToolsResult(tools=tools)
     return listing.model_dump_json(by_alias=True, exclude_none=True).encode()

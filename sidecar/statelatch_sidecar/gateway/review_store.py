@@ -7,13 +7,13 @@ may contain its subject's name, so it is stored as a digest.
 
 import hashlib
 import logging
-import os
 import sqlite3
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.gateway.config import state_folder
 
 log = logging.getLogger("statelatch.gateway")
 
@@ -102,8 +102,7 @@ def default_folder(sidecar_address: str) -> Path | None:
     It is not under the working folder, since a host may start the gateway in any.
     """
     try:
-        state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
-        folder = state / "statelatch" / f"gateway-{_digest(sidecar_address).hex()[:16]}"
+        folder = state_folder() / f"gateway-{_digest(sidecar_address).hex()[:16]}"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         _make_private(folder / _FILE)
     except (OSError, RuntimeError) as error:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from typing import NamedTuple, Self
 
 import anyio
@@ -12,10 +11,13 @@ from statelatch._schemas import Schema, merged
 from statelatch_sidecar.authoring.tool_names import plain_name, qualified_name
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.gateway.offers import SessionOffer
-from statelatch_sidecar.gateway.upstream import Upstream, UpstreamUnavailable
+from statelatch_sidecar.gateway.upstream import Upstream
 from statelatch_sidecar.policy.model import RISK_ASSESSMENT
 
 log = logging.getLogger("statelatch.gateway")
+
+# A host gives up on a gateway that takes half a minute to start.
+_SLOW_START_S = 20
 
 
 class UpstreamTool(NamedTuple):
@@ -57,15 +59,16 @@ class ToolRegistry:
         return type(self)([upstream.fork() for upstream in self.upstreams])
 
     async def connect(self) -> None:
-        """Connect to all the servers. One that is down is tried again when its tool is called."""
-
-        async def try_to_connect(upstream: Upstream) -> None:
-            with suppress(UpstreamUnavailable):
-                await upstream.ensure_connected()
-
-        async with anyio.create_task_group() as tasks:
-            for upstream in self.upstreams:
-                tasks.start_soon(try_to_connect, upstream)
+        """Connect to all the servers. One that is down or slow joins when it answers."""
+        tries = [upstream.join() for upstream in self.upstreams]
+        with anyio.move_on_after(_SLOW_START_S):
+            for tried in tries:
+                await tried.wait()
+        # With no server there is nothing to serve, so then the wait goes on.
+        while not any(each.has_listed for each in self.upstreams):
+            if all(tried.is_set() for tried in tries):
+                return
+            await anyio.sleep(0.05)
 
     async def disconnect(self) -> None:
         """End every server's process or session."""

@@ -2,29 +2,22 @@
 
 import logging
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Self, cast
 
 import anyio
-import httpx2
 from anyio.abc import TaskGroup, TaskStatus
-from mcp import Client, StdioServerParameters, types
-from mcp.client import Transport
-from mcp.client.streamable_http import streamable_http_client
+from mcp import Client, types
 from mcp.shared.dispatcher import ProgressFnT
-from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp.shared.exceptions import MCPError
 
 from statelatch_sidecar.gateway.config import ServerConfig
+from statelatch_sidecar.gateway.dialling import START_S, Dialler
 
 log = logging.getLogger("statelatch.gateway")
 
-# `npx` and `uvx` may first have to download the server.
-_START_S = 60
-_PROBE_S = 2
-_RETRY_S = 1
+_RETRY_S, _LONGEST_RETRY_S = 1, 30
 _PAGES = 1000
-# The SDK's own bound is 1 MiB, which one image can pass.
-_EVENT_BYTES = 64 * 1024 * 1024
 
 
 class UpstreamUnavailable(Exception):
@@ -39,7 +32,13 @@ class Upstream:
         # As last listed. They outlast the connection, because a call is what renews that.
         self.tools: list[types.Tool] = []
         self.instructions = ""
+        # Whether it has ever answered. Until then its tools are not known.
+        self.has_listed = False
+        self.failure = ""
+        self.is_named = server.named
         self._server, self._tasks = server, tasks
+        self._dialler = Dialler(name, server)
+        self._joining: anyio.CancelScope | None = None
         self._client: Client | None = None
         self._connection = anyio.CancelScope()
         self._connection_ended: anyio.Event | None = None
@@ -50,9 +49,10 @@ class Upstream:
         """Return a separate connection to the same server, which is not open yet."""
         fork = type(self)(self.name, self._server, self._tasks)
         fork.tools, fork.instructions = self.tools, self.instructions
+        fork.has_listed = self.has_listed
         return fork
 
-    async def ensure_connected(self) -> None:
+    async def ensure_connected(self, *, may_sign_in: bool = True) -> None:
         """Check that the server answers, and start or dial it if need be.
 
         Raises `UpstreamUnavailable`. A failure here costs nothing, whereas one after a call is sent
@@ -60,19 +60,34 @@ class Upstream:
         """
         try:
             client = self._client
-            if client and await _is_connected(client):
+            if client and await self._dialler.is_connected(client):
                 return
             async with self._connecting:
                 # Another call may have connected meanwhile.
                 if self._client is client or self._client is None:
                     await self._end_connection()
-                    await self._tasks.start(self._hold_connection)
+                    with self._dialler.signing_in(allowed=may_sign_in):
+                        await self._tasks.start(self._hold_connection)
         except Exception as error:
             why = f"the server `{self.name}` does not answer ({describe(error)})"
             raise UpstreamUnavailable(why) from None
 
+    def join(self) -> anyio.Event:
+        """Connect in the background, and keep trying until the server answers or is disconnected.
+
+        The event is set once the first try is over. `failure` then says why it failed, if it did.
+        """
+        tried = anyio.Event()
+        if self._joining:
+            self._joining.cancel()
+        self._joining = anyio.CancelScope()
+        self._tasks.start_soon(self._join, self._joining, tried)
+        return tried
+
     async def disconnect(self) -> None:
         """End the server's process or session, and wait until it has ended."""
+        if self._joining:
+            self._joining.cancel()
         async with self._connecting:
             await self._end_connection()
 
@@ -97,6 +112,25 @@ class Upstream:
             raise RuntimeError("the server asked for input, which the gateway does not pass on")
         return result
 
+    async def _join(self, scope: anyio.CancelScope, tried: anyio.Event) -> None:
+        pause_s = _RETRY_S
+        with scope:
+            try:
+                while True:
+                    try:
+                        await self.ensure_connected(may_sign_in=not tried.is_set())
+                        break
+                    except UpstreamUnavailable as error:
+                        self.failure = str(error)
+                    tried.set()
+                    await anyio.sleep(pause_s)
+                    pause_s = min(2 * pause_s, _LONGEST_RETRY_S)
+                if self.failure:
+                    log.info("the server `%s` has joined", self.name)
+                self.failure = ""
+            finally:
+                tried.set()
+
     async def _end_connection(self) -> None:
         self._client = None
         self._connection.cancel()
@@ -106,15 +140,17 @@ class Upstream:
     async def _hold_connection(self, *, task_status: TaskStatus[None]) -> None:
         """Own one connection. The SDK's contexts must be left by the task that entered them."""
         self._connection_ended = ended = anyio.Event()
-        self._connection = scope = anyio.CancelScope(deadline=anyio.current_time() + _START_S)
-        client = None
+        self._connection = scope = anyio.CancelScope()
+        client, started = None, anyio.Event()
+        self._tasks.start_soon(self._dialler.limit_start, scope, started)
         try:
             with scope:
                 async with self._connected() as opened, anyio.create_task_group() as tasks:
                     self.tools = await _all_tools(opened)
                     self.instructions = opened.instructions or ""
                     self._client = client = opened
-                    scope.deadline = float("inf")
+                    self.has_listed = True
+                    started.set()
                     task_status.started()
                     tools = client.server_capabilities.tools
                     if client.session.discover_result and tools and tools.list_changed:
@@ -127,38 +163,20 @@ class Upstream:
         finally:
             if self._client is client:
                 self._client = None
+            started.set()
             ended.set()
         if client is None:
-            raise TimeoutError(f"it listed no tools within {_START_S} s")
+            raise TimeoutError(f"it listed no tools within {START_S} s")
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[Client]:
-        server = self._server
-        transport: StdioServerParameters | Transport
-        async with AsyncExitStack() as stack:
-            if server.command:
-                # The child gets `env` and a few variables such as PATH, and nothing else of ours.
-                transport = StdioServerParameters(
-                    command=server.command, args=server.args, env=server.env, cwd=server.cwd
-                )
-            else:
-                http = httpx2.AsyncClient(
-                    headers=server.headers,
-                    # The grant bounds a call.
-                    timeout=httpx2.Timeout(10, read=None),
-                    limits=httpx2.Limits(max_connections=None),
-                )
-                transport = streamable_http_client(
-                    server.url,
-                    http_client=await stack.enter_async_context(http),
-                    max_sse_event_size=_EVENT_BYTES,
-                    keep_open_on_network_error=True,
-                )
+        async with self._dialler.transport() as transport:
             # Checking a result would raise after the tool has run. The host's client checks it.
             client = Client(
                 transport, cache=None, validate_tool_results=False, message_handler=self._on_message
             )
-            yield await stack.enter_async_context(client)
+            async with client:
+                yield client
 
     async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
@@ -189,22 +207,6 @@ def describe(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return str(error) or type(error).__name__
-
-
-async def _is_connected(client: Client) -> bool:
-    """Probe the connection. A slow server may only be busy, so it counts as connected."""
-    try:
-        with anyio.move_on_after(_PROBE_S):
-            if client.session.discover_result:
-                await client.session.send_discover(client.protocol_version)
-            else:
-                await client.session.send_ping()
-    except (ConnectionClosedError, SessionNotFoundError):
-        return False
-    except MCPError as error:
-        if error.code != types.METHOD_NOT_FOUND:
-            raise
-    return True
 
 
 async def _all_tools(client: Client) -> list[types.Tool]:

@@ -1,0 +1,103 @@
+"""Reaching one server: the transport to it, and whether a connection to it still stands."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from http import HTTPStatus
+
+import anyio
+import httpx2
+from mcp import Client, StdioServerParameters, types
+from mcp.client import Transport
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+from statelatch_sidecar.gateway.config import ServerConfig
+from statelatch_sidecar.gateway.oauth import sign_in_for
+
+# `npx` and `uvx` may first have to download the server.
+START_S = 60
+
+_PROBE_S = 2
+# The SDK's own bound is 1 MiB, which one image can pass.
+_EVENT_BYTES = 64 * 1024 * 1024
+# MCP has a server answer a session that it does not know with 404. Many answer 400.
+_STALE_SESSION = (HTTPStatus.NOT_FOUND, HTTPStatus.BAD_REQUEST)
+
+
+class Dialler:
+    """Opens transports to one server, and keeps what outlasts each of them."""
+
+    def __init__(self, name: str, server: ServerConfig) -> None:
+        self._server = server
+        self._sign_in = sign_in_for(name, server)
+        # The SDK's errors do not say which HTTP status they came with.
+        self._stale_answers = 0
+
+    @asynccontextmanager
+    async def transport(self) -> AsyncIterator[StdioServerParameters | Transport]:
+        server = self._server
+        if server.command:
+            # The child gets `env` and a few variables such as PATH, and nothing else of ours.
+            yield StdioServerParameters(
+                command=server.command, args=server.args, env=server.env, cwd=server.cwd
+            )
+            return
+        async with httpx2.AsyncClient(
+            headers=server.headers,
+            auth=self._sign_in,
+            # The grant bounds a call.
+            timeout=httpx2.Timeout(10, read=None),
+            limits=httpx2.Limits(max_connections=None),
+            event_hooks={"response": [self._note_status]},
+        ) as http:
+            yield streamable_http_client(
+                server.url,
+                http_client=http,
+                max_sse_event_size=_EVENT_BYTES,
+                keep_open_on_network_error=True,
+            )
+
+    @contextmanager
+    def signing_in(self, *, allowed: bool) -> Iterator[None]:
+        """Say whether the server may open the user's browser during the block."""
+        if self._sign_in:
+            self._sign_in.may_open_browser = allowed
+        try:
+            yield
+        finally:
+            if self._sign_in:
+                self._sign_in.may_open_browser = True
+
+    async def limit_start(self, start: anyio.CancelScope, started: anyio.Event) -> None:
+        """Cancel a start that takes too long. The time that a person takes to sign in is free."""
+        left_s = START_S
+        while left_s:
+            with anyio.move_on_after(1):
+                await started.wait()
+                return
+            left_s -= not (self._sign_in and self._sign_in.waits_for_user)
+        start.cancel()
+
+    async def is_connected(self, client: Client) -> bool:
+        """Probe a connection. A slow server may only be busy, so it counts as connected."""
+        stale_answers, is_modern = self._stale_answers, bool(client.session.discover_result)
+        try:
+            with anyio.move_on_after(_PROBE_S):
+                if is_modern:
+                    await client.session.send_discover(client.protocol_version)
+                else:
+                    await client.session.send_ping()
+        except (ConnectionClosedError, SessionNotFoundError):
+            return False
+        except MCPError as error:
+            if error.code == types.METHOD_NOT_FOUND and not is_modern:
+                return True
+            if self._stale_answers > stale_answers:
+                return False
+            if error.code != types.METHOD_NOT_FOUND:
+                raise
+        return True
+
+    async def _note_status(self, response: httpx2.Response) -> None:
+        is_post = response.request.method == "POST"
+        self._stale_answers += is_post and response.status_code in _STALE_SESSION
