@@ -59,14 +59,6 @@ def test_init_writes_nothing_if_the_server_does_not_start(tmp_path, capsys):
     assert not list(tmp_path.iterdir())
 
 
-def test_two_servers_with_one_tool_name_are_refused(bank, tmp_path_factory, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path_factory.mktemp("twice"))
-    Path("f").write_text(json.dumps({"mcpServers": {"a": {"url": bank}, "b": {"url": bank}}}))
-    assert main(["gateway", POLICY, "--servers", "f"]) == 2
-    output, errors = capsys.readouterr()
-    assert not output and "the servers `a` and `b` both have a tool `login`" in errors
-
-
 @pytest.mark.parametrize(
     ("arguments", "file", "problem"),
     [

@@ -84,7 +84,7 @@ async def test_a_server_on_http_that_is_down_holds_nothing_and_one_that_dies_doe
 
 
 async def test_its_own_sidecar_keeps_a_review_over_a_restart_and_reloads(
-    tmp_path_factory, bank, log, capfd
+    tmp_path_factory, bank, log
 ):
     folder = tmp_path_factory.mktemp("own")
     policy, data = bank_policy(folder), folder / "data"
@@ -96,8 +96,6 @@ async def test_its_own_sidecar_keeps_a_review_over_a_restart_and_reloads(
     async with start() as agent:
         await agent.call("login")
         review = decision_of(await agent.call("pay", cents=500))
-        assert await statelatch("gateway", policy, "--data", data, "--url", bank) == 2
-        assert "another gateway is using" in capfd.readouterr().err
     async with start() as agent:
         assert decision_of(await agent.call("pay", cents=500)) == review
         assert await statelatch("approve", review["id"], *reviewer) == 0

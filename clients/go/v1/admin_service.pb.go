@@ -675,7 +675,9 @@ type GetPolicyResponse struct {
 	// The constants that `--set` replaced.
 	Settings map[string]string `protobuf:"bytes,5,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The YAML files that it imports, directly or not, by their paths from its folder.
-	Imports       map[string]string `protobuf:"bytes,6,rep,name=imports,proto3" json:"imports,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Imports map[string]string `protobuf:"bytes,6,rep,name=imports,proto3" json:"imports,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The text of its `pins` file. Empty when it has none.
+	PinsJson      string `protobuf:"bytes,7,opt,name=pins_json,json=pinsJson,proto3" json:"pins_json,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -750,6 +752,13 @@ func (x *GetPolicyResponse) GetImports() map[string]string {
 		return x.Imports
 	}
 	return nil
+}
+
+func (x *GetPolicyResponse) GetPinsJson() string {
+	if x != nil {
+		return x.PinsJson
+	}
+	return ""
 }
 
 // Asks for the files to be read again.
@@ -1285,14 +1294,15 @@ const file_statelatch_v1_admin_service_proto_rawDesc = "" +
 	"\x14ListSessionsResponse\x122\n" +
 	"\bsessions\x18\x01 \x03(\v2\x16.statelatch.v1.SessionR\bsessions\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x12\n" +
-	"\x10GetPolicyRequest\"\xe4\x03\n" +
+	"\x10GetPolicyRequest\"\x81\x04\n" +
 	"\x11GetPolicyResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x12\n" +
 	"\x04yaml\x18\x03 \x01(\tR\x04yaml\x12D\n" +
 	"\x06protos\x18\x04 \x03(\v2,.statelatch.v1.GetPolicyResponse.ProtosEntryR\x06protos\x12J\n" +
 	"\bsettings\x18\x05 \x03(\v2..statelatch.v1.GetPolicyResponse.SettingsEntryR\bsettings\x12G\n" +
-	"\aimports\x18\x06 \x03(\v2-.statelatch.v1.GetPolicyResponse.ImportsEntryR\aimports\x1a9\n" +
+	"\aimports\x18\x06 \x03(\v2-.statelatch.v1.GetPolicyResponse.ImportsEntryR\aimports\x12\x1b\n" +
+	"\tpins_json\x18\a \x01(\tR\bpinsJson\x1a9\n" +
 	"\vProtosEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +

@@ -2417,6 +2417,217 @@ func (*RouteResponse_Reply) isRouteResponse_Answer() {}
 
 func (*RouteResponse_Prompt) isRouteResponse_Answer() {}
 
+// Asks for the policy's pins.
+type GetPinsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetPinsRequest) Reset() {
+	*x = GetPinsRequest{}
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetPinsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetPinsRequest) ProtoMessage() {}
+
+func (x *GetPinsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetPinsRequest.ProtoReflect.Descriptor instead.
+func (*GetPinsRequest) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{31}
+}
+
+// The policy's pins.
+type GetPinsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The text of its `pins` file. Empty when it has none.
+	PinsJson string `protobuf:"bytes,1,opt,name=pins_json,json=pinsJson,proto3" json:"pins_json,omitempty"`
+	// The `Prompt.version` that goes with them. Ask again when a prompt has another.
+	PromptVersion string `protobuf:"bytes,2,opt,name=prompt_version,json=promptVersion,proto3" json:"prompt_version,omitempty"`
+	// The policy as a whole is in shadow mode for every subject.
+	Shadow        bool `protobuf:"varint,3,opt,name=shadow,proto3" json:"shadow,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetPinsResponse) Reset() {
+	*x = GetPinsResponse{}
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetPinsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetPinsResponse) ProtoMessage() {}
+
+func (x *GetPinsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetPinsResponse.ProtoReflect.Descriptor instead.
+func (*GetPinsResponse) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *GetPinsResponse) GetPinsJson() string {
+	if x != nil {
+		return x.PinsJson
+	}
+	return ""
+}
+
+func (x *GetPinsResponse) GetPromptVersion() string {
+	if x != nil {
+		return x.PromptVersion
+	}
+	return ""
+}
+
+func (x *GetPinsResponse) GetShadow() bool {
+	if x != nil {
+		return x.Shadow
+	}
+	return false
+}
+
+// What an MCP server lists.
+type ReportToolsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The server's name in the pins. All that any other server lists is new.
+	Server string `protobuf:"bytes,1,opt,name=server,proto3" json:"server,omitempty"`
+	// Required. `{"instructions": …, "tools": {NAME: TOOL}}`, with each tool as MCP lists it.
+	ListingJson   string `protobuf:"bytes,2,opt,name=listing_json,json=listingJson,proto3" json:"listing_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportToolsRequest) Reset() {
+	*x = ReportToolsRequest{}
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportToolsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportToolsRequest) ProtoMessage() {}
+
+func (x *ReportToolsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportToolsRequest.ProtoReflect.Descriptor instead.
+func (*ReportToolsRequest) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *ReportToolsRequest) GetServer() string {
+	if x != nil {
+		return x.Server
+	}
+	return ""
+}
+
+func (x *ReportToolsRequest) GetListingJson() string {
+	if x != nil {
+		return x.ListingJson
+	}
+	return ""
+}
+
+// What came of a listing.
+type ReportToolsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where it differs from the pins. Empty when it adds nothing to them, or the policy has none.
+	Message string `protobuf:"bytes,1,opt,name=message,proto3" json:"message,omitempty"`
+	// The same difference was reported before, and no alert was raised again.
+	Duplicate     bool `protobuf:"varint,2,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportToolsResponse) Reset() {
+	*x = ReportToolsResponse{}
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportToolsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportToolsResponse) ProtoMessage() {}
+
+func (x *ReportToolsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportToolsResponse.ProtoReflect.Descriptor instead.
+func (*ReportToolsResponse) Descriptor() ([]byte, []int) {
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *ReportToolsResponse) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *ReportToolsResponse) GetDuplicate() bool {
+	if x != nil {
+		return x.Duplicate
+	}
+	return false
+}
+
 // Several calls in one.
 type BatchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2428,7 +2639,7 @@ type BatchRequest struct {
 
 func (x *BatchRequest) Reset() {
 	*x = BatchRequest{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[31]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2440,7 +2651,7 @@ func (x *BatchRequest) String() string {
 func (*BatchRequest) ProtoMessage() {}
 
 func (x *BatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[31]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2453,7 +2664,7 @@ func (x *BatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchRequest.ProtoReflect.Descriptor instead.
 func (*BatchRequest) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{31}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *BatchRequest) GetCalls() []*BatchCall {
@@ -2490,7 +2701,7 @@ type BatchCall struct {
 
 func (x *BatchCall) Reset() {
 	*x = BatchCall{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[32]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2502,7 +2713,7 @@ func (x *BatchCall) String() string {
 func (*BatchCall) ProtoMessage() {}
 
 func (x *BatchCall) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[32]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2515,7 +2726,7 @@ func (x *BatchCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchCall.ProtoReflect.Descriptor instead.
 func (*BatchCall) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{32}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *BatchCall) GetRequest() isBatchCall_Request {
@@ -2748,7 +2959,7 @@ type BatchResponse struct {
 
 func (x *BatchResponse) Reset() {
 	*x = BatchResponse{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[33]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2760,7 +2971,7 @@ func (x *BatchResponse) String() string {
 func (*BatchResponse) ProtoMessage() {}
 
 func (x *BatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[33]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2773,7 +2984,7 @@ func (x *BatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchResponse.ProtoReflect.Descriptor instead.
 func (*BatchResponse) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{33}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *BatchResponse) GetResults() []*BatchResult {
@@ -2811,7 +3022,7 @@ type BatchResult struct {
 
 func (x *BatchResult) Reset() {
 	*x = BatchResult{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[34]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2823,7 +3034,7 @@ func (x *BatchResult) String() string {
 func (*BatchResult) ProtoMessage() {}
 
 func (x *BatchResult) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[34]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2836,7 +3047,7 @@ func (x *BatchResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchResult.ProtoReflect.Descriptor instead.
 func (*BatchResult) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{34}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *BatchResult) GetResponse() isBatchResult_Response {
@@ -3091,7 +3302,7 @@ type BatchError struct {
 
 func (x *BatchError) Reset() {
 	*x = BatchError{}
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[35]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3103,7 +3314,7 @@ func (x *BatchError) String() string {
 func (*BatchError) ProtoMessage() {}
 
 func (x *BatchError) ProtoReflect() protoreflect.Message {
-	mi := &file_statelatch_v1_agent_service_proto_msgTypes[35]
+	mi := &file_statelatch_v1_agent_service_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3116,7 +3327,7 @@ func (x *BatchError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchError.ProtoReflect.Descriptor instead.
 func (*BatchError) Descriptor() ([]byte, []int) {
-	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{35}
+	return file_statelatch_v1_agent_service_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *BatchError) GetCode() int32 {
@@ -3364,7 +3575,18 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"\x05route\x18\x04 \x01(\tR\x05route\x12\x16\n" +
 	"\x06cached\x18\x05 \x01(\bR\x06cached\x123\n" +
 	"\bdecision\x18\x06 \x01(\v2\x17.statelatch.v1.DecisionR\bdecisionB\b\n" +
-	"\x06answer\">\n" +
+	"\x06answer\"\x10\n" +
+	"\x0eGetPinsRequest\"m\n" +
+	"\x0fGetPinsResponse\x12\x1b\n" +
+	"\tpins_json\x18\x01 \x01(\tR\bpinsJson\x12%\n" +
+	"\x0eprompt_version\x18\x02 \x01(\tR\rpromptVersion\x12\x16\n" +
+	"\x06shadow\x18\x03 \x01(\bR\x06shadow\"O\n" +
+	"\x12ReportToolsRequest\x12\x16\n" +
+	"\x06server\x18\x01 \x01(\tR\x06server\x12!\n" +
+	"\flisting_json\x18\x02 \x01(\tR\vlistingJson\"M\n" +
+	"\x13ReportToolsResponse\x12\x18\n" +
+	"\amessage\x18\x01 \x01(\tR\amessage\x12\x1c\n" +
+	"\tduplicate\x18\x02 \x01(\bR\tduplicate\">\n" +
 	"\fBatchRequest\x12.\n" +
 	"\x05calls\x18\x01 \x03(\v2\x18.statelatch.v1.BatchCallR\x05calls\"\xe2\x06\n" +
 	"\tBatchCall\x12F\n" +
@@ -3421,8 +3643,7 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"\bmetadata\x18\x04 \x03(\v2'.statelatch.v1.BatchError.MetadataEntryR\bmetadata\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\x9a\n" +
-	"\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\xba\v\n" +
 	"\fAgentService\x12T\n" +
 	"\vOpenSession\x12!.statelatch.v1.OpenSessionRequest\x1a\".statelatch.v1.OpenSessionResponse\x12Q\n" +
 	"\n" +
@@ -3440,7 +3661,9 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"\tSendEvent\x12\x1f.statelatch.v1.SendEventRequest\x1a .statelatch.v1.SendEventResponse\x12N\n" +
 	"\tSetFields\x12\x1f.statelatch.v1.SetFieldsRequest\x1a .statelatch.v1.SetFieldsResponse\x12N\n" +
 	"\tGetPrompt\x12\x1f.statelatch.v1.GetPromptRequest\x1a .statelatch.v1.GetPromptResponse\x12B\n" +
-	"\x05Route\x12\x1b.statelatch.v1.RouteRequest\x1a\x1c.statelatch.v1.RouteResponse\x12B\n" +
+	"\x05Route\x12\x1b.statelatch.v1.RouteRequest\x1a\x1c.statelatch.v1.RouteResponse\x12H\n" +
+	"\aGetPins\x12\x1d.statelatch.v1.GetPinsRequest\x1a\x1e.statelatch.v1.GetPinsResponse\x12T\n" +
+	"\vReportTools\x12!.statelatch.v1.ReportToolsRequest\x1a\".statelatch.v1.ReportToolsResponse\x12B\n" +
 	"\x05Batch\x12\x1b.statelatch.v1.BatchRequest\x1a\x1c.statelatch.v1.BatchResponseB1B\x11AgentServiceProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3"
 
 var (
@@ -3455,7 +3678,7 @@ func file_statelatch_v1_agent_service_proto_rawDescGZIP() []byte {
 	return file_statelatch_v1_agent_service_proto_rawDescData
 }
 
-var file_statelatch_v1_agent_service_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
+var file_statelatch_v1_agent_service_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_statelatch_v1_agent_service_proto_goTypes = []any{
 	(*OpenSessionRequest)(nil),       // 0: statelatch.v1.OpenSessionRequest
 	(*OpenSessionResponse)(nil),      // 1: statelatch.v1.OpenSessionResponse
@@ -3488,75 +3711,79 @@ var file_statelatch_v1_agent_service_proto_goTypes = []any{
 	(*GetPromptResponse)(nil),        // 28: statelatch.v1.GetPromptResponse
 	(*RouteRequest)(nil),             // 29: statelatch.v1.RouteRequest
 	(*RouteResponse)(nil),            // 30: statelatch.v1.RouteResponse
-	(*BatchRequest)(nil),             // 31: statelatch.v1.BatchRequest
-	(*BatchCall)(nil),                // 32: statelatch.v1.BatchCall
-	(*BatchResponse)(nil),            // 33: statelatch.v1.BatchResponse
-	(*BatchResult)(nil),              // 34: statelatch.v1.BatchResult
-	(*BatchError)(nil),               // 35: statelatch.v1.BatchError
-	nil,                              // 36: statelatch.v1.OpenSessionRequest.AttributesEntry
-	nil,                              // 37: statelatch.v1.ProposeRequest.RiskEntry
-	nil,                              // 38: statelatch.v1.ExecuteRequest.RiskEntry
-	nil,                              // 39: statelatch.v1.SetFieldsRequest.ExpectedVersionsEntry
-	nil,                              // 40: statelatch.v1.BatchError.MetadataEntry
-	(EntityView)(0),                  // 41: statelatch.v1.EntityView
-	(*Session)(nil),                  // 42: statelatch.v1.Session
-	(*anypb.Any)(nil),                // 43: google.protobuf.Any
-	(*Decision)(nil),                 // 44: statelatch.v1.Decision
-	(Outcome)(0),                     // 45: statelatch.v1.Outcome
-	(*Finding)(nil),                  // 46: statelatch.v1.Finding
-	(*durationpb.Duration)(nil),      // 47: google.protobuf.Duration
-	(*Review)(nil),                   // 48: statelatch.v1.Review
-	(*timestamppb.Timestamp)(nil),    // 49: google.protobuf.Timestamp
-	(*Entity)(nil),                   // 50: statelatch.v1.Entity
-	(ToolFormat)(0),                  // 51: statelatch.v1.ToolFormat
-	(*Prompt)(nil),                   // 52: statelatch.v1.Prompt
+	(*GetPinsRequest)(nil),           // 31: statelatch.v1.GetPinsRequest
+	(*GetPinsResponse)(nil),          // 32: statelatch.v1.GetPinsResponse
+	(*ReportToolsRequest)(nil),       // 33: statelatch.v1.ReportToolsRequest
+	(*ReportToolsResponse)(nil),      // 34: statelatch.v1.ReportToolsResponse
+	(*BatchRequest)(nil),             // 35: statelatch.v1.BatchRequest
+	(*BatchCall)(nil),                // 36: statelatch.v1.BatchCall
+	(*BatchResponse)(nil),            // 37: statelatch.v1.BatchResponse
+	(*BatchResult)(nil),              // 38: statelatch.v1.BatchResult
+	(*BatchError)(nil),               // 39: statelatch.v1.BatchError
+	nil,                              // 40: statelatch.v1.OpenSessionRequest.AttributesEntry
+	nil,                              // 41: statelatch.v1.ProposeRequest.RiskEntry
+	nil,                              // 42: statelatch.v1.ExecuteRequest.RiskEntry
+	nil,                              // 43: statelatch.v1.SetFieldsRequest.ExpectedVersionsEntry
+	nil,                              // 44: statelatch.v1.BatchError.MetadataEntry
+	(EntityView)(0),                  // 45: statelatch.v1.EntityView
+	(*Session)(nil),                  // 46: statelatch.v1.Session
+	(*anypb.Any)(nil),                // 47: google.protobuf.Any
+	(*Decision)(nil),                 // 48: statelatch.v1.Decision
+	(Outcome)(0),                     // 49: statelatch.v1.Outcome
+	(*Finding)(nil),                  // 50: statelatch.v1.Finding
+	(*durationpb.Duration)(nil),      // 51: google.protobuf.Duration
+	(*Review)(nil),                   // 52: statelatch.v1.Review
+	(*timestamppb.Timestamp)(nil),    // 53: google.protobuf.Timestamp
+	(*Entity)(nil),                   // 54: statelatch.v1.Entity
+	(ToolFormat)(0),                  // 55: statelatch.v1.ToolFormat
+	(*Prompt)(nil),                   // 56: statelatch.v1.Prompt
 }
 var file_statelatch_v1_agent_service_proto_depIdxs = []int32{
-	36, // 0: statelatch.v1.OpenSessionRequest.attributes:type_name -> statelatch.v1.OpenSessionRequest.AttributesEntry
-	41, // 1: statelatch.v1.OpenSessionRequest.entity_view:type_name -> statelatch.v1.EntityView
-	42, // 2: statelatch.v1.OpenSessionResponse.session:type_name -> statelatch.v1.Session
-	41, // 3: statelatch.v1.GetSessionRequest.entity_view:type_name -> statelatch.v1.EntityView
-	42, // 4: statelatch.v1.GetSessionResponse.session:type_name -> statelatch.v1.Session
-	41, // 5: statelatch.v1.CloseSessionRequest.entity_view:type_name -> statelatch.v1.EntityView
-	42, // 6: statelatch.v1.CloseSessionResponse.session:type_name -> statelatch.v1.Session
+	40, // 0: statelatch.v1.OpenSessionRequest.attributes:type_name -> statelatch.v1.OpenSessionRequest.AttributesEntry
+	45, // 1: statelatch.v1.OpenSessionRequest.entity_view:type_name -> statelatch.v1.EntityView
+	46, // 2: statelatch.v1.OpenSessionResponse.session:type_name -> statelatch.v1.Session
+	45, // 3: statelatch.v1.GetSessionRequest.entity_view:type_name -> statelatch.v1.EntityView
+	46, // 4: statelatch.v1.GetSessionResponse.session:type_name -> statelatch.v1.Session
+	45, // 5: statelatch.v1.CloseSessionRequest.entity_view:type_name -> statelatch.v1.EntityView
+	46, // 6: statelatch.v1.CloseSessionResponse.session:type_name -> statelatch.v1.Session
 	7,  // 7: statelatch.v1.ProposeRequest.call:type_name -> statelatch.v1.Call
-	37, // 8: statelatch.v1.ProposeRequest.risk:type_name -> statelatch.v1.ProposeRequest.RiskEntry
-	43, // 9: statelatch.v1.Call.params:type_name -> google.protobuf.Any
-	44, // 10: statelatch.v1.ProposeResponse.decision:type_name -> statelatch.v1.Decision
-	43, // 11: statelatch.v1.ReportRequest.result:type_name -> google.protobuf.Any
-	41, // 12: statelatch.v1.ReportRequest.entity_view:type_name -> statelatch.v1.EntityView
-	45, // 13: statelatch.v1.ReportResponse.outcome:type_name -> statelatch.v1.Outcome
-	42, // 14: statelatch.v1.ReportResponse.session:type_name -> statelatch.v1.Session
-	46, // 15: statelatch.v1.ReportResponse.findings:type_name -> statelatch.v1.Finding
-	47, // 16: statelatch.v1.ClaimGrantRequest.wait:type_name -> google.protobuf.Duration
-	44, // 17: statelatch.v1.ClaimGrantResponse.decision:type_name -> statelatch.v1.Decision
-	48, // 18: statelatch.v1.GetUserReviewResponse.review:type_name -> statelatch.v1.Review
-	44, // 19: statelatch.v1.AnswerUserReviewResponse.decision:type_name -> statelatch.v1.Decision
-	48, // 20: statelatch.v1.AnswerUserReviewResponse.review:type_name -> statelatch.v1.Review
-	44, // 21: statelatch.v1.WithdrawResponse.decision:type_name -> statelatch.v1.Decision
+	41, // 8: statelatch.v1.ProposeRequest.risk:type_name -> statelatch.v1.ProposeRequest.RiskEntry
+	47, // 9: statelatch.v1.Call.params:type_name -> google.protobuf.Any
+	48, // 10: statelatch.v1.ProposeResponse.decision:type_name -> statelatch.v1.Decision
+	47, // 11: statelatch.v1.ReportRequest.result:type_name -> google.protobuf.Any
+	45, // 12: statelatch.v1.ReportRequest.entity_view:type_name -> statelatch.v1.EntityView
+	49, // 13: statelatch.v1.ReportResponse.outcome:type_name -> statelatch.v1.Outcome
+	46, // 14: statelatch.v1.ReportResponse.session:type_name -> statelatch.v1.Session
+	50, // 15: statelatch.v1.ReportResponse.findings:type_name -> statelatch.v1.Finding
+	51, // 16: statelatch.v1.ClaimGrantRequest.wait:type_name -> google.protobuf.Duration
+	48, // 17: statelatch.v1.ClaimGrantResponse.decision:type_name -> statelatch.v1.Decision
+	52, // 18: statelatch.v1.GetUserReviewResponse.review:type_name -> statelatch.v1.Review
+	48, // 19: statelatch.v1.AnswerUserReviewResponse.decision:type_name -> statelatch.v1.Decision
+	52, // 20: statelatch.v1.AnswerUserReviewResponse.review:type_name -> statelatch.v1.Review
+	48, // 21: statelatch.v1.WithdrawResponse.decision:type_name -> statelatch.v1.Decision
 	7,  // 22: statelatch.v1.ExecuteRequest.call:type_name -> statelatch.v1.Call
-	38, // 23: statelatch.v1.ExecuteRequest.risk:type_name -> statelatch.v1.ExecuteRequest.RiskEntry
-	47, // 24: statelatch.v1.ExecuteRequest.wait:type_name -> google.protobuf.Duration
-	41, // 25: statelatch.v1.ExecuteRequest.entity_view:type_name -> statelatch.v1.EntityView
-	44, // 26: statelatch.v1.ExecuteResponse.decision:type_name -> statelatch.v1.Decision
-	42, // 27: statelatch.v1.ExecuteResponse.session:type_name -> statelatch.v1.Session
-	43, // 28: statelatch.v1.ExecuteResponse.result:type_name -> google.protobuf.Any
-	49, // 29: statelatch.v1.ExecuteResponse.result_time:type_name -> google.protobuf.Timestamp
-	46, // 30: statelatch.v1.ExecuteResponse.findings:type_name -> statelatch.v1.Finding
-	39, // 31: statelatch.v1.SetFieldsRequest.expected_versions:type_name -> statelatch.v1.SetFieldsRequest.ExpectedVersionsEntry
-	50, // 32: statelatch.v1.SetFieldsResponse.entity:type_name -> statelatch.v1.Entity
-	44, // 33: statelatch.v1.GetDecisionResponse.decision:type_name -> statelatch.v1.Decision
-	43, // 34: statelatch.v1.SendEventRequest.data:type_name -> google.protobuf.Any
-	41, // 35: statelatch.v1.SendEventRequest.entity_view:type_name -> statelatch.v1.EntityView
-	44, // 36: statelatch.v1.SendEventResponse.decision:type_name -> statelatch.v1.Decision
-	42, // 37: statelatch.v1.SendEventResponse.session:type_name -> statelatch.v1.Session
-	51, // 38: statelatch.v1.GetPromptRequest.tool_format:type_name -> statelatch.v1.ToolFormat
-	52, // 39: statelatch.v1.GetPromptResponse.prompt:type_name -> statelatch.v1.Prompt
-	51, // 40: statelatch.v1.RouteRequest.tool_format:type_name -> statelatch.v1.ToolFormat
+	42, // 23: statelatch.v1.ExecuteRequest.risk:type_name -> statelatch.v1.ExecuteRequest.RiskEntry
+	51, // 24: statelatch.v1.ExecuteRequest.wait:type_name -> google.protobuf.Duration
+	45, // 25: statelatch.v1.ExecuteRequest.entity_view:type_name -> statelatch.v1.EntityView
+	48, // 26: statelatch.v1.ExecuteResponse.decision:type_name -> statelatch.v1.Decision
+	46, // 27: statelatch.v1.ExecuteResponse.session:type_name -> statelatch.v1.Session
+	47, // 28: statelatch.v1.ExecuteResponse.result:type_name -> google.protobuf.Any
+	53, // 29: statelatch.v1.ExecuteResponse.result_time:type_name -> google.protobuf.Timestamp
+	50, // 30: statelatch.v1.ExecuteResponse.findings:type_name -> statelatch.v1.Finding
+	43, // 31: statelatch.v1.SetFieldsRequest.expected_versions:type_name -> statelatch.v1.SetFieldsRequest.ExpectedVersionsEntry
+	54, // 32: statelatch.v1.SetFieldsResponse.entity:type_name -> statelatch.v1.Entity
+	48, // 33: statelatch.v1.GetDecisionResponse.decision:type_name -> statelatch.v1.Decision
+	47, // 34: statelatch.v1.SendEventRequest.data:type_name -> google.protobuf.Any
+	45, // 35: statelatch.v1.SendEventRequest.entity_view:type_name -> statelatch.v1.EntityView
+	48, // 36: statelatch.v1.SendEventResponse.decision:type_name -> statelatch.v1.Decision
+	46, // 37: statelatch.v1.SendEventResponse.session:type_name -> statelatch.v1.Session
+	55, // 38: statelatch.v1.GetPromptRequest.tool_format:type_name -> statelatch.v1.ToolFormat
+	56, // 39: statelatch.v1.GetPromptResponse.prompt:type_name -> statelatch.v1.Prompt
+	55, // 40: statelatch.v1.RouteRequest.tool_format:type_name -> statelatch.v1.ToolFormat
 	7,  // 41: statelatch.v1.RouteResponse.call:type_name -> statelatch.v1.Call
-	52, // 42: statelatch.v1.RouteResponse.prompt:type_name -> statelatch.v1.Prompt
-	44, // 43: statelatch.v1.RouteResponse.decision:type_name -> statelatch.v1.Decision
-	32, // 44: statelatch.v1.BatchRequest.calls:type_name -> statelatch.v1.BatchCall
+	56, // 42: statelatch.v1.RouteResponse.prompt:type_name -> statelatch.v1.Prompt
+	48, // 43: statelatch.v1.RouteResponse.decision:type_name -> statelatch.v1.Decision
+	36, // 44: statelatch.v1.BatchRequest.calls:type_name -> statelatch.v1.BatchCall
 	0,  // 45: statelatch.v1.BatchCall.open_session:type_name -> statelatch.v1.OpenSessionRequest
 	2,  // 46: statelatch.v1.BatchCall.get_session:type_name -> statelatch.v1.GetSessionRequest
 	4,  // 47: statelatch.v1.BatchCall.close_session:type_name -> statelatch.v1.CloseSessionRequest
@@ -3570,7 +3797,7 @@ var file_statelatch_v1_agent_service_proto_depIdxs = []int32{
 	21, // 55: statelatch.v1.BatchCall.set_fields:type_name -> statelatch.v1.SetFieldsRequest
 	27, // 56: statelatch.v1.BatchCall.get_prompt:type_name -> statelatch.v1.GetPromptRequest
 	29, // 57: statelatch.v1.BatchCall.route:type_name -> statelatch.v1.RouteRequest
-	34, // 58: statelatch.v1.BatchResponse.results:type_name -> statelatch.v1.BatchResult
+	38, // 58: statelatch.v1.BatchResponse.results:type_name -> statelatch.v1.BatchResult
 	1,  // 59: statelatch.v1.BatchResult.open_session:type_name -> statelatch.v1.OpenSessionResponse
 	3,  // 60: statelatch.v1.BatchResult.get_session:type_name -> statelatch.v1.GetSessionResponse
 	5,  // 61: statelatch.v1.BatchResult.close_session:type_name -> statelatch.v1.CloseSessionResponse
@@ -3584,8 +3811,8 @@ var file_statelatch_v1_agent_service_proto_depIdxs = []int32{
 	22, // 69: statelatch.v1.BatchResult.set_fields:type_name -> statelatch.v1.SetFieldsResponse
 	28, // 70: statelatch.v1.BatchResult.get_prompt:type_name -> statelatch.v1.GetPromptResponse
 	30, // 71: statelatch.v1.BatchResult.route:type_name -> statelatch.v1.RouteResponse
-	35, // 72: statelatch.v1.BatchResult.error:type_name -> statelatch.v1.BatchError
-	40, // 73: statelatch.v1.BatchError.metadata:type_name -> statelatch.v1.BatchError.MetadataEntry
+	39, // 72: statelatch.v1.BatchResult.error:type_name -> statelatch.v1.BatchError
+	44, // 73: statelatch.v1.BatchError.metadata:type_name -> statelatch.v1.BatchError.MetadataEntry
 	0,  // 74: statelatch.v1.AgentService.OpenSession:input_type -> statelatch.v1.OpenSessionRequest
 	2,  // 75: statelatch.v1.AgentService.GetSession:input_type -> statelatch.v1.GetSessionRequest
 	4,  // 76: statelatch.v1.AgentService.CloseSession:input_type -> statelatch.v1.CloseSessionRequest
@@ -3601,25 +3828,29 @@ var file_statelatch_v1_agent_service_proto_depIdxs = []int32{
 	21, // 86: statelatch.v1.AgentService.SetFields:input_type -> statelatch.v1.SetFieldsRequest
 	27, // 87: statelatch.v1.AgentService.GetPrompt:input_type -> statelatch.v1.GetPromptRequest
 	29, // 88: statelatch.v1.AgentService.Route:input_type -> statelatch.v1.RouteRequest
-	31, // 89: statelatch.v1.AgentService.Batch:input_type -> statelatch.v1.BatchRequest
-	1,  // 90: statelatch.v1.AgentService.OpenSession:output_type -> statelatch.v1.OpenSessionResponse
-	3,  // 91: statelatch.v1.AgentService.GetSession:output_type -> statelatch.v1.GetSessionResponse
-	5,  // 92: statelatch.v1.AgentService.CloseSession:output_type -> statelatch.v1.CloseSessionResponse
-	8,  // 93: statelatch.v1.AgentService.Propose:output_type -> statelatch.v1.ProposeResponse
-	10, // 94: statelatch.v1.AgentService.Report:output_type -> statelatch.v1.ReportResponse
-	12, // 95: statelatch.v1.AgentService.ClaimGrant:output_type -> statelatch.v1.ClaimGrantResponse
-	14, // 96: statelatch.v1.AgentService.GetUserReview:output_type -> statelatch.v1.GetUserReviewResponse
-	16, // 97: statelatch.v1.AgentService.AnswerUserReview:output_type -> statelatch.v1.AnswerUserReviewResponse
-	18, // 98: statelatch.v1.AgentService.Withdraw:output_type -> statelatch.v1.WithdrawResponse
-	20, // 99: statelatch.v1.AgentService.Execute:output_type -> statelatch.v1.ExecuteResponse
-	24, // 100: statelatch.v1.AgentService.GetDecision:output_type -> statelatch.v1.GetDecisionResponse
-	26, // 101: statelatch.v1.AgentService.SendEvent:output_type -> statelatch.v1.SendEventResponse
-	22, // 102: statelatch.v1.AgentService.SetFields:output_type -> statelatch.v1.SetFieldsResponse
-	28, // 103: statelatch.v1.AgentService.GetPrompt:output_type -> statelatch.v1.GetPromptResponse
-	30, // 104: statelatch.v1.AgentService.Route:output_type -> statelatch.v1.RouteResponse
-	33, // 105: statelatch.v1.AgentService.Batch:output_type -> statelatch.v1.BatchResponse
-	90, // [90:106] is the sub-list for method output_type
-	74, // [74:90] is the sub-list for method input_type
+	31, // 89: statelatch.v1.AgentService.GetPins:input_type -> statelatch.v1.GetPinsRequest
+	33, // 90: statelatch.v1.AgentService.ReportTools:input_type -> statelatch.v1.ReportToolsRequest
+	35, // 91: statelatch.v1.AgentService.Batch:input_type -> statelatch.v1.BatchRequest
+	1,  // 92: statelatch.v1.AgentService.OpenSession:output_type -> statelatch.v1.OpenSessionResponse
+	3,  // 93: statelatch.v1.AgentService.GetSession:output_type -> statelatch.v1.GetSessionResponse
+	5,  // 94: statelatch.v1.AgentService.CloseSession:output_type -> statelatch.v1.CloseSessionResponse
+	8,  // 95: statelatch.v1.AgentService.Propose:output_type -> statelatch.v1.ProposeResponse
+	10, // 96: statelatch.v1.AgentService.Report:output_type -> statelatch.v1.ReportResponse
+	12, // 97: statelatch.v1.AgentService.ClaimGrant:output_type -> statelatch.v1.ClaimGrantResponse
+	14, // 98: statelatch.v1.AgentService.GetUserReview:output_type -> statelatch.v1.GetUserReviewResponse
+	16, // 99: statelatch.v1.AgentService.AnswerUserReview:output_type -> statelatch.v1.AnswerUserReviewResponse
+	18, // 100: statelatch.v1.AgentService.Withdraw:output_type -> statelatch.v1.WithdrawResponse
+	20, // 101: statelatch.v1.AgentService.Execute:output_type -> statelatch.v1.ExecuteResponse
+	24, // 102: statelatch.v1.AgentService.GetDecision:output_type -> statelatch.v1.GetDecisionResponse
+	26, // 103: statelatch.v1.AgentService.SendEvent:output_type -> statelatch.v1.SendEventResponse
+	22, // 104: statelatch.v1.AgentService.SetFields:output_type -> statelatch.v1.SetFieldsResponse
+	28, // 105: statelatch.v1.AgentService.GetPrompt:output_type -> statelatch.v1.GetPromptResponse
+	30, // 106: statelatch.v1.AgentService.Route:output_type -> statelatch.v1.RouteResponse
+	32, // 107: statelatch.v1.AgentService.GetPins:output_type -> statelatch.v1.GetPinsResponse
+	34, // 108: statelatch.v1.AgentService.ReportTools:output_type -> statelatch.v1.ReportToolsResponse
+	37, // 109: statelatch.v1.AgentService.Batch:output_type -> statelatch.v1.BatchResponse
+	92, // [92:110] is the sub-list for method output_type
+	74, // [74:92] is the sub-list for method input_type
 	74, // [74:74] is the sub-list for extension type_name
 	74, // [74:74] is the sub-list for extension extendee
 	0,  // [0:74] is the sub-list for field type_name
@@ -3665,7 +3896,7 @@ func file_statelatch_v1_agent_service_proto_init() {
 		(*RouteResponse_Reply)(nil),
 		(*RouteResponse_Prompt)(nil),
 	}
-	file_statelatch_v1_agent_service_proto_msgTypes[32].OneofWrappers = []any{
+	file_statelatch_v1_agent_service_proto_msgTypes[36].OneofWrappers = []any{
 		(*BatchCall_OpenSession)(nil),
 		(*BatchCall_GetSession)(nil),
 		(*BatchCall_CloseSession)(nil),
@@ -3680,7 +3911,7 @@ func file_statelatch_v1_agent_service_proto_init() {
 		(*BatchCall_GetPrompt)(nil),
 		(*BatchCall_Route)(nil),
 	}
-	file_statelatch_v1_agent_service_proto_msgTypes[34].OneofWrappers = []any{
+	file_statelatch_v1_agent_service_proto_msgTypes[38].OneofWrappers = []any{
 		(*BatchResult_OpenSession)(nil),
 		(*BatchResult_GetSession)(nil),
 		(*BatchResult_CloseSession)(nil),
@@ -3702,7 +3933,7 @@ func file_statelatch_v1_agent_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statelatch_v1_agent_service_proto_rawDesc), len(file_statelatch_v1_agent_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   41,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

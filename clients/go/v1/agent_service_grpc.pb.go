@@ -34,6 +34,8 @@ const (
 	AgentService_SetFields_FullMethodName        = "/statelatch.v1.AgentService/SetFields"
 	AgentService_GetPrompt_FullMethodName        = "/statelatch.v1.AgentService/GetPrompt"
 	AgentService_Route_FullMethodName            = "/statelatch.v1.AgentService/Route"
+	AgentService_GetPins_FullMethodName          = "/statelatch.v1.AgentService/GetPins"
+	AgentService_ReportTools_FullMethodName      = "/statelatch.v1.AgentService/ReportTools"
 	AgentService_Batch_FullMethodName            = "/statelatch.v1.AgentService/Batch"
 )
 
@@ -85,6 +87,10 @@ type AgentServiceClient interface {
 	// Sends the user's message as a `user_message` event, and answers it without the model if it can:
 	// by the policy's routes, then by an earlier proposal. Otherwise it returns the prompt.
 	Route(ctx context.Context, in *RouteRequest, opts ...grpc.CallOption) (*RouteResponse, error)
+	// Returns the MCP tools and instructions that a person has accepted. It writes no record.
+	GetPins(ctx context.Context, in *GetPinsRequest, opts ...grpc.CallOption) (*GetPinsResponse, error)
+	// Says what an MCP server lists. What differs from the pins is recorded in an alert, once.
+	ReportTools(ctx context.Context, in *ReportToolsRequest, opts ...grpc.CallOption) (*ReportToolsResponse, error)
 	// Makes up to 1,000 calls in order. They share one commit, unless some must wait or call a
 	// backend. Each has its own status, and one that fails does not stop the rest. But once a
 	// batch has taken too much memory, no further call of it is made.
@@ -249,6 +255,26 @@ func (c *agentServiceClient) Route(ctx context.Context, in *RouteRequest, opts .
 	return out, nil
 }
 
+func (c *agentServiceClient) GetPins(ctx context.Context, in *GetPinsRequest, opts ...grpc.CallOption) (*GetPinsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetPinsResponse)
+	err := c.cc.Invoke(ctx, AgentService_GetPins_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) ReportTools(ctx context.Context, in *ReportToolsRequest, opts ...grpc.CallOption) (*ReportToolsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReportToolsResponse)
+	err := c.cc.Invoke(ctx, AgentService_ReportTools_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *agentServiceClient) Batch(ctx context.Context, in *BatchRequest, opts ...grpc.CallOption) (*BatchResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(BatchResponse)
@@ -307,6 +333,10 @@ type AgentServiceServer interface {
 	// Sends the user's message as a `user_message` event, and answers it without the model if it can:
 	// by the policy's routes, then by an earlier proposal. Otherwise it returns the prompt.
 	Route(context.Context, *RouteRequest) (*RouteResponse, error)
+	// Returns the MCP tools and instructions that a person has accepted. It writes no record.
+	GetPins(context.Context, *GetPinsRequest) (*GetPinsResponse, error)
+	// Says what an MCP server lists. What differs from the pins is recorded in an alert, once.
+	ReportTools(context.Context, *ReportToolsRequest) (*ReportToolsResponse, error)
 	// Makes up to 1,000 calls in order. They share one commit, unless some must wait or call a
 	// backend. Each has its own status, and one that fails does not stop the rest. But once a
 	// batch has taken too much memory, no further call of it is made.
@@ -365,6 +395,12 @@ func (UnimplementedAgentServiceServer) GetPrompt(context.Context, *GetPromptRequ
 }
 func (UnimplementedAgentServiceServer) Route(context.Context, *RouteRequest) (*RouteResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Route not implemented")
+}
+func (UnimplementedAgentServiceServer) GetPins(context.Context, *GetPinsRequest) (*GetPinsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetPins not implemented")
+}
+func (UnimplementedAgentServiceServer) ReportTools(context.Context, *ReportToolsRequest) (*ReportToolsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReportTools not implemented")
 }
 func (UnimplementedAgentServiceServer) Batch(context.Context, *BatchRequest) (*BatchResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Batch not implemented")
@@ -660,6 +696,42 @@ func _AgentService_Route_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AgentService_GetPins_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetPinsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).GetPins(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_GetPins_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).GetPins(ctx, req.(*GetPinsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_ReportTools_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReportToolsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).ReportTools(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_ReportTools_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).ReportTools(ctx, req.(*ReportToolsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AgentService_Batch_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(BatchRequest)
 	if err := dec(in); err != nil {
@@ -744,6 +816,14 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Route",
 			Handler:    _AgentService_Route_Handler,
+		},
+		{
+			MethodName: "GetPins",
+			Handler:    _AgentService_GetPins_Handler,
+		},
+		{
+			MethodName: "ReportTools",
+			Handler:    _AgentService_ReportTools_Handler,
 		},
 		{
 			MethodName: "Batch",

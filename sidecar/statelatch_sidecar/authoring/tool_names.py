@@ -32,6 +32,11 @@ def qualified_name(tool: str) -> str:
     return f"{plain_name(tool)[:_STEM_CHARACTERS]}_{digest[:_SUFFIX_DIGITS]}"
 
 
+def prefixed_name(server: str, tool: str) -> str:
+    """Return the name of a tool whose own name another server's tool has too."""
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', server)}__{tool}"
+
+
 def action_names(tools: Collection[str]) -> dict[str, str]:
     """Return an action name for each tool. A tool whose name is valid keeps it."""
     plain = {tool: plain_name(tool) for tool in tools}

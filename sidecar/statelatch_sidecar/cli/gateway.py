@@ -6,24 +6,20 @@ With a POLICY the gateway runs a sidecar of its own. With --sidecar it uses one 
 import argparse
 import asyncio
 import logging
-import os
 import re
-import shlex
 import signal
-import sys
 import uuid
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from statelatch import AsyncClient
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.listening import listen
 from statelatch_sidecar.cli.options import DEFAULT_DATA, assignment, variable
-from statelatch_sidecar.cli.policy_file import add_set, read_policy
+from statelatch_sidecar.cli.policy_file import add_set
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.cli.upstreams import add_upstreams, upstreams
-from statelatch_sidecar.domain.errors import PolicyRefused, SocketTaken, StartError
+from statelatch_sidecar.domain.errors import PolicyRefused, StartError
 from statelatch_sidecar.gateway import http_transport, stdio_transport
 from statelatch_sidecar.gateway.app import open_gateway
 from statelatch_sidecar.gateway.callers import Callers, CallerTokens
@@ -36,8 +32,6 @@ log = logging.getLogger("statelatch")
 _DEFAULT_HTTP = "127.0.0.1:7434"
 # A model waits this long to hear that the sidecar is down.
 _SIDECAR_TIMEOUT_S = 5
-# macOS allows the fewest.
-_SOCKET_PATH_BYTES = 103
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -154,7 +148,10 @@ async def _serve(options: argparse.Namespace) -> None:
             running.enter_context(listener)
         address = options.sidecar
         if options.policy:
-            address = await running.enter_async_context(_own_sidecar(options, Path(data or "")))
+            from statelatch_sidecar.cli.own_sidecar import own_sidecar
+
+            sidecar = own_sidecar(options.policy, options.set, Path(data or ""))
+            address = await running.enter_async_context(sidecar)
         elif data:
             data.mkdir(mode=0o700, parents=True, exist_ok=True)
         elif options.session or listener:
@@ -163,7 +160,7 @@ async def _serve(options: argparse.Namespace) -> None:
         gateway = open_gateway(
             await running.enter_async_context(_client(address)),
             servers,
-            Callers(session_id, options.subject, tokens),
+            Callers(session_id, options.subject, tokens, transient=session_id != options.session),
             attributes=dict(options.attribute),
             rules=options.no_effect,
             narrow=options.narrow,
@@ -185,44 +182,3 @@ def _client(address: str) -> AsyncClient:
         return AsyncClient(address, timeout_s=_SIDECAR_TIMEOUT_S)
     except ValueError as error:
         raise Stop(error) from None
-
-
-@asynccontextmanager
-async def _own_sidecar(options: argparse.Namespace, data: Path) -> AsyncIterator[str]:
-    """Run a sidecar, and yield its address. It is in this process, so it ends with the gateway."""
-    from statelatch_sidecar.runtime.reload import log_policy
-    from statelatch_sidecar.runtime.retention.schedule import ARCHIVES, RetentionSettings
-    from statelatch_sidecar.server.sidecar import serving
-    from statelatch_sidecar.server.telemetry.providers import exporting
-
-    policy, socket = read_policy(options.policy, options.set), data.resolve() / "sidecar.sock"
-    if len(bytes(socket)) > _SOCKET_PATH_BYTES:
-        raise Stop(f"{socket} is too long a path for a socket; choose a shorter --data")
-    socket.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # The gateway needs no more than the agent's role, and that token is another sidecar's.
-    os.environ.pop("STATELATCH_TOKEN_FILE", None)
-    address = f"unix:{socket}"
-    async with AsyncExitStack() as running:
-        # Standard output may carry MCP.
-        traces, metrics, logs = running.enter_context(exporting(console=sys.stderr))
-        try:
-            await running.enter_async_context(
-                serving(
-                    policy,
-                    data,
-                    [address],
-                    traces=traces,
-                    metrics=metrics,
-                    logs=logs,
-                    watch=True,
-                    retention=RetentionSettings(data / ARCHIVES),
-                )
-            )
-        except SocketTaken:
-            advice = f"choose another with --data, or share its sidecar with --sidecar {address}"
-            raise Stop(f"another gateway is using the data folder {data}; {advice}") from None
-        socket.chmod(0o600)
-        log_policy(policy)
-        flags = shlex.join(["--sidecar", address, "--data", str(socket.parent)])
-        log.info("to see the reviews: statelatch reviews %s", flags)
-        yield address

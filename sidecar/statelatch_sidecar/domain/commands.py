@@ -197,6 +197,10 @@ class Alert(Frozen, frozen=True, tag="alert"):
     """The sidecar's own alert, about no session."""
 
     message: str
+    # JSON that the record keeps, and no notification carries.
+    details_json: str = ""
+    # A digest of its cause. An alert that has one is not raised again for that cause.
+    once: str = ""
 
 
 class GetSession(Frozen, frozen=True, tag="get_session"):

@@ -82,6 +82,8 @@ class PolicyText(Frozen, frozen=True):
     settings: dict[str, str] = {}
     # The YAML files that it imports, by their paths from its folder.
     imports: dict[str, str] = {}
+    # The text of its `pins` file.
+    pins: str = ""
 
 
 class Retention(Frozen, frozen=True):

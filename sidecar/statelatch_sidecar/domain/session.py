@@ -158,3 +158,5 @@ class Agent(Frozen, frozen=True):
     paused: bool = False
     # By backend. One that is closed and has no failures is left out.
     circuits: dict[str, Circuit] = {}
+    # The causes of the latest alerts that are raised only once.
+    alerted: tuple[str, ...] = ()

@@ -34,6 +34,7 @@ from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.calls import read_call
 from statelatch_sidecar.policy.model import Policy
 
+_ALERTS_KEPT = 64
 _SOURCES = {
     commands.Propose: Source.MODEL,
     commands.Report: Source.TOOL,
@@ -87,7 +88,7 @@ def decide(policies: Policies, state: State, command: Command, actor: str, now_u
     elif isinstance(command, commands.Migrate):
         migrations.migrate(work)
     elif isinstance(command, commands.Alert):
-        work.record(Kind.ALERT, message=command.message)
+        duplicate = _alert(work, command)
     elif isinstance(command, commands.GetEntity):
         direct.entity_named(work.policy, command.entity, command.shared_key)
     result = Result(tuple(work.records), work.session, progress, duplicate, conflict)
@@ -140,6 +141,17 @@ def _request(work: Workspace, command: commands.Request) -> tuple[DecisionState 
         case _:
             assert_never(command)
     return work.decision_state(command.decision_id), False
+
+
+def _alert(work: Workspace, command: commands.Alert) -> bool:
+    """Record an alert, unless it has been raised before. Return whether it has."""
+    agent = work.session.agent
+    if command.once in agent.alerted:
+        return True
+    if command.once:
+        work.set(agent=replace(agent, alerted=(*agent.alerted, command.once)[-_ALERTS_KEPT:]))
+    work.record(Kind.ALERT, message=command.message)
+    return False
 
 
 def _as_sent(command: commands.Request) -> commands.Request:

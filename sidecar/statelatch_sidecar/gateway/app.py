@@ -12,7 +12,9 @@ from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.gateway.callers import Callers
 from statelatch_sidecar.gateway.calls import CallHandler
 from statelatch_sidecar.gateway.config import ServerConfig
+from statelatch_sidecar.gateway.pinning import Instructions
 from statelatch_sidecar.gateway.pool import PoolLimits, UpstreamPool, open_registry
+from statelatch_sidecar.gateway.quoted_arguments import refuse_quoted_arguments
 from statelatch_sidecar.gateway.results import NoEffectRule
 from statelatch_sidecar.gateway.review_store import ReviewStore
 from statelatch_sidecar.gateway.server import GatewayServer
@@ -50,12 +52,20 @@ async def open_gateway(
             pool = UpstreamPool(registry, limits if callers.are_several else None)
             sessions = GatewaySessions(client, pool, attributes, narrow=narrow)
             if callers.session_id and not callers.tokens:
-                await _open_early(sessions, SessionIdentity(callers.session_id, callers.subject))
+                identity = SessionIdentity(callers.session_id, callers.subject, callers.transient)
+                await _open_early(sessions, identity)
             tasks.start_soon(sessions.poll_changes)
             tasks.start_soon(pool.close_idle)
-            texts = (*(each.instructions for each in registry.upstreams), _LIST_CHANGES * narrow)
             calls = CallHandler(pool, reviews, rules, tasks)
-            yield GatewayServer(callers, sessions, pool, calls, "\n\n".join(filter(None, texts)))
+            server = GatewayServer(callers, sessions, pool, calls, _LIST_CHANGES * narrow)
+            server.middleware += [
+                Instructions(sessions.pins, registry.upstreams),
+                refuse_quoted_arguments,
+            ]
+            try:
+                yield server
+            finally:
+                await sessions.close_transient()
             tasks.cancel_scope.cancel()
 
 

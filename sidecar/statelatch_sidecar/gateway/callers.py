@@ -56,6 +56,8 @@ class Callers:
     session_id: str
     subject: str
     tokens: CallerTokens | None = None
+    # The gateway made `session_id` up, so the session ends with it.
+    transient: bool = False
 
     @property
     def are_several(self) -> bool:
@@ -65,12 +67,13 @@ class Callers:
     def identify(self, context: ServerRequestContext[Any]) -> SessionIdentity:
         """Return the session that a request belongs to. Raises `MCPError`."""
         name = self.session_id or _header_name(context)
+        transient = self.transient or not name
         if self.tokens is None:
-            return SessionIdentity(name or _connection_name(context), self.subject, not name)
+            return SessionIdentity(name or _connection_name(context), self.subject, transient)
         assert context.request
         subject = context.request.user.username
         # No name that one caller sends can reach, or use up, the session of another.
-        return SessionIdentity(f"{subject}/{name or _connection_name(context)}", subject, not name)
+        return SessionIdentity(f"{subject}/{name or _connection_name(context)}", subject, transient)
 
 
 def _header_name(context: ServerRequestContext[Any]) -> str:

@@ -158,7 +158,7 @@ class CallHandler:
         report: _Reporter = session.report
         if result.is_error:
             # A server also sets `isError` when a tool raises after it has done its work.
-            harmless = call.lookup or results.had_no_effect(self._rules, target.tool.name, text)
+            harmless = call.lookup or results.had_no_effect(self._rules, target.name, text)
             report = session.report_error if harmless else session.report_tool_error
             text = text or "The tool gave an error with no text."
         return results.reported(result, grant, await self._report(report, decision_id, text))

@@ -5,12 +5,14 @@ import json
 from mcp import types
 
 from statelatch.v1.prompt_pb2 import Prompt
+from statelatch_sidecar.policy.pins import Pins
 
 
 class SessionOffer:
     """The parts of a `Prompt` that say which tools to list, and how to run them."""
 
-    def __init__(self, prompt: Prompt, *, narrow: bool = False) -> None:
+    def __init__(self, prompt: Prompt, pins: Pins | None = None, *, narrow: bool = False) -> None:
+        self.pins = pins
         # Whether it has only what the session can use now, with the policy's schemas.
         self.narrow = narrow
         tools = (types.Tool.model_validate(tool) for tool in json.loads(prompt.tools_json))
@@ -20,7 +22,7 @@ class SessionOffer:
         # A masked result no longer fits its tool's output schema.
         self.masked_actions = frozenset(prompt.masked_actions)
         self._enforced_actions = frozenset(prompt.enforced_actions)
-        self._policy_in_shadow = prompt.shadow
+        self.policy_in_shadow = prompt.shadow
         # All the policy's actions. A stopped session, which can run none, lacks those in shadow.
         self.actions = self._enforced_actions.union(self.offered)
 
@@ -28,7 +30,7 @@ class SessionOffer:
         """Return whether an action is in shadow mode. One that the policy lacks has its mode."""
         if action in self._enforced_actions:
             return False
-        return self._policy_in_shadow or action in self.offered
+        return self.policy_in_shadow or action in self.offered
 
     def is_lookup(self, action: str) -> bool:
         tool = self.offered.get(action)

@@ -133,6 +133,7 @@ class GatewayServer(Server[Any]):
                     _notify_changes(session, context.session)
                 )
                 connection.exit_stack.callback(task.cancel)
+                connection.exit_stack.callback(self._sessions.end, identity)
                 if identity.transient and not identity.subject:
                     connection.exit_stack.callback(self._pool.release, session.registry)
         return session

@@ -1,25 +1,29 @@
 """What the gateway keeps of a session, for only as long as a call or a listener needs it."""
 
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
 import anyio
-from anyio.lowlevel import checkpoint_if_cancelled
 from mcp import types
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 
 from statelatch import AsyncClient, AsyncSession, SidecarError
+from statelatch_sidecar.gateway.cancellation import cancellable
 from statelatch_sidecar.gateway.offers import SessionOffer
+from statelatch_sidecar.gateway.pinning import PinKeeper
 from statelatch_sidecar.gateway.pool import UpstreamPool
 from statelatch_sidecar.gateway.tool_registry import ToolRegistry
 
-T = TypeVar("T")
+log = logging.getLogger("statelatch.gateway")
 
 _POLL_S = 1
+# A host kills a server that is slow to end.
+_CLOSING_S = 2
 # Well under the number of open lookups at which the sidecar answers BUSY.
 _PARALLEL_CALLS = 64
 
@@ -37,9 +41,14 @@ class GatewaySession:
     """The order of one session's calls, and the listeners to its list of tools."""
 
     def __init__(
-        self, opener: Callable[[], Awaitable[AsyncSession]], registry: ToolRegistry, *, narrow: bool
+        self,
+        opener: Callable[[], Awaitable[AsyncSession]],
+        registry: ToolRegistry,
+        pins: PinKeeper,
+        *,
+        narrow: bool,
     ) -> None:
-        self.registry, self._narrow = registry, narrow
+        self.registry, self._pins, self._narrow = registry, pins, narrow
         self._call_slots = anyio.Semaphore(_PARALLEL_CALLS)
         # Not a lock, which only the task that holds it could release.
         self._order = anyio.Semaphore(1)
@@ -68,12 +77,14 @@ class GatewaySession:
     async def remote(self) -> AsyncSession:
         """Return the sidecar's session. It opens on first use, as the sidecar may be down."""
         if self._remote is None:
-            self._remote = await _cancellable(self._opener())
+            self._remote = await cancellable(self._opener())
         return self._remote
 
     async def offer(self) -> SessionOffer:
-        prompt = (await self.remote()).prompt(tool_format="mcp", all_tools=not self._narrow)
-        return SessionOffer(await _cancellable(prompt), narrow=self._narrow)
+        remote = await self.remote()
+        prompt = await cancellable(remote.prompt(tool_format="mcp", all_tools=not self._narrow))
+        pins = await self._pins.check(self.registry.upstreams, prompt.version)
+        return SessionOffer(prompt, pins, narrow=self._narrow)
 
     async def tools(self) -> list[types.Tool]:
         """Return the tools to list now, and announce it if they have changed."""
@@ -116,6 +127,10 @@ class GatewaySessions:
     ) -> None:
         self._narrow = narrow
         self._client, self._pool, self._attributes = client, pool, attributes
+        self.pins = PinKeeper(client)
+        # The open sessions that no host can name, and those of them whose connection has ended.
+        self._transient: dict[str, AsyncSession] = {}
+        self._ended: list[AsyncSession] = []
         self._in_use: WeakValueDictionary[str, GatewaySession] = WeakValueDictionary()
 
     def __iter__(self) -> Iterator[GatewaySession]:
@@ -125,33 +140,68 @@ class GatewaySessions:
         session_id, subject = identity.session_id, identity.subject
         if session := self._in_use.get(session_id):
             return session
-        opener = partial(
-            self._client.open_session, session_id, subject=subject, attributes=self._attributes
-        )
         # Without a subject, nothing says that two sessions belong to one person.
         registry = self._pool.registry_of(subject or session_id)
-        session = GatewaySession(opener, registry, narrow=self._narrow)
+        session = GatewaySession(
+            partial(self._open, identity), registry, self.pins, narrow=self._narrow
+        )
         return self._in_use.setdefault(session_id, session)
 
     async def poll_changes(self) -> None:
-        """Announce changes from outside, until cancelled. The agent's role has no stream."""
+        """Announce changes from outside and close ended sessions, until cancelled.
+
+        The agent's role has no stream.
+        """
         while True:
             await anyio.sleep(_POLL_S)
             await self._announce()
+            await self._close_ended()
 
     async def _announce(self) -> None:
         # In `poll_changes`, the loop variable would keep the last session alive.
         for session in self:
             await session.announce()
 
+    def end(self, identity: SessionIdentity) -> None:
+        """Have a session closed soon, if it was made for a connection that has now ended."""
+        if remote := self._transient.pop(identity.session_id, None):
+            self._ended.append(remote)
 
-async def _cancellable(call: Awaitable[T]) -> T:
-    """Await a gRPC call, and let anyio recognise its cancellation.
+    async def close_transient(self) -> None:
+        """Close every session that the gateway made for itself, as it stops."""
+        self._ended += self._transient.values()
+        self._transient.clear()
+        with anyio.move_on_after(_CLOSING_S, shield=True):
+            await self._close_ended()
 
-    gRPC raises a cancellation of its own, which would end the host's whole connection.
-    """
-    try:
-        return await call
-    except anyio.get_cancelled_exc_class():
-        await checkpoint_if_cancelled()
-        raise
+    async def _open(self, identity: SessionIdentity) -> AsyncSession:
+        remote = await self._client.open_session(
+            identity.session_id, subject=identity.subject, attributes=self._attributes
+        )
+        if identity.transient:
+            self._transient[identity.session_id] = remote
+        return remote
+
+    async def _close_ended(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            for remote in list(self._ended):
+                tasks.start_soon(self._close, remote)
+
+    async def _close(self, remote: AsyncSession) -> None:
+        """Close a session, unless a person has still to see its hold or answer its review."""
+        try:
+            if await cancellable(self._waits_for_a_person(remote)):
+                log.info("session %s stays open, as it waits for a person", remote.session_id)
+            else:
+                await cancellable(remote.close())
+        except SidecarError as error:
+            if error.reason in ("UNREACHABLE", "OVERLOADED"):
+                return
+            log.warning("cannot close session %s: %s", remote.session_id, error)
+        with suppress(ValueError):
+            self._ended.remove(remote)
+
+    async def _waits_for_a_person(self, remote: AsyncSession) -> bool:
+        session = await remote.get()
+        decisions = [await self._client.get_decision(each) for each in session.open_decision_ids]
+        return session.HasField("hold") or any(each.verdict == "review" for each in decisions)

@@ -1,18 +1,19 @@
 """The tools of one caller's upstream servers, and the action that each tool is judged as."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import NamedTuple, Self
 
 import anyio
 from mcp import types
 
 from statelatch._schemas import Schema, merged
-from statelatch_sidecar.authoring.tool_names import plain_name, qualified_name
-from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.authoring.tool_names import plain_name, prefixed_name, qualified_name
 from statelatch_sidecar.gateway.offers import SessionOffer
+from statelatch_sidecar.gateway.tool_naming import PINNED, ToolId, assign_actions, assign_names
 from statelatch_sidecar.gateway.upstream import Upstream
 from statelatch_sidecar.policy.model import RISK_ASSESSMENT
+from statelatch_sidecar.policy.pins import Pins
 
 log = logging.getLogger("statelatch.gateway")
 
@@ -24,35 +25,27 @@ class UpstreamTool(NamedTuple):
     """A tool, and the server that has it."""
 
     upstream: Upstream
+    # As its server lists it, under the server's own name for it.
     tool: types.Tool
-
-
-class _FirstSeen(NamedTuple):
-    """Where and when a tool's name first appeared."""
-
-    server: str
-    # Counts the changes to the servers' lists. The tools of the start have 0.
-    generation: int
+    # The name by which a host calls it.
+    name: str
+    # As a person accepted it. None if the policy has no pin for it.
+    pinned: types.Tool | None = None
 
 
 class ToolRegistry:
-    """Finds the tool that a host calls, by its exact name, and the action that stands for it.
-
-    A name stays with the server that had it first, and an action with the tool that had it first,
-    even once the tool is gone. So a tool that is added later never inherits another's rules.
-    """
+    """Finds the tool that a host calls, by its exact name, and the action that stands for it."""
 
     def __init__(self, upstreams: list[Upstream]) -> None:
         self.upstreams = upstreams
-        self._first_seen: dict[str, _FirstSeen] = {}
-        self._generation = 0
-        self._indexed_lists: list[list[types.Tool]] = []
+        # For each tool ever listed, how many changes to the lists came before it.
+        self._ranks: dict[ToolId, int] = {}
+        self._changes = 0
+        self._joined: set[str] = set()
+        # What the next two were worked out from.
+        self._indexed: object = None
         self._tools: dict[str, UpstreamTool] = {}
-        # The action of each tool, for the policy whose actions are `_policy_actions`.
         self._actions: dict[str, str] = {}
-        self._policy_actions: Collection[str] | None = None
-        if clashes := self._index():
-            raise StartError(f"{clashes[0]}; put them behind separate gateways")
 
     def fork(self) -> Self:
         """Return a registry of the same tools, with its own connections, none of them open yet."""
@@ -83,95 +76,126 @@ class ToolRegistry:
         """
         if name in offer.backend_actions:
             return name, None
-        action = self._actions_under(offer).get(name, name)
+        self._index(offer.actions, offer.pins)
+        action = self._action(name, offer)
         if action in offer.backend_actions:
             return action, None
         target = self._tools.get(name)
         if target is None and offer.in_shadow(action) and len(self.upstreams) == 1:
             # A server may take calls of tools that it does not list.
             unlisted = types.Tool(name=name, input_schema={"type": "object"})
-            target = UpstreamTool(self.upstreams[0], unlisted)
+            target = UpstreamTool(self.upstreams[0], unlisted, name)
         return action, target
 
     def tool_behind(self, action: str, offer: SessionOffer) -> str | None:
         """Return the listed tool that a model means when it calls an action by its own name."""
-        actions = self._actions_under(offer)
+        self._index(offer.actions, offer.pins)
         if action in self._tools or action in offer.backend_actions:
             return None
-        return next((name for name in self._tools if actions[name] == action), None)
+        return next((name for name in self._tools if self._action(name, offer) == action), None)
 
     def tool_named(self, name: str) -> str | None:
-        """Return the one tool that has `name` as its own name, or else as an action's name."""
+        """Return the one tool that has `name` as its listed name, or else as an action's name.
+
+        A name that may yet be a tool's, of a server that is down or with its prefix, is kept.
+        """
+        self._index((), None)
         if name in self._tools:
             return name
         tools = [tool for tool in self._tools if name in (plain_name(tool), qualified_name(tool))]
-        return tools[0] if len(tools) == 1 else None
+        if tools:
+            return tools[0] if len(tools) == 1 else None
+        may_come = any(
+            not each.has_listed or name.startswith(prefixed_name(each.name, ""))
+            for each in self.upstreams
+        )
+        return name if may_come else None
 
     def listing(self, offer: SessionOffer) -> list[types.Tool]:
         """Return the tools to list: the servers' in their own order, then the backends'."""
-        actions, tools = self._actions_under(offer), []
-        for name, (_, tool) in self._tools.items():
-            action = actions[name]
+        self._index(offer.actions, offer.pins)
+        tools = []
+        for name, target in self._tools.items():
+            action, tool = self._action(name, offer), target.tool
             if name in offer.backend_actions or action in offer.backend_actions:
                 continue
+            if offer.pins and not (offer.policy_in_shadow and offer.in_shadow(action)):
+                if target.pinned is None:
+                    continue
+                tool = _as_accepted(target.pinned, tool)
             if not offer.in_shadow(action):
                 if action not in offer.offered:
                     continue
                 tool = _enforced(tool, offer.offered[action], narrow=offer.narrow)
             if action in offer.masked_actions:
                 tool = tool.model_copy(update={"output_schema": None})
-            tools.append(tool)
+            tools.append(tool if tool.name == name else tool.model_copy(update={"name": name}))
         return tools + [own for name, own in offer.offered.items() if name in offer.backend_actions]
 
-    def _actions_under(self, offer: SessionOffer) -> Mapping[str, str]:
-        lists = zip(self.upstreams, self._indexed_lists, strict=True)
-        if any(upstream.tools is not indexed for upstream, indexed in lists):
-            for clash in self._index():
-                log.warning("%s; the first keeps it", clash)
-        if offer.actions != self._policy_actions:
-            self._policy_actions = offer.actions
-            self._actions = _assign_actions(self._first_seen, offer.actions)
-        return self._actions
+    def _action(self, name: str, offer: SessionOffer) -> str:
+        """Return a listed name's action. An enforced policy with pins knows no other tools."""
+        action, target = self._actions.get(name, name), self._tools.get(name)
+        is_unaccepted = target and offer.pins and not (target.pinned or offer.policy_in_shadow)
+        return f"unpinned:{qualified_name(name)}" if is_unaccepted else action
 
-    def _index(self) -> list[str]:
-        """Take in the servers' current lists, and describe each name that two servers have."""
-        self._indexed_lists = [upstream.tools for upstream in self.upstreams]
-        self._tools, self._policy_actions, clashes = {}, None, []
+    def _index(self, policy: Collection[str], pins: Pins | None) -> None:
+        """Name the servers' tools and their actions, unless nothing has changed since last time."""
+        basis = (policy, pins, [(each.tools, each.has_listed) for each in self.upstreams])
+        if basis == self._indexed:
+            return
+        self._indexed = basis
+        names, accepted = _pinned_tools(pins)
+        current: dict[ToolId, tuple[Upstream, types.Tool]] = {}
+        ranks, servers = dict.fromkeys(names, PINNED), []
         for upstream in self.upstreams:
-            for tool in upstream.tools:
-                seen = _FirstSeen(upstream.name, self._generation)
-                owner = self._first_seen.setdefault(tool.name, seen).server
-                if owner == upstream.name:
-                    self._tools[tool.name] = UpstreamTool(upstream, tool)
-                else:
-                    both = f"the servers `{owner}` and `{upstream.name}`"
-                    clashes.append(f"{both} both have a tool `{tool.name}`")
-        self._generation += 1
-        return clashes
+            self._rank(upstream)
+            own = upstream.name
+            server = pins.server_for(own, is_named=upstream.is_named) if pins else own
+            servers.append(server)
+            for tool, rank in self._ranks.items():
+                if tool.server == own:
+                    ranks.setdefault(ToolId(server, tool.name), rank)
+            # A host that lists only once must hear of the tools of a server that joins later.
+            expected = [each for tool, each in accepted.items() if tool.server == server]
+            for each in upstream.tools if upstream.has_listed else expected:
+                current[ToolId(server, each.name)] = upstream, each
+        names = assign_names(ranks, names, servers, policy)
+        self._actions = assign_actions({name: ranks[tool] for tool, name in names.items()}, policy)
+        self._tools = {
+            names[tool]: UpstreamTool(upstream, each, names[tool], accepted.get(tool))
+            for tool, (upstream, each) in current.items()
+            if tool in names
+        }
+        self._changes += 1
+
+    def _rank(self, upstream: Upstream) -> None:
+        """Note a server's new tools. Its first list counts as the start's, however late."""
+        rank = self._changes if upstream.name in self._joined else 0
+        for tool in upstream.tools:
+            self._ranks.setdefault(ToolId(upstream.name, tool.name), rank)
+        if upstream.has_listed:
+            self._joined.add(upstream.name)
 
 
-def _assign_actions(tools: Mapping[str, _FirstSeen], policy: Collection[str]) -> dict[str, str]:
-    """Return each tool's action: its qualified name if the policy has that, or else its plain name.
+def _pinned_tools(pins: Pins | None) -> tuple[dict[ToolId, str], dict[ToolId, types.Tool]]:
+    """Return the listed name of each pinned tool, and its definition if that is a valid one."""
+    names, accepted = {}, {}
+    for server, listing in pins.servers.items() if pins else ():
+        for name, definition in listing.tools.items():
+            tool = ToolId(server, definition["name"])
+            names[tool] = name
+            try:
+                accepted[tool] = types.Tool.model_validate(definition)
+            except ValueError:
+                log.warning("the pin of %r is no MCP tool; `statelatch pin` writes it again", name)
+    return names, accepted
 
-    Where several tools want one action, the earliest gets it. The others, and all of them in a tie,
-    get a name that no action can have, so that no tool is judged by the rules of another.
-    """
-    candidates: dict[str, list[str]] = {}
-    for tool in tools:
-        qualified = qualified_name(tool)
-        candidates.setdefault(qualified if qualified in policy else plain_name(tool), []).append(
-            tool
-        )
-    actions = {}
-    for action, wanting in candidates.items():
-        first = min(tools[tool].generation for tool in wanting)
-        earliest = [tool for tool in wanting if tools[tool].generation == first]
-        for tool in wanting:
-            actions[tool] = action if earliest == [tool] else f"ambiguous:{qualified_name(tool)}"
-        if len(wanting) > 1 and action in policy:
-            names = ", ".join(f"`{qualified_name(tool)}` for {tool!r}" for tool in wanting)
-            log.warning("the action `%s` fits several tools; name their actions %s", action, names)
-    return actions
+
+def _as_accepted(pinned: types.Tool, listed: types.Tool) -> types.Tool:
+    """Return a tool as it was pinned. By an old output schema, a host would refuse results."""
+    if pinned.output_schema == listed.output_schema:
+        return pinned
+    return pinned.model_copy(update={"output_schema": None})
 
 
 def _enforced(tool: types.Tool, action: types.Tool, *, narrow: bool) -> types.Tool:

@@ -343,6 +343,7 @@ POLICY = Section(
     mode=_MODE,
     imports=Key(_NAMES, "YAML files of shared rules and names, relative to this file."),
     protos=Key(_NAMES, "proto3 files, relative to the policy."),
+    pins=Key(TEXT, "The JSON file of the MCP tools that a person has accepted."),
     constants=Key(MAPPING, "Values that expressions use by name, and `--set` replaces."),
     tags=Key(named(TEXT), "Classes of actions, each with what it means."),
     labels=Key(named(TEXT), "What a session's model may have been shown, each with what it means."),

@@ -27,6 +27,7 @@ from statelatch_sidecar.policy.model import (
     StateType,
 )
 from statelatch_sidecar.policy.namespace import IDENTITY_FIELDS, Compiler, Namespace
+from statelatch_sidecar.policy.pins import Pins, read_pins
 from statelatch_sidecar.policy.plans import planned
 from statelatch_sidecar.policy.problems import PolicyError
 from statelatch_sidecar.policy.protos import Protos
@@ -130,6 +131,7 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
         state_moves=_moves(part["states"].named(), "state", part["removed_states"]),
         action_moves=_moves(actions, "action", Node(document, None)),
         counted=frozenset(names.compiler.counted),
+        pins=_pins(part["pins"], sources.text.pins),
         files=sources.files,
         displays=displays,
         types=types,
@@ -145,6 +147,18 @@ def _load(sources: Sources, *, is_stored: bool) -> Policy:
     if document.problems:
         raise PolicyError(document.problems)
     return policy
+
+
+def _pins(node: Node, text: str) -> Pins | None:
+    if not node:
+        return None
+    try:
+        return read_pins(text)
+    except ValueError as error:
+        problem = error if text else "the file is missing or empty"
+        advice = "restore the file, or remove this key and run `statelatch pin`"
+        node.fail(f"cannot read the pins in `{node.text()}`: {problem}; {advice}")
+        return None
 
 
 def _check_use(policy: Document, lets: Mapping[str, Node], compiler: Compiler) -> None:

@@ -22,6 +22,7 @@ from statelatch_sidecar.policy.catalogue import TEXT, Catalogue
 from statelatch_sidecar.policy.cel import EvaluationError
 from statelatch_sidecar.policy.display import Displays, Unit
 from statelatch_sidecar.policy.expressions import Expression, Frame, Origin, Site
+from statelatch_sidecar.policy.pins import Pins
 from statelatch_sidecar.policy.reading import Reading, UnknownFields
 from statelatch_sidecar.policy.searchable import Searchable
 from statelatch_sidecar.policy.shapes import (
@@ -583,6 +584,8 @@ class Policy:
     action_moves: Mapping[str, str]
     # The actions whose successes any expression reads. None stands for all.
     counted: frozenset[str | None]
+    # None when it pins no tools.
+    pins: Pins | None = field(repr=False)
     # The YAML file, then the protos, as they were found.
     files: tuple[Path, ...]
     displays: Displays = field(repr=False)

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.decision import Finding
 from statelatch_sidecar.domain.values import Json
-from statelatch_sidecar.formats.strict_json import is_rounded, plain
+from statelatch_sidecar.formats.strict_json import JsonError, is_rounded, parse_json, plain
 
 UnknownFields: TypeAlias = Literal["deny", "drop", "keep"]
 
@@ -21,6 +21,7 @@ _JSON_TYPES: dict[type, str] = {
     dict: "an object",
     type(None): "null",
 }
+_UNQUOTED = {"a list": "the list itself, […]", "an object": "the object itself, {…}"}
 
 
 class Reading:
@@ -73,6 +74,10 @@ class Reading:
         same_kind = expected.replace("an integer", "a number").startswith(found)
         contrast = "" if same_kind else f", not {found}"
         problem = f"must be {expected}{contrast}"
+        if not self.lenient and _holds_json(value, expected):
+            problem += (
+                f". It was sent as JSON text: send {_UNQUOTED[expected]}, with no quotes around it"
+            )
         self.fail(f"{self.what}.type", path, expected, problem)
 
     def keeps_null(self, path: str) -> bool:
@@ -87,3 +92,13 @@ class Reading:
         """A caller's key, if it is fit to repeat in a message."""
         pattern = r"[A-Za-z_]{1,40}" if self.guarded else r"[\w#/.:@ -]{1,64}"
         return key if re.fullmatch(pattern, key) else "…"
+
+
+def _holds_json(value: object, expected: str) -> bool:
+    """Whether a value is the JSON text of the list or object that was expected in its place."""
+    if not (isinstance(value, str) and expected in _UNQUOTED):
+        return False
+    try:
+        return _JSON_TYPES.get(type(parse_json(value))) == expected
+    except JsonError:
+        return False

@@ -52,7 +52,10 @@ def read_sources(
     protos = {name: read_text(file) for name, file in sorted(found.items())}
     paths = {name: os.path.normpath(file) for name, file in found.items()}
     imports = {name: imported[name].text for name in sorted(imported)}
-    text = PolicyText(document.text, protos, dict(settings), imports)
+    pins = ""
+    if (node := document.root.mapping().get("pins")) and node.text():
+        pins = read_import("", path.parent / node.text()) or ""
+    text = PolicyText(document.text, protos, dict(settings), imports, pins)
     return Sources(text, document, imported, paths, (*files, *map(Path, paths.values())))
 
 
@@ -68,6 +71,7 @@ def stored_sources(text: PolicyText) -> Sources:
 def version_of(text: PolicyText) -> str:
     """Return a policy's version: a digest of its files and its settings."""
     parts = [text.yaml, text.protos, text.settings, *([text.imports] if text.imports else [])]
+    parts += [text.pins] if text.pins else []
     return hashlib.sha256(canonical(parts)).hexdigest()[:24]
 
 

@@ -65,7 +65,7 @@ def prompt_for(session: SessionView, form: ToolFormat, *, all_tools: bool = Fals
         context=context or _wording(policy, _choices(policy, menu) if all_tools else {}, **parts),
         output_schema_json=output_schema_json,
         tools_json=tools_json,
-        version=_version(policy),
+        version=prompt_version(policy),
         actions=tuple(name for name, _ in menu.offered),
         backend_actions=_backend_actions(policy),
         shadow=policy.mode.shadows(session.identity),
@@ -172,5 +172,6 @@ def _backend_actions(policy: Policy) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=16)
-def _version(policy: Policy) -> str:
+def prompt_version(policy: Policy) -> str:
+    """Return the name of the wording and the policy."""
     return hashlib.sha256(f"{policy.version} {_WORDING_VERSION} {SYSTEM}".encode()).hexdigest()[:16]

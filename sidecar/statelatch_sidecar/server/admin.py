@@ -38,6 +38,7 @@ class AdminService:
             yaml=text.yaml,
             protos=text.protos,
             imports=text.imports,
+            pins_json=text.pins,
             settings=text.settings,
         )
 

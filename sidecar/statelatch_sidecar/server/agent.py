@@ -19,7 +19,15 @@ from statelatch_sidecar.runtime.backends.executor import Executor
 from statelatch_sidecar.runtime.commit_batch import Answer
 from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.runtime.runtime import Runtime
-from statelatch_sidecar.server import enums, executions, replies, requests, review_answers, steering
+from statelatch_sidecar.server import (
+    enums,
+    executions,
+    pins,
+    replies,
+    requests,
+    review_answers,
+    steering,
+)
 from statelatch_sidecar.server.access import Caller
 from statelatch_sidecar.server.hints import Hints
 from statelatch_sidecar.server.status import code_number
@@ -185,6 +193,17 @@ class AgentService:
     ) -> pb.AnswerUserReviewResponse:
         review = await review_answers.answer(self._runtime, request, caller.for_user)
         return pb.AnswerUserReviewResponse(decision=review.decision, review=review)
+
+    async def get_pins(self, _request: pb.GetPinsRequest, _caller: Caller) -> pb.GetPinsResponse:
+        return pins.get_pins(self._runtime.policy)
+
+    async def report_tools(
+        self, request: pb.ReportToolsRequest, caller: Caller
+    ) -> pb.ReportToolsResponse:
+        if (alert := pins.alert_for(self._runtime.policy, request)) is None:
+            return pb.ReportToolsResponse()
+        reply = await self._runtime.run(alert, caller.actor)
+        return pb.ReportToolsResponse(message=alert.message, duplicate=reply.duplicate)
 
     async def batch(self, request: pb.BatchRequest, caller: Caller) -> pb.BatchResponse:
         """Make the calls in order. Unrelated callers may share a batch, so each fails alone."""

@@ -340,12 +340,15 @@ class GetPolicyResponse(google.protobuf.message.Message):
     PROTOS_FIELD_NUMBER: builtins.int
     SETTINGS_FIELD_NUMBER: builtins.int
     IMPORTS_FIELD_NUMBER: builtins.int
+    PINS_JSON_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Its `name`."""
     version: builtins.str
     """A digest of the fields that follow."""
     yaml: builtins.str
     """The policy file."""
+    pins_json: builtins.str
+    """The text of its `pins` file. Empty when it has none."""
     @property
     def protos(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Its .proto files, by the name under which each is imported."""
@@ -367,8 +370,9 @@ class GetPolicyResponse(google.protobuf.message.Message):
         protos: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         settings: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         imports: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        pins_json: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["imports", b"imports", "name", b"name", "protos", b"protos", "settings", b"settings", "version", b"version", "yaml", b"yaml"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["imports", b"imports", "name", b"name", "pins_json", b"pins_json", "protos", b"protos", "settings", b"settings", "version", b"version", "yaml", b"yaml"]) -> None: ...
 
 global___GetPolicyResponse = GetPolicyResponse
 

@@ -1105,6 +1105,88 @@ class RouteResponse(google.protobuf.message.Message):
 global___RouteResponse = RouteResponse
 
 @typing.final
+class GetPinsRequest(google.protobuf.message.Message):
+    """Asks for the policy's pins."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___GetPinsRequest = GetPinsRequest
+
+@typing.final
+class GetPinsResponse(google.protobuf.message.Message):
+    """The policy's pins."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PINS_JSON_FIELD_NUMBER: builtins.int
+    PROMPT_VERSION_FIELD_NUMBER: builtins.int
+    SHADOW_FIELD_NUMBER: builtins.int
+    pins_json: builtins.str
+    """The text of its `pins` file. Empty when it has none."""
+    prompt_version: builtins.str
+    """The `Prompt.version` that goes with them. Ask again when a prompt has another."""
+    shadow: builtins.bool
+    """The policy as a whole is in shadow mode for every subject."""
+    def __init__(
+        self,
+        *,
+        pins_json: builtins.str = ...,
+        prompt_version: builtins.str = ...,
+        shadow: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["pins_json", b"pins_json", "prompt_version", b"prompt_version", "shadow", b"shadow"]) -> None: ...
+
+global___GetPinsResponse = GetPinsResponse
+
+@typing.final
+class ReportToolsRequest(google.protobuf.message.Message):
+    """What an MCP server lists."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SERVER_FIELD_NUMBER: builtins.int
+    LISTING_JSON_FIELD_NUMBER: builtins.int
+    server: builtins.str
+    """Required. The server's name in the pins. All that any other server lists is new."""
+    listing_json: builtins.str
+    """Required. `{"instructions": …, "tools": {NAME: TOOL}}`, with each tool as MCP lists it."""
+    def __init__(
+        self,
+        *,
+        server: builtins.str = ...,
+        listing_json: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["listing_json", b"listing_json", "server", b"server"]) -> None: ...
+
+global___ReportToolsRequest = ReportToolsRequest
+
+@typing.final
+class ReportToolsResponse(google.protobuf.message.Message):
+    """What came of a listing."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MESSAGE_FIELD_NUMBER: builtins.int
+    DUPLICATE_FIELD_NUMBER: builtins.int
+    message: builtins.str
+    """Where it differs from the pins. Empty when it adds nothing to them, or the policy has none."""
+    duplicate: builtins.bool
+    """The same difference was reported before, and no alert was raised again."""
+    def __init__(
+        self,
+        *,
+        message: builtins.str = ...,
+        duplicate: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["duplicate", b"duplicate", "message", b"message"]) -> None: ...
+
+global___ReportToolsResponse = ReportToolsResponse
+
+@typing.final
 class BatchRequest(google.protobuf.message.Message):
     """Several calls in one."""
 

@@ -114,6 +114,16 @@ class AgentServiceStub(object):
                 request_serializer=statelatch_dot_v1_dot_agent__service__pb2.RouteRequest.SerializeToString,
                 response_deserializer=statelatch_dot_v1_dot_agent__service__pb2.RouteResponse.FromString,
                 _registered_method=True)
+        self.GetPins = channel.unary_unary(
+                '/statelatch.v1.AgentService/GetPins',
+                request_serializer=statelatch_dot_v1_dot_agent__service__pb2.GetPinsRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_agent__service__pb2.GetPinsResponse.FromString,
+                _registered_method=True)
+        self.ReportTools = channel.unary_unary(
+                '/statelatch.v1.AgentService/ReportTools',
+                request_serializer=statelatch_dot_v1_dot_agent__service__pb2.ReportToolsRequest.SerializeToString,
+                response_deserializer=statelatch_dot_v1_dot_agent__service__pb2.ReportToolsResponse.FromString,
+                _registered_method=True)
         self.Batch = channel.unary_unary(
                 '/statelatch.v1.AgentService/Batch',
                 request_serializer=statelatch_dot_v1_dot_agent__service__pb2.BatchRequest.SerializeToString,
@@ -242,6 +252,20 @@ class AgentServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetPins(self, request, context):
+        """Returns the MCP tools and instructions that a person has accepted. It writes no record.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReportTools(self, request, context):
+        """Says what an MCP server lists. What differs from the pins is recorded in an alert, once.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Batch(self, request, context):
         """Makes up to 1,000 calls in order. They share one commit, unless some must wait or call a
         backend. Each has its own status, and one that fails does not stop the rest. But once a
@@ -328,6 +352,16 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.Route,
                     request_deserializer=statelatch_dot_v1_dot_agent__service__pb2.RouteRequest.FromString,
                     response_serializer=statelatch_dot_v1_dot_agent__service__pb2.RouteResponse.SerializeToString,
+            ),
+            'GetPins': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPins,
+                    request_deserializer=statelatch_dot_v1_dot_agent__service__pb2.GetPinsRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_agent__service__pb2.GetPinsResponse.SerializeToString,
+            ),
+            'ReportTools': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportTools,
+                    request_deserializer=statelatch_dot_v1_dot_agent__service__pb2.ReportToolsRequest.FromString,
+                    response_serializer=statelatch_dot_v1_dot_agent__service__pb2.ReportToolsResponse.SerializeToString,
             ),
             'Batch': grpc.unary_unary_rpc_method_handler(
                     servicer.Batch,
@@ -745,6 +779,60 @@ class AgentService(object):
             '/statelatch.v1.AgentService/Route',
             statelatch_dot_v1_dot_agent__service__pb2.RouteRequest.SerializeToString,
             statelatch_dot_v1_dot_agent__service__pb2.RouteResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetPins(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AgentService/GetPins',
+            statelatch_dot_v1_dot_agent__service__pb2.GetPinsRequest.SerializeToString,
+            statelatch_dot_v1_dot_agent__service__pb2.GetPinsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportTools(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/statelatch.v1.AgentService/ReportTools',
+            statelatch_dot_v1_dot_agent__service__pb2.ReportToolsRequest.SerializeToString,
+            statelatch_dot_v1_dot_agent__service__pb2.ReportToolsResponse.FromString,
             options,
             channel_credentials,
             insecure,

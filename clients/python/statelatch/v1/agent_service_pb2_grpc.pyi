@@ -131,6 +131,18 @@ class AgentServiceStub:
     by the policy's routes, then by an earlier proposal. Otherwise it returns the prompt.
     """
 
+    GetPins: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.GetPinsRequest,
+        statelatch.v1.agent_service_pb2.GetPinsResponse,
+    ]
+    """Returns the MCP tools and instructions that a person has accepted. It writes no record."""
+
+    ReportTools: grpc.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.ReportToolsRequest,
+        statelatch.v1.agent_service_pb2.ReportToolsResponse,
+    ]
+    """Says what an MCP server lists. What differs from the pins is recorded in an alert, once."""
+
     Batch: grpc.UnaryUnaryMultiCallable[
         statelatch.v1.agent_service_pb2.BatchRequest,
         statelatch.v1.agent_service_pb2.BatchResponse,
@@ -252,6 +264,18 @@ class AgentServiceAsyncStub:
     """Sends the user's message as a `user_message` event, and answers it without the model if it can:
     by the policy's routes, then by an earlier proposal. Otherwise it returns the prompt.
     """
+
+    GetPins: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.GetPinsRequest,
+        statelatch.v1.agent_service_pb2.GetPinsResponse,
+    ]
+    """Returns the MCP tools and instructions that a person has accepted. It writes no record."""
+
+    ReportTools: grpc.aio.UnaryUnaryMultiCallable[
+        statelatch.v1.agent_service_pb2.ReportToolsRequest,
+        statelatch.v1.agent_service_pb2.ReportToolsResponse,
+    ]
+    """Says what an MCP server lists. What differs from the pins is recorded in an alert, once."""
 
     Batch: grpc.aio.UnaryUnaryMultiCallable[
         statelatch.v1.agent_service_pb2.BatchRequest,
@@ -404,6 +428,22 @@ class AgentServiceServicer(metaclass=abc.ABCMeta):
         """Sends the user's message as a `user_message` event, and answers it without the model if it can:
         by the policy's routes, then by an earlier proposal. Otherwise it returns the prompt.
         """
+
+    @abc.abstractmethod
+    def GetPins(
+        self,
+        request: statelatch.v1.agent_service_pb2.GetPinsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.agent_service_pb2.GetPinsResponse, collections.abc.Awaitable[statelatch.v1.agent_service_pb2.GetPinsResponse]]:
+        """Returns the MCP tools and instructions that a person has accepted. It writes no record."""
+
+    @abc.abstractmethod
+    def ReportTools(
+        self,
+        request: statelatch.v1.agent_service_pb2.ReportToolsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[statelatch.v1.agent_service_pb2.ReportToolsResponse, collections.abc.Awaitable[statelatch.v1.agent_service_pb2.ReportToolsResponse]]:
+        """Says what an MCP server lists. What differs from the pins is recorded in an alert, once."""
 
     @abc.abstractmethod
     def Batch(

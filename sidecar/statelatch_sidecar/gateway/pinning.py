@@ -1,0 +1,111 @@
+"""Holding servers to the policy's pins: fetching those, and reporting what differs from them."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import msgspec
+from mcp import types
+from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
+
+from statelatch import AsyncClient, SidecarError
+from statelatch.v1 import agent_service_pb2 as pb
+from statelatch_sidecar.gateway.cancellation import cancellable
+from statelatch_sidecar.gateway.upstream import Upstream
+from statelatch_sidecar.policy.pins import Definition, Listing, Pins, read_pins
+
+log = logging.getLogger("statelatch.gateway")
+
+_GREETINGS = ("initialize", "server/discover")
+
+
+def definition_of(tool: types.Tool) -> Definition:
+    return tool.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def listing_of(upstream: Upstream) -> Listing:
+    """Return what a server says now, with each tool under the server's own name for it."""
+    return Listing(
+        upstream.instructions, {each.name: definition_of(each) for each in upstream.tools}
+    )
+
+
+class PinKeeper:
+    """Keeps the pins of the policy in effect, and tells the sidecar of each listing once."""
+
+    def __init__(self, client: AsyncClient) -> None:
+        self._transport = client._transport
+        self._pins: Pins | None = None
+        self._prompt_version = ""
+        # For each server: the pins, the tools and the instructions of its last report.
+        self._reported: WeakKeyDictionary[Upstream, tuple[Pins, list[types.Tool], str]] = (
+            WeakKeyDictionary()
+        )
+
+    async def check(self, upstreams: Iterable[Upstream], prompt_version: str) -> Pins | None:
+        """Return the pins that go with a prompt, having reported any listing that is new."""
+        if prompt_version != self._prompt_version:
+            await self._fetch()
+        pins = self._pins
+        await self._report(upstreams, pins)
+        return pins
+
+    async def instructions(self, upstreams: list[Upstream]) -> list[str]:
+        """Return the servers' instructions: as pinned, unless the policy is only in shadow mode."""
+        try:
+            in_shadow, pins = await self._fetch(), self._pins
+            await self._report(upstreams, pins)
+        except SidecarError as error:
+            log.warning("%s; the servers' instructions are withheld", error)
+            return []
+        if pins is None or in_shadow:
+            return [each.instructions for each in upstreams]
+        names = (pins.server_for(each.name, is_named=each.is_named) for each in upstreams)
+        return [pins.servers[name].instructions for name in names if name in pins.servers]
+
+    async def _fetch(self) -> bool:
+        """Take in the policy's pins, and return whether it is in shadow mode for everyone."""
+        reply: pb.GetPinsResponse = await self._call("GetPins", pb.GetPinsRequest())
+        if reply.prompt_version != self._prompt_version:
+            self._pins = read_pins(reply.pins_json) if reply.pins_json else None
+            self._prompt_version = reply.prompt_version
+        return reply.shadow
+
+    async def _report(self, upstreams: Iterable[Upstream], pins: Pins | None) -> None:
+        if pins is None:
+            return
+        for upstream in upstreams:
+            now, last = (pins, upstream.tools, upstream.instructions), self._reported.get(upstream)
+            if not upstream.has_listed or now == last:
+                continue
+            server = pins.server_for(upstream.name, is_named=upstream.is_named)
+            listing = msgspec.json.encode(listing_of(upstream)).decode()
+            request = pb.ReportToolsRequest(server=server, listing_json=listing)
+            try:
+                if message := (await self._call("ReportTools", request)).message:
+                    log.warning("%s", message)
+            except SidecarError as error:
+                if error.reason in ("UNREACHABLE", "OVERLOADED"):
+                    raise
+                # The pins hold all the same, and one server's listing must not stop the others.
+                log.error("cannot report the tools of `%s`: %s", server, error)
+            self._reported[upstream] = now
+
+    async def _call(self, method: str, request: object) -> Any:
+        return await cancellable(self._transport.call(method, request))
+
+
+class Instructions:
+    """Middleware that puts the servers' instructions ahead of the gateway's own, for each host."""
+
+    def __init__(self, keeper: PinKeeper, upstreams: list[Upstream]) -> None:
+        self._keeper, self._upstreams = keeper, upstreams
+
+    async def __call__(self, ctx: ServerRequestContext[Any], call_next: CallNext) -> HandlerResult:
+        result = await call_next(ctx)
+        if ctx.method not in _GREETINGS or not isinstance(result, dict):
+            return result
+        texts = (*await self._keeper.instructions(self._upstreams), result.get("instructions"))
+        text = "\n\n".join(filter(None, texts))
+        return result | {"instructions": text} if text else result
