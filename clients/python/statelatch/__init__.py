@@ -1,7 +1,8 @@
 """The client of a Statelatch sidecar: propose an action, run its grant, report the outcome.
 
 `Client` blocks, and `AsyncClient` is the same for asyncio. `statelatch.v1` holds the gRPC stubs.
-`Subscriber` follows the ledger. `statelatch.langgraph` and `statelatch.openai_agents` are adapters.
+`guarded` decorates a plain tool, and `Subscriber` follows the ledger. `statelatch.langgraph`,
+`statelatch.openai_agents` and `statelatch.pydantic_ai` are adapters.
 Only the names in `__all__` are public, and no module that begins with an underscore.
 """
 
@@ -11,6 +12,7 @@ from statelatch._decisions import Decision, Grant
 from statelatch._dispatcher import current_grant
 from statelatch._errors import ChainBroken, FieldConflict, NoEffect, ReportError, SidecarError
 from statelatch._execution import Execution
+from statelatch._guarded import guarded
 from statelatch._runner import Result
 from statelatch._session import AsyncSession
 from statelatch._subscriber import Subscriber
@@ -39,4 +41,5 @@ __all__ = [
     "Turn",
     "UserReview",
     "current_grant",
+    "guarded",
 ]

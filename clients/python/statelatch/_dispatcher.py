@@ -23,25 +23,26 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 _UNCHECKED_ERROR = "The error of `{}` is withheld, because the sidecar could not check it."
+_UNKNOWN = "Nobody knows whether `{}` took effect."
 _KEPT_ENTRIES = 256
 _grant: ContextVar[Grant] = ContextVar("statelatch_grant")
 
 
 def current_grant() -> Grant:
-    """Return the grant of the tool that an adapter is running. Call it from inside that tool."""
+    """Return the grant of the guarded tool that is running. Call it from inside that tool."""
     if grant := _grant.get(None):
         return grant
-    raise LookupError("there is no grant here: this is not a tool that a Statelatch adapter runs")
+    raise LookupError("there is no grant here: this is not a tool that Statelatch guards")
 
 
 def has_grant() -> bool:
-    """Return whether the caller is within a tool that an adapter is running."""
+    """Return whether the caller is within a guarded tool."""
     return _grant.get(None) is not None
 
 
 def unknown_outcome(granted: Grant | Decision) -> str:
     """Return what the model is told about a call that may or may not have had its effect."""
-    return join_lines(f"Nobody knows whether `{granted.action}` took effect.", granted.edit_note)
+    return join_lines(_UNKNOWN.format(granted.action), granted.edit_note)
 
 
 def digest(*parts: object) -> str:
@@ -81,6 +82,10 @@ class HandledToolError(Exception):
     """A tool's failure that its framework has already turned into this text for the model."""
 
 
+class ToolError(Exception):
+    """An error with which a tool answers the model. It holds the session only if that matters."""
+
+
 class MaskedToolError(Exception):
     """Replaces a tool's exception whose text may hold a secret. The original is its `__cause__`."""
 
@@ -100,6 +105,12 @@ class ToolReply:
     def waits(self) -> bool:
         return self.decision.verdict == "review"
 
+    @property
+    def text(self) -> str:
+        """All that the model may see, as one text."""
+        output = self.output.text if self.output else ""
+        return join_lines(output if self.masked_text is None else self.masked_text, self.message)
+
 
 ToolRunner: TypeAlias = Callable[[Grant], Awaitable[ToolOutput]]
 
@@ -109,11 +120,11 @@ class _Run:
     """A tool's finished run, and the sidecar's answer to its report once that has come."""
 
     grant: Grant
-    result: ToolOutput | NoEffect
+    result: ToolOutput | NoEffect | ToolError
     report: ReportResponse | None = None
 
 
-class _Recent(Generic[K, V]):
+class Recent(Generic[K, V]):
     """A map of the latest entries, which threads may share."""
 
     def __init__(self) -> None:
@@ -129,6 +140,10 @@ class _Recent(Generic[K, V]):
             if len(self._entries) > _KEPT_ENTRIES:
                 self._entries.popitem(last=False)
 
+    def discard(self, key: K) -> None:
+        with self._lock:
+            self._entries.pop(key, None)
+
 
 class Dispatcher:
     """Proposes a model's calls and runs their grants, once each, however often it is asked.
@@ -138,9 +153,9 @@ class Dispatcher:
 
     def __init__(self, control_flow: tuple[type[Exception], ...] = ()) -> None:
         self._control_flow = control_flow
-        self._runs = _Recent[str, _Run]()
+        self._runs = Recent[str, _Run]()
         # The request id and the decision id of the review that each call of a message last opened.
-        self._reviews = _Recent[tuple[str, str, int], tuple[str, str]]()
+        self._reviews = Recent[tuple[str, str, int], tuple[str, str]]()
 
     async def answer(
         self, session: AsyncSession, call: ModelCall, tool: ToolRunner | None, wait_s: float = 0
@@ -181,7 +196,7 @@ class Dispatcher:
         token = _grant.set(grant)
         try:
             run = _Run(grant, await tool(grant))
-        except NoEffect as failure:
+        except (NoEffect, ToolError) as failure:
             run = _Run(grant, failure)
         except HandledToolError as error:
             report = await runner.report_unknown(session._transport, grant, error, str(error))
@@ -224,6 +239,14 @@ async def _reported(session: AsyncSession, decision: Decision, run: _Run) -> Too
         if run.report is None:
             run.report = await runner.deliver(transport, run.grant, payloads.error(text), result)
         return ToolReply(decision, runner.message_for_model(run.grant, text, run.report))
+    if isinstance(result, ToolError):
+        if run.report is None:
+            request = payloads.tool_error(str(result) or "The tool failed.")
+            run.report = await runner.deliver(transport, run.grant, request, result)
+        text = runner.message_for_model(run.grant, str(result), run.report)
+        if OUTCOMES.get(run.report.outcome) == "unknown":
+            text = join_lines(text, _UNKNOWN.format(decision.action))
+        return ToolReply(decision, text)
     if run.report is None:
         request = payloads.result(result.text)
         run.report = await runner.deliver(transport, run.grant, request, result.text)

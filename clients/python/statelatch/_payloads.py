@@ -83,6 +83,14 @@ def as_text(value: object) -> str:
     return sendable(json.dumps(value, ensure_ascii=False, default=_plain))
 
 
+def output_text(output: Any) -> str:
+    """Return what a framework's tool returned: as JSON where it has that form, else as `str`."""
+    try:
+        return as_text(output)
+    except (TypeError, ValueError):
+        return str(output)
+
+
 def sendable(text: str) -> str:
     """Escape lone surrogates, which Protobuf cannot carry, so that the sidecar can judge them."""
     return text.encode(errors="backslashreplace").decode()
@@ -93,6 +101,8 @@ def _plain(value: object) -> object:
         return dict(value)
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if dump := getattr(value, "model_dump", None):
+        return dump(mode="json")
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, Decimal | UUID):

@@ -32,7 +32,6 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 from openai.types.responses import ResponseFunctionToolCall
-from pydantic import BaseModel
 
 from statelatch import _dispatcher as dispatcher
 from statelatch import _payloads as payloads
@@ -292,10 +291,4 @@ def _refuse_to_resume(context: ToolContext[Any]) -> None:
 
 def _text(output: Any) -> str:
     """Return a tool's output for the sidecar: as JSON where it has that form, else as `str`."""
-    if isinstance(output, ToolOutputText):
-        return output.text
-    try:
-        plain = output.model_dump(mode="json") if isinstance(output, BaseModel) else output
-        return payloads.as_text(plain)
-    except (TypeError, ValueError):
-        return str(output)
+    return output.text if isinstance(output, ToolOutputText) else payloads.output_text(output)
