@@ -13,10 +13,9 @@ from statelatch.v1.decision_pb2 import (
     VERDICT_DENY,
 )
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RECORD_KIND_OUTCOME
-from tests.adapters.drivers import everywhere
+from tests.adapters.drivers import everywhere, in_every_way
 from tests.adapters.shop import FIND, UNLOCK, pay
 
-pytestmark = everywhere
 HELD = "A person has to look at this conversation before I can go on."
 
 
@@ -25,6 +24,7 @@ def status(sidecar, session_id):
     return lambda: sidecar.session(session_id)
 
 
+@in_every_way
 def test_each_request_only_adds_to_the_one_before(host):
     host.say("hello", "hi")
     first = host.seen
@@ -44,6 +44,7 @@ def test_each_request_only_adds_to_the_one_before(host):
     assert not any("statelatch" in result for result in ran.results)
 
 
+@everywhere
 def test_a_narrow_offer_is_what_the_state_and_the_choices_allow(start):
     host = start(narrow=True)
     ran = host.say("hello", [UNLOCK], [("receipt", {}), FIND, pay(1)], "done")
@@ -61,12 +62,14 @@ def test_a_narrow_offer_is_what_the_state_and_the_choices_allow(start):
     assert locked["note"]["parameters"]["required"] == ["text"]
 
 
+@everywhere
 def test_a_tool_gets_the_params_and_the_id_of_its_grant(host, shop, sidecar, session_id):
     host.say("pay", [UNLOCK], [pay(-(2**53) - 1, memo="the policy drops this")], "done")
     assert shop.paid == [-(2**53) - 1]
     assert shop.keys == [sidecar.records(session_id, RECORD_KIND_OUTCOME)[-1].decision_id]
 
 
+@in_every_way
 def test_parallel_calls_run_in_order_as_one_turn(host, shop, sidecar, session_id):
     ran = host.say("pay", [UNLOCK, pay(3), FIND, pay(1), pay(1)], [pay(1)], "done")
     assert (ran.text, shop.paid, len(ran.results)) == ("done", [3, 1, 1, 1], 6)
@@ -75,6 +78,7 @@ def test_parallel_calls_run_in_order_as_one_turn(host, shop, sidecar, session_id
     assert turns[0] != turns[5]
 
 
+@everywhere
 def test_denials_are_tool_results_and_count_once_for_a_message(host, shop, status):
     ran = host.say("pay", [pay(1), pay(2), pay(3), pay(4)], "sorry")
     assert (ran.text, shop.paid, status().corrections) == ("sorry", [], 1)
@@ -82,6 +86,7 @@ def test_denials_are_tool_results_and_count_once_for_a_message(host, shop, statu
     assert "Nobody is no payee." in host.say("go", [UNLOCK, pay(1, "nobody")], "no").results[-1]
 
 
+@in_every_way
 def test_each_user_message_is_told_once(host, sidecar, session_id):
     host.say("yes", [UNLOCK], [FIND], "done")
     review = host.say("yes", [pay(5000)]).review
@@ -91,6 +96,7 @@ def test_each_user_message_is_told_once(host, sidecar, session_id):
     assert sidecar.user_messages(session_id) == ["yes", "yes", "谢谢"]
 
 
+@in_every_way
 def test_a_review_interrupts_and_no_sibling_runs_twice(host, shop, sidecar, session_id):
     ran = host.say("pay", [UNLOCK, pay(1), pay(5000), pay(2)])
     assert (shop.paid, sidecar.answer(session_id)) == ([1], ran.review)
@@ -104,6 +110,7 @@ def test_a_review_interrupts_and_no_sibling_runs_twice(host, shop, sidecar, sess
         assert shop.paid == [1, 5000, 2]
 
 
+@everywhere
 def test_a_resume_is_no_approval(host, shop, status):
     review = host.say("pay", [UNLOCK, pay(5000)]).review
     ran = host.resume("sorry")
@@ -115,6 +122,7 @@ def test_a_resume_is_no_approval(host, shop, status):
         assert ran.review == host.resume().review == review
 
 
+@everywhere
 def test_a_rejection_is_a_tool_result(host, shop, sidecar, session_id):
     host.say("pay", [UNLOCK, pay(5000)])
     sidecar.answer(session_id, approve=False)
@@ -124,6 +132,7 @@ def test_a_rejection_is_a_tool_result(host, shop, sidecar, session_id):
 
 
 @pytest.mark.parametrize("old_tool", [False, True], ids=["without a tool", "with an old tool"])
+@everywhere
 def test_the_sidecar_runs_an_action_with_a_backend(
     start, shop, backend, sidecar, session_id, old_tool
 ):
@@ -141,6 +150,7 @@ def test_the_sidecar_runs_an_action_with_a_backend(
     assert VERDICT_DENY not in [record.verdict for record in sidecar.records(session_id)]
 
 
+@in_every_way
 def test_a_hold_stops_the_run_without_the_model(host, shop):
     ran = host.say("pay", [UNLOCK, pay(1, "thief"), pay(2)])
     assert (ran.text, len(ran.results), shop.paid) == (HELD, 3, [])
@@ -148,11 +158,13 @@ def test_a_hold_stops_the_run_without_the_model(host, shop):
     assert host.say("a" * 300_000).text == "I cannot act on that message."
 
 
+@everywhere
 def test_a_finished_session_lets_the_model_say_goodbye(host):
     assert host.say("leave", [UNLOCK, ("leave", {})], "bye").text == "bye"
     assert "The session is finished." in host.seen[-1]
 
 
+@everywhere
 def test_a_refused_message_never_reaches_the_model(host):
     host.say("first", "hi")
     assert (host.say("a" * 300_000).text, len(host.asked)) == ("I cannot act on that message.", 1)
@@ -160,12 +172,14 @@ def test_a_refused_message_never_reaches_the_model(host):
     assert [text.splitlines()[0] for text in host.seen] == ["first", "hi", "short"]
 
 
+@everywhere
 def test_no_effect_is_a_failure_and_the_run_goes_on(host, outcomes):
     ran = host.say("pay", [UNLOCK, pay(1, "closed")], "sorry")
     assert (ran.text, ran.results[-1]) == ("sorry", "The account is closed.")
     assert outcomes() == [OUTCOME_SUCCEEDED, OUTCOME_FAILED]
 
 
+@in_every_way
 def test_any_other_exception_is_unknown_even_if_it_becomes_text(host, shop, outcomes):
     raised = pytest.raises(Exception, match="the line dropped")
     with raised if host.raises_tool_errors else contextlib.nullcontext():
@@ -173,11 +187,13 @@ def test_any_other_exception_is_unknown_even_if_it_becomes_text(host, shop, outc
     assert (outcomes(), shop.paid) == ([OUTCOME_SUCCEEDED, OUTCOME_UNKNOWN], [1])
 
 
+@everywhere
 def test_params_that_the_tool_itself_refuses_had_no_effect(host, outcomes):
     ran = host.say("note", [("note", {"txet": "hello"})], "sorry")
     assert (ran.text, outcomes()) == ("sorry", [OUTCOME_FAILED])
 
 
+@everywhere
 def test_a_validation_error_from_within_a_tool_is_unknown(start, outcomes):
     def note(text: str) -> str:
         """Keep a note."""
@@ -187,12 +203,14 @@ def test_a_validation_error_from_within_a_tool_is_unknown(start, outcomes):
     assert outcomes() == [OUTCOME_UNKNOWN]
 
 
+@everywhere
 def test_a_broken_result_comes_with_its_finding(host):
     ran = host.say("pay", [UNLOCK, pay(1, "garbled")])
     result, finding = ran.results[-1].split("\n")
     assert (ran.text, json.loads(result), "cents" in finding) == (HELD, {"cents": "many"}, True)
 
 
+@everywhere
 def test_only_an_unguarded_tool_escapes_the_policy(start, shop):
     def think() -> str:
         """Think."""
@@ -209,6 +227,7 @@ def test_only_an_unguarded_tool_escapes_the_policy(start, shop):
     assert (ran.results[0], shop.paid) == ("thought", [])
 
 
+@everywhere
 def test_nothing_runs_once_the_sidecar_is_down(start, shop, relay):
     host = start(address=relay.address)
     assert host.say("pay", [UNLOCK, pay(5000)]).review

@@ -12,7 +12,7 @@ from langgraph.types import Command
 
 from statelatch import Client, NoEffect
 from statelatch.langgraph import StatelatchMiddleware
-from tests.adapters.drivers import everywhere
+from tests.adapters.drivers import everywhere, in_every_way
 from tests.adapters.drivers.langgraph import HELLO, own_graph, ran, script
 
 NUMBER = "4111111111111111"
@@ -31,31 +31,30 @@ def giving(outcome):
     return card
 
 
-@everywhere
+@in_every_way
 def test_a_secret_field_is_masked(start):
     [result] = start([giving(CARD)]).say("card", ASK, "done").results
     assert json.loads(result) == MASKED
 
 
-@pytest.mark.parametrize("kind", ["middleware", "async node", "agents"])
+@everywhere
 @pytest.mark.parametrize("outcome", [f"Card {NUMBER}", NoEffect(f"{NUMBER} is blocked")])
 def test_output_that_no_type_describes_is_withheld(start, outcome):
     [result] = start([giving(outcome)]).say("card", ASK, "done").results
     assert ("is withheld" in result, NUMBER in result) == (True, False)
 
 
-@pytest.mark.parametrize("kind", ["node", "async node", "agents"])
-def test_an_exception_that_becomes_text_is_withheld(start):
-    [result] = start([giving(KeyError(NUMBER))]).say("card", ASK, "done").results
-    assert ("is withheld" in result, NUMBER in result) == (True, False)
-
-
-@pytest.mark.parametrize("kind", ["middleware"])
-def test_the_host_still_gets_the_tools_exception_as_the_cause(start):
+@everywhere
+def test_an_exception_is_withheld(start):
     error = KeyError(NUMBER)
-    with pytest.raises(Exception, match="is withheld") as raised:
-        start([giving(error)]).say("card", ASK)
-    assert raised.value.__cause__ is error
+    host = start([giving(error)])
+    if host.raises_tool_errors:
+        with pytest.raises(Exception, match="is withheld") as raised:
+            host.say("card", ASK)
+        assert (raised.value.__cause__, NUMBER in str(raised.value)) == (error, False)
+    else:
+        [result] = host.say("card", ASK, "done").results
+        assert ("is withheld" in result, NUMBER in result) == (True, False)
 
 
 def test_an_error_that_the_tool_handles_itself_is_withheld(latch, config):

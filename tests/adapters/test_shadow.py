@@ -3,9 +3,7 @@
 import json
 
 import pytest
-from agents import function_tool
 from langchain.agents import create_agent
-from langchain_core.utils.function_calling import convert_to_openai_function
 
 from tests.adapters.drivers import everywhere
 from tests.adapters.drivers.langgraph import HELLO, langchain_tools, ran, script
@@ -30,20 +28,22 @@ def shadow_mode(sidecar):
 
 
 @everywhere
-def test_the_model_sees_the_hosts_own_tools_and_no_context(kind, start):
+def test_the_model_sees_the_hosts_own_tools_and_no_context(start):
     host = start([pick, search])
     host.say("hello", "hi")
-    if "agents" in kind:
-        own = [function_tool(pick), function_tool(search)]
-        assert [each.strict_json_schema for each in host.model.calls[0].tools[:2]] == [True, True]
-        schemas = [each.params_json_schema for each in own]
-    else:
-        own = langchain_tools([pick, search])
-        schemas = [convert_to_openai_function(each)["parameters"] for each in own]
+    schemas = [host.own_schema(pick), host.own_schema(search)]
     [(system, shown)] = host.asked
     # An action with a backend has no tool of the host's to stand for it.
     del shown["send"]
     assert (system, [each["parameters"] for each in shown.values()]) == (None, schemas)
+    assert host.seen == ["hello"]
+
+
+@pytest.mark.parametrize("kind", ["agents"])
+def test_strict_mode_stays_on(start):
+    host = start([pick])
+    host.say("hello", "hi")
+    assert host.model.calls[0].tools[0].strict_json_schema
 
 
 @everywhere
@@ -53,7 +53,7 @@ def test_calls_and_results_pass_unchanged(start):
     assert results == [json.dumps(PARAMS), "found desks"]
 
 
-@pytest.mark.parametrize("kind", ["middleware", "agents"])
+@everywhere
 def test_a_message_too_long_to_record_reaches_the_model(start):
     assert start([pick]).say("a" * 300_000, "hi").text == "hi"
 

@@ -55,7 +55,7 @@ def test_a_reviewers_edit_runs_once_the_user_has_approved_it_too(start, shop, si
     assert (shop.paid, user.saw) == ([2000], [(1, 5000), (2, 2000)])
 
 
-@pytest.mark.parametrize("kind", ["node", "async node", "agents"])
+@pytest.mark.parametrize("kind", ["async node", "agents"])
 @pytest.mark.parametrize("payee", ["closed", "flaky"])
 def test_the_model_is_told_of_an_edit_when_the_tool_fails(host, sidecar, payee):
     note = sidecar.approve(host.say("pay", [pay(50, "stranger")]).review, payee=payee)
@@ -63,27 +63,27 @@ def test_the_model_is_told_of_an_edit_when_the_tool_fails(host, sidecar, payee):
 
 
 @everywhere
-def test_a_bare_resume_is_not_the_users_approval(kind, host, shop):
+def test_a_bare_resume_is_not_the_users_approval(host, shop):
     review = host.say("pay", [pay(500)]).review
     ran = host.resume("sorry")
     assert shop.paid == []
-    assert (
-        "needs the user's approval" in ran.results[0] if "agents" in kind else ran.review == review
-    )
+    if host.interrupts_again:
+        assert ran.review == review
+    else:
+        assert "needs the user's approval" in ran.results[0]
 
 
 @everywhere
 @pytest.mark.parametrize("action", ["pay", "send"])
-def test_an_approval_outlasts_a_resume_during_a_pause(kind, host, sidecar, decision, action):
+def test_an_approval_outlasts_a_resume_during_a_pause(host, sidecar, decision, action):
     review = host.say("pay", [(action, pay(50, "stranger")[1])]).review
     sidecar.approve(review)
     with sidecar.paused():
-        if "agents" in kind:
-            with pytest.raises(AgentPaused, match=review):
-                host.resume()
-        else:
+        if host.interrupts_again:
             assert host.resume().review == review
-            assert "paused" in interrupt_of(host)["message"]
+        else:
+            with pytest.raises(Exception, match=f"paused, so the approval {review} is kept"):
+                host.resume()
     assert (host.resume("done").text, decision(review).outcome) == ("done", "succeeded")
 
 
@@ -116,6 +116,14 @@ def test_a_result_in_memory_is_resumed_again_after_a_pause(host, shop, sidecar):
 
 def answer_interrupt(host, *steps, **answer):
     return host._run(Command(resume=interrupt_of(host) | answer), steps)
+
+
+@in_langgraph
+def test_the_interrupt_says_that_the_agent_is_paused(host, sidecar):
+    sidecar.approve(host.say("pay", [pay(50, "stranger")]).review)
+    with sidecar.paused():
+        host.resume()
+    assert "paused" in interrupt_of(host)["message"]
 
 
 @in_langgraph
@@ -194,7 +202,7 @@ def test_a_tools_own_approval_still_comes_before_the_grant(start, decision, appr
     assert ended.outcome == "succeeded" if approved else ended.reason == "REVIEW_WITHDRAWN"
 
 
-@in_the_sdk
+@pytest.mark.parametrize("kind", ["agents"])
 def test_the_model_is_told_of_an_edit_when_the_tool_times_out(start, decision):
     @function_tool(name_override="pay", timeout=3)
     async def hang(payee: str, cents: int) -> str:

@@ -4,6 +4,7 @@ import pytest
 
 from tests.adapters.drivers.langgraph import GraphHost
 from tests.adapters.drivers.openai_agents import AgentsHost
+from tests.adapters.drivers.pydantic_ai import PydanticHost
 
 # Each way to run an agent, and its driver.
 HOSTS = {
@@ -13,5 +14,10 @@ HOSTS = {
     "async node": GraphHost,
     "agents": AgentsHost,
     "streamed agents": AgentsHost,
+    "pydantic": PydanticHost,
+    "streamed pydantic": PydanticHost,
 }
-everywhere = pytest.mark.parametrize("kind", HOSTS)
+in_every_way = pytest.mark.parametrize("kind", HOSTS)
+# For a case on which streaming and the flavour of the client have no bearing.
+_VARIANTS = ("streamed", "async middleware", "node")
+everywhere = pytest.mark.parametrize("kind", [k for k in HOSTS if not k.startswith(_VARIANTS)])

@@ -1,5 +1,6 @@
 """What the shared suite asks of a framework's driver."""
 
+import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -14,6 +15,18 @@ class Ran:
     # Every tool result of the conversation, in order.
     results: list[str]
     review: str | None
+
+    def __post_init__(self):
+        self.results = [_respaced(each) for each in self.results]
+
+
+def _respaced(result):
+    """Frameworks space JSON differently, so a first line that is JSON gets Python's spacing."""
+    first, newline, rest = result.partition("\n")
+    try:
+        return json.dumps(json.loads(first)) + newline + rest
+    except ValueError:
+        return result
 
 
 class Host(ABC):
@@ -51,6 +64,10 @@ class Host(ABC):
     @abstractmethod
     def seen(self):
         """The text of each message in the latest request to the model."""
+
+    @abstractmethod
+    def own_schema(self, function):
+        """Return the schema that the framework alone would show a model."""
 
     @abstractmethod
     def say(self, text, *steps):

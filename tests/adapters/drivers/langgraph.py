@@ -85,6 +85,9 @@ class GraphHost(Host):
     def seen(self):
         return [message.text for message in self.model.seen if message.type != "system"]
 
+    def own_schema(self, function):
+        return convert_to_openai_function(*langchain_tools([function]))["parameters"]
+
     def say(self, text, *steps):
         return self._run({"messages": [{"role": "user", "content": text}]}, steps)
 

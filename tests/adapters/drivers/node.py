@@ -49,6 +49,9 @@ class NodeHost(Host):
     def seen(self):
         return self._seen
 
+    def own_schema(self, function):
+        return _described(function)["parameters"]
+
     def say(self, text, *steps):
         return self._run(text, steps)
 

@@ -31,6 +31,9 @@ class AgentsHost(Host):
         contents = [item.get("content", item.get("output", "")) for item in items]
         return [each if isinstance(each, str) else each[0]["text"] for each in contents]
 
+    def own_schema(self, function):
+        return function_tool(function).params_json_schema
+
     def say(self, text, *steps):
         given = [*self.history, {"role": "user", "content": text}]
         return self.runner.run(self._run(self._agent(steps), given))
