@@ -133,6 +133,7 @@ def test_text_after_a_list_is_named():
         (b'{"messages": [{"role": "User"}]}', "message 1 has a `role` other than"),
         (b'{"level": "info"}\n' * 50, "no messages"),
         (b'{"resourceSpans": []}', "no conversation"),
+        (b'[{"name": "a", "role": "user"}, {"type": "file"}]', "no conversation"),
         (b"id,role\n1,user\n", "not valid JSON"),
         (b'{"id": "\\x"}', "not valid JSON"),
         (b'{"id": "caf\xe9"}', "not UTF-8"),

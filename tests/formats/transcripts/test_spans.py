@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from statelatch_sidecar.formats.transcripts import RecordedCall, UserMessage
 from tests.formats.transcripts.test_messages import read
 
@@ -84,8 +86,9 @@ def test_traces_of_tools_with_no_conversation_id_stay_apart():
     assert [c.id for c in exported(tool(0, "a"), tool(0, "a", trace="u"))] == ["t", "u"]
 
 
-def test_a_run_gives_its_call_a_time_and_an_outcome_even_from_another_trace():
-    failed = tool(5, "a", None, "1", trace="u", status={"code": "STATUS_CODE_ERROR"})
+@pytest.mark.parametrize("code", [2, "2", "STATUS_CODE_ERROR"])
+def test_a_run_gives_its_call_a_time_and_an_outcome_even_from_another_trace(code):
+    failed = tool(5, "a", None, "1", trace="u", status={"code": code})
     [only] = exported(failed, chat(0, [HI], [asks("a", "1")]))
     assert only.steps[1:] == (RecordedCall("a", "{}", 0, "ok", True, time_us=at(5)),)
 

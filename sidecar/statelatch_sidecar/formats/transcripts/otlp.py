@@ -36,7 +36,7 @@ def _span(span: dict[str, Any]) -> Span:
     for holder in (*_objects(span, "events"), span):
         attributes |= _members(holder, "attributes")
     error, status = None, span.get("status")
-    if isinstance(status, dict) and status.get("code") in (2, "STATUS_CODE_ERROR"):
+    if isinstance(status, dict) and str(status.get("code")) in ("2", "STATUS_CODE_ERROR"):
         error = str(status.get("message") or attributes.get("exception.message") or "")
     return Span(
         safe_text(str(span.get("traceId") or "")),

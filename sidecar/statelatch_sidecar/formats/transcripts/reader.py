@@ -119,7 +119,7 @@ class _Recording:
             return
         row = self._new_row(entry, layout)
         timeline = row.read(layout.messages, entry.place)
-        if not (row.steps or timeline.replies or row.built_in_calls) and row.problems:
+        if timeline.is_empty and row.problems:
             self._name_bad(row.problems[0], position)
             return
         if hides_a_call(layout.entry, set(map(id, layout.messages)), timeline.call_ids):
@@ -155,14 +155,12 @@ class _Recording:
 
     def _join_messages(self, owner: str) -> None:
         """Make one row of the single messages of a conversation."""
-        stored, timeline, is_read = self._single.pop(owner), Timeline(), False
+        stored, timeline = self._single.pop(owner), Timeline()
         for position, offset in stored:
             entry = self._entries.get(offset)
-            problems = read_message(entry.value, timeline)
-            is_read |= not problems
-            for problem in problems:
+            for problem in read_message(entry.value, timeline):
                 self._name_bad(BadEntry(entry.place, f"it {problem}"), position)
-        if is_read or timeline.steps:
+        if not timeline.is_empty:
             position, offset = stored[0]
             row = Row(owner or f"{self._name}:{self._entries.get(offset).number}", owner)
             row.take(timeline)

@@ -8,19 +8,17 @@ on from the same one, as after a reply was generated again, each later row start
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from operator import attrgetter
 
 from statelatch_sidecar.formats.transcripts.conversation import (
     BadEntry,
     Conversation,
-    RecordedCall,
-    Step,
-    UserMessage,
 )
 from statelatch_sidecar.formats.transcripts.rows import Fingerprint, Row
 from statelatch_sidecar.formats.transcripts.spool import Spool
-from statelatch_sidecar.formats.transcripts.tool_runs import ToolRun, with_runs
+from statelatch_sidecar.formats.transcripts.thread import Thread
+from statelatch_sidecar.formats.transcripts.tool_runs import ToolRun
 
 _WHEN = attrgetter("when")
 
@@ -62,16 +60,6 @@ class Node:
         if self.whole.has_unique_id:
             return self.is_logged or self.owner == other.owner
         return bool(self.owner)
-
-
-@dataclass(frozen=True, slots=True)
-class _Thread:
-    """A conversation as far as one of its rows."""
-
-    steps: tuple[Step, ...] = ()
-    runs: tuple[ToolRun, ...] = ()
-    built_in_calls: int = 0
-    problems: frozenset[str] = frozenset()
 
 
 class Rows:
@@ -127,63 +115,14 @@ class Rows:
 
     def conversations(self, root: Node) -> Iterator[Conversation | BadEntry]:
         """The conversation that starts with this row, and its branches, each with its problems."""
-        # Each row, the thread that it goes on from, and whether it starts a branch.
-        unvisited = [(root, _Thread(), False)]
-        problems: list[BadEntry] = []
-        built_in_calls = 0
-        while unvisited:
-            node, before, is_branch = unvisited.pop()
-            row = self._rows.get(node.offset)
-            thread = self._extended(_as_history(before) if is_branch else before, row, node)
-            problems += [bad for bad in row.problems if bad.problem not in before.problems]
-            built_in_calls += thread.built_in_calls - before.built_in_calls
-            unvisited += reversed([(child, thread, n > 0) for n, child in enumerate(node.children)])
-            if not node.children:
-                steps, unjudged_runs = with_runs(thread.steps, thread.runs)
-                yield Conversation(row.name, steps, built_in_calls)
-                yield from problems + unjudged_runs
-                problems, built_in_calls = [], 0
-
-    def _extended(self, thread: _Thread, row: Row, node: Node) -> _Thread:
-        shared, added = row.steps[: node.shared_steps], row.steps[node.shared_steps :]
-        # A trimmed history counts its turns from where it starts.
-        shift = max(_last_turn(thread.steps) - _last_turn(shared), 0)
-        steps = _with_results(thread.steps, shared)
-        for step in added:
-            if shift and isinstance(step, RecordedCall):
-                step = replace(step, turn=step.turn + shift)
-            if row.time_us and not step.time_us:
-                step = replace(step, time_us=row.time_us)
-            steps.append(step)
-        # A tool that ran now was called since the user last spoke.
-        earliest = max((n for n, s in enumerate(steps) if isinstance(s, UserMessage)), default=0)
-        runs = (self._runs.get(offset)._replace(earliest_step=earliest) for offset in node.runs)
-        return _Thread(
-            tuple(steps),
-            (*thread.runs, *runs),
-            max(thread.built_in_calls, row.built_in_calls),
-            thread.problems.union(bad.problem for bad in row.problems),
-        )
-
-
-def _with_results(steps: tuple[Step, ...], copies: list[Step]) -> list[Step]:
-    """The steps, with the results that only the copies of the last of them have.
-
-    A result that is known stays, since a host may shorten old results in its history.
-    """
-    filled = list(steps)
-    for index in range(-min(len(steps), len(copies)), 0):
-        match steps[index], copies[index]:
-            case RecordedCall(result=None) as call, RecordedCall() as copy if call.id == copy.id:
-                filled[index] = replace(call, result=copy.result, failed=copy.failed)
-    return filled
-
-
-def _last_turn(steps: tuple[Step, ...] | list[Step]) -> int:
-    return next((step.turn for step in reversed(steps) if isinstance(step, RecordedCall)), -1)
-
-
-def _as_history(thread: _Thread) -> _Thread:
-    steps = (replace(s, repeated=True) if isinstance(s, RecordedCall) else s for s in thread.steps)
-    runs = (run._replace(call=replace(run.call, repeated=True)) for run in thread.runs)
-    return replace(thread, steps=tuple(steps), runs=tuple(runs))
+        branches = [(root, Thread())]
+        while branches:
+            node, thread = branches.pop()
+            while True:
+                row = self._rows.get(node.offset)
+                thread.extend(row, node.shared_steps, list(map(self._runs.get, node.runs)))
+                if not node.children:
+                    break
+                node, *others = node.children
+                branches += [(other, thread.branch()) for other in reversed(others)]
+            yield from thread.finish(row.name)

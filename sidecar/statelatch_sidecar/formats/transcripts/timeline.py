@@ -32,6 +32,10 @@ class Timeline:
         self._waiting: dict[tuple[int, str | None, str | None], deque[int]] = defaultdict(deque)
         self._turns_by_id: dict[str, list[int]] = defaultdict(list)
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.steps or self.replies or self.built_in_calls)
+
     def start_turn(self) -> None:
         self._turn += 1
         self._in_turn = True

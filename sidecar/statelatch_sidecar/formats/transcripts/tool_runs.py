@@ -28,14 +28,14 @@ class ToolRun(NamedTuple):
 
 
 def with_runs(
-    steps: tuple[Step, ...], runs: Sequence[ToolRun]
+    steps: Sequence[Step], runs: Sequence[ToolRun]
 ) -> tuple[tuple[Step, ...], list[BadEntry]]:
     """The steps with each call's time and outcome, and with the runs that no message holds.
 
     Such a run that does not say what was called is returned as a bad entry.
     """
     if not runs:
-        return steps, []
+        return tuple(steps), []
     merged = list(steps)
     # Positions of calls by their id, by their params, and by their name alone.
     waiting: dict[tuple[str, ...], deque[int]] = defaultdict(deque)
