@@ -184,9 +184,7 @@ class Vendor(BaseHTTPRequestHandler):
         pass
 
 
-async def test_a_model_found_by_name_is_sent_the_offered_tools_and_no_mark(
-    shop, session, monkeypatch
-):
+async def test_a_model_found_by_name_is_sent_the_note_and_no_mark(shop, session, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Vendor) as server:
         server.bodies = []
@@ -198,8 +196,8 @@ async def test_a_model_found_by_name_is_sent_the_offered_tools_and_no_mark(
             assert (await Runner.run(agent, "open")).final_output == "done"
         server.shutdown()
     first, second = server.bodies
-    assert [tool["name"] for tool in json.loads(first)["tools"]] == ["find", "note", "unlock"]
-    assert ("unlocked" in second, "statelatch" in second) == (True, False)
+    assert "State: locked" in json.loads(first)["input"][0]["content"]
+    assert ("unlocked" in second, '"statelatch' in second) == (True, False)
 
 
 async def test_a_review_after_a_handoff_is_resumed_by_the_same_agent(shop, session, sidecar):
