@@ -1,6 +1,7 @@
 import pytest
 
 from tests.gateway.harness import BANK, Log, bank_on_http, bank_policy, over_http
+from tests.support.ports import kept_port
 from tests.support.sidecars import spawned
 
 
@@ -56,3 +57,9 @@ def narrow_gateway(folder, sidecar, bank):
     options = ["--sidecar", sidecar.address, "--subject", "one-person", "--narrow"]
     with over_http(folder, *options, "--url", bank) as served:
         yield served
+
+
+@pytest.fixture
+def port():
+    with kept_port() as number:
+        yield number

@@ -96,4 +96,4 @@ async def test_a_server_cannot_take_over_the_tool_of_another(tmp_path, bank, log
             await agent.call("repo/act", do="drop", tool="act")
         await agent.call(SLASHED)
     assert log.calls[-1]["tool"] == SLASHED and log.calls[-1]["pid"] != log.calls[0]["pid"]
-    assert "both have a tool 'repo/wipe'" in caplog.text
+    assert "listed as 'second__repo/wipe'" in caplog.text

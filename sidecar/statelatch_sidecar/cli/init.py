@@ -1,6 +1,7 @@
 """Write a working policy, its protos and a first test. No file is ever overwritten."""
 
 import argparse
+import json
 import os
 import shlex
 from pathlib import Path
@@ -17,6 +18,7 @@ from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.cli.upstreams import add_upstreams, upstreams
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.formats.tool_lists import ToolListError, read_tool_list
+from statelatch_sidecar.policy.pins import Pins
 from statelatch_sidecar.policy.problems import PolicyError
 
 _PLACES_SHOWN = 3
@@ -44,7 +46,9 @@ def run(options: argparse.Namespace) -> int:
     if server and options.tools:
         raise Stop("give either --from or an MCP server")
     if server:
-        project = _imported(name, _listed_by_servers(options), "the server's tools")
+        pins = _listed_by_servers(options)
+        tools = json.dumps([tool | {"name": name} for name, tool in pins.tools().items()])
+        project = _imported(name, tools.encode(), "the server's tools", pins=pins)
     elif options.tools:
         project = _imported(name, options.tools.read_bytes(), options.tools)
     else:
@@ -73,25 +77,27 @@ def _next_step(folder: Path, server: str, *, imported: bool) -> str:
 def _server_arguments(options: argparse.Namespace) -> str:
     """The arguments that name MCP servers, as a shell would pass them to the gateway."""
     words = [word for name in options.env for word in ("--env", name)]
+    words += ["--server-name", options.server_name] if options.server_name else []
     words += ["--url", options.url] if options.url else []
     words += ["--servers", str(options.servers)] if options.servers else []
     return shlex.join([*words, "--", *options.command] if options.command else words)
 
 
-def _listed_by_servers(options: argparse.Namespace) -> bytes:
+def _listed_by_servers(options: argparse.Namespace) -> Pins:
     import asyncio
 
-    from statelatch_sidecar.gateway.pool import list_tools
+    from statelatch_sidecar.gateway.pinning import pins_for
+    from statelatch_sidecar.gateway.pool import list_servers
 
     try:
-        return asyncio.run(list_tools(upstreams(options)))
+        return pins_for(asyncio.run(list_servers(upstreams(options))), Pins({}), ())
     except StartError as error:
         raise Stop(printable(str(error))) from None
 
 
-def _imported(name: str, tools: bytes, origin: object) -> Project:
+def _imported(name: str, tools: bytes, origin: object, *, pins: Pins | None = None) -> Project:
     try:
-        return imported_project(name, read_tool_list(tools))
+        return imported_project(name, read_tool_list(tools), pins=pins)
     except ToolListError as error:
         raise Stop(printable(f"{origin}: {error}"), FINDING) from None
     except PolicyError as error:

@@ -15,6 +15,7 @@ from statelatch_sidecar.cli.exits import FINDING, WRONG_CALL, Stop
 # Each is a module with `add_arguments` and `run`, and its last name is the command's.
 COMMANDS = {
     "init": "start a policy, blank or from a list of tools or an MCP server",
+    "pin": "show how MCP servers differ from a policy's pins, and accept that",
     "schema": "print the JSON Schema of the policy file",
     "operating.serve": "run the sidecar",
     "operating.token": "make a named token with roles",
@@ -57,7 +58,7 @@ COMMANDS = {
     "auditing.scorecard": "list the lowest health scores of a day, and mail the list",
 }
 # These take an MCP server's command after `--`, as `options.command`.
-_RUN_A_SERVER = ("init", "gateway")
+_RUN_A_SERVER = ("init", "pin", "gateway")
 
 
 def program() -> int:

@@ -14,6 +14,9 @@ def add_upstreams(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--url", metavar="URL", help="a server that speaks streamable HTTP")
     group.add_argument("--servers", type=Path, metavar="FILE", help="an `mcpServers` JSON file")
     group.add_argument(
+        "--server-name", metavar="NAME", help="the name of the command or URL in a policy's pins"
+    )
+    group.add_argument(
         "--env",
         action="append",
         default=[],
@@ -28,8 +31,10 @@ def upstreams(options: argparse.Namespace) -> dict[str, config.ServerConfig]:
         raise Stop("give one of a command, --url and --servers; the file can name several servers")
     if options.env and not options.command:
         raise Stop("--env is for a command after `--`; in a --servers file, write `env`")
+    if options.server_name and not (options.command or options.url):
+        raise Stop("--server-name is for a command or a --url; a --servers file names its own")
     if options.command:
-        return config.from_command(options.command, options.env)
+        return config.from_command(options.command, options.env, options.server_name)
     if options.url:
-        return config.from_url(options.url)
+        return config.from_url(options.url, options.server_name)
     return config.from_file(options.servers) if options.servers else {}

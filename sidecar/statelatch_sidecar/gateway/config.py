@@ -42,13 +42,17 @@ class _ServersFile(msgspec.Struct, rename="camel"):
     mcp_servers: dict[str, msgspec.Raw]
 
 
-def from_command(command: list[str], variables: Iterable[str]) -> dict[str, ServerConfig]:
-    env = {name: _variable(name) for name in variables}
-    return {Path(command[0]).name: ServerConfig(command[0], command[1:], env, named=False)}
+def from_command(
+    command: list[str], variables: Iterable[str], name: str | None = None
+) -> dict[str, ServerConfig]:
+    env = {variable: _variable(variable) for variable in variables}
+    server = ServerConfig(command[0], command[1:], env, named=bool(name))
+    return {name or Path(command[0]).name: server}
 
 
-def from_url(url: str) -> dict[str, ServerConfig]:
-    return {_host(url): ServerConfig(url=url, named=False)}
+def from_url(url: str, name: str | None = None) -> dict[str, ServerConfig]:
+    host = _host(url)
+    return {name or host: ServerConfig(url=url, named=bool(name))}
 
 
 def from_file(path: Path) -> dict[str, ServerConfig]:

@@ -22,6 +22,7 @@ _PROBE_S = 2
 _EVENT_BYTES = 64 * 1024 * 1024
 # MCP has a server answer a session that it does not know with 404. Many answer 400.
 _STALE_SESSION = (HTTPStatus.NOT_FOUND, HTTPStatus.BAD_REQUEST)
+_NOT_ADMITTED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 
 
 class Dialler:
@@ -32,6 +33,8 @@ class Dialler:
         self._sign_in = sign_in_for(name, server)
         # The SDK's errors do not say which HTTP status they came with.
         self._stale_answers = 0
+        # The status of the last answer, if it refused the gateway's credentials.
+        self.refusal = ""
 
     @asynccontextmanager
     async def transport(self) -> AsyncIterator[StdioServerParameters | Transport]:
@@ -99,5 +102,7 @@ class Dialler:
         return True
 
     async def _note_status(self, response: httpx2.Response) -> None:
-        is_post = response.request.method == "POST"
-        self._stale_answers += is_post and response.status_code in _STALE_SESSION
+        if response.request.method == "POST":
+            status = response.status_code
+            self._stale_answers += status in _STALE_SESSION
+            self.refusal = f"HTTP {status}" if status in _NOT_ADMITTED else ""

@@ -1,7 +1,7 @@
 """Holding servers to the policy's pins: fetching those, and reporting what differs from them."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,6 +12,7 @@ from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 from statelatch import AsyncClient, SidecarError
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch_sidecar.gateway.cancellation import cancellable
+from statelatch_sidecar.gateway.tool_naming import PINNED, ToolId, assign_names
 from statelatch_sidecar.gateway.upstream import Upstream
 from statelatch_sidecar.policy.pins import Definition, Listing, Pins, read_pins
 
@@ -29,6 +30,23 @@ def listing_of(upstream: Upstream) -> Listing:
     return Listing(
         upstream.instructions, {each.name: definition_of(each) for each in upstream.tools}
     )
+
+
+def pins_for(listings: Mapping[str, Listing], before: Pins, policy: Collection[str]) -> Pins:
+    """Return the pins that accept these listings. A tool that has a listed name keeps it."""
+    pinned = {
+        ToolId(server, tool["name"]): name
+        for server, listing in before.servers.items()
+        for name, tool in listing.tools.items()
+    }
+    listed = (ToolId(server, name) for server, each in listings.items() for name in each.tools)
+    ranks = dict.fromkeys(listed, 0) | dict.fromkeys(pinned, PINNED)
+    names = assign_names(ranks, pinned, {*before.servers, *listings}, policy)
+    servers = dict(before.servers)
+    for server, listing in listings.items():
+        named = ((names.get(ToolId(server, own)), tool) for own, tool in listing.tools.items())
+        servers[server] = Listing(listing.instructions, {name: t for name, t in named if name})
+    return Pins(servers)
 
 
 class PinKeeper:

@@ -9,12 +9,13 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import anyio
-from mcp import types
 
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.gateway.config import ServerConfig
+from statelatch_sidecar.gateway.pinning import listing_of
 from statelatch_sidecar.gateway.tool_registry import ToolRegistry
 from statelatch_sidecar.gateway.upstream import Upstream, UpstreamUnavailable, describe
+from statelatch_sidecar.policy.pins import Listing
 
 log = logging.getLogger("statelatch.gateway")
 
@@ -148,9 +149,7 @@ def _report_missing(upstreams: list[Upstream]) -> None:
         log.warning("%s; it joins when it answers", why)
 
 
-async def list_tools(servers: Mapping[str, ServerConfig]) -> bytes:
-    """Return all the servers' tools, as the JSON of an MCP listing. Raises `StartError`."""
+async def list_servers(servers: Mapping[str, ServerConfig]) -> dict[str, Listing]:
+    """Return what each server lists. Raises `StartError`."""
     async with open_registry(servers, need_all=True) as registry:
-        tools = [tool for upstream in registry.upstreams for tool in upstream.tools]
-    listing = types.ListToolsResult(tools=tools)
-    return listing.model_dump_json(by_alias=True, exclude_none=True).encode()
+        return {each.name: listing_of(each) for each in registry.upstreams}

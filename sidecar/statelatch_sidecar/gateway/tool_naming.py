@@ -17,6 +17,7 @@ T = TypeVar("T", bound=Hashable)
 
 # The rank of a pinned tool, which is ahead of every other.
 PINNED = -1
+_NAMES_SHOWN = 3
 
 
 class ToolId(NamedTuple):
@@ -39,15 +40,17 @@ def assign_names(
     wanted = {tool: pinned.get(tool) or _wanted_name(tool, servers, policy) for tool in ranks}
     owners = _sole_earliest(wanted, ranks)
     names = {tool: name for name, tool in owners.items()}
+    renamed = []
     for tool in (tool for tool in ranks if tool not in names):
-        name = prefixed_name(*tool)
-        rivals = [each.server for each in ranks if each != tool and wanted[each] == wanted[tool]]
-        both = f"the servers `{rivals[0]}` and `{tool.server}` both have a tool {wanted[tool]!r}"
-        if name in names.values():
-            log.warning("%s, and %r is taken too, so the second is left out", both, name)
+        if (name := prefixed_name(*tool)) in names.values():
+            log.warning("%r of `%s` is left out, as %r is taken too", tool.name, tool.server, name)
         else:
-            log.warning("%s; the second is named %r", both, name)
             names[tool] = name
+            renamed.append(repr(name))
+    if renamed:
+        more = f" and {len(renamed) - _NAMES_SHOWN} more" * (len(renamed) > _NAMES_SHOWN)
+        shown = ", ".join(renamed[:_NAMES_SHOWN])
+        log.warning("servers have tools of the same name, which are listed as %s%s", shown, more)
     return names
 
 

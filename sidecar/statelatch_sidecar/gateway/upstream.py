@@ -69,7 +69,8 @@ class Upstream:
                     with self._dialler.signing_in(allowed=may_sign_in):
                         await self._tasks.start(self._hold_connection)
         except Exception as error:
-            why = f"the server `{self.name}` does not answer ({describe(error)})"
+            cause = ": ".join(filter(None, (self._dialler.refusal, describe(error))))
+            why = f"the server `{self.name}` does not answer ({cause})"
             raise UpstreamUnavailable(why) from None
 
     def join(self) -> anyio.Event:

@@ -38,6 +38,10 @@ class Pins(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """Return a running server's name in the pins. One that has none is the only one there."""
         return name if is_named or len(self.servers) != 1 else next(iter(self.servers))
 
+    def tools(self) -> dict[str, Definition]:
+        """Return every server's tools, by their listed names."""
+        return {name: tool for each in self.servers.values() for name, tool in each.tools.items()}
+
     def text(self) -> str:
         """Return the file's text. A character that a reader could not see is escaped."""
         text = json.dumps(msgspec.to_builtins(self), indent=2, ensure_ascii=False)

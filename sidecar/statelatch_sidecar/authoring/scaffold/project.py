@@ -20,16 +20,17 @@ from statelatch_sidecar.formats.tool_lists import Tool, ToolList
 from statelatch_sidecar.policy.calls import read_call
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.policy.pins import Pins
 from statelatch_sidecar.policy.schema import schema_text
 from statelatch_sidecar.policy.shapes import ListShape, MessageShape
 
-POLICY = "policy.yaml"
+POLICY, PROTO, PINS = "policy.yaml", "tools.proto", "tools.lock.json"
 
-_TEST, _SCHEMA, _PROTO = "policy.test.yaml", "policy.schema.json", "tools.proto"
+_TEST, _SCHEMA = "policy.test.yaml", "policy.schema.json"
 _STATE = "open"
 _SAMPLE_RESULTS: dict[type, Any] = {MessageShape: {}, ListShape: []}
 # Each file that the messages may need, and a pattern for a use of it.
-_IMPORTS = {
+IMPORTS = {
     "buf/validate/validate.proto": r"\(buf\.validate\.",
     "google/protobuf/struct.proto": r"google\.protobuf\.(Value|Struct|ListValue)",
     "google/protobuf/wrappers.proto": r"google\.protobuf\.(String|Int64|Double|Bool)Value",
@@ -37,6 +38,9 @@ _IMPORTS = {
 _SHADOW = """\
 # Shadow mode allows each call, and records what it would have denied.
 # Remove this key to enforce the policy.
+"""
+_PINNED = """\
+# What the servers said when they were imported. `statelatch pin` shows and accepts their changes.
 """
 _TAGGED = """\
 # A guard or a counter with `tags: [destructive]` applies to each action that has the tag.
@@ -61,7 +65,7 @@ def blank_project(name: str) -> Project:
     return Project(files | {_SCHEMA: schema_text()}, {})
 
 
-def imported_project(name: str, listed: ToolList) -> Project:
+def imported_project(name: str, listed: ToolList, *, pins: Pins | None = None) -> Project:
     """A policy in shadow mode for the tools. Raises `PolicyError` if it would not load."""
     names = action_names([tool.name for tool in listed.tools])
     importer = ActionImporter()
@@ -77,23 +81,27 @@ def imported_project(name: str, listed: ToolList) -> Project:
         places.setdefault(note.text, []).append(note.place)
     machine = {"initial": _STATE, "states": {_STATE: {"actions": list(actions)}}}
     sections = [
-        _meta(name) + yaml_text({"protos": [_PROTO]}),
+        _meta(name) + yaml_text({"protos": [PROTO]}),
+        *([_PINNED + yaml_text({"pins": PINS})] if pins else []),
         _SHADOW + yaml_text({"mode": "shadow"}),
         _TAGGED + yaml_text({"tags": TAGS}),
         yaml_text(machine),
         yaml_text({"actions": actions}),
         *("\n".join(comment(f"{t}: {', '.join(p)}", "# ")) + "\n" for t, p in places.items()),
     ]
-    text, proto = "\n".join(sections), _proto_file(importer.messages.values())
-    policy = load_stored_policy(PolicyText(yaml=text, protos={_PROTO: proto}, settings={}))
+    text, proto = "\n".join(sections), proto_file(importer.messages.values())
+    pinned = {PINS: pins.text()} if pins else {}
+    policy = load_stored_policy(PolicyText(text, {PROTO: proto}, pins=pinned.get(PINS, "")))
     test = yaml_text({"scenarios": list(_scenarios(policy, listed.tools, names))})
-    return Project({POLICY: text, _PROTO: proto, _TEST: test, _SCHEMA: schema_text()}, places)
+    files = {POLICY: text, PROTO: proto, **pinned, _TEST: test, _SCHEMA: schema_text()}
+    return Project(files, places)
 
 
-def _proto_file(messages: Iterable[str]) -> str:
+def proto_file(messages: Iterable[str]) -> str:
+    """The text of a file with these messages, and the imports that they need."""
     body = "\n\n".join(messages)
     imports = "\n".join(
-        f'import "{file}";' for file, use in _IMPORTS.items() if re.search(use, body)
+        f'import "{file}";' for file, use in IMPORTS.items() if re.search(use, body)
     )
     parts = ['syntax = "proto3";', f"package {PACKAGE};", imports, body]
     return "\n\n".join(filter(None, parts)) + "\n"
