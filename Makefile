@@ -67,8 +67,12 @@ oidc-provider: $(OIDC_PROVIDER)
 # MCP's conformance suite and reference servers, for the gateway's tests.
 mcp-tools: $(MCP_TOOLS)
 
-typescript: $(NODE_MODULES)
+typescript: clients/typescript/dist/built
+
+clients/typescript/dist/built: $(NODE_MODULES) clients/typescript/tsconfig.json \
+		$(shell find $(addprefix clients/typescript/,src examples test))
 	cd clients/typescript && npm run --silent build
+	@touch $@
 
 java: $(JAVA_EXAMPLE)
 

@@ -64,8 +64,8 @@ def test_a_narrow_offer_is_what_the_state_and_the_choices_allow(start):
 
 @everywhere
 def test_a_tool_gets_the_params_and_the_id_of_its_grant(host, shop, sidecar, session_id):
-    host.say("pay", [UNLOCK], [pay(-(2**53) - 1, memo="the policy drops this")], "done")
-    assert shop.paid == [-(2**53) - 1]
+    host.say("pay", [UNLOCK], [pay(-host.large_integer, memo="the policy drops this")], "done")
+    assert shop.paid == [-host.large_integer]
     assert shop.keys == [sidecar.records(session_id, RECORD_KIND_OUTCOME)[-1].decision_id]
 
 

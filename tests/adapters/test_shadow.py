@@ -8,8 +8,6 @@ from langchain.agents import create_agent
 from tests.adapters.drivers import everywhere
 from tests.adapters.drivers.langgraph import HELLO, langchain_tools, ran, script
 
-PARAMS = {"id": 2**62 + 1, "assignee": None, "labels": [None]}
-
 
 def pick(id: int, assignee: str | None = "unset", labels: list[str | None] | None = None) -> str:
     """Choose an item, with params that the policy would refuse."""
@@ -48,9 +46,10 @@ def test_strict_mode_stays_on(start):
 
 @everywhere
 def test_calls_and_results_pass_unchanged(start):
-    calls = [("pick", PARAMS), ("search", {"query": "desks"})]
-    results = start([pick, search]).say("go", calls, "done").results
-    assert results == [json.dumps(PARAMS), "found desks"]
+    host = start([pick, search])
+    params = {"id": host.large_integer, "assignee": None, "labels": [None]}
+    results = host.say("go", [("pick", params), ("search", {"query": "desks"})], "done").results
+    assert results == [json.dumps(params), "found desks"]
 
 
 @everywhere

@@ -1,6 +1,5 @@
 /** One gRPC connection, which makes each call once. */
 
-import { readFileSync } from "node:fs";
 import {
   create,
   type DescMessage,
@@ -10,7 +9,8 @@ import {
   type MessageShape,
   toBinary,
 } from "@bufbuild/protobuf";
-import { Client, credentials, Metadata, type ServiceError, status } from "@grpc/grpc-js";
+import { Client, type Metadata, type ServiceError, status } from "@grpc/grpc-js";
+import { authorization, security } from "./credentials.js";
 import { SidecarError } from "./errors.js";
 
 /** Where the sidecar is, and who calls it. */
@@ -26,11 +26,6 @@ export type Method<I extends DescMessage, O extends DescMessage> = DescMethod & 
   output: O;
 };
 
-const TLS_VARIABLES = [
-  "STATELATCH_CA_FILE",
-  "STATELATCH_CLIENT_CERT_FILE",
-  "STATELATCH_CLIENT_KEY_FILE",
-];
 const OPTIONS = {
   // `https_proxy` is there for the agent's own traffic, and must not carry grants and tokens.
   "grpc.enable_http_proxy": 0,
@@ -46,6 +41,7 @@ const OPTIONS = {
 
 export class Channel {
   readonly #address: string;
+  readonly #tlsAdvice: string;
   readonly #metadata: Metadata;
   readonly #client: Client;
   readonly #calls = new Set<{ cancel(): void }>();
@@ -53,9 +49,10 @@ export class Channel {
 
   constructor({ address, token }: Address) {
     this.#address = address || process.env.STATELATCH_SIDECAR || "127.0.0.1:7433";
-    refuseTls(this.#address);
+    const { credentials, options, tls } = security(this.#address);
+    this.#tlsAdvice = tls ? " with TLS, and that each side trusts the other's certificate" : "";
     this.#metadata = authorization(token);
-    this.#client = new Client(this.#address, credentials.createInsecure(), OPTIONS);
+    this.#client = new Client(this.#address, credentials, { ...OPTIONS, ...options });
   }
 
   get closed(): boolean {
@@ -126,7 +123,7 @@ export class Channel {
       return new SidecarError(`${method.name} failed: ${details}`, code, reason);
     }
     const silence = `no answer from a sidecar at ${this.#address}`;
-    const advice = "check that `statelatch serve` is listening there";
+    const advice = `check that \`statelatch serve\` is listening there${this.#tlsAdvice}`;
     const message = `${method.name} failed: ${silence}; ${advice} (${details})`;
     return new SidecarError(message, code, "UNREACHABLE");
   }
@@ -138,24 +135,4 @@ export function serialised<I extends DescMessage>(
 ): Uint8Array {
   const input: I = method.input;
   return toBinary(input, create(input, request));
-}
-
-/** Whoever sets these expects TLS, and must not have a token sent in the clear. */
-function refuseTls(address: string): void {
-  const name = TLS_VARIABLES.find((each) => process.env[each]);
-  if (name && !address.startsWith("unix:")) {
-    throw new Error(`${name} asks for TLS, which this client does not speak; use a Unix socket`);
-  }
-}
-
-function authorization(given: string | undefined): Metadata {
-  const metadata = new Metadata();
-  const path = process.env.STATELATCH_TOKEN_FILE;
-  const token = (given ?? (path ? readFileSync(path, "utf8") : undefined))?.trim();
-  if (token === undefined) return metadata;
-  if (!/^[ -~]+$/.test(token)) {
-    throw new RangeError("a token must be one line of ASCII text, as in admin.token");
-  }
-  metadata.set("authorization", `Bearer ${token}`);
-  return metadata;
 }

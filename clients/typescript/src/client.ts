@@ -1,6 +1,7 @@
 import { type Address, Channel } from "./channel.js";
 import { checkNoOthers, checkTool, checkWait } from "./checks.js";
 import { type Decision, withoutGrant } from "./decisions.js";
+import { type Execution, resumeExecution } from "./execution.js";
 import { claim } from "./reviews.js";
 import { type Result, run, type Tool } from "./runner.js";
 import { Session } from "./session.js";
@@ -64,6 +65,16 @@ export class Client {
     checkNoOthers(others);
     const claimed = await claim(this.#transport, decisionId, waitS, this.#askUser);
     return run(this.#transport, claimed, tool);
+  }
+
+  /** Go on with an `execute` that ended in a review. Every caller gets the same outcome. */
+  async resumeExecution(
+    decisionId: string,
+    { waitS = 0, ...others }: { waitS?: number } = {},
+  ): Promise<Execution> {
+    checkWait(waitS);
+    checkNoOthers(others);
+    return resumeExecution(this.#transport, decisionId, waitS, this.#askUser);
   }
 
   /** End a review, or an approval that nobody has claimed. */

@@ -50,6 +50,11 @@ export class ReportError extends Error {
   }
 }
 
+/** Whether an error is the sidecar's, for one of these reasons. */
+export function hasReason(error: unknown, ...reasons: string[]): error is SidecarError {
+  return error instanceof SidecarError && reasons.includes(error.reason);
+}
+
 /** Return a thrown value as text. Anything can be thrown, even a value that has none. */
 export function describe(thrown: unknown): string {
   try {

@@ -35,10 +35,17 @@ export interface Result<T> {
   readonly report?: ReportResponse;
 }
 
+/**
+ * Call the tool if the decision has a grant, and report the outcome.
+ *
+ * `masksErrors` is for a framework that shows the model a tool's error. One that may hold a secret
+ * is then replaced, and becomes the `cause` of its replacement.
+ */
 export async function run<T>(
   transport: Transport,
   decision: Decision,
   tool: Tool<T>,
+  { masksErrors = false } = {},
 ): Promise<Result<T>> {
   const { grant, message, outcome, held } = decision;
   if (!grant) return { decision, message, ran: false, outcome, held };
@@ -47,7 +54,11 @@ export async function run<T>(
   try {
     value = await tool(grant);
   } catch (error) {
-    if (!(error instanceof NoEffect)) throw await reportUnknown(transport, grant, error);
+    if (!(error instanceof NoEffect)) {
+      const masked = maskedError(grant, await reportUnknown(transport, grant, error));
+      if (!masksErrors || (masked === undefined && !grant.editNote)) throw error;
+      throw new Error(withEditNote(masked ?? describe(error), grant), { cause: error });
+    }
     const text = error.message || "The action failed, and had no effect.";
     const reply = await deliver(transport, grant, payloads.failure("error", text), error);
     return settled(decision, text, reply);
@@ -62,7 +73,8 @@ export async function run<T>(
     // The value may say that the action worked or that it did not; a later report can tell.
     const problem = `\`${grant.action}\` ran, but its result cannot be serialised`;
     const unreported = new ReportError(problem, grant.decisionId, value, error);
-    throw await reportUnknown(transport, grant, unreported);
+    await reportUnknown(transport, grant, unreported);
+    throw unreported;
   }
   return { ...settled(decision, text, await deliver(transport, grant, report, value)), value };
 }
@@ -88,15 +100,27 @@ async function deliver(
   }
 }
 
-/** Report a tool's error as an unknown outcome, and return the error even if that fails. */
-async function reportUnknown(transport: Transport, grant: Grant, error: unknown): Promise<unknown> {
+/** Report a tool's error as an unknown outcome. If that fails, only a note on the error says so. */
+async function reportUnknown(transport: Transport, grant: Grant, error: unknown) {
   let note = `The outcome of \`${grant.action}\` (decision ${grant.decisionId}) is unknown.`;
+  let report: ReportResponse | undefined;
   try {
-    await transport.report(grant.decisionId, payloads.failure("unknown", describe(error)));
+    report = await transport.report(grant.decisionId, payloads.failure("unknown", describe(error)));
   } catch (failure) {
     note += ` The sidecar was not told: ${describe(failure)}`;
   }
   // Unlike an assignment, this leaves a frozen error as it is.
   if (error instanceof Error) Reflect.set(error, "statelatch", withEditNote(note, grant));
-  return error;
+  return report;
+}
+
+/** What replaces the text of a tool's error. Unset if a model may see that text. */
+function maskedError(grant: Grant, report: ReportResponse | undefined): string | undefined {
+  if (report || !grant.screened) return report?.maskedText;
+  return `The error of \`${grant.action}\` is withheld, because the sidecar could not check it.`;
+}
+
+/** What a model is told after a tool's output: the findings, and a person's edit. */
+export function remarks({ decision, report }: Result<unknown>): string {
+  return [...enforced(report?.findings ?? []), decision.editNote].filter(Boolean).join("\n");
 }

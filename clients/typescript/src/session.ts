@@ -3,6 +3,7 @@ import type { MessageInitShape } from "@bufbuild/protobuf";
 import { mayBeProse } from "./batching.js";
 import { checkNoOthers, checkTool, checkWait } from "./checks.js";
 import { type Decision, withGrant, withoutGrant } from "./decisions.js";
+import { type Execution, execution, resumeExecution } from "./execution.js";
 import * as payloads from "./payloads.js";
 import { type Payload, sendable } from "./payloads.js";
 import { claim, isWorthClaiming } from "./reviews.js";
@@ -29,6 +30,15 @@ export interface ProposalOptions {
   waitS?: number;
 }
 
+const TOOL_FORMATS = {
+  openai: pb.ToolFormat.UNSPECIFIED,
+  anthropic: pb.ToolFormat.ANTHROPIC,
+  gemini: pb.ToolFormat.GEMINI,
+  mcp: pb.ToolFormat.MCP,
+};
+
+/** How a prompt's `toolsJson` is written. */
+export type ToolFormat = keyof typeof TOOL_FORMATS;
 type Asking = ProposalOptions & { validateOnly?: boolean };
 type Proposal = MessageInitShape<typeof pb.ProposeRequestSchema>["proposal"];
 
@@ -46,6 +56,26 @@ export class Session {
     this.#askUser = askUser;
   }
 
+  /** How a session reaches its sidecar and its user. It is for this package's own modules. */
+  static connectionOf(session: Session): { transport: Transport; askUser: AskUser | undefined } {
+    if (!(session instanceof Session)) {
+      throw new TypeError("expected a session, from `await client.openSession(id)`");
+    }
+    return { transport: session.#transport, askUser: session.#askUser };
+  }
+
+  /** What to tell a model about the session. With `allTools`, its tools never change. */
+  async prompt(options: { toolFormat?: ToolFormat; allTools?: boolean } = {}): Promise<pb.Prompt> {
+    const { toolFormat = "openai", allTools, ...others } = options;
+    checkNoOthers(others);
+    if (!Object.hasOwn(TOOL_FORMATS, toolFormat)) {
+      const known = Object.keys(TOOL_FORMATS).join(", ");
+      throw new RangeError(`toolFormat must be one of ${known}, not ${toolFormat}`);
+    }
+    const request = { sessionId: this.sessionId, toolFormat: TOOL_FORMATS[toolFormat], allTools };
+    return (await this.#transport.call(agent.getPrompt, request)).prompt as pb.Prompt;
+  }
+
   /** Propose an action and, if it is granted, call `tool(grant)` and report the outcome. */
   async run<T>(
     action: string,
@@ -61,6 +91,25 @@ export class Session {
   async runOutput<T>(output: string, tool: Tool<T>, options?: ProposalOptions): Promise<Result<T>> {
     checkTool(tool);
     return run(this.#transport, await this.proposeOutput(output, options), tool);
+  }
+
+  /** Propose an action that is bound to a backend, for the sidecar to run. */
+  async execute(
+    action: string,
+    params?: Payload,
+    options: ProposalOptions = {},
+  ): Promise<Execution> {
+    const { waitS, ...fields } = checked(options);
+    const call = { action: sendable(action), arguments: payloads.params(params) };
+    const reply = await this.#transport.call(agent.execute, {
+      sessionId: this.sessionId,
+      proposal: { case: "call", value: call },
+      entityView: pb.EntityView.NONE,
+      ...fields,
+    });
+    const { decision } = reply;
+    if (!(decision && isWorthClaiming(decision, waitS, this.#askUser))) return execution(reply);
+    return resumeExecution(this.#transport, decision.decisionId, waitS, this.#askUser);
   }
 
   /** Ask whether an action may run. If there is a grant, run its params and report. */
@@ -156,21 +205,9 @@ export class Session {
   }
 
   async #decide(proposal: Proposal, options: Asking): Promise<Decision> {
-    const { requestId, waitS = 0, validateOnly, ...fields } = options;
-    const { turnId, confidence, risk, riskAssessment, expectedFingerprint, ...others } = fields;
-    checkNoOthers(others);
-    checkWait(waitS);
-    const request = {
-      sessionId: this.sessionId,
-      requestId: requestId ?? randomUUID(),
-      proposal,
-      turnId,
-      confidence,
-      risk,
-      riskAssessment: sendable(riskAssessment ?? ""),
-      expectedFingerprint,
-      validateOnly,
-    };
+    const { validateOnly, ...others } = options;
+    const { waitS, ...fields } = checked(others);
+    const request = { sessionId: this.sessionId, proposal, validateOnly, ...fields };
     const alone = proposal?.case === "modelOutput" && mayBeProse(proposal.value);
     const { decision } = await this.#transport.call(agent.propose, request, { alone });
     if (validateOnly) return withoutGrant(decision);
@@ -180,6 +217,23 @@ export class Session {
     // A request id made for this one call is known to nobody else, so its duplicate is the call's
     // own retry after a lost reply. The caller's id may have been answered, and run, anywhere. The
     // grant of an approved review belongs to whoever claimed it.
-    return withGrant(decision, { own: requestId == null && !decision?.approved });
+    return withGrant(decision, { own: options.requestId == null && !decision?.approved });
   }
+}
+
+/** A proposal's options as the fields of its request, and `waitS`. */
+function checked(options: ProposalOptions) {
+  const { requestId, waitS = 0, ...fields } = options;
+  const { turnId, confidence, risk, riskAssessment, expectedFingerprint, ...others } = fields;
+  checkNoOthers(others);
+  checkWait(waitS);
+  return {
+    waitS,
+    requestId: requestId ?? randomUUID(),
+    turnId,
+    confidence,
+    risk,
+    riskAssessment: sendable(riskAssessment ?? ""),
+    expectedFingerprint,
+  };
 }

@@ -1,7 +1,7 @@
 /** Makes calls to a sidecar. Every call is safe to repeat, and is retried until its deadline. */
 
 import { setTimeout as sleep } from "node:timers/promises";
-import type { DescMessage, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
+import type { DescMessage, DescMethod, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
 import { durationFromMs } from "@bufbuild/protobuf/wkt";
 import { status } from "@grpc/grpc-js";
 import { Batcher, canShare } from "./batching.js";
@@ -42,7 +42,7 @@ export class Transport {
       const leftS = () => startS + this.#timeoutS - nowS();
       const first = shares && this.#batcher.send(method, bytes, leftS());
       shares = false;
-      return (await first) || this.#channel.unary(method, bytes, leftS());
+      return (await first) || this.#channel.unary(method, bytes, timeoutOf(method, leftS()));
     });
   }
 
@@ -53,17 +53,18 @@ export class Transport {
   }
 
   /** Make one claim, for which the sidecar waits until `endS`, but for at most `longestS`. */
-  async claim(
-    request: { decisionId: string; requestId: string; asksUser: boolean },
+  claim<I extends DescMessage, O extends DescMessage>(
+    method: Method<I, O>,
+    request: MessageInitShape<I>,
     endS: number,
     longestS: number,
-  ): Promise<pb.Decision | undefined> {
-    const { decision } = await this.#repeat(endS, () => {
+  ): Promise<MessageShape<O>> {
+    return this.#repeat(endS, () => {
       const leftS = Math.min(endS - nowS(), longestS);
       const wait = durationFromMs(Math.ceil(Math.max(leftS, 0) * 1000));
-      return this.#channel.unary(agent.claimGrant, { ...request, wait }, leftS + this.#timeoutS);
+      const timeoutS = timeoutOf(method, leftS + this.#timeoutS);
+      return this.#channel.unary(method, { ...request, wait }, timeoutS);
     });
-    return decision;
   }
 
   async close(): Promise<void> {
@@ -88,4 +89,9 @@ export class Transport {
       await sleep(pauseS * (500 + 500 * Math.random()));
     }
   }
+}
+
+/** `Execute` is bounded by its action's own timeout, which only the sidecar knows. */
+function timeoutOf(method: DescMethod, timeoutS: number): number {
+  return method === agent.execute ? Infinity : timeoutS;
 }

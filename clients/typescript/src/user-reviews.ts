@@ -6,7 +6,7 @@ import { timestampDate } from "@bufbuild/protobuf/wkt";
 import { status } from "@grpc/grpc-js";
 import { checkNoOthers } from "./checks.js";
 import { type Decision, enforced, withoutGrant } from "./decisions.js";
-import { SidecarError } from "./errors.js";
+import { hasReason, SidecarError } from "./errors.js";
 import { parse } from "./json.js";
 import { asText, sendable } from "./payloads.js";
 import { agent, type Transport } from "./transport.js";
@@ -115,10 +115,6 @@ async function tryAnswer(transport: Transport, review: UserReview, answer: UserA
     if (!hasReason(error, "REVIEW_CHANGED")) throw error;
   }
   return "";
-}
-
-function hasReason(error: unknown, ...reasons: string[]): error is SidecarError {
-  return error instanceof SidecarError && reasons.includes(error.reason);
 }
 
 /** An answer as the request's fields. A misspelt `params` must not approve the old ones. */

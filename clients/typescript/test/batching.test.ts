@@ -9,7 +9,7 @@ import { Client, type Session } from "statelatch-client";
 import { BatchErrorSchema, type BatchRequest } from "statelatch-client/v1";
 import { type Fault, failing, LARGE, Relay, Sidecar, SMALL, teller, until } from "./support.js";
 
-const sidecar = await new Sidecar().start();
+const sidecar = await Sidecar.shared();
 const relay = await new Relay().start(sidecar);
 const client = new Client({ address: relay.address, timeoutS: 60 });
 const open = () => client.openSession(randomUUID());

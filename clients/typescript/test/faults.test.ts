@@ -168,12 +168,6 @@ test("an HTTP proxy is never used", async (t) => {
   assert.equal(proxy.sockets.length, 0);
 });
 
-test("a wish for TLS is refused, and never met in plain text", (t) => {
-  process.env.STATELATCH_CA_FILE = "ca.crt";
-  t.after(() => delete process.env.STATELATCH_CA_FILE);
-  assert.throws(() => new Client({ address: sidecar.address }), /STATELATCH_CA_FILE asks for TLS/);
-});
-
 test("a silent sidecar is named", async (t) => {
   const { address } = await silentPort(t);
   const unheard = new Client({ address, timeoutS: 0.2 });

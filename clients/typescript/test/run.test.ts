@@ -12,7 +12,7 @@ import {
 } from "../examples/gen/ordering_pb.js";
 import { LARGE, paidCents, Sidecar, SMALL, teller, throwing } from "./support.js";
 
-const sidecar = await new Sidecar().start();
+const sidecar = await Sidecar.shared();
 const client = new Client({ address: sidecar.address });
 const open = () => client.openSession(randomUUID());
 after(() => sidecar.remove());

@@ -18,19 +18,30 @@ import { PurchaseSchema } from "../examples/gen/ordering_pb.js";
 
 const ROOT = fileURLToPath(new URL("../../../..", import.meta.url));
 const PYTHON = process.env.PYTHON_WITH_SIDECAR ?? join(ROOT, ".venv/bin/python");
-const POLICY = join(ROOT, "tests/languages/policy.yaml");
 
 export const SMALL = { order_id: "订单-1", total_cents: 500 };
 /** Over the limit, so that it needs a review. */
 export const LARGE = { order_id: "订单-2", total_cents: 2n ** 53n + 1n };
 
 export class Sidecar {
-  readonly folder = mkdtempSync(join(tmpdir(), "statelatch-"));
   address = "127.0.0.1:0";
   stop = async (_signal: NodeJS.Signals) => {};
 
+  constructor(
+    readonly policy = "tests/languages/policy.yaml",
+    readonly folder = mkdtempSync(join(tmpdir(), "statelatch-")),
+  ) {}
+
+  /** The sidecar that pytest has started, if it runs these tests, or else a new one. */
+  static async shared(): Promise<Sidecar> {
+    const { SHARED_SIDECAR_ADDRESS: address, SHARED_SIDECAR_DATA: folder } = process.env;
+    if (!(address && folder)) return new Sidecar().start();
+    return Object.assign(new Sidecar(undefined, folder), { address, remove: async () => {} });
+  }
+
   async start(): Promise<this> {
-    const serve = ["-m", "statelatch_sidecar", "serve", POLICY, "--data", this.folder];
+    const policy = join(ROOT, this.policy);
+    const serve = ["-m", "statelatch_sidecar", "serve", policy, "--data", this.folder];
     const child = spawn(PYTHON, [...serve, "--listen", this.address]);
     const ended = once(child, "exit");
     this.stop = async (signal) => {

@@ -4,7 +4,7 @@ import { after, test } from "node:test";
 import { Client, NoEffect, type UserReview } from "statelatch-client";
 import { LARGE, Relay, Sidecar, teller, throwing, until } from "./support.js";
 
-const sidecar = await new Sidecar().start();
+const sidecar = await Sidecar.shared();
 const client = new Client({ address: sidecar.address });
 const relay = await new Relay().start(sidecar);
 after(() => {

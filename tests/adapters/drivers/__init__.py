@@ -5,6 +5,7 @@ import pytest
 from tests.adapters.drivers.langgraph import GraphHost
 from tests.adapters.drivers.openai_agents import AgentsHost
 from tests.adapters.drivers.pydantic_ai import PydanticHost
+from tests.adapters.drivers.vercel import VercelHost
 
 # Each way to run an agent, and its driver.
 HOSTS = {
@@ -16,6 +17,8 @@ HOSTS = {
     "streamed agents": AgentsHost,
     "pydantic": PydanticHost,
     "streamed pydantic": PydanticHost,
+    "vercel": VercelHost,
+    "streamed vercel": VercelHost,
 }
 in_every_way = pytest.mark.parametrize("kind", HOSTS)
 # For a case on which streaming and the flavour of the client have no bearing.

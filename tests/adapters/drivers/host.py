@@ -41,6 +41,8 @@ class Host(ABC):
     runs_later_calls = True
     # A tool's exception ends the run. Otherwise it becomes the call's result.
     raises_tool_errors = False
+    # An integer that reaches a tool whole. A double cannot hold this one.
+    large_integer = 2**62 + 1
 
     def __init__(self, kind, runner, address, session_id, functions, ask_user=None, **options):
         self.kind, self.runner, self.session_id = kind, runner, session_id

@@ -1,0 +1,143 @@
+/** The wrapper of a plain function, and the session's calls that it stands on. */
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { currentGrant, guarded, NoEffect, type Session } from "statelatch-client";
+import { throwing } from "../support.js";
+import { client, open, posted, sidecar } from "./shop.js";
+
+const NUMBER = "4111111111111111";
+
+function payer(session: Session, options = {}) {
+  const paid: unknown[] = [];
+  async function pay(params: { payee: string; cents: number; memo?: string }) {
+    paid.push(params);
+    return { receipt: currentGrant().decisionId };
+  }
+  return { paid, pay: guarded(session, pay, options) };
+}
+
+test("a guarded function keeps its name, arguments and result, and gets the grant", async () => {
+  const { pay, paid } = payer(await open());
+  const result: string | { receipt: string } = await pay({ payee: "ann", cents: 5, memo: "lost" });
+  assert.ok(typeof result === "object");
+  assert.equal((await client.getDecision(result.receipt)).outcome, "succeeded");
+  assert.deepEqual([pay.name, pay.length, paid], ["pay", 1, [{ payee: "ann", cents: 5 }]]);
+  // @ts-expect-error The params keep their type.
+  assert.match(String(await pay({ payee: "ann", cents: "many" })), /`cents` must be/);
+  assert.match(String(await pay({ payee: "nobody", cents: 1 })), /Nobody is no payee/);
+  assert.equal(paid.length, 1);
+  assert.throws(currentGrant, /there is no grant here/);
+});
+
+test("other arguments and `this` are the host's, and may name the session", async () => {
+  const session = await open();
+  const desk = {
+    owner: "ann",
+    note: guarded(
+      (_, context) => context.session,
+      function note(this: { owner: string }, _: object, context: { session: Session }) {
+        return [this.owner, context.session.sessionId];
+      },
+    ),
+  };
+  assert.deepEqual(await desk.note({}, { session }), ["ann", session.sessionId]);
+});
+
+test("params keep their JavaScript types and their order", async () => {
+  const note = guarded(await open(), (params: object) => params, { action: "note" });
+  const params = { z: new Date(0), id: 7n, far: 1e18, by: new Map([[1, [new URL("http://a/")]]]) };
+  const result = await note(params);
+  assert.deepEqual(result, params);
+  assert.deepEqual(Object.keys(result), Object.keys(params));
+});
+
+test("what changes after the call has begun, or JSON does not show, never runs", async () => {
+  const { pay, paid } = payer(await open());
+  const params = { payee: "ann", cents: 5 };
+  const paying = pay(params);
+  params.cents = 5000;
+  await paying;
+  await pay(Object.assign(Object.create({ memo: "unseen" }), { payee: "bob", cents: 1 }));
+  assert.deepEqual(paid, [
+    { payee: "ann", cents: 5 },
+    { payee: "bob", cents: 1 },
+  ]);
+});
+
+test("calls that are made at once run in order, and none is BUSY", async () => {
+  const session = await open();
+  const order: unknown[] = [];
+  const note = guarded(session, ({ n }: { n: number }) => order.push(n), { action: "note" });
+  assert.deepEqual(await Promise.all([1, 2, 3].map((n) => note({ n }))), [1, 2, 3]);
+  assert.deepEqual(order, [1, 2, 3]);
+});
+
+test("a repeated call finds its review, whatever the order of its keys", async () => {
+  const session = await open();
+  const { pay, paid } = payer(session);
+  for (const _ of [1, 2]) {
+    assert.match(String(await pay({ payee: "ann", cents: 5000 })), /make the same call again/);
+  }
+  await sidecar.answer(session, true, { payee: "ann", cents: 900 });
+  assert.match(String(await pay({ cents: 5000, payee: "ann" })), /`cents` is 900, not 5000/);
+  assert.match(String(await pay({ payee: "ann", cents: 5000 })), /make the same call again/);
+  assert.deepEqual(paid, [{ payee: "ann", cents: 900 }]);
+});
+
+test("with waitS, a call waits for its reviewer", async () => {
+  const session = await open();
+  const { pay, paid } = payer(session, { waitS: 60 });
+  await Promise.all([pay({ payee: "ann", cents: 5000 }), sidecar.answer(session)]);
+  assert.equal(paid.length, 1);
+});
+
+test("no secret is in what a guarded function returns or throws", async () => {
+  const card = async (body: () => unknown) => guarded(await open(), body, { action: "card" })();
+  const masked = await card(() => ({ brand: "visa", number: NUMBER }));
+  assert.deepEqual(JSON.parse(String(masked)), { brand: "visa", number: "[redacted]" });
+  assert.match(String(await card(throwing(new NoEffect(NUMBER)))), /is withheld/);
+  const cause = new Error(NUMBER);
+  await assert.rejects(card(throwing(cause)), { message: /is withheld/, cause });
+});
+
+test("an error is thrown as it is, and holds the session", async () => {
+  const [session, error] = [await open(), new Error("the line dropped")];
+  const note = guarded(session, throwing(error), { action: "note" });
+  await assert.rejects(note(), (thrown) => thrown === error);
+  assert.ok((await session.get()).hold);
+});
+
+test("what cannot be guarded is refused at once", async () => {
+  const session = await open();
+  assert.throws(() => guarded(session, function* note() {}), /no generator/);
+  assert.throws(() => guarded(session, () => 1), /has no name/);
+  assert.throws(() => guarded(open() as never, () => 1), /expected a session/);
+  await assert.rejects(guarded(session, function note(_: string) {})("hi"), /must be an object/);
+});
+
+test("the sidecar runs an action that has a backend", async () => {
+  const session = await open();
+  const send = guarded(session, function send(_: object) {
+    assert.fail("the tool ran");
+  });
+  assert.equal(await send({ payee: "ann", cents: 1 }), "sent");
+  const { decision, outcome } = await session.execute("send", { payee: "bob", cents: 5000 });
+  assert.deepEqual([decision.verdict, outcome], ["review", undefined]);
+  const resumed = client.resumeExecution(decision.decisionId, { waitS: 60 });
+  await sidecar.answer(session);
+  assert.deepEqual([(await resumed).text, JSON.parse(posted.at(-1) ?? "").payee], ["sent", "bob"]);
+});
+
+test("with allTools, a prompt's tools are the same in every state", async () => {
+  const session = await open();
+  const tools = async (allTools: boolean) => {
+    const { toolsJson } = await session.prompt({ toolFormat: "anthropic", allTools });
+    return JSON.parse(toolsJson).map((tool: { name: string }) => tool.name);
+  };
+  const [all, now] = [await tools(true), await tools(false)];
+  assert.deepEqual([all.includes("refund"), now.includes("refund")], [true, false]);
+  await session.run("unlock", {}, () => "unlocked");
+  assert.deepEqual(await tools(true), all);
+  await assert.rejects(session.prompt({ toolFormat: "other" as never }), /must be one of openai/);
+});
