@@ -80,8 +80,6 @@ async def call_tool(context, params):
             raise MCPError(types.HEADER_MISMATCH, "On this error, the SDK's client calls again.")
         case "refuse":
             raise MCPError(types.INVALID_PARAMS, "Those params are wrong.")
-        case "ask":
-            return types.InputRequiredResult(request_state="On this too.")
         case "return":
             return types.CallToolResult.model_validate(arguments["result"])
         case "environment":

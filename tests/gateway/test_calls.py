@@ -55,7 +55,7 @@ async def test_a_conversation_on_each_transport_in_each_era(
         assert outcome(sidecar, pay) == "succeeded"
 
         async with agent.told_of_a_change():
-            assert "Nobody knows whether `act` ran" in said(await agent.call("act", do="ask"))
+            assert "Nobody knows whether `act` ran" in said(await agent.call("act", do="refuse"))
         assert outcome(sidecar, log.calls[-1]) == "unknown"
         assert await agent.names() == []
         assert decision_of(await agent.call("look"))["reason"] == "SESSION_HELD"
@@ -95,7 +95,7 @@ async def test_only_a_narrow_list_is_explained_to_the_model(narrow_gateway):
     assert banks == "Log in first." and "Others appear" in own
 
 
-async def test_only_tools_are_offered(gateway):
+async def test_only_what_a_server_has_is_offered(gateway):
     async with gateway.agent() as agent:
         offered = agent.client.server_capabilities
         assert offered.tools.list_changed and not (offered.resources or offered.prompts)
@@ -151,7 +151,7 @@ async def test_an_error_means_no_effect_only_when_someone_said_so(
     assert session(sidecar, agent).HasField("hold") == (tool == "login")
 
 
-@pytest.mark.parametrize(("tool", "do"), [("act", "mismatch"), ("act", "ask"), ("slow", "hang")])
+@pytest.mark.parametrize(("tool", "do"), [("act", "mismatch"), ("slow", "hang")])
 async def test_a_call_with_no_result_is_sent_once_and_is_unknown(tool, do, gateway, sidecar, log):
     async with gateway.agent() as agent:
         assert "Nobody knows" in said(await agent.call(tool, do=do))

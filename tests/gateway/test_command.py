@@ -18,7 +18,9 @@ from tests.support.policies import EXAMPLES, ROOT
 from tests.support.sidecars import STATELATCH
 
 POLICY = str(EXAMPLES / "gateway")
-ACTIONS = {"login", "look", "pay", "act", "slow", "repo_wipe"}
+# Any server may ask these of its host.
+QUESTIONS = {"mcp_sample", "mcp_elicit", "mcp_list_roots"}
+ACTIONS = QUESTIONS | {"login", "look", "pay", "act", "slow", "repo_wipe"}
 
 
 def test_the_quick_start_prints_what_it_says(tmp_path_factory):

@@ -1142,7 +1142,11 @@ type AnswerUserReviewRequest struct {
 	// As in ResolveReviewRequest.
 	ParamsJson *string `protobuf:"bytes,5,opt,name=params_json,json=paramsJson,proto3,oneof" json:"params_json,omitempty"`
 	// As in ResolveReviewRequest.
-	Version       uint32 `protobuf:"varint,6,opt,name=version,proto3" json:"version,omitempty"`
+	Version uint32 `protobuf:"varint,6,opt,name=version,proto3" json:"version,omitempty"`
+	// The user also vouches for the review's `vouchable` values, which they must have been shown.
+	// For the rest of the session, origin rules take those as the user's own. It goes with `approve`,
+	// and not with `params_json`.
+	Vouch         bool `protobuf:"varint,7,opt,name=vouch,proto3" json:"vouch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1217,6 +1221,13 @@ func (x *AnswerUserReviewRequest) GetVersion() uint32 {
 		return x.Version
 	}
 	return 0
+}
+
+func (x *AnswerUserReviewRequest) GetVouch() bool {
+	if x != nil {
+		return x.Vouch
+	}
+	return false
 }
 
 // The review that the user answered.
@@ -3457,7 +3468,7 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"\vdecision_id\x18\x01 \x01(\tR\n" +
 	"decisionId\"F\n" +
 	"\x15GetUserReviewResponse\x12-\n" +
-	"\x06review\x18\x01 \x01(\v2\x15.statelatch.v1.ReviewR\x06review\"\xdd\x01\n" +
+	"\x06review\x18\x01 \x01(\v2\x15.statelatch.v1.ReviewR\x06review\"\xf3\x01\n" +
 	"\x17AnswerUserReviewRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x1f\n" +
@@ -3467,7 +3478,8 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"\acomment\x18\x04 \x01(\tR\acomment\x12$\n" +
 	"\vparams_json\x18\x05 \x01(\tH\x00R\n" +
 	"paramsJson\x88\x01\x01\x12\x18\n" +
-	"\aversion\x18\x06 \x01(\rR\aversionB\x0e\n" +
+	"\aversion\x18\x06 \x01(\rR\aversion\x12\x14\n" +
+	"\x05vouch\x18\a \x01(\bR\x05vouchB\x0e\n" +
 	"\f_params_json\"~\n" +
 	"\x18AnswerUserReviewResponse\x123\n" +
 	"\bdecision\x18\x01 \x01(\v2\x17.statelatch.v1.DecisionR\bdecision\x12-\n" +

@@ -86,7 +86,10 @@ type Review struct {
 	ParamsSchemaJson string `protobuf:"bytes,27,opt,name=params_schema_json,json=paramsSchemaJson,proto3" json:"params_schema_json,omitempty"`
 	// The user's last message before the proposal, masked. Empty when the session no longer keeps
 	// it, and once the review is claimed or has ended.
-	UserMessage   string `protobuf:"bytes,28,opt,name=user_message,json=userMessage,proto3" json:"user_message,omitempty"`
+	UserMessage string `protobuf:"bytes,28,opt,name=user_message,json=userMessage,proto3" json:"user_message,omitempty"`
+	// The `origins` that the user may vouch for: each is shown whole, and has failed a guard that
+	// asks the user and accepts the user's words.
+	Vouchable     []*Sighting `protobuf:"bytes,29,rep,name=vouchable,proto3" json:"vouchable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -315,6 +318,13 @@ func (x *Review) GetUserMessage() string {
 		return x.UserMessage
 	}
 	return ""
+}
+
+func (x *Review) GetVouchable() []*Sighting {
+	if x != nil {
+		return x.Vouchable
+	}
+	return nil
 }
 
 // People whose approval a review needs. An approval counts for each of these that its giver fits.
@@ -1895,7 +1905,8 @@ var File_statelatch_v1_review_service_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"\n" +
-	"\"statelatch/v1/review_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\x1a\x1bstatelatch/v1/session.proto\"\xe0\t\n" +
+	"\"statelatch/v1/review_service.proto\x12\rstatelatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cstatelatch/v1/decision.proto\x1a\x1bstatelatch/v1/session.proto\"\x97\n" +
+	"\n" +
 	"\x06Review\x12\x1f\n" +
 	"\vdecision_id\x18\x01 \x01(\tR\n" +
 	"decisionId\x12\x1d\n" +
@@ -1933,7 +1944,8 @@ const file_statelatch_v1_review_service_proto_rawDesc = "" +
 	"\rsummary_parts\x18\x19 \x03(\tR\fsummaryParts\x12<\n" +
 	"\x0flabelled_params\x18\x1a \x03(\v2\x13.statelatch.v1.FactR\x0elabelledParams\x12,\n" +
 	"\x12params_schema_json\x18\x1b \x01(\tR\x10paramsSchemaJson\x12!\n" +
-	"\fuser_message\x18\x1c \x01(\tR\vuserMessage\x1a7\n" +
+	"\fuser_message\x18\x1c \x01(\tR\vuserMessage\x125\n" +
+	"\tvouchable\x18\x1d \x03(\v2\x17.statelatch.v1.SightingR\tvouchable\x1a7\n" +
 	"\tRiskEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B\r\n" +
@@ -2138,42 +2150,43 @@ var file_statelatch_v1_review_service_proto_depIdxs = []int32{
 	24, // 10: statelatch.v1.Review.decision:type_name -> statelatch.v1.Decision
 	4,  // 11: statelatch.v1.Review.obstacle:type_name -> statelatch.v1.Obstacle
 	6,  // 12: statelatch.v1.Review.labelled_params:type_name -> statelatch.v1.Fact
-	23, // 13: statelatch.v1.Answer.create_time:type_name -> google.protobuf.Timestamp
-	22, // 14: statelatch.v1.Original.findings:type_name -> statelatch.v1.Finding
-	6,  // 15: statelatch.v1.Original.labelled_params:type_name -> statelatch.v1.Fact
-	25, // 16: statelatch.v1.Obstacle.reason:type_name -> statelatch.v1.Reason
-	6,  // 17: statelatch.v1.Fact.parts:type_name -> statelatch.v1.Fact
-	0,  // 18: statelatch.v1.ListReviewsResponse.reviews:type_name -> statelatch.v1.Review
-	0,  // 19: statelatch.v1.GetReviewResponse.review:type_name -> statelatch.v1.Review
-	24, // 20: statelatch.v1.ResolveReviewResponse.decision:type_name -> statelatch.v1.Decision
-	0,  // 21: statelatch.v1.ResolveReviewResponse.review:type_name -> statelatch.v1.Review
-	26, // 22: statelatch.v1.HeldSession.hold:type_name -> statelatch.v1.Hold
-	22, // 23: statelatch.v1.HeldSession.findings:type_name -> statelatch.v1.Finding
-	6,  // 24: statelatch.v1.HeldSession.labelled_params:type_name -> statelatch.v1.Fact
-	14, // 25: statelatch.v1.HeldSession.release:type_name -> statelatch.v1.Release
-	27, // 26: statelatch.v1.Release.outcome:type_name -> statelatch.v1.Outcome
-	23, // 27: statelatch.v1.Release.create_time:type_name -> google.protobuf.Timestamp
-	13, // 28: statelatch.v1.ListHoldsResponse.holds:type_name -> statelatch.v1.HeldSession
-	13, // 29: statelatch.v1.GetHoldResponse.held:type_name -> statelatch.v1.HeldSession
-	27, // 30: statelatch.v1.ReleaseHoldRequest.outcome:type_name -> statelatch.v1.Outcome
-	28, // 31: statelatch.v1.ReleaseHoldResponse.session:type_name -> statelatch.v1.Session
-	7,  // 32: statelatch.v1.ReviewService.ListReviews:input_type -> statelatch.v1.ListReviewsRequest
-	9,  // 33: statelatch.v1.ReviewService.GetReview:input_type -> statelatch.v1.GetReviewRequest
-	11, // 34: statelatch.v1.ReviewService.ResolveReview:input_type -> statelatch.v1.ResolveReviewRequest
-	15, // 35: statelatch.v1.ReviewService.ListHolds:input_type -> statelatch.v1.ListHoldsRequest
-	17, // 36: statelatch.v1.ReviewService.GetHold:input_type -> statelatch.v1.GetHoldRequest
-	19, // 37: statelatch.v1.ReviewService.ReleaseHold:input_type -> statelatch.v1.ReleaseHoldRequest
-	8,  // 38: statelatch.v1.ReviewService.ListReviews:output_type -> statelatch.v1.ListReviewsResponse
-	10, // 39: statelatch.v1.ReviewService.GetReview:output_type -> statelatch.v1.GetReviewResponse
-	12, // 40: statelatch.v1.ReviewService.ResolveReview:output_type -> statelatch.v1.ResolveReviewResponse
-	16, // 41: statelatch.v1.ReviewService.ListHolds:output_type -> statelatch.v1.ListHoldsResponse
-	18, // 42: statelatch.v1.ReviewService.GetHold:output_type -> statelatch.v1.GetHoldResponse
-	20, // 43: statelatch.v1.ReviewService.ReleaseHold:output_type -> statelatch.v1.ReleaseHoldResponse
-	38, // [38:44] is the sub-list for method output_type
-	32, // [32:38] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	5,  // 13: statelatch.v1.Review.vouchable:type_name -> statelatch.v1.Sighting
+	23, // 14: statelatch.v1.Answer.create_time:type_name -> google.protobuf.Timestamp
+	22, // 15: statelatch.v1.Original.findings:type_name -> statelatch.v1.Finding
+	6,  // 16: statelatch.v1.Original.labelled_params:type_name -> statelatch.v1.Fact
+	25, // 17: statelatch.v1.Obstacle.reason:type_name -> statelatch.v1.Reason
+	6,  // 18: statelatch.v1.Fact.parts:type_name -> statelatch.v1.Fact
+	0,  // 19: statelatch.v1.ListReviewsResponse.reviews:type_name -> statelatch.v1.Review
+	0,  // 20: statelatch.v1.GetReviewResponse.review:type_name -> statelatch.v1.Review
+	24, // 21: statelatch.v1.ResolveReviewResponse.decision:type_name -> statelatch.v1.Decision
+	0,  // 22: statelatch.v1.ResolveReviewResponse.review:type_name -> statelatch.v1.Review
+	26, // 23: statelatch.v1.HeldSession.hold:type_name -> statelatch.v1.Hold
+	22, // 24: statelatch.v1.HeldSession.findings:type_name -> statelatch.v1.Finding
+	6,  // 25: statelatch.v1.HeldSession.labelled_params:type_name -> statelatch.v1.Fact
+	14, // 26: statelatch.v1.HeldSession.release:type_name -> statelatch.v1.Release
+	27, // 27: statelatch.v1.Release.outcome:type_name -> statelatch.v1.Outcome
+	23, // 28: statelatch.v1.Release.create_time:type_name -> google.protobuf.Timestamp
+	13, // 29: statelatch.v1.ListHoldsResponse.holds:type_name -> statelatch.v1.HeldSession
+	13, // 30: statelatch.v1.GetHoldResponse.held:type_name -> statelatch.v1.HeldSession
+	27, // 31: statelatch.v1.ReleaseHoldRequest.outcome:type_name -> statelatch.v1.Outcome
+	28, // 32: statelatch.v1.ReleaseHoldResponse.session:type_name -> statelatch.v1.Session
+	7,  // 33: statelatch.v1.ReviewService.ListReviews:input_type -> statelatch.v1.ListReviewsRequest
+	9,  // 34: statelatch.v1.ReviewService.GetReview:input_type -> statelatch.v1.GetReviewRequest
+	11, // 35: statelatch.v1.ReviewService.ResolveReview:input_type -> statelatch.v1.ResolveReviewRequest
+	15, // 36: statelatch.v1.ReviewService.ListHolds:input_type -> statelatch.v1.ListHoldsRequest
+	17, // 37: statelatch.v1.ReviewService.GetHold:input_type -> statelatch.v1.GetHoldRequest
+	19, // 38: statelatch.v1.ReviewService.ReleaseHold:input_type -> statelatch.v1.ReleaseHoldRequest
+	8,  // 39: statelatch.v1.ReviewService.ListReviews:output_type -> statelatch.v1.ListReviewsResponse
+	10, // 40: statelatch.v1.ReviewService.GetReview:output_type -> statelatch.v1.GetReviewResponse
+	12, // 41: statelatch.v1.ReviewService.ResolveReview:output_type -> statelatch.v1.ResolveReviewResponse
+	16, // 42: statelatch.v1.ReviewService.ListHolds:output_type -> statelatch.v1.ListHoldsResponse
+	18, // 43: statelatch.v1.ReviewService.GetHold:output_type -> statelatch.v1.GetHoldResponse
+	20, // 44: statelatch.v1.ReviewService.ReleaseHold:output_type -> statelatch.v1.ReleaseHoldResponse
+	39, // [39:45] is the sub-list for method output_type
+	33, // [33:39] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_statelatch_v1_review_service_proto_init() }

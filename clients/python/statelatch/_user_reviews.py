@@ -47,6 +47,8 @@ class UserReview:
     decision: Decision
     # Why the user's last answer was refused, when `ask_user` is called again for that reason.
     refusal: str = ""
+    # The `origins` that `Approve(vouch=True)` vouches for. Show each of them first.
+    vouchable: tuple[review_service_pb2.Sighting, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +60,8 @@ class Approve:
 
     params: Mapping[str, Any] | str | None = field(default=None, repr=False)
     comment: str = ""
+    # For the rest of the session, the review's `vouchable` values count as the user's own.
+    vouch: bool = False
 
 
 @dataclass(frozen=True)
@@ -151,6 +155,7 @@ def _request(review: UserReview, answer: object) -> pb.AnswerUserReviewRequest:
         version=review.version,
         approve=isinstance(answer, Approve),
         comment=payloads.sendable(answer.comment),
+        vouch=isinstance(answer, Approve) and answer.vouch,
     )
     if isinstance(answer, Approve) and answer.params is not None:
         request.params_json = payloads.as_text(answer.params)
@@ -177,6 +182,7 @@ def _user_review(review: review_service_pb2.Review) -> UserReview:
         original_params=json.loads(review.original.params_json or "{}") if edited else None,
         reasons=reasons,
         origins=tuple(review.origins),
+        vouchable=tuple(review.vouchable),
         obstacle=review.obstacle.message,
         expire_time=review.expire_time.ToDatetime(UTC),
         decision=decisions.without_grant(review.decision),

@@ -9,10 +9,11 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
+from statelatch_sidecar.authoring import mcp_lookups
 from statelatch_sidecar.domain.commands import USER_MESSAGE
 from statelatch_sidecar.policy.model import WRITER_WORDS
 
-_RESERVED = (*WRITER_WORDS, USER_MESSAGE)
+_RESERVED = (*WRITER_WORDS, USER_MESSAGE, *mcp_lookups.ACTIONS)
 _NAME_CHARACTERS = 128
 _SUFFIX_DIGITS = 7
 _STEM_CHARACTERS = _NAME_CHARACTERS - 1 - _SUFFIX_DIGITS

@@ -4,8 +4,10 @@ import argparse
 import json
 import os
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
+from statelatch_sidecar.authoring.mcp_lookups import McpLookup, lookups_for
 from statelatch_sidecar.authoring.scaffold.project import (
     POLICY,
     Project,
@@ -46,9 +48,9 @@ def run(options: argparse.Namespace) -> int:
     if server and options.tools:
         raise Stop("give either --from or an MCP server")
     if server:
-        pins = _listed_by_servers(options)
+        pins, lookups = _listed_by_servers(options)
         tools = json.dumps([tool | {"name": name} for name, tool in pins.tools().items()])
-        project = _imported(name, tools.encode(), "the server's tools", pins=pins)
+        project = _imported(name, tools.encode(), "the server's tools", pins=pins, lookups=lookups)
     elif options.tools:
         project = _imported(name, options.tools.read_bytes(), options.tools)
     else:
@@ -83,21 +85,29 @@ def _server_arguments(options: argparse.Namespace) -> str:
     return shlex.join([*words, "--", *options.command] if options.command else words)
 
 
-def _listed_by_servers(options: argparse.Namespace) -> Pins:
+def _listed_by_servers(options: argparse.Namespace) -> tuple[Pins, list[McpLookup]]:
     import asyncio
 
     from statelatch_sidecar.gateway.pinning import pins_for
     from statelatch_sidecar.gateway.pool import list_servers
 
     try:
-        return pins_for(asyncio.run(list_servers(upstreams(options))), Pins({}), ())
+        listings, capabilities = asyncio.run(list_servers(upstreams(options)))
+        return pins_for(listings, Pins({}), ()), lookups_for(capabilities)
     except StartError as error:
         raise Stop(printable(str(error))) from None
 
 
-def _imported(name: str, tools: bytes, origin: object, *, pins: Pins | None = None) -> Project:
+def _imported(
+    name: str,
+    tools: bytes,
+    origin: object,
+    *,
+    pins: Pins | None = None,
+    lookups: Sequence[McpLookup] = (),
+) -> Project:
     try:
-        return imported_project(name, read_tool_list(tools), pins=pins)
+        return imported_project(name, read_tool_list(tools), pins=pins, lookups=lookups)
     except ToolListError as error:
         raise Stop(printable(f"{origin}: {error}"), FINDING) from None
     except PolicyError as error:

@@ -75,7 +75,7 @@ def _listings(options: argparse.Namespace, pins: Pins) -> dict[str, Listing]:
         if len(pins.servers) > 1 and not all(each.named for each in servers.values()):
             known = visible(", ".join(pins.servers))
             raise Stop(f"the policy pins several servers ({known}); say which with --server-name")
-        listings = asyncio.run(list_servers(servers))
+        listings, _ = asyncio.run(list_servers(servers))
     except StartError as error:
         raise Stop(visible(str(error))) from None
     return {

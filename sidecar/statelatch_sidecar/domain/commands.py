@@ -120,6 +120,8 @@ class Resolve(Frozen, frozen=True, tag="resolve"):
     groups: tuple[str, ...] = ()
     # It is the end user's answer, which the host passes on.
     by_user: bool = False
+    # The user takes as their own the values for whose origin the review asks them.
+    vouch: bool = False
 
 
 class Release(Frozen, frozen=True, tag="release"):

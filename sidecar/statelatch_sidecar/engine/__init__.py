@@ -12,6 +12,7 @@ from statelatch_sidecar.engine.explanations import explain, explained_under
 from statelatch_sidecar.engine.grants import SETTLING_US
 from statelatch_sidecar.engine.holds import reruns
 from statelatch_sidecar.engine.migrations import moves_of
+from statelatch_sidecar.engine.origins import vouchable
 from statelatch_sidecar.engine.replay import as_if_run, carry_on
 from statelatch_sidecar.engine.rule_values import RuleValue
 from statelatch_sidecar.engine.scope import Reads, Scope
@@ -23,4 +24,5 @@ __all__ = [
     "RULE_OBSERVER", "SETTLING_US", "Policies", "Reads", "Result", "RuleValue", "Scope",
     "SessionView", "as_if_run", "carry_on", "check_rules", "decide", "explain", "explained_under",
     "moves_of", "permitted_values", "refusal_of", "reruns", "shared_keys", "summary_of_grant",
+    "vouchable",
 ]  # fmt: skip

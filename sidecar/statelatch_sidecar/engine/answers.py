@@ -12,9 +12,11 @@ from statelatch_sidecar.domain.values import canonical, json_text
 from statelatch_sidecar.engine import breakers
 from statelatch_sidecar.engine.approvals import changed_facts, new_findings, review_after_edit
 from statelatch_sidecar.engine.grants import decision_on, entity_reads, judge_call
+from statelatch_sidecar.engine.origins import vouchable
 from statelatch_sidecar.engine.param_edits import edit_note, edited_params
 from statelatch_sidecar.engine.reviews import missing_shared_key, proposed_again, require_review
 from statelatch_sidecar.engine.ruling import Proposal, awaiting
+from statelatch_sidecar.engine.seen import vouching_edit
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.calls import read_call
 from statelatch_sidecar.policy.problems import listing
@@ -111,6 +113,9 @@ def _approve(
             pending=tuple(replace(p, approved=True) if p.decision_id == own else p for p in pending)
         )
     how = "Edited and approved" if edited else "Approved"
+    if command.vouch and (values := vouchable(work.policy, progress.decision)):
+        work.keep(vouching_edit(work, values))
+        how = "Approved and vouched for"
     rest = f", but it still needs {missing}" if missing else ""
     work.record(
         Kind.REVIEW,

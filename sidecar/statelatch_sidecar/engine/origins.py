@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.decision import Sighting
+from statelatch_sidecar.domain.decision import Decision, Effect, Sighting
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.engine import seen
 from statelatch_sidecar.engine.scope import Scope
 from statelatch_sidecar.engine.seen import Seen, Standing
 from statelatch_sidecar.formats import identifiers
 from statelatch_sidecar.policy.cel import EvaluationError, Value
-from statelatch_sidecar.policy.model import Rule
+from statelatch_sidecar.policy.model import Policy, Rule
 
 _PLACES: dict[int, str] = {
     Standing.UNSEEN: "was not given by the user, and is in no result that the policy trusts",
@@ -47,6 +47,28 @@ def origin_problems(rule: Rule, scope: Scope) -> Iterator[str]:
             if problem:
                 what = f"The {noun} {json_text(shown)}" if shown else f"This {noun}"
                 yield f"{what} {problem}."
+
+
+def vouchable(policy: Policy, decision: Decision) -> list[Sighting]:
+    """The values of a call under review that its user may vouch for.
+
+    A secret is not shown, and a long value is cut short, so nobody has seen either of them whole.
+    """
+    action = policy.actions.get(decision.action)
+    asking = {f.rule for f in decision.findings if f.effect is Effect.REVIEW and not f.shadow}
+    rules = {
+        guard.name
+        for guard in (action.guards if action else ())
+        if guard.name in asking and guard.approvers.user and "user" in guard.origin_sources
+    }
+    return [
+        sighting
+        for sighting in decision.origins
+        if sighting.rule in rules
+        and not sighting.accepted
+        and 0 < len(sighting.value) < _LONGEST_SHOWN
+        and seen.key_of(sighting.kind, sighting.value)
+    ]
 
 
 def _origin(rule: Rule, scope: Scope, key: seen.Key | None) -> tuple[str, str]:

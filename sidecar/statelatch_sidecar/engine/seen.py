@@ -15,7 +15,7 @@ from operator import eq
 from typing import NamedTuple, cast
 
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.decision import Decision, Verdict
+from statelatch_sidecar.domain.decision import Decision, Sighting, Verdict
 from statelatch_sidecar.domain.entities import Entities
 from statelatch_sidecar.domain.entity import ORIGINS
 from statelatch_sidecar.domain.values import Json
@@ -62,6 +62,15 @@ def words_edit(scope: Scope, text: str) -> Edit:
         edit.put(ORIGINS, _WORDS, str(meta.version), row, "user")
         edit.put(ORIGINS, _LITERALS, str(meta.version), _row(salt, literals), "user")
         for key in identifiers.identifiers_in(text):
+            edit.put(ORIGINS, _GIVEN, _key_digest(salt, key), True, "user")
+    return edit
+
+
+def vouching_edit(scope: Scope, sightings: Iterable[Sighting]) -> Edit:
+    """The edit that remembers whole values as the user's own. No part of one counts."""
+    edit, salt = Edit(scope.session.entities, scope.policy), scope.session.identity.salt
+    for key in filter(None, (key_of(each.kind, each.value) for each in sightings)):
+        if edit.meta(ORIGINS).size_bytes < limits.WORDS_BYTES:
             edit.put(ORIGINS, _GIVEN, _key_digest(salt, key), True, "user")
     return edit
 
@@ -128,14 +137,15 @@ def seen_in_calls(scope: Scope, key: Key) -> Seen:
 
 def is_from_user(scope: Scope, key: Key) -> bool:
     kind, normal = key
+    if scope.session.entities.value(ORIGINS, _GIVEN, _key_digest(scope.session.identity.salt, key)):
+        return True
     if kind == "name":
         return _has_run(scope, _WORDS, normal.split(" "), whole=True)
     if kind == "exact":
         # Tokens do not show how much space was between them, or around them.
         words = normal.split()
         return normal == " ".join(words) and _has_run(scope, _LITERALS, words, whole=False)
-    digest = _key_digest(scope.session.identity.salt, key)
-    return bool(scope.session.entities.value(ORIGINS, _GIVEN, digest))
+    return False
 
 
 def has_user_said(scope: Scope, phrase: str) -> bool:

@@ -57,7 +57,15 @@ async def open_gateway(
             tasks.start_soon(sessions.poll_changes)
             tasks.start_soon(pool.close_idle)
             calls = CallHandler(pool, reviews, rules, tasks)
-            server = GatewayServer(callers, sessions, pool, calls, _LIST_CHANGES * narrow)
+            server = GatewayServer(
+                callers,
+                sessions,
+                pool,
+                calls,
+                _LIST_CHANGES * narrow,
+                upstreams=registry.upstreams,
+                tasks=tasks,
+            )
             server.middleware += [
                 Instructions(sessions.pins, registry.upstreams),
                 refuse_quoted_arguments,

@@ -6,41 +6,39 @@ a proposal is always heard out, and a grant is always reported.
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from uuid import uuid4
 
 import anyio
-import grpc
 from anyio.abc import TaskGroup
 from mcp import types
-from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
-from statelatch import Decision, Grant, SidecarError
-from statelatch.v1.agent_service_pb2 import ReportResponse
+from statelatch import Decision, Grant
 from statelatch_sidecar.gateway import proposals, results
+from statelatch_sidecar.gateway.gate import Gate
+from statelatch_sidecar.gateway.hosts import Host, Payload, as_payload
 from statelatch_sidecar.gateway.pool import UpstreamPool
 from statelatch_sidecar.gateway.proposals import ToolProposal
+from statelatch_sidecar.gateway.relay import InputRefused
+from statelatch_sidecar.gateway.reports import Reporter, Reports
 from statelatch_sidecar.gateway.results import NoEffectRule
 from statelatch_sidecar.gateway.review_store import ReviewStore
 from statelatch_sidecar.gateway.sessions import GatewaySession
 from statelatch_sidecar.gateway.tool_registry import UpstreamTool
 from statelatch_sidecar.gateway.upstream import UpstreamUnavailable, describe
+from statelatch_sidecar.gateway.user_reviews import ask_user
 
 IDEMPOTENCY_KEY = "statelatch/idempotency-key"
 
 log = logging.getLogger("statelatch.gateway")
 
-_Reporter = Callable[[str, str], Awaitable[ReportResponse]]
 # These keys of `_meta` describe one connection, and the SDK writes its own for the next.
 _CONNECTION_META = ("io.modelcontextprotocol/", "progress_token", "progressToken")
-_RETRYABLE_CODES = (
-    grpc.StatusCode.UNAVAILABLE,
-    grpc.StatusCode.CANCELLED,
-    grpc.StatusCode.DEADLINE_EXCEEDED,
-)
 
 
 class HostCall(NamedTuple):
@@ -49,13 +47,15 @@ class HostCall(NamedTuple):
     tool: str
     arguments: dict[str, Any] | None
     meta: dict[str, Any]
-    progress: ProgressFnT
+    # Set if the host asked for a task.
+    task: Payload | None
 
 
 class _RoutedCall(NamedTuple):
     """A host's call, with its action and what is to run it."""
 
     sent: HostCall
+    gate: Gate
     proposal: ToolProposal
     # None when a backend runs the action, or nothing does. Either way it goes to `Execute`, which
     # refuses the second kind before any grant or review.
@@ -76,49 +76,64 @@ class CallHandler:
         rules: Sequence[NoEffectRule],
         tasks: TaskGroup,
     ) -> None:
-        self._pool, self._reviews, self._rules, self._tasks = pool, reviews, rules, tasks
+        self._pool, self._reviews, self._rules = pool, reviews, rules
+        self._reports = Reports(tasks)
         self.under_way = 0
 
-    async def handle(self, session: GatewaySession, sent: HostCall) -> types.CallToolResult:
-        """Return the result for the model.
+    def gate(self, session: GatewaySession, host: Host) -> Gate:
+        return Gate(session, host, self._reviews, self._reports)
+
+    async def handle(self, gate: Gate, sent: HostCall) -> types.CallToolResult:
+        """Return the result for the model. A call that needs the user's approval asks for it.
 
         Raises `SidecarError` or `PoolFull` only when nothing was forwarded. In shadow mode, raises
         the server's own `MCPError`.
         """
+        answer = await self._attempt(gate, sent)
+        # No other call waits for the user, who may never answer.
+        if isinstance(answer, Decision) and await ask_user(
+            gate.host, await gate.session.remote(), answer.decision_id
+        ):
+            answer = await self._attempt(gate, sent)
+        return results.not_granted(answer) if isinstance(answer, Decision) else answer
+
+    async def _attempt(self, gate: Gate, sent: HostCall) -> types.CallToolResult | Decision:
+        """Return the result of a call, or the review at which it waits for the user."""
+        session = gate.session
         turn_id, registry = session.turn_id, session.registry
         self.under_way += 1
         try:
             # Nothing is awaited before this, or a later call could overtake this one.
-            async with session.next_in_order() as admit_next, self._pool.lease(registry):
-                offer = await session.offer()
+            async with session.next_in_order() as admit_next, gate.entered(self._pool) as offer:
                 if tool := registry.tool_behind(sent.tool, offer):
                     return results.nothing_done(f"the tool of `{sent.tool}` is named `{tool}`")
                 action, target = registry.resolve(sent.tool, offer)
                 remote = await session.remote()
                 proposal = ToolProposal(remote, turn_id, action, sent.arguments or {})
                 lookup, shadow = offer.is_lookup(action), offer.in_shadow(action)
-                call = _RoutedCall(sent, proposal, target, lookup, shadow, admit_next)
+                call = _RoutedCall(sent, gate, proposal, target, lookup, shadow, admit_next)
                 return await self._run(call)
         finally:
             self.under_way -= 1
             session.turn_id = uuid4().hex
 
-    async def _run(self, call: _RoutedCall) -> types.CallToolResult:
+    async def _run(self, call: _RoutedCall) -> types.CallToolResult | Decision:
         try:
             if call.target:
                 await call.target.upstream.ensure_connected()
+                await call.target.upstream.relay.offer_roots(call.gate)
         except UpstreamUnavailable as error:
             log.warning("%s", error)
             return results.nothing_done(str(error))
         with anyio.CancelScope(shield=True):
             answer = await self._decide(call)
-        if isinstance(answer, types.CallToolResult):
+        if not isinstance(answer, Grant):
             return answer
         if call.lookup:
             call.admit_next()
         return results.with_edit_note(await self._forward(call, answer), answer)
 
-    async def _decide(self, call: _RoutedCall) -> Grant | types.CallToolResult:
+    async def _decide(self, call: _RoutedCall) -> Grant | types.CallToolResult | Decision:
         proposal = call.proposal
         try:
             answer = await proposals.decide(proposal, self._reviews, execute=call.target is None)
@@ -130,6 +145,8 @@ class CallHandler:
         session_id = proposal.session.session_id
         if decision.reason == "BUSY" and self._reviews.requests(session_id, proposal.action):
             return results.behind_review(decision)
+        if decision.awaits_user:
+            return decision
         if isinstance(answer, Decision):
             return answer.grant or results.not_granted(answer)
         return results.executed(answer)
@@ -149,32 +166,42 @@ class CallHandler:
         except UpstreamUnavailable as error:
             return await self._not_sent(proposal, decision_id, str(error))
         except anyio.get_cancelled_exc_class():
-            await self._report(session.report_unknown, decision_id, "The call was cancelled.")
+            await self._reports.send(session.report_unknown, decision_id, "The call was cancelled.")
             raise
         except Exception as error:
             return await self._broke_off(call, grant, error)
 
         text = results.result_text(result)
-        report: _Reporter = session.report
+        report: Reporter = session.report
         if result.is_error:
             # A server also sets `isError` when a tool raises after it has done its work.
             harmless = call.lookup or results.had_no_effect(self._rules, target.name, text)
             report = session.report_error if harmless else session.report_tool_error
             text = text or "The tool gave an error with no text."
-        return results.reported(result, grant, await self._report(report, decision_id, text))
+        return results.reported(result, grant, await self._reports.send(report, decision_id, text))
 
     async def _broke_off(
         self, call: _RoutedCall, grant: Grant, error: Exception
     ) -> types.CallToolResult:
         """Report a call that was sent and has no result as unknown."""
         why = "no answer came in time" if isinstance(error, TimeoutError) else describe(error)
-        report = call.proposal.session.report_unknown
-        reply = await self._report(report, grant.decision_id, f"The call broke off: {why}.")
+        session, pages = call.proposal.session, _pages_to_visit(error)
+        # A server that sends the user to a page first has answered, and has stopped there.
+        report = session.report_tool_error if pages else session.report_unknown
+        reply = await self._reports.send(report, grant.decision_id, f"The call broke off: {why}.")
         if grant.screened and (reply is None or reply.HasField("masked_text")):
             # A protocol error is in the server's own words, which may quote the result.
             why = "the call broke off"
         elif call.shadow and _is_from_server(error):
             raise error
+        elif pages and call.target:
+            with suppress(MCPError):
+                for page in pages:
+                    await call.gate.admit(call.target.upstream.name, "elicitation/create", page)
+                pages = []
+            if not pages:
+                raise error
+            return results.unfinished("the server needs the user to visit a page first")
         if call.lookup:
             return results.nothing_done(why)
         return results.unknown(call.proposal.action, why)
@@ -183,61 +210,66 @@ class CallHandler:
         self, proposal: ToolProposal, decision_id: str, why: str
     ) -> types.CallToolResult:
         text = f"The call was not sent: {why}."
-        await self._report(proposal.session.report_error, decision_id, text)
+        await self._reports.send(proposal.session.report_error, decision_id, text)
         return results.nothing_done(why)
-
-    async def _report(
-        self, report: _Reporter, decision_id: str, text: str
-    ) -> ReportResponse | None:
-        """Report an outcome. If the sidecar has gone, return None and send the report later."""
-        with anyio.CancelScope(shield=True):
-            try:
-                return await report(decision_id, text)
-            except SidecarError as error:
-                if _is_retryable(error, decision_id):
-                    log.warning("the report on %s waits for the sidecar", decision_id)
-                    self._tasks.start_soon(_report_until_answered, report, decision_id, text)
-        return None
 
 
 async def _send(
     call: _RoutedCall, target: UpstreamTool, grant: Grant, left_s: float
 ) -> types.CallToolResult:
-    """Call the tool with the grant's params. Only an enforced call ends when its grant does."""
-    sent, tool = call.sent, target.tool.name
-    # The sidecar was given the keys sorted. The server gets them in the host's order.
-    ordered = {key: grant.params[key] for key in sent.arguments or () if key in grant.params}
-    arguments, meta = ordered | grant.params, {IDEMPOTENCY_KEY: grant.decision_id}
-    if not call.shadow:
-        with anyio.fail_after(left_s):
-            return await target.upstream.call(tool, arguments, meta, sent.progress)
-    own = {key: value for key, value in sent.meta.items() if not key.startswith(_CONNECTION_META)}
+    """Call the tool with the grant's params.
+
+    An enforced call ends when its grant does, unless it has become a task or has asked for input.
+    """
+    sent, gate = call.sent, call.gate
+    arguments, meta = _in_order_of(sent.arguments, grant.params), {}
+    if call.shadow:
+        meta = {k: value for k, value in sent.meta.items() if not k.startswith(_CONNECTION_META)}
+    meta[IDEMPOTENCY_KEY] = grant.decision_id
+    params: Payload = {"name": target.tool.name, "_meta": meta}
+    if arguments or sent.arguments is not None or not call.shadow:
+        params["arguments"] = arguments
+    support = target.tool.execution and target.tool.execution.task_support
+    if support == "required" or (support == "optional" and sent.task is not None):
+        params["task"] = sent.task or {}
     expiry = asyncio.get_running_loop().call_later(left_s, call.admit_next)
     try:
-        as_sent = None if sent.arguments is None and not arguments else arguments
-        return await target.upstream.call(tool, as_sent, own | meta, sent.progress)
+        with anyio.fail_after(None if call.shadow else left_s) as scope:
+
+            def wait_on() -> None:
+                scope.deadline = math.inf
+
+            def go_on_beside() -> None:
+                wait_on()
+                call.admit_next()
+
+            gate.on_question, gate.on_task = wait_on, go_on_beside
+            result = await target.upstream.request("tools/call", params, gate)
+    except InputRefused as refused:
+        return results.unfinished(str(refused))
     finally:
         expiry.cancel()
+    return types.CallToolResult.model_validate(result, by_name=False)
+
+
+def _in_order_of(sent: Any, granted: Any) -> Any:
+    """Return a grant's params with their keys in the host's order. The sidecar had them sorted."""
+    if isinstance(sent, dict) and isinstance(granted, dict):
+        known = {key: _in_order_of(sent[key], granted[key]) for key in sent if key in granted}
+        return known | {key: value for key, value in granted.items() if key not in known}
+    if isinstance(sent, list) and isinstance(granted, list) and len(sent) == len(granted):
+        return list(map(_in_order_of, sent, granted))
+    return granted
+
+
+def _pages_to_visit(error: Exception) -> list[Payload]:
+    """Return the elicitations by URL that an error asks for before the call can be made."""
+    if isinstance(error, MCPError) and error.code == types.URL_ELICITATION_REQUIRED:
+        with suppress(ValueError):
+            data = types.ElicitationRequiredErrorData.model_validate(error.error.data)
+            return list(map(as_payload, data.elicitations))
+    return []
 
 
 def _is_from_server(error: Exception) -> bool:
     return isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError)
-
-
-async def _report_until_answered(report: _Reporter, decision_id: str, text: str) -> None:
-    # Each attempt lasts as long as the client's own retries.
-    while True:
-        try:
-            await report(decision_id, text)
-            return
-        except SidecarError as error:
-            if not _is_retryable(error, decision_id):
-                return
-
-
-def _is_retryable(error: SidecarError, decision_id: str) -> bool:
-    """Return whether another attempt at a report may help, and log the error if it cannot."""
-    if error.code in _RETRYABLE_CODES or error.reason == "OVERLOADED":
-        return True
-    log.error("the report on %s was refused: %s", decision_id, error)
-    return False

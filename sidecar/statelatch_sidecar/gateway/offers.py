@@ -32,6 +32,10 @@ class SessionOffer:
             return False
         return self.policy_in_shadow or action in self.offered
 
+    def permits(self, action: str) -> bool:
+        """Return whether a call of an action could be allowed, now or in a later state."""
+        return self.in_shadow(action) or action in (self.actions if self.narrow else self.offered)
+
     def is_lookup(self, action: str) -> bool:
         tool = self.offered.get(action)
         return bool(tool and tool.annotations and tool.annotations.read_only_hint)

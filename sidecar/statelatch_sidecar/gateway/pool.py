@@ -13,6 +13,7 @@ import anyio
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.gateway.config import ServerConfig
 from statelatch_sidecar.gateway.pinning import listing_of
+from statelatch_sidecar.gateway.relay import EVERY_CAPABILITY
 from statelatch_sidecar.gateway.tool_registry import ToolRegistry
 from statelatch_sidecar.gateway.upstream import Upstream, UpstreamUnavailable, describe
 from statelatch_sidecar.policy.pins import Listing
@@ -119,7 +120,8 @@ async def open_registry(
 ) -> AsyncIterator[ToolRegistry]:
     """Connect to the servers. The block's end disconnects forks too.
 
-    Raises `StartError` if none answers or, with `need_all`, if any does not.
+    Raises `StartError` if none answers or, with `need_all`, if any does not. That is for an
+    import, so the servers are then told of a host that has every capability.
     """
     try:
         async with anyio.create_task_group() as connections:
@@ -128,6 +130,7 @@ async def open_registry(
             if need_all:
                 async with anyio.create_task_group() as starts:
                     for upstream in upstreams:
+                        upstream.relay.host_capabilities = EVERY_CAPABILITY
                         starts.start_soon(upstream.ensure_connected)
             else:
                 await registry.connect()
@@ -149,7 +152,9 @@ def _report_missing(upstreams: list[Upstream]) -> None:
         log.warning("%s; it joins when it answers", why)
 
 
-async def list_servers(servers: Mapping[str, ServerConfig]) -> dict[str, Listing]:
-    """Return what each server lists. Raises `StartError`."""
+async def list_servers(servers: Mapping[str, ServerConfig]) -> tuple[dict[str, Listing], set[str]]:
+    """Return what each server lists, and the capabilities that any has. Raises `StartError`."""
     async with open_registry(servers, need_all=True) as registry:
-        return {each.name: listing_of(each) for each in registry.upstreams}
+        upstreams = registry.upstreams
+        capabilities = {name for each in upstreams for name in each.relay.capabilities or ()}
+        return {each.name: listing_of(each) for each in upstreams}, capabilities

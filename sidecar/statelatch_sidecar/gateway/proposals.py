@@ -70,8 +70,7 @@ async def _ask_anew(
 async def _ask(proposal: ToolProposal, request: SentRequest) -> Decision | Execution:
     session, action = proposal.session, proposal.action
     # A call is the same one in whatever order the model writes its arguments.
-    in_order = dict(sorted(proposal.params.items()))
-    params = json.dumps(in_order, ensure_ascii=False, separators=(",", ":"))
+    params = json.dumps(proposal.params, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
     request_id, turn_id, execute = request
     if not execute:
         return await session.propose(action, params, request_id=request_id, turn_id=turn_id)

@@ -66,6 +66,10 @@ def nothing_done(why: str) -> types.CallToolResult:
     return _error(f"Nothing was done: {why}. Tell the user, or try again later.")
 
 
+def unfinished(why: str) -> types.CallToolResult:
+    return _error(f"The call did not finish: {why}.")
+
+
 def unknown(action: str, why: str) -> types.CallToolResult:
     next_step = "Do not repeat the call; tell the user that a person must look into it."
     return _error(f"Nobody knows whether `{action}` ran: {why}. {next_step}")

@@ -1,39 +1,61 @@
-"""The MCP server that the host sees. It has tools, and nothing else."""
+"""The MCP server that the host sees."""
 
-import asyncio
 import logging
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager, suppress
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
 import anyio
+from anyio.abc import TaskGroup
 from mcp import types
-from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
-from mcp.server.lowlevel import NotificationOptions, Server
-from mcp.server.models import InitializationOptions
-from mcp.server.session import ServerSession
-from mcp.shared.exceptions import MCPError
+from mcp.server.context import CallNext, HandlerResult
+from mcp.server.lowlevel import Server
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
 
 from statelatch import SidecarError
-from statelatch_sidecar.gateway import protocol_versions, results
+from statelatch_sidecar.gateway import forwarding, protocol_versions, results
 from statelatch_sidecar.gateway.callers import Callers
 from statelatch_sidecar.gateway.calls import CallHandler, HostCall
+from statelatch_sidecar.gateway.connections import HostConnection
+from statelatch_sidecar.gateway.exchanges import RESUMABLE_METHODS, TASK_METHODS, Exchanges
+from statelatch_sidecar.gateway.gate import Gate
+from statelatch_sidecar.gateway.hosts import (
+    TASKS_EXTENSION,
+    Context,
+    Host,
+    Payload,
+    as_payload,
+    invalid,
+)
 from statelatch_sidecar.gateway.pool import PoolFull, UpstreamPool
+from statelatch_sidecar.gateway.relay import InputRefused
 from statelatch_sidecar.gateway.sessions import GatewaySession, GatewaySessions
+from statelatch_sidecar.gateway.upstream import Upstream, UpstreamUnavailable
 
 # Bounds the connections with a handshake, and the listening streams. Each is polled once a second.
 MAX_LISTENERS = 1000
+# For each connection or stream.
+MAX_SUBSCRIPTIONS = 1000
 
 log = logging.getLogger("statelatch.gateway")
 
-_Context = ServerRequestContext[Any]
+_FORWARDED = {
+    "resources": {"subscribe": True, "listChanged": True},
+    "prompts": {"listChanged": True},
+    "completions": {},
+    "logging": {},
+}
+_TASKS = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
 _DRAIN_S = 10
 _ANNOUNCE_S = 1
 
 
 class GatewayServer(Server[Any]):
-    """Answers a host's requests to list tools, call them and listen for changes."""
+    """Answers a host's requests, as one server with all that the servers behind it have."""
 
     def __init__(
         self,
@@ -42,6 +64,9 @@ class GatewayServer(Server[Any]):
         pool: UpstreamPool,
         calls: CallHandler,
         instructions: str,
+        *,
+        upstreams: Sequence[Upstream],
+        tasks: TaskGroup,
     ) -> None:
         super().__init__(
             "statelatch",
@@ -53,14 +78,37 @@ class GatewayServer(Server[Any]):
             # Headers that mirror arguments are never read, so no listing is needed to check them.
             get_tool_input_schema=lambda name: None,
         )
-        self.middleware.append(self._require_session)
+        handlers = {
+            **dict.fromkeys(forwarding.METHODS, self._forward),
+            **dict.fromkeys(TASK_METHODS, self._serve_task),
+            "resources/subscribe": self._subscribe,
+            "resources/unsubscribe": self._unsubscribe,
+            "logging/setLevel": self._set_log_level,
+        }
+        for method, handler in handlers.items():
+            # The SDK checks the params of MCP's own methods before it calls any handler.
+            self.add_request_handler(method, types.RequestParams, handler)
+        self.add_notification_handler(
+            "notifications/roots/list_changed", types.NotificationParams, self._roots_changed
+        )
+        self.middleware.append(self._around)
         self._callers, self._sessions, self._pool, self._calls = callers, sessions, pool, calls
+        self._upstreams, self._exchanges = upstreams, Exchanges(tasks)
         self._streams = 0
         self._stopping = False
 
-    def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
-        """Declare that the list changes. The SDK's HTTP transport has no option for that."""
-        return super().create_initialization_options(NotificationOptions(tools_changed=True))
+    def get_capabilities(
+        self, *_: Any, protocol_version: str | None = None, **__: Any
+    ) -> types.ServerCapabilities:
+        """Declare what any of the servers has. The policy decides on each use of it."""
+        relays = [upstream.relay for upstream in self._upstreams]
+        own: Payload = {"tools": {"listChanged": True}}
+        own |= {name: each for name, each in _FORWARDED.items() if any(r.has(name) for r in relays)}
+        known = [relay.capabilities or {} for relay in relays]
+        if any("tasks" in each or TASKS_EXTENSION in each.get("extensions", ()) for each in known):
+            modern = protocol_version in MODERN_PROTOCOL_VERSIONS
+            own |= {"extensions": {TASKS_EXTENSION: {}}} if modern else {"tasks": _TASKS}
+        return types.ServerCapabilities.model_validate(own)
 
     async def drain(self) -> None:
         """Take no more calls, and let those under way end, since one cut off holds its session."""
@@ -71,16 +119,21 @@ class GatewayServer(Server[Any]):
         for session in self._sessions:
             session.listen.close()
 
-    async def _require_session(self, ctx: _Context, call_next: CallNext) -> HandlerResult:
-        """Refuse discovery that names no session. The host then falls back on the handshake."""
+    async def _around(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         if ctx.method == "server/discover":
+            # Refuse discovery that names no session. The host then falls back on the handshake.
             self._callers.identify(ctx)
-        return await call_next(ctx)
+        if ctx.method not in RESUMABLE_METHODS:
+            return await call_next(ctx)
+        # The gateway has no lifespan, so that member is free to carry the host to the handler.
+        return await self._exchanges.serve(
+            ctx, self._session(ctx), lambda host: call_next(replace(ctx, lifespan_context=host))
+        )
 
-    async def _list_tools(self, context: _Context, _: object) -> types.ListToolsResult:
+    async def _list_tools(self, context: Context, _: object) -> types.ListToolsResult:
         session = self._session(context)
         try:
-            async with self._pool.lease(session.registry):
+            async with self._gate(context).entered(self._pool):
                 tools = await session.tools()
         except (SidecarError, PoolFull) as error:
             session.forget_tools()
@@ -90,23 +143,23 @@ class GatewayServer(Server[Any]):
         return types.ListToolsResult(tools=tools)
 
     async def _call_tool(
-        self, context: _Context, params: types.CallToolRequestParams
+        self, context: Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         if self._stopping:
             return results.nothing_done("the gateway is stopping")
-        session, progress = self._session(context), context.session.report_progress
-        call = HostCall(params.name, params.arguments, dict(context.meta or {}), progress)
+        gate, task = self._gate(context), params.task and as_payload(params.task)
+        call = HostCall(params.name, params.arguments, dict(context.meta or {}), task)
         try:
-            result = await self._calls.handle(session, call)
+            result = await self._calls.handle(gate, call)
         except (SidecarError, PoolFull) as error:
             return results.nothing_done(_explained(error))
         # The host should know of a new state before it asks its model again.
         with anyio.move_on_after(_ANNOUNCE_S):
-            await session.announce()
+            await gate.session.announce()
         return result if _is_modern(context) else protocol_versions.legacy_result(result)
 
     async def _listen(
-        self, context: _Context, params: types.SubscriptionsListenRequestParams
+        self, context: Context, params: types.SubscriptionsListenRequestParams
     ) -> types.SubscriptionsListenResult:
         if self._streams >= MAX_LISTENERS:
             raise MCPError(
@@ -116,47 +169,113 @@ class GatewayServer(Server[Any]):
         self._streams += 1
         try:
             with session.watched():
-                # Changes count from here.
-                await session.announce()
-                return await session.listen(context, params)
+                async with AsyncExitStack() as subscriptions:
+                    wanted = params.notifications
+                    uris, wanted.resource_subscriptions = wanted.resource_subscriptions, []
+                    for uri in (uris or [])[:MAX_SUBSCRIPTIONS]:
+                        # The acknowledgement leaves out what is refused.
+                        with suppress(MCPError):
+                            subscriptions.push_async_callback(await self._subscribed(context, uri))
+                            wanted.resource_subscriptions.append(uri)
+                    # Changes count from here.
+                    await session.announce()
+                    return await session.listen(context, params)
         finally:
             self._streams -= 1
 
-    def _session(self, context: _Context) -> GatewaySession:
+    async def _forward(self, context: Context, _: object) -> Payload:
+        with _as_protocol_errors():
+            gate = self._gate(context)
+            async with gate.entered(self._pool):
+                return await forwarding.forward(gate, context.method, _params(context))
+
+    async def _serve_task(self, context: Context, _: object) -> Payload:
+        return await self._exchanges.serve_task(context, self._session(context))
+
+    async def _subscribe(self, context: Context, _: object) -> Payload:
+        uri, own = _params(context)["uri"], self._connection(context).subscriptions
+        if len(own) >= MAX_SUBSCRIPTIONS:
+            raise invalid(f"a connection has at most {MAX_SUBSCRIPTIONS} subscriptions")
+        unsubscribe = await self._subscribed(context, uri)
+        if own.setdefault(uri, unsubscribe) is not unsubscribe:
+            await unsubscribe()
+        return {}
+
+    async def _unsubscribe(self, context: Context, _: object) -> Payload:
+        own = self._connection(context).subscriptions
+        if unsubscribe := own.pop(_params(context)["uri"], None):
+            await unsubscribe()
+        return {}
+
+    async def _subscribed(self, context: Context, uri: str) -> Callable[[], Awaitable[None]]:
+        with _as_protocol_errors():
+            gate = self._gate(context)
+            async with gate.entered(self._pool):
+                return await forwarding.subscribe(gate, uri)
+
+    async def _set_log_level(self, context: Context, _: object) -> Payload:
+        gate, level = self._gate(context), _params(context)["level"]
+        gate.host.set_log_level(level)
+        with _as_protocol_errors():
+            async with gate.entered(self._pool):
+                for upstream in gate.session.registry.upstreams:
+                    if upstream.relay.has("logging"):
+                        await upstream.relay.tell(context.method, {"level": level})
+        return {}
+
+    async def _roots_changed(self, context: Context, _: object) -> None:
+        for upstream in self._session(context).registry.upstreams:
+            await upstream.relay.roots_changed()
+
+    def _gate(self, context: Context) -> Gate:
+        host = context.lifespan_context
+        return self._calls.gate(
+            self._session(context), host if isinstance(host, Host) else Host(context)
+        )
+
+    def _connection(self, context: Context) -> HostConnection:
+        self._session(context)
+        connection: HostConnection = Host(context).connection.state["statelatch"]
+        return connection
+
+    def _session(self, context: Context) -> GatewaySession:
         identity = self._callers.identify(context)
         session = self._sessions.get(identity)
+        for upstream in session.registry.upstreams:
+            upstream.relay.listeners.add(session.changes)
         if not _is_modern(context):
             # The SDK gives a handler no public way to learn that its connection has ended.
             connection = context.session._connection
             if "statelatch" not in connection.state:
-                task = connection.state["statelatch"] = asyncio.create_task(
-                    _notify_changes(session, context.session)
-                )
-                connection.exit_stack.callback(task.cancel)
+                gate = self._calls.gate(session, Host(context, standing=True))
+                own = connection.state["statelatch"] = HostConnection(gate)
+                connection.exit_stack.push_async_callback(own.close)
                 connection.exit_stack.callback(self._sessions.end, identity)
                 if identity.transient and not identity.subject:
                     connection.exit_stack.callback(self._pool.release, session.registry)
         return session
 
 
-async def _notify_changes(session: GatewaySession, host: ServerSession) -> None:
-    """Send every change to a host of 2025-11-25 or earlier, for as long as it is connected."""
-    changed = asyncio.Event()
-    unsubscribe = session.changes.subscribe(lambda _: changed.set())
+@contextmanager
+def _as_protocol_errors() -> Iterator[None]:
+    """Give the cause of a failure to a request whose result has no place for an error."""
     try:
-        with session.watched(), suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-            while await changed.wait():
-                changed.clear()
-                await host.send_tool_list_changed()
-    finally:
-        unsubscribe()
+        yield
+    except (SidecarError, PoolFull, UpstreamUnavailable, InputRefused) as error:
+        raise MCPError(types.INTERNAL_ERROR, _explained(error)) from None
+    except (ValidationError, ConnectionClosedError):
+        raise MCPError(types.INTERNAL_ERROR, "the server gave no valid answer") from None
 
 
-def _is_modern(context: _Context) -> bool:
+def _params(context: Context) -> Payload:
+    return dict(context.params or {})
+
+
+def _is_modern(context: Context) -> bool:
     return context.protocol_version in MODERN_PROTOCOL_VERSIONS
 
 
-def _explained(error: SidecarError | PoolFull) -> str:
+def _explained(error: Exception) -> str:
     """Log why a request cannot be served, and return the reason in words for the model."""
     log.warning("%s", error)
     if isinstance(error, SidecarError) and error.reason == "UNREACHABLE":

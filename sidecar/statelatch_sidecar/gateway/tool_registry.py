@@ -199,13 +199,12 @@ def _as_accepted(pinned: types.Tool, listed: types.Tool) -> types.Tool:
 
 
 def _enforced(tool: types.Tool, action: types.Tool, *, narrow: bool) -> types.Tool:
-    """Return a server's tool as an enforced policy lists it. The gateway runs no call as a task."""
+    """Return a server's tool as an enforced policy lists it."""
     changes = {
         "input_schema": (merged if narrow else _with_assessment)(
             action.input_schema, tool.input_schema
         ),
         "description": tool.description or action.description,
-        "execution": None,
     }
     return tool.model_copy(update=changes)
 

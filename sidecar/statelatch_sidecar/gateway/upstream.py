@@ -3,16 +3,17 @@
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Self, cast
+from typing import Self
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 from mcp import Client, types
-from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import MCPError
 
 from statelatch_sidecar.gateway.config import ServerConfig
 from statelatch_sidecar.gateway.dialling import START_S, Dialler
+from statelatch_sidecar.gateway.hosts import Payload
+from statelatch_sidecar.gateway.relay import Peer, Relay
 
 log = logging.getLogger("statelatch.gateway")
 
@@ -44,10 +45,13 @@ class Upstream:
         self._connection_ended: anyio.Event | None = None
         self._connecting = anyio.Lock()
         self._outdated = anyio.Event()
+        self.relay = Relay(name)
+        self._introducing = anyio.Lock()
 
     def fork(self) -> Self:
         """Return a separate connection to the same server, which is not open yet."""
         fork = type(self)(self.name, self._server, self._tasks)
+        fork.relay.capabilities = self.relay.capabilities
         fork.tools, fork.instructions = self.tools, self.instructions
         fork.has_listed = self.has_listed
         return fork
@@ -92,26 +96,26 @@ class Upstream:
         async with self._connecting:
             await self._end_connection()
 
-    async def call(
-        self,
-        tool: str,
-        arguments: dict[str, Any] | None,
-        meta: dict[str, Any],
-        progress: ProgressFnT,
-    ) -> types.CallToolResult:
-        """Send a call exactly once. `Client.call_tool` may resend it; its session's never does."""
+    @property
+    def introduced(self) -> bool:
+        """Whether the server knows what its first host can answer, or will on connecting."""
+        is_stale = self._client is not None and self.relay.needs_handshake
+        return not (self.relay.host_capabilities is None or is_stale or self._introducing.locked())
+
+    async def introduce(self, capabilities: Payload) -> None:
+        """Tell the server what its first host can answer, which may take a new connection."""
+        if self.relay.host_capabilities is None:
+            self.relay.host_capabilities = capabilities
+        async with self._introducing:
+            if self._client and self.relay.needs_handshake:
+                await self.disconnect()
+                await self.join().wait()
+
+    async def request(self, method: str, params: Payload, peer: Peer) -> Payload:
+        """Send a request once, and return its final result. `Client.call_tool` might resend it."""
         if self._client is None:
             raise UpstreamUnavailable(f"the server `{self.name}` has gone")
-        result = await self._client.session.call_tool(
-            tool,
-            arguments,
-            progress_callback=progress,
-            meta=cast(types.RequestParamsMeta, meta),
-            allow_input_required=True,
-        )
-        if isinstance(result, types.InputRequiredResult):
-            raise RuntimeError("the server asked for input, which the gateway does not pass on")
-        return result
+        return await self.relay.request(self._client.session, method, params, peer)
 
     async def _join(self, scope: anyio.CancelScope, tried: anyio.Event) -> None:
         pause_s = _RETRY_S
@@ -147,6 +151,7 @@ class Upstream:
         try:
             with scope:
                 async with self._connected() as opened, anyio.create_task_group() as tasks:
+                    self.relay.attach(opened, tasks)
                     self.tools = await _all_tools(opened)
                     self.instructions = opened.instructions or ""
                     self._client = client = opened
@@ -174,7 +179,11 @@ class Upstream:
         async with self._dialler.transport() as transport:
             # Checking a result would raise after the tool has run. The host's client checks it.
             client = Client(
-                transport, cache=None, validate_tool_results=False, message_handler=self._on_message
+                transport,
+                cache=None,
+                validate_tool_results=False,
+                message_handler=self._on_message,
+                **self.relay.client_options(),
             )
             async with client:
                 yield client
@@ -182,6 +191,7 @@ class Upstream:
     async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self._outdated.set()
+        await self.relay.on_notification(message)
 
     async def _listen(self, client: Client) -> None:
         """Subscribe to changes of the tools. From 2026-07-28 a server repeats none we missed."""
@@ -214,7 +224,13 @@ async def _all_tools(client: Client) -> list[types.Tool]:
     tools: list[types.Tool] = []
     cursor = None
     for _ in range(_PAGES):
-        page = await client.list_tools(cursor=cursor)
+        try:
+            page = await client.list_tools(cursor=cursor)
+        except MCPError as error:
+            # A server may have only resources or prompts.
+            if error.code != types.METHOD_NOT_FOUND or client.server_capabilities.tools:
+                raise
+            return tools
         tools += page.tools
         if not (cursor := page.next_cursor):
             return tools

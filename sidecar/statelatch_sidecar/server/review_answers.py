@@ -28,6 +28,9 @@ async def answer(
         raise invalid("`params_json` goes with `approve`")
     if len(request.params_json.encode()) > limits.PROPOSAL_BYTES:
         raise invalid(f"`params_json` must be at most {limits.PROPOSAL_BYTES} bytes")
+    vouch = isinstance(request, AnswerUserReviewRequest) and request.vouch
+    if vouch and (params_json is not None or not request.approve):
+        raise invalid("`vouch` goes with `approve`, and not with `params_json`")
     command = commands.Resolve(
         decision_id=checked_id("decision_id", request.decision_id),
         approve=request.approve,
@@ -37,6 +40,7 @@ async def answer(
         version=request.version or 1,
         groups=person.groups,
         by_user=person.is_user,
+        vouch=vouch,
     )
     reply = await runtime.run(command, person.actor)
     if reply.refusal:

@@ -7,7 +7,7 @@ from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.approvals import Answer, Person, Tally, describe_missing
 from statelatch_sidecar.domain.decision import DecisionState
 from statelatch_sidecar.domain.values import ALL_SECRET
-from statelatch_sidecar.engine import Result, SessionView, refusal_of
+from statelatch_sidecar.engine import Result, SessionView, refusal_of, vouchable
 from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.server import enums, replies
 from statelatch_sidecar.server.form_schemas import params_schema_json
@@ -42,6 +42,7 @@ def review(reply: Result, person: Person, view: View) -> pb.Review:
         create_time=replies.timestamp(terms.time_us),
         expire_time=replies.timestamp(terms.expire_us),
         origins=[pb.Sighting(**asdict(sighting)) for sighting in asked.origins],
+        vouchable=[pb.Sighting(**asdict(each)) for each in vouchable(session.policy, asked)],
         version=terms.version,
         approvers=map(_approvers, progress.tallies),
         answers=map(_answer, progress.answers),

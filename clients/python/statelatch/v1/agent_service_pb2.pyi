@@ -528,6 +528,7 @@ class AnswerUserReviewRequest(google.protobuf.message.Message):
     COMMENT_FIELD_NUMBER: builtins.int
     PARAMS_JSON_FIELD_NUMBER: builtins.int
     VERSION_FIELD_NUMBER: builtins.int
+    VOUCH_FIELD_NUMBER: builtins.int
     request_id: builtins.str
     """As in ResolveReviewRequest."""
     decision_id: builtins.str
@@ -540,6 +541,11 @@ class AnswerUserReviewRequest(google.protobuf.message.Message):
     """As in ResolveReviewRequest."""
     version: builtins.int
     """As in ResolveReviewRequest."""
+    vouch: builtins.bool
+    """The user also vouches for the review's `vouchable` values, which they must have been shown.
+    For the rest of the session, origin rules take those as the user's own. It goes with `approve`,
+    and not with `params_json`.
+    """
     def __init__(
         self,
         *,
@@ -549,9 +555,10 @@ class AnswerUserReviewRequest(google.protobuf.message.Message):
         comment: builtins.str = ...,
         params_json: builtins.str | None = ...,
         version: builtins.int = ...,
+        vouch: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_params_json", b"_params_json", "params_json", b"params_json"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_params_json", b"_params_json", "approve", b"approve", "comment", b"comment", "decision_id", b"decision_id", "params_json", b"params_json", "request_id", b"request_id", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_params_json", b"_params_json", "approve", b"approve", "comment", b"comment", "decision_id", b"decision_id", "params_json", b"params_json", "request_id", b"request_id", "version", b"version", "vouch", b"vouch"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_params_json", b"_params_json"]) -> typing.Literal["params_json"] | None: ...
 
 global___AnswerUserReviewRequest = AnswerUserReviewRequest

@@ -65,6 +65,7 @@ class Review(google.protobuf.message.Message):
     LABELLED_PARAMS_FIELD_NUMBER: builtins.int
     PARAMS_SCHEMA_JSON_FIELD_NUMBER: builtins.int
     USER_MESSAGE_FIELD_NUMBER: builtins.int
+    VOUCHABLE_FIELD_NUMBER: builtins.int
     decision_id: builtins.str
     """Names the review in ResolveReview."""
     session_id: builtins.str
@@ -161,6 +162,12 @@ class Review(google.protobuf.message.Message):
     def labelled_params(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Fact]:
         """`params_json`, member by member."""
 
+    @property
+    def vouchable(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Sighting]:
+        """The `origins` that the user may vouch for: each is shown whole, and has failed a guard that
+        asks the user and accepts the user's words.
+        """
+
     def __init__(
         self,
         *,
@@ -192,9 +199,10 @@ class Review(google.protobuf.message.Message):
         labelled_params: collections.abc.Iterable[global___Fact] | None = ...,
         params_schema_json: builtins.str = ...,
         user_message: builtins.str = ...,
+        vouchable: collections.abc.Iterable[global___Sighting] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_confidence", b"_confidence", "confidence", b"confidence", "create_time", b"create_time", "decision", b"decision", "expire_time", b"expire_time", "obstacle", b"obstacle", "original", b"original"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_confidence", b"_confidence", "action", b"action", "answers", b"answers", "approvers", b"approvers", "can_reject", b"can_reject", "cannot_approve", b"cannot_approve", "confidence", b"confidence", "create_time", b"create_time", "decision", b"decision", "decision_id", b"decision_id", "description", b"description", "expire_time", b"expire_time", "facts", b"facts", "findings", b"findings", "labelled_params", b"labelled_params", "lets", b"lets", "obstacle", b"obstacle", "original", b"original", "origins", b"origins", "params_json", b"params_json", "params_schema_json", b"params_schema_json", "risk", b"risk", "session_id", b"session_id", "state", b"state", "subject", b"subject", "summary", b"summary", "summary_parts", b"summary_parts", "user_message", b"user_message", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_confidence", b"_confidence", "action", b"action", "answers", b"answers", "approvers", b"approvers", "can_reject", b"can_reject", "cannot_approve", b"cannot_approve", "confidence", b"confidence", "create_time", b"create_time", "decision", b"decision", "decision_id", b"decision_id", "description", b"description", "expire_time", b"expire_time", "facts", b"facts", "findings", b"findings", "labelled_params", b"labelled_params", "lets", b"lets", "obstacle", b"obstacle", "original", b"original", "origins", b"origins", "params_json", b"params_json", "params_schema_json", b"params_schema_json", "risk", b"risk", "session_id", b"session_id", "state", b"state", "subject", b"subject", "summary", b"summary", "summary_parts", b"summary_parts", "user_message", b"user_message", "version", b"version", "vouchable", b"vouchable"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_confidence", b"_confidence"]) -> typing.Literal["confidence"] | None: ...
 
 global___Review = Review

@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
+from statelatch_sidecar.authoring.mcp_lookups import McpLookup
 from statelatch_sidecar.authoring.scaffold.actions import PACKAGE, TAGS, ActionImporter
 from statelatch_sidecar.authoring.scaffold.messages import Note
 from statelatch_sidecar.authoring.scaffold.names import comment, unused
@@ -42,6 +43,9 @@ _SHADOW = """\
 _PINNED = """\
 # What the servers said when they were imported. `statelatch pin` shows and accepts their changes.
 """
+_ANYTIME = """\
+# The rest of MCP, which the gateway decides as lookups. To close one, remove it here and below.
+"""
 _TAGGED = """\
 # A guard or a counter with `tags: [destructive]` applies to each action that has the tag.
 # The actions' tags follow what the tool list says of them, so check them.
@@ -65,7 +69,9 @@ def blank_project(name: str) -> Project:
     return Project(files | {_SCHEMA: schema_text()}, {})
 
 
-def imported_project(name: str, listed: ToolList, *, pins: Pins | None = None) -> Project:
+def imported_project(
+    name: str, listed: ToolList, *, pins: Pins | None = None, lookups: Sequence[McpLookup] = ()
+) -> Project:
     """A policy in shadow mode for the tools. Raises `PolicyError` if it would not load."""
     names = action_names([tool.name for tool in listed.tools])
     importer = ActionImporter()
@@ -80,12 +86,20 @@ def imported_project(name: str, listed: ToolList, *, pins: Pins | None = None) -
     for note in dict.fromkeys([*notes, *importer.notes]):
         places.setdefault(note.text, []).append(note.place)
     machine = {"initial": _STATE, "states": {_STATE: {"actions": list(actions)}}}
+    for lookup in lookups:
+        actions[lookup.action] = {
+            "description": lookup.description,
+            "lookup": True,
+            "params": "json",
+        }
+    anytime = _ANYTIME + yaml_text({"anytime": [lookup.action for lookup in lookups]})
     sections = [
         _meta(name) + yaml_text({"protos": [PROTO]}),
         *([_PINNED + yaml_text({"pins": PINS})] if pins else []),
         _SHADOW + yaml_text({"mode": "shadow"}),
         _TAGGED + yaml_text({"tags": TAGS}),
         yaml_text(machine),
+        *([anytime] if lookups else []),
         yaml_text({"actions": actions}),
         *("\n".join(comment(f"{t}: {', '.join(p)}", "# ")) + "\n" for t, p in places.items()),
     ]

@@ -1,0 +1,114 @@
+"""The way back to a host: for questions, notifications and progress."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, TypeAlias, get_args
+from uuid import uuid4
+
+import anyio
+from mcp import types
+from mcp.server.connection import Connection
+from mcp.server.context import ServerRequestContext
+from mcp.shared.exceptions import MCPError
+from mcp.shared.message import ServerMessageMetadata
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import BaseModel, TypeAdapter
+
+# The params or the result of a message, as JSON.
+Payload: TypeAlias = dict[str, Any]
+Context: TypeAlias = ServerRequestContext[Any]
+AnyRequest = types.Request[Payload | None, str]
+AnyNotification = types.Notification[Payload | None, str]
+
+PAYLOAD = TypeAdapter(Payload)
+TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
+RELATED_TASK = "io.modelcontextprotocol/related-task"
+
+_LOG_LEVELS = get_args(types.LoggingLevel)
+_LOG_LEVEL = "statelatch/log-level"
+
+
+class Host:
+    """A host, reached on the stream of one of its requests, or else on its connection's own."""
+
+    def __init__(self, context: Context, *, standing: bool = False) -> None:
+        self.context, self._standing = context, standing
+        self.modern = context.protocol_version in MODERN_PROTOCOL_VERSIONS
+        declared = context.session.client_capabilities
+        self.capabilities = as_payload(declared) if declared else {}
+
+    @property
+    def connection(self) -> Connection:
+        # The SDK gives a handler no public way to its connection.
+        return self.context.session._connection
+
+    @property
+    def takes_questions(self) -> bool:
+        """Whether `ask` can reach it. From 2026-07-28, only an `Exchange` can."""
+        return not self.modern
+
+    @property
+    def takes_tasks(self) -> bool:
+        """Whether it has the tasks extension of 2026-07-28."""
+        return self.modern and TASKS_EXTENSION in self.capabilities.get("extensions", ())
+
+    @property
+    def log_level(self) -> str | None:
+        """The lowest level that it wants, if it has said so."""
+        if self.modern:
+            return dict(self.context.meta or {}).get(types.LOG_LEVEL_META_KEY)
+        level: str | None = self.connection.state.get(_LOG_LEVEL)
+        return level
+
+    def set_log_level(self, level: str) -> None:
+        self.connection.state[_LOG_LEVEL] = level
+
+    async def ask(self, method: str, params: Payload) -> Payload:
+        """Send a request, and return the host's answer. Raises `MCPError`."""
+        if params.get("mode") == "url":
+            # A server of 2026-07-28 sends none.
+            params = {"elicitationId": uuid4().hex} | params
+        request: Any = AnyRequest(method=method, params=params or None)
+        is_open = self.context.session.can_send_request
+        metadata = ServerMessageMetadata(related_request_id=self._request_id if is_open else None)
+        answer = await self.context.session.send_request(request, _Answer, metadata=metadata)
+        return answer.model_dump()
+
+    async def notify(self, method: str, params: Payload | None = None) -> None:
+        notification: Any = AnyNotification(method=method, params=params)
+        with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            await self.context.session.send_notification(notification, self._request_id)
+
+    async def log(self, params: Payload) -> None:
+        """Send a log message, if the host wants its level."""
+        level = self.log_level or (None if self.modern else _LOG_LEVELS[0])
+        if level in _LOG_LEVELS and _LOG_LEVELS.index(params["level"]) >= _LOG_LEVELS.index(level):
+            await self.notify("notifications/message", params)
+
+    async def progress(self, progress: float, total: float | None, message: str | None) -> None:
+        await self.context.session.report_progress(progress, total, message)
+
+    def task_status(self, message: str | None) -> None:
+        """Hear that a server runs the request as a task. A host that simply waits is not told."""
+
+    @property
+    def _request_id(self) -> types.RequestId | None:
+        return None if self._standing else self.context.request_id
+
+
+class _Answer(BaseModel, extra="allow"):
+    """Any result. The SDK has checked it against its method's type."""
+
+
+def as_payload(model: BaseModel) -> Payload:
+    return model.model_dump(by_alias=True, mode="json", exclude_none=True)
+
+
+def elicits(capabilities: Mapping[str, Any], mode: str) -> bool:
+    """Return whether a host has a mode of elicitation. One that names no mode has `form`."""
+    modes = capabilities.get("elicitation")
+    return modes is not None and mode in (modes or ("form",))
+
+
+def invalid(message: str) -> MCPError:
+    return MCPError(types.INVALID_PARAMS, message)
