@@ -160,7 +160,9 @@ async def test_a_secret_in_a_resource_is_masked_and_no_log_can_repeat_it(tmp_pat
 
 async def test_what_init_writes_opens_all_that_the_server_has(tmp_path):
     async with showcase("legacy") as server:
-        assert await asyncio.to_thread(main, ["init", str(tmp_path), "--url", server.url]) == 0
+        file = tmp_path / "servers.json"
+        file.write_text(json.dumps({"mcpServers": {"one": {"url": server.url}}}))
+        assert await asyncio.to_thread(main, ["init", str(tmp_path), "--servers", str(file)]) == 0
     path = tmp_path / "policy.yaml"
     path.write_text(path.read_text().replace("mode: shadow\n", ""))
     async with scene(tmp_path, load_policy(path), "legacy") as stage:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import anyio
 from anyio.abc import TaskGroup
 from mcp import types
+from mcp.server.context import HandlerResult
 from mcp.shared.exceptions import MCPError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -35,7 +36,7 @@ TASK_METHODS = ("tasks/get", "tasks/result", "tasks/update", "tasks/cancel", "ta
 
 log = logging.getLogger("statelatch.gateway")
 
-_Work = Callable[[Host], Awaitable[Any]]
+_Work = Callable[[Host], Awaitable[HandlerResult]]
 # How long a host has to answer a question, and to fetch a result.
 _PATIENCE_S = 3600
 _POLL_MS = 500
@@ -170,7 +171,7 @@ class Exchanges:
         self._tasks = tasks
         self._open: dict[str, Exchange] = {}
 
-    async def serve(self, context: Context, session: GatewaySession, work: _Work) -> Any:
+    async def serve(self, context: Context, session: GatewaySession, work: _Work) -> HandlerResult:
         """Answer one of `RESUMABLE_METHODS`. `work` runs once, and returns the final result."""
         host, params = Host(context), context.params or {}
         if not host.modern:
@@ -247,7 +248,7 @@ class Exchanges:
         with exchange.scope:
             try:
                 result = await work(exchange)
-                exchange.end(as_payload(result) if isinstance(result, BaseModel) else result)
+                exchange.end(as_payload(result) if isinstance(result, BaseModel) else result or {})
             except MCPError as error:
                 exchange.end(error)
             except ValidationError:

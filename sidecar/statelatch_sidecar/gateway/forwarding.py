@@ -80,7 +80,8 @@ async def _read(gate: Gate, method: str, params: Payload) -> Payload:
 
 async def _complete(gate: Gate, method: str, params: Payload) -> Payload:
     """Complete an argument. That is for the user, key by key, so it is not recorded."""
-    ref, nothing = params["ref"], {"completion": {"values": []}}
+    ref = params["ref"]
+    nothing: Payload = {"completion": {"values": []}}
     _servers(gate, "completions")
     if not gate.permits("prompts/get" if ref["type"] == "ref/prompt" else "resources/read"):
         return nothing

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, TypeAlias, get_args
+from typing import Any, TypeAlias, cast, get_args
 from uuid import uuid4
 
 import anyio
@@ -12,7 +12,7 @@ from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 from mcp.shared.message import ServerMessageMetadata
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
 # The params or the result of a message, as JSON.
 Payload: TypeAlias = dict[str, Any]
@@ -20,12 +20,10 @@ Context: TypeAlias = ServerRequestContext[Any]
 AnyRequest = types.Request[Payload | None, str]
 AnyNotification = types.Notification[Payload | None, str]
 
-PAYLOAD = TypeAdapter(Payload)
 TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
 RELATED_TASK = "io.modelcontextprotocol/related-task"
 
 _LOG_LEVELS = get_args(types.LoggingLevel)
-_LOG_LEVEL = "statelatch/log-level"
 
 
 class Host:
@@ -55,13 +53,11 @@ class Host:
     @property
     def log_level(self) -> str | None:
         """The lowest level that it wants, if it has said so."""
-        if self.modern:
-            return dict(self.context.meta or {}).get(types.LOG_LEVEL_META_KEY)
-        level: str | None = self.connection.state.get(_LOG_LEVEL)
-        return level
+        state = dict(self.context.meta or {}) if self.modern else self.connection.state
+        return cast(str | None, state.get(types.LOG_LEVEL_META_KEY))
 
     def set_log_level(self, level: str) -> None:
-        self.connection.state[_LOG_LEVEL] = level
+        self.connection.state[types.LOG_LEVEL_META_KEY] = level
 
     async def ask(self, method: str, params: Payload) -> Payload:
         """Send a request, and return the host's answer. Raises `MCPError`."""
@@ -71,7 +67,7 @@ class Host:
         request: Any = AnyRequest(method=method, params=params or None)
         is_open = self.context.session.can_send_request
         metadata = ServerMessageMetadata(related_request_id=self._request_id if is_open else None)
-        answer = await self.context.session.send_request(request, _Answer, metadata=metadata)
+        answer = await self.context.session.send_request(request, AnyResult, metadata=metadata)
         return answer.model_dump()
 
     async def notify(self, method: str, params: Payload | None = None) -> None:
@@ -96,8 +92,8 @@ class Host:
         return None if self._standing else self.context.request_id
 
 
-class _Answer(BaseModel, extra="allow"):
-    """Any result. The SDK has checked it against its method's type."""
+class AnyResult(BaseModel, extra="allow"):
+    """A result with all its members. The SDK has checked it against its method's type."""
 
 
 def as_payload(model: BaseModel) -> Payload:

@@ -18,6 +18,7 @@ from mcp import Client, types
 from mcp.client import MCPMessage, SendNext
 from mcp.client.session import ClientSession
 from mcp.server.subscriptions import SubscriptionBus
+from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import MCPError
 from mcp.shared.subscriptions import (
     PromptsListChanged,
@@ -27,11 +28,11 @@ from mcp.shared.subscriptions import (
 )
 
 from statelatch_sidecar.gateway.hosts import (
-    PAYLOAD,
     RELATED_TASK,
     TASKS_EXTENSION,
     AnyNotification,
     AnyRequest,
+    AnyResult,
     Host,
     Payload,
     as_payload,
@@ -152,8 +153,7 @@ class Relay:
         with self._serving(peer):
             for _ in range(_MAX_ROUNDS):
                 request = AnyRequest(method=method, params=params | answers)
-                progress = peer.host.progress
-                result = await session.send_request(request, PAYLOAD, progress_callback=progress)
+                result = await _result(session, request, peer.host.progress)
                 if result.get("resultType") != "input_required":
                     return result
                 answers = {key: result[key] for key in result if key == "requestState"}
@@ -190,7 +190,7 @@ class Relay:
                 notification: Any = AnyNotification(method=method, params=params)
                 await session.send_notification(notification)
             else:
-                await session.send_request(AnyRequest(method=method, params=params), PAYLOAD)
+                await _result(session, AnyRequest(method=method, params=params))
 
     async def roots_changed(self) -> None:
         if "roots" in (self.host_capabilities or ()):
@@ -285,7 +285,7 @@ class Relay:
         if peer is None:
             return {types.CLIENT_CAPABILITIES_META_KEY: self.host_capabilities or {}}
         # The gateway waits for a task on behalf of a host that cannot.
-        capabilities = peer.capabilities | {"extensions": {TASKS_EXTENSION: {}}}
+        capabilities: Payload = peer.capabilities | {"extensions": {TASKS_EXTENSION: {}}}
         level = peer.host.log_level or (None if peer.host.modern else "info")
         logging = {types.LOG_LEVEL_META_KEY: level} if level else {}
         return {types.CLIENT_CAPABILITIES_META_KEY: capabilities} | logging
@@ -297,7 +297,7 @@ class Relay:
 
         async def send(method: str, **params: Any) -> Payload:
             request = _TaskRequest(method=method, params={"taskId": task_id, **params})
-            return await session.send_request(request, PAYLOAD)
+            return await _result(session, request)
 
         try:
             while True:
@@ -332,7 +332,7 @@ class Relay:
         client, tasks = self._connection
         if not client.session.discover_result:
             request = AnyRequest(method="resources/subscribe", params={"uri": uri})
-            await client.session.send_request(request, PAYLOAD)
+            await _result(client.session, request)
         elif uri not in self._streams:
             self._streams[uri] = scope = anyio.CancelScope()
             await tasks.start(self._listen, client, scope, {"resource_subscriptions": [uri]})
@@ -370,6 +370,12 @@ class Relay:
     async def _list_changed(self, event: ServerEvent) -> None:
         self.listings.clear()
         await _publish(self.listeners, event)
+
+
+async def _result(
+    session: ClientSession, request: AnyRequest, progress: ProgressFnT | None = None
+) -> Payload:
+    return (await session.send_request(request, AnyResult, progress_callback=progress)).model_dump()
 
 
 async def _publish(buses: Iterable[SubscriptionBus], event: ServerEvent) -> None:

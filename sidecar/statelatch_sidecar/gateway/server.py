@@ -28,7 +28,6 @@ from statelatch_sidecar.gateway.hosts import (
     Context,
     Host,
     Payload,
-    as_payload,
     invalid,
 )
 from statelatch_sidecar.gateway.pool import PoolFull, UpstreamPool
@@ -49,7 +48,7 @@ _FORWARDED = {
     "completions": {},
     "logging": {},
 }
-_TASKS = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
+_TASKS: Payload = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
 _DRAIN_S = 10
 _ANNOUNCE_S = 1
 
@@ -147,7 +146,7 @@ class GatewayServer(Server[Any]):
     ) -> types.CallToolResult:
         if self._stopping:
             return results.nothing_done("the gateway is stopping")
-        gate, task = self._gate(context), params.task and as_payload(params.task)
+        gate, task = self._gate(context), _params(context).get("task")
         call = HostCall(params.name, params.arguments, dict(context.meta or {}), task)
         try:
             result = await self._calls.handle(gate, call)

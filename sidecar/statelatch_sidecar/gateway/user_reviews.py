@@ -20,7 +20,7 @@ NO, ONCE, VOUCH = "No", "Yes, this once", "Yes, and trust for this session"
 
 log = logging.getLogger("statelatch.gateway")
 
-_ANSWERS = {NO: Reject(), ONCE: Approve(), VOUCH: Approve(vouch=True)}
+_ANSWERS: dict[str, Approve | Reject] = {NO: Reject(), ONCE: Approve(), VOUCH: Approve(vouch=True)}
 
 
 async def ask_user(host: Host, session: AsyncSession, decision_id: str) -> bool:
@@ -69,7 +69,7 @@ def _form(review: UserReview) -> Payload:
 def _answer(reply: Payload, review: UserReview) -> Approve | Reject | None:
     if reply.get("action") == "decline":
         return Reject()
-    choice = (reply.get("content") or {}).get("answer")
+    choice = (reply.get("content") or {}).get("answer", "")
     is_chosen = reply.get("action") == "accept" and choice in _choices(review)
     return _ANSWERS[choice] if is_chosen else None
 
