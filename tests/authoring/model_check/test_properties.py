@@ -7,6 +7,7 @@ from statelatch_sidecar.authoring.model_check import properties
 from statelatch_sidecar.authoring.model_check.properties import prove
 from statelatch_sidecar.authoring.model_check.structure import flaws
 from statelatch_sidecar.cli import prove as prove_command
+from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.policy.loader import load_policy
 from tests.support.policies import EXAMPLES, ORDERING, policy_from, write_policy
 from tests.support.script import Script
@@ -19,9 +20,8 @@ IDENTITY = "orders_need_identity"
 @pytest.mark.parametrize(
     "path", sorted(EXAMPLES.glob("**/policy.yaml")), ids=lambda p: p.parent.name
 )
-def test_every_example_is_proven(path):
-    run = statelatch("prove", path)
-    assert run.returncode == 0, run.stdout
+def test_every_example_is_proven(path, capsys):
+    assert main(["prove", str(path)]) == 0, capsys.readouterr().out
 
 
 @pytest.fixture

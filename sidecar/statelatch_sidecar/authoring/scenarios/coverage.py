@@ -33,6 +33,10 @@ class Coverage:
         self._names = dict(_rule_names(policy))
         # For each rule, whether it was met, each way that it has gone.
         self.rules: dict[RuleName, set[bool]] = {name: set() for name in self._names.values()}
+        for key, rule in _rules(policy):
+            if rule.require.text.strip() == "false":
+                # Such a rule is written to fail, as for a review of every call.
+                self.rules[self._names[key]].add(True)
         self._taken: set[Transition] = set()
 
     @property
