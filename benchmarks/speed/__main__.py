@@ -4,7 +4,7 @@ import argparse
 import os
 import platform
 
-from benchmarks.speed import alternatives, calls, growth, origins, overheads, waking
+from benchmarks.speed import alternatives, calls, gateway, growth, origins, overheads, waking
 from benchmarks.speed.client import load_generator
 from benchmarks.speed.rounds import Run
 
@@ -18,6 +18,7 @@ PARTS = {
         growth.sizes,
         growth.memory,
         origins.origins,
+        gateway.gateway,
         overheads.subscribers,
         overheads.telemetry,
         overheads.fleet,

@@ -6,6 +6,7 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 from mcp import Client, StdioServerParameters
@@ -26,6 +27,10 @@ AUTHORSHIP = {
     for role in ("AUTHOR", "COMMITTER")
     for key, value in {"NAME": "test", "EMAIL": "test", "DATE": "1700000000 +0000"}.items()
 }
+
+
+def now_us():
+    return time.time_ns() // 1000
 
 
 @pytest.fixture
@@ -120,7 +125,7 @@ async def test_an_enforced_import_gives_the_servers_own_answers(servers, project
     init = ["init", str(policy.parent), "--servers", str(servers)]
     assert await asyncio.to_thread(main, init) == 0
     policy.write_text(policy.read_text().replace("\nmode: shadow", "\nmode: enforce"))
-    async with served(load_policy(policy, {}), tmp_path / "data") as sidecar:
+    async with served(load_policy(policy, {}), tmp_path / "data", now_us) as sidecar:
         async with in_process(sidecar, from_file(servers)) as agent:
             assert await listed(agent.client) == tools
             assert await answers(lambda _: agent.client, project) == direct
@@ -133,7 +138,7 @@ async def test_the_coding_example_guards_the_real_servers(servers, project, tmp_
     start_afresh(project)
     main_py, new, git = f"{project}/main.py", f"{project}/src/new.py", {"repo_path": str(project)}
     async with (
-        served(example("coding", folder=str(project)), tmp_path / "data") as sidecar,
+        served(example("coding", folder=str(project)), tmp_path / "data", now_us) as sidecar,
         in_process(sidecar, from_file(servers)) as agent,
         AsyncClient(sidecar.address) as host,
     ):
