@@ -510,7 +510,7 @@ type ProposeRequest_Call struct {
 }
 
 type ProposeRequest_ModelOutput struct {
-	// One tool call as OpenAI (Chat or Responses), Anthropic, Gemini or MCP writes it, or
+	// One tool call as OpenAI (Chat or Responses), Anthropic, Gemini, Bedrock or MCP writes it, or
 	// `{"action": …, "params": {…}}`; bare, or in one Markdown fence.
 	ModelOutput string `protobuf:"bytes,5,opt,name=model_output,json=modelOutput,proto3,oneof"`
 }

@@ -222,7 +222,7 @@ class ProposeRequest(google.protobuf.message.Message):
     Left out, each counts.
     """
     model_output: builtins.str
-    """One tool call as OpenAI (Chat or Responses), Anthropic, Gemini or MCP writes it, or
+    """One tool call as OpenAI (Chat or Responses), Anthropic, Gemini, Bedrock or MCP writes it, or
     `{"action": …, "params": {…}}`; bare, or in one Markdown fence.
     """
     confidence: builtins.float

@@ -235,7 +235,7 @@ export type ProposeRequest = Message<"statelatch.v1.ProposeRequest"> & {
     case: "call";
   } | {
     /**
-     * One tool call as OpenAI (Chat or Responses), Anthropic, Gemini or MCP writes it, or
+     * One tool call as OpenAI (Chat or Responses), Anthropic, Gemini, Bedrock or MCP writes it, or
      * `{"action": …, "params": {…}}`; bare, or in one Markdown fence.
      *
      * @generated from field: string model_output = 5;
