@@ -55,7 +55,7 @@ def test_a_reviewers_edit_runs_once_the_user_has_approved_it_too(start, shop, si
     assert (shop.paid, user.saw) == ([2000], [(1, 5000), (2, 2000)])
 
 
-@pytest.mark.parametrize("kind", ["async node", "agents"])
+@pytest.mark.parametrize("kind", ["async node", "agents", "vercel"])
 @pytest.mark.parametrize("payee", ["closed", "flaky"])
 def test_the_model_is_told_of_an_edit_when_the_tool_fails(host, sidecar, payee):
     note = sidecar.approve(host.say("pay", [pay(50, "stranger")]).review, payee=payee)

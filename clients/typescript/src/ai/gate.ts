@@ -213,8 +213,12 @@ export class Gate {
       wrapStream: async ({ model, params }) => {
         const { request, reply } = begin(params);
         const { stream, ...others } = await model.doStream(request);
-        this.#inputId = randomUUID();
-        return { ...others, stream: stream.pipeThrough(reply.streamed()) };
+        const answered = new TransformStream({
+          flush: () => {
+            this.#inputId = randomUUID();
+          },
+        });
+        return { ...others, stream: stream.pipeThrough(answered).pipeThrough(reply.streamed()) };
       },
     } satisfies LanguageModelMiddleware;
   }

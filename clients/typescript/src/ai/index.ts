@@ -1,6 +1,15 @@
 /** Statelatch for the Vercel AI SDK. */
 
-import type { InferToolInput, InferToolOutput, PrepareStepFunction, Tool, ToolSet } from "ai";
+import type {
+  InferToolInput,
+  InferToolOutput,
+  LanguageModel,
+  LanguageModelCallOptions,
+  PrepareStepFunction,
+  Prompt,
+  Tool,
+  ToolSet,
+} from "ai";
 import { checkNoOthers, checkWait } from "../checks.js";
 import { Offer } from "../offers.js";
 import type { Session } from "../session.js";
@@ -23,6 +32,9 @@ export type GuardedTools<Tools extends ToolSet> = {
   >;
 };
 
+/** Settings that pass through. Naming them keeps the literal types of those written in place. */
+type Others = { model: LanguageModel } & Partial<Prompt> & LanguageModelCallOptions;
+
 /** The settings that `guard` replaces. */
 export interface Guarded<Tools extends ToolSet> {
   tools: Tools;
@@ -35,7 +47,7 @@ export interface Guarded<Tools extends ToolSet> {
  * Return a guarded copy of the settings of `generateText`, `streamText` or a `ToolLoopAgent`, for
  * one session and one run at a time.
  */
-export async function guard<Tools extends ToolSet, const Given extends object>(
+export async function guard<Tools extends ToolSet, Given extends Others>(
   settings: Given & Settings<Tools>,
   session: Session,
   options: GuardOptions = {},

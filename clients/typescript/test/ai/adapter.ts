@@ -7,6 +7,7 @@ import {
   convertToModelMessages,
   createAgentUIStream,
   generateText,
+  isStepCount,
   isToolUIPart,
   type ModelMessage,
   Output,
@@ -449,7 +450,50 @@ test("what cannot be guarded is refused at once", async () => {
   const tools = { pay: tool({ inputSchema: Pay, outputSchema: z.string() }) };
   await assert.rejects(guard({ model, tools }, session), /`pay` has no `execute`/);
   await assert.rejects(guard(await guard({ model }, session), session), /guarded already/);
-  await assert.rejects(guard(new ToolLoopAgent({ model }), session), /not the agent/);
+  await assert.rejects(guard(new ToolLoopAgent({ model }) as never, session), /not the agent/);
   await assert.rejects(guard({ model }, client as never), /expected a session/);
   await assert.rejects(guard({ model }, session, { unguarded: "pay" as never }), /must be a list/);
+});
+
+test("settings that are written in place keep their types, and serve a run and its resume", async () => {
+  const [session, { model }] = [await open(), scripted([[pay(5000)], "done"])];
+  const settings = await guard(
+    {
+      model,
+      tools: { pay: tool({ inputSchema: Pay, execute: ({ cents }) => cents }) },
+      messages: [{ role: "user", content: [{ type: "text", text: "go" }] }],
+      activeTools: ["pay"],
+      stopWhen: [isStepCount(2)],
+      stopSequences: ["END"],
+      reasoning: "low",
+      toolApproval: { pay: ({ cents }) => (cents > 0 ? "not-applicable" : "denied") },
+    },
+    session,
+  );
+  const { content, responseMessages } = await generateText(settings);
+  const approvals = content.filter((part) => part.type === "tool-approval-request");
+  const messages = [...settings.messages, ...responseMessages, answering(approvals)];
+  await assert.rejects(generateText({ ...settings, messages }), { name: "ReviewPending" });
+  await sidecar.answer(session);
+  const resumed = await generateText({ ...settings, messages });
+  assert.deepEqual([resumed.text, resultsIn(resumed.responseMessages)], ["done", ["5000"]]);
+});
+
+test("a model is shown no enum of numbers, and the input of a transform", async () => {
+  const tools = {
+    note: keeping(z.object({ sizes: z.array(z.literal([1, 2])), hue: z.enum(["red"]) })),
+    pay: keeping(Pay.extend({ cents: z.string().transform(Number) })),
+  };
+  const chat = new Chat(await open(), false, { tools });
+  await chat.say([pay("7")], "done");
+  const [note, payer] = chat.requests[0]?.tools?.filter((each) => each.type === "function") ?? [];
+  assert.deepEqual(note?.inputSchema.properties, {
+    sizes: { type: "array", items: { type: "number", description: "Rule: enum [1,2]." } },
+    hue: { type: "string", enum: ["red"] },
+  });
+  assert.deepEqual(
+    [payer?.inputSchema.properties?.cents, payer?.strict],
+    [{ type: "string" }, false],
+  );
+  assert.deepEqual(tools.pay.ran, [{ payee: "ann", cents: 7 }]);
 });

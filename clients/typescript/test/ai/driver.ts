@@ -1,7 +1,14 @@
 /** Drives the Vercel AI SDK for the adapters' shared suite; see tests/adapters/drivers/node.py. */
 
 import { createInterface } from "node:readline";
-import { asSchema, type JSONSchema7, jsonSchema, type ModelMessage, tool } from "ai";
+import {
+  asSchema,
+  type JSONSchema7,
+  jsonSchema,
+  type LanguageModel,
+  type ModelMessage,
+  tool,
+} from "ai";
 import { Client, currentGrant, NoEffect, type UserReview } from "statelatch-client";
 import { guard, ReviewPending, reviewId } from "statelatch-client/ai";
 import { z } from "zod";
@@ -41,7 +48,7 @@ async function play(run: Run) {
   return { ...outcome, requests: requests.map(described) };
 }
 
-async function converse(run: Run, client: Client, model: unknown) {
+async function converse(run: Run, client: Client, model: LanguageModel) {
   const { saved, say, options } = run;
   const latest: ModelMessage =
     say === null ? answering(saved?.approvals ?? []) : { role: "user", content: say };
