@@ -75,6 +75,18 @@ async def test_without_pins_a_server_joins_later_and_takes_no_rules(shops, tmp_p
     assert (east.calls, west.calls) == ([("buy", {})], [])
 
 
+async def test_without_pins_a_server_that_is_down_keeps_its_tools_names(shops, tmp_path):
+    east, west = shops
+    servers = {"east": east.config, "west": west.config}
+    async with west.running(), sidecar_for(policy_with(tmp_path, search="")) as sidecar:
+        async with east.running(), in_process(sidecar, servers) as agent:
+            assert await agent.names() == ["search"]
+        west.tools["search"] = SEARCH
+        async with in_process(sidecar, servers) as agent:
+            assert await agent.names() == [] and (await agent.call("search")).is_error
+    assert west.calls == []
+
+
 def answering_404_with(status):
     def wrap(app):
         async def wrapped(scope, receive, send):

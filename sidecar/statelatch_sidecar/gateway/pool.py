@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 import anyio
 
 from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.gateway import known_tools
 from statelatch_sidecar.gateway.config import ServerConfig
 from statelatch_sidecar.gateway.pinning import listing_of
 from statelatch_sidecar.gateway.relay import EVERY_CAPABILITY
@@ -135,12 +136,22 @@ async def open_registry(
             else:
                 await registry.connect()
                 _report_missing(upstreams)
+            _keep_names(upstreams, servers)
             yield registry
             connections.cancel_scope.cancel()
     except ExceptionGroup as group:
         if refusals := group.subgroup((UpstreamUnavailable, StartError)):
             raise StartError(describe(refusals)) from None
         raise
+
+
+def _keep_names(upstreams: list[Upstream], servers: Mapping[str, ServerConfig]) -> None:
+    """Remember the tools of each server that is up, and recall those of each that is down."""
+    for each in upstreams if len(upstreams) > 1 else ():
+        if each.has_listed:
+            known_tools.remember(each.name, servers[each.name], [tool.name for tool in each.tools])
+        else:
+            each.earlier_names = known_tools.recall(each.name, servers[each.name])
 
 
 def _report_missing(upstreams: list[Upstream]) -> None:

@@ -171,8 +171,8 @@ class ToolRegistry:
     def _rank(self, upstream: Upstream) -> None:
         """Note a server's new tools. Its first list counts as the start's, however late."""
         rank = self._changes if upstream.name in self._joined else 0
-        for tool in upstream.tools:
-            self._ranks.setdefault(ToolId(upstream.name, tool.name), rank)
+        for name in (*upstream.earlier_names, *(tool.name for tool in upstream.tools)):
+            self._ranks.setdefault(ToolId(upstream.name, name), rank)
         if upstream.has_listed:
             self._joined.add(upstream.name)
 

@@ -35,6 +35,8 @@ class Upstream:
         self.instructions = ""
         # Whether it has ever answered. Until then its tools are not known.
         self.has_listed = False
+        # The names of its tools at an earlier start, for as long as it has not.
+        self.earlier_names: list[str] = []
         self.failure = ""
         self.is_named = server.named
         self._server, self._tasks = server, tasks
@@ -53,7 +55,7 @@ class Upstream:
         fork = type(self)(self.name, self._server, self._tasks)
         fork.relay.capabilities = self.relay.capabilities
         fork.tools, fork.instructions = self.tools, self.instructions
-        fork.has_listed = self.has_listed
+        fork.has_listed, fork.earlier_names = self.has_listed, self.earlier_names
         return fork
 
     async def ensure_connected(self, *, may_sign_in: bool = True) -> None:

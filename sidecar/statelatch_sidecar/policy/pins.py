@@ -69,7 +69,7 @@ def visible(line: str) -> str:
 
 def read_pins(text: str) -> Pins:
     """Parse a `pins` file. Raises `ValueError`."""
-    pins = _decode(text, Pins)
+    pins: Pins = _decode(text, Pins)
     owners: dict[str, str] = {}
     for server, listing in pins.servers.items():
         _check(listing)
