@@ -61,7 +61,7 @@ class Arguments:
             if name in self.injected or not (self._takes_any or name in self._declared):
                 raise NoEffect(f"{refusal} takes no `{name}`.")
         # A policy may read null as absent. The default, which it has not seen, must not run then.
-        values = {name: None for name, value in self.params.items() if value is None}
+        values: dict[str, object] = {name: v for name, v in self.params.items() if v is None}
         for name, value in grant.params.items():
             try:
                 values[name] = self._argument(name, value)

@@ -29,8 +29,9 @@ class PydanticHost(Host):
 
     def connect(self, address, ask_user):
         super().connect(address, ask_user)
-        self.history, self.agent_options, self.reply_options = b"[]", {}, {}
-        self.capabilities = []
+        self.history, self.agent_options, self.capabilities = b"[]", {}, []
+        # Those of each request to the model.
+        self.settings = []
 
     @property
     def seen(self):
@@ -71,15 +72,15 @@ class PydanticHost(Host):
                 for each in info.function_tools
             }
             self.asked.append((info.instructions, tools))
-            self.messages, self.info = messages, info
+            self.settings.append(info.model_settings or {})
+            self.messages = messages
             return steps.pop(0)
 
         async def reply(messages, info):
             step = next_step(messages, info)
             if isinstance(step, str):
                 return ModelResponse([TextPart(step)])
-            calls = [ToolCallPart(name, args, "1") for name, args in step]
-            return ModelResponse(calls, **self.reply_options)
+            return ModelResponse([ToolCallPart(name, args, "1") for name, args in step])
 
         async def stream(messages, info):
             step = next_step(messages, info)

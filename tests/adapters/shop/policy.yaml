@@ -12,7 +12,7 @@ initial: locked
 anytime: [find, note, card]
 states:
   locked: {actions: [unlock]}
-  open: {actions: [pay, pick, receipt, send, tip, leave]}
+  open: {actions: [pay, pick, receipt, send, ship, tip, leave]}
   gone: {final: true}
 
 events:
@@ -35,6 +35,9 @@ actions:
   leave: {on_success: [{goto: gone}]}
   pick: {params: shop.Item, choices: {id: till.seen}}
   tip: {params: shop.Tip}
+  ship:
+    params: json
+    guards: [{name: wanted, require: "!till.asks_user", else: review, approvers: user}]
   receipt:
     needs: [{name: paid, require: session.successes.pay > 0, from: [pay]}]
   pay:

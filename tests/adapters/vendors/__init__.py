@@ -120,7 +120,8 @@ def _chat_completions(vendors, request):
     stop = {"finish_reason": (vendors.stop_reason or "tool_calls") if calls else "stop"}
     reply = {"id": uuid4().hex, "created": 0, "model": request["model"]}
     if not request.get("stream"):
-        return reply | {"choices": [{"index": 0, "message": message} | stop]}
+        choice = {"index": 0, "message": message} | stop
+        return reply | {"object": "chat.completion", "choices": [choice]}
     chunks = ({"delta": message, "finish_reason": None}, {"delta": {}} | stop)
     return [reply | {"choices": [{"index": 0} | chunk]} for chunk in chunks]
 

@@ -41,7 +41,7 @@ class StatelatchCapability(AbstractCapability[D]):
         user_messages: bool | None = None,
         narrow: bool = False,
     ) -> None:
-        self._find = session if callable(session) else lambda _: _checked(session)
+        self._session = session if callable(session) else _checked(session)
         self._unguarded = offers.tool_names(unguarded)
         self._user_messages, self._narrow = user_messages, narrow
         self._dispatcher = Dispatcher(control_flow=CONTROL_FLOW)
@@ -54,7 +54,7 @@ class StatelatchCapability(AbstractCapability[D]):
         return CapabilityOrdering(position="innermost")
 
     async def for_run(self, ctx: RunContext[D]) -> AbstractCapability[D]:
-        found = self._find(ctx)
+        found = self._session(ctx) if callable(self._session) else self._session
         session = _checked(await found if inspect.isawaitable(found) else found)
         from_user = self._user_messages
         if from_user is None:

@@ -127,6 +127,7 @@ def _can_carry(message: ModelMessage) -> bool:
 
 def _with_text(message: ModelMessage, text: str) -> ModelMessage:
     """Return a copy of a request, with text at the end of its last prompt or result."""
+    assert isinstance(message, ModelRequest)
     parts: list[Any] = list(message.parts)
     place = _carriers(message)[-1]
     part = parts[place]

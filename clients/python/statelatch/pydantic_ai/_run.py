@@ -55,7 +55,7 @@ class GuardedRun(AbstractCapability[Any]):
         return GuardedToolset(toolset, self._gate)
 
     def get_wrapper_model(self, model: Model) -> Model:
-        return _MarkedStreams(model, lambda: self._metadata)
+        return _WatchedModel(model, self._mark_stream)
 
     async def wrap_model_request(
         self,
@@ -68,7 +68,7 @@ class GuardedRun(AbstractCapability[Any]):
         await self._gate.withdraw_abandoned(messages)
         said = conversation.from_user(messages, ctx.prompt) if self._expects_user else []
         self._offer = await offers.offer(self._gate.session, said, narrow=self._narrow)
-        self._expects_user = False
+        self._expects_user, self._gate.stream = False, None
         if self._offer.stop:
             return _stopped(self._offer.stop, request_context.model_request_parameters)
         return await handler(request_context)
@@ -106,6 +106,11 @@ class GuardedRun(AbstractCapability[Any]):
         response.metadata = (response.metadata or {}) | self._metadata
         return response
 
+    def _mark_stream(self, stream: StreamedResponse) -> None:
+        """Put the reply's metadata on its stream, for the reply that `run_stream` builds itself."""
+        stream.metadata = (stream.metadata or {}) | self._metadata
+        self._gate.stream = stream
+
     def _refuse_unguardable(self, parameters: ModelRequestParameters) -> None:
         """Refuse the tools that a vendor or the host runs, and those added above the guard."""
         functions = (each for each in parameters.function_tools if not self._gate.exempts(each))
@@ -128,25 +133,24 @@ class GuardedRun(AbstractCapability[Any]):
 
     def _is_hopeless(self, tool_choice: object, parameters: ModelRequestParameters) -> bool:
         tools = [*parameters.function_tools, *parameters.output_tools]
-        closed = {each.name for each in tools if each.name in self._gate.guarded}
-        closed -= set(filter(self._offer.allows, closed))
+        closed = {name for name in self._gate.guarded if not self._offer.allows(name)}
         usable = {each.name for each in tools} - closed
         if isinstance(tool_choice, list):
             return not usable.intersection(tool_choice)
         return tool_choice == "required" and offers.is_hopeless(tool_choice, usable, closed)
 
 
-class _MarkedStreams(WrapperModel):
-    """Puts metadata on a stream, from which `run_stream` builds a reply that no hook sees."""
+class _WatchedModel(WrapperModel):
+    """A model that hands each of its streams to a function, as the stream opens."""
 
-    def __init__(self, wrapped: Model, metadata: Callable[[], dict[str, Any]]) -> None:
+    def __init__(self, wrapped: Model, on_stream: Callable[[StreamedResponse], None]) -> None:
         super().__init__(wrapped)
-        self._metadata = metadata
+        self._on_stream = on_stream
 
     @asynccontextmanager
     async def request_stream(self, *args: Any, **kwargs: Any) -> AsyncGenerator[StreamedResponse]:
         async with self.wrapped.request_stream(*args, **kwargs) as stream:
-            stream.metadata = (stream.metadata or {}) | self._metadata()
+            self._on_stream(stream)
             yield stream
 
 

@@ -28,6 +28,7 @@ from pydantic_ai import (
     UserError,
     WrapperToolset,
 )
+from pydantic_ai.models import StreamedResponse
 from pydantic_core import from_json, to_jsonable_python
 
 from statelatch._decisions import Grant
@@ -59,15 +60,15 @@ _UNPARSED = "statelatch:unparsed"
 class _Unvalidated:
     """Stands for a tool's validator, and takes any arguments."""
 
-    def validate_python(self, arguments: Any, **_: Any) -> Any:
-        return arguments
+    def validate_python(self, input: Any, **_: Any) -> Any:
+        return input
 
-    def validate_json(self, arguments: Any, **_: Any) -> Any:
+    def validate_json(self, input: Any, **_: Any) -> Any:
         try:
-            parsed = from_json(arguments)
+            parsed = from_json(input)
         except (TypeError, ValueError):
             parsed = None
-        return parsed if isinstance(parsed, dict) else {_UNPARSED: arguments}
+        return parsed if isinstance(parsed, dict) else {_UNPARSED: input}
 
 
 @dataclass(kw_only=True)
@@ -182,6 +183,8 @@ class ToolGate:
     backend_actions: tuple[str, ...]
     # The tools of the present step that are behind this gate.
     guarded: set[str] = field(default_factory=set)
+    # The model's latest reply in this run, if that was streamed.
+    stream: StreamedResponse | None = None
     _wait: _Wait | None = None
 
     def exempts(self, tool: ToolDefinition) -> bool:
@@ -196,10 +199,7 @@ class ToolGate:
     async def call(self, action: str, arguments: dict[str, Any], own: _OwnTool) -> Any:
         """Answer a call in the framework's way: with a result, a failure, or by deferring it."""
         ctx = own.ctx
-        reply, mark = conversation.last_reply(ctx.messages)
-        if reply is None or mark is None:
-            advice = "keep the `metadata` of the messages in its history"
-            raise UserError(f"the call to `{action}` is not from a guarded run; {advice}")
+        reply, mark = self._reply_with_calls(ctx.messages)
         if not (conversation.is_finished(reply) or action in mark["unenforced"]):
             raise ToolFailed(CUT_OFF)
         call = _model_call(reply, mark, ctx.tool_call_id, action, arguments)
@@ -223,6 +223,17 @@ class ToolGate:
         if answer.waits:
             mark["reviews"].append((call.position, call.request_id, answer.decision.decision_id))
         return _returned(answer, own.signal)
+
+    def _reply_with_calls(self, history: Sequence[ModelMessage]) -> tuple[ModelResponse, Mark]:
+        reply, mark = conversation.last_reply(history)
+        if self.stream:
+            # `run_stream` makes the calls beside its output before their reply is in the history.
+            streamed = conversation.last_reply([self.stream.get()])
+            reply, mark = (reply, mark) if streamed[1] == mark else streamed
+        if reply is None or mark is None:
+            advice = "keep the `metadata` of the messages in its history"
+            raise UserError(f"this tool call is not from a guarded run; {advice}")
+        return reply, mark
 
     async def _answer(self, call: ModelCall, own: _OwnTool, *, approved: bool) -> ToolReply:
         run = partial(own.run, approved=approved) if own.tool else None
