@@ -227,14 +227,14 @@ def test_what_goes_wrong_is_named(honest, position, tmp_path):
 def test_the_client_needs_no_framework_and_each_adapter_names_its_extra():
     code = """
 import importlib, sys
-sys.modules.update(dict.fromkeys(["langchain", "langgraph", "agents", "pydantic"]))
+sys.modules.update(dict.fromkeys(["langchain", "langgraph", "agents", "pydantic", "pydantic_ai"]))
 from statelatch import Subscriber
-for name in ("langgraph", "openai_agents"):
+for name in ("langgraph", "openai_agents", "pydantic_ai"):
     try:
         importlib.import_module(f"statelatch.{name}")
     except ModuleNotFoundError as error:
         print(error)
 """
-    first, second = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
-    assert "`statelatch-client[langgraph]`" in first
-    assert "`statelatch-client[openai-agents]`" in second
+    said = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
+    for line, extra in zip(said, ["langgraph", "openai-agents", "pydantic-ai"], strict=True):
+        assert f"`statelatch-client[{extra}]`" in line
