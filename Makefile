@@ -26,10 +26,15 @@ $(UV):
 	$(UV) pip install --quiet --python .venv --editable '.[dev]'
 	@touch $@
 
-demo: install
+# The product without the tools that test it.
+.venv/product: pyproject.toml | $(UV)
+	$(UV) pip install --quiet --python .venv --editable .
+	@touch $@
+
+demo: .venv/product
 	$(BIN)/python examples/ordering/demo.py
 
-demo-console: install
+demo-console: .venv/product
 	$(BIN)/python examples/ordering/office.py $(ARGS)
 
 test: install test-adapters

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from statelatch_sidecar.cli.main import COMMANDS, main
+from statelatch_sidecar.cli.commands import MODULES
+from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.policy.loader import load_policy
 from tests.gateway.harness import BANK, Log, over_stdio, said
 from tests.support.policies import EXAMPLES, ROOT
@@ -114,6 +115,6 @@ def test_its_own_sidecar_exports_and_leaves_standard_output_to_mcp(bank, tmp_pat
 
 
 def test_no_other_command_imports_mcp():
-    modules = ", ".join(f"statelatch_sidecar.cli.{name}" for name in COMMANDS if name != "gateway")
+    modules = ", ".join(path for name, path in MODULES.items() if name != "gateway")
     code = f"import sys, {modules}; sys.exit('mcp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
