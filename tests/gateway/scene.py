@@ -25,8 +25,8 @@ from tests.gateway.showcase import showcase
 from tests.support.policies import policy_from
 from tests.support.sidecars import served
 
-# The host's era, and the server's.
-ERA_PAIRS = [(host, server) for host in ERAS for server in ERAS]
+# The host's era, and the server's. Neither side of the gateway knows the other's.
+ERA_PAIRS = [ERAS, ERAS[::-1]]
 ROOTS = [{"uri": "file:///project"}]
 SAMPLED = {"role": "assistant", "content": {"type": "text", "text": "Paris"}, "model": "any"}
 

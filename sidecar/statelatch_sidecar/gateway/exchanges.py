@@ -40,7 +40,7 @@ _Work = Callable[[Host], Awaitable[HandlerResult]]
 # How long a host has to answer a question, and to fetch a result.
 _PATIENCE_S = 3600
 _POLL_MS = 500
-_MAX_EXCHANGES, _MAX_PER_SESSION = 10_000, 100
+_MAX_EXCHANGES, _MAX_PER_SESSION = 10_000, 1000
 _QUESTION_CAPABILITIES = {"elicitation", "sampling", "roots"}
 _ANSWERS: dict[str, TypeAdapter[Any]] = {
     "elicitation/create": TypeAdapter(types.ElicitResult),
@@ -134,6 +134,16 @@ class Exchange(Host):
         while not condition():
             await self._changed.wait()
 
+    async def announce_status(self) -> None:
+        """Send a host of 2025-11-25 each change to its task, until that ends."""
+        sent = (self._status(), self._message)
+        while sent[0] in ("working", "input_required"):
+            if sent == (self._status(), self._message):
+                await self._changed.wait()
+            else:
+                sent = (self._status(), self._message)
+                await self.notify("notifications/tasks/status", self.as_task())
+
     def input_requests(self) -> Payload:
         questions = self.questions.items()
         return {key: {"method": each.method, "params": each.params} for key, each in questions}
@@ -179,6 +189,7 @@ class Exchanges:
                 return await work(host)
             exchange = self._start(context, session, work)
             exchange.is_task = True
+            self._tasks.start_soon(exchange.announce_status)
             return {"task": exchange.as_task()}
         if (state := params.get("requestState")) is not None:
             exchange = self._find(session, state)

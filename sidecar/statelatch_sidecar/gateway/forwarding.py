@@ -62,20 +62,20 @@ async def _list(gate: Gate, method: str, params: Payload) -> Payload:
         items = await _catalog(gate, method, fresh=True)
         return {listing.items: [item | {listing.key: key} for key, (_, item) in items.items()]}
 
+    is_single = len(servers) == 1 and servers[0].has_listed
     single = partial(_request, gate, servers[0], method, params)
-    return await gate.look_up(method, {}, single if len(servers) == 1 else merged)
+    return await gate.look_up(method, {}, single if is_single else merged)
 
 
 async def _read(gate: Gate, method: str, params: Payload) -> Payload:
     if method == "resources/read":
         upstream = await _resource_server(gate, params["uri"])
-        judged = {"uri": params["uri"]}
+        own = {"uri": params["uri"]}
     else:
         upstream, name = await _prompt_server(gate, params["name"])
-        params = params | {"name": name}
-        judged = {"name": name, "arguments": params.get("arguments") or {}}
-    fetch = partial(_request, gate, upstream, method, params)
-    return await gate.look_up(method, {"server": upstream.name} | judged, fetch)
+        own = {"name": name, "arguments": params.get("arguments") or {}}
+    fetch = partial(_request, gate, upstream, method, own)
+    return await gate.look_up(method, {"server": upstream.name} | own, fetch)
 
 
 async def _complete(gate: Gate, method: str, params: Payload) -> Payload:
@@ -126,7 +126,8 @@ async def _catalog(gate: Gate, method: str, *, fresh: bool) -> dict[str, tuple[U
     servers = _servers(gate, listing.capability)
     async with anyio.create_task_group() as tasks:
         for upstream in servers:
-            if fresh or method not in upstream.relay.listings:
+            # One that has yet to join must not keep the others waiting.
+            if upstream.has_listed and (fresh or method not in upstream.relay.listings):
                 tasks.start_soon(_refresh, gate, upstream, method)
     catalog: dict[str, tuple[Upstream, Payload]] = {}
     for upstream in servers:

@@ -43,6 +43,7 @@ class Gate:
     ) -> None:
         self.session, self.host = session, host
         self._reviews, self._reports = reviews, reports
+        self._turn_id = session.turn_id
         # As it was at the request's start. A connection's gate has none, and asks each time.
         self.offer: SessionOffer | None = None
         # Called when a server turns to the host, or makes a task of the call.
@@ -84,9 +85,13 @@ class Gate:
 
         Raises `MCPError` for a denial, and `SidecarError` or whatever `fetch` raises.
         """
-        remote = await self.session.remote()
-        proposal = ToolProposal(remote, uuid4().hex, LOOKUP_OF[method].action, params)
-        grant = await self._grant(proposal)
+        remote, lookup = await self.session.remote(), LOOKUP_OF[method]
+        turn_id = uuid4().hex if lookup.sent_by_server else self._turn_id
+        try:
+            grant = await self._grant(ToolProposal(remote, turn_id, lookup.action, params))
+        finally:
+            if not lookup.sent_by_server:
+                self.session.turn_id = uuid4().hex
         try:
             result = await fetch()
         except BaseException as error:

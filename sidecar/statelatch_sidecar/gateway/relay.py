@@ -130,6 +130,9 @@ class Relay:
     def attach(self, client: Client, tasks: TaskGroup) -> None:
         """Take up a new connection, whose end ends `tasks`, and renew the subscriptions on it."""
         self._connection, self._streams = (client, tasks), {}
+        if self.capabilities is None:
+            for event in (ResourcesListChanged(), PromptsListChanged()):
+                tasks.start_soon(self._list_changed, event)
         self.capabilities = own = as_payload(client.server_capabilities)
         lists = {
             f"{kind}_list_changed": True
