@@ -1,5 +1,6 @@
 """Signing in to a server that is the SDK's own authorization server too."""
 
+import asyncio
 import secrets
 import stat
 import time
@@ -12,7 +13,7 @@ from mcp.shared.auth import OAuthClientInformationFull, OAuthToken
 from msgspec.structs import replace
 
 from statelatch_sidecar.domain.errors import StartError
-from statelatch_sidecar.gateway import oauth, upstream
+from statelatch_sidecar.gateway import dialling, oauth, upstream
 from statelatch_sidecar.gateway.config import OAuthConfig
 from statelatch_sidecar.gateway.pool import list_servers, open_registry
 from tests.gateway.harness import in_process, said, until
@@ -21,11 +22,11 @@ from tests.support.ports import kept_port
 
 
 class Accounts:
-    """What the SDK's authorization server keeps. Its user answers at once."""
+    """What the SDK's authorization server keeps."""
 
     def __init__(self):
         self.clients, self.codes, self.access, self.refresh = {}, {}, {}, {}
-        self.sign_ins, self.consents = 0, True
+        self.sign_ins, self.consents, self.delay_s = 0, True, 0
 
     async def get_client(self, client_id):
         return self.clients.get(client_id)
@@ -35,6 +36,7 @@ class Accounts:
 
     async def authorize(self, client, params):
         self.sign_ins += 1
+        await asyncio.sleep(self.delay_s)
         if not self.consents:
             raise provider.AuthorizeError("access_denied")
         code = secrets.token_hex()
@@ -103,6 +105,16 @@ async def test_one_sign_in_serves_init_and_the_gateway_through_a_refresh(
     [store] = (tmp_path / "state" / "statelatch").iterdir()
     assert stat.S_IMODE(store.stat().st_mode) == 0o600
     assert not any(token in caplog.text for token in tokens)
+
+
+async def test_a_slow_second_sign_in_ends_before_the_call_is_sent(shop, accounts, monkeypatch):
+    async with open_registry({"shop": shop.config}) as registry:
+        accounts.access.clear()
+        accounts.refresh.clear()
+        accounts.delay_s = 1.5
+        monkeypatch.setattr(dialling, "_PROBE_S", 1)
+        await registry.upstreams[0].ensure_connected()
+        assert (accounts.sign_ins, len(accounts.access)) == (2, 1)
 
 
 async def test_a_client_that_is_registered_by_hand(shop, accounts):

@@ -1,5 +1,6 @@
 """Reaching one server: the transport to it, and whether a connection to it still stands."""
 
+import math
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from http import HTTPStatus
@@ -71,21 +72,24 @@ class Dialler:
             if self._sign_in:
                 self._sign_in.may_open_browser = True
 
-    async def limit_start(self, start: anyio.CancelScope, started: anyio.Event) -> None:
-        """Cancel a start that takes too long. The time that a person takes to sign in is free."""
-        left_s = START_S
-        while left_s:
-            with anyio.move_on_after(1):
-                await started.wait()
-                return
-            left_s -= not (self._sign_in and self._sign_in.waits_for_user)
-        start.cancel()
+    @contextmanager
+    def time_limit(self, scope: anyio.CancelScope, seconds: float) -> Iterator[None]:
+        """Cancel a scope if the block takes too long. The time that a person takes is free."""
+        limits = self._sign_in.limits if self._sign_in else {}
+        limits[scope] = seconds
+        if not (self._sign_in and self._sign_in.waits_for_user):
+            scope.deadline = anyio.current_time() + seconds
+        try:
+            yield
+        finally:
+            del limits[scope]
+            scope.deadline = math.inf
 
     async def is_connected(self, client: Client) -> bool:
         """Probe a connection. A slow server may only be busy, so it counts as connected."""
         stale_answers, is_modern = self._stale_answers, bool(client.session.discover_result)
         try:
-            with anyio.move_on_after(_PROBE_S):
+            with anyio.CancelScope() as scope, self.time_limit(scope, _PROBE_S):
                 if is_modern:
                     await client.session.send_discover(client.protocol_version)
                 else:

@@ -1,6 +1,7 @@
 """Signing in to a remote server. The flow, the refresh and the store of tokens are the SDK's."""
 
 import logging
+import math
 import subprocess
 import sys
 import threading
@@ -8,6 +9,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from http import HTTPStatus
 
+import anyio
 import httpx2
 from mcp.client import oauth
 
@@ -27,6 +29,8 @@ class SignIn(httpx2.Auth):
         self._auth: oauth.UserAuth | None = None
         # Off while the gateway dials of its own accord, which must not open tab after tab.
         self.may_open_browser = True
+        # Time limits that start again after a sign-in, each with its length in seconds.
+        self.limits: dict[anyio.CancelScope, float] = {}
         self.waits_for_user = False
 
     async def async_auth_flow(
@@ -49,10 +53,14 @@ class SignIn(httpx2.Auth):
         if not self.may_open_browser:
             raise oauth.AuthorizationRequiredError("it needs a sign-in")
         self.waits_for_user = True
+        for scope in self.limits:
+            scope.deadline = math.inf
         try:
             await oauth.authorize_in_browser(auth, challenge, open_url=self._open)
         finally:
             self.waits_for_user = False
+            for scope, seconds in self.limits.items():
+                scope.deadline = anyio.current_time() + seconds
 
     async def _open(self, url: str) -> None:
         log.warning("to sign in to the server `%s`, open %s", self._name, url)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Self
 
 import anyio
@@ -148,17 +148,17 @@ class Upstream:
         """Own one connection. The SDK's contexts must be left by the task that entered them."""
         self._connection_ended = ended = anyio.Event()
         self._connection = scope = anyio.CancelScope()
-        client, started = None, anyio.Event()
-        self._tasks.start_soon(self._dialler.limit_start, scope, started)
+        client = None
         try:
-            with scope:
+            with scope, ExitStack() as starting:
+                starting.enter_context(self._dialler.time_limit(scope, START_S))
                 async with self._connected() as opened, anyio.create_task_group() as tasks:
                     self.relay.attach(opened, tasks)
                     self.tools = await _all_tools(opened)
                     self.instructions = opened.instructions or ""
                     self._client = client = opened
                     self.has_listed = True
-                    started.set()
+                    starting.close()
                     task_status.started()
                     tools = client.server_capabilities.tools
                     if client.session.discover_result and tools and tools.list_changed:
@@ -171,7 +171,6 @@ class Upstream:
         finally:
             if self._client is client:
                 self._client = None
-            started.set()
             ended.set()
         if client is None:
             raise TimeoutError(f"it listed no tools within {START_S} s")
