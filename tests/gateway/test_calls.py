@@ -11,6 +11,7 @@ from mcp import types
 from mcp.shared.exceptions import MCPError
 
 from statelatch.v1 import agent_service_pb2 as pb
+from statelatch.v1.agent_service_pb2 import GetDecisionRequest
 from statelatch.v1.review_service_pb2 import ListReviewsRequest, ReleaseHoldRequest
 from statelatch_sidecar.gateway.results import result_text
 from tests.gateway.harness import (
@@ -255,6 +256,15 @@ async def test_each_handshake_gets_a_session_and_a_stateless_host_must_name_one(
     async with gateway.agent("2026-07-28", headers={}) as stateless:
         with pytest.raises(MCPError, match="send the header `Statelatch-Session`"):
             await stateless.call("login")
+
+
+async def test_a_handshakes_session_is_closed_when_its_connection_ends(gateway, sidecar, log):
+    async with gateway.agent(headers={}) as agent:
+        await agent.call("look")
+        request = GetDecisionRequest(decision_id=log.calls[-1]["key"])
+        agent.session_id = sidecar.agent.GetDecision(request).decision.session_id
+        assert not session(sidecar, agent).finished
+    await until(lambda: session(sidecar, agent).finished)
 
 
 async def test_a_named_session_outlasts_its_connection_and_its_era(gateway):

@@ -1,6 +1,6 @@
 """Signing in to a server that is the SDK's own authorization server too."""
 
-import asyncio
+import math
 import secrets
 import stat
 import time
@@ -26,7 +26,7 @@ class Accounts:
 
     def __init__(self):
         self.clients, self.codes, self.access, self.refresh = {}, {}, {}, {}
-        self.sign_ins, self.consents, self.delay_s = 0, True, 0
+        self.sign_ins, self.consents = 0, True
 
     async def get_client(self, client_id):
         return self.clients.get(client_id)
@@ -36,7 +36,6 @@ class Accounts:
 
     async def authorize(self, client, params):
         self.sign_ins += 1
-        await asyncio.sleep(self.delay_s)
         if not self.consents:
             raise provider.AuthorizeError("access_denied")
         code = secrets.token_hex()
@@ -107,14 +106,22 @@ async def test_one_sign_in_serves_init_and_the_gateway_through_a_refresh(
     assert not any(token in caplog.text for token in tokens)
 
 
-async def test_a_slow_second_sign_in_ends_before_the_call_is_sent(shop, accounts, monkeypatch):
+async def test_the_probe_before_a_call_gives_a_person_all_the_time_to_sign_in_again(
+    shop, accounts, monkeypatch
+):
+    monkeypatch.setattr(dialling, "_PROBE_S", 600)
     async with open_registry({"shop": shop.config}) as registry:
+        [server], browser, deadlines = registry.upstreams, oauth.open_browser, []
+
+        def open_browser(url):
+            deadlines.extend(scope.deadline for scope in server._dialler._sign_in.limits)
+            browser(url)
+
+        monkeypatch.setattr(oauth, "open_browser", open_browser)
         accounts.access.clear()
         accounts.refresh.clear()
-        accounts.delay_s = 1.5
-        monkeypatch.setattr(dialling, "_PROBE_S", 1)
-        await registry.upstreams[0].ensure_connected()
-        assert (accounts.sign_ins, len(accounts.access)) == (2, 1)
+        await server.ensure_connected()
+    assert (accounts.sign_ins, deadlines) == (2, [math.inf])
 
 
 async def test_a_client_that_is_registered_by_hand(shop, accounts):
