@@ -8,7 +8,7 @@ from mcp.client.extension import advertise
 from mcp.shared.exceptions import MCPError
 
 from statelatch_sidecar.gateway.hosts import RELATED_TASK, TASKS_EXTENSION
-from tests.gateway.harness import ERAS, said, until
+from tests.gateway.harness import ERAS, decision_of, said, until
 from tests.gateway.scene import ERA_PAIRS, ROOTS, SAMPLED, User, scene, send
 from tests.gateway.showcase import PAGE
 
@@ -195,6 +195,7 @@ async def test_a_task_is_one_grant_that_only_its_session_can_reach(tmp_path, hos
         assert not (await host.call_tool("capabilities")).is_error
         await until(lambda: len(stage.server.sent("tasks/get")) > polls)
         assert (await task_once(host, task_id, "working"))["statusMessage"] == "Reading."
+        assert decision_of(await host.call_tool("sign_in"))["reason"] == "BUSY"
         await send(host, "tasks/cancel", taskId=task_id)
         await task_once(host, task_id, "cancelled")
         async with asyncio.timeout(60):
@@ -213,3 +214,10 @@ async def test_a_task_that_outlasts_its_grant_still_settles_it(tmp_path):
         stage.server.finish.set()
         assert said(await call) == "found"
         assert not (await stage.session()).HasField("hold")
+
+
+async def test_shadow_mode_passes_each_question_but_those_of_an_enforced_lookup(tmp_path):
+    policy = f"{TOOLS}  mcp_list_roots: {{lookup: true, mode: enforce}}\nmode: shadow"
+    async with scene(tmp_path, policy, "legacy") as stage, stage.host("legacy", User()) as host:
+        assert said(await host.call_tool("capabilities")) == "elicitation sampling"
+        assert await answered(host, "test_sampling", prompt="Capital?") == SAMPLED

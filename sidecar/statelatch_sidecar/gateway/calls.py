@@ -121,7 +121,7 @@ class CallHandler:
         try:
             if call.target:
                 await call.target.upstream.ensure_connected()
-                await call.target.upstream.relay.offer_roots(call.gate)
+                await call.target.upstream.relay.settle_roots(call.gate)
         except UpstreamUnavailable as error:
             log.warning("%s", error)
             return results.nothing_done(str(error))

@@ -106,7 +106,7 @@ _PARAMS = ("cursor", "uri", "name", "arguments", "ref", "argument", "context")
 
 async def _request(gate: Gate, upstream: Upstream, method: str, params: Payload) -> Payload:
     await upstream.ensure_connected()
-    await upstream.relay.offer_roots(gate)
+    await upstream.relay.settle_roots(gate)
     return await upstream.request(method, params, gate)
 
 

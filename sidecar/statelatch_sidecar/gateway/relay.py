@@ -107,7 +107,8 @@ class Relay:
         # What the last handshake declared, until a host's request has used that connection.
         self._declared: Payload | None = None
         self._lacks_roots = False
-        self._got_roots = anyio.Event()
+        # There from a server's request for roots until the next request to the server.
+        self._roots_answered: anyio.Event | None = None
 
     @property
     def needs_handshake(self) -> bool:
@@ -199,16 +200,18 @@ class Relay:
         if "roots" in (self.host_capabilities or ()):
             await self.tell("notifications/roots/list_changed")
 
-    async def offer_roots(self, peer: Peer) -> None:
-        """Have a server ask again for the roots that it wanted while no host could be asked."""
-        if not (self._lacks_roots and "roots" in peer.capabilities and peer.host.takes_questions):
-            return
-        self._lacks_roots, self._got_roots = False, anyio.Event()
-        with self._serving(peer), anyio.move_on_after(_ROOTS_S):
-            await self.roots_changed()
-            await self._got_roots.wait()
-            # Nothing in the protocol says when a server has taken them in.
-            await anyio.sleep(_PAUSE_S)
+    async def settle_roots(self, peer: Peer) -> None:
+        """Let a server that has asked for roots get them, before it is sent a request.
+
+        If no host could be asked at the time, the server is told to ask again.
+        """
+        if self._lacks_roots and "roots" in peer.capabilities and peer.host.takes_questions:
+            self._lacks_roots, self._roots_answered = False, anyio.Event()
+            with self._serving(peer):
+                await self.roots_changed()
+                await self._wait_for_roots()
+        else:
+            await self._wait_for_roots()
 
     async def on_notification(self, message: object) -> None:
         match message:
@@ -228,6 +231,14 @@ class Relay:
                 # An update may be about a part of the resource that was subscribed to.
                 buses = (b for own, b in self._subscribers.items() if uri.startswith(own))
                 await _publish({bus for each in buses for bus in each}, ResourceUpdated(uri))
+
+    async def _wait_for_roots(self) -> None:
+        if answered := self._roots_answered:
+            with anyio.move_on_after(_ROOTS_S):
+                await answered.wait()
+                # Nothing in the protocol says when a server has taken them in.
+                await anyio.sleep(_PAUSE_S)
+        self._roots_answered = None
 
     @contextmanager
     def _serving(self, peer: Peer) -> Iterator[None]:
@@ -251,11 +262,13 @@ class Relay:
             self._lacks_roots |= method == "roots/list"
             why = "several sessions use this server now" if peers else "no host can be asked now"
             return types.ErrorData(code=types.INVALID_REQUEST, message=why)
+        answered = anyio.Event()
+        if method == "roots/list":
+            self._roots_answered = answered = self._roots_answered or answered
         try:
             return await peers[0].ask(self.name, method, _own(as_payload(params) if params else {}))
         finally:
-            if method == "roots/list":
-                self._got_roots.set()
+            answered.set()
 
     async def _answers(self, questions: Payload, peer: Peer) -> Payload:
         try:
