@@ -29,6 +29,7 @@ BATCH_CALLS = 1000
 BATCH_RESPONSE_BYTES = 3 * MIB
 WAITING_CALLS = 4000
 WAITING_BYTES = 32 * MIB
+# The memory that the calls of one commit may take, as estimated. Further calls wait for the next.
 TURN_BYTES = 48 * MIB
 SMALL_REQUEST_BYTES = 16 * KIB
 UNREAD_CALLS = 1000
