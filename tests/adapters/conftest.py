@@ -14,6 +14,7 @@ os.environ.pop("STATELATCH_TOKEN_FILE", None)
 
 import asyncio
 import contextlib
+import gc
 import uuid
 
 import pytest
@@ -21,12 +22,17 @@ import pytest
 from statelatch import Client
 from statelatch.langgraph import StatelatchMiddleware
 from statelatch.v1.record_pb2 import RECORD_KIND_OUTCOME
-from tests.adapters.drivers import HOSTS
 from tests.adapters.drivers.langgraph import langchain_tools
+from tests.adapters.kinds import HOSTS
 from tests.adapters.relay import relayed
 from tests.adapters.shop import FOLDER, Shop
 from tests.adapters.sidecar import spawned
 from tests.client.backend import http_backend
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection of garbage would walk every framework's modules.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

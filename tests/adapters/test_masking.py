@@ -12,8 +12,8 @@ from langgraph.types import Command
 
 from statelatch import Client, NoEffect
 from statelatch.langgraph import StatelatchMiddleware
-from tests.adapters.drivers import everywhere, in_every_way
 from tests.adapters.drivers.langgraph import HELLO, own_graph, ran, script
+from tests.adapters.kinds import everywhere, in_every_way
 
 NUMBER = "4111111111111111"
 CARD = {"brand": "visa", "number": NUMBER}

@@ -5,8 +5,8 @@ import json
 import pytest
 from langchain.agents import create_agent
 
-from tests.adapters.drivers import everywhere
 from tests.adapters.drivers.langgraph import HELLO, langchain_tools, ran, script
+from tests.adapters.kinds import everywhere
 
 
 def pick(id: int, assignee: str | None = "unset", labels: list[str | None] | None = None) -> str:

@@ -1,6 +1,7 @@
 """Asking the user, a person's edit of a review, and a pause, through each adapter."""
 
 import asyncio
+import contextlib
 
 import pytest
 from agents import Runner, RunState, function_tool
@@ -8,7 +9,7 @@ from langgraph.types import Command
 
 from statelatch import Approve, Client, Reject
 from statelatch.openai_agents import AgentPaused, review_id, user_review
-from tests.adapters.drivers import everywhere
+from tests.adapters.kinds import everywhere
 from tests.adapters.shop import pay
 from tests.client.approvals import User
 
@@ -89,12 +90,9 @@ def test_an_approval_outlasts_a_resume_during_a_pause(host, sidecar, decision, a
 
 @everywhere
 def test_a_pause_while_the_user_decides_interrupts_the_run(start, shop, sidecar):
-    pause = sidecar.paused()
-    host = start(ask_user=User(lambda _: pause.__enter__() or Approve()))
-    try:
+    with contextlib.ExitStack() as pause:
+        host = start(ask_user=User(lambda _: pause.enter_context(sidecar.paused()) or Approve()))
         assert host.say("pay", [pay(500)]).review
-    finally:
-        pause.__exit__(None, None, None)
     assert (host.resume("done").text, shop.paid) == ("done", [500])
 
 
