@@ -37,7 +37,7 @@ demo: .venv/product
 demo-console: .venv/product
 	$(BIN)/python examples/ordering/office.py $(ARGS)
 
-test: install test-adapters
+test: install $(ADAPTERS)/installed
 	$(BIN)/pytest -n 4 --dist loadfile
 
 # The sidecar's pins conflict with some frameworks', so these have the client alone beside them.

@@ -1,6 +1,8 @@
 """What the policy offers a session at one moment. An upstream server has no say in it."""
 
 import json
+from collections.abc import Mapping
+from functools import lru_cache
 
 from mcp import types
 
@@ -15,9 +17,8 @@ class SessionOffer:
         self.pins = pins
         # Whether it has only what the session can use now, with the policy's schemas.
         self.narrow = narrow
-        tools = (types.Tool.model_validate(tool) for tool in json.loads(prompt.tools_json))
         # The actions to list, as MCP tools.
-        self.offered = {tool.name: tool for tool in tools}
+        self.offered = _tools_by_name(prompt.tools_json)
         self.backend_actions = frozenset(prompt.backend_actions)
         # A masked result no longer fits its tool's output schema.
         self.masked_actions = frozenset(prompt.masked_actions)
@@ -39,3 +40,8 @@ class SessionOffer:
     def is_lookup(self, action: str) -> bool:
         tool = self.offered.get(action)
         return bool(tool and tool.annotations and tool.annotations.read_only_hint)
+
+
+@lru_cache(maxsize=16)
+def _tools_by_name(tools_json: str) -> Mapping[str, types.Tool]:
+    return {tool["name"]: types.Tool.model_validate(tool) for tool in json.loads(tools_json)}

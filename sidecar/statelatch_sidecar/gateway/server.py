@@ -152,9 +152,10 @@ class GatewayServer(Server[Any]):
             result = await self._calls.handle(gate, call)
         except (SidecarError, PoolFull) as error:
             return results.nothing_done(_explained(error))
-        # The host should know of a new state before it asks its model again.
-        with anyio.move_on_after(_ANNOUNCE_S):
-            await gate.session.announce()
+        if gate.session.narrow:
+            # The host should know of a new state before it asks its model again.
+            with anyio.move_on_after(_ANNOUNCE_S):
+                await gate.session.announce()
         return result if _is_modern(context) else protocol_versions.legacy_result(result)
 
     async def _listen(

@@ -48,7 +48,7 @@ class GatewaySession:
         *,
         narrow: bool,
     ) -> None:
-        self.registry, self._pins, self._narrow = registry, pins, narrow
+        self.registry, self._pins, self.narrow = registry, pins, narrow
         self._call_slots = anyio.Semaphore(_PARALLEL_CALLS)
         # Not a lock, which only the task that holds it could release.
         self._order = anyio.Semaphore(1)
@@ -82,9 +82,9 @@ class GatewaySession:
 
     async def offer(self) -> SessionOffer:
         remote = await self.remote()
-        prompt = await cancellable(remote.prompt(tool_format="mcp", all_tools=not self._narrow))
+        prompt = await cancellable(remote.prompt(tool_format="mcp", all_tools=not self.narrow))
         pins = await self._pins.check(self.registry.upstreams, prompt.version)
-        return SessionOffer(prompt, pins, narrow=self._narrow)
+        return SessionOffer(prompt, pins, narrow=self.narrow)
 
     async def tools(self) -> list[types.Tool]:
         """Return the tools to list now, and announce it if they have changed."""
