@@ -13,7 +13,7 @@ RELEASED := proto/released.binpb
 
 .PHONY: install demo demo-console test lint lint-clients bench bench-faults eval typescript java
 .PHONY: bench-relative bench-finding bench-kills bench-overload fuzz soak oidc-provider mcp-tools
-.PHONY: test-adapters generate check-generated check-breaking release-contract
+.PHONY: test-sidecar test-adapters generate check-generated check-breaking release-contract
 
 install: .venv/installed
 
@@ -37,7 +37,9 @@ demo: .venv/product
 demo-console: .venv/product
 	$(BIN)/python examples/ordering/office.py $(ARGS)
 
-test: install $(ADAPTERS)/installed
+test: test-sidecar test-adapters
+
+test-sidecar: install
 	$(BIN)/pytest -n 4 --dist loadfile
 
 # The sidecar's pins conflict with some frameworks', so these have the client alone beside them.
