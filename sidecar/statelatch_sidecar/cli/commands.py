@@ -4,6 +4,7 @@
 _BY_JOB = {
     "Write a policy": {
         "init": "start a policy, blank or from a list of tools or an MCP server",
+        "learn": "draft a policy from recorded conversations, or from a ledger",
         "pin": "show how MCP servers differ from a policy's pins, and accept that",
         "check": "report everything that is wrong with a policy",
         "test": "run a policy's scenarios, and report what they leave uncovered",

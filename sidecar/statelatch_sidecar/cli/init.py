@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     folder: Path = options.folder
-    name = printable((options.name or "").strip() or folder.resolve().name.strip() or "policy")
+    name = policy_name(options.name, folder)
     server = _server_arguments(options)
     if server and options.tools:
         raise Stop("give either --from or an MCP server")
@@ -55,7 +55,7 @@ def run(options: argparse.Namespace) -> int:
         project = _imported(name, options.tools.read_bytes(), options.tools)
     else:
         project = blank_project(name)
-    _write(project, folder)
+    write_files(project.files, folder)
     print(printable(f"Wrote {', '.join(project.files)} in {folder.resolve()}"))
     for text, places in project.notes.items():
         shown, more = ", ".join(places[:_PLACES_SHOWN]), len(places) - _PLACES_SHOWN
@@ -115,10 +115,15 @@ def _imported(
         raise Stop(printable(problem), FINDING) from None
 
 
-def _write(project: Project, folder: Path) -> None:
-    if present := [file for file in project.files if os.path.lexists(folder / file)]:
+def policy_name(given: str | None, folder: Path) -> str:
+    return printable((given or "").strip() or folder.resolve().name.strip() or "policy")
+
+
+def write_files(files: dict[str, str], folder: Path) -> None:
+    """Write all of the files or, if the folder has any of them, none."""
+    if present := [file for file in files if os.path.lexists(folder / file)]:
         raise Stop(printable(f"{folder} already has {', '.join(present)}; name another folder"))
     folder.mkdir(parents=True, exist_ok=True)
-    for file, text in project.files.items():
+    for file, text in files.items():
         with (folder / file).open("x", encoding="utf-8") as output:
             output.write(text)

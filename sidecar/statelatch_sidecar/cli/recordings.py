@@ -46,7 +46,9 @@ class Unjudged:
             yield "Nothing was judged: no tool call was found in the recordings."
 
 
-def print_each(paths: list[Path], lines_of: Callable[[Conversation], Iterable[str]]) -> Unjudged:
+def print_each(
+    paths: list[Path], lines_of: Callable[[Conversation], Iterable[str]], verb: str = "replayed"
+) -> Unjudged:
     """Print the lines of each conversation, and name on standard error what cannot be read."""
     for path in paths:
         if not path.is_file():
@@ -54,7 +56,7 @@ def print_each(paths: list[Path], lines_of: Callable[[Conversation], Iterable[st
             raise Stop(f"{path} is not a file{advice}")
     unjudged, progress = Unjudged(has_no_calls=True), Progress(sys.stderr)
     for path in paths:
-        for entry in _read(path, progress):
+        for entry in _read(path, progress, verb):
             if isinstance(entry, BadEntry):
                 unjudged.unread += 1
                 progress.clear()
@@ -71,7 +73,7 @@ def print_each(paths: list[Path], lines_of: Callable[[Conversation], Iterable[st
     return unjudged
 
 
-def _read(path: Path, progress: "Progress") -> Iterator[Conversation | BadEntry]:
+def _read(path: Path, progress: "Progress", verb: str) -> Iterator[Conversation | BadEntry]:
     size_bytes = max(path.stat().st_size, 1)
     with path.open("rb") as stream:
 
@@ -80,7 +82,7 @@ def _read(path: Path, progress: "Progress") -> Iterator[Conversation | BadEntry]
 
         for number, entry in enumerate(read_conversations(stream, path.name, show_share_read), 1):
             yield entry
-            progress.show(f"{path.name}: {number:,} replayed")
+            progress.show(f"{path.name}: {number:,} {verb}")
 
 
 class Progress:

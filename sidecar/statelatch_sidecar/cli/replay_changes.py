@@ -6,8 +6,6 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import msgspec
-
 from statelatch_sidecar.audit_client.formatting import count, literal
 from statelatch_sidecar.audit_client.records import json_line
 from statelatch_sidecar.authoring.policy_diff.history import History
@@ -18,12 +16,10 @@ from statelatch_sidecar.authoring.replay import Start
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.policy_file import read_policy
 from statelatch_sidecar.cli.recordings import Progress, Unjudged, print_each
+from statelatch_sidecar.cli.stored_ledger import stored_ledger
 from statelatch_sidecar.cli.text import labelled, printable, table
-from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.formats.transcripts import Conversation
 from statelatch_sidecar.ledger.locations import Location
-from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
-from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.model import Policy
 
 
@@ -86,24 +82,15 @@ class _Listing:
 
 
 async def _print_ledger(location: Location, history: History, listing: _Listing) -> None:
-    if not (location.url or (location.folder / FILE_NAME).is_file()):
-        raise Stop(f"{location} holds no ledger; name the folder of `statelatch serve` with --data")
-    progress, advice = Progress(sys.stderr), "run `statelatch verify`"
-    try:
-        reader = await location.open_reader()
+    progress = Progress(sys.stderr)
+    async with stored_ledger(location) as reader:
         try:
             async for pair in history.pairs(reader):
                 progress.print(list(listing.lines([pair])))
                 progress.show(pair.place)
-            listing.totals.left_out = history.left_out_count
         finally:
             progress.clear()
-            await reader.close()
-    except (StartError, StoreError) as error:
-        raise Stop(printable(f"{error}; {advice}"), FINDING) from None
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        # The decoder's own text may quote a secret.
-        raise Stop(f"a record in {location} cannot be read; {advice}", FINDING) from None
+    listing.totals.left_out = history.left_out_count
 
 
 def _lines(pair: Pair) -> Iterator[str]:

@@ -27,7 +27,7 @@ from statelatch_sidecar.policy.shapes import ListShape, MessageShape
 
 POLICY, PROTO, PINS = "policy.yaml", "tools.proto", "tools.lock.json"
 
-_TEST, _SCHEMA = "policy.test.yaml", "policy.schema.json"
+TEST, SCHEMA = "policy.test.yaml", "policy.schema.json"
 _STATE = "open"
 _SAMPLE_RESULTS: dict[type, Any] = {MessageShape: {}, ListShape: []}
 # Each file that the messages may need, and a pattern for a use of it.
@@ -36,7 +36,7 @@ IMPORTS = {
     "google/protobuf/struct.proto": r"google\.protobuf\.(Value|Struct|ListValue)",
     "google/protobuf/wrappers.proto": r"google\.protobuf\.(String|Int64|Double|Bool)Value",
 }
-_SHADOW = """\
+SHADOW = """\
 # Shadow mode allows each call, and records what it would have denied.
 # Remove this key to enforce the policy.
 """
@@ -64,9 +64,9 @@ class Project:
 def blank_project(name: str) -> Project:
     """A small refund flow to edit."""
     folder = resources.files(__package__) / "blank"
-    files = {file: (folder / file).read_text("utf-8") for file in (POLICY, "refunds.proto", _TEST)}
-    files[POLICY] = _meta(name) + files[POLICY]
-    return Project(files | {_SCHEMA: schema_text()}, {})
+    files = {file: (folder / file).read_text("utf-8") for file in (POLICY, "refunds.proto", TEST)}
+    files[POLICY] = heading(name) + files[POLICY]
+    return Project(files | {SCHEMA: schema_text()}, {})
 
 
 def imported_project(
@@ -94,9 +94,9 @@ def imported_project(
         }
     anytime = _ANYTIME + yaml_text({"anytime": [lookup.action for lookup in lookups]})
     sections = [
-        _meta(name) + yaml_text({"protos": [PROTO]}),
+        heading(name) + yaml_text({"protos": [PROTO]}),
         *([_PINNED + yaml_text({"pins": PINS})] if pins else []),
-        _SHADOW + yaml_text({"mode": "shadow"}),
+        SHADOW + yaml_text({"mode": "shadow"}),
         _TAGGED + yaml_text({"tags": TAGS}),
         yaml_text(machine),
         *([anytime] if lookups else []),
@@ -107,7 +107,7 @@ def imported_project(
     pinned = {PINS: pins.text()} if pins else {}
     policy = load_stored_policy(PolicyText(text, {PROTO: proto}, pins=pinned.get(PINS, "")))
     test = yaml_text({"scenarios": list(_scenarios(policy, listed.tools, names))})
-    files = {POLICY: text, PROTO: proto, **pinned, _TEST: test, _SCHEMA: schema_text()}
+    files = {POLICY: text, PROTO: proto, **pinned, TEST: test, SCHEMA: schema_text()}
     return Project(files, places)
 
 
@@ -145,7 +145,7 @@ def _valid_params(policy: Policy, action: str, tool: Tool) -> Any:
     return None if call.reason else json.loads(params)
 
 
-def _meta(name: str) -> str:
-    return f"# yaml-language-server: $schema={_SCHEMA}\n" + yaml_text(
+def heading(name: str) -> str:
+    return f"# yaml-language-server: $schema={SCHEMA}\n" + yaml_text(
         {"statelatch": 1, "name": name}
     )

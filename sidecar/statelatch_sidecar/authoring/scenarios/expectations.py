@@ -73,7 +73,7 @@ def _implied(step: Step, answer: Answer) -> Iterator[Expected]:
         return
     yield Expected(step.place, "refused", _NONE)
     asks = isinstance(step.act, commands.Propose | commands.SendEvent | commands.Claim)
-    if asks and answer.decision and not named & {"verdict", "reason"}:
+    if asks and answer.decision and not named & {"verdict", "reason", "enforced"}:
         yield Expected(step.place, "verdict", Verdict.ALLOW)
         if "shadow" not in named:
             yield Expected(step.place, "shadow", _NONE)
@@ -89,6 +89,7 @@ def _actuals(answer: Answer, session: SessionView | None) -> dict[str, Json]:
         "verdict": decision.verdict if decision else _NONE,
         "reason": decision.reason if decision and decision.reason else _NONE,
         "shadow": decision.shadow.verdict if decision and decision.shadow else _NONE,
+        "enforced": (decision.shadow or decision).verdict if decision else _NONE,
         "rules": sorted({finding.rule for finding in answer.findings}),
         "message": answer.message,
         "outcome": answer.settlement.outcome if answer.settlement else _NONE,

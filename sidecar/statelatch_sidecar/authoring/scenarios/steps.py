@@ -50,7 +50,9 @@ _VERBS = {
 }
 _COMMON = "session at expect"
 _ALL_KEYS = " ".join(dict.fromkeys(" ".join([*_VERBS, "use", *_VERBS.values(), _COMMON]).split()))
-_EXPECT = "verdict reason shadow rules message outcome state held approved labels refused fields"
+_EXPECT = (
+    "verdict reason shadow enforced rules message outcome state held approved labels refused fields"
+)
 
 Part = Mapping[str, Node]
 
@@ -225,6 +227,7 @@ def _expected(node: Node, policy: Policy) -> Iterator[Expected]:
         "verdict": list(Verdict),
         "reason": list(Reason),
         "shadow": [Verdict.DENY, Verdict.REVIEW, "none"],
+        "enforced": list(Verdict),
         "outcome": list(Outcome),
         "state": policy.states,
         "refused": [cause.name for cause in Cause],

@@ -1,0 +1,95 @@
+"""Conditions on the object that an id names, such as the status that an action asks for."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from statelatch_sidecar.authoring.learning.categories import Categories
+from statelatch_sidecar.authoring.learning.referents import Referent
+from statelatch_sidecar.authoring.learning.rules import Rule, kept
+from statelatch_sidecar.authoring.learning.structure import Kind, Structure
+from statelatch_sidecar.authoring.learning.words import snake, spoken
+
+# How likely it may be that an agent which took objects at random met the condition every time.
+_CHANCE = 0.005
+# A value is one that the action takes if it took this share of its objects with it.
+_SHARE_TAKEN = 0.1
+_MOST_TAKEN = 3
+_TYPES = {Kind.STRING: str, Kind.BOOLEAN: bool}
+
+
+@dataclass(frozen=True)
+class _Field:
+    """A field of the objects that lookups showed."""
+
+    name: str
+    # How many objects had each value.
+    counts: Counter[Any]
+    quotable: set[Any]
+
+
+def condition_rules(referents: Iterable[Referent], categories: Categories) -> list[Rule]:
+    fields: dict[Structure, list[_Field]] = {}
+    candidates, surprising = [], set()
+    for referent in referents:
+        if referent.structure not in fields:
+            fields[referent.structure] = list(_fields(referent, categories))
+        for field in fields[referent.structure]:
+            if found := _condition(referent, field):
+                rule, chance = found
+                candidates.append(rule)
+                if chance <= _CHANCE:
+                    surprising.add(repr(rule.keys))
+    return kept(rule for rule in candidates if repr(rule.keys) in surprising)
+
+
+def _fields(referent: Referent, categories: Categories) -> Iterator[_Field]:
+    shown = [each for each in referent.population() if isinstance(each[2], dict)]
+    for name, part in referent.structure.parts.items():
+        if kind := _TYPES.get(part.kind):
+            sightings = [
+                (call.conversation, text or "", each[name])
+                for call, text, each in shown
+                if isinstance(each.get(name), kind)
+            ]
+            counts = Counter(value for _, value in dict.fromkeys(s[1:] for s in sightings))
+            if len(counts) > 1 and (quotable := categories.quotable(name, sightings)):
+                yield _Field(name, counts, quotable)
+
+
+def _condition(referent: Referent, field: _Field) -> tuple[Rule, float] | None:
+    """The rule that allows the values which the action took, and the chance of an accident."""
+    objects = {
+        pair
+        for call in referent.param.action.successes
+        for pair in referent.values(call, field.name).items()
+    }
+    counts = Counter(value for _, value in objects)
+    taken = [value for value, count in counts.items() if count >= _SHARE_TAKEN * len(objects)]
+    if not (0 < len(taken) <= _MOST_TAKEN and field.quotable.issuperset(taken)):
+        return None
+    taken.sort()
+    if not (others := [value for value in field.counts if value not in taken]):
+        return None
+    share = sum(field.counts[value] for value in taken) / field.counts.total()
+    other = next((value for value in others if value in field.quotable), "other")
+    use = referent.use(field.name, lambda _, value: value in taken, taken[0], other)
+    keys, value = referent.over(field.name)
+    name, keys["require"], complaint = _wording(field.name, value, taken)
+    keys["message"] = f"{referent.subject} {complaint}."
+    rule = referent.rule(f"{referent.noun}_{name}", keys, use, field.name)
+    return rule, share ** sum(counts[value] for value in taken)
+
+
+def _wording(field: str, value: str, taken: list[Any]) -> tuple[str, str, str]:
+    """The end of a condition's name, its expression, and the end of its message."""
+    if isinstance(taken[0], bool):
+        quality = snake(field).removeprefix("is_")
+        if taken[0]:
+            return quality, value, f"is not marked as {spoken(quality)}"
+        return f"not_{quality}", f"!{value}", f"is marked as {spoken(quality)}"
+    test = f"== {json.dumps(taken[0])}" if len(taken) == 1 else f"in {json.dumps(taken)}"
+    complaint = f"has the {spoken(field)} {{{value}}}, and it must be {' or '.join(taken)}"
+    return "_or_".join(map(snake, taken)), f"{value} {test}", complaint

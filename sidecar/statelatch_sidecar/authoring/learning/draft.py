@@ -1,0 +1,127 @@
+"""All that is learned from the recordings, before it is written down."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from statelatch_sidecar.authoring.learning.calls import Call, parsed_calls
+from statelatch_sidecar.authoring.learning.categories import Categories
+from statelatch_sidecar.authoring.learning.conditions import condition_rules
+from statelatch_sidecar.authoring.learning.evidence import FEWEST
+from statelatch_sidecar.authoring.learning.facts import Facts
+from statelatch_sidecar.authoring.learning.failures import FailureSigns
+from statelatch_sidecar.authoring.learning.ids import IdRules
+from statelatch_sidecar.authoring.learning.lists import list_rules
+from statelatch_sidecar.authoring.learning.memory import Memory
+from statelatch_sidecar.authoring.learning.order import Gate, find_gate, order_rules
+from statelatch_sidecar.authoring.learning.rules import Rule, with_distinct_names
+from statelatch_sidecar.authoring.learning.structure import is_field_name
+from statelatch_sidecar.authoring.learning.suggestions import Suggestion, suggestions
+from statelatch_sidecar.authoring.learning.tools import (
+    Action,
+    described_actions,
+    read_params,
+    with_open_params,
+)
+from statelatch_sidecar.authoring.learning.words import snake
+from statelatch_sidecar.authoring.scaffold.actions import ActionImporter
+from statelatch_sidecar.authoring.tool_names import action_names
+from statelatch_sidecar.formats.namespaces import action_name
+from statelatch_sidecar.formats.tool_lists import Tool
+from statelatch_sidecar.formats.transcripts import Conversation, RecordedCall
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A policy's parts, each with its evidence."""
+
+    actions: dict[str, Action]
+    # Each action's keys as `init` would write them, and the messages of their params.
+    imported: dict[str, dict[str, Any]]
+    messages: dict[str, str]
+    # By the name of a tool, that of its action, where they differ.
+    renamed: dict[str, str]
+    signs: FailureSigns
+    gate: Gate | None
+    rules: list[Rule]
+    suggestions: list[Suggestion]
+    conversations: int
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for action in self.actions.values() for call in action.calls]
+
+    def suggests_lookup(self, action: Action) -> bool:
+        is_opener = self.gate is not None and action.name in self.gate.openers
+        return action.looks_like_lookup and not (action.tool.read_only or is_opener)
+
+    def unguarded(self) -> list[Action]:
+        """The actions, apart from lookups, on which no need or guard was found."""
+        guarded = {name for rule in self.rules for name in rule.uses}
+        guarded.update(self.gate.openers if self.gate else ())
+        actions = (action for name, action in self.actions.items() if name not in guarded)
+        return [action for action in actions if not action.looks_like_lookup]
+
+    @property
+    def has_too_little_data(self) -> bool:
+        return all(action.conversations < FEWEST for action in self.actions.values())
+
+
+def learn(conversations: Mapping[int, Conversation], tools: list[Tool]) -> Draft:
+    """Draft a policy from conversations, each under its number. `tools` may be empty."""
+    listed = [tool.name for tool in tools]
+    recorded = [s for c in conversations.values() for s in c.steps if isinstance(s, RecordedCall)]
+
+    def tool_of(call: RecordedCall) -> str:
+        return action_name(call.namespace, call.action, listed)
+
+    names = action_names(list(dict.fromkeys([*listed, *map(tool_of, recorded)])))
+    signs = FailureSigns.learn(call.result for call in recorded if call.result)
+    parsed = parsed_calls(conversations, lambda call: names[tool_of(call)], signs)
+    by_action: dict[str, list[Call]] = {}
+    for call in (call for calls in parsed for call in calls):
+        by_action.setdefault(call.action, []).append(call)
+    data = _texts(parsed)
+    actions = described_actions({names[t.name]: t for t in tools}, by_action, data)
+
+    importer = ActionImporter()
+    imported = {}
+    for name, action in actions.items():
+        imported[name] = importer.action(with_open_params(action.tool))
+        if imported[name]["params"] != "json":
+            read_params(action)
+
+    memory = Memory(actions, parsed, data)
+    gate = find_gate(memory)
+    ids = IdRules(memory, Facts(memory), gate)
+    rules = [*ids.rules, *condition_rules(ids.referents, Categories(memory))]
+    rules = [*order_rules(memory, gate, rules), *rules, *list_rules(actions.values())]
+    rules = with_distinct_names(rules)
+    renamed = {old: new for old, new in names.items() if old != new and new in actions}
+    suggested = list(_distinct(suggestions(memory, gate.openers if gate else ()), rules))
+    return Draft(
+        actions, imported, importer.messages, renamed, signs, gate, rules, suggested, len(parsed)
+    )
+
+
+def _texts(conversations: list[list[Call]]) -> frozenset[str]:
+    """The strings in params and results. Where such a string is a key, that is likely a map's."""
+    texts: set[str] = set()
+    values = [v for calls in conversations for call in calls for v in (call.params, call.result)]
+    while values:
+        if isinstance(value := values.pop(), str):
+            texts.add(value)
+        elif isinstance(value, dict | list):
+            values += value.values() if isinstance(value, dict) else value
+    return frozenset(filter(is_field_name, texts))
+
+
+def _distinct(found: list[Suggestion], rules: list[Rule]) -> Iterator[Suggestion]:
+    uses = Counter(each.name for each in [*found, *rules])
+    for each in found:
+        yield (
+            each
+            if uses[each.name] == 1
+            else replace(each, name=f"{each.name}_{snake(each.action)}")
+        )

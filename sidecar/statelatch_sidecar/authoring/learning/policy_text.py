@@ -1,0 +1,202 @@
+"""A draft as the text of `policy.yaml`, with its evidence in comments."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from statelatch_sidecar.authoring.learning.draft import Draft
+from statelatch_sidecar.authoring.learning.facts import Fact, Read
+from statelatch_sidecar.authoring.learning.order import Gate
+from statelatch_sidecar.authoring.learning.result_forms import ResultForms
+from statelatch_sidecar.authoring.learning.result_types import ResultTypes
+from statelatch_sidecar.authoring.learning.rules import Rule
+from statelatch_sidecar.authoring.learning.tools import Action
+from statelatch_sidecar.authoring.learning.words import ENTITY
+from statelatch_sidecar.authoring.scaffold.actions import PACKAGE
+from statelatch_sidecar.authoring.scaffold.names import comment
+from statelatch_sidecar.authoring.scaffold.project import PROTO, SHADOW, heading
+from statelatch_sidecar.authoring.yaml_text import yaml_text
+from statelatch_sidecar.policy.problems import listing
+
+SUGGESTED = "#? "
+_WIDTH = 100
+_ONLY_STATE = "open"
+
+
+class PolicyWriter:
+    """Writes the policy, and holds the types that it needs."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._facts: list[Fact] = list(dict.fromkeys(f for r in draft.rules for f in r.facts))
+        flags = draft.gate.flags if draft.gate else {}
+        reads = [read for rule in draft.rules for read in rule.reads]
+        reads += [Read(action, (flag,)) for action, flag in flags.items()]
+        self.types = ResultTypes(draft.actions, self._facts, reads, draft.messages)
+        self._forms = ResultForms(self.types, draft.signs)
+        self._form_of = {n: self._forms.test_for(draft.actions[n]) for n in self.types.typed}
+        # A let that has two meanings is written on each action.
+        self._lets: dict[str, str] = {}
+        self._own_lets: dict[str, dict[str, str]] = {}
+        meanings = {pair for rule in draft.rules for pair in rule.lets.items()}
+        for rule in draft.rules:
+            for name, text in rule.lets.items():
+                if sum(other == name for other, _ in meanings) == 1:
+                    self._lets[name] = text
+                else:
+                    for action in rule.uses:
+                        self._own_lets.setdefault(action, {})[name] = text
+
+    def text(self, name: str) -> str:
+        entities = {ENTITY: {"type": f"{PACKAGE}.{self.types.entity}"}}
+        sections = [
+            heading(name) + yaml_text({"protos": [PROTO]}, compact=True).removesuffix("\n"),
+            self._introduction(),
+            SHADOW + "mode: shadow",
+            _lines({"entities": entities}) if self._facts else [],
+            self._states(),
+            self._failures(),
+            self._let(),
+            *(self._section(section) for section in ("needs", "guards", "counters")),
+            self._actions(),
+            self._gaps(),
+        ]
+        texts = (each if isinstance(each, str) else "\n".join(each) for each in sections)
+        return "\n\n".join(filter(None, texts)) + "\n"
+
+    def _introduction(self) -> list[str]:
+        draft = self._draft
+        return _comment(
+            f"Drafted by `statelatch learn` from {len(draft.calls):,} calls in "
+            f"{draft.conversations:,} conversations. Each rule is what the agent did, which may "
+            "not be what it must do, so read them all. A line that starts with "
+            f"`{SUGGESTED.strip()}` is a suggestion: remove that mark to take it."
+        )
+
+    def _states(self) -> list[str]:
+        names, gate = list(self._draft.actions), self._draft.gate
+        if gate is None:
+            return _lines({"initial": _ONLY_STATE, "states": {_ONLY_STATE: {"actions": names}}})
+        before, after = gate.states
+        why = f"These follow {listing(gate.openers, 'or')}. {gate.evidence}"
+        return [
+            *_lines({"initial": before, "anytime": [n for n in names if n not in gate.behind]}),
+            "states:",
+            f"  {before}:",
+            *_comment(why, 2),
+            *_lines({after: {"actions": list(gate.behind)}}, 2),
+        ]
+
+    def _failures(self) -> list[str]:
+        signs = self._draft.signs
+        if not signs.expression:
+            return []
+        failed = sum(call.failed and signs.shows_in(call.text) for call in self._draft.calls)
+        why = f"The tools reported {failed:,} failures in this way."
+        return [*_comment(why), *_lines({"failed_when": signs.expression})]
+
+    def _let(self) -> list[str]:
+        lines = _lines(self._lets, 2) if self._lets else []
+        if self._forms.lets:
+            why = "An answer of another form counts as a failure, so a new error holds no session."
+            lines += [*_comment(why, 2), *_lines(self._forms.lets, 2)]
+        return ["let:", *lines] if lines else []
+
+    def _section(self, section: str) -> list[str]:
+        rules = [_rule(rule) for rule in self._draft.rules if rule.section == section]
+        suggested = []
+        for each in (each for each in self._draft.suggestions if each.section == section):
+            keys = {"actions": [each.action], **each.keys}
+            entry = {each.name: keys} if section == "counters" else [{"name": each.name, **keys}]
+            lines = [f"  {SUGGESTED}{line}" for line in _lines(entry)]
+            suggested.append([*_comment(each.reason, 2), *lines])
+        if not (rules or suggested):
+            return []
+        head = f"{section}:" if rules else f"{SUGGESTED}{section}:"
+        return [head, *_spaced([*rules, *suggested])]
+
+    def _actions(self) -> list[str]:
+        return ["actions:", *_spaced([self._action(a) for a in self._draft.actions.values()])]
+
+    def _action(self, action: Action) -> list[str]:
+        name, gate = action.name, self._draft.gate
+        keys = {k: v for k, v in self._draft.imported[name].items() if k != "tags"}
+        # A type from the tool list masks a secret, and no rule reads it.
+        if name in self.types.typed:
+            keys["result"] = self.types.of_action[name]
+            keys |= {"result_format": "yaml"} if action.is_yaml else {}
+            keys["failed_when"] = f"!{self._form_of[name]}"
+        keys |= {"let": self._own_lets[name]} if name in self._own_lets else {}
+        steps = [step for fact in self._facts for step in fact.steps.get(name, ())]
+        if gate and name in gate.openers:
+            steps = _opening_steps(gate, action, steps)
+            # A lookup cannot change the state.
+            keys.pop("lookup", None)
+        keys |= {"on_success": steps} if steps else {}
+        lines = _lines({name: keys}, 2)
+        if self._draft.suggests_lookup(action):
+            lines.insert(1, f"    {SUGGESTED}lookup: true")
+        is_missing = not action.is_listed and any(a.is_listed for a in self._draft.actions.values())
+        return _comment("It was called, but is not in the tool list.", 2) * is_missing + lines
+
+    def _gaps(self) -> list[str]:
+        names = [action.name for action in self._draft.unguarded()]
+        found = f"No need or guard was found for {listing(names, 'or', limit=len(names))}."
+        return _comment(found) if names else []
+
+
+def _opening_steps(gate: Gate, action: Action, steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    steps = [*steps, {"goto": gate.states[1]}]
+    if not (flag := gate.flags.get(action.name)):
+        return steps
+    passed = f"result.{action.result.names[flag]}"
+    whens = (" && ".join(filter(None, [passed, step.get("when")])) for step in steps)
+    return [
+        {"when": when, **step} | {"when": when} for when, step in zip(whens, steps, strict=True)
+    ]
+
+
+def _rule(rule: Rule) -> list[str]:
+    entry = {"name": rule.name, "actions": list(rule.uses), **rule.keys}
+    return [*_comment(str(rule.evidence), 2), *_lines([entry], 2)]
+
+
+def _comment(text: str, indent: int = 0) -> list[str]:
+    return comment(text, " " * indent + "# ")
+
+
+def _spaced(entries: Sequence[list[str]]) -> list[str]:
+    return [line for entry in entries for line in ["", *entry]][1:]
+
+
+def _lines(value: Any, indent: int = 0) -> list[str]:
+    """YAML as a person lays it out: a short list of names on one line, and all else in blocks."""
+    return [" " * indent + line for line in _laid_out(value, _WIDTH - indent)]
+
+
+def _laid_out(value: Any, width: int) -> Iterator[str]:
+    if isinstance(value, list):
+        for element in value:
+            first, *rest = _laid_out(element, width - 2)
+            yield from [f"- {first}", *(f"  {line}" for line in rest)]
+    elif not isinstance(value, dict):
+        yield _scalar(value)
+    else:
+        for key, member in value.items():
+            start = f"{_scalar(key)}:"
+            if not isinstance(member, dict | list):
+                yield f"{start} {_scalar(member)}"
+            elif _fits_a_line(key, member, width - len(start)):
+                yield f"{start} {yaml_text(member, compact=True).strip()}"
+            else:
+                yield from [start, *(f"  {line}" for line in _laid_out(member, width - 2))]
+
+
+def _fits_a_line(key: str, value: dict[str, Any] | list[Any], width: int) -> bool:
+    is_flat = isinstance(value, list) and all(isinstance(each, str) for each in value)
+    is_short = is_flat or key in ("for_each", "origin")
+    return not value or (is_short and len(json.dumps(value)) < width)
+
+
+def _scalar(value: Any) -> str:
+    return yaml_text([value]).strip().removeprefix("- ")

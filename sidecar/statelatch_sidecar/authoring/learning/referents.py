@@ -1,0 +1,127 @@
+"""The remembered object that a param's id names, on whose fields a rule can be."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from statelatch_sidecar.authoring.learning.calls import Call
+from statelatch_sidecar.authoring.learning.evidence import Evidence
+from statelatch_sidecar.authoring.learning.examples import Example, Setting, made_up_id
+from statelatch_sidecar.authoring.learning.facts import Fact, Facts, Read
+from statelatch_sidecar.authoring.learning.memory import Memory, Records, Source, entries
+from statelatch_sidecar.authoring.learning.rules import Rule, Use, over_ids
+from statelatch_sidecar.authoring.learning.structure import Kind
+from statelatch_sidecar.authoring.learning.tools import Param
+from statelatch_sidecar.authoring.learning.words import spoken, variable
+
+
+class Referent(ABC):
+    """The object in a fact that each id of a param names."""
+
+    def __init__(
+        self, memory: Memory, param: Param, fact: Fact, place: Read, example_id: str | int
+    ) -> None:
+        assert fact.element
+        self.param, self.fact, self.noun, self.structure = param, fact, fact.noun, fact.element
+        self.example_id = example_id
+        self._memory, self._place = memory, place
+        # Whether a need makes sure that the fact has the object.
+        self._is_needed = True
+        self._keys, self._id = over_ids(param)
+        self.subject = f"{spoken(self.noun).capitalize()} {{{self._id}}}"
+        self.variable = f"{fact.cel}[{self._id}]"
+        self.lets: dict[str, str] = {}
+        if not param.is_list:
+            name = variable(param.noun)
+            self.variable, self.lets = name, {name: self.variable}
+
+    @abstractmethod
+    def find(self, call: Call, text: str) -> Any:
+        """The object that the id named at the time of the call, or None if none had been shown."""
+
+    @abstractmethod
+    def population(self) -> Iterator[tuple[Call, str | None, Any]]:
+        """Each object that a lookup showed, after the call and its id."""
+
+    def over(self, field: str) -> tuple[dict[str, Any], str]:
+        """The keys that apply a rule to each object that is named, and the CEL of its field."""
+        keys = dict(self._keys)
+        if not self._is_needed:
+            is_known = f"{self._id} in {self.fact.cel}"
+            keys["when"] = " && ".join(filter(None, [keys.get("when"), is_known]))
+        return keys, f"{self.variable}.{self.structure.names[field]}"
+
+    def values(self, call: Call, field: str) -> dict[str, Any]:
+        """By id, the field of each object that the call names and had been shown."""
+        found = ((text, self.find(call, text)) for text in self.param.ids(call))
+        return {text: each.get(field) for text, each in found if isinstance(each, dict)}
+
+    def use(
+        self, field: str, is_met: Callable[[Call, Any], bool | None], good: Any, bad: Any
+    ) -> Use:
+        """Try a test on the field. In a scenario the value `good` meets it, and `bad` does not."""
+        evidence = Evidence.of_each(
+            (call, [is_met(call, value) for value in self.values(call, field).values()])
+            for call in self.param.action.calls
+        )
+        path = (*self._place.path, field)
+        setting = Setting(self._place.action, "result", path, good, self.example_id)
+        return Use(evidence, Example([setting]), Example([setting._replace(value=bad)]))
+
+    def rule(self, name: str, keys: dict[str, Any], use: Use, field: str, *facts: Fact) -> Rule:
+        read = Read(self._place.action, (*self._place.path, field))
+        uses = {self.param.action.name: use}
+        return Rule("guards", name, keys, uses, (self.fact, *facts), (read,), self.lets)
+
+
+class Record(Referent):
+    """A lookup's whole result."""
+
+    def __init__(self, memory: Memory, param: Param, fact: Fact, records: Records) -> None:
+        own, lookup = made_up_id(records.noun, records.key.kind), records.lookup.name
+        super().__init__(memory, param, fact, Read(lookup, ()), own)
+        self.records = records
+        # What a scenario needs to have looked the record up.
+        self.shown = [Setting(lookup, "params", records.key.path, own)]
+
+    def find(self, call: Call, text: str) -> Any:
+        return self._memory.shown[call].records.get((self.records, text))
+
+    def population(self) -> Iterator[tuple[Call, str | None, Any]]:
+        return ((c, self.records.id_of(c), c.result) for c in self.records.lookup.successes)
+
+
+class Entry(Referent):
+    """An element of a list in a result, or a value of a map."""
+
+    _sources: tuple[Source, ...]
+
+    @classmethod
+    def at(
+        cls,
+        memory: Memory,
+        facts: Facts,
+        param: Param,
+        sources: tuple[Source, ...],
+        example_id: str | int,
+        *,
+        is_needed: bool,
+    ) -> "Entry | None":
+        """None if the ids at the sources name no objects."""
+        action, holder = sources[0].action, sources[0].holder
+        element = memory.actions[action].result.at(holder) if holder else None
+        if not (holder and element and element.kind is Kind.OBJECT):
+            return None
+        entry = cls(memory, param, facts.of_entries(sources), Read(action, holder), example_id)
+        entry._sources, entry._is_needed = sources, is_needed
+        return entry
+
+    def find(self, call: Call, text: str) -> Any:
+        places = self._memory.shown[call].places[text]
+        return next((places[each] for each in reversed(places) if each in self._sources), None)
+
+    def population(self) -> Iterator[tuple[Call, str | None, Any]]:
+        for source in self._sources:
+            if (action := self._memory.actions[source.action]).looks_like_lookup:
+                for call in action.successes:
+                    yield from ((call, text, each) for text, each in entries(call, source))

@@ -1,0 +1,249 @@
+"""The actions of a draft: what the tool list says of each, and what its recorded calls show."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from statelatch_sidecar.authoring.learning.calls import Call
+from statelatch_sidecar.authoring.learning.evidence import FEWEST, SHARE_IF_REFUSED
+from statelatch_sidecar.authoring.learning.structure import (
+    EACH,
+    SCALARS,
+    Kind,
+    Path,
+    Structure,
+    expression,
+    id_text,
+    infer,
+    is_field_name,
+    is_plural,
+    last_name,
+    reach,
+)
+from statelatch_sidecar.authoring.learning.words import noun_of, object_of, says_id
+from statelatch_sidecar.authoring.scaffold.schemas import (
+    Schema,
+    UntypableError,
+    declared_keys,
+    flatten,
+)
+from statelatch_sidecar.authoring.scaffold.secrets import holds_secret
+from statelatch_sidecar.formats.tool_lists import Tool
+
+_TYPES = {Kind.STRING: "string", Kind.INTEGER: "integer", Kind.NUMBER: "number"}
+_TYPES |= {Kind.BOOLEAN: "boolean", Kind.LIST: "array", Kind.OBJECT: "object"}
+_KINDS = {name: kind for kind, name in _TYPES.items()}
+_TOKEN = re.compile(r"\S{1,128}")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_DEEPEST = 4
+_AS_TEXT = {Kind.STRING: "{}", Kind.INTEGER: "string({})", Kind.NUMBER: "string(int({}))"}
+
+
+def is_token(text: str) -> bool:
+    """Whether a text could be an id: one word, and no date."""
+    return bool(_TOKEN.fullmatch(text)) and not _DATE.match(text)
+
+
+def as_text(kind: Kind) -> str:
+    """A format that turns the CEL of an id of this kind into that of a string."""
+    return _AS_TEXT[kind]
+
+
+@dataclass(eq=False)
+class Param:
+    """A scalar in an action's params, or each of those in a list."""
+
+    action: "Action"
+    path: Path
+    kind: Kind
+    is_optional: bool
+    is_enum: bool
+
+    @property
+    def name(self) -> str:
+        return last_name(self.path)
+
+    @property
+    def noun(self) -> str:
+        return noun_of(self.name) or object_of(self.action.name)
+
+    @property
+    def is_list(self) -> bool:
+        return is_plural(self.path)
+
+    def cel(self, cast: str = "{}") -> str:
+        return expression("params", self.action.params, self.path, cast)
+
+    @property
+    def presence(self) -> str:
+        """CEL for whether an optional param was given. Empty if it always is."""
+        is_tested = self.is_optional and not self.is_list
+        return f"has({self.cel()}) && {self.cel()} != null" if is_tested else ""
+
+    def ids(self, call: Call) -> list[str]:
+        return [id_text(value) or "" for value in reach(call.params, self.path)]
+
+    @cached_property
+    def values(self) -> list[Any]:
+        """Those of the calls that succeeded."""
+        return [value for call in self.action.successes for value in reach(call.params, self.path)]
+
+    @cached_property
+    def is_id(self) -> bool:
+        """Whether its name says so, or it has many one-word values that users mostly do not say."""
+        if self.is_enum or self.kind is Kind.BOOLEAN:
+            return False
+        if says_id(self.name):
+            return True
+        given = [(call, text) for call in self.action.successes for text in self.ids(call)]
+        return (
+            self.kind is Kind.STRING
+            and len({text for _, text in given}) >= FEWEST
+            and all(is_token(text) for _, text in given)
+            and 2 * sum(call.user_said(text) for call, text in given) < len(given)
+        )
+
+
+@dataclass(eq=False)
+class Action:
+    """A tool and its recorded calls, less those that another conversation counts."""
+
+    name: str
+    tool: Tool
+    is_listed: bool
+    calls: list[Call]
+    # The structure of the results, and whether it takes `result_format: yaml` to read them.
+    result: Structure
+    is_yaml: bool
+    params: Structure = field(default_factory=lambda: Structure(Kind.OBJECT, 0))
+    scalars: list[Param] = field(default_factory=list)
+    looks_like_lookup: bool = False
+
+    @cached_property
+    def successes(self) -> list[Call]:
+        return [call for call in self.calls if call.succeeded]
+
+    @property
+    def conversations(self) -> int:
+        return len({call.conversation for call in self.successes})
+
+    @property
+    def ids(self) -> list[Param]:
+        return [param for param in self.scalars if param.is_id]
+
+    @cached_property
+    def takes_only_prose(self) -> bool:
+        """Whether all its params are free text, as those of a note or a summary are."""
+        return bool(self.scalars) and all(
+            not param.is_enum
+            and 2 * sum(isinstance(v, str) and v.count(" ") > 1 for v in param.values)
+            > len(param.values)
+            for param in self.scalars
+            if param.values
+        )
+
+
+def described_actions(
+    tools: Mapping[str, Tool], calls: Mapping[str, list[Call]], data: frozenset[str]
+) -> dict[str, Action]:
+    """An action for each listed tool, and for each other tool that a recorded call got through to.
+
+    This marks as failed each call that gave text where its tool nearly always gives data.
+    """
+    unlisted = (n for n in sorted(calls) if n not in tools and any(c.succeeded for c in calls[n]))
+    actions = {}
+    for name in [*tools, *unlisted]:
+        own = calls.get(name, [])
+        _fail_odd_results(own)
+        good = [call for call in own if call.succeeded]
+        actions[name] = Action(
+            name,
+            tools.get(name) or Tool(name, "", _inferred_schema(good, data), read_only=False),
+            name in tools,
+            [call for call in own if not call.repeated],
+            infer([call.result for call in good], data),
+            any(call.is_yaml for call in good),
+        )
+    return actions
+
+
+def read_params(action: Action) -> None:
+    """Find the scalars of an action whose params have a type. No rule is learned on a secret."""
+    root = action.tool.schema or {}
+    action.params = _declared(root, root, _DEEPEST)
+    action.scalars = list(_scalars(action, root, root, (), is_optional=False))
+
+
+def with_open_params(tool: Tool) -> Tool:
+    """The tool, allowing undeclared params unless its schema forbids them, as JSON Schema does."""
+    if not (tool.schema and tool.schema.get("properties")):
+        return tool
+    return replace(tool, schema={"additionalProperties": True} | tool.schema)
+
+
+def _fail_odd_results(calls: Sequence[Call]) -> None:
+    good = [call for call in calls if call.succeeded]
+    odd = [call for call in good if isinstance(call.result, str)]
+    if len(good) >= FEWEST and len(odd) <= (1 - SHARE_IF_REFUSED) * len(good):
+        for call in odd:
+            call.succeeded, call.failed, call.result = False, True, None
+
+
+def _inferred_schema(calls: Sequence[Call], data: frozenset[str]) -> Schema | None:
+    """A schema that the calls fit, and that requires only the ids that they always had."""
+    given = [call.params for call in calls if call.params is not None]
+    if len(given) < FEWEST or not all(is_field_name(key) for params in given for key in params):
+        return None
+    keys = dict.fromkeys(key for params in given for key in params)
+    parts = {key: infer([params.get(key) for params in given], data) for key in keys}
+    return _schema(Structure(Kind.OBJECT, len(given), parts), "") if parts else None
+
+
+def _schema(structure: Structure, name: str) -> Schema:
+    if structure.kind is Kind.OBJECT and structure.parts:
+        members = {key: _schema(part, key) for key, part in structure.parts.items()}
+        required = [key for key in structure.constant_fields if says_id(key)]
+        return {"type": "object", "properties": members, "required": required}
+    if structure.kind is Kind.LIST:
+        return {"type": "array", "items": _schema(structure.parts[EACH], name)}
+    if structure.kind is Kind.INTEGER and not says_id(name):
+        # The next amount may have a fraction.
+        return {"type": "number"}
+    return {"type": _TYPES[structure.kind]} if structure.kind in SCALARS else {}
+
+
+def _flat(schema: Any, root: Schema) -> Schema:
+    with suppress(UntypableError, RecursionError):
+        return flatten(schema, root)
+    return {}
+
+
+def _declared(given: Any, root: Schema, depth_left: int) -> Structure:
+    schema = _flat(given, root) if depth_left else {}
+    kind = _KINDS.get(schema.get("type", "object" if given is root else ""), Kind.ANY)
+    if kind is Kind.LIST:
+        return Structure(kind, 0, {EACH: _declared(schema.get("items"), root, depth_left - 1)})
+    members = schema.get("properties", {})
+    keys = declared_keys(schema, root) if kind is Kind.OBJECT else ()
+    return Structure(kind, 0, {k: _declared(members.get(k), root, depth_left - 1) for k in keys})
+
+
+def _scalars(
+    action: Action, given: Any, root: Schema, path: Path, *, is_optional: bool
+) -> Iterator[Param]:
+    structure, schema = action.params.at(path), _flat(given, root)
+    is_optional = is_optional or bool(schema.get("nullable"))
+    # One `has` tests only an outermost field, and an absent list is an empty one.
+    if structure is None or (is_optional and len(path) > 1):
+        return
+    if structure.kind in SCALARS and not holds_secret(given, root):
+        yield Param(action, path, structure.kind, is_optional, "enum" in schema)
+    elif structure.kind is Kind.LIST and EACH not in path and not holds_secret(given, root):
+        yield from _scalars(action, schema.get("items"), root, (*path, EACH), is_optional=False)
+    elif structure.kind is Kind.OBJECT and not is_optional:
+        for key, member in schema.get("properties", {}).items():
+            is_required = key in schema.get("required", ())
+            yield from _scalars(action, member, root, (*path, key), is_optional=not is_required)
