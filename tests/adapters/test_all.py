@@ -199,8 +199,22 @@ def test_a_validation_error_from_within_a_tool_is_unknown(start, outcomes):
         """Keep a note."""
         return TypeAdapter(int).validate_python(text)
 
-    assert start([note]).say("note", [("note", {"text": "hello"})]).text == HELD
+    start([note]).say("note", [("note", {"text": "hello"})], "sorry")
     assert outcomes() == [OUTCOME_UNKNOWN]
+
+
+@everywhere
+def test_an_error_holds_no_session_that_has_nothing_at_stake(start, sidecar, session_id, outcomes):
+    def note(text: str) -> str:
+        """Keep a note."""
+        raise OSError("the pad is full")
+
+    host = start([note])
+    raised = pytest.raises(Exception, match="the pad is full")
+    with raised if host.raises_tool_errors else contextlib.nullcontext():
+        ran = host.say("note", [("note", {"text": "hello"})], "sorry")
+        assert ran.text == "sorry"
+    assert (outcomes(), sidecar.session(session_id).HasField("hold")) == ([OUTCOME_UNKNOWN], False)
 
 
 @everywhere

@@ -122,14 +122,17 @@ def test_a_refused_message_is_not_hidden_by_the_next(latch, tools, config):
     assert state["messages"][-1].response_metadata == {"statelatch_stop": "refused"}
 
 
-def test_an_error_that_the_tool_handles_itself_is_unknown(latch, config, outcomes):
-    @tool
-    def unlock() -> str:
-        """Open the till."""
+@pytest.mark.parametrize(("action", "is_held"), [("note", False), ("unlock", True)])
+def test_an_error_that_the_tool_handles_itself_is_unknown(latch, config, outcomes, action, is_held):
+    @tool(action)
+    def jammed() -> str:
+        """Fail."""
         raise ToolException("jammed")
 
-    unlock.handle_tool_error = True
-    done = ran(create_agent(script([UNLOCK]), [unlock], middleware=[latch]).invoke(HELLO, config))
+    jammed.handle_tool_error = True
+    agent = create_agent(script([(action, {})], "sorry"), [jammed], middleware=[latch])
+    done = ran(agent.invoke(HELLO, config))
+    assert (done.text != "sorry") == is_held
     assert (done.results[0].split("\n")[0], outcomes()) == ("jammed", [OUTCOME_UNKNOWN])
 
 

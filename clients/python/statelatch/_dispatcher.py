@@ -78,8 +78,8 @@ class ToolOutput:
     text: str = field(repr=False)
 
 
-class HandledToolError(Exception):
-    """A tool's failure that its framework has already turned into this text for the model."""
+class ToolStopped(Exception):
+    """A tool was stopped before it answered, as by a timeout. This is the text for the model."""
 
 
 class ToolError(Exception):
@@ -198,14 +198,15 @@ class Dispatcher:
             run = _Run(grant, await tool(grant))
         except (NoEffect, ToolError) as failure:
             run = _Run(grant, failure)
-        except HandledToolError as error:
-            report = await runner.report_unknown(session._transport, grant, error, str(error))
+        except ToolStopped as error:
+            report = await runner.report_exception(session._transport, grant, error, str(error))
             text = _masked_error(grant, report) or str(error)
             return ToolReply(decision, f"{text}\n{unknown_outcome(grant)}")
         except BaseException as error:
-            report = await runner.report_unknown(session._transport, grant, error)
-            # The framework, or a middleware, may hand the exception's text to the model.
             is_failure = isinstance(error, Exception) and not isinstance(error, self._control_flow)
+            form = payloads.tool_error if is_failure else payloads.unknown
+            report = await runner.report_exception(session._transport, grant, error, form=form)
+            # The framework, or a middleware, may hand the exception's text to the model.
             if is_failure and (masked := _masked_error(grant, report)):
                 raise MaskedToolError(masked) from error
             raise
@@ -243,10 +244,13 @@ async def _reported(session: AsyncSession, decision: Decision, run: _Run) -> Too
         if run.report is None:
             request = payloads.tool_error(str(result) or "The tool failed.")
             run.report = await runner.deliver(transport, run.grant, request, result)
-        text = runner.message_for_model(run.grant, str(result), run.report)
-        if OUTCOMES.get(run.report.outcome) == "unknown":
-            text = join_lines(text, _UNKNOWN.format(decision.action))
-        return ToolReply(decision, text)
+        is_unknown = OUTCOMES.get(run.report.outcome) == "unknown"
+        lines = [
+            _masked_error(run.grant, run.report) or str(result),
+            _UNKNOWN.format(decision.action) if is_unknown else "",
+            *runner.remarks(run.grant, run.report),
+        ]
+        return ToolReply(decision, join_lines(*lines))
     if run.report is None:
         request = payloads.result(result.text)
         run.report = await runner.deliver(transport, run.grant, request, result.text)

@@ -87,7 +87,7 @@ async def run(transport: Transport, decision: Decision, tool: Tool[object]) -> R
         reply = await deliver(transport, grant, payloads.error(text), failure)
         return Result(decision, message_for_model(grant, text, reply), None, reply)
     except BaseException as error:
-        await report_unknown(transport, grant, error)
+        await report_exception(transport, grant, error)
         raise
 
     try:
@@ -97,7 +97,7 @@ async def run(transport: Transport, decision: Decision, tool: Tool[object]) -> R
         # The value may say that the action worked or that it did not; a later report can tell.
         problem = f"`{grant.action}` ran, but its result cannot be serialised: {error}"
         unreported = ReportError(problem, grant.decision_id, value)
-        await report_unknown(transport, grant, unreported)
+        await report_exception(transport, grant, unreported)
         raise unreported from error
     reply = await deliver(transport, grant, request, value)
     return Result(decision, message_for_model(grant, text, reply), value, reply)
@@ -124,21 +124,26 @@ async def deliver(
         raise ReportError(problem, grant.decision_id, value) from error
 
 
-async def report_unknown(
-    transport: Transport, grant: Grant, error: BaseException, why: str = ""
+async def report_exception(
+    transport: Transport,
+    grant: Grant,
+    error: BaseException,
+    why: str = "",
+    form: Callable[[str], pb.ReportRequest] = payloads.unknown,
 ) -> pb.ReportResponse | None:
-    """Report a tool's exception as an unknown outcome, and say so in a note on the exception.
+    """Report a tool's exception, by default as an unknown outcome, and say so in a note on it.
 
     Returns None if the report fails. Raising would hide `error`, and a grant that nobody reports
     ends as unknown anyway.
     """
     why = why or "".join(traceback.format_exception_only(error)).strip()
-    note = f"The outcome of `{grant.action}` (decision {grant.decision_id}) is unknown."
-    reply = None
+    reply, untold = None, ""
     try:
-        reply = await report(transport, grant.decision_id, payloads.unknown(why))
+        reply = await report(transport, grant.decision_id, form(why))
     except Exception as failure:
-        note += f" The sidecar was not told: {failure}"
+        untold = f" The sidecar was not told: {failure}"
+    outcome = "a failure" if reply and OUTCOMES.get(reply.outcome) == "failed" else "unknown"
+    note = f"The outcome of `{grant.action}` (decision {grant.decision_id}) is {outcome}.{untold}"
     error.add_note(decisions.join_lines(note, grant.edit_note))
     return reply
 

@@ -114,7 +114,7 @@ export class Dispatcher {
       value = await tool(grant);
       return outputText(value);
     };
-    const result = await run(this.#transport, decision, body, { masksErrors: true });
+    const result = await run(this.#transport, decision, body, { forModel: true, signal });
     if (result.value === undefined) return { decision, message: result.message };
     const output = { value, text: result.value, maskedText: result.report?.maskedText };
     return { decision, message: remarks(result), output };

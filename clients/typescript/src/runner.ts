@@ -38,14 +38,14 @@ export interface Result<T> {
 /**
  * Call the tool if the decision has a grant, and report the outcome.
  *
- * `masksErrors` is for a framework that shows the model a tool's error. One that may hold a secret
- * is then replaced, and becomes the `cause` of its replacement.
+ * `forModel` is for a framework that shows the model a tool's error. That is then the tool's answer,
+ * unless `signal` has stopped the tool. One that may hold a secret becomes the `cause` of another.
  */
 export async function run<T>(
   transport: Transport,
   decision: Decision,
   tool: Tool<T>,
-  { masksErrors = false } = {},
+  { forModel, signal }: { forModel?: boolean; signal?: AbortSignal } = {},
 ): Promise<Result<T>> {
   const { grant, message, outcome, held } = decision;
   if (!grant) return { decision, message, ran: false, outcome, held };
@@ -55,8 +55,9 @@ export async function run<T>(
     value = await tool(grant);
   } catch (error) {
     if (!(error instanceof NoEffect)) {
-      const masked = maskedError(grant, await reportUnknown(transport, grant, error));
-      if (!masksErrors || (masked === undefined && !grant.editNote)) throw error;
+      const kind = forModel && !signal?.aborted ? "toolError" : "unknown";
+      const masked = maskedError(grant, await reportThrown(transport, grant, kind, error));
+      if (!forModel || (masked === undefined && !grant.editNote)) throw error;
       throw new Error(withEditNote(masked ?? describe(error), grant), { cause: error });
     }
     const text = error.message || "The action failed, and had no effect.";
@@ -73,7 +74,7 @@ export async function run<T>(
     // The value may say that the action worked or that it did not; a later report can tell.
     const problem = `\`${grant.action}\` ran, but its result cannot be serialised`;
     const unreported = new ReportError(problem, grant.decisionId, value, error);
-    await reportUnknown(transport, grant, unreported);
+    await reportThrown(transport, grant, "unknown", unreported);
     throw unreported;
   }
   return { ...settled(decision, text, await deliver(transport, grant, report, value)), value };
@@ -100,15 +101,22 @@ async function deliver(
   }
 }
 
-/** Report a tool's error as an unknown outcome. If that fails, only a note on the error says so. */
-async function reportUnknown(transport: Transport, grant: Grant, error: unknown) {
-  let note = `The outcome of \`${grant.action}\` (decision ${grant.decisionId}) is unknown.`;
+/** Report what a tool threw. If that fails, only a note on the error says so. */
+async function reportThrown(
+  transport: Transport,
+  grant: Grant,
+  kind: "toolError" | "unknown",
+  error: unknown,
+) {
+  let untold = "";
   let report: ReportResponse | undefined;
   try {
-    report = await transport.report(grant.decisionId, payloads.failure("unknown", describe(error)));
+    report = await transport.report(grant.decisionId, payloads.failure(kind, describe(error)));
   } catch (failure) {
-    note += ` The sidecar was not told: ${describe(failure)}`;
+    untold = ` The sidecar was not told: ${describe(failure)}`;
   }
+  const outcome = report && OUTCOMES[report.outcome] === "failed" ? "a failure" : "unknown";
+  const note = `The outcome of \`${grant.action}\` (decision ${grant.decisionId}) is ${outcome}.${untold}`;
   // Unlike an assignment, this leaves a frozen error as it is.
   if (error instanceof Error) Reflect.set(error, "statelatch", withEditNote(note, grant));
   return report;

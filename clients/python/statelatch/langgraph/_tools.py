@@ -21,7 +21,7 @@ from pydantic import ValidationError
 
 from statelatch._decisions import Grant
 from statelatch._dispatcher import (
-    HandledToolError,
+    ToolError,
     ToolOutput,
     ToolReply,
     ToolRunner,
@@ -119,7 +119,7 @@ class CallGuard:
             raise
         result = messages.result_in(output, call["id"])
         if result and result.status == "error":
-            raise HandledToolError(messages.result_text(result))
+            raise ToolError(messages.result_text(result))
         return ToolOutput(output, messages.result_text(result))
 
     async def _start(self, tool: BaseTool, call: ToolCall, config: RunnableConfig | None) -> Any:

@@ -37,7 +37,7 @@ from statelatch import _dispatcher as dispatcher
 from statelatch import _payloads as payloads
 from statelatch import _user_reviews as user_reviews
 from statelatch._decisions import Decision, Grant, join_lines
-from statelatch._dispatcher import HandledToolError, ModelCall, ToolOutput, ToolReply
+from statelatch._dispatcher import ModelCall, ToolError, ToolOutput, ToolReply, ToolStopped
 from statelatch._errors import NoEffect
 from statelatch._offers import CUT_OFF
 from statelatch._proposals import get_decision
@@ -272,7 +272,7 @@ async def _run(
         )
         if text is None:
             raise
-        raise HandledToolError(text) from error
+        raise ToolError(text) from error
     _refuse_to_resume(context)
     return ToolOutput(output, _text(output))
 
@@ -284,7 +284,7 @@ def _refuse_to_resume(context: ToolContext[Any]) -> None:
     nested = peek_agent_tool_run_result(context.tool_call, scope_id=scope_id)
     if getattr(nested, "interruptions", None):
         drop_agent_tool_run_result(context.tool_call, scope_id=scope_id)
-        raise HandledToolError(
+        raise ToolStopped(
             f"`{context.tool_name}` stopped to ask for an approval, and cannot go on."
         )
 

@@ -34,11 +34,11 @@ from pydantic_core import from_json, to_jsonable_python
 from statelatch._decisions import Grant
 from statelatch._dispatcher import (
     Dispatcher,
-    HandledToolError,
     ModelCall,
     ToolError,
     ToolOutput,
     ToolReply,
+    ToolStopped,
     digest,
 )
 from statelatch._errors import NoEffect
@@ -135,7 +135,7 @@ class _OwnTool:
         except ModelRetry as retry:
             self.signal = retry
             timed_out = isinstance(retry.__context__, TimeoutError)
-            raise (HandledToolError if timed_out else ToolError)(retry.message) from retry
+            raise (ToolStopped if timed_out else ToolError)(retry.message) from retry
         except ToolFailed as failure:
             raise ToolError(failure.message) from failure
         if not isinstance(value, ToolReturn):

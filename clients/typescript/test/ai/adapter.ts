@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
+import { setTimeout } from "node:timers/promises";
 import { status } from "@grpc/grpc-js";
 import {
   convertToModelMessages,
@@ -262,6 +263,14 @@ for (const stream of [false, true]) {
       await waiting;
       await until(async () => (await chat.openDecisions()).length === 0);
       assert.equal(payer.ran.length, 1);
+    });
+
+    once("a tool that a timeout stops holds the session", async () => {
+      const execute = (_: unknown, { abortSignal }: { abortSignal?: AbortSignal }) =>
+        setTimeout(60_000, "late", { signal: abortSignal });
+      const note = tool({ inputSchema: z.object({}), execute });
+      const chat = await start({ note }, { timeout: { toolMs: 500 } });
+      assert.match(await chat.say([["note", {}]]), /A person has to look/);
     });
 
     test("a reply that ended early opens no review and runs nothing", async () => {

@@ -101,11 +101,13 @@ test("no secret is in what a guarded function returns or throws", async () => {
   await assert.rejects(card(throwing(cause)), { message: /is withheld/, cause });
 });
 
-test("an error is thrown as it is, and holds the session", async () => {
+test("an error is thrown as it is, and holds the session only if that matters", async () => {
   const [session, error] = [await open(), new Error("the line dropped")];
-  const note = guarded(session, throwing(error), { action: "note" });
-  await assert.rejects(note(), (thrown) => thrown === error);
-  assert.ok((await session.get()).hold);
+  for (const action of ["note", "unlock"]) {
+    const tool = guarded(session, throwing(error), { action });
+    await assert.rejects(tool(), (thrown) => thrown === error);
+    assert.equal(Boolean((await session.get()).hold), action === "unlock");
+  }
 });
 
 test("what cannot be guarded is refused at once", async () => {
