@@ -185,6 +185,34 @@ def test_a_repeated_call_takes_up_its_review_and_runs_once(pay, shop, sidecar, l
     assert ("make the same call again" in pay("ann", 5000), shop.paid) == (True, [2000])
 
 
+def test_another_process_takes_up_a_review(pay, session, shop, sidecar, last_review):
+    elsewhere = guarded(session)(shop.functions()[-1])
+    pay("ann", 5000)
+    sidecar.approve(last_review())
+    assert "under review" in elsewhere("ann", 6000)
+    assert elsewhere(cents=5000, payee="ann") == {"cents": 5000}
+    assert ("make the same call again" in pay("ann", 5000), shop.paid) == (True, [5000])
+
+
+def test_an_argument_that_is_only_named_like_a_receiver_is_proposed(session, proposed):
+    class Desk:
+        def note(self, cls: str) -> str:
+            return cls
+
+    for note in (Desk().note, lambda cls: cls):
+        assert guarded(session, action="note")(note)("first") == "first"
+        assert proposed() == {"cls": "first"}
+
+
+def test_a_generator_behind_a_plain_function_never_runs(session, shop):
+    def note():
+        return (shop.paid.append(cents) for cents in [1])
+
+    with pytest.raises(TypeError, match="is a generator"):
+        list(guarded(session)(note)())
+    assert shop.paid == []
+
+
 def test_a_rejection_reaches_the_repeated_call(pay, shop, sidecar, session_id):
     pay("ann", 5000)
     sidecar.answer(session_id, approve=False)

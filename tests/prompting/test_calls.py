@@ -55,6 +55,13 @@ async def body(sidecar, decision, *, reveal=True):
     return json.loads(found[0].body_json)
 
 
+async def test_each_session_keeps_a_key_of_its_own(sidecar):
+    await sidecar.agent.OpenSession(pb.OpenSessionRequest(session_id="s2", subject="other"))
+    asks = [ASK, ASK, pb.GetPromptRequest(session_id="s2")]
+    key, again, other = [(await sidecar.agent.GetPrompt(ask)).session_key for ask in asks]
+    assert (len(key), key == again, key == other) == (32, True, False)
+
+
 async def test_a_decision_records_the_prompt_before_it_and_a_repeat_is_a_duplicate(sidecar):
     early = await propose(sidecar, "search", {"query": "a"}, request_id="r")
     version = (await sidecar.agent.GetPrompt(ASK)).prompt.version

@@ -2173,7 +2173,10 @@ func (x *GetPromptRequest) GetAllTools() bool {
 type GetPromptResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Always set.
-	Prompt        *Prompt `protobuf:"bytes,1,opt,name=prompt,proto3" json:"prompt,omitempty"`
+	Prompt *Prompt `protobuf:"bytes,1,opt,name=prompt,proto3" json:"prompt,omitempty"`
+	// 32 secret bytes that are the same throughout the session. With them, a host's processes can seal
+	// what they leave with others, such as a browser. Never show them to a model or a user.
+	SessionKey    []byte `protobuf:"bytes,2,opt,name=session_key,json=sessionKey,proto3" json:"session_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2211,6 +2214,13 @@ func (*GetPromptResponse) Descriptor() ([]byte, []int) {
 func (x *GetPromptResponse) GetPrompt() *Prompt {
 	if x != nil {
 		return x.Prompt
+	}
+	return nil
+}
+
+func (x *GetPromptResponse) GetSessionKey() []byte {
+	if x != nil {
+		return x.SessionKey
 	}
 	return nil
 }
@@ -3568,9 +3578,11 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12:\n" +
 	"\vtool_format\x18\x02 \x01(\x0e2\x19.statelatch.v1.ToolFormatR\n" +
 	"toolFormat\x12\x1b\n" +
-	"\tall_tools\x18\x03 \x01(\bR\ballTools\"B\n" +
+	"\tall_tools\x18\x03 \x01(\bR\ballTools\"c\n" +
 	"\x11GetPromptResponse\x12-\n" +
-	"\x06prompt\x18\x01 \x01(\v2\x15.statelatch.v1.PromptR\x06prompt\"\xbf\x01\n" +
+	"\x06prompt\x18\x01 \x01(\v2\x15.statelatch.v1.PromptR\x06prompt\x12\x1f\n" +
+	"\vsession_key\x18\x02 \x01(\fR\n" +
+	"sessionKey\"\xbf\x01\n" +
 	"\fRouteRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1d\n" +

@@ -392,7 +392,9 @@ type Decision struct {
 	AwaitsUser bool `protobuf:"varint,18,opt,name=awaits_user,json=awaitsUser,proto3" json:"awaits_user,omitempty"`
 	// A sentence that tells the model how a person changed the params. Show it with the tool's
 	// result. Empty when nobody changed them.
-	EditNote      string `protobuf:"bytes,19,opt,name=edit_note,json=editNote,proto3" json:"edit_note,omitempty"`
+	EditNote string `protobuf:"bytes,19,opt,name=edit_note,json=editNote,proto3" json:"edit_note,omitempty"`
+	// That of the proposal or event, by which another process can repeat it.
+	RequestId     string `protobuf:"bytes,20,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -556,6 +558,13 @@ func (x *Decision) GetAwaitsUser() bool {
 func (x *Decision) GetEditNote() string {
 	if x != nil {
 		return x.EditNote
+	}
+	return ""
+}
+
+func (x *Decision) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
 	}
 	return ""
 }
@@ -795,7 +804,7 @@ var File_statelatch_v1_decision_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_decision_proto_rawDesc = "" +
 	"\n" +
-	"\x1cstatelatch/v1/decision.proto\x12\rstatelatch.v1\x1a\x19google/protobuf/any.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa5\x05\n" +
+	"\x1cstatelatch/v1/decision.proto\x12\rstatelatch.v1\x1a\x19google/protobuf/any.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc4\x05\n" +
 	"\bDecision\x12\x1f\n" +
 	"\vdecision_id\x18\x01 \x01(\tR\n" +
 	"decisionId\x120\n" +
@@ -819,7 +828,9 @@ const file_statelatch_v1_decision_proto_rawDesc = "" +
 	"\aremoved\x18\x11 \x03(\tR\aremoved\x12\x1f\n" +
 	"\vawaits_user\x18\x12 \x01(\bR\n" +
 	"awaitsUser\x12\x1b\n" +
-	"\tedit_note\x18\x13 \x01(\tR\beditNote\"\xb0\x01\n" +
+	"\tedit_note\x18\x13 \x01(\tR\beditNote\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x14 \x01(\tR\trequestId\"\xb0\x01\n" +
 	"\aFinding\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x14\n" +
 	"\x05field\x18\x02 \x01(\tR\x05field\x12\x1a\n" +

@@ -39,7 +39,9 @@ class Arguments:
         }
         self._takes_any = len(self._declared) < len(self._signature.parameters)
         given = {**kwargs, **{name: bound.arguments[name] for name in self._declared}}
-        self.injected = {name: given.pop(name) for name in injected if name in given}
+        first = list(self._declared)[:1]
+        receiver = [name for name in first if _is_receiver(function, name, given[name])]
+        self.injected = {name: given.pop(name) for name in (*receiver, *injected) if name in given}
         # Defaults are proposed too, since they would run. None and a sentinel mean "absent".
         self.params: dict[str, Any] = {}
         for name, value in given.items():
@@ -97,6 +99,13 @@ class Arguments:
 def canonical(value: object) -> str:
     """Return JSON text that is the same for equal values, and tells `true` from 1."""
     return json.dumps(value, sort_keys=True)
+
+
+def _is_receiver(function: Callable[..., Any], name: str, value: object) -> bool:
+    """Return whether a first argument is a method's own object or class, and not just named so."""
+    owner = function.__qualname__.rpartition(".")[0]
+    kinds = (value if isinstance(value, type) else type(value)).__mro__
+    return name in ("self", "cls") and any(kind.__qualname__ == owner for kind in kinds)
 
 
 def _json_form(value: Any) -> Any:

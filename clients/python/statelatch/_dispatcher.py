@@ -61,10 +61,12 @@ class ModelCall:
     params: Payload = field(repr=False)
     # As of the prompt that the model answered, so that every attempt sends the same request.
     has_backend: bool
+    # Starts the request id, for a call that no saved message identifies.
+    nonce: str = ""
 
     @property
     def request_id(self) -> str:
-        return digest(self.origin, self.position, self.action, self.params)
+        return self.nonce + digest(self.origin, self.position, self.action, self.params)
 
     def options(self, wait_s: float = 0) -> ProposalOptions:
         return {"request_id": self.request_id, "turn_id": digest(self.origin), "wait_s": wait_s}

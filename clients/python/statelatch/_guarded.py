@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import inspect
+import json
 import threading
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import nullcontext
@@ -16,15 +17,18 @@ from statelatch._arguments import Arguments, canonical
 from statelatch._client import Session
 from statelatch._decisions import Grant, join_lines
 from statelatch._dispatcher import Dispatcher, ModelCall, Recent, ToolOutput, digest, has_grant
-from statelatch._reviews import check_wait
+from statelatch._reviews import check_wait, reviewed_requests
 from statelatch._session import AsyncSession
 from statelatch._transport import run_blocking
+from statelatch.v1.agent_service_pb2 import GetPromptRequest
+from statelatch.v1.prompt_pb2 import TOOL_FORMAT_MCP
 
 F = TypeVar("F", bound=Callable[..., Any])
 L = TypeVar("L")
 FindSession: TypeAlias = Callable[..., Session | AsyncSession | Awaitable[AsyncSession]]
 
 _CALL_AGAIN = "Once it is approved, make the same call again."
+_GENERATOR = "`{}` is a generator, which would run after its outcome is reported"
 
 
 def guarded(
@@ -99,12 +103,13 @@ class _GuardedTool:
         wrap_text: Callable[[str], object],
     ) -> None:
         self._finder_needs = _required_parameters(find)
-        self._injected = _check(function, {*injected, *self._finder_needs})
+        self._injected = {*injected, *self._finder_needs}
+        _check(function, self._injected)
         self._function, self._find, self._action = function, find, action or function.__name__
         self._wait_s, self._wrap_text = wait_s, wrap_text
         self._dispatcher = Dispatcher()
-        # The calls that wait for a review, by session and params, for a repeat to take up.
-        self._waiting = Recent[str, ModelCall]()
+        # The review that each call opened, by session and params, so a repeat learns a refusal.
+        self._waiting = Recent[str, str]()
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = Arguments(self._function, self._injected, args, kwargs)
@@ -131,21 +136,43 @@ class _GuardedTool:
     async def _answer(self, session: AsyncSession, arguments: Arguments) -> Any:
         async def run(grant: Grant) -> ToolOutput:
             value = await session._transport.resolve(arguments.granted(grant)())
+            if inspect.isgenerator(value) or inspect.isasyncgen(value):
+                raise TypeError(_GENERATOR.format(self._action))
             return ToolOutput(value, payloads.output_text(value))
 
         key = digest(session.session_id, canonical(arguments.params))
-        call = self._waiting.get(key)
-        if call is None:
-            has_backend = self._action in (await session.prompt()).backend_actions
-            call = ModelCall(payloads.new_id(), 0, self._action, arguments.params, has_backend)
+        call = await self._call_for(session, arguments, self._waiting.get(key))
         reply = await self._dispatcher.answer(session, call, run, self._wait_s)
         if reply.waits:
-            self._waiting.put(key, call)
+            self._waiting.put(key, reply.decision.decision_id)
             return self._wrap_text(join_lines(reply.message, _CALL_AGAIN))
         self._waiting.discard(key)
         if reply.output and reply.masked_text is None and not reply.message:
             return reply.output.value
         return self._wrap_text(reply.text)
+
+    async def _call_for(
+        self, session: AsyncSession, arguments: Arguments, known_review: str | None
+    ) -> ModelCall:
+        """Return the call that opened one of the session's reviews, or else a new one.
+
+        Any process can tell, since a request id is a nonce and a digest of it with the call and the
+        session's key.
+        """
+        transport, new = session._transport, payloads.new_id()
+        request = GetPromptRequest(session_id=session.session_id, tool_format=TOOL_FORMAT_MCP)
+        reply = await transport.call("GetPrompt", request)
+        has_backend = self._action in reply.prompt.backend_actions
+        params = json.loads(canonical(arguments.params))
+
+        def call_with(nonce: str) -> ModelCall:
+            origin = digest(reply.session_key.hex(), nonce)
+            return ModelCall(origin, 0, self._action, params, has_backend, nonce)
+
+        for request_id in await reviewed_requests(transport, session.session_id, known_review):
+            if (earlier := call_with(request_id[: len(new)])).request_id == request_id:
+                return earlier
+        return call_with(new)
 
 
 def _required_parameters(function: Callable[..., Any]) -> list[str]:
@@ -157,17 +184,16 @@ def _required_parameters(function: Callable[..., Any]) -> list[str]:
     return [each.name for each in parameters if each.kind in named and each.default is each.empty]
 
 
-def _check(function: Callable[..., Any], injected: set[str]) -> set[str]:
-    """Refuse what cannot be guarded, and return the injected names with a method's `self`."""
+def _check(function: Callable[..., Any], injected: set[str]) -> None:
+    """Refuse what cannot be guarded."""
     if not inspect.isroutine(function):
         advice = "put `@guarded(…)` below the framework's own decorator"
         raise TypeError(f"expected a function, not a {type(function).__name__}; {advice}")
     name, parameters = function.__name__, inspect.signature(function).parameters
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise TypeError(f"`{name}` is a generator, which would run after its outcome is reported")
+        raise TypeError(_GENERATOR.format(name))
     kinds = {each.kind for each in parameters.values()}
     if Parameter.VAR_POSITIONAL in kinds:
         raise TypeError(f"`{name}` takes *args, and an action's params need names")
     if Parameter.VAR_KEYWORD not in kinds and (unknown := injected - parameters.keys()):
         raise TypeError(f"`{name}` has no parameter `{min(unknown)}` for the framework to supply")
-    return injected | ({"self", "cls"} & set(list(parameters)[:1]))

@@ -12,6 +12,7 @@ from statelatch._transport import LONGEST_WAIT_S, Transport
 from statelatch._user_reviews import AskUser
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import decision_pb2
+from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
 
 # While the user leaves a review open, no claim can tell when it is edited, so the client looks.
 _EDIT_POLL_S = 2
@@ -72,6 +73,21 @@ async def until_answered(
                 continue
         if time.monotonic() >= end:
             return reply
+
+
+async def reviewed_requests(transport: Transport, session_id: str, known: str | None) -> list[str]:
+    """Return the request ids of the open reviews, and of the review `known` if it was refused."""
+    request = pb.GetSessionRequest(session_id=session_id, entity_view=ENTITY_VIEW_NONE)
+    session = (await transport.call("GetSession", request)).session
+    found = []
+    for decision_id in dict.fromkeys(filter(None, [*session.open_decision_ids, known])):
+        try:
+            asked = pb.GetDecisionRequest(decision_id=decision_id)
+            found.append((await transport.call("GetDecision", asked)).decision)
+        except SidecarError as error:
+            if error.reason != "DECISION_NOT_FOUND":
+                raise
+    return [each.request_id for each in found if each.verdict != decision_pb2.VERDICT_ALLOW]
 
 
 async def withdraw(transport: Transport, decision_id: str) -> Decision:

@@ -10,6 +10,7 @@ import { remarks, run } from "./runner.js";
 import { Session } from "./session.js";
 import { agent, type Transport } from "./transport.js";
 import { type AskUser, ask } from "./user-reviews.js";
+import { EntityView, Verdict } from "./v1.js";
 import { isObject, outputText } from "./values.js";
 
 /** An id that every process derives alike. Content needs a random part as its salt. */
@@ -44,10 +45,18 @@ export interface ModelCall {
   /** As of the prompt that the model answered, so that every attempt sends the same request. */
   hasBackend: boolean;
   riskAssessment?: string;
+  /** Starts the request id, for a call that no saved message identifies. */
+  nonce?: string;
 }
 
-export function requestIdOf({ origin, position, action, paramsJson }: ModelCall): string {
-  return digest(origin, position, action, paramsJson);
+export function requestIdOf({
+  origin,
+  position,
+  action,
+  paramsJson,
+  nonce = "",
+}: ModelCall): string {
+  return nonce + digest(origin, position, action, paramsJson);
 }
 
 /** What to hand the model: the tool's output, if it has returned, and then `message`. */
@@ -148,11 +157,27 @@ export class Dispatcher {
     await withdrawIfOpen(this.#transport, decisionId);
   }
 
-  /** A decision of this session. Its id may come from a browser, and so be anyone's. */
+  /** The request ids of the open reviews, and of the review `known` even if it was refused. */
+  async reviewedRequests(known?: string): Promise<string[]> {
+    const request = { sessionId: this.#session.sessionId, entityView: EntityView.NONE };
+    const { session } = await this.#transport.call(agent.getSession, request);
+    const ids = new Set([...(session?.openDecisionIds ?? []), ...(known ? [known] : [])]);
+    const decisions = await Promise.all([...ids].map((id) => this.#stored(id)));
+    return decisions.flatMap((each) =>
+      each && each.verdict !== Verdict.ALLOW ? each.requestId : [],
+    );
+  }
+
   async #ownDecision(decisionId: string): Promise<Decision | undefined> {
+    const decision = await this.#stored(decisionId);
+    return decision && withoutGrant(decision);
+  }
+
+  /** A decision of this session. Its id may come from a browser, and so be anyone's. */
+  async #stored(decisionId: string) {
     try {
       const { decision } = await this.#transport.call(agent.getDecision, { decisionId });
-      return decision?.sessionId === this.#session.sessionId ? withoutGrant(decision) : undefined;
+      return decision?.sessionId === this.#session.sessionId ? decision : undefined;
     } catch (error) {
       if (hasReason(error, "DECISION_NOT_FOUND")) return undefined;
       throw error;

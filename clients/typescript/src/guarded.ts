@@ -1,18 +1,28 @@
 /** The wrapper that guards a plain function, for a framework that has no adapter. */
 
-import { randomUUID } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import { checkNoOthers, checkWait } from "./checks.js";
 import { asTool, isWithinTool } from "./current-grant.js";
 import type { Grant } from "./decisions.js";
-import { canonical, Dispatcher, digest, type ModelCall, textOf } from "./dispatcher.js";
+import {
+  canonical,
+  Dispatcher,
+  digest,
+  type ModelCall,
+  requestIdOf,
+  textOf,
+} from "./dispatcher.js";
+import { promptAndKey } from "./offers.js";
 import { Session } from "./session.js";
+import { ToolFormat } from "./v1.js";
 import { isObject, revived } from "./values.js";
 
 const CALL_AGAIN = "Once it is approved, make the same call again.";
 const KEPT_REVIEWS = 256;
+const NONCE_LENGTH = 32;
 
-/** The calls that wait for a review, by session, action and params, for a repeat to take up. */
-const waiting = new Map<string, ModelCall>();
+/** The review that each call opened, by session, action and params, so a repeat learns a refusal. */
+const waiting = new Map<string, string>();
 /** The last call in line, for each session in use. */
 const lines = new Map<string, Promise<unknown>>();
 
@@ -56,16 +66,25 @@ export function guarded<This, Args extends unknown[], Output>(
     const paramsJson = canonical(params);
     const found = typeof session === "function" ? await session(...args) : session;
     const dispatcher = new Dispatcher(found, waitS);
-    const body = (grant: Grant) =>
-      asTool(grant, () => Reflect.apply(tool, this, [revived(grant.params, params), ...rest]));
+    const body = async (grant: Grant) => {
+      const granted = [revived(grant.params, params), ...rest];
+      const output = await asTool(grant, () => Reflect.apply(tool, this, granted));
+      if (!/Generator]$/.test(Object.prototype.toString.call(output))) return output;
+      throw new TypeError(`\`${action}\` returned a generator, which would run without its grant`);
+    };
 
     const answer = await inLine(found.sessionId, async () => {
       const key = digest(found.sessionId, action, paramsJson);
-      const made = waiting.get(key) ?? (await newCall(found, action, paramsJson));
+      const made = await callFor(
+        found,
+        action,
+        paramsJson,
+        await dispatcher.reviewedRequests(waiting.get(key)),
+      );
       const proposed = await dispatcher.propose(made);
       waiting.delete(key);
       const settled = await dispatcher.settle(made, proposed, body);
-      if (settled.decision.verdict === "review") remember(key, made);
+      if (settled.decision.verdict === "review") remember(key, settled.decision.decisionId);
       return settled;
     });
     const { decision, message, output } = answer;
@@ -77,13 +96,23 @@ export function guarded<This, Args extends unknown[], Output>(
   return Object.assign(call, tool);
 }
 
-async function newCall(session: Session, action: string, paramsJson: string): Promise<ModelCall> {
-  const hasBackend = (await session.prompt({ toolFormat: "mcp" })).backendActions.includes(action);
-  return { origin: randomUUID(), position: 0, action, paramsJson, hasBackend };
+/**
+ * The call that made one of the `reviewed` requests, or else a new one. Any process can tell, since
+ * a request id is a nonce and a digest of it with the call and the session's key.
+ */
+async function callFor(session: Session, action: string, paramsJson: string, reviewed: string[]) {
+  const { prompt, sessionKey } = await promptAndKey(session, { toolFormat: ToolFormat.MCP });
+  const hasBackend = prompt.backendActions.includes(action);
+  const callWith = (nonce: string): ModelCall => {
+    const origin = digest(Buffer.from(sessionKey).toString("hex"), nonce);
+    return { origin, position: 0, action, paramsJson, hasBackend, nonce };
+  };
+  const earlier = reviewed.find((id) => requestIdOf(callWith(id.slice(0, NONCE_LENGTH))) === id);
+  return callWith((earlier ?? randomBytes(NONCE_LENGTH).toString("hex")).slice(0, NONCE_LENGTH));
 }
 
-function remember(key: string, call: ModelCall): void {
-  waiting.set(key, call);
+function remember(key: string, decisionId: string): void {
+  waiting.set(key, decisionId);
   const [oldest = ""] = waiting.keys();
   if (waiting.size > KEPT_REVIEWS) waiting.delete(oldest);
 }

@@ -1,8 +1,9 @@
 /** For a framework's adapter: what a model may be told and offered. */
 
 import { merged, type Schema, withTextEnums } from "./schemas.js";
-import type { Session } from "./session.js";
-import type { Prompt } from "./v1.js";
+import { Session } from "./session.js";
+import { agent } from "./transport.js";
+import type { Prompt, ToolFormat } from "./v1.js";
 
 /** Why a model must not be called: the session waits for a person, or a message was refused. */
 export type Stop = "held" | "refused";
@@ -64,6 +65,17 @@ export class Offer {
     const schema = withTextEnums(merged(listed.parameters, own));
     return { description: text || listed.description, schema };
   }
+}
+
+/** A session's prompt, and the secret that every process of its host shares. */
+export async function promptAndKey(
+  session: Session,
+  options: { allTools?: boolean; toolFormat?: ToolFormat },
+) {
+  const { transport } = Session.connectionOf(session);
+  const request = { sessionId: session.sessionId, ...options };
+  const { prompt, sessionKey } = await transport.call(agent.getPrompt, request);
+  return { prompt: prompt as Prompt, sessionKey };
 }
 
 /** Send the user's new messages, and return the offer that follows. */

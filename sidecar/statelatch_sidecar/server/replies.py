@@ -72,6 +72,7 @@ def decision(reply: Result, *, with_grant: bool = True) -> decision_pb2.Decision
         approved=progress.approved,
         awaits_user=progress.review is not None and progress.awaits_user,
         edit_note=progress.review.edit_note if progress.review else "",
+        request_id=getattr(progress.request, "request_id", ""),
     )
 
 

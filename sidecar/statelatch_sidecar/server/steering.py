@@ -1,5 +1,7 @@
 """`GetPrompt` and `Route`, and what they leave behind for the proposals that follow."""
 
+import hmac
+
 from msgspec.structs import replace
 
 from statelatch.v1 import agent_service_pb2 as pb
@@ -50,7 +52,8 @@ class PromptCalls:
 
     def prompt(self, request: pb.GetPromptRequest, reply: Result) -> pb.GetPromptResponse:
         prompt = self._prompt(reply.session, _format(request), all_tools=request.all_tools)
-        return pb.GetPromptResponse(prompt=prompt)
+        key = hmac.digest(reply.session.identity.salt, b"session key", "sha256")
+        return pb.GetPromptResponse(prompt=prompt, session_key=key)
 
     def route(self, request: pb.RouteRequest, reply: Result) -> pb.RouteResponse:
         session, message = reply.session, safe_text(request.message)

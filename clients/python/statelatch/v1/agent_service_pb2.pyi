@@ -1017,6 +1017,11 @@ class GetPromptResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     PROMPT_FIELD_NUMBER: builtins.int
+    SESSION_KEY_FIELD_NUMBER: builtins.int
+    session_key: builtins.bytes
+    """32 secret bytes that are the same throughout the session. With them, a host's processes can seal
+    what they leave with others, such as a browser. Never show them to a model or a user.
+    """
     @property
     def prompt(self) -> statelatch.v1.prompt_pb2.Prompt:
         """Always set."""
@@ -1025,9 +1030,10 @@ class GetPromptResponse(google.protobuf.message.Message):
         self,
         *,
         prompt: statelatch.v1.prompt_pb2.Prompt | None = ...,
+        session_key: builtins.bytes = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["prompt", b"prompt"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["prompt", b"prompt"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["prompt", b"prompt", "session_key", b"session_key"]) -> None: ...
 
 global___GetPromptResponse = GetPromptResponse
 

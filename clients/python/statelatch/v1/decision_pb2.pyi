@@ -262,6 +262,7 @@ class Decision(google.protobuf.message.Message):
     REMOVED_FIELD_NUMBER: builtins.int
     AWAITS_USER_FIELD_NUMBER: builtins.int
     EDIT_NOTE_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
     decision_id: builtins.str
     """Names this decision in Report, in GetDecision and in the ledger. Pass it to the tool as its
     idempotency key. Empty after `validate_only`.
@@ -298,6 +299,8 @@ class Decision(google.protobuf.message.Message):
     """A sentence that tells the model how a person changed the params. Show it with the tool's
     result. Empty when nobody changed them.
     """
+    request_id: builtins.str
+    """That of the proposal or event, by which another process can repeat it."""
     @property
     def findings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Finding]:
         """Every rule that failed. An allow can have some too: warnings, and rules in shadow mode."""
@@ -344,9 +347,10 @@ class Decision(google.protobuf.message.Message):
         removed: collections.abc.Iterable[builtins.str] | None = ...,
         awaits_user: builtins.bool = ...,
         edit_note: builtins.str = ...,
+        request_id: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["grant", b"grant", "shadow", b"shadow"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["action", b"action", "allowed_actions", b"allowed_actions", "approved", b"approved", "awaits_user", b"awaits_user", "decision_id", b"decision_id", "duplicate", b"duplicate", "edit_note", b"edit_note", "findings", b"findings", "fingerprint", b"fingerprint", "grant", b"grant", "held", b"held", "message", b"message", "outcome", b"outcome", "reason", b"reason", "removed", b"removed", "session_id", b"session_id", "shadow", b"shadow", "state", b"state", "verdict", b"verdict"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "allowed_actions", b"allowed_actions", "approved", b"approved", "awaits_user", b"awaits_user", "decision_id", b"decision_id", "duplicate", b"duplicate", "edit_note", b"edit_note", "findings", b"findings", "fingerprint", b"fingerprint", "grant", b"grant", "held", b"held", "message", b"message", "outcome", b"outcome", "reason", b"reason", "removed", b"removed", "request_id", b"request_id", "session_id", b"session_id", "shadow", b"shadow", "state", b"state", "verdict", b"verdict"]) -> None: ...
 
 global___Decision = Decision
 

@@ -25,6 +25,7 @@ import { outputOf } from "./notices.js";
 import { validated } from "./params.js";
 import { Reply, said, saidInChunks } from "./replies.js";
 import { prepared, type Request, wordsOf } from "./requests.js";
+import type { Seal } from "./seal.js";
 import * as wrap from "./tools.js";
 import { type Runner, Turn } from "./turn.js";
 
@@ -71,7 +72,10 @@ export class Gate {
   readonly tools: Record<string, Tool> = {};
   /** What each guarded tool does once it has a grant. */
   readonly #bodies = new Map<string, wrap.Body>();
+  /** The actions that have a backend. */
+  #bound: readonly string[] = [];
   readonly #session: Session;
+  readonly #seal: Seal;
   readonly #settings: Settings;
   readonly #options: GuardOptions;
   readonly #dispatcher: Dispatcher;
@@ -83,8 +87,8 @@ export class Gate {
   /** Stands for the user's messages until a model has answered them, so a retry is a duplicate. */
   #inputId = randomUUID();
 
-  constructor(session: Session, settings: Settings, options: GuardOptions) {
-    [this.#session, this.#settings, this.#options] = [session, settings, options];
+  constructor(session: Session, seal: Seal, settings: Settings, options: GuardOptions) {
+    [this.#session, this.#seal, this.#settings, this.#options] = [session, seal, settings, options];
     this.#dispatcher = new Dispatcher(session, options.waitS ?? 0);
     this.#turn = new Turn(this.#dispatcher, false);
   }
@@ -92,7 +96,8 @@ export class Gate {
   /** Wrap the host's tools, and add one for each action that has a backend. */
   async addTools(offer: Offer): Promise<void> {
     const own: Record<string, Tool> = { ...this.#settings.tools };
-    for (const action of offer.prompt.backendActions) own[action] ??= wrap.backendTool(action);
+    this.#bound = offer.prompt.backendActions;
+    for (const action of this.#bound) own[action] ??= wrap.backendTool(action);
     for (const [name, tool] of Object.entries(own)) {
       if (this.#options.unguarded?.includes(name)) {
         this.tools[name] = wrap.unguarded(tool);
@@ -148,7 +153,7 @@ export class Gate {
     const { type, reason } = typeof own === "object" ? own : { type: own, reason: undefined };
     if (type === "denied") return own;
     if (turn.resumed) {
-      await turn.readmit(id, lastReply(question.messages).reviews.get(id));
+      await turn.readmit(id, lastReply(question.messages, this.#seal).reviews.get(id));
       return own;
     }
     const runner = type === "user-approval" ? undefined : this.#earlyRunner(body, question);
@@ -165,7 +170,7 @@ export class Gate {
     if (!opening) await turn.catchUp();
     if (turn.failure && (turn.resumed || !opening)) throw turn.failure;
     // A review that is still open by now was rejected or passed over by the host.
-    for (const review of lastReply(opening ?? []).reviews.values()) {
+    for (const review of lastReply(opening ?? [], this.#seal).reviews.values()) {
       await this.#dispatcher.withdraw(review.decisionId);
     }
   }
@@ -194,10 +199,12 @@ export class Gate {
 
   #middleware(offered: Offer, sandbox: wrap.Options["experimental_sandbox"]) {
     const begin = (params: Request) => {
-      const { request, note } = prepared(params, offered, (name) => this.#bodies.has(name));
+      const { request, note } = prepared(params, offered, this.#seal, (name) =>
+        this.#bodies.has(name),
+      );
       const turn = new Turn(this.#dispatcher, false);
       this.#turn = turn;
-      const reply = new Reply(request, offered, note, (call) => {
+      const reply = new Reply(request, offered, this.#seal, note, (call) => {
         if (!this.#options.unguarded?.includes(call.action)) turn.add(call);
       });
       this.#step = { abortSignal: params.abortSignal, experimental_sandbox: sandbox };
@@ -225,12 +232,12 @@ export class Gate {
 
   /** The turn of a call that the SDK has parsed. A resumed call is in the conversation already. */
   #turnOf(id: string, action: string, input: unknown, messages: ModelMessage[]): Turn {
-    const mark = lastReply(messages).marks.get(id);
+    const mark = lastReply(messages, this.#seal).marks.get(id);
     if (mark && this.#resumedFrom !== messages) {
       [this.#turn, this.#resumedFrom] = [new Turn(this.#dispatcher, true), messages];
     }
     if (mark && !this.#turn.has(id)) this.#turn.add({ id, action, text: "", mark });
-    this.#turn.parse(id, action, input);
+    this.#turn.parse(id, action, input, this.#bound.includes(action));
     return this.#turn;
   }
 

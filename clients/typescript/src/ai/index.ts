@@ -11,11 +11,12 @@ import type {
   ToolSet,
 } from "ai";
 import { checkNoOthers, checkWait } from "../checks.js";
-import { Offer } from "../offers.js";
+import { Offer, promptAndKey } from "../offers.js";
 import type { Session } from "../session.js";
 import { type ApprovalHook, Gate, type GuardOptions, type Settings } from "./gate.js";
 import { reviewIn } from "./marks.js";
 import type { Notice } from "./notices.js";
+import { Seal } from "./seal.js";
 
 export { type GuardOptions, SessionStopped } from "./gate.js";
 export { isNotice, type Notice } from "./notices.js";
@@ -60,8 +61,9 @@ export async function guard<Tools extends ToolSet, Given extends Others>(
   if (settings.prepareStep && hooks.has(settings.prepareStep)) {
     throw new TypeError("these settings are guarded already; pass the original ones");
   }
-  const gate = new Gate(session, settings as Settings, options);
-  await gate.addTools(new Offer(await session.prompt({ allTools: true })));
+  const { prompt, sessionKey } = await promptAndKey(session, { allTools: true });
+  const gate = new Gate(session, new Seal(sessionKey), settings as Settings, options);
+  await gate.addTools(new Offer(prompt));
   const { tools, prepareStep, toolApproval } = gate;
   hooks.add(prepareStep);
   return { ...settings, tools, prepareStep, toolApproval, toolCallConcurrency: 1 } as never;

@@ -8,6 +8,7 @@ import type { Offer } from "../offers.js";
 import { isObject } from "../values.js";
 import type { Mark } from "./marks.js";
 import type { Request } from "./requests.js";
+import type { Seal } from "./seal.js";
 
 type Returned<Hook extends "wrapGenerate" | "wrapStream"> = Awaited<
   ReturnType<NonNullable<LanguageModelMiddleware[Hook]>>
@@ -35,6 +36,7 @@ export class Reply {
   readonly #onCall: (call: WrittenCall) => void;
   readonly #origin = randomUUID();
   readonly #offer: Offer;
+  readonly #seal: Seal;
   readonly #usedIds: Set<string>;
   #note: string;
   #position = 0;
@@ -42,6 +44,7 @@ export class Reply {
   constructor(
     { prompt }: Request,
     offer: Offer,
+    seal: Seal,
     note: string,
     onCall: (call: WrittenCall) => void,
   ) {
@@ -51,7 +54,7 @@ export class Reply {
     this.#usedIds = new Set(
       parts.map((part) => (part.type === "tool-call" ? part.toolCallId : "")),
     );
-    [this.#offer, this.#note, this.#onCall] = [offer, note, onCall];
+    [this.#offer, this.#seal, this.#note, this.#onCall] = [offer, seal, note, onCall];
   }
 
   whole(generated: Generated): Generated {
@@ -132,20 +135,22 @@ export class Reply {
     const { toolCallId: id, toolName: action } = call;
     const text = call.input.trim() || "{}";
     const hasBackend = this.#offer.hasBackend(action);
-    const mark: Mark = { origin: this.#origin, position: this.#position++, hasBackend };
+    const mark: Mark = { origin: this.#origin, position: this.#position++, action, hasBackend };
     if (!(isFinished(reason) || this.#offer.leavesUnchanged(action))) mark.cutOff = true;
     const params = parsed(text);
     if (typeof params?.risk_assessment === "string") mark.riskAssessment = params.risk_assessment;
     if (hasBackend && params && !isDeepStrictEqual(params, JSON.parse(text))) mark.exactJson = text;
     this.#onCall({ id, action, text, mark });
-    const providerMetadata = { ...call.providerMetadata, statelatch: { call: mark } };
+    const statelatch = { call: this.#seal.close(`call ${id}`, mark) };
+    const providerMetadata = { ...call.providerMetadata, statelatch };
     return this.#keeping({ ...call, providerMetadata });
   }
 
   /** A part with the note in its metadata, unless an earlier part has that. */
   #keeping<Part extends { providerMetadata?: Metadata }>(part: Part): Part {
     if (!this.#note) return part;
-    const statelatch = { ...part.providerMetadata?.statelatch, note: this.#note };
+    const note = this.#seal.close("note", this.#note);
+    const statelatch = { ...part.providerMetadata?.statelatch, note };
     this.#note = "";
     return { ...part, providerMetadata: { ...part.providerMetadata, statelatch } };
   }

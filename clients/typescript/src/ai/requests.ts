@@ -3,13 +3,14 @@
  *
  * Anthropic binds a thinking block to all that came before it, and every vendor's cache needs the
  * same prefix. So the prompt's context goes as a note at the end of the request's last message. The
- * note is kept in the metadata of the model's reply, and each later request puts it back.
+ * note is sealed in the metadata of the model's reply, and each later request puts it back.
  */
 
 import type { JSONSchema7, LanguageModelMiddleware } from "ai";
 import { type Offer, STOP_TEXTS } from "../offers.js";
 import type { Schema } from "../schemas.js";
 import { extended, isNotice } from "./notices.js";
+import type { Seal } from "./seal.js";
 
 export type Request = Parameters<
   NonNullable<LanguageModelMiddleware["transformParams"]>
@@ -18,12 +19,21 @@ type Message = Request["prompt"][number];
 type Listing = NonNullable<Request["tools"]>[number];
 
 /** The request to send, and the note to keep on its reply: empty if none was added. */
-export function prepared(request: Request, offer: Offer, isGuarded: (tool: string) => boolean) {
+export function prepared(
+  request: Request,
+  offer: Offer,
+  seal: Seal,
+  isGuarded: (tool: string) => boolean,
+) {
   const tools = request.tools?.flatMap((tool) =>
     isGuarded(tool.name) ? listed(tool, offer) : tool,
   );
   const conversation = withoutRefused(request.prompt).map(withNoticesAsText);
-  const { messages, note } = withNotes(conversation, offer.narrow ? "" : noteOf(offer.context));
+  const { messages, note } = withNotes(
+    conversation,
+    offer.narrow ? "" : noteOf(offer.context),
+    seal,
+  );
   const prompt = messages.map(withoutMarks);
   if (offer.narrow && offer.context) {
     const start = prompt.findIndex((message) => message.role !== "system");
@@ -51,7 +61,7 @@ function noteOf(context: string): string {
 }
 
 /** Put each earlier note back, and add the new one unless it repeats the last. */
-function withNotes(conversation: Message[], note: string) {
+function withNotes(conversation: Message[], note: string, seal: Seal) {
   const messages = [...conversation];
   let [latest, carrier] = ["", -1];
   const add = (text: string) => {
@@ -62,9 +72,9 @@ function withNotes(conversation: Message[], note: string) {
     if (canCarry(message)) carrier = position;
     if (message.role !== "assistant") continue;
     const kept = message.content
-      .map((part) => part.providerOptions?.statelatch?.note)
+      .map((part) => seal.open<string>("note", part.providerOptions?.statelatch?.note))
       .find(Boolean);
-    if (typeof kept === "string" && carrier >= 0) add(kept);
+    if (kept && carrier >= 0) add(kept);
     carrier = -1;
   }
   if (carrier < 0 || note === "" || note === latest) return { messages, note: "" };

@@ -76,8 +76,11 @@ export class Turn {
     this.#entries.set(id, { call, mark });
   }
 
-  /** Take a call as its tool would get it: parsed, repaired, and with the schema's defaults. */
-  parse(id: string, action: string, input: unknown): void {
+  /**
+   * Take a call as its tool would get it: parsed, repaired, and with the schema's defaults.
+   * `isBound` says whether `action` has a backend, in case it is not the one that the model named.
+   */
+  parse(id: string, action: string, input: unknown, isBound: boolean): void {
     const entry = this.#entry(id);
     const { exactJson } = entry.mark;
     const isExact = exactJson !== undefined && isSameJson(JSON.parse(exactJson), input);
@@ -85,7 +88,7 @@ export class Turn {
     // The sidecar takes an assessment among the params or beside them, but not both.
     const isAmong = Object.hasOwn(Object(input), "risk_assessment");
     const riskAssessment = isAmong ? undefined : entry.mark.riskAssessment;
-    const hasBackend = entry.mark.hasBackend && action === entry.call.action;
+    const hasBackend = action === entry.mark.action ? entry.mark.hasBackend : isBound;
     entry.call = { ...entry.call, action, paramsJson, riskAssessment, hasBackend };
     entry.parsed = true;
   }
@@ -197,7 +200,7 @@ export class Turn {
     const entry = this.#entries.get(id);
     if (entry) return entry;
     const advice =
-      "give `prepareStep` and `toolApproval` to `guard`, and keep each call's `providerOptions`";
+      "give `prepareStep` and `toolApproval` to `guard`, keep each call's `providerOptions`, and resume in the same session";
     throw new Error(`the call ${id} does not come from the guarded model; ${advice}`);
   }
 }

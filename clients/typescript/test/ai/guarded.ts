@@ -85,6 +85,23 @@ test("a repeated call finds its review, whatever the order of its keys", async (
   assert.deepEqual(paid, [{ payee: "ann", cents: 900 }]);
 });
 
+test("another process takes up a review, and a refusal reaches the first", async () => {
+  const session = await open();
+  const { pay, paid } = payer(session);
+  const params = { payee: "ann", cents: 5000 };
+  await pay(params);
+  await sidecar.answer(session);
+  // A second copy of the module remembers nothing.
+  const other = await import(`${"../../src/guarded.js"}?again`);
+  const elsewhere = other.guarded(session, () => "paid there", { action: "pay" });
+  assert.match(await elsewhere({ ...params, cents: 6000 }), /under review/);
+  assert.equal(await elsewhere(params), "paid there");
+  assert.match(String(await pay(params)), /make the same call again/);
+  await sidecar.answer(session, false);
+  assert.match(String(await pay(params)), /rejected/);
+  assert.deepEqual(paid, []);
+});
+
 test("with waitS, a call waits for its reviewer", async () => {
   const session = await open();
   const { pay, paid } = payer(session, { waitS: 60 });
@@ -113,6 +130,8 @@ test("an error is thrown as it is, and holds the session only if that matters", 
 test("what cannot be guarded is refused at once", async () => {
   const session = await open();
   assert.throws(() => guarded(session, function* note() {}), /no generator/);
+  async function* pages() {}
+  await assert.rejects(guarded(session, () => pages(), { action: "note" })(), /a generator/);
   assert.throws(() => guarded(session, () => 1), /has no name/);
   assert.throws(() => guarded(open() as never, () => 1), /expected a session/);
   await assert.rejects(guarded(session, function note(_: string) {})("hi"), /must be an object/);
