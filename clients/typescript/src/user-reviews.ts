@@ -34,6 +34,8 @@ export interface UserReview {
   readonly reasons: readonly string[];
   /** Where the values that origin rules tested came from. */
   readonly origins: readonly pb.Sighting[];
+  /** The `origins` that an approval with `vouch` vouches for. Show each of them first. */
+  readonly vouchable: readonly pb.Sighting[];
   /** What would stop the action even if it were approved now. Empty when nothing would. */
   readonly obstacle: string;
   readonly expireTime: Date;
@@ -45,10 +47,11 @@ export interface UserReview {
 
 /**
  * The user's answer. An approval's `params` replace the review's: they are whole, and a masked
- * value that is left as shown keeps its value. The model is told a rejection's comment.
+ * value that is left as shown keeps its value. With `vouch`, the review's `vouchable` values count
+ * as the user's own for the rest of the session. The model is told a rejection's comment.
  */
 export type UserAnswer =
-  | { approve: true; params?: Params | string; comment?: string }
+  | { approve: true; params?: Params | string; vouch?: boolean; comment?: string }
   | { approve: false; comment?: string };
 
 /** Asks the user. Returning nothing leaves the review open. */
@@ -122,10 +125,19 @@ function checked(answer: UserAnswer) {
   if (typeof answer?.approve !== "boolean") {
     throw new TypeError("the user's answer must be { approve: true } or { approve: false }");
   }
-  const { approve, comment, params, ...others } = { params: undefined, ...answer };
+  const { approve, comment, params, vouch, ...others } = {
+    params: undefined,
+    vouch: false,
+    ...answer,
+  };
   checkNoOthers(others);
   const paramsJson = approve && params != null ? asText(params) : undefined;
-  return { approve, comment: sendable(comment ?? ""), paramsJson };
+  return {
+    approve,
+    comment: sendable(comment ?? ""),
+    paramsJson,
+    vouch: approve && vouch === true,
+  };
 }
 
 function reasonsIn(findings: pb.Finding[] = []): string[] {
@@ -148,6 +160,7 @@ function userReview(review: pb.Review = create(pb.ReviewSchema)): UserReview {
     // The approvers of a guard that the model's params failed are still asked after an edit.
     reasons: reasons.length > 0 ? reasons : reasonsIn(original?.findings),
     origins,
+    vouchable: review.vouchable,
     obstacle: review.obstacle?.message ?? "",
     expireTime: review.expireTime ? timestampDate(review.expireTime) : new Date(0),
     decision: withoutGrant(review.decision),

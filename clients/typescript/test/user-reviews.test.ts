@@ -37,6 +37,16 @@ test("the user is shown the call, and approves it", async () => {
   assert.deepEqual([params, sessionId], [FOR_USER, session.sessionId]);
 });
 
+test("an approval can vouch, which an edit cannot", async () => {
+  const { session, reviews } = await asking(
+    { ...YES, vouch: true, params: tip(400) },
+    { ...YES, vouch: true },
+  );
+  assert.equal((await session.run("tip", FOR_USER, teller())).message, JSON.stringify(FOR_USER));
+  assert.deepEqual(reviews[0]?.vouchable, []);
+  assert.match(reviews[1]?.refusal ?? "", /`vouch` goes with `approve`/);
+});
+
 test("the model is told why the user refused", async () => {
   const { session } = await asking({ approve: false, comment: "Not today." });
   assert.match((await session.run("tip", FOR_USER, throwing("ran"))).message, /Not today\./);
