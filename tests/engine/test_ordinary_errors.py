@@ -66,6 +66,16 @@ def test_a_call_that_may_still_be_running_holds_the_session():
     assert s.holds == ["unknown_outcome"]
 
 
+@pytest.mark.parametrize(("policy", "is_held"), [((PLAIN, ""), False), (STAKES["a step"], True)])
+def test_a_late_error_is_recorded_and_ends_a_hold_that_has_no_stake(policy, is_held):
+    s = Script(inline(*policy))
+    s.propose("edit", {})
+    s.report(unknown="Timed out.")
+    before = len(s.records)
+    s.report(**TOOL_ERROR)
+    assert len(s.records) > before and bool(s.holds) == is_held
+
+
 def test_a_lookups_error_is_a_failure():
     s = Script(inline("look: {lookup: true, on_failure: [{set: {book.note: error}}]}"))
     s.propose("look", {})

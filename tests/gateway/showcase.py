@@ -109,6 +109,8 @@ class Showcase(Server):
         self.modern, self.scheme = era != "legacy", scheme
         # The method and params of each request that has arrived.
         self.requests = []
+        # Once set, it is the error that every request gets.
+        self.complaint = None
         # Ends the tasks that are not to ask a question.
         self.finish = asyncio.Event()
         self.wants_roots, self.roots = False, None
@@ -161,6 +163,8 @@ class Showcase(Server):
     async def _around(self, context, call_next):
         params = context.params or {}
         self.requests.append((context.method, params))
+        if self.complaint:
+            raise MCPError(types.INTERNAL_ERROR, self.complaint)
         if context.method == "server/discover" and not self.modern:
             raise MCPError(types.METHOD_NOT_FOUND, "Method not found")
         if context.method == "tools/call" and params["name"] == "research":
@@ -202,7 +206,7 @@ class Showcase(Server):
                     await asyncio.sleep(0.02)
             case "test_tool_with_progress":
                 for done in (0, 50, 100):
-                    await host.progress(done, 100, None)
+                    await host.progress(done, 100, f"At {done}.")
                     await asyncio.sleep(0.02)
             case "capabilities":
                 return {

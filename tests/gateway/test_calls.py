@@ -56,7 +56,7 @@ async def test_a_conversation_on_each_transport_in_each_era(
         assert outcome(sidecar, pay) == "succeeded"
 
         async with agent.told_of_a_change():
-            assert "Nobody knows whether `act` ran" in said(await agent.call("act", do="refuse"))
+            assert "Nobody knows whether `act` ran" in said(await agent.call("act", do="mismatch"))
         assert outcome(sidecar, log.calls[-1]) == "unknown"
         assert await agent.names() == []
         assert decision_of(await agent.call("look"))["reason"] == "SESSION_HELD"
@@ -150,6 +150,17 @@ async def test_an_error_means_no_effect_only_when_someone_said_so(
     assert outcome(sidecar, log.calls[-1]) == expected
     # Only `login` has a step that depends on its outcome.
     assert session(sidecar, agent).HasField("hold") == (tool == "login")
+
+
+async def test_a_protocol_error_is_an_ordinary_one(gateway, sidecar, log):
+    async with gateway.agent() as agent:
+        for tool, expected in (("act", "unknown"), ("look", "failed")):
+            with pytest.raises(MCPError, match="Those params are wrong") as raised:
+                await agent.call(tool, do="refuse")
+            assert raised.value.code == types.INVALID_PARAMS
+            assert outcome(sidecar, log.calls[-1]) == expected
+        assert "Nobody knows" in said(await agent.call("login", do="refuse"))
+    assert session(sidecar, agent).HasField("hold")
 
 
 @pytest.mark.parametrize(("tool", "do"), [("act", "mismatch"), ("slow", "hang")])

@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+from collections import defaultdict
 
 import pytest
-from mcp.client.extension import advertise
+from mcp import types
+from mcp.client.extension import ClientExtension, NotificationBinding, advertise
 from mcp.shared.exceptions import MCPError
 
 from statelatch_sidecar.gateway.hosts import RELATED_TASK, TASKS_EXTENSION
@@ -51,6 +53,23 @@ async def task_once(host, task_id, status):
         while (task := await send(host, "tasks/get", taskId=task_id))["status"] != status:
             await asyncio.sleep(0.01)
     return task
+
+
+class Statuses(ClientExtension):
+    """Notes what a host is told of each task. The SDK's client would drop it."""
+
+    identifier = "test.invalid/statuses"
+
+    def __init__(self):
+        self.of = defaultdict(list)
+
+    def notifications(self):
+        async def hear(task):
+            self.of[task.task_id].append(task.status)
+
+        kind = types.TaskStatusNotificationParams
+        method = "notifications/tasks/status"
+        return [NotificationBinding(method=method, params_type=kind, handler=hear)]
 
 
 async def started(host, era, **arguments):
@@ -150,13 +169,19 @@ async def test_only_the_same_call_of_the_same_session_can_bring_an_answer(tmp_pa
         assert await stage.history() == around("test_elicitation", "mcp_elicit")
 
 
-async def test_a_question_that_may_be_for_either_of_two_sessions_goes_to_neither(tmp_path):
+@pytest.mark.parametrize("era", ERAS)
+async def test_a_question_that_may_be_for_either_of_two_sessions_goes_to_neither(tmp_path, era):
     users = User(), User()
     async with (
         scene(tmp_path, POLICY, "legacy", subject="one-person") as stage,
-        stage.host("legacy", users[0]) as host,
+        # The later host can be asked nothing, which makes its questions no one else's.
+        stage.host(era, users[0] if era == "legacy" else None) as host,
         stage.host("legacy", users[1], "other") as other,
     ):
+        await other.list_tools()
+        if era == MODERN:
+            refused = await host.call_tool("test_elicitation", {"message": "Who?"})
+            assert "no host can be asked" in said(refused)
         await task_once(other, await started(other, "legacy"), "working")
         await until(lambda: stage.server.sent("tasks/get"))
         refused = await host.call_tool("test_elicitation", {"message": "Who?"})
@@ -166,13 +191,13 @@ async def test_a_question_that_may_be_for_either_of_two_sessions_goes_to_neither
 
 @pytest.mark.parametrize(("host_era", "server_era"), ERA_PAIRS)
 async def test_a_task_is_one_grant_that_only_its_session_can_reach(tmp_path, host_era, server_era):
-    options = {"extensions": [advertise(TASKS_EXTENSION, {})]}
+    options = {"extensions": [advertise(TASKS_EXTENSION, {}), statuses := Statuses()]}
     async with (
         scene(tmp_path, POLICY, server_era) as stage,
         stage.host(host_era, user := User([ANSWER]), **options) as host,
         stage.host(host_era, session="other", **options) as other,
     ):
-        task_id = await started(host, host_era, ask=True)
+        task_id = first_id = await started(host, host_era, ask=True)
         task = await task_once(host, task_id, "input_required")
         with pytest.raises(MCPError, match="no such task"):
             await send(other, "tasks/get", taskId=task_id)
@@ -202,10 +227,16 @@ async def test_a_task_is_one_grant_that_only_its_session_can_reach(tmp_path, hos
             while "research unknown" not in await stage.history():
                 await asyncio.sleep(0.01)
         assert len(stage.server.sent("tasks/cancel")) == 1
+        assert not (await stage.session()).HasField("hold")
+        if host_era == "legacy":
+            await until(lambda: statuses.of[task_id][-1:] == ["cancelled"])
+            assert statuses.of[first_id][-1] == "completed"
+            assert "input_required" in statuses.of[first_id]
 
 
 async def test_a_task_that_outlasts_its_grant_still_settles_it(tmp_path):
     policy = POLICY.replace("research: {params: json}", "research: {params: json, timeout: 1s}")
+    policy += "counters: {few: {actions: [research], at_most: 5}}"
     async with scene(tmp_path, policy, "legacy") as stage, stage.host("legacy") as host:
         await host.list_tools()
         call = asyncio.create_task(host.call_tool("research"))
@@ -214,6 +245,22 @@ async def test_a_task_that_outlasts_its_grant_still_settles_it(tmp_path):
         stage.server.finish.set()
         assert said(await call) == "found"
         assert not (await stage.session()).HasField("hold")
+
+
+async def test_a_slow_answer_holds_nothing_when_nothing_is_at_stake(tmp_path):
+    policy = POLICY.replace(
+        "elicitation: {params: json}", "elicitation: {params: json, timeout: 3s}"
+    )
+    call = {"name": "test_elicitation", "arguments": {"message": "Who?"}}
+    async with scene(tmp_path, policy, MODERN) as stage, stage.host(MODERN, User()) as host:
+        first = await send(host, "tools/call", **call)
+        # This waits behind the first call until that one's time is up.
+        assert not (await host.call_tool("capabilities")).is_error
+        answers = dict.fromkeys(first["inputRequests"], ANSWER)
+        late = call | {"requestState": first["requestState"], "inputResponses": answers}
+        assert json.loads((await send(host, "tools/call", **late))["content"][0]["text"]) == ANSWER
+        own = [each.split()[1] for each in await stage.history() if "test_elicitation" in each]
+        assert own[0] == "allow" and own[-2:] == ["unknown", "succeeded"]
 
 
 async def test_shadow_mode_passes_each_question_but_those_of_an_enforced_lookup(tmp_path):

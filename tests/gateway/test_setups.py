@@ -8,9 +8,11 @@ import pytest
 from mcp import Client, types
 
 from statelatch import AsyncClient
+from statelatch.v1.prompt_pb2 import Prompt
 from statelatch_sidecar.gateway.app import open_gateway
 from statelatch_sidecar.gateway.callers import Callers
-from statelatch_sidecar.gateway.pool import PoolLimits
+from statelatch_sidecar.gateway.offers import SessionOffer
+from statelatch_sidecar.gateway.pool import PoolLimits, open_registry
 from tests.gateway.harness import ERAS, decision_of, in_process, said
 from tests.gateway.shop import BUY, SEARCH, Shop, enforced_import, sidecar_for
 from tests.support.policies import write_policy
@@ -53,6 +55,19 @@ async def test_tools_of_one_name_keep_their_own_rules_whichever_server_is_up(sho
                 assert said(await agent.call("east__buy")) == "done"
             assert (await agent.call("buy")).is_error
     assert (east.calls, west.calls) == ([("buy", {})], [])
+
+
+async def test_a_later_callers_server_takes_no_name_that_another_had_at_the_start(shops):
+    east, west = shops
+    del west.tools["buy"]
+    servers = {"east": east.config, "west": west.config}
+    async with east.running(), west.running(), open_registry(servers) as first:
+        west.tools["buy"] = east.tools.pop("buy")
+        await (later := first.fork()).connect()
+        offer = SessionOffer(Prompt(tools_json="[]", enforced_actions=["buy"]))
+        assert later.resolve("buy", offer)[1] is None
+        assert later.resolve("west__buy", offer)[0] == "west__buy"
+        await later.disconnect()
 
 
 async def test_without_pins_a_server_joins_later_and_takes_no_rules(shops, tmp_path):

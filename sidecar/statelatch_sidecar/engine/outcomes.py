@@ -11,6 +11,9 @@ from statelatch_sidecar.engine.settling import Settling
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.model import Policy
 
+# The time runs out, the host says that the tool is waiting, and the tool then gives an error.
+_UNKNOWNS_KEPT = 3
+
 
 def report(
     work: Workspace, policies: Mapping[str, Policy], command: Report, progress: DecisionState
@@ -23,9 +26,7 @@ def report(
     if bool(grant.backend) != command.executed:
         message = f"the sidecar runs `{name}`, and only its backend can answer"
         raise CallError(Cause.NO_GRANT, message)
-    # However it is worded, and whatever has been learnt since, a second `unknown` is no news.
-    unknown_again = progress.unknowns and command.unknown is not None
-    if command in (progress.report, *progress.unknowns) or unknown_again:
+    if command in (progress.report, *progress.unknowns) or _is_unknown_again(command, progress):
         return True, False
     settling = Settling(work, policies, progress)
     if (settled := progress.settlement) and progress.settled:
@@ -40,6 +41,13 @@ def report(
         circuits.observe(work, work.policy.backends[grant.backend], decision_id, command.healthy)
     work.record(Kind.OUTCOME, decision_id, name, settlement=settlement, withhold=settling.withhold)
     return False, False
+
+
+def _is_unknown_again(command: Report, progress: DecisionState) -> bool:
+    """However it is worded, a second `unknown` is no news. A tool's own late error is."""
+    if command.unknown is None or not progress.unknowns:
+        return False
+    return not command.answered or progress.settled or len(progress.unknowns) >= _UNKNOWNS_KEPT
 
 
 def catch_up(work: Workspace, policies: Mapping[str, Policy]) -> None:

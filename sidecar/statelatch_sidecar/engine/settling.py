@@ -122,8 +122,11 @@ class Settling:
             return self._failed(error)
         if self._action:
             self._remember(self._action, error)
-        why = "Its tool gave an error, perhaps after doing the work."
-        return self.unknown(why, may_hold=self._is_at_stake())
+        is_at_stake = self._is_at_stake()
+        if not is_at_stake and (hold := self._unknown_hold()):
+            self._work.lift(hold, "The tool has answered, and nothing depends on its outcome.")
+        why = "Its tool gave no result, and may have done the work."
+        return self.unknown(why, may_hold=is_at_stake and not self._decision_state.unknowns)
 
     def _unkept_result(self) -> Settlement:
         """A success whose result is too large to keep, and which nothing was going to read."""

@@ -6,20 +6,21 @@ a proposal is always heard out, and a grant is always reported.
 
 import asyncio
 import logging
-import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, NamedTuple
 from uuid import uuid4
 
 import anyio
 from anyio.abc import TaskGroup
 from mcp import types
-from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from statelatch import Decision, Grant
 from statelatch_sidecar.gateway import proposals, results
+from statelatch_sidecar.gateway.deadlines import Deadline
 from statelatch_sidecar.gateway.gate import Gate
 from statelatch_sidecar.gateway.hosts import Host, Payload, as_payload
 from statelatch_sidecar.gateway.pool import UpstreamPool
@@ -39,6 +40,15 @@ log = logging.getLogger("statelatch.gateway")
 
 # These keys of `_meta` describe one connection, and the SDK writes its own for the next.
 _CONNECTION_META = ("io.modelcontextprotocol/", "progress_token", "progressToken")
+# Errors that are about the connection, or that the SDK puts in place of an answer.
+_CONNECTION_CODES = (
+    types.PARSE_ERROR,
+    types.INVALID_REQUEST,
+    types.HEADER_MISMATCH,
+    types.UNSUPPORTED_PROTOCOL_VERSION,
+)
+_HTTP_FAILURE = "Server returned an error response"
+_WAITING = "The call has no result yet: it waits for an answer, or runs as a task."
 
 
 class HostCall(NamedTuple):
@@ -86,8 +96,8 @@ class CallHandler:
     async def handle(self, gate: Gate, sent: HostCall) -> types.CallToolResult:
         """Return the result for the model. A call that needs the user's approval asks for it.
 
-        Raises `SidecarError` or `PoolFull` only when nothing was forwarded. In shadow mode, raises
-        the server's own `MCPError`.
+        Raises `SidecarError` or `PoolFull` only when nothing was forwarded. Raises the
+        server's own `MCPError`, unless that may hold a secret or has left the session held.
         """
         answer = await self._attempt(gate, sent)
         # No other call waits for the user, who may never answer.
@@ -124,7 +134,7 @@ class CallHandler:
                 await call.target.upstream.relay.settle_roots(call.gate)
         except UpstreamUnavailable as error:
             log.warning("%s", error)
-            return results.nothing_done(str(error))
+            return results.nothing_done(error.summary)
         with anyio.CancelScope(shield=True):
             answer = await self._decide(call)
         if not isinstance(answer, Grant):
@@ -161,15 +171,21 @@ class CallHandler:
         cancelled = anyio.current_effective_deadline() <= anyio.current_time()
         if cancelled or (left_s <= 0 and not call.shadow):
             return await self._not_sent(proposal, decision_id, "it was cancelled, or out of time")
+        deadline = Deadline(left_s, partial(_report_waiting, call, decision_id))
+        expiry = asyncio.get_running_loop().call_later(left_s, call.admit_next)
         try:
-            result = await _send(call, target, grant, left_s)
+            result = await _send(call, target, grant, deadline)
         except UpstreamUnavailable as error:
-            return await self._not_sent(proposal, decision_id, str(error))
+            return await self._not_sent(proposal, decision_id, error.summary)
         except anyio.get_cancelled_exc_class():
-            await self._reports.send(session.report_unknown, decision_id, "The call was cancelled.")
+            # Whoever gives up a question or a task knows where the call stood.
+            end = session.report_tool_error if deadline.is_lifted else session.report_unknown
+            await self._reports.send(end, decision_id, "The call was cancelled.")
             raise
         except Exception as error:
             return await self._broke_off(call, grant, error)
+        finally:
+            expiry.cancel()
 
         text = results.result_text(result)
         report: Reporter = session.report
@@ -183,25 +199,25 @@ class CallHandler:
     async def _broke_off(
         self, call: _RoutedCall, grant: Grant, error: Exception
     ) -> types.CallToolResult:
-        """Report a call that was sent and has no result as unknown."""
+        """Report a call that was sent and has no result. Raises an error that the host may see."""
         why = "no answer came in time" if isinstance(error, TimeoutError) else describe(error)
-        session, pages = call.proposal.session, _pages_to_visit(error)
-        # A server that sends the user to a page first has answered, and has stopped there.
-        report = session.report_tool_error if pages else session.report_unknown
+        session, is_answer = call.proposal.session, _is_answer(error)
+        report = session.report_tool_error if is_answer else session.report_unknown
         reply = await self._reports.send(report, grant.decision_id, f"The call broke off: {why}.")
         if grant.screened and (reply is None or reply.HasField("masked_text")):
             # A protocol error is in the server's own words, which may quote the result.
             why = "the call broke off"
         elif call.shadow and _is_from_server(error):
             raise error
-        elif pages and call.target:
-            with suppress(MCPError):
+        elif (pages := _pages_to_visit(error)) and call.target:
+            try:
                 for page in pages:
                     await call.gate.admit(call.target.upstream.name, "elicitation/create", page)
-                pages = []
-            if not pages:
-                raise error
-            return results.unfinished("the server needs the user to visit a page first")
+            except MCPError:
+                return results.unfinished("the server needs the user to visit a page first")
+            raise error
+        elif is_answer and reply and not reply.session.HasField("hold"):
+            raise error
         if call.lookup:
             return results.nothing_done(why)
         return results.unknown(call.proposal.action, why)
@@ -215,12 +231,9 @@ class CallHandler:
 
 
 async def _send(
-    call: _RoutedCall, target: UpstreamTool, grant: Grant, left_s: float
+    call: _RoutedCall, target: UpstreamTool, grant: Grant, deadline: Deadline
 ) -> types.CallToolResult:
-    """Call the tool with the grant's params.
-
-    An enforced call ends when its grant does, unless it has become a task or has asked for input.
-    """
+    """Call the tool with the grant's params."""
     sent, gate = call.sent, call.gate
     arguments, meta = _in_order_of(sent.arguments, grant.params), {}
     if call.shadow:
@@ -232,24 +245,24 @@ async def _send(
     support = target.tool.execution and target.tool.execution.task_support
     if support == "required" or (support == "optional" and sent.task is not None):
         params["task"] = sent.task or {}
-    expiry = asyncio.get_running_loop().call_later(left_s, call.admit_next)
+
+    def go_on_beside() -> None:
+        deadline.lift()
+        call.admit_next()
+
+    gate.grant, gate.on_question, gate.on_task = grant, deadline.lift, go_on_beside
     try:
-        with anyio.fail_after(None if call.shadow else left_s) as scope:
-
-            def wait_on() -> None:
-                scope.deadline = math.inf
-
-            def go_on_beside() -> None:
-                wait_on()
-                call.admit_next()
-
-            gate.on_question, gate.on_task = wait_on, go_on_beside
+        async with deadline.running(enforced=not call.shadow):
             result = await target.upstream.request("tools/call", params, gate)
     except InputRefused as refused:
         return results.unfinished(str(refused))
-    finally:
-        expiry.cancel()
     return types.CallToolResult.model_validate(result, by_name=False)
+
+
+async def _report_waiting(call: _RoutedCall, decision_id: str) -> None:
+    # An overdue lookup holds nothing, and this report would settle it as failed.
+    if not call.lookup:
+        await call.proposal.session.report_tool_error(decision_id, _WAITING)
 
 
 def _in_order_of(sent: Any, granted: Any) -> Any:
@@ -273,3 +286,11 @@ def _pages_to_visit(error: Exception) -> list[Payload]:
 
 def _is_from_server(error: Exception) -> bool:
     return isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError)
+
+
+def _is_answer(error: Exception) -> bool:
+    """Return whether an error is the tool's own, so that its call is over."""
+    if not isinstance(error, MCPError) or isinstance(error, SessionNotFoundError):
+        return False
+    is_stand_in = error.code in _CONNECTION_CODES or error.message == _HTTP_FAILURE
+    return _is_from_server(error) and not is_stand_in

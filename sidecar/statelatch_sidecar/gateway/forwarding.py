@@ -83,7 +83,8 @@ async def _complete(gate: Gate, method: str, params: Payload) -> Payload:
     ref = params["ref"]
     nothing: Payload = {"completion": {"values": []}}
     _servers(gate, "completions")
-    if not gate.permits("prompts/get" if ref["type"] == "ref/prompt" else "resources/read"):
+    subject = "prompts/get" if ref["type"] == "ref/prompt" else "resources/read"
+    if not gate.permits(subject) or gate.masks(subject):
         return nothing
     if ref["type"] == "ref/prompt":
         upstream, name = await _prompt_server(gate, ref["name"])

@@ -46,6 +46,8 @@ class Gate:
         self._turn_id = session.turn_id
         # As it was at the request's start. A connection's gate has none, and asks each time.
         self.offer: SessionOffer | None = None
+        # Of the host's request, once that is allowed.
+        self.grant: Grant | None = None
         # Called when a server turns to the host, or makes a task of the call.
         self.on_question: Callable[[], object] = lambda: None
         self.on_task: Callable[[], object] = lambda: None
@@ -78,6 +80,10 @@ class Gate:
         assert self.offer
         return self.offer.permits(LOOKUP_OF[method].action)
 
+    def masks(self, method: str) -> bool:
+        assert self.offer
+        return LOOKUP_OF[method].action in self.offer.masked_actions
+
     async def look_up(
         self, method: str, params: Payload, fetch: Callable[[], Awaitable[Payload]]
     ) -> Payload:
@@ -92,6 +98,8 @@ class Gate:
         finally:
             if not lookup.sent_by_server:
                 self.session.turn_id = uuid4().hex
+        if not lookup.sent_by_server:
+            self.grant = grant
         try:
             result = await fetch()
         except BaseException as error:
@@ -132,6 +140,9 @@ class Gate:
             mode = judged.setdefault("mode", "form")
             if not elicits(capabilities, mode):
                 raise _refusal(f"the host has no elicitation by {mode}")
+        masked = self.offer.masked_actions if self.offer else ()
+        if lookup.capability == "sampling" and self.grant and self.grant.action in masked:
+            raise _refusal(f"the policy keeps parts of `{self.grant.action}` from the model")
 
         async def question() -> Payload:
             return params
@@ -145,14 +156,25 @@ class Gate:
             raise _refusal("the Statelatch sidecar gave no decision") from None
 
     async def log(self, params: Payload) -> None:
-        """Pass on a server's log message, unless the policy has secrets that it might repeat."""
+        """Pass on a server's log message, unless it might repeat what the policy withholds."""
         with suppress(SidecarError):
-            if not (self.offer or await self.session.offer()).masked_actions:
+            if not self._may_withhold(self.offer or await self.session.offer()):
                 await self.host.log(params)
+
+    async def progress(self, progress: float, total: float | None, message: str | None) -> None:
+        await self.host.progress(progress, total, self._remark(message))
 
     def task_status(self, message: str | None) -> None:
         self.on_task()
-        self.host.task_status(message if self.offer and not self.offer.masked_actions else None)
+        self.host.task_status(self._remark(message))
+
+    def _remark(self, message: str | None) -> str | None:
+        """Return a server's words on a request under way, if the host may see them."""
+        is_allowed = self.grant and self.offer and not self._may_withhold(self.offer)
+        return message if is_allowed else None
+
+    def _may_withhold(self, offer: SessionOffer) -> bool:
+        return bool(offer.masked_actions or (self.grant and self.grant.screened))
 
     async def _grant(self, proposal: ToolProposal) -> Grant:
         session, decision = proposal.session, await self._decide(proposal)

@@ -69,6 +69,8 @@ class Peer(Protocol):
 
     async def log(self, params: Payload) -> None: ...
 
+    async def progress(self, progress: float, total: float | None, message: str | None) -> None: ...
+
     def task_status(self, message: str | None) -> None: ...
 
 
@@ -157,7 +159,7 @@ class Relay:
         with self._serving(peer):
             for _ in range(_MAX_ROUNDS):
                 request = AnyRequest(method=method, params=params | answers)
-                result = await _result(session, request, peer.host.progress)
+                result = await _result(session, request, peer.progress)
                 if result.get("resultType") != "input_required":
                     return result
                 answers = {key: result[key] for key in result if key == "requestState"}
@@ -250,17 +252,20 @@ class Relay:
             _sender.reset(token)
             self._waiting.remove(peer)
 
-    def _peers(self, *, to_ask: bool = False) -> list[Peer]:
-        """Return a host for each session that waits for the server, or else that is connected."""
-        waiting = [peer for peer in self._waiting if peer.host.takes_questions or not to_ask]
-        return list({peer.session: peer for peer in waiting or self.standing}.values())
+    def _peers(self) -> list[Peer]:
+        """Return a host for each session that waits for the server, or else that is connected.
+
+        Of a session's hosts, one that takes questions comes first.
+        """
+        peers = sorted(self._waiting or self.standing, key=lambda peer: peer.host.takes_questions)
+        return list({peer.session: peer for peer in peers}.values())
 
     async def _on_request(self, method: str, _: object, params: Any = None) -> Any:
         """Answer a request of a server up to 2025-11-25, which does not say what call it is for."""
-        peers = self._peers(to_ask=True)
-        if len(peers) != 1:
+        peers = self._peers()
+        if len(peers) != 1 or not peers[0].host.takes_questions:
             self._lacks_roots |= method == "roots/list"
-            why = "several sessions use this server now" if peers else "no host can be asked now"
+            why = "several sessions use this server" if peers[1:] else "no host can be asked now"
             return types.ErrorData(code=types.INVALID_REQUEST, message=why)
         answered = anyio.Event()
         if method == "roots/list":

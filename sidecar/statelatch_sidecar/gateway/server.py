@@ -28,6 +28,7 @@ from statelatch_sidecar.gateway.hosts import (
     Context,
     Host,
     Payload,
+    as_payload,
     invalid,
 )
 from statelatch_sidecar.gateway.pool import PoolFull, UpstreamPool
@@ -141,9 +142,7 @@ class GatewayServer(Server[Any]):
             tools = [protocol_versions.legacy_tool(tool) for tool in tools]
         return types.ListToolsResult(tools=tools)
 
-    async def _call_tool(
-        self, context: Context, params: types.CallToolRequestParams
-    ) -> types.CallToolResult:
+    async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> Any:
         if self._stopping:
             return results.nothing_done("the gateway is stopping")
         gate, task = self._gate(context), _params(context).get("task")
@@ -156,7 +155,13 @@ class GatewayServer(Server[Any]):
             # The host should know of a new state before it asks its model again.
             with anyio.move_on_after(_ANNOUNCE_S):
                 await gate.session.announce()
-        return result if _is_modern(context) else protocol_versions.legacy_result(result)
+        payload = as_payload(
+            result if _is_modern(context) else protocol_versions.legacy_result(result)
+        )
+        if "is_error" not in result.model_fields_set:
+            # The SDK's default, which the server did not send.
+            del payload["isError"]
+        return payload
 
     async def _listen(
         self, context: Context, params: types.SubscriptionsListenRequestParams
@@ -280,4 +285,4 @@ def _explained(error: Exception) -> str:
     log.warning("%s", error)
     if isinstance(error, SidecarError) and error.reason == "UNREACHABLE":
         return "the Statelatch sidecar, which must allow each call, does not answer"
-    return str(error)
+    return error.summary if isinstance(error, UpstreamUnavailable) else str(error)

@@ -24,6 +24,11 @@ _PAGES = 1000
 class UpstreamUnavailable(Exception):
     """The server cannot be reached, and was sent no call."""
 
+    def __init__(self, summary: str, cause: str = "") -> None:
+        super().__init__(f"{summary} ({cause})" if cause else summary)
+        # All that a host is told. The cause may be in the server's words, which nothing has judged.
+        self.summary = summary
+
 
 class Upstream:
     """A connection to one MCP server, which is made on demand and made again once it is lost."""
@@ -35,7 +40,7 @@ class Upstream:
         self.instructions = ""
         # Whether it has ever answered. Until then its tools are not known.
         self.has_listed = False
-        # The names of its tools at an earlier start, for as long as it has not.
+        # The names of its tools at an earlier start, which no other server's tool may take.
         self.earlier_names: list[str] = []
         self.failure = ""
         self.is_named = server.named
@@ -55,7 +60,8 @@ class Upstream:
         fork = type(self)(self.name, self._server, self._tasks)
         fork.relay.capabilities = self.relay.capabilities
         fork.tools, fork.instructions = self.tools, self.instructions
-        fork.has_listed, fork.earlier_names = self.has_listed, self.earlier_names
+        fork.has_listed = self.has_listed
+        fork.earlier_names = [*self.earlier_names, *(tool.name for tool in self.tools)]
         return fork
 
     async def ensure_connected(self, *, may_sign_in: bool = True) -> None:
@@ -76,8 +82,7 @@ class Upstream:
                         await self._tasks.start(self._hold_connection)
         except Exception as error:
             cause = ": ".join(filter(None, (self._dialler.refusal, describe(error))))
-            why = f"the server `{self.name}` does not answer ({cause})"
-            raise UpstreamUnavailable(why) from None
+            raise UpstreamUnavailable(f"the server `{self.name}` does not answer", cause) from None
 
     def join(self) -> anyio.Event:
         """Connect in the background, and keep trying until the server answers or is disconnected.
