@@ -5,10 +5,12 @@ import json
 from collections import defaultdict
 
 import pytest
-from mcp import types
+from mcp import Client, types
 from mcp.client.extension import ClientExtension, NotificationBinding, advertise
 from mcp.shared.exceptions import MCPError
 
+from statelatch.v1.audit_service_pb2 import ListRecordsRequest
+from statelatch.v1.record_pb2 import RECORD_KIND_SESSION_CLOSED
 from statelatch_sidecar.gateway.hosts import RELATED_TASK, TASKS_EXTENSION
 from tests.gateway.harness import ERAS, decision_of, said, until
 from tests.gateway.scene import ERA_PAIRS, ROOTS, SAMPLED, User, scene, send
@@ -245,6 +247,28 @@ async def test_a_task_that_outlasts_its_grant_still_settles_it(tmp_path):
         stage.server.finish.set()
         assert said(await call) == "found"
         assert not (await stage.session()).HasField("hold")
+
+
+async def test_a_session_is_closed_only_once_its_task_has_ended(tmp_path):
+    async with scene(tmp_path, POLICY, "legacy", subject="one-person") as stage:
+        async with Client(stage.url, mode="legacy") as host:
+            await started(host, "legacy")
+            await until(lambda: stage.server.sent("tasks/get"))
+        # This one has nothing open, and is closed no sooner than the first could be.
+        async with Client(stage.url, mode="legacy") as host:
+            await host.list_tools()
+        for count in (1, 2):
+            async with asyncio.timeout(60):
+                while len(closed := await closings(stage)) < count:
+                    await asyncio.sleep(0.05)
+            assert len(closed) == count
+            stage.server.finish.set()
+        assert await stage.history() == ["research allow", "research succeeded"]
+
+
+async def closings(stage):
+    request = ListRecordsRequest(filter={"kinds": [RECORD_KIND_SESSION_CLOSED]})
+    return (await stage.sidecar.audit.ListRecords(request, metadata=stage.sidecar.admin)).records
 
 
 async def test_a_slow_answer_holds_nothing_when_nothing_is_at_stake(tmp_path):

@@ -118,6 +118,13 @@ async def test_an_enforced_policy_without_the_lookups_keeps_them_closed(tmp_path
     assert not kinds & {"resources", "prompts", "completion"}
 
 
+async def test_no_call_of_a_tool_passes_for_one_of_the_lookups(tmp_path):
+    policy = POLICY.replace("mcp_get_prompt: {", "mcp_get_prompt: {mode: shadow, ")
+    async with scene(tmp_path, policy, "legacy") as stage, stage.host("legacy") as host:
+        assert decision_of(await host.call_tool("mcp_get_prompt"))["reason"] == "UNKNOWN_ACTION"
+    assert not stage.server.sent("tools/call")
+
+
 async def test_each_request_goes_to_the_one_server_that_has_its_subject(tmp_path):
     async with scene(tmp_path, POLICY, *ERAS) as stage, stage.host("legacy") as host:
         one, two = stage.servers

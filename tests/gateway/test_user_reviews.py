@@ -8,7 +8,7 @@ from mcp.shared.exceptions import MCPError
 from statelatch import Approve, AsyncClient, SidecarError
 from statelatch_sidecar.gateway.user_reviews import NO, ONCE, VOUCH
 from tests.gateway.harness import ERAS, decision_of, said
-from tests.gateway.scene import User, scene
+from tests.gateway.scene import User, scene, send
 
 POLICY = """
 limits: {strikes: 10}
@@ -106,6 +106,19 @@ async def test_a_servers_copy_of_the_form_approves_nothing(tmp_path, era):
         assert said(await host.call_tool("pay", {"to": TO})) == "done"
         assert decision_of(await host.call_tool("pay", {"to": TO}))["verdict"] == "review"
         assert len(user.asked) == 4
+
+
+async def test_a_repeated_call_takes_over_the_form_so_that_no_answer_is_overruled(tmp_path):
+    call = {"name": "pay", "arguments": {"to": TO}}
+    async with scene(tmp_path, POLICY, "legacy") as stage, stage.host(ERAS[1], User()) as host:
+        forms = [await send(host, "tools/call", **call) for _ in range(2)]
+        results = []
+        for form, answer in ((forms[1], VOUCH), (forms[0], NO)):
+            answers = dict.fromkeys(form["inputRequests"], chose(answer))
+            state = {"requestState": form["requestState"], "inputResponses": answers}
+            results.append(await send(host, "tools/call", **call, **state))
+    assert [each.get("isError", False) for each in results] == [False, True]
+    assert len(stage.server.sent("tools/call")) == 1
 
 
 async def test_a_review_for_a_reviewer_is_not_put_to_the_user(tmp_path):

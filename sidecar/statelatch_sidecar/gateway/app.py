@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
 
 import anyio
@@ -44,13 +44,16 @@ async def open_gateway(
 ) -> AsyncIterator[GatewayServer]:
     """Yield an MCP server that is ready for a transport. Raises `StartError`."""
     with closing(ReviewStore(data)) as reviews:
-        async with open_registry(servers) as registry, anyio.create_task_group() as tasks:
+        async with open_registry(servers) as registry, AsyncExitStack() as running:
             rules = [_with_tool_name(rule, registry) for rule in rules]
             if callers.are_several:
                 # These connections only showed that the servers answer. Each caller gets its own.
                 await registry.disconnect()
             pool = UpstreamPool(registry, limits if callers.are_several else None)
             sessions = GatewaySessions(client, pool, attributes, narrow=narrow)
+            # The tasks end first, so that a session is closed with every outcome known.
+            running.push_async_callback(sessions.close_transient)
+            tasks = await running.enter_async_context(anyio.create_task_group())
             if callers.session_id and not callers.tokens:
                 identity = SessionIdentity(callers.session_id, callers.subject, callers.transient)
                 await _open_early(sessions, identity)
@@ -70,10 +73,7 @@ async def open_gateway(
                 Instructions(sessions.pins, registry.upstreams),
                 refuse_quoted_arguments,
             ]
-            try:
-                yield server
-            finally:
-                await sessions.close_transient()
+            yield server
             tasks.cancel_scope.cancel()
 
 

@@ -102,7 +102,7 @@ class CallHandler:
         answer = await self._attempt(gate, sent)
         # No other call waits for the user, who may never answer.
         if isinstance(answer, Decision) and await ask_user(
-            gate.host, await gate.session.remote(), answer.decision_id
+            gate.host, gate.session, answer.decision_id
         ):
             answer = await self._attempt(gate, sent)
         return results.not_granted(answer) if isinstance(answer, Decision) else answer

@@ -178,7 +178,7 @@ class Gate:
 
     async def _grant(self, proposal: ToolProposal) -> Grant:
         session, decision = proposal.session, await self._decide(proposal)
-        if decision.awaits_user and await ask_user(self.host, session, decision.decision_id):
+        if decision.awaits_user and await ask_user(self.host, self.session, decision.decision_id):
             decision = await self._decide(proposal)
         if decision.grant is None:
             denial = results.not_granted(decision)

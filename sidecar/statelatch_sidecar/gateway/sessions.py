@@ -13,6 +13,7 @@ from mcp import types
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 
 from statelatch import AsyncClient, AsyncSession, SidecarError
+from statelatch.v1.session_pb2 import Session
 from statelatch_sidecar.gateway.cancellation import cancellable
 from statelatch_sidecar.gateway.offers import SessionOffer
 from statelatch_sidecar.gateway.pinning import PinKeeper
@@ -57,6 +58,8 @@ class GatewaySession:
         self.changes = InMemorySubscriptionBus()
         self.listen = ListenHandler(self.changes)
         self.watchers = 0
+        # The wait for each review's form that the user has before them, by the decision's id.
+        self.forms: dict[str, anyio.CancelScope] = {}
         self._opener = opener
         self._remote: AsyncSession | None = None
         self._listed: list[types.Tool] | None = None
@@ -190,8 +193,12 @@ class GatewaySessions:
     async def _close(self, remote: AsyncSession) -> None:
         """Close a session, unless a person has still to see its hold or answer its review."""
         try:
-            if await cancellable(self._waits_for_a_person(remote)):
+            session = await cancellable(remote.get())
+            if session.HasField("hold") or await cancellable(self._has_review(session)):
                 log.info("session %s stays open, as it waits for a person", remote.session_id)
+            elif session.open_decision_ids:
+                # A task goes on, and its end may hold the session.
+                return
             else:
                 await cancellable(remote.close())
         except SidecarError as error:
@@ -201,7 +208,6 @@ class GatewaySessions:
         with suppress(ValueError):
             self._ended.remove(remote)
 
-    async def _waits_for_a_person(self, remote: AsyncSession) -> bool:
-        session = await remote.get()
+    async def _has_review(self, session: Session) -> bool:
         decisions = [await self._client.get_decision(each) for each in session.open_decision_ids]
-        return session.HasField("hold") or any(each.verdict == "review" for each in decisions)
+        return any(each.verdict == "review" for each in decisions)

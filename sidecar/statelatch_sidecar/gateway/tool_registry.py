@@ -8,6 +8,7 @@ import anyio
 from mcp import types
 
 from statelatch._schemas import Schema, merged
+from statelatch_sidecar.authoring import mcp_lookups
 from statelatch_sidecar.authoring.tool_names import plain_name, prefixed_name, qualified_name
 from statelatch_sidecar.gateway.offers import SessionOffer
 from statelatch_sidecar.gateway.tool_naming import PINNED, ToolId, assign_actions, assign_names
@@ -134,7 +135,9 @@ class ToolRegistry:
 
     def _action(self, name: str, offer: SessionOffer) -> str:
         """Return a listed name's action. An enforced policy with pins knows no other tools."""
-        action, target = self._actions.get(name, name), self._tools.get(name)
+        # No tool's call is judged as one of the lookups for the rest of MCP.
+        unlisted = plain_name(name) if name in mcp_lookups.ACTIONS else name
+        action, target = self._actions.get(name, unlisted), self._tools.get(name)
         is_unaccepted = target and offer.pins and not (target.pinned or offer.policy_in_shadow)
         return f"unpinned:{qualified_name(name)}" if is_unaccepted else action
 

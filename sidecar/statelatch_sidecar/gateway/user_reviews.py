@@ -6,14 +6,17 @@ itself, so no answer to a server's question can reach it.
 
 import json
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import anyio
 from mcp.shared.exceptions import MCPError
 from pydantic import ValidationError
 
-from statelatch import Approve, AsyncSession, Reject, SidecarError, UserReview
+from statelatch import Approve, Reject, SidecarError, UserReview
 from statelatch_sidecar.gateway.hosts import Host, Payload, elicits
+from statelatch_sidecar.gateway.sessions import GatewaySession
 from statelatch_sidecar.policy.pins import visible
 
 NO, ONCE, VOUCH = "No", "Yes, this once", "Yes, and trust for this session"
@@ -23,25 +26,42 @@ log = logging.getLogger("statelatch.gateway")
 _ANSWERS: dict[str, Approve | Reject] = {NO: Reject(), ONCE: Approve(), VOUCH: Approve(vouch=True)}
 
 
-async def ask_user(host: Host, session: AsyncSession, decision_id: str) -> bool:
-    """Put a review to the user, and return whether they answered. If not, it stays open."""
+async def ask_user(host: Host, session: GatewaySession, decision_id: str) -> bool:
+    """Put a review to the user, and return whether the call may be made again, for its verdict."""
     if not (host.takes_questions and elicits(host.capabilities, "form")):
         return False
     try:
+        remote = await session.remote()
         # A gRPC call that is cancelled would end the host's whole connection.
         with anyio.CancelScope(shield=True):
-            review = await session.get_user_review(decision_id)
+            review = await remote.get_user_review(decision_id)
         reply: Payload = {}
-        with anyio.move_on_after((review.expire_time - datetime.now(UTC)).total_seconds()):
+        left_s = (review.expire_time - datetime.now(UTC)).total_seconds()
+        with _only_form(session, decision_id), anyio.move_on_after(left_s):
             reply = await host.ask("elicitation/create", _form(review))
         if (answer := _answer(reply, review)) is None:
             return False
         with anyio.CancelScope(shield=True):
-            await session.answer_user_review(decision_id, answer, version=review.version)
+            review = await remote.answer_user_review(decision_id, answer, version=review.version)
     except (MCPError, ValidationError, SidecarError) as error:
         log.warning("the user was not heard on review %s: %s", decision_id, error)
         return False
-    return True
+    # After a No that came too late, a new proposal might be allowed.
+    return isinstance(answer, Approve) or review.decision.reason == "REVIEW_REJECTED"
+
+
+@contextmanager
+def _only_form(session: GatewaySession, decision_id: str) -> Iterator[None]:
+    """Withdraw a review's earlier form, which a repeated call replaces."""
+    if earlier := session.forms.get(decision_id):
+        earlier.cancel()
+    with anyio.CancelScope() as own:
+        session.forms[decision_id] = own
+        try:
+            yield
+        finally:
+            if session.forms.get(decision_id) is own:
+                del session.forms[decision_id]
 
 
 def _form(review: UserReview) -> Payload:
