@@ -99,6 +99,11 @@ def test_a_run_with_no_id_belongs_to_a_call_since_the_user_last_spoke():
     assert [(c.result, c.time_us) for c in only.steps[::2]] == [("old", at(0)), ("ok", at(5))]
 
 
+def test_a_run_with_a_repeated_id_belongs_to_the_call_of_its_name():
+    [only] = exported(chat(0, [asks("a", "1")], [asks("b", "1")]), tool(5, "b", call_id="1"))
+    assert [(c.action, c.result) for c in only.steps] == [("a", None), ("b", "ok")]
+
+
 def test_a_run_that_no_message_holds_stands_among_the_steps_by_its_time():
     first, second = (
         chat(0, [HI], [DONE], "invoke_agent"),

@@ -82,7 +82,10 @@ def _read_user(message: _Message, timeline: Timeline) -> Iterator[str]:
 
 def _read_model(message: _Message, timeline: Timeline) -> Iterator[str]:
     content = _content(message)
-    if content[:1] != [[Marker.NEW_TURN]]:
+    if message["role"] == "model":
+        # Gemini's SDK keeps each chunk of a streamed reply as a message of its own.
+        timeline.continue_turn()
+    elif content[:1] != [[Marker.NEW_TURN]]:
         timeline.start_turn()
     calls = message.get("tool_calls") or []
     content += map(openai.read_tool_call, calls if isinstance(calls, list) else [None])

@@ -13,6 +13,8 @@ from statelatch_sidecar.formats.transcripts.parts import Call, Result, result_te
 
 # A backslash left before the new escape would cancel it, so escaped backslashes are matched whole.
 _UNSAFE_IN_JSON = re.compile(r"\\\\|\\?([\0\ud800-\udfff])")
+# The tags of the guidance that an adapter adds to the end of a user's message or a tool's result.
+_NOTE_START, _NOTE_END = "<statelatch>\n", "\n</statelatch>"
 
 
 class Timeline:
@@ -40,9 +42,14 @@ class Timeline:
         self._turn += 1
         self._in_turn = True
 
+    def continue_turn(self) -> None:
+        """Start a turn, unless nothing has answered the model's last message."""
+        if not self._in_turn:
+            self.start_turn()
+
     def add_user_message(self, text: str) -> None:
         self._in_turn = False
-        self.steps.append(UserMessage(safe_text(text), self.time_us))
+        self.steps.append(UserMessage(_without_note(safe_text(text)), self.time_us))
 
     def add_reply(self, text: str) -> None:
         if text := text.strip():
@@ -53,8 +60,7 @@ class Timeline:
         if call.may_be_copy and call_id in self.call_ids:
             return
         # Responses writes one turn as a run of items, with no message to start it.
-        if not self._in_turn:
-            self.start_turn()
+        self.continue_turn()
         self._latest_calling_turn = self._turn
         self.replies.pop(position, None)
         self.steps.append(recorded_call(call, self._turn, self.time_us))
@@ -67,10 +73,10 @@ class Timeline:
     def add_result(self, result: Result) -> bool:
         """Give the result to its call. False if no call waits for it."""
         self._in_turn &= not result.ends_turn
-        found = self._answered_by(_id(result.id), str(result.name))
+        found = self._answered_by(_id(result.id), _id(result.name))
         if found:
             position, call = found
-            text = safe_text(result_text(result.content))
+            text = _without_note(safe_text(result_text(result.content)))
             self.steps[position] = replace(call, result=text, failed=result.failed)
         return found is not None
 
@@ -86,8 +92,9 @@ class Timeline:
     def _first_waiting(
         self, turn: int, call_id: str | None, name: str
     ) -> tuple[int, RecordedCall] | None:
-        for key in ((turn, call_id, name), (turn, call_id, None)):
-            while positions := self._waiting.get(key):
+        # Only an id can show that a result belongs to a call of another name.
+        for key in (name, None) if call_id or not name else (name,):
+            while positions := self._waiting.get((turn, call_id, key)):
                 call = self.steps[position := positions.popleft()]
                 if isinstance(call, RecordedCall) and call.result is None:
                     return position, call
@@ -105,6 +112,12 @@ def recorded_call(call: Call, turn: int, time_us: int | None) -> RecordedCall:
         time_us=time_us,
         id=_id(call.id),
     )
+
+
+def _without_note(text: str) -> str:
+    """The text without an adapter's note, whose facts are neither the user's words nor a result."""
+    before, start, _ = text.rpartition(_NOTE_START)
+    return before.rstrip("\n") if start and text.endswith(_NOTE_END) else text
 
 
 def _id(value: Any) -> str:

@@ -41,13 +41,14 @@ def with_runs(
     waiting: dict[tuple[str, ...], deque[int]] = defaultdict(deque)
     for position, step in enumerate(steps):
         if isinstance(step, RecordedCall):
-            waiting["id", step.id].append(position)
+            waiting["id", step.id, ""].append(position)
+            waiting["id", step.id, step.action].append(position)
             waiting["params", step.action, canonical(step.params_json)].append(position)
             waiting["name", step.action].append(position)
     unmatched, matched = [], set()
     for run in runs:
         call = run.call
-        positions = waiting["id", call.id] if call.id else None
+        positions = _with_id(waiting, call)
         if not positions and run.is_whole:
             positions = waiting["params", call.action, canonical(call.params_json)]
         elif not positions:
@@ -65,6 +66,13 @@ def with_runs(
         merged[position] = replace(asked, result=result, failed=failed, time_us=call.time_us)
     problems = [BadEntry(run.place, INCOMPLETE_RUN) for run in unmatched if not run.is_whole]
     return _inserted(merged, [run for run in unmatched if run.is_whole]), problems
+
+
+def _with_id(waiting: dict[tuple[str, ...], deque[int]], call: RecordedCall) -> deque[int] | None:
+    """Ids repeat, so the calls that also have the run's name come first."""
+    if not call.id:
+        return None
+    return waiting["id", call.id, call.action] or waiting["id", call.id, ""]
 
 
 def _inserted(steps: list[Step], runs: list[ToolRun]) -> tuple[Step, ...]:

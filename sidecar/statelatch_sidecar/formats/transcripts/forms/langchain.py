@@ -31,6 +31,9 @@ def as_chat(message: Any) -> Any:
     role = fields.get("role") or _ROLES.get(kind.partition("Message")[0].lower())
     if not role:
         return message
+    # LangChain marks what it writes itself in the user's role, such as a summary.
+    if role == "user" and "lc_source" in _object(fields.get("additional_kwargs")):
+        role = "system"
     # An artifact is kept from the model, and chunks are the pieces of `tool_calls`.
     fields = {key: fields[key] for key in fields if key not in ("artifact", "tool_call_chunks")}
     return (_with_each_call_once(fields) if role == "assistant" else fields) | {"role": role}
@@ -55,6 +58,10 @@ def _with_each_call_once(fields: dict[str, Any]) -> dict[str, Any]:
 
 def _id(call: Any) -> str:
     return str(call.get("call_id") or call.get("id") or "") if isinstance(call, dict) else ""
+
+
+def _object(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
 
 
 def _list(value: Any) -> list[Any]:
