@@ -176,6 +176,17 @@ def test_an_edit_reaches_the_tool_in_its_own_types_or_not_at_all(
         assert ship(Parcel(Size.SMALL, date(2030, 5, 1)), object()).startswith(said)
 
 
+def test_an_edit_cannot_leave_a_param_to_its_default(sidecar, session_id):
+    with Client(sidecar.address, ask_user=lambda review: Approve(params={})) as client:
+
+        @guarded(client.open_session(session_id))
+        def ship(to: str = "everyone") -> str:
+            raise AssertionError
+
+        client.open_session(session_id).send_event("open_carefully")
+        assert ship("ann").startswith("`ship` did not run: its tool needs a value for `to`.")
+
+
 def test_a_repeated_call_takes_up_its_review_and_runs_once(pay, shop, sidecar, last_review):
     assert "make the same call again" in pay("ann", 5000)
     review = last_review()

@@ -5,6 +5,7 @@ import inspect
 import json
 import typing
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from datetime import date, time
 from decimal import Decimal
@@ -55,6 +56,16 @@ class Arguments:
                     raise TypeError(f"`{name}` cannot be proposed: {error}; {advice}") from None
         # A copy, so that nothing can change an argument between its check and its use.
         self._proposed = {name: deepcopy(given[name]) for name in self.params}
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """The defaults that would run if a grant lacked their params. A null stays as it is."""
+        found = {}
+        for name, each in self._declared.items():
+            if self.params.get(name) is not None and each.default is not Parameter.empty:
+                with suppress(TypeError):
+                    found[name] = _json_form(each.default)
+        return found
 
     def granted(self, grant: Grant) -> Callable[[], Any]:
         """Return the call with the grant's params, or raise `NoEffect` if they do not fit."""

@@ -4,11 +4,12 @@ import hashlib
 import json
 import threading
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from statelatch import _defaults as defaults
 from statelatch import _payloads as payloads
 from statelatch import _reviews as reviews
 from statelatch import _runner as runner
@@ -63,6 +64,18 @@ class ModelCall:
     has_backend: bool
     # Starts the request id, for a call that no saved message identifies.
     nonce: str = ""
+    # Those of its tool's defaults that the policy checks.
+    tool_defaults: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    async def with_defaults(self, session: AsyncSession, own: Mapping[str, Any]) -> "ModelCall":
+        """Return the call as a tool with these defaults would run it. A backend has none."""
+        if self.has_backend:
+            return self
+        return replace(self, tool_defaults=await defaults.checked(session, self.action, own))
+
+    @property
+    def proposed(self) -> Payload:
+        return defaults.filled(self.params, self.tool_defaults)
 
     @property
     def request_id(self) -> str:
@@ -183,8 +196,13 @@ class Dispatcher:
             trial = await session.propose(call.action, call.params, validate_only=True)
             if trial.verdict != "deny":
                 return ToolReply(replace(trial, verdict="deny"), runner.NO_TOOL.format(call.action))
-        decision = await session.propose(call.action, call.params, **call.options(wait_s))
-        return await self.settle(session, decision, tool or runner.no_tool)
+
+        async def run(grant: Grant) -> ToolOutput:
+            defaults.require_granted(grant, call.tool_defaults)
+            return await (tool or runner.no_tool)(grant)
+
+        decision = await session.propose(call.action, call.proposed, **call.options(wait_s))
+        return await self.settle(session, decision, run)
 
     async def settle(
         self, session: AsyncSession, decision: Decision, tool: ToolRunner

@@ -142,6 +142,7 @@ class _GuardedTool:
 
         key = digest(session.session_id, canonical(arguments.params))
         call = await self._call_for(session, arguments, self._waiting.get(key))
+        call = await call.with_defaults(session, arguments.defaults)
         reply = await self._dispatcher.answer(session, call, run, self._wait_s)
         if reply.waits:
             self._waiting.put(key, reply.decision.decision_id)

@@ -25,6 +25,14 @@ _GOOD_STOP_REASON = re.compile(
 )
 
 
+class Stopped(Exception):
+    """The base of each adapter's `SessionStopped`, which is also an error of its framework."""
+
+    def __init__(self, stop: RunStop) -> None:
+        super().__init__(STOP_TEXTS[stop])
+        self.stop = stop
+
+
 def tool_names(given: Collection[str]) -> frozenset[str]:
     if isinstance(given, str):
         raise TypeError(f"unguarded must be a list of names, such as [{given!r}]")

@@ -37,6 +37,7 @@ except ModuleNotFoundError as error:
 from statelatch import _offers as offers
 from statelatch._async_client import AsyncClient
 from statelatch._client import Client
+from statelatch._defaults import defaults_in
 from statelatch._dispatcher import Dispatcher, ModelCall, ToolReply, ToolRunner
 from statelatch._offers import Offer
 from statelatch._session import AsyncSession, open_session
@@ -44,7 +45,7 @@ from statelatch._transport import run_blocking
 from statelatch.langgraph import _interrupts as interrupts
 from statelatch.langgraph import _messages as conversation
 from statelatch.langgraph._checkpoints import wait_until_saved
-from statelatch.langgraph._listing import Listing, is_strict, meant_params
+from statelatch.langgraph._listing import Listing, is_strict, meant_params, schema_of
 from statelatch.langgraph._tools import CallGuard, is_within_tool
 
 __all__ = ["StatelatchMiddleware"]
@@ -245,6 +246,8 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         if due.is_strict:
             params = meant_params(await offers.offer(session, ()), action, params, tool)
         call = ModelCall(due.origin, due.position, action, params, has_backend)
+        if tool:
+            call = await call.with_defaults(session, defaults_in(schema_of(tool)))
         # The run may have been resumed with the user's answer, so they are not asked at first.
         answer = await self._dispatcher.answer(session._without_asking(), call, runner)
         if not answer.waits:

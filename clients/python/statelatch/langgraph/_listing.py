@@ -7,7 +7,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_function
 
 from statelatch._offers import Offer, is_hopeless
-from statelatch._schemas import without_added_nulls
+from statelatch._schemas import Schema, without_added_nulls
 
 # A vendor refuses these in a request that has no tools.
 _TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls", "strict")
@@ -18,14 +18,18 @@ def is_strict(options: Mapping[str, Any]) -> bool:
     return bool(options.get("strict")) or options.get("response_format") is not None
 
 
+def schema_of(tool: BaseTool) -> Schema:
+    """Return the schema of the params that a model gives a tool."""
+    return dict(convert_to_openai_function(tool).get("parameters", {}))
+
+
 def meant_params(
     offer: Offer, action: str, params: dict[str, Any], tool: BaseTool | None
 ) -> dict[str, Any]:
     """Return a call's params without the nulls that strict mode put in place of absent ones."""
     if action not in offer.functions or offer.leaves_unchanged(action):
         return params
-    own = convert_to_openai_function(tool).get("parameters", {}) if tool else {}
-    _, schema = offer.describe(action, "", own)
+    _, schema = offer.describe(action, "", schema_of(tool) if tool else {})
     return dict(without_added_nulls(params, schema))
 
 

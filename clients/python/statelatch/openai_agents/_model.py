@@ -43,12 +43,8 @@ from statelatch.openai_agents._stop_reasons import watched
 from statelatch.openai_agents._tools import ToolGate, mark_of
 
 
-class SessionStopped(AgentsException):
+class SessionStopped(offers.Stopped, AgentsException):
     """The model was not called, and the agent's `output_type` has no room to say so."""
-
-    def __init__(self, stop: RunStop) -> None:
-        super().__init__(offers.STOP_TEXTS[stop])
-        self.stop = stop
 
 
 @dataclass

@@ -37,6 +37,7 @@ from statelatch import _dispatcher as dispatcher
 from statelatch import _payloads as payloads
 from statelatch import _user_reviews as user_reviews
 from statelatch._decisions import Decision, Grant, join_lines
+from statelatch._defaults import defaults_in
 from statelatch._dispatcher import ModelCall, ToolError, ToolOutput, ToolReply, ToolStopped
 from statelatch._errors import NoEffect
 from statelatch._offers import CUT_OFF
@@ -105,7 +106,7 @@ class ToolGate:
 
         async def invoke(context: ToolContext[Any], arguments: str) -> Any:
             # These are the tool and the arguments that are about to run, whoever has edited them.
-            call = self._model_call(context.tool_call, tool.name, arguments)
+            call = await self._model_call(context.tool_call, tool, arguments)
             answer = await self._answer(call, _mark(context.tool_call), partial(run, context))
             if answer.output is None:
                 return answer.message
@@ -172,26 +173,28 @@ class ToolGate:
                 self._skipped.add(call_id)
                 return False
         own = await evaluate_function_tool_approval(tool, context, json.dumps(params), call_id)
-        waits = (asked is not None and await self._open_review(asked)) or own.outcome != "invoke"
+        waits = (
+            asked is not None and await self._open_review(tool, asked)
+        ) or own.outcome != "invoke"
         self._interrupted |= waits
         return waits
 
-    async def _open_review(self, asked: ResponseFunctionToolCall) -> bool:
+    async def _open_review(self, tool: FunctionTool, asked: ResponseFunctionToolCall) -> bool:
         """Open a review if the call needs one, and return whether the run must stop for it.
 
         A tool's own guardrails and approval could still leave a grant unused. So a trial comes
         first, and the user's approval is not claimed here.
         """
-        call = self._model_call(asked, asked.name, asked.arguments)
+        call = await self._model_call(asked, tool, asked.arguments)
         session = self.session._without_asking()
-        trial = await session.propose(call.action, call.params, validate_only=True)
+        trial = await session.propose(call.action, call.proposed, validate_only=True)
         if trial.verdict != "review":
             return False
         if call.has_backend:
-            done = await session.execute(call.action, call.params, **call.options())
+            done = await session.execute(call.action, call.proposed, **call.options())
             decision = done.decision
         else:
-            decision = await session.propose(call.action, call.params, **call.options())
+            decision = await session.propose(call.action, call.proposed, **call.options())
         if decision.grant:
             # The facts have changed since the trial.
             self._granted[call.request_id] = decision
@@ -215,15 +218,16 @@ class ToolGate:
         can_run = decision.approved and decision.reason != "AGENT_PAUSED"
         return can_run or decision.verdict != "review"
 
-    def _model_call(
-        self, asked: ResponseFunctionToolCall | None, action: str, arguments: str
+    async def _model_call(
+        self, asked: ResponseFunctionToolCall | None, tool: FunctionTool, arguments: str
     ) -> ModelCall:
-        mark = _mark(asked)
+        mark, action = _mark(asked), tool.name
         # Arguments that are no JSON object were put aside, with `{}` in their place.
         params = mark.get("arguments", arguments) if arguments == "{}" else arguments
         redirected = mark.get("action", action) != action
         has_backend = action in self.backend_actions if redirected else mark["has_backend"]
-        return ModelCall(mark["origin"], mark["position"], action, params, has_backend)
+        call = ModelCall(mark["origin"], mark["position"], action, params, has_backend)
+        return await call.with_defaults(self.session, defaults_in(tool.params_json_schema))
 
     async def _answer(
         self, call: ModelCall, mark: Mapping[str, Any], tool: dispatcher.ToolRunner

@@ -29,12 +29,8 @@ from statelatch.pydantic_ai import _messages as conversation
 from statelatch.pydantic_ai._tools import GuardedToolset, ToolGate
 
 
-class SessionStopped(AgentRunError):
+class SessionStopped(offers.Stopped, AgentRunError):
     """The model was not called, and the agent's `output_type` has no room to say so."""
-
-    def __init__(self, stop: RunStop) -> None:
-        super().__init__(offers.STOP_TEXTS[stop])
-        self.stop = stop
 
 
 class GuardedRun(AbstractCapability[Any]):

@@ -32,6 +32,7 @@ from pydantic_ai.models import StreamedResponse
 from pydantic_core import from_json, to_jsonable_python
 
 from statelatch._decisions import Grant
+from statelatch._defaults import defaults_in
 from statelatch._dispatcher import (
     Dispatcher,
     ModelCall,
@@ -236,8 +237,11 @@ class ToolGate:
         return reply, mark
 
     async def _answer(self, call: ModelCall, own: _OwnTool, *, approved: bool) -> ToolReply:
-        run = partial(own.run, approved=approved) if own.tool else None
-        return await self.dispatcher.answer(self.session, call, run)
+        if own.tool is None:
+            return await self.dispatcher.answer(self.session, call, None)
+        schema = own.tool.tool_def.parameters_json_schema
+        call = await call.with_defaults(self.session, defaults_in(schema))
+        return await self.dispatcher.answer(self.session, call, partial(own.run, approved=approved))
 
     def _must_wait(self, call: ModelCall, reply: ModelResponse, ctx: RunContext[Any]) -> bool:
         """Return whether an earlier call of the same message has been, or will be, deferred."""
