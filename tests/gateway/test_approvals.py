@@ -49,7 +49,7 @@ async def test_the_same_call_again_runs_the_users_edit(gateway, sidecar, log):
 @pytest.mark.parametrize(
     ("edit", "text"),
     [
-        ({"do": "refuse"}, "Nobody knows whether `act` ran"),
+        ({"do": "refuse"}, "The call did not finish: Those params are wrong."),
         (
             {"result": {"content": [{"type": "text", "text": "No such"}], "isError": True}},
             "No such",

@@ -217,6 +217,9 @@ class CallHandler:
                 return results.unfinished("the server needs the user to visit a page first")
             raise error
         elif is_answer and reply and not reply.session.HasField("hold"):
+            if grant.edit_note:
+                # A protocol error has no place for the note.
+                return results.unfinished(why.removesuffix("."))
             raise error
         if call.lookup:
             return results.nothing_done(why)
