@@ -126,7 +126,8 @@ async def test_an_enforced_import_gives_the_servers_own_answers(servers, project
     assert await asyncio.to_thread(main, init) == 0
     policy.write_text(policy.read_text().replace("\nmode: shadow", "\nmode: enforce"))
     async with served(load_policy(policy, {}), tmp_path / "data", now_us) as sidecar:
-        async with in_process(sidecar, from_file(servers)) as agent:
+        # The servers' own protocol, since a later one has no `execution` in a tool.
+        async with in_process(sidecar, from_file(servers), era="legacy") as agent:
             assert await listed(agent.client) == tools
             assert await answers(lambda _: agent.client, project) == direct
             assert decision_of(await agent.call("git_status"))["reason"] == "INVALID_PARAMS"
