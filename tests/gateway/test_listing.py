@@ -75,7 +75,7 @@ async def test_a_host_that_lists_once_has_every_tool_as_its_server_lists_it(side
         assert decision_of(await agent.call("pay", cents=5))["reason"] == "MISSING_FACT"
         await agent.call("look")
         assert said(await agent.call("pay", cents=5)) == "done"
-        await agent.call("pay", do="refuse")
+        await agent.call("pay", do="mismatch")
         assert session(sidecar, agent).HasField("hold")
         assert (await agent.client.list_tools()).tools == listed
 
