@@ -71,26 +71,27 @@ def run(options: argparse.Namespace) -> int:
         corpus = Corpus(file)
         unjudged = _read(options, corpus, progress)
         progress.show(f"learning from {count(len(corpus), 'conversation')}")
-        draft = learn(corpus.sample(), tools)
+        draft = learn(sample := corpus.sample(), tools)
         progress.clear()
         if draft.has_too_little_data:
             raise Stop(_too_little(corpus), FINDING)
-        project, lines = _project(name, draft), list(_extent(corpus, draft, unjudged))
+        lines = list(_extent(corpus, draft, unjudged))
         if existing:
-            draft = additions(draft, project.scenes, existing)
+            draft = additions(draft, sample, existing)
             if not (draft.rules or (draft.gate and draft.gate.is_new) or _new(draft, existing)):
                 print(*lines, printable(f"{folder / POLICY} has all that was found."), sep="\n")
                 return FINDING if unjudged.unread else SUCCESS
-            project, folder = _project(name, draft), _unused_folder(folder)
+            folder = _unused_folder(folder)
+        project = _project(name, draft)
         write_files(project.files, folder)
         stops = Stops(draft, project.policy)
-        for number, conversation in enumerate(corpus, 1):
+        for conversation in corpus.trial():
             stops.add(conversation)
-            progress.show(f"trying the policy: {number / len(corpus):.0%}")
+            progress.show(f"trying the policy: {count(stops.judged, 'call')}")
         progress.clear()
     lines.append(printable(f"Wrote {', '.join(project.files)} in {folder.resolve()}"))
     lines += _found(draft, existing)
-    lines += [*_stopped(stops, corpus), *_not_found(draft, existing)]
+    lines += [*_raising(stops), *_stopped(stops, corpus), *_not_found(draft, existing)]
     print(*lines, "", printable(_next_step(folder, project, existing)), sep="\n")
     return FINDING if unjudged.unread else SUCCESS
 
@@ -189,7 +190,8 @@ def _found(draft: Draft, existing: Policy | None) -> Iterator[str]:
 
 
 def _stopped(stops: Stops, corpus: Corpus) -> Iterator[str]:
-    title = f"It would have stopped {stops.total:,} of {count(corpus.calls, 'call')}"
+    title = f"It would have stopped {stops.total:,} of {count(stops.judged, 'call')}"
+    title += " in a sample; `statelatch replay` judges all" * (stops.judged < corpus.calls)
     if not stops.total:
         yield from ["", f"{title}."]
         return
@@ -203,6 +205,15 @@ def _stopped(stops: Stops, corpus: Corpus) -> Iterator[str]:
     if more := stops.total_through - len(calls):
         calls.append(f"  and {more:,} more, which `statelatch replay` lists")
     yield from section("These went through. Each is the agent's mistake, or the rule's", calls)
+
+
+def _raising(stops: Stops) -> list[str]:
+    advice = [
+        "  An error that a tool raises holds an enforced session, as it may follow an effect.",
+        "  Mark the lookups, and flag harmless errors: `gateway --no-effect`, or `report_error`.",
+    ]
+    names = _wrapped(sorted(stops.raising))
+    return section("These raised errors, and have steps", names + advice * bool(names))
 
 
 def _not_found(draft: Draft, existing: Policy | None) -> Iterator[str]:

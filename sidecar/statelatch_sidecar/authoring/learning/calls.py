@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from statelatch_sidecar.authoring.learning.failures import FailureSigns
@@ -28,8 +29,9 @@ class Call:
     repeated: bool
     # None if they are no JSON object.
     params: dict[str, Any] | None
-    # All that the user had said by then, in lower case.
-    said: tuple[str, ...]
+    # The user's messages in lower case, and how many of them came before the call.
+    messages: list[str]
+    messages_before: int
     succeeded: bool = False
     failed: bool = False
     text: str = ""
@@ -38,7 +40,8 @@ class Call:
     is_yaml: bool = False
 
     def user_said(self, value: str) -> bool:
-        return any(value.lower() in message for message in self.said)
+        text = value.lower()
+        return any(text in message for message in islice(self.messages, self.messages_before))
 
 
 def parsed_calls(
@@ -50,12 +53,14 @@ def parsed_calls(
     parsed = []
     for number, conversation in conversations.items():
         calls: list[Call] = []
-        said: tuple[str, ...] = ()
+        said: list[str] = []
         for step in conversation.steps:
             if isinstance(step, UserMessage):
-                said += (step.text.lower(),)
+                said.append(step.text.lower())
                 continue
-            call = Call(action_of(step), number, len(calls), step.repeated, _params(step), said)
+            call = Call(
+                action_of(step), number, len(calls), step.repeated, _params(step), said, len(said)
+            )
             if step.result is not None:
                 call.text, call.failed = step.result, step.failed or signs.shows_in(step.result)
                 call.succeeded = not call.failed

@@ -4,8 +4,10 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from statelatch_sidecar.authoring.learning.calls import Call
 from statelatch_sidecar.authoring.learning.categories import Categories
 from statelatch_sidecar.authoring.learning.referents import Referent
 from statelatch_sidecar.authoring.learning.rules import Rule, kept
@@ -14,7 +16,7 @@ from statelatch_sidecar.authoring.learning.words import snake, spoken
 
 # How likely it may be that an agent which took objects at random met the condition every time.
 _CHANCE = 0.005
-# A value is one that the action takes if it took this share of its objects with it.
+# A value can be allowed only if this share of the objects that the action took had it.
 _SHARE_TAKEN = 0.1
 _MOST_TAKEN = 3
 _TYPES = {Kind.STRING: str, Kind.BOOLEAN: bool}
@@ -61,26 +63,38 @@ def _fields(referent: Referent, categories: Categories) -> Iterator[_Field]:
 
 def _condition(referent: Referent, field: _Field) -> tuple[Rule, float] | None:
     """The rule that allows the values which the action took, and the chance of an accident."""
-    objects = {
+    objects = dict.fromkeys(
         pair
         for call in referent.param.action.successes
         for pair in referent.values(call, field.name).items()
-    }
+    )
     counts = Counter(value for _, value in objects)
-    taken = [value for value, count in counts.items() if count >= _SHARE_TAKEN * len(objects)]
-    if not (0 < len(taken) <= _MOST_TAKEN and field.quotable.issuperset(taken)):
-        return None
-    taken.sort()
-    if not (others := [value for value in field.counts if value not in taken]):
+    ranked = [
+        value for value, count in counts.most_common() if count >= _SHARE_TAKEN * len(objects)
+    ]
+    use = None
+    taken: list[Any] = []
+    # A second value is allowed only if the calls that had it are too many to be mistakes.
+    for value in ranked[:_MOST_TAKEN]:
+        taken = sorted([*taken, value]) if value in field.quotable else []
+        if not taken or not (others := [each for each in field.counts if each not in taken]):
+            return None
+        other = next((each for each in others if each in field.quotable), "other")
+        use = referent.use(field.name, partial(_is_among, taken), taken[0], other)
+        if use.evidence.is_strong() or use.evidence.may_join:
+            break
+    if use is None:
         return None
     share = sum(field.counts[value] for value in taken) / field.counts.total()
-    other = next((value for value in others if value in field.quotable), "other")
-    use = referent.use(field.name, lambda _, value: value in taken, taken[0], other)
     keys, value = referent.over(field.name)
     name, keys["require"], complaint = _wording(field.name, value, taken)
     keys["message"] = f"{referent.subject} {complaint}."
     rule = referent.rule(f"{referent.noun}_{name}", keys, use, field.name)
     return rule, share ** sum(counts[value] for value in taken)
+
+
+def _is_among(taken: list[Any], _: Call, value: Any) -> bool:
+    return value in taken
 
 
 def _wording(field: str, value: str, taken: list[Any]) -> tuple[str, str, str]:

@@ -10,6 +10,8 @@ from statelatch_sidecar.formats.transcripts.spool import Spool
 
 # Parsed, the text of a sample takes about ten times as much memory.
 SAMPLE_CHARACTERS = 12_000_000
+# The engine judges a few thousand calls a second.
+TRIAL_CALLS = 25_000
 _CHARACTERS_A_STEP = 100
 
 
@@ -18,6 +20,7 @@ class _Entry(NamedTuple):
     number: int
     offset: int
     characters: int
+    calls: int
     actions: tuple[str, ...]
 
 
@@ -45,14 +48,20 @@ class Corpus:
         size = len(content) + _CHARACTERS_A_STEP * len(steps)
         actions = tuple({call.action for call in calls})
         offset = self._spool.put(conversation)
-        self._entries.append(_Entry(digest, self._read, offset, size, actions))
+        self._entries.append(_Entry(digest, self._read, offset, size, len(calls), actions))
 
     def __len__(self) -> int:
         """The number of conversations that hold a call."""
         return len(self._entries)
 
-    def __iter__(self) -> Iterator[Conversation]:
-        return (self._spool.get(entry.offset) for entry in self._entries)
+    def trial(self, calls: int = TRIAL_CALLS) -> Iterator[Conversation]:
+        """The conversations to try a policy on: all, or a fair sample with about so many calls."""
+        chosen = []
+        for entry in sorted(self._entries):
+            chosen.append(entry.offset)
+            if (calls := calls - entry.calls) <= 0:
+                break
+        return map(self._spool.get, sorted(chosen))
 
     def sample(self, characters: int = SAMPLE_CHARACTERS) -> dict[int, Conversation]:
         """As many conversations as fit, by number. Each action gets an equal share of the room.

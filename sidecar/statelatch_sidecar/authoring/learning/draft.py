@@ -16,11 +16,12 @@ from statelatch_sidecar.authoring.learning.lists import list_rules
 from statelatch_sidecar.authoring.learning.memory import Memory
 from statelatch_sidecar.authoring.learning.order import Gate, find_gate, order_rules
 from statelatch_sidecar.authoring.learning.rules import Rule, with_distinct_names
-from statelatch_sidecar.authoring.learning.structure import is_field_name
+from statelatch_sidecar.authoring.learning.structure import Kind, Structure, is_field_name
 from statelatch_sidecar.authoring.learning.suggestions import Suggestion, suggestions
 from statelatch_sidecar.authoring.learning.tools import (
     Action,
     described_actions,
+    hides_its_result,
     read_params,
     with_open_params,
 )
@@ -91,6 +92,8 @@ def learn(conversations: Mapping[int, Conversation], tools: list[Tool]) -> Draft
         imported[name] = importer.action(with_open_params(action.tool))
         if imported[name]["params"] != "json":
             read_params(action)
+        if hides_its_result(action):
+            action.result = Structure(Kind.ANY, 0)
 
     memory = Memory(actions, parsed, data)
     gate = find_gate(memory)

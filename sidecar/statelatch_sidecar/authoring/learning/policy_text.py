@@ -34,7 +34,12 @@ class PolicyWriter:
         reads += [Read(action, (flag,)) for action, flag in flags.items()]
         self.types = ResultTypes(draft.actions, self._facts, reads, draft.messages)
         self._forms = ResultForms(self.types, draft.signs)
-        self._form_of = {n: self._forms.test_for(draft.actions[n]) for n in self.types.typed}
+        stepping = {name for fact in self._facts for name in fact.steps}
+        self._form_of = {
+            name: self._forms.test_for(action)
+            for name, action in draft.actions.items()
+            if name in self.types.typed or name in stepping
+        }
         # A let that has two meanings is written on each action.
         self._lets: dict[str, str] = {}
         self._own_lets: dict[str, dict[str, str]] = {}
@@ -121,11 +126,10 @@ class PolicyWriter:
     def _action(self, action: Action) -> list[str]:
         name, gate = action.name, self._draft.gate
         keys = {k: v for k, v in self._draft.imported[name].items() if k != "tags"}
-        # A type from the tool list masks a secret, and no rule reads it.
         if name in self.types.typed:
             keys["result"] = self.types.of_action[name]
             keys |= {"result_format": "yaml"} if action.is_yaml else {}
-            keys["failed_when"] = f"!{self._form_of[name]}"
+        keys |= {"failed_when": f"!{self._form_of[name]}"} if name in self._form_of else {}
         keys |= {"let": self._own_lets[name]} if name in self._own_lets else {}
         steps = [step for fact in self._facts for step in fact.steps.get(name, ())]
         if gate and name in gate.openers:

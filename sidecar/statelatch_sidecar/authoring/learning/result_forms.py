@@ -1,4 +1,4 @@
-"""Tests that tell a typed result from an error, so that an error is a failure and no bad result."""
+"""Tests that tell a result from an error, so that an error is neither a bad result nor an id."""
 
 import re
 
@@ -7,6 +7,7 @@ from statelatch_sidecar.authoring.learning.result_types import ResultTypes
 from statelatch_sidecar.authoring.learning.structure import Kind
 from statelatch_sidecar.authoring.learning.tools import Action
 
+_WORD = r"^[^\s{]+$"
 _LIST = r"(?s)^\s*\[[^A-Za-z](.*\])?\s*$"
 _YAML_LIST = r"(?s)^\s*(- .*|\[[^A-Za-z](.*\])?\s*)$"
 _OBJECT = r"(?s)^\s*\{.*\}\s*$"
@@ -23,6 +24,9 @@ class ResultForms:
     def test_for(self, action: Action) -> str:
         """The name of the let that is true of the action's results."""
         structure, is_yaml = action.result, action.is_yaml
+        if structure.kind is Kind.STRING:
+            signs = f" && !({self._signs.expression})" if self._signs.expression else ""
+            return self._let("id", _matches(_WORD) + signs, action)
         if structure.kind is Kind.LIST:
             return self._let("list", _matches(_YAML_LIST if is_yaml else _LIST), action)
         is_error = self._let("error_body", _matches(self._signs.error_body), action)

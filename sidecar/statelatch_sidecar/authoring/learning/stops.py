@@ -40,8 +40,11 @@ class Stops:
     # By rule or reason, the calls that went through, and those that failed anyway.
     through: Counter[str] = field(default_factory=Counter)
     failed: Counter[str] = field(default_factory=Counter)
+    judged: int = 0
     total: int = 0
     total_through: int = 0
+    # The actions that raised an error, and whose steps would make that hold the session.
+    raising: set[str] = field(default_factory=set)
     # The first calls that went through.
     first: list[JudgedCall] = field(default_factory=list)
 
@@ -50,10 +53,14 @@ class Stops:
         calls = tuple(self._renamed(conversation))
         judged = Replay(self.policy, replace(conversation, steps=calls), START, {})
         for call in judged:
-            if not (found := causes(call)):
+            recorded, action = calls[call.call_index], self.policy.actions.get(call.action)
+            found = causes(call)
+            self.judged += 1
+            if recorded.failed and not found and action and action.on_success and not action.lookup:
+                self.raising.add(action.name)
+            if not found:
                 continue
             self.total += 1
-            recorded = calls[call.call_index]
             if recorded.failed or self.draft.signs.shows_in(recorded.result or ""):
                 self.failed.update(found)
                 continue

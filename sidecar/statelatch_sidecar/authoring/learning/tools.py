@@ -170,6 +170,12 @@ def described_actions(
     return actions
 
 
+def hides_its_result(action: Action) -> bool:
+    """Whether the tool list marks a secret in the result. Its type then stays as `init` has it."""
+    schema = action.tool.result_schema
+    return bool(schema and holds_secret(schema, schema))
+
+
 def read_params(action: Action) -> None:
     """Find the scalars of an action whose params have a type. No rule is learned on a secret."""
     root = action.tool.schema or {}

@@ -1,0 +1,240 @@
+"""Each kind of rule, on recordings from domains that have nothing in common."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from tests.authoring.learning.recordings import Learned, call
+
+
+def ticket(number, state="open", **more):
+    return {"ticketId": f"T-{number}", "state": state, "assignee": "alice"} | more
+
+
+def helpdesk(number):
+    """A ticket is read, and closed if it is open."""
+    state = "open" if number % 2 else "solved"
+    steps = [call("getTicket", ticket(number, state), ticketId=f"T-{number}")]
+    closing = call("closeTicket", ticket(number, "solved"), ticketId=f"T-{number}")
+    return steps + [closing] * (state == "open")
+
+
+@pytest.fixture(scope="module")
+def desk():
+    return Learned(map(helpdesk, range(40)))
+
+
+READ, CLOSE = helpdesk(101)
+
+
+def test_a_record_must_be_looked_up_and_have_the_state_that_the_action_took(desk):
+    assert desk.rules == {"ticket_looked_up": ["closeTicket"], "ticket_open": ["closeTicket"]}
+    assert desk.stops(READ, CLOSE) == []
+    assert desk.stops(CLOSE) == ["ticket_looked_up"]
+    assert desk.stops(READ, CLOSE, CLOSE) == ["ticket_open"]
+    assert desk.has_every_scenario()
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "No such ticket.",
+        "",
+        "[Errno 111] Connection refused",
+        '{"message": "Not found"}',
+        '{"error": {"code": 404}, "ticketId": "T-101"}',
+        '{"ok": false, "ticketId": "T-101"}',
+        '{"state": 500}',
+        '{"ticketId": "T-101", "state": "sol',
+        "[]",
+        "null",
+    ],
+)
+def test_an_error_of_a_form_never_seen_holds_no_session_and_changes_no_fact(desk, answer):
+    judged = desk.judged(READ, replace(CLOSE, result=answer), replace(READ, result=answer), CLOSE)
+    assert [(each.holds, each.result_findings) for each in judged] == [((), ())] * 4
+    assert judged[-1].decision.verdict == "allow"
+
+
+def test_an_honest_result_or_param_that_was_never_seen_passes(desk):
+    odd = ticket(101, assignee={"id": 7}, labels=[1, "a"], error=None)
+    steps = replace(READ, result=json.dumps(odd)), call("closeTicket", odd, ticketId="T-101", why=1)
+    assert [(c.decision.verdict, c.holds, c.result_findings) for c in desk.judged(*steps)] == [
+        ("allow", (), ())
+    ] * 2
+
+
+@pytest.mark.parametrize(("mistakes", "is_kept"), [(1, True), (2, False)])
+def test_a_rule_survives_the_agents_rare_mistake_and_names_it(mistakes, is_kept):
+    blind = [helpdesk(1001 + 2 * number)[1:] for number in range(mistakes)]
+    learned = Learned([*blind, *map(helpdesk, range(80))])
+    assert ("ticket_looked_up" in learned.rules) == is_kept
+    evidence = "# Held in 40 of 41 calls that succeeded. Exception: conversation 1, call 0."
+    assert (evidence in learned.text) == is_kept
+
+
+@pytest.mark.parametrize(("odd", "rule"), [(2, "ticket_open"), (12, "ticket_new_or_open")])
+def test_a_second_value_is_allowed_only_if_it_is_too_common_for_a_mistake(odd, rule):
+    def closed(number, state, result=None):
+        read, close = helpdesk(number)
+        read = replace(read, result=json.dumps(ticket(number, state)))
+        return [read, replace(close, result=result or close.result)]
+
+    # The same few tickets recur, as in a test suite, so two odd ones are many of them.
+    usual = [helpdesk(number % 30) for number in range(90)]
+    refused = [closed(201, "solved", "Error: it is solved")] * 3
+    learned = Learned([*usual, *refused, *(closed(101 + 2 * n, "new") for n in range(odd))])
+    assert list(learned.rules) == ["ticket_looked_up", rule]
+
+
+def test_a_handful_of_cases_gives_no_rule_and_no_suggestion():
+    learned = Learned(map(helpdesk, range(14)))
+    assert (learned.rules, learned.draft.suggestions) == ({}, [])
+
+
+def test_a_value_that_every_record_has_is_no_condition():
+    assert list(Learned(map(helpdesk, range(1, 80, 2))).rules) == ["ticket_looked_up"]
+
+
+def test_calls_that_another_conversation_counts_are_no_evidence():
+    branches = [[replace(step, repeated=True) for step in helpdesk(1)] for _ in range(20)]
+    assert Learned([helpdesk(1), *branches]).rules == {}
+
+
+@pytest.mark.parametrize(
+    ("field", "taken", "other"),
+    [
+        ("assignee", "alice", "bob"),
+        ("stage", "Alice Moss", "Bob Hill"),
+        ("stage", "alice@example.com", "bob@example.com"),
+        ("stage", "acct_81", "acct_82"),
+        ("stage", "Lisbon", "Porto"),
+        ("team_id", "north", "south"),
+    ],
+)
+def test_a_persons_value_is_no_category_however_often_it_recurs(field, taken, other):
+    def steps(number):
+        record = ticket(number) | {field: taken if number % 2 else other}
+        record |= {"watchers": {taken: {"level": 1}, other: {"level": 2}}}
+        return [replace(step, result=json.dumps(record)) for step in helpdesk(number)]
+
+    learned = Learned(map(steps, range(40)))
+    assert list(learned.rules) == ["ticket_looked_up"]
+    assert taken not in learned.written and other not in learned.written
+
+
+@pytest.mark.parametrize(
+    ("error", "test"),
+    [
+        ("Error: no such ticket", 'startsWith("Error")'),
+        ("FAILED: locked", 'startsWith("FAILED")'),
+        ('{"error": "locked"}', '"error":'),
+        ('{"success": false, "why": "locked"}', '"success":'),
+        ('{"status": "error", "why": "locked"}', '"status":'),
+    ],
+)
+def test_failures_are_recognised_and_are_no_exceptions(error, test):
+    refused = [[replace(CLOSE, result=error)] for _ in range(5)]
+    learned = Learned([*map(helpdesk, range(20)), *refused])
+    assert test in learned.draft.signs.expression
+    assert "Held in 10 of 10 calls that succeeded. The tool refused 5 that" in learned.text
+
+
+def release(number):
+    check = call("approve_by_chat" if number % 3 else "approve_by_mail")
+    steps = [call("build"), call("run_tests"), check, call("deploy")]
+    return [call("list_hosts", "a b c")] * (number % 2) + (steps if number % 5 else [])
+
+
+def test_later_steps_become_needs_and_none_repeats_what_another_implies():
+    learned = Learned(map(release, range(90)))
+    assert learned.rules == {
+        "build_first": ["run_tests"],
+        "run_tests_first": ["approve_by_chat", "approve_by_mail"],
+        "approve_first": ["deploy"],
+    }
+    start = call("build"), call("run_tests")
+    assert learned.stops(*start, call("deploy")) == ["approve_first"]
+    assert learned.stops(*start, call("approve_by_mail"), call("deploy")) == []
+    assert learned.has_every_scenario()
+
+
+def banking(number):
+    unlock = call("unlock", {"passed": number % 8 > 0, "holder_id": number}, pin=f"{number:04}")
+    if number % 8 == 0:
+        return [f"It is {number:04}", unlock]
+    to = f"payee{number}@example.com"
+    return [
+        f"It is {number:04}. Pay {to}.",
+        unlock,
+        call("get_balance", "12.50", holder_id=number),
+        call("pay", holder_id=number, to=to, amount=number * 1.5),
+    ]
+
+
+def test_a_first_step_becomes_a_state_that_only_its_success_opens():
+    learned = Learned(map(banking, range(40)))
+    _, unlock, balance, pay = banking(41)
+    assert learned.stops(balance) == ["(out of order)"]
+    assert learned.stops(banking(40)[1], pay) == ["(out of order)"]
+    assert learned.stops(unlock, balance, pay) == []
+    assert learned.stops(unlock, balance, *banking(42)[1::2]) == ["same_holder"]
+    assert learned.has_every_scenario()
+
+
+def test_origins_limits_and_lookups_do_nothing_until_their_marks_are_removed():
+    learned = Learned(map(banking, range(40)))
+    said, *calls, pay = banking(41)
+    stranger = call("pay", holder_id=41, to="other@example.com", amount=1)
+    large = call("pay", holder_id=41, to="payee41@example.com", amount=101)
+    taken = learned.with_suggestions()
+    for last, rules in ((pay, []), (stranger, ["known_to"]), (large, ["pay_amount"])):
+        assert learned.stops(said, *calls, last) == []
+        assert learned.stops(said, *calls, last, policy=taken) == rules
+    assert not learned.enforced.actions["get_balance"].lookup
+    assert [name for name, action in taken.actions.items() if action.lookup] == ["get_balance"]
+
+
+def test_the_tool_list_makes_a_lookup_and_a_tool_that_only_failed_is_left_out():
+    schema = {"type": "object", "properties": {"ticketId": {"type": "string"}}}
+    tools = [{"name": "getTicket", "inputSchema": schema, "annotations": {"readOnlyHint": True}}]
+    learned = Learned([*map(helpdesk, range(20)), [call("wipe", "Error: no such tool")]], tools)
+    lookups = {name: action.lookup for name, action in learned.enforced.actions.items()}
+    assert lookups == {"getTicket": True, "closeTicket": False}
+
+
+def seats(number):
+    rows = [{"id": 10 * number + n, "free": n < 2} for n in range(4)]
+    as_yaml = "".join(f"- id: {row['id']}\n  free: {row['free']}\n" for row in rows)
+    count = 1 + number % 2
+    new = [row["id"] for row in rows[:count]]
+    swap = call("swap_seats", seat_ids=[n + 5 for n in new], new_seat_ids=new)
+    return [call("list_seats", as_yaml), swap]
+
+
+def test_ids_come_from_a_list_in_yaml_and_two_lists_pair_up():
+    learned = Learned(map(seats, range(1, 13)))
+    listing = seats(50)[0]
+
+    def stops(old, new):
+        return learned.stops(listing, call("swap_seats", seat_ids=old, new_seat_ids=new))
+
+    assert stops([505], [501]) == []
+    assert stops([505], [777]) == ["new_seat_seen"]
+    assert stops([505], [502]) == ["seat_free"]
+    assert stops([505, 506], [501]) == ["seats_paired"]
+    assert stops([501], [501]) == ["different_seat"]
+    assert learned.has_every_scenario()
+
+
+def test_names_that_are_words_of_cel_or_yaml_and_keys_with_hyphens_are_spelt_to_load():
+    def steps(number):
+        key = {"package-id": f"p{number}"}
+        record = key | {"in": "depot" if number % 2 else "transit", "null": 1}
+        sending = [call("ship/now", record, **key)] * (number % 2)
+        return [call("null", record, **key), *sending]
+
+    learned = Learned(map(steps, range(40)))
+    assert learned.rules == {"package_looked_up": ["ship_now"], "package_depot": ["ship_now"]}
+    assert learned.has_every_scenario()

@@ -1,0 +1,152 @@
+import asyncio
+import json
+import runpy
+import shutil
+
+import pytest
+
+from statelatch.v1 import agent_service_pb2 as pb
+from statelatch_sidecar.cli.main import main
+from statelatch_sidecar.formats.transcripts import UserMessage, read_conversations
+from statelatch_sidecar.policy.loader import load_policy
+from tests.support.policies import EXAMPLES
+from tests.support.sidecars import served, statelatch
+
+SAMPLE = EXAMPLES / "learning"
+RECORDINGS, TOOLS = SAMPLE / "conversations.jsonl", SAMPLE / "tools.json"
+LINES = RECORDINGS.read_text(encoding="utf-8").splitlines(keepends=True)
+
+
+def run(*arguments):
+    return main(list(map(str, arguments)))
+
+
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("learned") / "shop"
+    done = statelatch("learn", folder, RECORDINGS, "--from", TOOLS, env={"PYTHONHASHSEED": "1"})
+    assert (done.returncode, done.stderr) == (0, "")
+    return folder, done.stdout
+
+
+@pytest.fixture
+def shop(first, tmp_path):
+    return shutil.copytree(first[0], tmp_path / "shop")
+
+
+def edit(path, old, new):
+    text = path.read_text(encoding="utf-8")
+    assert old in text
+    path.write_text(text.replace(old, new), encoding="utf-8")
+
+
+def test_the_sample_is_what_its_script_writes(capsys):
+    runpy.run_path(str(SAMPLE / "make_up.py"), run_name="__main__")
+    assert capsys.readouterr().out == "".join(LINES)
+
+
+def test_it_ends_with_the_mistakes_that_it_would_have_stopped(first):
+    assert "It would have stopped 5 of 185 calls" in first[1]
+    assert "chat-16 call 2 refund_order: order_delivered" in first[1]
+    assert "chat-25 call 1 refund_order: (out of order)" in first[1]
+
+
+def test_the_scenarios_cover_the_policy_in_shadow_mode_and_enforced(shop):
+    assert run("check", shop) == 0
+    assert run("test", shop, "--require-coverage") == 0
+    edit(shop / "policy.yaml", "mode: shadow\n", "")
+    assert run("test", shop, "--require-coverage") == 0
+    edit(shop / "policy.yaml", 'order.status == "pending"', "order.status != ''")
+    assert run("test", shop) == 1
+
+
+def test_another_hash_seed_gives_the_same_files(first, tmp_path):
+    statelatch("learn", tmp_path / "shop", RECORDINGS, "--from", TOOLS, env={"PYTHONHASHSEED": "2"})
+    assert files_in(tmp_path / "shop") == files_in(first[0])
+
+
+def test_an_existing_policy_is_offered_only_what_it_lacks_and_is_left_as_it_was(shop, capsys):
+    edit(shop / "policy.yaml", "name: order_delivered", "name: arrived")
+    assert run("learn", shop, RECORDINGS, "--from", TOOLS) == 0
+    assert "has all that was found" in capsys.readouterr().out
+    assert not (shop / "additions").exists()
+
+    edit(shop / "policy.yaml", 'order.status == "pending"', "order.status != ''")
+    before = files_in(shop)
+    for name in ("additions", "additions-2"):
+        assert run("learn", shop, RECORDINGS, "--from", TOOLS) == 0
+        actions = load_policy(shop / name / "policy.yaml", {}).actions.values()
+        assert [guard.name for action in actions for guard in action.guards] == ["order_pending"]
+        assert run("test", shop / name, "--require-coverage") == 0
+    assert files_in(shop) == before
+
+
+def test_a_shadow_ledger_teaches_what_its_recordings_do(first, tmp_path):
+    assert run("init", tmp_path / "blank", "--from", TOOLS) == 0
+
+    async def record(agent, conversation):
+        session = {"session_id": conversation.id}
+        await agent.OpenSession(pb.OpenSessionRequest(**session))
+        for number, step in enumerate(conversation.steps):
+            ids = session | {"request_id": str(number)}
+            if isinstance(step, UserMessage):
+                data = json.dumps({"text": step.text})
+                await agent.SendEvent(
+                    pb.SendEventRequest(**ids, event="user_message", data_json=data)
+                )
+                continue
+            call = pb.Call(action=step.action, params_json=step.params_json)
+            decision = (await agent.Propose(pb.ProposeRequest(**ids, call=call))).decision
+            await agent.Report(
+                pb.ReportRequest(decision_id=decision.decision_id, result_text=step.result)
+            )
+
+    async def record_all():
+        policy = load_policy(tmp_path / "blank" / "policy.yaml", {})
+        async with served(policy, tmp_path / "data") as sidecar:
+            with RECORDINGS.open("rb") as stream:
+                for conversation in read_conversations(stream, "sample"):
+                    await record(sidecar.agent, conversation)
+
+    asyncio.run(record_all())
+    assert run("learn", tmp_path / "shop", "--data", tmp_path / "data", "--from", TOOLS) == 0
+    assert files_in(tmp_path / "shop") == files_in(first[0])
+
+
+def test_with_too_little_data_it_says_so_and_writes_nothing(tmp_path, capsys):
+    (few := tmp_path / "few.jsonl").write_text("".join(LINES[:5]))
+    assert run("learn", tmp_path / "shop", few) == 1
+    assert "Too little to learn from: 15 calls in 5 conversations" in capsys.readouterr().err
+    assert not (tmp_path / "shop").exists()
+
+
+def test_a_line_that_cannot_be_read_is_named_and_the_rest_is_learned_from(tmp_path, capsys):
+    (cut := tmp_path / "cut.jsonl").write_text("".join([*LINES, LINES[0][:50]]))
+    assert run("learn", tmp_path / "shop", cut) == 1
+    assert "cut.jsonl: line 61" in capsys.readouterr().err
+    assert "order_delivered" in (tmp_path / "shop" / "policy.yaml").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["out"], 2, "name either files of conversations"),
+        ([RECORDINGS, TOOLS], 2, "is a file; name the folder for the policy first"),
+        (["out", "missing.jsonl"], 2, "missing.jsonl is not a file"),
+        (["out", TOOLS], 1, "Nothing in the file was read"),
+        (["out", RECORDINGS, "--from", RECORDINGS], 1, "expected one JSON value"),
+        (["out", "--data", "."], 2, "holds no ledger"),
+        (["taken", RECORDINGS], 2, "already has tools.proto"),
+    ],
+)
+def test_a_wrong_call_names_its_cause(arguments, status, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "taken").mkdir()
+    (tmp_path / "taken" / "tools.proto").write_text("mine")
+    assert run("learn", *arguments) == status
+    assert message in capsys.readouterr().err
+    assert [path.name for path in sorted(tmp_path.rglob("*"))] == ["taken", "tools.proto"]
