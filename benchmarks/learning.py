@@ -40,9 +40,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         copies = Path(folder) / "copies.jsonl"
         write_copies(options.file, copies, options.conversations)
-        command = [sys.executable, "-m", "statelatch_sidecar", "learn", f"{folder}/policy", copies]
+        command = [sys.executable, "-m", "statelatch_sidecar", "learn", folder, str(copies)]
+        command += ["--from", str(tools)] if tools.exists() else []
         start_s = time.monotonic()
-        subprocess.run([*command, *(["--from", tools] if tools.exists() else [])], check=True)
+        subprocess.run(command, check=True)
         wall_s, size_bytes = time.monotonic() - start_s, copies.stat().st_size
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)

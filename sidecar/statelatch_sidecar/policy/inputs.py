@@ -17,8 +17,8 @@ from statelatch_sidecar.policy.reading import Reading
 from statelatch_sidecar.policy.shapes import MessageShape, Shape, ShapeError
 
 # The members by which APIs mark an error: by being set, and by being false.
-_ERROR_FLAGS = frozenset({"error", "errors", "isError", "is_error"})
-_SUCCESS_FLAGS = frozenset({"ok", "success"})
+ERROR_FLAGS = frozenset({"error", "errors", "isError", "is_error"})
+SUCCESS_FLAGS = frozenset({"ok", "success"})
 
 
 class InputError(Exception):
@@ -86,8 +86,8 @@ def _refuse_error_body(shape: MessageShape, value: dict[str, Any], reading: Read
     if value and known.keys().isdisjoint(value):
         shape.refuse_unrelated("", reading)
         return
-    for name in sorted((_ERROR_FLAGS | _SUCCESS_FLAGS) & value.keys() - known.keys()):
-        if value[name] is False if name in _SUCCESS_FLAGS else value[name]:
+    for name in sorted((ERROR_FLAGS | SUCCESS_FLAGS) & value.keys() - known.keys()):
+        if value[name] is False if name in SUCCESS_FLAGS else value[name]:
             problem = f"marks the result as an error, and is no field of {shape.cel_type}"
             reading.fail("result.error", name, "a result", problem)
 

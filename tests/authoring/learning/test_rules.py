@@ -238,3 +238,37 @@ def test_names_that_are_words_of_cel_or_yaml_and_keys_with_hyphens_are_spelt_to_
     learned = Learned(map(steps, range(40)))
     assert learned.rules == {"package_looked_up": ["ship_now"], "package_depot": ["ship_now"]}
     assert learned.has_every_scenario()
+
+
+@pytest.mark.parametrize("more", [{"errors": 2}, {"last_sync": {"error": "slow"}}, {"ok": True}])
+def test_a_record_whose_own_field_looks_like_an_error_is_still_remembered(more):
+    def steps(number):
+        return [
+            replace(step, result=json.dumps(json.loads(step.result) | more))
+            for step in helpdesk(number)
+        ]
+
+    learned = Learned(map(steps, range(40)))
+    assert learned.stops(*steps(101)) == []
+    assert learned.stops(*steps(101), CLOSE) == ["ticket_open"]
+
+
+def test_a_sentence_in_place_of_an_id_does_not_open_the_conversation():
+    def steps(number, answer=None):
+        own = {"member_id": f"m{number}"}
+        return [call("sign_in", answer or f"m{number}"), call("renew", **own), call("quit", **own)]
+
+    learned = Learned(map(steps, range(20)))
+    assert learned.stops(*steps(30)) == []
+    assert learned.stops(*steps(30, "Nobody has that card")) == ["(out of order)"]
+
+
+def test_two_params_that_name_records_of_one_kind_get_a_rule_each():
+    def steps(number):
+        one, other = f"a{number}", f"b{number}"
+        reads = [call("get_account", {"account_id": id}, account_id=id) for id in (one, other)]
+        return [*reads, call("move", from_account_id=one, to_account_id=other)]
+
+    learned = Learned(map(steps, range(10)))
+    assert learned.stops(*steps(20)[::2]) == ["to_account_looked_up"]
+    assert learned.stops(*steps(20)[1:]) == ["from_account_looked_up"]

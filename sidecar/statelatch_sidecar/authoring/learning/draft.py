@@ -78,7 +78,7 @@ def learn(conversations: Mapping[int, Conversation], tools: list[Tool]) -> Draft
         return action_name(call.namespace, call.action, listed)
 
     names = action_names(list(dict.fromkeys([*listed, *map(tool_of, recorded)])))
-    signs = FailureSigns.learn(call.result for call in recorded if call.result)
+    signs = FailureSigns.learn([call.result for call in recorded if call.result])
     parsed = parsed_calls(conversations, lambda call: names[tool_of(call)], signs)
     by_action: dict[str, list[Call]] = {}
     for call in (call for calls in parsed for call in calls):

@@ -3,9 +3,9 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 _WORDS = "error|exception|traceback|failed|failure|fatal|invalid|not found|unauthorized|forbidden"
@@ -21,6 +21,10 @@ _FLAGS = {
     "success": r'"success":\s*false',
     "status": r'"status":\s*"error"',
 }
+_SUSPECTS = (
+    r'"(errors?|is_?[eE]rror)":\s*("[^"]|[{\[]\s*["{]|true|[1-9])',
+    r'"(ok|success)":\s*false',
+)
 _PATTERNS = {key: re.compile(pattern) for key, pattern in _FLAGS.items()}
 
 
@@ -30,11 +34,11 @@ class FailureSigns:
 
     openings: tuple[str, ...]
     flags: tuple[str, ...]
-    # The flags that good results carry too, in a part of them or as a record's own state.
-    harmless: frozenset[str]
+    # The patterns for error bodies, seen or not, that no good result matches.
+    suspects: tuple[str, ...] = ()
 
     @classmethod
-    def learn(cls, results: Iterable[str]) -> "FailureSigns":
+    def learn(cls, results: Sequence[str]) -> "FailureSigns":
         openings, outermost, inner = set(), Counter[str](), Counter[str]()
         for text in results:
             if opening := _OPENING.match(text):
@@ -43,7 +47,10 @@ class FailureSigns:
                 if pattern.search(text):
                     (outermost if _is_error_body(text, key) else inner)[key] += 1
         flags = tuple(key for key in _FLAGS if outermost[key] and not inner[key])
-        return cls(tuple(sorted(openings)), flags, frozenset(inner))
+        signs = cls(tuple(sorted(openings)), flags)
+        good = [text for text in results if not signs.shows_in(text)]
+        suspects = (p for p in _SUSPECTS if not any(map(re.compile(p).search, good)))
+        return replace(signs, suspects=tuple(suspects))
 
     def shows_in(self, text: str) -> bool:
         return text.startswith(self.openings) or any(_PATTERNS[k].search(text) for k in self.flags)
@@ -57,12 +64,13 @@ class FailureSigns:
 
     @property
     def error_body(self) -> str:
-        """A pattern for the error bodies that the recordings show, and for those they might."""
-        if self.harmless:
-            return "|".join(pattern for key, pattern in _FLAGS.items() if key not in self.harmless)
-        usual = r'"(errors?|is_?[eE]rror)":\s*("[^"]|[{\[]\s*["{]|true|[1-9])'
-        usual += r'|"(ok|success)":\s*false'
-        return "|".join([usual, *(_FLAGS[key] for key in self.flags if key == "status")])
+        """A pattern for the error bodies that the recordings show, and for those they might.
+
+        It is empty if good results look like them all.
+        """
+        is_whole = self.suspects == _SUSPECTS
+        learned = (_FLAGS[key] for key in self.flags if key == "status" or not is_whole)
+        return "|".join([*self.suspects, *learned])
 
 
 def _is_error_body(text: str, key: str) -> bool:

@@ -27,7 +27,7 @@ from statelatch_sidecar.authoring.learning.structure import (
     reach,
 )
 from statelatch_sidecar.authoring.learning.tools import Param, as_text
-from statelatch_sidecar.authoring.learning.words import spoken
+from statelatch_sidecar.authoring.learning.words import object_of, spoken
 
 
 class IdRules:
@@ -68,7 +68,7 @@ class IdRules:
         keys["from"] = [records.lookup.name]
         keys["message"] = f"{record.subject} has not been looked up."
         uses = {param.action.name: use}
-        return Rule("needs", f"{records.noun}_looked_up", keys, uses, (record.fact,))
+        return Rule("needs", f"{record.noun}_looked_up", keys, uses, (record.fact,))
 
     def _in_record_rules(self, named: Sequence[Record]) -> Iterator[Rule]:
         candidates = [
@@ -124,7 +124,10 @@ class IdRules:
             return not self._memory.shown[call].places[text].keys().isdisjoint(sources)
 
         actions, first = self._memory.actions, sources[0]
-        own = made_up_id(param.noun, param.kind)
+        # A result's lone value is the same for every param that takes it.
+        own = made_up_id(
+            param.noun if is_plural(first.path) else object_of(first.action), param.kind
+        )
         use = tried_on_ids(param, is_met, [Setting(first.action, "result", first.path, own)], own)
         alike = tuple(s for s in sources if self._memory.have_same_entries(s, first))
         is_whole = alike == sources

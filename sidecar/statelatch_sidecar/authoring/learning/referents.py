@@ -81,6 +81,8 @@ class Record(Referent):
         own, lookup = made_up_id(records.noun, records.key.kind), records.lookup.name
         super().__init__(memory, param, fact, Read(lookup, ()), own)
         self.records = records
+        # Two params may name records of one kind, as `from_account_id` and `to_account_id` do.
+        self.noun = param.noun if param.noun.endswith(f"_{records.noun}") else records.noun
         # What a scenario needs to have looked the record up.
         self.shown = [Setting(lookup, "params", records.key.path, own)]
 

@@ -29,14 +29,15 @@ class ResultForms:
             return self._let("id", _matches(_WORD) + signs, action)
         if structure.kind is Kind.LIST:
             return self._let("list", _matches(_YAML_LIST if is_yaml else _LIST), action)
-        is_error = self._let("error_body", _matches(self._signs.error_body), action)
+        body = self._signs.error_body
+        no_error = f" && !{self._let('error_body', _matches(body), action)}" if body else ""
         keys = "|".join(map(re.escape, self._types.anchors.get(structure, ())))
         keys = f"({keys})" if "|" in keys else keys
         if is_yaml:
             pattern = rf"(?m)^{keys}:|^\{{.*\W{keys}\W:" if keys else _YAML_MAP
-            test = f"{_matches(pattern)} && !{is_error}"
+            test = _matches(pattern) + no_error
         else:
-            test = self._let("object", f"{_matches(_OBJECT)} && !{is_error}", action)
+            test = self._let("object", _matches(_OBJECT) + no_error, action)
             if not keys:
                 return test
             test += " && " + _matches(rf'"{keys}"\s*:')

@@ -26,6 +26,7 @@ from statelatch_sidecar.authoring.learning.words import (
 )
 from statelatch_sidecar.authoring.scaffold import names
 from statelatch_sidecar.authoring.scaffold.actions import PACKAGE
+from statelatch_sidecar.policy.inputs import ERROR_FLAGS, SUCCESS_FLAGS
 
 _VALUE = "google.protobuf.Value"
 _TYPES = {Kind.STRING: "string", Kind.NUMBER: "double", Kind.BOOLEAN: "bool"}
@@ -78,7 +79,8 @@ class ResultTypes:
         telling += sorted(ids, key=lambda key: key not in used)[:1]
         plain = sorted(constant, key=lambda k: (k not in used, parts[k].kind is not Kind.STRING))
         anchors = telling[:2] or plain[:1]
-        used.update(anchors)
+        # Unless it is declared, a field with one of these names makes a result an error body.
+        used.update(anchors, parts.keys() & (ERROR_FLAGS | SUCCESS_FLAGS))
         return anchors
 
     def _outermost(self, structure: Structure, action: str) -> str:

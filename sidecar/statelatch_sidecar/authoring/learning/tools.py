@@ -149,11 +149,16 @@ class Action:
 def described_actions(
     tools: Mapping[str, Tool], calls: Mapping[str, list[Call]], data: frozenset[str]
 ) -> dict[str, Action]:
-    """An action for each listed tool, and for each other tool that a recorded call got through to.
+    """An action for each listed tool, and for each other that succeeded or was often called.
 
     This marks as failed each call that gave text where its tool nearly always gives data.
     """
-    unlisted = (n for n in sorted(calls) if n not in tools and any(c.succeeded for c in calls[n]))
+    unlisted = [
+        name
+        for name, own in sorted(calls.items())
+        if name not in tools
+        if any(call.succeeded for call in own) or (not tools and len(own) >= FEWEST)
+    ]
     actions = {}
     for name in [*tools, *unlisted]:
         own = calls.get(name, [])
