@@ -102,8 +102,6 @@ class Memory:
         self.sources = {name: list(_sources(action)) for name, action in actions.items()}
         for calls in conversations:
             self._follow([call for call in calls if call.action in actions])
-        self._mark_lookups()
-        # The lookups whose results have often held the ids of later calls.
         supplied = Counter(
             source.action
             for action in actions.values()
@@ -111,9 +109,13 @@ class Memory:
             for call in action.successes
             for text in param.ids(call)
             for source in self.shown[call].places[text]
-            if actions[source.action].looks_like_lookup
+            if source.action != action.name
         )
-        self.suppliers = {name for name, count in supplied.items() if count >= FEWEST}
+        self._mark_lookups(supplied)
+        # The lookups whose results have often held the ids of later calls.
+        self.suppliers = {
+            name for name, n in supplied.items() if n >= FEWEST and actions[name].looks_like_lookup
+        }
 
     def returned_by(self, action: str) -> Records | None:
         return next((records for records in self.records if action in records.writers), None)
@@ -158,20 +160,21 @@ class Memory:
                     self.changes.append((call, before, kind))
                 records[kind, key] = call.result
 
-    def _mark_lookups(self) -> None:
-        """A lookup changes no record. It has a name that reads, records that other actions go on
-        to name, or the same answer to the same question.
+    def _mark_lookups(self, supplied: Counter[str]) -> None:
+        """A lookup changes no record. Its name says that it reads, or other actions go on to use
+        the records that it returns, or it gives the same answer to the same question.
         """
         changes = Counter(call.action for call, _, _ in self.changes)
-        named = Counter(
+        used = Counter(
             records.lookup
             for call, shown in self.shown.items()
             for records, _ in shown.records
             if call.action != records.lookup.name
         )
+        used.update({records.lookup: supplied[records.lookup.name] for records in self.records})
         for action in self.actions.values():
             changes_records = changes[action.name] > len(action.successes) / 4
-            reads = says_lookup(action.name) or named[action] >= FEWEST or _answers_alike(action)
+            reads = says_lookup(action.name) or used[action] >= FEWEST or _answers_alike(action)
             action.looks_like_lookup = action.tool.read_only or (reads and not changes_records)
 
 

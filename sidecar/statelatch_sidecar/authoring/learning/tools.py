@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from statelatch_sidecar.authoring.learning.calls import Call
-from statelatch_sidecar.authoring.learning.evidence import FEWEST, SHARE_IF_REFUSED
+from statelatch_sidecar.authoring.learning.evidence import FEWEST, FEWEST_TO_JOIN, SHARE_IF_REFUSED
 from statelatch_sidecar.authoring.learning.structure import (
     EACH,
     SCALARS,
@@ -206,9 +206,11 @@ def _fail_odd_results(calls: Sequence[Call]) -> None:
 def _inferred_schema(calls: Sequence[Call], data: frozenset[str]) -> Schema | None:
     """A schema that the calls fit, and that requires only the ids that they always had."""
     given = [call.params for call in calls if call.params is not None]
-    if len(given) < FEWEST or not all(is_field_name(key) for params in given for key in params):
+    keys = list(dict.fromkeys(key for params in given for key in params))
+    if len(given) < FEWEST_TO_JOIN or not all(map(is_field_name, keys)):
         return None
-    keys = dict.fromkeys(key for params in given for key in params)
+    # A few calls say little about types, but a rule needs the ids.
+    keys = [key for key in keys if len(given) >= FEWEST or says_id(key)]
     parts = {key: infer([params.get(key) for params in given], data) for key in keys}
     return _schema(Structure(Kind.OBJECT, len(given), parts), "") if parts else None
 
