@@ -181,10 +181,6 @@ class Entity(Frozen, frozen=True):
         return SpanNotLoaded(Span(self.meta.name, self.meta.shared_key, field))
 
 
-def get_cell(fields: dict[str, Json], field: str, key: str | None) -> Json:
-    return fields.get(field) if key is None else fields.get(field, {}).get(key)
-
-
 def put_cell(fields: dict[str, Json], field: str, key: str | None, value: Json) -> None:
     holder, name = (fields, field) if key is None else (fields.setdefault(field, {}), key)
     if value is None:
