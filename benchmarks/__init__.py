@@ -1,1 +1,1 @@
-"""The programs that give the figures in docs/measurements.md."""
+"""The programs that give the figures in docs/reference/measurements.md."""

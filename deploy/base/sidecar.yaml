@@ -46,7 +46,7 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
-          # From docs/measurements.md. A CPU limit would stall every decision in the pod.
+          # From docs/reference/measurements.md. A CPU limit would stall every decision in the pod.
           resources:
             requests: {cpu: 150m, memory: 256Mi}
             limits: {memory: 512Mi}

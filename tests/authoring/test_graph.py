@@ -16,7 +16,7 @@ AWKWARD = r"""
 
 def test_the_manuals_drawing_is_the_commands_output():
     drawn = statelatch("graph", ORDERING).stdout
-    assert "flowchart" in drawn and drawn in (ROOT / "docs" / "proving.md").read_text("utf-8")
+    assert "flowchart" in drawn and drawn in (ROOT / "docs/guides/proving.md").read_text("utf-8")
 
 
 def test_an_arrow_names_its_action_and_guards():

@@ -32,7 +32,7 @@ class Release:
     def follow(self, heading, inside=(), **env):
         """Run the first block of a section of the manual."""
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        command = ["bash", "-euo", "pipefail", "-c", blocks("kubernetes.md", heading)[0]]
+        command = ["bash", "-euo", "pipefail", "-c", blocks("guides/kubernetes.md", heading)[0]]
         env = {**self.kubectl.env, "PATH": path, **env}
         return run(*inside, *command, cwd=self.folder, env=env)
 

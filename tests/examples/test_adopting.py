@@ -1,4 +1,4 @@
-"""The steps of docs/adopting.md, with the page's own code."""
+"""The steps of docs/guides/adopting.md, with the page's own code."""
 
 import re
 import sys
@@ -10,7 +10,7 @@ from tests.languages.tools import run
 from tests.support.policies import ROOT
 from tests.support.sidecars import spawned, statelatch
 
-PAGE = (ROOT / "docs" / "adopting.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/guides/adopting.md").read_text(encoding="utf-8")
 BLOCKS = dict(re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL))
 
 

@@ -1,4 +1,4 @@
-"""Each policy of docs/recipes.md, loaded from the page, does what the page says."""
+"""Each policy of docs/guides/recipes.md, loaded from the page, does what the page says."""
 
 import re
 import textwrap

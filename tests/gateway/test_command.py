@@ -27,7 +27,7 @@ ACTIONS = QUESTIONS | {"login", "look", "pay", "act", "slow", "repo_wipe"}
 def test_the_quick_start_prints_what_it_says(tmp_path_factory):
     folder = tmp_path_factory.mktemp("quick")
     (folder / "examples").symlink_to(EXAMPLES)
-    manual = (ROOT / "docs" / "gateway.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/guides/gateway.md").read_text(encoding="utf-8")
     [(code, output)] = re.findall(r"```python\n(.*?)```\s+```text\n(.*?)```", manual, re.DOTALL)
     env = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     command = [sys.executable, "-c", code]

@@ -15,7 +15,7 @@ from tests.support.policies import ORDERING, ROOT
 
 def test_grpcurl_lists_and_calls_the_services_with_no_proto_files(ordering_sidecar):
     require("grpcurl", "grep")
-    examples = blocks("api.md", "From a shell")
+    examples = blocks("reference/api.md", "From a shell")
     assert examples
     for command, output in zip(examples[::2], examples[1::2], strict=True):
         script = command.replace("127.0.0.1:7433", ordering_sidecar.address)
@@ -46,7 +46,7 @@ def test_a_breaking_change_is_refused(new, complaint, tmp_path):
 
 def test_a_policys_protos_compile_with_their_rules_outside_the_clone(tmp_path):
     shutil.copy(ORDERING.with_name("ordering.proto"), tmp_path)
-    [command] = blocks("languages.md", "Your own messages")
+    [command] = blocks("guides/languages.md", "Your own messages")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     shell(command, cwd=tmp_path, env={"CLONE": str(ROOT), "PATH": path})
     image = FileDescriptorSet.FromString((tmp_path / "policy.binpb").read_bytes())

@@ -25,5 +25,5 @@ def test_the_typed_example(ordering_sidecar):
 def test_another_module_can_use_the_stubs(tmp_path):
     run("go", "mod", "init", "agent", cwd=tmp_path)
     shutil.copy(MODULE / "examples/quickstart/main.go", tmp_path)
-    shell(blocks("languages.md", "Go")[2], cwd=tmp_path, env={"CLONE": str(ROOT)})
+    shell(blocks("guides/languages.md", "Go")[2], cwd=tmp_path, env={"CLONE": str(ROOT)})
     run("go", "vet", cwd=tmp_path)

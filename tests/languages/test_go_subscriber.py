@@ -28,7 +28,11 @@ def folder(tmp_path_factory):
     """Holds the subscriber, built as the manual says."""
     require("go")
     folder = tmp_path_factory.mktemp("subscriber")
-    shell(blocks("languages.md", "An audit subscriber")[0], cwd=folder, env={"CLONE": str(ROOT)})
+    shell(
+        blocks("guides/languages.md", "An audit subscriber")[0],
+        cwd=folder,
+        env={"CLONE": str(ROOT)},
+    )
     return folder
 
 
@@ -36,7 +40,7 @@ def folder(tmp_path_factory):
 def subscribe(folder, tmp_path):
     """Starts the subscriber as the manual says, in the folder that holds `statelatch-data`."""
     (tmp_path / "subscriber").symlink_to(folder / "subscriber")
-    command = ["bash", "-c", "exec " + blocks("languages.md", "An audit subscriber")[1]]
+    command = ["bash", "-c", "exec " + blocks("guides/languages.md", "An audit subscriber")[1]]
     with contextlib.ExitStack() as stack:
 
         def subscribe(address):

@@ -54,7 +54,7 @@ def test_the_typed_example(python, ordering_sidecar):
 
 
 def test_the_blocking_and_the_asyncio_quick_start(python, ordering_sidecar):
-    examples = blocks("client.md", "Quick start")
+    examples = blocks("guides/client.md", "Quick start")
     assert "AsyncClient" in "".join(examples)
     env = {"STATELATCH_SIDECAR": ordering_sidecar.address}
     for code, output in zip(examples[::2], examples[1::2], strict=True):

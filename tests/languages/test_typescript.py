@@ -43,18 +43,18 @@ def test_the_manual_runs_in_a_project_that_installed_the_package(ordering_sideca
         env = {"STATELATCH_SIDECAR": ordering_sidecar.address}
         assert run("node", "agent.mjs", cwd=tmp_path, env=env) == output
 
-    _build, install, *quick_start = blocks("typescript.md", "Quick start")
+    _build, install, *quick_start = blocks("guides/typescript.md", "Quick start")
     (tmp_path / "package.json").write_text("{}")
     quickly = {f"npm_config_{name}": "false" for name in ("audit", "fund", "update_notifier")}
     quickly["npm_config_prefer_offline"] = "true"
     shell(install, cwd=tmp_path, env={"CLONE": str(ROOT), **quickly})
     check(*quick_start)
-    check(*blocks("typescript.md", "Any function"))
-    check(*blocks("typescript.md", "Stubs"))
+    check(*blocks("guides/typescript.md", "Any function"))
+    check(*blocks("guides/typescript.md", "Stubs"))
     # The SDK is an optional peer: these links would fail if the package had brought it along.
     for name in ("ai", "zod"):
         (tmp_path / "node_modules" / name).symlink_to(PACKAGE / "node_modules" / name)
-    check(*blocks("vercel-ai.md", "Quick start"))
+    check(*blocks("guides/vercel-ai.md", "Quick start"))
 
 
 async def test_tls_and_mutual_tls(tmp_path):

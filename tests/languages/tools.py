@@ -38,7 +38,7 @@ def blocks(page, heading):
 
 def check_quick_start(heading, source, sidecar, env=None):
     """The section's first block is code from `source`, and its second runs that."""
-    excerpt, command, *_ = blocks("languages.md", heading)
+    excerpt, command, *_ = blocks("guides/languages.md", heading)
     assert excerpt in (ROOT / source).read_text(encoding="utf-8")
     printed = shell(command, env={"STATELATCH_SIDECAR": sidecar.address, **(env or {})})
-    assert [printed] == blocks("languages.md", "The example"), printed
+    assert [printed] == blocks("guides/languages.md", "The example"), printed

@@ -1,4 +1,4 @@
-"""The format, as docs/ledger.md describes it."""
+"""The format, as docs/reference/ledger.md describes it."""
 
 import base64
 import json
@@ -16,7 +16,7 @@ from tests.server.calls import entity, failure, note, propose, records, report, 
 from tests.support.policies import ROOT
 from tests.support.sidecars import served
 
-MANUAL = (ROOT / "docs" / "ledger.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs/reference/ledger.md").read_text(encoding="utf-8")
 
 
 def documented(name):

@@ -105,7 +105,7 @@ def test_settings_with_no_phrases_fail_at_load():
 
 
 def test_the_manuals_example_gives_the_manuals_denial():
-    manual = (ROOT / "docs" / "intent.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/guides/intent.md").read_text(encoding="utf-8")
     yaml, denial = re.findall(r"```(?:yaml|text)\n(.*?)```", manual, re.S)[:2]
     head = "initial: open\nstates: {open: {actions: [track_order]}}\n"
     policy = policy_from(

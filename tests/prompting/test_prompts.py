@@ -166,7 +166,7 @@ def test_a_mistake_fails_at_load_with_its_place(mistake, named):
 
 
 def test_the_manuals_examples_run(tmp_path):
-    manual = (ROOT / "docs" / "prompts.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/guides/prompts.md").read_text(encoding="utf-8")
     shutil.copytree(ORDERING.parent, tmp_path, dirs_exist_ok=True)
     scripts = []
     for lines in re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL):

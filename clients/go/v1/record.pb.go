@@ -254,7 +254,7 @@ type LedgerRecord struct {
 	Findings []*Finding `protobuf:"bytes,22,rep,name=findings,proto3" json:"findings,omitempty"`
 	// The entity fields that the record changed.
 	Changes []*FieldChange `protobuf:"bytes,23,rep,name=changes,proto3" json:"changes,omitempty"`
-	// The whole body as a JSON object; docs/ledger.md lists its members. What may hold a
+	// The whole body as a JSON object; docs/reference/ledger.md lists its members. What may hold a
 	// `debug_redact` value reads "[redacted]".
 	BodyJson string `protobuf:"bytes,24,opt,name=body_json,json=bodyJson,proto3" json:"body_json,omitempty"`
 	// The body is too large for a page, so `message`, `findings`, `changes` and `body_json` are

@@ -1,4 +1,4 @@
-"""Every bound on input. docs/api.md says what happens past each."""
+"""Every bound on input. docs/reference/api.md says what happens past each."""
 
 KIB = 1024
 MIB = 1024 * KIB

@@ -30,7 +30,7 @@ from statelatch_sidecar.policy.sections import (
 FORMAT = 1
 DEFAULT_TIMEOUT = "5m"
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-# Chosen on the airline recordings alone: see docs/measurements.md.
+# Chosen on the airline recordings alone: see docs/reference/measurements.md.
 MIN_SIMILARITY = 0.5
 MIN_MARGIN = 0.05
 MIN_PHRASES = 3

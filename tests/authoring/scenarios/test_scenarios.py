@@ -68,7 +68,7 @@ def test_a_file_may_follow_an_option(check, tmp_path):
 
 
 def test_the_manuals_scenario_passes(tmp_path):
-    manual = (ROOT / "docs" / "testing.md").read_text()
+    manual = (ROOT / "docs/guides/testing.md").read_text()
     (tmp_path / "a.yaml").write_text(re.search("```yaml\n(.*?)```", manual, re.S)[1])
     assert main(["test", str(EXAMPLES / "ordering"), str(tmp_path / "a.yaml")]) == 0
 

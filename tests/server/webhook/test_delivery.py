@@ -145,7 +145,7 @@ async def test_a_bad_url_or_secret_stops_the_start_unquoted(receiver, data, wron
 
 
 async def test_each_secret_that_is_advised_works_in_the_documented_receiver(receiver, data):
-    plain, page = "a phrase, and a long one " * 3, (ROOT / "docs" / "alerts.md").read_text()
+    plain, page = "a phrase, and a long one " * 3, (ROOT / "docs/guides/alerts.md").read_text()
     with pytest.raises(StartError) as caught:
         async with sending(receiver, data, secret=plain):
             pass

@@ -223,7 +223,7 @@ class LedgerRecord(google.protobuf.message.Message):
     message: builtins.str
     """What happened, in words."""
     body_json: builtins.str
-    """The whole body as a JSON object; docs/ledger.md lists its members. What may hold a
+    """The whole body as a JSON object; docs/reference/ledger.md lists its members. What may hold a
     `debug_redact` value reads "[redacted]".
     """
     body_omitted: builtins.bool

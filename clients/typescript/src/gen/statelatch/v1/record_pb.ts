@@ -185,7 +185,7 @@ export type LedgerRecord = Message<"statelatch.v1.LedgerRecord"> & {
   changes: FieldChange[];
 
   /**
-   * The whole body as a JSON object; docs/ledger.md lists its members. What may hold a
+   * The whole body as a JSON object; docs/reference/ledger.md lists its members. What may hold a
    * `debug_redact` value reads "[redacted]".
    *
    * @generated from field: string body_json = 24;
