@@ -1,6 +1,6 @@
 """What a model is shown of a tool, by the adapters and the gateway alike."""
 
-from statelatch._schemas import merged
+from statelatch._schemas import merged, with_nulls
 
 TOOL = {
     "type": "object",
@@ -31,5 +31,5 @@ def test_null_is_offered_only_where_the_tool_may_take_it():
     policy = {"properties": {"a": either, "b": either}, "additionalProperties": False}
     tool = {"properties": {"a": text, "b": {"type": ["string", "null"]}}}
     assert merged(policy, tool)["properties"] == {"a": text, "b": either}
-    strict = merged(policy, tool, strict=True)["properties"]
+    strict = with_nulls(merged(policy, tool))["properties"]
     assert strict["a"] == either

@@ -15,7 +15,7 @@ def sections(page):
     return dict(re.findall(r"(?ms)^##? ([^\n]+)\n(.*?)(?=^## |\Z)", text))
 
 
-RECIPES = sections("recipes.md")
+RECIPES = sections("guides/recipes.md")
 
 
 @pytest.fixture
@@ -181,7 +181,7 @@ def test_undoing_a_booking(play):
 
 def test_the_first_policy_of_the_policy_page(play):
     play(
-        sections("policy.md")["Writing a policy"],
+        sections("reference/policy.md")["Writing a policy"],
         """
         - {propose: refund, params: {order_id: A1, cents: 1}, expect: {reason: MISSING_FACT}}
         - {propose: get_order, params: {order_id: A1}, result: {total_cents: 20000}}

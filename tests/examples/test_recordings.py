@@ -1,5 +1,6 @@
 """The airline and retail policies on conversations in which real models broke the rules."""
 
+import asyncio
 import json
 from collections import Counter
 
@@ -79,8 +80,7 @@ async def test_what_replay_allows_passes_through_a_real_server(
     assert len(clean) > 50
 
     async with served(example(name, **settings), tmp_path) as sidecar:
-        for conversation in clean:
-            await converse(sidecar.agent, conversation)
+        await asyncio.gather(*(converse(sidecar.agent, conversation) for conversation in clean))
         request = VerifyLedgerRequest(decisions=True)
         verified = await sidecar.audit.VerifyLedger(request, metadata=sidecar.admin)
     assert verified.intact, verified.problems

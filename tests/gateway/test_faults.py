@@ -157,6 +157,8 @@ async def test_a_token_gives_the_subject_and_a_stop_lets_a_call_end(tmp_path, si
 
         async with gateway.agent("2026-07-28", headers(tokens["bob"])) as bob:
             assert decision_of(await bob.call("pay", cents=5))["reason"] == "ACTION_NOT_ALLOWED"
+            # The SDK would otherwise list the tools after its call, when the gateway has stopped.
+            await bob.names()
             running = asyncio.create_task(
                 bob.call("act", do="wait", **{"for": str(tmp_path / "go")})
             )

@@ -1,7 +1,7 @@
 """Pure decisions: a policy, the state, a command and the time in; a frozen result out.
 
-The rest of the sidecar uses only the names that this module exports. docs/contributing/architecture.md follows
-one proposal through the package.
+The rest of the sidecar uses only the names that this module exports.
+docs/contributing/architecture.md follows one proposal through the package.
 """
 
 from statelatch_sidecar.engine.answers import refusal_of

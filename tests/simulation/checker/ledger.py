@@ -1,4 +1,4 @@
-"""The ledger as docs/reference/ledger.md describes it: its chain, its diffs, and who asked for what."""
+"""The ledger as docs/reference/ledger.md has it: its chain, its diffs, and who asked for what."""
 
 import base64
 import hashlib
