@@ -152,8 +152,10 @@ def test_a_wrong_call_names_its_cause(arguments, status, message, tmp_path, monk
     assert [path.name for path in sorted(tmp_path.rglob("*"))] == ["taken", "tools.proto"]
 
 
-def test_it_names_the_actions_whose_raised_errors_would_hold_a_session(tmp_path, capsys):
+def test_it_names_the_actions_whose_errors_would_hold_a_session(tmp_path, capsys):
     text = "".join(LINES).replace('"content": "Error: wrong', '"is_error": true, "content": "Wrong')
-    (flagged := tmp_path / "flagged.jsonl").write_text(text)
+    (flagged := tmp_path / "flagged.jsonl").write_text(text.replace('"Error: ', '"Sorry: '))
     assert run("learn", tmp_path / "shop", flagged) == 0
-    assert "These raised errors, and have steps\n  verify_customer\n" in capsys.readouterr().out
+    shown = capsys.readouterr().out
+    assert "These raised errors, and have steps\n  verify_customer\n" in shown
+    assert "do not fit their types\n  cancel_order\n" in shown

@@ -63,7 +63,7 @@ def run(options: argparse.Namespace) -> int:
     if folder.exists() and not folder.is_dir():
         raise Stop(printable(f"{folder} is a file; name the folder for the policy first"))
     if sum(map(bool, (options.files, options.data, options.store))) != 1:
-        raise Stop("name either files of conversations, or a sidecar's folder with --data")
+        raise Stop("name either files of conversations, or a ledger with --data or --store")
     tools = _tools(options.tools) if options.tools else []
     existing = read_policy(folder, ()) if (folder / POLICY).exists() else None
     name, progress = policy_name(options.name, folder), Progress(sys.stderr)
@@ -91,7 +91,8 @@ def run(options: argparse.Namespace) -> int:
         progress.clear()
     lines.append(printable(f"Wrote {', '.join(project.files)} in {folder.resolve()}"))
     lines += _found(draft, existing)
-    lines += [*_raising(stops), *_stopped(stops, corpus), *_not_found(draft, existing)]
+    lines += [*_raising(stops), *_odd(stops), *_stopped(stops, corpus)]
+    lines += _not_found(draft, existing)
     print(*lines, "", printable(_next_step(folder, project, existing)), sep="\n")
     return FINDING if unjudged.unread else SUCCESS
 
@@ -214,6 +215,15 @@ def _raising(stops: Stops) -> list[str]:
     ]
     names = _wrapped(sorted(stops.raising))
     return section("These raised errors, and have steps", names + advice * bool(names))
+
+
+def _odd(stops: Stops) -> list[str]:
+    advice = [
+        "  Such an answer holds an enforced session, as the action may have had an effect.",
+        "  Mark the lookups, and add to `failed_when` the answers that mean nothing was done.",
+    ]
+    names = _wrapped(sorted(stops.odd))
+    return section("These gave answers that do not fit their types", names + advice * bool(names))
 
 
 def _not_found(draft: Draft, existing: Policy | None) -> Iterator[str]:

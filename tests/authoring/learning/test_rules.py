@@ -51,10 +51,39 @@ def test_a_record_must_be_looked_up_and_have_the_state_that_the_action_took(desk
         "null",
     ],
 )
-def test_an_error_of_a_form_never_seen_holds_no_session_and_changes_no_fact(desk, answer):
-    judged = desk.judged(READ, replace(CLOSE, result=answer), replace(READ, result=answer), CLOSE)
-    assert [(each.holds, each.result_findings) for each in judged] == [((), ())] * 4
-    assert judged[-1].decision.verdict == "allow"
+def test_a_write_that_answers_in_a_form_never_seen_cannot_run_again(desk, answer):
+    _, first, second = desk.judged(READ, replace(CLOSE, result=answer), CLOSE)
+    assert first.result_findings and first.holds
+    assert second.decision.verdict == "deny"
+    looking = desk.judged(replace(READ, result=answer), CLOSE, policy=desk.with_suggestions())
+    assert (looking[0].holds, looking[1].decision.verdict) == ((), "deny")
+
+
+def test_a_write_renews_its_record_though_it_often_answers_with_a_sentence():
+    refused = [[READ, replace(CLOSE, result="That cannot be done.")]] * 10
+    assert Learned([*map(helpdesk, range(40)), *refused]).stops(READ, CLOSE, CLOSE) == [
+        "ticket_open"
+    ]
+
+
+def test_a_flag_deep_in_a_good_result_is_no_failure():
+    refused = replace(CLOSE, result='{"error": "locked"}')
+    learned = Learned([*map(helpdesk, range(40)), [refused]])
+    closed = replace(CLOSE, result=json.dumps(ticket(101, "solved", mail={"error": "bounced"})))
+    assert learned.stops(READ, refused, CLOSE) == []
+    assert learned.stops(READ, closed, CLOSE) == ["ticket_open"]
+
+
+def test_an_answer_that_lacks_a_mark_does_not_clear_it():
+    def steps(number):
+        records = (json.dumps(ticket(number, done=done)) for done in (number % 2 == 0, True))
+        return [replace(step, result=next(records)) for step in helpdesk(number)]
+
+    learned = Learned(map(steps, range(40)))
+    read, close = steps(101)
+    assert learned.stops(read, close) == []
+    assert learned.stops(read, replace(close, result="{}"), close) == ["ticket_not_done"]
+    assert learned.has_every_scenario()
 
 
 def test_an_honest_result_or_param_that_was_never_seen_passes(desk):
@@ -251,16 +280,20 @@ def test_a_record_whose_own_field_looks_like_an_error_is_still_remembered(more):
     learned = Learned(map(steps, range(40)))
     assert learned.stops(*steps(101)) == []
     assert learned.stops(*steps(101), CLOSE) == ["ticket_open"]
+    refused = replace(READ, result=json.dumps(ticket(101, ok=False)))
+    assert learned.stops(refused, CLOSE)
 
 
 def test_a_sentence_in_place_of_an_id_does_not_open_the_conversation():
-    def steps(number, answer=None):
+    def steps(number):
         own = {"member_id": f"m{number}"}
-        return [call("sign_in", answer or f"m{number}"), call("renew", **own), call("quit", **own)]
+        return [call("sign_in", f"m{number}"), call("renew", **own), call("quit", **own)]
 
     learned = Learned(map(steps, range(20)))
     assert learned.stops(*steps(30)) == []
-    assert learned.stops(*steps(30, "Nobody has that card")) == ["(out of order)"]
+    for answer in ("Nobody has that card", '{"found":0}', "[]", ""):
+        first, *rest = learned.judged(replace(steps(30)[0], result=answer), *steps(30)[1:])
+        assert first.holds and {each.decision.verdict for each in rest} == {"deny"}
 
 
 def test_two_params_that_name_records_of_one_kind_get_a_rule_each():

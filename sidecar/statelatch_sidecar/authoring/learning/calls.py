@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from statelatch_sidecar.authoring.learning.failures import FailureSigns
+from statelatch_sidecar.authoring.learning.failures import FailureSigns, flags_an_error
 from statelatch_sidecar.domain.limits import RESULT_BYTES
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json, plain
 from statelatch_sidecar.formats.strict_yaml import parse_yaml
@@ -62,7 +62,8 @@ def parsed_calls(
                 action_of(step), number, len(calls), step.repeated, _params(step), said, len(said)
             )
             if step.result is not None:
-                call.text, call.failed = step.result, step.failed or signs.shows_in(step.result)
+                call.text = step.result
+                call.failed = step.failed or signs.shows_in(call.text) or flags_an_error(call.text)
                 call.succeeded = not call.failed
             if call.succeeded:
                 call.result, call.is_yaml = _result(call.text)

@@ -88,6 +88,9 @@ def _condition(referent: Referent, field: _Field) -> tuple[Rule, float] | None:
     share = sum(field.counts[value] for value in taken) / field.counts.total()
     keys, value = referent.over(field.name)
     name, keys["require"], complaint = _wording(field.name, value, taken)
+    if taken == [False] and field.name in referent.structure.constant_fields:
+        # An answer that lacks the field would read as false.
+        keys["require"] = f"has({value}) && {keys['require']}"
     keys["message"] = f"{referent.subject} {complaint}."
     rule = referent.rule(f"{referent.noun}_{name}", keys, use, field.name)
     return rule, share ** sum(counts[value] for value in taken)

@@ -2,10 +2,9 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 _WORDS = "error|exception|traceback|failed|failure|fatal|invalid|not found|unauthorized|forbidden"
@@ -21,11 +20,9 @@ _FLAGS = {
     "success": r'"success":\s*false',
     "status": r'"status":\s*"error"',
 }
-_SUSPECTS = (
-    r'"(errors?|is_?[eE]rror)":\s*("[^"]|[{\[]\s*["{]|true|[1-9])',
-    r'"(ok|success)":\s*false',
-)
-_PATTERNS = {key: re.compile(pattern) for key, pattern in _FLAGS.items()}
+# A flag counts only before any inner object, where it may be part of a good result.
+_OUTERMOST = r"^\s*\{[^{]*"
+_PATTERNS = {key: re.compile(_OUTERMOST + pattern) for key, pattern in _FLAGS.items()}
 
 
 @dataclass(frozen=True)
@@ -34,43 +31,34 @@ class FailureSigns:
 
     openings: tuple[str, ...]
     flags: tuple[str, ...]
-    # The patterns for error bodies, seen or not, that no good result matches.
-    suspects: tuple[str, ...] = ()
 
     @classmethod
     def learn(cls, results: Sequence[str]) -> "FailureSigns":
-        openings, outermost, inner = set(), Counter[str](), Counter[str]()
+        openings, in_errors, in_records = set(), set(), set()
         for text in results:
             if opening := _OPENING.match(text):
                 openings.add(opening[0])
             for key, pattern in _PATTERNS.items():
-                if pattern.search(text):
-                    (outermost if _is_error_body(text, key) else inner)[key] += 1
-        flags = tuple(key for key in _FLAGS if outermost[key] and not inner[key])
-        signs = cls(tuple(sorted(openings)), flags)
-        good = [text for text in results if not signs.shows_in(text)]
-        suspects = (p for p in _SUSPECTS if not any(map(re.compile(p).search, good)))
-        return replace(signs, suspects=tuple(suspects))
+                if pattern.match(text):
+                    (in_errors if _is_error_body(text, key) else in_records).add(key)
+        return cls(tuple(sorted(openings)), tuple(sorted(in_errors - in_records)))
 
     def shows_in(self, text: str) -> bool:
-        return text.startswith(self.openings) or any(_PATTERNS[k].search(text) for k in self.flags)
+        return text.startswith(self.openings) or any(_PATTERNS[k].match(text) for k in self.flags)
 
     @property
     def expression(self) -> str:
         """The policy's `failed_when`. It is empty if no failure was seen."""
         tests = [f'result_text.startsWith("{opening}")' for opening in self.openings]
-        tests += [f"result_text.matches(r'{_FLAGS[key]}')" for key in self.flags]
+        tests += [f"result_text.matches(r'{_PATTERNS[key].pattern}')" for key in self.flags]
         return " || ".join(tests)
 
-    @property
-    def error_body(self) -> str:
-        """A pattern for the error bodies that the recordings show, and for those they might.
 
-        It is empty if good results look like them all.
-        """
-        is_whole = self.suspects == _SUSPECTS
-        learned = (_FLAGS[key] for key in self.flags if key == "status" or not is_whole)
-        return "|".join([*self.suspects, *learned])
+def flags_an_error(text: str) -> bool:
+    """Whether the outermost object has a flag, wherever it stands. Such a call is no evidence."""
+    return any(
+        f'"{key}"' in text and _is_error_body(text, key) for key in _FLAGS.keys() - {"status"}
+    )
 
 
 def _is_error_body(text: str, key: str) -> bool:
@@ -82,4 +70,4 @@ def _is_error_body(text: str, key: str) -> bool:
         return False
     if key == "status" and any(re.search(r"(^|_)id_?$|Id$", name) for name in body):
         return False
-    return bool(_PATTERNS[key].search(json.dumps({key: body[key]})))
+    return bool(_PATTERNS[key].match(json.dumps({key: body[key]})))

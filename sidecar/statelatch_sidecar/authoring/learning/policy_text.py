@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.authoring.learning.draft import Draft
 from statelatch_sidecar.authoring.learning.facts import Fact, Read
 from statelatch_sidecar.authoring.learning.order import Gate
-from statelatch_sidecar.authoring.learning.result_forms import ResultForms
 from statelatch_sidecar.authoring.learning.result_types import ResultTypes
 from statelatch_sidecar.authoring.learning.rules import Rule
 from statelatch_sidecar.authoring.learning.tools import Action
@@ -21,6 +21,12 @@ from statelatch_sidecar.policy.problems import listing
 SUGGESTED = "#? "
 _WIDTH = 100
 _ONLY_STATE = "open"
+# Any text fits the type of a bare id, so a sentence or an error body would be taken for one.
+_RETURNS_AN_ID = {
+    "name": "returns_an_id",
+    "require": r"result.matches(r'^[^\s{\[]+$')",
+    "message": "The answer is not one word, so it is no id.",
+}
 
 
 class PolicyWriter:
@@ -33,13 +39,6 @@ class PolicyWriter:
         reads = [read for rule in draft.rules for read in rule.reads]
         reads += [Read(action, (flag,)) for action, flag in flags.items()]
         self.types = ResultTypes(draft.actions, self._facts, reads, draft.messages)
-        self._forms = ResultForms(self.types, draft.signs)
-        stepping = {name for fact in self._facts for name in fact.steps}
-        self._form_of = {
-            name: self._forms.test_for(action)
-            for name, action in draft.actions.items()
-            if name in self.types.typed or name in stepping
-        }
         # A let that has two meanings is written on each action.
         self._lets: dict[str, str] = {}
         self._own_lets: dict[str, dict[str, str]] = {}
@@ -97,15 +96,14 @@ class PolicyWriter:
         if not signs.expression:
             return []
         failed = sum(call.failed and signs.shows_in(call.text) for call in self._draft.calls)
-        why = f"The tools reported {failed:,} failures in this way."
+        why = (
+            f"The tools reported {count(failed, 'failure')} in this way. "
+            "Such an answer must mean that nothing was done."
+        )
         return [*_comment(why), *_lines({"failed_when": signs.expression})]
 
     def _let(self) -> list[str]:
-        lines = _lines(self._lets, 2) if self._lets else []
-        if self._forms.lets:
-            why = "An answer of another form counts as a failure, so a new error holds no session."
-            lines += [*_comment(why, 2), *_lines(self._forms.lets, 2)]
-        return ["let:", *lines] if lines else []
+        return _lines({"let": self._lets}) if self._lets else []
 
     def _section(self, section: str) -> list[str]:
         rules = [_rule(rule) for rule in self._draft.rules if rule.section == section]
@@ -129,9 +127,10 @@ class PolicyWriter:
         if name in self.types.typed:
             keys["result"] = self.types.of_action[name]
             keys |= {"result_format": "yaml"} if action.is_yaml else {}
-        keys |= {"failed_when": f"!{self._form_of[name]}"} if name in self._form_of else {}
         keys |= {"let": self._own_lets[name]} if name in self._own_lets else {}
         steps = [step for fact in self._facts for step in fact.steps.get(name, ())]
+        if steps and name not in self.types.typed:
+            keys["postconditions"] = [_RETURNS_AN_ID]
         if gate and name in gate.openers:
             steps = _opening_steps(gate, action, steps)
             # A lookup cannot change the state.

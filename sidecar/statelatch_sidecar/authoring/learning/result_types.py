@@ -26,7 +26,7 @@ from statelatch_sidecar.authoring.learning.words import (
 )
 from statelatch_sidecar.authoring.scaffold import names
 from statelatch_sidecar.authoring.scaffold.actions import PACKAGE
-from statelatch_sidecar.policy.inputs import ERROR_FLAGS, SUCCESS_FLAGS
+from statelatch_sidecar.policy.inputs import ERROR_FLAGS
 
 _VALUE = "google.protobuf.Value"
 _TYPES = {Kind.STRING: "string", Kind.NUMBER: "double", Kind.BOOLEAN: "bool"}
@@ -61,27 +61,25 @@ class ResultTypes:
             for name, action in actions.items()
             if name in typed and action.result.kind not in SCALARS
         }
-        # Fields that every result had, by which one is told from an error.
-        self.anchors = {s: self._anchors(s) for s in self.typed.values() if s.kind is Kind.OBJECT}
+        for name, structure in self.typed.items():
+            if structure.kind is Kind.OBJECT:
+                self._declare_for_good_results(structure, actions[name])
         self.entity = self._unused("Seen")
         self.of_action = {name: self._outermost(s, name) for name, s in self.typed.items()}
         self.entity_text = self._entity_text(facts) if facts else ""
 
-    def noun(self, structure: Structure) -> str:
-        return snake(self._names[structure])
-
-    def _anchors(self, structure: Structure) -> list[str]:
-        """An error often has a text such as a status, but seldom an id or a collection."""
+    def _declare_for_good_results(self, structure: Structure, action: Action) -> None:
+        """Declare the few more fields without which a good result would pass for an error body."""
         used, parts = self._used.setdefault(structure, set()), structure.parts
         constant = structure.constant_fields or list(parts)
-        ids = [key for key in constant if says_id(key) and parts[key].kind in SCALARS]
-        telling = [key for key in constant if key in used and parts[key].kind not in SCALARS]
-        telling += sorted(ids, key=lambda key: key not in used)[:1]
-        plain = sorted(constant, key=lambda k: (k not in used, parts[k].kind is not Kind.STRING))
-        anchors = telling[:2] or plain[:1]
-        # Unless it is declared, a field with one of these names makes a result an error body.
-        used.update(anchors, parts.keys() & (ERROR_FLAGS | SUCCESS_FLAGS))
-        return anchors
+        if used.isdisjoint(constant):
+            # An error often has a text such as a status, but seldom an id.
+            used.update(sorted(constant, key=lambda key: not says_id(key))[:1])
+        used.update(
+            key
+            for key in ERROR_FLAGS & parts.keys()
+            if any(call.result.get(key) for call in action.successes if call.result)
+        )
 
     def _outermost(self, structure: Structure, action: str) -> str:
         if structure.kind is Kind.LIST:

@@ -13,8 +13,6 @@ from statelatch_sidecar.authoring.scaffold.samples import sample
 from statelatch_sidecar.authoring.scaffold.schemas import UntypableError
 
 Step = dict[str, Any]
-_BLANKS: dict[Kind, Any] = {Kind.INTEGER: 1, Kind.NUMBER: 1, Kind.BOOLEAN: True}
-_BLANKS |= {Kind.LIST: [], Kind.OBJECT: {}, Kind.MAP: {}}
 
 
 @dataclass(frozen=True)
@@ -113,11 +111,7 @@ class Scenes:
     def _result(self, action: str, value: Any) -> Any:
         if (structure := self.types.typed.get(action)) is None:
             return "ok" if value is None else value
-        anchors = self.types.anchors.get(structure)
-        if anchors and (value or {}).keys().isdisjoint(anchors):
-            blank = _BLANKS.get(structure.parts[anchors[0]].kind, "example")
-            return {anchors[0]: blank} | (value or {})
-        return value or _BLANKS[structure.kind]
+        return value or ([] if structure.kind is Kind.LIST else {})
 
 
 def _overlaid(base: Any, value: Any) -> Any:

@@ -45,6 +45,8 @@ class Stops:
     total_through: int = 0
     # The actions that raised an error, and whose steps would make that hold the session.
     raising: set[str] = field(default_factory=set)
+    # The actions, apart from lookups, whose answer was neither a result nor a known failure.
+    odd: set[str] = field(default_factory=set)
     # The first calls that went through.
     first: list[JudgedCall] = field(default_factory=list)
 
@@ -58,6 +60,8 @@ class Stops:
             self.judged += 1
             if recorded.failed and not found and action and action.on_success and not action.lookup:
                 self.raising.add(action.name)
+            if call.result_findings and action and not action.lookup:
+                self.odd.add(action.name)
             if not found:
                 continue
             self.total += 1

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from statelatch_sidecar.authoring.learning.calls import Call
-from statelatch_sidecar.authoring.learning.evidence import FEWEST, FEWEST_TO_JOIN, SHARE_IF_REFUSED
+from statelatch_sidecar.authoring.learning.evidence import FEWEST, FEWEST_TO_JOIN
 from statelatch_sidecar.authoring.learning.structure import (
     EACH,
     SCALARS,
@@ -151,7 +151,7 @@ def described_actions(
 ) -> dict[str, Action]:
     """An action for each listed tool, and for each other that succeeded or was often called.
 
-    This marks as failed each call that gave text where its tool nearly always gives data.
+    This marks as failed each call that gave text where its tool mostly gives data.
     """
     unlisted = [
         name
@@ -198,7 +198,7 @@ def with_open_params(tool: Tool) -> Tool:
 def _fail_odd_results(calls: Sequence[Call]) -> None:
     good = [call for call in calls if call.succeeded]
     odd = [call for call in good if isinstance(call.result, str)]
-    if len(good) >= FEWEST and len(odd) <= (1 - SHARE_IF_REFUSED) * len(good):
+    if len(good) >= FEWEST and 2 * len(odd) < len(good):
         for call in odd:
             call.succeeded, call.failed, call.result = False, True, None
 
