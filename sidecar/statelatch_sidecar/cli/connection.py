@@ -50,7 +50,7 @@ def add_connection(parser: argparse.ArgumentParser, *, or_directly: bool = False
     group.add_argument(
         "--token-file",
         metavar="FILE",
-        help="the token to show it (default: admin.token in the data folder)",
+        help="a file with your token (default: admin.token in the data folder)",
     )
     if or_directly:
         add_data(group, "the data folder, which is read directly when no sidecar is named")

@@ -55,6 +55,8 @@ def check_rules(rules: Iterable[Rule], scope: Scope) -> list[UnmetCondition]:
                 observe(rule, not messages)
         except EvaluationError as raised:
             error = raised
+            if observe and rule.awaited and isinstance(error, Unknown):
+                observe(rule, False)
         if messages or error:
             failures.append(unmet(rule, scope, list(messages), error))
         outer.update(scope.reads)

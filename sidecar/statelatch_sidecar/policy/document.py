@@ -23,7 +23,10 @@ NAME_PATTERN = "[A-Za-z_][A-Za-z0-9_.-]{0,127}"
 
 _TAG = "tag:yaml.org,2002:"
 _BEYOND_YAML = re.compile(r"\\U(?!000|0010)|%YAML (?!1\.2\b)")
-_QUOTE_HINT = "put an expression in quotes when it starts with one of ! [ { * & ' \" or holds `: `"
+_QUOTE_HINT = (
+    "put an expression in quotes when it starts with one of ! [ { * & ' \" or holds `: `, "
+    "and inside {…} when it holds a bracket or a comma"
+)
 _REPEATED_NODES_LIMIT = 200_000
 _HINTS = {
     "\t": "indent with spaces, not tabs",

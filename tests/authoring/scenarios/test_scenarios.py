@@ -180,6 +180,28 @@ def test_a_rule_that_is_skipped_has_not_passed(check):
     ]
 
 
+def test_a_fact_that_is_too_old_fails_its_rule(tmp_path):
+    policy = """
+    initial: a
+    states: {a: {actions: [search, book]}}
+    entities: {seen: {type: t.Seen}}
+    actions:
+      search: {lookup: true, on_success: [{set: {seen.free: "true"}}]}
+      book: {needs: [{name: fresh, require: seen.free, from: [search], within: 10m}]}
+    """
+    path = write_policy(tmp_path, policy, "message Seen { bool free = 1; }")
+    (tmp_path / "a.test.yaml").write_text("""
+    scenarios:
+      - name: a search goes stale
+        steps:
+          - {propose: search, result: ok}
+          - {propose: book, result: ok}
+          - wait: 11m
+          - {propose: book, expect: {verdict: deny}}
+    """)
+    assert main(["test", str(path), "--require-coverage"]) == 0
+
+
 def test_an_error_fails_no_rule_and_an_exit_takes_no_transition(check):
     status, output = check(
         "propose: finish, unknown: x",

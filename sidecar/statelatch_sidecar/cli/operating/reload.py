@@ -21,7 +21,9 @@ async def run(sidecar: Connection, options: argparse.Namespace) -> int:
     reply = await sidecar.call(
         AdminServiceStub(sidecar.channel).ReloadPolicy, ReloadPolicyRequest()
     )
-    moved = f", and moved {count(reply.moved_count, 'session')}" if reply.changed else " already"
+    moved = "" if reply.changed else " already"
+    if reply.moved_count:
+        moved = f", and moved {count(reply.moved_count, 'session')}"
     lines = [f"Version {reply.version} is in effect{moved}.", *map(printable, reply.notes)]
     print(replies.as_json(reply) if options.json else "\n".join(lines))
     return SUCCESS
