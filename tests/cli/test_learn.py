@@ -1,7 +1,9 @@
 import asyncio
+import io
 import json
 import runpy
 import shutil
+from contextlib import redirect_stdout
 
 import pytest
 
@@ -28,9 +30,9 @@ def files_in(folder):
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
     folder = tmp_path_factory.mktemp("learned") / "shop"
-    done = statelatch("learn", folder, RECORDINGS, "--from", TOOLS, env={"PYTHONHASHSEED": "1"})
-    assert (done.returncode, done.stderr) == (0, "")
-    return folder, done.stdout
+    with redirect_stdout(io.StringIO()) as shown:
+        assert run("learn", folder, RECORDINGS, "--from", TOOLS) == 0
+    return folder, shown.getvalue()
 
 
 @pytest.fixture
@@ -90,7 +92,6 @@ def test_a_shadow_ledger_teaches_what_its_recordings_do(first, tmp_path):
 
     async def record(agent, conversation):
         session = {"session_id": conversation.id}
-        await agent.OpenSession(pb.OpenSessionRequest(**session))
         for number, step in enumerate(conversation.steps):
             ids = session | {"request_id": str(number)}
             if isinstance(step, UserMessage):
@@ -109,18 +110,23 @@ def test_a_shadow_ledger_teaches_what_its_recordings_do(first, tmp_path):
         policy = load_policy(tmp_path / "blank" / "policy.yaml", {})
         async with served(policy, tmp_path / "data") as sidecar:
             with RECORDINGS.open("rb") as stream:
-                for conversation in read_conversations(stream, "sample"):
-                    await record(sidecar.agent, conversation)
+                conversations = list(read_conversations(stream, "sample"))
+            for each in conversations:
+                await sidecar.agent.OpenSession(pb.OpenSessionRequest(session_id=each.id))
+            await asyncio.gather(*(record(sidecar.agent, each) for each in conversations))
 
     asyncio.run(record_all())
     assert run("learn", tmp_path / "shop", "--data", tmp_path / "data", "--from", TOOLS) == 0
     assert files_in(tmp_path / "shop") == files_in(first[0])
 
 
-def test_with_too_little_data_it_says_so_and_writes_nothing(tmp_path, capsys):
+def test_with_too_little_data_it_says_so_and_writes_nothing(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("statelatch_sidecar.cli.recordings._LOGGED_PROGRESS_INTERVAL_S", 0)
     (few := tmp_path / "few.jsonl").write_text("".join(LINES[:5]))
     assert run("learn", tmp_path / "shop", few) == 1
-    assert "Too little to learn from: 15 calls in 5 conversations" in capsys.readouterr().err
+    # No line of progress comes before it, as this is no terminal.
+    first_line = capsys.readouterr().err.splitlines()[0]
+    assert "Too little to learn from: 15 calls in 5 conversations" in first_line
     assert not (tmp_path / "shop").exists()
 
 

@@ -66,7 +66,7 @@ def run(options: argparse.Namespace) -> int:
         raise Stop("name either files of conversations, or a ledger with --data or --store")
     tools = _tools(options.tools) if options.tools else []
     existing = read_policy(folder, ()) if (folder / POLICY).exists() else None
-    name, progress = policy_name(options.name, folder), Progress(sys.stderr)
+    name, progress = policy_name(options.name, folder), Progress(sys.stderr, in_logs=False)
     with TemporaryFile() as file:
         corpus = Corpus(file)
         unjudged = _read(options, corpus, progress)
@@ -110,7 +110,7 @@ def _read(options: argparse.Namespace, corpus: Corpus, progress: Progress) -> Un
         return []
 
     if options.files:
-        return print_each(options.files, keep, "read")
+        return print_each(options.files, keep, "read", progress)
     # The stores are slow to import.
     import asyncio
 

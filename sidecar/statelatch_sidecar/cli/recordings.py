@@ -47,14 +47,17 @@ class Unjudged:
 
 
 def print_each(
-    paths: list[Path], lines_of: Callable[[Conversation], Iterable[str]], verb: str = "replayed"
+    paths: list[Path],
+    lines_of: Callable[[Conversation], Iterable[str]],
+    verb: str = "replayed",
+    progress: "Progress | None" = None,
 ) -> Unjudged:
     """Print the lines of each conversation, and name on standard error what cannot be read."""
     for path in paths:
         if not path.is_file():
             advice = "; a pipe cannot be read twice, so save it first" if path.is_fifo() else ""
             raise Stop(f"{path} is not a file{advice}")
-    unjudged, progress = Unjudged(has_no_calls=True), Progress(sys.stderr)
+    unjudged, progress = Unjudged(has_no_calls=True), progress or Progress(sys.stderr)
     for path in paths:
         for entry in _read(path, progress, verb):
             if isinstance(entry, BadEntry):
@@ -88,14 +91,15 @@ def _read(path: Path, progress: "Progress", verb: str) -> Iterator[Conversation 
 class Progress:
     """A line that rewrites itself on a terminal, and an occasional one in a log."""
 
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self, stream: TextIO, *, in_logs: bool = True) -> None:
         self._stream = stream
         self._live = stream.isatty()
+        self._shows = self._live or in_logs
         self._interval_s = _PROGRESS_INTERVAL_S if self._live else _LOGGED_PROGRESS_INTERVAL_S
         self._next_time = time.monotonic() + (0 if self._live else self._interval_s)
 
     def show(self, text: str) -> None:
-        if time.monotonic() >= self._next_time:
+        if self._shows and time.monotonic() >= self._next_time:
             self._next_time = time.monotonic() + self._interval_s
             self.clear()
             print(printable(text), end="" if self._live else "\n", file=self._stream, flush=True)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import cached_property
 
 from statelatch_sidecar.authoring.learning.draft import learn
 from statelatch_sidecar.authoring.learning.project import learned_project
@@ -33,10 +34,19 @@ class Learned:
         }
         listed = read_tool_list(json.dumps(tools).encode()).tools if tools else []
         self.draft = learn(numbered, listed)
-        self.project = learned_project("learned", self.draft)
-        self.text = self.project.files["policy.yaml"]
         self.rules = {rule.name: list(rule.uses) for rule in self.draft.rules}
-        self.enforced = self.edited(self.text)
+
+    @cached_property
+    def project(self):
+        return learned_project("learned", self.draft)
+
+    @property
+    def text(self):
+        return self.project.files["policy.yaml"]
+
+    @cached_property
+    def enforced(self):
+        return self.edited(self.text)
 
     def edited(self, text):
         text = text.replace("\nmode: shadow\n", "\n")

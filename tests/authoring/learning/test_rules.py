@@ -139,18 +139,52 @@ def test_calls_that_another_conversation_counts_are_no_evidence():
         ("stage", "alice@example.com", "bob@example.com"),
         ("stage", "acct_81", "acct_82"),
         ("stage", "Lisbon", "Porto"),
-        ("team_id", "north", "south"),
+        ("destination", "lisbon", "porto"),
+        ("state", "texas", "ohio"),
     ],
 )
 def test_a_persons_value_is_no_category_however_often_it_recurs(field, taken, other):
     def steps(number):
-        record = ticket(number) | {field: taken if number % 2 else other}
+        record = ticket(number, zip="1") | {field: taken if number % 2 else other}
         record |= {"watchers": {taken: {"level": 1}, other: {"level": 2}}}
         return [replace(step, result=json.dumps(record)) for step in helpdesk(number)]
 
     learned = Learned(map(steps, range(40)))
     assert list(learned.rules) == ["ticket_looked_up"]
     assert taken not in learned.written and other not in learned.written
+
+
+def test_a_persons_value_is_not_written_where_it_is_a_key_or_follows_an_error():
+    def steps(number):
+        name = ("alice", "bruno")[number % 4 // 2]
+        own = {"carla": True} if number < 8 else {}
+        record = ticket(number, "open" if number % 2 else "solved", assignee=name, **own)
+        given = {"ticketId": f"T-{number}", "shares": {name: 1}} | own
+        reading = call("getTicket", record | {name: 1}, ticketId=f"T-{number}")
+        return [reading, call("closeTicket", record if number % 2 else "Error for dora", **given)]
+
+    learned = Learned(map(steps, range(40)))
+    assert "ticket_open" in learned.rules
+    assert [name for name in ("alice", "bruno", "carla", "dora") if name in learned.written] == []
+
+
+@pytest.mark.parametrize("name", ["a{b}", "a\"'\\\nmode: x */ #", "very_" * 30 + "long"])
+def test_a_params_name_stays_text(name):
+    lists = {f"{name}_ids": ["a", "b"], "new_ids": ["c", "d"]}
+    properties = {key: {"type": "array", "items": {"type": "string"}} for key in lists}
+    tools = [{"name": "swap", "description": name, "inputSchema": {"properties": properties}}]
+    learned = Learned([[call("swap", **lists)]] * 8, tools)
+    [rule] = learned.stops(call("swap", **lists | {"new_ids": ["c"]}))
+    assert rule in learned.rules
+
+
+def test_actions_with_the_longest_names_give_states_and_limits_that_load():
+    def steps(number):
+        names = ["ab"[number % 2], "c", "d", "e"]
+        return [call(name * 64) for name in names]
+
+    learned = Learned(map(steps, range(40)))
+    assert learned.stops(*steps(1)[1:], policy=learned.with_suggestions()) == ["(out of order)"]
 
 
 @pytest.mark.parametrize(
@@ -260,12 +294,12 @@ def test_ids_come_from_a_list_in_yaml_and_two_lists_pair_up():
 def test_names_that_are_words_of_cel_or_yaml_and_keys_with_hyphens_are_spelt_to_load():
     def steps(number):
         key = {"package-id": f"p{number}"}
-        record = key | {"in": "depot" if number % 2 else "transit", "null": 1}
+        record = key | {"in": number % 2 == 1, "null": 1}
         sending = [call("ship/now", record, **key)] * (number % 2)
         return [call("null", record, **key), *sending]
 
     learned = Learned(map(steps, range(40)))
-    assert learned.rules == {"package_looked_up": ["ship_now"], "package_depot": ["ship_now"]}
+    assert learned.rules == {"package_looked_up": ["ship_now"], "package_in": ["ship_now"]}
     assert learned.has_every_scenario()
 
 

@@ -4,18 +4,18 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from statelatch_sidecar.authoring.learning.evidence import FEWEST_SHARING
 from statelatch_sidecar.authoring.learning.memory import Memory
-from statelatch_sidecar.authoring.learning.words import says_id, words
+from statelatch_sidecar.authoring.learning.words import words
 
-# A value must be shared by this many conversations and this many records.
-FEWEST_SHARING = 5
 _MOST_VALUES = 12
 _WORDS = re.compile(r"[A-Za-z]{2,24}(?:[ _-][A-Za-z]{1,24}){0,2}")
-# A field with one of these in its name may hold a person's details, however common they are.
-_PERSONAL_WORDS = """name surname nickname username login handle user owner author assignee by
-    customer contact holder sender recipient from to address street city town country county
-    province region location place zip postcode email mail phone company organization title"""
-_PERSONAL = frozenset(_PERSONAL_WORDS.split())
+# The last word in the name of a field that sorts things. Any other may hold a person's details.
+_SORTING_WORDS = """status state stage phase step type kind class category tier level grade plan
+    priority severity role mode visibility outcome"""
+_SORTING = frozenset(_SORTING_WORDS.split())
+# Beside one of these, a state is a place.
+_IN_AN_ADDRESS = frozenset({"address", "street", "city", "zip", "postal", "postcode", "country"})
 
 
 class Categories:
@@ -30,6 +30,14 @@ class Categories:
             for value in param.values
             if isinstance(value, str)
         }
+        self._enumerated = {
+            value
+            for action in memory.actions.values()
+            for param in action.scalars
+            if param.is_enum
+            for value in param.values
+            if isinstance(value, str)
+        }
         self._set_by_tools = {
             key
             for call, before, _ in memory.changes
@@ -38,7 +46,9 @@ class Categories:
             if value not in self._given
         }
 
-    def quotable(self, field: str, sightings: Iterable[tuple[int, str, Any]]) -> set[Any]:
+    def quotable(
+        self, field: str, beside: Iterable[str], sightings: Iterable[tuple[int, str, Any]]
+    ) -> set[Any]:
         """The values of a field that are categories. A sighting is a conversation, id and value."""
         sharing: dict[Any, tuple[set[int], set[str]]] = {}
         for conversation, record, value in sightings:
@@ -47,7 +57,8 @@ class Categories:
             records.add(record)
         if all(isinstance(value, bool) for value in sharing):
             return set(sharing)
-        if len(sharing) > _MOST_VALUES or says_id(field) or _PERSONAL & set(words(field)):
+        around = {word for name in beside for word in words(name)}
+        if len(sharing) > _MOST_VALUES or ("state" in words(field) and around & _IN_AN_ADDRESS):
             return set()
         return {
             value
@@ -59,6 +70,8 @@ class Categories:
         """A name or a code has capitals, so those count only in a field that a tool sets itself."""
         if not (isinstance(value, str) and _WORDS.fullmatch(value)):
             return False
+        if _SORTING.isdisjoint(words(field)[-1:]):
+            return value in self._enumerated
         if field in self._set_by_tools:
             return True
         is_constant = value.isupper() and len(value) > 3 and " " not in value

@@ -57,7 +57,8 @@ def _fields(referent: Referent, categories: Categories) -> Iterator[_Field]:
                 if isinstance(each.get(name), kind)
             ]
             counts = Counter(value for _, value in dict.fromkeys(s[1:] for s in sightings))
-            if len(counts) > 1 and (quotable := categories.quotable(name, sightings)):
+            beside = referent.structure.parts
+            if len(counts) > 1 and (quotable := categories.quotable(name, beside, sightings)):
                 yield _Field(name, counts, quotable)
 
 

@@ -25,8 +25,9 @@ from statelatch_sidecar.authoring.learning.tools import (
     read_params,
     with_open_params,
 )
-from statelatch_sidecar.authoring.learning.words import snake
+from statelatch_sidecar.authoring.learning.words import LONGEST_NAME, snake
 from statelatch_sidecar.authoring.scaffold.actions import ActionImporter
+from statelatch_sidecar.authoring.scaffold.names import unused
 from statelatch_sidecar.authoring.tool_names import action_names
 from statelatch_sidecar.formats.namespaces import action_name
 from statelatch_sidecar.formats.tool_lists import Tool
@@ -122,9 +123,8 @@ def _texts(conversations: list[list[Call]]) -> frozenset[str]:
 
 def _distinct(found: list[Suggestion], rules: list[Rule]) -> Iterator[Suggestion]:
     uses = Counter(each.name for each in [*found, *rules])
+    taken = [rule.name for rule in rules]
     for each in found:
-        yield (
-            each
-            if uses[each.name] == 1
-            else replace(each, name=f"{each.name}_{snake(each.action)}")
-        )
+        name = each.name if uses[each.name] == 1 else f"{each.name}_{snake(each.action)}"
+        taken.append(unused(name[:LONGEST_NAME], taken))
+        yield replace(each, name=taken[-1])

@@ -16,6 +16,8 @@ FEWEST = 8
 FEWEST_FOR_HABITS = 20
 # The conversations in which an action must have kept a rule that others prove.
 FEWEST_TO_JOIN = 3
+# A word is written down only if this many conversations or objects share it.
+FEWEST_SHARING = 5
 _EXCEPTIONS_SHOWN = 4
 
 

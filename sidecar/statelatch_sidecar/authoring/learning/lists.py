@@ -48,9 +48,10 @@ def _same_size(first: Param, second: Param) -> Rule:
     evidence = Evidence.of((call, len(a) == len(b)) for call, a, b in lists if a or b)
     one, other = _settings(first, second)
     use = Use(evidence, Example(defaults=[one, other]), Example(repeated=second.path), second)
+    message = f"`{second.name}` must have one entry for each of `{first.name}`, in order."
     keys = {
         "require": f"size({first.cel()}) == size({second.cel()})",
-        "message": f"`{second.name}` must have one entry for each of `{first.name}`, in order.",
+        "message": message.replace("{", "{{").replace("}", "}}"),
     }
     return Rule("needs", f"{plural(first.noun)}_paired", keys, {first.action.name: use})
 

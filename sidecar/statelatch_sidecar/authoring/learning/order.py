@@ -16,7 +16,12 @@ from statelatch_sidecar.authoring.learning.examples import Example
 from statelatch_sidecar.authoring.learning.memory import Memory, Source
 from statelatch_sidecar.authoring.learning.rules import Rule, Use, merged
 from statelatch_sidecar.authoring.learning.tools import Action
-from statelatch_sidecar.authoring.learning.words import READING_VERBS, shared_stem, words
+from statelatch_sidecar.authoring.learning.words import (
+    LONGEST_NAME,
+    READING_VERBS,
+    shared_stem,
+    words,
+)
 from statelatch_sidecar.policy.problems import listing
 
 # Of the conversations with one of two alternatives, at most this share has both.
@@ -43,7 +48,7 @@ class Gate:
 
     @property
     def states(self) -> tuple[str, str]:
-        stem = shared_stem(self.openers)
+        stem = shared_stem(self.openers)[:LONGEST_NAME]
         return f"before_{stem}", f"after_{stem}"
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from statelatch_sidecar.audit_client.formatting import count
@@ -201,5 +202,6 @@ def _fits_a_line(key: str, value: dict[str, Any] | list[Any], width: int) -> boo
     return not value or (is_short and len(json.dumps(value)) < width)
 
 
+@lru_cache(maxsize=1024, typed=True)
 def _scalar(value: Any) -> str:
     return yaml_text([value]).strip().removeprefix("- ")

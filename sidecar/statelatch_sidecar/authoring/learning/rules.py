@@ -9,6 +9,7 @@ from statelatch_sidecar.authoring.learning.evidence import Evidence, proven
 from statelatch_sidecar.authoring.learning.examples import Example, Setting, made_up_id
 from statelatch_sidecar.authoring.learning.facts import Fact, Read
 from statelatch_sidecar.authoring.learning.tools import Param, as_text
+from statelatch_sidecar.authoring.learning.words import LONGEST_NAME
 from statelatch_sidecar.authoring.scaffold.names import unused
 
 if TYPE_CHECKING:
@@ -91,5 +92,6 @@ def kept(candidates: Iterable[Rule]) -> list[Rule]:
 def with_distinct_names(rules: Iterable[Rule]) -> list[Rule]:
     named: list[Rule] = []
     for rule in rules:
-        named.append(replace(rule, name=unused(rule.name, [other.name for other in named])))
+        name = unused(rule.name[:LONGEST_NAME], [other.name for other in named])
+        named.append(replace(rule, name=name))
     return named

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from statelatch_sidecar.authoring.learning.evidence import FEWEST_SHARING
 from statelatch_sidecar.authoring.learning.words import element_noun, variable
 from statelatch_sidecar.authoring.scaffold.names import field_names
 
@@ -18,6 +19,8 @@ Path: TypeAlias = tuple[str, ...]
 _FIELD_NAME = re.compile(r"_*[A-Za-z][A-Za-z_-]{0,60}(?:\d\d?[A-Za-z_-]{0,20})?")
 # A map's keys differ from one value to the next: each value has at most this share of them.
 _SHARE_OF_KEYS_IN_A_MAP = 0.25
+# A key that a smaller share of the objects have may be a customer's own.
+_SHARE_WITH_A_FIELD = 0.25
 
 
 class Kind(Enum):
@@ -99,7 +102,7 @@ def infer(values: Sequence[Any], data: Collection[str] = ()) -> Structure:
             found.kind = Kind.MAP
             found.parts[VALUES] = infer([m for each in members.values() for m in each], data)
         else:
-            fields = (k for k in members if is_field_name(k) and (k not in data or k.islower()))
+            fields = (k for k in members if is_field(k, len(members[k]), len(present), data))
             found.parts = {key: infer(members[key], data) for key in fields}
             found.signature = frozenset(k for k in members if len(members[k]) == len(present))
     return found
@@ -107,6 +110,15 @@ def infer(values: Sequence[Any], data: Collection[str] = ()) -> Structure:
 
 def is_field_name(key: str) -> bool:
     return bool(_FIELD_NAME.fullmatch(key))
+
+
+def is_field(key: str, having: int, objects: int, data: Collection[str]) -> bool:
+    """Whether a key that some of the objects have is a field's name, and no customer's value."""
+    if not is_field_name(key):
+        return False
+    if having == objects:
+        return key not in data or key.islower()
+    return key not in data and having >= max(FEWEST_SHARING, _SHARE_WITH_A_FIELD * objects)
 
 
 def _is_map(members: dict[str, list[Any]], objects: int, data: Collection[str]) -> bool:
@@ -120,6 +132,8 @@ def _is_map(members: dict[str, list[Any]], objects: int, data: Collection[str]) 
         return False
     if len(members) > 1 and values and isinstance(values[0], dict):
         return len({frozenset(value) for value in values}) < len(members)
+    if all(len(each) < objects for each in members.values()):
+        return True
     return len(values) <= _SHARE_OF_KEYS_IN_A_MAP * objects * len(members)
 
 

@@ -1,6 +1,7 @@
 """The actions of a draft: what the tool list says of each, and what its recorded calls show."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,7 @@ from statelatch_sidecar.authoring.learning.structure import (
     expression,
     id_text,
     infer,
+    is_field,
     is_field_name,
     is_plural,
     last_name,
@@ -206,9 +208,10 @@ def _fail_odd_results(calls: Sequence[Call]) -> None:
 def _inferred_schema(calls: Sequence[Call], data: frozenset[str]) -> Schema | None:
     """A schema that the calls fit, and that requires only the ids that they always had."""
     given = [call.params for call in calls if call.params is not None]
-    keys = list(dict.fromkeys(key for params in given for key in params))
-    if len(given) < FEWEST_TO_JOIN or not all(map(is_field_name, keys)):
+    having = Counter(key for params in given for key in params)
+    if len(given) < FEWEST_TO_JOIN or not all(map(is_field_name, having)):
         return None
+    keys = [key for key in having if is_field(key, having[key], len(given), data)]
     # A few calls say little about types, but a rule needs the ids.
     keys = [key for key in keys if len(given) >= FEWEST or says_id(key)]
     parts = {key: infer([params.get(key) for params in given], data) for key in keys}

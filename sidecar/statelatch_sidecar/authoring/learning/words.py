@@ -9,6 +9,8 @@ _ID_WORDS = ("id", "ids", "uuid", "uuids")
 _VERBS = "get list find search read fetch lookup look query retrieve describe show view"
 READING_VERBS = frozenset(_VERBS.split())
 ENTITY = "seen"
+# A name in a policy may have 128 characters. This leaves room for a prefix or a number.
+LONGEST_NAME = 100
 
 
 def words(name: str) -> list[str]:
