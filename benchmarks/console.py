@@ -109,7 +109,8 @@ async def build(data: Path, record_count: int) -> None:
 
         while built < record_count:
             await submit([script().purchase() for _ in range(50)])
-            print(f"\r{built:,} records", end="", file=sys.stderr, flush=True)
+            if sys.stderr.isatty():
+                print(f"\r{built:,} records", end="", file=sys.stderr, flush=True)
         await submit([Script(runtime, "long", "talker").chatter()])
         await submit([script().review() for _ in range(WAITING)])
     print(f"\rBuilt {built:,} records in {time.time() - start_s:.0f} s", file=sys.stderr)
@@ -170,7 +171,7 @@ def first_count(http: httpx2.Client, client: Client) -> str:
     first_ms, busy = timed(http, "/overview", "Overview"), proposing()
     while "Still counting" in (text := http.get("/overview").text):
         pass
-    decisions = re.findall(r"Decisions</dt><dd>([\d,]+)", text)[0]
+    decisions = re.findall(r"Decisions</dt><dd><a [^>]*>([\d,]+)", text)[0]
     return (
         f"The first overview came in {first_ms:.0f} ms, and had counted the day's {decisions} "
         f"decisions after {time.perf_counter() - start:.1f} s.\n"
