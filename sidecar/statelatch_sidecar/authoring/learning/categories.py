@@ -62,8 +62,9 @@ class Categories:
             return set()
         return {
             value
-            for value, sharers in sharing.items()
-            if min(map(len, sharers)) >= FEWEST_SHARING and self._is_word(field, value)
+            for value, (conversations, records) in sharing.items()
+            if min(len(conversations), len(records)) >= FEWEST_SHARING
+            and self._is_word(field, value)
         }
 
     def _is_word(self, field: str, value: Any) -> bool:

@@ -122,8 +122,8 @@ def _texts(conversations: list[list[Call]]) -> frozenset[str]:
 
 
 def _distinct(found: list[Suggestion], rules: list[Rule]) -> Iterator[Suggestion]:
-    uses = Counter(each.name for each in [*found, *rules])
     taken = [rule.name for rule in rules]
+    uses = Counter(taken + [each.name for each in found])
     for each in found:
         name = each.name if uses[each.name] == 1 else f"{each.name}_{snake(each.action)}"
         taken.append(unused(name[:LONGEST_NAME], taken))

@@ -34,7 +34,7 @@ class FailureSigns:
 
     @classmethod
     def learn(cls, results: Sequence[str]) -> "FailureSigns":
-        openings, in_errors, in_records = set(), set(), set()
+        openings, in_errors, in_records = set[str](), set[str](), set[str]()
         for text in results:
             if opening := _OPENING.match(text):
                 openings.add(opening[0])
