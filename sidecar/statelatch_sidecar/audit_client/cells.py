@@ -7,8 +7,8 @@ from typing import Self
 
 from statelatch.v1.audit_service_pb2 import DiffSessionResponse
 from statelatch_sidecar.audit_client.changes import CellChange
-from statelatch_sidecar.audit_client.formatting import literal
 from statelatch_sidecar.audit_client.records import AuditRecord
+from statelatch_sidecar.domain.formatting import literal
 from statelatch_sidecar.domain.values import Json
 
 

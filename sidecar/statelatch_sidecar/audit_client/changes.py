@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from statelatch_sidecar.audit_client.formatting import literal
+from statelatch_sidecar.domain.formatting import literal
 from statelatch_sidecar.domain.values import Json
 
 

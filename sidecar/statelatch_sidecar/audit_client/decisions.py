@@ -8,11 +8,11 @@ from typing import NamedTuple, Self
 from statelatch.v1.record_pb2 import RecordFilter
 from statelatch_sidecar.audit_client.bodies import FactView
 from statelatch_sidecar.audit_client.cells import WrittenCell
-from statelatch_sidecar.audit_client.formatting import literal
 from statelatch_sidecar.audit_client.reader import LedgerReader, PastRetention
 from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.audit_client.rule_values import RuleValues, read_rule_values
 from statelatch_sidecar.domain.approvals import describe_missing
+from statelatch_sidecar.domain.formatting import literal
 from statelatch_sidecar.domain.values import Json
 
 # How many earlier records, and how many entries of each map, a history keeps by default.

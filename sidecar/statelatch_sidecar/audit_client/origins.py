@@ -2,7 +2,7 @@
 
 from statelatch.v1.review_service_pb2 import Sighting
 from statelatch_sidecar.audit_client.bodies import SightingView
-from statelatch_sidecar.audit_client.formatting import literal
+from statelatch_sidecar.domain.formatting import literal
 
 _NOUNS = {"email": "address", "url": "link", "exact": "value"}
 

@@ -3,9 +3,9 @@
 import argparse
 import sys
 
-from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.policy_file import add_policy, read_policy
+from statelatch_sidecar.domain.formatting import count
 from statelatch_sidecar.policy.warnings import Kind, find_warnings
 
 

@@ -16,7 +16,6 @@ from itertools import count as numbers
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.authoring.learning.additions import additions
 from statelatch_sidecar.authoring.learning.corpus import Corpus
 from statelatch_sidecar.authoring.learning.draft import Draft, learn
@@ -30,6 +29,7 @@ from statelatch_sidecar.cli.init import policy_name, write_files
 from statelatch_sidecar.cli.policy_file import read_policy
 from statelatch_sidecar.cli.recordings import Progress, Unjudged, print_each
 from statelatch_sidecar.cli.text import printable, section, table
+from statelatch_sidecar.domain.formatting import count
 from statelatch_sidecar.formats.tool_lists import Tool, ToolListError, read_tool_list
 from statelatch_sidecar.formats.transcripts import Conversation
 from statelatch_sidecar.policy.model import Policy

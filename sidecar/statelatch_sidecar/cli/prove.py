@@ -9,7 +9,6 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
-from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.authoring.model_check.properties import (
     CONFIGURATION_LIMIT,
     Conclusion,
@@ -20,6 +19,7 @@ from statelatch_sidecar.authoring.model_check.structure import flaws
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS
 from statelatch_sidecar.cli.policy_file import add_policy, read_policy
 from statelatch_sidecar.cli.text import Colour, coloured, printable
+from statelatch_sidecar.domain.formatting import count
 from statelatch_sidecar.policy.model import Policy, Property
 from statelatch_sidecar.policy.problems import listing
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.domain.errors import CallError
+from statelatch_sidecar.domain.formatting import count
 from statelatch_sidecar.formats.transcripts import (
     BadEntry,
     Conversation,

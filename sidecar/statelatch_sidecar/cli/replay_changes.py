@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from statelatch_sidecar.audit_client.formatting import count, literal
 from statelatch_sidecar.audit_client.records import json_line
 from statelatch_sidecar.authoring.policy_diff.history import History
 from statelatch_sidecar.authoring.policy_diff.pairs import Pair, Side, conversation_pairs
@@ -18,6 +17,7 @@ from statelatch_sidecar.cli.policy_file import read_policy
 from statelatch_sidecar.cli.recordings import Progress, Unjudged, print_each
 from statelatch_sidecar.cli.stored_ledger import stored_ledger
 from statelatch_sidecar.cli.text import labelled, printable, table
+from statelatch_sidecar.domain.formatting import count, literal
 from statelatch_sidecar.formats.transcripts import Conversation
 from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.policy.model import Policy

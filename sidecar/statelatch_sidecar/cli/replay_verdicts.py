@@ -6,13 +6,13 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 
-from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.authoring.replay import JudgedCall, Replay, Start
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS
 from statelatch_sidecar.cli.policy_file import read_policy
 from statelatch_sidecar.cli.recordings import Unjudged, print_each
 from statelatch_sidecar.cli.text import printable, table
 from statelatch_sidecar.domain.decision import Effect, Verdict
+from statelatch_sidecar.domain.formatting import count
 from statelatch_sidecar.formats.transcripts import Conversation
 
 

@@ -11,9 +11,9 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from statelatch.v1.decision_pb2 import Finding, Reason
 from statelatch.v1.review_service_pb2 import Fact
 from statelatch.v1.session_pb2 import Entity
-from statelatch_sidecar.audit_client.formatting import literal
 from statelatch_sidecar.audit_client.records import json_line, timestamp, word
 from statelatch_sidecar.cli.text import printable
+from statelatch_sidecar.domain.formatting import literal
 
 
 def as_json(message: Message, *, without: str = "") -> str:

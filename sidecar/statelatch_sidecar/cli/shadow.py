@@ -9,12 +9,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RecordFilter
-from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.audit_client.records import AuditRecord, json_line
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.options import time_us
 from statelatch_sidecar.cli.text import table
+from statelatch_sidecar.domain.formatting import count
 
 # A record's header never holds a name that the model made up.
 _UNKNOWN_ACTION = "(unknown)"

@@ -4,7 +4,6 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
-from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.authoring.scenarios.coverage import Coverage
 from statelatch_sidecar.authoring.scenarios.junit import Case, junit_xml
 from statelatch_sidecar.authoring.scenarios.loader import load_scenarios
@@ -12,6 +11,7 @@ from statelatch_sidecar.authoring.scenarios.runner import run_scenario
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.policy_file import add_policy, read_policy
 from statelatch_sidecar.cli.text import Colour, coloured, printable
+from statelatch_sidecar.domain.formatting import count
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
 from statelatch_sidecar.policy.sources import read_text

@@ -15,10 +15,10 @@ from starlette.requests import Request
 
 from statelatch_sidecar.audit_client.changes import CellChange, cell_path
 from statelatch_sidecar.audit_client.decision_lists import NO_ACTION
-from statelatch_sidecar.audit_client.formatting import count, duration
 from statelatch_sidecar.audit_client.origins import describe_origin, noun_of
 from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.console import card_answers, confusables, standing, typed_forms, wording
+from statelatch_sidecar.domain.formatting import count, duration
 from statelatch_sidecar.domain.values import REDACTED
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.authoring.learning.draft import Draft
 from statelatch_sidecar.authoring.learning.facts import Fact, Read
 from statelatch_sidecar.authoring.learning.order import Gate
@@ -17,6 +16,7 @@ from statelatch_sidecar.authoring.scaffold.actions import PACKAGE
 from statelatch_sidecar.authoring.scaffold.names import comment
 from statelatch_sidecar.authoring.scaffold.project import PROTO, SHADOW, heading
 from statelatch_sidecar.authoring.yaml_text import yaml_text
+from statelatch_sidecar.domain.formatting import count
 from statelatch_sidecar.policy.problems import listing
 
 SUGGESTED = "#? "

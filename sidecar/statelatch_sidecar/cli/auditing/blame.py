@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from statelatch_sidecar.audit_client.causes import Causes
 from statelatch_sidecar.audit_client.cells import WrittenCell
-from statelatch_sidecar.audit_client.formatting import literal
 from statelatch_sidecar.audit_client.records import AuditRecord, json_line
 from statelatch_sidecar.cli.auditing.selection import add_at, field
 from statelatch_sidecar.cli.auditing.timeline import shortened
@@ -17,6 +16,7 @@ from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.options import add_json, utf8
 from statelatch_sidecar.cli.text import labelled, printable
+from statelatch_sidecar.domain.formatting import literal
 
 _MESSAGE_CHARACTERS = 300
 

@@ -9,11 +9,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from statelatch.v1.audit_service_pb2 import VerifyLedgerRequest
-from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.cli.auditing import signing
 from statelatch_sidecar.cli.auditing.verify import problem_lines
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
+from statelatch_sidecar.domain.formatting import count
 from statelatch_sidecar.ledger.disk import write_whole
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RECORD_KIND_OUTCOME, RecordFilter
-from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.audit_client.records import json_line
 from statelatch_sidecar.cli.auditing.mail import add_mail, read_mail
 from statelatch_sidecar.cli.connection import is_address
@@ -20,6 +19,7 @@ from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, open_audit
 from statelatch_sidecar.cli.options import add_json
 from statelatch_sidecar.cli.text import printable, table
+from statelatch_sidecar.domain.formatting import count
 from statelatch_sidecar.domain.health import Health, Sign
 
 _LISTED = 3

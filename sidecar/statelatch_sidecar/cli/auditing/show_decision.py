@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from statelatch_sidecar.audit_client.decisions import DecisionHistory
-from statelatch_sidecar.audit_client.formatting import count, literal
 from statelatch_sidecar.audit_client.origins import describe_sighting
 from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.audit_client.rule_values import RuleValue
 from statelatch_sidecar.cli.auditing import timeline
 from statelatch_sidecar.cli.text import heading, labelled, printable, section
+from statelatch_sidecar.domain.formatting import count, literal
 from statelatch_sidecar.domain.values import Json
 
 # A list that every call appends to is one cell, and would fill the screen.

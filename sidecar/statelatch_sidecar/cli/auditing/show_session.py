@@ -10,13 +10,13 @@ from statelatch.v1.audit_service_pb2 import Moment
 from statelatch.v1.record_pb2 import RecordFilter
 from statelatch_sidecar.audit_client.cells import WrittenCell
 from statelatch_sidecar.audit_client.changes import CellChange
-from statelatch_sidecar.audit_client.formatting import literal
 from statelatch_sidecar.audit_client.records import AuditRecord, timestamp
 from statelatch_sidecar.audit_client.sessions import SessionHistory, since_removal
 from statelatch_sidecar.cli.auditing import timeline
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.ledger import Ledger
 from statelatch_sidecar.cli.text import heading, labelled, printable, section
+from statelatch_sidecar.domain.formatting import literal
 
 _LATEST_RECORDS = 10
 

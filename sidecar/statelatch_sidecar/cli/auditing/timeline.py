@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from statelatch_sidecar.audit_client.formatting import count, literal
 from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.cli.text import Colour, coloured, printable
+from statelatch_sidecar.domain.formatting import count, literal
 from statelatch_sidecar.domain.values import Json
 
 _INDENT = " " * 7

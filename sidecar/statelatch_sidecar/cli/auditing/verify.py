@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from statelatch.v1 import audit_service_pb2 as pb
-from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.failures import LedgerDamaged
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.options import add_json
 from statelatch_sidecar.cli.text import printable
+from statelatch_sidecar.domain.formatting import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,11 +4,11 @@ import argparse
 
 from statelatch.v1.admin_service_pb2 import CreateBackupRequest
 from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
-from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, new_request_id, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.text import printable
+from statelatch_sidecar.domain.formatting import count
 
 add_arguments = add_sidecar
 

@@ -8,10 +8,10 @@ import asyncio
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.options import add_data, add_store, data_folder, store_variable
 from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.domain.formatting import count
 from statelatch_sidecar.ledger.disk import write_whole
 from statelatch_sidecar.ledger.locations import COPIED_NAME
 from statelatch_sidecar.ledger.postgres.copying import copy_into

@@ -8,13 +8,13 @@ import argparse
 import asyncio
 from contextlib import AsyncExitStack
 
-from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.audit_client.records import json_line
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.options import add_data, add_json, add_store, data_folder, store_url
 from statelatch_sidecar.cli.policy_file import add_policy, read_policy
 from statelatch_sidecar.cli.text import printable, section
 from statelatch_sidecar.domain.errors import CallError, StartError
+from statelatch_sidecar.domain.formatting import count
 from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.model import Policy

@@ -7,11 +7,11 @@ import argparse
 
 from statelatch.v1.admin_service_pb2 import ReloadPolicyRequest
 from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
-from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.text import printable
+from statelatch_sidecar.domain.formatting import count
 
 add_arguments = add_sidecar
 

@@ -8,12 +8,12 @@ import asyncio
 from pathlib import Path
 
 from statelatch.v1.audit_service_pb2 import VerifyLedgerRequest
-from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.audit_client.reader import LedgerReader
 from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.cli.direct import open_directly
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.options import add_data, data_folder
+from statelatch_sidecar.domain.formatting import count
 from statelatch_sidecar.ledger.sqlite.copying import copy_ledger
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
 from statelatch_sidecar.ledger.store import StoreError

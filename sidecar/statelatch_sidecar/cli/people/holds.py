@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from statelatch.v1 import review_service_pb2 as pb
 from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
 from statelatch.v1.session_pb2 import HOLD_CAUSE_UNKNOWN_OUTCOME
-from statelatch_sidecar.audit_client.formatting import count
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.options import utf8
 from statelatch_sidecar.cli.text import heading, labelled
+from statelatch_sidecar.domain.formatting import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,13 +11,13 @@ from statelatch.v1 import review_service_pb2 as pb
 from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
 from statelatch_sidecar.audit_client.approvers import describe_approvers
 from statelatch_sidecar.audit_client.changes import cell_path
-from statelatch_sidecar.audit_client.formatting import count, duration
 from statelatch_sidecar.audit_client.origins import describe_sighting
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.options import utf8
 from statelatch_sidecar.cli.text import heading, labelled
+from statelatch_sidecar.domain.formatting import count, duration
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,7 +15,6 @@ from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
 from statelatch.v1.agent_service_pb2 import SetFieldsRequest
 from statelatch.v1.agent_service_pb2_grpc import AgentServiceStub
 from statelatch.v1.session_pb2 import Entity
-from statelatch_sidecar.audit_client.formatting import literal
 from statelatch_sidecar.audit_client.masked_writes import masked_loss
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, new_request_id, with_sidecar
@@ -23,6 +22,7 @@ from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.cli.options import add_comment, utf8
 from statelatch_sidecar.cli.people.entities import add_entity, read_entity
 from statelatch_sidecar.cli.text import printable
+from statelatch_sidecar.domain.formatting import literal
 
 
 class _Assignment(NamedTuple):
