@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import socket
-import time
 from dataclasses import dataclass, field
 
 import httpx2
@@ -20,6 +19,7 @@ from statelatch_sidecar.gateway.callers import Callers
 from statelatch_sidecar.gateway.config import ServerConfig
 from statelatch_sidecar.gateway.hosts import as_payload
 from statelatch_sidecar.gateway.pool import PoolLimits
+from statelatch_sidecar.runtime.runtime import system_clock
 from tests.gateway.harness import ERAS
 from tests.gateway.showcase import showcase
 from tests.support.policies import policy_from
@@ -109,7 +109,7 @@ async def scene(folder, policy, *eras, subject="", proto=""):
     async with contextlib.AsyncExitStack() as stack:
         enter = stack.enter_async_context
         policy = policy_from(policy, proto) if isinstance(policy, str) else policy
-        sidecar = await enter(served(policy, folder / "data", lambda: time.time_ns() // 1000))
+        sidecar = await enter(served(policy, folder / "data", system_clock))
         servers = [
             await enter(showcase(*each)) for each in zip(eras, ("test", "two"), strict=False)
         ]

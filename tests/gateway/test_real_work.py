@@ -6,7 +6,6 @@ import json
 import shutil
 import subprocess
 import sys
-import time
 
 import pytest
 from mcp import Client, StdioServerParameters
@@ -16,6 +15,7 @@ from statelatch.v1.audit_service_pb2 import VerifyLedgerRequest
 from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.gateway.config import from_file
 from statelatch_sidecar.policy.loader import load_policy
+from statelatch_sidecar.runtime.runtime import system_clock
 from tests.gateway.harness import decision_of, in_process, said
 from tests.support.mcp_tools import program
 from tests.support.policies import example
@@ -27,10 +27,6 @@ AUTHORSHIP = {
     for role in ("AUTHOR", "COMMITTER")
     for key, value in {"NAME": "test", "EMAIL": "test", "DATE": "1700000000 +0000"}.items()
 }
-
-
-def now_us():
-    return time.time_ns() // 1000
 
 
 @pytest.fixture
@@ -125,7 +121,7 @@ async def test_an_enforced_import_gives_the_servers_own_answers(servers, project
     init = ["init", str(policy.parent), "--servers", str(servers)]
     assert await asyncio.to_thread(main, init) == 0
     policy.write_text(policy.read_text().replace("\nmode: shadow", "\nmode: enforce"))
-    async with served(load_policy(policy, {}), tmp_path / "data", now_us) as sidecar:
+    async with served(load_policy(policy, {}), tmp_path / "data", system_clock) as sidecar:
         # The servers' own protocol, since a later one has no `execution` in a tool.
         async with in_process(sidecar, from_file(servers), era="legacy") as agent:
             assert await listed(agent.client) == tools
@@ -139,7 +135,7 @@ async def test_the_coding_example_guards_the_real_servers(servers, project, tmp_
     start_afresh(project)
     main_py, new, git = f"{project}/main.py", f"{project}/src/new.py", {"repo_path": str(project)}
     async with (
-        served(example("coding", folder=str(project)), tmp_path / "data", now_us) as sidecar,
+        served(example("coding", folder=str(project)), tmp_path / "data", system_clock) as sidecar,
         in_process(sidecar, from_file(servers)) as agent,
         AsyncClient(sidecar.address) as host,
     ):

@@ -13,7 +13,15 @@ from pathlib import Path
 import pytest
 
 from statelatch_sidecar.formats.transcripts import RecordedCall, UserMessage, read_conversations
-from tests.formats.transcripts.test_messages import asks, call, problems, read, steps, text
+from tests.formats.transcripts.test_messages import (
+    asks,
+    call,
+    damaging,
+    problems,
+    read,
+    steps,
+    text,
+)
 
 SAMPLES = sorted((Path(__file__).parent / "samples").iterdir())
 
@@ -180,15 +188,7 @@ def test_a_time_that_cannot_be_read_is_named(time):
 def test_random_damage_raises_nothing(path):
     chance = random.Random(path.name)
     values = [None, True, 0, 1.5, "", "tool-a", "\ud800", [], [[]], [{}], {}, {"type": []}]
-
-    def damaged(value):
-        if chance.random() < 0.03:
-            return chance.choice(values)
-        if isinstance(value, list):
-            return [damaged(element) for element in value]
-        if isinstance(value, dict):
-            return {key: damaged(member) for key, member in value.items()}
-        return value
+    damaged = damaging(chance, 0.03, values)
 
     entries = [json.loads(line) for line in path.read_text().splitlines()]
     for _ in range(15):

@@ -312,18 +312,25 @@ def test_what_may_be_a_call_is_named_and_the_other_calls_are_read(message):
     assert bad.problem.startswith("message 2 holds ") and "not judged" in bad.problem
 
 
-def test_random_damage_gives_a_conversation_or_a_bad_entry():
-    chance = random.Random(2)
-    values = [None, True, 0, 1.5, "", "tool_use", "\ud800", [], [[]], [{}], {}, {"type": []}]
+def damaging(chance, share, values):
+    """Return a function that replaces that share of a JSON value's parts with some of `values`."""
 
     def damaged(value):
-        if chance.random() < 0.02:
+        if chance.random() < share:
             return chance.choice(values)
         if isinstance(value, list):
             return [damaged(element) for element in value]
         if isinstance(value, dict):
             return {key: damaged(member) for key, member in value.items()}
         return value
+
+    return damaged
+
+
+def test_random_damage_gives_a_conversation_or_a_bad_entry():
+    chance = random.Random(2)
+    values = [None, True, 0, 1.5, "", "tool_use", "\ud800", [], [[]], [{}], {}, {"type": []}]
+    damaged = damaging(chance, 0.02, values)
 
     entries = [damaged(chance.choice([CHAT, RESPONSES, ANTHROPIC])) for _ in range(700)]
     found = read("\n".join(map(json.dumps, entries)))
