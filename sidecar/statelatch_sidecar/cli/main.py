@@ -1,7 +1,6 @@
 """The `statelatch` command. Each subcommand's module is imported only when it runs."""
 
 import argparse
-import difflib
 import gc
 import importlib
 import io
@@ -96,6 +95,8 @@ def _command_parser(name: str) -> argparse.ArgumentParser:
 
 def _answer_without_command(arguments: list[str]) -> NoReturn:
     """Print the help or the version, or say what is wrong, and exit."""
+    from statelatch_sidecar.policy.problems import closest
+
     parser = argparse.ArgumentParser(
         prog="statelatch",
         usage="statelatch COMMAND ...",
@@ -109,6 +110,6 @@ def _answer_without_command(arguments: list[str]) -> NoReturn:
     parser.parse_known_args(["--help"] if arguments == ["help"] else arguments[:1])
     if not arguments or arguments[0].startswith("-"):
         parser.error("name a command first; `statelatch --help` lists them")
-    close = difflib.get_close_matches(arguments[0].lower(), MODULES, n=1)
-    hint = f"did you mean `{close[0]}`?" if close else "`statelatch --help` lists them"
+    close = closest(arguments[0], MODULES)
+    hint = f"did you mean `{close}`?" if close else "`statelatch --help` lists them"
     parser.error(f"there is no command `{arguments[0]}`; {hint}")
