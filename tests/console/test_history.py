@@ -21,8 +21,8 @@ from statelatch_sidecar.console.sign_ins import SignIns
 from statelatch_sidecar.console.site import PublicSite
 from statelatch_sidecar.console.tally import Tally, TallyUpdater
 from statelatch_sidecar.policy.loader import load_policy
+from statelatch_sidecar.runtime.clock import system_clock
 from statelatch_sidecar.runtime.retention.schedule import RetentionSchedule, RetentionSettings
-from statelatch_sidecar.runtime.runtime import system_clock
 from tests.console.harness import POLICY, PROTO, done, words
 from tests.support.policies import write_policy
 from tests.support.postgres import sql

@@ -19,7 +19,7 @@ from statelatch_sidecar.gateway.callers import Callers
 from statelatch_sidecar.gateway.config import ServerConfig
 from statelatch_sidecar.gateway.hosts import as_payload
 from statelatch_sidecar.gateway.pool import PoolLimits
-from statelatch_sidecar.runtime.runtime import system_clock
+from statelatch_sidecar.runtime.clock import system_clock
 from tests.gateway.harness import ERAS
 from tests.gateway.showcase import showcase
 from tests.support.policies import policy_from

@@ -15,7 +15,7 @@ from statelatch.v1.record_pb2 import RECORD_KIND_ALERT
 from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.gateway.config import ServerConfig
 from statelatch_sidecar.policy.loader import load_policy
-from statelatch_sidecar.runtime.runtime import system_clock
+from statelatch_sidecar.runtime.clock import system_clock
 from tests.gateway.harness import until
 from tests.support.sidecars import served
 

@@ -15,7 +15,7 @@ from statelatch.v1.audit_service_pb2 import VerifyLedgerRequest
 from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.gateway.config import from_file
 from statelatch_sidecar.policy.loader import load_policy
-from statelatch_sidecar.runtime.runtime import system_clock
+from statelatch_sidecar.runtime.clock import system_clock
 from tests.gateway.harness import decision_of, in_process, said
 from tests.support.mcp_tools import program
 from tests.support.policies import example

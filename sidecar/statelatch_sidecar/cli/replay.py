@@ -8,7 +8,6 @@ or --data it lists only what POLICY changes, and the exit status is also 1 when 
 """
 
 import argparse
-import time
 from pathlib import Path
 
 from statelatch_sidecar.authoring.replay import Start
@@ -16,6 +15,7 @@ from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.options import assignment, time_us
 from statelatch_sidecar.cli.policy_file import add_policy
 from statelatch_sidecar.cli.replay_verdicts import judge
+from statelatch_sidecar.runtime.clock import system_clock
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -72,7 +72,7 @@ def run(options: argparse.Namespace) -> int:
         raise Stop("a ledger has its own times and attributes; leave out --now and --attribute")
     if options.set_old and not options.against:
         raise Stop("--set-old needs an old policy; name it with --against")
-    start = Start(time.time_ns() // 1000) if options.now is None else Start(options.now, True)
+    start = Start(system_clock()) if options.now is None else Start(options.now, True)
     if options.against or not options.files:
         # A comparison needs the stores, which are slow to import.
         from statelatch_sidecar.cli.replay_changes import compare

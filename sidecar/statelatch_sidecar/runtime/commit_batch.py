@@ -1,7 +1,7 @@
 """The commands that share one commit."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import takewhile
 from typing import TypeVar
@@ -24,10 +24,10 @@ from statelatch_sidecar.ledger.spans import load_spans, wanted_spans
 from statelatch_sidecar.ledger.store import GENESIS, Damaged, Lease, Reader, Row, Tip, Writes
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.runtime.clock import Clock
 from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.runtime.prefetch import implied_keys, named_keys, session_keys
 
-Clock = Callable[[], int]
 Answer = Result | CallError
 Item = TypeVar("Item")
 

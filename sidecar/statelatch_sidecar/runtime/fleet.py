@@ -24,7 +24,8 @@ from statelatch_sidecar.ledger.loading import values_from
 from statelatch_sidecar.ledger.rows import ADOPTED, lead_of, owner_of
 from statelatch_sidecar.ledger.store import Damaged, Row, SharedStore, StoreError
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.runtime.commit_batch import Answer, Clock, CommitBatch
+from statelatch_sidecar.runtime.clock import Clock
+from statelatch_sidecar.runtime.commit_batch import Answer, CommitBatch
 from statelatch_sidecar.runtime.faults import as_call_error, log
 from statelatch_sidecar.runtime.prefetch import implied_keys, named_keys, session_keys
 from statelatch_sidecar.runtime.transactions import NeedsExclusive, TransactionRunner

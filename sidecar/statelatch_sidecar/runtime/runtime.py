@@ -27,7 +27,8 @@ from statelatch_sidecar.ledger.detached import Detached
 from statelatch_sidecar.ledger.rows import key_of
 from statelatch_sidecar.ledger.store import Damaged, SharedStore, Store, StoreError
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.runtime.commit_batch import Answer, Clock, CommitBatch
+from statelatch_sidecar.runtime.clock import Clock, system_clock
+from statelatch_sidecar.runtime.commit_batch import Answer, CommitBatch
 from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.runtime.fleet import FleetTransactionRunner
 from statelatch_sidecar.runtime.migration import MigrationPlan, put_into_effect
@@ -42,10 +43,6 @@ _GATHER_S = 0.001
 _GATHERED_COMMANDS = 48
 # Each cell that a reply lacks costs a transaction, so past this many it takes their whole map.
 _VIEW_MISSES = 64
-
-
-def system_clock() -> int:
-    return time.time_ns() // 1000
 
 
 class Observer(Protocol):

@@ -16,7 +16,8 @@ from statelatch_sidecar.ledger.loading import load
 from statelatch_sidecar.ledger.rows import ADOPTED
 from statelatch_sidecar.ledger.store import Aborted, Store
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.runtime.commit_batch import Answer, Clock, CommitBatch, KnownPolicies
+from statelatch_sidecar.runtime.clock import Clock
+from statelatch_sidecar.runtime.commit_batch import Answer, CommitBatch, KnownPolicies
 
 RETRIES = 3
 

@@ -24,7 +24,7 @@ from statelatch_sidecar.ledger.store import SharedStore, Store, StoreError
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.backends.executor import Executor
 from statelatch_sidecar.runtime.backups import Backups, BackupSchedule
-from statelatch_sidecar.runtime.commit_batch import Clock
+from statelatch_sidecar.runtime.clock import Clock, system_clock
 from statelatch_sidecar.runtime.faults import log
 from statelatch_sidecar.runtime.reload import Reloader
 from statelatch_sidecar.runtime.retention.eraser import Eraser
@@ -33,7 +33,7 @@ from statelatch_sidecar.runtime.retention.schedule import (
     RetentionSchedule,
     RetentionSettings,
 )
-from statelatch_sidecar.runtime.runtime import Runtime, system_clock
+from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server import addresses, discovery, tracing
 from statelatch_sidecar.server.access import Access, SsoSettings
 from statelatch_sidecar.server.admin import AdminService

@@ -14,7 +14,7 @@ from statelatch_sidecar.domain.errors import CallError, Cause, StartError
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.oidc import id_tokens
 from statelatch_sidecar.oidc.provider import Provider, ProviderUnavailable
-from statelatch_sidecar.runtime.commit_batch import Clock
+from statelatch_sidecar.runtime.clock import Clock
 from statelatch_sidecar.runtime.faults import log
 from statelatch_sidecar.server.access import KeysOutdated, SsoSettings
 from statelatch_sidecar.server.roster import SsoIdentity, check_name

@@ -5,7 +5,6 @@ A decision must match every filter, and any one value of a repeated filter. With
 """
 
 import argparse
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -17,7 +16,8 @@ from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
 from statelatch_sidecar.cli.options import add_json, time_us, utf8
 from statelatch_sidecar.cli.text import table
-from statelatch_sidecar.domain.times import SECOND_US, duration_us
+from statelatch_sidecar.domain.times import duration_us
+from statelatch_sidecar.runtime.clock import system_clock
 
 _LARGEST_PAGE = 200
 
@@ -93,7 +93,7 @@ def decision_table(listed: Iterable[ListedDecision], last_heading: str = "rules"
 
 def _time_us(text: str) -> int:
     with suppress(ValueError):
-        return int(time.time() * SECOND_US) - duration_us(text)
+        return system_clock() - duration_us(text)
     try:
         return time_us(text)
     except argparse.ArgumentTypeError:

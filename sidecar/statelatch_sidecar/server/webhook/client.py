@@ -9,7 +9,7 @@ import httpx2
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.runtime.backends.http_transport import http_client, retry_after_s
-from statelatch_sidecar.runtime.runtime import system_clock
+from statelatch_sidecar.runtime.clock import system_clock
 
 _TIMEOUT_S = 10
 _SECRET_PREFIX = "whsec_"
