@@ -29,7 +29,7 @@ from statelatch.v1.decision_pb2 import OUTCOME_SUCCEEDED
 from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
 from statelatch.v1.session_pb2 import HOLD_CAUSE_UNKNOWN_OUTCOME
 from statelatch_sidecar.policy.loader import load_policy
-from statelatch_sidecar.server.roster import digest
+from statelatch_sidecar.server.access.roster import digest
 from statelatch_sidecar.server.sidecar import Security, serving
 
 # Customers in each of the last 24 hours.

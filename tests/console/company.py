@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 
 from statelatch import Client
-from statelatch_sidecar.server.roster import digest
+from statelatch_sidecar.server.access.roster import digest
 from tests.console.harness import POLICY, PROTO, Office, console
 from tests.support.oidc import CLIENT_SECRET, ROSTER, Provider, provider_in
 from tests.support.policies import write_policy

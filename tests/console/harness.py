@@ -15,7 +15,7 @@ import httpx2
 from statelatch import Client
 from statelatch.v1.audit_service_pb2 import ListRecordsRequest
 from statelatch.v1.record_pb2 import RecordFilter
-from statelatch_sidecar.server.roster import digest
+from statelatch_sidecar.server.access.roster import digest
 from tests.support.policies import write_policy
 from tests.support.ports import kept_port
 from tests.support.sidecars import STATELATCH, Served, spawned

@@ -6,7 +6,7 @@ import pytest
 
 from statelatch_sidecar.console.sidecar_client import RequestRefused
 from statelatch_sidecar.console.typed_forms import ABSENT, build, json_of, parsed, secret_names
-from statelatch_sidecar.server.form_schemas import params_schema_json, result_schema_json
+from statelatch_sidecar.server.review.form_schemas import params_schema_json, result_schema_json
 from tests.engine.policies import PROTO, inline
 
 POLICY = inline(

@@ -12,7 +12,7 @@ from statelatch import AsyncClient, SidecarError
 from statelatch_sidecar.domain.errors import Cause, StartError
 from statelatch_sidecar.ledger.cache import Cache
 from statelatch_sidecar.ledger.sqlite.schema import PAGE_BYTES
-from statelatch_sidecar.server.status import FAILED_CALLS
+from statelatch_sidecar.server.transport.status import FAILED_CALLS
 from tests.ledger.files import blamed, sql
 from tests.server.calls import batch, opening, proposal, report, shop
 from tests.support import postgres

@@ -12,10 +12,10 @@ from statelatch.v1.audit_service_pb2 import DiffSessionRequest, ListRecordsReque
 from statelatch.v1.review_service_pb2 import ListHoldsRequest, ListReviewsRequest
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.ledger.cursors import from_cursor
-from statelatch_sidecar.server.access import ADMIN
+from statelatch_sidecar.server.access.caller import ADMIN
 from statelatch_sidecar.server.admin import AdminService
-from statelatch_sidecar.server.audit import AuditService
-from statelatch_sidecar.server.review import ReviewService
+from statelatch_sidecar.server.audit.service import AuditService
+from statelatch_sidecar.server.review.service import ReviewService
 from tests.server.calls import batch, note, opening, proposal, records, shop
 from tests.support.sidecars import served
 

@@ -12,7 +12,7 @@ from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import audit_service_pb2 as audit
 from statelatch.v1 import review_service_pb2 as review
 from statelatch_sidecar.domain.errors import StartError
-from statelatch_sidecar.server import access
+from statelatch_sidecar.server.access import authentication
 from tests.server.calls import batch, failure, opening, proposal, propose, records, shop
 from tests.server.people import ask, claim, waiting
 from tests.support.sidecars import served
@@ -79,11 +79,13 @@ async def test_reveal_needs_the_admin_role_in_a_batch_too(sidecar):
 def test_only_loopback_and_unix_sockets_are_local():
     local = ["ipv4:127.0.0.1:5", "ipv4:127.9.9.9:5", "ipv6:%5B::1%5D:5", "ipv6:[::1]:5", "unix:"]
     remote = ["ipv4:192.0.2.1:5", "ipv6:%5B2001:db8::1%5D:5", "ipv6:%5Bfe80::1%252%5D:5", "vsock:3"]
-    assert all(map(access.is_local, local)) and not any(map(access.is_local, [*remote, ""]))
+    assert all(map(authentication.is_local, local)) and not any(
+        map(authentication.is_local, [*remote, ""])
+    )
 
 
 async def test_a_peer_that_is_not_local_needs_a_token(sidecar, monkeypatch):
-    monkeypatch.setattr(access, "is_local", lambda _peer: False)
+    monkeypatch.setattr(authentication, "is_local", lambda _peer: False)
     for call in every_rpc(sidecar, pb):
         assert await failure(call) == BAD_TOKEN
     reply = await sidecar.agent.Propose(proposal(), metadata=sidecar.admin)

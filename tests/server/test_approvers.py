@@ -10,7 +10,7 @@ from google.protobuf.duration_pb2 import Duration
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import decision_pb2
 from statelatch.v1 import review_service_pb2 as review
-from statelatch_sidecar.server.roster import digest
+from statelatch_sidecar.server.access.roster import digest
 from statelatch_sidecar.server.sidecar import Security
 from tests.server import people
 from tests.server.calls import assert_intact, opening, propose

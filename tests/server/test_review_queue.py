@@ -6,7 +6,7 @@ import pytest
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import review_service_pb2 as review
 from statelatch.v1.decision_pb2 import OUTCOME_FAILED
-from statelatch_sidecar.server import queue_filter
+from statelatch_sidecar.server.review import queue_filter
 from tests.runtime.retention.calls import round_after
 from tests.server.calls import assert_intact, opening, propose
 from tests.server.people import PROTO, SECRET, YAML, ask, list_holds, list_reviews, release, resolve

@@ -15,8 +15,8 @@ from statelatch.v1 import review_service_pb2 as review
 from statelatch.v1.caller_service_pb2 import GetCallerRequest
 from statelatch.v1.caller_service_pb2_grpc import CallerServiceStub
 from statelatch_sidecar.domain.errors import StartError
-from statelatch_sidecar.server import access, rotation
-from statelatch_sidecar.server.roster import Role, digest, parse_roster
+from statelatch_sidecar.server.access import authentication, rotation
+from statelatch_sidecar.server.access.roster import Role, digest, parse_roster
 from statelatch_sidecar.server.sidecar import Security
 from tests.server.calls import batch, failure, opening, propose, records, shop, until
 from tests.server.people import claim, claiming, resolve
@@ -112,7 +112,7 @@ async def test_the_ledger_names_the_caller(sidecar):
 
 
 async def test_only_health_answers_a_stranger(sidecar, monkeypatch):
-    monkeypatch.setattr(access, "is_local", lambda _peer: False)
+    monkeypatch.setattr(authentication, "is_local", lambda _peer: False)
     health = await health_pb2_grpc.HealthStub(sidecar.channel).Check(
         health_pb2.HealthCheckRequest()
     )

@@ -17,9 +17,9 @@ from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.oidc import id_tokens
-from statelatch_sidecar.server import rotation, sso
-from statelatch_sidecar.server.access import SsoSettings
-from statelatch_sidecar.server.roster import digest, parse_roster
+from statelatch_sidecar.server.access import rotation, sso
+from statelatch_sidecar.server.access.authentication import SsoSettings
+from statelatch_sidecar.server.access.roster import digest, parse_roster
 from statelatch_sidecar.server.sidecar import Security
 from tests.server.calls import failure, opening, proposal, propose, watching
 from tests.support.oidc import CLIENT_ID, CLIENT_SECRET, ROSTER, provider_in, signing_key

@@ -10,7 +10,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from statelatch import AsyncClient, Client, SidecarError, Subscriber
 from statelatch.v1.agent_service_pb2_grpc import AgentServiceStub
 from statelatch_sidecar.domain.errors import StartError
-from statelatch_sidecar.server import rotation
+from statelatch_sidecar.server.access import rotation
 from statelatch_sidecar.server.sidecar import Security
 from tests.server.calls import opening, shop
 from tests.support.certificates import issuer_in

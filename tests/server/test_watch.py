@@ -11,8 +11,8 @@ from statelatch.v1 import audit_service_pb2 as pb
 from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
 from statelatch_sidecar.domain.limits import KIB, MIB
 from statelatch_sidecar.ledger import pages
-from statelatch_sidecar.server import records as server_records
-from statelatch_sidecar.server import single_flight, streaming
+from statelatch_sidecar.server.audit import records as server_records
+from statelatch_sidecar.server.audit import single_flight, streaming
 from tests.server.calls import (
     batch,
     note,

@@ -6,8 +6,8 @@ from google.protobuf.json_format import MessageToDict
 
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.ledger.store import StoreError
-from statelatch_sidecar.server.access import Caller
-from statelatch_sidecar.server.roster import Role
+from statelatch_sidecar.server.access.caller import Caller
+from statelatch_sidecar.server.access.roster import Role
 from tests.simulation.checker.approvals import groups_of
 from tests.simulation.sidecar import policies
 

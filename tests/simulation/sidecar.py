@@ -14,10 +14,10 @@ from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.runtime.retention.schedule import RetentionSchedule, RetentionSettings
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server.admin import AdminService
-from statelatch_sidecar.server.agent import AgentService
-from statelatch_sidecar.server.audit import AuditService
-from statelatch_sidecar.server.hints import Hints
-from statelatch_sidecar.server.review import ReviewService
+from statelatch_sidecar.server.agent.hints import Hints
+from statelatch_sidecar.server.agent.service import AgentService
+from statelatch_sidecar.server.audit.service import AuditService
+from statelatch_sidecar.server.review.service import ReviewService
 from tests.simulation.disk import Disk
 from tests.simulation.loop import PROCESS_TASKS
 

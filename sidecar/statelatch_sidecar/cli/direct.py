@@ -16,9 +16,9 @@ from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
 from statelatch_sidecar.ledger.store import Reader, StoreError
 from statelatch_sidecar.runtime.notifier import CommitNotifier
-from statelatch_sidecar.server.access import ADMIN
-from statelatch_sidecar.server.audit import AuditService
-from statelatch_sidecar.server.handlers import method_name
+from statelatch_sidecar.server.access.caller import ADMIN
+from statelatch_sidecar.server.audit.service import AuditService
+from statelatch_sidecar.server.transport.handlers import method_name
 
 
 class DirectAudit:

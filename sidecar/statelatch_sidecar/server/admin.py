@@ -12,8 +12,8 @@ from statelatch_sidecar.runtime.retention.eraser import Eraser
 from statelatch_sidecar.runtime.retention.erasure import ErasureRequest
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server import replies, requests
-from statelatch_sidecar.server.access import Caller
-from statelatch_sidecar.server.requests import checked_comment, checked_id, invalid
+from statelatch_sidecar.server.access.caller import Caller
+from statelatch_sidecar.server.checks import checked_comment, checked_id, invalid
 from statelatch_sidecar.server.session_list import page_of_sessions
 
 

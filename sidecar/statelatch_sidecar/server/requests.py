@@ -5,44 +5,15 @@ a tool wrote goes to the engine unread, so that a wrong one is a record.
 """
 
 import os
-import re
 from typing import Any
 
 from google.protobuf import any_pb2
-from google.protobuf.timestamp_pb2 import Timestamp
 
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch_sidecar.domain import commands, limits
 from statelatch_sidecar.domain.commands import Packed, bounded
-from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.runtime.runtime import Runtime
-
-_CONTROL = re.compile("[\0-\x1f\x7f-\x9f]")
-
-
-def invalid(message: str) -> CallError:
-    return CallError(Cause.INVALID_REQUEST, message)
-
-
-def checked_id(name: str, value: str, *, required: bool = True) -> str:
-    if not value:
-        if required:
-            raise invalid(f"`{name}` is required")
-    elif len(value.encode()) > limits.ID_BYTES or _CONTROL.search(value):
-        raise invalid(
-            f"`{name}` must be at most {limits.ID_BYTES} bytes, with no control character"
-        )
-    return value
-
-
-def time_us_of(time: Timestamp) -> int:
-    return time.seconds * 1_000_000 + time.nanos // 1000
-
-
-def checked_comment(comment: str, name: str = "comment") -> str:
-    if len(comment.encode()) > limits.COMMENT_BYTES or "\0" in comment:
-        raise invalid(f"`{name}` must be at most {limits.COMMENT_BYTES} bytes, with no NUL")
-    return comment.strip()
+from statelatch_sidecar.server.checks import checked_comment, checked_id, invalid
 
 
 def wait_s(request: pb.ClaimGrantRequest | pb.ExecuteRequest) -> float:

@@ -10,9 +10,9 @@ from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.ledger.loading import sessions_of
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server import replies
-from statelatch_sidecar.server.access import Caller
-from statelatch_sidecar.server.audit import AuditService
-from statelatch_sidecar.server.requests import checked_id, invalid
+from statelatch_sidecar.server.access.caller import Caller
+from statelatch_sidecar.server.audit.service import AuditService
+from statelatch_sidecar.server.checks import checked_id, invalid
 
 
 class ServedAuditService(AuditService):

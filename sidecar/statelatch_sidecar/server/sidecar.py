@@ -34,26 +34,27 @@ from statelatch_sidecar.runtime.retention.schedule import (
     RetentionSettings,
 )
 from statelatch_sidecar.runtime.runtime import Runtime
-from statelatch_sidecar.server import addresses, discovery, tracing
-from statelatch_sidecar.server.access import Access, SsoSettings
+from statelatch_sidecar.server.access.authentication import Access, SsoSettings
+from statelatch_sidecar.server.access.caller import CallerService
+from statelatch_sidecar.server.access.roster import Role, parse_roster
+from statelatch_sidecar.server.access.rotation import RotatingFiles
 from statelatch_sidecar.server.admin import AdminService
-from statelatch_sidecar.server.admission import Admission
-from statelatch_sidecar.server.agent import AgentService
-from statelatch_sidecar.server.caller import CallerService
-from statelatch_sidecar.server.handlers import add_service
-from statelatch_sidecar.server.hints import Hints
-from statelatch_sidecar.server.review import ReviewService
-from statelatch_sidecar.server.roster import Role, parse_roster
-from statelatch_sidecar.server.rotation import RotatingFiles
+from statelatch_sidecar.server.agent.hints import Hints
+from statelatch_sidecar.server.agent.service import AgentService
+from statelatch_sidecar.server.review.service import ReviewService
 from statelatch_sidecar.server.session_list import ServedAuditService
+from statelatch_sidecar.server.telemetry import tracing
 from statelatch_sidecar.server.telemetry.observers import observe
+from statelatch_sidecar.server.transport import addresses, discovery
+from statelatch_sidecar.server.transport.admission import Admission
+from statelatch_sidecar.server.transport.handlers import add_service
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
     from opentelemetry.sdk.logs import LoggerProvider
     from opentelemetry.sdk.trace import TracerProvider
 
-    from statelatch_sidecar.server.sso import SingleSignOn
+    from statelatch_sidecar.server.access.sso import SingleSignOn
     from statelatch_sidecar.server.webhook.sender import Webhook
 
 _OPTIONS = (
@@ -216,7 +217,7 @@ def _watched(
 
 
 def _single_sign_on(settings: SsoSettings, clock: Clock, running: AsyncExitStack) -> "SingleSignOn":
-    from statelatch_sidecar.server.sso import SingleSignOn
+    from statelatch_sidecar.server.access.sso import SingleSignOn
 
     sso = SingleSignOn(settings, clock)
     running.push_async_callback(sso.close)
@@ -224,6 +225,6 @@ def _single_sign_on(settings: SsoSettings, clock: Clock, running: AsyncExitStack
 
 
 def _credentials(paths: Sequence[Path], running: AsyncExitStack) -> grpc.ServerCredentials:
-    from statelatch_sidecar.server import tls
+    from statelatch_sidecar.server.transport import tls
 
     return tls.credentials(_watched(paths, tls.configuration, running), mutual=len(paths) == 3)

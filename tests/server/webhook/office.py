@@ -8,7 +8,7 @@ from statelatch.v1 import admin_service_pb2 as admin
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import review_service_pb2 as review
 from statelatch.v1.decision_pb2 import VERDICT_REVIEW
-from statelatch_sidecar.server.roster import digest
+from statelatch_sidecar.server.access.roster import digest
 from statelatch_sidecar.server.sidecar import Security
 from statelatch_sidecar.server.webhook.composer import Contents
 from statelatch_sidecar.server.webhook.sender import Webhook

@@ -12,7 +12,7 @@ from statelatch_sidecar.domain.limits import ID_BYTES
 from statelatch_sidecar.domain.times import duration_us
 from statelatch_sidecar.runtime.backups import BackupSchedule
 from statelatch_sidecar.runtime.retention.schedule import ARCHIVES, RetentionSettings
-from statelatch_sidecar.server.access import SsoSettings
+from statelatch_sidecar.server.access.authentication import SsoSettings
 from statelatch_sidecar.server.sidecar import Security
 from statelatch_sidecar.server.webhook.notification import Topic
 

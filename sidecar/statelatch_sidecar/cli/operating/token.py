@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
-from statelatch_sidecar.server.access import write_token
-from statelatch_sidecar.server.roster import Role, RosterEntry, digest
+from statelatch_sidecar.server.access.authentication import write_token
+from statelatch_sidecar.server.access.roster import Role, RosterEntry, digest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -17,7 +17,7 @@ from statelatch_sidecar.domain.session import HoldCause
 from statelatch_sidecar.engine import Result
 from statelatch_sidecar.runtime.commit_batch import Answer
 from statelatch_sidecar.runtime.runtime import Runtime
-from statelatch_sidecar.server.status import FAILED_CALLS
+from statelatch_sidecar.server.transport.status import FAILED_CALLS
 
 # Stands for every name that the policy lacks. No action can be called this.
 UNKNOWN_ACTION = "(unknown)"

@@ -19,11 +19,12 @@ from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.ledger.store import Entry, Place, Reader
 from statelatch_sidecar.ledger.verifying.verify import verify
 from statelatch_sidecar.runtime.notifier import CommitNotifier
-from statelatch_sidecar.server import enums, finding, records
-from statelatch_sidecar.server.access import Caller
-from statelatch_sidecar.server.explaining import Explainer
-from statelatch_sidecar.server.requests import checked_id, invalid, time_us_of
-from statelatch_sidecar.server.streaming import RecordStreams
+from statelatch_sidecar.server import enums
+from statelatch_sidecar.server.access.caller import Caller
+from statelatch_sidecar.server.audit import finding, records
+from statelatch_sidecar.server.audit.explaining import Explainer
+from statelatch_sidecar.server.audit.streaming import RecordStreams
+from statelatch_sidecar.server.checks import checked_id, invalid, time_us_of
 
 _LARGEST = (1 << 63) - 1
 

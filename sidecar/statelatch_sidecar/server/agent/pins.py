@@ -11,7 +11,7 @@ from statelatch_sidecar.domain.commands import Alert
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.pins import Difference, Listing, differences, read_listing
 from statelatch_sidecar.prompting.prompts import prompt_version
-from statelatch_sidecar.server.requests import checked_id, invalid
+from statelatch_sidecar.server.checks import checked_id, invalid
 
 _PLACES_NAMED = 10
 _NAME_CHARACTERS = 64

@@ -10,62 +10,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
 
-from statelatch_sidecar.domain.approvals import Person
 from statelatch_sidecar.domain.errors import CallError, Cause, StartError
 from statelatch_sidecar.ledger.disk import write_whole
-from statelatch_sidecar.server.roster import (
-    ADMIN_NAME,
+from statelatch_sidecar.server.access.caller import ADMIN, TOKEN_FILE, Caller
+from statelatch_sidecar.server.access.roster import (
     LOCAL_NAME,
     Role,
     Roster,
     SsoIdentity,
     digest,
 )
-from statelatch_sidecar.server.rotation import RotatingFiles
+from statelatch_sidecar.server.access.rotation import RotatingFiles
 
 if TYPE_CHECKING:
-    from statelatch_sidecar.server.sso import SingleSignOn
+    from statelatch_sidecar.server.access.sso import SingleSignOn
 
-TOKEN_FILE = "admin.token"
 _TRACE_HEADERS = ("traceparent", "tracestate")
 
 
-class Caller(NamedTuple):
-    """Who made a call: the name that records give them, and their roles."""
-
-    actor: str
-    roles: frozenset[Role]
-    # The W3C trace headers that came with the call.
-    trace: tuple[tuple[str, str], ...] = ()
-    # Those for which a reviewer can approve.
-    groups: frozenset[str] = frozenset()
-
-    @property
-    def as_reviewer(self) -> Person:
-        return Person(self.actor, tuple(sorted(self.groups)))
-
-    @property
-    def for_user(self) -> Person:
-        """The end user, for whom a host speaks."""
-        return Person(self.actor, is_user=True)
-
-    def require(self, role: Role, purpose: str = "this call") -> None:
-        """Raise `CallError` unless the caller has the role."""
-        if role not in self.roles:
-            lack = f"{purpose} needs the `{role}` role, which `{self.actor}` lacks"
-            advice = (
-                f"send `authorization: Bearer TOKEN` with one that has it, as {TOKEN_FILE} does"
-            )
-            raise CallError(Cause.ROLE_REQUIRED, f"{lack}; {advice}")
-
-    def may_reveal(self, asked: bool) -> bool:
-        """Return `asked`. Raises `CallError` if a caller who is no admin asks for secrets."""
-        if asked:
-            self.require(Role.ADMIN, "`reveal`")
-        return asked
-
-
-ADMIN = Caller(ADMIN_NAME, frozenset(Role))
 # Every container of a pod shares loopback, so being local earns no more than this.
 _LOCAL = Caller(LOCAL_NAME, frozenset([Role.AGENT]))
 

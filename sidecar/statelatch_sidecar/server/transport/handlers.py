@@ -17,11 +17,12 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from statelatch_sidecar.runtime.faults import as_call_error
-from statelatch_sidecar.server.access import Access, Caller
-from statelatch_sidecar.server.admission import Admission, RequestReader
-from statelatch_sidecar.server.requests import invalid
-from statelatch_sidecar.server.roster import Role
-from statelatch_sidecar.server.status import abort, note_abandoned
+from statelatch_sidecar.server.access.authentication import Access
+from statelatch_sidecar.server.access.caller import Caller
+from statelatch_sidecar.server.access.roster import Role
+from statelatch_sidecar.server.checks import invalid
+from statelatch_sidecar.server.transport.admission import Admission, RequestReader
+from statelatch_sidecar.server.transport.status import abort, note_abandoned
 
 
 def method_name(rpc: str) -> str:

@@ -7,9 +7,9 @@ from statelatch_sidecar.engine import Result, reruns, summary_of_grant
 from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server import enums, replies
-from statelatch_sidecar.server.form_schemas import result_schema_json
-from statelatch_sidecar.server.review_messages import user_message
-from statelatch_sidecar.server.shown_values import ShownValues
+from statelatch_sidecar.server.review.form_schemas import result_schema_json
+from statelatch_sidecar.server.review.review_messages import user_message
+from statelatch_sidecar.server.review.shown_values import ShownValues
 
 
 async def standing(runtime: Runtime, reply: Result, hold: Hold, view: View) -> pb.HeldSession:

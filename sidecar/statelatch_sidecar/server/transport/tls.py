@@ -7,7 +7,7 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from statelatch_sidecar.server.rotation import RotatingFiles
+from statelatch_sidecar.server.access.rotation import RotatingFiles
 
 
 def configuration(chain: bytes, key: bytes, client_ca: bytes | None = None) -> Any:

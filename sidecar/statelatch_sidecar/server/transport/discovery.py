@@ -9,8 +9,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from statelatch_sidecar.domain.errors import CallError
-from statelatch_sidecar.server.access import Access
-from statelatch_sidecar.server.status import abort
+from statelatch_sidecar.server.access.authentication import Access
+from statelatch_sidecar.server.transport.status import abort
 
 # A service that is up while the process answers. Restarting a sidecar does not mend its database.
 LIVENESS = "liveness"

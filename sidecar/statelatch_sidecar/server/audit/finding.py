@@ -9,8 +9,9 @@ from statelatch_sidecar.domain.limits import KIB
 from statelatch_sidecar.ledger import index, listing
 from statelatch_sidecar.ledger import search as searching
 from statelatch_sidecar.ledger.store import Reader, Stamp
-from statelatch_sidecar.server import enums, records, replies
-from statelatch_sidecar.server.requests import checked_id, invalid, time_us_of
+from statelatch_sidecar.server import enums, replies
+from statelatch_sidecar.server.audit import records
+from statelatch_sidecar.server.checks import checked_id, invalid, time_us_of
 
 _LARGEST_PAGE = 200
 # A reply has two lists of `_LARGEST_PAGE` at most, and a client takes 4 MiB by default.

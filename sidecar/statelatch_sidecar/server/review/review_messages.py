@@ -10,8 +10,8 @@ from statelatch_sidecar.domain.values import ALL_SECRET
 from statelatch_sidecar.engine import Result, SessionView, refusal_of, vouchable
 from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.server import enums, replies
-from statelatch_sidecar.server.form_schemas import params_schema_json
-from statelatch_sidecar.server.shown_values import ShownValues
+from statelatch_sidecar.server.review.form_schemas import params_schema_json
+from statelatch_sidecar.server.review.shown_values import ShownValues
 
 
 def review(reply: Result, person: Person, view: View) -> pb.Review:

@@ -7,8 +7,8 @@ from statelatch_sidecar.domain.approvals import Person
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.runtime.runtime import Runtime
-from statelatch_sidecar.server import review_messages
-from statelatch_sidecar.server.requests import checked_comment, checked_id, invalid
+from statelatch_sidecar.server.checks import checked_comment, checked_id, invalid
+from statelatch_sidecar.server.review import review_messages
 
 
 async def read(runtime: Runtime, decision_id: str, person: Person, view: View) -> Review:

@@ -19,19 +19,14 @@ from statelatch_sidecar.runtime.backends.executor import Executor
 from statelatch_sidecar.runtime.commit_batch import Answer
 from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.runtime.runtime import Runtime
-from statelatch_sidecar.server import (
-    enums,
-    executions,
-    pins,
-    replies,
-    requests,
-    review_answers,
-    steering,
-)
-from statelatch_sidecar.server.access import Caller
-from statelatch_sidecar.server.hints import Hints
-from statelatch_sidecar.server.status import code_number
-from statelatch_sidecar.server.tracing import onward_trace
+from statelatch_sidecar.server import enums, replies, requests
+from statelatch_sidecar.server.access.caller import Caller
+from statelatch_sidecar.server.agent import executions, pins, steering
+from statelatch_sidecar.server.agent.hints import Hints
+from statelatch_sidecar.server.checks import invalid
+from statelatch_sidecar.server.review import answering
+from statelatch_sidecar.server.telemetry.tracing import onward_trace
+from statelatch_sidecar.server.transport.status import code_number
 
 _NO_ROOM = CallError(
     Cause.OVERLOADED,
@@ -183,15 +178,13 @@ class AgentService:
     async def get_user_review(
         self, request: pb.GetUserReviewRequest, caller: Caller
     ) -> pb.GetUserReviewResponse:
-        review = await review_answers.read(
-            self._runtime, request.decision_id, caller.for_user, View()
-        )
+        review = await answering.read(self._runtime, request.decision_id, caller.for_user, View())
         return pb.GetUserReviewResponse(review=review)
 
     async def answer_user_review(
         self, request: pb.AnswerUserReviewRequest, caller: Caller
     ) -> pb.AnswerUserReviewResponse:
-        review = await review_answers.answer(self._runtime, request, caller.for_user)
+        review = await answering.answer(self._runtime, request, caller.for_user)
         return pb.AnswerUserReviewResponse(decision=review.decision, review=review)
 
     async def get_pins(self, _request: pb.GetPinsRequest, _caller: Caller) -> pb.GetPinsResponse:
@@ -209,7 +202,7 @@ class AgentService:
         """Make the calls in order. Unrelated callers may share a batch, so each fails alone."""
         calls, policy = request.calls, self._runtime.policy
         if len(calls) > limits.BATCH_CALLS:
-            raise requests.invalid(f"a batch may have at most {limits.BATCH_CALLS} calls; split it")
+            raise invalid(f"a batch may have at most {limits.BATCH_CALLS} calls; split it")
         # Before the work of reading its calls, so that a refusal is cheap.
         settling = all(call.HasField("report") for call in calls)
         self._runtime.require_room(len(calls), settling=settling)
@@ -229,7 +222,7 @@ class AgentService:
     def _member(self, call: pb.BatchCall, caller: Caller) -> _Member:
         name = call.WhichOneof("request")
         if name is None:
-            return _Member("", None, answer=requests.invalid(_UNKNOWN_CALL))
+            return _Member("", None, answer=invalid(_UNKNOWN_CALL))
         request = getattr(call, name)
         try:
             command = self._command(name, request, caller)

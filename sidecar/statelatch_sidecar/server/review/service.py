@@ -16,10 +16,11 @@ from statelatch_sidecar.ledger.loading import load_agent
 from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.ledger.rows import Queue
 from statelatch_sidecar.runtime.runtime import Runtime
-from statelatch_sidecar.server import hold_messages, replies, review_answers, review_messages
-from statelatch_sidecar.server.access import Caller
-from statelatch_sidecar.server.queue_filter import QueueFilter, Wanted, decision_id_at, id_at
-from statelatch_sidecar.server.requests import checked_comment, checked_id, invalid
+from statelatch_sidecar.server import replies
+from statelatch_sidecar.server.access.caller import Caller
+from statelatch_sidecar.server.checks import checked_comment, checked_id, invalid
+from statelatch_sidecar.server.review import answering, hold_messages, review_messages
+from statelatch_sidecar.server.review.queue_filter import QueueFilter, Wanted, decision_id_at, id_at
 
 _SUCCEEDED = {OUTCOME_UNSPECIFIED: None, OUTCOME_SUCCEEDED: True, OUTCOME_FAILED: False}
 _PLACE = re.compile(r"[0-9]{18} [\w-]+", re.ASCII)
@@ -45,9 +46,7 @@ class ReviewService:
         self, request: pb.GetReviewRequest, caller: Caller
     ) -> pb.GetReviewResponse:
         view = View(reveal=caller.may_reveal(request.reveal))
-        review = await review_answers.read(
-            self._runtime, request.decision_id, caller.as_reviewer, view
-        )
+        review = await answering.read(self._runtime, request.decision_id, caller.as_reviewer, view)
         return pb.GetReviewResponse(review=review)
 
     async def list_holds(
@@ -82,7 +81,7 @@ class ReviewService:
     async def resolve_review(
         self, request: pb.ResolveReviewRequest, caller: Caller
     ) -> pb.ResolveReviewResponse:
-        review = await review_answers.answer(self._runtime, request, caller.as_reviewer)
+        review = await answering.answer(self._runtime, request, caller.as_reviewer)
         return pb.ResolveReviewResponse(decision=review.decision, review=review)
 
     async def release_hold(

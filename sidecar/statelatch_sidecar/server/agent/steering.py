@@ -18,7 +18,7 @@ from statelatch_sidecar.prompting.routes import first_route
 from statelatch_sidecar.prompting.tools import ToolFormat, refused_name
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server import replies
-from statelatch_sidecar.server.requests import checked_id, invalid
+from statelatch_sidecar.server.checks import checked_id, invalid
 
 _FORMATS = {
     prompt_pb2.TOOL_FORMAT_UNSPECIFIED: ToolFormat.OPENAI,

@@ -13,8 +13,8 @@ from statelatch_sidecar.ledger import cursors, pages
 from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.ledger.store import Place, Reader
 from statelatch_sidecar.runtime.notifier import CommitNotifier
-from statelatch_sidecar.server import records
-from statelatch_sidecar.server.single_flight import SingleFlight
+from statelatch_sidecar.server.audit import records
+from statelatch_sidecar.server.audit.single_flight import SingleFlight
 
 HEARTBEAT_INTERVAL_S = 5.0
 # A stream that has caught up reads no more often, so that under load a page holds many commits.

@@ -1,0 +1,1 @@
+"""`AgentService`: the RPCs that a host calls."""

@@ -1,0 +1,1 @@
+"""`AuditService`: the RPCs that read the ledger."""

@@ -1,0 +1,1 @@
+"""`ReviewService`: the RPCs with which people answer reviews and release holds."""

@@ -1,0 +1,1 @@
+"""What gRPC needs around the services: sockets, TLS, admission, statuses and health."""
