@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from ruamel.yaml import YAML
 
-from statelatch_sidecar.policy.grammar import (
+from statelatch_sidecar.policy.syntax.grammar import (
     DEFAULT_MODEL,
     MIN_MARGIN,
     MIN_PHRASES,

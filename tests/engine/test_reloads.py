@@ -3,7 +3,7 @@
 import pytest
 
 from statelatch_sidecar.domain import commands
-from statelatch_sidecar.policy.changes import adds_labels, lost_counters
+from statelatch_sidecar.policy.compatibility import adds_labels, lost_counters
 from tests.support.policies import policy_from
 from tests.support.script import Script
 

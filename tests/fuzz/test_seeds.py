@@ -4,7 +4,7 @@ import importlib
 
 import pytest
 
-from statelatch_sidecar.policy import calls
+from statelatch_sidecar.policy import tool_calls
 from tests.fuzz import HARNESSES, model_output, params
 
 
@@ -21,7 +21,7 @@ def test_a_harness_passes_on_its_seeds_whole_and_cut(name, request):
 
 @pytest.mark.parametrize("harness", [model_output, params])
 def test_a_harness_notices_a_grant_with_other_params_than_were_sent(harness, monkeypatch):
-    parse = calls._parse
-    monkeypatch.setattr(calls, "_parse", lambda *given: parse(*given) | {"i32": 5})
+    parse = tool_calls._parse
+    monkeypatch.setattr(tool_calls, "_parse", lambda *given: parse(*given) | {"i32": 5})
     with pytest.raises(AssertionError):
         harness.check(next(harness.seeds()))

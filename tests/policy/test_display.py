@@ -2,7 +2,7 @@
 
 import pytest
 
-from statelatch_sidecar.policy.display import Unit
+from statelatch_sidecar.policy.expressions.display import Unit
 from statelatch_sidecar.policy.problems import PolicyError
 from tests.engine.policies import inline
 from tests.support.script import Script

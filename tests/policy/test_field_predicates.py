@@ -9,8 +9,7 @@ from collections import Counter
 import protovalidate
 import pytest
 
-from statelatch_sidecar.policy.reading import Reading
-from statelatch_sidecar.policy.shapes import MessageShape
+from statelatch_sidecar.policy.shapes import MessageShape, Validation
 from tests.support.policies import example, policy_from
 
 SEEDS = int(os.environ.get("PREDICATE_SEEDS", 2))
@@ -158,9 +157,9 @@ def test_nothing_passes_that_protovalidate_refuses(seed):
             *({"f": make()} for _ in range(20)),
         ]:
             lenient = chance.random() < 0.5
-            reading = Reading("params", lenient=lenient, keep_nulls=chance.random() < 0.5)
-            value = shape.read(sent, "", reading)
-            if not reading.findings:
+            validation = Validation("params", lenient=lenient, keep_nulls=chance.random() < 0.5)
+            value = shape.read(sent, "", validation)
+            if not validation.findings:
                 is_valid = not validator.collect_violations(shape.native(value))
                 assert is_valid or not passes(value), (line, value)
                 seen[is_valid, passes(value)] += 1
@@ -204,16 +203,20 @@ def python_calls(function, *arguments):
 def test_a_value_that_meets_common_rules_costs_two_calls(kind, rules, good, bad):
     proto = f"{TYPES} message M {{ {kind} f = 1 [(buf.validate.field) = {{{rules}}}]; }}"
     policy = policy_from("initial: s\nstates: {s: }\nactions: {a: {params: t.M}}", proto)
-    check, shape, reading = policy.types.rules.check, policy.actions["a"].params, Reading("params")
-    assert python_calls(check, shape, {"f": good}, reading) == ["check", "passes"]
-    assert reading.findings == []
-    check(shape, {"f": bad}, reading)
-    assert [finding.field for finding in reading.findings] == ["f"]
+    check, shape, validation = (
+        policy.types.rules.check,
+        policy.actions["a"].params,
+        Validation("params"),
+    )
+    assert python_calls(check, shape, {"f": good}, validation) == ["check", "passes"]
+    assert validation.findings == []
+    check(shape, {"f": bad}, validation)
+    assert [finding.field for finding in validation.findings] == ["f"]
 
 
 def test_a_pattern_builds_no_message(monkeypatch):
-    policy, reading = example("ordering"), Reading("params")
+    policy, validation = example("ordering"), Validation("params")
     monkeypatch.delattr(MessageShape, "native")
     params = {"product_id": "100200", "quantity": 2}
-    policy.types.rules.check(policy.actions["create_order"].params, params, reading)
-    assert reading.findings == []
+    policy.types.rules.check(policy.actions["create_order"].params, params, validation)
+    assert validation.findings == []

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from statelatch_sidecar.authoring.model_check.properties import prove
-from statelatch_sidecar.policy.changes import breaking_changes
-from statelatch_sidecar.policy.expansion import DEPTH_LIMIT
+from statelatch_sidecar.policy.compatibility import breaking_changes
+from statelatch_sidecar.policy.expressions.expansion import DEPTH_LIMIT
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.policy.problems import PolicyError
 from tests.support.policies import policy_from, write_policy

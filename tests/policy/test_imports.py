@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from statelatch_sidecar.domain.values import canonical
-from statelatch_sidecar.policy.imports import FILES_LIMIT
 from statelatch_sidecar.policy.loader import load_policy, load_stored_policy
 from statelatch_sidecar.policy.problems import PolicyError
+from statelatch_sidecar.policy.syntax.imports import FILES_LIMIT
 from statelatch_sidecar.policy.warnings import find_warnings
 from tests.support.policies import example, write_policy
 from tests.support.script import Script, rules

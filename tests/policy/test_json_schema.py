@@ -6,9 +6,9 @@ import pytest
 from jsonschema import Draft7Validator
 from ruamel.yaml import YAML
 
-from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.loader import load_policy
-from statelatch_sidecar.policy.schema import schema_text
+from statelatch_sidecar.policy.syntax.document import Node
+from statelatch_sidecar.policy.syntax.json_schema import schema_text
 from tests.policy.test_imports import COMMON
 from tests.support.policies import EXAMPLES, write_policy
 from tests.support.sidecars import statelatch

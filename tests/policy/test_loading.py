@@ -4,9 +4,8 @@ import shutil
 
 import pytest
 
-from statelatch_sidecar.policy.constants import SettingError
 from statelatch_sidecar.policy.loader import load_policy, load_stored_policy
-from statelatch_sidecar.policy.problems import PolicyError
+from statelatch_sidecar.policy.problems import PolicyError, SettingError
 from tests.support.policies import EXAMPLES, ORDERING, example, policy_from, write_policy
 from tests.support.script import Script, rules
 

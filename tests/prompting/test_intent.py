@@ -15,8 +15,8 @@ from statelatch.v1 import decision_pb2
 from statelatch.v1.admin_service_pb2 import ReloadPolicyRequest
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.errors import StartError
-from statelatch_sidecar.policy.grammar import DEFAULT_MODEL
 from statelatch_sidecar.policy.loader import load_policy
+from statelatch_sidecar.policy.syntax.grammar import DEFAULT_MODEL
 from statelatch_sidecar.prompting import embedding
 from statelatch_sidecar.prompting.intent import Classifier
 from tests.server.calls import assert_intact, batch, opening, proposal, propose, records

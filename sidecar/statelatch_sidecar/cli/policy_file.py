@@ -6,10 +6,9 @@ from pathlib import Path
 
 from statelatch_sidecar.cli.exits import FINDING, Stop
 from statelatch_sidecar.cli.options import assignment
-from statelatch_sidecar.policy.constants import SettingError
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.policy.problems import PolicyError
+from statelatch_sidecar.policy.problems import PolicyError, SettingError
 
 
 def add_set(parser: argparse.ArgumentParser) -> None:

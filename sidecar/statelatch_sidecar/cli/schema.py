@@ -3,7 +3,7 @@
 import argparse
 
 from statelatch_sidecar.cli.exits import SUCCESS
-from statelatch_sidecar.policy.schema import schema_text
+from statelatch_sidecar.policy.syntax.json_schema import schema_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

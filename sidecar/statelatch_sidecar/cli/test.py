@@ -14,7 +14,7 @@ from statelatch_sidecar.cli.text import Colour, coloured, printable
 from statelatch_sidecar.domain.formatting import count
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
-from statelatch_sidecar.policy.sources import read_text
+from statelatch_sidecar.policy.syntax.sources import read_text
 
 _PATTERN = "*.test.yaml"
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from statelatch.v1 import decision_pb2 as pb
 from statelatch.v1.review_service_pb2 import Answer, Approvers, HeldSession, Review
-from statelatch_sidecar.policy.display import as_words
+from statelatch_sidecar.policy.expressions.display import as_words
 
 _ENDINGS = {
     pb.REASON_REVIEW_REJECTED: ("Rejected", "The action was not run.", "bad"),

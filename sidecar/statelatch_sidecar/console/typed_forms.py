@@ -16,7 +16,7 @@ import msgspec
 
 from statelatch_sidecar.console.sidecar_client import RequestRefused
 from statelatch_sidecar.domain.values import REDACTED, Json
-from statelatch_sidecar.policy.display import as_words, shifted
+from statelatch_sidecar.policy.expressions.display import as_words, shifted
 
 Kind = Literal["text", "integer", "number", "boolean", "choice", "json", "group", "list"]
 Schema = dict[str, Any]

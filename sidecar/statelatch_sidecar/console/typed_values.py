@@ -8,7 +8,8 @@ from statelatch_sidecar.console.sidecar_client import RequestRefused
 from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.policy import cel_types
 from statelatch_sidecar.policy.problems import listing
-from statelatch_sidecar.policy.scalars import (
+from statelatch_sidecar.policy.shapes import ListShape, MapShape, MessageShape, Shape, ShapeError
+from statelatch_sidecar.policy.shapes.scalars import (
     Boolean,
     Bytes,
     Enumeration,
@@ -18,7 +19,6 @@ from statelatch_sidecar.policy.scalars import (
     Time,
     Wrapper,
 )
-from statelatch_sidecar.policy.shapes import ListShape, MapShape, MessageShape, Shape, ShapeError
 
 # Typed without the quotes that JSON gives them.
 _WORDS = (Bytes, Enumeration, Time)

@@ -18,8 +18,8 @@ from statelatch_sidecar.engine.reviews import missing_shared_key, proposed_again
 from statelatch_sidecar.engine.ruling import Proposal, awaiting
 from statelatch_sidecar.engine.seen import vouching_edit
 from statelatch_sidecar.engine.workspace import Workspace
-from statelatch_sidecar.policy.calls import read_call
 from statelatch_sidecar.policy.problems import listing
+from statelatch_sidecar.policy.tool_calls import read_call
 
 _AFTER_REJECTION = "Do not repeat this call. Tell the user that it was rejected."
 

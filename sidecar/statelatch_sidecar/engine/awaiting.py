@@ -7,7 +7,7 @@ from statelatch_sidecar.domain.marks import WHOLE
 from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.engine.scope import Scope, Unknown
 from statelatch_sidecar.policy.cel import MessageValue, Value
-from statelatch_sidecar.policy.expressions import Origin, Site
+from statelatch_sidecar.policy.expressions import Site, VariableKind
 from statelatch_sidecar.policy.model import Rule
 from statelatch_sidecar.policy.shapes import Field, MapShape
 
@@ -21,7 +21,7 @@ class AwaitingScope(Scope):
 
     def read(self, site: Site, key: Value = None) -> Value:
         message = super().read(site, key)
-        if site.origin is not Origin.ENTITY:
+        if site.kind is not VariableKind.ENTITY:
             return message
         members = dict(message.members)
         for field in (site.field,) if site.field else message.type.fields.values():

@@ -8,7 +8,7 @@ from statelatch_sidecar.domain.values import Json, json_text
 from statelatch_sidecar.engine.conditions import UnmetCondition, reason_for
 from statelatch_sidecar.engine.scope import Locked, Scope, Unknown
 from statelatch_sidecar.policy.cel import EvaluationError, sorted_keys
-from statelatch_sidecar.policy.expressions import Origin
+from statelatch_sidecar.policy.expressions import VariableKind
 from statelatch_sidecar.policy.model import CHOSEN, Choice
 from statelatch_sidecar.policy.shapes import Field, ListShape, ShapeError
 
@@ -45,7 +45,7 @@ def check_choice(choice: Choice, params: Json, scope: Scope) -> UnmetCondition |
 def permitted_values(choice: Choice, scope: Scope, limit: int) -> dict[Json, None] | None:
     """A choice's values. None for an entity's map that is past `limit`, or is not wholly known."""
     site = choice.values.site
-    table = site.field if site and site.origin is Origin.ENTITY and choice.contains else None
+    table = site.field if site and site.kind is VariableKind.ENTITY and choice.contains else None
     if site and table and table.is_map:
         if scope.session.entities.count(site.name, table.json_name) > limit:
             return None

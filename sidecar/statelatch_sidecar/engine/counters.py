@@ -23,8 +23,8 @@ from statelatch_sidecar.engine.conditions import RULE_OBSERVER, UnmetCondition, 
 from statelatch_sidecar.engine.edit import Edit
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.cel import EvaluationError, Value
+from statelatch_sidecar.policy.expressions.templates import in_words
 from statelatch_sidecar.policy.model import Action, Counter
-from statelatch_sidecar.policy.templates import in_words
 
 _TALLIES, _ENTRIES, _SWEPT = "tallies", "entries", "swept_s"
 # The most entries that one command looks through for room, and that it sweeps away.

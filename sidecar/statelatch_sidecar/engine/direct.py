@@ -12,9 +12,9 @@ from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json
 from statelatch_sidecar.policy.cel import EvaluationError
 from statelatch_sidecar.policy.model import ADMIN, HOST, EntityType, Policy
-from statelatch_sidecar.policy.paths import cell_of
 from statelatch_sidecar.policy.problems import listing, suggest
-from statelatch_sidecar.policy.reading import Reading
+from statelatch_sidecar.policy.shapes import Validation
+from statelatch_sidecar.policy.shapes.paths import cell_of
 
 
 def entity_named(policy: Policy, name: str, shared_key: str) -> EntityType:
@@ -62,10 +62,10 @@ def _values(entity: EntityType, command: SetFields, policy: Policy) -> dict[Path
         raise _invalid(f"`fields_json` is refused: {error}") from None
     if not isinstance(given, dict) or not given:
         raise _invalid("`fields_json` must be a JSON object with at least one field")
-    shape, reading = entity.shape, Reading("fields", partial=True, guarded=policy.has_secrets)
-    members = shape.read(given, "", reading)
-    if reading.findings:
-        raise _invalid(" ".join(finding.message for finding in reading.findings))
+    shape, validation = entity.shape, Validation("fields", partial=True, guarded=policy.has_secrets)
+    members = shape.read(given, "", validation)
+    if validation.findings:
+        raise _invalid(" ".join(finding.message for finding in validation.findings))
     if shape.secrets and f'"{REDACTED}"' in text:
         raise _invalid(f"a value is {REDACTED}, which would replace the secret that it stands for")
     stored = shape.stored(members)

@@ -31,8 +31,8 @@ from statelatch_sidecar.engine.grants import propose
 from statelatch_sidecar.engine.ruling import Proposal
 from statelatch_sidecar.engine.view import SessionView
 from statelatch_sidecar.engine.workspace import Workspace
-from statelatch_sidecar.policy.calls import read_call
 from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.policy.tool_calls import read_call
 
 _ALERTS_KEPT = 64
 _SOURCES = {

@@ -11,8 +11,8 @@ from statelatch_sidecar.domain.entity import Change, EntityMeta, cell_bytes
 from statelatch_sidecar.domain.marks import Cell, Mark, Reset, Stamp, covers
 from statelatch_sidecar.domain.values import Json, Path, within
 from statelatch_sidecar.policy.model import EntityType, Policy
-from statelatch_sidecar.policy.paths import cell_of, displaced, part_of, replaced, shifted
 from statelatch_sidecar.policy.shapes import Field, MapShape
+from statelatch_sidecar.policy.shapes.paths import cell_of, displaced, part_of, replaced, shifted
 
 _TOO_LARGE = "`{}` would grow past {} bytes"
 

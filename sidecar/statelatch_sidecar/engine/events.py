@@ -13,7 +13,7 @@ from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.inputs import read_data, usable_data
 from statelatch_sidecar.policy.model import Event, Policy
 from statelatch_sidecar.policy.problems import listing, suggest
-from statelatch_sidecar.policy.reading import Reading
+from statelatch_sidecar.policy.shapes import Validation
 
 
 class _Refused(Exception):
@@ -74,7 +74,7 @@ def _admit(session: SessionView, name: str, event: Event | None) -> Event:
     if session.finished:
         raise _Refused(Reason.SESSION_FINISHED, Finding("session", "The session is finished."))
     if event is None:
-        quoted = Reading("event", guarded=policy.has_secrets).quote(name)
+        quoted = Validation("event", guarded=policy.has_secrets).quote(name)
         message = f"There is no event `{quoted}`; {suggest(name, policy.events)}"
         raise _Refused(Reason.UNKNOWN_EVENT, Finding("whitelist", message))
     if event.states is not None and state not in event.states:

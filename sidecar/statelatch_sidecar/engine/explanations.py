@@ -10,9 +10,9 @@ from statelatch_sidecar.engine.grants import bind_call
 from statelatch_sidecar.engine.rule_values import IsLost, RuleValue, RuleValues
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.formats.strict_json import safe_text
-from statelatch_sidecar.policy.calls import fitted
 from statelatch_sidecar.policy.inputs import read_result
 from statelatch_sidecar.policy.model import Action, Policy
+from statelatch_sidecar.policy.tool_calls import fitted
 
 
 def explained_under(record: Record, progress: DecisionState) -> str:

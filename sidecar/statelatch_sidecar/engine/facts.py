@@ -6,8 +6,8 @@ from statelatch_sidecar.domain.decision import Fact
 from statelatch_sidecar.domain.values import ALL_SECRET, Json, within
 from statelatch_sidecar.engine.scope import Lets, Reads, Scope
 from statelatch_sidecar.policy.cel import EvaluationError
-from statelatch_sidecar.policy.expressions import Expression, Origin, Site
-from statelatch_sidecar.policy.let_values import freeze, thaw
+from statelatch_sidecar.policy.expressions import Expression, Site, VariableKind
+from statelatch_sidecar.policy.expressions.let_values import freeze, thaw
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.shapes import ShapeError
 
@@ -44,22 +44,22 @@ def value_now(scope: Scope, fact: Fact) -> Json:
     policy = scope.policy
     name, _, field_name = fact.name.partition(".")
     if name == "session":
-        origin, shape = Origin.SESSION, policy.types.built_in("Session")
+        kind, shape = VariableKind.SESSION, policy.types.built_in("Session")
     elif name in policy.entities:
-        origin, shape = Origin.ENTITY, policy.entities[name].shape
+        kind, shape = VariableKind.ENTITY, policy.entities[name].shape
     else:
         return policy.constants.get(name)
     field = shape.fields.get(field_name)
     if field_name and not (field and (fact.key is None or field.is_map)):
         return None
-    return _fact(scope, Site(name, origin, shape, field), fact.key).value
+    return _fact(scope, Site(name, kind, shape, field), fact.key).value
 
 
 def _fact(scope: Scope, site: Site, key: str | None) -> Fact:
     if site.shape is None:
         return Fact(site.name, scope.policy.constants[site.name])
     members, field, secrets = _members(scope, site, key), site.field, site.shape.secrets
-    if site.origin is Origin.SESSION and scope.policy.has_secrets:
+    if site.kind is VariableKind.SESSION and scope.policy.has_secrets:
         secrets = (("user_messages",),)
     if field is None:
         return Fact(site.name, site.shape.with_zeros(members), secrets=secrets)
@@ -72,7 +72,7 @@ def _fact(scope: Scope, site: Site, key: str | None) -> Fact:
 
 def _members(scope: Scope, site: Site, key: str | None) -> Mapping[str, Json]:
     """What is stored where a site reads, whether or not it is known."""
-    if site.origin is Origin.SESSION:
+    if site.kind is VariableKind.SESSION:
         return scope.session_members(site.field_name, key)
     if site.field is None:
         return scope.session.entity(site.name).fields

@@ -21,8 +21,8 @@ from statelatch_sidecar.engine.ruling import Proposal, Ruling
 from statelatch_sidecar.engine.scope import Scope
 from statelatch_sidecar.engine.seen import planting_edit, watched_kinds
 from statelatch_sidecar.engine.workspace import Workspace
-from statelatch_sidecar.policy.actions import DEFAULT_TIMEOUT_US
 from statelatch_sidecar.policy.cel import MessageValue
+from statelatch_sidecar.policy.loader.actions import DEFAULT_TIMEOUT_US
 from statelatch_sidecar.policy.model import Action
 
 # A call that the sidecar makes ends at the action's timeout. Its grant lasts this much longer, so
@@ -161,8 +161,8 @@ def _open_grant(work: Workspace, proposal: Proposal, ruling: Ruling) -> Grant:
     name, times = action.name if action else "", (session.now_us, grant.expire_us)
     pending = Pending(command.decision_id, name, *times, lookup, started=backend is not None)
     granted, watched = session.status.granted, session.status.watched
-    if action and granted.get(name) != work.policy.label_terms[name]:
-        granted = granted | {name: work.policy.label_terms[name]}
+    if action and granted.get(name) != work.policy.label_digests[name]:
+        granted = granted | {name: work.policy.label_digests[name]}
     if not (action and action.lookup):
         if watched != ():
             watched = watched_kinds(work)

@@ -32,7 +32,7 @@ def missed_labels(policy: Policy, status: Status) -> dict[str, str]:
     for old_name in sorted({*ran, *status.granted}):
         terms = status.granted.get(old_name, {})
         name = policy.action_moves.get(old_name, old_name)
-        for label, condition in policy.label_terms.get(name, {}).items():
+        for label, condition in policy.label_digests.get(name, {}).items():
             if terms.get(label) != condition and label not in status.labels:
                 missed[label] = name
     return missed

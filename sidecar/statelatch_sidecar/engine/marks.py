@@ -11,10 +11,10 @@ from statelatch_sidecar.engine.edit import Edit
 from statelatch_sidecar.engine.scope import Scope
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.cel import EvaluationError
+from statelatch_sidecar.policy.expressions import RESULT_INPUTS
 from statelatch_sidecar.policy.model import Action, EntityType, Step, Write
-from statelatch_sidecar.policy.paths import cell_of, displaced
-from statelatch_sidecar.policy.plans import RESULT_INPUTS
 from statelatch_sidecar.policy.shapes import ShapeError
+from statelatch_sidecar.policy.shapes.paths import cell_of, displaced
 
 
 class WritePlace(NamedTuple):

@@ -43,7 +43,7 @@ def migrate(work: Workspace) -> None:
         state=policy.state_moves.get(status.state, status.state),
         successes=dict(successes),
         labels=status.labels | missed_labels(policy, status),
-        granted={name: policy.label_terms.get(name, {}) for name in map(renamed, status.granted)},
+        granted={name: policy.label_digests.get(name, {}) for name in map(renamed, status.granted)},
         strikes=tuple(map(renamed, status.strikes)),
         pending=tuple(
             replace(pending, action=renamed(pending.action)) for pending in status.pending

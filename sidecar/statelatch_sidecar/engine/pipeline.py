@@ -35,7 +35,7 @@ from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy import advice
 from statelatch_sidecar.policy.advice import WAIT_FOR_PERSON
 from statelatch_sidecar.policy.problems import closest
-from statelatch_sidecar.policy.reading import Reading
+from statelatch_sidecar.policy.shapes import Validation
 
 Check = Callable[[Workspace, Proposal], Ruling | None]
 Adjustment = Callable[[Workspace, Proposal, Ruling], Ruling]
@@ -119,7 +119,7 @@ def check_whitelist(work: Workspace, proposal: Proposal) -> Ruling | None:
         hint = advice.way_to(policy, state, call.name)
     else:
         reason = Reason.UNKNOWN_ACTION
-        name = Reading("action", guarded=policy.has_secrets).quote(call.name)
+        name = Validation("action", guarded=policy.has_secrets).quote(call.name)
         message = f"There is no action `{name}`."
         hint = f"Did you mean `{match}`?" if (match := closest(call.name, permitted)) else ""
     finding = Finding("whitelist", message, expected=", ".join(permitted[: advice.LISTED_ACTIONS]))

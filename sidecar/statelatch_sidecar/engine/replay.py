@@ -11,7 +11,7 @@ from statelatch_sidecar.engine.grants import propose
 from statelatch_sidecar.engine.marks import release_locks
 from statelatch_sidecar.engine.ruling import Proposal
 from statelatch_sidecar.engine.workspace import Workspace
-from statelatch_sidecar.policy.calls import read_call
+from statelatch_sidecar.policy.tool_calls import read_call
 
 
 def as_if_run(policies: Policies, state: State, command: Propose, now_us: int) -> Result:

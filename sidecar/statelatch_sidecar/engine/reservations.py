@@ -18,8 +18,8 @@ from statelatch_sidecar.engine.scope import Scope
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.cel import EvaluationError
 from statelatch_sidecar.policy.model import Action, Write
-from statelatch_sidecar.policy.paths import cell_of, number_at
 from statelatch_sidecar.policy.shapes import ShapeError
+from statelatch_sidecar.policy.shapes.paths import cell_of, number_at
 
 # What `reserve` raises.
 RESERVE_ERRORS = (EvaluationError, ShapeError, WriteError, ValueError)

@@ -10,7 +10,7 @@ from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.engine.grants import judge_call, propose
 from statelatch_sidecar.engine.ruling import Proposal
 from statelatch_sidecar.engine.workspace import Workspace
-from statelatch_sidecar.policy.calls import read_call
+from statelatch_sidecar.policy.tool_calls import read_call
 
 
 class Obstacle(Struct, frozen=True):

@@ -16,11 +16,11 @@ from statelatch_sidecar.engine.scope import Reads
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy import cel_types
 from statelatch_sidecar.policy.cel import EvaluationError, OptionalValue, Value
-from statelatch_sidecar.policy.expressions import Expression, Origin
-from statelatch_sidecar.policy.let_values import readable
+from statelatch_sidecar.policy.expressions import Expression, VariableKind
+from statelatch_sidecar.policy.expressions.let_values import readable
+from statelatch_sidecar.policy.expressions.references import Reference, references_of
 from statelatch_sidecar.policy.model import Choice, Counter, Rule
 from statelatch_sidecar.policy.shapes import ShapeError
-from statelatch_sidecar.policy.terms import Term, terms_of
 
 # Given an entity, and any field and key within it, whether its past value cannot be told.
 IsLost = Callable[[str, str | None, str | None], bool]
@@ -76,7 +76,7 @@ class RuleValues:
         problem = self._loss({(site.name, site.field_name, None): site})
         problem = problem or "it is not known, or is too large to list" * (keys is None)
         value = REDACTED if choice.secret and not self._reveal else list(keys or ())
-        name, kind = f"keys of {site.path}", site.origin.name.lower()
+        name, kind = f"keys of {site.path}", site.kind.name.lower()
         return [RuleValue(name, kind, None if problem else value, problem)]
 
     def of_counter(self, counter: Counter) -> list[RuleValue]:
@@ -111,8 +111,8 @@ class RuleValues:
 
     def _of(self, expression: Expression, lets: set[str]) -> Iterator[RuleValue]:
         """Yield an expression's terms. Those of a let follow it, the first time that it is met."""
-        found = terms_of(expression, self._work.policy.types)
-        for term in found.terms:
+        found = references_of(expression, self._work.policy.types)
+        for term in found.references:
             yield self._of_term(term)
             name, let = term.variable.name, term.variable.let
             # A let that a grant fixed was made from the facts of an earlier moment.
@@ -120,13 +120,13 @@ class RuleValues:
                 lets.add(name)
                 yield from self._of(let, lets)
         if found.looked_into:
-            is_secret = any(self._withholds(term.value) for term in found.terms)
+            is_secret = any(self._withholds(term.value) for term in found.references)
             yield from self._entries(expression, found.looked_into, is_secret=is_secret)
 
-    def _of_term(self, term: Term) -> RuleValue:
+    def _of_term(self, term: Reference) -> RuleValue:
         variable = term.variable
         name = variable.name + "".join(map(self._step, term.path))
-        kind = variable.origin.name.lower()
+        kind = variable.kind.name.lower()
         definition = variable.let.text if variable.let and not term.path else ""
         value, problem, reads = self._run(term.value)
         problem = self._loss(reads) or problem
@@ -159,7 +159,7 @@ class RuleValues:
         places = [p for p, site in reads.items() if site.path in maps and p[2] is not None]
         for place in places[-_LOOKED_UP_ENTRIES:]:
             read = {place: reads[place]}
-            [fact], kind = read_facts(self._work, read), reads[place].origin.name.lower()
+            [fact], kind = read_facts(self._work, read), reads[place].kind.name.lower()
             hides = not self._reveal and (is_secret or fact.secret_key)
             name = f"{fact.name}[{'…' if hides else json_text(fact.key)}]"
             secrets = () if self._reveal else ALL_SECRET if hides else fact.secrets
@@ -180,9 +180,9 @@ class RuleValues:
         """Say why the ledger no longer tells what was read. Empty if it does."""
         for (name, field, key), site in reads.items():
             json_name = site.field.json_name if site.field else None
-            if site.origin is Origin.ENTITY and self._is_lost(name, json_name, key):
+            if site.kind is VariableKind.ENTITY and self._is_lost(name, json_name, key):
                 return _TOO_MANY_WRITES
-            reads_messages = site.origin is Origin.SESSION and field in (None, "user_messages")
+            reads_messages = site.kind is VariableKind.SESSION and field in (None, "user_messages")
             if reads_messages and FORGOTTEN in self._work.session.user_messages:
                 return "retention has removed some of the user's messages"
         return ""

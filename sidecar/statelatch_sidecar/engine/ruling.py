@@ -17,7 +17,7 @@ from statelatch_sidecar.domain.decision import (
 )
 from statelatch_sidecar.engine.edit import Edit
 from statelatch_sidecar.engine.scope import Reads
-from statelatch_sidecar.policy.calls import Call
+from statelatch_sidecar.policy.tool_calls import Call
 
 
 class Proposal(Struct, frozen=True):

@@ -10,7 +10,7 @@ from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.engine.view import SessionView
 from statelatch_sidecar.policy import advice, cel, cel_types
 from statelatch_sidecar.policy.cel import EvaluationError, MessageValue, Value
-from statelatch_sidecar.policy.expressions import Expression, Origin, Site
+from statelatch_sidecar.policy.expressions import Expression, Site, VariableKind
 from statelatch_sidecar.policy.model import Loop, Policy
 from statelatch_sidecar.policy.shapes import MapShape, ShapeError
 
@@ -78,7 +78,7 @@ class Scope:
             except ShapeError:
                 raise EvaluationError("the key is not of the type that the map has") from None
         self.reads[name, site.field_name, key] = site
-        if site.origin is Origin.SESSION:
+        if site.kind is VariableKind.SESSION:
             return MessageValue(site.shape, self.session_members(site.field_name, key))
         entities = self.session.entities
         if name in entities.marked:

@@ -28,12 +28,12 @@ from statelatch_sidecar.engine.seen import result_edit
 from statelatch_sidecar.engine.steps import StepError, run_steps
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.formats.strict_json import safe_text
-from statelatch_sidecar.policy.calls import fitted
 from statelatch_sidecar.policy.cel import EvaluationError
+from statelatch_sidecar.policy.expressions import RESULT_INPUTS
 from statelatch_sidecar.policy.inputs import Checked, read_result, result_secrets
 from statelatch_sidecar.policy.model import Action, Policy, Step
-from statelatch_sidecar.policy.plans import RESULT_INPUTS
 from statelatch_sidecar.policy.problems import listing
+from statelatch_sidecar.policy.tool_calls import fitted
 
 _SUCCEEDED = Settlement(Outcome.SUCCEEDED)
 

@@ -10,11 +10,10 @@ from statelatch_sidecar.domain.decision import Finding
 from statelatch_sidecar.domain.values import ALL_SECRET, Json, Secrets
 from statelatch_sidecar.formats.strict_json import JsonError, parse_json, safe_text
 from statelatch_sidecar.formats.strict_yaml import parse_yaml
-from statelatch_sidecar.policy.catalogue import TEXT
 from statelatch_sidecar.policy.cel import EvaluationError, MessageValue, Value
 from statelatch_sidecar.policy.model import Action, Event, Policy
-from statelatch_sidecar.policy.reading import Reading
-from statelatch_sidecar.policy.shapes import MessageShape, Shape, ShapeError
+from statelatch_sidecar.policy.shapes import MessageShape, Shape, ShapeError, Validation
+from statelatch_sidecar.policy.shapes.catalogue import TEXT
 
 # The members by which APIs mark an error: by being set, and by being false.
 ERROR_FLAGS = frozenset({"error", "errors", "isError", "is_error"})
@@ -33,12 +32,12 @@ class Checked(NamedTuple):
     findings: tuple[Finding, ...]
 
 
-def check(policy: Policy, shape: Shape, value: Any, reading: Reading) -> Checked:
-    cleaned = shape.read(value, "", reading)
-    if reading.findings:
-        return Checked(None, tuple(reading.findings))
-    policy.types.rules.check(shape, cleaned, reading)
-    return Checked(cleaned, tuple(reading.findings))
+def check(policy: Policy, shape: Shape, value: Any, validation: Validation) -> Checked:
+    cleaned = shape.read(value, "", validation)
+    if validation.findings:
+        return Checked(None, tuple(validation.findings))
+    policy.types.rules.check(shape, cleaned, validation)
+    return Checked(cleaned, tuple(validation.findings))
 
 
 def parse_result(action: Action, text: str) -> Any:
@@ -62,12 +61,12 @@ def read_result(policy: Policy, action: Action, report: Report) -> Checked:
             value = parse_result(action, report.result_text or "")
     except (JsonError, InputError) as error:
         return Checked(None, (Finding("result", f"The result is refused: {error}."),))
-    reading = Reading("result", lenient=True, guarded=action.has_secrets)
+    validation = Validation("result", lenient=True, guarded=action.has_secrets)
     if isinstance(shape, MessageShape) and isinstance(value, dict) and shape.fields:
-        _refuse_error_body(shape, value, reading)
-    if reading.findings:
-        return Checked(None, tuple(reading.findings))
-    return check(policy, shape, value, reading)
+        _refuse_error_body(shape, value, validation)
+    if validation.findings:
+        return Checked(None, tuple(validation.findings))
+    return check(policy, shape, value, validation)
 
 
 def result_secrets(action: Action, result: Json) -> Secrets:
@@ -80,16 +79,16 @@ def result_secrets(action: Action, result: Json) -> Secrets:
     return (*action.result.secrets, *echoes)
 
 
-def _refuse_error_body(shape: MessageShape, value: dict[str, Any], reading: Reading) -> None:
+def _refuse_error_body(shape: MessageShape, value: dict[str, Any], validation: Validation) -> None:
     """A missing field reads as zero, so a tool's error would pass for a result of all zeros."""
     known = shape.by_any_name
     if value and known.keys().isdisjoint(value):
-        shape.refuse_unrelated("", reading)
+        shape.refuse_unrelated("", validation)
         return
     for name in sorted((ERROR_FLAGS | SUCCESS_FLAGS) & value.keys() - known.keys()):
         if value[name] is False if name in SUCCESS_FLAGS else value[name]:
             problem = f"marks the result as an error, and is no field of {shape.cel_type}"
-            reading.fail("result.error", name, "a result", problem)
+            validation.fail("result.error", name, "a result", problem)
 
 
 def read_data(policy: Policy, event: Event, command: SendEvent) -> tuple[Checked, tuple[str, ...]]:
@@ -105,8 +104,8 @@ def read_data(policy: Policy, event: Event, command: SendEvent) -> tuple[Checked
             raise InputError("it is not a JSON object")
     except (JsonError, InputError) as error:
         return Checked(None, (Finding("data", f"The event's data is refused: {error}."),)), ()
-    reading = Reading("data", guarded=policy.has_secrets)
-    return check(policy, event.data, value, reading), reading.removed_paths
+    validation = Validation("data", guarded=policy.has_secrets)
+    return check(policy, event.data, value, validation), validation.removed_paths
 
 
 def usable_data(event: Event, command: SendEvent) -> Value:
@@ -119,9 +118,9 @@ def usable_data(event: Event, command: SendEvent) -> Value:
     if not isinstance(shape := event.data, MessageShape):
         return None
     for name, value in sent.items() if isinstance(sent, dict) else ():
-        reading = Reading("data", partial=True)
-        member = shape.read({name: value}, "", reading)
-        members |= {} if reading.findings else member
+        validation = Validation("data", partial=True)
+        member = shape.read({name: value}, "", validation)
+        members |= {} if validation.findings else member
     return MessageValue(shape, members)
 
 

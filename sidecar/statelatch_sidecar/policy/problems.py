@@ -29,6 +29,10 @@ class PolicyError(Exception):
         super().__init__("\n".join(map(str, self.problems)))
 
 
+class SettingError(Exception):
+    """A `--set` that does not fit the policy."""
+
+
 def closest(word: str, known: Iterable[str]) -> str | None:
     """Return the known name that the word is most likely a misspelling of, or None."""
     by_folded = {name.casefold(): name for name in sorted(known)}

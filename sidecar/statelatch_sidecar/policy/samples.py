@@ -2,8 +2,8 @@
 
 from statelatch_sidecar.domain.values import Json, json_text
 from statelatch_sidecar.policy.model import RISK_ASSESSMENT, Action
-from statelatch_sidecar.policy.scalars import Enumeration, Wrapper
 from statelatch_sidecar.policy.shapes import ListShape, MapShape, MessageShape, Shape, Untyped
+from statelatch_sidecar.policy.shapes.scalars import Enumeration, Wrapper
 
 
 def sample_call(action: Action) -> str:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.values import Json, Secrets, masked
-from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.problems import suggest
 from statelatch_sidecar.policy.shapes import Field, ListShape, MapShape, MessageShape, Shape
+from statelatch_sidecar.policy.syntax.document import Node
 
 _TYPES = ("string", "int", "uint")
 

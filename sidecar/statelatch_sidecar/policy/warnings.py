@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from statelatch_sidecar.policy.catalogue import UNTYPED, innermost
-from statelatch_sidecar.policy.document import Document, Node
-from statelatch_sidecar.policy.leanings import LOWER, UNKNOWN, Leaning, condition_leanings, leanings
+from statelatch_sidecar.policy.expressions import RESULT_INPUTS
 from statelatch_sidecar.policy.model import Action, FieldName, Policy, Rule, Step, Write, overlap
-from statelatch_sidecar.policy.plans import RESULT_INPUTS
+from statelatch_sidecar.policy.polarity import LOWER, UNKNOWN, Leaning, condition_leanings, leanings
 from statelatch_sidecar.policy.problems import Problem, listing
 from statelatch_sidecar.policy.shapes import Field, MapShape, MessageShape, Shape
+from statelatch_sidecar.policy.shapes.catalogue import UNTYPED, innermost
+from statelatch_sidecar.policy.syntax.document import Document, Node
 
 # A field is known by the last word of its name.
 _MONEY = {

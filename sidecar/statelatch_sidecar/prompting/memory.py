@@ -69,7 +69,7 @@ class Memory:
         passed = decision.verdict is Verdict.ALLOW and not decision.shadow and not decision.secrets
         if (
             passed
-            and decision.action in session.policy.steering.cached_actions
+            and decision.action in session.policy.prompting.cached_actions
             and len(params_json) <= _LONGEST_TEXT
             and _is_said(decision.params, asked.message.casefold())
         ):
@@ -81,7 +81,7 @@ class Memory:
 
     def earlier(self, session: SessionView, message: str) -> Routed | None:
         routed, time_us = self._answers.get(_question(session, message), (None, 0))
-        fresh = 0 <= session.now_us - time_us < session.policy.steering.cache_window_us
+        fresh = 0 <= session.now_us - time_us < session.policy.prompting.cache_window_us
         return routed if routed and fresh and routed.action in session.allowed_actions else None
 
 

@@ -19,10 +19,10 @@ from statelatch_sidecar.domain.values import (
     within,
 )
 from statelatch_sidecar.formats.strict_json import JsonError, plain
-from statelatch_sidecar.policy.catalogue import TEXT
 from statelatch_sidecar.policy.inputs import parse_result
 from statelatch_sidecar.policy.model import Action
 from statelatch_sidecar.policy.shapes import Untyped
+from statelatch_sidecar.policy.shapes.catalogue import TEXT
 
 # A shorter param would match ordinary words and numbers.
 _SHORTEST_ECHO = 4

@@ -17,9 +17,9 @@ from statelatch_sidecar.policy.cel import (
     sorted_keys,
 )
 from statelatch_sidecar.policy.context_template import Verbatim, quoted
+from statelatch_sidecar.policy.expressions.templates import in_words
 from statelatch_sidecar.policy.model import Action, Policy
 from statelatch_sidecar.policy.shapes import MessageShape, ShapeError
-from statelatch_sidecar.policy.templates import in_words
 from statelatch_sidecar.prompting.offers import Menu, menu_of, menu_texts, whole_menu
 from statelatch_sidecar.prompting.tools import ToolFormat
 
@@ -53,11 +53,11 @@ def prompt_for(session: SessionView, form: ToolFormat, *, all_tools: bool = Fals
     menu = menu_of(Scope(session))
     parts = _parts(session, menu)
     context = None
-    if policy.steering.template:
+    if policy.prompting.template:
         # A filter can raise anything on a value that it did not expect, and a fact may be absent.
         # The model is then still told the truth, in the built-in wording.
         with suppress(Exception):
-            context = policy.steering.template.render(parts).strip()
+            context = policy.prompting.template.render(parts).strip()
     listed = whole_menu(session) if all_tools else menu.offered
     output_schema_json, tools_json = menu_texts(policy, listed, form)
     return Prompt(
@@ -97,7 +97,7 @@ def as_json(value: Any) -> Json:
 def _parts(session: SessionView, menu: Menu) -> dict[str, Any]:
     policy, status = session.policy, session.status
     scope, facts = Scope(session), {}
-    for name, fact in policy.steering.facts.items():
+    for name, fact in policy.prompting.facts.items():
         with suppress(EvaluationError, ShapeError):
             facts[Verbatim(name)] = as_json(fact.evaluate(scope))
     stopped = "The session is finished." if session.finished and not menu.offered else ""

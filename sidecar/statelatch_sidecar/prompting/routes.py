@@ -23,7 +23,7 @@ class Routed(NamedTuple):
 
 def first_route(session: SessionView, message: str) -> Routed | None:
     """A route that cannot be evaluated does not match: the model is asked instead."""
-    for route in session.policy.steering.routes:
+    for route in session.policy.prompting.routes:
         if route.reply or route.action in session.allowed_actions:
             with suppress(EvaluationError, ShapeError):
                 if routed := _follow(route, session, message):

@@ -9,9 +9,6 @@ from array import array
 from typing import Any
 
 from statelatch_sidecar.domain.values import json_text
-from statelatch_sidecar.policy import scalars
-from statelatch_sidecar.policy.backends import BODILESS
-from statelatch_sidecar.policy.catalogue import Catalogue
 from statelatch_sidecar.policy.model import Action
 from statelatch_sidecar.policy.shapes import (
     Field,
@@ -21,7 +18,10 @@ from statelatch_sidecar.policy.shapes import (
     MessageShape,
     Shape,
     Untyped,
+    scalars,
 )
+from statelatch_sidecar.policy.shapes.catalogue import Catalogue
+from statelatch_sidecar.policy.urls import BODILESS
 
 Schema = dict[str, Any]
 

@@ -15,12 +15,11 @@ from statelatch_sidecar.engine import Policies, moves_of, shared_keys
 from statelatch_sidecar.ledger.loading import by_owner, load, stored_policies
 from statelatch_sidecar.ledger.rows import from_rows
 from statelatch_sidecar.ledger.store import Reader
-from statelatch_sidecar.policy import changes
+from statelatch_sidecar.policy import compatibility
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
-from statelatch_sidecar.policy.reading import Reading
-from statelatch_sidecar.policy.shapes import Field
+from statelatch_sidecar.policy.shapes import Field, Validation
 from statelatch_sidecar.runtime.commit_batch import CommitBatch
 
 _SESSION, _SHARED = "session", "shared entity"
@@ -101,9 +100,9 @@ class _Planner:
 
     async def plan(self, old: Policy) -> MigrationPlan:
         new = self._new
-        self._breaking = changes.breaking_changes(old, new)
-        self._removed = set(changes.removed_fields(old, new)) - self._breaking.keys()
-        self._added = dict(changes.added_fields(old, new))
+        self._breaking = compatibility.breaking_changes(old, new)
+        self._removed = set(compatibility.removed_fields(old, new)) - self._breaking.keys()
+        self._added = dict(compatibility.added_fields(old, new))
         # A change of rules alone, which is the usual one, reads no session.
         lost_states = old.states.keys() - new.states.keys()
         lost_states |= old.state_moves.keys() - new.state_moves.keys()
@@ -111,14 +110,14 @@ class _Planner:
         revived = any(
             old.state(name).final and not state.final for name, state in new.states.items()
         )
-        self._lost_counts = changes.lost_counts(old, new)
+        self._lost_counts = compatibility.lost_counts(old, new)
         fields = self._breaking or self._removed or self._added
         self._lost_labels = (
             old.labels.keys() - new.labels.keys()
             if new.labels.keys() - old.labels.keys()
             else set()
         )
-        rules = self._lost_counts or self._lost_labels or changes.adds_labels(old, new)
+        rules = self._lost_counts or self._lost_labels or compatibility.adds_labels(old, new)
         if fields or lost_states or renames or revived or rules:
             async for item in self._everything():
                 if isinstance(item, Session):
@@ -127,7 +126,7 @@ class _Planner:
                     self._count(_SHARED, set(self._facts(item)))
         moves, notes, refusals = map(self._sentences, ("moves", "notes", "refusals"))
         return MigrationPlan(
-            self._sessions, moves, notes, refusals + changes.lost_counters(old, new)
+            self._sessions, moves, notes, refusals + compatibility.lost_counters(old, new)
         )
 
     async def _session(self, session: Session, old: Policy) -> None:
@@ -199,9 +198,9 @@ class _Planner:
             elif place in self._removed:
                 yield "notes", f"{path} is stored, and nothing will read it any more"
             elif shape := self._added.get(place):
-                reading = Reading("value", partial=True, unknown_fields="drop")
-                shape.read(value, "", reading)
-                if reading.findings:
+                validation = Validation("value", partial=True, unknown_fields="drop")
+                shape.read(value, "", validation)
+                if validation.findings:
                     yield "refusals", f"{path} is stored with an earlier type; choose another name"
 
     def _settlement(self, grant: Grant, issuer: Policy, old: Policy) -> Iterator[tuple[str, str]]:
@@ -209,7 +208,7 @@ class _Planner:
         action = issuer.actions.get(grant.action)
         if action is None:
             return
-        breaking = changes.breaking_changes(issuer, self._new)
+        breaking = compatibility.breaking_changes(issuer, self._new)
         how = f"an unsettled `{action.name}`"
         known_as, moves = old.action_moves.get(action.name, action.name), self._new.action_moves
         if (counted_as := moves.get(known_as, known_as)) != moves.get(action.name, action.name):

@@ -9,11 +9,10 @@ from statelatch_sidecar.domain.commands import Alert
 from statelatch_sidecar.domain.errors import CallError, Cause, StartError
 from statelatch_sidecar.domain.record import SIDECAR
 from statelatch_sidecar.ledger.detached import Detached
-from statelatch_sidecar.policy.constants import SettingError
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.policy.problems import PolicyError
-from statelatch_sidecar.policy.sources import read_sources, version_of
+from statelatch_sidecar.policy.problems import PolicyError, SettingError
+from statelatch_sidecar.policy.syntax.sources import read_sources, version_of
 from statelatch_sidecar.runtime.backends.executor import Executor
 from statelatch_sidecar.runtime.faults import as_call_error, log
 from statelatch_sidecar.runtime.migration import MigrationPlan

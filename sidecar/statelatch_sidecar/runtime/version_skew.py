@@ -11,7 +11,7 @@ from statelatch_sidecar.domain.session import Session
 from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.loading import stored_policies
 from statelatch_sidecar.ledger.store import Reader, Row
-from statelatch_sidecar.policy.changes import clash
+from statelatch_sidecar.policy.compatibility import clash
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
 from statelatch_sidecar.runtime.commit_batch import CommitBatch, KnownPolicies

@@ -17,9 +17,8 @@ from statelatch_sidecar.engine import Result, SessionView
 from statelatch_sidecar.formats.model_output import parse_model_output
 from statelatch_sidecar.formats.strict_json import exact_text
 from statelatch_sidecar.policy.advice import WAIT_FOR_PERSON
-from statelatch_sidecar.policy.expressions import MISFITS
 from statelatch_sidecar.policy.model import Action, Policy
-from statelatch_sidecar.policy.shapes import MessageShape, Shape
+from statelatch_sidecar.policy.shapes import MISFITS, MessageShape, Shape
 from statelatch_sidecar.prompting.outputs import is_screened
 from statelatch_sidecar.server import enums
 
@@ -174,9 +173,9 @@ def _grant(progress: DecisionState, grant: Grant, policy: Policy) -> decision_pb
 
 def _fits_message(action: Action, params: Json) -> bool:
     """Whether the action's message would hold all of the params."""
-    reading = action.params_reading()
-    action.params.read(params, "", reading)
-    return reading.fits_message and not (reading.findings or reading.removed)
+    validation = action.params_validation()
+    action.params.read(params, "", validation)
+    return validation.fits_message and not (validation.findings or validation.removed)
 
 
 def packed(shape: Shape, value: Json) -> any_pb2.Any | None:

@@ -10,7 +10,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from statelatch_sidecar.policy.backends import known_routes
+from statelatch_sidecar.policy.urls import known_routes
 from statelatch_sidecar.runtime.backends.http_transport import HttpTransport
 from statelatch_sidecar.runtime.backends.transport import BackendRequest, Unsendable
 from tests.runtime.backends.bank import hosting, outcome

@@ -15,7 +15,7 @@ from statelatch_sidecar.domain.record import PolicyText
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
-from statelatch_sidecar.policy.schema import schema_text
+from statelatch_sidecar.policy.syntax.json_schema import schema_text
 
 _ABOUT_RESULTS = """\
 // Results. A declared field refuses a value of another type, so each message declares only what

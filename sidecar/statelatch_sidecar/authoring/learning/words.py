@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from statelatch_sidecar.policy.namespace import RESERVED
+from statelatch_sidecar.policy.expressions.namespace import RESERVED
 
 _ID_WORDS = ("id", "ids", "uuid", "uuids")
 _VERBS = "get list find search read fetch lookup look query retrieve describe show view"

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from statelatch_sidecar.authoring.model_check.success_counts import SuccessCounts, mentions
 from statelatch_sidecar.policy.cel import EvaluationError, MessageValue, Value
-from statelatch_sidecar.policy.expressions import Expression, Origin, Site
+from statelatch_sidecar.policy.expressions import Expression, Site, VariableKind
 from statelatch_sidecar.policy.model import HOST, Action, FieldName, Policy, Rule, Target
-from statelatch_sidecar.policy.scalars import Scalar
 from statelatch_sidecar.policy.shapes import Field, ShapeError
+from statelatch_sidecar.policy.shapes.scalars import Scalar
 
 
 class _Marker(Enum):
@@ -210,7 +210,7 @@ class _Reader:
     def read(self, site: Site, key: Value = None) -> Value:
         if site.shape is None:
             return self._policy.constants[site.name]
-        if site.origin is Origin.SESSION:
+        if site.kind is VariableKind.SESSION:
             if site.field_name == "state":
                 return MessageValue(site.shape, {"state": self._state})
             if site.field_name == "successes" and isinstance(key, str):

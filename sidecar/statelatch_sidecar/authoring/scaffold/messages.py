@@ -21,7 +21,7 @@ from statelatch_sidecar.authoring.scaffold.schemas import (
     subschemas,
 )
 from statelatch_sidecar.authoring.scaffold.secrets import holds_secret, is_secret
-from statelatch_sidecar.policy.catalogue import camel_case
+from statelatch_sidecar.policy.shapes.catalogue import camel_case
 
 _VALUE, _STRUCT, _LIST = (f"google.protobuf.{name}" for name in ("Value", "Struct", "ListValue"))
 # A field of a wrapper type is required, and takes null.

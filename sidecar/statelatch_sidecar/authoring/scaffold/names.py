@@ -5,7 +5,7 @@ import re
 import textwrap
 from collections.abc import Collection, Iterator
 
-from statelatch_sidecar.policy.catalogue import camel_case
+from statelatch_sidecar.policy.shapes.catalogue import camel_case
 
 # An expression cannot select a field that has one of these names.
 _CEL_WORDS = ("in", "null", "true", "false")

@@ -18,12 +18,12 @@ from statelatch_sidecar.authoring.yaml_text import yaml_text
 from statelatch_sidecar.domain.commands import Propose
 from statelatch_sidecar.domain.record import PolicyText
 from statelatch_sidecar.formats.tool_lists import Tool, ToolList
-from statelatch_sidecar.policy.calls import read_call
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.pins import Pins
-from statelatch_sidecar.policy.schema import schema_text
 from statelatch_sidecar.policy.shapes import ListShape, MessageShape
+from statelatch_sidecar.policy.syntax.json_schema import schema_text
+from statelatch_sidecar.policy.tool_calls import read_call
 
 POLICY, PROTO, PINS = "policy.yaml", "tools.proto", "tools.lock.json"
 

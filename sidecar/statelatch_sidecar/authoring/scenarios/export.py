@@ -15,11 +15,11 @@ from statelatch_sidecar.domain.entity import put_cell
 from statelatch_sidecar.domain.errors import Cause
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.values import Json, json_text
-from statelatch_sidecar.policy.catalogue import UNTYPED
-from statelatch_sidecar.policy.document import Document
 from statelatch_sidecar.policy.inputs import InputError, unpack
 from statelatch_sidecar.policy.model import ADMIN, HOST, Policy
 from statelatch_sidecar.policy.shapes import Shape
+from statelatch_sidecar.policy.shapes.catalogue import UNTYPED
+from statelatch_sidecar.policy.syntax.document import Document
 
 # These denials change nothing, and have their cause outside the session.
 _FROM_OUTSIDE = (Reason.AGENT_PAUSED, Reason.BACKEND_UNAVAILABLE, Reason.STALE_STATE)

@@ -7,11 +7,10 @@ from statelatch_sidecar.authoring.scenarios import nodes
 from statelatch_sidecar.authoring.scenarios.model import Expected
 from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.engine import SessionView
-from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import suggest
-from statelatch_sidecar.policy.reading import Reading
-from statelatch_sidecar.policy.shapes import ListShape, MapShape, MessageShape, Shape
+from statelatch_sidecar.policy.shapes import ListShape, MapShape, MessageShape, Shape, Validation
+from statelatch_sidecar.policy.syntax.document import Node
 
 _PART = r"\.([^.\[\]]+)|\[([^\]]*)\]"
 
@@ -56,11 +55,11 @@ def stored(node: Node, shape: Shape) -> Json:
     """An author's value as an entity would hold it, zeros included."""
     if (value := node.value()) is None:
         return None
-    reading = Reading("value", partial=True)
-    members = shape.read(value, "", reading)
-    for finding in reading.findings:
+    validation = Validation("value", partial=True)
+    members = shape.read(value, "", validation)
+    for finding in validation.findings:
         node.fail(finding.message)
-    return None if reading.findings else shape.stored(members)
+    return None if validation.findings else shape.stored(members)
 
 
 def value_at(session: SessionView, path: Iterable[str]) -> Json:

@@ -10,11 +10,10 @@ from statelatch_sidecar.authoring.scenarios import nodes
 from statelatch_sidecar.authoring.scenarios.model import Scenario, Step
 from statelatch_sidecar.authoring.scenarios.steps import opening, read_step
 from statelatch_sidecar.domain.times import SECOND_US
-from statelatch_sidecar.policy.constants import SettingError
-from statelatch_sidecar.policy.document import Document, Node
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.policy.problems import PolicyError
+from statelatch_sidecar.policy.problems import PolicyError, SettingError
+from statelatch_sidecar.policy.syntax.document import Document, Node
 
 _START_US = 1_735_732_800 * SECOND_US  # 2025-01-01T12:00:00Z
 # A file gives these to all of its scenarios, and a scenario may give its own.

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from statelatch_sidecar.authoring.scenarios.model import Place
 from statelatch_sidecar.domain.times import from_datetime
-from statelatch_sidecar.policy.document import Node
+from statelatch_sidecar.policy.syntax.document import Node
 
 
 def place(node: Node) -> Place:

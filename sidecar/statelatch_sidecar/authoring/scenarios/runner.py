@@ -20,8 +20,8 @@ from statelatch_sidecar.domain.decision import Finding
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.times import to_datetime
 from statelatch_sidecar.engine import Result, SessionView
-from statelatch_sidecar.policy.calls import read_call
 from statelatch_sidecar.policy.problems import suggest
+from statelatch_sidecar.policy.tool_calls import read_call
 
 _CONFLICT = Finding("conflict", "The grant was settled differently before.")
 

@@ -20,11 +20,10 @@ from statelatch_sidecar.domain.decision import Outcome, Reason, Verdict
 from statelatch_sidecar.domain.errors import Cause
 from statelatch_sidecar.domain.session import HoldCause
 from statelatch_sidecar.domain.values import json_text
-from statelatch_sidecar.policy.document import Node
 from statelatch_sidecar.policy.model import ADMIN, HOST, Policy
 from statelatch_sidecar.policy.problems import listing, suggest
-from statelatch_sidecar.policy.reading import Reading
-from statelatch_sidecar.policy.shapes import Shape
+from statelatch_sidecar.policy.shapes import Shape, Validation
+from statelatch_sidecar.policy.syntax.document import Node
 
 _REPORT = "result error tool_error unknown stale"
 _PROPOSAL = f"id confidence risk risk_assessment turn execute {_REPORT}"
@@ -214,9 +213,9 @@ def _check_names(verb: str, part: Part, policy: Policy, on_purpose: Collection[s
 
 def _check_fields(node: Node, shape: Shape) -> None:
     if node.is_mapping or node.is_list:
-        reading = Reading("value", partial=True)
-        shape.read(node.value(), "", reading)
-        for finding in reading.findings:
+        validation = Validation("value", partial=True)
+        shape.read(node.value(), "", validation)
+        for finding in validation.findings:
             if finding.rule == "value.unknown":
                 node.fail(finding.message)
 

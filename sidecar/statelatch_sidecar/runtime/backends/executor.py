@@ -20,8 +20,8 @@ from statelatch_sidecar.domain.values import Json, canonical
 from statelatch_sidecar.engine import SETTLING_US, Result, SessionView
 from statelatch_sidecar.ledger.loading import queued
 from statelatch_sidecar.ledger.rows import Queue
-from statelatch_sidecar.policy.backends import CHECK_FIELDS, known_routes
-from statelatch_sidecar.policy.model import Backend, Binding, Policy
+from statelatch_sidecar.policy.model import CHECK_FIELDS, Backend, Binding, Policy
+from statelatch_sidecar.policy.urls import known_routes
 from statelatch_sidecar.runtime.backends.endpoints import ResolvedBackend
 from statelatch_sidecar.runtime.backends.fallbacks import CachedResult, FallbackCache
 from statelatch_sidecar.runtime.backends.retries import RetriedCall, backoff

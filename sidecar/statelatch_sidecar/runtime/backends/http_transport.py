@@ -14,13 +14,7 @@ import httpx2
 
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.values import encode
-from statelatch_sidecar.policy.backends import (
-    BODILESS,
-    PLACEHOLDER,
-    check_url,
-    query_params,
-    url_text,
-)
+from statelatch_sidecar.policy.urls import BODILESS, PLACEHOLDER, check_url, query_params, url_text
 from statelatch_sidecar.runtime.backends.transport import (
     UNREADABLE,
     BackendRequest,

@@ -10,8 +10,7 @@ from statelatch_sidecar.engine import Result
 from statelatch_sidecar.formats.strict_json import JsonError
 from statelatch_sidecar.policy.inputs import parse_result
 from statelatch_sidecar.policy.model import Action, Policy
-from statelatch_sidecar.policy.reading import Reading
-from statelatch_sidecar.policy.shapes import MessageShape
+from statelatch_sidecar.policy.shapes import MessageShape, Validation
 from statelatch_sidecar.prompting import outputs
 from statelatch_sidecar.server import replies
 
@@ -69,12 +68,12 @@ def _add_result(
     message.result_text = REDACTED if declared_only else text
     if () in secrets or not (declared_only or isinstance(shape, MessageShape)):
         return
-    reading = Reading("result", lenient=True)
+    validation = Validation("result", lenient=True)
     try:
-        value = shape.read(parse_result(action, text), "", reading)
+        value = shape.read(parse_result(action, text), "", validation)
     except JsonError:
         return
-    if reading.findings:
+    if validation.findings:
         return
     if declared_only:
         message.result_text = json_text(masked(value, secrets))

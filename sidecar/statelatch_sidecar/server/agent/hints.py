@@ -42,9 +42,9 @@ class Hints:
 
     async def prepare(self, policy: Policy, in_effect: Policy | None = None) -> None:
         """Learn a policy's phrases before it takes effect. Raises `StartError`."""
-        wanted = (policy.steering.intent, in_effect and in_effect.steering.intent)
+        wanted = (policy.prompting.intent, in_effect and in_effect.prompting.intent)
         kept = {intent: own for intent, own in self._classifiers.items() if intent in wanted}
-        if (intent := policy.steering.intent) and intent not in kept:
+        if (intent := policy.prompting.intent) and intent not in kept:
             kept[intent] = await asyncio.to_thread(self._learn, intent)
         self._classifiers = kept
 
@@ -53,7 +53,7 @@ class Hints:
 
     async def added(self, policy: Policy, commands: list[_T]) -> list[_T]:
         """Return the commands, with a likely action on each proposal that is free text."""
-        intent = policy.steering.intent
+        intent = policy.prompting.intent
         if intent is None:
             return commands
         texts = [(i, text) for i, command in enumerate(commands) if (text := _text(command))]

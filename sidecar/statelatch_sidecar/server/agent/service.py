@@ -151,7 +151,7 @@ class AgentService:
 
     async def _call(self, name: str, request: Any, caller: Caller) -> Any:
         command, policy = self._command(name, request, caller), self._runtime.policy
-        if policy.steering.intent:
+        if policy.prompting.intent:
             [command] = await self._hints.added(policy, [command])
         if name in _MAY_WAIT:
             reply = await self._run_slow(name, request, command, caller)
@@ -207,7 +207,7 @@ class AgentService:
         settling = all(call.HasField("report") for call in calls)
         self._runtime.require_room(len(calls), settling=settling)
         members = [self._member(call, caller) for call in calls]
-        if policy.steering.intent:
+        if policy.prompting.intent:
             hinted = await self._hints.added(policy, [member.command for member in members])
             for member, command in zip(members, hinted, strict=True):
                 member.command = command

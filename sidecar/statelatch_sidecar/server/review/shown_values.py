@@ -6,11 +6,11 @@ from statelatch_sidecar.domain.decision import Decision, Fact
 from statelatch_sidecar.domain.values import Json, json_text
 from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.policy.cel_types import DYN
-from statelatch_sidecar.policy.display import Display, as_words
-from statelatch_sidecar.policy.let_values import thaw
+from statelatch_sidecar.policy.expressions.display import Display, as_words
+from statelatch_sidecar.policy.expressions.let_values import thaw
+from statelatch_sidecar.policy.expressions.templates import in_words
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.shapes import ListShape, MapShape, MessageShape, Shape
-from statelatch_sidecar.policy.templates import in_words
 
 # A value's parts repeat its JSON once for each level.
 _LONGEST_WITH_PARTS = 8 * limits.KIB

@@ -1,0 +1,184 @@
+"""Loading actions and events."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import cast
+
+from statelatch_sidecar.domain.commands import USER_MESSAGE
+from statelatch_sidecar.domain.times import duration_us
+from statelatch_sidecar.policy import cel_types
+from statelatch_sidecar.policy.expressions import Expression
+from statelatch_sidecar.policy.expressions.namespace import Namespace
+from statelatch_sidecar.policy.expressions.templates import load_template
+from statelatch_sidecar.policy.loader.backends import Binder
+from statelatch_sidecar.policy.loader.counters import load_counter
+from statelatch_sidecar.policy.loader.intent import load_phrases
+from statelatch_sidecar.policy.loader.prompting import is_high_risk, load_examples
+from statelatch_sidecar.policy.loader.rules import RuleLoader, RuleText, read_mode, read_rules
+from statelatch_sidecar.policy.loader.steps import StepLoader, secret_inputs
+from statelatch_sidecar.policy.model import Action, Backend, EntityType, Event, Mode, Rule, Step
+from statelatch_sidecar.policy.shapes import Shape, UnknownFields
+from statelatch_sidecar.policy.syntax import grammar
+from statelatch_sidecar.policy.syntax.document import Node
+from statelatch_sidecar.policy.syntax.sections import Section
+
+DEFAULT_TIMEOUT_US = duration_us(grammar.DEFAULT_TIMEOUT)
+
+# The inputs that are known at each point in an action's life.
+_PROPOSED = ("params", "proposal", "now")
+_REPORTED = (*_PROPOSED, "result_text")
+_SUCCEEDED = (*_REPORTED, "result", "stale")
+_FAILED = (*_PROPOSED, "error")
+
+
+@dataclass(frozen=True)
+class ActionLoader:
+    """Loads each action and event, given what the rest of the policy declares."""
+
+    names: Namespace
+    entities: Mapping[str, EntityType | None]
+    backends: Mapping[str, Backend]
+    states: Collection[str]
+    sources: Collection[str]
+    needs: list[RuleText]
+    guards: list[RuleText]
+    counters: Mapping[str, RuleText]
+    tags: Collection[str]
+    labels: Collection[str]
+    failed_when: Node
+    mode: Mode
+
+    def action(self, name: str, node: Node) -> Action:
+        part = grammar.ACTION.read(node)
+        types = self.names.compiler.types
+        params, result = types.arguments(part["params"]), types.result(part["result"])
+        lookup, tags = part["lookup"].flag(), part["tags"].some_of(self.tags, "tag")
+        timeout_us = part.duration_us("timeout")
+        binder = Binder(part, types, self.entities, params, lookup)
+        binding = binder.binding(self.backends, timeout_us)
+        result = binder.result(binding, result)
+        names = self.names.nested(
+            name,
+            # A tool's own words may repeat what it was sent.
+            secret=("result_text", "error")
+            if params.secrets or result.secrets or (binding and binding.reads_secrets)
+            else (),
+            params=params.cel_type,
+            proposal=types.built_in("Proposal").cel_type,
+            result=result.cel_type,
+            result_text=cel_types.STRING,
+            stale=cel_types.BOOL,
+            error=cel_types.STRING,
+        )
+        names.has_nulls = part.word("nulls", "choice") == "keep"
+        own_lets = [names.let(let) for let in names.add_lets(part["let"])]
+        rules = RuleLoader(names, self.sources)
+        steps = StepLoader(names, self.entities, self.states)
+
+        def conditions(key: str, section: Section, policy_wide: list[RuleText]) -> tuple[Rule, ...]:
+            shared = [text for text in policy_wide if text.applies_to(name, tags)]
+            return rules.rules(shared + read_rules(part[key], section), _PROPOSED)
+
+        if lookup and part["reserve"]:
+            part["reserve"].key.fail("a lookup cannot `reserve`; remove this, or `lookup: true`")
+        reserve = steps.reservations(part["reserve"], _PROPOSED)
+        failure_test = part["failed_when"] or self.failed_when
+        failed_when = names.condition(failure_test, _REPORTED) if failure_test else None
+        postconditions = rules.rules(
+            read_rules(part["postconditions"], grammar.POSTCONDITION), _SUCCEEDED
+        )
+        on_success = steps.steps(part["on_success"], _SUCCEEDED, may_move=not lookup)
+        on_failure = steps.steps(part["on_failure"], _FAILED, may_move=not lookup)
+        trusts = tuple(names.expression(item, _SUCCEEDED) for item in part["trusts"].items())
+        settling = [failed_when, *_in_rules(postconditions), *_in_steps(on_success + on_failure)]
+        settling += trusts
+        deciding = [*_in_rules(postconditions), *_in_steps(on_success)]
+        return Action(
+            name=name,
+            description=part["description"].text().strip()
+            or types.protos.comment(params.cel_type.name),
+            summary=load_template(part["summary"], names, _PROPOSED),
+            lookup=lookup,
+            mode=read_mode(part, self.mode),
+            params=params,
+            unknown_fields=cast(UnknownFields, part.word("unknown_fields", "choice")),
+            keep_nulls=names.has_nulls,
+            examples=load_examples(part["examples"], params, types),
+            phrases=load_phrases(part["phrases"]),
+            high_risk=is_high_risk(part["high_risk"], params),
+            result=result,
+            timeout_us=timeout_us,
+            binding=binding,
+            lets=_known_at_proposal({v.name: v.let for v in own_lets if v.let}),
+            choices=rules.choices(part["choices"], params),
+            needs=conditions("needs", grammar.NEED, self.needs),
+            guards=conditions("guards", grammar.GUARD, self.guards),
+            reserve=reserve,
+            failed_when=failed_when,
+            postconditions=postconditions,
+            on_success=on_success,
+            on_failure=on_failure,
+            settles_on=frozenset().union(*(used.inputs for used in settling[1:] if used)),
+            needs_result=any(used.inputs & {"result", "result_text"} for used in deciding if used),
+            kept_lets=_known_at_proposal(
+                {n: let for used in settling if used for n, let in used.lets.items()}
+            ),
+            secret_inputs=secret_inputs(on_success + on_failure, reserve),
+            tags=tags,
+            labels=self._labels(part["labels"], names),
+            trusts=trusts,
+            counters=tuple(
+                load_counter(counter, text, names, _PROPOSED)
+                for counter, text in self.counters.items()
+                if text.applies_to(name, tags)
+            ),
+            result_format=part.word("result_format", "format"),
+        )
+
+    def _labels(self, node: Node, names: Namespace) -> dict[str, Expression | None]:
+        if not node.is_mapping:
+            return dict.fromkeys(node.some_of(self.labels, "label"))
+        return {
+            condition.key.one_of(self.labels, "label"): names.condition(condition, _PROPOSED)
+            for condition in node.mapping().values()
+        }
+
+    def event(self, name: str, node: Node) -> Event:
+        types = self.names.compiler.types
+        if name == USER_MESSAGE:
+            part = grammar.BUILT_IN_EVENT.read(node)
+            data: Shape = types.built_in("UserMessage")
+            states = None
+        else:
+            part = grammar.EVENT.read(node)
+            data = types.arguments(part["data"])
+            states = part["states"].some_of(self.states, "state") if part["states"] else None
+        names = self.names.nested(name, data=data.cel_type)
+        for let in names.add_lets(part["let"]):
+            names.let(let)
+        loader = StepLoader(names, self.entities, self.states)
+        steps = loader.steps(part["steps"], ("data", "now"), may_move=True)
+        description = part["description"].text().strip()
+        shown = name == USER_MESSAGE and part["show_to_reviewers"].flag()
+        return Event(name, description, data, states, steps, secret_inputs(steps), shown)
+
+
+def _known_at_proposal(lets: Mapping[str, Expression]) -> dict[str, Expression]:
+    """Return the lets that need no result, and so can be computed when an action is proposed."""
+    return {name: let for name, let in sorted(lets.items()) if let.inputs <= set(_PROPOSED)}
+
+
+def _in_rules(rules: Iterable[Rule]) -> Iterator[Expression]:
+    for rule in rules:
+        yield from rule.conditions
+        yield from rule.message.expressions if rule.message else ()
+
+
+def _in_steps(steps: Iterable[Step]) -> Iterator[Expression | None]:
+    for step in steps:
+        yield from (step.when, step.for_each.over if step.for_each else None)
+        for template in (step.hold, step.alert):
+            yield from template.expressions if template else ()
+        for write in step.writes:
+            yield write.value
+            yield from (part for part in write.target.parts if isinstance(part, Expression))

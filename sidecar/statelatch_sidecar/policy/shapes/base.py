@@ -1,0 +1,63 @@
+"""What every shape can do."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+from statelatch_sidecar.domain.values import Json, Secrets
+from statelatch_sidecar.policy import cel, cel_types
+from statelatch_sidecar.policy.cel_types import CelType
+from statelatch_sidecar.policy.shapes.validation import Validation
+
+# What decoding raises on a value that was stored under a policy with other types.
+MISFITS = (TypeError, ValueError, KeyError, AttributeError)
+MISFIT = "a stored value does not fit its type"
+
+
+class ShapeError(Exception):
+    """A computed value that its field cannot hold. The text is what the field expects."""
+
+
+class Shape(ABC):
+    """A Protobuf type."""
+
+    cel_type: CelType
+    expected: str
+    # The JSON of an unset field, where unset and zero cannot be told apart.
+    zero: Json = None
+    # Whether null is one of its values.
+    nullable = False
+    # Whether `decode`, and `stored`, give a value just as it is. Callers then skip the call.
+    is_cel = is_stored = True
+
+    @abstractmethod
+    def read(self, value: Any, path: str, validation: Validation) -> Json:
+        """Input to JSON. What does not fit is noted in `validation`."""
+
+    def native(self, value: Json) -> Any:
+        return value
+
+    def decode(self, value: Json) -> cel.Value:
+        return value
+
+    def stored(self, value: Json) -> Json:
+        return value if self.is_stored else self.json(self.decode(value))
+
+    @property
+    def unset(self) -> cel.Value:
+        """What a field of this type reads as in CEL when it has no value."""
+        return None if self.zero is None else self.decode(self.zero)
+
+    @abstractmethod
+    def json(self, value: Any) -> Json:
+        """A native or CEL value as it is stored, or a `ShapeError`."""
+
+    def accepts(self, given: CelType) -> bool:
+        return given in (self.cel_type, cel_types.DYN)
+
+    def find_secrets(self, outer: tuple["Shape", ...]) -> Secrets:
+        return ()
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return self.find_secrets(())
