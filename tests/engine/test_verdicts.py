@@ -259,3 +259,11 @@ def test_an_empty_shared_key_or_an_unknown_id_fails_the_call(s, command, cause):
         s.run(command)
     assert error.value.cause is cause
     assert s.engine.state.session("s2") is None
+
+
+@pytest.mark.parametrize(("count", "end"), [(2, " Allowed now: `t0` and `t1`."), (31, "")])
+def test_a_denial_lists_no_mcp_lookup_and_no_long_list_of_actions(count, end):
+    names = ["mcp_sample", *(f"t{number}" for number in range(count))]
+    s = Script(inline("\n".join(f"{name}: {{lookup: true}}" for name in names)))
+    assert s.propose("mcp_simple").message == f"There is no action `mcp_simple`.{end}"
+    assert s.propose("mcp_sample").verdict == "allow"

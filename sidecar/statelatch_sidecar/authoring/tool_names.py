@@ -9,8 +9,8 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
-from statelatch_sidecar.authoring import mcp_lookups
 from statelatch_sidecar.domain.commands import USER_MESSAGE
+from statelatch_sidecar.policy import mcp_lookups
 from statelatch_sidecar.policy.model import WRITER_WORDS
 
 _RESERVED = (*WRITER_WORDS, USER_MESSAGE, *mcp_lookups.ACTIONS)

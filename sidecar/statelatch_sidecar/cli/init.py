@@ -7,7 +7,6 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from statelatch_sidecar.authoring.mcp_lookups import McpLookup, lookups_for
 from statelatch_sidecar.authoring.scaffold.project import (
     POLICY,
     Project,
@@ -20,6 +19,7 @@ from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.cli.upstreams import add_upstreams, upstreams
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.formats.tool_lists import ToolListError, read_tool_list
+from statelatch_sidecar.policy.mcp_lookups import McpLookup, lookups_for
 from statelatch_sidecar.policy.pins import Pins
 from statelatch_sidecar.policy.problems import PolicyError
 

@@ -110,9 +110,9 @@ def check_parse(work: Workspace, proposal: Proposal) -> Ruling | None:
 
 def check_whitelist(work: Workspace, proposal: Proposal) -> Ruling | None:
     call, policy, state = proposal.call, work.policy, work.session.status.state
-    permitted = policy.state(state).actions
-    if call.name in permitted:
+    if call.name in policy.state(state).actions:
         return None
+    permitted = advice.callable_actions(policy, state)
     if call.action:
         reason = Reason.ACTION_NOT_ALLOWED
         message = f"`{call.name}` is not allowed in the state `{state}`."

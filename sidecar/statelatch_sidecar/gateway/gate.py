@@ -12,7 +12,6 @@ from mcp.shared.exceptions import MCPError
 from pydantic import ValidationError
 
 from statelatch import Decision, Grant, SidecarError
-from statelatch_sidecar.authoring.mcp_lookups import LOOKUP_OF, LOOKUPS
 from statelatch_sidecar.gateway import proposals, results
 from statelatch_sidecar.gateway.hosts import Host, Payload, elicits
 from statelatch_sidecar.gateway.offers import SessionOffer
@@ -23,6 +22,7 @@ from statelatch_sidecar.gateway.review_store import ReviewStore
 from statelatch_sidecar.gateway.sessions import GatewaySession
 from statelatch_sidecar.gateway.upstream import describe
 from statelatch_sidecar.gateway.user_reviews import ask_user
+from statelatch_sidecar.policy.mcp_lookups import LOOKUP_OF, LOOKUPS
 
 # The members of a server's request that a rule can read. Its text is the lookup's result.
 _JUDGED = ("maxTokens", "includeContext", "mode", "url")

@@ -8,11 +8,11 @@ import anyio
 from mcp import types
 
 from statelatch._schemas import Schema, merged
-from statelatch_sidecar.authoring import mcp_lookups
 from statelatch_sidecar.authoring.tool_names import plain_name, prefixed_name, qualified_name
 from statelatch_sidecar.gateway.offers import SessionOffer
 from statelatch_sidecar.gateway.tool_naming import PINNED, ToolId, assign_actions, assign_names
 from statelatch_sidecar.gateway.upstream import Upstream
+from statelatch_sidecar.policy import mcp_lookups
 from statelatch_sidecar.policy.model import RISK_ASSESSMENT
 from statelatch_sidecar.policy.pins import Pins
 

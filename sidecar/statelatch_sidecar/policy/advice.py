@@ -4,24 +4,30 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 
+from statelatch_sidecar.policy import mcp_lookups
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import listing
 from statelatch_sidecar.policy.samples import sample_call
 
 WAIT_FOR_PERSON = "Make no more calls, and tell the user that a person will take over."
 NOW_HELD = f"The session is now held. {WAIT_FOR_PERSON}"
-# A denial names no more than so many of the actions that are allowed.
-LISTED_ACTIONS = 40
+# A longer list of the allowed actions would bury the rest of a denial, so it is left out.
+LISTED_ACTIONS = 30
+
+
+def callable_actions(policy: Policy, state: str) -> list[str]:
+    """The actions that a state permits, less the MCP lookups, which no model can call."""
+    return [name for name in policy.state(state).actions if name not in mcp_lookups.ACTIONS]
 
 
 @lru_cache(maxsize=1024)
 def allowed_now(policy: Policy, state: str) -> str:
-    actions = policy.state(state).actions
-    return (
-        f"Allowed now: {listing(actions, limit=LISTED_ACTIONS)}."
-        if actions
-        else "No action is allowed now."
-    )
+    """The sentence that lists the actions which the model may call. Empty if they are too many."""
+    actions = callable_actions(policy, state)
+    if len(actions) > LISTED_ACTIONS:
+        return ""
+    listed = listing(actions, limit=LISTED_ACTIONS)
+    return f"Allowed now: {listed}." if actions else "No action is allowed now."
 
 
 def way_to(policy: Policy, state: str, action: str) -> str:

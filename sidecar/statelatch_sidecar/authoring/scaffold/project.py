@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
-from statelatch_sidecar.authoring.mcp_lookups import McpLookup
 from statelatch_sidecar.authoring.scaffold.actions import PACKAGE, TAGS, ActionImporter
 from statelatch_sidecar.authoring.scaffold.messages import Note
 from statelatch_sidecar.authoring.scaffold.names import comment, unused
@@ -19,6 +18,7 @@ from statelatch_sidecar.domain.commands import Propose
 from statelatch_sidecar.domain.record import PolicyText
 from statelatch_sidecar.formats.tool_lists import Tool, ToolList
 from statelatch_sidecar.policy.loader import load_stored_policy
+from statelatch_sidecar.policy.mcp_lookups import McpLookup
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.pins import Pins
 from statelatch_sidecar.policy.shapes import ListShape, MessageShape
