@@ -59,11 +59,8 @@ def _index_again(data, sequence):
 
 
 async def verified(data, *, decisions=False):
-    reader = await SqliteReader.open(data)
-    try:
+    async with SqliteReader.opened(data) as reader:
         return await verify(reader, decisions=decisions)
-    finally:
-        await reader.close()
 
 
 async def blamed(data, *, decisions=False):

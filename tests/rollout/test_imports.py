@@ -28,7 +28,7 @@ def write_files(folder):
 
 
 async def test_a_changed_a_missing_and_a_broken_import_are_all_watched(tmp_path, monkeypatch):
-    monkeypatch.setattr(reload, "WATCH_INTERVAL_S", 0.03)
+    monkeypatch.setattr(reload.Reloader, "poll_s", 0.03)
     path = write_files(tmp_path)
     async with served(load_policy(path), tmp_path / "data", watch=True) as sidecar:
 

@@ -19,7 +19,7 @@ from tests.support.sidecars import served, spawned, statelatch
 
 @pytest.fixture(autouse=True)
 def quick_watch(monkeypatch):
-    monkeypatch.setattr(reload, "WATCH_INTERVAL_S", 0.03)
+    monkeypatch.setattr(reload.Reloader, "poll_s", 0.03)
 
 
 async def in_effect(sidecar, path):

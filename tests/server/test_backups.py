@@ -23,7 +23,7 @@ HOUR_S = 3600
 
 @pytest.fixture
 def schedule(tmp_path, monkeypatch):
-    monkeypatch.setattr(backups, "POLL_S", 0.01)
+    monkeypatch.setattr(backups.Backups, "poll_s", 0.01)
     return BackupSchedule(tmp_path / "backups", HOUR_S * SECOND_US, keep=3)
 
 

@@ -87,7 +87,7 @@ async def test_a_deadline_in_mid_commit_harms_nothing(sidecar):
 
 
 async def test_a_caller_that_leaves_while_waiting_gets_no_grant(sidecar):
-    jobs = sidecar.runtime._jobs
+    jobs = sidecar.runtime.queue._jobs
     with paused_commit(sidecar) as reached:
         first = sidecar.agent.Propose(proposal())
         await reached.wait()
@@ -116,7 +116,7 @@ async def test_a_fault_fails_its_own_call_alone_and_its_text_goes_nowhere(
         await reached.wait()
         sound = sidecar.agent.Propose(proposal(*PAY))
         broken = sidecar.agent.Propose(proposal("finish", session_id="s2"))
-        await until(lambda: sidecar.runtime._waiting_commands == 2)
+        await until(lambda: sidecar.runtime.queue._waiting_commands == 2)
     assert await failure(broken) == ("INTERNAL", "INTERNAL")
     await asyncio.gather(first, sound)
     assert (await assert_pays_once(sidecar)).duplicate

@@ -127,7 +127,7 @@ async def test_a_call_past_the_queues_limit_is_refused_without_waiting(sidecar, 
         accepted = [sidecar.agent.Propose(proposal())]
         await reached.wait()
         accepted += [sidecar.agent.Propose(proposal()) for _ in range(3)]
-        await until(lambda: sidecar.runtime._waiting_commands == 3)
+        await until(lambda: sidecar.runtime.queue._waiting_commands == 3)
         refused = await failure(sidecar.agent.Propose(proposal()))
     assert refused == ("RESOURCE_EXHAUSTED", "OVERLOADED")
     await asyncio.gather(*accepted)

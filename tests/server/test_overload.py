@@ -38,14 +38,14 @@ async def test_a_full_queue_has_room_for_reports_and_health_answers(sidecar, mon
         accepted = [sidecar.agent.Propose(proposal())]
         await reached.wait()
         accepted.append(sidecar.agent.Batch(batch(*(proposal() for _ in range(3)))))
-        await until(lambda: sidecar.runtime._waiting_commands == 3)
+        await until(lambda: sidecar.runtime.queue._waiting_commands == 3)
         assert await failure(sidecar.agent.Batch(batch(proposal()))) == OVERLOADED
         accepted.append(sidecar.agent.Report(report(grants[0])))
         accepted.append(sidecar.agent.Batch(batch(report(grants[1]))))
         health = health_pb2_grpc.HealthStub(sidecar.channel)
         answer = await health.Check(health_pb2.HealthCheckRequest())
         assert answer.status == answer.SERVING
-        await until(lambda: sidecar.runtime._waiting_commands == 5)
+        await until(lambda: sidecar.runtime.queue._waiting_commands == 5)
     await asyncio.gather(*accepted)
 
 
@@ -57,7 +57,7 @@ async def test_large_requests_leave_room_for_small_ones_and_for_reports(sidecar,
         await reached.wait()
         assert await failure(sidecar.agent.SendEvent(note("b", LARGE))) == OVERLOADED
         accepted += [sidecar.agent.Propose(proposal()), sidecar.agent.Report(report(grant, LARGE))]
-        await until(lambda: sidecar.runtime._waiting_commands == 2)
+        await until(lambda: sidecar.runtime.queue._waiting_commands == 2)
     await asyncio.gather(*accepted)
     await sidecar.agent.SendEvent(note("b", LARGE))
 

@@ -91,13 +91,13 @@ async def test_separate_calls_past_the_bound_wait_for_a_later_commit(sidecar, no
         await reached.wait()
         for count in (1, 2, 3):
             calls.append(sidecar.agent.SendEvent(note("a", str(count))))
-            await until(lambda count=count: sidecar.runtime._waiting_commands == count)
+            await until(lambda count=count: sidecar.runtime.queue._waiting_commands == count)
         no_room()
         commits = sidecar.runtime.notifier.count
     ids = [response.decision.decision_id for response in await asyncio.gather(*calls)]
     assert sidecar.runtime.notifier.count == commits + len(calls)
     assert [record.decision_id for record in (await records(sidecar))[2:]] == ids
-    assert sidecar.runtime._waiting_commands == 0
+    assert sidecar.runtime.queue._waiting_commands == 0
     await assert_intact(sidecar)
 
 

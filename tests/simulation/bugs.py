@@ -13,7 +13,7 @@ from statelatch_sidecar.domain.commands import Propose
 from statelatch_sidecar.engine import answers, approvals, dispatch, edit, rules
 from statelatch_sidecar.ledger import pages
 from statelatch_sidecar.ledger.store import StoreError
-from statelatch_sidecar.runtime import commit_batch, runtime, transactions
+from statelatch_sidecar.runtime import command_queue, commit_batch, transactions
 from statelatch_sidecar.server import replies
 from tests.simulation.checker import promises
 
@@ -44,7 +44,7 @@ def guard_error_allows(real, conditions, scope):
     return [failure for failure in real(conditions, scope) if failure.reason != "GUARD_ERROR"]
 
 
-@bug(runtime.Runtime, "_run", promises.DURABLE)
+@bug(command_queue.CommandQueue, "_run", promises.DURABLE)
 async def answers_before_the_commit(_real, self, jobs):
     async def answer_at_once(batch):
         for job in jobs:
@@ -53,7 +53,7 @@ async def answers_before_the_commit(_real, self, jobs):
                 job.answers.set_result(answers)
 
     with suppress(StoreError):
-        await self.transactions.run(answer_at_once, ())
+        await self._transactions.run(answer_at_once, ())
 
 
 # It shows either as a record that builds on a lost one, or as a change that has no record.

@@ -3,24 +3,20 @@
 import asyncio
 import hashlib
 import shutil
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from statelatch_sidecar.domain.commands import Alert
 from statelatch_sidecar.domain.errors import CallError, Cause, StartError
-from statelatch_sidecar.domain.record import SIDECAR
 from statelatch_sidecar.domain.times import SECOND_US, to_datetime
-from statelatch_sidecar.ledger.detached import Detached
 from statelatch_sidecar.ledger.sqlite.copying import continues, copy_ledger
 from statelatch_sidecar.ledger.sqlite.queries import CHAIN
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME, SqliteReader
 from statelatch_sidecar.ledger.store import StoreError, Tip
+from statelatch_sidecar.runtime.background import BackgroundJob
 from statelatch_sidecar.runtime.faults import log
 from statelatch_sidecar.runtime.runtime import Runtime
 
-POLL_S = 1.0
 _RETRY_US = 600 * SECOND_US
 
 
@@ -47,23 +43,22 @@ class Backup(NamedTuple):
         return cls(int(number), time_s * SECOND_US, request, path)
 
 
-class Backups:
+class Backups(BackgroundJob):
     """Makes a SQLite ledger's backups, and removes the ones that newer backups replace."""
 
+    on_failure = "no backup was made"
+
     def __init__(self, runtime: Runtime, data: Path, schedule: BackupSchedule) -> None:
+        super().__init__()
         self._runtime, self._data, self._schedule = runtime, data, schedule
-        self._detached = Detached()
+        self._due_us: int | None = None
 
     def start(self) -> None:
         try:
             self._schedule.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise StartError(f"cannot keep backups in {error.filename}: {error.strerror}") from None
-        self._scheduled = asyncio.create_task(self._on_schedule())
-
-    async def stop(self) -> None:
-        self._scheduled.cancel()
-        await asyncio.gather(self._scheduled, self._detached.finish(), return_exceptions=True)
+        super().start()
 
     async def create(self, request_id: str) -> tuple[Path, Tip]:
         """Make a backup, even if the caller gives up. Return its folder and its last record."""
@@ -79,11 +74,8 @@ class Backups:
         async with self._runtime.files_lock:
             try:
                 path = await asyncio.to_thread(self._write, request, self._runtime.clock())
-                reader = await SqliteReader.open(path)
-                try:
+                async with SqliteReader.opened(path) as reader:
                     return path, (await reader.tips())[CHAIN]
-                finally:
-                    await reader.close()
             except (OSError, StoreError, StartError) as error:
                 raise CallError(Cause.BACKUP_FAILED, f"no backup was made: {error}") from None
 
@@ -93,7 +85,7 @@ class Backups:
             return same[0].path
         number = earlier[-1].number + 1 if earlier else 1
         time = f"{to_datetime(now_us):%Y%m%dT%H%M%SZ}"
-        path = self._schedule.folder / f"{self._prefix}-{number:08}-{time}-{request}"
+        path = self._schedule.folder / f"{self._runtime.file_prefix}-{number:08}-{time}-{request}"
         try:
             copy_ledger(self._data, path)
         finally:
@@ -127,30 +119,21 @@ class Backups:
         return sorted(Backup.at(file.parent) for file in files)
 
     @property
-    def _prefix(self) -> str:
-        """How this ledger's backups are named.
-
-        Ledgers may share a folder, and none removes another's.
-        """
-        return self._runtime.ledger_id.hex()[:8]
-
-    @property
     def _pattern(self) -> str:
         number, time = "[0-9]" * 8, f"{'[0-9]' * 8}T{'[0-9]' * 6}Z"
-        return "-".join([self._prefix, number, time, "[0-9a-f]" * 12])
+        return "-".join([self._runtime.file_prefix, number, time, "[0-9a-f]" * 12])
 
-    async def _on_schedule(self) -> None:
+    async def _poll(self) -> None:
         clock, every_us = self._runtime.clock, self._schedule.every_us
-        earlier = await asyncio.to_thread(self._listed)
-        due_us = min(earlier[-1].time_us, clock()) + every_us if earlier else 0
-        while True:
-            if (now_us := clock()) >= due_us:
-                try:
-                    await self.create(f"scheduled at {now_us}")
-                    due_us = now_us + every_us
-                except CallError as error:
-                    due_us = now_us + min(every_us, _RETRY_US)
-                    log.error("%s", error)
-                    with suppress(CallError):
-                        await self._runtime.run(Alert(f"On schedule, {error}."), SIDECAR)
-            await asyncio.sleep(POLL_S)
+        if self._due_us is None:
+            earlier = await asyncio.to_thread(self._listed)
+            self._due_us = min(earlier[-1].time_us, clock()) + every_us if earlier else 0
+        if (now_us := clock()) < self._due_us:
+            return
+        try:
+            await self.create(f"scheduled at {now_us}")
+            self._due_us = now_us + every_us
+        except CallError as error:
+            self._due_us = now_us + min(every_us, _RETRY_US)
+            log.error("%s", error)
+            await self._runtime.alert(f"On schedule, {error}.")

@@ -24,7 +24,13 @@ def cause_of(error: OSError | StoreError) -> Cause:
     return Cause.LEDGER_DAMAGED if isinstance(error, Damaged) else Cause.STORE_FAILED
 
 
+def describe(error: Exception) -> str:
+    """Say why a background job failed, in words that quote no content."""
+    return str(error if isinstance(error, OSError | StoreError) else as_call_error(error))
+
+
 def as_call_error(error: Exception) -> CallError:
+    """Return the error that a caller gets for an exception, and log any fault behind it."""
     if isinstance(error, CallError):
         return error
     if isinstance(error, Damaged):

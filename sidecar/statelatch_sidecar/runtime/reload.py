@@ -5,21 +5,18 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from statelatch_sidecar.domain.commands import Alert
 from statelatch_sidecar.domain.errors import CallError, Cause, StartError
 from statelatch_sidecar.domain.record import SIDECAR
-from statelatch_sidecar.ledger.detached import Detached
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError, SettingError
 from statelatch_sidecar.policy.syntax.sources import read_sources, version_of
 from statelatch_sidecar.runtime.backends.executor import Executor
+from statelatch_sidecar.runtime.background import BackgroundJob
 from statelatch_sidecar.runtime.faults import as_call_error, log
 from statelatch_sidecar.runtime.migration import MigrationPlan
 from statelatch_sidecar.runtime.runtime import Runtime
 
-# A change is acted on once it has stood this long, so that a file is not read half written.
-WATCH_INTERVAL_S = 1.0
 _LONGEST_STATUS = 450
 
 _Stamps = dict[Path, tuple[int, ...]]
@@ -34,8 +31,10 @@ def log_policy(policy: Policy) -> None:
         )
 
 
-class Reloader:
-    """Puts the policy's files into effect again, when they change or when it is asked to."""
+class Reloader(BackgroundJob):
+    """Reloads the policy when it is asked to and, once started, when the policy's files change."""
+
+    on_failure = "the policy's files cannot be watched"
 
     def __init__(
         self,
@@ -44,24 +43,17 @@ class Reloader:
         prepare: Callable[[Policy, Policy], Awaitable[None]],
     ) -> None:
         """`prepare` is given the new policy and the one in effect. A `StartError` refuses it."""
+        super().__init__()
         self._runtime, self._executor, self._prepare = runtime, executor, prepare
         self._path, self._settings = runtime.policy.files[0], runtime.policy.text.settings
         self._files = frozenset(runtime.policy.files)
         # How the files that a reload was the first to read stood just before it read them.
         self._first_stamps: _Stamps = {}
         self._one_at_a_time = asyncio.Lock()
-        self._detached = Detached()
-        self._watcher: asyncio.Task[None] | None = None
-
-    def start(self, *, watch: bool) -> None:
-        if watch:
-            self._watcher = asyncio.create_task(self._watch())
-
-    async def stop(self) -> None:
-        if self._watcher:
-            self._watcher.cancel()
-            await asyncio.wait([self._watcher])
-        await self._detached.finish()
+        # How the files stood at the last poll, and at the last reload that a poll began. They may
+        # have changed since they were loaded, so at first no state counts as handled.
+        self._polled: _Stamps = {}
+        self._handled: _Stamps = {}
 
     def request(self) -> None:
         """Start a reload with nobody to answer, as for a signal."""
@@ -116,25 +108,20 @@ class Reloader:
         version = self._runtime.policy.version
         message = f"The new policy is refused, and {version} goes on serving.\n{why}"
         log.error("%s", message)
-        with suppress(CallError):
-            await self._runtime.run(Alert(message), actor)
+        await self._runtime.alert(message, actor)
         # A status has room for only the first few problems.
         more = "\nThe alert and the log have the rest." if len(message) > _LONGEST_STATUS else ""
         return CallError(Cause.POLICY_REFUSED, message[:_LONGEST_STATUS] + more)
 
-    async def _watch(self) -> None:
-        # Nothing counts as seen at first, since the files may have changed since they were loaded.
-        handled: _Stamps = {}
-        before = self._stamps()
-        while True:
-            await asyncio.sleep(WATCH_INTERVAL_S)
-            now = self._stamps()
-            if now == before != handled:
-                self._first_stamps = {}
-                result = await self._detached.run(self._reload(SIDECAR))
-                if not isinstance(result, CallError) or result.cause is Cause.POLICY_REFUSED:
-                    handled = self._first_stamps | now
-            before = now
+    async def _poll(self) -> None:
+        """Reload once a change has stood for two polls, so that no file is read half written."""
+        before, now = self._polled, self._stamps()
+        self._polled = now
+        if now == before != self._handled:
+            self._first_stamps = {}
+            result = await self._detached.run(self._reload(SIDECAR))
+            if not isinstance(result, CallError) or result.cause is Cause.POLICY_REFUSED:
+                self._handled = self._first_stamps | now
 
     def _stamps(self) -> _Stamps:
         return _stamps_of({*self._files, *_protos_beside(self._files)}) or {self._path: ()}

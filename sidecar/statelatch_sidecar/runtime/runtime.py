@@ -1,33 +1,34 @@
-"""One task that decides every command in turn, commits, and only then replies.
-
-Commands that arrive during a commit share the next one. Because there is one task, nothing in a
-sidecar races; and because no caller runs any of it, a caller that gives up cannot stop a commit
-half way.
-"""
+"""The runtime of one sidecar: what the gRPC services and the background jobs call."""
 
 import asyncio
 import hashlib
 import socket
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import NamedTuple, Protocol, cast
+from typing import Protocol, cast
 
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.commands import Command, Expire, GetDecision, GetEntity, Report
+from statelatch_sidecar.domain.commands import (
+    Alert,
+    Command,
+    Expire,
+    GetDecision,
+    GetEntity,
+)
 from statelatch_sidecar.domain.entity import Entity, Span, SpanNotLoaded
-from statelatch_sidecar.domain.errors import CallError, Cause, overloaded, shutting_down
+from statelatch_sidecar.domain.errors import CallError, overloaded
 from statelatch_sidecar.domain.record import SIDECAR, Record
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.domain.state import NotLoaded
 from statelatch_sidecar.engine import Result, SessionView
 from statelatch_sidecar.ledger.detached import Detached
 from statelatch_sidecar.ledger.rows import key_of
-from statelatch_sidecar.ledger.store import Damaged, SharedStore, Store, StoreError
+from statelatch_sidecar.ledger.store import SharedStore, Store, StoreError
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.clock import Clock, system_clock
+from statelatch_sidecar.runtime.command_queue import CommandQueue
 from statelatch_sidecar.runtime.commit_batch import Answer, CommitBatch
 from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.runtime.fleet import FleetTransactionRunner
@@ -37,10 +38,6 @@ from statelatch_sidecar.runtime.transactions import TransactionRunner, Value, Wo
 
 _TIMER_INTERVAL_S = 0.25
 _FLEET_TIMER_INTERVAL_S = 0.5
-# After a commit of this many calls, the next waits for more, while one arrives in each such time.
-_BUSY_JOBS = 4
-_GATHER_S = 0.001
-_GATHERED_COMMANDS = 48
 # Each cell that a reply lacks costs a transaction, so past this many it takes their whole map.
 _VIEW_MISSES = 64
 
@@ -59,16 +56,8 @@ class Observer(Protocol):
         """Hear of a call's answers, in the context of that call."""
 
 
-class _Job(NamedTuple):
-    """The commands of one call, as they wait in the queue."""
-
-    commands: Sequence[Command]
-    actor: str
-    answers: "asyncio.Future[list[Answer]]"
-
-
 class Runtime:
-    """The queue of commands, the task that decides them, and the timer for their deadlines."""
+    """Runs commands and transactions on a store, and ends grants and reviews that are overdue."""
 
     def __init__(
         self, store: Store, policy: Policy, clock: Clock = system_clock, instance: str = ""
@@ -86,27 +75,31 @@ class Runtime:
             self.transactions = FleetTransactionRunner(
                 shared, policy, clock, self._committed, instance
             )
-        self._jobs: deque[_Job] = deque()
-        self._waiting_commands = self._waiting_claims = 0
+        self.queue = CommandQueue(self.transactions)
+        self._waiting_claims = 0
         self._detached = Detached()
         self._stopping = asyncio.Event()
-        self._has_jobs = asyncio.Event()
 
     @property
     def policy(self) -> Policy:
         return self.transactions.policy
+
+    @property
+    def file_prefix(self) -> str:
+        """How the names of this ledger's backups and archives start. Ledgers may share a folder."""
+        return self.ledger_id.hex()[:8]
 
     async def start(self) -> None:
         """Put the policy into effect, and start. Raises `CallError` if the policy is refused."""
         await self.adopt(self.policy, SIDECAR)
         first = await self.store.own.entries_at([Position(1, 1)])
         self.ledger_id = first[0].hash if first else b""
-        self._tasks = [asyncio.create_task(self._work()), asyncio.create_task(self._keep_time())]
+        self._tasks = list(map(asyncio.create_task, (self.queue.work(), self._keep_time())))
 
     async def stop(self) -> None:
         """Refuse new commands, and finish those that are waiting."""
         self._stopping.set()
-        self._has_jobs.set()
+        self.queue.close()
         await asyncio.wait(self._tasks)
         await self._detached.finish()
         self.notifier.stop()
@@ -114,12 +107,12 @@ class Runtime:
     async def adopt(self, policy: Policy, actor: str) -> MigrationPlan | None:
         """Put a policy into effect between two commits, with the moves that it asks for.
 
-        Gives None if it was in effect already. Cancelling this could stop a commit half way.
+        Return None if it was in effect already. Cancelling this could stop a commit half way.
         """
         transactions = self.transactions
         async with transactions.lock:
             plan = await transactions.run(
-                lambda g: put_into_effect(g, policy, transactions.known, actor), None
+                lambda batch: put_into_effect(batch, policy, transactions.known, actor), None
             )
             transactions.policy = policy
             await transactions.check()
@@ -145,23 +138,24 @@ class Runtime:
         If they take too much memory, only the first ones are run and answered.
         """
         if self.store.shared:
-            self._admit(commands)
+            self.queue.admit(commands)
             if (answers := await self.transactions.read(commands, actor)) is not None:
                 return answers
             if unavailable_error := self.transactions.unavailable_error:
                 raise CallError(unavailable_error.cause, str(unavailable_error))
-        self._admit(commands)
-        job = _Job(commands, actor, asyncio.get_running_loop().create_future())
-        self._jobs.append(job)
-        self._waiting_commands += len(commands)
-        self._has_jobs.set()
-        return await (self._observed(job) if self.observers else job.answers)
+        queued = self.queue.put(commands, actor)
+        return await (self._observed(commands, queued) if self.observers else queued)
 
     async def run(self, command: Command, actor: str) -> Result:
         [answer] = await self.submit([command], actor)
         if isinstance(answer, CallError):
             raise answer
         return answer
+
+    async def alert(self, message: str, actor: str = SIDECAR) -> None:
+        """Record an alert, unless the ledger cannot be written."""
+        with suppress(CallError):
+            await self.run(Alert(message), actor)
 
     async def read_view(self, view: SessionView, reading: Callable[[], Value]) -> Value:
         """Call a function that reads a result, and load the spans and policies that it needs.
@@ -208,7 +202,7 @@ class Runtime:
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        """Counts a call that waits for a person or a backend, and refuses one too many."""
+        """Count a call that waits for a person or a backend, and refuse one too many."""
         if self._waiting_claims >= limits.WAITING_CLAIMS:
             raise overloaded(f"{limits.WAITING_CLAIMS} calls are waiting for a decision")
         self._waiting_claims += 1
@@ -217,11 +211,6 @@ class Runtime:
         finally:
             self._waiting_claims -= 1
 
-    def require_room(self, count: int, *, settling: bool = False) -> None:
-        """Refuse calls past the queue's bound. Reports have more room: a grant waits for each."""
-        if self._waiting_commands + count > limits.WAITING_CALLS * (1 + settling):
-            raise overloaded(f"more than {limits.WAITING_CALLS} calls are waiting")
-
     async def _run_apart(self, work: Work[Value], commands: Sequence[Command] | None) -> Value:
         """Run a transaction outside the queue, and to its end even if the caller gives up."""
 
@@ -229,90 +218,19 @@ class Runtime:
             async with self.transactions.lock:
                 return await self.transactions.run(work, commands)
 
-        self._admit(())
+        self.queue.admit(())
         return await self._detached.run(run())
 
-    def _admit(self, commands: Sequence[Command]) -> None:
-        if self._stopping.is_set():
-            raise shutting_down()
-        if self._waiting_commands + len(commands) > limits.WAITING_CALLS:
-            settling = all(isinstance(command, Report | Expire) for command in commands)
-            self.require_room(len(commands), settling=settling)
-
-    async def _observed(self, job: _Job) -> list[Answer]:
+    async def _observed(
+        self, commands: Sequence[Command], queued: Awaitable[list[Answer]]
+    ) -> list[Answer]:
         start_ns, steady_ns = time.time_ns(), time.monotonic_ns()
-        answers = await job.answers
+        answers = await queued
         took_ns, loop = time.monotonic_ns() - steady_ns, asyncio.get_running_loop()
-        commands = job.commands[: len(answers)]
+        commands = commands[: len(answers)]
         for observer in self.observers:
             loop.call_soon(observer.answered, commands, answers, start_ns, took_ns)
         return answers
-
-    async def _work(self) -> None:
-        is_busy = False
-        while self._jobs or not self._stopping.is_set():
-            if not self._jobs:
-                self._has_jobs.clear()
-                await self._has_jobs.wait()
-                continue
-            if is_busy:
-                await self._gather()
-            async with self.transactions.lock:
-                is_busy = len(self._jobs) >= _BUSY_JOBS
-                await self._run(self._take_jobs())
-
-    async def _gather(self) -> None:
-        """Let in the calls that are arriving. A commit costs as much as several decisions."""
-        seen = 0
-        while seen < self._waiting_commands < _GATHERED_COMMANDS:
-            seen = self._waiting_commands
-            await asyncio.sleep(_GATHER_S)
-
-    def _take_jobs(self) -> list[_Job]:
-        jobs, taken = [], 0
-        while self._jobs and taken < self.transactions.max_commands:
-            job = self._jobs.popleft()
-            taken += len(job.commands)
-            # A grant for a caller who has gone would only run out and hold the session.
-            if not job.answers.cancelled():
-                jobs.append(job)
-        self._waiting_commands -= taken
-        return jobs
-
-    async def _run(self, jobs: list[_Job]) -> None:
-        async def decide(batch: CommitBatch) -> list[list[Answer]]:
-            flooded = self._waiting_commands > limits.BATCH_CALLS
-            return [await _answer(batch, job, flooded=flooded) for job in batch.with_room(jobs)]
-
-        try:
-            # Those that were waiting when the store failed would each wait for it again.
-            if unavailable_error := self.transactions.unavailable_error:
-                raise unavailable_error
-            answers = await self.transactions.run(decide, [c for job in jobs for c in job.commands])
-        except Exception as error:
-            failure = as_call_error(error)
-            is_local = failure.cause is Cause.INTERNAL or isinstance(error, Damaged)
-        else:
-            for job, own in zip(jobs, answers, strict=False):
-                if not job.answers.done():
-                    job.answers.set_result(own)
-            if len(answers) < len(jobs):
-                await self._put_back(jobs[len(answers) :])
-            return
-        for job in jobs:
-            if job.answers.done():
-                continue
-            if is_local and len(jobs) > 1:
-                # One call met a fault, or a damaged page. Alone, each of the others succeeds.
-                await self._run([job])
-            else:
-                job.answers.set_exception(CallError(failure.cause, str(failure)))
-
-    async def _put_back(self, jobs: list[_Job]) -> None:
-        self._jobs.extendleft(reversed(jobs))
-        self._waiting_commands += sum(len(job.commands) for job in jobs)
-        # A batch of reads waits for nothing, and its callers must first let go of their answers.
-        await asyncio.sleep(0)
 
     def _committed(self, records: list[Record]) -> None:
         self.notifier.notify(records)
@@ -353,13 +271,3 @@ async def _load_entity(batch: CommitBatch, spans: Sequence[Span]) -> Entity:
     if missing := [span for span in spans if not batch.state.shared(name, shared_key).has(span)]:
         await batch.load_spans(missing)
     return batch.state.shared(name, shared_key)
-
-
-async def _answer(batch: CommitBatch, job: _Job, *, flooded: bool) -> list[Answer]:
-    answers = []
-    for command in batch.with_room(job.commands):
-        answers.append(await batch.run(command, job.actor))
-        if flooded:
-            # gRPC hands over one call in a pass of the loop, and what it keeps cannot be refused.
-            await asyncio.sleep(0)
-    return answers

@@ -190,7 +190,8 @@ async def serving(
                 health, names, lambda: runtime.transactions.unavailable_error
             )
             running.callback(asyncio.create_task(updating).cancel)
-        reloader.start(watch=watch)
+        if watch:
+            reloader.start()
         running.push_async_callback(reloader.stop)
         for each in servers:
             await each.start()

@@ -38,7 +38,7 @@ async def test_only_a_session_in_which_nothing_happens_or_waits_is_closed(sideca
 
 
 async def test_a_sidecar_sweeps_by_itself(tmp_path, monkeypatch):
-    monkeypatch.setattr(idle, "POLL_S", 0.002)
+    monkeypatch.setattr(idle.IdleSessions, "poll_s", 0.002)
     async with served(firm(), tmp_path / "data", idle_us=DAY_US) as sidecar:
         await begin(sidecar)
         sidecar.clock.advance(DAY_S)

@@ -215,7 +215,7 @@ async def test_verify_passes_while_a_round_goes_on(sidecar, monkeypatch):
 class TestTheSchedule:
     @pytest.fixture(autouse=True)
     def quick_polls(self, monkeypatch):
-        monkeypatch.setattr(schedule, "POLL_S", 0.002)
+        monkeypatch.setattr(schedule.RetentionSchedule, "poll_s", 0.002)
 
     async def reaches(self, read, count):
         async with asyncio.timeout(60):

@@ -15,12 +15,7 @@ from statelatch_sidecar.ledger.formats import require_readable
 from statelatch_sidecar.ledger.sqlite.damage import lost_commits, marked, row_as_found, store_error
 from statelatch_sidecar.ledger.sqlite.queries import CHAIN, ROWS, Queries
 from statelatch_sidecar.ledger.sqlite.schema import STEPS
-from statelatch_sidecar.ledger.store import (
-    GENESIS,
-    Posting,
-    Row,
-    SharedWrite,
-)
+from statelatch_sidecar.ledger.store import GENESIS, Posting, Row, SharedWrite
 
 FILE_NAME = "ledger.db"
 
@@ -57,6 +52,16 @@ class SqliteReader(Queries):
             raise
         return reader
 
+    @classmethod
+    @asynccontextmanager
+    async def opened(cls, folder: Path) -> AsyncIterator["SqliteReader"]:
+        """Open a folder's ledger for the length of a block."""
+        reader = await cls.open(folder)
+        try:
+            yield reader
+        finally:
+            await reader.close()
+
     async def fetch(self, query: str, parameters: Any = ()) -> list[Any]:
         try:
             return list(await self._connection.execute_fetchall(query, parameters))
@@ -66,12 +71,9 @@ class SqliteReader(Queries):
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator["SqliteReader"]:
         # Coroutines that share a connection share its transaction, so this has its own.
-        snapshot = await SqliteReader.open(self._path.parent)
-        try:
+        async with self.opened(self._path.parent) as snapshot:
             await snapshot.fetch("BEGIN")
             yield snapshot
-        finally:
-            await snapshot.close()
 
     def all_rows(self, prefix: str = "") -> AsyncIterator[Row]:
         within = "WHERE owner >= ?1 AND owner < ?1 || char(1114111)" if prefix else "WHERE ?1 = ''"

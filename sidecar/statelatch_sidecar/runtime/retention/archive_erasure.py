@@ -59,9 +59,9 @@ _read_body = msgspec.json.Decoder(_Body).decode
 class ArchiveFolder:
     """One ledger's archives in one folder. The methods raise `StoreError` or `OSError`."""
 
-    def __init__(self, path: Path, ledger_id: bytes) -> None:
-        self._path, self._ledger_id = path, ledger_id
-        self._followed = path / f".{archives.name_prefix(ledger_id)}-erased"
+    def __init__(self, path: Path, prefix: str) -> None:
+        self._path, self._prefix = path, prefix
+        self._followed = path / f".{prefix}-erased"
 
     def find(self, request: ErasureRequest, traces: ArchivedTraces) -> None:
         """Add what the archives hold of the request's target to `traces`. It blocks."""
@@ -69,7 +69,7 @@ class ArchiveFolder:
         quoted = encode(subject)[1:-1]
         # A session's id may be used again, so its records are followed by their links.
         linked: set[tuple[str, Position | None]] = set()
-        for path in archives.list_archives(self._path, self._ledger_id):
+        for path in archives.list_archives(self._path, self._prefix):
             for text, line in _lines(path):
                 header, has_body = line.header, line.body != _NULL
                 is_theirs = (header.session_id, header.session_previous) in linked
@@ -97,7 +97,7 @@ class ArchiveFolder:
         while rows := await reader.rows_after(owner_of(ERASURES), last, None, _ERASURES_A_PASS):
             lists = (msgspec.json.decode(row.value or b"", type=list[bytes]) for row in rows)
             hashes = {hash_.hex() for listed in lists for hash_ in listed}
-            for path in archives.list_archives(self._path, self._ledger_id):
+            for path in archives.list_archives(self._path, self._prefix):
                 count += await asyncio.to_thread(_remove_bodies, path, hashes)
             last = rows[-1].part
             await asyncio.to_thread(write_whole, self._followed, last.encode())

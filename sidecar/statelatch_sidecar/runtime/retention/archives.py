@@ -27,7 +27,7 @@ GZIP_LEVEL = 6
 
 
 async def write_archive(
-    reader: Reader, after: Extent, until: Extent, folder: Path, ledger_id: bytes, now_us: int
+    reader: Reader, after: Extent, until: Extent, folder: Path, prefix: str, now_us: int
 ) -> Path:
     """Archive the records between two extents, whole and on disk or not at all.
 
@@ -36,7 +36,7 @@ async def write_archive(
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     remove_drafts(folder, _ABANDONED_S)
     counts = f"{sum(after.values()) + 1:012}-{sum(until.values()):012}"
-    name = f"{name_prefix(ledger_id)}-{to_datetime(now_us):%Y%m%dT%H%M%SZ}-{counts}{_SUFFIX}"
+    name = f"{prefix}-{to_datetime(now_us):%Y%m%dT%H%M%SZ}-{counts}{_SUFFIX}"
     with new_draft(folder) as (draft, file):
         async for entries in batches(reader, after, until, limit=1000):
             await asyncio.to_thread(_append, file, entries)
@@ -44,14 +44,9 @@ async def write_archive(
     return folder / name
 
 
-def name_prefix(ledger_id: bytes) -> str:
-    """Return how the names of a ledger's archives start. Ledgers may share a folder."""
-    return ledger_id.hex()[:8]
-
-
-def list_archives(folder: Path, ledger_id: bytes) -> list[Path]:
+def list_archives(folder: Path, prefix: str) -> list[Path]:
     """Return a ledger's archives in the order of their first records."""
-    paths = folder.glob(f"{name_prefix(ledger_id)}-*-*-*{_SUFFIX}")
+    paths = folder.glob(f"{prefix}-*-*-*{_SUFFIX}")
     return sorted(paths, key=lambda path: path.name.split("-")[2:])
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from statelatch_sidecar.domain.errors import CallError, StartError
-from statelatch_sidecar.ledger.detached import Detached
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME, SqliteReader
 from statelatch_sidecar.ledger.store import StoreError
+from statelatch_sidecar.runtime.background import BackgroundJob
 from statelatch_sidecar.runtime.backups import Backups
-from statelatch_sidecar.runtime.faults import as_call_error, cause_of, log
+from statelatch_sidecar.runtime.faults import cause_of, log
 from statelatch_sidecar.runtime.retention.archive_erasure import ArchiveFolder
 from statelatch_sidecar.runtime.retention.erasure import (
     ArchivedTraces,
@@ -25,9 +25,6 @@ from statelatch_sidecar.runtime.retention.erasure import (
 from statelatch_sidecar.runtime.retention.schedule import ARCHIVES
 from statelatch_sidecar.runtime.runtime import Runtime
 
-POLL_S = 1.0
-_RETRY_POLLS = 60
-
 
 class ErasureReport(NamedTuple):
     """What an erasure removed, and where copies remain."""
@@ -38,23 +35,18 @@ class ErasureReport(NamedTuple):
     backups: list[Path]
 
 
-class Eraser:
+class Eraser(BackgroundJob):
     """Runs erasures one at a time, and never beside the making of an archive or a backup."""
+
+    on_failure = "erased bytes may still be on disk"
 
     def __init__(
         self, runtime: Runtime, data: Path, archives: Path | None, backups: Backups | None
     ) -> None:
+        super().__init__()
         self._runtime, self._data, self._backups = runtime, data, backups
         # The default folder may have archives from before `--archives` named another.
         self._paths = sorted({path.resolve() for path in (data / ARCHIVES, archives) if path})
-        self._detached = Detached()
-
-    def start(self) -> None:
-        self._task = asyncio.create_task(self._catch_up())
-
-    async def stop(self) -> None:
-        self._task.cancel()
-        await asyncio.gather(self._task, self._detached.finish(), return_exceptions=True)
 
     async def erase(self, request: ErasureRequest) -> ErasureReport:
         """Erase a subject or a session, even if the caller gives up. Raises `CallError`."""
@@ -62,7 +54,7 @@ class Eraser:
 
     @property
     def _folders(self) -> list[ArchiveFolder]:
-        return [ArchiveFolder(path, self._runtime.ledger_id) for path in self._paths]
+        return [ArchiveFolder(path, self._runtime.file_prefix) for path in self._paths]
 
     async def _erase(self, request: ErasureRequest) -> ErasureReport:
         async with self._runtime.files_lock:
@@ -96,16 +88,9 @@ class Eraser:
     async def _wipe_store(self) -> None:
         await self._runtime.store.wipe(self._runtime.transactions.lock)
 
-    async def _catch_up(self) -> None:
-        while True:
-            try:
-                if await self._is_behind():
-                    await self._detached.run(self._finish())
-            except Exception as error:
-                why = error if isinstance(error, OSError | StoreError) else as_call_error(error)
-                log.error("erased bytes may still be on disk: %s", why)
-                await asyncio.sleep(_RETRY_POLLS * POLL_S)
-            await asyncio.sleep(POLL_S)
+    async def _poll(self) -> None:
+        if await self._is_behind():
+            await self._detached.run(self._finish())
 
     async def _is_behind(self) -> bool:
         store = self._runtime.store
@@ -126,10 +111,7 @@ class Eraser:
 async def _may_hold(folder: Path, request: ErasureRequest, erasure: Erasure) -> bool:
     """Whether the ledger in a folder has anything that was erased, or cannot be read."""
     try:
-        reader = await SqliteReader.open(folder)
-        try:
+        async with SqliteReader.opened(folder) as reader:
             return await has_traces(reader, request, erasure)
-        finally:
-            await reader.close()
     except (StoreError, StartError):
         return True

@@ -1,6 +1,5 @@
 """Closing the sessions that have had no record for a set time."""
 
-import asyncio
 from collections.abc import Sequence
 from functools import partial
 
@@ -11,36 +10,32 @@ from statelatch_sidecar.domain.record import SIDECAR
 from statelatch_sidecar.domain.session import Status
 from statelatch_sidecar.ledger.loading import sessions_of
 from statelatch_sidecar.ledger.rows import key_of, lead_of, opened_before
+from statelatch_sidecar.runtime.background import BackgroundJob
 from statelatch_sidecar.runtime.commit_batch import CommitBatch
-from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.runtime.retention.expiry import is_finished
 from statelatch_sidecar.runtime.retention.removal import load_sessions
 from statelatch_sidecar.runtime.runtime import Runtime
 
-POLL_S = 1.0
 _SWEEPS_A_PERIOD = 10
 _PAGE_SESSIONS = 100
 
 
-class IdleSessions:
+class IdleSessions(BackgroundJob):
     """Closes idle sessions, at most a tenth of the idle time late.
 
     A sweep reads only the sessions that have become old enough since the last sweep, and the ones
     that were unfinished then. So finished sessions add nothing to its cost.
     """
 
+    on_failure = "idle sessions stay open"
+
     def __init__(self, runtime: Runtime, idle_us: int) -> None:
+        super().__init__()
         self._runtime, self._idle_us = runtime, idle_us
         self._unfinished: list[str] = []
         # Earlier sweeps have read every session that opened by this time.
         self._seen_us = 0
-
-    def start(self) -> None:
-        self._task = asyncio.create_task(self._on_schedule())
-
-    async def stop(self) -> None:
-        self._task.cancel()
-        await asyncio.wait([self._task])
+        self._due_us = 0
 
     async def sweep(self) -> None:
         before_us, unfinished = self._runtime.clock() - self._idle_us, []
@@ -54,16 +49,11 @@ class IdleSessions:
             place = page[-1][0]
         self._unfinished, self._seen_us = list(dict.fromkeys(unfinished)), before_us
 
-    async def _on_schedule(self) -> None:
-        clock, due_us = self._runtime.clock, 0
-        while True:
-            await asyncio.sleep(POLL_S)
-            if clock() >= due_us and not self._runtime.transactions.unavailable_error:
-                due_us = clock() + self._idle_us // _SWEEPS_A_PERIOD
-                try:
-                    await self.sweep()
-                except Exception as error:
-                    as_call_error(error)
+    async def _poll(self) -> None:
+        now_us = self._runtime.clock()
+        if now_us >= self._due_us and not self._runtime.transactions.unavailable_error:
+            self._due_us = now_us + self._idle_us // _SWEEPS_A_PERIOD
+            await self.sweep()
 
     async def _sweep(self, ids: Sequence[str], before_us: int) -> list[str]:
         """Close the idle sessions among these. Return the ids that were unfinished."""

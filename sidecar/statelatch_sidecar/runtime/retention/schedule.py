@@ -1,15 +1,12 @@
 """The schedule of retention: archive what is new, drop what is old, expire what has finished."""
 
 import asyncio
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from statelatch_sidecar.domain.commands import Alert
-from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.record import SIDECAR, Kind, Retention
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.engine import Policies
@@ -17,9 +14,10 @@ from statelatch_sidecar.ledger.cache import Cache
 from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.loading import load_retention, sessions_of
 from statelatch_sidecar.ledger.rows import opened_before
-from statelatch_sidecar.ledger.store import StoreError, extent_of
+from statelatch_sidecar.ledger.store import extent_of
+from statelatch_sidecar.runtime.background import BackgroundJob
 from statelatch_sidecar.runtime.commit_batch import CommitBatch
-from statelatch_sidecar.runtime.faults import as_call_error, log
+from statelatch_sidecar.runtime.faults import describe, log
 from statelatch_sidecar.runtime.retention import progress
 from statelatch_sidecar.runtime.retention.archives import write_archive
 from statelatch_sidecar.runtime.retention.dropping import drop_bodies, old_entries
@@ -29,7 +27,6 @@ from statelatch_sidecar.runtime.transactions import Work
 
 # In the data folder, unless another place is named.
 ARCHIVES = "archives"
-POLL_S = 1.0
 DAY_US = 86_400 * SECOND_US
 _RETRY_US = 600 * SECOND_US
 
@@ -45,18 +42,15 @@ class RetentionSettings(NamedTuple):
     finished_us: int | None = None
 
 
-class RetentionSchedule:
+class RetentionSchedule(BackgroundJob):
     """Runs the rounds of retention in the background."""
 
+    on_failure = "retention must wait"
+
     def __init__(self, runtime: Runtime, settings: RetentionSettings) -> None:
+        super().__init__()
         self._runtime, self._settings, self._reader = runtime, settings, runtime.store.reader
-
-    def start(self) -> None:
-        self._task = asyncio.create_task(self._on_schedule())
-
-    async def stop(self) -> None:
-        self._task.cancel()
-        await asyncio.wait([self._task])
+        self._due_us = 0
 
     async def run(self) -> None:
         """Run one round. Decisions go on between its transactions, and any may be its last."""
@@ -69,26 +63,20 @@ class RetentionSchedule:
         if settings.finished_us is not None:
             await self._expire(now_us - settings.finished_us)
 
-    async def _on_schedule(self) -> None:
-        """Run each round when it is due.
-
-        The ledger has the last one's time, so a restart moves none.
-        """
-        clock, due_us = self._runtime.clock, 0
-        while True:
-            await asyncio.sleep(POLL_S)
-            if clock() < due_us or self._runtime.transactions.unavailable_error:
-                continue
-            try:
-                await self.run()
-                last_us = await self._last_us(await load_retention(self._reader))
-                due_us = min(last_us, clock()) + self._settings.every_us
-            except Exception as error:
-                due_us = clock() + min(self._settings.every_us, _RETRY_US)
-                why = error if isinstance(error, OSError | StoreError) else as_call_error(error)
-                log.error("retention must wait: %s", why)
-                with suppress(CallError):
-                    await self._runtime.run(Alert(f"Retention must wait: {why}."), SIDECAR)
+    async def _poll(self) -> None:
+        """Run a round if it is due. The ledger has the last one's time, so a restart moves none."""
+        clock, every_us = self._runtime.clock, self._settings.every_us
+        if clock() < self._due_us or self._runtime.transactions.unavailable_error:
+            return
+        try:
+            await self.run()
+            last_us = await self._last_us(await load_retention(self._reader))
+            self._due_us = min(last_us, clock()) + every_us
+        except Exception as error:
+            self._due_us = clock() + min(every_us, _RETRY_US)
+            why = describe(error)
+            log.error("%s: %s", self.on_failure, why)
+            await self._runtime.alert(f"Retention must wait: {why}.")
 
     async def _last_us(self, retention: Retention) -> int:
         """Return the time of the last round or, before the first, of the ledger's start."""
@@ -102,7 +90,7 @@ class RetentionSchedule:
         if folder:
             async with runtime.files_lock:
                 path = await write_archive(
-                    self._reader, before.archived, until, folder, runtime.ledger_id, now_us
+                    self._reader, before.archived, until, folder, runtime.file_prefix, now_us
                 )
             message = f"The records since the last archive are in {path.name}."
             log.info("archive in %s", path)

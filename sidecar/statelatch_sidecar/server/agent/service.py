@@ -205,7 +205,7 @@ class AgentService:
             raise invalid(f"a batch may have at most {limits.BATCH_CALLS} calls; split it")
         # Before the work of reading its calls, so that a refusal is cheap.
         settling = all(call.HasField("report") for call in calls)
-        self._runtime.require_room(len(calls), settling=settling)
+        self._runtime.queue.require_room(len(calls), settling=settling)
         members = [self._member(call, caller) for call in calls]
         if policy.prompting.intent:
             hinted = await self._hints.added(policy, [member.command for member in members])
