@@ -4,11 +4,14 @@ import asyncio
 import random
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from statelatch_sidecar.ledger.sqlite import store, wiping
+from statelatch_sidecar.ledger.sqlite.copying import copy_ledger
 from statelatch_sidecar.ledger.sqlite.schema import PAGE_BYTES
+from tests.ledger.files import blamed
 from tests.runtime.retention.calls import begin, erase, firm, pay, round_after, traces
 from tests.server.calls import assert_intact, batch, failure, note
 from tests.support.sidecars import served
@@ -35,11 +38,18 @@ async def busy(tmp_path):
         yield sidecar
 
 
-async def test_without_the_wipe_fragments_would_stay(busy, monkeypatch):
-    monkeypatch.setattr(wiping.Wipe, "_wipe_page", lambda *_: None)
+async def test_until_the_wipe_fragments_stay_but_reach_no_backup(busy, monkeypatch, tmp_path):
+    def fail(*_):
+        raise OSError("Input/output error")
+
+    monkeypatch.setattr(wiping.Wipe, "_wipe_page", fail)
     for person in PEOPLE[:4]:
-        await erase(busy, person)
+        assert await failure(erase(busy, person)) == ("UNAVAILABLE", "STORE_FAILED")
     assert await traces(busy, "", *PEOPLE[:4])
+    backup = SimpleNamespace(data=tmp_path / "backup")
+    copy_ledger(busy.data, backup.data)
+    assert await traces(backup, "", *PEOPLE) == set(PEOPLE[4:])
+    assert not await blamed(backup.data)
 
 
 async def test_no_copy_stays_while_decisions_go_on_between_the_slices(busy, monkeypatch):

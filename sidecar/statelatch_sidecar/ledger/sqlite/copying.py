@@ -9,6 +9,7 @@ from pathlib import Path
 
 from statelatch_sidecar.ledger.disk import sync
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME, read_only_uri
+from statelatch_sidecar.ledger.sqlite.wiping import WIPE_FLAG
 from statelatch_sidecar.ledger.store import StoreError
 
 
@@ -47,8 +48,12 @@ def _reading(path: Path) -> closing[sqlite3.Connection]:
 
 def _copy(source: Path, target: Path) -> None:
     with _reading(source) as old, closing(sqlite3.connect(target)) as new:
-        # In one step, which is one read transaction, so a write does not start it again.
-        old.backup(new)
+        if source.with_name(WIPE_FLAG).exists():
+            # Pages may still hold fragments of erased rows, so this copies only the rows.
+            old.execute("VACUUM INTO ?", [str(target.resolve())])
+        else:
+            # In one step, which is one read transaction, so a write does not start it again.
+            old.backup(new)
         new.execute("PRAGMA journal_mode = DELETE")
         [(found,)] = new.execute("PRAGMA quick_check(1)")
         if found != "ok":

@@ -31,7 +31,7 @@ from statelatch_sidecar.ledger.sqlite.queries import CHAIN, Queries
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME, SqliteReader
 from statelatch_sidecar.ledger.sqlite.repacking import repack
 from statelatch_sidecar.ledger.sqlite.schema import PAGE_BYTES, STEPS
-from statelatch_sidecar.ledger.sqlite.wiping import LogInUse, Wipe
+from statelatch_sidecar.ledger.sqlite.wiping import WIPE_FLAG, LogInUse, Wipe
 from statelatch_sidecar.ledger.sqlite.writing import Statement, statements_of
 from statelatch_sidecar.ledger.store import GENESIS, Damaged, Lease, StoreError, Tip, Writes
 
@@ -46,8 +46,6 @@ PRAGMA fullfsync = ON;
 PRAGMA secure_delete = ON;
 PRAGMA journal_size_limit = {16 * MIB};
 """
-# It exists from before an erasure's commit until the file is wiped.
-_WIPE_FLAG = f"{FILE_NAME}-erasing"
 # How long a wipe waits for a reader to end its snapshot, and how often it looks.
 READER_WAIT_S, _READER_POLL_S = 120.0, 0.5
 
@@ -152,7 +150,7 @@ class SqliteStore:
 
     @property
     def needs_wipe(self) -> bool:
-        return (self._folder / _WIPE_FLAG).exists()
+        return (self._folder / WIPE_FLAG).exists()
 
     async def wipe(self, between_commits: asyncio.Lock) -> None:
         wipe = Wipe(self.writer, self._folder / FILE_NAME, self._descriptor)
@@ -175,7 +173,7 @@ class SqliteStore:
                     await asyncio.sleep(_READER_POLL_S)
         finally:
             await run(self._checkpoint_every, _CHECKPOINT_PAGES)
-        (self._folder / _WIPE_FLAG).unlink(missing_ok=True)
+        (self._folder / WIPE_FLAG).unlink(missing_ok=True)
 
     async def close(self) -> None:
         await self._held.aclose()
@@ -201,7 +199,7 @@ class SqliteStore:
 
     def _commit(self, statements: list[Statement], erases: bool) -> None:
         if erases:
-            (self._folder / _WIPE_FLAG).touch(mode=0o600)
+            (self._folder / WIPE_FLAG).touch(mode=0o600)
             sync(self._folder)
         for statement in statements:
             self.writer.execute(*statement)

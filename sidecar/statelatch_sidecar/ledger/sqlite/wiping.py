@@ -15,6 +15,8 @@ from pathlib import Path
 from statelatch_sidecar.domain.limits import MIB
 
 SLICE_BYTES = 16 * MIB
+# This file exists from before an erasure's commit until the ledger is wiped.
+WIPE_FLAG = "ledger.db-erasing"
 
 # By the first byte of a b-tree page, the size of its header.
 _HEADER_BYTES = {2: 12, 5: 12, 10: 8, 13: 8}
