@@ -115,6 +115,14 @@ async def test_a_log_that_is_zeroed_while_serving(data):
     assert len(found) == 2 and all("is damaged" in text for text in found), found
 
 
+async def test_without_the_first_record_no_request_is_decided_again(data):
+    """That record's hash is a part of every decision's id, by which a repeat is known."""
+    sql(data, "DELETE FROM records WHERE sequence = 1")
+    with pytest.raises(StartError, match="is damaged: it lacks its first record"):
+        async with served(shop(), data) as sidecar:
+            assert (await sidecar.agent.Propose(PAY)).decision.duplicate
+
+
 def test_the_command_refuses_to_start_and_names_the_cause(data, policy):
     os.truncate(data / "ledger.db-wal", 5 * PAGE_BYTES)
     done = statelatch("serve", policy, "--data", data, "--listen", "127.0.0.1:0")

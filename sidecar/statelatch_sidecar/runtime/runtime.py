@@ -25,7 +25,7 @@ from statelatch_sidecar.domain.state import NotLoaded
 from statelatch_sidecar.engine import Result, SessionView
 from statelatch_sidecar.ledger.detached import Detached
 from statelatch_sidecar.ledger.rows import key_of
-from statelatch_sidecar.ledger.store import SharedStore, Store, StoreError
+from statelatch_sidecar.ledger.store import Damaged, SharedStore, Store, StoreError
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.runtime.clock import Clock, system_clock
 from statelatch_sidecar.runtime.command_queue import CommandQueue
@@ -93,7 +93,10 @@ class Runtime:
         """Put the policy into effect, and start. Raises `CallError` if the policy is refused."""
         await self.adopt(self.policy, SIDECAR)
         first = await self.store.own.entries_at([Position(1, 1)])
-        self.ledger_id = first[0].hash if first else b""
+        if not first:
+            # Every decision's id would change, so a repeated request would be decided again.
+            raise Damaged("the ledger is damaged: it lacks its first record")
+        self.ledger_id = first[0].hash
         self._tasks = list(map(asyncio.create_task, (self.queue.work(), self._keep_time())))
 
     async def stop(self) -> None:
