@@ -4,7 +4,6 @@ import itertools
 import json
 
 from statelatch.v1 import agent_service_pb2 as pb
-from tests.support.sidecars import statelatch
 
 CODE, PHONE = "493817", "+1-202-555-0143"
 DESK = {"product_id": "100200", "name": "Standing desk", "price_cents": 42000}
@@ -67,18 +66,3 @@ def shop(sidecar):
     third = Host(sidecar, "chat-3", "customer-9")
     ids["prose"] = third.propose(model_output="Sure, I have placed your order!")
     return ids
-
-
-def over_grpc(sidecar):
-    return ["--sidecar", sidecar.address, "--token-file", sidecar.data / "admin.token"]
-
-
-def output(*arguments, **options):
-    """What a command that must succeed prints."""
-    done = statelatch(*arguments, **options)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
-
-
-def json_lines(*arguments):
-    return [json.loads(line) for line in output(*arguments).splitlines()]

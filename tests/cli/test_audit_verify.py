@@ -7,9 +7,10 @@ import pytest
 
 from statelatch_sidecar.ledger.cursors import to_cursor
 from statelatch_sidecar.ledger.store import Tip
-from tests.cli.ledgers import json_lines, over_grpc, shop
+from tests.cli.ledgers import shop
+from tests.cli.running import json_lines, over_grpc, statelatch
 from tests.support.policies import ORDERING
-from tests.support.sidecars import spawned, statelatch
+from tests.support.sidecars import spawned
 
 
 @pytest.fixture(scope="module")

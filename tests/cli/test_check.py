@@ -1,5 +1,5 @@
+from tests.cli.running import statelatch
 from tests.support.policies import ORDERING, write_policy
-from tests.support.sidecars import statelatch
 
 
 def test_a_sound_policy_is_described():

@@ -3,28 +3,20 @@ import re
 import pytest
 
 from statelatch_sidecar.cli.commands import MODULES
-from statelatch_sidecar.cli.main import main
-
-
-def exit_of(*arguments):
-    with pytest.raises(SystemExit) as ended:
-        main(arguments)
-    return ended.value.code
+from tests.cli.running import output, statelatch
 
 
 @pytest.mark.parametrize("word", ["--help", "help"])
-def test_the_help_has_each_command_once_under_its_job(word, capsys):
-    assert exit_of(word) == 0
-    text = capsys.readouterr().out
+def test_the_help_has_each_command_once_under_its_job(word):
+    text = output(word)
     assert re.findall(r"(?m)^  ([a-z]+) ", text) == list(MODULES)
     assert "Answer reviews and holds:\n  reviews " in text
     assert max(map(len, text.splitlines())) <= 80
 
 
 @pytest.mark.parametrize("name", MODULES)
-def test_each_command_describes_itself(name, capsys):
-    assert exit_of(name, "--help") == 0
-    assert capsys.readouterr().out.startswith(f"usage: statelatch {name} ")
+def test_each_command_describes_itself(name):
+    assert output(name, "--help").startswith(f"usage: statelatch {name} ")
 
 
 @pytest.mark.parametrize(
@@ -37,6 +29,6 @@ def test_each_command_describes_itself(name, capsys):
         ([], "name a command first"),
     ],
 )
-def test_a_wrong_command_gets_a_hint(arguments, hint, capsys):
-    assert exit_of(*arguments) == 2
-    assert hint in capsys.readouterr().err
+def test_a_wrong_command_gets_a_hint(arguments, hint):
+    done = statelatch(*arguments)
+    assert done.returncode == 2 and hint in done.stderr

@@ -1,14 +1,12 @@
 """One session with labels, origins and a counter, in the API, the commands and the console."""
 
 import itertools
-import json
 
 import grpc
 import pytest
 
 from statelatch.v1.admin_service_pb2 import RemoveLabelsRequest
-from statelatch_sidecar.cli.main import main
-from tests.cli.ledgers import over_grpc
+from tests.cli.running import over_grpc, told
 from tests.console.harness import opened
 
 POLICY = """
@@ -48,14 +46,8 @@ def office(tmp_path_factory):
 
 
 @pytest.fixture
-def cli(office, capsys):
-    def run(*arguments, status=0):
-        ended = main([*map(str, (*arguments, *over_grpc(office.sidecar)))])
-        out, err = capsys.readouterr()
-        assert ended == status, out + err
-        return json.loads(out) if "--json" in arguments else out + err
-
-    return run
+def cli(office):
+    return lambda *arguments, status=0: told(*arguments, *over_grpc(office.sidecar), status=status)
 
 
 @pytest.fixture

@@ -3,8 +3,9 @@ import os
 
 import pytest
 
+from tests.cli.running import statelatch
+from tests.support import sidecars
 from tests.support.policies import ORDERING, write_policy
-from tests.support.sidecars import statelatch
 
 PRODUCTS = {"products": [{"product_id": "100200", "name": "Lamp", "price_cents": 500}]}
 ORDER = (
@@ -30,9 +31,9 @@ def conversation(name, *calls):
 
 @pytest.fixture
 def replay(tmp_path):
-    def run(lines, *options, policy=ORDERING, env=None):
+    def run(lines, *options, policy=ORDERING, runner=statelatch, **more):
         (tmp_path / "log.jsonl").write_text("\n".join(lines), encoding="utf-8")
-        return statelatch("replay", policy, tmp_path / "log.jsonl", *options, env=env)
+        return runner("replay", policy, tmp_path / "log.jsonl", *options, **more)
 
     return run
 
@@ -75,7 +76,8 @@ def test_a_bad_line_is_named_and_the_rest_is_judged(replay):
 
 
 def test_a_models_text_cannot_act_on_the_terminal(replay):
-    run = replay([conversation("会话", ("\x1b[2J", {}, ""))], env={"PYTHONIOENCODING": "ascii"})
+    lines = [conversation("会话", ("\x1b[2J", {}, ""))]
+    run = replay(lines, runner=sidecars.statelatch, env={"PYTHONIOENCODING": "ascii"})
     assert run.returncode == 0
     assert "\x1b" not in run.stdout and r"\x1b[2J" in run.stdout
 

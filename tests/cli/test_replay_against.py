@@ -4,10 +4,11 @@ import shutil
 import pytest
 
 from statelatch import Client
-from tests.cli.ledgers import CODE, shop
+from tests.cli.ledgers import CODE
+from tests.cli.running import statelatch
 from tests.cli.test_replay import conversation
 from tests.support.policies import EXAMPLES, ORDERING, write_policy
-from tests.support.sidecars import spawned, statelatch
+from tests.support.sidecars import spawned
 
 NOW = "--now=2024-05-15T15:00:00-05:00"
 LIMITED = """
@@ -80,14 +81,12 @@ def test_params_are_masked_and_stay_text_in_the_terminal_and_the_report(compare,
     assert CODE not in text + page + compare("--set-new=most=9", "--json").stdout
 
 
-def test_a_running_sidecars_ledger_is_compared_with_what_it_recorded(tmp_path):
-    data = tmp_path / "data"
+def test_a_running_sidecars_ledger_is_compared_with_what_it_recorded(ordering, tmp_path):
+    data, ids = ordering.data, ordering.ids
     guard = "<= limit_cents\n        else: "
     stricter = edited("ordering", tmp_path, f"{guard}review", f"{guard}deny")
-    with spawned(ORDERING, data) as sidecar:
-        ids = shop(sidecar)
-        same = statelatch("replay", ORDERING, "--data", data, "--json")
-        changed = statelatch("replay", stricter, "--data", data, "--json")
+    same = statelatch("replay", ORDERING, "--data", data, "--json")
+    changed = statelatch("replay", stricter, "--data", data, "--json")
     assert (same.returncode, [line["calls"] for line in lines(same)]) == (0, [11])
     change, totals = lines(changed)
     assert (change["decision_id"], change["after"]["verdict"]) == (ids["review"], "deny")

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from statelatch.v1.agent_service_pb2 import ClaimGrantRequest
-from tests.cli.ledgers import json_lines, output, over_grpc
+from tests.cli.running import json_lines, output, over_grpc
 from tests.console.harness import ask, opened, words
 from tests.console.stories import POLICY, answer, damaged, edited_review, user_answers
 from tests.support.sidecars import STATELATCH

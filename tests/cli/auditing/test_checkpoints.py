@@ -1,5 +1,6 @@
 """Each ledger here is intact in itself. Only the checkpoint tells that it is not the one signed."""
 
+import asyncio
 import base64
 import json
 import shutil
@@ -18,19 +19,21 @@ from cryptography.hazmat.primitives.serialization import (
 from statelatch_sidecar.cli.direct import DirectAudit
 from statelatch_sidecar.cli.main import main
 from tests.server.calls import opening
-from tests.support.policies import ORDERING
-from tests.support.sidecars import spawned
+from tests.support.policies import ORDERING, example
+from tests.support.sidecars import served, spawned
 
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
 
 
 def grown(source, data, *session_ids):
+    async def serve():
+        async with served(example("ordering"), data) as sidecar:
+            for session_id in session_ids:
+                await sidecar.agent.OpenSession(opening(session_id))
+
     if source:
         shutil.copytree(source, data)
-    with spawned(ORDERING, data) as sidecar:
-        for session_id in session_ids:
-            sidecar.agent.OpenSession(opening(session_id))
-    return data
+    asyncio.run(serve())
 
 
 @pytest.fixture(scope="module")

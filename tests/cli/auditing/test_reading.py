@@ -5,25 +5,18 @@ import json
 
 import pytest
 
-from tests.cli.ledgers import CODE, DESK, PHONE, Host, json_lines, output, over_grpc, shop
-from tests.support.policies import ORDERING
-from tests.support.sidecars import spawned, statelatch
+from tests.cli.ledgers import CODE, DESK, PHONE, Host
+from tests.cli.running import json_lines, output, over_grpc, statelatch
 
 
 @pytest.fixture(scope="module")
-def sidecar(tmp_path_factory):
-    with spawned(ORDERING, tmp_path_factory.mktemp("shop") / "statelatch-data") as running:
-        yield running
+def ids(ordering):
+    return ordering.ids
 
 
 @pytest.fixture(scope="module")
-def ids(sidecar):
-    return shop(sidecar)
-
-
-@pytest.fixture(scope="module")
-def read(sidecar, ids):
-    return lambda *arguments: json_lines(*arguments, *over_grpc(sidecar))
+def read(ordering, ids):
+    return lambda *arguments: json_lines(*arguments, *over_grpc(ordering))
 
 
 @pytest.fixture(scope="module")
@@ -47,8 +40,8 @@ def test_an_exports_chain_can_be_checked_from_the_file_alone(records, read):
     assert read("verify", "--json")[0]["heads"][0]["hash"] == previous
 
 
-def test_with_no_flags_the_default_folder_gives_what_the_sidecar_gives(sidecar, records):
-    lines = output("export", cwd=sidecar.data.parent).splitlines()
+def test_with_no_flags_the_default_folder_gives_what_the_sidecar_gives(ordering, records):
+    lines = output("export", cwd=ordering.data.parent).splitlines()
     assert list(map(json.loads, lines)) == records
 
 
@@ -62,15 +55,15 @@ def test_filters_combine(read, ids):
 
 
 @pytest.mark.parametrize("command", ["export", "show chat-2", "diff chat-1", "blame chat-1"])
-def test_secrets_are_masked_until_revealed(sidecar, ids, command):
-    arguments = [*command.split(), *over_grpc(sidecar)]
+def test_secrets_are_masked_until_revealed(ordering, ids, command):
+    arguments = [*command.split(), *over_grpc(ordering)]
     masked = output(*arguments)
     assert PHONE not in masked and f'"{CODE}"' not in masked
     assert PHONE in output(*arguments, "--reveal")
 
 
-def test_show_agrees_with_the_live_session(sidecar, read):
-    [shown], live = read("show", "chat-1", "--json"), Host(sidecar, "chat-1").session()
+def test_show_agrees_with_the_live_session(ordering, read):
+    [shown], live = read("show", "chat-1", "--json"), Host(ordering, "chat-1").session()
     assert (shown["state"], shown["fingerprint"]) == (live.state, live.fingerprint)
     assert [hold["hold_id"] for hold in shown["holds"]] == [live.hold.hold_id]
     assert shown["open_decision_ids"] == []
@@ -101,20 +94,20 @@ def test_a_decision_shows_what_it_read_then_and_what_followed(read, ids, record_
     assert [record["kind"] for record in shown["followed"]] == ["outcome", "hold"]
 
 
-def test_a_decision_reads_as_text(sidecar, ids, record_of):
-    text = output("show", ids["review"], *over_grpc(sidecar))
+def test_a_decision_reads_as_text(ordering, ids, record_of):
+    text = output("show", ids["review"], *over_grpc(ordering))
     policy = record_of("review")["policy_version"]
     for part in (policy, '"quantity": 20', "within_order_limit", DESK["name"], "verify_user"):
         assert part in text
 
 
-def test_diff_narrows_an_entry_to_the_member_that_differs(sidecar, read):
+def test_diff_narrows_an_entry_to_the_member_that_differs(ordering, read):
     first, second = read("export", "--session", "chat-1", "--field", "purchase.products_seen")
     span = ("diff", "chat-1", "--from", first["time"], "--to", second["sequence"])
     [difference] = read(*span, "--json")[0]["differences"]
     path = 'purchase.products_seen["100200"].price_cents'
     assert difference["members"] == [{"path": path, "old": 42000, "new": 39900}]
-    text = output(*span, *over_grpc(sidecar))
+    text = output(*span, *over_grpc(ordering))
     assert path in text and DESK["name"] not in text
 
 
@@ -140,7 +133,7 @@ def test_blame_names_another_sessions_write_to_a_shared_entity(read, ids):
         ("watch --cursor nonsense", "cursor"),
     ],
 )
-def test_a_wrong_call_says_what_is_wrong(sidecar, ids, command, named):
-    done = statelatch(*command.split(), *over_grpc(sidecar))
+def test_a_wrong_call_says_what_is_wrong(ordering, ids, command, named):
+    done = statelatch(*command.split(), *over_grpc(ordering))
     assert (done.returncode, done.stdout) == (2, "")
     assert named in done.stderr.splitlines()[-1]

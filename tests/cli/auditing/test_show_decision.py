@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.cli.ledgers import Host, json_lines, output, over_grpc
+from tests.cli.ledgers import Host
+from tests.cli.running import json_lines, output, over_grpc
 from tests.support.policies import write_policy
 from tests.support.sidecars import spawned
 

@@ -4,7 +4,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.cli.ledgers import PHONE, Host, json_lines, over_grpc, shop
+from tests.cli.ledgers import PHONE, Host, shop
+from tests.cli.running import json_lines, over_grpc
 from tests.support.policies import ORDERING
 from tests.support.sidecars import STATELATCH, spawned
 

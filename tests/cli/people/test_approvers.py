@@ -1,9 +1,11 @@
 """Two approvers and an edit, with nothing but the commands."""
 
+import uuid
+
 import pytest
 
 from statelatch import Client
-from statelatch_sidecar.cli.main import main
+from tests.cli.running import told
 from tests.support.policies import write_policy
 from tests.support.sidecars import spawned
 
@@ -25,60 +27,66 @@ PROTO = "message Cart { int64 limit = 1; } message Pay { int64 cents = 1; }"
 PEOPLE = {"first": "finance", "second": "finance", "outsider": "legal"}
 
 
-@pytest.fixture
-def office(tmp_path, capsys):
-    """A session, and a function that runs a command with one person's token."""
-    for name, group in PEOPLE.items():
-        assert not main(
-            ["token", name, "reviewer", "--group", group, "--out", f"{tmp_path}/{name}"]
+@pytest.fixture(scope="module")
+def sidecar(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("approvers")
+    roster = folder / "roster.yaml"
+    roster.write_text(
+        "".join(
+            told("token", name, "reviewer", "--group", group, "--out", folder / f"{name}.token")
+            for name, group in PEOPLE.items()
         )
-    roster, policy = tmp_path / "roster.yaml", write_policy(tmp_path, YAML, PROTO)
-    roster.write_text(capsys.readouterr().out)
+    )
+    with spawned(write_policy(folder, YAML, PROTO), folder / "d", "--roster", roster) as running:
+        yield running
+
+
+@pytest.fixture
+def session(sidecar):
+    with Client(sidecar.address) as client:
+        yield client.open_session(uuid.uuid4().hex)
+
+
+@pytest.fixture
+def run(sidecar):
+    """Runs a command with one person's token."""
 
     def run(name, *arguments, status=0):
-        token = tmp_path / (name if name in PEOPLE else "d/admin.token")
-        ended = main([*arguments, "--sidecar", sidecar.address, "--token-file", str(token)])
-        text = "".join(capsys.readouterr())
-        assert ended == status, text
-        return text
+        token = (sidecar.data.parent if name in PEOPLE else sidecar.data) / f"{name}.token"
+        return told(*arguments, "--sidecar", sidecar.address, "--token-file", token, status=status)
 
-    with (
-        spawned(policy, tmp_path / "d", "--roster", roster) as sidecar,
-        Client(sidecar.address) as client,
-    ):
-        yield client.open_session("s1"), run
+    return run
 
 
-def test_a_review_is_edited_approved_and_exported_as_a_scenario(office):
-    session, run = office
+def test_a_review_is_edited_approved_and_exported_as_a_scenario(session, run):
     asked = session.propose("pay", {"cents": 700}).decision_id
-    assert "and not `outsider`" in run("outsider", "approve", asked, status=1)
+    for name in ("outsider", "admin"):
+        refusal = run(name, "approve", asked, status=1)
+        assert f"and not `{name}`" in refusal and "--token-file" in refusal
     assert "still needs a reviewer of the group `finance`." in run("first", "approve", asked)
     assert "over the cap" in run(
         "second", "approve", asked, "--params", '{"cents": 7000}', status=1
     )
     assert "`--version 2`" in run("second", "approve", asked, "--params", '{"cents": 70}')
-    listed = run("first", "reviews")
+    listed = run("first", "reviews", "--session", session.session_id)
     assert all(part in listed for part in ('"cents": 70}', '"cents": 700}', "approved by second"))
     assert "now at version 2" in run("first", "approve", asked, status=1)
     assert "runs when the host claims it" in run("first", "approve", asked, "--version", "2")
     assert '"cents": 70}' in run("admin", "claim", asked)
     # The command runs what it prints, and fails if that does not pass.
-    scenario = run("admin", "scenario", "s1")
+    scenario = run("admin", "scenario", session.session_id)
     assert "reviewer_2" in scenario and "second" not in scenario
 
 
-def test_an_approval_that_will_be_void_says_so(office):
-    session, run = office
+def test_an_approval_that_will_be_void_says_so(session, run):
     asked = session.propose("pay", {"cents": 700}).decision_id
     session.set_fields("cart", {"limit": 5})
-    assert "`cart.limit` changed" in run("first", "reviews")
+    assert "`cart.limit` changed" in run("first", "reviews", "--session", session.session_id)
     run("first", "approve", asked)
     assert "As things stand, it will not run" in run("second", "approve", asked)
 
 
-def test_an_editor_is_told_when_they_must_look_again(office):
-    session, run = office
+def test_an_editor_is_told_when_they_must_look_again(session, run):
     asked = session.propose("pay", {"cents": 700}).decision_id
     assert "approve again" not in run("first", "approve", asked, "--params", '{"cents": 0}')
     # The guard fails again, on a limit that the second version did not show.
@@ -87,9 +95,9 @@ def test_an_editor_is_told_when_they_must_look_again(office):
     run("second", "approve", asked, "--version", "3")
     assert "runs when the host claims it" in run("first", "approve", asked, "--version", "3")
     run("admin", "claim", asked)
-    assert "reviewer_2" in run("admin", "scenario", "s1")
+    assert "reviewer_2" in run("admin", "scenario", session.session_id)
 
 
-def test_only_a_reviewer_has_groups(tmp_path, capsys):
-    assert main(["token", "host", "agent", "--group", "finance", "--out", f"{tmp_path}/t"]) == 2
-    assert "needs the `reviewer` role" in capsys.readouterr().err
+def test_only_a_reviewer_has_groups(tmp_path):
+    command = ("token", "host", "agent", "--group", "finance", "--out", tmp_path / "t")
+    assert "needs the `reviewer` role" in told(*command, status=2)

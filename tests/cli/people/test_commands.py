@@ -7,8 +7,7 @@ import uuid
 import pytest
 
 from statelatch import Client
-from statelatch_sidecar.cli.main import main
-from tests.cli.ledgers import over_grpc
+from tests.cli.running import over_grpc, told
 from tests.client.backend import http_backend
 from tests.support.policies import write_policy
 from tests.support.sidecars import STATELATCH, spawned
@@ -60,17 +59,9 @@ def sidecar(tmp_path_factory):
 
 
 @pytest.fixture
-def cli(sidecar, capsys):
-    """Runs a command in this process. Gives its text, parsed after --json."""
-
+def cli(sidecar):
     def run(*arguments, status=0):
-        try:
-            ended = main([*arguments, *map(str, over_grpc(sidecar))])
-        except SystemExit as refusal:
-            ended = refusal.code
-        out, err = capsys.readouterr()
-        assert ended == status, err
-        return json.loads(out) if "--json" in arguments else out + err
+        return told(*arguments, *over_grpc(sidecar), status=status)
 
     yield run
     run("resume")
