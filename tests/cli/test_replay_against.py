@@ -105,6 +105,8 @@ def test_a_running_sidecars_ledger_is_compared_with_what_it_recorded(ordering, t
         ([], "--data"),
         (["--data", "nowhere"], "no ledger"),
         (["--data", "nowhere", NOW], "--now"),
+        (["log.jsonl", "--attribute", "a=caf\udce9"], "UTF-8"),
+        (["log.jsonl", "--now", "9999-12-31T23:59:59-05:00"], "--now"),
         (["log.jsonl", "--html", "report.html"], "--against"),
         (["log.jsonl", "--set-old", "a=1"], "--against"),
     ],
@@ -112,6 +114,11 @@ def test_a_running_sidecars_ledger_is_compared_with_what_it_recorded(ordering, t
 def test_a_wrong_call_names_its_cause(options, named):
     run = statelatch("replay", ORDERING, *options)
     assert run.returncode == 2 and named in run.stderr
+
+
+def test_an_unreachable_database_does_not_pass_for_a_change(tmp_path):
+    run = statelatch("replay", ORDERING, "--store", f"postgresql:///ledger?host={tmp_path}")
+    assert run.returncode == 2 and "verify" not in run.stderr
 
 
 def test_a_move_after_the_last_call_is_a_change(tmp_path):

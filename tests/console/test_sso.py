@@ -216,7 +216,7 @@ def test_a_masked_value_and_a_strangers_large_form_are_not_handed_back(company):
         ("--oidc-client-id c --oidc-issuer http://id.invalid", "expected an https:// URL"),
         (
             "--oidc-client-id c --oidc-issuer https://id.invalid --oidc-client-secret-file absent",
-            "cannot read the client's secret from absent",
+            "cannot read the secret from absent",
         ),
     ],
 )

@@ -2,18 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from statelatch.v1.audit_service_pb2 import DecisionFilter, Incident, ListedDecision
 from statelatch.v1.decision_pb2 import Effect, Outcome, Verdict
-from statelatch_sidecar.audit_client.records import AuditRecord, word
+from statelatch_sidecar.audit_client.records import AuditRecord, by_word, word
 
-
-def _by_word(enum: Any) -> dict[str, Any]:
-    return {word(enum, number): number for number in enum.values() if number}
-
-
-VERDICTS, INCIDENTS, _EFFECTS = map(_by_word, (Verdict, Incident, Effect))
+VERDICTS, INCIDENTS, _EFFECTS = map(by_word, (Verdict, Incident, Effect))
 SHADOW = "shadow"
 EFFECTS = (*_EFFECTS, SHADOW)
 # Selects the proposals that named no action of the policy. No action can have this name.

@@ -151,13 +151,17 @@ class AuditRecord:
 
     @property
     def short_time(self) -> str:
-        """The record's time, to the second."""
-        return f"{self.time.partition('.')[0]}Z"
+        return to_the_second(self.time)
 
 
 def timestamp(sent: Timestamp) -> str:
     """Return a time as text of one width and zone, so that times compare as their texts do."""
     return sent.ToDatetime(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def to_the_second(time: str) -> str:
+    """Return a `timestamp` without its fraction."""
+    return f"{time.partition('.')[0]}Z"
 
 
 def word(enum: Any, number: int) -> str:
@@ -169,6 +173,11 @@ def word(enum: Any, number: int) -> str:
         return str(number)
     name: str = enum.Name(number).removeprefix(enum.Name(0).removesuffix("UNSPECIFIED"))
     return name.lower() if number else ""
+
+
+def by_word(enum: Any) -> dict[str, Any]:
+    """Return an enum's values by their words, without the unspecified value."""
+    return {word(enum, number): number for number in enum.values() if number}
 
 
 def json_line(value: object) -> str:

@@ -12,6 +12,11 @@ from typing import Any
 import grpc
 
 from statelatch._credentials import tls_from_environment
+from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
+from statelatch.v1.agent_service_pb2_grpc import AgentServiceStub
+from statelatch.v1.audit_service_pb2 import WatchRecordsRequest, WatchRecordsResponse
+from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
+from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.failures import Unavailable, failure
 from statelatch_sidecar.cli.options import (
@@ -25,6 +30,7 @@ from statelatch_sidecar.cli.options import (
 )
 from statelatch_sidecar.cli.text import printable
 
+_STUBS = (AdminServiceStub, AgentServiceStub, AuditServiceStub, ReviewServiceStub)
 _OPTIONS = (
     # One record, fetched whole, may be of any size.
     ("grpc.max_receive_message_length", -1),
@@ -49,6 +55,7 @@ def add_connection(parser: argparse.ArgumentParser, *, or_directly: bool = False
     group.add_argument("--sidecar", metavar="ADDRESS", help=f"HOST:PORT or unix:PATH{default}")
     group.add_argument(
         "--token-file",
+        type=Path,
         metavar="FILE",
         help="a file with your token (default: admin.token in the data folder)",
     )
@@ -60,7 +67,7 @@ def add_connection(parser: argparse.ArgumentParser, *, or_directly: bool = False
 
 
 def add_sidecar(parser: argparse.ArgumentParser, *, reveal: bool = False) -> None:
-    """The options of a command that only a running sidecar can answer."""
+    """Add the options of a command that only a running sidecar can answer."""
     add_json(parser)
     add_reveal(parser, offered=reveal)
     add_connection(parser)
@@ -75,31 +82,31 @@ def is_address(text: str) -> bool:
 
 
 class Connection:
-    """Make any service's stub on `channel`, and pass its methods to `call` or `stream`."""
+    """Calls a sidecar's RPCs by name, with the caller's token. Every failure is a `Stop`."""
 
     def __init__(self, address: str, channel: grpc.aio.Channel, token_file: Path | None) -> None:
-        self.address = address
-        self.channel = channel
-        self._shown = f"the token in {token_file}" if token_file else "the client certificate"
+        self.name = address
+        self._rpcs = {name: rpc for stub in _STUBS for name, rpc in vars(stub(channel)).items()}
+        self._credential = f"the token in {token_file}" if token_file else "the client certificate"
         token = read_token(token_file) if token_file else None
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
 
-    async def call(self, method: Any, request: object) -> Any:
+    async def call(self, rpc: str, request: object) -> Any:
         with self._explained():
-            return await method(request, metadata=self._metadata)
+            return await self._rpcs[rpc](request, metadata=self._metadata)
 
-    async def all_pages(self, method: Any, request: Any) -> Any:
-        """Every page of a list in one."""
-        whole = page = await self.call(method, request)
+    async def all_pages(self, rpc: str, request: Any) -> Any:
+        """Return all the pages of a list, merged into one response."""
+        whole = page = await self.call(rpc, request)
         while page.next_page_token:
             request.page_token = page.next_page_token
-            page = await self.call(method, request)
+            page = await self.call(rpc, request)
             whole.MergeFrom(page)
         return whole
 
-    async def stream(self, method: Any, request: object) -> AsyncIterator[Any]:
+    async def watch(self, request: WatchRecordsRequest) -> AsyncIterator[WatchRecordsResponse]:
         with self._explained():
-            async for response in method(request, metadata=self._metadata):
+            async for response in self._rpcs["WatchRecords"](request, metadata=self._metadata):
                 yield response
 
     @contextmanager
@@ -113,24 +120,26 @@ class Connection:
         code, details = error.code(), "\n".join(map(printable, (error.details() or "").split("\n")))
         reason = dict(tuple(error.trailing_metadata() or ())).get("statelatch-reason")
         if code is grpc.StatusCode.UNAUTHENTICATED or reason == "ROLE_REQUIRED":
-            refusal = f"the sidecar at {self.address} refuses {self._shown}"
+            refusal = f"the sidecar at {self.name} refuses {self._credential}"
             why = "" if code is grpc.StatusCode.UNAUTHENTICATED else f": {details.split(';')[0]}"
             return Stop(f"{refusal}{why}; name another token with --token-file")
+        if reason == "NOT_AN_APPROVER":
+            details += f"; this call used {self._credential}, and --token-file names another"
         if reason:
-            return failure(str(reason), details, passing=code is grpc.StatusCode.UNAVAILABLE)
+            return failure(str(reason), details, transient=code is grpc.StatusCode.UNAVAILABLE)
         if code is grpc.StatusCode.UNAVAILABLE and re.search("(?i)ssl|tls|verif", details):
-            return Stop(f"no TLS connection to {self.address}: {details}")
+            return Stop(f"no TLS connection to {self.name}: {details}")
         if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
             advice = "start it with `statelatch serve`, or name another with --sidecar"
             advice += "; if it serves TLS, `--help` names the variables to set"
-            return Unavailable(f"no sidecar answers at {self.address}; {advice}")
+            return Unavailable(f"no sidecar answers at {self.name}; {advice}")
         advice = "check that it is a sidecar of this release"
-        return Stop(f"{self.address} answered {code.name} ({details}); {advice}")
+        return Stop(f"{self.name} answered {code.name} ({details}); {advice}")
 
 
 @asynccontextmanager
 async def open_channel(options: argparse.Namespace) -> AsyncIterator[tuple[str, grpc.aio.Channel]]:
-    """Gives the sidecar's address too."""
+    """Give the sidecar's address, and a channel to it."""
     address = options.sidecar or variable("SIDECAR", DEFAULT_ADDRESS)
     if not is_address(address):
         raise Stop(f"`{printable(address)}` is not an address; write HOST:PORT or unix:PATH")
@@ -159,7 +168,7 @@ async def connect(options: argparse.Namespace) -> AsyncIterator[Connection]:
 def with_sidecar(
     command: Callable[[Connection, argparse.Namespace], Awaitable[int]],
 ) -> Callable[[argparse.Namespace], int]:
-    """Make a command's `run` of a coroutine that calls a sidecar."""
+    """Turn a coroutine that calls a sidecar into a command's `run`."""
 
     async def connected(options: argparse.Namespace) -> int:
         async with connect(options) as connection:

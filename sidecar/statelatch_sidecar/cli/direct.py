@@ -5,16 +5,13 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from statelatch.v1 import audit_service_pb2 as pb
-from statelatch_sidecar.cli.exits import Stop
-from statelatch_sidecar.cli.failures import LedgerDamaged, failure
+from statelatch_sidecar.cli.failures import failure
+from statelatch_sidecar.cli.stored_ledger import damage_explained, stored_ledger
 from statelatch_sidecar.cli.text import printable
-from statelatch_sidecar.domain.errors import CallError, StartError
+from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.ledger.locations import Location
-from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
-from statelatch_sidecar.ledger.store import Reader, StoreError
+from statelatch_sidecar.ledger.store import Reader
 from statelatch_sidecar.runtime.notifier import CommitNotifier
 from statelatch_sidecar.server.access.caller import ADMIN
 from statelatch_sidecar.server.audit.service import AuditService
@@ -22,8 +19,11 @@ from statelatch_sidecar.server.transport.handlers import method_name
 
 
 class DirectAudit:
-    def __init__(self, name: str, reader: Reader) -> None:
-        self.name = name
+    """Calls the service's methods as an admin would. Every failure is a `Stop`."""
+
+    def __init__(self, location: Location, reader: Reader) -> None:
+        self.name = str(location)
+        self._location = location
         self._service = AuditService(reader, CommitNotifier(shared=True))
 
     async def call(self, rpc: str, request: object) -> Any:
@@ -39,30 +39,15 @@ class DirectAudit:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        advice = "run `statelatch verify`"
         try:
-            yield
+            with damage_explained(self._location):
+                yield
         except CallError as error:
             raise failure(error.cause.name, printable(str(error))) from None
-        except StoreError as error:
-            raise LedgerDamaged(printable(f"{error}; {advice}")) from None
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            # The decoder's own text may quote a secret.
-            raise LedgerDamaged(f"a record in {self.name} cannot be read; {advice}") from None
 
 
 @asynccontextmanager
 async def open_directly(folder: Path, url: str = "") -> AsyncIterator[DirectAudit]:
-    if not (url or (folder / FILE_NAME).is_file()):
-        advice = "name the folder of `statelatch serve` with --data, or a sidecar with --sidecar"
-        raise Stop(f"{folder} holds no ledger; {advice}")
     location = Location(folder, url)
-    try:
-        reader = await location.open_reader()
-    except (StartError, StoreError) as error:
-        # A database that cannot be reached says nothing of the ledger in it.
-        raise (Stop if url else LedgerDamaged)(printable(str(error))) from None
-    try:
-        yield DirectAudit(str(location), reader)
-    finally:
-        await reader.close()
+    async with stored_ledger(location) as reader:
+        yield DirectAudit(location, reader)

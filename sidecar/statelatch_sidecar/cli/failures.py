@@ -37,10 +37,10 @@ class LedgerDamaged(Stop):
         super().__init__(message, FINDING)
 
 
-def failure(reason: str, message: str, *, passing: bool = False) -> Stop:
-    """`reason` is an `ErrorReason` without its prefix. What is `passing` is worth another try."""
+def failure(reason: str, message: str, *, transient: bool = False) -> Stop:
+    """Return the `Stop` for a failed call. `reason` is an `ErrorReason` without its prefix."""
     if reason == "LEDGER_DAMAGED":
         return LedgerDamaged(message)
     kinds = {"RECORD_NOT_FOUND": RecordNotFound, "BODY_DROPPED": BodyDropped}
-    kind = kinds.get(reason, Unavailable if passing else Stop)
+    kind = kinds.get(reason, Unavailable if transient else Stop)
     return kind(message, FINDING if reason in _FINDINGS else WRONG_CALL)

@@ -7,15 +7,14 @@ from contextlib import asynccontextmanager
 from typing import Any, Protocol
 
 from statelatch.v1 import audit_service_pb2 as pb
-from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
 from statelatch_sidecar.audit_client.reader import LedgerReader
-from statelatch_sidecar.cli.connection import Connection, add_connection, connect
+from statelatch_sidecar.cli.connection import add_connection, connect
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.options import add_reveal, data_folder, store_url, variable
 
 
 class Audit(Protocol):
-    """Every failure is a `Stop`."""
+    """`AuditService`, at a sidecar or in this process. Every failure is a `Stop`."""
 
     name: str
 
@@ -25,6 +24,8 @@ class Audit(Protocol):
 
 
 class Ledger(LedgerReader):
+    """A reader whose service can also be named and watched."""
+
     audit: Audit
 
 
@@ -36,26 +37,13 @@ def add_ledger(parser: argparse.ArgumentParser, *, reveal: bool) -> None:
 def with_ledger(
     command: Callable[[Ledger, argparse.Namespace], Awaitable[int]],
 ) -> Callable[[argparse.Namespace], int]:
-    """Make a command's `run` of a coroutine that reads the ledger."""
+    """Turn a coroutine that reads the ledger into a command's `run`."""
 
     async def opened(options: argparse.Namespace) -> int:
         async with open_audit(options) as audit:
             return await command(Ledger(audit, reveal=options.reveal), options)
 
     return lambda options: asyncio.run(opened(options))
-
-
-class _Sidecar:
-    def __init__(self, connection: Connection) -> None:
-        self.name = connection.address
-        self._connection = connection
-        self._stub = AuditServiceStub(connection.channel)
-
-    async def call(self, rpc: str, request: object) -> Any:
-        return await self._connection.call(getattr(self._stub, rpc), request)
-
-    def watch(self, request: pb.WatchRecordsRequest) -> AsyncIterator[pb.WatchRecordsResponse]:
-        return self._connection.stream(self._stub.WatchRecords, request)
 
 
 @asynccontextmanager
@@ -66,7 +54,7 @@ async def open_audit(options: argparse.Namespace) -> AsyncIterator[Audit]:
     implied = options.token_file or variable("SIDECAR") or variable("TOKEN_FILE")
     if options.sidecar or (implied and not (options.data or options.store)):
         async with connect(options) as connection:
-            yield _Sidecar(connection)
+            yield connection
     else:
         # This brings in the whole engine, which a sidecar's client has no use for.
         from statelatch_sidecar.cli.direct import open_directly

@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from statelatch_sidecar.cli.commands import MODULES, overview
 from statelatch_sidecar.cli.exits import FINDING, WRONG_CALL, Stop
+from statelatch_sidecar.cli.options import utf8
 
 # These take an MCP server's command after `--`, as `options.command`.
 _RUN_A_SERVER = ("init", "pin", "gateway")
@@ -67,7 +68,10 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 
 
 def _refuse_empty(arguments: list[str]) -> None:
-    """`--store "$UNSET"` must not pass for no `--store`, nor an empty id select every record."""
+    """Stop at an empty argument.
+
+    `--store "$UNSET"` must not pass for no `--store`, nor an empty id select every record.
+    """
     for before, argument in pairwise(arguments):
         if not argument or re.fullmatch("--[a-z-]+=", argument):
             flag = argument[:-1] or (before if re.fullmatch("--[a-z-]+", before) else "")
@@ -88,6 +92,8 @@ def _command_parser(name: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=f"statelatch {name}", description=module.__doc__, allow_abbrev=False
     )
+    # The type of every argument that names no other. A `Path` may hold any bytes.
+    parser.register("type", None, utf8)
     module.add_arguments(parser)
     parser.set_defaults(run=module.run)
     return parser

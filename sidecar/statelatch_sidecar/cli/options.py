@@ -3,11 +3,11 @@
 import argparse
 import os
 import re
-from datetime import datetime
+from collections.abc import Callable
 from pathlib import Path
 
 from statelatch_sidecar.cli.exits import Stop
-from statelatch_sidecar.domain.times import from_datetime
+from statelatch_sidecar.domain import times
 
 DEFAULT_ADDRESS = "127.0.0.1:7433"
 DEFAULT_DATA = "statelatch-data"
@@ -15,6 +15,47 @@ DEFAULT_DATA = "statelatch-data"
 
 def variable(name: str, default: str = "") -> str:
     return os.environ.get(f"STATELATCH_{name}") or default
+
+
+def add_setting(
+    parser: argparse._ActionsContainer,
+    flag: str,
+    metavar: str,
+    about: str,
+    default: str = "",
+    convert: Callable[[str], str] = str,
+) -> None:
+    """Add a flag that is also a variable, as `--tls-cert` is STATELATCH_TLS_CERT."""
+    parser.add_argument(
+        flag,
+        type=convert,
+        default=variable(flag.removeprefix("--").upper().replace("-", "_"), default),
+        metavar=metavar,
+        help=f"{about} (default: {default})" if default else about,
+    )
+
+
+def read_secret(path: str, name: str) -> str:
+    """Return the text of a secret's file or, with no path, of its variable."""
+    try:
+        return Path(path).read_text(encoding="utf-8-sig") if path else variable(name)
+    except (OSError, UnicodeDecodeError) as error:
+        why = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise Stop(f"cannot read the secret from {path}: {why}") from None
+
+
+def add_files(parser: argparse.ArgumentParser, about: str) -> None:
+    """Add any number of files, as `options.files`. With none, that is None."""
+    files = parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help=about)
+    # With `nargs="*"`, argparse refuses a file that follows an option.
+    files.required = False
+
+
+def add_assignments(parser: argparse._ActionsContainer, flag: str, name: str, about: str) -> None:
+    """Add a flag that takes NAME=VALUE, and may be repeated."""
+    parser.add_argument(
+        flag, type=assignment, action="append", default=[], metavar=f"{name}=VALUE", help=about
+    )
 
 
 def add_data(parser: argparse._ActionsContainer, about: str) -> None:
@@ -31,12 +72,15 @@ def add_store(parser: argparse._ActionsContainer, about: str) -> None:
 
 
 def store_url(options: argparse.Namespace) -> str:
-    """For a command that takes a folder or a database. A flag outranks a variable."""
+    """Return the database's URL, or "" for the data folder. A flag outranks a variable."""
     return options.store or ("" if options.data else store_variable())
 
 
 def store_variable() -> str:
-    """Taken as unset, an empty one would give each pod of a fleet its own ledger and limits."""
+    """Return STATELATCH_STORE, which may be unset but not empty.
+
+    If an empty value meant SQLite, each pod of a fleet would get its own ledger and limits.
+    """
     if os.environ.get("STATELATCH_STORE") == "":
         raise Stop("STATELATCH_STORE is empty; give it a URL, or unset it to use SQLite")
     return variable("STORE")
@@ -58,32 +102,25 @@ def add_comment(
     *,
     required: bool = False,
 ) -> None:
-    parser.add_argument("--comment", type=utf8, required=required, metavar="TEXT", help=about)
+    parser.add_argument("--comment", required=required, metavar="TEXT", help=about)
 
 
 def utf8(text: str) -> str:
-    """An argument may hold any bytes, and a Protobuf string may not."""
+    """Refuse bytes that are not UTF-8, which an argument may hold and a Protobuf string may not."""
     if re.search("[\ud800-\udfff]", text):
         raise argparse.ArgumentTypeError("expected text in UTF-8")
     return text
 
 
 def assignment(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
+    name, equals, value = utf8(text).partition("=")
     if not equals or not name.strip():
         raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not `{text}`")
     return name.strip(), value
 
 
 def time_us(text: str) -> int:
-    """A time without an offset could mean many, so it is refused."""
     try:
-        time = datetime.fromisoformat(text)
-    except ValueError:
-        time = None
-    if time is None or time.tzinfo is None:
-        example = "2024-05-15T15:00:00-05:00"
-        raise argparse.ArgumentTypeError(
-            f"expected a time with its offset, as {example}, not `{text}`"
-        )
-    return from_datetime(time)
+        return times.time_us(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{error}, not `{text}`") from None

@@ -5,21 +5,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from statelatch_sidecar.cli.exits import FINDING, Stop
-from statelatch_sidecar.cli.options import assignment
+from statelatch_sidecar.cli.options import add_assignments
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError, SettingError
 
 
 def add_set(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--set",
-        type=assignment,
-        action="append",
-        default=[],
-        metavar="CONSTANT=VALUE",
-        help="replace a constant, or one entry of it as NAME.KEY=VALUE; may be repeated",
-    )
+    about = "replace a constant, or one entry of it as NAME.KEY=VALUE; may be repeated"
+    add_assignments(parser, "--set", "CONSTANT", about)
 
 
 def add_policy(parser: argparse.ArgumentParser) -> None:

@@ -17,6 +17,7 @@ from statelatch_sidecar.authoring.model_check.properties import (
 )
 from statelatch_sidecar.authoring.model_check.structure import flaws
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS
+from statelatch_sidecar.cli.options import add_json
 from statelatch_sidecar.cli.policy_file import add_policy, read_policy
 from statelatch_sidecar.cli.text import Colour, coloured, printable
 from statelatch_sidecar.domain.formatting import count
@@ -32,7 +33,7 @@ _MARKS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_policy(parser)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_json(parser)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from statelatch_sidecar.authoring.replay import Start
 from statelatch_sidecar.cli.exits import Stop
-from statelatch_sidecar.cli.options import assignment, time_us
+from statelatch_sidecar.cli.options import add_assignments, add_files, add_json, time_us
 from statelatch_sidecar.cli.policy_file import add_policy
 from statelatch_sidecar.cli.replay_verdicts import judge
 from statelatch_sidecar.runtime.clock import system_clock
@@ -20,30 +20,15 @@ from statelatch_sidecar.runtime.clock import system_clock
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_policy(parser)
-    files = parser.add_argument(
-        "files", type=Path, nargs="+", metavar="FILE", help="recorded conversations, unless --data"
-    )
-    # With `nargs="*"`, argparse refuses a file that follows an option.
-    files.required = False
+    add_files(parser, "recorded conversations, unless --data")
     parser.add_argument(
         "--now",
         type=time_us,
         metavar="TIME",
         help="start each conversation at this time (default: its recorded time, or now)",
     )
-    parser.add_argument(
-        "--attribute",
-        type=assignment,
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="an attribute of every session; may be repeated",
-    )
-    parser.add_argument(
-        "--json",
-        action="store_true",
-        help="print a JSON line for each call or change, and the table on standard error",
-    )
+    add_assignments(parser, "--attribute", "NAME", "an attribute of every session; may be repeated")
+    add_json(parser, "print a JSON line for each call or change, and the table on standard error")
     group = parser.add_argument_group("comparing")
     group.add_argument("--against", type=Path, metavar="OLD", help="the policy to compare with")
     group.add_argument(
@@ -53,15 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="replay this sidecar's ledger; without --against, compare with what it recorded",
     )
     group.add_argument("--store", metavar="URL", help="as --data, for a ledger in PostgreSQL")
-    for flag, whose in (("--set-old", "OLD"), ("--set-new", "POLICY")):
-        group.add_argument(
-            flag,
-            type=assignment,
-            action="append",
-            default=[],
-            metavar="CONSTANT=VALUE",
-            help=f"as --set, for {whose} alone",
-        )
+    add_assignments(group, "--set-old", "CONSTANT", "as --set, for OLD alone")
+    add_assignments(group, "--set-new", "CONSTANT", "as --set, for POLICY alone")
     group.add_argument("--html", type=Path, metavar="FILE", help="also write a report with charts")
 
 

@@ -11,7 +11,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from statelatch.v1.decision_pb2 import Finding, Reason
 from statelatch.v1.review_service_pb2 import Fact
 from statelatch.v1.session_pb2 import Entity
-from statelatch_sidecar.audit_client.records import json_line, timestamp, word
+from statelatch_sidecar.audit_client.records import json_line, timestamp, to_the_second, word
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.domain.formatting import literal
 
@@ -21,7 +21,7 @@ def as_json(message: Message, *, without: str = "") -> str:
 
 
 def second(time: Timestamp) -> str:
-    return f"{timestamp(time).partition('.')[0]}Z"
+    return to_the_second(timestamp(time))
 
 
 def readable(json_text: str) -> str:
@@ -38,17 +38,18 @@ def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:
 def entity_lines(name: str, entity: Entity, only: Iterable[str] | None = None) -> Iterator[str]:
     values = json.loads(entity.value_json)
     # A field that has been cleared has a version and no value.
-    for field in sorted(
-        {*values, *entity.field_versions, *entity.unknown_fields} if only is None else only
-    ):
+    fields = {*values, *entity.field_versions, *entity.unknown_fields} if only is None else only
+    for field in sorted(fields):
         about = f"version {entity.field_versions.get(field, 0)}"
         if field in entity.unknown_fields:
             about += "; unknown until it is written again"
-        yield printable(f"{name}.{field} = {literal(values.get(field))}  ({about})")
+        is_omitted = field in entity.omitted_fields
+        value = "is too large to show" if is_omitted else f"= {literal(values.get(field))}"
+        yield printable(f"{name}.{field} {value}  ({about})")
 
 
 def _members(message: Message) -> dict[str, Any]:
-    """Every field, in the words of a record. Integers stay numbers, and `x_json` becomes `x`."""
+    """Return every field, with enums as words. Integers stay numbers, and `x_json` becomes `x`."""
     members: dict[str, Any] = {}
     for field in message.DESCRIPTOR.fields:
         value = getattr(message, field.name)
@@ -81,7 +82,7 @@ def _plain(field: Any, value: Any) -> Any:
 
 
 def amount_lines(params: Iterable[Fact], within: str = "") -> Iterator[str]:
-    """A line for each number in the params that has a unit."""
+    """Yield a line for each number in the params that has a unit."""
     for param in params:
         label = param.label or within
         if param.text:

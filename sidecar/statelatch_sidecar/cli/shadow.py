@@ -12,7 +12,7 @@ from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RecordFilter
 from statelatch_sidecar.audit_client.records import AuditRecord, json_line
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.options import time_us
+from statelatch_sidecar.cli.options import add_json, time_us
 from statelatch_sidecar.cli.text import table
 from statelatch_sidecar.domain.formatting import count
 
@@ -22,7 +22,7 @@ _UNKNOWN_ACTION = "(unknown)"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--since", type=time_us, metavar="TIME", help="leave out earlier calls")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_json(parser)
     add_ledger(parser, reveal=False)
 
 

@@ -1,33 +1,48 @@
-"""Opening a sidecar's ledger in its store, for a command that reads all of it."""
+"""Reading a ledger in its store, with no sidecar."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 import msgspec
 
-from statelatch_sidecar.cli.exits import FINDING, Stop
+from statelatch_sidecar.cli.exits import Stop
+from statelatch_sidecar.cli.failures import LedgerDamaged
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
 from statelatch_sidecar.ledger.store import Reader, StoreError
 
-_ADVICE = "run `statelatch verify`"
-
 
 @asynccontextmanager
 async def stored_ledger(location: Location) -> AsyncIterator[Reader]:
-    """A reader of the ledger. Whatever is wrong with the ledger ends the command."""
-    if not (location.url or (location.folder / FILE_NAME).is_file()):
-        raise Stop(f"{location} holds no ledger; name the folder of `statelatch serve` with --data")
+    """Open a ledger read-only. Whatever is wrong with it ends the command."""
+    require_ledger(location)
     try:
         reader = await location.open_reader()
-        try:
-            yield reader
-        finally:
-            await reader.close()
     except (StartError, StoreError) as error:
-        raise Stop(printable(f"{error}; {_ADVICE}"), FINDING) from None
+        # A database that cannot be reached says nothing of the ledger in it.
+        raise (Stop if location.url else LedgerDamaged)(printable(str(error))) from None
+    try:
+        with damage_explained(location):
+            yield reader
+    finally:
+        await reader.close()
+
+
+def require_ledger(location: Location) -> None:
+    if not (location.url or (location.folder / FILE_NAME).is_file()):
+        raise Stop(f"{location} holds no ledger; name the folder of `statelatch serve` with --data")
+
+
+@contextmanager
+def damage_explained(location: Location) -> Iterator[None]:
+    """Raise `LedgerDamaged` in place of an error of the store, or of a record's decoder."""
+    advice = "run `statelatch verify`"
+    try:
+        yield
+    except StoreError as error:
+        raise LedgerDamaged(printable(f"{error}; {advice}")) from None
     except (msgspec.DecodeError, UnicodeDecodeError):
         # The decoder's own text may quote a secret.
-        raise Stop(f"a record in {location} cannot be read; {_ADVICE}", FINDING) from None
+        raise LedgerDamaged(f"a record in {location} cannot be read; {advice}") from None

@@ -9,6 +9,7 @@ from statelatch_sidecar.authoring.scenarios.junit import Case, junit_xml
 from statelatch_sidecar.authoring.scenarios.loader import load_scenarios
 from statelatch_sidecar.authoring.scenarios.runner import run_scenario
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
+from statelatch_sidecar.cli.options import add_files
 from statelatch_sidecar.cli.policy_file import add_policy, read_policy
 from statelatch_sidecar.cli.text import Colour, coloured, printable
 from statelatch_sidecar.domain.formatting import count
@@ -21,15 +22,7 @@ _PATTERN = "*.test.yaml"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_policy(parser)
-    files = parser.add_argument(
-        "files",
-        type=Path,
-        nargs="+",
-        metavar="FILE",
-        help=f"files of scenarios; by default, every {_PATTERN} beside the policy",
-    )
-    # With `nargs="*"`, argparse refuses a file that follows an option.
-    files.required = False
+    add_files(parser, f"files of scenarios; by default, every {_PATTERN} beside the policy")
     parser.add_argument("--junit", type=Path, metavar="FILE", help="also write JUnit XML there")
     parser.add_argument(
         "--require-coverage",

@@ -1,6 +1,7 @@
 """Time is a count of microseconds since 1970, in UTC."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 SECOND_US = 1_000_000
@@ -17,6 +18,17 @@ def to_datetime(time_us: int) -> datetime:
 
 def from_datetime(moment: datetime) -> int:
     return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+def time_us(text: str) -> int:
+    """Parse a time in ISO 8601. One without an offset could mean many, so it is refused."""
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(text)
+        if moment.tzinfo and 1970 <= moment.year < 9000:
+            return from_datetime(moment)
+    raise ValueError(
+        "expected a time from 1970 on, with its offset, such as `2025-01-01T12:00:00Z`"
+    )
 
 
 def duration_us(text: str) -> int:

@@ -17,6 +17,7 @@ backends: {b: {address: $URL, circuit: {failures: 1}}}
 entities:
   cart: {type: t.Cart, writers: {note: [host]}}
   customer: {type: t.Customer, shared_by: session.subject}
+  wallet: {type: t.Wallet, shared_by: session.subject}
 limits: {strikes: 1, agent: {trips: 1, window: 1h}}
 display: {Pay.cents: {label: Amount, currency: EUR, decimals: 2}}
 initial: open
@@ -44,6 +45,7 @@ message Customer {
   int64 limit = 1; string zip = 2; repeated string tags = 3; string pin = 4 [debug_redact = true];
   repeated Card cards = 5;
 }
+message Wallet { map<string, Card> cards = 1; Card main = 2; }
 message Card { string holder = 1; string number = 2 [debug_redact = true]; }
 message Pay { int64 cents = 1; string memo = 2; }
 message Receipt { int64 cents = 1; }
@@ -235,6 +237,34 @@ def test_set_clears_a_masked_value_only_for_null(cli, me, write, named):
     assert secrets() == ("1234", stored)
     cli("set", "customer", "pin:=null", 'cards:=[{"holder": "B", "number": null}]', *owner)
     assert secrets() == ("", [{"holder": "B", "number": ""}])
+
+
+def test_a_merge_is_refused_only_for_the_masked_values_that_it_replaces(cli, me):
+    def merge(write, status=0):
+        return cli("set", "wallet", write, "--merge", "--key", me, "--comment", "c", status=status)
+
+    card = json.dumps({"holder": "A", "number": "4242"})
+    for write in (f'cards:={{"a": {card}}}', f'cards:={{"b": {card}}}', f"main:={card}"):
+        merge(write)
+    assert "`cards.a.number`" in merge('cards:={"a": {"holder": "B"}}', status=2)
+    assert "`main.number`" in merge('main:={"holder": "B"}', status=2)
+    value = cli("get", "wallet", "--key", me, "--reveal", "--json")["value"]
+    assert [c["number"] for c in (*value["cards"].values(), value["main"])] == ["4242"] * 3
+
+
+def test_a_map_that_is_too_large_to_show_is_not_called_empty(cli, me):
+    for key in range(6):
+        write = f"cards:={json.dumps({key: {'holder': 'x' * 200_000}})}"
+        cli("set", "wallet", write, "--merge", "--key", me, "--comment", "c")
+    assert "wallet.cards is too large to show  (version 6)" in cli("get", "wallet", "--key", me)
+
+
+def test_claim_says_that_an_approved_review_waits_for_a_paused_agent(cli, sidecar, review, me):
+    cli("approve", review)
+    with Client(sidecar.address) as client:
+        other = client.open_session(f"{me}-2", subject=f"not-{me}")
+        cli("reject", other.propose("pay", PAYMENT).decision_id)
+    assert "the agent is paused" in cli("claim", review, status=1)
 
 
 def test_set_obeys_writers_and_versions(cli, session, me):

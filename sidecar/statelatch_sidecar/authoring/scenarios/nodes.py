@@ -1,10 +1,9 @@
 """The values that a scenario file holds, beyond those that a policy does."""
 
 import json
-from datetime import datetime
 
 from statelatch_sidecar.authoring.scenarios.model import Place
-from statelatch_sidecar.domain.times import from_datetime
+from statelatch_sidecar.domain import times
 from statelatch_sidecar.policy.syntax.document import Node
 
 
@@ -13,7 +12,7 @@ def place(node: Node) -> Place:
 
 
 def payload(node: Node) -> str | None:
-    """What is sent: a string as it is, and anything else as JSON."""
+    """Return the text that a step sends: a string as it is, and any other value as JSON."""
     if not node:
         return None
     value = node.value()
@@ -23,7 +22,7 @@ def payload(node: Node) -> str | None:
 
 
 def string(node: Node, default: str = "") -> str:
-    """Text, which may be empty."""
+    """Read text that may be empty, which `Node.text` refuses."""
     if not node:
         return default
     value = node.value()
@@ -31,13 +30,8 @@ def string(node: Node, default: str = "") -> str:
 
 
 def time_us(node: Node) -> int | None:
-    if not (text := node.text()):
-        return None
     try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        moment = None
-    if moment and moment.tzinfo and 1970 <= moment.year < 9000:
-        return from_datetime(moment)
-    node.fail("expected a time from 1970 on, with its zone, such as `2025-01-01T12:00:00Z`")
-    return None
+        return times.time_us(text) if (text := node.text()) else None
+    except ValueError as error:
+        node.fail(str(error))
+        return None

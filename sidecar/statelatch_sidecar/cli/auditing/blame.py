@@ -14,7 +14,7 @@ from statelatch_sidecar.cli.auditing.selection import add_at, field
 from statelatch_sidecar.cli.auditing.timeline import shortened
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.options import add_json, utf8
+from statelatch_sidecar.cli.options import add_json
 from statelatch_sidecar.cli.text import labelled, printable
 from statelatch_sidecar.domain.formatting import literal
 
@@ -31,7 +31,7 @@ class _Reason(NamedTuple):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("session", type=utf8, metavar="SESSION", help="the session's id")
+    parser.add_argument("session", metavar="SESSION", help="the session's id")
     parser.add_argument(
         "field", type=field, nargs="?", metavar="FIELD", help="only ENTITY or ENTITY.FIELD"
     )

@@ -14,9 +14,9 @@ from statelatch_sidecar.audit_client.decision_lists import DecisionRow, decision
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.options import add_json, time_us, utf8
+from statelatch_sidecar.cli.options import add_json
 from statelatch_sidecar.cli.text import table
-from statelatch_sidecar.domain.times import duration_us
+from statelatch_sidecar.domain.times import duration_us, time_us
 from statelatch_sidecar.runtime.clock import system_clock
 
 _LARGEST_PAGE = 200
@@ -24,18 +24,18 @@ _LARGEST_PAGE = 200
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("filters").add_argument
-    add("--rule", type=utf8, metavar="NAME", help="this rule failed")
+    add("--rule", metavar="NAME", help="this rule failed")
     about = "a rule failed with this effect: %(choices)s"
     add("--effect", choices=decision_lists.EFFECTS, metavar="EFFECT", help=about)
     about = f"this action, or `{decision_lists.NO_ACTION}` for none that the policy knows"
-    add("--action", type=utf8, metavar="NAME", help=about)
+    add("--action", metavar="NAME", help=about)
     for name, words in (
         ("verdict", decision_lists.VERDICTS),
         ("incident", decision_lists.INCIDENTS),
     ):
         add(f"--{name}", action="append", choices=words, metavar=name.upper(), help="%(choices)s")
-    add("--subject", type=utf8, help="this person's")
-    add("--instance", type=utf8, metavar="NAME", help="what lowered this sidecar's health score")
+    add("--subject", help="this person's")
+    add("--instance", metavar="NAME", help="what lowered this sidecar's health score")
     add("--since", type=_time_us, metavar="TIME", help="a time, or how long ago, as in 24h")
     add("--until", type=_time_us, metavar="TIME", help="before this time, written the same way")
     add_paging(parser)
@@ -46,7 +46,7 @@ def add_paging(parser: argparse.ArgumentParser) -> None:
     about = f"how many to list, at most {_LARGEST_PAGE}"
     parser.add_argument("--limit", type=_page_size, metavar="COUNT", help=about)
     about = "as the page before printed it"
-    parser.add_argument("--page-token", type=utf8, metavar="TOKEN", help=about)
+    parser.add_argument("--page-token", metavar="TOKEN", help=about)
     add_json(parser)
 
 
@@ -94,11 +94,10 @@ def decision_table(listed: Iterable[ListedDecision], last_heading: str = "rules"
 def _time_us(text: str) -> int:
     with suppress(ValueError):
         return system_clock() - duration_us(text)
-    try:
+    with suppress(ValueError):
         return time_us(text)
-    except argparse.ArgumentTypeError:
-        expected = "a time with its offset as 2024-05-15T15:00:00Z, or a duration as 24h"
-        raise argparse.ArgumentTypeError(f"expected {expected}, not `{text}`") from None
+    expected = "a time with its offset as 2024-05-15T15:00:00Z, or a duration as 24h"
+    raise argparse.ArgumentTypeError(f"expected {expected}, not `{text}`")
 
 
 def _page_size(text: str) -> int:

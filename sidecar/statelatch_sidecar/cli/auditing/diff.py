@@ -14,12 +14,12 @@ from statelatch_sidecar.cli.auditing.selection import moment
 from statelatch_sidecar.cli.auditing.timeline import transition
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.options import add_json, utf8
+from statelatch_sidecar.cli.options import add_json
 from statelatch_sidecar.cli.text import Colour, coloured, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("session", type=utf8, metavar="SESSION", help="the session's id")
+    parser.add_argument("session", metavar="SESSION", help="the session's id")
     parser.add_argument(
         "--from",
         dest="start",

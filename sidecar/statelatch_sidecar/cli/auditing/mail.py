@@ -7,11 +7,10 @@ import ssl
 from email.message import EmailMessage
 from email.policy import SMTP
 from email.utils import formatdate, make_msgid
-from pathlib import Path
 from typing import NamedTuple
 
 from statelatch_sidecar.cli.exits import FINDING, Stop
-from statelatch_sidecar.cli.options import variable
+from statelatch_sidecar.cli.options import add_setting, read_secret, variable
 from statelatch_sidecar.cli.text import printable
 
 _TIMEOUT_S = 30
@@ -61,15 +60,11 @@ class MailSettings(NamedTuple):
 def add_mail(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("mail", "Each is also a variable, as STATELATCH_MAIL_TO.")
     group.add_argument("--mail-to", action="append", metavar="ADDRESS", help="may be repeated")
-    for flag, (metavar, about) in {
-        "mail-from": ("ADDRESS", "the sender"),
-        "smtp": ("HOST:PORT", "the mail server"),
-        "smtp-security": ("MODE", "starttls (default), tls or none"),
-        "smtp-user": ("NAME", "log in as this user"),
-        "smtp-password-file": ("FILE", "or give the password in STATELATCH_SMTP_PASSWORD"),
-    }.items():
-        default = variable(flag.upper().replace("-", "_"))
-        group.add_argument(f"--{flag}", default=default, metavar=metavar, help=about)
+    add_setting(group, "--mail-from", "ADDRESS", "the sender")
+    add_setting(group, "--smtp", "HOST:PORT", "the mail server")
+    add_setting(group, "--smtp-security", "MODE", "starttls, tls or none", "starttls")
+    add_setting(group, "--smtp-user", "NAME", "log in as this user")
+    add_setting(group, "--smtp-password-file", "FILE", "or set STATELATCH_SMTP_PASSWORD")
 
 
 def read_mail(options: argparse.Namespace) -> MailSettings | None:
@@ -82,7 +77,7 @@ def read_mail(options: argparse.Namespace) -> MailSettings | None:
     for address in (options.mail_from, *recipients):
         if not _ADDRESS.fullmatch(address):
             raise Stop(f"`{printable(address)}` is not one mail address, as ops@example.com")
-    security, user = options.smtp_security or "starttls", options.smtp_user
+    security, user = options.smtp_security, options.smtp_user
     if security not in _SECURITY:
         raise Stop(f"--smtp-security is `{printable(security)}`; use starttls, tls or none")
     if user and security == "none":
@@ -94,9 +89,7 @@ def read_mail(options: argparse.Namespace) -> MailSettings | None:
 
 
 def _password(path: str) -> str:
-    password = variable("SMTP_PASSWORD")
-    if path:
-        password = Path(path).read_text(encoding="utf-8-sig", errors="replace").rstrip("\r\n")
+    password = read_secret(path, "SMTP_PASSWORD").rstrip("\r\n")
     if not password:
         raise Stop("--smtp-user needs --smtp-password-file or STATELATCH_SMTP_PASSWORD")
     if not password.isascii():

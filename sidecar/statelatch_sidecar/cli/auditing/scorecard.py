@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import sys
 from collections import Counter, defaultdict
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -75,11 +76,10 @@ def run(options: argparse.Namespace) -> int:
 def _day(text: str) -> date:
     if text in ("today", "yesterday"):
         return datetime.now(UTC).date() - timedelta(days=text == "yesterday")
-    try:
-        return date.fromisoformat(text)
-    except ValueError:
-        message = f"expected today, yesterday or YYYY-MM-DD, not `{text}`"
-        raise argparse.ArgumentTypeError(message) from None
+    with suppress(ValueError):
+        if (day := date.fromisoformat(text)).year >= 1970:
+            return day
+    raise argparse.ArgumentTypeError(f"expected today, yesterday or YYYY-MM-DD, not `{text}`")
 
 
 async def _scores(options: argparse.Namespace) -> tuple[list[_Score], dict[str, str]]:

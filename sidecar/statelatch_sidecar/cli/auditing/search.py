@@ -11,12 +11,11 @@ from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.auditing.decisions import add_paging, decision_table
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.options import utf8
 from statelatch_sidecar.cli.text import heading, printable, table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("text", type=utf8, metavar="TEXT", help="the start of an id, or a value")
+    parser.add_argument("text", metavar="TEXT", help="the start of an id, or a value")
     add_paging(parser)
     add_ledger(parser, reveal=False)
 

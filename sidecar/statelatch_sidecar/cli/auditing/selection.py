@@ -6,25 +6,25 @@ import re
 from statelatch.v1.audit_service_pb2 import Moment
 from statelatch.v1.decision_pb2 import Verdict
 from statelatch.v1.record_pb2 import RecordFilter, RecordKind
-from statelatch_sidecar.audit_client.records import word
+from statelatch_sidecar.audit_client.records import by_word
 from statelatch_sidecar.cli.exits import Stop
-from statelatch_sidecar.cli.options import time_us, utf8
+from statelatch_sidecar.domain.times import time_us
 
-_KINDS = {word(RecordKind, number): number for number in RecordKind.values() if number}
-_VERDICTS = {word(Verdict, number): number for number in Verdict.values() if number}
+_KINDS = by_word(RecordKind)
+_VERDICTS = by_word(Verdict)
 
 
 def add_filter(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
         "filters", "A record must match every filter, and any one value of a repeated filter."
     )
-    group.add_argument("--session", type=utf8, metavar="ID", help="records of this session")
+    group.add_argument("--session", metavar="ID", help="records of this session")
     group.add_argument(
         "--shared",
         action="store_true",
         help="with --session, also others' writes to the entities that it shares",
     )
-    group.add_argument("--decision", type=utf8, metavar="ID", help="records of this decision")
+    group.add_argument("--decision", metavar="ID", help="records of this decision")
     group.add_argument(
         "--kind", action="append", choices=_KINDS, metavar="KIND", help="%(choices)s"
     )
@@ -66,7 +66,7 @@ def moment(text: str) -> Moment:
     found = Moment()
     try:
         found.time.FromMicroseconds(time_us(text))
-    except (argparse.ArgumentTypeError, ValueError):
+    except ValueError:
         expected = "a record's number, or a time with its offset as 2024-05-15T15:00:00Z"
         raise argparse.ArgumentTypeError(f"expected {expected}, not `{text}`") from None
     return found

@@ -10,11 +10,11 @@ from statelatch_sidecar.cli.auditing.show_decision import DecisionReport
 from statelatch_sidecar.cli.auditing.show_session import SessionReport
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.options import add_json, utf8
+from statelatch_sidecar.cli.options import add_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("id", type=utf8, metavar="ID", help="a session's id, or a decision's")
+    parser.add_argument("id", metavar="ID", help="a session's id, or a decision's")
     add_at(parser)
     parser.add_argument(
         "--all",

@@ -17,14 +17,14 @@ from statelatch_sidecar.cli.auditing.selection import add_filter, read_filter
 from statelatch_sidecar.cli.exits import SUCCESS
 from statelatch_sidecar.cli.failures import Unavailable
 from statelatch_sidecar.cli.ledger import Ledger, add_ledger, with_ledger
-from statelatch_sidecar.cli.options import add_json, utf8
+from statelatch_sidecar.cli.options import add_json
 
 _RETRY_INTERVAL_S = 0.5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     start = parser.add_mutually_exclusive_group()
-    start.add_argument("--cursor", type=utf8, help="resume where an earlier `watch` stopped")
+    start.add_argument("--cursor", help="resume where an earlier `watch` stopped")
     start.add_argument("--from-now", action="store_true", help="skip the records written so far")
     add_json(parser, "print a JSON line for each record")
     add_filter(parser)

@@ -16,7 +16,7 @@ from pathlib import Path
 from statelatch_sidecar.cli.connection import add_connection, open_channel, read_token
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
 from statelatch_sidecar.cli.listening import listen, url_host
-from statelatch_sidecar.cli.options import data_folder, variable
+from statelatch_sidecar.cli.options import add_setting, data_folder, read_secret, variable
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.console import app
 from statelatch_sidecar.console.pages.single_sign_on import CALLBACK
@@ -26,12 +26,6 @@ from statelatch_sidecar.console.sso import SsoClient
 
 _DEFAULT_LISTEN = "127.0.0.1:7435"
 _HTTPS_URL = re.compile(r"(https://(?:[a-z0-9.-]+|\[[0-9a-f:]+\]))(?::443|(:[0-9]{1,5}))?/?")
-_SSO_FLAGS = (
-    ("oidc-issuer", "URL", "the OpenID Connect provider, as the sidecar has it"),
-    ("oidc-client-id", "ID", "the console's client id at that provider"),
-    ("oidc-client-secret-file", "FILE", "its secret, if it has one"),
-    ("oidc-scopes", "SCOPES", "default: those of `email profile groups` that the provider lists"),
-)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,9 +44,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tls-key", type=Path, metavar="FILE", help="its PEM key")
     add_connection(parser)
     group = parser.add_argument_group("single sign-on (or as STATELATCH_OIDC_ISSUER, and so on)")
-    for flag, name, about in _SSO_FLAGS:
-        default = variable(flag.upper().replace("-", "_"))
-        group.add_argument(f"--{flag}", default=default, metavar=name, help=about)
+    add_setting(group, "--oidc-issuer", "URL", "the OpenID Connect provider, as the sidecar has it")
+    add_setting(group, "--oidc-client-id", "ID", "the console's client id at that provider")
+    add_setting(group, "--oidc-client-secret-file", "FILE", "its secret, if it has one")
+    about = "default: those of `email profile groups` that the provider lists"
+    add_setting(group, "--oidc-scopes", "SCOPES", about)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -75,7 +71,10 @@ def _url(text: str) -> str:
 
 
 def _own_token(options: argparse.Namespace) -> str | None:
-    """A team's console must not print an admin's link because it found a data folder nearby."""
+    """Return the token for the console's sign-in link, if it is to print one.
+
+    A team's console must not print an admin's link because it found a data folder nearby.
+    """
     if named := options.token_file or variable("TOKEN_FILE"):
         return read_token(Path(named))
     if (options.sidecar or variable("SIDECAR") or options.url) and not options.data:
@@ -84,22 +83,15 @@ def _own_token(options: argparse.Namespace) -> str | None:
 
 
 def _sso(options: argparse.Namespace) -> SsoClient | None:
-    issuer, client_id, path = (
-        options.oidc_issuer,
-        options.oidc_client_id,
-        options.oidc_client_secret_file,
-    )
+    issuer, client_id = options.oidc_issuer, options.oidc_client_id
+    path = options.oidc_client_secret_file
     if not (issuer or client_id or path or options.oidc_scopes):
         return None
     if not (issuer and client_id):
         raise Stop("single sign-on needs both --oidc-issuer and --oidc-client-id")
+    secret = read_secret(path, "OIDC_CLIENT_SECRET").strip()
     try:
-        secret = Path(path).read_text("utf-8-sig") if path else variable("OIDC_CLIENT_SECRET")
-    except (OSError, UnicodeDecodeError) as error:
-        why = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
-        raise Stop(f"cannot read the client's secret from {path}: {why}") from None
-    try:
-        return SsoClient(issuer, client_id, secret.strip(), options.oidc_scopes)
+        return SsoClient(issuer, client_id, secret, options.oidc_scopes)
     except ValueError as error:
         raise Stop(f"--oidc-issuer: expected {error}") from None
 

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.options import add_data, add_store, data_folder, store_variable
+from statelatch_sidecar.cli.stored_ledger import require_ledger
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.formatting import count
 from statelatch_sidecar.ledger.disk import write_whole
-from statelatch_sidecar.ledger.locations import COPIED_NAME
+from statelatch_sidecar.ledger.locations import COPIED_NAME, Location
 from statelatch_sidecar.ledger.postgres.copying import copy_into
 from statelatch_sidecar.ledger.postgres.store import PostgresStore
-from statelatch_sidecar.ledger.sqlite.reader import FILE_NAME
 from statelatch_sidecar.ledger.sqlite.store import SqliteStore
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.ledger.verifying.verify import verify
@@ -31,8 +31,7 @@ def run(options: argparse.Namespace) -> int:
     folder, url = data_folder(options), options.store or store_variable()
     if not url:
         raise Stop("name the database with --store postgresql://USER@HOST/DATABASE")
-    if not (folder / FILE_NAME).is_file():
-        raise Stop(f"{folder} holds no ledger; name the folder of `statelatch serve` with --data")
+    require_ledger(Location(folder))
     try:
         print(asyncio.run(_copy(folder, url)))
     except (StartError, StoreError) as error:

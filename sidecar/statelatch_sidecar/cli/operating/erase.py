@@ -9,21 +9,18 @@ import argparse
 from collections.abc import Iterator
 
 from statelatch.v1.admin_service_pb2 import EraseSubjectRequest, EraseSubjectResponse
-from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
-from statelatch_sidecar.cli.options import add_comment, utf8
+from statelatch_sidecar.cli.options import add_comment
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.domain.formatting import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     target = parser.add_mutually_exclusive_group(required=True)
-    target.add_argument(
-        "subject", nargs="?", type=utf8, metavar="SUBJECT", help="as in OpenSession"
-    )
-    target.add_argument("--session", type=utf8, metavar="ID", help="erase this session alone")
+    target.add_argument("subject", nargs="?", metavar="SUBJECT", help="as in OpenSession")
+    target.add_argument("--session", metavar="ID", help="erase this session alone")
     add_comment(parser, "why, for the ledger; do not name the person", required=True)
     add_sidecar(parser)
 
@@ -33,7 +30,7 @@ async def run(sidecar: Connection, options: argparse.Namespace) -> int:
     request = EraseSubjectRequest(
         subject=options.subject, session_id=options.session, comment=options.comment
     )
-    reply = await sidecar.call(AdminServiceStub(sidecar.channel).EraseSubject, request)
+    reply = await sidecar.call("EraseSubject", request)
     lines = _lines(reply, "subject" if options.subject else "session id")
     print(replies.as_json(reply) if options.json else "\n".join(lines))
     return SUCCESS

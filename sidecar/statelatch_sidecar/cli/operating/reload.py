@@ -6,7 +6,6 @@ The exit status is 1 when the policy is refused. The old one then goes on servin
 import argparse
 
 from statelatch.v1.admin_service_pb2 import ReloadPolicyRequest
-from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
@@ -18,9 +17,7 @@ add_arguments = add_sidecar
 
 @with_sidecar
 async def run(sidecar: Connection, options: argparse.Namespace) -> int:
-    reply = await sidecar.call(
-        AdminServiceStub(sidecar.channel).ReloadPolicy, ReloadPolicyRequest()
-    )
+    reply = await sidecar.call("ReloadPolicy", ReloadPolicyRequest())
     moved = "" if reply.changed else " already"
     if reply.moved_count:
         moved = f", and moved {count(reply.moved_count, 'session')}"

@@ -36,6 +36,7 @@ from statelatch_sidecar.server.telemetry.providers import Providers, exporting
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "policy",
+        type=str,
         nargs="?",
         default=variable("POLICY"),
         metavar="POLICY",

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from statelatch_sidecar.cli.exits import Stop
-from statelatch_sidecar.cli.options import variable
+from statelatch_sidecar.cli.options import add_setting, read_secret
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.domain.limits import ID_BYTES
 from statelatch_sidecar.domain.times import duration_us
@@ -73,13 +73,8 @@ def add_groups(parser: argparse.ArgumentParser) -> None:
     for title, flags in _GROUPS.items():
         group = parser.add_argument_group(title)
         for flag, name, default, about in flags:
-            group.add_argument(
-                f"--{flag}",
-                type=_switch if name == _SWITCH else str,
-                default=variable(flag.upper().replace("-", "_"), default),
-                metavar=name,
-                help=f"{about} (default: {default})" if default else about,
-            )
+            convert = _switch if name == _SWITCH else str
+            add_setting(group, f"--{flag}", name, about, default, convert)
 
 
 def webhook(options: argparse.Namespace) -> "Webhook | None":
@@ -88,18 +83,13 @@ def webhook(options: argparse.Namespace) -> "Webhook | None":
     from statelatch_sidecar.server.webhook.composer import Contents
     from statelatch_sidecar.server.webhook.sender import Webhook
 
-    path, secret = options.alert_secret_file, variable("ALERT_SECRET")
-    try:
-        secret = Path(path).read_text(encoding="utf-8-sig") if path else secret
-    except UnicodeDecodeError:
-        raise Stop(f"{path} must hold the secret as UTF-8 text") from None
-    if not secret.strip():
+    if not (secret := read_secret(options.alert_secret_file, "ALERT_SECRET").strip()):
         raise Stop(
             "a webhook's alerts are signed; give --alert-secret-file or STATELATCH_ALERT_SECRET"
         )
     topics, console_url = _topics(options.alert_topics), _console_url(options.console_url)
     contents = Contents(topics, options.alert_details == "on", console_url)
-    return Webhook(options.alert_webhook, secret.strip(), contents)
+    return Webhook(options.alert_webhook, secret, contents)
 
 
 def security(options: argparse.Namespace) -> Security:
@@ -140,27 +130,21 @@ def backup_schedule(options: argparse.Namespace) -> BackupSchedule | None:
 
 def retention(options: argparse.Namespace) -> RetentionSettings | None:
     every_us = _duration_us("archive-every", options.archive_every)
-    bodies_us, finished_us = (
-        None if text == _FOREVER else _duration_us(flag, text)
-        for flag, text in (
-            ("keep-bodies", options.keep_bodies),
-            ("keep-finished", options.keep_finished),
-        )
-    )
+    bodies_us = _lifetime_us("keep-bodies", options.keep_bodies)
+    finished_us = _lifetime_us("keep-finished", options.keep_finished)
     if finished_us and not bodies_us:
         raise Stop(
             "a session expires only after its bodies, so --keep-finished needs --keep-bodies"
         )
+    unarchived = RetentionSettings(None, every_us, bodies_us, finished_us)
+    if options.archives == "none":
+        return unarchived
     if options.store and not options.archives:
         # A pod's own disk does not outlast it, and the bodies would be lost with the archives.
-        if bodies_us and RetentionSettings(
-            None, every_us, bodies_us, finished_us
-        ) != RetentionSettings(None):
+        if bodies_us and unarchived != RetentionSettings(None):
             raise Stop("with --store, retention needs --archives: a lasting folder, or `none`")
         return None
-    folder = (
-        None if options.archives == "none" else Path(options.archives or options.data / ARCHIVES)
-    )
+    folder = Path(options.archives or options.data / ARCHIVES)
     return RetentionSettings(folder, every_us, bodies_us, finished_us)
 
 
@@ -190,6 +174,10 @@ def _duration_us(flag: str, text: str) -> int:
         return duration_us(text)
     except ValueError as error:
         raise Stop(f"--{flag}: {error}") from None
+
+
+def _lifetime_us(flag: str, text: str) -> int | None:
+    return None if text == _FOREVER else _duration_us(flag, text)
 
 
 def _switch(text: str) -> str:

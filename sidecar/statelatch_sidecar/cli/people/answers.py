@@ -4,18 +4,17 @@ import argparse
 
 from statelatch.v1.decision_pb2 import REASON_REVIEW_REJECTED, VERDICT_REVIEW
 from statelatch.v1.review_service_pb2 import ResolveReviewRequest, Review
-from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
 from statelatch_sidecar.audit_client.approvers import describe_missing
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, new_request_id
 from statelatch_sidecar.cli.exits import SUCCESS
-from statelatch_sidecar.cli.options import add_comment, utf8
+from statelatch_sidecar.cli.options import add_comment
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.domain.limits import REVIEW_VERSIONS
 
 
 def add_answer(parser: argparse.ArgumentParser, comment_help: str) -> None:
-    parser.add_argument("decision", type=utf8, metavar="ID", help="as `reviews` lists it")
+    parser.add_argument("decision", metavar="ID", help="as `reviews` lists it")
     parser.add_argument(
         "--version",
         type=int,
@@ -39,7 +38,7 @@ async def answer(
         params_json=params,
         version=options.version,
     )
-    reply = await sidecar.call(ReviewServiceStub(sidecar.channel).ResolveReview, request)
+    reply = await sidecar.call("ResolveReview", request)
     print(replies.as_json(reply.decision) if options.json else printable(_line(reply.review)))
     return SUCCESS
 

@@ -3,14 +3,13 @@
 import argparse
 
 from statelatch_sidecar.cli.connection import Connection, with_sidecar
-from statelatch_sidecar.cli.options import utf8
 from statelatch_sidecar.cli.people.answers import add_answer, answer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_answer(parser, "why, for the ledger")
     parser.add_argument(
-        "--params", type=utf8, metavar="JSON", help="approve these params in place of the model's"
+        "--params", metavar="JSON", help="approve these params in place of the model's"
     )
 
 

@@ -13,7 +13,6 @@ from datetime import timedelta
 from typing import Any
 
 from statelatch.v1 import agent_service_pb2 as pb
-from statelatch.v1.agent_service_pb2_grpc import AgentServiceStub
 from statelatch.v1.decision_pb2 import (
     OUTCOME_SUCCEEDED,
     VERDICT_ALLOW,
@@ -31,7 +30,6 @@ from statelatch_sidecar.cli.connection import (
 )
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.failures import Unavailable
-from statelatch_sidecar.cli.options import utf8
 from statelatch_sidecar.cli.text import heading, labelled, printable
 from statelatch_sidecar.domain.limits import WAIT_S
 
@@ -39,7 +37,7 @@ _RETRY_INTERVAL_S = 0.5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("decision", type=utf8, metavar="ID", help="the review's id")
+    parser.add_argument("decision", metavar="ID", help="the review's id")
     parser.add_argument(
         "--wait", type=seconds, default=0, metavar="SECONDS", help="wait so long for an answer"
     )
@@ -57,14 +55,13 @@ def seconds(text: str) -> float:
 
 @with_sidecar
 async def run(sidecar: Connection, options: argparse.Namespace) -> int:
-    agent = AgentServiceStub(sidecar.channel)
     if options.execute:
         execute = pb.ExecuteRequest(decision_id=options.decision)
-        reply = await _answered(sidecar, agent.Execute, execute, options.wait)
+        reply = await _answered(sidecar, "Execute", execute, options.wait)
         ready, done = bool(reply.decision.outcome), reply.decision.outcome == OUTCOME_SUCCEEDED
     else:
         claim = pb.ClaimGrantRequest(decision_id=options.decision, request_id=new_request_id())
-        reply = await _answered(sidecar, agent.ClaimGrant, claim, options.wait)
+        reply = await _answered(sidecar, "ClaimGrant", claim, options.wait)
         ready = done = reply.decision.HasField("grant")
     if options.json:
         print(replies.as_json(reply, without="session"))
@@ -75,7 +72,7 @@ async def run(sidecar: Connection, options: argparse.Namespace) -> int:
     return SUCCESS if done else FINDING
 
 
-async def _answered(sidecar: Connection, method: Any, request: Any, wait_s: float) -> Any:
+async def _answered(sidecar: Connection, rpc: str, request: Any, wait_s: float) -> Any:
     """Repeat a claim until its review is answered or the wait ends, and return the last reply.
 
     The request is the same each time, which recovers a grant whose reply was lost in a restart.
@@ -87,7 +84,7 @@ async def _answered(sidecar: Connection, method: Any, request: Any, wait_s: floa
         left_s = max(end - time.monotonic(), 0) if reached else 0
         request.wait.FromTimedelta(timedelta(seconds=min(left_s, WAIT_S)))
         try:
-            reply = await sidecar.call(method, request)
+            reply = await sidecar.call(rpc, request)
         except Unavailable:
             if not reached or time.monotonic() >= end:
                 raise
@@ -99,8 +96,8 @@ async def _answered(sidecar: Connection, method: Any, request: Any, wait_s: floa
 
 
 def _why_not(decision: Decision) -> str:
-    if decision.verdict == VERDICT_REVIEW:
-        return "nobody has answered the review yet; wait for that with --wait SECONDS"
+    if decision.verdict == VERDICT_REVIEW and not decision.approved:
+        return "the review still needs an approval; wait for that with --wait SECONDS"
     if decision.verdict == VERDICT_ALLOW:
         outcome = word(Outcome, decision.outcome) or "not reported yet"
         return f"the grant has been claimed before; its outcome: {outcome}"

@@ -3,17 +3,15 @@
 import argparse
 
 from statelatch.v1.admin_service_pb2 import GetEntityRequest
-from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
 from statelatch.v1.session_pb2 import Entity
 from statelatch_sidecar.cli.connection import Connection
-from statelatch_sidecar.cli.options import utf8
 
 
 def add_entity(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("entity", type=utf8, metavar="ENTITY", help="its name in the policy")
+    parser.add_argument("entity", metavar="ENTITY", help="its name in the policy")
     owner = parser.add_mutually_exclusive_group(required=True)
-    owner.add_argument("--session", type=utf8, metavar="ID", help="a session that has or shares it")
-    owner.add_argument("--key", type=utf8, help="the key under which sessions share it")
+    owner.add_argument("--session", metavar="ID", help="a session that has or shares it")
+    owner.add_argument("--key", help="the key under which sessions share it")
 
 
 async def read_entity(sidecar: Connection, options: argparse.Namespace) -> Entity:
@@ -23,6 +21,6 @@ async def read_entity(sidecar: Connection, options: argparse.Namespace) -> Entit
         shared_key=options.key,
         reveal=options.reveal,
     )
-    reply = await sidecar.call(AdminServiceStub(sidecar.channel).GetEntity, request)
+    reply = await sidecar.call("GetEntity", request)
     entity: Entity = reply.entity
     return entity

@@ -4,22 +4,18 @@ import argparse
 from collections.abc import Iterator
 
 from statelatch.v1 import review_service_pb2 as pb
-from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
 from statelatch.v1.session_pb2 import HOLD_CAUSE_UNKNOWN_OUTCOME
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
-from statelatch_sidecar.cli.options import utf8
 from statelatch_sidecar.cli.text import heading, labelled
 from statelatch_sidecar.domain.formatting import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--session", type=utf8, metavar="ID", help="only those that arose in this session"
-    )
-    parser.add_argument("--subject", type=utf8, help="only this subject's")
-    parser.add_argument("--action", type=utf8, help="only those that this action led to")
+    parser.add_argument("--session", metavar="ID", help="only those that arose in this session")
+    parser.add_argument("--subject", help="only this subject's")
+    parser.add_argument("--action", help="only those that this action led to")
     add_sidecar(parser, reveal=True)
 
 
@@ -31,7 +27,7 @@ async def run(sidecar: Connection, options: argparse.Namespace) -> int:
         action=options.action,
         reveal=options.reveal,
     )
-    listed = await sidecar.all_pages(ReviewServiceStub(sidecar.channel).ListHolds, request)
+    listed = await sidecar.all_pages("ListHolds", request)
     if options.json:
         print(replies.as_json(listed, without="next_page_token"))
         return SUCCESS

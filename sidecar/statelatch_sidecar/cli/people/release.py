@@ -7,28 +7,22 @@ import argparse
 
 from statelatch.v1.decision_pb2 import OUTCOME_FAILED, OUTCOME_SUCCEEDED, OUTCOME_UNSPECIFIED
 from statelatch.v1.review_service_pb2 import ReleaseHoldRequest
-from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, new_request_id, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
-from statelatch_sidecar.cli.options import add_comment, utf8
+from statelatch_sidecar.cli.options import add_comment
 from statelatch_sidecar.cli.text import printable
 
 _OUTCOMES = {"succeeded": OUTCOME_SUCCEEDED, "failed": OUTCOME_FAILED}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("hold", type=utf8, metavar="HOLD", help="its id, as `holds` lists it")
+    parser.add_argument("hold", metavar="HOLD", help="its id, as `holds` lists it")
     parser.add_argument(
-        "--to",
-        type=utf8,
-        metavar="STATE",
-        help="one of the policy's exits, or the session's own state",
+        "--to", metavar="STATE", help="one of the policy's exits, or the session's own state"
     )
     parser.add_argument("--outcome", choices=_OUTCOMES, help="how the action really ended")
-    parser.add_argument(
-        "--result", type=utf8, metavar="TEXT", help="what an action that succeeded returned"
-    )
+    parser.add_argument("--result", metavar="TEXT", help="what an action that succeeded returned")
     parser.add_argument(
         "--skip-steps", action="store_true", help="settle the outcome, but apply none of its steps"
     )
@@ -47,7 +41,7 @@ async def run(sidecar: Connection, options: argparse.Namespace) -> int:
         result_text=options.result,
         skip_steps=options.skip_steps,
     )
-    reply = await sidecar.call(ReviewServiceStub(sidecar.channel).ReleaseHold, request)
+    reply = await sidecar.call("ReleaseHold", request)
     session = reply.session
     if options.json:
         print(replies.as_json(session, without="entities"))

@@ -8,22 +8,20 @@ import time
 from collections.abc import Iterable, Iterator
 
 from statelatch.v1 import review_service_pb2 as pb
-from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
 from statelatch_sidecar.audit_client.approvers import describe_approvers
 from statelatch_sidecar.audit_client.changes import cell_path
 from statelatch_sidecar.audit_client.origins import describe_sighting
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
-from statelatch_sidecar.cli.options import utf8
 from statelatch_sidecar.cli.text import heading, labelled
 from statelatch_sidecar.domain.formatting import count, duration
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--session", type=utf8, metavar="ID", help="only this session's")
-    parser.add_argument("--subject", type=utf8, help="only this subject's")
-    parser.add_argument("--action", type=utf8, help="only those of this action")
+    parser.add_argument("--session", metavar="ID", help="only this session's")
+    parser.add_argument("--subject", help="only this subject's")
+    parser.add_argument("--action", help="only those of this action")
     parser.add_argument(
         "--mine", action="store_true", help="only those that wait for your approval"
     )
@@ -39,7 +37,7 @@ async def run(sidecar: Connection, options: argparse.Namespace) -> int:
         waiting_for_me=options.mine,
         reveal=options.reveal,
     )
-    listed = await sidecar.all_pages(ReviewServiceStub(sidecar.channel).ListReviews, request)
+    listed = await sidecar.all_pages("ListReviews", request)
     if options.json:
         print(replies.as_json(listed, without="next_page_token"))
         return SUCCESS

@@ -4,27 +4,23 @@ import argparse
 import shlex
 
 from statelatch.v1.admin_service_pb2 import ListSessionsRequest
-from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
 from statelatch.v1.session_pb2 import Session
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
-from statelatch_sidecar.cli.options import utf8
 from statelatch_sidecar.cli.text import printable, table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--subject", type=utf8, help="only this person's")
-    parser.add_argument(
-        "--page-token", type=utf8, metavar="TOKEN", help="as the page before printed it"
-    )
+    parser.add_argument("--subject", help="only this person's")
+    parser.add_argument("--page-token", metavar="TOKEN", help="as the page before printed it")
     add_sidecar(parser)
 
 
 @with_sidecar
 async def run(sidecar: Connection, options: argparse.Namespace) -> int:
     request = ListSessionsRequest(subject=options.subject, page_token=options.page_token)
-    page = await sidecar.call(AdminServiceStub(sidecar.channel).ListSessions, request)
+    page = await sidecar.call("ListSessions", request)
     if options.json:
         print(replies.as_json(page))
         return SUCCESS

@@ -11,9 +11,7 @@ import re
 from typing import NamedTuple
 
 from statelatch.v1.admin_service_pb2 import CorrectEntityRequest
-from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
 from statelatch.v1.agent_service_pb2 import SetFieldsRequest
-from statelatch.v1.agent_service_pb2_grpc import AgentServiceStub
 from statelatch.v1.session_pb2 import Entity
 from statelatch_sidecar.audit_client.masked_writes import masked_loss
 from statelatch_sidecar.cli import replies
@@ -23,6 +21,7 @@ from statelatch_sidecar.cli.options import add_comment, utf8
 from statelatch_sidecar.cli.people.entities import add_entity, read_entity
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.domain.formatting import literal
+from statelatch_sidecar.domain.values import Json
 
 
 class _Assignment(NamedTuple):
@@ -63,14 +62,10 @@ async def run(sidecar: Connection, options: argparse.Namespace) -> int:
     if unwritten := dict(options.if_version).keys() - fields:
         raise Stop(f"--if-version names `{min(unwritten)}`, which is not written; leave it out")
     current = await read_entity(sidecar, options)
-    shown = json.loads(current.value_json)
-    for field, value_json in options.writes:
-        if loss := masked_loss(field, shown.get(field), json.loads(value_json)):
-            raise Stop(printable(f"{loss} with {field}:=null"))
+    await _refuse_masked_loss(sidecar, options, json.loads(current.value_json))
+    versions = {**current.field_versions, **dict(options.if_version)}
     try:
-        entity = await _send(
-            sidecar, options, {**current.field_versions, **dict(options.if_version)}
-        )
+        entity = await _send(sidecar, options, versions)
     except Stop as stop:
         if "not a string" in str(stop):
             raise Stop(f"{stop} Write any value but a string as FIELD:=JSON.") from None
@@ -78,6 +73,31 @@ async def run(sidecar: Connection, options: argparse.Namespace) -> int:
     lines = "\n".join(replies.entity_lines(options.entity, entity, fields))
     print(replies.as_json(entity) if options.json else lines)
     return SUCCESS
+
+
+async def _refuse_masked_loss(
+    sidecar: Connection, options: argparse.Namespace, shown: dict[str, Json]
+) -> None:
+    for field, value_json in options.writes:
+        old, new = shown.get(field), json.loads(value_json)
+        loss = masked_loss(field, old, new)
+        may_merge = options.merge and isinstance(old, dict) and isinstance(new, dict)
+        if loss and may_merge and await _is_map(sidecar, options.entity, field):
+            # A merge keeps the entries that it does not name.
+            loss = masked_loss(field, {key: old[key] for key in new if key in old}, new)
+        if loss:
+            raise Stop(printable(f"{loss} with {field}:=null"))
+
+
+async def _is_map(sidecar: Connection, entity: str, field: str) -> bool:
+    """Tell a map from a message, which looks the same in JSON, and which a merge replaces."""
+    # This brings in the policy's compiler, which other writes have no use for.
+    from statelatch_sidecar.audit_client.policies import PolicyCache
+
+    policy = await PolicyCache().in_effect(sidecar)
+    declared = policy.entities.get(entity) if policy else None
+    found = declared.shape.by_json_name.get(field) if declared else None
+    return found is not None and found.is_map
 
 
 async def _send(
@@ -93,11 +113,10 @@ async def _send(
         "merge_maps": options.merge,
     }
     if options.as_host:
-        agent = AgentServiceStub(sidecar.channel)
-        reply = await sidecar.call(agent.SetFields, SetFieldsRequest(**common))
+        reply = await sidecar.call("SetFields", SetFieldsRequest(**common))
     else:
         request = CorrectEntityRequest(**common, shared_key=options.key, comment=options.comment)
-        reply = await sidecar.call(AdminServiceStub(sidecar.channel).CorrectEntity, request)
+        reply = await sidecar.call("CorrectEntity", request)
     entity: Entity = reply.entity
     return entity
 

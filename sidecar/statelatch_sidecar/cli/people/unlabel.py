@@ -6,20 +6,17 @@ Its model may still hold what it was shown. A later grant can bring a label back
 import argparse
 
 from statelatch.v1.admin_service_pb2 import RemoveLabelsRequest
-from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, new_request_id, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS
-from statelatch_sidecar.cli.options import utf8
+from statelatch_sidecar.cli.options import add_comment
 from statelatch_sidecar.cli.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("session", type=utf8, metavar="SESSION", help="the session's id")
-    parser.add_argument("labels", type=utf8, nargs="+", metavar="LABEL", help="one to remove")
-    parser.add_argument(
-        "--comment", type=utf8, required=True, metavar="TEXT", help="why, for the ledger"
-    )
+    parser.add_argument("session", metavar="SESSION", help="the session's id")
+    parser.add_argument("labels", nargs="+", metavar="LABEL", help="one to remove")
+    add_comment(parser, required=True)
     add_sidecar(parser)
 
 
@@ -31,7 +28,7 @@ async def run(sidecar: Connection, options: argparse.Namespace) -> int:
         labels=options.labels,
         comment=options.comment,
     )
-    session = (await sidecar.call(AdminServiceStub(sidecar.channel).RemoveLabels, request)).session
+    session = (await sidecar.call("RemoveLabels", request)).session
     if options.json:
         print(replies.as_json(session, without="entities"))
     else:
