@@ -6,6 +6,7 @@ import pytest
 
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.ledger.masking import View
+from statelatch_sidecar.prompting.outputs import masked_output
 from tests.engine.policies import inline
 from tests.support.script import Script
 
@@ -20,6 +21,7 @@ PROTO = """
         id: "short", expression: "this.size() < 3 ? '' : this + ' is too long'"
       }];
     }
+    message Named { string word = 1; map<string, string> more = 2; }
     message Login {
       string word = 1 [debug_redact = true, (buf.validate.field).cel = {
         id: "plain", expression: "this.contains('!') ? this + ' has a sign' : ''"
@@ -143,6 +145,50 @@ def test_a_write_that_breaks_a_rule(write):
     s.propose("act", LOGIN)
     assert s.report(LOGIN).findings
     assert_hidden(s)
+
+
+def reported(action, **report):
+    """The session after a call that is sent no secret, and what its model sees of the report."""
+    s = script({"params": "json", **action})
+    s.propose("act", {})
+    s.report(**report)
+    return s, masked_output(s.engine.policy, s.decision_state(), *report.values(), late=False)
+
+
+@pytest.mark.parametrize(
+    ("action", "text"),
+    [
+        ({"result": "t.Named"}, '{"word": "kept", "user": [{"Word": "swordfish"}]}'),
+        ({"result": "t.Named"}, '{"word": "kept", "more": {"word": "swordfish"}}'),
+        ({"result": "json"}, '[{"a": "kept", "TRIES": {"swordfish": 1}}]'),
+        ({"result": "json"}, r'{"a": "kept", "w\u006frd": "swordfish"}'),
+        ({"result": "json"}, json.dumps({"a": "kept", "body": json.dumps(LOGIN)})),
+        ({"result": "json", "result_format": "yaml"}, "a: kept\nb:\n  word: swordfish"),
+        ({"result": "text"}, """Found {'word': "it's swordfish", 'a': 'kept'}."""),
+        ({"result": "text"}, '{"a": "kept"}\n{"word": ["a", "swordfish'),
+    ],
+)
+def test_an_undeclared_field_with_a_secrets_name(action, text):
+    steps = [{"alert": "{result} {result_text}"}]
+    s, seen = reported({**action, "on_success": steps}, result_text=text)
+    assert "kept" in seen and SECRET not in seen
+    s.report(error=text)
+    assert len(s.alerts) == 3
+    assert_hidden(s)
+
+
+def test_an_error_with_a_secrets_name():
+    action = {"result": "text", "on_failure": [{"hold": "{error}"}]}
+    s, seen = reported(action, error=f"Refused: {json.dumps(LOGIN)}")
+    assert seen == 'Refused: {"word": "[redacted]"}'
+    assert_hidden(s)
+
+
+@pytest.mark.parametrize("text", ['{"word": "declared", "words": 1}', "Your word: any", "[]"])
+def test_other_output_stays_as_it_is(text):
+    s, seen = reported({"result": "t.Named"}, result_text=text)
+    [outcome] = (record.body for record in s.records if record.header.kind == "outcome")
+    assert seen is None and not outcome.withhold
 
 
 def test_a_users_own_words():

@@ -29,7 +29,7 @@ def shown(name, params, text):
     s = Script(policy)
     s.propose(name, params)
     s.report(text)
-    return s, masked_output(policy.actions[name], s.decision_state(), text, late=False)
+    return s, masked_output(policy, s.decision_state(), text, late=False)
 
 
 @pytest.mark.parametrize("text", ["holder: Ann\nnumber: '41'", "{'holder': 'Ann', 'number': '41'}"])

@@ -176,10 +176,10 @@ async def test_a_result_that_may_be_withheld_is_not_given_away_beforehand(tmp_pa
       test_sampling: {params: json, lookup: true, %s}
       mcp_sample: {params: json, lookup: true}
     """
-    proto = "message Card { string pin = 1 [debug_redact = true]; }"
     checked, masked = "postconditions: [{name: own, require: 'false'}]", "result: t.Card"
     for index, (terms, last) in enumerate([("", "At 100."), (checked, None), (masked, None)]):
         heard, user = [], User()
+        proto = "message Card { string pin = 1 [debug_redact = true]; }" if terms == masked else ""
 
         async def hear(*progress, heard=heard):
             heard.append(progress)

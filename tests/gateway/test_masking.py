@@ -14,11 +14,12 @@ from tests.support.sidecars import spawned
 
 POLICY = """
 initial: open
-states: {open: {actions: [card, order, look]}}
+states: {open: {actions: [card, order, look, act]}}
 failed_when: result_text.startsWith("Error")
 actions:
   card: {lookup: true, result: t.Card}
   look: {lookup: true, params: json, result: t.Card}
+  act: {params: json}
   order:
     lookup: true
     params: json
@@ -49,7 +50,7 @@ async def test_a_host_that_checks_output_schemas_takes_what_is_masked_or_withhel
         listed = {tool.name: tool for tool in (await agent.client.list_tools()).tools}
         card = await agent.call("card")
         own, other = [await agent.call("order", owner=owner) for owner in ("ann", "bob")]
-    assert listed["order"].output_schema and not listed["card"].output_schema
+    assert not (listed["order"].output_schema or listed["card"].output_schema)
     assert card.structured_content == json.loads(said(card)) == MASKED and not card.is_error
     assert own.structured_content == {"owner": "ann", "address": "1 Elm Street"}
     assert other.is_error and "It is another's." in said(other) and "Elm" not in str(other)
@@ -76,13 +77,16 @@ async def test_no_part_of_a_result_or_an_error_repeats_the_secret(sidecar, bank)
             result = await agent.call("look", do="return", result=given)
             assert "is withheld" in said(result) and "4111" not in str(result)
         assert "SDK's client" not in said(await agent.call("look", do="mismatch"))
+        # No type declares this tool's result.
+        unmarked = await agent.call("act", do="return", result=masked[0])
+        assert json.loads(said(unmarked)) == MASKED and "4111" not in str(unmarked)
 
 
 async def test_a_result_that_the_sidecar_could_not_mask_is_withheld(tmp_path, bank, log):
     go = tmp_path / "go"
     with spawned(write_policy(tmp_path, POLICY, PROTO), tmp_path / "data") as sidecar:
         async with in_process(sidecar, {"bank": ServerConfig(url=bank)}, timeout_s=3) as agent:
-            running = asyncio.create_task(agent.call("look", do="wait", **{"for": str(go)}))
+            running = asyncio.create_task(agent.call("act", do="wait", **{"for": str(go)}))
             await log.next_call(0)
             sidecar.process.kill()
             sidecar.process.wait()

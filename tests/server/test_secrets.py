@@ -9,6 +9,7 @@ from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import audit_service_pb2 as audit
 from statelatch.v1 import decision_pb2 as d
 from statelatch.v1 import session_pb2
+from tests.ledger.files import forge, verified
 from tests.server.calls import event, opening, proposal, report, watching
 from tests.support.policies import policy_from, write_policy
 from tests.support.sidecars import served, spawned
@@ -203,3 +204,18 @@ async def test_a_repeated_report_is_masked_by_a_policy_that_only_the_ledger_has(
         again = await sidecar.agent.Report(sent)
     assert again.duplicate and again.masked_text == first.masked_text
     assert "u1" in again.masked_text and SECRET not in again.masked_text
+
+
+async def test_a_record_that_masks_less_of_a_result_than_today_still_verifies(data):
+    yaml = YAML.replace("echo: {params: t.Login}", "echo: {result: t.Checked}")
+    async with served(policy_from(yaml, PROTO), data) as sidecar:
+        await sidecar.agent.OpenSession(opening())
+        decision = (await sidecar.agent.Propose(proposal("echo"))).decision
+        reply = await sidecar.agent.Report(report(decision, {"ok": True, "pin": SECRET}))
+    assert json.loads(reply.masked_text) == {"ok": True, "pin": "[redacted]"}
+
+    def unmask(_header, body):
+        del body["withhold"], body["settlement"]["result"]
+
+    forge(data, 4, unmask)
+    assert (await verified(data, decisions=True)).problems == []

@@ -76,10 +76,11 @@ def _bind_outcome(work: Workspace, action: Action, record: Record, progress: Dec
     work.update(successes=work.session.status.successes | status.successes)
     work.kept_lets = restored_lets(work.policy, action.kept_lets, progress.grant.lets)
     work.forget_lets()
-    if action.has_secrets:
+    if action.has_secrets or record.body.withhold:
         # A tool that was given a secret may repeat it anywhere in its result.
-        is_unmarked = bool(action.withheld_inputs) or settlement.secrets == ALL_SECRET
-        work.secret_inputs = {*work.secret_inputs, "result_text", *["result"] * is_unmarked}
+        work.secret_inputs = {*work.secret_inputs, "result_text"}
+        if action.withheld_inputs or {*settlement.secrets} - {*action.result.secrets}:
+            work.secret_inputs |= {"result"}
     if isinstance(report, Report):
         result, findings = read_result(work.policy, action, report)
         if not findings:

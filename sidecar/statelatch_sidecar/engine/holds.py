@@ -37,7 +37,7 @@ def release(
     work.set_strikes(())
     body: dict[str, Any] = {}
     if command.succeeded is not None:
-        settling = Settling(work, policies, progress)
+        settling = Settling(work, policies, progress, command.result_text)
         body = {"settlement": settling.by_person(command), "withhold": settling.withhold}
     if command.state in work.session.policy.exits:
         work.move(command.state)

@@ -28,7 +28,8 @@ def report(
         raise CallError(Cause.NO_GRANT, message)
     if command in (progress.report, *progress.unknowns) or _is_unknown_again(command, progress):
         return True, False
-    settling = Settling(work, policies, progress)
+    output = command.result_text or command.error or command.unknown
+    settling = Settling(work, policies, progress, output)
     if (settled := progress.settlement) and progress.settled:
         if command in progress.conflicts:
             return True, True

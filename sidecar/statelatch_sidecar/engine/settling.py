@@ -15,7 +15,7 @@ from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.marks import call_digest
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.session import Hold, HoldCause
-from statelatch_sidecar.domain.values import json_text
+from statelatch_sidecar.domain.values import Secrets, json_text
 from statelatch_sidecar.engine import marks
 from statelatch_sidecar.engine.conditions import check_rules
 from statelatch_sidecar.engine.counters import return_counts
@@ -33,6 +33,7 @@ from statelatch_sidecar.policy.expressions import RESULT_INPUTS
 from statelatch_sidecar.policy.inputs import Checked, read_result, result_secrets
 from statelatch_sidecar.policy.model import Action, Policy, Step
 from statelatch_sidecar.policy.problems import listing
+from statelatch_sidecar.policy.secret_names import secrets_by_name, text_masked_by_name
 from statelatch_sidecar.policy.tool_calls import fitted
 
 _SUCCEEDED = Settlement(Outcome.SUCCEEDED)
@@ -42,8 +43,13 @@ class Settling:
     """The settlement of one grant. It sets the workspace's scope to the grant's terms."""
 
     def __init__(
-        self, work: Workspace, policies: Mapping[str, Policy], progress: DecisionState
+        self,
+        work: Workspace,
+        policies: Mapping[str, Policy],
+        progress: DecisionState,
+        output: str | None = None,
     ) -> None:
+        """`output` is the text of the tool's result or error, if there is one."""
         grant, decision, request = progress.grant, progress.decision, progress.request
         assert grant and isinstance(request, Propose)
         self._work, self._decision_state, self._grant = work, progress, grant
@@ -64,6 +70,8 @@ class Settling:
             if action.kept_lets:
                 work.kept_lets = restored_lets(policy, action.kept_lets, grant.lets)
                 work.forget_lets()
+        if output and policy.has_secrets and text_masked_by_name(policy, action, output) != output:
+            self._withhold("result_text", "error")
 
     def by_report(self, report: Report) -> Settlement:
         action = self._action
@@ -171,6 +179,11 @@ class Settling:
             return _SUCCEEDED
         skips = self._release and self._release.skip_steps
         result, findings = Checked(None, ()) if skips else self._result(action, report)
+        named: Secrets = ()
+        if (self.withhold or report.packed) and (
+            named := secrets_by_name(work.policy, action.result, result)
+        ):
+            self._withhold("result", "result_text")
         if not (findings or skips):
             text = json_text(result) if report.packed else safe_text(report.result_text or "")
             work.inputs |= {"result_text": text, "stale": report.stale_us is not None}
@@ -187,11 +200,19 @@ class Settling:
             self._give_up(action.on_success, findings)
         else:
             findings = self._follow(action, action.on_success, succeeded=True)
-        if skips or not action.has_secrets:
+        if skips or not self.withhold:
             work.result = (result, ())
             return Settlement(Outcome.SUCCEEDED, findings)
-        work.result = (result, result_secrets(action, result))
-        return Settlement(Outcome.SUCCEEDED, findings, *work.result)
+        secrets = result_secrets(action, result)
+        # Only a declared field is searchable, so a secret by its name hides nothing from a search.
+        work.result = (result, secrets if action.has_secrets else ())
+        secrets += tuple(path for path in named if path not in secrets)
+        return Settlement(Outcome.SUCCEEDED, findings, result, secrets)
+
+    def _withhold(self, *inputs: str) -> None:
+        """Keep the tool's raw output from the ledger's readers, and these inputs from messages."""
+        self.withhold = True
+        self._work.secret_inputs = {*self._work.secret_inputs, *inputs}
 
     def _remember(self, action: Action, text: str) -> None:
         if (work := self._work).policy.has_origins:

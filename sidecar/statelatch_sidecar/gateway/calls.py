@@ -194,7 +194,8 @@ class CallHandler:
             harmless = call.lookup or results.had_no_effect(self._rules, target.name, text)
             report = session.report_error if harmless else session.report_tool_error
             text = text or "The tool gave an error with no text."
-        return results.reported(result, grant, await self._reports.send(report, decision_id, text))
+        reply = await self._reports.send(report, decision_id, text)
+        return results.reported(result, grant, reply, screened=call.gate.is_screened(grant))
 
     async def _broke_off(
         self, call: _RoutedCall, grant: Grant, error: Exception
@@ -204,7 +205,7 @@ class CallHandler:
         session, is_answer = call.proposal.session, _is_answer(error)
         report = session.report_tool_error if is_answer else session.report_unknown
         reply = await self._reports.send(report, grant.decision_id, f"The call broke off: {why}.")
-        if grant.screened and (reply is None or reply.HasField("masked_text")):
+        if call.gate.is_screened(grant) and (reply is None or reply.HasField("masked_text")):
             # A protocol error is in the server's own words, which may quote the result.
             why = "the call broke off"
         elif call.shadow and _is_from_server(error):

@@ -84,6 +84,10 @@ class Gate:
         assert self.offer
         return LOOKUP_OF[method].action in self.offer.masked_actions
 
+    def is_screened(self, grant: Grant) -> bool:
+        """Return whether the host may see a grant's output only once the sidecar has checked it."""
+        return grant.screened or bool(self.offer and self.offer.masked_actions)
+
     async def look_up(
         self, method: str, params: Payload, fetch: Callable[[], Awaitable[Payload]]
     ) -> Payload:
@@ -106,14 +110,15 @@ class Gate:
             why = describe(error)
             reply = await self._reports.send(remote.report_error, grant.decision_id, why)
             # An error is in the server's own words, which may quote a secret.
-            is_masked = grant.screened and (reply is None or reply.HasField("masked_text"))
+            is_masked = self.is_screened(grant) and (reply is None or reply.HasField("masked_text"))
             if is_masked and isinstance(error, Exception):
                 raise _refusal(f"`{method}` failed, and its error is withheld.") from None
             raise
         text = _text(method, result)
         reply = await self._reports.send(remote.report, grant.decision_id, text)
         whole = types.CallToolResult(content=[types.TextContent(text=text)])
-        if (shown := results.reported(whole, grant, reply)) is whole:
+        shown = results.reported(whole, grant, reply, screened=self.is_screened(grant))
+        if shown is whole:
             return result
         if shown.is_error or method not in _MASKED:
             raise _refusal(f"The policy withholds the result of `{method}`.")
@@ -140,8 +145,8 @@ class Gate:
             mode = judged.setdefault("mode", "form")
             if not elicits(capabilities, mode):
                 raise _refusal(f"the host has no elicitation by {mode}")
-        masked = self.offer.masked_actions if self.offer else ()
-        if lookup.capability == "sampling" and self.grant and self.grant.action in masked:
+        has_secrets = self.offer and self.offer.masked_actions
+        if lookup.capability == "sampling" and has_secrets and self.grant and self.grant.screened:
             raise _refusal(f"the policy keeps parts of `{self.grant.action}` from the model")
 
         async def question() -> Payload:

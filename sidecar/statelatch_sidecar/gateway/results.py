@@ -43,7 +43,7 @@ def result_text(result: types.CallToolResult) -> str:
 
 
 def reported(
-    result: types.CallToolResult, grant: Grant, reply: ReportResponse | None
+    result: types.CallToolResult, grant: Grant, reply: ReportResponse | None, *, screened: bool
 ) -> types.CallToolResult:
     """Return what the model may see of a server's result. `reply` is None if the report failed.
 
@@ -51,7 +51,7 @@ def reported(
     secret.
     """
     if reply is None:
-        return _error(_UNREPORTED.format(grant.action)) if grant.screened else result
+        return _error(_UNREPORTED.format(grant.action)) if screened else result
     if not reply.HasField("masked_text"):
         return result
     findings = [finding for finding in reply.findings if not finding.shadow]

@@ -1,7 +1,7 @@
 """What a model may see of a tool's output, whether the host ran the tool or a backend did.
 
-Masking follows types. Output that no type describes, such as an error or a result that does not
-parse, is withheld whole wherever the action's result could hold a secret.
+Where the action's result could hold a secret, output that no type describes, such as an error or a
+result that does not parse, is withheld whole. Any output that is shown is also masked by name.
 """
 
 import re
@@ -20,7 +20,8 @@ from statelatch_sidecar.domain.values import (
 )
 from statelatch_sidecar.formats.strict_json import JsonError, plain
 from statelatch_sidecar.policy.inputs import parse_result
-from statelatch_sidecar.policy.model import Action
+from statelatch_sidecar.policy.model import Action, Policy
+from statelatch_sidecar.policy.secret_names import text_masked_by_name
 from statelatch_sidecar.policy.shapes import Untyped
 from statelatch_sidecar.policy.shapes.catalogue import TEXT
 
@@ -35,33 +36,49 @@ _UNCHECKED_OUTPUT = "The output of `{}` is withheld, because the policy did not 
 
 
 def is_screened(action: Action, grant: Grant) -> bool:
-    """Return whether `masked_output` can keep any output of this grant from the model."""
+    """Return whether the action's own types or rules may keep its output from the model."""
     return action.has_secrets or bool(action.postconditions and not grant.shadow)
 
 
+def may_mask(policy: Policy, grant: Grant) -> bool:
+    """Return whether `masked_output` can change any output of this grant."""
+    action = policy.actions.get(grant.action)
+    return policy.has_secrets or bool(action and is_screened(action, grant))
+
+
 def masked_output(
-    action: Action, progress: DecisionState, text: str | None, *, late: bool
+    policy: Policy, progress: DecisionState, text: str | None, *, late: bool
 ) -> str | None:
     """Return what a model sees in place of a host's report, or None if it may see the report.
 
-    The grant must be one that `is_screened`. `text` is the reported result or error, and None for
+    `policy` is the one that issued the grant. `text` is the reported result or error, and None for
     a packed result. A `late` report came after another had settled the grant, so is unchecked.
     """
     grant, settlement = progress.grant, progress.settlement
     assert grant and settlement
-    # A result that has not passed the postconditions may be wrong, or another customer's.
-    if late or (action.postconditions and not grant.shadow and _is_unchecked(settlement)):
-        return _UNCHECKED_OUTPUT.format(action.name)
-    if not action.has_secrets:
-        return None
-    succeeded, secrets = settlement.outcome is Outcome.SUCCEEDED, result_secrets(action, settlement)
-    if secrets or (not succeeded and "error" in action.secret_inputs):
-        if not succeeded or settlement.result is None or () in secrets:
-            return _SECRET_OUTPUT[settlement.outcome].format(action.name)
-        return without_echoes(json_text(masked(settlement.result, secrets)), action, progress)
+    action = policy.actions.get(grant.action)
+    if action and is_screened(action, grant):
+        # A result that has not passed the postconditions may be wrong, or another customer's.
+        if late or (action.postconditions and not grant.shadow and _is_unchecked(settlement)):
+            return _UNCHECKED_OUTPUT.format(action.name)
+        succeeded = settlement.outcome is Outcome.SUCCEEDED
+        secrets = result_secrets(action, settlement)
+        if secrets or (not succeeded and "error" in action.secret_inputs):
+            if not succeeded or settlement.result is None or () in secrets:
+                return _SECRET_OUTPUT[settlement.outcome].format(action.name)
+            return scrubbed(policy, progress, json_text(masked(settlement.result, secrets)))
     text = json_text(settlement.result) if text is None else text
-    shown = without_echoes(text, action, progress)
+    shown = scrubbed(policy, progress, text)
     return None if shown == text else shown
+
+
+def scrubbed(policy: Policy, progress: DecisionState, text: str) -> str:
+    """Mask the secrets that no type marks in a tool's output: by their values and their names."""
+    assert progress.grant
+    action = policy.actions.get(progress.grant.action)
+    if action and action.params.secrets:
+        text = _without_echoes(text, action, progress)
+    return text_masked_by_name(policy, action, text)
 
 
 def is_refused(settlement: Settlement) -> bool:
@@ -83,7 +100,7 @@ def reads_secrets(action: Action) -> bool:
     return action.binding is not None and action.binding.reads_secrets
 
 
-def without_echoes(text: str, action: Action, progress: DecisionState) -> str:
+def _without_echoes(text: str, action: Action, progress: DecisionState) -> str:
     """Mask each secret param that a tool's output repeats. JSON stays JSON.
 
     The host may have supplied such a param, so the model may never have seen it.

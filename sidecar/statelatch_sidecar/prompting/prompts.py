@@ -74,7 +74,7 @@ def prompt_for(session: SessionView, form: ToolFormat, *, all_tools: bool = Fals
             for name, action in policy.actions.items()
             if not action.mode.shadows(session.identity)
         ),
-        masked_actions=tuple(name for name, action in policy.actions.items() if action.has_secrets),
+        masked_actions=tuple(policy.actions) if policy.has_secrets else (),
     )
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
+from statelatch_sidecar.domain.commands import Release, Report
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.record import (
     ENGINE_REVISION,
@@ -185,12 +186,23 @@ def _difference(stored: Record, derived: Record) -> str | None:
     ignored = WORDING | _BOOKKEEPING if is_earlier else WORDING
     members = [
         *_members_that_differ(stored.header, derived.header, _SEALING),
-        *_members_that_differ(stored.body, derived.body, ignored),
+        *_members_that_differ(stored.body, _masked_as(stored.body, derived.body), ignored),
     ]
     if is_earlier and "verdict" in members and derived.header.verdict:
         today = f"{derived.header.verdict} {derived.header.reason or ''}".strip()
         return f"its verdict was {stored.header.verdict}, and would now be {today}"
     return f"running its command again gives another {', '.join(members)}" if members else None
+
+
+def _masked_as(stored: Body, derived: Body) -> Body:
+    """A release may mask more of a tool's output without a new revision, so leave that out."""
+    if not (derived.withhold and isinstance(derived.command, Report | Release)):
+        return derived
+    settlement = derived.settlement
+    if settlement and stored.settlement:
+        result = settlement.result if stored.withhold else None
+        settlement = replace(settlement, result=result, secrets=stored.settlement.secrets)
+    return replace(derived, withhold=stored.withhold, settlement=settlement)
 
 
 def _members_that_differ(

@@ -91,7 +91,8 @@ class Catalogue:
     @cached_property
     def secret_field_names(self) -> frozenset[str]:
         fields = (field for message in self.protos.messages.values() for field in message.fields)
-        return frozenset(field.name for field in fields if field.GetOptions().debug_redact)
+        marked = [field for field in fields if field.GetOptions().debug_redact]
+        return frozenset(name for field in marked for name in (field.name, _json_name(field)))
 
     def _listed(self, node: Node, name: str, *, outermost: bool = False) -> Shape:
         if inner := re.fullmatch("list<(.+)>", name):

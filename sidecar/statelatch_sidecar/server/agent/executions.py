@@ -30,7 +30,8 @@ def response(
         return message
     message.findings.extend(outcome_findings(grant, settlement))
     # A later policy may lack the action, or give it a result that marks no secret.
-    action = policies[grant.policy_version].actions[grant.action]
+    policy = policies[grant.policy_version]
+    action = policy.actions[grant.action]
     # A result that the policy refused may be wrong, or another customer's.
     refused = outputs.is_refused(settlement) and not grant.shadow
     if report is None:
@@ -40,9 +41,10 @@ def response(
             )
     elif settlement.outcome is not Outcome.SUCCEEDED:
         own_words = report.error or report.unknown
-        message.error = own_words or (REDACTED if action.has_secrets else report.result_text or "")
+        error = own_words or (REDACTED if action.has_secrets else report.result_text or "")
+        message.error = outputs.scrubbed(policy, progress, error)
     elif report.result_text is not None and not refused:
-        text = outputs.without_echoes(report.result_text, action, progress)
+        text = outputs.scrubbed(policy, progress, report.result_text)
         _add_result(message, action, settlement, text)
         if report.stale_us is not None:
             message.stale = True

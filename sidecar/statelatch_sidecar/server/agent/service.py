@@ -71,12 +71,12 @@ def _report_response(
         conflict=reply.conflict,
     )
     # A later policy may lack the action, or give it a result that marks no secret.
-    action = policies[progress.grant.policy_version].actions.get(progress.grant.action)
-    if action and outputs.is_screened(action, progress.grant):
+    policy = policies[progress.grant.policy_version]
+    if outputs.may_mask(policy, progress.grant):
         kind = request.WhichOneof("report")
         text = None if kind in (None, "result") else getattr(request, kind)
         if (
-            masked := outputs.masked_output(action, progress, text, late=reply.conflict)
+            masked := outputs.masked_output(policy, progress, text, late=reply.conflict)
         ) is not None:
             response.masked_text = masked
     return response

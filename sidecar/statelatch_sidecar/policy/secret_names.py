@@ -1,0 +1,82 @@
+"""Masking by name, for the parts of a tool's output that no type declares.
+
+A field that one type marks `debug_redact` may come back from any tool. So an undeclared field of
+that name is a secret too, at any depth, whatever its case, hyphens and underscores.
+"""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from statelatch_sidecar.domain.values import ALL_SECRET, REDACTED, Json, Secrets, json_text
+from statelatch_sidecar.formats.strict_json import JsonError, exact_text, parse_json
+from statelatch_sidecar.policy.inputs import parse_result
+from statelatch_sidecar.policy.model import Action, Policy
+from statelatch_sidecar.policy.shapes import ListShape, MapShape, MessageShape, Shape
+
+# A string, a number or a word. Where any other value ends is not known, so it takes the rest.
+_VALUE = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[\w.+-]++(?=\s*+[,}])|.*)"""
+
+
+class _Patterns(NamedTuple):
+    """The regular expressions for one policy's secret names."""
+
+    name: re.Pattern[str]
+    # A name, or an escape that may spell a part of one.
+    mention: re.Pattern[str]
+    # A name as a quoted key, and its value, as in JSON that is cut short or set in other text.
+    member: re.Pattern[str]
+
+
+def text_masked_by_name(policy: Policy, action: Action | None, text: str) -> str:
+    """Return a tool's output with its secret fields masked. Output with none stays as it is."""
+    patterns = _patterns(policy.types.secret_field_names) if policy.has_secrets else None
+    if not (patterns and patterns.mention.search(text)):
+        return text
+    try:
+        value = parse_result(action, text) if action else parse_json(text)
+    except JsonError:
+        is_yaml = action and action.result_format == "yaml"
+        # YAML's keys have no quotes to find them by.
+        return REDACTED if is_yaml else _masked(text, None, patterns)
+    shown = _masked(value, action.result if action else None, patterns)
+    return text if shown == value else exact_text(shown)
+
+
+def secrets_by_name(policy: Policy, shape: Shape, result: Json) -> Secrets:
+    """Return the top-level fields of a checked result that hold a secret by its name, or all."""
+    patterns = _patterns(policy.types.secret_field_names) if policy.has_secrets else None
+    if not (patterns and patterns.mention.search(json_text(result))):
+        return ()
+    shown = _masked(result, shape, patterns)
+    if isinstance(shape, MessageShape) and result:
+        return tuple((name,) for name in result if shown[name] != result[name])
+    return () if shown == result else ALL_SECRET
+
+
+def _masked(value: Json, shape: Shape | None, patterns: _Patterns) -> Json:
+    if isinstance(value, str):
+        return patterns.member.sub(rf'\1"{REDACTED}"', value)
+    element = shape.element if isinstance(shape, ListShape | MapShape) else None
+    if isinstance(value, list):
+        return [_masked(each, element, patterns) for each in value]
+    if not isinstance(value, dict):
+        return value
+    declared, members = shape.by_any_name if isinstance(shape, MessageShape) else {}, {}
+    for key, member in value.items():
+        if key in declared:
+            members[key] = _masked(member, declared[key].shape, patterns)
+        elif member is not None and patterns.name.fullmatch(key):
+            members[key] = REDACTED
+        else:
+            members[key] = _masked(member, element, patterns)
+    return members
+
+
+@lru_cache(maxsize=16)
+def _patterns(names: frozenset[str]) -> _Patterns:
+    letters = {re.sub("[-_]", "", name).lower() for name in names}
+    name = "|".join("[-_]?".join(map(re.escape, each)) for each in sorted(letters))
+    member = rf"""(["'][-_]?(?:{name})\\*+["']\s*+:\s*+){_VALUE}"""
+    sources = (f"[-_]?(?:{name})", rf"{name}|\\[ux]", member)
+    return _Patterns(*(re.compile(source, re.IGNORECASE | re.DOTALL) for source in sources))
