@@ -1,8 +1,9 @@
 """The changes between two policies that stored facts could not follow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from statelatch_sidecar.domain.entity import COUNTER_PREFIX
+from statelatch_sidecar.policy.expressions import Expression
 from statelatch_sidecar.policy.model import EntityType, Policy
 from statelatch_sidecar.policy.shapes import (
     Field,
@@ -10,6 +11,7 @@ from statelatch_sidecar.policy.shapes import (
     MapShape,
     MessageShape,
     Shape,
+    Untyped,
     scalars,
 )
 
@@ -32,14 +34,26 @@ def breaking_changes(old: Policy, new: Policy) -> dict[Place, str]:
 
 
 def lost_counts(old: Policy, new: Policy) -> dict[str, str]:
-    """The actions whose counts a rule reads and the new policy would forget, each with why."""
-    lost = {}
-    for name in old.actions.keys() - new.actions.keys() - new.action_moves.keys():
-        for action in old.actions.values():
-            for rule in (*action.needs, *action.guards):
-                if any(condition.counts & {name, None} for condition in rule.conditions):
-                    lost[name] = f"`{name}` has been used, and the rule `{rule.name}` counts it"
-    return lost
+    """Return the actions whose successes count, and that the new policy would forget, with why."""
+    gone = old.actions.keys() - new.actions.keys() - new.action_moves.keys()
+    return {
+        name: f"`{name}` has been used, and {reader} counts it"
+        for name in gone
+        for reader, expressions in _deciding_expressions(old)
+        if any(expression.counts & {name, None} for expression in expressions)
+    }
+
+
+def _deciding_expressions(policy: Policy) -> Iterator[tuple[str, Iterable[Expression]]]:
+    """Yield each rule, choice and step, in words and with its expressions."""
+    steps = [step for event in policy.events.values() for step in event.steps]
+    for action in policy.actions.values():
+        counters = (counter.rule for counter in action.counters)
+        for rule in (*action.preconditions, *counters, *action.postconditions):
+            yield f"the rule `{rule.name}`", rule.conditions
+        yield from ((f"the choice of `{c.param}`", [c.values]) for c in action.choices)
+        steps += action.steps
+    yield from ((f"the step `{step.cause}`", step.conditions) for step in steps)
 
 
 def lost_counters(old: Policy, new: Policy) -> list[str]:
@@ -149,4 +163,4 @@ def _holds(before: Shape, after: Shape) -> bool:
         return after.minimum <= before.minimum and before.maximum <= after.maximum
     if isinstance(before, scalars.Number) and isinstance(after, scalars.Number):
         return before.maximum <= after.maximum
-    return isinstance(before, scalars.Scalar) and before.expected == after.expected
+    return isinstance(before, scalars.Scalar | Untyped) and before.expected == after.expected

@@ -156,5 +156,6 @@ def standing_for(text: str, parts: Sequence[Expression]) -> Expression:
         volatile=True,
         inputs=frozenset({"proposal"}).union(*(part.inputs for part in parts)),
         reads=frozenset().union(*(part.reads for part in parts)),
+        counts=frozenset().union(*(part.counts for part in parts)),
         lets={name: let for part in parts for name, let in part.lets.items()},
     )

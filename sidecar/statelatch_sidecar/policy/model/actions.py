@@ -100,10 +100,17 @@ class Action:
         )
 
     @property
+    def preconditions(self) -> tuple[Rule, ...]:
+        return self.needs + self.guards
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return self.on_success + self.on_failure
+
+    @property
     def writes(self) -> tuple[Write, ...]:
         """All that it may write, whatever its outcome."""
-        steps = self.on_success + self.on_failure
-        return (*self.reserve, *(write for step in steps for write in step.writes))
+        return (*self.reserve, *(write for step in self.steps for write in step.writes))
 
     def steps_after(self, *, succeeded: bool) -> tuple[Step, ...]:
         return self.on_success if succeeded else self.on_failure

@@ -1,5 +1,6 @@
 """Steps, and the writes that they make."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,8 +43,14 @@ class Target:
     @cached_property
     def part(self) -> str:
         """The JSON name of the field within its cell that it leads into. Empty for a whole cell."""
-        inner = self.parts[2 if self.fields[0].is_map else 1 :]
-        return inner[0].json_name if inner and isinstance(inner[0], Field) else ""
+        match self.parts:
+            case (Field(), Field() as inner, *_) | (Field(), Expression(), Field() as inner, *_):
+                return inner.json_name
+        return ""
+
+    @property
+    def keys(self) -> list[Expression]:
+        return [part for part in self.parts if isinstance(part, Expression)]
 
     @cached_property
     def site(self) -> Site:
@@ -90,6 +97,11 @@ class Write:
     target: Target
     # None deletes.
     value: Expression | None
+
+    @property
+    def expressions(self) -> list[Expression]:
+        """Its value, if it has one, and the keys of its target."""
+        return [self.value, *self.target.keys] if self.value else self.target.keys
 
     @cached_property
     def is_relative(self) -> bool:
@@ -138,3 +150,16 @@ class Step:
     def owner(self) -> str:
         """The name of its action or event."""
         return self.cause.rpartition(".")[0]
+
+    @property
+    def conditions(self) -> list[Expression]:
+        """The expressions that decide whether it applies, and how often."""
+        return [part for part in (self.when, self.for_each.over if self.for_each else None) if part]
+
+    @property
+    def expressions(self) -> Iterator[Expression]:
+        yield from self.conditions
+        for template in (self.hold, self.alert):
+            yield from template.expressions if template else ()
+        for write in self.writes:
+            yield from write.expressions
