@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from statelatch_sidecar.domain.record import PolicyText
 from statelatch_sidecar.policy.loader import load_policy, load_stored_policy
 from statelatch_sidecar.policy.problems import PolicyError, SettingError
 from tests.support.policies import EXAMPLES, ORDERING, example, policy_from, write_policy
@@ -82,6 +83,14 @@ def test_a_proto_may_lie_outside_the_policys_folder(tmp_path):
     assert Script(load_policy(path)).propose("a", {"on": False}).verdict == "allow"
 
 
+@pytest.mark.parametrize("start", ["", "../.."])
+def test_a_stored_policy_writes_no_file_outside_its_own_folder(tmp_path, start):
+    protos = {f"{start}{tmp_path}/written": "text"}
+    with pytest.raises(PolicyError, match="must be a relative path"):
+        load_stored_policy(PolicyText(example("ordering").text.yaml, protos, {}))
+    assert not list(tmp_path.iterdir())
+
+
 CONSTANTS = """
     constants: {n: 1, rate: 0.5, code: "007", tiers: {a: 1}, names: [x], on: no, day: 2024-05-15}
     initial: s
@@ -110,6 +119,8 @@ def test_a_setting_takes_the_type_of_its_constant(tmp_path):
         ("n", "1,000", "expected int"),
         ("n", "", "expected int"),
         ("rate", ".nan", "expected double"),
+        pytest.param("rate", "1" + "0" * 400, "expected double", id="huge"),
+        ("code", "\udcff", "not UTF-8"),
         ("tiers.b", "1", "unknown constant `b`"),
         ("names", "[1]", "expected list<string>"),
     ],

@@ -31,6 +31,7 @@ actions:
     params: t.P
     result: t.R
 """
+LOOPS = "{% for a in actions %}" * 25 + "{% endfor %}" * 25
 
 
 def problems(tmp_path, yaml, proto=PROTO):
@@ -148,6 +149,7 @@ def test_a_mistake_in_an_action(tmp_path, snippet, message):
             "events: {done: }\nproperties: [{name: p, action: act, only_after: »done}]\ninitial:",
             "rename one",
         ),
+        ("initial:", f"prompt: {{template: »'{LOOPS}'}}\ninitial:", "nests too deeply"),
         ("    result", "»\tresult", "indent with spaces"),
     ],
 )
@@ -237,6 +239,11 @@ def test_a_broken_proto_does_not_hide_the_policys_own_mistakes(tmp_path):
         "policy.yaml",
         "t.proto",
     ]
+
+
+def test_a_type_that_nests_too_deeply_is_refused(tmp_path):
+    [problem] = problems(tmp_path, FRAME.replace("t.R", "list<" * 2000 + "int" + ">" * 2000))
+    assert "nest too deeply" in problem.message
 
 
 def test_a_newer_format_is_refused(tmp_path):

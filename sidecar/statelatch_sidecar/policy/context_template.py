@@ -74,3 +74,6 @@ def compile_context_template(text: str, names: Collection[str], facts: Collectio
         return _ENVIRONMENT.from_string(text)
     except jinja2.TemplateSyntaxError as error:
         raise ValueError(f"line {error.lineno} of the template: {error.message}") from None
+    except (SyntaxError, RecursionError):
+        # Jinja2 compiles a template to Python, which has limits of its own.
+        raise ValueError("the template nests too deeply") from None

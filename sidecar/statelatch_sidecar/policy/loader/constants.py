@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from statelatch_sidecar.formats.strict_json import safe_text
 from statelatch_sidecar.policy import cel_types
 from statelatch_sidecar.policy.cel_types import CelType
 from statelatch_sidecar.policy.problems import PolicyError, SettingError, suggest
@@ -70,7 +71,9 @@ def _set(constants: dict[str, Any], path: str, text: str) -> None:
         holder, current = current, current[name]
 
     value = text if isinstance(current, str) else _parsed(text)
-    if isinstance(current, float) and type(value) is int:
+    if isinstance(value, str) and safe_text(value) != value:
+        raise SettingError(f"--set {path}: the value is not UTF-8 text")
+    if isinstance(current, float) and type(value) is int and _is_usable(value):
         value = float(value)
     if not _is_usable(value) or not _fits(type_of(current), type_of(value)):
         raise SettingError(f"--set {path}: expected {type_of(current)}, as the policy has it")

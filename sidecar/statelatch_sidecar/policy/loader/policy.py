@@ -59,6 +59,14 @@ def load_stored_policy(text: PolicyText) -> Policy:
 
 
 def _load(sources: Sources, *, is_stored: bool) -> Policy:
+    try:
+        return _compile(sources, is_stored=is_stored)
+    except RecursionError:
+        problem = sources.document.problem(0, "the policy's types or lets nest too deeply")
+        raise PolicyError([problem]) from None
+
+
+def _compile(sources: Sources, *, is_stored: bool) -> Policy:
     document = sources.document
     part = read_with_imports(document, sources.imported)
     types = Catalogue(Protos(sources.text.protos, sources.paths))

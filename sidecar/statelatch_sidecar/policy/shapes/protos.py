@@ -18,6 +18,7 @@ from protovalidate._gen.buf.validate import validate_pb
 
 from statelatch_sidecar.policy.problems import Problem
 from statelatch_sidecar.policy.proto import context_pb2
+from statelatch_sidecar.policy.syntax.sources import is_inside_folder
 
 _PROTOC_ERROR = re.compile(r"^(.+?):(\d+):(\d+): (?!warning)(.*)$", re.M)
 _MESSAGE, _NESTED, _FIELD = 4, 3, 2  # Field numbers in a descriptor's source paths.
@@ -99,6 +100,9 @@ def _protoc(texts: tuple[tuple[str, str], ...]) -> tuple[bytes, str]:
 
     protoc prints its errors itself, so it runs in its own process.
     """
+    # The names may come from a ledger that someone else wrote.
+    if not all(is_inside_folder(name) for name, _ in texts):
+        return b"", "a proto's name must be a relative path without `..`"
     rules = validate_pb.desc()
     known = descriptor_pb2.FileDescriptorSet()
     for file in (*rules.dependencies, rules):

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from statelatch_sidecar.domain.record import PolicyText
@@ -120,5 +120,11 @@ def _is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113
 
 
+def is_inside_folder(name: str) -> bool:
+    """Whether a file's name stays inside any folder that it is joined to, on any system."""
+    path = PureWindowsPath(name)
+    return not path.anchor and ".." not in path.parts and "\0" not in name
+
+
 def _is_importable(name: str) -> bool:
-    return not name.startswith(("/", *_BUILT_IN)) and ".." not in name.split("/")
+    return is_inside_folder(name) and not name.startswith(_BUILT_IN)
