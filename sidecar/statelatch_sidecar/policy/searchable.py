@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.values import Json, Secrets, masked
 from statelatch_sidecar.policy.problems import suggest
-from statelatch_sidecar.policy.shapes import Field, ListShape, MapShape, MessageShape, Shape
+from statelatch_sidecar.policy.shapes import (
+    Field,
+    ListShape,
+    MapShape,
+    MessageShape,
+    Shape,
+    leaf_of,
+    messages_in,
+)
 from statelatch_sidecar.policy.syntax.document import Node
 
 _TYPES = ("string", "int", "uint")
@@ -23,7 +31,7 @@ class Searchable:
 
     def values(self, name: str, shape: Shape, value: Json, secrets: Secrets) -> Iterator[Match]:
         """Yield the searchable values in a value, but for those that its secrets mask."""
-        if _element(shape) in self.fields:
+        if leaf_of(shape) in self.fields:
             yield from self._within(name, shape, masked(value, secrets, None), is_marked=False)
 
     def _within(self, name: str, shape: Shape, value: Json, *, is_marked: bool) -> Iterator[Match]:
@@ -43,7 +51,7 @@ def load_searchable(node: Node, roots: Iterable[Shape]) -> Searchable | None:
     """Read the section. `roots` are the types of params, results, events' data and entities."""
     if not node.items():
         return None
-    messages = _messages_in(roots)
+    messages = messages_in(*roots)
     named: dict[str, list[tuple[MessageShape, Field]]] = {}
     for message in messages:
         for name, field in message.fields.items():
@@ -75,7 +83,7 @@ def _can_be_typed(value: Json) -> bool:
 def _objection(field: Field) -> str:
     if field.secret:
         return "is `debug_redact`, and a secret cannot be searchable"
-    if _element(field.shape).cel_type.name not in _TYPES:
+    if leaf_of(field.shape).cel_type.name not in _TYPES:
         return f"is {field.shape.cel_type}, and only text and whole numbers can be searchable"
     return ""
 
@@ -86,20 +94,5 @@ def _leading(
     """Yield the fields that are not yet known, and that hold a message which is."""
     for message in messages:
         for name, field in message.by_json_name.items():
-            if _element(field.shape) in known and name not in known.get(message, ()):
+            if leaf_of(field.shape) in known and name not in known.get(message, ()):
                 yield message, field
-
-
-def _messages_in(roots: Iterable[Shape]) -> list[MessageShape]:
-    found: list[MessageShape] = []
-    shapes = list(roots)
-    while shapes:
-        shape = _element(shapes.pop())
-        if isinstance(shape, MessageShape) and shape not in found:
-            found.append(shape)
-            shapes += (field.shape for field in shape.fields.values())
-    return found
-
-
-def _element(shape: Shape) -> Shape:
-    return _element(shape.element) if isinstance(shape, ListShape | MapShape) else shape

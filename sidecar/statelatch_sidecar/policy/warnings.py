@@ -10,8 +10,13 @@ from statelatch_sidecar.policy.expressions import RESULT_INPUTS
 from statelatch_sidecar.policy.model import Action, FieldName, Policy, Rule, Step, Write, overlap
 from statelatch_sidecar.policy.polarity import LOWER, UNKNOWN, Leaning, condition_leanings, leanings
 from statelatch_sidecar.policy.problems import Problem, listing
-from statelatch_sidecar.policy.shapes import Field, MapShape, MessageShape, Shape
-from statelatch_sidecar.policy.shapes.catalogue import UNTYPED, innermost
+from statelatch_sidecar.policy.shapes import (
+    Field,
+    MessageShape,
+    fields_in,
+    item_of,
+)
+from statelatch_sidecar.policy.shapes.catalogue import UNTYPED
 from statelatch_sidecar.policy.syntax.document import Document, Node
 
 # A field is known by the last word of its name.
@@ -115,8 +120,8 @@ def _unbounded_amounts(policy: Policy, places: _Places) -> Iterator[Problem]:
         bounded |= {choice.fields[-1].name for choice in action.choices}
         # A proposal that would reserve or count a negative amount is denied.
         bounded |= {use.field for use in _added_leanings(action)}
-        for field in _fields(action.params):
-            is_signed = innermost(field.shape).cel_type.name in ("int", "double")
+        for field in fields_in(action.params):
+            is_signed = item_of(field.shape).cel_type.name in ("int", "double")
             is_amount = is_signed and _is_named(field.name, _AMOUNTS)
             if is_amount and field.name not in bounded and not _has_bound(policy, field):
                 problem = f"`{action.name}` allows a negative `{field.name}`"
@@ -231,12 +236,10 @@ def _money_in_doubles(policy: Policy, places: _Places) -> Iterator[Problem]:
         computed = {use.field for use in tested + written if use.through & _ARITHMETIC}
         computed |= {use.field for use in _added_leanings(action)}
         limited = {use.field for use in tested if use.sign != UNKNOWN and "sum" not in use.through}
-        fields = [field for field in _fields(action.params) if field.name in computed | limited]
-        fields += [
-            field for shape in entities for field in _fields(shape) if field.name in computed
-        ]
+        fields = [field for field in fields_in(action.params) if field.name in computed | limited]
+        fields += [field for field in fields_in(*entities) if field.name in computed]
         for field in fields:
-            if innermost(field.shape).cel_type.name == "double" and _is_named(field.name, _MONEY):
+            if item_of(field.shape).cel_type.name == "double" and _is_named(field.name, _MONEY):
                 problem = f"`{field.name}` holds money in a double, where 0.1 + 0.2 > 0.3"
                 yield places.field(field, f"{problem}; use an integer of the smallest unit")
 
@@ -253,17 +256,6 @@ def _added_leanings(action: Action) -> list[Leaning]:
     """The fields in the amounts that its grant reserves or counts."""
     amounts = [write.value for write in action.reserve] + [c.amount for c in action.counters]
     return [use for amount in amounts if amount for use in leanings(amount)]
-
-
-def _fields(shape: Shape) -> Iterator[Field]:
-    """Yield the fields of a message, and once each those of the messages inside it."""
-    shapes = [shape]
-    for outer in shapes:
-        for field in outer.fields.values() if isinstance(outer, MessageShape) else ():
-            yield field
-            inner = field.shape.element if isinstance(field.shape, MapShape) else field.shape
-            if innermost(inner) not in shapes:
-                shapes.append(innermost(inner))
 
 
 def _is_named(name: str, words: Collection[str]) -> bool:

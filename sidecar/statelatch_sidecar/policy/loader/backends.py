@@ -16,8 +16,8 @@ from statelatch_sidecar.policy.model import (
     EntityType,
 )
 from statelatch_sidecar.policy.problems import listing, suggest
-from statelatch_sidecar.policy.shapes import MessageShape, Shape
-from statelatch_sidecar.policy.shapes.catalogue import Catalogue, innermost
+from statelatch_sidecar.policy.shapes import MessageShape, Shape, item_of
+from statelatch_sidecar.policy.shapes.catalogue import Catalogue
 from statelatch_sidecar.policy.shapes.scalars import Scalar
 from statelatch_sidecar.policy.syntax import grammar
 from statelatch_sidecar.policy.syntax.document import Node
@@ -192,5 +192,5 @@ class Binder:
             if reads:
                 node.fail(f"{endpoint.verb} has no body to carry `reads`; use POST")
             for name, field in fields.items():
-                if not isinstance(innermost(field.shape), Scalar):
+                if not isinstance(item_of(field.shape), Scalar):
                     node.fail(f"a query cannot carry the param `{name}`; use POST")

@@ -12,8 +12,8 @@ from statelatch_sidecar.policy.expressions.templates import load_template
 from statelatch_sidecar.policy.loader.steps import Elements, load_loop
 from statelatch_sidecar.policy.model import CHOSEN, ENFORCED, Choice, Mode, Rule
 from statelatch_sidecar.policy.problems import suggest
-from statelatch_sidecar.policy.shapes import Field, MessageShape, Shape
-from statelatch_sidecar.policy.shapes.catalogue import UNTYPED, innermost
+from statelatch_sidecar.policy.shapes import Field, MessageShape, Shape, item_of
+from statelatch_sidecar.policy.shapes.catalogue import UNTYPED
 from statelatch_sidecar.policy.shapes.scalars import Scalar
 from statelatch_sidecar.policy.syntax import grammar
 from statelatch_sidecar.policy.syntax.document import Node
@@ -119,7 +119,7 @@ class RuleLoader:
             )
             if not (fields := _param_fields(entry.key, params)):
                 continue
-            leaf, element = innermost(fields[-1].shape), values.type.element
+            leaf, element = item_of(fields[-1].shape), values.type.element
             if not isinstance(leaf, Scalar):
                 entry.key.fail(f"`{param}` is {leaf.cel_type}; name one of its fields")
             elif element is None or not leaf.accepts(element):
@@ -200,7 +200,7 @@ def _param_fields(key: Node, shape: Shape) -> tuple[Field, ...]:
     """Return the fields along a dotted param name, or none if it names an unknown field."""
     fields = []
     for name in key.text().split("."):
-        shape = innermost(shape)
+        shape = item_of(shape)
         known = shape.fields if isinstance(shape, MessageShape) else {}
         if name not in known:
             hint = "give the action typed `params`" if shape is UNTYPED else suggest(name, known)

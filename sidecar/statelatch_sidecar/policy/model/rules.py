@@ -18,8 +18,8 @@ from statelatch_sidecar.policy.model.entities import (
 from statelatch_sidecar.policy.model.steps import Loop
 from statelatch_sidecar.policy.shapes import (
     Field,
-    ListShape,
     Shape,
+    item_of,
 )
 
 CHOSEN = "_chosen"
@@ -130,8 +130,7 @@ class Choice:
     @cached_property
     def shape(self) -> Shape:
         """The type of one value."""
-        shape = self.fields[-1].shape
-        return shape.element if isinstance(shape, ListShape) else shape
+        return item_of(self.fields[-1].shape)
 
     @cached_property
     def secret(self) -> bool:

@@ -12,23 +12,19 @@ its errors. `protos` compiles a policy's files, and `catalogue` builds a shape f
 """
 
 from statelatch_sidecar.policy.shapes.base import MISFIT, MISFITS, Shape, ShapeError
-from statelatch_sidecar.policy.shapes.containers import ListShape, MapShape
-from statelatch_sidecar.policy.shapes.messages import Field, MessageShape, has_free_form
+from statelatch_sidecar.policy.shapes.containers import ListShape, MapShape, item_of, leaf_of
+from statelatch_sidecar.policy.shapes.messages import (
+    Field,
+    MessageShape,
+    fields_in,
+    has_free_form,
+    messages_in,
+)
 from statelatch_sidecar.policy.shapes.untyped import FreeForm, Untyped
 from statelatch_sidecar.policy.shapes.validation import UnknownFields, Validation
 
 __all__ = [
-    "MISFIT",
-    "MISFITS",
-    "Field",
-    "FreeForm",
-    "ListShape",
-    "MapShape",
-    "MessageShape",
-    "Shape",
-    "ShapeError",
-    "UnknownFields",
-    "Untyped",
-    "Validation",
-    "has_free_form",
+    "MISFIT", "MISFITS", "Field", "FreeForm", "ListShape", "MapShape", "MessageShape", "Shape",
+    "ShapeError", "UnknownFields", "Untyped", "Validation", "fields_in", "has_free_form",
+    "item_of", "leaf_of", "messages_in",
 ]  # fmt: skip

@@ -149,11 +149,6 @@ class Catalogue:
         return self.message(message)
 
 
-def innermost(shape: Shape) -> Shape:
-    """Return the shape of a list's element, or any other shape as it is."""
-    return shape.element if isinstance(shape, ListShape) else shape
-
-
 def _scalar(field: FieldDescriptor) -> scalars.Scalar:
     return scalars.Bytes() if field.type == field.TYPE_BYTES else _SCALARS[field.cpp_type]
 

@@ -126,3 +126,13 @@ class MapShape(Shape):
 
     def find_secrets(self, outer: tuple[Shape, ...]) -> Secrets:
         return tuple((EACH, *path) for path in self.element.find_secrets(outer))
+
+
+def item_of(shape: Shape) -> Shape:
+    """Return the shape of a list's element, or any other shape as it is."""
+    return shape.element if isinstance(shape, ListShape) else shape
+
+
+def leaf_of(shape: Shape) -> Shape:
+    """Return the shape inside any lists and maps, or any other shape as it is."""
+    return leaf_of(shape.element) if isinstance(shape, ListShape | MapShape) else shape

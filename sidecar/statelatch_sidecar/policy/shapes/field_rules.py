@@ -13,7 +13,7 @@ from google.protobuf.message_factory import GetMessageClass
 from statelatch_sidecar.domain.entities import Entities
 from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.policy.shapes.base import MISFIT, MISFITS, Shape
-from statelatch_sidecar.policy.shapes.containers import ListShape, MapShape
+from statelatch_sidecar.policy.shapes.containers import ListShape, MapShape, leaf_of
 from statelatch_sidecar.policy.shapes.field_predicates import Predicate, compile_predicate
 from statelatch_sidecar.policy.shapes.messages import MessageShape
 from statelatch_sidecar.policy.shapes.validation import Validation
@@ -110,8 +110,8 @@ class FieldRules:
         return compile_predicate(shape, self.declared, self.predicate, self._has_rules)
 
     def _has_rules(self, shape: Shape) -> bool:
-        shape = shape.element if isinstance(shape, ListShape | MapShape) else shape
-        return isinstance(shape, MessageShape) and self.has_rules_within(shape.descriptor)
+        leaf = leaf_of(shape)
+        return isinstance(leaf, MessageShape) and self.has_rules_within(leaf.descriptor)
 
     def _violations(
         self, shape: MessageShape, message: Message, validation: Validation, prefix: str

@@ -10,12 +10,12 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.values import Json, Secrets
+from statelatch_sidecar.domain.values import ALL_SECRET, Json, Secrets
 from statelatch_sidecar.policy import cel
 from statelatch_sidecar.policy.cel_types import CelType
 from statelatch_sidecar.policy.problems import closest, listing
 from statelatch_sidecar.policy.shapes.base import Shape, ShapeError
-from statelatch_sidecar.policy.shapes.containers import ListShape, MapShape
+from statelatch_sidecar.policy.shapes.containers import MapShape, leaf_of
 from statelatch_sidecar.policy.shapes.untyped import Untyped
 from statelatch_sidecar.policy.shapes.validation import Validation
 
@@ -38,7 +38,7 @@ class Field:
 
     @cached_property
     def secrets(self) -> Secrets:
-        return ((),) if self.secret else self.shape.secrets
+        return ALL_SECRET if self.secret else self.shape.secrets
 
     @cached_property
     def is_map(self) -> bool:
@@ -77,6 +77,10 @@ class MessageShape(Shape):
     def by_any_name(self) -> dict[str, Field]:
         camel_case = {field.descriptor.json_name: field for field in self.fields.values()}
         return camel_case | self.fields | self.by_json_name
+
+    @cached_property
+    def _folded_names(self) -> frozenset[str]:
+        return frozenset(name.casefold() for name in self.by_any_name)
 
     @cached_property
     def cel_fields(self) -> dict[str, cel.MessageField]:
@@ -134,9 +138,9 @@ class MessageShape(Shape):
         )
 
     def _keeps_unknown(self, name: str, prefix: str, validation: Validation) -> bool:
-        # A tool that takes both spellings would use a value that no rule has seen.
-        is_alias = name in self.by_any_name
-        if validation.unknown_fields == "keep" and not is_alias:
+        # A tool may take another spelling for a declared field, as Go's JSON does with letter case.
+        # It would then use a value that no rule has seen.
+        if validation.unknown_fields == "keep" and name.casefold() not in self._folded_names:
             validation.fits_message = False
             return True
         if validation.unknown_fields != "drop":
@@ -214,22 +218,40 @@ class MessageShape(Shape):
         values = ((name, members.get(name, f.zero)) for name, f in self.by_json_name.items())
         return {name: value for name, value in values if value is not None}
 
+    @cached_property
+    def _holds_secrets(self) -> bool:
+        return any(field.secret for field in fields_in(self))
+
     def find_secrets(self, outer: tuple[Shape, ...]) -> Secrets:
-        if outer.count(self) > 1:
+        if not self._holds_secrets:
             return ()
-        found = tuple(
+        # No finite list of paths covers a message within itself, so the inner one is secret whole.
+        if self in outer:
+            return ALL_SECRET
+        return tuple(
             (field.json_name, *path)
             for field in self.fields.values()
-            for path in (((),) if field.secret else field.shape.find_secrets((*outer, self)))
+            for path in (ALL_SECRET if field.secret else field.shape.find_secrets((*outer, self)))
         )
-        # No finite list of paths covers a message within itself, so the inner one is secret whole.
-        return ((),) if found and self in outer else found
 
 
-def has_free_form(shape: Shape, outer: tuple[Shape, ...] = ()) -> bool:
+def messages_in(*shapes: Shape) -> list[MessageShape]:
+    """Return, once each, the messages that values of the shapes can be or hold at any depth."""
+    found: dict[MessageShape, None] = {}
+    queue = list(shapes)
+    for shape in map(leaf_of, queue):
+        if isinstance(shape, MessageShape) and shape not in found:
+            found[shape] = None
+            queue += (field.shape for field in shape.fields.values())
+    return list(found)
+
+
+def fields_in(*shapes: Shape) -> list[Field]:
+    """Return the fields of `messages_in`."""
+    return [field for message in messages_in(*shapes) for field in message.fields.values()]
+
+
+def has_free_form(shape: Shape) -> bool:
     """Whether a value of the type can hold untyped JSON anywhere."""
-    if isinstance(shape, ListShape | MapShape):
-        return has_free_form(shape.element, outer)
-    if isinstance(shape, MessageShape) and shape not in outer:
-        return any(has_free_form(field.shape, (*outer, shape)) for field in shape.fields.values())
-    return isinstance(shape, Untyped)
+    shapes = (shape, *(field.shape for field in fields_in(shape)))
+    return any(isinstance(leaf_of(each), Untyped) for each in shapes)

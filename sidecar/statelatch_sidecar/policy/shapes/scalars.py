@@ -19,6 +19,10 @@ from statelatch_sidecar.policy.shapes.base import Shape, ShapeError
 from statelatch_sidecar.policy.shapes.validation import Validation
 
 _NUMBERS = (int, float, Decimal, cel.UInt)
+_TIMESTAMP = re.compile(
+    r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)", re.ASCII
+)
+_DURATION = re.compile(r"-?\d{1,11}(\.\d{1,9})?s", re.ASCII)
 
 
 class Scalar(Shape):
@@ -221,14 +225,14 @@ class Time(Scalar):
         if descriptor.name == "Timestamp":
             self.cel_type = cel_types.TIMESTAMP
             self.expected = "a string with a time and its offset, as `2024-05-15T15:00:00.000000Z`"
-            self.pattern = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-][012]\d:[0-5]\d)"
+            self._pattern = _TIMESTAMP
         else:
             self.cel_type = cel_types.DURATION
             self.expected = "a string with seconds, as `90s`"
-            self.pattern = r"-?\d{1,11}(\.\d{1,9})?s"
+            self._pattern = _DURATION
 
     def accept(self, value: Any, lenient: bool) -> Json:
-        self._require(isinstance(value, str) and re.fullmatch(self.pattern, value, re.ASCII))
+        self._require(isinstance(value, str) and self._pattern.fullmatch(value))
         # A let holds microseconds, so it would check another value than the one that runs.
         self._require(lenient or not re.search(r"\.\d{6}0*[1-9]", value))
         self.json(value)
