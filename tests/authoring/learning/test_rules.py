@@ -1,6 +1,7 @@
 """Each kind of rule, on recordings from domains that have nothing in common."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -166,6 +167,54 @@ def test_a_persons_value_is_not_written_where_it_is_a_key_or_follows_an_error():
     learned = Learned(map(steps, range(40)))
     assert "ticket_open" in learned.rules
     assert [name for name in ("alice", "bruno", "carla", "dora") if name in learned.written] == []
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"carla": 1},
+        {"carla_moss": "yes", "Bruno": 2.5, "user_42": True},
+        {"votes": {"carla": True, "bruno": 3}},
+        {"carla": [{"note": "a"}], "total": 1},
+    ],
+)
+def test_a_name_that_is_a_key_in_every_call_and_result_is_not_written(more):
+    def steps(number):
+        return [
+            call(step.action, more | json.loads(step.result), ticketId=f"T-{number}", **more)
+            for step in helpdesk(number)
+        ]
+
+    learned = Learned(map(steps, range(40)))
+    assert list(learned.rules) == ["ticket_looked_up", "ticket_open"]
+    assert not re.search("(?i)carla|bruno|user_42", learned.written)
+    assert learned.has_every_scenario()
+
+
+@pytest.mark.parametrize(
+    ("said", "others", "is_read"),
+    [
+        ("Hello", {}, True),
+        ("Hello, this is Zorbed", {}, False),
+        ("Hello", {"owner": "zorbed@example.com"}, False),
+        ("Hello", {"bruno": True}, False),
+    ],
+)
+def test_a_rule_reads_an_unknown_key_only_if_nothing_makes_it_a_name(said, others, is_read):
+    def steps(number):
+        record = {"ticketId": f"T-{number}", "zorbed": number % 2 == 1} | others
+        return [said, *(replace(step, result=json.dumps(record)) for step in helpdesk(number))]
+
+    learned = Learned(map(steps, range(40)))
+    assert ("ticket_zorbed" in learned.rules) == ("zorbed" in learned.written) == is_read
+
+
+def test_ids_that_are_listed_under_a_name_do_not_bring_the_name_along():
+    def steps(number):
+        listing = call("list_tickets", {"dora": [{"ticketId": f"T-{number}"}]})
+        return [listing, call("closeTicket", ticketId=f"T-{number}")]
+
+    assert "dora" not in Learned(map(steps, range(20))).written
 
 
 @pytest.mark.parametrize("name", ["a{b}", "a\"'\\\nmode: x */ #", "very_" * 30 + "long"])

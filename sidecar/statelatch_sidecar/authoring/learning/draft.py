@@ -5,6 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from statelatch_sidecar.authoring.learning.actions import (
+    Action,
+    described_actions,
+    hides_its_result,
+    read_params,
+)
 from statelatch_sidecar.authoring.learning.calls import Call, parsed_calls
 from statelatch_sidecar.authoring.learning.categories import Categories
 from statelatch_sidecar.authoring.learning.conditions import condition_rules
@@ -15,23 +21,18 @@ from statelatch_sidecar.authoring.learning.ids import IdRules
 from statelatch_sidecar.authoring.learning.lists import list_rules
 from statelatch_sidecar.authoring.learning.memory import Memory
 from statelatch_sidecar.authoring.learning.order import Gate, find_gate, order_rules
+from statelatch_sidecar.authoring.learning.param_schemas import with_open_params
 from statelatch_sidecar.authoring.learning.rules import Rule, with_distinct_names
-from statelatch_sidecar.authoring.learning.structure import Kind, Structure, is_field_name
+from statelatch_sidecar.authoring.learning.structure import Kind, Structure
 from statelatch_sidecar.authoring.learning.suggestions import Suggestion, suggestions
-from statelatch_sidecar.authoring.learning.tools import (
-    Action,
-    described_actions,
-    hides_its_result,
-    read_params,
-    with_open_params,
-)
+from statelatch_sidecar.authoring.learning.vocabulary import Vocabulary
 from statelatch_sidecar.authoring.learning.words import LONGEST_NAME, snake
 from statelatch_sidecar.authoring.scaffold.actions import ActionImporter
 from statelatch_sidecar.authoring.scaffold.names import unused
 from statelatch_sidecar.authoring.tool_names import action_names
 from statelatch_sidecar.formats.namespaces import action_name
 from statelatch_sidecar.formats.tool_lists import Tool
-from statelatch_sidecar.formats.transcripts import Conversation, RecordedCall
+from statelatch_sidecar.formats.transcripts import Conversation, RecordedCall, UserMessage
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,8 @@ class Draft:
 def learn(conversations: Mapping[int, Conversation], tools: list[Tool]) -> Draft:
     """Draft a policy from conversations, each under its number. `tools` may be empty."""
     listed = [tool.name for tool in tools]
-    recorded = [s for c in conversations.values() for s in c.steps if isinstance(s, RecordedCall)]
+    steps = [step for conversation in conversations.values() for step in conversation.steps]
+    recorded = [step for step in steps if isinstance(step, RecordedCall)]
 
     def tool_of(call: RecordedCall) -> str:
         return action_name(call.namespace, call.action, listed)
@@ -84,8 +86,10 @@ def learn(conversations: Mapping[int, Conversation], tools: list[Tool]) -> Draft
     by_action: dict[str, list[Call]] = {}
     for call in (call for calls in parsed for call in calls):
         by_action.setdefault(call.action, []).append(call)
-    data = _texts(parsed)
-    actions = described_actions({names[t.name]: t for t in tools}, by_action, data)
+    values = (value for calls in parsed for call in calls for value in (call.params, call.result))
+    messages = (step.text for step in steps if isinstance(step, UserMessage))
+    vocabulary = Vocabulary(tools, names, values, messages)
+    actions = described_actions({names[t.name]: t for t in tools}, by_action, vocabulary)
 
     importer = ActionImporter()
     imported = {}
@@ -96,7 +100,7 @@ def learn(conversations: Mapping[int, Conversation], tools: list[Tool]) -> Draft
         if hides_its_result(action):
             action.result = Structure(Kind.ANY, 0)
 
-    memory = Memory(actions, parsed, data)
+    memory = Memory(actions, parsed, vocabulary)
     gate = find_gate(memory)
     ids = IdRules(memory, Facts(memory), gate)
     rules = [*ids.rules, *condition_rules(ids.referents, Categories(memory))]
@@ -107,18 +111,6 @@ def learn(conversations: Mapping[int, Conversation], tools: list[Tool]) -> Draft
     return Draft(
         actions, imported, importer.messages, renamed, signs, gate, rules, suggested, len(parsed)
     )
-
-
-def _texts(conversations: list[list[Call]]) -> frozenset[str]:
-    """The strings in params and results. Where such a string is a key, that is likely a map's."""
-    texts: set[str] = set()
-    values = [v for calls in conversations for call in calls for v in (call.params, call.result)]
-    while values:
-        if isinstance(value := values.pop(), str):
-            texts.add(value)
-        elif isinstance(value, dict | list):
-            values += value.values() if isinstance(value, dict) else value
-    return frozenset(filter(is_field_name, texts))
 
 
 def _distinct(found: list[Suggestion], rules: list[Rule]) -> Iterator[Suggestion]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from statelatch_sidecar.authoring.learning.actions import Param, as_text
 from statelatch_sidecar.authoring.learning.memory import Memory, Records, Source
 from statelatch_sidecar.authoring.learning.structure import (
     EACH,
@@ -14,7 +15,6 @@ from statelatch_sidecar.authoring.learning.structure import (
     is_plural,
     last_name,
 )
-from statelatch_sidecar.authoring.learning.tools import Param, as_text
 from statelatch_sidecar.authoring.learning.words import (
     ENTITY,
     noun_of,

@@ -10,6 +10,7 @@ A lookup gets only the first: with an invented id it finds nothing, and does no 
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from statelatch_sidecar.authoring.learning.actions import Param, as_text
 from statelatch_sidecar.authoring.learning.calls import Call
 from statelatch_sidecar.authoring.learning.examples import Setting, made_up_id
 from statelatch_sidecar.authoring.learning.facts import Facts, Read
@@ -26,7 +27,6 @@ from statelatch_sidecar.authoring.learning.structure import (
     is_plural,
     reach,
 )
-from statelatch_sidecar.authoring.learning.tools import Param, as_text
 from statelatch_sidecar.authoring.learning.words import object_of, spoken
 
 

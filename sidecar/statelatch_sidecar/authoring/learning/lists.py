@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from itertools import combinations
 
+from statelatch_sidecar.authoring.learning.actions import Action, Param
 from statelatch_sidecar.authoring.learning.evidence import FEWEST_TO_JOIN, Evidence
 from statelatch_sidecar.authoring.learning.examples import Example, Setting, made_up_id
 from statelatch_sidecar.authoring.learning.rules import Rule, Use, kept
 from statelatch_sidecar.authoring.learning.structure import EACH, reach
-from statelatch_sidecar.authoring.learning.tools import Action, Param
 from statelatch_sidecar.authoring.learning.words import plural, spoken, words
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from statelatch_sidecar.authoring.learning.actions import Action, Param, is_token
 from statelatch_sidecar.authoring.learning.calls import Call
 from statelatch_sidecar.authoring.learning.evidence import FEWEST, FEWEST_TO_JOIN, SHARE
 from statelatch_sidecar.authoring.learning.structure import (
@@ -19,7 +20,7 @@ from statelatch_sidecar.authoring.learning.structure import (
     last_name,
     reach,
 )
-from statelatch_sidecar.authoring.learning.tools import Action, Param, is_token
+from statelatch_sidecar.authoring.learning.vocabulary import Vocabulary
 from statelatch_sidecar.authoring.learning.words import says_id, says_lookup
 from statelatch_sidecar.authoring.scaffold.names import unused
 
@@ -91,11 +92,11 @@ class Memory:
         self,
         actions: Mapping[str, Action],
         conversations: Sequence[Sequence[Call]],
-        data: frozenset[str],
+        vocabulary: Vocabulary,
     ) -> None:
         self.actions, self.conversations = actions, conversations
-        self.records = _record_kinds(actions, conversations, data)
-        _share_structures(actions, data)
+        self.records = _record_kinds(actions, conversations, vocabulary)
+        _share_structures(actions, vocabulary)
         self.shown: dict[Call, Shown] = {}
         # The calls that returned a record with another value in some field than it had before.
         self.changes: list[tuple[Call, dict[str, Any], Records]] = []
@@ -199,7 +200,7 @@ def _sources(action: Action) -> Iterator[Source]:
             yield Source(action.name, path)
 
 
-def _share_structures(actions: Mapping[str, Action], data: frozenset[str]) -> None:
+def _share_structures(actions: Mapping[str, Action], vocabulary: Vocabulary) -> None:
     """Give one structure to the objects with the same fields that several actions return.
 
     They must stand in the same place, though a whole result matches an element of a list.
@@ -215,7 +216,7 @@ def _share_structures(actions: Mapping[str, Action], data: frozenset[str]) -> No
         if len({action.result.at(holder) for action, holder in group}) == 1:
             continue
         objects = (reach(c.result, holder) for action, holder in group for c in action.successes)
-        shared = infer([entry for each in objects for entry in each], data)
+        shared = infer([entry for each in objects for entry in each], vocabulary)
         for action, holder in group:
             if not holder:
                 action.result = shared
@@ -237,7 +238,7 @@ def _answers_alike(action: Action) -> bool:
 
 
 def _record_kinds(
-    actions: Mapping[str, Action], conversations: Sequence[Sequence[Call]], data: frozenset[str]
+    actions: Mapping[str, Action], conversations: Sequence[Sequence[Call]], vocabulary: Vocabulary
 ) -> list[Records]:
     keys = {name: key for name, action in actions.items() if (key := _key(action))}
     # Of the actions that return one kind of record, its lookup is the first to name each id.
@@ -250,7 +251,7 @@ def _record_kinds(
     for name in sorted(keys, key=lambda name: (not says_lookup(name), -firsts[name])):
         if name in free:
             noun = unused(keys[name].noun, [records.noun for records in kinds])
-            kinds.append(_records(noun, keys[name], free, data))
+            kinds.append(_records(noun, keys[name], free, vocabulary))
     return kinds
 
 
@@ -280,7 +281,7 @@ def _echo(param: Param) -> str:
     return ""
 
 
-def _records(noun: str, key: Param, free: dict[str, Action], data: frozenset[str]) -> Records:
+def _records(noun: str, key: Param, free: dict[str, Action], vocabulary: Vocabulary) -> Records:
     """The kind of record that a lookup returns. Its writers are taken out of `free`."""
     records = Records(noun, key, _echo(key), {key.action.name: key})
     fields = key.action.result.signature
@@ -295,7 +296,7 @@ def _records(noun: str, key: Param, free: dict[str, Action], data: frozenset[str
         records.writers[name] = param
         writers.append(free.pop(name))
     # One message is to describe the results of them all.
-    shared = infer([call.result for each in writers for call in each.successes], data)
+    shared = infer([call.result for each in writers for call in each.successes], vocabulary)
     for action in writers:
         action.result = shared
     return records

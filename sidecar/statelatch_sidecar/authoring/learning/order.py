@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+from statelatch_sidecar.authoring.learning.actions import Action
 from statelatch_sidecar.authoring.learning.calls import Call
 from statelatch_sidecar.authoring.learning.evidence import (
     FEWEST_FOR_HABITS,
@@ -15,7 +16,6 @@ from statelatch_sidecar.authoring.learning.evidence import (
 from statelatch_sidecar.authoring.learning.examples import Example
 from statelatch_sidecar.authoring.learning.memory import Memory, Source
 from statelatch_sidecar.authoring.learning.rules import Rule, Use, merged
-from statelatch_sidecar.authoring.learning.tools import Action
 from statelatch_sidecar.authoring.learning.words import (
     LONGEST_NAME,
     READING_VERBS,

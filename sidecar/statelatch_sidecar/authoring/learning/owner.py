@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
+from statelatch_sidecar.authoring.learning.actions import Param, as_text
 from statelatch_sidecar.authoring.learning.calls import Call
 from statelatch_sidecar.authoring.learning.examples import Setting, made_up_id
 from statelatch_sidecar.authoring.learning.facts import Facts
@@ -12,7 +13,6 @@ from statelatch_sidecar.authoring.learning.order import Gate
 from statelatch_sidecar.authoring.learning.referents import Record
 from statelatch_sidecar.authoring.learning.rules import Rule, over_ids, tried_on_ids
 from statelatch_sidecar.authoring.learning.structure import Kind, id_text, is_plural, reach
-from statelatch_sidecar.authoring.learning.tools import Param, as_text
 from statelatch_sidecar.authoring.learning.words import noun_of, says_id, spoken
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
+from statelatch_sidecar.authoring.learning.actions import Action
 from statelatch_sidecar.authoring.learning.draft import Draft
 from statelatch_sidecar.authoring.learning.facts import Fact, Read
 from statelatch_sidecar.authoring.learning.order import Gate
 from statelatch_sidecar.authoring.learning.result_types import ResultTypes
 from statelatch_sidecar.authoring.learning.rules import Rule
-from statelatch_sidecar.authoring.learning.tools import Action
 from statelatch_sidecar.authoring.learning.words import ENTITY
 from statelatch_sidecar.authoring.scaffold.actions import PACKAGE
 from statelatch_sidecar.authoring.scaffold.names import comment

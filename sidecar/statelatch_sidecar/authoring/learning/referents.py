@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from statelatch_sidecar.authoring.learning.actions import Param
 from statelatch_sidecar.authoring.learning.calls import Call
 from statelatch_sidecar.authoring.learning.evidence import Evidence
 from statelatch_sidecar.authoring.learning.examples import Example, Setting, made_up_id
@@ -11,7 +12,6 @@ from statelatch_sidecar.authoring.learning.facts import Fact, Facts, Read
 from statelatch_sidecar.authoring.learning.memory import Memory, Records, Source, entries
 from statelatch_sidecar.authoring.learning.rules import Rule, Use, over_ids
 from statelatch_sidecar.authoring.learning.structure import Kind
-from statelatch_sidecar.authoring.learning.tools import Param
 from statelatch_sidecar.authoring.learning.words import spoken, variable
 
 

@@ -6,6 +6,7 @@ a step uses. Its other scalars stand in comments, ready for the next rule.
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from statelatch_sidecar.authoring.learning.actions import Action
 from statelatch_sidecar.authoring.learning.evidence import FEWEST_FOR_HABITS
 from statelatch_sidecar.authoring.learning.facts import Fact, Read
 from statelatch_sidecar.authoring.learning.structure import (
@@ -16,7 +17,6 @@ from statelatch_sidecar.authoring.learning.structure import (
     Kind,
     Structure,
 )
-from statelatch_sidecar.authoring.learning.tools import Action
 from statelatch_sidecar.authoring.learning.words import (
     element_noun,
     object_of,
@@ -73,8 +73,10 @@ class ResultTypes:
         used, parts = self._used.setdefault(structure, set()), structure.parts
         constant = structure.constant_fields or list(parts)
         if used.isdisjoint(constant):
+            known = [key for key in structure.known_fields if key in constant]
             # An error often has a text such as a status, but seldom an id.
-            used.update(sorted(constant, key=lambda key: not says_id(key))[:1])
+            best = sorted(known, key=lambda key: not says_id(key))[:1]
+            used.update(best or structure.known_fields)
         used.update(
             key
             for key in ERROR_FLAGS & parts.keys()
@@ -114,7 +116,8 @@ class ResultTypes:
         name = self._names[structure] = self._unused(self._nouns.get(structure, noun))
         place, used = len(self.messages), self._used.get(structure, set())
         self.messages.append("")
-        spare = [k for k, p in structure.parts.items() if k not in used and p.kind in SCALARS]
+        unused = (key for key in structure.known_fields if key not in used)
+        spare = [key for key in unused if structure.parts[key].kind in SCALARS]
         lines = []
         for number, key in enumerate([*(k for k in structure.parts if k in used), *spare], 1):
             field = structure.names[key]

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
+from statelatch_sidecar.authoring.learning.actions import Param, as_text
 from statelatch_sidecar.authoring.learning.calls import Call
 from statelatch_sidecar.authoring.learning.evidence import Evidence, proven
 from statelatch_sidecar.authoring.learning.examples import Example, Setting, made_up_id
 from statelatch_sidecar.authoring.learning.facts import Fact, Read
-from statelatch_sidecar.authoring.learning.tools import Param, as_text
 from statelatch_sidecar.authoring.learning.words import LONGEST_NAME
 from statelatch_sidecar.authoring.scaffold.names import unused
 

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from statelatch_sidecar.authoring.learning.actions import Param
 from statelatch_sidecar.authoring.learning.memory import Memory, Source
 from statelatch_sidecar.authoring.learning.structure import KEYS, Kind, is_plural
-from statelatch_sidecar.authoring.learning.tools import Param
 from statelatch_sidecar.authoring.learning.words import says_id
 
 # A lookup that showed this share of the ids is a source, even if it never was the only one.

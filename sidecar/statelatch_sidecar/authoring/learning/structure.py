@@ -1,14 +1,13 @@
 """The structure that JSON values share, and paths into it."""
 
-import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from statelatch_sidecar.authoring.learning.evidence import FEWEST_SHARING
+from statelatch_sidecar.authoring.learning.vocabulary import Vocabulary
 from statelatch_sidecar.authoring.learning.words import element_noun, variable
 from statelatch_sidecar.authoring.scaffold.names import field_names
 
@@ -16,14 +15,13 @@ from statelatch_sidecar.authoring.scaffold.names import field_names
 EACH, VALUES, KEYS = "[]", "{values}", "{keys}"
 Path: TypeAlias = tuple[str, ...]
 
-_FIELD_NAME = re.compile(r"_*[A-Za-z][A-Za-z_-]{0,60}(?:\d\d?[A-Za-z_-]{0,20})?")
 # A map's keys differ from one value to the next: each value has at most this share of them.
 _SHARE_OF_KEYS_IN_A_MAP = 0.25
-# A key that a smaller share of the objects have may be a customer's own.
-_SHARE_WITH_A_FIELD = 0.25
 
 
 class Kind(Enum):
+    """The type of a JSON value. An object whose keys are data is a map."""
+
     STRING = auto()
     INTEGER = auto()
     NUMBER = auto()
@@ -42,7 +40,7 @@ _KINDS |= {bool: Kind.BOOLEAN, list: Kind.LIST, dict: Kind.OBJECT}
 
 @dataclass(eq=False)
 class Structure:
-    """What all the values in one place had in common."""
+    """The type that all the JSON values in one place had in common."""
 
     kind: Kind
     # How many of the values were not null.
@@ -51,6 +49,8 @@ class Structure:
     parts: dict[str, "Structure"] = field(default_factory=dict)
     # The keys that every object had, if only with null. They tell one kind of object from another.
     signature: frozenset[str] = frozenset()
+    # The fields whose names have only known words. Another is written only if a rule reads it.
+    known_fields: tuple[str, ...] = ()
 
     @cached_property
     def names(self) -> dict[str, str]:
@@ -84,51 +84,46 @@ class Structure:
                 yield from part.leaves((*path, step))
 
 
-def infer(values: Sequence[Any], data: Collection[str] = ()) -> Structure:
-    """The structure of the values. A key is less likely a field's name if it is among `data`."""
+def infer(values: Sequence[Any], vocabulary: Vocabulary) -> Structure:
+    """The structure that the values share."""
     present = [value for value in values if value is not None]
-    kinds = {_KINDS[kind] for kind in set(map(type, present))}
+    kinds = _kinds(present)
     if kinds == {Kind.INTEGER, Kind.NUMBER}:
         kinds = {Kind.NUMBER}
     found = Structure(kinds.pop() if len(kinds) == 1 else Kind.ANY, len(present))
     if found.kind is Kind.LIST:
-        found.parts[EACH] = infer([element for value in present for element in value], data)
-    elif found.kind is Kind.OBJECT:
-        members: dict[str, list[Any]] = {}
-        for value in present:
-            for key, member in value.items():
-                members.setdefault(key, []).append(member)
-        if _is_map(members, len(present), data):
-            found.kind = Kind.MAP
-            found.parts[VALUES] = infer([m for each in members.values() for m in each], data)
-        else:
-            fields = (k for k in members if is_field(k, len(members[k]), len(present), data))
-            found.parts = {key: infer(members[key], data) for key in fields}
+        found.parts[EACH] = infer([element for value in present for element in value], vocabulary)
+    elif found.kind is Kind.OBJECT and (members := members_of(present)):
+        is_map = _is_map(members, len(present), vocabulary)
+        if not is_map and (fields := vocabulary.fields(members, len(present))):
+            found.parts = {key: infer(members[key], vocabulary) for key in fields}
             found.signature = frozenset(k for k in members if len(members[k]) == len(present))
+            found.known_fields = tuple(filter(vocabulary.knows, fields))
+        else:
+            found.kind = Kind.MAP
+            found.parts[VALUES] = infer([m for each in members.values() for m in each], vocabulary)
     return found
 
 
-def is_field_name(key: str) -> bool:
-    return bool(_FIELD_NAME.fullmatch(key))
+def members_of(objects: Iterable[dict[str, Any]]) -> dict[str, list[Any]]:
+    """By key, its values in the objects that have the key."""
+    members: dict[str, list[Any]] = {}
+    for each in objects:
+        for key, member in each.items():
+            members.setdefault(key, []).append(member)
+    return members
 
 
-def is_field(key: str, having: int, objects: int, data: Collection[str]) -> bool:
-    """Whether a key that some of the objects have is a field's name, and no customer's value."""
-    if not is_field_name(key):
-        return False
-    if having == objects:
-        return key not in data or key.islower()
-    return key not in data and having >= max(FEWEST_SHARING, _SHARE_WITH_A_FIELD * objects)
+def _kinds(values: Iterable[Any]) -> set[Kind]:
+    return {_KINDS[kind] for kind in set(map(type, values))}
 
 
-def _is_map(members: dict[str, list[Any]], objects: int, data: Collection[str]) -> bool:
+def _is_map(members: dict[str, list[Any]], objects: int, vocabulary: Vocabulary) -> bool:
     """Whether the keys of some objects are data, and not the names of fields."""
-    if not members:
-        return False
-    if 2 * sum(key in data or not is_field_name(key) for key in members) > len(members):
+    if 2 * sum(map(vocabulary.is_data, members)) > len(members):
         return True
     values = [value for each in members.values() for value in each if value is not None]
-    if len({_KINDS[kind] for kind in set(map(type, values))}) > 1:
+    if len(_kinds(values)) > 1:
         return False
     if len(members) > 1 and values and isinstance(values[0], dict):
         return len({frozenset(value) for value in values}) < len(members)

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from statelatch_sidecar.authoring.learning.actions import Action, Param, is_token
 from statelatch_sidecar.authoring.learning.calls import Call
 from statelatch_sidecar.authoring.learning.evidence import FEWEST, FEWEST_FOR_HABITS, Evidence
 from statelatch_sidecar.authoring.learning.memory import Memory
 from statelatch_sidecar.authoring.learning.structure import Kind, reach
-from statelatch_sidecar.authoring.learning.tools import Action, Param, is_token
 from statelatch_sidecar.authoring.learning.words import snake
 from statelatch_sidecar.policy.problems import listing
 

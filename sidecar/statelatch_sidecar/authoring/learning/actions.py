@@ -1,15 +1,15 @@
 """The actions of a draft: what the tool list says of each, and what its recorded calls show."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from statelatch_sidecar.authoring.learning.calls import Call
-from statelatch_sidecar.authoring.learning.evidence import FEWEST, FEWEST_TO_JOIN
+from statelatch_sidecar.authoring.learning.evidence import FEWEST
+from statelatch_sidecar.authoring.learning.param_schemas import SCHEMA_TYPES, inferred_schema
 from statelatch_sidecar.authoring.learning.structure import (
     EACH,
     SCALARS,
@@ -19,12 +19,11 @@ from statelatch_sidecar.authoring.learning.structure import (
     expression,
     id_text,
     infer,
-    is_field,
-    is_field_name,
     is_plural,
     last_name,
     reach,
 )
+from statelatch_sidecar.authoring.learning.vocabulary import Vocabulary
 from statelatch_sidecar.authoring.learning.words import noun_of, object_of, says_id
 from statelatch_sidecar.authoring.scaffold.schemas import (
     Schema,
@@ -35,9 +34,7 @@ from statelatch_sidecar.authoring.scaffold.schemas import (
 from statelatch_sidecar.authoring.scaffold.secrets import holds_secret
 from statelatch_sidecar.formats.tool_lists import Tool
 
-_TYPES = {Kind.STRING: "string", Kind.INTEGER: "integer", Kind.NUMBER: "number"}
-_TYPES |= {Kind.BOOLEAN: "boolean", Kind.LIST: "array", Kind.OBJECT: "object"}
-_KINDS = {name: kind for kind, name in _TYPES.items()}
+_KINDS = {name: kind for kind, name in SCHEMA_TYPES.items()}
 _TOKEN = re.compile(r"\S{1,128}")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _DEEPEST = 4
@@ -149,7 +146,7 @@ class Action:
 
 
 def described_actions(
-    tools: Mapping[str, Tool], calls: Mapping[str, list[Call]], data: frozenset[str]
+    tools: Mapping[str, Tool], calls: Mapping[str, list[Call]], vocabulary: Vocabulary
 ) -> dict[str, Action]:
     """An action for each listed tool, and for each other that succeeded or was often called.
 
@@ -168,10 +165,10 @@ def described_actions(
         good = [call for call in own if call.succeeded]
         actions[name] = Action(
             name,
-            tools.get(name) or Tool(name, "", _inferred_schema(good, data), read_only=False),
+            tools.get(name) or Tool(name, "", inferred_schema(good, vocabulary), read_only=False),
             name in tools,
             [call for call in own if not call.repeated],
-            infer([call.result for call in good], data),
+            infer([call.result for call in good], vocabulary),
             any(call.is_yaml for call in good),
         )
     return actions
@@ -190,45 +187,12 @@ def read_params(action: Action) -> None:
     action.scalars = list(_scalars(action, root, root, (), is_optional=False))
 
 
-def with_open_params(tool: Tool) -> Tool:
-    """The tool, allowing undeclared params unless its schema forbids them, as JSON Schema does."""
-    if not (tool.schema and tool.schema.get("properties")):
-        return tool
-    return replace(tool, schema={"additionalProperties": True} | tool.schema)
-
-
 def _fail_odd_results(calls: Sequence[Call]) -> None:
     good = [call for call in calls if call.succeeded]
     odd = [call for call in good if isinstance(call.result, str)]
     if len(good) >= FEWEST and 2 * len(odd) < len(good):
         for call in odd:
             call.succeeded, call.failed, call.result = False, True, None
-
-
-def _inferred_schema(calls: Sequence[Call], data: frozenset[str]) -> Schema | None:
-    """A schema that the calls fit, and that requires only the ids that they always had."""
-    given = [call.params for call in calls if call.params is not None]
-    having = Counter(key for params in given for key in params)
-    if len(given) < FEWEST_TO_JOIN or not all(map(is_field_name, having)):
-        return None
-    keys = [key for key in having if is_field(key, having[key], len(given), data)]
-    # A few calls say little about types, but a rule needs the ids.
-    keys = [key for key in keys if len(given) >= FEWEST or says_id(key)]
-    parts = {key: infer([params.get(key) for params in given], data) for key in keys}
-    return _schema(Structure(Kind.OBJECT, len(given), parts), "") if parts else None
-
-
-def _schema(structure: Structure, name: str) -> Schema:
-    if structure.kind is Kind.OBJECT and structure.parts:
-        members = {key: _schema(part, key) for key, part in structure.parts.items()}
-        required = [key for key in structure.constant_fields if says_id(key)]
-        return {"type": "object", "properties": members, "required": required}
-    if structure.kind is Kind.LIST:
-        return {"type": "array", "items": _schema(structure.parts[EACH], name)}
-    if structure.kind is Kind.INTEGER and not says_id(name):
-        # The next amount may have a fraction.
-        return {"type": "number"}
-    return {"type": _TYPES[structure.kind]} if structure.kind in SCALARS else {}
 
 
 def _flat(schema: Any, root: Schema) -> Schema:
