@@ -22,9 +22,10 @@ from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.policy_file import add_policy, read_policy
 from statelatch_sidecar.cli.upstreams import add_upstreams, upstreams
 from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.domain.formatting import visible
 from statelatch_sidecar.formats.tool_lists import ToolListError
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.policy.pins import Difference, Listing, Pins, differences, visible
+from statelatch_sidecar.policy.pins import Difference, Listing, Pins, differences
 from statelatch_sidecar.policy.problems import PolicyError
 
 _CODE_DIGITS = 16

@@ -1,14 +1,9 @@
 """Text that looks like other text, with which a model could have something else approved."""
 
 import re
-import unicodedata
 
-_UNSEEN_CATEGORIES = ("Cc", "Cf", "Cs", "Zl", "Zp")
-# Letters, marks and spaces that are drawn as nothing, or next to nothing.
-_BLANK = re.compile(
-    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2006\u2009\u200a\u2065\u2800\u3164"
-    "\ufe00-\ufe0f\uffa0\ufff0-\ufff8\U000e0000-\U000e0fff]"
-)
+from statelatch_sidecar.domain.formatting import is_unseen
+
 # Persian, the Indic scripts and emoji need these, but never after ASCII, nor in a long run.
 _SHAPING = "\u200c\u200d\ufe0e\ufe0f"
 _PIECE = re.compile(f"([^\x00-\x7f{_SHAPING}])([{_SHAPING}]{{1,2}})|[^\n\t -~]")
@@ -40,5 +35,4 @@ def passes_for_latin(text: str) -> bool:
 
 
 def _seen(character: str) -> str:
-    unseen = unicodedata.category(character) in _UNSEEN_CATEGORIES or _BLANK.match(character)
-    return f"\\u{{{ord(character):x}}}" if unseen else character
+    return f"\\u{{{ord(character):x}}}" if is_unseen(character) else character

@@ -16,7 +16,7 @@ import msgspec
 
 from statelatch_sidecar.console.sidecar_client import RequestRefused
 from statelatch_sidecar.domain.values import REDACTED, Json
-from statelatch_sidecar.policy.expressions.display import as_words, shifted
+from statelatch_sidecar.policy.expressions.display import as_words, shift_point
 
 Kind = Literal["text", "integer", "number", "boolean", "choice", "json", "group", "list"]
 Schema = dict[str, Any]
@@ -68,7 +68,7 @@ class Input:
             case "boolean":
                 return "Yes" if self.value else "No"
             case "integer" | "number":
-                return f"{shifted(Decimal(self.value), -self.decimals):f}"
+                return f"{shift_point(Decimal(self.value), -self.decimals):f}"
             case "json":
                 return msgspec.json.format(json_of(self.value), indent=2)
         return re.sub("\r\n?", "\n", self.value)
@@ -116,7 +116,7 @@ class Input:
         return self._number(text)
 
     def _number(self, text: str) -> int | Decimal:
-        number = shifted(Decimal(text), self.decimals) if _NUMBER.fullmatch(text) else None
+        number = shift_point(Decimal(text), self.decimals) if _NUMBER.fullmatch(text) else None
         if number is not None and self.kind == "number":
             return Decimal(f"{number:f}")
         if number is not None and number == int(number):
@@ -241,7 +241,7 @@ def _fits(value: Json, kind: str) -> bool:
 
 def _hint(schema: Schema) -> str:
     low, high = (
-        f"{shifted(Decimal(str(schema[key])), -schema.get('x-decimals', 0)):f}"
+        f"{shift_point(Decimal(str(schema[key])), -schema.get('x-decimals', 0)):f}"
         if key in schema
         else ""
         for key in ("minimum", "maximum")

@@ -22,8 +22,7 @@ from statelatch_sidecar.engine.scope import Scope
 from statelatch_sidecar.engine.seen import planting_edit, watched_kinds
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.cel import MessageValue
-from statelatch_sidecar.policy.loader.actions import DEFAULT_TIMEOUT_US
-from statelatch_sidecar.policy.model import Action
+from statelatch_sidecar.policy.model import DEFAULT_TIMEOUT_US, Action
 
 # A call that the sidecar makes ends at the action's timeout. Its grant lasts this much longer, so
 # that the call's own report comes before the timer.

@@ -15,9 +15,9 @@ from mcp.shared.exceptions import MCPError
 from pydantic import ValidationError
 
 from statelatch import Approve, Reject, SidecarError, UserReview
+from statelatch_sidecar.domain.formatting import visible
 from statelatch_sidecar.gateway.hosts import Host, Payload, elicits
 from statelatch_sidecar.gateway.sessions import GatewaySession
-from statelatch_sidecar.policy.pins import visible
 
 NO, ONCE, VOUCH = "No", "Yes, this once", "Yes, and trust for this session"
 

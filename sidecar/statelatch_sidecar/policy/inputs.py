@@ -12,8 +12,7 @@ from statelatch_sidecar.formats.strict_json import JsonError, parse_json, safe_t
 from statelatch_sidecar.formats.strict_yaml import parse_yaml
 from statelatch_sidecar.policy.cel import EvaluationError, MessageValue, Value
 from statelatch_sidecar.policy.model import Action, Event, Policy
-from statelatch_sidecar.policy.shapes import MessageShape, Shape, ShapeError, Validation
-from statelatch_sidecar.policy.shapes.catalogue import TEXT
+from statelatch_sidecar.policy.shapes import TEXT, MessageShape, Shape, ShapeError, Validation
 
 # The members by which APIs mark an error: by being set, and by being false.
 ERROR_FLAGS = frozenset({"error", "errors", "isError", "is_error"})

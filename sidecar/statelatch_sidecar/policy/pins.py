@@ -1,21 +1,16 @@
 """A policy's pins: what each MCP server said of itself and its tools when a person accepted it."""
 
 import json
-import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 
+from statelatch_sidecar.domain.formatting import visible
 from statelatch_sidecar.domain.values import Json
 
 # A tool as MCP lists it, whole.
 Definition = dict[str, Any]
-
-# Variation selectors and fillers, which count as printable and draw nothing.
-_BLANKS = re.compile(
-    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
-)
 
 
 class Listing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -57,14 +52,6 @@ class Difference(NamedTuple):
     path: tuple[str, ...]
     pinned: Json
     listed: Json
-
-
-def visible(line: str) -> str:
-    """Return a line with JSON's escape for each character that a reader could not see."""
-    return "".join(
-        each if each.isprintable() and not _BLANKS.match(each) else json.dumps(each)[1:-1]
-        for each in line
-    )
 
 
 def read_pins(text: str) -> Pins:

@@ -11,12 +11,12 @@ from statelatch_sidecar.policy.model import Action, FieldName, Policy, Rule, Ste
 from statelatch_sidecar.policy.polarity import LOWER, UNKNOWN, Leaning, condition_leanings, leanings
 from statelatch_sidecar.policy.problems import Problem, listing
 from statelatch_sidecar.policy.shapes import (
+    UNTYPED,
     Field,
     MessageShape,
     fields_in,
     item_of,
 )
-from statelatch_sidecar.policy.shapes.catalogue import UNTYPED
 from statelatch_sidecar.policy.syntax.document import Document, Node
 
 # A field is known by the last word of its name.

@@ -22,8 +22,7 @@ from statelatch_sidecar.formats.strict_json import JsonError, plain
 from statelatch_sidecar.policy.inputs import parse_result
 from statelatch_sidecar.policy.model import Action, Policy
 from statelatch_sidecar.policy.secret_names import text_masked_by_name
-from statelatch_sidecar.policy.shapes import Untyped
-from statelatch_sidecar.policy.shapes.catalogue import TEXT
+from statelatch_sidecar.policy.shapes import TEXT, Untyped
 
 # A shorter param would match ordinary words and numbers.
 _SHORTEST_ECHO = 4

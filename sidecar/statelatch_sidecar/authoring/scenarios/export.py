@@ -17,8 +17,7 @@ from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.values import Json, json_text
 from statelatch_sidecar.policy.inputs import InputError, unpack
 from statelatch_sidecar.policy.model import ADMIN, HOST, Policy
-from statelatch_sidecar.policy.shapes import Shape
-from statelatch_sidecar.policy.shapes.catalogue import UNTYPED
+from statelatch_sidecar.policy.shapes import UNTYPED, Shape
 from statelatch_sidecar.policy.syntax.document import Document
 
 # These denials change nothing, and have their cause outside the session.

@@ -27,8 +27,7 @@ from statelatch_sidecar.console.request_context import (
 from statelatch_sidecar.console.sidecar_client import RequestRefused
 from statelatch_sidecar.domain.values import REDACTED
 from statelatch_sidecar.policy.model import EntityType
-from statelatch_sidecar.policy.shapes import Shape
-from statelatch_sidecar.policy.shapes.catalogue import UNTYPED
+from statelatch_sidecar.policy.shapes import UNTYPED, Shape
 from statelatch_sidecar.policy.shapes.scalars import Text
 
 _PAGE_WRITES = 20

@@ -32,7 +32,7 @@ class Unit:
         amount = Decimal(repr(number)).normalize() if isinstance(number, float) else Decimal(number)
         if not amount.is_finite():
             return None
-        amount = shifted(amount, -self.decimals)
+        amount = shift_point(amount, -self.decimals)
         places = max(-int(amount.as_tuple().exponent), self.decimals)
         # Nobody writes $12.5.
         places += self.is_currency and places == 1
@@ -42,7 +42,7 @@ class Unit:
         return f"{sign}{digits}{' ' * (self.name != '%')}{self.name}"
 
 
-def shifted(number: Decimal, places: int) -> Decimal:
+def shift_point(number: Decimal, places: int) -> Decimal:
     """Move the decimal point to the right. Unlike `scaleb`, this never rounds."""
     sign, digits, exponent = number.as_tuple()
     return Decimal((sign, digits, int(exponent) + places))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import cast
 
 from statelatch_sidecar.domain.commands import USER_MESSAGE
-from statelatch_sidecar.domain.times import duration_us
 from statelatch_sidecar.policy import cel_types
 from statelatch_sidecar.policy.expressions import Expression
 from statelatch_sidecar.policy.expressions.namespace import Namespace
@@ -21,8 +20,6 @@ from statelatch_sidecar.policy.shapes import Shape, UnknownFields
 from statelatch_sidecar.policy.syntax import grammar
 from statelatch_sidecar.policy.syntax.document import Node
 from statelatch_sidecar.policy.syntax.sections import Section
-
-DEFAULT_TIMEOUT_US = duration_us(grammar.DEFAULT_TIMEOUT)
 
 # The inputs that are known at each point in an action's life.
 _PROPOSED = ("params", "proposal", "now")

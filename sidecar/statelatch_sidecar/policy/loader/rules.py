@@ -12,8 +12,7 @@ from statelatch_sidecar.policy.expressions.templates import load_template
 from statelatch_sidecar.policy.loader.steps import Elements, load_loop
 from statelatch_sidecar.policy.model import CHOSEN, ENFORCED, Choice, Mode, Rule
 from statelatch_sidecar.policy.problems import suggest
-from statelatch_sidecar.policy.shapes import Field, MessageShape, Shape, item_of
-from statelatch_sidecar.policy.shapes.catalogue import UNTYPED
+from statelatch_sidecar.policy.shapes import UNTYPED, Field, MessageShape, Shape, item_of
 from statelatch_sidecar.policy.shapes.scalars import Scalar
 from statelatch_sidecar.policy.syntax import grammar
 from statelatch_sidecar.policy.syntax.document import Node

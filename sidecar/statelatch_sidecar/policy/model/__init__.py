@@ -1,6 +1,12 @@
 """A policy that has been checked. Nothing in it can name something that does not exist."""
 
-from statelatch_sidecar.policy.model.actions import RISK_ASSESSMENT, Action, Event, Plan
+from statelatch_sidecar.policy.model.actions import (
+    DEFAULT_TIMEOUT_US,
+    RISK_ASSESSMENT,
+    Action,
+    Event,
+    Plan,
+)
 from statelatch_sidecar.policy.model.backends import CHECK_FIELDS, Backend, Binding, Endpoint
 from statelatch_sidecar.policy.model.entities import (
     ADMIN,
@@ -17,36 +23,9 @@ from statelatch_sidecar.policy.model.rules import CHOSEN, ENFORCED, Choice, Coun
 from statelatch_sidecar.policy.model.steps import Loop, Step, Target, Write
 
 __all__ = [
-    "ADMIN",
-    "CHECK_FIELDS",
-    "CHOSEN",
-    "ENFORCED",
-    "HOST",
-    "ONCE",
-    "RISK_ASSESSMENT",
-    "WRITER_WORDS",
-    "Action",
-    "Backend",
-    "Binding",
-    "Choice",
-    "Counter",
-    "Endpoint",
-    "EntityType",
-    "Event",
-    "FieldName",
-    "Intent",
-    "Limits",
-    "Loop",
-    "Mode",
-    "Plan",
-    "Policy",
-    "Prompting",
-    "Property",
-    "Route",
-    "Rule",
-    "StateType",
-    "Step",
-    "Target",
-    "Write",
+    "ADMIN", "CHECK_FIELDS", "CHOSEN", "DEFAULT_TIMEOUT_US", "ENFORCED", "HOST", "ONCE",
+    "RISK_ASSESSMENT", "WRITER_WORDS", "Action", "Backend", "Binding", "Choice", "Counter",
+    "Endpoint", "EntityType", "Event", "FieldName", "Intent", "Limits", "Loop", "Mode", "Plan",
+    "Policy", "Prompting", "Property", "Route", "Rule", "StateType", "Step", "Target", "Write",
     "overlap",
 ]  # fmt: skip

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from statelatch_sidecar.domain.times import duration_us
 from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.policy.expressions import Expression
 from statelatch_sidecar.policy.expressions.templates import Template
@@ -11,14 +12,16 @@ from statelatch_sidecar.policy.model.backends import Binding
 from statelatch_sidecar.policy.model.rules import Choice, Counter, Mode, Rule
 from statelatch_sidecar.policy.model.steps import Step, Write
 from statelatch_sidecar.policy.shapes import (
+    TEXT,
     Shape,
     UnknownFields,
     Validation,
     has_free_form,
 )
-from statelatch_sidecar.policy.shapes.catalogue import TEXT
+from statelatch_sidecar.policy.syntax.grammar import DEFAULT_TIMEOUT
 
 RISK_ASSESSMENT = "risk_assessment"
+DEFAULT_TIMEOUT_US = duration_us(DEFAULT_TIMEOUT)
 
 
 @dataclass(frozen=True)

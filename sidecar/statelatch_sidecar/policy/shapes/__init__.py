@@ -20,11 +20,12 @@ from statelatch_sidecar.policy.shapes.messages import (
     has_free_form,
     messages_in,
 )
-from statelatch_sidecar.policy.shapes.untyped import FreeForm, Untyped
+from statelatch_sidecar.policy.shapes.scalars import TEXT
+from statelatch_sidecar.policy.shapes.untyped import UNTYPED, FreeForm, Untyped
 from statelatch_sidecar.policy.shapes.validation import UnknownFields, Validation
 
 __all__ = [
-    "MISFIT", "MISFITS", "Field", "FreeForm", "ListShape", "MapShape", "MessageShape", "Shape",
-    "ShapeError", "UnknownFields", "Untyped", "Validation", "fields_in", "has_free_form",
-    "item_of", "leaf_of", "messages_in",
+    "MISFIT", "MISFITS", "TEXT", "UNTYPED", "Field", "FreeForm", "ListShape", "MapShape",
+    "MessageShape", "Shape", "ShapeError", "UnknownFields", "Untyped", "Validation", "fields_in",
+    "has_free_form", "item_of", "leaf_of", "messages_in",
 ]  # fmt: skip

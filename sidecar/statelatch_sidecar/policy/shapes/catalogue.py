@@ -13,11 +13,9 @@ from statelatch_sidecar.policy.shapes.containers import ListShape, MapShape
 from statelatch_sidecar.policy.shapes.field_rules import FieldRules
 from statelatch_sidecar.policy.shapes.messages import Field, MessageShape
 from statelatch_sidecar.policy.shapes.protos import Protos
-from statelatch_sidecar.policy.shapes.untyped import FreeForm, Untyped
+from statelatch_sidecar.policy.shapes.scalars import TEXT
+from statelatch_sidecar.policy.shapes.untyped import UNTYPED, FreeForm
 from statelatch_sidecar.policy.syntax.document import Node
-
-UNTYPED = Untyped()
-TEXT = scalars.Text()
 
 _SCALARS: dict[int, scalars.Scalar] = {
     FieldDescriptor.CPPTYPE_BOOL: scalars.Boolean(),

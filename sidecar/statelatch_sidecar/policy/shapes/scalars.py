@@ -75,6 +75,9 @@ class Text(Scalar):
         return value
 
 
+TEXT = Text()
+
+
 class Bytes(Scalar):
     """`bytes`, which JSON writes in base64."""
 

@@ -54,6 +54,9 @@ class Untyped(Shape):
         return True
 
 
+UNTYPED = Untyped()
+
+
 class FreeForm(Untyped):
     """A field of type `google.protobuf.Value`, `Struct` or `ListValue`: JSON inside a message."""
 

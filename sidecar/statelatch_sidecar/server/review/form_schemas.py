@@ -5,8 +5,7 @@ from functools import lru_cache
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.policy.expressions.display import as_words
 from statelatch_sidecar.policy.model import Action, Policy
-from statelatch_sidecar.policy.shapes import Field, Shape
-from statelatch_sidecar.policy.shapes.catalogue import TEXT
+from statelatch_sidecar.policy.shapes import TEXT, Field, Shape
 from statelatch_sidecar.prompting.schemas import Schema, SchemaBuilder
 
 _KEPT = 256
