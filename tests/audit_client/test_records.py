@@ -12,7 +12,8 @@ from statelatch_sidecar.domain import commands, decision, record, session
 
 
 def names(*structs):
-    return {field.encode_name for struct in structs for field in fields(struct)}
+    tags = {struct.__struct_config__.tag_field for struct in structs} - {None}
+    return tags | {field.encode_name for struct in structs for field in fields(struct)}
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ from statelatch_sidecar.domain.values import Json
 class CommandView(Struct, frozen=True):
     """What a caller sent. The members of every kind of command are here together."""
 
+    # The kind of command. Of the records that one command gives, only the first has it.
+    type: str = ""
     request_id: str = ""
     comment: str = ""
     # Opening a session.
@@ -128,6 +130,8 @@ class TermsView(Struct, frozen=True):
 class SettlementView(Struct, frozen=True):
     """What the policy made of a grant's outcome."""
 
+    # Empty for a record that settles nothing.
+    outcome: str = ""
     findings: tuple[FindingView, ...] = ()
     # The parsed result. It is present only where the command's raw text is withheld.
     result: Json = None

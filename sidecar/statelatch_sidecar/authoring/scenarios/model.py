@@ -11,6 +11,8 @@ from statelatch_sidecar.policy.model import Policy
 LAST = "last"
 # Stands for the session's oldest hold, where a step names a cause.
 OLDEST = "oldest"
+# The rule that a report fails when its grant was settled differently before.
+CONFLICT = "conflict"
 # Who proposes every call, who answers a review unless the step says, and the session's end user.
 PROPOSER, REVIEWER, USER = "host", "reviewer", "user"
 

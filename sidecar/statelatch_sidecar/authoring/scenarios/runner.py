@@ -6,6 +6,7 @@ from statelatch_sidecar.authoring.in_memory import InMemoryEngine
 from statelatch_sidecar.authoring.scenarios.coverage import Coverage
 from statelatch_sidecar.authoring.scenarios.expectations import Answer, Failure, judge
 from statelatch_sidecar.authoring.scenarios.model import (
+    CONFLICT,
     LAST,
     OLDEST,
     PROPOSER,
@@ -23,7 +24,7 @@ from statelatch_sidecar.engine import Result, SessionView
 from statelatch_sidecar.policy.problems import suggest
 from statelatch_sidecar.policy.tool_calls import read_call
 
-_CONFLICT = Finding("conflict", "The grant was settled differently before.")
+_CONFLICT = Finding(CONFLICT, "The grant was settled differently before.")
 
 
 class _Impossible(Exception):

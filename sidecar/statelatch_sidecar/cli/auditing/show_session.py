@@ -39,12 +39,9 @@ class SessionReport(SessionHistory):
         async for record in ledger.records(wanted):
             if record.session_id == session_id:
                 own.append(record)
-            if _is_by(at, record):
+            if _is_at_or_before(record, at):
                 number = record.number
-        if not own:
-            advice = "`statelatch watch` prints the ids of both"
-            raise Stop(printable(f"the ledger has no session or decision `{session_id}`; {advice}"))
-        own = present_session(own)
+        own = present_session(session_id, own)
         if number < own[0].number:
             opened = f"record {own[0].number}, {own[0].time}"
             raise Stop(printable(f"`{session_id}` was not open yet; it opened at {opened}"))
@@ -111,17 +108,20 @@ class SessionReport(SessionHistory):
             yield printable(f"  {path} is unknown until it is written again")
 
 
-def present_session(records: list[AuditRecord]) -> list[AuditRecord]:
-    """Return a session id's records since it was last opened. Raises `Stop` if it is removed."""
+def present_session(session_id: str, records: list[AuditRecord]) -> list[AuditRecord]:
+    """Return an id's records since its session opened. Raises `Stop` if there is no session now."""
+    if not records:
+        advice = "`statelatch watch` prints the ids"
+        raise Stop(printable(f"the ledger has nothing under the id `{session_id}`; {advice}"))
     if (last := records[-1]).kind == "erasure":
         how = "was erased" if last.source == "person" else "expired"
-        problem = f"session `{last.session_id}` {how} in record {last.number}"
+        problem = f"session `{session_id}` {how} in record {last.number}"
         advice = "`statelatch export --session` prints the headers that remain"
         raise Stop(printable(f"{problem}; {advice}"))
     return since_removal(records)
 
 
-def _is_by(at: Moment | None, record: AuditRecord) -> bool:
+def _is_at_or_before(record: AuditRecord, at: Moment | None) -> bool:
     if at is None:
         return True
     if at.HasField("time"):

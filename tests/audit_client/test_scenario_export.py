@@ -1,36 +1,28 @@
 """Random sessions that share entities are exported as scenarios that pass."""
 
-import json
 from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
+from statelatch_sidecar.audit_client.records import AuditRecord
+from statelatch_sidecar.audit_client.scenario_export import export_session
 from statelatch_sidecar.authoring.scenarios.coverage import Coverage
-from statelatch_sidecar.authoring.scenarios.export import export_session
 from statelatch_sidecar.authoring.scenarios.loader import load_scenarios
 from statelatch_sidecar.authoring.scenarios.runner import run_scenario
 from statelatch_sidecar.authoring.yaml_text import yaml_text
-from statelatch_sidecar.domain.times import to_datetime
-from statelatch_sidecar.domain.values import json_text
+from statelatch_sidecar.ledger.chain import seal
 from statelatch_sidecar.ledger.masking import View
+from statelatch_sidecar.ledger.store import GENESIS
 from statelatch_sidecar.policy.loader import load_stored_policy
+from statelatch_sidecar.server.audit.records import with_body
 from tests.engine.simulation.driver import Driver
 from tests.engine.simulation.worlds import WORLDS
 
 
 def as_read(record):
-    header = record.header
-    return SimpleNamespace(
-        session_id=header.session_id,
-        decision_id=header.decision_id,
-        time=to_datetime(header.time_us).isoformat(timespec="microseconds"),
-        kind=header.kind,
-        actor=header.actor,
-        action=header.action,
-        state_after=header.state_after,
-        body=json.loads(json_text(View(reveal=True).body(record.body))),
-    )
+    sealed, entry = seal(record, SimpleNamespace(chain=1, tip=GENESIS), None, "")
+    return AuditRecord.of(with_body(entry, sealed, View(reveal=True)))
 
 
 @pytest.mark.parametrize("name", ["ordering", "wallet"])
@@ -45,8 +37,7 @@ def test_a_random_session_passes_as_a_scenario(name):
     session_ids = sorted({record.session_id for record in records} - {""})
     assert len(session_ids) > 3
     for session_id in session_ids:
-        text = yaml_text(
-            {"scenarios": [export_session(session_id, records, world.policy)]}, compact=True
-        )
+        exported = export_session(session_id, records, world.policy, found=())
+        text = yaml_text({"scenarios": [exported]}, compact=True)
         [scenario] = load_scenarios(session_id, text, world.policy)
         assert run_scenario(scenario, Coverage(world.policy)) == []
