@@ -15,7 +15,7 @@ def describe_approvers(approvers: pb.Approvers) -> str:
 
 
 def describe_missing(required: Iterable[pb.Approvers]) -> str:
-    """Name those who have yet to approve. Empty when nobody has."""
+    """Name those who have yet to approve. Empty when all have approved."""
     missing = ((each, each.count - len(each.approved_by)) for each in required)
     return " and ".join(_named(each, count) for each, count in missing if count > 0)
 

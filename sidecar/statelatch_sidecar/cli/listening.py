@@ -8,7 +8,10 @@ from statelatch_sidecar.cli.text import printable
 
 
 def listen(address: str, *, unless_local: str) -> socket.socket:
-    """`unless_local` says why any address but loopback is refused. Empty, none is."""
+    """Return a listening socket.
+
+    `unless_local` is the reason for refusing an address beyond loopback. If empty, any will do.
+    """
     host, _, port = address.rpartition(":")
     try:
         ip = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host.strip("[]"))
@@ -26,6 +29,6 @@ def listen(address: str, *, unless_local: str) -> socket.socket:
 
 
 def url_host(listener: socket.socket) -> str:
-    """Its IP address, as a URL has it."""
+    """Return the socket's IP address, as a URL has it."""
     ip = listener.getsockname()[0]
     return f"[{ip}]" if ":" in ip else str(ip)

@@ -15,7 +15,7 @@ class Colour(IntEnum):
 
 
 def printable(text: str) -> str:
-    """One line, in which a model's or a user's text cannot act on the terminal."""
+    """Return one line, in which a model's or a user's text cannot act on the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
@@ -30,7 +30,7 @@ def heading(title: str) -> str:
 
 
 def labelled(**values: str | Iterable[str]) -> Iterator[str]:
-    """An indented line for each value that is not empty, aligned. A label may have several."""
+    """Yield an aligned line for each value that is not empty. A label may have several values."""
     rows = [
         ("" if index else label.replace("_", " "), line)
         for label, value in values.items()
@@ -42,13 +42,13 @@ def labelled(**values: str | Iterable[str]) -> Iterator[str]:
 
 
 def section(title: str, lines: Iterable[str]) -> list[str]:
-    """Nothing, when there are no lines."""
+    """Return the lines under their heading, or nothing if there are no lines."""
     body = list(lines)
     return ["", heading(title), *body] if body else []
 
 
 def table(rows: Sequence[Sequence[str | int]]) -> str:
-    """The first row names the columns. Those of numbers are aligned to the right."""
+    """Return rows as a table. The first row names the columns, and numbers align to the right."""
     cells = [[f"{c:,}" if isinstance(c, int) else printable(c) for c in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     aligns = [str.rjust if isinstance(cell, int) else str.ljust for cell in rows[-1]]

@@ -45,11 +45,11 @@ OVERPAY = "propose: pay, params: {amount: 101}"
 def check(tmp_path, capsys):
     """Run one scenario, whose first step is on line 4. Gives the exit status and the output."""
 
-    def run(*steps, options=(), policy=POLICY, name="one", more=""):
+    def run(*steps, options=(), policy=POLICY, proto=PROTO, name="one", more=""):
         lines = ["scenarios:", f"  - name: {name}", "    steps:"]
         lines += [f"      - {{{step}}}" for step in steps]
         (tmp_path / "a.test.yaml").write_text("\n".join([*lines, more]), encoding="utf-8")
-        status = main(["test", str(write_policy(tmp_path, policy, PROTO)), *map(str, options)])
+        status = main(["test", str(write_policy(tmp_path, policy, proto)), *map(str, options)])
         return status, capsys.readouterr().out
 
     return run
@@ -113,6 +113,24 @@ def test_a_failure_shows_its_place_and_both_values(check, expect, contrast):
 def test_nothing_goes_wrong_silently(check, steps):
     status, output = check(*steps)
     assert status == 1 and f"a.test.yaml:{3 + len(steps)}: " in output
+
+
+@pytest.mark.parametrize(
+    ("report", "masked_text"),
+    [
+        ("result: {paid: 1, pin: '4711'}", '{"paid":1,"pin":"[redacted]"}'),
+        (
+            "error: wrong pin 4711",
+            "`pay` failed. Its error is withheld, because it may hold a secret.",
+        ),
+    ],
+)
+def test_what_the_model_reads_of_a_secret_can_be_expected(check, report, masked_text):
+    step = f"{PAY}, {report}, expect: {{masked_text: '{masked_text}'}}"
+    unmarked = PROTO.replace("Receipt {", "Receipt { string pin = 2;")
+    assert check(step, proto=unmarked.replace("pin = 2", "pin = 2 [debug_redact = true]"))[0] == 0
+    status, output = check(step, proto=unmarked)
+    assert status == 1 and "got none" in output
 
 
 def test_a_denial_in_shadow_mode_must_be_expected_too(check):

@@ -11,6 +11,8 @@ from statelatch_sidecar.policy.model import Policy, Rule
 
 
 class Transition(NamedTuple):
+    """An edge of the state machine."""
+
     state: str
     # An action or an event.
     by: str
@@ -18,11 +20,17 @@ class Transition(NamedTuple):
 
 
 class RuleName(NamedTuple):
-    # `guard` or `need`.
+    """A rule as coverage counts it: once, however many actions share it."""
+
+    # `guard`, `need` or `counter`.
     kind: str
     name: str
     # The actions that share it. Empty for a rule on all of them.
     actions: tuple[str, ...]
+
+
+# One action's copy of a rule: its kind, the action and its name.
+_RuleKey = tuple[str, str, str]
 
 
 class Coverage:
@@ -31,7 +39,7 @@ class Coverage:
     def __init__(self, policy: Policy) -> None:
         self.transitions = list(dict.fromkeys(_transitions(policy)))
         self._names = dict(_rule_names(policy))
-        # For each rule, whether it was met, each way that it has gone.
+        # For each rule, the ways that it has gone: True for passed, and False for failed.
         self.rules: dict[RuleName, set[bool]] = {name: set() for name in self._names.values()}
         for key, rule in _rules(policy):
             if rule.require.text.strip() == "false":
@@ -45,7 +53,7 @@ class Coverage:
 
     @property
     def untried(self) -> dict[RuleName, str]:
-        """What each rule that has not gone both ways has yet to do."""
+        """The rules that have not gone both ways, each with the ways that it lacks, in words."""
         words = {True: "passed", False: "failed"}
         return {
             name: " or ".join(word for met, word in words.items() if met not in seen)
@@ -94,7 +102,7 @@ def _by(name: str, failed: bool) -> str:
     return f"{name} failing" if failed else name
 
 
-def _rules(policy: Policy) -> Iterator[tuple[tuple[str, str, str], Rule]]:
+def _rules(policy: Policy) -> Iterator[tuple[_RuleKey, Rule]]:
     for action in policy.actions.values():
         counters = tuple(counter.rule for counter in action.counters)
         for kind, rules in (
@@ -105,8 +113,8 @@ def _rules(policy: Policy) -> Iterator[tuple[tuple[str, str, str], Rule]]:
             yield from (((kind, action.name, rule.name), rule) for rule in rules)
 
 
-def _rule_names(policy: Policy) -> Iterator[tuple[tuple[str, str, str], RuleName]]:
-    """Each action has its own copy of a policy-wide rule, and the copies get one name."""
+def _rule_names(policy: Policy) -> Iterator[tuple[_RuleKey, RuleName]]:
+    """Yield each rule's name. Actions have their own copies of a shared rule, under one name."""
     for key, rule in _rules(policy):
         kind, action, _ = key
         actions = (action,) if rule.shared_with is None else rule.shared_with

@@ -34,6 +34,8 @@ class Answer:
     error: CallError | None = None
     # The decision's review has had every approval that it needs.
     approved: bool = False
+    # What the model reads in place of the host's report. None if it reads the report itself.
+    masked_text: str | None = None
 
     @property
     def findings(self) -> list[Finding]:
@@ -67,7 +69,7 @@ def judge(step: Step, answer: Answer, session: SessionView | None) -> list[Failu
 
 
 def _implied(step: Step, answer: Answer) -> Iterator[Expected]:
-    """Whatever goes wrong must have been expected in so many words."""
+    """Yield the default expectations: nothing goes wrong unless the step says that it will."""
     named = {expected.name for expected in step.expected if not expected.path}
     if "refused" in named:
         return
@@ -92,6 +94,7 @@ def _actuals(answer: Answer, session: SessionView | None) -> dict[str, Json]:
         "enforced": (decision.shadow or decision).verdict if decision else _NONE,
         "rules": sorted({finding.rule for finding in answer.findings}),
         "message": answer.message,
+        "masked_text": _NONE if answer.masked_text is None else answer.masked_text,
         "outcome": answer.settlement.outcome if answer.settlement else _NONE,
         "state": session.status.state if session else _NONE,
         "held": bool(session and session.holds),

@@ -16,7 +16,7 @@ _PART = r"\.([^.\[\]]+)|\[([^\]]*)\]"
 
 
 def expected_field(node: Node, policy: Policy) -> Expected | None:
-    """One entry of `fields`, as in `seen.orders[A1].status: pending`."""
+    """Read one entry of `fields`, as in `seen.orders[A1].status: pending`."""
     text = node.key.text()
     if not re.fullmatch(f"({_PART})+", f".{text}"):
         node.key.fail("expected a path, such as `entity.field` or `entity.field[key].field`")
@@ -52,7 +52,7 @@ def given_fields(node: Node, shape: MessageShape) -> dict[str, Json]:
 
 
 def stored(node: Node, shape: Shape) -> Json:
-    """An author's value as an entity would hold it, zeros included."""
+    """Return an author's value as an entity would hold it, zeros included."""
     if (value := node.value()) is None:
         return None
     validation = Validation("value", partial=True)
@@ -63,7 +63,7 @@ def stored(node: Node, shape: Shape) -> Json:
 
 
 def value_at(session: SessionView, path: Iterable[str]) -> Json:
-    """None where there is nothing."""
+    """Return the value at an `Expected.path`, or None if nothing is there."""
     name, *parts = path
     shape: Shape = session.policy.entities[name].shape
     value: Json = shape.stored(session.entity(name).fields)

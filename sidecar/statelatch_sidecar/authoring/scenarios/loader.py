@@ -21,7 +21,7 @@ _SHARED = "session subject attributes set start"
 
 
 def load_scenarios(file: str, text: str, policy: Policy) -> list[Scenario]:
-    """Raises `PolicyError`."""
+    """Return a file's scenarios, or raise `PolicyError` with all of its problems."""
     document = Document(file, text)
     top = document.root.fields("scenarios", f"{_SHARED} setups data")
     setups: dict[str, tuple[Step, ...]] = {}
@@ -52,7 +52,7 @@ def load_scenarios(file: str, text: str, policy: Policy) -> list[Scenario]:
 
 
 def _steps(node: Node, policy: Policy, setups: Mapping[str, tuple[Step, ...]]) -> tuple[Step, ...]:
-    """A set-up can use only those above it, so none can use itself."""
+    """Read steps, with each `use` written out. `setups` are those above, so none can use itself."""
     steps: list[Step] = []
     items = node.items()
     if node and not items:

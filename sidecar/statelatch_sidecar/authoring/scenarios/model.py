@@ -46,7 +46,7 @@ class Answering(NamedTuple):
     actor: str
 
 
-# A command here lacks the ids that exist only once the scenario runs. One that follows from a
+# A step's command lacks the ids that exist only once the scenario runs. One that follows from a
 # decision has the step's `id` in place of the decision's, and a release has its hold's cause.
 Act: TypeAlias = commands.Command | Given | Wait | Answering
 

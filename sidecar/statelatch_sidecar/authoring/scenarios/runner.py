@@ -23,6 +23,7 @@ from statelatch_sidecar.domain.times import to_datetime
 from statelatch_sidecar.engine import Result, SessionView
 from statelatch_sidecar.policy.problems import suggest
 from statelatch_sidecar.policy.tool_calls import read_call
+from statelatch_sidecar.prompting.outputs import is_screened, masked_output
 
 _CONFLICT = Finding(CONFLICT, "The grant was settled differently before.")
 
@@ -32,7 +33,7 @@ class _Impossible(Exception):
 
 
 def run_scenario(scenario: Scenario, coverage: Coverage) -> list[Failure]:
-    """What was wrong with the first step that failed. Those after it would only repeat that."""
+    """Return the failures of the first step that fails. Later steps would only repeat them."""
     with coverage.watching(scenario.policy):
         try:
             play = _Play(scenario, coverage)
@@ -70,9 +71,8 @@ class _Play:
             answer = self._act(step, session_id)
         except CallError as error:
             answer = Answer(error=error)
-        return judge(
-            step, answer, self._view(session_id) if session_id in self._decision_ids else None
-        )
+        session = self._view(session_id) if session_id in self._decision_ids else None
+        return judge(step, answer, session)
 
     def _act(self, step: Step, session_id: str) -> Answer:
         engine = self._engine
@@ -119,7 +119,7 @@ class _Play:
         decision_ids = self._decision_ids[command.session_id]
         decision_ids[LAST] = decision_ids[step.id or LAST] = command.decision_id
         answer = self._decide(replace(command, execute=execute))
-        return self._settled(answer, step, command.decision_id)
+        return self._with_report(answer, step, command.decision_id)
 
     def _answer(self, answering: Answering, decision_id: str) -> Answer:
         progress = self._engine.state.decision_state(decision_id)
@@ -136,23 +136,30 @@ class _Play:
         progress = self._engine.state.decision_state(decision_id)
         assert progress and isinstance(progress.request, commands.Propose)
         answer = self._decide(commands.Claim(decision_id, execute=progress.request.execute))
-        return self._settled(answer, step, decision_id)
+        return self._with_report(answer, step, decision_id)
 
-    def _settled(self, answer: Answer, step: Step, decision_id: str) -> Answer:
+    def _with_report(self, answer: Answer, step: Step, decision_id: str) -> Answer:
+        """Send the step's report if the decision gave a grant, and add what came of that."""
         progress = self._engine.state.decision_state(decision_id)
         if step.report and progress and progress.grant:
-            answer.settlement = self._report(step.report, decision_id).settlement
+            reported = self._report(step.report, decision_id)
+            answer.settlement, answer.masked_text = reported.settlement, reported.masked_text
         return answer
 
     def _report(self, report: commands.Report, decision_id: str) -> Answer:
         progress = self._engine.state.decision_state(decision_id)
         executed = bool(progress and progress.grant and progress.grant.backend)
         reply = self._run(replace(report, decision_id=decision_id, executed=executed))
-        assert reply.decision_state and reply.decision_state.settlement
-        settlement = reply.decision_state.settlement
+        progress = reply.decision_state
+        assert progress and progress.grant and progress.settlement
+        answer = Answer(settlement=progress.settlement)
         if reply.conflict:
-            settlement = replace(settlement, findings=(_CONFLICT,))
-        return Answer(settlement=settlement)
+            answer.settlement = replace(progress.settlement, findings=(_CONFLICT,))
+        action = self._engine.policy.actions.get(progress.grant.action)
+        if action and not executed and is_screened(action, progress.grant):
+            text = report.result_text or report.error or report.unknown or ""
+            answer.masked_text = masked_output(action, progress, text, late=reply.conflict)
+        return answer
 
     def _release(self, release: commands.Release, session_id: str) -> Answer:
         holds = self._view(session_id).holds

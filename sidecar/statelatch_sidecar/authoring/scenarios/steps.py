@@ -49,10 +49,10 @@ _VERBS = {
 }
 _COMMON = "session at expect"
 _ALL_KEYS = " ".join(dict.fromkeys(" ".join([*_VERBS, "use", *_VERBS.values(), _COMMON]).split()))
-_EXPECT = (
-    "verdict reason shadow enforced rules message outcome state held approved labels refused fields"
-)
+_EXPECT = """verdict reason shadow enforced rules message masked_text outcome state held approved
+    labels refused fields"""
 
+# A step's nodes by key. A key that the step lacks has an absent node.
 Part = Mapping[str, Node]
 
 
@@ -196,16 +196,19 @@ def _report(part: Part) -> commands.Report | None:
     )
 
 
-def _check_names(verb: str, part: Part, policy: Policy, on_purpose: Collection[str]) -> None:
-    """A misspelt name is denied like any other, so it could pass for the denial under test."""
-    if verb == "propose" and Reason.UNKNOWN_ACTION not in on_purpose:
+def _check_names(verb: str, part: Part, policy: Policy, reasons: Collection[str]) -> None:
+    """Fail a name that the policy lacks, unless the step expects the reason that it would give.
+
+    A misspelt name is denied too, so it could pass for the denial under test.
+    """
+    if verb == "propose" and Reason.UNKNOWN_ACTION not in reasons:
         if action := policy.actions.get(part[verb].one_of(policy.actions, "action")):
             _check_fields(part["result"], action.result)
-            if not (action.unknown_fields != "deny" or Reason.INVALID_PARAMS in on_purpose):
+            if action.unknown_fields == "deny" and Reason.INVALID_PARAMS not in reasons:
                 _check_fields(part["params"], action.params)
-    elif verb == "event" and Reason.UNKNOWN_EVENT not in on_purpose:
+    elif verb == "event" and Reason.UNKNOWN_EVENT not in reasons:
         event = policy.events.get(part[verb].one_of(policy.events, "event"))
-        if event and Reason.INVALID_DATA not in on_purpose:
+        if event and Reason.INVALID_DATA not in reasons:
             _check_fields(part["data"], event.data)
     elif verb == "write" and (entity := policy.entities.get(part[verb].text())):
         _check_fields(part["fields"], entity.shape)

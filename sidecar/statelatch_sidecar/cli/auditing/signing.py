@@ -43,7 +43,7 @@ async def verify_against(
     audit: Audit, request: pb.VerifyLedgerRequest, path: Path, key: Ed25519PublicKey
 ) -> pb.VerifyLedgerResponse:
     """Verify the ledger, and that it holds all that the checkpoint signed."""
-    # Read first, since one that is renewed meanwhile would be ahead of what was verified.
+    # Read first, since a checkpoint that is renewed meanwhile would be ahead of what was verified.
     data = path.read_bytes()
     found: pb.VerifyLedgerResponse = await audit.call("VerifyLedger", request)
     try:

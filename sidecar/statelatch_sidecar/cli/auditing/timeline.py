@@ -119,11 +119,7 @@ def _person(record: AuditRecord) -> str:
 
 
 def _details(record: AuditRecord, whole: bool) -> Iterator[str]:
-    command, decision, result = (
-        record.body.command,
-        record.body.decision,
-        record.body.settlement.result,
-    )
+    command, decision = record.body.command, record.body.decision
     if decision.params and record.kind != "review":
         yield literal(decision.params)
     elif record.verdict == "deny":
@@ -132,6 +128,7 @@ def _details(record: AuditRecord, whole: bool) -> Iterator[str]:
         yield f"removed from the call: {', '.join(decision.removed)}"
     yield from _quoted(**command.reported_problems)
     if whole:
+        result = record.body.settlement.result
         yield from _quoted(result=result) or _quoted(result_text=command.result_text)
     if command.stale_us is not None:
         yield "The backend could not answer, so this is an earlier result."

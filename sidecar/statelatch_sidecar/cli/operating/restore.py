@@ -45,12 +45,10 @@ def run(options: argparse.Namespace) -> int:
 
 
 async def _last_verified(backup: Path) -> AuditRecord:
-    """Verify a backup, and return its last record.
-
-    With one chain, that is the one numbered as the count.
-    """
+    """Verify a backup, and return its last record."""
     async with open_directly(backup) as direct:
         found = await direct.call("VerifyLedger", VerifyLedgerRequest())
         if not found.intact:
             raise Stop(f"Nothing is restored: run `statelatch verify --data {backup}`.", FINDING)
+        # SQLite skips no number, so the count is the last record's number.
         return await LedgerReader(direct, reveal=False).record(found.record_count)

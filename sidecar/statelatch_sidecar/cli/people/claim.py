@@ -58,18 +58,19 @@ async def run(sidecar: Connection, options: argparse.Namespace) -> int:
     if options.execute:
         execute = pb.ExecuteRequest(decision_id=options.decision)
         reply = await _answered(sidecar, "Execute", execute, options.wait)
-        ready, done = bool(reply.decision.outcome), reply.decision.outcome == OUTCOME_SUCCEEDED
+        claimed = bool(reply.decision.outcome)
+        succeeded = reply.decision.outcome == OUTCOME_SUCCEEDED
     else:
         claim = pb.ClaimGrantRequest(decision_id=options.decision, request_id=new_request_id())
         reply = await _answered(sidecar, "ClaimGrant", claim, options.wait)
-        ready = done = reply.decision.HasField("grant")
+        claimed = succeeded = reply.decision.HasField("grant")
     if options.json:
         print(replies.as_json(reply, without="session"))
-    if not ready:
+    if not claimed:
         raise Stop(printable(_why_not(reply.decision)), FINDING)
     if not options.json:
         print(*(_execution(reply) if options.execute else _grant(reply.decision)), sep="\n")
-    return SUCCESS if done else FINDING
+    return SUCCESS if succeeded else FINDING
 
 
 async def _answered(sidecar: Connection, rpc: str, request: Any, wait_s: float) -> Any:
