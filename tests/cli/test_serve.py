@@ -17,6 +17,7 @@ from statelatch.v1 import audit_service_pb2 as audit
 from statelatch.v1 import record_pb2
 from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
 from statelatch_sidecar.domain.limits import KIB
+from tests.cli.running import told
 from tests.server.calls import PROTO, YAML, batch, note, opening, proposal, report, watching
 from tests.support.policies import write_policy
 from tests.support.sidecars import spawned, statelatch
@@ -177,8 +178,8 @@ def test_a_wrong_address_is_named(policy, data, listen):
 
 
 def test_a_bad_policy_is_a_finding_and_nothing_starts(tmp_path, data):
-    result = statelatch("serve", write_policy(tmp_path, "initial: nowhere"), "--data", data)
-    assert result.returncode == 1 and "policy.yaml:" in result.stderr and not data.exists()
+    policy = write_policy(tmp_path, "initial: nowhere")
+    assert "policy.yaml:" in told("serve", policy, "--data", data, status=1) and not data.exists()
 
 
 def test_a_flag_outranks_its_variable(policy, data):

@@ -23,7 +23,7 @@ from statelatch_sidecar.domain.times import to_datetime
 from statelatch_sidecar.engine import Result, SessionView
 from statelatch_sidecar.policy.problems import suggest
 from statelatch_sidecar.policy.tool_calls import read_call
-from statelatch_sidecar.prompting.outputs import is_screened, masked_output
+from statelatch_sidecar.prompting.outputs import masked_output, may_mask
 
 _CONFLICT = Finding(CONFLICT, "The grant was settled differently before.")
 
@@ -155,10 +155,10 @@ class _Play:
         answer = Answer(settlement=progress.settlement)
         if reply.conflict:
             answer.settlement = replace(progress.settlement, findings=(_CONFLICT,))
-        action = self._engine.policy.actions.get(progress.grant.action)
-        if action and not executed and is_screened(action, progress.grant):
+        policy = self._engine.policy
+        if not executed and may_mask(policy, progress.grant):
             text = report.result_text or report.error or report.unknown or ""
-            answer.masked_text = masked_output(action, progress, text, late=reply.conflict)
+            answer.masked_text = masked_output(policy, progress, text, late=reply.conflict)
         return answer
 
     def _release(self, release: commands.Release, session_id: str) -> Answer:

@@ -81,8 +81,13 @@ async def _refuse_masked_loss(
     for field, value_json in options.writes:
         old, new = shown.get(field), json.loads(value_json)
         loss = masked_loss(field, old, new)
-        may_merge = options.merge and isinstance(old, dict) and isinstance(new, dict)
-        if loss and may_merge and await _is_map(sidecar, options.entity, field):
+        if (
+            loss
+            and options.merge
+            and isinstance(old, dict)
+            and isinstance(new, dict)
+            and await _is_map(sidecar, options.entity, field)
+        ):
             # A merge keeps the entries that it does not name.
             loss = masked_loss(field, {key: old[key] for key in new if key in old}, new)
         if loss:
