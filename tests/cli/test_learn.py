@@ -58,7 +58,7 @@ def test_it_ends_with_the_mistakes_that_it_would_have_stopped(first):
 
 
 def test_the_scenarios_cover_the_policy_in_shadow_mode_and_enforced(shop):
-    assert run("check", shop) == 0
+    assert run("check", shop, "--strict") == 0
     assert run("test", shop, "--require-coverage") == 0
     edit(shop / "policy.yaml", "mode: shadow\n", "")
     assert run("test", shop, "--require-coverage") == 0
@@ -163,5 +163,5 @@ def test_it_names_the_actions_whose_errors_would_hold_a_session(tmp_path, capsys
     (flagged := tmp_path / "flagged.jsonl").write_text(text.replace('"Error: ', '"Sorry: '))
     assert run("learn", tmp_path / "shop", flagged) == 0
     shown = capsys.readouterr().out
-    assert "These raised errors, and have steps\n  verify_customer\n" in shown
+    assert "These raised errors, and their outcomes matter\n  verify_customer\n" in shown
     assert "do not fit their types\n  cancel_order\n" in shown

@@ -78,7 +78,7 @@ def run(options: argparse.Namespace) -> int:
         lines = list(_extent(corpus, draft, unjudged))
         if existing:
             draft = additions(draft, sample, existing)
-            if not (draft.rules or (draft.gate and draft.gate.is_new) or _new(draft, existing)):
+            if not (draft.rules or draft.adds_states or _new(draft, existing)):
                 print(*lines, printable(f"{folder / POLICY} has all that was found."), sep="\n")
                 return FINDING if unjudged.unread else SUCCESS
             folder = _unused_folder(folder)
@@ -165,7 +165,7 @@ def _extent(corpus: Corpus, draft: Draft, unjudged: Unjudged) -> Iterator[str]:
 
 def _found(draft: Draft, existing: Policy | None) -> Iterator[str]:
     rows = [(rule.name, rule.evidence.fraction, len(rule.uses)) for rule in draft.rules]
-    if (gate := draft.gate) and gate.is_new:
+    if (gate := draft.gate) and draft.adds_states:
         rows.insert(0, (f"state {gate.states[1]}", gate.evidence.fraction, len(gate.behind)))
     title = "Rules that the policy lacks" if existing else "Rules"
     yield from section(title, _indented([("rule", "held in", "actions"), *rows]) if rows else [])
@@ -173,13 +173,13 @@ def _found(draft: Draft, existing: Policy | None) -> Iterator[str]:
         yield from ["", "No rule held often enough to keep."]
     new = _new(draft, existing) if existing else []
     yield from section("Actions that the policy lacks", _wrapped(new))
-    lookups = [a.name for a in draft.actions.values() if draft.suggests_lookup(a)]
+    lookups = [a.name for a in draft.actions.values() if a.is_suggested_lookup]
     if existing:
         lookups = [n for n in lookups if n in new or not existing.actions[n].lookup]
     suggested = [
         *_wrapped(lookups, "lookups: "),
         *_wrapped(
-            [each.name for each in draft.suggestions if each.section == "guards"], "origins: "
+            [each.name for each in draft.suggestions if each.section == "guards"], "guards: "
         ),
         *_wrapped(
             [each.name for each in draft.suggestions if each.section != "guards"], "limits: "
@@ -214,7 +214,7 @@ def _raising(stops: Stops) -> list[str]:
         "  Mark the lookups, and flag harmless errors: `gateway --no-effect`, or `report_error`.",
     ]
     names = _wrapped(sorted(stops.raising))
-    return section("These raised errors, and have steps", names + advice * bool(names))
+    return section("These raised errors, and their outcomes matter", names + advice * bool(names))
 
 
 def _odd(stops: Stops) -> list[str]:

@@ -122,7 +122,7 @@ def _unbounded_amounts(policy: Policy, places: _Places) -> Iterator[Problem]:
         bounded |= {use.field for use in _added_leanings(action)}
         for field in fields_in(action.params):
             is_signed = item_of(field.shape).cel_type.name in ("int", "double")
-            is_amount = is_signed and _is_named(field.name, _AMOUNTS)
+            is_amount = is_signed and names_an_amount(field.name)
             if is_amount and field.name not in bounded and not _has_bound(policy, field):
                 problem = f"`{action.name}` allows a negative `{field.name}`"
                 yield places.field(
@@ -130,7 +130,7 @@ def _unbounded_amounts(policy: Policy, places: _Places) -> Iterator[Problem]:
                 )
         untyped = {use.field for use in uses if use.root == "params" and action.params is UNTYPED}
         for name in untyped - bounded:
-            if _is_named(name, _AMOUNTS):
+            if names_an_amount(name):
                 problem = f"`{action.name}` allows a negative `{name}`"
                 yield places.action(action, f"{problem}; require that it is above 0")
 
@@ -256,6 +256,10 @@ def _added_leanings(action: Action) -> list[Leaning]:
     """The fields in the amounts that its grant reserves or counts."""
     amounts = [write.value for write in action.reserve] + [c.amount for c in action.counters]
     return [use for amount in amounts if amount for use in leanings(amount)]
+
+
+def names_an_amount(field: str) -> bool:
+    return _is_named(field, _AMOUNTS)
 
 
 def _is_named(name: str, words: Collection[str]) -> bool:

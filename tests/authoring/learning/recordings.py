@@ -5,7 +5,9 @@ import re
 from functools import cached_property
 
 from statelatch_sidecar.authoring.learning.draft import learn
+from statelatch_sidecar.authoring.learning.policy_text import PolicyWriter
 from statelatch_sidecar.authoring.learning.project import learned_project
+from statelatch_sidecar.authoring.learning.scenarios import ScenarioWriter
 from statelatch_sidecar.authoring.learning.stops import START, causes
 from statelatch_sidecar.authoring.replay import Replay
 from statelatch_sidecar.domain.record import PolicyText
@@ -70,5 +72,6 @@ class Learned:
         return "\n".join(files[name] for name in files if name != "policy.schema.json")
 
     def has_every_scenario(self):
-        made = [scenario["name"] for scenario in self.project.scenes.scenarios()]
+        scenarios = ScenarioWriter(self.draft, PolicyWriter(self.draft).types).scenarios()
+        made = [scenario["name"] for scenario in scenarios]
         return all(name in self.project.files["policy.test.yaml"] for name in made)

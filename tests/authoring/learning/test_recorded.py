@@ -8,6 +8,7 @@ from functools import cache
 import pytest
 
 from statelatch_sidecar.authoring.learning.stops import causes
+from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.formats.transcripts import read_conversations
 from tests.authoring.learning.recordings import Learned
 from tests.support.lacking import lacking
@@ -79,6 +80,13 @@ def test_an_assistants_habits_do_not_become_rules(suite, rules):
     assert (list(draft.rules), draft.draft.gate) == (rules, None)
     lookups = [name for name, action in draft.with_suggestions().actions.items() if action.lookup]
     assert set(lookups) <= {n for n, a in example(suite).actions.items() if a.lookup or "web" in n}
+
+
+@pytest.mark.parametrize("suite", [RETAIL, AIRLINE, "assistant/slack"])
+def test_check_has_no_warning_once_the_suggestions_are_taken(suite, tmp_path):
+    for name, text in learned(suite).project.files.items():
+        (tmp_path / name).write_text(re.sub(r"(?m)^( *)#\? ", r"\1", text), encoding="utf-8")
+    assert main(["check", str(tmp_path), "--strict"]) == 0
 
 
 def texts_in(value):

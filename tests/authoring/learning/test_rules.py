@@ -118,9 +118,11 @@ def test_a_second_value_is_allowed_only_if_it_is_too_common_for_a_mistake(odd, r
     assert list(learned.rules) == ["ticket_looked_up", rule]
 
 
-def test_a_handful_of_cases_gives_no_rule_and_no_suggestion():
+def test_a_handful_of_cases_gives_no_rule_and_suggests_only_a_review():
     learned = Learned(map(helpdesk, range(14)))
-    assert (learned.rules, learned.draft.suggestions) == ({}, [])
+    assert (learned.rules, [each.name for each in learned.draft.suggestions]) == ({}, ["ask_first"])
+    assert learned.stops(READ, CLOSE) == []
+    assert learned.stops(READ, CLOSE, policy=learned.with_suggestions()) == ["ask_first"]
 
 
 def test_a_value_that_every_record_has_is_no_condition():
@@ -293,6 +295,46 @@ def test_a_first_step_becomes_a_state_that_only_its_success_opens():
     assert learned.stops(unlock, balance, pay) == []
     assert learned.stops(unlock, balance, *banking(42)[1::2]) == ["same_holder"]
     assert learned.has_every_scenario()
+
+
+def library(number):
+    own = {"member_id": f"m{number}"}
+    return [call("find_member", f"m{number}"), call("renew", **own), call("quit", **own)]
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_a_first_step_that_only_reads_can_be_a_lookup_whose_errors_hold_nothing(is_listed):
+    tools = [{"name": "find_member", "inputSchema": {}, "annotations": {"readOnlyHint": True}}]
+    learned = Learned(map(library, range(20)), tools if is_listed else None)
+    policy = learned.enforced if is_listed else learned.with_suggestions()
+    find, renew, _ = library(30)
+    raised, odd = replace(find, result="No such member", failed=True), replace(find, result="a b")
+    for answer in (raised, odd):
+        first, second = learned.judged(answer, renew, policy=policy)
+        assert (first.holds, second.decision.verdict) == ((), "deny")
+    assert learned.stops(renew, policy=policy) == ["find_member_first"]
+    assert learned.stops(raised, find, renew, policy=policy) == []
+    assert learned.stops(find, *library(31)[:2], policy=policy) == ["same_member"]
+    assert learned.has_every_scenario()
+
+
+def test_an_amount_may_be_negative_only_where_one_was():
+    def steps(number):
+        line = {"lines": [{"amount": number + 1}]}
+        return [call("refund", **line), call("adjust", amount=number - 5)]
+
+    learned = Learned(map(steps, range(10)))
+    assert learned.stops(call("refund", lines=[{"amount": 0}])) == []
+    assert learned.stops(call("refund", lines=[{"amount": -1}])) == ["(invalid params)"]
+    assert learned.stops(call("adjust", amount=-100)) == []
+
+
+def test_a_long_description_is_folded_and_reads_back_the_same():
+    texts = ["It does: this # and - that. " * 9 + "x" * 120, "Two  spaces." * 9, "A\nB" * 40]
+    tools = [{"name": f"t{n}", "description": t, "inputSchema": {}} for n, t in enumerate(texts)]
+    learned = Learned([[call("t0")]], tools)
+    assert [action.description for action in learned.enforced.actions.values()] == texts
+    assert learned.text.count("description: >-") == 1
 
 
 def test_origins_limits_and_lookups_do_nothing_until_their_marks_are_removed():

@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from statelatch_sidecar.authoring.learning.calls import Call
 from statelatch_sidecar.authoring.learning.evidence import FEWEST
-from statelatch_sidecar.authoring.learning.param_schemas import SCHEMA_TYPES, inferred_schema
+from statelatch_sidecar.authoring.learning.param_schemas import (
+    SCHEMA_TYPES,
+    flat,
+    inferred_schema,
+    with_open_params,
+)
 from statelatch_sidecar.authoring.learning.structure import (
     EACH,
     SCALARS,
@@ -25,11 +29,10 @@ from statelatch_sidecar.authoring.learning.structure import (
 )
 from statelatch_sidecar.authoring.learning.vocabulary import Vocabulary
 from statelatch_sidecar.authoring.learning.words import noun_of, object_of, says_id
+from statelatch_sidecar.authoring.scaffold.actions import ActionImporter
 from statelatch_sidecar.authoring.scaffold.schemas import (
     Schema,
-    UntypableError,
     declared_keys,
-    flatten,
 )
 from statelatch_sidecar.authoring.scaffold.secrets import holds_secret
 from statelatch_sidecar.formats.tool_lists import Tool
@@ -120,6 +123,8 @@ class Action:
     params: Structure = field(default_factory=lambda: Structure(Kind.OBJECT, 0))
     scalars: list[Param] = field(default_factory=list)
     looks_like_lookup: bool = False
+    # The params that may not be negative, though the tool's schema does not say so.
+    unsigned: list[str] = field(default_factory=list)
 
     @cached_property
     def successes(self) -> list[Call]:
@@ -132,6 +137,11 @@ class Action:
     @property
     def ids(self) -> list[Param]:
         return [param for param in self.scalars if param.is_id]
+
+    @property
+    def is_suggested_lookup(self) -> bool:
+        """Whether it looks like a lookup, though the tool list does not say that it is one."""
+        return self.looks_like_lookup and not self.tool.read_only
 
     @cached_property
     def takes_only_prose(self) -> bool:
@@ -163,25 +173,32 @@ def described_actions(
         own = calls.get(name, [])
         _fail_odd_results(own)
         good = [call for call in own if call.succeeded]
+        tool = tools.get(name) or Tool(name, "", inferred_schema(good, vocabulary), read_only=False)
+        results = [] if _hides_its_result(tool) else [call.result for call in good]
         actions[name] = Action(
             name,
-            tools.get(name) or Tool(name, "", inferred_schema(good, vocabulary), read_only=False),
-            name in tools,
-            [call for call in own if not call.repeated],
-            infer([call.result for call in good], vocabulary),
-            any(call.is_yaml for call in good),
+            tool,
+            is_listed=name in tools,
+            calls=[call for call in own if not call.repeated],
+            result=infer(results, vocabulary),
+            is_yaml=any(call.is_yaml for call in good),
         )
+        if _has_typed_params(tool):
+            _read_params(actions[name])
     return actions
 
 
-def hides_its_result(action: Action) -> bool:
+def _has_typed_params(tool: Tool) -> bool:
+    return bool(ActionImporter().action(with_open_params(tool))["params"] != "json")
+
+
+def _hides_its_result(tool: Tool) -> bool:
     """Whether the tool list marks a secret in the result. Its type then stays as `init` has it."""
-    schema = action.tool.result_schema
-    return bool(schema and holds_secret(schema, schema))
+    return bool(tool.result_schema and holds_secret(tool.result_schema, tool.result_schema))
 
 
-def read_params(action: Action) -> None:
-    """Find the scalars of an action whose params have a type. No rule is learned on a secret."""
+def _read_params(action: Action) -> None:
+    """Find the scalars in the action's params. No rule is learned on a secret."""
     root = action.tool.schema or {}
     action.params = _declared(root, root, _DEEPEST)
     action.scalars = list(_scalars(action, root, root, (), is_optional=False))
@@ -195,14 +212,8 @@ def _fail_odd_results(calls: Sequence[Call]) -> None:
             call.succeeded, call.failed, call.result = False, True, None
 
 
-def _flat(schema: Any, root: Schema) -> Schema:
-    with suppress(UntypableError, RecursionError):
-        return flatten(schema, root)
-    return {}
-
-
 def _declared(given: Any, root: Schema, depth_left: int) -> Structure:
-    schema = _flat(given, root) if depth_left else {}
+    schema = flat(given, root) if depth_left else {}
     kind = _KINDS.get(schema.get("type", "object" if given is root else ""), Kind.ANY)
     if kind is Kind.LIST:
         return Structure(kind, 0, {EACH: _declared(schema.get("items"), root, depth_left - 1)})
@@ -214,7 +225,7 @@ def _declared(given: Any, root: Schema, depth_left: int) -> Structure:
 def _scalars(
     action: Action, given: Any, root: Schema, path: Path, *, is_optional: bool
 ) -> Iterator[Param]:
-    structure, schema = action.params.at(path), _flat(given, root)
+    structure, schema = action.params.at(path), flat(given, root)
     is_optional = is_optional or bool(schema.get("nullable"))
     # One `has` tests only an outermost field, and an absent list is an empty one.
     if structure is None or (is_optional and len(path) > 1):

@@ -18,6 +18,7 @@ from statelatch_sidecar.authoring.learning.evidence import Evidence
 from statelatch_sidecar.authoring.learning.examples import Example
 from statelatch_sidecar.authoring.learning.stops import START, causes
 from statelatch_sidecar.authoring.learning.structure import EACH, Path, reach
+from statelatch_sidecar.authoring.learning.suggestions import Suggestion
 from statelatch_sidecar.authoring.replay import Replay
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.formats.strict_json import plain
@@ -37,16 +38,21 @@ def additions(draft: Draft, conversations: Mapping[int, Conversation], policy: P
         )
         for rule in draft.rules
     ]
-    if gate := draft.gate:
+    if (gate := draft.gate) and gate.has_states:
         skipped = Example(without=gate.openers)
         gate = replace(gate, is_new=not all(trial.stops(e, skipped) for e in gate.behind.values()))
-    limited = {name for name, action in policy.actions.items() if action.counters}
-    suggestions = [
-        each
-        for each in draft.suggestions
-        if not (each.action in limited if each.section == "counters" else policy.has_origins)
-    ]
+    suggestions = [each for each in draft.suggestions if _lacks(policy, each)]
     return replace(draft, rules=[r for r in rules if r.uses], gate=gate, suggestions=suggestions)
+
+
+def _lacks(policy: Policy, suggestion: Suggestion) -> bool:
+    """Whether the policy has nothing of the suggestion's kind."""
+    if "origin" in suggestion.keys:
+        return not policy.has_origins
+    actions = [policy.actions[name] for name in suggestion.actions if name in policy.actions]
+    if suggestion.section == "counters":
+        return not any(action.counters for action in actions)
+    return not any(action.lookup or action.needs or action.guards for action in actions)
 
 
 @dataclass(frozen=True)

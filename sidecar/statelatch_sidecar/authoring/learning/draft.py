@@ -1,15 +1,12 @@
 """All that is learned from the recordings, before it is written down."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from statelatch_sidecar.authoring.learning.actions import (
     Action,
     described_actions,
-    hides_its_result,
-    read_params,
 )
 from statelatch_sidecar.authoring.learning.calls import Call, parsed_calls
 from statelatch_sidecar.authoring.learning.categories import Categories
@@ -21,14 +18,14 @@ from statelatch_sidecar.authoring.learning.ids import IdRules
 from statelatch_sidecar.authoring.learning.lists import list_rules
 from statelatch_sidecar.authoring.learning.memory import Memory
 from statelatch_sidecar.authoring.learning.order import Gate, find_gate, order_rules
-from statelatch_sidecar.authoring.learning.param_schemas import with_open_params
+from statelatch_sidecar.authoring.learning.param_schemas import (
+    with_open_params,
+    with_unsigned_amounts,
+)
 from statelatch_sidecar.authoring.learning.rules import Rule, with_distinct_names
-from statelatch_sidecar.authoring.learning.structure import Kind, Structure
 from statelatch_sidecar.authoring.learning.suggestions import Suggestion, suggestions
 from statelatch_sidecar.authoring.learning.vocabulary import Vocabulary
-from statelatch_sidecar.authoring.learning.words import LONGEST_NAME, snake
 from statelatch_sidecar.authoring.scaffold.actions import ActionImporter
-from statelatch_sidecar.authoring.scaffold.names import unused
 from statelatch_sidecar.authoring.tool_names import action_names
 from statelatch_sidecar.formats.namespaces import action_name
 from statelatch_sidecar.formats.tool_lists import Tool
@@ -55,16 +52,14 @@ class Draft:
     def calls(self) -> list[Call]:
         return [call for action in self.actions.values() for call in action.calls]
 
-    def suggests_lookup(self, action: Action) -> bool:
-        is_opener = self.gate is not None and action.name in self.gate.openers
-        return action.looks_like_lookup and not (action.tool.read_only or is_opener)
+    @property
+    def adds_states(self) -> bool:
+        """Whether it has the two states of a gate, and no existing policy keeps that order."""
+        return bool(self.gate and self.gate.has_states and self.gate.is_new)
 
     def unguarded(self) -> list[Action]:
         """The actions, apart from lookups, on which no need or guard was found."""
-        guarded = {name for rule in self.rules for name in rule.uses}
-        guarded.update(self.gate.openers if self.gate else ())
-        actions = (action for name, action in self.actions.items() if name not in guarded)
-        return [action for action in actions if not action.looks_like_lookup]
+        return _unguarded(self.actions, self.gate, self.rules)
 
     @property
     def has_too_little_data(self) -> bool:
@@ -91,32 +86,26 @@ def learn(conversations: Mapping[int, Conversation], tools: list[Tool]) -> Draft
     vocabulary = Vocabulary(tools, names, values, messages)
     actions = described_actions({names[t.name]: t for t in tools}, by_action, vocabulary)
 
-    importer = ActionImporter()
-    imported = {}
-    for name, action in actions.items():
-        imported[name] = importer.action(with_open_params(action.tool))
-        if imported[name]["params"] != "json":
-            read_params(action)
-        if hides_its_result(action):
-            action.result = Structure(Kind.ANY, 0)
-
     memory = Memory(actions, parsed, vocabulary)
-    gate = find_gate(memory)
-    ids = IdRules(memory, Facts(memory), gate)
+    facts = Facts(memory)
+    gate = find_gate(memory, facts)
+    ids = IdRules(memory, facts, gate)
     rules = [*ids.rules, *condition_rules(ids.referents, Categories(memory))]
     rules = [*order_rules(memory, gate, rules), *rules, *list_rules(actions.values())]
     rules = with_distinct_names(rules)
+    suggested = suggestions(memory, rules, _unguarded(actions, gate, rules))
+
+    importer, imported = ActionImporter(), {}
+    for name, action in actions.items():
+        if action.params.parts and not action.looks_like_lookup:
+            action.tool, action.unsigned = with_unsigned_amounts(action.tool, action.successes)
+        imported[name] = importer.action(with_open_params(action.tool))
     renamed = {old: new for old, new in names.items() if old != new and new in actions}
-    suggested = list(_distinct(suggestions(memory, gate.openers if gate else ()), rules))
     return Draft(
         actions, imported, importer.messages, renamed, signs, gate, rules, suggested, len(parsed)
     )
 
 
-def _distinct(found: list[Suggestion], rules: list[Rule]) -> Iterator[Suggestion]:
-    taken = [rule.name for rule in rules]
-    uses = Counter(taken + [each.name for each in found])
-    for each in found:
-        name = each.name if uses[each.name] == 1 else f"{each.name}_{snake(each.action)}"
-        taken.append(unused(name[:LONGEST_NAME], taken))
-        yield replace(each, name=taken[-1])
+def _unguarded(actions: Mapping[str, Action], gate: Gate | None, rules: list[Rule]) -> list[Action]:
+    guarded = {name for rule in rules for name in rule.uses}.union(gate.openers if gate else ())
+    return [a for a in actions.values() if not (a.name in guarded or a.looks_like_lookup)]

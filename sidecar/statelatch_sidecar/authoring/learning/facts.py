@@ -17,16 +17,22 @@ from statelatch_sidecar.authoring.learning.structure import (
 )
 from statelatch_sidecar.authoring.learning.words import (
     ENTITY,
+    LONGEST_NAME,
     noun_of,
     object_of,
     plural,
     says_id,
+    shared_stem,
     singular,
     snake,
     spoken,
     variable,
 )
 from statelatch_sidecar.authoring.scaffold.names import unused
+from statelatch_sidecar.policy.problems import listing
+
+# A step as the policy has it.
+Step = dict[str, Any]
 
 
 class Read(NamedTuple):
@@ -38,17 +44,18 @@ class Read(NamedTuple):
 
 @dataclass(eq=False)
 class Fact:
-    """A field of `seen`: a map by id of objects or of `true`, or else a single id."""
+    """A field of `seen`: a map by id of objects or of `true`, or else a single id or flag."""
 
     name: str
     comment: str
     # By action, the steps that write it.
-    steps: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    steps: dict[str, list[Step]] = field(default_factory=dict)
     reads: list[Read] = field(default_factory=list)
     # For a map of objects: what one is called, and their structure.
     noun: str = ""
     element: Structure | None = None
-    is_map: bool = True
+    # The Protobuf type of a fact that is no map.
+    scalar_type: str = ""
 
     @property
     def cel(self) -> str:
@@ -112,11 +119,18 @@ class Facts:
         if (key := ("first", sources)) not in self._made:
             comment = f"The one {spoken(noun)} of the conversation: the first found."
             fact = self._new(key, f"{noun}_id", comment)
-            fact.is_map = False
+            fact.scalar_type = "string"
             for source in sources:
                 step = {"when": f'{fact.cel} == ""', "set": {fact.cel: self._ids(fact, source)}}
                 fact.steps[source.action] = [step]
         return self._made[key]
+
+    def of_success(self, actions: tuple[str, ...]) -> Fact:
+        """A flag with no steps of its own. It is set where a `goto` would otherwise stand."""
+        comment = f"Whether {listing(actions, 'or')} has succeeded."
+        fact = self._new(actions, f"{shared_stem(actions)[:LONGEST_NAME]}_done", comment)
+        fact.scalar_type = "bool"
+        return fact
 
     def _new(self, key: object, name: str, comment: str) -> Fact:
         taken = [fact.name for fact in self._made.values()]

@@ -1,8 +1,12 @@
-"""Actions that follow others: a first step as two states, and later steps as needs."""
+"""Actions that follow others: a first step as two states, and later steps as needs.
+
+A first step that only reads is a need too. A lookup cannot change the state, and an action that is
+no lookup holds the session when its tool raises an error such as "no such user".
+"""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 from statelatch_sidecar.authoring.learning.actions import Action
@@ -14,6 +18,7 @@ from statelatch_sidecar.authoring.learning.evidence import (
     Evidence,
 )
 from statelatch_sidecar.authoring.learning.examples import Example
+from statelatch_sidecar.authoring.learning.facts import Fact, Facts
 from statelatch_sidecar.authoring.learning.memory import Memory, Source
 from statelatch_sidecar.authoring.learning.rules import Rule, Use, merged
 from statelatch_sidecar.authoring.learning.words import (
@@ -39,8 +44,14 @@ class Gate:
     behind: dict[str, Evidence]
     # By opener, a boolean field of its result that was true whenever the conversation went on.
     flags: dict[str, str]
+    # The fact that an opener has succeeded, where a need stands in place of the states.
+    fact: Fact | None = None
     # False where an existing policy has this order already.
     is_new: bool = True
+
+    @property
+    def has_states(self) -> bool:
+        return self.fact is None
 
     @property
     def evidence(self) -> Evidence:
@@ -52,7 +63,7 @@ class Gate:
         return f"before_{stem}", f"after_{stem}"
 
 
-def find_gate(memory: Memory) -> Gate | None:
+def find_gate(memory: Memory, facts: Facts) -> Gate | None:
     """The first step that the most actions wait for, if several do."""
     actions = {name: a for name, a in memory.actions.items() if not a.takes_only_prose}
     opened = Counter(
@@ -69,12 +80,17 @@ def find_gate(memory: Memory) -> Gate | None:
             behind = {n: e for n, e in tried.items() if e.is_strong() or e.may_join}
             flags = {name: flag for name in openers if (flag := _flag(memory, name, behind))}
             gates.append(Gate(openers, behind, flags))
-    return max(gates, key=lambda gate: len(gate.behind), default=None)
+    best = max(gates, key=lambda gate: len(gate.behind), default=None)
+    if best and any(actions[name].looks_like_lookup for name in best.openers):
+        return replace(best, fact=facts.of_success(best.openers))
+    return best
 
 
 def order_rules(memory: Memory, gate: Gate | None, others: Sequence[Rule]) -> list[Rule]:
-    """Needs for the writes that follow another action, where no other rule implies that."""
+    """The gate's need, and needs for the writes that follow an action that no rule implies."""
     candidates = []
+    if gate and gate.fact:
+        candidates.append(_need(gate.openers, gate.fact.cel, gate.behind, gate.fact))
     for action in memory.actions.values():
         if action.looks_like_lookup or action.takes_only_prose:
             continue
@@ -90,7 +106,7 @@ def order_rules(memory: Memory, gate: Gate | None, others: Sequence[Rule]) -> li
             if not any(
                 _always_follows(memory, other, earlier) for other in found if other != earlier
             ):
-                candidates.append(_need(action, earlier, evidence))
+                candidates.append(_need(earlier, _has_succeeded(earlier), {action.name: evidence}))
     return merged(candidates)
 
 
@@ -167,15 +183,20 @@ def _flag(memory: Memory, opener: str, behind: Collection[str]) -> str:
     return ""
 
 
-def _need(action: Action, earlier: tuple[str, ...], evidence: Evidence) -> Rule:
-    counts = " + ".join(
+def _has_succeeded(actions: tuple[str, ...]) -> str:
+    """CEL for whether any of the actions has succeeded."""
+    counts = (
         f"session.successes.{name}" if name.isidentifier() else f'session.successes["{name}"]'
-        for name in earlier
+        for name in actions
     )
-    keys = {
-        "require": f"{counts} > 0",
-        "from": list(earlier),
-        "message": f"Call {listing(earlier, 'or')} first.",
-    }
-    use = Use(evidence, Example(after=earlier[:1]), Example(without=earlier))
-    return Rule("needs", f"{shared_stem(earlier)}_first", keys, {action.name: use})
+    return f"{' + '.join(counts)} > 0"
+
+
+def _need(
+    earlier: tuple[str, ...], require: str, by_action: Mapping[str, Evidence], *facts: Fact
+) -> Rule:
+    message = f"Call {listing(earlier, 'or')} first."
+    keys = {"require": require, "from": list(earlier), "message": message}
+    met, broken = Example(after=earlier[:1]), Example(without=earlier)
+    uses = {action: Use(evidence, met, broken) for action, evidence in by_action.items()}
+    return Rule("needs", f"{shared_stem(earlier)}_first", keys, uses, facts)

@@ -1,13 +1,14 @@
 """A draft as the text of `policy.yaml`, with its evidence in comments."""
 
 import json
-from collections.abc import Iterator, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
 from statelatch_sidecar.authoring.learning.actions import Action
 from statelatch_sidecar.authoring.learning.draft import Draft
-from statelatch_sidecar.authoring.learning.facts import Fact, Read
+from statelatch_sidecar.authoring.learning.facts import Fact, Read, Step
 from statelatch_sidecar.authoring.learning.order import Gate
 from statelatch_sidecar.authoring.learning.result_types import ResultTypes
 from statelatch_sidecar.authoring.learning.rules import Rule
@@ -75,12 +76,13 @@ class PolicyWriter:
             f"Drafted by `statelatch learn` from {len(draft.calls):,} calls in "
             f"{draft.conversations:,} conversations. Each rule is what the agent did, which may "
             "not be what it must do, so read them all. A line that starts with "
-            f"`{SUGGESTED.strip()}` is a suggestion: remove that mark to take it."
+            f"`{SUGGESTED.strip()}` is a suggestion: remove that mark to take it. Take each right "
+            "`lookup` before you enforce, or that tool's errors may hold the session."
         )
 
     def _states(self) -> list[str]:
         names, gate = list(self._draft.actions), self._draft.gate
-        if gate is None:
+        if not (gate and gate.has_states):
             return _lines({"initial": _ONLY_STATE, "states": {_ONLY_STATE: {"actions": names}}})
         before, after = gate.states
         why = f"These follow {listing(gate.openers, 'or')}. {gate.evidence}"
@@ -110,7 +112,7 @@ class PolicyWriter:
         rules = [_rule(rule) for rule in self._draft.rules if rule.section == section]
         suggested = []
         for each in (each for each in self._draft.suggestions if each.section == section):
-            keys = {"actions": [each.action], **each.keys}
+            keys = {"actions": each.actions, **each.keys}
             entry = {each.name: keys} if section == "counters" else [{"name": each.name, **keys}]
             lines = [f"  {SUGGESTED}{line}" for line in _lines(entry)]
             suggested.append([*_comment(each.reason, 2), *lines])
@@ -129,35 +131,57 @@ class PolicyWriter:
             keys["result"] = self.types.of_action[name]
             keys |= {"result_format": "yaml"} if action.is_yaml else {}
         keys |= {"let": self._own_lets[name]} if name in self._own_lets else {}
-        steps = [step for fact in self._facts for step in fact.steps.get(name, ())]
+        steps = _joined(step for fact in self._facts for step in fact.steps.get(name, ()))
         if steps and name not in self.types.typed:
             keys["postconditions"] = [_RETURNS_AN_ID]
         if gate and name in gate.openers:
-            steps = _opening_steps(gate, action, steps)
-            # A lookup cannot change the state.
-            keys.pop("lookup", None)
+            steps = self._opening_steps(gate, action, steps)
         keys |= {"on_success": steps} if steps else {}
         lines = _lines({name: keys}, 2)
-        if self._draft.suggests_lookup(action):
+        if action.is_suggested_lookup:
             lines.insert(1, f"    {SUGGESTED}lookup: true")
-        is_missing = not action.is_listed and any(a.is_listed for a in self._draft.actions.values())
-        return _comment("It was called, but is not in the tool list.", 2) * is_missing + lines
+        remarks = []
+        if not action.is_listed and any(each.is_listed for each in self._draft.actions.values()):
+            remarks.append("It was called, but is not in the tool list.")
+        if action.unsigned:
+            amounts = listing(action.unsigned, "or")
+            remarks.append(
+                f"{PROTO} refuses a negative {amounts}, as no call that succeeded had one."
+            )
+        return _comment(" ".join(remarks), 2) + lines
+
+    def _opening_steps(self, gate: Gate, action: Action, steps: list[Step]) -> list[Step]:
+        """An opener's steps and the one that opens the gate, all under its flag if it has one."""
+        if gate.fact is None:
+            steps = [*steps, {"goto": gate.states[1]}]
+        elif gate.fact in self._facts:
+            steps = [*steps, {"set": {gate.fact.cel: True}}]
+        if flag := gate.flags.get(action.name):
+            return [_only_when(f"result.{action.result.names[flag]}", step) for step in steps]
+        return steps
 
     def _gaps(self) -> list[str]:
         names = [action.name for action in self._draft.unguarded()]
         found = f"No need or guard was found for {listing(names, 'or', limit=len(names))}."
+        found += " Give each a rule, such as the one suggested, or `lookup: true` if it only reads."
         return _comment(found) if names else []
 
 
-def _opening_steps(gate: Gate, action: Action, steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    steps = [*steps, {"goto": gate.states[1]}]
-    if not (flag := gate.flags.get(action.name)):
-        return steps
-    passed = f"result.{action.result.names[flag]}"
-    whens = (" && ".join(filter(None, [passed, step.get("when")])) for step in steps)
-    return [
-        {"when": when, **step} | {"when": when} for when, step in zip(whens, steps, strict=True)
-    ]
+def _only_when(condition: str, step: Step) -> Step:
+    own = {key: value for key, value in step.items() if key != "when"}
+    return {"when": " && ".join(filter(None, [condition, step.get("when")]))} | own
+
+
+def _joined(steps: Iterable[Step]) -> list[Step]:
+    """The steps, with one for all that loop over the same ids."""
+    joined: list[Step] = []
+    for step in steps:
+        loop = step.get("for_each")
+        if same := next((each for each in joined if loop and each.get("for_each") == loop), None):
+            same["set"] = same["set"] | step["set"]
+        else:
+            joined.append(dict(step))
+    return joined
 
 
 def _rule(rule: Rule) -> list[str]:
@@ -188,12 +212,22 @@ def _laid_out(value: Any, width: int) -> Iterator[str]:
     else:
         for key, member in value.items():
             start = f"{_scalar(key)}:"
-            if not isinstance(member, dict | list):
+            if key == "description" and _is_foldable(member) and len(start + member) >= width:
+                lines = textwrap.wrap(
+                    member, width - 2, break_long_words=False, break_on_hyphens=False
+                )
+                yield from [f"{start} >-", *(f"  {line}" for line in lines)]
+            elif not isinstance(member, dict | list):
                 yield f"{start} {_scalar(member)}"
             elif _fits_a_line(key, member, width - len(start)):
                 yield f"{start} {yaml_text(member, compact=True).strip()}"
             else:
                 yield from [start, *(f"  {line}" for line in _laid_out(member, width - 2))]
+
+
+def _is_foldable(value: Any) -> bool:
+    """Whether the value is text that a folded block gives back exactly."""
+    return isinstance(value, str) and value.isprintable() and value == " ".join(value.split())
 
 
 def _fits_a_line(key: str, value: dict[str, Any] | list[Any], width: int) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from statelatch_sidecar.authoring.learning.draft import Draft
 from statelatch_sidecar.authoring.learning.policy_text import PolicyWriter
-from statelatch_sidecar.authoring.learning.scenarios import Scenes
+from statelatch_sidecar.authoring.learning.scenarios import ScenarioWriter
 from statelatch_sidecar.authoring.scaffold.project import POLICY, PROTO, SCHEMA, TEST, proto_file
 from statelatch_sidecar.authoring.scenarios.coverage import Coverage
 from statelatch_sidecar.authoring.scenarios.loader import load_scenarios
@@ -29,7 +29,6 @@ class LearnedProject:
 
     policy: Policy
     files: dict[str, str]
-    scenes: Scenes
 
 
 def learned_project(name: str, draft: Draft) -> LearnedProject:
@@ -39,12 +38,12 @@ def learned_project(name: str, draft: Draft) -> LearnedProject:
     parts = [entity, *([_ABOUT_RESULTS, *results, "// Params"] if results else [])]
     text, proto = writer.text(name), proto_file(filter(None, [*parts, *draft.messages.values()]))
     policy = load_stored_policy(PolicyText(text, {PROTO: proto}))
-    scenes = Scenes(draft, writer.types)
+    scenarios = ScenarioWriter(draft, writer.types).scenarios()
     files = {POLICY: text, PROTO: proto}
     # A made-up value can break a tool's schema, such as its pattern for an id.
-    if passing := [each for each in scenes.scenarios() if _passes(each, policy)]:
+    if passing := [each for each in scenarios if _passes(each, policy)]:
         files[TEST] = _ABOUT_SCENARIOS + yaml_text({"scenarios": passing}, compact=True)
-    return LearnedProject(policy, files | {SCHEMA: schema_text()}, scenes)
+    return LearnedProject(policy, files | {SCHEMA: schema_text()})
 
 
 def _passes(scenario: dict[str, Any], policy: Policy) -> bool:

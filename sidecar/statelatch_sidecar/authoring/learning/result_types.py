@@ -131,8 +131,8 @@ class ResultTypes:
         lines = []
         for number, fact in enumerate(facts, 1):
             value = self._message(fact.element, fact.noun) if fact.element else "bool"
-            kind = f"map<string, {value}>" if fact.is_map else "string"
-            lines += [f"  // {fact.comment}", f"  {kind} {fact.name} = {number};"]
+            kind = fact.scalar_type or f"map<string, {value}>"
+            lines += [*names.comment(fact.comment, "  // "), f"  {kind} {fact.name} = {number};"]
         head = "// What the tools have shown in this conversation."
         return "\n".join([head, f"message {self.entity} {{", *lines, "}"])
 

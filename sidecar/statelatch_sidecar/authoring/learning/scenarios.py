@@ -7,6 +7,7 @@ from typing import Any
 
 from statelatch_sidecar.authoring.learning.draft import Draft
 from statelatch_sidecar.authoring.learning.examples import Example, Setting, built
+from statelatch_sidecar.authoring.learning.order import Gate
 from statelatch_sidecar.authoring.learning.result_types import ResultTypes
 from statelatch_sidecar.authoring.learning.structure import Kind, Path
 from statelatch_sidecar.authoring.scaffold.samples import sample
@@ -16,8 +17,8 @@ Step = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Scenes:
-    """Makes the steps that lead up to a call, and the call."""
+class ScenarioWriter:
+    """Makes a draft's scenarios. Each is a call, after the calls that its rules ask for."""
 
     draft: Draft
     types: ResultTypes
@@ -25,23 +26,33 @@ class Scenes:
     def scenarios(self) -> Iterator[dict[str, Any]]:
         gate = self.draft.gate
         if gate:
-            first = next(iter(gate.behind))
-            stopped = {"expect": {"enforced": "deny", "state": gate.states[0]}}
-            early = self.steps(first, Example(without=gate.openers))[-1] | stopped
-            yield {"name": f"{first} cannot come first", "steps": [early]}
-            for opener in gate.openers:
-                step = self._step(opener, self._settings_of(opener), {}, with_result=True)
-                opening = step | {"expect": {"state": gate.states[1]}}
-                yield {"name": f"{opener} opens the conversation", "steps": [opening]}
+            yield from self._gate_scenarios(gate)
         for action in self.draft.actions:
-            yield {"name": f"a good call of {action} is allowed", "steps": self.steps(action)}
+            yield {"name": f"a good call of {action} is allowed", "steps": self._steps(action)}
         for rule in self.draft.rules:
+            if gate and gate.fact in rule.facts:
+                continue
             action, use = next(iter(rule.uses.items()))
-            *before, call = self.steps(action, use.broken)
+            *before, call = self._steps(action, use.broken)
             call["expect"] = {"enforced": "deny", "rules": [rule.name]}
             yield {"name": f"{rule.name} stops a call of {action}", "steps": [*before, call]}
 
-    def steps(self, action: str, change: Example | None = None) -> list[Step]:
+    def _gate_scenarios(self, gate: Gate) -> Iterator[dict[str, Any]]:
+        rules = self.draft.rules
+        needing = [action for rule in rules if gate.fact in rule.facts for action in rule.uses]
+        if not (behind := list(gate.behind) if gate.has_states else needing):
+            return
+        before, after = ({"state": state} if gate.has_states else {} for state in gate.states)
+        # With no other rule on the action, only the gate can be what stops it.
+        first = min(behind, key=lambda action: sum(action in rule.uses for rule in rules))
+        early = self._steps(first)[-1] | {"expect": {"enforced": "deny"} | before}
+        yield {"name": f"{first} cannot come first", "steps": [early]}
+        for opener in gate.openers:
+            step = self._step(opener, self._settings_of(opener), {}, with_result=True)
+            opening = step | {"expect": {"outcome": "succeeded"} | after}
+            yield {"name": f"{opener} opens the conversation", "steps": [opening]}
+
+    def _steps(self, action: str, change: Example | None = None) -> list[Step]:
         """The calls that the action's rules ask for, then the action's own, with the change."""
         change = change or Example()
         order: list[str] = []

@@ -43,7 +43,7 @@ class Stops:
     judged: int = 0
     total: int = 0
     total_through: int = 0
-    # The actions that raised an error, and whose steps would make that hold the session.
+    # The actions that raised an error which would have held an enforced session.
     raising: set[str] = field(default_factory=set)
     # The actions, apart from lookups, whose answer was neither a result nor a known failure.
     odd: set[str] = field(default_factory=set)
@@ -58,10 +58,11 @@ class Stops:
             recorded, action = calls[call.call_index], self.policy.actions.get(call.action)
             found = causes(call)
             self.judged += 1
-            if recorded.failed and not found and action and action.on_success and not action.lookup:
-                self.raising.add(action.name)
-            if call.result_findings and action and not action.lookup:
-                self.odd.add(action.name)
+            if action and not action.lookup:
+                if recorded.failed and not found and self.policy.depends_on_outcome(action.name):
+                    self.raising.add(action.name)
+                if call.result_findings:
+                    self.odd.add(action.name)
             if not found:
                 continue
             self.total += 1

@@ -1,18 +1,20 @@
-"""Origins and limits that the recordings would allow. Only a person knows if they are wanted."""
+"""Origins, limits and reviews that might be wanted. Only a person knows if they are."""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from statelatch_sidecar.authoring.learning.actions import Action, Param, is_token
 from statelatch_sidecar.authoring.learning.calls import Call
 from statelatch_sidecar.authoring.learning.evidence import FEWEST, FEWEST_FOR_HABITS, Evidence
 from statelatch_sidecar.authoring.learning.memory import Memory
+from statelatch_sidecar.authoring.learning.rules import Rule
 from statelatch_sidecar.authoring.learning.structure import Kind, reach
-from statelatch_sidecar.authoring.learning.words import snake
+from statelatch_sidecar.authoring.learning.words import LONGEST_NAME, snake
+from statelatch_sidecar.authoring.scaffold.names import unused
 from statelatch_sidecar.policy.problems import listing
 
 _ORIGIN_KINDS = {
@@ -28,21 +30,35 @@ class Suggestion:
 
     section: Literal["guards", "counters"]
     name: str
-    action: str
+    actions: list[str]
     keys: dict[str, Any]
     reason: str
 
 
-def suggestions(memory: Memory, openers: Collection[str]) -> list[Suggestion]:
+def suggestions(
+    memory: Memory, rules: Sequence[Rule], unguarded: Sequence[Action]
+) -> list[Suggestion]:
+    """The suggestions, under names that no rule has. Each unguarded action gets at least one."""
     calls = {calls[0].conversation: calls for calls in memory.conversations if calls}
     found = []
     for action in memory.actions.values():
-        is_write = not (action.looks_like_lookup or action.takes_only_prose)
-        if is_write and action.conversations >= FEWEST_FOR_HABITS:
+        if not action.looks_like_lookup and action.conversations >= FEWEST_FOR_HABITS:
             found += [s for param in action.scalars for s in _origin(param, calls)]
-            found += [] if action.name in openers else [_count_limit(action)]
+            found.append(_count_limit(action))
             found += [s for param in action.scalars for s in _sum_limit(param)]
-    return found
+    if rare := [action.name for action in unguarded if action.conversations < FEWEST_FOR_HABITS]:
+        reason = "These are too rare for a limit to be learned. Leave out any that is harmless."
+        keys = {"require": "false", "else": "review", "message": "A person approves each call."}
+        found.append(Suggestion("guards", "ask_first", rare, keys, reason))
+    return list(_with_distinct_names(found, [rule.name for rule in rules]))
+
+
+def _with_distinct_names(found: list[Suggestion], taken: list[str]) -> Iterator[Suggestion]:
+    uses = Counter(taken + [each.name for each in found])
+    for each in found:
+        name = each.name if uses[each.name] == 1 else f"{each.name}_{snake(each.actions[0])}"
+        taken.append(unused(name[:LONGEST_NAME], taken))
+        yield replace(each, name=taken[-1])
 
 
 def _origin(param: Param, conversations: dict[int, Sequence[Call]]) -> Iterator[Suggestion]:
@@ -76,8 +92,8 @@ def _origin(param: Param, conversations: dict[int, Sequence[Call]]) -> Iterator[
         )
     else:
         keys["sources"], reason = ["user"], f"`{param.name}` came from the user."
-    name, action = f"known_{param.noun}", param.action.name
-    yield Suggestion("guards", name, action, keys | {"else": "review"}, f"{reason} {evidence}")
+    name, actions = f"known_{param.noun}", [param.action.name]
+    yield Suggestion("guards", name, actions, keys | {"else": "review"}, f"{reason} {evidence}")
 
 
 def _count_limit(action: Action) -> Suggestion:
@@ -85,7 +101,7 @@ def _count_limit(action: Action) -> Suggestion:
     most = max(counts.values())
     reason = f"No conversation of {len(counts):,} had more than {most:,}."
     keys = {"key": "session.id", "at_most": _round_above(most), "else": "review"}
-    return Suggestion("counters", f"{snake(action.name)}_calls", action.name, keys, reason)
+    return Suggestion("counters", f"{snake(action.name)}_calls", [action.name], keys, reason)
 
 
 def _sum_limit(param: Param) -> Iterator[Suggestion]:
@@ -107,7 +123,7 @@ def _sum_limit(param: Param) -> Iterator[Suggestion]:
     keys |= {"at_most": limit if param.kind is Kind.INTEGER else float(limit), "else": "review"}
     reason = f"In each of {len(sums):,} conversations, `{param.name}` added up to less than this."
     name = f"{snake(param.action.name)}_{snake(param.name)}"
-    yield Suggestion("counters", name, param.action.name, keys, reason)
+    yield Suggestion("counters", name, [param.action.name], keys, reason)
 
 
 def _round_above(number: float) -> int:

@@ -58,12 +58,7 @@ class Vocabulary:
         """`values` are the recorded params and results, and `messages` are the users'."""
         strings = set(_strings(values))
         self._values = set(filter(is_identifier, strings))
-        short = {text for text in strings if text.count(" ") <= _SPACES_IN_A_VALUE}
-        prose = "\n".join((strings - short).union(messages))
-        proper_nouns = set(map(str.lower, _CAPITALISED.findall(prose)))
-        self._data_words = set(words(" ".join(short)))
-        self._data_words |= proper_nouns - set(_LOWER_CASE.findall(prose))
-
+        self._data_words = _data_words(strings, messages)
         names, descriptions = [*actions], [tool.description for tool in tools]
         for root in (each for tool in tools for each in (tool.schema, tool.result_schema) if each):
             for schema in subschemas(root, root, MEMBER_KEYWORDS):
@@ -71,8 +66,8 @@ class Vocabulary:
                 if isinstance(properties := schema.get("properties"), dict):
                     names += properties
         # A description may have a real value for an example.
-        described = set(words(" ".join(descriptions))) - self._data_words
-        self._known_words = _COMMON.union(map(singular, [*words(" ".join(names)), *described]))
+        described = _words_in(descriptions) - self._data_words
+        self._known_words = _COMMON.union(map(singular, _words_in(names) | described))
 
     def is_data(self, key: str) -> bool:
         """Whether the key was recorded as a value too, or does not have the form of a name."""
@@ -86,8 +81,8 @@ class Vocabulary:
     def fields(self, members: Mapping[str, Sequence[Any]], objects: int) -> list[str]:
         """The keys that are fields. `members` has each key's values in that many objects.
 
-        One unknown key is accepted beside known ones, if all the objects have it and the data
-        never has its words. Names come in groups, so not if another holds the same type of value.
+        An unknown key is accepted beside known ones, if all the objects have it and the data never
+        has its words. Two unknown keys that hold the same type are taken for names.
         """
         known = [key for key in members if self._is_known_field(key, len(members[key]), objects)]
         unknown = {key: _type_of(members[key]) for key in members if not self.knows(key)}
@@ -107,6 +102,19 @@ class Vocabulary:
             return key not in self._values or key.islower()
         is_common = having >= max(FEWEST_SHARING, _SHARE_WITH_A_FIELD * objects)
         return is_common and key not in self._values
+
+
+def _data_words(strings: set[str], messages: Iterable[str]) -> set[str]:
+    """The words of the short strings, and the proper nouns of the prose."""
+    short = {text for text in strings if text.count(" ") <= _SPACES_IN_A_VALUE}
+    prose = (strings - short).union(messages)
+    capitalised = {word.lower() for text in prose for word in _CAPITALISED.findall(text)}
+    lower_case = {word for text in prose for word in _LOWER_CASE.findall(text)}
+    return _words_in(short) | (capitalised - lower_case)
+
+
+def _words_in(texts: Iterable[str]) -> set[str]:
+    return {word for text in texts for word in words(text)}
 
 
 def _type_of(values: Sequence[Any]) -> type:
