@@ -1,4 +1,5 @@
 import shutil
+from collections import Counter, defaultdict
 
 import pytest
 
@@ -14,6 +15,18 @@ def every_row(data):
     rows = [(table, row) for table in tables for row in sql(data, f"SELECT * FROM {table}")]
     assert {table for table, _ in rows} == set(tables), "the sample must fill every table"
     return rows
+
+
+def rounds(data):
+    """Every row, in groups of one table that can be changed together.
+
+    A group's rows name records that are not next to each other, so none is blamed for another.
+    """
+    groups, seen = defaultdict(list), Counter()
+    for table, row in every_row(data):
+        seen[table, row["sequence"]] += 1
+        groups[table, row["sequence"] % 2, seen[table, row["sequence"]]].append(row)
+    return [(table, rows) for (table, *_), rows in groups.items()]
 
 
 def where(row):
@@ -43,13 +56,13 @@ async def test_a_ledger_with_every_kind_of_record_verifies(data):
 
 
 async def test_changing_any_column_of_any_row_names_its_record(original, data):
-    for table, row in every_row(original):
-        for column, value in row.items():
+    for table, rows in rounds(original):
+        for column in rows[0]:
             restore(original, data)
-            sql(
-                data, f"UPDATE {table} SET {column} = ? {where(row)}", altered(value), *row.values()
-            )
-            assert row["sequence"] in await blamed(data), (table, column, row["sequence"])
+            for row in rows:
+                statement = f"UPDATE {table} SET {column} = ? {where(row)}"
+                sql(data, statement, altered(row[column]), *row.values())
+            assert {row["sequence"] for row in rows} <= await blamed(data), (table, column)
 
 
 @pytest.mark.parametrize("value", ["NULL", "x'ff'", "CAST(x'ff' AS TEXT)", "-1", "0.5"])
