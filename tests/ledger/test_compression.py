@@ -1,11 +1,11 @@
 import hashlib
-import time
 import uuid
 
 import zstandard
 
 from statelatch_sidecar.ledger.compression import DICTIONARY, compressed, decompressed
 from statelatch_sidecar.policy.loader import load_policy
+from statelatch_sidecar.runtime.clock import system_clock
 from tests.runtime.retention.calls import sql
 from tests.server.calls import batch, event, opening, proposal, records, report, shop
 from tests.support.policies import ROOT
@@ -46,7 +46,7 @@ async def test_a_proposal_and_its_report_take_under_half_of_what_format_1_did(tm
     policy, data = load_policy(ROOT / "benchmarks" / "policy.yaml", {}), tmp_path / "data"
     ids, rounds = [uuid.uuid4().hex for _ in range(100)], 6
     shown = {"prices_cents": {"123456": 5}, "last_order_id": ""}
-    async with served(policy, data, lambda: time.time_ns() // 1000) as sidecar:
+    async with served(policy, data, system_clock) as sidecar:
 
         async def for_each(requests):
             return (await sidecar.agent.Batch(batch(*requests))).results

@@ -22,7 +22,7 @@ from unittest.mock import patch
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.ledger import cache
 from statelatch_sidecar.ledger.verifying import derivation
-from statelatch_sidecar.runtime import commit_batch, migration, runtime
+from statelatch_sidecar.runtime import commit_batch, runtime
 from tests.simulation import staff
 from tests.simulation.bugs import BUGS
 from tests.simulation.checker.promises import Breach
@@ -154,10 +154,7 @@ def _seams(world, disk, loop):
         patch.object(cache, "BUDGET_BYTES", world.rng.choice([0, 20_000, 100_000, 1_000_000])),
         patch.object(limits, "TURN_BYTES", world.rng.choice([0, 10_000, limits.TURN_BYTES])),
         patch.object(logging.getLogger("statelatch"), "handle", _faults_only(world)),
-        *(
-            patch.object(m, "load_stored_policy", compiled)
-            for m in (commit_batch, migration, derivation)
-        ),
+        *(patch.object(m, "load_stored_policy", compiled) for m in (commit_batch, derivation)),
     ]
 
 

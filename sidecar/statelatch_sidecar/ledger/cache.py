@@ -9,7 +9,6 @@ from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.domain.session import Session
 from statelatch_sidecar.domain.state import Key, State
 from statelatch_sidecar.domain.values import encode
-from statelatch_sidecar.ledger.loading import is_open
 from statelatch_sidecar.ledger.spans import is_large, loaded_bytes
 
 BUDGET_BYTES = 48 * MIB
@@ -52,10 +51,9 @@ class Cache(State):
         changed, self._changed = self._changed, set()
         for key in changed:
             value = self.items[key]
+            is_over = key[0] == "decision" and not _is_open(value)
             is_big = isinstance(value, Entity) and is_large(value.meta)
-            if (key[0] == "decision" and not is_open(value)) or (
-                is_big and self._is_worn(key, value)
-            ):
+            if is_over or (is_big and self._is_worn(key, value)):
                 self.forget(key)
             else:
                 weight = weight_bytes(value)
@@ -73,13 +71,18 @@ class Cache(State):
 
         Each write copies what is loaded of its map.
         """
-        write_count = entity.meta.version - self._first_versions.setdefault(
-            key, entity.meta.version
-        )
+        version = entity.meta.version
+        write_count = version - self._first_versions.setdefault(key, version)
         cell_count = len(entity.loaded.values) if entity.loaded else 0
-        return (
-            max(write_count, cell_count) > _WORN_COUNT or weight_bytes(entity) > self._budget_bytes
-        )
+        is_too_heavy = weight_bytes(entity) > self._budget_bytes
+        return max(write_count, cell_count) > _WORN_COUNT or is_too_heavy
+
+
+def _is_open(decision: object) -> bool:
+    """Whether a decision has an open grant or review, which any command of its session may end."""
+    return isinstance(decision, DecisionState) and bool(
+        decision.open_grant or decision.under_review
+    )
 
 
 def weight_bytes(value: object) -> int:

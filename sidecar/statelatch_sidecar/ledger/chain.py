@@ -19,7 +19,7 @@ read_body = msgspec.json.Decoder(Body).decode
 def seal(
     record: Record, lease: Lease, session_previous: Position | None, instance: str
 ) -> tuple[Record, Entry]:
-    """Give a record its place after the lease's tip. Return it so, and as a store keeps it."""
+    """Give a record its place after the lease's tip. Return it, and its stored entry."""
     body, salt = encode(record.body), os.urandom(16)
     chain, sequence = lease.chain, lease.tip.sequence + 1
     header = replace(

@@ -16,15 +16,8 @@ from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.domain.session import FORGOTTEN
 from statelatch_sidecar.domain.state import Key, State
 from statelatch_sidecar.domain.values import Frozen, encode
-from statelatch_sidecar.ledger.loading import by_owner, values_from
-from statelatch_sidecar.ledger.rows import (
-    cell_name,
-    from_rows,
-    listed,
-    messages_row,
-    owner_of,
-    rows_of,
-)
+from statelatch_sidecar.ledger.loading import by_owner, from_rows, values_from
+from statelatch_sidecar.ledger.rows import cell_name, list_rows, messages_row, owner_of, rows_of
 from statelatch_sidecar.ledger.set_digest import SetDigest
 from statelatch_sidecar.ledger.store import Damaged, Reader, Row, Snapshot
 
@@ -133,7 +126,7 @@ def removal(keys: Collection[Key], rows: list[Row]) -> list[Row]:
     names = {(row.owner, row.part) for row in rows}
     for key, value in values_from(keys, rows).items():
         if key[0] == "session" and value:
-            names |= listed(value)
+            names |= list_rows(value)
     return [Row(0, 0, *name, None) for name in names]
 
 

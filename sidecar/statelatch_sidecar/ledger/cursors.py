@@ -22,7 +22,7 @@ class _Cursor(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
 
 
 def to_cursor(place: Place, retention: Retention | None = None) -> str:
-    count = count_of(retention) if retention else None
+    count = dropped_total(retention) if retention else None
     return base64.urlsafe_b64encode(msgspec.msgpack.encode(_Cursor(dict(place), count))).decode()
 
 
@@ -39,25 +39,28 @@ async def from_cursor(reader: Reader, text: str, retention: Retention | None = N
         message = "the cursor is not one that Statelatch gave; send it unchanged, or send none"
         raise CallError(Cause.INVALID_REQUEST, message) from None
     place = {chain: Tip._make(tip) for chain, tip in cursor.tips.items()}
-    await require(reader, place)
+    await require_present(reader, place)
     if retention:
         require_kept(place, cursor.dropped_count, retention)
     return place
 
 
-def count_of(retention: Retention) -> int:
+def dropped_total(retention: Retention) -> int:
+    """Return how many records retention has passed, in all chains."""
     return sum(retention.dropped.values())
 
 
 def require_kept(place: Place, dropped_count: int | None, retention: Retention) -> None:
+    """Fail if retention has moved on since `dropped_count`, and is now ahead of a place."""
     behind = (place.get(c, GENESIS).sequence < last for c, last in retention.dropped.items())
-    if dropped_count not in (None, count_of(retention)) and any(behind):
+    if dropped_count not in (None, dropped_total(retention)) and any(behind):
         message = "records after the cursor have lost their bodies to retention"
         advice = "take those from the archives, then start again with no cursor"
         raise CallError(Cause.CURSOR_EXPIRED, f"{message}: {advice}")
 
 
-async def require(reader: Reader, place: Place) -> None:
+async def require_present(reader: Reader, place: Place) -> None:
+    """Fail unless the ledger has a place's records, with the same hashes."""
     for chain, sequence in await reader.lacks(place):
         message = f"this ledger does not have the cursor's record {sequence} of chain {chain}"
         advice = "it is another ledger, or was restored or changed; verify it, then start afresh"
@@ -67,7 +70,7 @@ async def require(reader: Reader, place: Place) -> None:
 async def place_before(reader: Reader, time_us: int) -> Place:
     """Return the place just before a time.
 
-    If a clock stepped back across it, that is either crossing.
+    If a clock stepped back across that time, the place may be before either crossing.
     """
     place = {}
     for chain, tip in (await reader.tips()).items():

@@ -136,8 +136,7 @@ async def _history(
 ) -> tuple[list[Written], int]:
     """Return a session's history, and the number of its last record that retention has passed.
 
-    Of what the passed records did, only the writes that still stood after the last of them are
-    known.
+    For a record that retention has passed, only the writes that the base still has are known.
     """
     session_id, retention = session.identity.session_id, await load_retention(snapshot)
     own: Key = ("session", session_id)

@@ -1,6 +1,6 @@
 """Listing decisions from the index, newest first."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,6 +44,7 @@ class DecisionFilter:
 
     def passes(self, traits: index.Traits) -> bool:
         is_held = traits.kind == Kind.HOLD and Incident.HOLD in self.incidents
+        # These filters also list what follows a decision, such as its review or its outcome.
         may_be_later = self.rule or self.effect or self.incidents or self.instance
         return bool(
             (may_be_later or traits.kind == Kind.DECISION)
@@ -84,7 +85,7 @@ class Listing:
         return await self.reader.record_count(self.terms, *span, COUNTED_RECORDS + 1)
 
     async def stamps(self, before: Stamp | None, limit: int) -> list[Stamp]:
-        """Return the newest records that come before one."""
+        """Return the stamps of the newest records that come before a stamp."""
         end, stamps = Stamp(self.end_us, 0, 0), list[Stamp]()
         before = min(before or end, end)
         while len(stamps) < limit:
@@ -106,12 +107,15 @@ class Listing:
 
 
 async def decisions(reader: Reader, wanted: DecisionFilter) -> Listing:
+    """Return the listing of the records that pass a filter."""
     await require_index(reader)
-    start = wanted.scope
-    terms = await _terms(
-        reader, start, lambda term: wanted.passes(index.Traits.parse(term[len(start) :]))
-    )
-    return Listing(reader, terms, wanted.start_us, wanted.end_us)
+    start, terms, after = wanted.scope, list[str](), ""
+    while True:
+        page = await reader.terms(start, after, _TERMS_A_READ)
+        terms += (term for term in page if wanted.passes(index.Traits.parse(term[len(start) :])))
+        if len(page) < _TERMS_A_READ:
+            return Listing(reader, terms, wanted.start_us, wanted.end_us)
+        after = page[-1]
 
 
 async def require_index(reader: Reader) -> None:
@@ -150,13 +154,3 @@ async def _read(reader: Reader, positions: Sequence[Position]) -> list[Found]:
         )
         for entry in (entries[position] for position in positions)
     ]
-
-
-async def _terms(reader: Reader, start: str, passes: Callable[[str], bool]) -> list[str]:
-    terms, after = list[str](), ""
-    while True:
-        page = await reader.terms(start, after, _TERMS_A_READ)
-        terms += filter(passes, page)
-        if len(page) < _TERMS_A_READ:
-            return terms
-        after = page[-1]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from statelatch_sidecar.domain.limits import KIB
 from statelatch_sidecar.domain.record import Record, Retention
 from statelatch_sidecar.ledger.chain import unseal
-from statelatch_sidecar.ledger.cursors import count_of, require, require_kept
+from statelatch_sidecar.ledger.cursors import dropped_total, require_kept, require_present
 from statelatch_sidecar.ledger.loading import load, load_retention
 from statelatch_sidecar.ledger.masking import shown_changes
 from statelatch_sidecar.ledger.rows import owner_of
@@ -82,7 +82,7 @@ async def read_page(
         extent_of(after), extent_of(tips), selection, limit, _PAGE_BYTES
     )
     # A failover between two pages may have lost records that the first one gave.
-    await require(reader, after)
+    await require_present(reader, after)
     records = [(entry, record) for entry in entries if wanted.passes(record := unseal(entry))]
     reached = {entry.chain: entry.tip for entry in entries} if more else tips
     # A standby may have been behind `after` when it gave the tips.
@@ -97,7 +97,7 @@ async def read_kept_page(
     page = await read_page(reader, after, wanted, limit)
     retention = await load_retention(reader) if page.has_dropped else known
     if after:
-        require_kept(after, count_of(known), retention)
+        require_kept(after, dropped_total(known), retention)
     return page, retention
 
 

@@ -16,9 +16,9 @@ from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.state import Key, NotLoaded, State
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.ledger.chain import read_header, unseal
-from statelatch_sidecar.ledger.compaction import base_rows
+from statelatch_sidecar.ledger.compaction import Base
 from statelatch_sidecar.ledger.cursors import place_before
-from statelatch_sidecar.ledger.loading import load, values_from
+from statelatch_sidecar.ledger.loading import load
 from statelatch_sidecar.ledger.pages import batches
 from statelatch_sidecar.ledger.rows import owner_of
 from statelatch_sidecar.ledger.spans import load_spans, wanted_spans
@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 # In a fleet, a later write may bear an earlier time.
 _CLOCK_SKEW_US = 300 * SECOND_US
-# So many cost less to pass over than a search for the moment in every chain.
+# Up to this many writes, reading them all costs less than a search of each chain for the moment.
 _FEW_WRITES = 1000
 
 
@@ -41,13 +41,6 @@ class _LaterWrites:
     has_new_marks: bool = False
     # The fields with writes that were not read.
     unread: frozenset[str] = frozenset()
-
-
-class _OwnState(State):
-    """A state that keeps no shared entity."""
-
-    def shared(self, name: str, key: str) -> Entity:
-        return Entity(EntityMeta(name, key))
 
 
 class PastState(State):
@@ -91,8 +84,8 @@ class PastState(State):
     async def _load_session(self) -> None:
         session_id, snapshot = self._entry.session_id or "", self._snapshot
         key: Key = ("session", session_id)
-        own = _OwnState()
-        own.items |= values_from([key], [found.row for found in await base_rows(snapshot, [key])])
+        own = Base(snapshot)
+        await own.load([key])
         until = extent_of(await snapshot.tips())
         async for entries in batches(snapshot, {}, until, Selection(session_id)):
             for entry in entries:

@@ -1,46 +1,33 @@
-"""The state as rows: those that a record writes, and the state that rows make."""
+"""The state as rows: their names, and the rows that a record writes. `loading.py` reads them.
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+A row's owner is a key of the state, as JSON. Its part is a word such as `status`, or a JSON array:
+`[entity]` for an entity's metadata, `[entity, field, key]` for a cell, and the same with `"mark"`
+added for a cell's mark. A list or a queue is an owner whose parts sort in the order to be read.
+"""
+
+from collections.abc import Iterator
 from enum import StrEnum, auto
-from typing import Any
 
 import msgspec
 
 from statelatch_sidecar.domain.commands import SetFields
-from statelatch_sidecar.domain.entity import Change, Entity, EntityMeta, cell_bytes, put_cell
-from statelatch_sidecar.domain.marks import Cell, Mark
+from statelatch_sidecar.domain.entity import Change
+from statelatch_sidecar.domain.marks import Mark
 from statelatch_sidecar.domain.record import Kind, Record, Retention
 from statelatch_sidecar.domain.session import (
-    Agent,
-    Identity,
     Position,
     Session,
     Status,
-    SubjectState,
 )
 from statelatch_sidecar.domain.state import AGENT, RETENTION, Key, State
-from statelatch_sidecar.domain.values import Json, encode, json_text
-from statelatch_sidecar.ledger.store import Row, SharedWrite, damaged_row
+from statelatch_sidecar.domain.values import encode, json_text
+from statelatch_sidecar.ledger.store import Row, SharedWrite
 
 # The version of the last policy to take effect.
 ADOPTED: Key = ("adopted",)
 # Has a row for each erasure, oldest first, with the hashes of the records that it emptied.
 ERASURES: Key = ("erasures",)
 
-_PART_TYPES: dict[str, Any] = {
-    "identity": Identity,
-    "status": Status,
-    "user_messages": tuple[str, ...],
-    "standing": SubjectState,
-    "agent": Agent,
-    "retention": Retention,
-    "adopted": str,
-    # The entities, with their keys, that a subject's expired sessions had to themselves.
-    "keys": tuple[tuple[str, str], ...],
-    # The last record of each of a subject's expired sessions, whose bodies are in the archives.
-    "expired": tuple[Position, ...],
-}
 # Ends the name of the row that holds a cell's mark.
 MARK = "mark"
 _LAST_US = 10**18 - 1
@@ -160,9 +147,8 @@ def _session_rows(record: Record, before: Session | None, session: Session, own:
     if body.subject_state:
         subject = ("subject", session.identity.subject)
         rows.append(Row(*at, *lead_of(subject), encode(body.subject_state)))
-    was, now = (
-        (_queued(before.status), _queued(session.status)) if before else (set(), listed(session))
-    )
+    was = _queued(before.status) if before else set()
+    now = _queued(session.status) if before else list_rows(session)
     for name in sorted(was ^ now):
         rows.append(Row(*at, *name, encode(header.session_id) if name in now else None))
     return rows
@@ -171,7 +157,7 @@ def _session_rows(record: Record, before: Session | None, session: Session, own:
 def shared_writes_of(record: Record) -> list[SharedWrite]:
     """Return a record's entries in the index of writes to what sessions share."""
     header, body, command = record.header, record.body, record.body.command
-    keys: list[Key] = [("shared", h.name, h.shared_key) for h in body.metas if h.shared_key]
+    keys: list[Key] = [("shared", m.name, m.shared_key) for m in body.metas if m.shared_key]
     if isinstance(command, SetFields) and not header.session_id:
         # Even if it changed nothing, since an erasure finds a correction by this alone.
         keys = [("shared", command.entity, command.shared_key)]
@@ -180,67 +166,11 @@ def shared_writes_of(record: Record) -> list[SharedWrite]:
     return [SharedWrite(header.chain, header.sequence, encode(key).decode()) for key in keys]
 
 
-def listed(session: Session) -> set[tuple[str, str]]:
+def list_rows(session: Session) -> set[tuple[str, str]]:
     """Return the names of a session's rows in queues, and in lists, which sort newest first."""
     identity = session.identity
     part = f"{opened_before(identity.time_us)} {identity.session_id}"
     return {(sessions_owner(s), part) for s in ("", identity.subject)} | _queued(session.status)
-
-
-def from_rows(key: Key, rows: Sequence[Row]) -> Any:
-    """Return the value that one owner's rows hold, or None if it has no rows. Raises `Damaged`."""
-    try:
-        return _assembled(key, rows)
-    except (ValueError, LookupError, TypeError):
-        raise damaged_row(rows[0]) from None
-
-
-def meta_from(row: Row) -> EntityMeta:
-    """Return the metadata in a shared entity's lead row. Raises `Damaged`."""
-    try:
-        return _decode(row.value or b"", type=EntityMeta)
-    except ValueError:
-        raise damaged_row(row) from None
-
-
-def _assembled(key: Key, rows: Sequence[Row]) -> Any:
-    parts: dict[str, Any] = {}
-    metas: dict[str, EntityMeta] = {}
-    fields: dict[str, dict[str, Json]] = {}
-    marks: dict[str, dict[Cell, Mark]] = {}
-    sizes: Counter[str] = Counter()
-    last = None
-    for row in rows:
-        assert row.value is not None
-        if row.part in _PART_TYPES:
-            parts[row.part] = _decode(row.value, type=_PART_TYPES[row.part])
-            last = row.position if row.part == "status" else last
-            continue
-        name, *cell = _decode(row.part)
-        if cell[2:] == [MARK]:
-            marks.setdefault(name, {})[cell[0], cell[1]] = _decode(row.value, type=Mark)
-        elif cell:
-            value = _decode(row.value)
-            put_cell(fields.setdefault(name, {}), cell[0], cell[1], value)
-            sizes[name] += cell_bytes(cell[1], value)
-        else:
-            metas[name] = _decode(row.value, type=EntityMeta)
-
-    # A cell that is lost would read as zero, and so as a limit that nobody has used.
-    if sizes != Counter({name: meta.size_bytes for name, meta in metas.items()}):
-        raise ValueError("an entity has other cells than its head counts")
-    entities = {
-        name: Entity(meta, fields.get(name, {}), marks.get(name, {}))
-        for name, meta in metas.items()
-    }
-    if any(len(entity.marks) != entity.meta.mark_count for entity in entities.values()):
-        raise ValueError("an entity has other marks than its head counts")
-    if key[0] == "shared":
-        return entities.get(key[1])
-    if key[0] == "session" and rows:
-        messages = parts.get("user_messages", ())
-        return Session(parts["identity"], parts["status"], entities, messages, last)
-    return next(iter(parts.values()), None)
 
 
 def _queued(status: Status) -> set[tuple[str, str]]:

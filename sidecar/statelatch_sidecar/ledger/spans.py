@@ -114,6 +114,7 @@ async def _with_spans(
 
 
 def _with_rows(entity: Entity, spans: list[Span], rows: Iterable[Row]) -> Entity:
+    """Return an entity with these spans loaded from their rows. Cells that it has already stay."""
     meta, loaded = entity.meta, entity.loaded
     if loaded is None:
         return entity
@@ -123,9 +124,8 @@ def _with_rows(entity: Entity, spans: list[Span], rows: Iterable[Row]) -> Entity
     for row in rows:
         try:
             _, field, key, *suffix = msgspec.json.decode(row.part)
-            if field in loaded.fields or (field, key) in (
-                loaded.marks if suffix else loaded.values
-            ):
+            known = loaded.marks if suffix else loaded.values
+            if field in loaded.fields or (field, key) in known:
                 continue
             if suffix:
                 marks[field, key] = msgspec.json.decode(row.value or b"", type=Mark)

@@ -30,8 +30,9 @@ class Tip(NamedTuple):
 
 GENESIS = Tip(0, bytes(32))
 
-# By chain, a record; and by chain, a sequence. A chain that is left out is at its start.
+# How far a reader has come: its last record in each chain. A chain left out is at its start.
 Place: TypeAlias = Mapping[int, Tip]
+# A place without its hashes: a sequence for each chain.
 Extent: TypeAlias = Mapping[int, int]
 
 
@@ -165,10 +166,7 @@ class Reader(RowReader, Protocol):
     async def format(self) -> int: ...
 
     async def tips(self) -> dict[int, Tip]:
-        """Return each chain's last record at one instant.
-
-        All that those depend on comes before them.
-        """
+        """Return each chain's last record at one instant. None depends on a later record."""
 
     async def lacks(self, place: Place) -> list[Position]:
         """Return the records of a place that the ledger does not have with those hashes."""
@@ -187,10 +185,7 @@ class Reader(RowReader, Protocol):
     async def policy_entries(self) -> list[Entry]: ...
 
     async def rows_after(self, owner: str, part: str, value: bytes | None, limit: int) -> list[Row]:
-        """Return an owner's next rows in the order of their parts.
-
-        Given a value, only rows that have it.
-        """
+        """Return an owner's rows after a part, in order. A value selects the rows that have it."""
 
     async def row_count(self, owner: str) -> int: ...
 
@@ -222,10 +217,7 @@ class Snapshot(Reader, Protocol):
     """A reader that sees the database at one instant, and can scan all of it."""
 
     def all_rows(self, prefix: str = "") -> AsyncIterator[Row]:
-        """Yield the rows whose owners start with a short prefix.
-
-        Each owner's rows come together.
-        """
+        """Yield the rows whose owners start with a short prefix, each owner's rows together."""
 
     def all_shared_writes(self) -> AsyncIterator[SharedWrite]: ...
 
@@ -298,10 +290,7 @@ class SharedStore(Store, Protocol):
 
 
 def damaged_row(row: Row) -> Damaged:
-    """Return the error for a row.
-
-    It names the row's record, since the row's own name may hold content.
-    """
+    """Return an error that names a row's record. The row's own name may hold content."""
     at = row.sequence if isinstance(row.sequence, int) else "?"
     return Damaged(f"the state that record {at} of chain {row.chain} wrote is damaged")
 

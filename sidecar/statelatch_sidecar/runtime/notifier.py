@@ -1,4 +1,4 @@
-"""Waiting for a commit. This sidecar's own wake a waiter at once; for others' it must look."""
+"""Waiting for a commit. This sidecar's commits wake a waiter at once; in a fleet it also polls."""
 
 import asyncio
 from collections.abc import Iterator
@@ -49,11 +49,11 @@ class CommitNotifier:
 
     async def wait(self, woken: asyncio.Event, timeout_s: float) -> None:
         """Return when it is time to look again."""
+        if self._shared:
+            timeout_s = min(timeout_s, FLEET_POLL_S)
         if not self.stopped:
             with suppress(TimeoutError):
-                async with asyncio.timeout(
-                    min(timeout_s, FLEET_POLL_S) if self._shared else timeout_s
-                ):
+                async with asyncio.timeout(timeout_s):
                     await woken.wait()
         woken.clear()
 

@@ -31,8 +31,8 @@ def session_keys(state: State, commands: Iterable[Command]) -> list[Key]:
     for command in commands:
         session_id = getattr(command, "session_id", "")
         if isinstance(command, FollowUp):
-            progress = state.items.get(("decision", command.decision_id))
-            session_id = progress.session_id if isinstance(progress, DecisionState) else ""
+            decision = state.items.get(("decision", command.decision_id))
+            session_id = decision.session_id if isinstance(decision, DecisionState) else ""
         if session_id:
             keys.append(("session", session_id))
     return keys

@@ -34,10 +34,7 @@ class VersionSkew:
         return None
 
     async def follow(self, reader: Reader, adopted: Row | None, own: Policy) -> None:
-        """Catch up with the ledger's policies.
-
-        `adopted` is the row that each writes as it takes effect.
-        """
+        """Catch up with the ledger's policies. Each writes `adopted` as it takes effect."""
         if self._seen == (adopted, own.version):
             return
         later: list[str] = []
@@ -56,19 +53,15 @@ class VersionSkew:
             why = clash(own, await self._known.load(reader, version))
         except PolicyError:
             why = "this release cannot load it"
-        return (
-            why
-            and f"policy {version} has taken effect, and {own.version} cannot run beside it: {why}"
-        )
+        if not why:
+            return None
+        return f"policy {version} has taken effect, and {own.version} cannot run beside it: {why}"
 
 
 async def foreign_state(
     batch: CommitBatch, command: Command, session: Session | None
 ) -> CallError | None:
-    """Return the error for a session in a state that the policy lacks.
-
-    It may still be read or closed.
-    """
+    """Return the error for acting in a state that the policy lacks. Reads and closes get none."""
     if (
         session
         and (state := session.status.state) not in batch.policies.current.states

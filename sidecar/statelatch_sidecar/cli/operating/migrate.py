@@ -18,6 +18,7 @@ from statelatch_sidecar.domain.formatting import count
 from statelatch_sidecar.ledger.locations import Location
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.runtime.commit_batch import KnownPolicies
 from statelatch_sidecar.runtime.migration import MigrationPlan, plan_migration
 from statelatch_sidecar.runtime.runtime import Runtime
 
@@ -60,7 +61,7 @@ async def _migrate(policy: Policy, location: Location, *, dry_run: bool) -> Migr
     async with AsyncExitStack() as opened:
         reader = await location.open_reader()
         opened.push_async_callback(reader.close)
-        plan = await plan_migration(reader, policy, {})
+        plan = await plan_migration(reader, policy, KnownPolicies())
         if dry_run or plan is None or plan.refusals:
             return plan
         store = await location.open_store()

@@ -1,20 +1,23 @@
-"""A few connections for reading, which any number of tasks share."""
+"""Reading a PostgreSQL ledger: on a small pool of connections, or on one."""
 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
+from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.ledger.formats import require_readable
 from statelatch_sidecar.ledger.postgres.connection import Address, Connection
 from statelatch_sidecar.ledger.postgres.queries import Queries
-from statelatch_sidecar.ledger.postgres.schema import STEPS
-from statelatch_sidecar.ledger.store import Aborted, StoreError
+from statelatch_sidecar.ledger.postgres.schema import STEPS, index_key
+from statelatch_sidecar.ledger.store import Aborted, Posting, Row, SharedWrite, StoreError
 
 CONNECTIONS = 4
 # A snapshot may be held while a ledger is verified, so it never takes the last connection.
 _SNAPSHOTS = CONNECTIONS - 1
 _WAIT_S = 10
+_ROW = ", ".join(Row._fields)
+_SCAN_ROWS = 500
 
 
 class PostgresReader(Queries):
@@ -23,10 +26,8 @@ class PostgresReader(Queries):
     def __init__(self, address: Address, writer: Connection | None = None) -> None:
         self._address, self._writer = address, writer
         self._idle: list[Connection] = []
-        self._connections, self._snapshots = (
-            asyncio.Semaphore(CONNECTIONS),
-            asyncio.Semaphore(_SNAPSHOTS),
-        )
+        self._connections = asyncio.Semaphore(CONNECTIONS)
+        self._snapshots = asyncio.Semaphore(_SNAPSHOTS)
         # A connection from before the last `renew` is not used again.
         self._generation = 0
 
@@ -45,7 +46,7 @@ class PostgresReader(Queries):
             return await self._first(connection, query, *values)
 
     @asynccontextmanager
-    async def snapshot(self) -> AsyncIterator[Queries]:
+    async def snapshot(self) -> AsyncIterator["ConnectionReader"]:
         async with _within(self._snapshots), self._borrowed() as connection:
             await self._first(
                 connection,
@@ -53,7 +54,7 @@ class PostgresReader(Queries):
                 SET LOCAL idle_in_transaction_session_timeout = '60s'""",
             )
             try:
-                yield Queries(connection)
+                yield ConnectionReader(connection)
             except BaseException:
                 await connection.close()
                 raise
@@ -61,10 +62,7 @@ class PostgresReader(Queries):
                 await connection.fetch("COMMIT")
 
     async def renew(self) -> None:
-        """Close the idle connections.
-
-        After a failover they may lead to a standby that is behind.
-        """
+        """Close the idle connections, which after a failover may lead to a stale standby."""
         self._generation += 1
         while self._idle:
             await self._idle.pop().close()
@@ -92,6 +90,69 @@ class PostgresReader(Queries):
         # While the writer has a primary, nothing would renew a connection that fell to a standby.
         await connection.open(or_read_only=not (self._writer and self._writer.is_open))
         return await connection.fetch(query, *values)
+
+
+class ConnectionReader(Queries):
+    """A `Reader`, and a `Snapshot`, on one connection and in whatever transaction that has."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    async def fetch(self, query: str, *values: object) -> list[Any]:
+        return await self._connection.fetch(query, *values)
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator["ConnectionReader"]:
+        """Yield this reader itself, since the ledger stands still for an exclusive transaction."""
+        yield self
+
+    async def all_rows(self, prefix: str = "") -> AsyncIterator[Row]:
+        async for *values, _, _ in self._scan("state", _ROW, "owner_key, part_key", prefix, ""):
+            if not (row := Row._make(values)).owner.startswith(prefix):
+                return
+            yield row
+
+    async def all_shared_writes(self) -> AsyncIterator[SharedWrite]:
+        key = "owner_key, chain, sequence"
+        async for owner, _, chain, sequence in self._scan("shared_writes", "owner", key, "", 0, 0):
+            yield SharedWrite(chain, sequence, owner)
+
+    async def all_postings(self) -> AsyncIterator[Posting]:
+        key = "term, time_us, chain, sequence"
+        async for row in self._scan("postings", "NULL", key, "", 0, 0, 0):
+            yield row[1:]
+
+    async def strays(self) -> list[Position]:
+        query = """SELECT r.chain, r.sequence FROM statelatch.records AS r
+            LEFT JOIN statelatch.chains AS c USING (chain)
+            WHERE r.sequence NOT BETWEEN 1 AND coalesce(c.sequence, 0) LIMIT 100"""
+        return list(map(Position._make, await self._connection.fetch(query, answer_s=3600)))
+
+    async def damage(self) -> list[str]:
+        """Name the rows that a lookup would miss. Pages and indexes are left to `pg_amcheck`."""
+        damage = []
+        scan = self._scan("state", "owner, part", "owner_key, part_key", "", "")
+        async for owner, part, *keys in scan:
+            if keys != [index_key(owner), index_key(part)]:
+                damage.append(f"a row of {owner} is filed under another name")
+        scan = self._scan("shared_writes", "owner", "owner_key, chain, sequence", "", 0, 0)
+        async for owner, key, *_ in scan:
+            if key != index_key(owner):
+                damage.append(f"a write to {owner} is filed under another name")
+        return damage[:10]
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def _scan(self, table: str, shown: str, key: str, *start: object) -> AsyncIterator[Any]:
+        """Yield a table's rows, a page a statement, in the order of the key that ends each."""
+        places = ", ".join(f"${n}" for n, _ in enumerate(start, 1))
+        query = f"""SELECT {shown}, {key} FROM statelatch.{table}
+            WHERE ({key}) > ({places}) ORDER BY {key} LIMIT {_SCAN_ROWS}"""
+        while page := await self.fetch(query, *start):
+            for row in page:
+                yield row
+            start = page[-1][-len(start) :]
 
 
 @asynccontextmanager

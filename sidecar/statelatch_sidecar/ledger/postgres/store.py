@@ -23,8 +23,7 @@ from statelatch_sidecar.domain.record import ENGINE_REVISION
 from statelatch_sidecar.ledger import index
 from statelatch_sidecar.ledger.formats import require_writable, steps_from
 from statelatch_sidecar.ledger.postgres.connection import SILENCE_S, Address, Connection
-from statelatch_sidecar.ledger.postgres.queries import Queries
-from statelatch_sidecar.ledger.postgres.reader import PostgresReader
+from statelatch_sidecar.ledger.postgres.reader import ConnectionReader, PostgresReader
 from statelatch_sidecar.ledger.postgres.schema import CHAINS, STEPS
 from statelatch_sidecar.ledger.postgres.writing import write
 from statelatch_sidecar.ledger.store import Aborted, Lease, StoreError, Tip, Writes
@@ -53,9 +52,9 @@ class PostgresStore:
     needs_wipe = False
 
     def __init__(self, address: Address) -> None:
-        self.address, self.name = address, address.name
+        self.name = address.name
         self.connection = Connection(address)
-        self.own = Queries(self.connection)
+        self.own = ConnectionReader(self.connection)
         self.reader = PostgresReader(address, self.connection)
         self._exclusive = False
         self._heard_s = 0.0

@@ -3,8 +3,8 @@
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.ledger.compression import compressed, stored_columns
 from statelatch_sidecar.ledger.postgres.connection import ANSWER_S, Connection, columns
-from statelatch_sidecar.ledger.postgres.lookups import each
 from statelatch_sidecar.ledger.postgres.schema import index_key
+from statelatch_sidecar.ledger.postgres.sql import each
 from statelatch_sidecar.ledger.store import Writes
 
 # `unnest` keeps the order of its arrays, and that is the order in which numbers are given.

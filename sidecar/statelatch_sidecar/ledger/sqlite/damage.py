@@ -14,8 +14,8 @@ from zlib import crc32
 
 from statelatch_sidecar.ledger.store import Damaged, Row, StoreError, damaged_row
 
-MARK_NAME = "ledger.db-committed"
-_MARK_DIGITS = 20
+_MARKER_NAME = "ledger.db-committed"
+_MARKER_DIGITS = 20
 
 
 def store_error(path: Path, error: sqlite3.Error) -> StoreError:
@@ -58,26 +58,27 @@ class CommitMarker:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._descriptor = os.open(folder / MARK_NAME, os.O_WRONLY | os.O_CREAT, 0o600)
+        self._descriptor = os.open(folder / _MARKER_NAME, os.O_WRONLY | os.O_CREAT, 0o600)
 
     def move(self, sequence: int) -> None:
         # The commit stands whether or not this does.
         with suppress(OSError):
-            os.pwrite(self._descriptor, b"%0*d\n" % (_MARK_DIGITS, sequence), 0)
+            os.pwrite(self._descriptor, b"%0*d\n" % (_MARKER_DIGITS, sequence), 0)
 
     def close(self) -> None:
         os.close(self._descriptor)
 
 
-def marked(folder: Path) -> int:
+def last_committed(folder: Path) -> int:
     """Return the sequence in a folder's `CommitMarker`, or 0 where it has none, as in a backup."""
     try:
-        return int((folder / MARK_NAME).read_bytes())
+        return int((folder / _MARKER_NAME).read_bytes())
     except (OSError, ValueError):
         return 0
 
 
 def lost_commits(last: int, committed: int) -> str | None:
+    """Describe the loss, if the ledger's last record comes before the last that was committed."""
     if last >= committed:
         return None
-    return f"it ends at record {last}, and {MARK_NAME} shows that {committed} were committed"
+    return f"it ends at record {last}, and {_MARKER_NAME} shows that {committed} were committed"

@@ -12,7 +12,12 @@ import aiosqlite
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.ledger.formats import require_readable
-from statelatch_sidecar.ledger.sqlite.damage import lost_commits, marked, row_as_found, store_error
+from statelatch_sidecar.ledger.sqlite.damage import (
+    last_committed,
+    lost_commits,
+    row_as_found,
+    store_error,
+)
 from statelatch_sidecar.ledger.sqlite.queries import CHAIN, ROWS, Queries
 from statelatch_sidecar.ledger.sqlite.schema import STEPS
 from statelatch_sidecar.ledger.store import GENESIS, Posting, Row, SharedWrite
@@ -27,7 +32,7 @@ class SqliteReader(Queries):
         super().__init__(path)
         self._connection = connection
         # Before anything is read, so that no snapshot is older than it.
-        self._committed = marked(path.parent)
+        self._committed = last_committed(path.parent)
 
     @classmethod
     async def open(cls, folder: Path) -> "SqliteReader":

@@ -23,8 +23,8 @@ from statelatch_sidecar.ledger.disk import sync
 from statelatch_sidecar.ledger.formats import require_writable, steps_from
 from statelatch_sidecar.ledger.sqlite.damage import (
     CommitMarker,
+    last_committed,
     lost_commits,
-    marked,
     store_error,
 )
 from statelatch_sidecar.ledger.sqlite.queries import CHAIN, Queries
@@ -52,7 +52,7 @@ READER_WAIT_S, _READER_POLL_S = 120.0, 0.5
 Result = TypeVar("Result")
 
 
-class _Own(Queries):
+class _OwnReader(Queries):
     """Reads on the writer's connection, between its commits and on the event loop.
 
     A decision's lookups take microseconds, and going to a thread and back takes a hundred.
@@ -82,11 +82,11 @@ class SqliteStore:
     reader: SqliteReader
 
     def __init__(
-        self, folder: Path, writer: sqlite3.Connection, mark: CommitMarker, descriptor: int
+        self, folder: Path, writer: sqlite3.Connection, marker: CommitMarker, descriptor: int
     ) -> None:
         self.name, self.writer = str(folder), writer
-        self._folder, self._mark, self._descriptor = folder, mark, descriptor
-        self.own = _Own(folder / FILE_NAME, self)
+        self._folder, self._marker, self._descriptor = folder, marker, descriptor
+        self.own = _OwnReader(folder / FILE_NAME, self)
         self._thread = ThreadPoolExecutor(1, "commit")
         self._held = AsyncExitStack()
         # None after a failure, when only the file knows.
@@ -109,9 +109,9 @@ class SqliteStore:
                     cached_statements=512,
                 )
                 held.callback(writer.close)
-                mark = CommitMarker(folder)
-                held.callback(mark.close)
-                store = cls(folder, writer, mark, descriptor)
+                marker = CommitMarker(folder)
+                held.callback(marker.close)
+                store = cls(folder, writer, marker, descriptor)
                 held.callback(store._thread.shutdown)
                 version = await store.own.format()
                 steps = steps_from(version, STEPS, str(path))
@@ -134,7 +134,7 @@ class SqliteStore:
             # `own` shares the writer's transaction, so until that ends it sees what is not durable.
             await self._on_thread(self.writer.rollback)
             tip = (await self.own.tips()).get(CHAIN, GENESIS)
-            if lost := lost_commits(tip.sequence, marked(self._folder)):
+            if lost := lost_commits(tip.sequence, last_committed(self._folder)):
                 raise Damaged(f"{self._folder / FILE_NAME} is damaged ({lost})")
             self._tip = tip
         return Lease(CHAIN, self._tip)
@@ -143,7 +143,7 @@ class SqliteStore:
         if writes.entries:
             await self._on_thread(self._commit, list(statements_of(writes)), bool(writes.erased))
             self._tip = writes.entries[-1].tip
-            self._mark.move(self._tip.sequence)
+            self._marker.move(self._tip.sequence)
 
     async def abandon(self) -> None:
         self._tip = None

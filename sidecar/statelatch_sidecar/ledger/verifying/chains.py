@@ -1,4 +1,4 @@
-"""Whether each record is whole and in its place, and each missing body is accounted for."""
+"""The check that each record is whole and in its place, and each missing body is accounted for."""
 
 import msgspec
 
@@ -10,7 +10,7 @@ from statelatch_sidecar.ledger.verifying.scratch import Scratch
 
 
 class ChainCheck:
-    """Takes every entry, in the ledger's order."""
+    """Checks the links and digests of every entry, which it takes in the ledger's order."""
 
     def __init__(self, findings: Findings, retention: Retention, scratch: Scratch) -> None:
         self._findings, self._retention, self._scratch = findings, retention, scratch
@@ -38,12 +38,12 @@ class ChainCheck:
             findings.fail(entry.position, found)
             return None
         if found.body.residues:
-            self._scratch.take_residues(found.body.residues)
+            self._scratch.residues.remove((*at, digest) for at, digest in found.body.residues)
         return found if follows else None
 
     def finish(self) -> None:
-        for position in self._scratch.remaining_residues():
-            self._findings.fail(position, "its body is gone, and no erasure accounts for that")
+        for residue in self._scratch.residues:
+            self._findings.fail(residue[:2], "its body is gone, and no erasure accounts for that")
 
     def _opened(self, entry: Entry) -> Record | str:
         if chain.hash_of(entry.header) != entry.hash:
@@ -63,7 +63,9 @@ class ChainCheck:
         if header.kind is Kind.POLICY:
             return "its body is gone, and a policy's is kept for good"
         if not self._retention.has_dropped(entry.position):
-            self._scratch.put_residue(entry.position, chain.residue_digest(header, entry.body))
+            self._scratch.residues.add(
+                [(*entry.position, chain.residue_digest(header, entry.body))]
+            )
         elif entry.body is not None:
             return "its body has no salt"
         return None

@@ -77,7 +77,7 @@ class _StoredPolicies(dict[str, Policy]):
 
 
 class Derivation:
-    """Takes each record in order, before the state applies it."""
+    """Runs the recorded commands again. It takes each record before the state applies it."""
 
     def __init__(self, findings: Findings, state: RebuiltState, retention: Retention) -> None:
         self._findings, self._state, self._retention = findings, state, retention

@@ -21,7 +21,7 @@ Value = TypeVar("Value")
 
 
 class RebuiltState:
-    """A cache over the rows in a `Scratch`. Tickets come from the ledger's own records."""
+    """A cache over the rows in a `Scratch`. Decision states come from the ledger's own records."""
 
     def __init__(self, scratch: Scratch, reader: Reader, base: Extent) -> None:
         self.cache = Cache(CACHE_BYTES)
@@ -60,20 +60,15 @@ class RebuiltState:
 
     async def load(self, keys: Collection[Key]) -> None:
         missing = {key for key in keys if key not in self.cache.items}
-        decision_states = {key for key in missing if key[0] == "decision"}
-        values = (
-            await load_rows(self._scratch, missing - decision_states)
-            if missing - decision_states
-            else {}
-        )
-        if decision_states:
-            entries = await self.reader.entries_of_decisions([key[1] for key in decision_states])
-            applied = self._applied
+        owned = {key for key in missing if key[0] != "decision"}
+        values = await load_rows(self._scratch, owned) if owned else {}
+        if ids := [key[1] for key in missing - owned]:
+            entries, applied = await self.reader.entries_of_decisions(ids), self._applied
             found = decision_states_from(
-                e for e in entries if 0 < e.sequence <= applied.get(e.chain, 0)
+                entry for entry in entries if 0 < entry.sequence <= applied.get(entry.chain, 0)
             )
-            for key in decision_states:
-                values[key] = None if found.get(key[1]) is DROPPED else found.get(key[1])
+            for id_ in ids:
+                values["decision", id_] = None if found.get(id_) is DROPPED else found.get(id_)
         for key, value in values.items():
             self.cache.put(key, value)
             self._loaded_bytes += weight_bytes(value)
@@ -102,7 +97,7 @@ class RebuiltState:
     def flush(self) -> None:
         """Write what the cache has changed to the scratch, and trim the cache."""
         self._scratch.put_rows(self._writes.rows.values())
-        self._scratch.put_shared_writes(self._writes.shared_writes)
-        self._scratch.put_postings(self._writes.postings)
+        self._scratch.shared_writes.add(self._writes.shared_writes)
+        self._scratch.postings.add(self._writes.postings)
         self._writes, self._loaded_bytes = Writes(), 0
         self.cache.trim()

@@ -11,7 +11,7 @@ from statelatch_sidecar.domain.session import Position
 
 
 class RevisionCheck:
-    """Takes every header, in the ledger's order."""
+    """Checks the revision of every header, which it takes in the ledger's order."""
 
     def __init__(self) -> None:
         # By chain, the sequence at which each revision began.

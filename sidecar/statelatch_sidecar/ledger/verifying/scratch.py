@@ -2,12 +2,11 @@
 
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from statelatch_sidecar.domain.errors import CallError, Cause
-from statelatch_sidecar.domain.session import Position
 from statelatch_sidecar.ledger.sqlite.queries import STARTING
-from statelatch_sidecar.ledger.store import Posting, Row, SharedWrite
+from statelatch_sidecar.ledger.store import Posting, Row
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
@@ -15,35 +14,37 @@ PRAGMA secure_delete = OFF;
 PRAGMA cache_size = -4096;
 CREATE TABLE state (chain, sequence, owner, part, value, due_us, PRIMARY KEY (owner, part))
     WITHOUT ROWID;
-CREATE TABLE shared_writes (chain, sequence, owner, PRIMARY KEY (owner, chain, sequence))
-    WITHOUT ROWID;
-CREATE TABLE postings (term, time_us, chain, sequence, PRIMARY KEY (term, time_us, chain, sequence))
-    WITHOUT ROWID;
-CREATE TABLE residues (chain, sequence, digest, PRIMARY KEY (chain, sequence)) WITHOUT ROWID;
 """
 _ROW = "state WHERE owner = ? AND part = ?"
 
+# A record's chain and sequence, and a text that goes with the record.
+_Placed = tuple[int, int, str]
+Member = TypeVar("Member", bound=tuple[Any, ...])
+
 
 class Scratch:
-    """A private SQLite database in the system's temporary folder.
+    """The rows that the records add up to, in a private database in the temporary folder.
 
     SQLite unlinks the file as soon as it has made it, so nothing stays after a crash. A failure
     here says nothing about the ledger, and raises `CallError`.
     """
 
     def __init__(self) -> None:
-        self._database = sqlite3.Connection("")
-        self._database.executescript(_SCHEMA)
+        self._database = database = sqlite3.Connection("")
+        database.executescript(_SCHEMA)
+        # What the records so far put into each of the ledger's two indexes.
+        self.postings = TupleSet[Posting](database, "postings", "term, time_us, chain, sequence")
+        self.shared_writes = TupleSet[_Placed](database, "writes", "chain, sequence, owner")
+        # The residues that no erasure has accounted for yet.
+        self.residues = TupleSet[_Placed](database, "residues", "chain, sequence, digest")
 
     def close(self) -> None:
         self._database.close()
 
-    # The rows that the records add up to
-
     def put_rows(self, rows: Collection[Row]) -> None:
         kept = [row for row in rows if row.value is not None]
-        self._run("REPLACE INTO state VALUES (?, ?, ?, ?, ?, ?)", kept)
-        self._run(f"DELETE FROM {_ROW}", [row[2:4] for row in rows if row.value is None])
+        _run(self._database, "REPLACE INTO state VALUES (?, ?, ?, ?, ?, ?)", kept)
+        _run(self._database, f"DELETE FROM {_ROW}", [row[2:4] for row in rows if row.value is None])
 
     async def rows(self, owners: Collection[str]) -> list[Row]:
         return self._rows("state WHERE owner = ?", [(owner,) for owner in set(owners)])
@@ -57,67 +58,55 @@ class Scratch:
     def take_row(self, owner: str, part: str) -> Row | None:
         """Remove a row, and return it."""
         found = self._rows(_ROW, [(owner, part)])
-        self._run(f"DELETE FROM {_ROW}", [(owner, part)])
+        _run(self._database, f"DELETE FROM {_ROW}", [(owner, part)])
         return found[0] if found else None
 
     def remaining_rows(self) -> Iterator[Row]:
-        return map(Row._make, self._fetch("SELECT * FROM state"))
+        return map(Row._make, _fetch(self._database, "SELECT * FROM state"))
 
     def values_of_part(self, part: str) -> Iterator[bytes]:
-        return (value for (value,) in self._fetch("SELECT value FROM state WHERE part = ?", [part]))
-
-    # The postings that the records give
-
-    def put_postings(self, postings: Iterable[Posting]) -> None:
-        self._run("REPLACE INTO postings VALUES (?, ?, ?, ?)", postings)
-
-    def take_posting(self, posting: Posting) -> bool:
-        """Remove a posting, and return whether it was there."""
-        wanted = "(term, time_us, chain, sequence) = (?, ?, ?, ?)"
-        return self._run(f"DELETE FROM postings WHERE {wanted}", [posting]) > 0
-
-    def remaining_postings(self) -> Iterator[Posting]:
-        return self._fetch("SELECT * FROM postings")
-
-    # The index of shared writes that the records give
-
-    def put_shared_writes(self, writes: Iterable[SharedWrite]) -> None:
-        self._run("REPLACE INTO shared_writes VALUES (?, ?, ?)", writes)
-
-    def take_shared_write(self, write: SharedWrite) -> bool:
-        """Remove a write, and return whether it was there."""
-        wanted = "chain = ? AND sequence = ? AND owner = ?"
-        return self._run(f"DELETE FROM shared_writes WHERE {wanted}", [write]) > 0
-
-    def remaining_shared_writes(self) -> Iterator[SharedWrite]:
-        return map(SharedWrite._make, self._fetch("SELECT * FROM shared_writes"))
-
-    # The residues that no erasure has accounted for yet
-
-    def put_residue(self, at: Position, digest: str) -> None:
-        self._run("REPLACE INTO residues VALUES (?, ?, ?)", [(*at, digest)])
-
-    def take_residues(self, residues: Iterable[tuple[Position, str]]) -> None:
-        statement = "DELETE FROM residues WHERE chain = ? AND sequence = ? AND digest = ?"
-        self._run(statement, ((*at, digest) for at, digest in residues))
-
-    def remaining_residues(self) -> Iterator[Position]:
-        return map(Position._make, self._fetch("SELECT chain, sequence FROM residues"))
+        found = _fetch(self._database, "SELECT value FROM state WHERE part = ?", [part])
+        return (value for (value,) in found)
 
     def _rows(self, source: str, keys: Iterable[Sequence[object]]) -> list[Row]:
-        return [Row(*row) for key in keys for row in self._fetch(f"SELECT * FROM {source}", key)]
+        query = f"SELECT * FROM {source}"
+        return [Row(*row) for key in keys for row in _fetch(self._database, query, key)]
 
-    def _fetch(self, query: str, values: Sequence[object] = ()) -> Iterator[Any]:
-        try:
-            yield from self._database.execute(query, values)
-        except sqlite3.OperationalError as error:
-            raise _failure(error) from None
 
-    def _run(self, statement: str, values: Iterable[Sequence[object]]) -> int:
-        try:
-            return self._database.executemany(statement, values).rowcount
-        except sqlite3.OperationalError as error:
-            raise _failure(error) from None
+class TupleSet(Generic[Member]):
+    """A set of tuples, kept in a table of the scratch."""
+
+    def __init__(self, database: sqlite3.Connection, table: str, columns: str) -> None:
+        database.execute(f"CREATE TABLE {table} ({columns}, PRIMARY KEY ({columns})) WITHOUT ROWID")
+        self._database, self._table, self._columns = database, table, columns
+        self._places = ", ".join("?" for _ in columns.split(","))
+
+    def add(self, members: Iterable[Member]) -> None:
+        _run(self._database, f"REPLACE INTO {self._table} VALUES ({self._places})", members)
+
+    def remove(self, members: Iterable[Member]) -> int:
+        """Remove members, and return how many of them were there."""
+        statement = f"DELETE FROM {self._table} WHERE ({self._columns}) = ({self._places})"
+        return _run(self._database, statement, members)
+
+    def __iter__(self) -> Iterator[Member]:
+        return _fetch(self._database, f"SELECT * FROM {self._table}")
+
+
+def _fetch(
+    database: sqlite3.Connection, query: str, values: Sequence[object] = ()
+) -> Iterator[Any]:
+    try:
+        yield from database.execute(query, values)
+    except sqlite3.OperationalError as error:
+        raise _failure(error) from None
+
+
+def _run(database: sqlite3.Connection, statement: str, values: Iterable[Sequence[object]]) -> int:
+    try:
+        return database.executemany(statement, values).rowcount
+    except sqlite3.OperationalError as error:
+        raise _failure(error) from None
 
 
 def _failure(error: sqlite3.Error) -> CallError:

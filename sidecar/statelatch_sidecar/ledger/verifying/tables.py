@@ -1,4 +1,4 @@
-"""The checks of the stored rows: the base at the start, and the current state at the end."""
+"""The checks of the stored tables: the base at the start, and the state and indexes at the end."""
 
 from itertools import islice
 
@@ -6,9 +6,9 @@ import msgspec
 
 from statelatch_sidecar.domain.record import Retention
 from statelatch_sidecar.domain.session import Status
-from statelatch_sidecar.ledger import compaction
+from statelatch_sidecar.ledger import compaction, index
 from statelatch_sidecar.ledger.set_digest import SetDigest
-from statelatch_sidecar.ledger.store import Damaged, Row, Snapshot
+from statelatch_sidecar.ledger.store import Damaged, Posting, Row, Snapshot
 from statelatch_sidecar.ledger.verifying.findings import MAX_PROBLEMS, NOWHERE, Findings
 from statelatch_sidecar.ledger.verifying.scratch import Scratch
 
@@ -72,10 +72,29 @@ async def compare_shared_writes(
     async for write in snapshot.all_shared_writes():
         dropped = retention.dropped.get(write.chain, 0)
         is_in_base = isinstance(write.sequence, int) and 0 < write.sequence <= dropped
-        if not (is_in_base or scratch.take_shared_write(write)):
+        if not (is_in_base or scratch.shared_writes.remove([write])):
             findings.fail(write[:2], problem)
-    for write in islice(scratch.remaining_shared_writes(), MAX_PROBLEMS):
-        findings.fail(write[:2], problem)
+    for lacking in islice(scratch.shared_writes, MAX_PROBLEMS):
+        findings.fail(lacking[:2], problem)
+
+
+async def compare_postings(snapshot: Snapshot, scratch: Scratch, findings: Findings) -> None:
+    """Check the index of decisions. The scratch must still have the state's rows."""
+    if await snapshot.format() < index.FIRST_FORMAT:
+        return
+
+    def fail(posting: Posting, problem: str) -> None:
+        # The term may be personal, so only the record is named.
+        at = posting[2:]
+        findings.fail(at, f"the index of decisions {problem} {'it' if any(at) else 'a session'}")
+
+    for value in scratch.values_of_part("identity"):
+        scratch.postings.add(index.session_postings(index.identity_in(value)))
+    async for posting in snapshot.all_postings():
+        if not scratch.postings.remove([posting]):
+            fail(posting, "has a false entry for")
+    for posting in islice(scratch.postings, MAX_PROBLEMS):
+        fail(posting, "lacks an entry for")
 
 
 def _name(row: Row) -> str:

@@ -12,7 +12,6 @@ from statelatch_sidecar.ledger.verifying.chains import ChainCheck
 from statelatch_sidecar.ledger.verifying.derivation import Derivation
 from statelatch_sidecar.ledger.verifying.effects import effect_problem
 from statelatch_sidecar.ledger.verifying.findings import NOWHERE, Findings
-from statelatch_sidecar.ledger.verifying.postings import compare_postings
 from statelatch_sidecar.ledger.verifying.rebuilt import RebuiltState
 from statelatch_sidecar.ledger.verifying.revisions import RevisionCheck
 from statelatch_sidecar.ledger.verifying.scratch import Scratch
@@ -50,7 +49,7 @@ async def verify(reader: Reader, *, decisions: bool = False) -> Findings:
 
 
 async def _retention(snapshot: Snapshot) -> Retention:
-    """Return it as the state has it. The check of the state shows whether the records agree."""
+    """Return how far the state says that retention has come. A later check compares the records."""
     try:
         found = await load_retention(snapshot)
     except Damaged:
@@ -78,8 +77,9 @@ class _Verifier:
         self._state_known = False
 
     async def load_base(self, snapshot: Snapshot) -> None:
-        loading = tables.load_base(snapshot, self.retention, self._scratch, self.findings)
-        self._state_known = await loading
+        self._state_known = await tables.load_base(
+            snapshot, self.retention, self._scratch, self.findings
+        )
 
     async def check_records(self, reader: Reader) -> None:
         """Check the records that the reader has, from where the last call stopped."""
@@ -115,7 +115,7 @@ class _Verifier:
         if self._state_known:
             if self._derivation:
                 self._derivation.finish()
-            await compare_postings(snapshot, self._scratch, findings)
+            await tables.compare_postings(snapshot, self._scratch, findings)
             await tables.compare_state(snapshot, self._scratch, findings)
             await tables.compare_shared_writes(snapshot, self.retention, self._scratch, findings)
         for damage in await snapshot.damage():

@@ -135,14 +135,19 @@ class Executor:
         return replace(settled, duplicate=decided.duplicate)
 
     async def _call(self, decided: Result, trace: Mapping[str, str]) -> Result:
-        view, progress = decided.session, decided.decision_state
-        assert progress and progress.grant
-        grant, decision_id = progress.grant, progress.request.decision_id
+        view, decision_state = decided.session, decided.decision_state
+        assert decision_state and decision_state.grant
+        grant, decision_id = decision_state.grant, decision_state.request.decision_id
         action = view.policy.actions[grant.action]
         binding = action.binding
         assert binding
         backend = self._backends[_backend_key(binding.backend)]
-        about = (progress.decision.fingerprint, progress.session_id, decision_id, action.name)
+        about = (
+            decision_state.decision.fingerprint,
+            decision_state.session_id,
+            decision_id,
+            action.name,
+        )
         headers = {
             **backend.headers,
             **trace,
@@ -151,7 +156,9 @@ class Executor:
         }
         facts = await self._runtime.read_view(view, lambda: _facts(view, binding))
         routes = known_routes(view.policy, binding)
-        request = BackendRequest(binding.endpoint, progress.decision.params, facts, headers, routes)
+        request = BackendRequest(
+            binding.endpoint, decision_state.decision.params, facts, headers, routes
+        )
 
         if grant.fallback_only:
             report = Report(decision_id, error="The backend is unavailable.", executed=True)
@@ -171,7 +178,7 @@ class Executor:
             return await self._settle(report)
 
         # Sessions without a subject have nothing in common.
-        owner = view.identity.subject or [progress.session_id]
+        owner = view.identity.subject or [decision_state.session_id]
         key = canonical([grant.policy_version, action.name, owner, request.params, request.facts])
         return await self._settle_lookup(report, key, binding)
 

@@ -18,7 +18,7 @@ async def current(batch: CommitBatch) -> Retention:
 def add_record(
     batch: CommitBatch, kind: Kind, actor: str, session_id: str = "", **body: Any
 ) -> None:
-    """Add a record that comes of no command."""
+    """Add a record that no command gives."""
     source = Source.SIDECAR if actor == SIDECAR else Source.PERSON
     version = batch.policies.current.version
     batch.add(Record(Header(kind, batch.clock(), actor, source, version, session_id), Body(**body)))
