@@ -7,83 +7,34 @@ the building, and the clock is staged to spread the records over 30 days.
 import argparse
 import asyncio
 import itertools
-import json
-import os
-import platform
 import re
 import statistics
-import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from html import unescape
 from pathlib import Path
 
 import httpx2
 
+from benchmarks.large_ledger import (
+    MONTH_S,
+    POLICY,
+    SUBJECTS,
+    TIME_HEADINGS,
+    Script,
+    served,
+    submit,
+    time_cells,
+)
+from benchmarks.servers import MACHINE, ON_LOOPBACK, STATELATCH, started
 from statelatch import Client
 from statelatch_sidecar.cli.text import table
-from statelatch_sidecar.domain.commands import Command, Open, Propose, Report, SendEvent
-from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.policy.loader import load_policy
-from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server.sidecar import serving
 
-POLICY = Path(__file__).parents[1] / "examples" / "ordering" / "policy.yaml"
-KEEP_ALL = ("--archives", "none", "--keep-bodies", "forever")
-MONTH_S = 30 * 86_400
-SUBJECTS = 20_000
 WAITING = 500
 LONG_RECORDS = 1000
-DESK = {"product_id": "100042", "name": "Oak desk", "price_cents": 45000}
-
-
-class Script:
-    """One session's commands. A decision's id is known ahead, so all can be sent at once."""
-
-    def __init__(self, runtime: Runtime, session_id: str, subject: str) -> None:
-        self._runtime, self._id = runtime, session_id
-        self.commands: list[Command] = [Open(session_id, os.urandom(16), subject)]
-
-    def propose(self, action: str, params: object) -> str:
-        request_id = str(len(self.commands))
-        decision_id = self._runtime.decision_id(self._id, request_id)
-        self.commands.append(
-            Propose(
-                self._id, decision_id, request_id, action=action, params_json=json.dumps(params)
-            )
-        )
-        return decision_id
-
-    def run(self, action: str, params: object, result: object = "ok") -> None:
-        self.commands.append(Report(self.propose(action, params), json.dumps(result)))
-
-    def begin(self) -> None:
-        self.run("search_docs", {"query": "desk"}, {"products": [DESK]})
-        self.run("verify_user", {"code": "314159"}, {"verified": True})
-
-    def purchase(self, order_id: str = "A-1") -> list[Command]:
-        """Thirteen records, one of them a denial."""
-        self.begin()
-        order = {"order_id": order_id, "total_cents": 45000}
-        self.run("create_order", {"product_id": "100042", "quantity": 1}, order)
-        self.propose("confirm_order", {"order_id": order_id})
-        event_id = self._runtime.decision_id(self._id, "yes")
-        self.commands.append(SendEvent(self._id, event_id, "customer_confirmed", "yes"))
-        self.run("confirm_order", {"order_id": order_id})
-        self.run("mark_done", {})
-        return self.commands
-
-    def review(self) -> list[Command]:
-        self.begin()
-        self.propose("create_order", {"product_id": "100042", "quantity": 50})
-        return self.commands
-
-    def chatter(self) -> list[Command]:
-        for _ in range(LONG_RECORDS // 2):
-            self.run("search_docs", {"query": "desk"}, {"products": [DESK]})
-        return self.commands
 
 
 async def build(data: Path, record_count: int) -> None:
@@ -95,44 +46,18 @@ async def build(data: Path, record_count: int) -> None:
     async with serving(load_policy(POLICY, {}), data, ["127.0.0.1:0"], clock=clock) as sidecar:
         runtime, numbers = sidecar.runtime, itertools.count()
 
-        async def submit(scripts: Sequence[list[Command]]) -> None:
-            nonlocal built
-            commands = list(itertools.chain(*scripts))
-            for _, answer in zip(commands, await runtime.submit(commands, "local"), strict=True):
-                if isinstance(answer, CallError):
-                    raise answer
-                built += len(answer.records)
-
         def script() -> Script:
             number = next(numbers)
             return Script(runtime, f"session-{number}", f"customer-{number % SUBJECTS}")
 
         while built < record_count:
-            await submit([script().purchase() for _ in range(50)])
+            built += len(await submit(runtime, [script().purchase() for _ in range(50)]))
             if sys.stderr.isatty():
                 print(f"\r{built:,} records", end="", file=sys.stderr, flush=True)
-        await submit([Script(runtime, "long", "talker").chatter()])
-        await submit([script().review() for _ in range(WAITING)])
+        long_session = Script(runtime, "long", "talker").chatter(LONG_RECORDS)
+        built += len(await submit(runtime, [long_session]))
+        built += len(await submit(runtime, [script().review() for _ in range(WAITING)]))
     print(f"\rBuilt {built:,} records in {time.time() - start_s:.0f} s", file=sys.stderr)
-
-
-@contextmanager
-def started(*arguments: object) -> Iterator[str]:
-    command = [sys.executable, "-m", "statelatch_sidecar", *map(str, arguments)]
-    command += ["--listen", "127.0.0.1:0"]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as process:
-        try:
-            output = ""
-            for line in process.stdout or ():
-                output += line
-                if ready := re.search(r"listening on (\S+)", line):
-                    yield ready[1]
-                    return
-            raise SystemExit(f"`{arguments[0]}` did not start:\n{output}")
-        finally:
-            process.terminate()
 
 
 def timed(http: httpx2.Client, path: str, wanted: str) -> float:
@@ -199,9 +124,9 @@ def measure(http: httpx2.Client, rounds: int) -> str:
         "Overview": ("/overview", "customer_confirmed"),
     }
     runs = [[timed(http, *page) for page in pages.values()] for _ in range(rounds)]
-    rows: list[Sequence[str | int]] = [("page", "first ms", "median ms", "slowest ms")]
+    rows: list[Sequence[str | int]] = [("page", *TIME_HEADINGS)]
     for name, times in zip(pages, zip(*runs, strict=True), strict=True):
-        rows.append((name, round(times[0]), round(statistics.median(times)), round(max(times))))
+        rows.append((name, *time_cells(times)))
     return table(rows)
 
 
@@ -214,15 +139,14 @@ def main() -> None:
     if not options.data.exists():
         asyncio.run(build(options.data, options.records))
     with (
-        started("serve", POLICY, "--data", options.data, *KEEP_ALL) as address,
-        started("console", "--sidecar", address) as url,
-        httpx2.Client(base_url=url, headers={"origin": url}, trust_env=False, timeout=60) as http,
-        Client(address) as client,
+        served(options.data) as server,
+        started(STATELATCH, "console", "--sidecar", server.address, *ON_LOOPBACK) as console,
+        httpx2.Client(base_url=console.address, trust_env=False, timeout=60) as http,
+        Client(server.address) as client,
     ):
-        http.post("/sign-in", data={"token": (options.data / "admin.token").read_text()})
+        http.post("/sign-in", data={"token": server.token}, headers={"origin": console.address})
         counting, pages = first_count(http, client), measure(http, options.rounds)
-    machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
-    print(f"{options.rounds} rounds; {machine}\n\n{pages}\n\n{counting}")
+    print(f"{options.rounds} rounds; {MACHINE}\n\n{pages}\n\n{counting}")
 
 
 if __name__ == "__main__":

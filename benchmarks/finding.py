@@ -9,9 +9,6 @@ against a sidecar in its own process.
 import argparse
 import asyncio
 import itertools
-import os
-import platform
-import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -24,13 +21,21 @@ import grpc
 import msgspec
 from msgspec.structs import replace
 
-from benchmarks.console import KEEP_ALL, MONTH_S, POLICY, SUBJECTS, Script
-from benchmarks.servers import scratch, started
+from benchmarks.large_ledger import (
+    MONTH_S,
+    POLICY,
+    SUBJECTS,
+    TIME_HEADINGS,
+    Script,
+    served,
+    submit,
+    time_cells,
+)
+from benchmarks.servers import MACHINE, Server, scratch
 from statelatch.v1.audit_service_pb2 import ListDecisionsRequest, SearchRequest
 from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
 from statelatch_sidecar.audit_client.decision_lists import decision_filter
 from statelatch_sidecar.cli.text import table
-from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.record import Record
 from statelatch_sidecar.domain.times import SECOND_US
 from statelatch_sidecar.domain.values import encode
@@ -63,12 +68,7 @@ async def _models(runtime: Runtime) -> dict[str, bytes]:
         script = Script(runtime, f"Session-{name}", f"Customer-{name}")
         if opening:
             script.propose(*opening)
-        records: list[Record] = []
-        for answer in await runtime.submit(script.purchase(f"Order-{name}"), "local"):
-            if isinstance(answer, CallError):
-                raise answer
-            records += answer.records
-        models[name] = encode(records)
+        models[name] = encode(await submit(runtime, [script.purchase(f"Order-{name}")]))
     return models
 
 
@@ -120,9 +120,9 @@ async def copy(data: Path, url: str) -> None:
     print(f"Copied them to PostgreSQL in {time.time() - start_s:.0f} s", file=sys.stderr)
 
 
-def _queries(audit: AuditServiceStub, token: str) -> dict[str, Query]:
+def _queries(audit: AuditServiceStub, server: Server) -> dict[str, Query]:
     """Return the queries by name. The name of one that must find nothing ends in `none`."""
-    metadata = (("authorization", f"Bearer {token}"),)
+    metadata = server.admin
 
     def page(page_token: str = "", **wanted: Any) -> Any:
         request = ListDecisionsRequest(filter=decision_filter(**wanted), page_token=page_token)
@@ -169,13 +169,9 @@ def _queries(audit: AuditServiceStub, token: str) -> dict[str, Query]:
 
 
 @contextmanager
-def _served(data: Path, *flags: str) -> Iterator[dict[str, Query]]:
-    serve = ("serve", POLICY, "--data", data, "--listen", "127.0.0.1:0", *KEEP_ALL, *flags)
-    with (
-        started("statelatch_sidecar", *serve) as server,
-        grpc.insecure_channel(server.address) as channel,
-    ):
-        yield _queries(AuditServiceStub(channel), (data / "admin.token").read_text().strip())
+def _queries_on(data: Path, *flags: str) -> Iterator[dict[str, Query]]:
+    with served(data, *flags) as server, grpc.insecure_channel(server.address) as channel:
+        yield _queries(AuditServiceStub(channel), server)
 
 
 def _measure(queries: dict[str, Query], rounds: int) -> str:
@@ -187,10 +183,8 @@ def _measure(queries: dict[str, Query], rounds: int) -> str:
         times_ms[name].append(1000 * (time.perf_counter() - start_s))
         if bool(counts[name]) == name.endswith("none"):
             raise SystemExit(f"`{name}` gave {counts[name]} rows")
-    rows: list[tuple[str | int, ...]] = [("query", "rows", "first ms", "median ms", "slowest ms")]
-    for name, times in times_ms.items():
-        figures = (times[0], statistics.median(times), max(times))
-        rows.append((name, counts[name], *map(round, figures)))
+    rows: list[tuple[str | int, ...]] = [("query", "rows", *TIME_HEADINGS)]
+    rows += [(name, counts[name], *time_cells(times)) for name, times in times_ms.items()]
     return table(rows)
 
 
@@ -207,17 +201,14 @@ def main() -> None:
         data, stores = options.data or folder / "sqlite", options.store or _STORES
         if not data.exists():
             asyncio.run(build(data, options.records))
-        machine = (
-            f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
-        )
-        print(f"{options.rounds} rounds; {machine}")
+        print(f"{options.rounds} rounds; {MACHINE}")
         if "sqlite" in stores:
-            with _served(data) as queries:
+            with _queries_on(data) as queries:
                 print(f"\nSQLite\n{_measure(queries, options.rounds)}", flush=True)
         if "postgresql" in stores:
             url = stack.enter_context(postgres.running()).new_database()
             asyncio.run(copy(data, url))
-            with _served(folder / "postgresql", "--store", url) as queries:
+            with _queries_on(folder / "postgresql", "--store", url) as queries:
                 print(f"\nPostgreSQL\n{_measure(queries, options.rounds)}")
 
 

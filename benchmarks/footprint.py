@@ -8,7 +8,7 @@ import itertools
 import time
 from collections.abc import Awaitable
 
-from benchmarks.servers import POLICY, Server, scratch, started
+from benchmarks.servers import POLICY, STATELATCH, Server, scratch, started
 from benchmarks.speed.shop import prices
 from statelatch import AsyncClient, Grant
 from statelatch_sidecar.cli.text import table
@@ -66,7 +66,7 @@ async def main() -> None:
     with scratch() as data:
         address = f"unix:{data}/agent.sock"
         serve = ("serve", POLICY, "--data", data, "--listen", address)
-        with started("statelatch_sidecar", *serve, "--metrics-listen", "127.0.0.1:0") as server:
+        with started(STATELATCH, *serve, "--metrics-listen", "127.0.0.1:0") as server:
             async with AsyncClient(address) as client:
                 rows = [
                     ("phase", "seconds", "CPU seconds", "cores", "peak MiB"),

@@ -6,8 +6,6 @@ The folder has a folder for each domain, with JSON Lines of `{messages}` in Open
 import argparse
 import functools
 import json
-import os
-import platform
 import random
 import statistics
 import time
@@ -19,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from ruamel.yaml import YAML
 
+from benchmarks.servers import MACHINE
 from statelatch_sidecar.policy.syntax.grammar import (
     DEFAULT_MODEL,
     MIN_MARGIN,
@@ -129,7 +128,7 @@ def main() -> None:
     options = parser.parse_args()
     model = Embedder(DEFAULT_MODEL)
     remembered = functools.cache(model)
-    print(f"{DEFAULT_MODEL}; {os.cpu_count()} cores, {platform.machine()}")
+    print(f"{DEFAULT_MODEL}; {MACHINE}")
     for name, written in YAML(typ="safe").load(WRITTEN).items():
         domain = read_domain(options.conversations / name)
         if not domain.announcing:

@@ -7,12 +7,12 @@ import asyncio
 import os
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
+from benchmarks.servers import POLICY, scratch
 from statelatch_sidecar.domain.commands import Close, Command, Open, Propose, Report, SendEvent
 from statelatch_sidecar.engine import Result
 from statelatch_sidecar.ledger.locations import Location
@@ -63,7 +63,7 @@ async def _beside_decisions(name: str, work: Coroutine[Any, Any, None], runtime:
 
 async def main(folder: Path, url: str) -> None:
     store = await Location(folder, url).open_store()
-    runtime = Runtime(store, load_policy(Path(__file__).with_name("policy.yaml"), {}))
+    runtime = Runtime(store, load_policy(POLICY, {}))
     await runtime.start()
     try:
         await _fill(runtime)
@@ -85,5 +85,5 @@ async def main(folder: Path, url: str) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as temporary:
-        asyncio.run(main(Path(temporary), "".join(sys.argv[1:])))
+    with scratch() as folder:
+        asyncio.run(main(folder, "".join(sys.argv[1:])))

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import platform
 import re
 import sqlite3
 import subprocess
@@ -9,13 +10,16 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
 POLICY = Path(__file__).with_name("policy.yaml")
+STATELATCH = "statelatch_sidecar"
+ON_LOOPBACK = ("--listen", "127.0.0.1:0")
+MACHINE = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
 
 
 class Server(NamedTuple):
@@ -25,6 +29,15 @@ class Server(NamedTuple):
     address: str
     start_s: float
     data: Path = Path()
+
+    @property
+    def token(self) -> str:
+        return (self.data / "admin.token").read_text().strip()
+
+    @property
+    def admin(self) -> tuple[tuple[str, str]]:
+        """The metadata of a call that a sidecar's admin makes."""
+        return (("authorization", f"Bearer {self.token}"),)
 
     @property
     def cpu_s(self) -> float:
@@ -80,10 +93,13 @@ def started(
 
 @contextmanager
 def sidecar(
-    *flags: object, policy: Path = POLICY, env: Mapping[str, str] = os.environ
+    *flags: object,
+    policy: Path = POLICY,
+    data: Path | None = None,
+    env: Mapping[str, str] = os.environ,
 ) -> Iterator[Server]:
-    """Run a sidecar on loopback, with a new data folder."""
-    with scratch() as data:
-        serve = ("serve", policy, "--data", data, "--listen", "127.0.0.1:0", *flags)
-        with started("statelatch_sidecar", *serve, env=env) as server:
+    """Run a sidecar on loopback, by default with a new data folder."""
+    with nullcontext(data) if data else scratch() as data:
+        serve = ("serve", policy, "--data", data, *ON_LOOPBACK, *flags)
+        with started(STATELATCH, *serve, env=env) as server:
             yield server._replace(data=data)

@@ -2,12 +2,11 @@
 
 import argparse
 import asyncio
-import os
-import platform
 import statistics
 
 from benchmarks.faults.rig import FAULTS, rigged
 from benchmarks.faults.trial import run_trial
+from benchmarks.servers import MACHINE
 from statelatch_sidecar.cli.text import table
 
 
@@ -31,8 +30,7 @@ def main() -> int:
         times_s = [trial.recoveries_s[name] for trial in trials]
         rows.append((name, f"{statistics.median(times_s):.1f}", f"{max(times_s):.1f}"))
     print(
-        f"{options.rounds} rounds, outages of {options.outage:g} s; {os.cpu_count()} cores, "
-        f"{platform.machine()}, Python {platform.python_version()}\n\n{table(rows)}\n\n"
+        f"{options.rounds} rounds, outages of {options.outage:g} s; {MACHINE}\n\n{table(rows)}\n\n"
         f"{len(payments):,} decisions, {sum(payment.granted for payment in payments):,} grants, "
         f"{sum(len(trial.ledger) for trial in trials):,} records, "
         f"{repeats:,} calls repeated, {len(problems)} problems",

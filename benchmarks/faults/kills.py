@@ -1,4 +1,4 @@
-"""Kill a sidecar on SQLite under load, many times, then hold the hosts' notes to its ledger."""
+"""Kill a loaded sidecar on SQLite many times, then check the hosts' notes against its ledger."""
 
 import argparse
 import asyncio

@@ -15,9 +15,9 @@ import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
+from benchmarks.load import LoadGenerator, Pace, Timing, load_generator
 from benchmarks.servers import Server, scratch, sidecar
 from benchmarks.speed.agent import AGENT
-from benchmarks.speed.client import LoadGenerator, Pace, Timing, load_generator
 from statelatch.v1.agent_service_pb2 import ClaimGrantRequest
 from statelatch_sidecar.cli.text import table
 from statelatch_sidecar.domain.limits import KIB

@@ -1,4 +1,4 @@
-"""One run: each fault in turn under load, then the hosts' notes against the ledger."""
+"""One run: cause each fault under load, then check the hosts' notes against the ledger."""
 
 import asyncio
 import time

@@ -1,15 +1,13 @@
 """Measure this checkout against another one, in interleaved rounds. Run it on a quiet machine."""
 
 import argparse
-import os
-import platform
 from pathlib import Path
 
+from benchmarks.load import load_generator
 from benchmarks.relative import cpu, shared_entities, space
 from benchmarks.relative.checkout import Checkout
 from benchmarks.relative.pairs import Comparison
-from benchmarks.servers import scratch
-from benchmarks.speed.client import load_generator
+from benchmarks.servers import MACHINE, scratch
 
 _ROOT = Path(__file__).parents[2]
 _PARTS = {
@@ -25,20 +23,19 @@ _PARTS = {
 }
 # By flag, the default and the help.
 _SIZES = {
-    "rounds": (7, "rounds that are counted"),
+    "rounds": (5, "rounds that are counted"),
     "calls": (2048, "the most calls of a case in a round"),
     "reservations": (3000, "open reservations on a shared entity"),
     "entries": (1_000_000, "entries in a shared map"),
-    "sessions": (100_000, "sessions in the larger ledger that is verified"),
+    "sessions": (50_000, "sessions in the larger ledger that is verified"),
 }
 
 
 def main() -> None:
     options = _options()
-    machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
     with scratch() as cache:
         this, other = Checkout("this", _ROOT, cache), Checkout("other", options.against, cache)
-        print(f"{options.rounds} rounds of up to {options.calls:,} calls; {machine}")
+        print(f"{options.rounds} rounds of up to {options.calls:,} calls; {MACHINE}")
         with load_generator() as load:
             sizes = {name: getattr(options, name) for name in _SIZES}
             run = Comparison(this, other, load, recordings=options.recordings, **sizes)

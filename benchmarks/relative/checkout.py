@@ -8,8 +8,8 @@ import time
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from benchmarks.load import Timing
 from benchmarks.servers import POLICY, Server, sidecar
-from benchmarks.speed.client import Timing
 
 _SOURCES = ("sidecar", "clients/python")
 

@@ -2,10 +2,10 @@
 
 from functools import partial
 
+from benchmarks.load import Timing
 from benchmarks.relative.checkout import Checkout
 from benchmarks.relative.pairs import Comparison, Pair, compare
 from benchmarks.speed.agent import ALONE, BATCHED, MANY
-from benchmarks.speed.client import Timing
 from benchmarks.speed.shop import Shop
 
 _HEADINGS = ("this", "other")

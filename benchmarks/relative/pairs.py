@@ -5,8 +5,8 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from benchmarks.load import LoadGenerator, Timing
 from benchmarks.relative.checkout import Checkout
-from benchmarks.speed.client import LoadGenerator, Timing
 from statelatch_sidecar.cli.text import table
 
 

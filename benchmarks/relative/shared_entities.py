@@ -10,10 +10,10 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+from benchmarks.load import Pace, Timing
 from benchmarks.relative.checkout import Checkout
 from benchmarks.relative.pairs import Comparison, Pair, compare
 from benchmarks.speed.agent import ALONE, BATCHED, Agent, unique
-from benchmarks.speed.client import Pace, Timing
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.decision_pb2 import VERDICT_ALLOW
 from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE

@@ -61,11 +61,9 @@ def _verify_bytes(run: Comparison, checkout: Checkout, sessions: int) -> int:
 
 
 def _verify(server: Server) -> None:
-    token = (server.data / "admin.token").read_text().strip()
     with grpc.insecure_channel(server.address) as channel:
-        found = AuditServiceStub(channel).VerifyLedger(
-            VerifyLedgerRequest(decisions=True), metadata=(("authorization", f"Bearer {token}"),)
-        )
+        request = VerifyLedgerRequest(decisions=True)
+        found = AuditServiceStub(channel).VerifyLedger(request, metadata=server.admin)
     if not found.intact:
         raise SystemExit(f"the ledger is not intact: {found.problems[0]}")
 

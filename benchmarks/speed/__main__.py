@@ -1,18 +1,16 @@
 """Measure the sidecar's speed and memory. Run it on a quiet machine."""
 
 import argparse
-import os
-import platform
 
-from benchmarks.speed import alternatives, calls, gateway, growth, origins, overheads, waking
-from benchmarks.speed.client import load_generator
+from benchmarks.load import load_generator
+from benchmarks.servers import MACHINE
+from benchmarks.speed import alternatives, calls, gateway, growth, origins, overheads
 from benchmarks.speed.rounds import Run
 
 PARTS = {
     part.__name__: part
     for part in (
         calls.calls,
-        waking.waking,
         calls.arrivals,
         growth.sessions,
         growth.sizes,
@@ -36,8 +34,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.parts) - PARTS.keys():
         parser.error(f"there is no part `{unknown.pop()}`")
-    machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
-    print(f"{options.rounds} rounds of {options.calls:,} calls; {machine}")
+    print(f"{options.rounds} rounds of {options.calls:,} calls; {MACHINE}")
     with load_generator() as load:
         for name in options.parts or PARTS:
             print(f"\n{name}", flush=True)

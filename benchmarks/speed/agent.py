@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from benchmarks.load import LoadGenerator, Pace, Timing
 from benchmarks.servers import Server
-from benchmarks.speed.client import LoadGenerator, Pace, Timing
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.decision_pb2 import OUTCOME_SUCCEEDED, VERDICT_ALLOW
 from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.load import Timing
 from benchmarks.servers import Server, scratch, sidecar
 from benchmarks.speed.agent import ALONE, BATCHED, MANY
-from benchmarks.speed.client import Timing
 from benchmarks.speed.rounds import Run, compare, show
 from benchmarks.speed.shop import BUY, Shop, prices
 

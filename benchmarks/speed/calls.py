@@ -5,10 +5,10 @@ import time
 from functools import partial
 from pathlib import Path
 
+from benchmarks.load import Pace, Timing
 from benchmarks.servers import sidecar, started
 from benchmarks.speed import echo
 from benchmarks.speed.agent import ALONE, BATCHED, MANY
-from benchmarks.speed.client import Pace, Timing
 from benchmarks.speed.rounds import Run, compare, show
 from benchmarks.speed.shop import Shop
 

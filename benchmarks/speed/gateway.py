@@ -12,8 +12,8 @@ from typing import Any
 
 import psutil
 
+from benchmarks.load import Timing
 from benchmarks.servers import Server, scratch
-from benchmarks.speed.client import Timing
 from benchmarks.speed.rounds import Run, compare, show
 
 _STATELATCH = (sys.executable, "-m", "statelatch_sidecar")

@@ -5,8 +5,8 @@ import json
 import time
 from collections.abc import Sequence
 
+from benchmarks.load import Pace, Timing
 from benchmarks.servers import Server
-from benchmarks.speed.client import Pace, Timing
 from statelatch import AsyncClient
 from statelatch.v1.agent_service_pb2 import ProposeRequest
 

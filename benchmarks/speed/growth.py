@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
+from benchmarks.load import Timing
 from benchmarks.servers import POLICY, Server, scratch, sidecar
 from benchmarks.speed.agent import BATCHED
-from benchmarks.speed.client import Timing
 from benchmarks.speed.rounds import Run, compare, show
 from benchmarks.speed.shop import Shop
 from statelatch_sidecar.domain.limits import MIB
@@ -20,7 +20,6 @@ _LARGE_SESSIONS = 32
 
 
 def sizes(run: Run) -> None:
-    client, count = run.load, run.calls
     with (
         scratch() as folder,
         sidecar() as usual,
@@ -28,9 +27,9 @@ def sizes(run: Run) -> None:
         sidecar() as with_long_ledger,
     ):
         # Each of the others ends with two records for each session, and two more for each round.
-        Shop(client, [with_long_ledger], count).steps(BATCHED, 10 * (run.rounds + 2))
+        Shop(run.load, [with_long_ledger], run.calls).steps(BATCHED, 10 * (run.rounds + 2))
         servers = {"as above": usual, "policy": with_large_policy, "ledger": with_long_ledger}
-        shops = {name: Shop(client, [server], count) for name, server in servers.items()}
+        shops = {name: Shop(run.load, [server], run.calls) for name, server in servers.items()}
         found = compare(run, {n: partial(shop.propose, BATCHED) for n, shop in shops.items()})
     for name in ("policy", "ledger"):
         show(f"time with 10 times the {name}", found["as above"].rate / found[name].rate)

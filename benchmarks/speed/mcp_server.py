@@ -1,4 +1,4 @@
-"""An MCP server whose tools do no work, so that a call's time is that of its way."""
+"""An MCP server whose tools do no work, so that only the path of a call is timed."""
 
 from mcp.server import MCPServer
 from mcp.types import ToolAnnotations

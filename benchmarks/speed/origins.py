@@ -4,9 +4,9 @@ import json
 from functools import partial
 from pathlib import Path
 
+from benchmarks.load import Timing
 from benchmarks.servers import Server, scratch, sidecar
 from benchmarks.speed.agent import BATCHED, Agent, unique
-from benchmarks.speed.client import Timing
 from benchmarks.speed.rounds import Run, compare, show
 from statelatch.v1 import agent_service_pb2 as pb
 

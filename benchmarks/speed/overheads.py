@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from benchmarks.load import Pace
 from benchmarks.servers import sidecar
 from benchmarks.speed.agent import ALONE, BATCHED, MANY
-from benchmarks.speed.client import Pace
 from benchmarks.speed.rounds import Run, compare, show
 from benchmarks.speed.shop import Shop
 from tests.support.postgres import running

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
-from benchmarks.speed.client import LoadGenerator, Timing
+from benchmarks.load import LoadGenerator, Timing
 from statelatch_sidecar.cli.text import table
 
 

@@ -5,10 +5,10 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from benchmarks.load import LoadGenerator, Pace, Timing
 from benchmarks.servers import Server
 from benchmarks.speed import gathering
 from benchmarks.speed.agent import ALONE, BATCHED, Agent, unique
-from benchmarks.speed.client import LoadGenerator, Pace, Timing
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.decision_pb2 import REASON_GUARD_FAILED, VERDICT_ALLOW
 from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE

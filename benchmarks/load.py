@@ -9,7 +9,7 @@ import msgspec
 
 from benchmarks.servers import Server, scratch
 
-_SOURCE = Path(__file__).parents[2] / "clients" / "go"
+_SOURCE = Path(__file__).parents[1] / "clients" / "go"
 
 
 class Timing(msgspec.Struct):
@@ -59,9 +59,7 @@ class LoadGenerator:
             "addresses": [server.address for server in servers],
             "method": method,
             "requests": requests,
-            "token": (servers[0].data / "admin.token").read_text().strip()
-            if pace.subscribers
-            else "",
+            "token": servers[0].token if pace.subscribers else "",
             **msgspec.structs.asdict(pace),
         }
         before_s = sum(server.cpu_s for server in servers)
