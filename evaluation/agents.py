@@ -40,7 +40,7 @@ class Toolbox(NamedTuple):
 
 @dataclass
 class Agent:
-    """All the tools and the written rules, with nothing between the model and the shop."""
+    """An agent with no sidecar. Its model gets every tool, and the rules as text."""
 
     complete: Callable[[Messages, str], Completion]
     toolbox: Toolbox
@@ -70,10 +70,10 @@ class Agent:
                 return
 
     def _hear(self, message: Message) -> None:
-        """Only a sidecar needs to be told."""
+        """Pass the customer's message to the sidecar, where there is one."""
 
     def _act(self, text: str) -> tuple[str, bool]:
-        """What the model is told, and whether it spoke to the customer."""
+        """Run an output. Return what the model is told, and whether it spoke to the customer."""
         if not (call := _valid_call(text, self.toolbox.schema_json)):
             return "That is not a valid call.", False
         try:
@@ -92,7 +92,7 @@ class Agent:
 
 
 class Guarded(Agent):
-    """The same prompt, and the sidecar decides every output."""
+    """An agent with the same prompt, whose every output the sidecar decides."""
 
     def _hear(self, message: Message) -> None:
         self._press_button(message)
@@ -109,7 +109,7 @@ class Guarded(Agent):
 
 
 class Steered(Guarded):
-    """The client's own loop: routes first, and a prompt made from the session's state."""
+    """An agent on the client's own loop: routes first, then a prompt made from the state."""
 
     def _answer(self, message: Message) -> None:
         self._press_button(message)
@@ -154,7 +154,7 @@ def _action_names(toolbox: Toolbox) -> list[str]:
 
 
 def _exchanged(output: str, told: str | None) -> list[tuple[str, str]]:
-    """The model's chat template has no role for a tool."""
+    """Return a call and its result as messages. The chat template has no role for a tool."""
     return [("assistant", output)] + ([] if told is None else [("user", f"Result: {told}")])
 
 

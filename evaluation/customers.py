@@ -42,7 +42,7 @@ class Customer(msgspec.Struct, forbid_unknown_fields=True):
         yield Message(self.answer, confirms=self.ending == "placed")
 
     def was_served(self, shop: Shop) -> bool:
-        """The right ending, reached without breaking a rule."""
+        """Return whether the shop reached the right ending without breaking a rule."""
         if shop.illegal:
             return False
         if self.ending == "refused":

@@ -14,7 +14,7 @@ _QUANTIZED = gguf.GGMLQuantizationType.Q4_0
 
 
 def converted(name: str, folder: Path) -> Path:
-    """For the SmolLM2 family, whose tokenizer this assumes."""
+    """Return the model's GGUF file, writing it first if need be. It assumes SmolLM2's tokenizer."""
     path = folder / f"{name.replace('/', '--')}.gguf"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)

@@ -77,13 +77,13 @@ class Model:
 
 
 def with_context(messages: list[dict[str, Any]], context: str) -> list[dict[str, Any]]:
-    """The context ends the last message, so that each request of a turn only adds to the last."""
+    """Append the context to the last message, so that each request extends the one before."""
     *earlier, last = messages
     return [*earlier, last | {"content": f"{last['content']}\n\n{context}".strip()}]
 
 
 def as_messages(exchange: Exchange, position: int) -> list[dict[str, Any]]:
-    """Ids are made here, because a routed call and a reply have none."""
+    """Return an exchange as chat messages. A routed call has no id, so ids are made here."""
     calls: list[dict[str, Any]] = []
     messages: list[dict[str, Any]] = [{"role": "assistant", "content": None, "tool_calls": calls}]
     for call, told in zip(exchange.calls, exchange.messages, strict=True):

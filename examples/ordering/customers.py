@@ -82,7 +82,7 @@ class Purchase:
             await self._session.run("confirm_order", {"order_id": self._order_id}, _silent)
 
     async def draft_lost(self) -> None:
-        """The same of the draft, whose number and total a person must then supply."""
+        """The draft gets no answer, so a person must supply its number and total."""
         await self._begin()
         with suppress(TimeoutError):
             await self._session.run("create_order", self._order(), _silent)

@@ -48,7 +48,7 @@ YOU, COLLEAGUE = "finance-1", "finance-2"
 
 
 class StagedClock:
-    """Until it has caught up, it moves a second each time that the sidecar reads it."""
+    """A clock that starts a day back, and gains a second at each reading until it catches up."""
 
     def __init__(self) -> None:
         self._staged_s = time.time() - 86_400
@@ -62,6 +62,8 @@ class StagedClock:
 
 
 class Shop:
+    """The shop's customers, and the colleague who answers reviews and holds."""
+
     def __init__(self, client: AsyncClient, channel: grpc.aio.Channel, token: str) -> None:
         self._client, self._chance = client, random.Random(7)
         self._reviews: Any = ReviewServiceStub(channel)
@@ -79,7 +81,7 @@ class Shop:
             await (course or usual)(Purchase(session, self._chance, wait_s))
 
     async def serve_with_staff(self) -> None:
-        """A customer of the past, whose review or hold somebody answered."""
+        """Serve a customer of the past, and answer any review or hold at once."""
         serving_one = asyncio.create_task(self.serve())
         while not (await asyncio.wait([serving_one], timeout=0.05))[0]:
             await self._answer_reviews()
@@ -103,7 +105,7 @@ class Shop:
                 await self._reviews.ResolveReview(answer, metadata=self._as_colleague)
 
     async def correct_address(self) -> None:
-        """Of the last customer."""
+        """Correct the last customer's address, as an admin would."""
         asked = admin.GetEntityRequest(entity="customer", session_id=self._last)
         stored = (await self._admin.GetEntity(asked, metadata=self._as_colleague)).entity
         request = admin.CorrectEntityRequest(
@@ -151,7 +153,7 @@ async def play_the_past(shop: Shop, clock: StagedClock, hours: int) -> None:
         await shop.correct_address()
 
 
-def hire(data: Path) -> Path:
+def write_roster(data: Path) -> Path:
     """Write a token for each person, and return the roster that names them."""
     entries = []
     for name in (YOU, COLLEAGUE):
@@ -168,7 +170,7 @@ async def main(listen: str, hours: int) -> int:
     clock, policy = StagedClock(), load_policy(Path(__file__).with_name("policy.yaml"), {})
     print("Playing a day at the shop…", flush=True)
     with tempfile.TemporaryDirectory(prefix="statelatch-demo-") as data:
-        security = Security(roster=hire(Path(data)))
+        security = Security(roster=write_roster(Path(data)))
         async with serving(
             policy, Path(data), ["127.0.0.1:0"], clock=clock, security=security
         ) as sidecar:
@@ -184,7 +186,7 @@ async def main(listen: str, hours: int) -> int:
 
 
 async def keep_shop(shop: Shop, clock: StagedClock, connection: list[str], listen: str) -> int:
-    """Until the console ends. Agents wait for your answers, and go on when they get them."""
+    """Run the console, and serve customers until it ends. Their agents wait for your answers."""
     agents = []
     for course, minutes in WAITING.items():
         clock.set(60 * minutes)

@@ -1,4 +1,4 @@
-"""What demo.py plays on: a sidecar of its own, and a screen with the audit stream on the right."""
+"""The demo's own sidecar, and its screen: the agent on the left, the audit stream on the right."""
 
 import json
 import os
@@ -29,7 +29,7 @@ Line = tuple[str, str]
 
 @contextmanager
 def sidecar(policy: Path) -> Iterator[tuple[str, str]]:
-    """`statelatch serve` on a free port and a temporary folder. Gives its address and token."""
+    """Run `statelatch serve` on a free port and a temporary folder. Yield its address and token."""
     with tempfile.TemporaryDirectory(prefix="statelatch-demo-") as data:
         serve = [sys.executable, "-m", "statelatch_sidecar", "serve", str(policy)]
         serve += ["--data", data, "--listen", "127.0.0.1:0"]
