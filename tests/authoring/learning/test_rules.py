@@ -329,6 +329,11 @@ def test_an_amount_may_be_negative_only_where_one_was():
     assert learned.stops(call("adjust", amount=-100)) == []
 
 
+def test_an_id_too_large_for_an_integer_field_still_passes():
+    calls = [call("post", channel_id=2**63 + number) for number in range(8)]
+    assert Learned([each] for each in calls).stops(calls[0]) == []
+
+
 def test_a_long_description_is_folded_and_reads_back_the_same():
     texts = ["It does: this # and - that. " * 9 + "x" * 120, "Two  spaces." * 9, "A\nB" * 40]
     tools = [{"name": f"t{n}", "description": t, "inputSchema": {}} for n, t in enumerate(texts)]

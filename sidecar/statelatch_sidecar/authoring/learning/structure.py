@@ -17,6 +17,7 @@ Path: TypeAlias = tuple[str, ...]
 
 # A map's keys differ from one value to the next: each value has at most this share of them.
 _SHARE_OF_KEYS_IN_A_MAP = 0.25
+_INT64_LIMIT = 2**63
 
 
 class Kind(Enum):
@@ -29,7 +30,7 @@ class Kind(Enum):
     LIST = auto()
     OBJECT = auto()
     MAP = auto()
-    # Values of several kinds, or none but null.
+    # Values of several kinds, integers of over 64 bits, or none but null.
     ANY = auto()
 
 
@@ -88,7 +89,9 @@ def infer(values: Sequence[Any], vocabulary: Vocabulary) -> Structure:
     """The structure that the values share."""
     present = [value for value in values if value is not None]
     kinds = _kinds(present)
-    if kinds == {Kind.INTEGER, Kind.NUMBER}:
+    if Kind.INTEGER in kinds and any(type(v) is int and abs(v) >= _INT64_LIMIT for v in present):
+        kinds = set()
+    elif kinds == {Kind.INTEGER, Kind.NUMBER}:
         kinds = {Kind.NUMBER}
     found = Structure(kinds.pop() if len(kinds) == 1 else Kind.ANY, len(present))
     if found.kind is Kind.LIST:
@@ -151,7 +154,7 @@ def id_text(value: Any) -> str | None:
     """An id as a map's key has it. None for a value that can be no id."""
     if isinstance(value, str):
         return value
-    is_number = type(value) in (int, float, Decimal) and abs(value) < 2**63
+    is_number = type(value) in (int, float, Decimal) and abs(value) < _INT64_LIMIT
     return str(int(value)) if is_number and value == int(value) else None
 
 
