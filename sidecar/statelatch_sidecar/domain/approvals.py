@@ -87,11 +87,11 @@ class Tally(NamedTuple):
 
 
 def tally(approvers: Approvers, approvals: Iterable[Answer]) -> Tally:
-    """Count each person once."""
+    """Return the people whose approvals count towards `approvers`, each person once."""
     admitted = (answer.person for answer in approvals if approvers.admits(answer.person))
     return Tally(approvers, tuple({person.identity: person for person in admitted}.values()))
 
 
 def describe_missing(tallies: Iterable[Tally]) -> str:
-    """Name those who have yet to approve. Empty when nobody has."""
+    """Name those who have yet to approve. Empty when all have approved."""
     return " and ".join(t.approvers.describe(t.missing) for t in tallies if t.missing)

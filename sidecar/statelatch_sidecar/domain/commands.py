@@ -15,7 +15,7 @@ class Packed(Frozen, frozen=True):
 
 
 class Open(Frozen, frozen=True, tag="open"):
-    """Open a session, or find the one that was opened alike."""
+    """Open a session, or find it if it is open with the same subject and attributes."""
 
     session_id: str
     # Chance comes in with the command, which keeps the engine deterministic.
@@ -33,7 +33,7 @@ class Close(Frozen, frozen=True, tag="close"):
 
 
 class Propose(Frozen, frozen=True, tag="propose"):
-    """A call when `model_output` is None, otherwise raw output that should hold one."""
+    """Decide on a call: an action and its params, or `model_output` that should hold them."""
 
     session_id: str
     decision_id: str
@@ -59,7 +59,7 @@ class Propose(Frozen, frozen=True, tag="propose"):
 
 
 class Report(Frozen, frozen=True, tag="report"):
-    """Exactly one member from `result_text` to `unknown` is set."""
+    """Report how a grant ended. Exactly one member from `result_text` to `unknown` is set."""
 
     decision_id: str
     result_text: str | None = None
@@ -143,7 +143,7 @@ class Release(Frozen, frozen=True, tag="release"):
 
 
 class SetFields(Frozen, frozen=True, tag="set_fields"):
-    """The host's write or an admin's correction. With a `shared_key` it has no session."""
+    """Write fields, as the host or an admin. With a `shared_key` it has no session."""
 
     session_id: str
     decision_id: str
@@ -201,7 +201,7 @@ class Alert(Frozen, frozen=True, tag="alert"):
     message: str
     # JSON that the record keeps, and no notification carries.
     details_json: str = ""
-    # A digest of its cause. An alert that has one is not raised again for that cause.
+    # A digest of the alert's cause, if the same cause is to raise no second alert.
     once: str = ""
 
 

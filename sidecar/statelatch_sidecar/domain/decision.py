@@ -20,7 +20,7 @@ class Verdict(StrEnum):
 
 
 class Reason(StrEnum):
-    """`statelatch.v1.Reason` explains each."""
+    """Why a verdict is not a plain allow. `statelatch.v1.Reason` explains each."""
 
     AGENT_PAUSED = "AGENT_PAUSED"
     SESSION_HELD = "SESSION_HELD"
@@ -239,7 +239,7 @@ class Settlement(Frozen, frozen=True):
     secrets: Secrets = ()
 
 
-class Act(Frozen, frozen=True):
+class HoldRelease(Frozen, frozen=True):
     """A person's release of a hold."""
 
     command: Release
@@ -270,7 +270,7 @@ class DecisionState(Frozen, frozen=True):
     # Its review has had every approval that it needs.
     approved: bool = False
     claim: Claim | None = None
-    releases: tuple[Act, ...] = ()
+    releases: tuple[HoldRelease, ...] = ()
 
     @property
     def session_id(self) -> str:

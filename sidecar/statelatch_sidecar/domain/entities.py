@@ -6,10 +6,10 @@ from statelatch_sidecar.domain.values import Json
 
 
 class Entities:
-    """Reads see the writes first and the stored entities second, so no write copies a map."""
+    """Stored entities under a layer of writes, which reads see first. No write copies a map."""
 
     def __init__(self, stored: dict[str, Entity], over: "Entities | None" = None) -> None:
-        """With `over`, it starts with a copy of the writes in that."""
+        """Start with no writes, or with a copy of the writes in `over`."""
         self.stored = stored
         self.metas: dict[str, EntityMeta] = dict(over.metas) if over else {}
         # By entity and field, then by key. A value of None is a deleted cell.
@@ -69,7 +69,7 @@ class Entities:
         return any(mark.supplied for mark in self.marks_over(name, field, key, is_map))
 
     def versions(self) -> dict[str, int]:
-        """The versions that a lookup's result is no older than, where that could matter."""
+        """The version of each entity whose facts a lookup's result could be older than."""
         metas = map(self.meta, sorted(self.stored.keys() | self.metas.keys()))
         return {meta.name: meta.version for meta in metas if meta.acted_on or meta.mark_count}
 

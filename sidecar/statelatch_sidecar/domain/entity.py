@@ -74,7 +74,7 @@ class SpanNotLoaded(Exception):
         self.span = span
 
 
-# While this is set, a read of a cell that is not loaded asks it for an entity that has the cell.
+# While it is set, a read of a cell that is not loaded calls this function instead of raising.
 CELL_SOURCE: ContextVar[Callable[[EntityMeta, Span], "Entity"] | None] = ContextVar(
     "cells", default=None
 )
@@ -85,7 +85,7 @@ class Loaded(Frozen, frozen=True):
 
     values: frozenset[Cell] = frozenset()
     marks: frozenset[Cell] = frozenset()
-    # These have all their entries and marks.
+    # The fields that are in memory with all their entries and marks.
     fields: frozenset[str] = frozenset()
 
 

@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 
 class Cause(Enum):
-    """The names are those of `statelatch.v1.ErrorReason`."""
+    """Why a call fails, by the names of `statelatch.v1.ErrorReason`."""
 
     INVALID_REQUEST = auto()
     BAD_TOKEN = auto()

@@ -41,8 +41,9 @@ def signs_of(
     effects: Iterable[str],
     check_failed: bool,
 ) -> Iterator[Sign]:
-    """It takes only what a masked record shows, so that the sidecar and its readers agree.
+    """Yield a record's signs.
 
+    The arguments are only what a masked record shows, so that the sidecar and its readers agree.
     `denial` is the reason of a denial, and `effects` are those of a settlement's findings.
     """
     if kind == Kind.DECISION:

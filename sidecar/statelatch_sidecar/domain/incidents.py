@@ -6,7 +6,7 @@ from statelatch_sidecar.domain.health import Sign
 
 
 class Incident(StrEnum):
-    """`statelatch.v1.Incident` explains each. A record is at most one."""
+    """A kind of trouble, of which a record has at most one. See `statelatch.v1.Incident`."""
 
     REVIEW = auto()
     HOLD = auto()

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from statelatch_sidecar.domain.approvals import Answer
 from statelatch_sidecar.domain.commands import Claim, Command, Release, Report, Request, Resolve
 from statelatch_sidecar.domain.decision import (
-    Act,
     Decision,
     DecisionState,
     Grant,
+    HoldRelease,
     Outcome,
     Reason,
     Review,
@@ -37,7 +37,7 @@ ENGINE_REVISION = 2
 
 
 class Kind(StrEnum):
-    """`statelatch.v1.RecordKind` explains each."""
+    """What a record is about. `statelatch.v1.RecordKind` explains each."""
 
     POLICY = auto()
     SESSION_OPENED = auto()
@@ -59,7 +59,7 @@ class Kind(StrEnum):
     ERASURE = auto()
 
 
-# No command gives these, so they are not derived again.
+# The kinds of record that no command gives, and that are therefore not derived again.
 UNCOMMANDED = (Kind.POLICY, Kind.RETENTION, Kind.ERASURE)
 
 
@@ -94,9 +94,9 @@ class Retention(Frozen, frozen=True):
     dropped: dict[int, int] = {}
     # No session still holds a user's message from a record up to here.
     forgotten: dict[int, int] = {}
-    # Of the base: the state that the records up to `dropped` add up to.
+    # The digest of the base, which is the state that the records up to `dropped` add up to.
     base_digest: bytes = b""
-    # Erasures and expiries. Whoever remembers state from before one must see that it happened.
+    # A count of erasures and expiries, by which a cache can tell that its state is out of date.
     removals: int = 0
 
     def has_dropped(self, position: Position) -> bool:
@@ -104,7 +104,7 @@ class Retention(Frozen, frozen=True):
 
 
 class Header(Frozen, frozen=True):
-    """It holds names from the policy and ids from the host, never a user's or a model's words."""
+    """The part of a record that is kept for good. It holds no user's or model's words."""
 
     kind: Kind
     time_us: int
@@ -200,7 +200,7 @@ def decision_state_after(progress: DecisionState | None, record: Record) -> Deci
             progress = _answered(progress, command, record)
         case Release():
             progress = replace(
-                progress, releases=(*progress.releases, Act(command, record.header.actor))
+                progress, releases=(*progress.releases, HoldRelease(command, record.header.actor))
             )
         case Claim():
             progress = replace(progress, claim=command)

@@ -18,7 +18,7 @@ class Position(NamedTuple):
 
 
 class HoldCause(StrEnum):
-    """`statelatch.v1.HoldCause` explains each."""
+    """Why a session is held. `statelatch.v1.HoldCause` explains each."""
 
     CORRECTIONS = auto()
     BREAKER = auto()
@@ -120,7 +120,7 @@ class SubjectState(Frozen, frozen=True):
 
     strikes: tuple[str, ...] = ()
     holds: tuple[Hold, ...] = ()
-    # Lifted ones too, so that a review in another session cannot miss one.
+    # Every hold that it has had, so that a review in another session notices a lifted hold too.
     hold_count: int = 0
 
 
@@ -136,11 +136,11 @@ class Circuit(Frozen, frozen=True):
     """A backend's circuit breaker."""
 
     state: CircuitState = CircuitState.CLOSED
-    # In a row.
+    # How many calls have failed in a row.
     failures: int = 0
     # Unless it is closed, no call goes out before this time.
     until_us: int = 0
-    # The one call that is let through while it is half open.
+    # The decision id of the one call that is let through while the circuit is half open.
     probe: str = ""
 
 

@@ -127,11 +127,8 @@ class State:
         identity = body.identity or session.identity
         status, before = body.status, session.status
         if header.kind is not Kind.MIGRATION:
-            successes, granted = (
-                before.successes | status.successes,
-                before.granted | status.granted,
-            )
-            status = replace(status, successes=successes, granted=granted)
+            successes = before.successes | status.successes
+            status = replace(status, successes=successes, granted=before.granted | status.granted)
         return Session(identity, status, entities, messages, header.position)
 
 

@@ -15,7 +15,7 @@ from statelatch_sidecar.engine.grants import decision_on, entity_reads, judge_ca
 from statelatch_sidecar.engine.origins import vouchable
 from statelatch_sidecar.engine.param_edits import edit_note, edited_params
 from statelatch_sidecar.engine.reviews import missing_shared_key, proposed_again, require_review
-from statelatch_sidecar.engine.ruling import Proposal, awaiting
+from statelatch_sidecar.engine.ruling import Proposal, approval_advice
 from statelatch_sidecar.engine.seen import vouching_edit
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.problems import listing
@@ -32,7 +32,7 @@ class RecordedRefusal(Exception):
 
 
 def resolve(work: Workspace, command: Resolve, actor: str, progress: DecisionState) -> bool:
-    """Return whether this is a repeat. Raises `RecordedRefusal` if it fails and has records."""
+    """Record an answer, and return whether it is a repeat. May raise `RecordedRefusal`."""
     review = require_review(progress)
     answer = Answer(command, actor, work.session.now_us, review.version)
     if any(_is_retry(answer, earlier) for earlier in progress.answers):
@@ -148,7 +148,7 @@ def _edit(
     if problem := missing_shared_key(work):
         raise _refused(problem)
 
-    work.close(again.decision_id)
+    work.end_pending(again.decision_id)
     proposal = Proposal(again, call, counts=False)
     ruling = judge_call(work, proposal)
     reads = entity_reads(work)
@@ -167,12 +167,12 @@ def _edit(
     asking = replace(ruling, verdict=Verdict.REVIEW, reason=Reason.GUARD_FAILED)
     note = edit_note(progress.original or progress.decision, call.params, call.secrets)
     review = replace(review_after_edit(work, call.action, asking, progress), edit_note=note)
-    asking = replace(asking, next_step=awaiting(call.name, review.required))
+    asking = replace(asking, next_step=approval_advice(call.name, review.required))
     return decision_on(work, proposal, asking, reads), review
 
 
 def _strike_for_edit(work: Workspace, command: Resolve, action: str, why: str) -> None:
-    """The end user is not trusted, so they get no more tries at a guard than the model does."""
+    """Count a user's denied edit as a strike: they get no more tries at a guard than a model."""
     breakers.count_strike(work, action, "", command.decision_id)
     message = f"The user's edit of `{action}` was denied. {why}"
     withhold = work.policy.has_secrets

@@ -28,12 +28,12 @@ _COUNTER = "counter "
 
 
 def review_of(scope: Scope, action: Action, ruling: Ruling) -> Review:
-    """What a person is shown. The fields that a backend is sent say as much as the params do."""
+    """Return what a person is shown of a call, with the fields that its backend is sent."""
     policy, now_us = scope.policy, scope.session.now_us
     sent = {(site.name, site.field_name, None): site for site in policy.sent_sites(action)}
     scope.reads = ruling.grounds | sent
     let_facts(scope, action.lets)
-    # What it reads joins the facts, so an approval never outlasts the sentence that was approved.
+    # The summary's reads join the facts, so an approval never outlasts the approved sentence.
     summary = action.summary.pieces(scope) if action.summary else ()
     failed = {finding.rule for finding in ruling.findings}
     totals = (
@@ -49,7 +49,7 @@ def review_of(scope: Scope, action: Action, ruling: Ruling) -> Review:
 def review_after_edit(
     scope: Scope, action: Action, ruling: Ruling, progress: DecisionState
 ) -> Review:
-    """The next version of a review. It needs all whom the last one did, so no edit avoids them."""
+    """Return a review's next version. It keeps the earlier approvers, so no edit avoids them."""
     earlier = progress.review
     assert earlier
     review = replace(
@@ -63,6 +63,7 @@ def review_after_edit(
 
 
 def apply_approval(scope: Scope, proposal: Proposal, ruling: Ruling) -> Ruling:
+    """Allow a claimed review, unless a check denies it or what was approved has changed."""
     progress = proposal.approval
     if progress is None:
         return ruling
@@ -91,7 +92,7 @@ def changed_facts(scope: Scope, review: Review) -> list[str]:
 def _unseen_by_editor(
     review: Review, ruling: Ruling, progress: DecisionState
 ) -> tuple[Approvers, ...]:
-    """Those for whom an edit is no approval, because it asks about more than its editor saw."""
+    """Return the approvers for whom an edit is no approval: it asks more than its editor saw."""
     earlier = progress.review
     assert earlier
     places = {(fact.name, fact.key) for fact in earlier.facts}
@@ -104,6 +105,7 @@ def _unseen_by_editor(
 
 
 def _stored(approvers: Iterable[Approvers]) -> tuple[Approvers, ...]:
+    """Return approvers as a `Review` keeps them: each once, and none for any one reviewer."""
     distinct = tuple(dict.fromkeys(approvers))
     return () if distinct == (ANY_REVIEWER,) else distinct
 

@@ -26,15 +26,17 @@ class AwaitingScope(Scope):
         members = dict(message.members)
         for field in (site.field,) if site.field else message.type.fields.values():
             if (site.name, field.name) in self._rule.awaited:
-                text = (
-                    field.shape.key_text(key)
-                    if isinstance(field.shape, MapShape) and key is not None
-                    else None
-                )
+                text = None
+                if isinstance(field.shape, MapShape) and key is not None:
+                    text = field.shape.key_text(key)
                 members |= self._supplied(site.name, field, text, members.get(field.json_name))
         return MessageValue(message.type, members)
 
     def _supplied(self, name: str, field: Field, key: str | None, value: Json) -> dict[str, Json]:
+        """Raise `Unknown` unless an awaited field is supplied and fresh.
+
+        Return the field, with its unsupplied parts made unreadable, if the rule awaits parts.
+        """
         entities, why = self.session.entities, f"`{name}.{field.name}` has not been looked up"
         if not entities.is_supplied(name, field.json_name, key, field.is_map):
             raise Unknown(why, ())
@@ -57,7 +59,7 @@ class AwaitingScope(Scope):
         return {field.json_name: {key: cell(key, entry) for key, entry in value.items()}}
 
     def _is_fresh(self, name: str, field: Field, key: str | None, *, is_empty: bool) -> bool:
-        """A lookup that writes nothing says that a cell is empty, and renews no old value."""
+        """Whether a cell was looked up in time. A lookup that found nothing renews no old value."""
         rule, entities = self._rule, self.session.entities
         marks = [entities.mark(name, field.json_name, each) for each in (key, None)]
         stamps = [max((mark.fresh for mark in marks), key=lambda stamp: stamp.time_us)]

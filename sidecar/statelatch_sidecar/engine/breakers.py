@@ -12,6 +12,7 @@ from statelatch_sidecar.policy.problems import listing
 
 
 def apply_breakers(work: Workspace, proposal: Proposal, ruling: Ruling) -> Ruling:
+    """Raise a ruling's alerts, and count it. If that holds the session, deny the proposal."""
     if not (ruling.findings and proposal.counts):
         return ruling
     command, name = proposal.command, proposal.call.name

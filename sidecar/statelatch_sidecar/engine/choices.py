@@ -18,7 +18,7 @@ _SHOWN, _READ = 30, 1000
 
 def check_choice(choice: Choice, params: Json, scope: Scope) -> UnmetCondition | None:
     name, shape = f"choices.{choice.param}", choice.shape
-    given = _values_at(choice.fields, params, "")
+    given = param_values(choice.fields, params)
     try:
         wrong = [(path, value) for path, value in given if not _is_among(choice, value, scope)]
         permitted = permitted_values(choice, scope, _READ) if wrong else None
@@ -43,7 +43,7 @@ def check_choice(choice: Choice, params: Json, scope: Scope) -> UnmetCondition |
 
 
 def permitted_values(choice: Choice, scope: Scope, limit: int) -> dict[Json, None] | None:
-    """A choice's values. None for an entity's map that is past `limit`, or is not wholly known."""
+    """Return a choice's values, or None for a stored map that is past `limit` or partly unknown."""
     site = choice.values.site
     table = site.field if site and site.kind is VariableKind.ENTITY and choice.contains else None
     if site and table and table.is_map:
@@ -61,7 +61,7 @@ def permitted_values(choice: Choice, scope: Scope, limit: int) -> dict[Json, Non
 
 
 def _is_among(choice: Choice, value: Json, scope: Scope) -> bool:
-    """The quick test, which reads one entry of a map. False may also mean that it cannot tell."""
+    """Test a value by reading one entry of a map. False may also mean that this cannot tell."""
     scope.inputs[CHOSEN] = choice.shape.decode(value)
     try:
         return choice.contains is not None and choice.contains.holds(scope)
@@ -71,8 +71,10 @@ def _is_among(choice: Choice, value: Json, scope: Scope) -> bool:
         return False
 
 
-def _values_at(fields: tuple[Field, ...], members: Json, prefix: str) -> Iterator[tuple[str, Json]]:
-    """The path and value of each param that a choice names. An absent one is not checked."""
+def param_values(
+    fields: tuple[Field, ...], members: Json, prefix: str = ""
+) -> Iterator[tuple[str, Json]]:
+    """Yield the path and value of each param that a choice's fields lead to, if it is present."""
     field, rest = fields[0], fields[1:]
     path, value = prefix + field.json_name, members.get(field.json_name, field.zero)
     if value is None:
@@ -80,4 +82,4 @@ def _values_at(fields: tuple[Field, ...], members: Json, prefix: str) -> Iterato
     is_list = isinstance(field.shape, ListShape)
     found = [(f"{path}[{i}]", each) for i, each in enumerate(value)] if is_list else [(path, value)]
     for place, member in found:
-        yield from _values_at(rest, member, f"{place}.") if rest else [(place, member)]
+        yield from param_values(rest, member, f"{place}.") if rest else [(place, member)]

@@ -55,6 +55,7 @@ def let_through(work: Workspace, backend: Backend, decision_id: str, expire_us: 
 
 
 def observe(work: Workspace, backend: Backend, decision_id: str, healthy: bool | None) -> None:
+    """Move a circuit on by the end of a call. A `healthy` of None says nothing of the backend."""
     circuit, now_us = work.session.agent.circuits.get(backend.name, _CLOSED), work.session.now_us
     closed, failures = circuit.state is CircuitState.CLOSED, circuit.failures + 1
     # A call from before the circuit opened is no news.

@@ -15,7 +15,7 @@ from statelatch_sidecar.engine.scope import Locked, Reads, Scope, Unknown
 from statelatch_sidecar.policy.cel import EvaluationError
 from statelatch_sidecar.policy.model import Rule
 
-# Told of each rule that applied and had a value, and whether it was met. It decides nothing.
+# For coverage: a callback for each rule that applied and had a value, and whether it was met.
 RULE_OBSERVER: ContextVar[Callable[[Rule, bool], None] | None] = ContextVar("rules", default=None)
 
 
@@ -39,6 +39,7 @@ def reason_for(error: Exception) -> Reason:
 
 
 def check_rules(rules: Iterable[Rule], scope: Scope) -> list[UnmetCondition]:
+    """Test every rule, and return those that are false or have no value."""
     failures, observe = [], RULE_OBSERVER.get()
     for rule in rules:
         outer, scope.reads = scope.reads, {}
@@ -46,7 +47,7 @@ def check_rules(rules: Iterable[Rule], scope: Scope) -> list[UnmetCondition]:
         error = None
         try:
             applied = _test(rule, scope, messages)
-            # A person's approval would let the whole rule pass.
+            # A review, like a pass, must not rest on a fact that has yet to be looked up.
             if rule.awaited and (rule.effect is Effect.REVIEW or not messages):
                 _test(rule, AwaitingScope(scope, rule), {})
             if rule.counts_successes and scope.heeds_locks and not messages:
@@ -65,6 +66,7 @@ def check_rules(rules: Iterable[Rule], scope: Scope) -> list[UnmetCondition]:
 
 
 def unmet(rule: Rule, scope: Scope, messages: list[str], error: Exception | None) -> UnmetCondition:
+    """Describe a rule that was false, with `messages`, or that had no value, with `error`."""
     reason, effect, sources = Reason.GUARD_FAILED, rule.effect, rule.sources
     # One element that fails is enough, whatever a later one would turn out to be.
     if error and not (messages and effect is Effect.DENY and isinstance(error, Locked | Unknown)):

@@ -58,7 +58,7 @@ def check_counters(action: Action, work: Workspace) -> list[UnmetCondition]:
 
 
 def count_terms(action: Action, work: Workspace) -> list[tuple[Counter, str, float]]:
-    """What a grant adds to which keys. One that has not passed is counted where it can be."""
+    """Return each counter, key and amount that a grant adds to. A counter's error skips it."""
     found = []
     for counter in action.counters:
         with suppress(EvaluationError):
@@ -127,6 +127,7 @@ def _excess(counter: Counter, key: str, amount: float, work: Workspace) -> str:
 
 
 def add_count(counter: Counter, key: str, amount: float, work: Workspace) -> Count:
+    """Add a grant's amount to its key's newest entry, and drop the entries that have run out."""
     work.attach(counter.entity, key[:2])
     name, cause, now_s = counter.entity, counter.rule.name, work.session.now_us / SECOND_US
     edit = Edit(work.session.entities, work.policy)

@@ -18,7 +18,7 @@ from statelatch_sidecar.domain.record import Kind, Record, Source
 from statelatch_sidecar.domain.state import State
 from statelatch_sidecar.engine import (
     answers,
-    direct,
+    direct_writes,
     events,
     holds,
     labels,
@@ -49,7 +49,7 @@ class Policies(NamedTuple):
     """The policy in effect, and those that open grants were issued under."""
 
     current: Policy
-    # By version, the current one included. A grant settles under the one that issued it.
+    # By version, with `current` among them. A grant settles under the policy that issued it.
     known: Mapping[str, Policy]
 
 
@@ -90,7 +90,7 @@ def decide(policies: Policies, state: State, command: Command, actor: str, now_u
     elif isinstance(command, commands.Alert):
         duplicate = _alert(work, command)
     elif isinstance(command, commands.GetEntity):
-        direct.entity_named(work.policy, command.entity, command.shared_key)
+        direct_writes.entity_named(work.policy, command.entity, command.shared_key)
     result = Result(tuple(work.records), work.session, progress, duplicate, conflict)
     if progress and isinstance(command, commands.GetReview | commands.Resolve):
         return replace(result, obstacle=reviews.obstacle(work, progress))
@@ -98,7 +98,7 @@ def decide(policies: Policies, state: State, command: Command, actor: str, now_u
 
 
 def workspace_for(policies: Policies, state: State, command: Command, now_us: int) -> Workspace:
-    """The command's session, brought up to date."""
+    """Return a workspace on the command's session, with its overdue grants and reviews ended."""
     policy, session_id = policies.current, _session_id(state, command)
     session = state.session(session_id) if session_id else sessions.no_session(command, now_us)
     if session is None:
@@ -110,9 +110,8 @@ def workspace_for(policies: Policies, state: State, command: Command, now_us: in
         if session.status.pending:
             outcomes.catch_up(work, policies.known)
         if not policy.shared_entities <= session.identity.shared_keys.keys():
-            work.share(
-                sessions.bound(policy, session.identity, isinstance(command, commands.Asking))
-            )
+            required = isinstance(command, commands.Asking)
+            work.attach_shared(sessions.with_shared_keys(policy, session.identity, required))
     return work
 
 
@@ -133,7 +132,7 @@ def _request(work: Workspace, command: commands.Request) -> tuple[DecisionState 
         case commands.SendEvent():
             events.send_event(work, command)
         case commands.SetFields():
-            direct.set_fields(work, command)
+            direct_writes.set_fields(work, command)
         case commands.RemoveLabels():
             labels.remove_labels(work, command)
         case commands.Resume():
@@ -155,6 +154,7 @@ def _alert(work: Workspace, command: commands.Alert) -> bool:
 
 
 def _as_sent(command: commands.Request) -> commands.Request:
+    """Return a request without what the sidecar has added, which a repeat need not match."""
     if isinstance(command, commands.Propose):
         return replace(command, prompt_version="", likely_action="")
     return command
@@ -187,7 +187,7 @@ def _follow_up(
 
 
 def _session_id(state: State, command: Command) -> str:
-    """Empty for a command that is about no session."""
+    """Return the id of the command's session, or "" if the command is about none."""
     if not isinstance(command, commands.FollowUp):
         return getattr(command, "session_id", "")
     progress = state.decision_state(command.decision_id)

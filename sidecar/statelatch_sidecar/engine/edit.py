@@ -84,7 +84,7 @@ class Edit(Entities):
                 members.setdefault("entry_counts", self._counted(name))
         self.metas[name] = self.new_metas[name] = replace(meta, **members)
 
-    def remark(self, name: str, cell: Cell, **members: Any) -> None:
+    def update_mark(self, name: str, cell: Cell, **members: Any) -> None:
         """Replace members of a cell's mark."""
         old = self.mark(name, *cell)
         if (new := replace(old, **members)) != old:
@@ -100,15 +100,15 @@ class Edit(Entities):
         in_part = self._policy.awaited.get((name, top.name))
         if in_part or (top.is_map and key is None) or self.value(name, field, key) is None:
             parts = {*self.mark(name, field, key).supplied, part}
-            self.remark(name, (field, key), supplied=tuple(sorted(parts)))
+            self.update_mark(name, (field, key), supplied=tuple(sorted(parts)))
 
     def note_time(self, entity: EntityType, top: Field, key: str | None, member: str) -> None:
-        """Stamp a cell that a rule wants fresh. Any lookup does, so none passes for another."""
+        """Stamp a cell that a rule wants fresh. Every lookup stamps, so none passes for another."""
         stamp, sources = self.supplier, self._policy.timed.get((entity.name, top.name))
         if sources and (stamp.source in sources or self._as_of is not None):
             earlier = getattr(self.mark(entity.name, top.json_name, key), member)
             if earlier.source != stamp.source or earlier.time_us < stamp.time_us:
-                self.remark(entity.name, (top.json_name, key), **{member: stamp})
+                self.update_mark(entity.name, (top.json_name, key), **{member: stamp})
 
     def next_version(self, name: str) -> int:
         return self._base.meta(name).version + 1
@@ -145,6 +145,7 @@ class Edit(Entities):
         return counts
 
     def _write(self, entity: EntityType, path: Path, value: Json, cause: str, shifts: bool) -> None:
+        """Write a value at a path, as changes to the cells that it covers."""
         name, field, top = entity.name, path[0], entity.shape.by_json_name[path[0]]
         cells: dict[str | None, Json]
         if not isinstance(top.shape, MapShape):
@@ -180,6 +181,7 @@ class Edit(Entities):
     def _put(
         self, entity: EntityType, top: Field, key: str | None, new: Json, cause: str, shifts: bool
     ) -> None:
+        """Write one cell, unless a lookup would replace a newer fact with an older one."""
         name, field, base = entity.name, top.json_name, self._base.meta(entity.name)
         zero = top.zero if key is None else None
         old, new = self.value(name, field, key), None if new == zero else new
@@ -223,7 +225,7 @@ class Edit(Entities):
         )
 
     def _mark_replaced(self, entity: EntityType, path: Path) -> None:
-        """The value at a path is known from here on, and includes no earlier reservation."""
+        """Mark a replaced value: it is known from here on, and includes no earlier reservation."""
         name, (field, key) = entity.name, cell_of(entity.shape, path)
         if f"{name}.{field}" in self.outdated:
             return
@@ -233,10 +235,10 @@ class Edit(Entities):
             recent = [gap for gap in mark.gaps if self.is_since(name, gap.version)]
             gaps = tuple(g for g in mark.gaps if not (g in recent and covers(path, g.path)))
             resets = tuple(r for r in mark.resets if not (is_newest and covers(path, r.path)))
-            self.remark(name, (field, mark.key), gaps=gaps, resets=resets)
+            self.update_mark(name, (field, mark.key), gaps=gaps, resets=resets)
             # One whole entry is known again, in a map that is otherwise unknown.
             if gaps and mark.key is None and path[1:] == (key,) and len(recent) == len(gaps):
-                self.remark(name, (field, key), written=version)
+                self.update_mark(name, (field, key), written=version)
         if is_newest and (field in base.reservable or base.reserved):
             resets = (*self.mark(name, field, key).resets, Reset(path, version))
-            self.remark(name, (field, key), resets=resets)
+            self.update_mark(name, (field, key), resets=resets)

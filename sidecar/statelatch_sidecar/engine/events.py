@@ -1,6 +1,5 @@
 """Applying an event: a fact that the host supplies and the model cannot."""
 
-from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import USER_MESSAGE, SendEvent
 from statelatch_sidecar.domain.decision import Effect, Finding, Reason, Verdict
 from statelatch_sidecar.domain.record import Kind
@@ -25,6 +24,7 @@ class _Refused(Exception):
 
 
 def send_event(work: Workspace, command: SendEvent) -> None:
+    """Check an event, run its steps, and record the decision, which is a denial if either fails."""
     policy = work.policy
     event = policy.events.get(command.event)
     data: Json = None
@@ -41,7 +41,7 @@ def send_event(work: Workspace, command: SendEvent) -> None:
             raise _Refused(Reason.INVALID_DATA, *findings)
         data = checked
         if event.name == USER_MESSAGE:
-            work.hear(data["text"], limits.USER_MESSAGES)
+            work.add_user_message(data["text"])
             if policy.has_origins:
                 work.keep(words_edit(work, data["text"]))
         findings = _apply(work, event, data, command.decision_id) if event.steps else ()
@@ -114,7 +114,7 @@ def _run(work: Workspace, event: Event, *, may_move: bool) -> Effects:
 
 
 def _obstacle(session: SessionView) -> tuple[Reason, str] | None:
-    """What stops the state from changing. A review does not: it ends instead."""
+    """Say why the state cannot change now. A review is no obstacle: a change ends it."""
     for pending in session.status.pending:
         if not (pending.lookup or pending.review):
             return Reason.BUSY, f"`{pending.action}` is running"

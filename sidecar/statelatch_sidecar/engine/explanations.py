@@ -47,7 +47,7 @@ def explain(
         return {}
     work = Workspace(policy, before, session, record.header.time_us)
     if body.identity:
-        work.share(body.identity)
+        work.attach_shared(body.identity)
     params = None if decision.params is None else fitted(action, decision.params)
     bind_call(work, action, request, decision.confidence, params)
     work.retry_of = (action.name, decision.params) if action.lookup or body.settlement else None

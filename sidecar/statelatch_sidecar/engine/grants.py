@@ -32,30 +32,30 @@ _LONGEST_DENIAL = 1000
 
 
 def propose(work: Workspace, proposal: Proposal) -> Decision:
+    """Decide on a proposal. Unless it is `validate_only`, act on the verdict and record it."""
     command, call = proposal.command, proposal.call
     ruling = judge_call(work, proposal)
     reads = entity_reads(work)
+    if command.validate_only:
+        return decision_on(work, proposal, ruling, reads)
 
     grant = review = None
-    if command.validate_only:
-        pass
-    elif ruling.verdict is Verdict.ALLOW or (proposal.ran and call.action and call.runnable):
+    if ruling.verdict is Verdict.ALLOW or (proposal.ran and call.action and call.runnable):
         grant = _open_grant(work, proposal, ruling)
     elif ruling.verdict is Verdict.REVIEW:
         review = _open_review(work, proposal, ruling)
     decision = decision_on(work, proposal, ruling, reads)
-    if not command.validate_only:
-        status = work.session.status
-        if ruling.verdict is not Verdict.DENY:
-            corrections = 0 if ruling.verdict is Verdict.ALLOW else status.corrections
-            if corrections != status.corrections or status.last_denial:
-                work.update(corrections=corrections, last_denial="")
-        elif ruling.correction or ruling.strike:
-            work.update(last_denial="" if decision.held else decision.message[:_LONGEST_DENIAL])
-        kind = Kind.CLAIM if proposal.approval else Kind.DECISION
-        body = {"decision": decision, "grant": grant, "review": review}
-        withhold = work.policy.has_secrets
-        work.record(kind, command.decision_id, decision.action, withhold=withhold, **body)
+    status = work.session.status
+    if ruling.verdict is not Verdict.DENY:
+        corrections = 0 if ruling.verdict is Verdict.ALLOW else status.corrections
+        if corrections != status.corrections or status.last_denial:
+            work.update(corrections=corrections, last_denial="")
+    elif ruling.correction or ruling.strike:
+        work.update(last_denial="" if decision.held else decision.message[:_LONGEST_DENIAL])
+    kind = Kind.CLAIM if proposal.approval else Kind.DECISION
+    body = {"decision": decision, "grant": grant, "review": review}
+    withhold = work.policy.has_secrets
+    work.record(kind, command.decision_id, decision.action, withhold=withhold, **body)
     return decision
 
 
@@ -96,20 +96,20 @@ def decision_on(
 
 
 def bind_call(
-    work: Scope, action: Action, command: Propose, confidence: float | None, params: Json
+    scope: Scope, action: Action, command: Propose, confidence: float | None, params: Json
 ) -> None:
     """Give expressions their `proposal`, and their `params` unless those do not fit their type."""
     members: dict[str, Json] = {"action": action.name, "risk": command.risk}
     if confidence is not None:
         members["confidence"] = confidence
-    work.inputs["proposal"] = MessageValue(work.policy.proposal_shape, members)
+    scope.inputs["proposal"] = MessageValue(scope.policy.proposal_shape, members)
     if params is not None:
-        work.inputs["params"] = action.params.decode(params)
-    work.secret_inputs = action.withheld_inputs
+        scope.inputs["params"] = action.params.decode(params)
+    scope.secret_inputs = action.withheld_inputs
 
 
 def _origins(sightings: list[Sighting]) -> tuple[Sighting, ...]:
-    """As many as a decision records, those that failed first."""
+    """Return the sightings that a decision records, with those that failed first."""
     return tuple(sorted(dict.fromkeys(sightings), key=lambda s: s.accepted)[: limits.FINDINGS])
 
 
@@ -120,6 +120,10 @@ def _message(ruling: Ruling) -> str:
 
 
 def _open_grant(work: Workspace, proposal: Proposal, ruling: Ruling) -> Grant:
+    """Take a grant's reservations, locks, counts and labels, and add it to the pending ones.
+
+    The call has no action where shadow mode lets through one that the policy lacks.
+    """
     command, action, session = proposal.command, proposal.call.action, work.session
     if ruling.findings:
         # A let that was `Locked` for the rules has a value for a call that goes ahead.
@@ -165,6 +169,7 @@ def _open_grant(work: Workspace, proposal: Proposal, ruling: Ruling) -> Grant:
     if not (action and action.lookup):
         if watched != ():
             watched = watched_kinds(work)
+        # A later result may repeat what this call stores. Only a person's approval vouches for it.
         is_approved = proposal.approval and ruling.verdict is Verdict.ALLOW and not ruling.shadow
         if watched and not is_approved:
             work.keep(planting_edit(work, proposal.call.name, proposal.call.params))

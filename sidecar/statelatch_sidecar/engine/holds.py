@@ -1,4 +1,4 @@
-"""A person lets a session, or the whole agent, go on."""
+"""A person's release of a session's hold, or of the agent's pause."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -22,7 +22,7 @@ _NOT_PAUSED = Finding("agent", "The agent was not paused.", effect=Effect.WARN)
 def release(
     work: Workspace, policies: Mapping[str, Policy], command: Release, progress: DecisionState
 ) -> bool:
-    """Return whether this is a repeat."""
+    """Lift a hold, and settle its outcome if that is unknown. Return whether this is a repeat."""
     if any(act.command == command for act in progress.releases):
         return True
     hold = _find(work, command, progress)
@@ -50,7 +50,7 @@ def release(
 
 
 def reruns(session: SessionView, policies: Mapping[str, Policy], progress: DecisionState) -> bool:
-    """Whether a grant that may have succeeded could be repeated, if its steps never moved on."""
+    """Whether an action that may have succeeded could run again, for want of its steps' `goto`."""
     grant, settlement, policy = progress.grant, progress.settlement, session.policy
     if not grant or session.finished or (settlement and settlement.outcome is Outcome.FAILED):
         return False
@@ -64,7 +64,7 @@ def reruns(session: SessionView, policies: Mapping[str, Policy], progress: Decis
 
 
 def resume(work: Workspace, command: Resume) -> None:
-    """Lift the agent's pause. With none it is still recorded, so a repeat lifts no later one."""
+    """Lift the agent's pause. It is recorded even with no pause, so a repeat lifts no later one."""
     agent = work.session.agent
     work.set(agent=replace(agent, trips_us=(), paused=False) if agent.paused else agent)
     findings = () if agent.paused else (_NOT_PAUSED,)
@@ -89,7 +89,7 @@ def _find(work: Workspace, command: Release, progress: DecisionState) -> Hold:
         if hold.hold_id == command.hold_id:
             return hold
     for act in progress.releases:
-        if isinstance(act.command, Release) and act.command.hold_id == command.hold_id:
+        if act.command.hold_id == command.hold_id:
             message = f"`{act.actor}` has already released it"
             raise CallError(Cause.ALREADY_RESOLVED, message, actor=act.actor)
     was_unknown = command.hold_id.endswith(HoldCause.UNKNOWN_OUTCOME) and progress.unknowns

@@ -12,7 +12,7 @@ from statelatch_sidecar.policy.problems import listing, suggest
 
 
 def labels_after(work: Workspace, action: Action) -> dict[str, str]:
-    """A session's labels once an action is granted. A condition that fails counts as true."""
+    """A session's labels once an action is granted. A condition's error counts as true."""
     labels = dict(work.session.status.labels)
     for label, condition in action.labels.items():
         try:
@@ -45,17 +45,11 @@ def remove_labels(work: Workspace, command: RemoveLabels) -> None:
             message = f"there is no label `{label}`; {suggest(label, work.policy.labels)}"
             raise CallError(Cause.INVALID_REQUEST, message)
         for pending in status.pending:
-            if (
-                not pending.review
-                and pending.action in actions
-                and label in actions[pending.action].labels
-            ):
+            action = actions.get(pending.action)
+            if action and not pending.review and label in action.labels:
                 message = f"`{pending.action}` is still running, and its answer brings `{label}`"
                 raise CallError(Cause.CHANGE_REFUSED, f"{message}; wait for its outcome")
     work.update(labels={k: by for k, by in status.labels.items() if k not in command.labels})
     message = f"Removed {listing(command.labels)}. {command.comment}".strip()
-    work.record(
-        Kind.WRITE,
-        command.decision_id,
-        decision=work.decision(Verdict.ALLOW, None, message=message),
-    )
+    decision = work.decision(Verdict.ALLOW, None, message=message)
+    work.record(Kind.WRITE, command.decision_id, decision=decision)

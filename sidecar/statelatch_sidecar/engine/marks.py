@@ -50,7 +50,7 @@ def take_locks(work: Workspace, steps: Iterable[Step]) -> tuple[Lock, ...]:
     for entity, path, write in footprint(steps, work):
         field, key = cell = cell_of(entity.shape, path)
         if (lock := Lock(entity.name, *cell)) not in locks:
-            edit.remark(entity.name, cell, locks=edit.mark(entity.name, *cell).locks + 1)
+            edit.update_mark(entity.name, cell, locks=edit.mark(entity.name, *cell).locks + 1)
             locks[lock] = lock
         if write.shifts_by_let and len(path) == len(write.target.parts):
             locks[lock] = Lock(entity.name, *cell, edit.value(entity.name, field, key) or 0)
@@ -62,7 +62,7 @@ def release_locks(work: Workspace, locks: Iterable[Lock]) -> None:
     edit = Edit(work.session.entities, work.policy)
     for lock in locks:
         count = edit.mark(lock.entity, lock.field, lock.key).locks
-        edit.remark(lock.entity, (lock.field, lock.key), locks=max(count - 1, 0))
+        edit.update_mark(lock.entity, (lock.field, lock.key), locks=max(count - 1, 0))
     work.keep(edit)
 
 
@@ -85,7 +85,7 @@ def add_gaps(
         )
         if len(gaps) >= limits.GAPS:
             gaps, gap = (), Gap(path[: 1 + (cell[1] is not None)], source, version)
-        edit.remark(entity.name, cell, gaps=(*gaps, gap))
+        edit.update_mark(entity.name, cell, gaps=(*gaps, gap))
         names[f"{entity.name}.{top.name}"] = None
     return list(names)
 
@@ -106,8 +106,8 @@ def close_gaps(
     """Close the gaps in some places that pass a test, which is also told the entity's name."""
     for entity, path, _ in places:
         cell = cell_of(entity.shape, path)
-        gaps = edit.mark(entity.name, *cell).gaps
-        edit.remark(entity.name, cell, gaps=tuple(g for g in gaps if not closes(entity.name, g)))
+        left = (gap for gap in edit.mark(entity.name, *cell).gaps if not closes(entity.name, gap))
+        edit.update_mark(entity.name, cell, gaps=tuple(left))
 
 
 def note_looked_up(edit: Edit, action: Action, scope: Scope) -> None:

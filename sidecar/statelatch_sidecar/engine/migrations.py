@@ -16,15 +16,11 @@ def moves_of(policy: Policy, status: Status) -> list[str]:
     state = policy.state_moves.get(status.state)
     used = {*status.successes, *status.granted, *status.strikes}
     used.update(pending.action for pending in status.pending)
-    return (
-        [f"the state `{status.state}` becomes `{state}`"] * bool(state)
-        + [
-            f"the action `{old}` becomes `{new}`"
-            for old, new in policy.action_moves.items()
-            if old in used
-        ]
-        + [f"it gets the label `{label}`" for label in missed_labels(policy, status)]
-    )
+    moves = [f"the state `{status.state}` becomes `{state}`"] if state else []
+    renames = policy.action_moves.items()
+    moves += (f"the action `{old}` becomes `{new}`" for old, new in renames if old in used)
+    moves += (f"it gets the label `{label}`" for label in missed_labels(policy, status))
+    return moves
 
 
 def migrate(work: Workspace) -> None:
@@ -49,5 +45,5 @@ def migrate(work: Workspace) -> None:
             replace(pending, action=renamed(pending.action)) for pending in status.pending
         ),
     )
-    # Nothing follows from it, not even the end of a review.
+    # Not `record`, which would take the renamed state for a move, and end the reviews.
     work.append(Kind.MIGRATION, "", "", {"message": f"Under the new policy, {'; '.join(moves)}."})

@@ -7,17 +7,17 @@ from statelatch_sidecar.domain.decision import Decision, Effect, Sighting
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.engine import seen
 from statelatch_sidecar.engine.scope import Scope
-from statelatch_sidecar.engine.seen import Seen, Standing
+from statelatch_sidecar.engine.seen import Provenance, Seen
 from statelatch_sidecar.formats import identifiers
 from statelatch_sidecar.policy.cel import EvaluationError, Value
 from statelatch_sidecar.policy.model import Policy, Rule
 
 _PLACES: dict[int, str] = {
-    Standing.UNSEEN: "was not given by the user, and is in no result that the policy trusts",
-    Standing.UNTRUSTED: "appears only in the result of `{}`, where the policy does not trust it",
-    Standing.ECHOED: "appears only where `{}` repeated what it was sent",
-    Standing.TRUSTED: "appears in the result of `{}`, but the user did not give it",
-    Standing.PLANTED: "comes from an earlier call of `{}`, and not from the user",
+    Provenance.UNSEEN: "was not given by the user, and is in no result that the policy trusts",
+    Provenance.UNTRUSTED: "appears only in the result of `{}`, where the policy does not trust it",
+    Provenance.ECHOED: "appears only where `{}` repeated what it was sent",
+    Provenance.TRUSTED: "appears in the result of `{}`, but the user did not give it",
+    Provenance.PLANTED: "comes from an earlier call of `{}`, and not from the user",
 }
 _FROM_OUTSIDERS = "appears only in the result of `{}`, which outsiders can write"
 _FROM_USER = "came from the user, and is in no result that the policy trusts"
@@ -76,15 +76,15 @@ def _origin(rule: Rule, scope: Scope, key: seen.Key | None) -> tuple[str, str]:
     is_from_user = key is not None and seen.is_from_user(scope, key)
     if is_from_user and "user" in rule.origin_sources:
         return "user", ""
-    standing, name, _ = seen.seen_in_calls(scope, key) if key else Seen()
-    if standing == Standing.TRUSTED and "results" in rule.origin_sources:
+    provenance, name, _ = seen.seen_in_calls(scope, key) if key else Seen()
+    if provenance == Provenance.TRUSTED and "results" in rule.origin_sources:
         return name, ""
     if is_from_user:
         return "user", _FROM_USER
     action = scope.policy.actions.get(name)
-    if standing == Standing.UNTRUSTED and action and "untrusted" in action.labels:
+    if provenance == Provenance.UNTRUSTED and action and "untrusted" in action.labels:
         return name, _FROM_OUTSIDERS.format(name)
-    return name, _PLACES[standing].format(name)
+    return name, _PLACES[provenance].format(name)
 
 
 def _given(value: Value) -> Iterator[str]:

@@ -11,7 +11,7 @@ from statelatch_sidecar.engine.settling import Settling
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.model import Policy
 
-# The time runs out, the host says that the tool is waiting, and the tool then gives an error.
+# The most that one grant can need: its time runs out, its tool waits, and then gives an error.
 _UNKNOWNS_KEPT = 3
 
 
@@ -45,7 +45,10 @@ def report(
 
 
 def _is_unknown_again(command: Report, progress: DecisionState) -> bool:
-    """However it is worded, a second `unknown` is no news. A tool's own late error is."""
+    """Whether a report only repeats, in any words, that the outcome is unknown.
+
+    A tool's own late error is news.
+    """
     if command.unknown is None or not progress.unknowns:
         return False
     return not command.answered or progress.settled or len(progress.unknowns) >= _UNKNOWNS_KEPT

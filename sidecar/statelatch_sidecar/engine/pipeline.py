@@ -42,6 +42,7 @@ Adjustment = Callable[[Workspace, Proposal, Ruling], Ruling]
 
 
 def judge(work: Workspace, proposal: Proposal) -> Ruling:
+    """Run the checks until one rules, then every adjustment."""
     work.heeds_locks = True
     for check in CHECKS:
         if ruling := check(work, proposal):
@@ -54,7 +55,7 @@ def judge(work: Workspace, proposal: Proposal) -> Ruling:
 
 
 def check_runner(_work: Workspace, proposal: Proposal) -> Ruling | None:
-    """A bound action gets no grant that a host could report on. The mistake is the host's."""
+    """Refuse Propose for an action that has a backend, and Execute for an action that has none."""
     command, action = proposal.command, proposal.call.action
     if action is None or command.validate_only or proposal.ran:
         return None
@@ -76,6 +77,7 @@ def check_can_act(work: Workspace, proposal: Proposal) -> Ruling | None:
         message = "The session is held for a person."
         return denial(Reason.SESSION_HELD, "session", message, WAIT_FOR_PERSON, absolute=True)
     lookup, pending = action is None or action.lookup, session.status.pending
+    # A lookup competes only with lookups, and any other action only with the others.
     alike = pending and [other for other in pending if other.lookup == lookup]
     if len(alike) >= limits.OPEN_LOOKUPS:
         message = f"{limits.OPEN_LOOKUPS} calls are open, which is the limit."

@@ -21,7 +21,7 @@ def as_if_run(policies: Policies, state: State, command: Propose, now_us: int) -
     """
     work = workspace_for(policies, state, command, now_us)
     is_new = work.decision_state(command.decision_id) is None
-    work.close(command.decision_id)
+    work.end_pending(command.decision_id)
     work.begin(command, SIDECAR, Source.MODEL)
     call = read_call(work.policy, command, work.session.identity)
     propose(work, Proposal(command, call, ran=True, counts=is_new))

@@ -44,6 +44,7 @@ def reserve(action: Action, scope: Scope) -> tuple[Edit, tuple[Reservation, ...]
 
 def end_reservations(work: Workspace, grant: Grant, decision_id: str, *, give_back: bool) -> None:
     """End a grant's reservations. A return only undoes a write, so no field rule refuses it."""
+    # Only format 1, whose versions are 0, lists reservations in the entity's metadata.
     if not give_back and grant.reservations[0].version:
         return
     edit = Edit(work.session.entities, work.policy)
@@ -70,7 +71,10 @@ def end_reservations(work: Workspace, grant: Grant, decision_id: str, *, give_ba
 def shifted_value(
     write: Write, path: Path, value: Json, scope: Scope, edit: Edit, locks: Iterable[Lock]
 ) -> Json:
-    """What a write stores if it shifts its number. None if it does not, or if that is no matter."""
+    """Return the value to store for a write that shifts its number.
+
+    Return None if the write replaces the number, or if the difference does not matter here.
+    """
     name, (field, key) = write.target.entity.name, cell_of(write.target.entity.shape, path)
     cell = (name, field, key)
     bases = [lock.base for lock in locks if (lock.entity, lock.field, lock.key) == cell]

@@ -18,7 +18,7 @@ class Obstacle(Struct, frozen=True):
 
     reason: Reason
     message: str
-    # A claim would leave the approval standing.
+    # A claim would leave the approval trust.
     approval_kept: bool = False
 
 
@@ -27,7 +27,7 @@ _PAUSED = Obstacle(
     "The agent is paused. The action can run only if it is resumed before the review expires.",
     approval_kept=True,
 )
-# By the error of a claim that can be tried again.
+# The obstacles that may pass, by the cause of the claim's error.
 _PASSING = {
     Cause.OVERLOADED: (Reason.BUSY, "Another call must end before the action can run."),
     Cause.BACKEND_UNAVAILABLE: (Reason.BACKEND_UNAVAILABLE, "The action's service is unavailable."),
@@ -35,7 +35,7 @@ _PASSING = {
 
 
 def withdraw(work: Workspace, progress: DecisionState) -> bool:
-    """Return whether the review had already ended."""
+    """End a review that the host no longer wants. Return whether it had already ended."""
     require_review(progress)
     if progress.grant:
         message = "its grant has been claimed; report it, with `error` if it did not run"
@@ -61,7 +61,7 @@ def claim(work: Workspace, command: Claim, progress: DecisionState) -> bool:
 
 
 def obstacle(work: Workspace, progress: DecisionState) -> Obstacle | None:
-    """Try a review's claim. The workspace must then be dropped."""
+    """Find what would stop a review's claim, by trying it. The workspace must then be dropped."""
     if not progress.under_review:
         return None
     if problem := missing_shared_key(work):
@@ -106,19 +106,19 @@ def _claimed(work: Workspace, progress: DecisionState) -> Proposal:
     action, again = _action(work, progress), _as_new_turn(progress)
     if progress.original:
         again = proposed_again(work, progress, json_text(progress.decision.params))
-    work.close(again.decision_id)
+    work.end_pending(again.decision_id)
     call = read_call(work.policy, again, work.session.identity, action)
     return Proposal(again, call, approval=progress)
 
 
 def _as_new_turn(progress: DecisionState) -> Propose:
-    """An approval rests on its own facts, and not on the whole session's fingerprint."""
+    """Return a review's proposal without its turn and fingerprint: an approval rests on facts."""
     assert isinstance(progress.request, Propose)
     return replace(progress.request, expected_fingerprint="", turn_id="")
 
 
 def _action(work: Workspace, progress: DecisionState) -> str:
-    """The session knows a review's action by its present name, if a policy has renamed it."""
+    """Return the present name of a review's action, which a policy may have renamed."""
     [action] = (
         r.action for r in work.session.reviews if r.decision_id == progress.request.decision_id
     )

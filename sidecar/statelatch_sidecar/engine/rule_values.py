@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
 from msgspec import Struct
 
@@ -56,7 +57,7 @@ class RuleValues:
         self._secret_element = loop.name if self._comes_from_secret(loop.over) else ""
         with suppress(EvaluationError):
             failing = (None for _ in self._work.each(loop) if self._fails(rule))
-            for _ in zip(range(_FAILED_ELEMENTS), failing, strict=False):
+            for _ in islice(failing, _FAILED_ELEMENTS):
                 found.append(self._of_all(parts))
         self._secret_element = ""
         # What is the same for every element is given once, after them.
@@ -74,7 +75,8 @@ class RuleValues:
         except (EvaluationError, ShapeError):
             keys = None
         problem = self._loss({(site.name, site.field_name, None): site})
-        problem = problem or "it is not known, or is too large to list" * (keys is None)
+        if keys is None and not problem:
+            problem = "it is not known, or is too large to list"
         value = REDACTED if choice.secret and not self._reveal else list(keys or ())
         name, kind = f"keys of {site.path}", site.kind.name.lower()
         return [RuleValue(name, kind, None if problem else value, problem)]

@@ -6,7 +6,7 @@ from statelatch_sidecar.engine.choices import check_choice
 from statelatch_sidecar.engine.conditions import UnmetCondition, check_rules, reason_for
 from statelatch_sidecar.engine.counters import check_counters
 from statelatch_sidecar.engine.reservations import RESERVE_ERRORS, reserve
-from statelatch_sidecar.engine.ruling import Proposal, Ruling, awaiting, correction
+from statelatch_sidecar.engine.ruling import Proposal, Ruling, approval_advice, correction
 from statelatch_sidecar.engine.scope import Locked, Reads, Scope, Unknown
 from statelatch_sidecar.engine.steps import step_finding
 from statelatch_sidecar.engine.workspace import Workspace
@@ -39,12 +39,12 @@ def check_needs(scope: Scope, proposal: Proposal) -> Ruling | None:
 
 
 def check_guards(scope: Workspace, proposal: Proposal) -> Ruling:
-    """Apply every guard. Unless one denies, work out what a grant would keep and reserve."""
+    """Test the guards and counters. Unless they deny, work out what a grant would reserve."""
     action = proposal.call.action
     assert action
     failures = check_rules(action.guards, scope)
     is_denied = failures and any(_is_denial(failure) for failure in failures)
-    # A counter is not asked about a call that is denied anyway, and its denial is no strike.
+    # A counter is not asked about a call that is denied anyway.
     counted = check_counters(action, scope) if action.counters and not is_denied else []
     failures += counted
     enforced, reserved = [], None
@@ -70,13 +70,15 @@ def check_guards(scope: Workspace, proposal: Proposal) -> Ruling:
 
     findings: tuple[Finding, ...] = ()
     alerts: tuple[Finding, ...] = ()
-    strike = verdict is Verdict.DENY and reason in _FAULTS
-    strike &= not any(f.reason is reason is Reason.GUARD_FAILED and _is_denial(f) for f in counted)
+    # A full counter is no fault of the model's, so its denial is no strike.
+    is_full = any(f.reason is reason is Reason.GUARD_FAILED and _is_denial(f) for f in counted)
+    strike = verdict is Verdict.DENY and reason in _FAULTS and not is_full
     for failure in failures:
         findings += failure.findings
         if failure.rule and failure.reason in _FAULTS:
             strike |= failure.rule.strike and not failure.findings[0].shadow
             alerts += failure.findings[:1] if failure.rule.alert else ()
+    # The verdict if the guards that are in shadow mode were enforced too.
     would, would_reason = (verdict, reason) if enforced == failures else _verdict(failures)
     return Ruling(
         verdict,
@@ -94,12 +96,12 @@ def check_guards(scope: Workspace, proposal: Proposal) -> Ruling:
 
 
 def _require_terms(action: Action, scope: Scope) -> None:
-    """Raise unless all is known that a grant would fix: its lets, and what a backend is sent."""
+    """Raise `Locked` or `Unknown` unless a grant's lets, and a backend's inputs, are known."""
     for name, let in action.kept_lets.items():
         try:
             scope.let(name, let)
         except EvaluationError as error:
-            # A lookup may be the way to learn the value, and any other error is its steps' to tell.
+            # A lookup may be the way to learn the value. The steps report any other error.
             if isinstance(error, Locked) or (isinstance(error, Unknown) and not action.lookup):
                 raise
     for site in scope.policy.sent_sites(action) if action.binding else ():
@@ -143,7 +145,7 @@ def _next_step(
     if verdict is Verdict.ALLOW:
         return ""
     if verdict is Verdict.REVIEW:
-        return awaiting(action.name, _approvers(failures).values())
+        return approval_advice(action.name, _approvers(failures).values())
     if reason is Reason.BUSY:
         return _WAIT
     policy, state = scope.policy, scope.session.status.state
@@ -160,6 +162,7 @@ def _next_step(
 
 
 def _way_to_facts(action: Action, failures: list[UnmetCondition], scope: Scope) -> str:
+    """Tell the model how to get the facts that some unmet conditions lack."""
     policy, state = scope.policy, scope.session.status.state
     ways: dict[str, None] = {}
     for failure in failures:

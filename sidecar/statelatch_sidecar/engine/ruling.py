@@ -1,4 +1,4 @@
-"""What the pipeline is given, and what it gives."""
+"""The pipeline's input and output: a `Proposal`, and a `Ruling` on it."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -68,8 +68,8 @@ def correction(reason: Reason, findings: tuple[Finding, ...], next_step: str) ->
     return Ruling(Verdict.DENY, reason, findings, next_step, correction=True)
 
 
-def awaiting(action: str, approvers: Iterable[Approvers]) -> str:
-    """What the model is to do while a review waits."""
+def approval_advice(action: str, approvers: Iterable[Approvers]) -> str:
+    """Return what the model is told to do while a review waits."""
     if all(each.user for each in approvers):
         return f"The user must approve `{action}`, and will be asked. Do not call it again."
     return f"A person must approve `{action}`. Do not call it again; tell the user so."

@@ -62,7 +62,7 @@ class Scope:
         # What the rules have found out: where values were seen, and what counters stand at.
         self.sightings: list[Sighting] = []
         self.totals: dict[str, float] = {}
-        # The name and params of a call that does not see the gaps which the same call has left.
+        # The name and params of the present call, where it may ignore gaps that the same call left.
         self.retry_of: tuple[str, Json] | None = None
 
     def read(self, site: Site, key: Value = None) -> Value:
@@ -107,6 +107,7 @@ class Scope:
                     raise Unknown(why, advice.suppliers(self.policy, site.name, field.name))
 
     def let(self, name: str, expression: Expression) -> Value:
+        """Return a let's value, which is computed once. Each use notes what the let read."""
         if name not in self.lets:
             outer, self.reads = self.reads, {}
             try:
@@ -121,7 +122,7 @@ class Scope:
         return value
 
     def forget_lets(self) -> None:
-        """After a write, a let may have another value, unless a grant has fixed it."""
+        """Drop the lets' values, which a write may have outdated, except those of a grant."""
         self.lets = dict(self.kept_lets)
 
     def each(self, loop: Loop) -> Iterator[None]:
@@ -159,6 +160,7 @@ class Scope:
         return next((name for name in names if moves.get(name) == state), state)
 
     def session_members(self, field: str | None, key: str | None) -> dict[str, Json]:
+        """Return the members of `session`. Its maps are built only if `field` reads them."""
         session, actions = self.session, self.policy.actions
         members: dict[str, Json] = {
             "id": session.identity.session_id,

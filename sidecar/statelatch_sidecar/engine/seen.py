@@ -35,22 +35,29 @@ _WORD_LENGTH = 8
 Key = tuple[str, str]
 
 
-class Standing(IntEnum):
-    """How a value came up in a tool's call or answer. A later one replaces only a lower one."""
+class Provenance(IntEnum):
+    """How a value came up in a tool's call or answer. A higher one replaces a lower one."""
 
-    UNSEEN, UNTRUSTED, ECHOED, TRUSTED, PLANTED = range(5)
+    UNSEEN = 0
+    # In a part of a result that the policy does not trust.
+    UNTRUSTED = 1
+    # In a trusted part of a result, whose own call had sent it.
+    ECHOED = 2
+    TRUSTED = 3
+    # Stored by the model's own call, so no later result can vouch for it.
+    PLANTED = 4
 
 
 class Seen(NamedTuple):
-    """A value's standing, and the action that gave it that."""
+    """How a value came up, and in which action's call or answer."""
 
-    standing: int = Standing.UNSEEN
+    provenance: int = Provenance.UNSEEN
     action: str = ""
     # The digest of the expression in `trusts` that vouched for it.
     voucher: str = ""
 
 
-_ROOM_BYTES = {Standing.TRUSTED: limits.TRUSTED_BYTES, Standing.PLANTED: limits.WORDS_BYTES}
+_ROOM_BYTES = {Provenance.TRUSTED: limits.TRUSTED_BYTES, Provenance.PLANTED: limits.WORDS_BYTES}
 
 
 def words_edit(scope: Scope, text: str) -> Edit:
@@ -91,8 +98,8 @@ def planting_edit(scope: Scope, action: str, params: Json) -> Edit:
     """The edit that remembers what a call stores, which a trusted field may show later."""
     edit = Edit(scope.session.entities, scope.policy)
     keys = _mentioned(_texts(params), scope.policy.origin_kinds)
-    new = (key for key in sorted(keys) if _seen(scope, edit, key).standing < Standing.TRUSTED)
-    _note(scope, edit, new, Seen(Standing.PLANTED, action))
+    new = (key for key in sorted(keys) if _seen(scope, edit, key).provenance < Provenance.TRUSTED)
+    _note(scope, edit, new, Seen(Provenance.PLANTED, action))
     return edit
 
 
@@ -113,12 +120,12 @@ def result_edit(scope: Scope, action: Action, decision: Decision, text: str) -> 
             with suppress(EvaluationError):
                 for key in _vouched_for(strings_in(part.evaluate(scope)), watched_kinds(scope)):
                     if key in echoed or (key[0] == "name" and f" {key[1]} " in phrases):
-                        if not _seen(scope, edit, key).standing:
-                            _note(scope, edit, [key], Seen(Standing.ECHOED, action.name))
+                        if not _seen(scope, edit, key).provenance:
+                            _note(scope, edit, [key], Seen(Provenance.ECHOED, action.name))
                     else:
-                        _note(scope, edit, [key], Seen(Standing.TRUSTED, action.name, voucher))
+                        _note(scope, edit, [key], Seen(Provenance.TRUSTED, action.name, voucher))
     others = [key for key in others if key not in echoed]
-    _note(scope, edit, others, Seen(Standing.UNTRUSTED, action.name))
+    _note(scope, edit, others, Seen(Provenance.UNTRUSTED, action.name))
     return edit
 
 
@@ -192,20 +199,21 @@ def _mentioned(texts: Iterable[str], kinds: Collection[str]) -> set[Key]:
 
 
 def _seen(scope: Scope, entities: Entities, key: Key) -> Seen:
-    """A value is trusted only while the policy still has the expression that vouched for it."""
+    """Look a value up. It is trusted only while the policy has the expression that vouched."""
     digest, policy = _key_digest(scope.session.identity.salt, key), scope.session.policy
     seen = Seen(*(entities.value(ORIGINS, _SEEN, digest) or ()))
     action = policy.action_moves.get(seen.action, seen.action)
     if seen.voucher and seen.voucher not in policy.trust_digests.get(action, ()):
-        return Seen(Standing.UNTRUSTED, action)
+        return Seen(Provenance.UNTRUSTED, action)
     return seen
 
 
 def _note(scope: Scope, edit: Edit, keys: Iterable[Key], seen: Seen) -> None:
-    room_bytes = _ROOM_BYTES.get(Standing(seen.standing), limits.UNTRUSTED_BYTES)
-    entry = [int(seen.standing), *filter(None, seen[1:])]
+    """Remember some values, unless they rank as high already or the session has no room left."""
+    room_bytes = _ROOM_BYTES.get(Provenance(seen.provenance), limits.UNTRUSTED_BYTES)
+    entry = [int(seen.provenance), *filter(None, seen[1:])]
     for key in keys:
-        is_higher = _seen(scope, edit, key).standing < seen.standing
+        is_higher = _seen(scope, edit, key).provenance < seen.provenance
         if is_higher and edit.meta(ORIGINS).size_bytes < room_bytes:
             digest = _key_digest(scope.session.identity.salt, key)
             edit.put(ORIGINS, _SEEN, digest, entry, seen.action)

@@ -15,7 +15,7 @@ from statelatch_sidecar.policy.model import Policy
 
 
 def new_session(policy: Policy, command: Command, session_id: str, now_us: int) -> Session:
-    """The session that a command would open. Any other command needs one that exists."""
+    """Return the session that an `Open` makes. For any other command, raise that there is none."""
     if not isinstance(command, Open):
         message = f"there is no session `{session_id}`; open it with OpenSession"
         raise CallError(Cause.SESSION_NOT_FOUND, message)
@@ -23,13 +23,15 @@ def new_session(policy: Policy, command: Command, session_id: str, now_us: int) 
         message = "the policy counts strikes by subject; open the session with a `subject`"
         raise CallError(Cause.INVALID_REQUEST, message)
     identity = Identity(session_id, command.salt, now_us, command.subject, command.attributes)
-    return Session(bound(policy, identity, required=True), Status(policy.initial, now_us))
+    identity = with_shared_keys(policy, identity, required=True)
+    return Session(identity, Status(policy.initial, now_us))
 
 
 def no_session(command: Command, now_us: int) -> Session:
-    """Stands in for a session where a command is about the agent, or about a shared entity."""
-    is_about_entity = isinstance(command, SetFields | GetEntity)
-    keys = {command.entity: command.shared_key} if is_about_entity else {}  # type: ignore[union-attr]
+    """Return a blank session, for a command about the agent or about a shared entity."""
+    keys = {}
+    if isinstance(command, SetFields | GetEntity):
+        keys[command.entity] = command.shared_key
     return Session(Identity("", b"", now_us, shared_keys=keys), Status("", now_us))
 
 
@@ -49,8 +51,8 @@ def close_session(work: Workspace) -> None:
         work.record(Kind.SESSION_CLOSED)
 
 
-def bound(policy: Policy, identity: Identity, required: bool) -> Identity:
-    """The identity with a key for each shared entity. A key that it has already stays."""
+def with_shared_keys(policy: Policy, identity: Identity, required: bool) -> Identity:
+    """Return the identity with a key for each shared entity. Its present keys stay."""
     keys = shared_keys(policy, identity) | identity.shared_keys
     for name, entity in policy.entities.items():
         if required and entity.shared_by and name not in keys:
@@ -60,7 +62,7 @@ def bound(policy: Policy, identity: Identity, required: bool) -> Identity:
 
 
 def shared_keys(policy: Policy, identity: Identity) -> dict[str, str]:
-    """The keys that a policy gives an identity. One that is empty or missing is left out."""
+    """Return each shared entity's key for an identity, unless the key is empty or missing."""
     status, keys = Status(policy.initial, 0), {}
     session = SessionView(
         policy, 0, identity, status, "", (), Entities({}), SubjectState(), Agent()

@@ -15,7 +15,7 @@ from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.domain.marks import call_digest
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.domain.session import Hold, HoldCause
-from statelatch_sidecar.domain.values import Secrets, json_text
+from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.engine import marks
 from statelatch_sidecar.engine.conditions import check_rules
 from statelatch_sidecar.engine.counters import return_counts
@@ -74,6 +74,7 @@ class Settling:
             self._withhold("result_text", "error")
 
     def by_report(self, report: Report) -> Settlement:
+        """Settle the grant as its host or its backend reports."""
         action = self._action
         if action and action.labels and self._decision_state.unknowns:
             # The answer is late, and a person may have removed its labels since the grant.
@@ -102,7 +103,7 @@ class Settling:
         return self._succeeded(report)
 
     def by_person(self, release: Release) -> Settlement:
-        """What a report would hold the session for is refused, so the person can correct it."""
+        """Settle the grant as a person says. A bad result raises, so that they can correct it."""
         self._release, action = release, self._action
         if release.skip_steps and action and action.always_moves(succeeded=bool(release.succeeded)):
             message = f"the steps of `{action.name}` cannot fail, so they are never skipped"
@@ -112,9 +113,9 @@ class Settling:
         return self._succeeded(Report(self._decision_id, release.result_text))
 
     def unknown(self, why: str, *findings: Finding, may_hold: bool = True) -> Settlement:
-        """The action may have run, so its reservations stay, and so do its locks under a hold."""
+        """Leave the outcome unknown. The reservations stay, and under a hold the locks do too."""
         work, grant = self._work, self._grant
-        was_open = work.close(self._decision_id)
+        was_open = work.end_pending(self._decision_id)
         if may_hold and not (grant.lookup or grant.shadow or self._unknown_hold()):
             message = f"Nobody knows whether `{grant.action}` ran. {why}"
             work.hold(HoldCause.UNKNOWN_OUTCOME, message, self._decision_id)
@@ -125,7 +126,7 @@ class Settling:
         return Settlement(Outcome.UNKNOWN, findings)
 
     def _tool_error(self, error: str) -> Settlement:
-        """A tool may raise after its work is done, which matters only if something is at stake."""
+        """Settle on an error that may follow an effect. It holds only if something is at stake."""
         if self._grant.lookup:
             return self._failed(error)
         if self._action:
@@ -137,7 +138,7 @@ class Settling:
         return self.unknown(why, may_hold=is_at_stake and not self._decision_state.unknowns)
 
     def _unkept_result(self) -> Settlement:
-        """A success whose result is too large to keep, and which nothing was going to read."""
+        """Settle a success whose result is too large to keep, and which no rule or step reads."""
         self._count_success()
         finding = Finding("result", "The result is too large for the ledger.", effect=Effect.WARN)
         return Settlement(Outcome.SUCCEEDED, (finding,))
@@ -179,13 +180,11 @@ class Settling:
             return _SUCCEEDED
         skips = self._release and self._release.skip_steps
         result, findings = Checked(None, ()) if skips else self._result(action, report)
-        named: Secrets = ()
-        if (self.withhold or report.packed) and (
-            named := secrets_by_name(work.policy, action.result, result)
-        ):
+        is_suspect = self.withhold or report.packed
+        if named := secrets_by_name(work.policy, action.result, result) if is_suspect else ():
             self._withhold("result", "result_text")
+        text = json_text(result) if report.packed else safe_text(report.result_text or "")
         if not (findings or skips):
-            text = json_text(result) if report.packed else safe_text(report.result_text or "")
             work.inputs |= {"result_text": text, "stale": report.stale_us is not None}
             work.facts_us = report.stale_us or work.facts_us
             is_missing = self._release and report.result_text is None
@@ -195,7 +194,7 @@ class Settling:
         if findings:
             # Nothing in a refused result can be believed, not even which entries it is about.
             self._forget_result()
-        self._remember(action, json_text(result) if report.packed else report.result_text or "")
+        self._remember(action, text)
         if findings:
             self._give_up(action.on_success, findings)
         else:
@@ -215,6 +214,7 @@ class Settling:
         self._work.secret_inputs = {*self._work.secret_inputs, *inputs}
 
     def _remember(self, action: Action, text: str) -> None:
+        """Note the values in a tool's output, for origin rules."""
         if (work := self._work).policy.has_origins:
             work.keep(result_edit(work, action, self._decision_state.decision, safe_text(text)))
 
@@ -227,18 +227,17 @@ class Settling:
         return Checked(None, (Finding("result", message),))
 
     def _close(self, *, give_back: bool) -> None:
+        """End the grant's hold, locks and gaps. `give_back` returns its counts and reservations."""
         work, grant = self._work, self._grant
-        was_open = work.close(self._decision_id)
+        was_open = work.end_pending(self._decision_id)
         if not was_open and (hold := self._unknown_hold()):
             work.lift(hold, "A late report settled the outcome.")
             was_open = True
         if grant.locks and (was_open or self._release):
             marks.release_locks(work, grant.locks)
         if self._decision_state.unknowns:
-            edit, places = (
-                Edit(work.session.entities, work.policy),
-                marks.footprint(self._doubtful_steps(), work),
-            )
+            edit = Edit(work.session.entities, work.policy)
+            places = marks.footprint(self._doubtful_steps(), work)
             marks.close_gaps(edit, places, lambda _, gap: gap.decision_id == self._decision_id)
             work.keep(edit)
         if give_back and grant.counts:
@@ -288,6 +287,7 @@ class Settling:
         self._work.forget_lets()
 
     def _give_up(self, steps: tuple[Step, ...], findings: tuple[Finding, ...]) -> None:
+        """Apply no step: make their cells unknown, raise an alert, and hold the session."""
         grant, why = self._grant, " ".join(finding.message for finding in findings)
         if self._release:
             advice = "Give a result that fits. If there is none, skip the steps."

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.commands import Command
 from statelatch_sidecar.domain.decision import Decision, DecisionState, Finding, Reason, Verdict
 from statelatch_sidecar.domain.entities import Entities
@@ -58,12 +59,14 @@ class Workspace(Scope):
         self._state = state
         self._decision_states: dict[str, DecisionState] = {}
         self._actor, self._source = "", Source.SIDECAR
-        # The session as the last record left it, what the next must carry, and what must follow.
+        # The session as the last record left it.
         self._recorded = view
+        # What the next record must carry: members of its body, and writes to entities.
         self._unrecorded: dict[str, Any] = {}
         self._changes: list[Change] = []
         self._metas: dict[str, EntityMeta] = {}
         self._marks: dict[tuple[str, str, str | None], Mark] = {}
+        # The records that must follow the next, such as alerts.
         self._notices: list[tuple[Kind, dict[str, Any]]] = []
 
     def decision_state(self, decision_id: str) -> DecisionState | None:
@@ -97,8 +100,8 @@ class Workspace(Scope):
         self.session = replace(self.session, **parts)
         self._unrecorded.update(parts)
 
-    def share(self, identity: Identity) -> None:
-        """Take on an identity that has the keys of more shared entities."""
+    def attach_shared(self, identity: Identity) -> None:
+        """Replace the identity with one that has more shared keys, and add their entities."""
         if identity != self.session.identity:
             entities, keys = self.session.entities, identity.shared_keys
             shared = {name: self._state.shared(name, key) for name, key in keys.items()}
@@ -114,8 +117,8 @@ class Workspace(Scope):
             stored = {**entities.stored, name: self._state.shared(name, key)}
             self.session = replace(self.session, entities=Entities(stored, entities))
 
-    def hear(self, text: str, limit: int) -> None:
-        messages = (*self.session.user_messages, text)[-limit:]
+    def add_user_message(self, text: str) -> None:
+        messages = (*self.session.user_messages, text)[-limits.USER_MESSAGES :]
         self.session = replace(self.session, user_messages=messages)
         self._unrecorded["user_message"] = text
         if self.session.reviews:
@@ -135,6 +138,7 @@ class Workspace(Scope):
             self.update(digest=digest_after(session.identity.salt, session.status.digest, own))
 
     def move(self, state: str) -> None:
+        """Go to a state. A change of state clears the strikes."""
         if state != self.session.status.state:
             self.update(state=state)
             self.set_strikes(())
@@ -145,7 +149,7 @@ class Workspace(Scope):
         elif strikes != self.session.subject_state.strikes:
             self.set(subject_state=replace(self.session.subject_state, strikes=strikes))
 
-    def close(self, decision_id: str) -> bool:
+    def end_pending(self, decision_id: str) -> bool:
         """End an open grant or review. Return whether the decision had one."""
         pending = self.session.status.pending
         others = [other for other in pending if other.decision_id != decision_id]
@@ -153,6 +157,7 @@ class Workspace(Scope):
         return len(others) < len(pending)
 
     def hold(self, cause: HoldCause, message: str, decision_id: str) -> None:
+        """Hold the session, and its subject too if the policy counts by subject."""
         session, subject_state = self.session, self.session.subject_state
         session_id, now_us = session.identity.session_id, session.now_us
         hold = Hold(f"{decision_id}-{cause}", cause, message, session_id, decision_id, now_us)
@@ -177,7 +182,7 @@ class Workspace(Scope):
     # Recording
 
     def begin(self, command: Command, actor: str, source: Source) -> None:
-        """The records from here on come of this command, and the first of them holds it."""
+        """Attribute the next records to a command. The first of them holds the command."""
         self._actor, self._source = actor, source
         self._unrecorded["command"] = command
         if names := self.session.identity.shared_keys:
@@ -187,7 +192,10 @@ class Workspace(Scope):
     def record(
         self, kind: Kind | None, decision_id: str = "", action: str = "", **body: Any
     ) -> None:
-        """Write the command's record, if it has a kind, its notices, and the reviews it ends."""
+        """Write the command's record and the queued notices, and cancel the reviews they outdate.
+
+        With no `kind`, the first notice is the command's record.
+        """
         moved = self._recorded.status.state != self.session.status.state
         notices, self._notices = self._notices, []
         if kind:
@@ -209,7 +217,7 @@ class Workspace(Scope):
     ) -> None:
         progress = self.decision_state(decision_id)
         assert progress
-        self.close(decision_id)
+        self.end_pending(decision_id)
         asked, next_step = progress.decision, NOW_HELD if self.session.holds else next_step
         ended = self.decision(
             Verdict.DENY,
@@ -229,6 +237,7 @@ class Workspace(Scope):
         session, before = self.session, None if kind is Kind.SESSION_OPENED else self._recorded
         status = session.status
         if before and kind is not Kind.MIGRATION:
+            # A record holds only the entries of these two maps that it changes.
             changed = status.successes.items() - before.status.successes.items()
             old, granted = before.status.granted, status.granted
             granted = (

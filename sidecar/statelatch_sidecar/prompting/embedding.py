@@ -23,7 +23,7 @@ class Embedder:
     """Turns sentences into vectors."""
 
     def __init__(self, source: Path | str) -> None:
-        """From a folder, or by name from the Hugging Face hub."""
+        """Load a model from a folder, or by name from the Hugging Face hub."""
         tokenizer, weights = (_file(source, name) for name in _FILES)
         self._tokenizer = Tokenizer.from_file(tokenizer).compile()
         options = onnxruntime.SessionOptions()
@@ -33,7 +33,7 @@ class Embedder:
         self._inputs = [entry.name for entry in self._model.get_inputs()]
 
     def __call__(self, text: str) -> Vector:
-        """The mean of the text's last tokens."""
+        """Return the mean of the vectors of the text's last tokens."""
         truncation = Truncation(_TOKENS, direction="left")
         tokens = self._tokenizer.encode(text, padding=None, truncation=truncation)
         known = {
@@ -49,7 +49,7 @@ class Embedder:
 
 
 def unit(vector: Vector) -> Vector:
-    """With length 1, so that a dot product is a cosine. Zero stays zero."""
+    """Scale a vector to length 1, so that a dot product is a cosine. Zero stays zero."""
     return vector / np.float32(np.linalg.norm(vector) or 1)
 
 

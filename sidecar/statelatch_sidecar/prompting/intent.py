@@ -47,7 +47,7 @@ class Classifier:
         ]
 
     def guess(self, text: str) -> Guess | None:
-        """None for a question: a model that asks "Shall I cancel it?" must not be told to."""
+        """Return the likeliest action, or None for a question such as "Shall I cancel it?"."""
         sentences = [part for part in _SENTENCE_END.split(text) if _WORD.search(part)]
         if not sentences or _QUESTION.search(text):
             return None

@@ -38,7 +38,7 @@ class Memory:
         self._answers: OrderedDict[bytes, tuple[Routed, int]] = OrderedDict()
 
     def prompted(self, session: SessionView, version: str, message: str | None = None) -> None:
-        """Without a message, the model is being asked again about the same one."""
+        """Note a prompt. Without a message, it asks again about the last prompt's message."""
         session_id = session.identity.session_id
         asked = self._asked.get(session_id, _Asked(""))._replace(prompt_version=version)
         if message is not None:
@@ -46,11 +46,11 @@ class Memory:
         _keep(self._asked, session_id, asked)
 
     def routed(self, session: SessionView) -> None:
-        """The next proposal follows no prompt."""
+        """Note that a route has answered, so the next proposal follows no prompt."""
         self._asked.pop(session.identity.session_id, None)
 
     def interrupted(self, session_id: str) -> None:
-        """The user has said something else, so the next proposal may answer that."""
+        """Forget the waiting message: the user has said more, which a proposal may answer too."""
         if asked := self._asked.get(session_id):
             self._asked[session_id] = _Asked(asked.prompt_version)
 
@@ -59,7 +59,7 @@ class Memory:
         return asked.prompt_version if asked else ""
 
     def decided(self, session: SessionView, decision: Decision) -> None:
-        """Only the first proposal that passes is the answer to the message."""
+        """Cache the first proposal that passes after a message, if it rests on that alone."""
         session_id = session.identity.session_id
         asked = self._asked.get(session_id)
         if asked is None or asked.question is None or decision.verdict is Verdict.DENY:
@@ -73,13 +73,11 @@ class Memory:
             and len(params_json) <= _LONGEST_TEXT
             and _is_said(decision.params, asked.message.casefold())
         ):
-            _keep(
-                self._answers,
-                asked.question,
-                (Routed("", decision.action, params_json), session.now_us),
-            )
+            answer = Routed("", decision.action, params_json)
+            _keep(self._answers, asked.question, (answer, session.now_us))
 
     def earlier(self, session: SessionView, message: str) -> Routed | None:
+        """Return the cached proposal for a message, if it is fresh and its action is allowed."""
         routed, time_us = self._answers.get(_question(session, message), (None, 0))
         fresh = 0 <= session.now_us - time_us < session.policy.prompting.cache_window_us
         return routed if routed and fresh and routed.action in session.allowed_actions else None

@@ -3,11 +3,18 @@
 import copy
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from statelatch_sidecar.domain.decision import Effect, Reason
 from statelatch_sidecar.domain.values import Json, json_text
-from statelatch_sidecar.engine import Reads, Scope, SessionView, check_rules, permitted_values
+from statelatch_sidecar.engine import (
+    Reads,
+    Scope,
+    SessionView,
+    check_rules,
+    param_values,
+    permitted_values,
+)
 from statelatch_sidecar.policy.advice import events_behind
 from statelatch_sidecar.policy.cel import EvaluationError
 from statelatch_sidecar.policy.model import Choice, Policy, Rule
@@ -20,12 +27,12 @@ LISTED_CHOICES = 100
 
 # The values of each of an action's choices, or None for those that are not listed.
 _Values = tuple[tuple[Json, ...] | None, ...]
-# In shadow mode an action has None instead, and is offered as its tool has it.
+# Actions, each with its values. One in shadow mode has None, and keeps its tool's own schema.
 _Narrowed = tuple[tuple[str, _Values | None], ...]
 
 
 class Menu(NamedTuple):
-    """Hashable, so that the many sessions with the same menu share its text."""
+    """The actions that a session is offered. It is hashable, so sessions share its texts."""
 
     offered: _Narrowed
     # The actions that lack a fact, each with what supplies it.
@@ -114,12 +121,11 @@ def _only_events(policy: Policy, reads: Reads) -> tuple[str, ...]:
 
 @lru_cache(maxsize=2048)
 def _rules_on_facts(policy: Policy, name: str) -> tuple[Rule, ...]:
-    """The rules that deny, and read nothing of a proposal. Their messages may."""
+    """An action's denying rules that read no part of a proposal, without their messages."""
 
     def reads_proposal(rule: Rule) -> bool:
         own = {"now", rule.for_each.name} if rule.for_each else {"now"}
-        parts = (rule.require, rule.when, rule.for_each.over if rule.for_each else None)
-        return any(part.inputs - own for part in parts if part)
+        return any(condition.inputs - own for condition in rule.conditions)
 
     action = policy.actions[name]
     denying = (rule for rule in (*action.needs, *action.guards) if rule.effect is Effect.DENY)
@@ -137,6 +143,7 @@ def _is_required(choice: Choice, policy: Policy, action: str) -> bool:
 
 
 def _listed(choice: Choice, scope: Scope) -> tuple[Json, ...] | None:
+    """The values to show for a choice, or None if they are secret or too many."""
     try:
         values = permitted_values(choice, scope, LISTED_CHOICES)
     except (EvaluationError, ShapeError):
@@ -155,8 +162,11 @@ def _offer(policy: Policy, name: str, values: _Values | None) -> Offer:
     for choice, own in zip(action.choices, values, strict=True):
         if own is not None:
             params = _narrowed(params, choice, own)
-            path = [field.json_name for field in choice.fields]
-            examples = tuple(e for e in examples if all(v in own for v in _values_at(e, path)))
+            examples = tuple(
+                example
+                for example in examples
+                if all(value in own for _, value in param_values(choice.fields, example))
+            )
     return Offer(action, params, examples)
 
 
@@ -175,11 +185,3 @@ def _narrowed(params: Schema, choice: Choice, values: tuple[Json, ...]) -> Schem
     else:
         note(schema, "No value is known yet, so give none.")
     return narrowed
-
-
-def _values_at(value: Any, path: list[str]) -> list[Json]:
-    if isinstance(value, list):
-        return [found for element in value for found in _values_at(element, path)]
-    if not path:
-        return [value]
-    return _values_at(value[path[0]], path[1:]) if path[0] in value else []

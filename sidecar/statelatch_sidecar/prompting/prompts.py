@@ -95,6 +95,7 @@ def as_json(value: Any) -> Json:
 
 
 def _parts(session: SessionView, menu: Menu) -> dict[str, Any]:
+    """Return the variables of the context, for a policy's template or for `_wording`."""
     policy, status = session.policy, session.status
     scope, facts = Scope(session), {}
     for name, fact in policy.prompting.facts.items():
@@ -140,7 +141,7 @@ def _wording(
     denial: str,
     corrections_left: int,
 ) -> str:
-    """A small model heeds the last lines most, so the facts and the denial end it."""
+    """Return the built-in context. The facts and the denial end it, which a small model heeds."""
     lines = [f"State: {state}"]
     if not stopped:
         lines.append(f"Corrections left: {corrections_left}")
@@ -161,7 +162,7 @@ def _wording(
 
 
 def _described(action: Action) -> str:
-    """A model that is held to the output schema may never be shown it, so the params are named."""
+    """Return an action's line. It names the params, since a model may never see the schema."""
     params = action.params.by_json_name if isinstance(action.params, MessageShape) else ["…"]
     return f"- {action.name}({', '.join(params)}) {action.description}".rstrip()
 

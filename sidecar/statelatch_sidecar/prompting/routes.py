@@ -22,7 +22,7 @@ class Routed(NamedTuple):
 
 
 def first_route(session: SessionView, message: str) -> Routed | None:
-    """A route that cannot be evaluated does not match: the model is asked instead."""
+    """Return the answer of the first route that matches. One that has an error does not match."""
     for route in session.policy.prompting.routes:
         if route.reply or route.action in session.allowed_actions:
             with suppress(EvaluationError, ShapeError):

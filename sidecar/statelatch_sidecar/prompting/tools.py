@@ -14,13 +14,11 @@ _ASSESSMENT = {
     "type": "string",
     "description": "What could go wrong with this call, and why it is right all the same.",
 }
-_COMMON = "type description enum properties required items pattern minimum maximum"
-_COMMON += " minItems maxItems minLength maxLength nullable"
-# Anthropic and MCP take any JSON Schema.
-_OPENAI = frozenset(
-    f"{_COMMON} additionalProperties format exclusiveMinimum exclusiveMaximum".split()
-)
-_GEMINI = frozenset(f"{_COMMON} minProperties maxProperties".split())
+# The keywords of JSON Schema that OpenAI and Gemini take. Anthropic and MCP take any.
+_COMMON = {"type", "description", "enum", "properties", "required", "items", "pattern", "nullable"}
+_COMMON |= {"minimum", "maximum", "minItems", "maxItems", "minLength", "maxLength"}
+_OPENAI = _COMMON | {"additionalProperties", "format", "exclusiveMinimum", "exclusiveMaximum"}
+_GEMINI = _COMMON | {"minProperties", "maxProperties"}
 
 
 class ToolFormat(StrEnum):

@@ -37,8 +37,8 @@ def set_fields(work: Workspace, command: SetFields) -> None:
     for path, value in values.items():
         names += entity.shape.by_json_name[path[0]].rivals if value is not None else ()
     # An admin may correct what is unknown, since nothing else may be able to.
-    known = [path[0] for path in values if not (command.by_admin and _has_gap(work, entity, path))]
-    _check_writer(entity, known and names, ADMIN if command.by_admin else HOST)
+    if not all(command.by_admin and _has_gap(work, entity, path) for path in values):
+        _check_writer(entity, names, ADMIN if command.by_admin else HOST)
     _check_versions(work, command, names)
 
     edit = Edit(work.session.entities, policy)
