@@ -40,6 +40,7 @@ class Expected:
     facts: Facts
     closed: bool = False
     grants: dict = field(default_factory=dict)
+    every_grant: dict = field(default_factory=dict)
     # These are what a reader of the records knows.
     reviews: dict = field(default_factory=dict)
     holds: dict = field(default_factory=dict)
@@ -55,6 +56,8 @@ class Checker:
         self.moves = 0
         self.requests = {}
         self.grants = {}
+        self.grants_by_subject = defaultdict(list)
+        self.sessions_by_subject = defaultdict(list)
         self.records = []
         # Each entity as its diffs add up, by its name and its session or shared key.
         self.from_diffs = defaultdict(dict)
@@ -83,6 +86,7 @@ class Checker:
             shared = (self.shared[command.subject], self.shared_unknown[command.subject])
             facts = Facts(self.world.initial, *shared)
             self.sessions[identity.session_id] = Expected(command.subject, facts)
+            self.sessions_by_subject[command.subject].append(self.sessions[identity.session_id])
         session = self.sessions[identity.session_id]
 
         # What has run out of time ends before the command is looked at.
@@ -118,8 +122,8 @@ class Checker:
         self._compare_queues(session, identity.session_id)
 
     def held(self, session):
-        sharing = self.sessions.values() if self.world.by_subject else [session]
-        return any(other.holds for other in sharing if other.subject == session.subject)
+        sharing = self.sessions_by_subject[session.subject] if self.world.by_subject else [session]
+        return any(other.holds for other in sharing)
 
     def finished(self, session):
         return session.closed or not self.world.states[session.facts.state]
@@ -132,20 +136,15 @@ class Checker:
         verdict = self.world.verdict(session.facts, action, params, confidence)
         counted = [
             grant
-            for grant in self.grants.values()
-            if (grant.action, grant.session.subject) == (action, session.subject)
-            and grant.outcome != FAILED
-            and now_us - grant.time_us < 60 * SECOND_US
+            for grant in self.grants_by_subject[session.subject, action]
+            if grant.outcome != FAILED and now_us - grant.time_us < 60 * SECOND_US
         ]
         return "deny" if action == "pay" and verdict != "unknown" and len(counted) >= 2 else verdict
 
     def locked(self, session, action):
         """Whether an unsettled grant of the same subject may write what the action's rules read."""
-        return action == "give" and any(
-            (grant.action, grant.session.subject) == (action, session.subject)
-            for grant in self.grants.values()
-            if grant.outcome in (None, UNKNOWN)
-        )
+        grants = self.grants_by_subject[session.subject, action]
+        return action == "give" and any(grant.outcome in (None, UNKNOWN) for grant in grants)
 
     def forget(self, facts, source):
         """The steps of an action or event did not apply, so what they write is not known."""
@@ -241,6 +240,8 @@ class Checker:
         expire_us = move.now_us + self.world.timeouts_s.get(action, DEFAULT_TIMEOUT_S) * SECOND_US
         grant = Granted(session, action, params, amount, expire_us, self.moves, move.now_us)
         session.grants[decision_id] = self.grants[decision_id] = grant
+        session.every_grant[decision_id] = grant
+        self.grants_by_subject[session.subject, action].append(grant)
         self.world.reserve(session.facts, action, params, amount)
         session.facts.labelled |= action == "list_payees"
 
@@ -327,28 +328,23 @@ class Checker:
         assert any(actual.status.labels.values()) == facts.labelled, "a grant sets its label"
         assert actual.status.state == facts.state, "state follows outcomes"
         owners = (actual.identity.session_id, session.subject)
-        for name, owner, fields in zip(
-            world.entities, owners, (facts.own, facts.shared), strict=True
-        ):
-            stored = actual.entity(name).fields
+        entities = {name: actual.entity(name) for name in world.entities}
+        for name, owner, fields in zip(entities, owners, (facts.own, facts.shared), strict=True):
+            stored = entities[name].fields
             assert stored == without_zeros(fields), "state follows outcomes"
             assert stored == without_zeros(self.from_diffs[name, owner]), "every change is recorded"
-        for name, unknown in zip(
-            world.entities, (facts.unknown, facts.shared_unknown), strict=True
-        ):
-            gaps = {mark.field for mark in actual.entity(name).marks.values() if mark.gaps}
+        for name, unknown in zip(entities, (facts.unknown, facts.shared_unknown), strict=True):
+            gaps = {mark.field for mark in entities[name].marks.values() if mark.gaps}
             assert gaps == set(unknown), "what is not known is marked so"
-        used = actual.entity(world.entities[1]).fields.get(world.credit, 0)
+        used = entities[world.entities[1]].fields.get(world.credit, 0)
         assert 0 <= used <= world.credit_limit, "credit is never exceeded"
         assert actual.fingerprint == session.fingerprint, "every change is recorded"
 
         assert bool(actual.holds) == self.held(session), "every hold is visible"
         unknown = {
             decision_id
-            for decision_id, grant in self.grants.items()
-            if grant.session is session
-            and grant.outcome == UNKNOWN
-            and self.writing([grant.action])
+            for decision_id, grant in session.every_grant.items()
+            if grant.outcome == UNKNOWN and self.writing([grant.action])
         }
         held_for = {h.decision_id for h in session.holds.values() if h.cause == "unknown_outcome"}
         assert held_for == unknown, "an unknown outcome holds the session until it is settled"

@@ -141,7 +141,7 @@ class People:
         if unsaid or (moves and command.state not in self.world.exits):
             return "INVALID_REQUEST"
         settled = self.checker.grants[hold.decision_id] if command.succeeded is not None else None
-        others = (g for g in self.checker.grants.values() if g.session is session)
+        others = session.every_grant.values()
         unsettled = (g.action for g in others if g is not settled and g.outcome in (None, UNKNOWN))
         finished = session.closed or not self.world.states[session.facts.state]
         if moves and (finished or self.checker.writing(unsettled)):

@@ -59,8 +59,13 @@ def run(name, seed):
     return checker
 
 
-def digest():
-    return hashlib.sha256(encode([run(name, 0).records for name in WORLDS])).hexdigest()
+def digest(records):
+    return hashlib.sha256(encode(records)).hexdigest()
+
+
+def unchecked_records(name):
+    moves = Driver(WORLDS[name](), 0).moves(MOVES)
+    return [record for move in moves if move.reply for record in move.reply.records]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -89,7 +94,8 @@ def test_the_stored_records_alone_give_the_same_records_again(name):
 
 
 def test_another_process_writes_the_same_records():
-    program = "from tests.engine.simulation.test_promises import digest; print(digest())"
+    program = "from tests.engine.simulation.test_promises import *\n"
+    program += "print(digest([*map(unchecked_records, WORLDS)]))"
     environment = {**os.environ, "PYTHONHASHSEED": "12345"}
     output = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, env=environment)
-    assert output.decode().strip() == digest()
+    assert output.decode().strip() == digest([run(name, 0).records for name in WORLDS])
