@@ -135,30 +135,22 @@ class Executor:
         return replace(settled, duplicate=decided.duplicate)
 
     async def _call(self, decided: Result, trace: Mapping[str, str]) -> Result:
-        view, decision_state = decided.session, decided.decision_state
-        assert decision_state and decision_state.grant
-        grant, decision_id = decision_state.grant, decision_state.request.decision_id
+        view, state = decided.session, decided.decision_state
+        assert state and state.grant
+        grant, decision, decision_id = state.grant, state.decision, state.request.decision_id
         action = view.policy.actions[grant.action]
         binding = action.binding
         assert binding
         backend = self._backends[_backend_key(binding.backend)]
-        about = (
-            decision_state.decision.fingerprint,
-            decision_state.session_id,
-            decision_id,
-            action.name,
-        )
         headers = {
             **backend.headers,
             **trace,
             "idempotency-key": decision_id,
-            "statelatch-fingerprint": about[0],
+            "statelatch-fingerprint": decision.fingerprint,
         }
         facts = await self._runtime.read_view(view, lambda: _facts(view, binding))
         routes = known_routes(view.policy, binding)
-        request = BackendRequest(
-            binding.endpoint, decision_state.decision.params, facts, headers, routes
-        )
+        request = BackendRequest(binding.endpoint, decision.params, facts, headers, routes)
 
         if grant.fallback_only:
             report = Report(decision_id, error="The backend is unavailable.", executed=True)
@@ -167,18 +159,17 @@ class Executor:
             if binding.backend.check:
                 # Under the call's own key, a backend might answer the call with the check's reply.
                 own = {**headers, "idempotency-key": f"{decision_id}-check"}
-                check = BackendRequest(
-                    binding.backend.check, dict(zip(CHECK_FIELDS, about, strict=True)), {}, own
-                )
+                about = (decision.fingerprint, state.session_id, decision_id, action.name)
+                params = dict(zip(CHECK_FIELDS, about, strict=True))
+                check = BackendRequest(binding.backend.check, params, {}, own)
             timeout_s = (grant.expire_us - SETTLING_US - self._runtime.clock()) / SECOND_US
-            report = await RetriedCall(backend, action, binding, decision_id, timeout_s).make(
-                check, request
-            )
+            call = RetriedCall(backend, action, binding, decision_id, timeout_s)
+            report = await call.make(check, request)
         if not binding.fallback_us:
             return await self._settle(report)
 
         # Sessions without a subject have nothing in common.
-        owner = view.identity.subject or [decision_state.session_id]
+        owner = view.identity.subject or [state.session_id]
         key = canonical([grant.policy_version, action.name, owner, request.params, request.facts])
         return await self._settle_lookup(report, key, binding)
 
