@@ -1,11 +1,14 @@
+import asyncio
+
 import pytest
 
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.record import ENGINE_REVISION
+from tests.cli.running import told
 from tests.ledger.files import blamed, forge, sql, verified
 from tests.server.calls import failure, opening, proposal, propose, shop
 from tests.support import postgres
-from tests.support.sidecars import served, statelatch
+from tests.support.sidecars import served
 
 DENIAL = 3
 
@@ -40,9 +43,8 @@ async def test_a_decision_of_an_earlier_revision_that_now_differs_is_reported_as
     assert message == (
         "engine revision 1 wrote it; its verdict was allow, and would now be deny GUARD_FAILED"
     )
-    printed = statelatch("verify", "--decisions", "--data", data)
-    assert printed.returncode == 0
-    assert "1 command of an earlier engine revision" in printed.stdout
+    printed = await asyncio.to_thread(told, "verify", "--decisions", "--data", data)
+    assert "1 command of an earlier engine revision" in printed
 
 
 async def test_a_decision_of_an_earlier_revision_that_stands_is_not_reported(data):

@@ -13,6 +13,8 @@ from statelatch.v1.record_pb2 import RECORD_KIND_ALERT, RECORD_KIND_MIGRATION
 from statelatch.v1.review_service_pb2 import ResolveReviewRequest
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.policy.problems import PolicyError
+from tests.cli.running import told
+from tests.ledger.files import blamed
 from tests.rollout.flows import FIVE, PROTO, THREE, Host, assert_verifies, records
 from tests.support.policies import write_policy
 from tests.support.sidecars import served, statelatch
@@ -162,18 +164,23 @@ async def test_at_start_and_with_migrate(tmp_path):
         await Host(sidecar, "s").open("start", "pay")
 
     write_policy(tmp_path, FIVE.replace("removed_states: {paid: packing}", ""), PROTO)
-    for command in (["serve", "--listen", "127.0.0.1:0"], ["migrate", "--dry-run"], ["migrate"]):
-        run = statelatch(*command, path, "--data", data)
-        assert run.returncode == 1
-        assert "1 session: in the state `paid`" in run.stdout + run.stderr
+    refusal = "1 session: in the state `paid`"
+    run = statelatch("serve", "--listen", "127.0.0.1:0", path, "--data", data)
+    assert run.returncode == 1 and refusal in run.stdout + run.stderr
+
+    def migrate(*flags, status=0):
+        return asyncio.to_thread(told, "migrate", path, "--data", data, *flags, status=status)
+
+    for flags in (["--dry-run"], []):
+        assert refusal in await migrate(*flags, status=1)
 
     write_policy(tmp_path, FIVE, PROTO)
     for flags in (["--dry-run"], []):
-        plan = json.loads(statelatch("migrate", path, "--data", data, "--json", *flags).stdout)
+        plan = await migrate("--json", *flags)
         assert "1 session: the state `paid` becomes `packing`" in plan["moves"]
         assert plan["changed"] and plan["moved_count"] > 0
-    assert "in effect already" in statelatch("migrate", path, "--data", data).stdout
-    assert statelatch("verify", "--data", data, "--decisions").returncode == 0
+    assert "in effect already" in await migrate()
+    assert not await blamed(data, decisions=True)
 
 
 @pytest.mark.parametrize(

@@ -12,11 +12,12 @@ from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.limits import MIB
 from statelatch_sidecar.runtime.backends import executor
 from statelatch_sidecar.runtime.backends.http_transport import HttpTransport
+from tests.ledger.files import blamed
 from tests.runtime.backends.bank import PROTO, TOKEN, execution, hosting, is_held, outcome, yaml_for
 from tests.runtime.backends.fakes import Reply, dead_address
 from tests.server.calls import Writer, failure, opening, until
 from tests.support.policies import write_policy
-from tests.support.sidecars import spawned, statelatch
+from tests.support.sidecars import spawned
 
 only_http = pytest.mark.parametrize("backend", ["http"], indirect=True)
 
@@ -238,7 +239,7 @@ async def test_a_signal_in_mid_call_never_gives_a_second_effect(backend, data, s
         response = await host.execute(request_id="r")
     assert (outcome(response), is_held(response)) == (expected, expected == "unknown")
     assert len(backend.calls) == 1
-    assert statelatch("verify", "--data", data).returncode == 0
+    assert not await blamed(data)
     log = first.log.read_text()
     assert TOKEN not in log and backend.authority not in log
 
