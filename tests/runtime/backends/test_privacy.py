@@ -89,6 +89,15 @@ async def test_a_result_is_masked_by_the_policy_that_granted_it(backend, data, c
     assert repeat.result_text == first.result_text and "4111" not in str(repeat)
 
 
+@only_http
+async def test_an_undeclared_field_with_a_secrets_name_is_masked(host, backend):
+    refusal = Reply(b'{"phone": "555-0100"}', backend.refusal)
+    backend.will(Reply({"paid": 5, "payer": {"phone": "555-0100"}}), refusal)
+    found, refused = await host.look(), await host.look()
+    assert json.loads(found.result_text) == {"paid": 5, "payer": {"phone": "[redacted]"}}
+    assert refused.error.endswith('{"phone": "[redacted]"}')
+
+
 async def test_a_secret_that_a_backend_reads_does_not_come_back(host, backend):
     await host.agent.SendEvent(event("introduced"))
     backend.will(Reply({"paid": 5, "to": "555-0100"}), Reply(b"bad 555-0100", backend.refusal))
