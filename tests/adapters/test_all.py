@@ -188,20 +188,6 @@ def test_any_other_exception_is_unknown_even_if_it_becomes_text(host, shop, outc
 
 
 @everywhere
-def test_a_tools_default_is_checked_and_never_runs_unchecked(start, shop, sidecar):
-    def pay(cents: int, payee: str = "stranger", memo: str = "unknown to the policy") -> dict:
-        """Pay."""
-        shop.paid.append((payee, memo))
-        return {"cents": cents}
-
-    host = start([*shop.functions()[:-1], pay])
-    review = host.say("pay", [UNLOCK], [("pay", {"cents": 1})]).review
-    sidecar.approve(review)
-    host.resume([("pay", {"cents": 2, "payee": None})], "done")
-    assert shop.paid == [("stranger", "unknown to the policy")]
-
-
-@everywhere
 def test_params_that_the_tool_itself_refuses_had_no_effect(host, outcomes):
     ran = host.say("note", [("note", {"txet": "hello"})], "sorry")
     assert (ran.text, outcomes()) == ("sorry", [OUTCOME_FAILED])

@@ -5,7 +5,6 @@ import inspect
 import json
 import typing
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
 from copy import deepcopy
 from datetime import date, time
 from decimal import Decimal
@@ -13,11 +12,11 @@ from enum import Enum
 from functools import partial
 from inspect import Parameter
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NoReturn
 from uuid import UUID
 
 from statelatch._decisions import Grant
-from statelatch._errors import NoEffect
+from statelatch._errors import tool_refusal
 
 
 class Arguments:
@@ -49,7 +48,7 @@ class Arguments:
             is_default = name in self._declared and value is self._declared[name].default
             try:
                 if not (is_default and value is None):
-                    self.params[name] = _json_form(value)
+                    self.params[name] = json_form(value)
             except TypeError as error:
                 if not is_default:
                     advice = "if the framework supplies it, name it in `injected`"
@@ -57,37 +56,37 @@ class Arguments:
         # A copy, so that nothing can change an argument between its check and its use.
         self._proposed = {name: deepcopy(given[name]) for name in self.params}
 
-    @property
-    def defaults(self) -> dict[str, Any]:
-        """The defaults that would run if a grant lacked their params. A null stays as it is."""
-        found = {}
-        for name, each in self._declared.items():
-            if self.params.get(name) is not None and each.default is not Parameter.empty:
-                with suppress(TypeError):
-                    found[name] = _json_form(each.default)
-        return found
+    def granted(self, grant: Grant) -> dict[str, object]:
+        """Return the arguments that a grant makes, or raise `NoEffect` if its params do not fit.
 
-    def granted(self, grant: Grant) -> Callable[[], Any]:
-        """Return the call with the grant's params, or raise `NoEffect` if they do not fit."""
-        refusal = f"`{grant.action}` did not run: its tool"
+        A default that has been proposed is among them, though the grant may lack it.
+        """
         for name in grant.params:
             if name in self.injected or not (self._takes_any or name in self._declared):
-                raise NoEffect(f"{refusal} takes no `{name}`.")
+                raise tool_refusal(grant.action, f"takes no `{name}`")
         # A policy may read null as absent. The default, which it has not seen, must not run then.
         values: dict[str, object] = {name: v for name, v in self.params.items() if v is None}
         for name, value in grant.params.items():
             try:
                 values[name] = self._argument(name, value)
             except (ImportError, NameError, TypeError, ValueError) as error:
-                raise NoEffect(f"{refusal} refuses `{name}`.") from error
-        values |= self.injected
-        positional = []
+                raise tool_refusal(grant.action, f"refuses `{name}`") from error
         for name, each in self._declared.items():
-            if name not in values and each.default is Parameter.empty:
-                raise NoEffect(f"{refusal} needs `{name}`.")
-            if each.kind is Parameter.POSITIONAL_ONLY:
-                positional.append(values.pop(name, each.default))
-        return partial(self._function, *positional, **values)
+            if name in self.params and name not in values:
+                if each.default is Parameter.empty:
+                    raise tool_refusal(grant.action, f"needs `{name}`")
+                values[name] = each.default
+        return values
+
+    def call(self, granted: Mapping[str, object]) -> Any:
+        """Call the function with what `granted` returned, and with the host's own arguments."""
+        values = {**granted, **self.injected}
+        positional = [
+            values.pop(name, each.default)
+            for name, each in self._declared.items()
+            if each.kind is Parameter.POSITIONAL_ONLY
+        ]
+        return self._function(*positional, **values)
 
     def _argument(self, name: str, granted: object) -> object:
         """Return the proposed object if the grant has its value, and otherwise build a new one."""
@@ -119,33 +118,38 @@ def _is_receiver(function: Callable[..., Any], name: str, value: object) -> bool
     return name in ("self", "cls") and any(kind.__qualname__ == owner for kind in kinds)
 
 
-def _json_form(value: Any) -> Any:
+def _no_json_form(value: object) -> NoReturn:
+    raise TypeError(f"a {type(value).__name__} has no JSON form")
+
+
+def json_form(value: Any, otherwise: Callable[[object], Any] = _no_json_form) -> Any:
     """Return a value as JSON has it, without its own serializer, which may hide a part."""
+    convert = partial(json_form, otherwise=otherwise)
     if isinstance(value, Enum):
-        return _json_form(value.value)
+        return convert(value.value)
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, Mapping):
-        return {str(_json_form(key)): _json_form(each) for key, each in value.items()}
+        return {str(convert(key)): convert(each) for key, each in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
-        return [_json_form(each) for each in value]
+        return [convert(each) for each in value]
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, Decimal | UUID | PurePath):
         return str(value)
     if hasattr(value, "get_secret_value"):
-        return _json_form(value.get_secret_value())
+        return convert(value.get_secret_value())
     if getattr(value, "__pydantic_root_model__", False):
-        return _json_form(value.root)
+        return convert(value.root)
     if dataclasses.is_dataclass(value) or hasattr(type(value), "model_fields"):
         return {
-            name: _json_form(each)
+            name: convert(each)
             for name, each, default in _fields(value)
             if not (each is None and default is None)
         }
     if type(value).__module__ == "pydantic.networks":
         return str(value)
-    raise TypeError(f"a {type(value).__name__} has no JSON form")
+    return otherwise(value)
 
 
 def _fields(value: Any) -> Iterator[tuple[str, object, object]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from statelatch._errors import ChainBroken
+from statelatch._payloads import distinct_members
 from statelatch.v1 import decision_pb2, record_pb2
 from statelatch.v1.record_pb2 import LedgerRecord
 
@@ -49,7 +50,7 @@ def _altered(record: LedgerRecord) -> str | None:
     if hashlib.sha256(record.header).digest() != record.hash:
         return "was altered: its hash is not that of its header"
     try:
-        header = json.loads(record.header.decode(), object_pairs_hook=_distinct)
+        header = json.loads(record.header.decode(), object_pairs_hook=distinct_members)
     except (ValueError, RecursionError):
         header = None
     if not isinstance(header, dict):
@@ -89,10 +90,3 @@ def _misplaced(head: ChainHead, record: LedgerRecord, filtered: bool) -> str | N
     if record.previous_hash.hex() != head.hash:
         return f"is on a fork: it does not follow the hash {head.hash}"
     return None
-
-
-def _distinct(members: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Refuse a repeated member, from which two readers could take different values."""
-    if len(found := dict(members)) != len(members):
-        raise ValueError("a member is repeated")
-    return found

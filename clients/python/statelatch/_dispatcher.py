@@ -4,21 +4,21 @@ import hashlib
 import json
 import threading
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from statelatch import _defaults as defaults
 from statelatch import _payloads as payloads
 from statelatch import _reviews as reviews
 from statelatch import _runner as runner
 from statelatch._decisions import OUTCOMES, Decision, Grant, join_lines
+from statelatch._defaults import ToolDefaults
 from statelatch._errors import NoEffect
 from statelatch._payloads import Payload
 from statelatch._proposals import ProposalOptions
 from statelatch._session import AsyncSession
-from statelatch.v1.agent_service_pb2 import ReportResponse
+from statelatch.v1.agent_service_pb2 import ReportRequest, ReportResponse
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -51,6 +51,16 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:32]
 
 
+def distinct_id(call_id: str | None, seen: set[str]) -> str:
+    """Return a call's id, or a new one if it is empty or in `seen`, and add that to `seen`.
+
+    A framework pairs calls with their results by these ids, which some models repeat.
+    """
+    distinct = call_id if call_id and call_id not in seen else f"call_{payloads.new_id()}"
+    seen.add(distinct)
+    return distinct
+
+
 @dataclass(frozen=True)
 class ModelCall:
     """One call of a model's message. It has the same request id however often it is answered."""
@@ -64,18 +74,18 @@ class ModelCall:
     has_backend: bool
     # Starts the request id, for a call that no saved message identifies.
     nonce: str = ""
-    # Those of its tool's defaults that the policy checks.
-    tool_defaults: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    # The params with its tool's defaults, which are no part of the call's identity.
+    filled: Payload = field(default=None, repr=False)
 
-    async def with_defaults(self, session: AsyncSession, own: Mapping[str, Any]) -> "ModelCall":
-        """Return the call as a tool with these defaults would run it. A backend has none."""
-        if self.has_backend:
-            return self
-        return replace(self, tool_defaults=await defaults.checked(session, self.action, own))
+    async def with_defaults(self, defaults: ToolDefaults) -> "ModelCall":
+        """Return the call as its tool would run it. A backend has no defaults."""
+        return (
+            self if self.has_backend else replace(self, filled=await defaults.filled(self.params))
+        )
 
     @property
     def proposed(self) -> Payload:
-        return defaults.filled(self.params, self.tool_defaults)
+        return self.params if self.filled is None else self.filled
 
     @property
     def request_id(self) -> str:
@@ -196,13 +206,8 @@ class Dispatcher:
             trial = await session.propose(call.action, call.params, validate_only=True)
             if trial.verdict != "deny":
                 return ToolReply(replace(trial, verdict="deny"), runner.NO_TOOL.format(call.action))
-
-        async def run(grant: Grant) -> ToolOutput:
-            defaults.require_granted(grant, call.tool_defaults)
-            return await (tool or runner.no_tool)(grant)
-
         decision = await session.propose(call.action, call.proposed, **call.options(wait_s))
-        return await self.settle(session, decision, run)
+        return await self.settle(session, decision, tool or runner.no_tool)
 
     async def settle(
         self, session: AsyncSession, decision: Decision, tool: ToolRunner
@@ -254,29 +259,27 @@ class Dispatcher:
 
 async def _reported(session: AsyncSession, decision: Decision, run: _Run) -> ToolReply:
     """Report a run unless that is done, and return what the model may see of it."""
-    transport, result = session._transport, run.result
-    if isinstance(result, NoEffect):
-        text = str(result) or runner.NO_EFFECT
-        if run.report is None:
-            run.report = await runner.deliver(transport, run.grant, payloads.error(text), result)
-        return ToolReply(decision, runner.message_for_model(run.grant, text, run.report))
-    if isinstance(result, ToolError):
-        if run.report is None:
-            request = payloads.tool_error(str(result) or "The tool failed.")
-            run.report = await runner.deliver(transport, run.grant, request, result)
-        is_unknown = OUTCOMES.get(run.report.outcome) == "unknown"
-        lines = [
-            _masked_error(run.grant, run.report) or str(result),
-            _UNKNOWN.format(decision.action) if is_unknown else "",
-            *runner.remarks(run.grant, run.report),
-        ]
-        return ToolReply(decision, join_lines(*lines))
+    grant, result = run.grant, run.result
     if run.report is None:
-        request = payloads.result(result.text)
-        run.report = await runner.deliver(transport, run.grant, request, result.text)
-    remarks = "\n".join(runner.remarks(run.grant, run.report))
-    succeeded = OUTCOMES.get(run.report.outcome) == "succeeded"
-    return ToolReply(decision, remarks, result, succeeded, runner.masked_text(run.report))
+        run.report = await runner.deliver(session._transport, grant, *_report_on(result))
+    outcome, remarks = OUTCOMES.get(run.report.outcome), runner.remarks(grant, run.report)
+    masked = runner.masked_text(run.report)
+    if isinstance(result, ToolOutput):
+        return ToolReply(decision, join_lines(*remarks), result, outcome == "succeeded", masked)
+    if isinstance(result, NoEffect):
+        text = runner.no_effect_text(result)
+        return ToolReply(decision, runner.message_for_model(grant, text, run.report))
+    unknown = _UNKNOWN.format(decision.action) if outcome == "unknown" else ""
+    return ToolReply(decision, join_lines(masked or str(result), unknown, *remarks))
+
+
+def _report_on(result: ToolOutput | NoEffect | ToolError) -> tuple[ReportRequest, object]:
+    """Return the report on a run's result, and the value for a `ReportError` to keep."""
+    if isinstance(result, ToolOutput):
+        return payloads.result(result.text), result.text
+    if isinstance(result, NoEffect):
+        return payloads.error(runner.no_effect_text(result)), result
+    return payloads.tool_error(str(result) or "The tool failed."), result
 
 
 def _masked_error(grant: Grant, report: ReportResponse | None) -> str | None:

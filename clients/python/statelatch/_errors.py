@@ -60,6 +60,11 @@ class ChainBroken(Exception):
     """The audit stream failed a check: a record was altered or dropped, or history has forked."""
 
 
+def tool_refusal(action: str, problem: str) -> NoEffect:
+    """Return the failure of a grant that its tool cannot take, as in "refuses `cents`"."""
+    return NoEffect(f"`{action}` did not run: its tool {problem}.")
+
+
 def missing_extra(module: str, extra: str, error: ModuleNotFoundError) -> ModuleNotFoundError:
     """Return the error for an adapter whose framework is not installed."""
     advice = f"install `statelatch-client[{extra}]`, or `statelatch[{extra}]` with the sidecar"

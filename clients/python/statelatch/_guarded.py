@@ -16,6 +16,7 @@ from statelatch import _payloads as payloads
 from statelatch._arguments import Arguments, canonical
 from statelatch._client import Session
 from statelatch._decisions import Grant, join_lines
+from statelatch._defaults import ToolDefaults
 from statelatch._dispatcher import Dispatcher, ModelCall, Recent, ToolOutput, digest, has_grant
 from statelatch._reviews import check_wait, reviewed_requests
 from statelatch._session import AsyncSession
@@ -135,14 +136,15 @@ class _GuardedTool:
 
     async def _answer(self, session: AsyncSession, arguments: Arguments) -> Any:
         async def run(grant: Grant) -> ToolOutput:
-            value = await session._transport.resolve(arguments.granted(grant)())
+            granted = arguments.granted(grant)
+            await ToolDefaults(session, self._action, {}).require_granted(grant, granted)
+            value = await session._transport.resolve(arguments.call(granted))
             if inspect.isgenerator(value) or inspect.isasyncgen(value):
                 raise TypeError(_GENERATOR.format(self._action))
             return ToolOutput(value, payloads.output_text(value))
 
         key = digest(session.session_id, canonical(arguments.params))
         call = await self._call_for(session, arguments, self._waiting.get(key))
-        call = await call.with_defaults(session, arguments.defaults)
         reply = await self._dispatcher.answer(session, call, run, self._wait_s)
         if reply.waits:
             self._waiting.put(key, reply.decision.decision_id)

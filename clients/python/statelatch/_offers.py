@@ -18,6 +18,8 @@ STOP_TEXTS: dict[RunStop, str] = {
     "held": "A person has to look at this conversation before I can go on.",
     "refused": "I cannot act on that message.",
 }
+# The key of a `RunStop` in the metadata of the reply that is said in the model's place.
+STOP_KEY = "statelatch_stop"
 CUT_OFF = "Your output was cut off or stopped early, so this call was not made. Send it in full."
 # LangChain joins a stream's metadata, so a reason that came in two chunks appears twice.
 _GOOD_STOP_REASON = re.compile(

@@ -96,6 +96,13 @@ def sendable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def distinct_members(members: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Build a JSON object. Refuse a repeated member, of which two readers could take either."""
+    if len(found := dict(members)) != len(members):
+        raise ValueError("a member is repeated")
+    return found
+
+
 def _plain(value: object) -> object:
     if isinstance(value, Mapping):
         return dict(value)

@@ -19,7 +19,6 @@ from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
 
 T = TypeVar("T")
 Tool: TypeAlias = Callable[[Grant], T]
-NO_EFFECT = "The action failed, and had no effect."
 NO_TOOL = "`{}` is not one of your tools."
 
 
@@ -83,7 +82,7 @@ async def run(transport: Transport, decision: Decision, tool: Tool[object]) -> R
     try:
         value = await transport.resolve(tool(grant))
     except NoEffect as failure:
-        text = str(failure) or NO_EFFECT
+        text = no_effect_text(failure)
         reply = await deliver(transport, grant, payloads.error(text), failure)
         return Result(decision, message_for_model(grant, text, reply), None, reply)
     except BaseException as error:
@@ -146,6 +145,10 @@ async def report_exception(
     note = f"The outcome of `{grant.action}` (decision {grant.decision_id}) is {outcome}.{untold}"
     error.add_note(decisions.join_lines(note, grant.edit_note))
     return reply
+
+
+def no_effect_text(failure: NoEffect) -> str:
+    return str(failure) or "The action failed, and had no effect."
 
 
 def masked_text(reply: pb.ReportResponse) -> str | None:

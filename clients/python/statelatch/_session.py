@@ -261,6 +261,12 @@ class AsyncSession:
         await self._transport.call("CloseSession", request)
 
 
+def require_async(session: object) -> AsyncSession:
+    if not isinstance(session, AsyncSession):
+        raise TypeError(f"expected a session of an AsyncClient, not a {type(session).__name__}")
+    return session
+
+
 async def open_session(
     transport: Transport,
     ask_user: AskUser | None,

@@ -9,7 +9,7 @@ entities:
   till: {type: shop.Till}
 
 initial: locked
-anytime: [find, note, card]
+anytime: [find, note, card, order]
 states:
   locked: {actions: [unlock]}
   open: {actions: [pay, pick, receipt, send, ship, tip, leave]}
@@ -34,6 +34,10 @@ actions:
   unlock: {on_success: [{goto: open}]}
   leave: {on_success: [{goto: gone}]}
   pick: {params: shop.Item, choices: {id: till.seen}}
+  order:
+    params: shop.Order
+    unknown_fields: drop
+    guards: [{name: somebody, require: "params.payments.all(p, p.payee != 'nobody')"}]
   tip: {params: shop.Tip}
   ship:
     params: json

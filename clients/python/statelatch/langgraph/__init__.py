@@ -37,8 +37,8 @@ except ModuleNotFoundError as error:
 from statelatch import _offers as offers
 from statelatch._async_client import AsyncClient
 from statelatch._client import Client
-from statelatch._defaults import defaults_in
-from statelatch._dispatcher import Dispatcher, ModelCall, ToolReply, ToolRunner
+from statelatch._defaults import ToolDefaults
+from statelatch._dispatcher import Dispatcher, ModelCall, ToolReply
 from statelatch._offers import Offer
 from statelatch._session import AsyncSession, open_session
 from statelatch._transport import run_blocking
@@ -46,7 +46,7 @@ from statelatch.langgraph import _interrupts as interrupts
 from statelatch.langgraph import _messages as conversation
 from statelatch.langgraph._checkpoints import wait_until_saved
 from statelatch.langgraph._listing import Listing, is_strict, meant_params, schema_of
-from statelatch.langgraph._tools import CallGuard, is_within_tool
+from statelatch.langgraph._tools import CallGuard, GrantRunner, is_within_tool
 
 __all__ = ["StatelatchMiddleware"]
 
@@ -235,7 +235,7 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         action: str,
         params: dict[str, Any],
         tool: BaseTool | None,
-        runner: ToolRunner | None,
+        start: GrantRunner | None,
     ) -> ToolReply:
         await wait_until_saved(self._transport, config)
         session = await self._session(config)
@@ -246,8 +246,10 @@ class StatelatchMiddleware(AgentMiddleware[Any, Any, Any]):
         if due.is_strict:
             params = meant_params(await offers.offer(session, ()), action, params, tool)
         call = ModelCall(due.origin, due.position, action, params, has_backend)
-        if tool:
-            call = await call.with_defaults(session, defaults_in(schema_of(tool)))
+        runner = None
+        if tool and start:
+            defaults = ToolDefaults(session, action, schema_of(tool))
+            call, runner = await call.with_defaults(defaults), partial(start, defaults)
         # The run may have been resumed with the user's answer, so they are not asked at first.
         answer = await self._dispatcher.answer(session._without_asking(), call, runner)
         if not answer.waits:

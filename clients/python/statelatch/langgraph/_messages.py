@@ -16,8 +16,8 @@ from langchain_core.messages import (
 from langgraph.types import Command
 
 from statelatch import _notes as notes
-from statelatch._dispatcher import digest
-from statelatch._offers import STOP_TEXTS, Offer, RunStop, is_finished
+from statelatch._dispatcher import digest, distinct_id
+from statelatch._offers import STOP_KEY, STOP_TEXTS, Offer, RunStop, is_finished
 from statelatch._payloads import new_id
 
 M = TypeVar("M", bound=BaseMessage)
@@ -27,7 +27,6 @@ _BACKEND_ACTIONS = "statelatch_backend_actions"
 _ACTIONS = "statelatch_actions"
 _STRICT = "statelatch_strict"
 _ANSWER = "statelatch-"
-_STOP = "statelatch_stop"
 _STOP_REASON_KEYS = (
     "finish_reason",
     "finishReason",
@@ -71,7 +70,7 @@ def _is_human(message: BaseMessage) -> bool:
 
 def stopped(stop: RunStop) -> AIMessage:
     """Return the message that is said in the model's place."""
-    return AIMessage(STOP_TEXTS[stop], response_metadata={_STOP: stop})
+    return AIMessage(STOP_TEXTS[stop], response_metadata={STOP_KEY: stop})
 
 
 def _without_refused(messages: Sequence[M]) -> list[M]:
@@ -79,7 +78,7 @@ def _without_refused(messages: Sequence[M]) -> list[M]:
     kept, refused = [], False
     for message in reversed(messages):
         if isinstance(message, AIMessage):
-            refused = message.response_metadata.get(_STOP) == "refused"
+            refused = message.response_metadata.get(STOP_KEY) == "refused"
         if not (refused and isinstance(message, AIMessage | HumanMessage)):
             kept.append(message)
     return kept[::-1]
@@ -122,13 +121,11 @@ def mark(
     bound = [action for action in actions if action in offer.backend_actions]
     marks = {_ORIGIN: origin, _ACTIONS: actions, _BACKEND_ACTIONS: bound}
     reply.response_metadata = {**reply.response_metadata, **marks}
-    seen = set()
+    seen: set[str] = set()
     # A structured response comes with its result, so its call must keep its id.
     answered = {result.name for result in beside if isinstance(result, ToolMessage)}
     for call in sorted(reply.tool_calls, key=lambda call: call["name"] not in answered):
-        if not call["id"] or call["id"] in seen:
-            call["id"] = new_id()
-        seen.add(call["id"])
+        call["id"] = distinct_id(call["id"], seen)
 
 
 class OpenCall(NamedTuple):

@@ -20,21 +20,22 @@ from langgraph.prebuilt.tool_node import ToolCallRequest, _get_all_injected_args
 from pydantic import ValidationError
 
 from statelatch._decisions import Grant
+from statelatch._defaults import ToolDefaults
 from statelatch._dispatcher import (
     ToolError,
     ToolOutput,
     ToolReply,
-    ToolRunner,
     has_grant,
     unknown_outcome,
 )
-from statelatch._errors import NoEffect
+from statelatch._errors import NoEffect, tool_refusal
 from statelatch._transport import BlockingTransport, Transport, run_blocking
 from statelatch.langgraph import _messages as messages
 
+GrantRunner: TypeAlias = Callable[[ToolDefaults, Grant], Awaitable[ToolOutput]]
 # Proposes an action with its params. If it has a tool, the runner starts that on a grant.
 Decide: TypeAlias = Callable[
-    [str, dict[str, Any], BaseTool | None, ToolRunner | None], Awaitable[ToolReply]
+    [str, dict[str, Any], BaseTool | None, GrantRunner | None], Awaitable[ToolReply]
 ]
 
 # The guard that let the present tool start, and that tool's name.
@@ -101,15 +102,22 @@ class CallGuard:
         return _output(reply, call)
 
     async def _run_granted(
-        self, tool: BaseTool, injected: ToolCall, config: RunnableConfig | None, grant: Grant
+        self,
+        tool: BaseTool,
+        injected: ToolCall,
+        config: RunnableConfig | None,
+        defaults: ToolDefaults,
+        grant: Grant,
     ) -> ToolOutput:
         call: ToolCall = {**injected, "args": {**deepcopy(grant.params), **injected["args"]}}
         try:
             # Later, an error of the arguments would look the same as one from the tool's body.
-            tool._to_args_and_kwargs(dict(call["args"]), call["id"])
+            _, built = tool._to_args_and_kwargs(dict(call["args"]), call["id"])
         except ValidationError as error:
             fields = ", ".join(".".join(map(str, problem["loc"])) for problem in error.errors())
-            raise NoEffect(f"`{tool.name}` did not run: its tool refuses {fields}.") from error
+            raise tool_refusal(tool.name, f"refuses {fields}") from error
+        arguments = {name: value for name, value in built.items() if name not in injected["args"]}
+        await defaults.require_granted(grant, defaults.by_param_name(grant, arguments))
         try:
             output = await self._start(tool, call, config)
         except NoEffect:

@@ -27,7 +27,7 @@ from statelatch import _reviews as reviews
 from statelatch._errors import NoEffect
 from statelatch._proposals import get_decision
 from statelatch._runner import NO_TOOL
-from statelatch._session import AsyncSession
+from statelatch._session import AsyncSession, require_async
 from statelatch._user_reviews import UserReview
 from statelatch.openai_agents._model import GuardedModel, SessionStopped
 from statelatch.openai_agents._tools import AgentPaused, ToolGate, mark_of
@@ -55,8 +55,7 @@ async def guard(
     context in the instructions. `wait_s` is how long a resumed call waits for its reviewer.
     `model_provider` stands in for the `RunConfig`'s, to find a model by its name.
     """
-    if not isinstance(session, AsyncSession):
-        raise TypeError(f"expected a session of an AsyncClient, not a {type(session).__name__}")
+    require_async(session)
     # The runner lists an agent's tools before its model is asked, and to load a saved state.
     backend_actions = tuple((await session.prompt()).backend_actions)
     names = offers.tool_names(unguarded)

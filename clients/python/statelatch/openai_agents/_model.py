@@ -178,14 +178,11 @@ class GuardedModel(Model):
     def _mark(self, output: Sequence[Any], request: _Request, offer: Offer) -> None:
         """Note each call's identity in `provider_data`, which is saved but never sent."""
         calls = [item for item in output if isinstance(item, ResponseFunctionToolCall)]
-        origin, seen = new_id(), {item.get("call_id") for item in request.items}
+        origin, seen = new_id(), {item.get("call_id", "") for item in request.items}
         for position, call in enumerate(calls):
             mark = {"origin": origin, "position": position, "action": call.name}
             mark["has_backend"] = call.name in offer.backend_actions
-            if not call.call_id or call.call_id in seen:
-                # The runner would skip the call as a repeat, or end the run.
-                call.call_id = f"call_{new_id()}"
-            seen.add(call.call_id)
+            call.call_id = dispatcher.distinct_id(call.call_id, seen)
             if call.name not in self._gate.unguarded and not _is_object(call.arguments):
                 # The runner would ask a person to approve these. The sidecar judges the original.
                 mark["arguments"], call.arguments = call.arguments or "{}", "{}"

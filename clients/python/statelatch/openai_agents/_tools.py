@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from agents import (
@@ -24,6 +24,7 @@ from agents.agent_tool_state import (
     get_agent_tool_state_scope,
     peek_agent_tool_run_result,
 )
+from agents.function_schema import function_schema
 from agents.tool import (
     default_tool_timeout_error_message,
     maybe_invoke_function_tool_failure_error_function,
@@ -32,14 +33,15 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 from openai.types.responses import ResponseFunctionToolCall
+from pydantic import BaseModel, ValidationError
 
 from statelatch import _dispatcher as dispatcher
 from statelatch import _payloads as payloads
 from statelatch import _user_reviews as user_reviews
 from statelatch._decisions import Decision, Grant, join_lines
-from statelatch._defaults import defaults_in
+from statelatch._defaults import ToolDefaults
 from statelatch._dispatcher import ModelCall, ToolError, ToolOutput, ToolReply, ToolStopped
-from statelatch._errors import NoEffect
+from statelatch._errors import NoEffect, tool_refusal
 from statelatch._offers import CUT_OFF
 from statelatch._proposals import get_decision
 from statelatch._reviews import withdraw, withdraw_if_open
@@ -99,15 +101,21 @@ class ToolGate:
         """Return a copy of the tool that runs only under a grant."""
         # Left alone, the tool would turn its exceptions into text that reads as a result.
         raising = set_function_tool_failure_error_function(copy(tool), None)
+        params_model = cache(partial(_params_model, tool))
 
-        async def run(context: ToolContext[Any], grant: Grant) -> ToolOutput:
+        async def run(
+            context: ToolContext[Any], defaults: ToolDefaults, grant: Grant
+        ) -> ToolOutput:
+            await defaults.require_granted(grant, _arguments(params_model(), grant))
             self._edit_notes[context.tool_call_id] = grant.edit_note
             return await _run(tool, raising, context, grant)
 
         async def invoke(context: ToolContext[Any], arguments: str) -> Any:
             # These are the tool and the arguments that are about to run, whoever has edited them.
-            call = await self._model_call(context.tool_call, tool, arguments)
-            answer = await self._answer(call, _mark(context.tool_call), partial(run, context))
+            call, defaults = await self._model_call(context.tool_call, tool, arguments)
+            answer = await self._answer(
+                call, _mark(context.tool_call), partial(run, context, defaults)
+            )
             if answer.output is None:
                 return answer.message
             if answer.masked_text is not None:
@@ -185,7 +193,7 @@ class ToolGate:
         A tool's own guardrails and approval could still leave a grant unused. So a trial comes
         first, and the user's approval is not claimed here.
         """
-        call = await self._model_call(asked, tool, asked.arguments)
+        call, _ = await self._model_call(asked, tool, asked.arguments)
         session = self.session._without_asking()
         trial = await session.propose(call.action, call.proposed, validate_only=True)
         if trial.verdict != "review":
@@ -220,14 +228,15 @@ class ToolGate:
 
     async def _model_call(
         self, asked: ResponseFunctionToolCall | None, tool: FunctionTool, arguments: str
-    ) -> ModelCall:
+    ) -> tuple[ModelCall, ToolDefaults]:
         mark, action = _mark(asked), tool.name
         # Arguments that are no JSON object were put aside, with `{}` in their place.
         params = mark.get("arguments", arguments) if arguments == "{}" else arguments
         redirected = mark.get("action", action) != action
         has_backend = action in self.backend_actions if redirected else mark["has_backend"]
         call = ModelCall(mark["origin"], mark["position"], action, params, has_backend)
-        return await call.with_defaults(self.session, defaults_in(tool.params_json_schema))
+        defaults = ToolDefaults(self.session, action, tool.params_json_schema)
+        return await call.with_defaults(defaults), defaults
 
     async def _answer(
         self, call: ModelCall, mark: Mapping[str, Any], tool: dispatcher.ToolRunner
@@ -259,6 +268,24 @@ def _is_cut_off(asked: ResponseFunctionToolCall | None) -> bool:
     return asked is not None and "cut_off" in (mark_of(asked) or {})
 
 
+def _params_model(tool: FunctionTool) -> type[BaseModel] | None:
+    """Return the model of a tool's params, or None unless `function_tool` made the tool."""
+    if (function := getattr(tool, "__wrapped__", None)) is None:
+        return None
+    if not (inspect.isroutine(function) or inspect.isclass(function)):
+        function = function.__call__
+    schema = function_schema(function, use_docstring_info=False, strict_json_schema=False)
+    return schema.params_pydantic_model
+
+
+def _arguments(model: type[BaseModel] | None, grant: Grant) -> BaseModel | None:
+    """Return the arguments that the SDK will build from a grant, which it does not show."""
+    try:
+        return model.model_validate_json(json.dumps(grant.params)) if model else None
+    except ValidationError as error:
+        raise tool_refusal(grant.action, "refuses the params") from error
+
+
 async def _run(
     tool: FunctionTool, raising: FunctionTool, context: ToolContext[Any], grant: Grant
 ) -> ToolOutput:
@@ -270,7 +297,7 @@ async def _run(
     except Exception as error:
         unparsed = f"Invalid JSON input for tool {context.tool_name}"
         if isinstance(error, ModelBehaviorError) and str(error).partition(":")[0] == unparsed:
-            raise NoEffect(f"`{grant.action}` did not run: its tool refuses the params.") from error
+            raise tool_refusal(grant.action, "refuses the params") from error
         text = await maybe_invoke_function_tool_failure_error_function(
             function_tool=tool, context=context, error=error
         )

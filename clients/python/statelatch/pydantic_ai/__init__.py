@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Collection
-from typing import Any, TypeVar
+from typing import TypeVar
 
 try:
     from pydantic_ai import DeferredToolRequests, RunContext
@@ -15,7 +15,7 @@ except ModuleNotFoundError as error:
 
 from statelatch import _offers as offers
 from statelatch._dispatcher import Dispatcher, has_grant
-from statelatch._session import AsyncSession
+from statelatch._session import AsyncSession, require_async
 from statelatch.pydantic_ai._run import GuardedRun, SessionStopped
 from statelatch.pydantic_ai._tools import CONTROL_FLOW, REVIEW, WAITING, ToolGate
 
@@ -41,7 +41,7 @@ class StatelatchCapability(AbstractCapability[D]):
         user_messages: bool | None = None,
         narrow: bool = False,
     ) -> None:
-        self._session = session if callable(session) else _checked(session)
+        self._session = session if callable(session) else require_async(session)
         self._unguarded = offers.tool_names(unguarded)
         self._user_messages, self._narrow = user_messages, narrow
         self._dispatcher = Dispatcher(control_flow=CONTROL_FLOW)
@@ -55,7 +55,7 @@ class StatelatchCapability(AbstractCapability[D]):
 
     async def for_run(self, ctx: RunContext[D]) -> AbstractCapability[D]:
         found = self._session(ctx) if callable(self._session) else self._session
-        session = _checked(await found if inspect.isawaitable(found) else found)
+        session = require_async(await found if inspect.isawaitable(found) else found)
         from_user = self._user_messages
         if from_user is None:
             from_user = not (has_grant() or _TOOL_FUNCTION_RUN_CONTEXT.get())
@@ -77,9 +77,3 @@ def waiting_calls(requests: DeferredToolRequests) -> dict[str, bool]:
     """
     metadata = requests.metadata.items()
     return {call_id: True for call_id, each in metadata if each.get("type") in (REVIEW, WAITING)}
-
-
-def _checked(session: Any) -> AsyncSession:
-    if not isinstance(session, AsyncSession):
-        raise TypeError(f"expected a session of an AsyncClient, not a {type(session).__name__}")
-    return session

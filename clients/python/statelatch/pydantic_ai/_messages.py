@@ -16,11 +16,10 @@ from pydantic_ai import (
 
 from statelatch import _notes as notes
 from statelatch import _offers as offers
-from statelatch._dispatcher import digest
+from statelatch._dispatcher import digest, distinct_id
 from statelatch._offers import Offer
 from statelatch._payloads import new_id
 
-STOP = "statelatch_stop"
 _MARK = "statelatch"
 
 
@@ -51,9 +50,7 @@ def replace_repeated_ids(reply: ModelResponse, before: Sequence[ModelMessage]) -
     earlier = (each for each in before if isinstance(each, ModelResponse))
     seen = {call.tool_call_id for each in earlier for call in each.tool_calls}
     for call in reply.tool_calls:
-        if call.tool_call_id in seen:
-            call.tool_call_id = f"call_{new_id()}"
-        seen.add(call.tool_call_id)
+        call.tool_call_id = distinct_id(call.tool_call_id, seen)
 
 
 def is_finished(reply: ModelResponse) -> bool:
@@ -101,7 +98,7 @@ def _without_refused(messages: Sequence[ModelMessage]) -> list[ModelMessage]:
     refused = False
     for message in reversed(messages):
         if isinstance(message, ModelResponse):
-            refused = (message.metadata or {}).get(STOP) == "refused"
+            refused = (message.metadata or {}).get(offers.STOP_KEY) == "refused"
         if not refused:
             kept.append(message)
         elif isinstance(message, ModelRequest):

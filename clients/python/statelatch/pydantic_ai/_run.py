@@ -154,4 +154,4 @@ def _stopped(stop: RunStop, parameters: ModelRequestParameters) -> ModelResponse
     """Return the reply that is said in the model's place."""
     if not parameters.allow_text_output or parameters.output_object:
         raise SessionStopped(stop)
-    return ModelResponse([TextPart(offers.STOP_TEXTS[stop])], metadata={conversation.STOP: stop})
+    return ModelResponse([TextPart(offers.STOP_TEXTS[stop])], metadata={offers.STOP_KEY: stop})

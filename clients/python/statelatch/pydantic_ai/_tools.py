@@ -32,7 +32,7 @@ from pydantic_ai.models import StreamedResponse
 from pydantic_core import from_json, to_jsonable_python
 
 from statelatch._decisions import Grant
-from statelatch._defaults import defaults_in
+from statelatch._defaults import ToolDefaults
 from statelatch._dispatcher import (
     Dispatcher,
     ModelCall,
@@ -42,7 +42,7 @@ from statelatch._dispatcher import (
     ToolStopped,
     digest,
 )
-from statelatch._errors import NoEffect
+from statelatch._errors import NoEffect, tool_refusal
 from statelatch._offers import CUT_OFF
 from statelatch._reviews import withdraw_if_open
 from statelatch._session import AsyncSession
@@ -123,16 +123,17 @@ class _OwnTool:
     # The framework's exception with which the tool's run ended, if any.
     signal: ApprovalRequired | ModelRetry | None = None
 
-    async def run(self, grant: Grant, *, approved: bool) -> ToolOutput:
+    async def run(self, defaults: ToolDefaults, grant: Grant, *, approved: bool) -> ToolOutput:
         assert self.tool
         ctx = replace(self.ctx, tool_call_approved=approved)
         try:
             arguments = await self._validated(self.tool, grant, ctx)
+            await defaults.require_granted(grant, _as_params(arguments, self.tool, grant, defaults))
             value = await self.toolset.wrapped.call_tool(self.name, arguments, ctx, self.tool)
         except ApprovalRequired as asking:
             # The framework will run the tool again from its start.
             self.signal = asking
-            raise NoEffect(f"`{self.name}` did not run: its tool asks for an approval.") from asking
+            raise tool_refusal(self.name, "asks for an approval") from asking
         except ModelRetry as retry:
             self.signal = retry
             timed_out = isinstance(retry.__context__, TimeoutError)
@@ -157,9 +158,8 @@ class _OwnTool:
             if inspect.isawaitable(checked):
                 await checked
         except ValidationError as error:
-            problems = (f"{'.'.join(map(str, p['loc']))}: {p['msg']}." for p in error.errors())
-            refusal = f"`{self.name}` did not run: its tool refuses the params."
-            raise NoEffect(" ".join([refusal, *problems])) from error
+            problems = (f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in error.errors())
+            raise tool_refusal(self.name, ". ".join(["refuses the params", *problems])) from error
         except (ModelRetry, ToolFailed) as error:
             raise NoEffect(error.message) from error
         return arguments
@@ -239,9 +239,9 @@ class ToolGate:
     async def _answer(self, call: ModelCall, own: _OwnTool, *, approved: bool) -> ToolReply:
         if own.tool is None:
             return await self.dispatcher.answer(self.session, call, None)
-        schema = own.tool.tool_def.parameters_json_schema
-        call = await call.with_defaults(self.session, defaults_in(schema))
-        return await self.dispatcher.answer(self.session, call, partial(own.run, approved=approved))
+        defaults = ToolDefaults(self.session, call.action, own.tool.tool_def.parameters_json_schema)
+        run = partial(own.run, defaults, approved=approved)
+        return await self.dispatcher.answer(self.session, await call.with_defaults(defaults), run)
 
     def _must_wait(self, call: ModelCall, reply: ModelResponse, ctx: RunContext[Any]) -> bool:
         """Return whether an earlier call of the same message has been, or will be, deferred."""
@@ -268,6 +268,17 @@ def _model_call(
     return ModelCall(
         origin, ids.index(call_id or ""), action, to_jsonable_python(params), has_backend
     )
+
+
+def _as_params(
+    arguments: dict[str, Any], tool: ToolsetTool[Any], grant: Grant, defaults: ToolDefaults
+) -> object:
+    """Return a tool's validated arguments in the form of its params."""
+    # Where a function's only parameter is a model, its schema is that model's, with the title.
+    is_one_model = len(arguments) == 1 and "title" in tool.tool_def.parameters_json_schema
+    if is_one_model and arguments != grant.params:
+        return next(iter(arguments.values()))
+    return defaults.by_param_name(grant, arguments)
 
 
 def _second_attempt(call: ModelCall) -> ModelCall:
