@@ -4,6 +4,7 @@ import { randomBytes } from "node:crypto";
 import { checkNoOthers, checkWait } from "./checks.js";
 import { asTool, isWithinTool } from "./current-grant.js";
 import type { Grant } from "./decisions.js";
+import { defaultsOf, ToolDefaults } from "./defaults.js";
 import {
   canonical,
   Dispatcher,
@@ -12,9 +13,11 @@ import {
   requestIdOf,
   textOf,
 } from "./dispatcher.js";
+import { parse } from "./json.js";
 import { promptAndKey } from "./offers.js";
+import type { Schema } from "./schemas.js";
 import { Session } from "./session.js";
-import { ToolFormat } from "./v1.js";
+import { type Prompt, ToolFormat } from "./v1.js";
 import { isObject, revived } from "./values.js";
 
 const CALL_AGAIN = "Once it is approved, make the same call again.";
@@ -57,6 +60,12 @@ export function guarded<This, Args extends unknown[], Output>(
   checkNoOthers(others);
   checkWait(waitS);
   if (!action) throw new TypeError("the function has no name, so give its action as { action }");
+  if (Function.prototype.toString.call(tool).endsWith("{ [native code] }")) {
+    throw new TypeError(
+      "a bound function hides its defaults; guard the method, and bind the result",
+    );
+  }
+  const ownDefaults = defaultsOf(action, tool);
 
   async function call(this: This, ...args: Args): Promise<Awaited<Output> | string> {
     const [params = {}, ...rest] = args;
@@ -66,7 +75,8 @@ export function guarded<This, Args extends unknown[], Output>(
     const paramsJson = canonical(params);
     const found = typeof session === "function" ? await session(...args) : session;
     const dispatcher = new Dispatcher(found, waitS);
-    const body = async (grant: Grant) => {
+    const body = (defaults: ToolDefaults) => async (grant: Grant) => {
+      defaults.requireGranted(grant);
       const granted = [revived(grant.params, params), ...rest];
       const output = await asTool(grant, () => Reflect.apply(tool, this, granted));
       if (!/Generator]$/.test(Object.prototype.toString.call(output))) return output;
@@ -75,15 +85,17 @@ export function guarded<This, Args extends unknown[], Output>(
 
     const answer = await inLine(found.sessionId, async () => {
       const key = digest(found.sessionId, action, paramsJson);
-      const made = await callFor(
-        found,
-        action,
-        paramsJson,
-        await dispatcher.reviewedRequests(waiting.get(key)),
-      );
+      const reviewed = await dispatcher.reviewedRequests(waiting.get(key));
+      // Only MCP's format takes every name that an action can have.
+      const listing = { toolFormat: ToolFormat.MCP, allTools: ownDefaults.length > 0 };
+      const { prompt, sessionKey } = await promptAndKey(found, listing);
+      const defaults = new ToolDefaults(action, ownDefaults, prompt, schemaIn(prompt, action));
+      const hasBackend = prompt.backendActions.includes(action);
+      const content = { action, paramsJson: withDefaults(paramsJson, defaults), hasBackend };
+      const made = callFor(content, sessionKey, reviewed);
       const proposed = await dispatcher.propose(made);
       waiting.delete(key);
-      const settled = await dispatcher.settle(made, proposed, body);
+      const settled = await dispatcher.settle(made, proposed, body(defaults));
       if (settled.decision.verdict === "review") remember(key, settled.decision.decisionId);
       return settled;
     });
@@ -100,15 +112,31 @@ export function guarded<This, Args extends unknown[], Output>(
  * The call that made one of the `reviewed` requests, or else a new one. Any process can tell, since
  * a request id is a nonce and a digest of it with the call and the session's key.
  */
-async function callFor(session: Session, action: string, paramsJson: string, reviewed: string[]) {
-  const { prompt, sessionKey } = await promptAndKey(session, { toolFormat: ToolFormat.MCP });
-  const hasBackend = prompt.backendActions.includes(action);
+function callFor(
+  content: Pick<ModelCall, "action" | "paramsJson" | "hasBackend">,
+  sessionKey: Uint8Array,
+  reviewed: string[],
+): ModelCall {
   const callWith = (nonce: string): ModelCall => {
     const origin = digest(Buffer.from(sessionKey).toString("hex"), nonce);
-    return { origin, position: 0, action, paramsJson, hasBackend, nonce };
+    return { ...content, origin, position: 0, nonce };
   };
   const earlier = reviewed.find((id) => requestIdOf(callWith(id.slice(0, NONCE_LENGTH))) === id);
   return callWith((earlier ?? randomBytes(NONCE_LENGTH).toString("hex")).slice(0, NONCE_LENGTH));
+}
+
+function schemaIn({ toolsJson }: Prompt, action: string): Schema | undefined {
+  const tools: { name: string; inputSchema: Schema }[] = JSON.parse(toolsJson);
+  return tools.find(({ name }) => name === action)?.inputSchema;
+}
+
+function withDefaults(paramsJson: string, defaults: ToolDefaults): string {
+  try {
+    return canonical(defaults.filled(parse(paramsJson)));
+  } catch {
+    // NaN or Infinity, which is for the sidecar to refuse.
+    return paramsJson;
+  }
 }
 
 function remember(key: string, decisionId: string): void {

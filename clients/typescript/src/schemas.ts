@@ -47,6 +47,22 @@ export function withTextEnums(schema: Schema): Schema {
   return { ...copy, ...inner, ...(values && { enum: values }) };
 }
 
+/** Whether a policy's schema has a place for a value. Untyped params always do. */
+export function declares(
+  policy: Schema | boolean | undefined,
+  [name, ...inner]: string[],
+): boolean {
+  if (typeof policy !== "object" || name === undefined) return policy !== false;
+  return declares(memberOf(policy, name), inner);
+}
+
+/** The schema of one member or element, in a policy's schema. False if there can be none. */
+export function memberOf(policy: Schema | undefined, name: string): Schema | boolean | undefined {
+  // The policy's `anyOf` is always a type and null.
+  const schema = policy?.anyOf?.[0] ?? policy;
+  return schema?.items ?? schema?.properties?.[name] ?? schema?.additionalProperties;
+}
+
 /** A policy's schema, less what the tool's own plainly refuses: a null, or a whole type. */
 function fitted(policy: Schema, own: Schema | undefined): Schema {
   if (!own?.type) return policy;

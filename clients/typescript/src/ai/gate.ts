@@ -17,6 +17,7 @@ import {
   wrapLanguageModel,
 } from "ai";
 import { isWithinTool } from "../current-grant.js";
+import { defaultsOf, ToolDefaults } from "../defaults.js";
 import { Dispatcher, digest } from "../dispatcher.js";
 import { type Offer, offer, STOP_TEXTS, type Stop } from "../offers.js";
 import type { Session } from "../session.js";
@@ -72,6 +73,8 @@ export class Gate {
   readonly tools: Record<string, Tool> = {};
   /** What each guarded tool does once it has a grant. */
   readonly #bodies = new Map<string, wrap.Body>();
+  /** The defaults in each guarded tool's `execute`. */
+  readonly #defaults = new Map<string, ToolDefaults>();
   /** The actions that have a backend. */
   #bound: readonly string[] = [];
   readonly #session: Session;
@@ -107,7 +110,11 @@ export class Gate {
         const advice = "remove it, or name it in `unguarded`";
         throw new TypeError(`\`${name}\` has no \`execute\`, so it cannot be guarded; ${advice}`);
       }
-      const body = wrap.body(tool, offer.schemaOf(name));
+      const found = offer.hasBackend(name) ? [] : defaultsOf(name, tool.execute);
+      const policy = offer.schemaOf(name);
+      const defaults = new ToolDefaults(name, found, offer.prompt, policy);
+      const body = wrap.body(tool, policy, defaults);
+      this.#defaults.set(name, defaults);
       this.#bodies.set(name, body);
       this.tools[name] = await wrap.guarded(name, tool, offer, async (input, options, emit) => {
         const turn = this.#turnOf(options.toolCallId, name, input, options.messages);
@@ -237,7 +244,8 @@ export class Gate {
       [this.#turn, this.#resumedFrom] = [new Turn(this.#dispatcher, true), messages];
     }
     if (mark && !this.#turn.has(id)) this.#turn.add({ id, action, text: "", mark });
-    this.#turn.parse(id, action, input, this.#bound.includes(action));
+    const filled = this.#defaults.get(action)?.filled(input) ?? input;
+    this.#turn.parse(id, action, filled, this.#bound.includes(action));
     return this.#turn;
   }
 

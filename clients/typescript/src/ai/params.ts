@@ -1,7 +1,7 @@
 /** What a tool is given when its grant differs from the call that its schema made. */
 
 import { asSchema, type Tool } from "ai";
-import type { Schema } from "../schemas.js";
+import { memberOf, type Schema } from "../schemas.js";
 import { isSameJson, revived } from "../values.js";
 
 /** What a schema makes of a value. It throws if the schema refuses the value. */
@@ -30,9 +30,8 @@ export async function paramsFor(tool: Tool, granted: unknown, input: unknown, po
 /** Add what only `whole` has. A param that the policy knows must not run unchecked, so it throws. */
 function fill(params: unknown, whole: unknown, policy: Schema | undefined): void {
   if (typeof params !== "object" || params === null || typeof whole !== "object") return;
-  const schema = policy?.anyOf?.[0] ?? policy;
   for (const [name, value] of Object.entries(whole ?? {})) {
-    const known = schema?.items ?? schema?.properties?.[name] ?? schema?.additionalProperties;
+    const known = memberOf(policy, name);
     if (Object.hasOwn(params, name)) fill(Reflect.get(params, name), value, Object(known));
     else if (value === undefined || Array.isArray(params)) continue;
     else if (known === false || value === null) Reflect.set(params, name, value);

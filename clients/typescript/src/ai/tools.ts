@@ -2,6 +2,7 @@
 
 import { asSchema, jsonSchema, type Tool, type ToolExecutionOptions } from "ai";
 import { asTool } from "../current-grant.js";
+import type { ToolDefaults } from "../defaults.js";
 import type { ToolRunner } from "../dispatcher.js";
 import { NoEffect } from "../errors.js";
 import type { Offer } from "../offers.js";
@@ -46,9 +47,11 @@ export function backendTool(action: string): Tool {
 export type Body = (input: unknown, options: Options, emit?: Emit) => ToolRunner;
 
 /** `policy` is the schema of the action's params. */
-export function body(tool: Tool, policy: Schema | undefined): Body {
+export function body(tool: Tool, policy: Schema | undefined, defaults: ToolDefaults): Body {
   return (input, options, emit) => async (grant) => {
-    const params = await paramsFor(tool, grant.params, input, policy).catch((cause) => {
+    defaults.requireGranted(grant);
+    const proposed = defaults.filled(input);
+    const params = await paramsFor(tool, grant.params, proposed, policy).catch((cause) => {
       throw new NoEffect(`\`${grant.action}\` did not run: its tool refuses the params.`, {
         cause,
       });

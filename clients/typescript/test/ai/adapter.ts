@@ -93,6 +93,23 @@ for (const stream of [false, true]) {
       assert.deepEqual([payer.ran, chat.approvals.length], [[], 1]);
     });
 
+    once("a default in `execute` itself is checked too", async () => {
+      const inputSchema = Pay.partial();
+      const payer = tool({
+        inputSchema,
+        execute: ({ payee = "nobody", cents = 7 }) => payee + cents,
+      });
+      const chat = await start({ pay: payer });
+      await chat.say(
+        [
+          ["pay", {}],
+          ["pay", { payee: "ann" }],
+        ],
+        "done",
+      );
+      assert.match(chat.results.join(), /^Nobody is no payee.*,ann7$/);
+    });
+
     test("a transform is checked, and is applied once across a review", async () => {
       const payer = keeping(Pay.extend({ cents: z.number().transform((euros) => euros * 100) }));
       const chat = await start({ pay: payer });

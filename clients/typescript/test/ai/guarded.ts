@@ -65,6 +65,41 @@ test("what changes after the call has begun, or JSON does not show, never runs",
   ]);
 });
 
+test("a function's literal default is checked, unless the policy's type lacks its param", async () => {
+  type Params = { payee?: string; cents?: number; memo?: string };
+  const pay = guarded(
+    await open(),
+    function pay({ payee = "nobody", cents: sum = 7, memo = String(1) }: Params) {
+      return [payee, sum, memo];
+    },
+  );
+  assert.match(String(await pay({})), /Nobody is no payee/);
+  assert.deepEqual(await pay({ payee: "ann" }), ["ann", 7, "1"]);
+});
+
+test("a default that is computed, or that an edit uncovers, does not run", async () => {
+  const session = await open();
+  type Params = { size: number; disk?: string; how?: { passes?: number }; tags?: string[] };
+  const erase = guarded(
+    session,
+    // Neither this comment (nor its "quote) hides a default.
+    function erase({
+      disk = "all, (or none",
+      how: { passes = Math.max(1, 2) } = {},
+      tags = [],
+      ...more
+    }: Params) {
+      return [disk, passes, tags, more];
+    },
+  );
+  assert.match(String(await erase({ size: 0 })), /needs a value for `how.passes`/);
+  const how = { passes: 1 };
+  assert.deepEqual(await erase({ size: 0, how }), ["all, (or none", 1, [], { size: 0 }]);
+  await erase({ size: 1, how });
+  await sidecar.answer(session, true, { size: 1, how });
+  assert.match(String(await erase({ size: 1, how })), /needs a value for `disk`/);
+});
+
 test("calls that are made at once run in order, and none is BUSY", async () => {
   const session = await open();
   const order: unknown[] = [];
@@ -130,8 +165,11 @@ test("an error is thrown as it is, and holds the session only if that matters", 
 test("what cannot be guarded is refused at once", async () => {
   const session = await open();
   assert.throws(() => guarded(session, function* note() {}), /no generator/);
+  function pay({ [NUMBER]: _ = 1 }) {}
   async function* pages() {}
   await assert.rejects(guarded(session, () => pages(), { action: "note" })(), /a generator/);
+  assert.throws(() => guarded(session, pay.bind(null)), /a bound function/);
+  assert.throws(() => guarded(session, pay), /the defaults of `pay` cannot be read/);
   assert.throws(() => guarded(session, () => 1), /has no name/);
   assert.throws(() => guarded(open() as never, () => 1), /expected a session/);
   await assert.rejects(guarded(session, function note(_: string) {})("hi"), /must be an object/);
