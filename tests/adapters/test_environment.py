@@ -17,8 +17,7 @@ def test_the_client_is_installed_without_the_sidecar():
     assert ours == {"statelatch-client"}
 
 
-def test_each_extra_admits_its_frameworks_newest_release():
-    """Once the rest of the suite passes with a new release, raise the bound in both projects."""
+def test_each_extra_admits_the_release_that_is_tested():
     for extra, requirements in extras("clients/python/pyproject.toml").items():
         assert extras("pyproject.toml")[extra] == requirements
         for requirement in map(Requirement, requirements):
