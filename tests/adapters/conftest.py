@@ -1,5 +1,9 @@
+# ruff: noqa: E402
+import gc
 import os
 
+# The frameworks make many objects, when they are imported and in every run.
+gc.set_threshold(50_000)
 # Before any framework reads them, so that nothing is sent anywhere.
 os.environ.update(
     LANGSMITH_TRACING="false",
@@ -14,7 +18,6 @@ os.environ.pop("STATELATCH_TOKEN_FILE", None)
 
 import asyncio
 import contextlib
-import gc
 import uuid
 
 import pytest

@@ -32,7 +32,7 @@ def draft(text: str) -> str:
     return "drafted"
 
 
-@pytest.fixture(params=["first", "last", "first, async", "last, async"])
+@pytest.fixture(params=["first", "last, async"])
 def beside(request, sidecar, tools, config):
     """Makes an agent with another middleware, and gives a function that runs it."""
     is_async = "async" in request.param

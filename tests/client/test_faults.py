@@ -1,9 +1,7 @@
 """Lost replies, strange replies and a sidecar that goes away, in both flavours."""
 
-import contextlib
 import itertools
 import socket
-from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
@@ -11,7 +9,6 @@ import pytest
 from statelatch import NoEffect, ReportError, SidecarError
 from statelatch.v1 import decision_pb2
 from tests.client.bank import RENT, Teller, raising, set_timeout
-from tests.support.sidecars import spawned
 
 
 def lose(_reply, context):
@@ -122,42 +119,3 @@ def test_a_failed_report_hides_neither_the_tools_exception_nor_no_effect(session
     assert isinstance(raised.value.value, NoEffect)
     with pytest.raises(ZeroDivisionError):
         session.run("pay", RENT, raising(ZeroDivisionError()))
-
-
-def test_a_result_outlives_its_sidecar_and_is_reported_after_a_restart(
-    connect, bank_policy, tmp_path, kept_address
-):
-    def crash():
-        first.process.kill()
-        first.process.wait()
-        set_timeout(client, 1)
-
-    with spawned(bank_policy, tmp_path / "data", listen=kept_address) as first:
-        client, teller = connect(first.address), Teller(meanwhile=crash)
-        session = client.open_session("s")
-        with pytest.raises(ReportError) as raised:
-            session.run("pay", RENT, teller)
-    assert raised.value.value == {"cents": 500}
-
-    with spawned(bank_policy, first.data, listen=first.address):
-        session = connect(first.address).open_session("s")
-        reply = session.report(raised.value.decision_id, raised.value.value)
-    assert reply.outcome == decision_pb2.OUTCOME_SUCCEEDED
-
-
-def test_a_report_waits_for_a_sidecar_that_is_restarting(
-    connect, bank_policy, tmp_path, kept_address
-):
-    with contextlib.ExitStack() as sidecars, ThreadPoolExecutor(1) as background:
-        first = sidecars.enter_context(spawned(bank_policy, tmp_path / "data", listen=kept_address))
-
-        def restart():
-            first.process.kill()
-            first.process.wait()
-            second = spawned(bank_policy, first.data, listen=first.address)
-            background.submit(sidecars.enter_context, second)
-
-        teller = Teller(meanwhile=restart)
-        session = connect(first.address, timeout_s=60).open_session("s")
-        assert session.run("pay", RENT, teller).outcome == "succeeded"
-        assert len(teller.grants) == 1

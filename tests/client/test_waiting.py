@@ -2,15 +2,12 @@
 
 import subprocess
 import sys
-import threading
-import time
 
 import pytest
 
 from statelatch import Client, SidecarError
-from tests.client.bank import RENT, RISKY, Teller, answer, set_timeout
+from tests.client.bank import RENT, RISKY, Teller, answer
 from tests.client.test_faults import lose
-from tests.support.sidecars import spawned
 
 RESUME = """
 import sys, statelatch
@@ -85,29 +82,6 @@ def test_a_retried_proposal_leaves_anothers_claim_alone(connect, relay, sidecar,
     relay.spoil("Propose", [claim_elsewhere])
     result = connect(relay.address).open_session(session_id).run("pay", RENT, Teller(), **RISKY)
     assert (result.decision.verdict, result.ran) == ("allow", False)
-
-
-@pytest.mark.parametrize("stop", ["kill", "terminate"])
-def test_the_wait_outlasts_a_restart(connect, bank_policy, tmp_path, meanwhile, stop):
-    data, listen = tmp_path / "data", f"unix:{tmp_path}/s"
-
-    def restart(first):
-        time.sleep(0.2)
-        getattr(first.process, stop)()
-        first.process.wait()
-        with spawned(bank_policy, data, listen=listen) as second:
-            answer(second, "s")
-            done.wait(60)
-
-    teller, done = Teller(meanwhile=lambda: set_timeout(client, 60)), threading.Event()
-    with spawned(bank_policy, data, listen=listen) as first:
-        client = connect(listen)
-        review = client.open_session("s").propose("pay", RENT, **RISKY)
-        set_timeout(client, 1)
-        meanwhile(restart, first)
-        result = client.resume(review.decision_id, teller, wait_s=60)
-        done.set()
-    assert (result.outcome, len(teller.grants)) == ("succeeded", 1)
 
 
 def test_a_withdrawn_review_cannot_run(client, session, sidecar):

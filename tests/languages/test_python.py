@@ -12,7 +12,7 @@ from tests.languages.tools import blocks, check_quick_start, run
 from tests.support.policies import ORDERING, ROOT
 
 CLIENT = ROOT / "clients" / "python"
-PIP = [sys.executable, "-m", "pip", "--quiet"]
+UV = [sys.executable, "-m", "uv"]
 CLAIMED = tomllib.loads((CLIENT / "pyproject.toml").read_text())["project"]["dependencies"]
 PINS = {"oldest": [claim.replace(">=", "==") for claim in CLAIMED], "newest": []}
 
@@ -20,7 +20,7 @@ PINS = {"oldest": [claim.replace(">=", "==") for claim in CLAIMED], "newest": []
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
-    run(*PIP, "wheel", "--no-deps", CLIENT, cwd=folder)
+    run(*UV, "build", "--wheel", "--python", sys.executable, "--out-dir", folder, CLIENT)
     return next(folder.glob("*.whl"))
 
 
@@ -30,14 +30,12 @@ def python(request, wheel, tmp_path_factory):
         pytest.skip("the oldest grpcio has no wheel for this Python")
     folder = tmp_path_factory.mktemp(request.param)
     run(sys.executable, "-m", "venv", "--without-pip", folder)
-    run(*PIP, "--python", folder, "install", "--no-compile", wheel, *PINS[request.param])
+    run(*UV, "pip", "install", "--python", folder, wheel, *PINS[request.param])
     return folder / "bin" / "python"
 
 
 def test_it_brings_only_grpc_and_protobuf(python):
-    listed = json.loads(
-        run(sys.executable, "-m", "pip", "--python", python, "list", "--format=json")
-    )
+    listed = json.loads(run(*UV, "pip", "list", "--python", python, "--format=json"))
     # grpcio itself needs typing_extensions.
     names = {package["name"].replace("_", "-") for package in listed} - {"typing-extensions"}
     assert names == {"statelatch-client", "grpcio", "protobuf"}

@@ -1,5 +1,6 @@
 """The driver for LangChain's `create_agent`, and for a LangGraph graph of one's own."""
 
+import inspect
 from collections.abc import Sequence
 
 from langchain.agents import create_agent
@@ -18,6 +19,7 @@ from statelatch.langgraph import StatelatchMiddleware
 from tests.adapters.drivers.host import Host, Ran
 
 HELLO = {"messages": [("user", "hello")]}
+_first_tools = {}
 
 
 class Script(BaseChatModel):
@@ -55,7 +57,15 @@ def script(*steps, **reply_metadata):
 
 
 def langchain_tools(functions):
-    return [tool(each, parse_docstring="Args:" in each.__doc__) for each in functions]
+    """A tool's schema is costly to make, so the closures of one function share it."""
+    tools = []
+    for each in functions:
+        key = each.__code__, each.__name__
+        if key not in _first_tools:
+            _first_tools[key] = tool(each, parse_docstring="Args:" in each.__doc__)
+        body = "coroutine" if inspect.iscoroutinefunction(each) else "func"
+        tools.append(_first_tools[key].model_copy(update={body: each}))
+    return tools
 
 
 def own_graph(latch, model, tools, *, retry=None, **options):

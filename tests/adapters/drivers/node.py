@@ -106,6 +106,7 @@ class NodeHost(Host):
         return {"answer": answer and {"approve": False, "comment": answer.comment}}
 
 
+@functools.cache
 def _described(function):
     schema = function_schema(function, strict_json_schema=False)
     return {
