@@ -6,7 +6,7 @@ import pytest
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import review_service_pb2 as review
 from statelatch.v1.decision_pb2 import OUTCOME_FAILED
-from statelatch_sidecar.server.review import queue_filter
+from statelatch_sidecar.server.review import queue_reader
 from tests.runtime.retention.calls import round_after
 from tests.server.calls import assert_intact, opening, propose
 from tests.server.people import PROTO, SECRET, YAML, ask, list_holds, list_reviews, release, resolve
@@ -41,7 +41,7 @@ async def say(office, text, number):
 
 
 async def test_reviews_are_filtered_and_counted_across_pages(office, monkeypatch):
-    monkeypatch.setattr(queue_filter, "_ROWS_AT_ONCE", 2)
+    monkeypatch.setattr(queue_reader, "_ROWS_AT_ONCE", 2)
     ids = []
     for number in range(5):
         ids.append(await ask(office, f"s{number}", subject=f"u{number % 2}"))

@@ -7,6 +7,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
 from statelatch_sidecar.domain.limits import KIB
+from statelatch_sidecar.server.telemetry.providers import Providers
 from tests.server.calls import (
     DEADLINE_S,
     batch,
@@ -30,7 +31,7 @@ async def traced(data):
     """A sidecar, and a function that gives the calls' spans which have ended."""
     exporter, provider = InMemorySpanExporter(), TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
-    async with served(shop(), data, traces=provider) as sidecar:
+    async with served(shop(), data, telemetry=Providers(provider)) as sidecar:
         await sidecar.agent.OpenSession(opening())
         exporter.clear()
         yield sidecar, lambda: [s for s in exporter.get_finished_spans() if s.name.startswith("/")]

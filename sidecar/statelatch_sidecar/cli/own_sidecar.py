@@ -110,16 +110,14 @@ async def _serving(policy: Policy, data: Path, socket: Path) -> AsyncIterator[No
     address = f"unix:{socket}"
     async with AsyncExitStack() as running:
         # Standard output may carry MCP.
-        traces, metrics, logs = running.enter_context(exporting(console=sys.stderr))
+        telemetry = running.enter_context(exporting(console=sys.stderr))
         try:
             await running.enter_async_context(
                 serving(
                     policy,
                     data,
                     [address],
-                    traces=traces,
-                    metrics=metrics,
-                    logs=logs,
+                    telemetry=telemetry,
                     watch=True,
                     retention=RetentionSettings(data / ARCHIVES),
                 )

@@ -1,4 +1,4 @@
-"""`AdminService`."""
+"""`AdminService`: the RPCs with which an operator inspects and repairs a sidecar."""
 
 from functools import partial
 
@@ -13,7 +13,7 @@ from statelatch_sidecar.runtime.retention.erasure import ErasureRequest
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server import replies, requests
 from statelatch_sidecar.server.access.caller import Caller
-from statelatch_sidecar.server.checks import checked_comment, checked_id, invalid
+from statelatch_sidecar.server.checks import checked_comment, checked_id, invalid, required_comment
 from statelatch_sidecar.server.session_list import page_of_sessions
 
 
@@ -67,8 +67,8 @@ class AdminService:
     async def list_sessions(
         self, request: pb.ListSessionsRequest, caller: Caller
     ) -> pb.ListSessionsResponse:
-        sessions, following = await page_of_sessions(self._runtime, request, caller)
-        return pb.ListSessionsResponse(sessions=sessions, next_page_token=following)
+        sessions, next_token = await page_of_sessions(self._runtime, request, caller)
+        return pb.ListSessionsResponse(sessions=sessions, next_page_token=next_token)
 
     async def erase_subject(
         self, request: pb.EraseSubjectRequest, caller: Caller
@@ -77,8 +77,7 @@ class AdminService:
         session_id = checked_id("session_id", request.session_id, required=False)
         if bool(subject) == bool(session_id):
             raise invalid("set either `subject` or `session_id`")
-        if not (comment := checked_comment(request.comment)):
-            raise invalid("`comment` is required: say why this is erased")
+        comment = required_comment(request.comment, "say why this is erased")
         asked = ErasureRequest(subject, session_id, comment, caller.actor)
         erasure, archived_count, backups = await self._eraser.erase(asked)
         return pb.EraseSubjectResponse(
@@ -93,8 +92,7 @@ class AdminService:
     async def correct_entity(
         self, request: pb.CorrectEntityRequest, caller: Caller
     ) -> pb.CorrectEntityResponse:
-        if not checked_comment(request.comment):
-            raise invalid("`comment` is required: say why the entity is corrected")
+        comment = required_comment(request.comment, "say why the entity is corrected")
         session_id, shared_key = _owner(request)
         command = requests.write(
             request,
@@ -102,7 +100,7 @@ class AdminService:
             session_id,
             shared_key=shared_key,
             by_admin=True,
-            comment=request.comment.strip(),
+            comment=comment,
         )
         reply = await self._runtime.run(command, caller.actor)
         show = partial(replies.entity, reply.session, request.entity)
@@ -117,8 +115,7 @@ class AdminService:
         labels = tuple(checked_id("labels", label) for label in dict.fromkeys(request.labels))
         if not labels:
             raise invalid("`labels` is required: name at least one")
-        if not (comment := checked_comment(request.comment)):
-            raise invalid("`comment` is required: say why the labels are removed")
+        comment = required_comment(request.comment, "say why the labels are removed")
         decision_id = self._runtime.decision_id(session_id, request_id)
         command = commands.RemoveLabels(session_id, decision_id, labels, request_id, comment)
         reply = await self._runtime.run(command, caller.actor)
@@ -150,6 +147,7 @@ class AdminService:
 
 
 def _owner(request: pb.GetEntityRequest | pb.CorrectEntityRequest) -> tuple[str, str]:
+    """Return the session id and the shared key by which a request names an entity."""
     if not (request.session_id or request.shared_key):
         raise invalid("set `session_id` or `shared_key`")
     return (

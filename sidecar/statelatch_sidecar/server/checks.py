@@ -6,6 +6,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.domain.times import SECOND_US
 
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f]")
 
@@ -25,11 +26,30 @@ def checked_id(name: str, value: str, *, required: bool = True) -> str:
     return value
 
 
-def time_us_of(time: Timestamp) -> int:
-    return time.seconds * 1_000_000 + time.nanos // 1000
-
-
 def checked_comment(comment: str, name: str = "comment") -> str:
     if len(comment.encode()) > limits.COMMENT_BYTES or "\0" in comment:
         raise invalid(f"`{name}` must be at most {limits.COMMENT_BYTES} bytes, with no NUL")
     return comment.strip()
+
+
+def required_comment(comment: str, advice: str) -> str:
+    if not (comment := checked_comment(comment)):
+        raise invalid(f"`comment` is required: {advice}")
+    return comment
+
+
+def checked_size(name: str, text: str, limit_bytes: int) -> str:
+    if len(text.encode()) > limit_bytes:
+        raise invalid(f"`{name}` must be at most {limit_bytes} bytes")
+    return text
+
+
+def checked_page_token(token: str, pattern: str) -> str:
+    """Return a page token that is empty or matches the pattern."""
+    if token and not re.fullmatch(pattern, token, re.ASCII):
+        raise invalid("`page_token` must be the `next_page_token` of an earlier page")
+    return token
+
+
+def time_us_of(time: Timestamp) -> int:
+    return time.seconds * SECOND_US + time.nanos // 1000

@@ -13,7 +13,7 @@ from statelatch.v1 import agent_service_pb2 as pb
 from statelatch_sidecar.domain import commands, limits
 from statelatch_sidecar.domain.commands import Packed, bounded
 from statelatch_sidecar.runtime.runtime import Runtime
-from statelatch_sidecar.server.checks import checked_comment, checked_id, invalid
+from statelatch_sidecar.server.checks import checked_comment, checked_id, checked_size, invalid
 
 
 def wait_s(request: pb.ClaimGrantRequest | pb.ExecuteRequest) -> float:
@@ -100,9 +100,9 @@ def report(request: pb.ReportRequest, _runtime: Runtime) -> commands.Report:
         case "result":
             content = bounded(limits.RESULT_BYTES, packed=_packed(request.result))
         case "error" | "unknown" as kind:
-            content = {kind: _cut(getattr(request, kind))}
+            content = {kind: _truncated(getattr(request, kind))}
         case "tool_error":
-            content = {"unknown": _cut(request.tool_error), "answered": True}
+            content = {"unknown": _truncated(request.tool_error), "answered": True}
         case _:
             raise invalid("set one of `result_text`, `result`, `error`, `tool_error` and `unknown`")
     return commands.Report(decision_id, **content)
@@ -140,16 +140,14 @@ def set_fields(request: pb.SetFieldsRequest, runtime: Runtime) -> commands.SetFi
 
 
 def write(request: Any, runtime: Runtime, session_id: str, **more: Any) -> commands.SetFields:
-    """What SetFields and CorrectEntity have in common."""
+    """Return the command of a `SetFields` or a `CorrectEntity` request."""
     request_id = checked_id("request_id", request.request_id)
-    if len(request.fields_json.encode()) > limits.EVENT_BYTES:
-        raise invalid(f"`fields_json` must be at most {limits.EVENT_BYTES} bytes")
     versions = request.expected_versions
     return commands.SetFields(
         session_id=session_id,
         decision_id=runtime.decision_id(session_id, request_id),
         entity=checked_id("entity", request.entity),
-        fields_json=request.fields_json,
+        fields_json=checked_size("fields_json", request.fields_json, limits.EVENT_BYTES),
         merge_maps=request.merge_maps,
         request_id=request_id,
         expected_versions={
@@ -159,7 +157,7 @@ def write(request: Any, runtime: Runtime, session_id: str, **more: Any) -> comma
     )
 
 
-def _cut(text: str) -> str:
+def _truncated(text: str) -> str:
     return text.encode()[: limits.RESULT_BYTES].decode(errors="ignore")
 
 

@@ -1,7 +1,5 @@
 """The list of sessions, which an admin and an auditor each reach through their own service."""
 
-import re
-
 from statelatch.v1.admin_service_pb2 import ListSessionsRequest
 from statelatch.v1.audit_service_pb2 import FindSessionsRequest, FindSessionsResponse
 from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE, Session
@@ -12,7 +10,7 @@ from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server import replies
 from statelatch_sidecar.server.access.caller import Caller
 from statelatch_sidecar.server.audit.service import AuditService
-from statelatch_sidecar.server.checks import checked_id, invalid
+from statelatch_sidecar.server.checks import checked_id, checked_page_token
 
 
 class ServedAuditService(AuditService):
@@ -34,9 +32,8 @@ async def page_of_sessions(
 ) -> tuple[list[Session], str]:
     """Return a page of sessions, and the token of the next page."""
     subject = checked_id("subject", request.subject, required=False)
-    limit, after = min(request.page_size or 50, 200), request.page_token
-    if after and not re.fullmatch(r"[0-9]{18} [^\0]{1,256}", after):
-        raise invalid("`page_token` must be the `next_page_token` of an earlier page")
+    limit = min(request.page_size or 50, 200)
+    after = checked_page_token(request.page_token, r"[0-9]{18} [^\0]{1,256}")
     listed = await sessions_of(runtime.store.reader, subject, after, limit + 1)
     reads = [commands.GetSession(session_id) for _, session_id in listed[:limit]]
     answers = await runtime.submit(reads, caller.actor)

@@ -45,15 +45,12 @@ from statelatch_sidecar.server.review.service import ReviewService
 from statelatch_sidecar.server.session_list import ServedAuditService
 from statelatch_sidecar.server.telemetry import tracing
 from statelatch_sidecar.server.telemetry.observers import observe
+from statelatch_sidecar.server.telemetry.providers import Providers
 from statelatch_sidecar.server.transport import addresses, discovery
 from statelatch_sidecar.server.transport.admission import Admission
 from statelatch_sidecar.server.transport.handlers import add_service
 
 if TYPE_CHECKING:
-    from opentelemetry.metrics import MeterProvider
-    from opentelemetry.sdk.logs import LoggerProvider
-    from opentelemetry.sdk.trace import TracerProvider
-
     from statelatch_sidecar.server.access.sso import SingleSignOn
     from statelatch_sidecar.server.webhook.sender import Webhook
 
@@ -106,9 +103,7 @@ async def serving(
     listen: Sequence[str],
     *,
     clock: Clock = system_clock,
-    traces: "TracerProvider | None" = None,
-    metrics: "MeterProvider | None" = None,
-    logs: "LoggerProvider | None" = None,
+    telemetry: Providers | None = None,
     environment: Mapping[str, str] | None = None,
     webhook: "Webhook | None" = None,
     watch: bool = False,
@@ -120,7 +115,7 @@ async def serving(
     instance: str = "",
 ) -> AsyncIterator[Sidecar]:
     """Serve until the block ends, then drain. Raises `StartError`."""
-    security = security or Security()
+    security, telemetry = security or Security(), telemetry or Providers()
     for address in (*listen, *filter(None, [security.health_address])):
         addresses.check_free(address)
     async with AsyncExitStack() as running:
@@ -136,7 +131,9 @@ async def serving(
         runtime = Runtime(store, policy, clock, instance)
         access = Access(data, roster, sso, local_agent=security.local_agent)
 
-        server = grpc.aio.server(options=_OPTIONS, interceptors=tracing.interceptors(traces))
+        server = grpc.aio.server(
+            options=_OPTIONS, interceptors=tracing.interceptors(telemetry.traces)
+        )
         executor = Executor(runtime, os.environ if environment is None else environment)
         reloader = Reloader(runtime, executor, hints.prepare)
         agent = AgentService(runtime, executor, hints)
@@ -166,7 +163,7 @@ async def serving(
             await _log_ledger(store)
             await runtime.start()
             running.push_async_callback(runtime.stop)
-            await observe(runtime, running, traces, metrics, logs)
+            await observe(runtime, telemetry, running)
             if webhook:
                 running.push_async_callback(await webhook.start(runtime, location))
             running.push_async_callback(executor.stop)
@@ -212,6 +209,7 @@ async def _log_ledger(store: Store) -> None:
 def _watched(
     paths: Sequence[Path], parse: Callable[..., Any], running: AsyncExitStack
 ) -> RotatingFiles[Any]:
+    """Return some files' parsed content, which is kept up to date while the sidecar runs."""
     files = RotatingFiles(paths, parse)
     running.callback(asyncio.create_task(files.watch()).cancel)
     return files

@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import review_service_pb2 as review
 from statelatch_sidecar.domain import limits
+from statelatch_sidecar.server.telemetry.providers import Providers
 from tests.runtime.backends.bank import TOKEN, execution, hosting, is_held, outcome
 from tests.runtime.backends.fakes import Reply, dead_address
 from tests.server.calls import DEADLINE_S, batch, event, failure, opening, proposal, report, until
@@ -56,7 +57,7 @@ async def test_the_callers_trace_is_passed_on(host, backend):
 
 
 async def test_with_tracing_on_the_sidecars_span_is_the_parent(backend, data):
-    async with hosting(backend, data, traces=TracerProvider()) as host:
+    async with hosting(backend, data, telemetry=Providers(TracerProvider())) as host:
         await host.agent.Execute(execution(), metadata=TRACED)
     _, trace, parent, _ = backend.calls[0].headers["traceparent"].split("-")
     assert trace == TRACE and parent != PARENT

@@ -12,6 +12,7 @@ from statelatch_sidecar.domain import limits
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.server.telemetry import gauges, prometheus
 from statelatch_sidecar.server.telemetry.prometheus import endpoint
+from statelatch_sidecar.server.telemetry.providers import Providers
 from tests.runtime.backends.bank import hosting
 from tests.runtime.backends.fakes import HttpFake, Reply
 from tests.server.calls import batch, event, failure, opening, proposal, propose, shop, until
@@ -24,7 +25,7 @@ from tests.support.waiting import eventually
 class Meters:
     def __init__(self):
         self._reader = InMemoryMetricReader()
-        self.provider = MeterProvider([self._reader], shutdown_on_exit=False)
+        self.telemetry = Providers(metrics=MeterProvider([self._reader], shutdown_on_exit=False))
 
     def points(self, name):
         [resource] = self._reader.get_metrics_data().resource_metrics
@@ -93,7 +94,7 @@ async def test_an_events_hold_counts_under_its_name(tmp_path):
         "events: {help: {steps: [{hold: Asked for a person.}]}}"
     )
     meters = Meters()
-    async with served(policy, tmp_path, metrics=meters.provider) as sidecar:
+    async with served(policy, tmp_path, telemetry=meters.telemetry) as sidecar:
         await sidecar.agent.OpenSession(opening())
         await sidecar.agent.SendEvent(event("help"))
         assert meters.total("person_needed", action="help") == meters.total("person_needed") == 1
@@ -101,7 +102,7 @@ async def test_an_events_hold_counts_under_its_name(tmp_path):
 
 async def test_invented_actions_make_no_series(tmp_path):
     meters = Meters()
-    async with served(shop(), tmp_path, metrics=meters.provider) as sidecar:
+    async with served(shop(), tmp_path, telemetry=meters.telemetry) as sidecar:
         await sidecar.agent.OpenSession(opening())
         series = len(meters.points("decisions"))
         await sidecar.agent.Batch(batch(*(proposal(f"invented_{n}") for n in range(50))))
@@ -111,7 +112,7 @@ async def test_invented_actions_make_no_series(tmp_path):
 async def test_a_batch_that_is_cut_short_is_timed(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(limits, "TURN_BYTES", 0)
     meters = Meters()
-    async with served(shop(), tmp_path, metrics=meters.provider) as sidecar:
+    async with served(shop(), tmp_path, telemetry=meters.telemetry) as sidecar:
         await sidecar.agent.OpenSession(opening())
         await sidecar.agent.Batch(batch(proposal(), proposal()))
         assert [point.count for point in meters.points("decision.duration")] == [1]
@@ -120,7 +121,7 @@ async def test_a_batch_that_is_cut_short_is_timed(tmp_path, monkeypatch, caplog)
 
 async def test_only_what_is_committed_counts(tmp_path):
     meters = Meters()
-    async with served(shop(), tmp_path, metrics=meters.provider) as sidecar:
+    async with served(shop(), tmp_path, telemetry=meters.telemetry) as sidecar:
         await sidecar.agent.OpenSession(opening())
         for _ in range(2):
             await propose(sidecar, request_id="repeated")
@@ -140,7 +141,7 @@ async def test_a_timer_that_ran_out_between_two_runs_counts(tmp_path):
         await sidecar.agent.OpenSession(opening())
         await propose(sidecar, "pay", {"amount": 1})
     clock.advance(3600)
-    async with served(shop(), tmp_path, clock, metrics=meters.provider):
+    async with served(shop(), tmp_path, clock, telemetry=meters.telemetry):
         await until(lambda: meters.total("outcomes", action="pay", outcome="unknown") == 1)
         assert meters.total("holds", cause="unknown_outcome") == 1
 
@@ -153,7 +154,7 @@ async def test_gauges_follow_a_circuit_and_go_when_the_store_cannot_be_read(tmp_
     meters = Meters()
     with HttpFake().running() as backend:
         backend.usual = Reply(status=500)
-        async with hosting(backend, tmp_path, metrics=meters.provider) as host:
+        async with hosting(backend, tmp_path, telemetry=meters.telemetry) as host:
             for _ in range(3):
                 await host.look("cached")
             await until(lambda: meters.total("circuit.open", backend="bank") == 1)
@@ -175,7 +176,7 @@ async def test_gauges_never_go_stale_and_come_back(tmp_path, monkeypatch, troubl
     monkeypatch.setattr(gauges, "_INTERVAL_S", 0.01)
     monkeypatch.setattr(gauges, "_FRESH_S", 0.5)
     meters = Meters()
-    async with served(shop(), tmp_path, metrics=meters.provider) as sidecar:
+    async with served(shop(), tmp_path, telemetry=meters.telemetry) as sidecar:
         monkeypatch.setattr(sidecar.runtime.store.reader, "row_count", row_count)
         await until(lambda: meters.total("store.readable") == 0)
         over.set()

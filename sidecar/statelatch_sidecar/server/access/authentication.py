@@ -17,7 +17,7 @@ from statelatch_sidecar.server.access.roster import (
     LOCAL_NAME,
     Role,
     Roster,
-    SsoIdentity,
+    RosterEntry,
     digest,
 )
 from statelatch_sidecar.server.access.rotation import RotatingFiles
@@ -41,6 +41,13 @@ class SsoSettings(NamedTuple):
     groups_claim: str = "groups"
 
 
+class SsoIdentity(NamedTuple):
+    """A person's name and groups at the sign-in provider."""
+
+    name: str
+    groups: frozenset[str]
+
+
 class KeysOutdated(CallError):
     """An ID token is refused, but might not be once the provider's keys are fetched again."""
 
@@ -59,6 +66,7 @@ class Access:
         self._admin_digest = digest(_admin_token(folder / TOKEN_FILE))
         self._roster, self._sso, self._local_agent = roster, sso, local_agent
         self.can_revoke = roster is not None
+        # The calls in progress, each by the timeout through which it can be cancelled.
         self._running: dict[asyncio.Timeout, tuple[Any, Caller]] = {}
         if roster:
             roster.on_change = self._end_revoked
@@ -105,6 +113,7 @@ class Access:
             self._running.pop(limit, None)
 
     def _end_revoked(self) -> None:
+        """Cancel each running call whose caller has lost a credential, a role or a group."""
         for limit, (context, caller) in list(self._running.items()):
             with suppress(CallError):
                 now = self.identify(context)
@@ -116,12 +125,12 @@ class Access:
     def _by_token(self, header: str) -> Caller:
         scheme, _, token = header.partition(" ")
         # The time that it takes to compare digests tells nothing of a token.
-        shown = digest(token.strip()) if scheme.lower() == "bearer" else ""
-        if shown == self._admin_digest:
+        token_digest = digest(token.strip()) if scheme.lower() == "bearer" else ""
+        if token_digest == self._admin_digest:
             return ADMIN
-        if self._roster and (entry := self._roster.value.by_digest.get(shown)):
-            return Caller(entry.name, frozenset(entry.roles), groups=frozenset(entry.groups))
-        if shown and token.count(".") == 2:
+        if self._roster and (entry := self._roster.value.by_digest.get(token_digest)):
+            return _by_entry(entry)
+        if token_digest and token.count(".") == 2:
             if self._roster and self._sso:
                 return _by_identity(self._sso.identify(token.strip()), self._roster.value)
             message = "the token is not one of this sidecar's, which has no --oidc-issuer"
@@ -133,11 +142,15 @@ class Access:
         if self._roster and self._roster.value.by_certificate:
             names = context.auth_context().get("x509_subject_alternative_name", ())
             if entry := self._roster.value.with_certificate(names):
-                return Caller(entry.name, frozenset(entry.roles), groups=frozenset(entry.groups))
+                return _by_entry(entry)
         if self._local_agent and is_local(context.peer()):
             return _LOCAL
         message = "send a bearer token, or a client certificate that the roster names"
         raise CallError(Cause.BAD_TOKEN, message)
+
+
+def _by_entry(entry: RosterEntry) -> Caller:
+    return Caller(entry.name, frozenset(entry.roles), groups=frozenset(entry.groups))
 
 
 def _by_identity(identity: SsoIdentity, roster: Roster) -> Caller:

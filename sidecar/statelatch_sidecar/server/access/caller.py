@@ -5,6 +5,7 @@ from typing import NamedTuple
 from statelatch.v1 import caller_service_pb2 as pb
 from statelatch_sidecar.domain.approvals import Person
 from statelatch_sidecar.domain.errors import CallError, Cause
+from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.server.access.roster import ADMIN_NAME, Role
 
 TOKEN_FILE = "admin.token"
@@ -17,7 +18,7 @@ class Caller(NamedTuple):
     roles: frozenset[Role]
     # The W3C trace headers that came with the call.
     trace: tuple[tuple[str, str], ...] = ()
-    # Those for which a reviewer can approve.
+    # The groups for which a reviewer can approve.
     groups: frozenset[str] = frozenset()
 
     @property
@@ -32,17 +33,21 @@ class Caller(NamedTuple):
     def require(self, role: Role, purpose: str = "this call") -> None:
         """Raise `CallError` unless the caller has the role."""
         if role not in self.roles:
-            lack = f"{purpose} needs the `{role}` role, which `{self.actor}` lacks"
+            problem = f"{purpose} needs the `{role}` role, which `{self.actor}` lacks"
             advice = (
                 f"send `authorization: Bearer TOKEN` with one that has it, as {TOKEN_FILE} does"
             )
-            raise CallError(Cause.ROLE_REQUIRED, f"{lack}; {advice}")
+            raise CallError(Cause.ROLE_REQUIRED, f"{problem}; {advice}")
 
     def may_reveal(self, asked: bool) -> bool:
         """Return `asked`. Raises `CallError` if a caller who is no admin asks for secrets."""
         if asked:
             self.require(Role.ADMIN, "`reveal`")
         return asked
+
+    def view(self, reveal: bool) -> View:
+        """Return how values are shown to the caller. Raises `CallError` as `may_reveal` does."""
+        return View(reveal=self.may_reveal(reveal))
 
 
 ADMIN = Caller(ADMIN_NAME, frozenset(Role))

@@ -38,7 +38,7 @@ class RosterEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True
     sha256: Annotated[str, msgspec.Meta(pattern="^[0-9a-fA-F]{64}$")] | None = None
     # A subject alternative name of the client's certificate.
     certificate: Annotated[str, msgspec.Meta(min_length=1)] | None = None
-    # Those for which a reviewer can approve.
+    # The groups for which a reviewer can approve.
     groups: list[str] = []
     # The same person's name at the sign-in provider, or `NO_ACCOUNT`.
     sso_name: str | None = None
@@ -65,13 +65,6 @@ class SsoGroup(msgspec.Struct, forbid_unknown_fields=True):
         _check_groups(self.sso_group, self.roles, self.groups)
         if Role.AGENT in self.roles:
             raise ValueError(f"`{self.sso_group}` is people, so it cannot have the `agent` role")
-
-
-class SsoIdentity(NamedTuple):
-    """A person's name and groups at the sign-in provider."""
-
-    name: str
-    groups: frozenset[str]
 
 
 class Roster(NamedTuple):
@@ -135,6 +128,7 @@ def parse_roster(data: bytes) -> Roster:
 
 
 def _converted(value: Any, kind: Any, place: str) -> Any:
+    """Return a YAML value as a type. Raises `ValueError` that names the value's place."""
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
@@ -151,7 +145,7 @@ def _check_groups(name: str, roles: list[Role], groups: list[str]) -> None:
 
 
 def _check_reviewers_have_one_name(entries: list[RosterEntry]) -> None:
-    """Approvals are counted by name, so a person with two names could give two."""
+    """Require an `sso_name` of every reviewer, since approvals are counted by name."""
     known = {entry.name for entry in entries if entry.sso_name}
     for entry in entries:
         if Role.REVIEWER in entry.roles and entry.name not in known:

@@ -16,8 +16,8 @@ from statelatch_sidecar.oidc import id_tokens
 from statelatch_sidecar.oidc.provider import Provider, ProviderUnavailable
 from statelatch_sidecar.runtime.clock import Clock
 from statelatch_sidecar.runtime.faults import log
-from statelatch_sidecar.server.access.authentication import KeysOutdated, SsoSettings
-from statelatch_sidecar.server.access.roster import SsoIdentity, check_name
+from statelatch_sidecar.server.access.authentication import KeysOutdated, SsoIdentity, SsoSettings
+from statelatch_sidecar.server.access.roster import check_name
 
 FETCH_EVERY_S = 300
 # The provider may have withdrawn a key since, so keys this old are not used.

@@ -1,6 +1,6 @@
 """Giving a proposal that is free text its likely action, on a thread beside the event loop.
 
-A hint only words a denial. So a classifier that is slow, busy or broken costs the hint, no more.
+A hint changes only the wording of a denial, so a classifier that fails costs only the hint.
 """
 
 import asyncio
@@ -35,7 +35,7 @@ class Hints:
     def __init__(self) -> None:
         # For the policy in effect, and for the one that a reload has brought.
         self._classifiers: Mapping[Intent, Classifier] = {}
-        # The last one loaded, so that new phrases do not load it again.
+        # The last embedding model loaded, so that new phrases do not load it again.
         self._model: Mapping[Path | str, Embed] = {}
         self._thread = ThreadPoolExecutor(1, "intent")
         self._waiting = 0
@@ -51,7 +51,7 @@ class Hints:
     def stop(self) -> None:
         self._thread.shutdown(wait=False)
 
-    async def added(self, policy: Policy, commands: list[_T]) -> list[_T]:
+    async def with_hints(self, policy: Policy, commands: list[_T]) -> list[_T]:
         """Return the commands, with a likely action on each proposal that is free text."""
         intent = policy.prompting.intent
         if intent is None:

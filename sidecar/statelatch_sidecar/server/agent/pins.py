@@ -1,4 +1,4 @@
-"""`GetPins` and `ReportTools`: what a person has accepted of a server, and what it says now."""
+"""`GetPins` and `ReportTools`: the accepted tools of each MCP server, and changes to them."""
 
 import hashlib
 import json
@@ -26,7 +26,7 @@ def get_pins(policy: Policy) -> pb.GetPinsResponse:
 
 
 def alert_for(policy: Policy, request: pb.ReportToolsRequest) -> Alert | None:
-    """Return the alert on a listing that says what nobody has accepted, or None if it does not."""
+    """Return an alert if a server's listing of tools differs from the policy's pins."""
     server = checked_id("server", request.server)
     try:
         listed = read_listing(request.listing_json)

@@ -1,7 +1,7 @@
 """`AgentService`. A call on its own and a member of a batch take the same path."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, partialmethod
 from operator import attrgetter
@@ -13,15 +13,13 @@ from statelatch_sidecar.domain.commands import Claim, Command, Propose
 from statelatch_sidecar.domain.errors import CallError, Cause, overloaded
 from statelatch_sidecar.engine import Result
 from statelatch_sidecar.ledger.masking import View
-from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.prompting import outputs
 from statelatch_sidecar.runtime.backends.executor import Executor
 from statelatch_sidecar.runtime.commit_batch import Answer
 from statelatch_sidecar.runtime.faults import as_call_error
 from statelatch_sidecar.runtime.runtime import Runtime
-from statelatch_sidecar.server import enums, replies, requests
+from statelatch_sidecar.server import requests
 from statelatch_sidecar.server.access.caller import Caller
-from statelatch_sidecar.server.agent import executions, pins, steering
+from statelatch_sidecar.server.agent import pins, prompts, responses
 from statelatch_sidecar.server.agent.hints import Hints
 from statelatch_sidecar.server.checks import invalid
 from statelatch_sidecar.server.review import answering
@@ -46,77 +44,24 @@ class _Rpc(NamedTuple):
     response: Callable[[Any, Result], Any]
 
 
-def _with_session(response: Any) -> Callable[[Any, Result], Any]:
-    def respond(request: Any, reply: Result) -> Any:
-        reveal = getattr(request, "reveal", False)
-        return response(session=replies.session(reply.session, request.entity_view, reveal=reveal))
-
-    return respond
-
-
-def _with_decision(response: Any) -> Callable[[Any, Result], Any]:
-    return lambda _request, reply: response(decision=replies.decision(reply))
-
-
-def _report_response(
-    policies: Mapping[str, Policy], request: pb.ReportRequest, reply: Result
-) -> pb.ReportResponse:
-    progress = reply.decision_state
-    assert progress and progress.grant and progress.settlement
-    response = pb.ReportResponse(
-        outcome=enums.OUTCOME[progress.settlement.outcome],
-        duplicate=reply.duplicate,
-        session=replies.session(reply.session, request.entity_view),
-        findings=executions.outcome_findings(progress.grant, progress.settlement),
-        conflict=reply.conflict,
-    )
-    # A later policy may lack the action, or give it a result that marks no secret.
-    policy = policies[progress.grant.policy_version]
-    if outputs.may_mask(policy, progress.grant):
-        kind = request.WhichOneof("report")
-        text = None if kind in (None, "result") else getattr(request, kind)
-        if (
-            masked := outputs.masked_output(policy, progress, text, late=reply.conflict)
-        ) is not None:
-            response.masked_text = masked
-    return response
-
-
-def _event_response(request: pb.SendEventRequest, reply: Result) -> pb.SendEventResponse:
-    session = replies.session(reply.session, request.entity_view)
-    return pb.SendEventResponse(decision=replies.decision(reply), session=session)
-
-
-def _claim_response(request: pb.ClaimGrantRequest, reply: Result) -> pb.ClaimGrantResponse:
-    claim = reply.decision_state.claim if reply.decision_state else None
-    # With no id, nothing tells a retry from another process's claim.
-    retry = claim is not None and claim.request_id == request.request_id != ""
-    own = retry or not reply.duplicate
-    return pb.ClaimGrantResponse(decision=replies.decision(reply, with_grant=own))
-
-
 def _claim_must_wait(reply: Result, *, asks_user: bool) -> bool:
+    """Return whether a claim still waits for an answer that the host cannot get itself."""
     progress = reply.decision_state
     if not (progress and progress.under_review) or (asks_user and progress.awaits_user):
         return False
     return not progress.approved or reply.session.agent.paused
 
 
-def _fields_response(request: pb.SetFieldsRequest, reply: Result) -> pb.SetFieldsResponse:
-    entity = replies.entity(reply.session, request.entity)
-    return pb.SetFieldsResponse(entity=entity, duplicate=reply.duplicate)
-
-
 _RPCS = {
-    "open_session": _Rpc(requests.open_session, _with_session(pb.OpenSessionResponse)),
-    "get_session": _Rpc(requests.get_session, _with_session(pb.GetSessionResponse)),
-    "close_session": _Rpc(requests.close_session, _with_session(pb.CloseSessionResponse)),
-    "propose": _Rpc(requests.propose, _with_decision(pb.ProposeResponse)),
-    "get_decision": _Rpc(requests.get_decision, _with_decision(pb.GetDecisionResponse)),
-    "send_event": _Rpc(requests.send_event, _event_response),
-    "claim_grant": _Rpc(requests.claim_grant, _claim_response),
-    "withdraw": _Rpc(requests.withdraw, _with_decision(pb.WithdrawResponse)),
-    "set_fields": _Rpc(requests.set_fields, _fields_response),
+    "open_session": _Rpc(requests.open_session, responses.with_session(pb.OpenSessionResponse)),
+    "get_session": _Rpc(requests.get_session, responses.with_session(pb.GetSessionResponse)),
+    "close_session": _Rpc(requests.close_session, responses.with_session(pb.CloseSessionResponse)),
+    "propose": _Rpc(requests.propose, responses.with_decision(pb.ProposeResponse)),
+    "get_decision": _Rpc(requests.get_decision, responses.with_decision(pb.GetDecisionResponse)),
+    "send_event": _Rpc(requests.send_event, responses.send_event),
+    "claim_grant": _Rpc(requests.claim_grant, responses.claim_grant),
+    "withdraw": _Rpc(requests.withdraw, responses.with_decision(pb.WithdrawResponse)),
+    "set_fields": _Rpc(requests.set_fields, responses.set_fields),
 }
 
 
@@ -139,25 +84,25 @@ class AgentService:
         self._runtime = runtime
         self._executor = executor
         self._hints = hints
-        self._steering = steering.PromptCalls()
+        self._prompts = prompts.PromptCalls()
+        policies = runtime.transactions.known
         self._rpcs = _RPCS | {
-            "report": _Rpc(requests.report, partial(_report_response, runtime.transactions.known)),
-            "execute": _Rpc(
-                requests.execute, partial(executions.response, runtime.transactions.known)
-            ),
-            "get_prompt": _Rpc(steering.get_prompt, self._steering.prompt),
-            "route": _Rpc(steering.route, self._steering.route),
+            "report": _Rpc(requests.report, partial(responses.report, policies)),
+            "execute": _Rpc(requests.execute, partial(responses.execute, policies)),
+            "get_prompt": _Rpc(prompts.get_prompt, self._prompts.prompt),
+            "route": _Rpc(prompts.route, self._prompts.route),
         }
 
     async def _call(self, name: str, request: Any, caller: Caller) -> Any:
+        """Serve an RPC that is one command to the engine, and that a batch may also hold."""
         command, policy = self._command(name, request, caller), self._runtime.policy
         if policy.prompting.intent:
-            [command] = await self._hints.added(policy, [command])
+            [command] = await self._hints.with_hints(policy, [command])
         if name in _MAY_WAIT:
             reply = await self._run_slow(name, request, command, caller)
         else:
             reply = await self._runtime.run(command, caller.actor)
-        self._steering.observe(command, reply)
+        self._prompts.observe(command, reply)
         respond = partial(self._rpcs[name].response, request, reply)
         return await self._runtime.read_view(reply.session, respond)
 
@@ -208,7 +153,7 @@ class AgentService:
         self._runtime.queue.require_room(len(calls), settling=settling)
         members = [self._member(call, caller) for call in calls]
         if policy.prompting.intent:
-            hinted = await self._hints.added(policy, [member.command for member in members])
+            hinted = await self._hints.with_hints(policy, [member.command for member in members])
             for member, command in zip(members, hinted, strict=True):
                 member.command = command
         await self._run_members([member for member in members if member.command], caller)
@@ -217,7 +162,7 @@ class AgentService:
     def _command(self, name: str, request: Any, caller: Caller) -> Command:
         if name == "get_session":
             caller.may_reveal(request.reveal)
-        return self._steering.annotated(self._rpcs[name].command(request, self._runtime))
+        return self._prompts.annotated(self._rpcs[name].command(request, self._runtime))
 
     def _member(self, call: pb.BatchCall, caller: Caller) -> _Member:
         name = call.WhichOneof("request")
@@ -281,7 +226,7 @@ class AgentService:
                 _fail(result, member.answer)
                 continue
             assert member.command
-            self._steering.observe(member.command, member.answer)
+            self._prompts.observe(member.command, member.answer)
             if is_grant:
                 continue
             if room_bytes > 0:

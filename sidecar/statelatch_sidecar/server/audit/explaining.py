@@ -19,6 +19,7 @@ from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
 
 _KEPT_POLICIES = 4
+# How many values of one rule are sent, and how many elements of one value.
 _VALUES, _ELEMENTS = 100, 100
 # With these, an answer stays within the 4 MiB that a client takes by default.
 _VALUE_BYTES, _ANSWER_BYTES = 64 * KIB, 1024 * KIB
@@ -53,6 +54,7 @@ class Explainer:
         return response
 
     async def _decision_after(self, entry: Entry) -> DecisionState | None:
+        """Return the state of a record's decision as it was just after that record."""
         decision_id = entry.decision_id or ""
         entries = await self._reader.entries_of_decisions([decision_id]) if decision_id else []
         so_far = [each for each in entries if each.number <= entry.number]

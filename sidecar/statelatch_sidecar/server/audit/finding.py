@@ -1,7 +1,5 @@
 """`ListDecisions` and `Search`, the two RPCs that read the index."""
 
-import re
-
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from statelatch.v1 import audit_service_pb2 as pb
@@ -11,31 +9,30 @@ from statelatch_sidecar.ledger import search as searching
 from statelatch_sidecar.ledger.store import Reader, Stamp
 from statelatch_sidecar.server import enums, replies
 from statelatch_sidecar.server.audit import records
-from statelatch_sidecar.server.checks import checked_id, invalid, time_us_of
+from statelatch_sidecar.server.checks import checked_id, checked_page_token, invalid, time_us_of
 
 _LARGEST_PAGE = 200
 # A reply has two lists of `_LARGEST_PAGE` at most, and a client takes 4 MiB by default.
 _LARGEST_LISTED_BYTES = 8 * KIB
-_TOKEN = re.compile(r"(-?[0-9]{1,18})_([0-9]{1,4})_([0-9]{1,18})")
 
 
 async def list_decisions(
     reader: Reader, request: pb.ListDecisionsRequest
 ) -> pb.ListDecisionsResponse:
-    wanted, before = _filter(request.filter), _stamp(request.page_token)
+    wanted, before = _filter(request.filter), _stamp_of(request.page_token)
     matching = await listing.decisions(reader, wanted)
     limit, count = min(request.page_size or 50, _LARGEST_PAGE), await matching.count()
     stamps = await matching.stamps(before, limit + 1)
     return pb.ListDecisionsResponse(
         decisions=[_listed(found) async for found in matching.read(stamps[:limit])],
-        next_page_token=_token(stamps, limit),
+        next_page_token=_next_page_token(stamps, limit),
         total_count=min(count, listing.COUNTED_RECORDS),
         total_exceeded=count > listing.COUNTED_RECORDS,
     )
 
 
 async def search(reader: Reader, request: pb.SearchRequest) -> pb.SearchResponse:
-    text, before = checked_id("text", request.text.strip()), _stamp(request.page_token)
+    text, before = checked_id("text", request.text.strip()), _stamp_of(request.page_token)
     limit = min(request.page_size or 20, _LARGEST_PAGE)
     await listing.require_index(reader)
     response = pb.SearchResponse() if before else await _by_id(reader, text, limit)
@@ -45,11 +42,12 @@ async def search(reader: Reader, request: pb.SearchRequest) -> pb.SearchResponse
         if fields := searching.fields_with(found, text):
             response.value_matches.append(_listed(found))
             response.value_matches[-1].matched_fields.update(dict(fields))
-    response.next_page_token = _token(stamps, limit)
+    response.next_page_token = _next_page_token(stamps, limit)
     return response
 
 
 async def _by_id(reader: Reader, text: str, limit: int) -> pb.SearchResponse:
+    """Return the sessions, subjects and decisions whose ids start with the text."""
     sessions = await searching.sessions(reader, text, limit + 1)
     subjects = await searching.subjects(reader, text, limit + 1)
     decisions = await searching.decisions(reader, text, limit + 1)
@@ -86,8 +84,10 @@ def _filter(asked: pb.DecisionFilter) -> listing.DecisionFilter:
     if asked.subject and asked.instance:
         raise invalid("set `subject` or `instance`, not both")
     [effect] = enums.members("effect", enums.EFFECT, [asked.effect]) if asked.effect else [""]
-    start_us = _bounded(asked.start_time) if asked.HasField("start_time") else listing.EARLIEST_US
-    end_us = _bounded(asked.end_time) if asked.HasField("end_time") else listing.LATEST_US
+    start_us = (
+        _clamped_us(asked.start_time) if asked.HasField("start_time") else listing.EARLIEST_US
+    )
+    end_us = _clamped_us(asked.end_time) if asked.HasField("end_time") else listing.LATEST_US
     if start_us > end_us:
         raise invalid("`start_time` comes after `end_time`; swap them")
     return listing.DecisionFilter(
@@ -103,17 +103,15 @@ def _filter(asked: pb.DecisionFilter) -> listing.DecisionFilter:
     )
 
 
-def _bounded(time: Timestamp) -> int:
+def _clamped_us(time: Timestamp) -> int:
     return max(listing.EARLIEST_US, min(time_us_of(time), listing.LATEST_US))
 
 
-def _stamp(token: str) -> Stamp | None:
-    if not token:
+def _stamp_of(token: str) -> Stamp | None:
+    if not checked_page_token(token, "-?[0-9]{1,18}_[0-9]{1,4}_[0-9]{1,18}"):
         return None
-    if not (parts := _TOKEN.fullmatch(token)):
-        raise invalid("`page_token` must be the `next_page_token` of an earlier page")
-    return Stamp._make(map(int, parts.groups()))
+    return Stamp._make(map(int, token.split("_")))
 
 
-def _token(stamps: list[Stamp], limit: int) -> str:
+def _next_page_token(stamps: list[Stamp], limit: int) -> str:
     return "_".join(map(str, stamps[limit - 1])) if len(stamps) > limit else ""

@@ -58,6 +58,7 @@ def with_body(entry: Entry, record: Record, view: View) -> record_pb2.LedgerReco
 
 
 def for_page(entry: Entry, record: Record, view: View) -> record_pb2.LedgerRecord:
+    """Return a record with its body, unless that would make a page too large."""
     message = with_body(entry, record, view)
     if message.ByteSize() > _LARGEST_IN_PAGE_BYTES:
         message = without_body(entry, record.header)

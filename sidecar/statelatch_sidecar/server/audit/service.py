@@ -1,7 +1,6 @@
 """`AuditService`. It reads only the store, so a subscriber has no queue that could fill."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from datetime import UTC, datetime
@@ -15,7 +14,6 @@ from statelatch_sidecar.domain.session import CircuitState, Position
 from statelatch_sidecar.ledger import cursors, history, pages
 from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.loading import load_agent, load_retention
-from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.ledger.store import Entry, Place, Reader
 from statelatch_sidecar.ledger.verifying.verify import verify
 from statelatch_sidecar.runtime.notifier import CommitNotifier
@@ -24,9 +22,10 @@ from statelatch_sidecar.server.access.caller import Caller
 from statelatch_sidecar.server.audit import finding, records
 from statelatch_sidecar.server.audit.explaining import Explainer
 from statelatch_sidecar.server.audit.streaming import RecordStreams
-from statelatch_sidecar.server.checks import checked_id, invalid, time_us_of
+from statelatch_sidecar.server.checks import checked_id, checked_page_token, time_us_of
 
-_LARGEST = (1 << 63) - 1
+# A store's integers are signed, and a request's are not.
+_LARGEST_INTEGER = (1 << 63) - 1
 
 
 class AuditService:
@@ -44,7 +43,7 @@ class AuditService:
     async def list_records(
         self, request: pb.ListRecordsRequest, caller: Caller
     ) -> pb.ListRecordsResponse:
-        view = View(reveal=caller.may_reveal(request.reveal))
+        view = caller.view(request.reveal)
         after, retention = await self._start(request.page_token, request)
         limit = min(request.page_size or 100, 1000)
         page, retention = await pages.read_kept_page(
@@ -69,44 +68,32 @@ class AuditService:
     async def get_record(
         self, request: pb.GetRecordRequest, caller: Caller
     ) -> pb.GetRecordResponse:
-        view = View(reveal=caller.may_reveal(request.reveal))
+        view = caller.view(request.reveal)
         if request.policy_version:
-            version = checked_id("policy_version", request.policy_version)
-            adoptions = reversed(await self._reader.policy_entries())
-            entry = next((e for e in adoptions if _version_of(e) == version), None)
-            missing = f"the ledger has no policy `{version}`"
+            entry = await self._policy_entry(checked_id("policy_version", request.policy_version))
         elif request.number:
-            entry = await self._reader.entry_numbered(min(request.number, _LARGEST))
-            missing = f"the ledger has no record {request.number}"
+            entry = await self._entry_numbered(request.number)
         else:
-            at = Position(request.chain or 1, min(request.sequence, _LARGEST))
-            entry = next(iter(await self._reader.entries_at([at])), None)
-            missing = f"chain {at.chain} has no record {request.sequence}"
-        if entry is None:
-            raise CallError(Cause.RECORD_NOT_FOUND, missing)
+            entry = await self._entry_at(request.chain or 1, request.sequence)
         return pb.GetRecordResponse(record=records.with_body(entry, unseal(entry), view))
 
     async def explain_record(
         self, request: pb.ExplainRecordRequest, caller: Caller
     ) -> pb.ExplainRecordResponse:
         reveal = caller.may_reveal(request.reveal)
-        entry = await self._reader.entry_numbered(min(request.number, _LARGEST))
-        if entry is None:
-            raise CallError(Cause.RECORD_NOT_FOUND, f"the ledger has no record {request.number}")
+        entry = await self._entry_numbered(request.number)
         return await self._explainer.explain(entry, request.max_shared_writes, reveal=reveal)
 
     async def diff_session(
         self, request: pb.DiffSessionRequest, caller: Caller
     ) -> pb.DiffSessionResponse:
-        view = View(reveal=caller.may_reveal(request.reveal))
+        view = caller.view(request.reveal)
         session_id = checked_id("session_id", request.session_id)
         end, skipped = _moment(request.end), 0
-        if request.page_token:
+        if token := checked_page_token(request.page_token, "[0-9]{1,18}-[0-9]{1,18}"):
             # The token fixes the end, so that pages agree while the session goes on.
-            token = re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", request.page_token)
-            if token is None:
-                raise invalid("`page_token` is not one that DiffSession gave")
-            end, skipped = history.Moment(number=int(token[1])), int(token[2])
+            end_number, skipped = map(int, token.split("-"))
+            end = history.Moment(number=end_number)
         start, limit = _moment(request.start), request.max_shared_writes
         found = await history.compare(self._reader, session_id, start, end, limit)
 
@@ -173,9 +160,28 @@ class AuditService:
             last_verification=self._last_verification,
         )
 
+    async def _policy_entry(self, version: str) -> Entry:
+        for entry in reversed(await self._reader.policy_entries()):
+            if _version_of(entry) == version:
+                return entry
+        raise CallError(Cause.RECORD_NOT_FOUND, f"the ledger has no policy `{version}`")
+
+    async def _entry_numbered(self, number: int) -> Entry:
+        if entry := await self._reader.entry_numbered(min(number, _LARGEST_INTEGER)):
+            return entry
+        raise CallError(Cause.RECORD_NOT_FOUND, f"the ledger has no record {number}")
+
+    async def _entry_at(self, chain: int, sequence: int) -> Entry:
+        if found := await self._reader.entries_at(
+            [Position(chain, min(sequence, _LARGEST_INTEGER))]
+        ):
+            return found[0]
+        raise CallError(Cause.RECORD_NOT_FOUND, f"chain {chain} has no record {sequence}")
+
     async def _start(
         self, cursor: str, request: pb.ListRecordsRequest | pb.WatchRecordsRequest
     ) -> tuple[Place, Retention]:
+        """Return the place at which a list or a stream begins, and the state of retention."""
         reader = self._reader
         retention = await load_retention(reader)
         if not cursor and getattr(request, "from_now", False):

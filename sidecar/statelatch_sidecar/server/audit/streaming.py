@@ -65,14 +65,10 @@ class RecordStreams:
                 await asyncio.sleep(page.start_s + _PAGE_INTERVAL_S - loop.time())
 
     async def _read(self, after: Place, known: Retention, wanted: pages.Filter) -> _Page:
-        commit_count, start_s, view = (
-            self._notifier.count,
-            asyncio.get_running_loop().time(),
-            View(),
-        )
+        commit_count, start_s = self._notifier.count, asyncio.get_running_loop().time()
         page, retention = await pages.read_kept_page(self._reader, after, known, wanted)
         response = WatchRecordsResponse(
-            records=[records.for_page(*found, view) for found in page.records],
+            records=[records.for_page(*found, View()) for found in page.records],
             cursor=cursors.to_cursor(page.end, retention),
         )
         return _Page(response, page.end, retention, page.more, commit_count, start_s)

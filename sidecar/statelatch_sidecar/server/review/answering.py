@@ -7,7 +7,7 @@ from statelatch_sidecar.domain.approvals import Person
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.runtime.runtime import Runtime
-from statelatch_sidecar.server.checks import checked_comment, checked_id, invalid
+from statelatch_sidecar.server.checks import checked_comment, checked_id, checked_size, invalid
 from statelatch_sidecar.server.review import review_messages
 
 
@@ -26,8 +26,7 @@ async def answer(
     params_json = request.params_json if request.HasField("params_json") else None
     if params_json is not None and not request.approve:
         raise invalid("`params_json` goes with `approve`")
-    if len(request.params_json.encode()) > limits.PROPOSAL_BYTES:
-        raise invalid(f"`params_json` must be at most {limits.PROPOSAL_BYTES} bytes")
+    checked_size("params_json", request.params_json, limits.PROPOSAL_BYTES)
     vouch = isinstance(request, AnswerUserReviewRequest) and request.vouch
     if vouch and (params_json is not None or not request.approve):
         raise invalid("`vouch` goes with `approve`, and not with `params_json`")

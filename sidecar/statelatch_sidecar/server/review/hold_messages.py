@@ -12,10 +12,15 @@ from statelatch_sidecar.server.review.review_messages import user_message
 from statelatch_sidecar.server.review.shown_values import ShownValues
 
 
-async def standing(runtime: Runtime, reply: Result, hold: Hold, view: View) -> pb.HeldSession:
-    """Return a hold that stands, given the reply to a `GetDecision` of its decision."""
+async def in_force(
+    runtime: Runtime, reply: Result, hold_id: str, view: View
+) -> pb.HeldSession | None:
+    """Return a hold, given the result of a `GetDecision` of its decision. None if it is over."""
     progress, session, policies = reply.decision_state, reply.session, runtime.transactions.known
     assert progress
+    hold = next((each for each in session.status.holds if each.hold_id == hold_id), None)
+    if hold is None:
+        return None
 
     def read() -> pb.HeldSession:
         held = _held(reply, hold, view)
@@ -35,8 +40,10 @@ async def standing(runtime: Runtime, reply: Result, hold: Hold, view: View) -> p
     return await runtime.read_view(session, read)
 
 
-def lifted(reply: Result, hold_id: str, records: list[Record], view: View) -> pb.HeldSession | None:
-    """Return a hold that its decision's records show to be lifted, or None if they do not."""
+def released(
+    reply: Result, hold_id: str, records: list[Record], view: View
+) -> pb.HeldSession | None:
+    """Return a hold with its release, or None if its decision's records have no such release."""
     for record in reversed(records):
         header, hold = record.header, record.body.hold
         if header.kind is Kind.RELEASE and hold and hold.hold_id == hold_id:

@@ -15,7 +15,7 @@ from statelatch_sidecar.server.review.shown_values import ShownValues
 
 
 def review(reply: Result, person: Person, view: View) -> pb.Review:
-    """Return the review that a `GetReview` command found."""
+    """Return the review in a command's result, with what the person may do about it."""
     progress, session = reply.decision_state, reply.session
     assert progress and progress.review and isinstance(progress.request, commands.Propose)
     terms, request, original = progress.review, progress.request, progress.original
@@ -74,7 +74,7 @@ def cannot_approve(progress: DecisionState, subject: str, person: Person) -> str
 
 
 def user_message(session: SessionView, later_count: int, view: View) -> str:
-    """Return the user's message that so many others have followed, if the session keeps it."""
+    """Return the user's message before the last `later_count`, if the session still keeps it."""
     if later_count >= len(session.user_messages):
         return ""
     policy = session.policy

@@ -1,6 +1,5 @@
-"""`ReviewService`."""
+"""`ReviewService`: listing, reading and answering reviews and holds."""
 
-import re
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -8,22 +7,32 @@ from statelatch.v1 import review_service_pb2 as pb
 from statelatch.v1.decision_pb2 import OUTCOME_FAILED, OUTCOME_SUCCEEDED, OUTCOME_UNSPECIFIED
 from statelatch.v1.session_pb2 import ENTITY_VIEW_NONE
 from statelatch_sidecar.domain import commands, limits
-from statelatch_sidecar.domain.decision import DecisionState
 from statelatch_sidecar.domain.errors import CallError, Cause
 from statelatch_sidecar.engine import Result
 from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.loading import load_agent
-from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.ledger.rows import Queue
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server import replies
 from statelatch_sidecar.server.access.caller import Caller
-from statelatch_sidecar.server.checks import checked_comment, checked_id, invalid
+from statelatch_sidecar.server.checks import (
+    checked_comment,
+    checked_id,
+    checked_page_token,
+    checked_size,
+    invalid,
+)
 from statelatch_sidecar.server.review import answering, hold_messages, review_messages
-from statelatch_sidecar.server.review.queue_filter import QueueFilter, Wanted, decision_id_at, id_at
+from statelatch_sidecar.server.review.queue_reader import (
+    ItemFilter,
+    QueueReader,
+    decision_id_at,
+    id_at,
+)
 
 _SUCCEEDED = {OUTCOME_UNSPECIFIED: None, OUTCOME_SUCCEEDED: True, OUTCOME_FAILED: False}
-_PLACE = re.compile(r"[0-9]{18} [\w-]+", re.ASCII)
+# An item's session may be erased after the queue is read, and before the item is.
+_ERASED = (Cause.DECISION_NOT_FOUND, Cause.SESSION_NOT_FOUND)
 
 
 class ReviewService:
@@ -31,47 +40,44 @@ class ReviewService:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._filters = {queue: QueueFilter(queue) for queue in (Queue.REVIEWS, Queue.HOLDS)}
+        self._queues = {queue: QueueReader(queue) for queue in (Queue.REVIEWS, Queue.HOLDS)}
 
     async def list_reviews(
         self, request: pb.ListReviewsRequest, caller: Caller
     ) -> pb.ListReviewsResponse:
-        view, response = View(reveal=caller.may_reveal(request.reveal)), pb.ListReviewsResponse()
-        async for _, progress, reply in self._waiting(Queue.REVIEWS, request, response, caller):
-            if progress.awaits_answer:
+        view, response = caller.view(request.reveal), pb.ListReviewsResponse()
+        async for _, reply in self._waiting(Queue.REVIEWS, request, response, caller):
+            if reply.decision_state and reply.decision_state.awaits_answer:
                 response.reviews.append(review_messages.review(reply, caller.as_reviewer, view))
         return response
 
     async def get_review(
         self, request: pb.GetReviewRequest, caller: Caller
     ) -> pb.GetReviewResponse:
-        view = View(reveal=caller.may_reveal(request.reveal))
+        view = caller.view(request.reveal)
         review = await answering.read(self._runtime, request.decision_id, caller.as_reviewer, view)
         return pb.GetReviewResponse(review=review)
 
     async def list_holds(
         self, request: pb.ListHoldsRequest, caller: Caller
     ) -> pb.ListHoldsResponse:
-        view, response = View(reveal=caller.may_reveal(request.reveal)), pb.ListHoldsResponse()
+        view, response = caller.view(request.reveal), pb.ListHoldsResponse()
         response.agent_paused = (await load_agent(self._runtime.store.reader)).paused
-        async for hold_id, _, reply in self._waiting(Queue.HOLDS, request, response, caller):
-            for hold in (hold for hold in reply.session.status.holds if hold.hold_id == hold_id):
-                response.holds.append(
-                    await hold_messages.standing(self._runtime, reply, hold, view)
-                )
+        async for hold_id, reply in self._waiting(Queue.HOLDS, request, response, caller):
+            if held := await hold_messages.in_force(self._runtime, reply, hold_id, view):
+                response.holds.append(held)
         return response
 
     async def get_hold(self, request: pb.GetHoldRequest, caller: Caller) -> pb.GetHoldResponse:
-        view = View(reveal=caller.may_reveal(request.reveal))
+        view = caller.view(request.reveal)
         hold_id = checked_id("hold_id", request.hold_id)
         decision_id, held = hold_id.partition("-")[0], None
         [reply] = await self._runtime.submit([commands.GetDecision(decision_id)], caller.actor)
         if not isinstance(reply, CallError):
-            for hold in (hold for hold in reply.session.status.holds if hold.hold_id == hold_id):
-                held = await hold_messages.standing(self._runtime, reply, hold, view)
+            held = await hold_messages.in_force(self._runtime, reply, hold_id, view)
             if held is None:
                 entries = await self._runtime.store.reader.entries_of_decisions([decision_id])
-                held = hold_messages.lifted(reply, hold_id, list(map(unseal, entries)), view)
+                held = hold_messages.released(reply, hold_id, list(map(unseal, entries)), view)
         elif reply.cause is not Cause.DECISION_NOT_FOUND:
             raise reply
         if held is None:
@@ -89,15 +95,14 @@ class ReviewService:
     ) -> pb.ReleaseHoldResponse:
         if request.outcome not in _SUCCEEDED:
             raise invalid("`outcome` must be OUTCOME_SUCCEEDED or OUTCOME_FAILED")
-        if len(request.result_text.encode()) > limits.RESULT_BYTES:
-            raise invalid(f"`result_text` must be at most {limits.RESULT_BYTES} bytes")
+        result_text = checked_size("result_text", request.result_text, limits.RESULT_BYTES)
         command = commands.Release(
             hold_id=checked_id("hold_id", request.hold_id),
             request_id=checked_id("request_id", request.request_id),
             comment=checked_comment(request.comment),
             state=checked_id("state", request.state, required=False),
             succeeded=_SUCCEEDED[request.outcome],
-            result_text=request.result_text if request.HasField("result_text") else None,
+            result_text=result_text if request.HasField("result_text") else None,
             skip_steps=request.skip_steps,
         )
         reply = await self._runtime.run(command, caller.actor)
@@ -106,30 +111,32 @@ class ReviewService:
 
     async def _waiting(
         self, queue: Queue, request: Any, response: Any, caller: Caller
-    ) -> AsyncIterator[tuple[str, DecisionState, Result]]:
-        """One page of a queue as it now stands, which ends early if the response grows large."""
+    ) -> AsyncIterator[tuple[str, Result]]:
+        """Yield the id and the decision of each item on one page of a queue.
+
+        This sets the response's `total_size` and `next_page_token`, and ends the page early if the
+        response grows large.
+        """
         limit = min(request.page_size or 100, 1000)
-        wanted = Wanted(
+        wanted = ItemFilter(
             checked_id("session_id", request.session_id, required=False),
             checked_id("subject", request.subject, required=False),
             checked_id("action", request.action, required=False),
             caller.as_reviewer if queue is Queue.REVIEWS and request.waiting_for_me else None,
         )
-        after = request.page_token
-        if after and not _PLACE.fullmatch(after):
-            raise invalid("`page_token` must be the `next_page_token` of an earlier page")
+        after = checked_page_token(request.page_token, r"[0-9]{18} [\w-]+")
         reader = self._runtime.store.reader
-        waiting, response.total_size = await self._filters[queue].page(
+        waiting, response.total_size = await self._queues[queue].page(
             reader, wanted, after, limit + 1
         )
         read = commands.GetReview if queue is Queue.REVIEWS else commands.GetDecision
         reads = [read(decision_id_at(place)) for place in waiting[:limit]]
         found = await self._runtime.submit(reads, caller.actor)
         for index, (place, answer) in enumerate(zip(waiting, found, strict=False), 1):
-            if isinstance(answer, CallError):
+            if not isinstance(answer, CallError):
+                yield id_at(place), answer
+            elif answer.cause not in _ERASED:
                 raise answer
-            assert answer.decision_state
-            yield id_at(place), answer.decision_state, answer
             is_last = index == len(found) or response.ByteSize() > limits.MIB
             if is_last and index < len(waiting):
                 response.next_page_token = place

@@ -2,28 +2,18 @@
 
 import asyncio
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING
 
 from statelatch_sidecar.runtime.runtime import Runtime
-
-if TYPE_CHECKING:
-    from opentelemetry.metrics import MeterProvider
-    from opentelemetry.sdk.logs import LoggerProvider
-    from opentelemetry.trace import TracerProvider
+from statelatch_sidecar.server.telemetry.providers import Providers
 
 
-async def observe(
-    runtime: Runtime,
-    running: AsyncExitStack,
-    traces: "TracerProvider | None",
-    metrics: "MeterProvider | None",
-    logs: "LoggerProvider | None",
-) -> None:
+async def observe(runtime: Runtime, providers: Providers, running: AsyncExitStack) -> None:
     """Attach an observer for each signal that is on. Call this straight after the runtime starts.
 
     The observers are attached before the first `await`, so they see the records of timers that
     ran out while no sidecar was running.
     """
+    traces, metrics, logs = providers
     if traces:
         from statelatch_sidecar.server.telemetry.spans import DecisionSpans
 

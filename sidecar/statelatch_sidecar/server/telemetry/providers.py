@@ -27,9 +27,9 @@ _OTLP = {"grpc": "otlp_proto_grpc", "http/protobuf": "otlp_proto_http"}
 class Providers(NamedTuple):
     """The provider of each signal, or None for a signal that is off."""
 
-    traces: "TracerProvider | None"
-    metrics: "MeterProvider | None"
-    logs: "LoggerProvider | None"
+    traces: "TracerProvider | None" = None
+    metrics: "MeterProvider | None" = None
+    logs: "LoggerProvider | None" = None
 
 
 @contextmanager

@@ -43,5 +43,5 @@ def credentials(files: RotatingFiles[Any], *, mutual: bool) -> grpc.ServerCreden
 def _certificates(pem: bytes, what: str) -> list[x509.Certificate]:
     try:
         return x509.load_pem_x509_certificates(pem)
-    except ValueError:
+    except (ValueError, x509.InvalidVersion):
         raise ValueError(f"{what} is not in PEM form") from None

@@ -7,8 +7,8 @@ from statelatch_sidecar.domain.record import SIDECAR, Header, Kind
 from statelatch_sidecar.ledger.chain import unseal
 from statelatch_sidecar.ledger.store import Entry
 from statelatch_sidecar.runtime.runtime import Runtime
-from statelatch_sidecar.server.webhook import alerts, holds, reviews
-from statelatch_sidecar.server.webhook.notification import Notification, Topic
+from statelatch_sidecar.server.webhook import holds, reviews
+from statelatch_sidecar.server.webhook.notification import Notification, Tone, Topic
 from statelatch_sidecar.server.webhook.progress import Occasion
 
 
@@ -29,24 +29,26 @@ class Composer:
     def __init__(self, runtime: Runtime, contents: Contents) -> None:
         self._runtime, self._reader, self._contents = runtime, runtime.store.reader, contents
 
-    def may_tell(self, header: Header) -> bool:
-        """Whether a record may make a notification. This reads nothing."""
+    def is_wanted(self, header: Header) -> bool:
+        """Return whether a record is on a topic that is sent. This reads nothing."""
         return _topic_of(header) in self._contents.topics
 
     async def compose(self, occasion: Occasion) -> Notification | None:
-        """Return None if there is nothing to tell. Raises `StoreError` or `CallError`."""
+        """Return the notification, if there is one. Raises `StoreError` or `CallError`."""
         if isinstance(occasion, str):
-            told = await self._reminder(occasion)
+            notification = await self._reminder(occasion)
         else:
             entries = await self._reader.entries_at([occasion])
-            told = await self._of_record(entries[0]) if entries else None
-        return told if told is None or self._contents.details else replace(told, details=())
+            notification = await self._of_record(entries[0]) if entries else None
+        if notification and not self._contents.details:
+            return replace(notification, details=())
+        return notification
 
     async def _of_record(self, entry: Entry) -> Notification | None:
         header = unseal(entry).header
-        match _topic_of(header) if self.may_tell(header) else None:
+        match _topic_of(header) if self.is_wanted(header) else None:
             case Topic.ALERTS:
-                return alerts.of_record(entry)
+                return _alert(entry)
             case Topic.HOLDS:
                 return await holds.of_record(self._reader, entry)
             case Topic.REVIEWS:
@@ -56,11 +58,20 @@ class Composer:
     async def _reminder(self, decision_id: str) -> Notification | None:
         if Topic.REVIEWS not in self._contents.topics:
             return None
-        if not (told := await reviews.reminder(self._reader, decision_id, self._runtime.clock())):
+        reminder = await reviews.reminder(self._reader, decision_id, self._runtime.clock())
+        if reminder is None:
             return None
         # A hold in another of the subject's sessions ends a review, but only a read records that.
         read = await self._runtime.run(GetDecision(decision_id), SIDECAR)
-        return told if reviews.awaits_reviewers(read.decision_state) else None
+        return reminder if reviews.awaits_reviewers(read.decision_state) else None
+
+
+def _alert(entry: Entry) -> Notification:
+    record = unseal(entry)
+    action = record.header.action
+    headline = f"An alert was raised on `{action}`." if action else "An alert was raised."
+    text = "The alert's text is no longer kept." if entry.dropped else record.body.message
+    return Notification.of(entry, "alert", headline, Tone.BAD, details=(text,))
 
 
 def _topic_of(header: Header) -> Topic | None:

@@ -1,4 +1,4 @@
-"""What people are told of a hold: that it began, and that it ended."""
+"""The notifications of a hold's start and of its end."""
 
 from functools import partial
 
@@ -12,43 +12,38 @@ KINDS = frozenset([Kind.HOLD, Kind.RELEASE, Kind.ERASURE])
 
 
 async def of_record(reader: Reader, entry: Entry) -> Notification | None:
-    """Return what a record of one of `KINDS` tells, if anything."""
+    """Return the notification for a record of one of `KINDS`, if it has one."""
     record = unseal(entry)
     header, hold = record.header, None if entry.dropped else record.body.hold
     hold_id = hold.hold_id if hold else ""
     data = {"hold_id": hold_id, "cause": hold.cause if hold else ""}
     after = f" after `{header.action}`" if header.action else ""
     about = partial(
-        Notification,
-        id=entry.hash,
-        time_us=header.time_us,
-        header=header,
-        number=entry.number,
-        card_id=hold_id,
-        details=(hold.message,) if hold else (),
+        Notification.of, entry, card_id=hold_id, details=(hold.message,) if hold else ()
     )
-    ended = partial(about, "hold.ended", tone=Tone.OVER)
+
+    def ended(headline: str, tone: Tone, outcome: str, actor: str = "") -> Notification:
+        return about("hold.ended", headline, tone, data=data | {"outcome": outcome, "actor": actor})
+
     match header.kind:
         # A hold loses its body only once it is over.
         case Kind.HOLD if hold:
             headline = f"A session is held{after}, until a reviewer releases it."
-            return about("hold.opened", headline=headline, tone=Tone.WAITING, data=data)
+            return about("hold.opened", headline, Tone.WAITING, data=data)
         case Kind.RELEASE if header.source is Source.PERSON:
             headline = f"The hold{after} was released by `{header.actor}`."
-            data |= {"outcome": "released", "actor": header.actor}
-            return ended(headline=headline, tone=Tone.GOOD, data=data)
+            return ended(headline, Tone.GOOD, "released", header.actor)
         case Kind.RELEASE:
             headline = f"The hold{after} ended, because a late report settled the outcome."
-            return ended(headline=headline, data=data | {"outcome": "reported", "actor": ""})
+            return ended(headline, Tone.OVER, "reported")
         # The sidecar's own erasures are expiries, and a held session does not expire.
         case Kind.ERASURE if header.actor != SIDECAR and await _was_held(reader, entry):
-            headline = "A held session was erased, so it needs no release."
-            return ended(headline=headline, data=data | {"outcome": "erased", "actor": ""})
+            return ended("A held session was erased, so it needs no release.", Tone.OVER, "erased")
     return None
 
 
 async def _was_held(reader: Reader, erasure: Entry) -> bool:
-    """Whether an erased session still had a hold. Only its records' kinds are left to tell."""
+    """Return whether an erased session still had a hold, from the kinds of its records."""
     held, session = 0, Selection(erasure.session_id or "")
     async for entries in pages.batches(reader, {}, extent_of(await reader.tips()), session):
         for entry in entries:

@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any, Self
 
 from statelatch_sidecar.domain.record import Header
 from statelatch_sidecar.domain.values import Json
+from statelatch_sidecar.ledger.chain import unseal
+from statelatch_sidecar.ledger.store import Entry
 
 
 class Topic(StrEnum):
@@ -27,17 +30,17 @@ class Tone(StrEnum):
 
 @dataclass(frozen=True)
 class Notification:
-    """Only `details` may hold words that a model, a user or a tool chose."""
+    """The content of one request. Only `details` may hold words from a model, a user or a tool."""
 
     # The request's `type`, after `statelatch.`.
     type: str
     # The same on every attempt, from every sidecar.
     id: bytes
     time_us: int
-    # The record that it tells of, and that record's number.
+    # The record that it is about, and that record's number.
     header: Header
     number: int
-    # Our own sentences, with the policy's names in backticks.
+    # The sidecar's own sentences, with the policy's names in backticks.
     headline: str
     tone: Tone
     # The id of the review's or the hold's card in the console. Empty when there is none.
@@ -46,3 +49,9 @@ class Notification:
     details: tuple[str, ...] = ()
     # The members of the request's `data` that only this type has.
     data: Mapping[str, Json] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, entry: Entry, type_: str, headline: str, tone: Tone, **more: Any) -> Self:
+        """Return a notification about a record, whose hash is the default `id`."""
+        header, id_ = unseal(entry).header, more.pop("id", entry.hash)
+        return cls(type_, id_, header.time_us, header, entry.number, headline, tone, **more)

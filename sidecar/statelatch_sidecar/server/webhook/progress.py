@@ -25,12 +25,12 @@ class Progress:
     # Every record's notification up to here is accepted or deferred.
     place: Place
     deferred: deque[Occasion] = field(default_factory=deque)
-    # So is every reminder up to this one.
+    # Every reminder up to this one is accepted or deferred.
     reminded: Reminder | None = None
 
     @classmethod
     async def parse(cls, reader: Reader, text: str) -> Self:
-        """Raises `CallError` if the text is malformed, or belongs to another ledger."""
+        """Read a bookmark. Raises `CallError` if it is malformed, or is another ledger's."""
         progress, cursor = cls({}), []
         for line in dict.fromkeys(text.split()):
             if match := _DEFERRED_RECORD.fullmatch(line):

@@ -17,14 +17,14 @@ from statelatch_sidecar.runtime.faults import log
 
 
 class Reminder(NamedTuple):
-    """A review's reminder. They are sent in sorted order, so one can mark how far that has come."""
+    """A review's reminder. They are sent in sorted order, so the last marks the progress."""
 
     due_us: int
     decision_id: str
 
     @classmethod
     def of(cls, decision_id: str, review: Review) -> Self:
-        """It is due when a quarter of the review's time is left. An edit does not move it."""
+        """Return the reminder, due when a quarter of the time is left. No edit moves it."""
         return cls(review.expire_us - (review.expire_us - review.time_us) // 4, decision_id)
 
 
@@ -49,7 +49,7 @@ class Schedule:
             del self._sorted[bisect_left(self._sorted, reminder)]
 
     async def load(self, reader: Reader, after: Reminder | None) -> None:
-        """Add the reminders of the reviews that wait, but for those up to `after`."""
+        """Add the reminders of the reviews that wait, except those up to `after`."""
         place = ""
         while waiting := await queued(reader, Queue.REVIEWS, place, PAGE_RECORDS):
             place = waiting[-1][0]

@@ -1,8 +1,8 @@
-"""What reviewers are told of a review, from its start to its end.
+"""The notifications of a review, from its start to its end.
 
-A review that asks only the session's user is none of their business. Only the summary and the
-guards' messages can quote the call. The rest of its params, its subject and people's comments stay
-on its card, which takes a sign-in and can be erased.
+A review that asks only the session's user has none. Only the summary and the guards' messages can
+quote the call. The rest of its params, its subject and people's comments stay on its card, which
+needs a sign-in and can be erased.
 """
 
 import hashlib
@@ -49,10 +49,10 @@ def awaits_reviewers(progress: object) -> TypeGuard[DecisionState]:
 
 
 async def of_record(reader: Reader, entry: Entry, now_us: int) -> Notification | None:
-    """Return what a record that `is_about_review` tells, if anything."""
-    so_far = await reader.entries_of_decisions([entry.decision_id or ""])
-    entries = [each for each in so_far if each.number <= entry.number]
-    if any(each.dropped for each in so_far):
+    """Return the notification for a record that `is_about_review`, if it has one."""
+    all_entries = await reader.entries_of_decisions([entry.decision_id or ""])
+    entries = [each for each in all_entries if each.number <= entry.number]
+    if any(each.dropped for each in all_entries):
         return _of_erased(entries)
     before, after = _state(entries[:-1]), _state(entries)
     if not (after and _asks_reviewers(after)):
@@ -62,8 +62,8 @@ async def of_record(reader: Reader, entry: Entry, now_us: int) -> Notification |
     if not after.awaits_answer:
         return _ended(entries, after)
     action, needs = after.decision.action, _needs(after, now_us)
-    if not ((present := _state(so_far)) and present.awaits_answer):
-        # Told late, it must not send anyone to a review that is over.
+    if not ((present := _state(all_entries)) and present.awaits_answer):
+        # A notification that is sent late must not send anyone to a review that is over.
         needs = f"needed the approval of {describe_missing(after.tallies)}, and no longer waits."
     if not (before and _asks_reviewers(before)):
         return _notification("review.opened", entries, after, f"`{action}` {needs}", Tone.WAITING)
@@ -81,8 +81,8 @@ async def reminder(reader: Reader, decision_id: str, now_us: int) -> Notificatio
     if not (awaits_reviewers(progress) and progress.review and now_us < progress.review.expire_us):
         return None
     headline = f"`{progress.decision.action}` still {_needs(progress, now_us)}"
-    told = _notification("review.expiring", entries, progress, headline, Tone.WAITING)
-    return replace(told, time_us=now_us)
+    notification = _notification("review.expiring", entries, progress, headline, Tone.WAITING)
+    return replace(notification, time_us=now_us)
 
 
 def _ended(entries: Sequence[Entry], progress: DecisionState) -> Notification:
@@ -102,6 +102,7 @@ def _ended(entries: Sequence[Entry], progress: DecisionState) -> Notification:
 
 
 def _lapsed(entries: Sequence[Entry], progress: DecisionState) -> Notification:
+    """Return the notification of an approval that gave no grant."""
     action, reason = progress.decision.action, progress.decision.reason
     why = (reason and _LAPSES.get(reason)) or f"its claim was denied with `{reason}`"
     headline = f"`{action}` was approved, but did not run: {why}."
@@ -109,7 +110,7 @@ def _lapsed(entries: Sequence[Entry], progress: DecisionState) -> Notification:
 
 
 def _of_erased(entries: Sequence[Entry]) -> Notification | None:
-    """Tell only of the end of a review whose bodies are gone, from the header that shows it."""
+    """Return the one notification that a review without its bodies has: that of its end."""
     header = unseal(entries[-1]).header
     if header.kind is Kind.CLAIM:
         outcome, how = "approved", "was approved"
@@ -117,16 +118,9 @@ def _of_erased(entries: Sequence[Entry]) -> Notification | None:
         outcome, how = _ENDS[header.reason]
     else:
         return None
-    return Notification(
-        "review.ended",
-        _id("review.ended", entries),
-        header.time_us,
-        header,
-        entries[-1].number,
-        f"The review of `{header.action}` {how}. Its details are no longer kept.",
-        Tone.OVER,
-        data={"outcome": outcome},
-    )
+    headline = f"The review of `{header.action}` {how}. Its details are no longer kept."
+    id_, data = _id("review.ended", entries), {"outcome": outcome}
+    return Notification.of(entries[-1], "review.ended", headline, Tone.OVER, id=id_, data=data)
 
 
 def _notification(
@@ -137,7 +131,7 @@ def _notification(
     tone: Tone,
     **data: Json,
 ) -> Notification:
-    """Tell of the last of a review's entries, which add up to `progress`."""
+    """Return a notification about the last of a review's entries, which add up to `progress`."""
     header, review, asked = unseal(entries[-1]).header, progress.review, progress.asked
     assert review and asked
     findings = [f for f in asked.findings if f.effect is Effect.REVIEW and not f.shadow]
@@ -159,22 +153,20 @@ def _notification(
         "approvers": approvers,
         "actor": header.actor if header.source is Source.PERSON else "",
     }
-    return Notification(
+    return Notification.of(
+        entries[-1],
         type_,
-        _id(type_, entries),
-        header.time_us,
-        header,
-        entries[-1].number,
         headline,
         tone,
-        header.decision_id,
-        tuple(filter(None, [summary, *reasons[:_SHOWN_FINDINGS]])),
-        data,
+        id=_id(type_, entries),
+        card_id=header.decision_id,
+        details=tuple(filter(None, [summary, *reasons[:_SHOWN_FINDINGS]])),
+        data=data,
     )
 
 
 def _id(type_: str, entries: Sequence[Entry]) -> bytes:
-    """A review has one reminder and one end, whichever of its records they are told from."""
+    """Return a notification's id. A review has one reminder and one end, whatever their record."""
     if type_ in ("review.expiring", "review.ended"):
         return hashlib.sha256(entries[0].hash + type_.encode()).digest()
     return entries[-1].hash

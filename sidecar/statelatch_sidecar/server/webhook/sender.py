@@ -68,7 +68,7 @@ class _Sender:
         self._bookmark = location.bookmark(runtime.store, "alerts")
 
     async def start(self) -> None:
-        """Resume from the bookmark. With no bookmark yet, only new records are told of."""
+        """Resume from the bookmark. With no bookmark yet, only new records are sent."""
         try:
             await self._bookmark.start(to_cursor(await self._reader.tips()))
             await Progress.parse(self._reader, await self._bookmark.take() or "")
@@ -136,10 +136,10 @@ class _Sender:
                     await self._notifier.wait(woken, min(waits_s))
 
     async def _send_page(self, progress: Progress, schedule: Schedule) -> bool:
-        """Tell of the next records, and return whether more remain."""
+        """Send the notifications of the next records, and return whether more remain."""
         page = await pages.read_page(self._reader, progress.place, pages.Filter())
         for entry, record in page.records:
-            if self._composer.may_tell(record.header):
+            if self._composer.is_wanted(record.header):
                 _reschedule(record, progress, schedule)
                 has_tried = await self._send_or_defer(entry.position, progress)
                 progress.place = {**progress.place, entry.chain: entry.tip}
@@ -161,7 +161,7 @@ class _Sender:
         return True
 
     async def _send_or_defer(self, occasion: Occasion, progress: Progress) -> bool:
-        """Return whether there was anything to send."""
+        """Send a notification with retries, or defer it. Return False if there is none."""
         try:
             return await _retrying()(self._post, occasion)
         except _OWN_FAILURES as error:
@@ -171,7 +171,7 @@ class _Sender:
             return True
 
     async def _retry_deferred(self, progress: Progress) -> bool:
-        """Try the deferred notification whose turn it is, and return whether it is done with."""
+        """Try the deferred notification whose turn it is, and return whether it was accepted."""
         try:
             await self._post(progress.deferred[0])
         except _OWN_FAILURES:

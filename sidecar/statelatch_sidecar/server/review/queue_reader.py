@@ -24,8 +24,8 @@ _ROWS_AT_ONCE = 250
 _DECISIONS_AT_ONCE = 25
 
 
-class Wanted(NamedTuple):
-    """A filter. An empty member lets any item pass."""
+class ItemFilter(NamedTuple):
+    """Which reviews or holds to list. An empty member lets any item pass."""
 
     session_id: str = ""
     subject: str = ""
@@ -39,7 +39,7 @@ class _Item(NamedTuple):
     # A digest, so that an erased subject does not linger here.
     subject: bytes
     action: str
-    # The digests of those who cannot approve it.
+    # The digests of the names that asked for the action, and so cannot approve it.
     requesters: tuple[bytes, ...]
     tallies: list[Tally]
     # The session's last record when the tallies were read. Any answer makes a later one.
@@ -50,7 +50,7 @@ class _Item(NamedTuple):
         return not is_own and any(t.waits_for(person) for t in self.tallies)
 
 
-class QueueFilter:
+class QueueReader:
     """Lists one queue's places, which sort oldest first and end with the item's id."""
 
     def __init__(self, queue: Queue) -> None:
@@ -60,13 +60,13 @@ class QueueFilter:
         self._reading = asyncio.Lock()
 
     async def page(
-        self, reader: Reader, wanted: Wanted, after: str, limit: int
+        self, reader: Reader, wanted: ItemFilter, after: str, limit: int
     ) -> tuple[list[str], int]:
-        """Return the first places that match after one, and how many match in the whole queue."""
+        """Return the first matching places after `after`, and how many match in the whole queue."""
         if not any(wanted):
             rows = await reader.rows_after(self._owner, after, None, limit)
             return [row.part for row in rows], await reader.row_count(self._owner)
-        if wanted == Wanted(wanted.session_id):
+        if wanted == ItemFilter(wanted.session_id):
             places = [row.part for row in await self._rows(reader, wanted.session_id)]
         else:
             async with self._reading:
@@ -74,11 +74,11 @@ class QueueFilter:
                 self._items = {row.part: known[row.part] for row in rows if row.part in known}
                 if wanted.session_id:
                     rows = [row for row in rows if row.value == encode(wanted.session_id)]
-                await self._learn(reader, rows, with_answers=wanted.approver is not None)
+                await self._refresh(reader, rows, with_answers=wanted.approver is not None)
                 places = self._matching([row.part for row in rows], wanted)
         return [place for place in places if place > after][:limit], len(places)
 
-    def _matching(self, places: list[str], wanted: Wanted) -> list[str]:
+    def _matching(self, places: list[str], wanted: ItemFilter) -> list[str]:
         subject, action = _digest(wanted.subject), wanted.action.casefold()
         return [
             place
@@ -98,10 +98,10 @@ class QueueFilter:
             if len(piece) < _ROWS_AT_ONCE:
                 return rows
 
-    async def _learn(self, reader: Reader, rows: list[Row], *, with_answers: bool) -> None:
+    async def _refresh(self, reader: Reader, rows: list[Row], *, with_answers: bool) -> None:
         """Read the items that are new and, if answers matter, those whose session has moved on."""
-        doubtful = rows if with_answers else [row for row in rows if row.part not in self._items]
-        for piece in _pieces(doubtful, _ROWS_AT_ONCE):
+        candidates = rows if with_answers else [row for row in rows if row.part not in self._items]
+        for piece in _pieces(candidates, _ROWS_AT_ONCE):
             owners = {
                 r.part: owner_of(("session", msgspec.json.decode(r.value or b""))) for r in piece
             }
@@ -137,6 +137,7 @@ class QueueFilter:
 
 
 def id_at(place: str) -> str:
+    """Return the id of the review or the hold at a place in a queue."""
     return place.partition(" ")[2]
 
 

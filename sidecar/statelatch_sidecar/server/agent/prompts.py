@@ -72,7 +72,7 @@ class PromptCalls:
         return response
 
     def annotated(self, command: Command) -> Command:
-        """A proposal with the version of the prompt that it follows."""
+        """Return the command and, on a proposal, the version of the prompt that it follows."""
         if isinstance(command, commands.Propose) and (
             version := self._memory.prompt_version(command.session_id)
         ):
@@ -80,6 +80,7 @@ class PromptCalls:
         return command
 
     def observe(self, command: Command, reply: Result) -> None:
+        """Remember a new decision, or that the user has sent another message."""
         if reply.duplicate or reply.decision_state is None:
             return
         match command:
