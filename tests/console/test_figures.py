@@ -1,4 +1,4 @@
-"""The drawing and the tally, which need no server."""
+"""The state diagram and the overview's figures, which need no server."""
 
 import re
 from types import SimpleNamespace
@@ -8,9 +8,9 @@ import pytest
 from statelatch.v1.decision_pb2 import REASON_GUARD_FAILED, VERDICT_ALLOW, VERDICT_DENY
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, LedgerRecord
 from statelatch_sidecar.audit_client.records import AuditRecord
+from statelatch_sidecar.console.activity import DAY_S, Activity
 from statelatch_sidecar.console.figures import SPANS, Figures
 from statelatch_sidecar.console.state_diagram import draw
-from statelatch_sidecar.console.tally import DAY_S, Tally
 from tests.support.policies import EXAMPLES, example, policy_from
 
 LOOPS = """
@@ -71,16 +71,16 @@ def test_each_example_is_drawn_with_all_its_states(path):
 
 
 def test_decisions_fall_in_their_bars_and_leave_after_a_day():
-    now_s, tally = 100 * DAY_S + 1800, Tally(0)
+    now_s, activity = 100 * DAY_S + 1800, Activity(0)
     for ago_s in (0, 1800, 1801, 7200, DAY_S):
-        tally.add(decision(now_s - ago_s, VERDICT_ALLOW, "pod-1"))
-    tally.add(decision(now_s, VERDICT_DENY, "pod-2"))
-    day, hour = (Figures.of(tally, SPANS[name], now_s) for name in ("day", "hour"))
+        activity.add(decision(now_s - ago_s, VERDICT_ALLOW, "pod-1"))
+    activity.add(decision(now_s, VERDICT_DENY, "pod-2"))
+    day, hour = (Figures.of(activity, SPANS[name], now_s) for name in ("day", "hour"))
     assert [bar.total for bar in day.bars] == [0] * 21 + [1, 1, 3]
     assert (len(hour.bars), hour.whole.total, hour.bars[-1].denied_percent) == (30, 4, 50)
     assert [(name, h.score) for name, h in day.health_by_instance] == [("pod-2", 0), ("pod-1", 100)]
     assert (day.top_count, day.top_percent, day.health.score) == (4, 40, 80)
 
-    everything = tally.between(0, 101 * DAY_S).total()
-    tally.forget(now_s - DAY_S + 1)
-    assert 0 < tally.between(0, 101 * DAY_S).total() < everything
+    everything = activity.between(0, 101 * DAY_S).total()
+    activity.forget(now_s - DAY_S + 1)
+    assert 0 < activity.between(0, 101 * DAY_S).total() < everything

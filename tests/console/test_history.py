@@ -17,9 +17,9 @@ from statelatch.v1.agent_service_pb2 import ClaimGrantRequest
 from statelatch.v1.audit_service_pb2 import DiffSessionRequest
 from statelatch.v1.decision_pb2 import VERDICT_ALLOW
 from statelatch_sidecar.console import app, request_context
+from statelatch_sidecar.console.activity import Activity, ActivityReader
 from statelatch_sidecar.console.sign_ins import SignIns
 from statelatch_sidecar.console.site import PublicSite
-from statelatch_sidecar.console.tally import Tally, TallyUpdater
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.runtime.clock import system_clock
 from statelatch_sidecar.runtime.retention.schedule import RetentionSchedule, RetentionSettings
@@ -170,8 +170,8 @@ async def test_every_page_opens_once_bodies_are_dropped_and_once_a_writer_is_era
 async def test_the_overviews_memory_holds_nothing_that_a_model_or_a_user_wrote(
     tmp_path, monkeypatch
 ):
-    updater = TallyUpdater()
-    monkeypatch.setattr(app, "TallyUpdater", lambda: updater)
+    reader = ActivityReader()
+    monkeypatch.setattr(app, "ActivityReader", lambda: reader)
     async with shop(tmp_path) as (sidecar, http):
         for number, (action, params) in enumerate(
             [("zed", {}), ("refund", {"zed": 1}), ("refund", {"cents": "zed"})]
@@ -183,8 +183,8 @@ async def test_the_overviews_memory_holds_nothing_that_a_model_or_a_user_wrote(
         while "Still counting" in (text := await read(http, "/overview")):
             pass
         assert "Decisions 7" in text
-        [tally] = (held for held in vars(updater).values() if isinstance(held, Tally))
-        assert "zed" not in repr(vars(tally))
+        [activity] = (held for held in vars(reader).values() if isinstance(held, Activity))
+        assert "zed" not in repr(vars(activity))
 
 
 async def test_one_console_serves_a_fleet(tmp_path, database):

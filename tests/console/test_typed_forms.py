@@ -83,5 +83,6 @@ def test_a_secret_is_replaced_only_by_what_is_typed():
 
 def test_an_untyped_result_is_json():
     assert sent(form_for("loose"), {"v": '{"a": [1]}'}) == {"a": [1]}
-    with pytest.raises(RequestRefused, match="must be JSON"):
-        sent(form_for("loose"), {"v": "{"})
+    for wrong in ("{", "1e99999999999999999999", "[1e-999999999]"):
+        with pytest.raises(RequestRefused, match="must be JSON"):
+            sent(form_for("loose"), {"v": wrong})

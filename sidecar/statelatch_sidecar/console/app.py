@@ -5,13 +5,14 @@ from pathlib import Path
 import grpc
 import uvicorn
 from starlette.applications import Starlette
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from statelatch_sidecar.audit_client.policies import PolicyCache
+from statelatch_sidecar.console.activity import ActivityReader
 from statelatch_sidecar.console.pages import (
     decision,
     decisions,
@@ -26,11 +27,10 @@ from statelatch_sidecar.console.pages import (
 )
 from statelatch_sidecar.console.rendering import render
 from statelatch_sidecar.console.request_context import ConsoleState, signed_in
-from statelatch_sidecar.console.sidecar_client import RpcMethods
+from statelatch_sidecar.console.sidecar_client import rpc_methods
 from statelatch_sidecar.console.sign_ins import SignIns
-from statelatch_sidecar.console.site import PublicSite, guarded
+from statelatch_sidecar.console.site import PublicSite, secured
 from statelatch_sidecar.console.sso import SsoClient
-from statelatch_sidecar.console.tally import TallyUpdater
 from statelatch_sidecar.console.verification import Verifier
 from statelatch_sidecar.domain import limits
 
@@ -69,15 +69,16 @@ _ROUTES = [
 def application(
     channel: grpc.aio.Channel, site: PublicSite, sign_ins: SignIns, sso: SsoClient | None = None
 ) -> ASGIApp:
-    app = Starlette(
-        routes=_ROUTES, exception_handlers={404: _not_found}, max_body_size=limits.REQUEST_BYTES
-    )
+    app = Starlette(routes=_ROUTES, max_body_size=limits.REQUEST_BYTES)
+    app.add_exception_handler(404, _not_found)
+    # Otherwise anyone could fill the log with tracebacks, by hanging up in the middle of a form.
+    app.add_exception_handler(ClientDisconnect, lambda _request, _error: Response(status_code=400))
     # Behind a proxy that ends TLS, that redirect would lead to `http:`.
     app.router.redirect_slashes = False
     app.state.console = ConsoleState(
-        site, RpcMethods(channel), sign_ins, PolicyCache(), TallyUpdater(), Verifier(), sso
+        site, rpc_methods(channel), sign_ins, PolicyCache(), ActivityReader(), Verifier(), sso
     )
-    return guarded(app, site)
+    return secured(app, site)
 
 
 def server(app: ASGIApp, tls: tuple[Path, Path] | None) -> uvicorn.Server:

@@ -10,7 +10,7 @@ from statelatch.v1.review_service_pb2 import (
     ResolveReviewRequest,
     Review,
 )
-from statelatch_sidecar.console import standing, typed_forms
+from statelatch_sidecar.console import card_status, typed_forms
 from statelatch_sidecar.console.review_queue import QueueItem, read_item
 from statelatch_sidecar.console.sidecar_client import RequestRefused, SidecarClient
 
@@ -36,9 +36,9 @@ def edit_form(review: Review, params_json: str = "") -> typed_forms.Input | None
     """Return the form for a review's params, or None if it has none that can be edited."""
     try:
         params = typed_forms.parsed(params_json or review.params_json or "null")
+        form = typed_forms.build("params", "The details", review.params_schema_json, params)
     except (ValueError, RecursionError):
-        raise RequestRefused("the form's `shown` must be JSON") from None
-    form = typed_forms.build("params", "The details", review.params_schema_json, params)
+        raise RequestRefused("the form's `shown` must be the params as JSON") from None
     return form if isinstance(params, dict) and (form.parts or form.kind == "json") else None
 
 
@@ -88,18 +88,17 @@ async def _resolve(sidecar: SidecarClient, review: Review, form: Form) -> Receip
         if is_new and not review.cannot_approve and request.version == review.version:
             return Receipt(QueueItem.of(review), _OBSTRUCTED, "bad", 409)
     review = (await sidecar.call("ResolveReview", request)).review
-    item, now = QueueItem.of(review), standing.of_review(review)
+    item, status = QueueItem.of(review), card_status.of_review(review)
     if not request.approve:
-        return Receipt(
-            item, "You rejected it." + " The session is now held." * review.decision.held
-        )
+        held = " The session is now held." if review.decision.held else ""
+        return Receipt(item, f"You rejected it.{held}")
     text = "You approved it" + " with your changes" * request.HasField("params_json")
-    if not now.ending and not review.cannot_approve:
+    if not status.ending and not review.cannot_approve:
         text = "Your changes are saved, and bring in something new. Read it, and approve again."
         return Receipt(item, text, "wait")
-    if not now.ending:
+    if not status.ending:
         return Receipt(item, f"{text}. It needs another approval before it can run.", "")
-    return Receipt(item, f"{text}.", "good" if now.tone == "good" else "")
+    return Receipt(item, f"{text}.", "good" if status.tone == "good" else "")
 
 
 def _version(form: Form) -> int:
@@ -148,11 +147,14 @@ async def _release(sidecar: SidecarClient, held: HeldSession, form: Form) -> Rec
 
 
 def _result_text(held: HeldSession, form: Form) -> str | None:
+    """Return the result that the person pasted or filled in, or None if none is needed."""
     inputs, pasted = result_form(held), form.get("result", "")
-    if pasted.strip() and inputs and inputs.is_changed(form):
-        raise RequestRefused("fill in the result or paste it, but not both")
-    if pasted.strip() or inputs is None:
-        return pasted if pasted.strip() else None
+    if pasted.strip():
+        if inputs and inputs.is_changed(form):
+            raise RequestRefused("fill in the result or paste it, but not both")
+        return pasted
+    if inputs is None:
+        return None
     if inputs.kind == "text" and not inputs.is_changed(form):
         raise RequestRefused(f"“{inputs.label}” is needed")
     value = inputs.read(form)

@@ -1,11 +1,11 @@
-"""The overview's charts and rankings, computed from a tally."""
+"""The overview's charts and rankings, computed from the last day's activity."""
 
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from statelatch_sidecar.console.tally import BUCKET_S, DAY_S, Key, Measure, Tally
+from statelatch_sidecar.console.activity import BUCKET_S, DAY_S, Activity, Key, Measure
 from statelatch_sidecar.domain.health import Health, Sign
 
 _LISTED = 6
@@ -62,11 +62,11 @@ class Figures:
     counts: Counter[Key]
 
     @classmethod
-    def of(cls, tally: Tally, span: TimeSpan, now_s: float) -> Self:
+    def of(cls, activity: Activity, span: TimeSpan, now_s: float) -> Self:
         end_s = (int(now_s) // span.bar_s + 1) * span.bar_s
         bars, total = [], Counter[Key]()
         for start_s in range(end_s - span.length_s, end_s, span.bar_s):
-            counts = tally.between(start_s, start_s + span.bar_s)
+            counts = activity.between(start_s, start_s + span.bar_s)
             bars.append(Bar.of(start_s, counts))
             total.update(counts)
         return cls(bars, total)

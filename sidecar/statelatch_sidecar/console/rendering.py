@@ -17,9 +17,10 @@ from statelatch_sidecar.audit_client.changes import CellChange, cell_path
 from statelatch_sidecar.audit_client.decision_lists import NO_ACTION
 from statelatch_sidecar.audit_client.origins import describe_origin, noun_of
 from statelatch_sidecar.audit_client.records import AuditRecord
-from statelatch_sidecar.console import card_answers, confusables, standing, typed_forms, wording
+from statelatch_sidecar.console import card_answers, card_status, confusables, typed_forms, wording
 from statelatch_sidecar.domain.formatting import count, duration
 from statelatch_sidecar.domain.values import REDACTED
+from statelatch_sidecar.policy.display import as_words
 
 
 def render(template: str, request: Request, **values: Any) -> str:
@@ -35,6 +36,7 @@ def link(path: str, /, **query: object) -> str:
 
 
 def sentence(message: str) -> str:
+    """Return an error's message with a capital and a full stop."""
     return message[:1].upper() + message[1:] + "." * (not message.endswith("."))
 
 
@@ -69,6 +71,7 @@ def _in_a_line(value: Any, *, inner: bool = False) -> str:
 
 
 def _visible(value: object) -> object:
+    """Make invisible characters show in any text that a template prints."""
     is_text = isinstance(value, str) and not isinstance(value, Markup)
     return confusables.visible(str(value)) if is_text else value
 
@@ -121,7 +124,7 @@ def _environment() -> Environment:
         moment=_moment,
         parsed=lambda text: json.loads(text or "null"),
         percent=lambda share: f"{round(share * 100, 1):g}%",
-        plain=wording.plain,
+        as_words=as_words,
         prose=_prose,
         seconds_ahead=_seconds_ahead,
         # For a form's values, which must come back as they were.
@@ -141,7 +144,7 @@ def _environment() -> Environment:
         noun_of=noun_of,
         result_form=card_answers.result_form,
         secret_names=typed_forms.secret_names,
-        standing=standing,
+        card_status=card_status,
         shared_changes=_shared_changes,
         wording=wording,
     )

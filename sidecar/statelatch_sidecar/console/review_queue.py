@@ -72,6 +72,7 @@ class _ListPart(NamedTuple):
     last_token: str
 
     def token_after(self, order: str) -> str:
+        """Return the token of the page that has the first item after this `order`."""
         return next((token for item, token in self.items if item.order > order), self.last_token)
 
 

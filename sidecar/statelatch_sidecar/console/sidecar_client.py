@@ -10,9 +10,12 @@ from statelatch.v1.caller_service_pb2_grpc import CallerServiceStub
 from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
 from statelatch_sidecar.audit_client.reader import PastRetention
 
+# A channel's RPCs, by name.
+RpcMethods = dict[str, Any]
+
 _TIMEOUT_S = 20
 _STUBS = (AdminServiceStub, AuditServiceStub, CallerServiceStub, ReviewServiceStub)
-_SILENT = (
+_NO_ANSWER = (
     grpc.StatusCode.UNAVAILABLE,
     grpc.StatusCode.DEADLINE_EXCEEDED,
     grpc.StatusCode.CANCELLED,
@@ -45,11 +48,9 @@ class LedgerDamaged(Exception):
     """Something that the call needs is not as it was stored. The text says what."""
 
 
-class RpcMethods:
-    """The RPCs that the console can call, by name. `AgentService` is not among them."""
-
-    def __init__(self, channel: grpc.aio.Channel) -> None:
-        self.by_name = {name: rpc for stub in _STUBS for name, rpc in vars(stub(channel)).items()}
+def rpc_methods(channel: grpc.aio.Channel) -> RpcMethods:
+    """Return the RPCs that the console can call. `AgentService` is not among them."""
+    return {name: rpc for stub in _STUBS for name, rpc in vars(stub(channel)).items()}
 
 
 class SidecarClient:
@@ -61,7 +62,7 @@ class SidecarClient:
         self._metadata = (("authorization", f"Bearer {token}"),)
 
     async def call(self, rpc: str, request: object, timeout_s: float | None = _TIMEOUT_S) -> Any:
-        method = self._rpcs.by_name[rpc]
+        method = self._rpcs[rpc]
         try:
             return await method(request, metadata=self._metadata, timeout=timeout_s)
         except grpc.aio.AioRpcError as error:
@@ -69,7 +70,7 @@ class SidecarClient:
             reason = dict(tuple(error.trailing_metadata() or ())).get("statelatch-reason", "")
         if code is grpc.StatusCode.UNAUTHENTICATED:
             raise TokenRevoked(details)
-        if code in _SILENT and reason != "PROVIDER_UNAVAILABLE":
+        if code in _NO_ANSWER and reason != "PROVIDER_UNAVAILABLE":
             raise SidecarUnavailable(details)
         if reason == "LEDGER_DAMAGED":
             # What follows is advice for the command line.

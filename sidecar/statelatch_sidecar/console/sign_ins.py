@@ -10,7 +10,7 @@ from statelatch_sidecar.console.sso import ProviderTokens
 
 SIGN_IN_S = 12 * 3600
 LINK_S = 3600
-# So the sign-ins are bounded by the number of people, and nobody can crowd another out.
+# A limit for each person, so that nobody can crowd another out.
 _BROWSERS_PER_OWNER = 20
 
 
@@ -20,8 +20,8 @@ class SignIn:
 
     token: str = field(repr=False)
     end_s: float
-    # After single sign-on, what renews `token`.
-    provided: ProviderTokens | None = None
+    # After single sign-on, the tokens that renew `token`.
+    provider_tokens: ProviderTokens | None = None
     # As the sidecar last gave them, to draw the page while it is down. They permit nothing.
     name: str = ""
     roles: frozenset[str] = frozenset()
@@ -33,7 +33,11 @@ class SignIn:
     @property
     def owner(self) -> tuple[str, str]:
         """What one person's sign-ins have in common."""
-        return ("subject", self.provided.subject) if self.provided else ("token", self.token)
+        return (
+            ("subject", self.provider_tokens.subject)
+            if self.provider_tokens
+            else ("token", self.token)
+        )
 
 
 class SignIns:
@@ -45,10 +49,10 @@ class SignIns:
         self._browsers: dict[bytes, SignIn] = {}
         self._links: dict[bytes, SignIn] = {}
 
-    def begin(self, token: str, provided: ProviderTokens | None = None) -> str:
+    def begin(self, token: str, provider_tokens: ProviderTokens | None = None) -> str:
         """Begin a sign-in, and return the key for the browser's cookie."""
         now_s, key = self._clock(), secrets.token_urlsafe()
-        new = SignIn(token, now_s + SIGN_IN_S, provided)
+        new = SignIn(token, now_s + SIGN_IN_S, provider_tokens)
         own = [place for place, other in self._browsers.items() if other.owner == new.owner]
         ended = [place for place, other in self._browsers.items() if other.end_s <= now_s]
         for place in {*ended, *own[: 1 - _BROWSERS_PER_OWNER]}:

@@ -55,10 +55,10 @@ class PublicSite:
         return f"{scheme}://{host}" if known else None
 
 
-def guarded(app: ASGIApp, site: PublicSite) -> ASGIApp:
+def secured(app: ASGIApp, site: PublicSite) -> ASGIApp:
     """Wrap the app to check `Host` and `Origin`, and to add the headers, to its errors too."""
 
-    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+    async def secured_app(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 sent = MutableHeaders(scope=message)
@@ -76,4 +76,4 @@ def guarded(app: ASGIApp, site: PublicSite) -> ASGIApp:
             answer = PlainTextResponse("The form came from another site; nothing was done.", 403)
         await answer(scope, receive, send_with_headers)
 
-    return guard
+    return secured_app

@@ -24,8 +24,10 @@ Schema = dict[str, Any]
 # The value of what is left out.
 ABSENT: Json = object()
 # A longer list, or an object with more members, is edited as JSON.
-_MOST_ROWS = 25
+_MOST_ROWS, _MOST_MEMBERS = 25, 100
 _SPARE_ROWS = 5
+# Enough for any double.
+_EXPONENT_DIGITS = 3
 # A comma is refused, since it parts the thousands for some people and the cents for others.
 _NUMBER = re.compile(r"-?[0-9]{1,400}(\.[0-9]{1,400})?")
 _KINDS: dict[str, Kind] = {"string": "text", "integer": "integer", "number": "number"}
@@ -139,8 +141,8 @@ def build(name: str, label: str, schema_json: str, value: Json = ABSENT) -> Inpu
 
 
 def parsed(text: str) -> Json:
-    """Parse JSON, and keep every digit of its numbers."""
-    return msgspec.json.Decoder(float_hook=Decimal).decode(text)
+    """Parse JSON, and keep every digit of its numbers. Raises `ValueError`."""
+    return msgspec.json.Decoder(float_hook=_decimal).decode(text)
 
 
 def json_of(value: Json) -> str:
@@ -152,79 +154,77 @@ def secret_names(form: Input) -> str:
     return " ".join(each.name for each in form.walk() if each.secret)
 
 
-def _input(plain: Input, schema: Schema, spare_rows: int) -> Input:
-    """Return the best control for a value that, at worst, can be edited as JSON."""
-    value, schema = plain.value, schema if "type" in schema else schema | _inferred(plain.value)
-    plain = replace(
-        plain,
+def _decimal(text: str) -> Decimal:
+    # A form writes a number out in full, so its exponent is that many digits.
+    if len(text.lower().partition("e")[2].lstrip("+-0")) > _EXPONENT_DIGITS:
+        raise ValueError("a number is out of range")
+    return Decimal(text)
+
+
+def _input(base: Input, schema: Schema, spare_rows: int) -> Input:
+    """Return the best control for a value. `base` is the fallback, which edits it as JSON."""
+    value, schema = base.value, schema if "type" in schema else schema | _inferred(base.value)
+    base = replace(
+        base,
         secret=bool(schema.get("writeOnly")) or value == REDACTED,
         hint=_hint(schema),
         unit=schema.get("x-unit", ""),
         decimals=schema.get("x-decimals", 0),
     )
     kind = schema.get("type", "")
-    if not (plain.secret or value in (ABSENT, None) or _fits(value, kind)):
-        return plain
+    if not (base.secret or value in (ABSENT, None) or _fits(value, kind)):
+        return base
     if kind == "boolean":
-        return replace(plain, kind="boolean", options=tuple(_ANSWERS))
-    if (
-        kind == "string"
-        and "enum" in schema
-        and (plain.secret or value in (ABSENT, *schema["enum"]))
-    ):
-        return replace(plain, kind="choice", options=tuple(schema["enum"]))
+        return replace(base, kind="boolean", options=tuple(_ANSWERS))
+    is_enum = kind == "string" and "enum" in schema
+    if is_enum and (base.secret or value in (ABSENT, *schema["enum"])):
+        return replace(base, kind="choice", options=tuple(schema["enum"]))
     if kind in _KINDS:
-        return replace(plain, kind=_KINDS[kind])
-    if plain.secret or (isinstance(value, list | dict) and len(value) > _MOST_ROWS * 4):
-        return plain
+        return replace(base, kind=_KINDS[kind])
+    if base.secret:
+        return base
     if kind == "array":
-        return _list(plain, schema.get("items", {}), spare_rows)
-    return _group(plain, schema, spare_rows) if kind == "object" else plain
+        return _list(base, schema.get("items", {}), spare_rows)
+    return _group(base, schema, spare_rows) if kind == "object" else base
 
 
-def _group(plain: Input, schema: Schema, spare_rows: int) -> Input:
-    members = plain.value if isinstance(plain.value, dict) else {}
-    other = schema.get("additionalProperties")
-    undeclared = dict.fromkeys(members, other if isinstance(other, dict) else {})
-    declared = schema.get("properties", {})
-    if "properties" not in schema and not members:
-        return plain
+def _group(base: Input, schema: Schema, spare_rows: int) -> Input:
+    members = base.value if isinstance(base.value, dict) else {}
+    if len(members) > _MOST_MEMBERS or ("properties" not in schema and not members):
+        return base
+    declared, other = schema.get("properties", {}), schema.get("additionalProperties")
     parts = []
-    for key, inner in (
-        declared | {k: v for k, v in undeclared.items() if k not in declared}
-    ).items():
+    for key in declared | members:
+        inner = declared.get(key, other if isinstance(other, dict) else {})
         # An undeclared key is data, so it is shown as it is.
         label = inner.get("title", as_words(key)) if key in declared else key
-        name, value = f"{plain.name}/{quote(key, safe='')}", members.get(key, ABSENT)
+        name, value = f"{base.name}/{quote(key, safe='')}", members.get(key, ABSENT)
         required = key in schema.get("required", ()) or key not in declared
         parts.append(
             _input(Input(name, label, "json", value, required, key=key), inner, spare_rows)
         )
-    return replace(plain, kind="group", parts=tuple(parts))
+    return replace(base, kind="group", parts=tuple(parts))
 
 
-def _list(plain: Input, element: Schema, spare_rows: int) -> Input:
-    values = plain.value if isinstance(plain.value, list) else []
+def _list(base: Input, element: Schema, spare_rows: int) -> Input:
+    values = base.value if isinstance(base.value, list) else []
     if len(values) > _MOST_ROWS:
-        return plain
+        return base
     rows = (
-        Input(f"{plain.name}/{i}", f"{plain.label} {i + 1}", "json", value, value is not ABSENT)
+        Input(f"{base.name}/{i}", f"{base.label} {i + 1}", "json", value, value is not ABSENT)
         for i, value in enumerate([*values, *[ABSENT] * spare_rows])
     )
     # Spare rows within spare rows multiply.
-    return replace(plain, kind="list", parts=tuple(_input(row, element, 1) for row in rows))
+    return replace(base, kind="list", parts=tuple(_input(row, element, 1) for row in rows))
 
 
 def _inferred(value: Json) -> Schema:
     """Return a schema for an untyped value, from what it is now."""
     if isinstance(value, list):
-        return {"type": "array", "items": {"type": "string"} if _all_text(value) else {}}
+        all_text = all(isinstance(element, str) for element in value)
+        return {"type": "array", "items": {"type": "string"} if all_text else {}}
     kinds = ("boolean", "number", "string", "object")
     return next(({"type": kind} for kind in kinds if _fits(value, kind)), {})
-
-
-def _all_text(values: list[Json]) -> bool:
-    return all(isinstance(value, str) for value in values)
 
 
 def _fits(value: Json, kind: str) -> bool:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from statelatch.v1.session_pb2 import Hold, HoldCause
 from statelatch_sidecar.audit_client.records import AuditRecord, word
+from statelatch_sidecar.policy.display import as_words
 
 
 class Badge(NamedTuple):
@@ -90,12 +91,6 @@ def later(name: str) -> str:
     return _LATER.get(name, name)
 
 
-def plain(name: str) -> str:
-    """Return a name as words, such as `Create order` for `create_order`."""
-    text = name.replace("_", " ")
-    return text[:1].upper() + text[1:]
-
-
 def hold_cause(hold: Hold) -> str:
     return word(HoldCause, hold.cause)
 
@@ -105,7 +100,7 @@ def hold_title(hold: Hold) -> str:
 
 
 def reason(name: str) -> str:
-    return _REASONS.get(name) or plain(name.lower())
+    return _REASONS.get(name) or as_words(name.lower())
 
 
 def title(record: AuditRecord) -> str:
@@ -117,7 +112,7 @@ def title(record: AuditRecord) -> str:
         return "The user wrote"
     if record.kind in ("decision", "event") and not record.action:
         return "An unknown event" if record.kind == "event" else "The agent made no known call"
-    return _TITLES.get(record.kind, plain(record.kind)).format(record.action)
+    return _TITLES.get(record.kind, as_words(record.kind)).format(record.action)
 
 
 def writer(record: AuditRecord) -> str:
@@ -153,7 +148,7 @@ def badge(record: AuditRecord) -> Badge | None:
         case "review", "" | "review":
             return _approval(record)
         case "review", _:
-            ending = plain(record.reason.removeprefix("REVIEW_").lower())
+            ending = as_words(record.reason.removeprefix("REVIEW_").lower())
             return Badge(ending, "bad" if record.reason == "REVIEW_REJECTED" else "")
         case "event" | "write" | "resume", "allow":
             return None

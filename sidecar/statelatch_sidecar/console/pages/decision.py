@@ -5,7 +5,8 @@ from starlette.responses import Response
 from statelatch.v1.record_pb2 import RecordFilter
 from statelatch_sidecar.audit_client.causes import follows_user
 from statelatch_sidecar.audit_client.decisions import DecisionHistory
-from statelatch_sidecar.console.request_context import AUDITOR, RequestContext, requires_roles
+from statelatch_sidecar.console.endpoints import AUDITOR, requires_roles
+from statelatch_sidecar.console.request_context import RequestContext
 from statelatch_sidecar.console.sidecar_client import RequestRefused
 
 

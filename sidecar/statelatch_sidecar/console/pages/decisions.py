@@ -8,7 +8,8 @@ from starlette.responses import Response
 from statelatch.v1.audit_service_pb2 import ListDecisionsRequest
 from statelatch_sidecar.audit_client import decision_lists
 from statelatch_sidecar.audit_client.decision_lists import DecisionRow, decision_filter
-from statelatch_sidecar.console.request_context import AUDITOR, RequestContext, requires_roles
+from statelatch_sidecar.console.endpoints import AUDITOR, requires_roles
+from statelatch_sidecar.console.request_context import RequestContext
 from statelatch_sidecar.console.sidecar_client import RequestRefused
 from statelatch_sidecar.domain.incidents import FAULTS
 from statelatch_sidecar.domain.times import from_datetime

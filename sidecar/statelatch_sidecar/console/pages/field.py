@@ -14,16 +14,10 @@ from statelatch_sidecar.audit_client.changes import CellChange
 from statelatch_sidecar.audit_client.masked_writes import masked_loss
 from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.console import typed_values
+from statelatch_sidecar.console.endpoints import ADMIN, AUDITOR, requires_roles
 from statelatch_sidecar.console.pages.session import shared_keys
 from statelatch_sidecar.console.rendering import link, sentence
-from statelatch_sidecar.console.request_context import (
-    ADMIN,
-    AUDITOR,
-    RequestContext,
-    requires_roles,
-    status_of,
-    whole_number,
-)
+from statelatch_sidecar.console.request_context import RequestContext, status_of, whole_number
 from statelatch_sidecar.console.sidecar_client import RequestRefused
 from statelatch_sidecar.domain.values import REDACTED
 from statelatch_sidecar.policy.model import EntityType
@@ -171,6 +165,7 @@ async def _writes(
     *,
     own_only: bool,
 ) -> list[FieldWrite]:
+    """Return the records that wrote a field: the session's own, and those of any that share it."""
     wanted = RecordFilter(
         session_id=context.query("session"),
         include_shared=bool(shared_key) and not own_only,

@@ -8,15 +8,11 @@ from starlette.responses import Response
 from statelatch.v1.admin_service_pb2 import ResumeAgentRequest
 from statelatch.v1.audit_service_pb2 import GetStatusRequest
 from statelatch_sidecar.audit_client.records import AuditRecord
+from statelatch_sidecar.console.activity import DAY_S, KEPT_ALERTS, Activity
+from statelatch_sidecar.console.endpoints import ADMIN, AUDITOR, requires_roles
 from statelatch_sidecar.console.figures import SPANS, Figures
-from statelatch_sidecar.console.request_context import (
-    ADMIN,
-    AUDITOR,
-    RequestContext,
-    requires_roles,
-)
+from statelatch_sidecar.console.request_context import RequestContext
 from statelatch_sidecar.console.sidecar_client import RequestRefused
-from statelatch_sidecar.console.tally import DAY_S, KEPT_ALERTS, Tally
 
 # A page waits this long for work that then goes on without it.
 _WAIT_S = 0.4
@@ -29,15 +25,15 @@ async def show(context: RequestContext) -> Response:
     name = context.query("span") or "day"
     if name not in SPANS:
         raise RequestRefused(f"`span` must be {' or '.join(SPANS)}")
-    tally = await context.console.tally_updater.tally(context.sidecar, _WAIT_S)
-    figures = Figures.of(tally, SPANS[name], time.time())
-    latest = _alerts_since(tally, figures.whole.start_s)[:_LATEST_ALERTS]
+    activity = await context.console.activity_reader.read(context.sidecar, _WAIT_S)
+    figures = Figures.of(activity, SPANS[name], time.time())
+    latest = _alerts_since(activity, figures.whole.start_s)[:_LATEST_ALERTS]
     status = await context.sidecar.call("GetStatus", GetStatusRequest())
     return context.page(
         "overview.html",
         spans=SPANS,
         span=SPANS[name],
-        tally=tally,
+        activity=activity,
         figures=figures,
         alerts=await _records(context, latest),
         verifier=context.console.verifier,
@@ -48,13 +44,13 @@ async def show(context: RequestContext) -> Response:
 
 @requires_roles(AUDITOR)
 async def alerts(context: RequestContext) -> Response:
-    tally = await context.console.tally_updater.tally(context.sidecar, _WAIT_S)
+    activity = await context.console.activity_reader.read(context.sidecar, _WAIT_S)
     before = context.number("before")
-    numbers = [n for n in _alerts_since(tally, time.time() - DAY_S) if not before or n < before]
+    numbers = [n for n in _alerts_since(activity, time.time() - DAY_S) if not before or n < before]
     shown = numbers[:_PAGE_ALERTS]
     return context.page(
         "alerts.html",
-        tally=tally,
+        activity=activity,
         alerts=await _records(context, shown),
         before=before,
         following=shown[-1] if len(numbers) > len(shown) else 0,
@@ -75,8 +71,10 @@ async def resume(context: RequestContext) -> Response:
     return context.done("You resumed the agent." if resumed else "The agent was not paused.", "/")
 
 
-def _alerts_since(tally: Tally, start_s: float) -> list[int]:
-    return sorted((alert.number for alert in tally.alerts if alert.time_s >= start_s), reverse=True)
+def _alerts_since(activity: Activity, start_s: float) -> list[int]:
+    return sorted(
+        (alert.number for alert in activity.alerts if alert.time_s >= start_s), reverse=True
+    )
 
 
 async def _records(context: RequestContext, numbers: list[int]) -> list[AuditRecord]:

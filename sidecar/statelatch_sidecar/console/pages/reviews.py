@@ -5,14 +5,9 @@ from typing import Any
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
 from statelatch_sidecar.console.card_answers import Receipt, answer
+from statelatch_sidecar.console.endpoints import REVIEWER, requires_roles
 from statelatch_sidecar.console.rendering import render, sentence
-from statelatch_sidecar.console.request_context import (
-    REVIEWER,
-    RequestContext,
-    by_script,
-    requires_roles,
-    status_of,
-)
+from statelatch_sidecar.console.request_context import RequestContext, by_script, status_of
 from statelatch_sidecar.console.review_queue import (
     QueueCursor,
     QueueFilter,
@@ -41,12 +36,13 @@ async def act(context: RequestContext) -> Response:
         return HTMLResponse(render("answered.html", context.request, **values), receipt.status)
     if receipt.status != 200:
         return _card(context, receipt)
-    # Where more is to be said than that all is well, the card says it.
+    # Unless all is well, go to the card, which says what is still open.
     address = "" if receipt.tone == "good" else f"/reviews/{receipt.item.key}"
     return context.done(receipt.text, address)
 
 
 def _card(context: RequestContext, receipt: Receipt) -> Response:
+    """Return the page of a card whose answer was not recorded."""
     # What was typed for the card as it was must not be sent for the card as it is.
     form = {name: context.form.get(name, "") for name in ("key", "comment")}
     values = {"item": receipt.item, "refusal": receipt.text, "form": form}
@@ -58,6 +54,6 @@ async def _page(context: RequestContext, status: int = 200, **values: Any) -> Re
         item = await read_item(context.sidecar, key)
         return context.page("review.html", status, item=item, **values)
     cursor = QueueCursor(*map(context.query, QueueCursor._fields))
-    wanted = QueueFilter(*(context.query(name) for name in QueueFilter._fields))
+    wanted = QueueFilter(*map(context.query, QueueFilter._fields))
     queue = await read_queue(context.sidecar, cursor, wanted)
     return context.page("reviews.html", status, queue=queue, place=cursor, wanted=wanted, **values)

@@ -9,8 +9,9 @@ from statelatch.v1.audit_service_pb2 import (
     SearchResponse,
 )
 from statelatch_sidecar.audit_client.decision_lists import DecisionRow
+from statelatch_sidecar.console.endpoints import AUDITOR, requires_roles
 from statelatch_sidecar.console.rendering import link
-from statelatch_sidecar.console.request_context import AUDITOR, RequestContext, requires_roles
+from statelatch_sidecar.console.request_context import RequestContext
 from statelatch_sidecar.domain import limits
 
 _PAGE_SESSIONS = 25

@@ -10,7 +10,8 @@ from statelatch.v1.record_pb2 import RecordFilter
 from statelatch_sidecar.audit_client.cells import WrittenCell
 from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.audit_client.sessions import SessionHistory
-from statelatch_sidecar.console.request_context import AUDITOR, RequestContext, requires_roles
+from statelatch_sidecar.console.endpoints import AUDITOR, requires_roles
+from statelatch_sidecar.console.request_context import RequestContext
 from statelatch_sidecar.console.sidecar_client import RequestRefused
 from statelatch_sidecar.console.state_diagram import draw
 from statelatch_sidecar.policy.model import Policy
@@ -73,6 +74,7 @@ async def show(context: RequestContext) -> Response:
 
 
 def shared_keys(cells: list[WrittenCell]) -> dict[str, str]:
+    """Return the key of each shared entity among the cells, by the entity's name."""
     return {cell.change.entity: cell.change.shared_key for cell in cells if cell.change.shared_key}
 
 

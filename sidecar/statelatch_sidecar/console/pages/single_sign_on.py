@@ -34,14 +34,16 @@ _NOT_BEGUN_HERE = "This sign-in was not begun in this browser, or took too long.
 async def begin(request: Request) -> Response:
     """Send the browser to the provider. A link leads here, as a form may not lead off the site."""
     console, sso = _console_and_client(request)
-    attempt, following = Attempt.new(), request.query_params.get("next", "")
+    attempt, next_page = Attempt.new(), request.query_params.get("next", "")
     afresh = "afresh" in request.query_params
     try:
         url = await sso.authorization_url(attempt, _redirect_uri(request), afresh=afresh)
     except ProviderUnavailable as down:
-        return _provider_down(request, following, down)
-    address = quote(following, safe="")
-    kept = f"{attempt.nonce}.{attempt.code_verifier}.{address * (len(address) < _LONGEST_ADDRESS)}"
+        return _provider_down(request, next_page, down)
+    address = quote(next_page, safe="")
+    if len(address) >= _LONGEST_ADDRESS:
+        address = ""
+    kept = f"{attempt.nonce}.{attempt.code_verifier}.{address}"
     response = RedirectResponse(url, 303)
     console.site.set_cookie(response, kept, suffix=f"-{attempt.state}", lasts_s=_ATTEMPT_S)
     return response
@@ -58,7 +60,7 @@ async def finish(request: Request) -> Response:
     return response
 
 
-async def _sign_in(request: Request, attempt: Attempt, following: str) -> Response:
+async def _sign_in(request: Request, attempt: Attempt, next_page: str) -> Response:
     console, sso = _console_and_client(request)
     try:
         tokens = await sso.redeem(_code(request, sso), attempt, _redirect_uri(request))
@@ -66,16 +68,16 @@ async def _sign_in(request: Request, attempt: Attempt, following: str) -> Respon
     except (SignInRefused, TokenRevoked) as refused:
         log.warning("a sign-in was refused: %s", refused)
         refusal = f"You are not signed in: {refused}."
-        return form(request, following, refusal=refusal, status=401, afresh=True)
+        return form(request, next_page, refusal=refusal, status=401, afresh=True)
     except RequestRefused as refused:
         refusal = f"You are not signed in: {refused}."
-        return form(request, following, refusal=refusal, status=status_of(refused))
+        return form(request, next_page, refusal=refusal, status=status_of(refused))
     except ProviderUnavailable as down:
-        return _provider_down(request, following, down)
+        return _provider_down(request, next_page, down)
     except SidecarUnavailable as down:
         log.warning("the sidecar did not answer: %s", down)
-        return form(request, following, refusal=SIDECAR_DOWN, status=503)
-    return admit(request, name, console.sign_ins.begin(tokens.id_token, tokens), following)
+        return form(request, next_page, refusal=SIDECAR_DOWN, status=503)
+    return admit(request, name, console.sign_ins.begin(tokens.id_token, tokens), next_page)
 
 
 def _code(request: Request, sso: SsoClient) -> str:
@@ -88,17 +90,17 @@ def _code(request: Request, sso: SsoClient) -> str:
     return code
 
 
-def _provider_down(request: Request, following: str, down: ProviderUnavailable) -> Response:
+def _provider_down(request: Request, next_page: str, down: ProviderUnavailable) -> Response:
     log.warning("the sign-in provider did not answer: %s", down)
     refusal = (
         "The sign-in provider cannot be used at the moment, and the console's log says why. "
         "Try again later, or use a token."
     )
-    return form(request, following, refusal=refusal, status=503)
+    return form(request, next_page, refusal=refusal, status=503)
 
 
 def _console_and_client(request: Request) -> tuple[ConsoleState, SsoClient]:
-    console: ConsoleState = request.app.state.console
+    console = ConsoleState.of(request)
     if not console.sso:
         raise HTTPException(404)
     return console, console.sso
@@ -106,4 +108,5 @@ def _console_and_client(request: Request) -> tuple[ConsoleState, SsoClient]:
 
 def _redirect_uri(request: Request) -> str:
     """Return the way back, under the name by which the browser came and so keeps its cookie."""
-    return f"{request.app.state.console.site.origin(request.headers['host'].lower())}{CALLBACK}"
+    origin = ConsoleState.of(request).site.origin(request.headers["host"].lower())
+    return f"{origin}{CALLBACK}"

@@ -5,7 +5,8 @@ from contextlib import suppress
 from starlette.responses import Response
 
 from statelatch.v1.audit_service_pb2 import GetStatusRequest
-from statelatch_sidecar.console.request_context import AUDITOR, RequestContext, requires_roles
+from statelatch_sidecar.console.endpoints import AUDITOR, requires_roles
+from statelatch_sidecar.console.request_context import RequestContext
 from statelatch_sidecar.console.sidecar_client import LedgerDamaged
 
 # The page waits this long for a check, which then goes on without it.
@@ -19,7 +20,8 @@ async def show(context: RequestContext) -> Response:
     # This page must open whatever is damaged.
     with suppress(LedgerDamaged):
         status = await context.sidecar.call("GetStatus", GetStatusRequest())
-        checks += [status.last_verification] * status.HasField("last_verification")
+        if status.HasField("last_verification"):
+            checks.append(status.last_verification)
     latest = max(checks, key=lambda check: check.time.ToNanoseconds(), default=None)
     return context.page("verify.html", verifier=verifier, verified=latest)
 

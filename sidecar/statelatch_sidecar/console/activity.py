@@ -1,4 +1,4 @@
-"""The last day's records, added up. Only counts, names from the policy and numbers are kept."""
+"""The last day's activity, as counts of records. No user's or model's words are kept."""
 
 import asyncio
 import json
@@ -25,7 +25,7 @@ _LOST_PLACE = ("LEDGER_DIVERGED", "CURSOR_EXPIRED")
 
 
 class Measure(Enum):
-    """What a tally counts. Each comment names the rest of the count's key."""
+    """What is counted. Each comment names the rest of the count's key."""
 
     VERDICTS = auto()  # verdict
     PROPOSALS = auto()  # action
@@ -47,7 +47,7 @@ class AlertRef(NamedTuple):
     number: int
 
 
-class Tally:
+class Activity:
     """The counts of the records read so far, in buckets of `BUCKET_S` seconds."""
 
     def __init__(self, start_s: int) -> None:
@@ -62,7 +62,7 @@ class Tally:
         self._made_s = time.time()
         self._buckets: dict[int, Counter[Key]] = {}
         # By chain, the first record that was counted with its body.
-        self._first_whole: dict[int, int] = {}
+        self._first_with_body: dict[int, int] = {}
 
     def add(self, record: AuditRecord) -> None:
         time_s = datetime.fromisoformat(record.time).timestamp()
@@ -72,7 +72,7 @@ class Tally:
                 self.outdated_by = record.number
             return
         if not record.body_dropped:
-            self._first_whole.setdefault(record.chain, record.sequence)
+            self._first_with_body.setdefault(record.chain, record.sequence)
         counts = self._buckets.setdefault(int(time_s // BUCKET_S * BUCKET_S), Counter())
         counts.update((Measure.SIGNS, record.instance, sign) for sign in record.signs)
         # A rule that fails for each of ten elements has fired once.
@@ -103,7 +103,7 @@ class Tally:
     def _takes_counted_bodies(self, retention: AuditRecord) -> bool:
         """Whether a `retention` record is an erasure's, or drops a body that was counted."""
         dropped = json.loads(retention.body_json).get("retention", {}).get("dropped", {})
-        passed = (first <= dropped.get(str(c), 0) for c, first in self._first_whole.items())
+        passed = (first <= dropped.get(str(c), 0) for c, first in self._first_with_body.items())
         return retention.source == "person" or any(passed)
 
 
@@ -111,19 +111,19 @@ def _rule(finding: FindingView) -> Key:
     return Measure.RULES, finding.rule, "shadow" if finding.shadow else finding.effect
 
 
-class TallyUpdater:
-    """Keeps one tally up to date for all auditors, who are shown the same records.
+class ActivityReader:
+    """Keeps one `Activity` up to date for all auditors, who are shown the same records.
 
     It reads only when someone asks, with that person's token, and keeps no token afterwards.
     """
 
     def __init__(self) -> None:
-        self._tally = Tally(0)
+        self._activity = Activity(0)
         self._recounted_after = 0
         self._task: asyncio.Task[None] | None = None
 
-    async def tally(self, sidecar: SidecarClient, wait_s: float) -> Tally:
-        """Return the tally after at most `wait_s` of reading. The reading goes on afterwards."""
+    async def read(self, sidecar: SidecarClient, wait_s: float) -> Activity:
+        """Return the activity after at most `wait_s` of reading. The reading goes on afterwards."""
         if not self._task or self._task.done():
             self._task = asyncio.create_task(self._catch_up(sidecar))
             # Nobody may be waiting when it fails. The next to ask meets the same failure.
@@ -131,48 +131,50 @@ class TallyUpdater:
         task = self._task
         if (await asyncio.wait([task], timeout=wait_s))[0]:
             task.result()
-        return self._tally
+        return self._activity
 
     async def _catch_up(self, sidecar: SidecarClient) -> None:
+        """Count the new records. Start afresh if the old counts no longer match the ledger."""
         day_ago_s = int(time.time()) - DAY_S
-        if self._tally.reached_s < day_ago_s:
-            self._tally = Tally(day_ago_s)
-        self._tally.forget(day_ago_s)
+        if self._activity.reached_s < day_ago_s:
+            self._activity = Activity(day_ago_s)
+        self._activity.forget(day_ago_s)
         try:
             await self._read_to_end(sidecar)
             # A rule is named in a record's body, and the lists of decisions no longer have it.
-            if self._tally.outdated_by > self._recounted_after:
-                self._recounted_after, self._tally = self._tally.outdated_by, Tally(day_ago_s)
+            if self._activity.outdated_by > self._recounted_after:
+                self._recounted_after = self._activity.outdated_by
+                self._activity = Activity(day_ago_s)
                 await self._read_to_end(sidecar)
         except TokenRevoked:
             # The token may be another person's than the one who is waiting now.
-            self._tally.complete = False
+            self._activity.complete = False
         except RequestRefused as refused:
             if refused.reason in _LOST_PLACE:
-                self._recounted_after, self._tally = 0, Tally(day_ago_s)
+                self._recounted_after, self._activity = 0, Activity(day_ago_s)
             elif refused.reason != "ROLE_REQUIRED":
                 raise
-            self._tally.complete = False
+            self._activity.complete = False
 
     async def _read_to_end(self, sidecar: SidecarClient) -> None:
         while await self._read_page(sidecar):
             pass
 
     async def _read_page(self, sidecar: SidecarClient) -> bool:
-        """Add one page of records to the tally, and return whether more follow."""
-        tally, asked_s = self._tally, time.time()
+        """Count one page of records, and return whether more follow."""
+        activity, asked_s = self._activity, time.time()
         request = ListRecordsRequest(filter=_COUNTED, page_size=_PAGE_RECORDS)
-        if tally.cursor:
-            request.page_token = tally.cursor
+        if activity.cursor:
+            request.page_token = activity.cursor
         else:
-            request.start_time.FromSeconds(tally.start_s)
+            request.start_time.FromSeconds(activity.start_s)
         page = await sidecar.call("ListRecords", request)
         for sent in page.records:
-            tally.add(AuditRecord.of(sent))
-        tally.cursor, tally.complete = page.cursor, not page.next_page_token
-        if tally.complete:
-            tally.reached_s = asked_s
+            activity.add(AuditRecord.of(sent))
+        activity.cursor, activity.complete = page.cursor, not page.next_page_token
+        if activity.complete:
+            activity.reached_s = asked_s
         else:
             # At least half of the sidecar's time stays with its decisions.
             await asyncio.sleep(time.time() - asked_s)
-        return not tally.complete
+        return not activity.complete

@@ -20,8 +20,8 @@ _OUTCOMES = {
 _SETTLED = {pb.OUTCOME_SUCCEEDED: "It ran. ", pb.OUTCOME_FAILED: "It had no effect. "}
 
 
-class Standing(NamedTuple):
-    """A card's state."""
+class CardStatus(NamedTuple):
+    """Whether a card still waits and, if not, what became of its action."""
 
     # Empty while it waits for an answer.
     ending: str = ""
@@ -32,30 +32,30 @@ class Standing(NamedTuple):
     is_final: bool = False
 
 
-def of_review(review: Review) -> Standing:
+def of_review(review: Review) -> CardStatus:
     decision, obstacle = review.decision, review.obstacle
     if decision.verdict == pb.VERDICT_ALLOW:
         is_settled = decision.outcome in _SETTLED
-        return Standing("Approved", *_OUTCOMES[decision.outcome], is_final=is_settled)
+        return CardStatus("Approved", *_OUTCOMES[decision.outcome], is_final=is_settled)
     if decision.verdict == pb.VERDICT_DENY:
         why = " ".join(f.message for f in decision.findings if f.effect != pb.EFFECT_REVIEW)
         ending = "Approved, but not run" if decision.approved else "Ended"
-        return Standing(*_ENDINGS.get(decision.reason, (ending, why, "wait")), is_final=True)
+        return CardStatus(*_ENDINGS.get(decision.reason, (ending, why, "wait")), is_final=True)
     ending = "Approved" if decision.approved else ""
     if not review.HasField("obstacle"):
-        return Standing(ending, "The agent can go on.", "good") if ending else Standing()
+        return CardStatus(ending, "The agent can go on.", "good") if ending else CardStatus()
     if obstacle.approval_kept:
-        return Standing(ending, f"It cannot run yet. {obstacle.message}", "wait")
+        return CardStatus(ending, f"It cannot run yet. {obstacle.message}", "wait")
     start = "It will not run as things stand:" if ending else "It would not run, even if approved:"
     why = obstacle.message.removeprefix("The approval is void, because ")
-    return Standing(ending, f"{start} {why}", "bad")
+    return CardStatus(ending, f"{start} {why}", "bad")
 
 
-def of_hold(held: HeldSession) -> Standing:
+def of_hold(held: HeldSession) -> CardStatus:
     if not held.HasField("release"):
-        return Standing()
+        return CardStatus()
     text = f"{_SETTLED.get(held.release.outcome, '')}The session was left in {held.release.state}."
-    return Standing("Released", text, "good", is_final=True)
+    return CardStatus("Released", text, "good", is_final=True)
 
 
 def whom(approvers: Approvers, count: int | None = None) -> str:
@@ -69,18 +69,15 @@ def whom(approvers: Approvers, count: int | None = None) -> str:
 
 
 def still_needed(review: Review) -> str:
+    """Name those whose approval a review still lacks."""
     missing = ((each, each.count - len(each.approved_by)) for each in review.approvers)
     return " and ".join(whom(each, count) for each, count in missing if count > 0)
 
 
 def verb(answer: Answer) -> str:
-    return (
-        "edited and approved it"
-        if answer.edit
-        else "approved it"
-        if answer.approve
-        else "rejected it"
-    )
+    if answer.edit:
+        return "edited and approved it"
+    return "approved it" if answer.approve else "rejected it"
 
 
 def objection(finding: pb.Finding) -> str:
