@@ -2,11 +2,10 @@
 //
 // A card that has ended keeps its place and its height, or the next one's buttons would take it.
 
+import { all, controlsInUse, headers, parse, placesOf } from "./page.js";
 import { offerSignIn } from "./sign_in.js";
 
-const headers = { "statelatch-live": "1" };
-const all = (selector, root = document) => [...root.querySelectorAll(selector)];
-const cardIn = (html) => new DOMParser().parseFromString(html, "text/html").querySelector("article");
+const cardIn = (html) => parse(html).querySelector("article");
 const hasEnded = (card) => card.classList.contains("gone");
 // By id, the edited form of a card that the person has not yet asked to see.
 const edits = new Map();
@@ -40,24 +39,23 @@ function redraw(card, fresh) {
   card.replaceWith(fresh);
 }
 
+// Brings a card up to date, unless that would move a control that is in use.
 function update(card, fresh) {
-  if (card.dataset.standing === fresh.dataset.standing) {
+  if (card.dataset.status === fresh.dataset.status) {
     card.querySelector(".clock").replaceWith(fresh.querySelector(".clock"));
   } else if (!hasEnded(fresh) && card.dataset.version !== fresh.dataset.version) {
     // Other params must never slip under an approval that is on its way.
     edits.set(card.id, fresh);
     card.classList.add("edited");
   } else if (hasEnded(fresh) || !card.querySelector("form:focus-within")) {
-    const held = all(":is(a, button, summary, label, input, select, textarea):hover, textarea:focus");
-    const others = hasEnded(fresh) ? held.filter((control) => !card.contains(control)) : held;
-    const places = () => JSON.stringify(others.map((control) => control.getBoundingClientRect()));
-    const before = places();
+    const inUse = controlsInUse().filter((control) => !(hasEnded(fresh) && card.contains(control)));
+    const before = placesOf(inUse);
     const output = card.querySelector("output");
     carry(card, fresh);
     if (hasEnded(card)) fresh.querySelector("output").replaceWith(output.cloneNode(true));
     const hadFocus = document.activeElement === output;
     redraw(card, fresh);
-    if (places() !== before) fresh.replaceWith(card);
+    if (placesOf(inUse) !== before) fresh.replaceWith(card);
     else if (hadFocus) fresh.querySelector("output").focus({ preventScroll: true });
   }
 }

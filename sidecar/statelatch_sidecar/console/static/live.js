@@ -3,18 +3,16 @@
 // It never replaces a form, and never moves a control that is under the pointer or being typed in.
 
 import { awaitCards } from "./cards.js";
+import { all, controlsInUse, headers, parse, placesOf } from "./page.js";
 import { hasTyped, offerSignIn } from "./sign_in.js";
 
 const INTERVAL_MS = 2000;
-const headers = { "statelatch-live": "1" };
-const all = (selector, root = document) => [...root.querySelectorAll(selector)];
-const silent = "The console is not answering.";
 // By region, what the server last sent, since the person may have opened a part of it.
 const shown = new Map(all("[data-live]").map((region) => [region.id, region.outerHTML]));
 
 function swap(region, fresh) {
   const html = fresh.outerHTML;
-  const held = all(":is(a, button, summary, label, input, select, textarea):hover, textarea:focus");
+  const held = controlsInUse();
   const selection = getSelection();
   const inUse = [...held, ...all(":focus-visible")].some((element) => region.contains(element));
   if (html === shown.get(region.id) || inUse) return;
@@ -23,16 +21,16 @@ function swap(region, fresh) {
   for (const { id } of all("details[id][open]", region)) {
     fresh.querySelector(`#${id}`)?.setAttribute("open", "");
   }
-  const places = () => JSON.stringify(held.map((element) => element.getBoundingClientRect()));
-  const before = places();
+  const before = placesOf(held);
   region.replaceWith(fresh);
-  if (places() === before) shown.set(region.id, html);
+  if (placesOf(held) === before) shown.set(region.id, html);
   else fresh.replaceWith(region);
 }
 
 // A reload would send a form again, if this page was the answer to one.
 const reopen = () => location.replace(location.pathname + location.search);
 
+// Returns what went wrong, or nothing.
 async function refresh() {
   const updateCards = awaitCards();
   const response = await fetch(location.href, { headers });
@@ -47,7 +45,7 @@ async function refresh() {
     else if (response.status === 401) offerSignIn();
     return text;
   }
-  const page = new DOMParser().parseFromString(text, "text/html");
+  const page = parse(text);
   document.title = page.title;
   for (const region of all("[data-live]")) {
     const fresh = page.getElementById(region.id);
@@ -60,7 +58,7 @@ async function refresh() {
 async function follow() {
   const start = performance.now();
   if (!document.hidden) {
-    const trouble = await refresh().catch(() => `${silent} This page may be out of date.`);
+    const trouble = await refresh().catch(() => "The console is not answering. This page may be out of date.");
     const status = document.getElementById("trouble");
     if (status.textContent !== trouble) status.textContent = trouble;
   }

@@ -3,8 +3,9 @@
 // The page stays as it is, and the person signs in again in another tab. That tab tells this one
 // the new sign-in's form key, and every form works again. Nothing typed is stored anywhere.
 
+import { all } from "./page.js";
+
 const tabs = new BroadcastChannel("sign-in");
-const all = (selector) => [...document.querySelectorAll(selector)];
 
 function isChanged(field) {
   if (field.options) {
