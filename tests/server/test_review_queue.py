@@ -5,6 +5,7 @@ import pytest
 
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import review_service_pb2 as review
+from statelatch.v1.admin_service_pb2 import EraseSubjectRequest
 from statelatch.v1.decision_pb2 import OUTCOME_FAILED
 from statelatch_sidecar.server.review import queue_reader
 from tests.runtime.retention.calls import round_after
@@ -60,6 +61,21 @@ async def test_reviews_are_filtered_and_counted_across_pages(office, monkeypatch
     await resolve(office, ids[2], approve=False)
     assert await found(office, subject="u0") == (["s0", "s4"], 2)
     assert await found(office, subject="u0", waiting_for_me=True) == (["s4"], 1)
+
+
+async def test_a_session_that_is_erased_while_a_page_is_read_is_left_out(office, monkeypatch):
+    read_page = queue_reader.QueueReader.page
+
+    async def read_then_erase(*arguments):
+        page = await read_page(*arguments)
+        request = EraseSubjectRequest(subject="u0", comment="They asked.")
+        await office.administer.EraseSubject(request, metadata=office.admin)
+        return page
+
+    for number in range(2):
+        await ask(office, f"s{number}", subject=f"u{number}")
+    monkeypatch.setattr(queue_reader.QueueReader, "page", read_then_erase)
+    assert (await found(office))[0] == ["s1"]
 
 
 async def test_the_message_is_the_last_before_the_proposal_while_the_session_keeps_it(office):

@@ -20,7 +20,7 @@ from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.console import card_answers, card_status, confusables, typed_forms, wording
 from statelatch_sidecar.domain.formatting import count, duration
 from statelatch_sidecar.domain.values import REDACTED
-from statelatch_sidecar.policy.display import as_words
+from statelatch_sidecar.policy.expressions.display import as_words
 
 
 def render(template: str, request: Request, **values: Any) -> str:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from statelatch.v1.session_pb2 import Hold, HoldCause
 from statelatch_sidecar.audit_client.records import AuditRecord, word
-from statelatch_sidecar.policy.display import as_words
+from statelatch_sidecar.policy.expressions.display import as_words
 
 
 class Badge(NamedTuple):
