@@ -1,15 +1,13 @@
 """An office whose people also have accounts at a real OpenID Connect provider."""
 
 import contextlib
-from dataclasses import dataclass
 
-from statelatch import Client
+from statelatch_sidecar.console.sso import SsoClient
+from statelatch_sidecar.server.access.authentication import SsoSettings
 from statelatch_sidecar.server.access.roster import digest
-from tests.console.harness import POLICY, PROTO, Office, console
-from tests.support.oidc import CLIENT_SECRET, ROSTER, Provider, provider_in
-from tests.support.policies import write_policy
+from tests.console import harness
+from tests.support.oidc import CLIENT_ID, CLIENT_SECRET, ROSTER, provider_in
 from tests.support.ports import kept_port
-from tests.support.sidecars import spawned
 
 # A token is its name.
 TOKENS = "".join(
@@ -21,43 +19,33 @@ TOKENS = "".join(
 )
 
 
-@dataclass
-class Company(Office):
-    provider: Provider
-    # The address of a console that a test may start for itself. The provider knows it.
-    spare_url: str
+class Company(harness.Office):
+    """`spare_port` is for a console that a test starts. The provider knows its address too."""
 
-    def spare_console(self, *flags):
-        listen = self.spare_url.removeprefix("http://")
-        return console("--sidecar", self.sidecar.address, "--listen", listen, *flags)
+    def __init__(self, portal, folder, provider, port, spare_port, sidecars_issuer=""):
+        self.provider, self.spare_port = provider, spare_port
+        write_files(folder)
+        sso = SsoSettings(sidecars_issuer or provider.issuer, CLIENT_ID)
+        super().__init__(portal, folder, sso=sso, sso_client=self._sso_client(), console_port=port)
 
-    @property
-    def console_flags(self):
-        return [*self.provider.flags, "--oidc-client-secret-file", self.folder / "secret"]
+    def spare_console(self):
+        return self.another_console(self.spare_port, self._sso_client())
+
+    def _sso_client(self):
+        return SsoClient(self.provider.issuer, CLIENT_ID, CLIENT_SECRET)
 
 
-def write_files(folder, policy=POLICY):
-    write_policy(folder, policy, PROTO.replace("MASK", "[debug_redact = true]"))
+def write_files(folder, policy=harness.POLICY):
+    harness.write_files(folder, policy)
     (folder / "roster.yaml").write_text(ROSTER + TOKENS)
-    (folder / "secret").write_text(f"{CLIENT_SECRET}\n")
-
-
-def sidecar_of(folder, provider, *flags, data="data", env=None):
-    roster = ("--roster", folder / "roster.yaml")
-    return spawned(folder / "policy.yaml", folder / data, *roster, *provider.flags, *flags, env=env)
 
 
 @contextlib.contextmanager
-def company_in(folder):
-    write_files(folder)
-    with kept_port() as port, kept_port() as spare_port:
-        url, spare_url = (f"http://127.0.0.1:{number}" for number in (port, spare_port))
-        with (
-            provider_in(folder, url, spare_url) as provider,
-            sidecar_of(folder, provider) as sidecar,
-            Client(sidecar.address) as client,
-        ):
-            company = Company(folder, sidecar, client, url, "", provider, spare_url)
-            flags = ("--sidecar", sidecar.address, "--listen", f"127.0.0.1:{port}")
-            with console(*flags, *company.console_flags) as (_, company.printed):
-                yield company
+def company_in(portal, folder):
+    with (
+        kept_port() as port,
+        kept_port() as spare_port,
+        provider_in(folder, *(f"http://127.0.0.1:{p}" for p in (port, spare_port))) as provider,
+        Company(portal, folder, provider, port, spare_port) as company,
+    ):
+        yield company

@@ -1,24 +1,37 @@
-"""A real sidecar and a real console, each a process, with a token for each role."""
+"""A real sidecar and a real console on loopback, with a token for each role.
 
+Both run on an event loop in another thread, which spares two interpreters for each pair.
+"""
+
+import asyncio
 import contextlib
 import itertools
 import re
 import ssl
 import subprocess
-import time
-from dataclasses import dataclass
+from argparse import Namespace
 from html import unescape
-from pathlib import Path
 
+import grpc
 import httpx2
 
 from statelatch import Client
 from statelatch.v1.audit_service_pb2 import ListRecordsRequest
+from statelatch.v1.caller_service_pb2 import GetCallerRequest
+from statelatch.v1.caller_service_pb2_grpc import CallerServiceStub
 from statelatch.v1.record_pb2 import RecordFilter
+from statelatch_sidecar.cli.connection import open_channel
+from statelatch_sidecar.cli.listening import listen
+from statelatch_sidecar.console import app
+from statelatch_sidecar.console.sign_ins import SignIns
+from statelatch_sidecar.console.site import PublicSite
+from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.server.access.roster import digest
+from statelatch_sidecar.server.sidecar import Security, serving
 from tests.support.policies import write_policy
 from tests.support.ports import kept_port
-from tests.support.sidecars import STATELATCH, Served, spawned
+from tests.support.sidecars import STATELATCH, Served
+from tests.support.waiting import eventually
 
 POLICY = """
     entities:
@@ -86,13 +99,39 @@ _TRUST = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 _numbers = itertools.count(1)
 
 
-@dataclass
-class Office:
-    folder: Path
-    sidecar: Served
-    client: Client
-    url: str
-    printed: str
+class Office(contextlib.ExitStack):
+    """Serves a folder's policy and roster, on the event loop of anyio's `portal`."""
+
+    def __init__(self, portal, folder, *, sso=None, sso_client=None, console_port=0):
+        super().__init__()
+        self.folder, self.portal, self.sign_ins = folder, portal, SignIns()
+        address, self._sso = f"127.0.0.1:{self.enter_context(kept_port())}", sso
+        self._serving = self.enter_context(contextlib.ExitStack())
+        self._start_sidecar(address)
+        channel = self.enter_context(grpc.insecure_channel(address))
+        self.sidecar = Served(address, folder / "data", channel)
+        self.client = self.enter_context(Client(address))
+        console = _console(address, console_port, self.sign_ins, sso_client)
+        self.url = self.enter_context(portal.wrap_async_context_manager(console))
+
+    def _start_sidecar(self, address):
+        policy = load_policy(self.folder / "policy.yaml")
+        security = Security(self.folder / "roster.yaml", sso=self._sso)
+        sidecar = serving(policy, self.folder / "data", [address], security=security)
+        self._serving.enter_context(self.portal.wrap_async_context_manager(sidecar))
+
+    @contextlib.contextmanager
+    def sidecar_down(self):
+        self._serving.close()
+        try:
+            yield
+        finally:
+            self._start_sidecar(self.sidecar.address)
+
+    def another_console(self, port, sso_client):
+        """A context manager that gives the console's address."""
+        console = _console(self.sidecar.address, port, SignIns(), sso_client)
+        return self.portal.wrap_async_context_manager(console)
 
     def session(self, subject="", name=""):
         number = next(_numbers)
@@ -104,10 +143,16 @@ class Office:
 
     def staff(self, **changes):
         """Give some names other roles, or none, and wait until the sidecar has seen it."""
-        seen = self.sidecar.log.read_text().count("roster.yaml again")
-        write_roster(self.folder, STAFF | changes)
-        while self.sidecar.log.read_text().count("roster.yaml again") == seen:
-            time.sleep(0.02)
+        write_roster(self.folder, staff := STAFF | changes)
+        wanted = [sorted(roles.split(", ")) if roles else None for roles in staff.values()]
+        eventually(lambda: list(map(self._roles_of, staff)) == wanted)
+
+    def _roles_of(self, token):
+        metadata = [("authorization", f"Bearer {token}")]
+        with contextlib.suppress(grpc.RpcError):
+            stub = CallerServiceStub(self.sidecar.channel)
+            return list(stub.GetCaller(GetCallerRequest(), metadata=metadata).roles)
+        return None
 
     def person(self, token=None):
         return Person(self.url, token)
@@ -135,6 +180,11 @@ class Person:
         """As a form of this sign-in would."""
         own = {"form_key": self.form_key(), "request_id": f"r{next(_numbers)}"}
         return self.http.post(path, data=own | members, follow_redirects=True)
+
+    def cookies(self):
+        """As Playwright takes them."""
+        url = str(self.http.base_url)
+        return [{"name": n, "value": v, "url": url} for n, v in self.http.cookies.items()]
 
     def form_key(self):
         return re.search('name="form_key" value="(.*?)"', self.get("/nowhere").text)[1]
@@ -186,8 +236,8 @@ def write_roster(folder, staff):
 
 
 @contextlib.contextmanager
-def console(*arguments, cwd=None):
-    """Gives its own address, and what it printed at the start."""
+def console_process(*arguments, cwd=None):
+    """`statelatch console`. Gives its own address, and what it printed at the start."""
     command = [*STATELATCH, "console", "--listen", "127.0.0.1:0", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=cwd) as process:
         try:
@@ -201,21 +251,21 @@ def console(*arguments, cwd=None):
             process.terminate()
 
 
-def sidecar_in(folder, listen):
-    roster = folder / "roster.yaml"
-    return spawned(folder / "policy.yaml", folder / "data", "--roster", roster, listen=listen)
+@contextlib.asynccontextmanager
+async def _console(sidecar_address, port, sign_ins, sso_client):
+    with listen(f"127.0.0.1:{port}", unless_local="") as listener:
+        site = PublicSite(f"http://127.0.0.1:{listener.getsockname()[1]}", local=True)
+        async with open_channel(Namespace(sidecar=sidecar_address)) as (_, channel):
+            server = app.server(app.application(channel, site, sign_ins, sso_client), None)
+            running = asyncio.create_task(server.serve([listener]))
+            try:
+                yield site.url
+            finally:
+                server.should_exit = True
+                await running
 
 
-@contextlib.contextmanager
-def opened(folder, *, masks=True, policy=POLICY):
+def write_files(folder, policy=POLICY, *, masks=True):
     """With a masked field in the policy, users' messages are masked too."""
     write_policy(folder, policy, PROTO.replace("MASK", "[debug_redact = true]" * masks))
     write_roster(folder, STAFF)
-    with (
-        kept_port() as port,
-        sidecar_in(folder, f"127.0.0.1:{port}") as sidecar,
-        Client(sidecar.address) as client,
-    ):
-        token_file = sidecar.data / "admin.token"
-        with console("--sidecar", sidecar.address, "--token-file", token_file) as (url, printed):
-            yield Office(folder, sidecar, client, url, printed)

@@ -7,7 +7,8 @@ import pytest
 
 from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.console import sign_ins
-from tests.console.harness import Person, ask, console, done, opened, words
+from tests.cli.running import over_grpc
+from tests.console.harness import Person, ask, console_process, done, words
 from tests.support.certificates import issuer_in
 
 FIELD = "/field?session=known&entity=account&field=address"
@@ -28,10 +29,12 @@ FORMS["/resume"] = PAGES["/resume"]
 
 
 @pytest.fixture(scope="module")
-def office(tmp_path_factory):
-    with opened(tmp_path_factory.mktemp("office")) as running:
-        running.session(name="known")
-        yield running
+def office(open_office):
+    """Its console is the command's own, as a user starts it."""
+    office = open_office()
+    office.session(name="known")
+    with console_process(*over_grpc(office.sidecar)) as (office.url, office.printed):
+        yield office
 
 
 def test_the_link_signs_in_once_and_opening_it_does_not_spend_it(office):
@@ -184,7 +187,7 @@ def test_a_teams_console_serves_tls_under_its_name_and_has_no_token(office, tmp_
     (tmp_path / "statelatch-data").symlink_to(office.sidecar.data)
     options = ["--sidecar", office.sidecar.address, "--url", "https://Console.invalid:443/"]
     options += ["--tls-cert", certificate, "--tls-key", key]
-    with console(*options, cwd=tmp_path) as (url, printed):
+    with console_process(*options, cwd=tmp_path) as (url, printed):
         assert printed.endswith("Sign in with your own token at https://console.invalid\n")
         trust = ssl.create_default_context(cafile=authority.certificate)
         # Python 3.13 asks for extensions that the tests' certificates lack.

@@ -2,12 +2,11 @@
 
 import json
 import re
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from statelatch.v1.admin_service_pb2 import (
     CorrectEntityRequest,
@@ -15,75 +14,8 @@ from statelatch.v1.admin_service_pb2 import (
     GetEntityRequest,
 )
 from statelatch.v1.record_pb2 import RECORD_KIND_RELEASE, RECORD_KIND_REVIEW
-from tests.console.harness import ask, done, lose, opened, sidecar_in, trip
-from tests.languages.tools import require
-
-# The page asks for news every two seconds, which the tests need not sit through.
-HURRY = "const wait = setTimeout; window.setTimeout = (call, ms) => wait(call, Math.min(ms, 250))"
-DESK = {"width": 1280, "height": 720}
-MARKUP = """</textarea>"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}"""
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    require("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-gpu"]
-        )
-
-
-@pytest.fixture(scope="module")
-def office(tmp_path_factory):
-    with opened(tmp_path_factory.mktemp("office"), masks=False) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def tabs():
-    """Those that no test is using, by whether they run scripts. A new one costs most of a test."""
-    return {True: [], False: []}
-
-
-@pytest.fixture
-def visit(browser, office, tabs):
-    """Open a page as someone. A script's error, a blocked load or a call elsewhere fails."""
-    used = []
-
-    def new_tab(script):
-        page = browser.new_page(base_url=office.url, java_script_enabled=script)
-        page.add_init_script(HURRY)
-        page.faults = faults = []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: faults.append(dialog))
-        page.on("console", lambda m: "Security Policy" in m.text and faults.append(m.text))
-        page.on("request", lambda r: r.url.startswith(office.url) or faults.append(r.url))
-        return page
-
-    def open_page(token, path, *, script=True, viewport=DESK, **query):
-        used.append((script, page := tabs[script].pop() if tabs[script] else new_tab(script)))
-        cookies = office.person(token).http.cookies.items()
-        page.context.add_cookies([{"name": n, "value": v, "url": office.url} for n, v in cookies])
-        page.set_viewport_size(viewport)
-        page.goto(f"{path}?{urlencode(query)}")
-        return page
-
-    yield open_page
-    for script, page in used:
-        assert not page.faults
-        page.mouse.move(0, 0)
-        # It asks for no news, and the tab keeps its process.
-        page.goto("/sign-in")
-        tabs[script].append(page)
-
-
-def card(page, key):
-    return page.locator(f'article[id="{key}"]')
-
-
-def press(place, name):
-    place.get_by_role("button", name=name, exact=True).click()
+from tests.console.browsing import MARKUP, card, press
+from tests.console.harness import ask, done, lose, trip
 
 
 def next_refresh(page):
@@ -93,10 +25,10 @@ def next_refresh(page):
             pass
 
 
-def test_the_printed_link_signs_in_with_one_click(browser, office):
+def test_a_link_signs_in_with_one_click(browser, office):
     with browser.new_context() as context:
         page = context.new_page()
-        page.goto(office.printed.split()[-1])
+        page.goto(f"{office.url}/sign-in?secret={office.sign_ins.offer_link(office.sidecar.token)}")
         page.keyboard.press("Enter")
         expect(page.get_by_role("heading", name="Nothing is waiting")).to_be_visible()
         expect(page.locator(".who")).to_contain_text("admin")
@@ -249,18 +181,22 @@ def test_a_field_is_traced_to_its_cause_and_corrected(office, visit):
 
 
 @pytest.fixture(scope="module")
-def masking_office(tmp_path_factory):
-    with opened(tmp_path_factory.mktemp("masks")) as running:
-        yield running
+def masking_office(open_office):
+    return open_office()
+
+
+@pytest.fixture(scope="module")
+def admins_tab(browser, masking_office):
+    page = browser.new_page(base_url=masking_office.url)
+    page.context.add_cookies(masking_office.person("lead").cookies())
+    return page
 
 
 @pytest.fixture
-def correcting(browser, masking_office):
+def correcting(admins_tab, masking_office):
     """Store a value in `account`. Gives its field's page, and a function that reads the value."""
-    office, context = masking_office, browser.new_context(base_url=masking_office.url)
+    office, page = masking_office, admins_tab
     admin, metadata = office.sidecar.administer, office.sidecar.admin
-    cookies = office.person("lead").http.cookies.items()
-    context.add_cookies([{"name": n, "value": v, "url": office.url} for n, v in cookies])
 
     def open_field(field, value):
         place = {"session_id": office.session().session_id, "entity": "account"}
@@ -272,12 +208,11 @@ def correcting(browser, masking_office):
             reply = admin.GetEntity(GetEntityRequest(**place, reveal=True), metadata=metadata)
             return json.loads(reply.entity.value_json).get(field)
 
-        page = context.new_page()
         page.goto(f"/field?session={place['session_id']}&entity=account&field={field}")
         return page, stored
 
-    with context:
-        yield open_field
+    yield open_field
+    page.goto("/sign-in")
 
 
 def save(page, value=None, why="They asked."):
@@ -438,22 +373,18 @@ def test_a_rule_on_the_overview_leads_to_a_decision(office, visit, script):
 
 
 def test_pages_say_when_the_sidecar_is_down_and_catch_up_when_it_is_back(office, visit):
-    """It stops the module's sidecar, so it comes last."""
     asked = ask(office.session())
     page, other = visit("desk-1", "/reviews"), visit("lead", "/sessions")
     card(page, asked).get_by_label("Comment").fill("Fine by me.")
-    office.sidecar.process.terminate()
-    office.sidecar.process.wait()
-
-    expect(page.locator("#trouble")).to_contain_text("The sidecar is not answering")
-    press(card(page, asked), "Approve")
-    expect(card(page, asked).locator("output")).to_contain_text("safe to send it again")
-    other.reload()
-    expect(other.get_by_role("heading", name="The sidecar is not answering")).to_be_visible()
-
-    with sidecar_in(office.folder, office.sidecar.address):
-        expect(other.get_by_role("heading", name="Sessions")).to_be_visible()
-        expect(page.locator("#trouble")).to_be_empty()
+    with office.sidecar_down():
+        expect(page.locator("#trouble")).to_contain_text("The sidecar is not answering")
         press(card(page, asked), "Approve")
-        expect(card(page, asked).locator("output")).to_contain_text("You approved it")
-        assert office.records(decision_id=asked)[-1].message == "Approved. Fine by me."
+        expect(card(page, asked).locator("output")).to_contain_text("safe to send it again")
+        other.reload()
+        expect(other.get_by_role("heading", name="The sidecar is not answering")).to_be_visible()
+
+    expect(other.get_by_role("heading", name="Sessions")).to_be_visible()
+    expect(page.locator("#trouble")).to_be_empty()
+    press(card(page, asked), "Approve")
+    expect(card(page, asked).locator("output")).to_contain_text("You approved it")
+    assert office.records(decision_id=asked)[-1].message == "Approved. Fine by me."

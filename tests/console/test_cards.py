@@ -5,36 +5,25 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from statelatch import Client
 from statelatch.v1.admin_service_pb2 import CorrectEntityRequest, ResumeAgentRequest
 from statelatch.v1.agent_service_pb2 import ClaimGrantRequest
 from statelatch.v1.decision_pb2 import REASON_APPROVAL_STALE
-from tests.console.harness import STAFF, Office, console, link_named, words, write_roster
-from tests.console.test_browser import MARKUP, browser, card, press, tabs, visit  # noqa: F401
+from tests.console.browsing import MARKUP, PHONE, card, press
+from tests.console.harness import STAFF, Office, link_named, words, write_roster
 from tests.support.policies import ORDERING
-from tests.support.sidecars import spawned
 
-# ruff: noqa: F811
-
-PHONE = {"width": 390, "height": 700}
 LAMP = {"product_id": "100215", "name": "Standing lamp", "price_cents": 12500}
 
 
 @pytest.fixture(scope="module")
-def office(tmp_path_factory):
+def office(portal, tmp_path_factory):
     folder = tmp_path_factory.mktemp("shop")
     pausing = "  strikes: 3\n  agent: {trips: 1, window: 1h}\n"
     (folder / "policy.yaml").write_text(ORDERING.read_text().replace("  strikes: 3\n", pausing))
     (folder / "ordering.proto").write_text(ORDERING.with_name("ordering.proto").read_text())
     write_roster(folder, STAFF)
-    with (
-        spawned(
-            folder / "policy.yaml", folder / "data", "--roster", folder / "roster.yaml"
-        ) as sidecar,
-        Client(sidecar.address) as client,
-        console("--sidecar", sidecar.address) as (url, printed),
-    ):
-        yield Office(folder, sidecar, client, url, printed)
+    with Office(portal, folder) as running:
+        yield running
 
 
 def shopper(office, product=LAMP, subject=""):

@@ -6,20 +6,14 @@ import pytest
 
 from statelatch.v1.agent_service_pb2 import ClaimGrantRequest
 from tests.cli.running import json_lines, output, over_grpc
-from tests.console.harness import ask, opened, words
+from tests.console.harness import ask, words
 from tests.console.stories import POLICY, answer, damaged, edited_review, user_answers
 from tests.support.sidecars import STATELATCH
 
 
 @pytest.fixture(scope="module")
-def office(tmp_path_factory):
-    with opened(tmp_path_factory.mktemp("office"), masks=False, policy=POLICY) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def lead(office):
-    return office.person("lead")
+def office(open_office):
+    return open_office(POLICY, masks=False)
 
 
 def printed(office, *command):

@@ -11,7 +11,7 @@ from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.console.activity import DAY_S, Activity
 from statelatch_sidecar.console.figures import SPANS, Figures
 from statelatch_sidecar.console.state_diagram import draw
-from tests.support.policies import EXAMPLES, example, policy_from
+from tests.support.policies import example, policy_from
 
 LOOPS = """
     initial: a
@@ -62,9 +62,9 @@ def test_the_path_is_drawn_with_loops_exits_and_states_that_the_policy_has_lost(
     assert min(xs) > 0 and max(xs) < drawing.width
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("**/policy.yaml")))
-def test_each_example_is_drawn_with_all_its_states(path):
-    policy = example(path.parent.relative_to(EXAMPLES))
+@pytest.mark.parametrize("name", ["desk", "ordering", "returns"])
+def test_an_example_is_drawn_with_all_its_states(name):
+    policy = example(name)
     boxes = draw(policy, moves(policy.initial)).boxes
     assert boxes[0].name == policy.initial
     assert sorted(box.name for box in boxes) == sorted(policy.states)

@@ -23,8 +23,7 @@ from statelatch_sidecar.console.site import PublicSite
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.runtime.clock import system_clock
 from statelatch_sidecar.runtime.retention.schedule import RetentionSchedule, RetentionSettings
-from tests.console.harness import POLICY, PROTO, done, words
-from tests.support.policies import write_policy
+from tests.console.harness import POLICY, done, words, write_files
 from tests.support.postgres import sql
 from tests.support.sidecars import Clock, served
 
@@ -36,7 +35,7 @@ ONE_BOOK = POLICY.replace("{type: t.Case}", """{type: t.Case, shared_by: "'all'"
 @contextlib.asynccontextmanager
 async def shop(folder, policy=POLICY, store_url="", names="a"):
     """Gives the sidecars, each with a `client`, and an admin at a console that uses all in turn."""
-    write_policy(folder, policy, PROTO.replace("MASK", "[debug_redact = true]"))
+    write_files(folder, policy)
     loaded, clock = load_policy(folder / "policy.yaml", {}), Clock(system_clock() - 600_000_000)
     async with contextlib.AsyncExitStack() as stack:
         enter, sidecars = stack.enter_async_context, []

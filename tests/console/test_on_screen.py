@@ -5,11 +5,10 @@ import uuid
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.harness import ask, done, opened, trip
+from tests.console.browsing import DESK, PHONE, press
+from tests.console.harness import ask, done, trip
 from tests.console.stories import POLICY, damaged, edited_review
-from tests.console.test_browser import DESK, browser, press, tabs, visit  # noqa: F401
 
-PHONE = {"width": 390, "height": 700}
 SCREENS = pytest.mark.parametrize("viewport", [DESK, PHONE], ids=["desk", "phone"])
 # The texts that are wrapped into a column of a few letters.
 CRUSHED = """() => {
@@ -26,13 +25,12 @@ CRUSHED = """() => {
 
 
 @pytest.fixture(scope="module")
-def office(tmp_path_factory):
-    with opened(tmp_path_factory.mktemp("office"), masks=False, policy=POLICY) as running:
-        yield running
+def office(open_office):
+    return open_office(POLICY, masks=False)
 
 
 @SCREENS
-def test_the_check_shows_its_result_under_a_pointer_that_stays(office, visit, viewport):  # noqa: F811
+def test_the_check_shows_its_result_under_a_pointer_that_stays(office, visit, viewport):
     page = visit("audit", "/overview", viewport=viewport)
     press(page, "Verify now")
     expect(page.get_by_text("The ledger is intact.")).to_be_in_viewport(ratio=1)
@@ -50,7 +48,7 @@ def test_the_check_shows_its_result_under_a_pointer_that_stays(office, visit, vi
 
 
 @SCREENS
-def test_a_view_of_the_past_says_so_at_its_top_and_its_end(office, visit, viewport):  # noqa: F811
+def test_a_view_of_the_past_says_so_at_its_top_and_its_end(office, visit, viewport):
     session = office.session()
     for number in range(15):
         session.run("note", {"name": "n", "text": f"Note {number}"}, done)
@@ -67,7 +65,7 @@ def test_a_view_of_the_past_says_so_at_its_top_and_its_end(office, visit, viewpo
         expect(back).to_have_count(0)
 
 
-def test_long_ids_crush_no_list_on_a_phone(office, visit):  # noqa: F811
+def test_long_ids_crush_no_list_on_a_phone(office, visit):
     subject = f"customer-{uuid.UUID(int=7)}"
     first, second = (office.session(subject, str(uuid.UUID(int=number))) for number in (1, 2))
     second.send_event("moved", {"address": "1 New Road"})

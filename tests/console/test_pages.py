@@ -1,6 +1,7 @@
 """What the pages say, and that each is paged."""
 
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -8,19 +9,8 @@ import time
 import pytest
 
 from statelatch.v1.admin_service_pb2 import EraseSubjectRequest
-from tests.console.harness import POLICY, Person, ask, done, link_named, lose, opened, trip, words
+from tests.console.harness import POLICY, Person, ask, done, link_named, lose, trip, words
 from tests.support.policies import EXAMPLES
-
-
-@pytest.fixture(scope="module")
-def office(tmp_path_factory):
-    with opened(tmp_path_factory.mktemp("office"), masks=False) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def lead(office):
-    return office.person("lead")
 
 
 def walk(person, path, link, pattern):
@@ -175,39 +165,57 @@ def test_a_wrong_address_is_explained(lead, path, status, complaint):
     assert (response.status_code, complaint in words(response)) == (status, True), words(response)
 
 
-def test_the_overview_adds_the_ledger_up_and_an_admin_resumes_the_agent(tmp_path):
-    with opened(tmp_path, policy=POLICY.replace("trips: 1000", "trips: 2")) as office:
-        lead = office.person("lead")
-        text = until_read(lead, "/overview", "has proposed nothing")
-        assert "An idle agent has no score" in text and "not since the sidecar started" in text
+def test_a_number_that_is_too_long_to_write_out_is_refused(office, lead):
+    asked = ask(office.session())
+    for shown in ('{"cents": 1, "x": 1e999999999}', '{"x":' * 600 + "1" + "}" * 600):
+        refused = lead.send(f"/reviews/{asked}", key=asked, act="approve", shown=shown)
+        assert refused.status_code == 400 and "must be the params as JSON" in words(refused)
+    office.client.withdraw(asked)
 
-        for _ in range(5):
-            office.session().run("finish", {}, done)
-        ask(office.session())
-        for _ in range(2):
-            trip(office.session())
-        text = until_read(lead, "/overview", "Decisions 10")
-        for shown in (
-            "Decisions 10 Denied 40.0% Needed a person 3 Health score 60.0",
-            "Times positive deny 4 small_refund review 1 ",
-            "Calls refund 1 2 5 ",
-            "Trips of a session's breaker 2",
-            "Alerts 3 in all",
-            "The agent Paused Resume",
-            f"Policy test {office.records()[0].policy_version}",
-        ):
-            assert shown in text
-        assert "Decisions 10 Denied 40.0%" in lead.read("/overview", span="hour")
-        assert "The agent is paused" in office.person("desk-1").read("/reviews")
 
-        assert "You resumed the agent." in words(lead.send("/resume", comment="Fixed."))
-        office.person("audit").send("/verify")
-        text = until_read(lead, "/overview", "Intact")
-        assert f"{len(office.records())} records, asked by audit" in text
-        assert "The agent Running" in text
+def test_a_form_that_breaks_off_leaves_no_traceback(office, caplog):
+    host = office.url.removeprefix("http://")
+    head = f"POST /sign-in HTTP/1.1\r\nhost: {host}\r\norigin: {office.url}\r\ncontent-length: 9"
+    with socket.create_connection(tuple(host.split(":"))) as connection:
+        connection.sendall(f"{head}\r\n\r\ntoken".encode())
+        connection.shutdown(socket.SHUT_WR)
+        connection.recv(1000)
+    assert office.person().get("/sign-in").status_code == 200
+    assert "ClientDisconnect" not in caplog.text
 
-        office.sidecar.process.terminate()
-        office.sidecar.process.wait()
+
+def test_the_overview_adds_the_ledger_up_and_an_admin_resumes_the_agent(open_office):
+    office = open_office(POLICY.replace("trips: 1000", "trips: 2"))
+    lead = office.person("lead")
+    text = until_read(lead, "/overview", "has proposed nothing")
+    assert "An idle agent has no score" in text and "not since the sidecar started" in text
+
+    for _ in range(5):
+        office.session().run("finish", {}, done)
+    ask(office.session())
+    for _ in range(2):
+        trip(office.session())
+    text = until_read(lead, "/overview", "Decisions 10")
+    for shown in (
+        "Decisions 10 Denied 40.0% Needed a person 3 Health score 60.0",
+        "Times positive deny 4 small_refund review 1 ",
+        "Calls refund 1 2 5 ",
+        "Trips of a session's breaker 2",
+        "Alerts 3 in all",
+        "The agent Paused Resume",
+        f"Policy test {office.records()[0].policy_version}",
+    ):
+        assert shown in text
+    assert "Decisions 10 Denied 40.0%" in lead.read("/overview", span="hour")
+    assert "The agent is paused" in office.person("desk-1").read("/reviews")
+
+    assert "You resumed the agent." in words(lead.send("/resume", comment="Fixed."))
+    office.person("audit").send("/verify")
+    text = until_read(lead, "/overview", "Intact")
+    assert f"{len(office.records())} records, asked by audit" in text
+    assert "The agent Running" in text
+
+    with office.sidecar_down():
         for path in ("/overview", "/alerts", "/reviews"):
             down = lead.get(path)
             assert down.status_code == 503 and "Decisions</dt>" not in down.text

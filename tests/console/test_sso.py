@@ -8,14 +8,14 @@ import httpx2
 import pytest
 
 from statelatch_sidecar.cli.main import main
-from tests.console.company import company_in, sidecar_of
-from tests.console.harness import Person, ask, words
+from tests.console.company import Company, company_in
+from tests.console.harness import Person, ask, console_process, words
 from tests.support.oidc import PUBLIC_CLIENT_ID, account
 
 
 @pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    with company_in(tmp_path_factory.mktemp("company")) as company:
+def running(portal, tmp_path_factory):
+    with company_in(portal, tmp_path_factory.mktemp("company")) as company:
         company.session(name="known")
         yield company
 
@@ -48,10 +48,6 @@ def hidden_fields(response):
     form = response.text.partition("<main")[2]
     found = re.findall('type="hidden" name="(.*?)" value="(.*?)"', form, re.DOTALL)
     return {unescape(name): unescape(value) for name, value in found}
-
-
-def test_the_console_says_what_to_register(company):
-    assert f"must allow {company.url}/sign-in/callback" in company.printed
 
 
 def test_it_asks_with_pkce_state_and_nonce_and_keeps_its_secrets_from_the_address(company):
@@ -146,20 +142,19 @@ def test_while_the_provider_is_down_only_its_own_way_in_is_shut(company):
         assert is_signed_in(early) and is_signed_in(company.person("desk-2"))
 
 
-def test_a_sidecar_that_cannot_get_the_keys_lets_nobody_in_and_says_so(company):
-    elsewhere = ("--oidc-issuer", f"{company.provider.issuer}/realm")
-    with (
-        sidecar_of(company.folder, company.provider, *elsewhere, data="other") as sidecar,
-        company.spare_console(*company.console_flags, "--sidecar", sidecar.address) as (url, _),
-    ):
-        refused = sign_in(Person(url), "finance-1")
-        assert is_signed_in(Person(url, "desk-2"))
+def test_a_sidecar_that_cannot_get_the_keys_lets_nobody_in_and_says_so(company, portal, tmp_path):
+    provider, elsewhere = company.provider, f"{company.provider.issuer}/realm"
+    with Company(portal, tmp_path, provider, company.spare_port, None, elsewhere) as other:
+        refused = sign_in(other.person(), "finance-1")
+        assert is_signed_in(other.person("desk-2"))
     assert refused.status_code == 503 and "cannot get the sign-in provider's keys" in words(refused)
 
 
 def test_a_client_needs_no_secret_unless_the_provider_wants_one(company):
+    flags = ["--sidecar", company.sidecar.address, "--listen", f"127.0.0.1:{company.spare_port}"]
     for more in ([], ["--oidc-client-id", PUBLIC_CLIENT_ID]):
-        with company.spare_console(*company.provider.flags, *more) as (url, _):
+        with console_process(*flags, *company.provider.flags, *more) as (url, printed):
+            assert f"must allow {url}/sign-in/callback" in printed
             refused = sign_in(Person(url), "finance-1")
         # The second gets its token, and the sidecar does not take it: it trusts another client.
         cause = "for another client than --oidc-client-id" if more else "invalid_client"

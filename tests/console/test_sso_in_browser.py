@@ -1,39 +1,29 @@
 """Signing in, and signing in again, in headless Chromium."""
 
 import contextlib
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from statelatch import Client
 from statelatch.v1.record_pb2 import RECORD_KIND_REVIEW
-from tests.console.company import company_in, sidecar_of, write_files
-from tests.console.harness import POLICY, ask, console, lose
-from tests.languages.tools import require
+from tests.console.browsing import card, press
+from tests.console.company import company_in, write_files
+from tests.console.harness import POLICY, ask, console_process, lose
 from tests.support.balancer import balanced
 from tests.support.certificates import issuer_in
-from tests.support.oidc import provider_in
+from tests.support.oidc import CLIENT_SECRET, provider_in
 from tests.support.ports import kept_port
+from tests.support.sidecars import spawned
 
 TWO_APPROVERS = POLICY.replace(
     "else: review\n", "else: review\n            approvers: {group: finance, count: 2}\n"
 )
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
-def browser():
-    require("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-gpu"]
-        )
-
-
-@pytest.fixture(scope="module")
-def company(tmp_path_factory):
-    with company_in(tmp_path_factory.mktemp("company")) as running:
+def company(portal, tmp_path_factory):
+    with company_in(portal, tmp_path_factory.mktemp("company")) as running:
         yield running
 
 
@@ -53,10 +43,6 @@ def visit(browser):
 
         yield open_page
     assert not faults
-
-
-def press(place, name):
-    place.get_by_role("button", name=name, exact=True).click()
 
 
 def by_provider(page, account="it-1"):
@@ -101,17 +87,17 @@ def test_single_sign_on_leads_to_the_page_and_signing_out_lets_another_in(compan
 def test_comments_in_the_queue_survive_the_end_of_a_sign_in(company, visit, sign_in):
     asked = [ask(company.session()) for _ in range(2)]
     sign_in(page := visit(f"{company.url}/reviews"))
-    cards = [page.locator(f'article[id="{key}"]') for key in asked]
-    for key, card in zip(asked, cards, strict=True):
-        card.get_by_label("Comment").fill(f"About {key}.")
+    cards = [card(page, key) for key in asked]
+    for key, each in zip(asked, cards, strict=True):
+        each.get_by_label("Comment").fill(f"About {key}.")
 
     page.context.clear_cookies()
     press(cards[0], "Approve")
     expect(cards[0]).to_contain_text("Your sign-in has ended")
     in_a_new_tab(page, sign_in)
-    for key, card in zip(asked, cards, strict=True):
-        press(card, "Approve")
-        expect(card).to_contain_text("You approved")
+    for key, each in zip(asked, cards, strict=True):
+        press(each, "Approve")
+        expect(each).to_contain_text("You approved")
         [answer] = company.records(decision_id=key, kinds=[RECORD_KIND_REVIEW])
         assert f"About {key}." in answer.message
 
@@ -135,11 +121,11 @@ def test_what_a_refusal_gave_back_survives_too(company, visit):
 def test_a_correction_survives_a_restart_of_the_console(company, visit):
     session = company.session()
     field = f"/field?session={session.session_id}&entity=account&field=address"
-    with company.spare_console(*company.console_flags) as (url, _):
+    with company.spare_console() as url:
         by_token(page := visit(url + field))
         page.get_by_label("New value").fill("1 New Street")
         page.get_by_label("Why").fill("They moved.")
-    with company.spare_console(*company.console_flags):
+    with company.spare_console():
         # The page finds out by itself, and stays.
         expect(page.get_by_role("alert")).to_contain_text("What you typed stays on this page")
         press(page, "Save the correction")
@@ -157,19 +143,21 @@ def test_two_people_approve_behind_a_tls_proxy_on_a_fleet(tmp_path, database, vi
     monkeypatch.setenv("SSL_CERT_FILE", str(authority.certificate))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     write_files(tmp_path, TWO_APPROVERS)
+    (tmp_path / "secret").write_text(f"{CLIENT_SECRET}\n")
     with contextlib.ExitStack() as running:
         start = running.enter_context
         public_port, fleet_port = start(kept_port()), start(kept_port())
         # Another site than the provider's, as it would be, so the cookies' SameSite counts.
         url, fleet = f"https://localhost:{public_port}", f"127.0.0.1:{fleet_port}"
         provider = start(provider_in(tmp_path, url, certificate=certificate))
+        flags = ("--roster", tmp_path / "roster.yaml", "--store", database, *provider.flags)
         first, second = (
-            start(sidecar_of(tmp_path, provider, "--store", database, "--instance", n, data=n))
+            start(spawned(tmp_path / "policy.yaml", tmp_path / n, *flags, "--instance", n))
             for n in ("first", "second")
         )
         start(balanced(fleet_port, [first.address, second.address]))
         secret = ("--oidc-client-secret-file", tmp_path / "secret")
-        own, _ = start(console("--sidecar", fleet, "--url", url, *provider.flags, *secret))
+        own, _ = start(console_process("--sidecar", fleet, "--url", url, *provider.flags, *secret))
         start(balanced(public_port, [own.removeprefix("http://")], certificate))
         client = start(Client(second.address))
         asked = ask(client.open_session("s1", subject="user-1"))
