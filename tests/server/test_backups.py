@@ -13,10 +13,11 @@ from statelatch.v1.record_pb2 import RECORD_KIND_ALERT
 from statelatch_sidecar.domain.times import SECOND_US, to_datetime
 from statelatch_sidecar.runtime import backups
 from statelatch_sidecar.runtime.backups import BackupSchedule
+from tests.cli.running import statelatch
 from tests.ledger.files import blamed, sql
 from tests.server.calls import failure, opening, propose, records, shop, until
 from tests.support.policies import ORDERING
-from tests.support.sidecars import Clock, served, spawned, statelatch
+from tests.support.sidecars import Clock, served, spawned
 
 HOUR_S = 3600
 

@@ -68,12 +68,12 @@ async def test_a_session_that_is_erased_while_a_page_is_read_is_left_out(office,
 
     async def read_then_erase(*arguments):
         page = await read_page(*arguments)
+        await office.agent.Withdraw(pb.WithdrawRequest(decision_id=ids[0]))
         request = EraseSubjectRequest(subject="u0", comment="They asked.")
         await office.administer.EraseSubject(request, metadata=office.admin)
         return page
 
-    for number in range(2):
-        await ask(office, f"s{number}", subject=f"u{number}")
+    ids = [await ask(office, f"s{number}", subject=f"u{number}") for number in range(2)]
     monkeypatch.setattr(queue_reader.QueueReader, "page", read_then_erase)
     assert (await found(office))[0] == ["s1"]
 

@@ -18,10 +18,11 @@ from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.server.access import authentication, rotation
 from statelatch_sidecar.server.access.roster import Role, digest, parse_roster
 from statelatch_sidecar.server.sidecar import Security
+from tests.cli.running import statelatch
 from tests.server.calls import batch, failure, opening, propose, records, shop, until
 from tests.server.people import claim, claiming, resolve
 from tests.support.policies import ORDERING
-from tests.support.sidecars import served, spawned, statelatch
+from tests.support.sidecars import served, spawned
 
 SERVICES = {"agent": pb, "reviewer": review, "admin": admin, "auditor": audit}
 BAD_TOKEN = ("UNAUTHENTICATED", "BAD_TOKEN")

@@ -12,10 +12,11 @@ from statelatch.v1.agent_service_pb2_grpc import AgentServiceStub
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.server.access import rotation
 from statelatch_sidecar.server.sidecar import Security
+from tests.cli.running import statelatch
 from tests.server.calls import opening, shop
 from tests.support.certificates import issuer_in
 from tests.support.policies import ORDERING
-from tests.support.sidecars import served, spawned, statelatch
+from tests.support.sidecars import served, spawned
 
 
 @pytest.fixture
