@@ -331,7 +331,10 @@ def test_an_open_page_lets_go_of_what_is_erased(office, visit):
     denied = session.propose_output("Their words").decision_id
     session.run("change_address", {"address": "Their words"}, done)
     field = {"session": session.session_id, "entity": "account", "field": "address"}
+    session.user_message("Their words")
+    trip(session)
     pages = visit("audit", "/decision", id=denied), visit("lead", "/field", **field)
+    pages += (visit("desk-1", "/reviews", session=session.session_id),)
     for page in pages:
         expect(page.locator("main")).to_contain_text("Their words")
     request = EraseSubjectRequest(subject="to-forget", comment="They asked.")

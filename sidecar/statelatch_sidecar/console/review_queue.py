@@ -11,7 +11,7 @@ from statelatch.v1.review_service_pb2 import (
     ListReviewsRequest,
     Review,
 )
-from statelatch_sidecar.console.sidecar_client import SidecarClient
+from statelatch_sidecar.console.sidecar_client import BodyDropped, RequestRefused, SidecarClient
 
 PAGE_ITEMS = 20
 
@@ -78,9 +78,16 @@ class _ListPart(NamedTuple):
 
 async def read_item(sidecar: SidecarClient, key: str) -> QueueItem:
     """Return one review or hold, whether or not it still waits. Only a hold's id has a `-`."""
-    if "-" in key:
-        return QueueItem.of((await sidecar.call("GetHold", GetHoldRequest(hold_id=key))).held)
-    return QueueItem.of((await sidecar.call("GetReview", GetReviewRequest(decision_id=key))).review)
+    try:
+        if "-" in key:
+            found = (await sidecar.call("GetHold", GetHoldRequest(hold_id=key))).held
+        else:
+            found = (await sidecar.call("GetReview", GetReviewRequest(decision_id=key))).review
+    except BodyDropped:
+        # A page that is open lets go only of a card that is not found.
+        message = "this card has been erased, or removed by retention"
+        raise RequestRefused(message, "DECISION_NOT_FOUND") from None
+    return QueueItem.of(found)
 
 
 async def read_queue(

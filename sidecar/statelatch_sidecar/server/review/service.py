@@ -31,8 +31,6 @@ from statelatch_sidecar.server.review.queue_reader import (
 )
 
 _SUCCEEDED = {OUTCOME_UNSPECIFIED: None, OUTCOME_SUCCEEDED: True, OUTCOME_FAILED: False}
-# An item's session may be erased after the queue is read, and before the item is.
-_ERASED = (Cause.DECISION_NOT_FOUND, Cause.SESSION_NOT_FOUND)
 
 
 class ReviewService:
@@ -135,7 +133,8 @@ class ReviewService:
         for index, (place, answer) in enumerate(zip(waiting, found, strict=False), 1):
             if not isinstance(answer, CallError):
                 yield id_at(place), answer
-            elif answer.cause not in _ERASED:
+            # The item's session may have been erased since the queue was read.
+            elif answer.cause is not Cause.BODY_DROPPED:
                 raise answer
             is_last = index == len(found) or response.ByteSize() > limits.MIB
             if is_last and index < len(waiting):
