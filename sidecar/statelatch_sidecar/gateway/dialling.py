@@ -3,6 +3,7 @@
 import math
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import cache
 from http import HTTPStatus
 
 import anyio
@@ -24,6 +25,8 @@ _EVENT_BYTES = 64 * 1024 * 1024
 # MCP has a server answer a session that it does not know with 404. Many answer 400.
 _STALE_SESSION = (HTTPStatus.NOT_FOUND, HTTPStatus.BAD_REQUEST)
 _NOT_ADMITTED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+# Loading the certificate authorities stops the event loop for tens of milliseconds.
+_tls_context = cache(httpx2.create_ssl_context)
 
 
 class Dialler:
@@ -49,6 +52,7 @@ class Dialler:
         async with httpx2.AsyncClient(
             headers=server.headers,
             auth=self._sign_in,
+            verify=_tls_context(),
             # The grant bounds a call.
             timeout=httpx2.Timeout(10, read=None),
             limits=httpx2.Limits(max_connections=None),
