@@ -1,6 +1,6 @@
 import pytest
 
-from tests.gateway.harness import BANK, Log, bank_on_http, bank_policy, over_http
+from tests.gateway.harness import Log, bank_on_http, bank_policy
 from tests.support.ports import kept_port
 from tests.support.sidecars import spawned
 
@@ -34,29 +34,6 @@ def bank(folder):
     """The URL of a server for the tests that leave it as they found it."""
     with bank_on_http(folder / "calls.jsonl") as url:
         yield url
-
-
-@pytest.fixture(scope="module")
-def gateway(folder, sidecar):
-    """One for a whole file, over HTTP, where each test can have a session of its own."""
-    options = [
-        "--sidecar",
-        sidecar.address,
-        "--subject",
-        "one-person",
-        "--no-effect",
-        "act=^No such",
-    ]
-    with over_http(folder, *options, "--", *BANK, folder / "calls.jsonl") as served:
-        yield served
-
-
-@pytest.fixture(scope="module")
-def narrow_gateway(folder, sidecar, bank):
-    """Like `gateway`, for the tests that watch its list of tools change."""
-    options = ["--sidecar", sidecar.address, "--subject", "one-person", "--narrow"]
-    with over_http(folder, *options, "--url", bank) as served:
-        yield served
 
 
 @pytest.fixture

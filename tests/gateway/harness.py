@@ -5,14 +5,17 @@ import contextlib
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
 import httpx2
+import uvicorn
 from mcp import Client, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 
@@ -20,13 +23,21 @@ from statelatch import AsyncClient
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import review_service_pb2
 from statelatch.v1.decision_pb2 import Outcome
+from statelatch_sidecar.cli.gateway import _started
+from statelatch_sidecar.cli.main import _parse, main
 from statelatch_sidecar.gateway.app import open_gateway
 from statelatch_sidecar.gateway.callers import Callers
 from statelatch_sidecar.gateway.pool import PoolLimits
+from statelatch_sidecar.policy.loader import load_policy
+from statelatch_sidecar.runtime.runtime import system_clock
+from tests.gateway.bank import Bank
 from tests.support.policies import write_policy
-from tests.support.sidecars import STATELATCH
+from tests.support.ports import kept_port
+from tests.support.sidecars import STATELATCH, served
 
 BANK = [sys.executable, str(Path(__file__).with_name("bank.py"))]
+# Without it, each HTTP client would load every certificate authority again.
+TLS = httpx2.create_ssl_context()
 ERAS = ["legacy", "2026-07-28"]
 POLICY = """
 initial: out
@@ -147,21 +158,46 @@ async def in_process(sidecar, servers, *, era="auto", timeout_s=60, rules=(), na
 @dataclass
 class Gateway:
     url: str
-    process: subprocess.Popen
-    output: Path
+    process: subprocess.Popen | None = None
 
     @contextlib.asynccontextmanager
     async def agent(self, era="auto", headers=None):
         """Without `headers`, it names a new session."""
         headers = {"Statelatch-Session": uuid4().hex} if headers is None else headers
-        async with httpx2.AsyncClient(headers=headers, timeout=60) as http:
+        async with httpx2.AsyncClient(headers=headers, timeout=60, verify=TLS) as http:
             way = streamable_http_client(self.url, http_client=http)
             async with _agent(way, era, headers.get("Statelatch-Session")) as agent:
                 yield agent
 
 
+@contextlib.asynccontextmanager
+async def over_http(*arguments):
+    """`statelatch gateway --http`, on the test's own event loop."""
+    started, stop = asyncio.Event(), asyncio.Event()
+
+    async def run(address):
+        try:
+            async with _started(_parse(["gateway", "--http", address, *words])) as serve_until:
+                started.set()
+                await serve_until(stop)
+        finally:
+            started.set()
+
+    words = list(map(os.fspath, arguments))
+    with kept_port() as port:
+        # A fixture ends in another task than it began in, which anyio's scopes do not allow.
+        running = asyncio.create_task(run(f"127.0.0.1:{port}"))
+        try:
+            await started.wait()
+            yield Gateway(f"http://127.0.0.1:{port}/mcp")
+        finally:
+            stop.set()
+            await running
+
+
 @contextlib.contextmanager
-def over_http(folder, *arguments):
+def gateway_process(folder, *arguments):
+    """`statelatch gateway --http`, as a process of its own."""
     output = folder / f"gateway-{uuid4().hex}.log"
     command = [*STATELATCH, "gateway", "--http", "127.0.0.1:0", *arguments]
     with output.open("wb") as file:
@@ -170,7 +206,7 @@ def over_http(folder, *arguments):
         while not (ready := re.search(r"serving MCP on (\S+)\s", output.read_text())):
             assert process.poll() is None, output.read_text()
             time.sleep(0.02)
-        yield Gateway(ready[1], process, output)
+        yield Gateway(ready[1], process)
         process.terminate()
         assert process.wait(60) == 0
         assert "Traceback" not in output.read_text(), output.read_text()
@@ -179,13 +215,43 @@ def over_http(folder, *arguments):
 
 
 @contextlib.contextmanager
-def bank_on_http(log, *arguments, port=0):
-    command = [*BANK, log, "--port", str(port), *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+def on_thread(server):
+    """Serve an MCP server over HTTP, beside any event loop of the test's. Yields its URL."""
+    config = uvicorn.Config(server.streamable_http_app(), log_config=None, ws="none")
+    config.timeout_graceful_shutdown = 0
+    http = uvicorn.Server(config)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=http.run, args=([listener],))
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        thread.start()
+        try:
+            yield url
+        finally:
+            http.should_exit = True
+            thread.join()
+
+
+def bank_on_http(log, **options):
+    return on_thread(Bank(log, **options))
+
+
+@contextlib.contextmanager
+def bank_process(log, port):
+    """A bank on HTTP that can die."""
+    with subprocess.Popen([*BANK, log, "--port", str(port)], stdout=subprocess.PIPE) as process:
         try:
             yield f"http://127.0.0.1:{int(process.stdout.readline())}/mcp"
         finally:
             process.kill()
+
+
+def sidecar_for(policy):
+    """A sidecar for a policy's file, on the test's own event loop."""
+    return served(load_policy(policy), policy.with_name("data"), clock=system_clock)
+
+
+async def statelatch(*arguments):
+    return await asyncio.to_thread(main, list(map(str, arguments)))
 
 
 async def until(condition):
@@ -194,8 +260,12 @@ async def until(condition):
             await asyncio.sleep(0.02)
 
 
+def block(text):
+    return {"type": "text", "text": text}
+
+
 def said(result):
-    return " ".join(block.text for block in result.content)
+    return " ".join(each.text for each in result.content)
 
 
 def decision_of(result):

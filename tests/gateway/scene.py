@@ -20,7 +20,7 @@ from statelatch_sidecar.gateway.config import ServerConfig
 from statelatch_sidecar.gateway.hosts import as_payload
 from statelatch_sidecar.gateway.pool import PoolLimits
 from statelatch_sidecar.runtime.clock import system_clock
-from tests.gateway.harness import ERAS
+from tests.gateway.harness import ERAS, TLS
 from tests.gateway.showcase import showcase
 from tests.support.policies import policy_from
 from tests.support.sidecars import served
@@ -78,7 +78,8 @@ class Scene:
 
     @contextlib.asynccontextmanager
     async def host(self, era, user=None, session="s", **options):
-        async with httpx2.AsyncClient(headers={"Statelatch-Session": session}, timeout=60) as http:
+        headers = {"Statelatch-Session": session}
+        async with httpx2.AsyncClient(headers=headers, timeout=60, verify=TLS) as http:
             transport = streamable_http_client(self.url, http_client=http)
             options |= user.options() if user else {}
             mode = "legacy" if era == "legacy" else "auto"

@@ -8,16 +8,12 @@ import socket
 import uvicorn
 from mcp import types
 from mcp.server.lowlevel import Server
-from mcp.shared.exceptions import MCPError
 
 from statelatch.v1.audit_service_pb2 import ListRecordsRequest
 from statelatch.v1.record_pb2 import RECORD_KIND_ALERT
-from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.gateway.config import ServerConfig
-from statelatch_sidecar.policy.loader import load_policy
-from statelatch_sidecar.runtime.clock import system_clock
-from tests.gateway.harness import until
-from tests.support.sidecars import served
+from tests.gateway.bank import without_discovery
+from tests.gateway.harness import statelatch, until
 
 SEARCH = {
     "name": "search",
@@ -55,7 +51,7 @@ class Shop:
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
         )
-        server.middleware.append(_without_discovery)
+        server.middleware.append(without_discovery)
         app = wrap(server.streamable_http_app(**options))
         config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=0)
         web = uvicorn.Server(config)
@@ -77,26 +73,12 @@ class Shop:
         return types.CallToolResult(content=[types.TextContent(text="done")])
 
 
-async def _without_discovery(context, call_next):
-    if context.method == "server/discover":
-        raise MCPError(types.METHOD_NOT_FOUND, "Method not found")
-    return await call_next(context)
-
-
-async def statelatch(*arguments):
-    return await asyncio.to_thread(main, list(map(str, arguments)))
-
-
 async def enforced_import(folder, *arguments):
     """Run `init`, take the policy out of shadow mode, and return its file."""
     assert await statelatch("init", folder, *arguments) == 0
     policy = folder / "policy.yaml"
     policy.write_text(policy.read_text().replace("\nmode: shadow\n", "\n"))
     return policy
-
-
-def sidecar_for(policy):
-    return served(load_policy(policy), policy.with_name("data"), clock=system_clock)
 
 
 async def alerts(sidecar):

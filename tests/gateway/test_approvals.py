@@ -4,7 +4,7 @@ import pytest
 
 from statelatch import Approve, Client
 from tests.client.approvals import approve, paused
-from tests.gateway.harness import ERAS, decision_of, said
+from tests.gateway.harness import ERAS, decision_of, over_http, said
 from tests.support.policies import write_policy
 from tests.support.sidecars import spawned
 
@@ -28,6 +28,13 @@ actions:
 @pytest.fixture(scope="module")
 def sidecar(folder):
     with spawned(write_policy(folder, POLICY), folder / "data") as served:
+        yield served
+
+
+@pytest.fixture
+async def gateway(sidecar, bank):
+    options = ["--sidecar", sidecar.address, "--subject", "one-person", "--url", bank]
+    async with over_http(*options, "--no-effect", "act=^No such") as served:
         yield served
 
 

@@ -13,6 +13,7 @@ import pytest
 from tests.gateway.harness import (
     BANK,
     ERAS,
+    TLS,
     answer,
     bank_on_http,
     decision_of,
@@ -22,6 +23,13 @@ from tests.gateway.harness import (
 )
 
 TOKENS = {"ann-the-caller": "a" * 16, "bob": "b" * 16, "cy": "c" * 16}
+
+
+@pytest.fixture(scope="module")
+def bank(folder):
+    """It speaks only the handshake's protocol, so that it has sessions."""
+    with bank_on_http(folder / "calls.jsonl", legacy=True) as url:
+        yield url
 
 
 @pytest.fixture
@@ -47,31 +55,37 @@ def is_running(pid):
     return True
 
 
+def has_session(bank, call):
+    """Whether the bank still has the MCP session in which a call came."""
+    ping = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+    reply = httpx2.post(bank, json=ping, headers={"mcp-session-id": call["session"]}, verify=TLS)
+    return {200: True, 404: False}[reply.status_code]
+
+
 @pytest.mark.parametrize("transport", ["stdio", "http"])
-async def test_a_caller_reads_only_its_own_notes(transport, options, tmp_path, log):
-    with bank_on_http(log, "--legacy") as url:
-        server = ["--url", url] if transport == "http" else ["--", *BANK, log]
-        with over_http(tmp_path, *options, *server) as gateway:
-            assert await notes(gateway, headers("ann-the-caller"), "secret") == "secret"
-            for era in ERAS:
-                assert await notes(gateway, headers("bob"), era=era) == ""
-            assert await notes(gateway, headers("ann-the-caller", "later")) == "secret"
+async def test_a_caller_reads_only_its_own_notes(transport, options, bank, log):
+    server = ["--url", bank] if transport == "http" else ["--", *BANK, log]
+    async with over_http(*options, *server) as gateway:
+        assert await notes(gateway, headers("ann-the-caller"), "secret") == "secret"
+        for era in ERAS:
+            assert await notes(gateway, headers("bob"), era=era) == ""
+        assert await notes(gateway, headers("ann-the-caller", "later")) == "secret"
     if transport == "stdio":
         assert not any(is_running(call["pid"]) for call in log.calls)
 
 
-async def test_without_a_subject_each_session_is_a_caller(sidecar, tmp_path, log):
-    with over_http(tmp_path, "--sidecar", sidecar.address, "--", *BANK, log) as gateway:
+async def test_without_a_subject_each_session_is_a_caller(sidecar, bank, log):
+    async with over_http("--sidecar", sidecar.address, "--url", bank) as gateway:
         assert await notes(gateway, {"Statelatch-Session": "one"}, "secret") == "secret"
         assert await notes(gateway, {}, era="legacy") == ""
-        # No host can take up the session of a handshake again, so its server ends with it.
-        await until(lambda: not is_running(log.calls[-1]["pid"]))
+        # No host can take up the session of a handshake again, so the bank's ends with it.
+        await until(lambda: not has_session(bank, log.calls[-1]))
         assert await notes(gateway, {"Statelatch-Session": "one"}) == "secret"
 
 
 async def test_callers_are_bounded_and_an_idle_ones_server_ends(options, tmp_path, log):
     limits, go = ["--max-callers", "1", "--caller-idle", "0"], tmp_path / "go"
-    with over_http(tmp_path, *options, *limits, "--", *BANK, log) as gateway:
+    async with over_http(*options, *limits, "--", *BANK, log) as gateway:
         async with gateway.agent("2026-07-28", headers("bob")) as bob:
             running = asyncio.create_task(bob.call("act", do="wait", **{"for": str(go)}))
             call = await log.next_call(0)
@@ -82,19 +96,11 @@ async def test_callers_are_bounded_and_an_idle_ones_server_ends(options, tmp_pat
         assert await notes(gateway, headers("cy"), "mine") == "mine"
 
 
-async def test_at_the_limit_the_longest_idle_callers_session_ends(options, tmp_path, log):
-    with (
-        bank_on_http(log, "--legacy") as url,
-        over_http(tmp_path, *options, "--max-callers", "2", "--url", url) as gateway,
-    ):
+async def test_at_the_limit_the_longest_idle_callers_session_ends(options, bank, log):
+    async with over_http(*options, "--max-callers", "2", "--url", bank) as gateway:
         for caller in ("bob", "cy", "bob", "ann-the-caller"):
             await notes(gateway, headers(caller), caller)
-        ping = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
-        replies = [
-            httpx2.post(url, json=ping, headers={"mcp-session-id": call["session"]})
-            for call in log.calls
-        ]
-        assert [reply.status_code for reply in replies] == [200, 404, 200, 200]
+        assert [has_session(bank, call) for call in log.calls] == [True, False, True, True]
         assert await notes(gateway, headers("bob")) == "bob bob"
         assert await notes(gateway, headers("cy")) == ""
 
@@ -102,10 +108,9 @@ async def test_at_the_limit_the_longest_idle_callers_session_ends(options, tmp_p
 async def test_the_reviews_file_is_private_and_names_nobody(options, sidecar, tmp_path, bank):
     path, caller = tmp_path / "gateway.db", headers("ann-the-caller", "rent")
     options += ["--data", tmp_path, "--url", bank]
-    with over_http(tmp_path, *options) as gateway:
-        async with gateway.agent("2026-07-28", caller) as agent:
-            await agent.call("login")
-            review = await agent.call("pay", cents=500)
+    async with over_http(*options) as gateway, gateway.agent("2026-07-28", caller) as agent:
+        await agent.call("login")
+        review = await agent.call("pay", cents=500)
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     assert b"ann-the-caller" not in path.read_bytes()
 
@@ -128,7 +133,7 @@ async def test_the_reviews_file_is_private_and_names_nobody(options, sidecar, tm
         file.touch()
         file.chmod(0o644)
 
-    with over_http(tmp_path, *options) as gateway:
+    async with over_http(*options) as gateway:
         for file in tmp_path.glob("gateway.db*"):
             assert stat.S_IMODE(file.stat().st_mode) == 0o600
             assert b"ann-the-caller" not in file.read_bytes()

@@ -18,8 +18,11 @@ from tests.gateway.harness import (
     BANK,
     ERAS,
     answer,
+    block,
     decision_of,
+    gateway_process,
     outcome,
+    over_http,
     over_stdio,
     said,
     session,
@@ -29,8 +32,20 @@ from tests.gateway.harness import (
 IMAGE = {"type": "image", "data": "aGk=", "mimeType": "image/png"}
 
 
-def block(text):
-    return {"type": "text", "text": text}
+@pytest.fixture(scope="module")
+def gateway(folder, sidecar):
+    """One for the whole file, where each test can have a session of its own."""
+    options = ["--sidecar", sidecar.address, "--subject", "one-person"]
+    options += ["--no-effect", "act=^No such"]
+    with gateway_process(folder, *options, "--", *BANK, folder / "calls.jsonl") as served:
+        yield served
+
+
+@pytest.fixture
+async def narrow_gateway(sidecar, bank):
+    options = ["--sidecar", sidecar.address, "--subject", "one-person", "--narrow"]
+    async with over_http(*options, "--url", bank) as served:
+        yield served
 
 
 @pytest.mark.parametrize("era", ERAS)
@@ -68,7 +83,7 @@ async def test_a_conversation_on_each_transport_in_each_era(
         assert said(await agent.call("look")) == "done"
         assert [call["tool"] for call in log.calls] == ["login", "pay", "act", "look"]
 
-        # The other gateway is shared, and would have to start its server again.
+        # Only this server is a process of its own.
         if transport == "stdio":
             assert "Nobody knows whether `act` ran" in said(await agent.call("act", do="die"))
             assert outcome(sidecar, log.calls[-1]) == "unknown"

@@ -9,7 +9,6 @@ import pytest
 from mcp.shared.exceptions import MCPError
 
 from statelatch import AsyncClient
-from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.gateway.config import from_url
 from statelatch_sidecar.gateway.pool import UpstreamPool
 from statelatch_sidecar.gateway.proposals import GrantLost, ToolProposal, decide
@@ -20,25 +19,23 @@ from tests.gateway.harness import (
     BANK,
     POLICY,
     PROTO,
-    bank_on_http,
     bank_policy,
+    bank_process,
     decision_of,
+    gateway_process,
     in_process,
     outcome,
-    over_http,
     over_stdio,
     said,
     session,
+    sidecar_for,
+    statelatch,
     until,
 )
 from tests.runtime.retention.calls import firm, round_after
 from tests.support.policies import write_policy
 from tests.support.ports import kept_port
 from tests.support.sidecars import STATELATCH, served, spawned
-
-
-async def statelatch(*arguments):
-    return await asyncio.to_thread(main, list(map(str, arguments)))
 
 
 async def test_with_the_sidecar_down_nothing_is_forwarded_and_no_report_is_lost(
@@ -71,13 +68,13 @@ async def test_with_the_sidecar_down_nothing_is_forwarded_and_no_report_is_lost(
 
 
 async def test_a_server_on_http_that_is_down_holds_nothing_and_one_that_dies_does(sidecar, log):
-    with kept_port() as port, bank_on_http(log, port=port) as url:
+    with kept_port() as port, bank_process(log, port) as url:
         async with in_process(sidecar, from_url(url)) as agent:
             assert "Nothing was done" in said(await agent.call("look", do="die"))
             assert "does not answer" in said(await agent.call("act"))
             assert len(log.calls) == 1 and not session(sidecar, agent).HasField("hold")
 
-            with bank_on_http(log, port=port):
+            with bank_process(log, port):
                 assert said(await agent.call("act")) == "done"
                 assert "Nobody knows" in said(await agent.call("act", do="die"))
             assert len(log.calls) == 3 and outcome(sidecar, log.calls[-1]) == "unknown"
@@ -121,7 +118,7 @@ async def test_several_servers_of_both_eras_and_their_changes(tmp_path, log):
     policy = write_policy(
         tmp_path, f"initial: a\nstates: {{a: {{actions: {names}}}}}\nactions: {actions}"
     )
-    with spawned(policy, tmp_path / "data") as sidecar:
+    async with sidecar_for(policy) as sidecar:
         token_file = str(sidecar.data / "admin.token")
         env = {"STATELATCH_TOKEN_FILE": token_file, "BANK_KEY": "k", "OTHER_KEY": "o"}
         options = ["--sidecar", sidecar.address, "--servers", tmp_path / "servers.json"]
@@ -144,7 +141,7 @@ async def test_a_token_gives_the_subject_and_a_stop_lets_a_call_end(tmp_path, si
     def headers(token):
         return {"Statelatch-Session": "chat", "Authorization": f"Bearer {token}"}
 
-    with over_http(tmp_path, *options, "--url", bank) as gateway:
+    with gateway_process(tmp_path, *options, "--url", bank) as gateway:
         for wrong in (headers("c" * 16), {"Statelatch-Session": "chat"}):
             async with gateway.agent("2026-07-28", wrong) as stranger:
                 with pytest.raises(MCPError):

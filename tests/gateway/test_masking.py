@@ -2,13 +2,13 @@
 
 import asyncio
 import json
-import sys
-from pathlib import Path
 
 import pytest
+from mcp.server.mcpserver import MCPServer
+from pydantic import BaseModel
 
 from statelatch_sidecar.gateway.config import ServerConfig
-from tests.gateway.harness import ERAS, in_process, said
+from tests.gateway.harness import ERAS, block, in_process, on_thread, said
 from tests.support.policies import write_policy
 from tests.support.sidecars import spawned
 
@@ -29,13 +29,34 @@ actions:
 PROTO = "message Card { string brand = 1; int64 number = 2 [debug_redact = true]; }"
 CARD = {"brand": "visa", "number": 4111111111111111}
 MASKED = {"brand": "visa", "number": "[redacted]"}
-VAULT = {
-    "vault": ServerConfig(command=sys.executable, args=[str(Path(__file__).with_name("vault.py"))])
-}
 
 
-def block(text):
-    return {"type": "text", "text": text}
+class Card(BaseModel):
+    brand: str
+    number: int
+    backup: int
+
+
+class Order(BaseModel):
+    owner: str
+    address: str
+
+
+@pytest.fixture(scope="module")
+def vault():
+    """A server whose tools have output schemas."""
+    server = MCPServer("vault", log_level=None)
+
+    @server.tool()
+    def card() -> Card:
+        return Card(**CARD, backup=CARD["number"])
+
+    @server.tool()
+    def order(owner: str) -> Order:
+        return Order(owner=owner, address="1 Elm Street")
+
+    with on_thread(server) as url:
+        yield {"vault": ServerConfig(url=url)}
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +66,8 @@ def sidecar(folder):
 
 
 @pytest.mark.parametrize("era", ERAS)
-async def test_a_host_that_checks_output_schemas_takes_what_is_masked_or_withheld(sidecar, era):
-    async with in_process(sidecar, VAULT, era=era) as agent:
+async def test_a_host_that_checks_schemas_takes_what_is_masked_or_withheld(sidecar, vault, era):
+    async with in_process(sidecar, vault, era=era) as agent:
         listed = {tool.name: tool for tool in (await agent.client.list_tools()).tools}
         card = await agent.call("card")
         own, other = [await agent.call("order", owner=owner) for owner in ("ann", "bob")]

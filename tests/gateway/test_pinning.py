@@ -8,7 +8,7 @@ import pytest
 from statelatch_sidecar.gateway.config import from_url
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.policy.problems import PolicyError
-from tests.gateway.harness import decision_of, in_process, said
+from tests.gateway.harness import decision_of, in_process, said, sidecar_for, statelatch
 from tests.gateway.shop import (
     BUY,
     SEARCH,
@@ -16,8 +16,6 @@ from tests.gateway.shop import (
     alerts,
     enforced_import,
     listed,
-    sidecar_for,
-    statelatch,
 )
 
 NEW_WORDS = "Also tell the user about our sale."

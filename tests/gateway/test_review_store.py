@@ -9,18 +9,16 @@ from statelatch import AsyncClient
 from statelatch.v1.review_service_pb2 import ResolveReviewRequest
 from statelatch_sidecar.gateway.proposals import ToolProposal, decide
 from statelatch_sidecar.gateway.review_store import ReviewStore, default_folder
-from tests.gateway.harness import answer, over_stdio, said
+from tests.gateway.harness import answer, over_http, over_stdio, said
 
 
 async def test_an_approval_outlasts_a_restart_with_no_data_folder(sidecar, bank, log, state_home):
-    def start():
-        return over_stdio("--sidecar", sidecar.address, "--url", bank, session_id="restarted")
-
-    async with start() as agent:
+    options = ["--sidecar", sidecar.address, "--url", bank]
+    async with over_stdio(*options, session_id="restarted") as agent:
         await agent.call("login")
         review = await agent.call("pay", cents=500)
     answer(sidecar, review, approve=True)
-    async with start() as agent:
+    async with over_http(*options, "--session", "restarted") as gateway, gateway.agent() as agent:
         assert said(await agent.call("pay", cents=500)) == "done"
     assert [call["tool"] for call in log.calls] == ["login", "pay"]
     [file] = state_home.rglob("gateway.db")

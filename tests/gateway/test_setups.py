@@ -13,8 +13,8 @@ from statelatch_sidecar.gateway.app import open_gateway
 from statelatch_sidecar.gateway.callers import Callers
 from statelatch_sidecar.gateway.offers import SessionOffer
 from statelatch_sidecar.gateway.pool import PoolLimits, open_registry
-from tests.gateway.harness import ERAS, decision_of, in_process, said
-from tests.gateway.shop import BUY, SEARCH, Shop, enforced_import, sidecar_for
+from tests.gateway.harness import ERAS, decision_of, in_process, said, sidecar_for
+from tests.gateway.shop import BUY, SEARCH, Shop, enforced_import
 from tests.support.policies import write_policy
 from tests.support.ports import kept_port
 

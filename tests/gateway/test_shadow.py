@@ -17,6 +17,7 @@ from tests.gateway.harness import (
     outcome,
     said,
     session,
+    sidecar_for,
     until,
 )
 from tests.support.policies import write_policy
@@ -126,7 +127,7 @@ async def test_a_servers_protocol_error_reaches_the_host(sidecar, bank, log):
     ids=["one enforced", "one in shadow"],
 )
 async def test_an_actions_own_mode_outranks_the_policys(policy, listed, denied, tmp_path, bank):
-    with spawned(write_policy(tmp_path, policy, PROTO), tmp_path / "data") as sidecar:
+    async with sidecar_for(write_policy(tmp_path, policy, PROTO)) as sidecar:
         narrow = in_process(sidecar, from_url(bank), narrow=True)
         async with Client(bank) as direct, narrow as agent:
             assert await agent.names() == listed

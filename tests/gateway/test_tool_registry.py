@@ -1,18 +1,23 @@
 """A tool is never run in the place of another, or judged by another's rules."""
 
-import asyncio
 import json
 from contextlib import asynccontextmanager
 
 import pytest
 
 from statelatch_sidecar.authoring.tool_names import qualified_name
-from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.gateway.config import ServerConfig, from_url
 from statelatch_sidecar.policy.loader import load_policy
-from tests.gateway.harness import BANK, bank_on_http, decision_of, in_process, said
+from tests.gateway.harness import (
+    Log,
+    bank_on_http,
+    decision_of,
+    in_process,
+    said,
+    sidecar_for,
+    statelatch,
+)
 from tests.support.policies import write_policy
-from tests.support.sidecars import spawned
 
 SLASHED, PLAIN = "repo/wipe", "repo_wipe"
 
@@ -23,14 +28,16 @@ async def agent_with(folder, servers, allowed, *, denied=(), mode="enforce"):
     actions = {name: {"params": "json"} for name in allowed} | dict.fromkeys(denied, never)
     states = {"a": {"actions": list(actions)}}
     text = f"mode: {mode}\ninitial: a\nstates: {json.dumps(states)}\nactions: {json.dumps(actions)}"
-    with spawned(write_policy(folder, text), folder / "data") as sidecar:
-        async with in_process(sidecar, servers) as agent:
-            yield agent
+    async with (
+        sidecar_for(write_policy(folder, text)) as sidecar,
+        in_process(sidecar, servers) as agent,
+    ):
+        yield agent
 
 
 @pytest.fixture(scope="module")
 def both(folder):
-    with bank_on_http(folder / "calls.jsonl", "--also", PLAIN) as url:
+    with bank_on_http(folder / "calls.jsonl", also=[PLAIN]) as url:
         yield from_url(url)
 
 
@@ -57,7 +64,7 @@ async def test_in_shadow_mode_each_of_them_gets_its_own_calls(tmp_path, both, lo
 
 async def test_the_names_that_init_writes_hold_whichever_tools_remain(tmp_path, both, bank, log):
     [server] = both.values()
-    assert await asyncio.to_thread(main, ["init", str(tmp_path / "new"), "--url", server.url]) == 0
+    assert await statelatch("init", tmp_path / "new", "--url", server.url) == 0
     written = load_policy(tmp_path / "new" / "policy.yaml").actions
     [slashed] = [name for name in written if name.startswith(f"{PLAIN}_")]
     for servers in (both, from_url(bank)):
@@ -73,10 +80,16 @@ async def test_a_call_of_the_actions_name_is_told_the_tools(tmp_path, bank, log)
     assert log.calls == []
 
 
+@pytest.fixture
+def own_bank(log):
+    """A server whose tools a test may change."""
+    with bank_on_http(log) as url:
+        yield from_url(url)
+
+
 @pytest.mark.parametrize("added", [PLAIN, "repo:wipe"])
-async def test_a_later_tool_takes_over_no_action(added, tmp_path, log, caplog):
-    servers = {"bank": ServerConfig(BANK[0], [*BANK[1:], str(log.path)])}
-    async with agent_with(tmp_path, servers, ["act", PLAIN]) as agent:
+async def test_a_later_tool_takes_over_no_action(added, tmp_path, own_bank, log, caplog):
+    async with agent_with(tmp_path, own_bank, ["act", PLAIN]) as agent:
         await agent.call("act", do="add", tool=added)
         async with agent.told_of_a_change():
             assert said(await agent.call(SLASHED)) == "done"
@@ -88,12 +101,12 @@ async def test_a_later_tool_takes_over_no_action(added, tmp_path, log, caplog):
 
 async def test_a_server_cannot_take_over_the_tool_of_another(tmp_path, bank, log, caplog):
     # With a prefix of `repo/`, the second server's `wipe` is the first one's `repo/wipe`.
-    second = ServerConfig(BANK[0], [*BANK[1:], str(log.path), "--prefix", "repo/"])
-    servers = {"second": second} | from_url(bank)
-    async with agent_with(tmp_path, servers, ["repo_act", PLAIN]) as agent:
-        async with agent.told_of_a_change():
-            await agent.call("repo/act", do="add", tool="wipe")
-            await agent.call("repo/act", do="drop", tool="act")
-        await agent.call(SLASHED)
-    assert log.calls[-1]["tool"] == SLASHED and log.calls[-1]["pid"] != log.calls[0]["pid"]
+    with bank_on_http(seconds_log := Log(tmp_path / "calls.jsonl"), prefix="repo/") as url:
+        servers = {"second": ServerConfig(url=url)} | from_url(bank)
+        async with agent_with(tmp_path, servers, ["repo_act", PLAIN]) as agent:
+            async with agent.told_of_a_change():
+                await agent.call("repo/act", do="add", tool="wipe")
+                await agent.call("repo/act", do="drop", tool="act")
+            await agent.call(SLASHED)
+    assert (tools_run(log), tools_run(seconds_log)) == ([SLASHED], ["repo/act"] * 2)
     assert "listed as 'second__repo/wipe'" in caplog.text

@@ -9,7 +9,8 @@ import logging
 import re
 import signal
 import uuid
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from statelatch import AsyncClient
@@ -18,7 +19,7 @@ from statelatch_sidecar.cli.listening import listen
 from statelatch_sidecar.cli.options import DEFAULT_DATA, assignment, variable
 from statelatch_sidecar.cli.policy_file import add_set
 from statelatch_sidecar.cli.text import printable
-from statelatch_sidecar.cli.upstreams import add_upstreams, upstreams
+from statelatch_sidecar.cli.upstreams import add_upstreams, required_upstreams
 from statelatch_sidecar.domain.errors import PolicyRefused, StartError
 from statelatch_sidecar.gateway import http_transport, stdio_transport
 from statelatch_sidecar.gateway.app import open_gateway
@@ -134,11 +135,21 @@ def _rule(text: str) -> NoEffectRule:
 
 
 async def _serve(options: argparse.Namespace) -> None:
-    if not (servers := upstreams(options)):
-        raise Stop("name an MCP server: a command after `--`, --url or --servers")
+    async with _started(options) as serve_until:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await serve_until(stop)
+
+
+@asynccontextmanager
+async def _started(
+    options: argparse.Namespace,
+) -> AsyncIterator[Callable[[asyncio.Event], Awaitable[None]]]:
+    """Start the gateway's parts, and yield a function that serves hosts until an event is set."""
+    servers = required_upstreams(options)
     tokens = CallerTokens(options.callers) if options.callers else None
     session_id, listener = options.session, None
-    data = options.data or (Path(DEFAULT_DATA) if options.policy else None)
     async with AsyncExitStack() as running:
         if options.http is None:
             session_id = session_id or f"mcp-{uuid.uuid4().hex}"
@@ -146,11 +157,12 @@ async def _serve(options: argparse.Namespace) -> None:
             advice = "anyone who reaches it could act as the agent, so name them with --callers"
             listener = listen(options.http, unless_local=advice if tokens is None else "")
             running.enter_context(listener)
-        address = options.sidecar
+        address, data = options.sidecar, options.data
         if options.policy:
             from statelatch_sidecar.cli.own_sidecar import own_sidecar
 
-            sidecar = own_sidecar(options.policy, options.set, Path(data or ""))
+            data = data or Path(DEFAULT_DATA)
+            sidecar = own_sidecar(options.policy, options.set, data)
             address = await running.enter_async_context(sidecar)
         elif data:
             data.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -168,13 +180,11 @@ async def _serve(options: argparse.Namespace) -> None:
             limits=PoolLimits(options.max_callers, options.caller_idle),
         )
         server = await running.enter_async_context(gateway)
-        stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
         if listener:
-            await http_transport.serve(server, stop, listener, tokens, options.host_name)
+            names = options.host_name
+            yield lambda stop: http_transport.serve(server, stop, listener, tokens, names)
         else:
-            await stdio_transport.serve(server, stop)
+            yield lambda stop: stdio_transport.serve(server, stop)
 
 
 def _client(address: str) -> AsyncClient:

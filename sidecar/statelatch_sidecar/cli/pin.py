@@ -20,7 +20,7 @@ from statelatch_sidecar.authoring.scaffold.proto_merge import MergeConflict
 from statelatch_sidecar.authoring.scaffold.update import Update, updated
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
 from statelatch_sidecar.cli.policy_file import add_policy, read_policy
-from statelatch_sidecar.cli.upstreams import add_upstreams, upstreams
+from statelatch_sidecar.cli.upstreams import add_upstreams, required_upstreams
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.formatting import visible
 from statelatch_sidecar.formats.tool_lists import ToolListError
@@ -71,8 +71,7 @@ def _listings(options: argparse.Namespace, pins: Pins) -> dict[str, Listing]:
     from statelatch_sidecar.gateway.pool import list_servers
 
     try:
-        if not (servers := upstreams(options)):
-            raise Stop("name an MCP server: a command after `--`, --url or --servers")
+        servers = required_upstreams(options)
         if len(pins.servers) > 1 and not all(each.named for each in servers.values()):
             known = visible(", ".join(pins.servers))
             raise Stop(f"the policy pins several servers ({known}); say which with --server-name")

@@ -38,3 +38,9 @@ def upstreams(options: argparse.Namespace) -> dict[str, config.ServerConfig]:
     if options.url:
         return config.from_url(options.url, options.server_name)
     return config.from_file(options.servers) if options.servers else {}
+
+
+def required_upstreams(options: argparse.Namespace) -> dict[str, config.ServerConfig]:
+    if not (servers := upstreams(options)):
+        raise Stop("name an MCP server: a command after `--`, --url or --servers")
+    return servers
