@@ -48,11 +48,13 @@ anytime: [look, act, slow]
 failed_when: result_text.startsWith("Error")
 events:
   badge: {steps: [{goto: in}]}
+# So something is at stake in `slow`, as in `login`, and nothing in `act`.
+counters: {slow: {actions: [slow], at_most: 1000}}
 actions:
   login: {params: json, on_success: [{goto: in}]}
   look: {params: json, lookup: true}
   act: {params: json}
-  slow: {params: json, timeout: 5s}
+  slow: {params: json}
   pay:
     params: t.Pay
     unknown_fields: drop
@@ -258,6 +260,14 @@ async def until(condition):
     async with asyncio.timeout(60):
         while not condition():
             await asyncio.sleep(0.02)
+
+
+def is_running(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
 
 
 def block(text):

@@ -17,7 +17,7 @@ from statelatch_sidecar.gateway import http_transport
 from statelatch_sidecar.gateway.app import open_gateway
 from statelatch_sidecar.gateway.callers import Callers
 from statelatch_sidecar.gateway.config import ServerConfig
-from statelatch_sidecar.gateway.hosts import as_payload
+from statelatch_sidecar.gateway.messages import as_payload
 from statelatch_sidecar.gateway.pool import PoolLimits
 from statelatch_sidecar.runtime.clock import system_clock
 from tests.gateway.harness import ERAS, TLS

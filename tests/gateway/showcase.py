@@ -16,8 +16,9 @@ from mcp.shared.exceptions import MCPError
 from mcp.shared.subscriptions import PromptsListChanged, ResourceUpdated
 from uvicorn import Config
 
-from statelatch_sidecar.gateway.hosts import TASKS_EXTENSION, Host
+from statelatch_sidecar.gateway.hosts import Host
 from statelatch_sidecar.gateway.http_transport import _Uvicorn
+from statelatch_sidecar.gateway.messages import TASKS_EXTENSION
 
 PNG = {"type": "image", "data": "iVBORw0KGgo=", "mimeType": "image/png"}
 WAV = {"type": "audio", "data": "UklGRg==", "mimeType": "audio/wav"}

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import sqlite3
 import stat
 from contextlib import closing
@@ -17,6 +16,7 @@ from tests.gateway.harness import (
     answer,
     bank_on_http,
     decision_of,
+    is_running,
     over_http,
     said,
     until,
@@ -45,14 +45,6 @@ def headers(caller, session="chat"):
 async def notes(gateway, sent, *added, era="2026-07-28"):
     async with gateway.agent(era, sent) as agent:
         return said(await agent.call("look", do="note", add=added))
-
-
-def is_running(pid):
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    return True
 
 
 def has_session(bank, call):

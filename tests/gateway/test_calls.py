@@ -21,6 +21,7 @@ from tests.gateway.harness import (
     block,
     decision_of,
     gateway_process,
+    is_running,
     outcome,
     over_http,
     over_stdio,
@@ -71,7 +72,9 @@ async def test_a_conversation_on_each_transport_in_each_era(
         assert outcome(sidecar, pay) == "succeeded"
 
         async with agent.told_of_a_change():
-            assert "Nobody knows whether `act` ran" in said(await agent.call("act", do="mismatch"))
+            assert "Nobody knows whether `slow` ran" in said(
+                await agent.call("slow", do="mismatch")
+            )
         assert outcome(sidecar, log.calls[-1]) == "unknown"
         assert await agent.names() == []
         assert decision_of(await agent.call("look"))["reason"] == "SESSION_HELD"
@@ -81,7 +84,7 @@ async def test_a_conversation_on_each_transport_in_each_era(
         async with agent.told_of_a_change():
             sidecar.review.ReleaseHold(release, metadata=sidecar.admin)
         assert said(await agent.call("look")) == "done"
-        assert [call["tool"] for call in log.calls] == ["login", "pay", "act", "look"]
+        assert [call["tool"] for call in log.calls] == ["login", "pay", "slow", "look"]
 
         # Only this server is a process of its own.
         if transport == "stdio":
@@ -163,7 +166,6 @@ async def test_an_error_means_no_effect_only_when_someone_said_so(
         got = await agent.call(tool, do="return", result=result)
     assert (said(got), got.is_error) == (text, is_error)
     assert outcome(sidecar, log.calls[-1]) == expected
-    # Only `login` has a step that depends on its outcome.
     assert session(sidecar, agent).HasField("hold") == (tool == "login")
 
 
@@ -178,28 +180,45 @@ async def test_a_protocol_error_is_an_ordinary_one(gateway, sidecar, log):
     assert session(sidecar, agent).HasField("hold")
 
 
-@pytest.mark.parametrize(("tool", "do"), [("act", "mismatch"), ("slow", "hang")])
-async def test_a_call_with_no_result_is_sent_once_and_is_unknown(tool, do, gateway, sidecar, log):
+@pytest.mark.parametrize(("tool", "is_held"), [("act", False), ("slow", True)])
+async def test_a_call_that_breaks_off_is_sent_once_and_is_unknown(
+    tool, is_held, gateway, sidecar, log
+):
     async with gateway.agent() as agent:
-        assert "Nobody knows" in said(await agent.call(tool, do=do))
+        assert "Nobody knows" in said(await agent.call(tool, do="mismatch"))
     [call] = log.calls
     assert outcome(sidecar, call) == "unknown"
+    assert session(sidecar, agent).HasField("hold") == is_held
 
 
 @pytest.mark.parametrize("era", ERAS)
-async def test_a_cancelled_call_is_unknown_and_one_behind_it_is_never_sent(
-    era, gateway, sidecar, log
+@pytest.mark.parametrize(("tool", "is_held"), [("act", False), ("look", False), ("slow", True)])
+async def test_a_cancelled_call_is_unknown_and_holds_only_what_is_at_stake(
+    tool, is_held, era, gateway, sidecar, log
 ):
     async with gateway.agent(era) as agent:
-        hanging = asyncio.create_task(agent.call("act", do="hang"))
+        hanging = asyncio.create_task(agent.call(tool, do="hang"))
         call = await log.next_call(0)
+        hanging.cancel()
+        await until(lambda: outcome(sidecar, call) == "unknown")
+        assert (await agent.call("act")).is_error == is_held
+    assert session(sidecar, agent).HasField("hold") == is_held
+
+
+@pytest.mark.parametrize("era", ERAS)
+async def test_a_call_that_is_cancelled_behind_another_is_never_sent(era, gateway, log, tmp_path):
+    async with gateway.agent(era) as agent:
+        first = asyncio.create_task(agent.call("act", do="wait", **{"for": str(tmp_path / "go")}))
+        await log.next_call(0)
         behind = asyncio.create_task(agent.call("login"))
         await agent.names()
         behind.cancel()
-        hanging.cancel()
-        await until(lambda: outcome(sidecar, call) == "unknown")
-        assert decision_of(await agent.call("look"))["reason"] == "SESSION_HELD"
-    assert log.calls == [call]
+        for _ in range(5):
+            await agent.names()
+        (tmp_path / "go").touch()
+        await first
+        await agent.call("look")
+    assert [call["tool"] for call in log.calls] == ["act", "look"]
 
 
 async def test_a_server_that_died_between_calls_is_started_again(gateway, sidecar, log):
@@ -207,6 +226,7 @@ async def test_a_server_that_died_between_calls_is_started_again(gateway, sideca
         await agent.call("look")
         first = log.calls[-1]["pid"]
         os.kill(first, signal.SIGKILL)
+        await until(lambda: not is_running(first))
         assert said(await agent.call("act")) == "done"
     assert log.calls[-1]["pid"] != first
 

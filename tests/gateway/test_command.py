@@ -1,6 +1,5 @@
 """Starting: the manual, `init`, and wrong calls."""
 
-import asyncio
 import json
 import os
 import re
@@ -14,7 +13,7 @@ import pytest
 from statelatch_sidecar.cli.commands import MODULES
 from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.policy.loader import load_policy
-from tests.gateway.harness import BANK, Log, over_stdio, said
+from tests.gateway.harness import BANK, Log, over_stdio, said, statelatch
 from tests.support.policies import EXAMPLES, ROOT
 from tests.support.sidecars import STATELATCH
 
@@ -37,8 +36,8 @@ def test_the_quick_start_prints_what_it_says(tmp_path_factory):
 async def test_what_init_reads_from_a_command_works_behind_the_gateway(tmp_path_factory, capfd):
     folder = tmp_path_factory.mktemp("init")
     log = Log(folder / "calls.jsonl")
-    arguments = ["init", str(folder / "bank"), "--", *BANK, str(log.path)]
-    assert await asyncio.to_thread(main, arguments) == 0
+    arguments = ["init", folder / "bank", "--", *BANK, log.path]
+    assert await statelatch(*arguments) == 0
     assert load_policy(folder / "bank" / "policy.yaml").actions.keys() == ACTIONS
     assert log.calls == []
 
@@ -68,6 +67,7 @@ def test_init_writes_nothing_if_the_server_does_not_start(tmp_path, capsys):
         ("-- server", None, "either a policy or a --sidecar"),
         ("p", None, "name an MCP server"),
         ("p --url ftp://127.0.0.1", None, "URL must be"),
+        ("--sidecar 127.0.0.1:0 --url http://127.0.0.999", None, "Invalid IPv4 address"),
         ("p --servers f -- server", None, "give one of"),
         ("p --http 0.0.0.0:0 -- server", None, "not a local address"),
         ("p --http 7434 -- server", None, "write IP:PORT"),

@@ -11,7 +11,8 @@ from mcp.shared.exceptions import MCPError
 
 from statelatch.v1.audit_service_pb2 import ListRecordsRequest
 from statelatch.v1.record_pb2 import RECORD_KIND_SESSION_CLOSED
-from statelatch_sidecar.gateway.hosts import RELATED_TASK, TASKS_EXTENSION
+from statelatch_sidecar.gateway import scheduling
+from statelatch_sidecar.gateway.messages import RELATED_TASK, TASKS_EXTENSION
 from tests.gateway.harness import ERAS, decision_of, said, until
 from tests.gateway.scene import ERA_PAIRS, ROOTS, SAMPLED, User, scene, send
 from tests.gateway.showcase import PAGE
@@ -19,8 +20,10 @@ from tests.gateway.showcase import PAGE
 TOOLS = """
 labels: {untrusted: Text that outsiders can write.}
 initial: a
-states: {a: {actions: [ask, research, capabilities, sign_in, test_sampling, test_elicitation]}}
+states:
+  a: {actions: [ask, pay, research, capabilities, sign_in, test_sampling, test_elicitation]}
 actions:
+  pay: {params: json}
   ask: {params: json}
   research: {params: json}
   capabilities: {params: json, lookup: true}
@@ -271,20 +274,47 @@ async def closings(stage):
     return (await stage.sidecar.audit.ListRecords(request, metadata=stage.sidecar.admin)).records
 
 
-async def test_a_slow_answer_holds_nothing_when_nothing_is_at_stake(tmp_path):
-    policy = POLICY.replace(
-        "elicitation: {params: json}", "elicitation: {params: json, timeout: 3s}"
-    )
+@pytest.mark.parametrize("server_era", ERAS)
+@pytest.mark.parametrize("is_at_stake", [False, True])
+async def test_a_question_that_the_host_leaves_blocks_no_later_call(
+    tmp_path, server_era, is_at_stake, monkeypatch
+):
+    monkeypatch.setattr(scheduling, "_GRACE_S", 0)
+    policy = POLICY + "counters: {few: {actions: [test_elicitation], at_most: 5}}" * is_at_stake
     call = {"name": "test_elicitation", "arguments": {"message": "Who?"}}
-    async with scene(tmp_path, policy, MODERN) as stage, stage.host(MODERN, User()) as host:
+    async with scene(tmp_path, policy, server_era) as stage, stage.host(MODERN, User()) as host:
         first = await send(host, "tools/call", **call)
-        # This waits behind the first call until that one's time is up.
         assert not (await host.call_tool("capabilities")).is_error
+        assert "test_elicitation unknown" not in await stage.history()
+        assert (await host.call_tool("pay")).is_error == is_at_stake
+        assert (await stage.session()).HasField("hold") == is_at_stake
+
+        # The host was only slow.
         answers = dict.fromkeys(first["inputRequests"], ANSWER)
         late = call | {"requestState": first["requestState"], "inputResponses": answers}
         assert json.loads((await send(host, "tools/call", **late))["content"][0]["text"]) == ANSWER
         own = [each.split()[1] for each in await stage.history() if "test_elicitation" in each]
-        assert own[0] == "allow" and own[-2:] == ["unknown", "succeeded"]
+        assert own == ["allow", "unknown", "succeeded"]
+        assert not (await stage.session()).HasField("hold")
+
+
+async def test_a_question_outlasts_its_grant_and_holds_nothing(tmp_path):
+    policy = POLICY.replace("test_elicitation: {", "test_elicitation: {timeout: 3s, ")
+    call = {"name": "test_elicitation", "arguments": {"message": "Who?"}}
+    async with scene(tmp_path, policy, MODERN) as stage, stage.host(MODERN, User()) as host:
+        first = await send(host, "tools/call", **call)
+        while "test_elicitation unknown" not in await stage.history():
+            await asyncio.sleep(0.2)
+        # The gateway's notice comes within the grant's last tenth.
+        await asyncio.sleep(0.3)
+        # If it comes late, it lifts the hold on the overdue grant.
+        async with asyncio.timeout(60):
+            while (await stage.session()).HasField("hold"):
+                await asyncio.sleep(0.05)
+        answers = dict.fromkeys(first["inputRequests"], ANSWER)
+        late = call | {"requestState": first["requestState"], "inputResponses": answers}
+        assert json.loads((await send(host, "tools/call", **late))["content"][0]["text"]) == ANSWER
+        assert (await stage.history())[-1] == "test_elicitation succeeded"
 
 
 async def test_shadow_mode_passes_each_question_but_those_of_an_enforced_lookup(tmp_path):

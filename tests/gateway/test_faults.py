@@ -67,7 +67,7 @@ async def test_with_the_sidecar_down_nothing_is_forwarded_and_no_report_is_lost(
                 assert said(await agent.call("act")) == "done"
 
 
-async def test_a_server_on_http_that_is_down_holds_nothing_and_one_that_dies_does(sidecar, log):
+async def test_a_server_on_http_that_is_down_is_sent_nothing_and_is_dialled_again(sidecar, log):
     with kept_port() as port, bank_process(log, port) as url:
         async with in_process(sidecar, from_url(url)) as agent:
             assert "Nothing was done" in said(await agent.call("look", do="die"))
@@ -78,6 +78,19 @@ async def test_a_server_on_http_that_is_down_holds_nothing_and_one_that_dies_doe
                 assert said(await agent.call("act")) == "done"
                 assert "Nobody knows" in said(await agent.call("act", do="die"))
             assert len(log.calls) == 3 and outcome(sidecar, log.calls[-1]) == "unknown"
+
+
+async def test_a_call_that_runs_out_of_time_holds_only_what_is_at_stake(tmp_path, bank, log):
+    policy = POLICY.replace(": {params: json}", ": {params: json, timeout: 5s}")
+    async with sidecar_for(write_policy(tmp_path, policy, PROTO)) as sidecar:
+
+        async def is_held(tool):
+            async with in_process(sidecar, from_url(bank)) as agent:
+                assert "no answer came in time" in said(await agent.call(tool, do="hang"))
+                return (await agent.call("look")).is_error
+
+        assert await asyncio.gather(is_held("act"), is_held("slow")) == [False, True]
+    assert sorted(call["tool"] for call in log.calls) == ["act", "look", "slow"]
 
 
 async def test_its_own_sidecar_keeps_a_review_over_a_restart_and_reloads(

@@ -1,6 +1,5 @@
 """Resources, prompts, completion and logging, between hosts and servers of either era."""
 
-import asyncio
 import json
 from textwrap import dedent
 
@@ -8,9 +7,8 @@ import pytest
 from mcp.shared.exceptions import MCPError
 from mcp.shared.subscriptions import PromptsListChanged, ResourceUpdated
 
-from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.policy.loader import load_policy
-from tests.gateway.harness import ERAS, decision_of, said, until
+from tests.gateway.harness import ERAS, decision_of, said, statelatch, until
 from tests.gateway.scene import ERA_PAIRS, User, scene, send
 from tests.gateway.showcase import showcase, text
 
@@ -209,7 +207,7 @@ async def test_what_init_writes_opens_all_that_the_server_has(tmp_path):
     async with showcase("legacy") as server:
         file = tmp_path / "servers.json"
         file.write_text(json.dumps({"mcpServers": {"one": {"url": server.url}}}))
-        assert await asyncio.to_thread(main, ["init", str(tmp_path), "--servers", str(file)]) == 0
+        assert await statelatch("init", tmp_path, "--servers", file) == 0
     path = tmp_path / "policy.yaml"
     path.write_text(path.read_text().replace("mode: shadow\n", ""))
     async with scene(tmp_path, load_policy(path), "legacy") as stage:

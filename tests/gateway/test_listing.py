@@ -11,7 +11,18 @@ from statelatch.v1.audit_service_pb2 import ListRecordsRequest
 from statelatch.v1.decision_pb2 import Reason
 from statelatch_sidecar.gateway.config import from_url
 from statelatch_sidecar.gateway.results import NoEffectRule
-from tests.gateway.harness import ERAS, answer, decision_of, in_process, outcome, said, session
+from tests.gateway.bank import Bank
+from tests.gateway.harness import (
+    ERAS,
+    answer,
+    decision_of,
+    in_process,
+    on_thread,
+    outcome,
+    said,
+    session,
+    sidecar_for,
+)
 from tests.support.policies import write_policy
 from tests.support.sidecars import spawned
 
@@ -26,6 +37,7 @@ actions:
   pay:
     params: json
     needs: [{name: seen, require: case.seen, from: [look]}]
+    on_success: [{set: {case.seen: "true"}}]
   # The bank has this one too, and says that it returns an array.
   slow: {description: Ask the post., params: json, backend: post, call: POST /slow}
   mail:
@@ -119,3 +131,18 @@ async def test_a_bound_action_goes_straight_to_its_backend(sidecar, bank, post, 
     request = ListRecordsRequest(filter={"session_id": agent.session_id})
     records = sidecar.audit.ListRecords(request, metadata=sidecar.admin).records
     assert records and Reason.REASON_EXECUTE_REQUIRED not in {record.reason for record in records}
+
+
+@pytest.mark.parametrize("narrow", [False, True])
+async def test_a_malformed_schema_costs_the_host_no_tool(narrow, tmp_path, log):
+    actions = "{look: {params: json}, act: {params: json, high_risk: true}}"
+    policy = f"initial: a\nstates: {{a: {{actions: [look, act]}}}}\nactions: {actions}"
+    server = Bank(log)
+    server.schemas["act"] = {"type": "object", "properties": []}
+    with on_thread(server) as url:
+        async with (
+            sidecar_for(write_policy(tmp_path, policy)) as sidecar,
+            in_process(sidecar, from_url(url), narrow=narrow) as agent,
+        ):
+            look, act = (await agent.client.list_tools()).tools
+    assert look.name == "look" and act.input_schema["required"] == ["risk_assessment"]

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.gateway import dialling, oauth, upstream
 from statelatch_sidecar.gateway.config import OAuthConfig
-from statelatch_sidecar.gateway.pool import list_servers, open_registry
+from statelatch_sidecar.gateway.discovery import list_servers, open_registry
 from tests.gateway.harness import in_process, said, sidecar_for, until
 from tests.gateway.shop import BUY, Shop, enforced_import
 from tests.support.ports import kept_port

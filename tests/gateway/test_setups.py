@@ -11,8 +11,9 @@ from statelatch import AsyncClient
 from statelatch.v1.prompt_pb2 import Prompt
 from statelatch_sidecar.gateway.app import open_gateway
 from statelatch_sidecar.gateway.callers import Callers
+from statelatch_sidecar.gateway.discovery import open_registry
 from statelatch_sidecar.gateway.offers import SessionOffer
-from statelatch_sidecar.gateway.pool import PoolLimits, open_registry
+from statelatch_sidecar.gateway.pool import PoolLimits
 from tests.gateway.harness import ERAS, decision_of, in_process, said, sidecar_for
 from tests.gateway.shop import BUY, SEARCH, Shop, enforced_import
 from tests.support.policies import write_policy

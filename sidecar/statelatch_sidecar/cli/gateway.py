@@ -130,7 +130,7 @@ def _rule(text: str) -> NoEffectRule:
     tool, _, pattern = text.partition("=")
     try:
         return NoEffectRule(tool, re.compile(pattern))
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise argparse.ArgumentTypeError(f"`{pattern}` is no regular expression: {error}") from None
 
 

@@ -88,8 +88,8 @@ def _server_arguments(options: argparse.Namespace) -> str:
 def _listed_by_servers(options: argparse.Namespace) -> tuple[Pins, list[McpLookup]]:
     import asyncio
 
+    from statelatch_sidecar.gateway.discovery import list_servers
     from statelatch_sidecar.gateway.pinning import pins_for
-    from statelatch_sidecar.gateway.pool import list_servers
 
     try:
         listings, capabilities = asyncio.run(list_servers(upstreams(options)))

@@ -1,7 +1,8 @@
 """The sidecar that a gateway runs for itself, and shares with the gateways on its data folder.
 
-One of them runs it, and another takes over when that one ends. Two locks arrange this, and the
-system releases each however its process ends.
+One of them runs it, and another takes over when that one ends. Each gateway holds a shared lock on
+`gateways.lock`, which names their policy, and the one that runs the sidecar holds `sidecar.lock`.
+The system releases both however a process ends.
 """
 
 import asyncio
@@ -47,13 +48,13 @@ async def own_sidecar(
     address = f"unix:{socket}"
     async with AsyncExitStack() as running:
         running.enter_context(_membership(data, policy))
-        turn = running.enter_context(_opened(data / "sidecar.lock"))
-        if _try_lock(turn):
+        runner_lock = running.enter_context(_opened(data / "sidecar.lock"))
+        if _try_lock(runner_lock):
             await running.enter_async_context(_serving(policy, data, socket))
         else:
             log.info("sharing the sidecar of another gateway on %s", data)
             leaving = asyncio.Event()
-            standby = asyncio.create_task(_stand_by(turn, policy, data, socket, leaving))
+            standby = asyncio.create_task(_stand_by(runner_lock, policy, data, socket, leaving))
             running.push_async_callback(asyncio.wait, [standby])
             running.callback(leaving.set)
         flags = shlex.join(["--sidecar", address, "--data", str(socket.parent)])
@@ -82,13 +83,13 @@ def _membership(data: Path, policy: Policy) -> Iterator[None]:
 
 
 async def _stand_by(
-    turn: IO[str], first: Policy, data: Path, socket: Path, leaving: asyncio.Event
+    runner_lock: IO[str], first: Policy, data: Path, socket: Path, leaving: asyncio.Event
 ) -> None:
     """Run the sidecar from when the gateway that runs it ends, until `leaving` is set."""
-    told = ""
+    logged = ""
     while not leaving.is_set():
         pause_s = _TAKEOVER_POLL_S
-        if _try_lock(turn):
+        if _try_lock(runner_lock):
             try:
                 # The files may have changed since the start, and an older policy may allow more.
                 policy = read_policy(first.files[0], first.text.settings.items())
@@ -96,11 +97,11 @@ async def _stand_by(
                     log.info("the other gateway has ended, and this one now runs the sidecar")
                     await leaving.wait()
             except (Stop, StartError, OSError) as error:
-                if str(error) != told:
+                if str(error) != logged:
                     log.error("nothing is forwarded until the sidecar can start: %s", error)
-                told, pause_s = str(error), _RETRY_S
+                logged, pause_s = str(error), _RETRY_S
             finally:
-                fcntl.flock(turn, fcntl.LOCK_UN)
+                fcntl.flock(runner_lock, fcntl.LOCK_UN)
         with suppress(TimeoutError):
             await asyncio.wait_for(leaving.wait(), pause_s)
 

@@ -68,7 +68,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _listings(options: argparse.Namespace, pins: Pins) -> dict[str, Listing]:
     """Return what each server lists, by its name in the pins."""
-    from statelatch_sidecar.gateway.pool import list_servers
+    from statelatch_sidecar.gateway.discovery import list_servers
 
     try:
         servers = required_upstreams(options)
@@ -128,7 +128,7 @@ def _update(policy: Policy, pins: Pins) -> Update:
         raise Stop(f"\nNothing was written. {visible(str(error))}", FINDING) from None
     except PolicyError as error:
         problems = "\n".join(map(visible, str(error).split("\n")))
-        why = "Mend what the policy says of the old tools first, or it would not load"
+        why = "Fix what the policy says of the old tools first, or it would not load"
         raise Stop(f"\nNothing was written. {why}:\n{problems}", FINDING) from None
 
 

@@ -10,11 +10,11 @@ import anyio
 from statelatch import AsyncClient, SidecarError
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.gateway.callers import Callers
-from statelatch_sidecar.gateway.calls import CallHandler
 from statelatch_sidecar.gateway.config import ServerConfig
-from statelatch_sidecar.gateway.pinning import Instructions
-from statelatch_sidecar.gateway.pool import PoolLimits, UpstreamPool, open_registry
-from statelatch_sidecar.gateway.quoted_arguments import refuse_quoted_arguments
+from statelatch_sidecar.gateway.discovery import open_registry
+from statelatch_sidecar.gateway.gate import Services
+from statelatch_sidecar.gateway.pool import PoolLimits, UpstreamPool
+from statelatch_sidecar.gateway.reports import Reports
 from statelatch_sidecar.gateway.results import NoEffectRule
 from statelatch_sidecar.gateway.review_store import ReviewStore
 from statelatch_sidecar.gateway.server import GatewayServer
@@ -22,12 +22,6 @@ from statelatch_sidecar.gateway.sessions import GatewaySessions, SessionIdentity
 from statelatch_sidecar.gateway.tool_registry import ToolRegistry
 
 log = logging.getLogger("statelatch.gateway")
-
-# A model behind the gateway gets no prompt, and would take a tool that must wait not to exist.
-_LIST_CHANGES = (
-    "Only the tools that can be used now are listed. Others appear once the steps before them are "
-    "done, such as looking something up. If the tool that you need is missing, take those first."
-)
 
 
 @asynccontextmanager
@@ -59,21 +53,8 @@ async def open_gateway(
                 await _open_early(sessions, identity)
             tasks.start_soon(sessions.poll_changes)
             tasks.start_soon(pool.close_idle)
-            calls = CallHandler(pool, reviews, rules, tasks)
-            server = GatewayServer(
-                callers,
-                sessions,
-                pool,
-                calls,
-                _LIST_CHANGES * narrow,
-                upstreams=registry.upstreams,
-                tasks=tasks,
-            )
-            server.middleware += [
-                Instructions(sessions.pins, registry.upstreams),
-                refuse_quoted_arguments,
-            ]
-            yield server
+            services = Services(pool, reviews, Reports(tasks))
+            yield GatewayServer(callers, sessions, services, rules, tasks)
             tasks.cancel_scope.cancel()
 
 

@@ -5,16 +5,13 @@ import hmac
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
-from mcp import types
 from mcp.server.auth.provider import AccessToken
-from mcp.server.context import ServerRequestContext
-from mcp.shared.exceptions import MCPError
-from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from statelatch_sidecar.domain.errors import StartError
+from statelatch_sidecar.gateway.hosts import Context, is_modern
+from statelatch_sidecar.gateway.messages import refusal
 from statelatch_sidecar.gateway.sessions import SessionIdentity
 
 SESSION_HEADER = "Statelatch-Session"
@@ -64,7 +61,7 @@ class Callers:
         """Whether requests may come from different people, who must not share a server."""
         return self.tokens is not None or not (self.session_id or self.subject)
 
-    def identify(self, context: ServerRequestContext[Any]) -> SessionIdentity:
+    def identify(self, context: Context) -> SessionIdentity:
         """Return the session that a request belongs to. Raises `MCPError`."""
         name = self.session_id or _header_name(context)
         transient = self.transient or not name
@@ -76,22 +73,22 @@ class Callers:
         return SessionIdentity(f"{subject}/{name or _connection_name(context)}", subject, transient)
 
 
-def _header_name(context: ServerRequestContext[Any]) -> str:
+def _header_name(context: Context) -> str:
     """Return the session's name from the request's header, or "" if there is no such header."""
     assert context.request
     name: str | None = context.request.headers.get(SESSION_HEADER)
     if name is not None and not re.fullmatch(r"[\w.:-]{1,128}", name, re.ASCII):
         form = "1 to 128 letters, digits and `_.:-`"
-        raise MCPError(types.INVALID_REQUEST, f"`{SESSION_HEADER}` must be {form}")
+        raise refusal(f"`{SESSION_HEADER}` must be {form}")
     return name or ""
 
 
-def _connection_name(context: ServerRequestContext[Any]) -> str:
+def _connection_name(context: Context) -> str:
     """Return a session name for the request's MCP connection."""
     assert context.request
     # One session for all who name none would let one conversation act on what another proved.
-    if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
-        raise MCPError(types.INVALID_REQUEST, _NO_SESSION)
+    if is_modern(context):
+        raise refusal(_NO_SESSION)
     # Whoever knows the connection's own id can join it, so that stays out of the ledger.
     connection_id = context.request.headers["mcp-session-id"]
     return f"mcp-{hashlib.sha256(connection_id.encode()).hexdigest()[:32]}"

@@ -34,7 +34,7 @@ class ServerConfig(msgspec.Struct, frozen=True):
     type: str = ""
     disabled: bool = False
     oauth: OAuthConfig | bool | None = None
-    # A person chose its name, which is otherwise its command's or its host's.
+    # Whether a person chose its name. Otherwise it has its command's or its host's.
     named: bool = True
 
 

@@ -1,4 +1,4 @@
-"""A host's connection up to 2025-11-25, over which it can be told and asked things at any time."""
+"""A legacy host's connection, over which it can be told and asked things at any time."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

@@ -5,11 +5,14 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import cache
 from http import HTTPStatus
+from typing import Any
 
 import anyio
 import httpx2
+from anyio.streams.memory import MemoryObjectReceiveStream
 from mcp import Client, StdioServerParameters, types
 from mcp.client import Transport
+from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
@@ -39,15 +42,14 @@ class Dialler:
         self._stale_answers = 0
         # The status of the last answer, if it refused the gateway's credentials.
         self.refusal = ""
+        # The messages from a command's latest process.
+        self._output: MemoryObjectReceiveStream[Any] | None = None
 
     @asynccontextmanager
-    async def transport(self) -> AsyncIterator[StdioServerParameters | Transport]:
+    async def transport(self) -> AsyncIterator[Transport]:
         server = self._server
         if server.command:
-            # The child gets `env` and a few variables such as PATH, and nothing else of ours.
-            yield StdioServerParameters(
-                command=server.command, args=server.args, env=server.env, cwd=server.cwd
-            )
+            yield self._child_process()
             return
         async with httpx2.AsyncClient(
             headers=server.headers,
@@ -90,7 +92,10 @@ class Dialler:
             scope.deadline = math.inf
 
     async def is_connected(self, client: Client) -> bool:
-        """Probe a connection. A slow server may only be busy, so it counts as connected."""
+        """Check a connection. A slow server may only be busy, so it counts as connected."""
+        if self._output:
+            # A process that ends closes its pipe. Only a server on HTTP has to be asked.
+            return self._output.statistics().open_send_streams > 0
         stale_answers, is_modern = self._stale_answers, bool(client.session.discover_result)
         try:
             with anyio.CancelScope() as scope, self.time_limit(scope, _PROBE_S):
@@ -108,6 +113,18 @@ class Dialler:
             if error.code != types.METHOD_NOT_FOUND:
                 raise
         return True
+
+    @asynccontextmanager
+    async def _child_process(self) -> AsyncIterator[Any]:
+        server = self._server
+        # The child gets `env` and a few variables such as PATH, and nothing else of ours.
+        command = StdioServerParameters(
+            command=server.command, args=server.args, env=server.env, cwd=server.cwd
+        )
+        async with stdio_client(command) as streams:
+            if isinstance(output := streams[0], MemoryObjectReceiveStream):
+                self._output = output
+            yield streams
 
     async def _note_status(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":

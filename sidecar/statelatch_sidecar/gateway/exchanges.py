@@ -17,20 +17,13 @@ from anyio.abc import TaskGroup
 from mcp import types
 from mcp.server.context import HandlerResult
 from mcp.shared.exceptions import MCPError
-from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from statelatch_sidecar.gateway.hosts import (
-    RELATED_TASK,
-    Context,
-    Host,
-    Payload,
-    as_payload,
-    invalid,
-)
+from statelatch_sidecar.gateway.hosts import Context, Host, is_modern
+from statelatch_sidecar.gateway.messages import RELATED_TASK, Payload, as_payload, invalid
 from statelatch_sidecar.gateway.sessions import GatewaySession
 
-# The requests that a host of 2026-07-28 sends again with its answers.
+# The requests that a modern host sends again with its answers.
 RESUMABLE_METHODS = ("tools/call", "prompts/get", "resources/read")
 TASK_METHODS = ("tasks/get", "tasks/result", "tasks/update", "tasks/cancel", "tasks/list")
 
@@ -59,8 +52,8 @@ class Exchange(Host):
     """A request that runs in the background. Its questions wait for the host to come for them."""
 
     def __init__(self, context: Context, session: GatewaySession) -> None:
-        # A task of 2025-11-25 outlasts the stream of its request.
-        super().__init__(context, standing=context.protocol_version not in MODERN_PROTOCOL_VERSIONS)
+        # A legacy host's task outlasts the stream of its request.
+        super().__init__(context, standing=not is_modern(context))
         self.id, self.session = token_hex(16), session
         self.request = _identity(context)
         self.is_task = False
@@ -126,6 +119,7 @@ class Exchange(Host):
         return self.result
 
     def touch(self) -> None:
+        """Note a change, and wake whatever waits in `until`."""
         self._updated = datetime.now(UTC)
         self._changed.set()
         self._changed = anyio.Event()
@@ -135,7 +129,7 @@ class Exchange(Host):
             await self._changed.wait()
 
     async def announce_status(self) -> None:
-        """Send a host of 2025-11-25 each change to its task, until that ends."""
+        """Send a legacy host each change to its task, until that ends."""
         sent = (self._status(), self._message)
         while sent[0] in ("working", "input_required"):
             if sent == (self._status(), self._message):
@@ -149,7 +143,7 @@ class Exchange(Host):
         return {key: {"method": each.method, "params": each.params} for key, each in questions}
 
     def as_task(self) -> Payload:
-        """Describe it as a task, in the form of the host's protocol."""
+        """Describe the exchange as a task, in the form of the host's protocol."""
         last = datetime.now(UTC) if self.result is None else self._updated
         ttl_ms = int(((last - self._created).total_seconds() + _PATIENCE_S) * 1000)
         unit = "Ms" if self.modern else ""
@@ -168,7 +162,7 @@ class Exchange(Host):
             return "input_required" if self.questions else "working"
         if self.scope.cancel_called:
             return "cancelled"
-        # Up to 2025-11-25, a tool's own error fails its task too.
+        # For a legacy host, a tool's own error fails its task too.
         if isinstance(self.result, MCPError) or (self.result.get("isError") and not self.modern):
             return "failed"
         return "completed"
@@ -227,6 +221,7 @@ class Exchanges:
         raise MCPError(types.METHOD_NOT_FOUND, "Method not found", context.method)
 
     async def _next_answer(self, exchange: Exchange) -> Payload:
+        """Wait for what a modern host is told next: a task, questions, or the result."""
         try:
             await exchange.until(
                 lambda: exchange.questions or exchange.is_task or exchange.result is not None
@@ -246,6 +241,7 @@ class Exchanges:
     def _start(self, context: Context, session: GatewaySession, work: _Work) -> Exchange:
         own = self._of(session)
         if len(own) >= _MAX_PER_SESSION or len(self._open) >= _MAX_EXCHANGES:
+            # Make room by dropping the oldest result that the session has not fetched.
             ended = next((each for each in own if each.result is not None), None)
             if ended is None:
                 raise MCPError(types.INTERNAL_ERROR, "too many requests and tasks are under way")
@@ -286,7 +282,7 @@ class Exchanges:
 
 
 async def _task_result(task: Exchange, host: Host) -> Payload:
-    """Wait for a task of 2025-11-25, and put its questions to the host meanwhile."""
+    """Wait for a legacy host's task, and put its questions to the host meanwhile."""
     related = {RELATED_TASK: {"taskId": task.id}}
 
     async def put(question: _Question) -> None:
@@ -312,7 +308,7 @@ async def _task_result(task: Exchange, host: Host) -> Payload:
 
 
 def _details(task: Exchange) -> Payload:
-    """Return what `tasks/get` adds to a task from 2026-07-28."""
+    """Return what `tasks/get` adds to a task for a modern host."""
     if task.scope.cancel_called:
         return {}
     if isinstance(task.result, MCPError):

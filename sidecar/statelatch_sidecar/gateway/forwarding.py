@@ -11,14 +11,15 @@ from mcp import types
 from mcp.shared.exceptions import MCPError
 
 from statelatch_sidecar.gateway.gate import Gate
-from statelatch_sidecar.gateway.hosts import Payload, invalid
+from statelatch_sidecar.gateway.messages import MAX_PAGES, Payload, invalid, refusal
 from statelatch_sidecar.gateway.upstream import Upstream, UpstreamUnavailable, describe
 
 log = logging.getLogger("statelatch.gateway")
 
-_PAGES = 1000
 # A host that kept a result would skip the decision, and the labels, when it used it again.
 _UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
+# All that a server gets of a host's params.
+_PARAMS = ("cursor", "uri", "name", "arguments", "ref", "argument", "context")
 
 
 class _Listing(NamedTuple):
@@ -44,11 +45,11 @@ async def forward(gate: Gate, method: str, params: Payload) -> Payload:
 async def subscribe(gate: Gate, uri: str) -> Callable[[], Awaitable[None]]:
     """Publish a resource's updates to the session, and return the function that stops that."""
     if not gate.permits("resources/read"):
-        raise MCPError(types.INVALID_REQUEST, "the policy does not permit `mcp_read_resource`")
+        raise refusal("the policy does not permit `mcp_read_resource`")
     upstream = await _resource_server(gate, uri)
     await upstream.ensure_connected()
-    await upstream.relay.subscribe(uri, gate.session.changes)
-    return partial(upstream.relay.unsubscribe, uri, gate.session.changes)
+    await upstream.subscriptions.subscribe(uri, gate.session.changes)
+    return partial(upstream.subscriptions.unsubscribe, uri, gate.session.changes)
 
 
 async def _list(gate: Gate, method: str, params: Payload) -> Payload:
@@ -82,7 +83,7 @@ async def _complete(gate: Gate, method: str, params: Payload) -> Payload:
     """Complete an argument. That is for the user, key by key, so it is not recorded."""
     ref = params["ref"]
     nothing: Payload = {"completion": {"values": []}}
-    _servers(gate, "completions")
+    _servers(gate, "completions")  # Raises if no server has any.
     subject = "prompts/get" if ref["type"] == "ref/prompt" else "resources/read"
     if not gate.permits(subject) or gate.masks(subject):
         return nothing
@@ -101,13 +102,10 @@ METHODS = {
     "prompts/get": _read,
     "completion/complete": _complete,
 }
-# All that a server gets of a host's params.
-_PARAMS = ("cursor", "uri", "name", "arguments", "ref", "argument", "context")
 
 
 async def _request(gate: Gate, upstream: Upstream, method: str, params: Payload) -> Payload:
-    await upstream.ensure_connected()
-    await upstream.relay.settle_roots(gate)
+    await upstream.prepare(gate)
     return await upstream.request(method, params, gate)
 
 
@@ -128,11 +126,11 @@ async def _catalog(gate: Gate, method: str, *, fresh: bool) -> dict[str, tuple[U
     async with anyio.create_task_group() as tasks:
         for upstream in servers:
             # One that has yet to join must not keep the others waiting.
-            if upstream.has_listed and (fresh or method not in upstream.relay.listings):
+            if upstream.has_listed and (fresh or method not in upstream.subscriptions.listings):
                 tasks.start_soon(_refresh, gate, upstream, method)
     catalog: dict[str, tuple[Upstream, Payload]] = {}
     for upstream in servers:
-        for item in upstream.relay.listings.get(method, ()):
+        for item in upstream.subscriptions.listings.get(method, ()):
             key = item[listing.key]
             if key in catalog and listing.capability == "prompts":
                 key = f"{upstream.name}.{key}"
@@ -145,7 +143,7 @@ async def _refresh(gate: Gate, upstream: Upstream, method: str) -> None:
     items: list[Payload] = []
     params: Payload = {}
     try:
-        for _ in range(_PAGES):
+        for _ in range(MAX_PAGES):
             page = await _request(gate, upstream, method, params)
             items += page[_LISTINGS[method].items]
             if not page.get("nextCursor"):
@@ -155,7 +153,7 @@ async def _refresh(gate: Gate, upstream: Upstream, method: str) -> None:
         if not (isinstance(error, MCPError) and error.code == types.METHOD_NOT_FOUND):
             log.warning("`%s` failed on `%s`: %s", method, upstream.name, describe(error))
             return
-    upstream.relay.listings[method] = items
+    upstream.subscriptions.listings[method] = items
 
 
 async def _prompt_server(gate: Gate, name: str) -> tuple[Upstream, str]:

@@ -2,8 +2,8 @@
 
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, suppress
-from typing import Any
+from contextlib import ExitStack, asynccontextmanager, suppress
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import anyio
@@ -12,13 +12,16 @@ from mcp.shared.exceptions import MCPError
 from pydantic import ValidationError
 
 from statelatch import Decision, Grant, SidecarError
+from statelatch.v1.agent_service_pb2 import ReportResponse
 from statelatch_sidecar.gateway import proposals, results
-from statelatch_sidecar.gateway.hosts import Host, Payload, elicits
+from statelatch_sidecar.gateway.hosts import Host
+from statelatch_sidecar.gateway.messages import Payload, refusal
 from statelatch_sidecar.gateway.offers import SessionOffer
 from statelatch_sidecar.gateway.pool import UpstreamPool
 from statelatch_sidecar.gateway.proposals import ToolProposal
 from statelatch_sidecar.gateway.reports import Reports
 from statelatch_sidecar.gateway.review_store import ReviewStore
+from statelatch_sidecar.gateway.scheduling import Deadline
 from statelatch_sidecar.gateway.sessions import GatewaySession
 from statelatch_sidecar.gateway.upstream import describe
 from statelatch_sidecar.gateway.user_reviews import ask_user
@@ -35,22 +38,26 @@ _MASKED: dict[str, Callable[[Payload, str], Payload]] = {
 }
 
 
+class Services(NamedTuple):
+    """The parts of a gateway that all its requests use."""
+
+    pool: UpstreamPool
+    reviews: ReviewStore
+    reports: Reports
+
+
 class Gate:
     """Stands between a session's host and its servers, for one request or one connection."""
 
-    def __init__(
-        self, session: GatewaySession, host: Host, reviews: ReviewStore, reports: Reports
-    ) -> None:
+    def __init__(self, session: GatewaySession, host: Host, services: Services) -> None:
         self.session, self.host = session, host
-        self._reviews, self._reports = reviews, reports
+        self._pool, self.reviews, self.reports = services
         self._turn_id = session.turn_id
         # As it was at the request's start. A connection's gate has none, and asks each time.
         self.offer: SessionOffer | None = None
-        # Of the host's request, once that is allowed.
+        # The grant of the host's request once that is allowed, and its deadline if it is a call.
         self.grant: Grant | None = None
-        # Called when a server turns to the host, or makes a task of the call.
-        self.on_question: Callable[[], object] = lambda: None
-        self.on_task: Callable[[], object] = lambda: None
+        self.deadline: Deadline | None = None
 
     @property
     def capabilities(self) -> Payload:
@@ -65,7 +72,7 @@ class Gate:
         }
 
     @asynccontextmanager
-    async def entered(self, pool: UpstreamPool) -> AsyncIterator[SessionOffer]:
+    async def entered(self) -> AsyncIterator[SessionOffer]:
         """Yield what the policy offers now, with the servers connected and told of the host."""
         self.offer = await self.session.offer()
         strangers = [each for each in self.session.registry.upstreams if not each.introduced]
@@ -73,7 +80,7 @@ class Gate:
             async with anyio.create_task_group() as tasks:
                 for upstream in strangers:
                     tasks.start_soon(upstream.introduce, self.capabilities)
-        async with pool.lease(self.session.registry):
+        async with self._pool.lease(self.session.registry):
             yield self.offer
 
     def permits(self, method: str) -> bool:
@@ -88,6 +95,10 @@ class Gate:
         """Return whether the host may see a grant's output only once the sidecar has checked it."""
         return grant.screened or bool(self.offer and self.offer.masked_actions)
 
+    def withholds_error(self, grant: Grant, reply: ReportResponse | None) -> bool:
+        """Return whether a protocol error must stay from the host, since it may quote a secret."""
+        return self.is_screened(grant) and (reply is None or reply.HasField("masked_text"))
+
     async def look_up(
         self, method: str, params: Payload, fetch: Callable[[], Awaitable[Payload]]
     ) -> Payload:
@@ -96,58 +107,58 @@ class Gate:
         Raises `MCPError` for a denial, and `SidecarError` or whatever `fetch` raises.
         """
         remote, lookup = await self.session.remote(), LOOKUP_OF[method]
-        turn_id = uuid4().hex if lookup.sent_by_server else self._turn_id
-        try:
-            grant = await self._grant(ToolProposal(remote, turn_id, lookup.action, params))
-        finally:
-            if not lookup.sent_by_server:
+        if lookup.sent_by_server:
+            grant = await self._grant(ToolProposal(remote, uuid4().hex, lookup.action, params))
+        else:
+            try:
+                proposal = ToolProposal(remote, self._turn_id, lookup.action, params)
+                self.grant = grant = await self._grant(proposal)
+            finally:
                 self.session.turn_id = uuid4().hex
-        if not lookup.sent_by_server:
-            self.grant = grant
         try:
             result = await fetch()
         except BaseException as error:
             why = describe(error)
-            reply = await self._reports.send(remote.report_error, grant.decision_id, why)
-            # An error is in the server's own words, which may quote a secret.
-            is_masked = self.is_screened(grant) and (reply is None or reply.HasField("masked_text"))
-            if is_masked and isinstance(error, Exception):
-                raise _refusal(f"`{method}` failed, and its error is withheld.") from None
+            reply = await self.reports.send(remote.report_error, grant.decision_id, why)
+            if self.withholds_error(grant, reply) and isinstance(error, Exception):
+                raise refusal(f"`{method}` failed, and its error is withheld.") from None
             raise
         text = _text(method, result)
-        reply = await self._reports.send(remote.report, grant.decision_id, text)
+        reply = await self.reports.send(remote.report, grant.decision_id, text)
         whole = types.CallToolResult(content=[types.TextContent(text=text)])
         shown = results.reported(whole, grant, reply, screened=self.is_screened(grant))
         if shown is whole:
             return result
         if shown.is_error or method not in _MASKED:
-            raise _refusal(f"The policy withholds the result of `{method}`.")
+            raise refusal(f"The policy withholds the result of `{method}`.")
         return _MASKED[method](params, results.result_text(shown))
 
     async def ask(self, server: str, method: str, params: Payload) -> Payload:
         """Put a server's question to the host, if the policy allows it. Raises `MCPError`."""
         if not self.host.takes_questions:
-            raise _refusal(f"the host cannot answer `{method}`")
-        self.on_question()
-        await self.admit(server, method, params)
-        try:
-            return await self.host.ask(method, params)
-        except ValidationError:
-            raise _refusal(f"the host's answer to `{method}` is malformed") from None
+            raise refusal(f"the host cannot answer `{method}`")
+        with ExitStack() as waiting:
+            if self.deadline:
+                waiting.enter_context(self.deadline.asking(may_be_abandoned=self.host.modern))
+            await self.admit(server, method, params)
+            try:
+                return await self.host.ask(method, params)
+            except ValidationError:
+                raise refusal(f"the host's answer to `{method}` is malformed") from None
 
     async def admit(self, server: str, method: str, params: Payload) -> None:
         """Decide on a server's question, and record its text. Raises `MCPError` for a refusal."""
-        lookup, capabilities = LOOKUP_OF.get(method), self.host.capabilities
+        lookup = LOOKUP_OF.get(method)
         judged = {"server": server} | {key: params[key] for key in _JUDGED if key in params}
-        if not (lookup and lookup.sent_by_server and lookup.capability in capabilities):
-            raise _refusal(f"the host cannot answer `{method}`")
+        if not (lookup and lookup.sent_by_server and lookup.capability in self.host.capabilities):
+            raise refusal(f"the host cannot answer `{method}`")
         if lookup.capability == "elicitation":
             mode = judged.setdefault("mode", "form")
-            if not elicits(capabilities, mode):
-                raise _refusal(f"the host has no elicitation by {mode}")
+            if not self.host.elicits(mode):
+                raise refusal(f"the host has no elicitation by {mode}")
         has_secrets = self.offer and self.offer.masked_actions
         if lookup.capability == "sampling" and has_secrets and self.grant and self.grant.screened:
-            raise _refusal(f"the policy keeps parts of `{self.grant.action}` from the model")
+            raise refusal(f"the policy keeps parts of `{self.grant.action}` from the model")
 
         async def question() -> Payload:
             return params
@@ -155,10 +166,10 @@ class Gate:
         try:
             # Were it proposed, a server could run up the model's corrections, and hold the session.
             if not (self.offer or await self.session.offer()).permits(lookup.action):
-                raise _refusal(f"the policy does not permit `{lookup.action}`")
+                raise refusal(f"the policy does not permit `{lookup.action}`")
             await self.look_up(method, judged, question)
         except SidecarError:
-            raise _refusal("the Statelatch sidecar gave no decision") from None
+            raise refusal("the Statelatch sidecar gave no decision") from None
 
     async def log(self, params: Payload) -> None:
         """Pass on a server's log message, unless it might repeat what the policy withholds."""
@@ -170,7 +181,8 @@ class Gate:
         await self.host.progress(progress, total, self._remark(message))
 
     def task_status(self, message: str | None) -> None:
-        self.on_task()
+        if self.deadline:
+            self.deadline.became_task()
         self.host.task_status(self._remark(message))
 
     def _remark(self, message: str | None) -> str | None:
@@ -190,24 +202,20 @@ class Gate:
             raise MCPError(types.INVALID_REQUEST, results.result_text(denial), denial.meta)
         if decision.grant.edit_note or set(decision.removed) - {"server"}:
             why = f"`{proposal.action}` runs only as it was sent, and its params were changed."
-            await self._reports.send(session.report_error, decision.decision_id, why)
-            raise _refusal(why)
+            await self.reports.send(session.report_error, decision.decision_id, why)
+            raise refusal(why)
         return decision.grant
 
     async def _decide(self, proposal: ToolProposal) -> Decision:
         try:
             with anyio.CancelScope(shield=True):
-                decision = await proposals.decide(proposal, self._reviews, execute=False)
+                decision = await proposals.decide(proposal, self.reviews, execute=False)
         except proposals.GrantLost as lost:
             why = "The grant was lost on the way."
-            await self._reports.send(proposal.session.report_error, str(lost), why)
-            raise _refusal(why) from None
+            await self.reports.send(proposal.session.report_error, str(lost), why)
+            raise refusal(why) from None
         assert isinstance(decision, Decision)
         return decision
-
-
-def _refusal(message: str) -> MCPError:
-    return MCPError(types.INVALID_REQUEST, message)
 
 
 def _text(method: str, payload: Payload) -> str:

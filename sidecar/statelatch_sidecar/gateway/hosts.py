@@ -1,6 +1,5 @@
 """The way back to a host: for questions, notifications and progress."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias, cast, get_args
 from uuid import uuid4
@@ -9,60 +8,60 @@ import anyio
 from mcp import types
 from mcp.server.connection import Connection
 from mcp.server.context import ServerRequestContext
-from mcp.shared.exceptions import MCPError
 from mcp.shared.message import ServerMessageMetadata
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
-from pydantic import BaseModel
 
-# The params or the result of a message, as JSON.
-Payload: TypeAlias = dict[str, Any]
+from statelatch_sidecar.gateway.messages import (
+    TASKS_EXTENSION,
+    AnyNotification,
+    AnyRequest,
+    AnyResult,
+    Payload,
+    as_payload,
+)
+
 Context: TypeAlias = ServerRequestContext[Any]
-AnyRequest = types.Request[Payload | None, str]
-AnyNotification = types.Notification[Payload | None, str]
-
-TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
-RELATED_TASK = "io.modelcontextprotocol/related-task"
 
 _LOG_LEVELS = get_args(types.LoggingLevel)
 
 
 class Host:
-    """A host, reached on the stream of one of its requests, or else on its connection's own."""
+    """A host, reached on the stream of one request or, if `standing`, on its connection's."""
 
     def __init__(self, context: Context, *, standing: bool = False) -> None:
         self.context, self._standing = context, standing
-        self.modern = context.protocol_version in MODERN_PROTOCOL_VERSIONS
+        self.modern = is_modern(context)
         declared = context.session.client_capabilities
         self.capabilities = as_payload(declared) if declared else {}
 
     @property
-    def connection(self) -> Connection:
-        # The SDK gives a handler no public way to its connection.
-        return self.context.session._connection
-
-    @property
     def takes_questions(self) -> bool:
-        """Whether `ask` can reach it. From 2026-07-28, only an `Exchange` can."""
+        """Whether `ask` works. A modern host can be asked only through an `Exchange`."""
         return not self.modern
 
     @property
     def takes_tasks(self) -> bool:
-        """Whether it has the tasks extension of 2026-07-28."""
+        """Whether the host is modern, and has the tasks extension."""
         return self.modern and TASKS_EXTENSION in self.capabilities.get("extensions", ())
 
     @property
     def log_level(self) -> str | None:
-        """The lowest level that it wants, if it has said so."""
-        state = dict(self.context.meta or {}) if self.modern else self.connection.state
+        """The lowest level of log messages that the host wants, if it has named one."""
+        state = dict(self.context.meta or {}) if self.modern else connection_of(self.context).state
         return cast(str | None, state.get(types.LOG_LEVEL_META_KEY))
 
+    def elicits(self, mode: str) -> bool:
+        """Return whether the host has a mode of elicitation. One that names none has `form`."""
+        modes = self.capabilities.get("elicitation")
+        return modes is not None and mode in (modes or ("form",))
+
     def set_log_level(self, level: str) -> None:
-        self.connection.state[types.LOG_LEVEL_META_KEY] = level
+        connection_of(self.context).state[types.LOG_LEVEL_META_KEY] = level
 
     async def ask(self, method: str, params: Payload) -> Payload:
         """Send a request, and return the host's answer. Raises `MCPError`."""
         if params.get("mode") == "url":
-            # A server of 2026-07-28 sends none.
+            # A modern server sends no id.
             params = {"elicitationId": uuid4().hex} | params
         request: Any = AnyRequest(method=method, params=params or None)
         is_open = self.context.session.can_send_request
@@ -92,19 +91,10 @@ class Host:
         return None if self._standing else self.context.request_id
 
 
-class AnyResult(BaseModel, extra="allow"):
-    """A result with all its members. The SDK has checked it against its method's type."""
+def is_modern(context: Context) -> bool:
+    return context.protocol_version in MODERN_PROTOCOL_VERSIONS
 
 
-def as_payload(model: BaseModel) -> Payload:
-    return model.model_dump(by_alias=True, mode="json", exclude_none=True)
-
-
-def elicits(capabilities: Mapping[str, Any], mode: str) -> bool:
-    """Return whether a host has a mode of elicitation. One that names no mode has `form`."""
-    modes = capabilities.get("elicitation")
-    return modes is not None and mode in (modes or ("form",))
-
-
-def invalid(message: str) -> MCPError:
-    return MCPError(types.INVALID_PARAMS, message)
+def connection_of(context: Context) -> Connection:
+    # The SDK gives a handler no public way to its connection.
+    return context.session._connection

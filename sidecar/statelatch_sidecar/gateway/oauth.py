@@ -8,6 +8,7 @@ import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from http import HTTPStatus
+from urllib.parse import urlsplit
 
 import anyio
 import httpx2
@@ -76,7 +77,8 @@ def open_browser(url: str) -> None:
 def sign_in_for(name: str, server: ServerConfig) -> SignIn | None:
     """Return the sign-in for a server, or None if it is a command or has credentials of its own."""
     has_header = "authorization" in map(str.lower, server.headers)
-    if not server.url or server.oauth is False or has_header or httpx2.URL(server.url).userinfo:
+    has_user = "@" in urlsplit(server.url).netloc
+    if not server.url or server.oauth is False or has_header or has_user:
         return None
     return SignIn(name, server)
 

@@ -7,29 +7,21 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 from mcp import types
-from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 
 from statelatch import AsyncClient, SidecarError
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch_sidecar.gateway.cancellation import cancellable
+from statelatch_sidecar.gateway.messages import as_payload
 from statelatch_sidecar.gateway.tool_naming import PINNED, ToolId, assign_names
 from statelatch_sidecar.gateway.upstream import Upstream
-from statelatch_sidecar.policy.pins import Definition, Listing, Pins, read_pins
+from statelatch_sidecar.policy.pins import Listing, Pins, read_pins
 
 log = logging.getLogger("statelatch.gateway")
-
-_GREETINGS = ("initialize", "server/discover")
-
-
-def definition_of(tool: types.Tool) -> Definition:
-    return tool.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
 def listing_of(upstream: Upstream) -> Listing:
     """Return what a server says now, with each tool under the server's own name for it."""
-    return Listing(
-        upstream.instructions, {each.name: definition_of(each) for each in upstream.tools}
-    )
+    return Listing(upstream.instructions, {each.name: as_payload(each) for each in upstream.tools})
 
 
 def pins_for(listings: Mapping[str, Listing], before: Pins, policy: Collection[str]) -> Pins:
@@ -79,7 +71,7 @@ class PinKeeper:
             return []
         if pins is None or in_shadow:
             return [each.instructions for each in upstreams]
-        names = (pins.server_for(each.name, is_named=each.is_named) for each in upstreams)
+        names = (each.name_in(pins) for each in upstreams)
         return [pins.servers[name].instructions for name in names if name in pins.servers]
 
     async def _fetch(self) -> bool:
@@ -97,7 +89,7 @@ class PinKeeper:
             now, last = (pins, upstream.tools, upstream.instructions), self._reported.get(upstream)
             if not upstream.has_listed or now == last:
                 continue
-            server = pins.server_for(upstream.name, is_named=upstream.is_named)
+            server = upstream.name_in(pins)
             listing = msgspec.json.encode(listing_of(upstream)).decode()
             request = pb.ReportToolsRequest(server=server, listing_json=listing)
             try:
@@ -112,18 +104,3 @@ class PinKeeper:
 
     async def _call(self, method: str, request: object) -> Any:
         return await cancellable(self._transport.call(method, request))
-
-
-class Instructions:
-    """Middleware that puts the servers' instructions ahead of the gateway's own, for each host."""
-
-    def __init__(self, keeper: PinKeeper, upstreams: list[Upstream]) -> None:
-        self._keeper, self._upstreams = keeper, upstreams
-
-    async def __call__(self, ctx: ServerRequestContext[Any], call_next: CallNext) -> HandlerResult:
-        result = await call_next(ctx)
-        if ctx.method not in _GREETINGS or not isinstance(result, dict):
-            return result
-        texts = (*await self._keeper.instructions(self._upstreams), result.get("instructions"))
-        text = "\n\n".join(filter(None, texts))
-        return result | {"instructions": text} if text else result

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,14 +10,7 @@ from weakref import WeakValueDictionary
 
 import anyio
 
-from statelatch_sidecar.domain.errors import StartError
-from statelatch_sidecar.gateway import known_tools
-from statelatch_sidecar.gateway.config import ServerConfig
-from statelatch_sidecar.gateway.pinning import listing_of
-from statelatch_sidecar.gateway.relay import EVERY_CAPABILITY
 from statelatch_sidecar.gateway.tool_registry import ToolRegistry
-from statelatch_sidecar.gateway.upstream import Upstream, UpstreamUnavailable, describe
-from statelatch_sidecar.policy.pins import Listing
 
 log = logging.getLogger("statelatch.gateway")
 
@@ -52,7 +45,7 @@ class UpstreamPool:
 
     def __init__(self, first: ToolRegistry, limits: PoolLimits | None) -> None:
         """Without `limits` the gateway has a single caller, which keeps `first` to the end."""
-        self._first, self._limits = first, limits
+        self.first, self._limits = first, limits
         self._by_caller: WeakValueDictionary[str, ToolRegistry] = WeakValueDictionary()
         self._leases: dict[ToolRegistry, _Lease] = {}
         # Held while a lease ends or begins, so that old servers are gone before new ones start.
@@ -60,8 +53,8 @@ class UpstreamPool:
 
     def registry_of(self, caller: str) -> ToolRegistry:
         if self._limits is None:
-            return self._first
-        return self._by_caller.get(caller) or self._by_caller.setdefault(caller, self._first.fork())
+            return self.first
+        return self._by_caller.get(caller) or self._by_caller.setdefault(caller, self.first.fork())
 
     @asynccontextmanager
     async def lease(self, registry: ToolRegistry) -> AsyncIterator[None]:
@@ -113,59 +106,3 @@ class UpstreamPool:
         with anyio.CancelScope(shield=True):
             await registry.disconnect()
         return True
-
-
-@asynccontextmanager
-async def open_registry(
-    servers: Mapping[str, ServerConfig], *, need_all: bool = False
-) -> AsyncIterator[ToolRegistry]:
-    """Connect to the servers. The block's end disconnects forks too.
-
-    Raises `StartError` if none answers or, with `need_all`, if any does not. That is for an
-    import, so the servers are then told of a host that has every capability.
-    """
-    try:
-        async with anyio.create_task_group() as connections:
-            upstreams = [Upstream(name, server, connections) for name, server in servers.items()]
-            registry = ToolRegistry(upstreams)
-            if need_all:
-                async with anyio.create_task_group() as starts:
-                    for upstream in upstreams:
-                        upstream.relay.host_capabilities = EVERY_CAPABILITY
-                        starts.start_soon(upstream.ensure_connected)
-            else:
-                await registry.connect()
-                _report_missing(upstreams)
-            _keep_names(upstreams, servers)
-            yield registry
-            connections.cancel_scope.cancel()
-    except ExceptionGroup as group:
-        if refusals := group.subgroup((UpstreamUnavailable, StartError)):
-            raise StartError(describe(refusals)) from None
-        raise
-
-
-def _keep_names(upstreams: list[Upstream], servers: Mapping[str, ServerConfig]) -> None:
-    """Remember the tools of each server that is up, and recall those of each that is down."""
-    for each in upstreams if len(upstreams) > 1 else ():
-        if each.has_listed:
-            known_tools.remember(each.name, servers[each.name], [tool.name for tool in each.tools])
-        else:
-            each.earlier_names = known_tools.recall(each.name, servers[each.name])
-
-
-def _report_missing(upstreams: list[Upstream]) -> None:
-    missing = [each for each in upstreams if not each.has_listed]
-    if len(missing) == len(upstreams):
-        raise StartError("; ".join(each.failure for each in missing))
-    for each in missing:
-        why = each.failure or f"the server `{each.name}` is slow to start"
-        log.warning("%s; it joins when it answers", why)
-
-
-async def list_servers(servers: Mapping[str, ServerConfig]) -> tuple[dict[str, Listing], set[str]]:
-    """Return what each server lists, and the capabilities that any has. Raises `StartError`."""
-    async with open_registry(servers, need_all=True) as registry:
-        upstreams = registry.upstreams
-        capabilities = {name for each in upstreams for name in each.relay.capabilities or ()}
-        return {each.name: listing_of(each) for each in upstreams}, capabilities

@@ -22,7 +22,7 @@ class MayHaveRun(Exception):
 
 
 class GrantLost(Exception):
-    """The reply with the grant of this decision never arrived, so nothing has run."""
+    """The reply with a grant never arrived, so nothing has run. The text is the decision's id."""
 
 
 async def decide(
@@ -31,6 +31,10 @@ async def decide(
     """Return the sidecar's answer. Raises `MayHaveRun`, `GrantLost` or `SidecarError`."""
     answer = await _ask_again(proposal, reviews)
     return await _ask_anew(proposal, reviews, execute=execute) if answer is None else answer
+
+
+def decision_in(answer: Decision | Execution) -> Decision:
+    return answer if isinstance(answer, Decision) else answer.decision
 
 
 async def _ask_again(proposal: ToolProposal, reviews: ReviewStore) -> Decision | Execution | None:
@@ -47,7 +51,7 @@ async def _ask_again(proposal: ToolProposal, reviews: ReviewStore) -> Decision |
                 raise
             continue
         # Each repeat of a request gets the grant, so only the gateway that removes it goes on.
-        waiting = _decision(answer).verdict == "review"
+        waiting = decision_in(answer).verdict == "review"
         if waiting or reviews.remove(session_id, proposal.action, request):
             return answer
     return None
@@ -58,7 +62,7 @@ async def _ask_anew(
 ) -> Decision | Execution:
     request = SentRequest(uuid4().hex, proposal.turn_id, execute)
     answer = await _ask(proposal, request)
-    decision = _decision(answer)
+    decision = decision_in(answer)
     if decision.verdict == "review":
         reviews.add(proposal.session.session_id, proposal.action, request)
     elif decision.verdict == "allow" and decision.duplicate and not execute:
@@ -80,7 +84,3 @@ async def _ask(proposal: ToolProposal, request: SentRequest) -> Decision | Execu
         if error.reason in ("REQUEST_ID_REUSED", "BODY_DROPPED", "BACKEND_UNAVAILABLE"):
             raise
         raise MayHaveRun from error
-
-
-def _decision(answer: Decision | Execution) -> Decision:
-    return answer if isinstance(answer, Decision) else answer.decision

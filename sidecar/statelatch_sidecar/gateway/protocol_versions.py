@@ -1,6 +1,6 @@
-"""Converts the tools and results of protocol 2026-07-28 for a host of an earlier version.
+"""Converting a modern server's tools and results for a legacy host.
 
-Up to 2025-11-25, structured output is always an object. Any other would spoil the whole reply.
+Such a host takes only an object as structured output. Any other value would spoil the whole reply.
 """
 
 import json

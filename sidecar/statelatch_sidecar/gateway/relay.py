@@ -1,60 +1,43 @@
-"""What passes over one server's connection besides its list of tools, in either protocol era.
+"""The requests to one server, and its questions and logs for the hosts that use it.
 
 `Relay.request` gives a final result, whether the server answers at once, returns to ask for input,
-or runs a task. What the server sends of its own accord goes to the hosts that use the connection.
+or runs a task.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Protocol
-from weakref import WeakSet
+from typing import Any, Protocol
 
 import anyio
-from anyio.abc import TaskGroup, TaskStatus
 from mcp import Client, types
 from mcp.client import MCPMessage, SendNext
 from mcp.client.session import ClientSession
-from mcp.server.subscriptions import SubscriptionBus
-from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import MCPError
-from mcp.shared.subscriptions import (
-    PromptsListChanged,
-    ResourcesListChanged,
-    ResourceUpdated,
-    ServerEvent,
-)
 
-from statelatch_sidecar.gateway.hosts import (
+from statelatch_sidecar.gateway.hosts import Host
+from statelatch_sidecar.gateway.messages import (
     RELATED_TASK,
     TASKS_EXTENSION,
     AnyNotification,
     AnyRequest,
-    AnyResult,
-    Host,
+    InputRefused,
     Payload,
     as_payload,
+    send_request,
 )
-
-# For `init`, since some servers list a tool only to a host that can answer its questions.
-EVERY_CAPABILITY: Payload = {
-    "sampling": {"tools": {}},
-    "elicitation": {"form": {}, "url": {}},
-    "roots": {"listChanged": True},
-}
+from statelatch_sidecar.gateway.server_tasks import follow_task
 
 _MAX_ROUNDS = 100
-_RETRY_S = 1
 _PAUSE_S = 0.1
-_CANCEL_S = 2
+_TELL_S = 2
 _ROOTS_S = 5
-_MAX_POLL_S = 5
 
 
 class Peer(Protocol):
-    """A session's host, as far as the policy lets a server reach it."""
+    """A session's host, as far as the policy lets a server reach it. `Gate` implements this."""
 
     host: Host
 
@@ -74,15 +57,6 @@ class Peer(Protocol):
     def task_status(self, message: str | None) -> None: ...
 
 
-class InputRefused(Exception):
-    """The server returned to ask for input, and could not be given it. It is doing nothing more."""
-
-
-class _TaskRequest(AnyRequest):
-    # Over HTTP, the SDK repeats this param in a header.
-    name_param: ClassVar[str | None] = "taskId"
-
-
 # For whom a request is being sent. The SDK's middleware runs in the sender's task.
 _sender: ContextVar[Peer | None] = ContextVar("sender", default=None)
 
@@ -96,20 +70,16 @@ class Relay:
         self.capabilities: Payload | None = None
         # What a handshake declares. None until a host has used the server.
         self.host_capabilities: Payload | None = None
-        # The server's last answer to each method that lists.
-        self.listings: dict[str, list[Payload]] = {}
-        # Told when those lists change.
-        self.listeners: WeakSet[SubscriptionBus] = WeakSet()
-        # The hosts that are connected with a handshake, and so can be reached at any time.
+        # The legacy hosts that are connected, and so can be reached at any time.
         self.standing: list[Peer] = []
+        # The hosts that have a request under way.
         self._waiting: list[Peer] = []
-        self._subscribers: dict[str, list[SubscriptionBus]] = {}
-        self._streams: dict[str, anyio.CancelScope] = {}
-        self._connection: tuple[Client, TaskGroup] | None = None
+        self._session: ClientSession | None = None
         # What the last handshake declared, until a host's request has used that connection.
         self._declared: Payload | None = None
+        # The server asked for roots when no host could be asked.
         self._lacks_roots = False
-        # There from a server's request for roots until the next request to the server.
+        # Kept from a server's request for roots until the next request to the server.
         self._roots_answered: anyio.Event | None = None
 
     @property
@@ -130,36 +100,22 @@ class Relay:
             "list_roots_callback": partial(self._on_request, "roots/list"),
         }
 
-    def attach(self, client: Client, tasks: TaskGroup) -> None:
-        """Take up a new connection, whose end ends `tasks`, and renew the subscriptions on it."""
-        self._connection, self._streams = (client, tasks), {}
-        if self.capabilities is None:
-            for event in (ResourcesListChanged(), PromptsListChanged()):
-                tasks.start_soon(self._list_changed, event)
-        self.capabilities = own = as_payload(client.server_capabilities)
-        lists = {
-            f"{kind}_list_changed": True
-            for kind in ("resources", "prompts")
-            if own.get(kind, {}).get("listChanged")
-        }
-        if lists and client.session.discover_result:
-            tasks.start_soon(self._listen, client, anyio.CancelScope(), lists)
-        for uri in self._subscribers:
-            tasks.start_soon(self._renew, uri)
+    def attach(self, client: Client) -> None:
+        """Take up a new connection."""
+        self._session, self.capabilities = client.session, as_payload(client.server_capabilities)
 
-    async def request(
-        self, session: ClientSession, method: str, params: Payload, peer: Peer
-    ) -> Payload:
+    async def request(self, method: str, params: Payload, peer: Peer) -> Payload:
         """Return the final result of a request. Raises `MCPError` or `InputRefused`.
 
         It is sent again only when the server's own answer asks for that.
         """
+        assert self._session
+        session, self._declared = self._session, None
         answers: Payload = {}
-        self._declared = None
         with self._serving(peer):
             for _ in range(_MAX_ROUNDS):
                 request = AnyRequest(method=method, params=params | answers)
-                result = await _result(session, request, peer.progress)
+                result = await send_request(session, request, peer.progress)
                 if result.get("resultType") != "input_required":
                     return result
                 answers = {key: result[key] for key in result if key == "requestState"}
@@ -169,34 +125,18 @@ class Relay:
                     await anyio.sleep(_PAUSE_S)
         raise InputRefused(f"the server returned for more input {_MAX_ROUNDS} times")
 
-    async def subscribe(self, uri: str, subscriber: SubscriptionBus) -> None:
-        """Tell `subscriber` of a resource's updates. The server must be connected."""
-        if uri not in self._subscribers:
-            await self._watch(uri)
-        self._subscribers.setdefault(uri, []).append(subscriber)
-
-    async def unsubscribe(self, uri: str, subscriber: SubscriptionBus) -> None:
-        self._subscribers[uri].remove(subscriber)
-        if not self._subscribers[uri]:
-            del self._subscribers[uri]
-            if stream := self._streams.pop(uri, None):
-                stream.cancel()
-            else:
-                await self.tell("resources/unsubscribe", {"uri": uri})
-
     async def tell(self, method: str, params: Payload | None = None) -> None:
-        """Send a message that only the earlier protocols have, if the server is connected."""
-        if self._connection is None:
+        """Send a message that only a legacy server takes, if such a server is connected."""
+        session = self._session
+        if session is None or session.discover_result:
             return
         gone = (MCPError, RuntimeError, anyio.BrokenResourceError, anyio.ClosedResourceError)
-        with suppress(*gone), anyio.move_on_after(_CANCEL_S, shield=True):
-            if (session := self._connection[0].session).discover_result:
-                return
+        with suppress(*gone), anyio.move_on_after(_TELL_S, shield=True):
             if method.startswith("notifications/"):
                 notification: Any = AnyNotification(method=method, params=params)
                 await session.send_notification(notification)
             else:
-                await _result(session, AnyRequest(method=method, params=params))
+                await send_request(session, AnyRequest(method=method, params=params))
 
     async def roots_changed(self) -> None:
         if "roots" in (self.host_capabilities or ()):
@@ -224,15 +164,6 @@ class Relay:
                 for peer in self._peers():
                     if not peer.host.modern:
                         await peer.host.notify(message.method, as_payload(message.params))
-            case types.ResourceListChangedNotification():
-                await self._list_changed(ResourcesListChanged())
-            case types.PromptListChangedNotification():
-                await self._list_changed(PromptsListChanged())
-            case types.ResourceUpdatedNotification():
-                uri = message.params.uri
-                # An update may be about a part of the resource that was subscribed to.
-                buses = (b for own, b in self._subscribers.items() if uri.startswith(own))
-                await _publish({bus for each in buses for bus in each}, ResourceUpdated(uri))
 
     async def _wait_for_roots(self) -> None:
         if answered := self._roots_answered:
@@ -244,6 +175,7 @@ class Relay:
 
     @contextmanager
     def _serving(self, peer: Peer) -> Iterator[None]:
+        """Have the server's questions and logs go to this host during the block."""
         self._waiting.append(peer)
         token = _sender.set(peer)
         try:
@@ -261,7 +193,7 @@ class Relay:
         return list({peer.session: peer for peer in peers}.values())
 
     async def _on_request(self, method: str, _: object, params: Any = None) -> Any:
-        """Answer a request of a server up to 2025-11-25, which does not say what call it is for."""
+        """Answer a legacy server's request, which does not say what call it is for."""
         peers = self._peers()
         if len(peers) != 1 or not peers[0].host.takes_questions:
             self._lacks_roots |= method == "roots/list"
@@ -270,19 +202,21 @@ class Relay:
         answered = anyio.Event()
         if method == "roots/list":
             self._roots_answered = answered = self._roots_answered or answered
+        question = _without_task(as_payload(params)) if params else {}
         try:
-            return await peers[0].ask(self.name, method, _own(as_payload(params) if params else {}))
+            return await peers[0].ask(self.name, method, question)
         finally:
             answered.set()
 
     async def _answers(self, questions: Payload, peer: Peer) -> Payload:
+        answers = {}
         try:
-            return {
-                key: await peer.ask(self.name, each["method"], _own(each.get("params") or {}))
-                for key, each in questions.items()
-            }
+            for key, question in questions.items():
+                params = _without_task(question.get("params") or {})
+                answers[key] = await peer.ask(self.name, question["method"], params)
         except MCPError as error:
             raise InputRefused(f"the server asked for input, but {error.message}") from None
+        return answers
 
     async def _send(self, message: MCPMessage[ClientSession], send: SendNext) -> Payload:
         """Declare the host's capabilities in place of the SDK's, and see a task to its end."""
@@ -292,17 +226,20 @@ class Relay:
             params = {**message.params, "capabilities": self._declared}
             return await send(replace(message, params=params))
         if types.CLIENT_CAPABILITIES_META_KEY in message.meta:
-            message = message.with_meta(self._envelope(peer))
+            message = message.with_meta(self._host_meta(peer))
         result = await send(message)
         if peer and message.method == "tools/call":
             if result.get("resultType") == "task":
-                return await self._task_result(message.context, result, peer)
+                return await self._follow(message.context, result, peer)
             if "task" in message.params and "task" in result:
-                return _own(await self._task_result(message.context, result["task"], peer))
+                return _without_task(await self._follow(message.context, result["task"], peer))
         return result
 
-    def _envelope(self, peer: Peer | None) -> Payload:
-        """Return what a request of 2026-07-28 says about its host."""
+    async def _follow(self, session: ClientSession, task: Payload, peer: Peer) -> Payload:
+        return await follow_task(session, task, peer.task_status, partial(self._answers, peer=peer))
+
+    def _host_meta(self, peer: Peer | None) -> Payload:
+        """Return what a request to a modern server says about its host."""
         if peer is None:
             return {types.CLIENT_CAPABILITIES_META_KEY: self.host_capabilities or {}}
         # The gateway waits for a task on behalf of a host that cannot.
@@ -311,100 +248,8 @@ class Relay:
         logging = {types.LOG_LEVEL_META_KEY: level} if level else {}
         return {types.CLIENT_CAPABILITIES_META_KEY: capabilities} | logging
 
-    async def _task_result(self, session: ClientSession, task: Payload, peer: Peer) -> Payload:
-        """Poll a task until it has a result. If the call is given up, so is the task."""
-        task_id, answered = task["taskId"], set[str]()
-        pause_s = 0.0
 
-        async def send(method: str, **params: Any) -> Payload:
-            request = _TaskRequest(method=method, params={"taskId": task_id, **params})
-            return await _result(session, request)
-
-        try:
-            while True:
-                peer.task_status(task.get("statusMessage"))
-                if task["status"] != "working" and not session.discover_result:
-                    # It waits for the end, and the server asks its questions meanwhile.
-                    return await send("tasks/result")
-                if task["status"] == "cancelled":
-                    raise MCPError(types.INTERNAL_ERROR, "the server cancelled the task")
-                if "error" in task:
-                    raise MCPError.from_error_data(types.ErrorData.model_validate(task["error"]))
-                if "result" in task:
-                    return {"resultType": "complete", **task["result"]}
-                questions = task.get("inputRequests") or {}
-                if new := {key: questions[key] for key in questions if key not in answered}:
-                    await send("tasks/update", inputResponses=await self._answers(new, peer))
-                    answered.update(new)
-                await anyio.sleep(pause_s)
-                interval_ms = task.get("pollIntervalMs") or task.get("pollInterval") or 1000
-                pause_s = min(interval_ms / 1000, _MAX_POLL_S)
-                task = await send("tasks/get")
-        except (anyio.get_cancelled_exc_class(), InputRefused) as error:
-            with anyio.move_on_after(_CANCEL_S, shield=True), suppress(MCPError):
-                await send("tasks/cancel")
-            if isinstance(error, InputRefused):
-                # A server need not heed a cancellation, so the task may still do its work.
-                raise RuntimeError(str(error)) from None
-            raise
-
-    async def _watch(self, uri: str) -> None:
-        assert self._connection
-        client, tasks = self._connection
-        if not client.session.discover_result:
-            request = AnyRequest(method="resources/subscribe", params={"uri": uri})
-            await _result(client.session, request)
-        elif uri not in self._streams:
-            self._streams[uri] = scope = anyio.CancelScope()
-            await tasks.start(self._listen, client, scope, {"resource_subscriptions": [uri]})
-
-    async def _renew(self, uri: str) -> None:
-        with suppress(MCPError):
-            await self._watch(uri)
-
-    async def _listen(
-        self,
-        client: Client,
-        scope: anyio.CancelScope,
-        wanted: dict[str, Any],
-        *,
-        task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED,
-    ) -> None:
-        """Keep a stream of 2026-07-28 open. What it brings arrives at `on_notification`."""
-
-        def started() -> None:
-            nonlocal task_status
-            task_status.started()
-            task_status = anyio.TASK_STATUS_IGNORED
-
-        with scope:
-            while True:
-                with suppress(MCPError, RuntimeError):
-                    async with client.listen(**wanted) as events:
-                        started()
-                        async for _ in events:
-                            pass
-                started()
-                await anyio.sleep(_RETRY_S)
-        started()
-
-    async def _list_changed(self, event: ServerEvent) -> None:
-        self.listings.clear()
-        await _publish(self.listeners, event)
-
-
-async def _result(
-    session: ClientSession, request: AnyRequest, progress: ProgressFnT | None = None
-) -> Payload:
-    return (await session.send_request(request, AnyResult, progress_callback=progress)).model_dump()
-
-
-async def _publish(buses: Iterable[SubscriptionBus], event: ServerEvent) -> None:
-    for bus in list(buses):
-        await bus.publish(event)
-
-
-def _own(payload: Payload) -> Payload:
+def _without_task(payload: Payload) -> Payload:
     """Return params or a result without what ties them to the server's tasks."""
     meta = {key: value for key, value in payload.get("_meta", {}).items() if key != RELATED_TASK}
     rest = {key: value for key, value in payload.items() if key not in ("task", "_meta")}

@@ -88,11 +88,11 @@ def behind_review(decision: Decision) -> types.CallToolResult:
 
     A model that has heard of a person's edit may send the new params, which claim nothing.
     """
-    way_on = (
+    next_step = (
         f"To finish an earlier call of `{decision.action}` that needed approval, make that call "
         "again with its first arguments. Any change that a person made is then applied."
     )
-    return _error(f"{decision.message} {way_on}", decision)
+    return _error(f"{decision.message} {next_step}", decision)
 
 
 def with_edit_note(result: types.CallToolResult, grant: Grant) -> types.CallToolResult:
@@ -117,7 +117,7 @@ def executed(execution: Execution) -> types.CallToolResult:
 
 
 def _waiting(decision: Decision) -> str:
-    """Return what a call under review waits for, and the way on.
+    """Return what a call under review waits for, and what the model should do.
 
     The sidecar's own wording is for a host that claims the grant, and forbids a second call.
     """

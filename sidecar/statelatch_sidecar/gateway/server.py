@@ -1,8 +1,8 @@
 """The MCP server that the host sees."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
@@ -19,24 +19,24 @@ from pydantic import ValidationError
 from statelatch import SidecarError
 from statelatch_sidecar.gateway import forwarding, protocol_versions, results
 from statelatch_sidecar.gateway.callers import Callers
-from statelatch_sidecar.gateway.calls import CallHandler, HostCall
+from statelatch_sidecar.gateway.calls import HostCall, call_tool
 from statelatch_sidecar.gateway.connections import HostConnection
 from statelatch_sidecar.gateway.exchanges import RESUMABLE_METHODS, TASK_METHODS, Exchanges
-from statelatch_sidecar.gateway.gate import Gate
-from statelatch_sidecar.gateway.hosts import (
+from statelatch_sidecar.gateway.gate import Gate, Services
+from statelatch_sidecar.gateway.hosts import Context, Host, connection_of, is_modern
+from statelatch_sidecar.gateway.messages import (
     TASKS_EXTENSION,
-    Context,
-    Host,
+    InputRefused,
     Payload,
     as_payload,
     invalid,
 )
-from statelatch_sidecar.gateway.pool import PoolFull, UpstreamPool
-from statelatch_sidecar.gateway.relay import InputRefused
+from statelatch_sidecar.gateway.pool import PoolFull
+from statelatch_sidecar.gateway.results import NoEffectRule
 from statelatch_sidecar.gateway.sessions import GatewaySession, GatewaySessions
-from statelatch_sidecar.gateway.upstream import Upstream, UpstreamUnavailable
+from statelatch_sidecar.gateway.upstream import UpstreamUnavailable
 
-# Bounds the connections with a handshake, and the listening streams. Each is polled once a second.
+# Bounds the legacy hosts' connections, and the modern ones' streams. Each is polled once a second.
 MAX_LISTENERS = 1000
 # For each connection or stream.
 MAX_SUBSCRIPTIONS = 1000
@@ -50,6 +50,14 @@ _FORWARDED = {
     "logging": {},
 }
 _TASKS: Payload = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
+_GREETINGS = ("initialize", "server/discover")
+# A model behind the gateway gets no prompt, and would take a tool that must wait not to exist.
+_NARROW_LIST = (
+    "Only the tools that can be used now are listed. Others appear once the steps before them are "
+    "done, such as looking something up. If the tool that you need is missing, take those first."
+)
+# The key of a `HostConnection` in the state of the SDK's connection.
+_CONNECTION = "statelatch"
 _DRAIN_S = 10
 _ANNOUNCE_S = 1
 
@@ -61,17 +69,13 @@ class GatewayServer(Server[Any]):
         self,
         callers: Callers,
         sessions: GatewaySessions,
-        pool: UpstreamPool,
-        calls: CallHandler,
-        instructions: str,
-        *,
-        upstreams: Sequence[Upstream],
+        services: Services,
+        rules: Sequence[NoEffectRule],
         tasks: TaskGroup,
     ) -> None:
         super().__init__(
             "statelatch",
             version=version("statelatch"),
-            instructions=instructions,
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
             on_subscriptions_listen=self._listen,
@@ -91,9 +95,11 @@ class GatewayServer(Server[Any]):
         self.add_notification_handler(
             "notifications/roots/list_changed", types.NotificationParams, self._roots_changed
         )
-        self.middleware.append(self._around)
-        self._callers, self._sessions, self._pool, self._calls = callers, sessions, pool, calls
-        self._upstreams, self._exchanges = upstreams, Exchanges(tasks)
+        self.middleware += [self._greet, self._in_exchange, _refuse_quoted_arguments]
+        self._callers, self._sessions, self._services = callers, sessions, services
+        self._rules, self._exchanges = rules, Exchanges(tasks)
+        # What the gateway declares before it knows the caller comes from these.
+        self._upstreams = services.pool.first.upstreams
         self._streams = 0
         self._stopping = False
 
@@ -111,18 +117,28 @@ class GatewayServer(Server[Any]):
         return types.ServerCapabilities.model_validate(own)
 
     async def drain(self) -> None:
-        """Take no more calls, and let those under way end, since one cut off holds its session."""
+        """Take no more calls, and let those under way end, since one cut off has no outcome."""
         self._stopping = True
         with anyio.move_on_after(_DRAIN_S):
-            while self._calls.under_way:
+            while any(session.queue.length for session in self._sessions):
                 await anyio.sleep(0.05)
         for session in self._sessions:
             session.listen.close()
 
-    async def _around(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+    async def _greet(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        """Middleware that greets a host with the servers' instructions, then the gateway's."""
         if ctx.method == "server/discover":
             # Refuse discovery that names no session. The host then falls back on the handshake.
             self._callers.identify(ctx)
+        result = await call_next(ctx)
+        if ctx.method not in _GREETINGS or not isinstance(result, dict):
+            return result
+        texts = await self._sessions.pins.instructions(self._upstreams)
+        text = "\n\n".join(filter(None, [*texts, _NARROW_LIST if self._sessions.narrow else ""]))
+        return result | {"instructions": text} if text else result
+
+    async def _in_exchange(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        """Middleware that lets a request outlast its first answer, if its method can."""
         if ctx.method not in RESUMABLE_METHODS:
             return await call_next(ctx)
         # The gateway has no lifespan, so that member is free to carry the host to the handler.
@@ -133,12 +149,12 @@ class GatewayServer(Server[Any]):
     async def _list_tools(self, context: Context, _: object) -> types.ListToolsResult:
         session = self._session(context)
         try:
-            async with self._gate(context).entered(self._pool):
+            async with self._gate(context).entered():
                 tools = await session.tools()
         except (SidecarError, PoolFull) as error:
             session.forget_tools()
             raise MCPError(types.INTERNAL_ERROR, _explained(error)) from None
-        if not _is_modern(context):
+        if not is_modern(context):
             tools = [protocol_versions.legacy_tool(tool) for tool in tools]
         return types.ListToolsResult(tools=tools)
 
@@ -148,7 +164,7 @@ class GatewayServer(Server[Any]):
         gate, task = self._gate(context), _params(context).get("task")
         call = HostCall(params.name, params.arguments, dict(context.meta or {}), task)
         try:
-            result = await self._calls.handle(gate, call)
+            result = await call_tool(gate, call, self._rules)
         except (SidecarError, PoolFull) as error:
             return results.nothing_done(_explained(error))
         if gate.session.narrow:
@@ -156,7 +172,7 @@ class GatewayServer(Server[Any]):
             with anyio.move_on_after(_ANNOUNCE_S):
                 await gate.session.announce()
         payload = as_payload(
-            result if _is_modern(context) else protocol_versions.legacy_result(result)
+            result if is_modern(context) else protocol_versions.legacy_result(result)
         )
         if "is_error" not in result.model_fields_set:
             # The SDK's default, which the server did not send.
@@ -189,10 +205,8 @@ class GatewayServer(Server[Any]):
             self._streams -= 1
 
     async def _forward(self, context: Context, _: object) -> Payload:
-        with _as_protocol_errors():
-            gate = self._gate(context)
-            async with gate.entered(self._pool):
-                return await forwarding.forward(gate, context.method, _params(context))
+        async with self._entered(context) as gate:
+            return await forwarding.forward(gate, context.method, _params(context))
 
     async def _serve_task(self, context: Context, _: object) -> Payload:
         return await self._exchanges.serve_task(context, self._session(context))
@@ -213,71 +227,69 @@ class GatewayServer(Server[Any]):
         return {}
 
     async def _subscribed(self, context: Context, uri: str) -> Callable[[], Awaitable[None]]:
-        with _as_protocol_errors():
-            gate = self._gate(context)
-            async with gate.entered(self._pool):
-                return await forwarding.subscribe(gate, uri)
+        async with self._entered(context) as gate:
+            return await forwarding.subscribe(gate, uri)
 
     async def _set_log_level(self, context: Context, _: object) -> Payload:
-        gate, level = self._gate(context), _params(context)["level"]
-        gate.host.set_log_level(level)
-        with _as_protocol_errors():
-            async with gate.entered(self._pool):
-                for upstream in gate.session.registry.upstreams:
-                    if upstream.relay.has("logging"):
-                        await upstream.relay.tell(context.method, {"level": level})
+        level = _params(context)["level"]
+        Host(context).set_log_level(level)
+        async with self._entered(context) as gate:
+            for upstream in gate.session.registry.upstreams:
+                if upstream.relay.has("logging"):
+                    await upstream.relay.tell(context.method, {"level": level})
         return {}
 
     async def _roots_changed(self, context: Context, _: object) -> None:
         for upstream in self._session(context).registry.upstreams:
             await upstream.relay.roots_changed()
 
+    @asynccontextmanager
+    async def _entered(self, context: Context) -> AsyncIterator[Gate]:
+        """Yield the entered gate of a request whose result has no place for an error."""
+        try:
+            gate = self._gate(context)
+            async with gate.entered():
+                yield gate
+        except (SidecarError, PoolFull, UpstreamUnavailable, InputRefused) as error:
+            raise MCPError(types.INTERNAL_ERROR, _explained(error)) from None
+        except (ValidationError, ConnectionClosedError):
+            raise MCPError(types.INTERNAL_ERROR, "the server gave no valid answer") from None
+
     def _gate(self, context: Context) -> Gate:
-        host = context.lifespan_context
-        return self._calls.gate(
-            self._session(context), host if isinstance(host, Host) else Host(context)
-        )
+        exchange = context.lifespan_context
+        host = exchange if isinstance(exchange, Host) else Host(context)
+        return Gate(self._session(context), host, self._services)
 
     def _connection(self, context: Context) -> HostConnection:
         self._session(context)
-        connection: HostConnection = Host(context).connection.state["statelatch"]
+        connection: HostConnection = connection_of(context).state[_CONNECTION]
         return connection
 
     def _session(self, context: Context) -> GatewaySession:
+        """Return a request's session. A legacy host's first request ties it to the connection."""
         identity = self._callers.identify(context)
         session = self._sessions.get(identity)
-        for upstream in session.registry.upstreams:
-            upstream.relay.listeners.add(session.changes)
-        if not _is_modern(context):
-            # The SDK gives a handler no public way to learn that its connection has ended.
-            connection = context.session._connection
-            if "statelatch" not in connection.state:
-                gate = self._calls.gate(session, Host(context, standing=True))
-                own = connection.state["statelatch"] = HostConnection(gate)
-                connection.exit_stack.push_async_callback(own.close)
-                connection.exit_stack.callback(self._sessions.end, identity)
-                if identity.transient and not identity.subject:
-                    connection.exit_stack.callback(self._pool.release, session.registry)
+        if not is_modern(context) and _CONNECTION not in connection_of(context).state:
+            gate = Gate(session, Host(context, standing=True), self._services)
+            connection = connection_of(context)
+            own = connection.state[_CONNECTION] = HostConnection(gate)
+            connection.exit_stack.push_async_callback(own.close)
+            connection.exit_stack.callback(self._sessions.end, identity)
+            if identity.transient and not identity.subject:
+                connection.exit_stack.callback(self._services.pool.release, session.registry)
         return session
 
 
-@contextmanager
-def _as_protocol_errors() -> Iterator[None]:
-    """Give the cause of a failure to a request whose result has no place for an error."""
-    try:
-        yield
-    except (SidecarError, PoolFull, UpstreamUnavailable, InputRefused) as error:
-        raise MCPError(types.INTERNAL_ERROR, _explained(error)) from None
-    except (ValidationError, ConnectionClosedError):
-        raise MCPError(types.INTERNAL_ERROR, "the server gave no valid answer") from None
+async def _refuse_quoted_arguments(ctx: Context, call_next: CallNext) -> HandlerResult:
+    """Middleware that explains `arguments` in JSON text. MCP's error may not reach the model."""
+    if ctx.method == "tools/call" and isinstance(_params(ctx).get("arguments"), str):
+        advice = "Send the object itself, {…}, with no quotes around it"
+        return results.nothing_done(f"the arguments were sent as text. {advice}")
+    return await call_next(ctx)
 
 
 def _params(context: Context) -> Payload:
     return dict(context.params or {})
-
-
-def _is_modern(context: Context) -> bool:
-    return context.protocol_version in MODERN_PROTOCOL_VERSIONS
 
 
 def _explained(error: Exception) -> str:

@@ -1,8 +1,8 @@
 """What the gateway keeps of a session, for only as long as a call or a listener needs it."""
 
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 from uuid import uuid4
@@ -18,6 +18,7 @@ from statelatch_sidecar.gateway.cancellation import cancellable
 from statelatch_sidecar.gateway.offers import SessionOffer
 from statelatch_sidecar.gateway.pinning import PinKeeper
 from statelatch_sidecar.gateway.pool import UpstreamPool
+from statelatch_sidecar.gateway.scheduling import CallQueue
 from statelatch_sidecar.gateway.tool_registry import ToolRegistry
 
 log = logging.getLogger("statelatch.gateway")
@@ -25,8 +26,6 @@ log = logging.getLogger("statelatch.gateway")
 _POLL_S = 1
 # A host kills a server that is slow to end.
 _CLOSING_S = 2
-# Well under the number of open lookups at which the sidecar answers BUSY.
-_PARALLEL_CALLS = 64
 
 
 class SessionIdentity(NamedTuple):
@@ -39,7 +38,7 @@ class SessionIdentity(NamedTuple):
 
 
 class GatewaySession:
-    """The order of one session's calls, and the listeners to its list of tools."""
+    """One session's servers, its queue of calls, and the listeners to its changes."""
 
     def __init__(
         self,
@@ -50,32 +49,20 @@ class GatewaySession:
         narrow: bool,
     ) -> None:
         self.registry, self._pins, self.narrow = registry, pins, narrow
-        self._call_slots = anyio.Semaphore(_PARALLEL_CALLS)
-        # Not a lock, which only the task that holds it could release.
-        self._order = anyio.Semaphore(1)
+        self.queue = CallQueue()
         # Calls that arrive with no answer between them are one turn of the model.
         self.turn_id = uuid4().hex
         self.changes = InMemorySubscriptionBus()
         self.listen = ListenHandler(self.changes)
-        self.watchers = 0
-        # The wait for each review's form that the user has before them, by the decision's id.
+        for upstream in registry.upstreams:
+            upstream.subscriptions.listeners.add(self.changes)
+        self._watchers = 0
+        # The reviews whose form the user is being shown: each wait, by the decision's id.
         self.forms: dict[str, anyio.CancelScope] = {}
         self._opener = opener
         self._remote: AsyncSession | None = None
         self._listed: list[types.Tool] | None = None
         self._ever_listed = False
-
-    @asynccontextmanager
-    async def next_in_order(self) -> AsyncIterator[Callable[[], None]]:
-        """Wait for the calls that arrived earlier, and keep later calls waiting.
-
-        The next call goes ahead at the block's end, or once the yielded function is called.
-        """
-        async with self._call_slots:
-            await self._order.acquire()
-            with ExitStack() as place:
-                place.callback(self._order.release)
-                yield place.close
 
     async def remote(self) -> AsyncSession:
         """Return the sidecar's session. It opens on first use, as the sidecar may be down."""
@@ -104,17 +91,18 @@ class GatewaySession:
 
     async def announce(self) -> None:
         """Tell the listeners, if there are any, of a change in the tools."""
-        if self.watchers:
+        if self._watchers:
             with suppress(SidecarError):
                 await self.tools()
 
     @contextmanager
     def watched(self) -> Iterator[None]:
-        self.watchers += 1
+        """Have `announce` look for changes during the block."""
+        self._watchers += 1
         try:
             yield
         finally:
-            self.watchers -= 1
+            self._watchers -= 1
 
 
 class GatewaySessions:
@@ -128,7 +116,7 @@ class GatewaySessions:
         *,
         narrow: bool,
     ) -> None:
-        self._narrow = narrow
+        self.narrow = narrow
         self._client, self._pool, self._attributes = client, pool, attributes
         self.pins = PinKeeper(client)
         # The open sessions that no host can name, and those of them whose connection has ended.
@@ -146,14 +134,14 @@ class GatewaySessions:
         # Without a subject, nothing says that two sessions belong to one person.
         registry = self._pool.registry_of(subject or session_id)
         session = GatewaySession(
-            partial(self._open, identity), registry, self.pins, narrow=self._narrow
+            partial(self._open, identity), registry, self.pins, narrow=self.narrow
         )
         return self._in_use.setdefault(session_id, session)
 
     async def poll_changes(self) -> None:
         """Announce changes from outside and close ended sessions, until cancelled.
 
-        The agent's role has no stream.
+        It polls because the agent's role has no stream of changes.
         """
         while True:
             await anyio.sleep(_POLL_S)

@@ -42,9 +42,11 @@ class ToolRegistry:
         # For each tool ever listed, how many changes to the lists came before it.
         self._ranks: dict[ToolId, int] = {}
         self._changes = 0
+        # The servers whose first list has been ranked.
         self._joined: set[str] = set()
-        # What the next two were worked out from.
+        # The policy, pins and lists from which `_index` last worked out the next two.
         self._indexed: object = None
+        # Both by listed name.
         self._tools: dict[str, UpstreamTool] = {}
         self._actions: dict[str, str] = {}
 
@@ -147,22 +149,21 @@ class ToolRegistry:
         if basis == self._indexed:
             return
         self._indexed = basis
-        names, accepted = _pinned_tools(pins)
+        pinned_names, accepted = _pinned_tools(pins)
         current: dict[ToolId, tuple[Upstream, types.Tool]] = {}
-        ranks, servers = dict.fromkeys(names, PINNED), []
+        ranks, servers = dict.fromkeys(pinned_names, PINNED), []
         for upstream in self.upstreams:
             self._rank(upstream)
-            own = upstream.name
-            server = pins.server_for(own, is_named=upstream.is_named) if pins else own
+            server = upstream.name_in(pins) if pins else upstream.name
             servers.append(server)
             for tool, rank in self._ranks.items():
-                if tool.server == own:
+                if tool.server == upstream.name:
                     ranks.setdefault(ToolId(server, tool.name), rank)
             # A host that lists only once must hear of the tools of a server that joins later.
             expected = [each for tool, each in accepted.items() if tool.server == server]
             for each in upstream.tools if upstream.has_listed else expected:
                 current[ToolId(server, each.name)] = upstream, each
-        names = assign_names(ranks, names, servers, policy)
+        names = assign_names(ranks, pinned_names, servers, policy)
         self._actions = assign_actions({name: ranks[tool] for tool, name in names.items()}, policy)
         self._tools = {
             names[tool]: UpstreamTool(upstream, each, names[tool], accepted.get(tool))
@@ -203,19 +204,20 @@ def _as_accepted(pinned: types.Tool, listed: types.Tool) -> types.Tool:
 
 def _enforced(tool: types.Tool, action: types.Tool, *, narrow: bool) -> types.Tool:
     """Return a server's tool as an enforced policy lists it."""
-    changes = {
-        "input_schema": (merged if narrow else _with_assessment)(
-            action.input_schema, tool.input_schema
-        ),
-        "description": tool.description or action.description,
-    }
-    return tool.model_copy(update=changes)
+    combine = merged if narrow else _with_assessment
+    try:
+        schema = combine(action.input_schema, tool.input_schema)
+    except (TypeError, AttributeError):
+        # The server's schema is malformed, which must not cost the host the other tools.
+        schema = action.input_schema
+    description = tool.description or action.description
+    return tool.model_copy(update={"input_schema": schema, "description": description})
 
 
 def _with_assessment(policy: Schema, tool: Schema) -> Schema:
     """Return a tool's own schema, with the one param that a high-risk action adds to it."""
     own = tool.get("properties", {})
-    if RISK_ASSESSMENT in own or RISK_ASSESSMENT not in policy.get("required", ()):
+    if RISK_ASSESSMENT not in policy.get("required", ()) or RISK_ASSESSMENT in own:
         return tool
     properties = own | {RISK_ASSESSMENT: policy["properties"][RISK_ASSESSMENT]}
     return tool | {

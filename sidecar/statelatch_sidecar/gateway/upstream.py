@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager
 from typing import Self
 
 import anyio
@@ -12,13 +12,14 @@ from mcp.shared.exceptions import MCPError
 
 from statelatch_sidecar.gateway.config import ServerConfig
 from statelatch_sidecar.gateway.dialling import START_S, Dialler
-from statelatch_sidecar.gateway.hosts import Payload
+from statelatch_sidecar.gateway.messages import MAX_PAGES, Payload
 from statelatch_sidecar.gateway.relay import Peer, Relay
+from statelatch_sidecar.gateway.subscriptions import Subscriptions
+from statelatch_sidecar.policy.pins import Pins
 
 log = logging.getLogger("statelatch.gateway")
 
 _RETRY_S, _LONGEST_RETRY_S = 1, 30
-_PAGES = 1000
 
 
 class UpstreamUnavailable(Exception):
@@ -42,8 +43,10 @@ class Upstream:
         self.has_listed = False
         # The names of its tools at an earlier start, which no other server's tool may take.
         self.earlier_names: list[str] = []
+        # Why the last try to join failed, if it did.
         self.failure = ""
-        self.is_named = server.named
+        self.relay = Relay(name)
+        self.subscriptions = Subscriptions(self.relay, lambda: self._outdated.set())
         self._server, self._tasks = server, tasks
         self._dialler = Dialler(name, server)
         self._joining: anyio.CancelScope | None = None
@@ -51,8 +54,8 @@ class Upstream:
         self._connection = anyio.CancelScope()
         self._connection_ended: anyio.Event | None = None
         self._connecting = anyio.Lock()
+        # Set when the tools must be listed again.
         self._outdated = anyio.Event()
-        self.relay = Relay(name)
         self._introducing = anyio.Lock()
 
     def fork(self) -> Self:
@@ -63,6 +66,10 @@ class Upstream:
         fork.has_listed = self.has_listed
         fork.earlier_names = [*self.earlier_names, *(tool.name for tool in self.tools)]
         return fork
+
+    def name_in(self, pins: Pins) -> str:
+        """Return the name under which the server is pinned, or would be."""
+        return pins.server_for(self.name, is_named=self._server.named)
 
     async def ensure_connected(self, *, may_sign_in: bool = True) -> None:
         """Check that the server answers, and start or dial it if need be.
@@ -118,11 +125,16 @@ class Upstream:
                 await self.disconnect()
                 await self.join().wait()
 
+    async def prepare(self, peer: Peer) -> None:
+        """Make the server ready for a host's request. Raises `UpstreamUnavailable`."""
+        await self.ensure_connected()
+        await self.relay.settle_roots(peer)
+
     async def request(self, method: str, params: Payload, peer: Peer) -> Payload:
         """Send a request once, and return its final result. `Client.call_tool` might resend it."""
         if self._client is None:
             raise UpstreamUnavailable(f"the server `{self.name}` has gone")
-        return await self.relay.request(self._client.session, method, params, peer)
+        return await self.relay.request(method, params, peer)
 
     async def _join(self, scope: anyio.CancelScope, tried: anyio.Event) -> None:
         pause_s = _RETRY_S
@@ -158,16 +170,14 @@ class Upstream:
             with scope, ExitStack() as starting:
                 starting.enter_context(self._dialler.time_limit(scope, START_S))
                 async with self._connected() as opened, anyio.create_task_group() as tasks:
-                    self.relay.attach(opened, tasks)
+                    self.subscriptions.attach(opened, tasks, is_first=not self.has_listed)
+                    self.relay.attach(opened)
                     self.tools = await _all_tools(opened)
                     self.instructions = opened.instructions or ""
                     self._client = client = opened
                     self.has_listed = True
                     starting.close()
                     task_status.started()
-                    tools = client.server_capabilities.tools
-                    if client.session.discover_result and tools and tools.list_changed:
-                        tasks.start_soon(self._listen, client)
                     await self._keep_tools_current(client)
         except Exception as error:
             if client is None:
@@ -195,19 +205,8 @@ class Upstream:
                 yield client
 
     async def _on_message(self, message: object) -> None:
-        if isinstance(message, types.ToolListChangedNotification):
-            self._outdated.set()
+        await self.subscriptions.on_notification(message)
         await self.relay.on_notification(message)
-
-    async def _listen(self, client: Client) -> None:
-        """Subscribe to changes of the tools. From 2026-07-28 a server repeats none we missed."""
-        while True:
-            with suppress(MCPError, RuntimeError):
-                async with client.listen(tools_list_changed=True) as changes:
-                    self._outdated.set()
-                    async for _ in changes:
-                        self._outdated.set()
-            await anyio.sleep(_RETRY_S)
 
     async def _keep_tools_current(self, client: Client) -> None:
         while True:
@@ -229,7 +228,7 @@ def describe(error: BaseException) -> str:
 async def _all_tools(client: Client) -> list[types.Tool]:
     tools: list[types.Tool] = []
     cursor = None
-    for _ in range(_PAGES):
+    for _ in range(MAX_PAGES):
         try:
             page = await client.list_tools(cursor=cursor)
         except MCPError as error:
@@ -240,4 +239,4 @@ async def _all_tools(client: Client) -> list[types.Tool]:
         tools += page.tools
         if not (cursor := page.next_cursor):
             return tools
-    raise ValueError(f"its list of tools has over {_PAGES} pages")
+    raise ValueError(f"its list of tools has over {MAX_PAGES} pages")

@@ -16,7 +16,8 @@ from pydantic import ValidationError
 
 from statelatch import Approve, Reject, SidecarError, UserReview
 from statelatch_sidecar.domain.formatting import visible
-from statelatch_sidecar.gateway.hosts import Host, Payload, elicits
+from statelatch_sidecar.gateway.hosts import Host
+from statelatch_sidecar.gateway.messages import Payload
 from statelatch_sidecar.gateway.sessions import GatewaySession
 
 NO, ONCE, VOUCH = "No", "Yes, this once", "Yes, and trust for this session"
@@ -28,7 +29,7 @@ _ANSWERS: dict[str, Approve | Reject] = {NO: Reject(), ONCE: Approve(), VOUCH: A
 
 async def ask_user(host: Host, session: GatewaySession, decision_id: str) -> bool:
     """Put a review to the user, and return whether the call may be made again, for its verdict."""
-    if not (host.takes_questions and elicits(host.capabilities, "form")):
+    if not (host.takes_questions and host.elicits("form")):
         return False
     try:
         remote = await session.remote()
