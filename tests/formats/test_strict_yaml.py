@@ -75,6 +75,7 @@ BOMB = "a0: &a0 [hunter2]\n" + "".join(
         ("a: 1\n---\na: 2", "more than one"),
         ("a: 1\nb: 'hunter2", r"not whole YAML \(at line 2"),
         ("a: hunter2\x07", "a control character"),
+        (r'["hunter2\x"]', "not whole YAML"),
     ],
 )
 def test_what_is_ambiguous_or_unbounded_is_refused_without_being_quoted(text, problem):

@@ -32,11 +32,12 @@ _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|Inf|INF|nan|NaN|NAN)")
 
 _PYTHON_WORDS = {"None": "null", "True": "true", "False": "false"}
 _PYTHON_ESCAPE = r"\\(?:[\\'nrt]|x[0-9a-f]{2}|u[0-9a-f]{4}|U00(?:0[0-9a-f]|10)[0-9a-f]{4})"
-# What `repr` writes differently from JSON: a string or a word.
+# What `repr` writes differently from JSON: a string or a word. Each repeated group is atomic, as
+# Python 3.11.2 otherwise keeps what the last, failed repetition of a possessive group has matched.
 _PYTHON_TOKEN = re.compile(
-    rf"""'(?:[^'\\\n]++|{_PYTHON_ESCAPE})*+'|"(?:[^"\\\n]++|{_PYTHON_ESCAPE})*+"|None|True|False"""
+    rf"""'(?>[^'\\\n]++|{_PYTHON_ESCAPE})*+'|"(?>[^"\\\n]++|{_PYTHON_ESCAPE})*+"|None|True|False"""
 )
-_PYTHON_TEXT = re.compile(rf"(?:{_PYTHON_TOKEN.pattern}|[-+.0-9e\[\]{{}}:,\s]++)++")
+_PYTHON_TEXT = re.compile(rf"(?>{_PYTHON_TOKEN.pattern}|[-+.0-9e\[\]{{}}:,\s]++)++")
 
 
 def parse_yaml(text: str) -> Any:
