@@ -4,9 +4,9 @@ import pytest
 
 from statelatch_sidecar.formats.identifiers import (
     BREAK,
-    continues,
+    barred_ends,
+    barred_starts,
     identifiers_in,
-    inside,
     links_in,
     literals,
     mentioned_in,
@@ -146,7 +146,7 @@ def test_words_are_folded_and_sentences_kept_apart():
 
 def test_a_capitalised_word_continues_a_name():
     text = "At the Grand Hotel Paris I met Ann, Bob. Then 'City Hub' Monday"
-    assert [words(text)[index] for index in sorted(continues(text))] == ["hotel", "paris", "hub"]
+    assert [words(text)[index] for index in sorted(barred_ends(text))] == ["hotel", "paris", "hub"]
 
 
 def test_literals_keep_their_case_and_what_is_quoted():
@@ -176,8 +176,8 @@ def names(text, value):
     said, wanted = words(text), value_words(value)
     return any(
         said[start : start + len(wanted)] == wanted
-        and start not in inside(text)
-        and start + len(wanted) not in continues(text)
+        and start not in barred_starts(text)
+        and start + len(wanted) not in barred_ends(text)
         for start in range(len(said))
     )
 

@@ -65,7 +65,7 @@ def words_edit(scope: Scope, text: str) -> Edit:
     edit, salt = Edit(scope.session.entities, scope.policy), scope.session.identity.salt
     if (meta := edit.meta(ORIGINS)).size_bytes < limits.WORDS_BYTES:
         words, literals = identifiers.words(text), identifiers.literals(text)
-        row = _row(salt, words, identifiers.continues(text), identifiers.inside(text))
+        row = _row(salt, words, identifiers.barred_ends(text), identifiers.barred_starts(text))
         edit.put(ORIGINS, _WORDS, str(meta.version), row, "user")
         edit.put(ORIGINS, _LITERALS, str(meta.version), _row(salt, literals), "user")
         for key in identifiers.identifiers_in(text):

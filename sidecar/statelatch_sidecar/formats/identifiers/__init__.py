@@ -14,8 +14,8 @@ from statelatch_sidecar.formats.identifiers.links import LinkKind, links_in
 from statelatch_sidecar.formats.identifiers.mentions import mentioned_in
 from statelatch_sidecar.formats.identifiers.names import (
     BREAK,
-    continues,
-    inside,
+    barred_ends,
+    barred_starts,
     literals,
     value_words,
     words,
@@ -26,9 +26,9 @@ __all__ = [
     "BREAK",
     "IdentifierKind",
     "LinkKind",
-    "continues",
+    "barred_ends",
+    "barred_starts",
     "identifiers_in",
-    "inside",
     "links_in",
     "literals",
     "mentioned_in",

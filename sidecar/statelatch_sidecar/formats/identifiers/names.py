@@ -55,7 +55,7 @@ def value_words(value: str) -> list[str]:
     return found
 
 
-def continues(text: str) -> set[int]:
+def barred_ends(text: str) -> set[int]:
     """Return the indexes in `words(text)` before which a name may not end.
 
     They are those of capitalised words that directly follow another, and of a dot between the two.
@@ -63,10 +63,10 @@ def continues(text: str) -> set[int]:
     return {index for _, joined in _joints(list(_spaced_words(text))) for index in joined}
 
 
-def inside(text: str) -> set[int]:
+def barred_starts(text: str) -> set[int]:
     """Return the indexes in `words(text)` at which a name may not start.
 
-    They are those of `continues`, less a word that follows a sentence's opener: "Add Charlie".
+    They are those of `barred_ends`, less a word that follows a sentence's opener: "Add Charlie".
     """
     spaced = list(_spaced_words(text))
     openers, is_opening = set(), True

@@ -1,7 +1,7 @@
 """The entries of a JSON or JSON Lines file, one at a time.
 
 A recording is read as it was written, flaws included: a repeated key or half a surrogate pair in
-a call's params is the engine's to deny, so it must survive the way from the file to `json_text`.
+a call's params is the engine's to deny, so it must survive the way from the file to `as_written`.
 """
 
 import codecs
@@ -63,19 +63,25 @@ def read_entries(stream: BinaryIO) -> Iterator[JsonEntry | BadEntry]:
 
 
 def parse_leniently(text: str) -> Any:
-    """Parse JSON, keeping every digit and repeated key for `json_text`."""
+    """Parse JSON, keeping every digit and repeated key for `as_written`."""
     return json.loads(text, object_pairs_hook=_Object, parse_float=Decimal)
 
 
-def json_text(value: Any) -> str:
+def as_written(value: Any) -> str:
     """An entry's value, or a part of it, as JSON again, with every digit and repeated key."""
     if isinstance(value, dict):
         pairs = value.pairs if isinstance(value, _Object) else value.items()
-        members = [f"{json_text(key)}:{json_text(member)}" for key, member in pairs]
+        members = [f"{as_written(key)}:{as_written(member)}" for key, member in pairs]
         return "{" + ",".join(members) + "}"
     if isinstance(value, list):
-        return "[" + ",".join([json_text(element) for element in value]) + "]"
+        return "[" + ",".join([as_written(element) for element in value]) + "]"
     return str(value) if isinstance(value, Decimal) else json.dumps(value, ensure_ascii=False)
+
+
+def object_at(holder: dict[str, Any], key: str) -> dict[str, Any]:
+    """The object under a key, or an empty one if the key holds anything else."""
+    value = holder.get(key)
+    return value if isinstance(value, dict) else {}
 
 
 def _line_edges(stream: BinaryIO) -> Iterator[bytes]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from statelatch_sidecar.formats.strict_json import safe_text
 from statelatch_sidecar.formats.transcripts.hidden_calls import is_json_text
-from statelatch_sidecar.formats.transcripts.json_entries import parse_leniently
+from statelatch_sidecar.formats.transcripts.json_entries import object_at, parse_leniently
 from statelatch_sidecar.formats.transcripts.messages import is_from_model
 
 _REQUEST_KEYS = (
@@ -80,13 +80,8 @@ def own_id(entry: dict[str, Any], key: str) -> str:
 
 
 def _id(entry: dict[str, Any], keys: tuple[str, ...]) -> str:
-    holders = (reduce(_object_at, path, entry) for path in _ID_HOLDERS)
+    holders = (reduce(object_at, path, entry) for path in _ID_HOLDERS)
     return next(filter(None, (own_id(holder, key) for holder in holders for key in keys)), "")
-
-
-def _object_at(holder: dict[str, Any], key: str) -> dict[str, Any]:
-    value = holder.get(key)
-    return value if isinstance(value, dict) else {}
 
 
 def _request(value: Any) -> list[Any]:

@@ -36,7 +36,7 @@ def is_from_model(value: Any) -> bool:
 
 
 def read_message(message: Any, timeline: Timeline) -> list[str]:
-    """Add the message to the timeline, and return a predicate for each thing that is left out."""
+    """Add the message to the timeline, and return what is left out, as in "nests too deeply"."""
     try:
         return list(_read(langchain.as_chat(message), timeline))
     except RecursionError:

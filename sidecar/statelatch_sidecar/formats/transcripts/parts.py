@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, TypeAlias
 
 from statelatch_sidecar.formats.item_types import TEXT_TYPES
-from statelatch_sidecar.formats.transcripts.json_entries import json_text
+from statelatch_sidecar.formats.transcripts.json_entries import as_written
 
 
 class Text(NamedTuple):
@@ -60,4 +60,4 @@ def result_text(content: Any) -> str:
         texts = [block.get("text") for block in content if block.get("type") in TEXT_TYPES]
         if texts := [text for text in texts if isinstance(text, str)]:
             return "\n".join(map(str, texts))
-    return json_text(content)
+    return as_written(content)

@@ -1,6 +1,6 @@
 """Joining the rows that repeat a conversation, so that each call is counted once.
 
-A row goes on from another whose whole fingerprint is that of one of its beginnings. Only one row
+A row goes on from another whose whole fingerprint is that of one of its prefixes. Only one row
 may do so, which keeps apart two conversations that start alike. Where ids prove that more rows go
 on from the same one, as after a reply was generated again, each later row starts a branch.
 """
@@ -11,10 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from statelatch_sidecar.formats.transcripts.conversation import (
-    BadEntry,
-    Conversation,
-)
+from statelatch_sidecar.formats.transcripts.conversation import BadEntry, Conversation
 from statelatch_sidecar.formats.transcripts.rows import Fingerprint, Row
 from statelatch_sidecar.formats.transcripts.spool import Spool
 from statelatch_sidecar.formats.transcripts.thread import Thread
@@ -99,8 +96,8 @@ class Rows:
     def _find_parent(
         self, node: Node, free: dict[bytes, list[Node]], last: dict[bytes, Node]
     ) -> None:
-        beginnings = self._rows.get(node.offset).fingerprints[0 if node.owner else 1 : -1]
-        for digest, step_count, _ in reversed(beginnings):
+        prefixes = self._rows.get(node.offset).fingerprints[0 if node.owner else 1 : -1]
+        for digest, step_count, _ in reversed(prefixes):
             if digest not in last or last[digest].root() is node:
                 continue
             waiting, is_sure = free[digest], last[digest].is_surely_with(node)

@@ -21,7 +21,7 @@ _UNIQUE_ID_LENGTH = 16
 
 
 class Fingerprint(NamedTuple):
-    """What identifies one beginning of a row."""
+    """What identifies a prefix of a row."""
 
     digest: bytes
     step_count: int
@@ -45,7 +45,7 @@ class Row:
     built_in_calls: int = 0
     problems: list[BadEntry] = field(default_factory=list)
     fingerprints: list[Fingerprint] = field(default_factory=list)
-    """One for each beginning, from the empty one to the whole."""
+    """One for each prefix, from the empty one to the whole."""
 
     def read(self, messages: list[Any], place: str) -> Timeline:
         """Take the steps and problems of the messages, and return their timeline."""

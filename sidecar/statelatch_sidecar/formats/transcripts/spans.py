@@ -75,7 +75,7 @@ class Spans:
         """Add each span to the rows, and name the spans that lack their content."""
         for stored in sorted(self._stored):
             span = self._spool.get(stored.offset)
-            if _is_enough(span):
+            if _tells_of_calls(span):
                 del self._empty_by_trace[span.trace_id]
             if stored.is_tool:
                 yield from self._add_run(span, stored, rows)
@@ -129,7 +129,7 @@ def _waiting_calls(row: Row) -> dict[int, RecordedCall]:
     return {n: call for n, call in calls.items() if call.turn == last_turn and call.result is None}
 
 
-def _is_enough(span: Span) -> bool:
+def _tells_of_calls(span: Span) -> bool:
     """Whether the span tells of its trace's calls, even if the models' spans are empty."""
     return _operation(span) in ("execute_tool", *_AGENT_OPERATIONS)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from statelatch_sidecar.formats.strict_json import safe_text
 from statelatch_sidecar.formats.transcripts.conversation import RecordedCall, Step, UserMessage
-from statelatch_sidecar.formats.transcripts.json_entries import json_text
+from statelatch_sidecar.formats.transcripts.json_entries import as_written
 from statelatch_sidecar.formats.transcripts.parts import Call, Result, result_text
 
 # A backslash left before the new escape would cancel it, so escaped backslashes are matched whole.
@@ -106,7 +106,7 @@ def recorded_call(call: Call, turn: int, time_us: int | None) -> RecordedCall:
     arguments = {} if call.arguments is None else call.arguments
     return RecordedCall(
         safe_text(call.name),
-        _escape_unsafe(arguments if isinstance(arguments, str) else json_text(arguments)),
+        _escape_unsafe(arguments if isinstance(arguments, str) else as_written(arguments)),
         turn,
         namespace=safe_text(call.namespace),
         time_us=time_us,

@@ -4,6 +4,8 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
+from statelatch_sidecar.formats.transcripts.json_entries import object_at
+
 _KEYS = (
     *("timestamp", "created_at", "createdAt", "start_time", "startTime"),
     *("create_time", "createTime", "created", "ts", "time"),
@@ -22,7 +24,7 @@ class UnreadableTime(ValueError):
 def time_of(holder: dict[str, Any]) -> int | None:
     """The object's time in microseconds, from one of its own keys or from its metadata."""
     unreadable = None
-    for fields in (holder, *(holder[key] for key in _HOLDERS if isinstance(holder.get(key), dict))):
+    for fields in (holder, *(object_at(holder, key) for key in _HOLDERS)):
         for key in _KEYS:
             if value := fields.get(key):
                 if time_us := parse_time(value):

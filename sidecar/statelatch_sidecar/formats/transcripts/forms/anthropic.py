@@ -2,12 +2,7 @@
 
 from typing import Any
 
-from statelatch_sidecar.formats.transcripts.parts import (
-    Call,
-    Part,
-    Result,
-    arguments_of,
-)
+from statelatch_sidecar.formats.transcripts.parts import Call, Part, Result, arguments_of
 
 
 def read_part(part: dict[str, Any]) -> list[Part] | None:

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from statelatch_sidecar.formats.transcripts.parts import (
-    Part,
-)
+from statelatch_sidecar.formats.transcripts.json_entries import object_at
+from statelatch_sidecar.formats.transcripts.parts import Part
 
 # Each role, by a message's `type` or the name of its class, less any `Message` or `MessageChunk`.
 _ROLES = {
@@ -32,7 +31,7 @@ def as_chat(message: Any) -> Any:
     if not role:
         return message
     # LangChain marks what it writes itself in the user's role, such as a summary.
-    if role == "user" and "lc_source" in _object(fields.get("additional_kwargs")):
+    if role == "user" and "lc_source" in object_at(fields, "additional_kwargs"):
         role = "system"
     # An artifact is kept from the model, and chunks are the pieces of `tool_calls`.
     fields = {key: fields[key] for key in fields if key not in ("artifact", "tool_call_chunks")}
@@ -58,10 +57,6 @@ def _with_each_call_once(fields: dict[str, Any]) -> dict[str, Any]:
 
 def _id(call: Any) -> str:
     return str(call.get("call_id") or call.get("id") or "") if isinstance(call, dict) else ""
-
-
-def _object(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
 
 
 def _list(value: Any) -> list[Any]:

@@ -2,13 +2,7 @@
 
 from typing import Any
 
-from statelatch_sidecar.formats.transcripts.parts import (
-    Call,
-    Marker,
-    Part,
-    Result,
-    arguments_of,
-)
+from statelatch_sidecar.formats.transcripts.parts import Call, Marker, Part, Result, arguments_of
 
 _INERT_TYPES = (
     *("tool-approval-request", "tool-approval-response", "redacted-reasoning", "reasoning-file"),
