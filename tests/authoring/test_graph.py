@@ -1,8 +1,8 @@
 import re
 
 from statelatch_sidecar.authoring.graph import dot, entity_table, mermaid, tables
+from statelatch_sidecar.cli.main import main
 from tests.support.policies import ORDERING, ROOT, example, policy_from
-from tests.support.sidecars import statelatch
 
 AWKWARD = r"""
     initial: end
@@ -14,8 +14,9 @@ AWKWARD = r"""
 """
 
 
-def test_the_manuals_drawing_is_the_commands_output():
-    drawn = statelatch("graph", ORDERING).stdout
+def test_the_manuals_drawing_is_the_commands_output(capsys):
+    assert main(["graph", str(ORDERING)]) == 0
+    drawn = capsys.readouterr().out
     assert "flowchart" in drawn and drawn in (ROOT / "docs/guides/proving.md").read_text("utf-8")
 
 

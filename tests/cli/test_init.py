@@ -12,7 +12,7 @@ from statelatch.v1.decision_pb2 import VERDICT_ALLOW, VERDICT_DENY
 from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.formats.tool_lists import Tool, read_tool_list
 from statelatch_sidecar.policy.loader import load_policy
-from tests.support.sidecars import spawned, statelatch
+from tests.support.sidecars import spawned
 
 PAY = {"name": "pay", "description": "Pay a bill."}
 CENTS = {"properties": {"cents": {"type": "integer", "minimum": 5}}, "required": ["cents"]}
@@ -120,9 +120,9 @@ def test_a_bad_list_is_refused_with_its_cause(tmp_path, tools, capsys, data, cau
     assert not (tmp_path / "new").exists()
 
 
-def test_two_commands_lead_from_a_tool_list_to_a_sidecar_in_shadow_mode(tmp_path, tools):
-    first = statelatch("init", tmp_path / "my agent", "--from", tools)
-    *command, policy, flag, data = shlex.split(first.stdout.splitlines()[-1])
+def test_two_commands_lead_from_a_tool_list_to_a_sidecar_in_shadow_mode(tmp_path, tools, capsys):
+    assert main(["init", str(tmp_path / "my agent"), "--from", str(tools)]) == 0
+    *command, policy, flag, data = shlex.split(capsys.readouterr().out.splitlines()[-1])
     assert (*command[-2:], flag) == ("statelatch", "serve", "--data")
     assert data == str(tmp_path / "my agent" / "statelatch-data")
     with spawned(policy, tmp_path / data) as sidecar:

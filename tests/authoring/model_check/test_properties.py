@@ -11,7 +11,6 @@ from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.policy.loader import load_policy
 from tests.support.policies import EXAMPLES, ORDERING, policy_from, write_policy
 from tests.support.script import Script
-from tests.support.sidecars import statelatch
 
 LOOP = ("- goto: done", "- goto: order_confirming")
 IDENTITY = "orders_need_identity"
@@ -60,10 +59,10 @@ def test_a_second_route_to_the_verified_state(ordering):
     assert story(verdict) == ["the event `logged_in` arrives", "`create_order` is granted"]
 
 
-def test_a_loop_that_pays_twice(ordering):
-    run = statelatch("prove", ordering(LOOP), "--json")
-    assert run.returncode == 1
-    [placed_once] = (p for p in json.loads(run.stdout)["properties"] if not p["holds"])
+def test_a_loop_that_pays_twice(ordering, capsys):
+    assert main(["prove", str(ordering(LOOP)), "--json"]) == 1
+    proofs = json.loads(capsys.readouterr().out)["properties"]
+    [placed_once] = (proof for proof in proofs if not proof["holds"])
     assert [step["text"] for step in placed_once["path"]][-4:] == [
         "`confirm_order` succeeds",
         "`mark_done` is granted",

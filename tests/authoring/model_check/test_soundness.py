@@ -5,12 +5,14 @@ import os
 import random
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 
 from statelatch_sidecar.authoring.model_check.properties import prove
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.errors import CallError
+from statelatch_sidecar.policy.model import Property
 from tests.support.policies import policy_from
 from tests.support.script import Script
 
@@ -18,6 +20,7 @@ POLICIES = int(os.environ.get("SOUNDNESS_POLICIES", 40))
 PROTO = "message E { bool f = 1; bool g = 2; int64 n = 3; } message P { bool b = 1; }"
 STATES, ACTIONS, EVENTS = ["s0", "s1", "s2", "end"], ["a", "b", "c", "d"], ["x", "user_message"]
 LABELS = ["u", "p"]
+NO_CLAIM = Property("", "", "", "", "", "", None, ())
 
 
 def made_by(chance, *, awaiting=False, labelled=False):
@@ -127,10 +130,13 @@ def made_by(chance, *, awaiting=False, labelled=False):
     if labelled:
         sections |= labelled_sections()
         sections["properties"] += [
-            {"name": f"r{n}", "reviewed_after": some_labels()} | subject
+            {"name": f"r{n}", "reviewed_after": tuple(some_labels())} | subject
             for n, subject in enumerate(s for s in subjects if "state" not in s)
         ]
-    return policy_from("\n".join(f"{key}: {json.dumps(v)}" for key, v in sections.items()), PROTO)
+    # Reading the properties as YAML would take longer than proving them.
+    properties = tuple(replace(NO_CLAIM, **claim) for claim in sections.pop("properties"))
+    text = "\n".join(f"{key}: {json.dumps(value)}" for key, value in sections.items())
+    return replace(policy_from(text, PROTO), properties=properties)
 
 
 def wander(policy, chance):
@@ -138,7 +144,7 @@ def wander(policy, chance):
     script, granted = Script(policy), []
 
     def propose():
-        action = chance.choice([*script.session.allowed_actions * 3, *ACTIONS, "?"])
+        action = chance.choice([*script.reply.session.allowed_actions * 3, *ACTIONS, "?"])
         if script.propose(action, {"b": chance.random() < 0.7}).verdict != "deny":
             granted.append(script.last_id)
 
@@ -150,13 +156,13 @@ def wander(policy, chance):
         )
 
     def approve():
-        for review in script.session.reviews:
+        for review in script.reply.session.reviews:
             script.run(commands.Resolve(review.decision_id, True))
             script.run(commands.Claim(review.decision_id))
 
     def release():
-        for hold in script.session.holds:
-            how = {"state": chance.choice(["", script.state, *policy.exits])}
+        for hold in script.reply.session.holds:
+            how = {"state": chance.choice(["", script.reply.session.status.state, *policy.exits])}
             if hold.cause == "unknown_outcome":
                 how |= {"succeeded": chance.random() < 0.7, "skip_steps": chance.random() < 0.5}
             script.run(commands.Release(hold.hold_id, **how))
@@ -166,7 +172,7 @@ def wander(policy, chance):
         script.event(name, {"text": "Hi."} if name == "user_message" else None)
 
     def write():
-        versions = script.session.entity("e").meta.field_versions
+        versions = script.reply.session.entity("e").meta.field_versions
         fields = json.dumps({"g": chance.random() < 0.5})
         script.run(
             commands.SetFields(
