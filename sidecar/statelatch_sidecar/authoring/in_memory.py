@@ -36,6 +36,7 @@ class InMemoryEngine:
         return self.apply(decide(self.policies, self.state, command, actor, self.now_us))
 
     def as_if_run(self, command: Propose) -> Result:
+        """Decide on a proposal, and grant it whatever the verdict."""
         return self.apply(as_if_run(self.policies, self.state, command, self.now_us))
 
     def carry_on(self, session_id: str) -> None:

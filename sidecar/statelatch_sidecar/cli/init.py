@@ -4,7 +4,8 @@ import argparse
 import json
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from statelatch_sidecar.authoring.scaffold.project import (
@@ -18,7 +19,7 @@ from statelatch_sidecar.cli.options import DEFAULT_DATA
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.cli.upstreams import add_upstreams, upstreams
 from statelatch_sidecar.domain.errors import StartError
-from statelatch_sidecar.formats.tool_lists import ToolListError, read_tool_list
+from statelatch_sidecar.formats.tool_lists import ToolList, ToolListError, read_tool_list
 from statelatch_sidecar.policy.mcp_lookups import McpLookup, lookups_for
 from statelatch_sidecar.policy.pins import Pins
 from statelatch_sidecar.policy.problems import PolicyError
@@ -43,18 +44,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     folder: Path = options.folder
-    name = policy_name(options.name, folder)
     server = _server_arguments(options)
     if server and options.tools:
         raise Stop("give either --from or an MCP server")
-    if server:
-        pins, lookups = _listed_by_servers(options)
-        tools = json.dumps([tool | {"name": name} for name, tool in pins.tools().items()])
-        project = _imported(name, tools.encode(), "the server's tools", pins=pins, lookups=lookups)
-    elif options.tools:
-        project = _imported(name, options.tools.read_bytes(), options.tools)
-    else:
-        project = blank_project(name)
+    with stop_unless_it_loads():
+        project = _project(policy_name(options.name, folder), options, from_servers=bool(server))
     write_files(project.files, folder)
     print(printable(f"Wrote {', '.join(project.files)} in {folder.resolve()}"))
     for text, places in project.notes.items():
@@ -63,6 +57,17 @@ def run(options: argparse.Namespace) -> int:
         print(f"\n{printable(text)}:\n  {printable(shown)}{rest}")
     print(f"\n{printable(_next_step(folder, server, imported=bool(options.tools)))}")
     return SUCCESS
+
+
+def _project(name: str, options: argparse.Namespace, *, from_servers: bool) -> Project:
+    if from_servers:
+        pins, lookups = _listed_by_servers(options)
+        definitions = json.dumps([tool | {"name": key} for key, tool in pins.tools().items()])
+        listed = tool_list(definitions.encode(), "the server's tools")
+        return imported_project(name, listed, pins=pins, lookups=lookups)
+    if options.tools:
+        return imported_project(name, tool_list(options.tools.read_bytes(), options.tools))
+    return blank_project(name)
 
 
 def _next_step(folder: Path, server: str, *, imported: bool) -> str:
@@ -98,20 +103,20 @@ def _listed_by_servers(options: argparse.Namespace) -> tuple[Pins, list[McpLooku
         raise Stop(printable(str(error))) from None
 
 
-def _imported(
-    name: str,
-    tools: bytes,
-    origin: object,
-    *,
-    pins: Pins | None = None,
-    lookups: Sequence[McpLookup] = (),
-) -> Project:
+def tool_list(data: bytes, origin: object) -> ToolList:
     try:
-        return imported_project(name, read_tool_list(tools), pins=pins, lookups=lookups)
+        return read_tool_list(data)
     except ToolListError as error:
         raise Stop(printable(f"{origin}: {error}"), FINDING) from None
+
+
+@contextmanager
+def stop_unless_it_loads() -> Iterator[None]:
+    """End the command if the policy that is being made would not load."""
+    try:
+        yield
     except PolicyError as error:
-        problem = f"{origin}: nothing was written, as its policy would not load: {error}"
+        problem = f"nothing was written, as the policy would not load: {error}"
         raise Stop(printable(problem), FINDING) from None
 
 

@@ -25,15 +25,13 @@ from statelatch_sidecar.authoring.learning.project import LearnedProject, learne
 from statelatch_sidecar.authoring.learning.stops import Stops, causes
 from statelatch_sidecar.authoring.scaffold.project import POLICY, TEST
 from statelatch_sidecar.cli.exits import FINDING, SUCCESS, Stop
-from statelatch_sidecar.cli.init import policy_name, write_files
+from statelatch_sidecar.cli.init import policy_name, stop_unless_it_loads, tool_list, write_files
 from statelatch_sidecar.cli.policy_file import read_policy
 from statelatch_sidecar.cli.recordings import Progress, Unjudged, print_each
 from statelatch_sidecar.cli.text import printable, section, table
 from statelatch_sidecar.domain.formatting import count
-from statelatch_sidecar.formats.tool_lists import Tool, ToolListError, read_tool_list
 from statelatch_sidecar.formats.transcripts import Conversation
 from statelatch_sidecar.policy.model import Policy
-from statelatch_sidecar.policy.problems import PolicyError
 
 _ADDITIONS = "additions"
 _WIDTH = 100
@@ -64,7 +62,7 @@ def run(options: argparse.Namespace) -> int:
         raise Stop(printable(f"{folder} is a file; name the folder for the policy first"))
     if sum(map(bool, (options.files, options.data, options.store))) != 1:
         raise Stop("name either files of conversations, or a ledger with --data or --store")
-    tools = _tools(options.tools) if options.tools else []
+    tools = tool_list(options.tools.read_bytes(), options.tools).tools if options.tools else []
     existing = read_policy(folder, ()) if (folder / POLICY).exists() else None
     name, progress = policy_name(options.name, folder), Progress(sys.stderr, in_logs=False)
     with TemporaryFile() as file:
@@ -82,7 +80,8 @@ def run(options: argparse.Namespace) -> int:
                 print(*lines, printable(f"{folder / POLICY} has all that was found."), sep="\n")
                 return FINDING if unjudged.unread else SUCCESS
             folder = _unused_folder(folder)
-        project = _project(name, draft)
+        with stop_unless_it_loads():
+            project = learned_project(name, draft)
         write_files(project.files, folder)
         stops = Stops(draft, project.policy)
         for conversation in corpus.trial():
@@ -91,17 +90,10 @@ def run(options: argparse.Namespace) -> int:
         progress.clear()
     lines.append(printable(f"Wrote {', '.join(project.files)} in {folder.resolve()}"))
     lines += _found(draft, existing)
-    lines += [*_raising(stops), *_odd(stops), *_stopped(stops, corpus)]
+    lines += [*_holds(stops), *_stopped(stops, corpus)]
     lines += _not_found(draft, existing)
     print(*lines, "", printable(_next_step(folder, project, existing)), sep="\n")
     return FINDING if unjudged.unread else SUCCESS
-
-
-def _tools(path: Path) -> list[Tool]:
-    try:
-        return read_tool_list(path.read_bytes()).tools
-    except ToolListError as error:
-        raise Stop(printable(f"{path}: {error}"), FINDING) from None
 
 
 def _read(options: argparse.Namespace, corpus: Corpus, progress: Progress) -> Unjudged:
@@ -128,14 +120,6 @@ def _read(options: argparse.Namespace, corpus: Corpus, progress: Progress) -> Un
 
     asyncio.run(read_ledger())
     return Unjudged()
-
-
-def _project(name: str, draft: Draft) -> LearnedProject:
-    try:
-        return learned_project(name, draft)
-    except PolicyError as error:
-        problem = f"nothing was written, as the policy would not load: {error}"
-        raise Stop(printable(problem), FINDING) from None
 
 
 def _unused_folder(parent: Path) -> Path:
@@ -208,22 +192,24 @@ def _stopped(stops: Stops, corpus: Corpus) -> Iterator[str]:
     yield from section("These went through. Each is the agent's mistake, or the rule's", calls)
 
 
-def _raising(stops: Stops) -> list[str]:
-    advice = [
-        "  An error that a tool raises holds an enforced session, as it may follow an effect.",
-        "  Mark the lookups, and flag harmless errors: `gateway --no-effect`, or `report_error`.",
-    ]
-    names = _wrapped(sorted(stops.raising))
-    return section("These raised errors, and their outcomes matter", names + advice * bool(names))
-
-
-def _odd(stops: Stops) -> list[str]:
-    advice = [
-        "  Such an answer holds an enforced session, as the action may have had an effect.",
-        "  Mark the lookups, and add to `failed_when` the answers that mean nothing was done.",
-    ]
-    names = _wrapped(sorted(stops.odd))
-    return section("These gave answers that do not fit their types", names + advice * bool(names))
+def _holds(stops: Stops) -> Iterator[str]:
+    """The actions whose recorded answers would have held an enforced session, with advice."""
+    for title, actions, remedy in (
+        (
+            "These raised errors, and their outcomes matter",
+            stops.raising,
+            "flag harmless errors: `gateway --no-effect`, or `report_error`",
+        ),
+        (
+            "These gave answers that do not fit their types",
+            stops.odd,
+            "add to `failed_when` the answers that mean nothing was done",
+        ),
+    ):
+        if actions:
+            why = "  That holds an enforced session, as the action may have had an effect."
+            advice = f"  Mark the lookups, and {remedy}."
+            yield from section(title, [*_wrapped(sorted(actions)), why, advice])
 
 
 def _not_found(draft: Draft, existing: Policy | None) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -297,9 +298,9 @@ def test_a_first_step_becomes_a_state_that_only_its_success_opens():
     assert learned.has_every_scenario()
 
 
-def library(number):
+def library(number, opener="find_member"):
     own = {"member_id": f"m{number}"}
-    return [call("find_member", f"m{number}"), call("renew", **own), call("quit", **own)]
+    return [call(opener, f"m{number}"), call("renew", **own), call("quit", **own)]
 
 
 @pytest.mark.parametrize("is_listed", [False, True])
@@ -415,10 +416,7 @@ def test_a_record_whose_own_field_looks_like_an_error_is_still_remembered(more):
 
 
 def test_a_sentence_in_place_of_an_id_does_not_open_the_conversation():
-    def steps(number):
-        own = {"member_id": f"m{number}"}
-        return [call("sign_in", f"m{number}"), call("renew", **own), call("quit", **own)]
-
+    steps = partial(library, opener="sign_in")
     learned = Learned(map(steps, range(20)))
     assert learned.stops(*steps(30)) == []
     for answer in ("Nobody has that card", '{"found":0}', "[]", ""):

@@ -90,7 +90,7 @@ class Param:
 
     @cached_property
     def values(self) -> list[Any]:
-        """Those of the calls that succeeded."""
+        """Its values in the calls that succeeded."""
         return [value for call in self.action.successes for value in reach(call.params, self.path)]
 
     @cached_property
@@ -111,7 +111,7 @@ class Param:
 
 @dataclass(eq=False)
 class Action:
-    """A tool and its recorded calls, less those that another conversation counts."""
+    """A tool and its recorded calls. A call that branched conversations share counts once."""
 
     name: str
     tool: Tool

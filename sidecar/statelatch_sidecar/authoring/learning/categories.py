@@ -68,7 +68,7 @@ class Categories:
         }
 
     def _is_word(self, field: str, value: Any) -> bool:
-        """A name or a code has capitals, so those count only in a field that a tool sets itself."""
+        """Whether a value reads as a category. Capitals suggest a name, unless a tool set it."""
         if not (isinstance(value, str) and _WORDS.fullmatch(value)):
             return False
         if _SORTING.isdisjoint(words(field)[-1:]):

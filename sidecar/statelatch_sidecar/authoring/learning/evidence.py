@@ -44,7 +44,7 @@ class Evidence:
 
     @classmethod
     def of_each(cls, trials: Iterable[tuple[Call, list[bool | None]]]) -> "Evidence":
-        """The same for a rule on each of several values. None is a value that cannot be judged."""
+        """Sort calls, each given with whether each of its values met the rule. None: unknown."""
         return cls.of((call, all(met)) for call, met in trials if met and None not in met)
 
     @classmethod
@@ -61,6 +61,7 @@ class Evidence:
         return len({call.conversation for call in self.held})
 
     def is_strong(self, fewest: int = FEWEST) -> bool:
+        """Whether it proves the rule by itself, in at least `fewest` conversations."""
         is_enforced = len(self.refused) > len(self.exceptions)
         share = SHARE_IF_REFUSED if is_enforced else SHARE
         tried = len(self.held) + len(self.exceptions)
@@ -68,7 +69,7 @@ class Evidence:
 
     @property
     def may_join(self) -> bool:
-        """Whether it will do for a rule that others prove: no exception, or one in many."""
+        """Whether an action may share a rule that others prove: no exception, or one in many."""
         allowed = 1 if self.conversations >= FEWEST_FOR_HABITS else 0
         return self.conversations >= FEWEST_TO_JOIN and len(self.exceptions) <= allowed
 

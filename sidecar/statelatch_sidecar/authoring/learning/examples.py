@@ -20,7 +20,7 @@ class Setting(NamedTuple):
 
 @dataclass
 class Example:
-    """What must happen before a call and what it must hold, or a change to that."""
+    """What a made-up call needs to meet a rule, or the change that makes it break the rule."""
 
     settings: list[Setting] = field(default_factory=list)
     # Actions that are called first, though nothing is asked of their params or results.

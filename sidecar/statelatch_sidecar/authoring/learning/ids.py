@@ -37,6 +37,7 @@ class IdRules:
         self._memory, self._facts = memory, facts
         self.rules: list[Rule] = []
         self.referents: list[Referent] = []
+        # The params that have no rule yet.
         self._free = [param for action in memory.actions.values() for param in action.ids]
         owner = gate and Owner(memory, facts, gate)
         self._keep(owner.param_rules(self._free) if owner else ())
@@ -52,7 +53,8 @@ class IdRules:
         """Keep the proven rules, for the params that have none yet."""
         for rule in kept(candidates):
             uses = {action: use for action, use in rule.uses.items() if use.param in self._free}
-            self._free = [p for p in self._free if all(p is not u.param for u in uses.values())]
+            ruled = {use.param for use in uses.values()}
+            self._free = [param for param in self._free if param not in ruled]
             self.referents += [use.referent for use in uses.values() if use.referent]
             if uses:
                 self.rules.append(rule.only_for(uses))
@@ -103,7 +105,8 @@ class IdRules:
         shown = [*record.shown, Setting(lookup, "result", path, own)]
         use = tried_on_ids(param, is_met, shown, own)
         sources = tuple(Source(action, path) for action in record.records.writers)
-        use.referent = Entry.at(self._memory, self._facts, param, sources, own, is_needed=True)
+        if self._memory.names_objects(sources[0]):
+            use.referent = Entry(self._memory, param, self._facts, sources, own, is_needed=True)
         keys, text = over_ids(param)
         members = expression(record.variable, record.structure, path, as_text(leaf.kind))
         keys["require"] = f"{text} in {members.removesuffix('.map(key, key)')}"
@@ -131,9 +134,11 @@ class IdRules:
         use = tried_on_ids(param, is_met, [Setting(first.action, "result", first.path, own)], own)
         alike = tuple(s for s in sources if self._memory.have_same_entries(s, first))
         is_whole = alike == sources
-        entry = Entry.at(self._memory, self._facts, param, alike, own, is_needed=is_whole)
-        use.referent = entry
-        fact = entry.fact if entry and is_whole else self._facts.of_ids(param, sources)
+        if self._memory.names_objects(first):
+            use.referent = Entry(self._memory, param, self._facts, alike, own, is_needed=is_whole)
+        fact = (
+            use.referent.fact if use.referent and is_whole else self._facts.of_ids(param, sources)
+        )
         suppliers = list(dict.fromkeys(source.action for source in sources))
         keys, text = over_ids(param)
         keys["require"] = f"{text} in {fact.cel}"

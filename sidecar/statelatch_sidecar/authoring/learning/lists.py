@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import combinations
+from typing import Any
 
 from statelatch_sidecar.authoring.learning.actions import Action, Param
+from statelatch_sidecar.authoring.learning.calls import Call
 from statelatch_sidecar.authoring.learning.evidence import FEWEST_TO_JOIN, Evidence
 from statelatch_sidecar.authoring.learning.examples import Example, Setting, made_up_id
 from statelatch_sidecar.authoring.learning.rules import Rule, Use, kept
@@ -14,9 +16,9 @@ from statelatch_sidecar.authoring.learning.words import plural, spoken, words
 def list_rules(actions: Iterable[Action]) -> list[Rule]:
     pairs = [pair for action in actions for pair in _pairs(action)]
     sizes = kept(_same_size(*pair) for pair in pairs)
-    paired = {id(use.param) for rule in sizes for use in rule.uses.values()}
+    paired = {use.param for rule in sizes for use in rule.uses.values()}
     # Lists of two kinds of thing always differ, which is no rule.
-    alike = (p for p in pairs if id(p[1]) in paired and _are_alike(*p))
+    alike = (p for p in pairs if p[1] in paired and _are_alike(*p))
     return sizes + kept(_different(*pair) for pair in alike)
 
 
@@ -33,6 +35,12 @@ def _are_alike(first: Param, second: Param) -> bool:
     return first.kind is second.kind and (same_noun or bool({*first.values} & {*second.values}))
 
 
+def _recorded(first: Param, second: Param) -> Iterator[tuple[Call, list[Any], list[Any]]]:
+    """Each call of the action, with its two lists."""
+    for call in first.action.calls:
+        yield call, reach(call.params, first.path), reach(call.params, second.path)
+
+
 def _settings(first: Param, second: Param) -> tuple[Setting, Setting]:
     one, other = (
         Setting(param.action.name, "params", param.path, made_up_id(param.noun, param.kind))
@@ -42,9 +50,7 @@ def _settings(first: Param, second: Param) -> tuple[Setting, Setting]:
 
 
 def _same_size(first: Param, second: Param) -> Rule:
-    lists = (
-        (c, reach(c.params, first.path), reach(c.params, second.path)) for c in first.action.calls
-    )
+    lists = _recorded(first, second)
     evidence = Evidence.of((call, len(a) == len(b)) for call, a, b in lists if a or b)
     one, other = _settings(first, second)
     use = Use(evidence, Example(defaults=[one, other]), Example(repeated=second.path), second)
@@ -57,9 +63,7 @@ def _same_size(first: Param, second: Param) -> Rule:
 
 
 def _different(first: Param, second: Param) -> Rule:
-    lists = (
-        (c, reach(c.params, first.path), reach(c.params, second.path)) for c in first.action.calls
-    )
+    lists = _recorded(first, second)
     evidence = Evidence.of(
         (call, all(x != y for x, y in zip(a, b, strict=True)))
         for call, a, b in lists

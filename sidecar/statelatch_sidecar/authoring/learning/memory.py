@@ -76,7 +76,7 @@ class Records:
 
 @dataclass
 class Shown:
-    """What the conversation had shown, by the time of a call, of the ids in that call."""
+    """What earlier results in a call's conversation had shown about the ids in its params."""
 
     # By id, each place where it stood, with the object that it named there if there was one.
     places: dict[str, dict[Source, Any]]
@@ -121,12 +121,18 @@ class Memory:
     def returned_by(self, action: str) -> Records | None:
         return next((records for records in self.records if action in records.writers), None)
 
+    def names_objects(self, source: Source) -> bool:
+        """Whether the ids at a source are those of the objects in a list or a map."""
+        element = self.actions[source.action].result.at(source.holder) if source.holder else None
+        return element is not None and element.kind is Kind.OBJECT
+
     def have_same_entries(self, one: Source, other: Source) -> bool:
         """Whether two sources differ only in their action, and their objects share a structure."""
         first, second = (self.actions[s.action].result.at(s.holder or ()) for s in (one, other))
         return one.path == other.path and first is second
 
     def _follow(self, calls: Sequence[Call]) -> None:
+        """Walk through one conversation, and fill in `shown` and `changes`."""
         given = {
             call: [
                 text
@@ -162,8 +168,10 @@ class Memory:
                 records[kind, key] = call.result
 
     def _mark_lookups(self, supplied: Counter[str]) -> None:
-        """A lookup changes no record. Its name says that it reads, or other actions go on to use
-        the records that it returns, or it gives the same answer to the same question.
+        """Set each action's `looks_like_lookup`.
+
+        A lookup changes no record. Besides, its name says that it reads, or other actions go on to
+        use the records that it returns, or it gives the same answer to the same question.
         """
         changes = Counter(call.action for call, _, _ in self.changes)
         used = Counter(

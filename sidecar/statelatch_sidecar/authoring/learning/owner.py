@@ -17,14 +17,14 @@ from statelatch_sidecar.authoring.learning.words import noun_of, says_id, spoken
 
 
 class Owner:
-    """Makes the candidates for such rules."""
+    """Makes candidate guards that compare an id with the one that the gate's opener returned."""
 
     def __init__(self, memory: Memory, facts: Facts, gate: Gate) -> None:
         self._memory, self._facts, self._gate = memory, facts, gate
         self._nouns: dict[tuple[Source, ...], str] = {}
 
     def param_rules(self, params: Iterable[Param]) -> Iterator[Rule]:
-        """That a param is the id."""
+        """The guards that require a param to be the id."""
         for param in params:
             if param.is_list or param.action.name not in self._gate.behind:
                 continue
@@ -41,7 +41,7 @@ class Owner:
             yield Rule("guards", f"same_{noun}", keys, {param.action.name: use}, (fact,))
 
     def record_rules(self, records: Iterable[Record]) -> Iterator[Rule]:
-        """That a field of the record which a param names is the id."""
+        """The guards that require a field of the record which a param names to be the id."""
         for record in records:
             action = record.param.action
             for key, part in record.structure.parts.items():

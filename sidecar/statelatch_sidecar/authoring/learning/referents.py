@@ -1,4 +1,4 @@
-"""The remembered object that a param's id names, on whose fields a rule can be."""
+"""Referents: the remembered objects that ids in params name. A guard can test their fields."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -11,7 +11,6 @@ from statelatch_sidecar.authoring.learning.examples import Example, Setting, mad
 from statelatch_sidecar.authoring.learning.facts import Fact, Facts, Read
 from statelatch_sidecar.authoring.learning.memory import Memory, Records, Source, entries
 from statelatch_sidecar.authoring.learning.rules import Rule, Use, over_ids
-from statelatch_sidecar.authoring.learning.structure import Kind
 from statelatch_sidecar.authoring.learning.words import spoken, variable
 
 
@@ -19,15 +18,22 @@ class Referent(ABC):
     """The object in a fact that each id of a param names."""
 
     def __init__(
-        self, memory: Memory, param: Param, fact: Fact, place: Read, example_id: str | int
+        self,
+        memory: Memory,
+        param: Param,
+        fact: Fact,
+        place: Read,
+        example_id: str | int,
+        *,
+        is_needed: bool = True,
     ) -> None:
+        """With `is_needed`, a need makes sure that the fact has the object."""
         assert fact.element
         self.param, self.fact, self.noun, self.structure = param, fact, fact.noun, fact.element
         self.example_id = example_id
-        self._memory, self._place = memory, place
-        # Whether a need makes sure that the fact has the object.
-        self._is_needed = True
+        self._memory, self._place, self._is_needed = memory, place, is_needed
         self._keys, self._id = over_ids(param)
+        # How a message begins that is about the object, and the object's name in CEL.
         self.subject = f"{spoken(self.noun).capitalize()} {{{self._id}}}"
         self.variable = f"{fact.cel}[{self._id}]"
         self.lets: dict[str, str] = {}
@@ -41,7 +47,7 @@ class Referent(ABC):
 
     @abstractmethod
     def population(self) -> Iterator[tuple[Call, str | None, Any]]:
-        """Each object that a lookup showed, after the call and its id."""
+        """The call, the id and the object, for each object that a lookup showed."""
 
     def over(self, field: str) -> tuple[dict[str, Any], str]:
         """The keys that apply a rule to each object that is named, and the CEL of its field."""
@@ -96,27 +102,19 @@ class Record(Referent):
 class Entry(Referent):
     """An element of a list in a result, or a value of a map."""
 
-    _sources: tuple[Source, ...]
-
-    @classmethod
-    def at(
-        cls,
+    def __init__(
+        self,
         memory: Memory,
-        facts: Facts,
         param: Param,
+        facts: Facts,
         sources: tuple[Source, ...],
         example_id: str | int,
         *,
         is_needed: bool,
-    ) -> "Entry | None":
-        """None if the ids at the sources name no objects."""
-        action, holder = sources[0].action, sources[0].holder
-        element = memory.actions[action].result.at(holder) if holder else None
-        if not (holder and element and element.kind is Kind.OBJECT):
-            return None
-        entry = cls(memory, param, facts.of_entries(sources), Read(action, holder), example_id)
-        entry._sources, entry._is_needed = sources, is_needed
-        return entry
+    ) -> None:
+        place, fact = Read(sources[0].action, sources[0].holder or ()), facts.of_entries(sources)
+        super().__init__(memory, param, fact, place, example_id, is_needed=is_needed)
+        self._sources = sources
 
     def find(self, call: Call, text: str) -> Any:
         places = self._memory.shown[call].places[text]

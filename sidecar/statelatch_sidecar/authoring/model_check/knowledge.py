@@ -1,8 +1,8 @@
 """What is known of a session on a path, and deciding conditions by it.
 
 A condition is run as the engine runs it, with an error for every value that is not known. CEL
-gives a value despite an error only where the error's place could hold anything, as in
-`false && x`. So a result is certain, and an error means that it may go either way.
+gives a value despite an error only where the missing value cannot matter, as in `false && x`.
+So a result is certain, and an error means that the condition may go either way.
 """
 
 from collections.abc import Iterator, Mapping
@@ -170,14 +170,12 @@ class Knowledge:
 
 def trackable(policy: Policy, condition: Expression) -> Iterator[Tracked]:
     """The values that might decide a condition, and that only this session's steps can change."""
-    texts = " ".join(
-        expression.expanded or expression.text
-        for expression in (condition, *condition.lets.values())
-    )
     for name, field in sorted(condition.reads, key=str):
         if (name, field) == ("session", "successes"):
             yield from (
-                Tracked(SUCCESSES, action) for action in policy.actions if mentions(texts, action)
+                Tracked(SUCCESSES, action)
+                for action in policy.actions
+                if mentions(condition, action)
             )
         if (name, field) == ("session", "labels"):
             yield from (Tracked(LABELS, label) for label in policy.labels)

@@ -21,7 +21,7 @@ from statelatch_sidecar.authoring.model_check.knowledge import (
 from statelatch_sidecar.domain.commands import USER_MESSAGE
 from statelatch_sidecar.domain.decision import Effect
 from statelatch_sidecar.policy.expressions import Expression
-from statelatch_sidecar.policy.model import Action, Rule, Step
+from statelatch_sidecar.policy.model import Action, Rule, Step, Write
 from statelatch_sidecar.policy.problems import listing
 
 
@@ -51,7 +51,7 @@ class Move(NamedTuple):
     happened: str = ""
     doubts: tuple[Doubt, ...] = ()
     by_person: bool = False
-    # The grant may need a person's approval. Where it may not, another move says so.
+    # Whether the grant needs an approval. If it might not, there is a second move without one.
     reviewed: bool = False
 
 
@@ -75,10 +75,11 @@ class Moves:
         shadow: bool = True,
         tell_reviews: bool = False,
     ) -> None:
-        """Leave out each action and event that changes nothing tracked, unless it is asked for.
+        """An action or event that changes nothing tracked has no moves, with two exceptions.
 
-        Of the `watched`, all that happens is listed, and of the `granted` at least their grants.
-        With `tell_reviews`, a grant of the latter that needs no review is a move of its own.
+        The `watched` actions and events have all their moves, and the `granted` actions have at
+        least their grants. With `tell_reviews`, such a grant that needs no review is a move of its
+        own. Without `shadow`, the policy is taken as enforced.
         """
         self._knowledge, self._policy, self._shadow = knowledge, knowledge.policy, shadow
         self._reviews_told = granted if tell_reviews else ()
@@ -327,11 +328,13 @@ class Moves:
 
     def _affects_values(self, action: Action) -> bool:
         counted = Tracked(SUCCESSES, action.name) in self._knowledge.index
-        return counted or any(any(self._knowledge.written(w.target, None)) for w in action.writes)
+        return counted or self._writes_tracked(action.writes)
 
     def _changes(self, steps: Iterable[Step]) -> bool:
-        written = self._knowledge.written
-        return any(s.goto or any(any(written(w.target, None)) for w in s.writes) for s in steps)
+        return any(step.goto or self._writes_tracked(step.writes) for step in steps)
+
+    def _writes_tracked(self, writes: Iterable[Write]) -> bool:
+        return any(any(self._knowledge.written(write.target, None)) for write in writes)
 
 
 def _with(values: Values, writes: Iterable[tuple[int, object]]) -> Values:

@@ -1,4 +1,4 @@
-"""Parts of a state machine that cannot be what their author meant. Shadow mode is set aside."""
+"""Unreachable states, dead ends and unused actions, in a policy that is taken as enforced."""
 
 from collections import defaultdict
 
@@ -10,8 +10,9 @@ from statelatch_sidecar.policy.model import Policy
 def flaws(policy: Policy) -> list[str]:
     """A sentence for each unreachable state, dead end, and action that is never allowed."""
     moves = Moves(Knowledge(policy, ()), policy.actions, shadow=False)
+    # By reachable state, the actions that it may grant.
     granted: dict[str, set[str]] = {policy.initial: set()}
-    # By state, those that lead to it without a person.
+    # By state, the states that lead to it without a person.
     leading_to: dict[str, set[str]] = defaultdict(set)
     unexplored = [policy.initial]
     while unexplored:

@@ -46,7 +46,7 @@ class SuccessCounts:
         for condition in _conditions(self._policy):
             if (bounds := self._bounds(condition)) is not None:
                 ceiling = max(ceiling, bounds.get(action, 0) + 1)
-            elif any(mentions(text, action) for text in _texts(condition)):
+            elif mentions(condition, action):
                 ceiling = max(ceiling, _CEILING_IN_ARITHMETIC)
         return min(ceiling, _HIGHEST_CEILING)
 
@@ -75,9 +75,9 @@ class SuccessCounts:
         return value if type(value) is int and not re.search(rf"\b{word}\s*,", text) else None
 
 
-def mentions(text: str, action: str) -> bool:
-    """Whether an expression's text has the action's name as a whole word."""
-    return re.search(rf"(?<!\w){re.escape(action)}(?!\w)", text) is not None
+def mentions(condition: Expression, action: str) -> bool:
+    """Whether the condition, or a let that it uses, has the action's name as a whole word."""
+    return any(re.search(rf"(?<!\w){re.escape(action)}(?!\w)", text) for text in _texts(condition))
 
 
 def _texts(condition: Expression) -> list[str]:

@@ -60,7 +60,7 @@ class Side(NamedTuple):
 class Pair(NamedTuple):
     """A call or a command, with its side under the old policy and under the new."""
 
-    # Or the conversation's id.
+    # The id of the session, or of the conversation.
     session_id: str
     # `call` or `end` in a conversation. In a ledger, the kind of the command's first record.
     kind: str
@@ -68,7 +68,7 @@ class Pair(NamedTuple):
     position: int
     decision_id: str | None
     action: str
-    # Masked.
+    # With their secrets masked.
     params: Json
     before: Side
     after: Side

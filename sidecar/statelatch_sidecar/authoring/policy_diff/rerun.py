@@ -32,6 +32,7 @@ _JUDGED = (Kind.DECISION, Kind.CLAIM, Kind.EVENT)
 
 
 def side_of(records: Sequence[Record]) -> Side:
+    """The decision, transitions and holds in the records of one command."""
     return Side(
         next((r.body.decision for r in records if r.header.kind in _JUDGED), None),
         transitions_in(records),
@@ -52,7 +53,7 @@ class Rerun:
         self._actor, self._now_us = "", 0
 
     def run(self, real: list[Record]) -> Side:
-        """`real` holds the records that one command gave."""
+        """Run one command again. `real` holds the records that it really gave."""
         header, command = real[0].header, real[0].body.command
         assert command
         self._actor, self._now_us = header.actor, header.time_us
@@ -75,20 +76,20 @@ class Rerun:
                 case _:
                     side = self._run(command)
         except CallError as error:
-            # These follow a review that this policy never gave, as was seen then.
+            # These follow a review that this policy never asked for, which is already listed.
             moot = isinstance(command, commands.Resolve | commands.Withdraw)
             side = Side(error=None if moot else error.cause.name)
         self._follow(real)
         return side
 
     def assume(self, key: Key, value: object) -> None:
-        """A part of the state as it really was, where the commands that made it are gone."""
+        """Set a part of the state as it really was, since the commands that made it are gone."""
         self.state.put(key, value)
         if key == AGENT:
             self._really_paused = self.state.agent().paused
 
     def accept(self, real: Record, subject: str) -> None:
-        """What a record that cannot be run again did outside its session."""
+        """Apply what a record did outside its session, since its command cannot be run again."""
         body = real.body
         self.state.apply(
             Record(real.header, Body(changes=body.changes, metas=body.metas, marks=body.marks))

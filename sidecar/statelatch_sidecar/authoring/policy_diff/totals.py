@@ -1,4 +1,4 @@
-"""What the pairs add up to."""
+"""The totals of a comparison, under the old policy and under the new."""
 
 from collections import Counter
 from typing import NamedTuple

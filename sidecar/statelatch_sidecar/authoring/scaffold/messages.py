@@ -39,7 +39,7 @@ class Note(NamedTuple):
 
 
 class _FieldType(NamedTuple):
-    """A Protobuf type, with the label and the options that a field of that type needs."""
+    """A field's type with its label, such as `optional string`, and its protovalidate rules."""
 
     name: str
     rules: str = ""

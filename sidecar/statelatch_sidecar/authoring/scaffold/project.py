@@ -26,7 +26,6 @@ from statelatch_sidecar.policy.syntax.json_schema import schema_text
 from statelatch_sidecar.policy.tool_calls import read_call
 
 POLICY, PROTO, PINS = "policy.yaml", "tools.proto", "tools.lock.json"
-
 TEST, SCHEMA = "policy.test.yaml", "policy.schema.json"
 _STATE = "open"
 _SAMPLE_RESULTS: dict[type, Any] = {MessageShape: {}, ListShape: []}
@@ -146,6 +145,6 @@ def _valid_params(policy: Policy, action: str, tool: Tool) -> Any:
 
 
 def heading(name: str) -> str:
-    return f"# yaml-language-server: $schema={SCHEMA}\n" + yaml_text(
-        {"statelatch": 1, "name": name}
-    )
+    """The first lines of a policy file."""
+    required = yaml_text({"statelatch": 1, "name": name})
+    return f"# yaml-language-server: $schema={SCHEMA}\n{required}"

@@ -1,4 +1,4 @@
-"""A guess at valid params, for a first test. The engine says whether it is a good one."""
+"""A guess at valid params, for a first test. The caller must check the guess."""
 
 import math
 from typing import Any

@@ -138,11 +138,11 @@ class _Editor:
         if policy.pins is None:
             _require_free(folder / PINS)
             self._yaml.set_after("pins", PINS, "protos" if self._yaml.get("protos") else "name")
-        written = [(policy.files[0], self._yaml.text)] * (self._yaml.text != policy.text.yaml)
-        accepted = [(folder / self._yaml.get("pins"), pins.text())]
+        written = {policy.files[0]: self._yaml.text} if self._yaml.text != policy.text.yaml else {}
+        accepted = {folder / self._yaml.get("pins"): pins.text()}
         # A running gateway may reload in between. It must find the pins that the policy names,
         # and no accepted tool whose action is still the old one.
-        files |= accepted + written if policy.pins is None else written + accepted
+        files |= (accepted | written) if policy.pins is None else (written | accepted)
         load_stored_policy(
             replace(policy.text, yaml=self._yaml.text, protos=protos, pins=pins.text())
         )
