@@ -27,7 +27,13 @@ class CelType(NamedTuple):
             return self.parameters[0]
         return DYN if self == DYN else None
 
+    @property
+    def unwrapped(self) -> "CelType":
+        """The type inside an optional, or any other type as it is."""
+        return self.parameters[0] if self.name == OPTIONAL else self
 
+
+OPTIONAL = "optional_type"
 DYN = CelType("dyn")
 NULL = CelType("null_type")
 BOOL, INT, UINT, DOUBLE, STRING, BYTES = _PRIMITIVES = tuple(
@@ -45,7 +51,12 @@ def map_of(key: CelType, value: CelType) -> CelType:
     return CelType("map", (key, value))
 
 
+def optional_of(value: CelType) -> CelType:
+    return CelType(OPTIONAL, (value,))
+
+
 def from_tree(tree: syntax_tree_pb2.Type | None) -> CelType:
+    """Convert a type that cel-expr-python serializes."""
     if tree is None:
         return DYN
     match tree.WhichOneof("kind"):

@@ -16,12 +16,12 @@ from statelatch_sidecar.policy.shapes import (
 )
 
 # An entity, and the JSON name of one of its top-level fields.
-Place = tuple[str, str]
+StoredField = tuple[str, str]
 _Seen = set[tuple[Shape, Shape]]
 
 
-def breaking_changes(old: Policy, new: Policy) -> dict[Place, str]:
-    """Why each field's stored values would be misread, or would silently read as unset."""
+def breaking_changes(old: Policy, new: Policy) -> dict[StoredField, str]:
+    """Return the fields whose stored values would be misread or read as unset, each with why."""
     changes = {}
     for name, before in old.entities.items():
         after = new.entities.get(name)
@@ -34,7 +34,7 @@ def breaking_changes(old: Policy, new: Policy) -> dict[Place, str]:
 
 
 def lost_counts(old: Policy, new: Policy) -> dict[str, str]:
-    """Return the actions whose successes count, and that the new policy would forget, with why."""
+    """Return the actions whose counts matter and which the new policy would forget, with why."""
     gone = old.actions.keys() - new.actions.keys() - new.action_moves.keys()
     return {
         name: f"`{name}` has been used, and {reader} counts it"
@@ -57,7 +57,7 @@ def _deciding_expressions(policy: Policy) -> Iterator[tuple[str, Iterable[Expres
 
 
 def lost_counters(old: Policy, new: Policy) -> list[str]:
-    """Why the new policy would misread a counter, or may have renamed one and so reset it."""
+    """Say where the new policy would misread a counter, or may have renamed one and so reset it."""
     before, after = (
         {c.entity: c for action in policy.actions.values() for c in action.counters}
         for policy in (old, new)
@@ -82,7 +82,7 @@ def adds_labels(old: Policy, new: Policy) -> bool:
 
 
 def clash(one: Policy, other: Policy) -> str | None:
-    """Why sidecars that have these two policies could misread each other's sessions."""
+    """Say why sidecars with these two policies could misread each other's sessions, if so."""
     for old, new in ((one, other), (other, one)):
         moves = (("state", old.states, new.state_moves), ("action", old.actions, new.action_moves))
         for kind, names, moved in moves:
@@ -93,14 +93,14 @@ def clash(one: Policy, other: Policy) -> str | None:
     return None
 
 
-def removed_fields(old: Policy, new: Policy) -> Iterator[Place]:
+def removed_fields(old: Policy, new: Policy) -> Iterator[StoredField]:
     for name, before in old.entities.items():
         kept = new.entities[name].shape.by_json_name if name in new.entities else {}
         yield from ((name, field) for field in before.shape.by_json_name if field not in kept)
 
 
-def added_fields(old: Policy, new: Policy) -> Iterator[tuple[Place, Shape]]:
-    """A still earlier policy may have stored something else under one of these names."""
+def added_fields(old: Policy, new: Policy) -> Iterator[tuple[StoredField, Shape]]:
+    """Yield the new fields. A still earlier policy may have stored other types in their names."""
     for name, field in removed_fields(new, old):
         yield (name, field), new.entities[name].shape.by_json_name[field].shape
 

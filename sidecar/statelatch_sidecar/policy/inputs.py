@@ -32,6 +32,7 @@ class Checked(NamedTuple):
 
 
 def check(policy: Policy, shape: Shape, value: Any, validation: Validation) -> Checked:
+    """Check a value against its type, and then against its field rules."""
     cleaned = shape.read(value, "", validation)
     if validation.findings:
         return Checked(None, tuple(validation.findings))
@@ -69,7 +70,7 @@ def read_result(policy: Policy, action: Action, report: Report) -> Checked:
 
 
 def result_secrets(action: Action, result: Json) -> Secrets:
-    """A result's secret parts. A tool may repeat its params anywhere but in a boolean field."""
+    """Return a result's secret paths. A tool may repeat its params in any field but a boolean."""
     if not isinstance(action.result, MessageShape) or result is None:
         return ALL_SECRET
     if not action.withheld_inputs:
@@ -79,7 +80,7 @@ def result_secrets(action: Action, result: Json) -> Secrets:
 
 
 def _refuse_error_body(shape: MessageShape, value: dict[str, Any], validation: Validation) -> None:
-    """A missing field reads as zero, so a tool's error would pass for a result of all zeros."""
+    """Note a result that looks like an error. It would otherwise pass as a result of all zeros."""
     known = shape.by_any_name
     if value and known.keys().isdisjoint(value):
         shape.refuse_unrelated("", validation)
@@ -108,14 +109,14 @@ def read_data(policy: Policy, event: Event, command: SendEvent) -> tuple[Checked
 
 
 def usable_data(event: Event, command: SendEvent) -> Value:
-    """What expressions can see of an event's refused data: the fields that do fit their types."""
+    """Return what expressions see of an event's refused data: the fields that fit their types."""
+    if not isinstance(shape := event.data, MessageShape):
+        return None
     try:
         sent = parse_json(command.data_json or "")
     except JsonError:
         sent = {}
     members = _Usable()
-    if not isinstance(shape := event.data, MessageShape):
-        return None
     for name, value in sent.items() if isinstance(sent, dict) else ():
         validation = Validation("data", partial=True)
         member = shape.read({name: value}, "", validation)
@@ -137,7 +138,7 @@ class _Usable(dict[str, Json]):
 
 
 def unpack(packed: Packed, shape: Shape, *, lenient: bool = False) -> tuple[Json, bool]:
-    """A packed message as the JSON that says the same, and whether it had unknown fields."""
+    """Return a packed message as JSON, and whether it had unknown fields. Raises `InputError`."""
     if not isinstance(shape, MessageShape) or packed.type_name != shape.cel_type.name:
         expected = f"a {shape.cel_type}" if isinstance(shape, MessageShape) else "sent as text"
         raise InputError(f"it is not {expected}")

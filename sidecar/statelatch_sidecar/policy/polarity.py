@@ -1,6 +1,8 @@
-"""Which way each field pushes a condition, as far as the condition's form tells.
+"""The polarity of a field in a condition: whether a higher or a lower value helps it to hold.
 
-In `params.amount <= account.balance`, a lower `amount` and a higher `balance` help it to hold.
+In `params.amount <= account.balance`, a lower `amount` and a higher `balance` help. Only the form
+of the condition is looked at.
+
 False is lower than true, and an empty string, list or map is lower than any other.
 """
 
@@ -26,7 +28,7 @@ _SIGNS = {
 }
 
 
-class Leaning(NamedTuple):
+class FieldUse(NamedTuple):
     """One use of a field, and whether a `HIGHER` or a `LOWER` value helps the condition."""
 
     # The variable that the field is reached from. Empty if that is any other expression.
@@ -37,24 +39,24 @@ class Leaning(NamedTuple):
     through: frozenset[str] = frozenset()
 
 
-def condition_leanings(rule: Rule) -> Iterator[Leaning]:
-    """Yield the leanings of a whole rule, which is also met where it does not apply."""
-    yield from leanings(rule.require)
+def rule_uses(rule: Rule) -> Iterator[FieldUse]:
+    """Yield each use of a field in a rule. A rule is also met where it does not apply."""
+    yield from field_uses(rule.require)
     for scope in (rule.when, rule.for_each and rule.for_each.over):
-        yield from leanings(scope, LOWER) if scope else ()
+        yield from field_uses(scope, LOWER) if scope else ()
 
 
-def leanings(expression: Expression, sign: int = HIGHER) -> Iterator[Leaning]:
+def field_uses(expression: Expression, sign: int = HIGHER) -> Iterator[FieldUse]:
     """Yield each use of a field, in lets too. With `LOWER`, the expression is negated."""
     if expression.tree:
         yield from _walk(expression.tree, sign, expression.lets)
 
 
-def _walk(node: cel.Expr, sign: int, lets: Mapping[str, Expression]) -> Iterator[Leaning]:
+def _walk(node: cel.Expr, sign: int, lets: Mapping[str, Expression]) -> Iterator[FieldUse]:
     if isinstance(node, cel.Ident) and not node.bound and node.name in lets:
-        yield from leanings(lets[node.name], sign)
+        yield from field_uses(lets[node.name], sign)
     elif isinstance(node, cel.Select):
-        yield Leaning(_root(node), node.field, sign)
+        yield FieldUse(_root(node), node.field, sign)
     applied = {node.function} if isinstance(node, cel.Call) and node.type.name != "list" else set()
     for child, inner in zip(node.children, _signs(node, sign), strict=True):
         yield from (
@@ -63,7 +65,7 @@ def _walk(node: cel.Expr, sign: int, lets: Mapping[str, Expression]) -> Iterator
 
 
 def _signs(node: cel.Expr, sign: int) -> list[int]:
-    """The sign of each child of a node that has the given sign."""
+    """Return the sign of each child of a node that has the given sign."""
     match node:
         case cel.Select():
             return [sign]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.values import Json, Secrets, masked
+from statelatch_sidecar.policy.expressions.display import qualified_names
 from statelatch_sidecar.policy.problems import suggest
 from statelatch_sidecar.policy.shapes import (
     Field,
@@ -25,12 +26,13 @@ Match = tuple[str, str]
 
 @dataclass(frozen=True)
 class Searchable:
-    """By message, its fields that are searchable or that lead to one, and which of the two."""
+    """The fields whose values a search finds."""
 
+    # By message and JSON name: True for a searchable field, and False for one that leads to such.
     fields: dict[Shape, dict[str, bool]]
 
     def values(self, name: str, shape: Shape, value: Json, secrets: Secrets) -> Iterator[Match]:
-        """Yield the searchable values in a value, but for those that its secrets mask."""
+        """Yield the searchable values in a value, except those that its secrets mask."""
         if leaf_of(shape) in self.fields:
             yield from self._within(name, shape, masked(value, secrets, None), is_marked=False)
 
@@ -43,7 +45,7 @@ class Searchable:
             for key, marked in self.fields[shape].items():
                 inner = shape.by_json_name[key].shape
                 yield from self._within(f"{name}.{key}", inner, value.get(key), is_marked=marked)
-        elif is_marked and _can_be_typed(value):
+        elif is_marked and _can_be_sought(value):
             yield name, str(value)
 
 
@@ -55,8 +57,7 @@ def load_searchable(node: Node, roots: Iterable[Shape]) -> Searchable | None:
     named: dict[str, list[tuple[MessageShape, Field]]] = {}
     for message in messages:
         for name, field in message.fields.items():
-            short = message.full_name.rpartition(".")[2]
-            for key in dict.fromkeys((f"{message.full_name}.{name}", f"{short}.{name}", name)):
+            for key in qualified_names(message.full_name, name):
                 named.setdefault(key, []).append((message, field))
 
     fields: dict[Shape, dict[str, bool]] = {}
@@ -65,7 +66,7 @@ def load_searchable(node: Node, roots: Iterable[Shape]) -> Searchable | None:
             problem = f"no param, result, event or entity has a field `{item.text()}`"
             item.fail(f"{problem}; {suggest(item.text(), named)}")
         for message, field in named.get(item.text(), ()):
-            if problem := _objection(field):
+            if problem := _why_unsearchable(field):
                 item.fail(f"`{message.full_name}.{field.name}` {problem}")
             else:
                 fields.setdefault(message, {})[field.json_name] = True
@@ -75,12 +76,12 @@ def load_searchable(node: Node, roots: Iterable[Shape]) -> Searchable | None:
     return Searchable(fields)
 
 
-def _can_be_typed(value: Json) -> bool:
+def _can_be_sought(value: Json) -> bool:
     """Whether a search could ask for a value. Zero and the empty text stand for none."""
     return type(value) in (str, int) and bool(value) and len(str(value).encode()) <= limits.ID_BYTES
 
 
-def _objection(field: Field) -> str:
+def _why_unsearchable(field: Field) -> str:
     if field.secret:
         return "is `debug_redact`, and a secret cannot be searchable"
     if leaf_of(field.shape).cel_type.name not in _TYPES:

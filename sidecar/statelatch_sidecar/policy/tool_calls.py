@@ -37,7 +37,7 @@ class Call(Struct):
     params: Json = None
     removed: tuple[str, ...] = ()
     secrets: Secrets = ()
-    # Why the proposal or its params are no good.
+    # Why the proposal or its params are refused.
     reason: Reason | None = None
     findings: tuple[Finding, ...] = ()
 
@@ -78,13 +78,14 @@ def read_call(
 
 
 def fitted(action: Action, params: Json) -> Json:
-    """Params that were granted unchecked, as rules can see them. None if they do not fit."""
+    """Return params that were granted unchecked as rules see them, or None if they do not fit."""
     validation = Validation("params", lenient=True, keep_nulls=action.keep_nulls)
     members = action.params.read(params, "", validation)
     return None if validation.findings else members
 
 
 def _check(policy: Policy, command: Propose, call: Call, sent: dict[str, Any]) -> None:
+    """Check the params, and fill in what the call records, grants and keeps secret."""
     action, params = call.action, sent
     if action:
         validation = action.params_validation()
@@ -99,10 +100,8 @@ def _check(policy: Policy, command: Propose, call: Call, sent: dict[str, Any]) -
             message = f"`{action.name}` is high-risk, so give a `{RISK_ASSESSMENT}`"
             message += ": what could go wrong."
             call.findings += (Finding("risk_assessment", message, RISK_ASSESSMENT, "a string"),)
-        call.params, call.removed = (
-            call.checked,
-            (*call.removed, *validation.removed_paths),
-        )
+        call.params = call.checked
+        call.removed += validation.removed_paths
         call.secrets = ALL_SECRET if "params" in action.secret_inputs else action.params.secrets
         call.reason = Reason.INVALID_PARAMS if call.findings else None
     # The sidecar can send a backend only an action that it knows, with params that fit.
@@ -118,7 +117,7 @@ def _check(policy: Policy, command: Propose, call: Call, sent: dict[str, Any]) -
 def _unsendable(
     policy: Policy, action: Action, params: Json, validation: Validation
 ) -> tuple[Finding, ...]:
-    """Why the action's backend could not be sent these params unchanged."""
+    """Return the reasons why the action's backend could not be sent these params unchanged."""
     binding = action.binding
     assert binding
     if binding.endpoint.verb:
@@ -130,6 +129,7 @@ def _unsendable(
 
 
 def _parse(policy: Policy, command: Propose, call: Call, renamed: str) -> Any:
+    """Return the params as they were sent. A model's output also fills in the call's action."""
     if command.model_output is not None:
         parsed = parse_model_output(command.model_output)
         call.name = renamed or parsed.action_among(policy.actions)

@@ -1,4 +1,4 @@
-"""What loads, but is likely wrong. Where a check is in doubt, it does not warn."""
+"""Warnings on a policy that loads but is likely wrong. A check that is in doubt does not warn."""
 
 import os
 import re
@@ -6,9 +6,18 @@ from collections.abc import Collection, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from statelatch_sidecar.policy.expressions import RESULT_INPUTS
-from statelatch_sidecar.policy.model import Action, FieldName, Policy, Rule, Step, Write, overlap
-from statelatch_sidecar.policy.polarity import LOWER, UNKNOWN, Leaning, condition_leanings, leanings
+from statelatch_sidecar.policy.model import (
+    ADMIN,
+    HOST,
+    Action,
+    FieldName,
+    Policy,
+    Rule,
+    Step,
+    Write,
+    overlap,
+)
+from statelatch_sidecar.policy.polarity import LOWER, UNKNOWN, FieldUse, field_uses, rule_uses
 from statelatch_sidecar.policy.problems import Problem, listing
 from statelatch_sidecar.policy.shapes import (
     UNTYPED,
@@ -17,7 +26,7 @@ from statelatch_sidecar.policy.shapes import (
     fields_in,
     item_of,
 )
-from statelatch_sidecar.policy.syntax.document import Document, Node
+from statelatch_sidecar.policy.syntax.document import Document
 
 # A field is known by the last word of its name.
 _MONEY = {
@@ -76,30 +85,27 @@ class _Places:
         ]
 
     def action(self, action: Action, message: str) -> Problem:
-        return _at(self._root["actions"].mapping()[action.name].key, message)
+        return self._root["actions"].mapping()[action.name].key.problem(message)
 
     def guard(self, action: Action, rule: Rule, message: str) -> Problem:
         own = self._root["actions"].mapping()[action.name].mapping()
         for owner in (own, self._root, *self._imported):
             for node in owner["guards"].items() if "guards" in owner else ():
                 if (name := node.mapping()["name"]).text() == rule.name:
-                    return _at(name, message)
+                    return name.problem(message)
         return self.action(action, message)
 
     def field(self, field: Field, message: str) -> Problem:
         return self._protos.problem(field.descriptor.full_name, message)
 
 
-def _at(node: Node, message: str) -> Problem:
-    node.fail(message)
-    return node.document.problems.pop()
-
-
 def _actions_without_rules(policy: Policy, places: _Places) -> Iterator[Problem]:
-    """An action that only a later state permits is limited by the way to that state."""
+    """Find the actions that nothing limits. One in a later state is limited by the way there."""
     for name in policy.states[policy.initial].actions:
         action = policy.actions[name]
-        is_limited = _rules(action) or action.choices or action.counters or action.postconditions
+        is_limited = (
+            action.preconditions or action.choices or action.counters or action.postconditions
+        )
         if not (action.lookup or is_limited or _only_steers(action)):
             problem = f"`{action.name}` has an effect, and no rule limits it"
             advice = "add a guard or a counter, or `lookup: true` if it changes nothing"
@@ -110,16 +116,17 @@ def _only_steers(action: Action) -> bool:
     """Whether it changes the state, and either takes no params or lets its result decide."""
     is_bare = isinstance(action.params, MessageShape) and not action.params.fields
     moves = (step for step in action.on_success if step.goto)
-    return any(is_bare or (step.when and step.when.inputs & RESULT_INPUTS) for step in moves)
+    return any(is_bare or (step.when and step.when.uses_result) for step in moves)
 
 
 def _unbounded_amounts(policy: Policy, places: _Places) -> Iterator[Problem]:
+    """Find the params, named like amounts, that may be negative."""
     for action in (action for action in policy.actions.values() if not action.lookup):
-        uses = [use for use in _rule_leanings(action) if use.root not in policy.entities]
+        uses = [use for use in _tested_uses(action) if use.root not in policy.entities]
         bounded = {use.field for use in uses if use.sign != LOWER and "_!=_" not in use.through}
         bounded |= {choice.fields[-1].name for choice in action.choices}
         # A proposal that would reserve or count a negative amount is denied.
-        bounded |= {use.field for use in _added_leanings(action)}
+        bounded |= {use.field for use in _added_uses(action)}
         for field in fields_in(action.params):
             is_signed = item_of(field.shape).cel_type.name in ("int", "double")
             is_amount = is_signed and names_an_amount(field.name)
@@ -143,6 +150,7 @@ def _has_bound(policy: Policy, field: Field) -> bool:
 
 
 def _unwritten_fields(policy: Policy, places: _Places) -> Iterator[Problem]:
+    """Find the guards that can read a field before anything has written it."""
     writes = _writes_by_field(policy)
     for action in policy.actions.values():
         for guard in action.guards:
@@ -150,7 +158,7 @@ def _unwritten_fields(policy: Policy, places: _Places) -> Iterator[Problem]:
                 if entity not in policy.entities or name is None:
                     continue
                 # `writers` says that the host or a person supplies the field.
-                if {"host", "admin"} & set(policy.entities[entity].writers.get(name, ())):
+                if {HOST, ADMIN} & set(policy.entities[entity].writers.get(name, ())):
                     continue
                 if advice := _why_unwritten(policy, action, guard, (entity, name), writes):
                     problem = f"the guard `{guard.name}` reads `{entity}.{name}`, {advice}"
@@ -162,7 +170,7 @@ _Writes = dict[FieldName, list[tuple[str, Step | None, Write]]]
 
 def _writes_by_field(policy: Policy) -> _Writes:
     """By field, each write with its action or event, and its step unless it is a reservation."""
-    steps = [s for a in policy.actions.values() for s in a.on_success + a.on_failure]
+    steps = [s for a in policy.actions.values() for s in a.steps]
     steps += [step for event in policy.events.values() for step in event.steps]
     found: _Writes = {}
     writes: list[tuple[str, Step | None, Write]] = [
@@ -186,7 +194,7 @@ def _why_unwritten(
         for owner, step, write in writes[field]
         if owner in policy.actions and policy.actions[owner].lookup and _copies_result(step, write)
     }
-    signs = {use.sign for use in condition_leanings(guard) if (use.root, use.field) == field}
+    signs = {use.sign for use in rule_uses(guard) if (use.root, use.field) == field}
     if not lookups or signs != {LOWER} or action.name in lookups:
         return ""
     supplied = {name for name in writes if any(owner in lookups for owner, _, _ in writes[name])}
@@ -199,8 +207,7 @@ def _why_unwritten(
 def _copies_result(step: Step | None, write: Write) -> bool:
     if step is None or write.is_relative:
         return False
-    parts = (write.value, step.when, step.for_each and step.for_each.over)
-    return any(part and part.inputs & RESULT_INPUTS for part in parts)
+    return any(part and part.uses_result for part in (write.value, *step.conditions))
 
 
 def _may_run_before(
@@ -209,9 +216,11 @@ def _may_run_before(
     """Whether some way through the states leads to the action with no rule that awaits a lookup."""
 
     def waits(other: Action) -> bool:
-        needed = {(use.root, use.field) for use in _rule_leanings(other) if use.sign != LOWER}
-        needed |= {name for rule in _rules(other) for name in rule.awaited}
-        counted = {name for rule in _rules(other) for c in rule.conditions for name in c.counts}
+        needed = {(use.root, use.field) for use in _tested_uses(other) if use.sign != LOWER}
+        needed |= {name for rule in other.preconditions for name in rule.awaited}
+        counted = {
+            name for rule in other.preconditions for c in rule.conditions for name in c.counts
+        }
         chosen = any(overlap(choice.values.reads, supplied) for choice in other.choices)
         return bool(needed & supplied or counted & lookups or chosen)
 
@@ -220,7 +229,7 @@ def _may_run_before(
         free = [a for name in policy.states[state].actions if not waits(a := policy.actions[name])]
         if any(other is action for other in free):
             return True
-        steps = [step for other in free for step in other.on_success + other.on_failure]
+        steps = [step for other in free for step in other.steps]
         events = (e for e in policy.events.values() if e.states is None or state in e.states)
         steps += [step for event in events for step in event.steps]
         states += sorted({step.goto for step in steps} - {"", *states})
@@ -228,13 +237,13 @@ def _may_run_before(
 
 
 def _money_in_doubles(policy: Policy, places: _Places) -> Iterator[Problem]:
-    """Money that is only copied, matched or added with `sum` is exact enough."""
+    """Find money in doubles that is computed with or limited. Copies and `sum` are exact."""
     entities = [entity.shape for entity in policy.entities.values()]
     for action in policy.actions.values():
-        tested = _rule_leanings(action)
-        written = [use for write in action.writes if write.value for use in leanings(write.value)]
+        tested = _tested_uses(action)
+        written = [use for write in action.writes if write.value for use in field_uses(write.value)]
         computed = {use.field for use in tested + written if use.through & _ARITHMETIC}
-        computed |= {use.field for use in _added_leanings(action)}
+        computed |= {use.field for use in _added_uses(action)}
         limited = {use.field for use in tested if use.sign != UNKNOWN and "sum" not in use.through}
         fields = [field for field in fields_in(action.params) if field.name in computed | limited]
         fields += [field for field in fields_in(*entities) if field.name in computed]
@@ -244,18 +253,14 @@ def _money_in_doubles(policy: Policy, places: _Places) -> Iterator[Problem]:
                 yield places.field(field, f"{problem}; use an integer of the smallest unit")
 
 
-def _rules(action: Action) -> tuple[Rule, ...]:
-    return action.needs + action.guards
+def _tested_uses(action: Action) -> list[FieldUse]:
+    return [use for rule in action.preconditions for use in rule_uses(rule)]
 
 
-def _rule_leanings(action: Action) -> list[Leaning]:
-    return [use for rule in _rules(action) for use in condition_leanings(rule)]
-
-
-def _added_leanings(action: Action) -> list[Leaning]:
-    """The fields in the amounts that its grant reserves or counts."""
+def _added_uses(action: Action) -> list[FieldUse]:
+    """Return the uses of fields in the amounts that an action's grant reserves or counts."""
     amounts = [write.value for write in action.reserve] + [c.amount for c in action.counters]
-    return [use for amount in amounts if amount for use in leanings(amount)]
+    return [use for amount in amounts if amount for use in field_uses(amount)]
 
 
 def names_an_amount(field: str) -> bool:

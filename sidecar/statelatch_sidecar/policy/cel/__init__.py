@@ -21,10 +21,9 @@ from statelatch_sidecar.policy.cel.checking import (
     literal_problems,
     parse,
 )
-from statelatch_sidecar.policy.cel.compiler import Constant, Frame, Read, compile_tree
+from statelatch_sidecar.policy.cel.compiler import Constant, Read, compile_tree
 from statelatch_sidecar.policy.cel.declarations import ADDED_FUNCTIONS
 from statelatch_sidecar.policy.cel.errors import EvaluationError
-from statelatch_sidecar.policy.cel.functions.equality import equal
 from statelatch_sidecar.policy.cel.functions.patterns import regex, written_regex
 from statelatch_sidecar.policy.cel.functions.times import zone
 from statelatch_sidecar.policy.cel.time_values import Duration, Timestamp
@@ -55,9 +54,9 @@ from statelatch_sidecar.policy.cel.values import (
 
 __all__ = [
     "ADDED_FUNCTIONS", "ADDRESSES", "ADDRESS_TYPES", "Bind", "Call", "Comprehension", "Constant",
-    "CreateList", "CreateMap", "CreateMessage", "Duration", "EvaluationError", "Expr", "Frame",
-    "Ident", "Literal", "MessageField", "MessageType", "MessageValue", "OptionalValue", "Read",
-    "Select", "Timestamp", "TypeValue", "UInt", "Value", "check", "checking_environment",
-    "compile_tree", "equal", "free_names", "literal_problems", "parse", "regex", "sorted_keys",
-    "type_name", "written_regex", "zone",
+    "CreateList", "CreateMap", "CreateMessage", "Duration", "EvaluationError", "Expr", "Ident",
+    "Literal", "MessageField", "MessageType", "MessageValue", "OptionalValue", "Read", "Select",
+    "Timestamp", "TypeValue", "UInt", "Value", "check", "checking_environment", "compile_tree",
+    "free_names", "literal_problems", "parse", "regex", "sorted_keys", "type_name",
+    "written_regex", "zone",
 ]  # fmt: skip

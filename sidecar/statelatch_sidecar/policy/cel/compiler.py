@@ -85,7 +85,7 @@ def _key_type(table: Expr) -> cel_types.CelType:
     """The static type of a map's keys, even inside `dyn()` or an optional. Otherwise `dyn`."""
     if isinstance(table, tree.Call) and table.function == "dyn":
         return _key_type(table.args[0])
-    static = table.type.parameters[0] if table.type.name == "optional_type" else table.type
+    static = table.type.unwrapped
     return static.parameters[0] if static.name == "map" else cel_types.DYN
 
 
@@ -151,7 +151,7 @@ class _Compiler:
         return self._create(node)
 
     def _block(self, node: Expr) -> tuple[Block, Slot]:
-        """The statements of a node that is evaluated only on some condition, and its slot."""
+        """Return the statements and the slot of a node, for use under a condition."""
         with self._code.block() as block:
             return block, self._value(node)
 
@@ -269,11 +269,9 @@ class _Compiler:
         create = partial(literals.create_message, build, node.fields, node.optional)
         return self._apply(create, args)
 
-    def _conditional(self, *nodes: Expr) -> Slot:
-        test, (then, first), (otherwise, second) = (
-            self._value(nodes[0]),
-            *map(self._block, nodes[1:]),
-        )
+    def _conditional(self, condition: Expr, if_true: Expr, if_false: Expr) -> Slot:
+        test = self._value(condition)
+        (then, first), (otherwise, second) = self._block(if_true), self._block(if_false)
         template = """
             if test is True:
                 then
@@ -372,7 +370,7 @@ class _Compiler:
 
     @contextmanager
     def _loop(self, variable: str, elements: Slot) -> Iterator[None]:
-        """What is emitted meanwhile runs for each element, with the variable bound to it."""
+        """Put what is emitted meanwhile in a loop that binds the variable to each element."""
         element = self._code.variable()
         with self._code.block() as body, self._nested(), self._binding(variable, lambda: element):
             yield
@@ -386,7 +384,7 @@ class _Compiler:
         self._code.emit(template, element=element, a=elements, keys=access.keys, body=body)
 
     def _bind(self, node: tree.Bind) -> Slot:
-        """The value, or its error, is computed when it is first used, and kept in a list of one."""
+        """Emit a `cel.bind`. Its value, or its error, is computed at first use and then kept."""
         inner, kept = self._inner_function(node.value), self._code.compute("out = []")
         template = """
             if not kept:

@@ -15,11 +15,5 @@ from statelatch_sidecar.policy.expressions.compiled import (
 )
 
 __all__ = [
-    "RESULT_INPUTS",
-    "Expression",
-    "Frame",
-    "Site",
-    "Variable",
-    "VariableKind",
-    "standing_for",
-]
+    "RESULT_INPUTS", "Expression", "Frame", "Site", "Variable", "VariableKind", "standing_for",
+]  # fmt: skip

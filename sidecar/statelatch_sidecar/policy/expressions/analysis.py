@@ -4,7 +4,13 @@ from collections.abc import Collection, Iterator, Mapping
 from operator import methodcaller
 
 from statelatch_sidecar.policy import cel, cel_types
-from statelatch_sidecar.policy.expressions.compiled import Site, Variable, VariableKind
+from statelatch_sidecar.policy.expressions.compiled import (
+    Expression,
+    Site,
+    Variable,
+    VariableKind,
+    variable_at,
+)
 from statelatch_sidecar.policy.problems import suggest
 from statelatch_sidecar.policy.shapes import Field, MapShape, MessageShape
 from statelatch_sidecar.policy.shapes.catalogue import Catalogue
@@ -14,7 +20,13 @@ Locals = Mapping[str, bool]
 # By the path of a field such as `session.state`: what its values are called, and all of them.
 Vocabularies = Mapping[str, tuple[str, Collection[str]]]
 
-_SLICED = (VariableKind.ENTITY, VariableKind.SESSION)
+# Stands for `null` in a comparison, where the checker would refuse it beside a typed value. It is
+# as long as `null`, so offsets hold, and no policy can declare it.
+NULL_NAME = "_nil"
+# A grant keeps the value of a let that uses no other inputs. An event's steps all see one `data`.
+_SETTLED_INPUTS = frozenset({"params", "proposal", "now", "data"})
+# The fields of `session` that never change.
+IDENTITY_FIELDS = frozenset({"id", "subject", "attributes"})
 
 
 class Analysis:
@@ -22,27 +34,49 @@ class Analysis:
 
     def __init__(self, tree: cel.Expr, variables: Mapping[str, Variable], types: Catalogue) -> None:
         # By node, what the compiler puts in its place.
-        self.replacements: dict[int, cel.Constant | cel.Read] = {}
-        self.sites: list[Site] = []
+        self._replacements: dict[int, cel.Constant | cel.Read] = {}
+        self._sites: list[Site] = []
         # A message, and the offset that it is about.
         self.problems = list(cel.literal_problems(tree))
-        self.conceals = False
+        self._conceals = False
         # Each literal key that a map of an entity or of the session is read with, by `path[]`.
         self._keys: list[tuple[str, cel.Literal]] = []
         # The actions whose counts it reads. None stands for any.
-        self.counts: set[str | None] = set()
+        self._counts: set[str | None] = set()
         self._tree, self._variables, self._types = tree, variables, types
-        self.secret = self._visit(tree, {})
+        self._secret = self._visit(tree, {})
 
-    def site_of(self, node: cel.Expr) -> Site | None:
-        """The field of an entity or of the session that a node is, directly or through a let."""
-        if (variable := self._variable(node)) and variable.let:
-            return variable.let.site
-        if isinstance(node, cel.Select) and node.mode == "value":
-            variable = self._variable(node.operand)
-            if variable and variable.kind in _SLICED:
-                return self._site(variable, node.field)
-        return None
+    def expression(self, text: str = "", expanded: str = "") -> Expression:
+        """Compile the tree. `expanded` is its text with the policy's functions written out."""
+        tree, used = self._tree, self._variables
+        nulls = (n.id for n in tree.walk() if isinstance(n, cel.Ident) and n.name == NULL_NAME)
+        replacements = self._replacements | dict.fromkeys(nulls, cel.Constant(None))
+        lets = {name: variable.let for name, variable in used.items() if variable.let}
+        inputs = frozenset(name for name in used if used[name].kind is VariableKind.INPUT)
+        sites = [site for site in self._sites if site.kind.is_stored]
+        reads = frozenset((site.name, site.field_name) for site in sites)
+        volatile = (
+            "now" in inputs
+            or any(name != "session" or field not in IDENTITY_FIELDS for name, field in reads)
+            or any(let.volatile and let.inputs - _SETTLED_INPUTS for let in lets.values())
+        )
+        return Expression(
+            text=" ".join(text.split()),
+            expanded=" ".join(expanded.split()),
+            type=cel_types.DYN if cel_types.OPTIONAL in tree.type.names() else tree.type,
+            run=cel.compile_tree(tree, replacements, self._types.find),
+            site=self._site_of(tree),
+            tree=tree,
+            variables=used,
+            secret=self._secret,
+            conceals=self._conceals or any(let.conceals for let in lets.values()),
+            volatile=volatile,
+            inputs=inputs.union(*(let.inputs for let in lets.values())),
+            reads=reads.union(*(let.reads for let in lets.values())),
+            counts=frozenset(self._counts).union(*(let.counts for let in lets.values())),
+            words=tuple(word for word, _ in self._words(tree)),
+            lets=lets | {name: inner for let in lets.values() for name, inner in let.lets.items()},
+        )
 
     def check_words(self, vocabularies: Vocabularies) -> None:
         """Note each comparison of a field such as `session.state` with a word that it never is."""
@@ -55,22 +89,33 @@ class Analysis:
                 what, known = vocabulary
                 self.problems += [
                     (f"unknown {what} `{word}`; {suggest(word, known)}", offset)
-                    for word, offset in self.words(node)
+                    for word, offset in self._words(node)
                     if word not in known
                 ]
 
+    def _site_of(self, node: cel.Expr) -> Site | None:
+        """Return the stored field that a node names, directly or through a let."""
+        if (variable := self._variable(node)) and variable.let:
+            return variable.let.site
+        if isinstance(node, cel.Select) and node.mode == "value":
+            variable = self._variable(node.operand)
+            if variable and variable.kind.is_stored:
+                return self._site(variable, node.field)
+        return None
+
     def _path(self, node: cel.Expr) -> str:
-        if site := self.site_of(node):
+        """Return `variable.field` for a node that selects a field of a variable, or else ""."""
+        if site := self._site_of(node):
             return site.path
         if isinstance(node, cel.Select) and (variable := self._variable(node.operand)):
             return f"{variable.name}.{node.field}"
         return ""
 
-    def words(self, node: cel.Expr) -> Iterator[tuple[str, int]]:
-        """The strings that a literal, a constant or a let is, or has as elements or keys."""
+    def _words(self, node: cel.Expr) -> Iterator[tuple[str, int]]:
+        """Yield the strings of a literal, a constant or a let: itself, its elements or its keys."""
         if isinstance(node, cel.CreateList | cel.CreateMap):
             for member in node.elements if isinstance(node, cel.CreateList) else node.keys:
-                yield from self.words(member)
+                yield from self._words(member)
         if (variable := self._variable(node)) and variable.let:
             yield from ((word, node.offset) for word in variable.let.words)
         value = self._known_value(node)
@@ -107,7 +152,7 @@ class Analysis:
             return secret
         match node:
             case cel.Select(operand, name, mode) if variable := self._variable(operand):
-                if variable.kind in _SLICED:
+                if variable.kind.is_stored:
                     self._read(operand, self._site(variable, name))
                     return False
                 if mode == "value":
@@ -117,7 +162,7 @@ class Analysis:
             case cel.Ident() if variable := self._variable(node):
                 if variable.let:
                     call = methodcaller("let", variable.name, variable.let)
-                    self.replacements[node.id] = cel.Read(call)
+                    self._replacements[node.id] = cel.Read(call)
                 elif variable.kind is not VariableKind.INPUT:
                     self._read(node, self._site(variable, None))
                 return variable.secret
@@ -135,11 +180,14 @@ class Analysis:
         return any(secrets)
 
     def _entry_read(self, table: cel.Expr, key: cel.Expr, local: Locals) -> bool | None:
-        """Narrow `entity.field[key]` to that entry. None when the table is something else."""
+        """Have `entity.field[key]` read only that entry, and return whether the entry is secret.
+
+        Return None if the table is no map of an entity or of the session.
+        """
         if not (isinstance(table, cel.Select) and table.mode == "value"):
             return None
         variable, field = self._variable(table.operand), self._field(table.operand, table.field)
-        if not (variable and variable.kind in _SLICED):
+        if not (variable and variable.kind.is_stored):
             return None
         if field is None or not isinstance(field.shape, MapShape):
             return None
@@ -150,21 +198,19 @@ class Analysis:
         return secret_key or field.secret
 
     def _message(self, node: cel.CreateMessage, shape: MessageShape, local: Locals) -> bool:
-        """A secret that goes into a secret field stays masked there."""
+        """Visit a message literal. Return whether it puts a secret in a field that is not one."""
         exposed = False
         for name, value in zip(node.fields, node.values, strict=True):
             secret, marked = self._visit(value, local), shape.fields[name].secret
             exposed |= secret and not marked
-            self.conceals |= marked and not secret
+            self._conceals |= marked and not secret
         return exposed
 
     def _variable(self, node: cel.Expr) -> Variable | None:
-        is_free = isinstance(node, cel.Ident) and not node.bound
-        return self._variables.get(node.name) if isinstance(node, cel.Ident) and is_free else None
+        return variable_at(node, self._variables)
 
     def _field(self, operand: cel.Expr, name: str) -> Field | None:
-        kind = operand.type.parameters[0] if operand.type.name == "optional_type" else operand.type
-        shape = self._types.find(kind.name)
+        shape = self._types.find(operand.type.unwrapped.name)
         return shape.fields.get(name) if shape else None
 
     def _site(self, variable: Variable, name: str | None, *, secret_key: bool = False) -> Site:
@@ -178,12 +224,12 @@ class Analysis:
             self.problems.append((message, node.offset))
 
     def _read(self, node: cel.Expr, site: Site, key: cel.Expr | None = None) -> None:
-        self.sites.append(site)
+        self._sites.append(site)
         if isinstance(key, cel.Literal):
             self._keys.append((f"{site.path}[]", key))
         if site.kind is VariableKind.SESSION and site.field_name in (None, "successes"):
-            self.counts.add(key.value if isinstance(key, cel.Literal) else None)
-        self.replacements[node.id] = (
+            self._counts.add(key.value if isinstance(key, cel.Literal) else None)
+        self._replacements[node.id] = (
             cel.Read(lambda frame, value: frame.read(site, value), [key])
             if key
             else cel.Read(methodcaller("read", site))
@@ -191,7 +237,7 @@ class Analysis:
 
 
 def _entry(node: cel.Expr) -> tuple[cel.Expr, cel.Expr] | None:
-    """The table and the key of `a[k]`, `a[?k]`, `k in a` or `a.k`."""
+    """Return the table and the key of `a[k]`, `a[?k]`, `k in a` or `a.k`."""
     match node:
         case cel.Call("_[_]" | "_[?_]", (table, key)) | cel.Call("@in", (key, table)):
             return table, key

@@ -31,6 +31,11 @@ class VariableKind(Enum):
     # What the command brings: `params`, `result`, `now`, the element of a `for_each`.
     INPUT = auto()
 
+    @property
+    def is_stored(self) -> bool:
+        """Whether such a variable is state, which is read one field or one entry at a time."""
+        return self in (VariableKind.ENTITY, VariableKind.SESSION)
+
 
 @dataclass(frozen=True)
 class Variable:
@@ -40,11 +45,17 @@ class Variable:
     kind: VariableKind
     type: CelType
     secret: bool = False
+    # A let's definition.
     let: "Expression | None" = None
     # The keys of a map that are known at load.
     keys: tuple[str, ...] | None = None
     # A constant's value.
     value: Value = None
+
+
+def variable_at(node: Expr, variables: Mapping[str, Variable]) -> Variable | None:
+    """Return the variable that a node names. None for any other node, or a macro's variable."""
+    return variables.get(node.name) if isinstance(node, Ident) and not node.bound else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +68,7 @@ class Site:
     shape: MessageShape | None = None
     # None when the whole variable is read.
     field: Field | None = None
+    # The key of the map entry that it reads is secret.
     secret_key: bool = False
 
     @cached_property
@@ -80,7 +92,7 @@ class Frame(Protocol):
     def inputs(self) -> Mapping[str, Value]: ...
 
     def read(self, site: Site, key: Value = None) -> Value:
-        """A constant, or a message that holds only the field or the entry that the site reads."""
+        """Return a constant, or a message with only the field or the entry that the site reads."""
 
     def let(self, name: str, expression: "Expression") -> Value: ...
 
@@ -104,13 +116,15 @@ class Expression:
     conceals: bool = False
     # Its value can change between a grant and its settlement.
     volatile: bool = False
-    # These include what its lets use.
+    # The inputs that it and its lets use.
     inputs: frozenset[str] = frozenset()
+    # Each entity, or `session`, that it and its lets read, with the field or None for the whole.
     reads: frozenset[tuple[str, str | None]] = frozenset()
     # The actions whose `session.successes` it reads. None stands for any.
     counts: frozenset[str | None] = frozenset()
     # The strings that it is or holds, as far as they are known at load.
     words: tuple[str, ...] = ()
+    # The lets that it uses, directly or not.
     lets: Mapping[str, "Expression"] = field(default_factory=dict)
     # None if it is no CEL of its own, or did not compile.
     tree: Expr | None = None
@@ -119,8 +133,12 @@ class Expression:
     # The names that its tree takes from outside.
     variables: Mapping[str, Variable] = field(default_factory=dict)
 
+    @property
+    def uses_result(self) -> bool:
+        return bool(self.inputs & RESULT_INPUTS)
+
     def digest(self, constants: Mapping[str, Any]) -> str:
-        """A short name for its text, its lets and its constants, which a reload may change."""
+        """Return a short hash that changes whenever its text, its lets or its constants do."""
         lets = {name: let.expanded for name, let in self.lets.items()}
         trees = filter(None, (part.tree for part in (self, *self.lets.values())))
         names = {node.name for tree in trees for node in tree.walk() if isinstance(node, Ident)}
@@ -131,12 +149,13 @@ class Expression:
         """Return the expression's value, or raise `EvaluationError`."""
         try:
             return self.run(frame)
-        except EvaluationError:
+        except EvaluationError:  # An `ArgumentError` is a `ValueError` too.
             raise
         except MISFITS:
             raise EvaluationError(MISFIT) from None
 
     def holds(self, frame: Frame) -> bool:
+        """Evaluate a condition. This repeats `evaluate`, which saves a call for every rule."""
         try:
             value = self.run(frame)
         except EvaluationError:
@@ -149,7 +168,10 @@ class Expression:
 
 
 def standing_for(text: str, parts: Sequence[Expression]) -> Expression:
-    """A condition on a proposal that is not written in CEL, and that uses what its parts use."""
+    """Return a stand-in for a condition that the engine decides, such as an origin rule.
+
+    It cannot be evaluated. It has a text to show, and reads whatever its parts read.
+    """
     return Expression(
         text,
         BOOL,

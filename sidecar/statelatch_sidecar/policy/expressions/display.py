@@ -49,7 +49,7 @@ def shift_point(number: Decimal, places: int) -> Decimal:
 
 
 def as_words(name: str) -> str:
-    """Return the label of what has none, such as `Order id` for `order_id`."""
+    """Return the default label of a name, such as `Order id` for `order_id`."""
     text = name.replace("_", " ")
     return text[:1].upper() + text[1:]
 
@@ -71,7 +71,7 @@ class Displays:
 
     def of(self, name: str, owner: str = "") -> Display:
         """Return how a message's field, an action's let, or a constant is shown."""
-        keys = (key for key in _keys(owner, name) if key in self._entries)
+        keys = (key for key in qualified_names(owner, name) if key in self._entries)
         return self._entries.get(next(keys, ""), Display())
 
     def unit_of(self, node: cel.Expr, variables: Mapping[str, Variable], owner: str) -> Unit | None:
@@ -94,7 +94,7 @@ class Displays:
         """Note each entry that names none of the values, which come as owner, name and type."""
         types: dict[str, list[CelType]] = {}
         for owner, name, kind in values:
-            for key in _keys(owner, name):
+            for key in qualified_names(owner, name):
                 types.setdefault(key, []).append(kind)
         for key, node in self._nodes.items():
             if key not in types:
@@ -103,9 +103,11 @@ class Displays:
                 node.key.fail(f"`{key}` is {types[key][0]}, and only a number has a unit")
 
 
-def _keys(owner: str, name: str) -> tuple[str, ...]:
-    """Return the keys that could name a value, the most exact first."""
-    return (f"{owner}.{name}", f"{owner.rpartition('.')[2]}.{name}", name) if owner else (name,)
+def qualified_names(owner: str, name: str) -> tuple[str, ...]:
+    """Return the ways in which a policy can name a field or a let, the most exact first."""
+    if not owner:
+        return (name,)
+    return tuple(dict.fromkeys((f"{owner}.{name}", f"{owner.rpartition('.')[2]}.{name}", name)))
 
 
 def _is_numeric(kind: CelType) -> bool:

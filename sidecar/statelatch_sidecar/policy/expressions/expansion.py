@@ -45,14 +45,14 @@ class ExpansionError(Exception):
 
 
 @dataclass(frozen=True)
-class Text:
+class SourceText:
     """An expression or a part of one, with the place of each character."""
 
     text: str = ""
     places: tuple[Place, ...] = ()
 
-    def __add__(self, other: "Text") -> "Text":
-        return Text(self.text + other.text, self.places + other.places)
+    def __add__(self, other: "SourceText") -> "SourceText":
+        return SourceText(self.text + other.text, self.places + other.places)
 
     def place(self, offset: int) -> Place:
         return self.places[max(min(offset, len(self.places) - 1), 0)]
@@ -137,7 +137,7 @@ class _Context:
     """An expression or a function's body, as it is being written out for one call."""
 
     source: Parsed
-    arguments: Mapping[str, Text] = field(default_factory=dict)
+    arguments: Mapping[str, SourceText] = field(default_factory=dict)
     # The variables of the macros around the call, which the body must not see.
     hidden: frozenset[str] = frozenset()
     call: Place | None = None
@@ -146,11 +146,11 @@ class _Context:
     def place(self, offset: int) -> Place:
         return Place(self.source.node, self.source.start + offset, self.call)
 
-    def copied(self, start: int, stop: int) -> Text:
-        return Text(self.source.text[start:stop], tuple(map(self.place, range(start, stop))))
+    def copied(self, start: int, stop: int) -> SourceText:
+        return SourceText(self.source.text[start:stop], tuple(map(self.place, range(start, stop))))
 
-    def added(self, text: str, offset: int) -> Text:
-        return Text(text, (self.place(offset),) * len(text))
+    def added(self, text: str, offset: int) -> SourceText:
+        return SourceText(text, (self.place(offset),) * len(text))
 
 
 class Expansion:
@@ -164,8 +164,8 @@ class Expansion:
         self.outer_names: dict[str, Place] = {}
         self.result = self._span(_Context(source), slice(0, len(source.text)))
 
-    def _span(self, context: _Context, span: slice) -> Text:
-        source, result, done = context.source, Text(), span.start
+    def _span(self, context: _Context, span: slice) -> SourceText:
+        source, result, done = context.source, SourceText(), span.start
         for offset in sorted(source.names | source.calls):
             if not done <= offset < span.stop:
                 continue
@@ -182,7 +182,7 @@ class Expansion:
                 raise ExpansionError(f"{problem}; move a part of it to a let", place)
         return result + context.copied(done, span.stop)
 
-    def _name(self, context: _Context, offset: int) -> Text:
+    def _name(self, context: _Context, offset: int) -> SourceText:
         name = context.source.names[offset]
         if name in context.arguments:
             return context.arguments[name]
@@ -192,7 +192,7 @@ class Expansion:
         dot = context.added("." if name in context.hidden else "", offset)
         return dot + context.copied(offset, offset + len(name))
 
-    def _call(self, context: _Context, offset: int) -> Text:
+    def _call(self, context: _Context, offset: int) -> SourceText:
         site, place = context.source.calls[offset], context.place(offset)
         function = self._functions[site.name]
         self.called.add(function.name)
@@ -204,11 +204,11 @@ class Expansion:
             problem = f"functions may call each other {DEPTH_LIMIT} deep"
             raise ExpansionError(problem, context.call or place)
 
-        def added(text: str) -> Text:
+        def added(text: str) -> SourceText:
             return context.added(text, offset)
 
-        arguments: dict[str, Text] = {}
-        opening, closing = Text(), ""
+        arguments: dict[str, SourceText] = {}
+        opening, closing = SourceText(), ""
         for parameter, (span, tree) in zip(function.parameters, site.arguments, strict=True):
             value = self._span(context, span)
             computes = any(isinstance(part, _COMPUTING) for part in tree.walk())

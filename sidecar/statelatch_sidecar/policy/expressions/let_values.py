@@ -15,6 +15,7 @@ _NANOS_IN_MICROSECOND = 1000
 
 
 def freeze(value: cel.Value) -> Json:
+    """Return a value as JSON from which `thaw` can rebuild it. Raises `ShapeError`."""
     match value:
         case None | bool() | str():
             return value
@@ -42,7 +43,7 @@ def freeze(value: cel.Value) -> Json:
 
 
 def readable(value: cel.Value) -> Json:
-    """A value as JSON for a person. Unlike `freeze`, it does not keep the types apart."""
+    """Return a value as JSON for a person. Unlike `freeze`, it does not keep the types apart."""
     match value:
         case list():
             return list(map(readable, value))

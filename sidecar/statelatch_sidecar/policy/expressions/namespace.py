@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 
 from cel_expr_python.cel import Env
 
 from statelatch_sidecar.policy import cel, cel_types
 from statelatch_sidecar.policy.cel_types import CelType
-from statelatch_sidecar.policy.expressions.analysis import Analysis, Vocabularies
+from statelatch_sidecar.policy.expressions.analysis import NULL_NAME, Analysis, Vocabularies
+from statelatch_sidecar.policy.expressions.checker_errors import explain_report
 from statelatch_sidecar.policy.expressions.compiled import Expression, Variable, VariableKind
 from statelatch_sidecar.policy.expressions.display import Displays, Unit
 from statelatch_sidecar.policy.expressions.expansion import (
@@ -17,13 +18,14 @@ from statelatch_sidecar.policy.expressions.expansion import (
     Function,
     Parsed,
     Place,
-    Text,
+    SourceText,
     comment_in,
 )
 from statelatch_sidecar.policy.problems import closest, suggest
 from statelatch_sidecar.policy.shapes.catalogue import Catalogue
 from statelatch_sidecar.policy.syntax.document import Node
 
+# Each input, and where an expression may use it.
 _WHERE_KNOWN = {
     "params": "in an action's rules and steps, but not in `choices`",
     "proposal": "in an action's rules and steps, but not in `choices`",
@@ -39,18 +41,11 @@ _CEL_WORDS = """true false null in as break const continue else for function if 
     cel lists math optional strings"""
 TAKEN_BY_CEL = frozenset(_CEL_WORDS.split())
 RESERVED = {*_WHERE_KNOWN, "session", *TAKEN_BY_CEL}
-_CEL_ERROR = re.compile(r"ERROR: <input>:(-?\d+):(-?\d+): (.*)")
 _COMMON_FUNCTIONS = "size contains startsWith endsWith matches lowerAscii exists filter orValue"
-# Stands for `null` in a comparison, where the checker would refuse it beside a typed value. It is
-# as long as `null`, so offsets hold, and no policy can declare it.
-NULL_NAME = "_nil"
-# A grant keeps the value of a let that uses no other inputs. An event's steps all see one `data`.
-_SETTLED_INPUTS = frozenset({"params", "proposal", "now", "data"})
-IDENTITY_FIELDS = frozenset({"id", "subject", "attributes"})
 
 
 class Compiler:
-    """What all of a policy's expressions share."""
+    """What all of a policy's namespaces share: its types and functions, and notes on their use."""
 
     def __init__(self, types: Catalogue, vocabularies: Vocabularies, displays: Displays) -> None:
         self.types, self.vocabularies, self.displays = types, vocabularies, displays
@@ -89,7 +84,7 @@ class Namespace:
         self._compiling: list[str] = []
 
     def nested(self, owner: str, secret: Collection[str] = (), **inputs: CelType) -> "Namespace":
-        """The namespace of one action or event."""
+        """Return the namespace of an action or an event. `secret` names its secret inputs."""
         nested = Namespace(self.compiler, self.variables, self._lets, owner)
         for name, kind in inputs.items():
             nested.variables[name] = Variable(name, VariableKind.INPUT, kind, name in secret)
@@ -109,7 +104,7 @@ class Namespace:
         return False
 
     def declared(self, node: Node) -> dict[str, Node]:
-        """The members of a mapping whose keys are free to name variables."""
+        """Return the members of a mapping whose keys are free to name variables."""
         return {name: member for name, member in node.mapping().items() if self.is_free(member.key)}
 
     def add_lets(self, node: Node) -> dict[str, Node]:
@@ -118,7 +113,7 @@ class Namespace:
         return lets
 
     def let(self, name: str) -> Variable:
-        """A let is compiled when it is first used, so lets may be written in any order."""
+        """Return a let. It is compiled at its first use, so lets may be written in any order."""
         node = self._lets[name]
         if name in self._compiling:
             cycle = " → ".join([*self._compiling[self._compiling.index(name) :], name])
@@ -151,13 +146,17 @@ class Namespace:
         inputs: Collection[str],
         elements: Mapping[str, Variable] | None = None,
         span: slice = slice(0, None),
-        frame: str = "%s",
+        wrapper: str = "%s",
     ) -> Expression:
-        """Compile a span of a node's text, in a frame. What is wrong is noted on the node."""
-        written = frame % node.text()[span]
+        """Compile a node's text. What is wrong is noted on the node.
+
+        `inputs` are the inputs that it may use, and `elements` are more variables, such as that of
+        a `for_each`. Only `span` of the text is taken, and is put at the `%s` of `wrapper`.
+        """
+        written, elements = wrapper % node.text()[span], elements or {}
         broken = Expression(written, cel_types.DYN)
-        source = self.parse(node, span, frame)
-        text = source and self._expand(source, elements or {})
+        source = self.parse(node, span, wrapper)
+        text = source and self._expand(source, elements)
         if not (source and text):
             return broken
         try:
@@ -165,42 +164,42 @@ class Namespace:
             parsed = (
                 source.tree if is_as_written else cel.parse(self.compiler.checking(()), text.text)
             )
-            used = self._resolve(cel.free_names(parsed), elements or {})
+            used = self._resolve(cel.free_names(parsed), elements)
             tree = self._check(text.text, parsed, used)
         except RuntimeError as error:
-            for message, offset in self._explain(str(error), text.text, elements or {}):
+            for message, offset in self._explain(error, text.text, elements):
                 self._fail_at(text.place(offset), message)
             return broken
 
         analysis = Analysis(tree, used, self.compiler.types)
         analysis.check_words(self.compiler.vocabularies)
-        expression = self._compile(written, text.text, tree, used, analysis)
+        expression = analysis.expression(written, text.text)
         self.compiler.counted |= expression.counts
-        if "optional_type" in tree.type.names():
+        if cel_types.OPTIONAL in tree.type.names():
             analysis.problems.append(("this is an optional; end it with `.orValue(…)`", 0))
-        for name in sorted(expression.inputs - {*inputs, *(elements or ())}):
+        for name in sorted(expression.inputs - {*inputs, *elements}):
             analysis.problems.append((_not_here(name), max(text.text.find(name), 0)))
         for message, offset in analysis.problems:
             self._fail_at(text.place(offset), message)
         return expression
 
-    def parse(self, node: Node, span: slice = slice(0, None), frame: str = "%s") -> Parsed | None:
-        """Parse a span of a node's text, in a frame, or note why it cannot be parsed."""
+    def parse(self, node: Node, span: slice = slice(0, None), wrapper: str = "%s") -> Parsed | None:
+        """Parse a node's text as `expression` takes it, or note why it cannot be parsed."""
         if not node.text():
             return None
         if node.is_folded and (comment := comment_in(node.text()[span])) is not None:
             problem = "YAML joins these lines, so this comment would hide all that follows it"
             self._fail(node, f"{problem}; write the block with `|`", span.start + comment)
             return None
-        text = frame % node.text()[span]
+        text = wrapper % node.text()[span]
         try:
             return Parsed(node, span.start, text, cel.parse(self.compiler.checking(()), text))
         except RuntimeError as error:
-            for message, offset in self._explain(str(error), text, ()):
+            for message, offset in self._explain(error, text, ()):
                 self._fail(node, message, span.start + offset)
             return None
 
-    def _expand(self, source: Parsed, elements: Collection[str]) -> Text | None:
+    def _expand(self, source: Parsed, elements: Collection[str]) -> SourceText | None:
         try:
             expansion = Expansion(source, self.compiler.functions)
         except ExpansionError as error:
@@ -213,48 +212,12 @@ class Namespace:
         return expansion.result
 
     def _check(self, text: str, parsed: cel.Expr, used: Mapping[str, Variable]) -> cel.Expr:
-        signature = sorted((name, variable.type) for name, variable in used.items())
+        """Return the typed tree of an expression. Raises `RuntimeError`."""
+        types = {name: variable.type for name, variable in used.items()}
         for null in _compared_nulls(parsed) if self.has_nulls else ():
             text = text[: null.offset] + NULL_NAME + text[null.offset + len(NULL_NAME) :]
-            signature = [*dict([*signature, (NULL_NAME, cel_types.DYN)]).items()]
-        return cel.check(self.compiler.checking(tuple(signature)), text)
-
-    def _compile(
-        self,
-        written: str,
-        text: str,
-        tree: cel.Expr,
-        used: Mapping[str, Variable],
-        analysis: Analysis,
-    ) -> Expression:
-        nulls = (n.id for n in tree.walk() if isinstance(n, cel.Ident) and n.name == NULL_NAME)
-        replacements = analysis.replacements | dict.fromkeys(nulls, cel.Constant(None))
-        lets = {name: variable.let for name, variable in used.items() if variable.let}
-        inputs = frozenset(name for name in used if used[name].kind is VariableKind.INPUT)
-        sites = [site for site in analysis.sites if site.kind is not VariableKind.CONSTANT]
-        return Expression(
-            text=" ".join(written.split()),
-            expanded=" ".join(text.split()),
-            type=cel_types.DYN if "optional_type" in tree.type.names() else tree.type,
-            run=cel.compile_tree(tree, replacements, self.compiler.types.find),
-            site=analysis.site_of(tree),
-            tree=tree,
-            variables=used,
-            secret=analysis.secret,
-            conceals=analysis.conceals or any(let.conceals for let in lets.values()),
-            volatile="now" in inputs
-            or any(
-                s.kind is VariableKind.ENTITY or s.field_name not in IDENTITY_FIELDS for s in sites
-            )
-            or any(let.volatile and let.inputs - _SETTLED_INPUTS for let in lets.values()),
-            inputs=inputs.union(*(let.inputs for let in lets.values())),
-            reads=frozenset((site.name, site.field_name) for site in sites).union(
-                *(let.reads for let in lets.values())
-            ),
-            counts=frozenset(analysis.counts).union(*(let.counts for let in lets.values())),
-            words=tuple(word for word, _ in analysis.words(tree)),
-            lets=lets | {name: inner for let in lets.values() for name, inner in let.lets.items()},
-        )
+            types[NULL_NAME] = cel_types.DYN
+        return cel.check(self.compiler.checking(tuple(sorted(types.items()))), text)
 
     def _resolve(
         self, names: Collection[str], elements: Mapping[str, Variable]
@@ -263,35 +226,13 @@ class Namespace:
         known = {**self.variables, **elements}
         return {name: known[name] for name in names if name in known} | used
 
-    def _explain(self, report: str, text: str, elements: Collection[str]) -> list[tuple[str, int]]:
-        """CEL's errors in the policy's own words, each with its offset."""
-        lines = text.split("\n")
-        explained = []
-        for line, column, message in _CEL_ERROR.findall(report) or [("1", "1", report)]:
-            before = sum(len(earlier) + 1 for earlier in lines[: max(int(line) - 1, 0)])
-            offset = before + max(int(column) - 1, 0)
-            if match := re.match(r"undefined field '(\w+)' not found in struct '(.+?)'", message):
-                shape = self.compiler.types.find(match[2])
-                hint = suggest(match[1], shape.fields if shape else ())
-                message, offset = f"unknown field `{match[1]}` in {match[2]}; {hint}", offset + 1
-            elif match := re.match(r"undeclared reference to '([\w.]+)'", message):
-                message = self._unknown_name(match[1], text[offset : offset + 1] == "(", elements)
-                # CEL points at the last dot of a dotted name.
-                offset -= max(match[1].rfind("."), 0)
-            elif match := re.match(
-                r"found no matching overload for '(.+)' applied to '(.*)'", message
-            ):
-                message = f"`{match[1].strip('_@')}` cannot be applied to {match[2]}"
-                if "int" in match[2] and "double" in match[2]:
-                    message += "; convert one side with double(…) or int(…), or write 1.0 for 1"
-            elif message.startswith("Syntax error"):
-                return [
-                    (f"not a valid expression: {message.removeprefix('Syntax error: ')}", offset)
-                ]
-            explained.append((message, offset))
-        return explained
+    def _explain(
+        self, error: Exception, text: str, elements: Collection[str]
+    ) -> list[tuple[str, int]]:
+        unknown_name = partial(self._unknown_name, elements)
+        return explain_report(str(error), text, self.compiler.types, unknown_name)
 
-    def _unknown_name(self, name: str, is_call: bool, elements: Collection[str]) -> str:
+    def _unknown_name(self, elements: Collection[str], name: str, is_call: bool) -> str:
         own = self.compiler.functions
         if is_call and name in own:
             return f"`{name}` is not a method; write `{own[name].signature}`"
@@ -308,6 +249,7 @@ class Namespace:
         self._fail_at(Place(node, offset), message)
 
     def _fail_at(self, place: Place, message: str) -> None:
+        """Note a problem, unless its place already has one."""
         if place in self.compiler.reported:
             return
         self.compiler.reported.add(place)

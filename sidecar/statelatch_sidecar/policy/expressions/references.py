@@ -1,15 +1,18 @@
 """The values that an expression names, each compiled on its own so that it can be shown.
 
-A term is a name with the fields and keys that follow it, such as `orders.seen[params.id].total`.
+A reference is a name with its fields and keys, such as `orders.seen[params.id].total`.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from statelatch_sidecar.policy import cel, cel_types
-from statelatch_sidecar.policy.expressions.analysis import Analysis
-from statelatch_sidecar.policy.expressions.compiled import Expression, Variable, VariableKind
-from statelatch_sidecar.policy.expressions.namespace import NULL_NAME
+from statelatch_sidecar.policy.expressions.analysis import NULL_NAME, Analysis
+from statelatch_sidecar.policy.expressions.compiled import (
+    Expression,
+    Variable,
+    variable_at,
+)
 from statelatch_sidecar.policy.shapes import ListShape, MapShape, Shape
 from statelatch_sidecar.policy.shapes.catalogue import Catalogue
 
@@ -18,7 +21,7 @@ _INDEXES = ("_[_]", "_[?_]")
 
 @dataclass(frozen=True)
 class Reference:
-    """A name, and the way from it to one value."""
+    """A variable, and the path from it to one value."""
 
     variable: Variable
     # Each is a field's name, or the expression of a key.
@@ -45,7 +48,7 @@ def references_of(expression: Expression, types: Catalogue) -> References:
 
 
 class _Walk:
-    """One walk over an expression's tree, which collects its terms."""
+    """One walk over an expression's tree, which collects its references."""
 
     def __init__(self, expression: Expression, types: Catalogue) -> None:
         self.found = References()
@@ -56,7 +59,7 @@ class _Walk:
         chain = _chain(node)
         root = chain[0]
         keys = [link.args[1] for link in chain[1:] if isinstance(link, cel.Call)]
-        variable = self._variable(root)
+        variable = variable_at(root, self._variables)
         if variable and not any(map(_uses_outer_binding, keys)):
             if variable.let and len(chain) > 1:
                 self.visit(root)
@@ -73,28 +76,24 @@ class _Walk:
         for part in parts:
             self.visit(part)
 
-    def _variable(self, node: cel.Expr) -> Variable | None:
-        is_free = isinstance(node, cel.Ident) and not node.bound
-        return self._variables.get(node.name) if isinstance(node, cel.Ident) and is_free else None
-
     def _as_lookup(self, node: cel.Expr) -> cel.Expr:
         """Turn a test of presence into the optional value that it asks about."""
         match node:
             case cel.Select(operand, _, "has"):
                 shape = self._shape(node)
                 [kind] = operand.type.parameters[1:] or [cel_types.DYN]
-                optional = _optional(shape.cel_type if shape else kind)
+                optional = cel_types.optional_of(shape.cel_type if shape else kind)
                 return replace(node, mode="optional", type=optional)
             case cel.Call("@in", (key, table)) if self._stored_map(table):
-                optional = _optional(table.type.parameters[1])
+                optional = cel_types.optional_of(table.type.parameters[1])
                 return replace(node, function="_[?_]", args=(table, key), type=optional)
         return node
 
     def _stored_map(self, node: cel.Expr) -> str:
         """Return `entity.field` if the node is a map of an entity or of the session, or else ""."""
         if isinstance(node, cel.Select) and node.type.name == "map":
-            variable = self._variable(node.operand)
-            if variable and variable.kind in (VariableKind.ENTITY, VariableKind.SESSION):
+            variable = variable_at(node.operand, self._variables)
+            if variable and variable.kind.is_stored:
                 return f"{variable.name}.{node.field}"
         return ""
 
@@ -105,27 +104,16 @@ class _Walk:
         if not (isinstance(node, cel.Select) or _is_index(node)):
             return None
         holder = node.children[0]
-        if isinstance(node, cel.Select) and (message := self._types.find(_plain(holder.type).name)):
+        if isinstance(node, cel.Select) and (
+            message := self._types.find(holder.type.unwrapped.name)
+        ):
             return message.fields[node.field].shape
         container = self._shape(holder)
         return container.element if isinstance(container, ListShape | MapShape) else None
 
     def _compiled(self, node: cel.Expr) -> Expression:
         used = {name: self._variables[name] for name in cel.free_names(node) if name != NULL_NAME}
-        analysis = Analysis(node, used, self._types)
-        nulls = (n.id for n in node.walk() if isinstance(n, cel.Ident) and n.name == NULL_NAME)
-        replacements = analysis.replacements | dict.fromkeys(nulls, cel.Constant(None))
-        lets = [variable.let for variable in used.values() if variable.let]
-        inputs = frozenset(name for name in used if used[name].kind is VariableKind.INPUT)
-        reads = frozenset((site.name, site.field_name) for site in analysis.sites)
-        return Expression(
-            "",
-            _plain(node.type),
-            cel.compile_tree(node, replacements, self._types.find),
-            secret=analysis.secret,
-            inputs=inputs.union(*(let.inputs for let in lets)),
-            reads=reads.union(*(let.reads for let in lets)),
-        )
+        return replace(Analysis(node, used, self._types).expression(), type=node.type.unwrapped)
 
 
 def _is_index(node: cel.Expr) -> bool:
@@ -152,11 +140,3 @@ def _outer_bindings(node: cel.Expr, inner: frozenset[str]) -> Iterator[str]:
         # A macro's first child is its range or its value, and only the rest see its variable.
         if isinstance(node, cel.Comprehension | cel.Bind):
             inner |= {node.variable}
-
-
-def _plain(kind: cel_types.CelType) -> cel_types.CelType:
-    return kind.parameters[0] if kind.name == "optional_type" else kind
-
-
-def _optional(kind: cel_types.CelType) -> cel_types.CelType:
-    return cel_types.CelType("optional_type", (kind,))

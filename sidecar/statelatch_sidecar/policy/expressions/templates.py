@@ -1,5 +1,6 @@
 """Messages with expressions in braces: `{total_cents} is over the limit.`"""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -20,6 +21,7 @@ from statelatch_sidecar.policy.expressions.namespace import Namespace
 from statelatch_sidecar.policy.syntax.document import Node
 
 _LONGEST_VALUE = 400
+_WORDS = re.compile(r"(?:[^{]|\{\{)+")
 
 
 class TemplateFrame(Frame, Protocol):
@@ -33,18 +35,18 @@ class Template:
     """A message: literal text, and the expressions that go between."""
 
     parts: tuple[str | Expression, ...]
-    # Of the expressions whose values have one.
+    # For each expression whose value has a unit.
     units: Mapping[Expression, Unit]
 
     @property
     def expressions(self) -> list[Expression]:
         return [part for part in self.parts if isinstance(part, Expression)]
 
-    def render(self, reader: TemplateFrame) -> str:
-        """Values go in as text and are never expanded again. One that fails reads `?`."""
-        return "".join(p if isinstance(p, str) else self._lenient(p, reader) for p in self.parts)
+    def render(self, frame: TemplateFrame) -> str:
+        """Return the message. A value is never expanded again, and one that fails reads `?`."""
+        return "".join(p if isinstance(p, str) else self._lenient(p, frame) for p in self.parts)
 
-    def pieces(self, reader: TemplateFrame) -> tuple[str, ...]:
+    def pieces(self, frame: TemplateFrame) -> tuple[str, ...]:
         """Return the policy's words and the values by turns, words first. Empty if a value fails.
 
         A reader can then tell what a model wrote from the sentence around it.
@@ -55,21 +57,21 @@ class Template:
                 if isinstance(part, str):
                     pieces[-1] += part
                 else:
-                    pieces += [self._value(part, reader), ""]
+                    pieces += [self._value(part, frame), ""]
         except EvaluationError:
             return ()
         return tuple(pieces)
 
-    def _lenient(self, expression: Expression, reader: TemplateFrame) -> str:
+    def _lenient(self, expression: Expression, frame: TemplateFrame) -> str:
         try:
-            return self._value(expression, reader)
+            return self._value(expression, frame)
         except EvaluationError:
             return "?"
 
-    def _value(self, expression: Expression, reader: TemplateFrame) -> str:
-        if reader.withholds(expression):
+    def _value(self, expression: Expression, frame: TemplateFrame) -> str:
+        if frame.withholds(expression):
             return REDACTED
-        return in_words(expression.evaluate(reader), self.units.get(expression))
+        return in_words(expression.evaluate(frame), self.units.get(expression))
 
 
 def load_template(
@@ -78,28 +80,26 @@ def load_template(
     inputs: Collection[str],
     elements: Mapping[str, Variable] | None = None,
 ) -> Template | None:
+    """Compile a message. Return None if the node is absent."""
     text = node.text().rstrip()
     parts: list[str | Expression] = []
     index = 0
     while index < len(text):
-        end = index + 1
-        if text[index : index + 2] in ("{{", "}}"):
-            parts.append(text[index])
-            end += 1
-        elif text[index] != "{":
-            parts.append(text[index])
+        if words := _WORDS.match(text, index):
+            parts.append(words[0].replace("{{", "{").replace("}}", "}"))
+            index = words.end()
         elif end := end_of_bracket(text, index):
             parts.append(names.expression(node, inputs, elements, slice(index + 1, end - 1)))
+            index = end
         else:
             node.fail("this `{` is never closed; write `{{` for the brace itself", index)
             break
-        index = end
     units = {p: unit for p in parts if isinstance(p, Expression) and (unit := names.unit_of(p))}
-    return Template(_joined(parts), units) if text else None
+    return Template(tuple(parts), units) if text else None
 
 
 def end_of_bracket(text: str, start: int) -> int:
-    """The index just past the bracket that closes the one at `start`, or 0."""
+    """Return the index just past the bracket that closes the one at `start`, or 0."""
     depth, quote, escaped = 0, "", False
     for index, character in enumerate(text[start:], start):
         if escaped:
@@ -116,7 +116,7 @@ def end_of_bracket(text: str, start: int) -> int:
 
 
 def in_words(value: Value, unit: Unit | None = None) -> str:
-    """A value as one short line."""
+    """Return a value as one short line."""
     text = " ".join(_spelled(value, unit).split())
     return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "…"
 
@@ -143,13 +143,3 @@ def _spelled(value: Value, unit: Unit | None) -> str:
         case MessageValue():
             return f"a {value.type.full_name.rpartition('.')[2]}"
     return str(value)
-
-
-def _joined(parts: list[str | Expression]) -> tuple[str | Expression, ...]:
-    joined: list[str | Expression] = []
-    for part in parts:
-        if joined and isinstance(part, str) and isinstance(joined[-1], str):
-            joined[-1] += part
-        else:
-            joined.append(part)
-    return tuple(joined)

@@ -1,6 +1,6 @@
 """Loading actions and events."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import cast
 
@@ -9,10 +9,9 @@ from statelatch_sidecar.policy import cel_types
 from statelatch_sidecar.policy.expressions import Expression
 from statelatch_sidecar.policy.expressions.namespace import Namespace
 from statelatch_sidecar.policy.expressions.templates import load_template
-from statelatch_sidecar.policy.loader.backends import Binder
+from statelatch_sidecar.policy.loader.backends import BindingLoader
 from statelatch_sidecar.policy.loader.counters import load_counter
-from statelatch_sidecar.policy.loader.intent import load_phrases
-from statelatch_sidecar.policy.loader.prompting import is_high_risk, load_examples
+from statelatch_sidecar.policy.loader.prompting import is_high_risk, load_examples, load_phrases
 from statelatch_sidecar.policy.loader.rules import RuleLoader, RuleText, read_mode, read_rules
 from statelatch_sidecar.policy.loader.steps import StepLoader, secret_inputs
 from statelatch_sidecar.policy.model import Action, Backend, EntityType, Event, Mode, Rule, Step
@@ -36,7 +35,9 @@ class ActionLoader:
     entities: Mapping[str, EntityType | None]
     backends: Mapping[str, Backend]
     states: Collection[str]
+    # The actions and events that `from` may name.
     sources: Collection[str]
+    # The rules of the whole policy.
     needs: list[RuleText]
     guards: list[RuleText]
     counters: Mapping[str, RuleText]
@@ -51,15 +52,14 @@ class ActionLoader:
         params, result = types.arguments(part["params"]), types.result(part["result"])
         lookup, tags = part["lookup"].flag(), part["tags"].some_of(self.tags, "tag")
         timeout_us = part.duration_us("timeout")
-        binder = Binder(part, types, self.entities, params, lookup)
+        binder = BindingLoader(part, types, self.entities, params, lookup)
         binding = binder.binding(self.backends, timeout_us)
         result = binder.result(binding, result)
+        # A tool's own words may repeat what it was sent.
+        has_secrets = params.secrets or result.secrets or (binding and binding.reads_secrets)
         names = self.names.nested(
             name,
-            # A tool's own words may repeat what it was sent.
-            secret=("result_text", "error")
-            if params.secrets or result.secrets or (binding and binding.reads_secrets)
-            else (),
+            secret=("result_text", "error") if has_secrets else (),
             params=params.cel_type,
             proposal=types.built_in("Proposal").cel_type,
             result=result.cel_type,
@@ -87,9 +87,9 @@ class ActionLoader:
         on_success = steps.steps(part["on_success"], _SUCCEEDED, may_move=not lookup)
         on_failure = steps.steps(part["on_failure"], _FAILED, may_move=not lookup)
         trusts = tuple(names.expression(item, _SUCCEEDED) for item in part["trusts"].items())
-        settling = [failed_when, *_in_rules(postconditions), *_in_steps(on_success + on_failure)]
-        settling += trusts
-        deciding = [*_in_rules(postconditions), *_in_steps(on_success)]
+        after_success = _expressions(postconditions, on_success)
+        settling = [*after_success, *_expressions((), on_failure), *trusts]
+        after_grant = [failed_when, *settling] if failed_when else settling
         return Action(
             name=name,
             description=part["description"].text().strip()
@@ -115,10 +115,10 @@ class ActionLoader:
             postconditions=postconditions,
             on_success=on_success,
             on_failure=on_failure,
-            settles_on=frozenset().union(*(used.inputs for used in settling[1:] if used)),
-            needs_result=any(used.inputs & {"result", "result_text"} for used in deciding if used),
+            settles_on=frozenset().union(*(used.inputs for used in settling)),
+            needs_result=any(used.uses_result for used in after_success),
             kept_lets=_known_at_proposal(
-                {n: let for used in settling if used for n, let in used.lets.items()}
+                {n: let for used in after_grant for n, let in used.lets.items()}
             ),
             secret_inputs=secret_inputs(on_success + on_failure, reserve),
             tags=tags,
@@ -165,17 +165,10 @@ def _known_at_proposal(lets: Mapping[str, Expression]) -> dict[str, Expression]:
     return {name: let for name, let in sorted(lets.items()) if let.inputs <= set(_PROPOSED)}
 
 
-def _in_rules(rules: Iterable[Rule]) -> Iterator[Expression]:
+def _expressions(rules: Iterable[Rule], steps: Iterable[Step]) -> list[Expression]:
+    """Return every expression of some rules and steps, with those in their messages."""
+    found = [expression for step in steps for expression in step.expressions]
     for rule in rules:
-        yield from rule.conditions
-        yield from rule.message.expressions if rule.message else ()
-
-
-def _in_steps(steps: Iterable[Step]) -> Iterator[Expression | None]:
-    for step in steps:
-        yield from (step.when, step.for_each.over if step.for_each else None)
-        for template in (step.hold, step.alert):
-            yield from template.expressions if template else ()
-        for write in step.writes:
-            yield write.value
-            yield from (part for part in write.target.parts if isinstance(part, Expression))
+        found += rule.conditions
+        found += rule.message.expressions if rule.message else ()
+    return found

@@ -1,4 +1,4 @@
-"""Loading backends and the bindings of actions to them, and checking what a URL can carry."""
+"""Loading backends, and the bindings of actions to them."""
 
 import re
 import string
@@ -28,6 +28,7 @@ from statelatch_sidecar.policy.urls import (
 )
 
 _HTTP_CALL = re.compile(r"(GET|POST|PUT|PATCH|DELETE) +((/([\w.~:@-]|\{\w+\})*)+)", re.ASCII)
+# The headers that the sidecar or its transport sets.
 _OWN_HEADERS = re.compile(
     "statelatch-.*|idempotency-key|trace(parent|state)|grpc-.*|.*-bin"
     "|host|connection|upgrade|te|content-(length|type)|(accept|content|transfer)-encoding"
@@ -103,7 +104,7 @@ def _endpoint(node: Node, service: ServiceDescriptor | None, types: Catalogue) -
 
 
 @dataclass(frozen=True)
-class Binder:
+class BindingLoader:
     """Reads the keys of one action that say how the sidecar runs it."""
 
     part: Part

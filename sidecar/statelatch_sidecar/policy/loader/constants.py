@@ -1,7 +1,7 @@
 """A policy's constants, their types, and `--set`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from statelatch_sidecar.formats.strict_json import safe_text
@@ -45,19 +45,27 @@ def _common(values: list[Any]) -> CelType:
     return kinds.pop() if len(kinds) == 1 else cel_types.DYN
 
 
-def _is_usable(value: Any) -> bool:
+def _scalars(value: Any) -> Iterator[Any]:
     if isinstance(value, list | dict):
-        return all(map(_is_usable, value.values() if isinstance(value, dict) else value))
-    if isinstance(value, float):
-        return math.isfinite(value)
-    return value is not None and (not isinstance(value, int) or abs(value) < 1 << 63)
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _scalars(member)
+    else:
+        yield value
+
+
+def _is_usable(value: Any) -> bool:
+    """Whether a value holds no null, no infinity or NaN, and no integer past 64 bits."""
+    return not any(
+        scalar is None
+        or (isinstance(scalar, float) and not math.isfinite(scalar))
+        or (isinstance(scalar, int) and abs(scalar) >= 1 << 63)
+        for scalar in _scalars(value)
+    )
 
 
 def _holds_backspace(value: Any) -> bool:
     """Whether some text has a backspace, with which a pattern would silently never match."""
-    if isinstance(value, list | dict):
-        return any(map(_holds_backspace, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str) and "\b" in value
+    return any(isinstance(scalar, str) and "\b" in scalar for scalar in _scalars(value))
 
 
 def _set(constants: dict[str, Any], path: str, text: str) -> None:

@@ -23,7 +23,7 @@ def load_counter(name: str, text: RuleText, names: Namespace, inputs: Collection
 
     def typed(key: str, types: set[str], expected: str) -> Expression | None:
         expression = names.expression(part[key], inputs) if part[key] else None
-        if expression and not set(expression.type.names()) <= types:
+        if expression and not expression.type.names() <= types:
             part[key].fail(f"expected {expected}, but this is {expression.type}")
         return expression
 

@@ -35,7 +35,7 @@ def load_functions(node: Node, names: Namespace) -> dict[str, Function]:
 
 
 def _parameter_problem(function: Function) -> str:
-    """An unused parameter is one too, since its argument would be dropped without a check."""
+    """Say what is wrong with the parameters. An unused one would leave its argument unchecked."""
     for parameter in function.parameters:
         if parameter in RESERVED:
             return f"`{parameter}` already has a meaning in expressions; choose another name"

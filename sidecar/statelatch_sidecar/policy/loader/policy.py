@@ -1,36 +1,34 @@
 """Loading a whole policy: every section checked, and every problem reported at once."""
 
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from statelatch_sidecar.domain.commands import USER_MESSAGE
 from statelatch_sidecar.domain.record import PolicyText
 from statelatch_sidecar.policy import cel_types
-from statelatch_sidecar.policy.expressions import Expression, Variable, VariableKind
+from statelatch_sidecar.policy.expressions import Variable, VariableKind
 from statelatch_sidecar.policy.expressions.analysis import Vocabularies
 from statelatch_sidecar.policy.expressions.display import Displays
-from statelatch_sidecar.policy.expressions.namespace import IDENTITY_FIELDS, Compiler, Namespace
+from statelatch_sidecar.policy.expressions.namespace import Compiler, Namespace
 from statelatch_sidecar.policy.loader.actions import ActionLoader
 from statelatch_sidecar.policy.loader.backends import load_backends
 from statelatch_sidecar.policy.loader.constants import load_constants, type_of
+from statelatch_sidecar.policy.loader.entities import load_entities
 from statelatch_sidecar.policy.loader.functions import load_functions
-from statelatch_sidecar.policy.loader.plans import planned
+from statelatch_sidecar.policy.loader.plans import with_plans
 from statelatch_sidecar.policy.loader.prompting import load_prompting
-from statelatch_sidecar.policy.loader.rules import read_mode, read_wide_rules
+from statelatch_sidecar.policy.loader.rules import read_mode, read_policy_rule
+from statelatch_sidecar.policy.loader.states import load_moves, load_property, load_states
 from statelatch_sidecar.policy.model import (
-    ONCE,
     WRITER_WORDS,
     Action,
-    EntityType,
     Limits,
     Policy,
-    Property,
-    StateType,
 )
 from statelatch_sidecar.policy.pins import Pins, read_pins
 from statelatch_sidecar.policy.problems import PolicyError
 from statelatch_sidecar.policy.searchable import load_searchable
-from statelatch_sidecar.policy.shapes import MessageShape
 from statelatch_sidecar.policy.shapes.catalogue import Catalogue
 from statelatch_sidecar.policy.shapes.protos import Protos
 from statelatch_sidecar.policy.syntax import grammar
@@ -89,34 +87,29 @@ def _compile(sources: Sources, *, is_stored: bool) -> Policy:
         constant = Variable(name, VariableKind.CONSTANT, type_of(value), keys=keys, value=value)
         names.variables[name] = constant
     names.compiler.functions = load_functions(part["functions"], names)
-    entities = _entities(part["entities"], names, writers)
+    entities = load_entities(part["entities"], names, writers)
     lets = names.add_lets(part["let"])
     for node in (*lets.values(), part["failed_when"]):
         node.shared = bool(node)
 
-    states, counters = _states(part, actions), part["counters"].named()
+    states, counters = load_states(part, actions), part["counters"].named()
     backends = load_backends(part["backends"], types)
+    read_rule = partial(read_policy_rule, actions=actions, tags=tags)
     loader = ActionLoader(
         backends=backends,
         names=names,
         entities=entities,
         states=states,
         sources=writers,
-        needs=read_wide_rules(part["needs"].items(), grammar.POLICY_NEED, actions, tags),
-        guards=read_wide_rules(part["guards"].items(), grammar.POLICY_GUARD, actions, tags),
-        counters=dict(
-            zip(
-                counters,
-                read_wide_rules(counters.values(), grammar.COUNTER, actions, tags),
-                strict=True,
-            )
-        ),
+        needs=[read_rule(node, grammar.POLICY_NEED) for node in part["needs"].items()],
+        guards=[read_rule(node, grammar.POLICY_GUARD) for node in part["guards"].items()],
+        counters={name: read_rule(node, grammar.COUNTER) for name, node in counters.items()},
         tags=tags,
         labels=labels,
         failed_when=part["failed_when"],
         mode=read_mode(part),
     )
-    loaded = planned({name: loader.action(name, node) for name, node in actions.items()})
+    loaded = with_plans({name: loader.action(name, node) for name, node in actions.items()})
     loaded_events = {name: loader.event(name, node) for name, node in events.items()}
     shapes = [shape for action in loaded.values() for shape in (action.params, action.result)]
     shapes += (event.data for event in loaded_events.values())
@@ -140,10 +133,11 @@ def _compile(sources: Sources, *, is_stored: bool) -> Policy:
         labels=labels,
         exits=part["exits"].some_of(states, "state"),
         properties=tuple(
-            _property(n, actions, events, states, tags, labels) for n in part["properties"].items()
+            load_property(n, actions, events, states, tags, labels)
+            for n in part["properties"].items()
         ),
-        state_moves=_moves(part["states"].named(), "state", part["removed_states"]),
-        action_moves=_moves(actions, "action", Node(document, None)),
+        state_moves=load_moves(part["states"].named(), "state", part["removed_states"]),
+        action_moves=load_moves(actions, "action", Node(document, None)),
         counted=frozenset(names.compiler.counted),
         pins=_pins(part["pins"], sources.text.pins),
         files=sources.files,
@@ -197,6 +191,7 @@ def _displayable(
 
 
 def _check_counters(nodes: Mapping[str, Node], actions: Mapping[str, Action]) -> None:
+    """Refuse a counter that would share its counts with another, or its name with a guard."""
     owners: dict[str, str] = {}
     for action in actions.values():
         guards = {guard.name for guard in action.guards}
@@ -211,8 +206,9 @@ def _check_counters(nodes: Mapping[str, Node], actions: Mapping[str, Action]) ->
 
 
 def _check_windows(actions: Mapping[str, Action], part: Part) -> None:
+    """Refuse a `within` that would have no effect."""
     for name, action in actions.items():
-        for rule in (*action.needs, *action.guards):
+        for rule in action.preconditions:
             if rule.within_us and not rule.awaited and name not in rule.sources:
                 problem = f"the rule `{rule.name}` reads nothing that a lookup in its `from` writes"
                 part["actions"].mapping()[name].key.fail(f"{problem}, so `within` cannot apply")
@@ -238,83 +234,6 @@ def _built_in_names(compiler: Compiler, actions: Collection[str]) -> Namespace:
     return Namespace(compiler, {variable.name: variable for variable in variables}, {})
 
 
-def _entities(node: Node, names: Namespace, writers: list[str]) -> dict[str, EntityType | None]:
-    """Load the entities and add their names. An entity whose type is wrong is None."""
-    entities: dict[str, EntityType | None] = {}
-    before_entities = names.nested("")
-    for name, entry in node.mapping().items():
-        part = grammar.ENTITY.read(entry)
-        shape = names.compiler.types.entity(part["type"])
-        shared_by = _shared_by(part["shared_by"], before_entities)
-        if not names.is_free(entry.key):
-            continue
-        names.variables[name] = Variable(name, VariableKind.ENTITY, shape.cel_type)
-        entities[name] = None
-        if isinstance(shape, MessageShape):
-            entities[name] = EntityType(
-                name, shape, shared_by, *_writers(part["writers"], shape, writers)
-            )
-    return entities
-
-
-def _shared_by(node: Node, names: Namespace) -> Expression | None:
-    if not node:
-        return None
-    key = names.expression(node, ())
-    if not {field for _, field in key.reads} <= IDENTITY_FIELDS:
-        node.fail("a key is fixed when a session opens; use its `id`, `subject` or `attributes`")
-    elif key.type not in (cel_types.STRING, cel_types.DYN):
-        node.fail(f"a key must be a string, but this is {key.type}")
-    return key
-
-
-def _writers(
-    node: Node, shape: MessageShape, known: list[str]
-) -> tuple[dict[str, tuple[str, ...]], frozenset[str]]:
-    """Return who may write each field that is restricted, and the fields written only once."""
-    writers, once = {}, set()
-    for entry in node.mapping().values():
-        field = entry.key.one_of(shape.fields, f"field of {shape.cel_type}")
-        listed = [item.one_of([*known, *WRITER_WORDS], "writer") for item in entry.one_or_more()]
-        if ONCE in listed:
-            once.add(field)
-        if listed != [ONCE]:
-            writers[field] = tuple(writer for writer in listed if writer not in (ONCE, ""))
-    return writers, frozenset(once)
-
-
-def _states(part: Part, actions: Collection[str]) -> dict[str, StateType]:
-    anytime = part["anytime"].some_of(actions, "action")
-    states = {}
-    for name, node in part["states"].named().items():
-        state = grammar.STATE.read(node)
-        state["description"].text()
-        own, final = state["actions"].some_of(actions, "action"), state["final"].flag()
-        if own and final:
-            state["actions"].key.fail("a final state permits no actions; remove them, or `final`")
-        states[name] = StateType(name, () if final else tuple(dict.fromkeys(own + anytime)), final)
-    return states
-
-
-def _moves(declared: Mapping[str, Node], what: str, removed: Node) -> dict[str, str]:
-    """Map each old name of a state or an action to its new name.
-
-    An old name must be out of use, or its sessions would be moved again at every reload.
-    """
-    pairs = [(new.key, new.one_of(declared, what)) for new in removed.mapping().values()]
-    for name, node in declared.items():
-        if old := node.mapping().get("renamed_from"):
-            pairs += [(item, name) for item in old.one_or_more()]
-    moves: dict[str, str] = {}
-    for old, new in pairs:
-        if old.name() in declared:
-            old.fail(f"the policy still has the {what} `{old.name()}`, so it cannot be an old name")
-        elif old.name() in moves:
-            old.fail(f"`{old.name()}` already becomes `{moves[old.name()]}`")
-        moves[old.name()] = new
-    return moves
-
-
 def _limits(node: Node) -> Limits:
     part = grammar.LIMITS.read(node)
     agent = grammar.AGENT_LIMITS.read(part["agent"]) if part["agent"] else None
@@ -325,39 +244,4 @@ def _limits(node: Node) -> Limits:
         by_subject=part.word("scope", "scope") == "subject",
         agent_trips=agent.count("trips") if agent else 0,
         agent_window_us=agent.duration_us("window") if agent else 0,
-    )
-
-
-def _property(
-    node: Node,
-    actions: Collection[str],
-    events: Collection[str],
-    states: Collection[str],
-    tags: Collection[str],
-    labels: Collection[str],
-) -> Property:
-    part = grammar.PROPERTY.read(node)
-    if sum(bool(part[key]) for key in grammar.SUBJECTS) != 1:
-        node.fail("a property is about one `action`, one `tag` or one `state`")
-    if sum(bool(part[key]) for key in grammar.CLAIMS) != 1:
-        node.fail(
-            "a property makes one claim: `only_after`, `never_after`, `at_most` or `reviewed_after`"
-        )
-    if (reviewed := part["reviewed_after"]) and part["state"]:
-        reviewed.key.fail("a state is not reviewed; name an `action` or a `tag`")
-    elif reviewed and not reviewed.items():
-        reviewed.fail("name at least one label")
-    earlier = ([*actions, *events, *states], "action, event or state")
-    for claim in (part["only_after"], part["never_after"]):
-        if claim.text() in states and (claim.text() in actions or claim.text() in events):
-            claim.fail(f"`{claim.text()}` is a state, and an action or event too; rename one")
-    return Property(
-        name=part["name"].name(),
-        action=part["action"].one_of(actions, "action"),
-        tag=part["tag"].one_of(tags, "tag"),
-        state=part["state"].one_of(states, "state"),
-        only_after=part["only_after"].one_of(*earlier),
-        never_after=part["never_after"].one_of(*earlier),
-        at_most=part.count("at_most") if part["at_most"] else None,
-        reviewed_after=reviewed.some_of(labels, "label"),
     )

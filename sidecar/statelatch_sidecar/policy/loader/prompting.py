@@ -1,6 +1,8 @@
-"""Loading what steers the model: an action's examples, the prompt, and routes."""
+"""Loading what steers the model: examples, phrases, the prompt, routes and the classifier."""
 
+import re
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from statelatch_sidecar.domain.values import Json
@@ -9,8 +11,7 @@ from statelatch_sidecar.policy.cel import written_regex
 from statelatch_sidecar.policy.expressions import Expression, Variable, VariableKind
 from statelatch_sidecar.policy.expressions.namespace import Namespace
 from statelatch_sidecar.policy.expressions.templates import load_template
-from statelatch_sidecar.policy.loader.intent import load_intent
-from statelatch_sidecar.policy.model import RISK_ASSESSMENT, Action, Prompting, Route
+from statelatch_sidecar.policy.model import RISK_ASSESSMENT, Action, Intent, Prompting, Route
 from statelatch_sidecar.policy.problems import listing, suggest
 from statelatch_sidecar.policy.shapes import MessageShape, Shape, Validation
 from statelatch_sidecar.policy.shapes.catalogue import Catalogue
@@ -18,8 +19,9 @@ from statelatch_sidecar.policy.syntax import grammar
 from statelatch_sidecar.policy.syntax.document import Node
 from statelatch_sidecar.policy.syntax.sections import Part
 
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 # What a template of the context can use.
-TEMPLATE_NAMES = ("state", "stopped", "actions", "waiting", "facts", "denial", "corrections_left")
+_TEMPLATE_NAMES = ("state", "stopped", "actions", "waiting", "facts", "denial", "corrections_left")
 
 
 def load_examples(node: Node, params: Shape, types: Catalogue) -> tuple[Json, ...]:
@@ -39,6 +41,14 @@ def load_examples(node: Node, params: Shape, types: Catalogue) -> tuple[Json, ..
     return tuple(examples)
 
 
+def load_phrases(node: Node) -> tuple[str, ...]:
+    phrases = tuple(dict.fromkeys(item.text().strip() for item in node.items()))
+    if node and len(phrases) < grammar.MIN_PHRASES:
+        least = f"at least {grammar.MIN_PHRASES} different `phrases`"
+        node.key.fail(f"give {least}, or leave the key out")
+    return phrases
+
+
 def is_high_risk(node: Node, params: Shape) -> bool:
     """Read `high_risk`, and note a param whose name the assessment would need."""
     if node.flag() and isinstance(params, MessageShape) and RISK_ASSESSMENT in params.by_json_name:
@@ -51,12 +61,7 @@ def is_high_risk(node: Node, params: Shape) -> bool:
 def load_prompting(part: Part, names: Namespace, actions: Mapping[str, Action]) -> Prompting:
     """Load the sections `prompt`, `routes`, `route_cache` and `intent`."""
     prompt = grammar.PROMPT.read(part["prompt"])
-    cache = part["route_cache"]
-    is_off = cache and not cache.is_mapping and cache.one_of(("off",), "setting")
-    caching = None if is_off else grammar.ROUTE_CACHE.read(cache)
-    lookups = [name for name, action in actions.items() if action.lookup]
-    listed = caching["actions"] if caching else None
-    cached = listed.some_of(actions, "action") if listed else lookups if caching else ()
+    cached_actions, cache_window_us = _route_cache(part["route_cache"], actions)
     prompt_names = names.nested("prompt")
     facts = {
         name: _public_expression(prompt_names, node)
@@ -66,13 +71,22 @@ def load_prompting(part: Part, names: Namespace, actions: Mapping[str, Action]) 
         facts=facts,
         template=_template(prompt["template"], facts) if prompt["template"] else None,
         routes=_routes(part["routes"], prompt_names, actions),
-        # A secret or an assessment belongs to the one call that it came with.
-        cached_actions=frozenset(
-            n for n in cached if not (actions[n].params.secrets or actions[n].high_risk)
-        ),
-        cache_window_us=caching.duration_us("window") if caching else 0,
-        intent=load_intent(part["intent"], actions),
+        cached_actions=cached_actions,
+        cache_window_us=cache_window_us,
+        intent=_intent(part["intent"], actions),
     )
+
+
+def _route_cache(node: Node, actions: Mapping[str, Action]) -> tuple[frozenset[str], int]:
+    """Return the actions whose proposals are kept, and for how many microseconds."""
+    if node and not node.is_mapping and node.one_of(("off",), "setting"):
+        return frozenset(), 0
+    part = grammar.ROUTE_CACHE.read(node)
+    lookups = [name for name, action in actions.items() if action.lookup]
+    listed = part["actions"].some_of(actions, "action") if part["actions"] else lookups
+    # A secret or an assessment belongs to the one call that it came with.
+    cached = (n for n in listed if not (actions[n].params.secrets or actions[n].high_risk))
+    return frozenset(cached), part.duration_us("window")
 
 
 def _public_expression(
@@ -86,10 +100,11 @@ def _public_expression(
 
 
 def _template(node: Node, facts: Collection[str]) -> Any:
+    # Only a policy that has a template pays for importing Jinja2.
     from statelatch_sidecar.policy.context_template import compile_context_template
 
     try:
-        return compile_context_template(node.text(), TEMPLATE_NAMES, facts)
+        return compile_context_template(node.text(), _TEMPLATE_NAMES, facts)
     except ValueError as error:
         node.fail(str(error))
         return None
@@ -123,11 +138,9 @@ def _route(node: Node, names: Namespace, actions: Mapping[str, Action]) -> Route
         "match": Variable("match", VariableKind.INPUT, captures, keys=groups),
     }
     action = actions.get(part["action"].one_of(actions, "action"))
-    params = {
-        name: _public_expression(names, value, elements)
-        for name, value in part["params"].mapping().items()
-    }
+    params = {}
     for name, value in part["params"].mapping().items():
+        params[name] = _public_expression(names, value, elements)
         if names.compiler.types.holds_secrets(params[name].type):
             value.fail("this value holds a `debug_redact` field, which a route cannot pass on")
     if action:
@@ -160,3 +173,30 @@ def _check_params(node: Node, part: Part, action: Action, params: Mapping[str, E
             )
     if missing := [name for name, field in fields.items() if field.required and name not in params]:
         node.fail(f"`{action.name}` needs {listing(missing)} under `params`")
+
+
+def _intent(node: Node, actions: Mapping[str, Action]) -> Intent | None:
+    """Load the classifier's settings, but not its model. None if no action has phrases."""
+    part = grammar.INTENT.read(node)
+    intent = Intent(
+        phrases={name: action.phrases for name, action in actions.items() if action.phrases},
+        model=_model(part["model"]),
+        min_similarity=part.fraction("min_similarity"),
+        min_margin=part.fraction("min_margin"),
+    )
+    if node and not intent.phrases:
+        node.key.fail("no action has `phrases` to learn from; add some, or remove `intent`")
+    return intent if intent.phrases else None
+
+
+def _model(node: Node) -> Path | str:
+    """Read `model` as a folder or as a hub's name.
+
+    The spelling decides, so that a folder which is missing is never asked of the hub.
+    """
+    text = node.text() or grammar.DEFAULT_MODEL
+    if text.startswith(("./", "../", "/")):
+        return Path(node.document.file).parent / text
+    if not _HUB_NAME.fullmatch(text):
+        node.fail("expected a hub model as `owner/name`, or a folder as `./folder` or `/folder`")
+    return text

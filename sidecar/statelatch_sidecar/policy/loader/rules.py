@@ -72,22 +72,19 @@ def read_rules(node: Node, section: Section) -> list[RuleText]:
     return [RuleText(section.read(item)) for item in node.items()]
 
 
-def read_wide_rules(
-    nodes: Iterable[Node], section: Section, actions: Collection[str], tags: Collection[str]
-) -> list[RuleText]:
-    """Read the whole policy's rules, given the actions and the tags that they may name."""
-    texts = []
-    for part in map(section.read, nodes):
-        for key, what in (("actions", "action"), ("tags", "tag")):
-            if part[key] and not part[key].items():
-                part[key].fail(
-                    f"name at least one {what}, or remove `{key}` for a rule on all of them"
-                )
-        for member in part.values():
-            member.shared = True
-        named = (part["actions"].some_of(actions, "action"), part["tags"].some_of(tags, "tag"))
-        texts.append(RuleText(part, *named))
-    return texts
+def read_policy_rule(
+    node: Node, section: Section, actions: Collection[str], tags: Collection[str]
+) -> RuleText:
+    """Read a rule of the whole policy, given the actions and the tags that it may name."""
+    part = section.read(node)
+    for key, what in (("actions", "action"), ("tags", "tag")):
+        if part[key] and not part[key].items():
+            part[key].fail(f"name at least one {what}, or remove `{key}` for a rule on all of them")
+    for member in part.values():
+        member.shared = True
+    return RuleText(
+        part, part["actions"].some_of(actions, "action"), part["tags"].some_of(tags, "tag")
+    )
 
 
 @dataclass(frozen=True)
@@ -136,10 +133,11 @@ class RuleLoader:
         if values.document.problems:
             return None
         chosen = {CHOSEN: Variable(CHOSEN, VariableKind.INPUT, cel_types.STRING)}
-        return self.names.expression(values, ("now",), chosen, frame=f"{CHOSEN} in (%s\n)")
+        return self.names.expression(values, ("now",), chosen, wrapper=f"{CHOSEN} in (%s\n)")
 
     def _rule(self, part: Part, inputs: Collection[str]) -> Rule:
         names = self.names
+        # A need and a postcondition lack some of a guard's keys.
         absent = Node(part["name"].document, None)
         loop, elements = load_loop(part["for_each"], names, inputs)
         origin = self._origin(part, inputs, elements) if "origin" in part else ()
@@ -148,11 +146,13 @@ class RuleLoader:
             part["sources"].fail("`any_word` looks at the user's words, so it needs `user`")
         if part.get("within") and not part["from"]:
             part["within"].key.fail("`within` goes with `from`, which names the lookup")
+        if origin:
+            require = _origin_condition(origin)
+        else:
+            require = names.condition(part["require"], inputs, elements)
         return Rule(
             name=part["name"].name(),
-            require=_described(origin)
-            if origin
-            else names.condition(part["require"], inputs, elements),
+            require=require,
             for_each=loop,
             when=names.condition(part["when"], inputs, elements) if part["when"] else None,
             message=load_template(part["message"], names, inputs, elements),
@@ -183,14 +183,13 @@ class RuleLoader:
         for kind, node in given.items():
             node.shared = part["origin"].shared
             values = self.names.expression(node, inputs, elements)
-            if not set(values.type.names()) <= {"string", "list", "dyn", "null_type"}:
+            if not values.type.names() <= {"string", "list", "dyn", "null_type"}:
                 node.fail(f"expected a string or a list of strings, but this is {values.type}")
             origin.append((kind, values))
         return tuple(origin)
 
 
-def _described(origin: Iterable[tuple[str, Expression]]) -> Expression:
-    """An origin rule as a condition that says what it reads. Only the engine can decide it."""
+def _origin_condition(origin: Iterable[tuple[str, Expression]]) -> Expression:
     text = ", ".join(f"{kind}: {values.text}" for kind, values in origin)
     return standing_for(f"origin({text})", [values for _, values in origin])
 

@@ -46,8 +46,7 @@ def secret_inputs(steps: Iterable[Step], reserve: Iterable[Write] = ()) -> froze
     for writes, loop in groups:
         for write in writes:
             target, value = write.target, write.value
-            keys = [part for part in target.parts if isinstance(part, Expression)]
-            unmarked = [key for key in keys if target.secret and not key.secret]
+            unmarked = [key for key in target.keys if target.secret and not key.secret]
             if value and (value.conceals or _makes_secret(target, value)):
                 unmarked.append(value)
             for expression in unmarked:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from statelatch_sidecar.domain.times import duration_us
 from statelatch_sidecar.domain.values import Json
-from statelatch_sidecar.policy.expressions import Expression
+from statelatch_sidecar.policy.expressions import RESULT_INPUTS, Expression
 from statelatch_sidecar.policy.expressions.templates import Template
 from statelatch_sidecar.policy.model.backends import Binding
 from statelatch_sidecar.policy.model.rules import Choice, Counter, Mode, Rule
@@ -94,7 +94,7 @@ class Action:
         return not (self.keep_nulls or self.unknown_fields == "keep" or has_free_form(self.params))
 
     def params_validation(self) -> Validation:
-        """A fresh pass over this action's params, as strict as the policy asks."""
+        """Return a new validation for the action's params, as strict as the policy asks."""
         return Validation(
             "params",
             unknown_fields=self.unknown_fields,
@@ -112,23 +112,24 @@ class Action:
 
     @property
     def writes(self) -> tuple[Write, ...]:
-        """All that it may write, whatever its outcome."""
+        """Its reservations, and the writes of every outcome."""
         return (*self.reserve, *(write for step in self.steps for write in step.writes))
 
     def steps_after(self, *, succeeded: bool) -> tuple[Step, ...]:
         return self.on_success if succeeded else self.on_failure
 
     def may_go_wrong(self, *, succeeded: bool) -> str:
-        """What could keep an outcome's steps from applying. If nothing, proofs rest on them."""
+        """Say what could keep an outcome's steps from applying. Empty if nothing could."""
         if succeeded and self.postconditions:
             return f"a postcondition of `{self.name}` failing"
-        if succeeded and (self.result is not TEXT or self.settles_on & {"result", "result_text"}):
+        if succeeded and (self.result is not TEXT or self.settles_on & RESULT_INPUTS):
             return f"a result of `{self.name}` that breaks its type"
         steps = self.steps_after(succeeded=succeeded)
-        fallible = any(step.writes or step.when or step.for_each for step in steps)
+        fallible = any(step.writes or step.conditions for step in steps)
         return f"a step of `{self.name}` failing" if fallible else ""
 
     def always_moves(self, *, succeeded: bool) -> bool:
+        """Whether an outcome is certain to run a `goto`."""
         moves = any(step.goto for step in self.steps_after(succeeded=succeeded))
         return moves and not self.may_go_wrong(succeeded=succeeded)
 

@@ -24,7 +24,7 @@ class Endpoint:
     verb: str = ""
     request: MessageShape | None = None
     response: MessageShape | None = None
-    # It is sent `params` and each entity that is read as members, not the params alone.
+    # Its request has a member for `params` and one for each entity, in place of the bare params.
     wraps: bool = False
 
 
@@ -39,6 +39,7 @@ class Backend:
     address_variable: str
     headers: Mapping[str, string.Template]
     check: Endpoint | None
+    # So many failures in a row open its circuit, for the cool-off.
     failures: int
     cool_off_us: int
 
@@ -56,5 +57,5 @@ class Binding:
     repeatable: bool
     attempts: int
     attempt_timeout_us: int
-    # How old a result may be and still stand in. Zero lets none.
+    # How old a result may be and still stand in. Zero means no fallback.
     fallback_us: int

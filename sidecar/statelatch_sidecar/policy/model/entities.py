@@ -9,10 +9,10 @@ from statelatch_sidecar.policy.shapes import (
     MessageShape,
 )
 
+# What `writers` may hold besides actions and events, so no action or event can have such a name.
 HOST = "host"
 ADMIN = "admin"
 ONCE = "once"
-# What `writers` may hold besides actions and events, so none of those can have such a name.
 WRITER_WORDS = (HOST, ADMIN, ONCE)
 
 # An entity, and one of its top-level fields by the name that expressions use.
@@ -20,7 +20,7 @@ FieldName: TypeAlias = tuple[str, str]
 
 
 def overlap(reads: Set[tuple[str, str | None]], fields: Set[FieldName]) -> frozenset[FieldName]:
-    """The fields that are among the reads, alone or as part of their whole entity."""
+    """Return the fields that the reads cover, by name or by reading their whole entity."""
     return frozenset(name for name in fields if name in reads or (name[0], None) in reads)
 
 
@@ -33,6 +33,7 @@ class EntityType:
     shared_by: Expression | None
     # By field. A field that is not here may be written by any step, and by `admin`.
     writers: Mapping[str, tuple[str, ...]]
+    # The fields that may be written only once.
     once: frozenset[str]
 
     def permits(self, writer: str, field_name: str) -> bool:

@@ -27,7 +27,7 @@ class StateType:
     """One state of the state machine."""
 
     name: str
-    # With those of `anytime`.
+    # Its own actions, and those of `anytime`.
     actions: tuple[str, ...]
     final: bool = False
 
@@ -79,12 +79,12 @@ class Policy:
     prompting: Prompting
     # None when no field is searchable.
     searchable: Searchable | None
-    # By name, what each means.
+    # By name, what each tag and each label means.
     tags: Mapping[str, str]
     labels: Mapping[str, str]
     exits: tuple[str, ...]
     properties: tuple[Property, ...]
-    # From the names that earlier versions used to today's. A removed state is among the first.
+    # By old name, the name of today. A removed state has an entry too.
     state_moves: Mapping[str, str]
     action_moves: Mapping[str, str]
     # The actions whose successes any expression reads. None stands for all.
@@ -97,21 +97,20 @@ class Policy:
     types: Catalogue = field(repr=False)
 
     def state(self, name: str) -> StateType:
-        """Only a finished session can be left in a state that the policy no longer has."""
+        """Return a state. One that the policy lacks is final: only a finished session is in it."""
         return self.states.get(name) or StateType(name, (), final=bool(name))
 
     def depends_on_outcome(self, name: str) -> bool:
         """Whether a reservation, a counter, a step or a rule depends on how an action ends."""
         if (action := self.actions.get(self.action_moves.get(name, name))) is None:
             return False
-        steps = action.on_success or action.on_failure
         is_counted = None in self.counted or action.name in self.counted
         return bool(
-            action.reserve or action.counters or steps or action.postconditions or is_counted
+            action.reserve or action.counters or action.steps or action.postconditions or is_counted
         )
 
     def sent_sites(self, action: Action) -> list[Site]:
-        """The entities' fields that an action's backend is sent."""
+        """Return the fields of entities that an action's backend is sent."""
         sites = []
         for name, json_names in action.binding.reads.items() if action.binding else ():
             shape = self.entities[name].shape
@@ -153,7 +152,7 @@ class Policy:
     def timed(self) -> dict[FieldName, frozenset[str]]:
         """The fields that a rule wants fresh, each with the actions and events that refresh it."""
         timed: dict[FieldName, frozenset[str]] = {}
-        for rule in (r for action in self.actions.values() for r in action.needs + action.guards):
+        for rule in (r for action in self.actions.values() for r in action.preconditions):
             for name in rule.awaited if rule.within_us else ():
                 timed[name] = timed.get(name, frozenset()).union(rule.sources)
         return timed
@@ -165,7 +164,7 @@ class Policy:
     @cached_property
     def awaited(self) -> dict[FieldName, bool]:
         """The fields that a rule must not read before a lookup, and whether any awaits a part."""
-        rules = [rule for action in self.actions.values() for rule in action.needs + action.guards]
+        rules = [rule for action in self.actions.values() for rule in action.preconditions]
         in_part = {name: True for rule in rules for name, _ in rule.awaited_parts}
         return {name: False for rule in rules for name in rule.awaited} | in_part
 

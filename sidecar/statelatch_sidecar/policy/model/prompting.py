@@ -42,6 +42,7 @@ class Prompting:
     # Jinja2, in place of the built-in wording.
     template: Any
     routes: tuple[Route, ...]
+    # The actions whose proposals the route cache keeps, and for how long.
     cached_actions: frozenset[str]
     cache_window_us: int
     # None when no action has phrases.

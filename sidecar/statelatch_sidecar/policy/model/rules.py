@@ -22,12 +22,13 @@ from statelatch_sidecar.policy.shapes import (
     item_of,
 )
 
+# The variable that holds a proposed value while a choice tests it.
 CHOSEN = "_chosen"
 
 
 @dataclass(frozen=True)
 class Mode:
-    """For what share of subjects a policy, an action or a guard is enforced, not shadowed."""
+    """The share of subjects for whom a policy, an action or a guard is enforced, not shadowed."""
 
     enforce_percent: int = 100
 
@@ -36,7 +37,7 @@ class Mode:
         return self.enforce_percent < 100
 
     def shadows(self, identity: Identity) -> bool:
-        """A subject's place is fixed, so raising the percentage only ever adds subjects."""
+        """Whether a session is shadowed. A higher percentage never stops enforcing a subject."""
         if self.enforce_percent in (0, 100):
             return self.enforce_percent == 0
         digest = hashlib.sha256((identity.subject or identity.session_id).encode()).digest()
@@ -67,11 +68,11 @@ class Rule:
     # In place of a condition: by kind, the values that must have been seen before.
     origin: tuple[tuple[str, Expression], ...] = ()
     origin_sources: tuple[str, ...] = ("user", "results")
-    # How old a fact that its sources supply may be. Zero lets any.
+    # How old a fact that its sources supply may be. Zero means any age.
     within_us: int = 0
     # The fields that it reads, and that a lookup among its sources writes.
     awaited: frozenset[FieldName] = frozenset()
-    # Within those, the fields of a cell that the lookups write on their own.
+    # For the awaited fields, each `Target.part` that those lookups write without its whole cell.
     awaited_parts: frozenset[tuple[FieldName, str]] = frozenset()
 
     @cached_property
@@ -100,16 +101,16 @@ class Counter:
     limit: Expression
     key: Expression | None
     amount: Expression | None
-    # With neither, a grant counts for ever.
+    # A rolling window, or the zone of a calendar day. With neither, a grant counts for ever.
     window_s: int
     zone: tzinfo | None
-    # The same in words, as in `in 24h`.
+    # The window or the day in words, as in `in 24h`.
     period: str
-    # That of its amounts.
+    # The unit of its amounts.
     unit: Unit | None
 
     def end_s(self, time_s: int) -> float:
-        """When a grant of that second stops counting."""
+        """Return the second at which a grant made at `time_s` stops counting."""
         if self.zone is None:
             return time_s + self.window_s if self.window_s else math.inf
         day = datetime.fromtimestamp(time_s, self.zone).date() + timedelta(days=1)

@@ -25,6 +25,7 @@ class Target:
     text: str
     entity: EntityType
     parts: tuple[Field | Expression, ...]
+    # The type of the value there, and whether a field on the way is `debug_redact`.
     shape: Shape
     secret: bool
 
@@ -38,11 +39,12 @@ class Target:
 
     @cached_property
     def places(self) -> frozenset[FieldName]:
+        """The names of `fields`."""
         return frozenset((self.entity.name, field.name) for field in self.fields)
 
     @cached_property
     def part(self) -> str:
-        """The JSON name of the field within its cell that it leads into. Empty for a whole cell."""
+        """The JSON name of the field inside a cell that is written. Empty for a whole cell."""
         match self.parts:
             case (Field(), Field() as inner, *_) | (Field(), Expression(), Field() as inner, *_):
                 return inner.json_name
@@ -59,7 +61,7 @@ class Target:
 
     @cached_property
     def _tables(self) -> list[MapShape]:
-        """The map that each of its keys is a key of."""
+        """The type of the map for each of `keys`."""
         shape: Shape = self.entity.shape
         tables = []
         for part in self.parts:
@@ -72,7 +74,7 @@ class Target:
         return tables
 
     def path(self, frame: Frame, length: int | None = None) -> tuple[str, ...]:
-        """The JSON names and the keys that lead to the place, or the first few of them."""
+        """Return the JSON names and the keys that lead to the place, or the first `length`."""
         tables, path = iter(self._tables), []
         for part in self.parts[:length]:
             if isinstance(part, Field):
@@ -82,7 +84,7 @@ class Target:
         return tuple(path)
 
     def fixed_path(self, frame: Frame) -> tuple[str, ...]:
-        """The path up to its first key that cannot be computed yet, or that may still change."""
+        """Return the path up to its first key that cannot be computed yet, or may still change."""
         changing = (i for i, p in enumerate(self.parts) if isinstance(p, Expression) and p.volatile)
         for length in range(next(changing, len(self.parts)), 0, -1):
             with suppress(EvaluationError, ShapeError):
@@ -115,12 +117,12 @@ class Write:
 
     @cached_property
     def shifts_by_let(self) -> bool:
-        """Whether a let reads that number, so that a grant fixes the number as it then was."""
+        """Whether it may shift a number that it reads through a let, which a grant fixes."""
         lets = self.value.lets.values() if self.value and self.may_shift else ()
         return any(overlap(let.reads, self.target.places) for let in lets)
 
     def json(self, frame: Frame) -> Json:
-        """The new value as it is stored."""
+        """Return the new value as it is stored."""
         value = self.value.evaluate(frame) if self.value else None
         return None if value is None else self.target.shape.json(value)
 

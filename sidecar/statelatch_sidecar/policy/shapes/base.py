@@ -1,4 +1,4 @@
-"""What every shape can do."""
+"""The base class of all shapes."""
 
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -22,6 +22,7 @@ class Shape(ABC):
     """A Protobuf type."""
 
     cel_type: CelType
+    # For errors: what a value must be, as in "a string".
     expected: str
     # The JSON of an unset field, where unset and zero cannot be told apart.
     zero: Json = None
@@ -32,15 +33,18 @@ class Shape(ABC):
 
     @abstractmethod
     def read(self, value: Any, path: str, validation: Validation) -> Json:
-        """Input to JSON. What does not fit is noted in `validation`."""
+        """Check input and return it as JSON. What does not fit is noted in `validation`."""
 
     def native(self, value: Json) -> Any:
+        """Convert JSON to what a Protobuf message holds."""
         return value
 
     def decode(self, value: Json) -> cel.Value:
+        """Convert JSON to what expressions compute with."""
         return value
 
     def stored(self, value: Json) -> Json:
+        """Return JSON in the one spelling in which it is stored."""
         return value if self.is_stored else self.json(self.decode(value))
 
     @property
@@ -50,12 +54,14 @@ class Shape(ABC):
 
     @abstractmethod
     def json(self, value: Any) -> Json:
-        """A native or CEL value as it is stored, or a `ShapeError`."""
+        """Convert a native or a CEL value to its stored JSON. Raises `ShapeError`."""
 
     def accepts(self, given: CelType) -> bool:
+        """Whether an expression of the given type may be written to a field of this type."""
         return given in (self.cel_type, cel_types.DYN)
 
     def find_secrets(self, outer: tuple["Shape", ...]) -> Secrets:
+        """Return the paths of the `debug_redact` fields. `outer` has the messages around it."""
         return ()
 
     @cached_property

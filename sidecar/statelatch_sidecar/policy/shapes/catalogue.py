@@ -1,4 +1,4 @@
-"""From the type names in a policy to shapes."""
+"""Building a shape for each type that a policy names."""
 
 import re
 from functools import cached_property

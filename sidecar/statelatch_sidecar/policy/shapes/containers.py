@@ -64,12 +64,15 @@ class MapShape(Shape):
         self.zero = {}
         self.has_text_keys = key.cel_type == cel_types.STRING
         self.is_cel = self.has_text_keys and element.is_cel
+        self._takes_null = isinstance(element, Untyped) and element.nullable
 
     def key_text(self, key: Any) -> str:
+        """Return a key as JSON writes it. Raises `ShapeError`."""
         value = key if self.has_text_keys and type(key) is str else self.key.json(key)
         return value if isinstance(value, str) else str(value).lower()
 
     def native_key(self, text: str) -> Any:
+        """Undo `key_text`. Text that spells no such key is returned as it is."""
         if self.has_text_keys:
             return text
         if re.fullmatch("0|-?[1-9][0-9]{0,19}", text):
@@ -85,7 +88,7 @@ class MapShape(Shape):
             native = self.key.read(self.native_key(key), f"{place} (its key)", validation)
             # A lenient reading takes `007` for 7, which has one spelling from here on.
             key = key if native is None else self.key_text(native)
-            if member is not None or (isinstance(self.element, Untyped) and self.element.nullable):
+            if member is not None or self._takes_null:
                 entries[key] = self.element.read(member, place, validation)
             elif validation.keeps_null(place):
                 entries[key] = None
@@ -95,7 +98,7 @@ class MapShape(Shape):
         return {
             self.native_key(key): self.element.native(member)
             for key, member in value.items()
-            if member is not None or (isinstance(self.element, Untyped) and self.element.nullable)
+            if member is not None or self._takes_null
         }
 
     def decode(self, value: Json) -> cel.Value:

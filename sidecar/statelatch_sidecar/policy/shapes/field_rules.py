@@ -40,7 +40,7 @@ class FieldRules:
         # A validator caches rules by message name, so policies cannot share one.
         self._validator = protovalidate.Validator()
         self.declared = cache(_declared)
-        self.has_rules_within = cache(self._has_rules_within)
+        self._has_rules_within = cache(self._find_rules)
         self.predicate = cache(self._compile)
 
     def problems(self, shape: MessageShape) -> Iterator[tuple[str, str]]:
@@ -80,7 +80,7 @@ class FieldRules:
 
         Only those cells are read, unless a rule spans the whole map or the whole entity.
         """
-        if not self.has_rules_within(shape.descriptor):
+        if not self._has_rules_within(shape.descriptor):
             return ""
         is_whole = self.declared(shape.descriptor) is not None
         members = dict(entities.entity(name).fields) if is_whole else {}
@@ -111,7 +111,7 @@ class FieldRules:
 
     def _has_rules(self, shape: Shape) -> bool:
         leaf = leaf_of(shape)
-        return isinstance(leaf, MessageShape) and self.has_rules_within(leaf.descriptor)
+        return isinstance(leaf, MessageShape) and self._has_rules_within(leaf.descriptor)
 
     def _violations(
         self, shape: MessageShape, message: Message, validation: Validation, prefix: str
@@ -139,17 +139,15 @@ class FieldRules:
         # Violations in a map come in the map's own order, which differs between processes.
         return sorted(found)
 
-    def _has_rules_within(self, outermost: Descriptor) -> bool:
+    def _find_rules(self, outermost: Descriptor) -> bool:
         """Whether a message, or one that it can hold, declares a rule."""
         found = [outermost]
         for message in found:
-            if any(
-                self.declared(d) is not None for d in (message, *message.fields, *message.oneofs)
-            ):
+            declarations = (message, *message.fields, *message.oneofs)
+            if any(self.declared(declaration) is not None for declaration in declarations):
                 return True
-            found += {field.message_type for field in message.fields if field.message_type} - {
-                *found
-            }
+            inner = {field.message_type for field in message.fields if field.message_type}
+            found += inner.difference(found)
         return False
 
     def _is_fixed_text(self, shape: MessageShape, text: str) -> bool:

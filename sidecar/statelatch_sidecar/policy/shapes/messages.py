@@ -32,6 +32,7 @@ class Field:
     shape: Shape
     required: bool
     secret: bool
+    # Its JSON when it is unset. None if it has presence.
     zero: Json
     # The JSON names of the other members of its oneof.
     rivals: tuple[str, ...]
@@ -50,7 +51,7 @@ class Field:
         return isinstance(self.shape, Untyped) and self.shape.nullable
 
     def clash_in(self, members: Mapping[str, Json]) -> str | None:
-        """The name under which the members already hold this field, or another of its oneof."""
+        """Return the name under which the members already hold this field or one of its rivals."""
         names = (self.json_name, *self.rivals)
         return next((name for name in names if members.get(name) is not None), None)
 
@@ -75,6 +76,7 @@ class MessageShape(Shape):
 
     @cached_property
     def by_any_name(self) -> dict[str, Field]:
+        """The fields by their declared names, their JSON names, and in camel case."""
         camel_case = {field.descriptor.json_name: field for field in self.fields.values()}
         return camel_case | self.fields | self.by_json_name
 
@@ -214,7 +216,7 @@ class MessageShape(Shape):
         }
 
     def with_zeros(self, members: Mapping[str, Json]) -> dict[str, Json]:
-        """Every field that has a value, if only its zero."""
+        """Return the members in the order of the fields, with zeros for those that are absent."""
         values = ((name, members.get(name, f.zero)) for name, f in self.by_json_name.items())
         return {name: value for name, value in values if value is not None}
 

@@ -10,7 +10,7 @@ from statelatch_sidecar.policy.shapes.containers import MapShape
 from statelatch_sidecar.policy.shapes.messages import MessageShape
 
 
-def member_shape(shape: Shape, name: str) -> Shape:
+def _member_shape(shape: Shape, name: str) -> Shape:
     if isinstance(shape, MessageShape):
         return shape.by_json_name[name].shape
     assert isinstance(shape, MapShape)
@@ -18,12 +18,12 @@ def member_shape(shape: Shape, name: str) -> Shape:
 
 
 def cell_of(entity: MessageShape, path: Path) -> Cell:
-    """The cell that a path leads into."""
+    """Return the cell that a path leads into."""
     return path[0], path[1] if path[1:] and entity.by_json_name[path[0]].is_map else None
 
 
 def part_of(entity: MessageShape, path: Path) -> str:
-    """The field within its cell that a path leads into, or `WHOLE` if it ends at the cell."""
+    """Return the field inside a cell that a path leads into, or `WHOLE` if it ends at the cell."""
     inner = path[1 if cell_of(entity, path)[1] is None else 2 :]
     return inner[0] if inner else WHOLE
 
@@ -35,19 +35,19 @@ def number_at(value: Json, path: Path) -> Json:
 
 
 def shifted(entity: MessageShape, path: Path, cell: Json, amount: float) -> Json:
-    """The number at a path with an amount added. `cell` is the value of the path's cell."""
-    shape = reduce(member_shape, path[1:], entity.by_json_name[path[0]].shape)
+    """Return the number at a path plus an amount. `cell` is the value of the path's cell."""
+    shape = reduce(_member_shape, path[1:], entity.by_json_name[path[0]].shape)
     inner = path[2 if entity.by_json_name[path[0]].is_map else 1 :]
     return shape.json(exact_sum(shape.json(number_at(cell, inner)), amount))
 
 
 def replaced(shape: Shape, current: Json, path: Path, value: Json) -> Json:
-    """A copy of `current` with `value` at `path`. What is missing on the way is created."""
+    """Return a copy of `current` with `value` at `path`. What is missing on the way is created."""
     if not path or (current is None and value is None):
         return value
     name = path[0]
     members = dict(current or {})
-    members[name] = replaced(member_shape(shape, name), members.get(name), path[1:], value)
+    members[name] = replaced(_member_shape(shape, name), members.get(name), path[1:], value)
     if members[name] is None:
         del members[name]
     if not isinstance(shape, MessageShape):
@@ -58,8 +58,8 @@ def replaced(shape: Shape, current: Json, path: Path, value: Json) -> Json:
 
 
 def displaced(shape: Shape, path: Path) -> Iterator[Path]:
-    """The members of oneofs, at any depth, that a write at the path clears."""
+    """Yield the members of oneofs, at any depth, that a write at the path clears."""
     for depth, name in enumerate(path):
         if isinstance(shape, MessageShape):
             yield from ((*path[:depth], rival) for rival in shape.by_json_name[name].rivals)
-        shape = member_shape(shape, name)
+        shape = _member_shape(shape, name)

@@ -35,6 +35,7 @@ class Scalar(Shape):
             return validation.wrong(path, self.expected, value)
 
     def accept(self, value: Any, lenient: bool) -> Json:
+        """Return input as JSON, or raise `ShapeError`."""
         return self.json(value)
 
     def _require(self, fits: object) -> None:
@@ -180,7 +181,7 @@ class Number(Scalar):
 
 
 def _is_float32(number: float) -> bool:
-    """Whether it is a 32-bit float, exactly or in that float's shortest spelling."""
+    """Whether a number is a 32-bit float, exactly or in that float's shortest spelling."""
     bits = struct.pack("f", number)
     [held] = struct.unpack("f", bits)
     spellings = (float(f"{held:.{digits}g}") for digits in range(1, 10))

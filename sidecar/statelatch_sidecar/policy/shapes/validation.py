@@ -1,4 +1,4 @@
-"""One pass over a caller's input: how strict the check is, and what it has found."""
+"""The options and the findings of one check of a caller's input."""
 
 import re
 from decimal import Decimal
@@ -25,7 +25,7 @@ _UNQUOTED = {"a list": "the list itself, […]", "an object": "the object itself
 
 
 class Validation:
-    """One pass over some input: how strict it is, and what it found."""
+    """One check of some input: how strict it is, and what it has found."""
 
     def __init__(
         self,
@@ -37,10 +37,12 @@ class Validation:
         partial: bool = False,
         guarded: bool = False,
     ) -> None:
+        # The input's name in findings, such as `params`.
         self.what = what
+        # As for a result: other spellings are taken, and fields may be missing or unknown.
         self.lenient = lenient
         self.unknown_fields = "drop" if lenient else unknown_fields
-        # Otherwise a null in a typed field stands for an absent field.
+        # A null in a typed field stays, and does not stand for an absent field.
         self.keep_nulls = keep_nulls
         # No field is required.
         self.partial = partial or lenient
@@ -54,12 +56,12 @@ class Validation:
 
     @property
     def removed_paths(self) -> tuple[str, ...]:
-        """What was removed, within a bound. A last entry says how much is not named."""
+        """The first of the removed paths. A last entry counts any that are left out."""
         more = len(self.removed) - limits.FINDINGS
         return (*self.removed[: limits.FINDINGS], *([f"(and {more} more)"] if more > 0 else ()))
 
     def untyped(self, value: Any, path: str) -> Json:
-        """Input that no type describes. Params must not hold a number that would be rounded."""
+        """Return input that no type describes. Unless lenient, refuse a number that would round."""
         if not self.lenient and is_rounded(value):
             self.fail(f"{self.what}.type", path, "a number", "holds a number with too many digits")
         return plain(value, round_huge=self.lenient)
@@ -70,6 +72,7 @@ class Validation:
             self.findings.append(Finding(rule, f"{subject} {problem}.", path, expected))
 
     def wrong(self, path: str, expected: str, value: object) -> None:
+        """Note a value of the wrong type."""
         found = _JSON_TYPES.get(type(value), "")
         same_kind = expected.replace("an integer", "a number").startswith(found)
         contrast = "" if same_kind else f", not {found}"
@@ -81,7 +84,7 @@ class Validation:
         self.fail(f"{self.what}.type", path, expected, problem)
 
     def keeps_null(self, path: str) -> bool:
-        """Whether a null in a typed place stays. Either way, that is noted."""
+        """Note a null in a typed field, and return whether it stays."""
         if self.keep_nulls:
             self.fits_message = False
         else:
@@ -89,7 +92,7 @@ class Validation:
         return self.keep_nulls
 
     def quote(self, key: str) -> str:
-        """A caller's key, if it is fit to repeat in a message."""
+        """Return a caller's key if it is safe to repeat in a message, or else an ellipsis."""
         pattern = r"[A-Za-z_]{1,40}" if self.guarded else r"[\w#/.:@ -]{1,64}"
         return key if re.fullmatch(pattern, key) else "…"
 

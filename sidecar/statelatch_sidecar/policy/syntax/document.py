@@ -111,6 +111,7 @@ class Node:
         self.document = document
         self._raw = raw
         self._start: int = raw.start_mark.index if raw else parent._start if parent else 0
+        # For a value in a mapping, the node of its key.
         self.key = self
         # Whether the node serves several actions. A problem then names the action it arose for.
         self.shared = False
@@ -123,7 +124,7 @@ class Node:
 
     @property
     def line(self) -> int:
-        return self.document.problem(self._start, "").line
+        return self.problem("").line
 
     @property
     def is_mapping(self) -> bool:
@@ -145,17 +146,18 @@ class Node:
     def _is_empty(self) -> bool:
         return self._raw is None or self._raw.tag == _TAG + "null"
 
+    def problem(self, message: str, offset: int | None = None) -> Problem:
+        """Return a problem at the node, or at an offset into this scalar's text."""
+        index = self._start if offset is None else self._index_of(offset)
+        return self.document.problem(index, message)
+
     def place(self, offset: int | None = None) -> str:
         """Return `file:line:column` of the node, or of an offset into this scalar's text."""
-        return self._problem("", offset).place
+        return self.problem("", offset).place
 
     def fail(self, message: str, offset: int | None = None) -> None:
         """Note a problem, at an offset into this scalar's text if one is given."""
-        self.document.problems.append(self._problem(message, offset))
-
-    def _problem(self, message: str, offset: int | None) -> Problem:
-        index = self._start if offset is None else self._index_of(offset)
-        return self.document.problem(index, message)
+        self.document.problems.append(self.problem(message, offset))
 
     def mapping(self) -> "dict[str, Node]":
         """Read a mapping, with what `<<` brings. Each value's `key` is the node of its key."""

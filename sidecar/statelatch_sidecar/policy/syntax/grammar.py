@@ -1,6 +1,6 @@
 """The grammar of a policy file: each section's keys, with their forms, defaults and descriptions.
 
-The loader reads a file through these sections, and `schema` publishes them. Names, types and
+The loader reads a file through these sections, and `json_schema` publishes them. Names, types and
 expressions are the loader's alone to check.
 """
 

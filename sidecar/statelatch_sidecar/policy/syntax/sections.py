@@ -1,4 +1,4 @@
-"""The terms in which `grammar` is declared. Each serves both the loader and the JSON Schema."""
+"""The building blocks of `grammar`. Each serves both the loader and the JSON Schema."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
