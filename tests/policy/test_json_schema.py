@@ -18,13 +18,19 @@ IMPORTED = json.loads(schema_text(imported=True))
 POLICIES = sorted(EXAMPLES.glob("**/policy.yaml"))
 LEAST = "statelatch: 1\nname: n\ninitial: s\nstates: {s: {actions: [a]}}\nactions: {a: }"
 
-# With the examples, it has every kind of mapping that the loader reads.
-RARE_SECTIONS = """
+# It has every kind of mapping that the loader reads.
+EVERY_SECTION = """
     imports: [common.yaml]
     initial: s
     states: {s: {actions: [a]}}
     needs: [{name: n, require: true}]
-    guards: [{name: g, require: true}, {name: o, origin: {name: session.subject}}]
+    guards: [{name: o, origin: {name: session.subject}, else: review, approvers: {count: 2}}]
+    counters: {c: {at_most: 1}}
+    entities: {e: {type: t.P}}
+    events: {pressed: {steps: [{goto: s}]}}
+    display: {id: {label: Id}}
+    backends: {b: {address: $B}}
+    properties: [{name: once, action: a, at_most: 1}]
     routes: [{name: r, match: hi, reply: Hello.}]
     intent: {min_margin: 0.1}
     limits: {agent: {trips: 2, window: 1m}}
@@ -33,6 +39,8 @@ RARE_SECTIONS = """
         params: t.P
         phrases: [one, two, three]
         choices: {id: {values: "['x']"}}
+        needs: [{name: own_need, require: true}]
+        guards: [{name: own_guard, require: true}]
         postconditions: [{name: p, require: true}]
 """
 
@@ -107,8 +115,7 @@ def test_its_keys_are_the_loaders(monkeypatch, tmp_path):
 
     monkeypatch.setattr(Node, "fields", recording)
     (tmp_path / "common.yaml").write_text("")
-    for path in [*POLICIES, write_policy(tmp_path, RARE_SECTIONS, "message P { string id = 1; }")]:
-        load_policy(path)
+    load_policy(write_policy(tmp_path, EVERY_SECTION, "message P { string id = 1; }"))
     assert read == {
         (frozenset(mapping.get("required", ())), frozenset(mapping["properties"]))
         for mapping in [*closed_mappings(SCHEMA), IMPORTED]

@@ -25,7 +25,7 @@ def test_a_released_policy_loads_as_written_and_keeps_its_version(conversations)
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("**/policy.yaml")))
 def test_an_example_loads_again_from_its_stored_text(path):
-    policy = load_policy(path)
+    policy = example(str(path.parent.relative_to(EXAMPLES)))
     assert load_stored_policy(policy.text).version == policy.version
 
 
@@ -58,11 +58,12 @@ def test_another_encoding_is_named(copy):
         load_policy(copy)
 
 
-def test_the_version_covers_the_yaml_the_protos_and_the_settings(copy):
-    versions = {load_policy(copy).version, load_policy(copy, {"credit_limit_cents": "1"}).version}
-    for file, comment in ((copy, "# x\n"), (copy.with_name("ordering.proto"), "// x\n")):
+def test_the_version_covers_the_yaml_the_protos_and_the_settings(tmp_path):
+    path = write_policy(tmp_path, ONE_ACTION % "t.P" + "constants: {n: 0}", "message P {}")
+    versions = {load_policy(path).version, load_policy(path, {"n": "1"}).version}
+    for file, comment in ((path, "# x\n"), (path.with_name("t.proto"), "// x\n")):
         file.write_text(file.read_text() + comment)
-        versions.add(load_policy(copy).version)
+        versions.add(load_policy(path).version)
     assert len(versions) == 4
 
 

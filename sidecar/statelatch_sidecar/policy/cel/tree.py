@@ -3,6 +3,7 @@
 import typing
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 from statelatch_sidecar.policy import cel_types
@@ -21,7 +22,7 @@ class Expr:
     # Where it stands in the expression's text.
     offset: int
 
-    @property
+    @cached_property
     def children(self) -> list["Expr"]:
         members = (getattr(self, field.name) for field in fields(self))
         groups = (member if type(member) is tuple else (member,) for member in members)
