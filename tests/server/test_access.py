@@ -79,9 +79,8 @@ async def test_reveal_needs_the_admin_role_in_a_batch_too(sidecar):
 def test_only_loopback_and_unix_sockets_are_local():
     local = ["ipv4:127.0.0.1:5", "ipv4:127.9.9.9:5", "ipv6:%5B::1%5D:5", "ipv6:[::1]:5", "unix:"]
     remote = ["ipv4:192.0.2.1:5", "ipv6:%5B2001:db8::1%5D:5", "ipv6:%5Bfe80::1%252%5D:5", "vsock:3"]
-    assert all(map(authentication.is_local, local)) and not any(
-        map(authentication.is_local, [*remote, ""])
-    )
+    assert all(map(authentication.is_local, local))
+    assert not any(map(authentication.is_local, [*remote, ""]))
 
 
 async def test_a_peer_that_is_not_local_needs_a_token(sidecar, monkeypatch):

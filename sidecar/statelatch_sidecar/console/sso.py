@@ -146,6 +146,5 @@ class SsoClient:
             self._secret or None,
             method if self._secret else "none",
             code_challenge_method="S256",
-            trust_env=self.provider.trusts_environment,
-            timeout=None,
+            **self.provider.http_options,
         )

@@ -42,8 +42,14 @@ class Provider:
             raise ValueError("an https:// URL with no password or query, or http:// on loopback")
         self.issuer = issuer
         # A provider is often reached through HTTPS_PROXY. Plain text must not leave the machine.
-        self.trusts_environment = issuer.startswith("https:")
-        self._http = httpx2.AsyncClient(trust_env=self.trusts_environment, timeout=None)
+        self._has_tls = issuer.startswith("https:")
+        # Every client of the provider shares these, since loading root certificates is slow.
+        self.http_options: dict[str, Any] = {
+            "verify": httpx2.create_ssl_context(trust_env=self._has_tls),
+            "trust_env": self._has_tls,
+            "timeout": None,
+        }
+        self._http = httpx2.AsyncClient(**self.http_options)
 
     async def metadata(self) -> Metadata:
         url = f"{self.issuer.removesuffix('/')}/.well-known/openid-configuration"
@@ -53,7 +59,7 @@ class Provider:
                 f"it calls itself {found.issuer[:200]!r}, and --oidc-issuer must be exactly that"
             )
         endpoints = found.authorization_endpoint, found.token_endpoint, found.jwks_uri
-        if not all(_is_protected(url, plain=not self.trusts_environment) for url in endpoints):
+        if not all(_is_protected(url, plain=not self._has_tls) for url in endpoints):
             raise ProviderUnavailable("it names an endpoint that is not https://")
         return found
 

@@ -72,16 +72,18 @@ class Access:
             roster.on_change = self._end_revoked
 
     async def authenticate(self, context: Any) -> Caller:
-        """As `identify`, but wait for the sign-in provider's keys if the token needs newer ones."""
+        """Return who made a gRPC call. Raises `CallError` if the caller is not known.
+
+        This waits for the sign-in provider's keys if the token needs newer ones.
+        """
         try:
-            return self.identify(context)
+            return self._identify(context)
         except KeysOutdated:
             assert self._sso
             await self._sso.fetch_keys()
-        return self.identify(context)
+        return self._identify(context)
 
-    def identify(self, context: Any) -> Caller:
-        """Return who made a gRPC call. Raises `CallError` if the caller is not known."""
+    def _identify(self, context: Any) -> Caller:
         header: str | None = None
         trace: tuple[tuple[str, str], ...] = ()
         for name, value in context.invocation_metadata() or ():
@@ -116,7 +118,7 @@ class Access:
         """Cancel each running call whose caller has lost a credential, a role or a group."""
         for limit, (context, caller) in list(self._running.items()):
             with suppress(CallError):
-                now = self.identify(context)
+                now = self._identify(context)
                 if now.roles >= caller.roles and now.groups >= caller.groups:
                     continue
             del self._running[limit]
