@@ -15,7 +15,7 @@ from statelatch_sidecar.policy.model import Action, Policy
 from statelatch_sidecar.policy.shapes import ListShape, MapShape, MessageShape, Shape
 
 # A string, a number or a word. Where any other value ends is not known, so it takes the rest.
-_VALUE = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[\w.+-]++(?=\s*+[,}])|.*)"""
+_VALUE = r"""(?:"(?>[^"\\]|\\.)*+"|'(?>[^'\\]|\\.)*+'|[\w.+-]++(?=\s*+[,}])|.*)"""
 
 
 class _Patterns(NamedTuple):

@@ -13,6 +13,8 @@ PARTS = "[url(s)].map(u, [u.getScheme(), u.getHost(), u.getHostname(), u.getPort
     [
         ("https://example.com:80/a?b#c", ["https", "example.com:80", "example.com", "80"]),
         ("HTTPS://Example.COM.", ["https", "example.com", "example.com", ""]),
+        ("https://evil.example./a", ["https", "evil.example", "evil.example", ""]),
+        ("https://evil.example.:80", ["https", "evil.example:80", "evil.example", "80"]),
         ("https://bank.example:x@evil.example/", ["https", "evil.example", "evil.example", ""]),
         ("https://evil.example#@bank.example", ["https", "evil.example", "evil.example", ""]),
         ("http://[2001:DB8:0::1]:080/", ["http", "[2001:db8::1]:80", "2001:db8::1", "80"]),
@@ -41,11 +43,12 @@ NOT_PARSED = {
         " https://example.com", "https://example.com/a/.. ", "https://еxample.com",
         "https://%65xample.com", "https://a:b:c/", "https://example.com:65536", "http://3221225985",
         "http://0xc0.0.2.1", "http://192.0.513", "http://[::ffff:c000:201]", "http://[1]",
-        "https://example.com/%zz", "https://example..com",
+        "https://example.com/%zz", "https://example..com", "http://3221225985./",
     ],
     ("email", "isEmail"): [
         "", "a", "a@b@example.com", "a@example.com, b@evil.example", "A <a@example.com>",
         "a@example.com\n", "a@еxample.com", '"a@evil.example"@example.com', "a..b@example.com",
+        "a.@example.com", "a@example.com.",
         "a%evil.example@example.com", "=?utf-8?q?a=40evil.example=3e?=@example.com",
     ],
     ("ip", "isIP"): ["", "10.0.0.01", "10.0.1", "::ffff:192.0.2.1", "fe80::1%eth0", "192.0.2.1/8"],

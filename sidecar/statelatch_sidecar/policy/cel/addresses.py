@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from statelatch_sidecar.policy.cel.errors import ArgumentError
 
-_DOMAIN = r"[a-zA-Z0-9_-]++(?:\.[a-zA-Z0-9_-]++)*+"
+_DOMAIN = r"[a-zA-Z0-9_-]++(?>\.[a-zA-Z0-9_-]++)*+"
 _URL = re.compile(
     rf"""
     (?: (?P<scheme> [a-zA-Z][a-zA-Z0-9+.-]*+ ) :
@@ -35,7 +35,7 @@ _NUMERIC_LABEL = re.compile(r"[0-9]+|0x[0-9a-f]*")
 _LAST_PORT = 65535
 # Without `%` and `!`, by which some servers relay mail to another domain.
 _ATOM = r"[a-zA-Z0-9#$&'*+/=?^_`{|}~-]++"
-_EMAIL = re.compile(rf"({_ATOM}(?:\.{_ATOM})*+)@({_DOMAIN})")
+_EMAIL = re.compile(rf"({_ATOM}(?>\.{_ATOM})*+)@({_DOMAIN})")
 
 
 class URL(Struct, frozen=True):
