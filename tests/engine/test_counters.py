@@ -159,3 +159,21 @@ def test_it_agrees_with_a_plain_list_of_grants(seed):
 def test_a_mistake_in_a_counter_fails_at_load(counter, problem):
     with pytest.raises(PolicyError, match=problem):
         script(counter)
+
+
+def test_a_counter_that_reads_successes_waits_for_the_calls_that_run():
+    s = Script(
+        policy_from("""
+            initial: s
+            states: {s: {actions: [peek]}}
+            tags: {paid: Each call after the first costs money.}
+            counters: {limit: {tags: [paid], when: session.successes.peek > 0, at_most: 1}}
+            actions: {peek: {lookup: true, tags: [paid]}}
+        """)
+    )
+    assert s.propose("peek").verdict == "allow"
+    first = s.last_id
+    assert s.propose("peek").reason == "BUSY"
+    s.report(of=first)
+    s.do("peek")
+    assert rules(s.propose("peek")) == ["limit"]
