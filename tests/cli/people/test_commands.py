@@ -252,11 +252,18 @@ def test_a_merge_is_refused_only_for_the_masked_values_that_it_replaces(cli, me)
     assert [c["number"] for c in (*value["cards"].values(), value["main"])] == ["4242"] * 3
 
 
-def test_a_map_that_is_too_large_to_show_is_not_called_empty(cli, me):
+def test_a_map_that_is_too_large_to_show_is_neither_called_empty_nor_wiped(cli, me):
     for key in range(6):
-        write = f"cards:={json.dumps({key: {'holder': 'x' * 200_000}})}"
+        write = f"cards:={json.dumps({key: {'holder': 'x' * 200_000, 'number': '4'}})}"
         cli("set", "wallet", write, "--merge", "--key", me, "--comment", "c")
     assert "wallet.cards is too large to show  (version 6)" in cli("get", "wallet", "--key", me)
+
+    def write(value, *flags, status=2):
+        return cli("set", "wallet", value, *flags, "--key", me, "--comment", "c", status=status)
+
+    assert '`cards["0"].number`' in write('cards:={"0": {"holder": "B"}}', "--merge")
+    assert "`set --merge`" in write('cards:={"0": {"holder": "B", "number": "1"}}')
+    write('cards:={"0": {"holder": "B", "number": "1"}}', "--merge", status=0)
 
 
 def test_claim_says_that_an_approved_review_waits_for_a_paused_agent(cli, sidecar, review, me):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from statelatch.v1.admin_service_pb2 import CorrectEntityRequest
 from statelatch.v1.agent_service_pb2 import SetFieldsRequest
 from statelatch.v1.session_pb2 import Entity
-from statelatch_sidecar.audit_client.masked_writes import masked_loss
+from statelatch_sidecar.audit_client.masked_writes import masked_loss, unseen_loss
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, new_request_id, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
@@ -21,7 +21,7 @@ from statelatch_sidecar.cli.options import add_comment, utf8
 from statelatch_sidecar.cli.people.entities import add_entity, read_entity
 from statelatch_sidecar.cli.text import printable
 from statelatch_sidecar.domain.formatting import literal
-from statelatch_sidecar.domain.values import Json
+from statelatch_sidecar.domain.values import Secrets, within
 
 
 class _Assignment(NamedTuple):
@@ -62,7 +62,7 @@ async def run(sidecar: Connection, options: argparse.Namespace) -> int:
     if unwritten := dict(options.if_version).keys() - fields:
         raise Stop(f"--if-version names `{min(unwritten)}`, which is not written; leave it out")
     current = await read_entity(sidecar, options)
-    await _refuse_masked_loss(sidecar, options, json.loads(current.value_json))
+    await _refuse_masked_loss(sidecar, options, current)
     versions = {**current.field_versions, **dict(options.if_version)}
     try:
         entity = await _send(sidecar, options, versions)
@@ -76,17 +76,21 @@ async def run(sidecar: Connection, options: argparse.Namespace) -> int:
 
 
 async def _refuse_masked_loss(
-    sidecar: Connection, options: argparse.Namespace, shown: dict[str, Json]
+    sidecar: Connection, options: argparse.Namespace, current: Entity
 ) -> None:
+    shown = json.loads(current.value_json)
     for field, value_json in options.writes:
         old, new = shown.get(field), json.loads(value_json)
         loss = masked_loss(field, old, new)
-        if (
+        if field in current.omitted_fields:
+            secrets = await _map_secrets(sidecar, options.entity, field)
+            loss = unseen_loss(field, secrets or (), new, merge=options.merge)
+        elif (
             loss
             and options.merge
             and isinstance(old, dict)
             and isinstance(new, dict)
-            and await _is_map(sidecar, options.entity, field)
+            and await _map_secrets(sidecar, options.entity, field) is not None
         ):
             # A merge keeps the entries that it does not name.
             loss = masked_loss(field, {key: old[key] for key in new if key in old}, new)
@@ -94,15 +98,16 @@ async def _refuse_masked_loss(
             raise Stop(printable(f"{loss} with {field}:=null"))
 
 
-async def _is_map(sidecar: Connection, entity: str, field: str) -> bool:
-    """Tell a map from a message, which looks the same in JSON, and which a merge replaces."""
+async def _map_secrets(sidecar: Connection, entity: str, field: str) -> Secrets | None:
+    """Return the secret parts of a map. None for a message, which looks the same in JSON."""
     # This brings in the policy's compiler, which other writes have no use for.
     from statelatch_sidecar.audit_client.policies import PolicyCache
 
     policy = await PolicyCache().in_effect(sidecar)
-    declared = policy.entities.get(entity) if policy else None
-    found = declared.shape.by_json_name.get(field) if declared else None
-    return found is not None and found.is_map
+    if not (declared := policy and policy.entities.get(entity)):
+        return None
+    found = declared.shape.by_json_name.get(field)
+    return within(declared.shape.secrets, field) if found and found.is_map else None
 
 
 async def _send(
