@@ -165,7 +165,7 @@ class _Call:
             report = session.report_error if harmless else session.report_tool_error
             text = text or "The tool gave an error with no text."
         reply = await self.gate.reports.send(report, decision_id, text)
-        return results.reported(result, grant, reply, screened=self.gate.is_screened(grant))
+        return results.reported(result, grant, reply)
 
     async def _send(
         self, target: UpstreamTool, grant: Grant, left_s: float
@@ -219,7 +219,7 @@ class _Call:
         gate, is_answer = self.gate, _is_answer(error)
         report = self.proposal.session.report_tool_error if is_answer else self._no_result
         reply = await gate.reports.send(report, grant.decision_id, f"The call broke off: {why}.")
-        if gate.withholds_error(grant, reply):
+        if results.withholds_error(grant, reply):
             why = "the call broke off"
         elif self.shadow and _is_from_server(error):
             raise error

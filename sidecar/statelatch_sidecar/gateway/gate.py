@@ -12,7 +12,6 @@ from mcp.shared.exceptions import MCPError
 from pydantic import ValidationError
 
 from statelatch import Decision, Grant, SidecarError
-from statelatch.v1.agent_service_pb2 import ReportResponse
 from statelatch_sidecar.gateway import proposals, results
 from statelatch_sidecar.gateway.hosts import Host
 from statelatch_sidecar.gateway.messages import Payload, refusal
@@ -91,14 +90,6 @@ class Gate:
         assert self.offer
         return LOOKUP_OF[method].action in self.offer.masked_actions
 
-    def is_screened(self, grant: Grant) -> bool:
-        """Return whether the host may see a grant's output only once the sidecar has checked it."""
-        return grant.screened or bool(self.offer and self.offer.masked_actions)
-
-    def withholds_error(self, grant: Grant, reply: ReportResponse | None) -> bool:
-        """Return whether a protocol error must stay from the host, since it may quote a secret."""
-        return self.is_screened(grant) and (reply is None or reply.HasField("masked_text"))
-
     async def look_up(
         self, method: str, params: Payload, fetch: Callable[[], Awaitable[Payload]]
     ) -> Payload:
@@ -120,13 +111,13 @@ class Gate:
         except BaseException as error:
             why = describe(error)
             reply = await self.reports.send(remote.report_error, grant.decision_id, why)
-            if self.withholds_error(grant, reply) and isinstance(error, Exception):
+            if results.withholds_error(grant, reply) and isinstance(error, Exception):
                 raise refusal(f"`{method}` failed, and its error is withheld.") from None
             raise
         text = _text(method, result)
         reply = await self.reports.send(remote.report, grant.decision_id, text)
         whole = types.CallToolResult(content=[types.TextContent(text=text)])
-        shown = results.reported(whole, grant, reply, screened=self.is_screened(grant))
+        shown = results.reported(whole, grant, reply)
         if shown is whole:
             return result
         if shown.is_error or method not in _MASKED:
@@ -156,16 +147,16 @@ class Gate:
             mode = judged.setdefault("mode", "form")
             if not self.host.elicits(mode):
                 raise refusal(f"the host has no elicitation by {mode}")
-        has_secrets = self.offer and self.offer.masked_actions
-        if lookup.capability == "sampling" and has_secrets and self.grant and self.grant.screened:
-            raise refusal(f"the policy keeps parts of `{self.grant.action}` from the model")
 
         async def question() -> Payload:
             return params
 
         try:
+            offer = self.offer or await self.session.offer()
+            if lookup.capability == "sampling" and offer.masked_actions:
+                raise refusal("the policy keeps secrets from the model, and this cannot be masked")
             # Were it proposed, a server could run up the model's corrections, and hold the session.
-            if not (self.offer or await self.session.offer()).permits(lookup.action):
+            if not offer.permits(lookup.action):
                 raise refusal(f"the policy does not permit `{lookup.action}`")
             await self.look_up(method, judged, question)
         except SidecarError:

@@ -43,7 +43,7 @@ def result_text(result: types.CallToolResult) -> str:
 
 
 def reported(
-    result: types.CallToolResult, grant: Grant, reply: ReportResponse | None, *, screened: bool
+    result: types.CallToolResult, grant: Grant, reply: ReportResponse | None
 ) -> types.CallToolResult:
     """Return what the model may see of a server's result. `reply` is None if the report failed.
 
@@ -51,7 +51,7 @@ def reported(
     secret.
     """
     if reply is None:
-        return _error(_UNREPORTED.format(grant.action)) if screened else result
+        return _error(_UNREPORTED.format(grant.action)) if grant.screened else result
     if not reply.HasField("masked_text"):
         return result
     findings = [finding for finding in reply.findings if not finding.shadow]
@@ -60,6 +60,11 @@ def reported(
     if result.is_error or refused:
         return _error(text)
     return _success(text, None if result.structured_content is None else reply.masked_text)
+
+
+def withholds_error(grant: Grant, reply: ReportResponse | None) -> bool:
+    """Return whether a protocol error must stay from the host, since it may quote a secret."""
+    return grant.screened and (reply is None or reply.HasField("masked_text"))
 
 
 def nothing_done(why: str) -> types.CallToolResult:

@@ -34,15 +34,10 @@ _SECRET_OUTPUT = {
 _UNCHECKED_OUTPUT = "The output of `{}` is withheld, because the policy did not accept it."
 
 
-def is_screened(action: Action, grant: Grant) -> bool:
-    """Return whether the action's own types or rules may keep its output from the model."""
-    return action.has_secrets or bool(action.postconditions and not grant.shadow)
-
-
-def may_mask(policy: Policy, grant: Grant) -> bool:
+def is_screened(policy: Policy, grant: Grant) -> bool:
     """Return whether `masked_output` can change any output of this grant."""
     action = policy.actions.get(grant.action)
-    return policy.has_secrets or bool(action and is_screened(action, grant))
+    return policy.has_secrets or bool(action and _may_withhold(action, grant))
 
 
 def masked_output(
@@ -56,7 +51,7 @@ def masked_output(
     grant, settlement = progress.grant, progress.settlement
     assert grant and settlement
     action = policy.actions.get(grant.action)
-    if action and is_screened(action, grant):
+    if action and _may_withhold(action, grant):
         # A result that has not passed the postconditions may be wrong, or another customer's.
         if late or (action.postconditions and not grant.shadow and _is_unchecked(settlement)):
             return _UNCHECKED_OUTPUT.format(action.name)
@@ -97,6 +92,11 @@ def result_secrets(action: Action, settlement: Settlement) -> Secrets:
 def reads_secrets(action: Action) -> bool:
     """Return whether the action's backend is sent a secret field of an entity."""
     return action.binding is not None and action.binding.reads_secrets
+
+
+def _may_withhold(action: Action, grant: Grant) -> bool:
+    """Return whether the action's own types or rules may keep its output from the model."""
+    return action.has_secrets or bool(action.postconditions and not grant.shadow)
 
 
 def _without_echoes(text: str, action: Action, progress: DecisionState) -> str:

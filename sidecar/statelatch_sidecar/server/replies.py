@@ -166,8 +166,7 @@ def _grant(progress: DecisionState, grant: Grant, policy: Policy) -> decision_pb
         expire_time=timestamp(grant.expire_us),
         params=message,
         # The earlier policy that will settle the grant is not at hand.
-        screened=grant.policy_version != policy.version
-        or bool(action and is_screened(action, grant)),
+        screened=grant.policy_version != policy.version or is_screened(policy, grant),
     )
 
 

@@ -23,7 +23,7 @@ from statelatch_sidecar.domain.times import to_datetime
 from statelatch_sidecar.engine import Result, SessionView
 from statelatch_sidecar.policy.problems import suggest
 from statelatch_sidecar.policy.tool_calls import read_call
-from statelatch_sidecar.prompting.outputs import masked_output, may_mask
+from statelatch_sidecar.prompting.outputs import is_screened, masked_output
 
 _CONFLICT = Finding(CONFLICT, "The grant was settled differently before.")
 
@@ -156,7 +156,7 @@ class _Play:
         if reply.conflict:
             answer.settlement = replace(progress.settlement, findings=(_CONFLICT,))
         policy = self._engine.policy
-        if not executed and may_mask(policy, progress.grant):
+        if not executed and is_screened(policy, progress.grant):
             text = report.result_text or report.error or report.unknown or ""
             answer.masked_text = masked_output(policy, progress, text, late=reply.conflict)
         return answer

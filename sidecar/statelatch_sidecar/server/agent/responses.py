@@ -48,7 +48,7 @@ def report(
     )
     # A later policy may lack the action, or give it a result that marks no secret.
     policy = policies[progress.grant.policy_version]
-    if outputs.may_mask(policy, progress.grant):
+    if outputs.is_screened(policy, progress.grant):
         kind = request.WhichOneof("report")
         text = None if kind in (None, "result") else getattr(request, kind)
         masked_text = outputs.masked_output(policy, progress, text, late=reply.conflict)
