@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives.serialization import (
 
 from statelatch_sidecar.cli.direct import DirectAudit
 from statelatch_sidecar.cli.main import main
+from statelatch_sidecar.runtime.clock import system_clock
 from tests.server.calls import opening
 from tests.support.policies import ORDERING, example
 from tests.support.sidecars import served, spawned
@@ -27,7 +28,7 @@ KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
 
 def grown(source, data, *session_ids):
     async def serve():
-        async with served(example("ordering"), data) as sidecar:
+        async with served(example("ordering"), data, system_clock) as sidecar:
             for session_id in session_ids:
                 await sidecar.agent.OpenSession(opening(session_id))
 
