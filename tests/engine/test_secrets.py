@@ -8,6 +8,7 @@ from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.ledger.masking import View
 from statelatch_sidecar.prompting.outputs import masked_output
 from tests.engine.policies import inline
+from tests.support.policies import policy_from
 from tests.support.script import Script
 
 # Letters alone, because those are what is kept of an error's text.
@@ -197,3 +198,15 @@ def test_a_users_own_words():
     s.event("user_message", {"text": f"It is {SECRET}"})
     assert s.propose("act", LOGIN).verdict == "review"
     assert_hidden(s)
+
+
+def test_a_type_with_too_many_paths_to_secrets_is_masked_whole():
+    links = " ".join(f"M{number} m{number} = {number + 2};" for number in range(14))
+    pin = "string pin = 1 [debug_redact = true]; string name = 20;"
+    proto = "\n".join(f"message M{number} {{ {pin} {links} }}" for number in range(14))
+    yaml = "initial: s\nstates: {s: {actions: [look]}}\nactions: {look: {result: t.M0}}"
+    policy = policy_from(yaml, proto)
+    s = Script(policy)
+    s.do("look", result={"name": "a", "m13": {"m12": {"pin": "4321"}}})
+    shown = masked_output(policy, s.decision_state(), None, late=False)
+    assert "withheld" in shown and "4321" not in shown

@@ -13,6 +13,7 @@ from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.runtime import reload
 from tests.rollout.flows import FIVE, PROTO, THREE, Host, assert_verifies, records
+from tests.server.calls import entity, opening, proposal, report
 from tests.support.policies import write_policy
 from tests.support.sidecars import served, spawned, statelatch
 
@@ -59,6 +60,25 @@ async def test_a_reload_that_landed_is_in_effect_though_its_commit_reported_fail
         session = await host.session()
         assert (session.state, session.allowed_actions) == ("billing", ["charge"])
         await assert_verifies(sidecar)
+
+
+async def test_a_grant_is_settled_by_its_own_policy_after_that_has_left_memory(tmp_path):
+    yaml = """
+        constants: {edition: 0}
+        entities: {note: {type: t.Note}}
+        initial: s
+        states: {s: {actions: [write]}}
+        actions: {write: {on_success: [{set: {note.edition: edition}}]}}
+    """
+    path = write_policy(tmp_path, yaml, "message Note { int32 edition = 1; }")
+    async with served(load_policy(path, {"edition": "99"}), tmp_path / "data") as sidecar:
+        await sidecar.agent.OpenSession(opening("s"))
+        granted = await sidecar.agent.Propose(proposal("write", session_id="s"))
+        for edition in range(20):
+            await sidecar.runtime.adopt(load_policy(path, {"edition": str(edition)}), "admin")
+        assert len(sidecar.runtime.transactions.known) == 16
+        await sidecar.agent.Report(report(granted.decision, "done"))
+        assert await entity(sidecar, "note", "s") == {"edition": 99}
 
 
 async def test_a_config_maps_symlink_swap_is_seen(tmp_path):

@@ -35,7 +35,7 @@ def no_room(monkeypatch):
 
     def shrink():
         monkeypatch.setattr(cache, "BUDGET_BYTES", 0)
-        monkeypatch.setattr(limits, "TURN_BYTES", 0)
+        monkeypatch.setattr(limits, "COMMIT_BYTES", 0)
         monkeypatch.setattr(commit_batch, "_KEYS_A_READ", 1)
 
     return shrink
@@ -51,7 +51,7 @@ async def made_count(sidecar, calls):
 
 
 async def test_a_batch_stops_at_the_bound_and_the_rest_can_be_repeated(sidecar, monkeypatch):
-    monkeypatch.setattr(limits, "TURN_BYTES", limits.MIB)
+    monkeypatch.setattr(limits, "COMMIT_BYTES", limits.MIB)
     pay = proposal("pay", {"amount": 30})
     assert await made_count(sidecar, [note("a", LARGE), note("b", LARGE), pay]) == 2
     assert await entity(sidecar, "account") == {"spent": 0}
@@ -73,13 +73,13 @@ async def test_results_that_are_read_back_count(sidecar, monkeypatch):
         await sidecar.agent.Report(report(grant, LARGE))
     reads = [pb.GetDecisionRequest(decision_id=grant.decision_id) for grant in grants]
     assert await made_count(sidecar, reads) == len(reads)
-    monkeypatch.setattr(limits, "TURN_BYTES", limits.MIB)
+    monkeypatch.setattr(limits, "COMMIT_BYTES", limits.MIB)
     assert 0 < await made_count(sidecar, reads) < len(reads)
 
 
 async def test_small_writes_to_a_large_map_count_as_copies_of_it(sidecar, monkeypatch):
     await sidecar.agent.Batch(batch(*(note(f"k{n}", "x") for n in range(400))))
-    monkeypatch.setattr(limits, "TURN_BYTES", 200 * limits.KIB)
+    monkeypatch.setattr(limits, "COMMIT_BYTES", 200 * limits.KIB)
     await sidecar.agent.OpenSession(opening("s2"))
     assert await made_count(sidecar, [note("k0", str(n), "s2") for n in range(20)]) == 20
     assert await made_count(sidecar, [note("k0", str(n)) for n in range(20)]) < 20

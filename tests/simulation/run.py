@@ -152,7 +152,7 @@ def _seams(world, disk, loop):
         patch.object(derivation, "WORDING", frozenset()),
         patch.object(runtime, "time", SimpleNamespace(monotonic=loop.time)),
         patch.object(cache, "BUDGET_BYTES", world.rng.choice([0, 20_000, 100_000, 1_000_000])),
-        patch.object(limits, "TURN_BYTES", world.rng.choice([0, 10_000, limits.TURN_BYTES])),
+        patch.object(limits, "COMMIT_BYTES", world.rng.choice([0, 10_000, limits.COMMIT_BYTES])),
         patch.object(logging.getLogger("statelatch"), "handle", _faults_only(world)),
         *(patch.object(m, "load_stored_policy", compiled) for m in (commit_batch, derivation)),
     ]

@@ -20,6 +20,8 @@ FINDINGS = 50
 REVIEW_VERSIONS = 20
 GAPS = 50
 SEARCHABLE_VALUES = 1000
+# A type whose secret fields lie on more paths than this is secret whole.
+SECRET_PATHS = 10_000
 # A session remembers untrusted values, trusted ones and the user's words until it holds so much.
 UNTRUSTED_BYTES, TRUSTED_BYTES, WORDS_BYTES = 1 * MIB, 3 * MIB, 6 * MIB
 UNTRUSTED_VALUES = 200
@@ -30,7 +32,7 @@ BATCH_RESPONSE_BYTES = 3 * MIB
 WAITING_CALLS = 4000
 WAITING_BYTES = 32 * MIB
 # The memory that the calls of one commit may take, as estimated. Further calls wait for the next.
-TURN_BYTES = 48 * MIB
+COMMIT_BYTES = 48 * MIB
 SMALL_REQUEST_BYTES = 16 * KIB
 UNREAD_CALLS = 1000
 UNREAD_S = 5

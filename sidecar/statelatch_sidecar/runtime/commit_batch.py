@@ -34,6 +34,7 @@ Item = TypeVar("Item")
 # How much a key holds shows only once it is read.
 _KEYS_A_READ = 16
 _MAP_ENTRY_BYTES = 50
+_POLICIES_KEPT = 16
 
 
 class KnownPolicies(dict[str, Policy]):
@@ -41,6 +42,13 @@ class KnownPolicies(dict[str, Policy]):
 
     def __missing__(self, version: str) -> Policy:
         raise NotLoaded(("policy", version))
+
+    def adopt(self, policy: Policy) -> None:
+        """Add a policy that takes effect, and forget the oldest, which the ledger still has."""
+        self.pop(policy.version, None)
+        self[policy.version] = policy
+        for version in list(self)[:-_POLICIES_KEPT]:
+            del self[version]
 
     async def load(self, reader: Reader, version: str) -> Policy:
         if version not in self:
@@ -68,7 +76,7 @@ class CommitBatch:
 
     def with_room(self, items: Iterable[Item]) -> Iterator[Item]:
         """Yield the first item, and more until the work on them has taken too much memory."""
-        limit_bytes = self._taken_bytes + limits.TURN_BYTES
+        limit_bytes = self._taken_bytes + limits.COMMIT_BYTES
         return takewhile(lambda _: self._taken_bytes <= limit_bytes, items)
 
     async def prefetch(self, commands: Sequence[Command]) -> None:
@@ -132,7 +140,7 @@ class CommitBatch:
         """Load keys, but for any that are damaged or too large. Those cost only their commands."""
         try:
             for some in await self._unread(keys):
-                if self._ahead_bytes <= limits.TURN_BYTES:
+                if self._ahead_bytes <= limits.COMMIT_BYTES:
                     self._ahead_bytes += await self._read(some)
         except Damaged:
             if len(keys) > 1:

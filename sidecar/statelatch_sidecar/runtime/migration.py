@@ -43,7 +43,7 @@ async def put_into_effect(
     plan = await plan_migration(batch.reader, policy, known)
     if plan and plan.refusals:
         raise CallError(Cause.POLICY_REFUSED, "\n".join(plan.refusals))
-    known[policy.version] = policy
+    known.adopt(policy)
     if plan:
         batch.policies = Policies(policy, known)
         header = Header(Kind.POLICY, batch.clock(), actor, Source.SIDECAR, policy.version)

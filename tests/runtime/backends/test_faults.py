@@ -259,6 +259,6 @@ async def test_a_start_ends_every_call_that_a_kill_cut_off(backend, data, monkey
         first.process.wait(30)
     backend.release.set()
     # So each needs a commit of its own.
-    monkeypatch.setattr(limits, "TURN_BYTES", 0)
+    monkeypatch.setattr(limits, "COMMIT_BYTES", 0)
     async with hosting(backend, data) as host:
         assert (await host.kinds()).count("hold") == len(names)

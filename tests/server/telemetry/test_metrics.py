@@ -110,7 +110,7 @@ async def test_invented_actions_make_no_series(tmp_path):
 
 
 async def test_a_batch_that_is_cut_short_is_timed(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(limits, "TURN_BYTES", 0)
+    monkeypatch.setattr(limits, "COMMIT_BYTES", 0)
     meters = Meters()
     async with served(shop(), tmp_path, telemetry=meters.telemetry) as sidecar:
         await sidecar.agent.OpenSession(opening())

@@ -1,10 +1,13 @@
 """The base class of all shapes."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
-from statelatch_sidecar.domain.values import Json, Secrets
+from statelatch_sidecar.domain import limits
+from statelatch_sidecar.domain.values import ALL_SECRET, Json, Path, Secrets
 from statelatch_sidecar.policy import cel, cel_types
 from statelatch_sidecar.policy.cel_types import CelType
 from statelatch_sidecar.policy.shapes.validation import Validation
@@ -60,10 +63,11 @@ class Shape(ABC):
         """Whether an expression of the given type may be written to a field of this type."""
         return given in (self.cel_type, cel_types.DYN)
 
-    def find_secrets(self, outer: tuple["Shape", ...]) -> Secrets:
-        """Return the paths of the `debug_redact` fields. `outer` has the messages around it."""
+    def find_secrets(self, outer: tuple["Shape", ...]) -> Iterable[Path]:
+        """Yield the paths of the `debug_redact` fields. `outer` has the messages around it."""
         return ()
 
     @cached_property
     def secrets(self) -> Secrets:
-        return self.find_secrets(())
+        paths = tuple(islice(self.find_secrets(()), limits.SECRET_PATHS + 1))
+        return paths if len(paths) <= limits.SECRET_PATHS else ALL_SECRET

@@ -1,10 +1,10 @@
 """The shapes of lists and maps."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from statelatch_sidecar.domain.values import EACH, Json, Secrets
+from statelatch_sidecar.domain.values import EACH, Json, Path
 from statelatch_sidecar.policy import cel, cel_types
 from statelatch_sidecar.policy.cel_types import CelType
 from statelatch_sidecar.policy.shapes.base import Shape, ShapeError
@@ -47,8 +47,8 @@ class ListShape(Shape):
             return self.element.accepts(given.parameters[0])
         return given == cel_types.DYN
 
-    def find_secrets(self, outer: tuple[Shape, ...]) -> Secrets:
-        return tuple((EACH, *path) for path in self.element.find_secrets(outer))
+    def find_secrets(self, outer: tuple[Shape, ...]) -> Iterable[Path]:
+        return ((EACH, *path) for path in self.element.find_secrets(outer))
 
 
 class MapShape(Shape):
@@ -127,8 +127,8 @@ class MapShape(Shape):
             return self.key.accepts(key) and self.element.accepts(element)
         return given == cel_types.DYN
 
-    def find_secrets(self, outer: tuple[Shape, ...]) -> Secrets:
-        return tuple((EACH, *path) for path in self.element.find_secrets(outer))
+    def find_secrets(self, outer: tuple[Shape, ...]) -> Iterable[Path]:
+        return ((EACH, *path) for path in self.element.find_secrets(outer))
 
 
 def item_of(shape: Shape) -> Shape:

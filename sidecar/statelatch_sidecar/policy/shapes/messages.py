@@ -1,6 +1,6 @@
 """The shapes of messages and their fields."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from statelatch_sidecar.domain import limits
-from statelatch_sidecar.domain.values import ALL_SECRET, Json, Secrets
+from statelatch_sidecar.domain.values import ALL_SECRET, Json, Path, Secrets
 from statelatch_sidecar.policy import cel
 from statelatch_sidecar.policy.cel_types import CelType
 from statelatch_sidecar.policy.problems import closest, listing
@@ -224,13 +224,13 @@ class MessageShape(Shape):
     def _holds_secrets(self) -> bool:
         return any(field.secret for field in fields_in(self))
 
-    def find_secrets(self, outer: tuple[Shape, ...]) -> Secrets:
+    def find_secrets(self, outer: tuple[Shape, ...]) -> Iterable[Path]:
         if not self._holds_secrets:
             return ()
         # No finite list of paths covers a message within itself, so the inner one is secret whole.
         if self in outer:
             return ALL_SECRET
-        return tuple(
+        return (
             (field.json_name, *path)
             for field in self.fields.values()
             for path in (ALL_SECRET if field.secret else field.shape.find_secrets((*outer, self)))
