@@ -72,9 +72,7 @@ async def test_a_conversation_on_each_transport_in_each_era(
         assert outcome(sidecar, pay) == "succeeded"
 
         async with agent.told_of_a_change():
-            assert "Nobody knows whether `slow` ran" in said(
-                await agent.call("slow", do="mismatch")
-            )
+            assert "Nobody knows whether `act` ran" in said(await agent.call("act", do="mismatch"))
         assert outcome(sidecar, log.calls[-1]) == "unknown"
         assert await agent.names() == []
         assert decision_of(await agent.call("look"))["reason"] == "SESSION_HELD"
@@ -84,7 +82,7 @@ async def test_a_conversation_on_each_transport_in_each_era(
         async with agent.told_of_a_change():
             sidecar.review.ReleaseHold(release, metadata=sidecar.admin)
         assert said(await agent.call("look")) == "done"
-        assert [call["tool"] for call in log.calls] == ["login", "pay", "slow", "look"]
+        assert [call["tool"] for call in log.calls] == ["login", "pay", "act", "look"]
 
         # Only this server is a process of its own.
         if transport == "stdio":
@@ -180,20 +178,17 @@ async def test_a_protocol_error_is_an_ordinary_one(gateway, sidecar, log):
     assert session(sidecar, agent).HasField("hold")
 
 
-@pytest.mark.parametrize(("tool", "is_held"), [("act", False), ("slow", True)])
-async def test_a_call_that_breaks_off_is_sent_once_and_is_unknown(
-    tool, is_held, gateway, sidecar, log
-):
+async def test_a_call_that_breaks_off_is_sent_once_and_holds_the_session(gateway, sidecar, log):
     async with gateway.agent() as agent:
-        assert "Nobody knows" in said(await agent.call(tool, do="mismatch"))
+        assert "Nobody knows" in said(await agent.call("act", do="mismatch"))
     [call] = log.calls
     assert outcome(sidecar, call) == "unknown"
-    assert session(sidecar, agent).HasField("hold") == is_held
+    assert session(sidecar, agent).HasField("hold")
 
 
 @pytest.mark.parametrize("era", ERAS)
-@pytest.mark.parametrize(("tool", "is_held"), [("act", False), ("look", False), ("slow", True)])
-async def test_a_cancelled_call_is_unknown_and_holds_only_what_is_at_stake(
+@pytest.mark.parametrize(("tool", "is_held"), [("act", True), ("look", False)])
+async def test_a_cancelled_call_is_unknown_and_holds_the_session_unless_it_is_a_lookup(
     tool, is_held, era, gateway, sidecar, log
 ):
     async with gateway.agent(era) as agent:

@@ -80,17 +80,15 @@ async def test_a_server_on_http_that_is_down_is_sent_nothing_and_is_dialled_agai
             assert len(log.calls) == 3 and outcome(sidecar, log.calls[-1]) == "unknown"
 
 
-async def test_a_call_that_runs_out_of_time_holds_only_what_is_at_stake(tmp_path, bank, log):
+async def test_a_call_that_runs_out_of_time_holds_the_session(tmp_path, bank, log):
     policy = POLICY.replace(": {params: json}", ": {params: json, timeout: 5s}")
-    async with sidecar_for(write_policy(tmp_path, policy, PROTO)) as sidecar:
-
-        async def is_held(tool):
-            async with in_process(sidecar, from_url(bank)) as agent:
-                assert "no answer came in time" in said(await agent.call(tool, do="hang"))
-                return (await agent.call("look")).is_error
-
-        assert await asyncio.gather(is_held("act"), is_held("slow")) == [False, True]
-    assert sorted(call["tool"] for call in log.calls) == ["act", "look", "slow"]
+    async with (
+        sidecar_for(write_policy(tmp_path, policy, PROTO)) as sidecar,
+        in_process(sidecar, from_url(bank)) as agent,
+    ):
+        assert "no answer came in time" in said(await agent.call("act", do="hang"))
+        assert decision_of(await agent.call("look"))["reason"] == "SESSION_HELD"
+    assert [call["tool"] for call in log.calls] == ["act"]
 
 
 async def test_its_own_sidecar_keeps_a_review_over_a_restart_and_reloads(

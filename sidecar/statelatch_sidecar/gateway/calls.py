@@ -152,7 +152,8 @@ class _Call:
         except UpstreamUnavailable as error:
             return await self._not_sent(decision_id, error.summary)
         except anyio.get_cancelled_exc_class():
-            await self.gate.reports.send(self._no_result, decision_id, "The call was cancelled.")
+            why = "The call was cancelled."
+            await self.gate.reports.send(session.report_unknown, decision_id, why)
             raise
         except Exception as error:
             return await self._broke_off(target, grant, error)
@@ -171,9 +172,10 @@ class _Call:
         self, target: UpstreamTool, grant: Grant, left_s: float
     ) -> types.CallToolResult:
         async def report_no_result() -> None:
-            # An overdue lookup holds nothing.
+            # This holds the session only if something is at stake. An overdue lookup holds nothing.
             if not self.lookup:
-                await self._no_result(grant.decision_id, "The call has no result yet.")
+                why = "The call has no result yet."
+                await self.proposal.session.report_tool_error(grant.decision_id, why)
 
         gate, params = self.gate, self._params(target.tool, grant)
         gate.grant = grant
@@ -200,24 +202,14 @@ class _Call:
             params["task"] = sent.task or {}
         return params
 
-    @property
-    def _no_result(self) -> Reporter:
-        """The report on a call that was sent and has no answer.
-
-        `tool_error` holds the session only if something is at stake. Otherwise no later decision
-        depends on the outcome, and a person would have nothing to settle. It would count a lookup
-        as failed, though, and `unknown` holds no session for a lookup.
-        """
-        session = self.proposal.session
-        return session.report_unknown if self.lookup else session.report_tool_error
-
     async def _broke_off(
         self, target: UpstreamTool, grant: Grant, error: Exception
     ) -> types.CallToolResult:
         """Report a call that was sent and has no result. Raises an error that the host may see."""
         why = "no answer came in time" if isinstance(error, TimeoutError) else describe(error)
-        gate, is_answer = self.gate, _is_answer(error)
-        report = self.proposal.session.report_tool_error if is_answer else self._no_result
+        gate, session, is_answer = self.gate, self.proposal.session, _is_answer(error)
+        # With no answer, a write may still be running, and a repeat of it could run twice.
+        report = session.report_tool_error if is_answer else session.report_unknown
         reply = await gate.reports.send(report, grant.decision_id, f"The call broke off: {why}.")
         if results.withholds_error(grant, reply):
             why = "the call broke off"
