@@ -219,3 +219,25 @@ async def test_a_record_that_masks_less_of_a_result_than_today_still_verifies(da
 
     forge(data, 4, unmask)
     assert (await verified(data, decisions=True)).problems == []
+
+
+@pytest.mark.parametrize(
+    ("action", "edit"),
+    [
+        ("{result: t.Login}", lambda body: body["settlement"].pop("secrets")),
+        (
+            "{result: t.Login}",
+            lambda body: (body.pop("withhold"), body["settlement"].pop("result")),
+        ),
+        ("{result: t.Checked}", lambda body: body["settlement"].update(secrets=[[]])),
+    ],
+)
+async def test_a_record_that_masks_a_result_in_any_other_way_is_forged(data, action, edit):
+    yaml = YAML.replace("echo: {params: t.Login}", f"echo: {action}")
+    async with served(policy_from(yaml, PROTO), data) as sidecar:
+        await sidecar.agent.OpenSession(opening())
+        decision = (await sidecar.agent.Propose(proposal("echo"))).decision
+        await sidecar.agent.Report(report(decision, {"ok": True, "pin": SECRET}))
+    assert (await verified(data, decisions=True)).problems == []
+    forge(data, 4, lambda _header, body: edit(body))
+    assert "gives another" in str((await verified(data, decisions=True)).problems)

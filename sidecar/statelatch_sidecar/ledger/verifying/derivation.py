@@ -27,8 +27,9 @@ from statelatch_sidecar.domain.values import canonical
 from statelatch_sidecar.engine import Policies, decide
 from statelatch_sidecar.ledger.verifying.findings import Findings
 from statelatch_sidecar.ledger.verifying.rebuilt import RebuiltState
+from statelatch_sidecar.policy.inputs import result_secrets
 from statelatch_sidecar.policy.loader import load_stored_policy
-from statelatch_sidecar.policy.model import Policy
+from statelatch_sidecar.policy.model import Action, Policy
 from statelatch_sidecar.policy.problems import PolicyError
 
 # A release may word these otherwise without a new revision.
@@ -57,6 +58,18 @@ class _Command:
     expected: list[Record] | None
     # Its session had user messages then that retention has removed since.
     lacks_messages: bool = False
+    # The action whose grant it settles, as the grant's policy has it.
+    settled: Action | None = None
+
+    def next_difference(self, stored: Record) -> str | None:
+        """Say how a record differs from the next that is expected, which this takes."""
+        assert self.expected
+        derived = self.expected.pop(0)
+        difference = _difference(stored, derived)
+        if difference and self.settled and derived.body.withhold:
+            # Masking by name came without a new revision, so a record may lack exactly that.
+            return _difference(stored, _masked_by_type(derived, self.settled)) and difference
+        return difference
 
 
 class _StoredPolicies(dict[str, Policy]):
@@ -108,7 +121,7 @@ class Derivation:
                 self._findings.fail(header.position, "no command accounts for it")
         elif command.expected == []:
             self._differs(command, header.position, "running its command again does not give it")
-        elif command.expected and (difference := _difference(record, command.expected.pop(0))):
+        elif command.expected and (difference := command.next_difference(record)):
             self._differs(command, header.position, difference)
 
     def finish(self) -> None:
@@ -134,9 +147,13 @@ class Derivation:
                 texts = (policy.text.yaml, *policy.text.imports.values())
                 command.lacks_messages = any(map(_MAY_READ_MESSAGES.search, texts))
             try:
-                return list(decide(policies, state, recorded, header.actor, header.time_us).records)
+                result = decide(policies, state, recorded, header.actor, header.time_us)
+                grant = result.decision_state and result.decision_state.grant
+                if grant and isinstance(recorded, Report | Release):
+                    command.settled = self._policies[grant.policy_version].actions.get(grant.action)
             except (CallError, KeyError) as error:
                 return error
+            return list(result.records)
 
         if isinstance(found := await self._state.read(run), list):
             command.expected = found
@@ -186,7 +203,7 @@ def _difference(stored: Record, derived: Record) -> str | None:
     ignored = WORDING | _BOOKKEEPING if is_earlier else WORDING
     members = [
         *_members_that_differ(stored.header, derived.header, _SEALING),
-        *_members_that_differ(stored.body, _masked_as(stored.body, derived.body), ignored),
+        *_members_that_differ(stored.body, derived.body, ignored),
     ]
     if is_earlier and "verdict" in members and derived.header.verdict:
         today = f"{derived.header.verdict} {derived.header.reason or ''}".strip()
@@ -194,15 +211,15 @@ def _difference(stored: Record, derived: Record) -> str | None:
     return f"running its command again gives another {', '.join(members)}" if members else None
 
 
-def _masked_as(stored: Body, derived: Body) -> Body:
-    """A release may mask more of a tool's output without a new revision, so leave that out."""
-    if not (derived.withhold and isinstance(derived.command, Report | Release)):
-        return derived
-    settlement = derived.settlement
-    if settlement and stored.settlement:
-        result = settlement.result if stored.withhold else None
-        settlement = replace(settlement, result=result, secrets=stored.settlement.secrets)
-    return replace(derived, withhold=stored.withhold, settlement=settlement)
+def _masked_by_type(record: Record, action: Action) -> Record:
+    """Return an outcome's record as it was written before secrets were also masked by name."""
+    settlement = record.body.settlement
+    if settlement and not action.has_secrets:
+        settlement = replace(settlement, result=None, secrets=())
+    elif settlement and settlement.secrets:
+        settlement = replace(settlement, secrets=result_secrets(action, settlement.result))
+    body = replace(record.body, withhold=action.has_secrets, settlement=settlement)
+    return replace(record, body=body)
 
 
 def _members_that_differ(
