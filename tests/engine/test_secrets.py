@@ -165,6 +165,8 @@ def reported(action, **report):
         ({"result": "json"}, r'{"a": "kept", "w\u006frd": "swordfish"}'),
         ({"result": "json"}, json.dumps({"a": "kept", "body": json.dumps(LOGIN)})),
         ({"result": "json", "result_format": "yaml"}, "a: kept\nb:\n  word: swordfish"),
+        ({"result": "text"}, r'{"a": "kept", "w\u006frd": "swordfish"}'),
+        ({"result": "text", "result_format": "yaml"}, "a: kept\nword: swordfish"),
         ({"result": "text"}, """Found {'word': "it's swordfish", 'a': 'kept'}."""),
         ({"result": "text"}, '{"a": "kept"}\n{"word": ["a", "swordfish'),
     ],

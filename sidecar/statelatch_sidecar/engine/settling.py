@@ -34,6 +34,7 @@ from statelatch_sidecar.policy.inputs import Checked, read_result, result_secret
 from statelatch_sidecar.policy.model import Action, Policy, Step
 from statelatch_sidecar.policy.problems import listing
 from statelatch_sidecar.policy.secret_names import secrets_by_name, text_masked_by_name
+from statelatch_sidecar.policy.shapes import TEXT
 from statelatch_sidecar.policy.tool_calls import fitted
 
 _SUCCEEDED = Settlement(Outcome.SUCCEEDED)
@@ -72,6 +73,8 @@ class Settling:
                 work.forget_lets()
         if output and policy.has_secrets and text_masked_by_name(policy, action, output) != output:
             self._withhold("result_text", "error")
+            if action and action.result is TEXT:
+                self._withhold("result")
 
     def by_report(self, report: Report) -> Settlement:
         """Settle the grant as its host or its backend reports."""
