@@ -218,3 +218,13 @@ async def test_what_init_writes_opens_all_that_the_server_has(tmp_path):
             assert said(await host.call_tool("capabilities")) == "elicitation roots sampling"
             assert not any("mcp_" in tool.name for tool in (await host.list_tools()).tools)
         assert not any("deny" in each for each in await stage.history())
+
+
+async def test_a_secret_that_is_named_like_a_key_of_mcp_withholds_no_listing(tmp_path):
+    proto = "message Person { string name = 1 [debug_redact = true]; }"
+    async with (
+        scene(tmp_path, POLICY, "legacy", proto=proto) as stage,
+        stage.host("legacy") as host,
+    ):
+        assert PROMPT["name"] in [each.name for each in (await host.list_prompts()).prompts]
+        assert (await host.list_resources()).resources

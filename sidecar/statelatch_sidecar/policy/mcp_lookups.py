@@ -61,6 +61,8 @@ LOOKUPS = (
 )
 LOOKUP_OF = {method: lookup for lookup in LOOKUPS for method in lookup.methods}
 ACTIONS = frozenset(lookup.action for lookup in LOOKUPS)
+# The actions whose result is MCP's own JSON, and no tool's.
+LISTINGS = frozenset(each.action for each in LOOKUPS if each.methods[0].endswith("/list"))
 
 
 def lookups_for(capabilities: Collection[str]) -> list[McpLookup]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from statelatch_sidecar.domain.values import ALL_SECRET, REDACTED, Json, Secrets, json_text
 from statelatch_sidecar.formats.strict_json import JsonError, exact_text, parse_json
 from statelatch_sidecar.policy.inputs import parse_result
+from statelatch_sidecar.policy.mcp_lookups import LISTINGS
 from statelatch_sidecar.policy.model import Action, Policy
 from statelatch_sidecar.policy.shapes import ListShape, MapShape, MessageShape, Shape
 
@@ -31,7 +32,9 @@ class _Patterns(NamedTuple):
 def text_masked_by_name(policy: Policy, action: Action | None, text: str) -> str:
     """Return a tool's output with its secret fields masked. Output with none stays as it is."""
     patterns = _patterns(policy.types.secret_field_names) if policy.has_secrets else None
-    if not (patterns and patterns.mention.search(text)):
+    # A listing's keys, such as `name`, are the protocol's, and match a secret's only by chance.
+    is_listing = action and action.name in LISTINGS
+    if is_listing or not (patterns and patterns.mention.search(text)):
         return text
     try:
         value = parse_result(action, text) if action else parse_json(text)
