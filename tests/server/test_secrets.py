@@ -206,38 +206,26 @@ async def test_a_repeated_report_is_masked_by_a_policy_that_only_the_ledger_has(
     assert "u1" in again.masked_text and SECRET not in again.masked_text
 
 
-async def test_a_record_that_masks_less_of_a_result_than_today_still_verifies(data):
-    yaml = YAML.replace("echo: {params: t.Login}", "echo: {result: t.Checked}")
-    async with served(policy_from(yaml, PROTO), data) as sidecar:
-        await sidecar.agent.OpenSession(opening())
-        decision = (await sidecar.agent.Propose(proposal("echo"))).decision
-        reply = await sidecar.agent.Report(report(decision, {"ok": True, "pin": SECRET}))
-    assert json.loads(reply.masked_text) == {"ok": True, "pin": "[redacted]"}
-
-    def unmask(_header, body):
-        del body["withhold"], body["settlement"]["result"]
-
-    forge(data, 4, unmask)
-    assert (await verified(data, decisions=True)).problems == []
+def unmask(body):
+    del body["withhold"], body["settlement"]["result"]
 
 
 @pytest.mark.parametrize(
     ("action", "edit"),
     [
         ("{result: t.Login}", lambda body: body["settlement"].pop("secrets")),
-        (
-            "{result: t.Login}",
-            lambda body: (body.pop("withhold"), body["settlement"].pop("result")),
-        ),
+        ("{result: t.Login}", unmask),
+        ("{result: t.Checked}", unmask),
         ("{result: t.Checked}", lambda body: body["settlement"].update(secrets=[[]])),
     ],
 )
-async def test_a_record_that_masks_a_result_in_any_other_way_is_forged(data, action, edit):
+async def test_a_record_that_masks_a_result_otherwise_than_its_policy_is_forged(data, action, edit):
     yaml = YAML.replace("echo: {params: t.Login}", f"echo: {action}")
     async with served(policy_from(yaml, PROTO), data) as sidecar:
         await sidecar.agent.OpenSession(opening())
         decision = (await sidecar.agent.Propose(proposal("echo"))).decision
-        await sidecar.agent.Report(report(decision, {"ok": True, "pin": SECRET}))
+        reply = await sidecar.agent.Report(report(decision, {"ok": True, "pin": SECRET}))
+    assert "[redacted]" in reply.masked_text and SECRET not in reply.masked_text
     assert (await verified(data, decisions=True)).problems == []
     forge(data, 4, lambda _header, body: edit(body))
     assert "gives another" in str((await verified(data, decisions=True)).problems)

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
-from statelatch_sidecar.domain.commands import Release, Report
 from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.domain.record import (
     ENGINE_REVISION,
@@ -27,9 +26,8 @@ from statelatch_sidecar.domain.values import canonical
 from statelatch_sidecar.engine import Policies, decide
 from statelatch_sidecar.ledger.verifying.findings import Findings
 from statelatch_sidecar.ledger.verifying.rebuilt import RebuiltState
-from statelatch_sidecar.policy.inputs import result_secrets
 from statelatch_sidecar.policy.loader import load_stored_policy
-from statelatch_sidecar.policy.model import Action, Policy
+from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.problems import PolicyError
 
 # A release may word these otherwise without a new revision.
@@ -58,18 +56,6 @@ class _Command:
     expected: list[Record] | None
     # Its session had user messages then that retention has removed since.
     lacks_messages: bool = False
-    # The action whose grant it settles, as the grant's policy has it.
-    settled: Action | None = None
-
-    def next_difference(self, stored: Record) -> str | None:
-        """Say how a record differs from the next that is expected, which this takes."""
-        assert self.expected
-        derived = self.expected.pop(0)
-        difference = _difference(stored, derived)
-        if difference and self.settled and derived.body.withhold:
-            # Masking by name came without a new revision, so a record may lack exactly that.
-            return _difference(stored, _masked_by_type(derived, self.settled)) and difference
-        return difference
 
 
 class _StoredPolicies(dict[str, Policy]):
@@ -121,7 +107,7 @@ class Derivation:
                 self._findings.fail(header.position, "no command accounts for it")
         elif command.expected == []:
             self._differs(command, header.position, "running its command again does not give it")
-        elif command.expected and (difference := command.next_difference(record)):
+        elif command.expected and (difference := _difference(record, command.expected.pop(0))):
             self._differs(command, header.position, difference)
 
     def finish(self) -> None:
@@ -147,13 +133,9 @@ class Derivation:
                 texts = (policy.text.yaml, *policy.text.imports.values())
                 command.lacks_messages = any(map(_MAY_READ_MESSAGES.search, texts))
             try:
-                result = decide(policies, state, recorded, header.actor, header.time_us)
-                grant = result.decision_state and result.decision_state.grant
-                if grant and isinstance(recorded, Report | Release):
-                    command.settled = self._policies[grant.policy_version].actions.get(grant.action)
+                return list(decide(policies, state, recorded, header.actor, header.time_us).records)
             except (CallError, KeyError) as error:
                 return error
-            return list(result.records)
 
         if isinstance(found := await self._state.read(run), list):
             command.expected = found
@@ -209,17 +191,6 @@ def _difference(stored: Record, derived: Record) -> str | None:
         today = f"{derived.header.verdict} {derived.header.reason or ''}".strip()
         return f"its verdict was {stored.header.verdict}, and would now be {today}"
     return f"running its command again gives another {', '.join(members)}" if members else None
-
-
-def _masked_by_type(record: Record, action: Action) -> Record:
-    """Return an outcome's record as it was written before secrets were also masked by name."""
-    settlement = record.body.settlement
-    if settlement and not action.has_secrets:
-        settlement = replace(settlement, result=None, secrets=())
-    elif settlement and settlement.secrets:
-        settlement = replace(settlement, secrets=result_secrets(action, settlement.result))
-    body = replace(record.body, withhold=action.has_secrets, settlement=settlement)
-    return replace(record, body=body)
 
 
 def _members_that_differ(
