@@ -152,8 +152,10 @@ class _Call:
         except UpstreamUnavailable as error:
             return await self._not_sent(decision_id, error.summary)
         except anyio.get_cancelled_exc_class():
-            why = "The call was cancelled."
-            await self.gate.reports.send(session.report_unknown, decision_id, why)
+            # Whoever gives up a question or a task knows where the call stood.
+            is_lifted = self.gate.deadline and self.gate.deadline.is_lifted
+            end = session.report_tool_error if is_lifted else session.report_unknown
+            await self.gate.reports.send(end, decision_id, "The call was cancelled.")
             raise
         except Exception as error:
             return await self._broke_off(target, grant, error)

@@ -75,8 +75,8 @@ class CallQueue:
 class Deadline:
     """Ends a call with its grant, unless the call waits for the host's answer or for a task.
 
-    Just before the grant ends, the sidecar is given notice that the call has no result. Unlike
-    silence, that holds the session only if something is at stake. A late result still settles it.
+    Just before such a call's grant ends, the sidecar is given notice that it has no result. Unlike
+    a timeout, that holds the session only if something is at stake. A late result still settles it.
     """
 
     def __init__(
@@ -87,24 +87,31 @@ class Deadline:
         report_no_result: Callable[[], Awaitable[object]],
     ) -> None:
         self.place = place
-        self._left_s, self._queue, self._report_no_result = left_s, queue, report_no_result
+        self._queue, self._report_no_result = queue, report_no_result
+        self._end_time = anyio.current_time() + left_s
+        self._notice_time = self._end_time - min(_NOTICE_S, left_s / 10)
         self._scope = anyio.CancelScope()
+        self._notice_timer: asyncio.TimerHandle | None = None
         self._notice: asyncio.Task[None] | None = None
         self._is_over = self._is_task = False
+
+    @property
+    def is_lifted(self) -> bool:
+        """Whether the call may outlast its grant."""
+        return self._notice_timer is not None
 
     @asynccontextmanager
     async def running(self, *, enforced: bool) -> AsyncIterator[None]:
         """Run the call in the block. Raises `TimeoutError` if it is enforced, and is cut short."""
-        loop, left_s = asyncio.get_running_loop(), self._left_s
-        notice = loop.call_later(left_s - min(_NOTICE_S, left_s / 10), self.give_notice)
-        expiry = loop.call_later(left_s, self.place.leave)
+        expiry = asyncio.get_running_loop().call_at(self._end_time, self.place.leave)
         try:
-            with anyio.fail_after(left_s if enforced else None) as self._scope:
+            with anyio.fail_at(self._end_time if enforced else None) as self._scope:
                 yield
         finally:
             self._is_over = True
-            notice.cancel()
             expiry.cancel()
+            if self._notice_timer:
+                self._notice_timer.cancel()
             if self._notice:
                 # After the call's own report, the notice would conflict with it.
                 with anyio.CancelScope(shield=True):
@@ -113,7 +120,7 @@ class Deadline:
     @contextmanager
     def asking(self, *, may_be_abandoned: bool) -> Iterator[None]:
         """Wait for the host's answer in the block. The call may then outlast its grant."""
-        self._scope.deadline = math.inf
+        self._lift()
         with ExitStack() as waiting:
             if may_be_abandoned and not self._is_task:
                 self._queue.unanswered.append(self)
@@ -122,7 +129,8 @@ class Deadline:
 
     def became_task(self) -> None:
         """Let the call outlast its grant, and later calls be decided beside it."""
-        self._is_task, self._scope.deadline = True, math.inf
+        self._is_task = True
+        self._lift()
         self.place.admit_next()
 
     def give_notice(self) -> asyncio.Task[None]:
@@ -136,3 +144,8 @@ class Deadline:
 
         self._notice = self._notice or asyncio.create_task(report())
         return self._notice
+
+    def _lift(self) -> None:
+        if not (self._is_over or self.is_lifted):
+            self._scope.deadline, loop = math.inf, asyncio.get_running_loop()
+            self._notice_timer = loop.call_at(self._notice_time, self.give_notice)
