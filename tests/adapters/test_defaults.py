@@ -1,11 +1,13 @@
 """No value that a tool supplies by itself runs unchecked."""
 
+import dataclasses
 import json
 
+import pydantic
 import pytest
 from langchain.agents import create_agent
 from langchain_core.tools import StructuredTool
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import AliasChoices, BaseModel, Field, SecretStr
 
 from statelatch import Client, guarded
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION
@@ -76,6 +78,35 @@ def test_a_secret_default_and_an_alias_are_not_mistaken(start):
     calls = [{"letter": plain, "copies": 1}, {"letter": keyed}, {"letter": keyed, "copies": 1}]
     results = start([note]).say("note", [("note", each) for each in calls], "done").results
     assert [text.split()[-1] for text in results] == ["`letter.key`.", "`copies`.", "noted"]
+
+
+@in_python
+def test_a_renamed_or_derived_field_is_no_default(start):
+    class Letter(BaseModel):
+        sender: str = Field(validation_alias=AliasChoices("from", "by"))
+
+    @pydantic.dataclasses.dataclass
+    class Stamp:
+        kind: str = Field(alias="class")
+        cents: int = Field(alias="price", default_factory=lambda: 85)
+
+    @dataclasses.dataclass
+    class Sheets:
+        count: int
+        pages: int = dataclasses.field(init=False)
+
+        def __post_init__(self):
+            self.pages = 2 * self.count
+
+    def note(letter: Letter, stamp: Stamp, sheets: Sheets) -> str:
+        """Keep a note."""
+        return "noted"
+
+    given = {"letter": {"from": "ann"}, "sheets": {"count": 1}}
+    stamps = [{"class": "first", "price": 1}, {"class": "first", "cents": 85}]
+    calls = [("note", given | {"stamp": stamp}) for stamp in stamps]
+    results = start([note]).say("note", calls, "done").results
+    assert [text.split()[-1] for text in results] == ["noted", "`stamp.price`."]
 
 
 @pytest.mark.parametrize("kind", ["pydantic"])

@@ -12,7 +12,7 @@ from enum import Enum
 from functools import partial
 from inspect import Parameter
 from pathlib import PurePath
-from typing import Any, NoReturn
+from typing import Any
 from uuid import UUID
 
 from statelatch._decisions import Grant
@@ -118,13 +118,13 @@ def _is_receiver(function: Callable[..., Any], name: str, value: object) -> bool
     return name in ("self", "cls") and any(kind.__qualname__ == owner for kind in kinds)
 
 
-def _no_json_form(value: object) -> NoReturn:
-    raise TypeError(f"a {type(value).__name__} has no JSON form")
+def json_form(value: Any, *, built: bool = False) -> Any:
+    """Return a value as JSON has it, without its own serializer, which may hide a part.
 
-
-def json_form(value: Any, otherwise: Callable[[object], Any] = _no_json_form) -> Any:
-    """Return a value as JSON has it, without its own serializer, which may hide a part."""
-    convert = partial(json_form, otherwise=otherwise)
+    If the value was `built` from params, what has no JSON form becomes text, and the fields that
+    no param can set are left out.
+    """
+    convert = partial(json_form, built=built)
     if isinstance(value, Enum):
         return convert(value.value)
     if value is None or isinstance(value, str | int | float):
@@ -144,22 +144,31 @@ def json_form(value: Any, otherwise: Callable[[object], Any] = _no_json_form) ->
     if dataclasses.is_dataclass(value) or hasattr(type(value), "model_fields"):
         return {
             name: convert(each)
-            for name, each, default in _fields(value)
+            for name, each, default in _fields(value, settable_only=built)
             if not (each is None and default is None)
         }
-    if type(value).__module__ == "pydantic.networks":
+    if built or type(value).__module__ == "pydantic.networks":
         return str(value)
-    return otherwise(value)
+    raise TypeError(f"a {type(value).__name__} has no JSON form")
 
 
-def _fields(value: Any) -> Iterator[tuple[str, object, object]]:
+def _fields(value: Any, *, settable_only: bool) -> Iterator[tuple[str, object, object]]:
     """Yield the name, value and default of each field of a dataclass or a Pydantic model."""
     if dataclasses.is_dataclass(value):
+        described = getattr(value, "__pydantic_fields__", {})
         for field in dataclasses.fields(value):
-            yield field.name, getattr(value, field.name), field.default
+            if field.init or not settable_only:
+                shown = _name_in_schema(field.name, described.get(field.name))
+                yield shown, getattr(value, field.name), field.default
         return
     for name, field in type(value).model_fields.items():
-        shown = field.validation_alias if isinstance(field.validation_alias, str) else name
-        yield shown, getattr(value, name), field.default
+        yield _name_in_schema(name, field), getattr(value, name), field.default
     for name, each in (value.model_extra or {}).items():
         yield name, each, Parameter.empty
+
+
+def _name_in_schema(name: str, field: object) -> str:
+    """Return a Pydantic field's first alias that is a plain name, or else its own name."""
+    alias = getattr(field, "validation_alias", None)
+    choices = getattr(alias, "choices", [alias])
+    return next((each for each in choices if isinstance(each, str)), name)

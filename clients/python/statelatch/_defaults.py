@@ -63,7 +63,7 @@ class ToolDefaults:
         """
         stated = dict(_stated_defaults(grant.params, self._schema, self._schema))
         try:
-            for path in (*stated, *_additions(grant.params, json_form(arguments, otherwise=str))):
+            for path in (*stated, *_additions(grant.params, json_form(arguments, built=True))):
                 if await self._is_declared(path) and await self._is_enforced():
                     raise tool_refusal(grant.action, f"needs a value for `{_spelt(path)}`")
         except SidecarError as error:
