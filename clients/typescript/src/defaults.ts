@@ -18,7 +18,12 @@ import { isObject } from "./values.js";
 // A comment, a string, a name or number, a spread, an arrow, or else one character.
 const TOKEN =
   /\/\/.*|\/\*[\s\S]*?\*\/|(["'`])(?:\\[\s\S]|(?!\1)[^\\])*\1|[\p{IDC}$]+|\.{3}|=>|\S/gu;
-const EMPTY = /^(undefined|void0|null|false|0n?|""|''|\[]|\{})$/;
+const EMPTY = /^(undefined|void0|null|false|!1|0n?|""|''|``|\[]|\{})$/;
+// Where JavaScript may spell a literal otherwise than JSON: a string, a bare key, a minifier's
+// boolean or fraction, a separator of digits, or a trailing comma.
+const SPELLING =
+  /(["'`])((?:\\[\s\S]|(?!\1)[^\\])*)\1|(?<=[{,])([a-z]\w*)(?=:)|![01]|(?<!\d)\.|(?<=\d)_|,(?=[\]}])/gi;
+const IN_JSON: Record<string, string> = { "!0": "true", "!1": "false", ".": "0.", _: "", ",": "" };
 
 interface Default {
   /** The names and list positions that lead to its param. */
@@ -99,8 +104,13 @@ export class ToolDefaults {
 }
 
 function literal(text: string): unknown {
+  const json = text.replace(SPELLING, (word, _quote, content?: string, key?: string) => {
+    const plain = content ?? key;
+    if (plain === undefined) return IN_JSON[word] ?? word;
+    return /\\|\$\{/.test(plain) ? word : JSON.stringify(plain);
+  });
   try {
-    return JSON.parse(text.replace(/^'([^"'\\]*)'$/, '"$1"'));
+    return JSON.parse(json);
   } catch {
     return undefined;
   }

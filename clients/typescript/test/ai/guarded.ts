@@ -77,6 +77,13 @@ test("a function's literal default is checked, unless the policy's type lacks it
   assert.deepEqual(await pay({ payee: "ann" }), ["ann", 7, "1"]);
 });
 
+test("a literal default is read however a person or a minifier spells it", async () => {
+  const params = "a=!0,b=!1,c=.5,d=1_000,e=`x`,f=['!0',`.`,],g={k:-.5},h=``";
+  const source = `return function note({${params}}){return[a,b,c,d,e,f,g,h]}`;
+  const note = guarded(await open(), new Function(source)());
+  assert.deepEqual(await note({}), [true, false, 0.5, 1000, "x", ["!0", "."], { k: -0.5 }, ""]);
+});
+
 test("a default that is computed, or that an edit uncovers, does not run", async () => {
   const session = await open();
   type Params = { size: number; disk?: string; how?: { passes?: number }; tags?: string[] };
