@@ -319,6 +319,13 @@ def test_a_first_step_that_only_reads_can_be_a_lookup_whose_errors_hold_nothing(
     assert learned.has_every_scenario()
 
 
+def test_a_rare_call_that_takes_only_prose_does_not_wait_for_the_first_step():
+    hand_over = call("hand_over", summary="wants to speak to a person")
+    learned = Learned(library(number) + [hand_over] * (number < 4) for number in range(20))
+    assert learned.stops(hand_over) == []
+    assert learned.stops(library(30)[1]) == ["find_member_first"]
+
+
 def test_an_amount_may_be_negative_only_where_one_was():
     def steps(number):
         line = {"lines": [{"amount": number + 1}]}

@@ -25,6 +25,7 @@ from statelatch_sidecar.authoring.learning.structure import (
     infer,
     is_plural,
     last_name,
+    members_of,
     reach,
 )
 from statelatch_sidecar.authoring.learning.vocabulary import Vocabulary
@@ -146,13 +147,17 @@ class Action:
     @cached_property
     def takes_only_prose(self) -> bool:
         """Whether all its params are free text, as those of a note or a summary are."""
-        return bool(self.scalars) and all(
-            not param.is_enum
-            and 2 * sum(isinstance(v, str) and v.count(" ") > 1 for v in param.values)
-            > len(param.values)
-            for param in self.scalars
-            if param.values
+        if not self.scalars:
+            # Too few calls to type the params may still show that they are prose.
+            members = members_of(call.params or {} for call in self.successes)
+            return bool(members) and all(map(_is_prose, members.values()))
+        return all(
+            not param.is_enum and _is_prose(param.values) for param in self.scalars if param.values
         )
+
+
+def _is_prose(values: Sequence[Any]) -> bool:
+    return 2 * sum(isinstance(each, str) and each.count(" ") > 1 for each in values) > len(values)
 
 
 def described_actions(
