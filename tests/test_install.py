@@ -16,6 +16,7 @@ from tests.support.policies import ORDERING, ROOT
 from tests.support.sidecars import spawned
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]
+UV = [sys.executable, "-m", "uv", "--quiet"]
 PHRASES = "phrases: [That is all., I will close this., We are done.]"
 
 
@@ -25,15 +26,19 @@ def run(*command, cwd):
     return done.stdout
 
 
-def from_wheel(folder):
-    run(*PIP, "wheel", "--no-deps", ROOT, cwd=folder)
-    return next(folder.glob("*.whl"))
+def from_wheel(folder, environment):
+    run(*UV, "build", "--wheel", "--out-dir", folder, ROOT, cwd=folder)
+    wheel = next(folder.glob("*.whl"))
+    run(*UV, "pip", "install", "--python", environment, wheel, cwd=folder)
+    return wheel
 
 
-def from_git(folder):
+def from_git(folder, environment):
     if not (ROOT / ".git").exists():
         lacking("this copy is not a git checkout")
-    return f"git+{ROOT.as_uri()}"
+    url = f"git+{ROOT.as_uri()}"
+    run(*PIP, "--python", environment, "install", "--no-compile", url, cwd=folder)
+    return url
 
 
 @pytest.fixture(scope="module")
@@ -41,17 +46,14 @@ def environment(tmp_path_factory):
     """Shared, so that the dependencies are installed once."""
     folder = tmp_path_factory.mktemp("environment")
     run(sys.executable, "-m", "venv", "--without-pip", folder, cwd=folder)
-    uv = [sys.executable, "-m", "uv", "pip", "install", "--python", folder]
-    run(*uv, "--requirement", ROOT / "pyproject.toml", cwd=folder)
+    run(*UV, "pip", "install", "--python", folder, "-r", ROOT / "pyproject.toml", cwd=folder)
     return folder
 
 
 @pytest.mark.parametrize("source", [from_wheel, from_git])
 def test_serve_and_replay_run_once_installed(source, environment, tmp_path):
-    pip = [*PIP, "--python", environment]
-    run(*pip, "uninstall", "--yes", "statelatch", cwd=tmp_path)
-    origin = source(tmp_path)
-    run(*pip, "install", "--no-compile", origin, cwd=tmp_path)
+    run(*UV, "pip", "uninstall", "--python", environment, "statelatch", cwd=tmp_path)
+    origin = source(tmp_path, environment)
     command = environment / "bin" / "statelatch"
     policy = shutil.copytree(ORDERING.parent, tmp_path / "ordering") / "policy.yaml"
 

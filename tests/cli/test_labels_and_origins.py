@@ -4,10 +4,11 @@ import itertools
 
 import grpc
 import pytest
+from anyio.from_thread import start_blocking_portal
 
 from statelatch.v1.admin_service_pb2 import RemoveLabelsRequest
 from tests.cli.running import over_grpc, told
-from tests.console.harness import opened
+from tests.console.harness import Office, write_files
 
 POLICY = """
     tags: {outward: It sends something out.}
@@ -41,7 +42,8 @@ _request_ids = map(str, itertools.count())
 
 @pytest.fixture(scope="module")
 def office(tmp_path_factory):
-    with opened(tmp_path_factory.mktemp("labels"), masks=False, policy=POLICY) as office:
+    write_files(folder := tmp_path_factory.mktemp("labels"), POLICY, masks=False)
+    with start_blocking_portal() as portal, Office(portal, folder) as office:
         yield office
 
 

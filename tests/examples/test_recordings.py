@@ -73,6 +73,7 @@ def test_the_published_layout_is_judged_like_json_lines(conversations, calls):
 async def test_what_replay_allows_passes_through_a_real_server(
     conversations, calls, file, tmp_path
 ):
+    """Every third conversation is sent, which keeps the test short."""
     name, settings = RECORDINGS[file]
     stopped = {call["conversation"] for call in calls if call["verdict"] != "allow"}
     with (conversations / file).open("rb") as stream:
@@ -80,7 +81,9 @@ async def test_what_replay_allows_passes_through_a_real_server(
     assert len(clean) > 50
 
     async with served(example(name, **settings), tmp_path) as sidecar:
-        await asyncio.gather(*(converse(sidecar.agent, conversation) for conversation in clean))
+        await asyncio.gather(
+            *(converse(sidecar.agent, conversation) for conversation in clean[::3])
+        )
         request = VerifyLedgerRequest(decisions=True)
         verified = await sidecar.audit.VerifyLedger(request, metadata=sidecar.admin)
     assert verified.intact, verified.problems

@@ -3,6 +3,8 @@
 import os
 import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 import grpc
 import pytest
@@ -90,15 +92,22 @@ def test_a_read_only_disk_stops_a_start_and_can_still_be_verified(disk, policy):
     subprocess.run([*disk.command, "verify", "--data", disk.data], check=True)
 
 
-def test_files_that_turn_read_only_fail_calls_until_they_can_be_written(tmp_path, policy):
+@pytest.fixture
+def on_disk():
+    """The system's temporary folder may be in memory. This one outlasts a reboot."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        yield Path(folder)
+
+
+def test_files_that_turn_read_only_fail_calls_until_they_can_be_written(on_disk, policy):
     """Linux will not remount a disk that is being written, but ext4 can freeze its files."""
-    data = tmp_path / "data"
+    data = on_disk / "data"
     with spawned(policy, data) as sidecar:
         sidecar.agent.OpenSession(opening())
         files = [*data.glob("ledger.db"), *data.glob("ledger.db-wal")]
         kind = subprocess.run(["stat", "-fc%T", data], capture_output=True, text=True).stdout
         if "ext" not in kind or not shutil.which("chattr"):
-            pytest.skip("this needs chattr, and a temporary folder on ext4")
+            pytest.skip("this needs chattr, and /var/tmp on ext4")
         if subprocess.run(["chattr", "+i", *files]).returncode:
             pytest.skip("this user may not make a file immutable")
         try:

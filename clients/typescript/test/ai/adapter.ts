@@ -22,7 +22,7 @@ import {
 import { Client, type Session } from "statelatch-client";
 import { type GuardOptions, guard, isNotice, reviewId } from "statelatch-client/ai";
 import { z } from "zod";
-import { failing, Relay, until } from "../support.js";
+import { failing, Relay, Sidecar, until } from "../support.js";
 import { answering, finish, resultsIn, type Step, scripted } from "./models.js";
 import { client, open, posted, sidecar } from "./shop.js";
 
@@ -421,28 +421,37 @@ test("only the user's own words are sent as the user's", async (t) => {
   assert.match(JSON.stringify(requests[0]?.prompt.at(-1)), /a summary.*<statelatch>/);
 });
 
-test("a tool streams its early outputs, unless they may hold a secret", async () => {
-  const stepwise = (last: object) =>
-    tool({
-      inputSchema: z.object({}),
-      async *execute() {
-        yield { number: NUMBER };
-        yield last;
-      },
-    });
-  const tools = { note: stepwise({ done: true }), card: stepwise({ number: NUMBER }) };
-  const calls: Step = Object.keys(tools).map((name) => [name, {}]);
-  const settings = await guard(
-    { model: scripted([calls]).model, prompt: "go", tools },
-    await open(),
-  );
-  const outputs: Record<string, string[]> = { note: [], card: [] };
+/** Run a tool that yields a card's number and then `last`, and return what the stream shows. */
+async function streamedOutputs(session: Session, name: string, last: object) {
+  const stepwise = tool({
+    inputSchema: z.object({ order_id: z.string().optional() }),
+    async *execute() {
+      yield { number: NUMBER };
+      yield last;
+    },
+  });
+  const calls: Step = [[name, name === "find_order" ? { order_id: "A-1" } : {}]];
+  const model = scripted([calls]).model;
+  const settings = await guard({ model, prompt: "go", tools: { [name]: stepwise } }, session);
+  const outputs: string[] = [];
   for await (const part of streamText(settings).fullStream) {
-    if (part.type === "tool-result") outputs[part.toolName]?.push(JSON.stringify(part.output));
+    if (part.type === "tool-result") outputs.push(JSON.stringify(part.output));
   }
-  assert.deepEqual(outputs.note, [`{"number":"${NUMBER}"}`, '{"done":true}', '{"done":true}']);
+  return outputs;
+}
+
+test("a tool streams its early outputs, unless the policy has a secret", async (t) => {
+  const plain = await new Sidecar("examples/gateway/policy.yaml").start();
+  t.after(() => plain.remove());
+  const session = await new Client({ address: plain.address }).openSession("streaming");
+  const [early, last] = [`{"number":"${NUMBER}"}`, '{"price_cents":1}'];
+  const streamed = await streamedOutputs(session, "find_order", { price_cents: 1 });
+  assert.deepEqual(streamed, [early, last, last]);
+
+  assert.deepEqual(await streamedOutputs(await open(), "note", { price_cents: 1 }), [last, last]);
+  const masked = await streamedOutputs(await open(), "card", { number: NUMBER });
   assert.deepEqual(
-    outputs.card?.map((output) => /redacted/.test(output)),
+    masked.map((output) => /redacted/.test(output)),
     [true, true],
   );
 });
