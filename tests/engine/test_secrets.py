@@ -194,6 +194,12 @@ def test_other_output_stays_as_it_is(text):
     assert seen is None and not outcome.withhold
 
 
+def test_a_name_inside_a_longer_word_hides_no_error():
+    action = {"result": "json", "result_format": "yaml"}
+    assert reported(action, error="Error: bad password: [")[1] is None
+    assert reported(action, error="Error: bad word: [")[1] == "[redacted]"
+
+
 def test_a_users_own_words():
     guard = {"name": "g", "require": "said == ''", "else": "review"}
     s = script({"let": {"said": "session.user_messages[0]"}, "guards": [guard]})

@@ -23,7 +23,7 @@ class _Patterns(NamedTuple):
     """The regular expressions for one policy's secret names."""
 
     name: re.Pattern[str]
-    # A name, or an escape that may spell a part of one.
+    # A name as a whole word, or an escape that may spell a part of one.
     mention: re.Pattern[str]
     # A name as a quoted key, and its value, as in JSON that is cut short or set in other text.
     member: re.Pattern[str]
@@ -81,5 +81,5 @@ def _patterns(names: frozenset[str]) -> _Patterns:
     letters = {re.sub("[-_]", "", name).lower() for name in names}
     name = "|".join("[-_]?".join(map(re.escape, each)) for each in sorted(letters))
     member = rf"""(["'][-_]?(?:{name})\\*+["']\s*+:\s*+){_VALUE}"""
-    sources = (f"[-_]?(?:{name})", rf"{name}|\\[ux]", member)
+    sources = (f"[-_]?(?:{name})", rf"(?<![a-z])(?:{name})(?![a-z])|\\[ux]", member)
     return _Patterns(*(re.compile(source, re.IGNORECASE | re.DOTALL) for source in sources))
