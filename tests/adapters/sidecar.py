@@ -80,24 +80,17 @@ class Sidecar:
             request = ResumeAgentRequest(request_id=uuid4().hex)
             self.administer.ResumeAgent(request, metadata=self.admin)
 
-    def in_shadow_mode(self):
-        return self._edited(self._policy, lambda text: f"mode: shadow\n{text}")
-
-    def without_secrets(self):
-        proto = self._policy.with_name("shop.proto")
-        return self._edited(proto, lambda text: text.replace(" [debug_redact = true]", ""))
-
     @contextlib.contextmanager
-    def _edited(self, file, edit):
-        original = file.read_text()
-        self._reload(file, edit(original))
+    def in_shadow_mode(self):
+        original = self._policy.read_text()
+        self._reload(f"mode: shadow\n{original}")
         try:
             yield
         finally:
-            self._reload(file, original)
+            self._reload(original)
 
-    def _reload(self, file, text):
-        file.write_text(text)
+    def _reload(self, text):
+        self._policy.write_text(text)
         self.administer.ReloadPolicy(ReloadPolicyRequest(), metadata=self.admin)
 
 

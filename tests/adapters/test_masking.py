@@ -79,6 +79,24 @@ def test_no_message_of_a_command_repeats_the_secret(latch, config, as_dict):
     assert NUMBER not in repr(state)
 
 
+@pytest.mark.parametrize("value", [CARD, {"brand": "visa"}], ids=["secret", "harmless"])
+@pytest.mark.parametrize("as_block", [False, True])
+def test_what_another_tool_adds_to_its_result_stays_unless_it_has_a_secret(
+    latch, config, value, as_block
+):
+    @tool
+    def note(runtime: ToolRuntime) -> Command:
+        """Take a note."""
+        blocks = [{"type": "text", "text": "noted"}, *[{"type": "json", "json": value}] * as_block]
+        result = ToolMessage(blocks, tool_call_id=runtime.tool_call_id)
+        added = [] if as_block else [HumanMessage(json.dumps(value))]
+        return Command(update={"messages": [result, *added]})
+
+    agent = create_agent(script([("note", {})], "done"), [note], middleware=[latch])
+    shown = repr(agent.invoke(HELLO, config))
+    assert ("noted" in shown, "visa" in shown) == (True, value is not CARD)
+
+
 def test_a_step_that_runs_again_gets_the_masked_result(latch, config):
     model = script(ASK, "done", ASK, "done")
     graph = own_graph(latch, model, [tool(giving(CARD))]).compile(InMemorySaver())

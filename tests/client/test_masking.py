@@ -5,7 +5,7 @@ import json
 import pytest
 
 from statelatch import NoEffect, ReportError, ToolCall
-from tests.client.bank import Card, raising
+from tests.client.bank import RENT, Card, Receipt, raising
 
 NUMBER = "4111111111111111"
 CARD = {"brand": "visa", "number": NUMBER}
@@ -25,6 +25,31 @@ def test_the_message_is_masked_and_the_value_is_not(session, value):
 def test_output_that_no_type_describes_is_withheld(session, tool):
     message = session.run("card", {}, tool).message
     assert ("is withheld" in message, NUMBER in message) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("other_text", "is_left_out"),
+    [("The number is not here.", False), (json.dumps(CARD), True), ("x" * 5 * 2**20, True)],
+    ids=["harmless", "secret", "too long to screen"],
+)
+@pytest.mark.parametrize("method", ["report", "report_error", "report_tool_error"])
+def test_other_text_is_left_out_if_it_may_hold_a_secret(session, method, other_text, is_left_out):
+    decision_id = session.propose("note", {}).decision_id
+    reply = getattr(session, method)(decision_id, "Noted.", other_text=other_text)
+    assert reply.HasField("masked_text") == is_left_out
+    assert reply.masked_text == "Noted." * is_left_out
+
+
+def test_a_secret_past_the_end_of_the_longest_report_is_not_shown(session):
+    text = " " * 3 * 2**20 + json.dumps(CARD)
+    assert NUMBER not in session.run("note", {}, lambda _: text).message
+
+
+def test_a_late_packed_result_is_withheld(session):
+    decision_id = session.propose("pay", RENT).decision_id
+    session.report(decision_id, Receipt(cents=1))
+    reply = session.report(decision_id, Receipt(cents=2))
+    assert reply.conflict and "is withheld" in reply.masked_text
 
 
 def test_an_undelivered_result_stays_out_of_the_errors_text():

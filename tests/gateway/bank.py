@@ -89,7 +89,9 @@ class Bank(Server):
                 why = "On this error, the SDK's client calls again."
                 raise MCPError(types.HEADER_MISMATCH, why)
             case "refuse":
-                raise MCPError(types.INVALID_PARAMS, "Those params are wrong.")
+                raise MCPError(
+                    types.INVALID_PARAMS, "Those params are wrong.", arguments.get("data")
+                )
             case "return":
                 return types.CallToolResult.model_validate(arguments["result"])
             case "environment":

@@ -103,6 +103,26 @@ async def test_no_part_of_a_result_or_an_error_repeats_the_secret(sidecar, bank)
         assert json.loads(said(unmarked)) == MASKED and "4111" not in str(unmarked)
 
 
+async def test_a_secret_in_a_part_that_the_policy_does_not_read_is_left_out(sidecar, bank):
+    def results(value):
+        text, done = json.dumps(value), block("done")
+        return [
+            {"content": [done, {"type": "resource", "resource": {"uri": "a://b", "text": text}}]},
+            {"content": [done], "_meta": value},
+            {"content": [done | {"_meta": value}]},
+            {"content": [block(text)], "structuredContent": {"result": "done"}},
+            {"content": [done], "structuredContent": value, "isError": True},
+        ]
+
+    async with in_process(sidecar, {"bank": ServerConfig(url=bank)}) as agent:
+        for given in results(CARD):
+            result = await agent.call("act", do="return", result=given)
+            assert said(result) == "done" and "4111" not in str(result)
+        for given in results({"brand": "visa"}):
+            assert "visa" in str(await agent.call("act", do="return", result=given))
+        assert "4111" not in str(await agent.call("act", do="refuse", data=CARD))
+
+
 async def test_a_result_that_the_sidecar_could_not_mask_is_withheld(tmp_path, bank, log):
     go = tmp_path / "go"
     with spawned(write_policy(tmp_path, POLICY, PROTO), tmp_path / "data") as sidecar:

@@ -678,7 +678,11 @@ type ReportRequest struct {
 	//	*ReportRequest_ToolError
 	Report isReportRequest_Report `protobuf_oneof:"report"`
 	// How much of the entities to return.
-	EntityView    EntityView `protobuf:"varint,6,opt,name=entity_view,json=entityView,proto3,enum=statelatch.v1.EntityView" json:"entity_view,omitempty"`
+	EntityView EntityView `protobuf:"varint,6,opt,name=entity_view,json=entityView,proto3,enum=statelatch.v1.EntityView" json:"entity_view,omitempty"`
+	// Any other text of the tool's output that the model would see, such as an attachment. No rule
+	// reads it, and it is not recorded. If the policy has secrets, and this text holds one or is over
+	// 512 KiB, the response has a `masked_text` without it.
+	OtherText     string `protobuf:"bytes,8,opt,name=other_text,json=otherText,proto3" json:"other_text,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -777,6 +781,13 @@ func (x *ReportRequest) GetEntityView() EntityView {
 		return x.EntityView
 	}
 	return EntityView_ENTITY_VIEW_UNSPECIFIED
+}
+
+func (x *ReportRequest) GetOtherText() string {
+	if x != nil {
+		return x.OtherText
+	}
+	return ""
 }
 
 type isReportRequest_Report interface {
@@ -3442,7 +3453,7 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"\x06params\x18\x03 \x01(\v2\x14.google.protobuf.AnyH\x00R\x06paramsB\v\n" +
 	"\targuments\"F\n" +
 	"\x0fProposeResponse\x123\n" +
-	"\bdecision\x18\x01 \x01(\v2\x17.statelatch.v1.DecisionR\bdecision\"\x9e\x02\n" +
+	"\bdecision\x18\x01 \x01(\v2\x17.statelatch.v1.DecisionR\bdecision\"\xbd\x02\n" +
 	"\rReportRequest\x12\x1f\n" +
 	"\vdecision_id\x18\x01 \x01(\tR\n" +
 	"decisionId\x12!\n" +
@@ -3454,7 +3465,9 @@ const file_statelatch_v1_agent_service_proto_rawDesc = "" +
 	"\n" +
 	"tool_error\x18\a \x01(\tH\x00R\ttoolError\x12:\n" +
 	"\ventity_view\x18\x06 \x01(\x0e2\x19.statelatch.v1.EntityViewR\n" +
-	"entityViewB\b\n" +
+	"entityView\x12\x1d\n" +
+	"\n" +
+	"other_text\x18\b \x01(\tR\totherTextB\b\n" +
 	"\x06report\"\x98\x02\n" +
 	"\x0eReportResponse\x120\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x16.statelatch.v1.OutcomeR\aoutcome\x12\x1c\n" +

@@ -107,9 +107,9 @@ type Prompt struct {
 	// Every action of the policy that is enforced for this session, offered or not. The policy's other
 	// actions are in shadow mode. An action's own `mode` can differ from the policy's.
 	EnforcedActions []string `protobuf:"bytes,9,rep,name=enforced_actions,json=enforcedActions,proto3" json:"enforced_actions,omitempty"`
-	// Every action of the policy whose output may have secrets masked, offered or not. A masked
-	// result need not fit the tool's own output schema.
-	MaskedActions []string `protobuf:"bytes,10,rep,name=masked_actions,json=maskedActions,proto3" json:"masked_actions,omitempty"`
+	// The policy has secrets, so the output of any tool may be masked. A masked result need not fit
+	// the tool's own output schema.
+	HasSecrets    bool `protobuf:"varint,10,opt,name=has_secrets,json=hasSecrets,proto3" json:"has_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -207,18 +207,18 @@ func (x *Prompt) GetEnforcedActions() []string {
 	return nil
 }
 
-func (x *Prompt) GetMaskedActions() []string {
+func (x *Prompt) GetHasSecrets() bool {
 	if x != nil {
-		return x.MaskedActions
+		return x.HasSecrets
 	}
-	return nil
+	return false
 }
 
 var File_statelatch_v1_prompt_proto protoreflect.FileDescriptor
 
 const file_statelatch_v1_prompt_proto_rawDesc = "" +
 	"\n" +
-	"\x1astatelatch/v1/prompt.proto\x12\rstatelatch.v1\"\xce\x02\n" +
+	"\x1astatelatch/v1/prompt.proto\x12\rstatelatch.v1\"\xc8\x02\n" +
 	"\x06Prompt\x12\x16\n" +
 	"\x06system\x18\x01 \x01(\tR\x06system\x12\x18\n" +
 	"\acontext\x18\x02 \x01(\tR\acontext\x12,\n" +
@@ -229,9 +229,10 @@ const file_statelatch_v1_prompt_proto_rawDesc = "" +
 	"\aactions\x18\x06 \x03(\tR\aactions\x12'\n" +
 	"\x0fbackend_actions\x18\a \x03(\tR\x0ebackendActions\x12\x16\n" +
 	"\x06shadow\x18\b \x01(\bR\x06shadow\x12)\n" +
-	"\x10enforced_actions\x18\t \x03(\tR\x0fenforcedActions\x12%\n" +
-	"\x0emasked_actions\x18\n" +
-	" \x03(\tR\rmaskedActions*q\n" +
+	"\x10enforced_actions\x18\t \x03(\tR\x0fenforcedActions\x12\x1f\n" +
+	"\vhas_secrets\x18\n" +
+	" \x01(\bR\n" +
+	"hasSecrets*q\n" +
 	"\n" +
 	"ToolFormat\x12\x1b\n" +
 	"\x17TOOL_FORMAT_UNSPECIFIED\x10\x00\x12\x19\n" +

@@ -101,6 +101,8 @@ class ToolOutput:
 
     value: Any = field(repr=False)
     text: str = field(repr=False)
+    # What the model would see of `value` besides `text`, such as a further message.
+    other_text: str = field(default="", repr=False)
 
 
 class ToolStopped(Exception):
@@ -276,7 +278,7 @@ async def _reported(session: AsyncSession, decision: Decision, run: _Run) -> Too
 def _report_on(result: ToolOutput | NoEffect | ToolError) -> tuple[ReportRequest, object]:
     """Return the report on a run's result, and the value for a `ReportError` to keep."""
     if isinstance(result, ToolOutput):
-        return payloads.result(result.text), result.text
+        return payloads.result(result.text, result.other_text), result.text
     if isinstance(result, NoEffect):
         return payloads.error(runner.no_effect_text(result)), result
     return payloads.tool_error(str(result) or "The tool failed."), result

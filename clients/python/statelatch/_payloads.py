@@ -28,6 +28,8 @@ _TOOL_FORMATS = {
 # Over the 1 MiB that the sidecar keeps of a report, and under the 4 MiB that it receives. A longer
 # text is thus recorded as too long, where gRPC would refuse it and leave the outcome unknown.
 _REPORT_BYTES = 3 * 1024 * 1024
+# Over the 512 KiB that the sidecar screens, so that it takes a longer text to hold a secret.
+_OTHER_TEXT_BYTES = 768 * 1024
 
 
 def new_id() -> str:
@@ -56,22 +58,23 @@ def tool_format(name: ToolFormat) -> "prompt_pb2.ToolFormat.ValueType":
     return _TOOL_FORMATS[name]
 
 
-def result(value: object) -> pb.ReportRequest:
+def result(value: object, other_text: str = "") -> pb.ReportRequest:
     if isinstance(value, Message):
-        return pb.ReportRequest(result=_packed(value))
-    return pb.ReportRequest(result_text=_cut(as_text(value)))
+        other_text, _ = _split(other_text, _OTHER_TEXT_BYTES)
+        return pb.ReportRequest(result=_packed(value), other_text=other_text)
+    return _report("result_text", as_text(value), other_text)
 
 
-def error(text: str) -> pb.ReportRequest:
-    return pb.ReportRequest(error=_cut(sendable(text)))
+def error(text: str, other_text: str = "") -> pb.ReportRequest:
+    return _report("error", text, other_text)
 
 
-def tool_error(text: str) -> pb.ReportRequest:
-    return pb.ReportRequest(tool_error=_cut(sendable(text)))
+def tool_error(text: str, other_text: str = "") -> pb.ReportRequest:
+    return _report("tool_error", text, other_text)
 
 
 def unknown(text: str) -> pb.ReportRequest:
-    return pb.ReportRequest(unknown=_cut(sendable(text)))
+    return _report("unknown", text, "")
 
 
 def as_text(value: object) -> str:
@@ -117,8 +120,19 @@ def _plain(value: object) -> object:
     raise TypeError(f"a value of type {type(value).__name__} has no JSON form")
 
 
-def _cut(text: str) -> str:
-    return text.encode()[:_REPORT_BYTES].decode(errors="ignore")
+def _report(kind: str, text: str, other_text: str) -> pb.ReportRequest:
+    """Build a report that gRPC can carry. What is cut from `text` is still screened for secrets."""
+    text, cut_off = _split(text, _REPORT_BYTES)
+    other_text, _ = _split(cut_off + other_text, _OTHER_TEXT_BYTES)
+    fields: dict[str, Any] = {kind: text, "other_text": other_text}
+    return pb.ReportRequest(**fields)
+
+
+def _split(text: str, limit_bytes: int) -> tuple[str, str]:
+    """Return as much of a text as fits in the limit, and the rest."""
+    text = sendable(text)
+    head = text.encode()[:limit_bytes].decode(errors="ignore")
+    return head, text[len(head) :]
 
 
 def _packed(message: Message) -> any_pb2.Any:

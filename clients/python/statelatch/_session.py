@@ -176,20 +176,29 @@ class AsyncSession:
         )
         return await proposals.propose(self._transport, request, options, self._ask_user)
 
-    async def report(self, decision_id: str, result: object) -> pb.ReportResponse:
+    async def report(
+        self, decision_id: str, result: object, *, other_text: str = ""
+    ) -> pb.ReportResponse:
         """Report what a grant's tool returned: text, a Protobuf message, or a value for JSON.
 
-        If the response has `masked_text`, show a model that in place of the result.
+        `other_text` is whatever else the model would see of the tool's output. If the response has
+        `masked_text`, show a model that in place of both.
         """
-        return await runner.report(self._transport, decision_id, payloads.result(result))
+        request = payloads.result(result, other_text)
+        return await runner.report(self._transport, decision_id, request)
 
-    async def report_error(self, decision_id: str, why: str) -> pb.ReportResponse:
+    async def report_error(
+        self, decision_id: str, why: str, *, other_text: str = ""
+    ) -> pb.ReportResponse:
         """Report that a grant's action failed, and certainly had no effect."""
-        return await runner.report(self._transport, decision_id, payloads.error(why))
+        return await runner.report(self._transport, decision_id, payloads.error(why, other_text))
 
-    async def report_tool_error(self, decision_id: str, error: str) -> pb.ReportResponse:
+    async def report_tool_error(
+        self, decision_id: str, error: str, *, other_text: str = ""
+    ) -> pb.ReportResponse:
         """Report a tool's error that may have followed an effect. It holds only if that matters."""
-        return await runner.report(self._transport, decision_id, payloads.tool_error(error))
+        request = payloads.tool_error(error, other_text)
+        return await runner.report(self._transport, decision_id, request)
 
     async def report_unknown(self, decision_id: str, why: str) -> pb.ReportResponse:
         """Report that a grant's action may have had an effect. A later report can settle it."""

@@ -15,6 +15,8 @@ import type * as pb from "./v1.js";
 // Over the 1 MiB that the sidecar keeps of a report, and under the 4 MiB that it receives. A longer
 // text is thus recorded as too long, where gRPC would refuse it and leave the outcome unknown.
 const REPORT_BYTES = 3 * 1024 * 1024;
+// Over the 512 KiB that the sidecar screens, so that it takes a longer text to hold a secret.
+const OTHER_TEXT_BYTES = 768 * 1024;
 
 /** A Protobuf message with its schema, which the message itself does not carry. */
 export class Typed<S extends DescMessage = DescMessage> {
@@ -36,7 +38,8 @@ export function typed<S extends DescMessage>(schema: S, fields: MessageInitShape
 
 /** A string is JSON text, as a model writes a call's arguments. */
 export type Payload = Typed | object | string | null | undefined;
-export type Report = pb.ReportRequest["report"];
+type FailureKind = "error" | "toolError" | "unknown";
+export type Report = Pick<pb.ReportRequest, "report" | "otherText">;
 
 export function params(value: Payload): pb.Call["arguments"] {
   if (value instanceof Typed) return { case: "params", value: packed(value) };
@@ -49,12 +52,14 @@ export function data(value: Payload): pb.SendEventRequest["payload"] {
 }
 
 export function result(value: unknown): Report {
-  if (value instanceof Typed) return { case: "result", value: packed(value) };
-  return { case: "resultText", value: cut(asText(value)) };
+  if (value instanceof Typed) {
+    return { report: { case: "result", value: packed(value) }, otherText: "" };
+  }
+  return textReport("resultText", asText(value));
 }
 
-export function failure(kind: "error" | "toolError" | "unknown", why: string): Report {
-  return { case: kind, value: cut(sendable(why)) };
+export function failure(kind: FailureKind, why: string): Report {
+  return textReport(kind, sendable(why));
 }
 
 export function asText(value: unknown): string {
@@ -66,9 +71,16 @@ export function sendable(text: string): string {
   return text.replace(/\p{Surrogate}/gu, (half) => `\\u${half.charCodeAt(0).toString(16)}`);
 }
 
-function cut(text: string): string {
-  if (Buffer.byteLength(text) <= REPORT_BYTES) return text;
-  return text.slice(0, new TextEncoder().encodeInto(text, new Uint8Array(REPORT_BYTES)).read);
+/** A report that gRPC can carry. What is cut from `text` is still screened for secrets. */
+function textReport(kind: "resultText" | FailureKind, text: string): Report {
+  const value = cut(text, REPORT_BYTES);
+  const otherText = cut(text.slice(value.length), OTHER_TEXT_BYTES);
+  return { report: { case: kind, value }, otherText };
+}
+
+function cut(text: string, limitBytes: number): string {
+  if (Buffer.byteLength(text) <= limitBytes) return text;
+  return text.slice(0, new TextEncoder().encodeInto(text, new Uint8Array(limitBytes)).read);
 }
 
 function packed({ schema, message }: Typed) {

@@ -68,8 +68,8 @@ export async function run<T>(
   let report: payloads.Report;
   let text: string;
   try {
-    report = payloads.result(value);
-    text = report.case === "resultText" ? report.value : payloads.asText(value);
+    text = payloads.asText(value);
+    report = payloads.result(value instanceof payloads.Typed ? value : text);
   } catch (error) {
     // The value may say that the action worked or that it did not; a later report can tell.
     const problem = `\`${grant.action}\` ran, but its result cannot be serialised`;

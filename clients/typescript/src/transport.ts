@@ -47,7 +47,8 @@ export class Transport {
   }
 
   report(decisionId: string, report: Report): Promise<pb.ReportResponse> {
-    const reply = this.call(agent.report, { decisionId, report, entityView: pb.EntityView.NONE });
+    const request = { decisionId, ...report, entityView: pb.EntityView.NONE };
+    const reply = this.call(agent.report, request);
     this.#reports.add(reply);
     return reply.finally(() => this.#reports.delete(reply));
   }

@@ -225,6 +225,12 @@ test("the message masks a result's secret, and the value does not", async () => 
   }
 });
 
+test("a secret past the end of the longest report is not shown", async () => {
+  const value = `${" ".repeat(3 * 1024 * 1024)}{"phone_number": "${PHONE}"}`;
+  const { message } = await (await open()).run("note", {}, () => value);
+  assert.equal(message.includes(PHONE), false);
+});
+
 test("output that no type describes is withheld where it may hold a secret", async () => {
   for (const tool of [() => `Call ${PHONE}`, throwing(new NoEffect(PHONE))]) {
     const { message } = await (await open()).run("customer", {}, tool);

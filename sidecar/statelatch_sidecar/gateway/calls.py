@@ -5,10 +5,11 @@ a proposal's answer is always awaited, and a grant is always reported.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -17,6 +18,7 @@ from mcp import types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from statelatch import Decision, Grant
+from statelatch.v1.agent_service_pb2 import ReportResponse
 from statelatch_sidecar.gateway import proposals, results
 from statelatch_sidecar.gateway.gate import Gate
 from statelatch_sidecar.gateway.messages import InputRefused, Payload, as_payload
@@ -161,12 +163,14 @@ class _Call:
             return await self._broke_off(target, grant, error)
 
         text = results.result_text(result)
-        report: Reporter = session.report
+        other_text = results.other_text(as_payload(result), text) if grant.screened else ""
+        report: Callable[..., Awaitable[ReportResponse]] = session.report
         if result.is_error:
             # A server also sets `isError` when a tool raises after it has done its work.
             harmless = self.lookup or results.had_no_effect(self.rules, target.name, text)
             report = session.report_error if harmless else session.report_tool_error
             text = text or "The tool gave an error with no text."
+        report = partial(report, other_text=other_text)
         reply = await self.gate.reports.send(report, decision_id, text)
         return results.reported(result, grant, reply)
 
@@ -211,7 +215,9 @@ class _Call:
         why = "no answer came in time" if isinstance(error, TimeoutError) else describe(error)
         gate, session, is_answer = self.gate, self.proposal.session, _is_answer(error)
         # With no answer, a write may still be running, and a repeat of it could run twice.
-        report = session.report_tool_error if is_answer else session.report_unknown
+        report: Reporter = session.report_unknown
+        if is_answer:
+            report = partial(session.report_tool_error, other_text=results.error_data(error))
         reply = await gate.reports.send(report, grant.decision_id, f"The call broke off: {why}.")
         if results.withholds_error(grant, reply):
             why = "the call broke off"

@@ -85,7 +85,8 @@ async def _complete(gate: Gate, method: str, params: Payload) -> Payload:
     nothing: Payload = {"completion": {"values": []}}
     _servers(gate, "completions")  # Raises if no server has any.
     subject = "prompts/get" if ref["type"] == "ref/prompt" else "resources/read"
-    if not gate.permits(subject) or gate.masks(subject):
+    assert gate.offer
+    if not gate.permits(subject) or gate.offer.has_secrets:
         return nothing
     if ref["type"] == "ref/prompt":
         upstream, name = await _prompt_server(gate, ref["name"])

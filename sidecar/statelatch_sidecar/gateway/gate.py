@@ -3,6 +3,7 @@
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -86,10 +87,6 @@ class Gate:
         assert self.offer
         return self.offer.permits(LOOKUP_OF[method].action)
 
-    def masks(self, method: str) -> bool:
-        assert self.offer
-        return LOOKUP_OF[method].action in self.offer.masked_actions
-
     async def look_up(
         self, method: str, params: Payload, fetch: Callable[[], Awaitable[Payload]]
     ) -> Payload:
@@ -109,13 +106,15 @@ class Gate:
         try:
             result = await fetch()
         except BaseException as error:
-            why = describe(error)
-            reply = await self.reports.send(remote.report_error, grant.decision_id, why)
+            report_error = partial(remote.report_error, other_text=results.error_data(error))
+            reply = await self.reports.send(report_error, grant.decision_id, describe(error))
             if results.withholds_error(grant, reply) and isinstance(error, Exception):
                 raise refusal(f"`{method}` failed, and its error is withheld.") from None
             raise
         text = _text(method, result)
-        reply = await self.reports.send(remote.report, grant.decision_id, text)
+        other_text = results.other_text(result, text) if grant.screened else ""
+        report = partial(remote.report, other_text=other_text)
+        reply = await self.reports.send(report, grant.decision_id, text)
         whole = types.CallToolResult(content=[types.TextContent(text=text)])
         shown = results.reported(whole, grant, reply)
         if shown is whole:
@@ -153,7 +152,7 @@ class Gate:
 
         try:
             offer = self.offer or await self.session.offer()
-            if lookup.capability == "sampling" and offer.masked_actions:
+            if lookup.capability == "sampling" and offer.has_secrets:
                 raise refusal("the policy keeps secrets from the model, and this cannot be masked")
             # Were it proposed, a server could run up the model's corrections, and hold the session.
             if not offer.permits(lookup.action):
@@ -182,7 +181,7 @@ class Gate:
         return message if is_allowed else None
 
     def _may_withhold(self, offer: SessionOffer) -> bool:
-        return bool(offer.masked_actions or (self.grant and self.grant.screened))
+        return offer.has_secrets or bool(self.grant and self.grant.screened)
 
     async def _grant(self, proposal: ToolProposal) -> Grant:
         session, decision = proposal.session, await self._decide(proposal)

@@ -20,8 +20,7 @@ class SessionOffer:
         # The actions to list, as MCP tools.
         self.offered = _tools_by_name(prompt.tools_json)
         self.backend_actions = frozenset(prompt.backend_actions)
-        # A masked result no longer fits its tool's output schema.
-        self.masked_actions = frozenset(prompt.masked_actions)
+        self.has_secrets = prompt.has_secrets
         self._enforced_actions = frozenset(prompt.enforced_actions)
         self.policy_in_shadow = prompt.shadow
         # All the policy's actions. A stopped session, which can run none, lacks those in shadow.

@@ -2,14 +2,16 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from mcp import types
+from mcp.shared.exceptions import MCPError
 
 from statelatch import Decision, Execution, Grant
 from statelatch.v1.agent_service_pb2 import ReportResponse
 from statelatch.v1.decision_pb2 import EFFECT_WARN
+from statelatch_sidecar.gateway.messages import Payload
 
 _UNREPORTED = (
     "`{}` was called, but its output is withheld, because the sidecar could not check it. "
@@ -40,6 +42,31 @@ def result_text(result: types.CallToolResult) -> str:
     if isinstance(value, dict) and value.keys() == {"result"} and _parsed(text) != value:
         value = value["result"]
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def other_text(result: Payload, reported_text: str) -> str:
+    """Return the text of a result that the policy does not read, for the sidecar to screen."""
+    return "\n".join(text for text in _all_texts(result) if text != reported_text)
+
+
+def error_data(error: BaseException) -> str:
+    """Return the `data` of a server's protocol error as JSON, for the sidecar to screen."""
+    return json.dumps(error.data, ensure_ascii=False) if isinstance(error, MCPError) else ""
+
+
+def _all_texts(value: Any) -> Iterator[str]:
+    """Yield a payload's strings, and a server's own objects as JSON. Binary data is left out."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list):
+        for element in value:
+            yield from _all_texts(element)
+    elif isinstance(value, dict):
+        for key, member in value.items():
+            if key in ("structuredContent", "_meta"):
+                yield json.dumps(member, ensure_ascii=False)
+            elif key not in ("data", "blob"):
+                yield from _all_texts(member)
 
 
 def reported(

@@ -130,7 +130,8 @@ class ToolRegistry:
                 if action not in offer.offered:
                     continue
                 tool = _enforced(tool, offer.offered[action], narrow=offer.narrow)
-            if offer.masked_actions:
+            if offer.has_secrets:
+                # A masked result would not fit it.
                 tool = tool.model_copy(update={"output_schema": None})
             tools.append(tool if tool.name == name else tool.model_copy(update={"name": name}))
         return tools + [own for name, own in offer.offered.items() if name in offer.backend_actions]

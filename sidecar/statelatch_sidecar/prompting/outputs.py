@@ -7,6 +7,7 @@ result that does not parse, is withheld whole. Any output that is shown is also 
 import re
 from collections.abc import Iterator
 
+from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.decision import DecisionState, Effect, Grant, Outcome, Settlement
 from statelatch_sidecar.domain.values import (
     ALL_SECRET,
@@ -41,12 +42,13 @@ def is_screened(policy: Policy, grant: Grant) -> bool:
 
 
 def masked_output(
-    policy: Policy, progress: DecisionState, text: str | None, *, late: bool
+    policy: Policy, progress: DecisionState, text: str | None, *, late: bool, other_text: str = ""
 ) -> str | None:
     """Return what a model sees in place of a host's report, or None if it may see the report.
 
     `policy` is the one that issued the grant. `text` is the reported result or error, and None for
     a packed result. A `late` report came after another had settled the grant, so is unchecked.
+    `other_text` is the rest of the tool's output, which is left out whole if it may hold a secret.
     """
     grant, settlement = progress.grant, progress.settlement
     assert grant and settlement
@@ -61,9 +63,14 @@ def masked_output(
             if not succeeded or settlement.result is None or () in secrets:
                 return _SECRET_OUTPUT[settlement.outcome].format(action.name)
             return scrubbed(policy, progress, json_text(masked(settlement.result, secrets)))
+    if not policy.has_secrets:
+        return None
+    if text is None and late:
+        # The settlement has the earlier report's result, so there is no text to mask.
+        return _UNCHECKED_OUTPUT.format(grant.action)
     text = json_text(settlement.result) if text is None else text
     shown = scrubbed(policy, progress, text)
-    return None if shown == text else shown
+    return None if shown == text and _is_free_of_secrets(policy, progress, other_text) else shown
 
 
 def scrubbed(policy: Policy, progress: DecisionState, text: str) -> str:
@@ -97,6 +104,11 @@ def reads_secrets(action: Action) -> bool:
 def _may_withhold(action: Action, grant: Grant) -> bool:
     """Return whether the action's own types or rules may keep its output from the model."""
     return action.has_secrets or bool(action.postconditions and not grant.shadow)
+
+
+def _is_free_of_secrets(policy: Policy, progress: DecisionState, text: str) -> bool:
+    is_whole = len(text.encode()) <= limits.OTHER_TEXT_BYTES
+    return is_whole and scrubbed(policy, progress, text) == text
 
 
 def _without_echoes(text: str, action: Action, progress: DecisionState) -> str:

@@ -45,7 +45,7 @@ class Prompt(NamedTuple):
     backend_actions: tuple[str, ...]
     shadow: bool
     enforced_actions: tuple[str, ...]
-    masked_actions: tuple[str, ...]
+    has_secrets: bool
 
 
 def prompt_for(session: SessionView, form: ToolFormat, *, all_tools: bool = False) -> Prompt:
@@ -74,7 +74,7 @@ def prompt_for(session: SessionView, form: ToolFormat, *, all_tools: bool = Fals
             for name, action in policy.actions.items()
             if not action.mode.shadows(session.identity)
         ),
-        masked_actions=tuple(policy.actions) if policy.has_secrets else (),
+        has_secrets=policy.has_secrets,
     )
 
 

@@ -18,7 +18,7 @@ from langgraph.types import Command
 from statelatch import _notes as notes
 from statelatch._dispatcher import digest, distinct_id
 from statelatch._offers import STOP_KEY, STOP_TEXTS, Offer, RunStop, is_finished
-from statelatch._payloads import new_id
+from statelatch._payloads import new_id, output_text
 
 M = TypeVar("M", bound=BaseMessage)
 
@@ -27,6 +27,7 @@ _BACKEND_ACTIONS = "statelatch_backend_actions"
 _ACTIONS = "statelatch_actions"
 _STRICT = "statelatch_strict"
 _ANSWER = "statelatch-"
+_TEXT_OR_MEDIA = ("text", "image", "image_url", "audio", "video", "file")
 _STOP_REASON_KEYS = (
     "finish_reason",
     "finishReason",
@@ -176,17 +177,29 @@ def is_answer(message: BaseMessage) -> bool:
 
 def result_in(output: Any, call_id: str | None) -> ToolMessage | None:
     """Return a call's result in a tool's output: a message, a command, or a list of these."""
-    return next((found for found in _results(output) if found.tool_call_id == call_id), None)
+    results = (message for message in _messages_in(output) if isinstance(message, ToolMessage))
+    return next((result for result in results if result.tool_call_id == call_id), None)
 
 
-def _results(output: Any) -> Iterator[ToolMessage]:
-    if isinstance(output, ToolMessage):
+def other_text(output: Any, call_id: str | None) -> str:
+    """Return what a model would read of a tool's output, besides the text of the call's result."""
+    texts: list[str] = []
+    for message in _messages_in(output):
+        if not (isinstance(message, ToolMessage) and message.tool_call_id == call_id):
+            texts.append(message.text)
+        blocks = (block for block in message.content if isinstance(block, dict))
+        texts += (output_text(block) for block in blocks if block.get("type") not in _TEXT_OR_MEDIA)
+    return "\n".join(texts)
+
+
+def _messages_in(output: Any) -> Iterator[BaseMessage]:
+    if isinstance(output, BaseMessage):
         yield output
     elif isinstance(output, Command) and isinstance(output.update, Mapping):
-        yield from _results(_added_messages(output.update))
+        yield from _added_messages(output.update)
     elif isinstance(output, list):
         for item in output:
-            yield from _results(item)
+            yield from _messages_in(item)
 
 
 def _added_messages(update: Mapping[str, Any]) -> list[BaseMessage]:

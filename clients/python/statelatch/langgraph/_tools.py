@@ -128,7 +128,8 @@ class CallGuard:
         result = messages.result_in(output, call["id"])
         if result and result.status == "error":
             raise ToolError(messages.result_text(result))
-        return ToolOutput(output, messages.result_text(result))
+        other_text = messages.other_text(output, call["id"]) if grant.screened else ""
+        return ToolOutput(output, messages.result_text(result), other_text)
 
     async def _start(self, tool: BaseTool, call: ToolCall, config: RunnableConfig | None) -> Any:
         token = _running.set((self, tool.name))

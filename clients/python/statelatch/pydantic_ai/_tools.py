@@ -20,6 +20,7 @@ from pydantic_ai import (
     ModelResponse,
     ModelRetry,
     RunContext,
+    TextContent,
     ToolDefinition,
     ToolFailed,
     ToolReturn,
@@ -142,10 +143,7 @@ class _OwnTool:
             raise ToolError(failure.message) from failure
         if not isinstance(value, ToolReturn):
             value = ToolReturn(value)
-        elif grant.screened:
-            # The sidecar sees only the return value, so nothing could mask the rest.
-            value = replace(value, content=None)
-        return ToolOutput(value, _result(value).model_response_str())
+        return ToolOutput(value, _result(value).model_response_str(), _content_text(value))
 
     async def _validated(
         self, tool: ToolsetTool[Any], grant: Grant, ctx: RunContext[Any]
@@ -299,6 +297,13 @@ def _has_failed_before(answer: ToolReply) -> bool:
 
 def _result(value: ToolReturn[Any]) -> ToolReturnPart:
     return ToolReturnPart("", value.return_value)
+
+
+def _content_text(value: ToolReturn[Any]) -> str:
+    """Return the text of the message that the framework sends the model after a result."""
+    items = [value.content] if isinstance(value.content, str) else value.content or ()
+    texts = (item.content if isinstance(item, TextContent) else item for item in items)
+    return "\n".join(text for text in texts if isinstance(text, str))
 
 
 def _returned(answer: ToolReply, signal: ApprovalRequired | ModelRetry | None) -> Any:

@@ -332,6 +332,7 @@ class ReportRequest(google.protobuf.message.Message):
     UNKNOWN_FIELD_NUMBER: builtins.int
     TOOL_ERROR_FIELD_NUMBER: builtins.int
     ENTITY_VIEW_FIELD_NUMBER: builtins.int
+    OTHER_TEXT_FIELD_NUMBER: builtins.int
     decision_id: builtins.str
     """Required. The decision that gave the grant."""
     result_text: builtins.str
@@ -349,6 +350,11 @@ class ReportRequest(google.protobuf.message.Message):
     """
     entity_view: statelatch.v1.session_pb2.EntityView.ValueType
     """How much of the entities to return."""
+    other_text: builtins.str
+    """Any other text of the tool's output that the model would see, such as an attachment. No rule
+    reads it, and it is not recorded. If the policy has secrets, and this text holds one or is over
+    512 KiB, the response has a `masked_text` without it.
+    """
     @property
     def result(self) -> google.protobuf.any_pb2.Any:
         """What the tool returned, as the action's own result message."""
@@ -363,9 +369,10 @@ class ReportRequest(google.protobuf.message.Message):
         unknown: builtins.str = ...,
         tool_error: builtins.str = ...,
         entity_view: statelatch.v1.session_pb2.EntityView.ValueType = ...,
+        other_text: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["error", b"error", "report", b"report", "result", b"result", "result_text", b"result_text", "tool_error", b"tool_error", "unknown", b"unknown"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["decision_id", b"decision_id", "entity_view", b"entity_view", "error", b"error", "report", b"report", "result", b"result", "result_text", b"result_text", "tool_error", b"tool_error", "unknown", b"unknown"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["decision_id", b"decision_id", "entity_view", b"entity_view", "error", b"error", "other_text", b"other_text", "report", b"report", "result", b"result", "result_text", b"result_text", "tool_error", b"tool_error", "unknown", b"unknown"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["report", b"report"]) -> typing.Literal["result_text", "result", "error", "unknown", "tool_error"] | None: ...
 
 global___ReportRequest = ReportRequest

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1astatelatch/v1/prompt.proto\x12\rstatelatch.v1\"\xd6\x01\n\x06Prompt\x12\x0e\n\x06system\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontext\x18\x02 \x01(\t\x12\x1a\n\x12output_schema_json\x18\x03 \x01(\t\x12\x12\n\ntools_json\x18\x04 \x01(\t\x12\x0f\n\x07version\x18\x05 \x01(\t\x12\x0f\n\x07\x61\x63tions\x18\x06 \x03(\t\x12\x17\n\x0f\x62\x61\x63kend_actions\x18\x07 \x03(\t\x12\x0e\n\x06shadow\x18\x08 \x01(\x08\x12\x18\n\x10\x65nforced_actions\x18\t \x03(\t\x12\x16\n\x0emasked_actions\x18\n \x03(\t*q\n\nToolFormat\x12\x1b\n\x17TOOL_FORMAT_UNSPECIFIED\x10\x00\x12\x19\n\x15TOOL_FORMAT_ANTHROPIC\x10\x01\x12\x16\n\x12TOOL_FORMAT_GEMINI\x10\x02\x12\x13\n\x0fTOOL_FORMAT_MCP\x10\x03\x42+B\x0bPromptProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1astatelatch/v1/prompt.proto\x12\rstatelatch.v1\"\xd3\x01\n\x06Prompt\x12\x0e\n\x06system\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontext\x18\x02 \x01(\t\x12\x1a\n\x12output_schema_json\x18\x03 \x01(\t\x12\x12\n\ntools_json\x18\x04 \x01(\t\x12\x0f\n\x07version\x18\x05 \x01(\t\x12\x0f\n\x07\x61\x63tions\x18\x06 \x03(\t\x12\x17\n\x0f\x62\x61\x63kend_actions\x18\x07 \x03(\t\x12\x0e\n\x06shadow\x18\x08 \x01(\x08\x12\x18\n\x10\x65nforced_actions\x18\t \x03(\t\x12\x13\n\x0bhas_secrets\x18\n \x01(\x08*q\n\nToolFormat\x12\x1b\n\x17TOOL_FORMAT_UNSPECIFIED\x10\x00\x12\x19\n\x15TOOL_FORMAT_ANTHROPIC\x10\x01\x12\x16\n\x12TOOL_FORMAT_GEMINI\x10\x02\x12\x13\n\x0fTOOL_FORMAT_MCP\x10\x03\x42+B\x0bPromptProtoP\x01Z\x1astatelatch/v1;statelatchv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,8 +32,8 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'statelatch.v1.prompt_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'B\013PromptProtoP\001Z\032statelatch/v1;statelatchv1'
-  _globals['_TOOLFORMAT']._serialized_start=262
-  _globals['_TOOLFORMAT']._serialized_end=375
+  _globals['_TOOLFORMAT']._serialized_start=259
+  _globals['_TOOLFORMAT']._serialized_end=372
   _globals['_PROMPT']._serialized_start=46
-  _globals['_PROMPT']._serialized_end=260
+  _globals['_PROMPT']._serialized_end=257
 # @@protoc_insertion_point(module_scope)

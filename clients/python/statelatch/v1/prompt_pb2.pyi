@@ -64,7 +64,7 @@ class Prompt(google.protobuf.message.Message):
     BACKEND_ACTIONS_FIELD_NUMBER: builtins.int
     SHADOW_FIELD_NUMBER: builtins.int
     ENFORCED_ACTIONS_FIELD_NUMBER: builtins.int
-    MASKED_ACTIONS_FIELD_NUMBER: builtins.int
+    HAS_SECRETS_FIELD_NUMBER: builtins.int
     system: builtins.str
     """The same for every policy and session, so that a vendor can cache it. It holds no rule of the
     business.
@@ -85,6 +85,10 @@ class Prompt(google.protobuf.message.Message):
     """The policy as a whole is in shadow mode for this session. A host should leave its own tools and
     their schemas untouched, including the tools that the policy lacks.
     """
+    has_secrets: builtins.bool
+    """The policy has secrets, so the output of any tool may be masked. A masked result need not fit
+    the tool's own output schema.
+    """
     @property
     def actions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The actions that are offered. One that must wait for a fact, whatever its params, is not. An
@@ -103,12 +107,6 @@ class Prompt(google.protobuf.message.Message):
         actions are in shadow mode. An action's own `mode` can differ from the policy's.
         """
 
-    @property
-    def masked_actions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Every action of the policy whose output may have secrets masked, offered or not. A masked
-        result need not fit the tool's own output schema.
-        """
-
     def __init__(
         self,
         *,
@@ -121,8 +119,8 @@ class Prompt(google.protobuf.message.Message):
         backend_actions: collections.abc.Iterable[builtins.str] | None = ...,
         shadow: builtins.bool = ...,
         enforced_actions: collections.abc.Iterable[builtins.str] | None = ...,
-        masked_actions: collections.abc.Iterable[builtins.str] | None = ...,
+        has_secrets: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["actions", b"actions", "backend_actions", b"backend_actions", "context", b"context", "enforced_actions", b"enforced_actions", "masked_actions", b"masked_actions", "output_schema_json", b"output_schema_json", "shadow", b"shadow", "system", b"system", "tools_json", b"tools_json", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["actions", b"actions", "backend_actions", b"backend_actions", "context", b"context", "enforced_actions", b"enforced_actions", "has_secrets", b"has_secrets", "output_schema_json", b"output_schema_json", "shadow", b"shadow", "system", b"system", "tools_json", b"tools_json", "version", b"version"]) -> None: ...
 
 global___Prompt = Prompt

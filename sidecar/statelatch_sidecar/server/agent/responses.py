@@ -51,7 +51,9 @@ def report(
     if outputs.is_screened(policy, progress.grant):
         kind = request.WhichOneof("report")
         text = None if kind in (None, "result") else getattr(request, kind)
-        masked_text = outputs.masked_output(policy, progress, text, late=reply.conflict)
+        masked_text = outputs.masked_output(
+            policy, progress, text, late=reply.conflict, other_text=request.other_text
+        )
         if masked_text is not None:
             response.masked_text = masked_text
     return response

@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file statelatch/v1/prompt.proto.
  */
 export const file_statelatch_v1_prompt: GenFile = /*@__PURE__*/
-  fileDesc("ChpzdGF0ZWxhdGNoL3YxL3Byb21wdC5wcm90bxINc3RhdGVsYXRjaC52MSLWAQoGUHJvbXB0Eg4KBnN5c3RlbRgBIAEoCRIPCgdjb250ZXh0GAIgASgJEhoKEm91dHB1dF9zY2hlbWFfanNvbhgDIAEoCRISCgp0b29sc19qc29uGAQgASgJEg8KB3ZlcnNpb24YBSABKAkSDwoHYWN0aW9ucxgGIAMoCRIXCg9iYWNrZW5kX2FjdGlvbnMYByADKAkSDgoGc2hhZG93GAggASgIEhgKEGVuZm9yY2VkX2FjdGlvbnMYCSADKAkSFgoObWFza2VkX2FjdGlvbnMYCiADKAkqcQoKVG9vbEZvcm1hdBIbChdUT09MX0ZPUk1BVF9VTlNQRUNJRklFRBAAEhkKFVRPT0xfRk9STUFUX0FOVEhST1BJQxABEhYKElRPT0xfRk9STUFUX0dFTUlOSRACEhMKD1RPT0xfRk9STUFUX01DUBADQitCC1Byb21wdFByb3RvUAFaGnN0YXRlbGF0Y2gvdjE7c3RhdGVsYXRjaHYxYgZwcm90bzM");
+  fileDesc("ChpzdGF0ZWxhdGNoL3YxL3Byb21wdC5wcm90bxINc3RhdGVsYXRjaC52MSLTAQoGUHJvbXB0Eg4KBnN5c3RlbRgBIAEoCRIPCgdjb250ZXh0GAIgASgJEhoKEm91dHB1dF9zY2hlbWFfanNvbhgDIAEoCRISCgp0b29sc19qc29uGAQgASgJEg8KB3ZlcnNpb24YBSABKAkSDwoHYWN0aW9ucxgGIAMoCRIXCg9iYWNrZW5kX2FjdGlvbnMYByADKAkSDgoGc2hhZG93GAggASgIEhgKEGVuZm9yY2VkX2FjdGlvbnMYCSADKAkSEwoLaGFzX3NlY3JldHMYCiABKAgqcQoKVG9vbEZvcm1hdBIbChdUT09MX0ZPUk1BVF9VTlNQRUNJRklFRBAAEhkKFVRPT0xfRk9STUFUX0FOVEhST1BJQxABEhYKElRPT0xfRk9STUFUX0dFTUlOSRACEhMKD1RPT0xfRk9STUFUX01DUBADQitCC1Byb21wdFByb3RvUAFaGnN0YXRlbGF0Y2gvdjE7c3RhdGVsYXRjaHYxYgZwcm90bzM");
 
 /**
  * What to tell a model about a session as it stands. Use `output_schema_json` with a model that
@@ -90,12 +90,12 @@ export type Prompt = Message<"statelatch.v1.Prompt"> & {
   enforcedActions: string[];
 
   /**
-   * Every action of the policy whose output may have secrets masked, offered or not. A masked
-   * result need not fit the tool's own output schema.
+   * The policy has secrets, so the output of any tool may be masked. A masked result need not fit
+   * the tool's own output schema.
    *
-   * @generated from field: repeated string masked_actions = 10;
+   * @generated from field: bool has_secrets = 10;
    */
-  maskedActions: string[];
+  hasSecrets: boolean;
 };
 
 /**
