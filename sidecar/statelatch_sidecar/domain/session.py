@@ -100,6 +100,11 @@ class Status(Frozen, frozen=True):
         return min([pending.expire_us for pending in self.pending]) if self.pending else None
 
     @property
+    def grants(self) -> list[Pending]:
+        """Its open grants, which are the calls that may be running."""
+        return [pending for pending in self.pending if not pending.review]
+
+    @property
     def waiting_ids(self) -> set[str]:
         """The decisions that are not over: those with an open grant or review, or a hold."""
         return {p.decision_id for p in self.pending} | {hold.decision_id for hold in self.holds}

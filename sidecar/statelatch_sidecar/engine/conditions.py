@@ -11,7 +11,7 @@ from statelatch_sidecar.domain import limits
 from statelatch_sidecar.domain.decision import Effect, Finding, Reason
 from statelatch_sidecar.engine.awaiting import AwaitingScope
 from statelatch_sidecar.engine.origins import origin_problems
-from statelatch_sidecar.engine.scope import Locked, Reads, Scope, Unknown
+from statelatch_sidecar.engine.scope import CountsRunningCalls, Locked, Reads, Scope, Unknown
 from statelatch_sidecar.policy.cel import EvaluationError
 from statelatch_sidecar.policy.model import Rule
 
@@ -97,11 +97,11 @@ def _test(rule: Rule, scope: Scope, messages: dict[str, None]) -> bool:
 def _require_room(rule: Rule, scope: Scope) -> None:
     """Raise `Locked` if the rule would not pass once the session's open grants have succeeded."""
     status = scope.session.status
-    if running := [pending.action for pending in status.pending if not pending.review]:
+    if running := [grant.action for grant in status.grants]:
         counts = Counter(status.successes) + Counter(running)
         trial = Scope(replace(scope.session, status=replace(status, successes=counts)))
         trial.inputs, trial.retry_of = dict(scope.inputs), scope.retry_of
         messages: dict[str, None] = {}
         _test(rule, trial, messages)
         if messages:
-            raise Locked("it counts calls that have not ended")
+            raise CountsRunningCalls

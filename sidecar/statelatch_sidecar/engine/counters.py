@@ -21,7 +21,7 @@ from statelatch_sidecar.domain.times import SECOND_US, to_datetime
 from statelatch_sidecar.domain.values import Json, canonical, exact_sum
 from statelatch_sidecar.engine.conditions import RULE_OBSERVER, UnmetCondition, unmet
 from statelatch_sidecar.engine.edit import Edit
-from statelatch_sidecar.engine.scope import Locked
+from statelatch_sidecar.engine.scope import CountsRunningCalls
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.cel import EvaluationError, Value
 from statelatch_sidecar.policy.expressions.templates import in_words
@@ -63,9 +63,9 @@ def _await_counted_calls(counter: Counter, work: Workspace) -> None:
     """Raise `Locked` while a call runs whose success could change the counter's terms."""
     if counter.rule.counts_successes and work.heeds_locks:
         counted = {name for condition in counter.rule.conditions for name in condition.counts}
-        running = {each.action for each in work.session.status.pending if not each.review}
+        running = {grant.action for grant in work.session.status.grants}
         if running and (None in counted or running & counted):
-            raise Locked("it counts calls that have not ended")
+            raise CountsRunningCalls
 
 
 def count_terms(action: Action, work: Workspace) -> list[tuple[Counter, str, float]]:

@@ -115,7 +115,7 @@ def _run(work: Workspace, event: Event, *, may_move: bool) -> Effects:
 
 def _obstacle(session: SessionView) -> tuple[Reason, str] | None:
     """Say why the state cannot change now. A review is no obstacle: a change ends it."""
-    for pending in session.status.pending:
-        if not (pending.lookup or pending.review):
-            return Reason.BUSY, f"`{pending.action}` is running"
+    for grant in session.status.grants:
+        if not grant.lookup:
+            return Reason.BUSY, f"`{grant.action}` is running"
     return (Reason.SESSION_HELD, "the session is held") if session.holds else None

@@ -123,7 +123,7 @@ def _check(work: Workspace, command: Release, hold: Hold) -> None:
     if work.session.finished and command.state not in ("", work.session.status.state):
         raise CallError(Cause.CHANGE_REFUSED, "the session is finished; name no state")
     # Its settlement could move the session again, out of the state in which the person left it.
-    unsettled = [p.decision_id for p in work.session.status.pending if not (p.lookup or p.review)]
+    unsettled = [grant.decision_id for grant in work.session.status.grants if not grant.lookup]
     others = (other for other in work.session.status.holds if other != hold)
     unsettled += [h.decision_id for h in others if h.cause is HoldCause.UNKNOWN_OUTCOME]
     if unsettled and command.state not in ("", work.session.status.state):

@@ -27,7 +27,7 @@ def labels_after(work: Workspace, action: Action) -> dict[str, str]:
 def missed_labels(policy: Policy, status: Status) -> dict[str, str]:
     """The labels that a policy gives actions which ran without them, or on another condition."""
     # A session from format 1 knows only of its successes and its open grants.
-    ran = (*status.successes, *(pending.action for pending in status.pending if not pending.review))
+    ran = (*status.successes, *(grant.action for grant in status.grants))
     missed = {}
     for old_name in sorted({*ran, *status.granted}):
         terms = status.granted.get(old_name, {})
@@ -44,10 +44,10 @@ def remove_labels(work: Workspace, command: RemoveLabels) -> None:
         if label not in work.policy.labels:
             message = f"there is no label `{label}`; {suggest(label, work.policy.labels)}"
             raise CallError(Cause.INVALID_REQUEST, message)
-        for pending in status.pending:
-            action = actions.get(pending.action)
-            if action and not pending.review and label in action.labels:
-                message = f"`{pending.action}` is still running, and its answer brings `{label}`"
+        for grant in status.grants:
+            action = actions.get(grant.action)
+            if action and label in action.labels:
+                message = f"`{grant.action}` is still running, and its answer brings `{label}`"
                 raise CallError(Cause.CHANGE_REFUSED, f"{message}; wait for its outcome")
     work.update(labels={k: by for k, by in status.labels.items() if k not in command.labels})
     message = f"Removed {listing(command.labels)}. {command.comment}".strip()

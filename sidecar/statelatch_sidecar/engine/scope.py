@@ -35,6 +35,13 @@ class Locked(EvaluationError):
     """An expression read something that an unsettled grant may change."""
 
 
+class CountsRunningCalls(Locked):
+    """A rule read `session.successes`, which a call that is still running may raise."""
+
+    def __init__(self) -> None:
+        super().__init__("it counts calls that have not ended")
+
+
 class Scope:
     """The frame in which expressions run. It changes nothing of the session."""
 

@@ -231,7 +231,7 @@ class _Planner:
 
     async def _unsettled(self, session: Session) -> list[Grant]:
         status = session.status
-        ids = [pending.decision_id for pending in status.pending if not pending.review]
+        ids = [grant.decision_id for grant in status.grants]
         ids += [
             hold.decision_id for hold in status.holds if hold.cause is HoldCause.UNKNOWN_OUTCOME
         ]
