@@ -4,8 +4,10 @@ A write replaces a whole top-level field. The person who types it cannot see the
 parts, and so cannot see that the new value leaves them out.
 """
 
+import json
 from collections.abc import Iterator
 
+from statelatch.v1.session_pb2 import Entity
 from statelatch_sidecar.audit_client.changes import member_path
 from statelatch_sidecar.domain.values import EACH, REDACTED, Json, Secrets, within
 
@@ -13,12 +15,29 @@ from statelatch_sidecar.domain.values import EACH, REDACTED, Json, Secrets, with
 _ABSENT = object()
 
 
-def masked_loss(field: str, current: Json, new: Json) -> str | None:
+def masked_loss(
+    stored: Entity,
+    field: str,
+    new: Json,
+    map_secrets: Secrets | None = None,
+    *,
+    merge: bool = False,
+) -> str | None:
     """Return why a write must be refused, or None if it wipes no masked value by accident.
 
-    `current` is the field's value as it is shown, with its masks. Each masked part needs a new
-    value, or an explicit `null` for that part or for a value around it.
+    Each masked part of the stored field needs a new value, or an explicit `null` for that part or
+    for a value around it. `map_secrets` has the secret parts of the field's type, if that is a map.
     """
+    current = json.loads(stored.value_json).get(field)
+    if field in stored.omitted_fields and map_secrets and new is not None:
+        if not merge:
+            problem = f"`{field}` is too large to show, and this write would wipe its masked values"
+            return f"{problem}; write single entries with `set --merge`, or first clear the field"
+        # Nothing of the map is shown, so each secret part is taken to hold a value.
+        current = _masks(map_secrets, new)
+    elif merge and map_secrets is not None and isinstance(current, dict) and isinstance(new, dict):
+        # A merge keeps the entries that it does not name.
+        current = {key: current[key] for key in new if key in current}
     path = next(_wiped_paths(field, current, new), None)
     if path is None:
         return None
@@ -26,19 +45,6 @@ def masked_loss(field: str, current: Json, new: Json) -> str | None:
     if path == field:
         return f"{problem}; give its new value, or clear the field"
     return f"{problem}; give its new value, write null for it, or first clear the field"
-
-
-def unseen_loss(field: str, secrets: Secrets, new: Json, *, merge: bool = False) -> str | None:
-    """Return what `masked_loss` would, for a map that is too large to show.
-
-    Each secret part of its type, in `secrets`, is taken to hold a value.
-    """
-    if merge:
-        return masked_loss(field, _masks(secrets, new), new) if secrets else None
-    if not secrets or new is None:
-        return None
-    problem = f"`{field}` is too large to show, and this write would wipe its masked values"
-    return f"{problem}; write single entries with `set --merge`, or first clear the field"
 
 
 def _masks(secrets: Secrets, new: Json) -> Json:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from statelatch.v1.admin_service_pb2 import CorrectEntityRequest
 from statelatch.v1.agent_service_pb2 import SetFieldsRequest
 from statelatch.v1.session_pb2 import Entity
-from statelatch_sidecar.audit_client.masked_writes import masked_loss, unseen_loss
+from statelatch_sidecar.audit_client.masked_writes import masked_loss
 from statelatch_sidecar.cli import replies
 from statelatch_sidecar.cli.connection import Connection, add_sidecar, new_request_id, with_sidecar
 from statelatch_sidecar.cli.exits import SUCCESS, Stop
@@ -78,22 +78,13 @@ async def run(sidecar: Connection, options: argparse.Namespace) -> int:
 async def _refuse_masked_loss(
     sidecar: Connection, options: argparse.Namespace, current: Entity
 ) -> None:
-    shown = json.loads(current.value_json)
     for field, value_json in options.writes:
-        old, new = shown.get(field), json.loads(value_json)
-        loss = masked_loss(field, old, new)
-        if field in current.omitted_fields:
+        new = json.loads(value_json)
+        loss = masked_loss(current, field, new)
+        # Only in these cases does the answer depend on the field's type.
+        if field in current.omitted_fields or (loss and options.merge):
             secrets = await _map_secrets(sidecar, options.entity, field)
-            loss = unseen_loss(field, secrets or (), new, merge=options.merge)
-        elif (
-            loss
-            and options.merge
-            and isinstance(old, dict)
-            and isinstance(new, dict)
-            and await _map_secrets(sidecar, options.entity, field) is not None
-        ):
-            # A merge keeps the entries that it does not name.
-            loss = masked_loss(field, {key: old[key] for key in new if key in old}, new)
+            loss = masked_loss(current, field, new, secrets, merge=options.merge)
         if loss:
             raise Stop(printable(f"{loss} with {field}:=null"))
 

@@ -11,7 +11,7 @@ from statelatch.v1.session_pb2 import Entity
 from statelatch_sidecar.audit_client.causes import Causes
 from statelatch_sidecar.audit_client.cells import WrittenCell
 from statelatch_sidecar.audit_client.changes import CellChange
-from statelatch_sidecar.audit_client.masked_writes import masked_loss, unseen_loss
+from statelatch_sidecar.audit_client.masked_writes import masked_loss
 from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.console import typed_values
 from statelatch_sidecar.console.endpoints import ADMIN, AUDITOR, requires_roles
@@ -68,12 +68,8 @@ async def correct(context: RequestContext) -> Response:
         shape = declared.shape.by_json_name[field].shape if declared else UNTYPED
         value_json = _value_json(context.form, shape)
         stored = await _stored_entity(context, session_id, entity)
-        new = json.loads(value_json)
-        if declared and field in stored.omitted_fields:
-            loss = unseen_loss(field, within(declared.shape.secrets, field), new)
-        else:
-            loss = masked_loss(field, json.loads(stored.value_json).get(field), new)
-        if loss:
+        secrets = within(declared.shape.secrets, field) if declared else None
+        if loss := masked_loss(stored, field, json.loads(value_json), secrets):
             raise RequestRefused(loss)
         request = CorrectEntityRequest(
             request_id=context.form.get("request_id", ""),
