@@ -69,8 +69,7 @@ async def answer(sidecar: SidecarClient, name: str, form: Form) -> Receipt:
             return Receipt(item, _EDITED, "bad", 409)
         if item.held and item.held.release.actor == name:
             return Receipt(item, "You have already released it.", "")
-        why = f": {refused}" if "already ended" not in str(refused) else ""
-        return Receipt(item, f"Your answer came too late{why}.", "bad", 410)
+        return Receipt(item, f"Your answer came too late: {refused}.", "bad", 410)
 
 
 async def _resolve(sidecar: SidecarClient, review: Review, form: Form) -> Receipt:

@@ -22,6 +22,11 @@ from statelatch_sidecar.policy.problems import listing
 from statelatch_sidecar.policy.tool_calls import read_call
 
 _AFTER_REJECTION = "Do not repeat this call. Tell the user that it was rejected."
+_ENDINGS: dict[Reason | None, str] = {
+    Reason.REVIEW_EXPIRED: "the review has expired",
+    Reason.REVIEW_WITHDRAWN: "the host has withdrawn the call",
+    Reason.REVIEW_CANCELLED: "the review was cancelled",
+}
 
 
 class RecordedRefusal(Exception):
@@ -71,7 +76,7 @@ def refusal_of(
         who = "the user" if last.command.by_user else f"`{last.actor}`"
         return CallError(Cause.ALREADY_RESOLVED, f"{who} has already {how} it", actor=last.actor)
     if not progress.under_review:
-        message = f"the review has already ended: {progress.decision.reason}"
+        message = _ENDINGS.get(progress.decision.reason, "the review has already ended")
         return CallError(Cause.ALREADY_RESOLVED, message)
     if approve and person.identity in requesters(progress.proposer, subject):
         message = (
