@@ -18,7 +18,7 @@ class Obstacle(Struct, frozen=True):
 
     reason: Reason
     message: str
-    # A claim would leave the approval trust.
+    # A claim that is refused for this reason leaves the approval standing.
     approval_kept: bool = False
 
 
