@@ -124,7 +124,7 @@ def sample_call(action: Action) -> str:
     It comes from the policy, and never from a session.
     """
     # An author's example may hold a real code or key.
-    secret = action.params.secrets or "params" in action.secret_inputs
+    secret = action.param_secrets
     shown = action.examples and not secret
     params = action.examples[0] if shown else _placeholder(action.params, "params", ())
     call = {"action": action.name, "params": params}

@@ -71,7 +71,7 @@ def read_result(policy: Policy, action: Action, report: Report) -> Checked:
 
 def result_secrets(action: Action, result: Json) -> Secrets:
     """Return a result's secret paths. A tool may repeat its params in any field but a boolean."""
-    if not isinstance(action.result, MessageShape) or result is None:
+    if action.has_secret_result or not isinstance(action.result, MessageShape) or result is None:
         return ALL_SECRET
     if not action.withheld_inputs:
         return action.result.secrets

@@ -31,7 +31,7 @@ class _Patterns(NamedTuple):
 
 def text_masked_by_name(policy: Policy, action: Action | None, text: str) -> str:
     """Return a tool's output with its secret fields masked. Output with none stays as it is."""
-    patterns = _patterns(policy.types.secret_field_names) if policy.has_secrets else None
+    patterns = _patterns(policy.types.secret_field_names)
     # A listing's keys, such as `name`, are the protocol's, and match a secret's only by chance.
     is_listing = action and action.name in LISTINGS
     if is_listing or not (patterns and patterns.mention.search(text)):
@@ -48,7 +48,7 @@ def text_masked_by_name(policy: Policy, action: Action | None, text: str) -> str
 
 def secrets_by_name(policy: Policy, shape: Shape, result: Json) -> Secrets:
     """Return the top-level fields of a checked result that hold a secret by its name, or all."""
-    patterns = _patterns(policy.types.secret_field_names) if policy.has_secrets else None
+    patterns = _patterns(policy.types.secret_field_names)
     if not (patterns and patterns.mention.search(json_text(result))):
         return ()
     shown = _masked(result, shape, patterns)
@@ -77,7 +77,9 @@ def _masked(value: Json, shape: Shape | None, patterns: _Patterns) -> Json:
 
 
 @lru_cache(maxsize=16)
-def _patterns(names: frozenset[str]) -> _Patterns:
+def _patterns(names: frozenset[str]) -> _Patterns | None:
+    if not names:
+        return None
     letters = {re.sub("[-_]", "", name).lower() for name in names}
     name = "|".join("[-_]?".join(map(re.escape, each)) for each in sorted(letters))
     member = rf"""(["'][-_]?(?:{name})\\*+["']\s*+:\s*+){_VALUE}"""

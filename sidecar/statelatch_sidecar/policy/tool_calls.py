@@ -102,7 +102,7 @@ def _check(policy: Policy, command: Propose, call: Call, sent: dict[str, Any]) -
             call.findings += (Finding("risk_assessment", message, RISK_ASSESSMENT, "a string"),)
         call.params = call.checked
         call.removed += validation.removed_paths
-        call.secrets = ALL_SECRET if "params" in action.secret_inputs else action.params.secrets
+        call.secrets = action.param_secrets
         call.reason = Reason.INVALID_PARAMS if call.findings else None
     # The sidecar can send a backend only an action that it knows, with params that fit.
     call.runnable = not command.execute or not (action is None or call.findings)

@@ -233,15 +233,17 @@ def test_a_password_in_a_result_is_masked(schema, result, shown):
 
 
 @pytest.mark.parametrize(
-    ("schemas", "place"),
+    ("schemas", "part"),
     [
-        ({"inputSchema": {"type": "object", "additionalProperties": PASSWORD}}, "t"),
-        ({"inputSchema": holding(), "outputSchema": PASSWORD}, "t.result"),
+        ({"inputSchema": {"type": "object", "additionalProperties": PASSWORD}}, "params"),
+        ({"outputSchema": PASSWORD}, "result"),
+        ({"outputSchema": holding(id=TEXT) | {"additionalProperties": PASSWORD}}, "result"),
     ],
 )
-def test_a_secret_that_no_field_can_stand_for_is_named(schemas, place):
-    _, notes = imported([{"name": "t", **schemas}])
-    assert [places for note, places in notes.items() if "NOT masked" in note] == [[place]]
+def test_a_secret_that_no_field_can_stand_for_is_masked_with_all_around_it(schemas, part):
+    policy, notes = imported([{"name": "t", "inputSchema": holding(), **schemas}])
+    assert policy.actions["t"].secret_inputs == {part}
+    assert any("Masked as a whole" in note for note in notes)
 
 
 def test_a_models_call_reaches_the_imported_tool_of_its_namespace():

@@ -90,6 +90,13 @@ def folder(tmp_path):
     return Folder(tmp_path, SEND)
 
 
+def test_a_result_that_becomes_a_secret_is_masked_from_then_on(folder):
+    secret = SEND | {"outputSchema": {"type": "string", "format": "password"}}
+    assert "now keeps its result secret" in folder.accept(secret)
+    folder.accept(SEND)
+    assert folder.policy.actions["send"].has_secret_result
+
+
 def test_params_change_and_rules_and_comments_stay(folder):
     folder.edit("policy.yaml", "  send:\n", GUARD)
     folder.restrict("string to = 1")

@@ -26,7 +26,7 @@ _DENIED = (
 )
 _KEPT = "`unknown_fields: keep`, as the schema allows undeclared params. They pass unchecked"
 _KEPT_IN_CLOSED = "Undeclared params pass in this closed object too, as `keep` covers the action"
-_UNMASKED = "A secret is NOT masked, as the schema names no key for it"
+_MASKED_WHOLE = "Masked as a whole, with `secret`, as the schema has a secret that no key names"
 
 
 class ActionImporter:
@@ -45,10 +45,19 @@ class ActionImporter:
         if tags := _tags(tool):
             action["tags"] = tags
         action |= self._params(tool)
+        secret = []
+        if tool.schema and has_secret_without_key(tool.schema, tool.schema):
+            secret.append("params")
+            self.notes.append(Note(_MASKED_WHOLE, tool.name))
         # A result stays text, which any answer fits, unless a type is needed to mask a secret.
         if tool.result_schema and holds_secret(tool.result_schema, tool.result_schema):
-            action |= self._result(tool.result_schema, f"{tool.name}.result")
-        return action
+            place = f"{tool.name}.result"
+            if result_type := self._result_type(tool.result_schema, place):
+                action["result"] = result_type
+            else:
+                secret.append("result")
+                self.notes.append(Note(_MASKED_WHOLE, place))
+        return action | ({"secret": secret} if secret else {})
 
     def _params(self, tool: Tool) -> dict[str, str]:
         if (schema := tool.schema) is None:
@@ -64,7 +73,7 @@ class ActionImporter:
                 return {"params": "json"}
             builder = MessageBuilder(schema, self.messages, checked=False)
             name = builder.open_message(schema, tool.name)
-        self._collect(builder, schema, schema, tool.name)
+        self._collect(builder)
         # The default for `nulls` would take a null out of the call.
         keys = {"params": f"{PACKAGE}.{name}", "nulls": "keep"}
         if builder.objects[True]:
@@ -75,28 +84,26 @@ class ActionImporter:
             self.notes.append(Note(_DENIED, tool.name))
         return keys
 
-    def _result(self, root: Schema, place: str) -> dict[str, str]:
+    def _result_type(self, root: Schema, place: str) -> str | None:
+        """Return a type that marks the result's secrets, or None if no field can stand for one."""
         schema, form = _unwrapped(root), "{}"
         with suppress(UntypableError, RecursionError):
             if (flat := flatten(schema, root)).get("type") == "array":
                 schema, form = flat.get("items"), "list<{}>"
-        if not declared_keys(schema, root):
-            self.notes.append(Note(_UNMASKED, place))
-            return {}
+        if not declared_keys(schema, root) or has_secret_without_key(schema, root):
+            return None
         builder = MessageBuilder(root, self.messages, checked=False)
         try:
             name = builder.typed_message(schema, place)
         except (UntypableError, RecursionError):
             builder = MessageBuilder(root, self.messages, checked=False)
             name = builder.open_message(schema, place)
-        self._collect(builder, schema, root, place)
-        return {"result": form.format(f"{PACKAGE}.{name}")}
+        self._collect(builder)
+        return form.format(f"{PACKAGE}.{name}")
 
-    def _collect(self, builder: MessageBuilder, schema: Any, root: Schema, place: str) -> None:
+    def _collect(self, builder: MessageBuilder) -> None:
         self.messages |= builder.texts
         self.notes += builder.notes
-        if has_secret_without_key(schema, root):
-            self.notes.append(Note(_UNMASKED, place))
 
     def _note_unchecked(self, clause: str, place: str) -> None:
         self.notes.append(Note(f"The params are not checked, as their schema {clause}", place))

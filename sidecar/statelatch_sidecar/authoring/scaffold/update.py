@@ -184,6 +184,10 @@ class _Editor:
             self._declare([tag])
             self._yaml.append(("actions", action, "tags"), tag)
             self.notes.append(f"`{action}` gets the tag `{tag}`.")
+        declared = (*old.get("secret", ()), *(self._yaml.get("actions", action, "secret") or ()))
+        for part in (part for part in new.get("secret", ()) if part not in declared):
+            self._yaml.append(("actions", action, "secret"), part)
+            self.notes.append(f"`{action}` now keeps its {part} secret.")
         if kept := [tag for tag in was if tag in own.tags and tag not in now]:
             self.notes.append(
                 f"`{action}` keeps the tags that its server has dropped: {', '.join(kept)}."

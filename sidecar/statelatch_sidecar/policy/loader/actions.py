@@ -55,11 +55,12 @@ class ActionLoader:
         binder = BindingLoader(part, types, self.entities, params, lookup)
         binding = binder.binding(self.backends, timeout_us)
         result = binder.result(binding, result)
+        secret = part["secret"].some_of(grammar.SECRET_PARTS, "part")
         # A tool's own words may repeat what it was sent.
         has_secrets = params.secrets or result.secrets or (binding and binding.reads_secrets)
         names = self.names.nested(
             name,
-            secret=("result_text", "error") if has_secrets else (),
+            secret=(*secret, "result_text", "error") if secret or has_secrets else (),
             params=params.cel_type,
             proposal=types.built_in("Proposal").cel_type,
             result=result.cel_type,
@@ -120,7 +121,8 @@ class ActionLoader:
             kept_lets=_known_at_proposal(
                 {n: let for used in after_grant for n, let in used.lets.items()}
             ),
-            secret_inputs=secret_inputs(on_success + on_failure, reserve),
+            secret_inputs=secret_inputs(on_success + on_failure, reserve).union(secret),
+            has_secret_result="result" in secret,
             tags=tags,
             labels=self._labels(part["labels"], names),
             trusts=trusts,

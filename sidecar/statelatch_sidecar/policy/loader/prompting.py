@@ -85,7 +85,7 @@ def _route_cache(node: Node, actions: Mapping[str, Action]) -> tuple[frozenset[s
     lookups = [name for name, action in actions.items() if action.lookup]
     listed = part["actions"].some_of(actions, "action") if part["actions"] else lookups
     # A secret or an assessment belongs to the one call that it came with.
-    cached = (n for n in listed if not (actions[n].params.secrets or actions[n].high_risk))
+    cached = (n for n in listed if not (actions[n].param_secrets or actions[n].high_risk))
     return frozenset(cached), part.duration_us("window")
 
 

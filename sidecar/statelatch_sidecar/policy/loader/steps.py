@@ -18,7 +18,7 @@ from statelatch_sidecar.policy.syntax.document import Node
 Elements = Mapping[str, Variable]
 
 _NAME = re.compile(r"\w+")
-_FROM_SECRET = "comes from a `debug_redact` field"
+_FROM_SECRET = "comes from a secret"
 
 
 def load_loop(

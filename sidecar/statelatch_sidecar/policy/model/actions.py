@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from statelatch_sidecar.domain.times import duration_us
-from statelatch_sidecar.domain.values import Json
+from statelatch_sidecar.domain.values import ALL_SECRET, Json, Secrets
 from statelatch_sidecar.policy.expressions import RESULT_INPUTS, Expression
 from statelatch_sidecar.policy.expressions.templates import Template
 from statelatch_sidecar.policy.model.backends import Binding
@@ -72,9 +72,11 @@ class Action:
     needs_result: bool
     # The lets that a grant stores, because its settlement uses them.
     kept_lets: Mapping[str, Expression]
-    # The inputs (`params`, `result`) that a step copies into a secret field without their own
-    # type marking them. Readers of the ledger see none of such an input.
+    # The inputs (`params`, `result`) that are secret as a whole: those that `secret` lists, and
+    # those that a step copies into a secret field without their own type marking them.
     secret_inputs: frozenset[str]
+    # `secret` lists the result, so that even its booleans are masked.
+    has_secret_result: bool
     tags: tuple[str, ...]
     # The labels that its grant sets, each with its condition if it has one.
     labels: Mapping[str, Expression | None]
@@ -87,6 +89,11 @@ class Action:
     @cached_property
     def has_secrets(self) -> bool:
         return bool(self.sends_secrets or self.result.secrets or self.secret_inputs)
+
+    @cached_property
+    def param_secrets(self) -> Secrets:
+        """The parts of its params that are masked."""
+        return ALL_SECRET if "params" in self.secret_inputs else self.params.secrets
 
     @cached_property
     def params_fit_message(self) -> bool:

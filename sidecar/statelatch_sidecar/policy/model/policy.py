@@ -178,5 +178,6 @@ class Policy:
 
     @cached_property
     def has_secrets(self) -> bool:
-        """Whether free text, which no type describes, might hold a `debug_redact` value."""
-        return bool(self.types.secret_field_names)
+        """Whether free text, which no type describes, might hold a secret."""
+        has_whole_secrets = any(action.secret_inputs for action in self.actions.values())
+        return has_whole_secrets or bool(self.types.secret_field_names)

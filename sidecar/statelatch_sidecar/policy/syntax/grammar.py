@@ -160,6 +160,7 @@ BINDING = Section(
     attempt_timeout=Key(DURATION, "How long one try may take. Default: `timeout`."),
     fallback=Key(DURATION, "For a lookup, how old an earlier result may be and still stand in."),
 )
+SECRET_PARTS = ("params", "result")
 ACTION = Section(
     description=Key(TEXT, "What the model is told. Default: the comment on the `params` message."),
     summary=Key(TEXT, "The call in a sentence, for a person. `{...}` holds an expression."),
@@ -215,6 +216,11 @@ ACTION = Section(
     ),
     trusts=Key(list_of(EXPRESSION), "The parts of its result that `origin` rules accept."),
     result_format=Key(one_of("json", "yaml"), "How a typed result is written.", default="json"),
+    secret=Key(
+        list_of(one_of(*SECRET_PARTS)),
+        "The parts that are secret as a whole, where no field can be marked `debug_redact`.",
+        holds_rules=True,
+    ),
     backend=Key(TEXT, "The backend on which the sidecar runs it."),
     **BINDING.keys,
 )
