@@ -7,6 +7,7 @@ from jsonschema import Draft202012Validator
 
 from statelatch_sidecar.domain.values import REDACTED, masked
 from statelatch_sidecar.formats.transcripts import RecordedCall, read_conversations
+from statelatch_sidecar.prompting.outputs import masked_output
 from statelatch_sidecar.prompting.schemas import params_schema
 from tests.authoring.scaffold.imports import imported
 from tests.support.script import Script
@@ -220,7 +221,7 @@ def test_a_password_is_masked_and_the_rest_is_not(schema, call, shown):
         (LOGIN, {"user": 7}, {"user": 7}),
         ({"oneOf": [LOGIN, holding(n=WHOLE)]}, ENTERED, ENTERED | {"password": REDACTED}),
         (
-            holding(result={"type": "array", "items": LOGIN}) | {"title": "tOutput"},
+            holding(result={"type": "array", "items": LOGIN}),
             [ENTERED],
             [ENTERED | {"password": REDACTED}],
         ),
@@ -233,10 +234,29 @@ def test_a_password_in_a_result_is_masked(schema, result, shown):
 
 
 @pytest.mark.parametrize(
+    ("schema", "result", "other"),
+    [
+        ({"anyOf": [LOGIN, {"type": "null"}]}, ENTERED, "null"),
+        ({"anyOf": [LOGIN, TEXT]}, ENTERED, "Nobody."),
+        ({"type": ["array", "null"], "items": LOGIN}, [ENTERED], "null"),
+    ],
+)
+def test_a_result_that_need_not_be_an_object_is_masked_by_name(schema, result, other):
+    tool = {"name": "t", "inputSchema": holding(), "outputSchema": holding(result=schema)}
+    s = Script(imported([tool], enforce=True)[0])
+    s.do("t", {}, other)
+    assert not s.holds
+    s.do("t", {}, result)
+    shown = masked_output(s.engine.policy, s.decision_state(), json.dumps(result), late=False)
+    assert json.loads(shown.strip("[]")) == ENTERED | {"password": REDACTED}
+
+
+@pytest.mark.parametrize(
     ("schemas", "part"),
     [
         ({"inputSchema": {"type": "object", "additionalProperties": PASSWORD}}, "params"),
         ({"outputSchema": PASSWORD}, "result"),
+        ({"outputSchema": holding(result=PASSWORD)}, "result"),
         ({"outputSchema": holding(id=TEXT) | {"additionalProperties": PASSWORD}}, "result"),
     ],
 )

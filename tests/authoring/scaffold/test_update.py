@@ -97,6 +97,13 @@ def test_a_result_that_becomes_a_secret_is_masked_from_then_on(folder):
     assert folder.policy.actions["send"].has_secret_result
 
 
+@pytest.mark.parametrize("name", ["send", "new"])
+def test_a_secret_in_a_result_that_may_be_null_is_masked_by_name(folder, name):
+    login = {"type": ["object", "null"], "properties": {"pin": {"format": "password"}}}
+    folder.accept(SEND | {"name": name, "outputSchema": login})
+    assert folder.policy.types.secret_field_names == {"pin"}
+
+
 def test_params_change_and_rules_and_comments_stay(folder):
     folder.edit("policy.yaml", "  send:\n", GUARD)
     folder.restrict("string to = 1")

@@ -9,6 +9,7 @@ from statelatch_sidecar.authoring.scaffold.schemas import (
     UntypableError,
     declared_keys,
     flatten,
+    subschemas,
 )
 from statelatch_sidecar.authoring.scaffold.secrets import has_secret_without_key, holds_secret
 from statelatch_sidecar.formats.tool_lists import Tool
@@ -35,6 +36,8 @@ class ActionImporter:
     def __init__(self) -> None:
         # The text of each message, by its name.
         self.messages: dict[str, str] = {}
+        # The messages that no action names. They make their secret fields' names secret anywhere.
+        self.name_markers: list[str] = []
         self.notes: list[Note] = []
 
     def action(self, tool: Tool) -> dict[str, Any]:
@@ -50,13 +53,15 @@ class ActionImporter:
             secret.append("params")
             self.notes.append(Note(_MASKED_WHOLE, tool.name))
         # A result stays text, which any answer fits, unless a type is needed to mask a secret.
-        if tool.result_schema and holds_secret(tool.result_schema, tool.result_schema):
-            place = f"{tool.name}.result"
-            if result_type := self._result_type(tool.result_schema, place):
-                action["result"] = result_type
-            else:
+        if (root := tool.result_schema) and holds_secret(root, root):
+            place, (schema, form) = f"{tool.name}.result", _result_form(root)
+            if not declared_keys(schema, root) or has_secret_without_key(schema, root):
                 secret.append("result")
                 self.notes.append(Note(_MASKED_WHOLE, place))
+            elif form:
+                action["result"] = form.format(f"{PACKAGE}.{self._result(schema, root, place)}")
+            else:
+                self.name_markers.append(self._result(schema, root, place))
         return action | ({"secret": secret} if secret else {})
 
     def _params(self, tool: Tool) -> dict[str, str]:
@@ -84,14 +89,8 @@ class ActionImporter:
             self.notes.append(Note(_DENIED, tool.name))
         return keys
 
-    def _result_type(self, root: Schema, place: str) -> str | None:
-        """Return a type that marks the result's secrets, or None if no field can stand for one."""
-        schema, form = _unwrapped(root), "{}"
-        with suppress(UntypableError, RecursionError):
-            if (flat := flatten(schema, root)).get("type") == "array":
-                schema, form = flat.get("items"), "list<{}>"
-        if not declared_keys(schema, root) or has_secret_without_key(schema, root):
-            return None
+    def _result(self, schema: Any, root: Schema, place: str) -> str:
+        """Write a message that marks the secrets of a result's object, and return its name."""
         builder = MessageBuilder(root, self.messages, checked=False)
         try:
             name = builder.typed_message(schema, place)
@@ -99,7 +98,7 @@ class ActionImporter:
             builder = MessageBuilder(root, self.messages, checked=False)
             name = builder.open_message(schema, place)
         self._collect(builder)
-        return form.format(f"{PACKAGE}.{name}")
+        return name
 
     def _collect(self, builder: MessageBuilder) -> None:
         self.messages |= builder.texts
@@ -118,10 +117,29 @@ def _tags(tool: Tool) -> list[str]:
     return [tag for tag in TAGS if applies[tag]]
 
 
+def _result_form(root: Schema) -> tuple[Any, str | None]:
+    """Return the schema of a result's objects, and the pattern of its type, such as `list<{}>`.
+
+    There is no pattern if a result may be something that the type would refuse, such as null.
+    """
+    schema, form = _unwrapped(root), "{}"
+    kinds = _kinds(schema, root)
+    with suppress(UntypableError, RecursionError):
+        if (flat := flatten(schema, root)).get("type") == "array":
+            schema, form = flat.get("items"), "list<{}>"
+            kinds = (kinds - {"array"}) | _kinds(schema, root)
+    return schema, form if kinds <= {"object"} else None
+
+
+def _kinds(schema: Any, root: Schema) -> set[str]:
+    """Return the JSON types that a schema names, in any branch."""
+    named = (part.get("type", []) for part in subschemas(schema, root))
+    return {str(kind) for each in named for kind in (each if isinstance(each, list) else [each])}
+
+
 def _unwrapped(result: Schema) -> Any:
     """The schema inside the `{"result": …}` of Python servers, which the gateway removes."""
-    is_made_up = result.get("x-fastmcp-wrap-result") or str(result.get("title")).endswith("Output")
     match result.get("properties"):
-        case {"result": inner, **others} if is_made_up and not others:
+        case {"result": inner, **others} if not others:
             return inner
     return result

@@ -14,6 +14,7 @@ from statelatch_sidecar.authoring.scaffold.proto_merge import MergeConflict, Mes
 from statelatch_sidecar.authoring.scaffold.proto_text import Message, ProtoText
 from statelatch_sidecar.authoring.scaffold.yaml_edits import SharedValue, YamlFile
 from statelatch_sidecar.authoring.tool_names import action_names, plain_name, qualified_name
+from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.formats.tool_lists import Tool, read_tool_list
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
@@ -35,6 +36,8 @@ class _Import(NamedTuple):
 
     action: dict[str, Any]
     messages: Mapping[str, Message]
+    name_markers: list[str]
+    result_schema: Json
 
 
 def _tool_of(name: str, definition: Definition) -> Tool:
@@ -100,6 +103,8 @@ class _Editor:
         merger = MessageMerger(self._proto, {}, new.messages)
         for key in new.action.keys() & {"params", "result"}:
             new.action[key] = _added(new.action[key], merger)
+        for marker in new.name_markers:
+            merger.add(marker)
         self._declare(new.action.get("tags", ()))
         self._yaml.set(("actions", action), new.action)
         if len(self._policy.states) == 1:
@@ -115,6 +120,9 @@ class _Editor:
         merger = MessageMerger(self._proto, old.messages, new.messages)
         for key in ("params", "result"):
             self._change_type(action, key, old.action.get(key), new.action.get(key), merger)
+        # Nothing says which message is the old marker, so a changed one is added beside it.
+        for marker in new.name_markers if new.result_schema != old.result_schema else ():
+            merger.add(marker)
         self.notes += merger.notes
         for key, default in (("description", ""), ("unknown_fields", "deny")):
             was, now = old.action.get(key, default), new.action.get(key, default)
@@ -208,9 +216,10 @@ def _action_of(name: str, policy: Policy) -> str:
 
 
 def _import(name: str, definition: Definition) -> _Import:
-    importer = ActionImporter()
-    action = importer.action(_tool_of(name, definition))
-    return _Import(action, ProtoText("\n".join(importer.messages.values())).messages)
+    importer, tool = ActionImporter(), _tool_of(name, definition)
+    action = importer.action(tool)
+    messages = ProtoText("\n".join(importer.messages.values())).messages
+    return _Import(action, messages, importer.name_markers, tool.result_schema)
 
 
 def _added(kind: str, merger: MessageMerger) -> str:
