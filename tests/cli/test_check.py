@@ -20,6 +20,8 @@ def test_a_wrong_call_is_not_a_finding(tmp_path):
     missing = statelatch("check", tmp_path / "none.yaml")
     unknown = statelatch("check", ORDERING, "--set", "credit_limit=1")
     assert (missing.returncode, unknown.returncode) == (2, 2)
+    scenarios = statelatch("check", "policy.test.yaml")
+    assert (scenarios.returncode, "is a file of scenarios" in scenarios.stderr) == (2, True)
     assert "none.yaml: No such file" in missing.stderr
     assert "did you mean `credit_limit_cents`?" in unknown.stderr
 

@@ -40,6 +40,24 @@ def play(tmp_path, capsys):
     return run
 
 
+def test_identify_first_and_keep_a_secret(play):
+    play(
+        RECIPES["Identify first, and keep a secret"],
+        """
+        - {propose: find_customer, params: {}, result: {}}
+        - {propose: rent, params: {}, expect: {reason: ACTION_NOT_ALLOWED}}
+        - propose: find_customer
+          params: {}
+          result: {id: C1, card_number: "4111"}
+          expect: {masked_text: '{"id": "C1", "card_number": "[redacted]"}'}
+        - propose: rent
+          params: {}
+          result: {cardNumber: "4111"}
+          expect: {masked_text: '{"cardNumber": "[redacted]"}'}
+        """,
+    )
+
+
 def test_a_limit_in_time(play):
     play(
         RECIPES["A limit in time"],

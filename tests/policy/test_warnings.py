@@ -41,7 +41,16 @@ def kinds(tmp_path):
     return find
 
 
-LATER = {"states": {"open": {"actions": ["look"]}, "later": {"actions": ["pay"]}}}
+TWO_STATES = {"states": {"open": {"actions": ["look"]}, "later": {"actions": ["pay"]}}}
+LATER = TWO_STATES | {"exits": ["later"]}
+
+
+def test_a_state_needs_a_way_to_it_and_an_action_needs_a_state(kinds):
+    assert kinds(policy=TWO_STATES) == ["unreachable"]
+    assert kinds(policy=TWO_STATES, on_success=[{"goto": "later"}]) == ["unreachable"]
+    assert kinds(policy=TWO_STATES | {"events": {"go": {"steps": [{"goto": "later"}]}}}) == []
+    assert kinds(policy=TWO_STATES | {"removed_states": {"old": "later"}}) == []
+    assert kinds(policy={"states": {"open": {"actions": ["look"]}}}) == ["unreachable"]
 
 
 def test_an_effect_needs_a_rule_of_some_sort(kinds):

@@ -121,8 +121,10 @@ class Connection:
         reason = dict(tuple(error.trailing_metadata() or ())).get("statelatch-reason")
         if code is grpc.StatusCode.UNAUTHENTICATED or reason == "ROLE_REQUIRED":
             refusal = f"the sidecar at {self.name} refuses {self._credential}"
-            why = "" if code is grpc.StatusCode.UNAUTHENTICATED else f": {details.split(';')[0]}"
-            return Stop(f"{refusal}{why}; name another token with --token-file")
+            advice = "name another token with --token-file"
+            if reason == "ROLE_REQUIRED":
+                return Stop(f"{refusal}: {details.split(';')[0]}; {advice}")
+            return Stop(f"{refusal}; {advice}, or serve with a --roster that lists this one")
         if reason == "NOT_AN_APPROVER":
             details += f"; this call used {self._credential}, and --token-file names another"
         if reason:

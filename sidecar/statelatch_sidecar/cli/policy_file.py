@@ -24,6 +24,8 @@ def add_policy(parser: argparse.ArgumentParser) -> None:
 
 
 def read_policy(path: Path, settings: Iterable[tuple[str, str]]) -> Policy:
+    if path.name.endswith(".test.yaml"):
+        raise Stop(f"{path} is a file of scenarios; name the policy or its folder first")
     try:
         return load_policy(path / "policy.yaml" if path.is_dir() else path, dict(settings))
     except PolicyError as error:

@@ -157,7 +157,7 @@ def _next_step(
         return " ".join(dict.fromkeys(advice.way_to_supply(policy, state, s) for s in sources))
     next_step = "Do not repeat this call: change it, or tell the user what stands in the way."
     if all(any(failure.rule is c.rule for c in action.counters) for failure in blocking):
-        next_step = "Tell the user so. It cannot run until there is room."
+        next_step = "Tell the user so."
     return f"{next_step} {advice.allowed_now(policy, state)}"
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -42,6 +42,7 @@ _ARITHMETIC = {"_+_", "_-_", "_*_", "_/_"}
 class Kind(StrEnum):
     """The mistakes that are looked for."""
 
+    UNREACHABLE = "unreachable"
     NO_RULE = "no-rule"
     NO_LOWER_BOUND = "no-lower-bound"
     UNWRITTEN_FIELD = "unwritten-field"
@@ -62,6 +63,7 @@ def find_warnings(policy: Policy) -> list[PolicyWarning]:
     """Return the warnings on a policy that was loaded from files, in the order of those files."""
     places = _Places(policy)
     checks = {
+        Kind.UNREACHABLE: _unreachable_parts,
         Kind.NO_RULE: _actions_without_rules,
         Kind.NO_LOWER_BOUND: _unbounded_amounts,
         Kind.UNWRITTEN_FIELD: _unwritten_fields,
@@ -74,7 +76,7 @@ def find_warnings(policy: Policy) -> list[PolicyWarning]:
 
 
 class _Places:
-    """Finds where a policy declares its actions, rules and fields."""
+    """Finds where a policy declares its states, actions, rules and fields."""
 
     def __init__(self, policy: Policy) -> None:
         self._protos = policy.types.protos
@@ -83,6 +85,9 @@ class _Places:
             Document(os.path.normpath(policy.files[0].parent / name), text).root.mapping()
             for name, text in policy.text.imports.items()
         ]
+
+    def state(self, name: str, message: str) -> Problem:
+        return self._root["states"].mapping()[name].key.problem(message)
 
     def action(self, action: Action, message: str) -> Problem:
         return self._root["actions"].mapping()[action.name].key.problem(message)
@@ -99,6 +104,33 @@ class _Places:
         return self._protos.problem(field.descriptor.full_name, message)
 
 
+def _unreachable_parts(policy: Policy, places: _Places) -> Iterator[Problem]:
+    """Find the states that nothing leads to, and the actions that no state permits."""
+    # A person can move a session to an exit, and a reload to a state that replaces another.
+    entries = [policy.initial, *policy.exits, *policy.state_moves.values()]
+    reached = _states_after(policy, entries, lambda _: True)
+    for name in policy.states.keys() - reached:
+        yield places.state(name, f"no session can reach `{name}`; add a step with `goto: {name}`")
+    permitted = {name for state in policy.states.values() for name in state.actions}
+    for name in policy.actions.keys() - permitted:
+        advice = "add it to a state's `actions`, or to `anytime`"
+        yield places.action(policy.actions[name], f"no state permits `{name}`; {advice}")
+
+
+def _states_after(
+    policy: Policy, entries: list[str], may_run: Callable[[Action], bool]
+) -> list[str]:
+    """Return the `entries`, and each state to which events and such actions can lead from them."""
+    states = list(entries)
+    for state in states:
+        actions = (policy.actions[name] for name in policy.states[state].actions)
+        steps = [step for action in filter(may_run, actions) for step in action.steps]
+        events = (e for e in policy.events.values() if e.states is None or state in e.states)
+        steps += [step for event in events for step in event.steps]
+        states += sorted({step.goto for step in steps} - {"", *states})
+    return states
+
+
 def _actions_without_rules(policy: Policy, places: _Places) -> Iterator[Problem]:
     """Find the actions that nothing limits. One in a later state is limited by the way there."""
     for name in policy.states[policy.initial].actions:
@@ -108,8 +140,10 @@ def _actions_without_rules(policy: Policy, places: _Places) -> Iterator[Problem]
         )
         if not (action.lookup or is_limited or _only_steers(action)):
             problem = f"`{action.name}` has an effect, and no rule limits it"
-            advice = "add a guard or a counter, or `lookup: true` if it changes nothing"
-            yield places.action(action, f"{problem}; {advice}")
+            other = "`lookup: true` if it changes nothing"
+            if any(step.goto for step in action.on_success):
+                other = "a `when` on its result to the step with `goto`"
+            yield places.action(action, f"{problem}; add a guard or a counter, or {other}")
 
 
 def _only_steers(action: Action) -> bool:
@@ -224,16 +258,8 @@ def _may_run_before(
         chosen = any(overlap(choice.values.reads, supplied) for choice in other.choices)
         return bool(needed & supplied or counted & lookups or chosen)
 
-    states = [policy.initial]
-    for state in states:
-        free = [a for name in policy.states[state].actions if not waits(a := policy.actions[name])]
-        if any(other is action for other in free):
-            return True
-        steps = [step for other in free for step in other.steps]
-        events = (e for e in policy.events.values() if e.states is None or state in e.states)
-        steps += [step for event in events for step in event.steps]
-        states += sorted({step.goto for step in steps} - {"", *states})
-    return False
+    states = _states_after(policy, [policy.initial], lambda other: not waits(other))
+    return not waits(action) and any(action.name in policy.states[s].actions for s in states)
 
 
 def _money_in_doubles(policy: Policy, places: _Places) -> Iterator[Problem]:

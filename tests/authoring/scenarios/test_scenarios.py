@@ -266,3 +266,13 @@ def test_labels_are_expected_and_removed(check, step, status, told):
     read = "propose: read, result: Hi., expect: {labels: [untrusted]}"
     ended, output = check(read, step, policy=LABELLED)
     assert ended == status and told in output, output
+
+
+def test_a_failure_in_a_set_up_names_where_that_is_used(check):
+    status, said = check("use: big", more=f"setups: {{big: [{{{OVERPAY}}}]}}")
+    assert status == 1 and ":4: that step is in the set-up used here" in said
+
+
+def test_a_step_with_no_verb_is_one_problem(check):
+    status, said = check("action: pay, params: {}, result: {}")
+    assert (status, said.count("unknown key")) == (1, 1)

@@ -64,6 +64,7 @@ def test_a_review_is_edited_approved_and_exported_as_a_scenario(session, run):
         refusal = run(name, "approve", asked, status=1)
         assert f"and not `{name}`" in refusal and "--token-file" in refusal
     assert "still needs a reviewer of the group `finance`." in run("first", "approve", asked)
+    assert run("first", "approve", asked).startswith("You have already approved")
     assert "over the cap" in run(
         "second", "approve", asked, "--params", '{"cents": 7000}', status=1
     )

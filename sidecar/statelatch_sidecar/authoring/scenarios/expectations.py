@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from statelatch_sidecar.authoring.scenarios.fields import value_at
-from statelatch_sidecar.authoring.scenarios.model import Expected, Place, Step
+from statelatch_sidecar.authoring.scenarios.model import Expected, Place, Step, compact
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.decision import Decision, Effect, Finding, Settlement, Verdict
 from statelatch_sidecar.domain.errors import CallError
@@ -94,7 +94,7 @@ def _actuals(answer: Answer, session: SessionView | None) -> dict[str, Json]:
         "enforced": (decision.shadow or decision).verdict if decision else _NONE,
         "rules": sorted({finding.rule for finding in answer.findings}),
         "message": answer.message,
-        "masked_text": _NONE if answer.masked_text is None else answer.masked_text,
+        "masked_text": _NONE if answer.masked_text is None else compact(answer.masked_text),
         "outcome": answer.settlement.outcome if answer.settlement else _NONE,
         "state": session.status.state if session else _NONE,
         "held": bool(session and session.holds),

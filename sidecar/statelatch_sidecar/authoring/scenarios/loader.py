@@ -61,8 +61,11 @@ def _steps(node: Node, policy: Policy, setups: Mapping[str, tuple[Step, ...]]) -
         if "use" in item.mapping():
             part = item.fields("use", "session")
             used = setups.get(part["use"].one_of(setups, "set-up"), ())
-            session_id = part["session"].text()
-            steps += (dataclasses.replace(s, session_id=s.session_id or session_id) for s in used)
+            session_id, place = part["session"].text(), nodes.place(item)
+            steps += (
+                dataclasses.replace(step, session_id=step.session_id or session_id, used_at=place)
+                for step in used
+            )
         else:
             steps.append(read_step(item, policy))
     return tuple(steps)

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.values import Json
+from statelatch_sidecar.formats.strict_json import JsonError, exact_text, parse_json
 from statelatch_sidecar.policy.model import Policy
 
 # Stands for the session's latest proposal, where a step names one.
@@ -77,6 +78,8 @@ class Step:
     at_us: int | None
     # Whether the host calls Execute. None leaves that to the action's binding.
     execute: bool | None
+    # For a step of a set-up, the `use` in the scenario that ran it.
+    used_at: Place | None = None
 
 
 @dataclass(frozen=True)
@@ -89,3 +92,11 @@ class Scenario:
     start_us: int
     opening: commands.Open
     steps: tuple[Step, ...]
+
+
+def compact(text: str) -> str:
+    """Return JSON without its optional spaces, for a comparison. Other text stays as it is."""
+    try:
+        return exact_text(parse_json(text))
+    except JsonError:
+        return text

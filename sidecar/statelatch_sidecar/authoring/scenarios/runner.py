@@ -41,10 +41,13 @@ def run_scenario(scenario: Scenario, coverage: Coverage) -> list[Failure]:
             return [Failure(scenario.place, f"the session cannot be opened: {error}")]
         for step in scenario.steps:
             try:
-                if failures := play.take(step):
-                    return failures
+                failures = play.take(step)
             except _Impossible as error:
-                return [Failure(step.place, str(error))]
+                failures = [Failure(step.place, str(error))]
+            if failures and step.used_at:
+                failures.append(Failure(step.used_at, "that step is in the set-up used here"))
+            if failures:
+                return failures
     return []
 
 

@@ -14,6 +14,7 @@ from statelatch_sidecar.authoring.scenarios.model import (
     Given,
     Step,
     Wait,
+    compact,
 )
 from statelatch_sidecar.domain import commands
 from statelatch_sidecar.domain.decision import Outcome, Reason, Verdict
@@ -67,6 +68,9 @@ def read_step(node: Node, policy: Policy) -> Step:
         elif name not in permitted:
             hint = suggest(name, permitted if verb else [*_VERBS, "use", *permitted])
             member.key.fail(f"unknown key `{name}`; {hint}")
+            if not verb:
+                # The other keys may be right for the verb that was meant.
+                break
     if not members:
         node.fail(f"expected a step, with one of {listing(_VERBS, 'or')}")
     absent = Node(node.document, None, node)
@@ -244,6 +248,8 @@ def _expected(node: Node, policy: Policy) -> Iterator[Expected]:
             wanted = sorted({item.text() for item in value.items()})
         elif name == "labels":
             wanted = sorted(set(value.some_of(policy.labels, "label")))
+        elif name == "masked_text":
+            wanted = compact(value.text())
         else:
             wanted = value.flag() if name in ("held", "approved") else value.text()
         yield Expected(nodes.place(value), name, wanted)

@@ -39,16 +39,17 @@ async def answer(
         version=options.version,
     )
     reply = await sidecar.call("ResolveReview", request)
-    print(replies.as_json(reply.decision) if options.json else printable(_line(reply.review)))
+    line = _line(reply.review, is_repeat=reply.decision.duplicate)
+    print(replies.as_json(reply.decision) if options.json else printable(line))
     return SUCCESS
 
 
-def _line(review: Review) -> str:
+def _line(review: Review, *, is_repeat: bool) -> str:
     decision, obstacle = review.decision, review.obstacle
     what = f"`{decision.action}` in session {decision.session_id}."
     if decision.reason == REASON_REVIEW_REJECTED:
         return f"Rejected {what}" + " The session is now held." * decision.held
-    sentences = [f"Approved {what}"]
+    sentences = [f"You have already approved {what}" if is_repeat else f"Approved {what}"]
     if decision.verdict != VERDICT_REVIEW:
         sentences.append("The review has ended.")
     elif missing := describe_missing(review.approvers):

@@ -10,6 +10,9 @@ _ERROR = re.compile(r"ERROR: <input>:(-?\d+):(-?\d+): (.*)")
 _UNKNOWN_FIELD = re.compile(r"undefined field '(\w+)' not found in struct '(.+?)'")
 _UNKNOWN_NAME = re.compile(r"undeclared reference to '([\w.]+)'")
 _NO_OVERLOAD = re.compile(r"found no matching overload for '(.+)' applied to '(.*)'")
+_OPERATORS = {"and": "&&", "or": "||", "not": "!"}
+# Such a word where the parser stopped, or just before that place.
+_OPERATOR_WORD = re.compile(r"(?<![\w.'\"])(?:and|or|not)(?=\s.{0,4}$)")
 
 
 def explain_report(
@@ -37,6 +40,9 @@ def explain_report(
             if "int" in match[2] and "double" in match[2]:
                 message += "; convert one side with double(…) or int(…), or write 1.0 for 1"
         elif message.startswith("Syntax error"):
-            return [(f"not a valid expression: {message.removeprefix('Syntax error: ')}", offset)]
+            message = f"not a valid expression: {message.removeprefix('Syntax error: ')}"
+            if word := _OPERATOR_WORD.search(text[: offset + len("and ")]):
+                message += f"; write `{_OPERATORS[word[0]]}` for `{word[0]}`"
+            return [(message, offset)]
         explained.append((message, offset))
     return explained

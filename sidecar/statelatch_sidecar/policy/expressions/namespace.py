@@ -242,6 +242,11 @@ class Namespace:
         first = name.lstrip(".").split(".")[0]
         if first in _WHERE_KNOWN:
             return _not_here(first)
+        for holder in ("params", "result", "data"):
+            variable = self.variables.get(holder)
+            shape = variable and self.compiler.types.find(variable.type.name)
+            if shape and first in shape.fields:
+                return f"unknown name `{first}`; did you mean `{holder}.{first}`?"
         known = dict.fromkeys([*elements, *self.variables, *self._lets])
         return f"unknown name `{first}`; {suggest(first, known)}"
 

@@ -6,7 +6,7 @@ finds everything that is wrong with a file.
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from itertools import chain
 from typing import Any
 
@@ -184,13 +184,18 @@ class Node:
             members = _merged(other.mapping(), members)
         return members
 
-    def fields(self, required: str = "", optional: str = "") -> "dict[str, Node]":
+    def fields(
+        self,
+        required: str = "",
+        optional: str = "",
+        advise: Callable[[str, list[str]], str] = suggest,
+    ) -> "dict[str, Node]":
         """Read a mapping that permits only the space-separated keys, and give a node for each."""
         known = required.split() + optional.split()
         members = self.mapping()
         for name, value in members.items():
             if name not in known:
-                value.key.fail(f"unknown key `{name}`; {suggest(name, known)}")
+                value.key.fail(f"unknown key `{name}`; {advise(name, known)}")
         for name in required.split():
             if name not in members and (self.is_mapping or self._is_empty):
                 self.fail(f"`{name}` is missing")

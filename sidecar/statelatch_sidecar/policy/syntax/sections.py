@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from statelatch_sidecar.domain.times import duration_us
+from statelatch_sidecar.policy.problems import suggest
 from statelatch_sidecar.policy.syntax.document import NAME_PATTERN, Node
 
 # The form of a value, as a JSON Schema (draft 7).
@@ -46,11 +47,18 @@ class Section:
 
     def read(self, node: Node) -> "Part":
         """Read a node as this section, and note each key that is unknown or missing."""
-        nodes = node.fields(" ".join(self._required), " ".join(self._optional))
+        nodes = node.fields(" ".join(self._required), " ".join(self._optional), _advice_on_key)
         for name, key in self.keys.items():
             if key.holds_rules:
                 nodes[name].refuse_dropped_rules()
         return Part(nodes, self.keys)
+
+
+def _advice_on_key(name: str, known: list[str]) -> str:
+    # Authors look for masking among the policy's keys, but it is declared in the types.
+    if any(word in name for word in ("secret", "redact", "mask")):
+        return "to keep a field from the model, mark it `[debug_redact = true]` in its .proto"
+    return suggest(name, known)
 
 
 class Part(dict[str, Node]):
