@@ -1,4 +1,4 @@
-"""What the scenarios' inline policies share: their types, and the ordering example's opening."""
+"""What the scenarios' inline policies share: types, the ordering example's opening, strikes."""
 
 import textwrap
 
@@ -68,6 +68,11 @@ PROTO = """
 """
 
 WIDGET = {"product_id": "100200", "name": "Widget", "price_cents": 100_000}
+_STRIKING = """
+    pay: {params: t.Args, guards: [{name: small, require: params.n < 10}]}
+    ship: {params: t.Args, guards: [{name: small, require: params.n < 10}]}
+    look: {lookup: true}
+"""
 
 
 def inline(actions, rest="", proto=PROTO):
@@ -107,3 +112,16 @@ def confirming(s=None):
     s.event("customer_confirmed")
     assert s.propose("confirm_order", {"order_id": "o1"}).verdict == "allow"
     return s
+
+
+def credit(s):
+    return s.entity("customer")["credit_used_cents"]
+
+
+def limited(limits):
+    """A session under these limits, in which `strike` breaks a guard."""
+    return Script(inline(_STRIKING, f"limits: {limits}"))
+
+
+def strike(s, times=1, action="pay", **options):
+    return [s.propose(action, {"n": 10}, **options) for _ in range(times)][-1]

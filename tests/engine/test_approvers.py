@@ -22,8 +22,8 @@ FINANCE, LEGAL = {"groups": ("finance",)}, {"groups": ("legal",)}
 USER = {"by": "local", "by_user": True}
 
 
-def asked(n, payee="home", actions=ACTIONS):
-    s = Script(inline(actions))
+def asked(n, payee="home"):
+    s = Script(inline(ACTIONS))
     assert s.propose("pay", {"n": n, "id": payee}).verdict == "review"
     return s
 
@@ -150,7 +150,7 @@ def test_a_counter_takes_approvers():
         ("else: review, approvers: {group: }", "a group's name"),
         ("else: review, approvers: {group: Finance}", "a group's name"),
         ("else: review, approvers: {groups: finance}", "did you mean `group`"),
-        ("else: review, approvers: {count: 0}", "1"),
+        ("else: review, approvers: {count: 0}", "1 or more"),
     ],
 )
 def test_approvers_that_could_be_misread_are_a_load_error(keys, problem):

@@ -33,13 +33,13 @@ def approved():
 
 
 @pytest.mark.parametrize(("event", "reason"), [("new_payee", "APPROVAL_STALE"), ("new_note", None)])
-def test_a_change_to_one_voids_it(event, reason):
+def test_only_a_change_to_a_field_that_is_sent_voids_the_approval(event, reason):
     script, claim = approved()
     script.event(event)
     assert script.run(claim).decision_state.decision.reason == reason
 
 
-def test_so_does_a_policy_that_sends_more():
+def test_a_policy_that_sends_more_fields_voids_the_approval():
     script, claim = approved()
     script.engine.policy = policy_from(
         POLICY.replace("[account.payee]", "[account.payee, account.note]"), PROTO

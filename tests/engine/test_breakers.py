@@ -1,22 +1,8 @@
 """Corrections, strikes, and the holds and pauses that they lead to."""
 
-from tests.engine.policies import confirming, drafted, inline, shopper
+from tests.engine.policies import confirming, drafted, limited, shopper, strike
 from tests.support.policies import example
 from tests.support.script import Script
-
-ACTIONS = """
-    pay: {params: t.Args, guards: [{name: small, require: params.n < 10}]}
-    ship: {params: t.Args, guards: [{name: small, require: params.n < 10}]}
-    look: {lookup: true}
-"""
-
-
-def limited(limits):
-    return Script(inline(ACTIONS, f"limits: {limits}"))
-
-
-def strike(s, times=1, action="pay", **options):
-    return [s.propose(action, {"n": 10}, **options) for _ in range(times)][-1]
 
 
 def test_the_third_bad_proposal_in_a_row_holds_the_session():

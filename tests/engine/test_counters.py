@@ -123,7 +123,7 @@ def test_old_keys_are_swept_away_and_a_record_does_not_grow_with_the_window():
         s.wait(3601)
         for number in range(700):
             s.do("pay", pay(1, f"{hour} {number}"))
-    assert cells(s) < 2 * 900
+    assert 2 * 700 <= cells(s) < 2 * 900
 
 
 @pytest.mark.parametrize("seed", range(3))

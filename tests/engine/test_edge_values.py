@@ -5,7 +5,6 @@ import json
 import pytest
 
 from tests.engine.policies import inline
-from tests.support.policies import policy_from
 from tests.support.script import Script
 
 
@@ -36,31 +35,3 @@ def test_the_unsigned_keys_of_a_map_stay_unsigned():
 def test_an_extract_is_not_cut_at_a_nul():
     s = guarded("extract(string(params.blob), '.*') == 'admin'")
     assert s.propose("act", {"blob": "YWRtaW4AeA=="}).verdict == "deny"
-
-
-UNMARKED = """
-    entities: {book: {type: t.Book}}
-    initial: s
-    states: {s: {actions: [keep, loose]}}
-    actions:
-      keep:
-        params: t.Word
-        on_success: [{set: {book.secret: params.word}, alert: "Kept {params.word}."}]
-      loose: {params: json}
-"""
-UNMARKED_PROTO = """
-    message Book { string secret = 1 [debug_redact = true]; }
-    message Word { string word = 1; }
-"""
-
-
-def test_what_a_step_makes_secret_is_not_quoted_on_its_way_there():
-    script = Script(policy_from(UNMARKED, UNMARKED_PROTO))
-    script.do("keep", {"word": "swordfish"})
-    assert script.alerts == ["Kept [redacted]."]
-
-
-def test_untyped_params_keep_their_nulls():
-    script = Script(policy_from(UNMARKED, UNMARKED_PROTO))
-    sent = {"a": None, "b": {"c": None}}
-    assert script.propose("loose", sent).params == sent

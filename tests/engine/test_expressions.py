@@ -23,7 +23,7 @@ PARAMS = {
 }
 
 
-def verdict(require, lets=None):
+def decide(require, lets=None):
     action = {"params": "t.Every", "let": lets or {}, "guards": [{"name": "g", "require": require}]}
     s = Script(inline(f"act: {json.dumps(action)}"), attributes={"tier": "vip"})
     return s.propose("act", PARAMS, confidence=0.5, risk={"fraud": 0.25})
@@ -51,8 +51,8 @@ def verdict(require, lets=None):
     ],
 )
 def test_it_holds_that(claim):
-    assert verdict(claim).verdict == "allow"
-    assert verdict(f"!({claim})").reason == "GUARD_FAILED"
+    assert decide(claim).verdict == "allow"
+    assert decide(f"!({claim})").reason == "GUARD_FAILED"
 
 
 @pytest.mark.parametrize(
@@ -67,20 +67,20 @@ def test_it_holds_that(claim):
     ],
 )
 def test_an_expression_with_no_value_denies(broken):
-    assert verdict(broken).reason == "GUARD_ERROR"
+    assert decide(broken).reason == "GUARD_ERROR"
 
 
 @pytest.mark.parametrize(
     ("let", "claim"), [("string(params.blob)", "x == ''"), ("{string(params.blob): 1}", "'' in x")]
 )
 def test_a_let_is_never_cut_at_a_nul(let, claim):
-    assert verdict(claim, {"x": let}).reason == "GUARD_FAILED"
+    assert decide(claim, {"x": let}).reason == "GUARD_FAILED"
 
 
 def test_a_let_is_evaluated_only_when_it_is_used():
     lets = {"broken": "1 / book.n"}
-    assert verdict("book.n == 0 ? true : broken > 0", lets).verdict == "allow"
-    assert verdict("broken > 0", lets).reason == "GUARD_ERROR"
+    assert decide("book.n == 0 ? true : broken > 0", lets).verdict == "allow"
+    assert decide("broken > 0", lets).reason == "GUARD_ERROR"
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,9 @@
 import pytest
 
 from statelatch_sidecar.domain import commands
-from statelatch_sidecar.domain.errors import CallError, Cause
-from tests.engine.policies import WIDGET, confirming, inline, shopper
+from tests.engine.policies import WIDGET, confirming, credit, inline, shopper
 from tests.support.policies import example
-from tests.support.script import Script, rules
+from tests.support.script import Script, refused, rules
 
 CODE = {"code": "123456"}
 RESULTS = """
@@ -31,10 +30,6 @@ def tool():
     return Script(inline(RESULTS, "failed_when: result_text.startsWith('Error')"))
 
 
-def credit(s):
-    return s.entity("customer")["credit_used_cents"]
-
-
 def test_state_follows_the_outcome_and_not_the_proposal(s):
     assert s.propose("verify_user", CODE).state == "intent_collecting"
     assert s.report(error="no such code").outcome == "failed"
@@ -50,9 +45,8 @@ def test_a_step_may_hold_the_session(s):
 
 def test_only_a_grant_can_be_reported(s):
     s.propose("mark_done")
-    with pytest.raises(CallError) as error:
+    with refused("NO_GRANT"):
         s.report("done")
-    assert error.value.cause is Cause.NO_GRANT
 
 
 def test_a_repeated_request_returns_its_grant_while_open_and_its_outcome_after(s):
@@ -61,27 +55,22 @@ def test_a_repeated_request_returns_its_grant_while_open_and_its_outcome_after(s
     assert s.reply.duplicate and s.reply.decision_state.open_grant and not s.reply.records
     s.report({"verified": True})
     assert s.propose("verify_user", CODE, decision_id="r1") == first
-    assert (s.reply.decision_state.open_grant, s.reply.decision_state.settlement.outcome) == (
-        None,
-        "succeeded",
-    )
+    state = s.reply.decision_state
+    assert (state.open_grant, state.settlement.outcome) == (None, "succeeded")
 
 
 def test_a_repeated_request_gets_no_grant_once_its_time_is_up(s):
     s.propose("verify_user", CODE, decision_id="r1")
     s.engine.now_us = s.decision_state().grant.expire_us
     s.propose("verify_user", CODE, decision_id="r1")
-    assert (s.reply.decision_state.open_grant, s.reply.decision_state.settlement.outcome) == (
-        None,
-        "unknown",
-    )
+    state = s.reply.decision_state
+    assert (state.open_grant, state.settlement.outcome) == (None, "unknown")
 
 
 def test_a_request_id_cannot_be_reused_for_other_content(s):
     s.propose("verify_user", CODE, decision_id="r1")
-    with pytest.raises(CallError) as error:
+    with refused("REQUEST_ID_REUSED"):
         s.propose("verify_user", {"code": "654321"}, decision_id="r1")
-    assert error.value.cause is Cause.REQUEST_ID_REUSED
 
 
 def test_a_grant_with_no_report_ends_as_unknown_and_keeps_its_reservation():

@@ -178,7 +178,8 @@ def test_a_value_that_is_no_string_denies(s, to):
 
 def test_a_session_remembers_no_value_in_the_clear_and_shows_none_of_its_digests(s):
     s.do("contacts", {}, {"contacts": [ANN]})
-    assert b"example" not in encode(s.session.entity("_origins").fields)
+    remembered = s.session.entity("_origins").fields
+    assert remembered and b"example" not in encode(remembered)
     assert "changes" not in View(reveal=True).body(s.records[-1].body)
 
 

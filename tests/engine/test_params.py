@@ -1,11 +1,13 @@
 """What was checked is what runs: params are strict, and never repaired."""
 
 import json
+from decimal import Decimal
 
 import pytest
 
 from statelatch_sidecar.domain.commands import Packed
 from statelatch_sidecar.domain.values import json_text
+from statelatch_sidecar.server import replies
 from tests.engine.policies import inline
 from tests.support.script import Script, rules
 
@@ -184,6 +186,28 @@ def test_an_action_without_params_takes_none(s):
 def test_dropped_fields_do_not_reach_the_grant(s):
     assert s.propose("loose", {**ITEM, "admin": True}).params == ITEM
     assert s.propose("loose", {"id": "a", "prise": 1}).reason == "INVALID_PARAMS"
+
+
+def test_a_long_list_of_dropped_fields_says_how_many_it_leaves_out(s):
+    removed = s.propose("loose", ITEM | {f"k{n}": 1 for n in range(51)}).removed
+    assert removed == (*(f"k{n}" for n in range(50)), "(and 1 more)")
+
+
+def test_untyped_params_keep_their_nulls(s):
+    sent = {"a": None, "b": {"c": None}}
+    assert s.propose("untyped", sent).params == sent
+
+
+@pytest.mark.parametrize("number", ["1.000000000000000001", "1e-400"])
+def test_an_untyped_number_that_no_double_holds_is_denied_and_in_shadow_mode_runs_as_sent(number):
+    output = f'{{"action": "send", "params": {{"amount": {number}}}}}'
+    enforced, shadowed = (
+        Script(inline(f"send: {{params: json, mode: {mode}}}")) for mode in ("enforce", "shadow")
+    )
+    assert enforced.propose(model_output=output).reason == "INVALID_PARAMS"
+    assert shadowed.propose(model_output=output).verdict == "allow"
+    granted = replies.decision(shadowed.reply).grant.params_json
+    assert json.loads(granted, parse_float=Decimal) == {"amount": Decimal(number)}
 
 
 def test_untyped_params_keep_their_values_and_meet_their_guards(s):

@@ -3,15 +3,10 @@
 import pytest
 
 from statelatch_sidecar.domain.commands import Resume
-from tests.engine.policies import confirming, inline, shopper
-from tests.engine.test_breakers import limited, strike
+from tests.engine.policies import confirming, credit, inline, limited, shopper, strike
 from tests.support.script import Script, as_text, refused
 
 ONE_WIDGET = {"product_id": "100200", "quantity": 1}
-
-
-def credit(s):
-    return s.entity("customer")["credit_used_cents"]
 
 
 @pytest.fixture
@@ -24,9 +19,9 @@ def placing():
 
 @pytest.fixture
 def drafting():
-    """The same of an action whose steps read its result."""
+    """Nobody knows whether the order was drafted, and the steps of that read its result."""
     s = shopper()
-    s.propose("create_order", {"product_id": "100200", "quantity": 1})
+    s.propose("create_order", ONE_WIDGET)
     s.wait(300)
     return s
 

@@ -43,7 +43,10 @@ def test_a_new_label_or_condition_reaches_each_session_that_had_a_grant(before, 
     s = Script(old)
     s.do("channel", {"name": "general"})
     s.propose("read", {})
-    s.report(**report) if report else s.wait(86400)
+    if report:
+        s.report(**report)
+    else:
+        s.wait(86400)
     assert sending(s) == "allow" and adds_labels(old, new)
     reload(s, new)
     assert sending(s) == "deny"

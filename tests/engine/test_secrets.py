@@ -200,6 +200,19 @@ def test_a_name_inside_a_longer_word_hides_no_error():
     assert reported(action, error="Error: bad word: [")[1] == "[redacted]"
 
 
+def test_a_param_that_a_step_copies_into_a_secret():
+    step = {"set": {"book.word": "params.word"}, "alert": "Kept {params.word}."}
+    s = script({"params": "t.Named", "result": "text", "on_success": [step]})
+    s.do("act", LOGIN)
+    assert s.alerts[1:] == ["Kept [redacted]."]
+
+
+def test_the_result_of_a_tool_that_was_sent_a_secret():
+    s = script({"result": "text", "on_success": [{"alert": "It said {result}."}]})
+    s.do("act", LOGIN, f"bad word {SECRET}")
+    assert s.alerts[1:] == ["It said [redacted]."]
+
+
 def test_a_users_own_words():
     guard = {"name": "g", "require": "said == ''", "else": "review"}
     s = script({"let": {"said": "session.user_messages[0]"}, "guards": [guard]})

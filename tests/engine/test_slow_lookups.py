@@ -8,7 +8,7 @@ from tests.support.script import Script, rules
 POLICY = """
     entities: {seen: {type: t.Seen}}
     initial: s
-    states: {s: {actions: [get, cancel, pick, log_in]}}
+    states: {s: {actions: [get, cancel]}}
     actions:
       get:
         lookup: true
@@ -18,13 +18,6 @@ POLICY = """
         params: t.Ref
         guards: [{name: pending, require: "seen.status[params.id] == 'pending'"}]
         on_success: [{set: {"seen.status[params.id]": "'cancelled'"}}]
-      pick:
-        params: t.Ref
-        choices: {id: seen.status}
-        guards: [{name: ask, require: "false", else: review}]
-      log_in:
-        params: t.Pin
-        on_success: [{alert: "It said {result}."}]
 """
 PROTO = """
     message Seen { map<string, string> status = 1; }
@@ -34,7 +27,6 @@ PROTO = """
       oneof money { int64 paid = 4; int64 returned = 5; }
     }
     message Ref { string id = 1; }
-    message Pin { string pin = 1 [debug_redact = true]; }
 """
 
 
@@ -49,7 +41,7 @@ def overtaken_lookup(order):
 
 def test_it_does_not_undo_a_later_write():
     script, settlement = overtaken_lookup("a")
-    assert [finding.rule for finding in settlement.findings] == ["outdated"]
+    assert rules(settlement) == ["outdated"]
     assert script.propose("cancel", {"id": "a"}).verdict == "deny"
 
 
@@ -148,15 +140,3 @@ def test_one_that_starts_after_the_write_is_believed():
     script, _ = overtaken_lookup("a")
     script.do("get", {"id": "a"}, "refunded")
     assert script.entity("seen") == {"status": {"a": "refunded"}}
-
-
-def test_a_choice_from_a_map_does_not_list_the_map(monkeypatch):
-    script, _ = overtaken_lookup("b")
-    monkeypatch.delattr("statelatch_sidecar.engine.choices.permitted_values")
-    assert script.propose("pick", {"id": "b"}).verdict == "review"
-
-
-def test_a_message_does_not_quote_the_result_of_a_tool_that_was_sent_a_secret():
-    script = Script(policy_from(POLICY, PROTO))
-    script.do("log_in", {"pin": "4711"}, "bad pin 4711")
-    assert script.alerts == ["It said [redacted]."]

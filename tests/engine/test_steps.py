@@ -53,7 +53,7 @@ def once():
     return Script(inline(ONCE, f"entities: {{book: {{type: t.Book, writers: {writers}}}}}"))
 
 
-def refused(s, action, params=None, result=""):
+def is_refused(s, action, params=None, result=""):
     s.propose(action, params)
     before = s.session.fingerprint
     return bool(s.report(result).findings) and s.session.fingerprint == before
@@ -71,7 +71,7 @@ def test_a_step_sees_the_steps_before_it_but_not_its_own_writes(s):
 
 
 def test_all_steps_apply_or_none(s):
-    assert refused(s, "half_done")
+    assert is_refused(s, "half_done")
     assert (s.state, s.holds) == ("open", ["bad_result"])
     [alert] = s.alerts
     assert "half_done.on_success[1]" in alert
@@ -114,7 +114,7 @@ def test_writing_the_same_value_changes_nothing(s):
     [("small", {"n": 11}), ("reprice", {"id": "a", "n": -1}), ("move", {"n": 6})],
 )
 def test_a_write_obeys_the_entitys_rules(s, action, params):
-    assert refused(s, action, params)
+    assert is_refused(s, action, params)
 
 
 def test_rules_are_checked_once_all_steps_have_run(s):
@@ -132,7 +132,7 @@ def test_an_entity_stops_growing_at_its_limit(s):
     third = "x" * (limits.ENTITY_BYTES // 3)
     s.do("store", {"id": "a"}, third)
     s.do("store", {"id": "b"}, third)
-    assert refused(s, "store", {"id": "c"}, third)
+    assert is_refused(s, "store", {"id": "c"}, third)
     s.do("drop", {"id": "a"})
     s.do("store", {"id": "c"}, third)
 
@@ -146,13 +146,13 @@ def test_a_step_may_alert(s):
 def test_a_field_written_once_takes_only_the_same_value_again(once, first):
     once.do("number", {"n": first})
     once.do("number", {"n": first})
-    assert refused(once, "number", {"n": 6})
+    assert is_refused(once, "number", {"n": 6})
 
 
 def test_a_field_written_once_cannot_be_deleted(once):
     once.do("erase")
     once.do("number", {"n": 5})
-    assert refused(once, "erase")
+    assert is_refused(once, "erase")
 
 
 def test_a_map_or_a_message_is_written_once_with_all_of_its_parts(once):
@@ -160,4 +160,4 @@ def test_a_map_or_a_message_is_written_once_with_all_of_its_parts(once):
     once.do("parts")
     assert once.entity("book")["counts"] == {"a": 1, "b": 2}
     assert once.entity("book")["item"] == {"id": "a", "price": 1}
-    assert refused(once, "table", {"id": "c"})
+    assert is_refused(once, "table", {"id": "c"})

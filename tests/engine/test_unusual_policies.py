@@ -1,14 +1,8 @@
 """Unknown cells, locks and reservations, in the less usual shapes that policies take."""
 
-import json
-from contextlib import suppress
-from decimal import Decimal
-
 import pytest
 
-from statelatch_sidecar.domain.errors import CallError
 from statelatch_sidecar.policy.problems import PolicyError
-from statelatch_sidecar.server import replies
 from tests.support.policies import example, policy_from
 from tests.support.script import Script
 
@@ -27,8 +21,7 @@ PROTO = """
     }
     message Pot { int64 spent = 1; double usd = 2; map<string, int64> paid = 3; }
 """
-A, B, YES, NO = {"id": "a"}, {"id": "b"}, {"yes": True}, {"yes": False}
-ERROR_BODY = {"error": "upstream timeout"}
+A, YES, NO = {"id": "a"}, {"yes": True}, {"yes": False}
 
 
 def start(actions, rest="", pot=""):
@@ -42,9 +35,9 @@ def start(actions, rest="", pot=""):
     return Script(policy_from(yaml, PROTO))
 
 
-def spoil(script, action, params=None, result=ERROR_BODY):
+def spoil(script, action, params=None):
     assert script.propose(action, params).verdict == "allow"
-    assert script.report(result).findings
+    assert script.report({"error": "upstream timeout"}).findings
 
 
 # What must not be allowed
@@ -60,7 +53,7 @@ def test_a_lookup_of_something_else_does_not_count_as_the_lookup():
     )
     assert s.propose("pay").reason == "MISSING_FACT"
     s.do("get", {"id": "someone else"}, {"name": "Bo", "blocked": True})
-    assert s.propose("pay").verdict == "deny"
+    assert s.propose("pay").reason == "MISSING_FACT"
 
 
 def test_an_event_about_one_key_does_not_make_another_key_known():
@@ -73,7 +66,7 @@ def test_an_event_about_one_key_does_not_make_another_key_known():
     assert s.event("flag", {"id": "a", "blocked": "true"}).reason == "INVALID_DATA"
     assert s.propose("ship", A).reason == "MISSING_FACT"
     s.event("flag", {"id": "b", "blocked": False})
-    assert s.propose("ship", A).verdict == "deny"
+    assert s.propose("ship", A).reason == "MISSING_FACT"
 
 
 def test_a_refused_event_does_not_skip_a_restriction_under_when():
@@ -83,7 +76,7 @@ def test_a_refused_event_does_not_skip_a_restriction_under_when():
             set: {book.frozen: "true"}}]}}""",
     )
     assert s.event("fraud", {"yes": True, "source": "bank"}).reason == "INVALID_DATA"
-    assert s.propose("pay").verdict == "deny"
+    assert s.propose("pay").reason == "MISSING_FACT"
 
 
 def test_a_limit_on_wrong_guesses_holds_when_the_guesses_are_open_at_once():
@@ -94,8 +87,8 @@ def test_a_limit_on_wrong_guesses_holds_when_the_guesses_are_open_at_once():
         on_success: [{when: "!result.yes", set: {book.tries: book.tries + 1}}]}"""
         }
     )
-    verdicts = [s.propose("guess", {"id": str(n)}).verdict for n in range(20)]
-    assert verdicts.count("allow") <= 3
+    reasons = [s.propose("guess", {"id": str(n)}).reason for n in range(20)]
+    assert reasons == [None] + ["BUSY"] * 19
 
 
 def test_a_limit_that_an_action_and_a_lookup_share_holds():
@@ -103,7 +96,7 @@ def test_a_limit_that_an_action_and_a_lookup_share_holds():
         on_success: [{set: {book.tries: book.tries + 1}}]"""
     s = start({"act": f"{{{body}}}", "look": f"{{lookup: true, {body}}}"})
     assert s.propose("act").verdict == "allow"
-    assert s.propose("look").verdict == "deny"
+    assert s.propose("look").reason == "BUSY"
 
 
 def test_a_guard_waits_for_its_lookup_when_another_has_written_a_sibling_field():
@@ -117,7 +110,7 @@ def test_a_guard_waits_for_its_lookup_when_another_has_written_a_sibling_field()
     )
     assert s.propose("pay").reason == "MISSING_FACT"
     s.do("name", result="Ann")
-    assert s.propose("pay").verdict == "deny"
+    assert s.propose("pay").reason == "MISSING_FACT"
 
 
 def test_a_review_of_one_element_does_not_pass_another_that_was_never_looked_up():
@@ -132,10 +125,8 @@ def test_a_review_of_one_element_does_not_pass_another_that_was_never_looked_up(
     )
     s.do("check", A, YES)
     assert s.propose("ship", {"ids": ["b"]}).reason == "MISSING_FACT"
-    if (decision := s.propose("ship", {"ids": ["a", "b"]})).verdict == "review":
-        s.resolve()
-        decision = s.claim()
-    assert decision.verdict == "deny"
+    decision = s.propose("ship", {"ids": ["a", "b"]})
+    assert (decision.verdict, decision.reason) == ("deny", "MISSING_FACT")
 
 
 LET_PAY = """{params: t.Pay, let: {total: pot.spent + params.cents},
@@ -145,12 +136,10 @@ LET_PAY = """{params: t.Pay, let: {total: pot.spent + params.cents},
 def test_a_write_through_a_let_does_not_undo_a_write_made_while_its_grant_was_open():
     fee = "{on_success: [{set: {pot.spent: pot.spent + 50}}]}"
     s = start({"pay": LET_PAY % "", "fee": fee})
-    other = s.another("s2", "u2")
     s.propose("pay", {"cents": 10})
-    if other.propose("fee").verdict == "allow":
-        other.report()
-        s.report()
-        assert s.entity("pot")["spent"] == 60
+    s.another("s2", "u2").do("fee")
+    s.report()
+    assert s.entity("pot")["spent"] == 60
 
 
 def test_a_lookups_count_is_not_dropped_as_outdated():
@@ -231,8 +220,7 @@ def test_an_unknown_shared_cell_has_a_way_back_when_its_writers_leave_out_admin(
     other = s.another("s2", "u2")
     spoil(s, "pay", {"cents": 10})
     s.release()
-    with suppress(CallError):
-        other.write("pot", {"spent": 10}, by_admin=True)
+    other.write("pot", {"spent": 10}, by_admin=True)
     assert other.propose("pay", {"cents": 10}).verdict == "allow"
 
 
@@ -258,8 +246,8 @@ def test_an_alerts_condition_on_an_unknown_cell_does_not_spoil_a_shared_limit():
         }
     )
     spoil(s, "risk")
-    if s.propose("pay", {"cents": 10}).verdict == "allow":
-        s.report()
+    assert s.propose("pay", {"cents": 10}).verdict == "allow"
+    s.report()
     assert s.another("s2", "u2").propose("pay", {"cents": 10}).verdict == "allow"
 
 
@@ -284,38 +272,20 @@ def test_a_failed_reservation_is_returned_after_a_relative_write_through_a_let(f
     s = start({"hold": "{params: t.Pay, reserve: {pot.spent: params.cents}}", "pay": LET_PAY % ""})
     other = s.another("s2", "u2")
     s.propose("hold", {"cents": 40})
-    granted = other.propose("pay", {"cents": 10}).verdict == "allow"
+    assert other.propose("pay", {"cents": 10}).verdict == "allow"
     if fails == "before":
         s.report(error="Declined.")
-    if granted:
-        other.report()
+    other.report()
     if fails == "after":
         s.report(error="Declined.")
-    assert s.entity("pot")["spent"] == 10 * granted
+    assert s.entity("pot")["spent"] == 10
 
 
-# Calls and names
-
-
-@pytest.mark.parametrize("mode", ["enforce", "shadow"])
-@pytest.mark.parametrize("number", ["1.000000000000000001", "1e-400"])
-def test_a_number_in_untyped_params_runs_as_it_was_sent_or_not_at_all(mode, number):
-    s = start({"send": f"{{params: json, mode: {mode}}}"})
-    s.propose(model_output=f'{{"action": "send", "params": {{"amount": {number}}}}}')
-    if text := replies.decision(s.reply).grant.params_json:
-        assert json.loads(text, parse_float=Decimal)["amount"] == Decimal(number)
-
-
-def test_removed_says_so_when_it_is_cut_short():
-    s = start({"pay": "{params: t.Pay, unknown_fields: drop}"})
-    sent = {"cents": 1, **{f"k{n}": 1 for n in range(50)}, "dry_run": True}
-    decision = s.propose("pay", sent)
-    says_more = any(name not in sent for name in decision.removed)
-    assert decision.verdict == "deny" or "dry_run" in decision.removed or says_more
+# Names
 
 
 def test_a_misspelt_state_in_a_let_is_a_load_error():
-    with pytest.raises(PolicyError):
+    with pytest.raises(PolicyError, match="unknown state `unverifed`"):
         start(
             {
                 "pay": """{let: {barred: "['unverifed']"},
@@ -324,14 +294,13 @@ def test_a_misspelt_state_in_a_let_is_a_load_error():
         )
 
 
-def test_any_name_for_a_loops_element_is_refused_at_load_or_works():
-    with suppress(PolicyError):
-        s = start(
-            {
-                "check": """{lookup: true, result: t.Answer,
-                    on_success: [{set: {book.frozen: result.yes}}]}""",
-                "pay": """{params: t.Page, guards: [{name: g, for_each: {self: params.ids},
+def test_a_loops_element_may_be_called_self():
+    s = start(
+        {
+            "check": """{lookup: true, result: t.Answer,
+                on_success: [{set: {book.frozen: result.yes}}]}""",
+            "pay": """{params: t.Page, guards: [{name: g, for_each: {self: params.ids},
                 require: "self != '' && !book.frozen", from: [check]}]}""",
-            }
-        )
-        assert s.propose("pay", {"ids": ["a"]}).reason == "MISSING_FACT"
+        }
+    )
+    assert s.propose("pay", {"ids": ["a"]}).reason == "MISSING_FACT"

@@ -3,10 +3,9 @@
 import pytest
 
 from statelatch_sidecar.domain import commands, limits
-from statelatch_sidecar.domain.errors import CallError, Cause
 from tests.engine.policies import confirming, drafted, inline, shopper
 from tests.support.policies import example
-from tests.support.script import Script, rules
+from tests.support.script import Script, refused, rules
 
 ORDER = {"order_id": "o1"}
 GRADED = """
@@ -172,6 +171,14 @@ def test_an_invented_id_is_not_among_the_choices():
     assert [finding.field for finding in findings] == ["items[1].id", "n"]
 
 
+def test_a_choice_from_a_map_does_not_list_the_map_even_for_a_review(monkeypatch):
+    guard = "{name: ask, require: 'false', else: review}"
+    s = Script(inline(f"pick: {{params: t.Args, choices: {{id: book.counts}}, guards: [{guard}]}}"))
+    s.write("book", {"counts": {"a": 1, "b": 1}}, by_admin=True)
+    monkeypatch.delattr("statelatch_sidecar.engine.choices.permitted_values")
+    assert s.propose("pick", {"id": "b"}).verdict == "review"
+
+
 def test_an_absent_param_needs_no_choice():
     assert Script(inline(CHOICES)).propose("pick", {}).verdict == "allow"
 
@@ -218,11 +225,8 @@ def test_validate_only_gives_the_verdict_and_leaves_no_trace():
     ] * 3:
         decision = s.propose("confirm_order", params, confidence=confidence, validate_only=True)
         assert decision.verdict == verdict
-        assert (s.reply.records, s.reply.decision_state.grant, s.reply.decision_state.review) == (
-            (),
-            None,
-            None,
-        )
+        state = s.reply.decision_state
+        assert (s.reply.records, state.grant, state.review) == ((), None, None)
     assert s.engine.state.items == before
 
 
@@ -241,23 +245,21 @@ def test_opening_again_returns_the_session_unless_it_is_anothers():
     s = shopper()
     again = s.another("s1")
     assert (again.state, again.records) == ("user_verified", [])
-    with pytest.raises(CallError) as error:
+    with refused("SESSION_EXISTS"):
         s.another("s1", subject="u2")
-    assert error.value.cause is Cause.SESSION_EXISTS
 
 
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        (commands.Open("s2", b"salt", subject=""), Cause.INVALID_REQUEST),
-        (commands.Propose("s2", "d9"), Cause.SESSION_NOT_FOUND),
-        (commands.Report("d9", error=""), Cause.DECISION_NOT_FOUND),
+        (commands.Open("s2", b"salt", subject=""), "INVALID_REQUEST"),
+        (commands.Propose("s2", "d9"), "SESSION_NOT_FOUND"),
+        (commands.Report("d9", error=""), "DECISION_NOT_FOUND"),
     ],
 )
 def test_an_empty_shared_key_or_an_unknown_id_fails_the_call(s, command, cause):
-    with pytest.raises(CallError) as error:
+    with refused(cause):
         s.run(command)
-    assert error.value.cause is cause
     assert s.engine.state.session("s2") is None
 
 
