@@ -9,9 +9,9 @@ from ruamel.yaml import YAML
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.policy.syntax.document import Node
 from statelatch_sidecar.policy.syntax.json_schema import schema_text
+from tests.cli.running import output
 from tests.policy.test_imports import COMMON
 from tests.support.policies import EXAMPLES, write_policy
-from tests.support.sidecars import statelatch
 
 SCHEMA = json.loads(schema_text())
 IMPORTED = json.loads(schema_text(imported=True))
@@ -63,7 +63,7 @@ def closed_mappings(schema):
 
 
 def test_the_command_prints_a_valid_schema():
-    printed = json.loads(statelatch("schema").stdout)
+    printed = json.loads(output("schema"))
     Draft7Validator.check_schema(printed)
     assert printed == SCHEMA
 
@@ -99,7 +99,7 @@ def test_a_typical_mistake_does_not_validate(mistake):
 
 
 def test_an_imported_file_has_a_schema_of_its_own():
-    assert json.loads(statelatch("schema", "--imported").stdout) == IMPORTED
+    assert json.loads(output("schema", "--imported")) == IMPORTED
     Draft7Validator.check_schema(IMPORTED)
     assert errors(parsed(COMMON), IMPORTED) == []
     assert errors(parsed(LEAST) | parsed(COMMON)) == []

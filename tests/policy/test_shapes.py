@@ -56,4 +56,7 @@ def test_messages_that_hold_each_other_have_few_secret_paths(policy):
 
 
 def test_a_lookup_may_write_an_entity_without_fields(policy):
-    assert Script(policy).propose("after", {}).verdict == "allow"
+    s = Script(policy)
+    assert s.propose("after", validate_only=True).verdict == "allow"
+    s.do("look", result={})
+    s.do("after")

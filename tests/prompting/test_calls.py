@@ -118,7 +118,8 @@ async def test_a_route_replies_or_proposes_and_its_proposal_is_checked(sidecar):
 
 
 async def test_a_capture_is_never_cut_at_a_nul(sidecar):
-    assert '"A1"' not in (await say(sidecar, "where is A1\0x")).call.params_json
+    call = (await say(sidecar, "where is A1\0x")).call
+    assert json.loads(call.params_json) == {"order_id": "A1\ufffdx"}
 
 
 async def test_a_route_to_an_action_that_the_state_forbids_is_passed_over(sidecar):

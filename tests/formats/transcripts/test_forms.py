@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from statelatch_sidecar.formats.transcripts import RecordedCall, UserMessage, read_conversations
-from tests.formats.transcripts.test_messages import (
+from tests.formats.transcripts.logs import (
     asks,
     call,
     damaging,
@@ -24,6 +24,8 @@ from tests.formats.transcripts.test_messages import (
 )
 
 SAMPLES = sorted((Path(__file__).parent / "samples").iterdir())
+# 2026-01-01T10:00:00Z, in microseconds.
+TEN = 1_767_261_600_000_000
 
 
 @pytest.mark.parametrize("order", [list, reversed])
@@ -159,9 +161,6 @@ def test_the_calls_that_geminis_sdk_ran_are_read_from_its_response():
     response = {"automatic_function_calling_history": contents + gemini({"result": "new"})}
     found = steps({"contents": contents, "response": response})
     assert [step.result for step in found] == ["old", "new"]
-
-
-TEN = 1_767_261_600_000_000
 
 
 @pytest.mark.parametrize(

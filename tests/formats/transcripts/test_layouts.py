@@ -5,7 +5,7 @@ import json
 import pytest
 
 from statelatch_sidecar.formats.transcripts import RecordedCall, UserMessage
-from tests.formats.transcripts.test_messages import answer, asks, call, problems, read
+from tests.formats.transcripts.logs import answer, asks, call, problems, read
 
 MESSAGES = [
     {"role": "user", "content": "Hi"},

@@ -1,6 +1,5 @@
 """Messages: each vendor's form, and which result belongs to which call."""
 
-import io
 import json
 import random
 
@@ -12,38 +11,8 @@ from statelatch_sidecar.formats.transcripts import (
     BadEntry,
     RecordedCall,
     UserMessage,
-    read_conversations,
 )
-
-
-def read(text):
-    return list(read_conversations(io.BytesIO(text.encode()), "log"))
-
-
-def steps(conversation):
-    [only] = read(json.dumps(conversation))
-    return list(only.steps)
-
-
-def problems(conversation):
-    return [item.problem for item in read(json.dumps(conversation)) if isinstance(item, BadEntry)]
-
-
-def call(name, call_id=None, arguments="{}"):
-    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-
-
-def asks(*calls):
-    return {"role": "assistant", "content": None, "tool_calls": list(calls)}
-
-
-def answer(content, call_id=None, **fields):
-    return {"role": "tool", "tool_call_id": call_id, "content": content, **fields}
-
-
-def text(words, kind="text"):
-    return {"type": kind, "text": words}
-
+from tests.formats.transcripts.logs import answer, asks, call, damaging, problems, read, steps, text
 
 CHAT = {
     "messages": [
@@ -310,21 +279,6 @@ def test_what_may_be_a_call_is_named_and_the_other_calls_are_read(message):
     conversation, bad = read(json.dumps({"messages": [asks(call("b", "1")), message]}))
     assert [step.action for step in conversation.steps] == ["b"]
     assert bad.problem.startswith("message 2 holds ") and "not judged" in bad.problem
-
-
-def damaging(chance, share, values):
-    """Return a function that replaces that share of a JSON value's parts with some of `values`."""
-
-    def damaged(value):
-        if chance.random() < share:
-            return chance.choice(values)
-        if isinstance(value, list):
-            return [damaged(element) for element in value]
-        if isinstance(value, dict):
-            return {key: damaged(member) for key, member in value.items()}
-        return value
-
-    return damaged
 
 
 def test_random_damage_gives_a_conversation_or_a_bad_entry():

@@ -14,6 +14,7 @@ from statelatch_sidecar.formats.transcripts import (
     UserMessage,
     read_conversations,
 )
+from tests.formats.transcripts.logs import calls
 
 MESSAGES = [
     {"role": "user", "content": "退款"},
@@ -174,10 +175,6 @@ def test_lines_may_be_of_any_length():
 def recorded(path):
     with path.open("rb") as stream:
         return list(read_conversations(stream, path.name))
-
-
-def calls(conversation):
-    return [step for step in conversation.steps if isinstance(step, RecordedCall)]
 
 
 @pytest.mark.parametrize("domain", ["airline", "retail"])

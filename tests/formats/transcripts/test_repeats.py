@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from statelatch_sidecar.formats.transcripts import BadEntry, Conversation, RecordedCall
-from tests.formats.transcripts.test_messages import answer, asks, call, read
+from statelatch_sidecar.formats.transcripts import BadEntry, Conversation
+from tests.formats.transcripts.logs import answer, asks, call, calls, read
 
 HI = {"role": "user", "content": "Hi"}
 DONE = {"role": "assistant", "content": "Done."}
@@ -33,10 +33,6 @@ def snapshots(messages, **fields):
 
 def found(rows):
     return read("\n".join(map(json.dumps, rows)))
-
-
-def calls(conversation):
-    return [step for step in conversation.steps if isinstance(step, RecordedCall)]
 
 
 def counted(rows):

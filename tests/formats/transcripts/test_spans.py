@@ -5,7 +5,7 @@ import json
 import pytest
 
 from statelatch_sidecar.formats.transcripts import RecordedCall, UserMessage
-from tests.formats.transcripts.test_messages import read
+from tests.formats.transcripts.logs import read
 
 START_US = 1_767_261_600_000_000
 HI = {"role": "user", "parts": [{"type": "text", "content": "Hi"}]}
