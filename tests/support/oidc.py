@@ -1,7 +1,6 @@
 """A real OpenID Connect provider on loopback: npm's `oidc-provider`."""
 
 import contextlib
-import fcntl
 import functools
 import json
 import subprocess
@@ -11,7 +10,7 @@ from pathlib import Path
 from joserfc import jwt
 from joserfc.jwk import RSAKey
 
-from tests.languages.tools import require, run
+from tests.support.npm import made
 from tests.support.ports import kept_port
 
 PACKAGE = Path(__file__).with_name("oidc-provider")
@@ -41,15 +40,6 @@ ROSTER = """\
 @functools.cache
 def signing_key(name):
     return RSAKey.generate_key(2048, {"kid": name})
-
-
-@functools.cache
-def _install():
-    require("node", "npm", "make")
-    # Several of pytest's workers may come here at once.
-    with (PACKAGE / "package.json").open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        run("make", "oidc-provider")
 
 
 class Provider:
@@ -113,7 +103,7 @@ class Provider:
 @contextlib.contextmanager
 def provider_in(folder, *consoles, certificate=None):
     """`consoles` are the addresses to which it may send a browser back."""
-    _install()
+    made("oidc-provider", PACKAGE)
     with kept_port() as port:
         provider = Provider(folder, port, consoles or ["http://127.0.0.1"], certificate)
         try:
