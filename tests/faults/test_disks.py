@@ -1,6 +1,5 @@
 """`statelatch serve` on a small file system that only this test's processes see."""
 
-import os
 import shutil
 import subprocess
 import tempfile
@@ -11,6 +10,7 @@ import pytest
 
 from statelatch.v1.audit_service_pb2 import VerifyLedgerRequest
 from tests.server.calls import opening, proposal, report
+from tests.support.lacking import lacking
 from tests.support.sidecars import STATELATCH, spawned
 
 PAY = proposal("pay", {"amount": 60}, request_id="r1")
@@ -40,8 +40,7 @@ class Disk:
 @pytest.fixture
 def disk(tmp_path):
     if not (shutil.which("unshare") and shutil.which("nsenter")):
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop("unshare and nsenter are not installed")
+        lacking("unshare and nsenter are not installed")
     data, token = tmp_path / "data", "0123456789abcdef"
     data.mkdir()
     # The test reads the token from under the mount.

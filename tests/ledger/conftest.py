@@ -1,11 +1,11 @@
 import asyncio
 import shutil
-import socket
 
 import pytest
 
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.admin_service_pb2 import EraseSubjectRequest
+from tests.runtime.backends.fakes import dead_address
 from tests.server.calls import PROTO, event, note, opening, propose, report, shop
 from tests.server.people import claim, correct, resolve, resume
 from tests.support.policies import policy_from
@@ -24,11 +24,8 @@ actions:
 
 async def write_what_people_and_backends_do(data, clock):
     """It leaves a review and a hold in their queues."""
-    with socket.socket() as closed:
-        # Bound and not listening, so it refuses every call and nothing else can take its port.
-        closed.bind(("127.0.0.1", 0))
-        environment = {"STOCK": f"http://127.0.0.1:{closed.getsockname()[1]}"}
-        policy = policy_from(BOUND, PROTO)
+    with dead_address("http") as address:
+        policy, environment = policy_from(BOUND, PROTO), {"STOCK": address}
         async with served(policy, data, clock, environment=environment) as sidecar:
             await sidecar.agent.OpenSession(opening("s3"))
             call = pb.ExecuteRequest(session_id="s3", request_id="r", call={"action": "ship"})

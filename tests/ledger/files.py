@@ -42,6 +42,11 @@ def forge(data, sequence, edit):
     _index_again(data, sequence)
 
 
+def allow(header, body):
+    """An edit for `forge`, which turns a decision into an allow."""
+    header["verdict"] = body["decision"]["verdict"] = "allow"
+
+
 def _index_again(data, sequence):
     [row] = sql(
         data,

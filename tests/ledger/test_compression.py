@@ -66,6 +66,5 @@ async def test_a_proposal_and_its_report_take_under_half_of_what_format_1_did(tm
             await for_each(
                 report(d, {"order_id": d.decision_id, "total_cents": 10}) for d in decisions
             )
-        assert (await stored_bytes() - before_bytes) / (
-            rounds * len(ids)
-        ) < 0.45 * FORMAT_1_BYTES_A_STEP
+        grown_bytes = await stored_bytes() - before_bytes
+        assert grown_bytes / (rounds * len(ids)) < 0.45 * FORMAT_1_BYTES_A_STEP

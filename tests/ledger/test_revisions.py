@@ -5,7 +5,7 @@ import pytest
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.domain.record import ENGINE_REVISION
 from tests.cli.running import told
-from tests.ledger.files import blamed, forge, sql, verified
+from tests.ledger.files import allow, blamed, forge, sql, verified
 from tests.server.calls import failure, opening, proposal, propose, shop
 from tests.support import postgres
 from tests.support.sidecars import served
@@ -26,10 +26,6 @@ async def data(tmp_path):
 def set_revision(data, revision, *sequences):
     for sequence in sequences:
         forge(data, sequence, lambda header, _: header.update(engine_revision=revision))
-
-
-def allow(header, body):
-    header["verdict"] = body["decision"]["verdict"] = "allow"
 
 
 async def test_a_decision_of_an_earlier_revision_that_now_differs_is_reported_as_that(data):

@@ -5,9 +5,11 @@ import pytest
 
 from statelatch_sidecar.domain.record import Kind
 from statelatch_sidecar.ledger.compression import decompressed
-from tests.ledger.files import blamed, forge, sql
+from tests.ledger.files import allow, blamed, forge, sql
 from tests.server.calls import assert_intact, batch, opening, proposal, session, shop
 from tests.support.sidecars import served
+
+FIRST_DENIAL = "SELECT sequence FROM records WHERE instr(plain(header), 'GUARD_FAILED') LIMIT 1"
 
 
 def every_row(data):
@@ -102,22 +104,14 @@ async def test_cutting_the_tail_anywhere_names_the_first_record_lost(data):
 
 
 async def test_a_wrong_decision_with_right_hashes_is_caught_by_deriving_it(data):
-    [denial] = sql(
-        data, "SELECT sequence FROM records WHERE instr(plain(header), 'GUARD_FAILED') LIMIT 1"
-    )
-
-    def allow(header, body):
-        header["verdict"] = body["decision"]["verdict"] = "allow"
-
+    [denial] = sql(data, FIRST_DENIAL)
     forge(data, denial["sequence"], allow)
     assert not await blamed(data)
     assert await blamed(data, decisions=True) == {denial["sequence"]}
 
 
 async def test_a_decision_that_another_release_worded_otherwise_is_derived(data):
-    [denial] = sql(
-        data, "SELECT sequence FROM records WHERE instr(plain(header), 'GUARD_FAILED') LIMIT 1"
-    )
+    [denial] = sql(data, FIRST_DENIAL)
 
     def reword(_, body):
         body["decision"]["message"] = body["decision"]["findings"][0]["message"] = "No."

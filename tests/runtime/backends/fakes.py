@@ -10,7 +10,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple
 
 import grpc
+import pytest
 from google.protobuf import json_format, message_factory
+
+# For a test that takes the fixture `backend`, and needs only one kind.
+only_http = pytest.mark.parametrize("backend", ["http"], indirect=True)
+only_grpc = pytest.mark.parametrize("backend", ["grpc"], indirect=True)
 
 
 class Received(NamedTuple):

@@ -2,15 +2,13 @@
 
 import json
 
-import pytest
-
 from statelatch.v1.audit_service_pb2 import GetStatusRequest
 from tests.runtime.backends.bank import execution, hosting, is_held, outcome
-from tests.runtime.backends.fakes import Reply
+from tests.runtime.backends.fakes import Reply, only_http
 from tests.server.calls import opening, records, until
 
 # Neither depends on the transport.
-pytestmark = pytest.mark.parametrize("backend", ["http"], indirect=True)
+pytestmark = only_http
 
 DOWN = Reply(status=500)
 

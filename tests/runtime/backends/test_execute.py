@@ -74,7 +74,7 @@ async def test_a_host_can_neither_get_a_grant_nor_report(host, backend):
     asked = pb.GetDecisionRequest(decision_id=backend.calls[0].headers["idempotency-key"])
     decision = (await host.agent.GetDecision(asked)).decision
     assert not decision.HasField("grant")
-    assert (await failure(host.agent.Report(report(decision, {"paid": 99}))))[1].endswith("GRANT")
+    assert (await failure(host.agent.Report(report(decision, {"paid": 99}))))[1] == "NO_GRANT"
     backend.release.set()
     await running
     assert (await host.account())["paid"] == 1
@@ -86,7 +86,8 @@ async def test_an_approved_action_runs_once_by_its_decision_id(host, backend):
     assert outcome(await host.agent.Execute(claim)) == "GUARD_FAILED"
     approval = review.ResolveReviewRequest(request_id="r", decision_id=decision_id, approve=True)
     await host.sidecar.review.ResolveReview(approval, metadata=host.sidecar.admin)
-    await failure(host.agent.ClaimGrant(pb.ClaimGrantRequest(decision_id=decision_id)))
+    by_host = host.agent.ClaimGrant(pb.ClaimGrantRequest(decision_id=decision_id))
+    assert (await failure(by_host))[1] == "NO_GRANT"
     assert not backend.calls
 
     responses = await asyncio.gather(*(host.agent.Execute(claim) for _ in range(10)))

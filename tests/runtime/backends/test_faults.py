@@ -14,14 +14,10 @@ from statelatch_sidecar.runtime.backends import executor
 from statelatch_sidecar.runtime.backends.http_transport import HttpTransport
 from tests.ledger.files import blamed
 from tests.runtime.backends.bank import PROTO, TOKEN, execution, hosting, is_held, outcome, yaml_for
-from tests.runtime.backends.fakes import Reply, dead_address
+from tests.runtime.backends.fakes import Reply, dead_address, only_grpc, only_http
 from tests.server.calls import Writer, failure, opening, until
 from tests.support.policies import write_policy
 from tests.support.sidecars import spawned
-
-only_http = pytest.mark.parametrize("backend", ["http"], indirect=True)
-
-only_grpc = pytest.mark.parametrize("backend", ["grpc"], indirect=True)
 
 
 @pytest.mark.parametrize(

@@ -17,13 +17,12 @@ from tests.runtime.backends.bank import (
     policy_for,
     yaml_for,
 )
-from tests.runtime.backends.fakes import GrpcFake, HttpFake, Reply
-from tests.server.calls import event, opening
+from tests.runtime.backends.fakes import GrpcFake, HttpFake, Reply, only_http
+from tests.runtime.retention.calls import traces
+from tests.server.calls import event, opening, records
 from tests.support.certificates import issuer_in
 from tests.support.policies import policy_from, write_policy
 from tests.support.sidecars import spawned
-
-only_http = pytest.mark.parametrize("backend", ["http"], indirect=True)
 
 UNTYPED = """
 backends: {bank: {address: $BANK}}
@@ -33,10 +32,6 @@ states: {open: {actions: [text]}}
 actions:
   text: {backend: bank, call: POST /text, params: t.Pay, reads: [account.phone]}
 """
-
-
-def stored(data):
-    return b"".join(path.read_bytes() for path in data.iterdir()).decode("latin-1")
 
 
 async def test_an_echoed_address_or_token_reaches_nobody(backend, data, caplog):
@@ -50,9 +45,12 @@ async def test_an_echoed_address_or_token_reaches_nobody(backend, data, caplog):
     )
     async with hosting(backend, data) as host:
         responses = [await host.look() for _ in range(4)]
+        bodies = "".join(r.body_json for r in await records(host.sidecar, reveal=True))
     assert "[redacted]" in responses[0].result_text and "[redacted]" in responses[1].error
-    for text in (str(responses), stored(data)):
-        assert "t0p" not in text and backend.authority not in text
+    for text in (str(responses), bodies):
+        assert "[redacted]" in text and "t0p" not in text and backend.authority not in text
+    texts = ("secret+token", "secret%2Btoken", backend.authority, "[redacted]")
+    assert await traces(host.sidecar, "", *texts) == {"[redacted]"}
     assert "t0p" not in caplog.text
 
 

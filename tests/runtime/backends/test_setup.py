@@ -26,7 +26,7 @@ POST = "backend: b, call: POST /x"
         (f"{HTTP}, headers: {{Idempotency-Key: a}}", POST, "idempotency-key"),
         (f"{HTTP}, headers: {{content-length: '1'}}", POST, "content-length"),
         (f"{HTTP}, headers: {{x-price: 5$}}", POST, "$$"),
-        (f"{HTTP}, circuit: {{failures: 0}}", POST, "1"),
+        (f"{HTTP}, circuit: {{failures: 0}}", POST, "1 or more"),
         (f"{HTTP}, check: 'POST /{{id}}'", POST, "no params"),
         (f"{GRPC}, check: Charge", "", "bool passed"),
         ("address: $A, service: t.Odd, check: Vague", "", "fingerprint"),

@@ -8,12 +8,12 @@ from statelatch_sidecar.ledger.postgres import bookmarks
 from statelatch_sidecar.server.webhook import sender as webhook
 from tests.runtime.backends.bank import TOKEN, execution, outcome, policy_for
 from tests.runtime.backends.fakes import HttpFake, Reply
-from tests.runtime.fleet.watching import eventually
 from tests.server.calls import assert_intact, opening, propose, records, until
 from tests.server.webhook import receiving as alerts
 from tests.support.policies import policy_from
 from tests.support.postgres import sql, writing_to
 from tests.support.proxy import proxied
+from tests.support.waiting import becomes
 
 
 @pytest.fixture
@@ -117,7 +117,7 @@ async def test_one_sidecar_sends_every_chains_alerts_however_slowly(sender, rece
             await alerts.say(sidecar, f"in {chain}")
     await receiver.messages(1)
     [(held_until,)] = await bookmark(database, "held_until")
-    await eventually(lambda: bookmark(database, f"held_until > '{held_until}'"), [(True,)])
+    await becomes(lambda: bookmark(database, f"held_until > '{held_until}'"), [(True,)])
     receiver.release.set()
     assert await receiver.messages(3) == ["in 3", "in 2", "in 1"]
 

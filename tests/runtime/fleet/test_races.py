@@ -10,7 +10,7 @@ from statelatch.v1.decision_pb2 import OUTCOME_UNKNOWN
 from statelatch_sidecar.ledger.postgres.schema import CHAINS
 from statelatch_sidecar.ledger.postgres.store import MAX_LOCKS, PostgresStore
 from statelatch_sidecar.ledger.rows import owner_of
-from tests.runtime.fleet.watching import eventually, get_decision, someone_waits, verdict
+from tests.runtime.fleet.watching import get_decision, someone_waits, verdict
 from tests.server import people
 from tests.server.calls import (
     PROTO,
@@ -31,6 +31,7 @@ from tests.server.calls import (
 from tests.server.people import bank
 from tests.support.policies import example, policy_from
 from tests.support.postgres import writing_to
+from tests.support.waiting import becomes
 
 
 async def three(join, policy=None):
@@ -173,7 +174,7 @@ async def test_a_timer_fires_once_though_its_sidecar_has_gone(join):
     async def holds():
         return len((await people.list_holds(fleet[0], page_size=200)).holds)
 
-    await eventually(holds, 70)
+    await becomes(holds, 70)
     decision = granted.results[0].propose.decision
     for answer in await on_each(fleet, lambda s, _: get_decision(s, decision)):
         assert answer.decision.outcome == OUTCOME_UNKNOWN

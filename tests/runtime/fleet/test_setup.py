@@ -1,17 +1,16 @@
 """Making a fleet's ledger, from nothing or from SQLite, and naming it."""
 
 import asyncio
-import socket
 import sqlite3
 from contextlib import closing
 
 import grpc
 import pytest
 
-from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.ledger.postgres.connection import Address
 from statelatch_sidecar.ledger.postgres.store import PostgresStore
+from tests.cli.running import told
 from tests.runtime.fleet.watching import verdict
 from tests.runtime.retention.calls import erase
 from tests.server.calls import (
@@ -29,17 +28,13 @@ from tests.server.calls import (
     watching,
 )
 from tests.support.policies import write_policy
+from tests.support.ports import kept_port
 from tests.support.postgres import sql
 from tests.support.sidecars import served, spawned, statelatch
 
 
-@pytest.fixture
-def run(capsys):
-    async def run(*arguments):
-        status = await asyncio.to_thread(main, list(map(str, arguments)))
-        return status, "".join(capsys.readouterr())
-
-    return run
+def run(*arguments, status):
+    return asyncio.to_thread(told, *arguments, status=status)
 
 
 async def test_sidecars_that_start_together_make_one_ledger(join, database):
@@ -93,7 +88,7 @@ async def test_a_later_format_or_another_encoding_is_refused_untouched(join, pos
     assert sql(postgres.url("latin"), "SELECT to_regnamespace('statelatch')") == [(None,)]
 
 
-async def test_a_copy_keeps_hashes_cursors_ids_and_open_grants(join, run, database, tmp_path):
+async def test_a_copy_keeps_hashes_cursors_ids_and_open_grants(join, database, tmp_path):
     data, long_key = tmp_path / "sqlite", "长" * 2000
     copy = ("copy", "--data", data, "--store", database)
     async with served(shop(), data) as old:
@@ -101,14 +96,14 @@ async def test_a_copy_keeps_hashes_cursors_ids_and_open_grants(join, run, databa
         await old.agent.SendEvent(note(long_key, "text"))
         granted = await propose(old, "pay", {"amount": 60}, request_id="r")
         before, cursor = await take(old.audit.WatchRecords(watching(), metadata=old.admin), 4)
-        status, text = await run(*copy)
-        assert status == 2 and "another sidecar is using" in text
+        text = await run(*copy, status=2)
+        assert "another sidecar is using" in text
     with pytest.raises(StartError, match="statelatch copy"):
         async with served(shop(), data, store_url=database):
             pass
 
-    status, text = await run(*copy)
-    assert status == 0 and "4 records copied" in text
+    text = await run(*copy, status=0)
+    assert "4 records copied" in text
     new = await join()
     assert await records(new) == before
     repeat = await propose(new, "pay", {"amount": 60}, request_id="r")
@@ -120,8 +115,8 @@ async def test_a_copy_keeps_hashes_cursors_ids_and_open_grants(join, run, databa
     assert [record.number for record in later] == [5, 6]
     await assert_intact(new)
 
-    status, text = await run(*copy)
-    assert status == 2 and "has a ledger already" in text
+    text = await run(*copy, status=2)
+    assert "has a ledger already" in text
     with pytest.raises(StartError, match="was copied to the database"):
         async with served(shop(), data):
             pass
@@ -129,30 +124,29 @@ async def test_a_copy_keeps_hashes_cursors_ids_and_open_grants(join, run, databa
         assert (await erase(beside_the_original)).backups == [str(data)]
 
 
-async def test_a_copy_is_whole_or_nothing_and_takes_no_damaged_ledger(run, database, tmp_path):
+async def test_a_copy_is_whole_or_nothing_and_takes_no_damaged_ledger(database, tmp_path):
     data = tmp_path / "sqlite"
     copy = ("copy", "--data", data, "--store", database)
-    status, text = await run(*copy)
-    assert status == 2 and "holds no ledger" in text and not data.exists()
+    text = await run(*copy, status=2)
+    assert "holds no ledger" in text and not data.exists()
     async with served(shop(), data) as old:
         await old.agent.OpenSession(opening())
     await (await PostgresStore.open(database)).close()
 
     sql(database, "ALTER TABLE statelatch.state ADD CONSTRAINT never CHECK (false)")
-    assert (await run(*copy))[0] == 2
+    await run(*copy, status=2)
     sql(database, "ALTER TABLE statelatch.state DROP CONSTRAINT never")
     with closing(sqlite3.connect(data / "ledger.db")) as file, file:
         file.execute("DELETE FROM state WHERE part = 'status'")
-    status, text = await run(*copy)
-    assert status == 1 and "Nothing is copied" in text
+    text = await run(*copy, status=1)
+    assert "Nothing is copied" in text
     assert sql(database, "SELECT count(*) FROM statelatch.records") == [(0,)]
 
 
 @pytest.fixture
 def closed_port():
-    with socket.socket() as unheard:
-        unheard.bind(("127.0.0.1", 0))
-        yield unheard.getsockname()[1]
+    with kept_port() as port:
+        yield port
 
 
 @pytest.mark.parametrize(
@@ -175,10 +169,10 @@ def test_a_url_that_is_malformed_is_not_quoted(url):
 @pytest.mark.parametrize(
     "url", ["me:hunter2%40@127.0.0.1:{}/db", "127.0.0.1:{}/d?password=hunter2"]
 )
-async def test_no_command_shows_the_password(run, closed_port, url):
+async def test_no_command_shows_the_password(closed_port, url):
     for command in ("verify", "export", "scorecard"):
-        status, text = await run(command, "--store", f"postgresql://{url.format(closed_port)}")
-        assert status == 2 and "127.0.0.1" in text and "hunter2" not in text
+        text = await run(command, "--store", f"postgresql://{url.format(closed_port)}", status=2)
+        assert "127.0.0.1" in text and "hunter2" not in text
 
 
 def test_serve_logs_no_password_and_exits_without_its_database(database, closed_port, tmp_path):

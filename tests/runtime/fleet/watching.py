@@ -7,6 +7,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import decision_pb2
 from tests.support.postgres import sql
+from tests.support.waiting import becomes
 
 STORE_FAILED = ("UNAVAILABLE", "STORE_FAILED")
 
@@ -28,17 +29,11 @@ async def is_serving(sidecar, service=""):
     return answer.status == answer.SERVING
 
 
-async def eventually(ask, expected=True):
-    async with asyncio.timeout(60):
-        while await ask() != expected:
-            await asyncio.sleep(0.02)
-
-
 async def health_turns(sidecar, *, serving):
-    await eventually(lambda: is_serving(sidecar), serving)
+    await becomes(lambda: is_serving(sidecar), serving)
 
 
 async def someone_waits(url, event="advisory", count=1):
     query = """SELECT count(*) >= %s FROM pg_stat_activity
         WHERE datname = current_database() AND wait_event = %s"""
-    await eventually(lambda: asyncio.to_thread(sql, url, query, count, event), [(True,)])
+    await becomes(lambda: asyncio.to_thread(sql, url, query, count, event), [(True,)])

@@ -4,17 +4,16 @@ import asyncio
 import json
 import signal
 import subprocess
-import time
 from types import SimpleNamespace
 
 import pytest
 
 from statelatch.v1.admin_service_pb2 import CreateBackupRequest
 from statelatch.v1.agent_service_pb2 import OpenSessionRequest
-from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.domain.times import to_datetime
 from statelatch_sidecar.runtime.backups import BackupSchedule
 from statelatch_sidecar.runtime.retention.schedule import DAY_US
+from tests.cli.running import told
 from tests.runtime.retention.calls import (
     PROTO,
     YAML,
@@ -32,6 +31,7 @@ from tests.server.people import SECRET
 from tests.support.policies import write_policy
 from tests.support.script import START_US
 from tests.support.sidecars import STATELATCH, served, spawned
+from tests.support.waiting import eventually
 
 
 async def write(folder, store_url):
@@ -83,21 +83,8 @@ def ledger(request):
 
 
 @pytest.fixture
-def run(capsys):
-    """All that a command prints. It runs in this process, which saves a second each time."""
-
-    def run(*arguments, status=0):
-        found = main(list(map(str, arguments)))
-        printed = "".join(capsys.readouterr())
-        assert found == status, printed
-        return printed
-
-    return run
-
-
-@pytest.fixture
-def read(run, ledger):
-    return lambda *arguments, **options: run(*arguments, *ledger.source, **options)
+def read(ledger):
+    return lambda *arguments, **options: told(*arguments, *ledger.source, **options)
 
 
 def test_show_gives_a_session_whose_opening_is_dropped(read):
@@ -105,16 +92,16 @@ def test_show_gives_a_session_whose_opening_is_dropped(read):
     assert "customer.used = 70" in shown and "tenant.used = 140" in shown
     assert "subject      (dropped" in shown and "opened  (body dropped)" in shown
     assert SECRET not in shown and SECRET in read("show", "old", "--reveal")
-    assert json.loads(read("show", "old", "--json"))["subject"] is None
+    assert read("show", "old", "--json")["subject"] is None
     assert "are dropped" in read("show", "old", "--at", "3", status=2)
 
 
 def test_show_tells_a_removed_session_from_a_new_one_with_its_id(read, ledger):
     assert "`erased` was erased in record" in read("show", "erased", status=2)
     assert "`expired` expired in record" in read("show", "expired", status=2)
-    shown = json.loads(read("show", "reopened", "--json"))
+    shown = read("show", "reopened", "--json")
     assert (shown["subject"], shown["closed"]) == ("new-person", False)
-    earlier = json.loads(read("show", ledger.denied, "--json"))["earlier"]
+    earlier = read("show", ledger.denied, "--json")["earlier"]
     assert [record["kind"] for record in earlier] == ["session_opened", "event"]
 
 
@@ -122,10 +109,10 @@ def test_show_says_what_is_lost_of_a_decision(read, ledger):
     for gone in (ledger.dropped, ledger.erased, ledger.reopened):
         shown = read("show", gone)
         assert "allow" in shown and "was removed by" in shown and "pay succeeded" in shown
-        assert json.loads(read("show", gone, "--json"))["reads"] is None
+        assert read("show", gone, "--json")["reads"] is None
     shown = read("show", ledger.kept)
     assert "no longer known" in shown and "Its review is still open" in shown
-    assert json.loads(read("show", "waiting", "--json"))["open_decision_ids"] == [ledger.kept]
+    assert read("show", "waiting", "--json")["open_decision_ids"] == [ledger.kept]
     assert "customer.used = 50" in read("show", ledger.later)
 
 
@@ -133,7 +120,7 @@ def test_diff_and_blame_name_the_writers(read):
     assert "customer.used: 0 → 70" in read("diff", "old")
     assert "are dropped" in read("diff", "old", "--from", "3", status=2)
     assert "no session `erased`" in read("blame", "erased", status=2)
-    blamed = {f["path"]: f for f in json.loads(read("blame", "old", "--json"))["fields"]}
+    blamed = {f["path"]: f for f in read("blame", "old", "--json")["fields"]}
     pin = blamed["customer.pin"]
     assert (pin["value"], pin["cause"]) == ("[redacted]", "CorrectEntity")
     assert pin["written_by"]["actor"] == "admin"
@@ -165,7 +152,7 @@ def test_a_scenario_needs_its_own_bodies_but_not_those_of_others(read):
 
 
 def test_summaries_say_what_they_left_out(read):
-    summary = json.loads(read("shadow", "--json"))
+    summary = read("shadow", "--json")
     assert (summary["calls"], summary["left_out"]) == (3, 4)
     assert "for lack of a body: 4 calls" in read("shadow")
     day = to_datetime(START_US).date()
@@ -179,14 +166,14 @@ def test_replay_counts_what_the_sessions_that_it_leaves_out_have_used(read, ledg
     assert "1 change in 1 session" in read("replay", ledger.policy, "--set", "budget=151", status=1)
 
 
-def test_a_backup_and_a_copy_keep_the_base(run, in_sqlite, database, tmp_path):
+def test_a_backup_and_a_copy_keep_the_base(in_sqlite, database, tmp_path):
     restored = ("--data", tmp_path / "restored")
-    told = run("restore", in_sqlite.backup, *restored)
-    last = json.loads(run("export", *in_sqlite.source).splitlines()[-1])
-    assert f"{in_sqlite.count} records" in told and last["time"][:19] in told
-    run("copy", *restored, "--store", database)
-    verified = run("verify", "--decisions", *in_sqlite.source)
-    assert run("verify", "--decisions", "--store", database) == verified
+    printed = told("restore", in_sqlite.backup, *restored)
+    last = json.loads(told("export", *in_sqlite.source).splitlines()[-1])
+    assert f"{in_sqlite.count} records" in printed and last["time"][:19] in printed
+    told("copy", *restored, "--store", database)
+    verified = told("verify", "--decisions", *in_sqlite.source)
+    assert told("verify", "--decisions", "--store", database) == verified
 
     async def go_on():
         async with served(firm(budget="150"), tmp_path / "fleet", store_url=database) as sidecar:
@@ -200,64 +187,29 @@ def test_a_backup_and_a_copy_keep_the_base(run, in_sqlite, database, tmp_path):
     asyncio.run(go_on())
 
 
-@pytest.mark.parametrize(
-    ("flags", "message"),
-    [
-        ("--backup-every 1h", "needs --backups"),
-        ("--keep-backups 3", "needs --backups"),
-        ("--backups b --keep-backups 0", "--keep-backups: expected a number"),
-        ("--archive-every 0s", "--archive-every: expected a duration"),
-        ("--archive-every forever", "--archive-every: expected a duration"),
-        ("--keep-bodies 30", "--keep-bodies: expected a duration"),
-        ("--close-idle soon", "--close-idle: expected a duration"),
-        ("--keep-finished soon", "--keep-finished: expected a duration"),
-        ("--keep-bodies forever --keep-finished 1d", "needs --keep-bodies"),
-        ("--store postgresql://127.0.0.1:1/none --keep-bodies 7d", "needs --archives"),
-        ("--store postgresql://127.0.0.1:1/none --archive-every 1h", "needs --archives"),
-    ],
-)
-def test_a_wrong_flag_is_named(in_sqlite, tmp_path, run, flags, message):
-    data = tmp_path / "data"
-    assert message in run("serve", in_sqlite.policy, "--data", data, *flags.split(), status=2)
-    assert not data.exists()
-
-
-@pytest.mark.parametrize("flags", [("--store", ""), ("--store=",), ("--tls-client-ca", "")])
-def test_an_empty_value_is_not_taken_for_a_flag_left_out(in_sqlite, tmp_path, run, flags):
-    told = run("serve", in_sqlite.policy, "--data", tmp_path / "data", *flags, status=2)
-    assert f"{flags[0].rstrip('=')} is empty" in told and not (tmp_path / "data").exists()
-
-
-def test_an_empty_variable_does_not_start_a_fleet_on_sqlite(in_sqlite, tmp_path, run, monkeypatch):
-    monkeypatch.setenv("STATELATCH_STORE", "")
-    told = run("serve", in_sqlite.policy, "--data", tmp_path / "data", status=2)
-    assert "STATELATCH_STORE is empty" in told and not (tmp_path / "data").exists()
-
-
-def test_a_database_is_not_ignored_beside_a_folder_or_a_sidecar(in_sqlite, tmp_path, run):
+def test_a_database_is_not_ignored_beside_a_folder_or_a_sidecar(in_sqlite, tmp_path):
     store = ("--store", "postgresql://127.0.0.1:1/none")
     for other in (in_sqlite.source, ("--sidecar", f"unix:{tmp_path}/none")):
-        assert "leave out --sidecar and --data" in run("verify", *store, *other, status=2)
+        assert "leave out --sidecar and --data" in told("verify", *store, *other, status=2)
 
 
-def test_a_real_sidecar_archives_lists_and_erases(in_sqlite, tmp_path, run):
+def test_a_real_sidecar_archives_lists_and_erases(in_sqlite, tmp_path):
     data, quickly = tmp_path / "data", ("--archive-every", "1s", "--keep-bodies", "1ms")
     with spawned(in_sqlite.policy, data, *quickly) as sidecar:
         there = ("--sidecar", sidecar.address, "--data", data)
         for number in range(51):
             names = {"session_id": f"s{number}", "subject": "ann" if number else "bob"}
             sidecar.agent.OpenSession(OpenSessionRequest(**names, attributes={"tenant": "acme"}))
-        while "(dropped" not in run("show", "s50", *there):
-            time.sleep(0.1)
+        eventually(lambda: "(dropped" in told("show", "s50", *there))
         assert sum("identity" in line["body"] for line in archived(data / "archives")) == 51
 
-        first = json.loads(run("sessions", "--json", *there))
-        assert len(first["sessions"]) == 50 and "\n\nThere are more" in run("sessions", *there)
-        assert "bob" in run("sessions", "--page-token", first["next_page_token"], *there)
-        told = run("erase", "--session", "s1", "--comment", "request 6", *there)
-        assert "Erased 1 session" in told and "1 record in the archives" in told
-        told = run("erase", "ann", "--comment", "request 7", *there)
-        assert "Erased 49 sessions" in told and "49 records in the archives" in told
-        assert "Nothing was erased" in run("erase", "Bob", "--comment", "request 8", *there)
-        assert run("sessions", "--subject", "ann", *there) == "No sessions.\n"
-        assert "intact" in run("verify", "--decisions", *there)
+        first = told("sessions", "--json", *there)
+        assert len(first["sessions"]) == 50 and "\n\nThere are more" in told("sessions", *there)
+        assert "bob" in told("sessions", "--page-token", first["next_page_token"], *there)
+        printed = told("erase", "--session", "s1", "--comment", "request 6", *there)
+        assert "Erased 1 session" in printed and "1 record in the archives" in printed
+        printed = told("erase", "ann", "--comment", "request 7", *there)
+        assert "Erased 49 sessions" in printed and "49 records in the archives" in printed
+        assert "Nothing was erased" in told("erase", "Bob", "--comment", "request 8", *there)
+        assert told("sessions", "--subject", "ann", *there) == "No sessions.\n"
+        assert "intact" in told("verify", "--decisions", *there)

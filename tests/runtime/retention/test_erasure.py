@@ -1,5 +1,3 @@
-import asyncio
-
 import grpc
 import pytest
 
@@ -41,6 +39,7 @@ from tests.server.calls import (
 from tests.server.people import list_holds, release, resolve
 from tests.support.policies import policy_from
 from tests.support.sidecars import Clock, served
+from tests.support.waiting import becomes
 
 PERSON = "ada.quillfeather"
 PERSONAL = (PERSON, "my-own-nickname", "my-own-message", "my-own-note", "my-own-street")
@@ -184,9 +183,7 @@ async def test_a_draft_that_a_crash_left_is_removed(sidecar, store_url):
 
 
 async def until_gone(sidecar, store_url):
-    async with asyncio.timeout(60):
-        while await traces(sidecar, store_url, *PERSONAL):
-            await asyncio.sleep(0.02)
+    await becomes(lambda: traces(sidecar, store_url, *PERSONAL), set())
 
 
 async def test_the_next_start_finishes_an_erasure_that_was_cut_short(tmp_path, monkeypatch):

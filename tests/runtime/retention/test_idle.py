@@ -1,11 +1,10 @@
-import asyncio
-
 from statelatch.v1.record_pb2 import RECORD_KIND_SESSION_CLOSED
 from statelatch_sidecar.runtime.retention import idle
 from statelatch_sidecar.runtime.retention.schedule import DAY_US
 from tests.runtime.retention.calls import DAY_S, begin, firm, pay
 from tests.server.calls import propose, records, report
 from tests.support.sidecars import served
+from tests.support.waiting import becomes
 
 
 async def closed(sidecar):
@@ -42,6 +41,4 @@ async def test_a_sidecar_sweeps_by_itself(tmp_path, monkeypatch):
     async with served(firm(), tmp_path / "data", idle_us=DAY_US) as sidecar:
         await begin(sidecar)
         sidecar.clock.advance(DAY_S)
-        async with asyncio.timeout(60):
-            while await closed(sidecar) != ["s1"]:
-                await asyncio.sleep(0.01)
+        await becomes(lambda: closed(sidecar), ["s1"])

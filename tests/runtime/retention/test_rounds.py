@@ -40,6 +40,7 @@ from tests.server.calls import (
 )
 from tests.server.people import SECRET, claim, list_holds, list_reviews, release, resolve
 from tests.support.sidecars import Clock, served
+from tests.support.waiting import at_least
 
 DROPPED = ("FAILED_PRECONDITION", "BODY_DROPPED")
 
@@ -217,11 +218,6 @@ class TestTheSchedule:
     def quick_polls(self, monkeypatch):
         monkeypatch.setattr(schedule.RetentionSchedule, "poll_s", 0.002)
 
-    async def reaches(self, read, count):
-        async with asyncio.timeout(60):
-            while len(await read()) < count:
-                await asyncio.sleep(0.01)
-
     async def test_restarts_do_not_move_it(self, tmp_path, store_url):
         clock, folder = Clock(), tmp_path / "archives"
         options = {"retention": RetentionSettings(folder), "store_url": store_url}
@@ -229,14 +225,14 @@ class TestTheSchedule:
             async with served(firm(), tmp_path / "data", clock, **options) as sidecar:
                 clock.advance(hours * 3600)
                 await asyncio.sleep(0.05)
-                await self.reaches(lambda: records(sidecar), 1 + rounds)
+                await at_least(1 + rounds, lambda: records(sidecar))
             assert len(list(folder.glob("*"))) == rounds
 
     async def test_with_no_archives_bodies_are_only_dropped(self, tmp_path):
         async with served(firm(), tmp_path / "data", retention=RetentionSettings(None)) as sidecar:
             await begin(sidecar)
             sidecar.clock.advance(31 * DAY_S)
-            await self.reaches(lambda: without_bodies(sidecar), 1)
+            await at_least(1, lambda: without_bodies(sidecar))
         assert not list(tmp_path.rglob("*.gz"))
 
     async def test_a_folder_that_fails_alerts_and_is_tried_again(self, tmp_path, store_url):
@@ -246,7 +242,7 @@ class TestTheSchedule:
         async with served(firm(), tmp_path / "data", **options) as sidecar:
             await begin(sidecar)
             sidecar.clock.advance(31 * DAY_S)
-            await self.reaches(lambda: records(sidecar, kinds=[RECORD_KIND_ALERT]), 1)
+            await at_least(1, lambda: records(sidecar, kinds=[RECORD_KIND_ALERT]))
             assert (await pay(sidecar, 1)).verdict == VERDICT_ALLOW
             [alert] = await records(sidecar, kinds=[RECORD_KIND_ALERT])
             assert "Retention must wait" in alert.message and str(folder) in alert.message
@@ -254,6 +250,6 @@ class TestTheSchedule:
 
             folder.unlink()
             sidecar.clock.advance(600)
-            await self.reaches(lambda: without_bodies(sidecar), 1)
+            await at_least(1, lambda: without_bodies(sidecar))
             assert len(archived(folder)) == 5
             await assert_intact(sidecar)

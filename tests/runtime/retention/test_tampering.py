@@ -1,7 +1,5 @@
 """What retention and erasure leave is as closely checked as what they took."""
 
-import pytest
-
 from tests.runtime.retention.calls import begin, erase, pay, problems, round_after, sql
 from tests.server.calls import note, propose
 
@@ -48,8 +46,7 @@ async def test_each_change_is_found(unchecked, store_url):
     for change, expected in CHANGES.items():
         assert await problems(sidecar) == []
         sql(sidecar, store_url, change)
-        if not any(expected in problem for problem in await problems(sidecar)):
-            pytest.fail(f"{change}: {await problems(sidecar)}")
+        assert expected in "\n".join(await problems(sidecar)), change
         for table in ("state", "records"):
             sql(sidecar, store_url, f"DELETE FROM {{}}{table}")
             sql(sidecar, store_url, f"INSERT INTO {{}}{table} SELECT * FROM {{}}saved_{table}")

@@ -6,13 +6,13 @@ import shutil
 
 from statelatch.v1.admin_service_pb2 import GetPolicyRequest
 from statelatch.v1.decision_pb2 import VERDICT_DENY
-from statelatch.v1.record_pb2 import RECORD_KIND_ALERT
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.runtime import reload
-from tests.rollout.flows import PROTO, THREE, Host, assert_verifies, records
-from tests.rollout.test_reload import in_effect
+from tests.cli.running import statelatch
+from tests.runtime.reload.flows import PROTO, THREE, Host, alerts, in_effect
+from tests.server.calls import assert_intact
 from tests.support.policies import write_policy
-from tests.support.sidecars import served, statelatch
+from tests.support.sidecars import served
 
 COMMON = """
 functions: {under(n): n < most}
@@ -31,21 +31,15 @@ async def test_a_changed_a_missing_and_a_broken_import_are_all_watched(tmp_path,
     monkeypatch.setattr(reload.Reloader, "poll_s", 0.03)
     path = write_files(tmp_path)
     async with served(load_policy(path), tmp_path / "data", watch=True) as sidecar:
-
-        async def alert(number):
-            while len(alerts := await records(sidecar, RECORD_KIND_ALERT)) < number:
-                await asyncio.sleep(0.02)
-            return alerts[number - 1].message
-
         host = await Host(sidecar, "s").open("start")
         (tmp_path / "common.yaml").write_text(COMMON.replace("50", "5"))
         await in_effect(sidecar, path)
         assert (await host.propose("pay", 5)).verdict == VERDICT_DENY
 
         (tmp_path / "common.yaml").write_text(COMMON + "imports: [more.yaml]")
-        assert "there is no file" in await alert(1)
+        assert "there is no file" in (await alerts(sidecar))[0].message
         (tmp_path / "more.yaml").write_text("let: [")
-        assert "more.yaml:1:7: not valid YAML" in await alert(2)
+        assert "more.yaml:1:7: not valid YAML" in (await alerts(sidecar, 2))[1].message
         (tmp_path / "more.yaml").write_text("let: {}")
         await in_effect(sidecar, path)
         await host.report(await host.propose("pay", 5))
@@ -53,7 +47,7 @@ async def test_a_changed_a_missing_and_a_broken_import_are_all_watched(tmp_path,
         policy = await sidecar.administer.GetPolicy(GetPolicyRequest(), metadata=sidecar.admin)
         assert set(policy.imports) == {"../common.yaml", "../more.yaml"}
         assert policy.imports["../more.yaml"] == "let: {}"
-        await assert_verifies(sidecar)
+        await assert_intact(sidecar)
 
 
 async def test_the_ledger_is_enough_without_the_files(tmp_path):
@@ -70,9 +64,12 @@ async def test_the_ledger_is_enough_without_the_files(tmp_path):
         await host.report(grant)
         assert (await host.session()).state == "paid"
 
-    verified = statelatch("verify", "--decisions", "--data", data)
+    def run(*arguments):
+        return asyncio.to_thread(statelatch, *arguments, "--data", data)
+
+    verified = await run("verify", "--decisions")
     assert verified.returncode == 0, verified.stdout
-    scenario = statelatch("scenario", "s", "--data", data)
+    scenario = await run("scenario", "s")
     assert scenario.returncode == 0 and "capped" in scenario.stdout, scenario.stderr
-    replayed = statelatch("replay", plain, "--data", data, "--json")
+    replayed = await run("replay", plain, "--json")
     assert "capped" in json.dumps(json.loads(replayed.stdout.splitlines()[0])), replayed.stderr

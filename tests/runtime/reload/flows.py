@@ -4,8 +4,11 @@ import itertools
 import json
 
 from statelatch.v1 import agent_service_pb2 as pb
-from statelatch.v1 import audit_service_pb2 as audit_pb
 from statelatch.v1.decision_pb2 import VERDICT_ALLOW
+from statelatch.v1.record_pb2 import RECORD_KIND_ALERT
+from statelatch_sidecar.policy.loader import load_policy
+from tests.server.calls import records, until
+from tests.support.waiting import at_least
 
 PROTO = """
     message Job { int64 paid_cents = 1; string note = 2; Detail detail = 3; }
@@ -98,18 +101,11 @@ class Host:
         return session
 
 
-async def records(sidecar, kind):
-    request = audit_pb.ListRecordsRequest(filter={"kinds": [kind]}, page_size=1000)
-    found = []
-    while True:
-        page = await sidecar.audit.ListRecords(request, metadata=sidecar.admin)
-        found += page.records
-        if not page.next_page_token:
-            return found
-        request.page_token = page.next_page_token
+async def in_effect(sidecar, path):
+    version = load_policy(path).version
+    await until(lambda: sidecar.runtime.policy.version == version)
 
 
-async def assert_verifies(sidecar):
-    request = audit_pb.VerifyLedgerRequest(decisions=True)
-    verified = await sidecar.audit.VerifyLedger(request, metadata=sidecar.admin)
-    assert verified.intact, verified.problems
+def alerts(sidecar, count=1):
+    """The ledger's alerts, once it has so many."""
+    return at_least(count, lambda: records(sidecar, kinds=[RECORD_KIND_ALERT]))

@@ -1,21 +1,20 @@
 """What makes a serving sidecar read its files again."""
 
-import asyncio
 import signal
-import time
 from unittest.mock import patch
 
 import pytest
 
 from statelatch.v1.admin_service_pb2 import GetPolicyRequest
-from statelatch.v1.record_pb2 import RECORD_KIND_ALERT
 from statelatch_sidecar.ledger.store import StoreError
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.runtime import reload
-from tests.rollout.flows import FIVE, PROTO, THREE, Host, assert_verifies, records
-from tests.server.calls import entity, opening, proposal, report
+from tests.cli.running import statelatch
+from tests.runtime.reload.flows import FIVE, PROTO, THREE, Host, alerts, in_effect
+from tests.server.calls import assert_intact, entity, opening, proposal, report
 from tests.support.policies import write_policy
-from tests.support.sidecars import served, spawned, statelatch
+from tests.support.sidecars import served, spawned
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(autouse=True)
@@ -23,25 +22,18 @@ def quick_watch(monkeypatch):
     monkeypatch.setattr(reload.Reloader, "poll_s", 0.03)
 
 
-async def in_effect(sidecar, path):
-    version = load_policy(path).version
-    while sidecar.runtime.policy.version != version:
-        await asyncio.sleep(0.02)
-
-
 async def test_a_bad_file_raises_one_alert_and_a_mended_one_is_taken(tmp_path):
     path = write_policy(tmp_path, THREE, PROTO)
     async with served(load_policy(path), tmp_path / "data", watch=True) as sidecar:
         write_policy(tmp_path, THREE.replace("goto: paid", "goto: piad"), PROTO)
-        while not await records(sidecar, RECORD_KIND_ALERT):
-            await asyncio.sleep(0.02)
+        await alerts(sidecar)
         assert (await (await Host(sidecar, "s").open()).finish()).state == "done"
 
         await in_effect(sidecar, write_policy(tmp_path, FIVE, PROTO))
         await in_effect(sidecar, write_policy(tmp_path, FIVE, PROTO + "// Only the proto changes."))
-        [alert] = await records(sidecar, RECORD_KIND_ALERT)
+        [alert] = await alerts(sidecar)
         assert "did you mean `paid`?" in alert.message
-        await assert_verifies(sidecar)
+        await assert_intact(sidecar)
 
 
 async def test_a_reload_that_landed_is_in_effect_though_its_commit_reported_failure(tmp_path):
@@ -59,7 +51,7 @@ async def test_a_reload_that_landed_is_in_effect_though_its_commit_reported_fail
             await sidecar.runtime.adopt(five, "admin")
         session = await host.session()
         assert (session.state, session.allowed_actions) == ("billing", ["charge"])
-        await assert_verifies(sidecar)
+        await assert_intact(sidecar)
 
 
 async def test_a_grant_is_settled_by_its_own_policy_after_that_has_left_memory(tmp_path):
@@ -107,8 +99,7 @@ def test_sighup_and_the_command_keep_the_settings(tmp_path):
 
         write_policy(tmp_path, FIVE + constant, PROTO)
         sidecar.process.send_signal(signal.SIGHUP)
-        while "billing" not in policy().yaml:
-            time.sleep(0.02)
+        eventually(lambda: "billing" in policy().yaml)
         assert policy().settings == {"n": "2"}
 
         command = ("reload", "--sidecar", sidecar.address, "--data", sidecar.data)
@@ -122,6 +113,5 @@ async def test_a_backend_that_the_environment_lacks_refuses_the_reload(tmp_path)
     path = write_policy(tmp_path, THREE, PROTO)
     async with served(load_policy(path), tmp_path / "data", watch=True, environment={}) as sidecar:
         write_policy(tmp_path, THREE + "\nbackends: {shop: {address: $SHOP_URL}}", PROTO)
-        while not (alerts := await records(sidecar, RECORD_KIND_ALERT)):
-            await asyncio.sleep(0.02)
-        assert "`SHOP_URL`" in alerts[0].message and not sidecar.runtime.policy.backends
+        [alert] = await alerts(sidecar)
+        assert "`SHOP_URL`" in alert.message and not sidecar.runtime.policy.backends

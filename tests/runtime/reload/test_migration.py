@@ -15,17 +15,17 @@ from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.policy.problems import PolicyError
 from tests.cli.running import told
 from tests.ledger.files import blamed
-from tests.rollout.flows import FIVE, PROTO, THREE, Host, assert_verifies, records
+from tests.runtime.reload.flows import FIVE, PROTO, THREE, Host
+from tests.server.calls import assert_intact, records, until
 from tests.support.policies import write_policy
 from tests.support.sidecars import served, statelatch
 
 
 @pytest.fixture
 async def sidecar(tmp_path):
-    async with served(
-        load_policy(write_policy(tmp_path, THREE, PROTO)), tmp_path / "data"
-    ) as served_:
-        yield served_
+    policy = load_policy(write_policy(tmp_path, THREE, PROTO))
+    async with served(policy, tmp_path / "data") as running:
+        yield running
 
 
 async def reload(sidecar, yaml, proto=PROTO):
@@ -39,7 +39,7 @@ async def refusal(sidecar, yaml, proto=PROTO):
         await reload(sidecar, yaml, proto)
     assert caught.value.trailing_metadata()["statelatch-reason"] == "POLICY_REFUSED"
     assert sidecar.runtime.policy.version == before
-    return (await records(sidecar, RECORD_KIND_ALERT))[-1].message
+    return (await records(sidecar, kinds=[RECORD_KIND_ALERT]))[-1].message
 
 
 async def test_a_flow_grows_under_load_with_a_grant_and_a_review_open(sidecar):
@@ -56,8 +56,7 @@ async def test_a_flow_grows_under_load_with_a_grant_and_a_review_open(sidecar):
             finished.append(await host.finish())
 
     load = asyncio.gather(*map(customers, range(12)))
-    while len(finished) < 12:
-        await asyncio.sleep(0.01)
+    await until(lambda: len(finished) >= 12)
     reloaded = await reload(sidecar, FIVE)
     grown.set()
     await load
@@ -75,15 +74,15 @@ async def test_a_flow_grows_under_load_with_a_grant_and_a_review_open(sidecar):
     for session in finished:
         job, account = (json.loads(session.entities[n].value_json) for n in ("job", "account"))
         assert account["spent_cents"] == job["paid_cents"] > 0
-    assert len(await records(sidecar, RECORD_KIND_MIGRATION)) == reloaded.moved_count >= 2
-    await assert_verifies(sidecar)
+    assert len(await records(sidecar, kinds=[RECORD_KIND_MIGRATION])) == reloaded.moved_count >= 2
+    await assert_intact(sidecar)
 
 
 async def test_a_move_is_a_record_with_both_states(sidecar):
     await Host(sidecar, "s").open("start", "pay")
     await Host(sidecar, "untouched").open()
     await reload(sidecar, FIVE)
-    [move] = await records(sidecar, RECORD_KIND_MIGRATION)
+    [move] = await records(sidecar, kinds=[RECORD_KIND_MIGRATION])
     assert (move.session_id, move.state_before, move.state_after) == ("s", "paid", "packing")
     assert move.actor == "admin" and "`pay` becomes `charge`" in move.message
     assert not (await reload(sidecar, FIVE)).changed
@@ -95,10 +94,10 @@ async def test_a_policy_that_strands_sessions_is_refused_with_their_count(sideca
     message = await refusal(sidecar, FIVE.replace("removed_states: {paid: packing}", ""))
     assert "2 sessions: in the state `paid`" in message
     assert (await hosts[0].finish()).state == "done"
-    await assert_verifies(sidecar)
+    await assert_intact(sidecar)
 
 
-async def test_so_is_one_that_an_open_grant_would_strand(sidecar):
+async def test_a_policy_without_the_state_that_an_open_grant_leads_to_is_refused(sidecar):
     await (await Host(sidecar, "s").open("start")).propose("pay")
     await reload(sidecar, FIVE)
     message = await refusal(sidecar, FIVE.replace("removed_states: {paid: packing}", ""))
@@ -158,7 +157,7 @@ async def test_the_policy_in_effect_can_be_read(sidecar):
     assert list(policy.protos) == ["t.proto"]
 
 
-async def test_at_start_and_with_migrate(tmp_path):
+async def test_a_start_refuses_to_strand_a_session_and_the_command_migrates_it(tmp_path):
     data, path = tmp_path / "data", write_policy(tmp_path, THREE, PROTO)
     async with served(load_policy(path), data) as sidecar:
         await Host(sidecar, "s").open("start", "pay")
