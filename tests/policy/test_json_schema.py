@@ -109,9 +109,9 @@ def test_an_imported_file_has_a_schema_of_its_own():
 def test_its_keys_are_the_loaders(monkeypatch, tmp_path):
     read, fields = set(), Node.fields
 
-    def recording(node, required="", optional=""):
+    def recording(node, required="", optional="", *rest):
         read.add((frozenset(required.split()), frozenset(f"{required} {optional}".split())))
-        return fields(node, required, optional)
+        return fields(node, required, optional, *rest)
 
     monkeypatch.setattr(Node, "fields", recording)
     (tmp_path / "common.yaml").write_text("")
