@@ -63,7 +63,8 @@ class Validation:
     def untyped(self, value: Any, path: str) -> Json:
         """Return input that no type describes. Unless lenient, refuse a number that would round."""
         if not self.lenient and is_rounded(value):
-            self.fail(f"{self.what}.type", path, "a number", "holds a number with too many digits")
+            problem = "must not hold a number with too many digits"
+            self.fail(f"{self.what}.type", path, "a number", problem)
         return plain(value, round_huge=self.lenient)
 
     def fail(self, rule: str, path: str, expected: str, problem: str) -> None:

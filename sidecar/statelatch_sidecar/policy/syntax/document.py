@@ -47,6 +47,8 @@ class Document:
         self.text = text
         self.problems = [] if problems is None else problems
         yaml = YAML(typ="safe", pure=True)
+        # YAML lets an anchor be defined again, and an alias then means the latest.
+        yaml.composer.warn_double_anchors = False
         try:
             root = yaml.compose(text)
             # An alias can stand for itself, or for so many others that reading would never end.
