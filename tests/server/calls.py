@@ -20,6 +20,10 @@ from tests.support.script import as_text
 
 # For a call that must get somewhere before its deadline passes, even on a slow machine.
 DEADLINE_S = 5
+# As `failure` gives them.
+INVALID = ("INVALID_ARGUMENT", "INVALID_REQUEST")
+BAD_TOKEN = ("UNAUTHENTICATED", "BAD_TOKEN")
+NO_ROLE = ("PERMISSION_DENIED", "ROLE_REQUIRED")
 
 PROTO = """
 message Account { int64 spent = 1; }
@@ -73,6 +77,10 @@ def shop(**settings):
     return policy_from(YAML, PROTO, **settings)
 
 
+def bearer(token):
+    return (("authorization", f"Bearer {token}"),)
+
+
 def opening(session_id="s1", subject="u1", **more):
     return pb.OpenSessionRequest(session_id=session_id, subject=subject, **more)
 
@@ -84,6 +92,11 @@ def proposal(action="look", params=None, session_id="s1", request_id=None, **mor
         call=pb.Call(action=action, params_json=as_text({} if params is None else params)),
         **more,
     )
+
+
+def raw(text):
+    """A proposal that is the model's output, unparsed."""
+    return pb.ProposeRequest(session_id="s1", request_id=uuid.uuid4().hex, model_output=text)
 
 
 def event(name, data=None, session_id="s1", request_id=None):

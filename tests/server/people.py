@@ -6,11 +6,12 @@ import uuid
 from statelatch.v1 import admin_service_pb2 as admin
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import review_service_pb2 as review
-from tests.server.calls import opening, propose
+from tests.server.calls import opening, propose, until
 from tests.support.policies import policy_from
 from tests.support.script import as_text
 
 SECRET = "s3cr3t-4711"
+HOUR = {"seconds": 3600}
 PROTO = """
 message Customer {
   int64 used = 1;
@@ -91,6 +92,17 @@ def claiming(decision_id, **more):
 
 async def claim(sidecar, decision_id, **more):
     return (await sidecar.agent.ClaimGrant(claiming(decision_id, **more))).decision
+
+
+async def waiter(sidecar, decision_id, metadata=(), **more):
+    """A claim that the sidecar has begun to wait on."""
+    call = sidecar.agent.ClaimGrant(claiming(decision_id, wait=HOUR, **more), metadata=metadata)
+    await until(lambda: decision_id in sidecar.runtime.notifier._waiters)
+    return call
+
+
+def withdraw(sidecar, decision_id):
+    return sidecar.agent.Withdraw(pb.WithdrawRequest(decision_id=decision_id))
 
 
 def release(sidecar, hold_id, **more):

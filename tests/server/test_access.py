@@ -13,12 +13,19 @@ from statelatch.v1 import audit_service_pb2 as audit
 from statelatch.v1 import review_service_pb2 as review
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.server.access import authentication
-from tests.server.calls import batch, failure, opening, proposal, propose, records, shop
+from tests.server.calls import (
+    BAD_TOKEN,
+    NO_ROLE,
+    batch,
+    failure,
+    opening,
+    proposal,
+    propose,
+    records,
+    shop,
+)
 from tests.server.people import ask, claim, waiting
 from tests.support.sidecars import served
-
-NO_ROLE = ("PERMISSION_DENIED", "ROLE_REQUIRED")
-BAD_TOKEN = ("UNAUTHENTICATED", "BAD_TOKEN")
 
 
 def every_rpc(sidecar, module, metadata=()):
@@ -112,7 +119,7 @@ async def test_health_answers_for_the_sidecar_and_each_service(sidecar):
     for name in ("", "statelatch.v1.AgentService", "statelatch.v1.AuditService"):
         response = await health.Check(health_pb2.HealthCheckRequest(service=name))
         assert response.status == response.SERVING
-    with pytest.raises(grpc.aio.AioRpcError):
+    with pytest.raises(grpc.aio.AioRpcError, match="NOT_FOUND"):
         await health.Check(health_pb2.HealthCheckRequest(service="absent"))
 
 

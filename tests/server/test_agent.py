@@ -8,6 +8,7 @@ from statelatch.v1 import decision_pb2 as d
 from statelatch.v1 import session_pb2
 from statelatch_sidecar.server import replies
 from tests.server.calls import (
+    INVALID,
     assert_intact,
     batch,
     entity,
@@ -22,8 +23,6 @@ from tests.server.calls import (
     session,
     shop,
 )
-
-INVALID = ("INVALID_ARGUMENT", "INVALID_REQUEST")
 
 
 def message(name, **fields):

@@ -1,11 +1,8 @@
 """Approvers, edits and the user's answer, through the API and the roster."""
 
-import asyncio
 import json
 
-import grpc
 import pytest
-from google.protobuf.duration_pb2 import Duration
 
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import decision_pb2
@@ -13,7 +10,7 @@ from statelatch.v1 import review_service_pb2 as review
 from statelatch_sidecar.server.access.roster import digest
 from statelatch_sidecar.server.sidecar import Security
 from tests.server import people
-from tests.server.calls import assert_intact, opening, propose
+from tests.server.calls import assert_intact, bearer, failure, opening, propose
 from tests.support.policies import policy_from
 from tests.support.sidecars import served
 
@@ -23,7 +20,7 @@ YAML = people.YAML.replace(
     "      - {name: agreed, require: params.amount < 50, else: review, approvers: user}",
 )
 GROUPS = {"first": ["finance"], "second": ["finance"], "outsider": ["legal"]}
-LONG = Duration(seconds=600)
+NOT_AN_APPROVER = ("PERMISSION_DENIED", "NOT_AN_APPROVER")
 
 
 @pytest.fixture
@@ -40,20 +37,16 @@ async def office(data, tmp_path, store_url):
         await assert_intact(running)
 
 
-def token(name):
-    return (("authorization", f"Bearer {name}"),)
-
-
-async def approve(office, name, decision_id, **more):
+def approve(office, name, decision_id, **more):
     request = review.ResolveReviewRequest(
         request_id=f"{more}", decision_id=decision_id, approve=True, **more
     )
-    return (await office.review.ResolveReview(request, metadata=token(name))).review
+    return office.review.ResolveReview(request, metadata=bearer(name))
 
 
 async def read(office, name, decision_id):
     request = review.GetReviewRequest(decision_id=decision_id)
-    return (await office.review.GetReview(request, metadata=token(name))).review
+    return (await office.review.GetReview(request, metadata=bearer(name))).review
 
 
 def user_approves(office, decision_id, version=1):
@@ -63,28 +56,23 @@ def user_approves(office, decision_id, version=1):
     return office.agent.AnswerUserReview(request)
 
 
-async def status_of(call):
-    with pytest.raises(grpc.aio.AioRpcError) as raised:
-        await call
-    return raised.value.code().name
-
-
 async def test_two_approvers_and_an_edit(office):
     asked = await people.ask(office, amount=40)
-    assert await status_of(approve(office, "outsider", asked)) == "PERMISSION_DENIED"
-    assert await status_of(people.resolve(office, asked)) == "PERMISSION_DENIED"
-    shown = await approve(office, "first", asked)
+    assert await failure(approve(office, "outsider", asked)) == NOT_AN_APPROVER
+    assert await failure(people.resolve(office, asked)) == NOT_AN_APPROVER
+    shown = (await approve(office, "first", asked)).review
     assert shown.approvers[0].approved_by == ["first"] and not shown.decision.approved
     assert shown.cannot_approve and shown.can_reject
 
-    shown = await approve(office, "second", asked, params_json='{"amount": 30}')
+    shown = (await approve(office, "second", asked, params_json='{"amount": 30}')).review
     assert (shown.version, shown.approvers[0].approved_by) == (2, ["second"])
     assert (shown.params_json, shown.original.params_json) == ('{"amount":30}', '{"amount":40}')
     assert not (await read(office, "first", asked)).cannot_approve
-    assert await status_of(approve(office, "first", asked, comment="late")) == "ABORTED"
+    late = approve(office, "first", asked, comment="late")
+    assert await failure(late) == ("ABORTED", "REVIEW_CHANGED")
     assert await people.waiting(office) == {asked}
 
-    assert (await approve(office, "first", asked, version=2)).decision.approved
+    assert (await approve(office, "first", asked, version=2)).review.decision.approved
     granted = await people.claim(office, asked)
     assert granted.grant.params_json == '{"amount":30}'
     assert "`amount` is 30, not 40" in granted.edit_note
@@ -100,17 +88,17 @@ async def test_two_approvers_and_an_edit(office):
 async def test_the_host_reads_and_answers_only_reviews_for_the_user(office):
     asked = await people.ask(office, amount=40)
     reading = office.agent.GetUserReview(pb.GetUserReviewRequest(decision_id=asked))
-    assert await status_of(reading) == "PERMISSION_DENIED"
-    assert await status_of(user_approves(office, asked)) == "PERMISSION_DENIED"
+    assert await failure(reading) == NOT_AN_APPROVER
+    assert await failure(user_approves(office, asked)) == NOT_AN_APPROVER
 
 
 async def test_a_waiting_claim_returns_when_the_user_is_to_be_asked_again(office):
     asked = await people.ask(office, amount=90)
-    assert (await people.claim(office, asked, wait=LONG, asks_user=True)).awaits_user
+    assert (await people.claim(office, asked, wait=people.HOUR, asks_user=True)).awaits_user
     assert not (await user_approves(office, asked)).decision.awaits_user
-    waiting = asyncio.create_task(people.claim(office, asked, wait=LONG, asks_user=True))
+    waiting = await people.waiter(office, asked, asks_user=True)
     await approve(office, "first", asked, params_json='{"amount": 80}')
-    assert (await waiting).awaits_user
+    assert (await waiting).decision.awaits_user
     await user_approves(office, asked, version=2)
     await approve(office, "second", asked, version=2)
     assert (await people.claim(office, asked)).grant.params_json == '{"amount":80}'
@@ -121,7 +109,8 @@ async def test_a_users_denied_edit_fails_and_is_a_strike(office):
     request = pb.AnswerUserReviewRequest(
         request_id="r", decision_id=asked, approve=True, params_json='{"amount": 900}'
     )
-    assert await status_of(office.agent.AnswerUserReview(request)) == "FAILED_PRECONDITION"
+    refused = await failure(office.agent.AnswerUserReview(request))
+    assert refused == ("FAILED_PRECONDITION", "CHANGE_REFUSED")
     session = (await office.agent.GetSession(pb.GetSessionRequest(session_id="s1"))).session
     assert session.strikes == 1 and await people.waiting(office) == {asked}
 
@@ -133,11 +122,10 @@ async def test_a_claim_waits_out_a_pause(office):
         for _ in range(2):
             await propose(office, "forbidden", {}, session_id)
     await approve(office, "first", asked)
-    obstacle = (await approve(office, "second", asked)).obstacle
+    obstacle = (await approve(office, "second", asked)).review.obstacle
     assert obstacle.reason == decision_pb2.REASON_AGENT_PAUSED and obstacle.approval_kept
     kept = await people.claim(office, asked)
     assert (kept.verdict, kept.reason) == (decision_pb2.VERDICT_REVIEW, obstacle.reason)
-    waiting = asyncio.create_task(people.claim(office, asked, wait=LONG))
-    await read(office, "first", asked)
+    waiting = await people.waiter(office, asked)
     await people.resume(office)
-    assert (await waiting).HasField("grant")
+    assert (await waiting).decision.HasField("grant")

@@ -8,6 +8,7 @@ from statelatch.v1.admin_service_pb2 import ListSessionsRequest
 from statelatch.v1.agent_service_pb2 import OpenSessionRequest
 from statelatch_sidecar.domain.limits import KIB
 from tests.server.calls import (
+    INVALID,
     assert_intact,
     batch,
     event,
@@ -109,18 +110,17 @@ async def test_the_pages_of_a_diff_agree_while_the_session_goes_on(sidecar):
 
 
 async def test_each_wrong_call_fails_with_its_code_and_reason(sidecar):
-    audit, invalid = sidecar.audit, ("INVALID_ARGUMENT", "INVALID_REQUEST")
-    no_record = ("NOT_FOUND", "RECORD_NOT_FOUND")
+    audit, no_record = sidecar.audit, ("NOT_FOUND", "RECORD_NOT_FOUND")
     backwards = {"start": {"number": 2}, "end": {"number": 1}}
     for rpc, request, expected in [
         (audit.GetRecord, pb.GetRecordRequest(), no_record),
         (audit.GetRecord, pb.GetRecordRequest(sequence=2**64 - 1), no_record),
         (audit.GetRecord, pb.GetRecordRequest(chain=2, sequence=1), no_record),
-        (audit.ListRecords, pb.ListRecordsRequest(page_token="?"), invalid),
-        (audit.ListRecords, pb.ListRecordsRequest(filter={"session_id": "\0"}), invalid),
-        (audit.DiffSession, pb.DiffSessionRequest(), invalid),
-        (audit.DiffSession, pb.DiffSessionRequest(session_id="s1", page_token="?"), invalid),
-        (audit.DiffSession, pb.DiffSessionRequest(session_id="s1", **backwards), invalid),
+        (audit.ListRecords, pb.ListRecordsRequest(page_token="?"), INVALID),
+        (audit.ListRecords, pb.ListRecordsRequest(filter={"session_id": "\0"}), INVALID),
+        (audit.DiffSession, pb.DiffSessionRequest(), INVALID),
+        (audit.DiffSession, pb.DiffSessionRequest(session_id="s1", page_token="?"), INVALID),
+        (audit.DiffSession, pb.DiffSessionRequest(session_id="s1", **backwards), INVALID),
         (
             audit.DiffSession,
             pb.DiffSessionRequest(session_id="absent"),

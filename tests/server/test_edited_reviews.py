@@ -2,9 +2,8 @@
 
 import json
 
-from statelatch.v1 import admin_service_pb2 as admin
 from statelatch.v1 import audit_service_pb2 as audit
-from tests.runtime.retention.calls import round_after
+from tests.runtime.retention.calls import erase, round_after
 from tests.server import people
 from tests.server.calls import assert_intact, opening, propose, records, report
 from tests.support.policies import policy_from
@@ -57,8 +56,7 @@ async def test_an_edit_is_masked_and_erased_like_the_call(data, store_url):
         assert "second-payee" in str(explained) and "-pin" not in str([written, explained])
         assert await found(sidecar, "second-payee") == 1
 
-        erasure = admin.EraseSubjectRequest(subject="u1", comment="Asked.")
-        await sidecar.administer.EraseSubject(erasure, metadata=sidecar.admin)
+        await erase(sidecar, "u1")
         assert "-payee" not in str(await records(sidecar))
         assert await found(sidecar, "second-payee") == 0
         await assert_intact(sidecar)

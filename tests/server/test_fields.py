@@ -5,11 +5,9 @@ import pytest
 
 from statelatch.v1 import audit_service_pb2 as audit
 from statelatch.v1.record_pb2 import RECORD_KIND_WRITE
-from tests.server.calls import assert_intact, batch, entity, failure, opening, records
+from tests.server.calls import INVALID, assert_intact, batch, entity, failure, opening, records
 from tests.server.people import SECRET, bank, correct, customer, get_entity, setting
 from tests.support.sidecars import served
-
-INVALID = ("INVALID_ARGUMENT", "INVALID_REQUEST")
 
 
 async def test_writers_of_different_fields_both_succeed(office):

@@ -13,7 +13,16 @@ from statelatch_sidecar.audit_client.records import AuditRecord
 from statelatch_sidecar.domain.times import from_datetime
 from statelatch_sidecar.ledger import listing
 from tests.runtime.retention.calls import close, erase, problems, round_after, sql, traces
-from tests.server.calls import assert_intact, event, failure, opening, propose, records, report
+from tests.server.calls import (
+    INVALID,
+    assert_intact,
+    event,
+    failure,
+    opening,
+    propose,
+    records,
+    report,
+)
 from tests.server.people import claim, correct, resolve
 from tests.support.policies import policy_from
 from tests.support.sidecars import served
@@ -359,10 +368,10 @@ async def test_a_wrong_request_is_named(sidecar):
     ]:
         request = pb.ListDecisionsRequest(**wanted)
         call = sidecar.audit.ListDecisions(request, metadata=sidecar.admin)
-        assert await failure(call) == ("INVALID_ARGUMENT", "INVALID_REQUEST")
+        assert await failure(call) == INVALID
         assert why in await call.details()
     for text in (" ", "a\0", "x" * 257):
-        assert await failure(search(sidecar, text)) == ("INVALID_ARGUMENT", "INVALID_REQUEST")
+        assert await failure(search(sidecar, text)) == INVALID
     odd = {"rule": "\0'", "instance": "\0", "end_time": {"seconds": (1 << 63) - 1}}
     request = pb.ListDecisionsRequest(filter=odd, page_token=f"{'9' * 18}_9999_{'9' * 18}")
     assert not (await sidecar.audit.ListDecisions(request, metadata=sidecar.admin)).decisions

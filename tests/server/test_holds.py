@@ -5,6 +5,7 @@ from statelatch.v1 import decision_pb2 as d
 from statelatch.v1 import session_pb2
 from statelatch.v1.record_pb2 import RECORD_KIND_ALERT
 from tests.server.calls import (
+    INVALID,
     assert_intact,
     failure,
     opening,
@@ -28,8 +29,6 @@ from tests.server.people import (
     waiting,
 )
 from tests.support.sidecars import Clock, served
-
-INVALID = ("INVALID_ARGUMENT", "INVALID_REQUEST")
 
 
 async def trip(sidecar, session_id):

@@ -9,6 +9,7 @@ from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import decision_pb2 as d
 from statelatch_sidecar.domain import limits
 from tests.server.calls import (
+    INVALID,
     PROTO,
     YAML,
     assert_intact,
@@ -20,6 +21,7 @@ from tests.server.calls import (
     paused_commit,
     proposal,
     propose,
+    raw,
     records,
     report,
     until,
@@ -40,16 +42,12 @@ MALFORMED = [
 ]
 
 
-def raw(text, request_id):
-    return pb.ProposeRequest(session_id="s1", request_id=request_id, model_output=text)
-
-
 async def test_a_malformed_proposal_is_a_recorded_denial(sidecar):
     requests = [pb.ProposeRequest(session_id="s1", request_id="nothing")]
     requests += [proposal(action) for action in ("", "\0", "\x1b[2J", "动" * 100_000)]
-    for number, text in enumerate(MALFORMED):
+    for text in MALFORMED:
         wrapped = '{"action": "pay", "params": %s}' % text  # noqa: UP031
-        requests += [proposal("pay", text), raw(text, f"a{number}"), raw(wrapped, f"b{number}")]
+        requests += [proposal("pay", text), raw(text), raw(wrapped)]
     for request in requests:
         decision = (await sidecar.agent.Propose(request)).decision
         assert decision.verdict == d.VERDICT_DENY, str(request)[:200]
@@ -59,7 +57,7 @@ async def test_a_malformed_proposal_is_a_recorded_denial(sidecar):
 
 async def test_a_valid_call_cut_at_any_byte_is_denied(sidecar):
     whole = '{"action": "pay", "params": {"amount": 10, "urgent": false}}'
-    cuts = [raw(whole[:size], str(size)) for size in range(len(whole) + 1)]
+    cuts = [raw(whole[:size]) for size in range(len(whole) + 1)]
     results = (await sidecar.agent.Batch(batch(*cuts))).results
     verdicts = [result.propose.decision.verdict for result in results]
     assert verdicts == [d.VERDICT_DENY] * len(whole) + [d.VERDICT_ALLOW]
@@ -86,9 +84,9 @@ async def test_no_text_in_params_results_or_events_fails_a_call(data, mode):
 
 async def test_bytes_that_are_no_request_are_an_invalid_argument(sidecar):
     call = sidecar.channel.unary_unary("/statelatch.v1.AgentService/Propose")
-    not_utf8 = raw("ab", "r").SerializeToString().replace(b"ab", b"\xff\xfe")
+    not_utf8 = raw("zz").SerializeToString().replace(b"zz", b"\xff\xfe")
     for data in (b"\xff\xff\xff", not_utf8):
-        assert await failure(call(data)) == ("INVALID_ARGUMENT", "INVALID_REQUEST")
+        assert await failure(call(data)) == INVALID
 
 
 async def test_content_past_its_limit_is_refused_and_not_stored(sidecar):
@@ -114,10 +112,10 @@ async def test_open_lookups_are_bounded(sidecar):
 
 async def test_a_request_or_a_batch_past_its_limit_is_refused_whole(sidecar):
     with pytest.raises(grpc.aio.AioRpcError) as raised:
-        await sidecar.agent.Propose(raw("x" * limits.REQUEST_BYTES, "r"))
+        await sidecar.agent.Propose(raw("x" * limits.REQUEST_BYTES))
     assert raised.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
     many = batch(*[proposal()] * (limits.BATCH_CALLS + 1))
-    assert await failure(sidecar.agent.Batch(many)) == ("INVALID_ARGUMENT", "INVALID_REQUEST")
+    assert await failure(sidecar.agent.Batch(many)) == INVALID
     assert len(await records(sidecar)) == 2
 
 

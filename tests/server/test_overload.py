@@ -20,7 +20,7 @@ from tests.server.calls import (
     until,
     watching,
 )
-from tests.server.people import resolve
+from tests.server.people import resolve, withdraw
 
 OVERLOADED = ("RESOURCE_EXHAUSTED", "OVERLOADED")
 LARGE = "x" * 100 * limits.KIB
@@ -118,7 +118,7 @@ async def test_waiting_claims_are_bounded_and_one_that_need_not_wait_passes(side
 
     monkeypatch.setattr(limits, "WAITING_CLAIMS", 1)
     ended = await propose(sidecar, "ask")
-    await sidecar.agent.Withdraw(pb.WithdrawRequest(decision_id=ended.decision_id))
+    await withdraw(sidecar, ended.decision_id)
     review = await propose(sidecar, "ask")
     waiting = claim(review)
     await until(lambda: sidecar.runtime._waiting_claims)

@@ -5,12 +5,21 @@ import pytest
 
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import review_service_pb2 as review
-from statelatch.v1.admin_service_pb2 import EraseSubjectRequest
 from statelatch.v1.decision_pb2 import OUTCOME_FAILED
 from statelatch_sidecar.server.review import queue_reader
-from tests.runtime.retention.calls import round_after
-from tests.server.calls import assert_intact, opening, propose
-from tests.server.people import PROTO, SECRET, YAML, ask, list_holds, list_reviews, release, resolve
+from tests.runtime.retention.calls import erase, round_after
+from tests.server.calls import assert_intact, event, opening, propose
+from tests.server.people import (
+    PROTO,
+    SECRET,
+    YAML,
+    ask,
+    list_holds,
+    list_reviews,
+    release,
+    resolve,
+    withdraw,
+)
 from tests.support.policies import policy_from
 from tests.support.sidecars import served
 
@@ -33,12 +42,8 @@ async def found(office, **wanted):
     return [shown.session_id for shown in listed.reviews], listed.total_size
 
 
-async def say(office, text, number):
-    data = f'{{"text": "{text}"}}'
-    request = pb.SendEventRequest(
-        session_id="s1", request_id=f"m{number}", event="user_message", data_json=data
-    )
-    await office.agent.SendEvent(request)
+def say(office, text):
+    return office.agent.SendEvent(event("user_message", {"text": text}))
 
 
 async def test_reviews_are_filtered_and_counted_across_pages(office, monkeypatch):
@@ -68,9 +73,8 @@ async def test_a_session_that_is_erased_while_a_page_is_read_is_left_out(office,
 
     async def read_then_erase(*arguments):
         page = await read_page(*arguments)
-        await office.agent.Withdraw(pb.WithdrawRequest(decision_id=ids[0]))
-        request = EraseSubjectRequest(subject="u0", comment="They asked.")
-        await office.administer.EraseSubject(request, metadata=office.admin)
+        await withdraw(office, ids[0])
+        await erase(office, "u0")
         return page
 
     ids = [await ask(office, f"s{number}", subject=f"u{number}") for number in range(2)]
@@ -80,11 +84,11 @@ async def test_a_session_that_is_erased_while_a_page_is_read_is_left_out(office,
 
 async def test_the_message_is_the_last_before_the_proposal_while_the_session_keeps_it(office):
     await office.agent.OpenSession(opening("s1", "u1"))
-    await say(office, "Pay it.", 0)
+    await say(office, "Pay it.")
     await ask(office)
     shown = []
-    for number in range(1, 11):
-        await say(office, "Well?", number)
+    for _ in range(10):
+        await say(office, "Well?")
         shown.append((await list_reviews(office)).reviews[0].user_message)
     assert shown == ["Pay it."] * 9 + [""]
 
@@ -92,7 +96,7 @@ async def test_the_message_is_the_last_before_the_proposal_while_the_session_kee
 @pytest.mark.parametrize("office", [TWO], indirect=True, ids=["secrets"])
 async def test_under_a_policy_with_secrets_the_message_is_masked(office):
     await office.agent.OpenSession(opening("s1", "u1"))
-    await say(office, SECRET, 0)
+    await say(office, SECRET)
     await ask(office)
     assert (await list_reviews(office)).reviews[0].user_message == "[redacted]"
     assert (await list_reviews(office, reveal=True)).reviews[0].user_message == SECRET
@@ -100,7 +104,7 @@ async def test_under_a_policy_with_secrets_the_message_is_masked(office):
 
 async def test_a_message_that_retention_has_removed_is_not_shown(office):
     await office.agent.OpenSession(opening("s1", "u1"))
-    await say(office, "Pay it.", 0)
+    await say(office, "Pay it.")
     await round_after(office, 31)
     await ask(office)
     assert (await list_reviews(office)).reviews[0].user_message == ""

@@ -8,6 +8,7 @@ from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import decision_pb2 as d
 from statelatch.v1.record_pb2 import RECORD_KIND_CLAIM
 from tests.server.calls import (
+    INVALID,
     assert_intact,
     batch,
     failure,
@@ -18,6 +19,7 @@ from tests.server.calls import (
     until,
 )
 from tests.server.people import (
+    HOUR,
     SECRET,
     ask,
     bank,
@@ -28,23 +30,11 @@ from tests.server.people import (
     list_reviews,
     resolve,
     setting,
+    waiter,
     waiting,
+    withdraw,
 )
 from tests.support.sidecars import served
-
-INVALID = ("INVALID_ARGUMENT", "INVALID_REQUEST")
-HOUR = {"seconds": 3600}
-
-
-def withdraw(sidecar, decision_id):
-    return sidecar.agent.Withdraw(pb.WithdrawRequest(decision_id=decision_id))
-
-
-async def waiter(sidecar, decision_id):
-    """A claim that the sidecar has begun to wait on."""
-    call = sidecar.agent.ClaimGrant(claiming(decision_id, wait=HOUR))
-    await until(lambda: decision_id in sidecar.runtime.notifier._waiters)
-    return call
 
 
 async def test_a_reviewer_sees_the_params_the_failed_guards_and_the_facts_they_read(office):

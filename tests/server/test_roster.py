@@ -19,21 +19,27 @@ from statelatch_sidecar.server.access import authentication, rotation
 from statelatch_sidecar.server.access.roster import Role, digest, parse_roster
 from statelatch_sidecar.server.sidecar import Security
 from tests.cli.running import statelatch
-from tests.server.calls import batch, failure, opening, propose, records, shop, until
-from tests.server.people import claim, claiming, resolve
+from tests.server.calls import (
+    BAD_TOKEN,
+    NO_ROLE,
+    batch,
+    bearer,
+    failure,
+    opening,
+    propose,
+    records,
+    shop,
+    until,
+)
+from tests.server.people import claim, resolve, waiter
 from tests.support.policies import ORDERING
 from tests.support.sidecars import served, spawned
 
 SERVICES = {"agent": pb, "reviewer": review, "admin": admin, "auditor": audit}
-BAD_TOKEN = ("UNAUTHENTICATED", "BAD_TOKEN")
 
 
 def line(name, role, token=None):
     return f"- {{name: {name}, roles: [{role}], sha256: {digest(token or name)}}}\n"
-
-
-def bearer(token):
-    return (("authorization", f"Bearer {token}"),)
 
 
 @pytest.fixture
@@ -51,6 +57,18 @@ async def sidecar(data, roster):
         yield running
 
 
+@pytest.fixture
+def rewrite(roster, caplog):
+    """Replaces the roster, and waits until the sidecar has read it."""
+    caplog.set_level("INFO", "statelatch")
+
+    async def rewrite(text):
+        roster.write_text(text)
+        await until(lambda: "again" in caplog.text)
+
+    return rewrite
+
+
 async def reason(sidecar, rpc, metadata):
     """Why an empty request is refused, if it is."""
     path = f"/{rpc.containing_service.full_name}/{rpc.name}"
@@ -61,11 +79,6 @@ async def reason(sidecar, rpc, metadata):
         return error.trailing_metadata()["statelatch-reason"]
     finally:
         call.cancel()
-
-
-async def until_logged(caplog, words):
-    await until(lambda: words in caplog.text)
-    caplog.clear()
 
 
 @pytest.mark.parametrize("role", Role)
@@ -85,7 +98,7 @@ async def test_only_an_agent_reaches_a_member_of_a_batch(sidecar, role, member):
     if role == "agent":
         assert (await call).results[0].error.reason == "INVALID_REQUEST"
     else:
-        assert await failure(call) == ("PERMISSION_DENIED", "ROLE_REQUIRED")
+        assert await failure(call) == NO_ROLE
 
 
 async def test_nothing_is_revealed_to_a_role_but_admin(sidecar):
@@ -131,12 +144,10 @@ async def test_being_local_can_be_made_to_earn_nothing(data):
         assert await failure(sidecar.agent.OpenSession(opening())) == BAD_TOKEN
 
 
-async def test_a_removed_token_loses_its_calls_and_its_stream(sidecar, roster, caplog):
-    caplog.set_level("INFO", "statelatch")
+async def test_a_removed_token_loses_its_calls_and_its_stream(sidecar, rewrite):
     stream = sidecar.audit.WatchRecords(audit.WatchRecordsRequest(), metadata=bearer("an-auditor"))
     assert (await stream.read()).records
-    roster.write_text("")
-    await until_logged(caplog, "again")
+    await rewrite("")
     await sidecar.agent.OpenSession(opening("s2"))
     with pytest.raises(grpc.aio.AioRpcError, match="UNAUTHENTICATED"):
         await stream.read()
@@ -144,27 +155,19 @@ async def test_a_removed_token_loses_its_calls_and_its_stream(sidecar, roster, c
     assert await failure(call) == BAD_TOKEN
 
 
-async def test_a_token_that_is_removed_as_it_waits_gets_no_grant(sidecar, roster, caplog):
-    caplog.set_level("INFO", "statelatch")
+async def test_a_token_that_is_removed_as_it_waits_gets_no_grant(sidecar, rewrite):
     decision_id = (await propose(sidecar, "ask")).decision_id
-    request = claiming(decision_id, wait={"seconds": 3600})
-    waiting = sidecar.agent.ClaimGrant(request, metadata=bearer("an-agent"))
-    await until(lambda: decision_id in sidecar.runtime.notifier._waiters)
-    roster.write_text(line("another", "agent"))
-    await until_logged(caplog, "again")
+    waiting = await waiter(sidecar, decision_id, bearer("an-agent"))
+    await rewrite(line("another", "agent"))
     await resolve(sidecar, decision_id)
     assert await failure(waiting) == BAD_TOKEN
     assert (await claim(sidecar, decision_id)).HasField("grant")
 
 
-async def test_a_wait_outlasts_a_change_to_someone_else(sidecar, roster, caplog):
-    caplog.set_level("INFO", "statelatch")
+async def test_a_wait_outlasts_a_change_to_someone_else(sidecar, rewrite):
     decision_id = (await propose(sidecar, "ask")).decision_id
-    request = claiming(decision_id, wait={"seconds": 3600})
-    waiting = sidecar.agent.ClaimGrant(request, metadata=bearer("an-agent"))
-    await until(lambda: decision_id in sidecar.runtime.notifier._waiters)
-    roster.write_text(line("an-agent", "agent"))
-    await until_logged(caplog, "again")
+    waiting = await waiter(sidecar, decision_id, bearer("an-agent"))
+    await rewrite(line("an-agent", "agent"))
     await resolve(sidecar, decision_id)
     assert (await waiting).decision.HasField("grant")
 
@@ -172,18 +175,16 @@ async def test_a_wait_outlasts_a_change_to_someone_else(sidecar, roster, caplog)
 @pytest.mark.parametrize("spoil", [lambda path: path.write_text("- {"), lambda path: path.unlink()])
 async def test_a_spoilt_roster_is_logged_and_changes_nothing(sidecar, roster, caplog, spoil):
     spoil(roster)
-    await until_logged(caplog, f"cannot use {roster}")
+    await until(lambda: f"cannot use {roster}" in caplog.text)
     assert (await sidecar.agent.OpenSession(opening(), metadata=bearer("an-agent"))).session.state
 
 
-async def test_the_client_follows_a_rotation(sidecar, roster, tmp_path, monkeypatch, caplog):
-    caplog.set_level("INFO", "statelatch")
+async def test_the_client_follows_a_rotation(sidecar, rewrite, tmp_path, monkeypatch):
     (token := tmp_path / "agent.token").write_text("an-agent")
     monkeypatch.setenv("STATELATCH_TOKEN_FILE", str(token))
     async with AsyncClient(sidecar.address) as client:
         await client.open_session("before", subject="u1")
-        roster.write_text(line("renewed", "agent"))
-        await until_logged(caplog, "again")
+        await rewrite(line("renewed", "agent"))
         with pytest.raises(SidecarError, match="not one of this sidecar's"):
             await client.open_session("between", subject="u1")
         token.write_text("renewed")

@@ -10,7 +10,7 @@ from statelatch.v1 import audit_service_pb2 as audit
 from statelatch.v1 import decision_pb2 as d
 from statelatch.v1 import session_pb2
 from tests.ledger.files import forge, verified
-from tests.server.calls import event, opening, proposal, report, watching
+from tests.server.calls import event, opening, proposal, raw, report, watching
 from tests.support.policies import policy_from, write_policy
 from tests.support.sidecars import served, spawned
 
@@ -70,10 +70,6 @@ events:
 """
 LOGIN = {"user": "u1", "pin": SECRET}
 CALL = json.dumps({"action": "login", "params": LOGIN})
-
-
-def raw(text):
-    return pb.ProposeRequest(session_id="s1", request_id=str(hash(text)), model_output=text)
 
 
 def converse(agent):

@@ -21,7 +21,16 @@ from statelatch_sidecar.server.access import rotation, sso
 from statelatch_sidecar.server.access.authentication import SsoSettings
 from statelatch_sidecar.server.access.roster import digest, parse_roster
 from statelatch_sidecar.server.sidecar import Security
-from tests.server.calls import failure, opening, proposal, propose, watching
+from tests.server.calls import (
+    BAD_TOKEN,
+    NO_ROLE,
+    bearer,
+    failure,
+    opening,
+    proposal,
+    propose,
+    watching,
+)
 from tests.support.oidc import CLIENT_ID, CLIENT_SECRET, ROSTER, provider_in, signing_key
 from tests.support.policies import ORDERING, policy_from
 from tests.support.sidecars import Clock, served, statelatch
@@ -35,7 +44,6 @@ POLICY = """
         guards:
           - {name: two, require: "false", else: review, approvers: {group: finance, count: 2}}
 """
-BAD_TOKEN = ("UNAUTHENTICATED", "BAD_TOKEN")
 PROVIDER_DOWN = ("UNAVAILABLE", "PROVIDER_UNAVAILABLE")
 
 
@@ -85,10 +93,6 @@ async def sidecar(start):
         yield running
 
 
-def bearer(token):
-    return (("authorization", f"Bearer {token}"),)
-
-
 def asking(sidecar, token):
     return CallerServiceStub(sidecar.channel).GetCaller(GetCallerRequest(), metadata=bearer(token))
 
@@ -117,11 +121,10 @@ async def test_a_person_has_what_the_roster_gives_their_groups(sidecar, provider
     assert (await who(sidecar, token("support-1")))[1:] == (["reviewer"], [])
     assert (await who(sidecar, token("it-1")))[1] == ["admin", "auditor", "reviewer"]
     assert (await who(sidecar, token(groups="Support")))[1:] == (["reviewer"], [])
-    assert (await who(sidecar, token(email="Finance-1@CORP.invalid")))[
-        0
-    ] == "finance-1@corp.invalid"
+    name, *_ = await who(sidecar, token(email="Finance-1@CORP.invalid"))
+    assert name == "finance-1@corp.invalid"
     as_agent = sidecar.agent.Propose(proposal(), metadata=bearer(token("it-1")))
-    assert await failure(as_agent) == ("PERMISSION_DENIED", "ROLE_REQUIRED")
+    assert await failure(as_agent) == NO_ROLE
 
 
 async def test_a_token_with_hundreds_of_groups_fits(sidecar, provider):

@@ -12,7 +12,7 @@ from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.runtime.backups import BackupSchedule
 from statelatch_sidecar.runtime.runtime import Runtime
 from statelatch_sidecar.server.sidecar import serving
-from tests.server.calls import PROTO, YAML, failure, shop
+from tests.server.calls import PROTO, YAML, bearer, failure, shop
 from tests.support.policies import write_policy
 from tests.support.sidecars import served
 
@@ -20,19 +20,21 @@ from tests.support.sidecars import served
 async def test_no_reload_or_backup_starts_that_the_stop_would_not_wait_for(
     tmp_path, data, monkeypatch
 ):
-    stop, endings = Runtime.stop, []
+    stop, endings, started = Runtime.stop, [], []
 
     async def stop_then_ask(runtime):
         await stop(runtime)
         write_policy(tmp_path, YAML.replace("bonus: 0", "bonus: 1"), PROTO)
-        token = [("authorization", f"Bearer {(data / 'admin.token').read_text().strip()}")]
+        token = bearer((data / "admin.token").read_text().strip())
         async with grpc.aio.insecure_channel(sidecar.addresses[0]) as channel:
             stub, backup = AdminServiceStub(channel), admin.CreateBackupRequest(request_id="b")
             endings.append(await failure(stub.CreateBackup(backup, metadata=token)))
             reload = stub.ReloadPolicy(admin.ReloadPolicyRequest(), metadata=token)
             endings.append(await failure(reload))
         # As SIGHUP does, which has no caller to refuse.
+        running = asyncio.all_tasks()
         sidecar.reloader.request()
+        started.extend(asyncio.all_tasks() - running)
 
     monkeypatch.setattr(Runtime, "stop", stop_then_ask)
     policy = load_policy(write_policy(tmp_path, YAML, PROTO))
@@ -40,6 +42,7 @@ async def test_no_reload_or_backup_starts_that_the_stop_would_not_wait_for(
     async with serving(policy, data, ["127.0.0.1:0"], backup_schedule=schedule) as sidecar:
         pass
     assert endings == [("UNAVAILABLE", "SHUTTING_DOWN")] * 2
+    assert not started
 
 
 async def test_the_text_of_a_fault_is_not_logged_once_its_caller_has_gone(data, caplog):

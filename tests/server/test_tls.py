@@ -1,6 +1,5 @@
 """TLS and mutual TLS, with authorities that the tests make."""
 
-import asyncio
 import shutil
 
 import grpc
@@ -13,7 +12,7 @@ from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.server.access import rotation
 from statelatch_sidecar.server.sidecar import Security
 from tests.cli.running import statelatch
-from tests.server.calls import opening, shop
+from tests.server.calls import opening, shop, until
 from tests.support.certificates import issuer_in
 from tests.support.policies import ORDERING
 from tests.support.sidecars import served, spawned
@@ -100,8 +99,7 @@ async def test_a_renewed_certificate_is_served_with_no_restart(
         assert await refusal(sidecar) == "UNREACHABLE"
         for renewed, path in zip(issue("localhost", authority), files, strict=True):
             shutil.copy(renewed, path)
-        while "again" not in caplog.text:
-            await asyncio.sleep(0.01)
+        await until(lambda: "again" in caplog.text)
         assert await refusal(sidecar, 10) is None
 
 

@@ -14,6 +14,7 @@ from statelatch_sidecar.ledger import pages
 from statelatch_sidecar.server.audit import records as server_records
 from statelatch_sidecar.server.audit import single_flight, streaming
 from tests.server.calls import (
+    INVALID,
     batch,
     note,
     opening,
@@ -129,7 +130,7 @@ async def test_a_garbled_cursor_or_filter_is_an_invalid_request(sidecar):
     garbage = ["?", "游标", "AAAA", "kA==", huge, *(cursor[:n] for n in range(1, len(cursor)))]
     streams = [watch(sidecar, text) for text in garbage]
     for stream in [*streams, watch(sidecar, kinds=[0]), watch(sidecar, verdicts=[99])]:
-        assert await refusal(stream) == ("INVALID_ARGUMENT", "INVALID_REQUEST")
+        assert await refusal(stream) == INVALID
 
 
 async def test_a_record_too_large_for_a_client_does_not_end_its_stream(data):

@@ -28,11 +28,10 @@ backends:
   bank: {address: $BANK, check: POST /check}
 initial: open
 states:
-  open: {actions: [login, pay, ask, never, send, quick]}
+  open: {actions: [login, pay, ask, never, send]}
 limits: {corrections: 1000, strikes: 1, agent: {trips: 1, window: 1h}}
 actions:
   login: {lookup: true, params: t.Login}
-  quick: {timeout: 1s}
   pay:
     lookup: true
     result: t.Receipt

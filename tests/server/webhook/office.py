@@ -4,7 +4,6 @@ import contextlib
 import json
 import uuid
 
-from statelatch.v1 import admin_service_pb2 as admin
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1 import review_service_pb2 as review
 from statelatch.v1.decision_pb2 import VERDICT_REVIEW
@@ -12,7 +11,9 @@ from statelatch_sidecar.server.access.roster import digest
 from statelatch_sidecar.server.sidecar import Security
 from statelatch_sidecar.server.webhook.composer import Contents
 from statelatch_sidecar.server.webhook.sender import Webhook
-from tests.server.calls import event, opening, propose, until
+from tests.runtime.retention.calls import erase
+from tests.server.calls import bearer, event, opening, propose, until
+from tests.server.people import withdraw
 from tests.server.webhook.receiving import PROTO, SECRET, YAML
 from tests.support.policies import policy_from
 from tests.support.sidecars import Clock, served
@@ -57,16 +58,14 @@ class Office:
         if name == "user":
             await self.sidecar.agent.AnswerUserReview(pb.AnswerUserReviewRequest(**more))
         else:
-            token = (("authorization", f"Bearer {name}"),)
             request = review.ResolveReviewRequest(**more)
-            await self.sidecar.review.ResolveReview(request, metadata=token)
+            await self.sidecar.review.ResolveReview(request, metadata=bearer(name))
 
     async def withdraw(self, decision_id):
-        await self.sidecar.agent.Withdraw(pb.WithdrawRequest(decision_id=decision_id))
+        await withdraw(self.sidecar, decision_id)
 
     async def erase(self):
-        request = admin.EraseSubjectRequest(subject=SUBJECT, comment="On request.")
-        await self.sidecar.administer.EraseSubject(request, metadata=self.sidecar.admin)
+        await erase(self.sidecar, SUBJECT)
 
     async def news(self):
         """The bodies that are new since the last look, once the sender has nothing left to send.
