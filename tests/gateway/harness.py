@@ -29,8 +29,9 @@ from statelatch_sidecar.gateway.app import open_gateway
 from statelatch_sidecar.gateway.callers import Callers
 from statelatch_sidecar.gateway.pool import PoolLimits
 from statelatch_sidecar.policy.loader import load_policy
-from statelatch_sidecar.runtime.runtime import system_clock
+from statelatch_sidecar.runtime.clock import system_clock
 from tests.gateway.bank import Bank
+from tests.server.calls import until
 from tests.support.policies import write_policy
 from tests.support.ports import kept_port
 from tests.support.sidecars import STATELATCH, served
@@ -136,22 +137,19 @@ def over_stdio(*arguments, era="auto", env=None, session_id=None):
     return _agent(way, era, session_id)
 
 
+def gateway_of(client, servers, callers, *, rules=(), narrow=False):
+    """`open_gateway`, with no attributes, no data folder and the usual limits."""
+    usual = {"attributes": {}, "data": None, "limits": PoolLimits()}
+    return open_gateway(client, servers, callers, rules=rules, narrow=narrow, **usual)
+
+
 @contextlib.asynccontextmanager
-async def in_process(sidecar, servers, *, era="auto", timeout_s=60, rules=(), narrow=False):
+async def in_process(sidecar, servers, *, era="auto", timeout_s=60, **options):
     """The gateway without its command, whose start takes seconds."""
     callers = Callers(uuid4().hex, "")
     async with (
         AsyncClient(sidecar.address, timeout_s=timeout_s) as client,
-        open_gateway(
-            client,
-            servers,
-            callers,
-            attributes={},
-            rules=rules,
-            data=None,
-            limits=PoolLimits(),
-            narrow=narrow,
-        ) as server,
+        gateway_of(client, servers, callers, **options) as server,
         _agent(server, era, callers.session_id) as agent,
     ):
         yield agent
@@ -254,12 +252,6 @@ def sidecar_for(policy):
 
 async def statelatch(*arguments):
     return await asyncio.to_thread(main, list(map(str, arguments)))
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.02)
 
 
 def is_running(pid):

@@ -10,18 +10,15 @@ from mcp import Client, types
 from mcp.client.streamable_http import streamable_http_client
 
 from statelatch import AsyncClient
-from statelatch.v1.agent_service_pb2 import GetSessionRequest
-from statelatch.v1.audit_service_pb2 import ListRecordsRequest
 from statelatch.v1.decision_pb2 import Outcome, Verdict
 from statelatch_sidecar.gateway import http_transport
-from statelatch_sidecar.gateway.app import open_gateway
 from statelatch_sidecar.gateway.callers import Callers
 from statelatch_sidecar.gateway.config import ServerConfig
 from statelatch_sidecar.gateway.messages import as_payload
-from statelatch_sidecar.gateway.pool import PoolLimits
 from statelatch_sidecar.runtime.clock import system_clock
-from tests.gateway.harness import ERAS, TLS
+from tests.gateway.harness import ERAS, TLS, gateway_of
 from tests.gateway.showcase import showcase
+from tests.server.calls import records, session
 from tests.support.policies import policy_from
 from tests.support.sidecars import served
 
@@ -77,8 +74,8 @@ class Scene:
         return self.servers[0]
 
     @contextlib.asynccontextmanager
-    async def host(self, era, user=None, session="s", **options):
-        headers = {"Statelatch-Session": session}
+    async def host(self, era, user=None, session_id="s", **options):
+        headers = {"Statelatch-Session": session_id}
         async with httpx2.AsyncClient(headers=headers, timeout=60, verify=TLS) as http:
             transport = streamable_http_client(self.url, http_client=http)
             options |= user.options() if user else {}
@@ -88,20 +85,18 @@ class Scene:
 
     async def history(self):
         """Each verdict and outcome in the ledger, as in `pay allow` and `pay succeeded`."""
-        request = ListRecordsRequest(page_size=1000)
-        reply = await self.sidecar.audit.ListRecords(request, metadata=self.sidecar.admin)
         words = (
             (
                 each.action,
                 Outcome.Name(each.outcome) if each.outcome else Verdict.Name(each.verdict),
             )
-            for each in reply.records
+            for each in await records(self.sidecar)
             if each.outcome or each.verdict
         )
         return [f"{action} {word.partition('_')[2].lower()}" for action, word in words]
 
-    async def session(self, session="s"):
-        return (await self.sidecar.agent.GetSession(GetSessionRequest(session_id=session))).session
+    async def session(self):
+        return await session(self.sidecar, "s")
 
 
 @contextlib.asynccontextmanager
@@ -115,16 +110,9 @@ async def scene(folder, policy, *eras, subject="", proto=""):
             await enter(showcase(*each)) for each in zip(eras, ("test", "two"), strict=False)
         ]
         named = zip(("one", "two"), servers, strict=False)
-        gateway = open_gateway(
-            await enter(AsyncClient(sidecar.address)),
-            {name: ServerConfig(url=server.url) for name, server in named},
-            Callers("", subject),
-            attributes={},
-            rules=(),
-            data=None,
-            limits=PoolLimits(),
-        )
-        gateway, stop = await enter(gateway), asyncio.Event()
+        configs = {name: ServerConfig(url=server.url) for name, server in named}
+        client, stop = await enter(AsyncClient(sidecar.address)), asyncio.Event()
+        gateway = await enter(gateway_of(client, configs, Callers("", subject)))
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         serving = asyncio.create_task(http_transport.serve(gateway, stop, listener, None, ()))
         try:
@@ -136,8 +124,8 @@ async def scene(folder, policy, *eras, subject="", proto=""):
 
 async def send(client, method, **params):
     """Send a request, and return its first answer unchecked. The SDK's client has no tasks."""
-    session, data, options = client.session, {"method": method, "params": params}, {}
-    session._stamp(data, options)
+    data, options = {"method": method, "params": params}, {}
+    client.session._stamp(data, options)
     if name := params.get("name") or params.get("taskId"):
         options["headers"]["mcp-name"] = name
-    return await session._dispatcher.send_raw_request(method, data["params"], options)
+    return await client.session._dispatcher.send_raw_request(method, data["params"], options)

@@ -9,11 +9,11 @@ import uvicorn
 from mcp import types
 from mcp.server.lowlevel import Server
 
-from statelatch.v1.audit_service_pb2 import ListRecordsRequest
 from statelatch.v1.record_pb2 import RECORD_KIND_ALERT
 from statelatch_sidecar.gateway.config import ServerConfig
 from tests.gateway.bank import without_discovery
-from tests.gateway.harness import statelatch, until
+from tests.gateway.harness import statelatch
+from tests.server.calls import records, until
 
 SEARCH = {
     "name": "search",
@@ -82,8 +82,7 @@ async def enforced_import(folder, *arguments):
 
 
 async def alerts(sidecar):
-    request = ListRecordsRequest(filter={"kinds": [RECORD_KIND_ALERT]})
-    return list((await sidecar.audit.ListRecords(request, metadata=sidecar.admin)).records)
+    return await records(sidecar, kinds=[RECORD_KIND_ALERT])
 
 
 async def listed(agent):

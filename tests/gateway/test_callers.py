@@ -19,8 +19,8 @@ from tests.gateway.harness import (
     is_running,
     over_http,
     said,
-    until,
 )
+from tests.server.calls import until
 
 TOKENS = {"ann-the-caller": "a" * 16, "bob": "b" * 16, "cy": "c" * 16}
 
@@ -97,7 +97,9 @@ async def test_at_the_limit_the_longest_idle_callers_session_ends(options, bank,
         assert await notes(gateway, headers("cy")) == ""
 
 
-async def test_the_reviews_file_is_private_and_names_nobody(options, sidecar, tmp_path, bank):
+async def test_the_reviews_file_is_private_and_names_nobody_even_after_an_upgrade(
+    options, sidecar, tmp_path, bank
+):
     path, caller = tmp_path / "gateway.db", headers("ann-the-caller", "rent")
     options += ["--data", tmp_path, "--url", bank]
     async with over_http(*options) as gateway, gateway.agent("2026-07-28", caller) as agent:

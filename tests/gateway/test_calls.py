@@ -11,7 +11,6 @@ from mcp import types
 from mcp.shared.exceptions import MCPError
 
 from statelatch.v1 import agent_service_pb2 as pb
-from statelatch.v1.agent_service_pb2 import GetDecisionRequest
 from statelatch.v1.review_service_pb2 import ListReviewsRequest, ReleaseHoldRequest
 from statelatch_sidecar.gateway.results import result_text
 from tests.gateway.harness import (
@@ -27,8 +26,8 @@ from tests.gateway.harness import (
     over_stdio,
     said,
     session,
-    until,
 )
+from tests.server.calls import until
 
 IMAGE = {"type": "image", "data": "aGk=", "mimeType": "image/png"}
 
@@ -216,7 +215,7 @@ async def test_a_call_that_is_cancelled_behind_another_is_never_sent(era, gatewa
     assert [call["tool"] for call in log.calls] == ["act", "look"]
 
 
-async def test_a_server_that_died_between_calls_is_started_again(gateway, sidecar, log):
+async def test_a_server_that_died_between_calls_is_started_again(gateway, log):
     async with gateway.agent() as agent:
         await agent.call("look")
         first = log.calls[-1]["pid"]
@@ -226,7 +225,7 @@ async def test_a_server_that_died_between_calls_is_started_again(gateway, sideca
     assert log.calls[-1]["pid"] != first
 
 
-async def test_parallel_calls_take_turns_and_lookups_overlap(gateway, sidecar):
+async def test_parallel_calls_take_turns_and_lookups_overlap(gateway):
     async with gateway.agent() as agent:
         calls = [agent.call("act", n=n) for n in range(8)]
         # Each of these ends only once the other has begun.
@@ -302,7 +301,7 @@ async def test_each_handshake_gets_a_session_and_a_stateless_host_must_name_one(
 async def test_a_handshakes_session_is_closed_when_its_connection_ends(gateway, sidecar, log):
     async with gateway.agent(headers={}) as agent:
         await agent.call("look")
-        request = GetDecisionRequest(decision_id=log.calls[-1]["key"])
+        request = pb.GetDecisionRequest(decision_id=log.calls[-1]["key"])
         agent.session_id = sidecar.agent.GetDecision(request).decision.session_id
         assert not session(sidecar, agent).finished
     await until(lambda: session(sidecar, agent).finished)

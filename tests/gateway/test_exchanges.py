@@ -9,13 +9,13 @@ from mcp import Client, types
 from mcp.client.extension import ClientExtension, NotificationBinding, advertise
 from mcp.shared.exceptions import MCPError
 
-from statelatch.v1.audit_service_pb2 import ListRecordsRequest
 from statelatch.v1.record_pb2 import RECORD_KIND_SESSION_CLOSED
 from statelatch_sidecar.gateway import scheduling
 from statelatch_sidecar.gateway.messages import RELATED_TASK, TASKS_EXTENSION
-from tests.gateway.harness import ERAS, decision_of, said, until
+from tests.gateway.harness import ERAS, decision_of, said
 from tests.gateway.scene import ERA_PAIRS, ROOTS, SAMPLED, User, scene, send
 from tests.gateway.showcase import PAGE
+from tests.server.calls import records, until
 
 TOOLS = """
 labels: {untrusted: Text that outsiders can write.}
@@ -118,7 +118,7 @@ async def test_a_server_learns_only_what_the_host_has_and_the_policy_permits(tmp
             assert said(await host.call_tool("capabilities")) == "elicitation roots"
             refused = await host.call_tool("test_sampling", {"prompt": "Anyway?"})
             assert "does not permit `mcp_sample`" in said(refused) and not user.asked
-        async with stage.host(era, session="plain") as host:
+        async with stage.host(era, session_id="plain") as host:
             assert said(await host.call_tool("capabilities")) == ""
             assert "cannot answer" in said(
                 await host.call_tool("test_elicitation", {"message": "?"})
@@ -200,7 +200,7 @@ async def test_a_task_is_one_grant_that_only_its_session_can_reach(tmp_path, hos
     async with (
         scene(tmp_path, POLICY, server_era) as stage,
         stage.host(host_era, user := User([ANSWER]), **options) as host,
-        stage.host(host_era, session="other", **options) as other,
+        stage.host(host_era, session_id="other", **options) as other,
     ):
         task_id = first_id = await started(host, host_era, ask=True)
         task = await task_once(host, task_id, "input_required")
@@ -208,9 +208,8 @@ async def test_a_task_is_one_grant_that_only_its_session_can_reach(tmp_path, hos
             await send(other, "tasks/get", taskId=task_id)
         if host_era == "legacy":
             assert (await send(other, "tasks/list"))["tasks"] == []
-            assert [each["taskId"] for each in (await send(host, "tasks/list"))["tasks"]] == [
-                task_id
-            ]
+            [listed] = (await send(host, "tasks/list"))["tasks"]
+            assert listed["taskId"] == task_id
             result = await send(host, "tasks/result", taskId=task_id)
             assert result["_meta"][RELATED_TASK] == user.asked[0].meta[RELATED_TASK]
             assert result["_meta"][RELATED_TASK] == {"taskId": task_id}
@@ -260,18 +259,14 @@ async def test_a_session_is_closed_only_once_its_task_has_ended(tmp_path):
         # This one has nothing open, and is closed no sooner than the first could be.
         async with Client(stage.url, mode="legacy") as host:
             await host.list_tools()
+        closings = {"kinds": [RECORD_KIND_SESSION_CLOSED]}
         for count in (1, 2):
             async with asyncio.timeout(60):
-                while len(closed := await closings(stage)) < count:
+                while len(closed := await records(stage.sidecar, **closings)) < count:
                     await asyncio.sleep(0.05)
             assert len(closed) == count
             stage.server.finish.set()
         assert await stage.history() == ["research allow", "research succeeded"]
-
-
-async def closings(stage):
-    request = ListRecordsRequest(filter={"kinds": [RECORD_KIND_SESSION_CLOSED]})
-    return (await stage.sidecar.audit.ListRecords(request, metadata=stage.sidecar.admin)).records
 
 
 @pytest.mark.parametrize("server_era", ERAS)

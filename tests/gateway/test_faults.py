@@ -30,9 +30,9 @@ from tests.gateway.harness import (
     session,
     sidecar_for,
     statelatch,
-    until,
 )
 from tests.runtime.retention.calls import firm, round_after
+from tests.server.calls import until
 from tests.support.policies import write_policy
 from tests.support.ports import kept_port
 from tests.support.sidecars import STATELATCH, served, spawned

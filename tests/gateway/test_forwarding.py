@@ -1,16 +1,16 @@
 """Resources, prompts, completion and logging, between hosts and servers of either era."""
 
 import json
-from textwrap import dedent
 
 import pytest
 from mcp.shared.exceptions import MCPError
 from mcp.shared.subscriptions import PromptsListChanged, ResourceUpdated
 
 from statelatch_sidecar.policy.loader import load_policy
-from tests.gateway.harness import ERAS, decision_of, said, statelatch, until
+from tests.gateway.harness import ERAS, decision_of, said, statelatch
 from tests.gateway.scene import ERA_PAIRS, User, scene, send
 from tests.gateway.showcase import showcase, text
+from tests.server.calls import until
 
 POLICY = """
 labels: {untrusted: Text that outsiders can write.}
@@ -165,32 +165,39 @@ async def test_a_secret_in_a_resource_is_masked_and_no_log_can_repeat_it(tmp_pat
     assert user.heard("notifications/message") == []
 
 
-async def test_a_result_that_may_be_withheld_is_not_given_away_beforehand(tmp_path):
-    policy = """
+@pytest.mark.parametrize(
+    ("terms", "proto", "last_message"),
+    [
+        ("", "", "At 100."),
+        ("postconditions: [{name: own, require: 'false'}]", "", None),
+        ("result: t.Card", "message Card { string pin = 1 [debug_redact = true]; }", None),
+    ],
+    ids=["plain", "checked", "masked"],
+)
+async def test_a_result_that_may_be_withheld_is_not_given_away_beforehand(
+    tmp_path, terms, proto, last_message
+):
+    policy = f"""
     initial: a
-    states: {a: {actions: [test_tool_with_progress, test_sampling, mcp_sample]}}
+    states: {{a: {{actions: [test_tool_with_progress, test_sampling, mcp_sample]}}}}
     actions:
-      test_tool_with_progress: {params: json, lookup: true, %s}
-      test_sampling: {params: json, lookup: true, %s}
-      mcp_sample: {params: json, lookup: true}
+      test_tool_with_progress: {{params: json, lookup: true, {terms}}}
+      test_sampling: {{params: json, lookup: true, {terms}}}
+      mcp_sample: {{params: json, lookup: true}}
     """
-    checked, masked = "postconditions: [{name: own, require: 'false'}]", "result: t.Card"
-    for index, (terms, last) in enumerate([("", "At 100."), (checked, None), (masked, None)]):
-        heard, user = [], User()
-        proto = "message Card { string pin = 1 [debug_redact = true]; }" if terms == masked else ""
+    heard, user = [], User()
 
-        async def hear(*progress, heard=heard):
-            heard.append(progress)
+    async def hear(*progress):
+        heard.append(progress)
 
-        (folder := tmp_path / str(index)).mkdir()
-        async with (
-            scene(folder, dedent(policy % (terms, terms)), "legacy", proto=proto) as stage,
-            stage.host("legacy", user) as host,
-        ):
-            await host.call_tool("test_tool_with_progress", progress_callback=hear)
-            await until(lambda heard=heard: (100, 100, last) in heard)  # noqa: B023
-            await host.call_tool("test_sampling", {"prompt": "The pin is 4711."})
-        assert bool(user.asked) == (terms != masked)
+    async with (
+        scene(tmp_path, policy, "legacy", proto=proto) as stage,
+        stage.host("legacy", user) as host,
+    ):
+        await host.call_tool("test_tool_with_progress", progress_callback=hear)
+        await until(lambda: (100, 100, last_message) in heard)
+        await host.call_tool("test_sampling", {"prompt": "The pin is 4711."})
+    assert bool(user.asked) == (not proto)
 
 
 async def test_a_server_cannot_speak_through_an_error_that_precedes_the_decision(tmp_path, caplog):

@@ -1,8 +1,6 @@
 """Which actions are listed, and who runs them: a server, a backend or nobody."""
 
 import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from mcp import Client
@@ -23,6 +21,7 @@ from tests.gateway.harness import (
     session,
     sidecar_for,
 )
+from tests.runtime.backends.fakes import HttpFake, Reply
 from tests.support.policies import write_policy
 from tests.support.sidecars import spawned
 
@@ -53,29 +52,17 @@ actions:
 """
 
 
-class Post(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.paths.append(self.path)
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(b'{"sent": true}')
-
-
 @pytest.fixture(scope="module")
 def post():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Post) as server:
-        server.paths = []
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
+    with HttpFake().running() as backend:
+        backend.usual = Reply({"sent": True})
+        yield backend
 
 
 @pytest.fixture(scope="module")
 def sidecar(folder, post):
     policy = write_policy(folder, POLICY, "message Case { bool seen = 1; }")
-    env = {"POST": f"http://127.0.0.1:{post.server_port}"}
-    with spawned(policy, folder / "data", env=env) as served:
+    with spawned(policy, folder / "data", env={"POST": post.address}) as served:
         yield served
 
 
@@ -127,7 +114,7 @@ async def test_a_bound_action_goes_straight_to_its_backend(sidecar, bank, post, 
         assert (await agent.call("slow")).structured_content == {"sent": True}
         answer(sidecar, await agent.call("mail", risk_assessment="None."), approve=True)
         assert not (await agent.call("mail", risk_assessment="None.")).is_error
-    assert (post.paths, log.calls) == (["/slow", "/mail"], [])
+    assert ([call.target for call in post.calls], log.calls) == (["/slow", "/mail"], [])
     request = ListRecordsRequest(filter={"session_id": agent.session_id})
     records = sidecar.audit.ListRecords(request, metadata=sidecar.admin).records
     assert records and Reason.REASON_EXECUTE_REQUIRED not in {record.reason for record in records}

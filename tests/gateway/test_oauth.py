@@ -16,8 +16,9 @@ from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.gateway import dialling, oauth, upstream
 from statelatch_sidecar.gateway.config import OAuthConfig
 from statelatch_sidecar.gateway.discovery import list_servers, open_registry
-from tests.gateway.harness import in_process, said, sidecar_for, until
+from tests.gateway.harness import in_process, said, sidecar_for
 from tests.gateway.shop import BUY, Shop, enforced_import
+from tests.server.calls import until
 from tests.support.ports import kept_port
 
 
@@ -94,6 +95,8 @@ async def shop(port, accounts):
 async def test_one_sign_in_serves_init_and_the_gateway_through_a_refresh(
     shop, accounts, tmp_path, caplog
 ):
+    # Otherwise only warnings would be searched for the tokens.
+    caplog.set_level("INFO")
     policy = await enforced_import(tmp_path, "--url", shop.url, "--server-name", "shop")
     async with sidecar_for(policy) as sidecar, in_process(sidecar, {"shop": shop.config}) as agent:
         assert said(await agent.call("buy")) == "done"

@@ -7,7 +7,7 @@ import pytest
 from statelatch import AsyncClient
 from statelatch_sidecar.cli.exits import Stop
 from statelatch_sidecar.cli.own_sidecar import own_sidecar
-from tests.gateway.harness import until
+from tests.server.calls import until
 from tests.support.policies import write_policy
 
 POLICY = """

@@ -11,12 +11,12 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from statelatch import AsyncClient
-from statelatch.v1.audit_service_pb2 import VerifyLedgerRequest
 from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.gateway.config import from_file
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.runtime.clock import system_clock
 from tests.gateway.harness import decision_of, in_process, said
+from tests.server.calls import assert_intact
 from tests.support.mcp_tools import program
 from tests.support.policies import example
 from tests.support.sidecars import served
@@ -127,8 +127,7 @@ async def test_an_enforced_import_gives_the_servers_own_answers(servers, project
             assert await listed(agent.client) == tools
             assert await answers(lambda _: agent.client, project) == direct
             assert decision_of(await agent.call("git_status"))["reason"] == "INVALID_PARAMS"
-        request = VerifyLedgerRequest(decisions=True)
-        assert (await sidecar.audit.VerifyLedger(request, metadata=sidecar.admin)).intact
+        await assert_intact(sidecar)
 
 
 async def test_the_coding_example_guards_the_real_servers(servers, project, tmp_path):

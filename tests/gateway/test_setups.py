@@ -1,7 +1,7 @@
 """Everyday set-ups: several servers, servers that restart, hosts' quirks, and sessions' ends."""
 
 import json
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack
 from uuid import uuid4
 
 import pytest
@@ -9,12 +9,10 @@ from mcp import Client, types
 
 from statelatch import AsyncClient
 from statelatch.v1.prompt_pb2 import Prompt
-from statelatch_sidecar.gateway.app import open_gateway
 from statelatch_sidecar.gateway.callers import Callers
 from statelatch_sidecar.gateway.discovery import open_registry
 from statelatch_sidecar.gateway.offers import SessionOffer
-from statelatch_sidecar.gateway.pool import PoolLimits
-from tests.gateway.harness import ERAS, decision_of, in_process, said, sidecar_for
+from tests.gateway.harness import ERAS, decision_of, gateway_of, in_process, said, sidecar_for
 from tests.gateway.shop import BUY, SEARCH, Shop, enforced_import
 from tests.support.policies import write_policy
 from tests.support.ports import kept_port
@@ -174,14 +172,6 @@ async def test_json_text_in_place_of_a_list_or_the_arguments_is_explained(port, 
     assert shop.calls == []
 
 
-@asynccontextmanager
-async def host_of(client, shop, callers):
-    options = {"attributes": {}, "rules": (), "data": None, "limits": PoolLimits()}
-    gateway = open_gateway(client, {"shop": shop.config}, callers, **options)
-    async with gateway as server, Client(server) as host:
-        yield host
-
-
 async def test_the_gateway_closes_its_own_sessions_unless_a_person_is_awaited(port, tmp_path):
     policy = policy_with(
         tmp_path,
@@ -199,7 +189,8 @@ async def test_the_gateway_closes_its_own_sessions_unless_a_person_is_awaited(po
     ):
         for tool, transient in cases:
             callers = Callers(uuid4().hex, "", transient=transient)
-            async with host_of(client, shop, callers) as host:
+            gateway = gateway_of(client, {"shop": shop.config}, callers)
+            async with gateway as server, Client(server) as host:
                 await host.call_tool(tool, {})
             end = await (await client.open_session(callers.session_id)).get()
             ends.append((end.finished, len(end.open_decision_ids), end.HasField("hold")))

@@ -18,8 +18,8 @@ from tests.gateway.harness import (
     said,
     session,
     sidecar_for,
-    until,
 )
+from tests.server.calls import until
 from tests.support.policies import write_policy
 from tests.support.sidecars import spawned
 
