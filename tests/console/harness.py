@@ -28,6 +28,7 @@ from statelatch_sidecar.console.site import PublicSite
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.server.access.roster import digest
 from statelatch_sidecar.server.sidecar import Security, serving
+from tests.server.calls import bearer
 from tests.support.policies import write_policy
 from tests.support.ports import kept_port
 from tests.support.sidecars import STATELATCH, Served
@@ -148,10 +149,9 @@ class Office(contextlib.ExitStack):
         eventually(lambda: list(map(self._roles_of, staff)) == wanted)
 
     def _roles_of(self, token):
-        metadata = [("authorization", f"Bearer {token}")]
         with contextlib.suppress(grpc.RpcError):
             stub = CallerServiceStub(self.sidecar.channel)
-            return list(stub.GetCaller(GetCallerRequest(), metadata=metadata).roles)
+            return list(stub.GetCaller(GetCallerRequest(), metadata=bearer(token)).roles)
         return None
 
     def person(self, token=None):

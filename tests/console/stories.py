@@ -8,6 +8,7 @@ import uuid
 from statelatch.v1.agent_service_pb2 import AnswerUserReviewRequest
 from statelatch.v1.review_service_pb2 import ResolveReviewRequest
 from tests.console import harness
+from tests.server.calls import bearer
 
 POLICY = (
     harness.POLICY.replace(
@@ -41,7 +42,7 @@ def answer(office, name, decision_id, *, approve=True, params=None, **more):
         params_json=params and json.dumps(params),
         **more,
     )
-    office.sidecar.review.ResolveReview(request, metadata=[("authorization", f"Bearer {name}")])
+    office.sidecar.review.ResolveReview(request, metadata=bearer(name))
 
 
 def user_answers(office, session, *, approve):

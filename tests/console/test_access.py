@@ -5,9 +5,8 @@ import ssl
 
 import pytest
 
-from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.console import sign_ins
-from tests.cli.running import over_grpc
+from tests.cli.running import over_grpc, statelatch
 from tests.console.harness import Person, ask, console_process, done, words
 from tests.support.certificates import issuer_in
 
@@ -210,9 +209,6 @@ def test_a_teams_console_serves_tls_under_its_name_and_has_no_token(office, tmp_
         ("--token-file absent", "cannot read a token from absent"),
     ],
 )
-def test_a_wrong_call_is_explained(office, arguments, complaint, capsys):
-    try:
-        status = main(["console", "--sidecar", office.sidecar.address, *arguments.split()])
-    except SystemExit as stop:
-        status = stop.code
-    assert status == 2 and complaint in capsys.readouterr().err
+def test_a_wrong_call_is_explained(office, arguments, complaint):
+    done = statelatch("console", "--sidecar", office.sidecar.address, *arguments.split())
+    assert done.returncode == 2 and complaint in done.stderr

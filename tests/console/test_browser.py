@@ -10,12 +10,12 @@ from playwright.sync_api import expect
 
 from statelatch.v1.admin_service_pb2 import (
     CorrectEntityRequest,
-    EraseSubjectRequest,
     GetEntityRequest,
 )
 from statelatch.v1.record_pb2 import RECORD_KIND_RELEASE, RECORD_KIND_REVIEW
 from tests.console.browsing import MARKUP, card, press
 from tests.console.harness import ask, done, lose, trip
+from tests.runtime.retention.calls import erase
 
 
 def next_refresh(page):
@@ -337,8 +337,7 @@ def test_an_open_page_lets_go_of_what_is_erased(office, visit):
     pages += (visit("desk-1", "/reviews", session=session.session_id),)
     for page in pages:
         expect(page.locator("main")).to_contain_text("Their words")
-    request = EraseSubjectRequest(subject="to-forget", comment="They asked.")
-    office.sidecar.administer.EraseSubject(request, metadata=office.sidecar.admin)
+    erase(office.sidecar, "to-forget")
     for page in pages:
         expect(page.locator("main")).not_to_contain_text("Their words")
 
@@ -346,7 +345,10 @@ def test_an_open_page_lets_go_of_what_is_erased(office, visit):
 def test_a_page_is_left_when_its_token_is_revoked_and_another_token_leads_back(office, visit):
     page = visit("audit", "/alerts")
     office.staff(audit=None)
-    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    try:
+        expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    finally:
+        office.staff()
     page.get_by_label("Token").fill("lead")
     press(page, "Sign in")
     expect(page.get_by_role("heading", name="Alerts", exact=True)).to_be_visible()

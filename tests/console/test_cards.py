@@ -49,11 +49,6 @@ def lost_draft(office):
     return session, lost.session.hold.hold_id
 
 
-def without_news(page):
-    page.route("**/reviews**", lambda r: r.abort() if is_poll(r.request) else r.continue_())
-    return page
-
-
 def is_poll(request):
     return request.method == "GET" and "statelatch-live" in request.headers
 
@@ -62,7 +57,13 @@ def is_poll(request):
 def stale_visit(visit):
     """Open a page that gets no news, as on a phone that has just been woken."""
     pages = []
-    yield lambda *args, **more: pages.append(without_news(visit(*args, **more))) or pages[-1]
+
+    def open_page(*arguments, **options):
+        pages.append(page := visit(*arguments, **options))
+        page.route("**/reviews**", lambda r: r.abort() if is_poll(r.request) else r.continue_())
+        return page
+
+    yield open_page
     for page in pages:
         page.unroute_all()
 

@@ -8,7 +8,8 @@ import pytest
 from statelatch.v1.agent_service_pb2 import ProposeRequest
 from statelatch.v1.decision_pb2 import VERDICT_DENY
 from tests.console.harness import POLICY, done, link_named, words
-from tests.console.test_history import drop_bodies, erase, read, shop
+from tests.console.same_loop import counted_overview, drop_bodies, read, shop
+from tests.runtime.retention.calls import erase
 from tests.server.people import claim, correct, resolve
 
 MARKED = POLICY.replace(
@@ -46,8 +47,7 @@ async def a_day(*sidecars):
 
 async def figures_and_totals(http):
     """By address, each count on the overview that is a link, and the total of the list there."""
-    while "Still counting" in (page := await http.get("/overview?span=hour")).text:
-        pass
+    page = await counted_overview(http, "?span=hour")
     figures, totals = {}, {}
     for address, figure in re.findall(r'<a href="(/decisions\?[^"]*)">([^<]*)</a>', page.text):
         text = await read(http, address := unescape(address))

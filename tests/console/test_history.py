@@ -1,68 +1,21 @@
-"""Pages over a ledger that is busy, thinned by retention, or shared by a fleet.
+"""Pages over a ledger that is busy, thinned by retention, or shared by a fleet."""
 
-The sidecars and the console run on the test's own loop, so that a test can set the clock.
-"""
-
-import contextlib
 import json
 import re
 from html import unescape
 
-import grpc
-import httpx2
-
-from statelatch import AsyncClient
-from statelatch.v1.admin_service_pb2 import EraseSubjectRequest
 from statelatch.v1.agent_service_pb2 import ClaimGrantRequest
 from statelatch.v1.audit_service_pb2 import DiffSessionRequest
 from statelatch.v1.decision_pb2 import VERDICT_ALLOW
 from statelatch_sidecar.console import app, request_context
 from statelatch_sidecar.console.activity import Activity, ActivityReader
-from statelatch_sidecar.console.sign_ins import SignIns
-from statelatch_sidecar.console.site import PublicSite
-from statelatch_sidecar.policy.loader import load_policy
-from statelatch_sidecar.runtime.clock import system_clock
-from statelatch_sidecar.runtime.retention.schedule import RetentionSchedule, RetentionSettings
-from tests.console.harness import POLICY, done, words, write_files
+from tests.console.harness import POLICY, done, words
+from tests.console.same_loop import counted_overview, drop_bodies, send, shop
+from tests.runtime.retention.calls import erase
 from tests.support.postgres import sql
-from tests.support.sidecars import Clock, served
 
-URL, TOKEN = "http://localhost", "t" * 64
 # Every session shares the cases.
 ONE_BOOK = POLICY.replace("{type: t.Case}", """{type: t.Case, shared_by: "'all'"}""")
-
-
-@contextlib.asynccontextmanager
-async def shop(folder, policy=POLICY, store_url="", names="a"):
-    """Gives the sidecars, each with a `client`, and an admin at a console that uses all in turn."""
-    write_files(folder, policy)
-    loaded, clock = load_policy(folder / "policy.yaml", {}), Clock(system_clock() - 600_000_000)
-    async with contextlib.AsyncExitStack() as stack:
-        enter, sidecars = stack.enter_async_context, []
-        for name in names:
-            # Otherwise each would make a token of its own.
-            (folder / name).mkdir()
-            (folder / name / "admin.token").write_text(TOKEN)
-            options = {"store_url": store_url, "instance": name}
-            sidecars.append(sidecar := await enter(served(loaded, folder / name, clock, **options)))
-            sidecar.client = await enter(AsyncClient(sidecar.address))
-        target = "ipv4:" + ",".join(sidecar.address for sidecar in sidecars)
-        in_turn = [("grpc.lb_policy_name", "round_robin")]
-        channel = await enter(grpc.aio.insecure_channel(target, in_turn))
-        console = httpx2.ASGITransport(
-            app.application(channel, PublicSite(URL, local=True), SignIns())
-        )
-        http = await enter(
-            httpx2.AsyncClient(transport=console, base_url=URL, headers={"origin": URL})
-        )
-        await http.post("/sign-in", data={"token": TOKEN})
-        yield *sidecars, http
-
-
-async def read(http, path):
-    response = await http.get(path)
-    assert response.status_code == 200, (path, words(response))
-    return words(response)
 
 
 async def crawl(http, *paths):
@@ -77,16 +30,6 @@ async def crawl(http, *paths):
             # Otherwise every field would be read at every moment.
             waiting += (unescape(link) for link in found if "at=" not in path)
     return pages
-
-
-async def drop_bodies(sidecar):
-    sidecar.clock.advance(10)
-    await RetentionSchedule(sidecar.runtime, RetentionSettings(None, every_us=1, bodies_us=1)).run()
-
-
-async def erase(sidecar, subject):
-    request = EraseSubjectRequest(subject=subject, comment="They asked.")
-    await sidecar.administer.EraseSubject(request, metadata=sidecar.admin)
 
 
 async def test_an_entity_with_too_many_writes_is_shown_as_it_stands(tmp_path, monkeypatch):
@@ -179,8 +122,7 @@ async def test_the_overviews_memory_holds_nothing_that_a_model_or_a_user_wrote(
             await session.propose(action, params)
             await session.propose_output("zed")
         await session.run("note", {"name": "alert", "text": "zed"}, done)
-        while "Still counting" in (text := await read(http, "/overview")):
-            pass
+        text = words(await counted_overview(http))
         assert "Decisions 7" in text
         [activity] = (held for held in vars(reader).values() if isinstance(held, Activity))
         assert "zed" not in repr(vars(activity))
@@ -195,10 +137,8 @@ async def test_one_console_serves_a_fleet(tmp_path, database):
         sql(database, "SELECT nextval(pg_get_serial_sequence('statelatch.records', 'number'))")
         asked = (await at_b.propose("refund", {"cents": 9000})).decision_id
 
-        key = re.search('name="form_key" value="(.*?)"', (await http.get("/reviews")).text)[1]
-        form = {"form_key": key, "key": asked, "act": "approve"}
-        assert (await http.post("/reviews", data=form | {"request_id": "1"})).status_code == 303
-        late = await http.post("/reviews", data=form | {"request_id": "2"})
+        assert (await send(http, key=asked, act="approve")).status_code == 303
+        late = await send(http, key=asked, act="approve")
         assert "admin has already approved it" in words(late)
         claim = await a.agent.ClaimGrant(ClaimGrantRequest(decision_id=asked))
         assert claim.decision.verdict == VERDICT_ALLOW
@@ -206,6 +146,5 @@ async def test_one_console_serves_a_fleet(tmp_path, database):
         pages = await crawl(http, "/sessions?q=me")
         assert "Approved by admin" in pages[f"/decision?id={asked}"]
         assert "Old Road → New Road" in pages["/field?session=s&entity=account&field=address"]
-        while "Still counting" in (text := await read(http, "/overview")):
-            pass
+        text = words(await counted_overview(http))
         assert "Decisions 3" in text and "Score of a" in text and "Score of b" in text

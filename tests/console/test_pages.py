@@ -4,13 +4,13 @@ import re
 import socket
 import subprocess
 import sys
-import time
 
 import pytest
 
-from statelatch.v1.admin_service_pb2 import EraseSubjectRequest
 from tests.console.harness import POLICY, Person, ask, done, link_named, lose, trip, words
+from tests.runtime.retention.calls import erase
 from tests.support.policies import EXAMPLES
+from tests.support.waiting import eventually
 
 
 def walk(person, path, link, pattern):
@@ -24,9 +24,7 @@ def walk(person, path, link, pattern):
 
 
 def until_read(person, path, wanted):
-    while wanted not in (text := person.read(path)):
-        time.sleep(0.05)
-    return text
+    return eventually(lambda: wanted in (text := person.read(path)) and text)
 
 
 def test_the_queue_is_one_list_oldest_first_whatever_leaves_it_meanwhile(office, lead):
@@ -127,8 +125,7 @@ def test_an_erased_subject_is_gone_from_every_page(office, lead):
     paths = ("/overview", "/alerts", f"/session?id={session.session_id}", f"/decision?id={noted}")
     for path in paths:
         until_read(lead, path, "Their words")
-    request = EraseSubjectRequest(subject="to-forget", comment="They asked.")
-    office.sidecar.administer.EraseSubject(request, metadata=office.sidecar.admin)
+    erase(office.sidecar, "to-forget")
     for path in paths:
         text = lead.read(path)
         assert "Their words" not in text and "to-forget" not in text, path
