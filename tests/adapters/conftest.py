@@ -22,9 +22,10 @@ import uuid
 
 import pytest
 
-from statelatch import Client
+from statelatch import AsyncClient, Client
 from statelatch.langgraph import StatelatchMiddleware
 from statelatch.v1.record_pb2 import RECORD_KIND_OUTCOME
+from tests.adapters import vendors as mocks
 from tests.adapters.drivers.langgraph import langchain_tools
 from tests.adapters.kinds import HOSTS
 from tests.adapters.relay import relayed
@@ -50,6 +51,13 @@ def sidecar(tmp_path_factory, backend):
         yield served
 
 
+@pytest.fixture(scope="module")
+def vendors():
+    with pytest.MonkeyPatch.context() as patch, mocks.served() as server:
+        patch.setenv("no_proxy", "*")
+        yield server
+
+
 @pytest.fixture
 def relay(sidecar):
     with relayed(sidecar.address) as relay:
@@ -59,6 +67,12 @@ def relay(sidecar):
 @pytest.fixture
 def session_id():
     return uuid.uuid4().hex
+
+
+@pytest.fixture
+async def session(sidecar, session_id):
+    async with AsyncClient(sidecar.address) as client:
+        yield await client.open_session(session_id)
 
 
 @pytest.fixture

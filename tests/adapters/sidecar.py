@@ -7,19 +7,16 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
-from uuid import uuid4
 
 import grpc
 
-from statelatch import Client
-from statelatch.v1.admin_service_pb2 import ReloadPolicyRequest, ResumeAgentRequest
+from statelatch.v1.admin_service_pb2 import ReloadPolicyRequest
 from statelatch.v1.admin_service_pb2_grpc import AdminServiceStub
 from statelatch.v1.agent_service_pb2 import GetSessionRequest
 from statelatch.v1.agent_service_pb2_grpc import AgentServiceStub
 from statelatch.v1.audit_service_pb2 import ListRecordsRequest
 from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
 from statelatch.v1.record_pb2 import RECORD_KIND_EVENT, RecordFilter
-from statelatch.v1.review_service_pb2 import ListReviewsRequest, ResolveReviewRequest
 from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
 from tests.client import approvals
 from tests.support.waiting import eventually
@@ -53,32 +50,13 @@ class Sidecar:
         return [json.loads(each["data_json"])["text"] for each in told]
 
     def answer(self, session_id, *, approve=True):
-        """Answer the session's review as soon as it has one, and return its id."""
-        wanted = ListReviewsRequest(session_id=session_id)
-        [review] = eventually(lambda: self.review.ListReviews(wanted, metadata=self.admin).reviews)
-        request = ResolveReviewRequest(
-            request_id=uuid4().hex, decision_id=review.decision_id, approve=approve
-        )
-        self.review.ResolveReview(request, metadata=self.admin)
-        return review.decision_id
+        return approvals.answer(self, session_id, approve=approve)
 
     def approve(self, decision_id, **changes):
-        """Approve a review with these changes to its params, and return the edit's note."""
         return approvals.approve(self, decision_id, **changes)
 
-    @contextlib.contextmanager
     def paused(self):
-        """Pause the agent, by tripping the breaker of another session."""
-        with Client(self.address) as client:
-            session = client.open_session(uuid4().hex)
-            session.send_event("open_carefully")
-            for _ in range(3):
-                session.propose("pay", {"payee": "ann", "cents": 0})
-        try:
-            yield
-        finally:
-            request = ResumeAgentRequest(request_id=uuid4().hex)
-            self.administer.ResumeAgent(request, metadata=self.admin)
+        return approvals.paused(self, "open_carefully")
 
     @contextlib.contextmanager
     def in_shadow_mode(self):

@@ -13,10 +13,9 @@ from statelatch.v1.decision_pb2 import (
     VERDICT_DENY,
 )
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION, RECORD_KIND_OUTCOME
+from tests.adapters.drivers.host import HELD
 from tests.adapters.kinds import everywhere, in_every_way
 from tests.adapters.shop import FIND, UNLOCK, pay
-
-HELD = "A person has to look at this conversation before I can go on."
 
 
 @pytest.fixture

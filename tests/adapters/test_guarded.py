@@ -256,7 +256,7 @@ def test_the_sidecar_runs_an_action_with_a_backend(session, backend):
     assert (send("ann", 7), backend.params) == ("sent", {"payee": "ann", "cents": 7})
 
 
-def test_shadow_mode_changes_no_call(session, sidecar, pay, shop):
+def test_shadow_mode_changes_no_call(sidecar, pay, shop):
     with sidecar.in_shadow_mode():
         assert (pay("nobody", 5000, memo="kept"), shop.paid) == ({"cents": 5000}, ["kept"])
 

@@ -147,7 +147,7 @@ def test_commands_injected_arguments_and_return_direct_still_work(latch, config,
     assert (done.results, outcomes()) == (["a", "b"], [OUTCOME_SUCCEEDED] * 2)
 
 
-async def test_an_async_tool_has_its_grant(sidecar, config, session_id):
+async def test_an_async_tool_has_its_grant(sidecar, config):
     @tool(args_schema={"type": "object"})
     async def unlock() -> str:
         """Open the till."""

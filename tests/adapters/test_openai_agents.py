@@ -3,7 +3,6 @@
 import asyncio
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from agents import (
@@ -34,12 +33,6 @@ from tests.adapters.stall import Stall
 @pytest.fixture
 def kind():
     return "agents"
-
-
-@pytest.fixture
-async def session(sidecar, session_id):
-    async with AsyncClient(sidecar.address) as client:
-        yield await client.open_session(session_id)
 
 
 def clerk(shop, *steps, name="clerk", **options):
@@ -108,20 +101,20 @@ def test_broken_arguments_are_denied_and_ask_for_no_approval(host, sidecar, sess
     assert "NaN" in sidecar.commands(session_id, RECORD_KIND_DECISION)[-1]["params_json"]
 
 
-def test_a_timeout_is_unknown(start, sidecar, session_id):
+def test_a_timeout_is_unknown(start, outcomes):
     @function_tool(timeout=1)
     async def unlock() -> str:
         await asyncio.Future()
 
     assert "A person" in start([unlock]).say("open", [UNLOCK]).text
-    assert sidecar.records(session_id, RECORD_KIND_OUTCOME)[0].outcome == OUTCOME_UNKNOWN
+    assert outcomes() == [OUTCOME_UNKNOWN]
 
 
-def test_an_agent_tool_that_stops_for_approval_is_no_success(start, shop, sidecar, session_id):
+def test_an_agent_tool_that_stops_for_approval_is_no_success(start, shop, outcomes):
     inner = clerk(shop, [pay(1, memo="")]).clone(tools=with_pay(shop, needs_approval=True))
     ran = start([inner.as_tool("note", "Keep a note.")]).say("go", [("note", {"input": "pay"})])
     assert ("A person" in ran.text, shop.paid) == (True, [])
-    assert sidecar.records(session_id, RECORD_KIND_OUTCOME)[0].outcome == OUTCOME_UNKNOWN
+    assert outcomes() == [OUTCOME_UNKNOWN]
 
 
 async def test_a_hold_raises_where_the_output_is_structured(shop, session):
@@ -168,36 +161,15 @@ async def test_what_cannot_be_guarded_is_refused(shop, session):
         await Runner.run(await guard(clerk(shop), session), "open", run_config=other)
 
 
-class Vendor(BaseHTTPRequestHandler):
-    """Asks for `unlock`, then answers, in the form of the Responses API."""
-
-    def do_POST(self):
-        self.server.bodies.append(self.rfile.read(int(self.headers["content-length"])).decode())
-        step = [UNLOCK] if len(self.server.bodies) == 1 else "done"
-        self.send_response(200)
-        self.send_header("content-type", "application/json")
-        self.end_headers()
-        output = [item.model_dump() for item in agents_step(step)]
-        self.wfile.write(json.dumps({"id": "r", "status": "completed", "output": output}).encode())
-
-    def log_message(self, *_):
-        pass
-
-
-async def test_a_model_found_by_name_is_sent_the_note_and_no_mark(shop, session, monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Vendor) as server:
-        server.bodies = []
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}"
-        async with AsyncOpenAI(base_url=url, api_key="none", max_retries=0) as vendor:
-            provider = OpenAIProvider(openai_client=vendor)
-            agent = await guard(clerk(shop).clone(model="any"), session, model_provider=provider)
-            assert (await Runner.run(agent, "open")).final_output == "done"
-        server.shutdown()
-    first, second = server.bodies
-    assert "State: locked" in json.loads(first)["input"][0]["content"]
-    assert ("unlocked" in second, '"statelatch' in second) == (True, False)
+async def test_a_model_found_by_name_is_sent_the_note_and_no_mark(shop, session, vendors):
+    vendors.script([UNLOCK], "done")
+    async with AsyncOpenAI(base_url=vendors.url, api_key="none", max_retries=0) as vendor:
+        provider = OpenAIProvider(openai_client=vendor)
+        agent = await guard(clerk(shop).clone(model="any"), session, model_provider=provider)
+        assert (await Runner.run(agent, "open")).final_output == "done"
+    first, second = vendors.requests
+    assert "State: locked" in first["input"][0]["content"]
+    assert "unlocked" in json.dumps(second) and '"statelatch' not in json.dumps(second)
 
 
 async def test_a_review_after_a_handoff_is_resumed_by_the_same_agent(shop, session, sidecar):

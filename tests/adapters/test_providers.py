@@ -51,13 +51,6 @@ def sidecar(tmp_path_factory):
         yield served
 
 
-@pytest.fixture(scope="module")
-def vendors():
-    with pytest.MonkeyPatch.context() as patch, mocks.served() as server:
-        patch.setenv("no_proxy", "*")
-        yield server
-
-
 @pytest.fixture
 def client(sidecar):
     with Client(sidecar.address) as client:

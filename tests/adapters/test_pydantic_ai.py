@@ -42,7 +42,7 @@ from pydantic_ai.providers.google import GoogleProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.toolsets import CombinedToolset
 
-from statelatch import Approve, AsyncClient, Client
+from statelatch import Approve, Client
 from statelatch.pydantic_ai import SessionStopped, StatelatchCapability, review_id, waiting_calls
 from statelatch.v1.decision_pb2 import (
     OUTCOME_FAILED,
@@ -52,23 +52,16 @@ from statelatch.v1.decision_pb2 import (
     REASON_MALFORMED_OUTPUT,
 )
 from statelatch.v1.record_pb2 import RECORD_KIND_DECISION
-from tests.adapters import vendors as mocks
+from tests.adapters.drivers.host import HELD
 from tests.adapters.shop import FIND, UNLOCK, pay
 from tests.adapters.stall import Stall
 
 NOTE = ("note", {"text": "a"})
-HELD = "A person has to look at this conversation before I can go on."
 
 
 @pytest.fixture
 def kind():
     return "pydantic"
-
-
-@pytest.fixture
-async def session(sidecar, session_id):
-    async with AsyncClient(sidecar.address) as client:
-        yield await client.open_session(session_id)
 
 
 def with_pay(shop, **options):
@@ -366,13 +359,6 @@ def test_mistakes_of_the_host_are_named(host, sidecar):
     host.history = json.dumps([each | {"metadata": None} for each in json.loads(host.history)])
     with pytest.raises(UserError, match="keep the `metadata`"):
         host.resume()
-
-
-@pytest.fixture(scope="module")
-def vendors():
-    with pytest.MonkeyPatch.context() as patch, mocks.served() as server:
-        patch.setenv("no_proxy", "*")
-        yield server
 
 
 @pytest.fixture

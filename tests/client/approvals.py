@@ -6,7 +6,12 @@ from uuid import uuid4
 
 from statelatch import Client
 from statelatch.v1.admin_service_pb2 import ResumeAgentRequest
-from statelatch.v1.review_service_pb2 import GetReviewRequest, ResolveReviewRequest
+from statelatch.v1.review_service_pb2 import (
+    GetReviewRequest,
+    ListReviewsRequest,
+    ResolveReviewRequest,
+)
+from tests.support.waiting import eventually
 
 YAML = """
 backends: {post: {address: $URL}}
@@ -61,6 +66,19 @@ class User:
         return [(review.version, review.params["cents"]) for review in self.reviews]
 
 
+def answer(sidecar, session_id, *, approve=True):
+    """Answer the session's review as soon as it has one, and return the review's id."""
+    wanted = ListReviewsRequest(session_id=session_id)
+    [review] = eventually(
+        lambda: sidecar.review.ListReviews(wanted, metadata=sidecar.admin).reviews
+    )
+    request = ResolveReviewRequest(
+        request_id=uuid4().hex, decision_id=review.decision_id, approve=approve
+    )
+    sidecar.review.ResolveReview(request, metadata=sidecar.admin)
+    return review.decision_id
+
+
 def approve(sidecar, decision_id, **changes):
     """Approve as a reviewer, with these changes to the params. Return the edit's note."""
     read = GetReviewRequest(decision_id=decision_id)
@@ -78,10 +96,12 @@ def approve(sidecar, decision_id, **changes):
 
 
 @contextlib.contextmanager
-def paused(sidecar):
-    """Pause the agent, by tripping the breaker of another session."""
+def paused(sidecar, event=None):
+    """Pause the agent, by tripping the breaker of another session. `event` lets that one pay."""
     with Client(sidecar.address) as client:
         session = client.open_session(uuid4().hex)
+        if event:
+            session.send_event(event)
         for _ in range(3):
             session.propose("pay", {"payee": "ann", "cents": 0})
     try:

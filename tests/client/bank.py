@@ -1,8 +1,5 @@
 """The policy that the client's tests run under, and a tool that remembers its grants."""
 
-import time
-
-from statelatch.v1.review_service_pb2 import ListReviewsRequest, ResolveReviewRequest
 from tests.support.policies import policy_from
 
 YAML = """
@@ -59,20 +56,6 @@ class Teller:
         self.grants.append(grant)
         self.meanwhile()
         return {"cents": grant.params["cents"]}
-
-
-def answer(sidecar, session_id, *, approve=True):
-    """Answer the session's review as soon as it has one."""
-    wanted = ListReviewsRequest(session_id=session_id)
-    for _ in range(1000):
-        for review in sidecar.review.ListReviews(wanted, metadata=sidecar.admin).reviews:
-            request = ResolveReviewRequest(
-                request_id="answer", decision_id=review.decision_id, approve=approve
-            )
-            sidecar.review.ResolveReview(request, metadata=sidecar.admin)
-            return review.decision_id
-        time.sleep(0.02)
-    raise AssertionError("no review came")
 
 
 def set_timeout(client, seconds):

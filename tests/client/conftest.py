@@ -13,6 +13,7 @@ import pytest
 from statelatch import AsyncClient, AsyncSession, Client
 from statelatch.v1 import agent_service_pb2 as pb
 from tests.client import bank
+from tests.client.backend import http_backend
 from tests.support.policies import write_policy
 from tests.support.sidecars import spawned
 
@@ -32,6 +33,12 @@ def bank_policy(tmp_path_factory):
 def sidecar(bank_policy, tmp_path_factory):
     with spawned(bank_policy, tmp_path_factory.mktemp("sidecar") / "data") as served:
         yield served
+
+
+@pytest.fixture(scope="module")
+def backend():
+    with http_backend() as backend:
+        yield backend
 
 
 class Awaited:

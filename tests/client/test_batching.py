@@ -10,8 +10,9 @@ import pytest
 
 from statelatch import AsyncClient, Client, FieldConflict, SidecarError, _batching
 from statelatch.v1 import agent_service_pb2 as pb
-from tests.client.bank import RENT, RISKY, Teller, answer, set_timeout
-from tests.client.test_faults import fail, lose
+from tests.client.approvals import answer
+from tests.client.bank import RENT, RISKY, Teller, set_timeout
+from tests.client.faults import fail, lose
 from tests.support.waiting import eventually
 
 
@@ -163,7 +164,7 @@ def test_replies_that_never_come_block_no_other_call(callers, impatient):
     assert result.outcome == "succeeded"
 
 
-def test_calls_that_may_be_slow_or_large_never_gather(callers, relay):
+def test_calls_that_may_be_slow_or_large_never_gather(callers):
     session = callers.sessions[1]
     callers.fill_the_line()
     assert callers.start(session.execute, "pay", RENT).result().decision.reason == "NO_BACKEND"

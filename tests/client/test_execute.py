@@ -5,9 +5,9 @@ import time
 import pytest
 
 from statelatch import SidecarError
-from tests.client.backend import http_backend
-from tests.client.bank import RISKY, answer, set_timeout
-from tests.client.test_faults import lose
+from tests.client.approvals import answer
+from tests.client.bank import RISKY, set_timeout
+from tests.client.faults import lose
 from tests.support.policies import write_policy
 from tests.support.sidecars import spawned
 
@@ -25,12 +25,6 @@ actions:
       - {name: safe, require: "proposal.risk.all(k, proposal.risk[k] < 0.5)", else: review}
   look: {params: json, lookup: true, backend: b, call: POST /look, attempts: 1, fallback: 1h}
 """
-
-
-@pytest.fixture(scope="module")
-def backend():
-    with http_backend() as backend:
-        yield backend
 
 
 @pytest.fixture(scope="module")

@@ -3,29 +3,12 @@
 import itertools
 import socket
 
-import grpc
 import pytest
 
 from statelatch import NoEffect, ReportError, SidecarError
 from statelatch.v1 import decision_pb2
 from tests.client.bank import RENT, Teller, raising, set_timeout
-
-
-def lose(_reply, context):
-    context.abort(grpc.StatusCode.UNAVAILABLE, "the reply was lost")
-
-
-def overload(_reply, context):
-    context.set_trailing_metadata([("statelatch-reason", "OVERLOADED")])
-    context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "too many calls")
-
-
-def shed(_reply, context):
-    context.abort(grpc.StatusCode.CANCELLED, "")
-
-
-def fail(_reply, context):
-    context.abort(grpc.StatusCode.INTERNAL, "a fault")
+from tests.client.faults import fail, lose, overload, shed
 
 
 @pytest.fixture

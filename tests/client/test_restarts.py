@@ -7,7 +7,8 @@ import pytest
 
 from statelatch import ReportError
 from statelatch.v1.decision_pb2 import OUTCOME_SUCCEEDED
-from tests.client.bank import RENT, RISKY, Teller, answer, set_timeout
+from tests.client.approvals import answer
+from tests.client.bank import RENT, RISKY, Teller, set_timeout
 from tests.support.sidecars import spawned
 
 

@@ -145,8 +145,3 @@ def test_the_hosts_mistake_is_raised_before_any_grant(session, params, tool, opt
 def test_nulls_and_large_integers_reach_the_tool_as_they_were_sent(session):
     params = {"assignee": None, "id": 2**70 + 1, "labels": [None, {"a": None}], "ratio": 0.1}
     assert session.run("note", params, lambda grant: grant.params).value == params
-
-
-def test_a_decision_names_what_the_policy_removed(relay, connect, session_id):
-    relay.spoil("Propose", [lambda reply, _: reply.decision.removed.append("memo")])
-    assert connect(relay.address).open_session(session_id).propose("pay", RENT).removed == ("memo",)

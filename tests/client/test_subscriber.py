@@ -3,8 +3,6 @@
 import contextlib
 import hashlib
 import json
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from itertools import islice
@@ -222,19 +220,3 @@ def test_what_goes_wrong_is_named(honest, position, tmp_path):
     with pytest.raises(ValueError, match="not a subscriber's position"):
         Subscriber(position)
     assert position.read_text() == "notes"
-
-
-def test_the_client_needs_no_framework_and_each_adapter_names_its_extra():
-    code = """
-import importlib, sys
-sys.modules.update(dict.fromkeys(["langchain", "langgraph", "agents", "pydantic", "pydantic_ai"]))
-from statelatch import Subscriber
-for name in ("langgraph", "openai_agents", "pydantic_ai"):
-    try:
-        importlib.import_module(f"statelatch.{name}")
-    except ModuleNotFoundError as error:
-        print(error)
-"""
-    said = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
-    for line, extra in zip(said, ["langgraph", "openai-agents", "pydantic-ai"], strict=True):
-        assert f"`statelatch-client[{extra}]`" in line

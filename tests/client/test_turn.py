@@ -9,8 +9,8 @@ from statelatch import Client, ToolCall
 from statelatch.v1.audit_service_pb2 import ListRecordsRequest
 from statelatch.v1.decision_pb2 import VERDICT_DENY
 from statelatch.v1.record_pb2 import RecordFilter
-from tests.client.backend import http_backend
-from tests.client.bank import RENT, Teller, answer, raising
+from tests.client.approvals import answer
+from tests.client.bank import RENT, Teller, raising
 from tests.support.policies import write_policy
 from tests.support.sidecars import spawned
 
@@ -66,9 +66,9 @@ PAY, WRONG = ToolCall("pay", RENT), ToolCall("invented")
 
 
 @pytest.fixture(scope="module")
-def sidecar(tmp_path_factory):
+def sidecar(tmp_path_factory, backend):
     policy = write_policy(tmp_path_factory.mktemp("loop"), YAML, PROTO)
-    with http_backend() as backend, spawned(policy, policy.parent / "data", env=backend.env) as it:
+    with spawned(policy, policy.parent / "data", env=backend.env) as it:
         yield it
 
 

@@ -8,19 +8,12 @@ import pytest
 from statelatch import Approve, AsyncClient, Client, NoEffect, Reject, SidecarError, ToolCall
 from tests.client import approvals
 from tests.client.approvals import FOR_BOTH, FOR_REVIEWER, FOR_USER, User, approve, paused
-from tests.client.backend import http_backend
 from tests.client.bank import Teller, raising
-from tests.client.test_faults import lose
+from tests.client.faults import lose
 from tests.support.policies import write_policy
 from tests.support.sidecars import spawned
 
 LESS = FOR_USER | {"cents": 200}
-
-
-@pytest.fixture(scope="module")
-def backend():
-    with http_backend() as backend:
-        yield backend
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,9 @@ import sys
 import pytest
 
 from statelatch import Client, SidecarError
-from tests.client.bank import RENT, RISKY, Teller, answer
-from tests.client.test_faults import lose
+from tests.client.approvals import answer
+from tests.client.bank import RENT, RISKY, Teller
+from tests.client.faults import lose
 
 RESUME = """
 import sys, statelatch
@@ -71,12 +72,10 @@ def test_a_lost_claim_is_recovered(connect, relay, sidecar, session_id, meanwhil
 def test_a_retried_proposal_leaves_anothers_claim_alone(connect, relay, sidecar, session_id):
     def claim_elsewhere(reply, context):
         answer(sidecar, session_id)
+        [sent] = relay.requests("Propose")
         with Client(sidecar.address) as other:
-            assert (
-                other.open_session(session_id)
-                .propose("pay", RENT, request_id=relay.requests("Propose")[0].request_id, **RISKY)
-                .grant
-            )
+            session = other.open_session(session_id)
+            assert session.propose("pay", RENT, request_id=sent.request_id, **RISKY).grant
         lose(reply, context)
 
     relay.spoil("Propose", [claim_elsewhere])

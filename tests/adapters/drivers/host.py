@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from statelatch import AsyncClient
 
+HELD = "A person has to look at this conversation before I can go on."
+
 
 @dataclass
 class Ran:
