@@ -9,6 +9,7 @@ from anyio.from_thread import start_blocking_portal
 from statelatch.v1.admin_service_pb2 import RemoveLabelsRequest
 from tests.cli.running import over_grpc, told
 from tests.console.harness import Office, write_files
+from tests.server.calls import bearer
 
 POLICY = """
     tags: {outward: It sends something out.}
@@ -81,8 +82,7 @@ def finished(cli, session, review):
 def remove(office, session, token="keys", **members):
     usual = {"request_id": next(_request_ids), "labels": ["untrusted"], "comment": "Cleared"}
     request = RemoveLabelsRequest(**{"session_id": session.session_id} | usual | members)
-    metadata = [("authorization", f"Bearer {token}")]
-    return office.sidecar.administer.RemoveLabels(request, metadata=metadata)
+    return office.sidecar.administer.RemoveLabels(request, metadata=bearer(token))
 
 
 def test_a_session_shows_its_labels_until_a_person_removes_them(office, cli, session):
@@ -129,8 +129,8 @@ def test_a_wrong_removal_removes_nothing(office, session, members, error):
 
 def test_a_label_stays_while_its_action_runs(cli, session):
     session.propose("read")
-    told = cli("unlabel", session.session_id, "private", "--comment", "Cleared", status=1)
-    assert "`read` is still running" in told
+    refusal = cli("unlabel", session.session_id, "private", "--comment", "Cleared", status=1)
+    assert "`read` is still running" in refusal
 
 
 def test_people_are_told_where_each_value_came_from(office, cli, session, review):

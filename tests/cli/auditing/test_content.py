@@ -98,8 +98,12 @@ def test_a_removed_entry_is_blamed_and_not_shown(sidecar):
 
 
 def test_a_hold_that_was_lifted_is_not_shown(sidecar):
+    def holds():
+        return json_lines("show", "lifted", "--json", *over_grpc(sidecar))[0]["holds"]
+
     host = Host(sidecar, "lifted")
     decision_id = host.propose("fetch")
     host.report(decision_id, unknown="no answer")
+    assert len(holds()) == 1
     host.report(decision_id, result_text="late")
-    assert json_lines("show", "lifted", "--json", *over_grpc(sidecar))[0]["holds"] == []
+    assert holds() == []

@@ -15,7 +15,7 @@ def ids(ordering):
 
 
 @pytest.fixture(scope="module")
-def read(ordering, ids):
+def read(ordering):
     return lambda *arguments: json_lines(*arguments, *over_grpc(ordering))
 
 
@@ -55,7 +55,7 @@ def test_filters_combine(read, ids):
 
 
 @pytest.mark.parametrize("command", ["export", "show chat-2", "diff chat-1", "blame chat-1"])
-def test_secrets_are_masked_until_revealed(ordering, ids, command):
+def test_secrets_are_masked_until_revealed(ordering, command):
     arguments = [*command.split(), *over_grpc(ordering)]
     masked = output(*arguments)
     assert PHONE not in masked and f'"{CODE}"' not in masked
@@ -136,7 +136,7 @@ def test_blame_names_another_sessions_write_to_a_shared_entity(read, ids):
         ("watch --cursor nonsense", "cursor"),
     ],
 )
-def test_a_wrong_call_says_what_is_wrong(ordering, ids, command, named):
+def test_a_wrong_call_says_what_is_wrong(ordering, command, named):
     done = statelatch(*command.split(), *over_grpc(ordering))
     assert (done.returncode, done.stdout) == (2, "")
     assert named in done.stderr.splitlines()[-1]

@@ -1,16 +1,17 @@
 """The commands with which a person answers reviews, releases holds and corrects entities."""
 
 import json
-import subprocess
 import uuid
 
 import pytest
 
 from statelatch import Client
+from statelatch_sidecar.cli.connection import Connection
 from tests.cli.running import over_grpc, told
+from tests.client.approvals import approve
 from tests.client.backend import http_backend
 from tests.support.policies import write_policy
-from tests.support.sidecars import STATELATCH, spawned
+from tests.support.sidecars import spawned
 
 YAML = """
 backends: {b: {address: $URL, circuit: {failures: 1}}}
@@ -142,14 +143,20 @@ def test_an_approval_is_claimed_once(cli, review, me):
         assert part in story
 
 
-def test_claim_waits_for_the_answer(cli, sidecar, review):
-    command = [*STATELATCH, "claim", review, "--wait", "60", *over_grpc(sidecar)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as waiting:
-        with pytest.raises(subprocess.TimeoutExpired):
-            waiting.wait(1.5)
-        cli("approve", review)
-        assert '"cents": 700' in waiting.communicate()[0]
-    assert waiting.returncode == 0
+def test_claim_waits_for_the_answer(cli, sidecar, review, monkeypatch):
+    call, waits_ms = Connection.call, []
+
+    async def approve_before_the_second(connection, rpc, request):
+        waits_ms.append(request.wait.ToMilliseconds())
+        if len(waits_ms) == 2:
+            approve(sidecar, review)
+        return await call(connection, rpc, request)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Connection, "call", approve_before_the_second)
+        assert '"cents": 700' in cli("claim", review, "--wait", "60")
+    # The first claim only finds out whether a sidecar is there.
+    assert [wait_ms > 0 for wait_ms in waits_ms] == [False, True]
 
 
 def test_a_correction_voids_the_approval_that_rested_on_it(cli, review, me):
