@@ -6,9 +6,10 @@ import sys
 import pytest
 
 from statelatch import Client
+from tests.cli.running import output
 from tests.languages.tools import run
 from tests.support.policies import ROOT
-from tests.support.sidecars import spawned, statelatch
+from tests.support.sidecars import spawned
 
 PAGE = (ROOT / "docs/guides/adopting.md").read_text(encoding="utf-8")
 BLOCKS = dict(re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL))
@@ -23,7 +24,7 @@ def test_one_action_is_shadowed_and_then_enforced(tmp_path, mode, second):
             sys.executable, "-c", BLOCKS["python"], env={"STATELATCH_SIDECAR": sidecar.address}
         )
     assert said.split() == ["allow", second]
-    assert ("once" in statelatch("shadow", "--data", sidecar.data).stdout) == bool(mode)
+    assert ("once" in output("shadow", "--data", sidecar.data)) == bool(mode)
 
 
 def test_only_a_small_positive_refund_is_allowed(tmp_path):

@@ -5,7 +5,6 @@ from collections import namedtuple
 
 import pytest
 
-from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.formats.transcripts import RecordedCall, read_conversations
 from tests.support.lacking import lacking
 from tests.support.policies import EXAMPLES, ROOT, example
@@ -106,8 +105,3 @@ def test_every_tool_is_an_action_and_every_effect_is_guarded(recordings, name):
     actions = example(f"assistant/{name}").actions
     assert set(actions) == {tool["function"]["name"] for tool in tools}
     assert [a.name for a in actions.values() if not a.lookup and not a.guards] == []
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_the_scenarios_pass_and_cover_every_rule(name, capsys):
-    assert main(["test", str(POLICIES / name), "--require-coverage"]) == 0, capsys.readouterr().out

@@ -8,10 +8,11 @@ import sys
 import pytest
 
 from statelatch.v1 import admin_service_pb2, agent_service_pb2
+from tests.cli.running import told
 from tests.runtime.backends.bank import is_held, outcome
 from tests.server.calls import assert_intact, event, failure, opening
 from tests.support.policies import EXAMPLES, example
-from tests.support.sidecars import served, spawned, statelatch
+from tests.support.sidecars import served, spawned
 
 RETURNS = EXAMPLES / "returns"
 PARAMS = {"validate_order": '{"order_id": "A-1"}', "check_eligibility": '{"defective": false}'}
@@ -66,7 +67,7 @@ def test_the_script_confirms_one_return_and_rejects_another(tmp_path):
     effects = [line.split(":")[0] for line in printed]
     assert effects == ["Restocked A-1", "SMS to 555-0101", "SMS to 555-0102"]
     assert "555-01" not in output
-    assert statelatch("verify", "--data", tmp_path / "data").returncode == 0
+    assert "intact" in told("verify", "--data", tmp_path / "data")
 
 
 async def test_each_step_allows_only_the_next(tmp_path):
@@ -101,6 +102,9 @@ async def test_only_the_sms_event_writes_the_phone_number(tmp_path):
         write["expected_versions"] = dict(before.entity.field_versions)
         by_host = agent_service_pb2.SetFieldsRequest(request_id="a", **write)
         by_admin = admin_service_pb2.CorrectEntityRequest(request_id="b", comment="c", **write)
-        await failure(sidecar.agent.SetFields(by_host))
-        await failure(sidecar.administer.CorrectEntity(by_admin, metadata=sidecar.admin))
+        refusals = {
+            await failure(sidecar.agent.SetFields(by_host)),
+            await failure(sidecar.administer.CorrectEntity(by_admin, metadata=sidecar.admin)),
+        }
+        assert refusals == {("FAILED_PRECONDITION", "CHANGE_REFUSED")}
         assert await sidecar.administer.GetEntity(request, metadata=sidecar.admin) == before

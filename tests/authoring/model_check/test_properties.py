@@ -1,4 +1,3 @@
-import argparse
 import json
 
 import pytest
@@ -6,7 +5,6 @@ import pytest
 from statelatch_sidecar.authoring.model_check import properties
 from statelatch_sidecar.authoring.model_check.properties import prove
 from statelatch_sidecar.authoring.model_check.structure import flaws
-from statelatch_sidecar.cli import prove as prove_command
 from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.policy.loader import load_policy
 from tests.support.policies import EXAMPLES, ORDERING, policy_from, write_policy
@@ -37,10 +35,11 @@ def ordering(tmp_path):
     return edited
 
 
-def broken(path):
+def unproven(path):
+    """By name, the proofs of the properties that are broken or undecided."""
     policy = load_policy(path)
     verdicts = (prove(policy, claim) for claim in policy.properties)
-    return {verdict.claim.name: verdict for verdict in verdicts if verdict.path is not None}
+    return {verdict.claim.name: verdict for verdict in verdicts if verdict.conclusion != "holds"}
 
 
 def story(verdict):
@@ -48,14 +47,14 @@ def story(verdict):
 
 
 def test_a_shortcut_past_verification(ordering):
-    [verdict] = broken(ordering(("[verify_user]}", "[verify_user, create_order]}"))).values()
+    [verdict] = unproven(ordering(("[verify_user]}", "[verify_user, create_order]}"))).values()
     assert story(verdict) == ["`create_order` is granted"]
     assert verdict.doubts == ["the rule `product_seen`"]
 
 
 def test_a_second_route_to_the_verified_state(ordering):
     route = ("events:\n", "events:\n  logged_in: {steps: [{goto: user_verified}]}\n")
-    verdict = broken(ordering(route))[IDENTITY]
+    verdict = unproven(ordering(route))[IDENTITY]
     assert story(verdict) == ["the event `logged_in` arrives", "`create_order` is granted"]
 
 
@@ -81,23 +80,23 @@ def test_a_loop_that_pays_twice(ordering, capsys):
     ],
 )
 def test_exits_shadow_mode_failures_and_bad_results_count(ordering, line, addition, name, move):
-    assert any(move in text for text in story(broken(ordering((line, line + addition)))[name]))
+    assert any(move in text for text in story(unproven(ordering((line, line + addition)))[name]))
 
 
 def test_a_guard_on_a_fact_that_only_an_event_writes_is_decided(ordering):
     claim = "  - {name: asked, action: confirm_order, only_after: customer_confirmed}\n"
-    assert broken(ordering(more=claim)) == {}
+    assert unproven(ordering(more=claim)) == {}
     for weakening in (
         ("[customer_confirmed]", "[customer_confirmed, host]"),
         ("        message: The customer has not", "        else: review\n        message: Not"),
     ):
-        assert list(broken(ordering(weakening, more=claim))) == ["asked"]
+        assert list(unproven(ordering(weakening, more=claim))) == ["asked"]
 
 
 def test_a_guard_on_successes_closes_the_loop(ordering):
     guard = "      - {name: first, require: session.successes.confirm_order == 0}\n"
     last = "      - name: within_credit"
-    assert broken(ordering(LOOP, (last, guard + last))) == {}
+    assert unproven(ordering(LOOP, (last, guard + last))) == {}
 
 
 def checklist(length):
@@ -123,13 +122,12 @@ def test_many_guards_on_successes_are_proven(length):
 
 def test_a_search_that_gives_up_says_so(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(properties, "CONFIGURATION_LIMIT", 5)
-    options = argparse.Namespace(policy=write_policy(tmp_path, checklist(5)), set=[], json=False)
-    assert prove_command.run(options) == 1
+    command = ["prove", str(write_policy(tmp_path, checklist(5)))]
+    assert main(command) == 1
     text = capsys.readouterr().out
     assert text.startswith("UNDECIDED  p: ") and "The search gave up" in text
     assert "0 of 1 properties hold, 1 undecided;" in text and "broken" not in text.lower()
-    options.json = True
-    assert prove_command.run(options) == 1
+    assert main([*command, "--json"]) == 1
     [found] = json.loads(capsys.readouterr().out)["properties"]
     assert (found["holds"], found["conclusion"], found["gave_up"]) == (False, "undecided", True)
 
@@ -220,15 +218,14 @@ def test_any_write_ends_the_wait_for_a_lookup(step):
 
 
 @pytest.mark.parametrize(
-    ("require", "conclusion", "verdict"),
-    [("!e.frozen", "undecided", "allow"), ("!has(e.blocked.a)", "undecided", "deny")],
+    ("require", "verdict"), [("!e.frozen", "allow"), ("!has(e.blocked.a)", "deny")]
 )
-def test_a_lookup_that_writes_nothing_ends_the_wait_for_its_cells(require, conclusion, verdict):
+def test_a_lookup_that_writes_nothing_ends_the_wait_for_its_cells(require, verdict):
     policy = awaiting(f"require: '{require}'", claim="never_after: check")
     script = Script(policy)
     script.do("check")
     assert script.propose("pay", {"b": True}).verdict == verdict
-    assert prove(policy, policy.properties[0]).conclusion == conclusion
+    assert prove(policy, policy.properties[0]).conclusion == "undecided"
 
 
 def test_flaws_of_the_state_machine():
@@ -271,7 +268,8 @@ def test_two_hundred_states_and_five_hundred_actions():
     states["s199"] = {"final": True}
     sections = {"initial": "s0", "states": states, "actions": actions, "properties": claims}
     policy = policy_from("\n".join(f"{key}: {json.dumps(v)}" for key, v in sections.items()))
-    assert [prove(policy, claim).path is None for claim in policy.properties] == [True, False]
+    holding, broken = (prove(policy, claim) for claim in policy.properties)
+    assert holding.conclusion == "holds" and broken.path
     assert flaws(policy) == []
 
 

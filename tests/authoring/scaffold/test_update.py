@@ -13,7 +13,7 @@ from statelatch_sidecar.formats.tool_lists import read_tool_list
 from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.policy.pins import Listing, Pins
 from statelatch_sidecar.policy.problems import PolicyError
-from tests.authoring.scaffold.test_generated_schemas import Generator, same_json
+from tests.authoring.scaffold.generator import Generator, same_json
 from tests.support.script import Script
 
 PLACE = {"type": "object", "properties": {"city": {"type": "string"}}}
