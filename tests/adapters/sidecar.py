@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import grpc
 
@@ -19,9 +18,9 @@ from statelatch.v1.audit_service_pb2_grpc import AuditServiceStub
 from statelatch.v1.record_pb2 import RECORD_KIND_EVENT, RecordFilter
 from statelatch.v1.review_service_pb2_grpc import ReviewServiceStub
 from tests.client import approvals
+from tests.support import ROOT
 from tests.support.waiting import eventually
 
-ROOT = Path(__file__).parents[2]
 _STATELATCH = [ROOT / ".venv/bin/python", "-m", "statelatch_sidecar"]
 
 

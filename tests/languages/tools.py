@@ -5,8 +5,8 @@ import re
 import shutil
 import subprocess
 
+from tests.support import ROOT
 from tests.support.lacking import lacking
-from tests.support.policies import ROOT
 
 POLICY = ROOT / "tests" / "languages" / "policy.yaml"
 

@@ -4,8 +4,8 @@ import textwrap
 from pathlib import Path
 
 from statelatch_sidecar.policy.loader import load_policy
+from tests.support import ROOT
 
-ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
 ORDERING = EXAMPLES / "ordering" / "policy.yaml"
 
