@@ -2,8 +2,8 @@ import gc
 
 import pytest
 
+from tests.support import ROOT
 from tests.support.lacking import lacking
-from tests.support.policies import ROOT
 from tests.support.ports import kept_port
 from tests.support.postgres import running
 

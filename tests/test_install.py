@@ -11,8 +11,9 @@ import pytest
 
 from statelatch.v1 import agent_service_pb2 as pb
 from statelatch.v1.admin_service_pb2 import ReloadPolicyRequest
+from tests.support import ROOT
 from tests.support.lacking import lacking
-from tests.support.policies import ORDERING, ROOT
+from tests.support.policies import ORDERING
 from tests.support.sidecars import spawned
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.policies import ROOT
+from tests.support import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 

@@ -2,7 +2,7 @@
 
 import re
 
-from tests.support.policies import ROOT
+from tests.support import ROOT
 
 POSSESSIVE_GROUP = re.compile(r"\((?!\?>)[^()\n]+\)(?:[*+?]|\{[0-9,]+\})\+")
 

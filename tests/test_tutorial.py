@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from tests.support.policies import ROOT
+from tests.support import ROOT
 
 BLOCKS = re.findall(
     r"(?ms)^```(\w+)\n(.*?)^```", (ROOT / "docs" / "tutorial.md").read_text("utf-8")

@@ -2,7 +2,8 @@ import re
 
 from statelatch_sidecar.authoring.graph import dot, entity_table, mermaid, tables
 from statelatch_sidecar.cli.main import main
-from tests.support.policies import ORDERING, ROOT, example, policy_from
+from tests.support import ROOT
+from tests.support.policies import ORDERING, example, policy_from
 
 AWKWARD = r"""
     initial: end

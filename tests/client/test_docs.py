@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from tests.support.policies import ORDERING, ROOT
+from tests.support import ROOT
+from tests.support.policies import ORDERING
 from tests.support.sidecars import spawned
 
 

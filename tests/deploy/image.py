@@ -13,7 +13,7 @@ import sysconfig
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.support.policies import ROOT
+from tests.support import ROOT
 
 # What a step needs to reach a package index, besides the environment.
 _NETWORK_FILES = ("/etc/hosts", "/etc/resolv.conf", "/etc/ssl", "/etc/pip.conf")

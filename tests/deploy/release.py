@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from tests.languages.tools import blocks, run
-from tests.support.policies import ROOT
+from tests.support import ROOT
 
 WORKLOADS = {"sqlite": "statefulset", "postgresql": "deployment"}
 _NUMBERS = itertools.count()

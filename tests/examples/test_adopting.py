@@ -8,7 +8,7 @@ import pytest
 from statelatch import Client
 from tests.cli.running import output
 from tests.languages.tools import run
-from tests.support.policies import ROOT
+from tests.support import ROOT
 from tests.support.sidecars import spawned
 
 PAGE = (ROOT / "docs/guides/adopting.md").read_text(encoding="utf-8")

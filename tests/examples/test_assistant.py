@@ -6,8 +6,9 @@ from collections import namedtuple
 import pytest
 
 from statelatch_sidecar.formats.transcripts import RecordedCall, read_conversations
+from tests.support import ROOT
 from tests.support.lacking import lacking
-from tests.support.policies import EXAMPLES, ROOT, example
+from tests.support.policies import EXAMPLES, example
 from tests.support.sidecars import statelatch
 
 POLICIES = EXAMPLES / "assistant"

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from statelatch_sidecar.cli.main import main
-from tests.support.policies import ROOT
+from tests.support import ROOT
 
 
 def sections(page):

@@ -14,7 +14,8 @@ from statelatch_sidecar.cli.commands import MODULES
 from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.policy.loader import load_policy
 from tests.gateway.harness import BANK, Log, over_stdio, said, statelatch
-from tests.support.policies import EXAMPLES, ROOT
+from tests.support import ROOT
+from tests.support.policies import EXAMPLES
 from tests.support.sidecars import STATELATCH
 
 POLICY = str(EXAMPLES / "gateway")

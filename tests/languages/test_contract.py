@@ -10,7 +10,8 @@ import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from tests.languages.tools import blocks, require, shell
-from tests.support.policies import ORDERING, ROOT
+from tests.support import ROOT
+from tests.support.policies import ORDERING
 
 
 def test_grpcurl_lists_and_calls_the_services_with_no_proto_files(ordering_sidecar):

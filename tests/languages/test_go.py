@@ -4,7 +4,7 @@ import pytest
 
 from tests.languages.scenario import check_player
 from tests.languages.tools import blocks, check_quick_start, require, run, shell
-from tests.support.policies import ROOT
+from tests.support import ROOT
 
 MODULE = ROOT / "clients" / "go"
 

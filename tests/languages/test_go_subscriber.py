@@ -18,7 +18,7 @@ from statelatch.v1.audit_service_pb2_grpc import (
     add_AuditServiceServicer_to_server,
 )
 from tests.languages.tools import POLICY, blocks, require, shell
-from tests.support.policies import ROOT
+from tests.support import ROOT
 from tests.support.postgres import writing_to
 from tests.support.sidecars import spawned
 

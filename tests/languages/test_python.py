@@ -9,7 +9,8 @@ import pytest
 
 from tests.languages.scenario import check_player
 from tests.languages.tools import blocks, check_quick_start, run
-from tests.support.policies import ORDERING, ROOT
+from tests.support import ROOT
+from tests.support.policies import ORDERING
 
 CLIENT = ROOT / "clients" / "python"
 UV = [sys.executable, "-m", "uv"]

@@ -7,8 +7,8 @@ from statelatch_sidecar.server.sidecar import Security
 from tests.languages.scenario import check_player
 from tests.languages.tools import blocks, check_quick_start, run, shell
 from tests.server.calls import shop
+from tests.support import ROOT
 from tests.support.certificates import issuer_in
-from tests.support.policies import ROOT
 from tests.support.sidecars import served
 from tests.support.typescript import built
 

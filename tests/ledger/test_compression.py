@@ -8,7 +8,7 @@ from statelatch_sidecar.policy.loader import load_policy
 from statelatch_sidecar.runtime.clock import system_clock
 from tests.runtime.retention.calls import sql
 from tests.server.calls import batch, event, opening, proposal, records, report, shop
-from tests.support.policies import ROOT
+from tests.support import ROOT
 from tests.support.sidecars import served
 
 # Of the first release, for the same work.

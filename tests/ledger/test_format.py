@@ -13,7 +13,7 @@ from statelatch_sidecar.ledger.sqlite.reader import SqliteReader
 from statelatch_sidecar.ledger.sqlite.schema import STEPS
 from tests.ledger.files import sql
 from tests.server.calls import entity, failure, note, propose, records, report, session, shop
-from tests.support.policies import ROOT
+from tests.support import ROOT
 from tests.support.sidecars import served
 
 MANUAL = (ROOT / "docs/reference/ledger.md").read_text(encoding="utf-8")

@@ -7,7 +7,8 @@ import pytest
 
 from statelatch_sidecar.domain.decision import Reason, Verdict
 from statelatch_sidecar.policy.problems import PolicyError
-from tests.support.policies import ROOT, policy_from
+from tests.support import ROOT
+from tests.support.policies import policy_from
 from tests.support.script import Script
 
 PROTO = """

@@ -13,7 +13,8 @@ from statelatch_sidecar.ledger.verifying.verify import verify
 from statelatch_sidecar.policy.loader import load_policy
 from tests.runtime.retention.calls import firm
 from tests.server.calls import assert_intact
-from tests.support.policies import ROOT, policy_from
+from tests.support import ROOT
+from tests.support.policies import policy_from
 from tests.support.sidecars import served
 
 ONCE = "session.successes.tool_000 == 0"

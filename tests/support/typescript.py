@@ -1,7 +1,7 @@
 """The TypeScript client, built from the working tree."""
 
+from tests.support import ROOT
 from tests.support.npm import made
-from tests.support.policies import ROOT
 
 
 def built():

@@ -11,8 +11,9 @@ from statelatch_sidecar.authoring.learning.stops import causes
 from statelatch_sidecar.cli.main import main
 from statelatch_sidecar.formats.transcripts import read_conversations
 from tests.authoring.learning.recordings import Learned
+from tests.support import ROOT
 from tests.support.lacking import lacking
-from tests.support.policies import ROOT, example
+from tests.support.policies import example
 
 SHARED = ROOT.parent / "shared"
 ASSISTANTS = ["assistant/banking", "assistant/slack", "assistant/workspace"]

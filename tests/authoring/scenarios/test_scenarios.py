@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 import pytest
 
 from statelatch_sidecar.cli.main import main
-from tests.support.policies import EXAMPLES, ROOT, write_policy
+from tests.support import ROOT
+from tests.support.policies import EXAMPLES, write_policy
 
 PROTO = """
 message Notes { int64 paid = 1; map<string, string> texts = 2; }

@@ -17,7 +17,7 @@ from statelatch_sidecar.policy.loader import load_stored_policy
 from tests.engine.simulation.checker import Checker
 from tests.engine.simulation.driver import Driver
 from tests.engine.simulation.worlds import WORLDS
-from tests.support.policies import ROOT
+from tests.support import ROOT
 
 SEEDS = range(int(os.environ.get("SIMULATION_SEEDS", "6")))
 MOVES = 4000

@@ -9,8 +9,8 @@ from google.protobuf.duration_pb2 import Duration
 
 from statelatch_sidecar.policy import cel, cel_types
 from tests.policy.cel.engines import ERROR, POOL, comparable, compiled, outcome, pool_of, unfolded
+from tests.support import ROOT
 from tests.support.lacking import lacking
-from tests.support.policies import ROOT
 
 # The parts of the cases' format that are read here.
 SCHEMA = """

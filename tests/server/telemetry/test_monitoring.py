@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from tests.languages.tools import require, run
 from tests.server.calls import proposal
 from tests.server.telemetry.traffic import METRICS, PROSE, SCORE, converse, metrics_address, running
-from tests.support.policies import ROOT
+from tests.support import ROOT
 from tests.support.waiting import eventually
 
 FOLDER = ROOT / "deploy" / "monitoring"

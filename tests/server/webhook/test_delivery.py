@@ -17,7 +17,8 @@ from statelatch_sidecar.server.webhook.sender import Webhook
 from tests.runtime.backends.fakes import Reply
 from tests.server.calls import propose, until
 from tests.server.webhook.receiving import PROTO, SECRET, YAML, Receiver, say
-from tests.support.policies import ROOT, policy_from
+from tests.support import ROOT
+from tests.support.policies import policy_from
 from tests.support.sidecars import served
 
 
