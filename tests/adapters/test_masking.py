@@ -1,6 +1,7 @@
 """No adapter shows the model a result's secret."""
 
 import json
+from base64 import b64encode
 
 import pytest
 from langchain.agents import create_agent
@@ -80,16 +81,24 @@ def test_no_message_of_a_command_repeats_the_secret(latch, config, as_dict):
 
 
 @pytest.mark.parametrize("value", [CARD, {"brand": "visa"}], ids=["secret", "harmless"])
-@pytest.mark.parametrize("as_block", [False, True])
+@pytest.mark.parametrize("form", ["message", "json", "text file", "file in base64"])
 def test_what_another_tool_adds_to_its_result_stays_unless_it_has_a_secret(
-    latch, config, value, as_block
+    latch, config, value, form
 ):
+    text = json.dumps(value)
+    file = {"type": "file", "mime_type": "text/plain", "filename": "visa"}
+    blocks = {
+        "json": [{"type": "json", "json": value}],
+        "text file": [file | {"source_type": "text", "text": text}],
+        "file in base64": [file | {"base64": b64encode(text.encode()).decode()}],
+    }.get(form, [])
+
     @tool
     def note(runtime: ToolRuntime) -> Command:
         """Take a note."""
-        blocks = [{"type": "text", "text": "noted"}, *[{"type": "json", "json": value}] * as_block]
-        result = ToolMessage(blocks, tool_call_id=runtime.tool_call_id)
-        added = [] if as_block else [HumanMessage(json.dumps(value))]
+        content = [{"type": "text", "text": "noted"}, *blocks]
+        result = ToolMessage(content, tool_call_id=runtime.tool_call_id)
+        added = [] if blocks else [HumanMessage(text)]
         return Command(update={"messages": [result, *added]})
 
     agent = create_agent(script([("note", {})], "done"), [note], middleware=[latch])

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from pydantic_ai import (
     Agent,
     ApprovalRequired,
+    BinaryContent,
     DeferredToolRequests,
     ExternalToolset,
     FunctionToolset,
@@ -262,16 +263,19 @@ def test_a_tools_extra_content_is_not_the_users(start, sidecar, session_id):
     assert sidecar.user_messages(session_id) == ["hello"]
 
 
-def test_a_tools_extra_content_hides_no_secret(start):
+@pytest.mark.parametrize("as_file", [False, True])
+def test_a_tools_extra_content_hides_no_secret(start, as_file):
     def note(text: str) -> ToolReturn:
-        return ToolReturn("noted", content='{"number": "4111111111111111"}')
+        secret = '{"number": "4111111111111111"}'
+        file = BinaryContent(secret.encode(), media_type="application/json")
+        return ToolReturn("noted", content=[file] if as_file else secret)
 
     def card() -> ToolReturn:
         return ToolReturn({"number": "4111111111111111"}, content="4111111111111111")
 
     host = start([note, card])
     host.say("hello", [NOTE, ("card", {})], "done")
-    assert "noted" in str(host.seen) and "4111" not in str(host.seen)
+    assert "The rest of the output is withheld" in str(host.seen) and "4111" not in str(host.seen)
 
 
 def test_a_prompt_that_comes_with_a_resume_is_told(host, sidecar, session_id):

@@ -29,7 +29,11 @@ def test_output_that_no_type_describes_is_withheld(session, tool):
 
 @pytest.mark.parametrize(
     ("other_text", "is_left_out"),
-    [("The number is not here.", False), (json.dumps(CARD), True), ("x" * 5 * 2**20, True)],
+    [
+        ("The number is not here. " * 40_000, False),
+        (json.dumps(CARD), True),
+        ("x" * 5 * 2**20, True),
+    ],
     ids=["harmless", "secret", "too long to screen"],
 )
 @pytest.mark.parametrize("method", ["report", "report_error", "report_tool_error"])
@@ -37,7 +41,7 @@ def test_other_text_is_left_out_if_it_may_hold_a_secret(session, method, other_t
     decision_id = session.propose("note", {}).decision_id
     reply = getattr(session, method)(decision_id, "Noted.", other_text=other_text)
     assert reply.HasField("masked_text") == is_left_out
-    assert reply.masked_text == "Noted." * is_left_out
+    assert reply.masked_text.startswith("Noted.\nThe rest of the output is withheld") == is_left_out
 
 
 def test_a_secret_past_the_end_of_the_longest_report_is_not_shown(session):

@@ -54,7 +54,14 @@ def test_secret_params_reach_no_reader(otherwise):
     assert s.propose("act", {"key": SECRET}).findings
     if otherwise == "warn":
         s.report(f"Saved {SECRET}.")
+        assert shown(s, f"Saved {SECRET}.") == "Saved [redacted]."
     assert_hidden(s)
+
+
+def test_the_model_is_told_of_a_result_that_is_only_null():
+    s = script(secret=["result"], failed_when="result_text == 'null'")
+    s.do("act", result="null")
+    assert shown(s, "null") is None
 
 
 def test_a_rule_may_test_a_secret_and_other_actions_are_not_masked():

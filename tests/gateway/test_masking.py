@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from base64 import b64encode
 
 import pytest
 from mcp.server.mcpserver import MCPServer
@@ -106,7 +107,10 @@ async def test_no_part_of_a_result_or_an_error_repeats_the_secret(sidecar, bank)
 async def test_a_secret_in_a_part_that_the_policy_does_not_read_is_left_out(sidecar, bank):
     def results(value):
         text, done = json.dumps(value), block("done")
+        blob = b64encode(text.encode()).decode()
+        file = {"uri": "a://visa", "mimeType": "application/json", "blob": blob}
         return [
+            {"content": [done, {"type": "resource", "resource": file}]},
             {"content": [done, {"type": "resource", "resource": {"uri": "a://b", "text": text}}]},
             {"content": [done], "_meta": value},
             {"content": [done | {"_meta": value}]},
@@ -117,7 +121,7 @@ async def test_a_secret_in_a_part_that_the_policy_does_not_read_is_left_out(side
     async with in_process(sidecar, {"bank": ServerConfig(url=bank)}) as agent:
         for given in results(CARD):
             result = await agent.call("act", do="return", result=given)
-            assert said(result) == "done" and "4111" not in str(result)
+            assert said(result).startswith("done\nThe rest") and "4111" not in str(result)
         for given in results({"brand": "visa"}):
             assert "visa" in str(await agent.call("act", do="return", result=given))
         assert "4111" not in str(await agent.call("act", do="refuse", data=CARD))

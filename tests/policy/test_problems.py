@@ -70,6 +70,7 @@ IN_AN_ACTION = [
     (guard("box.open »or params.n > 1"), "write `||` for `or`"),
     (guard("not »box.open"), "write `!` for `not`"),
     (guard("»n > 1"), "did you mean `params.n`?"),
+    ("»secrets: [result]", "did you mean `secret`?"),
     ("»redact: [code]", "mark it `[debug_redact = true]`"),
     (guard("»! box.open"), "put the expression in quotes"),
     (guard("»!box.open && params.n < 100"), "put the expression in quotes"),

@@ -681,7 +681,7 @@ type ReportRequest struct {
 	EntityView EntityView `protobuf:"varint,6,opt,name=entity_view,json=entityView,proto3,enum=statelatch.v1.EntityView" json:"entity_view,omitempty"`
 	// Any other text of the tool's output that the model would see, such as an attachment. No rule
 	// reads it, and it is not recorded. If the policy has secrets, and this text holds one or is over
-	// 512 KiB, the response has a `masked_text` without it.
+	// 1 MiB, the response has a `masked_text` without it.
 	OtherText     string `protobuf:"bytes,8,opt,name=other_text,json=otherText,proto3" json:"other_text,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -1,7 +1,9 @@
 """Params, event data and results, as the contract carries them."""
 
+import base64
 import dataclasses
 import json
+import re
 from collections.abc import Mapping
 from datetime import date, time
 from decimal import Decimal
@@ -25,11 +27,11 @@ _TOOL_FORMATS = {
     "mcp": prompt_pb2.TOOL_FORMAT_MCP,
 }
 
-# Over the 1 MiB that the sidecar keeps of a report, and under the 4 MiB that it receives. A longer
-# text is thus recorded as too long, where gRPC would refuse it and leave the outcome unknown.
-_REPORT_BYTES = 3 * 1024 * 1024
-# Over the 512 KiB that the sidecar screens, so that it takes a longer text to hold a secret.
-_OTHER_TEXT_BYTES = 768 * 1024
+# Over the 1 MiB that the sidecar takes of each of a report's two texts, and together under the
+# 4 MiB that it receives. A longer text thus counts as too long, where gRPC would refuse the report
+# and leave the outcome unknown.
+_TEXT_BYTES = 1536 * 1024
+_TEXTUAL_MEDIA = re.compile(r"^text/|[/+-](json|ndjson|jsonl|yaml|xml)\b", re.IGNORECASE)
 
 
 def new_id() -> str:
@@ -60,7 +62,7 @@ def tool_format(name: ToolFormat) -> "prompt_pb2.ToolFormat.ValueType":
 
 def result(value: object, other_text: str = "") -> pb.ReportRequest:
     if isinstance(value, Message):
-        other_text, _ = _split(other_text, _OTHER_TEXT_BYTES)
+        other_text, _ = _split(other_text)
         return pb.ReportRequest(result=_packed(value), other_text=other_text)
     return _report("result_text", as_text(value), other_text)
 
@@ -94,6 +96,16 @@ def output_text(output: Any) -> str:
         return str(output)
 
 
+def attachment_text(media_type: str, data: bytes | str) -> str:
+    """Return the text in a file, given as bytes or in base64. An image or a PDF gives none."""
+    if not _TEXTUAL_MEDIA.search(media_type):
+        return ""
+    try:
+        return (base64.b64decode(data) if isinstance(data, str) else data).decode(errors="replace")
+    except ValueError:
+        return str(data)
+
+
 def sendable(text: str) -> str:
     """Escape lone surrogates, which Protobuf cannot carry, so that the sidecar can judge them."""
     return text.encode(errors="backslashreplace").decode()
@@ -122,16 +134,16 @@ def _plain(value: object) -> object:
 
 def _report(kind: str, text: str, other_text: str) -> pb.ReportRequest:
     """Build a report that gRPC can carry. What is cut from `text` is still screened for secrets."""
-    text, cut_off = _split(text, _REPORT_BYTES)
-    other_text, _ = _split(cut_off + other_text, _OTHER_TEXT_BYTES)
+    text, cut_off = _split(text)
+    other_text, _ = _split(cut_off + other_text)
     fields: dict[str, Any] = {kind: text, "other_text": other_text}
     return pb.ReportRequest(**fields)
 
 
-def _split(text: str, limit_bytes: int) -> tuple[str, str]:
-    """Return as much of a text as fits in the limit, and the rest."""
+def _split(text: str) -> tuple[str, str]:
+    """Return as much of a text as a report carries, and the rest."""
     text = sendable(text)
-    head = text.encode()[:limit_bytes].decode(errors="ignore")
+    head = text.encode()[:_TEXT_BYTES].decode(errors="ignore")
     return head, text[len(head) :]
 
 

@@ -12,11 +12,10 @@ import { anyPack } from "@bufbuild/protobuf/wkt";
 import { stringify } from "./json.js";
 import type * as pb from "./v1.js";
 
-// Over the 1 MiB that the sidecar keeps of a report, and under the 4 MiB that it receives. A longer
-// text is thus recorded as too long, where gRPC would refuse it and leave the outcome unknown.
-const REPORT_BYTES = 3 * 1024 * 1024;
-// Over the 512 KiB that the sidecar screens, so that it takes a longer text to hold a secret.
-const OTHER_TEXT_BYTES = 768 * 1024;
+// Over the 1 MiB that the sidecar takes of each of a report's two texts, and together under the
+// 4 MiB that it receives. A longer text thus counts as too long, where gRPC would refuse the report
+// and leave the outcome unknown.
+const TEXT_BYTES = 1536 * 1024;
 
 /** A Protobuf message with its schema, which the message itself does not carry. */
 export class Typed<S extends DescMessage = DescMessage> {
@@ -73,14 +72,13 @@ export function sendable(text: string): string {
 
 /** A report that gRPC can carry. What is cut from `text` is still screened for secrets. */
 function textReport(kind: "resultText" | FailureKind, text: string): Report {
-  const value = cut(text, REPORT_BYTES);
-  const otherText = cut(text.slice(value.length), OTHER_TEXT_BYTES);
-  return { report: { case: kind, value }, otherText };
+  const value = cut(text);
+  return { report: { case: kind, value }, otherText: cut(text.slice(value.length)) };
 }
 
-function cut(text: string, limitBytes: number): string {
-  if (Buffer.byteLength(text) <= limitBytes) return text;
-  return text.slice(0, new TextEncoder().encodeInto(text, new Uint8Array(limitBytes)).read);
+function cut(text: string): string {
+  if (Buffer.byteLength(text) <= TEXT_BYTES) return text;
+  return text.slice(0, new TextEncoder().encodeInto(text, new Uint8Array(TEXT_BYTES)).read);
 }
 
 function packed({ schema, message }: Typed) {

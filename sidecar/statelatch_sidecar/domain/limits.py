@@ -7,8 +7,6 @@ REQUEST_BYTES = 4 * MIB
 PROPOSAL_BYTES = 256 * KIB
 EVENT_BYTES = 256 * KIB
 RESULT_BYTES = 1 * MIB
-# The most of a report's `other_text` that is searched for secrets.
-OTHER_TEXT_BYTES = MIB // 2
 ENTITY_BYTES = 1 * MIB
 ATTRIBUTES_BYTES = 16 * KIB
 COMMENT_BYTES = 4 * KIB

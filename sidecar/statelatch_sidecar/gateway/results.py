@@ -9,6 +9,7 @@ from mcp import types
 from mcp.shared.exceptions import MCPError
 
 from statelatch import Decision, Execution, Grant
+from statelatch._payloads import attachment_text
 from statelatch.v1.agent_service_pb2 import ReportResponse
 from statelatch.v1.decision_pb2 import EFFECT_WARN
 from statelatch_sidecar.gateway.messages import Payload
@@ -55,7 +56,7 @@ def error_data(error: BaseException) -> str:
 
 
 def _all_texts(value: Any) -> Iterator[str]:
-    """Yield a payload's strings, and a server's own objects as JSON. Binary data is left out."""
+    """Yield a payload's strings, and a server's own objects as JSON. Images are left out."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, list):
@@ -65,7 +66,9 @@ def _all_texts(value: Any) -> Iterator[str]:
         for key, member in value.items():
             if key in ("structuredContent", "_meta"):
                 yield json.dumps(member, ensure_ascii=False)
-            elif key not in ("data", "blob"):
+            elif key in ("data", "blob") and isinstance(member, str):
+                yield attachment_text(str(value.get("mimeType")), member)
+            else:
                 yield from _all_texts(member)
 
 

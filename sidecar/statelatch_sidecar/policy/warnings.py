@@ -110,7 +110,7 @@ def _unreachable_parts(policy: Policy, places: _Places) -> Iterator[Problem]:
     entries = [policy.initial, *policy.exits, *policy.state_moves.values()]
     reached = _states_after(policy, entries, lambda _: True)
     for name in policy.states.keys() - reached:
-        yield places.state(name, f"no session can reach `{name}`; add a step with `goto: {name}`")
+        yield places.state(name, f"nothing that a session can do leads to `{name}`; add a `goto`")
     permitted = {name for state in policy.states.values() for name in state.actions}
     for name in policy.actions.keys() - permitted:
         advice = "add it to a state's `actions`, or to `anytime`"

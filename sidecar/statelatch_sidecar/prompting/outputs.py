@@ -32,6 +32,7 @@ _SECRET_OUTPUT = {
     Outcome.FAILED: "`{}` failed. Its error is withheld, because it may hold a secret.",
     Outcome.UNKNOWN: "`{}` may have run. Its output is withheld, because it may hold a secret.",
 }
+_SECRET_REST = "The rest of the output is withheld, because it may hold a secret."
 _UNCHECKED_OUTPUT = "The output of `{}` is withheld, because the policy did not accept it."
 
 
@@ -59,7 +60,9 @@ def masked_output(
             return _UNCHECKED_OUTPUT.format(action.name)
         succeeded = settlement.outcome is Outcome.SUCCEEDED
         secrets = result_secrets(action, settlement)
-        if secrets or (not succeeded and "error" in action.secret_inputs):
+        # This is how a tool says that it found nothing, which the model needs to know.
+        is_null = not succeeded and text == "null"
+        if not is_null and (secrets or (not succeeded and "error" in action.secret_inputs)):
             if not succeeded or settlement.result is None or () in secrets:
                 return _SECRET_OUTPUT[settlement.outcome].format(action.name)
             return scrubbed(policy, progress, json_text(masked(settlement.result, secrets)))
@@ -70,14 +73,16 @@ def masked_output(
         return _UNCHECKED_OUTPUT.format(grant.action)
     text = json_text(settlement.result) if text is None else text
     shown = scrubbed(policy, progress, text)
-    return None if shown == text and _is_free_of_secrets(policy, progress, other_text) else shown
+    if shown != text:
+        return shown
+    return None if _is_free_of_secrets(policy, progress, other_text) else f"{text}\n{_SECRET_REST}"
 
 
 def scrubbed(policy: Policy, progress: DecisionState, text: str) -> str:
     """Mask the secrets that no type marks in a tool's output: by their values and their names."""
     assert progress.grant
     action = policy.actions.get(progress.grant.action)
-    if action and action.params.secrets:
+    if action and action.param_secrets:
         text = _without_echoes(text, action, progress)
     return text_masked_by_name(policy, action, text)
 
@@ -107,7 +112,7 @@ def _may_withhold(action: Action, grant: Grant) -> bool:
 
 
 def _is_free_of_secrets(policy: Policy, progress: DecisionState, text: str) -> bool:
-    is_whole = len(text.encode()) <= limits.OTHER_TEXT_BYTES
+    is_whole = len(text.encode()) <= limits.RESULT_BYTES
     return is_whole and scrubbed(policy, progress, text) == text
 
 
@@ -116,7 +121,7 @@ def _without_echoes(text: str, action: Action, progress: DecisionState) -> str:
 
     The host may have supplied such a param, so the model may never have seen it.
     """
-    found = _secret_leaves(progress.decision.params, action.params.secrets)
+    found = _secret_leaves(progress.decision.params, action.param_secrets)
     echoes = sorted({leaf for leaf in found if len(leaf) >= _SHORTEST_ECHO}, key=len, reverse=True)
     if not echoes:
         return text

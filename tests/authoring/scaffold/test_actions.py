@@ -221,7 +221,7 @@ def test_a_password_is_masked_and_the_rest_is_not(schema, call, shown):
         (LOGIN, {"user": 7}, {"user": 7}),
         ({"oneOf": [LOGIN, holding(n=WHOLE)]}, ENTERED, ENTERED | {"password": REDACTED}),
         (
-            holding(result={"type": "array", "items": LOGIN}),
+            holding(result={"type": "array", "items": LOGIN}) | {"title": "tOutput"},
             [ENTERED],
             [ENTERED | {"password": REDACTED}],
         ),
@@ -238,6 +238,7 @@ def test_a_password_in_a_result_is_masked(schema, result, shown):
     [
         ({"anyOf": [LOGIN, {"type": "null"}]}, ENTERED, "null"),
         ({"anyOf": [LOGIN, TEXT]}, ENTERED, "Nobody."),
+        (LOGIN, ENTERED, json.dumps({"result": ENTERED})),
         ({"type": ["array", "null"], "items": LOGIN}, [ENTERED], "null"),
     ],
 )

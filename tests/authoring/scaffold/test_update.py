@@ -104,6 +104,24 @@ def test_a_secret_in_a_result_that_may_be_null_is_masked_by_name(folder, name):
     assert folder.policy.types.secret_field_names == {"pin"}
 
 
+def test_a_result_whose_type_no_longer_fits_becomes_text(folder):
+    login = {"type": "object", "properties": {"pin": {"format": "password"}}}
+    folder.accept(SEND | {"outputSchema": login})
+    assert "is now text" in folder.accept(
+        SEND | {"outputSchema": login | {"type": ["object", "null"]}}
+    )
+    s = Script(folder.policy)
+    s.do("send", {"to": "ann"}, "null")
+    assert not s.holds and folder.policy.types.secret_field_names == {"pin"}
+
+
+def test_a_secret_that_may_have_been_renamed_is_pointed_out(folder):
+    folder.edit("tools.proto", "note = 3;", "note = 3 [debug_redact = true];")
+    folder.accept(SEND | {"outputSchema": {"properties": {"note": {}}}})
+    notes = folder.accept(SEND | {"outputSchema": {"properties": {"remark": {}}}})
+    assert "has lost the secret `note`, and gained `remark`" in notes
+
+
 def test_params_change_and_rules_and_comments_stay(folder):
     folder.edit("policy.yaml", "  send:\n", GUARD)
     folder.restrict("string to = 1")

@@ -18,7 +18,7 @@ from langgraph.types import Command
 from statelatch import _notes as notes
 from statelatch._dispatcher import digest, distinct_id
 from statelatch._offers import STOP_KEY, STOP_TEXTS, Offer, RunStop, is_finished
-from statelatch._payloads import new_id, output_text
+from statelatch._payloads import attachment_text, new_id, output_text
 
 M = TypeVar("M", bound=BaseMessage)
 
@@ -27,7 +27,7 @@ _BACKEND_ACTIONS = "statelatch_backend_actions"
 _ACTIONS = "statelatch_actions"
 _STRICT = "statelatch_strict"
 _ANSWER = "statelatch-"
-_TEXT_OR_MEDIA = ("text", "image", "image_url", "audio", "video", "file")
+_TEXT_OR_MEDIA = ("text", "image", "image_url", "audio", "video")
 _STOP_REASON_KEYS = (
     "finish_reason",
     "finishReason",
@@ -187,9 +187,17 @@ def other_text(output: Any, call_id: str | None) -> str:
     for message in _messages_in(output):
         if not (isinstance(message, ToolMessage) and message.tool_call_id == call_id):
             texts.append(message.text)
-        blocks = (block for block in message.content if isinstance(block, dict))
-        texts += (output_text(block) for block in blocks if block.get("type") not in _TEXT_OR_MEDIA)
-    return "\n".join(texts)
+        texts += (_block_text(block) for block in message.content if isinstance(block, dict))
+    return "\n".join(filter(None, texts))
+
+
+def _block_text(block: Mapping[str, Any]) -> str:
+    """Return what a content block holds that its message's `text` leaves out."""
+    if block.get("type") in _TEXT_OR_MEDIA:
+        return ""
+    if isinstance(data := block.get("base64") or block.get("data"), str):
+        return attachment_text(str(block.get("mime_type")), data)
+    return output_text(block)
 
 
 def _messages_in(output: Any) -> Iterator[BaseMessage]:

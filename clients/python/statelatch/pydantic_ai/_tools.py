@@ -15,6 +15,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_ai import (
     ApprovalRequired,
+    BinaryContent,
     CallDeferred,
     ModelMessage,
     ModelResponse,
@@ -45,6 +46,7 @@ from statelatch._dispatcher import (
 )
 from statelatch._errors import NoEffect, tool_refusal
 from statelatch._offers import CUT_OFF
+from statelatch._payloads import attachment_text
 from statelatch._reviews import withdraw_if_open
 from statelatch._session import AsyncSession
 from statelatch.pydantic_ai import _messages as conversation
@@ -302,8 +304,15 @@ def _result(value: ToolReturn[Any]) -> ToolReturnPart:
 def _content_text(value: ToolReturn[Any]) -> str:
     """Return the text of the message that the framework sends the model after a result."""
     items = [value.content] if isinstance(value.content, str) else value.content or ()
-    texts = (item.content if isinstance(item, TextContent) else item for item in items)
-    return "\n".join(text for text in texts if isinstance(text, str))
+    return "\n".join(map(_item_text, items))
+
+
+def _item_text(item: object) -> str:
+    if isinstance(item, BinaryContent):
+        return attachment_text(item.media_type, item.data)
+    if isinstance(item, TextContent):
+        return item.content
+    return item if isinstance(item, str) else ""
 
 
 def _returned(answer: ToolReply, signal: ApprovalRequired | ModelRetry | None) -> Any:

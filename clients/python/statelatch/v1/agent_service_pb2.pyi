@@ -353,7 +353,7 @@ class ReportRequest(google.protobuf.message.Message):
     other_text: builtins.str
     """Any other text of the tool's output that the model would see, such as an attachment. No rule
     reads it, and it is not recorded. If the policy has secrets, and this text holds one or is over
-    512 KiB, the response has a `masked_text` without it.
+    1 MiB, the response has a `masked_text` without it.
     """
     @property
     def result(self) -> google.protobuf.any_pb2.Any:

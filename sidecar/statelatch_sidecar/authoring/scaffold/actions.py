@@ -128,7 +128,10 @@ def _result_form(root: Schema) -> tuple[Any, str | None]:
         if (flat := flatten(schema, root)).get("type") == "array":
             schema, form = flat.get("items"), "list<{}>"
             kinds = (kinds - {"array"}) | _kinds(schema, root)
-    return schema, form if kinds <= {"object"} else None
+    # Without a mark, what looks like a wrapper may be the tool's own object, which would stay.
+    is_marked = root.get("x-fastmcp-wrap-result") or str(root.get("title")).endswith("Output")
+    is_sure = is_marked or _unwrapped(root) is root
+    return schema, form if is_sure and kinds <= {"object"} else None
 
 
 def _kinds(schema: Any, root: Schema) -> set[str]:

@@ -12,13 +12,19 @@ from statelatch_sidecar.authoring.scaffold.actions import PACKAGE, TAGS, ActionI
 from statelatch_sidecar.authoring.scaffold.project import IMPORTS, PINS, PROTO, proto_file
 from statelatch_sidecar.authoring.scaffold.proto_merge import MergeConflict, MessageMerger
 from statelatch_sidecar.authoring.scaffold.proto_text import Message, ProtoText
+from statelatch_sidecar.authoring.scaffold.schemas import (
+    MEMBER_KEYWORDS,
+    Schema,
+    declared_keys,
+    subschemas,
+)
 from statelatch_sidecar.authoring.scaffold.yaml_edits import SharedValue, YamlFile
 from statelatch_sidecar.authoring.tool_names import action_names, plain_name, qualified_name
-from statelatch_sidecar.domain.values import Json
 from statelatch_sidecar.formats.tool_lists import Tool, read_tool_list
 from statelatch_sidecar.policy.loader import load_stored_policy
 from statelatch_sidecar.policy.model import Policy
 from statelatch_sidecar.policy.pins import Definition, Pins
+from statelatch_sidecar.policy.problems import listing
 from statelatch_sidecar.policy.shapes import MessageShape
 
 _MESSAGE = re.compile(rf"{re.escape(PACKAGE)}\.(\w+)")
@@ -37,7 +43,7 @@ class _Import(NamedTuple):
     action: dict[str, Any]
     messages: Mapping[str, Message]
     name_markers: list[str]
-    result_schema: Json
+    result_schema: Schema | None
 
 
 def _tool_of(name: str, definition: Definition) -> Tool:
@@ -128,6 +134,7 @@ class _Editor:
             was, now = old.action.get(key, default), new.action.get(key, default)
             if was != now and (self._yaml.get("actions", action, key) or default) == was:
                 self._yaml.set(("actions", action, key), now)
+        self._note_lost_secrets(action, old.result_schema, new.result_schema)
         self._change_class(action, old.action, new.action)
 
     def finish(self, pins: Pins) -> Update:
@@ -167,6 +174,9 @@ class _Editor:
         if is_ours and new == "json" and not merger.is_edited(names[0], names[1]):
             self._yaml.set(("actions", action, key), new)
             self.notes.append(f"The params of `{action}` are no longer checked, as no type fits.")
+        elif is_ours and key == "result" and not new and not merger.is_edited(names[0], names[1]):
+            self._yaml.set(("actions", action, key), "text")
+            self.notes.append(f"The result of `{action}` is now text, as its type no longer fits.")
         elif is_ours and names[2]:
             name = merger.merge(*names)
             if name != names[0]:
@@ -175,7 +185,17 @@ class _Editor:
             # Only a secret gives a result a type.
             self._yaml.set(("actions", action, key), _added(new, merger))
         elif (old or new) and not own == new == "json":
-            self.notes.append(f"The {key} of `{action}` are left as they are. Check that they fit.")
+            self.notes.append(f"`{key}` of `{action}` is left as it is. Check that its type fits.")
+
+    def _note_lost_secrets(self, action: str, old: Schema | None, new: Schema | None) -> None:
+        """Tell of a secret's name that has left a result, as its value may have a new name."""
+        lost = (_keys_in(old) - _keys_in(new)) & self._policy.types.secret_field_names
+        if lost and (added := _keys_in(new) - _keys_in(old)):
+            change = (
+                f"has lost the secret {listing(sorted(lost))}, and gained {listing(sorted(added))}"
+            )
+            advice = "If that is a new name, it is NOT masked until you mark it `debug_redact`."
+            self.notes.append(f"The result of `{action}` {change}. {advice}")
 
     def _is_shared(self, action: str, key: str) -> bool:
         others = (name for name in self._policy.actions if name != action)
@@ -220,6 +240,13 @@ def _import(name: str, definition: Definition) -> _Import:
     action = importer.action(tool)
     messages = ProtoText("\n".join(importer.messages.values())).messages
     return _Import(action, messages, importer.name_markers, tool.result_schema)
+
+
+def _keys_in(schema: Schema | None) -> set[str]:
+    """Return the keys that a schema declares, at any depth."""
+    root = schema or {}
+    parts = subschemas(root, root, MEMBER_KEYWORDS)
+    return {key for part in parts for key in declared_keys(part, root)}
 
 
 def _added(kind: str, merger: MessageMerger) -> str:

@@ -148,7 +148,7 @@ class Action:
     @property
     def sends_secrets(self) -> bool:
         """Whether its tool is given a secret, which it might repeat."""
-        return bool(self.params.secrets or (self.binding and self.binding.reads_secrets))
+        return bool(self.param_secrets or (self.binding and self.binding.reads_secrets))
 
 
 @dataclass(frozen=True)

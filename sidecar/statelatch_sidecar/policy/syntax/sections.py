@@ -56,7 +56,9 @@ class Section:
 
 def _advice_on_key(name: str, known: list[str]) -> str:
     # Authors look for masking among the policy's keys, but it is declared in the types.
-    if any(word in name for word in ("secret", "redact", "mask")):
+    if name.removesuffix("s") not in known and any(
+        word in name for word in ("secret", "redact", "mask")
+    ):
         return "to keep a field from the model, mark it `[debug_redact = true]` in its .proto"
     return suggest(name, known)
 

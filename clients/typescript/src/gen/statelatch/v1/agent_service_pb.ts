@@ -428,7 +428,7 @@ export type ReportRequest = Message<"statelatch.v1.ReportRequest"> & {
   /**
    * Any other text of the tool's output that the model would see, such as an attachment. No rule
    * reads it, and it is not recorded. If the policy has secrets, and this text holds one or is over
-   * 512 KiB, the response has a `masked_text` without it.
+   * 1 MiB, the response has a `masked_text` without it.
    *
    * @generated from field: string other_text = 8;
    */
