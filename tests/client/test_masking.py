@@ -30,7 +30,7 @@ def test_output_that_no_type_describes_is_withheld(session, tool):
 @pytest.mark.parametrize(
     ("other_text", "is_left_out"),
     [
-        ("The number is not here. " * 40_000, False),
+        ("No number. " * 90_000, False),
         (json.dumps(CARD), True),
         ("x" * 5 * 2**20, True),
     ],

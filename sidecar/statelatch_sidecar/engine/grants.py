@@ -22,6 +22,7 @@ from statelatch_sidecar.engine.scope import Scope
 from statelatch_sidecar.engine.seen import planting_edit, watched_kinds
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy.cel import MessageValue
+from statelatch_sidecar.policy.defaults import with_defaults
 from statelatch_sidecar.policy.model import DEFAULT_TIMEOUT_US, Action
 
 # A call that the sidecar makes ends at the action's timeout. Its grant lasts this much longer, so
@@ -104,6 +105,7 @@ def bind_call(
         members["confidence"] = confidence
     scope.inputs["proposal"] = MessageValue(scope.policy.proposal_shape, members)
     if params is not None:
+        params = with_defaults(params, action.defaults) if action.defaults else params
         scope.inputs["params"] = action.params.decode(params)
     scope.secret_inputs = action.withheld_inputs
 

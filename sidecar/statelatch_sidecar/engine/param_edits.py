@@ -51,9 +51,8 @@ def _unmasked(edited: Json, true: Json, secrets: Secrets) -> Json:
         return {key: _unmasked(edited[key], true.get(key), within(secrets, key)) for key in edited}
     if json_text(REDACTED) in exact_text(edited):
         # In a list that has changed, nothing says which secret a mask stood for.
-        message = (
-            f"the edit has `{REDACTED}` in a list or secret that it changes, or where none was"
-        )
+        places = "in a list that it changes, inside a secret, or where no secret was"
+        message = f"the edit has `{REDACTED}` {places}"
         raise CallError(Cause.INVALID_REQUEST, f"{message}; give the values themselves")
     return edited
 

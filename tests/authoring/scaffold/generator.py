@@ -52,6 +52,10 @@ class Generator:
         }
         required = [key for key in members if self.random.random() < 0.5]
         properties = {key: schema for key, (schema, _) in members.items()}
+        for key, (own, draw_own) in members.items():
+            if isinstance(own, dict) and self.random.random() < 0.3:
+                default = self.random.choice([draw_own(), self.random.choice(ANY_JSON)])
+                properties[key] = own | {"default": default}
         schema = {"type": "object", "properties": properties, "required": required}
         if (allows_others := self.random.choice(others)) is not None:
             schema["additionalProperties"] = allows_others

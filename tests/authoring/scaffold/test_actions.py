@@ -267,6 +267,32 @@ def test_a_secret_that_no_field_can_stand_for_is_masked_with_all_around_it(schem
     assert any("Masked as a whole" in note for note in notes)
 
 
+COUNTED = {"type": "object", "properties": {"n": WHOLE | {"default": 1}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "defaults"),
+    [
+        (WHOLE | {"default": 3}, {"v": 3}),
+        ({"anyOf": [TEXT, {"type": "null"}], "default": "no"}, {"v": "no"}),
+        ({"type": "array", "items": TEXT, "default": ["a"]}, {"v": ["a"]}),
+        ({"type": "array", "items": COUNTED}, {"v.n": 1}),
+        ({"type": "object", "additionalProperties": COUNTED}, {"v.n": 1}),
+        (COUNTED, {"v": {}, "v.n": 1}),
+        (COUNTED | {"default": {"n": 2}}, {"v": {"n": 2}, "v.n": 1}),
+        ({"anyOf": [COUNTED, {"type": "null"}], "default": None}, {"v.n": 1}),
+        (WHOLE | {"default": 0}, {}),
+        (WHOLE | {"default": "many"}, {}),
+        (PASSWORD | {"default": "****"}, {}),
+    ],
+)
+def test_the_stated_defaults_are_imported(schema, defaults):
+    properties = {"type": "object", "properties": {"v": schema}}
+    policy, _ = imported([{"name": "t", "inputSchema": properties}])
+    found = policy.actions["t"].defaults
+    assert {".".join(f.name for f in each.path): each.value for each in found} == defaults
+
+
 def test_a_models_call_reaches_the_imported_tool_of_its_namespace():
     tool = {"type": "function", "name": "refund", "parameters": holding(id=TEXT)}
     policy, _ = imported([{"type": "namespace", "name": "crm", "tools": [tool]}], enforce=True)

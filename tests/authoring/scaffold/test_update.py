@@ -122,6 +122,13 @@ def test_a_secret_that_may_have_been_renamed_is_pointed_out(folder):
     assert "has lost the secret `note`, and gained `remark`" in notes
 
 
+def test_defaults_follow_the_server(folder):
+    folder.edit("policy.yaml", "  send:\n", GUARD)
+    for default, verdict in ((9, "deny"), (1, "allow"), (7, "deny"), (0, "allow")):
+        folder.accept(send_with(count={"type": "integer", "default": default}))
+        assert folder.verdict("send", to="ann") == verdict
+
+
 def test_params_change_and_rules_and_comments_stay(folder):
     folder.edit("policy.yaml", "  send:\n", GUARD)
     folder.restrict("string to = 1")

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
+from statelatch_sidecar.authoring.scaffold.defaults import stated_defaults
 from statelatch_sidecar.authoring.scaffold.messages import MessageBuilder, Note
 from statelatch_sidecar.authoring.scaffold.schemas import (
     Schema,
@@ -64,7 +65,7 @@ class ActionImporter:
                 self.name_markers.append(self._result(schema, root, place))
         return action | ({"secret": secret} if secret else {})
 
-    def _params(self, tool: Tool) -> dict[str, str]:
+    def _params(self, tool: Tool) -> dict[str, Any]:
         if (schema := tool.schema) is None:
             self._note_unchecked("is missing from the list", tool.name)
             return {"params": "json"}
@@ -80,7 +81,9 @@ class ActionImporter:
             name = builder.open_message(schema, tool.name)
         self._collect(builder)
         # The default for `nulls` would take a null out of the call.
-        keys = {"params": f"{PACKAGE}.{name}", "nulls": "keep"}
+        keys: dict[str, Any] = {"params": f"{PACKAGE}.{name}", "nulls": "keep"}
+        if defaults := dict(stated_defaults(name, builder.fields)):
+            keys["defaults"] = defaults
         if builder.objects[True]:
             self.notes += [Note(_KEPT, place) for place in builder.objects[True]]
             self.notes += [Note(_KEPT_IN_CLOSED, place) for place in builder.objects[False]]

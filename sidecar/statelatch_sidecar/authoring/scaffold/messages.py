@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from statelatch_sidecar.authoring.scaffold import names
 from statelatch_sidecar.authoring.scaffold.constraints import SCALARS, counts, group, scalar_rules
+from statelatch_sidecar.authoring.scaffold.defaults import ImportedField
 from statelatch_sidecar.authoring.scaffold.schemas import (
     ANNOTATIONS,
     OTHER_KEYS_KEYWORDS,
@@ -53,6 +54,7 @@ class MessageBuilder:
     def __init__(self, root: Schema, taken: Collection[str], *, checked: bool = True) -> None:
         """Without `checked`, the messages refuse as little as they can, and only mark secrets."""
         self.texts: dict[str, str] = {}
+        self.fields: dict[str, list[ImportedField]] = {}
         self.notes: list[Note] = []
         # The places of the objects, by whether they allow undeclared keys. None: they do not say.
         self.objects: dict[bool | None, list[str]] = {True: [], False: [], None: []}
@@ -93,10 +95,11 @@ class MessageBuilder:
             return self._by_content[content]
         name = names.message_name(place, {*self._taken, *self.texts})
         self._by_content[content], self.texts[name] = name, ""
-        lines = []
+        lines, self.fields[name] = [], []
         for number, (key, field) in enumerate(names.field_names(declarations).items(), 1):
             own, inner_place = properties.get(key, {}), f"{place}.{key}"
             kind, rules, secret = self._field(own, inner_place, required=key in required)
+            self.fields[name].append(self._imported(key, field, kind, own, is_secret=secret))
             options = []
             # Left to itself, protoc would give `a_b` the JSON name of its neighbour `aB`.
             if field != key or camel_case(field) in declarations.keys() - {key}:
@@ -115,6 +118,16 @@ class MessageBuilder:
             lines.append(f"  {kind} {field} = {number}{brackets};")
         self.texts[name] = "\n".join([f"message {name} {{", *lines, "}"])
         return name
+
+    def _imported(
+        self, key: str, name: str, kind: str, schema: Any, *, is_secret: bool
+    ) -> ImportedField:
+        parts = list(subschemas(schema, self._root))
+        default = next((part["default"] for part in parts if "default" in part), {})
+        is_nullable = any("null" in str(part.get("type")) for part in parts)
+        is_implied = kind.startswith("optional ") and default == {} and not is_nullable
+        # A secret's default is stated as asterisks, and a policy's text is never masked.
+        return ImportedField(key, name, kind, None if is_secret else default, is_implied)
 
     def _field(self, given: Any, place: str, *, required: bool) -> _FieldType:
         required = required and self._checked

@@ -134,6 +134,9 @@ class _Editor:
             was, now = old.action.get(key, default), new.action.get(key, default)
             if was != now and (self._yaml.get("actions", action, key) or default) == was:
                 self._yaml.set(("actions", action, key), now)
+        self._change_defaults(
+            action, old.action.get("defaults", {}), new.action.get("defaults", {})
+        )
         self._note_lost_secrets(action, old.result_schema, new.result_schema)
         self._change_class(action, old.action, new.action)
 
@@ -186,6 +189,14 @@ class _Editor:
             self._yaml.set(("actions", action, key), _added(new, merger))
         elif (old or new) and not own == new == "json":
             self.notes.append(f"`{key}` of `{action}` is left as it is. Check that its type fits.")
+
+    def _change_defaults(self, action: str, old: dict[str, Any], new: dict[str, Any]) -> None:
+        """Follow the server's changes, which are what will run, and keep the author's entries."""
+        own = dict(self._yaml.get("actions", action, "defaults") or {})
+        kept = {path: value for path, value in own.items() if path in new or path not in old}
+        merged = kept | {path: value for path, value in new.items() if old.get(path) != value}
+        if merged != own:
+            self._yaml.set(("actions", action, "defaults"), merged)
 
     def _note_lost_secrets(self, action: str, old: Schema | None, new: Schema | None) -> None:
         """Tell of a secret's name that has left a result, as its value may have a new name."""

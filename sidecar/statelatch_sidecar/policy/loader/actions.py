@@ -6,16 +6,23 @@ from typing import cast
 
 from statelatch_sidecar.domain.commands import USER_MESSAGE
 from statelatch_sidecar.policy import cel_types
+from statelatch_sidecar.policy.defaults import Default
 from statelatch_sidecar.policy.expressions import Expression
 from statelatch_sidecar.policy.expressions.namespace import Namespace
 from statelatch_sidecar.policy.expressions.templates import load_template
 from statelatch_sidecar.policy.loader.backends import BindingLoader
 from statelatch_sidecar.policy.loader.counters import load_counter
 from statelatch_sidecar.policy.loader.prompting import is_high_risk, load_examples, load_phrases
-from statelatch_sidecar.policy.loader.rules import RuleLoader, RuleText, read_mode, read_rules
+from statelatch_sidecar.policy.loader.rules import (
+    RuleLoader,
+    RuleText,
+    param_fields,
+    read_mode,
+    read_rules,
+)
 from statelatch_sidecar.policy.loader.steps import StepLoader, secret_inputs
 from statelatch_sidecar.policy.model import Action, Backend, EntityType, Event, Mode, Rule, Step
-from statelatch_sidecar.policy.shapes import Shape, UnknownFields
+from statelatch_sidecar.policy.shapes import Shape, UnknownFields, Validation, leaf_of
 from statelatch_sidecar.policy.syntax import grammar
 from statelatch_sidecar.policy.syntax.document import Node
 from statelatch_sidecar.policy.syntax.sections import Section
@@ -101,6 +108,7 @@ class ActionLoader:
             params=params,
             unknown_fields=cast(UnknownFields, part.word("unknown_fields", "choice")),
             keep_nulls=names.has_nulls,
+            defaults=_defaults(part["defaults"], params),
             examples=load_examples(part["examples"], params, types),
             phrases=load_phrases(part["phrases"]),
             high_risk=is_high_risk(part["high_risk"], params),
@@ -160,6 +168,18 @@ class ActionLoader:
         description = part["description"].text().strip()
         shown = name == USER_MESSAGE and part["show_to_reviewers"].flag()
         return Event(name, description, data, states, steps, secret_inputs(steps), shown)
+
+
+def _defaults(node: Node, params: Shape) -> tuple[Default, ...]:
+    """Load an action's defaults, with an object's own before those of its fields."""
+    defaults = []
+    for name, member in node.mapping().items():
+        if path := param_fields(member.key, params, leaf_of):
+            validation = Validation("default", partial=True)
+            defaults.append(Default(path, path[-1].shape.read(member.value(), name, validation)))
+            for finding in validation.findings:
+                member.fail(f"this default does not fit: {finding.message}")
+    return tuple(sorted(defaults, key=lambda default: len(default.path)))
 
 
 def _known_at_proposal(lets: Mapping[str, Expression]) -> dict[str, Expression]:

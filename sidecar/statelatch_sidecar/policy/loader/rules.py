@@ -1,6 +1,6 @@
 """Loading an action's conditions: choices, needs, guards and postconditions."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
 from statelatch_sidecar.domain.approvals import ANY_REVIEWER, Approvers, check_group
@@ -113,7 +113,7 @@ class RuleLoader:
             sources = (
                 part["from"].some_of(self.sources, "action or event") if "from" in part else ()
             )
-            if not (fields := _param_fields(entry.key, params)):
+            if not (fields := param_fields(entry.key, params, item_of)):
                 continue
             leaf, element = item_of(fields[-1].shape), values.type.element
             if not isinstance(leaf, Scalar):
@@ -194,11 +194,14 @@ def _origin_condition(origin: Iterable[tuple[str, Expression]]) -> Expression:
     return standing_for(f"origin({text})", [values for _, values in origin])
 
 
-def _param_fields(key: Node, shape: Shape) -> tuple[Field, ...]:
-    """Return the fields along a dotted param name, or none if it names an unknown field."""
+def param_fields(key: Node, shape: Shape, inside: Callable[[Shape], Shape]) -> tuple[Field, ...]:
+    """Return the fields along a dotted param name, or none if it names an unknown field.
+
+    `inside` gives the element of each kind of container that the name may go through.
+    """
     fields = []
     for name in key.text().split("."):
-        shape = item_of(shape)
+        shape = inside(shape)
         known = shape.fields if isinstance(shape, MessageShape) else {}
         if name not in known:
             hint = "give the action typed `params`" if shape is UNTYPED else suggest(name, known)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from statelatch_sidecar.domain.times import duration_us
 from statelatch_sidecar.domain.values import ALL_SECRET, Json, Secrets
+from statelatch_sidecar.policy.defaults import Default
 from statelatch_sidecar.policy.expressions import RESULT_INPUTS, Expression
 from statelatch_sidecar.policy.expressions.templates import Template
 from statelatch_sidecar.policy.model.backends import Binding
@@ -49,6 +50,7 @@ class Action:
     params: Shape
     unknown_fields: UnknownFields
     keep_nulls: bool
+    defaults: tuple[Default, ...]
     examples: tuple[Json, ...]
     # What a model might write in place of calling it.
     phrases: tuple[str, ...]

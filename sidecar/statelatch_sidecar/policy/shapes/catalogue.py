@@ -95,6 +95,9 @@ class Catalogue:
     def _listed(self, node: Node, name: str, *, outermost: bool = False) -> Shape:
         if inner := re.fullmatch("list<(.+)>", name):
             return ListShape(self._listed(node, inner[1]))
+        if inner := re.fullmatch(r"list\[(.+)\]", name):
+            node.fail(f"unknown type `{name}`; did you mean `list<{inner[1]}>`?")
+            return UNTYPED
         return self._named(node, name, {"json": UNTYPED, "text": TEXT} if outermost else _ELEMENTS)
 
     def _named(self, node: Node, name: str, others: dict[str, Shape]) -> Shape:

@@ -216,6 +216,7 @@ ACTION = Section(
     ),
     trusts=Key(list_of(EXPRESSION), "The parts of its result that `origin` rules accept."),
     result_format=Key(one_of("json", "yaml"), "How a typed result is written.", default="json"),
+    defaults=Key(MAPPING, "`param: value`. What rules read, and the tool uses, if it is left out."),
     secret=Key(
         list_of(one_of(*SECRET_PARTS)),
         "The parts that are secret as a whole, where no field can be marked `debug_redact`.",

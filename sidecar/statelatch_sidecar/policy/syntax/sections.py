@@ -1,5 +1,6 @@
 """The building blocks of `grammar`. Each serves both the loader and the JSON Schema."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -56,9 +57,7 @@ class Section:
 
 def _advice_on_key(name: str, known: list[str]) -> str:
     # Authors look for masking among the policy's keys, but it is declared in the types.
-    if name.removesuffix("s") not in known and any(
-        word in name for word in ("secret", "redact", "mask")
-    ):
+    if re.search("secret|redact|mask", name) and name.removesuffix("s") not in known:
         return "to keep a field from the model, mark it `[debug_redact = true]` in its .proto"
     return suggest(name, known)
 

@@ -1,0 +1,65 @@
+"""Rules and steps read a tool's default for a param that a call leaves out."""
+
+import pytest
+
+from statelatch_sidecar.policy.problems import PolicyError
+from tests.engine.policies import inline
+from tests.support.script import Script
+
+PROTO = """
+    message Book { int64 billed = 1; }
+    message Item { int64 cents = 1; optional int64 count = 2; }
+    message Bill {
+      repeated Item items = 1;
+      map<string, Item> extras = 2;
+      optional Item fee = 3;
+    }
+"""
+BILL = """
+    bill:
+      params: t.Bill
+      defaults: {%s}
+      let:
+        all: params.items + params.extras.map(key, params.extras[key]) + [params.fee]
+        total: sum(all.map(item, item.cents * item.count))
+      guards: [{name: small, require: total <= 100, else: review}]
+      on_success: [{set: {book.billed: total}}]
+"""
+DEFAULTS = "items.count: 1, extras.count: 2, fee.count: 3, fee: {cents: 1}"
+
+
+@pytest.fixture
+def s():
+    return Script(inline(BILL % DEFAULTS, proto=PROTO))
+
+
+@pytest.mark.parametrize(
+    ("params", "total"),
+    [
+        ({}, 3),
+        ({"items": [{"cents": 10}, {"cents": 20, "count": 0}]}, 13),
+        ({"items": [{"cents": 10, "count": None}]}, 13),
+        ({"extras": {"a": {"cents": 10}}}, 23),
+        ({"fee": {"cents": 10}}, 30),
+    ],
+)
+def test_a_default_applies_wherever_its_param_is_absent(s, params, total):
+    s.do("bill", params)
+    assert s.entity("book") == {"billed": total}
+
+
+def test_a_guard_sees_the_default_and_the_grant_does_not(s):
+    params = {"items": [{"cents": 5000}]}
+    assert s.propose("bill", params).verdict == "review"
+    s.resolve()
+    granted = s.claim()
+    assert (granted.verdict, granted.params) == ("allow", params)
+
+
+@pytest.mark.parametrize(
+    ("defaults", "problem"),
+    [("items.cuont: 1", "did you mean `count`"), ("items.count: many", "must be an integer")],
+)
+def test_a_wrong_default_does_not_load(defaults, problem):
+    with pytest.raises(PolicyError, match=problem):
+        inline(BILL % defaults, proto=PROTO)
