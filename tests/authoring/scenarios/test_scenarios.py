@@ -277,3 +277,9 @@ def test_a_failure_in_a_set_up_names_where_that_is_used(check):
 def test_a_step_with_no_verb_is_one_problem(check):
     status, said = check("action: pay, params: {}, result: {}")
     assert (status, said.count("unknown key")) == (1, 1)
+
+
+def test_a_result_may_be_pasted_as_its_tool_gave_it(check):
+    assert check(f"{PAY}, result: {{paid: 1, clerk: C1}}")[0] == 0
+    assert "send `paid` instead" in check(f"{PAY}, result: {{piad: 1}}")[1]
+    assert "must be an object, not null" in check(f"{PAY}, result: null")[1]

@@ -21,6 +21,11 @@ def payload(node: Node) -> str | None:
     return json.dumps(value, ensure_ascii=False)
 
 
+def result(node: Node) -> str | None:
+    """Return the text of a tool's result, which may be JSON's `null`."""
+    return "null" if node.is_null else payload(node)
+
+
 def string(node: Node, default: str = "") -> str:
     """Read text that may be empty, which `Node.text` refuses."""
     if not node:

@@ -22,8 +22,8 @@ from statelatch_sidecar.domain.errors import Cause
 from statelatch_sidecar.domain.session import HoldCause
 from statelatch_sidecar.domain.values import json_text
 from statelatch_sidecar.policy.model import ADMIN, HOST, Policy
-from statelatch_sidecar.policy.problems import listing, suggest
-from statelatch_sidecar.policy.shapes import Shape, Validation
+from statelatch_sidecar.policy.problems import closest, listing, suggest
+from statelatch_sidecar.policy.shapes import Shape, Validation, fields_in, messages_in
 from statelatch_sidecar.policy.syntax.document import Node
 
 _REPORT = "result error tool_error unknown stale"
@@ -133,7 +133,7 @@ def _act(verb: str, part: Part, policy: Policy) -> Act | None:
                 comment=comment,
                 state=part["state"].one_of(policy.states, "state"),
                 succeeded=outcome == Outcome.SUCCEEDED if outcome else None,
-                result_text=nodes.payload(part["result"]),
+                result_text=nodes.result(part["result"]),
                 skip_steps=part["skip_steps"].flag(),
             )
         case "resume":
@@ -192,7 +192,7 @@ def _report(part: Part) -> commands.Report | None:
         return None
     return commands.Report(
         part["report"].text(),
-        result_text=nodes.payload(part["result"]),
+        result_text=nodes.result(part["result"]),
         error=nodes.payload(part["error"]),
         unknown=nodes.payload(part["tool_error"] or part["unknown"]),
         answered=bool(part["tool_error"]),
@@ -207,7 +207,7 @@ def _check_names(verb: str, part: Part, policy: Policy, reasons: Collection[str]
     """
     if verb == "propose" and Reason.UNKNOWN_ACTION not in reasons:
         if action := policy.actions.get(part[verb].one_of(policy.actions, "action")):
-            _check_fields(part["result"], action.result)
+            _check_result(part["result"], action.result)
             if action.unknown_fields == "deny" and Reason.INVALID_PARAMS not in reasons:
                 _check_fields(part["params"], action.params)
     elif verb == "event" and Reason.UNKNOWN_EVENT not in reasons:
@@ -225,6 +225,20 @@ def _check_fields(node: Node, shape: Shape) -> None:
         for finding in validation.findings:
             if finding.rule == "value.unknown":
                 node.fail(finding.message)
+
+
+def _check_result(node: Node, shape: Shape) -> None:
+    """Fail a result's undeclared field if it looks misspelt. Real results have other fields too."""
+    if node.is_mapping or node.is_list:
+        validation = Validation("value", partial=True, unknown_fields="drop")
+        shape.read(node.value(), "", validation)
+        names = {name for message in messages_in(shape) for name in message.by_any_name}
+        declared = [field.json_name for field in fields_in(shape)]
+        for path in validation.removed:
+            name = path.rpartition(".")[2]
+            if name not in names and (match := closest(name, declared)):
+                advice = f"send `{match}` instead, or write the result as a string of JSON"
+                node.fail(f"`{path}` is not a field; {advice}.")
 
 
 def _expected(node: Node, policy: Policy) -> Iterator[Expected]:

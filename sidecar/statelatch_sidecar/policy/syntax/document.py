@@ -237,6 +237,11 @@ class Node:
         """Read a list, or its only item without the brackets."""
         return self.items() if self.is_list or not self else [self]
 
+    @property
+    def is_null(self) -> bool:
+        """Whether it is written as `null`, and not just left blank."""
+        return bool(self and self._is_empty and self._raw.value)
+
     def text(self) -> str:
         """Read a scalar as it is written, so that `true` and `1.0` can be expressions."""
         if not self:
