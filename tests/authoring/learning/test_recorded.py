@@ -45,7 +45,7 @@ def learned(suite, *, with_tools=True):
 @pytest.mark.parametrize(
     ("suite", "expected"),
     [
-        (RETAIL, {"violation": (23, 25), "write": (0, 151), "other": (0, 784), "unsure": (5, 7)}),
+        (RETAIL, {"violation": (25, 25), "write": (0, 151), "other": (0, 784), "unsure": (5, 7)}),
         (AIRLINE, {"violation": (0, 32), "write": (0, 53), "other": (0, 489), "unsure": (0, 29)}),
     ],
 )

@@ -326,6 +326,52 @@ def test_a_rare_call_that_takes_only_prose_does_not_wait_for_the_first_step():
     assert learned.stops(library(30)[1]) == ["find_member_first"]
 
 
+@pytest.mark.parametrize(
+    ("early", "times", "waits"),
+    [(slice(1, 2), 1, True), (slice(0), 1, False), (slice(1, 2), 4, False)],
+)
+def test_a_rare_action_waits_unless_it_came_first_in_a_good_conversation_or_mostly(
+    early, times, waits
+):
+    listing = call("list_books", "a b c")
+    usual = [library(number) + [listing] * (number < 4) for number in range(40)]
+    learned = Learned([*usual, [listing] * times + library(50)[early]])
+    assert learned.stops(listing) == ["find_member_first"] * waits
+
+
+def invoice(number):
+    """Of the account's two cards, the agent takes the one that is on the invoice."""
+    cards = [{"card_id": f"c{number}"}, {"card_id": f"d{number}"}]
+    return [
+        call("list_cards", cards),
+        call("get_invoice", {"payments": cards[:1]}, invoice_id=f"i{number}"),
+        call("charge", invoice_id=f"i{number}", card_id=f"c{number}"),
+    ]
+
+
+@pytest.mark.parametrize(("conversations", "rules"), [(19, []), (20, ["card_in_invoice"])])
+def test_an_id_is_kept_to_one_record_only_on_as_much_evidence_as_an_order(conversations, rules):
+    learned, (*reads, _) = Learned(map(invoice, range(conversations))), invoice(50)
+    assert learned.stops(*reads, call("charge", invoice_id="i50", card_id="d50")) == rules
+    assert learned.stops(*reads, call("charge", invoice_id="i50", card_id="x"))
+
+
+def test_two_rules_of_one_name_are_told_apart_by_their_actions():
+    def steps(number):
+        card = f"c{number}"
+        return [invoice(number)[0], call("block", card_id=card), call("order", card_ids=[card])]
+
+    learned = Learned(map(steps, range(10)))
+    assert list(learned.rules) == ["card_seen_for_block", "card_seen_for_order"]
+
+
+@pytest.mark.parametrize(("refused", "rules"), [({"slot_ids": []}, ["parts_paired"]), ({}, [])])
+def test_lists_of_one_element_pair_up_if_the_tool_refused_unequal_sizes(refused, rules):
+    good = call("fit", part_ids=["a"], slot_ids=["b"])
+    bad = call("fit", "Error: no", part_ids=["a"], **refused)
+    assert list(Learned([[good]] * 8 + [[bad]] * 3).rules) == rules
+
+
 def test_an_amount_may_be_negative_only_where_one_was():
     def steps(number):
         line = {"lines": [{"amount": number + 1}]}

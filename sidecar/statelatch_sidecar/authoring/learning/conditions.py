@@ -82,7 +82,7 @@ def _condition(referent: Referent, field: _Field) -> tuple[Rule, float] | None:
             return None
         other = next((each for each in others if each in field.quotable), "other")
         use = referent.use(field.name, partial(_is_among, taken), taken[0], other)
-        if use.evidence.is_strong() or use.evidence.may_join:
+        if use.evidence.is_strong() or use.evidence.may_join():
             break
     if use is None:
         return None

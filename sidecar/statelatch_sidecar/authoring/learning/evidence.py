@@ -1,6 +1,6 @@
 """How often a rule held, and whether that is enough to keep it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -67,11 +67,18 @@ class Evidence:
         tried = len(self.held) + len(self.exceptions)
         return self.conversations >= fewest and len(self.held) >= share * tried
 
-    @property
-    def may_join(self) -> bool:
-        """Whether an action may share a rule that others prove: no exception, or one in many."""
+    def may_join(self, mistaken: Container[int] = ()) -> bool:
+        """Whether an action may share a rule that others prove: no exception, or one in many.
+
+        In the `mistaken` conversations those others broke the rule too. An exception there is part
+        of the same mistake, and does not count while most calls kept the rule.
+        """
         allowed = 1 if self.conversations >= FEWEST_FOR_HABITS else 0
-        return self.conversations >= FEWEST_TO_JOIN and len(self.exceptions) <= allowed
+        return (
+            self.conversations >= FEWEST_TO_JOIN
+            and sum(call.conversation not in mistaken for call in self.exceptions) <= allowed
+            and len(self.held) > len(self.exceptions)
+        )
 
     @property
     def fraction(self) -> str:
@@ -100,8 +107,9 @@ class Evidence:
 def proven(by_action: Mapping[str, Evidence], fewest: int = FEWEST) -> dict[str, Evidence]:
     """The actions to which a rule applies: those that prove it, and the rare ones that keep it."""
     strong = {action for action, evidence in by_action.items() if evidence.is_strong(fewest)}
+    mistaken = {call.conversation for action in strong for call in by_action[action].exceptions}
     return {
         action: evidence
         for action, evidence in by_action.items()
-        if action in strong or (strong and evidence.may_join)
+        if action in strong or (strong and evidence.may_join(mistaken))
     }

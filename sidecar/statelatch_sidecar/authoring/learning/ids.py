@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from statelatch_sidecar.authoring.learning.actions import Param, as_text
 from statelatch_sidecar.authoring.learning.calls import Call
+from statelatch_sidecar.authoring.learning.evidence import FEWEST, FEWEST_FOR_HABITS
 from statelatch_sidecar.authoring.learning.examples import Setting, made_up_id
 from statelatch_sidecar.authoring.learning.facts import Facts, Read
 from statelatch_sidecar.authoring.learning.memory import Memory, Records, Source
@@ -45,13 +46,15 @@ class IdRules:
         for records in memory.records:
             self._keep(self._looked_up(param, records) for param in self._free)
         named = [each for each in self.referents if isinstance(each, Record)]
-        self._keep(self._in_record_rules([each for each in named if not each.param.is_list]))
+        # An agent may take the id in the record out of habit, where any that it saw would do.
+        singles = [each for each in named if not each.param.is_list]
+        self._keep(self._in_record_rules(singles), FEWEST_FOR_HABITS)
         self._keep(self._seen_rules())
         self.rules += kept(owner.record_rules(named) if owner else ())
 
-    def _keep(self, candidates: Iterable[Rule]) -> None:
+    def _keep(self, candidates: Iterable[Rule], fewest: int = FEWEST) -> None:
         """Keep the proven rules, for the params that have none yet."""
-        for rule in kept(candidates):
+        for rule in kept(candidates, fewest):
             uses = {action: use for action, use in rule.uses.items() if use.param in self._free}
             ruled = {use.param for use in uses.values()}
             self._free = [param for param in self._free if param not in ruled]

@@ -23,11 +23,24 @@ def list_rules(actions: Iterable[Action]) -> list[Rule]:
 
 
 def _pairs(action: Action) -> Iterator[tuple[Param, Param]]:
-    """The pairs of lists of scalars, of which the first often has several elements."""
+    """The pairs of lists of scalars on whose sizes the calls give evidence."""
     lists = [param for param in action.scalars if param.path[1:] == (EACH,)]
     for first, second in combinations(lists, 2) if not action.looks_like_lookup else ():
-        if sum(len(reach(c.params, first.path)) > 1 for c in action.successes) >= FEWEST_TO_JOIN:
+        if sum(_tells_of_sizes(call, first, second) for call in action.calls) >= FEWEST_TO_JOIN:
             yield first, second
+
+
+def _tells_of_sizes(call: Call, first: Param, second: Param) -> bool:
+    """Whether the call succeeded with several elements, or failed with two lists of unequal size.
+
+    Two lone elements have the same size by chance, and a call that lacks a list fails for that.
+    """
+    one, other = ((call.params or {}).get(param.path[0]) for param in (first, second))
+    if not isinstance(one, list):
+        return False
+    if call.succeeded:
+        return len(one) > 1
+    return call.failed and isinstance(other, list) and len(one) != len(other)
 
 
 def _are_alike(first: Param, second: Param) -> bool:

@@ -16,6 +16,7 @@ from statelatch_sidecar.authoring.learning.evidence import (
     FEWEST_TO_JOIN,
     SHARE,
     Evidence,
+    proven,
 )
 from statelatch_sidecar.authoring.learning.examples import Example
 from statelatch_sidecar.authoring.learning.facts import Fact, Facts
@@ -77,7 +78,7 @@ def find_gate(memory: Memory, facts: Facts) -> Gate | None:
             continue
         tried = {n: _follows(memory, a, openers) for n, a in actions.items() if n not in openers}
         if sum(e.is_strong(FEWEST_FOR_HABITS) for e in tried.values()) >= _FEWEST_BEHIND_A_GATE:
-            behind = {n: e for n, e in tried.items() if e.is_strong() or e.may_join}
+            behind = proven(tried)
             flags = {name: flag for name in openers if (flag := _flag(memory, name, behind))}
             gates.append(Gate(openers, behind, flags))
     best = max(gates, key=lambda gate: len(gate.behind), default=None)

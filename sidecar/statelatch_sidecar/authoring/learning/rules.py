@@ -1,15 +1,16 @@
 """A learned rule: its text, its evidence, and a made-up call that shows it."""
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from statelatch_sidecar.authoring.learning.actions import Param, as_text
 from statelatch_sidecar.authoring.learning.calls import Call
-from statelatch_sidecar.authoring.learning.evidence import Evidence, proven
+from statelatch_sidecar.authoring.learning.evidence import FEWEST, Evidence, proven
 from statelatch_sidecar.authoring.learning.examples import Example, Setting, made_up_id
 from statelatch_sidecar.authoring.learning.facts import Fact, Read
-from statelatch_sidecar.authoring.learning.words import LONGEST_NAME
+from statelatch_sidecar.authoring.learning.words import LONGEST_NAME, snake
 from statelatch_sidecar.authoring.scaffold.names import unused
 
 if TYPE_CHECKING:
@@ -80,18 +81,23 @@ def merged(candidates: Iterable[Rule]) -> list[Rule]:
     return list(by_text.values())
 
 
-def kept(candidates: Iterable[Rule]) -> list[Rule]:
+def kept(candidates: Iterable[Rule], fewest: int = FEWEST) -> list[Rule]:
     """The candidates that the evidence proves, each for the actions on which it holds."""
     rules = (
-        rule.only_for(proven({action: use.evidence for action, use in rule.uses.items()}))
+        rule.only_for(proven({action: use.evidence for action, use in rule.uses.items()}, fewest))
         for rule in merged(candidates)
     )
     return [rule for rule in rules if rule.uses]
 
 
-def with_distinct_names(rules: Iterable[Rule]) -> list[Rule]:
+def with_distinct_names(rules: Sequence[Rule]) -> list[Rule]:
+    """Where rules share a name, each that is on a single action takes that action's name too."""
+    sharing = Counter(rule.name for rule in rules)
     named: list[Rule] = []
     for rule in rules:
-        name = unused(rule.name[:LONGEST_NAME], [other.name for other in named])
+        name, (action, *others) = rule.name, rule.uses
+        if sharing[name] > 1 and not others:
+            name = f"{name}_for_{snake(action)}"
+        name = unused(name[:LONGEST_NAME], [other.name for other in named])
         named.append(replace(rule, name=name))
     return named
