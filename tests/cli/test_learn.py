@@ -137,6 +137,25 @@ def test_a_line_that_cannot_be_read_is_named_and_the_rest_is_learned_from(tmp_pa
     assert "order_delivered" in (tmp_path / "shop" / "policy.yaml").read_text(encoding="utf-8")
 
 
+def test_a_conversation_that_two_exports_hold_counts_once(first, tmp_path, capsys):
+    (overlap := tmp_path / "overlap.jsonl").write_text("".join(LINES[20:]))
+    assert run("learn", tmp_path / "shop", RECORDINGS, overlap, "--from", TOOLS) == 0
+    assert "Left out 40 conversations that had been read before." in capsys.readouterr().out
+    assert files_in(tmp_path / "shop") == files_in(first[0])
+
+
+def test_it_names_a_tool_that_the_list_lacks_and_a_rare_one_that_only_shares_rules(
+    tmp_path, capsys
+):
+    cancelling = [line for line in LINES if "cancel_order" in line]
+    lines = [line for line in LINES if line not in cancelling[7:]]
+    (few := tmp_path / "few.jsonl").write_text("".join(lines).replace("cancel_order", "void"))
+    assert run("learn", tmp_path / "shop", few, "--from", TOOLS) == 0
+    shown = capsys.readouterr().out
+    assert "Called, but not in the tool list\n  void\n" in shown
+    assert "fewer than 8 conversations, for\n  cancel_order, void\n" in shown
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
@@ -144,6 +163,7 @@ def test_a_line_that_cannot_be_read_is_named_and_the_rest_is_learned_from(tmp_pa
         ([RECORDINGS, TOOLS], 2, "is a file; name the folder for the policy first"),
         (["out", "missing.jsonl"], 2, "missing.jsonl is not a file"),
         (["out", TOOLS], 1, "Nothing in the file was read"),
+        (["out", TOOLS], 1, "\nNothing was written.\n"),
         (["out", RECORDINGS, "--from", RECORDINGS], 1, "expected one JSON value"),
         (["out", "--data", "."], 2, "holds no ledger"),
         (["taken", RECORDINGS], 2, "already has tools.proto"),

@@ -72,7 +72,8 @@ def run(options: argparse.Namespace) -> int:
         draft = learn(sample := corpus.sample(), tools)
         progress.clear()
         if draft.has_too_little_data:
-            raise Stop(_too_little(corpus), FINDING)
+            is_unread = unjudged.unread and not corpus
+            raise Stop("Nothing was written." if is_unread else _too_little(corpus), FINDING)
         lines = list(_extent(corpus, draft, unjudged))
         if existing:
             draft = additions(draft, sample, existing)
@@ -144,6 +145,8 @@ def _extent(corpus: Corpus, draft: Draft, unjudged: Unjudged) -> Iterator[str]:
     read = f"Read {count(corpus.calls, 'call')} in {count(len(corpus), 'conversation')}"
     is_sample = draft.conversations < len(corpus)
     yield read + (f", and learned from a sample of {draft.conversations:,}." if is_sample else ".")
+    if corpus.copies:
+        yield f"Left out {count(corpus.copies, 'conversation')} that had been read before."
     yield from unjudged.lines()
 
 
@@ -170,6 +173,7 @@ def _found(draft: Draft, existing: Policy | None) -> Iterator[str]:
         ),
     ]
     yield from section(f"Suggestions, marked `{SUGGESTED.strip()}` in {POLICY}", suggested)
+    yield from section("Called, but not in the tool list", _wrapped(draft.unlisted))
     renamed = _wrapped([f"{old} as {new}" for old, new in draft.renamed.items()])
     yield from section("Renamed, as no action may have the name; the host must follow", renamed)
 
@@ -213,9 +217,12 @@ def _holds(stops: Stops) -> Iterator[str]:
 
 
 def _not_found(draft: Draft, existing: Policy | None) -> Iterator[str]:
-    actions = [] if existing else draft.unguarded()
-    rare = [action.name for action in actions if action.conversations < FEWEST]
-    common = [action.name for action in actions if action.name not in rare]
+    if existing:
+        return
+    # A rare action may share another's rule, and still lack those of its own.
+    actions = draft.actions.values()
+    rare = [a.name for a in actions if a.conversations < FEWEST and not a.looks_like_lookup]
+    common = [action.name for action in draft.unguarded() if action.name not in rare]
     yield from section("No need or guard was found for", _wrapped(common))
     yield from section(f"Too little data, fewer than {FEWEST} conversations, for", _wrapped(rare))
 

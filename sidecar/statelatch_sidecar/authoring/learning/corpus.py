@@ -30,21 +30,28 @@ class Corpus:
     def __init__(self, file: IO[bytes]) -> None:
         self._spool: Spool[Conversation] = Spool(file)
         self._entries: list[_Entry] = []
+        self._digests: set[bytes] = set()
         self._read = 0
         self.calls = 0
+        # The conversations that were left out, as an earlier one had the same id and content.
+        self.copies = 0
 
     def add(self, conversation: Conversation) -> None:
         self._read += 1
         steps = conversation.steps
         if not (calls := [s for s in steps if isinstance(s, RecordedCall) and not s.repeated]):
             return
-        self.calls += len(calls)
         texts = [
-            step.params_json + (step.result or "") if isinstance(step, RecordedCall) else step.text
-            for step in steps
+            s.action + s.params_json + (s.result or "") if isinstance(s, RecordedCall) else s.text
+            for s in steps
         ]
         content = "\n".join([conversation.id, *texts])
         digest = hashlib.sha256(content.encode(errors="surrogatepass")).digest()
+        if digest in self._digests:
+            self.copies += 1
+            return
+        self._digests.add(digest)
+        self.calls += len(calls)
         size = len(content) + _CHARACTERS_A_STEP * len(steps)
         actions = tuple({call.action for call in calls})
         offset = self._spool.put(conversation)

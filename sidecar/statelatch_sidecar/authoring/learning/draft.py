@@ -57,6 +57,12 @@ class Draft:
         """Whether it has the two states of a gate, and no existing policy keeps that order."""
         return bool(self.gate and self.gate.has_states and self.gate.is_new)
 
+    @property
+    def unlisted(self) -> list[str]:
+        """The actions that the tool list lacks, if there is a list."""
+        names = [name for name, action in self.actions.items() if not action.is_listed]
+        return names if len(names) < len(self.actions) else []
+
     def unguarded(self) -> list[Action]:
         """The actions, apart from lookups, on which no need or guard was found."""
         return _unguarded(self.actions, self.gate, self.rules)

@@ -141,7 +141,7 @@ class PolicyWriter:
         if action.is_suggested_lookup:
             lines.insert(1, f"    {SUGGESTED}lookup: true")
         remarks = []
-        if not action.is_listed and any(each.is_listed for each in self._draft.actions.values()):
+        if name in self._draft.unlisted:
             remarks.append("It was called, but is not in the tool list.")
         if action.unsigned:
             amounts = listing(action.unsigned, "or")
