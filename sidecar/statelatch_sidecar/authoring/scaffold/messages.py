@@ -123,7 +123,7 @@ class MessageBuilder:
         self, key: str, name: str, kind: str, schema: Any, *, is_secret: bool
     ) -> ImportedField:
         parts = list(subschemas(schema, self._root))
-        default = next((part["default"] for part in parts if "default" in part), {})
+        default: Any = next((part["default"] for part in parts if "default" in part), {})
         is_nullable = any("null" in str(part.get("type")) for part in parts)
         is_implied = kind.startswith("optional ") and default == {} and not is_nullable
         # A secret's default is stated as asterisks, and a policy's text is never masked.
