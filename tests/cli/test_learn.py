@@ -185,3 +185,20 @@ def test_it_names_the_actions_whose_errors_would_hold_a_session(tmp_path, capsys
     shown = capsys.readouterr().out
     assert "These raised errors, and their outcomes matter\n  verify_customer\n" in shown
     assert "do not fit their types\n  cancel_order\n" in shown
+
+
+def test_a_file_of_pins_serves_as_the_tool_list(first, tmp_path):
+    functions = [tool.get("function", tool) for tool in json.loads(TOOLS.read_bytes())]
+    tools = {
+        each["name"]: {
+            "name": each["name"],
+            "description": each["description"],
+            "inputSchema": each.get("parameters") or each["inputSchema"],
+            "annotations": each.get("annotations", {}),
+        }
+        for each in functions
+    }
+    pins = tmp_path / "tools.lock.json"
+    pins.write_text(json.dumps({"servers": {"shop": {"instructions": "", "tools": tools}}}))
+    assert run("learn", tmp_path / "shop", RECORDINGS, "--from", pins) == 0
+    assert files_in(tmp_path / "shop") == files_in(first[0])

@@ -5,7 +5,7 @@ import json
 import os
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from statelatch_sidecar.authoring.scaffold.project import (
@@ -21,7 +21,7 @@ from statelatch_sidecar.cli.upstreams import add_upstreams, upstreams
 from statelatch_sidecar.domain.errors import StartError
 from statelatch_sidecar.formats.tool_lists import ToolList, ToolListError, read_tool_list
 from statelatch_sidecar.policy.mcp_lookups import McpLookup, lookups_for
-from statelatch_sidecar.policy.pins import Pins
+from statelatch_sidecar.policy.pins import Pins, read_pins
 from statelatch_sidecar.policy.problems import PolicyError
 
 _PLACES_SHOWN = 3
@@ -104,6 +104,10 @@ def _listed_by_servers(options: argparse.Namespace) -> tuple[Pins, list[McpLooku
 
 
 def tool_list(data: bytes, origin: object) -> ToolList:
+    """Read a list of tools, or the tools in a file of pins."""
+    with suppress(ValueError):
+        if (pins := read_pins(data.decode())).servers:
+            return pins.tool_list()
     try:
         return read_tool_list(data)
     except ToolListError as error:
@@ -116,8 +120,8 @@ def stop_unless_it_loads() -> Iterator[None]:
     try:
         yield
     except PolicyError as error:
-        problem = f"nothing was written, as the policy would not load: {error}"
-        raise Stop(printable(problem), FINDING) from None
+        lines = ["nothing was written, as the policy would not load:", *map(str, error.problems)]
+        raise Stop("\n  ".join(map(printable, lines)), FINDING) from None
 
 
 def policy_name(given: str | None, folder: Path) -> str:

@@ -64,6 +64,8 @@ def run(options: argparse.Namespace) -> int:
         raise Stop("name either files of conversations, or a ledger with --data or --store")
     tools = tool_list(options.tools.read_bytes(), options.tools).tools if options.tools else []
     existing = read_policy(folder, ()) if (folder / POLICY).exists() else None
+    if existing and existing.pins and existing.pins.tools() and not tools:
+        tools = existing.pins.tool_list().tools
     name, progress = policy_name(options.name, folder), Progress(sys.stderr, in_logs=False)
     with TemporaryFile() as file:
         corpus = Corpus(file)

@@ -8,6 +8,7 @@ import msgspec
 
 from statelatch_sidecar.domain.formatting import visible
 from statelatch_sidecar.domain.values import Json
+from statelatch_sidecar.formats.tool_lists import ToolList, read_tool_list
 
 # A tool as MCP lists it, whole.
 Definition = dict[str, Any]
@@ -36,6 +37,11 @@ class Pins(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def tools(self) -> dict[str, Definition]:
         """Return every server's tools, by their listed names."""
         return {name: tool for each in self.servers.values() for name, tool in each.tools.items()}
+
+    def tool_list(self) -> ToolList:
+        """Return the tools under their listed names. Raises `ToolListError`."""
+        listed = [definition | {"name": name} for name, definition in self.tools().items()]
+        return read_tool_list(json.dumps(listed).encode())
 
     def text(self) -> str:
         """Return the file's text. A character that a reader could not see is escaped."""

@@ -486,3 +486,43 @@ def test_two_params_that_name_records_of_one_kind_get_a_rule_each():
     learned = Learned(map(steps, range(10)))
     assert learned.stops(*steps(20)[::2]) == ["to_account_looked_up"]
     assert learned.stops(*steps(20)[1:]) == ["from_account_looked_up"]
+
+
+def borrower(number):
+    """A member is found with their loans, and renews the one that is current."""
+    own = [{"loan_id": f"L-{number}-{status}", "status": status} for status in ("active", "closed")]
+    member = {"member_id": f"M-{number}", "loans": own}
+    missed = [call("find_member", "null", email="nobody")] * (number % 5 == 0)
+    return [
+        *missed,
+        call("find_member", member, email=f"member-{number}"),
+        call("renew", own[0], loan_id=own[0]["loan_id"]),
+    ]
+
+
+@pytest.fixture(scope="module")
+def loans():
+    return Learned(map(borrower, range(40)))
+
+
+def test_a_condition_on_an_entry_of_a_list_in_a_result(loans):
+    found, renewal = borrower(101)
+    assert loans.stops(found, renewal) == []
+    assert loans.stops(found, call("renew", loan_id="L-101-closed")) == ["loan_active"]
+
+
+def test_a_lookup_that_finds_nothing_holds_nothing_and_can_be_repeated(loans):
+    judged = loans.judged(*borrower(100))
+    assert [(each.decision.verdict, each.holds) for each in judged] == [("allow", ())] * 3
+
+
+def test_a_tool_with_secret_params_and_odd_defaults_gets_a_draft():
+    properties = {
+        "ticketId": {"type": "string"},
+        "notes": {"type": "array", "default": [{}, [], "a: b\nc"]},
+    }
+    schema = {"properties": properties, "additionalProperties": {"format": "password"}}
+    tools = [{"name": name, "inputSchema": schema} for name in ("getTicket", "closeTicket")]
+    action = Learned(map(helpdesk, range(40)), tools).enforced.actions["closeTicket"]
+    assert "params" in action.secret_inputs
+    assert [each.value for each in action.defaults] == [properties["notes"]["default"]]

@@ -35,7 +35,7 @@ from statelatch_sidecar.authoring.scaffold.schemas import (
     Schema,
     declared_keys,
 )
-from statelatch_sidecar.authoring.scaffold.secrets import holds_secret
+from statelatch_sidecar.authoring.scaffold.secrets import has_secret_without_key, holds_secret
 from statelatch_sidecar.formats.tool_lists import Tool
 
 _KINDS = {name: kind for kind, name in SCHEMA_TYPES.items()}
@@ -140,6 +140,12 @@ class Action:
         return [param for param in self.scalars if param.is_id]
 
     @property
+    def may_return_null(self) -> bool:
+        root = self.tool.result_schema or {}
+        declared = flat(root.get("properties", {}).get("result", root), root)
+        return bool(declared.get("nullable")) or any(call.text == "null" for call in self.calls)
+
+    @property
     def is_suggested_lookup(self) -> bool:
         """Whether it looks like a lookup, though the tool list does not say that it is one."""
         return self.looks_like_lookup and not self.tool.read_only
@@ -206,7 +212,8 @@ def _read_params(action: Action) -> None:
     """Find the scalars in the action's params. No rule is learned on a secret."""
     root = action.tool.schema or {}
     action.params = _declared(root, root, _DEEPEST)
-    action.scalars = list(_scalars(action, root, root, (), is_optional=False))
+    if not has_secret_without_key(root, root):
+        action.scalars = list(_scalars(action, root, root, (), is_optional=False))
 
 
 def _fail_odd_results(calls: Sequence[Call]) -> None:

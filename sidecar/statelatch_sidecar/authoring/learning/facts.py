@@ -18,6 +18,7 @@ from statelatch_sidecar.authoring.learning.structure import (
 from statelatch_sidecar.authoring.learning.words import (
     ENTITY,
     LONGEST_NAME,
+    SHOWN,
     noun_of,
     object_of,
     plural,
@@ -26,7 +27,6 @@ from statelatch_sidecar.authoring.learning.words import (
     singular,
     snake,
     spoken,
-    variable,
 )
 from statelatch_sidecar.authoring.scaffold.names import unused
 from statelatch_sidecar.policy.problems import listing
@@ -94,7 +94,7 @@ class Facts:
             collection = expression("result", result, holder[:-1])
             assert fact.element
             if holder[-1] == EACH:
-                name, cast = variable(noun), as_text(fact.element.parts[path[-1]].kind)
+                name, cast = SHOWN, as_text(fact.element.parts[path[-1]].kind)
                 key, value = expression(name, fact.element, path[-1:], cast), name
             else:
                 name, key, value = "id", "id", f"{collection}[id]"

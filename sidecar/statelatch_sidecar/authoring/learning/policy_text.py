@@ -23,6 +23,7 @@ from statelatch_sidecar.policy.problems import listing
 SUGGESTED = "#? "
 _WIDTH = 100
 _ONLY_STATE = "open"
+_FOUND_NOTHING = 'result_text == "null"'
 # Any text fits the type of a bare id, so a sentence or an error body would be taken for one.
 _RETURNS_AN_ID = {
     "name": "returns_an_id",
@@ -130,6 +131,11 @@ class PolicyWriter:
         if name in self.types.typed:
             keys["result"] = self.types.of_action[name]
             keys |= {"result_format": "yaml"} if action.is_yaml else {}
+        # After a write, null may well mean success.
+        finds = action.looks_like_lookup or (gate and name in gate.openers)
+        if finds and name in self.types.typed and action.may_return_null:
+            signs = [_FOUND_NOTHING, self._draft.signs.expression]
+            keys["failed_when"] = " || ".join(filter(None, signs))
         keys |= {"let": self._own_lets[name]} if name in self._own_lets else {}
         steps = _joined(step for fact in self._facts for step in fact.steps.get(name, ()))
         if steps and name not in self.types.typed:
@@ -203,7 +209,9 @@ def _lines(value: Any, indent: int = 0) -> list[str]:
 
 
 def _laid_out(value: Any, width: int) -> Iterator[str]:
-    if isinstance(value, list):
+    if isinstance(value, dict | list) and not value:
+        yield json.dumps(value)
+    elif isinstance(value, list):
         for element in value:
             first, *rest = _laid_out(element, width - 2)
             yield from [f"- {first}", *(f"  {line}" for line in rest)]

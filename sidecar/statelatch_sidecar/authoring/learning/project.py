@@ -19,7 +19,8 @@ from statelatch_sidecar.policy.syntax.json_schema import schema_text
 
 _ABOUT_RESULTS = """\
 // Results. A declared field refuses a value of another type, so each message declares only what
-// the policy reads. Its other fields are in comments, for the rules that you add."""
+// the policy reads. Other fields are in comments, for the rules that you add. A field is left out
+// if its name could be a customer's value. Mark each secret `[debug_redact = true]`."""
 _ABOUT_SCENARIOS = "# Every value is made up. The scenarios pass in shadow mode, and without it.\n"
 
 

@@ -9,6 +9,8 @@ _ID_WORDS = ("id", "ids", "uuid", "uuids")
 _VERBS = "get list find search read fetch lookup look query retrieve describe show view"
 READING_VERBS = frozenset(_VERBS.split())
 ENTITY = "seen"
+# Each element in a step's loop over a result. A let has the element's own noun.
+SHOWN = "shown"
 # A name in a policy may have 128 characters. This leaves room for a prefix or a number.
 LONGEST_NAME = 100
 
@@ -69,7 +71,7 @@ def plural(noun: str) -> str:
 
 def variable(noun: str, taken: Collection[str] = ()) -> str:
     """A name for a let or a loop that hides nothing."""
-    while noun in RESERVED or noun == ENTITY or noun in taken:
+    while noun in RESERVED or noun in (ENTITY, SHOWN) or noun in taken:
         noun = f"{'inner' if noun in taken else 'the'}_{noun}"
     return noun
 
