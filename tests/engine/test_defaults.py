@@ -63,3 +63,9 @@ def test_a_guard_sees_the_default_and_the_grant_does_not(s):
 def test_a_wrong_default_does_not_load(defaults, problem):
     with pytest.raises(PolicyError, match=problem):
         inline(BILL % defaults, proto=PROTO)
+
+
+def test_a_null_that_reaches_the_tool_is_not_read_as_zero():
+    actions = (BILL % DEFAULTS).replace("params: t.Bill", "params: t.Bill\n      nulls: keep")
+    s = Script(inline(actions, proto=PROTO))
+    assert s.propose("bill", {"items": [{"cents": 5000, "count": None}]}).verdict == "deny"

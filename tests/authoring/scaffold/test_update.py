@@ -107,7 +107,7 @@ def test_a_secret_in_a_result_that_may_be_null_is_masked_by_name(folder, name):
 def test_a_result_whose_type_no_longer_fits_becomes_text(folder):
     login = {"type": "object", "properties": {"pin": {"format": "password"}}}
     folder.accept(SEND | {"outputSchema": login})
-    assert "is now text" in folder.accept(
+    assert "`result` of `send` is no longer checked" in folder.accept(
         SEND | {"outputSchema": login | {"type": ["object", "null"]}}
     )
     s = Script(folder.policy)

@@ -30,7 +30,7 @@ from statelatch_sidecar.authoring.learning.structure import (
 )
 from statelatch_sidecar.authoring.learning.vocabulary import Vocabulary
 from statelatch_sidecar.authoring.learning.words import noun_of, object_of, says_id
-from statelatch_sidecar.authoring.scaffold.actions import ActionImporter
+from statelatch_sidecar.authoring.scaffold.actions import ActionImporter, unwrapped
 from statelatch_sidecar.authoring.scaffold.schemas import (
     Schema,
     declared_keys,
@@ -142,7 +142,7 @@ class Action:
     @property
     def may_return_null(self) -> bool:
         root = self.tool.result_schema or {}
-        declared = flat(root.get("properties", {}).get("result", root), root)
+        declared = flat(unwrapped(root), root)
         return bool(declared.get("nullable")) or any(call.text == "null" for call in self.calls)
 
     @property

@@ -125,7 +125,7 @@ def _result_form(root: Schema) -> tuple[Any, str | None]:
 
     There is no pattern if a result may be something that the type would refuse, such as null.
     """
-    schema, form = _unwrapped(root), "{}"
+    schema, form = unwrapped(root), "{}"
     kinds = _kinds(schema, root)
     with suppress(UntypableError, RecursionError):
         if (flat := flatten(schema, root)).get("type") == "array":
@@ -133,7 +133,7 @@ def _result_form(root: Schema) -> tuple[Any, str | None]:
             kinds = (kinds - {"array"}) | _kinds(schema, root)
     # Without a mark, what looks like a wrapper may be the tool's own object, which would stay.
     is_marked = root.get("x-fastmcp-wrap-result") or str(root.get("title")).endswith("Output")
-    is_sure = is_marked or _unwrapped(root) is root
+    is_sure = is_marked or unwrapped(root) is root
     return schema, form if is_sure and kinds <= {"object"} else None
 
 
@@ -143,7 +143,7 @@ def _kinds(schema: Any, root: Schema) -> set[str]:
     return {str(kind) for each in named for kind in (each if isinstance(each, list) else [each])}
 
 
-def _unwrapped(result: Schema) -> Any:
+def unwrapped(result: Schema) -> Any:
     """The schema inside the `{"result": …}` of Python servers, which the gateway removes."""
     match result.get("properties"):
         case {"result": inner, **others} if not others:

@@ -24,7 +24,7 @@ class ImportedField(NamedTuple):
     name: str
     # As in the .proto, such as `optional int64` or `map<string, Item>`.
     kind: str
-    # The schema's `default`, or None.
+    # The schema's `default`. It is empty if there is none.
     default: Any
     # Left out, it is an object that the tool makes from the defaults of its own fields.
     is_implied: bool

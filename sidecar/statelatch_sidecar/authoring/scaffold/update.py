@@ -124,8 +124,11 @@ class _Editor:
 
     def change(self, action: str, old: _Import, new: _Import) -> None:
         merger = MessageMerger(self._proto, old.messages, new.messages)
+        # Such a result still has a secret, and no type can describe it any more.
+        is_untypable = new.name_markers or "result" in new.action.get("secret", ())
+        new_types = {"result": "text"} | new.action if is_untypable else new.action
         for key in ("params", "result"):
-            self._change_type(action, key, old.action.get(key), new.action.get(key), merger)
+            self._change_type(action, key, old.action.get(key), new_types.get(key), merger)
         # Nothing says which message is the old marker, so a changed one is added beside it.
         for marker in new.name_markers if new.result_schema != old.result_schema else ():
             merger.add(marker)
@@ -174,20 +177,17 @@ class _Editor:
             found[1] if (found := _MESSAGE.search(each or "")) else "" for each in (own, old, new)
         ]
         is_ours = names[0] in self._proto.messages and names[1] and not self._is_shared(action, key)
-        if is_ours and new == "json" and not merger.is_edited(names[0], names[1]):
+        if is_ours and new in ("json", "text") and not merger.is_edited(names[0], names[1]):
             self._yaml.set(("actions", action, key), new)
-            self.notes.append(f"The params of `{action}` are no longer checked, as no type fits.")
-        elif is_ours and key == "result" and not new and not merger.is_edited(names[0], names[1]):
-            self._yaml.set(("actions", action, key), "text")
-            self.notes.append(f"The result of `{action}` is now text, as its type no longer fits.")
+            self.notes.append(f"`{key}` of `{action}` is no longer checked, as no type fits.")
         elif is_ours and names[2]:
             name = merger.merge(*names)
             if name != names[0]:
                 self._yaml.set(("actions", action, key), own.replace(names[0], name))
-        elif key == "result" and new and not (own or old):
+        elif key == "result" and names[2] and own in (None, "text") and not old:
             # Only a secret gives a result a type.
             self._yaml.set(("actions", action, key), _added(new, merger))
-        elif (old or new) and not own == new == "json":
+        elif (old or new) and (names[2] or (own or "text") != new):
             self.notes.append(f"`{key}` of `{action}` is left as it is. Check that its type fits.")
 
     def _change_defaults(self, action: str, old: dict[str, Any], new: dict[str, Any]) -> None:
