@@ -2,6 +2,8 @@
 
 import json
 from base64 import b64encode
+from dataclasses import dataclass
+from decimal import Decimal
 
 import pytest
 from langchain.agents import create_agent
@@ -10,6 +12,7 @@ from langchain_core.tools import ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command
+from pydantic import BaseModel
 
 from statelatch import Client, NoEffect
 from statelatch.langgraph import StatelatchMiddleware
@@ -36,6 +39,28 @@ def giving(outcome):
 def test_a_secret_field_is_masked(start):
     [result] = start([giving(CARD)]).say("card", ASK, "done").results
     assert json.loads(result) == MASKED
+
+
+class Card(BaseModel):
+    brand: str
+    number: str
+
+
+@dataclass
+class Wallet:
+    cards: list[Card]
+    limit: Decimal
+
+
+@pytest.mark.parametrize("kind", ["middleware", "async node", "agents", "pydantic"])
+def test_a_model_or_a_dataclass_is_read_and_masked_as_json(start):
+    def note() -> Wallet:
+        """Keep a note."""
+        return Wallet([Card(**CARD)], Decimal("1.5"))
+
+    calls = [("card", {}), ("note", {})]
+    card, wallet = start([giving(Card(**CARD)), note]).say("go", calls, "done").results
+    assert (json.loads(card), json.loads(wallet)) == (MASKED, {"cards": [MASKED], "limit": "1.5"})
 
 
 @everywhere

@@ -278,6 +278,15 @@ def test_a_tools_extra_content_hides_no_secret(start, as_file):
     assert "The rest of the output is withheld" in str(host.seen) and "4111" not in str(host.seen)
 
 
+@pytest.mark.parametrize(("returned", "text"), [(None, "null"), ([], "[]")])
+def test_an_empty_result_is_reported_as_json(start, sidecar, session_id, returned, text):
+    def note(text: str) -> list | None:
+        return returned
+
+    start([note]).say("hello", [NOTE], "done")
+    assert sidecar.commands(session_id)[-1]["result_text"] == text
+
+
 def test_a_prompt_that_comes_with_a_resume_is_told(host, sidecar, session_id):
     host.say("pay", [UNLOCK, pay(5000)])
     host.resume("stopped", answer=False, prompt="stop")

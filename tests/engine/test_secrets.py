@@ -168,6 +168,10 @@ def reported(action, **report):
         ({"result": "text"}, r'{"a": "kept", "w\u006frd": "swordfish"}'),
         ({"result": "text", "result_format": "yaml"}, "a: kept\nword: swordfish"),
         ({"result": "text"}, """Found {'word': "it's swordfish", 'a': 'kept'}."""),
+        ({"result": "text"}, "word=Secret('swordfish)') a='kept'"),
+        ({"result": "text"}, "[Login(word=swordfish, a='kept')]"),
+        ({"result": "text"}, "a='kept' word=<Fish.ONE: 'swordfish'>"),
+        ({"result": "text"}, "{'word': Decimal('swordfish'), 'a': 'kept'}"),
         ({"result": "text"}, '{"a": "kept"}\n{"word": ["a", "swordfish'),
     ],
 )
@@ -187,7 +191,9 @@ def test_an_error_with_a_secrets_name():
     assert_hidden(s)
 
 
-@pytest.mark.parametrize("text", ['{"word": "declared", "words": 1}', "Your word: any", "[]"])
+@pytest.mark.parametrize(
+    "text", ['{"word": "declared", "words": 1}', "Your word: any", "[]", "a_word=1, word==1"]
+)
 def test_other_output_stays_as_it_is(text):
     s, seen = reported({"result": "t.Named"}, result_text=text)
     [outcome] = (record.body for record in s.records if record.header.kind == "outcome")

@@ -1,5 +1,6 @@
 """What a call can raise, and the one exception that a tool raises on purpose."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import grpc
@@ -58,6 +59,12 @@ class ReportError(Exception):
 
 class ChainBroken(Exception):
     """The audit stream failed a check: a record was altered or dropped, or history has forked."""
+
+
+def invalid_params(action: str, problems: Iterable[Mapping[str, Any]]) -> NoEffect:
+    """Return the failure of a grant in whose params Pydantic has found these problems."""
+    fields = (".".join(map(str, problem["loc"])) or "the params" for problem in problems)
+    return tool_refusal(action, f"refuses {', '.join(fields)}")
 
 
 def tool_refusal(action: str, problem: str) -> NoEffect:

@@ -225,6 +225,8 @@ def _not_found(draft: Draft, existing: Policy | None) -> Iterator[str]:
     actions = draft.actions.values()
     rare = [a.name for a in actions if a.conversations < FEWEST and not a.looks_like_lookup]
     common = [action.name for action in draft.unguarded() if action.name not in rare]
+    prose = [a.name for a in actions if a.looks_like_lookup and a.answers_in_prose]
+    yield from section("No rule can read these results, which are not JSON", _wrapped(prose))
     yield from section("No need or guard was found for", _wrapped(common))
     yield from section(f"Too little data, fewer than {FEWEST} conversations, for", _wrapped(rare))
 

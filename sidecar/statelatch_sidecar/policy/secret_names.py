@@ -15,8 +15,12 @@ from statelatch_sidecar.policy.mcp_lookups import LISTINGS
 from statelatch_sidecar.policy.model import Action, Policy
 from statelatch_sidecar.policy.shapes import ListShape, MapShape, MessageShape, Shape
 
-# A string, a number or a word. Where any other value ends is not known, so it takes the rest.
-_VALUE = r"""(?:"(?>[^"\\]|\\.)*+"|'(?>[^'\\]|\\.)*+'|[\w.+-]++(?=\s*+[,}])|.*)"""
+_STRING = r""""(?>[^"\\]|\\.)*+"|'(?>[^'\\]|\\.)*+'"""
+# As Python prints a `Decimal` or a date.
+_CONSTRUCTED = rf"[\w.]++\((?:{_STRING}|[^()'\"])*+\)"
+# A whole value after a key, and after `=`. Where any other ends is not known, so it takes the rest.
+_VALUE = rf"(?:{_STRING}|{_CONSTRUCTED}|[\w.+-]++(?=\s*+[,}}])|.*)"
+_ASSIGNED = rf"(?:{_STRING}|{_CONSTRUCTED}|[\w.+-]++(?=[,)&\n]| \w++=|$)|.*)"
 
 
 class _Patterns(NamedTuple):
@@ -25,7 +29,8 @@ class _Patterns(NamedTuple):
     name: re.Pattern[str]
     # A name as a whole word, or an escape that may spell a part of one.
     mention: re.Pattern[str]
-    # A name as a quoted key, and its value, as in JSON that is cut short or set in other text.
+    # A name as a quoted key, and its value, as in JSON that is cut short or set in other text. Or a
+    # name before `=` and its value, as in Python's text of an object.
     member: re.Pattern[str]
 
 
@@ -59,7 +64,7 @@ def secrets_by_name(policy: Policy, shape: Shape, result: Json) -> Secrets:
 
 def _masked(value: Json, shape: Shape | None, patterns: _Patterns) -> Json:
     if isinstance(value, str):
-        return patterns.member.sub(rf'\1"{REDACTED}"', value)
+        return patterns.member.sub(rf'\1\2"{REDACTED}"', value)
     element = shape.element if isinstance(shape, ListShape | MapShape) else None
     if isinstance(value, list):
         return [_masked(each, element, patterns) for each in value]
@@ -82,6 +87,7 @@ def _patterns(names: frozenset[str]) -> _Patterns | None:
         return None
     letters = {re.sub("[-_]", "", name).lower() for name in names}
     name = "|".join("[-_]?".join(map(re.escape, each)) for each in sorted(letters))
-    member = rf"""(["'][-_]?(?:{name})\\*+["']\s*+:\s*+){_VALUE}"""
+    key, keyword = rf"""["'][-_]?(?:{name})\\*+["']\s*+:\s*+""", rf"(?<![\w-])(?:{name})=(?!=)"
+    member = f"({key}){_VALUE}|({keyword}){_ASSIGNED}"
     sources = (f"[-_]?(?:{name})", rf"(?<![a-z])(?:{name})(?![a-z])|\\[ux]", member)
     return _Patterns(*(re.compile(source, re.IGNORECASE | re.DOTALL) for source in sources))

@@ -77,6 +77,14 @@ def gemini(response):
     ]
 
 
+def pydantic_ai(**result):
+    ids = {"tool_name": "a", "tool_call_id": "1"}
+    return [
+        {"kind": "response", "parts": [{"part_kind": "tool-call", "args": None, **ids}]},
+        {"kind": "request", "parts": [ids | result]},
+    ]
+
+
 OWN_CALL = {"name": "a", "args": {}, "id": "1"}
 INVOCATION = {"state": "result", "toolCallId": "1", "toolName": "a", "args": {}, "result": "ok"}
 OUTCOMES = {
@@ -86,6 +94,8 @@ OUTCOMES = {
     "vercel 4": (vercel(result={"n": 1}, isError=True), '{"n":1}', True),
     "vercel content": (vercel(output={"type": "content", "value": [text("ok")]}), "ok", False),
     "vercel denial": (vercel(output={"type": "execution-denied", "reason": "No"}), "No", True),
+    "pydantic ai none": (pydantic_ai(part_kind="tool-return", content=None), "null", False),
+    "pydantic ai retry": (pydantic_ai(part_kind="retry-prompt", content="Again"), "Again", True),
     "ui 4": ([model({"type": "tool-invocation", "toolInvocation": INVOCATION})], "ok", False),
     "ui dynamic": (
         [ui("output-available", type="dynamic-tool", toolName="a", output=0)],

@@ -41,7 +41,7 @@ from statelatch import _user_reviews as user_reviews
 from statelatch._decisions import Decision, Grant, join_lines
 from statelatch._defaults import ToolDefaults
 from statelatch._dispatcher import ModelCall, ToolError, ToolOutput, ToolReply, ToolStopped
-from statelatch._errors import NoEffect, tool_refusal
+from statelatch._errors import NoEffect, invalid_params, tool_refusal
 from statelatch._offers import CUT_OFF
 from statelatch._proposals import get_decision
 from statelatch._reviews import withdraw, withdraw_if_open
@@ -283,7 +283,7 @@ def _arguments(model: type[BaseModel] | None, grant: Grant) -> BaseModel | None:
     try:
         return model.model_validate_json(json.dumps(grant.params)) if model else None
     except ValidationError as error:
-        raise tool_refusal(grant.action, "refuses the params") from error
+        raise invalid_params(grant.action, error.errors()) from error
 
 
 async def _run(

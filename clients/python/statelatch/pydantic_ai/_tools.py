@@ -145,7 +145,7 @@ class _OwnTool:
             raise ToolError(failure.message) from failure
         if not isinstance(value, ToolReturn):
             value = ToolReturn(value)
-        return ToolOutput(value, _result(value).model_response_str(), _content_text(value))
+        return ToolOutput(value, _result_text(value), _content_text(value))
 
     async def _validated(
         self, tool: ToolsetTool[Any], grant: Grant, ctx: RunContext[Any]
@@ -299,6 +299,13 @@ def _has_failed_before(answer: ToolReply) -> bool:
 
 def _result(value: ToolReturn[Any]) -> ToolReturnPart:
     return ToolReturnPart("", value.return_value)
+
+
+def _result_text(value: ToolReturn[Any]) -> str:
+    """Return a result for the sidecar. The framework's own text for None or `[]` is empty."""
+    returned = value.return_value
+    is_empty = returned is None or (isinstance(returned, list) and not returned)
+    return json.dumps(returned) if is_empty else _result(value).model_response_str()
 
 
 def _content_text(value: ToolReturn[Any]) -> str:

@@ -140,6 +140,10 @@ class Action:
         return [param for param in self.scalars if param.is_id]
 
     @property
+    def answers_in_prose(self) -> bool:
+        return bool(self.successes) and _is_prose([call.result for call in self.successes])
+
+    @property
     def may_return_null(self) -> bool:
         root = self.tool.result_schema or {}
         declared = flat(unwrapped(root), root)

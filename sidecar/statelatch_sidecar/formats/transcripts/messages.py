@@ -7,7 +7,7 @@ over in silence, and nothing that cannot be read loses the rest of its conversat
 from collections.abc import Iterator
 from typing import Any
 
-from statelatch_sidecar.formats.transcripts.forms import langchain, openai, read_part
+from statelatch_sidecar.formats.transcripts.forms import as_chat, openai, read_part
 from statelatch_sidecar.formats.transcripts.hidden_calls import hides_a_call, is_call_in_prose
 from statelatch_sidecar.formats.transcripts.parts import Call, Marker, Part, Result, Text
 from statelatch_sidecar.formats.transcripts.timeline import Timeline
@@ -27,18 +27,18 @@ def is_message(value: Any) -> bool:
     # A conversation's own metadata may hold a `role` or a `type` too.
     if not isinstance(value, dict) or "messages" in value or "contents" in value:
         return False
-    return "role" in langchain.as_chat(value) or "parts" in value or openai.is_item(value)
+    return "role" in as_chat(value) or "parts" in value or openai.is_item(value)
 
 
 def is_from_model(value: Any) -> bool:
     """Whether the value is one of the model's messages."""
-    return isinstance(value, dict) and langchain.as_chat(value).get("role") in _MODEL_ROLES
+    return isinstance(value, dict) and as_chat(value).get("role") in _MODEL_ROLES
 
 
 def read_message(message: Any, timeline: Timeline) -> list[str]:
     """Add the message to the timeline, and return what is left out, as in "nests too deeply"."""
     try:
-        return list(_read(langchain.as_chat(message), timeline))
+        return list(_read(as_chat(message), timeline))
     except RecursionError:
         return ["nests too deeply"]
 

@@ -13,11 +13,17 @@ from statelatch_sidecar.formats.transcripts.forms import (
     langchain,
     openai,
     opentelemetry,
+    pydantic_ai,
     vercel,
 )
 from statelatch_sidecar.formats.transcripts.parts import Part
 
-_FORMS = (openai, anthropic, gemini, bedrock, vercel, opentelemetry, langchain)
+_FORMS = (pydantic_ai, openai, anthropic, gemini, bedrock, vercel, opentelemetry, langchain)
+
+
+def as_chat(message: Any) -> Any:
+    """Return a framework's own message in the form of a chat's, which has a `role`."""
+    return pydantic_ai.as_chat(langchain.as_chat(message))
 
 
 def read_part(part: Any) -> list[Part] | None:
