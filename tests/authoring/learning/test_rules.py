@@ -526,3 +526,22 @@ def test_a_tool_with_secret_params_and_odd_defaults_gets_a_draft():
     action = Learned(map(helpdesk, range(40)), tools).enforced.actions["closeTicket"]
     assert "params" in action.secret_inputs
     assert [each.value for each in action.defaults] == [properties["notes"]["default"]]
+
+
+def expenses(number):
+    """Claims are listed. One that is not yet approved is approved, and then it is paid."""
+    claim = {"claim_id": f"C-{number}", "status": "submitted" if number % 2 else "approved"}
+    listed = [claim, {"claim_id": f"C-{number}-0", "status": "paid"}]
+    own = {"claim_id": claim["claim_id"]}
+    approval = call("approve_claim", claim | {"status": "approved"}, **own)
+    payment = call("pay_claim", claim | {"status": "paid"}, **own)
+    return [call("list_claims", listed), *[approval] * (number % 2), payment]
+
+
+def test_a_listed_record_is_renewed_by_the_writes_that_return_it():
+    learned = Learned(map(expenses, range(60)))
+    listing, approval, payment = expenses(101)
+    assert learned.stops(listing, approval, payment) == []
+    assert learned.stops(listing, payment) == ["claim_approved"]
+    assert learned.stops(listing, approval, payment, payment) == ["claim_approved"]
+    assert not learned.draft.actions["approve_claim"].looks_like_lookup

@@ -66,7 +66,7 @@ class Facts:
     """Makes each fact once, however many rules read it."""
 
     def __init__(self, memory: Memory) -> None:
-        self._actions = memory.actions
+        self._memory, self._actions = memory, memory.actions
         self._made: dict[object, Fact] = {}
 
     def of_records(self, records: Records) -> Fact:
@@ -102,6 +102,9 @@ class Facts:
                 step = {"for_each": {name: collection}, "set": {f"{fact.cel}[{key}]": value}}
                 fact.steps[source.action] = [step]
                 fact.reads.append(Read(*source))
+            for source in self._memory.renewals(sources[0]):
+                written = f"{fact.cel}[{self._ids(fact, source)}]"
+                fact.steps[source.action] = [{"set": {written: "result"}}]
         return self._made[sources]
 
     def of_ids(self, param: Param, sources: tuple[Source, ...]) -> Fact:

@@ -126,6 +126,13 @@ class Memory:
         element = self.actions[source.action].result.at(source.holder) if source.holder else None
         return element is not None and element.kind is Kind.OBJECT
 
+    def renewals(self, source: Source) -> tuple[Source, ...]:
+        """The id in each result that is one object of the source's list, as after a change."""
+        is_list = source.holder == (EACH,)
+        element = self.actions[source.action].result.at((EACH,)) if is_list else None
+        names = (name for name, action in self.actions.items() if action.result is element)
+        return tuple(Source(name, source.path[-1:]) for name in names)
+
     def have_same_entries(self, one: Source, other: Source) -> bool:
         """Whether two sources differ only in their action, and their objects share a structure."""
         first, second = (self.actions[s.action].result.at(s.holder or ()) for s in (one, other))
@@ -163,7 +170,12 @@ class Memory:
                         places[text].pop(source, None)
                         places[text][source] = holder
             if (kind := self.returned_by(call.action)) and (key := kind.id_of(call)):
-                if (before := records.get((kind, key), call.result)) != call.result:
+                # Before its first result, a record may have been shown in a list.
+                earlier = reversed(self.shown[call].places.get(key, {}).values())
+                listed = next(
+                    (each for each in earlier if _is_like(each, call.result)), call.result
+                )
+                if (before := records.get((kind, key), listed)) != call.result:
                     self.changes.append((call, before, kind))
                 records[kind, key] = call.result
 
@@ -191,12 +203,17 @@ def entries(call: Call, source: Source) -> Iterator[tuple[str | None, Any]]:
     """Each id at a place in the call's result, with the object that it names, if there is one."""
     holder = source.holder
     if holder is None:
-        return ((id_text(value), None) for value in reach(call.result, source.path))
+        whole = call.result if len(source.path) == 1 and isinstance(call.result, dict) else None
+        return ((id_text(value), whole) for value in reach(call.result, source.path))
     if holder[-1] == VALUES:
         maps = reach(call.result, holder[:-1])
         return (entry for each in maps if isinstance(each, dict) for entry in each.items())
     objects = (each for each in reach(call.result, holder) if isinstance(each, dict))
     return ((id_text(each.get(source.path[-1])), each) for each in objects)
+
+
+def _is_like(shown: Any, record: dict[str, Any]) -> bool:
+    return isinstance(shown, dict) and shown.keys() == record.keys()
 
 
 def _sources(action: Action) -> Iterator[Source]:

@@ -114,11 +114,11 @@ class Entry(Referent):
     ) -> None:
         place, fact = Read(sources[0].action, sources[0].holder or ()), facts.of_entries(sources)
         super().__init__(memory, param, fact, place, example_id, is_needed=is_needed)
-        self._sources = sources
+        self._sources, self._showing = sources, (*sources, *memory.renewals(sources[0]))
 
     def find(self, call: Call, text: str) -> Any:
         places = self._memory.shown[call].places[text]
-        return next((places[each] for each in reversed(places) if each in self._sources), None)
+        return next((places[each] for each in reversed(places) if each in self._showing), None)
 
     def population(self) -> Iterator[tuple[Call, str | None, Any]]:
         for source in self._sources:
