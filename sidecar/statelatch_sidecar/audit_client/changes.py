@@ -39,8 +39,8 @@ class CellChange(Struct, frozen=True, kw_only=True):
         return cell_path(f"{self.entity}.{self.field}", self.key)
 
     def belongs_to(self, name: str) -> bool:
-        """Return whether `name` is the cell's `entity` or its `entity.field`."""
-        return name in (self.entity, f"{self.entity}.{self.field}")
+        """Return whether `name` is the cell's `entity`, its `entity.field` or its whole path."""
+        return name in (self.entity, f"{self.entity}.{self.field}", self.path)
 
     def members(self) -> list[MemberChange]:
         """Return each innermost member that differs.

@@ -111,6 +111,13 @@ def test_diff_narrows_an_entry_to_the_member_that_differs(ordering, read):
     assert path in text and DESK["name"] not in text
 
 
+def test_blame_takes_each_path_that_it_prints(read):
+    fields = read("blame", "chat-1", "purchase", "--json")[0]["fields"]
+    assert any("[" in each["path"] for each in fields)
+    for each in fields:
+        assert read("blame", "chat-1", each["path"], "--json")[0]["fields"] == [each]
+
+
 def test_blame_names_another_sessions_write_to_a_shared_entity(read, ids):
     credit, phone = read("blame", "chat-2", "customer", "--json")[0]["fields"]
     assert (credit["value"], credit["cause"]) == (79800, "confirm_order.reserve")

@@ -33,7 +33,11 @@ class _Reason(NamedTuple):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("session", metavar="SESSION", help="the session's id")
     parser.add_argument(
-        "field", type=field, nargs="?", metavar="FIELD", help="only ENTITY or ENTITY.FIELD"
+        "field",
+        type=_place,
+        nargs="?",
+        metavar="FIELD",
+        help="only this entity, field or entry of a map",
     )
     add_at(parser)
     add_json(parser)
@@ -46,7 +50,7 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
     written, unknown = list(WrittenCell.all_in(diff)), set(diff.unknown_fields)
     cells = [cell for cell in written if not options.field or cell.change.belongs_to(options.field)]
     if options.field and not cells:
-        await _require_declared(ledger, options.field)
+        await _require_declared(ledger, options.field.partition("[")[0])
     causes, writes = Causes(ledger), {cell.record.number: cell.record for cell in cells}
     reasons = {number: _reason(await causes.of(write)) for number, write in writes.items()}
     blamed = [(cell, reasons[cell.record.number]) for cell in cells]
@@ -63,6 +67,12 @@ async def run(ledger: Ledger, options: argparse.Namespace) -> int:
     else:
         print("Nothing has been written.")
     return SUCCESS
+
+
+def _place(text: str) -> str:
+    """Parse ENTITY or ENTITY.FIELD, which may end in a key as this command prints it."""
+    field(text.partition("[")[0])
+    return text
 
 
 async def _require_declared(ledger: Ledger, path: str) -> None:

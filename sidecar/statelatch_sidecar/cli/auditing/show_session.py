@@ -111,7 +111,7 @@ class SessionReport(SessionHistory):
 def present_session(session_id: str, records: list[AuditRecord]) -> list[AuditRecord]:
     """Return an id's records since its session opened. Raises `Stop` if there is no session now."""
     if not records:
-        advice = "`statelatch watch` prints the ids"
+        advice = "`statelatch search` finds an id by its start"
         raise Stop(printable(f"the ledger has nothing under the id `{session_id}`; {advice}"))
     if (last := records[-1]).kind == "erasure":
         how = "was erased" if last.source == "person" else "expired"
