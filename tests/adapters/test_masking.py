@@ -1,8 +1,9 @@
 """No adapter shows the model a result's secret."""
 
+import asyncio
 import json
 from base64 import b64encode
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 
 import pytest
@@ -14,7 +15,7 @@ from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from statelatch import Client, NoEffect
+from statelatch import AsyncClient, Client, NoEffect
 from statelatch.langgraph import StatelatchMiddleware
 from tests.adapters.drivers.langgraph import HELLO, own_graph, ran, script
 from tests.adapters.kinds import everywhere, in_every_way
@@ -61,6 +62,38 @@ def test_a_model_or_a_dataclass_is_read_and_masked_as_json(start):
     calls = [("card", {}), ("note", {})]
     card, wallet = start([giving(Card(**CARD)), note]).say("go", calls, "done").results
     assert (json.loads(card), json.loads(wallet)) == (MASKED, {"cards": [MASKED], "limit": "1.5"})
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_langchain_shows_no_field_that_its_own_text_would_hide(sidecar, config, is_async):
+    @dataclass
+    class Account:
+        number: str
+        key: str = field(default="hidden", repr=False)
+        later: str = field(init=False, repr=False)
+
+    @tool(response_format="content_and_artifact")
+    def note(runtime: ToolRuntime) -> tuple[Account, str]:
+        """Keep a note."""
+        return Account(NUMBER), runtime.tool_call_id
+
+    async def coroutine(runtime: ToolRuntime) -> tuple[Account, str]:
+        return note.func(runtime)
+
+    def agent(client):
+        model = script([("note", {})], "done")
+        return create_agent(model, [note], middleware=[StatelatchMiddleware(client)])
+
+    async def run_async():
+        note.coroutine = coroutine
+        async with AsyncClient(sidecar.address) as client:
+            return await agent(client).ainvoke(HELLO, config)
+
+    with Client(sidecar.address) as client:
+        state = asyncio.run(run_async()) if is_async else agent(client).invoke(HELLO, config)
+    [result] = (message for message in state["messages"] if isinstance(message, ToolMessage))
+    assert json.loads(ran(state).results[0]) == {"number": "[redacted]"}
+    assert result.artifact == result.tool_call_id
 
 
 @everywhere

@@ -69,3 +69,40 @@ def test_a_null_that_reaches_the_tool_is_not_read_as_zero():
     actions = (BILL % DEFAULTS).replace("params: t.Bill", "params: t.Bill\n      nulls: keep")
     s = Script(inline(actions, proto=PROTO))
     assert s.propose("bill", {"items": [{"cents": 5000, "count": None}]}).verdict == "deny"
+
+
+def test_a_default_must_be_among_the_choices():
+    actions = "bill: {params: t.Item, defaults: {count: 9}, choices: {count: '[1, 2]'}}"
+    s = Script(inline(actions, proto=PROTO))
+    assert s.propose("bill", {"cents": 1}).reason == "MISSING_FACT"
+    assert s.propose("bill", {"cents": 1, "count": 2}).verdict == "allow"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "reason"),
+    [
+        ("count: 1", "count: 1, cents: 7", None),
+        ("count: 1", "count: 900", "APPROVAL_STALE"),
+        ("count: 1", "", "APPROVAL_STALE"),
+        ("", "count: 900", "APPROVAL_STALE"),
+    ],
+)
+def test_an_approval_covers_the_defaults_that_its_review_showed(before, after, reason):
+    guard = "{name: ask, require: 'false', else: review}"
+    old, new = (
+        inline(f"bill: {{params: t.Item, defaults: {{{each}}}, guards: [{guard}]}}", proto=PROTO)
+        for each in (before, after)
+    )
+    s = Script(old)
+    s.propose("bill", {"cents": 1})
+    shown = [(fact.name, fact.value) for fact in s.decision_state().review.facts]
+    assert shown == [("default count", 1)] * bool(before)
+    s.resolve()
+    s.engine.policy = new
+    assert s.claim().reason == reason
+
+
+def test_an_edit_may_give_a_param_that_had_its_default(s):
+    s.propose("bill", {"items": [{"cents": 5000}]})
+    s.resolve(params_json='{"items": [{"cents": 10, "count": 2}]}')
+    assert s.claim().verdict == "allow"

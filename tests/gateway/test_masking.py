@@ -108,7 +108,7 @@ async def test_a_secret_in_a_part_that_the_policy_does_not_read_is_left_out(side
     def results(value):
         text, done = json.dumps(value), block("done")
         blob = b64encode(text.encode()).decode()
-        file = {"uri": "a://visa", "mimeType": "application/json", "blob": blob}
+        file = {"uri": "a://visa", "blob": blob}
         return [
             {"content": [done, {"type": "resource", "resource": file}]},
             {"content": [done, {"type": "resource", "resource": {"uri": "a://b", "text": text}}]},

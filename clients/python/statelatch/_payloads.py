@@ -3,7 +3,6 @@
 import base64
 import dataclasses
 import json
-import re
 from collections.abc import Mapping
 from datetime import date, time
 from decimal import Decimal
@@ -31,7 +30,6 @@ _TOOL_FORMATS = {
 # 4 MiB that it receives. A longer text thus counts as too long, where gRPC would refuse the report
 # and leave the outcome unknown.
 _TEXT_BYTES = 1536 * 1024
-_TEXTUAL_MEDIA = re.compile(r"^text/|[/+-](json|ndjson|jsonl|yaml|xml)\b", re.IGNORECASE)
 
 
 def new_id() -> str:
@@ -96,14 +94,13 @@ def output_text(output: Any) -> str:
         return str(output)
 
 
-def attachment_text(media_type: str, data: bytes | str) -> str:
-    """Return the text in a file, given as bytes or in base64. An image or a PDF gives none."""
-    if not _TEXTUAL_MEDIA.search(media_type):
-        return ""
+def attachment_text(data: bytes | str) -> str:
+    """Return the text of a file that is given as bytes or in base64. A binary file has none."""
     try:
-        return (base64.b64decode(data) if isinstance(data, str) else data).decode(errors="replace")
+        content = base64.b64decode(data) if isinstance(data, str) else data
     except ValueError:
         return str(data)
+    return "" if b"\0" in content else content.decode(errors="replace")
 
 
 def sendable(text: str) -> str:

@@ -23,8 +23,8 @@ from statelatch_sidecar.policy.expressions import Expression
 from statelatch_sidecar.policy.model import Action
 from statelatch_sidecar.policy.problems import listing
 
-# Begins the name of a fact that is a counter's total.
-_COUNTER = "counter "
+# These begin the name of a fact that is a counter's total, or the default of an absent param.
+_COUNTER, _DEFAULT = "counter ", "default "
 
 
 def review_of(scope: Scope, action: Action, ruling: Ruling) -> Review:
@@ -39,7 +39,8 @@ def review_of(scope: Scope, action: Action, ruling: Ruling) -> Review:
     totals = (
         Fact(_COUNTER + name, total) for name, total in scope.totals.items() if name in failed
     )
-    facts = (*read_facts(scope, scope.reads), *totals)
+    defaults = (Fact(_DEFAULT + path, value) for path, value in scope.used_defaults.items())
+    facts = (*read_facts(scope, scope.reads), *totals, *defaults)
     lets = let_facts(scope, _shown_lets(action, ruling))
     expire_us = now_us + policy.limits.review_timeout_us
     approvers = _stored(ruling.approvers.values())
@@ -86,7 +87,9 @@ def apply_approval(scope: Scope, proposal: Proposal, ruling: Ruling) -> Ruling:
 
 
 def changed_facts(scope: Scope, review: Review) -> list[str]:
-    return list(dict.fromkeys(fact.name for fact in review.facts if _has_changed(scope, fact)))
+    """Return the names of the facts that are no longer as a review read them from the session."""
+    read = (fact for fact in review.facts if not fact.name.startswith(_DEFAULT))
+    return list(dict.fromkeys(fact.name for fact in read if _has_changed(scope, fact)))
 
 
 def _unseen_by_editor(
@@ -120,6 +123,7 @@ def _changes(
     if canonical(proposal.call.params) != canonical(progress.decision.params):
         changed.append("params")
     shown = {fact.name for fact in review.facts if fact.key is None}
+    changed += _changed_defaults(scope, review)
     if action:
         changed += sorted({site.path for site in scope.policy.sent_sites(action)} - shown)
     if ruling.verdict is Verdict.REVIEW:
@@ -132,6 +136,13 @@ def _changes(
         seen = {fact.name: fact.value for fact in review.lets}
         changed += [f.name for f in let_facts(scope, lets) if seen.get(f.name, f.value) != f.value]
     return list(dict.fromkeys(changed))
+
+
+def _changed_defaults(scope: Scope, review: Review) -> list[str]:
+    """Return the defaults that the call would now take, or no longer take, unlike its review."""
+    shown = {(f.name, canonical(f.value)) for f in review.facts if f.name.startswith(_DEFAULT)}
+    used = {(_DEFAULT + path, canonical(value)) for path, value in scope.used_defaults.items()}
+    return sorted(name for name, _ in shown ^ used)
 
 
 def _has_changed(scope: Scope, fact: Fact) -> bool:

@@ -105,7 +105,8 @@ def bind_call(
         members["confidence"] = confidence
     scope.inputs["proposal"] = MessageValue(scope.policy.proposal_shape, members)
     if params is not None:
-        params = with_defaults(params, action.defaults) if action.defaults else params
+        if action.defaults:
+            params, scope.used_defaults = with_defaults(params, action.defaults)
         scope.inputs["params"] = action.params.decode(params)
     scope.secret_inputs = action.withheld_inputs
 

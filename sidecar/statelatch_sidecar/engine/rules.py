@@ -12,6 +12,7 @@ from statelatch_sidecar.engine.steps import step_finding
 from statelatch_sidecar.engine.workspace import Workspace
 from statelatch_sidecar.policy import advice
 from statelatch_sidecar.policy.cel import EvaluationError
+from statelatch_sidecar.policy.defaults import with_defaults
 from statelatch_sidecar.policy.model import Action
 
 # When guards deny for several reasons, the decision gives the first of these.
@@ -28,7 +29,8 @@ def check_needs(scope: Scope, proposal: Proposal) -> Ruling | None:
     assert action
     found = check_rules(action.needs, scope) if action.needs else []
     for choice in action.choices:
-        found += filter(None, [check_choice(choice, proposal.call.checked, scope)])
+        params, _ = with_defaults(proposal.call.checked, action.defaults)
+        found += filter(None, [check_choice(choice, params, scope)])
     for reason in _UNMET_NEEDS if found else ():
         if failures := [failure for failure in found if failure.reason is reason]:
             findings = tuple(finding for failure in failures for finding in failure.findings)

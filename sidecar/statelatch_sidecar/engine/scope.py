@@ -59,6 +59,8 @@ class Scope:
         self.inputs: dict[str, Value] = {"now": cel.Timestamp(self.session.now_us * 1000)}
         # The inputs that may hold a secret which their types do not mark.
         self.secret_inputs: Set[str] = frozenset()
+        # By path, the action's defaults that stand in for params which the call left out.
+        self.used_defaults: dict[str, Json] = {}
         self.reads: Reads = {}
         self.lets: Lets = {}
         # Of the grant that is being settled: the lets that it fixed, and the state that it saw.

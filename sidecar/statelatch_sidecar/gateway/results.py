@@ -67,7 +67,7 @@ def _all_texts(value: Any) -> Iterator[str]:
             if key in ("structuredContent", "_meta"):
                 yield json.dumps(member, ensure_ascii=False)
             elif key in ("data", "blob") and isinstance(member, str):
-                yield attachment_text(str(value.get("mimeType")), member)
+                yield attachment_text(member)
             else:
                 yield from _all_texts(member)
 

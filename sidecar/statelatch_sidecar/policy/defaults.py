@@ -17,11 +17,13 @@ class Default(NamedTuple):
     value: Json
 
 
-def with_defaults(params: Json, defaults: Iterable[Default]) -> Json:
-    """Return checked params as their tool would complete them."""
+def with_defaults(params: Json, defaults: Iterable[Default]) -> tuple[Json, dict[str, Json]]:
+    """Return checked params as their tool would complete them, and by path the defaults used."""
+    used = {}
     for default in defaults:
-        params = _filled(params, default)
-    return params
+        if (filled := _filled(params, default)) != params:
+            params, used[".".join(field.name for field in default.path)] = filled, default.value
+    return params, used
 
 
 def _filled(members: Json, default: Default) -> Json:

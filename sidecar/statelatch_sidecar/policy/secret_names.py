@@ -17,10 +17,12 @@ from statelatch_sidecar.policy.shapes import ListShape, MapShape, MessageShape, 
 
 _STRING = r""""(?>[^"\\]|\\.)*+"|'(?>[^'\\]|\\.)*+'"""
 # As Python prints a `Decimal` or a date.
-_CONSTRUCTED = rf"[\w.]++\((?:{_STRING}|[^()'\"])*+\)"
+_CONSTRUCTED = rf"[\w.]++\((?>{_STRING}|[^()'\"])*+\)"
+# One word that opens no bracket or quote. It ends before a URL's next param, or closing signs.
+_BARE = r"""(?![\[{(<'"]|[\w.]++\()(?>(?!&\w++=|[,)\]]{1,8}(?:\s|$))\S)++"""
 # A whole value after a key, and after `=`. Where any other ends is not known, so it takes the rest.
 _VALUE = rf"(?:{_STRING}|{_CONSTRUCTED}|[\w.+-]++(?=\s*+[,}}])|.*)"
-_ASSIGNED = rf"(?:{_STRING}|{_CONSTRUCTED}|[\w.+-]++(?=[,)&\n]| \w++=|$)|.*)"
+_ASSIGNED = rf"(?:{_STRING}|{_CONSTRUCTED}(?![^\s,)\]])|{_BARE}|.*)"
 
 
 class _Patterns(NamedTuple):
@@ -87,7 +89,10 @@ def _patterns(names: frozenset[str]) -> _Patterns | None:
         return None
     letters = {re.sub("[-_]", "", name).lower() for name in names}
     name = "|".join("[-_]?".join(map(re.escape, each)) for each in sorted(letters))
-    key, keyword = rf"""["'][-_]?(?:{name})\\*+["']\s*+:\s*+""", rf"(?<![\w-])(?:{name})=(?!=)"
+    key, keyword = (
+        rf"""["'][-_]?(?:{name})\\*+["']\s*+:\s*+""",
+        rf"(?<![\w-])_?(?:{name})=(?![=\s])",
+    )
     member = f"({key}){_VALUE}|({keyword}){_ASSIGNED}"
     sources = (f"[-_]?(?:{name})", rf"(?<![a-z])(?:{name})(?![a-z])|\\[ux]", member)
     return _Patterns(*(re.compile(source, re.IGNORECASE | re.DOTALL) for source in sources))

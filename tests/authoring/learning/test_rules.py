@@ -545,3 +545,14 @@ def test_a_listed_record_is_renewed_by_the_writes_that_return_it():
     assert learned.stops(listing, payment) == ["claim_approved"]
     assert learned.stops(listing, approval, payment, payment) == ["claim_approved"]
     assert not learned.draft.actions["approve_claim"].looks_like_lookup
+
+
+def test_a_lookup_that_found_nothing_does_not_count_as_the_earlier_step():
+    def steps(number):
+        missed = [call("get_build", "null", branch="gone")] * (number % 5 == 0)
+        return [*missed, call("get_build", {"passed": number}, branch="main"), call("deploy")]
+
+    learned = Learned(map(steps, range(40)))
+    missed, found, deployment = steps(100)
+    assert learned.stops(missed, found, deployment) == []
+    assert learned.stops(missed, deployment) == ["get_build_first"]

@@ -288,7 +288,8 @@ COUNTED = {"type": "object", "properties": {"n": WHOLE | {"default": 1}}}
 )
 def test_the_stated_defaults_are_imported(schema, defaults):
     properties = {"type": "object", "properties": {"v": schema}}
-    policy, _ = imported([{"name": "t", "inputSchema": properties}])
+    policy, notes = imported([{"name": "t", "inputSchema": properties}])
+    assert any("states no default" in note for note in notes) == ({} in defaults.values())
     found = policy.actions["t"].defaults
     assert {".".join(f.name for f in each.path): each.value for each in found} == defaults
 

@@ -196,7 +196,7 @@ def _block_text(block: Mapping[str, Any]) -> str:
     if block.get("type") in _TEXT_OR_MEDIA:
         return ""
     if isinstance(data := block.get("base64") or block.get("data"), str):
-        return attachment_text(str(block.get("mime_type")), data)
+        return attachment_text(data)
     return output_text(block)
 
 

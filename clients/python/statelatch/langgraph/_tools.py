@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial, wraps
+from functools import partial
 from typing import Any, TypeAlias
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
@@ -29,9 +29,9 @@ from statelatch._dispatcher import (
     unknown_outcome,
 )
 from statelatch._errors import NoEffect, invalid_params
-from statelatch._payloads import output_text
 from statelatch._transport import BlockingTransport, Transport, run_blocking
 from statelatch.langgraph import _messages as messages
+from statelatch.langgraph._returns import Returns
 
 GrantRunner: TypeAlias = Callable[[ToolDefaults, Grant], Awaitable[ToolOutput]]
 # Proposes an action with its params. If it has a tool, the runner starts that on a grant.
@@ -118,9 +118,9 @@ class CallGuard:
             raise invalid_params(tool.name, error.errors()) from error
         arguments = {name: value for name, value in built.items() if name not in injected["args"]}
         await defaults.require_granted(grant, defaults.by_param_name(grant, arguments))
-        returned: list[Any] = []
+        returns = Returns(tool)
         try:
-            output = await self._start(_noting_returns(tool, returned), call, config)
+            output = await self._start(returns.tool, call, config)
         except NoEffect:
             raise
         except Exception:
@@ -131,9 +131,8 @@ class CallGuard:
             raise ToolError(messages.result_text(result))
         text = messages.result_text(result)
         other_text = messages.other_text(output, call["id"]) if grant.screened else ""
-        # LangChain gives the model `str` of a Pydantic model or a dataclass. Rules need its JSON.
-        if returned and not isinstance(returned[-1], str) and text == str(returned[-1]):
-            text, other_text = output_text(returned[-1]), join_lines(text, other_text)
+        if as_json := returns.json_for(text):
+            text, other_text = as_json, join_lines(text, other_text)
         return ToolOutput(output, text, other_text)
 
     async def _start(self, tool: BaseTool, call: ToolCall, config: RunnableConfig | None) -> Any:
@@ -195,34 +194,6 @@ class _UngrantedStart(BaseCallbackHandler):
         if name not in self._unguarded and not (running and running[0] is self._guard):
             advice = "a middleware must change a call with `request.override`"
             raise PermissionError(f"`{name}` did not run, because it has no grant; {advice}")
-
-
-def _noting_returns(tool: BaseTool, returned: list[Any]) -> BaseTool:
-    """Return a copy of a function's tool that adds what the function returns to `returned`."""
-    if type(tool) is not StructuredTool:
-        return tool
-
-    def noted(value: Any) -> Any:
-        has_artifact = tool.response_format == "content_and_artifact" and isinstance(value, tuple)
-        returned.extend(value[:1] if has_artifact else [value])
-        return value
-
-    func, coroutine = tool.func, tool.coroutine
-
-    def run(*args: Any, **kwargs: Any) -> Any:
-        assert func
-        return noted(func(*args, **kwargs))
-
-    async def run_async(*args: Any, **kwargs: Any) -> Any:
-        assert coroutine
-        return noted(await coroutine(*args, **kwargs))
-
-    # LangChain reads a function's signature, to find the arguments that it must supply.
-    functions = {
-        "func": func and wraps(func)(run),
-        "coroutine": coroutine and wraps(coroutine)(run_async),
-    }
-    return tool.model_copy(update=functions)
 
 
 def _injected_names(tool: BaseTool) -> set[str]:

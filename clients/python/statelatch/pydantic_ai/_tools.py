@@ -316,7 +316,7 @@ def _content_text(value: ToolReturn[Any]) -> str:
 
 def _item_text(item: object) -> str:
     if isinstance(item, BinaryContent):
-        return attachment_text(item.media_type, item.data)
+        return attachment_text(item.data)
     if isinstance(item, TextContent):
         return item.content
     return item if isinstance(item, str) else ""

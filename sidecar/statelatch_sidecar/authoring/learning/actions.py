@@ -144,10 +144,14 @@ class Action:
         return bool(self.successes) and _is_prose([call.result for call in self.successes])
 
     @property
-    def may_return_null(self) -> bool:
+    def is_nullable(self) -> bool:
+        """Whether the tool list says that its result may be null."""
         root = self.tool.result_schema or {}
-        declared = flat(unwrapped(root), root)
-        return bool(declared.get("nullable")) or any(call.text == "null" for call in self.calls)
+        return bool(flat(unwrapped(root), root).get("nullable"))
+
+    @property
+    def has_failed_with_null(self) -> bool:
+        return any(call.failed and call.text == "null" for call in self.calls)
 
     @property
     def is_suggested_lookup(self) -> bool:

@@ -133,7 +133,8 @@ class PolicyWriter:
             keys |= {"result_format": "yaml"} if action.is_yaml else {}
         # After a write, null may well mean success.
         finds = action.looks_like_lookup or (gate and name in gate.openers)
-        if finds and name in self.types.typed and action.may_return_null:
+        refuses_null = action.is_nullable and name in self.types.typed
+        if finds and (refuses_null or action.has_failed_with_null):
             signs = [_FOUND_NOTHING, self._draft.signs.expression]
             keys["failed_when"] = " || ".join(filter(None, signs))
         keys |= {"let": self._own_lets[name]} if name in self._own_lets else {}

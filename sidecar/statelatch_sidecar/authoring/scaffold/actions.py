@@ -28,6 +28,10 @@ _DENIED = (
 )
 _KEPT = "`unknown_fields: keep`, as the schema allows undeclared params. They pass unchecked"
 _KEPT_IN_CLOSED = "Undeclared params pass in this closed object too, as `keep` covers the action"
+_GUESSED = (
+    "The schema states no default for this object, so rules read its fields' defaults if it is "
+    "left out. If the tool makes another value, write that under `defaults`"
+)
 _MASKED_WHOLE = "Masked as a whole, with `secret`, as the schema has a secret that no key names"
 
 
@@ -84,6 +88,8 @@ class ActionImporter:
         keys: dict[str, Any] = {"params": f"{PACKAGE}.{name}", "nulls": "keep"}
         if defaults := dict(stated_defaults(name, builder.fields)):
             keys["defaults"] = defaults
+            guessed = (path for path, value in defaults.items() if value == {})
+            self.notes += [Note(_GUESSED, f"{tool.name}.{path}") for path in guessed]
         if builder.objects[True]:
             self.notes += [Note(_KEPT, place) for place in builder.objects[True]]
             self.notes += [Note(_KEPT_IN_CLOSED, place) for place in builder.objects[False]]

@@ -184,7 +184,7 @@ class _Editor:
             name = merger.merge(*names)
             if name != names[0]:
                 self._yaml.set(("actions", action, key), own.replace(names[0], name))
-        elif key == "result" and names[2] and own in (None, "text") and not old:
+        elif key == "result" and new and names[2] and own in (None, "text") and not old:
             # Only a secret gives a result a type.
             self._yaml.set(("actions", action, key), _added(new, merger))
         elif (old or new) and (names[2] or (own or "text") != new):
